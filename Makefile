@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+
+.PHONY: demo test lint proto docs
+
+demo: .venv/.base  ## Generate a small dataset and run every job on it
+	$(BIN)/scenebeam demo
+
+test: .venv/.test  ## Run the tests that need no server
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/.all  ## Check style everywhere and types in the source
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright
+
+proto: .venv/.test  ## Rebuild the shipped descriptor set from proto/
+	$(BIN)/python tests/support/protos.py
+
+docs: .venv/.test  ## Rewrite the reference pages that derive from the code
+	$(BIN)/python tests/support/generated_docs.py
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+
+.venv/.base: pyproject.toml setup.py | $(BIN)/uv
+	$(INSTALL) -e .
+	touch $@
+
+.venv/.test: pyproject.toml setup.py | $(BIN)/uv
+	$(INSTALL) -e . --group test
+	touch $@
+
+.venv/.all: pyproject.toml setup.py | $(BIN)/uv
+	$(INSTALL) -e '.[s3,gcp]' --group test --group lint --group integration
+	touch $@
+
+include $(wildcard tests/integration/*.mk)

@@ -1,0 +1,1 @@
+"""Everything that needs no Beam: storage, the DGP reader, tables, statistics, audits and Waymo formats."""

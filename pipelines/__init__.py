@@ -1,0 +1,1 @@
+"""One module per job, each wiring public transforms into a whole pipeline."""
