@@ -1,0 +1,60 @@
+"""One S3 server and one Cloud Storage emulator for the whole test run."""
+
+import itertools
+import os
+from contextlib import contextmanager
+
+import fsspec
+import fsspec.config
+import pytest
+
+from support import servers
+
+os.environ.update(servers.NO_LOOKUPS)
+_bucket_numbers = itertools.count()
+
+
+@contextmanager
+def _configured(environment):
+    """Sets variables for this process and its children. fsspec read its own on import, so it is told again."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in environment.items():
+            patch.setenv(name, value)
+        fsspec.config.set_conf_env(fsspec.config.conf)
+        yield
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    """The endpoint of the server that `s3://` now means."""
+    with servers.minio_server(tmp_path_factory.mktemp("minio")) as url, _configured(servers.s3_environment(url)):
+        yield url
+
+
+@pytest.fixture(scope="session")
+def gcs(tmp_path_factory):
+    """The endpoint of the emulator that `gs://` now means."""
+    with servers.gcs_server(tmp_path_factory.mktemp("gcs")) as url, _configured(servers.gcs_environment(url)):
+        yield url
+
+
+def _new_bucket(protocol):
+    name = f"bucket-{next(_bucket_numbers)}"
+    fsspec.filesystem(protocol).mkdir(name)
+    return f"{protocol}://{name}"
+
+
+@pytest.fixture
+def s3_bucket(minio):
+    return _new_bucket("s3")
+
+
+@pytest.fixture
+def gcs_bucket(gcs):
+    return _new_bucket("gs")
+
+
+@pytest.fixture(params=["s3_bucket", "gcs_bucket"])
+def bucket(request):
+    """The URL of a new, empty bucket, once for each store."""
+    return request.getfixturevalue(request.param)
