@@ -1,0 +1,108 @@
+"""MPJPE, PCK, OKS, PEM, precision and recall, as tallies that merge across frames."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from .matching import match, slot_costs
+from .messages import KeypointMetrics
+from .people import ABSENT, JOINTS, VISIBLE, People
+
+_GROUP_SLOTS = {
+    "ALL": range(len(JOINTS)),
+    "HEAD": (0, 13),
+    "SHOULDERS": (1, 2),
+    "ELBOWS": (3, 4),
+    "WRISTS": (5, 6),
+    "HIPS": (7, 8),
+    "KNEES": (9, 10),
+    "ANKLES": (11, 12),
+}
+GROUPS = tuple(_GROUP_SLOTS)
+PCK_THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5)
+OKS_THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
+
+_MEMBERS = np.array([[slot in slots for slots in _GROUP_SLOTS.values()] for slot in range(len(JOINTS))], np.float64)
+_SCALES = np.array([0.052, *np.repeat([0.158, 0.144, 0.124, 0.214, 0.174, 0.178], 2), 0.158], np.float32)
+_RATIOS = [
+    *((name, None) for name in ("mpjpe", "pem", "precision", "recall")),
+    *(("pck", threshold) for threshold in PCK_THRESHOLDS),
+    *(("oks", threshold) for threshold in OKS_THRESHOLDS),
+]
+
+
+@dataclass(frozen=True, eq=False)
+class Tally:
+    """Every metric is a ratio of two sums over rows. `sums` is [metric, numerator or denominator, group]."""
+
+    sums: np.ndarray = field(default_factory=lambda: np.zeros((len(_RATIOS), 2, len(GROUPS))))
+
+    def merge(self, other: Self) -> Self:
+        return type(self)(self.sums + other.sums)
+
+    def metrics(self) -> Any:
+        """A KeypointMetrics message. A ratio over nothing is 0."""
+        ratios = self.sums[:, 0] / np.maximum(self.sums[:, 1], 1)
+        message = KeypointMetrics()
+        for group, values in zip(GROUPS, ratios.T.tolist(), strict=True):
+            for (name, threshold), value in zip(_RATIOS, values, strict=True):
+                entry = getattr(message, name).add(group_name=group, value=value)
+                if threshold is not None:
+                    entry.threshold = threshold
+            message.oks_ap.add(group_name=group, value=float(np.mean(values[-len(OKS_THRESHOLDS) :])))
+        return message
+
+
+def score_frame(truth: People, predicted: People) -> Tally:
+    """Matches one frame's people and tallies the pairs, the missed people and the false ones."""
+    partners = dict(match(truth, predicted))
+    taken, nobody = set(partners.values()), -1
+    rows = [(row, partners.get(row, nobody)) for row in _with_visible_joints(truth)]
+    rows += [(nobody, row) for row in _with_visible_joints(predicted) if row not in taken]
+    true_rows, predicted_rows = np.array(rows, np.intp).reshape(-1, 2).T
+    return score_pairs(_or_nobody(truth, true_rows), _or_nobody(predicted, predicted_rows))
+
+
+def score_pairs(truth: People, predicted: People) -> Tally:
+    """Tallies people who are already paired, row by row.
+
+    It takes image joints too: locations of [N, 14, 2], with true boxes of centre x, y, width, height.
+    """
+    axes = truth.locations.shape[-1]
+    points, boxes = predicted.locations.astype(np.float32), truth.boxes.astype(np.float32)[:, None]
+    centre, size = boxes[..., :axes], boxes[..., axes : 2 * axes]
+    distance = np.linalg.norm(truth.locations.astype(np.float32) - points, axis=-1)
+    tolerance = size.prod(axis=-1) ** np.float32(1 / axes) * _SCALES
+    labelled = truth.visibility != ABSENT
+    present = labelled & (predicted.visibility != ABSENT)
+    true_visible, visible = truth.visibility == VISIBLE, predicted.visibility == VISIBLE
+
+    def similarity(gap: np.ndarray, slots: np.ndarray) -> np.ndarray:
+        exponent = np.divide(gap**2, 2 * tolerance**2, out=np.zeros_like(gap), where=tolerance > 0)
+        return (np.exp(-exponent) * slots) @ _MEMBERS / np.maximum(slots @ _MEMBERS, 1)
+
+    # Where a group has no label, a prediction is only asked to be near the person: within the box, tripled.
+    to_box = np.linalg.norm(np.maximum(np.abs(points - centre) - 1.5 * size, 0), axis=-1)
+    oks = np.where(labelled @ _MEMBERS > 0, similarity(distance, present), similarity(to_box, np.ones_like(present)))
+    oks = oks[(size > 1e-5).any(axis=(1, 2))]
+
+    per_slot = [
+        (distance * present, present),
+        (slot_costs(true_visible, visible, distance), true_visible | visible),
+        (true_visible & visible, visible),
+        (true_visible & visible, true_visible),
+        *((present & (distance <= threshold * tolerance), present) for threshold in PCK_THRESHOLDS),
+    ]
+    per_row = [(oks > threshold, np.ones_like(oks)) for threshold in OKS_THRESHOLDS]
+    return Tally(np.vstack([np.array(per_slot, np.float64).sum(axis=2) @ _MEMBERS, np.array(per_row).sum(axis=2)]))
+
+
+def _with_visible_joints(people: People) -> list[int]:
+    return np.flatnonzero((people.visibility == VISIBLE).any(axis=1)).tolist()
+
+
+def _or_nobody(people: People, rows: np.ndarray) -> People:
+    """The given rows, where -1 is a person with no joints and a box of no size."""
+    arrays = people.locations, people.visibility, people.boxes
+    return People(*(np.concatenate([array, np.zeros((1, *array.shape[1:]), array.dtype)])[rows] for array in arrays))

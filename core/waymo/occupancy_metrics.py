@@ -1,0 +1,115 @@
+"""The seven occupancy-flow metrics."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .messages import OccupancyFlowMetrics
+from .task import Grids, Truth
+
+METRICS = (
+    "vehicles_observed_auc",
+    "vehicles_observed_iou",
+    "vehicles_occluded_auc",
+    "vehicles_occluded_iou",
+    "vehicles_flow_epe",
+    "vehicles_flow_warped_occupancy_auc",
+    "vehicles_flow_warped_occupancy_iou",
+)
+COUNTERS = (
+    "num_waypoints_with_observed_occupancy",
+    "num_waypoints_with_occluded_occupancy",
+    "num_waypoints_with_flow",
+)
+_THRESHOLDS = 100
+
+
+def score_occupancy(truth: Truth, prediction: Grids) -> dict[str, float]:
+    """One scenario's OccupancyFlowMetrics, by field name. A metric is the mean over the waypoints that have truth."""
+    observed_scores, occluded_scores, flow_scores = [], [], []
+    had_observed = had_occluded = True
+    for k in range(len(truth.flow)):
+        true_observed, true_occluded = truth.observed_occupancy[k].ravel() > 0, truth.occluded_occupancy[k].ravel() > 0
+        observed = prediction.observed_occupancy[k].ravel().astype(np.float32, copy=False)
+        occluded = prediction.occluded_occupancy[k].ravel().astype(np.float32, copy=False)
+        has_observed, has_occluded = true_observed.any(), true_occluded.any()
+        if has_observed:
+            observed_scores.append(_auc_and_iou(true_observed, observed))
+        if has_occluded:
+            occluded_scores.append(_auc_and_iou(true_occluded, occluded))
+        if (has_observed and had_observed) or (has_occluded and had_occluded):
+            warped = _warp(truth.flow_origin_occupancy[k, ..., 0], prediction.flow[k])
+            warped *= (observed + occluded).clip(0, 1)
+            error = _end_point_error(truth.flow[k], prediction.flow[k])
+            flow_scores.append((error, *_auc_and_iou(true_observed | true_occluded, warped)))
+        had_observed, had_occluded = has_observed, has_occluded
+
+    values = (*_means(observed_scores, 2), *_means(occluded_scores, 2), *_means(flow_scores, 3))
+    counts = len(observed_scores), len(occluded_scores), len(flow_scores)
+    return dict(zip(METRICS + COUNTERS, (*values, *counts), strict=True))
+
+
+def mean_metrics(scenarios: Sequence[Mapping[str, Any]]) -> Any:
+    """An OccupancyFlowMetrics with each metric's mean over the scenarios, and each counter's total."""
+    means = _means([[scores[name] for name in METRICS] for scores in scenarios], len(METRICS))
+    totals = {name: sum(scores[name] for scores in scenarios) for name in COUNTERS}
+    return OccupancyFlowMetrics(**dict(zip(METRICS, means, strict=True)), **totals)
+
+
+def _means(rows: Sequence[Sequence[float]], columns: int) -> list[float]:
+    return [math.fsum(row[column] for row in rows) / max(len(rows), 1) for column in range(columns)]
+
+
+def _auc_and_iou(occupied: np.ndarray, probability: np.ndarray) -> tuple[float, float]:
+    """The area under the precision-recall curve, with Davis and Goadrich's interpolation, and the soft IoU."""
+    hits = probability[occupied]
+    overlap = hits.sum(dtype=np.float64)
+    iou = overlap / (float(probability.sum()) + hits.size - overlap)
+
+    predicted, correct = _cells_over_thresholds(probability), _cells_over_thresholds(hits)
+    gained = correct[:-1] - correct[1:]
+    slope = gained / np.maximum(predicted[:-1] - predicted[1:], 1)
+    ratio = np.where(predicted[1:] > 0, predicted[:-1] / np.maximum(predicted[1:], 1), 1)
+    area = slope * (gained + (correct[1:] - slope * predicted[1:]) * np.log(ratio))
+    return float(area.sum() / hits.size), float(iou)
+
+
+def _cells_over_thresholds(probability: np.ndarray) -> np.ndarray:
+    """The product stays float32: in float64, values on a threshold fall on its other side."""
+    scaled = probability * np.float32(_THRESHOLDS - 1)
+    buckets = np.ceil(np.minimum(scaled[scaled > 1], _THRESHOLDS - 1)).astype(np.intp) - 1
+    counts = np.bincount(buckets, minlength=_THRESHOLDS)
+    counts[0] = probability.size - buckets.size
+    return counts[::-1].cumsum()[::-1]
+
+
+def _end_point_error(true_flow: np.ndarray, flow: np.ndarray) -> float:
+    nonzero = true_flow.ravel() != 0
+    moving = np.flatnonzero(nonzero[0::2] | nonzero[1::2])
+    miss = true_flow.reshape(-1, 2)[moving] - flow.reshape(-1, 2)[moving]
+    return float(np.hypot(miss[:, 0], miss[:, 1]).sum(dtype=np.float64) / max(moving.size, 1))
+
+
+def _warp(origin: np.ndarray, flow: np.ndarray) -> np.ndarray:
+    """`origin` sampled bilinearly at each cell plus its flow, flattened. Beyond the grid it is zero."""
+    height, width = origin.shape
+    pitch = width + 3
+    padded = np.zeros((height + 3, pitch), np.uint8)
+    padded[1:-2, 1:-2] = origin
+    padded = padded.ravel()
+    x = (np.arange(width, dtype=np.float32) + flow[..., 0] + 1).clip(0, width + 1).ravel()
+    y = (np.arange(height, dtype=np.float32)[:, None] + flow[..., 1] + 1).clip(0, height + 1).ravel()
+    corners = y.astype(np.int32) * pitch + x.astype(np.int32)
+
+    # Most samples fall among four empty cells, and one look-up rules them out.
+    pairs = padded[:-1] | padded[1:]
+    cells = np.flatnonzero((pairs[:-pitch] | pairs[pitch:]).take(corners) > 0)
+    corner, x, y = corners[cells], x[cells], y[cells]
+    right, down = x - np.floor(x), y - np.floor(y)
+    top = padded[corner] * (1 - right) + padded[corner + 1] * right
+    bottom = padded[corner + pitch] * (1 - right) + padded[corner + pitch + 1] * right
+    warped = np.zeros(height * width, np.float32)
+    warped[cells] = top * (1 - down) + bottom * down
+    return warped

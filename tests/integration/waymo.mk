@@ -1,0 +1,17 @@
+# Waymo's official package, as a peer. It needs Python 3.11 and an old TensorFlow, so it has an environment of its own.
+WAYMO := .tools/waymo
+WAYMO_INSTALL := $(BIN)/uv pip install --quiet --python $(WAYMO)/bin/python
+
+.PHONY: test-waymo benchmark-waymo
+
+test-waymo: .venv/.test $(WAYMO)/.installed  ## Have Waymo's own package parse and score what we write
+	$(BIN)/pytest -q tests/integration/test_waymo_official.py
+
+benchmark-waymo: .venv/.all $(WAYMO)/.installed  ## Time the Waymo jobs beside Waymo's package, and measure their memory
+	$(BIN)/python benchmarks/waymo.py
+
+$(WAYMO)/.installed: tests/integration/waymo.mk | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python 3.11 $(WAYMO)
+	$(WAYMO_INSTALL) tensorflow-cpu==2.12.1 tensorflow-addons==0.21.0 jax==0.4.13 jaxlib==0.4.13 immutabledict==2.2.0 scipy==1.15.3
+	$(WAYMO_INSTALL) --no-deps waymo-open-dataset-tf-2-12-0==1.6.4 tensorflow-graphics==2021.12.3
+	touch $@

@@ -1,0 +1,64 @@
+import dataclasses
+
+import numpy as np
+import pytest
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
+
+from scenebeam.core.schema import enum_numbers, message_class
+from scenebeam.core.waymo.task import CHALLENGE
+from support.protos import SHIPPED
+from support.waymo import expected_json
+
+PARTIAL = {"waymo.open_dataset.Scenario", "waymo.open_dataset.RequiredPrediction"}
+
+
+def described(field, parent):
+    kind = field.type_name[1:] or FieldDescriptorProto.Type.Name(field.type).removeprefix("TYPE_").lower()
+    facts = {"number": field.number, "type": kind}
+    for entry in parent.nested_type:
+        if entry.options.map_entry and kind.endswith(entry.name):
+            return facts | {"type": f"map<string, {entry.field[1].type_name[1:]}>"}
+    if field.label == field.LABEL_REPEATED:
+        facts["repeated"] = True
+    if field.options.packed:
+        facts["packed"] = True
+    if field.HasField("oneof_index"):
+        facts["oneof"] = parent.oneof_decl[field.oneof_index].name
+    if field.HasField("default_value"):
+        facts["default"] = field.default_value
+    return facts
+
+
+def our_messages():
+    def walk(prefix, messages, syntax):
+        for message in messages:
+            if not message.options.map_entry:
+                name = f"{prefix}.{message.name}"
+                yield name, {"syntax": syntax, "fields": {f.name: described(f, message) for f in message.field}}
+                yield from walk(name, message.nested_type, syntax)
+
+    for file in FileDescriptorSet.FromString(SHIPPED.read_bytes()).file:
+        if file.package.startswith(("waymo", "tensorflow")):
+            yield from walk(file.package, file.message_type, file.syntax or "proto2")
+
+
+def test_every_message_agrees_with_the_official_schema():
+    official, ours = expected_json("schema.json")["messages"], dict(our_messages())
+    assert {name for name in official if ".keypoints." in name or "ccupancy" in name} <= set(ours)
+    scale = official["waymo.open_dataset.OccupancyFlowTaskConfig"]["fields"]["pixels_per_meter"]
+    scale["default"] = str(np.float32(scale["default"]))
+    for name, message in ours.items():
+        if name in PARTIAL:
+            official[name]["fields"] = {field: official[name]["fields"][field] for field in message["fields"]}
+        assert message == official[name], name
+
+
+@pytest.mark.parametrize("name", ["waymo.open_dataset.keypoints.KeypointType", "waymo.open_dataset.Track.ObjectType"])
+def test_enums_agree_with_the_official_schema(name):
+    assert enum_numbers(name) == expected_json("schema.json")["enums"][name]
+
+
+def test_the_default_task_is_the_config_message_s_default():
+    config = message_class("waymo.open_dataset.OccupancyFlowTaskConfig")()
+    defaults = {field.name: field.default_value for field in config.DESCRIPTOR.fields}
+    assert dataclasses.asdict(CHALLENGE) == pytest.approx(defaults)
