@@ -1,0 +1,159 @@
+"""The car's sensors and what they record."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .files import Message, rfc3339
+from .ontologies import CAR, CYCLIST, MARKING, PEDESTRIAN, TRUCK
+from .pose import Pose
+from .rays import Hits, Rays
+from .street import MATERIAL_COLORS, OPEN_SKY, WALLS
+from .world import Box, World
+
+# A camera's axes (right, down, forward) within its mount's (forward, left, up).
+OPTICAL = Pose(rotation=(0.5, -0.5, 0.5, -0.5))
+LIDAR_FORMAT = ["X", "Y", "Z", "INTENSITY"]
+RADAR_FORMAT = ["X", "Y", "Z", "V_X", "V_Y", "V_Z", "RCS_DBSM", *(f"COV_{a}{b}" for a in "XYZ" for b in "XYZ")]
+
+_FIELD_OF_VIEW = math.radians(80)
+_RCS = {CAR: 10.0, TRUCK: 20.0, PEDESTRIAN: -6.0, CYCLIST: -1.0}
+# Bands of paint from the ground up: the share of the height where each ends, and its colour if not the actor's own.
+_DARK, _GLASS, _SKIN = (30, 30, 34), (52, 70, 88), (214, 168, 138)
+_BANDS = {
+    CAR: ((0.2, _DARK), (0.6, None), (0.9, _GLASS), (1.0, None)),
+    TRUCK: ((0.15, _DARK), (0.35, None), (0.92, (216, 214, 206)), (1.0, None)),
+    PEDESTRIAN: ((0.48, (44, 52, 84)), (0.84, None), (0.95, _SKIN), (1.0, _DARK)),
+    CYCLIST: ((0.5, _DARK), (0.82, None), (0.92, _SKIN), (1.0, (240, 240, 240))),
+}
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """`mount` is level, in the vehicle frame. `axes` are the sensor's own within it. `delay` is from the sample."""
+
+    name: str
+    mount: Pose
+    axes: Pose
+    delay: float = 0.0
+
+    @property
+    def extrinsics(self) -> Pose:
+        return self.mount @ self.axes
+
+    def pose(self, world: World, sample_time: float) -> Pose:
+        return world.vehicle(sample_time + self.delay) @ self.extrinsics
+
+
+CAMERAS = (
+    Sensor("CAMERA_FRONT", Pose.level(1.7, 0.0, 1.65), OPTICAL, 0.002),
+    Sensor("CAMERA_LEFT", Pose.level(1.5, 0.5, 1.65, math.radians(55)), OPTICAL, -0.003),
+)
+LIDAR = Sensor("LIDAR", Pose.level(1.2, 0.0, 1.9), Pose())
+RADAR = Sensor("RADAR", Pose.level(3.6, 0.0, 0.5), Pose())
+GPS = Sensor("GPS", Pose(), Pose())
+
+
+class Camera:
+    """A pinhole camera. Pixel (column, row) covers u from column to column + 1, and v likewise."""
+
+    def __init__(self, world: World, sensor: Sensor, size: tuple[int, int]) -> None:
+        self.world, self.sensor, self.size = world, sensor, size
+        width, height = size
+        self._focal = round(width / 2 / math.tan(_FIELD_OF_VIEW / 2), 2)
+        left, up = ((side / 2 - 0.5 - np.arange(side)) / self._focal for side in size)
+        self.rays = Rays(world, sensor.mount, np.ones(width), left, up)
+        blue = np.clip(2 * up, 0, 1)[:, None] * (1 - world.cloud_cover)
+        sky = ((1 - blue) * (204, 218, 232) + blue * (70, 130, 214)).astype(np.uint8)
+        # Each row has a palette of its own, for the sake of the sky's gradient.
+        palettes = np.tile(MATERIAL_COLORS, (height, 1, 1))
+        palettes[:, OPEN_SKY] = sky
+        self._palettes = palettes.reshape(-1, 3)
+        self._palette_starts = np.arange(height)[:, None] * len(MATERIAL_COLORS)
+
+    def intrinsics(self) -> Message:
+        return {"fx": self._focal, "fy": self._focal, "cx": self.size[0] / 2, "cy": self.size[1] / 2}
+
+    def project(self, points: np.ndarray) -> np.ndarray:
+        """The u, v of points in the camera's frame. Those behind it land far outside the image."""
+        depth = points[..., 2:]
+        return np.where(depth > 0.1, self._focal * points[..., :2] / np.maximum(depth, 0.1), -1e6) + np.divide(
+            self.size, 2
+        )
+
+    def render(self, hits: Hits) -> np.ndarray:
+        pixels = self._palettes.take(self._palette_starts + hits.material, axis=0)
+        for i, (rows, columns, _, end_on) in hits.silhouettes.items():
+            actor = hits.boxes[i].actor
+            row, column = np.nonzero(hits.owner[rows, columns] == i)
+            above = hits.distance[rows, columns][row, column] * self.rays.up[rows][row]
+            share = (self.sensor.mount.translation[2] + above) / actor.size[2]
+            bands = _BANDS[actor.label]
+            band = np.searchsorted([top for top, _ in bands[:-1]], share)
+            colors = np.array([color or actor.paint for _, color in bands])
+            shades = np.concatenate([0.75 * colors, colors]).astype(np.uint8)
+            pixels[rows, columns][row, column] = shades.take(band + len(bands) * end_on[column], axis=0)
+        # No colour is within 3 of white, so the grain cannot overflow.
+        grain = np.frombuffer(self.world.rng.bytes(pixels.size), np.uint8) & 3
+        return pixels + grain.reshape(pixels.shape)
+
+
+class Sweep(NamedTuple):
+    """`grid` has the end of every ray; `cloud` has those that `returned`, with their intensity."""
+
+    hits: Hits
+    grid: np.ndarray
+    returned: np.ndarray
+    cloud: np.ndarray
+
+
+def lidar_sweep(world: World, time: float, boxes: Sequence[Box], points: int) -> Sweep:
+    """Rings crowd at the horizon and one column aims at each actor, so that even a thin sweep finds the traffic."""
+    rings = min(max(round(math.sqrt(points / 8)), 6), 128)
+    to_lidar = LIDAR.pose(world, time).inverse()
+    centres = to_lidar.apply(np.array([box.pose.translation for box in boxes]))
+    regular = np.linspace(-math.pi, math.pi, max(points // rings - len(boxes), 4), endpoint=False)
+    azimuth = np.sort(np.concatenate([regular, np.arctan2(centres[:, 1], centres[:, 0])]))
+    rays = Rays(world, LIDAR.mount, np.cos(azimuth), np.sin(azimuth), 0.03 - 0.45 * np.linspace(0, 1, rings) ** 2)
+    hits = rays.cast(time, boxes)
+    grid = rays.points(hits.distance + world.rng.uniform(-0.01, 0.01, hits.distance.shape))
+    intensity = np.where(hits.owner >= 0, 0.5, np.where(hits.classes() == MARKING.id, 0.8, 0.15))
+    intensity += world.rng.uniform(-0.1, 0.1, intensity.shape)
+    returned = hits.solid()
+    # Real exports hold single-precision measurements in doubles.
+    cloud = np.column_stack([grid[returned], intensity[returned]]).astype(np.float32).astype(np.float64)
+    return Sweep(hits, grid, returned, cloud)
+
+
+def radar_sweep(world: World, time: float, boxes: Sequence[Box]) -> np.ndarray:
+    """Returns from the actors and walls ahead, in RADAR_FORMAT. Velocity is over the ground, in the radar's axes."""
+    rng = world.rng
+    to_radar = RADAR.pose(world, time).inverse()
+    walls = world.street.line(world.speed * time + rng.uniform(12, 60, 16), np.tile(WALLS, 8)) + np.array([0, 0, 1])
+    position = to_radar.apply(np.vstack([[box.pose.translation for box in boxes], walls]))
+    velocity = np.vstack([[box.velocity() for box in boxes], np.zeros_like(walls)])
+    velocity = Pose(rotation=to_radar.rotation).apply(velocity)
+    rcs = np.array([_RCS[box.actor.label] for box in boxes] + [5.0] * len(walls))
+    measured = np.column_stack([position, velocity, rcs])
+    measured += rng.normal(size=measured.shape) * (0.05, 0.05, 0.05, 0.05, 0.05, 0.01, 1.0)
+    distance = np.linalg.norm(position, axis=1)[:, None, None]
+    radial = position[:, :, None] * position[:, None, :] / distance**2
+    covariance = 0.1**2 * radial + (0.005 * distance) ** 2 * (np.eye(3) - radial)
+    return np.column_stack([measured, covariance.reshape(-1, 9)])[position[:, 0] > abs(position[:, 1]) / 2]
+
+
+def gps_fix(world: World, time: float) -> Message:
+    """The world's x points east and its y north, from a spot in northern California."""
+    vehicle = world.vehicle(time)
+    east, north, up = vehicle.translation
+    return {
+        "time": rfc3339(world.timestamp(time)),
+        "latitude": round(37.4 + north / 110_990, 8),
+        "longitude": round(-122.1 + east / 88_540, 8),
+        "altitude": round(up, 2),
+        "course": round((90 - math.degrees(vehicle.yaw)) % 360, 2),
+        "speed": round(world.speed, 2),
+    }
