@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..schema import enum_numbers
 from .files import File, Message, hashed
-from .labels import box_3d
+from .labels import cuboid
 from .ontologies import ontology
 from .scene import ANNOTATION_TYPES, Scene
 from .sensors import LIDAR
@@ -27,7 +27,7 @@ def agent_files(scene: Scene) -> Iterator[File]:
             identity = {"class_id": actor.label.id, "instance_id": actor.instance_id}
             state: Message = {
                 **identity,
-                "box": box_3d(box, to_lidar, 0)["box"],
+                "box": cuboid(box, to_lidar),
                 "feature_type": _FEATURE_TYPE,
                 "features": [f"{abs(actor.speed):.2f}", "0" if actor.speed else "1"],
             }

@@ -3,10 +3,10 @@
 import numpy as np
 
 from .files import image_bytes, json_bytes, npz_bytes
-from .ontologies import STUFF
+from .ontologies import MARKING, ROAD, STUFF
 from .pose import Pose
 from .rays import Hits
-from .sensors import LIDAR, OPTICAL, Camera, Sensor, Sweep
+from .sensors import CAMERAS, LIDAR, OPTICAL, Camera, Sensor, Sweep
 from .world import PERIOD, World
 
 # By annotation key, the bytes of each file extension. The scene names the first; a second is its sidecar.
@@ -14,26 +14,33 @@ Encoded = dict[str, dict[str, bytes]]
 
 
 def image_labels(camera: Camera, time: float, hits: Hits) -> Encoded:
-    points = OPTICAL.inverse().apply(camera.rays.points(hits.distance))
+    """Masks and depth, and for the front camera flow and normals too. The sky has zero depth, flow and normal."""
     solid, classes = hits.solid(), hits.classes().astype(np.uint8)
-    flow = camera.project(_moved(camera.world, camera.sensor, time, hits, points)) - camera.project(points)
-    packed_flow = (np.clip(flow / camera.size / 2 + 0.5, 0, 1) * 65535).round().astype("<u2").view(np.uint8)
-    normals = _normals(points) * solid[..., None]
-    return {
+    depth = hits.distance.astype(np.float32)
+    encoded = {
         "semantic_segmentation_2d": {"png": image_bytes(classes)},
         "instance_segmentation_2d": _panoptic(hits, classes),
-        "depth": {"npz": npz_bytes((hits.distance * solid).astype(np.float32))},
-        "motion_vectors_2d": {"png": image_bytes(packed_flow)},
-        "surface_normals_2d": {"png": image_bytes((normals * 127 + 128).round().astype(np.uint8))},
+        "depth": {"npz": npz_bytes(depth * solid)},
     }
+    if camera.sensor == CAMERAS[0]:
+        points = OPTICAL.inverse().apply(camera.rays.points(depth).astype(np.float32))
+        flow = camera.project(_moved(camera.world, camera.sensor, time, hits, points)) - camera.project(points)
+        share = np.clip(flow * solid[..., None] / camera.size / 2 + 0.5, 0, 1)
+        normals = _normals(points) * solid[..., None]
+        encoded["motion_vectors_2d"] = {"png": image_bytes((share * 65535).round().astype("<u2").view(np.uint8))}
+        encoded["surface_normals_2d"] = {"png": image_bytes((normals * 127 + 128).round().astype(np.uint8))}
+    return encoded
 
 
 def cloud_labels(world: World, time: float, sweep: Sweep) -> Encoded:
+    """Paint counts as road: a thin sweep meets it so seldom that a split could lack the class."""
     hits, grid, returned, _ = sweep
+    classes = hits.classes()[returned].astype(np.uint32)
+    classes[classes == MARKING.id] = ROAD.id
     instances = hits.spread([box.actor.instance_id for box in hits.boxes])
     flow = _moved(world, LIDAR, time, hits, grid) - grid
     return {
-        "semantic_segmentation_3d": {"npz": npz_bytes(hits.classes()[returned].astype(np.uint32))},
+        "semantic_segmentation_3d": {"npz": npz_bytes(classes)},
         "instance_segmentation_3d": {"npz": npz_bytes(instances[returned].astype(np.uint32))},
         "motion_vectors_3d": {"npz": npz_bytes(flow[returned].astype(np.float32), "motion_vectors")},
         "surface_normals_3d": {"npz": npz_bytes(_normals(grid)[returned].astype(np.float32), "surface_normals")},

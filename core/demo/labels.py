@@ -1,4 +1,4 @@
-"""Labels that are JSON messages: boxes, key points, lines and polygons. Each function gives a file's `annotations`."""
+"""Labels that are JSON messages: boxes, key points, lines and polygons."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -23,10 +23,13 @@ def point_counts(sweep: Sweep) -> list[int]:
     return np.bincount(sweep.hits.owner.ravel() + 1, minlength=len(sweep.hits.boxes) + 1)[1:].tolist()
 
 
-def box_3d(box: Box, to_sensor: Pose, points: int) -> Message:
+def cuboid(box: Box, to_sensor: Pose) -> Message:
     length, width, height = box.actor.size
-    shape = {"pose": (to_sensor @ box.pose).message(), "length": length, "width": width, "height": height}
-    return {**_identity(box.actor), "box": shape, "num_points": points}
+    return {"pose": (to_sensor @ box.pose).message(), "length": length, "width": width, "height": height}
+
+
+def box_3d(box: Box, to_sensor: Pose, points: int) -> Message:
+    return {**_identity(box.actor), "box": cuboid(box, to_sensor), "num_points": points}
 
 
 def boxes_2d(hits: Hits, to_camera: Pose) -> dict[int, Message]:

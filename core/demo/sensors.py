@@ -80,9 +80,8 @@ class Camera:
     def project(self, points: np.ndarray) -> np.ndarray:
         """The u, v of points in the camera's frame. Those behind it land far outside the image."""
         depth = points[..., 2:]
-        return np.where(depth > 0.1, self._focal * points[..., :2] / np.maximum(depth, 0.1), -1e6) + np.divide(
-            self.size, 2
-        )
+        offsets = np.where(depth > 0.1, self._focal * points[..., :2] / np.maximum(depth, 0.1), -1e6)
+        return offsets + np.divide(self.size, 2)
 
     def render(self, hits: Hits) -> np.ndarray:
         pixels = self._palettes.take(self._palette_starts + hits.material, axis=0)
