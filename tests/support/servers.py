@@ -6,9 +6,10 @@ import socket
 import subprocess
 import time
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 TOOLS = Path(__file__).resolve().parents[2] / ".tools"
@@ -60,7 +61,7 @@ def wait_until(condition, what, seconds=60):
 
 @contextmanager
 def running(command, log, ready=lambda: True, **popen):
-    """Starts a process that writes to the file `log`, yields it once `ready()`, and kills it afterwards."""
+    """Starts a process that writes to the file `log`, yields it once `ready()`, then kills it and its children."""
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("ab") as output:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **popen)
@@ -69,7 +70,10 @@ def running(command, log, ready=lambda: True, **popen):
         assert process.poll() is None, log.read_text()
         yield process
     finally:
-        process.kill()
+        if process.poll() is None:
+            for member in [*psutil.Process(process.pid).children(recursive=True), process]:
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
         process.wait()
 
 
