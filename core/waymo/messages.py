@@ -25,3 +25,8 @@ def parse(message_type: Any, data: bytes) -> Any:
         return message_type.FromString(data)
     except DecodeError:
         raise DataError(f"not a serialized {message_type.DESCRIPTOR.name}") from None
+
+
+def text(value: str | bytes) -> str:
+    """A string field's value. proto2 does not check UTF-8, and gives bytes where it is broken."""
+    return value.decode(errors="replace") if isinstance(value, bytes) else value

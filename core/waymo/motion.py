@@ -7,7 +7,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from ..errors import DataError
-from .messages import Example, Scenario
+from .messages import Example, Scenario, text
 from .task import CHALLENGE
 from .tracks import STATE, Tracks
 
@@ -31,7 +31,7 @@ class MotionRecord:
             name = scenario.scenario_id
         else:
             raise DataError("neither a tf.Example nor a Scenario of Waymo's motion dataset")
-        self.scenario_id: str = name.decode(errors="replace") if isinstance(name, bytes) else name
+        self.scenario_id = text(name)
         if not self.scenario_id:
             raise DataError("the record has no scenario id")
 

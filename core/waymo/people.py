@@ -26,6 +26,9 @@ SLOTS = {JOINT_TYPES[name]: slot for slot, name in enumerate(JOINTS)}
 ABSENT, OCCLUDED, VISIBLE = 0, 1, 2
 NO_BOX = (math.nan,) * 7
 
+FrameKey = tuple[str, int]
+"""A segment's name, and a frame's time in microseconds."""
+
 
 class Joint(NamedTuple):
     type: int

@@ -1,0 +1,130 @@
+"""Submission archives as streams: neither an archive nor a shard is ever held whole, or extracted.
+
+A serialized message is its fields, one after another. So a shard is its metadata followed by any number of entries
+(a ScenarioPrediction or a PoseEstimation, as field 7), and is written and read an entry at a time.
+"""
+
+import gzip
+import re
+import tarfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple
+
+from google.protobuf.message import DecodeError
+
+from .. import limits
+from ..errors import DataError
+from .messages import ChallengeSubmission, PoseEstimation, PoseEstimationSubmission, ScenarioPrediction
+from .metadata import Challenge
+
+ARCHIVE = "submission.tar.gz"
+KEYPOINTS_SHARD = "submission.binproto"
+OCCUPANCY_SHARD = re.compile(r"occupancy_flow_submission\.binproto-([0-9]{5})-of-([0-9]{5})")
+MESSAGE_BYTES = 2**31 - 1
+"""Protobuf parses nothing larger."""
+
+_FIELD_BYTES = 64 * limits.MB
+_MEMBERS = 100_000
+_ENTRIES = 7
+_VARINT, _LENGTH_DELIMITED, _FIXED_WIDTHS = 0, 2, {1: 8, 5: 4}
+# Grids are zlib streams already, and a second pass over gigabytes of them would take minutes and gain nothing.
+_GZIP_LEVELS: dict[Challenge, int] = {"occupancy": 0, "keypoints": 6}
+
+
+class Shard(NamedTuple):
+    size: int
+    chunks: Iterable[bytes]
+
+
+def as_entry(message: Any) -> bytes:
+    """A ScenarioPrediction or PoseEstimation as it stands in a shard."""
+    if isinstance(message, ScenarioPrediction):
+        return ChallengeSubmission(scenario_predictions=[message]).SerializeToString()
+    return PoseEstimationSubmission(pose_estimations=[message]).SerializeToString()
+
+
+def write_archive(sink: Any, challenge: Challenge, shards: list[Shard]) -> None:
+    """Writes a flat, gzipped tar. Equal shards give equal bytes."""
+    with gzip.GzipFile("", "wb", _GZIP_LEVELS[challenge], sink, mtime=0) as tar:
+        for index, shard in enumerate(shards):
+            numbered = f"occupancy_flow_submission.binproto-{index:05}-of-{len(shards):05}"
+            header = tarfile.TarInfo(numbered if challenge == "occupancy" else KEYPOINTS_SHARD)
+            header.size = shard.size
+            tar.write(header.tobuf(tarfile.USTAR_FORMAT))
+            for chunk in shard.chunks:
+                tar.write(chunk)
+            tar.write(bytes(-shard.size % tarfile.BLOCKSIZE))
+        tar.write(bytes(2 * tarfile.BLOCKSIZE))
+
+
+def is_gzipped(file: IO[bytes]) -> bool:
+    file.seek(0)
+    magic = file.read(2)
+    file.seek(0)
+    return magic == b"\x1f\x8b"
+
+
+def read_members(file: IO[bytes]) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
+    """A tar's members other than folders, in order, each with its content if it is a regular file."""
+    stream: Any = gzip.GzipFile(fileobj=file, mode="rb") if is_gzipped(file) else file
+    with _damage(), tarfile.open(fileobj=stream, mode="r|", errors="replace") as tar:
+        for count, member in enumerate(tar):
+            if count == _MEMBERS:
+                raise DataError(f"holds over {_MEMBERS:,} files", fault="too-large")
+            if not member.isdir():
+                yield member, tar.extractfile(member) if member.isreg() else None
+        while stream.read(limits.MB):  # Gzip's checksum comes last.
+            pass
+
+
+def read_fields(shard: IO[bytes]) -> Iterator[tuple[bool, bytes]]:
+    """A shard's fields: True with an entry's message, or False with a serialized piece of the metadata."""
+    with _damage():
+        while shard.peek(1):  # pyright: ignore[reportAttributeAccessIssue]
+            tag, head = _read_varint(shard)
+            number, wire_type = divmod(tag, 8)
+            size = _FIXED_WIDTHS.get(wire_type, 0)
+            if wire_type in (_VARINT, _LENGTH_DELIMITED):
+                value, more = _read_varint(shard)
+                head, size = head + more, value if wire_type == _LENGTH_DELIMITED else 0
+            elif not size:
+                raise NotASubmission
+            if not number or size > _FIELD_BYTES or len(body := shard.read(size)) < size:
+                raise NotASubmission
+            yield (True, body) if (number, wire_type) == (_ENTRIES, _LENGTH_DELIMITED) else (False, head + body)
+
+
+def challenge_of(entry: bytes) -> Challenge:
+    """Tells the two kinds of entry apart by content, since a shard's name may be what is wrong with it."""
+    try:
+        pose = PoseEstimation.FromString(entry)
+    except DecodeError:
+        return "occupancy"
+    return "keypoints" if pose.key.HasField("context_name") or pose.laser_keypoints.keypoint else "occupancy"
+
+
+class NotASubmission(DataError):
+    """One file in an archive is at fault, and the archive can be read on."""
+
+    def __init__(self, *_: object) -> None:
+        super().__init__("is not a serialized submission message (no TFRecord framing, no compression of its own)")
+
+
+def _read_varint(stream: IO[bytes]) -> tuple[int, bytes]:
+    value, spelt = 0, b""
+    while len(spelt) < 10 and (byte := stream.read(1)):
+        value |= (byte[0] & 0x7F) << 7 * len(spelt)
+        spelt += byte
+        if byte[0] < 0x80:
+            return value, spelt
+    raise NotASubmission
+
+
+@contextmanager
+def _damage() -> Iterator[None]:
+    try:
+        yield
+    except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, RecursionError) as error:
+        raise DataError(f"is not a whole .tar.gz archive ({error})") from None

@@ -1,0 +1,215 @@
+"""Finds what would get a submission archive rejected, in one pass over its stream."""
+
+import posixpath
+from collections.abc import Callable, Collection, Iterable
+from typing import IO, Any
+
+import msgspec
+
+from .. import limits, storage
+from ..errors import DataError
+from . import archive
+from .archive import KEYPOINTS_SHARD, MESSAGE_BYTES, OCCUPANCY_SHARD, NotASubmission
+from .messages import PoseEstimation, ScenarioPrediction, parse, text
+from .metadata import SUBMISSIONS, Challenge, metadata_doubts, metadata_faults
+from .packing import inflate
+from .people import NO_BOX, SLOTS, People, laser_joints
+
+Keep = Callable[[Challenge, str, bytes], None]
+"""Takes each sound entry, serialized, with its scenario id or segment name."""
+
+_EXAMPLES = 5
+_CAUSES = 50
+
+
+class Verdict(msgspec.Struct):
+    """`errors` would get an archive rejected. `sound` says that they leave its predictions fit to be scored."""
+
+    challenge: Challenge | None
+    shards: int
+    entries: int
+    errors: list[str]
+    warnings: list[str]
+    sound: bool
+
+    @property
+    def contents(self) -> str:
+        one, many = ("scenario", "scenarios") if self.challenge == "occupancy" else ("person", "people")
+        return f"{counted(self.entries, one, many)} in {counted(self.shards, 'shard')}"
+
+
+def counted(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def some(names: Iterable[str], count: int | None = None) -> str:
+    """The first few names, fit to print whatever they hold, and how many more there are."""
+    listed = list(names)
+    shown = [name[:200] if name.isprintable() and name else ascii(name[:200]) for name in listed[:_EXAMPLES]]
+    more = (len(listed) if count is None else count) - len(shown)
+    return ", ".join(shown) + (f" and {more:,} more" if more else "")
+
+
+def check_archive(url: str, scenario_ids: Collection[str] | None = None, keep: Keep | None = None) -> Verdict:
+    """Checks anyone's archive, of either challenge. With `scenario_ids` it must hold exactly those."""
+    check = _Check(keep)
+    with storage.open_file(url) as file:
+        if not archive.is_gzipped(file):
+            check.packaging.add("the archive is not gzipped: upload a .tar.gz, not a plain .tar")
+        elif not url.endswith(".tar.gz"):
+            check.packaging.add("the archive's name must end in .tar.gz")
+        try:
+            for member, content in archive.read_members(file):
+                check.member(member.name, member.size, content)
+        except DataError as error:
+            check.content.add(f"the archive {error.reason}")
+        else:
+            check.whole(scenario_ids)
+    errors = check.packaging.lines() + check.content.lines()
+    shards, sound = len(check.names), not check.content.lines()
+    return Verdict(check.challenge, shards, check.entries, errors, check.doubts.lines(), sound)
+
+
+class _Causes:
+    """Each cause once, with a count of the places that have it and the first few of them."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, tuple[int, list[str]]] = {}
+
+    def add(self, cause: str, *places: str) -> None:
+        if cause in self._places or len(self._places) < _CAUSES:
+            count, first = self._places.get(cause, (0, []))
+            self._places[cause] = count + len(places), [*first, *places][:_EXAMPLES]
+
+    def lines(self) -> list[str]:
+        return [f"{cause}: {some(first, n)}" if n else cause for cause, (n, first) in self._places.items()]
+
+
+class _Check:
+    def __init__(self, keep: Keep | None) -> None:
+        self.packaging, self.content, self.doubts = _Causes(), _Causes(), _Causes()
+        self.challenge: Challenge | None = None
+        self.entries = 0
+        self.names: list[str] = []
+        self._keep = keep
+        self._ids: set[str] = set()
+        self._metadata: dict[bytes, list[str]] = {}
+
+    def member(self, path: str, size: int, content: IO[bytes] | None) -> None:
+        path = posixpath.normpath(path)
+        name = posixpath.basename(path)
+        if content is None:
+            self.content.add("links and devices are not shards", path)
+            return
+        if name.startswith("._"):
+            self.packaging.add("macOS added files that are not shards; run tar with COPYFILE_DISABLE=1", path)
+            return
+        if name != path:
+            self.packaging.add("shards are in a folder, and must be at the top level of the archive", path)
+        if size > MESSAGE_BYTES:
+            self.packaging.add("shards are over 2 GiB, which protobuf cannot parse", path)
+        try:
+            self._metadata.setdefault(self._shard(content), []).append(path)
+            self.names.append(name)
+        except NotASubmission as error:
+            (self.content if "binproto" in name else self.packaging).add(f"a file {error.reason}", path)
+
+    def _shard(self, content: IO[bytes]) -> bytes:
+        metadata = bytearray()
+        for is_entry, data in archive.read_fields(content):
+            if is_entry:
+                self._entry(data)
+            elif len(metadata) < limits.MB:
+                metadata += data
+            else:
+                raise NotASubmission
+        return bytes(metadata)
+
+    def _entry(self, data: bytes) -> None:
+        self.challenge = self.challenge or archive.challenge_of(data)
+        self.entries += 1
+        place = f"entry {self.entries}"
+        try:
+            if self.challenge == "occupancy":
+                prediction = parse(ScenarioPrediction, data)
+                key = text(prediction.scenario_id)
+                self._scenario(prediction, key, place := key or place)
+            else:
+                pose = parse(PoseEstimation, data)
+                key = text(pose.key.context_name)
+                self._person(pose, place := f"{key}/{pose.key.frame_timestamp_micros}")
+        except DataError as error:
+            self.content.add(error.reason, place)
+        else:
+            if self._keep:
+                self._keep(self.challenge, key, data)
+
+    def _scenario(self, prediction: Any, key: str, place: str) -> None:
+        if not key:
+            raise DataError("scenario_id is unset")
+        if key in self._ids:
+            raise DataError("scenario ids are repeated")
+        self._ids.add(key)
+        observed, _, _ = inflate(prediction)
+        if observed.min() > 127:
+            self.doubts.add("every cell is more likely occupied than not; were probabilities taken for logits?", place)
+
+    def _person(self, pose: Any, place: str) -> None:
+        if not pose.key.context_name or not pose.key.HasField("frame_timestamp_micros"):
+            raise DataError("the key lacks context_name or frame_timestamp_micros")
+        joints = laser_joints(pose)
+        People.from_joints([joints], [NO_BOX])
+        types = [joint.type for joint in joints]
+        if not SLOTS.keys() >= set(types):
+            self.doubts.add("some joints are of a type that is not scored in 3D, such as the forehead", place)
+        if len(set(types)) < len(types):
+            self.doubts.add("a person has one joint twice, and only the last counts", place)
+
+    def whole(self, scenario_ids: Collection[str] | None) -> None:
+        """The checks that need the whole archive to have been read."""
+        if not self.entries:
+            self.content.add("the archive holds no predictions" if self.names else "the archive holds no shards")
+        challenge = self.challenge or ("keypoints" if self.names == [KEYPOINTS_SHARD] else "occupancy")
+        self._check_metadata(challenge)
+        if challenge == "keypoints":
+            if self.names != [KEYPOINTS_SHARD]:
+                self.packaging.add(f"shards are misnamed: there must be one, named {KEYPOINTS_SHARD}", *self.names)
+            if scenario_ids is not None:
+                self.doubts.add("a keypoint submission has no scenario ids, so the list was not used")
+            return
+        self._check_numbering()
+        if scenario_ids is not None:
+            if missing := sorted(set(scenario_ids) - self._ids):
+                self.packaging.add("scenario ids of the list are missing", *missing)
+            if outside := sorted(self._ids - set(scenario_ids)):
+                self.packaging.add("scenario ids are outside the list", *outside)
+
+    def _check_metadata(self, challenge: Challenge) -> None:
+        versions = set()
+        for data, paths in self._metadata.items():
+            try:
+                metadata = parse(SUBMISSIONS[challenge], data)
+            except DataError as error:
+                self.packaging.add(error.reason, *paths)
+                continue
+            versions.add(metadata.SerializeToString())
+            for fault in metadata_faults(metadata):
+                self.packaging.add(fault, *paths)
+            for doubt in metadata_doubts(metadata):
+                self.doubts.add(doubt)
+        if len(versions) > 1:
+            self.doubts.add("the shards differ in their metadata; are they all from one run?")
+
+    def _check_numbering(self) -> None:
+        matches = {name: OCCUPANCY_SHARD.fullmatch(name) for name in self.names}
+        if misnamed := [name for name, match in matches.items() if not match or match[1] >= match[2]]:
+            pattern = "occupancy_flow_submission.binproto-00000-of-00150"
+            self.packaging.add(f"shards are misnamed: they count from 0, as in {pattern}", *misnamed)
+            return
+        totals = {int(match[2]) for match in matches.values() if match}
+        if len(totals) > 1 or len(matches) < len(self.names):
+            self.packaging.add("shards are misnamed: their names repeat, or differ in the number of shards")
+        elif totals:
+            absent = set(range(max(totals))) - {int(match[1]) for match in matches.values() if match}
+            if absent:
+                self.packaging.add(f"shards are missing, of {max(totals)}", *(f"{n:05}" for n in sorted(absent)))

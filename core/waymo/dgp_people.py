@@ -1,0 +1,124 @@
+"""A DGP scene's key points as people. DGP has no skeleton: a point's class is its joint, and its `key` its person."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..dgp.kinds import Labels
+from ..dgp.scene import Datum, Sample
+from ..errors import DataError
+from ..geometry import Transform, inside_box
+from ..schema.records import fold
+from .dgp_options import DgpOptions
+from .dgp_scene import WaymoScene
+from .people import NO_BOX, SLOTS, Joint, People, camera_message
+from .tracks import AgentType
+
+_POINTS, _BOXES = "key_point_3d", "bounding_box_3d"
+_TRUTH_VALUES = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False, "": False}
+_PADDING = 0.1  # Metres around the joints of a true person who has no box.
+
+
+class _Box(NamedTuple):
+    pose: Transform
+    size: tuple[float, float, float]
+    is_human: bool
+
+    @property
+    def row(self) -> tuple[float, ...]:
+        return (*self.pose[:3], *self.size, self.pose.yaw)
+
+
+def camera_keypoints(labels: Labels, options: DgpOptions | None = None) -> dict[str, Any]:
+    """A `key_point_2d` file as one CameraKeypoints message for each `key`. They cannot be submitted."""
+    return {key: camera_message(joints) for key, joints in _joints(labels, options or DgpOptions(), "xy").items()}
+
+
+def scene_people(source: WaymoScene, *, as_truth: bool = False) -> Iterator[tuple[int, People | None]]:
+    """Each sample's time and its people in the vehicle frame, or `None` where it has no key point labels.
+
+    Truth also holds the people who have a box and no joints, and gives a box to those who have none.
+    """
+    times = source.times
+    for sample, found in source.labels(range(len(times)), _POINTS, _BOXES):
+        if not found[_POINTS]:
+            yield times[sample.position], None
+            continue
+        people = _people(source, sample, found[_POINTS])
+        boxes = _boxes(source, sample, found[_BOXES])
+        owned = {key: boxes.pop(key) for key in people if key in boxes}
+        rows = []
+        for key, joints in people.items():
+            points = np.array([joint.location for joint in joints])
+            box = owned.get(key) or _claim_box(boxes, points)
+            rows.append(box.row if box else _around(points) if as_truth else NO_BOX)
+        others = [box.row for box in boxes.values() if box.is_human and as_truth]
+        try:
+            everyone = People.from_joints([*people.values(), *[[]] * len(others)], rows + others)
+        except DataError as error:
+            raise source.flaw(f"sample {sample.position}: {error.reason}") from None
+        yield times[sample.position], everyone
+
+
+def _people(source: WaymoScene, sample: Sample, files: list[tuple[Datum, Labels]]) -> dict[str, list[Joint]]:
+    """Where several sensors list one joint of one person, the first counts."""
+    people: dict[str, dict[int, Joint]] = {}
+    for datum, labels in files:
+        for class_id in {item.class_id for item in labels.objects}:
+            used = source.options.joint_type(labels.ontology, class_id) in SLOTS
+            source.classes[labels.ontology.label(class_id)] = "joint" if used else "ignored"
+        to_vehicle = source.vehicle_from_sensor(sample, datum)
+        for key, joints in _joints(labels, source.options, "xyz").items():
+            moved = to_vehicle.apply(np.array([joint.location for joint in joints])).tolist()
+            for joint, location in zip(joints, moved, strict=True):
+                people.setdefault(key, {}).setdefault(joint.type, joint._replace(location=location))
+    return {key: list(joints.values()) for key, joints in people.items()}
+
+
+def _joints(labels: Labels, options: DgpOptions, axes: str) -> dict[str, list[Joint]]:
+    types = {raw: options.joint_type(labels.ontology, raw) for raw in {item.class_id for item in labels.objects}}
+    people: dict[str, dict[int, Joint]] = {}
+    for item in labels.objects:
+        if number := types[item.class_id]:
+            joint = Joint(number, [getattr(item.point, axis) for axis in axes], _occluded(item.attributes, labels.url))
+            if people.setdefault(item.key, {}).setdefault(number, joint) != joint:
+                name = labels.ontology.label(item.class_id)
+                raise DataError(f"has two {name} points with the key {item.key!r}; each person needs a key", labels.url)
+    return {key: list(joints.values()) for key, joints in people.items()}
+
+
+def _occluded(attributes: Mapping[str, str], url: str) -> bool:
+    for name, value in attributes.items():
+        if fold(name) in ("occluded", "isoccluded"):
+            if (spelt := value.strip().lower()) not in _TRUTH_VALUES:
+                raise DataError(f"the attribute {name} is {value!r}, not true or false", url)
+            return _TRUTH_VALUES[spelt]
+    return False
+
+
+def _boxes(source: WaymoScene, sample: Sample, files: list[tuple[Datum, Labels]]) -> dict[str, _Box]:
+    """By instance id as text. Further boxes with an id that their file has used get a name that is no one's key."""
+    boxes: dict[str, _Box] = {}
+    for datum, labels in files:
+        to_vehicle, own = source.vehicle_from_sensor(sample, datum), {}
+        for position, item in enumerate(labels.objects):
+            kind, box = source.options.agent_type(labels.ontology, item.class_id), item.box
+            is_human = kind in (AgentType.PEDESTRIAN, AgentType.CYCLIST)
+            if is_human or kind is None:
+                name = str(item.instance_id) if str(item.instance_id) not in own else f"\0{position}"
+                own[name] = _Box(to_vehicle @ Transform.of(box.pose), (box.length, box.width, box.height), is_human)
+        boxes = own | boxes
+    return boxes
+
+
+def _claim_box(boxes: dict[str, _Box], points: np.ndarray) -> _Box | None:
+    """Takes the human box that holds the most of these joints, if it holds at least half."""
+    held = {name: inside_box(points, box.pose, box.size).mean() for name, box in boxes.items() if box.is_human}
+    best = max(held, key=held.__getitem__, default=None)
+    return boxes.pop(best) if best is not None and held[best] >= 0.5 else None
+
+
+def _around(points: np.ndarray) -> tuple[float, ...]:
+    low, high = points.min(axis=0), points.max(axis=0)
+    return (*((low + high) / 2), *(high - low + 2 * _PADDING), 0.0)
