@@ -1,1 +1,26 @@
-"""Public Beam transforms."""
+"""Public Beam transforms, and the values that they take and give."""
+
+from ..core.dgp.reader import Frame, LoadedSample
+from ..core.dgp.selection import Selection, Source
+from ..core.dgp.source import SceneRef
+from ..core.work.run import Run
+from .merging import MergeAll
+from .scenes import ComputeStatistics, ListScenes, ReadSamples, ReadTable
+from .work import CommitOutput, ProcessUnits, Results
+
+__all__ = [
+    "CommitOutput",
+    "ComputeStatistics",
+    "Frame",
+    "ListScenes",
+    "LoadedSample",
+    "MergeAll",
+    "ProcessUnits",
+    "ReadSamples",
+    "ReadTable",
+    "Results",
+    "Run",
+    "SceneRef",
+    "Selection",
+    "Source",
+]

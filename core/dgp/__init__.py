@@ -1,0 +1,1 @@
+"""The DGP reader: from a SOURCE to scenes, samples, sensor data and labels."""

@@ -1,0 +1,132 @@
+"""Streams a scene's samples with their labels and sensor data, reading each file once. Every job is built on this."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+from ..errors import DataError, MissingFileError
+from ..storage import urls
+from .clouds import XYZ, Cloud, read_cloud
+from .dense import LabelFile
+from .images import ImageFile, read_image
+from .kinds import Kind, Labels
+from .ontology import Ontology
+from .scene import Datum, Sample, Scene
+from .selection import Selection
+
+Payload = ImageFile | Cloud | bytes
+
+_SAMPLES_AHEAD = 128
+
+
+@dataclass(slots=True)
+class Frame:
+    """A datum with what could be read of it. `payload` is `None` if it was not asked for, or is bad."""
+
+    datum: Datum
+    url: str
+    payload: Payload | None
+    labels: list[Labels]
+
+
+class LoadedSample(NamedTuple):
+    sample: Sample
+    frames: list[Frame]
+
+
+def read_payload(scene: Scene, datum: Datum) -> Payload:
+    """A datum's own file: an image with only its header read, a cloud, or a file datum's bytes."""
+    url = scene.url(datum.path)
+    data = scene.files.read(url)
+    payload: Payload = data
+    if datum.type == "image":
+        payload = read_image(data, url)
+    elif datum.type != "file_datum":
+        payload = read_cloud(data, url, datum.channels)
+        if datum.type == "point_cloud" and not payload.channels.keys() >= set(XYZ):
+            raise DataError(f"lacks X, Y or Z; its channels are {', '.join(payload.channels)}", url)
+    scene.watch(url, datum.type, data, [])
+    return payload
+
+
+def read_labels(scene: Scene, datum: Datum, kind: Kind, path: str, model: str = "") -> Labels:
+    """One of a datum's annotation files, or with `model` one of its autolabel files."""
+    owner = scene.autolabels[model] if model else scene
+    url = owner.url(path)
+    file = LabelFile(url, scene.files.read(url), owner.ontology(kind), scene.files.read, [])
+    labels = kind.load(file, datum.pose, model)
+    scene.watch(url, kind.key, file.data, file.unknown)
+    return labels
+
+
+def selected_ontologies(scene: Scene, selection: Selection) -> list[tuple[str, Kind, Ontology]]:
+    """The model (empty for the scene's own labels), kind and ontology of everything selected that has one."""
+    return [
+        (model, kind, owner.ontology(kind))
+        for model, owner in [("", scene), *scene.autolabels.items()]
+        for kind in owner.ontology_kinds()
+        if selection.takes_labels(kind.key, model)
+    ]
+
+
+def selected_labels(scene: Scene, datum: Datum, selection: Selection) -> list[tuple[str, Kind, str]]:
+    """The model, kind and stored path of a datum's selected annotations and autolabels."""
+    listed = [("", kind, path) for kind, path in datum.annotations] + scene.autolabels_of(datum.record.key)
+    return [(model, kind, path) for model, kind, path in listed if selection.takes_labels(kind.key, model)]
+
+
+def read_samples(
+    scene: Scene,
+    positions: Iterable[int],
+    selection: Selection,
+    wants_payload: Callable[[Datum], bool] = lambda _: True,
+    missing_autolabels_are_bad: bool = False,
+) -> Iterator[LoadedSample]:
+    """The selected sensors and labels of these samples. Bad files go to the scene's `report` and are left out.
+
+    In DGP a listed autolabel without a file means that the model gave none, so by default that is no problem.
+    """
+
+    def prepare(position: int) -> tuple[Sample, list[tuple[Datum, list[tuple[str, Kind, str]]]]]:
+        sample = scene.sample(position)
+        datums = (datum for datum in sample.datums if selection.takes_sensor(datum.sensor))
+        return sample, [(datum, selected_labels(scene, datum, selection)) for datum in datums]
+
+    def announce(wanted: list[tuple[Datum, list[tuple[str, Kind, str]]]]) -> None:
+        upcoming = []
+        for datum, listed in wanted:
+            paths = [("", datum.path)] if wants_payload(datum) else []
+            for model, path in paths + [(model, path) for model, _, path in listed]:
+                with suppress(DataError):  # Reading it will report that.
+                    upcoming.append((scene.autolabels[model] if model else scene).url(path))
+        scene.files.expect(upcoming)
+
+    def load(datum: Datum, listed: list[tuple[str, Kind, str]]) -> Frame:
+        frame = Frame(datum, "", None, [])
+        with scene.guard(datum.type, datum.sample, datum.sensor):
+            frame.url = scene.url(datum.path)
+            frame.payload = read_payload(scene, datum) if wants_payload(datum) else None
+        for model, kind, path in listed:
+            with scene.guard(f"{model}/{kind.key}" if model else kind.key, datum.sample, datum.sensor):
+                try:
+                    frame.labels.append(read_labels(scene, datum, kind, path, model))
+                except MissingFileError:
+                    if missing_autolabels_are_bad or not model:
+                        raise
+        return frame
+
+    # Samples are prepared early only so that remote files can be fetched early.
+    remote = not all(map(urls.is_local, [scene.ref.folder, *(folder for _, folder in scene.ref.autolabels)]))
+    prepared, ahead = map(prepare, positions), deque()
+    while True:
+        for item in islice(prepared, (_SAMPLES_AHEAD if remote else 1) - len(ahead)):
+            ahead.append(item)
+            if remote:
+                announce(item[1])
+        if not ahead:
+            return
+        sample, wanted = ahead.popleft()
+        yield LoadedSample(sample, [load(datum, listed) for datum, listed in wanted])

@@ -1,0 +1,74 @@
+"""Which dataset to read, and which part of it."""
+
+from collections.abc import Collection, Iterable
+
+import msgspec
+
+from ..errors import UsageError
+from ..storage import urls
+
+Names = tuple[str, ...]
+
+
+def _names(names: str | Iterable[str] | None) -> Names | None:
+    """Names as a sorted, lower-case tuple, from a list or from comma-separated text."""
+    if names is None:
+        return None
+    listed = names.split(",") if isinstance(names, str) else names
+    return tuple(sorted({name.strip().lower() for name in listed} - {""}))
+
+
+class Source(msgspec.Struct):
+    """A dataset JSON, a scene JSON, a folder or a glob, and the other places that its files may be in."""
+
+    location: str
+    dataset_root: str | None = None
+    autolabel_root: str | None = None
+    allow_roots: Names = ()
+
+    def __post_init__(self) -> None:
+        self.location = urls.given(self.location)
+        self.dataset_root = self.dataset_root and urls.given(self.dataset_root)
+        self.autolabel_root = self.autolabel_root and urls.given(self.autolabel_root)
+        self.allow_roots = tuple(sorted(map(urls.given, self.allow_roots)))
+
+
+class Selection(msgspec.Struct):
+    """`None` takes everything. Names match in any letter case. An autolabel is `MODEL` or `MODEL/KEY`."""
+
+    splits: Names | None = None
+    sensors: Names | None = None
+    annotations: Names | None = None
+    autolabels: Names | None = None
+    limit: int | None = None
+
+    def __post_init__(self) -> None:
+        self.splits, self.sensors = _names(self.splits), _names(self.sensors)
+        self.annotations, self.autolabels = _names(self.annotations), _names(self.autolabels)
+        if self.splits == () or self.sensors == ():
+            raise UsageError("the list of splits or sensors is empty")
+        if self.limit is not None and self.limit < 1:
+            raise UsageError(f"the limit must be at least 1, not {self.limit}")
+
+    def takes_sensor(self, sensor: str) -> bool:
+        return self.sensors is None or sensor.lower() in self.sensors
+
+    def takes_model(self, model: str) -> bool:
+        return self.autolabels is None or any(name.partition("/")[0] == model.lower() for name in self.autolabels)
+
+    def takes_labels(self, key: str, model: str = "") -> bool:
+        """A model named alone, or not named, gives the selected annotation keys."""
+        if model and self.autolabels is not None:
+            if f"{model.lower()}/{key}" in self.autolabels:
+                return True
+            if model.lower() not in self.autolabels:
+                return False
+        return self.annotations is None or key in self.annotations
+
+
+def require_known(what: str, wanted: Iterable[str] | None, present: Collection[str]) -> None:
+    """A name that matches nothing is an error that lists the names there are."""
+    known = {name.lower() for name in present}
+    if unknown := [name for name in wanted or () if name.lower() not in known]:
+        there = f"the dataset has: {', '.join(sorted(present))}" if present else "the dataset has none"
+        raise UsageError(f"no {what} named {', '.join(unknown)}; {there}")

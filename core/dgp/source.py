@@ -1,0 +1,224 @@
+"""From a SOURCE to the list of its scenes. Only index files are read here, never a dataset's scene files."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from .. import limits, storage
+from ..errors import DataError, UsageError
+from ..schema import enum_numbers
+from ..schema.records import Record, fold, from_json, load_json
+from ..storage import patterns, urls
+from ..storage.files import resolve
+from .selection import Selection, Source, require_known
+
+UNSPLIT = "unsplit"
+SPLITS = {number: name.lower() for name, number in enum_numbers("dgp.proto.DatasetSplit").items()}
+
+_SCENE_NAME = re.compile(r"scene(_[0-9a-f]{32,})?\.json", re.IGNORECASE)
+_SEARCH_DEPTH = 4
+_MOST_TO_OPEN = 20  # A folder with more JSON files than this holds labels.
+
+Role = Literal["dataset", "agents", "scene", "other"]
+
+
+class SceneRef(msgspec.Struct, frozen=True):
+    """Where a scene is. `url` is empty for a folder that has agents and no scene file.
+
+    Tables give paths from `root`. Stored paths must stay under `roots`, unless that is `None`. `sharing` counts the
+    scenes in its folder. A survey of that folder fills in the rest; an autolabel is a model's name and its folder.
+    """
+
+    name: str
+    url: str
+    folder: str
+    root: str
+    splits: tuple[str, ...] = (UNSPLIT,)
+    roots: tuple[str, ...] | None = None
+    sharing: int = 1
+    agent_groups: tuple[str, ...] | None = None
+    maps: tuple[str, ...] = ()
+    autolabels: tuple[tuple[str, str], ...] = ()
+
+
+class Dataset(NamedTuple):
+    """`location` is the index file, where there is one."""
+
+    location: str
+    scenes: list[SceneRef]
+
+
+class _Found(NamedTuple):
+    url: str
+    role: Role
+    message: Record | None = None
+
+
+def split_name(number: int) -> str:
+    return SPLITS.get(number, f"split_{number}".replace("-", "minus_"))
+
+
+def find_scenes(source: Source, selection: Selection | None = None) -> Dataset:
+    """The selected scenes of a source, each once, in the order of their names."""
+    selection = selection or Selection()
+    start, found = _locate(source.location)
+    indexes = [item for item in found if item.role == "dataset"] or [item for item in found if item.role == "agents"]
+    scenes = [item.url for item in found if item.role == "scene"]
+    if indexes and indexes[0].role == "agents" and scenes:
+        indexes = []
+    if len(indexes) > 1 or (indexes and not all(urls.is_within(url, urls.parent(indexes[0].url)) for url in scenes)):
+        raise _ambiguous(source.location, [item.url for item in indexes] + scenes)
+    if indexes:
+        return _indexed(indexes[0], source, selection)
+    if not scenes:
+        raise UsageError(f"no DGP dataset JSON or scene JSON found at {source.location}")
+    roots = (source.dataset_root or start, *source.allow_roots)
+    refs = _name_scenes(_select({UNSPLIT: sorted(scenes)}, selection), scenes, start, roots)
+    return Dataset(source.location, refs)
+
+
+def _ambiguous(location: str, candidates: list[str]) -> UsageError:
+    listed = "".join(f"\n  {url}" for url in candidates[:20]) + ("\n  ..." if len(candidates) > 20 else "")
+    return UsageError(f"{location} is ambiguous; name one of these, or a glob for several scenes:{listed}")
+
+
+def _locate(location: str) -> tuple[str, list[_Found]]:
+    """The folder that a location starts in, and the index or scene files that it means."""
+    if storage.stat(location):
+        return urls.parent(location), [_identify(location)]
+    if any(storage.children(location)):
+        return location, _search(location, _SEARCH_DEPTH)
+    if not patterns.is_pattern(location):
+        storage.require_bucket(location)
+        raise UsageError(f"{location} does not exist, or is empty")
+    start, matches = patterns.expand(location)
+
+    def look(url: str) -> list[_Found]:
+        return [_identify(url)] if urls.suffix(url) == ".json" else _search(url, 0)
+
+    return start, [item for found in storage.concurrently(look, matches, start) for item in found]
+
+
+def _identify(url: str) -> _Found:
+    """Tells what a JSON file is from its keys. One named like a scene is taken on trust, and checked when read."""
+    if _SCENE_NAME.fullmatch(urls.name(url)):
+        return _Found(url, "scene")
+    value = load_json(storage.read(url, limits.JSON_BYTES), url)
+    keys = set(map(fold, value)) if isinstance(value, dict) else set()
+    if "scenesplits" in keys:
+        return _Found(url, "dataset", from_json("dgp.proto.SceneDataset", value, url))
+    if "agentssplits" in keys:
+        return _Found(url, "agents", from_json("dgp.proto.Agents", value, url))
+    return _Found(url, "scene" if "samples" in keys else "other")
+
+
+def _identify_all(folder: str, names: Iterable[str], hints: tuple[str, ...]) -> list[_Found]:
+    """A broken file is an error if its name holds one of `hints`, or if nothing else in the folder is of use."""
+    found, broken = [], []
+    for name in names:
+        try:
+            found.append(_identify(urls.join(folder, name)))
+        except DataError as error:
+            if name.lower().startswith("scene") and "dataset" not in name.lower():
+                found.append(_Found(error.path, "scene"))
+            elif any(hint in name.lower() for hint in hints):
+                raise
+            else:
+                broken.append(error)
+    found = [item for item in found if item.role != "other"]
+    if broken and not found and "dataset" in hints:
+        raise broken[0]
+    return found
+
+
+def _json_names(files: Iterable[storage.Entry]) -> list[str]:
+    return [file.path for file in files if file.path.lower().endswith(".json") and not file.path.startswith(".")]
+
+
+def _search(folder: str, depth: int) -> list[_Found]:
+    """The index in a folder, or else its scene, or else whatever its sub-folders hold."""
+    files, folders = storage.children(folder)
+    names = _json_names(files)
+    if len(names) > _MOST_TO_OPEN:
+        names = [name for name in names if "scene" in name.lower() or "dataset" in name.lower()]
+    elif depth < _SEARCH_DEPTH:
+        names = [name for name in names if _SCENE_NAME.fullmatch(name)] or names
+    found = _identify_all(folder, names, ("dataset",))
+    if indexes := [item for item in found if item.role == "dataset"]:
+        return indexes
+    scenes = [item for item in found if item.role == "scene"]
+    if len(scenes) > 1:
+        raise _ambiguous(folder, [item.url for item in scenes])
+    if scenes or not depth:
+        return scenes or found
+    below = [urls.join(folder, name) for name in folders if not name.startswith(".")]
+    deeper = storage.concurrently(lambda url: _search(url, depth - 1), below, folder)
+    return found + [item for items in deeper for item in items]
+
+
+def _listed(index: _Found, root: str, roots: tuple[str, ...]) -> dict[str, list[str]]:
+    """The files that a dataset or agents JSON lists in each split."""
+    assert index.message
+    splits = index.message.scene_splits if index.role == "dataset" else index.message.agents_splits
+    return {
+        split_name(number): list(dict.fromkeys(resolve(root, path, roots) for path in files.filenames))
+        for number, files in sorted(splits.items())
+        if files.filenames
+    }
+
+
+def _indexed(index: _Found, source: Source, selection: Selection) -> Dataset:
+    home = urls.parent(index.url)
+    root = source.dataset_root or home
+    roots = (root, *source.allow_roots)
+    listed = _listed(index, root, roots)
+    if not listed:
+        raise DataError("lists no scenes", index.url, "structure")
+    beside = [name for name in _json_names(storage.children(home).files) if "agent" in name.lower()]
+    agent_indexes = [index] if index.role == "agents" else _identify_all(home, beside, ("agent",))
+    groups: dict[str, set[str]] = {}
+    for agents in (item for item in agent_indexes if item.role == "agents"):
+        for url in (url for files in _listed(agents, root, roots).values() for url in files):
+            groups.setdefault(urls.parent(url), set()).add(url)
+    everything = [url for files in listed.values() for url in files]
+    refs = _name_scenes(_select(listed, selection), everything, root, roots)
+    if index.role == "agents":
+        scenes = {ref.folder: [item.url for item in _search(ref.folder, 0) if item.role == "scene"] for ref in refs}
+        refs = [
+            msgspec.structs.replace(ref, url=next(iter(scenes[ref.folder]), ""), agent_groups=(ref.url,))
+            for ref in refs
+        ]
+    elif groups:
+        refs = [msgspec.structs.replace(ref, agent_groups=tuple(sorted(groups.get(ref.folder, ())))) for ref in refs]
+    return Dataset(index.url, refs)
+
+
+def _select(listed: dict[str, list[str]], selection: Selection) -> dict[str, list[str]]:
+    """Each selected file, with the splits that it is selected in."""
+    require_known("split", selection.splits, listed)
+    splits_of: dict[str, list[str]] = {}
+    for split, files in listed.items():
+        if selection.splits is None or split in selection.splits:
+            for url in files[: selection.limit]:
+                splits_of.setdefault(url, []).append(split)
+    return splits_of
+
+
+def _name_scenes(
+    selected: dict[str, list[str]], everything: Iterable[str], root: str, roots: tuple[str, ...]
+) -> list[SceneRef]:
+    """A scene is named by its folder, or by its file where the folder gives two, whatever is selected."""
+    sharing = Counter(map(urls.parent, set(everything)))
+    refs = []
+    for url, splits in selected.items():
+        folder = urls.parent(url)
+        name = urls.relative(folder if sharing[folder] == 1 else url, root)
+        refs.append(
+            SceneRef(
+                urls.name(folder) if name == "." else name, url, folder, root, tuple(splits), roots, sharing[folder]
+            )
+        )
+    return sorted(refs, key=lambda ref: ref.name)

@@ -1,0 +1,200 @@
+"""Proto3 JSON, read fast: one parser for each message, built from its descriptor.
+
+The result is a `Record`, which reads like the message would. It differs on purpose: `float` fields keep all the digits
+of the file, an enum is its name, a Timestamp is whole microseconds since 1970, and an `Any` stays the JSON it was.
+Unknown fields and enum names never fail a read.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from functools import cache
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import msgspec
+
+from ..errors import DataError
+from . import POOL
+from .values import Mismatch, Reader, enum_reader, read_any, read_timestamp, scalar_reader
+
+_EMPTY = MappingProxyType({})
+
+
+class Record:
+    """A parsed message. A field that the file leaves out has its default; `has` tells the two apart."""
+
+    full_name: ClassVar[str]
+
+    def has(self, field: str) -> bool:
+        return field in self.__dict__
+
+    if TYPE_CHECKING:  # Fields come from the descriptor.
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and other.__dict__ == self.__dict__
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.__dict__.items())})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return record_of, (self.full_name, self.__dict__)
+
+
+def record_of(full_name: str, fields: dict[str, Any]) -> Record:
+    """A record with these already parsed fields."""
+    record = _parser(full_name).record_class()
+    record.__dict__ = fields
+    return record
+
+
+def plain(value: Any) -> Any:
+    """A record's stored fields as dicts and lists."""
+    if isinstance(value, Record | dict):
+        return {key: plain(item) for key, item in (value if isinstance(value, dict) else value.__dict__).items()}
+    return [plain(item) for item in value] if isinstance(value, list) else value
+
+
+def load_json(data: bytes, path: str) -> Any:
+    """A JSON file's value, from UTF-8 (with or without a byte-order mark) or UTF-16."""
+    if path[-4:].lower() == ".bin":
+        raise DataError("is binary protobuf, whose field numbers vary by writer; export it as JSON", path)
+    if not data:
+        raise DataError("is empty", path, "empty")
+    text = ""
+    try:
+        text = data.decode(json.detect_encoding(data))
+        return msgspec.json.decode(text)
+    except UnicodeError as error:
+        raise DataError(f"is not UTF-8 or UTF-16 text ({error})", path) from error
+    except RecursionError as error:
+        raise DataError("is nested too deeply", path, "too-large") from error
+    except msgspec.DecodeError as error:
+        reason = str(error).removeprefix("JSON is malformed: ")
+        reason = re.sub(r"byte (\d+)", lambda byte: f"line {text.encode().count(10, 0, int(byte[1])) + 1}", reason)
+        raise DataError(f"is not valid JSON: {reason}", path) from error
+
+
+def from_json(full_name: str, value: Any, path: str, unknown: list[str] | None = None) -> Record:
+    """The record for a JSON value, which it takes over. Unknown fields are added to `unknown` as `Message.field`."""
+    try:
+        return _parser(full_name).read(value, [] if unknown is None else unknown)
+    except Mismatch as error:
+        raise DataError(f"is not a valid {full_name.rpartition('.')[2]}: {error}", path) from None
+
+
+def parse(full_name: str, data: bytes, path: str, unknown: list[str] | None = None) -> Record:
+    """The record in a JSON file's bytes."""
+    return from_json(full_name, load_json(data, path), path, unknown)
+
+
+def fold(key: str) -> str:
+    """One spelling for `class_id`, `classId`, `ClassID` and `class-id`."""
+    return key.lower().replace("_", "").replace("-", "").replace(" ", "")
+
+
+class _Parser:
+    """Turns a JSON object into a record in place, touching only the values that need converting."""
+
+    def __init__(self, full_name: str) -> None:
+        descriptor = POOL.FindMessageTypeByName(full_name)
+        self._name = descriptor.name
+        self._fields: dict[str, tuple[type | None, Reader]] = {}
+        defaults: dict[str, Any] = {"full_name": full_name}
+        for field in descriptor.fields:
+            ready, reader, defaults[field.name] = _field_reader(field)
+            self._fields[field.name] = ready, reader
+        self._folded = {fold(name): name for name in self._fields}
+        self._oneofs = [[field.name for field in oneof.fields] for oneof in descriptor.oneofs]
+        self.record_class: type[Record] = type(descriptor.name, (Record,), defaults)
+
+    def read(self, value: Any, unknown: list[str]) -> Record:
+        if type(value) is not dict:
+            raise Mismatch("an object", value)
+        fields = self._fields
+        irregular = ()
+        key = ""
+        try:
+            for key, item in value.items():
+                field = fields.get(key)
+                if field is None or item is None:
+                    irregular += (key,)
+                elif type(item) is not field[0]:
+                    value[key] = field[1](item, unknown)
+            for key in irregular:
+                self._respell(value, key, unknown)
+        except Mismatch as error:
+            raise error.under(key) from None
+        for oneof in self._oneofs:
+            if sum(name in value for name in oneof) > 1:
+                raise Mismatch(f"only one of {', '.join(oneof)}", sorted(value))
+        record = self.record_class()
+        record.__dict__ = value
+        return record
+
+    def _respell(self, value: dict[str, Any], key: str, unknown: list[str]) -> None:
+        item = value.pop(key)
+        name = self._folded.get(fold(key))
+        if name is None:
+            unknown.append(f"{self._name}.{key}")
+        elif item is not None:
+            if value.get(name) is not None:
+                raise Mismatch(f"one spelling of {name}", [name, key])
+            value[name] = self._fields[name][1](item, unknown)
+
+
+_parser = cache(_Parser)
+
+
+def _field_reader(field: Any) -> tuple[type | None, Reader, Any]:
+    """The type that needs no converting, the converter for the rest, and the default."""
+    if field.message_type and field.message_type.GetOptions().map_entry:
+        key, item = field.message_type.fields
+        return None, _map_reader(_value_reader(key)[1], _value_reader(item)[1]), _EMPTY
+    ready, reader, default = _value_reader(field)
+    return (None, _list_reader(reader), ()) if field.is_repeated else (ready, reader, default)
+
+
+def _value_reader(field: Any) -> tuple[type | None, Reader, Any]:
+    if field.enum_type:
+        return None, enum_reader(field.enum_type), field.enum_type.values[0].name
+    if not field.message_type:
+        return scalar_reader(field)
+    if field.message_type.full_name == "google.protobuf.Timestamp":
+        return None, read_timestamp, None
+    if field.message_type.full_name == "google.protobuf.Any":
+        return None, read_any, None
+    parser = _parser(field.message_type.full_name)
+    return None, parser.read, parser.record_class()
+
+
+def _list_reader(read_item: Reader) -> Callable[[Any, list[str]], list[Any]]:
+    def read(value: Any, unknown: list[str]) -> list[Any]:
+        if type(value) is not list:
+            raise Mismatch("a list", value)
+        position = 0
+        try:
+            for position, item in enumerate(value):
+                value[position] = read_item(item, unknown)
+        except Mismatch as error:
+            raise error.under(f"[{position}]") from None
+        return value
+
+    return read
+
+
+def _map_reader(read_key: Reader, read_item: Reader) -> Callable[[Any, list[str]], dict[Any, Any]]:
+    def read(value: Any, unknown: list[str]) -> dict[Any, Any]:
+        if type(value) is not dict:
+            raise Mismatch("an object", value)
+        entries = {}
+        for key, item in value.items():
+            try:
+                entries[read_key(key, unknown)] = read_item(item, unknown)
+            except Mismatch as error:
+                raise error.under(key) from None
+        return entries
+
+    return read

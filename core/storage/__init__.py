@@ -1,0 +1,129 @@
+"""Files on disk, in S3, in GCS or at any other fsspec URL, named by the strings of `urls.normalize`.
+
+A file that is not there is a `MissingFileError`, `None` or an empty listing. Any other failure is a `StorageError`.
+"""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from typing import Any, BinaryIO, Self, TypeVar
+
+from .. import limits
+from . import urls
+from .backend import Backend, Entry, Listing
+from .clouds import CONNECTIONS, EXTRAS
+from .disk import Disk, writing
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_DISK = Disk()
+
+
+def _backend(url: str) -> Backend:
+    if urls.is_local(url):
+        return _DISK
+    from .remote import Remote  # fsspec loads only when a URL needs it.
+
+    return Remote()
+
+
+def read(url: str, limit: int = limits.FILE_BYTES) -> bytes:
+    return _backend(url).read(url, limit)
+
+
+def open_file(url: str) -> AbstractContextManager[BinaryIO]:
+    """A seekable stream, for a file too large to hold."""
+    return _backend(url).open(url)
+
+
+def stat(url: str) -> Entry | None:
+    """The file at `url`; `None` if there is nothing there, or a folder."""
+    return _backend(url).stat(url)
+
+
+def children(url: str) -> Listing:
+    return _backend(url).children(url)
+
+
+def walk(url: str) -> Iterator[Entry]:
+    """Every file under a folder, with its path from there, in a fixed order."""
+    return _backend(url).walk(url)
+
+
+def require_bucket(url: str) -> None:
+    """Tells a missing bucket from an empty folder, which a listing does not."""
+    if urls.scheme(url) in EXTRAS:
+        from .remote import require_bucket
+
+        require_bucket(url)
+
+
+def write(url: str, data: bytes, scratch: str | None = None) -> None:
+    """Replaces a file all at once. On disk it is first written in the folder `scratch`, by default its own."""
+    with Draft(scratch or urls.parent(url)) as draft:
+        draft.write(data)
+        draft.publish(url)
+
+
+def promote(source: str, target: str) -> None:
+    """Puts a file in its final place all at once: a rename on disk, a server-side copy in a bucket."""
+    _backend(source).promote(source, target)
+
+
+def delete(files: Sequence[str]) -> None:
+    """Deletes files of one storage. Those already gone are no error."""
+    if files:
+        _backend(files[0]).delete(files)
+
+
+def concurrently(request: Callable[[T], R], items: Iterable[T], near: str) -> list[R]:
+    """Maps `request` over `items`: at the same time where `near` is remote, so that round trips overlap."""
+    if urls.is_local(near):
+        return [request(item) for item in items]
+    with ThreadPoolExecutor(CONNECTIONS // 4) as pool:
+        return list(pool.map(request, items))
+
+
+class Draft:
+    """A file being written. It appears whole, under a name chosen at the end, or not at all."""
+
+    closed = False  # pyarrow and tarfile ask.
+
+    def __init__(self, folder: str) -> None:
+        self._backend = _backend(folder)
+        self._folder = folder
+        self._file = self._backend.draft(folder)
+        self._hash = hashlib.sha256()
+        self.size = 0
+
+    @property
+    def sha256(self) -> str:
+        return self._hash.hexdigest()
+
+    def write(self, data: Any) -> int:
+        with writing(self._folder if urls.is_local(self._folder) else "a temporary file"):
+            written = self._file.write(data)
+        self._hash.update(data)
+        self.size += written
+        return written
+
+    def tell(self) -> int:
+        return self.size
+
+    def flush(self) -> None:
+        """Nothing can read a draft, so there is nothing to do."""
+
+    def publish(self, url: str) -> None:
+        self._backend.publish(self._file, url)
+
+    def discard(self) -> None:
+        """Drops the draft, unless it has been published."""
+        self._backend.discard(self._file)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.discard()

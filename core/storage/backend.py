@@ -1,0 +1,51 @@
+"""What the rest of the package needs from a place that holds files."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import BinaryIO, NamedTuple, Protocol
+
+from ..errors import DataError
+from ..limits import MB
+
+
+class Entry(NamedTuple):
+    """A file in a listing. `version` changes whenever the contents may have."""
+
+    path: str
+    size: int
+    version: str
+
+
+class Listing(NamedTuple):
+    """The direct children of a folder, by name."""
+
+    files: list[Entry]
+    folders: list[str]
+
+
+class Backend(Protocol):
+    """Absence is `MissingFileError`, `None` or an empty listing. Every other failure is `StorageError`."""
+
+    def read(self, url: str, limit: int) -> bytes: ...
+
+    def open(self, url: str) -> AbstractContextManager[BinaryIO]: ...
+
+    def stat(self, url: str) -> Entry | None: ...
+
+    def children(self, url: str) -> Listing: ...
+
+    def walk(self, url: str) -> Iterator[Entry]: ...
+
+    def draft(self, folder: str) -> BinaryIO: ...
+
+    def publish(self, draft: BinaryIO, url: str) -> None: ...
+
+    def discard(self, draft: BinaryIO) -> None: ...
+
+    def promote(self, source: str, target: str) -> None: ...
+
+    def delete(self, urls: Sequence[str]) -> None: ...
+
+
+def too_large(url: str, limit: int) -> DataError:
+    return DataError(f"is over the limit of {limit // MB} MB for such a file", url, "too-large")

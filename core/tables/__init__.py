@@ -1,0 +1,1 @@
+"""Tables: each declared once, filled from scenes, and written as Parquet shards."""

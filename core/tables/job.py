@@ -1,0 +1,122 @@
+"""The jobs `index` and `export --layout tables`, which differ only in payloads."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar, Literal
+
+import msgspec
+
+from ..dgp.job import SceneJob, open_scenes
+from ..dgp.kinds import KINDS, kind_named
+from ..dgp.reader import LoadedSample, read_samples
+from ..dgp.scene import Scene
+from ..dgp.selection import Selection
+from ..dgp.tracks import Track, Tracker, merge_tracks
+from ..errors import UsageError
+from ..limits import MB
+from ..work.job import Unit
+from ..work.workspace import Workspace
+from . import catalog, surroundings
+from .payloads import PAYLOAD_TABLES, payload_rows
+from .structure import Payloads, Rows, sample_rows, scene_rows
+from .table import Table
+
+CORE_TABLES = (
+    catalog.SCENES,
+    catalog.SAMPLES,
+    catalog.DATUMS,
+    catalog.CALIBRATIONS,
+    catalog.ONTOLOGIES,
+    catalog.TRACKS,
+)
+FIXED_TABLES = {
+    table.name: table for table in (*CORE_TABLES, *PAYLOAD_TABLES.values(), *surroundings.TABLES, catalog.REJECTED)
+}
+
+
+def table_named(name: str) -> Table:
+    """Any table of the `tables` layout."""
+    key = name.removeprefix("autolabel_")
+    if name not in FIXED_TABLES and key not in KINDS and not key.startswith("annotation_"):
+        raise UsageError(f"no table named {name}; there are: {', '.join([*FIXED_TABLES, *KINDS])}")
+    return FIXED_TABLES.get(name) or catalog.label_table(kind_named(key), key != name)
+
+
+def whole_scene_rows(scene: Scene, selection: Selection) -> Iterator[Rows]:
+    yield from scene_rows(scene, selection)
+    yield from surroundings.agent_rows(scene)
+    yield from surroundings.map_rows(scene)
+
+
+def loaded_rows(scene: Scene, loaded: LoadedSample, payloads: Payloads) -> Iterator[Rows]:
+    yield from sample_rows(scene, loaded, payloads)
+    if payloads != "none":
+        for frame in loaded.frames:
+            yield from payload_rows(scene, frame, payloads)
+
+
+def track_rows(scene: str, tracks: list[Track]) -> list[tuple[Any, ...]]:
+    return [(scene, *msgspec.structs.astuple(track)) for track in merge_tracks(tracks)]
+
+
+class IndexJob(SceneJob, kw_only=True):
+    """Labels and metadata as tables. Images and clouds are not opened, and need not exist."""
+
+    name: ClassVar[str] = "index"
+    Part: ClassVar[Any] = dict[str, list[Track]]
+
+    def payload_mode(self) -> Payloads:
+        return "none"
+
+    def reads_payloads(self) -> bool:
+        return self.payload_mode() == "embed"
+
+    def unit_size(self) -> int:
+        return 32 * MB
+
+    def core_tables(self) -> list[str]:
+        return [*(table.name for table in CORE_TABLES), *(self.selection.annotations or ())]
+
+    def table(self, name: str) -> Table:
+        return table_named(name)
+
+    def work(self, unit: Unit, space: Workspace) -> dict[str, list[Track]]:
+        def write(found: Iterator[Rows]) -> None:
+            for table, rows, size in found:
+                space.table(table).add(rows, size)
+
+        tracks = {}
+        for scene, positions in open_scenes(unit, space):
+            tracker = Tracker()
+            if unit.piece == 0:
+                write(whole_scene_rows(scene, self.selection))
+            for loaded in read_samples(scene, positions, self.selection, lambda _: self.reads_payloads()):
+                tracker.add(loaded)
+                write(loaded_rows(scene, loaded, self.payload_mode()))
+            tracks[scene.ref.name] = tracker.tracks
+        return tracks
+
+    def join(self, unit: Unit, parts: list[dict[str, list[Track]]], space: Workspace) -> None:
+        for item in unit.inputs:
+            space.table(catalog.TRACKS).add(
+                track_rows(item.name, [t for part in parts for t in part.get(item.name, ())])
+            )
+
+
+class TablesExportJob(IndexJob, kw_only=True):
+    """What `index` writes, and the sensor data: as it is, or with `payloads="reference"` as URLs."""
+
+    name: ClassVar[str] = "export"
+    payloads: Literal["embed", "reference"] = "embed"
+    shard_size: int = 256 * MB
+
+    def payload_mode(self) -> Payloads:
+        return self.payloads
+
+    def unit_size(self) -> int:
+        return self.shard_size if self.reads_payloads() else min(self.shard_size, super().unit_size())
+
+    def binding(self) -> dict[str, Any]:
+        return {**super().binding(), "--format": "parquet", "--layout": "tables"}
+
+    def core_tables(self) -> list[str]:
+        return [*super().core_tables(), "images", "point_clouds"]

@@ -1,0 +1,111 @@
+"""The tables of sensor data, which only `export` writes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..columns import FLOAT64, INT32, INT64, TEXT, Column
+from ..dgp.clouds import Cloud
+from ..dgp.images import ImageFile
+from ..dgp.reader import Frame
+from ..dgp.scene import Scene
+from ..schema import enum_numbers
+from .catalog import DATUM_KEYS, ENCODED, FILE, URL
+from .structure import Payloads, Row, Rows, datum_keys, file_columns
+from .table import Table
+
+_WHOLE = {"RING": INT64, "CLASS_ID": INT64, "INSTANCE_ID": INT64, "SENSOR_ID": INT64, "TIMESTAMP": pa.uint64()}
+_OTHER_TYPES = {"floats": FLOAT64, "integers": INT64, "unsigned": pa.uint64()}
+
+
+def _exactly(values: np.ndarray, type_: pa.DataType) -> np.ndarray | None:
+    """The values in another type, if that changes none of them."""
+    dtype = np.dtype(type_.to_pandas_dtype())
+    if values.dtype == dtype or values.dtype.kind == dtype.kind == "f":
+        return values.astype(dtype, copy=False)
+    with np.errstate(invalid="ignore"):
+        cast = values.astype(dtype)
+        return (
+            cast if np.array_equal(cast.astype(values.dtype), values) and np.array_equal(cast < 0, values < 0) else None
+        )
+
+
+class CloudColumns:
+    """A list column for each channel that DGP names, and one for all others, so that every shard has one schema."""
+
+    def __init__(self, channel_enum: str) -> None:
+        named = dict.fromkeys([*enum_numbers(channel_enum), "CLASS_ID", "INSTANCE_ID"])
+        self.types = {name: _WHOLE.get(name, FLOAT64) for name in named}
+        self.names = {name: "point_timestamp" if name == "TIMESTAMP" else name.lower() for name in named}
+        other = pa.struct([("name", TEXT), *((name, pa.list_(type_)) for name, type_ in _OTHER_TYPES.items())])
+        self.columns = (
+            Column("points", INT64, "How many there are."),
+            Column("channels", pa.list_(TEXT), "The file's channels, in its order."),
+            Column("dtypes", pa.list_(TEXT), "The NumPy type that each was stored in."),
+            *(
+                Column(self.names[name], pa.list_(type_), f"The channel {name}, or null.", bulk=name != "INTENSITY")
+                for name, type_ in self.types.items()
+            ),
+            Column(
+                "other_channels", pa.list_(other), "Channels with no column, or with values that it cannot hold.", True
+            ),
+        )
+
+    def values(self, cloud: Cloud) -> Row:
+        named: dict[str, Any] = dict.fromkeys(self.types)
+        others = []
+        for name, stored in cloud.channels.items():
+            if name in named and (exact := _exactly(stored, self.types[name])) is not None:
+                named[name] = exact
+            else:
+                slot = {"f": "floats", "u": "unsigned"}.get(stored.dtype.kind, "integers")
+                others.append({"name": name, slot: _exactly(stored, _OTHER_TYPES[slot])})
+        dtypes = [stored.dtype.name for stored in cloud.channels.values()]
+        return cloud.points, list(cloud.channels), dtypes, *named.values(), others
+
+    def cloud(self, row: dict[str, Any]) -> Cloud:
+        """The inverse of `values`, from a row by column name."""
+        others = {
+            other["name"]: next(other[slot] for slot in _OTHER_TYPES if other.get(slot) is not None)
+            for other in row["other_channels"]
+        }
+        stored = (others[name] if name in others else row[self.names[name]] for name in row["channels"])
+        channels = zip(row["channels"], stored, row["dtypes"], strict=True)
+        return Cloud({name: np.asarray(values, dtype) for name, values, dtype in channels})
+
+
+LIDAR = CloudColumns("dgp.proto.PointCloud.ChannelType")
+RADAR = CloudColumns("dgp.proto.RadarPointCloud.ChannelType")
+_HEAD = (*DATUM_KEYS, FILE, URL)
+_IMAGE = (
+    Column("format", TEXT, "`jpeg`, `png` and so on, from the bytes."),
+    Column("width", INT32, "From the bytes."),
+    Column("height", INT32, "From the bytes."),
+)
+PAYLOAD_TABLES = {
+    "image": Table("images", "A camera image, never re-encoded.", (*_HEAD, *_IMAGE, ENCODED)),
+    "point_cloud": Table("point_clouds", "A lidar sweep, in the sensor's frame.", (*_HEAD, *LIDAR.columns)),
+    "radar_point_cloud": Table("radar_point_clouds", "A radar scan, in the sensor's frame.", (*_HEAD, *RADAR.columns)),
+    "file_datum": Table("files", "A file datum.", (*_HEAD, ENCODED)),
+}
+
+
+def payload_rows(scene: Scene, frame: Frame, payloads: Payloads) -> Iterator[Rows]:
+    datum, payload = frame.datum, frame.payload
+    table = PAYLOAD_TABLES[datum.type]
+    head = (*datum_keys(scene, datum), *file_columns(scene, frame.url, payloads))
+    if isinstance(payload, ImageFile):
+        with scene.guard(datum.type, datum.sample, datum.sensor):
+            payload.require_whole()
+            yield table, [(*head, payload.format, payload.width, payload.height, payload.encoded)], len(payload.encoded)
+    elif isinstance(payload, Cloud):
+        columns = LIDAR if datum.type == "point_cloud" else RADAR
+        yield table, [(*head, *columns.values(payload))], 8 * payload.points * len(payload.channels)
+    elif payload is not None:
+        yield table, [(*head, payload)], len(payload)
+    elif payloads == "reference" and frame.url:
+        with scene.guard(datum.type, datum.sample, datum.sensor):
+            scene.files.require(frame.url)
+            yield table, [head + (None,) * (len(table.columns) - len(head))], 0

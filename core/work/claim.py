@@ -1,0 +1,104 @@
+"""Who an OUT belongs to. There is no lock: a run writes its id there, and the newest wins."""
+
+from typing import Any
+
+import msgspec
+
+from .. import storage
+from ..errors import RunError, UsageError
+from .job import Job
+from .manifest import CLAIM, STAGED, STATUS, WORK, find_manifest, pretty_json, read_note
+from .run import Run
+
+_LITTER = {".DS_Store", "lost+found"}
+
+
+class Claim(msgspec.Struct):
+    run: str
+    binding: dict[str, Any]
+
+
+class Status(msgspec.Struct):
+    """`_status.json`: how the newest run that reached its end went. `message` says why, if `status` is not 0."""
+
+    run: str
+    status: int
+    message: str = ""
+    summary: str = ""
+
+
+def check_out(job: Job, run: Run, source: str, names: list[str]) -> dict[str, Any]:
+    """Refuses an OUT that this run must not write to, and gives the run's binding. It only reads."""
+    binding = msgspec.json.decode(msgspec.json.encode({"job": job.name, "source": source, **job.binding()}))
+    if storage.stat(run.out):
+        raise UsageError(f"{run.out} is a file; the output must be a folder")
+    manifest, claimed = find_manifest(run.out), read_note(run.url(CLAIM), Claim)
+    if not manifest and not claimed and not _is_vacant(run):
+        raise UsageError(f"{run.out} is not empty and was not written by scenebeam; choose a new or empty folder")
+    if run.replace:
+        return binding
+    if manifest:
+        _require_same(run, "a result", manifest.binding, binding)
+        dropped = len(set(manifest.inputs) - set(names))
+        if 2 * dropped > len(manifest.inputs):
+            counts = f"{dropped} of the {len(manifest.inputs)} {job.noun}s"
+            raise UsageError(f"this run would drop {counts} in {run.out}; add --replace if you mean that")
+    elif claimed and not _failed_on_data(run, claimed):
+        _require_same(run, "unfinished work", claimed.binding, binding)
+    return binding
+
+
+def _is_vacant(run: Run) -> bool:
+    """A run killed while it wrote its claim leaves only a draft."""
+    files, folders = storage.children(run.out)
+    if {*(file.path for file in files), *folders} - _LITTER - {WORK}:
+        return False
+    return all(entry.path.endswith(".draft") for entry in storage.walk(run.url(WORK)))
+
+
+def _failed_on_data(run: Run, claimed: Claim) -> bool:
+    status = read_note(run.url(STATUS), Status)
+    return status is not None and (status.run, status.status) == (claimed.run, 1)
+
+
+def _require_same(run: Run, what: str, there: dict[str, Any], here: dict[str, Any]) -> None:
+    keys = ["job"] if there.get("job") != here["job"] else sorted(there.keys() | here.keys())
+    changes = [
+        f"{key} is {_show(there.get(key))} there and {_show(here.get(key))} here"
+        for key in keys
+        if there.get(key) != here.get(key)
+    ]
+    if changes:
+        raise UsageError(
+            f"{run.out} holds {what} of another kind: {'; '.join(changes)}. Choose another folder, or add --replace"
+        )
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, list):
+        return ",".join(map(str, value)) or "none"
+    return "not set" if value is None else str(value)
+
+
+def claim(run: Run, binding: dict[str, Any]) -> None:
+    storage.write(run.url(CLAIM), pretty_json(Claim(run.id, binding)), run.url(STAGED))
+
+
+def require_claim(run: Run) -> Claim:
+    claimed = read_note(run.url(CLAIM), Claim)
+    if claimed is None or claimed.run != run.id:
+        raise RunError(f"a newer run has taken over {run.out}, so this one has stopped")
+    return claimed
+
+
+def record_status(run: Run, status: int, message: str = "", summary: str = "") -> Status:
+    require_claim(run)
+    record = Status(run.id, status, message, summary)
+    storage.write(run.url(STATUS), pretty_json(record), run.url(STAGED))
+    return record
+
+
+def read_status(run: Run) -> Status | None:
+    """This run's status, if it got as far as recording one."""
+    status = read_note(run.url(STATUS), Status)
+    return status if status and status.run == run.id else None

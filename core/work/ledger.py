@@ -1,0 +1,98 @@
+"""All that a commit needs to know about a run, as a value that merges."""
+
+from collections.abc import Iterable
+from typing import Self
+
+import msgspec
+
+from ..problems import Problem
+from .job import JOINED, Job
+from .manifest import File
+from .receipts import Done
+from .run import Run
+
+_MOST_NAMED = 10_000
+
+
+class Ledger(msgspec.Struct, kw_only=True):
+    """Units add their receipts. A job's last step adds its documents, lines for the summary, and perhaps a verdict.
+
+    A `status` other than 0 is reported with its `message` once the result is committed, as an audit's is. `refusals`
+    stop the commit, like `problems` that are not being skipped.
+    """
+
+    files: list[File] = []
+    receipts: list[str] = []
+    empty_tables: list[str] = []
+    inputs: list[str] = []
+    problems: list[Problem] = []
+    refusals: list[str] = []
+    summary: list[str] = []
+    message: str = ""
+    status: int = 0
+    rejected: int = 0
+    samples: int = 0
+    units: int = 0
+    reused_units: int = 0
+    files_read: int = 0
+    bytes_read: int = 0
+
+    @classmethod
+    def of(cls, done: Done, run: Run) -> Self:
+        receipt, is_work = done.receipt, done.unit.piece != JOINED
+        return cls(
+            files=receipt.shards,
+            receipts=[done.path],
+            empty_tables=receipt.empty_tables,
+            inputs=[] if done.is_piece else [item.name for item in done.unit.inputs],
+            problems=receipt.problems if run.on_error == "fail" else [],
+            rejected=len(receipt.problems),
+            samples=receipt.samples,
+            units=int(is_work),
+            reused_units=int(is_work and done.reused),
+            files_read=0 if done.reused else receipt.files_read,
+            bytes_read=0 if done.reused else receipt.bytes_read,
+        )
+
+    def absorb(self, others: Iterable["Ledger"]) -> Self:
+        for other in others:
+            for name in self.__struct_fields__:
+                mine, theirs = getattr(self, name), getattr(other, name)
+                mine += theirs
+                setattr(self, name, mine)
+        return self
+
+    def refusal(self) -> str:
+        """Why nothing may be committed; empty if it may."""
+        if self.refusals or not self.problems:
+            return "\n".join(sorted(self.refusals))
+        lines = sorted(set(map(str, self.problems)))
+        more = [f"and {len(lines) - _MOST_NAMED:,} more"] if len(lines) > _MOST_NAMED else []
+        listed = "".join(f"\n  {line}" for line in lines[:_MOST_NAMED] + more)
+        remedy = "Mend them and rerun, or add --on-error skip to leave them out and list them in the table `rejected`."
+        return f"{count(len(lines), 'bad item')}, so nothing was committed:{listed}\n{remedy}"
+
+    def describe(self, job: Job, run: Run) -> str:
+        """The summary of a committed run."""
+        what = count(len(self.inputs), job.noun) + (f", {count(self.samples, 'sample')}" if self.samples else "")
+        read = f"{count(self.files_read, 'file')} read ({size(self.bytes_read)})"
+        lines = [
+            f"{job.name}: {what}; {read}; {self.reused_units:,} of {count(self.units, 'unit')} reused",
+            *self.summary,
+        ]
+        if self.rejected:
+            lines.append(f"Skipped {count(self.rejected, 'bad item')}: see the table `rejected`")
+        written = f"{count(len(self.files), 'file')} ({size(sum(file.bytes for file in self.files))})"
+        return "\n".join([*lines, f"{run.out} holds {written}"])
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def size(bytes_: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if bytes_ < 1000:
+            return f"{bytes_:.{0 if unit == 'B' else 1}f} {unit}"
+        bytes_ /= 1000
+    return f"{bytes_:.1f} TB"

@@ -1,0 +1,72 @@
+"""Forms work units of similar cost, with boundaries that do not move when an input elsewhere comes or goes."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Any
+
+from . import progress
+from .claim import check_out, claim
+from .job import Input, Inventory, Job, Unit, digest
+from .run import Run
+
+_SURVEY_BATCH = 256
+
+
+def survey_batches(job: Job) -> list[Inventory]:
+    """The source's inputs, in batches that are each worth a worker's while."""
+    source, refs = job.inventory()
+    return [Inventory(source, refs[start : start + _SURVEY_BATCH]) for start in range(0, len(refs), _SURVEY_BATCH)]
+
+
+def survey_batch(batch: Inventory, job: Job, run: Run) -> Inventory:
+    """The batch with an `Input` in place of each reference."""
+    return Inventory(batch.source, job.survey(batch.refs, run.out))
+
+
+def preflight(job: Job, run: Run) -> None:
+    """Raises what can be known about a source and an OUT before a pipeline is built. It only reads."""
+    source, refs = job.inventory()
+    check_out(job, run, source, [ref.name for ref in refs])
+
+
+def form_units(inputs: Iterable[Input], target: int) -> Iterator[Unit]:
+    """Cuts large inputs into pieces and packs small ones together.
+
+    Once a pack is half full, each input ends it with a chance that follows its cost. The dice are the hash of its name,
+    so packs that a change has disturbed soon fall back into step.
+    """
+    for _, group in groupby(sorted(inputs, key=lambda item: (item.splits, item.name)), lambda item: item.splits):
+        pack: list[Input] = []
+        cost = 0
+        for item in group:
+            pieces = min(round(item.cost / target), item.most_pieces)
+            if pack and (pieces > 1 or cost + item.cost > 1.5 * target):
+                yield Unit(tuple(pack))
+                pack, cost = [], 0
+            if pieces > 1:
+                yield from (Unit((item,), piece, pieces) for piece in range(pieces))
+                continue
+            pack.append(item)
+            cost += item.cost
+            if cost >= target / 2 and int(digest(item.name)[:8], 16) / 2**32 < 2 * item.cost / target:
+                yield Unit(tuple(pack))
+                pack, cost = [], 0
+        if pack:
+            yield Unit(tuple(pack))
+
+
+def draw_up(surveyed: list[Inventory], job: Job, run: Run) -> tuple[dict[str, Any], list[Unit]]:
+    """The run's binding and its units, once the selection and OUT have been checked. It only reads."""
+    inputs = [item for batch in surveyed for item in batch.refs]
+    job.check_inputs(inputs)
+    binding = check_out(job, run, surveyed[0].source, [item.name for item in inputs])
+    return binding, list(form_units(inputs, run.unit_size or job.unit_size()))
+
+
+def plan_units(surveyed: list[Inventory], job: Job, run: Run) -> list[Unit]:
+    """Claims OUT, which is the run's first write, and gives the units with the costliest first."""
+    binding, units = draw_up(surveyed, job, run)
+    claim(run, binding)
+    inputs = sum(len(batch.refs) for batch in surveyed)
+    progress.announce(progress.Planned(job.noun, inputs, sum(unit.size for unit in units)))
+    return sorted(units, key=lambda unit: -unit.cost)

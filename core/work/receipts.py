@@ -1,0 +1,122 @@
+"""Does a unit, or finds that it is already done. Receipts are all there is to resuming and to incremental runs."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from .. import storage
+from ..problems import Problem
+from ..storage.files import version
+from .claim import require_claim
+from .job import JOINED, Job, Unit, digest
+from .manifest import FORMAT_VERSION, RECEIPTS, STAGED, File, read_note
+from .run import Run
+from .workspace import Workspace
+
+_NOTHING = msgspec.Raw(b"null")
+
+
+class Receipt(msgspec.Struct, kw_only=True):
+    """What came of a unit. `elsewhere` has the versions of files that it read outside what its inputs' stamps cover.
+
+    `result` is the job's `Part` for a piece, and otherwise its `Result`, as JSON.
+    """
+
+    format_version: int = FORMAT_VERSION
+    fingerprint: str
+    run: str
+    elsewhere: dict[str, str]
+    shards: list[File]
+    empty_tables: list[str]
+    problems: list[Problem]
+    samples: int
+    files_read: int
+    bytes_read: int
+    result: msgspec.Raw
+
+
+class Done(msgspec.Struct):
+    """A unit with its receipt: all that crosses a shuffle."""
+
+    unit: Unit
+    receipt: Receipt
+    reused: bool
+
+    @property
+    def is_piece(self) -> bool:
+        return self.unit.pieces > 1 and self.unit.piece != JOINED
+
+    @property
+    def path(self) -> str:
+        return _path(self.unit, self.receipt.fingerprint)
+
+    def result(self, job: Job) -> Any:
+        return msgspec.json.decode(self.receipt.result, type=job.Part if self.is_piece else job.Result)
+
+
+def _path(unit: Unit, fingerprint: str) -> str:
+    return f"{RECEIPTS}/{unit.id}-{fingerprint[:16]}.json"
+
+
+def fingerprint_of(unit: Unit, job: Job, run: Run) -> str:
+    inputs = [(item.name, item.ref, item.splits, item.stamp) for item in unit.inputs]
+    return digest([run.code, job.name, job.settings(), inputs, unit.piece, unit.pieces])
+
+
+def valid_receipt(unit: Unit, fingerprint: str, run: Run) -> Receipt | None:
+    """The unit's receipt, if all that it read is unchanged and all that it wrote is still there."""
+    receipt = None if run.full else read_note(run.url(_path(unit, fingerprint)), Receipt)
+    if receipt is None or receipt.fingerprint != fingerprint:
+        return None
+
+    def is_there(shard: File) -> bool:
+        found = (storage.stat(run.url(path)) for path in (shard.path, shard.staged))
+        return any(entry and entry.size == shard.bytes for entry in found)
+
+    versions = storage.concurrently(version, receipt.elsewhere, next(iter(receipt.elsewhere), run.out))
+    unchanged = versions == list(receipt.elsewhere.values())
+    return receipt if unchanged and all(storage.concurrently(is_there, receipt.shards, run.out)) else None
+
+
+def _do(unit: Unit, fingerprint: str, run: Run, step: Callable[[Workspace], Any]) -> Done:
+    if receipt := valid_receipt(unit, fingerprint, run):
+        return Done(unit, receipt, reused=receipt.run != run.id)
+    require_claim(run)
+    with Workspace(run, unit) as space:
+        result = step(space)
+        shards, empty_tables, problems = space.finish()
+    receipt = Receipt(
+        fingerprint=fingerprint,
+        run=run.id,
+        elsewhere=dict(sorted(space.files.elsewhere.items())),
+        shards=shards,
+        empty_tables=empty_tables,
+        problems=problems,
+        samples=space.samples,
+        files_read=space.files.count,
+        bytes_read=space.files.size,
+        result=msgspec.Raw(msgspec.json.encode(result)),
+    )
+    storage.write(run.url(_path(unit, fingerprint)), msgspec.json.encode(receipt), run.url(STAGED))
+    return Done(unit, receipt, reused=False)
+
+
+def process_unit(unit: Unit, job: Job, run: Run) -> Done:
+    """Safe to repeat, and to run twice at once: the same work gives the same files under the same names."""
+
+    def step(space: Workspace) -> Any:
+        part = job.work(unit, space)
+        return part if unit.pieces > 1 else job.join(unit, [part], space)
+
+    return _do(unit, fingerprint_of(unit, job, run), run, step)
+
+
+def join_pieces(pieces: Iterable[Done], job: Job, run: Run) -> Iterator[Done]:
+    """The joined unit of a cut input, and then its pieces without their parts, which have served."""
+    pieces = sorted(pieces, key=lambda done: done.unit.piece)
+    unit = msgspec.structs.replace(pieces[0].unit, piece=JOINED)
+    fingerprint = digest([(done.receipt.fingerprint, done.receipt.elsewhere, done.receipt.result) for done in pieces])
+    yield _do(unit, fingerprint, run, lambda space: job.join(unit, [done.result(job) for done in pieces], space))
+    for done in pieces:
+        yield Done(done.unit, msgspec.structs.replace(done.receipt, result=_NOTHING), done.reused)

@@ -1,0 +1,14 @@
+"""`scenebeam index`."""
+
+import apache_beam as beam
+from apache_beam.pvalue import PValue
+
+from ..core.tables.job import IndexJob
+from ..core.work.run import Run
+from ..transforms.work import CommitOutput, ProcessUnits
+
+__all__ = ["IndexJob", "build"]
+
+
+def build(pipeline: beam.Pipeline, job: IndexJob, run: Run) -> PValue:
+    return pipeline | "Index" >> ProcessUnits(job, run) | "Commit" >> CommitOutput(job, run)

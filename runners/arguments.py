@@ -1,0 +1,112 @@
+"""The options that commands share, and the settings that they stand for."""
+
+import argparse
+import re
+from typing import TYPE_CHECKING, Any, NoReturn
+
+if TYPE_CHECKING:
+    from ..core.dgp.selection import Selection, Source
+
+Commands = Any  # argparse does not export the type of `add_subparsers()`.
+
+RUNNERS = ("direct", "prism", "flink", "dataflow")
+_UNITS = {"": 0, "k": 10, "m": 20, "g": 30}
+
+
+class Parser(argparse.ArgumentParser):
+    """Takes no abbreviations, since what it does not know goes to Beam, and keeps the layout of descriptions."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
+
+
+def positive(text: str) -> int:
+    if not text.isascii() or not text.isdigit() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1, not {text!r}")
+    return int(text)
+
+
+def byte_size(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([kmg]?)(?:i?b)?", text.strip().lower())
+    if not match or (size := int(float(match[1]) * 2 ** _UNITS[match[2]])) < 1:
+        raise argparse.ArgumentTypeError(f"expected a size such as 256MB, not {text!r}")
+    return size
+
+
+def names(text: str) -> list[str]:
+    return [] if text.strip().lower() == "none" else text.split(",")
+
+
+def _runner(text: str) -> str:
+    name = text.lower().removesuffix("runner")
+    return "direct" if name == "fnapi" else name
+
+
+def add_job(commands: Commands, name: str, summary: str, description: str, source: str = "") -> Parser:
+    """A command that reads SOURCE and writes OUT. By default SOURCE is a DGP dataset."""
+    usage = "%(prog)s SOURCE -o OUT [options]"
+    parser = commands.add_parser(name, help=summary, description=description, usage=usage)
+    source = source or "a dataset JSON, a scene JSON, a folder or a quoted glob; on disk, s3:// or gs://"
+    parser.add_argument("source", metavar="SOURCE", help=source)
+    parser.add_argument("-o", "--out", required=True, help="the folder to write, on disk, s3:// or gs://")
+    return parser
+
+
+def add_dataset_options(parser: Parser, selectors: tuple[str, ...] = ("sensors", "annotations", "autolabels")) -> None:
+    group = parser.add_argument_group("what to read (by default, everything; lists are comma-separated)")
+    helps = {
+        "split": "such as train,val",
+        "sensors": "such as lidar,camera_01, in any letter case",
+        "annotations": "such as bounding_box_3d,depth; or none",
+        "autolabels": "each MODEL or MODEL/KEY; or none",
+    }
+    for name in ("split", *selectors):
+        group.add_argument(f"--{name}", type=names, action="extend", metavar="LIST", help=helps[name])
+    group.add_argument("--limit", type=positive, metavar="N", help="only the first N scenes of each split")
+    group.add_argument("--dataset-root", metavar="DIR", help="where scene paths start, if not beside the dataset JSON")
+    group.add_argument("--autolabel-root", metavar="DIR", help="where <scene>/autolabels/ is, if not in the scene")
+    group.add_argument(
+        "--allow-root", action="append", default=[], metavar="DIR", help="let paths in the dataset lead under DIR too"
+    )
+
+
+def add_output_options(parser: Parser, on_error: bool = True) -> None:
+    group = parser.add_argument_group("what to do with OUT (by default, redo only what changed)")
+    if on_error:
+        group.add_argument(
+            "--on-error",
+            type=str.lower,
+            choices=("fail", "skip"),
+            default="fail",
+            help="on bad data, commit nothing (the default), or leave it out and list it in the table `rejected`",
+        )
+    group.add_argument("--dry-run", action="store_true", help="only show what would be read, reused and deleted")
+    group.add_argument("--full", action="store_true", help="ignore earlier work")
+    group.add_argument("--replace", action="store_true", help="overwrite the result of another job or selection")
+
+
+def add_runner_options(parser: Parser) -> None:
+    group = parser.add_argument_group("where to run (Beam's own options, such as --flink_master, pass through)")
+    group.add_argument(
+        "--runner", type=_runner, choices=RUNNERS, default="direct", help="default: direct, this machine"
+    )
+    group.add_argument("--workers", type=positive, metavar="N", help="default: every core")
+    group.add_argument("--unit-size", type=byte_size, metavar="SIZE", help="input for one unit of work, such as 64MB")
+    group.add_argument("--no-wait", action="store_true", help="on a cluster, return once the job is submitted")
+    group.add_argument("-v", "--verbose", action="store_true", help="show Beam's log, and tracebacks")
+
+
+def source_of(args: argparse.Namespace) -> "Source":
+    from ..core.dgp.selection import Source
+
+    return Source(args.source, args.dataset_root, args.autolabel_root, tuple(args.allow_root))
+
+
+def selection_of(args: argparse.Namespace) -> "Selection":
+    from ..core.dgp.selection import Selection
+
+    sensors, annotations, autolabels = (getattr(args, name, None) for name in ("sensors", "annotations", "autolabels"))
+    return Selection(args.split, sensors, annotations, autolabels, args.limit)

@@ -1,0 +1,45 @@
+"""`scenebeam demo`."""
+
+import argparse
+import shlex
+
+from .. import arguments
+
+_ABOUT = """\
+Generates a small DGP dataset in OUT/dataset, runs every job on it, and says where to look.
+Each command is shown as you would type it.
+"""
+
+# Each step is a command line, and what to look at afterwards.
+STEPS = (
+    ("stats {out}/dataset -o {out}/stats", "{out}/stats/statistics.json"),
+    ("index {out}/dataset -o {out}/index", "{out}/index/bounding_box_3d/*.parquet"),
+    ("export {out}/dataset -o {out}/export", "{out}/export/images/*.parquet"),
+    ("verify {out}/export", ""),
+)
+
+
+def register(commands: arguments.Commands) -> None:
+    parser = commands.add_parser("demo", help="generate a small dataset and run every job on it", description=_ABOUT)
+    parser.add_argument("-o", "--out", default="scenebeam-demo", help="default: scenebeam-demo")
+    parser.add_argument("-v", "--verbose", action="store_true", help="show Beam's log, and tracebacks")
+    parser.set_defaults(command=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    from ...core.demo import DemoSpec
+    from ...core.demo.store import write_dataset
+    from ...core.storage import urls
+    from ..cli import main
+
+    out = urls.given(args.out)
+    shown = args.out.rstrip("/")
+    print(f"Generating a dataset in {shown}/dataset", flush=True)
+    write_dataset(urls.join(out, "dataset"), DemoSpec())
+    for line, _ in STEPS:
+        argv = [word.format(out=shown) for word in line.split()]
+        print(f"\n$ scenebeam {shlex.join(argv)}", flush=True)
+        if status := main([*argv, *(["--verbose"] if args.verbose else [])]):
+            return status
+    print("\nLook at:", *(f"  {place.format(out=shown)}" for _, place in STEPS if place), sep="\n")
+    return 0
