@@ -2,24 +2,27 @@
 
 import posixpath
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from typing import IO, Any
 
 import msgspec
 
 from .. import limits, storage
 from ..errors import DataError
+from ..work.ledger import count
 from . import archive
 from .archive import KEYPOINTS_SHARD, MESSAGE_BYTES, OCCUPANCY_SHARD, NotASubmission
 from .messages import PoseEstimation, ScenarioPrediction, parse, text
 from .metadata import SUBMISSIONS, Challenge, metadata_doubts, metadata_faults
 from .packing import inflate
-from .people import NO_BOX, SLOTS, People, laser_joints
+from .people import LARGEST, SLOTS, laser_joints
 
 Keep = Callable[[Challenge, str, bytes], None]
 """Takes each sound entry, serialized, with its scenario id or segment name."""
 
 _EXAMPLES = 5
 _CAUSES = 50
+_FAR = 500
 
 
 class Verdict(msgspec.Struct):
@@ -34,29 +37,45 @@ class Verdict(msgspec.Struct):
 
     @property
     def contents(self) -> str:
-        one, many = ("scenario", "scenarios") if self.challenge == "occupancy" else ("person", "people")
-        return f"{counted(self.entries, one, many)} in {counted(self.shards, 'shard')}"
+        what = "pose" if self.challenge == "keypoints" else "scenario"
+        return f"{count(self.entries, what)} in {count(self.shards, 'shard')}"
 
 
-def counted(number: int, one: str, many: str = "") -> str:
-    return f"{number:,} {one if number == 1 else many or one + 's'}"
-
-
-def some(names: Iterable[str], count: int | None = None) -> str:
+def some(names: Iterable[str], total: int | None = None) -> str:
     """The first few names, fit to print whatever they hold, and how many more there are."""
     listed = list(names)
     shown = [name[:200] if name.isprintable() and name else ascii(name[:200]) for name in listed[:_EXAMPLES]]
-    more = (len(listed) if count is None else count) - len(shown)
+    more = (len(listed) if total is None else total) - len(shown)
     return ", ".join(shown) + (f" and {more:,} more" if more else "")
 
 
-def check_archive(url: str, scenario_ids: Collection[str] | None = None, keep: Keep | None = None) -> Verdict:
-    """Checks anyone's archive, of either challenge. With `scenario_ids` it must hold exactly those."""
+def challenge_in(url: str) -> Challenge:
+    """Which challenge an archive is for, from its first entry. Without one, it is a DataError that says why."""
+    with storage.open_file(url) as file, suppress(DataError):
+        for _, content in archive.read_members(file):
+            with suppress(NotASubmission):
+                for is_entry, data in archive.read_fields(content) if content else ():
+                    if is_entry:
+                        return archive.challenge_of(data)
+    raise rejection(url, check_archive(url))
+
+
+def rejection(url: str, verdict: Verdict, what: str = "cannot be scored") -> DataError:
+    return DataError(f"{url} {what}:" + "".join(f"\n  {error}" for error in verdict.errors))
+
+
+def check_archive(
+    url: str, scenario_ids: Collection[str] | None = None, keep: Keep | None = None, name: str = ""
+) -> Verdict:
+    """Checks anyone's archive, of either challenge. With `scenario_ids` it must hold exactly those.
+
+    `name` is what the file will be called, if not what it is called now.
+    """
     check = _Check(keep)
     with storage.open_file(url) as file:
         if not archive.is_gzipped(file):
             check.packaging.add("the archive is not gzipped: upload a .tar.gz, not a plain .tar")
-        elif not url.endswith(".tar.gz"):
+        elif not (name or url).endswith(".tar.gz"):
             check.packaging.add("the archive's name must end in .tar.gz")
         try:
             for member, content in archive.read_members(file):
@@ -78,8 +97,8 @@ class _Causes:
 
     def add(self, cause: str, *places: str) -> None:
         if cause in self._places or len(self._places) < _CAUSES:
-            count, first = self._places.get(cause, (0, []))
-            self._places[cause] = count + len(places), [*first, *places][:_EXAMPLES]
+            total, first = self._places.get(cause, (0, []))
+            self._places[cause] = total + len(places), [*first, *places][:_EXAMPLES]
 
     def lines(self) -> list[str]:
         return [f"{cause}: {some(first, n)}" if n else cause for cause, (n, first) in self._places.items()]
@@ -158,7 +177,11 @@ class _Check:
         if not pose.key.context_name or not pose.key.HasField("frame_timestamp_micros"):
             raise DataError("the key lacks context_name or frame_timestamp_micros")
         joints = laser_joints(pose)
-        People.from_joints([joints], [NO_BOX])
+        coordinates = [abs(value) for joint in joints for value in joint.location]
+        if not all(value < LARGEST for value in coordinates):
+            raise DataError("a joint's location is NaN or infinite")
+        if max(coordinates, default=0) > _FAR:
+            self.doubts.add(f"joints are over {_FAR} m away; they must be in metres, in the vehicle frame", place)
         types = [joint.type for joint in joints]
         if not SLOTS.keys() >= set(types):
             self.doubts.add("some joints are of a type that is not scored in 3D, such as the forehead", place)

@@ -34,8 +34,6 @@ class WaymoScene:
         self.model = model
         self.classes: dict[str, str] = {}
         self._sensors = None if sensors is None else tuple(sensors)
-        if model and model.lower() not in map(str.lower, scene.autolabels):
-            raise self.flaw(f"has no autolabels from {model}")
 
     def flaw(self, reason: str) -> DataError:
         return DataError(reason, self.scene.ref.url or self.scene.ref.folder, "structure")
@@ -78,6 +76,8 @@ class WaymoScene:
         self, positions: Iterable[int], *keys: str
     ) -> Iterator[tuple[Sample, dict[str, list[tuple[Datum, Labels]]]]]:
         """Each sample's label files by annotation key: its lidars', or where they have none, its other sensors'."""
+        if self.model and self.model.lower() not in map(str.lower, self.scene.autolabels):
+            raise self.flaw(f"has no autolabels from {self.model}")
         autolabels = tuple(f"{self.model}/{key}" for key in keys if self.model)
         selection = Selection(None, self._sensors, () if self.model else keys, autolabels)
         for sample, frames in read_samples(self.scene, positions, selection, wants_payload=lambda _: False):

@@ -1,7 +1,7 @@
 """MPJPE, PCK, OKS, PEM, precision and recall, as tallies that merge across frames."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -38,8 +38,13 @@ class Tally:
 
     sums: np.ndarray = field(default_factory=lambda: np.zeros((len(_RATIOS), 2, len(GROUPS))))
 
-    def merge(self, other: Self) -> Self:
-        return type(self)(self.sums + other.sums)
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(self.sums + other.sums)
+
+    @property
+    def visible_joints(self) -> int:
+        """In the truth."""
+        return int(self.sums[_RATIOS.index(("recall", None)), 1, 0])
 
     def metrics(self) -> Any:
         """A KeypointMetrics message. A ratio over nothing is 0."""

@@ -25,6 +25,8 @@ SLOTS = {JOINT_TYPES[name]: slot for slot, name in enumerate(JOINTS)}
 
 ABSENT, OCCLUDED, VISIBLE = 0, 1, 2
 NO_BOX = (math.nan,) * 7
+LARGEST = 1e12
+"""Anything larger counts as infinite, as its cube would be in float32."""
 
 FrameKey = tuple[str, int]
 """A segment's name, and a frame's time in microseconds."""
@@ -63,10 +65,10 @@ class People:
         if not np.isin(visibility, (ABSENT, OCCLUDED, VISIBLE)).all():
             raise DataError("visibility must be 0 (absent), 1 (occluded) or 2 (visible); threshold confidences first")
         locations = np.where(visibility[..., None] == ABSENT, 0, locations)
-        if not np.isfinite(locations).all():
+        if not (np.abs(locations) < LARGEST).all():
             raise DataError("a joint's location is NaN or infinite")
         given = boxes[~np.isnan(boxes).all(axis=1)]
-        if not np.isfinite(given).all() or (given[:, 3:6] < 0).any():
+        if not (np.abs(given) < LARGEST).all() or (given[:, 3:6] < 0).any():
             raise DataError("a box holds NaN, infinity or a negative size")
         return cls(locations, visibility.astype(np.uint8), boxes)
 

@@ -1,15 +1,16 @@
 """People in Waymo's Perception v2 Parquet: the components `lidar_hkp` and `lidar_box`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from .. import storage
 from ..errors import DataError
 from .people import NO_BOX, FrameKey, Joint, People
+
+Read = Callable[[str], bytes]
 
 _KEYS = ["key.segment_context_name", "key.frame_timestamp_micros", "key.laser_object_id"]
 _JOINT_COLUMNS = [
@@ -24,19 +25,18 @@ _BOX_COLUMNS = [
 _HUMAN_TYPES = (2, 4)  # Pedestrian and cyclist. The motion dataset numbers them differently.
 
 
-def read_people(keypoints_url: str | None, boxes_url: str | None, as_truth: bool) -> dict[FrameKey, People]:
+def read_people(keypoints_url: str, boxes_url: str | None, as_truth: bool, read: Read) -> dict[FrameKey, People]:
     """Each frame's people, from a pair of files that cover the same segments.
 
     Truth is every human box, with joints or without, in every frame that has a box of any type. Otherwise it is
     every person with joints.
     """
     joints: dict[FrameKey, dict[str, list[Joint]]] = {}
-    if keypoints_url:
-        for segment, timestamp, person, *lists in _rows(_read(keypoints_url, _JOINT_COLUMNS), keypoints_url):
-            joints.setdefault((segment, timestamp), {})[person] = _joints(lists, keypoints_url)
+    for segment, timestamp, person, *lists in _rows(_read(keypoints_url, _JOINT_COLUMNS, read), keypoints_url):
+        joints.setdefault((segment, timestamp), {})[person] = _joints(lists, keypoints_url)
     boxes: dict[FrameKey, dict[str, Sequence[float]]] = {}
     if boxes_url:
-        table = _read(boxes_url, [*_BOX_COLUMNS, _BOX_TYPE])
+        table = _read(boxes_url, [*_BOX_COLUMNS, _BOX_TYPE], read)
         boxes = {key: {} for key in _rows(table.select(_KEYS[:2]).group_by(_KEYS[:2]).aggregate([]), boxes_url)}
         humans = table.filter(pc.field(_BOX_TYPE).isin(_HUMAN_TYPES))
         for segment, timestamp, person, *box, _ in _rows(humans, boxes_url):
@@ -50,14 +50,14 @@ def read_people(keypoints_url: str | None, boxes_url: str | None, as_truth: bool
         try:
             frames[key] = People.from_joints(people, [boxes.get(key, {}).get(person, NO_BOX) for person in listed])
         except DataError as error:
-            raise DataError(f"frame {key[1]}: {error.reason}", keypoints_url or boxes_url or "") from None
+            raise DataError(f"frame {key[1]}: {error.reason}", keypoints_url) from None
     return frames
 
 
-def _read(url: str, columns: list[str]) -> pa.Table:
+def _read(url: str, columns: list[str], read: Read) -> pa.Table:
     """Columns are picked from the whole table, since Arrow would read the dots in their names as paths."""
     try:
-        table = pq.ParquetFile(pa.BufferReader(storage.read(url))).read(use_threads=False)
+        table = pq.ParquetFile(pa.BufferReader(read(url))).read(use_threads=False)
     except (pa.ArrowException, OSError) as error:
         raise DataError(f"is not a readable Parquet file ({error})", url) from None
     if missing := [name for name in _KEYS + columns if name not in table.column_names]:

@@ -1,7 +1,6 @@
 """People, matching and keypoint metrics, against the official package's results and against arithmetic."""
 
 import math
-from functools import reduce
 
 import numpy as np
 import pytest
@@ -38,14 +37,14 @@ def test_every_frame_is_matched_as_waymo_matches_it():
 def test_pooled_metrics_match_waymo_s_in_any_order(order):
     tallies = [score_frame(truth, predicted) for _, truth, predicted in laser_frames()]
     official = expected_json("keypoints/laser_metrics.json")["all_rows"]
-    assert named(reduce(Tally.merge, tallies[::order], Tally())) == pytest.approx(official, abs=1e-5)
+    assert named(sum(tallies[::order], Tally())) == pytest.approx(official, abs=1e-5)
 
 
 def test_metrics_of_matched_pairs_alone_match_waymo_s():
     tally = Tally()
     for frame, truth, predicted in laser_frames():
         true_rows, predicted_rows = np.array(frame["expected"]["scored_pairs"], int).reshape(-1, 2).T
-        tally = tally.merge(score_pairs(rows(truth, true_rows), rows(predicted, predicted_rows)))
+        tally += score_pairs(rows(truth, true_rows), rows(predicted, predicted_rows))
     assert named(tally) == pytest.approx(expected_json("keypoints/laser_metrics.json")["scored_pairs_only"], abs=1e-5)
 
 

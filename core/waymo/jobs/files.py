@@ -1,0 +1,219 @@
+"""Feeds of plain files: a model's arrays, motion records and Perception Parquet."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+import msgspec
+
+from ... import storage
+from ...arrays import Npz, read_npy
+from ...dgp.source import UNSPLIT
+from ...errors import DataError, MissingFileError, UsageError
+from ...limits import MB
+from ...storage import Entry, patterns, urls
+from ...tfrecord import read_records
+from ...work.job import Input, Inventory, Job, Unit, digest
+from ...work.workspace import Workspace
+from ..motion import MotionRecord
+from ..packing import ModelOutput
+from ..people import People
+from ..perception import read_people
+from ..tracks import Tracks
+from .base import Frames, Item, Notes, rejecting
+
+_RECORD_BYTES = 256 * MB
+
+
+class FileGroup(msgspec.Struct, frozen=True):
+    """Files that are read together. Their paths are whole URLs."""
+
+    name: str
+    root: str
+    files: tuple[Entry, ...]
+
+
+def list_files(location: str, deep: bool = False) -> tuple[str, list[Entry]]:
+    """The folder where a file, folder or glob starts, and its files that are not hidden, by whole URL."""
+    if entry := storage.stat(location):
+        return urls.parent(location), [entry._replace(path=location)]
+    if any(listing := storage.children(location)):
+        entries = storage.walk(location) if deep else listing.files
+        shown = (entry for entry in entries if "/." not in f"/{entry.path}")
+        return location, [entry._replace(path=urls.join(location, entry.path)) for entry in shown]
+    if not patterns.is_pattern(location):
+        storage.require_bucket(location)
+        raise UsageError(f"{location} does not exist, or is empty")
+    root, matches = patterns.expand(location)
+    found = storage.concurrently(lambda url: list_files(url, deep)[1], matches, root)
+    return root, sorted({entry for entries in found for entry in entries})
+
+
+class FileFeed(Job, kw_only=True):
+    """`source` is a file, a folder or a glob. `limit` takes its first few inputs."""
+
+    noun: ClassVar[str] = "file"
+    absent: ClassVar[str]
+    least_cost: ClassVar[int] = MB // 16
+    """What a file costs, however small it is."""
+
+    source: str
+    limit: int | None = None
+
+    def __post_init__(self) -> None:
+        self.source = urls.given(self.source)
+
+    def groups(self) -> list[FileGroup]:
+        raise NotImplementedError
+
+    def inventory(self) -> Inventory:
+        if not (groups := self.groups()):
+            raise UsageError(f"{self.source} holds no {self.absent}")
+        return Inventory(self.source, sorted(groups, key=lambda group: group.name)[: self.limit])
+
+    def survey(self, refs: Sequence[FileGroup], out: str) -> list[Input]:
+        return [
+            Input(
+                name=group.name,
+                ref=group,
+                splits=(UNSPLIT,),
+                root=group.root,
+                stamp=digest(group.files)[:32],
+                covered=tuple(file.path for file in group.files),
+                size=sum(file.size for file in group.files),
+                cost=sum(max(file.size, self.least_cost) for file in group.files),
+            )
+            for group in refs
+        ]
+
+    def locations(self) -> list[str]:
+        return [self.source]
+
+    def binding(self) -> dict[str, Any]:
+        return {"--limit": self.limit}
+
+
+def _singly(root: str, files: list[Entry]) -> list[FileGroup]:
+    return [FileGroup(urls.relative(file.path, root), root, (file,)) for file in files]
+
+
+def _stem(url: str) -> str:
+    return posixpath.splitext(urls.name(url))[0]
+
+
+def _urls(unit: Unit) -> list[tuple[str, str]]:
+    """Each file of a unit, after the name of its input."""
+    return [(item.name, file.path) for item in unit.inputs for file in item.ref.files]
+
+
+class OccupancyArrays(FileFeed, kw_only=True):
+    """`<scenario_id>.npz` or `.npy`."""
+
+    absent: ClassVar[str] = "<scenario_id>.npz or .npy files; for a DGP dataset or motion records, give --from"
+    least_cost: ClassVar[int] = 8 * MB
+
+    def groups(self) -> list[FileGroup]:
+        root, files = list_files(self.source)
+        return _singly(root, [file for file in files if urls.suffix(file.path) in (".npz", ".npy")])
+
+    def outputs(self, unit: Unit, space: Workspace, wanted: frozenset[str] | None) -> Iterator[Item[ModelOutput]]:
+        def load(url: str) -> ModelOutput:
+            return (Npz if urls.suffix(url) == ".npz" else read_npy)(space.files.read(url), url)
+
+        space.files.expect(url for _, url in _urls(unit) if wanted is None or _stem(url) in wanted)
+        return (Item(_stem(url), name, url, partial(load, url)) for name, url in _urls(unit))
+
+
+class MotionRecords(FileFeed, kw_only=True):
+    """TFRecord files of `tf.Example` or `Scenario`. In a folder, they are those with `tfrecord` in their names."""
+
+    absent: ClassVar[str] = "motion records"
+
+    def groups(self) -> list[FileGroup]:
+        root, files = list_files(self.source)
+        named = [file for file in files if "tfrecord" in urls.name(file.path).lower()]
+        if not named and root != self.source and files and _is_records(files[0].path):
+            named = files
+        return _singly(root, named)
+
+    def scenarios(self, unit: Unit, space: Workspace, notes: Notes, future: bool) -> Iterator[Item[Tracks]]:
+        for name, url in _urls(unit):
+            with rejecting(space, name, url, "records"), storage.open_file(url) as file:
+                space.files.count += 1
+                for data in read_records(file, url, _RECORD_BYTES):
+                    space.files.size += len(data)
+                    with rejecting(space, name, url, "records"):
+                        record = MotionRecord(data)
+                        yield Item(record.scenario_id, name, url, record.tracks)
+
+
+def _is_records(url: str) -> bool:
+    with storage.open_file(url) as file:
+        try:
+            return bool(next(read_records(file, url, _RECORD_BYTES), b""))
+        except DataError:
+            return False
+
+
+class KeypointArrays(FileFeed, kw_only=True):
+    """`<segment>/<microseconds>.npz`."""
+
+    noun: ClassVar[str] = "segment"
+    absent: ClassVar[str] = "<segment>/<microseconds>.npz files; for a DGP dataset or Parquet, give --from"
+
+    def groups(self) -> list[FileGroup]:
+        root, files = list_files(self.source, deep=True)
+        arrays = [file for file in files if urls.suffix(file.path) == ".npz"]
+        if all(urls.relative(file.path, root).count("/") > 1 for file in arrays):
+            return []
+        folders: dict[str, list[Entry]] = {}
+        for file in arrays:
+            folders.setdefault(urls.parent(file.path), []).append(file)
+        return [FileGroup(urls.relative(folder, root), root, tuple(found)) for folder, found in folders.items()]
+
+    def frames(self, unit: Unit, space: Workspace, notes: Notes, as_truth: bool) -> Iterator[Item[Frames]]:
+        def load(name: str, url: str) -> Frames:
+            data = space.files.read(url)
+            if "/" in name or not re.fullmatch(r"[0-9]{1,18}", _stem(url)):
+                raise DataError("is not named <segment>/<microseconds>.npz", url, "structure")
+            return {(urls.name(urls.parent(url)), int(_stem(url))): People.from_arrays(Npz(data, url))}
+
+        space.files.expect(url for _, url in _urls(unit))
+        return (Item(name, name, url, partial(load, name, url)) for name, url in _urls(unit))
+
+
+class PerceptionTables(FileFeed, kw_only=True):
+    """`lidar_hkp` Parquet files, each with the `lidar_box` file that is named and placed like it, if there is one."""
+
+    absent: ClassVar[str] = "lidar_hkp Parquet files"
+    least_cost: ClassVar[int] = 4 * MB
+
+    def groups(self) -> list[FileGroup]:
+        root, files = list_files(self.source, deep=True)
+        tables = {file.path: file for file in files if urls.suffix(file.path) == ".parquet"}
+        chosen = [url for url in tables if _boxes_url(url) != url or url == self.source]
+
+        def group(url: str) -> FileGroup:
+            boxes_url = _boxes_url(url)
+            boxes = (tables.get(boxes_url) or storage.stat(boxes_url)) if boxes_url != url else None
+            pair = (tables[url], boxes._replace(path=boxes_url)) if boxes else (tables[url],)
+            return FileGroup(urls.relative(url, root), root, pair)
+
+        return storage.concurrently(group, chosen, root)
+
+    def frames(self, unit: Unit, space: Workspace, notes: Notes, as_truth: bool) -> Iterator[Item[Frames]]:
+        def load(keypoints: Entry, boxes: Entry | None = None) -> Frames:
+            if as_truth and not boxes:
+                raise MissingFileError("scoring needs lidar_box as well as lidar_hkp", _boxes_url(keypoints.path))
+            return {**read_people(keypoints.path, boxes.path if boxes else None, as_truth, space.files.read)}
+
+        space.files.expect(url for _, url in _urls(unit))
+        return (Item(i.name, i.name, i.ref.files[0].path, partial(load, *i.ref.files)) for i in unit.inputs)
+
+
+def _boxes_url(url: str) -> str:
+    """The component is named by a file's folder, by its own name, or by both."""
+    above = urls.parent(urls.parent(url))
+    return urls.join(above, urls.relative(url, above).replace("lidar_hkp", "lidar_box"))

@@ -1,0 +1,230 @@
+"""The job `waymo score`. Its units are of the truth, and each looks up the predictions that it needs."""
+
+import json
+from collections.abc import Collection
+from itertools import groupby
+from typing import Any, ClassVar
+
+import msgspec
+import numpy as np
+from google.protobuf.json_format import MessageToDict
+
+from ...columns import FLOAT64, INT32, TEXT, Column
+from ...errors import DataError, UsageError
+from ...storage import urls
+from ...storage.files import version
+from ...tables.table import Table
+from ...work.job import Unit, digest
+from ...work.ledger import Ledger, count
+from ...work.receipts import Done
+from ...work.run import Run
+from ...work.staging import stage_bytes
+from ...work.workspace import Workspace
+from ..keypoint_metrics import Tally, score_frame
+from ..messages import PoseEstimation, ScenarioPrediction
+from ..occupancy_metrics import COUNTERS, METRICS, mean_metrics, score_occupancy
+from ..packing import unpack
+from ..people import People
+from ..picture import draw_comparison
+from ..render import render
+from .base import FedJob, Notes, listing, refusal, rejecting, repeated
+from .scenes import Scenes
+from .spool import Spool, write_spool
+
+METRICS_FILE, PICTURE_FILE = "metrics.json", "picture.png"
+SCORES = Table(
+    "scores",
+    "A scenario's occupancy-flow metrics.",
+    (
+        Column("scenario_id", TEXT, "As in the archive."),
+        *(Column(name, FLOAT64, "The mean over the waypoints that have truth, or 0 if none has.") for name in METRICS),
+        *(Column(name, INT32, "How many waypoints have that truth.") for name in COUNTERS),
+    ),
+)
+
+
+class ScoreJob(FedJob, kw_only=True):
+    """`feed` gives the truth."""
+
+    name: ClassVar[str] = "waymo score"
+
+    archive: str
+    archive_version: str = ""
+
+    def __post_init__(self) -> None:
+        self.archive = urls.given(self.archive)
+        self.archive_version = self.archive_version or version(self.archive)
+
+    def locations(self) -> list[str]:
+        return [*super().locations(), self.archive]
+
+    def binding(self) -> dict[str, Any]:
+        return {**super().binding(), "archive": self.archive}
+
+    def settings(self) -> dict[str, Any]:
+        return {**super().settings(), "archive": self.archive, "archive_version": self.archive_version}
+
+    def prepare(self, run: Run) -> None:
+        write_spool(self.archive, self.archive_version, run)
+
+    def finish(self, done: list[Done], run: Run) -> Ledger:
+        """Stages the metrics."""
+        raise NotImplementedError
+
+    def _spool(self, run: Run) -> Spool:
+        return Spool(self.archive_version, run)
+
+    def _coverage(
+        self, what: str, predicted: Collection[str], true: list[str], run: Run
+    ) -> tuple[list[str], list[str]]:
+        """Reasons to give no score, and lines for the summary. A score of part of an archive must be asked for."""
+        faults = listing(f"{what}s are repeated in the truth", repeated(true))
+        unscored = listing(f"the truth lacks {what}s of the archive", set(predicted) - set(true))
+        if unscored and (run.on_error == "fail" or not set(predicted) & set(true)):
+            faults += [*unscored, "Give all of the truth, or add --on-error skip to score only what it covers."]
+        return faults, [f"Not scored, since {line}" for line in unscored]
+
+    def _conclude(self, metrics: Any, lines: list[str], run: Run, documents: dict[str, bytes]) -> Ledger:
+        text = json.dumps(MessageToDict(metrics, preserving_proto_field_name=True), indent=2) + "\n"
+        files = [stage_bytes(run, path, data) for path, data in {METRICS_FILE: text.encode(), **documents}.items()]
+        return Ledger(
+            files=files, summary=["\n".join([*lines, *(f"Warning: {c}" for c in self._spool(run).complaints)])]
+        )
+
+
+class ScenarioScores(msgspec.Struct):
+    scores: list[tuple[str, dict[str, int | float]]] = []
+    picture: bytes = b""
+    notes: Notes = msgspec.field(default_factory=Notes)
+
+
+class OccupancyScoreJob(ScoreJob, kw_only=True):
+    """`picture` is the id of the scenario to draw, or empty for the first. `scenario_ids` narrows what is scored."""
+
+    Result: ClassVar[Any] = ScenarioScores
+
+    picture: str | None = ""
+    scenario_ids: frozenset[str] | None = None
+
+    def settings(self) -> dict[str, Any]:
+        ids = self.scenario_ids and digest(self.scenario_ids)
+        return {**super().settings(), "picture": self.picture, "scenario_ids": ids}
+
+    def core_tables(self) -> list[str]:
+        return [SCORES.name]
+
+    def table(self, name: str) -> Table:
+        return SCORES
+
+    def prepare(self, run: Run) -> None:
+        super().prepare(run)
+        predicted = set(self._spool(run).keys)
+        for line in listing("scenario ids of the list are missing", (self.scenario_ids or set()) - predicted):
+            raise DataError(line, self.archive, "missing")
+        if self.picture and self.picture not in (self.scenario_ids or predicted):
+            raise UsageError(*listing(f"no scenario named {self.picture} to draw; there are", predicted))
+
+    def work(self, unit: Unit, space: Workspace) -> ScenarioScores:
+        spool, result = self._spool(space.run), ScenarioScores()
+        wanted = self.scenario_ids or spool.keys
+        to_draw = min(wanted) if self.picture == "" else self.picture
+        for item in self.feed.scenarios(unit, space, result.notes, future=True):
+            if item.key not in wanted:
+                result.notes.unwanted += 1
+                continue
+            with rejecting(space, item.input, item.path, "scenario"):
+                truth, prediction = render(item.load()), unpack(ScenarioPrediction.FromString(*spool.entries(item.key)))
+                result.scores.append((item.key, score_occupancy(truth, prediction)))
+                if item.key == to_draw:
+                    result.picture = draw_comparison(item.key, prediction, truth)
+        space.table(SCORES).add(sorted((key, *scores.values()) for key, scores in result.scores))
+        return result
+
+    def finish(self, done: list[Done], run: Run) -> Ledger:
+        if (units := self.results(done, run)) is None:
+            return Ledger()
+        results: list[ScenarioScores] = [result for _, result in units]
+        notes = self.merged_notes(result.notes for result in results)
+        scores = [pair for result in results for pair in result.scores]
+        faults, lines = self._coverage(
+            "scenario", self.scenario_ids or self._spool(run).keys, [key for key, _ in scores], run
+        )
+        if faults:
+            return refusal(faults, done)
+        metrics = mean_metrics([values for _, values in scores])
+        table = [
+            f"Mean of {count(len(scores), 'scenario')}:",
+            *(f"  {n:<36}{getattr(metrics, n):8.4f}" for n in METRICS),
+        ]
+        lines += notes.lines("of the truth, outside the " + ("list" if self.scenario_ids else "archive"))
+        picture = max(result.picture for result in results)
+        return self._conclude(metrics, table + lines, run, {PICTURE_FILE: picture} if picture else {})
+
+
+class SegmentScore(msgspec.Struct):
+    """`sums` are a Tally's. `unlabelled` counts the predicted frames that have no labels, and so no score."""
+
+    segment: str
+    frames: int
+    unlabelled: int
+    sums: list[list[list[float]]]
+
+
+class SegmentScores(msgspec.Struct):
+    segments: list[SegmentScore] = []
+    notes: Notes = msgspec.field(default_factory=Notes)
+
+
+class KeypointScoreJob(ScoreJob, kw_only=True):
+    Result: ClassVar[Any] = SegmentScores
+
+    def work(self, unit: Unit, space: Workspace) -> SegmentScores:
+        spool, result = self._spool(space.run), SegmentScores()
+        for item in self.feed.frames(unit, space, result.notes, as_truth=True):
+            with rejecting(space, item.input, item.path, "people"):
+                frames = item.load()
+                for segment, keys in groupby(sorted(frames), lambda key: key[0]):
+                    truth = {key[1]: frames[key] for key in keys}
+                    result.segments.append(self._score_segment(segment, truth, spool.entries(segment)))
+        return result
+
+    def _score_segment(self, segment: str, truth: dict[int, People | None], entries: list[bytes]) -> SegmentScore:
+        """Parquet has no row for a frame without objects, so there an unknown time is a frame with nobody in it."""
+        poses: dict[int, list[Any]] = {}
+        for pose in map(PoseEstimation.FromString, entries):
+            poses.setdefault(pose.key.frame_timestamp_micros, []).append(pose)
+        unknown = sorted(poses.keys() - truth.keys())
+        if unknown and (isinstance(self.feed, Scenes) or len(unknown) == len(poses)):
+            raise DataError(f"{segment} has no frame at {unknown[0]} microseconds, where the archive has people")
+        frames = dict.fromkeys(unknown, People.from_estimations([])) | truth
+        labelled = {time: people for time, people in sorted(frames.items()) if people is not None}
+        tallies = (score_frame(true, People.from_estimations(poses.get(time, []))) for time, true in labelled.items())
+        return SegmentScore(
+            segment, len(labelled), len(poses.keys() - labelled.keys()), sum(tallies, Tally()).sums.tolist()
+        )
+
+    def finish(self, done: list[Done], run: Run) -> Ledger:
+        if (units := self.results(done, run)) is None:
+            return Ledger()
+        notes = self.merged_notes(result.notes for _, result in units)
+        segments = sorted((each for _, result in units for each in result.segments), key=lambda each: each.segment)
+        predicted = self._spool(run).keys
+        faults, lines = self._coverage("segment", predicted, [each.segment for each in segments], run)
+        tally = sum((Tally(np.array(each.sums)) for each in segments), Tally())
+        if faults or not tally.visible_joints:
+            return refusal(faults or ["the truth has no visible joints", *notes.lines("")], done)
+        missed = (each.segment for each in segments if each.frames and each.segment not in predicted)
+        lines += listing("Counted as missed, since the archive has no people in them", missed)
+        if unlabelled := sum(each.unlabelled for each in segments):
+            lines.append(f"Not scored, since they have no key point labels: {count(unlabelled, 'predicted frame')}")
+        metrics, frames = tally.metrics(), count(sum(each.frames for each in segments), "frame")
+        return self._conclude(metrics, [*_keypoint_table(metrics, frames), *lines, *notes.lines("")], run, {})
+
+
+def _keypoint_table(metrics: Any, frames: str) -> list[str]:
+    columns = {"PEM": metrics.pem, "MPJPE": metrics.mpjpe, "OKS AP": metrics.oks_ap}
+    columns |= {"PCK@0.5": [entry for entry in metrics.pck if entry.threshold == 0.5]}
+    columns |= {"precision": metrics.precision, "recall": metrics.recall}
+    rows = zip(*columns.values(), strict=True)
+    lines = [f"  {row[0].group_name:<12}" + "".join(f"{entry.value:10.4f}" for entry in row) for row in rows]
+    return [f"{frames:<14}" + "".join(f"{title:>10}" for title in columns), *lines]

@@ -1,0 +1,50 @@
+"""The steps that write an occupancy submission from a Beam collection, which has no source to plan or resume from."""
+
+from typing import ClassVar
+
+import msgspec
+
+from ...errors import DataError
+from ...work.claim import check_out, claim
+from ...work.job import Job
+from ...work.ledger import Ledger
+from ...work.manifest import find_manifest
+from ...work.run import Run
+from ...work.staging import stage_bytes
+from ..archive import as_entry
+from ..packing import ModelOutput, pack
+from .assembly import Span, assemble
+
+_SOURCE = "a Beam pipeline"
+
+
+class StreamedJob(Job, kw_only=True):
+    """`metadata` is a serialized submission without entries."""
+
+    name: ClassVar[str] = "waymo occupancy"
+    noun: ClassVar[str] = "scenario"
+
+    metadata: bytes
+    logits: bool
+    scenario_ids: frozenset[str] | None
+
+    def settings(self) -> dict[str, bool]:
+        return {"logits": self.logits}
+
+    def begin(self, run: Run) -> None:
+        """Claims OUT. Whether the run would drop too much of an earlier result is known only at the end."""
+        earlier = find_manifest(run.out)
+        claim(run, check_out(self, run, _SOURCE, earlier.inputs if earlier else []))
+
+    def stage_scenario(self, scenario_id: str, output: ModelOutput, run: Run) -> Span:
+        try:
+            entry = as_entry(pack(scenario_id, output, logits=self.logits))
+        except DataError as error:
+            raise DataError(f"scenario {scenario_id}: {error.reason}") from None
+        return Span(scenario_id, run.url(stage_bytes(run, "entry", entry).staged), 0, len(entry))
+
+    def finish(self, spans: list[Span], run: Run) -> Ledger:
+        ids = [span.key for span in spans]
+        check_out(self, run, _SOURCE, ids)
+        ledger = assemble("occupancy", self.metadata, sorted(spans), self.scenario_ids, run)
+        return msgspec.structs.replace(ledger, inputs=ids)

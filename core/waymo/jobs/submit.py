@@ -1,0 +1,169 @@
+"""The jobs `waymo occupancy` and `waymo keypoints`.
+
+Each unit packs its entries into a part. Parts hold no metadata, so new metadata costs only a new archive.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+import msgspec
+
+from ... import storage
+from ...errors import DataError, UsageError
+from ...storage import urls
+from ...work.job import Input, Unit, digest
+from ...work.ledger import Ledger
+from ...work.receipts import Done
+from ...work.run import Run
+from ...work.workspace import Shards, Workspace
+from ..archive import as_entry
+from ..metadata import SUBMISSIONS, Challenge
+from ..packing import ModelOutput, pack
+from ..render import render
+from ..tracks import Tracks, constant_velocity
+from .assembly import Span, assemble
+from .base import FedJob, Item, Notes, listing, refusal, rejecting
+from .files import OccupancyArrays
+from .scenes import Scenes
+
+PARTS = "parts"
+GROUND_TRUTH = "This is ground truth, made from labels. It is not a prediction."
+
+
+class Packed(msgspec.Struct):
+    """The key and size of each entry in a unit's part, in order."""
+
+    entries: list[tuple[str, int]] = []
+    notes: Notes = msgspec.field(default_factory=Notes)
+
+
+class _PartSink:
+    def __init__(self, packed: Packed, shards: Shards) -> None:
+        self.rows = 0
+        self._packed, self._shards = packed, shards
+
+    def add(self, key: str, messages: Sequence[Any]) -> None:
+        if data := b"".join(map(as_entry, messages)):
+            for draft in self._shards().values():
+                draft.write(data)
+            self._packed.entries.append((key, len(data)))
+            self.rows += len(messages)
+
+    def close(self) -> None:
+        """Nothing is held back."""
+
+    abandon = close
+
+
+class SubmissionJob(FedJob, kw_only=True):
+    """`origin` is the value of `--from`, and `metadata` a serialized submission without entries."""
+
+    challenge: ClassVar[Challenge]
+    Result: ClassVar[Any] = Packed
+
+    origin: str
+    metadata: bytes
+    scenario_ids: frozenset[str] | None = None
+
+    @property
+    def is_truth(self) -> bool:
+        return self.origin in ("labels", "agents")
+
+    def binding(self) -> dict[str, Any]:
+        listed = self.scenario_ids and f"a list of {len(self.scenario_ids):,} ({digest(self.scenario_ids)[:8]})"
+        return {**super().binding(), "--from": self.origin, "--scenario-ids": listed}
+
+    def settings(self) -> dict[str, Any]:
+        ids = self.scenario_ids and digest(self.scenario_ids)
+        return {**super().settings(), "from": self.origin, "ground_truth": self.is_truth, "scenario_ids": ids}
+
+    def work(self, unit: Unit, space: Workspace) -> Packed:
+        packed = Packed()
+        self.fill(unit, space, space.open(PARTS, "entries", partial(_PartSink, packed)), packed.notes)
+        return packed
+
+    def fill(self, unit: Unit, space: Workspace, part: _PartSink, notes: Notes) -> None:
+        raise NotImplementedError
+
+    def finish(self, done: list[Done], run: Run) -> Ledger:
+        """Stages the archive."""
+        if (results := self.results(done, run)) is None:
+            return Ledger()
+        notes = self.merged_notes(packed.notes for _, packed in results).lines("outside the list")
+        metadata = SUBMISSIONS[self.challenge].FromString(self.metadata)
+        if self.is_truth:
+            metadata.description = f"{metadata.description} {GROUND_TRUTH}".strip()
+        spans = [span for each, packed in results for span in _spans(each, packed, run)]
+        ledger = assemble(self.challenge, metadata.SerializeToString(), spans, self.scenario_ids, run)
+        if ledger.refusals:
+            return refusal([*ledger.refusals, *notes], done)
+        return Ledger(files=ledger.files, summary=["\n".join([*ledger.summary, *notes, *self._caveats()])])
+
+    def _caveats(self) -> Iterator[str]:
+        if self.is_truth:
+            yield GROUND_TRUTH
+        if self.origin == "lidar_hkp":
+            yield "If these files are Waymo's labels, this is ground truth and not a prediction."
+        if isinstance(self.feed, Scenes):
+            yield "It is in Waymo's format, but the leaderboard knows only Waymo's own scenes."
+
+
+def _spans(done: Done, packed: Packed, run: Run) -> Iterator[Span]:
+    for part in (shard for shard in done.receipt.shards if shard.path.startswith(f"{PARTS}/")):
+        url, start = run.url(part.staged if storage.stat(run.url(part.staged)) else part.path), 0
+        for key, size in packed.entries:
+            yield Span(key, url, start, size)
+            start += size
+
+
+class OccupancyJob(SubmissionJob, kw_only=True):
+    name: ClassVar[str] = "waymo occupancy"
+    challenge: ClassVar[Challenge] = "occupancy"
+
+    logits: bool = False
+
+    def __post_init__(self) -> None:
+        if self.logits and self.origin != "arrays":
+            raise UsageError("--logits is for --from arrays")
+
+    def settings(self) -> dict[str, Any]:
+        return {**super().settings(), "logits": self.logits}
+
+    def check_inputs(self, inputs: Sequence[Input]) -> None:
+        """Files are named by their ids, so one that is missing can be told before any is packed."""
+        super().check_inputs(inputs)
+        if self.scenario_ids and isinstance(self.feed, OccupancyArrays):
+            present = {urls.name(item.name).rpartition(".")[0] for item in inputs}
+            for line in listing("scenario ids of the list are missing", self.scenario_ids - present):
+                raise DataError(line, self.feed.source, "missing")
+
+    def fill(self, unit: Unit, space: Workspace, part: _PartSink, notes: Notes) -> None:
+        for item in self._outputs(unit, space, notes):
+            if self.scenario_ids is not None and item.key not in self.scenario_ids:
+                notes.unwanted += 1
+                continue
+            with rejecting(space, item.input, item.path, "scenario"):
+                part.add(item.key, [pack(item.key, item.load(), logits=self.logits)])
+
+    def _outputs(self, unit: Unit, space: Workspace, notes: Notes) -> Iterator[Item[ModelOutput]]:
+        if isinstance(self.feed, OccupancyArrays):
+            return self.feed.outputs(unit, space, self.scenario_ids)
+        forecast = self.origin == "constant-velocity"
+
+        def draw(item: Item[Tracks]) -> ModelOutput:
+            return render(constant_velocity(item.load()) if forecast else item.load())
+
+        scenarios = self.feed.scenarios(unit, space, notes, future=not forecast)
+        return (item._replace(load=partial(draw, item)) for item in scenarios)
+
+
+class KeypointsJob(SubmissionJob, kw_only=True):
+    name: ClassVar[str] = "waymo keypoints"
+    challenge: ClassVar[Challenge] = "keypoints"
+
+    def fill(self, unit: Unit, space: Workspace, part: _PartSink, notes: Notes) -> None:
+        for item in self.feed.frames(unit, space, notes, as_truth=False):
+            with rejecting(space, item.input, item.path, "people"):
+                for (segment, time), people in item.load().items():
+                    part.add(f"{segment}/{time}", people.estimations(segment, time) if people else [])

@@ -1,0 +1,87 @@
+"""Seeded traffic, model output and crowds, in the forms that entrants have them. Nothing here is Waymo's data."""
+
+import numpy as np
+from scipy.ndimage import gaussian_filter
+from scipy.special import expit
+
+from scenebeam.core.tfrecord import frame
+from scenebeam.core.waymo.messages import Example
+from scenebeam.core.waymo.people import People
+from scenebeam.core.waymo.render import render
+from scenebeam.core.waymo.tracks import STATE, Tracks, constant_velocity
+
+_PERIODS = {"past": slice(10), "current": slice(10, 11), "future": slice(11, None)}
+
+
+def traffic(seed, agents=128):
+    """Agents within 60 m of the ego car, on arcs, each valid for a stretch of the 91 steps. Half are parked."""
+    rng = np.random.default_rng(seed)
+    types = np.array([1, *rng.choice([1, 2, 3], agents - 1, p=[0.8, 0.15, 0.05])])
+    speed = rng.uniform(0, 12, (agents, 1)) * rng.integers(2, size=(agents, 1))
+    yaw = rng.uniform(-3, 3, (agents, 1)) + rng.normal(0, 0.005, (agents, 1)) * np.arange(91)
+    velocity = speed * np.stack([np.cos(yaw), np.sin(yaw)])
+    start = rng.uniform(-60, 60, (2, agents, 1)) * (np.arange(agents) > 0)[:, None]
+    x, y = rng.uniform(-3000, 3000, (2, 1, 1)) + start + np.cumsum(velocity, axis=2) / 10
+    length, width = np.where(types == 1, [[4.6], [2]], 0.9)[..., None] * rng.uniform(0.9, 1.3, (2, agents, 91))
+    first, steps = rng.integers(-40, 50, (agents, 1)), np.arange(91)
+    valid = (steps >= first) & (steps < first + rng.integers(45, 140, (agents, 1)))
+    valid[0] = True
+    state = [column.astype(np.float32) for column in (x, y, yaw, length, width, *velocity)]
+    return Tracks(f"{seed:016x}", 0, types, valid, *state)
+
+
+def example_features(tracks):
+    """The arrays of a motion tf.Example, by feature name."""
+    columns = {"bbox_yaw" if name == "yaw" else name: getattr(tracks, name) for name in STATE}
+    columns |= {"z": np.zeros_like(tracks.x), "valid": tracks.valid.astype(np.int64)}
+    features = {
+        f"state/{p}/{name}": values[:, part] for name, values in columns.items() for p, part in _PERIODS.items()
+    }
+    is_ego = (np.arange(len(tracks.type)) == tracks.ego).astype(np.int64)
+    return features | {"state/type": tracks.type.astype(np.float32), "state/is_sdc": is_ego}
+
+
+def example_record(tracks):
+    """A framed tf.Example."""
+    features = {
+        name: {"float_list" if values.dtype.kind == "f" else "int64_list": {"value": values.ravel().tolist()}}
+        for name, values in example_features(tracks).items()
+    }
+    features["scenario/id"] = {"bytes_list": {"value": [tracks.scenario_id.encode()]}}
+    return frame(Example(features={"feature": features}).SerializeToString())
+
+
+def dense_output(tracks, seed=0):
+    """What a network gives: a blurred forecast, with smooth noise in every cell. It packs to about 0.7 MB."""
+    rng, forecast = np.random.default_rng(seed), render(constant_velocity(tracks))
+
+    def blur(grid, cells):
+        return gaussian_filter(grid.astype(np.float32), (0, cells, cells, 0))
+
+    def noise(like):
+        field = blur(rng.standard_normal(like.shape, np.float32), 3)
+        return field / field.std()
+
+    occupancy = blur(forecast.observed_occupancy, 1.5)
+    return {
+        "observed_occupancy": expit(10 * occupancy - 5 + noise(occupancy)),
+        "occluded_occupancy": expit(noise(occupancy) - 6),
+        "flow": blur(forecast.flow, 1) + 4 * noise(forecast.flow),
+    }
+
+
+def crowd(seed, people=8):
+    """A frame's true people, a quarter of them unlabelled, and a noisy prediction with misses and repeats."""
+    rng = np.random.default_rng(seed)
+    centres, sizes = (
+        rng.uniform([5, -3, 0.8], [11, 3, 1], (people, 3)),
+        rng.uniform(0.9, 1.1, (people, 3)) * [1, 0.7, 1.8],
+    )
+    locations = centres[:, None] + rng.uniform(-0.35, 0.35, (people, 14, 3)) * sizes[:, None]
+    visibility = rng.choice(3, (people, 14), p=[0.2, 0.2, 0.6]) * (rng.random((people, 1)) > 0.25)
+    boxes = np.hstack([centres, sizes, rng.uniform(-3, 3, (people, 1))])
+    found = rng.integers(people, size=people)
+    guess = {"locations": locations[found] + rng.normal(0, 0.06, locations.shape), "boxes": boxes[found]}
+    guess["visibility"] = rng.choice(3, (people, 14), p=[0.1, 0.1, 0.8])
+    truth = {"locations": locations, "visibility": visibility, "boxes": boxes}
+    return People.from_arrays(truth), People.from_arrays(guess)

@@ -1,0 +1,75 @@
+"""Writes a Waymo submission from a model that runs in Beam."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, cast
+
+import apache_beam as beam
+from apache_beam.pvalue import AsList, PCollection, PValue
+
+from ..core.errors import UsageError
+from ..core.storage import urls
+from ..core.waymo.jobs.assembly import Span
+from ..core.waymo.jobs.streamed import StreamedJob
+from ..core.waymo.metadata import metadata_message, read_metadata, read_scenario_ids
+from ..core.waymo.packing import ModelOutput
+from ..core.work.run import Run
+from .work import CommitOutput, Step, reporting
+
+Location = str | os.PathLike[str]
+
+
+class WriteOccupancySubmission(beam.PTransform):
+    """`(scenario_id, output)` in, one `Status` out. Writes, checks and commits `OUT/submission.tar.gz`.
+
+    An output is a mapping of `observed_occupancy`, `occluded_occupancy` and `flow`, or one array in the tutorial's
+    layout. It is packed where it arrives and never shuffled. A retry writes the same bytes under the same name.
+
+    Args:
+        out: A folder that is new, empty, or this transform's own.
+        metadata: The submission's fields, or a TOML or JSON file of them. It is validated here, before any work.
+        logits: Whether the occupancies are logits.
+        scenario_ids: The ids to submit, or a file of them. Others are left out, and a missing one fails the job.
+        replace: Whether to overwrite another job's result, or one of more than twice the scenarios.
+    """
+
+    def __init__(
+        self,
+        out: Location,
+        metadata: Mapping[str, Any] | Location,
+        *,
+        logits: bool = False,
+        scenario_ids: Iterable[str] | Location | None = None,
+        replace: bool = False,
+    ) -> None:
+        super().__init__()
+        if isinstance(metadata, Mapping):
+            message = metadata_message(metadata, "occupancy")
+        else:
+            message = read_metadata(urls.given(os.fspath(metadata)), "occupancy")
+        if isinstance(scenario_ids, str | os.PathLike):
+            scenario_ids = read_scenario_ids(urls.given(os.fspath(scenario_ids)))
+        ids = None if scenario_ids is None else frozenset(scenario_ids)
+        if ids is not None and not ids:
+            raise UsageError("the list of scenario ids is empty")
+        self._job = StreamedJob(metadata=message.SerializeToString(), logits=logits, scenario_ids=ids)
+        self._run = Run(out=os.fspath(out), replace=replace)
+
+    def expand(self, input_or_inputs: PValue) -> PValue:
+        job, run = self._job, self._run
+
+        def stage(scenario: tuple[str, ModelOutput], _claimed: list[None]) -> Iterator[Span]:
+            scenario_id, output = scenario
+            if job.scenario_ids is None or scenario_id in job.scenario_ids:
+                with reporting(run):
+                    yield job.stage_scenario(scenario_id, output, run)
+
+        claimed = input_or_inputs.pipeline | "Start" >> beam.Impulse() | "Claim" >> Step(lambda _: job.begin(run), run)
+        spans = input_or_inputs | "Pack" >> beam.FlatMap(stage, AsList(cast(PCollection, claimed)))
+        archive = (
+            claimed
+            | "Gather" >> beam.Map(lambda _, staged: staged, AsList(cast(PCollection, spans)))
+            | "Assemble" >> Step(job.finish, run, run)
+        )
+        no_units = claimed | "No units" >> beam.Filter(lambda _: False)
+        return (no_units, archive) | "Commit" >> CommitOutput(job, run)
