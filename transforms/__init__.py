@@ -6,6 +6,7 @@ from ..core.dgp.source import SceneRef
 from ..core.work.run import Run
 from .merging import MergeAll
 from .scenes import ComputeStatistics, ListScenes, ReadSamples, ReadTable
+from .waymo import WriteOccupancySubmission
 from .work import CommitOutput, ProcessUnits, Results
 
 __all__ = [
@@ -23,4 +24,5 @@ __all__ = [
     "SceneRef",
     "Selection",
     "Source",
+    "WriteOccupancySubmission",
 ]
