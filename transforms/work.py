@@ -162,5 +162,5 @@ class CommitOutput(_JobStep):
 
 def _conclude(status: Status) -> Status:
     if status.status:
-        raise JobFailed.of(status.status, status.message[:2000])
+        raise JobFailed.of(status.status, status.message)
     return status

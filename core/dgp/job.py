@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -21,7 +20,7 @@ from .source import SceneRef, find_scenes
 _COST_OF_A_FILE = 4096
 _FILES_IN_A_PIECE = 4
 _SENSOR_FOLDERS = ("rgb", "point_cloud", "radar_point_cloud")
-_AGENT_GROUP = re.compile(r"agents?_[0-9a-f]+\.json", re.IGNORECASE)
+AGENT_GROUP = re.compile(r"agents?_[0-9a-f]+\.json", re.IGNORECASE)
 _MAP = re.compile(r"map(_[^/]*)?\.json", re.IGNORECASE)
 _AUTOLABEL = re.compile(r"autolabels/([^/]+)/scene\.json")
 
@@ -79,18 +78,17 @@ class SceneJob(Job, kw_only=True):
                 stamp.update(repr(entry).encode())
                 if self._will_read(entry):
                     size, files = size + entry.size, files + 1
-                if (match := _AUTOLABEL.fullmatch(entry.path)) and self.selection.takes_model(match[1]):
+                if match := _AUTOLABEL.fullmatch(entry.path):
                     models[match[1]] = urls.parent(urls.join(folder, entry.path))
-                elif folder == home and _AGENT_GROUP.fullmatch(entry.path):
+                elif folder == home and AGENT_GROUP.fullmatch(entry.path):
                     groups.append(urls.join(home, entry.path))
                 elif folder == home and _MAP.fullmatch(entry.path):
                     maps.append(urls.join(home, entry.path))
+        autolabels = tuple(item for item in sorted(models.items()) if self.selection.takes_model(item[0]))
         inputs = []
         for listed in refs:
             agent_groups = tuple(groups) if listed.agent_groups is None else listed.agent_groups
-            ref = msgspec.structs.replace(
-                listed, agent_groups=agent_groups, maps=tuple(maps), autolabels=tuple(sorted(models.items()))
-            )
+            ref = msgspec.structs.replace(listed, agent_groups=agent_groups, maps=tuple(maps), autolabels=autolabels)
             inputs.append(
                 Input(
                     name=ref.name,
@@ -102,7 +100,7 @@ class SceneJob(Job, kw_only=True):
                     size=size // ref.sharing,
                     cost=(size + files * _COST_OF_A_FILE) // ref.sharing + 1,
                     most_pieces=max(1, files // ref.sharing // _FILES_IN_A_PIECE),
-                    names=self._names_in(ref),
+                    names=self._names_in(ref, models),
                 )
             )
         return inputs
@@ -114,30 +112,23 @@ class SceneJob(Job, kw_only=True):
             return False
         return self.reads_payloads() or parts[0] not in _SENSOR_FOLDERS
 
-    def _names_in(self, ref: SceneRef) -> dict[str, tuple[str, ...]]:
+    def _names_in(self, ref: SceneRef, models: dict[str, str]) -> dict[str, tuple[str, ...]]:
         """Opens a scene only if there are names to check, so that a misspelling is told before the work starts."""
         chosen = self.selection
         if not (chosen.sensors or chosen.annotations or chosen.autolabels):
             return {}
-        with suppress(DataError):
-            scene = Scene(ref, report=lambda _: None)
-            datums = [datum for position in range(len(scene)) for datum in scene.sample(position).datums]
-            guessed = {
-                (model, kind.key) for datum in datums for model, kind, _ in scene.autolabels_of(datum.record.key)
-            }
-            folders = [
-                ref.folder,
-                *([urls.join(self.source.autolabel_root, urls.name(ref.folder))] if self.source.autolabel_root else []),
-            ]
-            models = {name for folder in folders for name in storage.children(urls.join(folder, "autolabels")).folders}
-            return {
-                "sensor": tuple({datum.sensor for datum in datums}),
-                "annotation": tuple(
-                    {kind.key for datum in datums for kind, _ in datum.annotations} | {key for _, key in guessed}
-                ),
-                "autolabel": (*models, *(f"{model}/{key}" for model, key in guessed)),
-            }
-        return {}
+        try:
+            scene = Scene(msgspec.structs.replace(ref, autolabels=tuple(models.items())), report=lambda _: None)
+        except DataError:
+            return {}
+        datums = [datum for position in range(len(scene)) for datum in scene.sample(position).datums]
+        guessed = {(model, kind.key) for datum in datums for model, kind, _ in scene.autolabels_of(datum.record.key)}
+        names = {
+            "sensor": {datum.sensor for datum in datums},
+            "annotation": {kind.key for datum in datums for kind, _ in datum.annotations} | {key for _, key in guessed},
+            "autolabel": {*models, *(f"{model}/{key}" for model, key in guessed)},
+        }
+        return {what: tuple(sorted(found)) for what, found in names.items()}
 
     def check_inputs(self, inputs: Sequence[Input]) -> None:
         chosen = self.selection

@@ -9,6 +9,7 @@ import msgspec
 
 from .. import limits, storage
 from ..errors import DataError, UsageError
+from ..problems import Guard, Report, raise_problem
 from ..schema import enum_numbers
 from ..schema.records import Record, fold, from_json, load_json
 from ..storage import patterns, urls
@@ -61,8 +62,8 @@ def split_name(number: int) -> str:
     return SPLITS.get(number, f"split_{number}".replace("-", "minus_"))
 
 
-def find_scenes(source: Source, selection: Selection | None = None) -> Dataset:
-    """The selected scenes of a source, each once, in the order of their names."""
+def find_scenes(source: Source, selection: Selection | None = None, report: Report = raise_problem) -> Dataset:
+    """The selected scenes of a source, each once, in the order of their names. `report` gets flaws in its indexes."""
     selection = selection or Selection()
     start, found = _locate(source.location)
     indexes = [item for item in found if item.role == "dataset"] or [item for item in found if item.role == "agents"]
@@ -72,7 +73,7 @@ def find_scenes(source: Source, selection: Selection | None = None) -> Dataset:
     if len(indexes) > 1 or (indexes and not all(urls.is_within(url, urls.parent(indexes[0].url)) for url in scenes)):
         raise _ambiguous(source.location, [item.url for item in indexes] + scenes)
     if indexes:
-        return _indexed(indexes[0], source, selection)
+        return _indexed(indexes[0], source, selection, report)
     if not scenes:
         raise UsageError(f"no DGP dataset JSON or scene JSON found at {source.location}")
     roots = (source.dataset_root or start, *source.allow_roots)
@@ -115,8 +116,8 @@ def _identify(url: str) -> _Found:
     return _Found(url, "scene" if "samples" in keys else "other")
 
 
-def _identify_all(folder: str, names: Iterable[str], hints: tuple[str, ...]) -> list[_Found]:
-    """A broken file is an error if its name holds one of `hints`, or if nothing else in the folder is of use."""
+def _identify_all(folder: str, names: Iterable[str]) -> list[_Found]:
+    """A broken file is an error if it is named like a dataset, or if nothing else in the folder is of use."""
     found, broken = [], []
     for name in names:
         try:
@@ -124,12 +125,12 @@ def _identify_all(folder: str, names: Iterable[str], hints: tuple[str, ...]) -> 
         except DataError as error:
             if name.lower().startswith("scene") and "dataset" not in name.lower():
                 found.append(_Found(error.path, "scene"))
-            elif any(hint in name.lower() for hint in hints):
+            elif "dataset" in name.lower():
                 raise
             else:
                 broken.append(error)
     found = [item for item in found if item.role != "other"]
-    if broken and not found and "dataset" in hints:
+    if broken and not found:
         raise broken[0]
     return found
 
@@ -146,7 +147,7 @@ def _search(folder: str, depth: int) -> list[_Found]:
         names = [name for name in names if "scene" in name.lower() or "dataset" in name.lower()]
     elif depth < _SEARCH_DEPTH:
         names = [name for name in names if _SCENE_NAME.fullmatch(name)] or names
-    found = _identify_all(folder, names, ("dataset",))
+    found = _identify_all(folder, names)
     if indexes := [item for item in found if item.role == "dataset"]:
         return indexes
     scenes = [item for item in found if item.role == "scene"]
@@ -159,29 +160,34 @@ def _search(folder: str, depth: int) -> list[_Found]:
     return found + [item for items in deeper for item in items]
 
 
-def _listed(index: _Found, root: str, roots: tuple[str, ...]) -> dict[str, list[str]]:
+def _listed(index: _Found, root: str, roots: tuple[str, ...], report: Report) -> dict[str, list[str]]:
     """The files that a dataset or agents JSON lists in each split."""
     assert index.message
     splits = index.message.scene_splits if index.role == "dataset" else index.message.agents_splits
-    return {
-        split_name(number): list(dict.fromkeys(resolve(root, path, roots) for path in files.filenames))
-        for number, files in sorted(splits.items())
-        if files.filenames
-    }
+    listed: dict[str, dict[str, None]] = {}
+    for number, files in sorted(splits.items()):
+        for path in files.filenames:
+            with Guard(report, "", index.role):
+                url = resolve(root, path, roots)
+                listed.setdefault(split_name(number), {})[url] = None
+    return {split: list(found) for split, found in listed.items()}
 
 
-def _indexed(index: _Found, source: Source, selection: Selection) -> Dataset:
+def _indexed(index: _Found, source: Source, selection: Selection, report: Report) -> Dataset:
     home = urls.parent(index.url)
     root = source.dataset_root or home
     roots = (root, *source.allow_roots)
-    listed = _listed(index, root, roots)
+    listed = _listed(index, root, roots, report)
     if not listed:
         raise DataError("lists no scenes", index.url, "structure")
     beside = [name for name in _json_names(storage.children(home).files) if "agent" in name.lower()]
-    agent_indexes = [index] if index.role == "agents" else _identify_all(home, beside, ("agent",))
+    agent_indexes = [index]
+    for name in beside if index.role == "dataset" else ():
+        with Guard(report, "", "agents"):
+            agent_indexes.append(_identify(urls.join(home, name)))
     groups: dict[str, set[str]] = {}
     for agents in (item for item in agent_indexes if item.role == "agents"):
-        for url in (url for files in _listed(agents, root, roots).values() for url in files):
+        for url in (url for files in _listed(agents, root, roots, report).values() for url in files):
             groups.setdefault(urls.parent(url), set()).add(url)
     everything = [url for files in listed.values() for url in files]
     refs = _name_scenes(_select(listed, selection), everything, root, roots)

@@ -15,7 +15,7 @@ from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..dgp.tracks import Track
 from ..geometry import Transform
-from .histograms import MEASURES, SIZES, binned
+from .histograms import MEASURES, SIZES, binned, birds_eye
 from .measures import Channels, measure
 from .tally import Moments, Tally, add, branch
 
@@ -170,9 +170,14 @@ class Collector:
         labels = next(
             found for frame in frames for found in frame.labels if (found.kind.key, found.model) == (BOXES, model)
         )
-        boxes = [counted.item for counted in distinct_boxes(frames, model) or ()]
+        distinct = distinct_boxes(frames, model) or []
+        boxes = [counted.item for counted in distinct]
         self._add_labels(_WHOLE, labels, boxes)
         if not model:
+            cameras = {id(found) for frame in frames if frame.datum.type == "image" for found in frame.labels}
+            centres = ((item.box.pose.translation, id(owner) in cameras) for item, owner in distinct)
+            places = ((at.z, -at.x) if in_camera else (at.x, at.y) for at, in_camera in centres)
+            add(branch(self._tally, *_WHOLE, "birds_eye"), birds_eye(places))
             by_class = defaultdict(list)
             for item in boxes:
                 by_class[labels.ontology.label(item.class_id)].append(

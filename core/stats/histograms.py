@@ -1,7 +1,8 @@
 """Histograms with fixed edges, so that any two merge."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -23,6 +24,7 @@ EDGES = {
     "objects_per_frame": _COUNTS,
     "track_length": _COUNTS[1:],
 }
+CELL, CELLS = 3, 25  # The bird's-eye grid: metres a cell, and cells from the sensor to an edge.
 SIZES = ("length", "width", "height")
 
 _centre = attrgetter("box.pose.translation.x", "box.pose.translation.y", "box.pose.translation.z")
@@ -41,6 +43,12 @@ def binned(name: str, values: Sequence[float]) -> Tally:
     array = np.asarray(values, np.float64)
     bins = np.searchsorted(EDGES[name][1:], array[~np.isnan(array)], side="right")
     return {str(number): count for number, count in enumerate(np.bincount(bins).tolist()) if count}
+
+
+def birds_eye(places: Iterable[tuple[float, float]]) -> Tally:
+    """Counts (ahead, left) places by the cell "row,column". Those beyond the grid are left out."""
+    reach = CELL * CELLS
+    return dict(Counter([f"{int(x // CELL)},{int(y // CELL)}" for x, y in places if abs(x) < reach and abs(y) < reach]))
 
 
 def histogram(name: str, tally: Tally) -> dict[str, Any]:

@@ -5,17 +5,20 @@ from typing import Any
 import msgspec
 
 from .. import storage
-from ..errors import RunError, UsageError
+from ..errors import DataError, RunError, UsageError
+from .failure import JobFailed
 from .job import Job
 from .manifest import CLAIM, STAGED, STATUS, WORK, find_manifest, pretty_json, read_note
 from .run import Run
 
+_RUNS_REMEMBERED = 20
 _LITTER = {".DS_Store", "lost+found"}
 
 
 class Claim(msgspec.Struct):
     run: str
     binding: dict[str, Any]
+    earlier: list[str] = []
 
 
 class Status(msgspec.Struct):
@@ -81,7 +84,14 @@ def _show(value: Any) -> str:
 
 
 def claim(run: Run, binding: dict[str, Any]) -> None:
-    storage.write(run.url(CLAIM), pretty_json(Claim(run.id, binding)), run.url(STAGED))
+    """A run that its runner has restarted stops here if it had reached a verdict, or if a newer run has taken over."""
+    claimed = read_note(run.url(CLAIM), Claim)
+    earlier = [*claimed.earlier, claimed.run][-_RUNS_REMEMBERED:] if claimed else []
+    if run.restarts and run.id in earlier:
+        require_claim(run)
+        if (status := read_status(run)) and status.status in (DataError.status, UsageError.status):
+            raise JobFailed.of(status.status, status.message)
+    storage.write(run.url(CLAIM), pretty_json(Claim(run.id, binding, earlier)), run.url(STAGED))
 
 
 def require_claim(run: Run) -> Claim:

@@ -5,12 +5,13 @@ import json
 from ..errors import ScenebeamError
 
 _MARK = "scenebeam failed: "
+_LONGEST_MESSAGE = 4000  # `_status.json` has all of it.
 
 
 class JobFailed(RuntimeError):
     @classmethod
     def of(cls, status: int, message: str) -> "JobFailed":
-        return cls(_MARK + json.dumps({"status": status, "message": message}))
+        return cls(_MARK + json.dumps({"status": status, "message": message[:_LONGEST_MESSAGE]}))
 
     @classmethod
     def because(cls, error: ScenebeamError) -> "JobFailed":

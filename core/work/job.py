@@ -104,6 +104,10 @@ class Job(msgspec.Struct, kw_only=True):
     def check_inputs(self, inputs: Sequence[Input]) -> None:
         """Raises `UsageError` if the settings ask for what no input has."""
 
+    def align(self, inputs: list[Input]) -> list[Input]:
+        """Gives each input what its work must know of all the others, such as the columns of a shared schema."""
+        return inputs
+
     def unit_size(self) -> int:
         """The cost that a unit aims at."""
         return 128 * MB

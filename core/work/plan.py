@@ -60,7 +60,7 @@ def draw_up(surveyed: list[Inventory], job: Job, run: Run) -> tuple[dict[str, An
     inputs = [item for batch in surveyed for item in batch.refs]
     job.check_inputs(inputs)
     binding = check_out(job, run, surveyed[0].source, [item.name for item in inputs])
-    return binding, list(form_units(inputs, run.unit_size or job.unit_size()))
+    return binding, list(form_units(job.align(inputs), run.unit_size or job.unit_size()))
 
 
 def plan_units(surveyed: list[Inventory], job: Job, run: Run) -> list[Unit]:

@@ -60,14 +60,14 @@ def _path(unit: Unit, fingerprint: str) -> str:
 
 
 def fingerprint_of(unit: Unit, job: Job, run: Run) -> str:
-    inputs = [(item.name, item.ref, item.splits, item.stamp) for item in unit.inputs]
+    inputs = [(item.name, item.ref, item.splits, item.stamp, item.names) for item in unit.inputs]
     return digest([run.code, job.name, job.settings(), inputs, unit.piece, unit.pieces])
 
 
 def valid_receipt(unit: Unit, fingerprint: str, run: Run) -> Receipt | None:
     """The unit's receipt, if all that it read is unchanged and all that it wrote is still there."""
-    receipt = None if run.full else read_note(run.url(_path(unit, fingerprint)), Receipt)
-    if receipt is None or receipt.fingerprint != fingerprint:
+    receipt = read_note(run.url(_path(unit, fingerprint)), Receipt)
+    if receipt is None or receipt.fingerprint != fingerprint or (run.full and receipt.run != run.id):
         return None
 
     def is_there(shard: File) -> bool:

@@ -1,0 +1,94 @@
+import shutil
+
+import pytest
+
+from scenebeam.core.dgp.selection import Selection, Source
+from scenebeam.core.dgp.source import find_scenes
+from scenebeam.core.errors import DataError, UsageError
+from support.datasets import INDEX, editing, scene_file
+
+ALL = {"scene_000": ("train",), "scene_001": ("train",), "scene_002": ("val",)}
+LOOSE = dict.fromkeys(ALL, ("unsplit",))
+
+
+def found(location, selection=None, **source):
+    return {ref.name: ref.splits for ref in find_scenes(Source(str(location), **source), selection).scenes}
+
+
+def test_folder_and_index_of_any_name_are_one_source(plain):
+    index = (plain / INDEX).rename(plain / "DDAD.JSON")
+    (plain / "notes.json").write_text("{not json")
+    assert found(plain) == found(index) == found(f"file://{plain}/") == found(plain.parent) == ALL
+    assert find_scenes(Source(str(plain))).location == str(index)
+
+
+def test_scenes_without_an_index(plain):
+    (plain / INDEX).unlink()
+    assert found(plain) == found(plain / "*") == found(plain / "**/scene_*.json") == LOOSE
+    assert found(plain / "scene_001") == found(scene_file(plain, 1)) == {"scene_001": ("unsplit",)}
+    assert list(found(plain / "scene_00[02]/*.json")) == ["scene_000", "scene_002"]
+
+
+def test_brackets_in_a_real_name_are_no_glob(plain):
+    odd = plain.rename(plain.with_name("données [v1]"))
+    assert found(odd) == ALL
+    assert found(odd / "scene_0*/scene_*.json") == LOOSE
+
+
+def test_two_indexes_are_ambiguous(plain):
+    shutil.copy(plain / INDEX, plain / "other.json")
+    with pytest.raises(UsageError, match=f"(?s)ambiguous.*other.json.*{INDEX}"):
+        found(plain)
+
+
+def test_two_versions_of_a_scene_are_ambiguous_until_both_are_asked_for(plain):
+    first = scene_file(plain)
+    shutil.copy(first, first.with_name("scene.json"))
+    with pytest.raises(UsageError, match="ambiguous"):
+        found(first.parent)
+    assert list(found(plain / "scene_00[01]/scene*.json")) == [
+        "scene_000/scene.json",
+        f"scene_000/{first.name}",
+        "scene_001",
+    ]
+
+
+def test_selection_of_splits_and_limit(plain):
+    assert found(plain, Selection(splits="VAL")) == {"scene_002": ("val",)}
+    assert list(found(plain, Selection(limit=1))) == ["scene_000", "scene_002"]
+    with pytest.raises(UsageError, match="no split named test; the dataset has: train, val"):
+        found(plain, Selection(splits="test"))
+
+
+def test_windows_separators_and_repeats(plain):
+    with editing(plain / INDEX) as index:
+        names = index["scene_splits"]["0"]["filenames"]
+        names += [names[0].replace("/", "\\"), "./" + names[1]]
+    assert found(plain) == ALL
+
+
+def test_index_elsewhere_needs_its_root(plain, tmp_path):
+    index = (plain / INDEX).rename(tmp_path / "index.json")
+    scenes = find_scenes(Source(str(index), dataset_root=str(plain))).scenes
+    assert scenes[0].url == str(scene_file(plain))
+
+
+@pytest.mark.parametrize(
+    ("name", "error"), [("absent", "does not exist"), ("scene_000/calibration", "no DGP"), ("x*", "no DGP")]
+)
+def test_nothing_there(plain, name, error):
+    with pytest.raises(UsageError, match=error):
+        found(plain / name)
+
+
+@pytest.mark.parametrize("name", [INDEX, "ddad.json"])
+def test_broken_index_is_never_passed_over(plain, name):
+    (plain / INDEX).rename(plain / name).write_text('{"scene_splits": ')
+    with pytest.raises(DataError, match=f"{name}: is not valid JSON"):
+        found(plain)
+
+
+def test_url_with_a_secret_is_refused_without_repeating_it():
+    with pytest.raises(UsageError) as error:
+        Source("s3://key:hunter2@bucket/data")
+    assert "hunter2" not in str(error.value)
