@@ -1,46 +1,111 @@
 """`scenebeam export`."""
 
 import argparse
+import re
 
+from ...core.errors import UsageError
 from .. import arguments
 
 _ABOUT = """\
-Writes what `index` does, and the images and point clouds, without loss.
+Writes a dataset with its images and point clouds, without loss.
+
+  tables    what `index` writes, and a table for each type of sensor: for SQL
+  samples   a record for each synchronized sample, with a column for each sensor: for training
+  frames    a record for each datum: for training on single images or sweeps
 
   scenebeam export ddad/ddad.json -o gs://bucket/ddad
+  scenebeam export ddad/ddad.json -o shards --format tfrecord --sensors camera_01,lidar --backward-context 1
 """
+
+
+def _samples(text: str) -> int:
+    if not text.isascii() or not text.isdigit():
+        raise argparse.ArgumentTypeError(f"expected a whole number from 0, not {text!r}")
+    return int(text)
+
+
+def _spans(text: str) -> list[tuple[str, tuple[int, int]]]:
+    matches = [re.fullmatch(r"(.+?)[:=]([0-9]+):([0-9]+)", part.strip()) for part in text.split(",")]
+    if not all(matches):
+        raise argparse.ArgumentTypeError(f"expected SENSOR:BACKWARD:FORWARD, such as lidar:3:1, not {text!r}")
+    return [(match[1].lower(), (int(match[2]), int(match[3]))) for match in matches if match]
 
 
 def register(commands: arguments.Commands) -> None:
     parser = arguments.add_job(commands, "export", "the whole dataset as Parquet or TFRecord shards", _ABOUT)
-    parser.add_argument("--format", type=str.lower, choices=("parquet",), default="parquet")
+    parser.add_argument(
+        "--format", type=str.lower, choices=("parquet", "tfrecord"), default="parquet", help="default: parquet"
+    )
+    parser.add_argument(
+        "--layout",
+        type=str.lower,
+        choices=("tables", "samples", "frames"),
+        help="default: tables for Parquet, samples for TFRecord",
+    )
     parser.add_argument(
         "--payloads",
         type=str.lower,
         choices=("embed", "reference"),
         default="embed",
-        help="write sensor data (the default), or its URLs",
+        help="write sensor data (the default), or in the tables layout its URLs",
     )
     parser.add_argument(
         "--shard-size", type=arguments.byte_size, default="256MB", metavar="SIZE", help="default: 256MB"
     )
     arguments.add_dataset_options(parser)
+    group = parser.add_argument_group("what a record of --layout samples holds")
+    for direction, side in (("backward", "before"), ("forward", "after")):
+        group.add_argument(
+            f"--{direction}-context", type=_samples, default=0, metavar="N", help=f"also the N samples {side} it"
+        )
+    group.add_argument(
+        "--accumulation-context",
+        type=_spans,
+        action="extend",
+        default=[],
+        metavar="SENSOR:B:F",
+        help="add to each sweep the B before and the F after it, such as lidar:3:1",
+    )
+    group.add_argument(
+        "--transform-accumulated-box-points", action="store_true", help="move accumulated points with their 3D boxes"
+    )
+    group.add_argument("--generate-depth-from-datum", metavar="SENSOR", help="project this lidar into each image")
+    group.add_argument(
+        "--only-annotated-datums", action="store_true", help="leave out what has no selected label; also for frames"
+    )
     arguments.add_output_options(parser)
     arguments.add_runner_options(parser)
     parser.set_defaults(command=run)
 
 
 def run(args: argparse.Namespace) -> int:
+    from ...core.layouts.job import RecordsExportJob
+    from ...core.layouts.recipe import Recipe
     from ...core.tables.job import TablesExportJob
     from ..launch import launch
 
-    return launch(
-        "export",
-        TablesExportJob(
-            source=arguments.source_of(args),
-            selection=arguments.selection_of(args),
-            payloads=args.payloads,
-            shard_size=args.shard_size,
-        ),
-        args,
+    layout = args.layout or ("samples" if args.format == "tfrecord" else "tables")
+    if len(spans := dict(args.accumulation_context)) < len(set(args.accumulation_context)):
+        raise UsageError("--accumulation-context names a sensor twice, in different ways")
+    recipe = Recipe(
+        backward=args.backward_context,
+        forward=args.forward_context,
+        accumulate=spans,
+        follow_boxes=args.transform_accumulated_box_points,
+        depth_from=(args.generate_depth_from_datum.strip(),) if args.generate_depth_from_datum else (),
+        only_annotated=args.only_annotated_datums,
     )
+    source, selection, size = arguments.source_of(args), arguments.selection_of(args), args.shard_size
+    if layout == "tables":
+        if args.format != "parquet":
+            raise UsageError("the tables layout is Parquet only; for TFRecord use --layout samples or frames")
+        if recipe != Recipe():
+            raise UsageError("context, accumulation, generated depth and --only-annotated-datums need --layout samples")
+        job = TablesExportJob(source=source, selection=selection, payloads=args.payloads, shard_size=size)
+    elif args.payloads == "reference":
+        raise UsageError(f"--payloads reference needs --layout tables: records of {layout} always hold their data")
+    else:
+        job = RecordsExportJob(
+            source=source, selection=selection, layout=layout, format=args.format, recipe=recipe, shard_size=size
+        )
+    return launch("export", job, args)

@@ -1,0 +1,253 @@
+"""What all dataset classes share: look-ups by scene, sample and sensor, and the record of one datum."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from .. import storage
+from ..dgp.clouds import XYZ, Cloud
+from ..dgp.images import ImageFile
+from ..dgp.kinds import Labels, kinds_of
+from ..dgp.reader import Frame, read_payload, read_samples
+from ..dgp.scene import SENSOR_TYPES, Calibration, Datum, Scene
+from ..dgp.selection import require_known
+from ..errors import DataError, UsageError
+from ..layouts.assembly import View, camera_matrix, label_name, plain_view
+from ..layouts.sweeps import cloud_arrays
+from ..storage.files import Files
+from .annotations import Annotation, annotation_of
+from .container import Location, SceneContainer
+from .metadata import DatasetMetadata
+from .opening import attach_autolabels
+from .requests import Requests, datum_name_list, listed, worded_for_python
+from .spatial import Camera, Pose, camera_of, distortion_of, pose_of
+
+Record = dict[str, Any]
+
+
+class BaseDataset:
+    """Indexes scenes by their scene files. Sensor data and labels are read only when an item is asked for.
+
+    A subclass says what an item is, with `_build_item_index` and `__getitem__`. `sample_idx_in_scene` counts the rows
+    of a scene's `datum_index`, and a record's `sample` is its position in the scene.
+    """
+
+    def __init__(
+        self,
+        dataset_metadata: DatasetMetadata,
+        scenes: Sequence[SceneContainer],
+        datum_names: Sequence[str] | None,
+        requested_annotations: Sequence[str] | None = None,
+        requested_autolabels: Sequence[str] | None = None,
+        split: str | None = None,
+        autolabel_root: Location | None = None,
+        ignore_raw_datum: Sequence[str] | None = None,
+    ) -> None:
+        self.dataset_metadata = dataset_metadata
+        self.scenes = list(scenes)
+        self.requests = Requests.of(requested_annotations, requested_autolabels)
+        self.requested_annotations, self.requested_autolabels = self.requests
+        self.split = split
+        self.autolabel_root = autolabel_root
+        self.ignore_raw_datum = [name.lower() for name in listed(ignore_raw_datum)]
+        if unknown := sorted(set(self.ignore_raw_datum) - set(SENSOR_TYPES)):
+            raise UsageError(f"ignore_raw_datum takes {', '.join(SENSOR_TYPES)}, not {', '.join(unknown)}")
+        self._for_each_scene(lambda scene: attach_autolabels(scene, self.requested_autolabels, autolabel_root))
+        self._for_each_scene(lambda scene: (scene.sensor_types, scene.calibration_keys, scene.metadata_index))
+        self.datum_names = self._default_names() if datum_names is None else datum_name_list(datum_names)
+        self._require_sensors(self.datum_names)
+        for scene in self.scenes:
+            scene.select_datums(self.datum_names, *self.requests)
+        self._for_each_scene(lambda scene: scene.index)
+        self.dataset_item_index = self._build_item_index()
+
+    def _for_each_scene(self, call: Callable[[SceneContainer], Any]) -> list[Any]:
+        return storage.concurrently(call, self.scenes, self.scenes[0].directory) if self.scenes else []
+
+    def _default_names(self) -> list[str]:
+        names = self.list_datum_names_available_in_all_scenes()
+        if self.scenes and not names:
+            raise UsageError("no sensor is in every scene, so datum_names must be given")
+        return names
+
+    def _require_sensors(self, names: Sequence[str]) -> None:
+        if self.scenes:
+            require_known("sensor", names, {name for scene in self.scenes for name in scene.sensor_types})
+
+    def _build_item_index(self) -> list[tuple[Any, ...]]:
+        return []
+
+    def __len__(self) -> int:
+        return len(self.dataset_item_index)
+
+    def __getitem__(self, index: int) -> Any:
+        raise NotImplementedError
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({len(self)} items of {', '.join(self.datum_names)} in {len(self.scenes)} scenes)"
+
+    def list_datum_names_available_in_all_scenes(self) -> list[str]:
+        return sorted(set.intersection(*(set(scene.datum_names) for scene in self.scenes))) if self.scenes else []
+
+    def get_scene_metadata(self, scene_idx: int) -> Record:
+        return {"scene_index": scene_idx, "sample_index_in_scene": 0, **self.scenes[scene_idx].metadata_index}
+
+    @property
+    def metadata_index(self) -> dict[tuple[int, int], Record]:
+        return {(index, 0): self.get_scene_metadata(index) for index in range(len(self.scenes))}
+
+    def _stored_statistics(self) -> tuple[int, np.ndarray, np.ndarray]:
+        if self.dataset_metadata.image_statistics is None:
+            raise DataError("no scene stores image statistics; `scenebeam stats` computes them", fault="missing")
+        return self.dataset_metadata.image_statistics
+
+    @property
+    def image_mean(self) -> np.ndarray:
+        """R, G and B from 0 to 255, pooled from what the scenes store."""
+        return self._stored_statistics()[1].astype(np.float32)
+
+    @property
+    def image_stddev(self) -> np.ndarray:
+        return self._stored_statistics()[2].astype(np.float32)
+
+    def get_sample(self, scene_idx: int, sample_idx_in_scene: int) -> Any:
+        return self.scenes[scene_idx].get_sample(sample_idx_in_scene)
+
+    def get_datum(self, scene_idx: int, sample_idx_in_scene: int, datum_name: str) -> Any:
+        return self.scenes[scene_idx].get_datum(sample_idx_in_scene, datum_name)
+
+    def get_autolabels_for_datum(self, scene_idx: int, sample_idx_in_scene: int, datum_name: str) -> dict[str, str]:
+        return self.scenes[scene_idx].get_autolabels(sample_idx_in_scene, datum_name)
+
+    @staticmethod
+    def get_annotations(datum: Any) -> dict[str, str]:
+        """A `Datum` message's annotation files, by key."""
+        files = _value_of(datum).annotations
+        paths = {number: getattr(file, "filename", file) for number, file in files.items()}
+        return {kind.key: path for kind, path in kinds_of(paths)}
+
+    def get_datum_pose(self, datum: Any) -> Pose | None:
+        """Sensor to world; `None` if the datum has no pose."""
+        value = _value_of(datum)
+        if "pose" not in value.DESCRIPTOR.fields_by_name:
+            raise TypeError("a file datum has no pose")
+        return Pose.load(value.pose) if value.HasField("pose") else None
+
+    def _calibration(self, calibration_key: str, datum_name: str) -> Calibration:
+        for scene in self.scenes:
+            sensors = scene.open().calibration(calibration_key) if calibration_key in scene.calibration_keys else {}
+            if found := sensors.get(datum_name.lower()):
+                return found
+        raise UsageError(f"no scene has a calibration {calibration_key!r} with the sensor {datum_name}")
+
+    def get_sensor_extrinsics(self, calibration_key: str, datum_name: str) -> Pose | None:
+        """Sensor to vehicle."""
+        return pose_of(self._calibration(calibration_key, datum_name).extrinsics)
+
+    def get_camera_calibration(self, calibration_key: str, datum_name: str) -> Camera | None:
+        """The camera that projects points of the vehicle's frame; `None` if the sensor is not one."""
+        return camera_of(self._calibration(calibration_key, datum_name))
+
+    @property
+    def calibration_table(self) -> dict[tuple[str, str], tuple[Pose | None, Camera | None]]:
+        return {key: found for scene in reversed(self.scenes) for key, found in scene.calibration_files.items()}
+
+    @contextmanager
+    def _reading(self, scene_idx: int) -> Iterator[Scene]:
+        """A scene with a reader of its own, whose read-ahead threads no other thread or forked worker can meet."""
+        with Files() as files, worded_for_python():
+            scene = copy.copy(self.scenes[scene_idx].open())
+            scene.files = files
+            yield scene
+
+    def _wants_payload(self, datum: Datum) -> bool:
+        return datum.type not in (*self.ignore_raw_datum, "file_datum")
+
+    def _read_frame(self, scene_idx: int, row: int, datum_name: str, payload: bool = True) -> tuple[Scene, Frame]:
+        container = self.scenes[scene_idx]
+        position, selection = container.find_datum(row, datum_name).sample, container.selection([datum_name])
+        with self._reading(scene_idx) as scene:
+            (loaded,) = read_samples(scene, [position], selection, lambda datum: payload and self._wants_payload(datum))
+        return scene, loaded.frames[0]
+
+    def load_datum(self, scene_idx: int, sample_idx_in_scene: int, datum_name: str) -> Any:
+        """An RGB image, a float64 array with X, Y and Z before the other channels, or a file datum's bytes."""
+        with self._reading(scene_idx) as scene:
+            payload = read_payload(scene, self.scenes[scene_idx].find_datum(sample_idx_in_scene, datum_name))
+        if isinstance(payload, Cloud):
+            return payload.stack(sorted(payload.channels, key=lambda name: XYZ.index(name) if name in XYZ else 3))
+        return Image.fromarray(payload.rgb()) if isinstance(payload, ImageFile) else payload
+
+    def load_annotations(self, scene_idx: int, sample_idx_in_scene: int, datum_name: str) -> Record:
+        """Everything requested, with `None` for what the datum lacks."""
+        return self._annotations(self._read_frame(scene_idx, sample_idx_in_scene, datum_name, payload=False)[1])
+
+    def _annotations(self, frame: Frame) -> Record:
+        found = {label_name(labels.model, labels.kind.key): labels for labels in frame.labels}
+        return {name: self._annotation(name, found[name]) if name in found else None for name in self.requests.names}
+
+    def _annotation(self, name: str, labels: Labels) -> Annotation:
+        ontology = self.dataset_metadata.ontology_table.get(name)
+        if ontology is None and labels.kind.numbering != "none":
+            raise DataError(f"cannot be loaded, as no scene names an ontology for {name}", labels.url, "structure")
+        return annotation_of(labels, ontology)
+
+    def _record(self, scene: Scene, view: View) -> Record:
+        datum, (_, extrinsics, camera) = view.frame.datum, view.calibration
+        record: Record = {"timestamp": datum.timestamp, "datum_name": datum.sensor}
+        payload = view.payload if self._wants_payload(datum) else None
+        if datum.type == "file_datum":
+            record["filename"] = datum.path
+        elif datum.type == "image":
+            record["rgb"] = Image.fromarray(payload.rgb()) if isinstance(payload, ImageFile) else None
+            record["intrinsics"] = camera and camera_matrix(camera)
+            record["distortion"] = camera and distortion_of(camera)
+        elif isinstance(payload, Cloud):
+            record |= cloud_arrays(payload)
+            if view.offsets is not None:
+                record["accumulation_offset_t"] = view.offsets
+        else:
+            radar = ("velocity", "covariance") if datum.type == "radar_point_cloud" else ()
+            record |= dict.fromkeys(("point_cloud", *radar, "extra_channels", "channels"))
+        if datum.type != "file_datum":
+            record |= {"extrinsics": pose_of(extrinsics), "pose": datum.pose and Pose.load(datum.value.pose)}
+        return record | self._annotations(view.frame) | {"scene": scene.ref.name, "sample": datum.sample}
+
+    def _get(self, type_: str, scene_idx: int, row: int, datum_name: str) -> tuple[Record, dict[str, str]]:
+        datum = self.scenes[scene_idx].find_datum(row, datum_name)
+        if datum.type != type_:
+            raise TypeError(f"{datum.sensor} is of the type {datum.type}, not {type_}")
+        scene, frame = self._read_frame(scene_idx, row, datum_name)
+        return self._record(scene, plain_view(scene, frame)), {kind.key: path for kind, path in datum.annotations}
+
+    def get_image_from_datum(self, scene_idx: int, sample_idx_in_scene: int, datum_name: str) -> tuple[Record, Record]:
+        """The datum's record, and its annotation files by key. So too for the other types of datum."""
+        return self._get("image", scene_idx, sample_idx_in_scene, datum_name)
+
+    def get_point_cloud_from_datum(
+        self, scene_idx: int, sample_idx_in_scene: int, datum_name: str
+    ) -> tuple[Record, Record]:
+        return self._get("point_cloud", scene_idx, sample_idx_in_scene, datum_name)
+
+    def get_radar_point_cloud_from_datum(
+        self, scene_idx: int, sample_idx_in_scene: int, datum_name: str
+    ) -> tuple[Record, Record]:
+        return self._get("radar_point_cloud", scene_idx, sample_idx_in_scene, datum_name)
+
+    def get_file_meta_from_datum(
+        self, scene_idx: int, sample_idx_in_scene: int, datum_name: str
+    ) -> tuple[Record, Record]:
+        return self._get("file_datum", scene_idx, sample_idx_in_scene, datum_name)
+
+
+def _value_of(datum: Any) -> Any:
+    for _, value in datum.datum.ListFields():
+        return value
+    raise TypeError("the datum holds no image, point cloud or file")

@@ -1,0 +1,279 @@
+"""One scene of a dataset: a small index that is always in memory, and the scene file, which is read when needed."""
+
+import hashlib
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from .. import storage
+from ..dgp.reader import selected_labels
+from ..dgp.scene import Datum, Scene, SensorType
+from ..dgp.selection import Selection
+from ..dgp.source import SceneRef
+from ..errors import DataError, MissingFileError, UsageError
+from ..layouts.assembly import label_name
+from ..problems import Problem, raise_problem
+from ..storage import urls
+from ..storage.files import Files
+from .messages import to_message
+from .requests import Requests, datum_name_list, listed, worded_for_python
+from .spatial import Camera, Pose, camera_of, pose_of
+
+Location = str | os.PathLike[str]
+_SCENES_KEPT = 256
+
+
+class SceneContainer:
+    """`autolabeled_scenes` maps each `<model>/<key>` to the container of that model's copy of the scene.
+
+    With `use_diskcache`, a process keeps only the scene files that it used last, and otherwise all. Nothing is ever
+    written. Stored paths must stay in the scene's folder or under `allow_roots`.
+    """
+
+    def __init__(
+        self,
+        scene_path: Location,
+        directory: Location | None = None,
+        autolabeled_scenes: Mapping[str, "SceneContainer"] | None = None,
+        is_datums_synchronized: bool = False,
+        use_diskcache: bool = True,
+        skip_missing_data: bool = False,
+        *,
+        allow_roots: Iterable[Location] = (),
+        name: str | None = None,
+    ) -> None:
+        self.scene_path = urls.normalize(scene_path)
+        self.directory = urls.normalize(directory) if directory else urls.parent(self.scene_path)
+        self.name = name or urls.name(self.directory)
+        self.autolabeled_scenes = dict(autolabeled_scenes or {})
+        self.is_datums_synchronized = is_datums_synchronized
+        self.use_diskcache = use_diskcache
+        self.skip_missing_data = skip_missing_data
+        self.selected_datums: list[str] | None = None
+        self.requests = Requests()
+        self._roots = (self.directory, *map(urls.normalize, listed(allow_roots)))
+        self._digest = b""
+        self._kept: Scene | None = None
+        self._index: tuple[list[int], np.ndarray] | None = None
+
+    def open(self) -> Scene:
+        """The reader's view of the scene."""
+        if self.use_diskcache:
+            return _recently_read(self, len(self.autolabeled_scenes))
+        if self._kept is None:
+            self._kept = self._read()
+        return self._kept
+
+    def add_autolabels(self, name: str, scene: "SceneContainer") -> None:
+        self.autolabeled_scenes[name], self._kept = scene, None
+
+    def _read(self) -> Scene:
+        models = {name.partition("/")[0]: other.directory for name, other in self.autolabeled_scenes.items()}
+        home = self.directory
+        ref = SceneRef(self.name, self.scene_path, home, home, roots=self._roots, autolabels=tuple(models.items()))
+        scene = Scene(ref, report=self._report, watch=self._require_unchanged)
+        _ = scene.positions, scene.autolabels  # Copies of the scene then share them.
+        return scene
+
+    def _require_unchanged(self, url: str, role: str, data: bytes, unknown: list[str]) -> None:
+        if url == self.scene_path:
+            digest = hashlib.sha1(data).digest()
+            if self._digest not in (b"", digest):
+                raise DataError("has changed since the dataset was opened; open it again", url, "structure")
+            self._digest = digest
+
+    def _report(self, problem: Problem) -> None:
+        """Calibration is optional. A missing label file is tolerated on request; all else is an error."""
+        is_label = problem.role in self.requests.annotations
+        if problem.fault != "missing" or not (problem.role == "calibration" or (is_label and self.skip_missing_data)):
+            with worded_for_python():
+                raise_problem(problem)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "scene"} | {"_kept": None}
+
+    def __repr__(self) -> str:
+        return f"SceneContainer({self.scene_path!r})"
+
+    def select_datums(
+        self,
+        datum_names: Sequence[str],
+        requested_annotations: Sequence[str] | None = None,
+        requested_autolabels: Sequence[str] | None = None,
+    ) -> None:
+        self.selected_datums = sorted(datum_name_list(datum_names))
+        self.requests = Requests.of(requested_annotations, requested_autolabels)
+        self._index = None
+
+    @cached_property
+    def sensor_types(self) -> dict[str, SensorType]:
+        """The type of each sensor that a sample lists, by lower-case name."""
+        scene = self.open()
+        found = {d.sensor.lower(): d.type for position in range(len(scene)) for d in scene.sample(position).datums}
+        return dict(sorted(found.items()))  # pyright: ignore[reportReturnType]
+
+    @property
+    def datum_names(self) -> list[str]:
+        return list(self.sensor_types)
+
+    def get_datum_type(self, datum_name: str) -> str | None:
+        return self.sensor_types.get(datum_name.lower())
+
+    @property
+    def columns(self) -> list[str]:
+        return self.selected_datums or self.datum_names
+
+    @property
+    def index(self) -> tuple[list[int], np.ndarray]:
+        """Each row's position in `samples`, and for each row and column a position in `data`, or -1."""
+        if self._index is None:
+            scene, columns, files = self.open(), self.columns, Files()
+            values = np.full((len(scene), len(columns)), -1, np.int32)
+            for position in range(len(scene)):
+                for datum in scene.sample(position).datums:
+                    name = datum.sensor.lower()
+                    if name in columns and (not self.skip_missing_data or _exists(files, scene, datum.path)):
+                        values[position, columns.index(name)] = datum.position
+            kept = (values >= 0).all(axis=1) if self.is_datums_synchronized else np.ones(len(scene), bool)
+            self._index = np.flatnonzero(kept).tolist(), values[kept]
+        return self._index
+
+    def annotated(self) -> set[tuple[int, str]]:
+        """The sample and sensor of each selected datum that lists a requested annotation or autolabel."""
+        scene, files, selection = self.open(), Files(), self.selection(self.columns)
+        return {
+            (position, datum.sensor.lower())
+            for position in self.index[0]
+            for datum in scene.sample(position).datums
+            if selection.takes_sensor(datum.sensor)
+            for model, _, path in selected_labels(scene, datum, selection)
+            if model or not self.skip_missing_data or _exists(files, scene, path)
+        }
+
+    def selection(self, sensors: Collection[str]) -> Selection:
+        return Selection(None, tuple(sensors), self.requests.annotations, self.requests.autolabels)
+
+    @property
+    def datum_index(self) -> Any:
+        """An `xarray.DataArray` of positions in `data`, by sample and sensor."""
+        samples, values = self.index
+        return _labelled(values.copy(), samples=samples, datums=self.columns)
+
+    @property
+    def annotation_index(self) -> Any:
+        """An `xarray.DataArray` that says which of the requested labels each entry of `data` lists."""
+        scene = self.open()
+        names = [*self.requests.annotations, *self.autolabeled_scenes]
+        values = np.zeros((len(scene.record.data), len(names)), bool)
+        for position, record in enumerate(scene.record.data):
+            found = {kind.key for kind, _ in scene.annotations_at(position)} | self._autolabels_of(record.key).keys()
+            values[position] = [name in found for name in names]
+        return _labelled(values, datums=range(len(values)), annotations=names)
+
+    def position_of(self, sample_idx_in_scene: int) -> int:
+        """A row's position in `samples`."""
+        return self.index[0][sample_idx_in_scene]
+
+    def find_datum(self, sample_idx_in_scene: int, datum_name: str) -> Datum:
+        sample = self.open().sample(self.position_of(sample_idx_in_scene))
+        for datum in sample.datums:
+            if datum.sensor.lower() == datum_name.lower():
+                return datum
+        there = ", ".join(datum.sensor for datum in sample.datums) or "none"
+        raise UsageError(f"sample {sample.position} of {self.name} has no datum of {datum_name}; it has: {there}")
+
+    def get_sample(self, sample_idx_in_scene: int) -> Any:
+        return to_message(self.open().record.samples[self.position_of(sample_idx_in_scene)])
+
+    def get_datum(self, sample_idx_in_scene: int, datum_name: str) -> Any:
+        return to_message(self.find_datum(sample_idx_in_scene, datum_name).record)
+
+    @cached_property
+    def scene(self) -> Any:
+        """The whole `Scene` message."""
+        return to_message(self.open().record)
+
+    samples = property(lambda self: self.scene.samples)
+    data = property(lambda self: self.scene.data)
+
+    def _autolabels_of(self, key: str) -> dict[str, str]:
+        scene = self.open()
+        return {
+            name: urls.relative(scene.autolabels[model].url(path), self.directory)
+            for model, kind, path in scene.autolabels_of(key)
+            if (name := label_name(model, kind.key)) in self.autolabeled_scenes
+        }
+
+    @property
+    def autolabels(self) -> dict[str, dict[str, str]]:
+        """By datum key, each autolabel's file: from `directory` if it lies there, and otherwise in full."""
+        return {record.key: self._autolabels_of(record.key) for record in self.open().record.data}
+
+    def get_autolabels(self, sample_idx_in_scene: int, datum_name: str) -> dict[str, str]:
+        return self._autolabels_of(self.find_datum(sample_idx_in_scene, datum_name).record.key)
+
+    @cached_property
+    def calibration_keys(self) -> list[str]:
+        return sorted({sample.calibration_key for sample in self.open().record.samples} - {""})
+
+    @property
+    def calibration_files(self) -> dict[tuple[str, str], tuple[Pose | None, Camera | None]]:
+        """Extrinsics and camera, by calibration key and lower-case sensor name."""
+        return {
+            (key, sensor): (pose_of(found.extrinsics), camera_of(found))
+            for key in self.calibration_keys
+            for sensor, found in self.open().calibration(key).items()
+        }
+
+    @property
+    def ontology_files(self) -> dict[str, str]:
+        scene = self.open()
+        return {kind.key: scene.ontology(kind).url for kind in scene.ontology_kinds()}
+
+    @cached_property
+    def metadata_index(self) -> dict[str, Any]:
+        record = self.open().record
+        return {
+            "log_id": record.log,
+            "timestamp": record.samples[0].id.timestamp if record.samples else None,
+            "scene_name": record.name,
+            "scene_description": record.description,
+        }
+
+    def check_datum_file(self, datum_idx_in_scene: int) -> bool:
+        scene = self.open()
+        datum = scene.record.data[datum_idx_in_scene].datum
+        for type_, value in vars(datum).items():
+            path = value.datum.filename if type_ == "file_datum" else value.filename
+            return storage.stat(scene.url(path)) is not None
+        raise TypeError(f"datum {datum_idx_in_scene} of {self.name} holds no image, point cloud or file")
+
+    def check_files(self) -> bool:
+        """Whether the scene file and its calibration files exist."""
+        return storage.stat(self.scene_path) is not None and all(
+            storage.stat(self.open().url(f"calibration/{key}.json")) for key in self.calibration_keys
+        )
+
+
+@lru_cache(_SCENES_KEPT)
+def _recently_read(container: SceneContainer, autolabels: int) -> Scene:
+    return container._read()
+
+
+def _exists(files: Files, scene: Scene, path: str) -> bool:
+    with suppress(MissingFileError), worded_for_python():
+        files.require(scene.url(path))
+        return True
+    return False
+
+
+def _labelled(values: np.ndarray, **axes: Sequence[Any]) -> Any:
+    try:
+        import xarray
+    except ImportError as error:
+        raise UsageError("this index is an xarray.DataArray: install scenebeam with its [xarray] extra") from error
+    return xarray.DataArray(values, dims=list(axes), coords={name: list(labels) for name, labels in axes.items()})

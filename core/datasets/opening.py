@@ -1,0 +1,71 @@
+"""From a dataset JSON or a scene JSON to the containers of its scenes."""
+
+from collections.abc import Iterable, Sequence
+
+from .. import storage
+from ..dgp.selection import Selection, Source
+from ..dgp.source import SceneRef, find_scenes, split_name
+from ..errors import MissingFileError, UsageError
+from ..schema.records import parse
+from ..storage import urls
+from ..storage.files import resolve
+from .container import Location, SceneContainer
+from .requests import listed, worded_for_python
+
+
+def attach_autolabels(container: SceneContainer, names: Sequence[str], autolabel_root: Location | None) -> None:
+    """Finds each model's copy of a scene. With `skip_missing_data`, a scene that has none stays as it is."""
+    home = container.directory
+    if autolabel_root:
+        home = urls.join(urls.normalize(autolabel_root), urls.name(home))
+    for name in names:
+        if name not in container.autolabeled_scenes:
+            url = urls.join(home, f"autolabels/{name.partition('/')[0]}/scene.json")
+            if storage.stat(url):
+                container.add_autolabels(name, SceneContainer(url))
+            elif not container.skip_missing_data:
+                raise MissingFileError(f"no such file, so {container.name} has no autolabels {name}", url)
+
+
+def _in_listed_order(index: str, refs: list[SceneRef], split: str | None) -> list[SceneRef]:
+    """Items are numbered in the order in which the dataset JSON lists its scenes."""
+    splits = parse("dgp.proto.SceneDataset", storage.read(index), index).scene_splits
+    by_url = {ref.url: ref for ref in refs}
+    wanted = (
+        resolve(refs[0].root, path, None)
+        for number, files in sorted(splits.items())
+        if split in (None, split_name(number))
+        for path in files.filenames
+    )
+    return [by_url[url] for url in dict.fromkeys(wanted)] or refs
+
+
+def open_dataset(
+    location: Location,
+    split: str | None,
+    dataset_root: Location | None,
+    allow_roots: Iterable[Location],
+    synchronized: bool,
+    use_diskcache: bool,
+    skip_missing_data: bool,
+) -> list[SceneContainer]:
+    """The scenes of a split, or with `None` all of them."""
+    split = split and split.lower()
+    root = urls.normalize(dataset_root) if dataset_root else None
+    source = Source(urls.normalize(location), root, None, tuple(map(urls.normalize, listed(allow_roots))))
+    with worded_for_python():
+        index, refs = find_scenes(source, Selection((split,) if split else None))
+    if len(refs) > 1 and storage.stat(index):
+        refs = _in_listed_order(index, refs, split)
+    if skip_missing_data:
+        found = storage.concurrently(storage.stat, [ref.url for ref in refs], refs[0].folder)
+        refs = [ref for ref, entry in zip(refs, found, strict=True) if entry]
+    options = synchronized, use_diskcache, skip_missing_data
+    return [SceneContainer(ref.url, None, None, *options, allow_roots=ref.roots or (), name=ref.name) for ref in refs]
+
+
+def open_scene(location: Location, allow_roots: Iterable[Location], *options: bool) -> list[SceneContainer]:
+    scenes = open_dataset(location, None, None, allow_roots, *options)
+    if len(scenes) != 1:
+        raise UsageError(f"{location} holds {len(scenes)} scenes; name one scene JSON, or use a Dataset class")
+    return scenes

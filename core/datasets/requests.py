@@ -1,0 +1,64 @@
+"""The lists of names that a dataset is given, checked."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Self
+
+from ..dgp.kinds import KINDS
+from ..errors import DataError, UsageError
+
+
+def listed(names: Any) -> list[Any]:
+    """One name stands for a list of it, which `("lidar")` is easily taken for."""
+    return [] if names is None else list(names) if isinstance(names, Iterable) and type(names) is not str else [names]
+
+
+def datum_name_list(datum_names: Any) -> list[str]:
+    names = [str(name).lower() for name in listed(datum_names)]
+    if not names:
+        raise UsageError("datum_names is empty")
+    if repeated := sorted({name for name in names if names.count(name) > 1}):
+        raise UsageError(f"datum_names has {', '.join(repeated)} more than once")
+    return names
+
+
+def _key(name: str) -> str:
+    if name.lower() not in KINDS and not re.fullmatch(r"annotation_(minus_)?\d+", name.lower()):
+        raise UsageError(f"no annotation named {name}; there are: {', '.join(KINDS)}")
+    return name.lower()
+
+
+def _autolabel(name: str) -> str:
+    model, _, key = name.partition("/")
+    if model in ("", ".", "..") or not key:
+        raise UsageError(f"an autolabel is requested as <model>/<annotation key>, not as {name!r}")
+    return f"{model}/{_key(key)}"
+
+
+class Requests(NamedTuple):
+    annotations: tuple[str, ...] = ()
+    autolabels: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, annotations: Any, autolabels: Any) -> Self:
+        return cls(
+            tuple(dict.fromkeys(map(_key, listed(annotations)))),
+            tuple(dict.fromkeys(map(_autolabel, listed(autolabels)))),
+        )
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.annotations + self.autolabels
+
+
+@contextmanager
+def worded_for_python() -> Iterator[None]:
+    """The reader's advice names a flag, where a dataset class has an argument."""
+    try:
+        yield
+    except DataError as error:
+        if error.fault != "outside":
+            raise
+        reason = re.sub(r"add --allow-root (.*)", r"put \1 in allow_roots", error.reason)
+        raise DataError(reason, error.path, error.fault) from None

@@ -1,0 +1,113 @@
+"""Reads an output of `export` or `index` back, as NumPy arrays."""
+
+import os
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from .. import storage
+from ..dgp.selection import require_known
+from ..errors import MissingFileError, UsageError
+from ..storage import urls
+from ..work.manifest import MANIFEST, Manifest, read_manifest
+from .description import FEATURES
+from .shards import Shards
+from .sources import KEYS, Item, RecordSource, TableSource
+
+
+def open_export(out: str | os.PathLike[str], split: str | None = None) -> "Export":
+    """The result that the manifest in `out` lists now: one split of it, or all."""
+    url = urls.given(out)
+    try:
+        manifest = read_manifest(url)
+    except MissingFileError:
+        storage.require_bucket(url)
+        raise UsageError(f"{url} has no {MANIFEST}: it is not an export, or no run has finished there") from None
+    if manifest.job not in ("export", "index"):
+        raise UsageError(f"{url} is the output of `{manifest.job}`, not of `export` or `index`")
+    return Export(url, manifest, split)
+
+
+class Export:
+    """A sequence of samples in the `samples` layout, and otherwise of frames, by split, scene, sample and sensor.
+
+    It stays with the manifest that it was opened on. If a later run replaces a shard, reading that one is an error.
+    """
+
+    def __init__(self, out: str, manifest: Manifest, split: str | None = None) -> None:
+        self.out, self.manifest = out, manifest
+        self.layout: str = manifest.binding.get("--layout", "tables")
+        self.format: str = manifest.binding.get("--format", "parquet")
+        self.split = split and split.lower()
+        self.splits = sorted({urls.name(file.path).partition("-")[0] for file in manifest.shards("scenes")})
+        require_known("split", [self.split] if self.split else None, self.splits)
+        self._shards = Shards(out, manifest)
+        described = next((file for file in manifest.files if file.path == FEATURES), None)
+        self._source = RecordSource(self._shards, described) if described else TableSource(self._shards)
+        self._listings = [file for file in manifest.shards(self._source.index_table, self.split) if file.rows]
+
+    def __repr__(self) -> str:
+        return f"Export({self.out!r}: {len(self)} records, {self.layout} in {self.format})"
+
+    @cached_property
+    def _index(self) -> pa.Table:
+        places = storage.concurrently(self._source.places, self._listings, self.out)
+        numbered = [part.append_column("listing", pa.array(np.full(len(part), n))) for n, part in enumerate(places)]
+        return pa.concat_tables(numbered).sort_by([(name, "ascending") for name in KEYS]).combine_chunks()
+
+    def _place(self, position: int) -> Item:
+        return self._index.slice(position, 1).to_pylist()[0]
+
+    def _fetch(self, place: Item, sensor: str | None = None) -> Any:
+        return self._source.fetch(self._listings[place["listing"]], place, sensor)
+
+    def __len__(self) -> int:
+        return sum(file.rows for file in self._listings)
+
+    def __getitem__(self, index: int) -> Item:
+        return self._fetch(self._place(range(len(self))[index]))
+
+    def __iter__(self) -> Iterator[Item]:
+        return (self[index] for index in range(len(self)))
+
+    def keys(self) -> list[Item]:
+        """The split, scene, sample and sensor of each record, without reading any."""
+        return self._index.select(KEYS).to_pylist() if self._listings else []
+
+    def _places(self, scene: str, sample: int) -> list[Item]:
+        def key(position: int) -> tuple[Any, ...]:
+            return tuple(self._index[name][position].as_py() for name in KEYS[:3])
+
+        rows = range(len(self))
+        for split in self.splits:
+            wanted = split, scene, sample
+            if found := rows[bisect_left(rows, wanted, key=key) : bisect_right(rows, wanted, key=key)]:
+                return [self._place(position) for position in found]
+        raise KeyError(f"{self.out} has no record of sample {sample} of the scene {scene!r}")
+
+    def sample(self, scene: str, sample: int) -> Item:
+        """The record of a sample. In the other layouts it is put together, with a frame for each lower-case sensor."""
+        places = self._places(scene, sample)
+        if self.layout == "samples":
+            return self._fetch(places[0])
+        frames = {place["sensor"].lower(): self._fetch(place) for place in places}
+        return {name: places[0][name] for name in KEYS[:3]} | frames
+
+    def frame(self, scene: str, sample: int, sensor: str) -> Item:
+        """One sensor's part of a sample. It costs one row group of sensor data, or one TFRecord."""
+        for place in self._places(scene, sample):
+            if (place["sensor"] or sensor).lower() == sensor.lower() and (found := self._fetch(place, sensor)):
+                return found
+        raise KeyError(f"sample {sample} of the scene {scene!r} has no frame of {sensor} in {self.out}")
+
+    def table(self, name: str, columns: list[str] | None = None) -> pa.Table:
+        """All of a Parquet table, such as `ontologies` or `bounding_box_3d`, in memory."""
+        names = {file.path.partition("/")[0] for file in self.manifest.files if file.path.endswith(".parquet")}
+        require_known("table", [name], names)
+        files = self.manifest.shards(name.lower(), self.split)
+        parts = storage.concurrently(lambda file: self._shards.whole(file, columns), files, self.out)
+        return pa.concat_tables(parts or [self._shards.whole(self.manifest.shards(name.lower())[0], columns)[:0]])

@@ -1,0 +1,66 @@
+"""What makes an item of a scene's samples, and which samples make one."""
+
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import Any
+
+import msgspec
+
+from ..errors import UsageError
+
+
+def _count(value: Any, what: str) -> int:
+    if not isinstance(value, Integral) or int(value) < 0:
+        raise UsageError(f"{what} must be a whole number from 0, not {value!r}")
+    return int(value)
+
+
+class Recipe(msgspec.Struct, kw_only=True):
+    """`accumulate` gives a sensor's sweeps before and after each step. Depth is projected from `depth_from`."""
+
+    backward: int = 0
+    forward: int = 0
+    accumulate: dict[str, tuple[int, int]] = {}
+    follow_boxes: bool = False
+    depth_from: tuple[str, ...] = ()
+    only_annotated: bool = False
+
+    def __post_init__(self) -> None:
+        self.backward = _count(self.backward, "the backward context")
+        self.forward = _count(self.forward, "the forward context")
+        self.depth_from = tuple(sensor.lower() for sensor in self.depth_from)
+        spans = {}
+        for sensor, span in self.accumulate.items():
+            if not isinstance(span, Sequence) or len(span) != 2:
+                raise UsageError(f"the accumulation of {sensor} must be (backward, forward), not {span!r}")
+            back, ahead = (_count(sweeps, f"the accumulation of {sensor}") for sweeps in span)
+            if spans.setdefault(sensor.lower(), (back, ahead)) != (back, ahead):
+                raise UsageError(f"{sensor} is accumulated twice, in different ways")
+        self.accumulate = {sensor: span for sensor, span in sorted(spans.items()) if any(span)}
+
+    def steps(self, row: int) -> range:
+        """The time steps of the item at a row."""
+        return range(row - self.backward, row + self.forward + 1)
+
+    def sweeps(self, step: int) -> range:
+        """The rows that one time step draws on."""
+        back, ahead = map(max, zip((0, 0), *self.accumulate.values(), strict=True))
+        return range(step - back, step + ahead + 1)
+
+    def window(self, row: int) -> range:
+        """All the rows that an item draws on."""
+        return range(self.sweeps(row - self.backward).start, self.sweeps(row + self.forward).stop)
+
+    def objection(self, samples: Sequence[int], row: int, is_annotated: Callable[[int], bool], strict: bool) -> str:
+        """Why a row makes no item; empty if it does. `samples` has each row's position in the scene.
+
+        A `strict` window holds consecutive samples only.
+        """
+        window = self.window(row)
+        if window.start < 0 or window.stop > len(samples):
+            return "too few samples before or after it"
+        if strict and samples[window[-1]] - samples[window[0]] >= len(window):
+            return "its window would jump a sample that was left out"
+        if self.only_annotated and not all(is_annotated(samples[other]) for other in window):
+            return "a sample in its window is not annotated" if is_annotated(samples[row]) else "not annotated"
+        return ""

@@ -1,0 +1,186 @@
+"""The columns of the `frames` and `samples` layouts, and their values. Those of labels come from the kinds."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ..columns import FLOAT64, INT32, INT64, Column
+from ..dgp.clouds import Cloud
+from ..dgp.images import ImageFile
+from ..dgp.kinds import Kind, Labels, kind_named
+from ..dgp.scene import SENSOR_TYPES, Calibration, Scene
+from ..geometry import Transform
+from ..storage import urls
+from ..tables import catalog
+from ..tables.payloads import LIDAR, PAYLOAD_TABLES, RADAR
+from ..tables.table import SPLIT, Table
+from .assembly import DISTORTION, View, camera_matrix, label_name
+from .recipe import Recipe
+from .shape import Offer, Shape
+
+LayoutName = Literal["samples", "frames"]
+Row = dict[str, Any]
+
+CLOUDS = {"point_cloud": LIDAR, "radar_point_cloud": RADAR}
+SHAPES = {"pose": (4, 4), "extrinsics": (4, 4), "intrinsics": (3, 3)}
+_FLOATS = pa.list_(FLOAT64)
+_KEYS = (catalog.SCENE, catalog.SAMPLE)
+_DATUM = (
+    catalog.SENSOR,
+    catalog.SENSOR_TYPE,
+    catalog.TIMESTAMP,
+    catalog.FILE,
+    Column("pose", _FLOATS, "Sensor to world: a 4 x 4 matrix, row by row."),
+    Column("extrinsics", _FLOATS, "Sensor to vehicle: a 4 x 4 matrix, row by row."),
+)
+_CAMERA = (
+    Column("intrinsics", _FLOATS, "The 3 x 3 camera matrix, row by row."),
+    Column("distortion", _FLOATS, f"In this order: {', '.join(DISTORTION)}."),
+)
+_AGES = Column("accumulation_offset_t", pa.list_(INT64), "Each point's age in microseconds, if accumulated.", True)
+_DEPTH = (
+    Column("height", INT32, "In pixels."),
+    Column("width", INT32, "In pixels."),
+    Column("pixels", pa.list_(INT64), "The pixels that have a return, each as row * width + column."),
+    Column("values", pa.list_(pa.float32()), "The z of the nearest point in each of those, in metres."),
+)
+_ENCODED = catalog.ENCODED._replace(doc="The file's bytes.")
+
+
+def struct(columns: Collection[Column]) -> pa.DataType:
+    """Each field carries its description."""
+    return pa.struct([pa.field(column.name, column.type, metadata={"doc": column.doc}) for column in columns])
+
+
+def kind_of_label(label: str) -> Kind:
+    return kind_named(label.rpartition("/")[2])
+
+
+def _free_name(wanted: str, taken: set[str]) -> str:
+    """A plain column name, which it adds to `taken`."""
+    name = re.sub(r"\W", "_", wanted.lower())
+    while name in taken or not name:
+        name += "_"
+    taken.add(name)
+    return name
+
+
+def _payload_column(type_: str) -> Column:
+    table = PAYLOAD_TABLES[type_]
+    own = table.columns[table.columns.index(catalog.URL) + 1 :]
+    return Column(type_, struct([_ENCODED if column == catalog.ENCODED else column for column in own]), table.doc, True)
+
+
+def _label_column(name: str, kind: Kind) -> Column:
+    if kind.message:
+        return Column(name, pa.list_(struct(kind.columns)), f"{kind.doc} for each object. Null if not labelled.")
+    return Column(name, struct((catalog.FILE, _ENCODED, *kind.columns)), f"{kind.doc}. Null if not labelled.", True)
+
+
+def placement(pose: Transform | None, calibration: Calibration) -> Row:
+    """The values of the columns that say where a sensor is and how it projects."""
+    camera = calibration.intrinsics
+    return {
+        "pose": pose and pose.matrix.ravel(),
+        "extrinsics": calibration.extrinsics and calibration.extrinsics.matrix.ravel(),
+        "intrinsics": camera and camera_matrix(camera).ravel(),
+        "distortion": camera and np.array([getattr(camera, name) for name in DISTORTION], np.float64),
+    }
+
+
+class DatumColumns:
+    """The columns of a datum of any type and with any label that an `Offer` has. `labels` names their columns."""
+
+    def __init__(self, offer: Offer, accumulated: bool = False, with_depth: bool = False) -> None:
+        has_camera, taken = "image" in offer.types, set()
+        self.labels = {
+            label: _free_name(f"autolabel_{label}" if "/" in label else label, taken)
+            for label in sorted(offer.labels, key=lambda label: ("/" in label, label))
+        }
+        depth = Column("generated_depth", struct(_DEPTH), "Depth projected from a sweep.", True)
+        self.columns = (
+            *_DATUM,
+            *(_CAMERA if has_camera else ()),
+            *(_payload_column(type_) for type_ in SENSOR_TYPES if type_ in offer.types),
+            *([_AGES] if accumulated else ()),
+            *([depth] if with_depth and has_camera else ()),
+            *(_label_column(name, kind_of_label(label)) for label, name in self.labels.items()),
+        )
+
+    def row(self, scene: Scene, view: View) -> Row:
+        datum, payload, root = view.frame.datum, view.payload, scene.ref.root
+        if isinstance(payload, ImageFile):
+            content = payload.format, payload.width, payload.height, payload.encoded
+        else:
+            content = CLOUDS[datum.type].values(payload) if isinstance(payload, Cloud) else (payload,)
+        row = {
+            "sensor": datum.sensor,
+            "sensor_type": datum.type,
+            "timestamp": datum.timestamp,
+            "file": urls.relative(view.frame.url, root),
+            **placement(datum.pose, view.calibration),
+            datum.type: content,
+            "accumulation_offset_t": view.offsets,
+            "generated_depth": view.depth and tuple(view.depth),
+        }
+        for labels in view.frame.labels:
+            row[self.labels[label_name(labels.model, labels.kind.key)]] = _label_value(labels, root)
+        return row
+
+
+def _label_value(labels: Labels, root: str) -> Any:
+    rows = labels.rows()
+    return rows if labels.kind.message else (urls.relative(labels.url, root), labels.encoded, *rows[0])
+
+
+def size_of(view: View) -> int:
+    """Roughly the bytes of a view's row."""
+    payload = view.payload
+    if isinstance(payload, Cloud):
+        size = 8 * payload.points * len(payload.channels)
+    else:
+        size = len(payload.encoded if isinstance(payload, ImageFile) else payload or b"")
+    return size + sum(len(labels.encoded) for labels in view.frame.labels)
+
+
+class Slot(NamedTuple):
+    """A column of the `samples` layout: a sensor, `step` samples after the record's own."""
+
+    sensor: str
+    step: int
+
+
+class Layout:
+    """A layout's table for one dataset. `datums` are the columns of each sensor, or under "" those of every frame."""
+
+    def __init__(self, name: LayoutName, shape: Shape, recipe: Recipe) -> None:
+        self.slots: dict[str, Slot] = {}
+        if name == "frames":
+            self.datums = {"": DatumColumns(shape.whole)}
+            self.table = Table(name, "A datum.", (*_KEYS, *self.datums[""].columns))
+            return
+        self.datums = {
+            sensor: DatumColumns(offer, sensor in recipe.accumulate, bool(recipe.depth_from))
+            for sensor, offer in sorted(shape.sensors.items())
+        }
+        columns = [*_KEYS, catalog.TIMESTAMP]
+        taken = {column.name for column in (SPLIT, *columns)}
+        for step in sorted(recipe.steps(0), key=lambda step: (step != 0, step)):
+            for sensor, datum in self.datums.items():
+                suffix = f"_{'prev' if step < 0 else 'next'}_{abs(step)}" if step else ""
+                self.slots[column := _free_name(sensor + suffix, taken)] = Slot(sensor, step)
+                columns.append(Column(column, struct(datum.columns), "Null if the sample lacks the sensor.", True))
+        self.table = Table(name, "A sample, with its context.", tuple(columns))
+
+    def places(self) -> Iterator[tuple[str, DatumColumns]]:
+        """The column of each datum in a record, which is empty where the record is one, and that datum's columns."""
+        if "" in self.datums and not self.slots:
+            yield "", self.datums[""]
+        for column, slot in self.slots.items():
+            yield column, self.datums[slot.sensor]
+
+    def values(self, record: Mapping[str, Any]) -> tuple[Any, ...]:
+        return tuple(record.get(column.name) for column in self.table.columns)
