@@ -3,17 +3,23 @@
 import apache_beam as beam
 from apache_beam.pvalue import PValue
 
+from ..core.report import render
 from ..core.stats.job import StatsJob, Summary, write_statistics
+from ..core.work.ledger import Ledger
 from ..core.work.run import Run
+from ..core.work.staging import stage_bytes
 from ..transforms.merging import MergeAll
 from ..transforms.work import CommitOutput, ProcessUnits, Results, Step
 
 __all__ = ["StatsJob", "build"]
 
 
+def _write(summary: Summary, run: Run) -> Ledger:
+    page = stage_bytes(run, "report.html", render(summary.total))
+    return write_statistics(summary, run).absorb([Ledger(files=[page])])
+
+
 def build(pipeline: beam.Pipeline, job: StatsJob, run: Run) -> PValue:
     done = pipeline | "Measure" >> ProcessUnits(job, run)
-    documents = (
-        done | "Summaries" >> Results(job) | "Merge" >> MergeAll(Summary) | "Write" >> Step(write_statistics, run, run)
-    )
+    documents = done | "Summaries" >> Results(job) | "Merge" >> MergeAll(Summary) | "Write" >> Step(_write, run, run)
     return (done, documents) | "Commit" >> CommitOutput(job, run)

@@ -4,6 +4,7 @@ from ..core.dgp.reader import Frame, LoadedSample
 from ..core.dgp.selection import Selection, Source
 from ..core.dgp.source import SceneRef
 from ..core.work.run import Run
+from .audit import ConcludeAudit
 from .merging import MergeAll
 from .scenes import ComputeStatistics, ListScenes, ReadSamples, ReadTable
 from .waymo import WriteOccupancySubmission
@@ -12,6 +13,7 @@ from .work import CommitOutput, ProcessUnits, Results
 __all__ = [
     "CommitOutput",
     "ComputeStatistics",
+    "ConcludeAudit",
     "Frame",
     "ListScenes",
     "LoadedSample",

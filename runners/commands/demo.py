@@ -15,6 +15,7 @@ STEPS = (
     ("stats {out}/dataset -o {out}/stats", "{out}/stats/statistics.json"),
     ("index {out}/dataset -o {out}/index", "{out}/index/bounding_box_3d/*.parquet"),
     ("export {out}/dataset -o {out}/export", "{out}/export/images/*.parquet"),
+    ("audit {out}/dataset -o {out}/audit", "{out}/audit/report.html"),
     ("verify {out}/export", ""),
 )
 

@@ -1,0 +1,5 @@
+"""Audits. A check of your own needs only `check` and `Hit`; `views` has what it is shown."""
+
+from .check import Hit, check
+
+__all__ = ["Hit", "check"]

@@ -1,0 +1,100 @@
+"""What a check is: a function from a view of the data to hits, with an id, a severity and limits."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, Literal, get_args
+
+from ..dgp.kinds import KINDS
+from ..dgp.scene import SENSOR_TYPES
+from ..errors import UsageError
+
+Severity = Literal["error", "warning", "info"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+Shape = tuple[float, ...]
+
+# Checks on these see no scene's files, so they are run afresh every time and are in no fingerprint.
+ACROSS_SCENES = ("copies", "dataset", "drift")
+SCOPES = ("problem", "file", "scene", "frame", *SENSOR_TYPES, "labels", *KINDS, "moves", "timeline", *ACROSS_SCENES)
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    """One occurrence of a defect. The parts of its place that are left out are those of the view.
+
+    Hits of one check with the same scene, sensor and `cause` make one finding. `boxes` are drawn on its thumbnail:
+    each is (x, y, w, h) in pixels, or (x, y, z, qw, qx, qy, qz, length, width, height) in the sensor's frame.
+    """
+
+    message: str
+    value: float | str | None = None
+    limit: float | str | None = None
+    scene: str | None = None
+    sample: int | None = None
+    sensor: str | None = None
+    path: str | None = None
+    object: int | str | None = None
+    cause: str = ""
+    boxes: tuple[Shape, ...] = ()
+
+
+Finder = Callable[..., Iterable[Hit] | None]
+
+
+@dataclass(eq=False)
+class Check:
+    id: str
+    severity: Severity
+    finds: str
+    advice: str
+    per_sensor: bool
+    pictured: bool
+    finders: dict[str, Finder]
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        return {name: value for finder in self.finders.values() for name, value in limits_of(finder).items()}
+
+    def also(self, *scopes: str) -> Callable[[Finder], Finder]:
+        """Decorates a function that looks for the same defect in another view."""
+
+        def attach(finder: Finder) -> Finder:
+            for scope in scopes:
+                if scope not in SCOPES:
+                    raise UsageError(f"the check {self.id} is on {scope!r}; choose from: {', '.join(SCOPES)}")
+                self.finders[scope] = finder
+            return finder
+
+        return attach
+
+
+def limits_of(finder: Finder) -> dict[str, Any]:
+    return finder.__kwdefaults__ or {}
+
+
+def check(
+    id: str, severity: Severity, on: str | tuple[str, ...], per_sensor: bool = True, pictured: bool = False
+) -> Callable[[Finder], Check]:
+    """Declares a check. Its function takes the view that `on` names, and yields a `Hit` for each occurrence.
+
+    Keyword-only parameters are limits, which a settings file can change. The docstring's first paragraph says what
+    is found, and the rest why it matters and how to mend it. `pictured` asks for a thumbnail even without boxes.
+    """
+    if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", id):
+        raise UsageError(f"a check's id is lower-case words joined by hyphens, not {id!r}")
+    if severity not in SEVERITIES:
+        raise UsageError(f"the check {id} has the severity {severity!r}; choose from: {', '.join(SEVERITIES)}")
+
+    def declare(finder: Finder) -> Check:
+        finds, _, advice = (" ".join(text.split()) for text in (inspect.getdoc(finder) or id).partition("\n\n"))
+        declared = Check(id, severity, finds, advice, per_sensor, pictured, {})
+        declared.also(*([on] if isinstance(on, str) else on))(finder)
+        return declared
+
+    return declare
+
+
+def checks_in(module: ModuleType) -> list[Check]:
+    return list(dict.fromkeys(value for value in vars(module).values() if isinstance(value, Check)))

@@ -1,0 +1,64 @@
+"""Shifts since the last run, or from a baseline."""
+
+from collections.abc import Iterator
+
+from ..check import Hit, check
+from ..views import Drift
+
+_SIDES = {"bounding_box_2d": (("width", "height"), "pixels"), "bounding_box_3d": (("length", "width", "height"), "m")}
+
+
+@check("class-drift", "warning", on="drift")
+def class_drift(
+    drift: Drift, *, max_shift: float = 0.1, max_ratio: float = 2.0, least_objects: int = 20
+) -> Iterator[Hit]:
+    """A class with `least_objects` or more whose share has moved by over `max_shift`, or by over `max_ratio` times.
+
+    A labelling rule or an id mapping may have changed. Look at the scenes that were added or changed.
+    """
+    for key, before in drift.before.classes.items():
+        after = drift.after.classes.get(key, {})
+        totals = sum(before.values()), sum(after.values())
+        for name in before.keys() | after.keys() if totals[0] else ():
+            was, now = before.get(name, 0), after.get(name, 0)
+            low, high = sorted(shares := (was / totals[0], now / (totals[1] or 1)))
+            if max(was, now) >= least_objects and (high - low > max_shift or high > max_ratio * low):
+                message = f"{name} was {shares[0]:.1%} of {key} ({was:,}), and is now {shares[1]:.1%} ({now:,})"
+                yield Hit(message, shares[1], shares[0], object=name, cause=key)
+
+
+@check("box-size-drift", "warning", on="drift")
+def box_size_drift(drift: Drift, *, max_ratio: float = 1.25, least_objects: int = 20) -> Iterator[Hit]:
+    """A class whose mean box has grown or shrunk by over `max_ratio` times along a side. With fewer than
+    `least_objects` boxes, it takes five times that.
+
+    The unit or the resolution has changed, or sides were swapped. Look at the exporter.
+    """
+    for key, classes in drift.before.box_sizes.items():
+        sides, unit = _SIDES[key]
+        for name in classes.keys() & drift.after.box_sizes.get(key, {}).keys():
+            (count, before), (later_count, after) = classes[name], drift.after.box_sizes[key][name]
+            limit = max_ratio * (1 if min(count, later_count) >= least_objects else 5)
+            shifts = [
+                (max(a / b, b / a), side, a, b) for side, a, b in zip(sides, before, after, strict=True) if a > 0 < b
+            ]
+            if shifts and max(shifts)[0] > limit:
+                _, side, was, now = max(shifts, key=lambda shift: round(shift[0], 3))
+                message = f"The mean {side} of {name} in {key} was {was:.4g} {unit}, and is now {now:.4g} {unit}"
+                yield Hit(message, now, was, object=name, cause=key)
+
+
+@check("pixel-drift", "warning", on="drift")
+def pixel_drift(drift: Drift, *, max_levels: float = 10.0) -> Iterator[Hit]:
+    """A camera whose mean or stddev has moved by over `max_levels`, of 255, in any channel.
+
+    Exposure, channel order or encoding has changed, and normalisation is out of date. Compare old and new images.
+    """
+    for sensor in drift.before.pixels.keys() & drift.after.pixels.keys():
+        for name, before, after in zip(
+            ("mean", "stddev"), drift.before.pixels[sensor], drift.after.pixels[sensor], strict=True
+        ):
+            was, now = max(zip(before, after, strict=True), key=lambda pair: abs(pair[0] - pair[1]))
+            if abs(now - was) > max_levels:
+                earlier, later = (", ".join(f"{level:.1f}" for level in levels) for levels in (before, after))
+                yield Hit(f"The RGB {name} was {earlier}, and is now {later}", now, was, sensor=sensor, object=name)

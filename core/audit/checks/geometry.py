@@ -1,0 +1,165 @@
+"""Poses, extrinsics and intrinsics."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+
+from ...dgp.scene import Calibration, Datum
+from ...geometry import Transform
+from ..check import Hit, check
+from ..views import LabelView, SceneView
+from .timing import seconds_between
+
+# How fast a vehicle is taken to move and to turn where its scene does not show it: m/s and degrees/s.
+_UNKNOWN_MOTION = 40.0, 60.0
+
+
+def _calibrations(view: SceneView) -> Iterator[tuple[Datum, Calibration]]:
+    """Each entry of each calibration file that is used, with the first datum to use it."""
+    seen = set()
+    for datums in view.sensors.values():
+        for datum in datums:
+            if (found := view.calibration(datum)) and id(found) not in seen:
+                seen.add(id(found))
+                yield datum, found
+
+
+def _is_sound(pose: Transform) -> bool:
+    return sum(pose) * 0 == 0 and abs(math.hypot(*pose[3:]) - 1) < 0.5
+
+
+def _apart(a: Transform, b: Transform) -> tuple[float, float]:
+    """In metres and degrees."""
+    cosine = abs(sum([p * q for p, q in zip(a[3:], b[3:], strict=True)])) / math.hypot(*a[3:]) / math.hypot(*b[3:])
+    return math.dist(a[:3], b[:3]), math.degrees(2 * math.acos(min(cosine, 1)))
+
+
+def _seconds(a: Datum, b: Datum) -> float:
+    return seconds_between(a.timestamp, b.timestamp)
+
+
+@check("bad-quaternion", "error", on="scene")
+def bad_quaternion(view: SceneView, *, tolerance: float = 0.001) -> Iterator[Hit]:
+    """A rotation of a pose, of extrinsics or of a 3D box whose length is off 1 by over `tolerance`.
+
+    DGP's own loader refuses it, and others scale points by it. Normalise it, and check the order qx, qy, qz, qw.
+    """
+    for datums in view.sensors.values():
+        for datum in datums:
+            if datum.pose and tolerance < abs((norm := math.hypot(*datum.pose[3:])) - 1) < math.inf:
+                message = f"The pose's quaternion has length {norm:.6g}"
+                yield Hit(message, norm, 1, sample=datum.sample, sensor=datum.sensor, cause="pose")
+    for datum, found in _calibrations(view):
+        if found.extrinsics and tolerance < abs((norm := math.hypot(*found.extrinsics[3:])) - 1) < math.inf:
+            message, path = f"The extrinsics' quaternion has length {norm:.6g}", view.calibration_url(datum.sample)
+            yield Hit(message, norm, 1, sensor=datum.sensor, path=path, cause="extrinsics")
+
+
+@bad_quaternion.also("bounding_box_3d")
+def _bad_box_quaternion(view: LabelView, *, tolerance: float = 0.001) -> Iterator[Hit]:
+    for box in view.boxes:
+        if tolerance < abs((norm := math.hypot(*box[3:7])) - 1) < math.inf:
+            message = f"The quaternion of {view.name(box)} has length {norm:.6g}"
+            yield Hit(message, norm, 1, object=box.instance_id, boxes=(box.shape,))
+
+
+@check("pose-jump", "warning", on="scene", per_sensor=False)
+def pose_jump(view: SceneView, *, max_speed: float = 70.0, max_turn_rate: float = 180.0) -> Iterator[Hit]:
+    """A sensor that moves faster than `max_speed` m/s, or turns faster than `max_turn_rate` degrees a second.
+
+    Localisation slipped, so accumulated clouds smear and tracks jump. Solve the poses again, or cut the scene there.
+    """
+    for datums in view.sensors.values():
+        for before, after in pairwise(datum for datum in datums if datum.pose and _is_sound(datum.pose)):
+            if before.pose and after.pose and (seconds := _seconds(before, after)) > 0:
+                metres, degrees = _apart(before.pose, after.pose)
+                for amount, how, limit in (
+                    (metres, "moves {:.4g} m", max_speed),
+                    (degrees, "turns {:.0f}°", max_turn_rate),
+                ):
+                    if amount > limit * seconds:
+                        message = f"The sensor {how.format(amount)} in the {seconds:g} s since sample {before.sample}"
+                        yield Hit(message, amount / seconds, limit, sample=after.sample, sensor=after.sensor)
+                        break
+
+
+@check("implausible-intrinsics", "warning", on="scene")
+def implausible_intrinsics(
+    view: SceneView,
+    *,
+    max_aspect: float = 1.5,
+    max_off_centre: float = 0.35,
+    min_fov: float = 5.0,
+    max_fov: float = 170.0,
+) -> Iterator[Hit]:
+    """Focal lengths that are not positive or differ by over `max_aspect` times, a principal point over
+    `max_off_centre` of the image from its middle, or a pinhole camera's view outside `min_fov` to `max_fov` degrees.
+
+    The intrinsics belong to another resolution or camera, so projections miss. Rescale them, or calibrate again.
+    """
+    for datum, found in _calibrations(view):
+        lens, faults = found.intrinsics, []
+        if lens is None or datum.type != "image":
+            continue
+        if not (0 < lens.fx < math.inf and 0 < lens.fy < math.inf):
+            faults.append((f"The focal lengths are {lens.fx:g} and {lens.fy:g}", min(lens.fx, lens.fy), 0))
+        elif (aspect := max(lens.fx / lens.fy, lens.fy / lens.fx)) > max_aspect:
+            faults.append((f"fx is {lens.fx:g}, but fy is {lens.fy:g}", aspect, max_aspect))
+        elif (width := datum.value.width) > 0 and (height := datum.value.height) > 0:
+            for off in abs(lens.cx / width - 0.5), abs(lens.cy / height - 0.5):
+                if not off <= max_off_centre:
+                    message = f"The principal point is ({lens.cx:g}, {lens.cy:g}) in an image of {width} x {height}"
+                    faults.append((message, off, max_off_centre))
+            fov = math.degrees(2 * math.atan2(width / 2, lens.fx))
+            if not min_fov <= fov <= max_fov and not (lens.fisheye or lens.equirectangular):
+                message = f"fx is {lens.fx:g}, which gives a view of {fov:.3g}° across {width} pixels"
+                faults.append((message, fov, min_fov if fov < min_fov else max_fov))
+        if faults:
+            yield Hit(*faults[0], sensor=datum.sensor, path=view.calibration_url(datum.sample))
+
+
+def _motion(datum: Datum, by_sample: dict[tuple[str, int], Datum]) -> tuple[float, float]:
+    """The fastest that a sensor moves and turns on either side of a sample, with room for acceleration."""
+    rates = []
+    for step in -1, 1:
+        other = by_sample.get((datum.sensor, datum.sample + step))
+        if datum.pose and other and other.pose and _is_sound(other.pose) and (seconds := abs(_seconds(datum, other))):
+            rates.append([amount / seconds for amount in _apart(datum.pose, other.pose)])
+    if not rates:
+        return _UNKNOWN_MOTION
+    return 1.5 * max(rate[0] for rate in rates), 1.5 * max(rate[1] for rate in rates)
+
+
+@check("extrinsics-mismatch", "warning", on="scene")
+def extrinsics_mismatch(view: SceneView, *, max_metres: float = 0.25, max_degrees: float = 2.0) -> Iterator[Hit]:
+    """A sensor whose pose and extrinsics put the vehicle elsewhere than the other sensors' do, by over `max_metres` or
+    `max_degrees` beyond what it travelled between their timestamps.
+
+    Fusion by extrinsics and fusion by poses give different answers. Check that extrinsics map sensor to vehicle, and
+    are those that the poses were made with.
+    """
+    inverses = {
+        id(c): c.extrinsics.inverse() for _, c in _calibrations(view) if c.extrinsics and _is_sound(c.extrinsics)
+    }
+    by_sample = {(datum.sensor, datum.sample): datum for datums in view.sensors.values() for datum in datums}
+    for sample in view.samples:
+        vehicles = [
+            (datum, datum.pose @ inverse)
+            for datum in sorted(sample.datums, key=lambda datum: datum.type != "point_cloud")
+            if datum.pose and _is_sound(datum.pose) and (inverse := inverses.get(id(view.calibration(datum))))
+        ]
+        gaps = [_apart(vehicles[0][1], vehicle) for _, vehicle in vehicles[1:]]
+        if all(metres <= max_metres and degrees <= max_degrees for metres, degrees in gaps):
+            continue
+        # The sensor that agrees best with the rest is trusted, and of two, the lidar.
+        trusted, centre = min(vehicles, key=lambda v: round(sum(sum(_apart(v[1], w)) for _, w in vehicles), 3))
+        speed, turn_rate = _motion(trusted, by_sample)
+        for datum, vehicle in vehicles:
+            metres, degrees = _apart(centre, vehicle)
+            seconds = abs(_seconds(trusted, datum))
+            for value, limit in (metres, max_metres + speed * seconds), (degrees, max_degrees + turn_rate * seconds):
+                if value > limit:
+                    message = f"It puts the vehicle {metres:.3g} m and {degrees:.1f}° from where {trusted.sensor} does"
+                    path = view.calibration_url(datum.sample)
+                    yield Hit(message, value, limit, sample=datum.sample, sensor=datum.sensor, path=path)
+                    break

@@ -1,0 +1,256 @@
+"""Classes, boxes, tracks and how far the labels reach."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from ...dgp.images import ImageFile
+from ...dgp.ontology import VOID
+from ..check import Hit, check
+from ..sizes import PLAUSIBLE, usual_diagonal
+from ..views import DatasetView, LabelView, Moves, Rectangle, SceneView, Sighting, Timeline
+from .timing import seconds_between
+
+_BOXES = ("bounding_box_2d", "bounding_box_3d")
+
+
+def _at(sighting: Sighting) -> dict[str, Any]:
+    place = {"sample": sighting.sample, "sensor": sighting.sensor, "path": sighting.path}
+    return {**place, "object": sighting.instance_id, "boxes": (sighting.shape,)}
+
+
+def _metres(size: tuple[float, ...]) -> str:
+    return " x ".join(f"{side:.3g}" for side in size) + " m"
+
+
+@check("unknown-class", "error", on="labels", pictured=True)
+def unknown_class(view: LabelView) -> Iterator[Hit]:
+    """A class id that the ontology lacks, on an object, on an agent, or on pixels or points of a mask.
+
+    Loaders crash on it, or silently turn it into void. Remap the id, or add the class.
+    """
+    labels = view.labels
+    known, key = labels.ontology.classes, labels.kind.key
+    if not known:
+        return
+    if labels.dense:
+        for raw, size in labels.dense.class_sizes.items():
+            if raw not in known and raw != VOID:
+                message = f"The ontology of {key} has no class {raw}, which is on {size:,} of the {labels.kind.unit}"
+                yield Hit(message, raw, object=f"class {raw}", cause=f"{labels.model}/{key}")
+        return
+    for position, item in enumerate(labels.objects):
+        if item.class_id not in known:
+            boxes = tuple(box.shape for box in (view.boxes or view.rectangles)[position : position + 1])
+            message, name = (
+                f"The ontology of {key} has no class {item.class_id}",
+                getattr(item, "instance_id", position),
+            )
+            yield Hit(message, item.class_id, object=name, cause=f"{labels.model}/{key}", boxes=boxes)
+
+
+@unknown_class.also("scene")
+def _unknown_agent_class(view: SceneView) -> Iterator[Hit]:
+    for group in view.agents:
+        known = {raw for ontology in group.ontologies for raw in ontology.classes}
+        for track in group.tracks:
+            if known and track.class_id not in known:
+                message = f"The ontology of the agents has no class {track.class_id}"
+                yield Hit(message, track.class_id, path=group.url, object=track.instance_id, cause="agents")
+
+
+@check("degenerate-box", "error", on=_BOXES)
+def degenerate_box(view: LabelView) -> Iterator[Hit]:
+    """A box with a side of zero or less.
+
+    Its logarithm and its IoU are NaN. Delete it, or label it again.
+    """
+    for flat in view.rectangles:
+        if not (flat.w and flat.h):
+            message = f"{view.name(flat)} is {flat.w} x {flat.h} pixels"
+            yield Hit(message, 0, 0, object=flat.instance_id, cause="2d", boxes=(flat.shape,))
+    for box in view.boxes:
+        if box.length <= 0 or box.width <= 0 or box.height <= 0:
+            message = f"{view.name(box)} is {_metres(box.size)}"
+            yield Hit(message, min(box.size), 0, object=box.instance_id, cause="3d", boxes=(box.shape,))
+
+
+@check("box-outside-image", "warning", on="bounding_box_2d")
+def box_outside_image(view: LabelView, *, max_pixels: float = 2) -> Iterator[Hit]:
+    """A 2D box that reaches over `max_pixels` beyond its image. Touching the border is fine.
+
+    Crops and augmentations fail on it, and it may be meant for another resolution. Clip it, or rescale the labels.
+    """
+    image, declared = view.frame.payload, view.frame.datum.value
+    if view.frame.datum.type != "image":
+        return
+    width, height = declared.width, declared.height
+    if isinstance(image, ImageFile):
+        width, height = width or image.width, height or image.height
+    for box in view.rectangles if width > 0 and height > 0 else ():
+        if (beyond := max(-box.x, -box.y, box.x + box.w - width, box.y + box.h - height)) > max_pixels:
+            message = f"{view.name(box)} reaches {beyond:,} pixels beyond the {width} x {height} image"
+            yield Hit(message, beyond, max_pixels, object=box.instance_id, boxes=(box.shape,))
+
+
+@check("box-behind-camera", "info", on="bounding_box_3d")
+def box_behind_camera(view: LabelView) -> Iterator[Hit]:
+    """A camera's 3D box that lies wholly behind it.
+
+    It projects, mirrored, onto an image that cannot show it. Filter such boxes by depth.
+    """
+    for box in view.boxes if view.frame.datum.type == "image" else ():
+        if box.z < 0 and box.z < -math.hypot(*box.size) / 2:
+            message = f"{view.name(box)} is {-box.z:.3g} m behind the camera"
+            yield Hit(message, box.z, 0, object=box.instance_id, boxes=(box.shape,))
+
+
+@check("box-size", "warning", on="bounding_box_3d", per_sensor=False)
+def box_size(view: LabelView, *, slack: float = 1.0) -> Iterator[Hit]:
+    """A 3D box far off for its class. Cars, people, cycles, trucks and buses have fixed ranges, which `slack` widens.
+    For other classes, a scene's largest and smallest box are held against `max_ratio` times the dataset's median.
+
+    The unit or the class is wrong, and either skews anchors and regression. Label it again, or convert to metres.
+    """
+    ranges = {raw: PLAUSIBLE.get(item.name.lower()) for raw, item in view.labels.ontology.classes.items()}
+    for box in view.boxes:
+        if (sides := ranges.get(box.class_id)) and min(box.size) > 0:
+            for name, side, (low, high) in zip(("length", "width", "height"), box.size, sides, strict=True):
+                if side * slack < low or high * slack < side < math.inf:
+                    limit = low / (slack or 1) if side * slack < low else high * slack
+                    message = f"{view.name(box)} is {_metres(box.size)}; its {name} should be {low:g} to {high:g} m"
+                    yield Hit(message, side, limit, object=box.instance_id, boxes=(box.shape,))
+                    break
+
+
+@box_size.also("dataset")
+def _unusual_box_size(dataset: DatasetView, *, max_ratio: float = 5.0) -> Iterator[Hit]:
+    usual = {name: usual_diagonal(bins) for name, bins in dataset.tally.get("diagonals", {}).items()}
+    for scene in dataset.scenes:
+        for box in scene.extremes:
+            diagonal, median = math.hypot(*box.shape[7:]), usual[box.class_name]
+            if (ratio := max(diagonal / median, median / diagonal)) > max_ratio:
+                size = f"{_metres(box.shape[7:])}, where about {median:.2g} m from corner to corner is usual"
+                message = f"{box.class_name} {box.instance_id} is {size}"
+                yield Hit(message, ratio, max_ratio, scene=scene.name, cause="for the dataset", **_at(box))
+
+
+def _overlap(a: Rectangle, b: Rectangle) -> float:
+    across, down = min(a.x + a.w, b.x + b.w) - max(a.x, b.x), min(a.y + a.h, b.y + b.h) - max(a.y, b.y)
+    return across * down / (a.w * a.h + b.w * b.h - across * down) if across > 0 and down > 0 else 0
+
+
+@check("duplicate-object", "warning", on=_BOXES)
+def duplicate_object(view: LabelView, *, max_offset: float = 0.2, min_iou: float = 0.97) -> Iterator[Hit]:
+    """One object labelled twice: 3D boxes of one class whose centres are within `max_offset` of their shortest side,
+    or 2D boxes of one class and at least 20 x 20 pixels that overlap by `min_iou`.
+
+    A correct detection is scored as a miss of the second box. Delete one, and join their tracks.
+    """
+    boxes = sorted(box for box in view.boxes if sum(box) * 0 == 0) if view.frame.has_the_boxes else []
+    for position, box in enumerate(boxes, 1):
+        limit = max_offset * min(box.size)
+        while position < len(boxes) and (other := boxes[position]).x - box.x < limit:
+            position += 1
+            if other.class_id == box.class_id and (metres := math.dist(box[:3], other[:3])) < limit:
+                first, second = sorted((box, other), key=lambda box: box.instance_id)
+                message = f"{view.name(first)} and {view.name(second)} are {100 * metres:.1f} cm apart"
+                yield Hit(message, metres, limit, object=second.instance_id, cause="3d", boxes=(box.shape, other.shape))
+    flats = sorted(flat for flat in view.rectangles if min(flat.w, flat.h) >= 20)
+    for position, flat in enumerate(flats, 1):
+        while position < len(flats) and (twin := flats[position]).x - flat.x <= (1 - min_iou) * flat.w:
+            position += 1
+            if twin.class_id == flat.class_id and (iou := _overlap(flat, twin)) >= min_iou:
+                message = f"{view.name(flat)} and {view.name(twin)} overlap by {iou:.0%}"
+                yield Hit(message, iou, min_iou, object=twin.instance_id, cause="2d", boxes=(flat.shape, twin.shape))
+
+
+@check("repeated-instance", "warning", on=_BOXES)
+def repeated_instance(view: LabelView) -> Iterator[Hit]:
+    """An instance id on two boxes of one file. The id 0 counts as none.
+
+    Trackers and their metrics merge the two objects. Give each its own id.
+    """
+    boxes = view.boxes or view.rectangles
+    if len({box.instance_id for box in boxes}) < len(boxes):
+        for instance, count in Counter(box.instance_id for box in boxes).items():
+            if instance and count > 1:
+                shapes = tuple(box.shape for box in boxes if box.instance_id == instance)[:4]
+                message = f"{count} boxes have the instance id {instance}"
+                yield Hit(message, count, 1, object=instance, cause=view.labels.kind.key, boxes=shapes)
+
+
+@check("track-class-change", "warning", on="moves")
+def track_class_change(moves: Moves) -> Iterator[Hit]:
+    """An instance whose class differs from that of its last box.
+
+    One of the labels is wrong, or an id was used again. Correct the class, or split the track.
+    """
+    for before, after in moves:
+        if before.class_name != after.class_name:
+            change = f"{before.class_name} in sample {before.sample} to {after.class_name}"
+            message = f"Instance {after.instance_id} changes from {change}"
+            yield Hit(message, after.class_name, before.class_name, cause=after.annotation, **_at(after))
+
+
+@check("track-teleport", "warning", on="moves")
+def track_teleport(moves: Moves, *, max_speed: float = 70.0, min_metres: float = 3.0) -> Iterator[Hit]:
+    """A 3D box that moves through the world by over `min_metres`, and faster than `max_speed` m/s.
+
+    Two objects have swapped ids, which ruins velocities and forecasts. Split the track there.
+    """
+    for before, after in moves:
+        if before.world and after.world and (metres := math.dist(before.world, after.world)) > min_metres:
+            seconds = seconds_between(before.timestamp, after.timestamp)
+            if seconds > 0 and (speed := metres / seconds) > max_speed:
+                move = f"{metres:.4g} m in the {seconds:g} s since sample {before.sample}"
+                yield Hit(f"{after.class_name} {after.instance_id} moves {move}", speed, max_speed, **_at(after))
+
+
+@check("label-coverage", "warning", on="timeline", pictured=True)
+def label_coverage(timeline: Timeline, *, least_share: float = 0.75) -> Iterator[Hit]:
+    """A frame without a kind of label that at least `least_share` of its sensor's frames in the scene have.
+
+    Loaders skip it, or take it for a frame without objects. Label it; an empty file says that there is nothing to see.
+    """
+    for sensor, shots in timeline.sensors.items():
+        for key, count in Counter(key for shot in shots for key in shot.annotations).items():
+            if least_share * len(shots) <= count < len(shots):
+                message = f"The frame has no {key}, which {count} of this sensor's {len(shots)} frames have"
+                for shot in (shot for shot in shots if key not in shot.annotations):
+                    yield Hit(message, sample=shot.sample, sensor=sensor, path=shot.path, cause=key)
+
+
+@check("unlabelled-scene", "info", on="dataset")
+def unlabelled_scene(dataset: DatasetView, *, least_share: float = 0.5) -> Iterator[Hit]:
+    """A scene without a kind of label that at least `least_share` of the scenes of its split have.
+
+    It adds nothing to that task. Label it, or leave it out when you train.
+    """
+    scenes = [scene for scene in dataset.scenes if scene.readable]
+    sizes = Counter(scene.splits for scene in scenes)
+    counts = Counter((scene.splits, key) for scene in scenes for key in scene.annotations)
+    for scene in scenes:
+        for (splits, key), count in counts.items():
+            if splits == scene.splits and key not in scene.annotations and count >= least_share * sizes[splits]:
+                message = f"It has no {key}, which {count} of the {sizes[splits]} scenes in {'+'.join(splits)} have"
+                yield Hit(message, scene=scene.name, object=key)
+
+
+@check("class-absent", "warning", on="dataset")
+def class_absent(dataset: DatasetView, *, least_expected: float = 5.0) -> Iterator[Hit]:
+    """A class with no objects in a split, where its share of the other splits would give `least_expected` or more.
+
+    It is trained and never evaluated, or the reverse. Move scenes that show it into that split.
+    """
+    everywhere = dataset.statistics["all"]["classes"]
+    for split, statistics in dataset.statistics["splits"].items():
+        for key, counts in statistics["classes"].items():
+            here = sum(counts.values())
+            elsewhere = sum(everywhere[key].values()) - here
+            for name, count in everywhere[key].items():
+                is_absent = count and counts.get(name) == 0 and split != "train_overfit"
+                if is_absent and (expected := here * count / elsewhere) >= least_expected:
+                    message = f"{split} has no {name} in {key}; the other splits have {count:,}"
+                    yield Hit(message, 0, round(expected), object=f"{key}/{name}", cause=f"{split} {name}")

@@ -1,0 +1,264 @@
+"""How scenes, samples, datums, calibrations and ontologies refer to each other."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+
+from ...problems import Problem
+from ...stats.document import dgp_statistics
+from ...stats.tally import Tally
+from ..check import Hit, check
+from ..views import DatasetView, Json, LabelView, SceneView, Timeline
+
+
+@check("invalid-structure", "error", on="problem")
+def invalid_structure(problem: Problem) -> Iterator[Hit]:
+    """A file that parses but makes no sense: not a scene, lists that cannot be paired, one id for two classes.
+
+    Loaders fail on it, or guess. Export it again.
+    """
+    if problem.fault == "structure" and problem.role != "datum":
+        yield Hit(f"The {problem.role.replace('_', ' ')} entry {problem.reason}", cause=problem.role)
+
+
+@check("dangling-key", "error", on="problem")
+def dangling_key(problem: Problem) -> Iterator[Hit]:
+    """A sample's key that leads to no datum, to several, to an empty one, or to a second datum of one sensor.
+
+    The sample cannot be loaded. Give each datum a key of its own, and list only those.
+    """
+    if problem.role == "datum":
+        yield Hit(problem.reason[:1].upper() + problem.reason[1:])
+
+
+@check("repeated-key", "warning", on="scene")
+def repeated_key(view: SceneView) -> Iterator[Hit]:
+    """A datum that `Scene.data` holds twice, or that a sample lists twice.
+
+    DGP's own loader refuses the scene. Delete the repeat.
+    """
+    for key, count in Counter(datum.key for datum in view.scene.record.data).items():
+        if count > 1 and view.scene.positions[key] is not None:
+            yield Hit(f"The scene holds the datum {key} {count} times", count, 1, object=key)
+    for sample in view.samples:
+        for key, count in Counter(sample.record.datum_keys).items():
+            if count > 1:
+                yield Hit(f"The sample lists the key {key} {count} times", count, 1, sample=sample.position, object=key)
+
+
+@check("repeated-scene", "warning", on="dataset")
+def repeated_scene(dataset: DatasetView) -> Iterator[Hit]:
+    """A file that a split lists twice.
+
+    Other loaders give that scene twice the weight. Delete the repeat.
+    """
+    for index in dataset.indexes:
+        for split, paths in index.splits.items():
+            for path, count in Counter(paths).items():
+                if count > 1:
+                    message = f"{split} lists {path} {count} times"
+                    yield Hit(message, count, 1, path=index.url, object=path, cause=f"{index.role} {split}")
+
+
+@check("broken-link", "warning", on="scene", per_sensor=False)
+def broken_link(view: SceneView) -> Iterator[Hit]:
+    """A `next_key` or `prev_key` that is not the same sensor's datum in the next or previous sample.
+
+    Code that follows links gets the wrong frame, or none. Rebuild them from the samples. A scene without any links,
+    and links at its two ends, are fine.
+    """
+    data = view.scene.record.data
+    pairs = [(a, b) for datums in view.sensors.values() for a, b in pairwise(datums) if b.sample == a.sample + 1]
+    if not any(a.record.next_key or b.record.prev_key for a, b in pairs):
+        return
+    owners = {datum.key: datum.id.name for datum in data}
+    for before, after in pairs:
+        for datum, field, other in (before, "next_key", after), (after, "prev_key", before):
+            if (link := getattr(datum.record, field)) != other.record.key and before.position != after.position:
+                wrong = f"names a datum of {owners[link]}" if link in owners else "names no datum"
+                message = f"{field} {wrong if link else 'is empty'}; it should name that of sample {other.sample}"
+                yield Hit(message, link, other.record.key, sample=datum.sample, sensor=datum.sensor, object=field)
+
+
+@check("missing-sensor", "warning", on="scene")
+def missing_sensor(view: SceneView, *, least_share: float = 0.6) -> Iterator[Hit]:
+    """A sample that lacks a sensor which at least `least_share` of its scene's samples have.
+
+    Synchronized loaders drop the sample, and their windows jump over the hole. Restore the datum, or cut the scene.
+    """
+    for datums in view.sensors.values():
+        if len(datums) >= least_share * len(view.samples):
+            sensor = datums[0].sensor
+            for position in view.whole - {datum.sample for datum in datums}:
+                message = f"The sample has no {sensor}, which {len(datums)} of {len(view.samples)} samples have"
+                yield Hit(message, sample=position, sensor=sensor)
+
+
+@check("missing-calibration", "error", on="scene")
+def missing_calibration(view: SceneView) -> Iterator[Hit]:
+    """A sample without a calibration key, or a sensor without extrinsics or a camera without intrinsics in its file.
+
+    Nothing can be projected, and DGP's own loader may silently use identity poses. Add the sensor's calibration.
+    """
+    for sample in view.samples:
+        datums = [datum for datum in sample.datums if datum.type != "file_datum"]
+        if datums and not sample.record.calibration_key:
+            yield Hit("The sample names no calibration", sample=sample.position)
+        elif datums and (
+            view.scene.calibration(sample.record.calibration_key) or "calibration" not in view.bad.values()
+        ):
+            for datum in datums:
+                found = view.calibration(datum)
+                if not found or not found.extrinsics or (datum.type == "image" and not found.intrinsics):
+                    lacks = "entry" if not found else "intrinsics" if found.extrinsics else "extrinsics"
+                    message, path = (
+                        f"The calibration has no {lacks} for {datum.sensor}",
+                        view.calibration_url(datum.sample),
+                    )
+                    yield Hit(message, sample=datum.sample, sensor=datum.sensor, path=path)
+
+
+@check("missing-pose", "warning", on="scene")
+def missing_pose(view: SceneView) -> Iterator[Hit]:
+    """An image or a cloud without a pose.
+
+    Its labels have no place in the world, and sweeps cannot be accumulated. Store the sensor-to-world pose.
+    """
+    for datums in view.sensors.values():
+        for datum in datums:
+            if datum.pose is None and datum.type != "file_datum":
+                yield Hit("The datum has no pose", sample=datum.sample, sensor=datum.sensor)
+
+
+@check("missing-ontology", "error", on="labels", per_sensor=False)
+def missing_ontology(view: LabelView) -> Iterator[Hit]:
+    """Labels with class ids, in a scene that names no ontology for their kind, or one without classes.
+
+    The ids cannot be turned into names or training ids. Add the ontology to `Scene.ontologies`.
+    """
+    labels, scene = view.labels, view.frame.scene
+    has_classes = labels.dense.class_sizes if labels.dense else labels.objects
+    if has_classes and not labels.ontology.url:
+        owner = scene.autolabels[labels.model] if labels.model else scene
+        key = "/".join(filter(None, (labels.model, labels.kind.key)))
+        yield Hit(f"The scene names no ontology for {key}", path=owner.ref.url, cause=key)
+
+
+@missing_ontology.also("scene")
+def _empty_ontology(view: SceneView) -> Iterator[Hit]:
+    for kind in view.scene.ontology_kinds():
+        if not (ontology := view.scene.ontology(kind)).classes and ontology.url in view.read:
+            yield Hit(f"The ontology of {kind.key} has no classes", path=ontology.url, cause=kind.key)
+
+
+@check("ontology-mismatch", "error", on="dataset")
+def ontology_mismatch(dataset: DatasetView) -> Iterator[Hit]:
+    """A scene whose ontology differs from most scenes' in an id, a name, a colour or `isthing`.
+
+    One id means two things, or training ids shift, and DGP's own loader refuses the dataset. Use one ontology and
+    remap the labels.
+    """
+    for key in {key for scene in dataset.scenes for key in scene.ontologies}:
+        scenes = [scene for scene in dataset.scenes if key in scene.ontologies]
+        usual, count = Counter(scene.ontologies[key][0] for scene in scenes).most_common(1)[0]
+        for scene in scenes:
+            digest, path = scene.ontologies[key]
+            if digest != usual:
+                here, there = dataset.ontologies[digest], dataset.ontologies[usual]
+                raw = min(raw for raw in here.keys() | there.keys() if here.get(raw) != there.get(raw))
+                mine, theirs = here.get(raw, "absent"), there.get(raw, "absent")
+                message = f"In {key}, class {raw} is {mine} here, and {theirs} in {count} of {len(scenes)} scenes"
+                yield Hit(message, mine, theirs, scene=scene.name, path=path, object=key)
+
+
+def _stale(stored: Json, tally: Tally, tolerance: float) -> Iterator[Hit]:
+    measured = dgp_statistics(tally)
+    for field, type_, noun in (
+        ("image_statistics", "image", "image"),
+        ("pointcloud_statistics", "point_cloud", "point cloud"),
+    ):
+        said, real = stored.get(field, {}), measured.get(field)
+        if not real or tally.get("unread", {}).keys() & {type_, "scene"} or not any(said.values()):
+            continue
+        wrong = []
+        if said.get("count") and int(real["count"]) != said["count"]:
+            wrong.append(("count", said["count"], int(real["count"])))
+        for name in "mean", "stddev":
+            pairs = list(zip(said.get(name, ()), real[name], real["stddev"], strict=False))
+            pairs = [(a, b, spread) for a, b, spread in pairs if b != "NaN"]
+            if any(a is None or abs(a - b) > tolerance * spread + 1e-3 * abs(b) + 1e-6 for a, b, spread in pairs):
+                shown = ([float("nan") if pair[side] is None else pair[side] for pair in pairs] for side in (0, 1))
+                wrong.append((name, *(", ".join(f"{number:.4g}" for number in numbers) for numbers in shown)))
+        if wrong:
+            details = "; ".join(f"{name} {a} stored, {b} measured" for name, a, b in wrong)
+            yield Hit(f"The stored {noun} statistics are wrong: {details}", wrong[0][1], wrong[0][2], cause=field)
+
+
+@check("stale-statistics", "warning", on="timeline")
+def stale_statistics(timeline: Timeline, *, tolerance: float = 0.05) -> Iterator[Hit]:
+    """A stored count that is wrong, or a stored mean or stddev that is off by over `tolerance` stddevs.
+
+    Inputs are normalised with the wrong numbers. Paste in those that `scenebeam stats` writes.
+    """
+    yield from _stale(timeline.stored, timeline.tally, tolerance)
+
+
+@stale_statistics.also("dataset")
+def _stale_dataset_statistics(dataset: DatasetView, *, tolerance: float = 0.05) -> Iterator[Hit]:
+    for index in dataset.indexes:
+        for hit in _stale(index.stored, dataset.tally, tolerance):
+            yield Hit(hit.message, hit.value, hit.limit, path=index.url, cause=hit.cause)
+
+
+@check("agents-disagree", "warning", on="scene", per_sensor=False)
+def agents_disagree(view: SceneView) -> Iterator[Hit]:
+    """An agent's snapshot that is in the tracks file or the slices file, but is absent from the other or differs there.
+
+    Results depend on which of the two a loader reads. Write both again from the same snapshots.
+    """
+    for group in view.agents:
+        if group.tracks and group.slices:
+            tracked = [s for track in group.tracks for s in group.snapshots_of(track)]
+            sides = [
+                {(s.sample, s.sensor, s.is_3d, s.agent.instance_id): s.agent for s in side}
+                for side in (tracked, group.snapshots())
+            ]
+            for key in sides[0].keys() | sides[1].keys():
+                if sides[0].get(key) != sides[1].get(key):
+                    lacking = [name for name, side in zip(("tracks", "slices"), sides, strict=True) if key not in side]
+                    how = f"is not in the {lacking[0]}" if lacking else "differs between the tracks and the slices"
+                    yield Hit(f"Agent {key[3]} {how}", sample=key[0], sensor=key[1], path=group.url, object=key[3])
+
+
+@check("empty-scene", "warning", on="scene")
+def empty_scene(view: SceneView) -> Iterator[Hit]:
+    """A scene without samples, or a sample without datums.
+
+    It adds nothing, and some loaders fail on it. Export it again, or take it out.
+    """
+    if not view.samples and view.scene.ref.url:
+        yield Hit("The scene has no samples")
+    for sample in view.samples:
+        if not sample.record.datum_keys:
+            yield Hit("The sample lists no datums", sample=sample.position)
+
+
+@check("constant-index", "info", on="scene")
+def constant_index(view: SceneView) -> Iterator[Hit]:
+    """`Sample.id.index` is the same on every sample.
+
+    A join on it, such as with agent slices, pairs everything with one sample. Join by position or by timestamp.
+    """
+    indexes = {sample.record.id.index for sample in view.samples}
+    if len(view.samples) > 1 and len(indexes) == 1:
+        yield Hit(f"Sample.id.index is {min(indexes)} on all {len(view.samples)} samples", min(indexes))
+
+
+@check("empty-scene-name", "info", on="scene")
+def empty_scene_name(view: SceneView) -> Iterator[Hit]:
+    """A scene whose `name` is empty.
+
+    Code that groups by name merges such scenes. Name it, or identify scenes by their path.
+    """
+    if view.scene.ref.url and not view.scene.record.name.strip():
+        yield Hit("The scene has no name")

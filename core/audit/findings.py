@@ -1,0 +1,151 @@
+"""From hits to findings. Every occurrence goes into a table, and a finding keeps their count and the first few."""
+
+import hashlib
+import math
+import numbers
+import posixpath
+import re
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any
+
+import msgspec
+
+from ..columns import FLOAT64, TEXT, Column
+from ..storage import urls
+from ..tables.catalog import SAMPLE, SCENE, SENSOR
+from ..tables.table import Table
+from .check import Check, Hit, Severity, Shape
+
+EXAMPLES = 8
+_LONGEST_TEXT = 400
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
+_SCENE_FILE = re.compile(r"scene_[0-9a-f]{40}\.json$")
+
+OCCURRENCES = Table(
+    "occurrences",
+    "One occurrence of an audit's finding. `split` is `all` for those found by looking at the whole dataset.",
+    (
+        Column("finding", TEXT, "The finding's `id` in `audit.json`."),
+        Column("check_id", TEXT, "The check that found it."),
+        Column("severity", TEXT, "`error`, `warning` or `info`."),
+        SCENE,
+        SAMPLE,
+        SENSOR,
+        Column("path", TEXT, "The file, from the dataset's root."),
+        Column("object", TEXT, "An instance id, a class, a key or a field."),
+        Column("message", TEXT, "What is wrong, with the values in words."),
+        Column("value", FLOAT64, "The value seen, where it is a number."),
+        Column("limit_value", FLOAT64, "The limit that it broke, where that is a number."),
+    ),
+)
+
+
+class Occurrence(msgspec.Struct, frozen=True, omit_defaults=True):
+    message: str
+    sample: int | None = None
+    sensor: str | None = None
+    path: str | None = None
+    object: str | None = None
+    value: int | float | str | None = None
+    limit: int | float | str | None = None
+    boxes: tuple[Shape, ...] = ()
+
+    @property
+    def place(self) -> tuple[int, str, str, str]:
+        """A scene file is named by its hash, so saving it again must not move what was found in it."""
+        path = _SCENE_FILE.sub("scene.json", self.path or "")
+        return -1 if self.sample is None else self.sample, self.sensor or "", path, self.object or ""
+
+
+def _in_order(occurrence: Occurrence) -> tuple[Any, ...]:
+    return occurrence.place, occurrence.message
+
+
+class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The occurrences of one cause. `places` is a sum of their places' hashes, and `under` the path they all share."""
+
+    id: str
+    check: str
+    severity: Severity
+    scene: str | None
+    examples: list[Occurrence]
+    count: int
+    places: int
+    under: str
+    sensors: list[str]
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether the examples are all there is."""
+        return len(self.examples) == self.count
+
+
+def short_hash(value: Any, digits: int = 12) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:digits]
+
+
+def printable(text: str) -> str:
+    """Text from a dataset, short and fit for JSON, XML and a terminal."""
+    text = text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 1] + "…"
+    return _UNPRINTABLE.sub("\ufffd", text)
+
+
+def _value(value: Any) -> int | float | str | None:
+    if value is None or (isinstance(value, numbers.Integral) and abs(int(value)) < 2**53):
+        return value if value is None else int(value)
+    if isinstance(value, numbers.Real) and math.isfinite(value):
+        return float(f"{float(value):.6g}")
+    return printable(str(value))
+
+
+def finding_of(
+    check: Check, severity: Severity, hit: Hit, root: str, scene: str | None, place: tuple[Any, Any, Any]
+) -> Finding:
+    """A finding with this one occurrence. `place` is the view's sample, sensor and URL."""
+    sample, sensor, url = place
+    scene, sensor, url = hit.scene or scene, hit.sensor or sensor, hit.path or url
+    sample = sample if hit.sample is None else hit.sample
+    occurrence = Occurrence(
+        printable(hit.message),
+        None if sample is None else int(sample),
+        printable(sensor) if sensor else None,
+        printable(urls.relative(url, root)) if url else None,
+        None if hit.object is None else printable(str(hit.object)),
+        _value(hit.value),
+        _value(hit.limit),
+        tuple(tuple(map(float, box)) for box in hit.boxes if all(abs(number) < 1e9 for number in box)),
+    )
+    identity = short_hash((check.id, scene, sensor.lower() if sensor and check.per_sensor else None, hit.cause))
+    places = int(short_hash(occurrence.place), 16)
+    sensors = [occurrence.sensor] if occurrence.sensor else []
+    return Finding(identity, check.id, severity, scene or None, [occurrence], 1, places, occurrence.path or "", sensors)
+
+
+def merge_findings(findings: Iterable[Finding]) -> list[Finding]:
+    """Joins those with the same id. The result is the same in whatever order and groups they come."""
+    merged = []
+    for _, group in groupby(sorted(findings, key=lambda finding: finding.id), lambda finding: finding.id):
+        parts = list(group)
+        merged.append(
+            msgspec.structs.replace(
+                parts[0],
+                examples=sorted((item for part in parts for item in part.examples), key=_in_order)[:EXAMPLES],
+                count=sum(part.count for part in parts),
+                places=sum(part.places for part in parts) % 2**48,
+                under="/".join(posixpath.commonprefix([part.under.split("/") for part in parts])),
+                sensors=sorted({sensor for part in parts for sensor in part.sensors}),
+            )
+        )
+    return merged
+
+
+def occurrence_rows(singles: Iterable[Finding]) -> list[tuple[Any, ...]]:
+    """Rows of `OCCURRENCES`, in order, for findings that have not been merged."""
+    rows = []
+    for found in sorted(singles, key=lambda found: (found.scene or "", found.check, _in_order(found.examples[0]))):
+        item = found.examples[0]
+        figures = (None if isinstance(number, str) else number for number in (item.value, item.limit))
+        place = found.scene, item.sample, item.sensor, item.path, item.object
+        rows.append((found.id, found.check, found.severity, *place, item.message, *figures))
+    return rows

@@ -1,0 +1,90 @@
+"""Finds the scenes to audit, even if an index is broken, and reads the indexes for the checks."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+
+from .. import limits, storage
+from ..dgp.job import AGENT_GROUP
+from ..dgp.selection import Selection, Source
+from ..dgp.source import Dataset, find_scenes, split_name
+from ..errors import DataError, UsageError
+from ..problems import Guard, Problem, Report
+from ..schema.records import fold, from_json, load_json, plain
+from ..storage import urls
+from .names import sha1
+from .views import FileView, Index
+
+_DEPTHS = ("*", "*/*", "*/*/*")
+
+
+class Located(NamedTuple):
+    """Without a readable dataset JSON the scenes are searched for, and have no splits."""
+
+    dataset: Dataset
+    problems: list[Problem]
+    lost_index: bool = False
+
+
+def _json_files(folder: str) -> list[str]:
+    names = (file.path for file in storage.children(folder).files)
+    return [urls.join(folder, name) for name in names if name.lower().endswith(".json") and not name.startswith(".")]
+
+
+def _search(source: Source, home: str) -> Dataset | None:
+    for depth in _DEPTHS:
+        with suppress(UsageError, DataError):
+            return find_scenes(msgspec.structs.replace(source, location=f"{home}/{depth}/scene*.json"))
+    return None
+
+
+def locate(source: Source, selection: Selection) -> Located:
+    problems: list[Problem] = []
+    try:
+        dataset = find_scenes(source, selection, problems.append)
+        for url in _json_files(source.location) if dataset.location == source.location else ():
+            if urls.name(url).lower().startswith("scene_dataset"):
+                raise DataError("lists no scenes", url, "structure")
+    except DataError as error:
+        found = _search(source, urls.parent(error.path)) if urls.suffix(error.path) == ".json" else None
+        if found is None or selection.splits or selection.limit:
+            raise
+        problems.append(Problem("", None, None, "dataset", error.path, error.fault, error.reason))
+        return Located(Dataset(error.path, found.scenes), problems, lost_index=True)
+    return Located(dataset, problems)
+
+
+def read_indexes(location: str, selection: Selection, report: Report) -> list[tuple[Index, FileView]]:
+    """The dataset JSON at `location`, if that is what is there, and the agents JSONs beside it."""
+    first = None
+    if urls.suffix(location) == ".json" and storage.stat(location):
+        with suppress(DataError):  # `locate` has read it if it is an index, so this is a scene, which is audited later.
+            first = _read_index(location, selection)
+    if first is None:
+        return []
+    found = [first]
+    for url in _json_files(urls.parent(location)) if first[0].role == "dataset" else ():
+        name = urls.name(url)
+        if "agent" in name.lower() and url != location and not AGENT_GROUP.fullmatch(name):
+            with Guard(report, "", "agents"):
+                found += filter(None, [_read_index(url, selection)])
+    return found
+
+
+def _read_index(url: str, selection: Selection) -> tuple[Index, FileView] | None:
+    data, unknown = storage.read(url, limits.JSON_BYTES), []
+    value = load_json(data, url)
+    keys = set(map(fold, value)) if isinstance(value, dict) else set()
+    if "scenesplits" in keys:
+        role, record = "dataset", from_json("dgp.proto.SceneDataset", value, url, unknown)
+    elif "agentssplits" in keys:
+        role, record = "agents", from_json("dgp.proto.Agents", value, url, unknown)
+    else:
+        return None
+    listed = record.scene_splits if role == "dataset" else record.agents_splits
+    splits = {split_name(number): list(files.filenames)[: selection.limit] for number, files in sorted(listed.items())}
+    splits = {name: paths for name, paths in splits.items() if name in (selection.splits or splits)}
+    describes_all = role == "dataset" and not (selection.splits or selection.limit or selection.sensors)
+    stored = msgspec.json.decode(msgspec.json.encode(plain(record.metadata.statistics))) if describes_all else {}
+    return Index(url, role, splits, stored), FileView(url, role, data, sha1(data), unknown)

@@ -1,0 +1,235 @@
+"""Audits a range of one scene's samples, in the same pass that measures them."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+
+from .. import storage
+from ..arrays import Npz
+from ..dgp.agents import read_agents
+from ..dgp.images import ImageFile, read_image
+from ..dgp.kinds import Labels
+from ..dgp.reader import Frame, read_samples, selected_ontologies
+from ..dgp.scene import Scene
+from ..dgp.selection import Selection
+from ..dgp.tracks import Tracker
+from ..errors import DataError
+from ..geometry import Transform
+from ..problems import Problem
+from ..schema.records import plain
+from ..stats.collect import BOXES, Collector
+from ..stats.job import ScenePart
+from ..stats.measures import Channels
+from ..stats.tally import Tally, add, branch
+from ..storage import urls
+from .findings import Finding, short_hash
+from .names import sha1
+from .panel import Panel
+from .sizes import PLAUSIBLE, diagonal_bin
+from .views import FileView, FrameView, Json, LabelView, SceneFacts, SceneView, Shot, Sighting
+
+Track = tuple[str, str, int]
+
+
+class Stretch(msgspec.Struct):
+    """What a range of a scene's samples gave. A track's first and last box are kept, to follow it across a cut.
+
+    `singles` are occurrences that are not yet in the table, and `findings` sum up those that are.
+    """
+
+    facts: SceneFacts
+    measured: ScenePart | None = None
+    tally: Tally = {}
+    stored: Json = {}
+    ontologies: dict[str, dict[int, str]] = {}
+    shots: list[Shot] = []
+    firsts: list[Sighting] = []
+    lasts: list[Sighting] = []
+    singles: list[Finding] = []
+    findings: list[Finding] = []
+
+
+def track_of(box: Sighting) -> Track:
+    return box.annotation, box.sensor.lower(), box.instance_id
+
+
+def extremes_of(boxes: list[Sighting]) -> list[Sighting]:
+    """The smallest and the largest of each class. Of equals it is the first."""
+    by_class: dict[str, list[Sighting]] = {}
+    for box in boxes:
+        by_class.setdefault(box.class_name, []).append(box)
+    found = []
+    for _, alike in sorted(by_class.items()):
+        least, most = (pick(alike, key=lambda box: math.hypot(*box.shape[7:])) for pick in (min, max))
+        found += [least] if least is most else [least, most]
+    return found
+
+
+class Inspector:
+    """Give `report` and `watch` to a unit's scenes, and each scene to `inspect`.
+
+    Every piece of a cut scene meets the files of the whole scene, and only the `first` audits them.
+    """
+
+    def __init__(self, panel: Panel, selection: Selection, first: bool, out: str) -> None:
+        self._panel, self._selection, self._first, self._out = panel, selection, first, out
+        self._problems: dict[Problem, None] = {}
+        self._watched: dict[str, FileView] = {}
+
+    def report(self, problem: Problem) -> None:
+        self._problems[problem] = None
+
+    def watch(self, url: str, role: str, data: bytes, unknown: list[str]) -> None:
+        self._watched[url] = FileView(url, role, data, sha1(data), unknown)
+
+    def show_problems(self, positions: range = range(0)) -> None:
+        for problem in self._problems:
+            if self._first if problem.sample is None else problem.sample in positions:
+                self._panel.show("problem", problem, problem.scene, problem.sample, problem.sensor, problem.path)
+        self._problems.clear()
+
+    def inspect(self, scene: Scene, positions: range) -> Stretch:
+        self._scene, self._name = scene, scene.ref.name
+        self._stretch = stretch = Stretch(SceneFacts(scene.ref.name, scene.ref.splits, readable=True))
+        self._lasts: dict[Track, Sighting] = {}
+        self._unusual: list[Sighting] = []
+        collector, tracker = Collector(scene, self._selection, self._first), Tracker()
+        if self._first:
+            self._inspect_whole()
+        for loaded in read_samples(scene, positions, self._selection, missing_autolabels_are_bad=True):
+            measured = collector.add(loaded)
+            tracker.add(loaded)
+            has_lidar_boxes = any(_has_boxes(frame) for frame in loaded.frames if frame.datum.type == "point_cloud")
+            for frame, channels in zip(loaded.frames, measured, strict=True):
+                self._inspect_frame(frame, channels, frame.datum.type == "point_cloud" or not has_lidar_boxes)
+            self._watched.clear()
+        self._watched.clear()
+        self.show_problems(positions)
+        stretch.measured = ScenePart(self._name, collector.finish(), tracker.tracks)
+        stretch.lasts, stretch.facts.extremes = list(self._lasts.values()), extremes_of(self._unusual)
+        return stretch
+
+    def _inspect_whole(self) -> None:
+        scene, chosen, stretch = self._scene, self._selection, self._stretch
+        samples = [scene.sample(position) for position in range(len(scene))]
+        whole = {sample.position for sample in samples if len(sample.datums) == len(set(sample.record.datum_keys))}
+        for sample in samples:
+            sample.datums[:] = (datum for datum in sample.datums if chosen.takes_sensor(datum.sensor))
+            scene.calibration(sample.record.calibration_key)
+        agents = list(read_agents(scene))
+        for url in scene.ref.maps:
+            with scene.guard("map"):
+                scene.read_record("SceneMap", url, "map")
+        for model, kind, ontology in selected_ontologies(scene, chosen):
+            if ontology.classes and not model:
+                described = {
+                    raw: f"{c.name} ({'thing' if c.is_thing else 'stuff'}, #{''.join(f'{n:02x}' for n in c.color)})"
+                    for raw, c in ontology.classes.items()
+                }
+                stretch.ontologies[digest := short_hash(described)] = described
+                stretch.facts.ontologies[kind.key] = digest, urls.relative(ontology.url, scene.ref.root)
+        if not chosen.sensors:  # A value that is not finite becomes `None`, as it would in a receipt.
+            stretch.stored = msgspec.json.decode(msgspec.json.encode(plain(scene.record.statistics)))
+        files = (f"{scene.ref.folder}/{entry.path}" for entry in storage.walk(scene.ref.folder))
+        listed = [url for url in files if not url.startswith(f"{self._out}/")]
+        bad = {problem.path: problem.role for problem in self._problems if problem.sample is None}
+        view = SceneView(scene, samples, whole, agents, listed, set(self._watched), bad)
+        self._panel.show("scene", view, self._name, url=scene.ref.url)
+        for url in list(self._watched):
+            self._inspect_file(url)
+
+    def _inspect_file(self, url: str, sample: int | None = None, sensor: str | None = None) -> str:
+        """Gives a short hash of its bytes, or nothing if it could not be read."""
+        file = self._watched.get(url)
+        if file is None:
+            return ""
+        self._panel.show("file", file, self._name, sample, sensor, url)
+        self._stretch.facts.content += int(file.sha1[:12], 16)
+        return file.sha1[:20]
+
+    def _inspect_frame(self, frame: Frame, channels: Channels | None, has_the_boxes: bool) -> None:
+        datum, show = frame.datum, self._panel.show
+        place = self._name, datum.sample, datum.sensor
+        payload = None if channels is None else frame.payload
+        view = FrameView(self._scene, datum, frame.url, payload, channels or {}, frame.labels, has_the_boxes)
+        digest = self._inspect_file(frame.url, datum.sample, datum.sensor)
+        show("frame", view, *place, frame.url)
+        if payload is None:
+            add(self._stretch.tally, {"unread": {datum.type: 1}})
+        else:
+            show(datum.type, view, *place, frame.url)
+        # Frames that show nothing are alike without being copies.
+        least = 1 if isinstance(payload, ImageFile) else 0
+        hashes = ("", "")
+        if any((moments.stddev or 0) > least for moments in view.channels.values()):
+            hashes = digest, f"{hash(tuple(view.channels.values())):x}"
+        keys = [kind.key for kind, _ in datum.annotations if self._selection.takes_labels(kind.key)]
+        self._stretch.shots.append(Shot(datum.sample, datum.sensor, self._path(frame.url), *hashes, keys))
+        for labels in frame.labels:
+            self._inspect_file(labels.url, datum.sample, datum.sensor)
+            if labels.dense is None and not labels.kind.message:
+                with self._scene.guard(labels.kind.key, datum.sample, datum.sensor):
+                    _require_whole(labels)
+            labelled = LabelView(view, labels)
+            show("labels", labelled, *place, labels.url)
+            if not labels.model:
+                show(labels.kind.key, labelled, *place, labels.url)
+                if labelled.rectangles or (labelled.boxes and has_the_boxes):
+                    self._follow(labelled)
+
+    def _path(self, url: str) -> str:
+        return url.removeprefix(f"{self._scene.ref.root}/")
+
+    def _follow(self, view: LabelView) -> None:
+        """Adds a file's boxes to their tracks, and to the sizes of their classes."""
+        tally, moves = self._stretch.tally, []
+        boxes = list(self._sightings(view))
+        uses = Counter([box.instance_id for box in boxes])
+        for box in boxes:
+            if view.rectangles:
+                sums = branch(tally, "rectangles", box.class_name)
+                for name, amount in ("n", 1), ("w", box.shape[2]), ("h", box.shape[3]):
+                    sums[name] = sums.get(name, 0) + int(amount)
+            elif box.class_name.lower() not in PLAUSIBLE and min(box.shape[7:]) > 0:
+                self._unusual.append(box)
+                add(tally, {"diagonals": {box.class_name: {diagonal_bin(math.hypot(*box.shape[7:])): 1}}})
+            if box.instance_id and uses[box.instance_id] == 1:
+                if before := self._lasts.get(track := track_of(box)):
+                    moves.append((before, box))
+                else:
+                    self._stretch.firsts.append(box)
+                self._lasts[track] = box
+        self._panel.show("moves", moves, self._name)
+
+    def _sightings(self, view: LabelView) -> Iterator[Sighting]:
+        datum, label = view.frame.datum, view.labels.ontology.label
+        place = datum.sample, datum.sensor, view.labels.kind.key, self._path(view.labels.url), datum.timestamp
+        for flat in view.rectangles:
+            yield Sighting(*place, flat.instance_id, label(flat.class_id), flat[:4], None)
+        pose = datum.pose if datum.pose and math.hypot(*datum.pose) < 1e12 else None
+        centres = _world_centres(view, pose) if pose and view.boxes else [None] * len(view.boxes)
+        for box, centre in zip(view.boxes, centres, strict=True):
+            if math.hypot(*(shape := box[:10])) < 1e12:
+                yield Sighting(*place, box.instance_id, label(box.class_id), shape, centre)
+
+
+@np.errstate(all="ignore")
+def _world_centres(view: LabelView, pose: Transform) -> list[list[float]]:
+    return pose.apply(np.array([box[:3] for box in view.boxes])).tolist()
+
+
+def _has_boxes(frame: Frame) -> bool:
+    return any(kind.key == BOXES for kind, _ in frame.datum.annotations)
+
+
+def _require_whole(labels: Labels) -> None:
+    """Labels that are passed through as bytes are not decoded, but a file that was cut short can still be told."""
+    if not labels.encoded:
+        raise DataError("is empty", labels.url, "empty")
+    if urls.suffix(labels.url) == ".png":
+        read_image(labels.encoded, labels.url).require_whole()
+    elif urls.suffix(labels.url) == ".npz":
+        Npz(labels.encoded, labels.url)

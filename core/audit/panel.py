@@ -1,0 +1,50 @@
+"""Runs the checks that are on, and collects what they find."""
+
+from functools import partial
+from typing import Any
+
+from ..errors import RunError, ScenebeamError
+from .check import Check, Hit, Severity, limits_of
+from .findings import Finding, finding_of
+from .settings import Settings, blame
+
+
+class Panel:
+    """`root` is where the paths of findings start."""
+
+    def __init__(self, settings: Settings, root: str) -> None:
+        self._root = root
+        self._found: list[Finding] = []
+        self._on: dict[str, list[tuple[Check, Severity, partial[Any]]]] = {}
+        for check, tuning in settings.enabled():
+            for scope, finder in check.finders.items():
+                limits = {name: tuning.limits[name] for name in limits_of(finder) if name in tuning.limits}
+                entry = check, tuning.severity or check.severity, partial(finder, **limits)
+                self._on.setdefault(scope, []).append(entry)
+
+    def show(
+        self,
+        scope: str,
+        view: Any,
+        scene: str | None = None,
+        sample: int | None = None,
+        sensor: str | None = None,
+        url: str | None = None,
+    ) -> None:
+        """A check that raises fails the run: its silence would otherwise pass for clean data."""
+        for check, severity, find in self._on.get(scope, ()):
+            try:
+                for hit in find(view) or ():
+                    if not isinstance(hit, Hit):
+                        raise TypeError(f"it gave a {type(hit).__name__}, not a Hit")
+                    self._found.append(finding_of(check, severity, hit, self._root, scene, (sample, sensor, url)))
+            except Exception as error:
+                if isinstance(error, RunError):
+                    raise
+                reason = error if isinstance(error, ScenebeamError) else blame(error, find.func.__code__.co_filename)
+                raise RunError(f"the check {check.id} failed on {url or scene or 'the dataset'}: {reason}") from error
+
+    def take(self) -> list[Finding]:
+        """A finding for each occurrence since the last call."""
+        found, self._found = self._found, []
+        return found

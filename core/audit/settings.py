@@ -1,0 +1,176 @@
+"""An audit's TOML file: limits, checks that are off, accepted findings, and the user's own checks."""
+
+import difflib
+import hashlib
+import json
+import sys
+import tomllib
+import traceback
+from collections.abc import Collection, Iterator
+from functools import cache
+from types import ModuleType
+from typing import Annotated, Any
+
+import msgspec
+
+from .. import limits, storage
+from ..errors import DataError, UsageError
+from ..schema.records import fold
+from ..storage import urls
+from .catalogue import BUILT_IN
+from .check import ACROSS_SCENES, Check, Severity, checks_in
+
+_Text = Annotated[str, msgspec.Meta(pattern=r"\S")]
+
+
+class Acceptance(msgspec.Struct, frozen=True):
+    """Findings that someone has looked at. `scene` may be a glob, and `path` is a file or a folder."""
+
+    check: str
+    reason: _Text
+    id: _Text | None = None
+    scene: _Text | None = None
+    sample: int | None = None
+    sensor: _Text | None = None
+    path: _Text | None = None
+
+
+class Script(msgspec.Struct, frozen=True):
+    """A file of the user's checks. Its text travels with the job, so workers anywhere run what the driver read."""
+
+    name: str
+    text: str
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.text.encode()).hexdigest()
+
+
+class Tuning(msgspec.Struct, frozen=True):
+    enabled: bool = True
+    severity: Severity | None = None
+    limits: dict[str, Any] = {}
+
+
+class Settings(msgspec.Struct, frozen=True):
+    checks: dict[str, Tuning] = {}
+    accept: list[Acceptance] = []
+    scripts: list[Script] = []
+
+    def catalogue(self) -> dict[str, Check]:
+        """All checks, whether on or off."""
+        found = dict(BUILT_IN)
+        for script in self.scripts:
+            for check in _load(script):
+                if found.setdefault(check.id, check) is not check:
+                    raise UsageError(f"{script.name}: there is already a check named {check.id}")
+        return found
+
+    def enabled(self) -> Iterator[tuple[Check, Tuning]]:
+        for check in self.catalogue().values():
+            if (tuning := self.checks.get(check.id, Tuning())).enabled:
+                yield check, tuning
+
+    def fingerprint(self) -> dict[str, Any]:
+        """What changes a scene's findings. Accepting one does not, so that costs no rereading."""
+        catalogue = self.catalogue()
+        tuned = {id_: t for id_, t in self.checks.items() if catalogue[id_].finders.keys() - set(ACROSS_SCENES)}
+        return {"checks": msgspec.to_builtins(tuned), "python": {script.name: script.sha256 for script in self.scripts}}
+
+
+@cache
+def _load(script: Script) -> list[Check]:
+    module = sys.modules.setdefault(name := f"_scenebeam_checks_{script.sha256[:16]}", ModuleType(name))
+    try:
+        exec(compile(script.text, script.name, "exec"), vars(module))
+    except Exception as error:
+        raise UsageError(f"{script.name} cannot be loaded: {blame(error, script.name)}") from error
+    found = [check for check in checks_in(module) if BUILT_IN.get(check.id) is not check]
+    if not found:
+        raise UsageError(f"{script.name} declares no check; decorate a function with @check(...)")
+    return found
+
+
+def blame(error: Exception, filename: str) -> str:
+    """An exception in one line, with the line of this file that it came through."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == filename]
+    return f"{type(error).__name__}: {error}" + (f" ({urls.name(filename)}, line {lines[-1]})" if lines else "")
+
+
+def _text(url: str) -> str:
+    try:
+        data = storage.read(url, 16 * limits.MB)
+        return data.decode(json.detect_encoding(data))
+    except DataError as error:
+        raise UsageError(str(error)) from error
+    except UnicodeError as error:
+        raise UsageError(f"{url} is not UTF-8 or UTF-16 text") from error
+
+
+def _spelt(name: Any, known: Collection[str], what: str) -> str:
+    """The known name that this is, in any letter case and with hyphens or underscores."""
+    if match := {fold(option): option for option in known}.get(fold(str(name))):
+        return match
+    close = difflib.get_close_matches(str(name).lower(), known, 1)
+    hint = f"did you mean {close[0]}?" if close else f"choose from: {', '.join(known)}"
+    raise ValueError(f"{name!r} is not {what}; {hint}")
+
+
+def _keyed(table: Any, known: Collection[str], what: str) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise ValueError(f"expected a table where each key is {what}, found {table!r}")
+    keyed = {_spelt(key, known, what): value for key, value in table.items()}
+    if len(keyed) < len(table):
+        raise ValueError(f"two of these are the same key: {', '.join(table)}")
+    return keyed
+
+
+def _typed(value: Any, type_: Any, where: str) -> Any:
+    try:
+        return msgspec.convert(value, type_)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{where}: {error}".replace("`$.", "`")) from None
+
+
+def _tuning(check: Check, table: Any) -> Tuning:
+    given = _keyed(table, ["enabled", "severity", *check.limits], f"a setting of [checks.{check.id}]")
+    limits = {}
+    for name, default in check.limits.items():
+        if name in given:
+            type_ = {int: float, tuple: list, type(None): Any}.get(type(default), type(default))
+            limits[name] = given.pop(name)
+            if (number := _typed(limits[name], type_, f"[checks.{check.id}] {name}")) != number:
+                raise ValueError(f"[checks.{check.id}] {name} is not a number")
+    if isinstance(given.get("severity"), str):
+        given["severity"] = given["severity"].lower()
+    return msgspec.structs.replace(_typed(given, Tuning, f"[checks.{check.id}]"), limits=limits)
+
+
+def _acceptance(table: Any, number: int, catalogue: Collection[str]) -> Acceptance:
+    given = _keyed(table, Acceptance.__struct_fields__, "a key of [[accept]]")
+    rule = _typed(given, Acceptance, f"[[accept]] number {number}")
+    path = rule.path and rule.path.replace("\\", "/").removeprefix("./").rstrip("/")
+    return msgspec.structs.replace(rule, check=_spelt(rule.check, catalogue, "a check"), path=path)
+
+
+def read_settings(location: str) -> Settings:
+    """Raises `UsageError` for anything that it does not understand, since a misspelt limit would go unnoticed."""
+    url = urls.given(location)
+    text = _text(url)
+    try:
+        top = _keyed(tomllib.loads(text), ("checks", "accept", "python"), "a key of an audit's settings")
+        paths = _typed(top.get("python", []), list[_Text] | _Text, "python")
+        paths = [paths] if isinstance(paths, str) else paths
+        scripts = [Script(path, _text(urls.join(urls.parent(url), path)).replace("\r\n", "\n")) for path in paths]
+        catalogue = Settings(scripts=scripts).catalogue()
+        tables = _keyed(top.get("checks", {}), catalogue, "a check")
+        rules = _typed(top.get("accept", []), list, "write [[accept]] with double brackets")
+        return Settings(
+            {id_: _tuning(catalogue[id_], table) for id_, table in sorted(tables.items())},
+            [_acceptance(table, number, catalogue) for number, table in enumerate(rules, 1)],
+            scripts,
+        )
+    except RecursionError as error:
+        raise UsageError(f"{url} is nested too deeply") from error
+    except ValueError as error:
+        raise UsageError(f"{url}: {error}") from error

@@ -1,0 +1,270 @@
+"""What checks are shown. Each class says which value of `on` gets it; `problem` gets a `problems.Problem`."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from operator import attrgetter
+from statistics import median
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from ..dgp.agents import AgentGroup
+from ..dgp.clouds import Cloud
+from ..dgp.kinds import Labels
+from ..dgp.reader import Payload
+from ..dgp.scene import Calibration, Datum, Sample, Scene
+from ..stats.measures import Channels
+from ..stats.tally import Tally
+from .check import Shape
+from .counting import count_inside
+
+Json = dict[str, Any]
+
+
+class FileView(NamedTuple):
+    """`file`: any file that could be parsed. `unknown` names its JSON fields that DGP does not have."""
+
+    url: str
+    role: str
+    data: bytes
+    sha1: str
+    unknown: list[str]
+
+
+@dataclass
+class SceneView:
+    """`scene`: what the scene file says, with all its samples. `whole` are those whose keys all lead to datums.
+
+    `files` are the URLs of everything in its folder. Of its calibrations, ontologies, agents and maps, `read` has those
+    that were readable, and `bad` gives the role of each other one.
+    """
+
+    scene: Scene
+    samples: list[Sample]
+    whole: set[int]
+    agents: list[AgentGroup]
+    files: list[str]
+    read: set[str]
+    bad: dict[str, str]
+
+    @cached_property
+    def sensors(self) -> dict[str, list[Datum]]:
+        """Each sensor's datums in order, by lower-case name."""
+        found: dict[str, list[Datum]] = {}
+        for sample in self.samples:
+            for datum in sample.datums:
+                found.setdefault(datum.sensor.lower(), []).append(datum)
+        return found
+
+    @cached_property
+    def period(self) -> float | None:
+        """The usual time between samples, in microseconds."""
+        times = [sample.timestamp for sample in self.samples if sample.timestamp is not None]
+        steps = [after - before for before, after in pairwise(times) if after > before]
+        return median(steps) if steps else None
+
+    def calibration(self, datum: Datum) -> Calibration | None:
+        return self.scene.calibration(self.samples[datum.sample].record.calibration_key).get(datum.sensor.lower())
+
+    def calibration_url(self, sample: int) -> str:
+        return self.scene.url(f"calibration/{self.samples[sample].record.calibration_key}.json")
+
+
+class FrameView(NamedTuple):
+    """`frame`: one sensor in one sample. `image`, `point_cloud` and the other sensor types: the same, if readable.
+
+    `payload` is an `ImageFile`, a `Cloud` or bytes, and `channels` has the moments of each of its channels.
+    `has_the_boxes` says that its 3D boxes are the sample's own, and not a camera's copies of a lidar's.
+    """
+
+    scene: Scene
+    datum: Datum
+    url: str
+    payload: Payload | None
+    channels: Channels
+    labels: list[Labels]
+    has_the_boxes: bool
+
+
+class Box(NamedTuple):
+    """A 3D box in its sensor's frame."""
+
+    x: float
+    y: float
+    z: float
+    qw: float
+    qx: float
+    qy: float
+    qz: float
+    length: float
+    width: float
+    height: float
+    num_points: int
+    instance_id: int
+    class_id: int
+
+    @property
+    def shape(self) -> Shape:
+        return self[:10]
+
+    @property
+    def size(self) -> tuple[float, float, float]:
+        return self[7:10]
+
+
+class Rectangle(NamedTuple):
+    """A 2D box, in pixels."""
+
+    x: int
+    y: int
+    w: int
+    h: int
+    instance_id: int
+    class_id: int
+
+    @property
+    def shape(self) -> Shape:
+        return self[:4]
+
+
+_BOX = attrgetter(
+    *(f"box.pose.translation.{axis}" for axis in "xyz"),
+    *(f"box.pose.rotation.q{axis}" for axis in "wxyz"),
+    *("box.length", "box.width", "box.height", "num_points", "instance_id", "class_id"),
+)
+_RECTANGLE = attrgetter("box.x", "box.y", "box.w", "box.h", "instance_id", "class_id")
+
+
+class LabelView:
+    """`labels`: any label or autolabel file. An annotation key, such as `bounding_box_3d`: a label file of that kind.
+
+    `boxes` or `rectangles` has its objects, if it is a file of 3D or of 2D boxes.
+    """
+
+    __slots__ = ("_counted", "boxes", "frame", "labels", "rectangles")
+
+    def __init__(self, frame: FrameView, labels: Labels) -> None:
+        self.frame, self.labels = frame, labels
+        self._counted: list[tuple[Box, int]] | None = None
+        key = labels.kind.key
+        self.boxes = list(map(Box._make, map(_BOX, labels.objects))) if key == "bounding_box_3d" else []
+        self.rectangles = (
+            list(map(Rectangle._make, map(_RECTANGLE, labels.objects))) if key == "bounding_box_2d" else []
+        )
+
+    def name(self, box: Box | Rectangle) -> str:
+        """Such as `Car 17`."""
+        return f"{self.labels.ontology.label(box.class_id)} {box.instance_id}"
+
+    def points_inside(self) -> list[tuple[Box, int]]:
+        """Each sound box with the lidar points that it really holds. It is empty if no box declares any."""
+        if self._counted is None:
+            self._counted, cloud = [], self.frame.payload
+            if self.frame.datum.type == "point_cloud" and isinstance(cloud, Cloud) and cloud.points:
+                boxes = [box for box in self.boxes if sum(box) * 0 == 0 and min(box.size) > 0 and any(box[3:7])]
+                if any(box.num_points for box in boxes):
+                    counts = count_inside(cloud, np.array([box.shape for box in boxes]))
+                    self._counted = list(zip(boxes, counts.tolist(), strict=True))
+        return self._counted
+
+
+class Sighting(msgspec.Struct, array_like=True, gc=False):
+    """A box in one sample. `world` is its centre, for a 3D box whose sensor has a pose."""
+
+    sample: int
+    sensor: str
+    annotation: str
+    path: str
+    timestamp: int | None
+    instance_id: int
+    class_name: str
+    shape: Shape
+    world: list[float] | None
+
+
+Moves = list[tuple[Sighting, Sighting]]
+"""`moves`: some of a scene's boxes, each after the one before it in its track."""
+
+
+class Shot(msgspec.Struct, array_like=True, gc=False):
+    """What is kept of a frame. `file` is a hash of its bytes and `values` one of its pixels or points.
+
+    Both are empty if it is unreadable or shows nothing.
+    """
+
+    sample: int
+    sensor: str
+    path: str
+    file: str
+    values: str
+    annotations: list[str]
+
+
+class Timeline(NamedTuple):
+    """`timeline`: a whole scene once it has been read. `stored` is its own `DatasetStatistics`, as dicts."""
+
+    sensors: dict[str, list[Shot]]
+    stored: Json
+    tally: Tally
+
+
+class Copy(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """One of the sensor files with the same bytes. `copies` is shown a list of them, in order."""
+
+    scene: str
+    sample: int
+    sensor: str
+    path: str
+    splits: tuple[str, ...]
+    unit: str = ""
+
+
+class SceneFacts(msgspec.Struct):
+    """What the checks across scenes know of one. `extremes` are the smallest and the largest 3D box of each class.
+
+    `content` is a hash of its files, and `ontologies` gives the hash and the path for each annotation key.
+    """
+
+    name: str
+    splits: tuple[str, ...]
+    readable: bool = False
+    content: int = 0
+    annotations: list[str] = []
+    ontologies: dict[str, tuple[str, str]] = {}
+    extremes: list[Sighting] = []
+
+
+class Index(NamedTuple):
+    """A dataset JSON or an agents JSON: the paths that it lists in each split, and its stored statistics."""
+
+    url: str
+    role: str
+    splits: dict[str, list[str]]
+    stored: Json
+
+
+class DatasetView(NamedTuple):
+    """`dataset`: all scenes. `statistics` is as in `statistics.json`, and `ontologies` has classes by hash and id."""
+
+    scenes: list[SceneFacts]
+    indexes: list[Index]
+    statistics: Json
+    tally: Tally
+    ontologies: dict[str, dict[int, str]]
+
+
+class Measures(msgspec.Struct):
+    """The figures that runs are compared by: objects by key and class, (count, mean sizes), and (mean, stddev)."""
+
+    classes: dict[str, dict[str, int]] = {}
+    box_sizes: dict[str, dict[str, tuple[int, list[float]]]] = {}
+    pixels: dict[str, tuple[list[float], list[float]]] = {}
+
+
+class Drift(NamedTuple):
+    """`drift`: this run beside the one that it is compared with."""
+
+    before: Measures
+    after: Measures
