@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import re
 import signal
 import sys
 import threading
@@ -9,10 +10,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 
-from ..core.errors import RunError
-from ..core.work.claim import read_status
+from ..core.errors import DataError, RunError, ScenebeamError
+from ..core.work.claim import Status, read_status
 from ..core.work.failure import find_failure
 from ..core.work.job import Job
+from ..core.work.manifest import STATUS
 from ..core.work.plan import preflight
 from ..core.work.preview import preview
 from ..core.work.run import Run
@@ -22,46 +24,68 @@ from .progress import showing_progress
 
 def launch(pipeline: str, job: Job, args: argparse.Namespace) -> int:
     """Runs `scenebeam.pipelines.<pipeline>.build`, which is imported, with Beam, only once all else is in order."""
-    engine = engines.choose(args)
-    run = Run(
-        out=args.out,
-        on_error=getattr(args, "on_error", "fail"),
-        full=args.full,
-        replace=args.replace,
-        workers=engine.pool_size,
-        unit_size=args.unit_size,
-    )
-    if args.dry_run:
-        print(preview(job, run))
-        return 0
-    engine.check([*job.locations(), run.out])
-    preflight(job, run)
-    try:
-        with _beam_log(args.verbose), _interruptible(), showing_progress(job.name):
-            build = import_module(f"..pipelines.{pipeline}", __package__).build
-            finished = engine.run(lambda root: build(root, job, run))
-    except Exception as error:
-        failure = find_failure(str(error))
-        if failure is None:
+    with _beam_log(args.verbose):
+        engine = engines.choose(args)
+        run = Run(
+            out=args.out,
+            on_error=getattr(args, "on_error", "fail"),
+            full=args.full,
+            replace=args.replace,
+            workers=engine.pool_size,
+            unit_size=args.unit_size,
+            restarts=engine.restarts,
+        )
+        if args.dry_run:
+            print(preview(job, run))
+            return 0
+        engine.check([*job.locations(), run.out])
+        preflight(job, run)
+        # SIGTERM ends a direct run's workers by itself. Any other runner has to be told.
+        signals = [signal.SIGINT] if args.runner == "direct" else [signal.SIGINT, signal.SIGTERM]
+        name = re.sub("[^a-z0-9]+", "-", f"scenebeam {job.name} {run.id[:8]}")
+        try:
+            with _interruptible(signals), showing_progress(job.name):
+                build = import_module(f"..pipelines.{pipeline}", __package__).build
+                finished = engine.run(lambda root: build(root, job, run), name)
+        except ScenebeamError:
             raise
-        if args.verbose:
-            logging.exception("the job failed")
-        return _report(run, failure)
-    return _report(run) if finished else 0
+        except Exception as error:
+            if args.verbose:
+                logging.exception("the job failed")
+            return _report_failure(run, error, args.runner)
+    if not finished:
+        print(f"When the job ends, its exit status and message will be in {run.url(STATUS)}")
+        return 0
+    if status := read_status(run):
+        return _report(status)
+    raise RunError(f"the job ended, but {run.out} has no record of it; has a newer run taken over?")
 
 
-def _report(run: Run, failure: tuple[int, str] | None = None) -> int:
+def _report_failure(run: Run, error: Exception, runner: str) -> int:
     """OUT has the whole account of a job that reached its last step. The runner's is all there is of any other."""
-    status = read_status(run) if failure is None or failure[0] == 1 else None
-    if status:
-        failure = status.status, status.message
-        if status.summary:
-            print(status.summary)
-    if failure is None:
-        raise RunError(f"the job ended, but a newer run has taken over {run.out}")
-    if failure[0]:
-        print(f"scenebeam: {failure[1]}", file=sys.stderr)
-    return failure[0]
+    failure = find_failure(str(error))
+    if failure is None and runner == "direct":
+        raise error
+    status = read_status(run) if failure is None or failure[0] == DataError.status else None
+    if status and status.status:
+        return _report(status)
+    if failure:
+        return _report(Status(run.id, *failure))
+    raise RunError(f"the job failed on {runner.title()}: {_without_traceback(str(error))} (--verbose shows more)")
+
+
+def _without_traceback(account: str) -> str:
+    """The frames of a Python or a Java traceback are indented, and the last line that is not gives the cause."""
+    lines = [line for line in account.splitlines() if line and not line[0].isspace()] or ["no reason was given"]
+    return lines[-1] if "Traceback" in account else " ".join(lines)[:1000]
+
+
+def _report(status: Status) -> int:
+    if status.summary:
+        print(status.summary)
+    if status.status:
+        print(f"scenebeam: {status.message}", file=sys.stderr)
+    return status.status
 
 
 @contextmanager
@@ -70,15 +94,18 @@ def _beam_log(verbose: bool) -> Iterator[None]:
         logging.basicConfig(level=logging.INFO)
     logging.disable(logging.NOTSET if verbose else logging.CRITICAL)
     logging.captureWarnings(True)
+    # Beam's worker threads end with an exception when their job server stops.
+    earlier, threading.excepthook = threading.excepthook, lambda ended: logging.info("%r", ended.exc_value)
     try:
         yield
     finally:
+        threading.excepthook = earlier
         logging.captureWarnings(False)
         logging.disable(logging.NOTSET)
 
 
 @contextmanager
-def _interruptible() -> Iterator[None]:
+def _interruptible(signals: list[signal.Signals]) -> Iterator[None]:
     """Beam turns a `KeyboardInterrupt` into other exceptions. This turns it back."""
     interrupted = False
 
@@ -88,7 +115,7 @@ def _interruptible() -> Iterator[None]:
         raise KeyboardInterrupt
 
     is_main = threading.current_thread() is threading.main_thread()
-    earlier = signal.signal(signal.SIGINT, interrupt) if is_main else None
+    earlier = {number: signal.signal(number, interrupt) for number in signals if is_main}
     try:
         yield
     except Exception as error:
@@ -96,5 +123,5 @@ def _interruptible() -> Iterator[None]:
             raise KeyboardInterrupt from error
         raise
     finally:
-        if is_main:
-            signal.signal(signal.SIGINT, earlier)
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

@@ -1,0 +1,85 @@
+"""Google Cloud Dataflow. Unless an image is given, the installed scenebeam goes to the workers as a wheel."""
+
+import argparse
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from apache_beam.options.pipeline_options import GoogleCloudOptions, SetupOptions
+from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
+from apache_beam.runners.dataflow.dataflow_runner import DataflowRunner
+from apache_beam.runners.runner import PipelineState
+
+from ...core.errors import RunError, UsageError
+from ...core.storage import urls
+from ...core.storage.clouds import EXTRAS
+from . import wheel
+from .base import Build, Engine, new_pipeline, require_shared, tell
+
+_CONSOLE = "https://console.cloud.google.com/dataflow/jobs/{cloud.region}/{job_id}?project={cloud.project}"
+
+
+class Dataflow(Engine):
+    def __init__(self, args: argparse.Namespace) -> None:
+        super().__init__(args)
+        self._runner = DataflowRunner()
+        self._has_image = bool(self.given.keys() & {"sdk_container_image", "worker_harness_container_image"})
+        self._extras = {"gcp"}
+        self._options = self.options(
+            num_workers=args.workers,
+            max_num_workers=None if "num_workers" in self.given else args.workers,
+            sdk_location="container" if self._has_image else None,
+        )
+        self._cloud = self._options.view_as(GoogleCloudOptions)
+
+    def check(self, locations: list[str]) -> None:
+        cloud = self._cloud
+        cloud.region = cloud.region or self._runner.get_default_gcp_region()
+        cloud.temp_location = cloud.temp_location or cloud.staging_location
+        cloud.staging_location = cloud.staging_location or cloud.temp_location
+        if missing := [f"--{name}" for name in ("project", "region", "temp_location") if not getattr(cloud, name)]:
+            raise UsageError(f"--runner dataflow needs {' and '.join(missing)}")
+        self._require_folders()
+        require_shared(locations, "Dataflow")
+        if not find_spec("gcsfs"):
+            raise UsageError("--runner dataflow needs the extra `gcp`: install scenebeam[gcp]")
+        self._extras |= {EXTRAS[scheme] for scheme in map(urls.scheme, locations) if scheme in EXTRAS}
+
+    def _require_folders(self) -> None:
+        """Beam's answer to locations that it cannot use, even `gs://bucket` without a slash, is to create a bucket."""
+        validator = PipelineOptionsValidator(self._options, self._runner)
+        for name in ("temp_location", "staging_location"):
+            location = getattr(self._cloud, name)
+            setattr(self._cloud, name, location.rstrip("/") + "/")
+            if validator.is_service_runner() and validator.validate_gcs_path(self._cloud, name):
+                raise UsageError(f"--{name} must be a folder in a bucket, such as gs://BUCKET/temp, not {location}")
+
+    def run(self, build: Build, name: str) -> bool:
+        self._cloud.job_name = self._cloud.job_name or name
+        with TemporaryDirectory() as folder:
+            if not self._has_image:
+                setup = self._options.view_as(SetupOptions)
+                setup.extra_packages = [str(wheel.pack(Path(folder), self._extras)), *(setup.extra_packages or [])]
+            result = new_pipeline(self._runner, self._options, build).run()
+        if self.given.get("dry_run"):
+            tell("Beam's dry run passed; nothing was submitted")
+            return False
+        if self._cloud.template_location:
+            tell(f"Wrote the job to {self._cloud.template_location}; nothing was submitted")
+            return False
+        return self._follow(result)
+
+    def _follow(self, result: Any) -> bool:
+        job_id = result.job_id()
+        try:
+            tell(f"Submitted Dataflow job {job_id}; watch it at {_CONSOLE.format(cloud=self._cloud, job_id=job_id)}")
+            if self.args.no_wait:
+                return False
+            if (state := result.wait_until_finish()) != PipelineState.DONE:
+                raise RunError(f"Dataflow job {job_id} ended as {state}")
+        except KeyboardInterrupt:
+            result.cancel()
+            tell(f"Cancelled Dataflow job {job_id}")
+            raise
+        return True

@@ -1,0 +1,25 @@
+"""Prism and Flink both take their jobs through a job server, which Beam fetches and starts."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from apache_beam.options.pipeline_options import PortableOptions
+
+from ...core.errors import RunError
+from .base import Build, new_pipeline
+
+
+@contextmanager
+def submitted(runner: Any, options: Any, build: Build, remedy: str) -> Iterator[Any]:
+    """Gives the result of a running job. Its job server stops on the way out, and not only when Python exits."""
+    with ExitStack() as stack:
+        if not options.view_as(PortableOptions).job_endpoint:
+            server = runner.default_job_server(options)
+            try:
+                server.start()
+            except (OSError, RuntimeError, ValueError) as error:
+                raise RunError(f"the job server did not start: {error}\n{remedy}") from error
+            stack.callback(server.stop)
+            runner.default_job_server = lambda _: server
+        yield new_pipeline(runner, options, build).run()
