@@ -10,6 +10,7 @@ from ..limits import MB
 
 if TYPE_CHECKING:
     from ..tables.table import Table
+    from .run import Run
     from .workspace import Workspace
 
 JOINED = -1
@@ -107,6 +108,9 @@ class Job(msgspec.Struct, kw_only=True):
     def align(self, inputs: list[Input]) -> list[Input]:
         """Gives each input what its work must know of all the others, such as the columns of a shared schema."""
         return inputs
+
+    def prepare(self, run: "Run") -> None:
+        """Stages what all units read. It runs once OUT is claimed, before any unit, and again on a retry."""
 
     def unit_size(self) -> int:
         """The cost that a unit aims at."""

@@ -67,6 +67,7 @@ def plan_units(surveyed: list[Inventory], job: Job, run: Run) -> list[Unit]:
     """Claims OUT, which is the run's first write, and gives the units with the costliest first."""
     binding, units = draw_up(surveyed, job, run)
     claim(run, binding)
+    job.prepare(run)
     inputs = sum(len(batch.refs) for batch in surveyed)
     progress.announce(progress.Planned(job.noun, inputs, sum(unit.size for unit in units)))
     return sorted(units, key=lambda unit: -unit.cost)
