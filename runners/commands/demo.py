@@ -15,6 +15,10 @@ STEPS = (
     ("stats {out}/dataset -o {out}/stats", "{out}/stats/statistics.json"),
     ("index {out}/dataset -o {out}/index", "{out}/index/bounding_box_3d/*.parquet"),
     ("export {out}/dataset -o {out}/export", "{out}/export/images/*.parquet"),
+    (
+        "export {out}/dataset -o {out}/shards --format tfrecord --annotations bounding_box_2d,bounding_box_3d",
+        "{out}/shards/samples/*.tfrecord",
+    ),
     ("audit {out}/dataset -o {out}/audit", "{out}/audit/report.html"),
     ("verify {out}/export", ""),
 )
