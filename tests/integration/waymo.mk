@@ -8,7 +8,7 @@ test-waymo: .venv/.test $(WAYMO)/.installed  ## Have Waymo's own package parse a
 	$(BIN)/pytest -q tests/integration/test_waymo_official.py
 
 benchmark-waymo: .venv/.all $(WAYMO)/.installed  ## Time the Waymo jobs beside Waymo's package, and measure their memory
-	$(BIN)/python benchmarks/waymo.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/waymo.py
 
 $(WAYMO)/.installed: tests/integration/waymo.mk | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python 3.11 $(WAYMO)

@@ -1,12 +1,14 @@
 """Seeded traffic, model output and crowds, in the forms that entrants have them. Nothing here is Waymo's data."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from scipy.ndimage import gaussian_filter
 from scipy.special import expit
 
 from scenebeam.core.tfrecord import frame
 from scenebeam.core.waymo.messages import Example
-from scenebeam.core.waymo.people import People
+from scenebeam.core.waymo.people import SLOTS, People
 from scenebeam.core.waymo.render import render
 from scenebeam.core.waymo.tracks import STATE, Tracks, constant_velocity
 
@@ -85,3 +87,26 @@ def crowd(seed, people=8):
     guess["visibility"] = rng.choice(3, (people, 14), p=[0.1, 0.1, 0.8])
     truth = {"locations": locations, "visibility": visibility, "boxes": boxes}
     return People.from_arrays(truth), People.from_arrays(guess)
+
+
+def write_perception(folder, segment, frames):
+    """True people, by the time of their frame, as a segment's `lidar_hkp` and `lidar_box` files."""
+    tables = {"lidar_hkp": [], "lidar_box": []}
+    box_names = [*(f"{part}.{axis}" for part in ("center", "size") for axis in "xyz"), "heading"]
+    for time, people in frames.items():
+        for row, (locations, states, box) in enumerate(zip(*vars(people).values(), strict=True)):
+            key = {"key.segment_context_name": segment, "key.frame_timestamp_micros": time}
+            key["key.laser_object_id"] = f"person{row}"
+            columns = {"type": 2} | {f"box.{name}": value for name, value in zip(box_names, box, strict=True)}
+            tables["lidar_box"].append(key | {f"[LiDARBoxComponent].{n}": value for n, value in columns.items()})
+            if (present := states > 0).any():
+                lists = {f"keypoint_3d.location_m.{axis}": locations[present, i] for i, axis in enumerate("xyz")}
+                lists |= {
+                    "type": np.array([*SLOTS])[present],
+                    "keypoint_3d.visibility.is_occluded": states[present] == 1,
+                }
+                prefix = "[LiDARHumanKeypointsComponent].lidar_keypoints[*]."
+                tables["lidar_hkp"].append(key | {prefix + name: values for name, values in lists.items()})
+    for component, rows in tables.items():
+        (folder / component).mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.Table.from_pylist(rows), folder / component / f"{segment}.parquet")
