@@ -21,7 +21,28 @@ STEPS = (
     ),
     ("audit {out}/dataset -o {out}/audit", "{out}/audit/report.html"),
     ("verify {out}/export", ""),
+    ("waymo occupancy {out}/dataset --from constant-velocity -o {out}/occupancy --metadata {out}/entry.toml", ""),
+    ("waymo check {out}/occupancy/submission.tar.gz", ""),
+    (
+        "waymo score {out}/occupancy/submission.tar.gz --truth {out}/dataset -o {out}/occupancy-scores",
+        "{out}/occupancy-scores/picture.png",
+    ),
+    ("waymo keypoints {out}/dataset --from autolabels/detector -o {out}/keypoints --metadata {out}/entry.toml", ""),
+    ("waymo check {out}/keypoints/submission.tar.gz", ""),
+    (
+        "waymo score {out}/keypoints/submission.tar.gz --truth {out}/dataset -o {out}/keypoint-scores",
+        "{out}/keypoint-scores/metrics.json",
+    ),
 )
+
+_WAYMO_METADATA = b"""\
+account_name = "you@example.com"
+unique_method_name = "scenebeam-demo"
+uses_lidar_data = false
+uses_camera_data = false
+uses_public_model_pretraining = false
+num_model_parameters = "0K"
+"""
 
 
 def register(commands: arguments.Commands) -> None:
@@ -32,6 +53,7 @@ def register(commands: arguments.Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from ...core import storage
     from ...core.demo import DemoSpec
     from ...core.demo.store import write_dataset
     from ...core.storage import urls
@@ -41,6 +63,8 @@ def run(args: argparse.Namespace) -> int:
     shown = args.out.rstrip("/")
     print(f"Generating a dataset in {shown}/dataset", flush=True)
     write_dataset(urls.join(out, "dataset"), DemoSpec())
+    if not storage.stat(metadata := urls.join(out, "entry.toml")):
+        storage.write(metadata, _WAYMO_METADATA)
     for line, _ in STEPS:
         argv = [word.format(out=shown) for word in line.split()]
         print(f"\n$ scenebeam {shlex.join(argv)}", flush=True)
