@@ -35,7 +35,7 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def _http_status(error: BaseException) -> int | None:
+def http_status(error: BaseException) -> int | None:
     for link in _chain(error):
         response = getattr(link, "response", None)
         status = response.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(response, dict) else None
@@ -54,7 +54,7 @@ def _lacks_credentials(error: BaseException) -> bool:
 
 
 def _is_denied(error: BaseException) -> bool:
-    return isinstance(error, PermissionError) or _http_status(error) in (401, 403) or str(error).startswith("Forbidden")
+    return isinstance(error, PermissionError) or http_status(error) in (401, 403) or str(error).startswith("Forbidden")
 
 
 def is_absent(error: BaseException) -> bool:
@@ -70,7 +70,7 @@ def is_passing(error: BaseException) -> bool:
         return False
     if _lacks_credentials(error) or _is_denied(error) or getattr(error, "errno", None) == errno.ENOSPC:
         return False
-    status = _http_status(error)
+    status = http_status(error)
     return status is None or status in (408, 429) or status >= 500 or "RequestTimeout" in str(error.__cause__)
 
 

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from typing import Any, BinaryIO, TypeVar
 
 import fsspec
@@ -16,18 +17,26 @@ import tenacity
 from ..errors import MissingFileError, ScenebeamError, UsageError
 from . import urls
 from .backend import Entry, Listing, too_large
-from .clouds import EXTRAS, client_options, describe_fault, is_absent, is_passing
+from .clouds import EXTRAS, client_options, describe_fault, http_status, is_absent, is_passing
 from .disk import writing
 
 T = TypeVar("T")
 
-ATTEMPTS = 8
+# The clients retry too, but s3fs gives up within a second. Go on for a minute, and give a slow request a second try.
+_PATIENCE = tenacity.stop_after_delay(60) & tenacity.stop_after_attempt(2)
 _BACK_OFF = tenacity.wait_exponential_jitter(initial=0.2, max=10, jitter=0.2)
 _BUFFER_BYTES = 1 << 20
 _VERSION_KEYS = ("generation", "ETag", "etag", "mtime", "LastModified", "updated", "created", "CRC")
 
 _lock = threading.Lock()
 _clients: dict[tuple[int, str], Any] = {}
+
+
+def _new_client(scheme: str) -> Any:
+    client: Any = fsspec.get_filesystem_class(scheme)
+    if scheme == "gs" and "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT" not in os.environ:
+        client = import_module("gcsfs.core").GCSFileSystem  # Unless asked for, not the experimental class.
+    return client(**client_options(scheme, fsspec.config.apply_config(client, {})))
 
 
 def _connect(url: str) -> tuple[Any, str]:
@@ -39,9 +48,7 @@ def _connect(url: str) -> tuple[Any, str]:
         with _lock:
             key = (os.getpid(), scheme)
             if key not in _clients:
-                configured = fsspec.config.conf.get("gcs" if scheme == "gs" else scheme, {})
-                configured = {**configured, **fsspec.config.conf.get(scheme, {})}
-                _clients[key] = fsspec.filesystem(scheme, **client_options(scheme, configured))
+                _clients[key] = _new_client(scheme)
         return _clients[key], url.partition("://")[2]
     except ImportError as error:
         remedy = f"install scenebeam with its [{EXTRAS[scheme]}] extra" if scheme in EXTRAS else str(error)
@@ -56,7 +63,7 @@ def _call(action: str, url: str, request: Callable[[Any, str], T]) -> T:
     """Makes one request, again after a passing fault, and sorts what remains into absent and failed."""
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(is_passing),
-        stop=tenacity.stop_after_attempt(ATTEMPTS),
+        stop=_PATIENCE,
         wait=_BACK_OFF,
         reraise=True,
     )
@@ -119,7 +126,17 @@ class Remote:
     """The `Backend` for URLs. No call here expands a glob, or publishes part of a file."""
 
     def read(self, url: str, limit: int) -> bytes:
-        data = _call("read", url, lambda fs, path: fs.cat_file(path))
+        def request(fs: Any, path: str) -> bytes:
+            if urls.scheme(url) not in EXTRAS:
+                return fs.cat_file(path)
+            try:
+                return fs.cat_file(path, start=0, end=limit + 1)  # One request, which cannot bring much too much.
+            except Exception as error:
+                if http_status(error) == 416:  # An empty object has no such range.
+                    return b""
+                raise
+
+        data = _call("read", url, request)
         if len(data) > limit:
             raise too_large(url, limit)
         return data

@@ -14,7 +14,10 @@ from scenebeam.core.errors import DataError
 from support.encode import npz, picture
 
 POINTS = np.array([[1.5, 2, 3, 7], [4, 5, -6.25, 200]])
-HEADER = "ply\nformat {} 1.0\ncomment made up\nelement vertex 2\nproperty float x\nproperty float y\nproperty double z\nproperty uchar intensity\nend_header\n"
+HEADER = (
+    "ply\nformat {} 1.0\ncomment made up\nelement vertex 2\n"
+    "property float x\nproperty float y\nproperty double z\nproperty uchar intensity\nend_header\n"
+)
 
 
 def packed(order):

@@ -158,7 +158,8 @@ def test_bad_json_names_its_cause(data, reason):
 
 
 def test_unknown_fields_and_types_are_kept_or_listed():
-    text = '{"novel": 1, "metadata": {"k": {"@type": "x/Unknown", "a": [1]}}, "data": [{"datum": {"image": null, "point_cloud": {"point_format": ["X", 11, "raytype"], "colour": 2}}}]}'
+    text = """{"novel": 1, "metadata": {"k": {"@type": "x/Unknown", "a": [1]}},
+        "data": [{"datum": {"image": null, "point_cloud": {"point_format": ["X", 11, "raytype"], "colour": 2}}}]}"""
     unknown = []
     scene = parse("dgp.proto.Scene", text.encode(), "f.json", unknown)
     assert sorted(unknown) == ["PointCloud.colour", "Scene.novel"]

@@ -12,7 +12,7 @@ CLASSES = [
 
 
 def datum(sensor, type_="image", file=("a.png", None), labels=None, **fields):
-    """`file` and each of `labels`, by annotation number, are a path and its contents: bytes, JSON, or `None` for no file."""
+    """`file` and each of `labels`, by annotation number, are a path and its contents: bytes, JSON, or `None`."""
     return sensor, type_, file, labels or {}, fields
 
 

@@ -32,7 +32,8 @@ def stored_datums():
         by_key = {datum["key"]: datum for datum in scene["data"]}
         for position, sample in enumerate(scene["samples"]):
             for datum in map(by_key.get, sample["datum_keys"]):
-                where = f"split = 'val' and scene = '{folder.name}' and sample = {position} and sensor = '{datum['id']['name']}'"
+                where = f"split = 'val' and scene = '{folder.name}' and sample = {position}"
+                where += f" and sensor = '{datum['id']['name']}'"
                 yield folder, datum["id"], *next(iter(datum["datum"].items())), where
 
 

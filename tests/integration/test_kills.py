@@ -1,0 +1,85 @@
+"""Whole processes, killed or racing, on every storage."""
+
+import dataclasses
+import random
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from scenebeam.core import storage
+from support import datasets
+from support.faults import assert_never_a_mixture, assert_settled, visible
+from support.servers import wait_until
+
+SPEC = dataclasses.replace(datasets.PLAIN, samples=12)
+
+
+@pytest.fixture(params=["tmp_path", "s3_bucket", "gcs_bucket"])
+def place(request):
+    return str(request.getfixturevalue(request.param))
+
+
+def start(source, out, *options):
+    command = [sys.executable, "-m", "scenebeam.runners", "export", source, "-o", out, "--unit-size", "400KB", *options]
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+
+
+def finish(process):
+    message = process.communicate()[1]
+    return process.returncode, message
+
+
+def claim(out):
+    return storage.stat(f"{out}/_work/run.json")
+
+
+def test_kill_at_random_moments(place, tmp_path):
+    source, out, dice = datasets.write(tmp_path / "data", SPEC), f"{place}/out", random.Random(place[:2])
+    assert finish(start(source, out))[0] == 0
+    old = visible(out)
+    for number in range(3):
+        datasets.nth_file(source, "bounding_box_3d/LIDAR", number=number).write_text("{}")
+    assert finish(start(source, tmp_path / "fresh"))[0] == 0
+    new = visible(tmp_path / "fresh")
+
+    killed = 0
+    for moment in ("work", "work", "commit", "commit"):
+        earlier = claim(out)
+        process = start(source, out, "--workers", "2", *(["--full"] if moment == "commit" else []))
+        wait_until(lambda earlier=earlier: claim(out) != earlier, "the run to begin")
+        if moment == "commit":
+            journal = storage.stat(f"{out}/_INCOMPLETE")
+            while process.poll() is None and storage.stat(f"{out}/_INCOMPLETE") == journal:
+                time.sleep(0.002)
+        time.sleep(dice.uniform(0, 1.0 if moment == "work" else 0.05))
+        if process.poll() is None:
+            workers = psutil.Process(process.pid).children(recursive=True)
+            process.kill()
+            killed += finish(process)[0] == -9
+            wait_until(lambda workers=workers: all(map(has_ended, workers)), "the workers to end with their parent", 10)
+        assert_never_a_mixture(out, old, new)
+    assert killed >= 2
+    assert finish(start(source, out))[0] == 0
+    assert_settled(out, new)
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_two_runs_at_once(place, tmp_path):
+    source, out = datasets.write(tmp_path / "data", SPEC), f"{place}/out"
+    assert finish(start(source, tmp_path / "alone", "--workers", "1"))[0] == 0
+    whole = visible(tmp_path / "alone")
+    endings = sorted(map(finish, [start(source, out, "--workers", "1") for _ in range(2)]))
+    assert endings[0][0] == 0
+    assert endings[1][0] == 0 or (endings[1][0] == 3 and "a newer run has taken over" in endings[1][1])
+    assert visible(out) == whole
+    assert finish(start(source, out, "--workers", "1"))[0] == 0
+    assert_settled(out, whole)

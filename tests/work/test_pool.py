@@ -1,0 +1,66 @@
+"""Nothing can hang the local runner."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+from scenebeam.core.errors import RunError
+from scenebeam.core.work.pool import map_in_processes
+from support.datasets import nth_file
+from support.jobs import scenebeam
+
+
+def test_workers_import_no_beam():
+    probe = "'apache_beam' in __import__('sys').modules, __import__('os').getpid()"
+    load = "__import__('scenebeam.core.tables.job') and __import__('scenebeam.core.work.receipts')"
+    answers = list(map_in_processes(eval, [f"({load} and {probe})"] * 2, 2))
+    assert [has_beam for has_beam, _ in answers] == [False, False]
+    assert os.getpid() not in {pid for _, pid in answers}
+
+
+def test_a_dead_worker_is_an_error():
+    with pytest.raises(RunError, match="a worker process died"):
+        list(map_in_processes(os._exit, [1, 1], 2))
+
+
+def test_a_failure_does_not_wait_for_the_others():
+    with pytest.raises(ValueError, match="non-negative"):
+        list(map_in_processes(time.sleep, [3600, -1], 2))
+
+
+def test_a_named_pipe_is_bad_data(plain, out):
+    label = nth_file(plain, "bounding_box_3d/LIDAR")
+    label.unlink()
+    os.mkfifo(label)
+    assert "is not a regular file" in scenebeam("index", plain, "-o", out, expect=1).err
+
+
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_ctrl_c_stops_quietly(pristine, out, workers):
+    command = [
+        sys.executable,
+        "-m",
+        "scenebeam.runners",
+        "export",
+        pristine,
+        "-o",
+        out,
+        "--unit-size",
+        "1",
+        "--workers",
+        workers,
+    ]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+        assert process.stderr.readline().startswith("export: 3 scenes")
+        time.sleep(0.2)
+        os.killpg(process.pid, signal.SIGINT)
+        rest = process.stderr.read()  # Ends only when the workers, which share the pipe, have gone too.
+    assert (process.returncode, rest.strip()) == (
+        130,
+        "scenebeam: interrupted; run the same command to go on from here",
+    )
+    assert not (out / "manifest.json").exists()
