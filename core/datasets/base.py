@@ -13,11 +13,12 @@ from ..dgp.clouds import XYZ, Cloud
 from ..dgp.images import ImageFile
 from ..dgp.kinds import Labels, kinds_of
 from ..dgp.reader import Frame, read_payload, read_samples
-from ..dgp.scene import SENSOR_TYPES, Calibration, Datum, Scene
+from ..dgp.scene import Calibration, Datum, Scene
 from ..dgp.selection import require_known
 from ..errors import DataError, UsageError
 from ..layouts.assembly import View, camera_matrix, label_name, plain_view
-from ..layouts.sweeps import cloud_arrays
+from ..layouts.recipe import Recipe
+from ..layouts.sweeps import cloud_arrays, unread_arrays
 from ..storage.files import Files
 from .annotations import Annotation, annotation_of
 from .container import Location, SceneContainer
@@ -53,9 +54,7 @@ class BaseDataset:
         self.requested_annotations, self.requested_autolabels = self.requests
         self.split = split
         self.autolabel_root = autolabel_root
-        self.ignore_raw_datum = [name.lower() for name in listed(ignore_raw_datum)]
-        if unknown := sorted(set(self.ignore_raw_datum) - set(SENSOR_TYPES)):
-            raise UsageError(f"ignore_raw_datum takes {', '.join(SENSOR_TYPES)}, not {', '.join(unknown)}")
+        self.ignore_raw_datum = list(Recipe(ignore_raw=tuple(listed(ignore_raw_datum))).ignore_raw)
         self._for_each_scene(lambda scene: attach_autolabels(scene, self.requested_autolabels, autolabel_root))
         self._for_each_scene(lambda scene: (scene.sensor_types, scene.calibration_keys, scene.metadata_index))
         self.datum_names = self._default_names() if datum_names is None else datum_name_list(datum_names)
@@ -214,8 +213,7 @@ class BaseDataset:
             if view.offsets is not None:
                 record["accumulation_offset_t"] = view.offsets
         else:
-            radar = ("velocity", "covariance") if datum.type == "radar_point_cloud" else ()
-            record |= dict.fromkeys(("point_cloud", *radar, "extra_channels", "channels"))
+            record |= unread_arrays(datum.type)
         if datum.type != "file_datum":
             record |= {"extrinsics": pose_of(extrinsics), "pose": datum.pose and Pose.load(datum.value.pose)}
         return record | self._annotations(view.frame) | {"scene": scene.ref.name, "sample": datum.sample}

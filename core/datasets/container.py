@@ -15,7 +15,7 @@ from ..dgp.scene import Datum, Scene, SensorType
 from ..dgp.selection import Selection
 from ..dgp.source import SceneRef
 from ..errors import DataError, MissingFileError, UsageError
-from ..layouts.assembly import label_name
+from ..layouts.assembly import CLOUD_TYPES, label_name
 from ..problems import Problem, raise_problem
 from ..storage import urls
 from ..storage.files import Files
@@ -87,9 +87,10 @@ class SceneContainer:
             self._digest = digest
 
     def _report(self, problem: Problem) -> None:
-        """Calibration is optional. A missing label file is tolerated on request; all else is an error."""
-        is_label = problem.role in self.requests.annotations
-        if problem.fault != "missing" or not (problem.role == "calibration" or (is_label and self.skip_missing_data)):
+        """Calibration is optional. On request, so are label files and a source of depth that is not selected."""
+        gives_depth = problem.role in CLOUD_TYPES and str(problem.sensor).lower() not in self.columns
+        is_skipped = self.skip_missing_data and (problem.role in self.requests.annotations or gives_depth)
+        if problem.fault != "missing" or not (problem.role == "calibration" or is_skipped):
             with worded_for_python():
                 raise_problem(problem)
 

@@ -68,12 +68,16 @@ class Synchronized(BaseDataset):
         sweeping = [*self.recipe.accumulate, *self.recipe.depth_from]
         self._require_sensors(sweeping)
         names, items = sorted(self.datum_names), []
+
+        def annotated_samples(scene: SceneContainer) -> set[int]:
+            return {sample for sample, _ in scene.annotated()} if self.recipe.only_annotated else set()
+
+        labelled = self._for_each_scene(annotated_samples)
         for scene_idx, scene in enumerate(self.scenes):
             for name in sweeping:
                 if (type_ := scene.get_datum_type(name)) not in (None, *CLOUD_TYPES):
                     raise UsageError(f"{name} is of the type {type_}; only lidar and radar accumulate or give depth")
-            samples = scene.index[0]
-            annotated = {sample for sample, _ in scene.annotated()} if self.recipe.only_annotated else set()
+            samples, annotated = scene.index[0], labelled[scene_idx]
             items += [
                 (scene_idx, row, names)
                 for row in range(len(samples))

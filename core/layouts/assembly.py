@@ -69,7 +69,7 @@ def assemble(scene: Scene, recipe: Recipe, rows: Mapping[int, Frames], step: int
     if sensor in recipe.accumulate and view.payload is not None:
         back, ahead = recipe.accumulate[sensor]
         _accumulate(view, [rows[row][sensor] for row in range(step - back, step + ahead + 1)], recipe.follow_boxes)
-    sources = [rows[step][name] for name in recipe.depth_from if name in rows[step]]
+    sources = [rows[step][name] for name in recipe.depth_from if name in rows[step] and rows[step][name].payload]
     if datum.type == "image" and sources:
         with scene.guard("depth", datum.sample, datum.sensor):
             view.depth = _depth(view, sources)

@@ -13,7 +13,7 @@ from ..errors import MissingFileError
 from .assembly import DISTORTION
 from .masks import renumber
 from .records import CLOUDS, SHAPES, DatumColumns, kind_of_label
-from .sweeps import Depth, cloud_arrays
+from .sweeps import Depth, cloud_arrays, unread_arrays
 
 
 def _no_companion(url: str) -> bytes:
@@ -47,7 +47,7 @@ def decode_datum(row: dict[str, Any], columns: DatumColumns) -> dict[str, Any]:
     for name, shape in SHAPES.items():
         if name != "intrinsics" or type_ == "image":
             datum[name] = None if row[name] is None else row[name].reshape(shape)
-    content = row[type_]
+    content = row.get(type_)
     if type_ == "image":
         stored = row["distortion"]
         datum["distortion"] = None if stored is None else dict(zip(DISTORTION, stored.tolist(), strict=True))
@@ -60,7 +60,7 @@ def decode_datum(row: dict[str, Any], columns: DatumColumns) -> dict[str, Any]:
         datum |= cloud_arrays(CLOUDS[type_].cloud(_cloud_row(content)))
         datum |= {name: row[name] for name in ["accumulation_offset_t"] if name in row}
     else:
-        datum |= dict.fromkeys(("point_cloud", "extra_channels", "channels"))
+        datum |= unread_arrays(type_)
     for label, column in columns.labels.items():
         kind, found = kind_of_label(label), row[column]
         if found and kind.decode:

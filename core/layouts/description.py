@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from ..work.manifest import FORMAT_VERSION
 from .examples import Examples
 from .recipe import Recipe
 from .records import Layout, LayoutName
@@ -16,6 +17,7 @@ Format = Literal["parquet", "tfrecord"]
 class Description(msgspec.Struct, kw_only=True):
     """`columns` gives the sensor and time step of each column of `samples`. Only TFRecord has `features`."""
 
+    format_version: int = FORMAT_VERSION
     layout: LayoutName
     format: Format
     recipe: Recipe

@@ -28,25 +28,34 @@ class Item(NamedTuple, Generic[T]):
     steps: dict[int, dict[str, T]]
 
 
-def _sound(scene: Scene, frames: list[Frame]) -> list[Frame]:
-    """The frames whose sensor data was read and is whole."""
+def _sound(scene: Scene, frames: list[Frame], recipe: Recipe) -> list[Frame]:
+    """The frames whose sensor data was read and is whole, or is not needed."""
     kept = []
     for frame in frames:
         with scene.guard(frame.datum.type, frame.datum.sample, frame.datum.sensor):
             if isinstance(frame.payload, ImageFile):
                 frame.payload.require_whole()
-            if frame.payload is not None:
+            if frame.payload is not None or (frame.url and not recipe.reads(frame.datum)):
                 kept.append(frame)
     return kept
 
 
-def frame_items(scene: Scene, own: range, selection: Selection, only_annotated: bool) -> Iterator[View | LeftOut]:
-    def is_wanted(datum: Datum) -> bool:
-        return not only_annotated or bool(selected_labels(scene, datum, selection))
+def _is_labelled(scene: Scene, frame: Frame, selection: Selection) -> bool:
+    """A rejected label file does not count. A listed autolabel does, even without a file, as in the dataset classes."""
+    is_guessed = any(model for model, _, _ in selected_labels(scene, frame.datum, selection))
+    return selection.takes_sensor(frame.datum.sensor) and (bool(frame.labels) or is_guessed)
 
-    for sample, frames in read_samples(scene, own, selection, is_wanted):
-        yield from (LeftOut(sample.position, f.datum.sensor, "not annotated") for f in frames if not is_wanted(f.datum))
-        yield from (plain_view(scene, frame) for frame in _sound(scene, frames))
+
+def frame_items(scene: Scene, own: range, selection: Selection, recipe: Recipe) -> Iterator[View | LeftOut]:
+    def wants_payload(datum: Datum) -> bool:
+        return recipe.reads(datum) and (not recipe.only_annotated or bool(selected_labels(scene, datum, selection)))
+
+    for sample, frames in read_samples(scene, own, selection, wants_payload):
+        for frame in frames:
+            if recipe.only_annotated and not _is_labelled(scene, frame, selection):
+                yield LeftOut(sample.position, frame.datum.sensor, "not annotated")
+            elif _sound(scene, [frame], recipe):
+                yield plain_view(scene, frame)
 
 
 def _objections(
@@ -87,10 +96,11 @@ def sample_items(
     unread = sorted(_around(recipe.sweeps, all_steps).intersection(own) | _around(recipe.sweeps, my_steps))
 
     def wants_payload(datum: Datum) -> bool:
-        return datum.sample in all_steps or datum.sensor.lower() in recipe.accumulate
+        return recipe.reads(datum) and (datum.sample in all_steps or datum.sensor.lower() in recipe.accumulate)
 
     stream = read_samples(scene, list(unread), reading(selection, recipe), wants_payload)
     rows: dict[int, Frames] = {}
+    unlabelled: set[int] = set()
     steps: dict[int, dict[str, T] | None] = {}
 
     def assembled(step: int) -> dict[str, T] | None:
@@ -104,13 +114,16 @@ def sample_items(
 
     for step in range(own.start - recipe.backward, own.stop + recipe.forward):
         while unread and unread[0] < recipe.sweeps(step).stop:
-            rows[unread.pop(0)] = by_sensor(_sound(scene, next(stream).frames))
+            row, frames = unread.pop(0), next(stream).frames
+            rows[row] = by_sensor(_sound(scene, frames, recipe))
+            if recipe.only_annotated and not any(_is_labelled(scene, frame, selection) for frame in frames):
+                unlabelled.add(row)
         if step in my_steps:
             steps[step] = assembled(step)
         if (position := step - recipe.forward) in own:
             window = {other - position: steps.get(other) for other in recipe.steps(position)}
             whole = {offset: found for offset, found in window.items() if found is not None}
-            if reasons[position] or len(whole) < len(window):
+            if reasons[position] or len(whole) < len(window) or unlabelled.intersection(recipe.window(position)):
                 yield LeftOut(position, None, reasons[position] or "a datum that it needs was rejected")
             else:
                 yield Item(samples[position], whole)

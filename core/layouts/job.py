@@ -75,12 +75,12 @@ class RecordsExportJob(SceneJob, kw_only=True):
 
     def __post_init__(self) -> None:
         recipe, selection = self.recipe, self.selection
-        if self.layout == "frames" and recipe != Recipe(only_annotated=recipe.only_annotated):
+        if self.layout == "frames" and recipe != Recipe(
+            only_annotated=recipe.only_annotated, ignore_raw=recipe.ignore_raw
+        ):
             raise UsageError("context, accumulation and generated depth need --layout samples")
-        if len(recipe.window(0)) > _MOST_STEPS:
-            raise UsageError(
-                f"context and accumulation span {len(recipe.window(0))} samples; the limit is {_MOST_STEPS}"
-            )
+        if (span := recipe.window(0).stop - recipe.window(0).start) > _MOST_STEPS:
+            raise UsageError(f"context and accumulation span {span:,} samples; the limit is {_MOST_STEPS}")
         if unselected := [sensor for sensor in recipe.accumulate if not selection.takes_sensor(sensor)]:
             raise UsageError(f"{', '.join(unselected)} is accumulated but is not among --sensors")
         if recipe.follow_boxes and not (recipe.accumulate and selection.takes_labels("bounding_box_3d")):
@@ -98,6 +98,7 @@ class RecordsExportJob(SceneJob, kw_only=True):
             "--transform-accumulated-box-points": recipe.follow_boxes,
             "--generate-depth-from-datum": recipe.depth_from,
             "--only-annotated-datums": recipe.only_annotated,
+            "--ignore-raw-datum": recipe.ignore_raw,
         }
         given = {option: value for option, value in options.items() if value}
         return {**super().binding(), "--format": self.format, "--layout": self.layout, **given}
@@ -137,7 +138,7 @@ class RecordsExportJob(SceneJob, kw_only=True):
     def work(self, unit: Unit, space: Workspace) -> Outcome:
         outcome = Outcome(unit.inputs[0].names["shape"][0], set(unit.splits))
         layout = Layout(self.layout, Shape.decode(outcome.shape), self.recipe)
-        writer = RecordWriter(layout, self.format, unit.splits, space)
+        writer = RecordWriter(layout, self.format, self.shard_size, unit, space)
         for scene, own in open_scenes(unit, space):
 
             def report(problem: Problem, own: range = own) -> None:
@@ -152,11 +153,12 @@ class RecordsExportJob(SceneJob, kw_only=True):
             for left_out in write(scene, own, layout, writer):
                 space.table(LEFT_OUT).add([(scene.ref.name, *left_out)])
                 outcome.absorb([Outcome(left_out={left_out.reason: 1})])
+        writer.finish_shard()
         outcome.records = writer.rows
         return outcome
 
     def _write_frames(self, scene: Scene, own: range, layout: Layout, writer: RecordWriter) -> Iterator[LeftOut]:
-        for view in frame_items(scene, own, self.selection, self.recipe.only_annotated):
+        for view in frame_items(scene, own, self.selection, self.recipe):
             if isinstance(view, LeftOut):
                 yield view
             else:

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from ..dgp.scene import SENSOR_TYPES, Datum
 from ..errors import UsageError
 
 
@@ -16,7 +17,10 @@ def _count(value: Any, what: str) -> int:
 
 
 class Recipe(msgspec.Struct, kw_only=True):
-    """`accumulate` gives a sensor's sweeps before and after each step. Depth is projected from `depth_from`."""
+    """`accumulate` gives a sensor's sweeps before and after each step. Depth is projected from `depth_from`.
+
+    Datums of the types in `ignore_raw` come without their sensor data.
+    """
 
     backward: int = 0
     forward: int = 0
@@ -24,11 +28,15 @@ class Recipe(msgspec.Struct, kw_only=True):
     follow_boxes: bool = False
     depth_from: tuple[str, ...] = ()
     only_annotated: bool = False
+    ignore_raw: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         self.backward = _count(self.backward, "the backward context")
         self.forward = _count(self.forward, "the forward context")
         self.depth_from = tuple(sensor.lower() for sensor in self.depth_from)
+        self.ignore_raw = tuple(sorted({type_.strip().lower() for type_ in self.ignore_raw}))
+        if unknown := [type_ for type_ in self.ignore_raw if type_ not in SENSOR_TYPES]:
+            raise UsageError(f"no type of raw datum named {', '.join(unknown)}; there are: {', '.join(SENSOR_TYPES)}")
         spans = {}
         for sensor, span in self.accumulate.items():
             if not isinstance(span, Sequence) or len(span) != 2:
@@ -37,6 +45,10 @@ class Recipe(msgspec.Struct, kw_only=True):
             if spans.setdefault(sensor.lower(), (back, ahead)) != (back, ahead):
                 raise UsageError(f"{sensor} is accumulated twice, in different ways")
         self.accumulate = {sensor: span for sensor, span in sorted(spans.items()) if any(span)}
+
+    def reads(self, datum: Datum) -> bool:
+        """Whether a datum's own file is needed."""
+        return datum.type not in self.ignore_raw or datum.sensor.lower() in self.depth_from
 
     def steps(self, row: int) -> range:
         """The time steps of the item at a row."""

@@ -94,7 +94,8 @@ def placement(pose: Transform | None, calibration: Calibration) -> Row:
 class DatumColumns:
     """The columns of a datum of any type and with any label that an `Offer` has. `labels` names their columns."""
 
-    def __init__(self, offer: Offer, accumulated: bool = False, with_depth: bool = False) -> None:
+    def __init__(self, offer: Offer, recipe: Recipe, sensor: str = "") -> None:
+        raw = [type_ for type_ in SENSOR_TYPES if type_ in offer.types and type_ not in recipe.ignore_raw]
         has_camera, taken = "image" in offer.types, set()
         self.labels = {
             label: _free_name(f"autolabel_{label}" if "/" in label else label, taken)
@@ -104,9 +105,9 @@ class DatumColumns:
         self.columns = (
             *_DATUM,
             *(_CAMERA if has_camera else ()),
-            *(_payload_column(type_) for type_ in SENSOR_TYPES if type_ in offer.types),
-            *([_AGES] if accumulated else ()),
-            *([depth] if with_depth and has_camera else ()),
+            *map(_payload_column, raw),
+            *([_AGES] if raw and sensor in recipe.accumulate else ()),
+            *([depth] if recipe.depth_from and has_camera else ()),
             *(_label_column(name, kind_of_label(label)) for label, name in self.labels.items()),
         )
 
@@ -159,13 +160,10 @@ class Layout:
     def __init__(self, name: LayoutName, shape: Shape, recipe: Recipe) -> None:
         self.slots: dict[str, Slot] = {}
         if name == "frames":
-            self.datums = {"": DatumColumns(shape.whole)}
+            self.datums = {"": DatumColumns(shape.whole, recipe)}
             self.table = Table(name, "A datum.", (*_KEYS, *self.datums[""].columns))
             return
-        self.datums = {
-            sensor: DatumColumns(offer, sensor in recipe.accumulate, bool(recipe.depth_from))
-            for sensor, offer in sorted(shape.sensors.items())
-        }
+        self.datums = {sensor: DatumColumns(offer, recipe, sensor) for sensor, offer in sorted(shape.sensors.items())}
         columns = [*_KEYS, catalog.TIMESTAMP]
         taken = {column.name for column in (SPLIT, *columns)}
         for step in sorted(recipe.steps(0), key=lambda step: (step != 0, step)):

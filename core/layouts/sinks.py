@@ -4,41 +4,56 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import limits, tfrecord
-from ..columns import INT64, Column
+from ..columns import INT64, TEXT, Column
 from ..errors import UsageError
 from ..storage import Draft
 from ..tables import catalog
 from ..tables.parquet import ParquetSink
 from ..tables.table import Table
+from ..work.job import Unit
+from ..work.staging import shard_path
 from ..work.workspace import Workspace
 from .examples import Examples
-from .records import Layout
+from .records import Layout, Row
 
 Drafts = Callable[[], dict[str, Draft]]
 
 RECORDS = Table(
     "records",
-    "A record of the `samples` or `frames` layout, in the order of the shard whose name begins as this one's does.",
+    "A record of the `samples` or `frames` layout.",
     (
         catalog.SCENE,
         catalog.SAMPLE,
         catalog.SENSOR._replace(doc="As the scene spells it. Null in the `samples` layout."),
-        Column("bytes", INT64, "What it takes of a TFRecord shard. Null for Parquet."),
+        Column("shard", TEXT, "The file that holds it, from the output's folder."),
+        Column("position", INT64, "Its row in a Parquet shard, or its first byte in a TFRecord shard."),
     ),
 )
 
 
-class _TFRecordSink:
-    def __init__(self, examples: Examples, drafts: Drafts) -> None:
-        self.rows = 0
-        self._examples, self._drafts = examples, drafts
+class _ParquetRecords(ParquetSink):
+    def __init__(self, layout: Layout, drafts: Drafts) -> None:
+        super().__init__(layout.table, drafts)
+        self.drafts, self._layout = drafts, layout
 
-    def add(self, record: dict[str, Any]) -> dict[str, int]:
-        """Gives the bytes written for each split."""
+    def append(self, record: Row, size: int) -> dict[str, int]:
+        """Gives the record's position in the shard of each split."""
+        self.add([self._layout.values(record)], size)
+        return dict.fromkeys(self.drafts(), self.rows - 1)
+
+
+class _TFRecords:
+    def __init__(self, layout: Layout, drafts: Drafts) -> None:
+        self.rows = 0
+        self.drafts, self._examples = drafts, Examples(layout)
+
+    def append(self, record: Row, size: int) -> dict[str, int]:
         self.rows += 1
-        drafts = self._drafts()
-        payloads = zip(drafts, self._examples.serialize(record, drafts), strict=True)
-        return {split: drafts[split].write(tfrecord.frame(payload)) for split, payload in payloads}
+        drafts = self.drafts()
+        positions = {split: draft.size for split, draft in drafts.items()}
+        for draft, payload in zip(drafts.values(), self._examples.serialize(record, drafts), strict=True):
+            draft.write(tfrecord.frame(payload))
+        return positions
 
     def close(self) -> None:
         """Nothing is held back."""
@@ -46,50 +61,66 @@ class _TFRecordSink:
     abandon = close
 
 
-class _PlacesSink:
-    """The table `records`, whose sizes differ by split, since each record names its own."""
+class _Places:
+    """The table `records`, whose rows differ by split."""
 
     def __init__(self, splits: tuple[str, ...], drafts: Drafts) -> None:
+        self.by_split = {split: ParquetSink(RECORDS, lambda split=split: {split: drafts()[split]}) for split in splits}
         self.rows = 0
-        self._sinks = {split: ParquetSink(RECORDS, lambda split=split: {split: drafts()[split]}) for split in splits}
-
-    def add(self, record: dict[str, Any], sensor: str | None, sizes: dict[str, int]) -> None:
-        self.rows += 1
-        for split, sink in self._sinks.items():
-            sink.add([(record["scene"], record["sample"], sensor, sizes.get(split))])
 
     def close(self) -> None:
-        for sink in self._sinks.values():
+        for sink in self.by_split.values():
             sink.close()
 
     def abandon(self) -> None:
-        for sink in self._sinks.values():
+        for sink in self.by_split.values():
             sink.abandon()
 
 
 class RecordWriter:
-    def __init__(self, layout: Layout, format_: str, splits: tuple[str, ...], space: Workspace) -> None:
-        def make(drafts: Drafts) -> ParquetSink | _TFRecordSink:
-            return (
-                ParquetSink(layout.table, drafts) if format_ == "parquet" else _TFRecordSink(Examples(layout), drafts)
-            )
+    """A unit is planned by the bytes that it reads. It writes several shards where its records are much larger.
 
-        self._layout = layout
-        self._sink = space.open(layout.table.name, format_, make)
-        self._places = space.open(RECORDS.name, "parquet", lambda drafts: _PlacesSink(splits, drafts))
+    Accumulation, and arrays that their files held compressed, make them so.
+    """
+
+    def __init__(self, layout: Layout, format_: str, shard_size: int, unit: Unit, space: Workspace) -> None:
+        self._layout, self._format, self._shard_size = layout, format_, shard_size
+        self._unit, self._space = unit, space
+        self._places = space.open(RECORDS.name, "parquet", lambda drafts: _Places(unit.splits, drafts))
+        self._sink: _ParquetRecords | _TFRecords | None = None
+        self._listed: list[tuple[tuple[Any, ...], dict[str, int]]] = []
+        self._earlier_bytes = 0
 
     @property
     def rows(self) -> int:
-        return self._sink.rows
+        """The records in finished shards."""
+        return self._places.rows
 
-    def add(self, record: dict[str, Any], size: int, sensor: str | None = None) -> None:
+    def add(self, record: Row, size: int, sensor: str | None = None) -> None:
         """`size` is roughly the record's bytes."""
         if size > limits.FILE_BYTES:
             place = f"sample {record['sample']} of {record['scene']}"
             limit = f"over the limit of {limits.FILE_BYTES // limits.MB:,} MB"
             raise UsageError(f"the record for {place} is {limit}; take fewer sensors or less context")
-        if isinstance(self._sink, ParquetSink):
-            self._sink.add([self._layout.values(record)], size)
-            self._places.add(record, sensor, {})
-        else:
-            self._places.add(record, sensor, self._sink.add(record))
+        if self._sink is None:
+            made = _ParquetRecords if self._format == "parquet" else _TFRecords
+            self._sink = self._space.open(self._layout.table.name, self._format, lambda d: made(self._layout, d))
+        self._listed.append(((record["scene"], record["sample"], sensor), self._sink.append(record, size)))
+        if self._is_full(written := max(draft.size for draft in self._sink.drafts().values())):
+            self._earlier_bytes += written
+            self.finish_shard()
+
+    def _is_full(self, written: int) -> bool:
+        """A shard takes up to half as much again, rather than leave a small one after it."""
+        to_come = (self._earlier_bytes + written) * (self._unit.size / max(self._space.files.size, 1) - 1)
+        return written >= self._shard_size and written + max(to_come, 0) >= 1.5 * self._shard_size
+
+    def finish_shard(self) -> None:
+        """Lists the records of the open shard, whose name is known only now."""
+        if self._sink is not None:
+            self._sink.close()
+            for split, draft in self._sink.drafts().items():
+                path = shard_path(draft, self._layout.table.name, split, self._unit.id, self._format)
+                self._places.by_split[split].add([(*keys, path, positions[split]) for keys, positions in self._listed])
+            self._places.rows += len(self._listed)
+            self._sink, self._listed = None, []

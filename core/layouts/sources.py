@@ -18,6 +18,7 @@ from .decoding import decode_datum
 from .description import FEATURES, Description
 from .examples import Examples
 from .flat import Flat, Node, node
+from .recipe import Recipe
 from .records import DatumColumns, Layout, kind_of_label, placement, struct
 from .shape import Offer, Shape
 from .shards import Shards
@@ -33,10 +34,6 @@ def _regathered(root: Node, row: Item) -> Item:
     return root.gather(flat)
 
 
-def _unit_of(file: File) -> tuple[str, int]:
-    return urls.name(file.path).rpartition("-")[0], file.rows
-
-
 class RecordSource:
     """The `samples` and `frames` layouts, in either format."""
 
@@ -50,25 +47,25 @@ class RecordSource:
         self._shards = shards
         self._layout = Layout(self.description.layout, Shape(self.description.sensors), self.description.recipe)
         self._examples = Examples(self._layout)
-        self._files = {_unit_of(file): file for file in shards.manifest.shards(self.description.layout)}
+        self._files = {file.path: file for file in shards.manifest.shards(self.description.layout)}
 
     def places(self, file: File) -> pa.Table:
-        """The keys of the records that a shard of the index lists, and `at`: the row or byte at which each begins."""
+        """The keys of the records that a shard of the index lists, and where each one is."""
         listed = self._shards.whole(file)
-        sizes = listed["bytes"].fill_null(1).to_numpy()
-        return listed.select(KEYS).append_column("at", pa.array(np.cumsum(sizes) - sizes))
+        return listed.drop_columns("shard").append_column("shard", listed["shard"].dictionary_encode())
 
     def fetch(self, file: File, place: Item, sensor: str | None = None) -> Item | None:
         """The record at a place. With `sensor`, only that datum of a sample."""
-        shard, slots = self._files[_unit_of(file)], self._layout.slots
+        shard, slots = self._files[place["shard"]], self._layout.slots
         url = urls.join(self._shards.out, shard.path)
         if sensor is not None and slots:
             slots = {column: slot for column, slot in slots.items() if slot == (sensor.lower(), 0)}
         if self.description.format == "tfrecord":
-            row = self._examples.root.gather(self._examples.parse(self._shards.record(shard, place["at"]), url))
+            data = self._shards.record(shard, place["position"])
+            row = self._examples.root.gather(self._examples.parse(data, url))
         else:
             columns = None if slots is self._layout.slots else (*KEYS[:3], *slots)
-            row = _regathered(self._examples.root, self._shards.row(shard, place["at"], columns))
+            row = _regathered(self._examples.root, self._shards.row(shard, place["position"], columns))
         keys = {name: row[name] for name in KEYS[:3]}
         if any(place[name] != value for name, value in keys.items()):
             raise DataError(f"does not have the records that {file.path} lists", url)
@@ -93,14 +90,14 @@ class TableSource:
 
     def places(self, file: File) -> pa.Table:
         listed = self._shards.whole(file, KEYS)
-        return listed.append_column("at", pa.array(np.arange(len(listed))))
+        return listed.append_column("position", pa.array(np.arange(len(listed))))
 
     def fetch(self, file: File, place: Item, sensor: str | None = None) -> Item:
-        datum, split = self._shards.row(file, place["at"]), place["split"]
+        datum, split = self._shards.row(file, place["position"]), place["split"]
         keys = {name: datum[name] for name in KEYS[1:]}
         type_, labels = datum["sensor_type"], (*datum["annotations"], *datum["autolabels"])
         if (plan := self._plans.get((type_, *labels))) is None:
-            columns = DatumColumns(Offer({type_}, set(labels)))
+            columns = DatumColumns(Offer({type_}, set(labels)), Recipe())
             plan = self._plans[type_, *labels] = columns, node("", struct(columns.columns))
         columns, root = plan
         content = next(iter(self._shards.matching(PAYLOAD_TABLES[type_].name, split, **keys)), {"url": None})

@@ -29,6 +29,13 @@ def cloud_arrays(cloud: Cloud) -> dict[str, Any]:
     return {**arrays, "extra_channels": extra, "channels": dict(cloud.channels)}
 
 
+def unread_arrays(type_: str) -> dict[str, None]:
+    """What stands for `cloud_arrays` where a sweep of this type was not read."""
+    return dict.fromkeys(
+        (*(_GROUPS if type_ == "radar_point_cloud" else ["point_cloud"]), "extra_channels", "channels")
+    )
+
+
 def _replaced(cloud: Cloud, names: Sequence[str], values: np.ndarray) -> Cloud:
     columns = np.ascontiguousarray(values.reshape(-1, len(names)).T)
     return Cloud(cloud.channels | dict(zip(names, columns, strict=True)))

@@ -20,9 +20,13 @@ def stage(run: Run, draft: Draft, path: str, rows: int = 0) -> File:
     return file
 
 
-def stage_shard(run: Run, draft: Draft, folder: str, split: str, unit_id: str, extension: str, rows: int) -> File:
+def shard_path(draft: Draft, folder: str, split: str, unit_id: str, extension: str) -> str:
     """A shard is named by its contents, so a name never gets other contents, and a retry changes nothing."""
-    return stage(run, draft, f"{folder}/{split}-{unit_id}-{draft.sha256[:16]}.{extension}", rows)
+    return f"{folder}/{split}-{unit_id}-{draft.sha256[:16]}.{extension}"
+
+
+def stage_shard(run: Run, draft: Draft, folder: str, split: str, unit_id: str, extension: str, rows: int) -> File:
+    return stage(run, draft, shard_path(draft, folder, split, unit_id, extension), rows)
 
 
 def stage_bytes(run: Run, path: str, data: bytes) -> File:

@@ -73,6 +73,14 @@ def register(commands: arguments.Commands) -> None:
     group.add_argument(
         "--only-annotated-datums", action="store_true", help="leave out what has no selected label; also for frames"
     )
+    group.add_argument(
+        "--ignore-raw-datum",
+        type=arguments.names,
+        action="extend",
+        default=[],
+        metavar="LIST",
+        help="only labels and poses for these types, such as image,point_cloud; also for frames",
+    )
     arguments.add_output_options(parser)
     arguments.add_runner_options(parser)
     parser.set_defaults(command=run)
@@ -94,13 +102,16 @@ def run(args: argparse.Namespace) -> int:
         follow_boxes=args.transform_accumulated_box_points,
         depth_from=(args.generate_depth_from_datum.strip(),) if args.generate_depth_from_datum else (),
         only_annotated=args.only_annotated_datums,
+        ignore_raw=tuple(args.ignore_raw_datum),
     )
     source, selection, size = arguments.source_of(args), arguments.selection_of(args), args.shard_size
     if layout == "tables":
         if args.format != "parquet":
             raise UsageError("the tables layout is Parquet only; for TFRecord use --layout samples or frames")
         if recipe != Recipe():
-            raise UsageError("context, accumulation, generated depth and --only-annotated-datums need --layout samples")
+            raise UsageError(
+                "context, accumulation, generated depth and the other record options need --layout samples"
+            )
         job = TablesExportJob(source=source, selection=selection, payloads=args.payloads, shard_size=size)
     elif args.payloads == "reference":
         raise UsageError(f"--payloads reference needs --layout tables: records of {layout} always hold their data")
