@@ -90,7 +90,8 @@ def judge(found: Finding, before: Finding | None, rules: list[Acceptance], first
     fresh = _beyond(before, left) if before else left
     is_new = before is None or bool(fresh) or SEVERITIES.index(found.severity) < SEVERITIES.index(before.severity)
     if before and not (found.is_listed and before.is_listed):
-        is_new |= found.count > before.count or (found.count == before.count and found.places != before.places)
+        has_moved = found.count == before.count and found.places != before.places
+        is_new |= found.count > before.count or has_moved or found.reaches_beyond(before)
     return Entry(found, "new" if is_new else "known", (fresh or left or found.examples)[0], first_seen, count)
 
 

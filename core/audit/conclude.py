@@ -79,6 +79,12 @@ def _sort_out(before: State | None, audited: Audited, located: Located, job: Aud
     return looked, hidden
 
 
+def _only_lost_scenes(audited: Audited, scenes: dict[str, str], before: State) -> bool:
+    """Whether unreadable scenes are all that has changed. They have findings of their own, and are not also drift."""
+    lost = {scene.name for scene in audited.scenes if not scene.readable}
+    return bool(lost) and all(scenes.get(name) == before.scenes.get(name) for name in {*scenes, *before.scenes} - lost)
+
+
 def fails(entry: Entry, fail_on: str) -> bool:
     if fail_on == "never" or entry.status == "accepted" or (fail_on.startswith("new") and entry.status != "new"):
         return False
@@ -89,13 +95,17 @@ def fails(entry: Entry, fail_on: str) -> bool:
 def conclude(audited: Audited, job: AuditJob, run: Run, time: str) -> Ledger:
     """Stages every document. It ignores this run's own history, so it is safe to repeat, even after the commit."""
     binding = require_claim(run).binding
-    history = read_history(run.out, but=run.id)
+    history = read_history(run.out, run)
     last = history.last if history.last and history.last.binding == binding else None
-    before = read_baseline(job.baseline, but=run.id) if job.baseline else last
+    before = read_baseline(job.baseline, run) if job.baseline else last
     audited = Audited().absorb([audited])
     audited.scenes.sort(key=lambda scene: scene.name)
     figures, located = statistics(audited.total), locate(job.source, job.selection)
+    scenes = {scene.name: short_hash((scene.content, scene.splits)) for scene in audited.scenes}
     measures = _measures(figures["all"], audited.total["all"])
+    objects = sum(sum(classes.values()) for classes in measures.classes.values())
+    if before and _only_lost_scenes(audited, scenes, before):
+        measures = before.measures
 
     panel = Panel(job.config, located.dataset.scenes[0].root)
     _look_at_all(audited, figures, located, job, panel)
@@ -118,9 +128,7 @@ def conclude(audited: Audited, job: AuditJob, run: Run, time: str) -> Ledger:
     counts = {severity: {status: tallied[severity, status] for status in STATUSES} for severity in SEVERITIES}
     errors, warnings = (counts[severity]["new"] + counts[severity]["known"] for severity in SEVERITIES[:2])
 
-    scenes = {scene.name: short_hash((scene.content, scene.splits)) for scene in audited.scenes}
     standing = [*now.values(), *(found for found in hidden if found.id not in now)]
-    objects = sum(sum(classes.values()) for classes in measures.classes.values())
     point = Point(history.number + 1, time, errors, warnings, len(scenes), figures["all"]["samples"], objects)
     state = State(
         run=run.id,

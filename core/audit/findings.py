@@ -18,6 +18,8 @@ from ..tables.table import Table
 from .check import Check, Hit, Severity, Shape
 
 EXAMPLES = 8
+_MARKS = 512
+_MARK_BYTES = 4
 _LONGEST_TEXT = 400
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 _SCENE_FILE = re.compile(r"scene_[0-9a-f]{40}\.json$")
@@ -63,7 +65,10 @@ def _in_order(occurrence: Occurrence) -> tuple[Any, ...]:
 
 
 class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The occurrences of one cause. `places` is a sum of their places' hashes, and `under` the path they all share."""
+    """The occurrences of one cause. `places` is a sum of their places' hashes, and `under` the path they all share.
+
+    `marks` has the smallest of those hashes, in order, so that a new place shows even where old ones were mended.
+    """
 
     id: str
     check: str
@@ -74,11 +79,22 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
     places: int
     under: str
     sensors: list[str]
+    marks: bytes = b""
 
     @property
     def is_listed(self) -> bool:
         """Whether the examples are all there is."""
         return len(self.examples) == self.count
+
+    def reaches_beyond(self, other: "Finding") -> bool:
+        """Whether it has a place that the other surely lacks."""
+        theirs = _marks(other.marks)
+        fresh = set(_marks(self.marks)).difference(theirs)
+        return bool(fresh) and (len(theirs) == other.count or min(fresh) < max(theirs, default=b""))
+
+
+def _marks(joined: bytes) -> list[bytes]:
+    return [joined[start : start + _MARK_BYTES] for start in range(0, len(joined), _MARK_BYTES)]
 
 
 def short_hash(value: Any, digits: int = 12) -> str:
@@ -117,9 +133,11 @@ def finding_of(
         tuple(tuple(map(float, box)) for box in hit.boxes if all(abs(number) < 1e9 for number in box)),
     )
     identity = short_hash((check.id, scene, sensor.lower() if sensor and check.per_sensor else None, hit.cause))
-    places = int(short_hash(occurrence.place), 16)
+    digest = short_hash(occurrence.place)
+    places, mark = int(digest, 16), bytes.fromhex(digest)[:_MARK_BYTES]
     sensors = [occurrence.sensor] if occurrence.sensor else []
-    return Finding(identity, check.id, severity, scene or None, [occurrence], 1, places, occurrence.path or "", sensors)
+    under = occurrence.path or ""
+    return Finding(identity, check.id, severity, scene or None, [occurrence], 1, places, under, sensors, mark)
 
 
 def merge_findings(findings: Iterable[Finding]) -> list[Finding]:
@@ -135,6 +153,7 @@ def merge_findings(findings: Iterable[Finding]) -> list[Finding]:
                 places=sum(part.places for part in parts) % 2**48,
                 under="/".join(posixpath.commonprefix([part.under.split("/") for part in parts])),
                 sensors=sorted({sensor for part in parts for sensor in part.sensors}),
+                marks=b"".join(sorted(mark for part in parts for mark in _marks(part.marks))[:_MARKS]),
             )
         )
     return merged

@@ -1,7 +1,8 @@
 """What an OUT remembers: a record of every run in `runs/`, and in `state/` what the next run compares itself with.
 
 Every later release must open these, so fields are only ever added, with defaults. The manifest says which files count,
-and so a run that was killed before its commit has left no trace.
+and so a run that was killed before its commit has left no trace. One that was killed later keeps its record, but it
+told nobody what it found, so nothing is compared with it.
 """
 
 import gzip
@@ -14,6 +15,7 @@ import msgspec
 from .. import storage
 from ..errors import DataError, UsageError
 from ..storage import urls
+from ..work.claim import last_finished
 from ..work.manifest import File, find_manifest, read_listed
 from ..work.run import Run
 from ..work.staging import stage_bytes
@@ -79,27 +81,31 @@ def _read_state(out: str, file: File) -> State | None:
         return None
 
 
-def read_history(out: str, but: str = "") -> History:
-    """The runs before the one with the id `but`, which may have been committed and then started again by its runner.
+def read_history(out: str, run: Run | None = None) -> History:
+    """The runs before `run`, which may have been committed and then started again by its runner.
 
-    That is why the state before the newest is kept too. Records that their owner has deleted are let go.
+    That is one reason why the state before the newest is kept too. Records that their owner has deleted are let go.
     """
     manifest = find_manifest(out)
     if manifest is None or manifest.job != "audit":
         return History()
-    named = [(_KEPT.fullmatch(file.path), file) for file in manifest.files]
-    earlier = sorted((int(m["number"]), file) for m, file in named if m and m["run"] != but[:_ID_DIGITS])
+    named = ((_KEPT.fullmatch(file.path), file) for file in manifest.files)
+    kept = sorted((int(match["number"]), match["run"], file) for match, file in named if match)
+    own = run.id[:_ID_DIGITS] if run else ""
+    earlier = [item for item in kept if item[1] != own]
     present = {f"runs/{entry.path}": entry.size for entry in storage.children(urls.join(out, "runs")).files}
-    records = tuple(file for _, file in earlier if present.get(file.path) == file.bytes)
+    records = tuple(file for _, _, file in earlier if present.get(file.path) == file.bytes)
     number = earlier[-1][0] if earlier else 0
-    for _, file in reversed(earlier):
-        if file.path.startswith("state/") and (state := _read_state(out, file)):
+    is_own_out = run is not None and run.out == out
+    killed = kept[-1][1] if kept and is_own_out and not last_finished(out).startswith(kept[-1][1]) else None
+    for _, id_, file in reversed(earlier):
+        if id_ != killed and file.path.startswith("state/") and (state := _read_state(out, file)):
             return History(state, (*records, file), number)
     return History(None, records, number)
 
 
-def read_baseline(out: str, but: str = "") -> State:
-    state = read_history(out, but).last
+def read_baseline(out: str, run: Run | None = None) -> State:
+    state = read_history(out, run).last
     if state is None:
         raise UsageError(f"the baseline {out} holds no audit; give the OUT of an earlier `scenebeam audit`")
     return state

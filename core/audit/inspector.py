@@ -19,7 +19,7 @@ from ..dgp.tracks import Tracker
 from ..errors import DataError
 from ..geometry import Transform
 from ..problems import Problem
-from ..schema.records import plain
+from ..schema.records import load_json, plain
 from ..stats.collect import BOXES, Collector
 from ..stats.job import ScenePart
 from ..stats.measures import Channels
@@ -233,3 +233,5 @@ def _require_whole(labels: Labels) -> None:
         read_image(labels.encoded, labels.url).require_whole()
     elif urls.suffix(labels.url) == ".npz":
         Npz(labels.encoded, labels.url)
+    elif urls.suffix(labels.url) == ".json":
+        load_json(labels.encoded, labels.url)

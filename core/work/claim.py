@@ -22,12 +22,16 @@ class Claim(msgspec.Struct):
 
 
 class Status(msgspec.Struct):
-    """`_status.json`: how the newest run that reached its end went. `message` says why, if `status` is not 0."""
+    """`_status.json`: how the newest run that reached its end went. `message` says why, if `status` is not 0.
+
+    `finished` is the newest run that got to the end of its commit. It stays when later runs fail.
+    """
 
     run: str
     status: int
     message: str = ""
     summary: str = ""
+    finished: str = ""
 
 
 def check_out(job: Job, run: Run, source: str, names: list[str]) -> dict[str, Any]:
@@ -101,11 +105,16 @@ def require_claim(run: Run) -> Claim:
     return claimed
 
 
-def record_status(run: Run, status: int, message: str = "", summary: str = "") -> Status:
+def record_status(run: Run, status: int, message: str = "", summary: str = "", committed: bool = False) -> Status:
     require_claim(run)
-    record = Status(run.id, status, message, summary)
+    record = Status(run.id, status, message, summary, run.id if committed else last_finished(run.out))
     storage.write(run.url(STATUS), pretty_json(record), run.url(STAGED))
     return record
+
+
+def last_finished(out: str) -> str:
+    status = read_note(storage.urls.join(out, STATUS), Status)
+    return status.finished if status else ""
 
 
 def read_status(run: Run) -> Status | None:

@@ -154,4 +154,4 @@ def finish_commit(commit: Commit, run: Run) -> Status:
         leftovers = [path for path in _present(run, [STAGED, RECEIPTS]) if path not in keep]
         require_claim(run)
         storage.delete([run.url(path) for path in leftovers])
-    return record_status(run, commit.status.status, commit.status.message, commit.status.summary)
+    return record_status(run, commit.status.status, commit.status.message, commit.status.summary, bool(commit.last))

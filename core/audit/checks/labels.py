@@ -37,7 +37,8 @@ def unknown_class(view: LabelView) -> Iterator[Hit]:
     if labels.dense:
         for raw, size in labels.dense.class_sizes.items():
             if raw not in known and raw != VOID:
-                message = f"The ontology of {key} has no class {raw}, which is on {size:,} of the {labels.kind.unit}"
+                extent = f"{size:,} {labels.kind.unit}" if size > 1 else f"one of the {labels.kind.unit}"
+                message = f"The ontology of {key} has no class {raw}, which is on {extent}"
                 yield Hit(message, raw, object=f"class {raw}", cause=f"{labels.model}/{key}")
         return
     for position, item in enumerate(labels.objects):
