@@ -1,0 +1,54 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from scenebeam.core.audit.catalogue import BUILT_IN
+from scenebeam.core.audit.counting import count_inside
+from scenebeam.core.audit.settings import Settings
+from scenebeam.core.dgp.clouds import read_cloud
+from support import datasets
+from support.audits import NAMES_ASIDE, audit_steps, listed
+from support.defects import DEFECTS, NEED_EVERY_KIND
+from support.encode import npz
+
+
+def test_every_check_has_a_defect_and_says_why_it_matters():
+    assert {check for _, check, _ in DEFECTS.values()} == BUILT_IN.keys()
+    assert all(check.finds.endswith(".") and check.advice.endswith(".") for check in BUILT_IN.values())
+
+
+def test_generated_data_is_clean(pristine, out):
+    found = audit_steps(pristine, out, Settings())
+    assert (found["status"], found["verdict"], found["findings"]) == (0, "clean", [])
+
+
+@pytest.mark.parametrize("name", DEFECTS)
+def test_a_planted_defect_is_found_in_its_place_and_the_rest_is_audited(name, tmp_path, out):
+    plant, check, side_effects = DEFECTS[name]
+    root = datasets.write(tmp_path / "data", datasets.SMALL if name in NEED_EVERY_KIND else datasets.PLAIN)
+    if check.endswith("drift"):
+        audit_steps(root, out)
+    (root / "scene_002/zzz.txt").touch()
+    place = {key: v.relative_to(root).as_posix() if isinstance(v, Path) else v for key, v in plant(root).items()}
+
+    found = audit_steps(root, out, Settings() if check == "hash-name" else NAMES_ASIDE)
+
+    others = [finding for finding in found["findings"] if finding["path"] != "scene_002/zzz.txt"]
+    assert len(others) == len(found["findings"]) - 1
+    assert [{key: finding[key] for key in place} for finding in others if finding["check"] == check] == [place]
+    assert {finding["check"] for finding in others} <= {check, *side_effects}
+    assert found["status"] == (("error",) in listed(found, "severity"))
+
+
+def test_points_are_counted_as_by_trying_each_against_each_box():
+    random = np.random.default_rng(0)
+    points, turns = random.uniform(-10, 10, (3000, 3)), Rotation.from_quat(random.normal(size=(40, 4)))
+    centres, sizes = random.uniform(-10, 10, (40, 3)), random.uniform(1, 9, (40, 3))
+    expected = [
+        (np.abs(turns[n].inv().apply(points - centres[n])) <= sizes[n] / 2 + 1e-4).all(axis=1).sum() for n in range(40)
+    ]
+    cloud = read_cloud(npz(data=points), "cloud.npz", ["X", "Y", "Z"])
+    assert count_inside(cloud, np.hstack([centres, np.roll(turns.as_quat(), 1, axis=1), sizes])).tolist() == expected
+    assert min(expected) < 5 < 100 < max(expected)

@@ -1,0 +1,202 @@
+"""Runs into one OUT: what is new, known and resolved, what is reread, and what a kill leaves."""
+
+import gzip
+import hashlib
+import itertools
+import json
+import shutil
+from contextlib import suppress
+
+import pytest
+
+from scenebeam.core.audit.settings import Settings
+from scenebeam.core.demo import DemoSpec
+from scenebeam.core.errors import StorageError
+from scenebeam.core.storage.disk import Disk
+from scenebeam.core.work.claim import record_status
+from scenebeam.core.work.run import Run
+from support import datasets, defects, tiny
+from support.audits import audit, audit_steps, document, listed
+from support.datasets import INDEX, editing, scene_file
+from support.faults import at_call, fail
+from support.jobs import manifest, rows, scenebeam
+
+NEWS = "check", "status", "scene", "sample"
+
+
+def test_a_damaged_file_is_new_then_resolved_and_only_its_scene_is_reread(plain, out):
+    files = sum(path.is_file() for path in (plain / "scene_001").rglob("*"))
+    size = sum(path.stat().st_size + 4096 for path in (plain / "scene_001").rglob("*") if path.is_file())
+    command = "audit", plain, "-o", out, "--unit-size", size
+    scenebeam(*command)
+    assert (document(out)["verdict"], document(out)["compared_with"]) == ("clean", None)
+
+    path = defects.image(plain, number=1)
+    whole = path.read_bytes()
+    path.write_bytes(whole[:300])
+    ran, damaged = scenebeam(*command, expect=1), document(out)
+    assert listed(damaged, *NEWS) == [("damaged-file", "new", "scene_001", 2)]
+    assert path.name in ran.out and "the audit has 1 error; see" in ran.err
+
+    path.write_bytes(whole)
+    again, mended = scenebeam(*command), document(out)
+    assert (mended["findings"], listed(mended, *NEWS, of="resolved")) == (
+        [],
+        [("damaged-file", "resolved", "scene_001", 2)],
+    )
+    assert mended["resolved"][0]["id"] == damaged["findings"][0]["id"]
+    for said, found in (ran.out, damaged), (again.out, mended):
+        assert f"{files} files read" in said and "2 of 3 units reused" in said
+        assert (found["scenes"]["reread"], found["scenes"]["changed"]) == (1, ["scene_001"])
+
+    records = [json.loads(path.read_text()) for path in sorted((out / "runs").iterdir())]
+    assert [(r["format_version"], r["verdict"]) for r in records] == [(1, "clean"), (1, "errors"), (1, "clean")]
+    assert rows(out, "occurrences") == []
+    assert audit_steps(plain, out, Settings(), Run(out=str(out), unit_size=size, full=True))["scenes"]["reread"] == 3
+    scenebeam("verify", out)
+
+
+def test_a_known_finding_is_quiet_and_fails_only_while_errors_count(plain, out):
+    defects.missing_file(plain)
+    first = audit_steps(plain, out, Settings(), fail_on="new")
+    assert first["status"] == 1
+    ran = scenebeam("audit", plain, "-o", out, "--fail-on", "NEW")
+    assert "1 error (nothing new)\n0 of 3 scenes reread\n" in ran.out and "missing" not in ran.out
+    assert listed(document(out), "status", "first_seen") == [("known", first["run"]["time"])]
+    assert audit_steps(plain, out)["status"] == 1
+
+
+@pytest.mark.parametrize(
+    ("fail_on", "failing"),
+    [("never", 0), ("error", 1), ("warning", 2), ("info", 3), ("new-error", 0), ("new", 1), ("new-info", 2)],
+)
+def test_fail_on(fail_on, failing, plain, out):
+    defects.empty_file(plain)
+    audit_steps(plain, out)
+    defects.blank_image(plain)
+    defects.empty_scene_name(plain)
+    found = audit_steps(plain, out, fail_on=fail_on)
+    assert (found["failing"], found["status"]) == (failing, int(failing > 0))
+
+
+def lacking(folder, missing, samples=40):
+    """A scene whose files are missing at these samples."""
+    shutil.rmtree(folder, ignore_errors=True)
+    files = [(f"{n}.bin", None if n in missing else b"x") for n in range(samples)]
+    data = [
+        {"key": str(n), "id": {"name": "F"}, "datum": {"file_datum": {"datum": {"filename": file[0]}}}}
+        for n, file in enumerate(files)
+    ]
+    tiny.put(folder / "scene.json", {"samples": [{"datum_keys": [str(n)]} for n in range(samples)], "data": data})
+    for name, content in files:
+        tiny.put(folder / name, content)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "status"),
+    [
+        ([1, 2], [1], "known"),
+        ([1, 2], [1, 3], "new"),
+        (range(20), range(20), "known"),
+        (range(20), range(5, 15), "known"),
+        (range(20), range(21), "new"),
+        (range(20), [*range(12), 39], "new"),
+    ],
+)
+def test_a_finding_is_new_again_when_it_spreads_even_if_it_shrinks_elsewhere(before, after, status, tmp_path, out):
+    audit_steps(lacking(tmp_path / "scene", before), out)
+    found = audit_steps(lacking(tmp_path / "scene", after), out)
+    assert ("missing-file", status, len(after), len(before)) in listed(
+        found, "check", "status", "count", "previous_count"
+    )
+    assert [row["sample"] for row in rows(out, "occurrences", "sample", "check_id = 'missing-file'")] == list(after)
+
+
+def test_an_unreadable_scene_resolves_nothing_and_its_findings_return_as_known(plain, out):
+    defects.blank_image(plain)
+    audit_steps(plain, out)
+    whole = scene_file(plain).read_bytes()
+    scene_file(plain).write_bytes(whole[:50])
+    assert audit_steps(plain, out)["resolved"] == []
+    scene_file(plain).write_bytes(whole)
+    assert listed(audit_steps(plain, out), "check", "status") == [("blank-image", "known")]
+
+
+def test_scenes_that_come_and_go_are_listed_and_leakage_is_found_without_rereading(plain, out):
+    with editing(plain / INDEX) as index:
+        last = index["scene_splits"].pop("1")
+    audit_steps(plain, out)
+    defects.split_leakage__by_content(plain)
+    with editing(plain / INDEX) as index:
+        index["scene_splits"]["1"] = last
+    found = audit_steps(plain, out)
+    assert (found["scenes"]["added"], found["scenes"]["reread"]) == (["scene_002"], 1)
+    assert listed(found, *NEWS) == [("split-leakage", "new", "scene_002", 4)]
+    with editing(plain / INDEX) as index:
+        del index["scene_splits"]["0"]["filenames"][0]
+    found = audit_steps(plain, out)
+    assert (found["scenes"]["removed"], listed(found, "check", of="resolved")) == (["scene_000"], [("split-leakage",)])
+
+
+def test_a_baseline_is_compared_with_every_time_and_drift_gives_both_numbers(plain, tmp_path, out):
+    defects.blank_image(plain)
+    audit_steps(plain, baseline := tmp_path / "baseline")
+    lengths = [b["box"]["length"] for b in defects.every_box(plain, "*/bounding_box_3d/LIDAR/*") if b["class_id"] == 0]
+    defects.box_size_drift(plain)
+    for found in audit(plain, out, "--baseline", baseline), audit_steps(plain, out, baseline=str(baseline)):
+        by_check = {finding["check"]: finding for finding in found["findings"]}
+        assert (by_check["blank-image"]["status"], by_check["box-size-drift"]["status"]) == ("known", "new")
+        mean = sum(lengths) / len(lengths)
+        assert (by_check["box-size-drift"]["limit"], by_check["box-size-drift"]["value"]) == pytest.approx(
+            (mean, 100 * mean), 1e-5
+        )
+    assert "holds no audit" in scenebeam("audit", plain, "-o", out, "--baseline", plain, expect=2).err
+
+
+@pytest.mark.parametrize("is_first", [False, True])
+def test_an_audit_that_is_stopped_anywhere_leaves_a_new_finding_new(is_first, tmp_path):
+    source, earlier = lacking(tmp_path / "scene", [], 1), tmp_path / "earlier"
+    earlier.mkdir()
+    if not is_first:
+        audit_steps(source, earlier)
+    lacking(source, [0], 1)
+    committed = 0
+    for number in itertools.count():
+        out = shutil.copytree(earlier, tmp_path / str(number))
+        with at_call(number, fail, [Disk]) as fired, suppress(StorageError):
+            audit_steps(source, out)
+        if not fired:
+            break
+        committed += (out / "manifest.json").exists() and document(out)["verdict"] == "errors"
+        assert ("missing-file", "new") in listed(audit_steps(source, out), "check", "status"), fired
+    assert committed > 3
+
+
+def test_a_failed_run_in_between_changes_nothing(plain, out):
+    defects.missing_file(plain)
+    audit_steps(plain, out, run=(run := Run(out=str(out))))
+    claim = json.loads((out / "_work/run.json").read_text())
+    (out / "_work/run.json").write_text(json.dumps({**claim, "run": "failed"}))
+    record_status(Run(out=run.out, id="failed"), 3, "the storage is down")
+    assert listed(audit_steps(plain, out), "status") == [("known",)]
+
+
+def test_a_run_that_is_started_again_after_its_commit_gives_the_same(plain, out):
+    audit_steps(plain, out)
+    defects.missing_file(plain)
+    audit_steps(plain, out, run=(run := Run(out=str(out))))
+    first = manifest(out)
+    assert listed(audit_steps(plain, out, run=run), "status") == [("new",)]
+    assert manifest(out) == first
+
+
+def test_history_from_a_later_release_is_refused_and_kept(tmp_path, out):
+    source = datasets.write(tmp_path / "data", DemoSpec(1, 1, 0, (32, 24), 100, every_kind=False))
+    audit_steps(source, out)
+    (state := next((out / "state").iterdir())).write_bytes(data := gzip.compress(b'{"format_version": 2}'))
+    with editing(out / "manifest.json") as listing:
+        file = next(file for file in listing["files"] if file["path"].startswith("state/"))
+        file.update(bytes=len(data), sha256=hashlib.sha256(data).hexdigest())
+    assert "format version 2; upgrade" in scenebeam("audit", source, "-o", out, expect=2).err
+    assert state.read_bytes() == data

@@ -1,0 +1,578 @@
+"""A defect for every check, to plant in a generated dataset. Each says where it must be found.
+
+Most are in the third sample of the first scene.
+"""
+
+import json
+import shutil
+from contextlib import contextmanager
+
+import numpy as np
+from PIL import Image
+
+from .datasets import INDEX, datums_of, editing, nth_file, scene_file
+from .encode import npz, picture
+
+FRONT, LEFT, LIDAR = "CAMERA_FRONT", "CAMERA_LEFT", "LIDAR"
+DEFECTS = {}
+NEED_EVERY_KIND = set()
+
+
+def defect(*side_effects, every_kind=False):
+    """The function is named after its check, up to a double underscore. `side_effects` are other checks that fire."""
+
+    def register(plant):
+        DEFECTS[plant.__name__] = plant, plant.__name__.partition("__")[0].replace("_", "-"), set(side_effects)
+        NEED_EVERY_KIND.update([plant.__name__] if every_kind else [])
+        return plant
+
+    return register
+
+
+def at(sensor=None, path=None, sample=2, **more):
+    return {"scene": "scene_000", "sample": sample, "sensor": sensor, **({"path": path} if path else {}), **more}
+
+
+def image(root, position=2, number=0):
+    return nth_file(root, f"rgb/{FRONT}", position, number)
+
+
+def cloud(root):
+    return nth_file(root, f"point_cloud/{LIDAR}", 2)
+
+
+def points(root):
+    return np.load(cloud(root))["data"]
+
+
+def paint(path, level):
+    path.write_bytes(picture(np.full((*Image.open(path).size[::-1], 3), level, np.uint8), "JPEG"))
+
+
+def scene(root):
+    return editing(scene_file(root))
+
+
+def entry(message, sensor, position=2):
+    return [datum for datum in message["data"] if datum["id"]["name"] == sensor][position]
+
+
+def calibration(root):
+    return editing(nth_file(root, "calibration"))
+
+
+@contextmanager
+def boxes(root, sensor=LIDAR, key="bounding_box_3d", position=2, number=0):
+    """Gives a file's objects, and the place of the first."""
+    with editing(path := nth_file(root, f"{key}/{sensor}", position, number)) as message:
+        listed = message["annotations"]
+        yield listed, at(sensor, path, position, **({"object": str(listed[0]["instance_id"])} if listed else {}))
+
+
+def rectangles(root):
+    return boxes(root, FRONT, "bounding_box_2d")
+
+
+def every_box(root, pattern="*/bounding_box_3d/*/*.json"):
+    for path in sorted(root.glob(pattern)):
+        with editing(path) as message:
+            yield from message["annotations"]
+
+
+def drop_sample(message, position):
+    gone = message["samples"].pop(position)["datum_keys"]
+    message["data"] = [datum for datum in message["data"] if datum["key"] not in gone]
+
+
+@defect()
+def missing_file(root):
+    (path := image(root)).unlink()
+    return at(FRONT, path)
+
+
+@defect()
+def missing_file__scene(root):
+    (path := scene_file(root)).unlink()
+    return at(None, path, None)
+
+
+@defect(every_kind=True)
+def missing_autolabel(root):
+    (path := nth_file(root, f"autolabels/detector/bounding_box_3d/{LIDAR}", 2)).unlink()
+    return at(LIDAR, path)
+
+
+@defect()
+def empty_file(root):
+    cloud(root).write_bytes(b"")
+    return at(LIDAR, cloud(root))
+
+
+@defect()
+def damaged_file(root):
+    image(root).write_bytes(image(root).read_bytes()[:-200])
+    return at(FRONT, image(root))
+
+
+@defect()
+def damaged_file__index(root):
+    (root / INDEX).write_text('{"scene_splits": {"0": {"filenames": ["scene_')
+    return at(None, root / INDEX, None, scene=None)
+
+
+@defect("unreferenced-file")
+def outside_path(root):
+    with scene(root) as message:
+        datums_of(message, FRONT)[2]["filename"] = "../../elsewhere.jpg"
+    return at(FRONT)
+
+
+@defect()
+def image_size(root):
+    image(root).write_bytes(picture(Image.open(image(root)).resize((32, 24)), "JPEG"))
+    return at(FRONT, image(root), value="32 x 24", limit="64 x 48")
+
+
+@defect()
+def image_channels(root):
+    image(root).write_bytes(picture(Image.open(image(root)).convert("L"), "JPEG"))
+    return at(FRONT, image(root), value=1, limit=3)
+
+
+@defect()
+def point_columns(root):
+    cloud(root).write_bytes(npz(data=points(root)[:, :3]))
+    return at(LIDAR, cloud(root), value=3, limit=4)
+
+
+@defect(every_kind=True)
+def label_size(root):
+    path = nth_file(root, f"depth/{FRONT}")
+    path.write_bytes(npz(data=np.ones((24, 32), np.float32)))
+    return at(FRONT, path, 0, value="32 x 24", limit="64 x 48")
+
+
+@defect()
+def non_finite(root):
+    values = points(root)
+    values[:2, 0] = np.nan, np.inf
+    cloud(root).write_bytes(npz(data=values))
+    return at(LIDAR, cloud(root), value=2)
+
+
+@defect()
+def non_finite__box(root):
+    with boxes(root) as (listed, place):
+        listed[0]["box"]["pose"]["translation"]["x"] = "NaN"
+    return place
+
+
+@defect()
+def non_finite__pose(root):
+    with scene(root) as message:
+        datums_of(message, FRONT)[2]["pose"]["translation"]["x"] = "Infinity"
+    return at(FRONT, scene_file(root))
+
+
+@defect()
+def hash_name(root):
+    with scene(root) as message:
+        message["description"] = "Edited in place"
+    return at(None, scene_file(root), None)
+
+
+@defect()
+def unreferenced_file(root):
+    return at(None, shutil.copy(image(root), image(root).with_name("spare.jpg")), None)
+
+
+@defect()
+def unreferenced_datum(root):
+    with scene(root) as message:
+        message["data"] += [{**entry(message, FRONT), "key": f"spare {n:03d}"} for n in range(665)]
+    return at(FRONT, scene_file(root), None, object="spare 000", count=665)
+
+
+@defect()
+def unknown_field(root):
+    with boxes(root) as (listed, place):
+        listed[0]["confidence"] = 1
+    return {**place, "object": "BoundingBox3DAnnotation.confidence"}
+
+
+@defect()
+def invalid_structure(root):
+    with calibration(root) as message:
+        message["names"].pop()
+    return at(None, nth_file(root, "calibration"), None)
+
+
+@defect()
+def dangling_key(root):
+    with scene(root) as message:
+        message["samples"][2]["datum_keys"].append("nothing")
+    return at(None, scene_file(root))
+
+
+@defect()
+def repeated_key(root):
+    with scene(root) as message:
+        (keys := message["samples"][2]["datum_keys"]).append(keys[0])
+    return at(object=keys[0], value=2)
+
+
+@defect()
+def repeated_scene(root):
+    with editing(root / INDEX) as message:
+        (paths := message["scene_splits"]["0"]["filenames"]).append(paths[0])
+    return at(None, root / INDEX, None, scene=None, object=paths[0])
+
+
+@defect()
+def broken_link(root):
+    with scene(root) as message:
+        entry(message, FRONT)["next_key"] = entry(message, LEFT, 3)["key"]
+    return at(FRONT, object="next_key", limit=entry(message, FRONT, 3)["key"])
+
+
+@defect("unreferenced-datum")
+def missing_sensor(root):
+    with scene(root) as message:
+        message["samples"][2]["datum_keys"].remove(entry(message, LEFT)["key"])
+    return at(LEFT)
+
+
+@defect()
+def missing_calibration(root):
+    with calibration(root) as message:
+        for values in message.values():
+            del values[1]
+    return at(LEFT, nth_file(root, "calibration"), 0, count=5)
+
+
+@defect()
+def missing_pose(root):
+    with scene(root) as message:
+        del datums_of(message, FRONT)[2]["pose"]
+    return at(FRONT)
+
+
+@defect()
+def missing_ontology(root):
+    with scene(root) as message:
+        del message["ontologies"]["0"]
+    return at(FRONT, scene_file(root), 0)
+
+
+@defect()
+def ontology_mismatch(root):
+    with editing(path := nth_file(root, "ontology")) as message:
+        message["items"][0]["name"] = "Van"
+    return at(None, path, None, value="Van (thing, #286ee6)", limit="Car (thing, #286ee6)")
+
+
+@defect()
+def stale_statistics(root):
+    with scene(root) as message:
+        message["statistics"] = {"image_statistics": {"count": 99}}
+    return at(None, scene_file(root), None, value=99, limit=10)
+
+
+@defect()
+def stale_statistics__dataset(root):
+    with editing(root / INDEX) as message:
+        message["metadata"]["statistics"] = {"image_statistics": {"count": 99}}
+    return at(None, root / INDEX, None, scene=None, value=99, limit=30)
+
+
+@defect(every_kind=True)
+def agents_disagree(root):
+    with editing(nth_file(root, "agent")) as message:
+        agent = message["agent_tracks"][0]["agent_snapshots"][2]["agent_snapshot_3D"]
+        agent["box"]["length"] += 1
+    return at(LIDAR, object=str(agent["instance_id"]))
+
+
+@defect("unreferenced-file", "missing-sensor")
+def empty_scene(root):
+    with scene(root) as message:
+        gone, message["samples"][2]["datum_keys"] = message["samples"][2]["datum_keys"], []
+        message["data"] = [datum for datum in message["data"] if datum["key"] not in gone]
+    return at(None, scene_file(root))
+
+
+@defect()
+def constant_index(root):
+    with scene(root) as message:
+        for sample in message["samples"]:
+            sample["id"]["index"] = "0"
+    return at(None, scene_file(root), None)
+
+
+@defect()
+def empty_scene_name(root):
+    with scene(root) as message:
+        message["name"] = ""
+    return at(None, scene_file(root), None)
+
+
+@defect()
+def impossible_date(root):
+    scene_file(root).write_text(scene_file(root).read_text().replace('"2024-', '"1971-'))
+    return at(None, scene_file(root), 0, value=1971, limit=2000, count=20)
+
+
+@defect()
+def missing_timestamp(root):
+    with scene(root) as message:
+        del entry(message, FRONT)["id"]["timestamp"]
+    return at(FRONT)
+
+
+@defect("broken-link")
+def time_order(root):
+    with scene(root) as message:
+        message["samples"][1:3] = message["samples"][2:0:-1]
+    return at(value=-0.1)
+
+
+@defect("broken-link", "unreferenced-file")
+def time_gap(root):
+    with scene(root) as message:
+        drop_sample(message, 2)
+    return at(value=0.2, limit=0.18)
+
+
+@defect()
+def sensor_out_of_step(root):
+    with scene(root) as message:
+        entry(message, LEFT)["id"]["timestamp"] = "2024-05-14T17:30:00.805617Z"
+    return at(LEFT, value=0.08, limit=0.075)
+
+
+@defect()
+def bad_quaternion(root):
+    with scene(root) as message:
+        datums_of(message, FRONT)[2]["pose"]["rotation"] = {"qw": 2}
+    return at(FRONT, value=2)
+
+
+@defect()
+def bad_quaternion__box(root):
+    with boxes(root) as (listed, place):
+        listed[0]["box"]["pose"]["rotation"] = {"qw": 0.5}
+    return {**place, "value": 0.5}
+
+
+@defect("track-teleport")
+def pose_jump(root):
+    with scene(root) as message:
+        for sensor in FRONT, LEFT, LIDAR:
+            for datum in datums_of(message, sensor)[2:]:
+                datum["pose"]["translation"]["z"] += 100
+    return at(FRONT, count=3, limit=70)
+
+
+@defect()
+def implausible_intrinsics(root):
+    with calibration(root) as message:
+        message["intrinsics"][0]["cx"] = 960
+    return at(FRONT, nth_file(root, "calibration"), None)
+
+
+@defect()
+def extrinsics_mismatch(root):
+    with calibration(root) as message:
+        message["extrinsics"][1]["translation"]["z"] += 2
+    return at(LEFT, nth_file(root, "calibration"), 0, count=5)
+
+
+@defect("track-class-change")
+def unknown_class(root):
+    with boxes(root) as (listed, place):
+        listed[0]["class_id"] = 99
+    return {**place, "value": 99}
+
+
+@defect(every_kind=True)
+def unknown_class__mask(root):
+    path = nth_file(root, f"semantic_segmentation_2d/{FRONT}")
+    mask = np.array(Image.open(path))
+    mask[:2, :2] = 201
+    path.write_bytes(picture(mask))
+    return at(FRONT, path, 0, value=201)
+
+
+@defect()
+def degenerate_box(root):
+    with rectangles(root) as (listed, place):
+        listed[0]["box"]["w"] = 0
+    return place
+
+
+@defect()
+def degenerate_box__3d(root):
+    with boxes(root) as (listed, place):
+        listed[0]["box"]["height"] = -1
+    return {**place, "value": -1}
+
+
+@defect()
+def box_outside_image(root):
+    with rectangles(root) as (listed, place):
+        listed[0]["box"].update(x=60, w=14)
+    return {**place, "value": 10}
+
+
+@defect()
+def box_behind_camera(root):
+    with boxes(root, FRONT) as (listed, place):
+        listed[0]["box"]["pose"]["translation"]["z"] = -20
+    return {**place, "value": -20}
+
+
+@defect()
+def box_size(root):
+    with boxes(root) as (listed, place):
+        listed[0]["box"]["length"] = 0.045
+    return {**place, "value": 0.045}
+
+
+@defect()
+def box_size__of_an_unusual_class(root):
+    for path in root.glob("*/ontology/*.json"):
+        path.write_text(path.read_text().replace('"Car"', '"Voiture"'))
+    with boxes(root) as (listed, place):
+        listed[0]["box"].update(length=0.4, width=0.2, height=0.1)
+    return place
+
+
+@defect()
+def duplicate_object(root):
+    with boxes(root) as (listed, place):
+        listed.append({**json.loads(json.dumps(listed[0])), "instance_id": 1})
+        listed[-1]["box"]["pose"]["translation"]["y"] += 0.05
+    return {**place, "value": 0.05}
+
+
+@defect()
+def repeated_instance(root):
+    with boxes(root) as (listed, place):
+        listed[1]["instance_id"] = listed[0]["instance_id"]
+    return {**place, "value": 2}
+
+
+@defect()
+def track_class_change(root):
+    with rectangles(root) as (listed, place):
+        listed[0]["class_id"] = 4
+    return {**place, "value": "Truck", "limit": "Car", "count": 2}
+
+
+@defect()
+def track_teleport(root):
+    with boxes(root) as (listed, place):
+        listed[0]["box"]["pose"]["translation"]["z"] += 50
+    return {**place, "count": 2}
+
+
+@defect("unreferenced-file")
+def label_coverage(root):
+    with scene(root) as message:
+        del datums_of(message, FRONT)[2]["annotations"]["0"]
+    return at(FRONT, image(root))
+
+
+@defect("unreferenced-file")
+def unlabelled_scene(root):
+    with scene(root) as message:
+        for datum in datums_of(message, FRONT) + datums_of(message, LEFT):
+            del datum["annotations"]["0"]
+    return at(sample=None, object="bounding_box_2d")
+
+
+@defect()
+def class_absent(root):
+    for path in root.glob(f"scene_002/bounding_box_3d/{LIDAR}/*.json"):
+        with editing(path) as message:
+            message["annotations"] = [box for box in message["annotations"] if box["class_id"] != 0]
+    return at(sample=None, scene=None, object="bounding_box_3d/Car", value=0)
+
+
+@defect()
+def point_count(root):
+    with boxes(root) as (listed, place):
+        fullest = max(listed, key=lambda box: box["num_points"])
+        inside, fullest["num_points"] = fullest["num_points"], 1
+    return {**place, "object": str(fullest["instance_id"]), "value": inside, "limit": 1}
+
+
+@defect()
+def thinned_cloud(root):
+    with boxes(root) as (listed, _):
+        for box in listed:
+            box["num_points"] *= 5
+    return at(LIDAR, value=0.2)
+
+
+@defect()
+def blank_image(root):
+    paint(image(root), 255)
+    return at(FRONT, image(root), value=0)
+
+
+@defect()
+def black_image(root):
+    paint(image(root), 1)
+    return at(FRONT, image(root), value=1)
+
+
+@defect()
+def empty_cloud(root):
+    cloud(root).write_bytes(npz(data=points(root)[:0]))
+    return at(LIDAR, cloud(root), value=0)
+
+
+@defect()
+def frozen_frame(root):
+    return at(FRONT, shutil.copy(image(root, 1), image(root)))
+
+
+@defect()
+def duplicate_file(root):
+    return at(FRONT, shutil.copy(image(root), image(root, 4, 1)), 4, scene="scene_001")
+
+
+@defect()
+def split_leakage(root):
+    with editing(root / INDEX) as message:
+        message["scene_splits"]["1"]["filenames"].append(message["scene_splits"]["0"]["filenames"][0])
+    return at(sample=None, value="train, val")
+
+
+@defect()
+def split_leakage__by_content(root):
+    original = image(root).relative_to(root).as_posix()
+    return at(FRONT, shutil.copy(image(root), image(root, 4, 2)), 4, scene="scene_002", value=original)
+
+
+@defect("box-size-drift")
+def class_drift(root):
+    for box in every_box(root, "*/bounding_box_2d/*/*.json"):
+        box["class_id"] = 0
+    return at(sample=None, scene=None, object="Car", value=1)
+
+
+@defect("box-size", "point-count", "duplicate-object")
+def box_size_drift(root):
+    for box in every_box(root):
+        for side in "length", "width", "height":
+            box["box"][side] *= 100
+    return at(sample=None, scene=None, object="Car", count=4)
+
+
+@defect()
+def pixel_drift(root):
+    for path in root.glob(f"*/rgb/{FRONT}/*"):
+        path.write_bytes(picture(np.array(Image.open(path)) // 2, "JPEG"))
+    return at(FRONT, sample=None, scene=None, object="mean")
