@@ -18,6 +18,7 @@ from .errors import DataError
 
 _HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
 _LONGEST_HEADER = 1 << 16
+_DEFLATE_RATIO = 1032  # The most that the format allows.
 _ZIP_HEADER = struct.Struct("<26xHH")
 
 
@@ -77,6 +78,8 @@ class Npz(Mapping[str, np.ndarray]):
             stored = memoryview(self._data)[start : start + member.compress_size]
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise ValueError("compressed in a way that NumPy does not write")
+            if member.file_size > len(stored) * _DEFLATE_RATIO:
+                raise ValueError("an array is said to be larger than its bytes could give")
             # libdeflate inflates about twice as fast as the zlib behind zipfile.
             content = (
                 deflate.deflate_decompress(stored, member.file_size) if member.compress_type else bytearray(stored)

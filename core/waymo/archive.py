@@ -25,8 +25,10 @@ OCCUPANCY_SHARD = re.compile(r"occupancy_flow_submission\.binproto-([0-9]{5})-of
 MESSAGE_BYTES = 2**31 - 1
 """Protobuf parses nothing larger."""
 
-_FIELD_BYTES = 64 * limits.MB
+_ENTRY_BYTES = 16 * limits.MB
+_HEADER_BYTES = limits.MB // 8
 _MEMBERS = 100_000
+_NAME_LENGTH = 1024
 _ENTRIES = 7
 _VARINT, _LENGTH_DELIMITED, _FIXED_WIDTHS = 0, 2, {1: 8, 5: 4}
 # Grids are zlib streams already, and a second pass over gigabytes of them would take minutes and gain nothing.
@@ -67,16 +69,37 @@ def is_gzipped(file: IO[bytes]) -> bool:
 
 
 def read_members(file: IO[bytes]) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] | None]]:
-    """A tar's members other than folders, in order, each with its content if it is a regular file."""
+    """A tar's members other than folders, in order, each with its content if it is a plain file."""
     stream: Any = gzip.GzipFile(fileobj=file, mode="rb") if is_gzipped(file) else file
-    with _damage(), tarfile.open(fileobj=stream, mode="r|", errors="replace") as tar:
-        for count, member in enumerate(tar):
+    bounded: Any = _Bounded(stream)
+    with _damage(), tarfile.open(fileobj=bounded, mode="r|", errors="replace") as tar:
+        for count, member in enumerate(iter(tar.next, None)):
             if count == _MEMBERS:
                 raise DataError(f"holds over {_MEMBERS:,} files", fault="too-large")
+            if member.size < 0 or len(member.name) > _NAME_LENGTH:
+                raise tarfile.ReadError("a file has an impossible size or name")
+            tar.members.clear()  # pyright: ignore[reportAttributeAccessIssue]
+            bounded.end = tar.offset + _HEADER_BYTES
             if not member.isdir():
-                yield member, tar.extractfile(member) if member.isreg() else None
+                yield member, tar.extractfile(member) if member.isreg() and not member.issparse() else None
         while stream.read(limits.MB):  # Gzip's checksum comes last.
             pass
+
+
+class _Bounded:
+    """tarfile believes the sizes in headers: it loads a header of any length, and skips for ever past the end."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self.end = _HEADER_BYTES
+        self._stream, self._position = stream, 0
+
+    def read(self, size: int) -> bytes:
+        if self._position > self.end:
+            raise DataError(f"has a tar header of over {_HEADER_BYTES >> 10} kB", fault="too-large")
+        if not (data := self._stream.read(size)):
+            raise EOFError("it ends too soon")
+        self._position += len(data)
+        return data
 
 
 def read_fields(shard: IO[bytes]) -> Iterator[tuple[bool, bytes]]:
@@ -91,9 +114,12 @@ def read_fields(shard: IO[bytes]) -> Iterator[tuple[bool, bytes]]:
                 head, size = head + more, value if wire_type == _LENGTH_DELIMITED else 0
             elif not size:
                 raise NotASubmission
-            if not number or size > _FIELD_BYTES or len(body := shard.read(size)) < size:
+            is_entry = (number, wire_type) == (_ENTRIES, _LENGTH_DELIMITED)
+            if is_entry and _ENTRY_BYTES < size <= MESSAGE_BYTES:
+                raise NotASubmission(f"holds a scenario or pose of over {_ENTRY_BYTES // limits.MB} MB")
+            if not number or size > _ENTRY_BYTES or len(body := shard.read(size)) < size:
                 raise NotASubmission
-            yield (True, body) if (number, wire_type) == (_ENTRIES, _LENGTH_DELIMITED) else (False, head + body)
+            yield is_entry, body if is_entry else head + body
 
 
 def challenge_of(entry: bytes) -> Challenge:
@@ -108,8 +134,8 @@ def challenge_of(entry: bytes) -> Challenge:
 class NotASubmission(DataError):
     """One file in an archive is at fault, and the archive can be read on."""
 
-    def __init__(self, *_: object) -> None:
-        super().__init__("is not a serialized submission message (no TFRecord framing, no compression of its own)")
+    def __init__(self, reason: str = "", *_: object) -> None:
+        super().__init__(reason or "is not a bare serialized submission, without TFRecord framing or compression")
 
 
 def _read_varint(stream: IO[bytes]) -> tuple[int, bytes]:
@@ -126,5 +152,5 @@ def _read_varint(stream: IO[bytes]) -> tuple[int, bytes]:
 def _damage() -> Iterator[None]:
     try:
         yield
-    except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, RecursionError) as error:
-        raise DataError(f"is not a whole .tar.gz archive ({error})") from None
+    except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError, RecursionError) as error:
+        raise DataError(f"is damaged, or is not a .tar.gz ({error})") from None

@@ -23,6 +23,9 @@ Keep = Callable[[Challenge, str, bytes], None]
 _EXAMPLES = 5
 _CAUSES = 50
 _FAR = 500
+_KEY_LENGTH = 255
+_JOINTS = 1000
+_METADATA_BYTES = 16 * limits.MB
 
 
 class Verdict(msgspec.Struct):
@@ -73,12 +76,13 @@ def check_archive(
     """
     check = _Check(keep)
     with storage.open_file(url) as file:
-        if not archive.is_gzipped(file):
-            check.packaging.add("the archive is not gzipped: upload a .tar.gz, not a plain .tar")
-        elif not (name or url).endswith(".tar.gz"):
+        is_gzipped = archive.is_gzipped(file)
+        if is_gzipped and not (name or url).endswith(".tar.gz"):
             check.packaging.add("the archive's name must end in .tar.gz")
         try:
             for member, content in archive.read_members(file):
+                if not is_gzipped:
+                    check.packaging.add("the archive is not gzipped: upload a .tar.gz, not a plain .tar")
                 check.member(member.name, member.size, content)
         except DataError as error:
             check.content.add(f"the archive {error.reason}")
@@ -87,6 +91,12 @@ def check_archive(
     errors = check.packaging.lines() + check.content.lines()
     shards, sound = len(check.names), not check.content.lines()
     return Verdict(check.challenge, shards, check.entries, errors, check.doubts.lines(), sound)
+
+
+def _key(value: str | bytes) -> str:
+    if len(value) > _KEY_LENGTH:
+        raise DataError(f"an id or a segment's name has over {_KEY_LENGTH} characters")
+    return text(value)
 
 
 class _Causes:
@@ -113,12 +123,13 @@ class _Check:
         self._keep = keep
         self._ids: set[str] = set()
         self._metadata: dict[bytes, list[str]] = {}
+        self._metadata_bytes = 0
 
     def member(self, path: str, size: int, content: IO[bytes] | None) -> None:
         path = posixpath.normpath(path)
         name = posixpath.basename(path)
         if content is None:
-            self.content.add("links and devices are not shards", path)
+            self.content.add("links, devices and sparse files are not shards", path)
             return
         if name.startswith("._"):
             self.packaging.add("macOS added files that are not shards; run tar with COPYFILE_DISABLE=1", path)
@@ -142,6 +153,10 @@ class _Check:
                 metadata += data
             else:
                 raise NotASubmission
+        if bytes(metadata) not in self._metadata:
+            self._metadata_bytes += len(metadata)
+        if self._metadata_bytes > _METADATA_BYTES:
+            raise DataError(f"holds over {_METADATA_BYTES // limits.MB} MB of differing metadata", fault="too-large")
         return bytes(metadata)
 
     def _entry(self, data: bytes) -> None:
@@ -151,11 +166,11 @@ class _Check:
         try:
             if self.challenge == "occupancy":
                 prediction = parse(ScenarioPrediction, data)
-                key = text(prediction.scenario_id)
+                key = _key(prediction.scenario_id)
                 self._scenario(prediction, key, place := key or place)
             else:
                 pose = parse(PoseEstimation, data)
-                key = text(pose.key.context_name)
+                key = _key(pose.key.context_name)
                 self._person(pose, place := f"{key}/{pose.key.frame_timestamp_micros}")
         except DataError as error:
             self.content.add(error.reason, place)
@@ -171,11 +186,13 @@ class _Check:
         self._ids.add(key)
         observed, _, _ = inflate(prediction)
         if observed.min() > 127:
-            self.doubts.add("every cell is more likely occupied than not; were probabilities taken for logits?", place)
+            self.doubts.add("every cell is likely occupied, as if probabilities had been taken for logits", place)
 
     def _person(self, pose: Any, place: str) -> None:
         if not pose.key.context_name or not pose.key.HasField("frame_timestamp_micros"):
             raise DataError("the key lacks context_name or frame_timestamp_micros")
+        if len(pose.laser_keypoints.keypoint) > _JOINTS:
+            raise DataError(f"a pose has over {_JOINTS:,} joints; each person needs a pose of their own")
         joints = laser_joints(pose)
         coordinates = [abs(value) for joint in joints for value in joint.location]
         if not all(value < LARGEST for value in coordinates):

@@ -42,7 +42,7 @@ def metadata_message(values: Mapping[str, Any], challenge: Challenge) -> Any:
         raise UsageError("expected field names with their values")
     if unknown := [key for key in values if fold(key) not in _FIELDS]:
         raise UsageError(f"no field named {', '.join(unknown)}; the fields are: {', '.join(_FIELDS.values())}")
-    named = {_FIELDS[fold(key)]: value for key, value in values.items()}
+    named = {_FIELDS[fold(key)]: _trimmed(value) for key, value in values.items()}
     if len(named) < len(values):
         raise UsageError("a field is given twice, in different spellings")
     if type(named.get("num_model_parameters")) is int:
@@ -56,13 +56,19 @@ def metadata_message(values: Mapping[str, Any], challenge: Challenge) -> Any:
     return message
 
 
+def _trimmed(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [item.strip() if isinstance(item, str) else item for item in value]
+    return value.strip() if isinstance(value, str) else value
+
+
 def metadata_faults(submission: Any) -> list[str]:
     """What would get a submission rejected."""
     is_occupancy = isinstance(submission, ChallengeSubmission)
     required = ["account_name", "unique_method_name", *["num_model_parameters"] * is_occupancy]
     faults = [f"{name} is unset" for name in required if not text(getattr(submission, name)).strip()]
     account = text(submission.account_name)
-    if account.strip() and not re.fullmatch(r"[^@\s]+@[^@\s]+", account):
+    if account.strip() and not (account.isprintable() and re.fullmatch(r"[^@\s]+@[^@\s]+", account)):
         faults.append(f"account_name must be the e-mail address registered with Waymo, not {account!r}")
     if is_occupancy:
         faults += [f"{name} is unset; set it, even to false" for name in _FLAGS if not submission.HasField(name)]

@@ -38,7 +38,8 @@ class MotionRecord:
     def tracks(self) -> Tracks:
         if self._features is not None:
             return _example_tracks(self.scenario_id, self._features)
-        return _scenario_tracks(self.scenario_id, self._scenario)
+        with np.errstate(over="ignore", invalid="ignore"):  # Tracks refuses such values, by name.
+            return _scenario_tracks(self.scenario_id, self._scenario)
 
 
 def _parsed(message_type: Any, data: bytes) -> Any:

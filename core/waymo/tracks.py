@@ -9,6 +9,7 @@ from ..errors import DataError
 from .task import CHALLENGE, STEP_SECONDS, Task
 
 STATE = ("x", "y", "yaw", "length", "width", "velocity_x", "velocity_y")
+_LARGEST = 1e9  # Far beyond any real value, and far short of an overflow in the renderer.
 
 
 class AgentType(IntEnum):
@@ -41,8 +42,8 @@ class Tracks:
 
     def __post_init__(self) -> None:
         for name in STATE:
-            if not np.isfinite(getattr(self, name)[self.valid]).all():
-                raise DataError(f"scenario {self.scenario_id}: an agent's {name} is not a finite number")
+            if not (np.abs(getattr(self, name)[self.valid]) < _LARGEST).all():
+                raise DataError(f"scenario {self.scenario_id}: an agent's {name} is NaN, infinite or absurdly large")
 
     def require(self, step: int, task: Task) -> None:
         """Refuses a table that has no ego car at the current step, or that ends before `step`."""
@@ -62,8 +63,9 @@ def constant_velocity(tracks: Tracks, task: Task = CHALLENGE) -> Tracks:
     now = task.num_past_steps
     tracks.require(now, task)
     held = np.minimum(np.arange(task.steps), now)
-    columns = {name: getattr(tracks, name)[:, held] for name in (*STATE, "valid")}
+    valid = tracks.valid[:, held]
+    columns = {name: np.where(valid, getattr(tracks, name)[:, held], 0) for name in STATE}
     elapsed = ((np.arange(task.steps) - held) * STEP_SECONDS).astype(np.float32)
     columns["x"] += columns["velocity_x"] * elapsed
     columns["y"] += columns["velocity_y"] * elapsed
-    return replace(tracks, **columns)
+    return replace(tracks, valid=valid, **columns)

@@ -66,14 +66,15 @@ CAUSES = {
     "in a folder": {f"out/{ONLY}": shard("a")},
     f"top level of the archive: ../{ONLY}": {f"../{ONLY}": shard("a")},
     "COPYFILE_DISABLE": {ONLY: shard("a"), f"._{ONLY}": b"\0\5\x16\7"},
-    "links and devices": {ONLY: shard("a"), "link": None},
-    "own): README": {ONLY: shard("a"), "README": b"Our entry\n"},
+    "links, devices": {ONLY: shard("a"), "link": None},
+    "or compression: README": {ONLY: shard("a"), "README": b"Our entry\n"},
     "uses_lidar_data is unset": {ONLY: shard("a", uses_lidar_data=None)},
     "num_model_parameters is unset": {ONLY: shard("a", num_model_parameters=None)},
     "e-mail address": {ONLY: shard("a", account_name="me")},
     "repeated: a": {f"{NAME}-00000-of-00002": shard("a"), f"{NAME}-00001-of-00002": shard("a")},
     "outside the list: b, c, d, e, f and 2 more": {ONLY: shard(*"abcdefgh")},
     "outside the list: '\\x1b[2J'": {ONLY: shard("a", "\x1b[2J")},
+    "over 255 characters: entry 2": {ONLY: shard("a", "b" * 256)},
     "scenario_id is unset": {ONLY: shard("a", None)},
     "wrong number of waypoints: 7, not 8: a": {ONLY: shard("a", waypoints=7)},
     "wrong grid size: observed_vehicles_occupancy holds 16,384 bytes": {ONLY: shard("a", side=128)},
@@ -107,7 +108,7 @@ def test_the_name_must_fit_the_content(tmp_path):
 )
 def test_a_shard_that_is_no_message_is_named(tmp_path, data):
     verdict = check_archive(tar(tmp_path, {ONLY: data}))
-    assert "not a serialized submission" in verdict.errors[0]
+    assert "not a bare serialized submission" in verdict.errors[0]
     assert not verdict.sound
 
 
@@ -121,8 +122,41 @@ def test_a_damaged_archive_is_named(tmp_path, damage):
     tar(tmp_path, {ONLY: shard(*"abc")})
     path.write_bytes(damage(path.read_bytes()))
     verdict = check_archive(str(path))
-    assert "not a whole .tar.gz" in verdict.errors[-1]
+    (error,) = verdict.errors
+    assert "is damaged, or is not a .tar.gz" in error
     assert not verdict.sound
+
+
+def header(name=ONLY, **fields):
+    member = tarfile.TarInfo(name)
+    for field, value in fields.items():
+        setattr(member, field, value)
+    return member.tobuf(tarfile.PAX_FORMAT if "pax_headers" in fields else tarfile.GNU_FORMAT)
+
+
+HEADERS = {
+    "a size far past the end": (header(size=2**80), "it ends too soon"),
+    "a negative size": (header(size=-512), "is damaged"),
+    "a long name": (header("a" * 2000), "impossible size or name"),
+    "a huge header": (header(type=tarfile.GNUTYPE_LONGNAME, size=2**32) + bytes(2**18), "header of over 128 kB"),
+    "a broken sparse map": (header(pax_headers={"GNU.sparse.map": "0,x"}), "is damaged"),
+    "a sparse file": (header(pax_headers={"GNU.sparse.map": "0,0", "GNU.sparse.size": "0"}), "sparse files"),
+    "a huge entry": (header(size=5) + b"\x3a\x80\x80\x80\x10".ljust(512, b"\0"), "of over 16 MB"),
+}
+
+
+@pytest.mark.parametrize("case", HEADERS)
+def test_the_sizes_that_an_archive_claims_are_not_trusted(tmp_path, case):
+    data, cause = HEADERS[case]
+    (tmp_path / "a.tar.gz").write_bytes(gzip.compress(data + bytes(1024)))
+    verdict = check_archive(str(tmp_path / "a.tar.gz"))
+    assert cause in "".join(verdict.errors)
+    assert not verdict.sound
+
+
+def test_metadata_that_would_fill_memory_is_refused(tmp_path):
+    members = {str(n): ChallengeSubmission(description=str(n) * 2**22).SerializeToString() for n in range(5)}
+    assert "over 16 MB of differing metadata" in check_archive(tar(tmp_path, members)).errors[-1]
 
 
 @pytest.mark.parametrize(
@@ -137,6 +171,7 @@ def test_a_damaged_archive_is_named(tmp_path, damage):
         ({"submission.binproto": poses(1, 1)}, "", "one joint twice"),
         ({"submission.binproto": poses(1, x=float("nan"))}, "NaN or infinite: s/5", ""),
         ({"submission.binproto": poses(1, key=False)}, "the key lacks", ""),
+        ({"submission.binproto": poses(*[1] * 1001)}, "over 1,000 joints", ""),
         ({ONLY: poses(1)}, "named submission.binproto", ""),
     ],
 )
@@ -155,6 +190,7 @@ TOML = "".join(f"{name} = {json.dumps(value)}\r\n" for name, value in METADATA.i
     [
         ("m.toml", TOML.encode("utf-8-sig")),
         ("m.toml", TOML.encode("utf-16")),
+        ("m.toml", TOML.replace('= "', '= " ').replace('"\r', '\u00a0"\r').encode()),
         ("m.JSON", json.dumps(METADATA).replace("uses_lidar_data", "usesLidarData").encode("utf-8-sig")),
     ],
 )
@@ -171,6 +207,7 @@ def test_metadata_is_read_as_people_save_it_and_false_is_written(tmp_path, name,
     [
         (TOML.replace("uses_lidar_data = false", ""), "uses_lidar_data is unset"),
         (TOML.replace("false", '"no"'), "uses_lidar_data"),
+        (TOML.replace("@", "\\u200b@"), "e-mail address"),
         (TOML + "author = 'A'", "no field named author; the fields are: .*authors"),
         (TOML + "authors = 'A'", "authors"),
         (TOML + "description = 2024-01-01", "description"),

@@ -85,6 +85,18 @@ def test_broken_scenarios_are_refused():
         kept(message)
 
 
+@pytest.mark.parametrize("x", [np.nan, 3e38, 1e300])
+@pytest.mark.filterwarnings("error")
+def test_a_value_that_would_overflow_is_refused_only_in_a_valid_state(x):
+    message = scenario([[10], [9]], steps=11)
+    message.tracks[1].states[10].center_x = message.tracks[1].states[10].velocity_x = x
+    forecast = constant_velocity(MotionRecord(message.SerializeToString()).tracks())
+    assert render(forecast).observed_occupancy[7].sum() == 25
+    message.tracks[1].states[10].valid = True
+    with pytest.raises(DataError, match="x is NaN, infinite or absurdly large"):
+        kept(message)
+
+
 def test_broken_examples_are_refused():
     example = Example.FromString(record(SYNTHETIC_EXAMPLE))
     del example.features.feature["state/past/y"].float_list.value[-1]

@@ -87,7 +87,7 @@ def test_a_short_scenario_is_refused():
 
 
 def test_a_valid_state_must_be_finite():
-    with pytest.raises(DataError, match="yaw is not a finite"):
+    with pytest.raises(DataError, match="yaw is NaN"):
         replace(convoy(), yaw=np.full((2, 91), np.nan, np.float32))
 
 
