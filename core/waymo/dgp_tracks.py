@@ -40,8 +40,10 @@ def scene_tracks(source: WaymoScene, *, future: bool = True, agents: bool = Fals
     if not boxes:
         raise source.flaw("has no agent tracks" if agents else "has no 3D boxes in the samples that a scenario needs")
     for step, position in samples.items():
-        if step >= _NOW and position not in boxes and not source.model:
+        if step >= _NOW and position not in boxes:
             raise source.flaw(f"sample {position}, at {(step - _NOW) * STEP_SECONDS:+.0f} s, has no 3D box labels")
+    if not future and boxes.keys() == {samples[_NOW]}:
+        raise source.flaw("has no labelled sample in the second before the present, so nothing has a velocity")
 
     length, width, ahead = source.options.ego_box
     types: dict[int, AgentType | None] = {_EGO: AgentType.VEHICLE}
@@ -69,7 +71,7 @@ def _samples_by_step(source: WaymoScene, future: bool) -> dict[int, int]:
     if times.max() < needed - _TOLERANCE:
         raise source.flaw(
             f"is too short: it spans {times.max() / 1e6:.1f} s, and a scenario needs {needed / 1e6:.1f} s "
-            f"({start / 1e6:g} s before the present{', then 8 waypoints a second apart' * future})"
+            f"(--current-time is {start / 1e6:g} s{', and 8 waypoints follow, a second apart' * future})"
         )
     now = times[np.abs(times - start).argmin()]
     samples = {}

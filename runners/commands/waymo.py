@@ -201,11 +201,13 @@ def _score(args: argparse.Namespace) -> int:
     job, summary = _score_job(args), io.StringIO()
     as_json = args.json and not args.dry_run and not args.no_wait
     with tempfile.TemporaryDirectory(prefix="scenebeam-") as scratch:
+        unsaved = (scratch, "the table `rejected`") if args.out is None else ()
         args.out = scratch if args.out is None else args.out
         with contextlib.redirect_stdout(summary):
             status = launch("waymo", job, args)
-        lines = [line for line in summary.getvalue().splitlines(keepends=True) if scratch not in line]
-        (sys.stderr if as_json else sys.stdout).writelines(lines)
+        for line in summary.getvalue().splitlines():
+            if not any(mention in line for mention in unsaved):
+                print(line, file=sys.stderr if as_json else sys.stdout)
         if as_json and not status:
             print(storage.read(storage.urls.join(storage.urls.given(args.out), METRICS_FILE)).decode(), end="")
     return status

@@ -76,6 +76,11 @@ def test_constant_velocity_reads_no_future(tmp_path):
     assert_passing_car(render(constant_velocity(tracks)))
 
 
+def test_constant_velocity_needs_a_history(tmp_path):
+    with pytest.raises(DataError, match="nothing has a velocity"):
+        scene_tracks(opened(write_scene(tmp_path, range(2)), current_time=0), future=False)
+
+
 def test_a_fast_clock_is_refused_until_it_is_scaled(tmp_path):
     path = write_scene(tmp_path, ONE_HERTZ, clock=10)
     with pytest.raises(DataError, match=r"year 2477.*--time-scale \(0\.1 for DDAD\)"):

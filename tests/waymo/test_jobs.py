@@ -148,7 +148,7 @@ def test_a_rerun_reuses_packed_work_and_a_failed_one_keeps_the_archive(tmp_path,
         (("--from", "oracle"), {}, "--from is one of arrays, labels"),
         (("--time-scale", "0.1"), {}, "are for DGP"),
         (("--class-map", "Car"), {}, "NAME=VALUE"),
-        (("--from", "labels"), {}, "no DGP dataset JSON"),
+        (("--from", "labels"), {}, "Nor does it hold motion records"),
     ],
 )
 def test_wrong_usage_is_told_before_any_work(tmp_path, out, write, options, metadata, message):
@@ -171,16 +171,21 @@ def test_a_real_submission_has_the_tutorial_s_150_shards(tmp_path, out, write):
 
 
 def test_a_score_of_part_of_an_archive_must_be_asked_for(tmp_path):
-    archive, truth = expected("occupancy/submit_testing.tar.gz"), shared("waymo/data")
+    archive, truth = expected("occupancy/submit_testing.tar.gz"), tmp_path / "truth"
+    truth.mkdir()
+    for path in shared("waymo/data").glob("*.tfrecord"):
+        (truth / path.name).symlink_to(path)
     assert "the truth lacks scenarios of the archive" in score(archive, truth, expect=1).err
+    (truth / "torn.tfrecord").write_bytes(b"torn")
     ran = score(archive, truth, "--on-error", "skip")
-    assert "Mean of 2 scenarios" in ran.out
-    assert "Not scored" in ran.out
+    assert all(part in ran.out for part in ("Mean of 2 scenarios", "Not scored", "torn.tfrecord: cut short"))
+    assert "rejected" not in ran.out
+    (truth / "torn.tfrecord").unlink()
     example = expected_json("occupancy/cases.json")["example"]
     alone = scores(archive, truth, "--scenario-ids", ids_file(tmp_path, example["scenario_id"]))
     assert alone == pytest.approx(example["predictions"]["smooth"]["quantised"], abs=1e-5)
     (tmp_path / "cut.tar.gz").write_bytes(archive.read_bytes()[:150_000])
-    assert "not a whole .tar.gz" in score(tmp_path / "cut.tar.gz", truth, expect=1).err
+    assert "is damaged" in score(tmp_path / "cut.tar.gz", truth, expect=1).err
 
 
 def test_dgp_labels_are_called_ground_truth_and_a_short_scene_is_reported(tmp_path, out, write):
@@ -280,6 +285,12 @@ def test_autolabels_are_read_from_the_named_model(pristine, out, write):
     assert "ground truth" not in write("keypoints", pristine, "--from", "autolabels/Detector").out
     metrics = official_names(scores(out / "submission.tar.gz", pristine))
     assert 0 < metrics["MPJPE/ALL"] < 0.1
+
+
+def test_a_waypoint_without_autolabels_is_not_padded(tmp_path, write):
+    scene = write_scene(tmp_path / "dgp", range(10))
+    write_scene(tmp_path / "dgp/autolabels/net", range(10), lambda time: None if time == 5 else passing_car(time))
+    assert "at +4 s, has no 3D box labels" in write("occupancy", scene, "--from", "autolabels/net", expect=1).err
 
 
 def run_transform(scenarios, *args, **options):

@@ -18,6 +18,8 @@ from ...work.workspace import Workspace
 from ..check import some
 from ..people import FrameKey, People
 
+_SKIPPED_SHOWN = 20
+
 T = TypeVar("T")
 Frames = dict[FrameKey, People | None]
 """`None` marks a frame that has no key point labels, which differs from one with no people."""
@@ -123,7 +125,12 @@ def repeated(keys: Iterable[str]) -> set[str]:
     return {key for key, times in Counter(keys).items() if times > 1}
 
 
+def skipped(done: Iterable[Done]) -> list[str]:
+    """The first of the items that were skipped, for when there is no table `rejected` to tell of them."""
+    lines = sorted({f"Skipped {problem}" for each in done for problem in each.receipt.problems})
+    return [*lines[:_SKIPPED_SHOWN], *[f"Skipped {len(lines) - _SKIPPED_SHOWN:,} more"] * (len(lines) > _SKIPPED_SHOWN)]
+
+
 def refusal(lines: list[str], done: Iterable[Done]) -> Ledger:
-    """Stops the commit. What was skipped may be the cause, and there will be no table `rejected` to tell of it."""
-    skipped = sorted({f"  skipped {problem}" for each in done for problem in each.receipt.problems})
-    return Ledger(refusals=["\n".join([*lines, *skipped[:20], *["  ..."] * (len(skipped) > 20)])])
+    """Stops the commit. What was skipped may be the cause."""
+    return Ledger(refusals=["\n".join([*lines, *skipped(done)])])

@@ -2,6 +2,7 @@
 
 from ... import storage
 from ...dgp.selection import Selection, Source
+from ...dgp.source import find_scenes
 from ...errors import UsageError
 from ...schema.records import fold
 from ...storage import urls
@@ -39,6 +40,11 @@ def choose_feed(
                 f"options such as --split and --time-scale are for DGP, which {source.location} is not read as"
             )
         return files
+    if origin in ("labels", "constant-velocity"):
+        try:
+            find_scenes(source, report=lambda _: None)
+        except UsageError as error:
+            raise UsageError(f"{error}\nNor does it hold {files.absent}.") from None
     model = origin.partition("/")[2]
     return Scenes(source=source, selection=selection, options=options, model=model, agents=origin == "agents")
 

@@ -129,7 +129,7 @@ class OccupancyArrays(FileFeed, kw_only=True):
 class MotionRecords(FileFeed, kw_only=True):
     """TFRecord files of `tf.Example` or `Scenario`. In a folder, they are those with `tfrecord` in their names."""
 
-    absent: ClassVar[str] = "motion records"
+    absent: ClassVar[str] = "motion records: files with `tfrecord` in their names, directly in the folder"
 
     def groups(self) -> list[FileGroup]:
         root, files = list_files(self.source)

@@ -27,7 +27,7 @@ from ..packing import unpack
 from ..people import People
 from ..picture import draw_comparison
 from ..render import render
-from .base import FedJob, Notes, listing, refusal, rejecting, repeated
+from .base import FedJob, Notes, listing, refusal, rejecting, repeated, skipped
 from .scenes import Scenes
 from .spool import Spool, write_spool
 
@@ -158,7 +158,7 @@ class OccupancyScoreJob(ScoreJob, kw_only=True):
         ]
         lines += notes.lines("of the truth, outside the " + ("list" if self.scenario_ids else "archive"))
         picture = max(result.picture for result in results)
-        return self._conclude(metrics, table + lines, run, {PICTURE_FILE: picture} if picture else {})
+        return self._conclude(metrics, table + lines + skipped(done), run, {PICTURE_FILE: picture} if picture else {})
 
 
 class SegmentScore(msgspec.Struct):
@@ -218,7 +218,8 @@ class KeypointScoreJob(ScoreJob, kw_only=True):
         if unlabelled := sum(each.unlabelled for each in segments):
             lines.append(f"Not scored, since they have no key point labels: {count(unlabelled, 'predicted frame')}")
         metrics, frames = tally.metrics(), count(sum(each.frames for each in segments), "frame")
-        return self._conclude(metrics, [*_keypoint_table(metrics, frames), *lines, *notes.lines("")], run, {})
+        lines += [*notes.lines(""), *skipped(done)]
+        return self._conclude(metrics, _keypoint_table(metrics, frames) + lines, run, {})
 
 
 def _keypoint_table(metrics: Any, frames: str) -> list[str]:
