@@ -27,10 +27,14 @@ STEPS = (
         "waymo score {out}/occupancy/submission.tar.gz --truth {out}/dataset -o {out}/occupancy-scores",
         "{out}/occupancy-scores/picture.png",
     ),
-    ("waymo keypoints {out}/dataset --from autolabels/detector -o {out}/keypoints --metadata {out}/entry.toml", ""),
+    (
+        "waymo keypoints {out}/dataset --split val --from autolabels/detector -o {out}/keypoints"
+        " --metadata {out}/entry.toml",
+        "",
+    ),
     ("waymo check {out}/keypoints/submission.tar.gz", ""),
     (
-        "waymo score {out}/keypoints/submission.tar.gz --truth {out}/dataset -o {out}/keypoint-scores",
+        "waymo score {out}/keypoints/submission.tar.gz --truth {out}/dataset --split val -o {out}/keypoint-scores",
         "{out}/keypoint-scores/metrics.json",
     ),
 )
