@@ -111,7 +111,7 @@ def split_leakage(dataset: DatasetView) -> Iterator[Hit]:
                 listed.setdefault(path, {})[split] = None
         for path, splits in listed.items():
             if len(_sides(splits)) > 1:
-                message = f"The agent group {path} is in {' and '.join(splits)}"
+                message = f"The agent group is in {' and '.join(splits)}"
                 yield Hit(message, ", ".join(splits), path=index.url, object=path, cause="agents")
 
 
