@@ -29,7 +29,7 @@ def dense_values(kind: Kind, path: str, encoded: bytes, classes: Mapping[str, An
         contiguous = {raw: number for raw, number in pairs if number >= 0}
     ontology = Ontology(OntologyClass(raw, "", False, "", (0, 0, 0)) for raw in contiguous)
     values = kind.decode(LabelFile(path, encoded, ontology, _no_companion, [])).values
-    return renumber(values, contiguous) if kind.numbering == "semantic" else values
+    return renumber(values, contiguous) if kind.numbering == "semantic" else np.require(values, requirements="W")
 
 
 def _cloud_row(columns: dict[str, Any]) -> dict[str, Any]:
@@ -51,7 +51,7 @@ def decode_datum(row: dict[str, Any], columns: DatumColumns) -> dict[str, Any]:
     if type_ == "image":
         stored = row["distortion"]
         datum["distortion"] = None if stored is None else dict(zip(DISTORTION, stored.tolist(), strict=True))
-        datum["rgb"] = content and read_image(content["encoded"], path).rgb()
+        datum["rgb"] = content and np.require(read_image(content["encoded"], path).rgb(), requirements="W")
         if "generated_depth" in row:
             datum["generated_depth"] = row["generated_depth"] and Depth(**row["generated_depth"]).dense()
     if type_ not in CLOUDS:

@@ -15,6 +15,7 @@ from ..dgp.selection import require_known
 from ..errors import DataError, UsageError
 from ..limits import MB
 from ..problems import Problem
+from ..storage import Entry
 from ..tables import catalog
 from ..tables.job import table_named
 from ..tables.parquet import write_empty
@@ -88,6 +89,10 @@ class RecordsExportJob(SceneJob, kw_only=True):
 
     def unit_size(self) -> int:
         return max(self.shard_size // len(self.recipe.steps(0)), 1)
+
+    def _will_read(self, entry: Entry) -> bool:
+        folder = entry.path.partition("/")[0]
+        return super()._will_read(entry) and ("image" if folder == "rgb" else folder) not in self.recipe.ignore_raw
 
     def binding(self) -> dict[str, Any]:
         recipe = self.recipe

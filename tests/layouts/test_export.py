@@ -166,6 +166,15 @@ def test_camera_frames_have_the_object_detection_features(tmp_path, out):
     assert example.keys() <= described["features"].keys()
 
 
+def test_ignored_files_do_not_count_towards_a_shard(tmp_path, out):
+    tiny.scene(tmp_path / "s", *([datum("C", "image", (f"rgb/C/{n}.png", bytes(100_000)))] for n in range(8)))
+    options = "--layout", "frames", "--ignore-raw-datum", "Image", "--shard-size", "100kB"
+    scenebeam("export", tmp_path / "s", "-o", out, *options)
+    (shard,) = (out / "frames").iterdir()
+    assert "image" not in pq.read_schema(shard).names
+    assert [frame["rgb"] for frame in open_export(out)] == [None] * 8
+
+
 def test_scenes_that_number_classes_differently_are_refused(tmp_path, out):
     labelled = [datum("L", "point_cloud", CLOUD, boxes("b.json", box(1, 9)))]
     tiny.scene(tmp_path / "d/a", labelled)

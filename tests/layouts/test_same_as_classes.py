@@ -60,6 +60,7 @@ def check_label(key, found, loaded):
         assert_array_equal(found["values"], loaded.label, strict=True)
     elif key.startswith("instance"):
         assert_array_equal(found["values"], loaded.ids)
+        assert found["values"].flags.writeable
         assert_array_equal(found["instances"]["instance_id"], loaded.instance_ids)
     else:
         assert found["encoded"] == loaded.encoded
