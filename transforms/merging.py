@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Protocol, Self
 
 import apache_beam as beam
-from apache_beam.pvalue import PValue
+from apache_beam.pvalue import PCollection
 
 
 class Mergeable(Protocol):
@@ -37,5 +37,5 @@ class MergeAll(beam.PTransform):
         super().__init__()
         self._empty = empty
 
-    def expand(self, input_or_inputs: PValue) -> PValue:
+    def expand(self, input_or_inputs: PCollection) -> Any:
         return input_or_inputs | "Merge" >> beam.CombineGlobally(_Merge(self._empty))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, cast
 
 import apache_beam as beam
-from apache_beam.pvalue import AsList, PCollection, PValue
+from apache_beam.pvalue import AsList, PCollection
 
 from ..core.errors import UsageError
 from ..core.storage import urls
@@ -55,7 +55,7 @@ class WriteOccupancySubmission(beam.PTransform):
         self._job = StreamedJob(metadata=message.SerializeToString(), logits=logits, scenario_ids=ids)
         self._run = Run(out=os.fspath(out), replace=replace)
 
-    def expand(self, input_or_inputs: PValue) -> PValue:
+    def expand(self, input_or_inputs: PCollection) -> Any:
         job, run = self._job, self._run
 
         def stage(scenario: tuple[str, ModelOutput], _claimed: list[None]) -> Iterator[Span]:

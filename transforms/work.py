@@ -6,7 +6,7 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
-from apache_beam.pvalue import PValue
+from apache_beam.pvalue import PBegin, PCollection
 
 from ..core.errors import ScenebeamError
 from ..core.work import progress
@@ -51,7 +51,7 @@ class _Spread(beam.PTransform):
         super().__init__()
         self._call, self._job, self._run = call, job, run
 
-    def expand(self, input_or_inputs: PValue) -> PValue:
+    def expand(self, input_or_inputs: PCollection) -> Any:
         call, job, run = self._call, self._job, self._run
 
         def in_pool(elements: list[Any]) -> Iterator[Any]:
@@ -80,7 +80,7 @@ class ProcessUnits(_JobStep):
     Only references, receipts and summaries cross a shuffle. Shards wait under `OUT/_work/` for `CommitOutput`.
     """
 
-    def expand(self, input_or_inputs: beam.Pipeline) -> PValue:
+    def expand(self, input_or_inputs: PBegin) -> Any:
         job, run = self._job, self._run
         done = (
             input_or_inputs
@@ -126,7 +126,7 @@ class Results(beam.PTransform):
         super().__init__()
         self._job = job
 
-    def expand(self, input_or_inputs: PValue) -> PValue:
+    def expand(self, input_or_inputs: PCollection) -> Any:
         job = self._job
         return input_or_inputs | "Decode" >> beam.FlatMap(lambda done: [] if done.is_piece else [done.result(job)])
 
@@ -137,7 +137,7 @@ class CommitOutput(_JobStep):
     Commits only if every unit succeeded. The last step records the status in OUT, and fails the job if it is not 0.
     """
 
-    def expand(self, input_or_inputs: Any) -> PValue:
+    def expand(self, input_or_inputs: Any) -> Any:
         job, run = self._job, self._run
         done, *ledgers = input_or_inputs if isinstance(input_or_inputs, tuple) else (input_or_inputs,)
         begun = (

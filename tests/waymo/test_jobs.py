@@ -299,10 +299,11 @@ def run_transform(scenarios, *args, **options):
         outputs | WriteOccupancySubmission(*args, **options)
 
 
-def test_the_transform_writes_what_the_command_writes(tmp_path, out, write):
+def test_the_transform_writes_what_the_command_writes(tmp_path, out, write, caplog):
     scenarios, streamed = {"c": 1, "b": -2, "a": 0}, tmp_path / "streamed"
     write("occupancy", arrays(tmp_path / "in", **scenarios), "--logits")
     run_transform(scenarios | {"unlisted": np.nan}, streamed, METADATA, logits=True, scenario_ids=scenarios)
+    assert "type hint" not in caplog.text
     archive = (out / "submission.tar.gz").read_bytes()
     assert (streamed / "submission.tar.gz").read_bytes() == archive
     scenebeam("verify", streamed)
