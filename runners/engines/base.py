@@ -20,12 +20,23 @@ class Engine(ABC):
     restarts: ClassVar[bool] = False
     """Whether the runner answers a failure by starting the whole job again."""
 
+    is_remote = False
+    """Whether the job runs elsewhere, and so goes on without this process."""
+
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
         self.given = parse_options(args)
 
-    def check(self, locations: list[str]) -> None:  # noqa: B027
+    def check(self, locations: list[str]) -> None:
         """Raises `UsageError` for what this runner cannot do, given everywhere that the job reads and writes."""
+        if not self.is_remote:
+            if self.args.no_wait:
+                raise UsageError("--no-wait needs a cluster: --runner dataflow, or --runner flink with --flink_master")
+            return
+        for url in locations:
+            scheme, separator, _ = url.rpartition("::")[2].partition("://")
+            if not separator or scheme in ("file", "local", "memory"):
+                raise UsageError(f"{url} is a local path, which a cluster's workers cannot reach; use gs:// or s3://")
 
     @abstractmethod
     def run(self, build: Build, name: str) -> bool:
@@ -56,13 +67,6 @@ def new_pipeline(runner: Any, options: Any, build: Build) -> Any:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def require_shared(locations: list[str], runner: str) -> None:
-    for url in locations:
-        scheme, separator, _ = url.rpartition("::")[2].partition("://")
-        if not separator or scheme in ("file", "local", "memory"):
-            raise UsageError(f"{url} is a local path, which workers on {runner} cannot reach; use gs:// or s3://")
 
 
 def tell(line: str) -> None:

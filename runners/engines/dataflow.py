@@ -15,12 +15,14 @@ from ...core.errors import RunError, UsageError
 from ...core.storage import urls
 from ...core.storage.clouds import EXTRAS
 from . import wheel
-from .base import Build, Engine, new_pipeline, require_shared, tell
+from .base import Build, Engine, new_pipeline, tell
 
 _CONSOLE = "https://console.cloud.google.com/dataflow/jobs/{cloud.region}/{job_id}?project={cloud.project}"
 
 
 class Dataflow(Engine):
+    is_remote = True
+
     def __init__(self, args: argparse.Namespace) -> None:
         super().__init__(args)
         self._runner = DataflowRunner()
@@ -41,7 +43,7 @@ class Dataflow(Engine):
         if missing := [f"--{name}" for name in ("project", "region", "temp_location") if not getattr(cloud, name)]:
             raise UsageError(f"--runner dataflow needs {' and '.join(missing)}")
         self._require_folders()
-        require_shared(locations, "Dataflow")
+        super().check(locations)
         if not find_spec("gcsfs"):
             raise UsageError("--runner dataflow needs the extra `gcp`: install scenebeam[gcp]")
         self._extras |= {EXTRAS[scheme] for scheme in map(urls.scheme, locations) if scheme in EXTRAS}

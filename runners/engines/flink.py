@@ -14,7 +14,7 @@ from apache_beam.runners.runner import PipelineState
 
 from ...core.errors import RunError, UsageError
 from ...core.storage import urls
-from .base import Build, Engine, cores, require_shared, tell
+from .base import Build, Engine, cores, tell
 from .flink_cluster import FlinkCluster
 from .portable import submitted
 from .worker_pool import worker_pool
@@ -23,7 +23,7 @@ _REMEDY = "Beam downloads it from Maven Central. To use a copy of your own, add 
 _SIDECAR = "localhost:50000"
 # Flink reports metrics only when a bundle ends, and Beam's default of 1,000 units would be all of most jobs.
 _BUNDLE = 10
-# The job is restarted from the top, and its receipts stand in for checkpoints.
+# After a failure Flink runs steps again, and receipts stand in for checkpoints.
 _RESTARTS = {"number_of_execution_retries": 3, "execution_retry_delay": 5000}
 
 
@@ -36,12 +36,11 @@ class Flink(Engine):
         if urls.holds_secret(f"://{master.rpartition('://')[2]}"):
             raise UsageError("--flink_master holds a password, which would be stored with the job")
         self._cluster = None if master in MAGIC_HOST_NAMES else FlinkCluster(master)
-        self._is_remote = bool(self._cluster) or "job_endpoint" in self.given
+        self.is_remote = bool(self._cluster) or "job_endpoint" in self.given
         self._parallelism: int | None = self.given.get("parallelism", args.workers)
 
     def check(self, locations: list[str]) -> None:
-        if self._is_remote:
-            require_shared(locations, "a Flink cluster")
+        super().check(locations)
         java = self.given.get("job_server_java_launcher", "java")
         if not self.given.keys() & {"job_endpoint", "flink_submit_uber_jar"} and not shutil.which(java):
             raise UsageError(f"--runner flink needs Java 17 for Beam's job server, and `{java}` was not found")
@@ -52,7 +51,7 @@ class Flink(Engine):
     def run(self, build: Build, name: str) -> bool:
         if self._cluster:
             return self._run_on(self._cluster, build, self.given.get("job_name", name))
-        if self._is_remote:
+        if self.is_remote:
             options = self._options(
                 name, _SIDECAR, parallelism=self._parallelism, sdk_worker_parallelism=0, **_RESTARTS
             )

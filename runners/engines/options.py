@@ -20,6 +20,8 @@ state_backend_storage_path tolerable_checkpoint_failure_number unaligned_checkpo
 """
 
 _STORAGE_PREFIXES = ("s3_", "aws_", "azure_", "blob_service_", "hdfs_")
+# Without its runner, a job meant for a cluster would quietly run on this machine.
+_RUNNER_OF = {"flink_master": "flink", "region": "dataflow", "template_location": "dataflow"}
 
 
 def parse_options(args: argparse.Namespace) -> dict[str, Any]:
@@ -42,6 +44,9 @@ def parse_options(args: argparse.Namespace) -> dict[str, Any]:
             )
     if "dry_run" in given and args.runner != "dataflow":
         raise UsageError("--dry_run is Dataflow's; did you mean --dry-run?")
+    for name, runner in _RUNNER_OF.items():
+        if name in given and args.runner != runner:
+            raise UsageError(f"--{name} would have no effect; add --runner {runner}")
     return given
 
 

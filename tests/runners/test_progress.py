@@ -1,0 +1,33 @@
+import io
+import itertools
+import sys
+from types import SimpleNamespace
+
+from scenebeam.core.work.progress import Advanced, Planned, announce
+from scenebeam.runners import progress
+
+
+def do_a_hundred_scenes():
+    with progress.showing_progress("index"):
+        announce(Planned("scene", 100, 100_000))
+        for _ in range(100):
+            announce(Advanced(1, 1000))
+
+
+def test_a_log_gets_a_line_for_each_tenth(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=itertools.count(step=6).__next__))
+    do_a_hundred_scenes()
+    lines = capsys.readouterr().err.splitlines()
+    assert (len(lines), lines[0]) == (10, "index: 100 scenes, about 100.0 kB")
+    assert lines[5] == "index: 50 of 100 scenes, 50.0 kB, 05:00 left"
+
+
+def test_a_terminal_gets_a_bar_that_is_cleared(monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    do_a_hundred_scenes()
+    assert "/100k" in terminal.getvalue()
+    assert "\n" not in terminal.getvalue()
