@@ -9,6 +9,7 @@ import fsspec.config
 import pytest
 
 from support import servers
+from support.every_job import EveryJob
 
 os.environ.update(servers.NO_LOOKUPS)
 _bucket_numbers = itertools.count()
@@ -58,3 +59,8 @@ def gcs_bucket(gcs):
 def bucket(request):
     """The URL of a new, empty bucket, once for each store."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def jobs(minio, tmp_path_factory):
+    return EveryJob(tmp_path_factory.mktemp("jobs"), _new_bucket("s3"))

@@ -15,7 +15,7 @@ class Service(ThreadingHTTPServer):
         self.endpoint = f"http://localhost:{self.server_port}"  # Beam speaks REST only to this name.
         self.jobs = []
         self.state = None
-        self.polls = 0
+        self.requests = []
         self.on_submit = lambda job: "JOB_STATE_DONE"
 
 
@@ -34,7 +34,6 @@ class _Handler(BaseHTTPRequestHandler):
         self._reply_with_job()
 
     def do_GET(self):
-        self.server.polls += 1
         if urlsplit(self.path).path.endswith(("/messages", "/metrics")):
             return self._reply({})
         self._reply_with_job()
@@ -51,7 +50,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps(body).encode())
 
     def log_message(self, *_):
-        pass
+        self.server.requests.append(self.requestline)
 
 
 @contextmanager

@@ -4,10 +4,7 @@ import json
 import os
 from contextlib import ExitStack, contextmanager
 
-import psutil
-import pytest
-
-from support.servers import answers, get_json, running, tool, wait_until
+from support.servers import answers, get_json, require_private_network, running, tool, wait_until
 from support.worker_image import worker_steps
 
 MASTER = "127.0.0.1:8081"
@@ -31,12 +28,6 @@ CONFIGURATION = {
     "taskmanager.memory.jvm-overhead.min": "192m",
     "taskmanager.memory.jvm-overhead.max": "192m",
 }
-
-
-def require_private_network():
-    """Beam's Java servers and its worker pool listen on every interface, so there must be none but loopback."""
-    if any(stats.isup for name, stats in psutil.net_if_stats().items() if name != "lo"):
-        pytest.skip("needs a network namespace of its own; run `make test-cluster`")
 
 
 def job_server_options():

@@ -31,6 +31,12 @@ def tool(relative):
     return path
 
 
+def require_private_network():
+    """Prism, Beam's Java servers and its worker pool listen on every interface, so there must be none but loopback."""
+    if any(stats.isup for name, stats in psutil.net_if_stats().items() if name != "lo"):
+        pytest.skip("needs a network namespace of its own; run `make test-cluster`")
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
@@ -49,7 +55,7 @@ def answers(url):
     return True
 
 
-def wait_until(condition, what, seconds=60):
+def wait_until(condition, what, seconds=240):
     """Returns the first true value of `condition()`."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):

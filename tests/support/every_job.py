@@ -1,0 +1,90 @@
+"""Every job, on data in a bucket, with what the direct runner makes of it."""
+
+import gzip
+import json
+import re
+import shutil
+from functools import cache
+from pathlib import Path
+
+import fsspec
+
+from support import datasets
+from support.jobs import contents, scenebeam
+from support.waymo import METADATA
+from support.waymo_scenes import passing_car, write_scene
+
+# Small units, so that there are several for each worker, and some scenes are cut.
+JOBS = {
+    "stats": "stats {inputs}/dataset --unit-size 400KB",
+    "index": "index {inputs}/dataset --unit-size 400KB",
+    "export": "export {inputs}/dataset --unit-size 400KB",
+    "samples": "export {inputs}/dataset --format tfrecord --backward-context 1 --unit-size 400KB",
+    "frames": "export {inputs}/dataset --layout frames --unit-size 400KB",
+    "audit": "audit {inputs}/flawed --fail-on never --unit-size 128KB",
+    "occupancy": "waymo occupancy {inputs}/drives --from labels --metadata {local}/entry.json --unit-size 1",
+    "keypoints": "waymo keypoints {inputs}/dataset --from labels --metadata {local}/entry.json --unit-size 1",
+    "score": "waymo score {inputs}/entry/submission.tar.gz --truth {inputs}/drives --unit-size 1",
+}
+
+
+def upload(folder, url):
+    storage, path = fsspec.url_to_fs(url)
+    files = [file for file in Path(folder).rglob("*") if file.is_file()]
+    storage.pipe({f"{path}/{file.relative_to(folder).as_posix()}": file.read_bytes() for file in files})
+    return url
+
+
+def _write_flawed(folder):
+    """One defect that a scene shows by itself, and one that takes a shuffle to find."""
+    datasets.write(folder, datasets.PLAIN)
+    datasets.nth_file(folder, "rgb/CAMERA_FRONT", 3, 1).unlink()
+    shutil.copyfile(*(datasets.nth_file(folder, "rgb/CAMERA_FRONT", 0, scene) for scene in (0, 2)))
+
+
+class EveryJob:
+    def __init__(self, folder, bucket):
+        self._folder, self.local = folder, folder / "inputs"
+        datasets.write(self.local / "dataset")
+        _write_flawed(self.local / "flawed")
+        for number in range(3):
+            write_scene(self.local / f"drives/{number}", boxes=lambda seconds, by=number: passing_car(seconds + by))
+        (self.local / "entry.json").write_text(json.dumps(METADATA))
+        scenebeam(*self.command("occupancy", self.local / "entry", self.local), "--from", "constant-velocity")
+        self.inputs = upload(self.local, f"{bucket}/inputs")
+        self.expected = cache(self._expected)
+
+    def command(self, name, out, inputs=None):
+        words = JOBS[name].split()
+        return [*(word.format(inputs=inputs or self.inputs, local=self.local) for word in words), "-o", str(out)]
+
+    def _expected(self, name):
+        out = self._folder / name
+        scenebeam(*self.command(name, out))
+        return comparable(out)
+
+
+def result_at(url, folder):
+    """Checks an output in a bucket against its manifest, and gives what `EveryJob.expected` would."""
+    scenebeam("verify", url)
+    storage, path = fsspec.url_to_fs(url, use_listings_cache=False)
+    storage.get(f"{path}/", str(folder), recursive=True)
+    return comparable(folder)
+
+
+def comparable(out):
+    """Every row and every document, without the id and the time that an audit gives its run."""
+    run = status_at(str(out))["run"]
+    marks = re.compile(rf"{run}|{run[:12]}|\d{{4}}-?\d\d-?\d\dT\d\d:?\d\d:?\d\dZ")
+
+    def plain(name, item):
+        if isinstance(item, str) or not name.endswith((".json", ".json.gz", ".html", ".md", ".xml")):
+            return item
+        return marks.sub("", (gzip.decompress(item) if name.endswith(".gz") else item).decode())
+
+    return {marks.sub("", name): [plain(name, item) for item in items] for name, items in contents(out).items()}
+
+
+def status_at(url):
+    storage, path = fsspec.url_to_fs(url, use_listings_cache=False)
+    return json.loads(storage.cat_file(f"{path}/_status.json"))
