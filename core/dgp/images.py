@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+import imagecodecs
 import numpy as np
 import simplejpeg
 from PIL import Image
@@ -13,6 +14,9 @@ from .. import limits
 from ..errors import DataError
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
+_JPEG_CHANNELS = {"Gray": 1, "YCbCr": 3, "RGB": 3}
+_PNG_PIXEL_TYPE = slice(24, 26)
+_PNG_COLOUR_BYTES = (b"\x08\x02", b"\x08\x06")  # 8-bit RGB and RGBA
 _END_MARKS = {"jpeg": b"\xff\xd9", "png": b"IEND\xaeB`\x82"}
 
 
@@ -34,9 +38,12 @@ class ImageFile(NamedTuple):
 
     def rgb(self) -> np.ndarray:
         """The pixels as H x W x 3 bytes. Alpha is dropped, and 16-bit grey keeps its high byte."""
-        if self.format == "jpeg" and self.channels == 3:
-            with suppress(ValueError):  # The same pixels as Pillow's, sooner. Pillow judges any file that is unusual.
+        # These decoders give the same pixels as Pillow, sooner. Pillow judges any file that is unusual.
+        with suppress(ValueError, RuntimeError):
+            if self.format == "jpeg" and self.channels == 3:
                 return simplejpeg.decode_jpeg(self.encoded)
+            if self.format == "png" and self.encoded[_PNG_PIXEL_TYPE] in _PNG_COLOUR_BYTES:
+                return np.ascontiguousarray(imagecodecs.spng_decode(self.encoded)[..., :3])
         image = self.decode()
         if image.mode.startswith("I"):
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
@@ -52,6 +59,11 @@ class ImageFile(NamedTuple):
 
 def read_image(data: bytes, url: str) -> ImageFile:
     """Reads the header only."""
+    if data.startswith(b"\xff\xd8"):
+        with suppress(ValueError, KeyError):  # Ten times sooner than Pillow, which judges any file that is unusual.
+            height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+            if 0 < width * height <= limits.IMAGE_PIXELS:
+                return ImageFile(url, data, "jpeg", width, height, _JPEG_CHANNELS[colours])
     with _opened(data, url) as image:
         kind = "jpeg" if image.format == "MPO" else str(image.format).lower()
         return ImageFile(url, data, kind, image.width, image.height, len(image.getbands()))

@@ -45,7 +45,7 @@ class CloudColumns:
             Column("channels", pa.list_(TEXT), "The file's channels, in its order."),
             Column("dtypes", pa.list_(TEXT), "The NumPy type that each was stored in."),
             *(
-                Column(self.names[name], pa.list_(type_), f"The channel {name}, or null.", bulk=name != "INTENSITY")
+                Column(self.names[name], pa.list_(type_), f"The channel {name}, or null.", bulk=True)
                 for name, type_ in self.types.items()
             ),
             Column(

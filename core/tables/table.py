@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from ..columns import TEXT, Column
@@ -29,4 +30,11 @@ class Table:
     def batch(self, rows: Sequence[tuple[Any, ...]]) -> pa.RecordBatch:
         """One or more rows in Arrow's form, without `split`."""
         columns = zip(self.columns, zip(*rows, strict=True), strict=True)
-        return pa.record_batch({column.name: pa.array(values, column.type) for column, values in columns})
+        return pa.record_batch({column.name: _array(values, column.type) for column, values in columns})
+
+
+def _array(values: Sequence[Any], type_: pa.DataType) -> pa.Array:
+    """A cloud is large enough to be a batch by itself, so its channels need no copy."""
+    if len(values) == 1 and isinstance(values[0], np.ndarray):
+        return pa.ListArray.from_arrays([0, len(values[0])], pa.array(values[0], type_.value_type), type_)
+    return pa.array(values, type_)

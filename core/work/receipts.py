@@ -1,6 +1,8 @@
 """Does a unit, or finds that it is already done. Receipts are all there is to resuming and to incremental runs."""
 
+import gc
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
@@ -79,11 +81,22 @@ def valid_receipt(unit: Unit, fingerprint: str, run: Run) -> Receipt | None:
     return receipt if unchanged and all(storage.concurrently(is_there, receipt.shards, run.out)) else None
 
 
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Parsed labels are many short-lived objects without cycles. Searching them took a quarter of `index`'s time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(50_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 def _do(unit: Unit, fingerprint: str, run: Run, step: Callable[[Workspace], Any]) -> Done:
     if receipt := valid_receipt(unit, fingerprint, run):
         return Done(unit, receipt, reused=receipt.run != run.id)
     require_claim(run)
-    with Workspace(run, unit) as space:
+    with _collecting_seldom(), Workspace(run, unit) as space:
         result = step(space)
         shards, empty_tables, problems = space.finish()
     receipt = Receipt(

@@ -110,3 +110,18 @@ def test_pixels_are_pillows(format_, options):
 
 def test_sixteen_bit_grey_keeps_its_high_byte():
     assert read_image(picture(np.array([[0x1234]], np.uint16)), "a").rgb().tolist() == [[[0x12] * 3]]
+
+
+@pytest.mark.parametrize(
+    ("format_", "mode", "options"),
+    [
+        *(("JPEG", mode, {}) for mode in ("L", "RGB", "CMYK")),
+        *(("PNG", mode, {}) for mode in ("1", "L", "LA", "P", "RGB", "RGBA")),
+        ("PNG", "RGB", {"transparency": tuple(NOISE[0, 0].tolist())}),
+    ],
+)
+def test_every_colour_mode_reads_as_in_pillow(format_, mode, options):
+    Image.fromarray(NOISE).convert(mode).save(file := io.BytesIO(), format_, **options)
+    image, expected = read_image(file.getvalue(), "a"), Image.open(file)
+    assert (image.width, image.height, image.channels) == (50, 40, len(expected.getbands()))
+    assert np.array_equal(image.rgb(), expected.convert("RGB"))
