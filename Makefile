@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
-.PHONY: demo test lint proto docs
+.PHONY: demo test lint proto docs benchmark
 
 demo: .venv/.base  ## Generate a small dataset and run every job on it
 	$(BIN)/scenebeam demo
@@ -19,7 +19,11 @@ proto: .venv/.test  ## Rebuild the shipped descriptor set from proto/
 	$(BIN)/python tests/support/protos.py
 
 docs: .venv/.test  ## Rewrite the reference pages that derive from the code
-	$(BIN)/python tests/support/generated_docs.py
+	PYTHONPATH=tests $(BIN)/python -m support.generated_docs
+
+benchmark: .tools/benchmark/.installed .tools/bin/minio  ## Measure the jobs beside their baselines
+	.tools/benchmark/bin/python benchmarks/jobs.py
+	PYTHONPATH=tests .tools/benchmark/bin/python benchmarks/latency.py
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
@@ -35,6 +39,12 @@ $(BIN)/uv:
 
 .venv/.all: pyproject.toml setup.py | $(BIN)/uv
 	$(INSTALL) -e '.[s3,gcp]' --group test --group lint --group integration
+	touch $@
+
+# Apart from .venv, where pyarrow and Beam would import pandas and the cloud libraries just because they are there.
+.tools/benchmark/.installed: pyproject.toml setup.py | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) -e '.[s3]' orjson psutil pytest
 	touch $@
 
 include $(wildcard tests/integration/*.mk)
