@@ -73,8 +73,14 @@ def load_json(data: bytes, path: str) -> Any:
         raise DataError("is nested too deeply", path, "too-large") from error
     except msgspec.DecodeError as error:
         reason = str(error).removeprefix("JSON is malformed: ")
-        reason = re.sub(r"byte (\d+)", lambda byte: f"line {text.encode().count(10, 0, int(byte[1])) + 1}", reason)
+        reason = re.sub(r"byte (\d+)", lambda byte: _place(text.encode(), int(byte[1])), reason)
         raise DataError(f"is not valid JSON: {reason}", path) from error
+
+
+def _place(data: bytes, offset: int) -> str:
+    """What stands there shows the cause: a bare NaN, a comment, a code fence."""
+    found = data[offset : offset + 20].partition(b"\n")[0].decode(errors="ignore").strip()
+    return f"line {data.count(10, 0, offset) + 1}, at {found!r}"
 
 
 def from_json(full_name: str, value: Any, path: str, unknown: list[str] | None = None) -> Record:

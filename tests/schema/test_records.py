@@ -143,6 +143,8 @@ def test_forms_that_people_save_read_alike(data):
     [
         (b"", "is empty"),
         (b'{"annotations": [\n\n}', "line 3"),
+        (b'{"annotations": [\r\n{"area": NaN}\r\n]}', "line 2, at 'NaN}'"),
+        (b"// boxes\n{}", "line 1, at '// boxes'"),
         (CLEAN.encode("latin-1"), "not UTF-8"),
         (b"[]", "expected an object, found"),
         (b"[" * 100_000, "nested too deeply"),
