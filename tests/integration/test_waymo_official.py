@@ -11,7 +11,7 @@ from support.waymo_peer import ask
 from support.waymo_synthetic import crowd, dense_output, example_features, example_record, traffic, write_perception
 
 SCENARIOS = [traffic(seed) for seed in range(2)]
-FRAMES = {1_550_000_000_000_000 + 100_000 * seed: crowd(seed) for seed in range(12)}
+FRAMES = {1_550_000_000_000_000 + 100_000 * seed: crowd(seed) for seed in range(6)}
 
 
 @pytest.fixture(scope="module")

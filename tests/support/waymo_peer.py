@@ -178,7 +178,15 @@ class Official:
         return self.pose_metrics.MeanErrorMatcher().reorder(self.pose_metrics.PoseEstimationPair(truth, predicted))
 
     def _pose_metric(self):
-        return self.pose_metrics.create_combined_metric(self.pose_metrics.DEFAULT_CONFIG_LASER)
+        """The package's ready-made set lacks PEM, precision and recall."""
+        library, config = self.pose_metrics, self.pose_metrics.DEFAULT_CONFIG_LASER
+        makers = (
+            lambda group: library.PoseEstimationMetric(0.25, name=f"PEM/{group}"),
+            lambda group: library.KeypointVisibilityPrecision(name=f"PRECISION/{group}"),
+            lambda group: library.KeypointVisibilityRecall(name=f"RECALL/{group}"),
+        )
+        others = [library.MetricForSubsets(config.src_order, config.subsets, make) for make in makers]
+        return library.CombinedMetric([library.create_combined_metric(config), *others])
 
 
 if __name__ == "__main__":
