@@ -1,6 +1,7 @@
 """The `scenebeam` command. Nothing heavy is imported until a command runs, so help and usage errors are instant."""
 
 import argparse
+import io
 import os
 import signal
 import sys
@@ -42,6 +43,8 @@ def make_parser() -> Parser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command and gives its exit status."""
     verbose = False
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the terminal cannot show must not fail a finished run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         args, unknown = make_parser().parse_known_args(argv)
         verbose = getattr(args, "verbose", False)

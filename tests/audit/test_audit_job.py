@@ -1,5 +1,6 @@
 """The command: its sources, its documents, and that none of them depends on how the work was cut."""
 
+import io
 import json
 from xml.etree import ElementTree
 
@@ -8,6 +9,7 @@ import pytest
 from scenebeam.core.audit.catalogue import BUILT_IN
 from scenebeam.core.dgp.selection import Selection
 from scenebeam.core.storage.disk import Disk
+from scenebeam.runners.cli import main
 from support import datasets, defects, tiny
 from support.audits import audit, audit_steps, listed
 from support.faults import fail
@@ -21,7 +23,7 @@ def test_findings_do_not_depend_on_workers_units_or_retries(dataset, tmp_path):
     datasets.scene_file(dataset, 1).write_text("{")
     results = []
     for number, options in enumerate(
-        [[], ["--unit-size", "90KB", "--workers", "2"], ["--unit-size", "300KB", "--direct_runner_bundle_repeat=2"]]
+        [[], ["--unit-size", "170KB", "--workers", "2"], ["--unit-size", "400KB", "--direct_runner_bundle_repeat=2"]]
     ):
         found = audit(dataset, out := tmp_path / str(number), *options, expect=1)
         scenebeam("verify", out)
@@ -57,6 +59,13 @@ def test_a_storage_fault_is_status_3_and_no_finding(plain, out, monkeypatch):
     monkeypatch.setattr(Disk, "read", lambda *args: fail() if ".jpg" in str(args) else read(*args))
     assert "the storage is down" in scenebeam("audit", plain, "-o", out, expect=3).err
     assert not (out / "audit.json").exists()
+
+
+def test_a_terminal_that_lacks_a_letter_still_gets_the_verdict(tmp_path, out, monkeypatch):
+    tiny.put(tmp_path / "data/index.json", {"scene_splits": {"0": {"filenames": ["東/scene.json"]}}})
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(written := io.BytesIO(), "latin-1", write_through=True))
+    assert main(["audit", str(tmp_path / "data"), "-o", str(out), "--workers", "1"]) == 1
+    assert rb"[\u6771/scene.json]" in written.getvalue()
 
 
 def test_junit_and_markdown_keep_names_as_text(plain, out):

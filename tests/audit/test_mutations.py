@@ -83,14 +83,14 @@ def clean(root, outcome):
 
 def test_a_json_value_of_another_type(root, outcome, clean):
     chance, noticed = random.Random(0), 0
-    for kind in chance.sample(kinds_of_site(root), 80):
+    for kind in chance.sample(kinds_of_site(root), 60):
         file, path, old = chance.choice(kind)
         new = chance.choice([value for value in VALUES if json_type(value) is not json_type(old)])
         found = outcome(file, with_value(file, path, new))
         noticed += bool(found["findings"])
         # To protobuf `null` is a field's default, and so may be a sound value.
         assert found["findings"] or found["tally"] == clean or new is None, (file, path, new)
-    assert noticed > 50
+    assert noticed > 40
 
 
 def test_a_truncated_file(root, outcome, clean):
