@@ -51,7 +51,7 @@ class ConcludeAudit(beam.PTransform):
 
     def expand(self, input_or_inputs: PValue) -> PValue:
         job, run = self._job, self._run
-        units = input_or_inputs | "Unpack" >> beam.FlatMap(_unpack, job).with_outputs("files", main="scenes")
+        units: Any = input_or_inputs | "Unpack" >> beam.FlatMap(_unpack, job).with_outputs("files", main="scenes")
         copies = (
             units.files
             | "By content" >> beam.GroupByKey()

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..dgp.clouds import Cloud
 
-_MOST_PAIRS = 1 << 21
+_CELLS = 256
 _MARGIN = 1e-4  # Points on a face count, whatever rounding did to them.
 
 
@@ -20,6 +20,22 @@ def _rotations(quaternions: np.ndarray) -> np.ndarray:
     )
 
 
+def _near_any(xs: np.ndarray, ys: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
+    """The positions of the points that share a cell of a coarse grid with one of these rectangles. Most do not."""
+    corner = lows.min(axis=0)
+    scale = (_CELLS - 4) / (highs.max(axis=0) - corner)
+
+    def cells(values: np.ndarray, axis: int) -> np.ndarray:
+        places = np.subtract(values, corner[axis], dtype=np.float64) * scale[axis] + 2
+        return places.astype(np.int32).clip(0, _CELLS - 1)
+
+    taken = np.zeros((_CELLS, _CELLS), bool)
+    edges = (cells(ends[:, axis], axis).tolist() for axis in (0, 1) for ends in (lows, highs))
+    for left, right, bottom, top in zip(*edges, strict=True):
+        taken[left : right + 1, bottom : top + 1] = True
+    return np.flatnonzero(taken.take(cells(xs, 0) * _CELLS + cells(ys, 1)))
+
+
 @np.errstate(all="ignore")
 def count_inside(cloud: Cloud, boxes: np.ndarray) -> np.ndarray:
     """`boxes` is N x 10: centre, quaternion and size. Only the points within a box's span of x are tried against it."""
@@ -27,18 +43,15 @@ def count_inside(cloud: Cloud, boxes: np.ndarray) -> np.ndarray:
     halves = boxes[:, 7:] / 2 + _MARGIN
     reach = np.einsum("nij,nj->ni", np.abs(rotations), halves)
     xs, ys, zs = (cloud.channels[axis] for axis in "XYZ")
-    order = np.argsort(xs)
-    sorted_xs, sorted_ys = xs[order], ys[order]
-    starts = np.searchsorted(sorted_xs, boxes[:, 0] - reach[:, 0])
-    spans = np.maximum(np.searchsorted(sorted_xs, boxes[:, 0] + reach[:, 0], "right") - starts, 0)
+    order = _near_any(xs, ys, boxes[:, :2] - reach[:, :2], boxes[:, :2] + reach[:, :2])
+    order = order[np.argsort(xs[order])]
+    points = np.array([xs[order], ys[order], zs[order]], np.float64)
+    starts = np.searchsorted(points[0], boxes[:, 0] - reach[:, 0]).tolist()
+    stops = np.searchsorted(points[0], boxes[:, 0] + reach[:, 0], "right").tolist()
+    to_cubes = rotations.transpose(0, 2, 1) / halves[:, :, None]
     counts = np.zeros(len(boxes), np.int64)
-    batches = np.cumsum(spans) // _MOST_PAIRS
-    for batch in np.split(np.arange(len(boxes)), np.flatnonzero(np.diff(batches)) + 1):
-        sizes = spans[batch]
-        tried = np.arange(sizes.sum()) + np.repeat(starts[batch] - (np.cumsum(sizes) - sizes), sizes)
-        near = np.abs(sorted_ys[tried] - np.repeat(boxes[batch, 1], sizes)) <= np.repeat(reach[batch, 1], sizes)
-        owners, points = np.repeat(batch, sizes)[near], order[tried[near]]
-        offsets = np.stack([xs[points], ys[points], zs[points]], axis=1) - boxes[owners, :3]
-        inside = (np.abs(np.einsum("ni,nij->nj", offsets, rotations[owners])) <= halves[owners]).all(axis=1)
-        counts += np.bincount(owners[inside], minlength=len(boxes))
+    for number, (start, stop) in enumerate(zip(starts, stops, strict=True)):
+        if start < stop:
+            x, y, z = np.abs(to_cubes[number] @ (points[:, start:stop] - boxes[number, :3, None])) <= 1
+            counts[number] = np.count_nonzero(x & y & z)
     return counts

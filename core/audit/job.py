@@ -159,8 +159,8 @@ def split_outcome(done: Done, job: AuditJob) -> tuple[Audited, Iterator[tuple[st
     outcome.audited.reread = 0 if done.reused else len(done.unit.inputs)
     splits, unit = done.unit.splits, done.unit.id
     copies = (
-        (digest, Copy(scene, *place, splits, unit))
+        (digest, Copy(scene, sample, sensor, path, splits, unit))
         for scene, files in outcome.files.items()
-        for digest, *place in files
+        for digest, sample, sensor, path in files
     )
     return outcome.audited, copies

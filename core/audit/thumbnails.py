@@ -139,11 +139,8 @@ def _photograph(scene: Scene, datum: Datum, outlines: list[Outline]) -> Image.Im
     if outlines:
         points = np.nan_to_num(np.concatenate(outlines).reshape(-1, 2)).clip(-size / 3, size * 4 / 3)
         corner, scale = _window(points, 1.8, min(file.width, max(file.width / 8, WIDTH / 2.5)))
-        if (
-            (points >= 0).all()
-            and (points <= size).all()
-            and ((extent := (WIDTH, HEIGHT) / np.float64(scale)) <= size).all()
-        ):
+        extent = np.array([WIDTH, HEIGHT]) / scale
+        if (points >= 0).all() and (points <= size).all() and (extent <= size).all():
             corner = corner.clip(0, size - extent)
     else:
         corner, scale = _window(np.array([(0, 0), size]), 1, 1)
