@@ -11,7 +11,6 @@ from .errors import DataError
 
 _HEADER = struct.Struct("<QI")
 _FOOTER = struct.Struct("<I")
-OVERHEAD = _HEADER.size + _FOOTER.size
 
 
 def frame(payload: bytes) -> bytes:

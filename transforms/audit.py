@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import PValue, TaggedOutput
+from apache_beam.pvalue import PCollection, TaggedOutput
 
 from ..core.audit.conclude import conclude
 from ..core.audit.copies import judge_copies, record_copies
@@ -49,7 +49,7 @@ class ConcludeAudit(beam.PTransform):
         self._job, self._run = job, run
         self._time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
-    def expand(self, input_or_inputs: PValue) -> PValue:
+    def expand(self, input_or_inputs: PCollection) -> Any:
         job, run = self._job, self._run
         units: Any = input_or_inputs | "Unpack" >> beam.FlatMap(_unpack, job).with_outputs("files", main="scenes")
         copies = (

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import PValue
+from apache_beam.pvalue import PBegin, PCollection
 
 from ..core.dgp.job import SceneJob
 from ..core.dgp.reader import LoadedSample, read_samples
@@ -29,7 +29,7 @@ class ListScenes(beam.PTransform):
             source=source if isinstance(source, Source) else Source(source), selection=selection or Selection()
         )
 
-    def expand(self, input_or_inputs: beam.Pipeline) -> PValue:
+    def expand(self, input_or_inputs: PBegin) -> Any:
         job = self._job
         return (
             input_or_inputs
@@ -51,7 +51,7 @@ class _OverScenes(beam.PTransform):
 class ReadSamples(_OverScenes):
     """`SceneRef` in, `(SceneRef, LoadedSample)` out. Samples hold sensor data: reduce them before a shuffle."""
 
-    def expand(self, input_or_inputs: PValue) -> PValue:
+    def expand(self, input_or_inputs: PCollection) -> Any:
         return input_or_inputs | "Read" >> beam.FlatMap(_read_samples, self._selection)
 
 
@@ -69,7 +69,7 @@ class ReadTable(_OverScenes):
         super().__init__(selection)
         self._table = table_named(table).name
 
-    def expand(self, input_or_inputs: PValue) -> PValue:
+    def expand(self, input_or_inputs: PCollection) -> Any:
         return input_or_inputs | "Read" >> beam.FlatMap(_read_table, self._table, self._selection)
 
 
@@ -81,7 +81,7 @@ def _read_table(ref: SceneRef, table: str, selection: Selection) -> Iterator[dic
 class ComputeStatistics(_OverScenes):
     """`SceneRef` in, one dict like `statistics.json` out."""
 
-    def expand(self, input_or_inputs: PValue) -> PValue:
+    def expand(self, input_or_inputs: PCollection) -> Any:
         return (
             input_or_inputs
             | "Measure" >> beam.Map(_summarize, self._selection)
