@@ -1,0 +1,53 @@
+"""What earlier releases stored still opens, whole, and today's jobs go on from it."""
+
+import json
+import shutil
+
+import msgspec
+import numpy as np
+import pytest
+from PIL import Image
+
+from scenebeam.core.datasets import open_export
+from scenebeam.core.work.receipts import Receipt
+from support import stored
+from support.datasets import nth_file
+from support.jobs import scenebeam, snapshot
+
+
+@pytest.fixture(params=sorted(stored.FOLDER.glob("*.zip")), ids=lambda path: path.stem)
+def release(request, tmp_path):
+    shutil.unpack_archive(request.param, tmp_path)
+    stored.serve(tmp_path / "dataset")
+    return tmp_path
+
+
+def test_manifests_and_receipts(release):
+    for name in stored.JOBS:
+        assert "matches its manifest" in scenebeam("verify", release / name).out
+        (receipt,) = (release / name).glob("_work/receipts/*")
+        assert msgspec.json.decode(receipt.read_bytes(), type=Receipt).samples == 2
+
+
+@pytest.mark.parametrize("layout", ["tables", "samples", "frames"])
+def test_exports(release, layout):
+    def source(folder):
+        return nth_file(release / "dataset", folder, 1)
+
+    sample = open_export(release / layout).sample("scene_000", 1)
+    assert np.array_equal(sample["camera_front"]["rgb"], Image.open(source("rgb/CAMERA_FRONT")))
+    assert np.array_equal(sample["lidar"]["point_cloud"], np.load(source("point_cloud/LIDAR"))["data"][:, :3])
+    boxes = json.loads(source("bounding_box_3d/LIDAR").read_text())["annotations"]
+    assert list(sample["lidar"]["bounding_box_3d"]["length"]) == [item["box"]["length"] for item in boxes] != []
+
+    stored.run(layout, release)  # It needs no --replace.
+
+
+def test_audit_history(release):
+    records = snapshot(release / "audit/runs")
+    stored.run("audit", release)
+    audit = json.loads((release / "audit/audit.json").read_text())
+    assert (audit["run"]["number"], audit["compared_with"]["number"]) == (3, 2)
+    assert [found["status"] for found in audit["findings"] if found["check"] == "missing-file"] == ["known"]
+    assert len(records) == 2
+    assert records.items() < snapshot(release / "audit/runs").items()
