@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
+from google.cloud.dataflow_v1beta3 import JobState
+
 
 class Service(ThreadingHTTPServer):
     """`on_submit(job)` gives the state that the job then has, or raises `PermissionError` to refuse it."""
@@ -30,7 +32,7 @@ class _Handler(BaseHTTPRequestHandler):
         self._reply_with_job()
 
     def do_PUT(self):
-        self.server.state = self._body()["requestedState"]
+        self.server.state = JobState(self._body()["requestedState"]).name
         self._reply_with_job()
 
     def do_GET(self):

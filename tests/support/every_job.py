@@ -75,7 +75,7 @@ def result_at(url, folder):
 def comparable(out):
     """Every row and every document, without the id and the time that an audit gives its run."""
     run = status_at(str(out))["run"]
-    marks = re.compile(rf"{run}|{run[:12]}|\d{{4}}-?\d\d-?\d\dT\d\d:?\d\d:?\d\dZ")
+    marks = re.compile(rf"{run}|{run[:12]}|\d{{4}}-?\d\d-?\d\d[T ]\d\d:?\d\d(:?\d\d)?")
 
     def plain(name, item):
         if isinstance(item, str) or not name.endswith((".json", ".json.gz", ".html", ".md", ".xml")):

@@ -14,7 +14,10 @@ CONFIGURATION = {
     **dict.fromkeys(["rest.bind-address", "taskmanager.host", "taskmanager.bind-host"], "127.0.0.1"),
     "web.refresh-interval": "200ms",
     "heartbeat.interval": "1s",
+    "heartbeat.timeout": "120s",
+    "pekko.ask.timeout": "120s",
     "taskmanager.numberOfTaskSlots": 1,
+    "taskmanager.memory.segment-size": "4kb",
     # Flink's start scripts work these out from a total. Its Python package has only the jars.
     "taskmanager.cpu.cores": 1,
     "taskmanager.memory.task.heap.size": "512m",

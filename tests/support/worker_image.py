@@ -15,12 +15,17 @@ ROOT = Path(__file__).resolve().parents[2]
 
 def worker_steps():
     stage = (ROOT / "runners/deploy/Dockerfile").read_text().split(" AS worker\n")[1].split("\nFROM ")[0]
-    return [line.split(" ", 1) for line in stage.splitlines() if line[:1].isupper()]
+    return [line.split(" ", 1) for line in stage.replace("\\\n", "").splitlines() if line[:1].isupper()]
 
 
 def build(environment, beam):
-    subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-    variables = {"BEAM": beam, "PATH": f"{environment}/bin:{os.environ['PATH']}", "PIP_QUIET": "1"}
+    subprocess.run([sys.executable, "-m", "venv", "--clear", environment], check=True)
+    variables = {
+        "BEAM": beam,
+        "PATH": f"{environment}/bin:{os.environ['PATH']}",
+        "PIP_QUIET": "1",
+        "UV_NO_PROGRESS": "1",
+    }
     with tempfile.TemporaryDirectory() as workdir:
         for instruction, rest in worker_steps():
             if instruction == "RUN":
