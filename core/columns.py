@@ -1,9 +1,11 @@
 """The vocabulary in which tables and annotation kinds are declared."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 TEXT, FLAG, BYTES = pa.string(), pa.bool_(), pa.binary()
@@ -11,6 +13,12 @@ INT32, INT64, UINT32, FLOAT64 = pa.int32(), pa.int64(), pa.uint32(), pa.float64(
 TIME = pa.timestamp("us", tz="UTC")
 # A list of pairs and not a map, which Hugging Face datasets cannot load.
 PAIRS = pa.list_(pa.struct([("key", TEXT), ("value", TEXT)]))
+
+
+@cache
+def numpy_type(type_: pa.DataType) -> np.dtype:
+    """Arrow's own `to_pandas_dtype` needs pandas in some releases."""
+    return pa.array([], type_).to_numpy(zero_copy_only=False).dtype
 
 
 class Column(NamedTuple):

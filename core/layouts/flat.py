@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..columns import INT64, PAIRS
+from ..columns import INT64, PAIRS, numpy_type
 
 Flat = dict[str, np.ndarray]
 
@@ -55,7 +55,7 @@ class _Scalar(Node):
     def __init__(self, path: str, type_: pa.DataType, doc: str = "", nested: bool = False) -> None:
         super().__init__(path, type_, doc, nested)
         is_whole = pa.types.is_timestamp(type_) or (pa.types.is_integer(type_) and type_ != pa.uint64())
-        self.dtype = np.dtype(np.int64 if is_whole else object if type_ in _EMPTY else type_.to_pandas_dtype())
+        self.dtype = np.dtype(np.int64 if is_whole else object if type_ in _EMPTY else numpy_type(type_))
         self.null = _EMPTY.get(type_, {"i": -1, "f": np.nan}.get(self.dtype.kind, 0))
 
     def leaves(self) -> Iterator[Leaf]:

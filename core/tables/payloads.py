@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..columns import FLOAT64, INT32, INT64, TEXT, Column
+from ..columns import FLOAT64, INT32, INT64, TEXT, Column, numpy_type
 from ..dgp.clouds import Cloud
 from ..dgp.images import ImageFile
 from ..dgp.reader import Frame
@@ -22,7 +22,7 @@ _OTHER_TYPES = {"floats": FLOAT64, "integers": INT64, "unsigned": pa.uint64()}
 
 def _exactly(values: np.ndarray, type_: pa.DataType) -> np.ndarray | None:
     """The values in another type, if that changes none of them."""
-    dtype = np.dtype(type_.to_pandas_dtype())
+    dtype = numpy_type(type_)
     if values.dtype == dtype or values.dtype.kind == dtype.kind == "f":
         return values.astype(dtype, copy=False)
     with np.errstate(invalid="ignore"):
