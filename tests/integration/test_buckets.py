@@ -7,15 +7,19 @@ from collections import Counter
 from contextlib import contextmanager
 from urllib.parse import unquote
 
+import fsspec
+import numpy as np
 import pytest
 import tenacity
+from PIL import Image
 
 from scenebeam.core import storage
+from scenebeam.core.datasets import SynchronizedSceneDataset, open_export
 from scenebeam.core.errors import DataError, MissingFileError
 from scenebeam.core.storage import patterns, remote
 from scenebeam.core.storage.remote import Remote
 from support import datasets, servers
-from support.every_job import result_at, upload
+from support.every_job import JOBS, EveryJob, comparable, result_at, upload
 from support.faults import visible
 from support.jobs import contents, scenebeam, snapshot
 from support.proxy import proxying
@@ -76,14 +80,36 @@ def small(tmp_path_factory):
     return datasets.write(tmp_path_factory.mktemp("small"), datasets.PLAIN)
 
 
-@pytest.mark.parametrize("job", ["stats", "index", "export"])
-def test_same_rows_from_and_to_every_storage(job, pristine, s3_bucket, gcs_bucket, tmp_path):
-    scenebeam(job, pristine, "-o", tmp_path / "disk")
-    in_s3, in_gcs = (upload(pristine, f"{url}/data set [1]") for url in (s3_bucket, gcs_bucket))
-    scenebeam(job, in_s3, "-o", f"{gcs_bucket}/out")
-    scenebeam(job, in_gcs, "-o", f"{s3_bucket}/out")
-    for name, url in ("s3", s3_bucket), ("gcs", gcs_bucket):
-        assert result_at(f"{url}/out", tmp_path / name) == contents(tmp_path / "disk")
+@pytest.fixture(scope="module")
+def everywhere(minio, gcs, tmp_path_factory):
+    """Every job's inputs on disk, in S3 and in GCS, under a name that a glob would misread."""
+    for protocol in "s3", "gs":
+        fsspec.filesystem(protocol).mkdir("everywhere")
+    jobs = EveryJob(tmp_path_factory.mktemp("everywhere"), "s3://everywhere/data set [1]")
+    return jobs, upload(jobs.local, "gs://everywhere/data set [1]/inputs")
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_same_rows_from_and_to_every_storage(job, everywhere, s3_bucket, gcs_bucket, tmp_path):
+    jobs, in_gcs = everywhere
+
+    def result(inputs, out):
+        scenebeam(*jobs.command(job, out, inputs), "--unit-size", "1MB")
+        found = result_at(out, tmp_path / out[:2]) if "://" in out else comparable(out)
+        return {name: repr(items).replace(inputs, "") for name, items in found.items()}
+
+    on_disk = result(str(jobs.local), str(tmp_path / "disk"))
+    assert result(jobs.inputs, f"{gcs_bucket}/out") == on_disk
+    assert result(in_gcs, f"{s3_bucket}/out") == on_disk
+
+
+def test_dataset_classes_and_the_export_reader(small, bucket):
+    source = upload(small, f"{bucket}/data")
+    scenebeam("export", source, "-o", f"{bucket}/out", "--split", "val")
+    pixels = Image.open(datasets.nth_file(small, "rgb/CAMERA_LEFT", 3, 2))
+    dataset = SynchronizedSceneDataset(f"{source}/{datasets.INDEX}", split="val", datum_names=["camera_left"])
+    assert np.array_equal(dataset[3][0][0]["rgb"], pixels)
+    assert np.array_equal(open_export(f"{bucket}/out").frame("scene_002", 3, "camera_left")["rgb"], pixels)
 
 
 def test_each_file_is_fetched_once_and_a_rerun_only_lists(small, bucket, through, out):
