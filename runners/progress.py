@@ -16,7 +16,7 @@ _LOG_PAUSE_SECONDS = 10
 
 class _Display:
     def __init__(self, title: str) -> None:
-        self._title = title
+        self._title, self._stream = title, sys.stderr
         self._plan = Planned("", 0, 0)
         self._inputs, self._bytes = 0.0, 0
         self._started = self._logged_at = time.monotonic()
@@ -32,10 +32,18 @@ class _Display:
     def _start(self, plan: Planned) -> None:
         self._plan, self._inputs, self._bytes = plan, 0.0, 0
         self._started = time.monotonic()
-        if not sys.stderr.isatty():
-            print(f"{self._title}: {count(plan.inputs, plan.noun)}, about {size(plan.size)}", file=sys.stderr)
+        if not self._stream.isatty():
+            print(f"{self._title}: {count(plan.inputs, plan.noun)}, about {size(plan.size)}", file=self._stream)
         elif self.bar is None:
-            self.bar = tqdm(desc=self._title, total=plan.size, unit="B", unit_scale=True, leave=False, smoothing=0)
+            self.bar = tqdm(
+                desc=self._title,
+                file=self._stream,
+                total=plan.size,
+                unit="B",
+                unit_scale=True,
+                leave=False,
+                smoothing=0,
+            )
 
     def _advance(self, event: Advanced) -> None:
         self._inputs += event.inputs
@@ -49,7 +57,7 @@ class _Display:
         if self._logged_step < step < _LOG_STEPS and now - self._logged_at > _LOG_PAUSE_SECONDS:
             self._logged_step, self._logged_at = step, now
             left = tqdm.format_interval((now - self._started) * (self._plan.size / self._bytes - 1))
-            print(f"{self._title}: {done}, {size(self._bytes)}, {left} left", file=sys.stderr)
+            print(f"{self._title}: {done}, {size(self._bytes)}, {left} left", file=self._stream)
 
 
 @contextmanager

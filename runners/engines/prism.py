@@ -1,6 +1,9 @@
 """Beam's portable runner for one machine. It runs the graph that a cluster would, in threads of this process."""
 
 import argparse
+import io
+import sys
+from contextlib import redirect_stderr
 
 from apache_beam.runners.portability.prism_runner import PrismRunner
 
@@ -17,6 +20,8 @@ class Prism(Engine):
 
     def run(self, build: Build, name: str) -> bool:
         options = self.options("--experiments=disable_prism_server_singleton", job_name=name)
-        with submitted(PrismRunner(), options, build, _REMEDY) as result:
+        # Beam's worker threads print the traceback of any failure.
+        quiet = redirect_stderr(sys.stderr if self.args.verbose else io.StringIO())
+        with quiet, submitted(PrismRunner(), options, build, _REMEDY) as result:
             result.wait_until_finish()
         return True

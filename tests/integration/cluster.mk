@@ -4,21 +4,26 @@ CLUSTER_FLINK := 2.0.1
 
 # Prism and Beam's Java servers listen on every interface, so these tests get a network that has only loopback.
 LOOPBACK_ONLY := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
-
-.PHONY: test-cluster cluster-tools .tools/worker .tools/staged benchmark-scale
-
 # Dozens of processes start from environments that were installed without bytecode.
-test-cluster: export PYTHONDONTWRITEBYTECODE :=
+CLUSTER_PYTEST := PYTHONDONTWRITEBYTECODE= $(LOOPBACK_ONLY) $(BIN)/pytest -q
+
+.PHONY: test-cluster test-flink test-prism-dataflow test-deploy .tools/worker .tools/staged benchmark-scale
+
 test-cluster:  ## Run every job on Prism, a real Flink cluster and a stand-in for Dataflow
-	$(MAKE) --jobs=4 cluster-tools
-	$(LOOPBACK_ONLY) $(BIN)/pytest -q $(addprefix tests/integration/test_,deploy.py dataflow.py runners.py)
+	$(MAKE) --jobs=4 --output-sync --keep-going test-flink test-prism-dataflow test-deploy
+
+test-flink: .tools/bin/container .tools/job-server/job-server.jar .tools/worker .tools/flink/pyflink .tools/bin/minio
+	$(CLUSTER_PYTEST) tests/integration/test_runners.py -k flink
+
+test-prism-dataflow: .tools/bin/prism .tools/staged .tools/bin/minio
+	$(CLUSTER_PYTEST) tests/integration/test_dataflow.py tests/integration/test_runners.py -k "not flink"
+
+test-deploy: .tools/linters .tools/worker .tools/flink/pyflink
+	$(CLUSTER_PYTEST) tests/integration/test_deploy.py
 
 benchmark-scale: .venv/.all .tools/bin/minio  ## Index 100,000 scenes, and measure what a sample costs in a bucket
 	PYTHONPATH=tests $(BIN)/python benchmarks/many_scenes.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/unit_costs.py
-
-cluster-tools: .tools/bin/container .tools/job-server/job-server.jar .tools/worker .tools/staged \
-	.tools/flink/pyflink .tools/linters .tools/bin/minio
 
 .tools/worker: .venv/.all
 	$(BIN)/python tests/support/worker_image.py $@ $(CLUSTER_BEAM)

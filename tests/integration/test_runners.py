@@ -111,7 +111,8 @@ def test_public_transforms_run_on_the_stock_direct_runner(has_prism, plain, out)
     boxes = [(row["scene"], row["sample"], row["sensor"], row["x"]) for row in rows(out / "index", "bounding_box_3d")]
     location = tool("bin/prism") if has_prism else out / "absent"
 
-    pipeline = beam.Pipeline("DirectRunner", PipelineOptions([f"--prism_location={location}"]))
+    options = PipelineOptions([f"--prism_location={location}", "--experiments=disable_prism_server_singleton"])
+    pipeline = beam.Pipeline("DirectRunner", options)
     scenes = pipeline | ListScenes(str(plain))
     assert_that(scenes | ComputeStatistics(), equal_to([statistics]), "Statistics")
     assert_that(scenes | ReadSamples() | beam.combiners.Count.Globally(), equal_to([15]), "Samples")
@@ -157,7 +158,7 @@ def test_the_driver_and_flinks_console_tell_of_a_job(plain, cluster, start, s3_b
     assert f"{counted['files']:,} files read ({counted['bytes'] / 1000:.1f} kB)" in said
 
 
-def test_a_job_survives_its_driver_and_a_task_manager(jobs, cluster, start, s3_bucket, out):
+def test_a_flink_job_survives_its_driver_and_a_task_manager(jobs, cluster, start, s3_bucket, out):
     command = [*jobs.command("export", s3_bucket), "--unit-size=128KB", "--no-wait"]
     finish(start(on_flink(*command)))
     storage = fsspec.filesystem("s3", use_listings_cache=False)

@@ -74,15 +74,18 @@ def result_at(url, folder):
 
 def comparable(out):
     """Every row and every document, without the id and the time that an audit gives its run."""
+    found = contents(out)
+    if "audit.json" not in found:
+        return found
     run = status_at(str(out))["run"]
     marks = re.compile(rf"{run}|{run[:12]}|\d{{4}}-?\d\d-?\d\d[T ]\d\d:?\d\d(:?\d\d)?")
 
     def plain(name, item):
-        if isinstance(item, str) or not name.endswith((".json", ".json.gz", ".html", ".md", ".xml")):
+        if isinstance(item, str):
             return item
         return marks.sub("", (gzip.decompress(item) if name.endswith(".gz") else item).decode())
 
-    return {marks.sub("", name): [plain(name, item) for item in items] for name, items in contents(out).items()}
+    return {marks.sub("", name): [plain(name, item) for item in items] for name, items in found.items()}
 
 
 def status_at(url):
