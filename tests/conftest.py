@@ -42,3 +42,8 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("CI"):
         report.outcome, report.longrepr = "failed", f"a skipped test fails the run in CI: {report.longrepr}"
     return report
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Archives hold the time when they were made, so their bytes would name a test differently in each worker."""
+    return argname if isinstance(val, bytes) else None
