@@ -67,7 +67,7 @@ def find_scenes(source: Source, selection: Selection | None = None, report: Repo
     selection = selection or Selection()
     start, found = _locate(source.location)
     indexes = [item for item in found if item.role == "dataset"] or [item for item in found if item.role == "agents"]
-    scenes = [item.url for item in found if item.role == "scene"]
+    scenes = _without_autolabels([item.url for item in found if item.role == "scene"])
     if indexes and indexes[0].role == "agents" and scenes:
         indexes = []
     if len(indexes) > 1 or (indexes and not all(urls.is_within(url, urls.parent(indexes[0].url)) for url in scenes)):
@@ -76,9 +76,26 @@ def find_scenes(source: Source, selection: Selection | None = None, report: Repo
         return _indexed(indexes[0], source, selection, report)
     if not scenes:
         raise UsageError(f"no DGP dataset JSON or scene JSON found at {source.location}")
+    _require_roots(source, scenes)
     roots = (source.dataset_root or start, *source.allow_roots)
     refs = _name_scenes(_select({UNSPLIT: sorted(scenes)}, selection), scenes, start, roots)
     return Dataset(source.location, refs)
+
+
+def _without_autolabels(scenes: list[str]) -> list[str]:
+    """`**` also matches `<scene>/autolabels/<model>/scene.json`, which is part of that scene and not another."""
+    homes = {urls.join(urls.parent(url), "autolabels") for url in scenes}
+    return [url for url in scenes if urls.parent(urls.parent(url)) not in homes]
+
+
+def _require_roots(source: Source, scenes: list[str]) -> None:
+    """A mistyped root is wrong usage, and not a dataset that has lost its scenes or its autolabels."""
+    if source.dataset_root and not any(storage.children(source.dataset_root)):
+        raise UsageError(f"the dataset root {source.dataset_root} does not exist, or is empty")
+    if root := source.autolabel_root:
+        names = {urls.name(urls.parent(url)) for url in scenes}
+        if names.isdisjoint(storage.children(root).folders):
+            raise UsageError(f"the autolabel root {root} has no scene's folder, such as {min(names)}/autolabels/")
 
 
 def _ambiguous(location: str, candidates: list[str]) -> UsageError:
@@ -89,7 +106,12 @@ def _ambiguous(location: str, candidates: list[str]) -> UsageError:
 def _locate(location: str) -> tuple[str, list[_Found]]:
     """The folder that a location starts in, and the index or scene files that it means."""
     if storage.stat(location):
-        return urls.parent(location), [_identify(location)]
+        try:
+            return urls.parent(location), [_identify(location)]
+        except DataError as error:
+            if urls.suffix(location) in (".json", ".bin"):
+                raise
+            raise UsageError(f"{error}; name a DGP dataset JSON, a scene JSON or an unpacked folder") from error
     if any(storage.children(location)):
         return location, _search(location, _SEARCH_DEPTH)
     if not patterns.is_pattern(location):
@@ -108,12 +130,13 @@ def _identify(url: str) -> _Found:
     if _SCENE_NAME.fullmatch(urls.name(url)):
         return _Found(url, "scene")
     value = load_json(storage.read(url, limits.JSON_BYTES), url)
-    keys = set(map(fold, value)) if isinstance(value, dict) else set()
+    keys = {fold(key): item for key, item in value.items()} if isinstance(value, dict) else {}
     if "scenesplits" in keys:
         return _Found(url, "dataset", from_json("dgp.proto.SceneDataset", value, url))
     if "agentssplits" in keys:
         return _Found(url, "agents", from_json("dgp.proto.Agents", value, url))
-    return _Found(url, "scene" if "samples" in keys else "other")
+    # Where `samples` is a number, the file counts them, as a receipt of an OUT in this folder does.
+    return _Found(url, "scene" if "samples" in keys and not isinstance(keys["samples"], int) else "other")
 
 
 def _identify_all(folder: str, names: Iterable[str]) -> list[_Found]:
@@ -190,6 +213,7 @@ def _indexed(index: _Found, source: Source, selection: Selection, report: Report
         for url in (url for files in _listed(agents, root, roots, report).values() for url in files):
             groups.setdefault(urls.parent(url), set()).add(url)
     everything = [url for files in listed.values() for url in files]
+    _require_roots(source, everything)
     refs = _name_scenes(_select(listed, selection), everything, root, roots)
     if index.role == "agents":
         scenes = {ref.folder: [item.url for item in _search(ref.folder, 0) if item.role == "scene"] for ref in refs}

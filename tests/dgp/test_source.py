@@ -1,3 +1,4 @@
+import gzip
 import shutil
 
 import pytest
@@ -5,7 +6,9 @@ import pytest
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.dgp.source import find_scenes
 from scenebeam.core.errors import DataError, UsageError
+from support import tiny
 from support.datasets import INDEX, editing, scene_file
+from support.jobs import scenebeam
 
 ALL = {"scene_000": ("train",), "scene_001": ("train",), "scene_002": ("val",)}
 LOOSE = dict.fromkeys(ALL, ("unsplit",))
@@ -92,3 +95,36 @@ def test_url_with_a_secret_is_refused_without_repeating_it():
     with pytest.raises(UsageError) as error:
         Source("s3://key:hunter2@bucket/data")
     assert "hunter2" not in str(error.value)
+
+
+def test_an_output_among_scenes_is_no_scene(plain):
+    (plain / INDEX).unlink()
+    scenebeam("index", plain, "-o", plain / "out", "--limit", 1)
+    (plain / "counts.json").write_text('{"scenes": 3, "samples": 15}')
+    assert found(plain) == found(plain / "**/*.json") == LOOSE
+    with pytest.raises(UsageError, match="no DGP"):
+        found(plain / "out")
+
+
+def test_a_glob_takes_no_autolabels_for_scenes(tmp_path):
+    for folder in "a", "a/autolabels/model", "b":
+        tiny.scene(tmp_path / folder, [tiny.datum("camera")])
+    assert list(found(tmp_path / "**/scene.json")) == ["a", "b"]
+    assert list(found(tmp_path / "a/autolabels/*")) == ["model"]
+
+
+def test_a_mistyped_root_is_wrong_usage(plain, tmp_path):
+    models = tmp_path / "models"
+    (models / "scene_002/autolabels").mkdir(parents=True)
+    assert found(plain, Selection(splits="train"), autolabel_root=str(models))
+    for wrong in tmp_path / "absent", models / "scene_002":
+        with pytest.raises(UsageError, match="has no scene's folder, such as scene_000/autolabels/"):
+            found(plain, autolabel_root=str(wrong))
+    with pytest.raises(UsageError, match=r"the dataset root .*absent does not exist"):
+        found(plain, dataset_root=str(tmp_path / "absent"))
+
+
+def test_an_archive_is_wrong_usage_and_not_bad_data(tmp_path):
+    (tmp_path / "ddad.tar.gz").write_bytes(gzip.compress(b"{}"))
+    with pytest.raises(UsageError, match="or an unpacked folder"):
+        found(tmp_path / "ddad.tar.gz")
