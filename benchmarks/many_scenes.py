@@ -28,6 +28,7 @@ MOST_MEGABYTES = 1500
 MOST_SLOWING = 1.25
 MOST_GRAPH_GROWTH = 1.01
 FEWEST_SCENES_IN_A_SHARD = 500
+HEADER = ("Scenes", "Wall s", "CPU s", "Peak MB", "Graph bytes", "Box shards", "Most rows", "CPU ms a scene")
 
 
 class Measured(NamedTuple):
@@ -87,15 +88,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         write_scenes(Path(scratch), counts[-1])
         runs = [measure(Path(scratch), count) for count in counts]
-    header = [
-        "Scenes",
-        "Wall s",
-        "CPU s",
-        "Peak MB",
-        "Graph bytes",
-        "Box shards",
-        "Rows in the largest",
-        "CPU ms a scene",
-    ]
-    print_table(header, map(describe, runs))
+        print_table(HEADER, map(describe, runs))
     sys.exit(f"\nMissed: {', '.join(names)}" if (names := missed(runs[0], runs[-1])) else 0)

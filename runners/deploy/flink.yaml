@@ -1,5 +1,6 @@
 # A Flink session cluster for Kubernetes, with a pool of Python workers beside each task manager.
 # Set the worker image, which the Dockerfile here builds, and scale the task managers' replicas.
+# Only during its start-up time does Flink wait for a lost task manager to be replaced, so that time is long.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -8,6 +9,7 @@ data:
   FLINK_PROPERTIES: |
     jobmanager.rpc.address: scenebeam-jobmanager
     blob.server.port: 6124
+    resourcemanager.standalone.start-up-time: 200 d
     jobmanager.memory.process.size: 2g
     jobmanager.memory.jvm-metaspace.size: 512m
     taskmanager.numberOfTaskSlots: 4

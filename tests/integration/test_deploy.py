@@ -37,5 +37,5 @@ def test_flink_can_share_out_the_memory_that_the_deployment_gives_it(tmp_path):
 
 def test_the_dockerfiles_steps_install_a_package_that_needs_no_checkout(tmp_path):
     code = "import gcsfs, s3fs, scenebeam.core; print(scenebeam.core.__file__)"
-    found = run(tool("worker/bin/python"), "-c", code, cwd=tmp_path)
+    found = run(tool("worker/bin/python"), "-I", "-c", code, cwd=tmp_path)
     assert Path(found.strip()).is_relative_to(tool("worker/lib"))

@@ -14,6 +14,7 @@ CONFIGURATION = {
     **dict.fromkeys(["rest.bind-address", "taskmanager.host", "taskmanager.bind-host"], "127.0.0.1"),
     "web.refresh-interval": "200ms",
     "heartbeat.interval": "1s",
+    "resourcemanager.standalone.start-up-time": "200 d",  # As in runners/deploy/flink.yaml.
     "heartbeat.timeout": "120s",
     "pekko.ask.timeout": "120s",
     "taskmanager.numberOfTaskSlots": 1,
