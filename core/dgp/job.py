@@ -46,6 +46,7 @@ class SceneJob(Job, kw_only=True):
         chosen = self.selection
         return {
             "--dataset-root": self.source.dataset_root,
+            "--autolabel-root": self.source.autolabel_root,
             "--split": chosen.splits,
             "--sensors": chosen.sensors,
             "--annotations": chosen.annotations,

@@ -1,5 +1,6 @@
 """Who an OUT belongs to. There is no lock: a run writes its id there, and the newest wins."""
 
+import os
 from typing import Any
 
 import msgspec
@@ -8,7 +9,7 @@ from .. import storage
 from ..errors import DataError, RunError, UsageError
 from .failure import JobFailed
 from .job import Job
-from .manifest import CLAIM, STAGED, STATUS, WORK, find_manifest, pretty_json, read_note
+from .manifest import CLAIM, STAGED, STATUS, WORK, Manifest, find_manifest, pretty_json, read_note
 from .run import Run
 
 _RUNS_REMEMBERED = 20
@@ -42,17 +43,38 @@ def check_out(job: Job, run: Run, source: str, names: list[str]) -> dict[str, An
     manifest, claimed = find_manifest(run.out), read_note(run.url(CLAIM), Claim)
     if not manifest and not claimed and not _is_vacant(run):
         raise UsageError(f"{run.out} is not empty and was not written by scenebeam; choose a new or empty folder")
+    if manifest:
+        _require_no_input(job, run, manifest)
     if run.replace:
         return binding
     if manifest:
         _require_same(run, "a result", manifest.binding, binding)
-        dropped = len(set(manifest.inputs) - set(names))
-        if 2 * dropped > len(manifest.inputs):
-            counts = f"{dropped} of the {len(manifest.inputs)} {job.noun}s"
-            raise UsageError(f"this run would drop {counts} in {run.out}; add --replace if you mean that")
+        if objection := drops_most(job, run, manifest, names):
+            raise UsageError(objection)
     elif claimed and not _failed_on_data(run, claimed):
         _require_same(run, "unfinished work", claimed.binding, binding)
     return binding
+
+
+def drops_most(job: Job, run: Run, earlier: Manifest, names: list[str]) -> str:
+    """Why a result of only these inputs must not replace the earlier one; empty if it may."""
+    dropped = len(set(earlier.inputs) - set(names))
+    if run.replace or 2 * dropped <= len(earlier.inputs):
+        return ""
+    counts = f"{dropped} of the {len(earlier.inputs)} {job.noun}s"
+    return f"this run would drop {counts} in {run.out}; add --replace if you mean that"
+
+
+def _require_no_input(job: Job, run: Run, manifest: Manifest) -> None:
+    """The commit deletes the earlier result, so not even `--replace` lets a job read from it."""
+
+    def real(url: str) -> str:
+        return os.path.realpath(url) if storage.urls.is_local(url) else url
+
+    listed, out = {file.path for file in manifest.files}, real(run.out)
+    for url in job.locations():
+        if storage.urls.relative(real(url), out) in listed:
+            raise UsageError(f"writing to {run.out} would delete {url}, which this job reads; choose another folder")
 
 
 def _is_vacant(run: Run) -> bool:
@@ -68,13 +90,14 @@ def _failed_on_data(run: Run, claimed: Claim) -> bool:
     return status is not None and (status.run, status.status) == (claimed.run, 1)
 
 
+def differences(there: dict[str, Any], here: dict[str, Any]) -> list[str]:
+    """The keys in which two bindings differ. An option that an older release did not record was not set."""
+    return [key for key in sorted(there.keys() | here.keys()) if there.get(key) != here.get(key)]
+
+
 def _require_same(run: Run, what: str, there: dict[str, Any], here: dict[str, Any]) -> None:
-    keys = ["job"] if there.get("job") != here["job"] else sorted(there.keys() | here.keys())
-    changes = [
-        f"{key} is {_show(there.get(key))} there and {_show(here.get(key))} here"
-        for key in keys
-        if there.get(key) != here.get(key)
-    ]
+    keys = ["job"] if there.get("job") != here["job"] else differences(there, here)
+    changes = [f"{key} is {_show(there.get(key))} there and {_show(here.get(key))} here" for key in keys]
     if changes:
         raise UsageError(
             f"{run.out} holds {what} of another kind: {'; '.join(changes)}. Choose another folder, or add --replace"

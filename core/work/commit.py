@@ -14,9 +14,9 @@ from .. import storage
 from ..errors import MissingFileError, RunError, UsageError
 from ..tables.catalog import REJECTED
 from ..tables.parquet import write_empty
-from .claim import Status, record_status, require_claim
+from .claim import Status, drops_most, record_status, require_claim
 from .job import Job
-from .ledger import Ledger
+from .ledger import Ledger, count
 from .manifest import INCOMPLETE, MANIFEST, RECEIPTS, STAGED, File, Manifest, find_manifest, pretty_json, read_note
 from .run import Run
 from .staging import SHARD_NAME, new_draft, stage_bytes, stage_shard
@@ -47,6 +47,10 @@ def begin_commit(ledger: Ledger, job: Job, run: Run) -> Commit:
     binding = require_claim(run).binding
     if refusal := ledger.refusal():
         return Commit(Status(run.id, 1, refusal))
+    replaced = find_manifest(run.out) if ledger.unreadable else None
+    if replaced and (objection := drops_most(job, run, replaced, ledger.kept)):
+        cause = f"{count(len(ledger.unreadable), job.noun)} cannot be read, such as {min(ledger.unreadable)}"
+        return Commit(Status(run.id, UsageError.status, f"{cause}, so {objection}"))
     files = sorted({*ledger.files, *_empty_shards(ledger, job, run)})
     settings = {**job.settings(), "on_error": run.on_error}
     manifest = Manifest(
@@ -55,7 +59,7 @@ def begin_commit(ledger: Ledger, job: Job, run: Run) -> Commit:
         source=binding["source"],
         settings=settings,
         binding=binding,
-        inputs=sorted(ledger.inputs),
+        inputs=ledger.kept,
         files=files,
     )
     staged_manifest = stage_bytes(run, MANIFEST, pretty_json(manifest))

@@ -25,6 +25,7 @@ class Ledger(msgspec.Struct, kw_only=True):
     receipts: list[str] = []
     empty_tables: list[str] = []
     inputs: list[str] = []
+    unreadable: list[str] = []
     problems: list[Problem] = []
     refusals: list[str] = []
     summary: list[str] = []
@@ -45,6 +46,7 @@ class Ledger(msgspec.Struct, kw_only=True):
             receipts=[done.path],
             empty_tables=receipt.empty_tables,
             inputs=[] if done.is_piece else [item.name for item in done.unit.inputs],
+            unreadable=[problem.scene for problem in receipt.problems if problem.role == "scene"],
             problems=receipt.problems if run.on_error == "fail" else [],
             rejected=len(receipt.problems),
             samples=receipt.samples,
@@ -62,6 +64,11 @@ class Ledger(msgspec.Struct, kw_only=True):
                 setattr(self, name, mine)
         return self
 
+    @property
+    def kept(self) -> list[str]:
+        """The inputs that are in the result, which those skipped whole are not."""
+        return sorted(set(self.inputs) - set(self.unreadable))
+
     def refusal(self) -> str:
         """Why nothing may be committed; empty if it may."""
         if self.refusals or not self.problems:
@@ -74,7 +81,7 @@ class Ledger(msgspec.Struct, kw_only=True):
 
     def describe(self, job: Job, run: Run) -> str:
         """The summary of a committed run."""
-        what = count(len(self.inputs), job.noun) + (f", {count(self.samples, 'sample')}" if self.samples else "")
+        what = count(len(self.kept), job.noun) + (f", {count(self.samples, 'sample')}" if self.samples else "")
         read = f"{count(self.files_read, 'file')} read ({size(self.bytes_read)})"
         lines = [
             f"{job.name}: {what}; {read}; {self.reused_units:,} of {count(self.units, 'unit')} reused",

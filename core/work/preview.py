@@ -26,5 +26,5 @@ def preview(job: Job, run: Run) -> str:
         kept = {shard.path for receipt in receipts if receipt for shard in receipt.shards}
         going = [file for file in manifest.files if file.path not in kept] if redone or dropped else []
         amount = f"{count(len(going), 'file')} ({size(sum(file.bytes for file in going))})"
-        lines.append(f"Up to {amount} would be replaced or deleted")
+        lines.append(f"Up to {amount} would be replaced or deleted" if going else "No shard would be deleted")
     return "\n".join(lines)

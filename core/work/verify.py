@@ -30,7 +30,9 @@ def verify(out: str) -> str:
     if MANIFEST not in names:
         if WORK not in folders and not faults:
             storage.require_bucket(out)
-            raise UsageError(f"{out} is not a scenebeam output: it has no {MANIFEST}")
+            why = f"it has no {MANIFEST}" if files or folders else "it does not exist, or is empty"
+            why = "it is a file, and an output is a folder" if storage.stat(out) else why
+            raise UsageError(f"{out} is not a scenebeam output: {why}")
         raise DataError("; ".join([f"{out} has no {MANIFEST}, as no run has finished there", *faults]))
     manifest = read_manifest(out)
     with ThreadPoolExecutor(4) as pool:

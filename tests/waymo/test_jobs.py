@@ -314,3 +314,13 @@ def test_the_transform_writes_what_the_command_writes(tmp_path, out, write, capl
     assert (streamed / "submission.tar.gz").read_bytes() == archive
     with pytest.raises(UsageError, match="account_name is unset"):
         WriteOccupancySubmission(streamed, {})
+
+
+def test_scores_never_replace_the_archive_that_they_are_of(write, out, tmp_path):
+    write("occupancy", arrays(tmp_path / "arrays", a=0))
+    (tmp_path / "link").symlink_to(out)
+    truth, before = shared("waymo/data/motion_data_one_example.tfrecord"), snapshot(out)
+    for folder, options in (out, ()), (out, ["--replace"]), (tmp_path / "link", ["--replace"]):
+        refused = score(out / "submission.tar.gz", truth, "-o", folder, *options, expect=2)
+        assert "submission.tar.gz, which this job reads; choose another folder" in refused.err
+    assert snapshot(out) == before

@@ -182,3 +182,27 @@ def test_a_newer_format_is_not_guessed_at(plain, out):
         stored["format_version"] = 99
     assert "upgrade scenebeam" in scenebeam("verify", out, expect=2).err
     assert "upgrade scenebeam" in scenebeam("index", plain, "-o", out, "--replace", expect=2).err
+
+
+def test_a_forgotten_autolabel_root_wipes_no_tables(plain, out, tmp_path):
+    (tmp_path / "models/scene_000").mkdir(parents=True)
+    scenebeam("index", plain, "-o", out, "--limit", 1, "--autolabel-root", tmp_path / "models")
+    refused = scenebeam("index", plain, "-o", out, "--limit", 1, expect=2)
+    assert "models there and not set here" in refused.err
+
+
+def test_verify_says_what_it_was_given_instead_of_an_output(plain):
+    for given, why in (plain, "has no manifest"), (plain / INDEX, "is a file"), (plain / "absent", "does not exist"):
+        assert why in scenebeam("verify", given, expect=2).err
+
+
+def test_skipping_does_not_wipe_the_scenes_of_a_disk_that_is_gone(plain, out):
+    scenebeam("index", plain, "-o", out)
+    before = contents(out)
+    for name in "scene_000", "scene_002":
+        shutil.rmtree(plain / name)
+    refused = scenebeam("index", plain, "-o", out, "--on-error", "skip", expect=2).err
+    assert "2 scenes cannot be read, such as scene_000, so this run would drop 2 of the 3 scenes" in refused
+    assert contents(out) == before
+    assert "index: 1 scene," in scenebeam("index", plain, "-o", out, "--on-error", "skip", "--replace").out
+    assert manifest(out)["inputs"] == ["scene_001"]
