@@ -7,7 +7,7 @@ import msgspec
 from ..report import render
 from ..stats.document import statistics
 from ..stats.tally import Tally
-from ..work.claim import require_claim
+from ..work.claim import differences, require_claim
 from ..work.ledger import Ledger
 from ..work.manifest import pretty_json
 from ..work.run import Run
@@ -27,6 +27,7 @@ from .views import DatasetView, Drift, Json, Measures
 MOST_FINDINGS = 400
 MOST_RESOLVED = 100
 MOST_SCENES = 100
+_PLACES = {"source", "--dataset-root", "--autolabel-root"}
 
 
 def _measures(whole: Json, tally: Tally) -> Measures:
@@ -79,6 +80,13 @@ def _sort_out(before: State | None, audited: Audited, located: Located, job: Aud
     return looked, hidden
 
 
+def _is_of_the_same(last: State, binding: Json, scenes: dict[str, str]) -> bool:
+    """A dataset in another place has only been moved if most of its scenes are as they were."""
+    changed = set(differences(last.binding, binding))
+    unchanged = len(last.scenes.items() & scenes.items())
+    return not changed or (changed <= _PLACES and 2 * unchanged > len(last.scenes))
+
+
 def _only_lost_scenes(audited: Audited, scenes: dict[str, str], before: State) -> bool:
     """Whether unreadable scenes are all that has changed. They have findings of their own, and are not also drift."""
     lost = {scene.name for scene in audited.scenes if not scene.readable}
@@ -96,12 +104,12 @@ def conclude(audited: Audited, job: AuditJob, run: Run, time: str) -> Ledger:
     """Stages every document. It ignores this run's own history, so it is safe to repeat, even after the commit."""
     binding = require_claim(run).binding
     history = read_history(run.out, run)
-    last = history.last if history.last and history.last.binding == binding else None
-    before = read_baseline(job.baseline, run) if job.baseline else last
     audited = Audited().absorb([audited])
     audited.scenes.sort(key=lambda scene: scene.name)
     figures, located = statistics(audited.total), locate(job.source, job.selection)
     scenes = {scene.name: short_hash((scene.content, scene.splits)) for scene in audited.scenes}
+    last = history.last if history.last and _is_of_the_same(history.last, binding, scenes) else None
+    before = read_baseline(job.baseline, run) if job.baseline else last
     measures = _measures(figures["all"], audited.total["all"])
     objects = sum(sum(classes.values()) for classes in measures.classes.values())
     if before and _only_lost_scenes(audited, scenes, before):

@@ -8,10 +8,10 @@ import msgspec
 from .. import limits, storage
 from ..dgp.job import AGENT_GROUP
 from ..dgp.selection import Selection, Source
-from ..dgp.source import Dataset, find_scenes, split_name
+from ..dgp.source import Dataset, find_scenes, identify_value, json_names, split_name
 from ..errors import DataError, UsageError
 from ..problems import Guard, Problem, Report
-from ..schema.records import fold, from_json, load_json, plain
+from ..schema.records import load_json, plain
 from ..storage import urls
 from .names import sha1
 from .views import FileView, Index
@@ -28,8 +28,7 @@ class Located(NamedTuple):
 
 
 def _json_files(folder: str) -> list[str]:
-    names = (file.path for file in storage.children(folder).files)
-    return [urls.join(folder, name) for name in names if name.lower().endswith(".json") and not name.startswith(".")]
+    return [urls.join(folder, name) for name in json_names(storage.children(folder).files)]
 
 
 def _search(source: Source, home: str) -> Dataset | None:
@@ -58,7 +57,7 @@ def locate(source: Source, selection: Selection) -> Located:
 def read_indexes(location: str, selection: Selection, report: Report) -> list[tuple[Index, FileView]]:
     """The dataset JSON at `location`, if that is what is there, and the agents JSONs beside it."""
     first = None
-    if urls.suffix(location) == ".json" and storage.stat(location):
+    if storage.stat(location):
         with suppress(DataError):  # `locate` has read it if it is an index, so this is a scene, which is audited later.
             first = _read_index(location, selection)
     if first is None:
@@ -74,13 +73,8 @@ def read_indexes(location: str, selection: Selection, report: Report) -> list[tu
 
 def _read_index(url: str, selection: Selection) -> tuple[Index, FileView] | None:
     data, unknown = storage.read(url, limits.JSON_BYTES), []
-    value = load_json(data, url)
-    keys = set(map(fold, value)) if isinstance(value, dict) else set()
-    if "scenesplits" in keys:
-        role, record = "dataset", from_json("dgp.proto.SceneDataset", value, url, unknown)
-    elif "agentssplits" in keys:
-        role, record = "agents", from_json("dgp.proto.Agents", value, url, unknown)
-    else:
+    _, role, record = identify_value(load_json(data, url), url, unknown)
+    if record is None:
         return None
     listed = record.scene_splits if role == "dataset" else record.agents_splits
     splits = {split_name(number): list(files.filenames)[: selection.limit] for number, files in sorted(listed.items())}

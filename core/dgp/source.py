@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -52,7 +52,9 @@ class Dataset(NamedTuple):
     scenes: list[SceneRef]
 
 
-class _Found(NamedTuple):
+class Found(NamedTuple):
+    """A JSON file and what it is. Only an index has a `message`."""
+
     url: str
     role: Role
     message: Record | None = None
@@ -103,7 +105,7 @@ def _ambiguous(location: str, candidates: list[str]) -> UsageError:
     return UsageError(f"{location} is ambiguous; name one of these, or a glob for several scenes:{listed}")
 
 
-def _locate(location: str) -> tuple[str, list[_Found]]:
+def _locate(location: str) -> tuple[str, list[Found]]:
     """The folder that a location starts in, and the index or scene files that it means."""
     if storage.stat(location):
         try:
@@ -119,27 +121,31 @@ def _locate(location: str) -> tuple[str, list[_Found]]:
         raise UsageError(f"{location} does not exist, or is empty")
     start, matches = patterns.expand(location)
 
-    def look(url: str) -> list[_Found]:
+    def look(url: str) -> list[Found]:
         return [_identify(url)] if urls.suffix(url) == ".json" else _search(url, 0)
 
     return start, [item for found in storage.concurrently(look, matches, start) for item in found]
 
 
-def _identify(url: str) -> _Found:
+def _identify(url: str) -> Found:
     """Tells what a JSON file is from its keys. One named like a scene is taken on trust, and checked when read."""
     if _SCENE_NAME.fullmatch(urls.name(url)):
-        return _Found(url, "scene")
-    value = load_json(storage.read(url, limits.JSON_BYTES), url)
+        return Found(url, "scene")
+    return identify_value(load_json(storage.read(url, limits.JSON_BYTES), url), url)
+
+
+def identify_value(value: Any, url: str, unknown: list[str] | None = None) -> Found:
+    """The same for a file's JSON value. An index's unknown fields are added to `unknown`."""
     keys = {fold(key): item for key, item in value.items()} if isinstance(value, dict) else {}
     if "scenesplits" in keys:
-        return _Found(url, "dataset", from_json("dgp.proto.SceneDataset", value, url))
+        return Found(url, "dataset", from_json("dgp.proto.SceneDataset", value, url, unknown))
     if "agentssplits" in keys:
-        return _Found(url, "agents", from_json("dgp.proto.Agents", value, url))
+        return Found(url, "agents", from_json("dgp.proto.Agents", value, url, unknown))
     # Where `samples` is a number, the file counts them, as a receipt of an OUT in this folder does.
-    return _Found(url, "scene" if "samples" in keys and not isinstance(keys["samples"], int) else "other")
+    return Found(url, "scene" if "samples" in keys and not isinstance(keys["samples"], int) else "other")
 
 
-def _identify_all(folder: str, names: Iterable[str]) -> list[_Found]:
+def _identify_all(folder: str, names: Iterable[str]) -> list[Found]:
     """A broken file is an error if it is named like a dataset, or if nothing else in the folder is of use."""
     found, broken = [], []
     for name in names:
@@ -147,7 +153,7 @@ def _identify_all(folder: str, names: Iterable[str]) -> list[_Found]:
             found.append(_identify(urls.join(folder, name)))
         except DataError as error:
             if name.lower().startswith("scene") and "dataset" not in name.lower():
-                found.append(_Found(error.path, "scene"))
+                found.append(Found(error.path, "scene"))
             elif "dataset" in name.lower():
                 raise
             else:
@@ -158,14 +164,14 @@ def _identify_all(folder: str, names: Iterable[str]) -> list[_Found]:
     return found
 
 
-def _json_names(files: Iterable[storage.Entry]) -> list[str]:
+def json_names(files: Iterable[storage.Entry]) -> list[str]:
     return [file.path for file in files if file.path.lower().endswith(".json") and not file.path.startswith(".")]
 
 
-def _search(folder: str, depth: int) -> list[_Found]:
+def _search(folder: str, depth: int) -> list[Found]:
     """The index in a folder, or else its scene, or else whatever its sub-folders hold."""
     files, folders = storage.children(folder)
-    names = _json_names(files)
+    names = json_names(files)
     if len(names) > _MOST_TO_OPEN:
         names = [name for name in names if "scene" in name.lower() or "dataset" in name.lower()]
     elif depth < _SEARCH_DEPTH:
@@ -183,7 +189,7 @@ def _search(folder: str, depth: int) -> list[_Found]:
     return found + [item for items in deeper for item in items]
 
 
-def _listed(index: _Found, root: str, roots: tuple[str, ...], report: Report) -> dict[str, list[str]]:
+def _listed(index: Found, root: str, roots: tuple[str, ...], report: Report) -> dict[str, list[str]]:
     """The files that a dataset or agents JSON lists in each split."""
     assert index.message
     splits = index.message.scene_splits if index.role == "dataset" else index.message.agents_splits
@@ -196,14 +202,14 @@ def _listed(index: _Found, root: str, roots: tuple[str, ...], report: Report) ->
     return {split: list(found) for split, found in listed.items()}
 
 
-def _indexed(index: _Found, source: Source, selection: Selection, report: Report) -> Dataset:
+def _indexed(index: Found, source: Source, selection: Selection, report: Report) -> Dataset:
     home = urls.parent(index.url)
     root = source.dataset_root or home
     roots = (root, *source.allow_roots)
     listed = _listed(index, root, roots, report)
     if not listed:
         raise DataError("lists no scenes", index.url, "structure")
-    beside = [name for name in _json_names(storage.children(home).files) if "agent" in name.lower()]
+    beside = [name for name in json_names(storage.children(home).files) if "agent" in name.lower()]
     agent_indexes = [index]
     for name in beside if index.role == "dataset" else ():
         with Guard(report, "", "agents"):

@@ -200,3 +200,24 @@ def test_history_from_a_later_release_is_refused_and_kept(tmp_path, out):
         file.update(bytes=len(data), sha256=hashlib.sha256(data).hexdigest())
     assert "format version 2; upgrade" in scenebeam("audit", source, "-o", out, expect=2).err
     assert state.read_bytes() == data
+
+
+def test_a_moved_dataset_keeps_its_history_and_another_does_not_inherit_it(plain, out):
+    def statuses(source):
+        return listed(audit_steps(source, out, run=Run(out=str(out), replace=True)), "check", "status")
+
+    defects.image(plain).unlink()
+    assert statuses(plain) == [("missing-file", "new")]
+    moved = plain.rename(plain.with_name("moved"))
+    assert statuses(moved) == [("missing-file", "known")]
+    for number in 1, 2:
+        with editing(scene_file(moved, number)) as scene:
+            scene["description"] = "another drive"
+    assert statuses(moved.rename(moved.with_name("other"))) == [("missing-file", "new")]
+
+
+def test_an_index_without_an_extension_is_audited_too(plain, out):
+    with editing(plain / INDEX) as index:
+        index["a_field_of_ours"] = 1
+    found = audit_steps((plain / INDEX).rename(plain / "index"), out)
+    assert listed(found, "check", "path") == [("unknown-field", "index")]
