@@ -33,6 +33,16 @@ CONFIGURATION = {
     "taskmanager.memory.jvm-overhead.max": "192m",
 }
 
+# On one machine the task managers share a pool. They give their workers the same ids, so one's request to stop a worker
+# would end the other's. Left alone, a worker ends when its task manager hangs up.
+_SHARED_POOL = """
+from apache_beam.portability.api import beam_fn_api_pb2
+from apache_beam.runners.worker import worker_pool_main
+import sys
+worker_pool_main.BeamFnExternalWorkerPoolServicer.StopWorker = lambda *_: beam_fn_api_pb2.StopWorkerResponse()
+worker_pool_main.main(sys.argv[1:])
+"""
+
 
 def job_server_options():
     jar = tool("job-server/job-server.jar")
@@ -69,7 +79,7 @@ class Cluster:
     def _start_worker_pool(self):
         """As the worker image's `--worker_pool` does, with the image's variables."""
         programs = tool("worker/bin")
-        command = [programs / "python", "-m", "apache_beam.runners.worker.worker_pool_main", "--service_port=50000"]
+        command = [programs / "python", "-c", _SHARED_POOL, "--service_port=50000"]
         command.append(f"--container_executable={tool('bin/container')}")
         variables = dict(rest.split("=") for instruction, rest in worker_steps() if instruction == "ENV")
         variables |= {"PATH": f"{programs}:{os.environ['PATH']}", "PYTHONPATH": ""}
