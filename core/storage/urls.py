@@ -8,6 +8,7 @@ from ..errors import UsageError
 
 # fsspec chains file systems on either side of the path: `simplecache::s3://bucket/key`, `zip://key::archive.zip`.
 _URL = re.compile(r"((?:\w+::)*[A-Za-z][\w+.-]*://)(.*?)(::.*)?", re.DOTALL)
+_ONE_SLASH = re.compile(r"(s3a?|gc?s):/", re.IGNORECASE)
 _ALIASES = {"gcs://": "gs://", "s3a://": "s3://"}
 
 
@@ -27,6 +28,8 @@ def normalize(location: str | os.PathLike[str]) -> str:
     scheme, path, chain = _split(os.fspath(location))
     if not scheme and not path:
         raise UsageError("a path is empty; write . for the current folder")
+    if not scheme and (bucket := _ONE_SLASH.match(path)):
+        raise UsageError(f"a bucket's URL starts with {bucket[0]}/, and not {bucket[0]}; pathlib drops that slash")
     if scheme.lower() in ("", "file://"):
         return os.path.abspath(os.path.expanduser(path + chain))
     return _tidy(scheme, path, chain)

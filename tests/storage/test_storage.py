@@ -1,5 +1,6 @@
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -67,3 +68,9 @@ def test_a_missing_extra_gets_one_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "s3fs", None)
     with pytest.raises(UsageError, match=r"install scenebeam with its \[s3\] extra"):
         storage.read("s3://bucket/key")
+
+
+@pytest.mark.parametrize("mangled", [Path("s3://bucket/out"), "GS:/bucket/out"])
+def test_a_bucket_with_one_slash_is_not_taken_for_a_local_folder(mangled):
+    with pytest.raises(UsageError, match="a bucket's URL starts with"):
+        urls.normalize(mangled)
