@@ -55,6 +55,8 @@ def open_dataset(
     source = Source(urls.normalize(location), root, None, tuple(map(urls.normalize, listed(allow_roots))))
     with worded_for_python():
         index, refs = find_scenes(source, Selection((split,) if split else None))
+    if lacking := [ref.folder for ref in refs if not ref.url]:
+        raise UsageError(f"{lacking[0]} has agents and no scene JSON; `scenebeam index` reads agents into tables")
     if len(refs) > 1 and storage.stat(index):
         refs = _in_listed_order(index, refs, split)
     if skip_missing_data:

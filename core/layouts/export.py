@@ -1,5 +1,6 @@
 """Reads an output of `export` or `index` back, as NumPy arrays."""
 
+import operator
 import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -69,7 +70,9 @@ class Export:
         return sum(file.rows for file in self._listings)
 
     def __getitem__(self, index: int) -> Item:
-        return self._fetch(self._place(range(len(self))[index]))
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"{self.out} has {len(self):,} records, and none at {index}")
+        return self._fetch(self._place(index % len(self)))
 
     def __iter__(self) -> Iterator[Item]:
         return (self[index] for index in range(len(self)))

@@ -317,3 +317,8 @@ def test_it_pickles_small_into_worker_processes(pristine):
         for ((found,),), record in zip(pool.map(dataset.__getitem__, range(10)), wanted, strict=True):
             assert_array_equal(found["point_cloud"], record["point_cloud"])
             assert (found["pose"], found["bounding_box_3d"]) == (record["pose"], record["bounding_box_3d"])
+
+
+def test_agents_without_scenes_are_refused_by_name():
+    with pytest.raises(UsageError, match="scene_01 has agents and no scene JSON"):
+        SynchronizedSceneDataset(shared("dgp/data/agents_2021"))

@@ -52,7 +52,7 @@ def test_it_is_a_sequence_in_the_order_of_its_keys(exported):
     assert [(key["scene"], key["sample"]) for key in export.keys()] == wanted  # noqa: SIM118
     assert (len(open_export(exported)), export[-1]["sample"]) == (15 * each, 4)
     assert export.table("scenes", ["scene"]).to_pylist() == [{"scene": "scene_002"}]
-    with pytest.raises(IndexError):
+    with pytest.raises(IndexError, match=f"has {5 * each} records"):
         export[5 * each]
     with pytest.raises(KeyError, match="no record of sample 5"):
         export.sample("scene_002", 5)
