@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
+unexport PYTHONDONTWRITEBYTECODE  # Tests and benchmarks start hundreds of interpreters.
+
 .PHONY: demo test lint proto docs benchmark
 
 demo: .venv/.base  ## Generate a small dataset and run every job on it
