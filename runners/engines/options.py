@@ -68,7 +68,7 @@ def _beam_parser() -> argparse.ArgumentParser:
 def _describe_unknown(word: str, known: list[str]) -> str:
     """Leaves out the option's value, which may be a secret."""
     if not word.startswith("-"):
-        return f"{word} is one argument too many; there is one SOURCE, and a glob needs quotes"
+        return f"{word} is one argument too many; lists take commas, there is one SOURCE, and a glob needs quotes"
     flag = word.partition("=")[0]
     nearest = [name for name in difflib.get_close_matches(flag, known, n=1, cutoff=0.8) if name != flag]
     return f"unknown option {flag}" + "".join(f"; did you mean {name}?" for name in nearest)
