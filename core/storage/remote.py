@@ -23,8 +23,12 @@ from .disk import writing
 T = TypeVar("T")
 
 # The clients retry too, but s3fs gives up within a second. Go on for a minute, and give a slow request a second try.
-_PATIENCE = tenacity.stop_after_delay(60) & tenacity.stop_after_attempt(2)
-_BACK_OFF = tenacity.wait_exponential_jitter(initial=0.2, max=10, jitter=0.2)
+_retrying = tenacity.Retrying(
+    retry=tenacity.retry_if_exception(is_passing),
+    stop=tenacity.stop_after_delay(60) & tenacity.stop_after_attempt(2),
+    wait=tenacity.wait_exponential_jitter(initial=0.2, max=10, jitter=0.2),
+    reraise=True,
+)
 _BUFFER_BYTES = 1 << 20
 _VERSION_KEYS = ("generation", "ETag", "etag", "mtime", "LastModified", "updated", "created", "CRC")
 
@@ -61,14 +65,8 @@ def _connect(url: str) -> tuple[Any, str]:
 
 def _call(action: str, url: str, request: Callable[[Any, str], T]) -> T:
     """Makes one request, again after a passing fault, and sorts what remains into absent and failed."""
-    retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(is_passing),
-        stop=_PATIENCE,
-        wait=_BACK_OFF,
-        reraise=True,
-    )
     try:
-        return retrying(lambda: request(*_connect(url)))
+        return _retrying(lambda: request(*_connect(url)))
     except ScenebeamError:
         raise
     except Exception as error:

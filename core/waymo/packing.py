@@ -5,7 +5,6 @@ from typing import Any
 
 import deflate
 import numpy as np
-from scipy.special import expit
 
 from ..errors import DataError
 from .messages import ScenarioPrediction
@@ -91,6 +90,8 @@ def _shaped(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
 
 def _quantise_occupancy(name: str, grid: np.ndarray, logits: bool) -> np.ndarray:
     if logits:
+        from scipy.special import expit  # It would add a tenth to the start-up of every job.
+
         grid = expit(grid)
     low, high = grid.min(), grid.max()
     if np.isnan(low):

@@ -7,15 +7,25 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from ..errors import RunError
+from ..limits import MB
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+# Each worker has one core. It frees and takes megabytes for every sample, and would fault them all in afresh if the
+# allocators gave them back to the system: a tenth of an export's time.
+_WORKER_DEFAULTS = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "MALLOC_MMAP_THRESHOLD_": str(32 * MB),
+    "MALLOC_TRIM_THRESHOLD_": str(64 * MB),
+}
 
 
 def _hold_on(lifeline: Connection) -> None:
@@ -29,6 +39,20 @@ def _hold_on(lifeline: Connection) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
+@contextmanager
+def _heritage() -> Iterator[None]:
+    """A worker started in here inherits our defaults, and a blocked signal, so that Ctrl-C reaches only the parent."""
+    added = {name: value for name, value in _WORKER_DEFAULTS.items() if name not in os.environ}
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            del os.environ[name]
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 def map_in_processes(call: Callable[..., R], items: Sequence[T], workers: int, *args: Any) -> Iterator[R]:
     """`call(item, *args)` for each item, as they finish. The first failure stops all the others at once."""
     workers = min(workers, len(items))
@@ -40,12 +64,8 @@ def map_in_processes(call: Callable[..., R], items: Sequence[T], workers: int, *
     pool = ProcessPoolExecutor(workers, context, _hold_on, (lifeline,))
 
     def submit(item: T) -> Future[R]:
-        # A worker started here inherits the blocked signal, so Ctrl-C reaches only the parent.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        try:
+        with _heritage():
             return pool.submit(call, item, *args)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     waiting, running = iter(items), set()
     try:

@@ -147,7 +147,7 @@ def test_a_tenth_of_requests_failing_changes_nothing(small, bucket, through, tmp
 def test_a_lasting_fault_is_never_missing_data(small, bucket, through, out, monkeypatch, status, message):
     if (status, bucket[:2]) == (503, "gs"):
         monkeypatch.setattr("gcsfs.retry.is_retriable", lambda _: False)  # Its own retries take half a minute.
-    monkeypatch.setattr(remote, "_PATIENCE", tenacity.stop_after_attempt(2))
+    monkeypatch.setattr(remote._retrying, "stop", tenacity.stop_after_attempt(2))
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
     source = upload(small, f"{bucket}/data")
     with through(faults=1, status=status, cut=False, match="ontology"):
