@@ -5,13 +5,13 @@ A file that is not there is a `MissingFileError`, `None` or an empty listing. An
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import Any, BinaryIO, Self, TypeVar
 
 from .. import limits
 from . import urls
-from .backend import Backend, Entry, Listing
+from .backend import Backend, Entry, Fetched, Listing
 from .clouds import CONNECTIONS, EXTRAS
 from .disk import Disk, writing
 
@@ -31,6 +31,13 @@ def _backend(url: str) -> Backend:
 
 def read(url: str, limit: int = limits.FILE_BYTES) -> bytes:
     return _backend(url).read(url, limit)
+
+
+def start_read(url: str, limit: int, with_entry: bool) -> Future[Fetched | None] | None:
+    """Starts to fetch a remote file. `None`, at once or as the result, leaves it to `read`."""
+    from .remote import start_read
+
+    return start_read(url, limit, with_entry)
 
 
 def open_file(url: str) -> AbstractContextManager[BinaryIO]:

@@ -23,6 +23,13 @@ class Listing(NamedTuple):
     folders: list[str]
 
 
+class Fetched(NamedTuple):
+    """`data` is `None` if there is no such file. `entry`, if asked for, is from before the data was read."""
+
+    entry: Entry | None
+    data: bytes | None
+
+
 class Backend(Protocol):
     """Absence is `MissingFileError`, `None` or an empty listing. Every other failure is `StorageError`."""
 

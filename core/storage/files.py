@@ -3,12 +3,13 @@
 import shlex
 from collections import deque
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Self
 
 from .. import limits
 from ..errors import DataError, MissingFileError
-from . import children, read, stat, urls
+from . import children, read, start_read, stat, urls
+from .backend import Entry, Fetched
 from .clouds import CONNECTIONS
 
 READ_AHEAD_BYTES = 64 * limits.MB
@@ -32,7 +33,10 @@ def resolve(folder: str, path: str, roots: Sequence[str] | None) -> str:
 
 def version(url: str) -> str:
     """Changes whenever the file at `url` may have, or comes or goes."""
-    entry = stat(url)
+    return _version_of(stat(url))
+
+
+def _version_of(entry: Entry | None) -> str:
     return f"{entry.size}:{entry.version}" if entry else ""
 
 
@@ -52,10 +56,9 @@ class Files:
         self.elsewhere: dict[str, str] = {}
         self._covered = None if covered is None else frozenset(covered)
         self._last_cover = "\0"
-        self._pool: ThreadPoolExecutor | None = None
         self._waiting: deque[str] = deque()
         self._expected: set[str] = set()
-        self._started: dict[str, tuple[Future[bytes], int]] = {}
+        self._started: dict[str, tuple[Future[Fetched | None], int]] = {}
         self._reserved = 0
         self._listed: dict[str, set[str]] = {}
         self._largest: dict[str, int] = {}
@@ -71,7 +74,7 @@ class Files:
     def read(self, url: str) -> bytes:
         future = self._take(url) if self._expected else None
         self._top_up()
-        data = future.result() if future else self._fetch(url)
+        data = self._finish(url, future.result() if future else None)
         self.count += 1
         self.size += len(data)
         if self._expected:
@@ -90,25 +93,31 @@ class Files:
         if urls.name(url) not in self._listed[folder]:
             raise MissingFileError(path=url)
 
-    def _fetch(self, url: str) -> bytes:
-        self._note(url)
-        return read(url, _limit(url))
+    def _finish(self, url: str, fetched: Fetched | None) -> bytes:
+        if fetched is None:
+            self._note(url)
+            return read(url, _limit(url))
+        if self._is_elsewhere(url):
+            self.elsewhere.setdefault(url, _version_of(fetched.entry))
+        if fetched.data is None:
+            raise MissingFileError(path=url)
+        return fetched.data
 
     def _note(self, url: str) -> None:
-        if self._covered is not None and not self._is_covered(url, self._covered):
+        if self._is_elsewhere(url):
             self.elsewhere.setdefault(url, version(url))
 
-    def _is_covered(self, url: str, covered: frozenset[str]) -> bool:
-        if url.startswith(self._last_cover):
-            return True
-        while url not in covered:
+    def _is_elsewhere(self, url: str) -> bool:
+        if self._covered is None or url.startswith(self._last_cover):
+            return False
+        while url not in self._covered:
             url, below = urls.parent(url), url
             if url == below:
-                return False
+                return True
         self._last_cover = url + "/"
-        return True
+        return False
 
-    def _take(self, url: str) -> Future[bytes] | None:
+    def _take(self, url: str) -> Future[Fetched | None] | None:
         self._expected.discard(url)
         future, reserved = self._started.pop(url, (None, 0))
         self._reserved -= reserved
@@ -117,16 +126,17 @@ class Files:
     def _top_up(self) -> None:
         while self._waiting and self._reserved < READ_AHEAD_BYTES and len(self._started) < 4 * CONNECTIONS:
             url = self._waiting.popleft()
-            if url in self._expected and url not in self._started:
+            if url not in self._expected or url in self._started:
+                continue
+            if future := start_read(url, _limit(url), self._is_elsewhere(url)):
                 suffix = urls.suffix(url)
                 guess = self._largest.get(suffix) or _FIRST_GUESS.get(suffix, _FIRST_GUESS_OTHERWISE)
-                self._pool = self._pool or ThreadPoolExecutor(CONNECTIONS, "read-ahead")
-                self._started[url] = self._pool.submit(self._fetch, url), guess
+                self._started[url] = future, guess
                 self._reserved += guess
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._pool:
-            self._pool.shutdown(wait=False, cancel_futures=True)
+        for future, _reserved in self._started.values():
+            future.cancel()

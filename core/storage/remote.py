@@ -1,11 +1,12 @@
 """Buckets and every other URL. This is the only module that touches fsspec."""
 
+import asyncio
 import io
 import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import Any, BinaryIO, TypeVar
@@ -13,10 +14,11 @@ from typing import Any, BinaryIO, TypeVar
 import fsspec
 import fsspec.config
 import tenacity
+from fsspec.asyn import AsyncFileSystem
 
 from ..errors import MissingFileError, ScenebeamError, UsageError
 from . import urls
-from .backend import Entry, Listing, too_large
+from .backend import Entry, Fetched, Listing, too_large
 from .clouds import EXTRAS, client_options, describe_fault, http_status, is_absent, is_passing
 from .disk import writing
 
@@ -94,6 +96,32 @@ def _below(folder: str, info: dict[str, Any]) -> str:
     return name[len(prefix) :] if name.startswith(prefix) else ""
 
 
+def _span(url: str, limit: int) -> dict[str, int]:
+    """One request, which cannot bring much too much."""
+    return {"start": 0, "end": limit + 1} if urls.scheme(url) in EXTRAS else {}
+
+
+def start_read(url: str, limit: int, with_entry: bool) -> Future[Fetched | None] | None:
+    """Makes one attempt in the client's event loop, since a thread for each request would cost half as much again.
+
+    `None`, at once or as the result, leaves the file to `Remote.read`, which retries and explains.
+    """
+
+    async def attempt(fs: AsyncFileSystem, path: str) -> Fetched | None:
+        try:
+            entry = _entry(urls.name(url), await fs._info(path)) if with_entry else None
+            data = await fs._cat_file(path, **_span(url, limit))
+        except Exception as error:
+            return Fetched(None, None) if is_absent(error) else None
+        return Fetched(entry, data) if len(data) <= limit else None
+
+    try:
+        fs, path = _connect(url)
+    except Exception:
+        return None
+    return asyncio.run_coroutine_threadsafe(attempt(fs, path), fs.loop) if isinstance(fs, AsyncFileSystem) else None
+
+
 class _RangeReader(io.RawIOBase):
     """A seekable view of an object in which every read is a retried range request."""
 
@@ -125,10 +153,8 @@ class Remote:
 
     def read(self, url: str, limit: int) -> bytes:
         def request(fs: Any, path: str) -> bytes:
-            if urls.scheme(url) not in EXTRAS:
-                return fs.cat_file(path)
             try:
-                return fs.cat_file(path, start=0, end=limit + 1)  # One request, which cannot bring much too much.
+                return fs.cat_file(path, **_span(url, limit))
             except Exception as error:
                 if http_status(error) == 416:  # An empty object has no such range.
                     return b""

@@ -17,6 +17,7 @@ from scenebeam.core import storage
 from scenebeam.core.datasets import SynchronizedSceneDataset, open_export
 from scenebeam.core.errors import DataError, MissingFileError
 from scenebeam.core.storage import patterns, remote
+from scenebeam.core.storage.files import Files
 from scenebeam.core.storage.remote import Remote
 from support import datasets, servers
 from support.every_job import JOBS, EveryJob, comparable, result_at, upload
@@ -63,6 +64,20 @@ def test_storage_calls_mean_the_same_everywhere(bucket):
     for call in (storage.read, lambda url: storage.promote(url, f"{bucket}/x")):
         with pytest.raises(MissingFileError):
             call(f"{bucket}/d/a[1].json")
+
+
+def test_read_ahead_notes_files_outside_the_scene_and_tells_empty_from_missing(bucket):
+    stored = {"scene/a": b"a", "scene/empty": b"", "shared/b": b"bb"}
+    for path, data in stored.items():
+        storage.write(f"{bucket}/{path}", data)
+    with Files([f"{bucket}/scene"]) as files:
+        files.expect(f"{bucket}/{path}" for path in (*stored, "scene/none", "shared/none"))
+        assert {path: files.read(f"{bucket}/{path}") for path in stored} == stored
+        for path in "scene/none", "shared/none":
+            with pytest.raises(MissingFileError):
+                files.read(f"{bucket}/{path}")
+    (entry,) = storage.walk(f"{bucket}/shared")
+    assert files.elsewhere == {f"{bucket}/shared/b": f"2:{entry.version}", f"{bucket}/shared/none": ""}
 
 
 def test_a_large_file_appears_whole_or_not_at_all(bucket):

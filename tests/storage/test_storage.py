@@ -1,5 +1,5 @@
 import sys
-import threading
+from concurrent.futures import Future
 from pathlib import Path
 
 import pytest
@@ -7,6 +7,7 @@ import pytest
 from scenebeam.core import storage
 from scenebeam.core.errors import UsageError
 from scenebeam.core.storage import files, urls
+from scenebeam.core.storage.backend import Fetched
 from support.jobs import contents, scenebeam, snapshot
 
 
@@ -45,14 +46,15 @@ def test_any_fsspec_url_serves_as_source_and_output(plain, tmp_path):
 
 
 def test_read_ahead_keeps_to_its_budget(monkeypatch):
-    fetched, lock = [], threading.Lock()
+    fetched = []
 
-    def read(url, _):
-        with lock:
-            fetched.append(url)
-        return bytes(16 << 20)
+    def start_read(url, *_):
+        fetched.append(url)
+        future = Future()
+        future.set_result(Fetched(None, bytes(16 << 20)))
+        return future
 
-    monkeypatch.setattr(files, "read", read)
+    monkeypatch.setattr(files, "start_read", start_read)
     names = [f"s3://bucket/{number}.png" for number in range(60)]
     with files.Files() as reader:
         reader.expect(names)
