@@ -61,9 +61,10 @@ def read_image(data: bytes, url: str) -> ImageFile:
     """Reads the header only."""
     if data.startswith(b"\xff\xd8"):
         with suppress(ValueError, KeyError):  # Ten times sooner than Pillow, which judges any file that is unusual.
-            height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+            header = simplejpeg.decode_jpeg_header(data)
+            height, width = int(header[0]), int(header[1])
             if 0 < width * height <= limits.IMAGE_PIXELS:
-                return ImageFile(url, data, "jpeg", width, height, _JPEG_CHANNELS[colours])
+                return ImageFile(url, data, "jpeg", width, height, _JPEG_CHANNELS[header[2]])
     with _opened(data, url) as image:
         kind = "jpeg" if image.format == "MPO" else str(image.format).lower()
         return ImageFile(url, data, kind, image.width, image.height, len(image.getbands()))
