@@ -28,7 +28,7 @@ T = TypeVar("T")
 _retrying = tenacity.Retrying(
     retry=tenacity.retry_if_exception(is_passing),
     stop=tenacity.stop_after_delay(60) & tenacity.stop_after_attempt(2),
-    wait=tenacity.wait_exponential_jitter(initial=0.2, max=10, jitter=0.2),
+    wait=tenacity.wait_random_exponential(multiplier=0.4, max=10),
     reraise=True,
 )
 _BUFFER_BYTES = 1 << 20
