@@ -59,7 +59,7 @@ class Benchmark:
         return [*cells, f"{loop['wall']:.1f} / {loop['cpu']:.1f}", wall, cpu]
 
     def speed(self) -> None:
-        source, idle = self.dataset(), self.run("index", self.dataset(2, 1), "--unit-size", "1MB")
+        source, idle = self.dataset(), self.run("index", self.dataset(2, 1), "--unit-size", "64KB")
 
         def rows() -> Iterator[list[str]]:
             alone = self.run("index", source, "--workers", "1")
@@ -112,7 +112,9 @@ class Benchmark:
         shapes = [(SCENES // 10, SAMPLES), (SCENES, SAMPLES), (SCENES // 10, SAMPLES * 10)]
 
         def row(job: str) -> list[str]:
-            peaks = [peak_megabytes(*SCENEBEAM, job, self.dataset(*shape), "-o", self.fresh_out()) for shape in shapes]
+            # The smallest dataset would be a single unit of `index`, for which no worker is started.
+            command = [*SCENEBEAM, job, *(["--unit-size", "8MB"] if job == "index" else [])]
+            peaks = [peak_megabytes(*command, self.dataset(*shape), "-o", self.fresh_out()) for shape in shapes]
             highest = self.judge(f"{job} memory", max(peaks), 600, 0)
             growth = self.judge(f"{job} memory growth", max(peaks[1:]) / peaks[0], 1.2)
             return [f"`{job}`", *(f"{peak:.0f}" for peak in peaks), highest, growth]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import fsspec
 from inputs import make_dataset
-from measuring import SCENEBEAM, print_table, timed
+from measuring import SCENEBEAM, Seconds, print_table, timed
 
 from support import servers
 from support.proxy import proxying
@@ -21,37 +21,44 @@ TARGET = 20
 LOOP_FILES = 200
 
 
+def upload(root: Path, bucket: str) -> list[str]:
+    """Only the JSON files, which are all that `index` reads."""
+    files = {f"{bucket}/{path.relative_to(root).as_posix()}": path.read_bytes() for path in root.rglob("*.json")}
+    storage = fsspec.filesystem("s3")
+    storage.mkdir(bucket)
+    storage.pipe(files, batch_size=16)
+    return list(files)
+
+
+def loop_speed(names: list[str]) -> float:
+    storage = fsspec.filesystem("s3", max_concurrency=1, skip_instance_cache=True)
+    storage.cat_file(names[0])
+    start = time.perf_counter()
+    for name in names:
+        storage.cat_file(name)
+    return len(names) / (time.perf_counter() - start)
+
+
 def main(folder: Path) -> float:
-    root = make_dataset(folder / "dataset", 20, 100).parent
-    names = [path.relative_to(root).as_posix() for path in root.rglob("*.json")]
     with servers.minio_server(folder / "minio") as endpoint, proxying(endpoint, latency=LATENCY) as proxy:
         os.environ.update(servers.s3_environment(endpoint))
-        bucket = fsspec.filesystem("s3")
-        bucket.mkdir("data")
-        bucket.pipe({f"data/{name}": (root / name).read_bytes() for name in names}, batch_size=16)
-
+        names = upload(make_dataset(folder / "large", 20, 100).parent, "large")
+        upload(make_dataset(folder / "small", 2, 1).parent, "small")
         os.environ.update(servers.s3_environment(proxy.url))
-        slow = fsspec.filesystem("s3", max_concurrency=1, skip_instance_cache=True)
-        slow.cat_file(f"data/{names[0]}")
-        start = time.perf_counter()
-        for name in names[:LOOP_FILES]:
-            slow.cat_file(f"data/{name}")
-        loop = LOOP_FILES / (time.perf_counter() - start)
-        took = timed(*SCENEBEAM, "index", "s3://data", "-o", folder / "out")
-    ours = len(names) / took.wall
+        loop = loop_speed(names[:LOOP_FILES])
+        idle = timed(*SCENEBEAM, "index", "s3://small", "-o", folder / "idle", "--unit-size", "64KB")
+        whole = timed(*SCENEBEAM, "index", "s3://large", "-o", folder / "out")
+    net = Seconds(whole.wall - idle.wall, whole.cpu - idle.cpu)
+
+    def row(name: str, took: Seconds) -> list[str]:
+        speed = len(names) / took.wall
+        return [name, f"{speed:.0f}", f"{speed / loop:.1f} ({TARGET})", f"{took.cpu / len(names) * 1e3:.1f}"]
+
     print_table(
-        [f"At {LATENCY * 1000:.0f} ms a request", "Files a second", "Times the loop (target)", "CPU ms a file"],
-        [
-            ["sequential loop", f"{loop:.0f}", "", ""],
-            [
-                f"`index`, {len(names):,} files",
-                f"{ours:.0f}",
-                f"{ours / loop:.1f} ({TARGET})",
-                f"{took.cpu / len(names) * 1e3:.2f}",
-            ],
-        ],
+        [f"{len(names):,} files at {LATENCY * 1000:.0f} ms", "Files a second", "Ratio (target)", "CPU ms a file"],
+        [["sequential loop", f"{loop:.0f}", "", ""], row("`index`", whole), row("`index`, start-up aside", net)],
     )
-    return ours / loop
+    return len(names) / net.wall / loop
 
 
 if __name__ == "__main__":

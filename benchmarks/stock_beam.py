@@ -16,7 +16,7 @@ import pyarrow as pa
 from google.protobuf import json_format
 from PIL import Image
 
-from scenebeam.core.schema import POOL, message_class
+from scenebeam.core.schema import message_class
 
 LABELS = {0: "BoundingBox2DAnnotations", 1: "BoundingBox3DAnnotations"}
 KEYS = [("scene", pa.string()), ("sensor", pa.string()), ("timestamp", pa.int64())]
@@ -26,7 +26,7 @@ CLOUDS = pa.schema([*KEYS, *((name, pa.list_(pa.float64())) for name in ("x", "y
 
 
 def parse(name: str, path: Path) -> Any:
-    return json_format.Parse(path.read_text(), message_class(f"dgp.proto.{name}")(), True, POOL)
+    return json_format.Parse(path.read_text(), message_class(f"dgp.proto.{name}")(), ignore_unknown_fields=True)
 
 
 def read_datums(path: Path) -> Iterator[dict[str, Any]]:

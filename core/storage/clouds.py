@@ -3,6 +3,8 @@
 import errno
 import os
 from collections.abc import Iterator
+from datetime import datetime
+from email.utils import parsedate_to_datetime
 from typing import Any
 
 from ..errors import ScenebeamError, StorageError
@@ -21,12 +23,30 @@ def client_options(scheme: str, configured: dict[str, Any]) -> dict[str, Any]:
     """Our defaults under the user's own fsspec configuration. Listings are never cached: they go stale."""
     if scheme == "s3":
         # With max_concurrency above 1, s3fs sends a HEAD before every GET.
-        tuning = {"max_pool_connections": CONNECTIONS, **configured.get("config_kwargs", {})}
+        tuning = {
+            "max_pool_connections": CONNECTIONS,
+            "parameter_validation": False,
+            **configured.get("config_kwargs", {}),
+        }
         options = {"max_concurrency": 1, **configured, "config_kwargs": tuning}
     else:
         # Left to itself, gcsfs goes on anonymously when it finds no credentials.
         options = {"token": "anon" if os.environ.get("STORAGE_EMULATOR_HOST") else "google_default", **configured}
     return {**options, "use_listings_cache": False, "skip_instance_cache": True}
+
+
+def speed_up_s3(client: Any) -> None:
+    """botocore parses each object's date with dateutil, which is over half of the CPU of a listing."""
+    from botocore.utils import parse_timestamp
+
+    def parse(value: Any) -> datetime:
+        try:
+            return parsedate_to_datetime(value) if value.endswith(" GMT") else datetime.fromisoformat(value)
+        except (AttributeError, ValueError):
+            return parse_timestamp(value)
+
+    client.connect()
+    client.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=parse)
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:

@@ -19,7 +19,7 @@ from fsspec.asyn import AsyncFileSystem
 from ..errors import MissingFileError, ScenebeamError, UsageError
 from . import urls
 from .backend import Entry, Fetched, Listing, too_large
-from .clouds import EXTRAS, client_options, describe_fault, http_status, is_absent, is_passing
+from .clouds import EXTRAS, client_options, describe_fault, http_status, is_absent, is_passing, speed_up_s3
 from .disk import writing
 
 T = TypeVar("T")
@@ -39,10 +39,13 @@ _clients: dict[tuple[int, str], Any] = {}
 
 
 def _new_client(scheme: str) -> Any:
-    client: Any = fsspec.get_filesystem_class(scheme)
+    make: Any = fsspec.get_filesystem_class(scheme)
     if scheme == "gs" and "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT" not in os.environ:
-        client = import_module("gcsfs.core").GCSFileSystem  # Unless asked for, not the experimental class.
-    return client(**client_options(scheme, fsspec.config.apply_config(client, {})))
+        make = import_module("gcsfs.core").GCSFileSystem  # Unless asked for, not the experimental class.
+    client = make(**client_options(scheme, fsspec.config.apply_config(make, {})))
+    if scheme == "s3":
+        speed_up_s3(client)
+    return client
 
 
 def _connect(url: str) -> tuple[Any, str]:
