@@ -122,7 +122,8 @@ def start_read(url: str, limit: int, with_entry: bool) -> Future[Fetched | None]
         fs, path = _connect(url)
     except Exception:
         return None
-    return asyncio.run_coroutine_threadsafe(attempt(fs, path), fs.loop) if isinstance(fs, AsyncFileSystem) else None
+    loop = fs.loop if isinstance(fs, AsyncFileSystem) else None
+    return loop and asyncio.run_coroutine_threadsafe(attempt(fs, path), loop)
 
 
 class _RangeReader(io.RawIOBase):
