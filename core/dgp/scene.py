@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from ..errors import DataError
 from ..geometry import Transform
@@ -13,8 +13,10 @@ from ..storage import urls
 from ..storage.files import Files, resolve
 from .kinds import Kind, kind_of, kinds_of
 from .ontology import Ontology, OntologyClass, parse_classes
+from .scene_file import parse_scene
 from .source import SceneRef
 
+T = TypeVar("T")
 SensorType = Literal["image", "point_cloud", "radar_point_cloud", "file_datum"]
 SENSOR_TYPES: tuple[SensorType, ...] = ("image", "point_cloud", "radar_point_cloud", "file_datum")
 
@@ -92,7 +94,7 @@ class Scene:
         self._classes: dict[str, list[OntologyClass]] = {}
         self._ontologies: dict[str, Ontology] = {}
         self._calibrations: dict[str, dict[str, Calibration]] = {}
-        self.record = self.read_record("Scene", ref.url, "scene") if ref.url else record_of("dgp.proto.Scene", {})
+        self.record = self._read(parse_scene, ref.url, "scene") if ref.url else record_of("dgp.proto.Scene", {})
         if ref.url and not (self.record.has("samples") or self.record.has("data") or self.record.has("name")):
             raise DataError("is not a DGP scene: it has no samples, data or name", ref.url, "structure")
 
@@ -108,19 +110,23 @@ class Scene:
 
     def read_record(self, message: str, url: str, role: str) -> Record:
         """Reads a JSON file of a message in the package `dgp.proto`."""
+        return self._read(partial(parse, f"dgp.proto.{message}"), url, role)
+
+    def _read(self, parser: Callable[[bytes, str, list[str]], T], url: str, role: str) -> T:
         data, unknown = self.files.read(url), []
-        record = parse(f"dgp.proto.{message}", data, url, unknown)
+        parsed = parser(data, url, unknown)
         self.watch(url, role, data, unknown)
-        return record
+        return parsed
 
     @cached_property
     def positions(self) -> dict[str, int | None]:
         """Datum keys and their positions in `Scene.data`; `None` for a key that differing datums share."""
         positions: dict[str, int | None] = {}
-        for position, datum in enumerate(self.record.data):
-            first = positions.setdefault(datum.key, position)
-            if first is not None and first != position and self.record.data[first] != datum:
-                positions[datum.key] = None
+        data = self.record.data
+        for position, key in enumerate(data.keys if data else ()):
+            first = positions.setdefault(key, position)
+            if first is not None and first != position and data[first] != data[position]:
+                positions[key] = None
         return positions
 
     def sample(self, position: int) -> Sample:
@@ -209,10 +215,7 @@ class Scene:
         if path not in self._classes:
             classes = []
             with self.guard("ontology"):
-                url, unknown = self.url(path), []
-                data = self.files.read(url)
-                classes = parse_classes(data, url, unknown)
-                self.watch(url, "ontology", data, unknown)
+                classes = self._read(parse_classes, self.url(path), "ontology")
             self._classes[path] = classes
         return Ontology(self._classes[path], semantic, urls.join(self.ref.folder, path))
 

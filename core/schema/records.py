@@ -57,24 +57,29 @@ def plain(value: Any) -> Any:
     return [plain(item) for item in value] if isinstance(value, list) else value
 
 
-def load_json(data: bytes, path: str) -> Any:
+def load_json(data: bytes, path: str, shape: Any = Any) -> Any:
     """A JSON file's value, from UTF-8 (with or without a byte-order mark) or UTF-16."""
     if path[-4:].lower() == ".bin":
         raise DataError("is binary protobuf, whose field numbers vary by writer; export it as JSON", path)
     if not data:
         raise DataError("is empty", path, "empty")
-    text = ""
     try:
-        text = data.decode(json.detect_encoding(data))
-        return msgspec.json.decode(text)
-    except UnicodeError as error:
-        raise DataError(f"is not UTF-8 or UTF-16 text ({error})", path) from error
+        if (encoding := json.detect_encoding(data)) != "utf-8":
+            data = data.decode(encoding).encode()
+        return msgspec.json.decode(data, type=shape)
     except RecursionError as error:
         raise DataError("is nested too deeply", path, "too-large") from error
-    except msgspec.DecodeError as error:
-        reason = str(error).removeprefix("JSON is malformed: ")
-        reason = re.sub(r"byte (\d+)", lambda byte: _place(text.encode(), int(byte[1])), reason)
-        raise DataError(f"is not valid JSON: {reason}", path) from error
+    except (UnicodeError, msgspec.DecodeError) as error:
+        raise DataError(_explain(data, error), path) from error
+
+
+def _explain(data: bytes, error: Exception) -> str:
+    try:
+        data.decode(json.detect_encoding(data))
+    except UnicodeError as cause:
+        return f"is not UTF-8 or UTF-16 text ({cause})"
+    reason = str(error).removeprefix("JSON is malformed: ")
+    return "is not valid JSON: " + re.sub(r"byte (\d+)", lambda byte: _place(data, int(byte[1])), reason)
 
 
 def _place(data: bytes, offset: int) -> str:
