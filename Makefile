@@ -24,8 +24,8 @@ docs: .venv/.test  ## Rewrite the reference pages that derive from the code
 	PYTHONPATH=tests $(BIN)/python -m support.generated_docs
 
 benchmark: .tools/benchmark/.installed .tools/bin/minio  ## Measure the jobs beside their baselines
-	.tools/benchmark/bin/python benchmarks/jobs.py
-	PYTHONPATH=tests .tools/benchmark/bin/python benchmarks/latency.py
+	.tools/benchmark/bin/python benchmarks/jobs.py; jobs=$$?; \
+		PYTHONPATH=tests .tools/benchmark/bin/python benchmarks/latency.py && exit $$jobs
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

@@ -20,6 +20,7 @@ from measuring import SCENEBEAM, Seconds, peak_megabytes, print_table, timed
 
 JOBS = ("index", "stats", "export")
 SCENES, SAMPLES = 20, 100
+STOCK_EXPORT_SCENES = 4  # Stock Beam holds its rows in memory, at several MB a sample.
 # Against the plain loop.
 WALL_TARGETS = {"stats": 0.5, "export": 1.0}
 CPU_TARGETS = {"index": 12, "stats": 0.95, "export": 1.7}
@@ -92,12 +93,12 @@ class Benchmark:
 
     def stock(self) -> None:
         def row(job: str) -> list[str]:
-            ours = self.ours.get(job) or self.run(job, self.dataset())
-            theirs = timed(
-                sys.executable, Path(__file__).with_name("stock_beam.py"), job, self.dataset(), self.fresh_out()
-            )
+            scenes = STOCK_EXPORT_SCENES if job == "export" else SCENES
+            source = self.dataset(scenes)
+            ours = (scenes == SCENES and self.ours.get(job)) or self.run(job, source)
+            theirs = timed(sys.executable, Path(__file__).with_name("stock_beam.py"), job, source, self.fresh_out())
             ratios = (f"{mine / stock:.2f}" for mine, stock in zip(ours, theirs, strict=True))
-            return [f"`{job}`", f"{theirs.wall:.1f} / {theirs.cpu:.1f}", *ratios]
+            return [f"`{job}`, {scenes * SAMPLES:,} samples", f"{theirs.wall:.1f} / {theirs.cpu:.1f}", *ratios]
 
         print_table(["Against stock Beam", "Its wall / CPU s", "Wall ratio", "CPU ratio"], map(row, JOBS))
 

@@ -50,15 +50,19 @@ def main(folder: Path) -> float:
         whole = timed(*SCENEBEAM, "index", "s3://large", "-o", folder / "out")
     net = Seconds(whole.wall - idle.wall, whole.cpu - idle.cpu)
 
-    def row(name: str, took: Seconds) -> list[str]:
+    def row(name: str, took: Seconds, target: str = "") -> list[str]:
         speed = len(names) / took.wall
-        return [name, f"{speed:.0f}", f"{speed / loop:.1f} ({TARGET})", f"{took.cpu / len(names) * 1e3:.1f}"]
+        return [name, f"{speed:.0f}", f"{speed / loop:.1f}{target}", f"{took.cpu / len(names) * 1e3:.1f}"]
 
     print_table(
         [f"{len(names):,} files at {LATENCY * 1000:.0f} ms", "Files a second", "Ratio (target)", "CPU ms a file"],
-        [["sequential loop", f"{loop:.0f}", "", ""], row("`index`", whole), row("`index`, start-up aside", net)],
+        [
+            ["sequential loop", f"{loop:.0f}", "", ""],
+            row("`index`", whole, f" ({TARGET})"),
+            row("`index`, start-up aside", net),
+        ],
     )
-    return len(names) / net.wall / loop
+    return len(names) / whole.wall / loop
 
 
 if __name__ == "__main__":
