@@ -82,7 +82,7 @@ class Benchmark:
                     name,
                     f"{took.wall:.1f}",
                     f"{took.cpu:.1f}",
-                    self.judge(name, took.cpu / self.ours["stats"].cpu, target, 3),
+                    self.judge(name, took.cpu / self.ours["stats"].cpu, target if IS_REAL else None, 3),
                 ]
                 for name, took, target in (("unchanged rerun", rerun, 0.05), ("first `audit`", audit, 1.3))
             ),
