@@ -21,6 +21,8 @@ from measuring import SCENEBEAM, Seconds, peak_megabytes, print_table, timed
 JOBS = ("index", "stats", "export")
 SCENES, SAMPLES = 20, 100
 STOCK_EXPORT_SCENES = 4  # Stock Beam holds its rows in memory, at several MB a sample.
+# For memory. Otherwise the smallest dataset would be a single unit, for which no worker is started.
+SMALL_UNITS = {"index": "8MB"} if IS_REAL else {"index": "2MB", "stats": "24MB", "export": "24MB"}
 # Against the plain loop.
 WALL_TARGETS = {"stats": 0.5, "export": 1.0}
 CPU_TARGETS = {"index": 12, "stats": 0.95, "export": 1.7}
@@ -113,8 +115,7 @@ class Benchmark:
         shapes = [(SCENES // 10, SAMPLES), (SCENES, SAMPLES), (SCENES // 10, SAMPLES * 10)]
 
         def row(job: str) -> list[str]:
-            # The smallest dataset would be a single unit of `index`, for which no worker is started.
-            command = [*SCENEBEAM, job, *(["--unit-size", "8MB"] if job == "index" else [])]
+            command = [*SCENEBEAM, job, *(["--unit-size", SMALL_UNITS[job]] if job in SMALL_UNITS else [])]
             peaks = [peak_megabytes(*command, self.dataset(*shape), "-o", self.fresh_out()) for shape in shapes]
             highest = self.judge(f"{job} memory", max(peaks), 600, 0)
             growth = self.judge(f"{job} memory growth", max(peaks[1:]) / peaks[0], 1.2)
