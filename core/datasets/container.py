@@ -170,8 +170,8 @@ class SceneContainer:
         scene = self.open()
         names = [*self.requests.annotations, *self.autolabeled_scenes]
         values = np.zeros((len(scene.record.data), len(names)), bool)
-        for position, record in enumerate(scene.record.data):
-            found = {kind.key for kind, _ in scene.annotations_at(position)} | self._autolabels_of(record.key).keys()
+        for position, key in enumerate(scene.datum_keys):
+            found = {kind.key for kind, _ in scene.annotations_at(position)} | self._autolabels_of(key).keys()
             values[position] = [name in found for name in names]
         return _labelled(values, datums=range(len(values)), annotations=names)
 
@@ -212,7 +212,7 @@ class SceneContainer:
     @property
     def autolabels(self) -> dict[str, dict[str, str]]:
         """By datum key, each autolabel's file: from `directory` if it lies there, and otherwise in full."""
-        return {record.key: self._autolabels_of(record.key) for record in self.open().record.data}
+        return {key: self._autolabels_of(key) for key in self.open().datum_keys}
 
     def get_autolabels(self, sample_idx_in_scene: int, datum_name: str) -> dict[str, str]:
         return self._autolabels_of(self.find_datum(sample_idx_in_scene, datum_name).record.key)

@@ -118,12 +118,17 @@ class Scene:
         self.watch(url, role, data, unknown)
         return parsed
 
+    @property
+    def datum_keys(self) -> list[str]:
+        """The key of each entry of `Scene.data`, without parsing any again."""
+        return self.record.data.keys if self.record.data else []
+
     @cached_property
     def positions(self) -> dict[str, int | None]:
         """Datum keys and their positions in `Scene.data`; `None` for a key that differing datums share."""
         positions: dict[str, int | None] = {}
         data = self.record.data
-        for position, key in enumerate(data.keys if data else ()):
+        for position, key in enumerate(self.datum_keys):
             first = positions.setdefault(key, position)
             if first is not None and first != position and data[first] != data[position]:
                 positions[key] = None

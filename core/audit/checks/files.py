@@ -216,9 +216,9 @@ def unreferenced_datum(view: SceneView) -> Iterator[Hit]:
     It is never trained on, and DGP's own loader refuses the scene. Add it to a sample, or take it out.
     """
     listed = {key for sample in view.scene.record.samples for key in sample.datum_keys}
-    for datum in view.scene.record.data:
-        if datum.key not in listed:
-            yield Hit(f"No sample lists the datum {datum.key}", sensor=datum.id.name, object=datum.key)
+    for position, key in enumerate(view.scene.datum_keys):
+        if key not in listed:
+            yield Hit(f"No sample lists the datum {key}", sensor=view.scene.record.data[position].id.name, object=key)
 
 
 @check("unknown-field", "warning", on="file", per_sensor=False)

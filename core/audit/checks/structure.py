@@ -37,7 +37,7 @@ def repeated_key(view: SceneView) -> Iterator[Hit]:
 
     DGP's own loader refuses the scene. Delete the repeat.
     """
-    for key, count in Counter(datum.key for datum in view.scene.record.data).items():
+    for key, count in Counter(view.scene.datum_keys).items():
         if count > 1 and view.scene.positions[key] is not None:
             yield Hit(f"The scene holds the datum {key} {count} times", count, 1, object=key)
     for sample in view.samples:
