@@ -7,7 +7,8 @@ from ..core.audit.job import AuditJob
 from ..core.audit.settings import read_settings
 from ..core.work.run import Run
 from ..transforms.audit import ConcludeAudit
-from ..transforms.work import CommitOutput, ProcessUnits
+from ..transforms.commit import CommitOutput
+from ..transforms.work import ProcessUnits
 
 __all__ = ["AuditJob", "build", "read_settings"]
 

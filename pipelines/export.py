@@ -7,8 +7,10 @@ from ..core.layouts.job import Outcome, RecordsExportJob, describe_records
 from ..core.layouts.recipe import Recipe
 from ..core.tables.job import TablesExportJob
 from ..core.work.run import Run
+from ..transforms.commit import CommitOutput
 from ..transforms.merging import MergeAll
-from ..transforms.work import CommitOutput, ProcessUnits, Results, Step
+from ..transforms.steps import Step
+from ..transforms.work import ProcessUnits, Results
 
 __all__ = ["Recipe", "RecordsExportJob", "TablesExportJob", "build"]
 

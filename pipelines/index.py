@@ -5,7 +5,8 @@ from apache_beam.pvalue import PValue
 
 from ..core.tables.job import IndexJob
 from ..core.work.run import Run
-from ..transforms.work import CommitOutput, ProcessUnits
+from ..transforms.commit import CommitOutput
+from ..transforms.work import ProcessUnits
 
 __all__ = ["IndexJob", "build"]
 

@@ -8,8 +8,10 @@ from ..core.stats.job import StatsJob, Summary, write_statistics
 from ..core.work.ledger import Ledger
 from ..core.work.run import Run
 from ..core.work.staging import stage_bytes
+from ..transforms.commit import CommitOutput
 from ..transforms.merging import MergeAll
-from ..transforms.work import CommitOutput, ProcessUnits, Results, Step
+from ..transforms.steps import Step
+from ..transforms.work import ProcessUnits, Results
 
 __all__ = ["StatsJob", "build"]
 

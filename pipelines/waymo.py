@@ -6,7 +6,9 @@ from apache_beam.pvalue import PValue
 from ..core.waymo.jobs.score import KeypointScoreJob, OccupancyScoreJob, ScoreJob
 from ..core.waymo.jobs.submit import KeypointsJob, OccupancyJob, SubmissionJob
 from ..core.work.run import Run
-from ..transforms.work import CommitOutput, ProcessUnits, Step
+from ..transforms.commit import CommitOutput
+from ..transforms.steps import Step
+from ..transforms.work import ProcessUnits
 
 __all__ = ["KeypointScoreJob", "KeypointsJob", "OccupancyJob", "OccupancyScoreJob", "build"]
 

@@ -5,10 +5,11 @@ from ..core.dgp.selection import Selection, Source
 from ..core.dgp.source import SceneRef
 from ..core.work.run import Run
 from .audit import ConcludeAudit
+from .commit import CommitOutput
 from .merging import MergeAll
 from .scenes import ComputeStatistics, ListScenes, ReadSamples, ReadTable
 from .waymo import WriteOccupancySubmission
-from .work import CommitOutput, ProcessUnits, Results
+from .work import ProcessUnits, Results
 
 __all__ = [
     "CommitOutput",

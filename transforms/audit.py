@@ -15,7 +15,7 @@ from ..core.audit.views import Copy
 from ..core.work.receipts import Done
 from ..core.work.run import Run
 from .merging import MergeAll
-from .work import Step, reporting
+from .steps import Step, reporting
 
 
 class _JudgeCopies(beam.DoFn):

@@ -14,7 +14,8 @@ from ..core.waymo.jobs.streamed import StreamedJob
 from ..core.waymo.metadata import metadata_message, read_metadata, read_scenario_ids
 from ..core.waymo.packing import ModelOutput
 from ..core.work.run import Run
-from .work import CommitOutput, Step, reporting
+from .commit import CommitOutput
+from .steps import Step, reporting
 
 Location = str | os.PathLike[str]
 

@@ -1,47 +1,19 @@
 """The steps that every job is made of. Each is safe to retry."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
 from apache_beam.pvalue import PBegin, PCollection
 
-from ..core.errors import ScenebeamError
 from ..core.work import progress
-from ..core.work.claim import Status, record_status
-from ..core.work.commit import Commit, begin_commit, finish_commit, publish
-from ..core.work.failure import JobFailed
 from ..core.work.job import Job
-from ..core.work.ledger import Ledger
 from ..core.work.plan import plan_units, survey_batch, survey_batches
 from ..core.work.pool import map_in_processes
 from ..core.work.receipts import Done, join_pieces, process_unit
 from ..core.work.run import Run
-from .merging import MergeAll
-
-
-@contextmanager
-def reporting(run: Run) -> Iterator[None]:
-    """Lets one of our errors out of a pipeline with its status. A remote job, which may have no driver, records it."""
-    try:
-        yield
-    except ScenebeamError as error:
-        if not run.workers:
-            with suppress(ScenebeamError):
-                record_status(run, error.status, str(error))
-        raise JobFailed.because(error) from error
-
-
-def Step(call: Callable[..., Any], run: Run, *args: Any) -> beam.PTransform:
-    """`beam.Map(call, *args)` for a step of a job, whose errors keep their exit status."""
-
-    def step(element: Any) -> Any:
-        with reporting(run):
-            return call(element, *args)
-
-    return beam.Map(step)
+from .steps import Step, reporting
 
 
 class _Spread(beam.PTransform):
@@ -129,38 +101,3 @@ class Results(beam.PTransform):
     def expand(self, input_or_inputs: PCollection) -> Any:
         job = self._job
         return input_or_inputs | "Decode" >> beam.FlatMap(lambda done: [] if done.is_piece else [done.result(job)])
-
-
-class CommitOutput(_JobStep):
-    """`Done` in, one `Status` out. A tuple adds collections of `Ledger`s after it, such as those of a job's documents.
-
-    Commits only if every unit succeeded. The last step records the status in OUT, and fails the job if it is not 0.
-    """
-
-    def expand(self, input_or_inputs: Any) -> Any:
-        job, run = self._job, self._run
-        done, *ledgers = input_or_inputs if isinstance(input_or_inputs, tuple) else (input_or_inputs,)
-        begun = (
-            (done | "To ledger" >> beam.Map(lambda unit: Ledger.of(unit, run)), *ledgers)
-            | "All" >> beam.Flatten()
-            | "Merge" >> MergeAll(Ledger)
-            | "Begin" >> Step(begin_commit, run, job, run)
-        )
-        published = (
-            begun
-            | "Batches" >> beam.FlatMap(Commit.batches)
-            | "Spread" >> beam.Reshuffle()
-            | "Publish" >> Step(publish, run, run)
-        )
-        return (
-            (begun, published | "Wait" >> beam.Filter(lambda _: False))
-            | "Both" >> beam.Flatten()
-            | "When published" >> beam.GroupBy(lambda _: 0)
-            | "Finish" >> Step(lambda group: _conclude(finish_commit(next(iter(group[1])), run)), run)
-        )
-
-
-def _conclude(status: Status) -> Status:
-    if status.status:
-        raise JobFailed.of(status.status, status.message)
-    return status

@@ -1,0 +1,34 @@
+"""A step of a job, whose errors keep their exit status."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import apache_beam as beam
+
+from ..core.errors import ScenebeamError
+from ..core.work.claim import record_status
+from ..core.work.failure import JobFailed
+from ..core.work.run import Run
+
+
+@contextmanager
+def reporting(run: Run) -> Iterator[None]:
+    """Lets one of our errors out of a pipeline with its status. A remote job, which may have no driver, records it."""
+    try:
+        yield
+    except ScenebeamError as error:
+        if not run.workers:
+            with suppress(ScenebeamError):
+                record_status(run, error.status, str(error))
+        raise JobFailed.because(error) from error
+
+
+def Step(call: Callable[..., Any], run: Run, *args: Any) -> beam.PTransform:
+    """`beam.Map(call, *args)` for a step of a job, whose errors keep their exit status."""
+
+    def step(element: Any) -> Any:
+        with reporting(run):
+            return call(element, *args)
+
+    return beam.Map(step)
