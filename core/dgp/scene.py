@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 from ..errors import DataError
 from ..geometry import Transform
+from ..model.camera import Calibration, Camera
 from ..problems import Guard, Report, raise_problem
 from ..schema.records import Record, parse, record_of
 from ..storage import urls
@@ -52,14 +53,6 @@ class Sample(NamedTuple):
     timestamp: int | None
     datums: list[Datum]
     record: Record
-
-
-class Calibration(NamedTuple):
-    """`extrinsics` map sensor to vehicle. `intrinsics` is a `dgp.proto.CameraIntrinsics`, for cameras only."""
-
-    sensor: str
-    extrinsics: Transform | None
-    intrinsics: Record | None
 
 
 def _content(record: Record) -> tuple[SensorType, Record, str, dict[int, str]] | None:
@@ -194,7 +187,7 @@ class Scene:
             raise DataError(f"has {counts}, which cannot be paired", url, "structure")
         sensors = {}
         for position, name in enumerate(record.names):
-            camera = record.intrinsics[position] if record.intrinsics else None
+            camera = Camera(**vars(record.intrinsics[position])) if record.intrinsics else None
             extrinsics = Transform.of(record.extrinsics[position]) if record.extrinsics else None
             found = Calibration(name, extrinsics, camera if camera and (camera.fx or camera.fy) else None)
             if sensors.setdefault(name.lower(), found) != found:

@@ -1,0 +1,121 @@
+"""The things that a label file lists. What is 3D is in the frame of the sensor whose file it is."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+import msgspec
+import numpy as np
+
+from .pose import Point, Pose
+
+NO_INSTANCE = 0
+
+# DGP's order: the front face and then the back, each from its top left, as seen from behind.
+_CORNER_SIGNS = np.array([(x, y, z) for x in (1, -1) for y, z in ((1, 1), (-1, 1), (-1, -1), (1, -1))])
+BOX_EDGES = ((0, 1), (1, 2), (2, 3), (3, 0), (4, 5), (5, 6), (6, 7), (7, 4), (0, 4), (1, 5), (2, 6), (3, 7))
+
+
+class Object(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """By itself, a class for a whole datum. `class_id` is the raw id, and `None` where the file does not say."""
+
+    class_id: int | None = 0
+    instance_id: int = NO_INSTANCE
+    attributes: Mapping[str, str] = {}
+
+    @property
+    def has_id(self) -> bool:
+        """Whether it can be known again in another file. A writer that follows no objects leaves every id at 0."""
+        return self.instance_id != NO_INSTANCE
+
+
+class Box2D(Object, frozen=True, kw_only=True, gc=False):
+    """Spans (x, y) to (x + width, y + height), in pixels. `area` is as the file gives it."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+    area: int = 0
+    iscrowd: bool = False
+
+    @property
+    def edges(self) -> tuple[int, int, int, int]:
+        """Left, top, right and bottom."""
+        return self.x, self.y, self.x + self.width, self.y + self.height
+
+    @property
+    def box(self) -> Self:
+        return self
+
+    @property
+    def w(self) -> int:
+        return self.width
+
+    @property
+    def h(self) -> int:
+        return self.height
+
+
+class Box3D(Object, frozen=True, kw_only=True, gc=False):
+    """Centred on `pose`, with its length along x, which is its heading. `num_points` is as the file gives it."""
+
+    pose: Pose
+    length: float
+    width: float
+    height: float
+    occlusion: int = 0
+    truncation: float = 0.0
+    num_points: int = 0
+    pose_frame: str = ""
+
+    @property
+    def box(self) -> Self:
+        return self
+
+    @property
+    def size(self) -> Point:
+        """Length, width and height."""
+        return self.length, self.width, self.height
+
+    @property
+    def is_finite(self) -> bool:
+        return self.pose.is_finite and all(map(math.isfinite, self.size))
+
+    @property
+    def corners(self) -> np.ndarray:
+        """8 x 3. `BOX_EDGES` joins them."""
+        return self.pose.apply(_CORNER_SIGNS * self.size / 2)
+
+    def moved(self, motion: Pose) -> Self:
+        """The box in the frame that `motion` leads to."""
+        return msgspec.structs.replace(self, pose=motion @ self.pose)
+
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        """Which of N x 3 points lie in the box or on it."""
+        local = (points - self.pose.position) @ self.pose.rotation
+        return np.logical_and.reduce(np.abs(local) <= np.multiply(self.size, 0.5), axis=1)
+
+
+class Vertex(NamedTuple):
+    """Whole pixels in an image, where z is 0, and otherwise metres."""
+
+    x: float
+    y: float
+    z: float = 0.0
+
+
+class Figure(Object, frozen=True, kw_only=True, gc=False):
+    """A key point, a key line or a polygon. `key` links those that belong together, such as one person's joints.
+
+    A probabilistic one has a `covariance`: xx, xy, xz, yy, yz and zz for each vertex in turn.
+    """
+
+    vertices: tuple[Vertex, ...]
+    key: str = ""
+    covariance: tuple[float, ...] | None = None
+
+    @property
+    def point(self) -> Vertex:
+        """The one vertex of a key point."""
+        return self.vertices[0]

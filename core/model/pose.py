@@ -1,0 +1,108 @@
+"""Rigid motions in float64. Metres, and Hamilton quaternions in the order w, x, y, z."""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+Point = tuple[float, float, float]
+
+
+class Pose(NamedTuple):
+    """Maps a local point p into its parent frame as R p + t. `a @ b` applies `b` first.
+
+    The quaternion is kept as it was stored and normalised on use. One of length zero, which is what a pose with no
+    rotation in its file has, is no rotation.
+    """
+
+    x: float = 0.0
+    y: float = 0.0
+    z: float = 0.0
+    qw: float = 1.0
+    qx: float = 0.0
+    qy: float = 0.0
+    qz: float = 0.0
+
+    @classmethod
+    def of(cls, pose: Any) -> Self:
+        if isinstance(pose, cls):
+            return pose
+        t, q = pose.translation, pose.rotation
+        return cls(t.x, t.y, t.z, q.qw, q.qx, q.qy, q.qz)
+
+    @classmethod
+    def turned(cls, yaw: float, x: float = 0.0, y: float = 0.0, z: float = 0.0) -> Self:
+        """Upright at a place, with this heading."""
+        return cls(x, y, z, math.cos(yaw / 2), 0.0, 0.0, math.sin(yaw / 2))
+
+    @property
+    def position(self) -> Point:
+        return self.x, self.y, self.z
+
+    @property
+    def translation(self) -> Self:
+        return self
+
+    @property
+    def is_finite(self) -> bool:
+        return all(map(math.isfinite, self))
+
+    @property
+    def unit_quaternion(self) -> tuple[float, float, float, float]:
+        _, _, _, w, x, y, z = self
+        norm = math.hypot(w, x, y, z)
+        return (w / norm, x / norm, y / norm, z / norm) if norm else (1.0, 0.0, 0.0, 0.0)
+
+    @property
+    def rotation(self) -> np.ndarray:
+        """The 3 x 3 matrix."""
+        w, x, y, z = self.unit_quaternion
+        return np.array(
+            [
+                [1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)],
+                [2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x)],
+                [2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)],
+            ]
+        )
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """The 4 x 4 matrix."""
+        matrix = np.eye(4)
+        matrix[:3, :3], matrix[:3, 3] = self.rotation, self[:3]
+        return matrix
+
+    @property
+    def yaw(self) -> float:
+        """The heading of the local x axis in the parent's x-y plane: radians, anticlockwise from x."""
+        x, y, _ = self.heading
+        return math.atan2(y, x)
+
+    @property
+    def heading(self) -> Point:
+        """The local x axis, in the parent's frame."""
+        w, x, y, z = self.unit_quaternion
+        return 1 - 2 * (y * y + z * z), 2 * (x * y + w * z), 2 * (x * z - w * y)
+
+    def inverse(self) -> "Pose":
+        w, x, y, z = self.unit_quaternion
+        return Pose(0.0, 0.0, 0.0, w, -x, -y, -z) @ Pose(-self.x, -self.y, -self.z)
+
+    def apply(self, points: np.ndarray) -> np.ndarray:
+        """Maps N x 3 points."""
+        return points @ self.rotation.T + self[:3]
+
+    def __matmul__(self, other: "Pose") -> "Pose":
+        w, x, y, z = self.unit_quaternion
+        a, b, c, d = other.unit_quaternion
+        px, py, pz = other[:3]
+        tx, ty, tz = 2 * (y * pz - z * py), 2 * (z * px - x * pz), 2 * (x * py - y * px)
+        return Pose(
+            self.x + (px + w * tx + y * tz - z * ty),
+            self.y + (py + w * ty + z * tx - x * tz),
+            self.z + (pz + w * tz + x * ty - y * tx),
+            w * a - x * b - y * c - z * d,
+            w * b + x * a + y * d - z * c,
+            w * c - x * d + y * a + z * b,
+            w * d + x * c - y * b + z * a,
+        )
