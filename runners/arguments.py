@@ -73,6 +73,12 @@ def add_dataset_options(parser: Parser, selectors: tuple[str, ...] = ("sensors",
     )
 
 
+def add_shard_size(parser: Parser) -> None:
+    parser.add_argument(
+        "--shard-size", type=byte_size, default="256MB", metavar="SIZE", help="what shards aim at; default: 256MB"
+    )
+
+
 def add_output_options(parser: Parser, on_error: bool = True) -> None:
     group = parser.add_argument_group("what to do with OUT (by default, redo only what changed)")
     if on_error:

@@ -13,7 +13,7 @@ from ..dgp.selection import Selection
 from ..dgp.tracks import Track, Tracker, merge_tracks
 from ..errors import UsageError
 from ..limits import MB
-from ..work.job import Unit
+from ..work.job import SHARD_BYTES, Unit
 from ..work.workspace import Workspace
 from . import catalog, surroundings
 from .payloads import PAYLOAD_TABLES, payload_rows
@@ -63,6 +63,7 @@ class IndexJob(SceneJob, kw_only=True):
 
     name: ClassVar[str] = "index"
     Part: ClassVar[Any] = dict[str, list[Track]]
+    shard_size: int = SHARD_BYTES
 
     def payload_mode(self) -> Payloads:
         return "none"
@@ -71,7 +72,10 @@ class IndexJob(SceneJob, kw_only=True):
         return self.payload_mode() == "embed"
 
     def unit_size(self) -> int:
-        return 32 * MB
+        return self.shard_size if self.reads_payloads() else min(self.shard_size, 32 * MB)
+
+    def shard_target(self) -> int:
+        return self.shard_size
 
     def core_tables(self) -> list[str]:
         return [*(table.name for table in CORE_TABLES), *(self.selection.annotations or ())]
@@ -107,13 +111,9 @@ class TablesExportJob(IndexJob, kw_only=True):
 
     name: ClassVar[str] = "export"
     payloads: Literal["embed", "reference"] = "embed"
-    shard_size: int = 256 * MB
 
     def payload_mode(self) -> Payloads:
         return self.payloads
-
-    def unit_size(self) -> int:
-        return self.shard_size if self.reads_payloads() else min(self.shard_size, super().unit_size())
 
     def binding(self) -> dict[str, Any]:
         return {**super().binding(), "--format": "parquet", "--layout": "tables"}

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .workspace import Workspace
 
 JOINED = -1
+SHARD_BYTES = 256 * MB
 
 
 def digest(value: Any) -> str:
@@ -33,6 +34,7 @@ class Input(msgspec.Struct, frozen=True, kw_only=True):
 
     `stamp` changes when anything in the `covered` folders or files does. `size` is the bytes that the job
     expects to read, and `cost` adds to that for each file. `names` are what it offers for selection.
+    `schema` is what the job found in it that all shards must agree on; `align` merges them.
     """
 
     name: str
@@ -45,6 +47,7 @@ class Input(msgspec.Struct, frozen=True, kw_only=True):
     cost: int
     most_pieces: int = 1
     names: dict[str, tuple[str, ...]] = {}
+    schema: object = None
 
 
 class Unit(msgspec.Struct, frozen=True):
@@ -115,6 +118,10 @@ class Job(msgspec.Struct, kw_only=True):
     def unit_size(self) -> int:
         """The cost that a unit aims at."""
         return 128 * MB
+
+    def shard_target(self) -> int:
+        """The bytes that a table's shards aim at."""
+        return SHARD_BYTES
 
     def locations(self) -> list[str]:
         """Everywhere that workers read, so that a remote runner can refuse local paths."""

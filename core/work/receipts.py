@@ -62,7 +62,7 @@ def _path(unit: Unit, fingerprint: str) -> str:
 
 
 def fingerprint_of(unit: Unit, job: Job, run: Run) -> str:
-    inputs = [(item.name, item.ref, item.splits, item.stamp, item.names) for item in unit.inputs]
+    inputs = [(item.name, item.ref, item.splits, item.stamp, item.names, item.schema) for item in unit.inputs]
     return digest([run.code, job.name, job.settings(), inputs, unit.piece, unit.pieces])
 
 

@@ -49,9 +49,7 @@ def register(commands: arguments.Commands) -> None:
         default="embed",
         help="write sensor data (the default), or in the tables layout its URLs",
     )
-    parser.add_argument(
-        "--shard-size", type=arguments.byte_size, default="256MB", metavar="SIZE", help="default: 256MB"
-    )
+    arguments.add_shard_size(parser)
     arguments.add_dataset_options(parser)
     group = parser.add_argument_group("what a record of --layout samples holds")
     for direction, side in (("backward", "before"), ("forward", "after")):

@@ -14,6 +14,7 @@ Images and point clouds are not opened, and need not exist.
 
 def register(commands: arguments.Commands) -> None:
     parser = arguments.add_job(commands, "index", "labels and metadata as Parquet tables", _ABOUT)
+    arguments.add_shard_size(parser)
     arguments.add_dataset_options(parser)
     arguments.add_output_options(parser)
     arguments.add_runner_options(parser)
@@ -24,4 +25,5 @@ def run(args: argparse.Namespace) -> int:
     from ...core.tables.job import IndexJob
     from ..launch import launch
 
-    return launch("index", IndexJob(source=arguments.source_of(args), selection=arguments.selection_of(args)), args)
+    job = IndexJob(source=arguments.source_of(args), selection=arguments.selection_of(args), shard_size=args.shard_size)
+    return launch("index", job, args)
