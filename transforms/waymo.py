@@ -37,7 +37,7 @@ class WriteOccupancySubmission(beam.PTransform):
     def __init__(
         self,
         out: Location,
-        metadata: Mapping[str, Any] | Location,
+        metadata: Mapping[str, object] | Location,
         *,
         logits: bool = False,
         scenario_ids: Iterable[str] | Location | None = None,
@@ -59,11 +59,10 @@ class WriteOccupancySubmission(beam.PTransform):
     def expand(self, input_or_inputs: PCollection) -> Any:
         job, run = self._job, self._run
 
-        def stage(scenario: tuple[str, ModelOutput], _claimed: list[None]) -> Iterator[Span]:
-            scenario_id, output = scenario
-            if job.scenario_ids is None or scenario_id in job.scenario_ids:
-                with reporting(run):
-                    yield job.stage_scenario(scenario_id, output, run)
+        def stage(scenario: tuple[str | bytes, ModelOutput], _claimed: list[None]) -> Iterator[Span]:
+            with reporting(run):
+                if span := job.stage_scenario(*scenario, run):
+                    yield span
 
         claimed = input_or_inputs.pipeline | "Start" >> beam.Impulse() | "Claim" >> Step(lambda _: job.begin(run), run)
         spans = input_or_inputs | "Pack" >> beam.FlatMap(stage, AsList(cast(PCollection, claimed)))

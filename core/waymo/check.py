@@ -12,6 +12,7 @@ from ..errors import DataError
 from ..work.ledger import count
 from . import archive
 from .archive import KEYPOINTS_SHARD, MESSAGE_BYTES, OCCUPANCY_SHARD, NotASubmission
+from .ids import can_be_time, intended_id, is_waymo_id
 from .messages import PoseEstimation, ScenarioPrediction, parse, text
 from .metadata import SUBMISSIONS, Challenge, metadata_doubts, metadata_faults
 from .packing import inflate
@@ -171,26 +172,39 @@ class _Check:
             else:
                 pose = parse(PoseEstimation, data)
                 key = _key(pose.key.context_name)
-                self._person(pose, place := f"{key}/{pose.key.frame_timestamp_micros}")
+                self._person(pose, key, place := f"{key}/{pose.key.frame_timestamp_micros}")
         except DataError as error:
             self.content.add(error.reason, place)
         else:
             if self._keep:
                 self._keep(self.challenge, key, data)
 
+    def _id(self, key: str) -> None:
+        """Judges a scenario id or a segment's name, when it is first met."""
+        if key in self._ids:
+            return
+        self._ids.add(key)
+        if (intended := intended_id(key)) != key:
+            self.content.add("ids hold more than the id, such as part of a file's name", f"{key} should be {intended}")
+        elif not is_waymo_id(key):
+            self.doubts.add("ids are not Waymo's, so the leaderboard will not know them", key)
+
     def _scenario(self, prediction: Any, key: str, place: str) -> None:
         if not key:
             raise DataError("scenario_id is unset")
         if key in self._ids:
             raise DataError("scenario ids are repeated")
-        self._ids.add(key)
+        self._id(key)
         observed, _, _ = inflate(prediction)
         if observed.min() > 127:
             self.doubts.add("every cell is likely occupied, as if probabilities had been taken for logits", place)
 
-    def _person(self, pose: Any, place: str) -> None:
+    def _person(self, pose: Any, key: str, place: str) -> None:
         if not pose.key.context_name or not pose.key.HasField("frame_timestamp_micros"):
             raise DataError("the key lacks context_name or frame_timestamp_micros")
+        self._id(key)
+        if is_waymo_id(key) and not can_be_time(key, pose.key.frame_timestamp_micros):
+            raise DataError("frame_timestamp_micros cannot be a time in microseconds")
         if len(pose.laser_keypoints.keypoint) > _JOINTS:
             raise DataError(f"a pose has over {_JOINTS:,} joints; each person needs a pose of their own")
         joints = laser_joints(pose)

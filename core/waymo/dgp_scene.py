@@ -1,6 +1,5 @@
 """A DGP scene in Waymo's terms: one id, one clock, one vehicle frame, and one set of labels for each sample."""
 
-import re
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from functools import cached_property
@@ -13,11 +12,12 @@ from ..dgp.selection import Selection
 from ..errors import DataError
 from ..geometry import Transform
 from .dgp_options import DgpOptions
+from .ids import id_in, is_waymo_id
 from .tracks import AgentType
 
 _YEAR_2100 = 4_102_444_800_000_000
 _MICROSECONDS_A_YEAR = 31_556_952_000_000
-_WAYMO_NAME = re.compile(r"[0-9a-f]{14,16}|\d{10,20}(_\d+){4}")
+_SHORTEST_KEPT_NAME = 14  # A shorter one that looks like Waymo's is more likely a date.
 
 
 class WaymoScene:
@@ -41,8 +41,12 @@ class WaymoScene:
     @cached_property
     def id(self) -> str:
         """The scene's folder within the dataset, unless the scene has kept the name that it had at Waymo."""
-        name = self.scene.record.name
-        return name if _WAYMO_NAME.fullmatch(name) else self.scene.ref.name.strip("/").replace("/", "_")
+        name = id_in(self.scene.record.name)
+        if is_waymo_id(name) and len(name) >= _SHORTEST_KEPT_NAME:
+            return name
+        path = self.scene.ref.name.strip("/")
+        folder = path.rpartition("/")[2]
+        return id_in(folder) if id_in(folder) != folder else path.replace("/", "_")
 
     @cached_property
     def times(self) -> list[int]:

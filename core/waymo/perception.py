@@ -6,6 +6,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from ..errors import DataError
 from .people import NO_BOX, FrameKey, Joint, People
@@ -23,6 +26,23 @@ _BOX_COLUMNS = [
     for name in (*(f"{part}.{axis}" for part in ("center", "size") for axis in "xyz"), "heading")
 ]
 _HUMAN_TYPES = (2, 4)  # Pedestrian and cyclist. The motion dataset numbers them differently.
+# The number and wire type of a v1 Frame's context and timestamp_micros. A Scenario's field 2 is no integer.
+_V1_FRAME_FIELDS = {(1, 2), (2, 0)}
+
+
+def refuse_v1_frame(record: bytes, url: str) -> None:
+    """Perception v1 comes as TFRecord files too, and so is easily given in place of what can be read."""
+    try:
+        fields = {(field.field_number, field.wire_type) for field in UnknownFieldSet(Empty.FromString(record))}
+    except DecodeError:
+        return
+    if fields >= _V1_FRAME_FIELDS:
+        raise DataError(
+            "holds frames of Waymo's Perception v1, which cannot be read. Keypoints need Perception v2's lidar_hkp and "
+            "lidar_box Parquet, and occupancy needs the motion dataset's records",
+            url,
+            "structure",
+        )
 
 
 def read_people(keypoints_url: str, boxes_url: str | None, as_truth: bool, read: Read) -> dict[FrameKey, People]:

@@ -5,12 +5,15 @@ import contextlib
 import io
 import sys
 import tempfile
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ...core.errors import UsageError
 from .. import arguments
 
 if TYPE_CHECKING:
+    from ...core.dgp.selection import Selection, Source
+    from ...core.waymo.dgp_options import DgpOptions
+    from ...core.waymo.jobs.score import ScoreJob
     from ...core.waymo.metadata import Challenge
 
 _ABOUT = "Writes, checks and scores submissions to Waymo's occupancy-flow and pose-estimation challenges."
@@ -110,14 +113,14 @@ def _add_dgp_options(parser: arguments.Parser) -> None:
     add("--joint-map", type=_pairs, action="extend", metavar="PAIRS", help="such as LHand=left_wrist,Head=head_center")
 
 
-def _feed(challenge: "Challenge", origin: str, args: argparse.Namespace) -> Any:
+def _reading(args: argparse.Namespace) -> "tuple[Source, Selection, DgpOptions]":
+    """What to read, and how."""
     from ...core.waymo.dgp_options import DgpOptions
-    from ...core.waymo.jobs.feeds import choose_feed
 
     given = {name: getattr(args, name) for name in ("time_scale", "current_time", "ego_box")}
     maps = dict(args.class_map or ()), dict(args.joint_map or ())
     options = DgpOptions(**{k: v for k, v in given.items() if v is not None}, class_map=maps[0], joint_map=maps[1])
-    return choose_feed(challenge, origin, arguments.source_of(args), arguments.selection_of(args), options)
+    return arguments.source_of(args), arguments.selection_of(args), options
 
 
 def _scenario_ids(args: argparse.Namespace) -> frozenset[str] | None:
@@ -127,30 +130,35 @@ def _scenario_ids(args: argparse.Namespace) -> frozenset[str] | None:
     return None if args.scenario_ids is None else read_scenario_ids(urls.given(args.scenario_ids))
 
 
-def _submission(challenge: "Challenge", args: argparse.Namespace) -> dict[str, Any]:
-    """The settings that both writers have. Metadata comes first, so that no work is lost to it."""
+def _metadata(challenge: "Challenge", args: argparse.Namespace) -> bytes:
+    """Read before the source, so that no work is lost to it."""
     from ...core.storage import urls
-    from ...core.waymo.jobs.feeds import tidy_origin
     from ...core.waymo.metadata import read_metadata
 
-    metadata = read_metadata(urls.given(args.metadata), challenge).SerializeToString()
-    origin = tidy_origin(challenge, args.origin)
-    return {"metadata": metadata, "origin": origin, "feed": _feed(challenge, origin, args)}
+    return read_metadata(urls.given(args.metadata), challenge).SerializeToString()
 
 
 def _write_occupancy(args: argparse.Namespace) -> int:
+    from ...core.waymo.jobs.choice import occupancy_feed, tidy_origin
     from ...core.waymo.jobs.submit import OccupancyJob
     from ..launch import launch
 
-    job = OccupancyJob(**_submission("occupancy", args), logits=args.logits, scenario_ids=_scenario_ids(args))
+    metadata, origin = _metadata("occupancy", args), tidy_origin("occupancy", args.origin)
+    feed = occupancy_feed(origin, *_reading(args))
+    job = OccupancyJob(
+        metadata=metadata, origin=origin, feed=feed, logits=args.logits, scenario_ids=_scenario_ids(args)
+    )
     return launch("waymo", job, args)
 
 
 def _write_keypoints(args: argparse.Namespace) -> int:
+    from ...core.waymo.jobs.choice import people_feed, tidy_origin
     from ...core.waymo.jobs.submit import KeypointsJob
     from ..launch import launch
 
-    return launch("waymo", KeypointsJob(**_submission("keypoints", args)), args)
+    metadata, origin = _metadata("keypoints", args), tidy_origin("keypoints", args.origin)
+    job = KeypointsJob(metadata=metadata, origin=origin, feed=people_feed(origin, *_reading(args)))
+    return launch("waymo", job, args)
 
 
 def _archive(args: argparse.Namespace) -> str:
@@ -176,8 +184,9 @@ def _check(args: argparse.Namespace) -> None:
         print("Its ids were not compared with Waymo's list; --scenario-ids does that.")
 
 
-def _score_job(args: argparse.Namespace) -> Any:
+def _score_job(args: argparse.Namespace) -> "ScoreJob":
     from ...core.waymo.check import challenge_in
+    from ...core.waymo.jobs.choice import people_feed, scenario_feed
     from ...core.waymo.jobs.score import KeypointScoreJob, OccupancyScoreJob
 
     if args.out is None and (args.picture or args.no_wait or args.runner in ("flink", "dataflow")):
@@ -185,11 +194,11 @@ def _score_job(args: argparse.Namespace) -> Any:
     archive = _archive(args)
     if challenge_in(archive) == "occupancy":
         picture = None if args.out is None else args.picture or ""
-        feed = _feed("occupancy", "labels", args)
+        feed = scenario_feed("labels", *_reading(args))
         return OccupancyScoreJob(archive=archive, feed=feed, picture=picture, scenario_ids=_scenario_ids(args))
     if args.picture or args.scenario_ids:
         raise UsageError("--picture and --scenario-ids are for occupancy, and this archive holds keypoints")
-    return KeypointScoreJob(archive=archive, feed=_feed("keypoints", "labels", args))
+    return KeypointScoreJob(archive=archive, feed=people_feed("labels", *_reading(args)))
 
 
 def _score(args: argparse.Namespace) -> int:

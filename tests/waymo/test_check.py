@@ -16,6 +16,7 @@ from scenebeam.core.waymo.metadata import read_metadata, read_scenario_ids
 from support.waymo import METADATA, expected
 
 NAME = "occupancy_flow_submission.binproto"
+ID, SEGMENT, TIME = "1a2b3c4d5e6f7081", "1234567890123456789_100_000_120_000", 1553284827974412
 ONLY = f"{NAME}-00000-of-00001"
 
 
@@ -27,9 +28,9 @@ def shard(*ids, waypoints=8, side=256, fill=0, compress=zlib.compress, **changes
     return ChallengeSubmission(scenario_predictions=predictions, **METADATA | changes).SerializeToString()
 
 
-def poses(*types, x=0.0, key=True):
+def poses(*types, x=0.0, key=True, segment=SEGMENT, time=TIME):
     keypoints = [{"type": number, "keypoint_3d": {"location_m": {"x": x}}} for number in types]
-    pose = {"key": {"context_name": "s", "frame_timestamp_micros": 5} if key else None}
+    pose = {"key": {"context_name": segment, "frame_timestamp_micros": time} if key else None}
     pose["laser_keypoints"] = {"keypoint": keypoints}
     message = PoseEstimationSubmission(account_name="a@b.c", unique_method_name="m", pose_estimations=[pose])
     return message.SerializeToString()
@@ -49,12 +50,14 @@ def test_the_tutorial_s_archives_pass():
     occupancy = check_archive(str(expected("occupancy/submit_testing.tar.gz")), ids)
     keypoints = check_archive(str(expected("keypoints/submission.tar.gz")))
     assert (occupancy.challenge, occupancy.contents, occupancy.errors) == ("occupancy", "3 scenarios in 1 shard", [])
-    assert (keypoints.challenge, keypoints.errors, keypoints.warnings) == ("keypoints", [], [])
+    assert (keypoints.challenge, keypoints.errors) == ("keypoints", [])
+    (warning,) = keypoints.warnings
+    assert warning.startswith("ids are not Waymo's") and "synthetic_11_0" in warning
 
 
 def test_an_empty_shard_among_others_is_fine(tmp_path):
-    members = {f"./{NAME}-00001-of-00002": shard("a"), f"./{NAME}-00000-of-00002": shard()}
-    verdict = check_archive(tar(tmp_path, members), {"a"})
+    members = {f"./{NAME}-00001-of-00002": shard(ID), f"./{NAME}-00000-of-00002": shard()}
+    verdict = check_archive(tar(tmp_path, members), {ID})
     assert (verdict.errors, verdict.warnings, verdict.shards) == ([], [], 2)
 
 
@@ -162,14 +165,19 @@ def test_metadata_that_would_fill_memory_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("members", "errors", "warnings"),
     [
-        ({ONLY: shard("a", num_model_parameters="24")}, "", "such as 200K"),
-        ({ONLY: shard("a", fill=140)}, "", "taken for logits"),
+        ({ONLY: shard(ID, num_model_parameters="24")}, "", "such as 200K"),
+        ({ONLY: shard(ID, fill=140)}, "", "taken for logits"),
         ({ONLY: shard()}, "holds no predictions", ""),
         ({}, "holds no shards", ""),
-        ({"submission.binproto": shard("a")}, "they count from 0", ""),
+        ({"submission.binproto": shard(ID)}, "they count from 0", ""),
+        ({ONLY: shard("scene_000")}, "", "not Waymo's, so the leaderboard will not know them: scene_000"),
+        ({ONLY: shard(f"b'{ID}'")}, f"b'{ID}' should be {ID}", ""),
+        ({ONLY: shard(f"{ID}.npy")}, f"{ID}.npy should be {ID}", ""),
+        ({"submission.binproto": poses(1, segment=f"segment-{SEGMENT}_with_camera_labels")}, f"be {SEGMENT}", ""),
+        ({"submission.binproto": poses(1, time=12)}, "cannot be a time", ""),
         ({"submission.binproto": poses(1, 19)}, "", "forehead"),
         ({"submission.binproto": poses(1, 1)}, "", "one joint twice"),
-        ({"submission.binproto": poses(1, x=float("nan"))}, "NaN or infinite: s/5", ""),
+        ({"submission.binproto": poses(1, x=float("nan"))}, f"NaN or infinite: {SEGMENT}/{TIME}", ""),
         ({"submission.binproto": poses(1, key=False)}, "the key lacks", ""),
         ({"submission.binproto": poses(*[1] * 1001)}, "over 1,000 joints", ""),
         ({ONLY: poses(1)}, "named submission.binproto", ""),

@@ -1,81 +1,30 @@
-"""What the feeds and the jobs have in common."""
+"""What the Waymo jobs have in common."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import msgspec
 
 from ...dgp.selection import require_known
-from ...errors import DataError
-from ...problems import Guard
 from ...work.job import Input, Inventory, Job
-from ...work.ledger import Ledger, count
+from ...work.ledger import Ledger
 from ...work.receipts import Done
 from ...work.run import Run
-from ...work.workspace import Workspace
 from ..check import some
-from ..people import FrameKey, People
+from .feeds import Feed, Notes
+from .scenes import Scenes
 
 _SKIPPED_SHOWN = 20
 
-T = TypeVar("T")
-Frames = dict[FrameKey, People | None]
-"""`None` marks a frame that has no key point labels, which differs from one with no people."""
-
-
-class Item(NamedTuple, Generic[T]):
-    """A scenario or some frames, loaded only if wanted. `input` names the scene or file, and `path` is to blame."""
-
-    key: str
-    input: str
-    path: str
-    load: Callable[[], T]
-
-
-@contextmanager
-def rejecting(space: Workspace, name: str, path: str, role: str) -> Iterator[None]:
-    """A `DataError` in the block rejects this item, and the unit goes on to the next."""
-    with Guard(space.report, name, role):
-        try:
-            yield
-        except DataError as error:
-            raise DataError(error.reason, error.path or path, error.fault) from None
-
-
-class Notes(msgspec.Struct):
-    """What became of the input. `classes` gives each DGP class its use, or "" if it was not met."""
-
-    classes: dict[str, str] = {}
-    unwanted: int = 0
-
-    @classmethod
-    def merged(cls, notes: Iterable["Notes"]) -> "Notes":
-        whole = cls()
-        for part in notes:
-            whole.note_classes(part.classes)
-            whole.unwanted += part.unwanted
-        return whole
-
-    def note_classes(self, classes: dict[str, str]) -> None:
-        for name, use in classes.items():
-            self.classes[name] = max(use, self.classes.get(name, ""))
-
-    def lines(self, why_unwanted: str) -> list[str]:
-        titles = {"vehicle": "Drawn as vehicles", "joint": "Taken as joints", "ignored": "Classes left out"}
-        by_use = {use: sorted(name for name in self.classes if self.classes[name] == use) for use in titles}
-        lines = [f"{titles[use]}: {', '.join(names)}" for use, names in by_use.items() if names]
-        return lines + [f"Left out {count(self.unwanted, 'scenario')} {why_unwanted}"] * bool(self.unwanted)
-
 
 class FedJob(Job, kw_only=True):
-    """A job whose `feed`, itself a `Job` that is never run, lists and reads the source.
+    """A job whose `feed` lists and reads the source.
 
     A scene is never cut, and one that two splits list is done once.
     """
 
-    feed: Any
+    feed: Feed
 
     @property
     def noun(self) -> str:  # pyright: ignore[reportIncompatibleVariableOverride]
@@ -94,11 +43,12 @@ class FedJob(Job, kw_only=True):
     def locations(self) -> list[str]:
         return self.feed.locations()
 
-    def binding(self) -> dict[str, Any]:
+    def binding(self) -> dict[str, object]:
         return self.feed.binding()
 
-    def settings(self) -> dict[str, Any]:
-        return {"input": type(self.feed).__name__, **self.feed.settings()}
+    def settings(self) -> dict[str, object]:
+        fields = msgspec.json.decode(msgspec.json.encode(self.feed))
+        return {"input": type(self.feed).__name__, **{name: fields[name] for name in fields if name != "source"}}
 
     def results(self, done: Iterable[Done], run: Run) -> list[tuple[Done, Any]] | None:
         """Each unit with its result, in the order of the source; `None` if bad data will stop the commit."""
@@ -110,7 +60,7 @@ class FedJob(Job, kw_only=True):
     def merged_notes(self, notes: Iterable[Notes]) -> Notes:
         """Only now are all class names known, so this is where a misspelt one in a map is refused."""
         whole = Notes.merged(notes)
-        if whole.classes:
+        if whole.classes and isinstance(self.feed, Scenes):
             require_known("class", [*self.feed.options.class_map, *self.feed.options.joint_map], whole.classes)
         return whole
 

@@ -1,59 +1,92 @@
-"""Chooses the feed for a source, from `--from` and from what the source holds."""
+"""What a Waymo job asks of its source. `files` and `scenes` have the feeds, and `choice` picks one."""
 
-from ... import storage
-from ...dgp.selection import Selection, Source
-from ...dgp.source import find_scenes
-from ...errors import UsageError
-from ...schema.records import fold
-from ...storage import urls
-from ..dgp_options import DgpOptions
-from ..metadata import Challenge
-from .files import FileFeed, KeypointArrays, MotionRecords, OccupancyArrays, PerceptionTables
-from .scenes import Scenes
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-ORIGINS: dict[Challenge, tuple[str, ...]] = {
-    "occupancy": ("arrays", "labels", "agents", "autolabels/MODEL", "constant-velocity"),
-    "keypoints": ("arrays", "labels", "autolabels/MODEL", "lidar_hkp"),
-}
+import msgspec
 
+from ...errors import DataError
+from ...problems import Guard
+from ...work.job import Input, Inventory, Unit
+from ...work.ledger import count
+from ...work.workspace import Workspace
+from ..people import FrameKey, People
+from ..tracks import Tracks
 
-def tidy_origin(challenge: Challenge, origin: str) -> str:
-    """The one spelling of a value of `--from`."""
-    kind, _, model = origin.strip().partition("/")
-    if kind.lower() == "autolabels" and model and "/" not in model:
-        return f"autolabels/{model.lower()}"
-    for known in ORIGINS[challenge]:
-        if fold(origin) == fold(known):
-            return known
-    raise UsageError(f"--from is one of {', '.join(ORIGINS[challenge])}; not {origin!r}")
+T = TypeVar("T")
+PeopleByFrame = dict[FrameKey, People | None]
+"""`None` marks a frame that has no key point labels, which differs from one with no people."""
 
 
-def choose_feed(
-    challenge: Challenge, origin: str, source: Source, selection: Selection, options: DgpOptions
-) -> Scenes | FileFeed:
-    """Labels and forecasts come from Waymo's own files if the source holds any, and otherwise from DGP."""
-    arrays, waymo = (OccupancyArrays, MotionRecords) if challenge == "occupancy" else (KeypointArrays, PerceptionTables)
-    files = (arrays if origin == "arrays" else waymo)(source=source.location, limit=selection.limit)
-    if origin in ("arrays", "lidar_hkp") or (origin in ("labels", "constant-velocity") and _holds(files)):
-        if (source, selection, options) != (Source(source.location), Selection(limit=selection.limit), DgpOptions()):
-            raise UsageError(
-                f"options such as --split and --time-scale are for DGP, which {source.location} is not read as"
-            )
-        return files
-    if origin in ("labels", "constant-velocity"):
+class Pending(NamedTuple, Generic[T]):
+    """A scenario or some frames, loaded only if wanted. `input` names the scene or file, and `path` is to blame."""
+
+    key: str
+    input: str
+    path: str
+    load: Callable[[], T]
+
+
+class Notes(msgspec.Struct):
+    """What became of the input. `classes` gives each DGP class its use, or "" if it was not met."""
+
+    classes: dict[str, str] = {}
+    unwanted: int = 0
+
+    @classmethod
+    def merged(cls, notes: Iterable["Notes"]) -> "Notes":
+        whole = cls()
+        for part in notes:
+            whole.note_classes(part.classes)
+            whole.unwanted += part.unwanted
+        return whole
+
+    def note_classes(self, classes: dict[str, str]) -> None:
+        for name, use in classes.items():
+            self.classes[name] = max(use, self.classes.get(name, ""))
+
+    def lines(self, why_unwanted: str) -> list[str]:
+        titles = {"vehicle": "Drawn as vehicles", "joint": "Taken as joints", "ignored": "Classes left out"}
+        by_use = {use: sorted(name for name in self.classes if self.classes[name] == use) for use in titles}
+        lines = [f"{titles[use]}: {', '.join(names)}" for use, names in by_use.items() if names]
+        return lines + [f"Left out {count(self.unwanted, 'scenario')} {why_unwanted}"] * bool(self.unwanted)
+
+
+class Feed(Protocol):
+    """Lists a source for the planner. Its members mean what those of a `Job` do."""
+
+    @property
+    def noun(self) -> str: ...
+
+    def inventory(self) -> Inventory: ...
+
+    def survey(self, refs: Sequence[Any], out: str) -> list[Input]: ...
+
+    def check_inputs(self, inputs: Sequence[Input]) -> None: ...
+
+    def locations(self) -> list[str]: ...
+
+    def binding(self) -> dict[str, object]: ...
+
+
+class ScenarioFeed(Feed, Protocol):
+    def scenarios(self, unit: Unit, space: Workspace, notes: Notes, future: bool) -> Iterator[Pending[Tracks]]:
+        """A unit's scenarios. Without `future`, only their history need exist."""
+        ...
+
+
+class PeopleFeed(Feed, Protocol):
+    def frames(self, unit: Unit, space: Workspace, notes: Notes, as_truth: bool) -> Iterator[Pending[PeopleByFrame]]:
+        """A unit's frames. Truth also has the people without joints, and a box for everyone."""
+        ...
+
+
+@contextmanager
+def rejecting(space: Workspace, name: str, path: str, role: str) -> Iterator[None]:
+    """A `DataError` in the block rejects this item, and the unit goes on to the next."""
+    with Guard(space.report, name, role):
         try:
-            find_scenes(source, report=lambda _: None)
-        except UsageError as error:
-            raise UsageError(f"{error}\nNor does it hold {files.absent}.") from None
-    model = origin.partition("/")[2]
-    return Scenes(source=source, selection=selection, options=options, model=model, agents=origin == "agents")
-
-
-def _holds(files: FileFeed) -> bool:
-    """A folder with a JSON file at its top is not searched in depth, as a DGP dataset may hold millions of files."""
-    listing = storage.children(files.source)
-    names = [*listing.folders, *(file.path for file in listing.files)]
-    has_json = any(urls.suffix(name) == ".json" for name in names)
-    if isinstance(files, PerceptionTables) and has_json and not any("lidar_hkp" in name for name in names):
-        return False
-    return bool(files.groups())
+            yield
+        except DataError as error:
+            raise DataError(error.reason, error.path or path, error.fault) from None

@@ -1,10 +1,9 @@
 """Feeds of plain files: a model's arrays, motion records and Perception Parquet."""
 
 import posixpath
-import re
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import msgspec
 
@@ -15,14 +14,15 @@ from ...errors import DataError, MissingFileError, UsageError
 from ...limits import MB
 from ...storage import Entry, patterns, urls
 from ...tfrecord import read_records
-from ...work.job import Input, Inventory, Job, Unit, digest
+from ...work.job import Input, Inventory, Unit, digest
 from ...work.workspace import Workspace
+from ..ids import frame_time, id_in, require_sound_id
 from ..motion import MotionRecord
 from ..packing import ModelOutput
 from ..people import People
-from ..perception import read_people
+from ..perception import read_people, refuse_v1_frame
 from ..tracks import Tracks
-from .base import Frames, Item, Notes, rejecting
+from .feeds import Notes, Pending, PeopleByFrame, rejecting
 
 _RECORD_BYTES = 256 * MB
 
@@ -51,7 +51,7 @@ def list_files(location: str, deep: bool = False) -> tuple[str, list[Entry]]:
     return root, sorted({entry for entries in found for entry in entries})
 
 
-class FileFeed(Job, kw_only=True):
+class FileFeed(msgspec.Struct, kw_only=True):
     """`source` is a file, a folder or a glob. `limit` takes its first few inputs."""
 
     noun: ClassVar[str] = "file"
@@ -88,10 +88,13 @@ class FileFeed(Job, kw_only=True):
             for group in refs
         ]
 
+    def check_inputs(self, inputs: Sequence[Input]) -> None:
+        """Files offer no names to select by."""
+
     def locations(self) -> list[str]:
         return [self.source]
 
-    def binding(self) -> dict[str, Any]:
+    def binding(self) -> dict[str, object]:
         return {"--limit": self.limit}
 
 
@@ -101,6 +104,11 @@ def _singly(root: str, files: list[Entry]) -> list[FileGroup]:
 
 def _stem(url: str) -> str:
     return posixpath.splitext(urls.name(url))[0]
+
+
+def scenario_id_of(url: str) -> str:
+    """The id that a file of arrays is named after."""
+    return id_in(_stem(url))
 
 
 def _urls(unit: Unit) -> list[tuple[str, str]]:
@@ -118,12 +126,13 @@ class OccupancyArrays(FileFeed, kw_only=True):
         root, files = list_files(self.source)
         return _singly(root, [file for file in files if urls.suffix(file.path) in (".npz", ".npy")])
 
-    def outputs(self, unit: Unit, space: Workspace, wanted: frozenset[str] | None) -> Iterator[Item[ModelOutput]]:
+    def outputs(self, unit: Unit, space: Workspace, wanted: frozenset[str] | None) -> Iterator[Pending[ModelOutput]]:
         def load(url: str) -> ModelOutput:
+            require_sound_id(scenario_id_of(url))
             return (Npz if urls.suffix(url) == ".npz" else read_npy)(space.files.read(url), url)
 
-        space.files.expect(url for _, url in _urls(unit) if wanted is None or _stem(url) in wanted)
-        return (Item(_stem(url), name, url, partial(load, url)) for name, url in _urls(unit))
+        space.files.expect(url for _, url in _urls(unit) if wanted is None or scenario_id_of(url) in wanted)
+        return (Pending(scenario_id_of(url), name, url, partial(load, url)) for name, url in _urls(unit))
 
 
 class MotionRecords(FileFeed, kw_only=True):
@@ -134,27 +143,30 @@ class MotionRecords(FileFeed, kw_only=True):
     def groups(self) -> list[FileGroup]:
         root, files = list_files(self.source)
         named = [file for file in files if "tfrecord" in urls.name(file.path).lower()]
-        if not named and root != self.source and files and _is_records(files[0].path):
+        if not named and root != self.source and files and first_record(files[0].path):
             named = files
         return _singly(root, named)
 
-    def scenarios(self, unit: Unit, space: Workspace, notes: Notes, future: bool) -> Iterator[Item[Tracks]]:
+    def scenarios(self, unit: Unit, space: Workspace, notes: Notes, future: bool) -> Iterator[Pending[Tracks]]:
         for name, url in _urls(unit):
             with rejecting(space, name, url, "records"), storage.open_file(url) as file:
                 space.files.count += 1
-                for data in read_records(file, url, _RECORD_BYTES):
+                for position, data in enumerate(read_records(file, url, _RECORD_BYTES)):
+                    if position == 0:
+                        refuse_v1_frame(data, url)
                     space.files.size += len(data)
                     with rejecting(space, name, url, "records"):
                         record = MotionRecord(data)
-                        yield Item(record.scenario_id, name, url, record.tracks)
+                        yield Pending(record.scenario_id, name, url, record.tracks)
 
 
-def _is_records(url: str) -> bool:
+def first_record(url: str) -> bytes:
+    """Empty unless the file is a TFRecord file."""
     with storage.open_file(url) as file:
         try:
-            return bool(next(read_records(file, url, _RECORD_BYTES), b""))
+            return next(read_records(file, url, _RECORD_BYTES), b"")
         except DataError:
-            return False
+            return b""
 
 
 class KeypointArrays(FileFeed, kw_only=True):
@@ -173,15 +185,16 @@ class KeypointArrays(FileFeed, kw_only=True):
             folders.setdefault(urls.parent(file.path), []).append(file)
         return [FileGroup(urls.relative(folder, root), root, tuple(found)) for folder, found in folders.items()]
 
-    def frames(self, unit: Unit, space: Workspace, notes: Notes, as_truth: bool) -> Iterator[Item[Frames]]:
-        def load(name: str, url: str) -> Frames:
+    def frames(self, unit: Unit, space: Workspace, notes: Notes, as_truth: bool) -> Iterator[Pending[PeopleByFrame]]:
+        def load(name: str, url: str) -> PeopleByFrame:
             data = space.files.read(url)
-            if "/" in name or not re.fullmatch(r"[0-9]{1,18}", _stem(url)):
+            if "/" in name:
                 raise DataError("is not named <segment>/<microseconds>.npz", url, "structure")
-            return {(urls.name(urls.parent(url)), int(_stem(url))): People.from_arrays(Npz(data, url))}
+            require_sound_id(segment := id_in(urls.name(urls.parent(url))))
+            return {(segment, frame_time(segment, _stem(url))): People.from_arrays(Npz(data, url))}
 
         space.files.expect(url for _, url in _urls(unit))
-        return (Item(name, name, url, partial(load, name, url)) for name, url in _urls(unit))
+        return (Pending(name, name, url, partial(load, name, url)) for name, url in _urls(unit))
 
 
 class PerceptionTables(FileFeed, kw_only=True):
@@ -203,14 +216,14 @@ class PerceptionTables(FileFeed, kw_only=True):
 
         return storage.concurrently(group, chosen, root)
 
-    def frames(self, unit: Unit, space: Workspace, notes: Notes, as_truth: bool) -> Iterator[Item[Frames]]:
-        def load(keypoints: Entry, boxes: Entry | None = None) -> Frames:
+    def frames(self, unit: Unit, space: Workspace, notes: Notes, as_truth: bool) -> Iterator[Pending[PeopleByFrame]]:
+        def load(keypoints: Entry, boxes: Entry | None = None) -> PeopleByFrame:
             if as_truth and not boxes:
                 raise MissingFileError("scoring needs lidar_box as well as lidar_hkp", _boxes_url(keypoints.path))
             return {**read_people(keypoints.path, boxes.path if boxes else None, as_truth, space.files.read)}
 
         space.files.expect(url for _, url in _urls(unit))
-        return (Item(i.name, i.name, i.ref.files[0].path, partial(load, *i.ref.files)) for i in unit.inputs)
+        return (Pending(i.name, i.name, i.ref.files[0].path, partial(load, *i.ref.files)) for i in unit.inputs)
 
 
 def _boxes_url(url: str) -> str:

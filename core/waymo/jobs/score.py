@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import msgspec
 import numpy as np
 from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
 
 from ...columns import FLOAT64, INT32, TEXT, Column
 from ...errors import DataError, UsageError
@@ -27,7 +28,8 @@ from ..packing import unpack
 from ..people import People
 from ..picture import draw_comparison
 from ..render import render
-from .base import FedJob, Notes, listing, refusal, rejecting, repeated, skipped
+from .base import FedJob, listing, refusal, repeated, skipped
+from .feeds import Notes, PeopleFeed, ScenarioFeed, rejecting
 from .scenes import Scenes
 from .spool import Spool, write_spool
 
@@ -58,10 +60,10 @@ class ScoreJob(FedJob, kw_only=True):
     def locations(self) -> list[str]:
         return [*super().locations(), self.archive]
 
-    def binding(self) -> dict[str, Any]:
+    def binding(self) -> dict[str, object]:
         return {**super().binding(), "archive": self.archive}
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         return {**super().settings(), "archive": self.archive, "archive_version": self.archive_version}
 
     def prepare(self, run: Run) -> None:
@@ -84,7 +86,7 @@ class ScoreJob(FedJob, kw_only=True):
             faults += [*unscored, "Give all of the truth, or add --on-error skip to score only what it covers."]
         return faults, [f"Not scored, since {line}" for line in unscored]
 
-    def _conclude(self, metrics: Any, lines: list[str], run: Run, documents: dict[str, bytes]) -> Ledger:
+    def _conclude(self, metrics: Message, lines: list[str], run: Run, documents: dict[str, bytes]) -> Ledger:
         text = json.dumps(MessageToDict(metrics, preserving_proto_field_name=True), indent=2) + "\n"
         files = [stage_bytes(run, path, data) for path, data in {METRICS_FILE: text.encode(), **documents}.items()]
         return Ledger(
@@ -103,10 +105,11 @@ class OccupancyScoreJob(ScoreJob, kw_only=True):
 
     Result: ClassVar[Any] = ScenarioScores
 
+    feed: ScenarioFeed
     picture: str | None = ""
     scenario_ids: frozenset[str] | None = None
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         ids = self.scenario_ids and digest(self.scenario_ids)
         return {**super().settings(), "picture": self.picture, "scenario_ids": ids}
 
@@ -178,6 +181,8 @@ class SegmentScores(msgspec.Struct):
 class KeypointScoreJob(ScoreJob, kw_only=True):
     Result: ClassVar[Any] = SegmentScores
 
+    feed: PeopleFeed
+
     def work(self, unit: Unit, space: Workspace) -> SegmentScores:
         spool, result = self._spool(space.run), SegmentScores()
         for item in self.feed.frames(unit, space, result.notes, as_truth=True):
@@ -190,7 +195,7 @@ class KeypointScoreJob(ScoreJob, kw_only=True):
 
     def _score_segment(self, segment: str, truth: dict[int, People | None], entries: list[bytes]) -> SegmentScore:
         """Parquet has no row for a frame without objects, so there an unknown time is a frame with nobody in it."""
-        poses: dict[int, list[Any]] = {}
+        poses: dict[int, list[Message]] = {}
         for pose in map(PoseEstimation.FromString, entries):
             poses.setdefault(pose.key.frame_timestamp_micros, []).append(pose)
         unknown = sorted(poses.keys() - truth.keys())

@@ -12,6 +12,8 @@ from ...work.manifest import find_manifest
 from ...work.run import Run
 from ...work.staging import stage_bytes
 from ..archive import as_entry
+from ..ids import require_sound_id
+from ..messages import text
 from ..packing import ModelOutput, pack
 from .assembly import Span, assemble
 
@@ -36,7 +38,11 @@ class StreamedJob(Job, kw_only=True):
         earlier = find_manifest(run.out)
         claim(run, check_out(self, run, _SOURCE, earlier.inputs if earlier else []))
 
-    def stage_scenario(self, scenario_id: str, output: ModelOutput, run: Run) -> Span:
+    def stage_scenario(self, given_id: str | bytes, output: ModelOutput, run: Run) -> Span | None:
+        """`None` for a scenario outside the list. An id may be bytes, as a `tf.Example` has it."""
+        require_sound_id(scenario_id := text(given_id))
+        if self.scenario_ids is not None and scenario_id not in self.scenario_ids:
+            return None
         try:
             entry = as_entry(pack(scenario_id, output, logits=self.logits))
         except DataError as error:

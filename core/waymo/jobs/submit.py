@@ -8,23 +8,25 @@ from functools import partial
 from typing import Any, ClassVar
 
 import msgspec
+from google.protobuf.message import Message
 
 from ... import storage
 from ...errors import DataError, UsageError
-from ...storage import urls
 from ...work.job import Input, Unit, digest
 from ...work.ledger import Ledger
 from ...work.receipts import Done
 from ...work.run import Run
 from ...work.workspace import Shards, Workspace
 from ..archive import as_entry
+from ..ids import intended_id
 from ..metadata import SUBMISSIONS, Challenge
 from ..packing import ModelOutput, pack
 from ..render import render
 from ..tracks import Tracks, constant_velocity
 from .assembly import Span, assemble
-from .base import FedJob, Item, Notes, listing, refusal, rejecting
-from .files import OccupancyArrays
+from .base import FedJob, listing, refusal
+from .feeds import Notes, Pending, PeopleFeed, ScenarioFeed, rejecting
+from .files import OccupancyArrays, scenario_id_of
 from .scenes import Scenes
 
 PARTS = "parts"
@@ -43,7 +45,7 @@ class _PartSink:
         self.rows = 0
         self._packed, self._shards = packed, shards
 
-    def add(self, key: str, messages: Sequence[Any]) -> None:
+    def add(self, key: str, messages: Sequence[Message]) -> None:
         if data := b"".join(map(as_entry, messages)):
             for draft in self._shards().values():
                 draft.write(data)
@@ -70,11 +72,11 @@ class SubmissionJob(FedJob, kw_only=True):
     def is_truth(self) -> bool:
         return self.origin in ("labels", "agents")
 
-    def binding(self) -> dict[str, Any]:
+    def binding(self) -> dict[str, object]:
         listed = self.scenario_ids and f"a list of {len(self.scenario_ids):,} ({digest(self.scenario_ids)[:8]})"
         return {**super().binding(), "--from": self.origin, "--scenario-ids": listed}
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         ids = self.scenario_ids and digest(self.scenario_ids)
         return {**super().settings(), "from": self.origin, "ground_truth": self.is_truth, "scenario_ids": ids}
 
@@ -121,22 +123,25 @@ class OccupancyJob(SubmissionJob, kw_only=True):
     name: ClassVar[str] = "waymo occupancy"
     challenge: ClassVar[Challenge] = "occupancy"
 
+    feed: OccupancyArrays | ScenarioFeed
     logits: bool = False
 
     def __post_init__(self) -> None:
         if self.logits and self.origin != "arrays":
             raise UsageError("--logits is for --from arrays")
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         return {**super().settings(), "logits": self.logits}
 
     def check_inputs(self, inputs: Sequence[Input]) -> None:
         """Files are named by their ids, so one that is missing can be told before any is packed."""
         super().check_inputs(inputs)
         if self.scenario_ids and isinstance(self.feed, OccupancyArrays):
-            present = {urls.name(item.name).rpartition(".")[0] for item in inputs}
-            for line in listing("scenario ids of the list are missing", self.scenario_ids - present):
-                raise DataError(line, self.feed.source, "missing")
+            present = {scenario_id_of(item.name) for item in inputs}
+            if missing := self.scenario_ids - present:
+                slips = (f"{name} should be {intended_id(name)}" for name in present if intended_id(name) in missing)
+                lines = listing("scenario ids of the list are missing", missing) + listing("files are misnamed", slips)
+                raise DataError("; ".join(lines), self.feed.source, "missing")
 
     def fill(self, unit: Unit, space: Workspace, part: _PartSink, notes: Notes) -> None:
         for item in self._outputs(unit, space, notes):
@@ -146,12 +151,12 @@ class OccupancyJob(SubmissionJob, kw_only=True):
             with rejecting(space, item.input, item.path, "scenario"):
                 part.add(item.key, [pack(item.key, item.load(), logits=self.logits)])
 
-    def _outputs(self, unit: Unit, space: Workspace, notes: Notes) -> Iterator[Item[ModelOutput]]:
+    def _outputs(self, unit: Unit, space: Workspace, notes: Notes) -> Iterator[Pending[ModelOutput]]:
         if isinstance(self.feed, OccupancyArrays):
             return self.feed.outputs(unit, space, self.scenario_ids)
         forecast = self.origin == "constant-velocity"
 
-        def draw(item: Item[Tracks]) -> ModelOutput:
+        def draw(item: Pending[Tracks]) -> ModelOutput:
             return render(constant_velocity(item.load()) if forecast else item.load())
 
         scenarios = self.feed.scenarios(unit, space, notes, future=not forecast)
@@ -161,6 +166,8 @@ class OccupancyJob(SubmissionJob, kw_only=True):
 class KeypointsJob(SubmissionJob, kw_only=True):
     name: ClassVar[str] = "waymo keypoints"
     challenge: ClassVar[Challenge] = "keypoints"
+
+    feed: PeopleFeed
 
     def fill(self, unit: Unit, space: Workspace, part: _PartSink, notes: Notes) -> None:
         for item in self.feed.frames(unit, space, notes, as_truth=False):
