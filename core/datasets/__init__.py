@@ -20,15 +20,15 @@ from .annotations import (
     SemanticSegmentation2DAnnotation,
     SemanticSegmentation3DAnnotation,
 )
-from .base import BaseDataset
+from .base_dataset import BaseDataset
 from .container import SceneContainer
-from .frames import FrameScene, FrameSceneDataset
+from .frame_dataset import FrameScene, FrameSceneDataset
 from .metadata import DatasetMetadata
 from .objects import BoundingBox2D, BoundingBox3D, InstanceMask, KeyLine, KeyPoint
 from .ontologies import BoundingBoxOntology, Ontology, SemanticSegmentationOntology
-from .parallel_domain import ParallelDomainScene, ParallelDomainSceneDataset
+from .pd_dataset import ParallelDomainScene, ParallelDomainSceneDataset
 from .spatial import Camera, Pose
-from .synchronized import SynchronizedScene, SynchronizedSceneDataset
+from .synchronized_dataset import SynchronizedScene, SynchronizedSceneDataset
 
 __all__ = [
     "BaseDataset",

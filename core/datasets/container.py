@@ -1,11 +1,10 @@
 """One scene of a dataset: a small index that is always in memory, and the scene file, which is read when needed."""
 
 import hashlib
-import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,11 +18,13 @@ from ..layouts.assembly import CLOUD_TYPES, label_name
 from ..problems import Problem, raise_problem
 from ..storage import urls
 from ..storage.files import Files
-from .messages import to_message
-from .requests import Requests, datum_name_list, listed, worded_for_python
+from .messages import Message, to_message
+from .requests import Location, Names, Requests, datum_name_list, listed, worded_for_python
 from .spatial import Camera, Pose, camera_of, pose_of
 
-Location = str | os.PathLike[str]
+if TYPE_CHECKING:
+    from xarray import DataArray
+
 _SCENES_KEPT = 256
 
 
@@ -94,7 +95,7 @@ class SceneContainer:
             with worded_for_python():
                 raise_problem(problem)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "scene"} | {"_kept": None}
 
     def __repr__(self) -> str:
@@ -103,12 +104,20 @@ class SceneContainer:
     def select_datums(
         self,
         datum_names: Sequence[str],
-        requested_annotations: Sequence[str] | None = None,
-        requested_autolabels: Sequence[str] | None = None,
+        requested_annotations: Names = None,
+        requested_autolabels: Names = None,
     ) -> None:
         self.selected_datums = sorted(datum_name_list(datum_names))
         self.requests = Requests.of(requested_annotations, requested_autolabels)
         self._index = None
+
+    @property
+    def requested_annotations(self) -> tuple[str, ...]:
+        return self.requests.annotations
+
+    @property
+    def requested_autolabels(self) -> tuple[str, ...]:
+        return self.requests.autolabels
 
     @cached_property
     def sensor_types(self) -> dict[str, SensorType]:
@@ -159,13 +168,13 @@ class SceneContainer:
         return Selection(None, tuple(sensors), self.requests.annotations, self.requests.autolabels)
 
     @property
-    def datum_index(self) -> Any:
+    def datum_index(self) -> "DataArray":
         """An `xarray.DataArray` of positions in `data`, by sample and sensor."""
         samples, values = self.index
         return _labelled(values.copy(), samples=samples, datums=self.columns)
 
     @property
-    def annotation_index(self) -> Any:
+    def annotation_index(self) -> "DataArray":
         """An `xarray.DataArray` that says which of the requested labels each entry of `data` lists."""
         scene = self.open()
         names = [*self.requests.annotations, *self.autolabeled_scenes]
@@ -179,22 +188,26 @@ class SceneContainer:
         """A row's position in `samples`."""
         return self.index[0][sample_idx_in_scene]
 
+    def datums_of(self, sample_idx_in_scene: int) -> list[Datum]:
+        """All of a row's datums, selected or not."""
+        return self.open().sample(self.position_of(sample_idx_in_scene)).datums
+
     def find_datum(self, sample_idx_in_scene: int, datum_name: str) -> Datum:
-        sample = self.open().sample(self.position_of(sample_idx_in_scene))
-        for datum in sample.datums:
+        datums = self.datums_of(sample_idx_in_scene)
+        for datum in datums:
             if datum.sensor.lower() == datum_name.lower():
                 return datum
-        there = ", ".join(datum.sensor for datum in sample.datums) or "none"
-        raise UsageError(f"sample {sample.position} of {self.name} has no datum of {datum_name}; it has: {there}")
+        position, there = self.position_of(sample_idx_in_scene), ", ".join(datum.sensor for datum in datums) or "none"
+        raise UsageError(f"sample {position} of {self.name} has no datum of {datum_name}; it has: {there}")
 
-    def get_sample(self, sample_idx_in_scene: int) -> Any:
+    def get_sample(self, sample_idx_in_scene: int) -> Message:
         return to_message(self.open().record.samples[self.position_of(sample_idx_in_scene)])
 
-    def get_datum(self, sample_idx_in_scene: int, datum_name: str) -> Any:
+    def get_datum(self, sample_idx_in_scene: int, datum_name: str) -> Message:
         return to_message(self.find_datum(sample_idx_in_scene, datum_name).record)
 
     @cached_property
-    def scene(self) -> Any:
+    def scene(self) -> Message:
         """The whole `Scene` message."""
         return to_message(self.open().record)
 
@@ -202,16 +215,15 @@ class SceneContainer:
     data = property(lambda self: self.scene.data)
 
     def _autolabels_of(self, key: str) -> dict[str, str]:
-        scene = self.open()
         return {
-            name: urls.relative(scene.autolabels[model].url(path), self.directory)
-            for model, kind, path in scene.autolabels_of(key)
+            name: path
+            for model, kind, path in self.open().autolabels_of(key)
             if (name := label_name(model, kind.key)) in self.autolabeled_scenes
         }
 
     @property
     def autolabels(self) -> dict[str, dict[str, str]]:
-        """By datum key, each autolabel's file: from `directory` if it lies there, and otherwise in full."""
+        """By datum key, each autolabel's path as stored, which leads from its model's folder."""
         return {key: self._autolabels_of(key) for key in self.open().datum_keys}
 
     def get_autolabels(self, sample_idx_in_scene: int, datum_name: str) -> dict[str, str]:
@@ -232,11 +244,17 @@ class SceneContainer:
 
     @property
     def ontology_files(self) -> dict[str, str]:
+        """By annotation key, and by `<model>/<key>` for the autolabels in `autolabeled_scenes`."""
         scene = self.open()
-        return {kind.key: scene.ontology(kind).url for kind in scene.ontology_kinds()}
+        return {
+            name: owner.ontology(kind).url
+            for model, owner in [("", scene), *scene.autolabels.items()]
+            for kind in owner.ontology_kinds()
+            if (name := label_name(model, kind.key)) in self.autolabeled_scenes or not model
+        }
 
     @cached_property
-    def metadata_index(self) -> dict[str, Any]:
+    def metadata_index(self) -> dict[str, str | int | None]:
         record = self.open().record
         return {
             "log_id": record.log,
@@ -272,7 +290,7 @@ def _exists(files: Files, scene: Scene, path: str) -> bool:
     return False
 
 
-def _labelled(values: np.ndarray, **axes: Sequence[Any]) -> Any:
+def _labelled(values: np.ndarray, **axes: Sequence[int | str]) -> "DataArray":
     try:
         import xarray
     except ImportError as error:

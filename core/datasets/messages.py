@@ -1,27 +1,30 @@
 """Protobuf messages for the methods that give them. The reader itself works on `Record`s, which are much faster."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 from google.protobuf import json_format
 
 from ..schema import POOL, message_class
 from ..schema.records import Record
 
+# Message classes are made at run time, so a type checker cannot know their fields.
+Message: TypeAlias = Any
 
-def message(name: str, **fields: Any) -> Any:
+
+def message(name: str, **fields: object) -> Message:
     """A new message of the package `dgp.proto`."""
     return message_class(f"dgp.proto.{name}")(**fields)
 
 
-def to_message(record: Record) -> Any:
+def to_message(record: Record) -> Message:
     """The record as its message, less what that cannot hold: unknown enum names, and an `Any` of an unknown type."""
     result = message_class(record.full_name)()
     _fill(result, record)
     return result
 
 
-def _fill(target: Any, value: Any) -> None:
+def _fill(target: Message, value: Any) -> None:
     target.SetInParent()
     if target.DESCRIPTOR.full_name == "google.protobuf.Timestamp":
         target.FromMicroseconds(value)
@@ -33,7 +36,7 @@ def _fill(target: Any, value: Any) -> None:
             _set(target, target.DESCRIPTOR.fields_by_name[name], item)
 
 
-def _set(target: Any, field: Any, value: Any) -> None:
+def _set(target: Message, field: Any, value: Any) -> None:
     held = getattr(target, field.name)
     if isinstance(value, dict) and field.is_repeated:
         for key, item in value.items():

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,11 +14,19 @@ from ..dgp.source import SPLITS, find_scenes
 from ..errors import DataError
 from ..layouts.assembly import label_name
 from ..storage import urls
-from .container import Location, SceneContainer
-from .messages import message
+from .container import SceneContainer
+from .messages import Message, message
 from .ontologies import Ontology, ontology_for
 from .opening import attach_autolabels
-from .requests import Requests
+from .requests import Location, Names, Requests
+
+
+class ImageStatistics(NamedTuple):
+    """Of R, G and B, from 0 to 255."""
+
+    images: int
+    mean: np.ndarray
+    stddev: np.ndarray
 
 
 class DatasetMetadata:
@@ -35,8 +43,8 @@ class DatasetMetadata:
     def from_scene_containers(
         cls,
         scene_containers: Sequence[SceneContainer],
-        requested_annotations: Sequence[str] | None = None,
-        requested_autolabels: Sequence[str] | None = None,
+        requested_annotations: Names = None,
+        requested_autolabels: Names = None,
         autolabel_root: Location | None = None,
     ) -> Self:
         """Scenes must agree on the ontology of whatever is requested. Any other that they differ on is left out."""
@@ -67,7 +75,7 @@ class DatasetMetadata:
         return [split for split in SPLITS.values() if split in present] + sorted(present - {*SPLITS.values()})
 
     @cached_property
-    def image_statistics(self) -> tuple[int, np.ndarray, np.ndarray] | None:
+    def image_statistics(self) -> ImageStatistics | None:
         """The count, mean and stddev that the scenes store, pooled; `None` if none of them stores any."""
         found = [scene.open().record.statistics.image_statistics for scene in self.scenes]
         found = [item for item in found if item.count > 0 and len(item.mean) == len(item.stddev) == 3]
@@ -76,10 +84,11 @@ class DatasetMetadata:
         counts = [int(item.count) for item in found]
         means, stddevs = np.array([item.mean for item in found]), np.array([item.stddev for item in found])
         mean = np.average(means, axis=0, weights=counts)
-        return sum(counts), mean, np.sqrt(np.average(stddevs**2 + (means - mean) ** 2, axis=0, weights=counts))
+        variance = np.average(stddevs**2 + (means - mean) ** 2, axis=0, weights=counts)
+        return ImageStatistics(sum(counts), mean, np.sqrt(variance))
 
     @property
-    def metadata(self) -> Any:
+    def metadata(self) -> Message:
         """A `DatasetMetadata` message that holds the pooled statistics."""
         if self.image_statistics is None:
             return message("DatasetMetadata")

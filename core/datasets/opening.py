@@ -9,8 +9,8 @@ from ..errors import MissingFileError, UsageError
 from ..schema.records import parse
 from ..storage import urls
 from ..storage.files import resolve
-from .container import Location, SceneContainer
-from .requests import listed, worded_for_python
+from .container import SceneContainer
+from .requests import Location, listed, worded_for_python
 
 
 def attach_autolabels(container: SceneContainer, names: Sequence[str], autolabel_root: Location | None) -> None:

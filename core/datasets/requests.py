@@ -1,20 +1,27 @@
 """The lists of names that a dataset is given, checked."""
 
+import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar, cast
 
 from ..dgp.kinds import KINDS
 from ..errors import DataError, UsageError
 
+T = TypeVar("T")
+Location = str | os.PathLike[str]
+Names = Sequence[str] | None
 
-def listed(names: Any) -> list[Any]:
+
+def listed(given: Iterable[T] | T | None) -> list[T]:
     """One name stands for a list of it, which `("lidar")` is easily taken for."""
-    return [] if names is None else list(names) if isinstance(names, Iterable) and type(names) is not str else [names]
+    if given is None:
+        return []
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [cast(T, given)]
 
 
-def datum_name_list(datum_names: Any) -> list[str]:
+def datum_name_list(datum_names: Names) -> list[str]:
     names = [str(name).lower() for name in listed(datum_names)]
     if not names:
         raise UsageError("datum_names is empty")
@@ -41,7 +48,7 @@ class Requests(NamedTuple):
     autolabels: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, annotations: Any, autolabels: Any) -> Self:
+    def of(cls, annotations: Names, autolabels: Names) -> Self:
         return cls(
             tuple(dict.fromkeys(map(_key, listed(annotations)))),
             tuple(dict.fromkeys(map(_autolabel, listed(autolabels)))),

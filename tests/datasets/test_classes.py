@@ -95,10 +95,10 @@ def test_b3_b22_look_ups(pristine):
     found = dataset.get_datum(1, 2, "LIDAR")
     assert found.datum.point_cloud.filename == stored["filename"]
     assert found.key in dataset.get_sample(1, 2).datum_keys
-    assert dataset.get_annotations(found)["bounding_box_3d"] == stored["annotations"]["1"]
+    assert dataset.get_annotations(found)[1] == stored["annotations"]["1"]
     assert_array_equal(dataset.load_datum(1, 2, "Lidar"), np.load(pristine / "scene_001" / stored["filename"])["data"])
     (path,) = dataset.get_autolabels_for_datum(1, 2, "lidar").values()
-    listed = json.loads((pristine / "scene_001" / path).read_text())["annotations"]
+    listed = json.loads((pristine / "scene_001/autolabels/detector" / path).read_text())["annotations"]
     assert len(dataset.load_annotations(1, 2, "lidar")["detector/bounding_box_3d"]) == len(listed)
     assert dataset.get_file_meta_from_datum(1, 2, "gps")[0]["filename"].startswith("files/GPS/")
     assert api.DatasetMetadata.get_dataset_splits(pristine / INDEX) == ["train", "val"]

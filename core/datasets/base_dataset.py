@@ -1,9 +1,10 @@
 """What all dataset classes share: look-ups by scene, sample and sensor, and the record of one datum."""
 
 import copy
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 import numpy as np
 from PIL import Image
@@ -11,9 +12,9 @@ from PIL import Image
 from .. import storage
 from ..dgp.clouds import XYZ, Cloud
 from ..dgp.images import ImageFile
-from ..dgp.kinds import Labels, kinds_of
+from ..dgp.kinds import Labels
 from ..dgp.reader import Frame, read_payload, read_samples
-from ..dgp.scene import Calibration, Datum, Scene
+from ..dgp.scene import Calibration, Datum, Scene, SensorType
 from ..dgp.selection import require_known
 from ..errors import DataError, UsageError
 from ..layouts.assembly import View, camera_matrix, label_name, plain_view
@@ -21,38 +22,49 @@ from ..layouts.recipe import Recipe
 from ..layouts.sweeps import cloud_arrays, unread_arrays
 from ..storage.files import Files
 from .annotations import Annotation, annotation_of
-from .container import Location, SceneContainer
-from .metadata import DatasetMetadata
+from .container import SceneContainer
+from .messages import Message
+from .metadata import DatasetMetadata, ImageStatistics
 from .opening import attach_autolabels
-from .requests import Requests, datum_name_list, listed, worded_for_python
+from .requests import Location, Names, Requests, datum_name_list, listed, worded_for_python
 from .spatial import Camera, Pose, camera_of, distortion_of, pose_of
 
-Record = dict[str, Any]
+if TYPE_CHECKING:
+    from pandas import DataFrame
+    from xarray import DataArray
+
+T = TypeVar("T")
+# What an entry of `dataset_item_index` has after its scene and row: one sensor's name, or those of several.
+Sensors = TypeVar("Sensors")
+DatumRecord = OrderedDict[str, Any]
+Annotations = dict[str, Annotation | None]
 
 
-class BaseDataset:
+class BaseDataset(Generic[Sensors]):
     """Indexes scenes by their scene files. Sensor data and labels are read only when an item is asked for.
 
     A subclass says what an item is, with `_build_item_index` and `__getitem__`. `sample_idx_in_scene` counts the rows
-    of a scene's `datum_index`, and a record's `sample` is its position in the scene.
+    of a scene's `datum_index`, and a record's `sample` is its position in the scene. `additional_metadata` may be set
+    to a table with a column `scene_name`, which `metadata_index` joins.
     """
 
     def __init__(
         self,
         dataset_metadata: DatasetMetadata,
         scenes: Sequence[SceneContainer],
-        datum_names: Sequence[str] | None,
-        requested_annotations: Sequence[str] | None = None,
-        requested_autolabels: Sequence[str] | None = None,
+        datum_names: Names,
+        requested_annotations: Names = None,
+        requested_autolabels: Names = None,
         split: str | None = None,
         autolabel_root: Location | None = None,
-        ignore_raw_datum: Sequence[str] | None = None,
+        ignore_raw_datum: Names = None,
     ) -> None:
         self.dataset_metadata = dataset_metadata
         self.scenes = list(scenes)
         self.requests = Requests.of(requested_annotations, requested_autolabels)
         self.requested_annotations, self.requested_autolabels = self.requests
         self.split = split
+        self.additional_metadata: DataFrame | None = None
         self.autolabel_root = autolabel_root
         self.ignore_raw_datum = list(Recipe(ignore_raw=tuple(listed(ignore_raw_datum))).ignore_raw)
         self._for_each_scene(lambda scene: attach_autolabels(scene, self.requested_autolabels, autolabel_root))
@@ -64,7 +76,7 @@ class BaseDataset:
         self._for_each_scene(lambda scene: scene.index)
         self.dataset_item_index = self._build_item_index()
 
-    def _for_each_scene(self, call: Callable[[SceneContainer], Any]) -> list[Any]:
+    def _for_each_scene(self, call: Callable[[SceneContainer], T]) -> list[T]:
         return storage.concurrently(call, self.scenes, self.scenes[0].directory) if self.scenes else []
 
     def _default_names(self) -> list[str]:
@@ -77,7 +89,7 @@ class BaseDataset:
         if self.scenes:
             require_known("sensor", names, {name for scene in self.scenes for name in scene.sensor_types})
 
-    def _build_item_index(self) -> list[tuple[Any, ...]]:
+    def _build_item_index(self) -> list[tuple[int, int, Sensors]]:
         return []
 
     def __len__(self) -> int:
@@ -95,14 +107,27 @@ class BaseDataset:
     def list_datum_names_available_in_all_scenes(self) -> list[str]:
         return sorted(set.intersection(*(set(scene.datum_names) for scene in self.scenes))) if self.scenes else []
 
-    def get_scene_metadata(self, scene_idx: int) -> Record:
+    @property
+    def datum_index(self) -> list["DataArray"]:
+        """Each scene's `datum_index`."""
+        return [scene.datum_index for scene in self.scenes]
+
+    def get_scene_metadata(self, scene_idx: int) -> dict[str, object]:
         return {"scene_index": scene_idx, "sample_index_in_scene": 0, **self.scenes[scene_idx].metadata_index}
 
     @property
-    def metadata_index(self) -> dict[tuple[int, int], Record]:
-        return {(index, 0): self.get_scene_metadata(index) for index in range(len(self.scenes))}
+    def metadata_index(self) -> dict[tuple[int, int], dict[str, object]]:
+        """By (scene, 0). With `additional_metadata`, only the scenes that it names, each with its columns."""
+        index = {(scene_idx, 0): self.get_scene_metadata(scene_idx) for scene_idx in range(len(self.scenes))}
+        if self.additional_metadata is None:
+            return index
+        if "scene_name" not in self.additional_metadata:
+            raise UsageError("additional_metadata needs a column scene_name")
+        rows = self.additional_metadata.rename(columns=str).to_dict("records")
+        added = {row["scene_name"]: row for row in rows}
+        return {key: {**own, **added[own["scene_name"]]} for key, own in index.items() if own["scene_name"] in added}
 
-    def _stored_statistics(self) -> tuple[int, np.ndarray, np.ndarray]:
+    def _stored_statistics(self) -> ImageStatistics:
         if self.dataset_metadata.image_statistics is None:
             raise DataError("no scene stores image statistics; `scenebeam stats` computes them", fault="missing")
         return self.dataset_metadata.image_statistics
@@ -110,29 +135,27 @@ class BaseDataset:
     @property
     def image_mean(self) -> np.ndarray:
         """R, G and B from 0 to 255, pooled from what the scenes store."""
-        return self._stored_statistics()[1].astype(np.float32)
+        return self._stored_statistics().mean.astype(np.float32)
 
     @property
     def image_stddev(self) -> np.ndarray:
-        return self._stored_statistics()[2].astype(np.float32)
+        return self._stored_statistics().stddev.astype(np.float32)
 
-    def get_sample(self, scene_idx: int, sample_idx_in_scene: int) -> Any:
+    def get_sample(self, scene_idx: int, sample_idx_in_scene: int) -> Message:
         return self.scenes[scene_idx].get_sample(sample_idx_in_scene)
 
-    def get_datum(self, scene_idx: int, sample_idx_in_scene: int, datum_name: str) -> Any:
+    def get_datum(self, scene_idx: int, sample_idx_in_scene: int, datum_name: str) -> Message:
         return self.scenes[scene_idx].get_datum(sample_idx_in_scene, datum_name)
 
     def get_autolabels_for_datum(self, scene_idx: int, sample_idx_in_scene: int, datum_name: str) -> dict[str, str]:
         return self.scenes[scene_idx].get_autolabels(sample_idx_in_scene, datum_name)
 
     @staticmethod
-    def get_annotations(datum: Any) -> dict[str, str]:
-        """A `Datum` message's annotation files, by key."""
-        files = _value_of(datum).annotations
-        paths = {number: getattr(file, "filename", file) for number, file in files.items()}
-        return {kind.key: path for kind, path in kinds_of(paths)}
+    def get_annotations(datum: Message) -> Message:
+        """A `Datum` message's own map of annotation files, by annotation number."""
+        return _value_of(datum).annotations
 
-    def get_datum_pose(self, datum: Any) -> Pose | None:
+    def get_datum_pose(self, datum: Message) -> Pose | None:
         """Sensor to world; `None` if the datum has no pose."""
         value = _value_of(datum)
         if "pose" not in value.DESCRIPTOR.fields_by_name:
@@ -176,19 +199,20 @@ class BaseDataset:
             (loaded,) = read_samples(scene, [position], selection, lambda datum: payload and self._wants_payload(datum))
         return scene, loaded.frames[0]
 
-    def load_datum(self, scene_idx: int, sample_idx_in_scene: int, datum_name: str) -> Any:
-        """An RGB image, a float64 array with X, Y and Z before the other channels, or a file datum's bytes."""
+    def load_datum(self, scene_idx: int, sample_idx_in_scene: int, datum_name: str) -> Image.Image | np.ndarray | str:
+        """An RGB image, a float64 array with X, Y and Z before the other channels, or a file datum's stored path."""
+        datum = self.scenes[scene_idx].find_datum(sample_idx_in_scene, datum_name)
         with self._reading(scene_idx) as scene:
-            payload = read_payload(scene, self.scenes[scene_idx].find_datum(sample_idx_in_scene, datum_name))
+            payload = None if datum.type == "file_datum" else read_payload(scene, datum)
         if isinstance(payload, Cloud):
             return payload.stack(sorted(payload.channels, key=lambda name: XYZ.index(name) if name in XYZ else 3))
-        return Image.fromarray(payload.rgb()) if isinstance(payload, ImageFile) else payload
+        return Image.fromarray(payload.rgb()) if isinstance(payload, ImageFile) else datum.path
 
-    def load_annotations(self, scene_idx: int, sample_idx_in_scene: int, datum_name: str) -> Record:
+    def load_annotations(self, scene_idx: int, sample_idx_in_scene: int, datum_name: str) -> Annotations:
         """Everything requested, with `None` for what the datum lacks."""
         return self._annotations(self._read_frame(scene_idx, sample_idx_in_scene, datum_name, payload=False)[1])
 
-    def _annotations(self, frame: Frame) -> Record:
+    def _annotations(self, frame: Frame) -> Annotations:
         found = {label_name(labels.model, labels.kind.key): labels for labels in frame.labels}
         return {name: self._annotation(name, found[name]) if name in found else None for name in self.requests.names}
 
@@ -198,15 +222,15 @@ class BaseDataset:
             raise DataError(f"cannot be loaded, as no scene names an ontology for {name}", labels.url, "structure")
         return annotation_of(labels, ontology)
 
-    def _record(self, scene: Scene, view: View) -> Record:
+    def _record(self, scene: Scene, view: View) -> DatumRecord:
         datum, (_, extrinsics, camera) = view.frame.datum, view.calibration
-        record: Record = {"timestamp": datum.timestamp, "datum_name": datum.sensor}
+        record: DatumRecord = OrderedDict(timestamp=datum.timestamp, datum_name=datum.sensor)
         payload = view.payload if self._wants_payload(datum) else None
         if datum.type == "file_datum":
             record["filename"] = datum.path
         elif datum.type == "image":
             record["rgb"] = Image.fromarray(payload.rgb()) if isinstance(payload, ImageFile) else None
-            record["intrinsics"] = camera and camera_matrix(camera)
+            record["intrinsics"] = camera and camera_matrix(camera).astype(np.float32)
             record["distortion"] = camera and distortion_of(camera)
         elif isinstance(payload, Cloud):
             record |= cloud_arrays(payload)
@@ -216,36 +240,57 @@ class BaseDataset:
             record |= unread_arrays(datum.type)
         if datum.type != "file_datum":
             record |= {"extrinsics": pose_of(extrinsics), "pose": datum.pose and Pose.load(datum.value.pose)}
-        return record | self._annotations(view.frame) | {"scene": scene.ref.name, "sample": datum.sample}
+        record.update(self._annotations(view.frame), scene=scene.ref.name, sample=datum.sample)
+        return record
 
-    def _get(self, type_: str, scene_idx: int, row: int, datum_name: str) -> tuple[Record, dict[str, str]]:
+    def _get(self, type_: SensorType, scene_idx: int, row: int, datum_name: str) -> tuple[DatumRecord, Annotations]:
         datum = self.scenes[scene_idx].find_datum(row, datum_name)
         if datum.type != type_:
             raise TypeError(f"{datum.sensor} is of the type {datum.type}, not {type_}")
         scene, frame = self._read_frame(scene_idx, row, datum_name)
-        return self._record(scene, plain_view(scene, frame)), {kind.key: path for kind, path in datum.annotations}
+        record = self._record(scene, plain_view(scene, frame))
+        return record, {name: record[name] for name in self.requests.names}
 
-    def get_image_from_datum(self, scene_idx: int, sample_idx_in_scene: int, datum_name: str) -> tuple[Record, Record]:
-        """The datum's record, and its annotation files by key. So too for the other types of datum."""
+    def get_image_from_datum(
+        self, scene_idx: int, sample_idx_in_scene: int, datum_name: str
+    ) -> tuple[DatumRecord, Annotations]:
+        """The datum's record, and what `load_annotations` gives. So too for the other types of datum."""
         return self._get("image", scene_idx, sample_idx_in_scene, datum_name)
 
+    def get_datum_index_for_datum_name(self, scene_idx: int, sample_idx_in_scene: int, datum_name: str) -> int:
+        """A datum's position in its sample, for `get_point_cloud_from_datum`."""
+        scene = self.scenes[scene_idx]
+        return scene.datums_of(sample_idx_in_scene).index(scene.find_datum(sample_idx_in_scene, datum_name))
+
+    @overload
+    def get_point_cloud_from_datum(self, scene_idx: int, sample_idx_in_scene: int, datum_name: int) -> DatumRecord: ...
+
+    @overload
     def get_point_cloud_from_datum(
         self, scene_idx: int, sample_idx_in_scene: int, datum_name: str
-    ) -> tuple[Record, Record]:
-        return self._get("point_cloud", scene_idx, sample_idx_in_scene, datum_name)
+    ) -> tuple[DatumRecord, Annotations]: ...
+
+    def get_point_cloud_from_datum(
+        self, scene_idx: int, sample_idx_in_scene: int, datum_name: str | int
+    ) -> tuple[DatumRecord, Annotations] | DatumRecord:
+        """For a position in place of a name, which is how packnet-sfm asks, the record alone."""
+        if isinstance(datum_name, str):
+            return self._get("point_cloud", scene_idx, sample_idx_in_scene, datum_name)
+        datum = self.scenes[scene_idx].datums_of(sample_idx_in_scene)[datum_name]
+        return self._get("point_cloud", scene_idx, sample_idx_in_scene, datum.sensor)[0]
 
     def get_radar_point_cloud_from_datum(
         self, scene_idx: int, sample_idx_in_scene: int, datum_name: str
-    ) -> tuple[Record, Record]:
+    ) -> tuple[DatumRecord, Annotations]:
         return self._get("radar_point_cloud", scene_idx, sample_idx_in_scene, datum_name)
 
     def get_file_meta_from_datum(
         self, scene_idx: int, sample_idx_in_scene: int, datum_name: str
-    ) -> tuple[Record, Record]:
+    ) -> tuple[DatumRecord, Annotations]:
         return self._get("file_datum", scene_idx, sample_idx_in_scene, datum_name)
 
 
-def _value_of(datum: Any) -> Any:
+def _value_of(datum: Message) -> Message:
     for _, value in datum.datum.ListFields():
         return value
     raise TypeError("the datum holds no image, point cloud or file")

@@ -1,18 +1,16 @@
 """Datasets whose items are single datums."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from ..layouts.assembly import plain_view
-from .base import BaseDataset, Record
-from .container import Location, SceneContainer
+from .base_dataset import BaseDataset, DatumRecord
+from .container import SceneContainer
 from .metadata import DatasetMetadata
 from .opening import open_dataset, open_scene
-from .requests import Requests
-from .synchronized import Names
+from .requests import Location, Names, Requests
 
 
-class _Frames(BaseDataset):
+class _Frames(BaseDataset[str]):
     """An item is one record. They are in the order of scene, lower-case sensor name and sample."""
 
     def __init__(
@@ -31,7 +29,7 @@ class _Frames(BaseDataset):
     def _default_names(self) -> list[str]:
         return sorted({name for scene in self.scenes for name in scene.datum_names})
 
-    def _build_item_index(self) -> list[tuple[Any, ...]]:
+    def _build_item_index(self) -> list[tuple[int, int, str]]:
         items = []
         for scene_idx, scene in enumerate(self.scenes):
             samples, positions = scene.index
@@ -44,7 +42,7 @@ class _Frames(BaseDataset):
             ]
         return items
 
-    def __getitem__(self, index: int) -> Record:
+    def __getitem__(self, index: int) -> DatumRecord:
         scene, frame = self._read_frame(*self.dataset_item_index[index])
         return self._record(scene, plain_view(scene, frame))
 

@@ -1,8 +1,7 @@
 """Parallel Domain's synthetic scenes, in which the name `lidar` stands for eight lidars merged into one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -13,50 +12,52 @@ from ..geometry import Transform
 from ..layouts.assembly import View
 from ..layouts.sweeps import moved, stacked
 from .annotations import BoundingBox3DAnnotationList
-from .base import Record
-from .container import Location, SceneContainer
+from .base_dataset import DatumRecord
 from .opening import open_dataset, open_scene
-from .requests import datum_name_list, listed
+from .requests import Location, Names, datum_name_list, listed
 from .spatial import Pose
-from .synchronized import Accumulation, Names, Synchronized, options_in
+from .synchronized_dataset import Accumulation, Synchronized
 
-MERGED = "lidar"
+COALESCED_LIDAR_DATUM_NAME = "lidar"
 _CAMERAS_OF_LIDAR = {"02": 3, "03": 3, "04": 3, "05": 3, "11": 1, "12": 1, "13": 1, "14": 1}
-LIDARS = [f"lidar_{number}" for number in _CAMERAS_OF_LIDAR]
-VIRTUAL_CAMERAS = [
+LIDAR_DATUM_NAMES = [f"lidar_{number}" for number in _CAMERAS_OF_LIDAR]
+VIRTUAL_CAMERA_DATUM_NAMES = [
     f"virtual_lidar_{number}_camera_{camera}" for number, count in _CAMERAS_OF_LIDAR.items() for camera in range(count)
 ]
-
-
-def _expanded(name: str) -> list[str]:
-    return LIDARS if name.lower() == MERGED else [name]
 
 
 class _ParallelDomain(Synchronized):
     """With `lidar` among the names, records are in the order of the request, and the virtual cameras follow."""
 
-    def __init__(self, scenes: Sequence[SceneContainer], use_virtual_camera_datums: bool, **options: Any) -> None:
-        self.use_virtual_camera_datums = use_virtual_camera_datums
-        self._order: list[str] = []
-        if MERGED in listed(options["datum_names"]):
-            cameras = VIRTUAL_CAMERAS if use_virtual_camera_datums else []
-            self._order = list(dict.fromkeys([*datum_name_list(options["datum_names"]), *cameras]))
-            options["datum_names"] = list(dict.fromkeys(part for name in self._order for part in _expanded(name)))
-        if self._order or not any(MERGED in scene.datum_names for scene in scenes):
-            spans, source = options["accumulation_context"] or {}, options["generate_depth_from_datum"]
-            options["accumulation_context"] = {part: span for name, span in spans.items() for part in _expanded(name)}
-            options["generate_depth_from_datum"] = source and _expanded(source)
-        super().__init__(scenes, **options)
+    use_virtual_camera_datums: bool
 
-    def _step(self, scene: Scene, views: dict[str, View]) -> list[Record]:
+    def _sensors_to_select(self, datum_names: Names) -> Names:
+        self.coalesce_point_cloud = COALESCED_LIDAR_DATUM_NAME in listed(datum_names)
+        if not self.coalesce_point_cloud:
+            return datum_names
+        cameras = VIRTUAL_CAMERA_DATUM_NAMES if self.use_virtual_camera_datums else []
+        self._order = list(dict.fromkeys([*datum_name_list(datum_names), *cameras]))
+        return list(dict.fromkeys(sensor for name in self._order for sensor in self._sensors_meant_by(name)))
+
+    def _sensors_meant_by(self, name: str) -> list[str]:
+        """Where nothing is merged, a sensor that is really named `lidar` is itself."""
+        if name.lower() != COALESCED_LIDAR_DATUM_NAME:
+            return [name]
+        is_real = not self.coalesce_point_cloud and any(
+            COALESCED_LIDAR_DATUM_NAME in scene.sensor_types for scene in self.scenes
+        )
+        return [name] if is_real else LIDAR_DATUM_NAMES
+
+    def _step(self, scene: Scene, views: dict[str, View]) -> list[DatumRecord]:
+        if not self.coalesce_point_cloud:
+            return super()._step(scene, views)
+        lidars = [views[name] for name in LIDAR_DATUM_NAMES]
         return [
-            self._merged(scene, [views[part] for part in LIDARS])
-            if self._order and name == MERGED
-            else self._record(scene, views[name])
-            for name in self._order or views
+            self._merged(scene, lidars) if name == COALESCED_LIDAR_DATUM_NAME else self._record(scene, views[name])
+            for name in self._order
         ]
 
-    def _merged(self, scene: Scene, views: list[View]) -> Record:
+    def _merged(self, scene: Scene, views: list[View]) -> DatumRecord:
         """One record in the vehicle's frame. Labels other than 3D boxes stay apart, as a list over the lidars."""
         mounts, clouds = [], []
         for view in views:
@@ -69,9 +70,16 @@ class _ParallelDomain(Synchronized):
             np.zeros(c.points, np.int64) if v.offsets is None else v.offsets for v, c in zip(views, clouds, strict=True)
         ]
         offsets = np.concatenate(ages) if any(view.offsets is not None for view in views) else None
-        whole = View(replace(first, labels=[]), Calibration(MERGED, Transform(), None), stacked(clouds, first.url))
+        whole = View(
+            replace(first, labels=[]),
+            Calibration(COALESCED_LIDAR_DATUM_NAME, Transform(), None),
+            stacked(clouds, first.url),
+        )
         record = self._record(scene, replace(whole, offsets=offsets))
-        record |= {"datum_name": MERGED, "pose": record["pose"] and record["pose"] * mounts[0].inverse()}
+        record |= {
+            "datum_name": COALESCED_LIDAR_DATUM_NAME,
+            "pose": record["pose"] and record["pose"] * mounts[0].inverse(),
+        }
         labelled = [self._annotations(view.frame) for view in views]
         for name in self.requests.names:
             parts = [labels[name] for labels in labelled]
@@ -80,7 +88,7 @@ class _ParallelDomain(Synchronized):
         return record
 
 
-def _merged_boxes(parts: list[Any], mounts: list[Pose]) -> BoundingBox3DAnnotationList:
+def _merged_boxes(parts: list[BoundingBox3DAnnotationList | None], mounts: list[Pose]) -> BoundingBox3DAnnotationList:
     boxes = {}
     for part, mount in zip(parts, mounts, strict=True):
         for box in part or ():
@@ -114,10 +122,24 @@ class ParallelDomainSceneDataset(_ParallelDomain):
         strict_windows: bool = False,
         allow_roots: Iterable[Location] = (),
     ) -> None:
+        self.use_virtual_camera_datums = use_virtual_camera_datums
+        scenes = open_dataset(
+            scene_dataset_json, split, dataset_root, allow_roots, True, use_diskcache, skip_missing_data
+        )
         super().__init__(
-            open_dataset(scene_dataset_json, split, dataset_root, allow_roots, True, use_diskcache, skip_missing_data),
-            use_virtual_camera_datums,
-            **options_in(locals()),
+            scenes,
+            datum_names=datum_names,
+            requested_annotations=requested_annotations,
+            requested_autolabels=requested_autolabels,
+            backward_context=backward_context,
+            forward_context=forward_context,
+            accumulation_context=accumulation_context,
+            generate_depth_from_datum=generate_depth_from_datum,
+            only_annotated_datums=only_annotated_datums,
+            transform_accumulated_box_points=transform_accumulated_box_points,
+            autolabel_root=autolabel_root,
+            strict_windows=strict_windows,
+            split=split,
         )
 
 
@@ -145,4 +167,18 @@ class ParallelDomainScene(_ParallelDomain):
         allow_roots: Iterable[Location] = (),
     ) -> None:
         scenes = open_scene(scene_json, allow_roots, True, use_diskcache, skip_missing_data)
-        super().__init__(scenes, use_virtual_camera_datums, **options_in(locals()))
+        self.use_virtual_camera_datums = use_virtual_camera_datums
+        super().__init__(
+            scenes,
+            datum_names=datum_names,
+            requested_annotations=requested_annotations,
+            requested_autolabels=requested_autolabels,
+            backward_context=backward_context,
+            forward_context=forward_context,
+            accumulation_context=accumulation_context,
+            generate_depth_from_datum=generate_depth_from_datum,
+            only_annotated_datums=only_annotated_datums,
+            transform_accumulated_box_points=transform_accumulated_box_points,
+            autolabel_root=autolabel_root,
+            strict_windows=strict_windows,
+        )

@@ -1,8 +1,6 @@
 """Datasets whose items are whole samples, with the samples around them."""
 
-import inspect
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import msgspec
 
@@ -12,17 +10,16 @@ from ..dgp.selection import Selection
 from ..errors import UsageError
 from ..layouts.assembly import CLOUD_TYPES, Frames, View, assemble, by_sensor, reading
 from ..layouts.recipe import Recipe
-from .base import BaseDataset, Record
-from .container import Location, SceneContainer
+from .base_dataset import BaseDataset, DatumRecord
+from .container import SceneContainer
 from .metadata import DatasetMetadata
 from .opening import open_dataset, open_scene
-from .requests import Requests, listed
+from .requests import Location, Names, Requests, listed
 
-Names = Sequence[str] | None
 Accumulation = Mapping[str, tuple[int, int]] | None
 
 
-class Synchronized(BaseDataset):
+class Synchronized(BaseDataset[list[str]]):
     """An item is a list over time, oldest first, of lists of records in the order of their lower-case names.
 
     Samples that lack a sensor are dropped. A window jumps over them, unless `strict_windows` leaves that item out.
@@ -38,7 +35,7 @@ class Synchronized(BaseDataset):
         backward_context: int,
         forward_context: int,
         accumulation_context: Accumulation,
-        generate_depth_from_datum: str | Names,
+        generate_depth_from_datum: str | None,
         only_annotated_datums: bool,
         transform_accumulated_box_points: bool,
         autolabel_root: Location | None,
@@ -53,24 +50,52 @@ class Synchronized(BaseDataset):
         self.only_annotated_datums = only_annotated_datums
         self.transform_accumulated_box_points = transform_accumulated_box_points
         self.strict_windows = strict_windows
-        self.recipe = Recipe(
-            backward=backward_context,
-            forward=forward_context,
-            accumulate=dict(accumulation_context or {}),
-            follow_boxes=transform_accumulated_box_points,
-            depth_from=tuple(listed(generate_depth_from_datum or None)),
-            only_annotated=only_annotated_datums and bool(requests.names),
-        )
         metadata = DatasetMetadata.from_scene_containers(scenes, *requests, autolabel_root)
-        super().__init__(metadata, scenes, datum_names, *requests, split, autolabel_root, ignore_raw_datum)
+        names = self._sensors_to_select(datum_names)
+        super().__init__(metadata, scenes, names, *requests, split, autolabel_root, ignore_raw_datum)
 
-    def _build_item_index(self) -> list[tuple[Any, ...]]:
-        sweeping = [*self.recipe.accumulate, *self.recipe.depth_from]
+    def _sensors_to_select(self, datum_names: Names) -> Names:
+        return datum_names
+
+    def _sensors_meant_by(self, name: str) -> list[str]:
+        return [name]
+
+    @property
+    def recipe(self) -> Recipe:
+        """Made from the public attributes each time, since programs assign to them."""
+        spans, source = self.accumulation_context or {}, self.generate_depth_from_datum
+        return Recipe(
+            backward=self.backward_context,
+            forward=self.forward_context,
+            accumulate={sensor: span for name, span in spans.items() for sensor in self._sensors_meant_by(name)},
+            follow_boxes=self.transform_accumulated_box_points,
+            depth_from=tuple(sensor for name in listed(source or None) for sensor in self._sensors_meant_by(name)),
+            only_annotated=self.only_annotated_datums and bool(self.requests.names),
+        )
+
+    def set_context(self, backward: int = 1, forward: int = 1, accumulation_context: Accumulation = None) -> None:
+        """Changes the window and numbers the items anew, so that each still has all of its steps."""
+        before = self.backward_context, self.forward_context, self.accumulation_context
+        self.backward_context, self.forward_context = backward, forward
+        self.accumulation_context = accumulation_context and dict(accumulation_context)
+        try:
+            self.dataset_item_index = self._build_item_index()
+        except UsageError:
+            self.backward_context, self.forward_context, self.accumulation_context = before
+            raise
+
+    def get_context_indices(self, sample_idx: int) -> list[int]:
+        """The rows of the time steps around a row, and its own."""
+        return list(self.recipe.steps(sample_idx))
+
+    def _build_item_index(self) -> list[tuple[int, int, list[str]]]:
+        recipe = self.recipe
+        sweeping = [*recipe.accumulate, *recipe.depth_from]
         self._require_sensors(sweeping)
         names, items = sorted(self.datum_names), []
 
         def annotated_samples(scene: SceneContainer) -> set[int]:
-            return {sample for sample, _ in scene.annotated()} if self.recipe.only_annotated else set()
+            return {sample for sample, _ in scene.annotated()} if recipe.only_annotated else set()
 
         labelled = self._for_each_scene(annotated_samples)
         for scene_idx, scene in enumerate(self.scenes):
@@ -81,20 +106,24 @@ class Synchronized(BaseDataset):
             items += [
                 (scene_idx, row, names)
                 for row in range(len(samples))
-                if not self.recipe.objection(samples, row, annotated.__contains__, self.strict_windows)
+                if not recipe.objection(samples, row, annotated.__contains__, self.strict_windows)
             ]
         return items
 
-    def __getitem__(self, index: int) -> list[list[Record]]:
+    def __getitem__(self, index: int) -> list[list[DatumRecord]]:
         scene_idx, row, names = self.dataset_item_index[index]
+        container, recipe = self.scenes[scene_idx], self.recipe
+        window = recipe.window(row)
+        if window.start < 0 or window.stop > len(container.index[0]):
+            raise UsageError(f"the window of item {index} leaves its scene; change the context with set_context")
         with self._reading(scene_idx) as scene:
-            rows = self._read_window(scene, self.scenes[scene_idx], self.recipe, row, names)
+            rows = self._read_window(scene, container, recipe, row, names)
             return [
-                self._step(scene, {name: assemble(scene, self.recipe, rows, step, name) for name in names})
-                for step in self.recipe.steps(row)
+                self._step(scene, {name: assemble(scene, recipe, rows, step, name) for name in names})
+                for step in recipe.steps(row)
             ]
 
-    def get_datum_data(self, scene_idx: int, sample_idx_in_scene: int, datum_name: str) -> Record:
+    def get_datum_data(self, scene_idx: int, sample_idx_in_scene: int, datum_name: str) -> DatumRecord:
         """One sensor's record, with generated depth but without accumulation."""
         container, name, recipe = self.scenes[scene_idx], datum_name.lower(), Recipe(depth_from=self.recipe.depth_from)
         container.find_datum(sample_idx_in_scene, name)
@@ -123,20 +152,15 @@ class Synchronized(BaseDataset):
             found |= read(beyond, msgspec.structs.replace(selection, sensors=swept, annotations=boxes, autolabels=()))
         return found
 
-    def _step(self, scene: Scene, views: dict[str, View]) -> list[Record]:
+    def _step(self, scene: Scene, views: dict[str, View]) -> list[DatumRecord]:
         return [self._record(scene, view) for view in views.values()]
 
-    def _record(self, scene: Scene, view: View) -> Record:
+    def _record(self, scene: Scene, view: View) -> DatumRecord:
         record, type_ = super()._record(scene, view), view.frame.datum.type
-        if type_ == "image" and self.recipe.depth_from:
+        if type_ == "image" and self.generate_depth_from_datum:
             record["depth"] = view.depth and view.depth.dense()
-        return record | {"datum_type": type_}
-
-
-def options_in(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Those of a public constructor's arguments that `Synchronized` takes by name."""
-    taken = inspect.getfullargspec(Synchronized.__init__).kwonlyargs
-    return {name: value for name, value in arguments.items() if name in taken}
+        record["datum_type"] = type_
+        return record
 
 
 class SynchronizedSceneDataset(Synchronized):
@@ -167,7 +191,22 @@ class SynchronizedSceneDataset(Synchronized):
         scenes = open_dataset(
             scene_dataset_json, split, dataset_root, allow_roots, True, use_diskcache, skip_missing_data
         )
-        super().__init__(scenes, **options_in(locals()))
+        super().__init__(
+            scenes,
+            datum_names=datum_names,
+            requested_annotations=requested_annotations,
+            requested_autolabels=requested_autolabels,
+            backward_context=backward_context,
+            forward_context=forward_context,
+            accumulation_context=accumulation_context,
+            generate_depth_from_datum=generate_depth_from_datum,
+            only_annotated_datums=only_annotated_datums,
+            transform_accumulated_box_points=transform_accumulated_box_points,
+            autolabel_root=autolabel_root,
+            strict_windows=strict_windows,
+            ignore_raw_datum=ignore_raw_datum,
+            split=split,
+        )
 
 
 class SynchronizedScene(Synchronized):
@@ -194,4 +233,18 @@ class SynchronizedScene(Synchronized):
         allow_roots: Iterable[Location] = (),
     ) -> None:
         scenes = open_scene(scene_json, allow_roots, True, use_diskcache, skip_missing_data)
-        super().__init__(scenes, **options_in(locals()))
+        super().__init__(
+            scenes,
+            datum_names=datum_names,
+            requested_annotations=requested_annotations,
+            requested_autolabels=requested_autolabels,
+            backward_context=backward_context,
+            forward_context=forward_context,
+            accumulation_context=accumulation_context,
+            generate_depth_from_datum=generate_depth_from_datum,
+            only_annotated_datums=only_annotated_datums,
+            transform_accumulated_box_points=transform_accumulated_box_points,
+            autolabel_root=autolabel_root,
+            strict_windows=strict_windows,
+            ignore_raw_datum=ignore_raw_datum,
+        )
