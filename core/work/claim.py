@@ -33,6 +33,7 @@ class Status(msgspec.Struct):
     message: str = ""
     summary: str = ""
     finished: str = ""
+    committed: bool = False
 
 
 def check_out(job: Job, run: Run, source: str, names: list[str]) -> dict[str, Any]:
@@ -130,7 +131,7 @@ def require_claim(run: Run) -> Claim:
 
 def record_status(run: Run, status: int, message: str = "", summary: str = "", committed: bool = False) -> Status:
     require_claim(run)
-    record = Status(run.id, status, message, summary, run.id if committed else last_finished(run.out))
+    record = Status(run.id, status, message, summary, run.id if committed else last_finished(run.out), committed)
     storage.write(run.url(STATUS), pretty_json(record), run.url(STAGED))
     return record
 

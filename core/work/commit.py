@@ -16,8 +16,19 @@ from ..tables.catalog import REJECTED
 from ..tables.parquet import write_empty
 from .claim import Status, drops_most, record_status, require_claim
 from .job import Job
-from .ledger import Ledger, count
-from .manifest import INCOMPLETE, MANIFEST, RECEIPTS, STAGED, File, Manifest, find_manifest, pretty_json, read_note
+from .ledger import Ledger, Verdict, count
+from .manifest import (
+    INCOMPLETE,
+    MANIFEST,
+    PACKS,
+    RECEIPTS,
+    STAGED,
+    File,
+    Manifest,
+    find_manifest,
+    pretty_json,
+    read_note,
+)
 from .run import Run
 from .staging import SHARD_NAME, new_draft, stage_bytes, stage_shard
 from .verify import sha256_of
@@ -45,8 +56,9 @@ class _Journal(msgspec.Struct):
 def begin_commit(ledger: Ledger, job: Job, run: Run) -> Commit:
     """Stages the manifest too, so that a full disk is met before the earlier result is touched."""
     binding = require_claim(run).binding
-    if refusal := ledger.refusal():
-        return Commit(Status(run.id, 1, refusal))
+    verdict = ledger.verdict() or Verdict(False, 0, "")
+    if verdict.refuses:
+        return Commit(Status(run.id, verdict.status, verdict.message))
     replaced = find_manifest(run.out) if ledger.unreadable else None
     if replaced and (objection := drops_most(job, run, replaced, ledger.kept)):
         cause = f"{count(len(ledger.unreadable), job.noun)} cannot be read, such as {min(ledger.unreadable)}"
@@ -70,7 +82,9 @@ def begin_commit(ledger: Ledger, job: Job, run: Run) -> Commit:
         run.url(INCOMPLETE), pretty_json(_Journal(note, sorted(earlier | {f.path for f in files}))), run.url(STAGED)
     )
     return Commit(
-        Status(run.id, ledger.status, ledger.message, msgspec.structs.replace(ledger, files=files).describe(job, run)),
+        Status(
+            run.id, verdict.status, verdict.message, msgspec.structs.replace(ledger, files=files).describe(job, run)
+        ),
         shards=[file for file in moving if "/" in file.path],
         last=[*(file for file in moving if "/" not in file.path), staged_manifest],
         keep=[*(file.path for file in files), *ledger.receipts],
@@ -155,7 +169,7 @@ def finish_commit(commit: Commit, run: Run) -> Status:
         require_claim(run)
         storage.delete([run.url(path) for path in stale])
         storage.delete([run.url(INCOMPLETE)])
-        leftovers = [path for path in _present(run, [STAGED, RECEIPTS]) if path not in keep]
+        leftovers = [path for path in _present(run, [STAGED, RECEIPTS, PACKS]) if path not in keep]
         require_claim(run)
         storage.delete([run.url(path) for path in leftovers])
     return record_status(run, commit.status.status, commit.status.message, commit.status.summary, bool(commit.last))

@@ -5,6 +5,7 @@ from typing import Self
 
 import msgspec
 
+from ..errors import DataError, ScenebeamError
 from ..problems import Problem
 from .job import JOINED, Job
 from .manifest import File
@@ -14,11 +15,28 @@ from .run import Run
 _MOST_NAMED = 10_000
 
 
+class Verdict(msgspec.Struct, frozen=True, order=True):
+    """Why a run ends with a `status` other than 0. Unless it `refuses`, the result is committed all the same."""
+
+    refuses: bool
+    status: int
+    message: str
+
+    @classmethod
+    def refusal(cls, error: ScenebeamError) -> Self:
+        """Nothing is committed, and the run ends with the error's status and message."""
+        return cls(True, error.status, str(error))
+
+    @classmethod
+    def failure(cls, message: str) -> Self:
+        """The result is committed, and then the run ends with status 1, as an audit does that has found errors."""
+        return cls(False, DataError.status, message)
+
+
 class Ledger(msgspec.Struct, kw_only=True):
     """Units add their receipts. A job's last step adds its documents, lines for the summary, and perhaps a verdict.
 
-    A `status` other than 0 is reported with its `message` once the result is committed, as an audit's is. `refusals`
-    stop the commit, like `problems` that are not being skipped.
+    Each of the `files` is staged or already in place. `receipts` are the paths under `_work/` to keep.
     """
 
     files: list[File] = []
@@ -28,6 +46,7 @@ class Ledger(msgspec.Struct, kw_only=True):
     unreadable: list[str] = []
     problems: list[Problem] = []
     refusals: list[str] = []
+    verdicts: list[Verdict] = []
     summary: list[str] = []
     message: str = ""
     status: int = 0
@@ -69,10 +88,22 @@ class Ledger(msgspec.Struct, kw_only=True):
         """The inputs that are in the result, which those skipped whole are not."""
         return sorted(set(self.inputs) - set(self.unreadable))
 
-    def refusal(self) -> str:
-        """Why nothing may be committed; empty if it may."""
-        if self.refusals or not self.problems:
-            return "\n".join(sorted(self.refusals))
+    def verdict(self) -> Verdict | None:
+        """The gravest verdict, with the messages of all that are as grave. A refusal comes before any other.
+
+        Bad data that is not being skipped refuses alone, since what a last step made of the rest may be untrue.
+        """
+        if self.problems and not self.refusals:
+            return Verdict.refusal(DataError(self._list_problems()))
+        verdicts = {*self.verdicts, *(Verdict.refusal(DataError(line)) for line in self.refusals)}
+        verdicts |= {Verdict.failure(self.message)} if self.status else set()
+        if not verdicts:
+            return None
+        gravest = max(verdicts)
+        alike = (v.message for v in sorted(verdicts) if (v.refuses, v.status) == (gravest.refuses, gravest.status))
+        return Verdict(gravest.refuses, gravest.status, "\n".join(alike))
+
+    def _list_problems(self) -> str:
         lines = sorted(set(map(str, self.problems)))
         more = [f"and {len(lines) - _MOST_NAMED:,} more"] if len(lines) > _MOST_NAMED else []
         listed = "".join(f"\n  {line}" for line in lines[:_MOST_NAMED] + more)

@@ -11,13 +11,14 @@ from ..storage import urls
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 INCOMPLETE = "_INCOMPLETE"
 STATUS = "_status.json"
 WORK = "_work"
 CLAIM = f"{WORK}/run.json"
 RECEIPTS = f"{WORK}/receipts"
+PACKS = f"{WORK}/packs"
 STAGED = f"{WORK}/staged"
 
 

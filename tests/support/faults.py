@@ -80,4 +80,4 @@ def assert_never_a_mixture(out, old, new):
 
 def assert_settled(out, new):
     assert visible(out) == new
-    assert {entry.path.split("/")[0] for entry in storage.walk(f"{out}/_work")} == {"run.json", "receipts"}
+    assert {entry.path.split("/")[0] for entry in storage.walk(f"{out}/_work")} - {"packs"} == {"run.json", "receipts"}
