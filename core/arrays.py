@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from . import limits
+from .content import require_content
 from .errors import DataError
 
 _HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
@@ -35,6 +36,7 @@ def _damage(what: str, url: str) -> Iterator[None]:
 
 def read_npy(data: bytes | bytearray, url: str) -> np.ndarray:
     """A view of the array in `data`."""
+    require_content(data, url)
     with _damage("a .npy array", url):
         header = io.BytesIO(data[:_LONGEST_HEADER])
         shape, fortran, dtype = _HEADER_READERS.get(npy.read_magic(header), npy.read_array_header_2_0)(header)
@@ -42,18 +44,22 @@ def read_npy(data: bytes | bytearray, url: str) -> np.ndarray:
             raise DataError("holds pickled Python objects, which are never loaded", url)
         if min(shape, default=0) < 0 or not dtype.itemsize:
             raise ValueError(f"shape {shape} of {dtype}")
-        if math.prod(size or 1 for size in shape) > limits.ARRAY_BYTES:
+        if math.prod(size or 1 for size in shape) * dtype.itemsize > limits.ARRAY_BYTES:
             raise DataError(f"declares the shape {shape}, which is over the limit", url, "too-large")
         array = np.frombuffer(data, dtype, math.prod(shape), header.tell())
         return array.reshape(shape, order="F" if fortran else "C")
+
+
+def read_array(data: bytes, url: str, *keys: str) -> np.ndarray:
+    """The array of a .npy file, or that of an .npz file under the first of `keys`. Its bytes say which it is."""
+    return read_npy(data, url) if data.startswith(npy.MAGIC_PREFIX) else Npz(data, url).first_of(*keys)
 
 
 class Npz(Mapping[str, np.ndarray]):
     """The arrays of an .npz file, each inflated when it is asked for."""
 
     def __init__(self, data: bytes, url: str) -> None:
-        if not data:
-            raise DataError("is empty", url, "empty")
+        require_content(data, url)
         self._data, self._url = data, url
         with _damage("an .npz archive", url):
             self._zip = zipfile.ZipFile(io.BytesIO(data))
@@ -68,7 +74,7 @@ class Npz(Mapping[str, np.ndarray]):
 
     def __getitem__(self, key: str) -> np.ndarray:
         member = self._members[key]
-        if member.file_size > limits.ARRAY_BYTES:
+        if member.file_size > limits.ARRAY_BYTES + _LONGEST_HEADER:
             limit = limits.ARRAY_BYTES // limits.MB
             raise DataError(f"holds an array over the limit of {limit} MB", self._url, "too-large")
         with _damage("an .npz archive", self._url):

@@ -1,9 +1,32 @@
-"""Input past these limits is refused before it is decoded. docs/guarantees.md lists them for users."""
+"""Input past these limits is refused before it is decoded. docs/guarantees.md lists them for users.
+
+Each keeps a worker under 2 GB in every job, which benchmarks/limits.py measures.
+"""
+
+from .errors import DataError
 
 MB = 1 << 20
 
 FILE_BYTES = 2000 * MB
 JSON_BYTES = 512 * MB
 JSON_DEPTH = 100
-ARRAY_BYTES = 1024 * MB
+LABEL_JSON_BYTES = 32 * MB
+LABEL_JSON_OBJECTS = 500_000
+ARRAY_BYTES = 256 * MB
 IMAGE_PIXELS = 80_000_000
+MASK_IDS = 100_000
+CLOUD_CHANNELS = 256
+CLOUD_POINTS = 5_000_000
+CLOUD_VALUES = 25_000_000
+
+
+def require_within(found: int, limit: int, unit: str, url: str) -> None:
+    if found > limit:
+        raise DataError(f"has {found:,} {unit}, over the limit of {limit:,}", url, "too-large")
+
+
+def require_cloud_size(points: int, channels: int, url: str) -> None:
+    """Jobs work in float64, so what a cloud takes depends on its numbers and not on its bytes."""
+    require_within(channels, CLOUD_CHANNELS, "channels", url)
+    require_within(points, CLOUD_POINTS, "points", url)
+    require_within(points * channels, CLOUD_VALUES, "values", url)

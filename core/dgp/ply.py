@@ -1,11 +1,17 @@
-"""The vertices of a PLY file, as text or in either byte order."""
+"""The vertices of a PLY file, as text or in either byte order. Lists and other elements are passed over.
+
+plyfile is under the GPL, and the mesh libraries drop or refuse the properties that a lidar has.
+"""
 
 import io
 import re
-from typing import NamedTuple
+from collections.abc import Iterator
+from itertools import islice
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from .. import limits
 from ..errors import DataError
 
 _TYPES = {
@@ -17,59 +23,158 @@ _TYPES = {
     **{f"{sign}int{bits}": f"{sign or 'i'}{bits // 8}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
 _BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
-_HEADER = re.compile(rb"(?:\xef\xbb\xbf)?ply\s(.{0,65536}?)end_header[ \t]*\r?\n", re.DOTALL)
+_HEADER = re.compile(rb"(?:\xef\xbb\xbf)?ply\s(.{0,65536}?)(?<=[\r\n])[ \t]*end_header[ \t]*(\r\n|\n|\r|\Z)", re.DOTALL)
+
+
+class _Property(NamedTuple):
+    """A number or, if it has a `length_type`, a list of numbers."""
+
+    name: str
+    type: np.dtype
+    length_type: np.dtype | None = None
+
+
+class _Element(NamedTuple):
+    name: str
+    rows: int
+    properties: list[_Property]
+
+    @property
+    def has_lists(self) -> bool:
+        return any(item.length_type is not None for item in self.properties)
+
+    @property
+    def row_type(self) -> np.dtype:
+        """Of a row without its lists."""
+        return np.dtype([(item.name, item.type) for item in self.properties if item.length_type is None])
+
+    def cut_short(self, found: int) -> ValueError:
+        return ValueError(f"{found} of {self.rows} {'vertices' if self.name == 'vertex' else self.name} are there")
 
 
 class _Header(NamedTuple):
     encoding: str
-    vertices: int
-    properties: list[tuple[str, str]]
-    only_vertices: bool
+    before: list[_Element]
+    vertices: _Element
+    after: list[_Element]
 
 
 def read_ply(data: bytes, url: str) -> np.ndarray:
-    """A structured array with one field for each vertex property."""
+    """A structured array with one field for each vertex property that is a single number."""
     match = _HEADER.match(data)
     if not match:
-        raise DataError("is not a PLY file, or its header is cut short", url, "malformed" if data else "empty")
+        raise DataError("is not a PLY file, or its header is cut short", url)
     try:
-        return _vertices(_header(match[1].decode("latin-1")), data[match.end() :])
+        header = _header(match[1].decode("latin-1"))
+        limits.require_cloud_size(header.vertices.rows, len(header.vertices.properties), url)
+        if header.encoding == "ascii":
+            return _text_vertices(header, data, match.end())
+        return _binary_vertices(header, memoryview(data)[match.end() :])
     except (ValueError, OverflowError) as error:
         raise DataError(f"is a damaged PLY file: {error}", url) from error
 
 
 def _header(text: str) -> _Header:
-    encoding, elements, properties = "", [], []
-    for line in text.splitlines():
+    encoding = ""
+    elements: list[_Element] = []
+
+    def type_named(name: str) -> np.dtype:
+        if name not in _TYPES:
+            raise ValueError(f"unknown type {name!r}")
+        return np.dtype(_BYTE_ORDERS.get(encoding, "=") + _TYPES[name])
+
+    for line in re.split("[\r\n]", text):
         match line.split():
             case ["format", encoding, *_]:
                 pass
-            case ["element", name, count]:
-                elements.append((name, int(count)))
-            case ["property", kind, name] if len(elements) == 1 and kind in _TYPES:
-                properties.append((name, _TYPES[kind]))
-            case ["property", *_] if len(elements) == 1:
-                raise ValueError(f"a vertex cannot have `{line.strip()}`")
+            case ["element", name, rows] if rows.isdigit():
+                elements.append(_Element(name.lower(), int(rows), []))
+            case ["property", "list", length_type, type_, name] if elements:
+                elements[-1].properties.append(_Property(name, type_named(type_), type_named(length_type)))
+            case ["property", type_, name] if elements:
+                elements[-1].properties.append(_Property(name, type_named(type_)))
+            case ["element" | "property", *_]:
+                raise ValueError(f"its header cannot have `{line.strip()}`")
     if encoding not in _BYTE_ORDERS:
         raise ValueError(f"unknown format {encoding!r}")
-    if not properties or elements[0][0] != "vertex" or elements[0][1] < 0:
-        raise ValueError("its first element must be `vertex`, with properties")
-    return _Header(encoding, elements[0][1], properties, not any(count for _, count in elements[1:]))
+    for position, element in enumerate(elements):
+        if element.name == "vertex" and element.row_type.names:
+            before = [other for other in elements[:position] if other.properties]
+            return _Header(encoding, before, element, elements[position + 1 :])
+    raise ValueError("it has no element `vertex` with properties")
 
 
-def _vertices(header: _Header, body: bytes) -> np.ndarray:
-    order = _BYTE_ORDERS[header.encoding]
-    dtype = np.dtype([(name, order + kind) for name, kind in header.properties])
-    if header.encoding == "ascii":
-        lines = [line for line in body.splitlines() if line.strip()][: header.vertices]
-        if len(lines) < header.vertices:
-            raise ValueError(f"{len(lines)} of {header.vertices} vertices are there")
-        return np.loadtxt(io.BytesIO(b"\n".join(lines)), dtype, comments=None, ndmin=1) if lines else np.empty(0, dtype)
-    if header.only_vertices and len(body) > header.vertices * dtype.itemsize + 2:
-        # DGP's own writer declares narrow types and then stores every property as a double.
-        dtype = np.dtype([(name, order + "f8") for name, _ in header.properties])
-        if len(body) != header.vertices * dtype.itemsize:
-            raise ValueError("it holds more bytes than its header declares")
-    if len(body) < header.vertices * dtype.itemsize:
-        raise ValueError(f"{len(body) // dtype.itemsize} of {header.vertices} vertices are there")
-    return np.frombuffer(body, dtype, header.vertices)
+def _text_vertices(header: _Header, data: bytes, start: int) -> np.ndarray:
+    vertices, body = header.vertices, io.BytesIO(data)
+    if not vertices.rows:
+        return np.empty(0, vertices.row_type)
+    body.seek(start)
+    first = sum(element.rows for element in header.before)
+
+    def lines() -> Iterator[str]:
+        found = 0
+        for line in islice(filter(str.strip, io.TextIOWrapper(body, "latin-1")), first, first + vertices.rows):
+            found += 1
+            yield _words_outside_lists(line, vertices) if has_lists else line
+        if found < vertices.rows:
+            raise vertices.cut_short(found)
+
+    has_lists = vertices.has_lists
+    return np.loadtxt(lines(), vertices.row_type, comments=None, ndmin=1)
+
+
+def _words_outside_lists(line: str, element: _Element) -> str:
+    words, kept, position = line.split(), [], 0
+    for item in element.properties:
+        if position >= len(words):
+            raise ValueError(f"a vertex lacks its {item.name}")
+        if item.length_type is None:
+            kept.append(words[position])
+        else:
+            position += abs(int(words[position]))
+        position += 1
+    if position != len(words):
+        raise ValueError("a vertex has more or fewer values than its lists declare")
+    return " ".join(kept)
+
+
+def _binary_vertices(header: _Header, body: memoryview) -> np.ndarray:
+    vertices = header.vertices
+    for element in header.before:
+        body = _take_rows(element, body).rest
+    rows, rest = _take_rows(vertices, body)
+    if len(rest) <= len(b"\r\n") or any(element.rows for element in header.after):
+        return np.frombuffer(rows, vertices.row_type)
+    # DGP's own writer declares narrow types and then stores every property as a double.
+    doubles = np.dtype([(item.name, _BYTE_ORDERS[header.encoding] + "f8") for item in vertices.properties])
+    if vertices.has_lists or len(body) != vertices.rows * doubles.itemsize:
+        raise ValueError("it holds more bytes than its header declares")
+    return np.frombuffer(body, doubles)
+
+
+class _Taken(NamedTuple):
+    rows: memoryview
+    rest: memoryview
+
+
+def _take_rows(element: _Element, body: memoryview) -> _Taken:
+    """The bytes of an element's rows without their lists, and what follows the element."""
+    if not element.has_lists:
+        size = element.row_type.itemsize
+        if len(body) < element.rows * size:
+            raise element.cut_short(len(body) // size)
+        return _Taken(body[: element.rows * size], body[element.rows * size :])
+    kept, end = bytearray(), 0
+    for row in range(element.rows):
+        for _, type_, length_type in element.properties:
+            start = end
+            if length_type is None:
+                end += type_.itemsize
+                kept += body[start:end]
+            else:
+                order: Literal["big", "little"] = "big" if length_type.str[0] == ">" else "little"
+                end += length_type.itemsize
+                end += int.from_bytes(body[start:end], order) * type_.itemsize
+        if end > len(body):
+            raise element.cut_short(row)
+    return _Taken(memoryview(kept), body[end:])

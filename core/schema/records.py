@@ -14,10 +14,14 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
 
+from ..content import require_content
 from ..errors import DataError
 from . import POOL
 from .values import Mismatch, Reader, enum_reader, read_any, read_timestamp, scalar_reader
 
+BINARY_FORM = (
+    "is binary protobuf, as Parallel Domain can write it, with field numbers that are not DGP's; export it as JSON"
+)
 _EMPTY = MappingProxyType({})
 
 
@@ -59,10 +63,9 @@ def plain(value: Any) -> Any:
 
 def load_json(data: bytes, path: str, shape: Any = Any) -> Any:
     """A JSON file's value, from UTF-8 (with or without a byte-order mark) or UTF-16."""
+    require_content(data, path)
     if path[-4:].lower() == ".bin":
-        raise DataError("is binary protobuf, whose field numbers vary by writer; export it as JSON", path)
-    if not data:
-        raise DataError("is empty", path, "empty")
+        raise DataError(BINARY_FORM, path)
     try:
         if (encoding := json.detect_encoding(data)) != "utf-8":
             data = data.decode(encoding).encode()

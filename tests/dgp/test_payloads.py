@@ -75,7 +75,7 @@ def test_archive_that_claims_to_be_huge_is_refused_before_inflating():
     data = bytearray(npz(data=POINTS))
     struct.pack_into("<I", data, data.rindex(b"PK\x01\x02") + 24, 2**31)
     assert zipfile.ZipFile(io.BytesIO(data)).infolist()[0].file_size == 2**31
-    with pytest.raises(DataError, match="over the limit of 1024 MB"):
+    with pytest.raises(DataError, match="over the limit of 256 MB"):
         Npz(bytes(data), "a.npz")["data"]
 
 
