@@ -30,7 +30,8 @@ class SceneRef(msgspec.Struct, frozen=True):
     """Where a scene is. `url` is empty for a folder that has agents and no scene file.
 
     Tables give paths from `root`. Stored paths must stay under `roots`, unless that is `None`. `sharing` counts the
-    scenes in its folder. A survey of that folder fills in the rest; an autolabel is a model's name and its folder.
+    scenes in its folder. `splits` are the selected ones of `all_splits`. A survey of that folder fills in the rest;
+    an autolabel is a model's name and its folder.
     """
 
     name: str
@@ -43,6 +44,7 @@ class SceneRef(msgspec.Struct, frozen=True):
     agent_groups: tuple[str, ...] | None = None
     maps: tuple[str, ...] = ()
     autolabels: tuple[tuple[str, str], ...] = ()
+    all_splits: tuple[str, ...] = (UNSPLIT,)
 
 
 class Dataset(NamedTuple):
@@ -80,7 +82,7 @@ def find_scenes(source: Source, selection: Selection | None = None, report: Repo
         raise UsageError(f"no DGP dataset JSON or scene JSON found at {source.location}")
     _require_roots(source, scenes)
     roots = (source.dataset_root or start, *source.allow_roots)
-    refs = _name_scenes(_select({UNSPLIT: sorted(scenes)}, selection), scenes, start, roots)
+    refs = _name_scenes({UNSPLIT: sorted(scenes)}, selection, start, roots)
     return Dataset(source.location, refs)
 
 
@@ -220,7 +222,7 @@ def _indexed(index: Found, source: Source, selection: Selection, report: Report)
             groups.setdefault(urls.parent(url), set()).add(url)
     everything = [url for files in listed.values() for url in files]
     _require_roots(source, everything)
-    refs = _name_scenes(_select(listed, selection), everything, root, roots)
+    refs = _name_scenes(listed, selection, root, roots)
     if index.role == "agents":
         scenes = {ref.folder: [item.url for item in _search(ref.folder, 0) if item.role == "scene"] for ref in refs}
         refs = [
@@ -244,17 +246,16 @@ def _select(listed: dict[str, list[str]], selection: Selection) -> dict[str, lis
 
 
 def _name_scenes(
-    selected: dict[str, list[str]], everything: Iterable[str], root: str, roots: tuple[str, ...]
+    listed: dict[str, list[str]], selection: Selection, root: str, roots: tuple[str, ...]
 ) -> list[SceneRef]:
     """A scene is named by its folder, or by its file where the folder gives two, whatever is selected."""
-    sharing = Counter(map(urls.parent, set(everything)))
+    everything = _select(listed, Selection())
+    sharing = Counter(map(urls.parent, everything))
     refs = []
-    for url, splits in selected.items():
+    for url, splits in _select(listed, selection).items():
         folder = urls.parent(url)
-        name = urls.relative(folder if sharing[folder] == 1 else url, root)
-        refs.append(
-            SceneRef(
-                urls.name(folder) if name == "." else name, url, folder, root, tuple(splits), roots, sharing[folder]
-            )
-        )
+        path = urls.relative(folder if sharing[folder] == 1 else url, root)
+        name = urls.name(folder) if path == "." else path
+        all_splits = tuple(everything[url])
+        refs.append(SceneRef(name, url, folder, root, tuple(splits), roots, sharing[folder], all_splits=all_splits))
     return sorted(refs, key=lambda ref: ref.name)

@@ -1,0 +1,71 @@
+"""Symbolic links on disk. A link is a path: what it leads to must lie under a root, just as a stored path must."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from .outside import OutsideRootError
+from .storage import urls
+
+# DVC, Git LFS and other caches spread their files over folders named for the first digits of a hash.
+_HASH_FOLDERS = re.compile(r"(?<=[^/])(/[0-9a-f]{2}){1,2}(?=/[0-9a-f]{30,}[^/]*$)")
+
+
+def is_link(url: str) -> bool:
+    return urls.is_local(url) and os.path.islink(url)
+
+
+class RealPaths:
+    """`os.path.realpath` that remembers folders, so that a file costs one system call. A URL is its own real path."""
+
+    def __init__(self) -> None:
+        self._folders = {"": ""}
+
+    def file(self, url: str) -> str:
+        if not urls.is_local(url):
+            return url
+        folder, _, name = url.rpartition("/")
+        path = f"{self.folder(folder)}/{name}"
+        return os.path.realpath(path) if os.path.islink(path) else path
+
+    def folder(self, url: str) -> str:
+        if url not in self._folders:
+            try:
+                self._folders[url] = self.file(url).rstrip("/")
+            except RecursionError:  # A path of hundreds of parts.
+                self._folders[url] = os.path.realpath(url).rstrip("/")
+        return self._folders[url]
+
+
+def real_folder(url: str) -> str:
+    """The folder that really holds a file."""
+    return urls.parent(RealPaths().file(url))
+
+
+class Boundary:
+    """The real folders that links may lead into."""
+
+    def __init__(self, roots: Iterable[str], paths: RealPaths | None = None) -> None:
+        self._paths = paths or RealPaths()
+        self._prefixes = tuple(f"{self._paths.folder(root)}/" for root in roots if urls.is_local(root))
+
+    def admit_folder_of(self, url: str) -> None:
+        """Adds the folder that really holds a file."""
+        if urls.is_local(url):
+            self._prefixes += (self._paths.file(url).rpartition("/")[0] + "/",)
+
+    def refusal(self, url: str) -> OutsideRootError | None:
+        if not urls.is_local(url) or (target := self._paths.file(url)).startswith(self._prefixes):
+            return None
+        cache = _HASH_FOLDERS.search(target)
+        root = target[: cache.start()] if cache else urls.parent(target)
+        return OutsideRootError("leads by a link out of the dataset", url, printable(root))
+
+    def require(self, url: str) -> None:
+        if refusal := self.refusal(url):
+            raise refusal
+
+
+def printable(url: str) -> str:
+    """A path with any bytes that are not UTF-8 written as escapes."""
+    return os.fsencode(url).decode(errors="backslashreplace")
