@@ -36,7 +36,7 @@ def test_core_needs_no_beam():
 
 
 def test_one_module_touches_fsspec():
-    assert importers("fsspec") == {"core/storage/remote.py"}
+    assert {path.rpartition("/")[0] for path in importers("fsspec")} == {"core/storage/clients"}
 
 
 def test_proto_folder_holds_no_python():

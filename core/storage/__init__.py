@@ -1,19 +1,23 @@
 """Files on disk, in S3, in GCS or at any other fsspec URL, named by the strings of `urls.normalize`.
 
 A file that is not there is a `MissingFileError`, `None` or an empty listing. Any other failure is a `StorageError`.
+What a call has written, moved or deleted survives a power cut once it returns, or once its `batched_syncs` ends.
 """
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from typing import Any, BinaryIO, Self, TypeVar
+from typing import BinaryIO, Self, TypeVar
 
 from .. import limits
 from . import urls
-from .backend import Backend, Entry, Fetched, Listing
-from .clouds import CONNECTIONS, EXTRAS
-from .disk import Disk, writing
+from .backend import Backend, Entry, Fetched, Listing, Versioned
+from .disk import Disk
+from .disk_errors import writing
+from .durability import batched_syncs
+from .locks import try_lock as try_lock
+from .providers import CONNECTIONS, EXTRAS
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -54,6 +58,11 @@ def children(url: str) -> Listing:
     return _backend(url).children(url)
 
 
+def list_files(folder: str, prefix: str = "") -> Iterator[Entry]:
+    """The files directly in a folder whose names start with `prefix`, in any order. Only a page of them is held."""
+    return _backend(folder).list_files(folder, prefix)
+
+
 def walk(url: str) -> Iterator[Entry]:
     """Every file under a folder, with its path from there, in a fixed order."""
     return _backend(url).walk(url)
@@ -65,6 +74,39 @@ def require_bucket(url: str) -> None:
         from .remote import require_bucket
 
         require_bucket(url)
+
+
+def require_readable(url: str) -> None:
+    """Refuses a job's input on storage that cannot be listed, or that cannot tell when a file has changed."""
+    if not urls.is_local(url) and urls.scheme(url) not in EXTRAS:
+        from .remote import require_readable
+
+        require_readable(url)
+
+
+def require_writable(url: str) -> None:
+    """Refuses a job's output on storage that lacks `promote` or `write_if`. It makes no request."""
+    if not urls.is_local(url):
+        from .remote import require_writable
+
+        require_writable(url)
+
+
+def read_versioned(url: str) -> Versioned | None:
+    return _backend(url).read_versioned(url)
+
+
+def write_if(url: str, data: bytes, expected: str | None, scratch: str | None = None) -> str | None:
+    """Replaces a small file only if it has the version `expected`, or with `None` only if it is absent.
+
+    Gives the new version, or `None` if another writer came first. A file that already holds `data` counts as written,
+    because a retry after a lost answer meets its own write. So `data` must say who wrote it.
+    """
+    backend = _backend(url)
+    if version := backend.write_if(url, data, expected, scratch or urls.parent(url)):
+        return version
+    found = backend.read_versioned(url)
+    return found.version if found and found.data == data else None
 
 
 def write(url: str, data: bytes, scratch: str | None = None) -> None:
@@ -86,9 +128,10 @@ def delete(files: Sequence[str]) -> None:
 
 
 def concurrently(request: Callable[[T], R], items: Iterable[T], near: str) -> list[R]:
-    """Maps `request` over `items`: at the same time where `near` is remote, so that round trips overlap."""
+    """Maps `request` over `items`: in a bucket at the same time, and on disk with each folder synced once."""
     if urls.is_local(near):
-        return [request(item) for item in items]
+        with batched_syncs():
+            return [request(item) for item in items]
     with ThreadPoolExecutor(CONNECTIONS // 4) as pool:
         return list(pool.map(request, items))
 
@@ -109,7 +152,7 @@ class Draft:
     def sha256(self) -> str:
         return self._hash.hexdigest()
 
-    def write(self, data: Any) -> int:
+    def write(self, data: bytes | bytearray | memoryview) -> int:
         with writing(self._folder if urls.is_local(self._folder) else "a temporary file"):
             written = self._file.write(data)
         self._hash.update(data)

@@ -1,5 +1,6 @@
 """What the rest of the package needs from a place that holds files."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import BinaryIO, NamedTuple, Protocol
@@ -30,6 +31,13 @@ class Fetched(NamedTuple):
     data: bytes | None
 
 
+class Versioned(NamedTuple):
+    """A small file, and the version that `write_if` takes to replace exactly these contents."""
+
+    data: bytes
+    version: str
+
+
 class Backend(Protocol):
     """Absence is `MissingFileError`, `None` or an empty listing. Every other failure is `StorageError`."""
 
@@ -40,6 +48,8 @@ class Backend(Protocol):
     def stat(self, url: str) -> Entry | None: ...
 
     def children(self, url: str) -> Listing: ...
+
+    def list_files(self, url: str, prefix: str) -> Iterator[Entry]: ...
 
     def walk(self, url: str) -> Iterator[Entry]: ...
 
@@ -52,6 +62,14 @@ class Backend(Protocol):
     def promote(self, source: str, target: str) -> None: ...
 
     def delete(self, urls: Sequence[str]) -> None: ...
+
+    def read_versioned(self, url: str) -> Versioned | None: ...
+
+    def write_if(self, url: str, data: bytes, expected: str | None, scratch: str) -> str | None: ...
+
+
+def version_of_bytes(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 def too_large(url: str, limit: int) -> DataError:

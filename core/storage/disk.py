@@ -1,59 +1,64 @@
 """Local files, through the operating system directly: fsspec's layer costs more than parsing a label file does."""
 
-import errno
 import os
 import stat
 import uuid
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
-from ..errors import DataError, MissingFileError, ScenebeamError, StorageError
-from .backend import Entry, Listing, too_large
-
-_ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG}
-
-
-def _storage_error(error: OSError, action: str, path: str) -> StorageError:
-    reason = "the disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else error.strerror or str(error)
-    return StorageError(f"cannot {action} {path}: {reason}")
-
-
-def _read_error(error: OSError, path: str) -> ScenebeamError:
-    return MissingFileError(path=path) if error.errno in _ABSENT else _storage_error(error, "read", path)
-
-
-@contextmanager
-def writing(path: str) -> Iterator[None]:
-    """Reports a failed write to a local file as a `StorageError`."""
-    try:
-        yield
-    except OSError as error:
-        raise _storage_error(error, "write", path) from error
+from .. import limits
+from ..errors import DataError, MissingFileError
+from .backend import Entry, Listing, Versioned, too_large, version_of_bytes
+from .disk_errors import ABSENT, read_error, storage_error, writing
+from .durability import make_folder, sync_file, sync_folder
+from .locks import locked
 
 
 def _status(path: str) -> os.stat_result | None:
     try:
         return os.stat(path)
     except OSError as error:
-        if error.errno in _ABSENT:
+        if error.errno in ABSENT:
             return None
-        raise _storage_error(error, "read", path) from error
+        raise storage_error(error, "read", path) from error
 
 
-def _entry(path: str, status: os.stat_result) -> Entry:
-    # The change time moves on every write and cannot be set back. The inode tells when a link has a new target.
-    return Entry(path, status.st_size, f"{status.st_ctime_ns}-{status.st_mtime_ns}-{status.st_ino}")
+def _entry(path: str, status: os.stat_result, target: str) -> Entry:
+    """`target` is where links lead, if the way to the file has any. An inode would not do: gcsfuse keeps none."""
+    version = f"{status.st_ctime_ns}-{status.st_mtime_ns}"  # The change time cannot be set back.
+    return Entry(path, status.st_size, f"{version}-{zlib.crc32(os.fsencode(target)):08x}" if target else version)
 
 
-def _scan(folder: str) -> list[tuple[str, os.stat_result]]:
+def _link_target(path: str) -> str:
+    real = os.path.realpath(path)
+    return "" if real == path else real
+
+
+class _Child(NamedTuple):
+    name: str
+    status: os.stat_result
+    target: str
+
+    def entry(self, prefix: str = "") -> Entry:
+        return _entry(prefix + self.name, self.status, self.target)
+
+
+def _scan(folder: str, prefix: str = "") -> Iterator[_Child]:
+    """What is in a folder, in any order."""
+    folder_target = _link_target(folder)
     try:
-        names = sorted(os.listdir(folder))
+        with os.scandir(folder) as items:
+            for item in items:
+                if item.name.startswith(prefix) and (status := _status(item.path)):
+                    if item.is_symlink():
+                        yield _Child(item.name, status, _link_target(item.path))
+                    else:
+                        yield _Child(item.name, status, folder_target and f"{folder_target}/{item.name}")
     except OSError as error:
-        if error.errno in _ABSENT:
-            return []
-        raise _storage_error(error, "list", folder) from error
-    return [(name, status) for name in names if (status := _status(f"{folder}/{name}"))]
+        if error.errno not in ABSENT:
+            raise storage_error(error, "list", folder) from error
 
 
 def _open_regular(path: str) -> tuple[int, int]:
@@ -66,58 +71,92 @@ def _open_regular(path: str) -> tuple[int, int]:
     return descriptor, status.st_size
 
 
+def _read(url: str, limit: int) -> bytes:
+    try:
+        descriptor, size = _open_regular(url)
+        with open(descriptor, "rb", buffering=0) as file:
+            if size > limit:
+                raise too_large(url, limit)
+            return file.readall()
+    except OSError as error:
+        raise read_error(error, url) from error
+
+
+def _read_versioned(url: str) -> Versioned | None:
+    try:
+        data = _read(url, limits.FILE_BYTES)
+    except MissingFileError:
+        return None
+    return Versioned(data, version_of_bytes(data))
+
+
+def _new_draft(folder: str) -> BinaryIO:
+    with writing(folder):
+        make_folder(folder)
+        return open(f"{folder}/.{uuid.uuid4().hex}.draft", "xb")
+
+
+def _move(source: str, target: str) -> None:
+    folder = os.path.dirname(target)
+    make_folder(folder)
+    os.replace(source, target)
+    sync_folder(folder)
+
+
+def _publish(draft: BinaryIO, url: str) -> None:
+    """The contents reach the disk before the name does, or a power cut could leave the name on an empty file."""
+    with writing(url):
+        sync_file(draft)
+        draft.close()
+        _move(draft.name, url)
+
+
 class Disk:
     """The `Backend` for absolute paths. Symbolic links are followed."""
 
     def read(self, url: str, limit: int) -> bytes:
-        try:
-            descriptor, size = _open_regular(url)
-            with open(descriptor, "rb", buffering=0) as file:
-                if size > limit:
-                    raise too_large(url, limit)
-                return file.readall()
-        except OSError as error:
-            raise _read_error(error, url) from error
+        return _read(url, limit)
 
     @contextmanager
     def open(self, url: str) -> Iterator[BinaryIO]:
         try:
             descriptor, _ = _open_regular(url)
         except OSError as error:
-            raise _read_error(error, url) from error
+            raise read_error(error, url) from error
         with open(descriptor, "rb") as file:
             yield file
 
     def stat(self, url: str) -> Entry | None:
         status = _status(url)
-        return _entry(os.path.basename(url), status) if status and stat.S_ISREG(status.st_mode) else None
+        if status and stat.S_ISREG(status.st_mode):
+            return _entry(os.path.basename(url), status, _link_target(url))
+        return None
 
     def children(self, url: str) -> Listing:
-        found = _scan(url)
-        files = [_entry(name, status) for name, status in found if stat.S_ISREG(status.st_mode)]
-        return Listing(files, [name for name, status in found if stat.S_ISDIR(status.st_mode)])
+        found = sorted(_scan(url))
+        files = [child.entry() for child in found if stat.S_ISREG(child.status.st_mode)]
+        return Listing(files, [child.name for child in found if stat.S_ISDIR(child.status.st_mode)])
+
+    def list_files(self, url: str, prefix: str) -> Iterator[Entry]:
+        return (child.entry() for child in _scan(url, prefix) if stat.S_ISREG(child.status.st_mode))
 
     def walk(self, url: str) -> Iterator[Entry]:
         def descend(prefix: str, above: frozenset[tuple[int, int]]) -> Iterator[Entry]:
-            for name, status in _scan(f"{url}/{prefix}".removesuffix("/")):
+            for child in sorted(_scan(f"{url}/{prefix}".removesuffix("/"))):
+                status = child.status
                 if stat.S_ISREG(status.st_mode):
-                    yield _entry(prefix + name, status)
+                    yield child.entry(prefix)
                 elif stat.S_ISDIR(status.st_mode) and (identity := (status.st_dev, status.st_ino)) not in above:
-                    yield from descend(f"{prefix}{name}/", above | {identity})
+                    yield from descend(f"{prefix}{child.name}/", above | {identity})
 
         if top := _status(url):
             yield from descend("", frozenset({(top.st_dev, top.st_ino)}))
 
     def draft(self, folder: str) -> BinaryIO:
-        with writing(folder):
-            os.makedirs(folder, exist_ok=True)
-            return open(f"{folder}/.{uuid.uuid4().hex}.draft", "xb")
+        return _new_draft(folder)
 
     def publish(self, draft: BinaryIO, url: str) -> None:
-        with writing(url):
-            draft.close()
-            os.makedirs(os.path.dirname(url), exist_ok=True)
-            os.replace(draft.name, url)
+        _publish(draft, url)
 
     def discard(self, draft: BinaryIO) -> None:
         with suppress(OSError):
@@ -127,9 +166,8 @@ class Disk:
 
     def promote(self, source: str, target: str) -> None:
         with writing(target):
-            os.makedirs(os.path.dirname(target), exist_ok=True)
             try:
-                os.replace(source, target)
+                _move(source, target)
             except FileNotFoundError:
                 raise MissingFileError(path=source) from None
 
@@ -138,5 +176,24 @@ class Disk:
             with writing(url), suppress(FileNotFoundError):
                 os.unlink(url)
         for folder in {os.path.dirname(url) for url in urls}:
+            sync_folder(folder)
             with suppress(OSError):  # As in a bucket, a folder goes with its last file.
                 os.rmdir(folder)
+
+    def read_versioned(self, url: str) -> Versioned | None:
+        return _read_versioned(url)
+
+    def write_if(self, url: str, data: bytes, expected: str | None, scratch: str) -> str | None:
+        folder, name = os.path.split(url)
+        with locked(f"{folder}/.{name}.lock"):
+            found = _read_versioned(url)
+            if expected != (found.version if found else None):
+                return None
+            draft = _new_draft(scratch)
+            try:
+                with writing(url):
+                    draft.write(data)
+                _publish(draft, url)
+            finally:
+                self.discard(draft)
+        return version_of_bytes(data)

@@ -16,7 +16,7 @@ from PIL import Image
 from scenebeam.core import storage
 from scenebeam.core.datasets import SynchronizedSceneDataset, open_export
 from scenebeam.core.errors import DataError, MissingFileError
-from scenebeam.core.storage import patterns, remote
+from scenebeam.core.storage import clients, patterns, remote
 from scenebeam.core.storage.files import Files
 from scenebeam.core.storage.remote import Remote
 from support import datasets, servers
@@ -24,6 +24,7 @@ from support.every_job import JOBS, EveryJob, comparable, result_at, upload
 from support.faults import visible
 from support.jobs import contents, scenebeam, snapshot
 from support.proxy import proxying
+from support.storage_contract import CONTRACT
 from support.survival import Scenario
 
 
@@ -36,7 +37,7 @@ def through(bucket, request, monkeypatch):
     def start(**behaviour):
         with proxying(request.getfixturevalue(server), **behaviour) as proxy, monkeypatch.context() as patch:
             patch.setenv(variable, proxy.url)
-            patch.setattr(remote, "_clients", {})
+            patch.setattr(clients, "_buckets", {})
             yield proxy
 
     return start
@@ -197,7 +198,7 @@ def test_missing_credentials_get_one_line(scheme, variable, minio, tmp_path):
 
 def test_wrong_credentials_get_one_line_without_the_secret(s3_bucket, out, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-the-secret")
-    monkeypatch.setattr(remote, "_clients", {})
+    monkeypatch.setattr(clients, "_buckets", {})
     (line,) = scenebeam("index", f"{s3_bucket}/data", "-o", out, expect=3).err.splitlines()
     assert "access is denied" in line
     assert "not-the-secret" not in line
@@ -206,3 +207,8 @@ def test_wrong_credentials_get_one_line_without_the_secret(s3_bucket, out, monke
 @pytest.mark.parametrize("rerun", [False, True], ids=["first run", "rerun"])
 def test_every_storage_call_may_fail(bucket, tmp_path, rerun):
     assert Scenario(tmp_path, bucket, "stats", rerun).failing_every_call([Remote]) > 30
+
+
+@pytest.mark.parametrize("check", CONTRACT)
+def test_the_contract_of_an_out(check, bucket):
+    check(f"{bucket}/out")

@@ -9,6 +9,7 @@ from scenebeam.core.errors import UsageError
 from scenebeam.core.storage import files, urls
 from scenebeam.core.storage.backend import Fetched
 from support.jobs import contents, scenebeam, snapshot
+from support.storage_contract import CONTRACT
 
 
 @pytest.mark.parametrize(
@@ -65,7 +66,7 @@ def test_read_ahead_keeps_to_its_budget(monkeypatch):
 
 
 def test_a_missing_extra_gets_one_line(monkeypatch):
-    monkeypatch.setattr("scenebeam.core.storage.remote._clients", {})
+    monkeypatch.setattr("scenebeam.core.storage.clients._buckets", {})
     monkeypatch.setattr(sys.modules["fsspec.registry"], "registry", {})
     monkeypatch.setitem(sys.modules, "s3fs", None)
     with pytest.raises(UsageError, match=r"install scenebeam with its \[s3\] extra"):
@@ -76,3 +77,9 @@ def test_a_missing_extra_gets_one_line(monkeypatch):
 def test_a_bucket_with_one_slash_is_not_taken_for_a_local_folder(mangled):
     with pytest.raises(UsageError, match="a bucket's URL starts with"):
         urls.normalize(mangled)
+
+
+@pytest.mark.parametrize("scheme", ["", "memory:/"])
+@pytest.mark.parametrize("check", CONTRACT)
+def test_the_contract_of_an_out(check, scheme, tmp_path):
+    check(f"{scheme}{tmp_path}")

@@ -1,0 +1,64 @@
+"""ADAPTER: the one module of storage that changes objects of s3fs, gcsfs and botocore, or uses their private names.
+
+Check it when their bounds move. The bucket tests exercise all of it.
+"""
+
+import asyncio
+from collections.abc import Coroutine
+from datetime import datetime
+from email.utils import parsedate_to_datetime
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+Answer = dict[str, Any]  # A response in the provider's own form.
+
+
+class Library:
+    """An asynchronous fsspec file system, whose coroutines all have private names."""
+
+    def __init__(self, fs: Any) -> None:
+        self._fs = fs
+        self.loop: asyncio.AbstractEventLoop = fs.loop
+
+    def run(self, request: Coroutine[object, object, T], seconds: float | None = None) -> T:
+        return asyncio.run_coroutine_threadsafe(asyncio.wait_for(request, seconds), self.loop).result()
+
+    async def read(self, path: str, start: int, end: int) -> bytes:
+        return await self._fs._cat_file(path, start=start, end=end)
+
+    async def upload(self, local: str, path: str, **options: str) -> None:
+        await self._fs._put_file(local, path, **options)
+
+    async def copy(self, source: str, target: str, **options: str) -> None:
+        await self._fs._cp_file(source, target, **options)
+
+    async def call_s3(self, operation: str, **parameters: object) -> Answer:
+        """The user's settings, such as encryption and requester pays, are added where the operation takes them."""
+        return await self._fs._call_s3(operation, self._fs.req_kw, **parameters)
+
+    async def call_gcs(self, method: str, template: str, *names: str, **parameters: object) -> Answer:
+        """`names` are quoted and put into `template`."""
+        return await self._fs._call(method, template, *names, json_out=method != "DELETE", **parameters)
+
+    async def download_gcs(self, bucket: str, key: str, generation: str) -> bytes:
+        template = f"{self.gcs_endpoint}/download/storage/v1/b/{{}}/o/{{}}"
+        _headers, data = await self._fs._call("GET", template, bucket, key, alt="media", generation=generation)
+        return data
+
+    @property
+    def gcs_endpoint(self) -> str:
+        return self._fs._location
+
+    def parse_s3_dates_quickly(self) -> None:
+        """botocore parses each object's date with dateutil, which is over half of the CPU of a listing."""
+        from botocore.utils import parse_timestamp
+
+        def parse(value: str) -> datetime:
+            try:
+                return parsedate_to_datetime(value) if value.endswith(" GMT") else datetime.fromisoformat(value)
+            except (AttributeError, ValueError):
+                return parse_timestamp(value)
+
+        self._fs.connect()
+        self._fs.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=parse)
