@@ -115,6 +115,9 @@ class Job(msgspec.Struct, kw_only=True):
     def prepare(self, run: "Run") -> None:
         """Stages what all units read. It runs once OUT is claimed, before any unit, and again on a retry."""
 
+    def mark_reported(self, run: "Run") -> None:
+        """Called last of all, once this run is committed and its verdict has been told. It may be repeated."""
+
     def unit_size(self) -> int:
         """The cost that a unit aims at."""
         return 128 * MB

@@ -30,7 +30,8 @@ class Run(msgspec.Struct, kw_only=True):
     """`workers` is the size of a pool of local processes. With 0, the Beam runner spreads the work itself.
 
     `unit_size` overrides the job's own size of a work unit, in bytes. `restarts` says that the runner may start
-    this same run again from the top, as Flink does after any failure.
+    this same run again from the top, as Flink does after any failure. `awaited` says that a driver waits for the job
+    and tells its verdict, so that the driver calls `Job.mark_reported`.
     """
 
     out: str
@@ -40,6 +41,7 @@ class Run(msgspec.Struct, kw_only=True):
     workers: int = 0
     unit_size: int | None = None
     restarts: bool = False
+    awaited: bool = False
     id: str = msgspec.field(default_factory=lambda: uuid.uuid4().hex)
     code: str = msgspec.field(default_factory=code_version)
 
