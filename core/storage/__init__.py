@@ -16,7 +16,7 @@ from .backend import Backend, Entry, Fetched, Listing, Versioned
 from .disk import Disk
 from .disk_errors import writing
 from .durability import batched_syncs
-from .locks import try_lock as try_lock
+from .locks import locked as locked
 from .providers import CONNECTIONS, EXTRAS
 
 T = TypeVar("T")
@@ -64,7 +64,7 @@ def list_files(folder: str, prefix: str = "") -> Iterator[Entry]:
 
 
 def walk(url: str) -> Iterator[Entry]:
-    """Every file under a folder, with its path from there, in a fixed order."""
+    """Every file under a folder, with its path from there, in a fixed order. A bucket is listed page by page."""
     return _backend(url).walk(url)
 
 
@@ -117,14 +117,17 @@ def write(url: str, data: bytes, scratch: str | None = None) -> None:
 
 
 def promote(source: str, target: str) -> None:
-    """Puts a file in its final place all at once: a rename on disk, a server-side copy in a bucket."""
+    """Puts a file in its final place all at once: a rename on disk, a server-side copy in a bucket.
+
+    A copy keeps its source, and gets the content type of its new name.
+    """
     _backend(source).promote(source, target)
 
 
-def delete(files: Sequence[str]) -> None:
-    """Deletes files of one storage. Those already gone are no error."""
+def delete(files: Sequence[str], root: str | None = None) -> None:
+    """Deletes files of one storage. Those already gone are no error. Folders that this empties go too, up to `root`."""
     if files:
-        _backend(files[0]).delete(files)
+        _backend(files[0]).delete(files, root)
 
 
 def concurrently(request: Callable[[T], R], items: Iterable[T], near: str) -> list[R]:

@@ -4,16 +4,19 @@ import os
 import stat
 import uuid
 import zlib
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import BinaryIO, NamedTuple
 
 from .. import limits
-from ..errors import DataError, MissingFileError
+from ..errors import DataError, MissingFileError, StorageError
 from .backend import Entry, Listing, Versioned, too_large, version_of_bytes
 from .disk_errors import ABSENT, read_error, storage_error, writing
-from .durability import make_folder, sync_file, sync_folder
+from .durability import in_folder, sync_file, sync_folder
 from .locks import locked
+
+_LOCK_SECONDS = 60
 
 
 def _status(path: str) -> os.stat_result | None:
@@ -92,14 +95,13 @@ def _read_versioned(url: str) -> Versioned | None:
 
 def _new_draft(folder: str) -> BinaryIO:
     with writing(folder):
-        make_folder(folder)
-        return open(f"{folder}/.{uuid.uuid4().hex}.draft", "xb")
+        return in_folder(folder, lambda: open(f"{folder}/.{uuid.uuid4().hex}.draft", "xb"))
 
 
 def _move(source: str, target: str) -> None:
+    os.lstat(source)  # Without a source, no folder is made for it.
     folder = os.path.dirname(target)
-    make_folder(folder)
-    os.replace(source, target)
+    in_folder(folder, lambda: os.replace(source, target))
     sync_folder(folder)
 
 
@@ -109,6 +111,16 @@ def _publish(draft: BinaryIO, url: str) -> None:
         sync_file(draft)
         draft.close()
         _move(draft.name, url)
+
+
+def _remove_if_empty(folder: str, root: str | None) -> None:
+    """As in a bucket, a folder goes with its last file. So do the folders between it and `root`."""
+    with suppress(OSError):
+        if root is None:
+            os.rmdir(folder)
+        while root is not None and folder.startswith(f"{root}/"):
+            os.rmdir(folder)
+            folder = os.path.dirname(folder)
 
 
 class Disk:
@@ -141,16 +153,25 @@ class Disk:
         return (child.entry() for child in _scan(url, prefix) if stat.S_ISREG(child.status.st_mode))
 
     def walk(self, url: str) -> Iterator[Entry]:
-        def descend(prefix: str, above: frozenset[tuple[int, int]]) -> Iterator[Entry]:
-            for child in sorted(_scan(f"{url}/{prefix}".removesuffix("/"))):
-                status = child.status
-                if stat.S_ISREG(status.st_mode):
-                    yield child.entry(prefix)
-                elif stat.S_ISDIR(status.st_mode) and (identity := (status.st_dev, status.st_ino)) not in above:
-                    yield from descend(f"{prefix}{child.name}/", above | {identity})
+        """Enters each real folder once, or links between folders would multiply. Its own name goes before a link's."""
+        seen: set[tuple[int, int]] = set()
+        linked = deque([("", top)] if (top := _status(url)) else [])
 
-        if top := _status(url):
-            yield from descend("", frozenset({(top.st_dev, top.st_ino)}))
+        def descend(prefix: str, status: os.stat_result) -> Iterator[Entry]:
+            if (status.st_dev, status.st_ino) in seen:
+                return
+            seen.add((status.st_dev, status.st_ino))
+            for child in sorted(_scan(f"{url}/{prefix}".removesuffix("/"))):
+                path = prefix + child.name
+                if stat.S_ISREG(child.status.st_mode):
+                    yield child.entry(prefix)
+                elif stat.S_ISDIR(child.status.st_mode) and os.path.islink(f"{url}/{path}"):
+                    linked.append((f"{path}/", child.status))
+                elif stat.S_ISDIR(child.status.st_mode):
+                    yield from descend(f"{path}/", child.status)
+
+        while linked:
+            yield from descend(*linked.popleft())
 
     def draft(self, folder: str) -> BinaryIO:
         return _new_draft(folder)
@@ -171,21 +192,22 @@ class Disk:
             except FileNotFoundError:
                 raise MissingFileError(path=source) from None
 
-    def delete(self, urls: Sequence[str]) -> None:
+    def delete(self, urls: Sequence[str], root: str | None) -> None:
         for url in urls:
             with writing(url), suppress(FileNotFoundError):
                 os.unlink(url)
         for folder in {os.path.dirname(url) for url in urls}:
             sync_folder(folder)
-            with suppress(OSError):  # As in a bucket, a folder goes with its last file.
-                os.rmdir(folder)
+            _remove_if_empty(folder, root)
 
     def read_versioned(self, url: str) -> Versioned | None:
         return _read_versioned(url)
 
     def write_if(self, url: str, data: bytes, expected: str | None, scratch: str) -> str | None:
         folder, name = os.path.split(url)
-        with locked(f"{folder}/.{name}.lock"):
+        with locked(f"{folder}/.{name}.lock", wait=_LOCK_SECONDS) as held:
+            if not held:
+                raise StorageError(f"cannot write {url}: another process has locked it for {_LOCK_SECONDS} s")
             found = _read_versioned(url)
             if expected != (found.version if found else None):
                 return None

@@ -2,13 +2,16 @@
 
 import errno
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from .disk_errors import storage_error
 
+T = TypeVar("T")
+
+_FOLDER_ATTEMPTS = 10
 # A folder that has gone, that may not be opened, or whose file system does not sync folders.
 _NOTHING_TO_SYNC = {errno.ENOENT, errno.EACCES, errno.EINVAL, errno.ENOTSUP, errno.ENOSYS}
 
@@ -39,12 +42,23 @@ def _sync_now(folder: str) -> None:
             raise storage_error(error, "write", folder) from error
 
 
-def make_folder(folder: str) -> None:
+def in_folder(folder: str, create: Callable[[], T]) -> T:
+    """Makes a folder and then a file in it; again, if another worker has removed the empty folder in between."""
+    for _ in range(_FOLDER_ATTEMPTS - 1):
+        with suppress(FileNotFoundError):
+            _make_folder(folder)
+            return create()
+    _make_folder(folder)
+    return create()
+
+
+def _make_folder(folder: str) -> None:
     """Like `os.makedirs`, and syncs the name of each new folder."""
     if not os.path.isdir(folder):
         parent = os.path.dirname(folder)
-        make_folder(parent)
-        os.makedirs(folder, exist_ok=True)
+        _make_folder(parent)
+        with suppress(FileExistsError):
+            os.mkdir(folder)
         sync_folder(parent)
 
 

@@ -149,7 +149,8 @@ class Remote:
             yield from page.files
 
     def walk(self, url: str) -> Iterator[Entry]:
-        yield from sorted(entry for page in _pages(url, Query(deep=True)) for entry in page.files)
+        for page in _pages(url, Query(deep=True)):
+            yield from sorted(page.files)
 
     def draft(self, folder: str) -> BinaryIO:
         with writing(tempfile.gettempdir()):
@@ -175,7 +176,7 @@ class Remote:
     def promote(self, source: str, target: str) -> None:
         _call("copy", source, lambda client, path: client.copy(path, connect(target)[1]))
 
-    def delete(self, urls: Sequence[str]) -> None:
+    def delete(self, urls: Sequence[str], root: str | None) -> None:
         def remove(batch: list[str]) -> None:
             with suppress(MissingFileError):
                 _call("delete", batch[0], lambda client, _: client.delete([connect(url)[1] for url in batch]))

@@ -43,6 +43,8 @@ def holds_secret(url: str) -> bool:
 def given(location: str | os.PathLike[str]) -> str:
     """A location for a job's settings: in its one spelling, and free of secrets."""
     url = normalize(location)
+    if (text := os.fsencode(url).decode(errors="backslashreplace")) != url:
+        raise UsageError(f"{text} has a name that is not UTF-8; rename it")
     if holds_secret(url):
         raise UsageError("a URL holds a password or a signature; give credentials through the environment instead")
     return url
