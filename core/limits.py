@@ -8,6 +8,7 @@ from .errors import DataError
 MB = 1 << 20
 
 FILE_BYTES = 2000 * MB
+DATA_FILE_BYTES = 256 * MB
 JSON_BYTES = 512 * MB
 JSON_DEPTH = 100
 LABEL_JSON_BYTES = 32 * MB

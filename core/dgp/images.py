@@ -77,7 +77,7 @@ class ImageFile:
 
     def orientation(self) -> int:
         """The EXIF orientation, from 1 to 8. With any but 1, some libraries turn the image and others do not."""
-        with _opened(self.encoded, self.url) as image, warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), _opened(self.encoded, self.url) as image:
             exif = image.getexif() if self.format == "tiff" else Image.Exif()
             with suppress(SyntaxError, struct.error):  # EXIF that cannot be read turns nothing.
                 if block := image.info.get("exif"):

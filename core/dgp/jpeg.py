@@ -39,6 +39,8 @@ def decode(data: bytes, url: str, is_cmyk: bool) -> Decoded:
     _refuse_damage(complaint, url)
     if not _LESSER.search(complaint):
         return Decoded(None, "")
+    if "extraneous" in complaint and _has_lost_block(data):
+        raise DataError(f"is a damaged image: part of its scan is overwritten with zeros ({complaint})", url)
     try:  # libjpeg gives only its first complaint, which may stand before a worse one.
         simplejpeg.decode_jpeg(_tidied(data), colours)
     except ValueError as error:
@@ -48,7 +50,15 @@ def decode(data: bytes, url: str, is_cmyk: bool) -> Decoded:
 
 def looks_whole(data: bytes) -> bool:
     """Whether it ends as it should, and its scan has no block of zeros. Only decoding can tell more."""
-    return data.endswith(END) and data.find(_LOST_DISK_BLOCK, _header(data).end) < 0
+    return data.endswith(END) and not _has_lost_block(data)
+
+
+def _has_lost_block(data: bytes) -> bool:
+    """Zeros decode as many short blocks, which leaves real ones over. Those just before the end mark are padding."""
+    start = _header(data).end
+    if data.find(_LOST_DISK_BLOCK, start) < 0:
+        return False
+    return _LOST_DISK_BLOCK in data[start:].partition(END)[0].rstrip(b"\0")
 
 
 def _refuse_damage(complaint: str, url: str) -> None:

@@ -9,8 +9,10 @@ from PIL import Image
 
 from scenebeam.core.arrays import Npz
 from scenebeam.core.dgp.clouds import read_cloud
+from scenebeam.core.dgp.dense import LabelFile
 from scenebeam.core.dgp.images import read_image
 from scenebeam.core.errors import DataError
+from scenebeam.core.schema.records import load_json
 from support.encode import npz, picture
 
 POINTS = np.array([[1.5, 2, 3, 7], [4, 5, -6.25, 200]])
@@ -125,3 +127,92 @@ def test_every_colour_mode_reads_as_in_pillow(format_, mode, options):
     image, expected = read_image(file.getvalue(), "a"), Image.open(file)
     assert (image.width, image.height, image.channels) == (50, 40, len(expected.getbands()))
     assert np.array_equal(image.rgb(), expected.convert("RGB"))
+
+
+def ply(encoding, *lines):
+    return "\n".join(["ply", f"format {encoding} 1.0", *lines, "end_header", ""]).encode()
+
+
+AWKWARD_PLY = (
+    "comment end_header",
+    *("element camera 1", "property list uchar short views", "property float zoom"),
+    *("element vertex 2", "property float x", "property list ushort int seen", "property float y"),
+    *("property double z", "property uchar scalar_Intensity"),
+    *("element face 1", "property list uchar int vertex_indices"),
+)
+
+
+def awkward_rows(order):
+    return b"".join(
+        [
+            struct.pack(f"{order}Bhhf", 2, 8, 9, 1),
+            struct.pack(f"{order}fHiifdB", 1.5, 2, 70, 80, 2, 3, 7),
+            struct.pack(f"{order}fHfdB", 4, 0, 5, -6.25, 200),
+            struct.pack(f"{order}Biii", 3, 0, 1, 0),
+        ]
+    )
+
+
+AWKWARD_TEXT = ply("ascii", *AWKWARD_PLY) + b"2 8 9 1\n1.5 2 70 80 2 3 7\n4 0 5 -6.25 200\n3 0 1 0\n"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        AWKWARD_TEXT,
+        AWKWARD_TEXT.replace(b"\n", b"\r"),
+        b"\xef\xbb\xbf" + AWKWARD_TEXT.replace(b"\n", b"\r\n"),
+        ply("binary_little_endian", *AWKWARD_PLY) + awkward_rows("<"),
+        ply("binary_big_endian", *AWKWARD_PLY) + awkward_rows(">"),
+    ],
+)
+def test_ply_with_lists_and_other_elements(data):
+    cloud = read_cloud(data, "a.ply", ["X", "Y", "Z", "INTENSITY"])
+    assert (cloud.stack(list(cloud.channels)).tolist(), cloud.lacking) == (POINTS.tolist(), ())
+    with pytest.raises(DataError, match="damaged PLY"):
+        read_cloud(data[:-20], "a.ply")
+
+
+def test_declared_channels_that_the_file_lacks():
+    named = HEADER.format("binary_little_endian").encode() + packed("<")
+    assert read_cloud(named, "a.ply", ["X", "Y", "Z", "RING"]).lacking == ("RING",)
+    assert read_cloud(npz(data=POINTS[:, :3]), "a.npz", ["X", "Y", "Z", "INTENSITY"]).lacking == ("INTENSITY",)
+
+
+def test_a_headerless_cloud_is_named():
+    with pytest.raises(DataError, match=r"headerless \.bin cloud"):
+        read_cloud(POINTS.tobytes(), "a.pcd.bin")
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "reason"),
+    [
+        ("a.npz", npz(data=np.zeros((5_000_001, 1), np.uint8)), "5,000,001 points"),
+        ("a.npz", npz(data=np.zeros((1, 257))), "257 channels"),
+        ("a.ply", ply("ascii", "element vertex 5000000", *(f"property float {c}" for c in "xyzabc")), "values"),
+    ],
+)
+def test_clouds_over_the_limits(name, data, reason):
+    with pytest.raises(DataError, match=f"{reason}, over the limit"):
+        read_cloud(data, name)
+
+
+@pytest.mark.parametrize(
+    ("read", "name"),
+    [
+        (read_image, "a.jpg"),
+        *((read_cloud, name) for name in ("a.npz", "a.npy", "a.ply", "a.bin")),
+        (Npz, "a.npz"),
+        (load_json, "a.json"),
+        (load_json, "a.bin"),
+        (lambda data, url: LabelFile(url, data, None, None, []), "flow.exr"),
+    ],
+)
+def test_a_git_lfs_pointer_is_named(read, name):
+    with pytest.raises(DataError, match="Git LFS pointer"):
+        read(b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 9\n", name)
+
+
+def test_parallel_domains_binary_form_is_named():
+    with pytest.raises(DataError, match="binary protobuf, as Parallel Domain"):
+        load_json(b"\x0a\x03abc", "scene.bin")
