@@ -45,6 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     verbose = False
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the terminal cannot show must not fail a finished run.
         sys.stdout.reconfigure(errors="backslashreplace")
+    if os.getpid() == 1:  # As in a container. Linux drops the signals that process 1 has no handler for.
+        signal.signal(signal.SIGTERM, lambda number, _: os._exit(128 + number))
     try:
         args, unknown = make_parser().parse_known_args(argv)
         verbose = getattr(args, "verbose", False)

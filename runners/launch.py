@@ -7,11 +7,11 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 
 from ..core.errors import DataError, RunError, ScenebeamError
-from ..core.work.claim import Status, read_status
+from ..core.work.claim import Status, read_status, record_status
 from ..core.work.failure import find_failure
 from ..core.work.job import Job
 from ..core.work.manifest import STATUS
@@ -34,6 +34,7 @@ def launch(pipeline: str, job: Job, args: argparse.Namespace) -> int:
             workers=engine.pool_size,
             unit_size=args.unit_size,
             restarts=engine.restarts,
+            awaited=engine.waits,
         )
         if args.dry_run:
             print(preview(job, run))
@@ -52,26 +53,29 @@ def launch(pipeline: str, job: Job, args: argparse.Namespace) -> int:
         except Exception as error:
             if args.verbose:
                 logging.exception("the job failed")
-            return _report_failure(run, error, args.runner)
+            return _report(_failure(run, error, args.runner), job, run)
     if not finished:
         print(f"When the job ends, its exit status and message will be in {run.url(STATUS)}")
         return 0
     if status := read_status(run):
-        return _report(status)
+        return _report(status, job, run)
     raise RunError(f"the job ended, but {run.out} has no record of it; has a newer run taken over?")
 
 
-def _report_failure(run: Run, error: Exception, runner: str) -> int:
+def _failure(run: Run, error: Exception, runner: str) -> Status:
     """OUT has the whole account of a job that reached its last step. The runner's is all there is of any other."""
     failure = find_failure(str(error))
     if failure is None and runner == "direct":
         raise error
     status = read_status(run) if failure is None or failure[0] == DataError.status else None
     if status and status.status:
-        return _report(status)
-    if failure:
-        return _report(Status(run.id, *failure))
-    raise RunError(f"the job failed on {runner.title()}: {_without_traceback(str(error))} (--verbose shows more)")
+        return status
+    account = f"the job failed on {runner.title()}: {_without_traceback(str(error))} (--verbose shows more)"
+    number, message = failure or (RunError.status, account)
+    if number == RunError.status and not run.workers:  # A step cannot know that its attempt was the runner's last.
+        with suppress(ScenebeamError):
+            record_status(run, number, message)
+    return Status(run.id, number, message)
 
 
 def _without_traceback(account: str) -> str:
@@ -80,11 +84,13 @@ def _without_traceback(account: str) -> str:
     return lines[-1] if "Traceback" in account else " ".join(lines)[:1000]
 
 
-def _report(status: Status) -> int:
+def _report(status: Status, job: Job, run: Run) -> int:
     if status.summary:
-        print(status.summary)
+        print(status.summary, flush=True)
     if status.status:
-        print(f"scenebeam: {status.message}", file=sys.stderr)
+        print(f"scenebeam: {status.message}", file=sys.stderr, flush=True)
+    if status.committed:
+        job.mark_reported(run)
     return status.status
 
 

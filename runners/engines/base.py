@@ -26,6 +26,8 @@ class Engine(ABC):
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
         self.given = parse_options(args)
+        self.waits = not args.no_wait
+        """Whether this process will see the job end."""
 
     def check(self, locations: list[str]) -> None:
         """Raises `UsageError` for what this runner cannot do, given everywhere that the job reads and writes."""

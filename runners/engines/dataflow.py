@@ -1,14 +1,18 @@
 """Google Cloud Dataflow. Unless an image is given, the installed scenebeam goes to the workers as a wheel."""
 
 import argparse
+import time
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from apache_beam.options.pipeline_options import GoogleCloudOptions, SetupOptions
 from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
-from apache_beam.runners.dataflow.dataflow_runner import DataflowRunner
+from apache_beam.runners.dataflow.dataflow_runner import (
+    DataflowPipelineResult,
+    DataflowRunner,
+    DataflowRuntimeException,
+)
 from apache_beam.runners.runner import PipelineState
 
 from ...core.errors import RunError, UsageError
@@ -18,6 +22,8 @@ from . import wheel
 from .base import Build, Engine, new_pipeline, tell
 
 _CONSOLE = "https://console.cloud.google.com/dataflow/jobs/{cloud.region}/{job_id}?project={cloud.project}"
+_POLL_SECONDS = 5
+_PATIENCE_SECONDS = 15 * 60
 
 
 class Dataflow(Engine):
@@ -28,12 +34,16 @@ class Dataflow(Engine):
         self._runner = DataflowRunner()
         self._has_image = bool(self.given.keys() & {"sdk_container_image", "worker_harness_container_image"})
         self._extras = {"gcp"}
+        # `num_workers` alone is only where Dataflow starts from. A user's own scaling options say that it may scale.
+        is_fixed = args.workers and not self.given.keys() & {"num_workers", "max_num_workers"}
         self._options = self.options(
             num_workers=args.workers,
-            max_num_workers=None if "num_workers" in self.given else args.workers,
+            max_num_workers=args.workers if is_fixed else None,
+            autoscaling_algorithm="NONE" if is_fixed else None,
             sdk_location="container" if self._has_image else None,
         )
         self._cloud = self._options.view_as(GoogleCloudOptions)
+        self.waits = not (args.no_wait or self._cloud.template_location)
 
     def check(self, locations: list[str]) -> None:
         cloud = self._cloud
@@ -72,16 +82,35 @@ class Dataflow(Engine):
             return False
         return self._follow(result)
 
-    def _follow(self, result: Any) -> bool:
+    def _follow(self, result: DataflowPipelineResult) -> bool:
         job_id = result.job_id()
         try:
             tell(f"Submitted Dataflow job {job_id}; watch it at {_CONSOLE.format(cloud=self._cloud, job_id=job_id)}")
             if self.args.no_wait:
                 return False
-            if (state := result.wait_until_finish()) != PipelineState.DONE:
-                raise RunError(f"Dataflow job {job_id} ended as {state}")
+            if (state := _final_state(result)) != PipelineState.DONE:
+                raise DataflowRuntimeException(f"job {job_id} ended as {state}", result)
         except KeyboardInterrupt:
             result.cancel()
             tell(f"Cancelled Dataflow job {job_id}")
             raise
         return True
+
+
+def _final_state(result: DataflowPipelineResult) -> str:
+    """Beam stops waiting when a request for the job's state fails. That says nothing of the job, so this asks again."""
+    silent_since = None
+    while True:
+        try:
+            if PipelineState.is_terminal(state := result.wait_until_finish()):
+                return state
+        except DataflowRuntimeException:
+            raise
+        except AssertionError:  # Beam's polling thread died, and Dataflow then said that the job is running.
+            silent_since = None
+        except Exception as error:
+            silent_since = silent_since or time.monotonic()
+            if time.monotonic() - silent_since >= _PATIENCE_SECONDS:
+                running = f"job {result.job_id()} may still be running, and will record its status in OUT"
+                raise RunError(f"lost contact with Dataflow ({error}); {running}") from error
+        time.sleep(_POLL_SECONDS)

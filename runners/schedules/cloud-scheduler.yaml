@@ -1,6 +1,7 @@
-# A nightly audit on Dataflow, from the Flex Template in ../deploy/. Set the project, the bucket and the region, and run:
+# A nightly audit on Dataflow, from the Flex Template in ../deploy/. Set the project, bucket, region and IMAGE, and run:
 #   gcloud scheduler jobs create http scenebeam-audit --flags-file cloud-scheduler.yaml
 # Status 1 shows as a failed Dataflow job. Nothing is launched twice: a second run would take new findings for known ones.
+# IMAGE is the template's own, which also serves as the worker. Dataflow stops a job that is still running after 23 hours.
 --project: my-project
 --location: us-central1
 --schedule: 17 2 * * *
@@ -19,11 +20,13 @@
         "command": "audit",
         "source": "gs://my-bucket/dataset",
         "out": "gs://my-bucket/audit",
-        "arguments": "--fail-on new"
+        "arguments": "--fail-on new",
+        "sdk_container_image": "IMAGE"
       },
       "environment": {
         "serviceAccountEmail": "scenebeam@my-project.iam.gserviceaccount.com",
-        "tempLocation": "gs://my-bucket/temp"
+        "tempLocation": "gs://my-bucket/temp",
+        "additionalExperiments": ["max_workflow_runtime_walltime_seconds=82800"]
       }
     }
   }

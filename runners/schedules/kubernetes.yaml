@@ -11,6 +11,8 @@ spec:
   failedJobsHistoryLimit: 7
   jobTemplate:
     spec:
+      # 23 hours for all attempts, or a run that hangs would keep every later one from starting.
+      activeDeadlineSeconds: 82800
       backoffLimit: 2
       # Only a run that failed is tried again. After status 1, a second run would take the new findings for known ones.
       podFailurePolicy:

@@ -2,6 +2,7 @@
 
 import base64
 import bz2
+import itertools
 import json
 import os
 import re
@@ -15,6 +16,7 @@ from pathlib import Path
 
 import pytest
 
+from scenebeam.runners.engines import dataflow
 from support import datasets, staged
 from support.dataflow import dataflow_service
 from support.every_job import JOBS, result_at, status_at, upload
@@ -111,6 +113,14 @@ def test_the_wheel_requires_the_clouds_that_the_job_uses(jobs, service, to_servi
     assert {"s3fs", "gcsfs"} <= set(re.findall(r"^Requires-Dist: (\w+)[^;\n]*$", metadata, re.MULTILINE))
     [pool] = job["environment"]["workerPools"]
     assert (pool["numWorkers"], pool["autoscalingSettings"]["maxNumWorkers"]) == (7, 7)
+    assert options_of(job)["autoscaling_algorithm"] == "NONE"
+
+
+def test_a_largest_number_of_workers_lets_dataflow_scale(jobs, service, to_service, s3_bucket):
+    scenebeam(*jobs.command("stats", s3_bucket), *to_service, "--no-wait", "--workers", 2, "--max_num_workers=9")
+    [pool] = service.jobs[0]["environment"]["workerPools"]
+    assert (pool["numWorkers"], pool["autoscalingSettings"]["maxNumWorkers"]) == (2, 9)
+    assert options_of(service.jobs[0]).get("autoscaling_algorithm") is None
 
 
 def test_an_image_takes_the_place_of_the_wheel(jobs, service, to_service, s3_bucket):
@@ -145,6 +155,30 @@ def test_a_waiting_driver_reports_what_the_job_recorded(is_sound, plain, service
 def test_a_job_that_ends_early_is_a_failed_run(state, jobs, service, to_service, s3_bucket):
     service.on_submit = lambda job: f"JOB_STATE_{state}"
     assert state in scenebeam(*jobs.command("stats", s3_bucket), *to_service, expect=3).err
+
+
+def test_a_driver_whose_polling_fails_goes_on_waiting(jobs, service, to_service, s3_bucket, monkeypatch):
+    """The second request for the state kills Beam's polling thread, and the job ends only at the fifth."""
+    asked = itertools.count(1)
+
+    def refuses_to_answer(path):
+        if (number := next(asked)) == 5:
+            service.state = "JOB_STATE_CANCELLED"
+        return number == 2
+
+    monkeypatch.setattr(dataflow, "_POLL_SECONDS", 0)
+    service.on_submit, service.refuses_to_answer = lambda job: "JOB_STATE_RUNNING", refuses_to_answer
+    assert "CANCELLED" in scenebeam(*jobs.command("stats", s3_bucket), *to_service, expect=3).err
+
+
+def test_a_driver_that_loses_contact_does_not_say_that_the_job_failed(
+    jobs, service, to_service, s3_bucket, monkeypatch
+):
+    monkeypatch.setattr(dataflow, "_PATIENCE_SECONDS", 0)
+    service.on_submit, service.refuses_to_answer = lambda job: "JOB_STATE_RUNNING", lambda path: True
+    said = scenebeam(*jobs.command("stats", s3_bucket), *to_service, expect=3).err
+    assert "job-1 may still be running" in said and "failed" not in said
+    assert service.state == "JOB_STATE_RUNNING"
 
 
 def test_a_refused_job_is_a_failed_run(jobs, service, to_service, s3_bucket):

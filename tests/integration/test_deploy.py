@@ -1,12 +1,16 @@
 """The deployment files, as far as they can be tried with no Docker engine and no Kubernetes."""
 
 import re
+import signal
 import subprocess
+import sys
 from pathlib import Path
 
+import psutil
 import yaml
 
-from support.servers import tool
+from support import datasets
+from support.servers import tool, wait_until
 
 DEPLOY = Path(__file__).resolve().parents[2] / "runners/deploy"
 
@@ -39,3 +43,15 @@ def test_the_dockerfiles_steps_install_a_package_that_needs_no_checkout(tmp_path
     code = "import gcsfs, s3fs, scenebeam.core; print(scenebeam.core.__file__)"
     found = run(tool("worker/bin/python"), "-I", "-c", code, cwd=tmp_path)
     assert Path(found.strip()).is_relative_to(tool("worker/lib"))
+
+
+def test_a_direct_run_as_process_1_obeys_sigterm(tmp_path):
+    dataset = datasets.write(tmp_path / "dataset", datasets.PLAIN)
+    as_process_1 = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child"]
+    command = [sys.executable, "-m", "scenebeam.runners", "audit", dataset, "-o", tmp_path / "out", "--workers", "2"]
+    with subprocess.Popen([*as_process_1, *command]) as container:
+        wait_until((tmp_path / "out").exists, "the run to start")
+        [process_1] = psutil.Process(container.pid).children()
+        process_1.terminate()
+    assert container.returncode == 128 + signal.SIGTERM
+    assert not (tmp_path / "out/manifest.json").exists()

@@ -36,6 +36,7 @@ def test_cron_prints_only_on_the_night_that_something_is_new(plain, out):
     assert "successfully checked" in run("crontab", "-n", path)
     command = path.read_text().splitlines()[-1].split(maxsplit=5)[5]
     assert "%" not in command  # Cron would turn it into a new line.
+    assert re.search(r" timeout .* 23h scenebeam ", command)
     defects.missing_file(plain)
     nights = [run("sh", "-c", command, SOURCE=str(plain), OUT=str(out), PATH=f"{BIN}:/usr/bin:/bin") for _ in range(2)]
     assert "new error missing-file" in nights[0]
@@ -49,6 +50,12 @@ def test_systemd_restarts_only_a_run_that_failed(tmp_path):
     assert run("systemd-analyze", "verify", *units) == ""
     service = dict(re.findall(r"(?m)^(\w+)=(.*)", units[0].read_text()))
     assert (service["Restart"], service["RestartForceExitStatus"]) == ("on-abnormal", "3")
+    # All attempts, with their pauses, lie within the limit's interval, or a run that always hangs would never stop.
+    assert (service["RuntimeMaxSec"], service["StartLimitBurst"], service["StartLimitIntervalSec"]) == (
+        "7h",
+        "3",
+        "23h",
+    )
     assert_audits_for_news(shlex.split(service["ExecStart"])[1:])
 
 
@@ -56,6 +63,7 @@ def test_kubernetes_does_not_retry_status_1():
     path = SCHEDULES / "kubernetes.yaml"
     assert " passed " in run(tool("linters/bin/kubernetes-validate"), "--strict", path)
     job = yaml.safe_load(path.read_text())["spec"]["jobTemplate"]["spec"]
+    assert job["activeDeadlineSeconds"] < 24 * 3600
     pod = job["template"]["spec"]
     [container], [rule] = pod["containers"], job["podFailurePolicy"]["rules"]
     assert (pod["restartPolicy"], rule["action"]) == ("Never", "FailJob")
@@ -68,6 +76,8 @@ def test_cloud_scheduler_launches_the_template_once():
     assert flags["--max-retry-attempts"] == 0
     launch = LaunchFlexTemplateRequest.from_json(flags["--message-body"]).launch_parameter
     given = dict(launch.parameters)
+    assert given.pop("sdk_container_image") == "IMAGE"
+    assert list(launch.environment.additional_experiments) == [f"max_workflow_runtime_walltime_seconds={23 * 3600}"]
     declared = json.loads((ROOT / "runners/deploy/flex_template.json").read_text())["parameters"]
     assert given.keys() == {parameter["name"] for parameter in declared}
     assert all(re.match(regex, given[p["name"]]) for p in declared for regex in p.get("regexes", ()))

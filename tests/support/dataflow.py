@@ -18,6 +18,7 @@ class Service(ThreadingHTTPServer):
         self.jobs = []
         self.state = None
         self.requests = []
+        self.refuses_to_answer = lambda path: False
         self.on_submit = lambda job: "JOB_STATE_DONE"
 
 
@@ -36,6 +37,8 @@ class _Handler(BaseHTTPRequestHandler):
         self._reply_with_job()
 
     def do_GET(self):
+        if self.server.refuses_to_answer(urlsplit(self.path).path):
+            return self._reply({"error": {"code": 403, "message": "the token has expired"}}, 403)
         if urlsplit(self.path).path.endswith(("/messages", "/metrics")):
             return self._reply({})
         self._reply_with_job()
