@@ -5,10 +5,12 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
-from apache_beam.pvalue import PBegin, PCollection
+from apache_beam.pvalue import AsList, PBegin, PCollection
 
+from ..core.tables.parquet import PARQUET
 from ..core.work import progress
-from ..core.work.job import Job
+from ..core.work.earlier import FoundPacks, pack_receipt_paths, valid_pack_receipt
+from ..core.work.job import Inventory, Job, Unit
 from ..core.work.plan import plan_units, survey_batch, survey_batches
 from ..core.work.pool import map_in_processes
 from ..core.work.receipts import Done, join_pieces, process_unit
@@ -17,26 +19,23 @@ from .steps import Step, reporting
 
 
 class _Spread(beam.PTransform):
-    """`call(element, job, run)` on every worker there is: the run's pool of local processes, or else the runner's."""
+    """`call(element, *args)` on every worker there is: the run's pool of local processes, or else the runner's."""
 
-    def __init__(self, call: Callable[[Any, Job, Run], Any], job: Job, run: Run) -> None:
+    def __init__(self, call: Callable[..., Any], run: Run, *args: Any) -> None:
         super().__init__()
-        self._call, self._job, self._run = call, job, run
+        self._call, self._run, self._args = call, run, args
 
     def expand(self, input_or_inputs: PCollection) -> Any:
-        call, job, run = self._call, self._job, self._run
+        call, run, args = self._call, self._run, self._args
 
         def in_pool(elements: list[Any]) -> Iterator[Any]:
             with reporting(run):
-                yield from map_in_processes(call, elements, run.workers, job, run)
+                yield from map_in_processes(call, elements, run.workers, *args)
 
         if run.workers:
             return input_or_inputs | "Hand to pool" >> beam.FlatMap(in_pool)
         return (
-            input_or_inputs
-            | "Unpack" >> beam.FlatMap()
-            | "Spread" >> beam.Reshuffle()
-            | "Do" >> Step(call, run, job, run)
+            input_or_inputs | "Unpack" >> beam.FlatMap() | "Spread" >> beam.Reshuffle() | "Do" >> Step(call, run, *args)
         )
 
 
@@ -54,21 +53,30 @@ class ProcessUnits(_JobStep):
 
     def expand(self, input_or_inputs: PBegin) -> Any:
         job, run = self._job, self._run
+        start = input_or_inputs | "Start" >> beam.Impulse()
+        side_inputs = []
+        if run.full:  # It checks the hash of every merged shard, which is too much for the one worker that plans.
+            paths = start | "List packs" >> Step(lambda _: pack_receipt_paths(run), run)
+            side_inputs.append(AsList(paths | "Check packs" >> _Spread(valid_pack_receipt, run, run)))
+
+        def plan(surveyed: list[Inventory], packs: FoundPacks = None) -> list[Unit]:
+            with reporting(run):
+                return plan_units(surveyed, job, run, packs)
+
         done = (
-            input_or_inputs
-            | "Start" >> beam.Impulse()
+            start
             | "List" >> Step(lambda _: survey_batches(job), run)
-            | "Survey" >> _Spread(survey_batch, job, run)
+            | "Survey" >> _Spread(survey_batch, run, job, run)
             | "Gather" >> beam.combiners.ToList()
-            | "Plan" >> Step(plan_units, run, job, run)
-            | "Work" >> _Spread(process_unit, job, run)
+            | "Plan" >> beam.Map(plan, *side_inputs)
+            | "Work" >> _Spread(process_unit, run, job, run, PARQUET)
             | "Count" >> beam.Map(_count)
         )
         joined = (
             done
             | "Pieces" >> beam.Filter(lambda unit: unit.is_piece)
             | "By input" >> beam.GroupBy(lambda piece: piece.unit.inputs[0].name)
-            | "Join" >> Step(lambda group: list(join_pieces(group[1], job, run)), run)
+            | "Join" >> Step(lambda group: list(join_pieces(group[1], job, run, PARQUET)), run)
             | "Unpack" >> beam.FlatMap()
         )
         return (done | "Whole" >> beam.Filter(lambda unit: not unit.is_piece), joined) | "All" >> beam.Flatten()

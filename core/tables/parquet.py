@@ -1,18 +1,24 @@
 """Writes rows as Parquet, holding at most one row group."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from itertools import accumulate
+from typing import Any, BinaryIO, cast
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import ScenebeamError
 from ..limits import MB
-from ..storage import Draft
+from ..problems import Problem
+from ..storage import Draft, urls
+from ..work.formats import Drafts, Named, RowGroup
+from .catalog import REJECTED
 from .table import SPLIT, Table
 
 ROW_GROUP_BYTES = 16 * MB
+_MERGED_GROUP_BYTES = 4 * MB  # A reader of one sample decodes a whole group, and these span many scenes.
 _BATCH_ROWS = 2048  # Python objects take ten times the room of Arrow's, so they are converted early.
 
 
@@ -50,11 +56,33 @@ def write_empty(table: Table, draft: Draft) -> None:
     _writer(table, draft).close()
 
 
+class _RowReader:
+    """Reads ranges of a shard's rows, without `split`. It keeps the last row group, as ranges come in order."""
+
+    def __init__(self, shard: BinaryIO, table: Table) -> None:
+        self._file = pq.ParquetFile(shard, pre_buffer=False)
+        self._schema = table.schema.remove(0)
+        footer = self._file.metadata
+        self._starts = [0, *accumulate(footer.row_group(number).num_rows for number in range(footer.num_row_groups))]
+        self._number, self._group = -1, pa.table({})
+
+    def batch(self, first_row: int, count: int) -> pa.RecordBatch:
+        """The rows were written as one batch, so they are in one row group."""
+        number = bisect_right(self._starts, first_row) - 1
+        if number != self._number:
+            group = self._file.read_row_group(number, use_threads=False).remove_column(0)
+            self._number, self._group = number, group
+        rows = self._group.slice(first_row - self._starts[number], count).combine_chunks()
+        return pa.RecordBatch.from_arrays([column.chunk(0) for column in rows.columns], schema=self._schema)
+
+
 class ParquetSink:
     """Takes a table's rows in order, and writes them to one shard for each split that `drafts` gives."""
 
-    def __init__(self, table: Table, drafts: Callable[[], dict[str, Draft]]) -> None:
+    def __init__(self, table: Table, drafts: Drafts) -> None:
         self.rows = 0
+        self.groups: list[RowGroup] = []
+        self.weight = 0
         self._table = table
         self._drafts = drafts
         self._writers: dict[str, pq.ParquetWriter] = {}
@@ -73,6 +101,22 @@ class ParquetSink:
             if self._held >= ROW_GROUP_BYTES:
                 self._write_row_group()
 
+    def copier(self, shard: BinaryIO) -> Callable[[int, Sequence[RowGroup]], None]:
+        """Gives `copy(first_row, groups)`, which adds those rows of another shard of the table."""
+        reader = _RowReader(shard, self._table)
+
+        def copy(first_row: int, groups: Sequence[RowGroup]) -> None:
+            for group in groups:
+                for count in group.batches:
+                    self._batches.append(reader.batch(first_row, count))
+                    first_row += count
+                    self.rows += count
+                self._held += group.memory
+                if self._held >= _MERGED_GROUP_BYTES:
+                    self._write_row_group()
+
+        return copy
+
     def _convert(self) -> None:
         if self._pending:
             self._batches.append(self._table.batch(self._pending))
@@ -87,6 +131,10 @@ class ParquetSink:
             group = pa.Table.from_batches(self._batches)
             for split, writer in self._writers.items():
                 writer.write_table(group.add_column(0, SPLIT.name, pa.repeat(split, len(group))), len(group))
+            self.groups.append(RowGroup(tuple(map(len, self._batches)), self._held))
+            # Neither is less than the rows would add to a larger shard: a few rows are mostly page headers.
+            written = max(draft.size for draft in self._drafts().values())
+            self.weight = min(written, sum(group.memory for group in self.groups))
             self._batches, self._held = [], 0
 
     def close(self) -> None:
@@ -101,3 +149,26 @@ class ParquetSink:
             with suppress(ScenebeamError, OSError, pa.ArrowException):
                 writer.close()
             writer.is_open = False
+
+
+class _Parquet:
+    """The `TableFormat` of every job."""
+
+    extension = "parquet"
+
+    @property
+    def rejected(self) -> Table:
+        return REJECTED
+
+    def rejected_row(self, problem: Problem, root: str) -> tuple[Any, ...]:
+        path = urls.relative(problem.path, root)
+        return problem.scene, problem.sample, problem.sensor, problem.role, path, problem.fault, problem.reason
+
+    def sink(self, table: Named, drafts: Drafts) -> ParquetSink:
+        return ParquetSink(cast(Table, table), drafts)
+
+    def write_empty(self, table: Named, draft: Draft) -> None:
+        write_empty(cast(Table, table), draft)
+
+
+PARQUET = _Parquet()

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import msgspec
 
 from ..limits import MB
+from .formats import Named
+from .fragments import Earlier
 
 if TYPE_CHECKING:
-    from ..tables.table import Table
     from .run import Run
     from .workspace import Workspace
 
@@ -56,6 +57,7 @@ class Unit(msgspec.Struct, frozen=True):
     inputs: tuple[Input, ...]
     piece: int = 0
     pieces: int = 1
+    earlier: Earlier = msgspec.field(default_factory=Earlier)
 
     @property
     def id(self) -> str:
@@ -143,6 +145,6 @@ class Job(msgspec.Struct, kw_only=True):
         """The tables that get a shard even if they have no rows."""
         return []
 
-    def table(self, name: str) -> "Table":
+    def table(self, name: str) -> Named:
         """The table of a name in `core_tables`, or of one that `work` opened."""
         raise KeyError(name)

@@ -5,8 +5,10 @@ from itertools import groupby
 from typing import Any
 
 from . import progress
+from .boundaries import stable_groups
 from .claim import check_out, claim
-from .job import Input, Inventory, Job, Unit, digest
+from .earlier import FoundPacks, with_earlier
+from .job import Input, Inventory, Job, Unit
 from .run import Run
 
 _SURVEY_BATCH = 256
@@ -30,42 +32,34 @@ def preflight(job: Job, run: Run) -> None:
 
 
 def form_units(inputs: Iterable[Input], target: int) -> Iterator[Unit]:
-    """Cuts large inputs into pieces and packs small ones together.
+    """Cuts large inputs into pieces and packs small ones together."""
 
-    Once a pack is half full, each input ends it with a chance that follows its cost. The dice are the hash of its name,
-    so packs that a change has disturbed soon fall back into step.
-    """
-    for _, group in groupby(sorted(inputs, key=lambda item: (item.splits, item.name)), lambda item: item.splits):
-        pack: list[Input] = []
-        cost = 0
-        for item in group:
-            pieces = min(round(item.cost / target), item.most_pieces)
-            if pack and (pieces > 1 or cost + item.cost > 1.5 * target):
-                yield Unit(tuple(pack))
-                pack, cost = [], 0
-            if pieces > 1:
-                yield from (Unit((item,), piece, pieces) for piece in range(pieces))
-                continue
-            pack.append(item)
-            cost += item.cost
-            if cost >= target / 2 and int(digest(item.name)[:8], 16) / 2**32 < 2 * item.cost / target:
-                yield Unit(tuple(pack))
-                pack, cost = [], 0
-        if pack:
-            yield Unit(tuple(pack))
+    def pieces_of(item: Input) -> int:
+        return max(1, min(round(item.cost / target), item.most_pieces))
+
+    ordered = sorted(inputs, key=lambda item: (item.splits, item.name))
+    for (_, pieces), alike in groupby(ordered, lambda item: (item.splits, pieces_of(item))):
+        if pieces > 1:
+            yield from (Unit((item,), piece, pieces) for item in alike for piece in range(pieces))
+        else:
+            groups = stable_groups(alike, target, lambda item: item.cost, lambda item: item.name)
+            yield from (Unit(tuple(group)) for group in groups)
 
 
-def draw_up(surveyed: list[Inventory], job: Job, run: Run) -> tuple[dict[str, Any], list[Unit]]:
+def draw_up(
+    surveyed: list[Inventory], job: Job, run: Run, packs: FoundPacks = None
+) -> tuple[dict[str, Any], list[Unit]]:
     """The run's binding and its units, once the selection and OUT have been checked. It only reads."""
     inputs = [item for batch in surveyed for item in batch.refs]
     job.check_inputs(inputs)
     binding = check_out(job, run, surveyed[0].source, [item.name for item in inputs])
-    return binding, list(form_units(job.align(inputs), run.unit_size or job.unit_size()))
+    units = list(form_units(job.align(inputs), run.unit_size or job.unit_size()))
+    return binding, with_earlier(units, run, packs)
 
 
-def plan_units(surveyed: list[Inventory], job: Job, run: Run) -> list[Unit]:
+def plan_units(surveyed: list[Inventory], job: Job, run: Run, packs: FoundPacks = None) -> list[Unit]:
     """Claims OUT, which is the run's first write, and gives the units with the costliest first."""
-    binding, units = draw_up(surveyed, job, run)
+    binding, units = draw_up(surveyed, job, run, packs)
     claim(run, binding)
     job.prepare(run)
     inputs = sum(len(batch.refs) for batch in surveyed)

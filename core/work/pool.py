@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -78,3 +78,9 @@ def map_in_processes(call: Callable[..., R], items: Sequence[T], workers: int, *
     finally:
         grip.close()
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def map_in_threads(call: Callable[..., R], items: Sequence[T], workers: int, *args: Any) -> Iterator[R]:
+    """`call(item, *args)` for each item, in order. After a failure no more are started."""
+    with ThreadPoolExecutor(workers) as pool:
+        yield from pool.map(lambda item: call(item, *args), items)

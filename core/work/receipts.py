@@ -11,9 +11,12 @@ from .. import storage
 from ..problems import Problem
 from ..storage.files import version
 from .claim import require_claim
+from .formats import TableFormat
+from .fragments import Fragment, Placed
 from .job import JOINED, Job, Unit, digest
 from .manifest import FORMAT_VERSION, RECEIPTS, STAGED, File, read_note
 from .run import Run
+from .staging import locate
 from .workspace import Workspace
 
 _NOTHING = msgspec.Raw(b"null")
@@ -30,6 +33,7 @@ class Receipt(msgspec.Struct, kw_only=True):
     run: str
     elsewhere: dict[str, str]
     shards: list[File]
+    fragments: list[Fragment] = []
     empty_tables: list[str]
     problems: list[Problem]
     samples: int
@@ -53,6 +57,11 @@ class Done(msgspec.Struct):
     def path(self) -> str:
         return _path(self.unit, self.receipt.fingerprint)
 
+    @property
+    def fragments(self) -> list[Placed]:
+        place = self.unit.inputs[0].name, self.unit.piece
+        return [Placed.of(fragment, place, self.unit.earlier) for fragment in self.receipt.fragments]
+
     def result(self, job: Job) -> Any:
         return msgspec.json.decode(self.receipt.result, type=job.Part if self.is_piece else job.Result)
 
@@ -72,13 +81,22 @@ def valid_receipt(unit: Unit, fingerprint: str, run: Run) -> Receipt | None:
     if receipt is None or receipt.fingerprint != fingerprint or (run.full and receipt.run != run.id):
         return None
 
-    def is_there(shard: File) -> bool:
-        found = (storage.stat(run.url(path)) for path in (shard.path, shard.staged))
-        return any(entry and entry.size == shard.bytes for entry in found)
+    def is_there(output: File | Fragment) -> bool:
+        if isinstance(output, File):
+            return bool(locate(run, output))
+        copies = filter(None, [output.file, output.bundle])
+        return output.file.sha256 in unit.earlier.merged or any(locate(run, file) for file in copies)
 
+    outputs = [*receipt.shards, *receipt.fragments]
     versions = storage.concurrently(version, receipt.elsewhere, next(iter(receipt.elsewhere), run.out))
     unchanged = versions == list(receipt.elsewhere.values())
-    return receipt if unchanged and all(storage.concurrently(is_there, receipt.shards, run.out)) else None
+    return receipt if unchanged and all(storage.concurrently(is_there, outputs, run.out)) else None
+
+
+def kept_files(unit: Unit, receipt: Receipt) -> set[File]:
+    """The shards that hold a reused unit's rows."""
+    files, merged = [fragment.file for fragment in receipt.fragments], unit.earlier.merged
+    return {*receipt.shards, *files, *(merged[file.sha256].shard for file in files if file.sha256 in merged)}
 
 
 @contextmanager
@@ -92,19 +110,22 @@ def _collecting_seldom() -> Iterator[None]:
         gc.set_threshold(*thresholds)
 
 
-def _do(unit: Unit, fingerprint: str, run: Run, step: Callable[[Workspace], Any]) -> Done:
+def _do(
+    unit: Unit, fingerprint: str, job: Job, run: Run, format_: TableFormat, step: Callable[[Workspace], Any]
+) -> Done:
     if receipt := valid_receipt(unit, fingerprint, run):
         return Done(unit, receipt, reused=receipt.run != run.id)
     require_claim(run)
-    with _collecting_seldom(), Workspace(run, unit) as space:
+    with _collecting_seldom(), Workspace(run, unit, format_, job.shard_target()) as space:
         result = step(space)
-        shards, empty_tables, problems = space.finish()
+        staged, problems = space.finish()
     receipt = Receipt(
         fingerprint=fingerprint,
         run=run.id,
         elsewhere=dict(sorted(space.files.elsewhere.items())),
-        shards=shards,
-        empty_tables=empty_tables,
+        shards=staged.shards,
+        fragments=staged.fragments,
+        empty_tables=staged.empty_tables,
         problems=problems,
         samples=space.samples,
         files_read=space.files.count,
@@ -115,21 +136,25 @@ def _do(unit: Unit, fingerprint: str, run: Run, step: Callable[[Workspace], Any]
     return Done(unit, receipt, reused=False)
 
 
-def process_unit(unit: Unit, job: Job, run: Run) -> Done:
+def process_unit(unit: Unit, job: Job, run: Run, format_: TableFormat) -> Done:
     """Safe to repeat, and to run twice at once: the same work gives the same files under the same names."""
 
     def step(space: Workspace) -> Any:
         part = job.work(unit, space)
         return part if unit.pieces > 1 else job.join(unit, [part], space)
 
-    return _do(unit, fingerprint_of(unit, job, run), run, step)
+    return _do(unit, fingerprint_of(unit, job, run), job, run, format_, step)
 
 
-def join_pieces(pieces: Iterable[Done], job: Job, run: Run) -> Iterator[Done]:
+def join_pieces(pieces: Iterable[Done], job: Job, run: Run, format_: TableFormat) -> Iterator[Done]:
     """The joined unit of a cut input, and then its pieces without their parts, which have served."""
     pieces = sorted(pieces, key=lambda done: done.unit.piece)
     unit = msgspec.structs.replace(pieces[0].unit, piece=JOINED)
     fingerprint = digest([(done.receipt.fingerprint, done.receipt.elsewhere, done.receipt.result) for done in pieces])
-    yield _do(unit, fingerprint, run, lambda space: job.join(unit, [done.result(job) for done in pieces], space))
+
+    def step(space: Workspace) -> Any:
+        return job.join(unit, [done.result(job) for done in pieces], space)
+
+    yield _do(unit, fingerprint, job, run, format_, step)
     for done in pieces:
         yield Done(done.unit, msgspec.structs.replace(done.receipt, result=_NOTHING), done.reused)
