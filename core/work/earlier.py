@@ -8,11 +8,9 @@ import msgspec
 from .. import storage
 from .fragments import Earlier, RowRange, ShardName
 from .job import JOINED, Unit
-from .manifest import FORMAT_VERSION, WORK, File, find_manifest, read_note
+from .manifest import FORMAT_VERSION, PACKS, File, find_manifest, read_note
 from .run import Run
 from .staging import locate
-
-PACKS = f"{WORK}/packs"
 
 
 class Member(msgspec.Struct, array_like=True):

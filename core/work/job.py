@@ -36,6 +36,7 @@ class Input(msgspec.Struct, frozen=True, kw_only=True):
     `stamp` changes when anything in the `covered` folders or files does. `size` is the bytes that the job
     expects to read, and `cost` adds to that for each file. `names` are what it offers for selection.
     `schema` is what the job found in it that all shards must agree on; `align` merges them.
+    `settled` is the last change to its folders on disk that the survey saw. It is not in the fingerprint.
     """
 
     name: str
@@ -49,6 +50,7 @@ class Input(msgspec.Struct, frozen=True, kw_only=True):
     most_pieces: int = 1
     names: dict[str, tuple[str, ...]] = {}
     schema: object = None
+    settled: int = 0
 
 
 class Unit(msgspec.Struct, frozen=True):
@@ -140,6 +142,10 @@ class Job(msgspec.Struct, kw_only=True):
     def binding(self) -> dict[str, Any]:
         """The settings that an OUT is bound to, besides the job's name and source, by the name of their option."""
         return {}
+
+    def continues(self, earlier: str, source: str) -> bool:
+        """Whether an OUT that was made from the source `earlier` may go on from this one."""
+        return earlier == source
 
     def core_tables(self) -> list[str]:
         """The tables that get a shard even if they have no rows."""

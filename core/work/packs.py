@@ -15,12 +15,12 @@ from .. import storage
 from ..errors import MissingFileError, RunError
 from .boundaries import stable_groups
 from .claim import require_claim
-from .earlier import PACKS, Member, PackReceipt, valid_pack_receipt
+from .earlier import Member, PackReceipt, valid_pack_receipt
 from .formats import Named, RowGroup, TableFormat, TableSink
 from .fragments import Placed, ShardName
 from .job import Job, digest
 from .ledger import Ledger
-from .manifest import STAGED, File
+from .manifest import PACKS, STAGED, File
 from .run import Run
 from .staging import is_intact, locate, new_draft, new_shard_draft, stage_bytes, stage_shard
 
