@@ -1,18 +1,22 @@
-"""The vocabulary in which tables and annotation kinds are declared."""
+"""The vocabulary in which tables are declared: a row is a class, and each of its fields is annotated with its column."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple, get_args, get_origin, get_type_hints
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
 TEXT, FLAG, BYTES = pa.string(), pa.bool_(), pa.binary()
-INT32, INT64, UINT32, FLOAT64 = pa.int32(), pa.int64(), pa.uint32(), pa.float64()
+INT32, INT64, FLOAT64 = pa.int32(), pa.int64(), pa.float64()
+UINT32 = pa.uint32()
 TIME = pa.timestamp("us", tz="UTC")
 # A list of pairs and not a map, which Hugging Face datasets cannot load.
 PAIRS = pa.list_(pa.struct([("key", TEXT), ("value", TEXT)]))
+
+Pairs = list[tuple[str, str]]
+NO_POSE = (None,) * 7
 
 
 @cache
@@ -30,28 +34,77 @@ class Column(NamedTuple):
     bulk: bool = False
 
 
-class Part(NamedTuple):
-    """Some columns, with the function that gives their values from an item and its surroundings."""
-
-    columns: tuple[Column, ...]
-    values: Callable[[Any, Any], tuple[Any, ...]]
-
-
-def fields(*declared: tuple[str, str, pa.DataType, str]) -> Part:
-    """Columns copied from an item, each declared as (column name, dotted attribute path, type, doc)."""
-    get = attrgetter(*(path for _, path, _, _ in declared))
-    columns = tuple(Column(name, type_, doc) for name, _, type_, doc in declared)
-    return Part(columns, (lambda item, _: get(item)) if len(declared) > 1 else (lambda item, _: (get(item),)))
-
-
-def pairs(mapping: Mapping[str, str]) -> list[tuple[str, str]]:
-    return sorted(mapping.items()) if mapping else []
+def column(type_: pa.DataType, doc: str, bulk: bool = False) -> Column:
+    """A column that takes the name of the field that it annotates."""
+    return Column("", type_, doc, bulk)
 
 
 def pose_columns(prefix: str, doc: str) -> tuple[Column, ...]:
-    """The seven numbers of a `Transform`, in its order."""
+    """The seven numbers of a `Pose`, in its order."""
     position = [Column(prefix + axis, FLOAT64, f"{doc}: position, in metres.") for axis in "xyz"]
     return (*position, *(Column(f"{prefix}q{axis}", FLOAT64, f"{doc}: rotation quaternion.") for axis in "wxyz"))
 
 
-NO_POSE = (None,) * 7
+def struct_of(columns: Sequence[Column]) -> pa.DataType:
+    return pa.struct([(column.name, column.type) for column in columns])
+
+
+def pairs(mapping: Mapping[str, str]) -> Pairs:
+    return sorted(mapping.items()) if mapping else []
+
+
+class Row(msgspec.Struct, gc=False):
+    """A row of a table, or a group of columns that several tables share. Its docstring says what a row is.
+
+    A field is one column (`Annotated[int, column(...)]`), or is spread over several: a tuple such as a pose, annotated
+    with a tuple of columns, or another `Row`. A field that is spread may be `None`, and then all its columns are null.
+    """
+
+    @classmethod
+    def columns(cls) -> tuple[Column, ...]:
+        return tuple(column for field in _fields(cls) for column in field.columns)
+
+    @classmethod
+    def transposed(cls, rows: Sequence["Row | None"]) -> Iterator[Sequence[object]]:
+        """The values of each of `columns` in these rows."""
+        fields = _fields(cls)
+        if not rows:
+            yield from [()] * len(cls.columns())
+            return
+        nulls = (None,) * len(fields)
+        stored = zip(*[nulls if row is None else msgspec.structs.astuple(row) for row in rows], strict=True)
+        for field, values in zip(fields, stored, strict=True):
+            if field.row:
+                yield from field.row.transposed(values)
+            elif field.is_spread:
+                nulls = (None,) * len(field.columns)
+                yield from zip(*[value or nulls for value in values], strict=True)
+            else:
+                yield values
+
+    @classmethod
+    def tuples(cls, rows: Sequence["Row"]) -> list[tuple[object, ...]]:
+        """Each row's values, as Arrow takes those of a struct."""
+        return list(zip(*cls.transposed(rows), strict=True))
+
+
+class _Field(NamedTuple):
+    columns: tuple[Column, ...]
+    is_spread: bool = True
+    row: type[Row] | None = None
+
+
+@cache
+def _fields(row: type[Row]) -> list[_Field]:
+    hints = get_type_hints(row, include_extras=True)
+    return [_field(name, hints[name]) for name in row.__struct_fields__]
+
+
+def _field(name: str, hint: type) -> _Field:
+    if get_origin(hint) is not Annotated:
+        row = next(iter(get_args(hint)), hint)  # Of `Row | None`.
+        return _Field(row.columns(), row=row)
+    declared = get_args(hint)[1]
+    if isinstance(declared, Column):
+        return _Field((declared._replace(name=declared.name or name),), is_spread=False)
+    return _Field(declared)

@@ -6,10 +6,14 @@ from types import TracebackType
 import msgspec
 
 from .errors import DataError, Fault
+from .outside import OutsideRootError
 
 
 class Problem(msgspec.Struct, frozen=True):
-    """An item that could not be read. `role` says what it was: `scene`, `image`, an annotation key and so on."""
+    """An item that could not be read. `role` says what it was: `scene`, `image`, an annotation key and so on.
+
+    For a file outside the dataset, `root` is the folder to allow.
+    """
 
     scene: str
     sample: int | None
@@ -18,6 +22,7 @@ class Problem(msgspec.Struct, frozen=True):
     path: str
     fault: Fault
     reason: str
+    root: str = ""
 
     def __str__(self) -> str:
         return f"{self.path}: {self.reason}"
@@ -28,6 +33,8 @@ Report = Callable[[Problem], None]
 
 def raise_problem(problem: Problem) -> None:
     """The `Report` of a reader that stops at the first bad item."""
+    if problem.root:
+        raise OutsideRootError(problem.reason, problem.path, problem.root)
     raise DataError(problem.reason, problem.path, problem.fault)
 
 
@@ -48,5 +55,6 @@ class Guard:
     def __exit__(self, _: type | None, error: BaseException | None, __: TracebackType | None) -> bool:
         if not isinstance(error, DataError):
             return False
-        self._report(Problem(*self._place, error.path, error.fault, error.reason))
+        root = error.root if isinstance(error, OutsideRootError) else ""
+        self._report(Problem(*self._place, error.path, error.fault, error.reason, root))
         return True

@@ -1,79 +1,87 @@
-"""A scene's agents: tracks, and the snapshots of each sample."""
+"""A scene's `agents_<hash>.json` files, and the files that those name."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
 
-from ..schema.records import Record
-from .ontology import Ontology
+import msgspec
+
+from ..model.agents import AgentGroup, AgentSlice, AgentTrack, Feature, Snapshot
+from ..schema import enum_numbers
+from ..schema.records import Record, plain
+from .object_files import StoredBox2D, StoredBox3D
 from .scene import Scene
 
-
-class Snapshot(NamedTuple):
-    """An agent in one sample. `agent` is an AgentSnapshot2D or an AgentSnapshot3D, and `features` are by name."""
-
-    sample: int
-    timestamp: int | None
-    sensor: str | None
-    is_3d: bool
-    agent: Record
-    ontology: Ontology
-    features: dict[str, str]
-
-
-class AgentGroup:
-    """One `agents_<hash>.json` and the files that it names. Those that are bad are reported and left out."""
-
-    def __init__(self, scene: Scene, url: str) -> None:
-        self.url = url
-        self.record = scene.read_record("AgentGroup", url, "agents")
-        self.ontologies = [scene.ontology_file(self.record.agent_ontologies.get(number)) for number in (0, 1)]
-        self.features: dict[int, list[Record]] = {}
-        for number, stem in sorted(self.record.feature_ontologies.items()):
-            self.features[number] = _read_list(scene, f"feature_ontology/{stem}.json", "v2.FeatureOntology", "items")
-        self.tracks = _read_list(scene, self.record.agent_tracks_file, "AgentTracks", "agent_tracks")
-        self.slices = _read_list(scene, self.record.agents_slices_file, "AgentsSlices", "agents_slices")
-        self._samples = _samples_by_time(scene)
-
-    def snapshots(self) -> Iterator[Snapshot]:
-        """Every snapshot once, by sample. Tracks hold the same ones as slices, so they serve if there are none."""
-        if self.slices:
-            found = [s for slice_ in self.slices for s in self.snapshots_of(slice_, slice_.slice_id)]
-        else:
-            found = [s for track in self.tracks for s in self.snapshots_of(track)]
-        return iter(sorted(found, key=lambda snapshot: snapshot.sample))
-
-    def snapshots_of(self, holder: Record, slice_id: Any = None) -> Iterator[Snapshot]:
-        """The snapshots of a track or a slice."""
-        for snapshot in holder.agent_snapshots:
-            is_3d = snapshot.has("agent_snapshot_3D")
-            if not is_3d and not snapshot.has("agent_snapshot_2D"):
-                continue
-            agent = snapshot.agent_snapshot_3D if is_3d else snapshot.agent_snapshot_2D
-            names = {item.id: item.name for item in self.features.get(agent.feature_type, ())}
-            features = {names.get(number, str(number)): value for number, value in enumerate(agent.features)}
-            when = snapshot.slice_id if snapshot.has("slice_id") or slice_id is None else slice_id
-            # A writer that copies the sample's id may copy an index that is always 0, so the time comes first.
-            sample: int = self._samples.get(when.timestamp, min(int(when.index), 2**31 - 1))
-            sensor = snapshot.raw_sensor_datum_id.name or None
-            yield Snapshot(sample, when.timestamp, sensor, is_3d, agent, self.ontologies[is_3d], features)
-
-
-def _samples_by_time(scene: Scene) -> dict[int | None, int]:
-    positions = {sample.id.timestamp: position for position, sample in enumerate(scene.record.samples)}
-    return positions if len(positions) == len(scene) and None not in positions else {}
-
-
-def _read_list(scene: Scene, path: str, message: str, field: str) -> list[Record]:
-    if path:
-        with scene.guard("agents"):
-            return getattr(scene.read_record(message, scene.url(path), "agents"), field)
-    return []
+_FEATURE_TYPES = {number: name.lower() for name, number in enum_numbers("dgp.proto.FeatureType").items()}
+_VALUE_TYPES = {number: name.lower() for name, number in enum_numbers("dgp.proto.FeatureValueType").items()}
 
 
 def read_agents(scene: Scene) -> Iterator[AgentGroup]:
+    """Files that are bad are reported and left out."""
     for url in scene.ref.agent_groups or ():
         group = None
         with scene.guard("agents"):
-            group = AgentGroup(scene, url)
+            group = _GroupReader(scene, url).read()
         if group:
             yield group
+
+
+class _GroupReader:
+    def __init__(self, scene: Scene, url: str) -> None:
+        self._scene, self._url = scene, url
+        self._record = scene.read_record("AgentGroup", url, "agents")
+        self._ontology_2d, self._ontology_3d = (
+            scene.ontology_file(self._record.agent_ontologies.get(n)) for n in (0, 1)
+        )
+        self._features = [
+            Feature(_named(_FEATURE_TYPES, number), item.id, item.name, _named(_VALUE_TYPES, item.feature_value_type))
+            for number, stem in sorted(self._record.feature_ontologies.items())
+            for item in self._listed(f"feature_ontology/{stem}.json", "v2.FeatureOntology", "items")
+        ]
+        self._feature_names = {(feature.feature_type, feature.id): feature.name for feature in self._features}
+        positions = {time: position for position, time in enumerate(scene.times)}
+        self._samples = positions if len(positions) == len(scene) and None not in positions else {}
+
+    def read(self) -> AgentGroup:
+        tracks = self._listed(self._record.agent_tracks_file, "AgentTracks", "agent_tracks")
+        slices = self._listed(self._record.agents_slices_file, "AgentsSlices", "agents_slices")
+        return AgentGroup(
+            self._url,
+            [self._track(track) for track in tracks],
+            [AgentSlice(found.slice_id.timestamp, self._snapshots(found, found.slice_id)) for found in slices],
+            self._features,
+            (self._ontology_2d, self._ontology_3d),
+        )
+
+    def _listed(self, path: str, message: str, field: str) -> list[Record]:
+        if path:
+            with self._scene.guard("agents"):
+                return getattr(self._scene.read_record(message, self._scene.url(path), "agents"), field)
+        return []
+
+    def _track(self, track: Record) -> AgentTrack:
+        snapshots = self._snapshots(track)
+        ontology = snapshots[0].ontology if snapshots else self._ontology_3d
+        return AgentTrack(track.instance_id, track.class_id, ontology, snapshots, track.metadata or {})
+
+    def _snapshots(self, holder: Record, slice_id: Record | None = None) -> list[Snapshot]:
+        """Those of a track or a slice."""
+        stored = (s for s in holder.agent_snapshots if s.has("agent_snapshot_3D") or s.has("agent_snapshot_2D"))
+        return [self._snapshot(s, s.slice_id if s.has("slice_id") or slice_id is None else slice_id) for s in stored]
+
+    def _snapshot(self, snapshot: Record, when: Record) -> Snapshot:
+        is_3d = snapshot.has("agent_snapshot_3D")
+        fields = plain(snapshot.agent_snapshot_3D if is_3d else snapshot.agent_snapshot_2D)
+        feature_type, values = _named(_FEATURE_TYPES, fields.pop("feature_type", 0)), fields.pop("features", ())
+        return Snapshot(
+            # A writer that copies the sample's id may copy an index that is always 0, so the time comes first.
+            sample=self._samples.get(when.timestamp, min(int(when.index), 2**31 - 1)),
+            timestamp=when.timestamp,
+            sensor=snapshot.raw_sensor_datum_id.name or None,
+            box=msgspec.convert(fields, StoredBox3D if is_3d else StoredBox2D).read(),
+            ontology=self._ontology_3d if is_3d else self._ontology_2d,
+            feature_type=feature_type,
+            features={self._feature_names.get((feature_type, n), str(n)): value for n, value in enumerate(values)},
+        )
+
+
+def _named(names: dict[int, str], number: int) -> str:
+    return names.get(number, str(number))

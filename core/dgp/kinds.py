@@ -1,85 +1,19 @@
 """Every kind of annotation, declared once. Reading, statistics, tables and the table reference follow from here."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any, Literal
+from functools import cache, partial
 
-from ..columns import Column, Part
-from ..geometry import Transform
-from ..schema.records import parse
+from ..model.labels import Kind, LabelColumns
+from ..model.labels import Labels as Labels
 from ..storage import urls
 from . import dense
-from . import parts as p
-from .dense import Dense, LabelFile
-from .ontology import Ontology
+from . import label_columns as columns
+from . import object_files as files
 
 
-@dataclass(frozen=True, eq=False)
-class Kind:
-    """A kind has a `message` if its files list objects, a `decode` if they are dense, and neither for bytes."""
-
-    number: int
-    key: str
-    doc: str
-    parts: tuple[Part, ...] = ()
-    message: str = ""
-    decode: Callable[[LabelFile], Dense] | None = None
-    numbering: Literal["things", "semantic", "none"] = "things"
-    unit: Literal["pixels", "points"] = "pixels"
-
-    @cached_property
-    def columns(self) -> tuple[Column, ...]:
-        return tuple(column for part in self.parts for column in part.columns)
-
-    @cached_property
-    def tracked(self) -> bool:
-        """Whether its objects have an instance id."""
-        return any(column.name in ("instance_id", "instances") for column in self.columns)
-
-    def load(self, file: LabelFile, pose: Transform | None, model: str = "") -> "Labels":
-        if self.message:
-            objects = parse(f"dgp.proto.{self.message}", file.data, file.url, file.unknown).annotations
-            return Labels(self, model, file.url, file.data, file.ontology, pose, objects, None)
-        decoded = self.decode(file) if self.decode else None
-        return Labels(
-            self, model, file.url, file.data, file.ontology, pose, decoded.instances if decoded else (), decoded
-        )
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return kind_named, (self.key,)
-
-
-@dataclass(slots=True)
-class Labels:
-    """One label file, read. `model` is empty unless it is an autolabel, and `pose` is its datum's.
-
-    `objects` are records of the kind's message, or the `Instance`s of a dense file.
-    """
-
-    kind: Kind
-    model: str
-    url: str
-    encoded: bytes
-    ontology: Ontology
-    pose: Transform | None
-    objects: Sequence[Any]
-    dense: Dense | None
-
-    def rows(self) -> list[tuple[Any, ...]]:
-        """Values for `kind.columns`: a row for each object, or one for the whole of any other file."""
-        getters = [part.values for part in self.kind.parts]
-        rows = []
-        for item in self.objects if self.kind.message else [self.dense]:
-            row = ()
-            for values in getters:
-                row += values(item, self)
-            rows.append(row)
-        return rows
-
-
-def _objects(number: int, key: str, doc: str, message: str, *parts: Part) -> Kind:
-    return Kind(number, key, doc, (p.CLASS, *parts, p.ATTRIBUTES), message=f"{message}Annotations")
+def _objects(number: int, key: str, doc: str, item: str, stored: type[files.Stored], row: type[LabelColumns]) -> Kind:
+    message = f"{item}Annotations"
+    read = partial(files.read_objects, message, stored)
+    return Kind(number, key, doc, row, message, read, tracked="instance_id" in stored.__struct_fields__)
 
 
 def _opaque(number: int, key: str, doc: str) -> Kind:
@@ -88,13 +22,13 @@ def _opaque(number: int, key: str, doc: str) -> Kind:
 
 # The probabilistic messages are supersets of the plain ones, and have no annotation number of their own.
 _STANDARD = (
-    _objects(0, "bounding_box_2d", "A 2D box", "BoundingBox2D", p.INSTANCE, p.BOX_2D),
-    _objects(1, "bounding_box_3d", "A 3D box", "BoundingBox3D", p.INSTANCE, p.BOX_3D_POSE, p.BOX_3D_SIZE, p.NUM_POINTS),
+    _objects(0, "bounding_box_2d", "A 2D box", "BoundingBox2D", files.StoredBox2D, columns.Box2DColumns),
+    _objects(1, "bounding_box_3d", "A 3D box", "BoundingBox3D", files.StoredBox3D, columns.Box3DColumns),
     Kind(
         2,
         "semantic_segmentation_2d",
         "A mask of classes",
-        (p.SHAPE, p.class_sizes("pixels")),
+        columns.SemanticMaskColumns,
         decode=dense.semantic_mask,
         numbering="semantic",
     ),
@@ -102,7 +36,7 @@ _STANDARD = (
         3,
         "semantic_segmentation_3d",
         "A class for each point",
-        (p.class_sizes("points"), p.point_ids("class_ids")),
+        columns.SemanticPointsColumns,
         decode=dense.semantic_points,
         numbering="semantic",
         unit="points",
@@ -111,46 +45,45 @@ _STANDARD = (
         4,
         "instance_segmentation_2d",
         "A mask of instances",
-        (p.SHAPE, p.class_sizes("pixels"), p.instances("pixels")),
+        columns.InstanceMaskColumns,
         decode=dense.instance_mask,
+        tracked=True,
     ),
     Kind(
         5,
         "instance_segmentation_3d",
         "An instance for each point",
-        (p.instances("points"), p.point_ids("instance_ids")),
+        columns.InstancePointsColumns,
         decode=dense.instance_points,
         unit="points",
+        tracked=True,
     ),
-    Kind(6, "depth", "A depth map", (p.SHAPE, p.DEPTH_RANGE), decode=dense.depth_map, numbering="none"),
+    Kind(6, "depth", "A depth map", columns.DepthColumns, decode=dense.depth_map, numbering="none"),
     _opaque(7, "surface_normals_3d", "Normals of points"),
     _opaque(8, "motion_vectors_2d", "Optical flow"),
     _opaque(9, "motion_vectors_3d", "Scene flow"),
-    _objects(10, "key_point_2d", "A point in an image", "KeyPoint2D", p.point("xy"), p.KEY),
-    _objects(11, "key_line_2d", "A line in an image", "KeyLine2D", p.vertices("xy"), p.KEY),
-    _objects(12, "polygon_2d", "A polygon in an image", "Polygon2D", p.vertices("xy")),
+    _objects(
+        10, "key_point_2d", "A point in an image", "KeyPoint2D", files.StoredKeyPoint2D, columns.KeyPoint2DColumns
+    ),
+    _objects(11, "key_line_2d", "A line in an image", "KeyLine2D", files.StoredKeyLine2D, columns.KeyLine2DColumns),
+    _objects(12, "polygon_2d", "A polygon in an image", "Polygon2D", files.StoredPolygon2D, columns.Polygon2DColumns),
     _opaque(13, "surface_normals_2d", "Normals of pixels"),
     _opaque(14, "agent_behavior", "Agent behaviour"),
-    _objects(15, "classification", "A class for a whole datum", "Classification"),
+    _objects(
+        15, "classification", "A class for a whole datum", "Classification", files.Stored, columns.ClassificationColumns
+    ),
     _objects(
         16,
         "key_point_3d",
         "A point in space",
         "ProbabilisticKeyPoint3D",
-        p.point("xyz"),
-        p.covariance(lambda item: [item.point]),
-        p.KEY,
+        files.StoredKeyPoint3D,
+        columns.KeyPoint3DColumns,
     ),
     _objects(
-        17,
-        "key_line_3d",
-        "A line in space",
-        "ProbabilisticKeyLine3D",
-        p.vertices("xyz"),
-        p.covariance(lambda item: item.vertices),
-        p.KEY,
+        17, "key_line_3d", "A line in space", "ProbabilisticKeyLine3D", files.StoredKeyLine3D, columns.KeyLine3DColumns
     ),
-    _objects(18, "polygon_3d", "A polygon in space", "Polygon3D", p.vertices("xyz")),
+    _objects(18, "polygon_3d", "A polygon in space", "Polygon3D", files.StoredPolygon3D, columns.Polygon3DColumns),
 )
 _PARALLEL_DOMAIN = (
     _opaque(95, "material_3d", "Parallel Domain's materials of points"),

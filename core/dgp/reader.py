@@ -3,38 +3,20 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
 
 from ..errors import DataError, MissingFileError
+from ..model.labels import Kind, Labels, label_name
+from ..model.ontology import Ontology
+from ..model.sample import Datum, Frame, LoadedSample, Payload, Sample
 from ..storage import urls
-from .clouds import XYZ, Cloud, read_cloud
+from .clouds import XYZ, read_cloud
 from .dense import LabelFile
-from .images import ImageFile, read_image
-from .kinds import Kind, Labels
-from .ontology import Ontology
-from .scene import Datum, Sample, Scene
+from .images import read_image
+from .scene import Scene
 from .selection import Selection
 
-Payload = ImageFile | Cloud | bytes
-
 _SAMPLES_AHEAD = 128
-
-
-@dataclass(slots=True)
-class Frame:
-    """A datum with what could be read of it. `payload` is `None` if it was not asked for, or is bad."""
-
-    datum: Datum
-    url: str
-    payload: Payload | None
-    labels: list[Labels]
-
-
-class LoadedSample(NamedTuple):
-    sample: Sample
-    frames: list[Frame]
 
 
 def read_payload(scene: Scene, datum: Datum) -> Payload:
@@ -74,7 +56,7 @@ def selected_ontologies(scene: Scene, selection: Selection) -> list[tuple[str, K
 
 def selected_labels(scene: Scene, datum: Datum, selection: Selection) -> list[tuple[str, Kind, str]]:
     """The model, kind and stored path of a datum's selected annotations and autolabels."""
-    listed = [("", kind, path) for kind, path in datum.annotations] + scene.autolabels_of(datum.record.key)
+    listed = [("", kind, path) for kind, path in datum.annotations] + scene.autolabels_of(datum.key)
     return [(model, kind, path) for model, kind, path in listed if selection.takes_labels(kind.key, model)]
 
 
@@ -110,7 +92,7 @@ def read_samples(
             frame.url = scene.url(datum.path)
             frame.payload = read_payload(scene, datum) if wants_payload(datum) else None
         for model, kind, path in listed:
-            with scene.guard(f"{model}/{kind.key}" if model else kind.key, datum.sample, datum.sensor):
+            with scene.guard(label_name(model, kind.key), datum.sample, datum.sensor):
                 try:
                     frame.labels.append(read_labels(scene, datum, kind, path, model))
                 except MissingFileError:

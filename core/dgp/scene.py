@@ -1,58 +1,36 @@
 """A scene file, and the small files that belong to the whole scene: calibrations, ontologies and autolabel scenes."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from ..errors import DataError
-from ..geometry import Transform
 from ..model.camera import Calibration, Camera
+from ..model.labels import Kind
+from ..model.ontology import Ontology, OntologyClass
+from ..model.pose import Pose
+from ..model.sample import SENSOR_TYPES as SENSOR_TYPES
+from ..model.sample import Datum, Sample, SceneInfo, SensorType
 from ..problems import Guard, Report, raise_problem
-from ..schema.records import Record, parse, record_of
+from ..schema.records import Record, parse, plain, record_of
 from ..storage import urls
 from ..storage.files import Files, resolve
-from .kinds import Kind, kind_of, kinds_of
-from .ontology import Ontology, OntologyClass, parse_classes
+from .kinds import kind_of, kinds_of
+from .ontology import parse_classes
 from .scene_file import parse_scene
 from .source import SceneRef
 
 T = TypeVar("T")
-SensorType = Literal["image", "point_cloud", "radar_point_cloud", "file_datum"]
-SENSOR_TYPES: tuple[SensorType, ...] = ("image", "point_cloud", "radar_point_cloud", "file_datum")
+_SAMPLES_KEPT = 4
+# Parallel Domain's first dialect gives these numbers to images, and an ontology to some of them.
+_SHARED_NUMBERS = range(10, 16)
 
 
-@dataclass(slots=True)
-class Datum:
-    """One sensor's part of a sample. `position` is in `Scene.data`, and paths are as stored.
-
-    `record` is the `dgp.proto.Datum`, and `value` the Image, PointCloud, RadarPointCloud or FileDatum in it.
-    """
-
-    sample: int
-    position: int
-    sensor: str
-    type: SensorType
-    timestamp: int | None
-    pose: Transform | None
-    path: str
-    annotations: list[tuple[Kind, str]]
-    record: Record
-    value: Record
-
-    @property
-    def channels(self) -> list[str]:
-        """The declared channels of a lidar or radar datum."""
-        return self.value.point_format or self.value.point_fields
-
-
-class Sample(NamedTuple):
-    """`datums` are in the order of their sensor names. `record` is the `dgp.proto.Sample`."""
-
-    position: int
-    timestamp: int | None
-    datums: list[Datum]
-    record: Record
+def pose_of(pose: Record) -> Pose:
+    """From a `dgp.proto.Pose`."""
+    at, turn = pose.translation, pose.rotation
+    return Pose(at.x, at.y, at.z, turn.qw, turn.qx, turn.qy, turn.qz)
 
 
 def _content(record: Record) -> tuple[SensorType, Record, str, dict[int, str]] | None:
@@ -87,6 +65,7 @@ class Scene:
         self._classes: dict[str, list[OntologyClass]] = {}
         self._ontologies: dict[str, Ontology] = {}
         self._calibrations: dict[str, dict[str, Calibration]] = {}
+        self._samples: dict[int, tuple[Sample, list[DataError]]] = {}
         self.record = self._read(parse_scene, ref.url, "scene") if ref.url else record_of("dgp.proto.Scene", {})
         if ref.url and not (self.record.has("samples") or self.record.has("data") or self.record.has("name")):
             raise DataError("is not a DGP scene: it has no samples, data or name", ref.url, "structure")
@@ -94,12 +73,38 @@ class Scene:
     def __len__(self) -> int:
         return len(self.record.samples)
 
+    @cached_property
+    def info(self) -> SceneInfo:
+        record = self.record
+        return SceneInfo(
+            name=record.name,
+            description=record.description,
+            log=record.log,
+            creation_date=record.creation_date,
+            metadata=dict(record.metadata),
+            statistics=plain(record.statistics) if record.has("statistics") else None,
+        )
+
+    @property
+    def times(self) -> list[int | None]:
+        """Each sample's timestamp."""
+        return [sample.id.timestamp for sample in self.record.samples]
+
+    @property
+    def calibration_keys(self) -> list[str]:
+        """Those that samples use, sorted."""
+        return sorted({sample.calibration_key for sample in self.record.samples} - {""})
+
     def guard(self, role: str, sample: int | None = None, sensor: str | None = None) -> Guard:
         return Guard(self.report, self.ref.name, role, sample, sensor)
 
     def url(self, path: str) -> str:
         """Where a path stored in this scene leads."""
         return resolve(self.ref.folder, path, self.ref.roots)
+
+    def path_from_root(self, url: str) -> str | None:
+        """How tables name a file."""
+        return urls.relative(url, self.ref.root) if url else None
 
     def read_record(self, message: str, url: str, role: str) -> Record:
         """Reads a JSON file of a message in the package `dgp.proto`."""
@@ -129,19 +134,60 @@ class Scene:
 
     def sample(self, position: int) -> Sample:
         """Datums are found by key alone: neither timestamps, `id.index` nor links are reliable in real data."""
+        sample, flaws = self._sample(position)
+        for flaw in flaws:
+            with self.guard("datum", position):
+                raise flaw
+        return sample
+
+    def _sample(self, position: int) -> tuple[Sample, list[DataError]]:
+        if position not in self._samples:
+            if len(self._samples) == _SAMPLES_KEPT:
+                del self._samples[next(iter(self._samples))]
+            self._samples[position] = self._read_sample(position)
+        return self._samples[position]
+
+    def _read_sample(self, position: int) -> tuple[Sample, list[DataError]]:
         record = self.record.samples[position]
         datums: dict[str, Datum] = {}
+        flaws = []
         for key in dict.fromkeys(record.datum_keys):
-            with self.guard("datum", position):
-                datum = self._datum(key, position)
+            try:
+                datum = self._datum(key, position, record.calibration_key)
                 if datums.setdefault(datum.sensor.lower(), datum) is not datum:
                     raise self._flaw(f"sample {position} has two datums of the sensor {datum.sensor}")
-        return Sample(position, record.id.timestamp, sorted(datums.values(), key=lambda datum: datum.sensor), record)
+            except DataError as flaw:
+                flaws.append(flaw)
+        sample = Sample(
+            position=position,
+            timestamp=record.id.timestamp,
+            datums=sorted(datums.values(), key=lambda datum: datum.sensor),
+            calibration_key=record.calibration_key,
+            metadata=dict(record.metadata),
+            datum_keys=record.datum_keys,
+            index=record.id.index,
+            log=record.id.log,
+            record=record,
+        )
+        return sample, flaws
+
+    def speed(self, position: int) -> float | None:
+        """The vehicle's, in metres a second, between the samples on either side; at either end, from this one."""
+        fixes = []
+        for near in range(max(position - 1, 0), min(position + 2, len(self))):
+            sample, _ = self._sample(near)
+            pose = sample.world_from_vehicle(self.calibration(sample.calibration_key))
+            if pose and sample.leading and (time := sample.leading.timestamp or sample.timestamp) is not None:
+                fixes.append((time, pose.position))
+        if not fixes or fixes[-1][0] <= fixes[0][0]:
+            return None
+        (start, here), (end, there) = fixes[0], fixes[-1]
+        return math.dist(here, there) / (end - start) * 1e6
 
     def _flaw(self, reason: str) -> DataError:
         return DataError(reason, self.ref.url, "structure")
 
-    def _datum(self, key: str, sample: int) -> Datum:
+    def _datum(self, key: str, sample: int, calibration_key: str) -> Datum:
         position = self.positions.get(key)
         if position is None:
             owners = "several different datums have" if key in self.positions else "no datum has"
@@ -150,19 +196,31 @@ class Scene:
         if not (content := _content(record)):
             raise self._flaw(f"the datum {key!r} of sample {sample} holds no image, point cloud or file")
         type_, value, path, annotations = content
-        pose = Transform.of(value.pose) if value.has("pose") else None
-        return Datum(
-            sample,
-            position,
-            record.id.name,
-            type_,
-            record.id.timestamp,
-            pose,
-            path,
-            kinds_of(annotations),
-            record,
-            value,
+        has_pose = value.has("pose")
+        datum = Datum(
+            sample=sample,
+            position=position,
+            key=key,
+            prev_key=record.prev_key,
+            next_key=record.next_key,
+            sensor=record.id.name,
+            type=type_,
+            timestamp=record.id.timestamp,
+            log=record.id.log,
+            pose=pose_of(value.pose) if has_pose else None,
+            pose_frame=value.pose.reference_coordinate_system if has_pose else "",
+            calibration_key=calibration_key,
+            path=path,
+            annotations=kinds_of(annotations),
+            metadata=dict((value.datum.schema if type_ == "file_datum" else value.metadata) or ()),
+            record=record,
+            value=value,
         )
+        if type_ == "image":
+            datum.width, datum.height, datum.depth = value.width, value.height, value.channels
+        elif type_ != "file_datum":
+            datum.channels = value.point_format or value.point_fields
+        return datum
 
     def annotations_at(self, position: int) -> list[tuple[Kind, str]]:
         """The annotation files of any entry of `Scene.data`, whether or not a sample lists it."""
@@ -179,6 +237,10 @@ class Scene:
             self._calibrations[key] = found
         return self._calibrations[key]
 
+    def calibration_of(self, datum: Datum) -> Calibration:
+        """It has neither extrinsics nor intrinsics if the sample's calibration lacks the sensor."""
+        return self.calibration(datum.calibration_key).get(datum.sensor.lower()) or Calibration(datum.sensor)
+
     def _read_calibration(self, url: str) -> dict[str, Calibration]:
         record = self.read_record("SampleCalibration", url, "calibration")
         count = len(record.names)
@@ -188,7 +250,7 @@ class Scene:
         sensors = {}
         for position, name in enumerate(record.names):
             camera = Camera(**vars(record.intrinsics[position])) if record.intrinsics else None
-            extrinsics = Transform.of(record.extrinsics[position]) if record.extrinsics else None
+            extrinsics = pose_of(record.extrinsics[position]) if record.extrinsics else None
             found = Calibration(name, extrinsics, camera if camera and (camera.fx or camera.fy) else None)
             if sensors.setdefault(name.lower(), found) != found:
                 raise DataError(f"has two different entries for the sensor {name}", url, "structure")
@@ -196,8 +258,15 @@ class Scene:
 
     def ontology_kinds(self) -> list[Kind]:
         """The kinds with classes for which the scene names an ontology."""
-        kinds = (kind_of(number) for number, stem in sorted(self.record.ontologies.items()) if stem)
+        kinds = (self._kind_numbered(number) for number, stem in sorted(self.record.ontologies.items()) if stem)
         return [kind for kind in kinds if kind.numbering != "none"]
+
+    def _kind_numbered(self, number: int) -> Kind:
+        """Where dialects share a number, the first file under it tells what it means."""
+        for datum in self.record.data if number in _SHARED_NUMBERS else ():
+            if (content := _content(datum)) and (path := content[3].get(number)):
+                return next(kind for kind, listed in kinds_of(content[3]) if listed == path)
+        return kind_of(number)
 
     def ontology(self, kind: Kind) -> Ontology:
         """A kind's ontology. It is empty if the scene names none, and for a file that is bad."""

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 import msgspec
 
-from .reader import LoadedSample
+from ..model.objects import NO_INSTANCE
+from ..model.sample import LoadedSample
 
 
 class Track(msgspec.Struct, array_like=True):
@@ -25,12 +26,14 @@ class Tracker:
         self._tracks: dict[str, dict[int, Track]] = {}
 
     def add(self, loaded: LoadedSample) -> None:
-        """Takes the samples of one scene, in order. Autolabels make no tracks."""
+        """Takes the samples of one scene, in order. Autolabels, and objects without an id, make no tracks."""
         position = loaded.sample.position
         for labels in (labels for frame in loaded.frames for labels in frame.labels):
             if labels.kind.tracked and not labels.model:
                 tracks = self._tracks.setdefault(labels.kind.key, {})
                 for item in labels.objects:
+                    if item.instance_id == NO_INSTANCE:
+                        continue
                     track = tracks.get(item.instance_id)
                     if track is None:
                         described = labels.ontology.describe(item.class_id)

@@ -92,15 +92,25 @@ class Pose(NamedTuple):
         """Maps N x 3 points."""
         return points @ self.rotation.T + self[:3]
 
-    def __matmul__(self, other: "Pose") -> "Pose":
-        w, x, y, z = self.unit_quaternion
-        a, b, c, d = other.unit_quaternion
-        px, py, pz = other[:3]
+    def carry(self, point: Point) -> Point:
+        """Maps one point."""
+        return self._carry(self.unit_quaternion, point)
+
+    def _carry(self, unit_quaternion: tuple[float, float, float, float], point: Point) -> Point:
+        w, x, y, z = unit_quaternion
+        px, py, pz = point
         tx, ty, tz = 2 * (y * pz - z * py), 2 * (z * px - x * pz), 2 * (x * py - y * px)
-        return Pose(
+        return (
             self.x + (px + w * tx + y * tz - z * ty),
             self.y + (py + w * ty + z * tx - x * tz),
             self.z + (pz + w * tz + x * ty - y * tx),
+        )
+
+    def __matmul__(self, other: "Pose") -> "Pose":
+        w, x, y, z = turn = self.unit_quaternion
+        a, b, c, d = other.unit_quaternion
+        return Pose(
+            *self._carry(turn, other[:3]),
             w * a - x * b - y * c - z * d,
             w * b + x * a + y * d - z * c,
             w * c - x * d + y * a + z * b,

@@ -1,13 +1,17 @@
-"""The tables of a scene's structure and labels. Those of its payloads, agents and maps are in modules of their own."""
+"""The tables of a scene's structure. Those of its labels, payloads, agents and maps are in modules of their own."""
 
-from functools import cache
+from collections.abc import Sequence
+from typing import Annotated, Self
 
+import msgspec
 import pyarrow as pa
 from google.protobuf.descriptor import FieldDescriptor
 
-from ..columns import BYTES, FLAG, FLOAT64, INT32, INT64, PAIRS, TEXT, TIME, Column, pose_columns
-from ..dgp.kinds import Kind
-from ..dgp.parts import CLASS_COLUMNS, INSTANCE
+from ..columns import BYTES, FLAG, FLOAT64, INT32, INT64, PAIRS, TEXT, TIME, Column, Row, column, pose_columns
+from ..dgp.label_columns import Class, InstanceId
+from ..model.camera import Camera
+from ..model.pose import Pose
+from ..model.sample import Datum
 from ..schema import POOL
 from .table import Table
 
@@ -16,13 +20,17 @@ SAMPLE = Column("sample", INT32, "Position in `Scene.samples`, from 0.")
 SENSOR = Column("sensor", TEXT, "As the scene spells it.")
 TIMESTAMP = Column("timestamp", TIME, "Microseconds, UTC. In a datum's rows it is the datum's own.")
 SENSOR_TYPE = Column("sensor_type", TEXT, "`image`, `point_cloud`, `radar_point_cloud` or `file_datum`.")
-DATUM_KEYS = (SCENE, SAMPLE, SENSOR, SENSOR_TYPE, TIMESTAMP)
 FILE = Column("file", TEXT, "Path from the dataset's root.")
 URL = Column("url", TEXT, "Where the file is. Set only by `--payloads reference`.")
 ENCODED = Column("encoded", BYTES, "The file's bytes. Null in `index`, and with `--payloads reference`.", bulk=True)
-METADATA = Column("metadata", TEXT, "The message's metadata as JSON. Null if it has none.")
-MODEL = Column("model", TEXT, "The autolabel model.")
-ANNOTATION = Column("annotation", TEXT, "An annotation key, such as `bounding_box_3d`.")
+
+SceneName = Annotated[str, SCENE]
+SampleNumber = Annotated[int | None, SAMPLE]
+Sensor = Annotated[str | None, SENSOR]
+Timestamp = Annotated[int | None, TIMESTAMP]
+FilePath = Annotated[str | None, FILE]
+MetadataText = Annotated[str | None, column(TEXT, "The message's metadata as JSON. Null if it has none.")]
+AnnotationKey = Annotated[str, column(TEXT, "An annotation key, such as `bounding_box_3d`.")]
 
 
 def _flat_struct(message: str) -> pa.DataType:
@@ -35,118 +43,146 @@ def _flat_struct(message: str) -> pa.DataType:
 
 WEATHER_MESSAGE = "dgp.proto.ParallelDomainSceneMetadata"
 WEATHER = _flat_struct(WEATHER_MESSAGE)
-_INTRINSICS = POOL.FindMessageTypeByName("dgp.proto.CameraIntrinsics").fields
 INTRINSICS = tuple(
-    Column(field.name, INT32 if field.cpp_type == field.CPPTYPE_INT32 else FLOAT64, "Intrinsics. Null unless a camera.")
-    for field in _INTRINSICS
-)
-
-SCENES = Table(
-    "scenes",
-    "A scene.",
-    (
-        SCENE,
-        FILE,
-        Column("name", TEXT, "Often empty: identify a scene by `scene`."),
-        Column("description", TEXT, "As stored."),
-        Column("log", TEXT, "The recording that it was cut from."),
-        Column("samples", INT32, "How many it has."),
-        Column("timestamp", TIME, "Of its first sample."),
-        Column("end_timestamp", TIME, "Of its last sample."),
-        Column("creation_date", TIME, "As stored."),
-        METADATA,
-        Column("parallel_domain", WEATHER, "Parallel Domain's weather and place, if the metadata has them."),
-        Column("statistics", TEXT, "The `DatasetStatistics` stored in the scene, as JSON. It may be stale."),
-    ),
-)
-SAMPLES = Table(
-    "samples",
-    "A sample.",
-    (
-        SCENE,
-        SAMPLE,
-        TIMESTAMP,
-        Column("calibration_key", TEXT, "Joins to `calibrations`."),
-        Column("sensors", pa.list_(TEXT), "The selected sensors that it has."),
-        METADATA,
-    ),
-)
-DATUMS = Table(
-    "datums",
-    "A sensor in a sample.",
-    (
-        *DATUM_KEYS,
-        FILE,
-        Column("position", INT32, "Position in `Scene.data`."),
-        Column("key", TEXT, "The datum's key, unique within its scene."),
-        Column("prev_key", TEXT, "As stored. Often wrong: go by `sample`."),
-        Column("next_key", TEXT, "Likewise."),
-        Column("calibration_key", TEXT, "Joins to `calibrations`."),
-        Column("annotations", pa.list_(TEXT), "The keys that it is labelled for. One with no rows means zero objects."),
-        Column("autolabels", pa.list_(TEXT), "Likewise, as `<model>/<key>`."),
-        *pose_columns("pose_", "Sensor to world, null if not stored"),
-        Column("width", INT32, "As declared, for an image."),
-        Column("height", INT32, "As declared, for an image."),
-        Column("channels", INT32, "As declared, for an image."),
-        Column("point_format", pa.list_(TEXT), "The declared channels, for lidar and radar."),
-        Column("metadata", TEXT, "The datum's metadata as JSON; a file datum's schema. Null if it has none."),
-    ),
-)
-CALIBRATIONS = Table(
-    "calibrations",
-    "A sensor in a calibration that a sample uses.",
-    (
-        SCENE,
-        Column("calibration_key", TEXT, "The file's stem."),
-        SENSOR,
-        *pose_columns("", "Sensor to vehicle"),
-        *INTRINSICS,
-    ),
-)
-ONTOLOGIES = Table(
-    "ontologies",
-    "A class of an annotation key in a scene.",
-    (
-        SCENE,
-        Column("model", TEXT, "The autolabel model. Null for the scene's own labels."),
-        ANNOTATION,
-        *CLASS_COLUMNS,
-        Column("isthing", FLAG, "Whether the class has instances."),
-        Column("supercategory", TEXT, "As stored."),
-        Column("color", pa.list_(INT64), "Red, green and blue."),
-    ),
-)
-TRACKS = Table(
-    "tracks",
-    "An instance under an annotation key in a scene, over all selected sensors. Its class is the first that it had.",
-    (
-        SCENE,
-        ANNOTATION,
-        *INSTANCE.columns,
-        *CLASS_COLUMNS,
-        Column("first_sample", INT32, "Where it first appears."),
-        Column("last_sample", INT32, "Where it last appears."),
-        Column("count", INT32, "The samples that it appears in."),
-    ),
-)
-REJECTED = Table(
-    "rejected",
-    "An item that `--on-error skip` left out. `sample` and `sensor` are null for a file of the whole scene.",
-    (
-        SCENE,
-        SAMPLE,
-        SENSOR,
-        Column("role", TEXT, "What it was: `scene`, `calibration`, `image`, an annotation key and so on."),
-        Column("path", TEXT, "The bad file, from the dataset's root."),
-        Column("fault", TEXT, "`missing`, `empty`, `malformed`, `too-large`, `outside` or `structure`."),
-        Column("reason", TEXT, "What is wrong, in words."),
-    ),
+    Column(field.name, INT32 if field.type is int else FLOAT64, "Intrinsics. Null unless a camera.")
+    for field in msgspec.structs.fields(Camera)
 )
 
 
-@cache
-def label_table(kind: Kind, autolabel: bool) -> Table:
-    """An annotation kind's table: a row for each object, or for each file if the kind is dense or passed through."""
-    own = (Column("object", INT32, "Position in its file."),) if kind.message else (FILE, URL, ENCODED)
-    columns = (*DATUM_KEYS, *([MODEL] if autolabel else []), *own, *kind.columns)
-    return Table(f"autolabel_{kind.key}" if autolabel else kind.key, f"{kind.doc}.", columns)
+class DatumKeys(Row):
+    scene: SceneName
+    sample: SampleNumber
+    sensor: Sensor
+    sensor_type: Annotated[str, SENSOR_TYPE]
+    timestamp: Timestamp
+
+    @classmethod
+    def of(cls, scene: str, datum: Datum) -> Self:
+        return cls(scene, datum.sample, datum.sensor, datum.type, datum.timestamp)
+
+
+class SceneRow(Row):
+    """A scene."""
+
+    scene: SceneName
+    file: FilePath
+    name: Annotated[str, column(TEXT, "Often empty: identify a scene by `scene`.")]
+    description: Annotated[str, column(TEXT, "As stored.")]
+    log: Annotated[str, column(TEXT, "The recording that it was cut from.")]
+    samples: Annotated[int, column(INT32, "How many it has.")]
+    timestamp: Annotated[int | None, column(TIME, "Of its first sample.")]
+    end_timestamp: Annotated[int | None, column(TIME, "Of its last sample.")]
+    creation_date: Annotated[int | None, column(TIME, "As stored.")]
+    metadata: MetadataText
+    parallel_domain: Annotated[
+        tuple[object, ...] | None, column(WEATHER, "Parallel Domain's weather and place, if the metadata has them.")
+    ]
+    statistics: Annotated[
+        str | None, column(TEXT, "The `DatasetStatistics` stored in the scene, as JSON. It may be stale.")
+    ]
+
+
+class SampleRow(Row):
+    """A sample."""
+
+    scene: SceneName
+    sample: SampleNumber
+    timestamp: Timestamp
+    calibration_key: Annotated[str, column(TEXT, "Joins to `calibrations`.")]
+    sensors: Annotated[list[str], column(pa.list_(TEXT), "The selected sensors that it has.")]
+    metadata: MetadataText
+    pose: Annotated[Pose | None, pose_columns("pose_", "Vehicle to world, by the first lidar or else the first sensor")]
+    speed: Annotated[
+        float | None, column(FLOAT64, "The vehicle's, in metres a second, between the samples on either side.")
+    ]
+
+
+class DatumRow(Row):
+    """A sensor in a sample."""
+
+    keys: DatumKeys
+    file: FilePath
+    position: Annotated[int, column(INT32, "Position in `Scene.data`.")]
+    key: Annotated[str, column(TEXT, "The datum's key, unique within its scene.")]
+    prev_key: Annotated[str, column(TEXT, "As stored. Often wrong: go by `sample`.")]
+    next_key: Annotated[str, column(TEXT, "Likewise.")]
+    calibration_key: Annotated[str, column(TEXT, "Joins to `calibrations`.")]
+    annotations: Annotated[
+        list[str], column(pa.list_(TEXT), "The keys that it is labelled for. One with no rows means zero objects.")
+    ]
+    autolabels: Annotated[list[str], column(pa.list_(TEXT), "Likewise, as `<model>/<key>`.")]
+    pose: Annotated[Pose | None, pose_columns("pose_", "Sensor to world, null if not stored")]
+    pose_frame: Annotated[
+        str | None, column(TEXT, "The name of that world frame, such as `odom`, if the pose has one.")
+    ]
+    width: Annotated[int | None, column(INT32, "As declared, for an image.")]
+    height: Annotated[int | None, column(INT32, "As declared, for an image.")]
+    channels: Annotated[int | None, column(INT32, "As declared, for an image.")]
+    point_format: Annotated[list[str] | None, column(pa.list_(TEXT), "The declared channels, for lidar and radar.")]
+    metadata: Annotated[
+        str | None, column(TEXT, "The datum's metadata as JSON; a file datum's schema. Null if it has none.")
+    ]
+
+
+class CalibrationRow(Row):
+    """A sensor in a calibration that a sample uses."""
+
+    scene: SceneName
+    calibration_key: Annotated[str, column(TEXT, "The file's stem.")]
+    sensor: Sensor
+    extrinsics: Annotated[Pose | None, pose_columns("", "Sensor to vehicle")]
+    intrinsics: Annotated[tuple[float, ...] | None, INTRINSICS]
+
+
+class OntologyRow(Row):
+    """A class of an annotation key in a scene."""
+
+    scene: SceneName
+    model: Annotated[str | None, column(TEXT, "The autolabel model. Null for the scene's own labels.")]
+    annotation: AnnotationKey
+    ids: Class
+    isthing: Annotated[bool, column(FLAG, "Whether the class has instances.")]
+    supercategory: Annotated[str, column(TEXT, "As stored.")]
+    color: Annotated[Sequence[int], column(pa.list_(INT64), "Red, green and blue.")]
+
+
+class TrackRow(Row):
+    """An instance under an annotation key in a scene, over all selected sensors. Its class is the first that it had.
+
+    Objects whose `instance_id` is 0 make no track.
+    """
+
+    scene: SceneName
+    annotation: AnnotationKey
+    instance_id: InstanceId
+    ids: Class
+    first_sample: Annotated[int, column(INT32, "Where it first appears.")]
+    last_sample: Annotated[int, column(INT32, "Where it last appears.")]
+    count: Annotated[int, column(INT32, "The samples that it appears in.")]
+
+
+class RejectedRow(Row):
+    """An item that `--on-error skip` left out. `sample` and `sensor` are null for a file of the whole scene."""
+
+    scene: SceneName
+    sample: SampleNumber
+    sensor: Sensor
+    role: Annotated[str, column(TEXT, "What it was: `scene`, `calibration`, `image`, an annotation key and so on.")]
+    path: Annotated[str, column(TEXT, "The bad file, from the dataset's root.")]
+    fault: Annotated[str, column(TEXT, "`missing`, `empty`, `malformed`, `too-large`, `outside` or `structure`.")]
+    reason: Annotated[str, column(TEXT, "What is wrong, in words.")]
+
+
+SCENES = Table.of("scenes", SceneRow)
+SAMPLES = Table.of("samples", SampleRow)
+DATUMS = Table.of("datums", DatumRow)
+CALIBRATIONS = Table.of("calibrations", CalibrationRow)
+ONTOLOGIES = Table.of("ontologies", OntologyRow)
+TRACKS = Table.of("tracks", TrackRow)
+REJECTED = Table.of("rejected", RejectedRow)
+
+
+def label_table(kind, autolabel):  # noqa: ANN001, ANN201
+    from .labels import label_table
+
+    return label_table(kind, autolabel)

@@ -1,19 +1,19 @@
 """The tables of sensor data, which only `export` writes."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
 
-from ..columns import FLOAT64, INT32, INT64, TEXT, Column, numpy_type
+from ..columns import FLOAT64, INT32, INT64, TEXT, Column, Row, column, numpy_type
 from ..dgp.clouds import Cloud
 from ..dgp.images import ImageFile
-from ..dgp.reader import Frame
 from ..dgp.scene import Scene
+from ..model.sample import Frame
 from ..schema import enum_numbers
-from .catalog import DATUM_KEYS, ENCODED, FILE, URL
-from .structure import Payloads, Row, Rows, datum_keys, file_columns
+from .catalog import ENCODED, DatumKeys
+from .rows import Location, Payloads, Rows
 from .table import Table
 
 _WHOLE = {"RING": INT64, "CLASS_ID": INT64, "INSTANCE_ID": INT64, "SENSOR_ID": INT64, "TIMESTAMP": pa.uint64()}
@@ -53,8 +53,8 @@ class CloudColumns:
             ),
         )
 
-    def values(self, cloud: Cloud) -> Row:
-        named: dict[str, Any] = dict.fromkeys(self.types)
+    def values(self, cloud: Cloud) -> tuple[object, ...]:
+        named: dict[str, np.ndarray | None] = dict.fromkeys(self.types)
         others = []
         for name, stored in cloud.channels.items():
             if name in named and (exact := _exactly(stored, self.types[name])) is not None:
@@ -78,34 +78,69 @@ class CloudColumns:
 
 LIDAR = CloudColumns("dgp.proto.PointCloud.ChannelType")
 RADAR = CloudColumns("dgp.proto.RadarPointCloud.ChannelType")
-_HEAD = (*DATUM_KEYS, FILE, URL)
-_IMAGE = (
-    Column("format", TEXT, "`jpeg`, `png` and so on, from the bytes."),
-    Column("width", INT32, "From the bytes."),
-    Column("height", INT32, "From the bytes."),
-)
+
+
+class _Source(Row):
+    keys: DatumKeys
+    location: Location
+
+
+class ImageRow(Row):
+    """A camera image, never re-encoded."""
+
+    source: _Source
+    format: Annotated[str | None, column(TEXT, "`jpeg`, `png` and so on, from the bytes.")] = None
+    width: Annotated[int | None, column(INT32, "From the bytes.")] = None
+    height: Annotated[int | None, column(INT32, "From the bytes.")] = None
+    encoded: Annotated[bytes | None, ENCODED] = None
+
+
+class PointCloudRow(Row):
+    """A lidar sweep, in the sensor's frame."""
+
+    source: _Source
+    cloud: Annotated[tuple[object, ...] | None, LIDAR.columns] = None
+
+
+class RadarRow(Row):
+    """A radar scan, in the sensor's frame."""
+
+    source: _Source
+    cloud: Annotated[tuple[object, ...] | None, RADAR.columns] = None
+
+
+class FileRow(Row):
+    """A file datum."""
+
+    source: _Source
+    encoded: Annotated[bytes | None, ENCODED] = None
+
+
+_ROWS = {"image": ImageRow, "point_cloud": PointCloudRow, "radar_point_cloud": RadarRow, "file_datum": FileRow}
 PAYLOAD_TABLES = {
-    "image": Table("images", "A camera image, never re-encoded.", (*_HEAD, *_IMAGE, ENCODED)),
-    "point_cloud": Table("point_clouds", "A lidar sweep, in the sensor's frame.", (*_HEAD, *LIDAR.columns)),
-    "radar_point_cloud": Table("radar_point_clouds", "A radar scan, in the sensor's frame.", (*_HEAD, *RADAR.columns)),
-    "file_datum": Table("files", "A file datum.", (*_HEAD, ENCODED)),
+    "image": Table.of("images", ImageRow),
+    "point_cloud": Table.of("point_clouds", PointCloudRow),
+    "radar_point_cloud": Table.of("radar_point_clouds", RadarRow),
+    "file_datum": Table.of("files", FileRow),
 }
 
 
 def payload_rows(scene: Scene, frame: Frame, payloads: Payloads) -> Iterator[Rows]:
     datum, payload = frame.datum, frame.payload
     table = PAYLOAD_TABLES[datum.type]
-    head = (*datum_keys(scene, datum), *file_columns(scene, frame.url, payloads))
+    source = _Source(DatumKeys.of(scene.ref.name, datum), Location.of(scene, frame.url, payloads))
     if isinstance(payload, ImageFile):
         with scene.guard(datum.type, datum.sample, datum.sensor):
             payload.require_whole()
-            yield table, [(*head, payload.format, payload.width, payload.height, payload.encoded)], len(payload.encoded)
+            row = ImageRow(source, payload.format, payload.width, payload.height, payload.encoded)
+            yield Rows(table, [row], len(payload.encoded))
     elif isinstance(payload, Cloud):
-        columns = LIDAR if datum.type == "point_cloud" else RADAR
-        yield table, [(*head, *columns.values(payload))], 8 * payload.points * len(payload.channels)
+        is_lidar = datum.type == "point_cloud"
+        row = PointCloudRow(source, LIDAR.values(payload)) if is_lidar else RadarRow(source, RADAR.values(payload))
+        yield Rows(table, [row], 8 * payload.points * len(payload.channels))
     elif payload is not None:
-        yield table, [(*head, payload)], len(payload)
+        yield Rows(table, [FileRow(source, payload)], len(payload))
     elif payloads == "reference" and frame.url:
         with scene.guard(datum.type, datum.sample, datum.sensor):
             scene.files.require(frame.url)
-            yield table, [head + (None,) * (len(table.columns) - len(head))], 0
+            yield Rows(table, [_ROWS[datum.type](source)])

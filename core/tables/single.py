@@ -10,9 +10,10 @@ from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..dgp.tracks import Tracker
 from . import catalog
-from .job import FIXED_TABLES, loaded_rows, track_rows, whole_scene_rows
+from .job import FIXED_TABLES, loaded_rows, whole_scene_rows
 from .payloads import PAYLOAD_TABLES
-from .structure import Rows
+from .rows import Rows
+from .structure import track_rows
 from .table import Table
 
 
@@ -38,4 +39,4 @@ def _candidates(scene: Scene, table: Table, selection: Selection) -> Iterator[Ro
     for loaded in read_samples(scene, range(len(scene)), selection, lambda datum: PAYLOAD_TABLES[datum.type] is table):
         tracker.add(loaded)
         yield from loaded_rows(scene, loaded, "embed")
-    yield catalog.TRACKS, track_rows(scene.ref.name, tracker.tracks), 0
+    yield Rows(catalog.TRACKS, track_rows(scene.ref.name, tracker.tracks))

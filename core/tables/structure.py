@@ -1,44 +1,69 @@
 """Rows for the tables of `catalog`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, Literal
 
 import msgspec
 
-from ..columns import NO_POSE, pairs
-from ..dgp.reader import Frame, LoadedSample, selected_ontologies
-from ..dgp.scene import Datum, Scene
+from ..columns import pairs
+from ..dgp.reader import selected_ontologies
+from ..dgp.scene import Scene
 from ..dgp.selection import Selection
+from ..dgp.tracks import Track, merge_tracks
 from ..errors import DataError
-from ..schema.records import from_json, plain
+from ..model.ontology import ClassIds
+from ..model.sample import CLOUD_TYPES, Frame, LoadedSample
+from ..schema.records import from_json
 from ..schema.values import as_text
-from ..storage import urls
 from . import catalog
-from .table import Table
-
-Row = tuple[Any, ...]
-Payloads = Literal["embed", "reference", "none"]
-# A table, some rows for it, and the bytes of any payload in them.
-Rows = tuple[Table, list[Row], int]
+from .catalog import CalibrationRow, DatumKeys, DatumRow, OntologyRow, SampleRow, SceneRow, TrackRow
+from .labels import label_rows
+from .rows import Payloads, Rows, as_json
 
 
-def as_json(metadata: Mapping[str, Any] | None) -> str | None:
-    return as_text(dict(metadata)) if metadata else None
+def scene_rows(scene: Scene, selection: Selection) -> Iterator[Rows]:
+    """What belongs to the scene as a whole."""
+    name = scene.ref.name
+    yield Rows(catalog.SCENES, [_scene_row(scene)])
+    calibrations = [
+        CalibrationRow(name, key, sensor, extrinsics, camera and msgspec.structs.astuple(camera))
+        for key in scene.calibration_keys
+        for sensor, extrinsics, camera in sorted(scene.calibration(key).values(), key=lambda entry: entry.sensor)
+        if selection.takes_sensor(sensor)
+    ]
+    yield Rows(catalog.CALIBRATIONS, calibrations)
+    ontologies = sorted(selected_ontologies(scene, selection), key=lambda found: (found[0], found[1].key))
+    classes = [
+        OntologyRow(
+            name, model or None, kind.key, ontology.describe(item.id), item.is_thing, item.supercategory, item.color
+        )
+        for model, kind, ontology in ontologies
+        for item in ontology.classes.values()
+    ]
+    yield Rows(catalog.ONTOLOGIES, classes)
 
 
-def datum_keys(scene: Scene, datum: Datum) -> Row:
-    return scene.ref.name, datum.sample, datum.sensor, datum.type, datum.timestamp
+def _scene_row(scene: Scene) -> SceneRow:
+    info, times = scene.info, scene.times or [None]
+    return SceneRow(
+        scene=scene.ref.name,
+        file=scene.path_from_root(scene.ref.url),
+        name=info.name,
+        description=info.description,
+        log=info.log,
+        samples=len(scene),
+        timestamp=times[0],
+        end_timestamp=times[-1],
+        creation_date=info.creation_date,
+        metadata=as_json(info.metadata),
+        parallel_domain=_weather(scene),
+        statistics=None if info.statistics is None else as_text(info.statistics),
+    )
 
 
-def file_columns(scene: Scene, url: str, payloads: Payloads) -> Row:
-    """The columns `file` and `url`."""
-    return urls.relative(url, scene.ref.root), url if payloads == "reference" else None
-
-
-def _weather(scene: Scene) -> Row | None:
+def _weather(scene: Scene) -> tuple[object, ...] | None:
     """Found by its type, since writers differ on the key. Metadata never fails a read."""
-    for _, value in sorted(scene.record.metadata.items()):
+    for _, value in sorted(scene.info.metadata.items()):
         if str(value.get("@type")).endswith(f"/{catalog.WEATHER_MESSAGE}"):
             with suppress(DataError):
                 copy = msgspec.json.decode(as_text(value))
@@ -48,79 +73,58 @@ def _weather(scene: Scene) -> Row | None:
     return None
 
 
-def scene_rows(scene: Scene, selection: Selection) -> Iterator[Rows]:
-    """What belongs to the scene as a whole."""
-    name, record = scene.ref.name, scene.record
-    times = [sample.id.timestamp for sample in record.samples] or [None]
-    file = urls.relative(scene.ref.url, scene.ref.root) if scene.ref.url else None
-    stored = as_text(plain(record.statistics)) if record.has("statistics") else None
-    described = (record.name, record.description, record.log, len(scene), times[0], times[-1], record.creation_date)
-    yield catalog.SCENES, [(name, file, *described, as_json(record.metadata), _weather(scene), stored)], 0
-
-    calibrations = [
-        (
-            name,
-            key,
-            sensor,
-            *(extrinsics or NO_POSE),
-            *(getattr(camera, column.name, None) for column in catalog.INTRINSICS),
-        )
-        for key in sorted({sample.calibration_key for sample in record.samples})
-        for sensor, extrinsics, camera in sorted(scene.calibration(key).values(), key=lambda entry: entry.sensor)
-        if selection.takes_sensor(sensor)
-    ]
-    yield catalog.CALIBRATIONS, calibrations, 0
-
-    classes = [
-        (name, model or None, kind.key, *ontology.describe(item.id), item.is_thing, item.supercategory, item.color)
-        for model, kind, ontology in sorted(
-            selected_ontologies(scene, selection), key=lambda found: (found[0], found[1].key)
-        )
-        for item in ontology.classes.values()
-    ]
-    yield catalog.ONTOLOGIES, classes, 0
-
-
 def sample_rows(scene: Scene, loaded: LoadedSample, payloads: Payloads) -> Iterator[Rows]:
     """A sample, its datums and their labels."""
-    sample, key = loaded.sample, loaded.sample.record.calibration_key
-    sensors = [frame.datum.sensor for frame in loaded.frames]
-    yield (
-        catalog.SAMPLES,
-        [(scene.ref.name, sample.position, sample.timestamp, key, sensors, as_json(sample.record.metadata))],
-        0,
+    sample = loaded.sample
+    row = SampleRow(
+        scene=scene.ref.name,
+        sample=sample.position,
+        timestamp=sample.timestamp,
+        calibration_key=sample.calibration_key,
+        sensors=[frame.datum.sensor for frame in loaded.frames],
+        metadata=as_json(sample.metadata),
+        pose=sample.world_from_vehicle(scene.calibration(sample.calibration_key)),
+        speed=scene.speed(sample.position),
     )
-    yield catalog.DATUMS, [_datum_row(scene, frame, key) for frame in loaded.frames], 0
-    for frame in loaded.frames:
-        keys = datum_keys(scene, frame.datum)
-        for labels in frame.labels:
-            table = catalog.label_table(labels.kind, bool(labels.model))
-            head = (*keys, labels.model) if labels.model else keys
-            if labels.kind.message:
-                yield (
-                    table,
-                    [(*head, position, *row) for position, row in enumerate(labels.rows())],
-                    len(labels.encoded) // 4,
-                )
-            else:
-                encoded = labels.encoded if payloads == "embed" else None
-                size = len(encoded or b"") + (
-                    labels.dense.values.nbytes if labels.dense and labels.kind.unit == "points" else 0
-                )
-                yield table, [(*head, *file_columns(scene, labels.url, payloads), encoded, *labels.rows()[0])], size
+    yield Rows(catalog.SAMPLES, [row])
+    yield Rows(catalog.DATUMS, [_datum_row(scene, frame) for frame in loaded.frames])
+    yield from label_rows(scene, loaded, payloads)
 
 
-def _datum_row(scene: Scene, frame: Frame, calibration_key: str) -> Row:
-    datum, value, record = frame.datum, frame.datum.value, frame.datum.record
-    is_image, is_file = datum.type == "image", datum.type == "file_datum"
-    return (
-        *datum_keys(scene, datum),
-        urls.relative(frame.url, scene.ref.root) if frame.url else None,
-        *(datum.position, record.key, record.prev_key, record.next_key, calibration_key),
-        [labels.kind.key for labels in frame.labels if not labels.model],
-        [f"{labels.model}/{labels.kind.key}" for labels in frame.labels if labels.model],
-        *(datum.pose or NO_POSE),
-        *((value.width, value.height, value.channels) if is_image else (None, None, None)),
-        None if is_image or is_file else list(datum.channels),
-        as_json(value.datum.schema if is_file else value.metadata),
+def _datum_row(scene: Scene, frame: Frame) -> DatumRow:
+    datum = frame.datum
+    is_image = datum.type == "image"
+    return DatumRow(
+        keys=DatumKeys.of(scene.ref.name, datum),
+        file=scene.path_from_root(frame.url),
+        position=datum.position,
+        key=datum.key,
+        prev_key=datum.prev_key,
+        next_key=datum.next_key,
+        calibration_key=datum.calibration_key,
+        annotations=[labels.name for labels in frame.labels if not labels.model],
+        autolabels=[labels.name for labels in frame.labels if labels.model],
+        pose=datum.pose,
+        pose_frame=datum.pose_frame or None,
+        width=datum.width if is_image else None,
+        height=datum.height if is_image else None,
+        channels=datum.depth if is_image else None,
+        point_format=list(datum.channels) if datum.type in CLOUD_TYPES else None,
+        metadata=as_json(datum.metadata),
     )
+
+
+def track_rows(scene: str, tracks: Iterable[Track]) -> list[TrackRow]:
+    """`tracks` may be from several ranges of the scene's samples."""
+    return [
+        TrackRow(
+            scene=scene,
+            annotation=track.annotation,
+            instance_id=track.instance_id,
+            ids=ClassIds(track.class_id, track.contiguous_id, track.class_name),
+            first_sample=track.first_sample,
+            last_sample=track.last_sample,
+            count=track.count,
+        )
+        for track in merge_tracks(tracks)
+    ]

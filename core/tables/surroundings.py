@@ -1,162 +1,160 @@
 """The tables of a scene's agents and maps."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Self
 
 import pyarrow as pa
 
-from ..columns import FLOAT64, INT32, PAIRS, TEXT, UINT32, Column, pairs, pose_columns
-from ..dgp import parts
-from ..dgp.agents import AgentGroup, Snapshot, read_agents
+from ..columns import FLOAT64, INT32, INT64, PAIRS, TEXT, Column, Pairs, Row, column, pairs, pose_columns, struct_of
+from ..dgp.agents import read_agents
+from ..dgp.label_columns import Class, Extent, InstanceId, Rectangle
+from ..dgp.maps import read_maps
 from ..dgp.scene import Scene
-from ..geometry import Transform
-from ..schema import enum_numbers
-from ..schema.records import Record
-from ..storage import urls
-from .catalog import FILE, METADATA, SAMPLE, SCENE, TIMESTAMP
-from .structure import Row, Rows, as_json
+from ..model.agents import AgentTrack, Snapshot
+from ..model.maps import Lane, Polyline
+from ..model.objects import Box2D, Box3D
+from ..model.pose import Pose
+from .catalog import FilePath, MetadataText, SampleNumber, SceneName, Timestamp
+from .rows import Rows, as_json
 from .table import Table
 
-_FEATURE_TYPES = {number: name.lower() for name, number in enum_numbers("dgp.proto.FeatureType").items()}
-_VALUE_TYPES = {number: name.lower() for name, number in enum_numbers("dgp.proto.FeatureValueType").items()}
-_GROUP = (SCENE, Column("agent_group", TEXT, "The group's file, from the dataset's root."))
-_FEATURE_TYPE = Column("feature_type", TEXT, "`agent_3d`, `parked_car` and so on.")
-_BOX_2D = pa.struct([(column.name, column.type) for column in parts.BOX_2D.columns])
-_NO_BOX_3D = (None,) * (7 + len(parts.BOX_3D_SIZE.columns))
-
-AGENT_TRACKS = Table(
-    "agent_tracks",
-    "An agent in a scene.",
-    (
-        *_GROUP,
-        *parts.INSTANCE.columns,
-        *parts.CLASS_COLUMNS,
-        Column("first_sample", INT32, "Of its first snapshot."),
-        Column("last_sample", INT32, "Of its last."),
-        Column("count", INT32, "Its snapshots."),
-        METADATA,
-    ),
-)
-AGENT_SLICES = Table(
-    "agent_slices",
-    "An agent in a sample. It has either a 3D box or `box_2d`.",
-    (
-        *_GROUP,
-        SAMPLE,
-        TIMESTAMP,
-        Column("sensor", TEXT, "Whose frame the box is in. Null if not stored; then it is usually the lidar's."),
-        *parts.INSTANCE.columns,
-        *parts.CLASS_COLUMNS,
-        *pose_columns("", "The 3D box's centre"),
-        *parts.BOX_3D_SIZE.columns,
-        Column("box_2d", _BOX_2D, "As in `bounding_box_2d`."),
-        _FEATURE_TYPE,
-        Column("features", PAIRS, "Values by the name of their feature."),
-    ),
-)
-AGENT_FEATURES = Table(
-    "agent_features",
-    "A feature that agents can have.",
-    (
-        *_GROUP,
-        _FEATURE_TYPE,
-        Column("feature_id", UINT32, "Position in a snapshot's stored list."),
-        Column("name", TEXT, "Its key in `agent_slices.features`."),
-        Column("value_type", TEXT, "`numeric` or `file`."),
-    ),
-)
-
 _LINE = pa.struct([*((axis, pa.list_(FLOAT64)) for axis in "xyz"), ("type", TEXT), ("color", TEXT), ("material", TEXT)])
-_LANE_LINES = ("center_line", "left_lane_boundary", "right_lane_boundary")
-_ID = Column("id", TEXT, "As stored.")
-MAPS = Table(
-    "maps", "A `map_*.json` in a scene's folder.", (SCENE, FILE, Column("map_data", TEXT, "As JSON, or null."))
-)
-MAP_LANES = Table(
-    "map_lanes", "A lane.", (SCENE, FILE, _ID, *(Column(name, _LINE, "A polyline, or null.") for name in _LANE_LINES))
-)
-MAP_ZONES = Table(
-    "map_zones",
-    "A zone, such as a crossing.",
-    (
-        *(SCENE, FILE, _ID),
-        Column("type", TEXT, "As stored."),
-        Column("boundaries", pa.list_(pa.list_(_LINE)), "Each is a ring of polylines."),
-    ),
-)
-MAP_TRANSFORMS = Table(
-    "map_transforms",
-    "A sample's place on Earth.",
-    (
-        SCENE,
-        FILE,
-        TIMESTAMP,
-        Column("index", pa.uint64(), "The stored index of the sample."),
-        *pose_columns("", "Earth-centred"),
-    ),
-)
+_LANE_LINES = tuple(Column(name, _LINE, "A polyline, or null.") for name in Lane._fields[1:])
+
+FeatureType = Annotated[str, column(TEXT, "`agent_3d`, `parked_car` and so on.")]
+AsStored = Annotated[str, column(TEXT, "As stored.")]
+
+
+class _Group(Row):
+    scene: SceneName
+    agent_group: Annotated[str | None, column(TEXT, "The group's file, from the dataset's root.")]
+
+
+class AgentTrackRow(Row):
+    """An agent in a scene."""
+
+    group: _Group
+    instance_id: InstanceId
+    ids: Class
+    first_sample: Annotated[int | None, column(INT32, "Of its first snapshot.")]
+    last_sample: Annotated[int | None, column(INT32, "Of its last.")]
+    count: Annotated[int, column(INT32, "Its snapshots.")]
+    metadata: MetadataText
+
+    @classmethod
+    def of(cls, group: _Group, track: AgentTrack) -> Self:
+        samples = [snapshot.sample for snapshot in track.snapshots]
+        first, last = min(samples, default=None), max(samples, default=None)
+        ids = track.ontology.describe(track.class_id)
+        return cls(group, track.instance_id, ids, first, last, len(samples), as_json(track.metadata))
+
+
+class AgentSliceRow(Row):
+    """An agent in a sample. It has either a 3D box or `box_2d`."""
+
+    group: _Group
+    sample: SampleNumber
+    timestamp: Timestamp
+    sensor: Annotated[
+        str | None, column(TEXT, "Whose frame the box is in. Null if not stored; then it is usually the lidar's.")
+    ]
+    instance_id: InstanceId
+    ids: Class
+    pose: Annotated[Pose | None, pose_columns("", "The 3D box's centre")]
+    extent: Extent | None
+    box_2d: Annotated[tuple[object, ...] | None, column(struct_of(Rectangle.columns()), "As in `bounding_box_2d`.")]
+    feature_type: FeatureType
+    features: Annotated[Pairs, column(PAIRS, "Values by the name of their feature.")]
+
+    @classmethod
+    def of(cls, group: _Group, snapshot: Snapshot) -> Self:
+        box = snapshot.box
+        return cls(
+            group=group,
+            sample=snapshot.sample,
+            timestamp=snapshot.timestamp,
+            sensor=snapshot.sensor,
+            instance_id=box.instance_id,
+            ids=snapshot.ontology.describe(box.class_id),
+            pose=box.pose if isinstance(box, Box3D) else None,
+            extent=Extent.of(box) if isinstance(box, Box3D) else None,
+            box_2d=Rectangle.tuples([Rectangle.of(box)])[0] if isinstance(box, Box2D) else None,
+            feature_type=snapshot.feature_type,
+            features=pairs(snapshot.features),
+        )
+
+
+class AgentFeatureRow(Row):
+    """A feature that agents can have."""
+
+    group: _Group
+    feature_type: FeatureType
+    feature_id: Annotated[int, column(INT64, "Position in a snapshot's stored list.")]
+    name: Annotated[str, column(TEXT, "Its key in `agent_slices.features`.")]
+    value_type: Annotated[str, column(TEXT, "`numeric` or `file`.")]
+
+
+class _MapFile(Row):
+    scene: SceneName
+    file: FilePath
+
+
+class MapRow(Row):
+    """A `map_*.json` in a scene's folder."""
+
+    map: _MapFile
+    map_data: Annotated[str | None, column(TEXT, "As JSON, or null.")]
+
+
+class LaneRow(Row):
+    """A lane."""
+
+    map: _MapFile
+    id: AsStored
+    lines: Annotated[tuple[Polyline | None, ...], _LANE_LINES]
+
+
+class ZoneRow(Row):
+    """A zone, such as a crossing."""
+
+    map: _MapFile
+    id: AsStored
+    type: AsStored
+    boundaries: Annotated[list[list[Polyline]], column(pa.list_(pa.list_(_LINE)), "Each is a ring of polylines.")]
+
+
+class EarthPoseRow(Row):
+    """A sample's place on Earth."""
+
+    map: _MapFile
+    timestamp: Timestamp
+    index: Annotated[int, column(pa.uint64(), "The stored index of the sample.")]
+    pose: Annotated[Pose, pose_columns("", "Earth-centred")]
+
+
+AGENT_TRACKS = Table.of("agent_tracks", AgentTrackRow)
+AGENT_SLICES = Table.of("agent_slices", AgentSliceRow)
+AGENT_FEATURES = Table.of("agent_features", AgentFeatureRow)
+MAPS = Table.of("maps", MapRow)
+MAP_LANES = Table.of("map_lanes", LaneRow)
+MAP_ZONES = Table.of("map_zones", ZoneRow)
+MAP_TRANSFORMS = Table.of("map_transforms", EarthPoseRow)
 TABLES = (AGENT_TRACKS, AGENT_SLICES, AGENT_FEATURES, MAPS, MAP_LANES, MAP_ZONES, MAP_TRANSFORMS)
 
 
 def agent_rows(scene: Scene) -> Iterator[Rows]:
-    for group in read_agents(scene):
-        head = scene.ref.name, urls.relative(group.url, scene.ref.root)
-        tracks = sorted(group.tracks, key=lambda track: track.instance_id)
-        yield AGENT_TRACKS, [head + _track_row(group, track) for track in tracks], 0
-        yield AGENT_SLICES, [head + _snapshot_row(snapshot) for snapshot in group.snapshots()], 0
-        features = [
-            (*head, _named(_FEATURE_TYPES, number), item.id, item.name, _named(_VALUE_TYPES, item.feature_value_type))
-            for number, items in group.features.items()
-            for item in items
-        ]
-        yield AGENT_FEATURES, features, 0
-
-
-def _named(names: dict[int, str], number: int) -> str:
-    return names.get(number, str(number))
-
-
-def _track_row(group: AgentGroup, track: Record) -> Row:
-    snapshots = list(group.snapshots_of(track))
-    samples = [snapshot.sample for snapshot in snapshots]
-    described = (snapshots[0].ontology if snapshots else group.ontologies[1]).describe(track.class_id)
-    span = min(samples, default=None), max(samples, default=None), len(samples)
-    return track.instance_id, *described, *span, as_json(track.metadata)
-
-
-def _snapshot_row(snapshot: Snapshot) -> Row:
-    agent = snapshot.agent
-    if snapshot.is_3d:
-        boxes = (*Transform.of(agent.box.pose), *parts.BOX_3D_SIZE.values(agent, None), None)
-    else:
-        boxes = (*_NO_BOX_3D, parts.BOX_2D.values(agent, None))
-    place = snapshot.sample, snapshot.timestamp, snapshot.sensor, agent.instance_id
-    features = _named(_FEATURE_TYPES, agent.feature_type), pairs(snapshot.features)
-    return *place, *snapshot.ontology.describe(agent.class_id), *boxes, *features
-
-
-def _line(divider: Any) -> Row:
-    coordinates = ([getattr(point, axis) for point in divider.way_points] for axis in "xyz")
-    return *coordinates, divider.type, divider.color, divider.material
+    for agents in read_agents(scene):
+        group = _Group(scene.ref.name, scene.path_from_root(agents.url))
+        tracks = sorted(agents.tracks, key=lambda track: track.instance_id)
+        yield Rows(AGENT_TRACKS, [AgentTrackRow.of(group, track) for track in tracks])
+        yield Rows(AGENT_SLICES, [AgentSliceRow.of(group, snapshot) for snapshot in agents.snapshots()])
+        yield Rows(AGENT_FEATURES, [AgentFeatureRow(group, *feature) for feature in agents.features])
 
 
 def map_rows(scene: Scene) -> Iterator[Rows]:
-    for url in scene.ref.maps:
-        with scene.guard("map"):
-            record = scene.read_record("SceneMap", url, "map")
-            head = scene.ref.name, urls.relative(url, scene.ref.root)
-            yield MAPS, [(*head, as_json(record.map_data))], 0
-            yield MAP_LANES, [(*head, lane.id, *_lane_lines(lane)) for lane in record.lanes], 0
-            yield MAP_ZONES, [(*head, zone.id, zone.type, _rings(zone)) for zone in record.zones], 0
-            places = [
-                (*head, at.sample_id.timestamp, at.sample_id.index, *Transform.of(at.pose)) for at in record.transforms
-            ]
-            yield MAP_TRANSFORMS, places, 0
-
-
-def _lane_lines(lane: Record) -> list[Row | None]:
-    return [_line(getattr(lane, name)) if lane.has(name) else None for name in _LANE_LINES]
-
-
-def _rings(zone: Record) -> list[list[Row]]:
-    return [[_line(edge) for edge in boundary.edges] for boundary in zone.boundaries]
+    for found in read_maps(scene):
+        file = _MapFile(scene.ref.name, scene.path_from_root(found.url))
+        yield Rows(MAPS, [MapRow(file, as_json(found.data))])
+        yield Rows(MAP_LANES, [LaneRow(file, lane.id, lane[1:]) for lane in found.lanes])
+        yield Rows(MAP_ZONES, [ZoneRow(file, *zone) for zone in found.zones])
+        yield Rows(MAP_TRANSFORMS, [EarthPoseRow(file, *pose) for pose in found.poses])

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Self, cast
 
 import numpy as np
 import pyarrow as pa
 
-from ..columns import TEXT, Column
+from ..columns import TEXT, Column, Row
 
 SPLIT = Column(
     "split", TEXT, "`train`, `val`, `test`, `train_overfit`, or `unsplit` for scenes without a dataset JSON."
@@ -17,23 +17,30 @@ SPLIT = Column(
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Rows are tuples in the order of `columns`. The column `split` comes before those, and the writer fills it."""
+    """The column `split` comes before `columns`, and the writer fills it."""
 
     name: str
     doc: str
     columns: tuple[Column, ...]
 
+    @classmethod
+    def of(cls, name: str, row: type[Row]) -> Self:
+        """The table whose rows are of this class."""
+        return cls(name, " ".join((row.__doc__ or "").split()), row.columns())
+
     @cached_property
     def schema(self) -> pa.Schema:
         return pa.schema([(column.name, column.type) for column in (SPLIT, *self.columns)])
 
-    def batch(self, rows: Sequence[tuple[Any, ...]]) -> pa.RecordBatch:
-        """One or more rows in Arrow's form, without `split`."""
-        columns = zip(self.columns, zip(*rows, strict=True), strict=True)
+    def batch(self, rows: Sequence[Row] | Sequence[tuple[object, ...]]) -> pa.RecordBatch:
+        """One or more rows in Arrow's form, without `split`. A table whose columns follow a dataset has tuples."""
+        first = rows[0]
+        transposed = first.transposed(cast(Sequence[Row], rows)) if isinstance(first, Row) else zip(*rows, strict=True)
+        columns = zip(self.columns, transposed, strict=True)
         return pa.record_batch({column.name: _array(values, column.type) for column, values in columns})
 
 
-def _array(values: Sequence[Any], type_: pa.DataType) -> pa.Array:
+def _array(values: Sequence[object], type_: pa.DataType) -> pa.Array:
     """A cloud is large enough to be a batch by itself, so its channels need no copy."""
     if len(values) == 1 and isinstance(values[0], np.ndarray):
         return pa.ListArray.from_arrays([0, len(values[0])], pa.array(values[0], type_.value_type), type_)

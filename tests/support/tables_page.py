@@ -4,9 +4,11 @@ import pyarrow as pa
 from google.protobuf import descriptor_pb2
 
 from scenebeam.core.dgp.kinds import KINDS
+from scenebeam.core.dgp.label_columns import CLASS_COLUMNS
 from scenebeam.core.schema import POOL
 from scenebeam.core.tables import catalog
 from scenebeam.core.tables.job import FIXED_TABLES
+from scenebeam.core.tables.labels import label_table
 from scenebeam.core.tables.table import SPLIT
 from support.protos import SHIPPED
 
@@ -24,14 +26,14 @@ These are the tables of `--layout tables`; [training shards](training.md) have t
 - Lengths are metres and angles radians. A pose maps its own frame into its parent's, with a Hamilton quaternion.
 - `scenes`, `samples`, `datums`, `calibrations`, `ontologies`, `tracks`, the tables that `--annotations` names, and in
   an export `images` and `point_clouds`, always have a shard. Any other table exists only if it has rows.
-- A camera's copy of a 3D box is a row of its own, under that `sensor`. To count objects, filter on `sensor_type`.
+- A camera's copy of a 3D box is a row of its own, under that `sensor`. To count objects, add `where counts`.
 - A scene that two splits list has rows in both.
 - Autolabels go to `autolabel_<key>`, which has the columns of `<key>` and `model`.
 - An annotation number that DGP does not define goes to `annotation_<number>`, as bytes.
 - `pairs` is a list of `{key, value}` strings. It is not a Parquet map, which Hugging Face `datasets` cannot load.
 """
 
-_COMMON = (SPLIT, *catalog.DATUM_KEYS, catalog.FILE, catalog.URL, catalog.ENCODED, *catalog.CLASS_COLUMNS)
+_COMMON = (SPLIT, *catalog.DatumKeys.columns(), catalog.FILE, catalog.URL, catalog.ENCODED, *CLASS_COLUMNS)
 
 # A message that is not named here goes where the messages that hold it do.
 _HOMES = {
@@ -139,7 +141,7 @@ def _message_rows():
 
 
 def page():
-    labels = (_section(catalog.label_table(kind, False), f" Annotation {kind.number}.") for kind in KINDS.values())
+    labels = (_section(label_table(kind, False), f" Annotation {kind.number}.") for kind in KINDS.values())
     return "".join(
         [
             _INTRO,

@@ -1,0 +1,222 @@
+"""Label files that list objects: their JSON, as typed structs, and the model's objects from those.
+
+A file in DGP's usual spelling is decoded straight into the structs. Any other goes through the schema's parser first,
+which respells it or says what is wrong with it.
+"""
+
+from functools import cache
+from typing import Annotated, Generic, TypeVar
+
+import msgspec
+
+from ..model.labels import LabelFile
+from ..model.objects import Box2D, Box3D, Figure, Object, Vertex
+from ..model.pose import Pose
+from ..schema.records import parse, plain
+
+T = TypeVar("T")
+Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
+UInt32 = Annotated[int, msgspec.Meta(ge=0, lt=2**32)]
+
+
+class _Message(msgspec.Struct, frozen=True, forbid_unknown_fields=True, gc=False):
+    pass
+
+
+class _Vector(_Message, frozen=True):
+    x: float = 0.0
+    y: float = 0.0
+    z: float = 0.0
+
+
+class _Quaternion(_Message, frozen=True):
+    qw: float = 0.0
+    qx: float = 0.0
+    qy: float = 0.0
+    qz: float = 0.0
+
+
+class _Pose(_Message, frozen=True):
+    translation: _Vector = _Vector()
+    rotation: _Quaternion = _Quaternion()
+    reference_coordinate_system: str = ""
+
+
+class _Rectangle(_Message, frozen=True):
+    x: Int32 = 0
+    y: Int32 = 0
+    w: UInt32 = 0
+    h: UInt32 = 0
+
+
+class _Cuboid(_Message, frozen=True):
+    pose: _Pose = _Pose()
+    length: float = 0.0
+    width: float = 0.0
+    height: float = 0.0
+    occlusion: UInt32 = 0
+    truncation: float = 0.0
+
+
+class _Pixel(_Message, frozen=True):
+    x: Int32 = 0
+    y: Int32 = 0
+
+    def vertex(self) -> Vertex:
+        return Vertex(self.x, self.y)
+
+    def covariance(self) -> tuple[float | None, ...]:
+        return ()
+
+
+class _Point(_Vector, frozen=True):
+    def vertex(self) -> Vertex:
+        return Vertex(self.x, self.y, self.z)
+
+    def covariance(self) -> tuple[float | None, ...]:
+        return ()
+
+
+class _UncertainPoint(_Point, frozen=True):
+    var_x: float | None = None
+    cov_xy: float | None = None
+    cov_xz: float | None = None
+    var_y: float | None = None
+    cov_yz: float | None = None
+    var_z: float | None = None
+
+    def covariance(self) -> tuple[float | None, ...]:
+        return self.var_x, self.cov_xy, self.cov_xz, self.var_y, self.cov_yz, self.var_z
+
+
+P = TypeVar("P", _Pixel, _Point, _UncertainPoint)
+
+
+class Stored(_Message, frozen=True):
+    """An object as a file has it. By itself, a classification."""
+
+    class_id: UInt32 = 0
+    attributes: dict[str, str] = {}
+
+    def read(self) -> Object:
+        return Object(class_id=self.class_id, attributes=self.attributes)
+
+    def _figure(self, points: list[P], key: str = "") -> Figure:
+        stored = [value for point in points for value in point.covariance()]
+        is_probabilistic = any(value is not None for value in stored)
+        return Figure(
+            class_id=self.class_id,
+            attributes=self.attributes,
+            vertices=tuple(point.vertex() for point in points),
+            key=key,
+            covariance=tuple(value or 0.0 for value in stored) if is_probabilistic else None,
+        )
+
+
+class StoredBox2D(Stored, frozen=True):
+    instance_id: UInt32 = 0
+    box: _Rectangle = _Rectangle()
+    area: UInt32 = 0
+    iscrowd: bool = False
+
+    def read(self) -> Box2D:
+        box = self.box
+        return Box2D(
+            class_id=self.class_id,
+            instance_id=self.instance_id,
+            attributes=self.attributes,
+            x=box.x,
+            y=box.y,
+            width=box.w,
+            height=box.h,
+            area=self.area,
+            iscrowd=self.iscrowd,
+        )
+
+
+class StoredBox3D(Stored, frozen=True):
+    instance_id: UInt32 = 0
+    box: _Cuboid = _Cuboid()
+    num_points: UInt32 = 0
+
+    def read(self) -> Box3D:
+        box = self.box
+        at, turn = box.pose.translation, box.pose.rotation
+        return Box3D(
+            class_id=self.class_id,
+            instance_id=self.instance_id,
+            attributes=self.attributes,
+            pose=Pose(at.x, at.y, at.z, turn.qw, turn.qx, turn.qy, turn.qz),
+            length=box.length,
+            width=box.width,
+            height=box.height,
+            occlusion=box.occlusion,
+            truncation=box.truncation,
+            num_points=self.num_points,
+            pose_frame=box.pose.reference_coordinate_system,
+        )
+
+
+class StoredKeyPoint2D(Stored, frozen=True):
+    point: _Pixel = _Pixel()
+    key: str = ""
+
+    def read(self) -> Figure:
+        return self._figure([self.point], self.key)
+
+
+class StoredKeyPoint3D(Stored, frozen=True):
+    point: _UncertainPoint = _UncertainPoint()
+    key: str = ""
+
+    def read(self) -> Figure:
+        return self._figure([self.point], self.key)
+
+
+class StoredKeyLine2D(Stored, frozen=True):
+    vertices: list[_Pixel] = []
+    key: str = ""
+
+    def read(self) -> Figure:
+        return self._figure(self.vertices, self.key)
+
+
+class StoredKeyLine3D(Stored, frozen=True):
+    vertices: list[_UncertainPoint] = []
+    key: str = ""
+
+    def read(self) -> Figure:
+        return self._figure(self.vertices, self.key)
+
+
+class StoredPolygon2D(Stored, frozen=True):
+    vertices: list[_Pixel] = []
+
+    def read(self) -> Figure:
+        return self._figure(self.vertices)
+
+
+class StoredPolygon3D(Stored, frozen=True):
+    vertices: list[_Point] = []
+
+    def read(self) -> Figure:
+        return self._figure(self.vertices)
+
+
+class _File(_Message, Generic[T], frozen=True):
+    annotations: list[T] = []
+
+
+@cache
+def _decoder(stored: type[Stored]) -> msgspec.json.Decoder[_File[Stored]]:
+    return msgspec.json.Decoder(_File[stored])
+
+
+def read_objects(message: str, stored: type[Stored], file: LabelFile) -> list[Object]:
+    """The objects in a file of the message `dgp.proto.<message>`, whose items are `stored`."""
+    decoder = _decoder(stored)
+    try:
+        listed = decoder.decode(file.data)
+    except (msgspec.DecodeError, UnicodeError):
+        listed = msgspec.convert(plain(parse(f"dgp.proto.{message}", file.data, file.url, file.unknown)), decoder.type)
+    return [item.read() for item in listed.annotations]

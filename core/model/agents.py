@@ -1,0 +1,73 @@
+"""Agents: road users that are followed through a scene, apart from any sensor's labels."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+from .objects import Box2D, Box3D
+from .ontology import Ontology
+
+
+class Snapshot(NamedTuple):
+    """An agent in one sample, in the frame of `sensor`, or else of the lidar. `features` are by name."""
+
+    sample: int
+    timestamp: int | None
+    sensor: str | None
+    box: Box2D | Box3D
+    ontology: Ontology
+    feature_type: str
+    features: dict[str, str]
+
+    @property
+    def is_3d(self) -> bool:
+        return isinstance(self.box, Box3D)
+
+    @property
+    def agent(self) -> Box2D | Box3D:
+        return self.box
+
+
+class AgentTrack(NamedTuple):
+    instance_id: int
+    class_id: int
+    ontology: Ontology
+    snapshots: list[Snapshot]
+    metadata: Mapping[str, object]
+
+
+class AgentSlice(NamedTuple):
+    """The agents of one sample."""
+
+    timestamp: int | None
+    snapshots: list[Snapshot]
+
+    @property
+    def slice_id(self) -> Self:
+        return self
+
+
+class Feature(NamedTuple):
+    """Something that agents of one `feature_type` have a value of. `id` is its position in their stored lists."""
+
+    feature_type: str
+    id: int
+    name: str
+    value_type: str
+
+
+class AgentGroup(NamedTuple):
+    """Tracks and slices hold the same snapshots, in two orders."""
+
+    url: str
+    tracks: list[AgentTrack]
+    slices: list[AgentSlice]
+    features: list[Feature]
+    ontologies: tuple[Ontology, ...]
+
+    def snapshots(self) -> list[Snapshot]:
+        """Every snapshot once, by sample."""
+        found = [snapshot for holder in self.slices or self.tracks for snapshot in holder.snapshots]
+        return sorted(found, key=lambda snapshot: snapshot.sample)
+
+    def snapshots_of(self, track: AgentTrack) -> list[Snapshot]:
+        return track.snapshots

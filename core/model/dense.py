@@ -1,0 +1,26 @@
+"""Labels with a value for every pixel or point: masks, depth and 3D segmentation."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .objects import Object
+
+
+class Instance(Object, frozen=True, kw_only=True, gc=False):
+    """One object in a mask. `size` counts its pixels or points."""
+
+    size: int
+
+
+@dataclass
+class Dense:
+    """`values` holds raw class ids, instance ids or depths: H x W, or one for each point.
+
+    `point_index` says which points, where the file labels only some. `class_sizes` counts pixels or points by raw id.
+    """
+
+    values: np.ndarray
+    class_sizes: dict[int, int] = field(default_factory=dict)
+    instances: list[Instance] = field(default_factory=list)
+    point_index: np.ndarray | None = None

@@ -1,0 +1,102 @@
+"""A label file that has been read, and the kinds of label that there are."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, Self, TypeVar
+
+from ..columns import Column, Row
+from .dense import Dense
+from .objects import Object
+from .ontology import Ontology
+from .pose import Pose
+
+O = TypeVar("O", bound=Object)  # noqa: E741
+
+BOXES_2D, BOXES_3D = "bounding_box_2d", "bounding_box_3d"
+
+
+def label_name(model: str, key: str) -> str:
+    """What users call a label: its annotation key, or `<model>/<key>` if it is an autolabel."""
+    return f"{model}/{key}" if model else key
+
+
+def split_label_name(name: str) -> tuple[str, str]:
+    """The model, which is empty unless it is an autolabel, and the annotation key."""
+    model, _, key = name.rpartition("/")
+    return model, key
+
+
+class LabelFile(NamedTuple):
+    """What a decoder is given. `read` fetches a companion file, and unknown JSON fields are added to `unknown`."""
+
+    url: str
+    data: bytes
+    ontology: Ontology
+    read: Callable[[str], bytes]
+    unknown: list[str]
+
+
+class LabelColumns(Row):
+    """A kind's own columns. By itself it has none, as for a file that is passed through as bytes."""
+
+    @classmethod
+    def of(cls, labels: "Labels") -> Sequence[Self]:
+        """A row for each object, or one for the whole of any other file."""
+        return [cls()]
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind has `read_objects` if its files list objects, `decode` if they are dense, and neither for bytes.
+
+    `message` names the protobuf message of a file of objects, and `tracked` says that they have instance ids.
+    """
+
+    number: int
+    key: str
+    doc: str = field(compare=False)
+    row: type[LabelColumns] = field(default=LabelColumns, compare=False)
+    message: str = field(default="", compare=False)
+    read_objects: Callable[[LabelFile], Sequence[Object]] | None = field(default=None, compare=False)
+    decode: Callable[[LabelFile], Dense] | None = field(default=None, compare=False)
+    numbering: Literal["things", "semantic", "none"] = field(default="things", compare=False)
+    unit: Literal["pixels", "points"] = field(default="pixels", compare=False)
+    tracked: bool = field(default=False, compare=False)
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.row.columns()
+
+    def load(self, file: LabelFile, pose: Pose | None, model: str = "") -> "Labels":
+        dense = self.decode(file) if self.decode else None
+        objects = self.read_objects(file) if self.read_objects else dense.instances if dense else ()
+        return Labels(self, model, file.url, file.data, file.ontology, pose, objects, dense)
+
+
+@dataclass(slots=True)
+class Labels:
+    """One label file. `model` is empty unless it is an autolabel, and `pose` is its datum's.
+
+    The `objects` of a dense file are its instances.
+    """
+
+    kind: Kind
+    model: str
+    url: str
+    encoded: bytes
+    ontology: Ontology
+    pose: Pose | None
+    objects: Sequence[Object]
+    dense: Dense | None
+
+    @property
+    def name(self) -> str:
+        return label_name(self.model, self.kind.key)
+
+    def of_type(self, type_: type[O]) -> list[O]:
+        """The objects, if they are of this type, and otherwise none."""
+        return [item for item in self.objects if isinstance(item, type_)]
+
+    def rows(self) -> list[tuple[object, ...]]:
+        """Values for `kind.columns`: a row for each object, or one for the whole of any other file."""
+        return self.kind.row.tuples(self.kind.row.of(self)) if self.kind.columns else [()]

@@ -1,0 +1,177 @@
+"""A scene's samples: as the scene describes them, and with their files read."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from ..dgp.clouds import Cloud
+from ..dgp.images import ImageFile
+from .camera import Calibration
+from .labels import BOXES_3D, Kind, Labels
+from .objects import Box3D
+from .pose import Pose
+
+SensorType = Literal["image", "point_cloud", "radar_point_cloud", "file_datum"]
+SENSOR_TYPES: tuple[SensorType, ...] = ("image", "point_cloud", "radar_point_cloud", "file_datum")
+CLOUD_TYPES: tuple[SensorType, ...] = ("point_cloud", "radar_point_cloud")
+
+# Each value is the JSON of a protobuf message, with its `@type`.
+Metadata = Mapping[str, Mapping[str, object]]
+Payload = ImageFile | Cloud | bytes
+# By the lower-case name of the sensor.
+Calibrations = Mapping[str, Calibration]
+
+
+class SceneInfo(msgspec.Struct, frozen=True, kw_only=True):
+    """What a scene says of itself. Times, here and below, are microseconds since 1970."""
+
+    name: str = ""
+    description: str = ""
+    log: str = ""
+    creation_date: int | None = None
+    metadata: Metadata = {}
+    statistics: Mapping[str, object] | None = None
+
+
+class Datum(msgspec.Struct, kw_only=True):
+    """One sensor's part of a sample. `position` is among all the scene's datums, and paths are as stored.
+
+    `pose` maps the sensor to the world, which `pose_frame` may name. `width`, `height` and `depth` (of colour) are what
+    an image is declared to have, and `channels` what a cloud is. A file datum's `metadata` is its schema.
+    """
+
+    sample: int
+    position: int = 0
+    key: str = ""
+    prev_key: str = ""
+    next_key: str = ""
+    sensor: str
+    type: SensorType
+    timestamp: int | None
+    log: str = ""
+    pose: Pose | None
+    pose_frame: str = ""
+    calibration_key: str = ""
+    path: str
+    annotations: Sequence[tuple[Kind, str]] = ()
+    width: int = 0
+    height: int = 0
+    depth: int = 0
+    channels: Sequence[str] = ()
+    metadata: Mapping[str, object] = {}
+    record: Any = None
+    value: Any = None
+
+
+class Sample(msgspec.Struct, kw_only=True):
+    """`datums` are in the order of their sensor names. `datum_keys` and `index` are as stored, right or wrong."""
+
+    position: int
+    timestamp: int | None
+    datums: list[Datum]
+    calibration_key: str = ""
+    metadata: Metadata = {}
+    datum_keys: Sequence[str] = ()
+    index: int = 0
+    log: str = ""
+    record: Any = None
+
+    @property
+    def leading(self) -> Datum | None:
+        """The datum that says where the vehicle is: the first lidar, or else the first camera or radar."""
+        sensors = (datum for datum in self.datums if datum.type != "file_datum")
+        return min(sensors, key=lambda datum: datum.type != "point_cloud", default=None)
+
+    def extrinsics(self, datum: Datum, calibrations: Calibrations) -> Pose | None:
+        """In a sample without calibration, the lidar's frame is the only vehicle frame there is."""
+        if not self.calibration_key and datum.type == "point_cloud":
+            return Pose()
+        calibration = calibrations.get(datum.sensor.lower())
+        return calibration and calibration.extrinsics
+
+    def world_from_vehicle(self, calibrations: Calibrations) -> Pose | None:
+        """The vehicle's pose at the time of the leading datum."""
+        datum = self.leading
+        if datum and datum.pose and (extrinsics := self.extrinsics(datum, calibrations)):
+            return datum.pose @ extrinsics.inverse()
+        return None
+
+    def vehicle_from_sensor(self, datum: Datum, calibrations: Calibrations) -> Pose | None:
+        """A sensor may fire at another moment than the leading one, so the way through the world is the exact one."""
+        if datum is not self.leading and datum.pose and (vehicle := self.world_from_vehicle(calibrations)):
+            return vehicle.inverse() @ datum.pose
+        return self.extrinsics(datum, calibrations)
+
+
+@dataclass(slots=True)
+class Frame:
+    """A datum with what could be read of it. `payload` is `None` if it was not asked for, or is bad."""
+
+    datum: Datum
+    url: str
+    payload: Payload | None
+    labels: list[Labels]
+
+    def find(self, key: str, model: str = "") -> Labels | None:
+        """Its labels of one annotation key: its own, or a model's."""
+        return next((labels for labels in self.labels if (labels.kind.key, labels.model) == (key, model)), None)
+
+    def boxes(self, model: str = "") -> list[Box3D]:
+        labels = self.find(BOXES_3D, model)
+        return labels.of_type(Box3D) if labels else []
+
+
+class LoadedSample(NamedTuple):
+    sample: Sample
+    frames: list[Frame]
+
+
+class ListedBox(NamedTuple):
+    """A box, with the frame and the labels that list it, and its position among them."""
+
+    box: Box3D
+    frame: Frame
+    labels: Labels
+    position: int
+
+
+def own_labels(frames: Iterable[Frame], key: str, model: str = "") -> list[tuple[Frame, Labels]]:
+    """The files that hold a sample's own 3D labels: its lidars', of which cameras have copies; or else its cameras'."""
+    found = [(frame, labels) for frame in frames if (labels := frame.find(key, model))]
+    first = min((frame.datum.type for frame, _ in found), key=_LABEL_SOURCES.index, default=None)
+    return [(frame, labels) for frame, labels in found if frame.datum.type == first]
+
+
+_LABEL_SOURCES: tuple[SensorType, ...] = ("point_cloud", "image", "radar_point_cloud", "file_datum")
+
+
+def distinct_boxes(frames: Iterable[Frame], model: str = "") -> list[ListedBox] | None:
+    """A sample's own 3D boxes, each once. `None` if it is not labelled with any.
+
+    Sensors list the same object under the same instance id. One without an id is known by its class and its place.
+    """
+    files = own_labels(frames, BOXES_3D, model)
+    distinct: list[ListedBox] = []
+    seen: Counter[Hashable] = Counter()
+    for frame, labels in files:
+        listed = [ListedBox(box, frame, labels, position) for position, box in enumerate(labels.of_type(Box3D))]
+        if len(files) == 1:
+            return listed
+        here: Counter[Hashable] = Counter()
+        for item in listed:
+            identity = _identity(item)
+            here[identity] += 1
+            if here[identity] > seen[identity]:
+                distinct.append(item)
+        seen |= here
+    return distinct if files else None
+
+
+def _identity(item: ListedBox) -> Hashable:
+    if item.box.has_id:
+        return item.box.instance_id
+    centre = ((item.labels.pose or Pose()) @ item.box.pose).position
+    return item.box.class_id, *(round(value, 1) for value in centre)

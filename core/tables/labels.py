@@ -1,0 +1,106 @@
+"""The table of each kind of label: a row for each object, or for each file if the kind is dense or passed through."""
+
+import math
+from collections.abc import Iterator
+from functools import cache
+from typing import Annotated, Self
+
+import msgspec
+
+from ..columns import FLAG, FLOAT64, INT32, TEXT, Column, Row, column
+from ..dgp.scene import Scene
+from ..model.labels import BOXES_3D, Kind, Labels
+from ..model.objects import Box3D
+from ..model.pose import Point, Pose
+from ..model.sample import Frame, LoadedSample, distinct_boxes
+from .catalog import ENCODED, DatumKeys, FilePath
+from .rows import Location, Payloads, Rows
+from .table import Table
+
+_VEHICLE = tuple(
+    Column(f"vehicle_{axis}", FLOAT64, "The box's centre in the vehicle's frame, in metres. Null without extrinsics.")
+    for axis in "xyz"
+)
+
+
+class _Model(Row):
+    model: Annotated[str, column(TEXT, "The autolabel model.")]
+
+
+class _ObjectPlace(Row):
+    object: Annotated[int, column(INT32, "Position in its file.")]
+
+
+class _WholeFile(Row):
+    location: Location
+    encoded: Annotated[bytes | None, ENCODED]
+
+
+class BoxContext(Row):
+    """What a 3D box's row has from the rest of its sample."""
+
+    yaw: Annotated[
+        float,
+        column(FLOAT64, "Heading in the sensor's frame: radians to the left of x, or of a camera's optical axis."),
+    ]
+    vehicle: Annotated[Point | None, _VEHICLE]
+    file: FilePath
+    counts: Annotated[bool, column(FLAG, "True in one row for each object in a sample, and false in its copies.")]
+
+    @classmethod
+    def of(cls, box: Box3D, in_camera: bool, to_vehicle: Pose | None, file: str | None, counts: bool) -> Self:
+        x, y, z = box.pose.heading
+        yaw = math.atan2(-x, z) if in_camera else math.atan2(y, x)
+        return cls(yaw, to_vehicle and to_vehicle.carry(box.pose.position), file, counts)
+
+
+@cache
+def _row_class(kind: Kind, autolabel: bool) -> type[Row]:
+    """The groups of columns that make up a kind's row."""
+    groups = {
+        "keys": DatumKeys,
+        "model": _Model if autolabel else Row,
+        "place": _ObjectPlace if kind.read_objects else _WholeFile,
+        "label": kind.row,
+        "context": BoxContext if kind.key == BOXES_3D else Row,
+    }
+    return msgspec.defstruct("LabelRow", list(groups.items()), bases=(Row,), namespace={"__doc__": f"{kind.doc}."})
+
+
+@cache
+def label_table(kind: Kind, autolabel: bool) -> Table:
+    return Table.of(f"autolabel_{kind.key}" if autolabel else kind.key, _row_class(kind, autolabel))
+
+
+def label_rows(scene: Scene, loaded: LoadedSample, payloads: Payloads) -> Iterator[Rows]:
+    models = {labels.model for frame in loaded.frames for labels in frame.labels if labels.kind.key == BOXES_3D}
+    counted = {(id(box.labels), box.position) for model in models for box in distinct_boxes(loaded.frames, model) or ()}
+    for frame in loaded.frames:
+        keys = DatumKeys.of(scene.ref.name, frame.datum)
+        for labels in frame.labels:
+            kind, model = labels.kind, _Model(labels.model) if labels.model else None
+            table, row = label_table(kind, bool(model)), _row_class(kind, bool(model))
+            own = kind.row.of(labels)
+            if kind.read_objects:
+                around = _contexts(scene, loaded, frame, labels, counted) if kind.key == BOXES_3D else [None] * len(own)
+                rows = [
+                    row(keys, model, _ObjectPlace(n), *pair) for n, pair in enumerate(zip(own, around, strict=True))
+                ]
+                yield Rows(table, rows, len(labels.encoded) // 4)
+            else:
+                file = _WholeFile(
+                    Location.of(scene, labels.url, payloads), labels.encoded if payloads == "embed" else None
+                )
+                ids = labels.dense.values.nbytes if labels.dense and kind.unit == "points" else 0
+                yield Rows(table, [row(keys, model, file, own[0], None)], len(file.encoded or b"") + ids)
+
+
+def _contexts(
+    scene: Scene, loaded: LoadedSample, frame: Frame, labels: Labels, counted: set[tuple[int, int]]
+) -> list[BoxContext]:
+    sample, in_camera, file = loaded.sample, frame.datum.type == "image", scene.path_from_root(labels.url)
+    to_vehicle = sample.vehicle_from_sensor(frame.datum, scene.calibration(sample.calibration_key))
+    return [
+        BoxContext.of(box, in_camera, to_vehicle, file, (id(labels), position) in counted)
+        for position, box in enumerate(labels.of_type(Box3D))
+    ]
