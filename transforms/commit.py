@@ -1,17 +1,22 @@
 """The last steps of every job. Each is safe to retry."""
 
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar
 
 import apache_beam as beam
+from apache_beam.pvalue import PCollection
 
 from ..core.work.claim import Status
-from ..core.work.commit import Commit, begin_commit, finish_commit, publish
+from ..core.work.commit import Commit, begin_commit, finish_commit, publish, sweep, switch
 from ..core.work.failure import JobFailed
 from ..core.work.job import Job
 from ..core.work.ledger import Ledger
 from ..core.work.run import Run
 from .merging import MergeAll
 from .steps import Step
+from .tables import FinishTables
+
+T = TypeVar("T")
 
 
 class CommitOutput(beam.PTransform):
@@ -30,24 +35,43 @@ class CommitOutput(beam.PTransform):
         begun = (
             (done | "To ledger" >> beam.Map(lambda unit: Ledger.of(unit, run)), *ledgers)
             | "All" >> beam.Flatten()
+            | "Tables" >> FinishTables(job, run)
             | "Merge" >> MergeAll(Ledger)
             | "Begin" >> Step(begin_commit, run, job, run)
         )
-        published = (
-            begun
-            | "Batches" >> beam.FlatMap(Commit.batches)
+        published = begun | "Publish" >> _InBatches(Commit.batches_to_publish, publish, run)
+        switched = published | "Switch" >> Step(switch, run, run)
+        swept = switched | "Sweep" >> _InBatches(Commit.batches_to_sweep, sweep, run)
+        return swept | "Finish" >> Step(_conclude, run, job, run)
+
+
+class _InBatches(beam.PTransform, Generic[T]):
+    """A `Commit` in, and the same out once the workers have done `call` to each of its batches."""
+
+    def __init__(self, batches: Callable[[Commit], Iterable[T]], call: Callable[[T, Run], None], run: Run) -> None:
+        super().__init__()
+        self._batches, self._call, self._run = batches, call, run
+
+    def expand(self, input_or_inputs: PCollection) -> PCollection:
+        nothing = (
+            input_or_inputs
+            | "Batches" >> beam.FlatMap(self._batches)
             | "Spread" >> beam.Reshuffle()
-            | "Publish" >> Step(publish, run, run)
+            | "Do" >> Step(self._call, self._run, self._run)
+            | "Wait" >> beam.Filter(lambda _: False)
         )
         return (
-            (begun, published | "Wait" >> beam.Filter(lambda _: False))
+            (input_or_inputs, nothing)
             | "Both" >> beam.Flatten()
-            | "When published" >> beam.GroupBy(lambda _: 0)
-            | "Finish" >> Step(lambda group: _conclude(finish_commit(next(iter(group[1])), run)), run)
+            | "When done" >> beam.GroupBy(lambda _: 0)
+            | "Go on" >> beam.MapTuple(lambda _, commits: next(iter(commits)))
         )
 
 
-def _conclude(status: Status) -> Status:
+def _conclude(commit: Commit, job: Job, run: Run) -> Status:
+    status = finish_commit(commit, run)
+    if status.committed and not run.awaited:
+        job.mark_reported(run)
     if status.status:
         raise JobFailed.of(status.status, status.message)
     return status

@@ -6,7 +6,7 @@ from typing import Any
 
 import apache_beam as beam
 
-from ..core.errors import ScenebeamError
+from ..core.errors import RunError, ScenebeamError
 from ..core.work.claim import record_status
 from ..core.work.failure import JobFailed
 from ..core.work.run import Run
@@ -20,7 +20,10 @@ def reporting(run: Run) -> Iterator[None]:
     except ScenebeamError as error:
         if not run.workers:
             with suppress(ScenebeamError):
-                record_status(run, error.status, str(error))
+                if isinstance(error, RunError):  # A step cannot know whether this was its last attempt.
+                    record_status(run, None, f"a step failed, and the runner may try it again: {error}")
+                else:
+                    record_status(run, error.status, str(error))
         raise JobFailed.because(error) from error
 
 

@@ -1,17 +1,23 @@
-"""Who an OUT belongs to. There is no lock: a run writes its id there, and the newest wins."""
+"""Who an OUT belongs to. A run writes its id there, and the newest wins, so one that was killed blocks nobody."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
 
 from .. import storage
 from ..errors import DataError, RunError, UsageError
+from ..versions import same_dataset
 from .failure import JobFailed
 from .job import Job
-from .manifest import CLAIM, STAGED, STATUS, WORK, Manifest, find_manifest, pretty_json, read_note
+from .manifest import CLAIM, MANIFEST, STAGED, STATUS, WORK, Manifest, find_manifest, parse_note, pretty_json, read_note
+from .owned import read_journal
 from .run import Run
 
+_LOCK = f"{WORK}/commit.lock"
+LOCK_WAIT_SECONDS = 60.0
 _RUNS_REMEMBERED = 20
 _LITTER = {".DS_Store", "lost+found"}
 
@@ -25,11 +31,12 @@ class Claim(msgspec.Struct):
 class Status(msgspec.Struct):
     """`_status.json`: how the newest run that reached its end went. `message` says why, if `status` is not 0.
 
-    `finished` is the newest run that got to the end of its commit. It stays when later runs fail.
+    `status` is `None` after a step has failed that the runner may try again. `committed` says that this run got to the
+    end of its commit. `finished` is the newest run that did, and stays when later runs fail.
     """
 
     run: str
-    status: int
+    status: int | None
     message: str = ""
     summary: str = ""
     finished: str = ""
@@ -39,22 +46,38 @@ class Status(msgspec.Struct):
 def check_out(job: Job, run: Run, source: str, names: list[str]) -> dict[str, Any]:
     """Refuses an OUT that this run must not write to, and gives the run's binding. It only reads."""
     binding = msgspec.json.decode(msgspec.json.encode({"job": job.name, "source": source, **job.binding()}))
-    if storage.stat(run.out):
+    storage.require_writable(run.out)
+    if storage.urls.is_local(run.out) and storage.stat(run.out):
         raise UsageError(f"{run.out} is a file; the output must be a folder")
-    manifest, claimed = find_manifest(run.out), read_note(run.url(CLAIM), Claim)
-    if not manifest and not claimed and not _is_vacant(run):
-        raise UsageError(f"{run.out} is not empty and was not written by scenebeam; choose a new or empty folder")
-    if manifest:
+    if manifest := find_manifest(run.out):
         _require_no_input(job, run, manifest)
-    if run.replace:
-        return binding
-    if manifest:
-        _require_same(run, "a result", manifest.binding, binding)
-        if objection := drops_most(job, run, manifest, names):
-            raise UsageError(objection)
-    elif claimed and not _failed_on_data(run, claimed):
-        _require_same(run, "unfinished work", claimed.binding, binding)
+        objection = objection_to_binding(run, "a result", manifest.binding, binding)
+        objection = objection or drops_most(job, run, manifest, names)
+    else:
+        unfinished = _unfinished_binding(run)
+        objection = objection_to_binding(run, "unfinished work", unfinished, binding) if unfinished else ""
+    if objection:
+        raise UsageError(objection)
     return binding
+
+
+def _unfinished_binding(run: Run) -> dict[str, Any]:
+    """What an OUT without a manifest is bound to, if anything. Refuses a folder that is not ours."""
+    # Listed first: a run that starts meanwhile writes its claim before anything else.
+    is_vacant = _is_vacant(run)
+    claimed, journal = read_note(run.url(CLAIM), Claim), read_journal(run.out)
+    status = read_note(run.url(STATUS), Status)
+    if not (is_vacant or claimed or journal or status or _was_emptied(run)):
+        raise UsageError(f"{run.out} is not empty and was not written by scenebeam; choose a new or empty folder")
+    if journal and journal.binding:
+        return journal.binding
+    failed_on_data = claimed and status and (status.run, status.status) == (claimed.run, DataError.status)
+    return claimed.binding if claimed and not (failed_on_data and status and not status.finished) else {}
+
+
+def has_lost_manifest(out: str) -> bool:
+    """Of an OUT of ours that has no manifest that can be read: whether it once had."""
+    return bool(storage.stat(storage.urls.join(out, MANIFEST)) or last_finished(out))
 
 
 def drops_most(job: Job, run: Run, earlier: Manifest, names: list[str]) -> str:
@@ -79,30 +102,35 @@ def _require_no_input(job: Job, run: Run, manifest: Manifest) -> None:
 
 
 def _is_vacant(run: Run) -> bool:
-    """A run killed while it wrote its claim leaves only a draft."""
+    """A run killed while it wrote its claim leaves only drafts and locks."""
     files, folders = storage.children(run.out)
     if {*(file.path for file in files), *folders} - _LITTER - {WORK}:
         return False
-    return all(entry.path.endswith(".draft") for entry in storage.walk(run.url(WORK)))
+    return all(entry.path.endswith((".draft", ".lock")) for entry in storage.walk(run.url(WORK)))
 
 
-def _failed_on_data(run: Run, claimed: Claim) -> bool:
-    status = read_note(run.url(STATUS), Status)
-    return status is not None and (status.run, status.status) == (claimed.run, 1)
+def _was_emptied(run: Run) -> bool:
+    """Release 0.1.0 did not sync its files, so a power cut could leave all of them without contents."""
+    entry = storage.stat(run.url(CLAIM))
+    return entry is not None and entry.size == 0
 
 
 def differences(there: dict[str, Any], here: dict[str, Any]) -> list[str]:
-    """The keys in which two bindings differ. An option that an older release did not record was not set."""
-    return [key for key in sorted(there.keys() | here.keys()) if there.get(key) != here.get(key)]
+    """The keys in which two bindings differ.
+
+    An option that an older release did not record was not set. Another version of a dataset is the same source.
+    """
+    keys = [key for key in sorted(there.keys() | here.keys()) if there.get(key) != here.get(key)]
+    return [key for key in keys if key != "source" or not same_dataset(str(there.get(key)), str(here.get(key)))]
 
 
-def _require_same(run: Run, what: str, there: dict[str, Any], here: dict[str, Any]) -> None:
+def objection_to_binding(run: Run, what: str, there: dict[str, Any], here: dict[str, Any]) -> str:
+    """Why a run with the binding `here` must not go on from `what` is in OUT; empty if it may."""
     keys = ["job"] if there.get("job") != here["job"] else differences(there, here)
-    changes = [f"{key} is {_show(there.get(key))} there and {_show(here.get(key))} here" for key in keys]
-    if changes:
-        raise UsageError(
-            f"{run.out} holds {what} of another kind: {'; '.join(changes)}. Choose another folder, or add --replace"
-        )
+    if run.replace or not keys:
+        return ""
+    changes = "; ".join(f"{key} is {_show(there.get(key))} there and {_show(here.get(key))} here" for key in keys)
+    return f"{run.out} holds {what} of another kind: {changes}. Choose another folder, or add --replace"
 
 
 def _show(value: Any) -> str:
@@ -111,15 +139,36 @@ def _show(value: Any) -> str:
     return "not set" if value is None else str(value)
 
 
+@contextmanager
+def commit_lock(run: Run, shared: bool) -> Iterator[None]:
+    """On disk, keeps a new claim apart from the changes that a commit's workers make, who share the lock."""
+    if not storage.urls.is_local(run.out):
+        yield
+        return
+    with storage.locked(run.url(_LOCK), shared, LOCK_WAIT_SECONDS) as held:
+        if not held:
+            raise RunError(f"another run is committing to {run.out}, so this one has given way")
+        yield
+
+
 def claim(run: Run, binding: dict[str, Any]) -> None:
     """A run that its runner has restarted stops here if it had reached a verdict, or if a newer run has taken over."""
-    claimed = read_note(run.url(CLAIM), Claim)
+    found = storage.read_versioned(run.url(CLAIM))
+    claimed = parse_note(found.data, Claim) if found else None
     earlier = [*claimed.earlier, claimed.run][-_RUNS_REMEMBERED:] if claimed else []
     if run.restarts and run.id in earlier:
         require_claim(run)
-        if (status := read_status(run)) and status.status in (DataError.status, UsageError.status):
+        if (status := read_status(run)) and status.status and status.status in (DataError.status, UsageError.status):
             raise JobFailed.of(status.status, status.message)
-    storage.write(run.url(CLAIM), pretty_json(Claim(run.id, binding, earlier)), run.url(STAGED))
+    data = pretty_json(Claim(run.id, binding, earlier))
+    with commit_lock(run, shared=False):
+        if not storage.write_if(run.url(CLAIM), data, found.version if found else None, run.url(STAGED)):
+            require_claim(run)
+
+
+def holds_claim(run: Run) -> bool:
+    claimed = read_note(run.url(CLAIM), Claim)
+    return claimed is not None and claimed.run == run.id
 
 
 def require_claim(run: Run) -> Claim:
@@ -129,11 +178,20 @@ def require_claim(run: Run) -> Claim:
     return claimed
 
 
-def record_status(run: Run, status: int, message: str = "", summary: str = "", committed: bool = False) -> Status:
-    require_claim(run)
-    record = Status(run.id, status, message, summary, run.id if committed else last_finished(run.out), committed)
-    storage.write(run.url(STATUS), pretty_json(record), run.url(STAGED))
-    return record
+def record_status(
+    run: Run, status: int | None, message: str = "", summary: str = "", committed: bool = False
+) -> Status:
+    """Never replaces a newer run's status. Nor does a worker's late failure replace that of its run's commit."""
+    while True:
+        found = storage.read_versioned(run.url(STATUS))
+        require_claim(run)
+        earlier = parse_note(found.data, Status) if found else None
+        if earlier and earlier.run == run.id and earlier.committed and not committed:
+            return earlier
+        finished = run.id if committed else earlier.finished if earlier else ""
+        record = Status(run.id, status, message, summary, finished, committed)
+        if storage.write_if(run.url(STATUS), pretty_json(record), found.version if found else None, run.url(STAGED)):
+            return record
 
 
 def last_finished(out: str) -> str:

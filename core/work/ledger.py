@@ -1,18 +1,20 @@
 """All that a commit needs to know about a run, as a value that merges."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Self
 
 import msgspec
 
 from ..errors import DataError, ScenebeamError
 from ..problems import Problem
+from .fragments import Placed
 from .job import JOINED, Job
-from .manifest import File
+from .manifest import File, Manifest
 from .receipts import Done
 from .run import Run
 
 _MOST_NAMED = 10_000
+_MOST_EXAMPLES = 3
 
 
 class Verdict(msgspec.Struct, frozen=True, order=True):
@@ -37,12 +39,17 @@ class Ledger(msgspec.Struct, kw_only=True):
     """Units add their receipts. A job's last step adds its documents, lines for the summary, and perhaps a verdict.
 
     Each of the `files` is staged or already in place. `receipts` are the paths under `_work/` to keep.
+    `entry_points` are the staged documents through which other programs find files under fixed names: they are put in
+    place after those, and are taken away while any of those is being replaced.
     """
 
     files: list[File] = []
     receipts: list[str] = []
+    fragments: list[Placed] = []
+    entry_points: list[str] = []
     empty_tables: list[str] = []
     inputs: list[str] = []
+    in_several_splits: list[str] = []
     unreadable: list[str] = []
     problems: list[Problem] = []
     refusals: list[str] = []
@@ -60,11 +67,14 @@ class Ledger(msgspec.Struct, kw_only=True):
     @classmethod
     def of(cls, done: Done, run: Run) -> Self:
         receipt, is_work = done.receipt, done.unit.piece != JOINED
+        whole = () if done.is_piece else done.unit.inputs
         return cls(
             files=receipt.shards,
             receipts=[done.path],
+            fragments=done.fragments,
             empty_tables=receipt.empty_tables,
-            inputs=[] if done.is_piece else [item.name for item in done.unit.inputs],
+            inputs=[item.name for item in whole],
+            in_several_splits=[f"{item.name} ({', '.join(item.splits)})" for item in whole if len(item.splits) > 1],
             unreadable=[problem.scene for problem in receipt.problems if problem.role == "scene"],
             problems=receipt.problems if run.on_error == "fail" else [],
             rejected=len(receipt.problems),
@@ -110,18 +120,27 @@ class Ledger(msgspec.Struct, kw_only=True):
         remedy = "Mend them and rerun, or add --on-error skip to leave them out and list them in the table `rejected`."
         return f"{count(len(lines), 'bad item')}, so nothing was committed:{listed}\n{remedy}"
 
-    def describe(self, job: Job, run: Run) -> str:
-        """The summary of a committed run."""
+    def describe(self, job: Job, run: Run, earlier: Manifest | None) -> str:
+        """The summary of a committed run, which replaces the result `earlier`."""
         what = count(len(self.kept), job.noun) + (f", {count(self.samples, 'sample')}" if self.samples else "")
         read = f"{count(self.files_read, 'file')} read ({size(self.bytes_read)})"
         lines = [
             f"{job.name}: {what}; {read}; {self.reused_units:,} of {count(self.units, 'unit')} reused",
             *self.summary,
         ]
+        if several := self.in_several_splits:
+            lines.append(f"In more than one split: {count(len(several), job.noun)}: {examples(several)}")
+        if earlier and earlier.job == job.name and (dropped := set(earlier.inputs) - set(self.kept)):
+            lines.append(f"Dropped {count(len(dropped), job.noun)} that the earlier result had: {examples(dropped)}")
         if self.rejected:
             lines.append(f"Skipped {count(self.rejected, 'bad item')}: see the table `rejected`")
         written = f"{count(len(self.files), 'file')} ({size(sum(file.bytes for file in self.files))})"
         return "\n".join([*lines, f"{run.out} holds {written}"])
+
+
+def examples(names: Collection[str]) -> str:
+    more = f" and {len(names) - _MOST_EXAMPLES:,} more" if len(names) > _MOST_EXAMPLES else ""
+    return ", ".join(sorted(names)[:_MOST_EXAMPLES]) + more
 
 
 def count(number: int, noun: str) -> str:

@@ -22,6 +22,11 @@ PACKS = f"{WORK}/packs"
 STAGED = f"{WORK}/staged"
 
 
+def is_inside(path: str) -> bool:
+    """Whether a path that a stored file gives stays in the OUT that it is joined to."""
+    return "://" not in path and {"", ".", ".."}.isdisjoint(path.split("/"))
+
+
 class File(msgspec.Struct, frozen=True, order=True):
     """A file of an output. `path` is relative to OUT, and `rows` is 0 for one that is not a table's."""
 
@@ -31,7 +36,7 @@ class File(msgspec.Struct, frozen=True, order=True):
     sha256: str
 
     def __post_init__(self) -> None:
-        if "://" in self.path or {"", ".", ".."} & set(self.path.split("/")):
+        if not is_inside(self.path):
             raise ValueError(f"{self.path!r} is not a path inside the output")
 
     @property
@@ -60,11 +65,19 @@ def pretty_json(value: Any) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n"
 
 
-def read_note(url: str, type_: type[T]) -> T | None:
-    """One of our own bookkeeping files; `None` if it is absent or is not what we would have written."""
+def parse_note(data: bytes, type_: type[T]) -> T | None:
+    """One of our own bookkeeping files; `None` if it is not what we would have written."""
     try:
-        return msgspec.json.decode(storage.read(url), type=type_)
-    except (DataError, msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(data, type=type_)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+
+
+def read_note(url: str, type_: type[T]) -> T | None:
+    """Like `parse_note`, and `None` too if the file is absent."""
+    try:
+        return parse_note(storage.read(url), type_)
+    except DataError:
         return None
 
 
@@ -84,7 +97,7 @@ def read_manifest(out: str) -> Manifest:
         if header.format_version > FORMAT_VERSION:
             raise UsageError(f"{url} has format version {header.format_version}; upgrade scenebeam to use it")
         return msgspec.json.decode(data, type=Manifest)
-    except (msgspec.DecodeError, RecursionError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise DataError(f"is not a scenebeam manifest: {error}", url) from error
 
 

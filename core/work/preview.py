@@ -1,10 +1,13 @@
 """What a run would do, worked out without writing anything."""
 
+from collections.abc import Iterator, Set
+
+from .claim import has_lost_manifest
 from .job import Job
-from .ledger import count, size
-from .manifest import find_manifest
+from .ledger import count, examples, size
+from .owned import find_owned, is_shard, sizes_in
 from .plan import draw_up, survey_batch, survey_batches
-from .receipts import fingerprint_of, valid_receipt
+from .receipts import fingerprint_of, kept_files, valid_receipt
 from .run import Run
 
 
@@ -20,11 +23,29 @@ def preview(job: Job, run: Run) -> str:
     total = size(sum(item.size for item in inputs.values()))
     reused = f"{sum(map(bool, receipts)):,} of {count(len(units), 'unit')} would be reused"
     lines.append(f"{job.name}: {count(len(inputs), job.noun)}, {total}; {reused}")
-    if manifest := find_manifest(run.out):
-        dropped = sorted(set(manifest.inputs) - inputs.keys())
-        lines += [f"drop   {name}" for name in dropped]
-        kept = {shard.path for receipt in receipts if receipt for shard in receipt.shards}
-        going = [file for file in manifest.files if file.path not in kept] if redone or dropped else []
-        amount = f"{count(len(going), 'file')} ({size(sum(file.bytes for file in going))})"
-        lines.append(f"Up to {amount} would be replaced or deleted" if going else "No shard would be deleted")
-    return "\n".join(lines)
+    reusable = [(unit, receipt) for unit, receipt in zip(units, receipts, strict=True) if receipt]
+    kept = {file.path for unit, receipt in reusable for file in kept_files(unit, receipt)}
+    return "\n".join([*lines, *_losses(run, inputs.keys(), kept, is_all_reused=not redone)])
+
+
+def _losses(run: Run, names: Set[str], kept: set[str], is_all_reused: bool) -> Iterator[str]:
+    """All that the commit could take from OUT: whatever is ours, apart from what the reused units keep."""
+    manifest, is_unfinished, ours = find_owned(run.out)
+    if manifest is None and has_lost_manifest(run.out):
+        yield "The manifest is lost, so any shard of the earlier result may be replaced or deleted"
+        return
+    if not ours:
+        return
+    dropped = sorted(set(manifest.inputs) - names) if manifest else []
+    yield from (f"drop   {name}" for name in dropped)
+    if manifest and is_all_reused and not (dropped or is_unfinished) and kept <= ours.keys():
+        # The same rows leave the same tables empty.
+        kept = kept | {file.path for file in manifest.files if is_shard(file.path) and not file.rows}
+    going = sizes_in(run.out, ours.keys() - kept)
+    shards = [bytes_ for path, bytes_ in going.items() if is_shard(path)]
+    if shards:
+        yield f"Up to {count(len(shards), 'shard')} ({size(sum(shards))}) would be replaced or deleted"
+    else:
+        yield "No shard would be deleted"
+    if others := [path for path in going if not is_shard(path)]:
+        yield f"Up to {count(len(others), 'other file')} would be rewritten or deleted: {examples(others)}"

@@ -1,24 +1,17 @@
 """Checks an output against its manifest."""
 
-import hashlib
 import posixpath
 from concurrent.futures import ThreadPoolExecutor
 
 from .. import storage
 from ..errors import DataError, MissingFileError, UsageError
-from ..limits import MB
 from ..storage import urls
 from .ledger import count, size
-from .manifest import INCOMPLETE, MANIFEST, WORK, File, read_manifest
-from .staging import SHARD_NAME
+from .manifest import INCOMPLETE, MANIFEST, STATUS, WORK, File, read_manifest
+from .owned import is_shard
+from .staging import sha256_of
 
-
-def sha256_of(url: str) -> str:
-    digest = hashlib.sha256()
-    with storage.open_file(url) as stream:
-        while block := stream.read(8 * MB):
-            digest.update(block)
-    return digest.hexdigest()
+_FILES_AT_ONCE = 1000
 
 
 def verify(out: str) -> str:
@@ -34,14 +27,19 @@ def verify(out: str) -> str:
             why = "it is a file, and an output is a folder" if storage.stat(out) else why
             raise UsageError(f"{out} is not a scenebeam output: {why}")
         raise DataError("; ".join([f"{out} has no {MANIFEST}, as no run has finished there", *faults]))
-    manifest = read_manifest(out)
+    try:
+        manifest = read_manifest(out)
+    except DataError as error:
+        if WORK not in folders and STATUS not in names:
+            raise
+        raise DataError(f"{error}\nRun the job again to rewrite it.") from error
+    damaged: list[str] = []
     with ThreadPoolExecutor(4) as pool:
-        damaged = [fault for fault in pool.map(lambda file: _fault(out, file), manifest.files) if fault]
+        for start in range(0, len(manifest.files), _FILES_AT_ONCE):
+            batch = manifest.files[start : start + _FILES_AT_ONCE]
+            damaged += filter(None, pool.map(lambda file: _fault(out, file), batch))
     listed = {file.path for file in manifest.files}
-    tables = {posixpath.dirname(path) for path in listed if SHARD_NAME.fullmatch(posixpath.basename(path))}
-    for table in sorted(tables):
-        found = (f"{table}/{entry.path}" for entry in storage.children(urls.join(out, table)).files)
-        faults += [f"{path}: is not in the manifest" for path in found if path not in listed and "/." not in path]
+    faults += _strays(out, listed)
     if faults or damaged:
         remedy = "\nRun the job again with --full to rewrite damaged files." if damaged else ""
         raise DataError(
@@ -49,6 +47,17 @@ def verify(out: str) -> str:
         )
     rows, total = sum(file.rows for file in manifest.files), sum(file.bytes for file in manifest.files)
     return f"{out} matches its manifest: {count(len(listed), 'file')}, {count(rows, 'row')}, {size(total)}"
+
+
+def _strays(out: str, listed: set[str]) -> list[str]:
+    """The unlisted files that a table's glob would read. Others, such as an index beside a shard, are the user's."""
+    globs = {(posixpath.dirname(path), urls.suffix(path)) for path in listed if is_shard(path)}
+    return sorted(
+        f"{table}/{entry.path}: is not in the manifest, but matches {table}/*{extension}; move it"
+        for table, extension in globs
+        for entry in storage.list_files(urls.join(out, table))
+        if entry.path.endswith(extension) and not entry.path.startswith(".") and f"{table}/{entry.path}" not in listed
+    )
 
 
 def _fault(out: str, file: File) -> str:

@@ -7,12 +7,15 @@ from contextlib import contextmanager
 
 from scenebeam.core import storage
 from scenebeam.core.errors import StorageError
-from scenebeam.core.work.commit import begin_commit, finish_commit, publish
+from scenebeam.core.storage.backend import Backend
+from scenebeam.core.tables.parquet import PARQUET
+from scenebeam.core.work.commit import begin_commit, finish_commit, publish, sweep, switch
 from scenebeam.core.work.ledger import Ledger
+from scenebeam.core.work.packs import finish_tables
 from scenebeam.core.work.plan import plan_units, survey_batch, survey_batches
 from scenebeam.core.work.receipts import process_unit
 
-CALLS = ("read", "open", "stat", "children", "walk", "draft", "publish", "promote", "delete")
+CALLS = [name for name in vars(Backend) if not name.startswith("_") and name != "discard"]
 
 
 @contextmanager
@@ -48,12 +51,23 @@ def fail():
 def run_steps(job, run, last_step=lambda done, run: Ledger()):
     """A job's steps in the pipeline's order. Hundreds of runs in one test cannot each afford to build a pipeline."""
     units = plan_units([survey_batch(batch, job, run) for batch in survey_batches(job)], job, run)
-    done = [process_unit(unit, job, run) for unit in units]
+    done = [process_unit(unit, job, run, PARQUET) for unit in units]
     assert not any(unit.is_piece for unit in done)
-    commit = begin_commit(Ledger().absorb([*(Ledger.of(unit, run) for unit in done), last_step(done, run)]), job, run)
-    for batch in commit.batches():
+    ledgers = finish_tables([*(Ledger.of(unit, run) for unit in done), last_step(done, run)], job, run, PARQUET)
+    return commit_steps(Ledger().absorb(ledgers), job, run)
+
+
+def commit_steps(ledger, job, run):
+    commit = begin_commit(ledger, job, run)
+    for batch in commit.batches_to_publish():
         publish(batch, run)
-    return finish_commit(commit, run)
+    commit = switch(commit, run)
+    for batch in commit.batches_to_sweep():
+        sweep(batch, run)
+    status = finish_commit(commit, run)
+    if status.committed and not run.awaited:
+        job.mark_reported(run)
+    return status
 
 
 def visible(out):
@@ -79,5 +93,7 @@ def assert_never_a_mixture(out, old, new):
 
 
 def assert_settled(out, new):
+    """A run that was killed in a bucket leaves a note of what it was changing, for which the next keeps spares."""
     assert visible(out) == new
-    assert {entry.path.split("/")[0] for entry in storage.walk(f"{out}/_work")} - {"packs"} == {"run.json", "receipts"}
+    kept = {entry.path.split("/")[0] for entry in storage.walk(f"{out}/_work")}
+    assert kept <= {"run.json", "receipts", "packs", *(["changing", "spare"] if "changing" in kept else [])}

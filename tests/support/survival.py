@@ -12,6 +12,7 @@ from scenebeam.core.stats.job import StatsJob, Summary, write_statistics
 from scenebeam.core.tables.job import IndexJob
 from scenebeam.core.work.ledger import Ledger
 from scenebeam.core.work.run import Run
+from scenebeam.core.work.verify import verify
 
 from . import tiny
 from .encode import npz
@@ -55,7 +56,7 @@ class Scenario:
         storage.concurrently(lambda item: storage.write(f"{out}/{item[0]}", item[1]), self.earlier.items(), out)
         return out
 
-    def at_every_call(self, backends, action, expected, after=False):
+    def at_every_call(self, backends, action, expected, after=False, must_verify=False):
         """Gives the number of calls. `action(out)` interferes, and the run may then raise `expected`."""
         for number in itertools.count():
             out = self.fresh_out()
@@ -64,6 +65,9 @@ class Scenario:
             if not fired:
                 return number
             assert_never_a_mixture(out, self.old, self.new)
+            if must_verify:
+                verify(out)
+                assert visible(out) == self.new
             self.run(out)
             assert_settled(out, self.new)
 
@@ -71,5 +75,10 @@ class Scenario:
         return self.at_every_call(backends, lambda _: fail(), StorageError, after)
 
     def overtaken_at_every_call(self, backends):
-        """A second run starts and finishes while the first is paused at each of its calls."""
-        return self.at_every_call(backends, self.run, RunError)
+        """A second run starts and finishes, or gives way, while the first is paused at each of its calls."""
+
+        def overtake(out):
+            with suppress(RunError):
+                self.run(out)
+
+        return self.at_every_call(backends, overtake, RunError, must_verify=True)

@@ -3,6 +3,7 @@ import errno
 import pytest
 
 from scenebeam.core.storage.disk import Disk
+from scenebeam.core.work import claim
 from support.datasets import nth_file
 from support.faults import at_call, fail, visible
 from support.jobs import scenebeam
@@ -20,7 +21,8 @@ def test_a_call_may_take_effect_and_still_fail(tmp_path):
 
 
 @pytest.mark.parametrize("job", ["stats", "index"])
-def test_a_newer_run_may_overtake_at_any_moment(tmp_path, job):
+def test_a_newer_run_may_overtake_at_any_moment(tmp_path, job, monkeypatch):
+    monkeypatch.setattr(claim, "LOCK_WAIT_SECONDS", 0)
     assert Scenario(tmp_path / "data", tmp_path / "outs", job, True).overtaken_at_every_call([Disk]) > 40
 
 

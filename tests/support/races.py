@@ -1,0 +1,115 @@
+"""Two commits to one OUT, with a job so small that every order of their storage calls can be tried."""
+
+import hashlib
+import itertools
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import ClassVar
+
+from scenebeam.core import storage
+from scenebeam.core.errors import RunError
+from scenebeam.core.work.claim import check_out, claim
+from scenebeam.core.work.job import Job
+from scenebeam.core.work.ledger import Ledger
+from scenebeam.core.work.manifest import File
+from scenebeam.core.work.run import Run
+from scenebeam.core.work.staging import stage_bytes
+from scenebeam.core.work.verify import verify
+
+from .faults import at_call, commit_steps, visible
+
+
+def sha256(data):
+    return hashlib.sha256(data).hexdigest()
+
+
+def shard(data):
+    return {f"table/train-00000000-{sha256(data)[:16]}.bin": data}
+
+
+# Shards that stay, come and go; fixed names that do so too, or whose contents change but not their size.
+FIRST = shard(b"0") | shard(b"1") | {"statistics.json": b"1", "labels.txt": b"1", "scene/rgb/0.jpg": b"1"}
+SECOND = shard(b"0") | shard(b"2") | {"statistics.json": b"2", "scene/rgb/0.jpg": b"2", "other/rgb/0.jpg": b"2"}
+THIRD = shard(b"3") | {"statistics.json": b"3", "labels.txt": b"3", "scene/rgb/0.jpg": b"3"}
+
+
+class FilesJob(Job):
+    name: ClassVar[str] = "files"
+
+
+def commit_files(out, files, **more):
+    """Makes these files the result. As in a real job, a shard that is in place is not staged. Gives the status."""
+    job, run = FilesJob(), Run(out=str(out))
+    claim(run, check_out(job, run, "source", []))
+    listed = [
+        File(path, 0, len(data), sha256(data))
+        if path.startswith("table/") and storage.stat(run.url(path))
+        else stage_bytes(run, path, data)
+        for path, data in files.items()
+    ]
+    return commit_steps(Ledger(files=listed, **more), job, run)
+
+
+def try_commit(out, files):
+    with suppress(RunError):
+        return commit_files(out, files)
+    return None
+
+
+def assert_holds(out, files):
+    verify(str(out))
+    found = visible(out)
+    del found["manifest.json"]
+    assert found == {path: sha256(data) for path, data in files.items()}
+
+
+def overtake_at_every_call(outs, backend, newer_files):
+    """Pauses a run before each of its calls in turn, runs a newer one, and resumes. Gives who won each time."""
+    winners = []
+    for number in itertools.count():
+        out, newer = f"{outs}/{number}", []
+        commit_files(out, FIRST)
+        with at_call(
+            number, lambda out=out, newer=newer: newer.append(try_commit(out, newer_files)), [backend]
+        ) as fired:
+            older = try_commit(out, SECOND)
+        if not fired:
+            return winners
+        winner = older or newer[0]
+        assert winner, f"both runs failed at call {number}, {fired}"
+        assert_holds(out, SECOND if older else newer_files)
+        assert json.loads(storage.read(f"{out}/_status.json"))["run"] == winner.run
+        winners.append("older" if older else "newer")
+
+
+def interleave(out, backend, newer_files, pause_at, resume_at):
+    """Resumes the older run in the middle of the newer one. Says whether each run reached that call."""
+    commit_files(out, FIRST)
+    stopped, resumed = threading.Event(), threading.Event()
+
+    def pause():
+        stopped.set()
+        resumed.wait()
+
+    def resume():
+        resumed.set()
+        older.result()
+
+    with ThreadPoolExecutor(1) as pool, at_call(pause_at, pause, [backend]) as paused:
+        older = pool.submit(try_commit, out, SECOND)
+        older.add_done_callback(lambda _: stopped.set())
+        stopped.wait()
+        try:
+            with at_call(resume_at, resume, [backend]) as interrupted:
+                newer = try_commit(out, newer_files)
+        finally:
+            resume()
+    last = json.loads(storage.read(f"{out}/_work/run.json"))["run"]
+    for status, files in (newer, newer_files), (older.result(), SECOND):
+        if status and status.run == last:
+            assert_holds(out, files)
+    commit_files(out, THIRD)
+    assert_holds(out, THIRD)
+    return bool(paused), bool(interrupted)
