@@ -1,0 +1,40 @@
+import math
+
+import numpy as np
+
+from scenebeam.core.dgp.kinds import KINDS
+from scenebeam.core.model.labels import BOXES_3D, Labels
+from scenebeam.core.model.objects import BOX_EDGES, Box3D
+from scenebeam.core.model.ontology import Ontology
+from scenebeam.core.model.pose import Pose
+from scenebeam.core.model.sample import Datum, Frame, distinct_boxes
+
+
+def box(x, instance_id=0, yaw=0.0):
+    return Box3D(instance_id=instance_id, pose=Pose.turned(yaw, x), length=4, width=2, height=1)
+
+
+def frame(sensor, type_, x, *boxes):
+    datum = Datum(sample=0, sensor=sensor, type=type_, timestamp=0, pose=Pose(x), path="")
+    return Frame(datum, "", None, [Labels(KINDS[BOXES_3D], "", "", b"", Ontology(), datum.pose, boxes, None)])
+
+
+def test_a_turned_box_has_its_length_along_its_heading():
+    turned = box(10, yaw=math.pi / 2)
+    np.testing.assert_allclose(turned.corners[[0, 6]], [(9, 2, 0.5), (11, -2, -0.5)], atol=1e-12)
+    sides = sorted(round(math.dist(*turned.corners[list(edge)]), 9) for edge in BOX_EDGES)
+    assert sides == [1] * 4 + [2] * 4 + [4] * 4
+    assert turned.contains(np.array([(10, 1.9, 0), (11.9, 0, 0)])).tolist() == [True, False]
+
+
+def test_cameras_share_a_box_by_its_id_or_else_by_its_place():
+    left = frame("left", "image", 0, box(10, instance_id=5), box(20), box(30))
+    right = frame("right", "image", 1, box(9.4, instance_id=5), box(19), box(50))
+    found = [(listed.frame.datum.sensor, listed.box.pose.x) for listed in distinct_boxes([left, right])]
+    assert found == [("left", 10), ("left", 20), ("left", 30), ("right", 50)]
+
+
+def test_a_labelled_lidar_has_the_samples_own_boxes():
+    camera = frame("front", "image", 0, box(10, instance_id=5))
+    assert distinct_boxes([camera, frame("top", "point_cloud", 0)]) == []
+    assert distinct_boxes([Frame(camera.datum, "", None, [])]) is None

@@ -1,0 +1,78 @@
+"""The columns that no file holds: where a box is for the vehicle, which row counts, and how fast the vehicle goes."""
+
+import math
+
+import pytest
+
+from support import tiny
+from support.datasets import editing
+from support.jobs import rows, scenebeam
+from support.shared import shared
+
+LEFT = {"qw": math.sqrt(0.5), "qz": math.sqrt(0.5)}
+CAMERA_AXES = {"qw": 0.5, "qx": -0.5, "qy": 0.5, "qz": -0.5}
+
+
+def pose(x=0, y=0, z=0, rotation=None, **fields):
+    return {"translation": {"x": x, "y": y, "z": z}, "rotation": rotation or {"qw": 1}, **fields}
+
+
+def sample(number, driven):
+    """The vehicle is `driven` metres along x. Its lidar is 2 m up and looks left, and its camera is 1 m ahead.
+
+    One car is 10 m ahead and 3 m to the left, and heads left. The lidar also has two boxes without an id.
+    """
+    in_lidar = [tiny.box(7, at=(3, -10, -1)), tiny.box(0, at=(20, 0, 0)), tiny.box(0, at=(30, 0, 0))]
+    in_camera = tiny.box(7, at=(-3, -1, 9), rotation={"qw": 0, "qy": 1})
+    lidar, camera = pose(driven, 0, 2, LEFT, reference_coordinate_system="odom"), pose(driven + 1, 0, 0, CAMERA_AXES)
+    return [
+        tiny.datum("top", "point_cloud", labels=tiny.boxes(f"top/{number}.json", *in_lidar), pose=lidar),
+        tiny.datum("front", labels=tiny.boxes(f"front/{number}.json", in_camera), pose=camera),
+    ]
+
+
+@pytest.fixture(scope="module")
+def index(tmp_path_factory):
+    folder = tiny.scene(tmp_path_factory.mktemp("derived") / "scene", *map(sample, range(4), (0, 1, 4, 9)))
+    rig = {"names": ["top", "front"], "extrinsics": [pose(0, 0, 2, LEFT), pose(1, 0, 0, CAMERA_AXES)]}
+    tiny.put(folder / "calibration/rig.json", rig)
+    with editing(folder / "scene.json") as scene:
+        for listed in scene["samples"]:
+            listed["calibration_key"] = "rig"
+    scenebeam("index", folder, "-o", folder.parent / "index", "--unit-size", "1KB")
+    return folder.parent / "index"
+
+
+def test_both_sensors_put_the_car_at_one_place_for_the_vehicle(index):
+    found = rows(index, "bounding_box_3d", where="sample = 2 and instance_id = 7")
+    assert [(row["file"], row["counts"]) for row in found] == [("front/2.json", False), ("top/2.json", True)]
+    assert [[row[f"vehicle_{axis}"] for axis in "xyz"] for row in found] == [pytest.approx([10, 3, 1])] * 2
+    assert [row["yaw"] for row in found] == pytest.approx([math.pi / 2, 0])
+
+
+def test_boxes_without_an_id_each_count_and_make_no_track(index):
+    assert rows(index, "bounding_box_3d", "count(*) as n", "counts") == [{"n": 4 * 3}]
+    assert rows(index, "tracks", "instance_id, count") == [{"instance_id": 7, "count": 4}]
+
+
+def test_samples_have_the_vehicles_pose_and_speed(index):
+    found = rows(index, "samples", "sample, pose_x, pose_z, pose_qw, speed")
+    expected = [(0, 0, 0, 1, 1), (1, 1, 0, 1, 2), (2, 4, 0, 1, 4), (3, 9, 0, 1, 5)]
+    assert [list(row.values()) for row in found] == [pytest.approx(values) for values in expected]
+
+
+def test_a_datum_names_the_frame_of_its_pose(index):
+    found = rows(index, "datums", "distinct sensor, pose_frame")
+    assert found == [{"sensor": "front", "pose_frame": None}, {"sensor": "top", "pose_frame": "odom"}]
+
+
+def test_the_real_boxes_count_once(out):
+    scenebeam("index", shared("dgp/data/test_scene"), "-o", out)
+    assert rows(out, "bounding_box_3d", "count(*) as naive, count_if(counts) as once") == [{"naive": 1046, "once": 650}]
+
+
+def test_a_number_that_parallel_domain_gave_to_images_has_no_classes(tmp_path, out):
+    scene = tiny.scene(tmp_path / "scene", [tiny.datum("front", labels={10: ("normals.png", b"pixels")})])
+    scenebeam("index", scene, "-o", out)
+    assert rows(out, "ontologies") == []
+    assert rows(out, "surface_normals_2d", "file") == [{"file": "normals.png"}]
