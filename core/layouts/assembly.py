@@ -10,15 +10,16 @@ import numpy as np
 from ..dgp.clouds import XYZ, Cloud
 from ..dgp.images import ImageFile
 from ..dgp.reader import Frame, Payload
-from ..dgp.scene import Calibration, Scene
+from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import DataError
-from ..geometry import Transform
-from ..tables.catalog import INTRINSICS
+from ..model.camera import DISTORTION as DISTORTION
+from ..model.camera import Calibration, SparseDepth
+from ..model.objects import Box3D
+from ..model.pose import Pose
 from .recipe import Recipe
-from .sweeps import Depth, following_boxes, has, moved, project_depth, stacked
+from .sweeps import following_boxes, has, moved, stacked
 
-DISTORTION = tuple(column.name for column in INTRINSICS if column.name not in ("fx", "fy", "cx", "cy", "skew"))
 CLOUD_TYPES = ("point_cloud", "radar_point_cloud")
 
 # One sample's frames, by the lower-case name of their sensor.
@@ -36,7 +37,7 @@ class View:
     calibration: Calibration
     payload: Payload | None
     offsets: np.ndarray | None = None
-    depth: Depth | None = None
+    depth: SparseDepth | None = None
 
 
 def label_name(model: str, key: str) -> str:
@@ -76,7 +77,7 @@ def assemble(scene: Scene, recipe: Recipe, rows: Mapping[int, Frames], step: int
     return view
 
 
-def _pose(frame: Frame, purpose: str) -> Transform:
+def _pose(frame: Frame, purpose: str) -> Pose:
     if frame.datum.pose is None:
         raise DataError(f"has no pose in its scene, which {purpose} needs", frame.url, "structure")
     return frame.datum.pose
@@ -88,9 +89,18 @@ def _cloud(frame: Frame, purpose: str) -> Cloud:
     return frame.payload
 
 
-def _boxes(frame: Frame) -> Sequence[Any]:
+def _boxes(frame: Frame) -> list[Box3D]:
     own = (labels.objects for labels in frame.labels if labels.kind.key == "bounding_box_3d" and not labels.model)
-    return next(own, ())
+    return [
+        Box3D(
+            instance_id=i.instance_id,
+            pose=Pose.of(i.box.pose),
+            length=i.box.length,
+            width=i.box.width,
+            height=i.box.height,
+        )
+        for i in next(own, ())
+    ]
 
 
 def _accumulate(view: View, sweeps: list[Frame], follow_boxes: bool) -> None:
@@ -113,16 +123,17 @@ def _accumulate(view: View, sweeps: list[Frame], follow_boxes: bool) -> None:
     view.offsets = np.repeat(np.array(ages, np.int64), [cloud.points for cloud in clouds])
 
 
-def _depth(view: View, sources: list[Frame]) -> Depth:
+def _depth(view: View, sources: list[Frame]) -> SparseDepth:
     frame, camera = view.frame, view.calibration.intrinsics
     size = view.payload if isinstance(view.payload, ImageFile) else frame.datum.value
     if camera is None or not (size.height and size.width):
         lacking = "intrinsics" if camera is None else "declared size"
         raise DataError(f"has no {lacking}, which generated depth needs", frame.url, "structure")
+    camera.require_known_lens(frame.url)
     to_camera = _pose(frame, "generated depth").inverse()
     points = []
     for source in sources:
         if not has(cloud := _cloud(source, "generated depth"), XYZ):
             raise DataError("lacks X, Y or Z, which generated depth needs", source.url, "structure")
         points.append((to_camera @ _pose(source, "generated depth")).apply(cloud.stack()))
-    return project_depth(np.concatenate(points), camera, size.height, size.width)
+    return camera.depth(np.concatenate(points), size.height, size.width)

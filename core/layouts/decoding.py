@@ -1,8 +1,5 @@
 """From a datum's columns, as any layout and format gives them, to NumPy arrays."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 from ..dgp.dense import LabelFile
@@ -10,17 +7,18 @@ from ..dgp.images import read_image
 from ..dgp.kinds import Kind
 from ..dgp.ontology import Ontology, OntologyClass
 from ..errors import MissingFileError
-from .assembly import DISTORTION
+from ..model.camera import DISTORTION, SparseDepth
+from .arrays import Fields
 from .masks import renumber
-from .records import CLOUDS, SHAPES, DatumColumns, kind_of_label
-from .sweeps import Depth, cloud_arrays, unread_arrays
+from .records import CLOUDS, MATRICES, DatumColumns, kind_of_label
+from .sweeps import cloud_arrays, unread_arrays
 
 
 def _no_companion(url: str) -> bytes:
     raise MissingFileError(path=url)
 
 
-def dense_values(kind: Kind, path: str, encoded: bytes, classes: Mapping[str, Any] | None = None) -> np.ndarray:
+def dense_values(kind: Kind, path: str, encoded: bytes, classes: Fields | None = None) -> np.ndarray:
     """A dense file's array. A semantic one needs its `classes` column, and gets contiguous ids."""
     assert kind.decode
     contiguous = {}
@@ -32,7 +30,7 @@ def dense_values(kind: Kind, path: str, encoded: bytes, classes: Mapping[str, An
     return renumber(values, contiguous) if kind.numbering == "semantic" else np.require(values, requirements="W")
 
 
-def _cloud_row(columns: dict[str, Any]) -> dict[str, Any]:
+def _cloud_row(columns: Fields) -> Fields:
     """`other_channels` as the list of structs that it was."""
     others = columns["other_channels"]
     return columns | {
@@ -40,11 +38,11 @@ def _cloud_row(columns: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def decode_datum(row: dict[str, Any], columns: DatumColumns) -> dict[str, Any]:
-    """`row` is as `flat.Node.gather` gives it."""
+def decode_datum(row: Fields, columns: DatumColumns) -> Fields:
+    """`row` is as either format's reader gives it: see `arrays`."""
     type_, path = row["sensor_type"], row["file"]
     datum = {name: row[name] for name in ("sensor", "sensor_type", "timestamp", "file")}
-    for name, shape in SHAPES.items():
+    for name, shape in MATRICES.items():
         if name != "intrinsics" or type_ == "image":
             datum[name] = None if row[name] is None else row[name].reshape(shape)
     content = row.get(type_)
@@ -53,7 +51,7 @@ def decode_datum(row: dict[str, Any], columns: DatumColumns) -> dict[str, Any]:
         datum["distortion"] = None if stored is None else dict(zip(DISTORTION, stored.tolist(), strict=True))
         datum["rgb"] = content and np.require(read_image(content["encoded"], path).rgb(), requirements="W")
         if "generated_depth" in row:
-            datum["generated_depth"] = row["generated_depth"] and Depth(**row["generated_depth"]).dense()
+            datum["generated_depth"] = row["generated_depth"] and SparseDepth(**row["generated_depth"]).dense()
     if type_ not in CLOUDS:
         datum["encoded"] = content and content["encoded"]
     elif content:

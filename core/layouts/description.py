@@ -1,6 +1,6 @@
 """`features.json`, which says what the records of an export hold."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
@@ -8,7 +8,7 @@ from ..work.manifest import FORMAT_VERSION
 from .examples import Examples
 from .recipe import Recipe
 from .records import Layout, LayoutName
-from .shape import Offer, Shape
+from .schema import DatasetSchema, SensorSchema
 
 FEATURES = "features.json"
 Format = Literal["parquet", "tfrecord"]
@@ -21,26 +21,24 @@ class Description(msgspec.Struct, kw_only=True):
     layout: LayoutName
     format: Format
     recipe: Recipe
-    sensors: dict[str, Offer]
+    sensors: dict[str, SensorSchema]
     classes: dict[str, dict[int, str]]
-    columns: dict[str, dict[str, Any]]
-    features: dict[str, dict[str, Any]]
+    columns: dict[str, dict[str, object]]
+    features: dict[str, dict[str, object]]
 
     @classmethod
-    def of(cls, name: LayoutName, format_: Format, shape: Shape, recipe: Recipe) -> "Description":
-        layout = Layout(name, shape, recipe)
+    def of(cls, name: LayoutName, format_: Format, schema: DatasetSchema, recipe: Recipe) -> "Description":
+        layout = Layout(name, schema, recipe)
         return cls(
             layout=name,
             format=format_,
             recipe=recipe,
-            sensors=shape.sensors,
-            classes={
-                label: {int(n): names[n] for n in sorted(names, key=int)} for label, names in shape.classes.items()
-            },
+            sensors=schema.sensors,
+            classes={label: dict(names) for label, names in schema.classes.items()},
             columns={column: slot._asdict() for column, slot in layout.slots.items()},
             features=Examples(layout).describe() if format_ == "tfrecord" else {},
         )
 
-    def plain(self) -> dict[str, Any]:
+    def plain(self) -> dict[str, object]:
         """With its sets as sorted lists."""
         return msgspec.to_builtins(self) | {"sensors": msgspec.to_builtins(self.sensors, order="sorted")}

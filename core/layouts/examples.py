@@ -1,7 +1,6 @@
 """Records as `tf.train.Example`s, written and read without TensorFlow."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -9,9 +8,10 @@ from google.protobuf.message import DecodeError
 from ..errors import DataError
 from ..schema import message_class
 from ..tables.table import SPLIT
-from . import ready
+from . import object_detection
+from .arrays import Fields
 from .flat import Flat, Leaf, node
-from .records import SHAPES, Layout, struct
+from .records import MATRICES, Layout, struct
 
 # A feature's numbers are 32-bit floats or signed integers, so these go as their little-endian bytes.
 _RAW = (np.dtype(np.float64), np.dtype(np.uint64))
@@ -23,7 +23,7 @@ def _list_type(leaf: Leaf) -> str:
 
 
 class Examples:
-    """The features of a layout: those of its columns, and those of `ready` for each camera."""
+    """The features of a layout: those of its columns, and those of `object_detection` for each camera."""
 
     def __init__(self, layout: Layout) -> None:
         self.root = node("", struct((SPLIT, *layout.table.columns)))
@@ -33,13 +33,13 @@ class Examples:
         self._added = {
             prefix + leaf.path: leaf._replace(path=prefix + leaf.path)
             for prefix in self._cameras
-            for needed, leaves in ready.LEAVES.items()
+            for needed, leaves in object_detection.LEAVES.items()
             if prefix + needed in self.leaves
             for leaf in leaves
         }
         self._all = self.leaves | self._added
 
-    def describe(self) -> dict[str, dict[str, Any]]:
+    def describe(self) -> dict[str, dict[str, object]]:
         """All that it takes to build a parse spec."""
         described = {}
         for path, leaf in self._all.items():
@@ -49,17 +49,17 @@ class Examples:
                 "type": type_,
                 "repeated": repeated,
                 **({} if repeated else {"default": _DEFAULTS[type_]}),
-                **({"raw": leaf.dtype.name, "shape": SHAPES.get(path.rpartition("/")[2], (-1,))} if is_raw else {}),
+                **({"raw": leaf.dtype.name, "shape": MATRICES.get(path.rpartition("/")[2], (-1,))} if is_raw else {}),
                 "doc": leaf.doc,
             }
         return described
 
-    def serialize(self, record: dict[str, Any], splits: Iterable[str]) -> Iterator[bytes]:
+    def serialize(self, record: Fields, splits: Iterable[str]) -> Iterator[bytes]:
         """The record once for each split."""
         flat: Flat = {}
         self.root.flatten([record], flat)
         for prefix in self._cameras:
-            flat |= {prefix + path: values for path, values in ready.features(flat, prefix).items()}
+            flat |= {prefix + path: values for path, values in object_detection.features(flat, prefix).items()}
         example = message_class("tensorflow.Example")()
         features = example.features.feature
         for path, values in flat.items():
@@ -78,7 +78,7 @@ class Examples:
             features[SPLIT.name].bytes_list.value[:] = [split.encode()]
             yield example.SerializeToString(deterministic=True)
 
-    def parse(self, data: bytes, url: str) -> Flat:
+    def parse(self, data: bytes, url: str) -> Fields:
         try:
             features = message_class("tensorflow.Example").FromString(data).features.feature
         except DecodeError as error:
@@ -91,4 +91,4 @@ class Examples:
                     flat[path] = np.frombuffer(values[0], leaf.dtype.newbyteorder("<")).astype(leaf.dtype)
                 else:
                     flat[path] = np.array([text.decode() for text in values] if leaf.is_text else values[:], leaf.dtype)
-        return flat
+        return self.root.gather(flat)

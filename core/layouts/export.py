@@ -15,9 +15,10 @@ from ..dgp.selection import require_known
 from ..errors import MissingFileError, UsageError
 from ..storage import urls
 from ..work.manifest import MANIFEST, Manifest, read_manifest
+from .arrays import Fields
 from .description import FEATURES
-from .shards import Shards
-from .sources import KEYS, Item, RecordSource, TableSource
+from .readers import KEYS, RecordReader, TableReader
+from .shards import ShardReader
 
 
 def open_export(out: str | os.PathLike[str], split: str | None = None) -> "Export":
@@ -46,43 +47,43 @@ class Export:
         self.split = split and split.lower()
         self.splits = sorted({urls.name(file.path).partition("-")[0] for file in manifest.shards("scenes")})
         require_known("split", [self.split] if self.split else None, self.splits)
-        self._shards = Shards(out, manifest)
+        self._shards = ShardReader(out, manifest)
         described = next((file for file in manifest.files if file.path == FEATURES), None)
-        self._source = RecordSource(self._shards, described) if described else TableSource(self._shards)
-        self._listings = [file for file in manifest.shards(self._source.index_table, self.split) if file.rows]
+        self._reader = RecordReader(self._shards, described) if described else TableReader(self._shards)
+        self._listings = [file for file in manifest.shards(self._reader.index_table, self.split) if file.rows]
 
     def __repr__(self) -> str:
         return f"Export({self.out!r}: {len(self)} records, {self.layout} in {self.format})"
 
     @cached_property
     def _index(self) -> pa.Table:
-        places = storage.concurrently(self._source.places, self._listings, self.out)
+        places = storage.concurrently(self._reader.places, self._listings, self.out)
         numbered = [part.append_column("listing", pa.array(np.full(len(part), n))) for n, part in enumerate(places)]
         return pa.concat_tables(numbered).sort_by([(name, "ascending") for name in KEYS]).combine_chunks()
 
-    def _place(self, position: int) -> Item:
+    def _place(self, position: int) -> Fields:
         return self._index.slice(position, 1).to_pylist()[0]
 
-    def _fetch(self, place: Item, sensor: str | None = None) -> Any:
-        return self._source.fetch(self._listings[place["listing"]], place, sensor)
+    def _fetch(self, place: Fields, sensor: str | None = None) -> Any:
+        return self._reader.fetch(self._listings[place["listing"]], place, sensor)
 
     def __len__(self) -> int:
         return sum(file.rows for file in self._listings)
 
-    def __getitem__(self, index: int) -> Item:
+    def __getitem__(self, index: int) -> Fields:
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"{self.out} has {len(self):,} records, and none at {index}")
         return self._fetch(self._place(index % len(self)))
 
-    def __iter__(self) -> Iterator[Item]:
+    def __iter__(self) -> Iterator[Fields]:
         return (self[index] for index in range(len(self)))
 
-    def keys(self) -> list[Item]:
+    def keys(self) -> list[Fields]:
         """The split, scene, sample and sensor of each record, without reading any."""
         return self._index.select(KEYS).to_pylist() if self._listings else []
 
-    def _places(self, scene: str, sample: int) -> list[Item]:
-        def key(position: int) -> tuple[Any, ...]:
+    def _places(self, scene: str, sample: int) -> list[Fields]:
+        def key(position: int) -> tuple[str | int, ...]:
             return tuple(self._index[name][position].as_py() for name in KEYS[:3])
 
         rows = range(len(self))
@@ -92,7 +93,7 @@ class Export:
                 return [self._place(position) for position in found]
         raise KeyError(f"{self.out} has no record of sample {sample} of the scene {scene!r}")
 
-    def sample(self, scene: str, sample: int) -> Item:
+    def sample(self, scene: str, sample: int) -> Fields:
         """The record of a sample. In the other layouts it is put together, with a frame for each lower-case sensor."""
         places = self._places(scene, sample)
         if self.layout == "samples":
@@ -100,7 +101,7 @@ class Export:
         frames = {place["sensor"].lower(): self._fetch(place) for place in places}
         return {name: places[0][name] for name in KEYS[:3]} | frames
 
-    def frame(self, scene: str, sample: int, sensor: str) -> Item:
+    def frame(self, scene: str, sample: int, sensor: str) -> Fields:
         """One sensor's part of a sample. It costs one row group of sensor data, or one TFRecord."""
         for place in self._places(scene, sample):
             if (place["sensor"] or sensor).lower() == sensor.lower() and (found := self._fetch(place, sensor)):

@@ -5,17 +5,16 @@ list has. A null is absent; inside a list it is -1, NaN or empty instead.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, chain
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ..columns import INT64, PAIRS, numpy_type
+from ..columns import INT64
+from .arrays import array_type, cut
 
 Flat = dict[str, np.ndarray]
-
-_EMPTY = {pa.string(): "", pa.binary(): b""}
 
 
 class Leaf(NamedTuple):
@@ -54,20 +53,18 @@ def node(path: str, type_: pa.DataType, doc: str = "", nested: bool = False) -> 
 class _Scalar(Node):
     def __init__(self, path: str, type_: pa.DataType, doc: str = "", nested: bool = False) -> None:
         super().__init__(path, type_, doc, nested)
-        is_whole = pa.types.is_timestamp(type_) or (pa.types.is_integer(type_) and type_ != pa.uint64())
-        self.dtype = np.dtype(np.int64 if is_whole else object if type_ in _EMPTY else numpy_type(type_))
-        self.null = _EMPTY.get(type_, {"i": -1, "f": np.nan}.get(self.dtype.kind, 0))
+        self.dtype, self.null = array_type(type_)
 
     def leaves(self) -> Iterator[Leaf]:
         yield Leaf(self.path, self.dtype, self.type == pa.string(), self.nested, self.doc)
 
-    def flatten(self, values: Sequence[Any], flat: Flat) -> None:
+    def flatten(self, values: Sequence[object] | np.ndarray, flat: Flat) -> None:
         if isinstance(values, np.ndarray):
             flat[self.path] = values.astype(self.dtype)
         elif self.nested or values[0] is not None:
             flat[self.path] = np.array([self.null if value is None else value for value in values], self.dtype)
 
-    def gather(self, flat: Flat) -> Any:
+    def gather(self, flat: Flat) -> object:
         values = flat.get(self.path)
         return values if self.nested or values is None else values.item()
 
@@ -90,7 +87,7 @@ class _Struct(Node):
             for field, column in zip(self.fields.values(), columns, strict=True):
                 field.flatten(column, flat)
 
-    def gather(self, flat: Flat) -> Any:
+    def gather(self, flat: Flat) -> dict[str, object] | None:
         found = {name: field.gather(flat) for name, field in self.fields.items()}
         return found if any(value is not None for value in found.values()) else None
 
@@ -123,27 +120,4 @@ class _List(Node):
         items = self.item.gather(flat)
         if not (self.nested and self.count):
             return items
-        counts = flat[self.count.path].tolist()
-        ends = accumulate(max(count, 0) for count in counts)
-        return [
-            None if count < 0 else self._part(items, slice(end - count, end))
-            for count, end in zip(counts, ends, strict=True)
-        ]
-
-    def _part(self, items: Any, part: slice) -> Any:
-        if self.type == PAIRS:
-            return dict(zip(items["key"][part], items["value"][part], strict=True))
-        return {name: values[part] for name, values in items.items()} if isinstance(items, dict) else items[part]
-
-
-def from_arrow(value: Any) -> Any:
-    """An Arrow scalar as `flatten` takes it: lists of numbers stay arrays, and times are microseconds."""
-    if not value.is_valid:
-        return None
-    if pa.types.is_struct(value.type):
-        return {name: from_arrow(field) for name, field in value.items()}
-    if pa.types.is_list(value.type):
-        items = value.values
-        is_numeric = pa.types.is_primitive(items.type) and not items.null_count
-        return items.to_numpy(zero_copy_only=False) if is_numeric else [from_arrow(item) for item in items]
-    return value.value if pa.types.is_timestamp(value.type) else value.as_py()
+        return cut(items, flat[self.count.path].tolist(), self.type)

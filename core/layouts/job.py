@@ -1,40 +1,44 @@
 """The jobs `export --layout samples` and `export --layout frames`."""
 
-import sys
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
-from typing import Any, ClassVar, Self
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
 from .. import storage
 from ..columns import TEXT, Column
+from ..dgp.images import ImageFile
 from ..dgp.job import SceneJob, open_scenes
 from ..dgp.scene import Scene
 from ..dgp.selection import require_known
+from ..dgp.source import SceneRef
 from ..errors import DataError, UsageError
 from ..limits import MB
 from ..problems import Problem
 from ..storage import Entry
 from ..tables import catalog
 from ..tables.job import table_named
-from ..tables.parquet import write_empty
 from ..tables.structure import scene_rows
 from ..tables.table import Table
-from ..work.job import Input, Unit
-from ..work.ledger import Ledger, count
+from ..tables.training_ids import keep_training_ids, numbering_of
+from ..work.job import Input, Unit, digest
+from ..work.ledger import Ledger, Verdict
 from ..work.manifest import pretty_json
+from ..work.receipts import Done
 from ..work.run import Run
-from ..work.staging import new_draft, stage_bytes, stage_shard
+from ..work.staging import stage_bytes
 from ..work.workspace import Workspace
-from . import ready
+from . import object_detection
+from .arrays import Fields
 from .assembly import CLOUD_TYPES, View, reading
 from .description import FEATURES, Description, Format
-from .items import LeftOut, frame_items, sample_items
+from .outcome import Outcome
 from .recipe import Recipe
-from .records import Layout, LayoutName, Row, size_of
-from .shape import Shape
+from .records import DatumColumns, Layout, LayoutName, size_of
+from .schema import DatasetSchema
 from .sinks import RecordWriter
+from .windows import LeftOut, frame_views, sample_windows
 
 LEFT_OUT = Table(
     "left_out",
@@ -42,25 +46,30 @@ LEFT_OUT = Table(
     (catalog.SCENE, catalog.SAMPLE, catalog.SENSOR, Column("reason", TEXT, "Why, in words.")),
 )
 _MOST_STEPS = 200
-_REASONS_SHOWN = 4
+_LEAVING_OUT = (
+    "--sensors",
+    "--annotations",
+    "--autolabels",
+    "--backward-context",
+    "--forward-context",
+    "--accumulation-context",
+    "--only-annotated-datums",
+)
 
 
-class Outcome(msgspec.Struct):
-    """What units wrote, counting a scene once however many splits list it. `shape` is the same in all of them."""
+class _Part(NamedTuple):
+    """A datum's fields, and roughly their bytes."""
 
-    shape: str = ""
-    splits: set[str] = set()
-    records: int = 0
-    left_out: dict[str, int] = {}
+    fields: Fields
+    size: int
 
-    def absorb(self, others: Iterable["Outcome"]) -> Self:
-        for other in others:
-            self.shape = self.shape or other.shape
-            self.splits |= other.splits
-            self.records += other.records
-            for reason, number in other.left_out.items():
-                self.left_out[reason] = self.left_out.get(reason, 0) + number
-        return self
+
+class _Record(NamedTuple):
+    """Only a record of `frames` has a `sensor`."""
+
+    fields: Fields
+    size: int
+    sensor: str | None = None
 
 
 class RecordsExportJob(SceneJob, kw_only=True):
@@ -90,11 +99,14 @@ class RecordsExportJob(SceneJob, kw_only=True):
     def unit_size(self) -> int:
         return max(self.shard_size // len(self.recipe.steps(0)), 1)
 
+    def shard_target(self) -> int:
+        return self.shard_size
+
     def _will_read(self, entry: Entry) -> bool:
         folder = entry.path.partition("/")[0]
         return super()._will_read(entry) and ("image" if folder == "rgb" else folder) not in self.recipe.ignore_raw
 
-    def binding(self) -> dict[str, Any]:
+    def binding(self) -> dict[str, object]:
         recipe = self.recipe
         options = {
             "--backward-context": recipe.backward,
@@ -114,35 +126,34 @@ class RecordsExportJob(SceneJob, kw_only=True):
     def table(self, name: str) -> Table:
         return LEFT_OUT if name == LEFT_OUT.name else table_named(name)
 
-    def survey(self, refs: Sequence[Any], out: str) -> list[Input]:
-        def with_shape(item: Input) -> Input:
+    def survey(self, refs: Sequence[SceneRef], out: str) -> list[Input]:
+        distinct: dict[str, DatasetSchema] = {}  # Scenes that are alike share one object, which is pickled once.
+
+        def with_schema(item: Input) -> Input:
             try:
                 scene = Scene(item.ref, report=lambda _: None)
             except DataError:  # The work will report it.
                 return item
-            found: dict[str, tuple[str, ...]] = {"shape": (sys.intern(Shape.of(scene, self.selection).encode()),)}
+            schema, names = DatasetSchema.of(scene, self.selection), dict(item.names)
             if self.recipe.accumulate or self.recipe.depth_from:
                 datums = (datum for position in range(len(scene)) for datum in scene.sample(position).datums)
-                found["sweep"] = tuple(sorted({datum.sensor for datum in datums if datum.type in CLOUD_TYPES}))
-            return msgspec.structs.replace(item, names=item.names | found)
+                names["sweep"] = tuple(sorted({datum.sensor for datum in datums if datum.type in CLOUD_TYPES}))
+            return msgspec.structs.replace(item, names=names, schema=distinct.setdefault(digest(schema), schema))
 
-        return storage.concurrently(with_shape, super().survey(refs, out), refs[0].folder)
+        return storage.concurrently(with_schema, super().survey(refs, out), refs[0].folder)
 
     def check_inputs(self, inputs: Sequence[Input]) -> None:
-        if readable := [item for item in inputs if item.names]:
+        if readable := [item for item in inputs if item.schema]:
             super().check_inputs(readable)
             present = {name for item in readable for name in item.names.get("sweep", ())}
             require_known("lidar or radar", [*self.recipe.accumulate, *self.recipe.depth_from], present)
 
     def align(self, inputs: list[Input]) -> list[Input]:
-        decode = cache(Shape.decode)
-        shape = Shape.common((item.name, decode(text)) for item in inputs for text in item.names.get("shape", ()))
-        names = {"shape": (shape.encode(),)}
-        return [msgspec.structs.replace(item, names=names) for item in inputs]
+        schema = DatasetSchema.common((item.name, _schema_of(item)) for item in inputs if item.schema)
+        return [msgspec.structs.replace(item, names={}, schema=schema) for item in inputs]
 
     def work(self, unit: Unit, space: Workspace) -> Outcome:
-        outcome = Outcome(unit.inputs[0].names["shape"][0], set(unit.splits))
-        layout = Layout(self.layout, Shape.decode(outcome.shape), self.recipe)
+        outcome, layout = Outcome(), Layout(self.layout, _schema_of(unit.inputs[0]), self.recipe)
         writer = RecordWriter(layout, self.format, self.shard_size, unit, space)
         for scene, own in open_scenes(unit, space):
 
@@ -154,56 +165,75 @@ class RecordsExportJob(SceneJob, kw_only=True):
             if unit.piece == 0:
                 for table, rows, size in scene_rows(scene, reading(self.selection, self.recipe)):
                     space.table(table).add(rows, size)
-            write = self._write_frames if self.layout == "frames" else self._write_samples
-            for left_out in write(scene, own, layout, writer):
-                space.table(LEFT_OUT).add([(scene.ref.name, *left_out)])
-                outcome.absorb([Outcome(left_out={left_out.reason: 1})])
+                outcome.training_ids.add(scene.ref.name, numbering_of(scene, self.selection))
+            records = self._frames if self.layout == "frames" else self._samples
+            for record in records(scene, own, layout):
+                if isinstance(record, LeftOut):
+                    space.table(LEFT_OUT).add([(scene.ref.name, *record)])
+                    outcome.leave_out(record.reason)
+                else:
+                    writer.add(record.fields, record.size, record.sensor)
+                    outcome.records += 1
+                    outcome.labelled_images += object_detection.is_labelled_image(record.fields)
         writer.finish_shard()
-        outcome.records = writer.rows
         return outcome
 
-    def _write_frames(self, scene: Scene, own: range, layout: Layout, writer: RecordWriter) -> Iterator[LeftOut]:
-        for view in frame_items(scene, own, self.selection, self.recipe):
+    def _datum(self, scene: Scene, view: View, columns: DatumColumns) -> _Part:
+        """A datum's fields, as the format can hold them."""
+        if self.format == "tfrecord" and isinstance(view.payload, ImageFile):
+            view = dataclasses.replace(view, payload=object_detection.decodable(view.payload))
+        return _Part(columns.row(scene, view), size_of(view))
+
+    def _frames(self, scene: Scene, own: range, layout: Layout) -> Iterator[_Record | LeftOut]:
+        for view in frame_views(scene, own, self.selection, self.recipe):
             if isinstance(view, LeftOut):
                 yield view
-            else:
-                datum = view.frame.datum
-                record = {"scene": scene.ref.name, "sample": datum.sample, **layout.datums[""].row(scene, view)}
-                writer.add(record, size_of(view), datum.sensor)
+                continue
+            datum, part = view.frame.datum, None
+            with scene.guard(datum.type, datum.sample, datum.sensor):
+                part = self._datum(scene, view, layout.datums[""])
+            if part:
+                yield _Record({"scene": scene.ref.name, "sample": datum.sample, **part.fields}, part.size, datum.sensor)
 
-    def _write_samples(self, scene: Scene, own: range, layout: Layout, writer: RecordWriter) -> Iterator[LeftOut]:
-        def finish(view: View) -> tuple[Row, int]:
-            return layout.datums[view.frame.datum.sensor.lower()].row(scene, view), size_of(view)
+    def _samples(self, scene: Scene, own: range, layout: Layout) -> Iterator[_Record | LeftOut]:
+        def finish(view: View) -> _Part:
+            return self._datum(scene, view, layout.datums[view.frame.datum.sensor.lower()])
 
-        for item in sample_items(scene, own, self.selection, self.recipe, finish):
-            if isinstance(item, LeftOut):
-                yield item
-            else:
-                found = {name: item.steps[step].get(sensor, (None, 0)) for name, (sensor, step) in layout.slots.items()}
-                keys = {"scene": scene.ref.name, "sample": item.sample.position, "timestamp": item.sample.timestamp}
-                record = keys | {name: row for name, (row, _) in found.items()}
-                writer.add(record, sum(size for _, size in found.values()))
+        for window in sample_windows(scene, own, self.selection, self.recipe, finish):
+            if isinstance(window, LeftOut):
+                yield window
+                continue
+            sample, steps = window
+            parts = {
+                name: steps[step][sensor] for name, (sensor, step) in layout.slots.items() if sensor in steps[step]
+            }
+            keys = {"scene": scene.ref.name, "sample": sample.position, "timestamp": sample.timestamp}
+            fields = keys | dict.fromkeys(layout.slots) | {name: part.fields for name, part in parts.items()}
+            yield _Record(fields, sum(part.size for part in parts.values()))
 
     def join(self, unit: Unit, parts: list[Outcome], space: Workspace) -> Outcome:
         return Outcome().absorb(parts)
 
+    def finish(self, done: list[Done], run: Run) -> Ledger:
+        """Stages the documents, or says why there is nothing to commit."""
+        outcome = Outcome().absorb(each.result(self) for each in done if not each.is_piece)
+        problems = list({str(problem) for each in done for problem in each.receipt.problems})
+        if problems and run.on_error == "fail":
+            return Ledger()  # The commit names them.
+        if not outcome.records:
+            options = {option: value for option, value in self.binding().items() if option in _LEAVING_OUT}
+            return Ledger(verdicts=[Verdict.refusal(DataError(outcome.why_no_records(self.layout, options, problems)))])
+        schema = _schema_of(done[0].unit.inputs[0])
+        description = Description.of(self.layout, self.format, schema, self.recipe)
+        files, summary = [stage_bytes(run, FEATURES, pretty_json(description.plain()))], outcome.summary(self.layout)
+        if self.format == "tfrecord" and (classes := description.classes.get(object_detection.BOXES)):
+            if outcome.suits_object_detection:
+                files.append(stage_bytes(run, "label_map.pbtxt", object_detection.label_map(classes)))
+            else:
+                summary.append(outcome.why_no_label_map(self.layout, schema, self.recipe))
+        return Ledger(files=files, summary=["\n".join(summary)]).absorb([keep_training_ids(outcome.training_ids, run)])
 
-def describe_records(outcome: Outcome, job: RecordsExportJob, run: Run) -> Ledger:
-    """Stages the documents, and an empty shard if there are no records, so that the glob still works."""
-    shape = Shape.decode(outcome.shape)
-    description = Description.of(job.layout, job.format, shape, job.recipe)
-    files = [stage_bytes(run, FEATURES, pretty_json(description.plain()))]
-    if job.format == "tfrecord" and ready.BOXES in shape.classes:
-        files.append(stage_bytes(run, "label_map.pbtxt", ready.label_map(description.classes[ready.BOXES])))
-    if not outcome.records:
-        with new_draft(run) as draft:
-            if job.format == "parquet":
-                write_empty(Layout(job.layout, shape, job.recipe).table, draft)
-            files.append(stage_shard(run, draft, job.layout, min(outcome.splits), "0" * 8, job.format, 0))
-    summary = [f"{count(outcome.records, 'record')} in {job.layout}/"]
-    if outcome.left_out:
-        total = count(sum(outcome.left_out.values()), "datum" if job.layout == "frames" else "sample")
-        reasons = sorted(outcome.left_out.items(), key=lambda item: (-item[1], item[0]))
-        summary += [f"Left out {total}: see the table `left_out`"]
-        summary += [f"  {number:,}: {reason}" for reason, number in reasons[:_REASONS_SHOWN]]
-    return Ledger(files=files, summary=summary)
+
+def _schema_of(item: Input) -> DatasetSchema:
+    assert isinstance(item.schema, DatasetSchema)
+    return item.schema

@@ -17,7 +17,7 @@ def _count(value: Any, what: str) -> int:
 
 
 class Recipe(msgspec.Struct, kw_only=True):
-    """`accumulate` gives a sensor's sweeps before and after each step. Depth is projected from `depth_from`.
+    """`accumulate` gives a sensor's sweeps before and after each step. SparseDepth is projected from `depth_from`.
 
     Datums of the types in `ignore_raw` come without their sensor data.
     """

@@ -1,8 +1,8 @@
 """The columns of the `frames` and `samples` layouts, and their values. Those of labels come from the kinds."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any, Literal, NamedTuple
+from collections.abc import Collection, Iterator
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,21 +11,22 @@ from ..columns import FLOAT64, INT32, INT64, Column
 from ..dgp.clouds import Cloud
 from ..dgp.images import ImageFile
 from ..dgp.kinds import Kind, Labels, kind_named
-from ..dgp.scene import SENSOR_TYPES, Calibration, Scene
-from ..geometry import Transform
+from ..dgp.scene import SENSOR_TYPES, Scene
+from ..model.camera import DISTORTION, Calibration
+from ..model.pose import Pose
 from ..storage import urls
 from ..tables import catalog
 from ..tables.payloads import LIDAR, PAYLOAD_TABLES, RADAR
 from ..tables.table import SPLIT, Table
-from .assembly import DISTORTION, View, camera_matrix, label_name
+from .arrays import Fields
+from .assembly import View, label_name
 from .recipe import Recipe
-from .shape import Offer, Shape
+from .schema import DatasetSchema, SensorSchema
 
 LayoutName = Literal["samples", "frames"]
-Row = dict[str, Any]
 
 CLOUDS = {"point_cloud": LIDAR, "radar_point_cloud": RADAR}
-SHAPES = {"pose": (4, 4), "extrinsics": (4, 4), "intrinsics": (3, 3)}
+MATRICES = {"pose": (4, 4), "extrinsics": (4, 4), "intrinsics": (3, 3)}
 _FLOATS = pa.list_(FLOAT64)
 _KEYS = (catalog.SCENE, catalog.SAMPLE)
 _DATUM = (
@@ -80,28 +81,28 @@ def _label_column(name: str, kind: Kind) -> Column:
     return Column(name, struct((catalog.FILE, _ENCODED, *kind.columns)), f"{kind.doc}. Null if not labelled.", True)
 
 
-def placement(pose: Transform | None, calibration: Calibration) -> Row:
+def placement(pose: Pose | None, calibration: Calibration) -> Fields:
     """The values of the columns that say where a sensor is and how it projects."""
     camera = calibration.intrinsics
     return {
         "pose": pose and pose.matrix.ravel(),
         "extrinsics": calibration.extrinsics and calibration.extrinsics.matrix.ravel(),
-        "intrinsics": camera and camera_matrix(camera).ravel(),
-        "distortion": camera and np.array([getattr(camera, name) for name in DISTORTION], np.float64),
+        "intrinsics": camera and camera.matrix.ravel(),
+        "distortion": camera and np.array(list(camera.distortion.values()), np.float64),
     }
 
 
 class DatumColumns:
-    """The columns of a datum of any type and with any label that an `Offer` has. `labels` names their columns."""
+    """The columns of a datum of any type and with any label that a `SensorSchema` has. `labels` names their columns."""
 
-    def __init__(self, offer: Offer, recipe: Recipe, sensor: str = "") -> None:
-        raw = [type_ for type_ in SENSOR_TYPES if type_ in offer.types and type_ not in recipe.ignore_raw]
-        has_camera, taken = "image" in offer.types, set()
+    def __init__(self, sensor_schema: SensorSchema, recipe: Recipe, sensor: str = "") -> None:
+        raw = [type_ for type_ in SENSOR_TYPES if type_ in sensor_schema.types and type_ not in recipe.ignore_raw]
+        has_camera, taken = "image" in sensor_schema.types, set()
         self.labels = {
             label: _free_name(f"autolabel_{label}" if "/" in label else label, taken)
-            for label in sorted(offer.labels, key=lambda label: ("/" in label, label))
+            for label in sorted(sensor_schema.labels, key=lambda label: ("/" in label, label))
         }
-        depth = Column("generated_depth", struct(_DEPTH), "Depth projected from a sweep.", True)
+        depth = Column("generated_depth", struct(_DEPTH), "SparseDepth projected from a sweep.", True)
         self.columns = (
             *_DATUM,
             *(_CAMERA if has_camera else ()),
@@ -111,7 +112,7 @@ class DatumColumns:
             *(_label_column(name, kind_of_label(label)) for label, name in self.labels.items()),
         )
 
-    def row(self, scene: Scene, view: View) -> Row:
+    def row(self, scene: Scene, view: View) -> Fields:
         datum, payload, root = view.frame.datum, view.payload, scene.ref.root
         if isinstance(payload, ImageFile):
             content = payload.format, payload.width, payload.height, payload.encoded
@@ -132,7 +133,7 @@ class DatumColumns:
         return row
 
 
-def _label_value(labels: Labels, root: str) -> Any:
+def _label_value(labels: Labels, root: str) -> object:
     rows = labels.rows()
     return rows if labels.kind.message else (urls.relative(labels.url, root), labels.encoded, *rows[0])
 
@@ -157,13 +158,16 @@ class Slot(NamedTuple):
 class Layout:
     """A layout's table for one dataset. `datums` are the columns of each sensor, or under "" those of every frame."""
 
-    def __init__(self, name: LayoutName, shape: Shape, recipe: Recipe) -> None:
+    def __init__(self, name: LayoutName, schema: DatasetSchema, recipe: Recipe) -> None:
         self.slots: dict[str, Slot] = {}
         if name == "frames":
-            self.datums = {"": DatumColumns(shape.whole, recipe)}
+            self.datums = {"": DatumColumns(schema.any_sensor, recipe)}
             self.table = Table(name, "A datum.", (*_KEYS, *self.datums[""].columns))
             return
-        self.datums = {sensor: DatumColumns(offer, recipe, sensor) for sensor, offer in sorted(shape.sensors.items())}
+        self.datums = {
+            sensor: DatumColumns(sensor_schema, recipe, sensor)
+            for sensor, sensor_schema in sorted(schema.sensors.items())
+        }
         columns = [*_KEYS, catalog.TIMESTAMP]
         taken = {column.name for column in (SPLIT, *columns)}
         for step in sorted(recipe.steps(0), key=lambda step: (step != 0, step)):
@@ -180,5 +184,5 @@ class Layout:
         for column, slot in self.slots.items():
             yield column, self.datums[slot.sensor]
 
-    def values(self, record: Mapping[str, Any]) -> tuple[Any, ...]:
+    def values(self, record: Fields) -> tuple[object, ...]:
         return tuple(record.get(column.name) for column in self.table.columns)

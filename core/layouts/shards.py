@@ -6,7 +6,7 @@ A shard's name never gets other contents, so whatever is found under it belongs 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute
@@ -14,27 +14,37 @@ import pyarrow.parquet as pq
 
 from .. import storage, tfrecord
 from ..errors import DataError, MissingFileError
+from ..limits import MB
 from ..storage import urls
 from ..work.manifest import File, Manifest, read_listed
-from .flat import from_arrow
+from .arrays import Fields, fields_at
 
 compute: Any = pyarrow.compute  # Its functions are made when it is imported.
 
 _FOOTERS_KEPT = 64
+_SMALL_BYTES = 8 * MB
 _BOUNDED = ("scene", "sample")
 
 
-class Shards:
+class _RowGroup(NamedTuple):
+    """`bounds` has the least and the greatest scene and sample in it."""
+
+    file: File
+    number: int
+    bounds: dict[str, tuple[Any, Any]]
+
+
+class ShardReader:
     """Keeps the row group that it read last of each table, so that reading in order reads each once."""
 
     def __init__(self, out: str, manifest: Manifest) -> None:
         self.out, self.manifest = out, manifest
         self._footers: dict[File, pq.FileMetaData] = {}
-        self._groups: dict[tuple[str, bool], tuple[Any, Any]] = {}
-        self._bounds: dict[tuple[str, str], list[tuple[File, int, dict[str, tuple[Any, Any]]]]] = {}
+        self._groups: dict[tuple[str, bool], tuple[object, pa.Table]] = {}
+        self._bounds: dict[tuple[str, str], list[_RowGroup]] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Shards, (self.out, self.manifest)
+    def __reduce__(self) -> tuple[object, ...]:
+        return ShardReader, (self.out, self.manifest)
 
     @contextmanager
     def _open(self, file: File) -> Iterator[BinaryIO]:
@@ -51,7 +61,10 @@ class Shards:
             raise DataError(f"is damaged: {error}", url) from error
 
     def whole(self, file: File, columns: Sequence[str] | None = None) -> pa.Table:
-        """A small Parquet shard, checked against its hash."""
+        """A Parquet shard. A small one is checked against its hash; of a larger one only these columns are read."""
+        if columns is not None and file.bytes > _SMALL_BYTES:
+            with self._open(file) as stream:
+                return pq.ParquetFile(stream, pre_buffer=False).read(columns, use_threads=False)
         return pq.ParquetFile(pa.BufferReader(read_listed(self.out, file))).read(columns, use_threads=False)
 
     def record(self, file: File, offset: int) -> bytes:
@@ -79,15 +92,15 @@ class Shards:
             self._groups[slot] = key, group
         return group
 
-    def row(self, file: File, position: int, columns: tuple[str, ...] | None = None) -> dict[str, Any]:
+    def row(self, file: File, position: int, columns: tuple[str, ...] | None = None) -> Fields:
         """A Parquet shard's row, from the one row group that has it."""
         footer, number = self._footer(file), 0
         while position >= (rows := footer.row_group(number).num_rows):
             position, number = position - rows, number + 1
-        return _row(self._group(file, number, columns), position)
+        return fields_at(self._group(file, number, columns), position)
 
-    def matching(self, table: str, split: str, **keys: Any) -> list[dict[str, Any]]:
-        """A table's rows with these values. Only a row group that has one is read beyond its key columns."""
+    def matching(self, table: str, split: str, **keys: str | int) -> pa.Table | None:
+        """A table's rows with these values, if any. Only a row group that has one is read beyond its key columns."""
         if (table, split) not in self._bounds:
             found = storage.concurrently(self._bounds_of, self.manifest.shards(table, split), self.out)
             self._bounds[table, split] = [group for groups in found for group in groups]
@@ -96,18 +109,14 @@ class Shards:
             if all(low <= keys[name] <= high for name, (low, high) in bounds.items()):
                 group = self._group(file, number, tuple(keys))
                 mask = reduce(compute.and_, (compute.equal(group[name], value) for name, value in keys.items()))
-                rows += [_row(self._group(file, number), at) for at in compute.indices_nonzero(mask).to_pylist()]
-        return rows
+                rows += [self._group(file, number)[at : at + 1] for at in compute.indices_nonzero(mask).to_pylist()]
+        return pa.concat_tables(rows) if rows else None
 
-    def _bounds_of(self, file: File) -> list[tuple[File, int, dict[str, tuple[Any, Any]]]]:
+    def _bounds_of(self, file: File) -> list[_RowGroup]:
         footer, groups = self._footer(file), []
         for number in range(footer.num_row_groups):
             group = footer.row_group(number)
             columns = (group.column(position) for position in range(group.num_columns))
             known = {c.path_in_schema: c.statistics for c in columns if c.path_in_schema in _BOUNDED and c.is_stats_set}
-            groups.append((file, number, {name: (s.min, s.max) for name, s in known.items() if s.has_min_max}))
+            groups.append(_RowGroup(file, number, {name: (s.min, s.max) for name, s in known.items() if s.has_min_max}))
         return groups
-
-
-def _row(group: pa.Table, position: int) -> dict[str, Any]:
-    return {name: from_arrow(column[position]) for name, column in zip(group.column_names, group.columns, strict=True)}

@@ -1,7 +1,6 @@
 """Writes a unit's records in either format, with the small table that says where each one is."""
 
 from collections.abc import Callable
-from typing import Any
 
 from .. import limits, tfrecord
 from ..columns import INT64, TEXT, Column
@@ -13,8 +12,9 @@ from ..tables.table import Table
 from ..work.job import Unit
 from ..work.staging import shard_path
 from ..work.workspace import Workspace
+from .arrays import Fields
 from .examples import Examples
-from .records import Layout, Row
+from .records import Layout
 
 Drafts = Callable[[], dict[str, Draft]]
 
@@ -36,7 +36,7 @@ class _ParquetRecords(ParquetSink):
         super().__init__(layout.table, drafts)
         self.drafts, self._layout = drafts, layout
 
-    def append(self, record: Row, size: int) -> dict[str, int]:
+    def append(self, record: Fields, size: int) -> dict[str, int]:
         """Gives the record's position in the shard of each split."""
         self.add([self._layout.values(record)], size)
         return dict.fromkeys(self.drafts(), self.rows - 1)
@@ -47,7 +47,7 @@ class _TFRecords:
         self.rows = 0
         self.drafts, self._examples = drafts, Examples(layout)
 
-    def append(self, record: Row, size: int) -> dict[str, int]:
+    def append(self, record: Fields, size: int) -> dict[str, int]:
         self.rows += 1
         drafts = self.drafts()
         positions = {split: draft.size for split, draft in drafts.items()}
@@ -88,7 +88,7 @@ class RecordWriter:
         self._unit, self._space = unit, space
         self._places = space.open(RECORDS.name, "parquet", lambda drafts: _Places(unit.splits, drafts))
         self._sink: _ParquetRecords | _TFRecords | None = None
-        self._listed: list[tuple[tuple[Any, ...], dict[str, int]]] = []
+        self._listed: list[tuple[tuple[str, int, str | None], dict[str, int]]] = []
         self._earlier_bytes = 0
 
     @property
@@ -96,7 +96,7 @@ class RecordWriter:
         """The records in finished shards."""
         return self._places.rows
 
-    def add(self, record: Row, size: int, sensor: str | None = None) -> None:
+    def add(self, record: Fields, size: int, sensor: str | None = None) -> None:
         """`size` is roughly the record's bytes."""
         if size > limits.FILE_BYTES:
             place = f"sample {record['sample']} of {record['scene']}"

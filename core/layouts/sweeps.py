@@ -1,13 +1,13 @@
-"""The geometry of lidar and radar sweeps: moving them, stacking them, and projecting them into a camera."""
+"""The geometry of lidar and radar sweeps: moving and stacking them."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..dgp.clouds import XYZ, Cloud
 from ..errors import DataError
-from ..geometry import Transform, inside_box
+from ..model.objects import Box3D
+from ..model.pose import Pose
 
 VELOCITY = ("V_X", "V_Y", "V_Z")
 COVARIANCE = tuple(f"COV_{row}{column}" for row in "XYZ" for column in "XYZ")
@@ -18,7 +18,7 @@ def has(cloud: Cloud, names: Sequence[str]) -> bool:
     return all(name in cloud.channels for name in names)
 
 
-def cloud_arrays(cloud: Cloud) -> dict[str, Any]:
+def cloud_arrays(cloud: Cloud) -> dict[str, object]:
     """Each complete group of channels, and the rest as `extra_channels`, in float64. `channels` has all as stored."""
     arrays, used = {}, set()
     for key, (names, shape) in _GROUPS.items():
@@ -41,7 +41,7 @@ def _replaced(cloud: Cloud, names: Sequence[str], values: np.ndarray) -> Cloud:
     return Cloud(cloud.channels | dict(zip(names, columns, strict=True)))
 
 
-def moved(cloud: Cloud, motion: Transform) -> Cloud:
+def moved(cloud: Cloud, motion: Pose) -> Cloud:
     """The cloud in another frame. Velocities and covariances turn with it."""
     rotation = motion.rotation
     if has(cloud, XYZ):
@@ -53,22 +53,23 @@ def moved(cloud: Cloud, motion: Transform) -> Cloud:
     return cloud
 
 
-def following_boxes(cloud: Cloud, motion: Transform, then: Sequence[Any], now: Sequence[Any]) -> Cloud:
+def following_boxes(cloud: Cloud, motion: Pose, then: Sequence[Box3D], now: Sequence[Box3D]) -> Cloud:
     """Carries the points in each box of `then` to the same place in the box of `now` that has its instance id.
 
-    The cloud is already in the frame of `now`, and `motion` leads there from the frame of `then`.
+    The cloud is already in the frame of `now`, and `motion` leads there from the frame of `then`. Points in a
+    box without an id stay where they are.
     """
     if not has(cloud, XYZ) or has(cloud, VELOCITY):
         return cloud
-    targets = {item.instance_id: item.box for item in reversed(now)}
+    targets = {box.instance_id: box for box in reversed(now) if box.has_id}
     points = cloud.stack()
     x = points[:, 0].copy()
-    for item in then:
-        if (target := targets.get(item.instance_id)) is not None:
-            pose, size = motion @ Transform.of(item.box.pose), (item.box.length, item.box.width, item.box.height)
-            near = np.flatnonzero(np.abs(x - pose.x) <= sum(size) / 2)
-            inside = near[inside_box(points[near], pose, size)]
-            points[inside] = (Transform.of(target.pose) @ pose.inverse()).apply(points[inside])
+    for stored in then:
+        if (target := targets.get(stored.instance_id)) is not None:
+            box = stored.moved(motion)
+            near = np.flatnonzero(np.abs(x - box.pose.x) <= sum(box.size) / 2)
+            inside = near[box.contains(points[near])]
+            points[inside] = (target.pose @ box.pose.inverse()).apply(points[inside])
             x[inside] = points[inside, 0]
     return _replaced(cloud, XYZ, points)
 
@@ -81,28 +82,3 @@ def stacked(clouds: Sequence[Cloud], url: str) -> Cloud:
             reason = f"cannot be joined with other sweeps, since only some have {', '.join(sorted(odd))}"
             raise DataError(reason, url, "structure")
     return Cloud({name: np.concatenate([cloud.channels[name] for cloud in clouds]) for name in names})
-
-
-class Depth(NamedTuple):
-    """A depth map as its pixels with a return. `pixels` are row * width + column, and `values` are z in metres."""
-
-    height: int
-    width: int
-    pixels: np.ndarray
-    values: np.ndarray
-
-    def dense(self) -> np.ndarray:
-        depth = np.zeros(self.height * self.width, np.float32)
-        depth[self.pixels] = self.values
-        return depth.reshape(self.height, self.width)
-
-
-def project_depth(points: np.ndarray, camera: Any, height: int, width: int) -> Depth:
-    """The nearest of the points, which are in the camera's frame, in each pixel of an undistorted pinhole image."""
-    x, y, z = points[(points[:, 2] > 0) & np.isfinite(points).all(axis=1)].T
-    with np.errstate(over="ignore"):
-        u, v = camera.fx * x / z + camera.cx, camera.fy * y / z + camera.cy
-    seen = np.flatnonzero((u >= 0) & (u < width) & (v >= 0) & (v < height))
-    seen = seen[np.argsort(z[seen], kind="stable")]
-    pixels, nearest = np.unique(v[seen].astype(np.int64) * width + u[seen].astype(np.int64), return_index=True)
-    return Depth(height, width, pixels, z[seen[nearest]].astype(np.float32))

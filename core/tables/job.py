@@ -19,6 +19,7 @@ from . import catalog, surroundings
 from .payloads import PAYLOAD_TABLES, payload_rows
 from .structure import Payloads, Rows, sample_rows, scene_rows
 from .table import Table
+from .training_ids import TrainingIds, numbering_of
 
 CORE_TABLES = (
     catalog.SCENES,
@@ -58,11 +59,19 @@ def track_rows(scene: str, tracks: list[Track]) -> list[tuple[Any, ...]]:
     return [(scene, *msgspec.structs.astuple(track)) for track in merge_tracks(tracks)]
 
 
+class IndexPart(msgspec.Struct):
+    """`tracks` are by scene."""
+
+    tracks: dict[str, list[Track]] = {}
+    training_ids: TrainingIds = msgspec.field(default_factory=TrainingIds)
+
+
 class IndexJob(SceneJob, kw_only=True):
     """Labels and metadata as tables. Images and clouds are not opened, and need not exist."""
 
     name: ClassVar[str] = "index"
-    Part: ClassVar[Any] = dict[str, list[Track]]
+    Part: ClassVar[Any] = IndexPart
+    Result: ClassVar[Any] = TrainingIds
     shard_size: int = SHARD_BYTES
 
     def payload_mode(self) -> Payloads:
@@ -83,27 +92,29 @@ class IndexJob(SceneJob, kw_only=True):
     def table(self, name: str) -> Table:
         return table_named(name)
 
-    def work(self, unit: Unit, space: Workspace) -> dict[str, list[Track]]:
+    def work(self, unit: Unit, space: Workspace) -> IndexPart:
         def write(found: Iterator[Rows]) -> None:
             for table, rows, size in found:
                 space.table(table).add(rows, size)
 
-        tracks = {}
+        part = IndexPart()
         for scene, positions in open_scenes(unit, space):
             tracker = Tracker()
             if unit.piece == 0:
                 write(whole_scene_rows(scene, self.selection))
+                part.training_ids.add(scene.ref.name, numbering_of(scene, self.selection))
             for loaded in read_samples(scene, positions, self.selection, lambda _: self.reads_payloads()):
                 tracker.add(loaded)
                 write(loaded_rows(scene, loaded, self.payload_mode()))
-            tracks[scene.ref.name] = tracker.tracks
-        return tracks
+            part.tracks[scene.ref.name] = tracker.tracks
+        return part
 
-    def join(self, unit: Unit, parts: list[dict[str, list[Track]]], space: Workspace) -> None:
+    def join(self, unit: Unit, parts: list[IndexPart], space: Workspace) -> TrainingIds:
         for item in unit.inputs:
             space.table(catalog.TRACKS).add(
-                track_rows(item.name, [t for part in parts for t in part.get(item.name, ())])
+                track_rows(item.name, [t for part in parts for t in part.tracks.get(item.name, ())])
             )
+        return TrainingIds().absorb(part.training_ids for part in parts)
 
 
 class TablesExportJob(IndexJob, kw_only=True):

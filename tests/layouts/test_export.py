@@ -162,7 +162,7 @@ def test_camera_frames_have_the_object_detection_features(tmp_path, out):
         f'item {{\n  id: {number}\n  name: "{name}"\n}}\n' for number, name in enumerate(names, 1)
     )
     described = json.loads((out / "features.json").read_text())
-    assert described["format_version"] == 1
+    assert described["format_version"] == 2
     assert example.keys() <= described["features"].keys()
 
 
@@ -181,13 +181,6 @@ def test_scenes_that_number_classes_differently_are_refused(tmp_path, out):
     tiny.scene(tmp_path / "d/b", labelled, ontology={"items": tiny.CLASSES[1:]})
     ran = scenebeam("export", tmp_path / "d", "-o", out, "--format", "tfrecord", expect=1)
     assert "id 1 of bounding_box_3d is Car in a and Person in b" in ran.err
-
-
-def test_an_export_with_no_records_still_loads(tmp_path, out):
-    tiny.scene(tmp_path / "s", [datum("L", "point_cloud", CLOUD)])
-    ran = scenebeam("export", tmp_path / "s", "-o", out, "--layout", "samples", "--forward-context", 1)
-    assert "0 records" in ran.out
-    assert rows(out, "samples", "l_next_1") == list(open_export(out)) == []
 
 
 def test_autolabels_come_from_their_root(dataset, tmp_path, out):

@@ -75,6 +75,8 @@ def check_datum(found, record, options):
             assert found[{"depth": "generated_depth"}.get(key, key)] is None
         elif key in ("pose", "extrinsics"):
             assert_allclose(found[key], value.matrix, rtol=0, atol=1e-12)
+        elif key == "intrinsics":
+            assert_array_equal(np.float32(found[key]), np.float32(value))
         elif key == "channels":
             assert list(found[key]) == list(value)
             for name, values in value.items():

@@ -13,7 +13,7 @@ from ...work.staging import new_draft, stage
 from ..archive import ARCHIVE, MESSAGE_BYTES, Shard, write_archive
 from ..check import check_archive
 from ..metadata import Challenge
-from .base import listing, repeated
+from .base import listing, refusal, repeated
 
 _USUAL_SHARDS = 150  # The one count that Waymo's server is known to take.
 _MOST_IN_A_SHARD = 256  # A scenario packs to 2.1 MB at worst, so a shard stays far below 2 GiB.
@@ -45,14 +45,14 @@ def assemble(
     if any(shard.size > MESSAGE_BYTES * 0.9 for shard in shards):
         refusals.append("the submission must be one message, and these people would bring it near protobuf's 2 GiB")
     if refusals:
-        return Ledger(refusals=refusals)
+        return refusal(refusals)
 
     with new_draft(run) as draft:
         write_archive(draft, challenge, shards)
         file = stage(run, draft, ARCHIVE)
     verdict = check_archive(run.url(file.staged), scenario_ids, name=ARCHIVE)
     if verdict.errors:
-        return Ledger(refusals=[f"the archive failed its check: {error}" for error in verdict.errors])
+        return refusal([f"the archive failed its check: {error}" for error in verdict.errors])
     lines = [f"Checked {run.url(ARCHIVE)}: {verdict.contents}", *(f"Warning: {line}" for line in verdict.warnings)]
     return Ledger(files=[file], summary=["\n".join(lines)])
 

@@ -7,8 +7,9 @@ from typing import Any
 import msgspec
 
 from ...dgp.selection import require_known
+from ...errors import DataError
 from ...work.job import Input, Inventory, Job
-from ...work.ledger import Ledger
+from ...work.ledger import Ledger, Verdict
 from ...work.receipts import Done
 from ...work.run import Run
 from ..check import some
@@ -81,6 +82,6 @@ def skipped(done: Iterable[Done]) -> list[str]:
     return [*lines[:_SKIPPED_SHOWN], *[f"Skipped {len(lines) - _SKIPPED_SHOWN:,} more"] * (len(lines) > _SKIPPED_SHOWN)]
 
 
-def refusal(lines: list[str], done: Iterable[Done]) -> Ledger:
+def refusal(lines: list[str], done: Iterable[Done] = ()) -> Ledger:
     """Stops the commit. What was skipped may be the cause."""
-    return Ledger(refusals=["\n".join([*lines, *skipped(done)])])
+    return Ledger(verdicts=[Verdict.refusal(DataError("\n".join([*lines, *skipped(done)])))])

@@ -98,8 +98,8 @@ class SubmissionJob(FedJob, kw_only=True):
             metadata.description = f"{metadata.description} {GROUND_TRUTH}".strip()
         spans = [span for each, packed in results for span in _spans(each, packed, run)]
         ledger = assemble(self.challenge, metadata.SerializeToString(), spans, self.scenario_ids, run)
-        if ledger.refusals:
-            return refusal([*ledger.refusals, *notes], done)
+        if ledger.verdicts:
+            return refusal([*(verdict.message for verdict in ledger.verdicts), *notes], done)
         return Ledger(files=ledger.files, summary=["\n".join([*ledger.summary, *notes, *self._caveats()])])
 
     def _caveats(self) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Features that repeat part of a camera frame in the form that TensorFlow's own tools take."""
+"""A camera frame in the form that TensorFlow's decoders and its Object Detection API take."""
 
 import hashlib
 from collections.abc import Mapping
@@ -6,7 +6,9 @@ from collections.abc import Mapping
 import numpy as np
 from google.protobuf import text_encoding
 
+from ..dgp.images import ImageFile
 from ..dgp.kinds import KINDS
+from .arrays import Fields
 from .decoding import dense_values
 from .flat import Flat, Leaf
 
@@ -34,6 +36,16 @@ LEAVES = {
     ),
     "depth/encoded": (_leaf("depth/values", np.float32, "The stored depth in float32, row by row."),),
 }
+
+
+def decodable(image: ImageFile) -> ImageFile:
+    """The image, as PNG with the same pixels unless `tf.io.decode_jpeg` takes it as it is."""
+    return image if image.format == "png" or (image.format == "jpeg" and image.channels != 4) else image.as_png()
+
+
+def is_labelled_image(record: Fields) -> bool:
+    """An image with an empty list of boxes is labelled: it shows nothing."""
+    return record.get("image") is not None and record.get(BOXES) is not None
 
 
 def features(flat: Flat, prefix: str) -> Flat:

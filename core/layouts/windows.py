@@ -21,7 +21,7 @@ class LeftOut(NamedTuple):
     reason: str
 
 
-class Item(NamedTuple, Generic[T]):
+class Window(NamedTuple, Generic[T]):
     """`steps` has, for each time step counted from the sample's own, something for each sensor that is there."""
 
     sample: Sample
@@ -46,7 +46,7 @@ def _is_labelled(scene: Scene, frame: Frame, selection: Selection) -> bool:
     return selection.takes_sensor(frame.datum.sensor) and (bool(frame.labels) or is_guessed)
 
 
-def frame_items(scene: Scene, own: range, selection: Selection, recipe: Recipe) -> Iterator[View | LeftOut]:
+def frame_views(scene: Scene, own: range, selection: Selection, recipe: Recipe) -> Iterator[View | LeftOut]:
     def wants_payload(datum: Datum) -> bool:
         return recipe.reads(datum) and (not recipe.only_annotated or bool(selected_labels(scene, datum, selection)))
 
@@ -79,13 +79,13 @@ def _around(spread: Callable[[int], range], positions: Iterable[int]) -> set[int
     return {other for position in positions for other in spread(position)}
 
 
-def sample_items(
+def sample_windows(
     scene: Scene, own: range, selection: Selection, recipe: Recipe, finish: Callable[[View], T]
-) -> Iterator[Item[T] | LeftOut]:
-    """Streams the samples, holding one window. `finish` is called once for each view, however many items share it.
+) -> Iterator[Window[T] | LeftOut]:
+    """Streams the samples, holding one window. `finish` is called once for each view, however many windows share it.
 
-    Samples just outside `own` are read for context. Whatever of `own` any item of the scene needs is read and
-    assembled here, even if that item is another range's, so that each problem is met by the range that reports it.
+    Samples just outside `own` are read for context. Whatever of `own` any window of the scene needs is read and
+    assembled here, even if that window is another range's, so that each problem is met by the range that reports it.
     """
     samples = [scene.sample(position) for position in range(len(scene))]
     required = {*(selection.sensors or ()), *recipe.accumulate}
@@ -126,6 +126,6 @@ def sample_items(
             if reasons[position] or len(whole) < len(window) or unlabelled.intersection(recipe.window(position)):
                 yield LeftOut(position, None, reasons[position] or "a datum that it needs was rejected")
             else:
-                yield Item(samples[position], whole)
+                yield Window(samples[position], whole)
         rows.pop(recipe.sweeps(step).start, None)
         steps.pop(position - recipe.backward, None)

@@ -1,0 +1,81 @@
+"""Arrow columns as the Python values and NumPy arrays that the export reader gives.
+
+A struct is a dict. A list of objects is a dict of arrays, one for each field, in which a null is -1, NaN or empty.
+"""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ..columns import INT64, PAIRS, numpy_type
+
+Fields = dict[str, Any]
+"""Values by the name of their column or field. What they are follows from the export's schema."""
+
+_EMPTY = {pa.string(): "", pa.binary(): b""}
+
+
+class ArrayType(NamedTuple):
+    """How an array holds a plain Arrow type, and what stands for a null in it."""
+
+    dtype: np.dtype
+    null: object
+
+
+@cache
+def array_type(type_: pa.DataType) -> ArrayType:
+    """Times and integers are int64, apart from uint64, which does not fit."""
+    is_whole = pa.types.is_timestamp(type_) or (pa.types.is_integer(type_) and type_ != pa.uint64())
+    dtype = np.dtype(np.int64 if is_whole else object if type_ in _EMPTY else numpy_type(type_))
+    return ArrayType(dtype, _EMPTY.get(type_, {"i": -1, "f": np.nan, "b": False}.get(dtype.kind, 0)))
+
+
+def fields_at(table: pa.Table, position: int) -> Fields:
+    """One row."""
+    return {name: _value(column[position]) for name, column in zip(table.column_names, table.columns, strict=True)}
+
+
+def objects_in(table: pa.Table, names: Iterable[str]) -> Fields:
+    """All the rows, as a list of objects with these fields. An older export may lack some."""
+    return {name: _items(table[name].combine_chunks()) for name in names if name in table.column_names}
+
+
+def cut(items: Fields | np.ndarray | list[object], counts: Iterable[int], type_: pa.DataType) -> list[object]:
+    """Lists of a type, from their items laid end to end. A count of -1 is a null, and pairs become a dict."""
+    lists, end = [], 0
+    for count in counts:
+        part = slice(end, end := end + max(count, 0))
+        if count < 0:
+            lists.append(None)
+        elif not isinstance(items, dict):
+            lists.append(items[part])
+        elif type_ == PAIRS:
+            lists.append(dict(zip(items["key"][part], items["value"][part], strict=True)))
+        else:
+            lists.append({name: values[part] for name, values in items.items()})
+    return lists
+
+
+def _value(scalar: pa.Scalar) -> object:
+    if not scalar.is_valid:
+        return None
+    if isinstance(scalar, pa.StructScalar):
+        fields = {name: _value(field) for name, field in scalar.items()}
+        return fields if any(value is not None for value in fields.values()) else None
+    if isinstance(scalar, pa.ListScalar):
+        return _items(scalar.values)
+    return scalar.value if isinstance(scalar, pa.TimestampScalar) else scalar.as_py()
+
+
+def _items(array: pa.Array) -> Fields | np.ndarray | list[object]:
+    if isinstance(array, pa.StructArray):
+        return {field.name: _items(values) for field, values in zip(array.type, array.flatten(), strict=True)}
+    if isinstance(array, pa.ListArray):
+        return cut(_items(array.flatten()), array.value_lengths().fill_null(-1).to_pylist(), array.type)
+    dtype, null = array_type(array.type)
+    if dtype == np.int64:
+        array = array.cast(INT64)
+    return np.array((array.fill_null(null) if array.null_count else array).to_numpy(zero_copy_only=False), dtype)

@@ -1,0 +1,114 @@
+"""Keeps a rerun from giving an output's training ids other meanings, which would spoil a model that learnt them."""
+
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..dgp.reader import selected_ontologies
+from ..dgp.scene import Scene
+from ..dgp.selection import Selection
+from ..errors import DataError, UsageError
+from ..work.job import digest
+from ..work.ledger import Ledger, Verdict
+from ..work.manifest import Manifest, find_manifest, read_listed
+from ..work.run import Run
+from .catalog import ONTOLOGIES
+
+ClassNames = dict[int, str]
+"""The name of each training id."""
+Numbering = dict[str, ClassNames]
+"""By label, which is `<key>` or `<model>/<key>`."""
+
+_COLUMNS = ["scene", "model", "annotation", "contiguous_id", "class_name"]
+_SHIFTS_SHOWN = 20
+
+
+def label_name(model: str, key: str) -> str:
+    return f"{model}/{key}" if model else key
+
+
+def numbering_of(scene: Scene, selection: Selection) -> Numbering:
+    return {
+        label_name(model, kind.key): {number: ontology.label(raw) for raw, number in ontology.contiguous.items()}
+        for model, kind, ontology in selected_ontologies(scene, selection)
+    }
+
+
+class TrainingIds(msgspec.Struct):
+    """Each scene's numbering. Most scenes have the same one, so `scenes` gives only its key in `numberings`."""
+
+    scenes: dict[str, str] = {}
+    numberings: dict[str, Numbering] = {}
+
+    def add(self, scene: str, numbering: Numbering) -> None:
+        key = digest({label: sorted(names.items()) for label, names in numbering.items()})[:16]
+        self.scenes[scene], self.numberings[key] = key, numbering
+
+    def absorb(self, others: Iterable["TrainingIds"]) -> Self:
+        for other in others:
+            self.scenes |= other.scenes
+            self.numberings |= other.numberings
+        return self
+
+    def of_label(self, label: str) -> dict[str, str]:
+        """`scenes`, without those that number no class of this label."""
+        return {scene: key for scene, key in self.scenes.items() if self.numberings[key].get(label)}
+
+    def shifts_from(self, earlier: "TrainingIds") -> Iterator[str]:
+        """A scene is held against itself, since scenes may differ in the tables layout.
+
+        Where no scene has a label both times, those that have it now are held against those that had it.
+        """
+        for label in sorted({label for numbering in self.numberings.values() for label in numbering}):
+            before, now = earlier.of_label(label), self.of_label(label)
+            pairs = {(before[scene], now[scene]) for scene in before.keys() & now.keys()}
+            pairs = pairs or {(old, new) for old in set(before.values()) for new in set(now.values())}
+            for old, new in sorted(pairs):
+                for shift in _shifts(earlier.numberings[old][label], self.numberings[new][label]):
+                    yield f"{label}: {shift}"
+
+
+def _shifts(before: ClassNames, now: ClassNames) -> Iterator[str]:
+    """A class that is added after the others, or dropped from their end, shifts nothing."""
+    numbers = {name: number for number, name in now.items()}
+    for number, name in sorted(before.items()):
+        if now.get(number) == name:
+            continue
+        if name in numbers:
+            yield f"{name} was {number} and would be {numbers[name]}"
+        elif number in now:
+            yield f"{number} was {name} and would be {now[number]}"
+
+
+def stored_training_ids(out: str, manifest: Manifest) -> TrainingIds:
+    """From the table `ontologies`, which every layout of every release has."""
+    stored = TrainingIds()
+    for file in manifest.shards(ONTOLOGIES.name):
+        numberings: dict[str, Numbering] = {}
+        table = pq.ParquetFile(pa.BufferReader(read_listed(out, file))).read(_COLUMNS, use_threads=False)
+        for scene, model, key, number, name in zip(*(column.to_pylist() for column in table.columns), strict=True):
+            if number is not None and name:
+                numberings.setdefault(scene, {}).setdefault(label_name(model, key), {})[number] = name
+        for scene, numbering in numberings.items():
+            stored.add(scene, numbering)
+    return stored
+
+
+def keep_training_ids(ids: TrainingIds, run: Run) -> Ledger:
+    """Objects to a commit that would shift the training ids of the result in OUT."""
+    earlier = None if run.replace else find_manifest(run.out)
+    if earlier is None:
+        return Ledger()
+    try:
+        shifts = list(dict.fromkeys(ids.shifts_from(stored_training_ids(run.out, earlier))))
+    except DataError as error:  # A rerun is how a damaged output is repaired.
+        return Ledger(summary=[f"Training ids were not compared with the earlier result's: {error.path} is damaged"])
+    if not shifts:
+        return Ledger()
+    more = [f"and {len(shifts) - _SHIFTS_SHOWN:,} more"] if len(shifts) > _SHIFTS_SHOWN else []
+    listed = "".join(f"\n  {line}" for line in shifts[:_SHIFTS_SHOWN] + more)
+    remedy = "Give new classes raw ids above the others, or add --replace if no model relies on the earlier ids."
+    return Ledger(verdicts=[Verdict.refusal(UsageError(f"training ids in {run.out} would shift:{listed}\n{remedy}"))])
