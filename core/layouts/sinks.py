@@ -1,22 +1,18 @@
 """Writes a unit's records in either format, with the small table that says where each one is."""
 
-from collections.abc import Callable
-
 from .. import limits, tfrecord
 from ..columns import INT64, TEXT, Column
 from ..errors import UsageError
-from ..storage import Draft
 from ..tables import catalog
 from ..tables.parquet import ParquetSink
 from ..tables.table import Table
+from ..work.formats import Drafts
 from ..work.job import Unit
 from ..work.staging import shard_path
 from ..work.workspace import Workspace
 from .arrays import Fields
 from .examples import Examples
 from .records import Layout
-
-Drafts = Callable[[], dict[str, Draft]]
 
 RECORDS = Table(
     "records",
@@ -61,22 +57,6 @@ class _TFRecords:
     abandon = close
 
 
-class _Places:
-    """The table `records`, whose rows differ by split."""
-
-    def __init__(self, splits: tuple[str, ...], drafts: Drafts) -> None:
-        self.by_split = {split: ParquetSink(RECORDS, lambda split=split: {split: drafts()[split]}) for split in splits}
-        self.rows = 0
-
-    def close(self) -> None:
-        for sink in self.by_split.values():
-            sink.close()
-
-    def abandon(self) -> None:
-        for sink in self.by_split.values():
-            sink.abandon()
-
-
 class RecordWriter:
     """A unit is planned by the bytes that it reads. It writes several shards where its records are much larger.
 
@@ -86,15 +66,9 @@ class RecordWriter:
     def __init__(self, layout: Layout, format_: str, shard_size: int, unit: Unit, space: Workspace) -> None:
         self._layout, self._format, self._shard_size = layout, format_, shard_size
         self._unit, self._space = unit, space
-        self._places = space.open(RECORDS.name, "parquet", lambda drafts: _Places(unit.splits, drafts))
         self._sink: _ParquetRecords | _TFRecords | None = None
         self._listed: list[tuple[tuple[str, int, str | None], dict[str, int]]] = []
         self._earlier_bytes = 0
-
-    @property
-    def rows(self) -> int:
-        """The records in finished shards."""
-        return self._places.rows
 
     def add(self, record: Fields, size: int, sensor: str | None = None) -> None:
         """`size` is roughly the record's bytes."""
@@ -121,6 +95,7 @@ class RecordWriter:
             self._sink.close()
             for split, draft in self._sink.drafts().items():
                 path = shard_path(draft, self._layout.table.name, split, self._unit.id, self._format)
-                self._places.by_split[split].add([(*keys, path, positions[split]) for keys, positions in self._listed])
-            self._places.rows += len(self._listed)
+                self._space.table(RECORDS, split).add(
+                    [(*keys, path, positions[split]) for keys, positions in self._listed]
+                )
             self._sink, self._listed = None, []

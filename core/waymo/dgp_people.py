@@ -1,12 +1,17 @@
 """A DGP scene's key points as people. DGP has no skeleton: a point's class is its joint, and its `key` its person."""
 
+import os
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from google.protobuf.message import Message
 
 from ..dgp.kinds import Labels
-from ..dgp.scene import Datum, Sample
+from ..dgp.reader import read_samples
+from ..dgp.scene import Datum, Sample, Scene
+from ..dgp.selection import Selection, Source
+from ..dgp.source import find_scenes
 from ..errors import DataError
 from ..geometry import Transform, inside_box
 from ..schema.records import fold
@@ -30,7 +35,27 @@ class _Box(NamedTuple):
         return (*self.pose[:3], *self.size, self.pose.yaw)
 
 
-def camera_keypoints(labels: Labels, options: DgpOptions | None = None) -> dict[str, Any]:
+class CameraPeople(NamedTuple):
+    """The people in one image, each a CameraKeypoints message under its `key`."""
+
+    scene: str
+    sample: int
+    sensor: str
+    people: dict[str, Message]
+
+
+def read_camera_keypoints(source: str | os.PathLike[str], options: DgpOptions | None = None) -> Iterator[CameraPeople]:
+    """Every `key_point_2d` file of a DGP dataset or scene. No image is opened, and bad data is a `DataError`."""
+    selection = Selection(annotations=("key_point_2d",))
+    for ref in find_scenes(Source(os.fspath(source))).scenes:
+        scene = Scene(ref)
+        for sample, frames in read_samples(scene, range(len(scene)), selection, wants_payload=lambda _: False):
+            for frame in frames:
+                for labels in frame.labels:
+                    yield CameraPeople(ref.name, sample.position, frame.datum.sensor, camera_keypoints(labels, options))
+
+
+def camera_keypoints(labels: Labels, options: DgpOptions | None = None) -> dict[str, Message]:
     """A `key_point_2d` file as one CameraKeypoints message for each `key`. They cannot be submitted."""
     return {key: camera_message(joints) for key, joints in _joints(labels, options or DgpOptions(), "xy").items()}
 

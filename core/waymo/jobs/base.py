@@ -47,6 +47,9 @@ class FedJob(Job, kw_only=True):
     def binding(self) -> dict[str, object]:
         return self.feed.binding()
 
+    def continues(self, earlier: str, source: str) -> bool:
+        return self.feed.continues(earlier, source)
+
     def settings(self) -> dict[str, object]:
         fields = msgspec.json.decode(msgspec.json.encode(self.feed))
         return {"input": type(self.feed).__name__, **{name: fields[name] for name in fields if name != "source"}}

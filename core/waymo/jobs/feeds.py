@@ -69,6 +69,8 @@ class Feed(Protocol):
 
     def binding(self) -> dict[str, object]: ...
 
+    def continues(self, earlier: str, source: str) -> bool: ...
+
 
 class ScenarioFeed(Feed, Protocol):
     def scenarios(self, unit: Unit, space: Workspace, notes: Notes, future: bool) -> Iterator[Pending[Tracks]]:

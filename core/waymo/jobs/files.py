@@ -94,6 +94,9 @@ class FileFeed(msgspec.Struct, kw_only=True):
     def locations(self) -> list[str]:
         return [self.source]
 
+    def continues(self, earlier: str, source: str) -> bool:
+        return earlier == source
+
     def binding(self) -> dict[str, object]:
         return {"--limit": self.limit}
 
