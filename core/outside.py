@@ -10,12 +10,15 @@ _MOST_FLAGS = 5
 
 
 class OutsideRootError(DataError):
-    """`path` may be read once `root` is allowed. Whoever shows the error says how: by a flag, or by an argument."""
+    """`path` may be read once `root` is allowed. `reason` gives no advice, so that whoever shows it can."""
 
     def __init__(self, reason: str, path: str, root: str) -> None:
         super().__init__(reason, path, "outside")
         self.args = reason, path, root
         self.root = root
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}; {allow_root_advice([self.root], self.path)}"
 
 
 def fewest_roots(roots: Iterable[str], dataset: str) -> list[str]:

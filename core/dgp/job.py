@@ -1,8 +1,6 @@
 """The base of every job that reads DGP scenes: how they are listed, stamped, costed and opened."""
 
-import hashlib
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -10,22 +8,25 @@ import msgspec
 from .. import storage
 from ..errors import DataError
 from ..problems import Guard, Report
-from ..storage import Entry, urls
+from ..storage import Entry
 from ..work.job import Input, Inventory, Job, Unit
 from ..work.workspace import Workspace
+from .kinds import KINDS
 from .scene import Scene
+from .scene_file import SENSOR_FOLDERS
 from .selection import Selection, Source, require_known
 from .source import SceneRef, find_scenes
+from .survey import AGENT_GROUP, Surveyed, Surveyor, named_files  # noqa: F401
 
 _COST_OF_A_FILE = 4096
 _FILES_IN_A_PIECE = 4
-_SENSOR_FOLDERS = ("rgb", "point_cloud", "radar_point_cloud")
-AGENT_GROUP = re.compile(r"agents?_[0-9a-f]+\.json", re.IGNORECASE)
-_MAP = re.compile(r"map(_[^/]*)?\.json", re.IGNORECASE)
-_AUTOLABEL = re.compile(r"autolabels/([^/]+)/scene\.json")
+
+_last_named: dict[tuple[str, str], Collection[str]] = {}
 
 
-class SceneJob(Job, kw_only=True):
+class SceneInputs(msgspec.Struct, kw_only=True):
+    """The DGP scenes that a job reads: how they are listed, stamped and costed."""
+
     source: Source
     selection: Selection = msgspec.field(default_factory=Selection)
 
@@ -37,10 +38,7 @@ class SceneJob(Job, kw_only=True):
         return Inventory(*find_scenes(self.source, self.selection))
 
     def locations(self) -> list[str]:
-        source = self.source
-        return [
-            url for url in (source.location, source.dataset_root, source.autolabel_root, *source.allow_roots) if url
-        ]
+        return self.source.locations()
 
     def binding(self) -> dict[str, Any]:
         chosen = self.selection
@@ -58,68 +56,46 @@ class SceneJob(Job, kw_only=True):
         by_folder: dict[str, list[SceneRef]] = {}
         for ref in refs:
             by_folder.setdefault(ref.folder, []).append(ref)
+        surveyor = Surveyor(self.source.autolabel_root, out)
         surveyed = storage.concurrently(
-            lambda group: self._survey_folder(group, out), by_folder.values(), refs[0].folder
+            lambda group: list(map(self._as_input, surveyor.survey(group))), by_folder.values(), refs[0].folder
         )
         return [item for items in surveyed for item in items]
 
-    def _survey_folder(self, refs: list[SceneRef], out: str) -> list[Input]:
-        """One listing gives the stamp, the cost, and the files that no scene file points to."""
-        home = refs[0].folder
-        covered = [home]
-        if self.source.autolabel_root:
-            covered.append(urls.join(self.source.autolabel_root, urls.name(home)))
-        own_output = f"{urls.relative(out, home)}/"
-        stamp, size, files = hashlib.sha256(), 0, 0
-        groups, maps, models = [], [], {}
-        for folder in covered:
-            for entry in storage.walk(folder):
-                if entry.path.startswith(own_output):
-                    continue
-                stamp.update(repr(entry).encode())
-                if self._will_read(entry):
-                    size, files = size + entry.size, files + 1
-                if match := _AUTOLABEL.fullmatch(entry.path):
-                    models[match[1]] = urls.parent(urls.join(folder, entry.path))
-                elif folder == home and AGENT_GROUP.fullmatch(entry.path):
-                    groups.append(urls.join(home, entry.path))
-                elif folder == home and _MAP.fullmatch(entry.path):
-                    maps.append(urls.join(home, entry.path))
-        autolabels = tuple(item for item in sorted(models.items()) if self.selection.takes_model(item[0]))
-        inputs = []
-        for listed in refs:
-            agent_groups = tuple(groups) if listed.agent_groups is None else listed.agent_groups
-            ref = msgspec.structs.replace(listed, agent_groups=agent_groups, maps=tuple(maps), autolabels=autolabels)
-            inputs.append(
-                Input(
-                    name=ref.name,
-                    ref=ref,
-                    splits=ref.splits,
-                    root=ref.root,
-                    stamp=stamp.hexdigest()[:32],
-                    covered=tuple(covered),
-                    size=size // ref.sharing,
-                    cost=(size + files * _COST_OF_A_FILE) // ref.sharing + 1,
-                    most_pieces=max(1, files // ref.sharing // _FILES_IN_A_PIECE),
-                    names=self._names_in(ref, models),
-                )
-            )
-        return inputs
+    def _as_input(self, scene: Surveyed) -> Input:
+        ref = scene.ref
+        sizes = [entry.size for entry in scene.files if self._will_read(entry)]
+        autolabels = tuple(item for item in ref.autolabels if self.selection.takes_model(item[0]))
+        return Input(
+            name=ref.name,
+            ref=msgspec.structs.replace(ref, autolabels=autolabels),
+            splits=ref.splits,
+            root=ref.root,
+            stamp=ref.stamp,
+            covered=scene.covered,
+            settled=scene.settled,
+            size=sum(sizes),
+            cost=sum(sizes) + len(sizes) * _COST_OF_A_FILE + 1,
+            most_pieces=max(1, len(sizes) // _FILES_IN_A_PIECE),
+            names=self._names_in(ref),
+        )
 
     def _will_read(self, entry: Entry) -> bool:
         """A guess from the usual `<kind>/<sensor>/<file>`. A wrong one changes only how the work is cut."""
         parts = entry.path.split("/")
         if len(parts) == 3 and parts[0] != "autolabels" and not self.selection.takes_sensor(parts[1]):
             return False
-        return self.reads_payloads() or parts[0] not in _SENSOR_FOLDERS
+        if parts[0] in KINDS:
+            return self.selection.takes_labels(parts[0])
+        return self.reads_payloads() or parts[0] not in SENSOR_FOLDERS.values()
 
-    def _names_in(self, ref: SceneRef, models: dict[str, str]) -> dict[str, tuple[str, ...]]:
+    def _names_in(self, ref: SceneRef) -> dict[str, tuple[str, ...]]:
         """Opens a scene only if there are names to check, so that a misspelling is told before the work starts."""
         chosen = self.selection
         if not (chosen.sensors or chosen.annotations or chosen.autolabels):
             return {}
         try:
-            scene = Scene(msgspec.structs.replace(ref, autolabels=tuple(models.items())), report=lambda _: None)
+            scene = Scene(ref, report=lambda _: None)
         except DataError:
             return {}
         datums = [datum for position in range(len(scene)) for datum in scene.sample(position).datums]
@@ -127,7 +103,7 @@ class SceneJob(Job, kw_only=True):
         names = {
             "sensor": {datum.sensor for datum in datums},
             "annotation": {kind.key for datum in datums for kind, _ in datum.annotations} | {key for _, key in guessed},
-            "autolabel": {*models, *(f"{model}/{key}" for model, key in guessed)},
+            "autolabel": {*dict(ref.autolabels), *(f"{model}/{key}" for model, key in guessed)},
         }
         return {what: tuple(sorted(found)) for what, found in names.items()}
 
@@ -142,6 +118,10 @@ class SceneJob(Job, kw_only=True):
                 require_known(what, wanted, {name for item in inputs for name in item.names.get(what, ())})
 
 
+class SceneJob(SceneInputs, Job, kw_only=True):
+    """A job that reads DGP scenes."""
+
+
 def open_scenes(
     unit: Unit,
     space: Workspace,
@@ -150,13 +130,26 @@ def open_scenes(
 ) -> Iterator[tuple[Scene, range]]:
     """Each readable scene of a unit, with the positions of the samples that are the unit's to do."""
     report = report or space.report
+    coverage = space.files.coverage
+    coverage.settled = max(item.settled for item in unit.inputs)
     for position, item in enumerate(unit.inputs):
         # A few at a time: the scenes' own files are announced later but read sooner, and need room in the budget.
-        space.files.expect(later.ref.url for later in unit.inputs[position : position + 16] if later.ref.url)
+        if unit.pieces == 1:
+            space.files.expect(later.ref.url for later in unit.inputs[position : position + 16] if later.ref.url)
         scene = None
         with Guard(report, item.name, "scene"):
             scene = Scene(item.ref, space.files, report, watch)
         if scene is not None:
+            coverage.named = _named_files(scene) if item.ref.is_scattered else ()
             positions = unit.share(len(scene))
             space.samples += len(positions)
             yield scene, positions
+
+
+def _named_files(scene: Scene) -> Collection[str]:
+    """Kept for the scene's next piece."""
+    key = scene.ref.stamp, scene.ref.url
+    if (named := _last_named.get(key)) is None:
+        _last_named.clear()
+        named = _last_named[key] = frozenset(named_files(scene.ref, scene.record))
+    return named

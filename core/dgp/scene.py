@@ -15,10 +15,10 @@ from ..model.sample import Datum, Sample, SceneInfo, SensorType
 from ..problems import Guard, Report, raise_problem
 from ..schema.records import Record, parse, plain, record_of
 from ..storage import urls
-from ..storage.files import Files, resolve
+from ..storage.files import ConfinedFiles, Files, resolve
 from .kinds import kind_of, kinds_of
 from .ontology import parse_classes
-from .scene_file import parse_scene
+from .opening import confine, open_scene_file
 from .source import SceneRef
 
 T = TypeVar("T")
@@ -54,21 +54,22 @@ class Scene:
     def __init__(
         self,
         ref: SceneRef,
-        files: Files | None = None,
+        files: Files | ConfinedFiles | None = None,
         report: Report = raise_problem,
         watch: Callable[[str, str, bytes, list[str]], None] | None = None,
     ) -> None:
         self.ref = ref
-        self.files = files or Files()
+        self.files = confine(ref, files)
         self.report = report
         self.watch = watch or _ignore
         self._classes: dict[str, list[OntologyClass]] = {}
         self._ontologies: dict[str, Ontology] = {}
         self._calibrations: dict[str, dict[str, Calibration]] = {}
         self._samples: dict[int, tuple[Sample, list[DataError]]] = {}
-        self.record = self._read(parse_scene, ref.url, "scene") if ref.url else record_of("dgp.proto.Scene", {})
-        if ref.url and not (self.record.has("samples") or self.record.has("data") or self.record.has("name")):
-            raise DataError("is not a DGP scene: it has no samples, data or name", ref.url, "structure")
+        self.record = record_of("dgp.proto.Scene", {})
+        if ref.url:
+            data, self.record, unknown = open_scene_file(ref, self.files, is_autolabel=self.files is files)
+            self.watch(ref.url, "scene", data, unknown)
 
     def __len__(self) -> int:
         return len(self.record.samples)
@@ -124,13 +125,7 @@ class Scene:
     @cached_property
     def positions(self) -> dict[str, int | None]:
         """Datum keys and their positions in `Scene.data`; `None` for a key that differing datums share."""
-        positions: dict[str, int | None] = {}
-        data = self.record.data
-        for position, key in enumerate(self.datum_keys):
-            first = positions.setdefault(key, position)
-            if first is not None and first != position and data[first] != data[position]:
-                positions[key] = None
-        return positions
+        return self.record.data.positions if self.record.data else {}
 
     def sample(self, position: int) -> Sample:
         """Datums are found by key alone: neither timestamps, `id.index` nor links are reliable in real data."""
@@ -294,7 +289,13 @@ class Scene:
             roots = self.ref.roots and (*self.ref.roots, folder)
             with self.guard("autolabels"):
                 ref = SceneRef(
-                    self.ref.name, urls.join(folder, "scene.json"), folder, self.ref.root, self.ref.splits, roots
+                    self.ref.name,
+                    urls.join(folder, "scene.json"),
+                    folder,
+                    self.ref.root,
+                    self.ref.splits,
+                    roots,
+                    stamp=self.ref.stamp,
                 )
                 scenes[model] = Scene(ref, self.files, self.report, self.watch)
         return scenes

@@ -1,15 +1,18 @@
 """Parses a scene file in little more room than its text takes, however long the scene is."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import msgspec
 
 from ..errors import DataError
 from ..schema.records import Record, fold, from_json, load_json, parse
+from .kinds import kinds_of
 
 _SCENE, _DATUM = "dgp.proto.Scene", "dgp.proto.Datum"
 KEPT_PARSED = 1000
+SENSOR_FOLDERS = {"image": "rgb", "point_cloud": "point_cloud", "radar_point_cloud": "radar_point_cloud"}
 
 
 class Datums(Sequence[Record]):
@@ -26,6 +29,16 @@ class Datums(Sequence[Record]):
 
     def _parse(self, text: msgspec.Raw, unknown: list[str] | None = None) -> Record:
         return from_json(_DATUM, msgspec.json.decode(text), self._url, unknown)
+
+    @cached_property
+    def positions(self) -> dict[str, int | None]:
+        """Keys and their positions; `None` for a key that differing datums share."""
+        positions: dict[str, int | None] = {}
+        for position, key in enumerate(self.keys):
+            first = positions.setdefault(key, position)
+            if first is not None and first != position and self[first] != self[position]:
+                positions[key] = None
+        return positions
 
     def __len__(self) -> int:
         return len(self._items)
@@ -51,3 +64,24 @@ def parse_scene(data: bytes, url: str, unknown: list[str]) -> Record:
     except (DataError, msgspec.DecodeError, RecursionError):
         parse(_SCENE, data, url)  # Only a parse of the whole can say where in the file the fault is.
         raise
+
+
+class StoredFile(NamedTuple):
+    """A path as a scene stores it, and the folder that such a file has in the usual layout."""
+
+    path: str
+    usual_folder: str
+
+
+def stored_files(datum: Record) -> list[StoredFile]:
+    """The files that an entry of `Scene.data` names, with its own first."""
+    for type_, folder in SENSOR_FOLDERS.items():
+        if datum.datum.has(type_):
+            value = getattr(datum.datum, type_)
+            own, labels = StoredFile(value.filename, folder), value.annotations
+            break
+    else:
+        value = datum.datum.file_datum
+        own = StoredFile(value.datum.filename, "files")
+        labels = {number: file.filename for number, file in value.annotations.items()}
+    return [own, *(StoredFile(path, kind.key) for kind, path in kinds_of(labels))]

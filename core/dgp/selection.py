@@ -32,6 +32,9 @@ class Source(msgspec.Struct):
         self.autolabel_root = self.autolabel_root and urls.given(self.autolabel_root)
         self.allow_roots = tuple(sorted(map(urls.given, self.allow_roots)))
 
+    def locations(self) -> list[str]:
+        return [url for url in (self.location, self.dataset_root, self.autolabel_root, *self.allow_roots) if url]
+
 
 class Selection(msgspec.Struct):
     """`None` takes everything. Names match in any letter case. An autolabel is `MODEL` or `MODEL/KEY`."""

@@ -1,4 +1,4 @@
-"""From a SOURCE to the list of its scenes. Only index files are read here, never a dataset's scene files."""
+"""From a SOURCE to the list of its scenes. Scene files are opened only where their names leave a doubt."""
 
 import re
 from collections import Counter
@@ -9,11 +9,14 @@ import msgspec
 
 from .. import limits, storage
 from ..errors import DataError, UsageError
+from ..outside import OutsideRootError, fewest_roots
 from ..problems import Guard, Report, raise_problem
 from ..schema import enum_numbers
 from ..schema.records import Record, fold, from_json, load_json
 from ..storage import patterns, urls
 from ..storage.files import resolve
+from ..storage.links import Boundary, RealPaths, printable, real_folder
+from .duplicates import require_distinct
 from .selection import Selection, Source, require_known
 
 UNSPLIT = "unsplit"
@@ -29,9 +32,11 @@ Role = Literal["dataset", "agents", "scene", "other"]
 class SceneRef(msgspec.Struct, frozen=True):
     """Where a scene is. `url` is empty for a folder that has agents and no scene file.
 
-    Tables give paths from `root`. Stored paths must stay under `roots`, unless that is `None`. `sharing` counts the
-    scenes in its folder. `splits` are the selected ones of `all_splits`. A survey of that folder fills in the rest;
-    an autolabel is a model's name and its folder.
+    Tables give paths from `root`. Stored paths must stay under `roots`, unless that is `None`, and links under those
+    or `link_roots`. `sharing` counts the scenes in its folder. `splits` are the selected ones of `all_splits`.
+
+    A survey fills in the rest. An autolabel is a model's name and its folder. `stamp` changes with any of the scene's
+    files. A scene `is_scattered` if a listing of its folder does not say which files those are.
     """
 
     name: str
@@ -45,6 +50,9 @@ class SceneRef(msgspec.Struct, frozen=True):
     maps: tuple[str, ...] = ()
     autolabels: tuple[tuple[str, str], ...] = ()
     all_splits: tuple[str, ...] = (UNSPLIT,)
+    link_roots: tuple[str, ...] = ()
+    stamp: str = ""
+    is_scattered: bool = False
 
 
 class Dataset(NamedTuple):
@@ -69,21 +77,45 @@ def split_name(number: int) -> str:
 def find_scenes(source: Source, selection: Selection | None = None, report: Report = raise_problem) -> Dataset:
     """The selected scenes of a source, each once, in the order of their names. `report` gets flaws in its indexes."""
     selection = selection or Selection()
+    for url in source.locations():
+        _require_utf8(url)
+        storage.require_readable(url)
     start, found = _locate(source.location)
     indexes = [item for item in found if item.role == "dataset"] or [item for item in found if item.role == "agents"]
-    scenes = _without_autolabels([item.url for item in found if item.role == "scene"])
+    indexes = [item for item in indexes if item.url in _each_once([item.url for item in indexes])]
+    scenes = _each_once(_without_autolabels([item.url for item in found if item.role == "scene"]))
     if indexes and indexes[0].role == "agents" and scenes:
         indexes = []
     if len(indexes) > 1 or (indexes and not all(urls.is_within(url, urls.parent(indexes[0].url)) for url in scenes)):
         raise _ambiguous(source.location, [item.url for item in indexes] + scenes)
     if indexes:
+        _require_utf8(indexes[0].url)
         return _indexed(indexes[0], source, selection, report)
     if not scenes:
         raise UsageError(f"no DGP dataset JSON or scene JSON found at {source.location}")
+    for url in scenes:
+        _require_utf8(url)
     _require_roots(source, scenes)
+    require_distinct(scenes)
     roots = (source.dataset_root or start, *source.allow_roots)
-    refs = _name_scenes({UNSPLIT: sorted(scenes)}, selection, start, roots)
-    return Dataset(source.location, refs)
+    link_roots = (source.autolabel_root,) if source.autolabel_root else ()
+    return Dataset(source.location, _name_scenes({UNSPLIT: sorted(scenes)}, selection, start, roots, link_roots))
+
+
+def _require_utf8(url: str) -> None:
+    """Paths go into JSON and Parquet, which hold only Unicode."""
+    if printable(url) != url:
+        raise UsageError(f"{printable(url)} has a name that is not UTF-8; rename it")
+
+
+def _each_once(found: list[str]) -> list[str]:
+    """A file that is also found through a linked folder, such as `latest`, counts once, under its real name."""
+    paths = RealPaths()
+    real = {url: (paths.folder(urls.parent(url)), urls.name(url)) for url in found}
+    kept: dict[tuple[str, str], str] = {}
+    for url in sorted(found, key=lambda url: (paths.links_in(urls.parent(url)), url)):
+        kept.setdefault(real[url], url)
+    return [url for url in found if kept[real[url]] == url]
 
 
 def _without_autolabels(scenes: list[str]) -> list[str]:
@@ -102,9 +134,9 @@ def _require_roots(source: Source, scenes: list[str]) -> None:
             raise UsageError(f"the autolabel root {root} has no scene's folder, such as {min(names)}/autolabels/")
 
 
-def _ambiguous(location: str, candidates: list[str]) -> UsageError:
+def _ambiguous(location: str, candidates: list[str], advice: str = "name one of these") -> UsageError:
     listed = "".join(f"\n  {url}" for url in candidates[:20]) + ("\n  ..." if len(candidates) > 20 else "")
-    return UsageError(f"{location} is ambiguous; name one of these, or a glob for several scenes:{listed}")
+    return UsageError(f"{location} is ambiguous; {advice}:{listed}")
 
 
 def _locate(location: str) -> tuple[str, list[Found]]:
@@ -124,7 +156,7 @@ def _locate(location: str) -> tuple[str, list[Found]]:
     start, matches = patterns.expand(location)
 
     def look(url: str) -> list[Found]:
-        return [_identify(url)] if urls.suffix(url) == ".json" else _search(url, 0)
+        return [_identify_found(url, start)] if urls.suffix(url) == ".json" else _search(url, 0)
 
     return start, [item for found in storage.concurrently(look, matches, start) for item in found]
 
@@ -134,6 +166,14 @@ def _identify(url: str) -> Found:
     if _SCENE_NAME.fullmatch(urls.name(url)):
         return Found(url, "scene")
     return identify_value(load_json(storage.read(url, limits.JSON_BYTES), url), url)
+
+
+def _identify_found(url: str, root: str) -> Found:
+    """The same for a file that the user did not name. A parser's complaint quotes it, so a link must not get one."""
+    try:
+        return _identify(url)
+    except DataError as error:
+        raise Boundary([root]).refusal(url) or error from None
 
 
 def identify_value(value: Any, url: str, unknown: list[str] | None = None) -> Found:
@@ -152,7 +192,7 @@ def _identify_all(folder: str, names: Iterable[str]) -> list[Found]:
     found, broken = [], []
     for name in names:
         try:
-            found.append(_identify(urls.join(folder, name)))
+            found.append(_identify_found(urls.join(folder, name), folder))
         except DataError as error:
             if name.lower().startswith("scene") and "dataset" not in name.lower():
                 found.append(Found(error.path, "scene"))
@@ -183,7 +223,9 @@ def _search(folder: str, depth: int) -> list[Found]:
         return indexes
     scenes = [item for item in found if item.role == "scene"]
     if len(scenes) > 1:
-        raise _ambiguous(folder, [item.url for item in scenes])
+        require_distinct([item.url for item in scenes])
+        advice = "name one of these scenes, or all with a quoted glob that ends in .json"
+        raise _ambiguous(folder, [item.url for item in scenes], advice)
     if scenes or not depth:
         return scenes or found
     below = [urls.join(folder, name) for name in folders if not name.startswith(".")]
@@ -196,11 +238,20 @@ def _listed(index: Found, root: str, roots: tuple[str, ...], report: Report) -> 
     assert index.message
     splits = index.message.scene_splits if index.role == "dataset" else index.message.agents_splits
     listed: dict[str, dict[str, None]] = {}
+    outside: list[OutsideRootError] = []
     for number, files in sorted(splits.items()):
         for path in files.filenames:
             with Guard(report, "", index.role):
-                url = resolve(root, path, roots)
-                listed.setdefault(split_name(number), {})[url] = None
+                try:
+                    url = resolve(root, path, roots)
+                    listed.setdefault(split_name(number), {})[url] = None
+                except OutsideRootError as error:
+                    outside.append(error)
+    # `report` may stop at the first, so its advice must serve the others too.
+    wanted = fewest_roots((error.root for error in outside), root)
+    for error in outside:
+        with Guard(report, "", index.role):
+            raise OutsideRootError(error.reason, error.path, next(r for r in wanted if urls.is_within(error.root, r)))
     return {split: list(found) for split, found in listed.items()}
 
 
@@ -212,9 +263,13 @@ def _indexed(index: Found, source: Source, selection: Selection, report: Report)
     if not listed:
         raise DataError("lists no scenes", index.url, "structure")
     beside = [name for name in json_names(storage.children(home).files) if "agent" in name.lower()]
+    link_roots = (real_folder(index.url), *filter(None, [source.autolabel_root]))
+    link_roots = tuple(url for url in link_roots if url != root and printable(url) == url)
     agent_indexes = [index]
     for name in beside if index.role == "dataset" else ():
         with Guard(report, "", "agents"):
+            if refusal := Boundary([*roots, *link_roots]).refusal(urls.join(home, name)):
+                raise refusal
             agent_indexes.append(_identify(urls.join(home, name)))
     groups: dict[str, set[str]] = {}
     for agents in (item for item in agent_indexes if item.role == "agents"):
@@ -222,7 +277,7 @@ def _indexed(index: Found, source: Source, selection: Selection, report: Report)
             groups.setdefault(urls.parent(url), set()).add(url)
     everything = [url for files in listed.values() for url in files]
     _require_roots(source, everything)
-    refs = _name_scenes(listed, selection, root, roots)
+    refs = _name_scenes(listed, selection, root, roots, link_roots)
     if index.role == "agents":
         scenes = {ref.folder: [item.url for item in _search(ref.folder, 0) if item.role == "scene"] for ref in refs}
         refs = [
@@ -246,7 +301,7 @@ def _select(listed: dict[str, list[str]], selection: Selection) -> dict[str, lis
 
 
 def _name_scenes(
-    listed: dict[str, list[str]], selection: Selection, root: str, roots: tuple[str, ...]
+    listed: dict[str, list[str]], selection: Selection, root: str, roots: tuple[str, ...], link_roots: tuple[str, ...]
 ) -> list[SceneRef]:
     """A scene is named by its folder, or by its file where the folder gives two, whatever is selected."""
     everything = _select(listed, Selection())
@@ -256,6 +311,17 @@ def _name_scenes(
         folder = urls.parent(url)
         path = urls.relative(folder if sharing[folder] == 1 else url, root)
         name = urls.name(folder) if path == "." else path
-        all_splits = tuple(everything[url])
-        refs.append(SceneRef(name, url, folder, root, tuple(splits), roots, sharing[folder], all_splits=all_splits))
+        refs.append(
+            SceneRef(
+                name,
+                url,
+                folder,
+                root,
+                tuple(splits),
+                roots,
+                sharing[folder],
+                all_splits=tuple(everything[url]),
+                link_roots=link_roots,
+            )
+        )
     return sorted(refs, key=lambda ref: ref.name)

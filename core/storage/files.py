@@ -1,6 +1,5 @@
 """Reading the files that a dataset names: only where it may point, and ahead of need where storage is slow."""
 
-import shlex
 from collections import deque
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
@@ -8,12 +7,15 @@ from typing import Self
 
 from .. import limits
 from ..errors import DataError, MissingFileError
-from . import children, read, start_read, stat, urls
-from .backend import Entry, Fetched
-from .clouds import CONNECTIONS
+from ..outside import OutsideRootError
+from . import read, start_read, stat, urls
+from .backend import Fetched
+from .coverage import Coverage
+from .links import Boundary, RealPaths
+from .lookup import Lookup, version  # noqa: F401
+from .providers import CONNECTIONS
 
 READ_AHEAD_BYTES = 64 * limits.MB
-_FOLDERS_KEPT = 64
 _FIRST_GUESS = {".json": limits.MB // 4}
 _FIRST_GUESS_OTHERWISE = 4 * limits.MB
 
@@ -27,17 +29,7 @@ def resolve(folder: str, path: str, roots: Sequence[str] | None) -> str:
         return url
     if urls.holds_secret(url):
         raise DataError("names a URL with a password or a signature in it", folder, "outside")
-    flag = f"--allow-root {shlex.quote(urls.parent(url))}"
-    raise DataError(f"lies outside the dataset; if you trust it, add {flag}", url, "outside")
-
-
-def version(url: str) -> str:
-    """Changes whenever the file at `url` may have, or comes or goes."""
-    return _version_of(stat(url))
-
-
-def _version_of(entry: Entry | None) -> str:
-    return f"{entry.size}:{entry.version}" if entry else ""
+    raise OutsideRootError("lies outside the dataset", url, urls.parent(url))
 
 
 def _limit(url: str) -> int:
@@ -47,21 +39,25 @@ def _limit(url: str) -> int:
 class Files:
     """Reads files one by one. Remote files announced with `expect` are fetched ahead, within a byte budget.
 
-    With `covered` given, the version of every file read outside those locations is noted in `elsewhere`.
+    `covered` are the locations that a survey has stamped. With those given, `elsewhere` has what their stamps miss.
     """
 
     def __init__(self, covered: Iterable[str] | None = None) -> None:
         self.count = 0
         self.size = 0
-        self.elsewhere: dict[str, str] = {}
-        self._covered = None if covered is None else frozenset(covered)
-        self._last_cover = "\0"
+        self.paths = RealPaths()
+        self.coverage = Coverage(covered, self.paths)
+        self._lookup = Lookup()
         self._waiting: deque[str] = deque()
         self._expected: set[str] = set()
         self._started: dict[str, tuple[Future[Fetched | None], int]] = {}
         self._reserved = 0
-        self._listed: dict[str, set[str]] = {}
         self._largest: dict[str, int] = {}
+
+    @property
+    def elsewhere(self) -> dict[str, str]:
+        """The versions that files had when they were read, for all that the stamps do not vouch for."""
+        return self.coverage.versions()
 
     def expect(self, upcoming: Iterable[str]) -> None:
         """Announces files that will be read, in this order, after those announced earlier."""
@@ -83,39 +79,25 @@ class Files:
         return data
 
     def require(self, url: str) -> None:
-        """Raises `MissingFileError` unless a file is there. Its folder is listed, once, and the file is not read."""
-        self._note(url)
-        folder = urls.parent(url)
-        if folder not in self._listed:
-            if len(self._listed) > _FOLDERS_KEPT:
-                self._listed.clear()
-            self._listed[folder] = {entry.path for entry in children(folder).files}
-        if urls.name(url) not in self._listed[folder]:
+        """Raises `MissingFileError` unless a file is there. The file is not read."""
+        entry = self._lookup.entry(url)
+        if entry is None or self.coverage.lacks(url):
+            self.coverage.note(url, entry)
+        if entry is None:
             raise MissingFileError(path=url)
 
     def _finish(self, url: str, fetched: Fetched | None) -> bytes:
-        if fetched is None:
-            self._note(url)
-            return read(url, _limit(url))
-        if self._is_elsewhere(url):
-            self.elsewhere.setdefault(url, _version_of(fetched.entry))
-        if fetched.data is None:
-            raise MissingFileError(path=url)
-        return fetched.data
-
-    def _note(self, url: str) -> None:
-        if self._is_elsewhere(url):
-            self.elsewhere.setdefault(url, version(url))
-
-    def _is_elsewhere(self, url: str) -> bool:
-        if self._covered is None or url.startswith(self._last_cover):
-            return False
-        while url not in self._covered:
-            url, below = urls.parent(url), url
-            if url == below:
-                return True
-        self._last_cover = url + "/"
-        return False
+        if self.coverage.lacks(url):
+            self.coverage.note(url, fetched.entry if fetched and fetched.entry else stat(url))
+        try:
+            data = fetched.data if fetched else read(url, _limit(url))
+            if data is None:
+                raise MissingFileError(path=url)
+        except DataError as error:
+            if error.fault == "missing":
+                self.coverage.note(url, None)
+            raise
+        return data
 
     def _take(self, url: str) -> Future[Fetched | None] | None:
         self._expected.discard(url)
@@ -128,7 +110,7 @@ class Files:
             url = self._waiting.popleft()
             if url not in self._expected or url in self._started:
                 continue
-            if future := start_read(url, _limit(url), self._is_elsewhere(url)):
+            if future := start_read(url, _limit(url), self.coverage.lacks(url)):
                 suffix = urls.suffix(url)
                 guess = self._largest.get(suffix) or _FIRST_GUESS.get(suffix, _FIRST_GUESS_OTHERWISE)
                 self._started[url] = future, guess
@@ -140,3 +122,40 @@ class Files:
     def __exit__(self, *_: object) -> None:
         for future, _reserved in self._started.values():
             future.cancel()
+
+
+class ConfinedFiles:
+    """`Files` that refuse a link which leads out of a `Boundary`. With no boundary, links may lead anywhere."""
+
+    def __init__(self, files: Files, boundary: Boundary | None) -> None:
+        self.unconfined = files
+        self.boundary = boundary
+
+    def through(self, files: Files) -> "ConfinedFiles":
+        """The same boundary around another reader."""
+        return ConfinedFiles(files, self.boundary)
+
+    def expect(self, upcoming: Iterable[str]) -> None:
+        self.unconfined.expect(upcoming)
+
+    def read(self, url: str) -> bytes:
+        self._require_inside(url)
+        return self.unconfined.read(url)
+
+    def require(self, url: str) -> None:
+        self._require_inside(url)
+        self.unconfined.require(url)
+
+    def count_as_read(self, url: str, size: int) -> None:
+        """For a file whose contents the caller has kept, so that the work is the same whichever process does it."""
+        self._require_inside(url)
+        if self.unconfined.coverage.lacks(url):
+            self.unconfined.coverage.note(url, stat(url))
+        self.unconfined.count += 1
+        self.unconfined.size += size
+
+    def _require_inside(self, url: str) -> None:
+        if self.boundary and (refusal := self.boundary.refusal(url)):
+            if self.unconfined.coverage.lacks(url):  # Once the link is replaced by a file, the work must be redone.
+                self.unconfined.coverage.note(url, stat(url))
+            raise refusal

@@ -1,4 +1,5 @@
 import gzip
+import os
 import shutil
 
 import pytest
@@ -44,16 +45,38 @@ def test_two_indexes_are_ambiguous(plain):
         found(plain)
 
 
-def test_two_versions_of_a_scene_are_ambiguous_until_both_are_asked_for(plain):
+def test_two_versions_of_a_scene_are_never_both_read_by_accident(plain):
     first = scene_file(plain)
-    shutil.copy(first, first.with_name("scene.json"))
-    with pytest.raises(UsageError, match="ambiguous"):
-        found(first.parent)
-    assert list(found(plain / "scene_00[01]/scene*.json")) == [
-        "scene_000/scene.json",
-        f"scene_000/{first.name}",
-        "scene_001",
-    ]
+    with editing(shutil.copy(first, first.with_name(f"scene_{'a' * 40}.json"))) as scene:
+        scene["description"] = "saved again"
+        del scene["samples"][-1], scene["data"][-1]
+    for source in first.parent, plain / "scene_00[01]", plain / "*/scene*.json", plain / "*/scene_*.json":
+        with pytest.raises(UsageError, match=r"two versions of one scene\. Name the one") as error:
+            found(source)
+        assert "glob" not in str(error.value)
+    assert found(first) == {"scene_000": ("unsplit",)}
+    assert found(plain) == ALL
+
+
+def test_different_scenes_in_one_folder_are_read_by_a_glob(tmp_path):
+    names = [f"scene_{letter * 40}.json" for letter in "ab"]
+    for name in names:
+        (tiny.scene(tmp_path, [tiny.datum("camera", file=(f"{name}.png", None))]) / "scene.json").rename(
+            tmp_path / name
+        )
+    with pytest.raises(UsageError, match="or all with a quoted glob"):
+        found(tmp_path)
+    assert list(found(tmp_path / "*.json")) == names
+
+
+@pytest.mark.parametrize("renamed", ["", "scene_001", "scene_001/autolabels/detector"])
+def test_a_folder_name_that_is_not_utf8_is_named(dataset, out, renamed):
+    for index in dataset.glob("*.json"):
+        index.unlink()
+    odd = (dataset / renamed).rename((dataset / renamed).with_name(os.fsdecode(b"caf\xe9")))
+    message = scenebeam("index", dataset if renamed else odd, "-o", out, expect=2).err
+    assert "caf\\xe9" in message
+    assert "not UTF-8" in message
 
 
 def test_selection_of_splits_and_limit(plain):

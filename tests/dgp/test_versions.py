@@ -1,9 +1,12 @@
+import shutil
+
 import pytest
 
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.dgp.source import find_scenes
 from scenebeam.core.versions import newer_datasets, same_dataset
 from support.datasets import INDEX, editing
+from support.jobs import manifest, scenebeam
 
 
 @pytest.mark.parametrize(
@@ -36,3 +39,13 @@ def test_a_scene_knows_the_splits_that_are_not_selected(plain):
         index["scene_splits"]["0"]["filenames"] += index["scene_splits"]["1"]["filenames"]
     (ref,) = find_scenes(Source(str(plain)), Selection(splits="val")).scenes
     assert (ref.splits, ref.all_splits) == (("val",), ("train", "val"))
+
+
+@pytest.mark.parametrize("job", ["stats", "index", "export", "audit"])
+def test_a_new_version_continues_in_every_job(plain, out, job):
+    command = job, "-o", out, "--split", "val", "--sensors", "lidar"
+    scenebeam(*command, plain / INDEX)
+    newer = shutil.copy(plain / INDEX, plain / "scene_dataset_v1.1.json")
+    scenebeam(*command, newer)
+    assert manifest(out)["binding"]["source"] == str(newer)
+    scenebeam(*command, shutil.copy(newer, plain / "other_v1.1.json"), expect=2)

@@ -173,15 +173,6 @@ def test_paths_that_leave_the_dataset_need_permission(dataset, tmp_path, out, pa
     assert rows(out, "files", "sample", "encoded = 'private'") == [{"sample": 0}]
 
 
-def test_symbolic_links_are_followed(plain, tmp_path):
-    scenebeam("export", plain, "-o", tmp_path / "before")
-    for path in (plain / "scene_000/rgb", nth_file(plain, "point_cloud/LIDAR")):
-        path.symlink_to(path.rename(tmp_path / f"cached-{path.name}"))
-    (plain / "scene_000/loop").symlink_to(plain / "scene_000")
-    scenebeam("export", plain, "-o", tmp_path / "after")
-    assert contents(tmp_path / "after") == contents(tmp_path / "before")
-
-
 @pytest.mark.parametrize(
     ("option", "there"),
     [

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Iterable
 
-from .outside import OutsideRootError
-from .storage import urls
+from ..outside import OutsideRootError
+from . import urls
 
 # DVC, Git LFS and other caches spread their files over folders named for the first digits of a hash.
 _HASH_FOLDERS = re.compile(r"(?<=[^/])(/[0-9a-f]{2}){1,2}(?=/[0-9a-f]{30,}[^/]*$)")
@@ -13,6 +13,14 @@ _HASH_FOLDERS = re.compile(r"(?<=[^/])(/[0-9a-f]{2}){1,2}(?=/[0-9a-f]{30,}[^/]*$
 
 def is_link(url: str) -> bool:
     return urls.is_local(url) and os.path.islink(url)
+
+
+def last_change(folder: str) -> int:
+    """When a folder on disk was last moved, or gained or lost a name. 0 if there is no such folder."""
+    try:
+        return os.stat(folder).st_ctime_ns if urls.is_local(folder) else 0
+    except OSError:
+        return 0
 
 
 class RealPaths:
@@ -35,6 +43,12 @@ class RealPaths:
             except RecursionError:  # A path of hundreds of parts.
                 self._folders[url] = os.path.realpath(url).rstrip("/")
         return self._folders[url]
+
+    def links_in(self, folder: str) -> int:
+        """How many of the parts of a folder's path are links."""
+        if self.folder(folder) == folder.rstrip("/"):
+            return 0
+        return is_link(folder) + self.links_in(urls.parent(folder))
 
 
 def real_folder(url: str) -> str:
@@ -59,11 +73,7 @@ class Boundary:
             return None
         cache = _HASH_FOLDERS.search(target)
         root = target[: cache.start()] if cache else urls.parent(target)
-        return OutsideRootError("leads by a link out of the dataset", url, printable(root))
-
-    def require(self, url: str) -> None:
-        if refusal := self.refusal(url):
-            raise refusal
+        return OutsideRootError(f"is linked to {printable(target)}, outside the dataset", url, printable(root))
 
 
 def printable(url: str) -> str:

@@ -1,0 +1,168 @@
+"""Finds out which files a scene has, and stamps them. In the usual layout one listing of its folder says it all."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+
+from .. import limits, storage
+from ..errors import DataError, UsageError
+from ..schema.records import Record
+from ..storage import Entry, urls
+from ..storage.files import resolve
+from ..storage.links import last_change, printable
+from ..storage.lookup import Lookup, version_of
+from .dense import sidecar
+from .kinds import KINDS
+from .listing import FolderListing, list_folder
+from .scene_file import parse_scene, stored_files
+from .source import SceneRef
+
+AGENT_GROUP = re.compile(r"agents?_[0-9a-f]+\.json", re.IGNORECASE)
+_MAP = re.compile(r"map(_[^/]*)?\.json", re.IGNORECASE)
+_AUTOLABEL = re.compile(r"autolabels/([^/]+)/scene\.json")
+_WAYS_OUT = (b"..", b'"/', b'"\\', b"://", b":\\/")  # How JSON can spell a path that leaves its folder.
+
+
+class Surveyed(NamedTuple):
+    """A scene with all its autolabels. `files` have the paths that they would have in the usual layout."""
+
+    ref: SceneRef
+    files: list[Entry]
+    covered: tuple[str, ...]
+    settled: int
+
+
+def named_files(ref: SceneRef, scene: Record) -> dict[str, str]:
+    """The URL of each file that a scene names, with the path that it would have in the usual layout."""
+    small = [f"ontology/{stem.removesuffix('.json')}.json" for stem in scene.ontologies.values() if stem]
+    small += [f"calibration/{key}.json" for key in sorted({sample.calibration_key for sample in scene.samples}) if key]
+    stored = {path: path for path in small}
+    for datum in scene.data:
+        for path, folder in stored_files(datum):
+            stored[path] = f"{folder}/{datum.id.name}/{path.rpartition('/')[2]}"
+            if folder == "instance_segmentation_2d":
+                stored[sidecar(path)] = sidecar(stored[path])
+    named = {}
+    for path, usual in stored.items():
+        with suppress(DataError):  # The work will report it.
+            named[resolve(ref.folder, path, ref.roots)] = usual
+    return named
+
+
+def _looks_whole(listing: FolderListing) -> bool:
+    """Whether a folder has images, clouds and labels of its own. If it lacks some, they may be in a pool."""
+    folders = {entry.path.partition("/")[0] for entry in listing.files}
+    return folders >= {"rgb", "point_cloud"} and not folders.isdisjoint(KINDS)
+
+
+def _models(folder: str, listing: FolderListing) -> dict[str, str]:
+    """The name and folder of each model that has autolabels in a listed folder."""
+    names = [match[1] for entry in listing.files if (match := _AUTOLABEL.fullmatch(entry.path))]
+    home = urls.join(folder, "autolabels")
+    if any(path.partition("/")[0] == "autolabels" for path in listing.linked_folders):
+        names += [name for name in storage.children(home).folders if storage.stat(f"{home}/{name}/scene.json")]
+    return {name: urls.join(home, name) for name in names}
+
+
+def _matching(pattern: re.Pattern[str], folder: str, listing: FolderListing) -> tuple[str, ...]:
+    return tuple(sorted(urls.join(folder, entry.path) for entry in listing.files if pattern.fullmatch(entry.path)))
+
+
+def _stamp(versions: list[tuple[str, Entry | None]]) -> str:
+    text = repr(sorted((path, version_of(entry)) for path, entry in versions))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+class Surveyor:
+    """Surveys a batch of scenes, which share the listings of any pool of files. `out` is never part of a scene."""
+
+    def __init__(self, autolabel_root: str | None, out: str) -> None:
+        self._autolabel_root = autolabel_root
+        self._out = out
+        self._lookup = Lookup()
+
+    def survey(self, refs: Sequence[SceneRef]) -> Iterator[Surveyed]:
+        """The scenes of one folder, one at a time, since each holds a listing."""
+        home = refs[0].folder
+        own = self._list_shared(home) if refs[0].sharing > 1 else list_folder(home, self._out)
+        listings = {home: own}
+        if self._autolabel_root:
+            folder = urls.join(self._autolabel_root, urls.name(home))
+            listings[folder] = list_folder(folder, self._out)
+        models = {name: url for folder, listed in listings.items() for name, url in _models(folder, listed).items()}
+        groups, maps = _matching(AGENT_GROUP, home, own), _matching(_MAP, home, own)
+        for url in (*models.values(), *groups, *maps):
+            if printable(url) != url:
+                raise UsageError(f"{printable(url)} has a name that is not UTF-8; rename it")
+        for ref in refs:
+            agent_groups = groups if ref.agent_groups is None else ref.agent_groups
+            found = msgspec.structs.replace(
+                ref, agent_groups=agent_groups, maps=maps, autolabels=tuple(sorted(models.items()))
+            )
+            yield self._survey_scene(found, listings)
+
+    def _list_shared(self, home: str) -> FolderListing:
+        """Of a folder that scenes share: the autolabels, and the files at its top but for its many scene files."""
+        settled, top = last_change(home), storage.children(home).files
+        files = [entry for entry in top if AGENT_GROUP.fullmatch(entry.path) or _MAP.fullmatch(entry.path)]
+        below = list_folder(urls.join(home, "autolabels"), self._out)
+        files += [entry._replace(path=f"autolabels/{entry.path}") for entry in below.files]
+        return FolderListing(
+            files, [f"autolabels/{path}" for path in below.linked_folders], max(settled, below.settled)
+        )
+
+    def _survey_scene(self, ref: SceneRef, listings: dict[str, FolderListing]) -> Surveyed:
+        own, covered = listings[ref.folder], list(listings)
+        files = [entry for listing in listings.values() for entry in listing.files]
+        versions: list[tuple[str, Entry | None]] = [
+            (f"{place}/{entry.path}", entry)
+            for place, listing in enumerate(listings.values())
+            for entry in listing.files
+        ]
+        if ref.sharing > 1:
+            covered[:1] = [
+                urls.join(ref.folder, "autolabels"),
+                *(urls.join(ref.folder, f.path) for f in own.files if "/" not in f.path),
+            ]
+            if ref.url:
+                entry = self._lookup.entry(ref.url)
+                covered.append(ref.url)
+                versions.append((ref.url, entry))
+                files += filter(None, [entry])
+        elif not own.files and ref.url and not urls.is_local(ref.url) and storage.stat(ref.url):
+            raise UsageError(
+                f"{ref.folder} cannot be listed, so changes to it would go unseen; copy it to a disk or a bucket"
+            )
+        unlisted = self._unlisted_files(ref, own)
+        folders = {urls.parent(url) for url in unlisted}
+        settled = max([*(listing.settled for listing in listings.values()), *map(last_change, folders)])
+        for (url, usual), entry in zip(unlisted.items(), self._lookup.entries(list(unlisted)), strict=True):
+            versions.append((url, entry))
+            if entry:
+                files.append(entry._replace(path=usual))
+        ref = msgspec.structs.replace(ref, stamp=_stamp(versions), is_scattered=bool(unlisted))
+        return Surveyed(ref, files, tuple(covered), settled)
+
+    def _unlisted_files(self, ref: SceneRef, own: FolderListing) -> dict[str, str]:
+        """Those of `named_files` that a listing of the scene's folder does not speak for."""
+        is_plain = ref.sharing == 1 and not own.linked_folders
+        if not ref.url or (is_plain and _looks_whole(own)):
+            return {}
+        try:
+            data = storage.read(ref.url, limits.JSON_BYTES)
+            text = data.replace(b"\0", b"")  # UTF-16
+            if is_plain and not any(way in text for way in _WAYS_OUT):
+                return {}
+            named = named_files(ref, parse_scene(data, ref.url, []))
+        except DataError:  # The work will report it.
+            return {}
+        linked = tuple(f"{ref.folder}/{path}/" for path in own.linked_folders)
+        return {
+            url: usual
+            for url, usual in named.items()
+            if ref.sharing > 1 or not urls.is_within(url, ref.folder) or url.startswith(linked)
+        }

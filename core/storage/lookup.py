@@ -1,0 +1,67 @@
+"""The sizes and versions of files whose names are known, in few requests."""
+
+import threading
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from functools import lru_cache
+
+from . import children, concurrently, stat, urls
+from .backend import Entry
+
+_FILES_WORTH_A_LISTING = 4
+_FOLDERS_KEPT = 256
+
+
+def version_of(entry: Entry | None) -> str:
+    """Changes whenever a file may have, or comes or goes: so every time, where storage gives it no version."""
+    if entry is None:
+        return ""
+    return f"{entry.size}:{entry.version or (uuid.uuid4().hex if entry.size else '')}"
+
+
+def version(url: str) -> str:
+    return version_of(stat(url))
+
+
+def _list(folder: str) -> dict[str, Entry]:
+    return {entry.path: entry for entry in children(folder).files}
+
+
+class Lookup:
+    """`stat`, but a remote folder that is asked about often is listed instead, once. Threads may share it."""
+
+    def __init__(self) -> None:
+        self._asked: Counter[str] = Counter()
+        self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._listing = lru_cache(_FOLDERS_KEPT)(_list)
+        self._is_empty: dict[str, bool] = {}
+
+    def entry(self, url: str, among: int = 1) -> Entry | None:
+        """`among` is the number of files in its folder that the caller is going to ask about."""
+        if urls.is_local(url):
+            return stat(url)
+        folder = urls.parent(url)
+        self._asked[folder] += 1
+        if max(self._asked[folder], among) >= _FILES_WORTH_A_LISTING:
+            with self._locks[folder]:
+                if listing := self._listing(folder):
+                    return listing.get(urls.name(url))
+                # A web server lists nothing, although its files are there.
+                if folder not in self._is_empty:
+                    self._is_empty[folder] = stat(url) is None and urls.scheme(url) not in ("http", "https")
+                if self._is_empty[folder]:
+                    return None
+        return stat(url)
+
+    def entries(self, files: list[str]) -> list[Entry | None]:
+        remote = [url for url in files if not urls.is_local(url)]
+        counts = Counter(map(urls.parent, remote))
+        if not remote:
+            return [stat(url) for url in files]
+        return concurrently(lambda url: self.entry(url, counts[urls.parent(url)]), files, remote[0])
+
+
+def are_unchanged(versions: Mapping[str, str]) -> bool:
+    """Whether each of these files still has this version."""
+    return list(map(version_of, Lookup().entries(list(versions)))) == list(versions.values())

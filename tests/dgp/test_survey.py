@@ -1,0 +1,144 @@
+"""Scenes in other layouts than the usual one are planned, rerun and edited as it is."""
+
+import json
+import shutil
+from collections import Counter
+
+import pytest
+
+from scenebeam.core import storage
+from scenebeam.core.dgp import opening
+from scenebeam.core.dgp.job import SceneJob
+from scenebeam.core.dgp.selection import Selection, Source
+from scenebeam.core.storage import Entry, lookup
+from scenebeam.core.tables.job import IndexJob, TablesExportJob
+from scenebeam.core.tables.parquet import PARQUET
+from scenebeam.core.work.plan import plan_units, survey_batch, survey_batches
+from scenebeam.core.work.receipts import process_unit
+from scenebeam.core.work.run import Run
+from support import tiny
+from support.jobs import rows, scenebeam
+
+SCENES, SAMPLES, BYTES = "abc", 4, 50_000
+LAYOUTS = "usual", "pool", "shared", "linked"
+
+
+def write(root, layout):
+    """Three scenes of four large files each. Gives the path of the second's first label file."""
+    for name in SCENES:
+        folder = root / ("all" if layout == "shared" else name)
+        place = "../pool/" if layout == "pool" else ""
+        if layout == "linked":
+            for kind in "files", "bounding_box_3d":
+                (root / f"store/{name}/{kind}").mkdir(parents=True)
+                folder.mkdir(exist_ok=True)
+                (folder / kind).symlink_to(root / f"store/{name}/{kind}")
+        samples = [
+            [
+                tiny.datum(
+                    "lidar",
+                    "point_cloud",
+                    (f"{place}files/lidar/{name}{n}.npz", bytes(BYTES)),
+                    tiny.boxes(f"{place}bounding_box_3d/lidar/{name}{n}.json", tiny.box(1)),
+                )
+            ]
+            for n in range(SAMPLES)
+        ]
+        (tiny.scene(folder, *samples) / "scene.json").rename(folder / f"{name}.json")
+    listed = [f"{'all' if layout == 'shared' else name}/{name}.json" for name in SCENES]
+    tiny.put(root / "dataset.json", {"scene_splits": {"0": {"filenames": listed}}})
+    return next(root.glob("**/lidar/b0.json"))
+
+
+def units_of(job, run):
+    return plan_units([survey_batch(batch, job, run) for batch in survey_batches(job)], job, run)
+
+
+def work(job, out, unit_size=SAMPLES * BYTES):
+    run = Run(out=str(out), unit_size=unit_size)
+    return [process_unit(unit, job, run, PARQUET) for unit in units_of(job, run)]
+
+
+def redone(done):
+    return [item.name for unit in done if not unit.reused for item in unit.unit.inputs]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_sizes_are_true_and_one_edit_redoes_one_scene(tmp_path, out, layout):
+    label = write(tmp_path / "data", layout)
+    job = IndexJob(source=Source(str(tmp_path / "data")))
+    first = work(job, out)
+    assert [unit.unit.size // BYTES for unit in first] == [SAMPLES] * len(SCENES)
+    assert [unit.receipt.elsewhere for unit in first] == [{}] * len(SCENES)
+    assert redone(work(job, out)) == []
+    tiny.put(label, {"annotations": [tiny.box(2)]})
+    assert redone(work(job, out)) == ["all/b.json" if layout == "shared" else "b"]
+
+
+def test_a_remote_pool_is_listed_and_not_asked_for_file_by_file(tmp_path, monkeypatch):
+    write(tmp_path / "data", "pool")
+    home = f"memory://{tmp_path.name}"
+    for entry in storage.walk(f"{tmp_path}/data"):
+        storage.write(f"{home}/{entry.path}", storage.read(f"{tmp_path}/data/{entry.path}"))
+    listed = Counter()
+    monkeypatch.setattr(lookup, "stat", None)
+    monkeypatch.setattr(lookup, "children", lambda url: listed.update([url]) or storage.children(url))
+    job = SceneJob(source=Source(home))
+    assert [item.size // BYTES for item in job.survey(job.inventory().refs, "")] == [SAMPLES] * len(SCENES)
+    assert listed == {f"{home}/pool/files/lidar": 1, f"{home}/pool/bounding_box_3d/lidar": 1}
+
+
+def test_a_file_without_a_version_is_never_taken_for_unchanged():
+    assert lookup.version_of(Entry("a", 5, "")) != lookup.version_of(Entry("a", 5, ""))
+
+
+@pytest.mark.parametrize("payloads", ["embed", "reference"])
+def test_a_folder_that_is_briefly_absent_is_read_next_time(plain, out, tmp_path, payloads):
+    job = TablesExportJob(source=Source(str(plain)), payloads=payloads)
+    run = Run(out=str(out), on_error="skip")
+    units = units_of(job, run)
+    (plain / "scene_000/rgb").rename(tmp_path / "away")
+    assert any(process_unit(unit, job, run, PARQUET).receipt.problems for unit in units)
+    (tmp_path / "away").rename(plain / "scene_000/rgb")
+    scenebeam("export", plain, "-o", out, "--payloads", payloads)
+    assert len(rows(out, "images", "scene")) == len(list(plain.glob("*/rgb/*/*")))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_folder_that_is_briefly_swapped_is_read_next_time(tmp_path, out, layout):
+    labels = write(tmp_path / "data", layout).parent
+    other = shutil.copytree(labels, tmp_path / "other")
+    tiny.put(other / "b0.json", {"annotations": [tiny.box(777)]})
+    job, run = IndexJob(source=Source(str(tmp_path / "data"))), Run(out=str(out))
+    units = units_of(job, run)
+    labels.rename(tmp_path / "away")
+    other.rename(labels)
+    for unit in units:
+        process_unit(unit, job, run, PARQUET)
+    labels.rename(other)
+    (tmp_path / "away").rename(labels)
+    scenebeam("index", tmp_path / "data", "-o", out)
+    assert rows(out, "bounding_box_3d", "distinct instance_id") == [{"instance_id": 1}]
+
+
+def test_the_pieces_of_a_long_scene_share_one_parse(tmp_path, out, monkeypatch):
+    samples = [[tiny.datum("lidar", "point_cloud", labels=tiny.boxes(f"{n}.json"))] for n in range(12)]
+    scene = tiny.scene(tmp_path / "long", *samples)
+    parsed, parse = [], opening.parse_scene
+    monkeypatch.setattr(opening, "KEPT_PARSED", 10)
+    monkeypatch.setattr(opening, "parse_scene", lambda *args: parsed.append(args[1]) or parse(*args))
+    job = IndexJob(source=Source(str(scene)))
+    assert [unit.receipt.samples for unit in work(job, out, 1)] == [4, 4, 4]
+    assert len(parsed) == 1
+    message = json.loads((scene / "scene.json").read_text())
+    tiny.put(scene / "scene.json", {**message, "samples": message["samples"][:6]})
+    assert [unit.receipt.samples for unit in work(job, out, 1)] == [2, 2, 2]
+
+
+def test_labels_that_are_not_selected_cost_nothing(plain):
+    def size(**selection):
+        job = IndexJob(source=Source(str(plain)), selection=Selection(**selection))
+        return job.survey(job.inventory().refs, "")[0].size
+
+    labels = sum(path.stat().st_size for path in plain.glob("scene_000/bounding_box_2d/*/*"))
+    assert size(annotations="bounding_box_2d") - size(annotations="") == labels > 0
