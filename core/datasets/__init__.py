@@ -4,33 +4,48 @@ from pyquaternion import Quaternion
 
 from ..layouts.export import Export, open_export
 from .annotations import (
+    Annotation,
     BoundingBox2DAnnotationList,
     BoundingBox3DAnnotationList,
     ClassificationAnnotationList,
-    DenseDepthAnnotation,
-    InstanceSegmentation3DAnnotation,
     KeyLine2DAnnotationList,
     KeyLine3DAnnotationList,
     KeyPoint2DAnnotationList,
     KeyPoint3DAnnotationList,
-    PanopticSegmentation2DAnnotation,
     Polygon2DAnnotationList,
     Polygon3DAnnotationList,
     RawAnnotation,
+)
+from .base_dataset import BaseDataset
+from .camera import Camera, Distortion, generate_depth_map
+from .container import SceneContainer
+from .dense_annotations import (
+    DenseDepthAnnotation,
+    InstanceSegmentation3DAnnotation,
+    PanopticSegmentation2DAnnotation,
     SemanticSegmentation2DAnnotation,
     SemanticSegmentation3DAnnotation,
 )
-from .base_dataset import BaseDataset
-from .container import SceneContainer
+from .figures import KeyLine, KeyLine2D, KeyLine3D, KeyPoint, KeyPoint2D, KeyPoint3D
 from .frame_dataset import FrameScene, FrameSceneDataset
 from .metadata import DatasetMetadata
-from .objects import BoundingBox2D, BoundingBox3D, InstanceMask, KeyLine, KeyPoint
-from .ontologies import BoundingBoxOntology, Ontology, SemanticSegmentationOntology
+from .objects import BoundingBox2D, BoundingBox3D, InstanceMask, InstanceMask2D
+from .ontologies import (
+    AgentBehaviorOntology,
+    BoundingBoxOntology,
+    InstanceSegmentationOntology,
+    KeyLineOntology,
+    KeyPointOntology,
+    Ontology,
+    SemanticSegmentationOntology,
+)
 from .pd_dataset import ParallelDomainScene, ParallelDomainSceneDataset
-from .spatial import Camera, Pose
+from .pose import Pose
 from .synchronized_dataset import SynchronizedScene, SynchronizedSceneDataset
 
 __all__ = [
+    "AgentBehaviorOntology",
+    "Annotation",
     "BaseDataset",
     "BoundingBox2D",
     "BoundingBox2DAnnotationList",
@@ -41,17 +56,26 @@ __all__ = [
     "ClassificationAnnotationList",
     "DatasetMetadata",
     "DenseDepthAnnotation",
+    "Distortion",
     "Export",
     "FrameScene",
     "FrameSceneDataset",
     "InstanceMask",
+    "InstanceMask2D",
     "InstanceSegmentation3DAnnotation",
+    "InstanceSegmentationOntology",
     "KeyLine",
+    "KeyLine2D",
     "KeyLine2DAnnotationList",
+    "KeyLine3D",
     "KeyLine3DAnnotationList",
+    "KeyLineOntology",
     "KeyPoint",
+    "KeyPoint2D",
     "KeyPoint2DAnnotationList",
+    "KeyPoint3D",
     "KeyPoint3DAnnotationList",
+    "KeyPointOntology",
     "Ontology",
     "PanopticSegmentation2DAnnotation",
     "ParallelDomainScene",
@@ -67,5 +91,6 @@ __all__ = [
     "SemanticSegmentationOntology",
     "SynchronizedScene",
     "SynchronizedSceneDataset",
+    "generate_depth_map",
     "open_export",
 ]

@@ -1,21 +1,25 @@
-"""What one label file loads as, under the names that `dgp.annotations` gives them."""
+"""What one label file loads as, under the names and with the constructors of `dgp.annotations`."""
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Iterable, Iterator
+from typing import ClassVar, Generic, Self, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .. import storage
 from ..dgp.dense import LabelFile
 from ..dgp.kinds import KINDS, Kind, Labels
-from ..dgp.parts import covariance_of
-from ..layouts.masks import renumber
+from ..errors import MissingFileError
+from ..model import objects as model
 from ..storage import urls
-from .messages import message
-from .objects import NO_CLASS, BoundingBox2D, BoundingBox3D, InstanceMask, KeyLine, KeyPoint, Label
+from .figures import KeyLine, KeyLine2D, KeyLine3D, KeyPoint, KeyPoint2D, KeyPoint3D
+from .messages import Message, message
+from .objects import BLACK, NO_CLASS, BoundingBox2D, BoundingBox3D, Label
 from .ontologies import Ontology
-from .spatial import Pose
+from .pose import Pose
+from .requests import Location
+
+L = TypeVar("L", bound=Label)
 
 _BY_KEY: dict[str, type["Annotation"]] = {}
 
@@ -24,69 +28,80 @@ class Annotation:
     """A subclass names the annotation key that it loads."""
 
     kind: ClassVar[Kind]
-    ontology: Any = None
 
     def __init_subclass__(cls, key: str = "") -> None:
+        super().__init_subclass__()
         if key:
             cls.kind, _BY_KEY[key] = KINDS[key], cls
 
     @classmethod
-    def of(cls, labels: Labels, ontology: Any) -> Self:
+    def of(cls, labels: Labels, ontology: Ontology) -> Self:
         raise NotImplementedError
 
     @classmethod
-    def load(cls, annotation_file: str | os.PathLike[str], ontology: Ontology | None = None) -> Self:
-        url, classes = urls.normalize(annotation_file), ontology or Ontology(())
-        return cls.of(cls.kind.load(LabelFile(url, storage.read(url), classes.stored, storage.read, []), None), classes)
+    def load(cls, annotation_file: Location | bytes, ontology: Ontology | None = None) -> Self:
+        """From a file, or from its contents."""
+        ontology = ontology or Ontology(())
+        if isinstance(annotation_file, bytes):
+            file = LabelFile("the given bytes", annotation_file, ontology.stored, _no_companion, [])
+        else:
+            url = urls.normalize(annotation_file)
+            file = LabelFile(url, storage.read(url), ontology.stored, storage.read, [])
+        return cls.of(cls.kind.load(file, None), ontology)
+
+
+def _no_companion(url: str) -> bytes:
+    raise MissingFileError(path=url)
 
 
 def annotation_of(labels: Labels, ontology: Ontology | None) -> Annotation:
-    return _BY_KEY.get(labels.kind.key, RawAnnotation).of(labels, ontology)
+    return _BY_KEY.get(labels.kind.key, RawAnnotation).of(labels, ontology or Ontology(()))
 
 
 class RawAnnotation(Annotation):
     """A file whose contents DGP does not define, such as flow or normals: its `url`, and its bytes in `encoded`."""
 
+    ontology = None
+
     def __init__(self, url: str, encoded: bytes) -> None:
         self.url, self.encoded = url, encoded
 
     @classmethod
-    def of(cls, labels: Labels, ontology: Any) -> Self:
+    def of(cls, labels: Labels, ontology: Ontology) -> Self:
         return cls(labels.url, labels.encoded)
 
 
-def _common(item: Any, ontology: Ontology) -> dict[str, Any]:
-    return {
-        "class_id": ontology.class_id_to_contiguous_id.get(item.class_id, NO_CLASS),
-        "raw_class_id": item.class_id,
-        "instance_id": getattr(item, "instance_id", None),
-        "color": ontology.colormap.get(item.class_id, (0, 0, 0)),
-        "attributes": dict(item.attributes),
-    }
+def classified(label: L, item: model.Object, ontology: Ontology) -> L:
+    """Gives a label the class, colour and attributes of the object that it stands for."""
+    label.raw_class_id, label.attributes = item.class_id, dict(item.attributes)
+    contiguous_id = ontology.stored.describe(item.class_id).contiguous_id
+    label.class_id = NO_CLASS if contiguous_id is None else contiguous_id
+    label.color = BLACK if item.class_id is None else ontology.colormap.get(item.class_id, BLACK)
+    return label
 
 
-class _Labels(Annotation):
+class LabelList(Annotation, Generic[L]):
     """A sequence of labels, with their fields side by side."""
 
-    def __init__(self, ontology: Ontology, items: Iterable[Any]) -> None:
+    def __init__(self, ontology: Ontology, items: Iterable[L]) -> None:
         self.ontology, self.items = ontology, list(items)
 
     def __len__(self) -> int:
         return len(self.items)
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: int) -> L:
         return self.items[index]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[L]:
         return iter(self.items)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Labels) and (self.ontology, self.items) == (other.ontology, other.items)
+        return isinstance(other, LabelList) and (self.ontology, self.items) == (other.ontology, other.items)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self)} labels)"
 
-    def _array(self, name: str, dtype: Any, *shape: int) -> np.ndarray:
+    def _array(self, name: str, dtype: DTypeLike, *shape: int) -> np.ndarray:
         return np.array([getattr(item, name) for item in self.items], dtype).reshape(-1, *shape)
 
     @property
@@ -109,19 +124,20 @@ class _Labels(Annotation):
 
 
 # Each kind of list has its own name for `items`, which may be assigned to.
-_ITEMS = property(lambda self: self.items, lambda self, items: setattr(self, "items", list(items)))
+ITEMS = property(lambda self: self.items, lambda self, items: setattr(self, "items", list(items)))
 
 
-class _Objects(_Labels):
+class _Objects(LabelList[L]):
     @classmethod
-    def of(cls, labels: Labels, ontology: Any) -> Self:
-        return cls(ontology, (cls._label(item, _common(item, ontology)) for item in labels.objects))
+    def of(cls, labels: Labels, ontology: Ontology) -> Self:
+        return cls(ontology, (classified(cls._label(item), item, ontology) for item in labels.objects))
 
     @classmethod
-    def _label(cls, item: Any, common: dict[str, Any]) -> Label:
-        return Label(**common)
+    def _label(cls, item: model.Object) -> L:
+        """All of a label but its class and attributes."""
+        raise NotImplementedError
 
-    def to_proto(self) -> Any:
+    def to_proto(self) -> Message:
         """The message of its file, with raw class ids. A 3D point or line is probabilistic only if it must be."""
         raw = self.ontology.contiguous_id_to_class_id
         annotations = [
@@ -134,53 +150,71 @@ class _Objects(_Labels):
         return message(name, annotations=annotations)
 
 
-class ClassificationAnnotationList(_Objects, key="classification"):
-    pass
+class ClassificationAnnotationList(_Objects[Label], key="classification"):
+    @classmethod
+    def _label(cls, item: model.Object) -> Label:
+        return Label()
 
 
-class BoundingBox2DAnnotationList(_Objects, key="bounding_box_2d"):
-    boxlist = _ITEMS
+class _Boxes(_Objects[L]):
+    def __init__(self, ontology: Ontology, boxlist: Iterable[L]) -> None:
+        super().__init__(ontology, boxlist)
+
+    boxlist = ITEMS
+
+
+class BoundingBox2DAnnotationList(_Boxes[BoundingBox2D], key="bounding_box_2d"):
     ltrb = property(lambda self: self._array("ltrb", np.float32, 4))
     ltwh = property(lambda self: self._array("ltwh", np.float32, 4))
 
     @classmethod
-    def _label(cls, item: Any, common: dict[str, Any]) -> Label:
-        box = item.box
-        return BoundingBox2D(np.array([box.x, box.y, box.w, box.h], np.float32), item.iscrowd, **common)
+    def _label(cls, item: model.Object) -> BoundingBox2D:
+        assert isinstance(item, model.Box2D)
+        ltwh = np.array([item.x, item.y, item.width, item.height], np.float32)
+        return BoundingBox2D(ltwh, instance_id=item.instance_id, iscrowd=item.iscrowd)
 
 
-class BoundingBox3DAnnotationList(_Objects, key="bounding_box_3d"):
-    boxlist = _ITEMS
+class BoundingBox3DAnnotationList(_Boxes[BoundingBox3D], key="bounding_box_3d"):
     poses = property(lambda self: [box.pose for box in self.items])
     sizes = property(lambda self: self._array("sizes", np.float64, 3))
 
     @classmethod
-    def _label(cls, item: Any, common: dict[str, Any]) -> Label:
-        box = item.box
-        sizes = np.array([box.width, box.length, box.height], np.float64)
-        return BoundingBox3D(Pose.load(box.pose), sizes, item.num_points, box.occlusion, box.truncation, **common)
+    def _label(cls, item: model.Object) -> BoundingBox3D:
+        assert isinstance(item, model.Box3D)
+        return BoundingBox3D(
+            Pose.of(item.pose, item.pose_frame),
+            (item.width, item.length, item.height),
+            instance_id=item.instance_id,
+            num_points=item.num_points,
+            occlusion=item.occlusion,
+            truncation=item.truncation,
+        )
 
 
-def _coordinates(points: Sequence[Any], kind: Kind) -> tuple[np.ndarray, np.ndarray | None]:
-    axes = "xy" if kind.key.endswith("2d") else "xyz"
-    rows = np.array([[getattr(point, axis) for axis in axes] for point in points], np.float64).reshape(-1, len(axes))
-    stored = covariance_of(list(points))
-    return rows, None if stored is None else np.array(stored, np.float64).reshape(-1, 6)
+class _Points(_Objects[KeyPoint]):
+    _point_class: ClassVar[type[KeyPoint]]
 
+    def __init__(self, ontology: Ontology, pointlist: Iterable[KeyPoint]) -> None:
+        super().__init__(ontology, pointlist)
 
-class _Points(_Objects):
-    pointlist = _ITEMS
+    pointlist = ITEMS
     xy = property(lambda self: self._array("xy", np.float64, 2))
     xyz = property(lambda self: self._array("xyz", np.float64, 3))
 
     @classmethod
-    def _label(cls, item: Any, common: dict[str, Any]) -> Label:
-        rows, cov6 = _coordinates([item.point], cls.kind)
-        return KeyPoint(rows[0], None if cov6 is None else cov6[0], item.key, **common)
+    def _label(cls, item: model.Object) -> KeyPoint:
+        assert isinstance(item, model.Figure)
+        (width,) = cls._point_class.widths
+        return cls._point_class(item.point[:width], cov6=item.covariance, key=item.key)
 
 
-class _Lines(_Objects):
-    linelist = _ITEMS
+class _Lines(_Objects[KeyLine]):
+    _line_class: ClassVar[type[KeyLine]]
+
+    def __init__(self, ontology: Ontology, linelist: Iterable[KeyLine]) -> None:
+        super().__init__(ontology, linelist)
+
+    linelist = ITEMS
     xy = property(lambda self: self._stack("xy"), doc="lines x 2 x vertices, or a list if their lengths differ.")
     xyz = property(lambda self: self._stack("xyz"))
 
@@ -189,101 +223,32 @@ class _Lines(_Objects):
         return np.array(lines) if len({line.shape for line in lines}) < 2 else lines
 
     @classmethod
-    def _label(cls, item: Any, common: dict[str, Any]) -> Label:
-        return KeyLine(*_coordinates(item.vertices, cls.kind), getattr(item, "key", ""), **common)
+    def _label(cls, item: model.Object) -> KeyLine:
+        assert isinstance(item, model.Figure)
+        (width,) = cls._line_class.widths
+        cov6 = None if item.covariance is None else np.reshape(item.covariance, (-1, 6))
+        return cls._line_class(np.reshape(item.vertices, (-1, 3))[:, :width], cov6=cov6, key=item.key)
 
 
 class KeyPoint2DAnnotationList(_Points, key="key_point_2d"):
-    pass
+    _point_class = KeyPoint2D
 
 
 class KeyPoint3DAnnotationList(_Points, key="key_point_3d"):
-    pass
+    _point_class = KeyPoint3D
 
 
 class KeyLine2DAnnotationList(_Lines, key="key_line_2d"):
-    pass
+    _line_class = KeyLine2D
 
 
 class KeyLine3DAnnotationList(_Lines, key="key_line_3d"):
-    pass
+    _line_class = KeyLine3D
 
 
 class Polygon2DAnnotationList(_Lines, key="polygon_2d"):
-    pass
+    _line_class = KeyLine2D
 
 
 class Polygon3DAnnotationList(_Lines, key="polygon_3d"):
-    pass
-
-
-class _Instances(_Labels):
-    """`ids` has an instance id for each pixel, or for each point of `point_index` (all, if that is `None`)."""
-
-    masklist = _ITEMS
-    ids: np.ndarray
-    point_index: np.ndarray | None
-
-    @classmethod
-    def of(cls, labels: Labels, ontology: Any) -> Self:
-        assert labels.dense
-        ids = labels.dense.values
-        ids = ids.astype(np.uint16 if ids.max(initial=0) < 1 << 16 and cls.kind.unit == "pixels" else np.uint32)
-        loaded = cls(ontology, (InstanceMask(ids, **_common(item, ontology)) for item in labels.objects))
-        loaded.ids, loaded.point_index = ids, labels.dense.point_index
-        return loaded
-
-    @property
-    def instances(self) -> np.ndarray:
-        """Each instance's `bitmask`."""
-        return np.array([item.bitmask for item in self.items], bool).reshape(len(self), *self.ids.shape)
-
-
-class PanopticSegmentation2DAnnotation(_Instances, key="instance_segmentation_2d"):
-    panoptic_image = property(lambda self: self.ids)
-    panoptic_image_dtype = property(lambda self: self.ids.dtype.type)
-
-    @property
-    def index_to_label(self) -> dict[str, list[dict[str, Any]]]:
-        """The instances of each thing class, as the file beside the mask lists them."""
-        listed: dict[str, list[dict[str, Any]]] = {}
-        for name, item in zip(self.class_names, self.items, strict=True):
-            listed.setdefault(name, []).append({"index": item.instance_id, "attributes": item.attributes})
-        return listed
-
-
-class InstanceSegmentation3DAnnotation(_Instances, key="instance_segmentation_3d"):
-    pass
-
-
-class _Classes(Annotation):
-    """`label` has a contiguous id for each pixel, or for each point of `point_index` (all, if that is `None`)."""
-
-    def __init__(self, ontology: Ontology, label: np.ndarray, point_index: np.ndarray | None = None) -> None:
-        self.ontology, self.label, self.point_index = ontology, label, point_index
-
-    @classmethod
-    def of(cls, labels: Labels, ontology: Any) -> Self:
-        assert labels.dense
-        label = renumber(labels.dense.values, ontology.class_id_to_contiguous_id)
-        return cls(ontology, label, labels.dense.point_index)
-
-
-class SemanticSegmentation2DAnnotation(_Classes, key="semantic_segmentation_2d"):
-    pass
-
-
-class SemanticSegmentation3DAnnotation(_Classes, key="semantic_segmentation_3d"):
-    pass
-
-
-class DenseDepthAnnotation(Annotation, key="depth"):
-    """`depth` is H x W, in the type that it was stored in."""
-
-    def __init__(self, depth: np.ndarray) -> None:
-        self.depth = depth
-
-    @classmethod
-    def of(cls, labels: Labels, ontology: Any) -> Self:
-        assert labels.dense
-        return cls(labels.dense.values)
+    _line_class = KeyLine3D

@@ -17,17 +17,18 @@ from ..dgp.reader import Frame, read_payload, read_samples
 from ..dgp.scene import Calibration, Datum, Scene, SensorType
 from ..dgp.selection import require_known
 from ..errors import DataError, UsageError
-from ..layouts.assembly import View, camera_matrix, label_name, plain_view
+from ..layouts.assembly import View, label_name, plain_view
 from ..layouts.recipe import Recipe
 from ..layouts.sweeps import cloud_arrays, unread_arrays
 from ..storage.files import Files
 from .annotations import Annotation, annotation_of
+from .camera import Camera, camera_of, intrinsics_of
 from .container import SceneContainer
 from .messages import Message
 from .metadata import DatasetMetadata, ImageStatistics
 from .opening import attach_autolabels
+from .pose import Pose, pose_of
 from .requests import Location, Names, Requests, datum_name_list, listed, worded_for_python
-from .spatial import Camera, Pose, camera_of, distortion_of, pose_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -230,8 +231,8 @@ class BaseDataset(Generic[Sensors]):
             record["filename"] = datum.path
         elif datum.type == "image":
             record["rgb"] = Image.fromarray(payload.rgb()) if isinstance(payload, ImageFile) else None
-            record["intrinsics"] = camera and camera_matrix(camera).astype(np.float32)
-            record["distortion"] = camera and distortion_of(camera)
+            record["intrinsics"] = camera and intrinsics_of(camera)
+            record["distortion"] = camera and camera.distortion
         elif isinstance(payload, Cloud):
             record |= cloud_arrays(payload)
             if view.offsets is not None:

@@ -18,9 +18,10 @@ from ..layouts.assembly import CLOUD_TYPES, label_name
 from ..problems import Problem, raise_problem
 from ..storage import urls
 from ..storage.files import Files
+from .camera import Camera, camera_of
 from .messages import Message, to_message
+from .pose import Pose, pose_of
 from .requests import Location, Names, Requests, datum_name_list, listed, worded_for_python
-from .spatial import Camera, Pose, camera_of, pose_of
 
 if TYPE_CHECKING:
     from xarray import DataArray

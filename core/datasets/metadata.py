@@ -7,12 +7,12 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .. import storage
-from ..dgp import ontology as stored
 from ..dgp.kinds import Kind
 from ..dgp.selection import Source
 from ..dgp.source import SPLITS, find_scenes
 from ..errors import DataError
 from ..layouts.assembly import label_name
+from ..model import ontology as stored
 from ..storage import urls
 from .container import SceneContainer
 from .messages import Message, message

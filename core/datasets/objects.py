@@ -1,59 +1,101 @@
-"""Single labels: a box, a point, a line, an instance. `class_id` is the contiguous id."""
+"""Boxes and instances, with the constructors of `dgp.utils.structures`. Ours alone are the keyword-only arguments."""
 
-import itertools
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+import copy
+from collections.abc import Mapping
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ..dgp.parts import COVARIANCE_FIELDS
-from .messages import message
-from .spatial import Pose
+from ..errors import UsageError
+from ..model import objects as model
+from .messages import Message, message
+from .pose import Pose, PoseLike, is_pose, motion_of
 
 NO_CLASS = -1
-_CORNER_SIGNS = np.array([(x, y, z) for x in (1, -1) for y, z in ((1, 1), (-1, 1), (-1, -1), (1, -1))])
-_FACE = list(itertools.pairwise((0, 1, 2, 3, 0)))
-_EDGES = [*_FACE, *((a + 4, b + 4) for a, b in _FACE), *((a, a + 4) for a in range(4))]
-_UPPER = np.triu_indices(3)
+BLACK = (0, 0, 0)
+
+Color = tuple[int, int, int]
+Attributes = Mapping[str, str] | None
 
 
-@dataclass(kw_only=True, eq=False)
 class Label:
-    """All that a classification has. `class_id` is -1 where the ontology gives `raw_class_id` no contiguous id."""
+    """All that a classification has. `class_id` is the training id, and -1 where `raw_class_id` has none."""
 
-    class_id: int = 1
-    raw_class_id: int | None = None
-    instance_id: int | None = None
-    color: tuple[int, int, int] = (0, 0, 0)
-    attributes: dict[str, str] = field(default_factory=dict)
+    def __init__(
+        self,
+        class_id: int = 1,
+        instance_id: int | None = None,
+        color: Color = BLACK,
+        attributes: Attributes = None,
+        *,
+        raw_class_id: int | None = None,
+    ) -> None:
+        self.class_id = class_id
+        self.instance_id = instance_id
+        self.color = color
+        self.attributes = dict(attributes or {})
+        self.raw_class_id = raw_class_id
 
-    def stored_fields(self) -> dict[str, Any]:
+    def stored_fields(self) -> dict[str, object]:
         """The fields of its annotation message, besides the class and the attributes."""
         return {}
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and all(
-            np.array_equal(mine, theirs) if isinstance(mine, np.ndarray) else mine == theirs
-            for mine, theirs in zip(vars(self).values(), vars(other).values(), strict=True)
-        )
+        if type(other) is not type(self) or vars(self).keys() != vars(other).keys():
+            return False
+        return all(_same(value, vars(other)[name]) for name, value in vars(self).items())
+
+    def __repr__(self) -> str:
+        fields = (f"{name}={value!r}" for name, value in vars(self).items() if not name.startswith("_"))
+        return f"{type(self).__name__}({', '.join(fields)})"
 
 
-@dataclass(eq=False)
+def _same(mine: object, theirs: object) -> bool:
+    if isinstance(mine, np.ndarray) or isinstance(theirs, np.ndarray):
+        return np.array_equal(np.asarray(mine), np.asarray(theirs))
+    return mine == theirs
+
+
+def as_floats(values: ArrayLike) -> np.ndarray:
+    """An array of floats keeps its precision."""
+    array = np.asarray(values)
+    return array if array.dtype.kind == "f" else array.astype(np.float64)
+
+
 class BoundingBox2D(Label):
-    """`box` is left, top, width and height, in pixels."""
+    """`box` is left, top, width and height in pixels or, with `mode="ltrb"`, left, top, right and bottom."""
 
-    box: np.ndarray
-    iscrowd: bool = False
+    def __init__(
+        self,
+        box: ArrayLike,
+        class_id: int = 1,
+        instance_id: int | None = None,
+        color: Color = BLACK,
+        attributes: Attributes = None,
+        mode: str = "ltwh",
+        *,
+        iscrowd: bool = False,
+        raw_class_id: int | None = None,
+    ) -> None:
+        super().__init__(class_id, instance_id, color, attributes, raw_class_id=raw_class_id)
+        if mode not in ("ltwh", "ltrb"):
+            raise UsageError(f"the mode of a box is 'ltwh' or 'ltrb', not {mode!r}")
+        if (numbers := as_floats(box)).shape != (4,):
+            raise UsageError(f"a 2D box is four numbers, not an array of the shape {numbers.shape}")
+        self.l, self.t = numbers[:2]
+        self.w, self.h = numbers[2:] - numbers[:2] if mode == "ltrb" else numbers[2:]
+        self.iscrowd = iscrowd
 
-    l = property(lambda self: self.box[0])  # noqa: E741
-    t = property(lambda self: self.box[1])
-    w = property(lambda self: self.box[2])
-    h = property(lambda self: self.box[3])
-    area = property(lambda self: self.w * self.h)
+    @property
+    def area(self) -> float:
+        return self.w * self.h
 
     @property
     def ltwh(self) -> np.ndarray:
-        return np.array(self.box, np.float32)
+        return np.array([self.l, self.t, self.w, self.h], np.float32)
+
+    box = ltwh
 
     @property
     def ltrb(self) -> np.ndarray:
@@ -64,117 +106,111 @@ class BoundingBox2D(Label):
         shared = np.prod((np.minimum(mine[2:], theirs[2:]) - np.maximum(mine[:2], theirs[:2])).clip(0))
         return float(shared / (self.area + other.area - shared)) if shared else 0.0
 
-    def to_proto(self) -> Any:
-        return message("BoundingBox2D", **dict(zip("xywh", map(int, self.box), strict=True)))
+    def to_proto(self) -> Message:
+        return message("BoundingBox2D", x=int(self.l), y=int(self.t), w=int(self.w), h=int(self.h))
 
-    def stored_fields(self) -> dict[str, Any]:
+    def stored_fields(self) -> dict[str, object]:
         area = int(self.w) * int(self.h)
         return {"box": self.to_proto(), "area": area, "iscrowd": self.iscrowd, "instance_id": self.instance_id}
 
 
-@dataclass(eq=False)
 class BoundingBox3D(Label):
     """Centred on `pose`. `sizes` are width, length and height, which lie along its y, x and z."""
 
-    pose: Pose
-    sizes: np.ndarray
-    num_points: int = 0
-    occlusion: int = 0
-    truncation: float = 0.0
+    def __init__(
+        self,
+        pose: PoseLike,
+        sizes: ArrayLike = (0, 0, 0),
+        class_id: int = 1,
+        instance_id: int | None = None,
+        color: Color = BLACK,
+        attributes: Attributes = None,
+        num_points: int = 0,
+        occlusion: int = 0,
+        truncation: float = 0.0,
+        feature_ontology_type: int | None = None,
+        sample_idx: int | None = None,
+        *,
+        raw_class_id: int | None = None,
+    ) -> None:
+        super().__init__(class_id, instance_id, color, attributes, raw_class_id=raw_class_id)
+        self.pose = pose if isinstance(pose, Pose) else Pose(pose.quat, pose.tvec, pose.reference_coordinate_system)
+        self.sizes = as_floats(sizes)
+        if self.sizes.shape != (3,):
+            raise UsageError(f"sizes are width, length and height, not an array of the shape {self.sizes.shape}")
+        self.num_points = num_points
+        self.occlusion = occlusion
+        self.truncation = truncation
+        self.feature_ontology_type = feature_ontology_type
+        self.sample_idx = sample_idx
+
+    # dgp's own helpers, such as `accumulate_points`, move a box by assigning to this.
+    _pose = property(lambda self: self.pose, lambda self, pose: setattr(self, "pose", pose))
 
     @property
     def corners(self) -> np.ndarray:
         """8 x 3: the front face and then the back, each from its upper left corner."""
-        return self.pose * (_CORNER_SIGNS * self.sizes[[1, 0, 2]] / 2)
+        width, length, height = self.sizes.tolist()
+        return model.Box3D(pose=motion_of(self.pose), length=length, width=width, height=height).corners
 
     @property
     def edges(self) -> np.ndarray:
         """12 x 2 positions in `corners`."""
-        return np.array(_EDGES, np.int32)
+        return np.array(model.BOX_EDGES, np.int32)
 
     @property
     def vectorize(self) -> np.ndarray:
         """qw, qx, qy, qz, x, y, z, width, length and height."""
         return np.concatenate([self.pose.quat.elements, self.pose.tvec, self.sizes])
 
-    def __rmul__(self, pose: Pose) -> Self:
-        return replace(self, pose=pose * self.pose)
+    def __rmul__(self, pose: PoseLike) -> Self:
+        if not is_pose(pose):
+            return NotImplemented
+        moved = copy.copy(self)
+        moved.pose, moved.attributes = pose * self.pose, dict(self.attributes)
+        return moved
 
-    def to_proto(self) -> Any:
+    def to_proto(self) -> Message:
         sizes = dict(zip(("width", "length", "height"), self.sizes.tolist(), strict=True))
         pose = self.pose.to_proto()
         return message("BoundingBox3D", pose=pose, occlusion=self.occlusion, truncation=self.truncation, **sizes)
 
-    def stored_fields(self) -> dict[str, Any]:
+    def stored_fields(self) -> dict[str, object]:
         return {"box": self.to_proto(), "instance_id": self.instance_id, "num_points": self.num_points}
 
 
-@dataclass(eq=False)
-class _Coordinates(Label):
-    """`coordinates` has one point, or a row for each vertex. `cov6` has xx, xy, xz, yy, yz, zz for each, if stored."""
-
-    coordinates: np.ndarray
-    cov6: np.ndarray | None = None
-    key: str = ""
-
-    x = property(lambda self: self.coordinates.T[0])
-    y = property(lambda self: self.coordinates.T[1])
-    z = property(lambda self: self.xyz[2])
-    xy = property(lambda self: self.coordinates.T[:2], doc="x and y: two numbers for a point, 2 x N for a line.")
-
-    @property
-    def xyz(self) -> np.ndarray:
-        """Like `xy`, with z."""
-        if self.coordinates.shape[-1] != 3:
-            raise AttributeError("a label in an image has no z")
-        return self.coordinates.T
-
-    @property
-    def cov3(self) -> np.ndarray | None:
-        """The covariances as 3 x 3 matrices."""
-        if self.cov6 is None:
-            return None
-        matrices = np.empty((*self.cov6.shape[:-1], 3, 3))
-        matrices[..., _UPPER[0], _UPPER[1]] = matrices[..., _UPPER[1], _UPPER[0]] = self.cov6
-        return matrices
-
-    def __rmul__(self, pose: Pose) -> Self:
-        rotation, matrices = pose.rotation_matrix, self.cov3
-        cov6 = None if matrices is None else (rotation @ matrices @ rotation.T)[..., _UPPER[0], _UPPER[1]]
-        return replace(self, coordinates=pose * self.coordinates, cov6=cov6)
-
-    def _stored_points(self) -> list[dict[str, Any]]:
-        rows = np.atleast_2d(self.coordinates if self.cov6 is None else np.hstack([self.coordinates, self.cov6]))
-        rows = rows.round().astype(int) if rows.shape[1] == 2 else rows
-        return [dict(zip(("x", "y", "z", *COVARIANCE_FIELDS), row, strict=False)) for row in rows.tolist()]
-
-
-class KeyPoint(_Coordinates):
-    point = property(lambda self: self.coordinates)
-
-    def stored_fields(self) -> dict[str, Any]:
-        return {"point": self._stored_points()[0], "key": self.key}
-
-
-class KeyLine(_Coordinates):
-    """Also a polygon, whose `key` is empty."""
-
-    line = vertices = property(lambda self: self.coordinates)
-
-    def stored_fields(self) -> dict[str, Any]:
-        return {"vertices": self._stored_points(), "key": self.key or None}
-
-
-@dataclass(eq=False)
 class InstanceMask(Label):
-    """One object in `ids`, which has an instance id for each pixel or point."""
+    """`mask` marks the pixels or points of one object."""
 
-    ids: np.ndarray = field(repr=False)
+    def __init__(
+        self,
+        mask: ArrayLike,
+        class_id: int = 1,
+        instance_id: int | None = None,
+        color: Color = BLACK,
+        attributes: Attributes = None,
+        *,
+        raw_class_id: int | None = None,
+    ) -> None:
+        super().__init__(class_id, instance_id, color, attributes, raw_class_id=raw_class_id)
+        self._mask = np.asarray(mask)
+        self._marker: int | None = None
+
+    @classmethod
+    def among(cls, ids: np.ndarray, label: Label) -> Self:
+        """The object with the label's instance id. All of a file's objects share `ids`, so a crowd takes no memory."""
+        mask = cls(ids, label.class_id, label.instance_id, label.color, label.attributes)
+        mask.raw_class_id, mask._marker = label.raw_class_id, label.instance_id
+        return mask
 
     @property
     def bitmask(self) -> np.ndarray:
-        return self.ids == self.instance_id
+        return self._mask if self._marker is None else self._mask == self._marker
 
     @property
     def area(self) -> int:
         return int(np.count_nonzero(self.bitmask))
+
+
+class InstanceMask2D(InstanceMask):
+    pass

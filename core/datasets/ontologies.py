@@ -1,28 +1,38 @@
 """An ontology's look-up tables, under the names that `dgp.annotations` gives them."""
 
-import os
 from collections.abc import Iterable
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
+from google.protobuf import json_format
+from google.protobuf.message import Message as ProtobufMessage
 
 from .. import storage
-from ..dgp import ontology as stored
 from ..dgp.kinds import Kind
+from ..dgp.ontology import parse_classes
 from ..layouts.masks import renumber
+from ..model import ontology as model
 from ..storage import urls
-from .messages import message
+from .messages import Message, message
+from .requests import Location
 
 
 class Ontology:
-    """Classes by raw id, and the contiguous ids that loaded annotations carry. Equal if their classes are."""
+    """Classes by raw id, and the contiguous ids that loaded annotations carry. Equal if their classes are.
 
-    VOID_ID = stored.VOID
+    `ontology_pb2` is a message of either of DGP's two ontology formats, ours or `dgp`'s, or the model's classes.
+    """
+
+    VOID_ID = model.VOID
     VOID_CLASS = "Void"
     _semantic: ClassVar[bool] = False
 
-    def __init__(self, classes: Iterable[stored.OntologyClass]) -> None:
-        self.stored = stored.Ontology(classes, self._semantic)
+    def __init__(self, ontology_pb2: ProtobufMessage | Iterable[model.OntologyClass]) -> None:
+        if isinstance(ontology_pb2, ProtobufMessage):
+            classes = parse_classes(json_format.MessageToJson(ontology_pb2).encode(), "the ontology message")
+        else:
+            classes = ontology_pb2
+        self.stored = model.Ontology(classes, self._semantic)
         items = self.stored.classes
         self.class_ids = list(items)
         self.thing_class_ids = [raw for raw, item in items.items() if item.is_thing]
@@ -37,9 +47,9 @@ class Ontology:
         self.name_to_contiguous_id = {name: number for number, name in self.contiguous_id_to_name.items()}
 
     @classmethod
-    def load(cls, ontology_file: str | os.PathLike[str]) -> Self:
+    def load(cls, ontology_file: Location) -> Self:
         url = urls.normalize(ontology_file)
-        return cls(stored.parse_classes(storage.read(url), url))
+        return cls(parse_classes(storage.read(url), url))
 
     @property
     def class_names(self) -> list[str]:
@@ -49,7 +59,7 @@ class Ontology:
     def num_classes(self) -> int:
         return len(self.class_names)
 
-    def to_proto(self) -> Any:
+    def to_proto(self) -> Message:
         items = [
             {
                 "id": item.id,
@@ -89,7 +99,30 @@ class SemanticSegmentationOntology(Ontology):
         return renumber(np.arange(max(self.class_ids, default=0) + 1), self.stored.contiguous)
 
 
-def ontology_for(kind: Kind, found: stored.Ontology) -> Ontology:
-    return (SemanticSegmentationOntology if kind.numbering == "semantic" else BoundingBoxOntology)(
-        found.classes.values()
-    )
+class InstanceSegmentationOntology(BoundingBoxOntology):
+    pass
+
+
+class KeyPointOntology(BoundingBoxOntology):
+    pass
+
+
+class KeyLineOntology(BoundingBoxOntology):
+    pass
+
+
+class AgentBehaviorOntology(BoundingBoxOntology):
+    pass
+
+
+_BY_KEY_PREFIX = {
+    "semantic_segmentation": SemanticSegmentationOntology,
+    "instance_segmentation": InstanceSegmentationOntology,
+    "key_point": KeyPointOntology,
+    "key_line": KeyLineOntology,
+}
+
+
+def ontology_for(kind: Kind, found: model.Ontology) -> Ontology:
+    ontology_class = _BY_KEY_PREFIX.get(kind.key.rpartition("_")[0], BoundingBoxOntology)
+    return ontology_class(found.classes.values())

@@ -14,8 +14,8 @@ from ..layouts.sweeps import moved, stacked
 from .annotations import BoundingBox3DAnnotationList
 from .base_dataset import DatumRecord
 from .opening import open_dataset, open_scene
+from .pose import Pose
 from .requests import Location, Names, datum_name_list, listed
-from .spatial import Pose
 from .synchronized_dataset import Accumulation, Synchronized
 
 COALESCED_LIDAR_DATUM_NAME = "lidar"
