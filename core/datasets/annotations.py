@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import storage
-from ..dgp.dense import LabelFile
-from ..dgp.kinds import KINDS, Kind, Labels
+from ..dgp.kinds import KINDS
 from ..errors import MissingFileError
 from ..model import objects as model
+from ..model.labels import Kind, LabelFile, Labels
 from ..storage import urls
 from .figures import KeyLine, KeyLine2D, KeyLine3D, KeyPoint, KeyPoint2D, KeyPoint3D
 from .messages import Message, message

@@ -12,19 +12,21 @@ from PIL import Image
 from .. import storage
 from ..dgp.clouds import XYZ, Cloud
 from ..dgp.images import ImageFile
-from ..dgp.kinds import Labels
-from ..dgp.reader import Frame, read_payload, read_samples
-from ..dgp.scene import Calibration, Datum, Scene, SensorType
+from ..dgp.reader import read_payload, read_samples
+from ..dgp.scene import Scene
 from ..dgp.selection import require_known
 from ..errors import DataError, UsageError
-from ..layouts.assembly import View, label_name, plain_view
+from ..layouts.assembly import View, plain_view
 from ..layouts.recipe import Recipe
 from ..layouts.sweeps import cloud_arrays, unread_arrays
+from ..model.camera import Calibration
+from ..model.labels import Labels
+from ..model.sample import Datum, Frame, SensorType
 from ..storage.files import Files
 from .annotations import Annotation, annotation_of
 from .camera import Camera, camera_of, intrinsics_of
 from .container import SceneContainer
-from .messages import Message
+from .messages import Message, content_of
 from .metadata import DatasetMetadata, ImageStatistics
 from .opening import attach_autolabels
 from .pose import Pose, pose_of
@@ -154,11 +156,11 @@ class BaseDataset(Generic[Sensors]):
     @staticmethod
     def get_annotations(datum: Message) -> Message:
         """A `Datum` message's own map of annotation files, by annotation number."""
-        return _value_of(datum).annotations
+        return content_of(datum).annotations
 
     def get_datum_pose(self, datum: Message) -> Pose | None:
         """Sensor to world; `None` if the datum has no pose."""
-        value = _value_of(datum)
+        value = content_of(datum)
         if "pose" not in value.DESCRIPTOR.fields_by_name:
             raise TypeError("a file datum has no pose")
         return Pose.load(value.pose) if value.HasField("pose") else None
@@ -214,7 +216,7 @@ class BaseDataset(Generic[Sensors]):
         return self._annotations(self._read_frame(scene_idx, sample_idx_in_scene, datum_name, payload=False)[1])
 
     def _annotations(self, frame: Frame) -> Annotations:
-        found = {label_name(labels.model, labels.kind.key): labels for labels in frame.labels}
+        found = {labels.name: labels for labels in frame.labels}
         return {name: self._annotation(name, found[name]) if name in found else None for name in self.requests.names}
 
     def _annotation(self, name: str, labels: Labels) -> Annotation:
@@ -240,7 +242,7 @@ class BaseDataset(Generic[Sensors]):
         else:
             record |= unread_arrays(datum.type)
         if datum.type != "file_datum":
-            record |= {"extrinsics": pose_of(extrinsics), "pose": datum.pose and Pose.load(datum.value.pose)}
+            record |= {"extrinsics": pose_of(extrinsics), "pose": pose_of(datum.pose, datum.pose_frame)}
         record.update(self._annotations(view.frame), scene=scene.ref.name, sample=datum.sample)
         return record
 
@@ -289,9 +291,3 @@ class BaseDataset(Generic[Sensors]):
         self, scene_idx: int, sample_idx_in_scene: int, datum_name: str
     ) -> tuple[DatumRecord, Annotations]:
         return self._get("file_datum", scene_idx, sample_idx_in_scene, datum_name)
-
-
-def _value_of(datum: Message) -> Message:
-    for _, value in datum.datum.ListFields():
-        return value
-    raise TypeError("the datum holds no image, point cloud or file")

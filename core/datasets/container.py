@@ -10,16 +10,17 @@ import numpy as np
 
 from .. import storage
 from ..dgp.reader import selected_labels
-from ..dgp.scene import Datum, Scene, SensorType
+from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..dgp.source import SceneRef
 from ..errors import DataError, MissingFileError, UsageError
-from ..layouts.assembly import CLOUD_TYPES, label_name
+from ..model.labels import label_name, split_label_name
+from ..model.sample import CLOUD_TYPES, Datum, SensorType
 from ..problems import Problem, raise_problem
 from ..storage import urls
 from ..storage.files import Files
 from .camera import Camera, camera_of
-from .messages import Message, to_message
+from .messages import Message, content_of, to_message
 from .pose import Pose, pose_of
 from .requests import Location, Names, Requests, datum_name_list, listed, worded_for_python
 
@@ -74,7 +75,7 @@ class SceneContainer:
         self.autolabeled_scenes[name], self._kept = scene, None
 
     def _read(self) -> Scene:
-        models = {name.partition("/")[0]: other.directory for name, other in self.autolabeled_scenes.items()}
+        models = {split_label_name(name)[0]: other.directory for name, other in self.autolabeled_scenes.items()}
         home = self.directory
         ref = SceneRef(self.name, self.scene_path, home, home, roots=self._roots, autolabels=tuple(models.items()))
         scene = Scene(ref, report=self._report, watch=self._require_unchanged)
@@ -96,7 +97,7 @@ class SceneContainer:
             with worded_for_python():
                 raise_problem(problem)
 
-    def __getstate__(self) -> dict[str, object]:
+    def __getstate__(self) -> Mapping[str, object]:
         return {name: value for name, value in vars(self).items() if name != "scene"} | {"_kept": None}
 
     def __repr__(self) -> str:
@@ -179,7 +180,7 @@ class SceneContainer:
         """An `xarray.DataArray` that says which of the requested labels each entry of `data` lists."""
         scene = self.open()
         names = [*self.requests.annotations, *self.autolabeled_scenes]
-        values = np.zeros((len(scene.record.data), len(names)), bool)
+        values = np.zeros((len(scene.datum_keys), len(names)), bool)
         for position, key in enumerate(scene.datum_keys):
             found = {kind.key for kind, _ in scene.annotations_at(position)} | self._autolabels_of(key).keys()
             values[position] = [name in found for name in names]
@@ -205,7 +206,7 @@ class SceneContainer:
         return to_message(self.open().record.samples[self.position_of(sample_idx_in_scene)])
 
     def get_datum(self, sample_idx_in_scene: int, datum_name: str) -> Message:
-        return to_message(self.find_datum(sample_idx_in_scene, datum_name).record)
+        return to_message(self.open().record.data[self.find_datum(sample_idx_in_scene, datum_name).position])
 
     @cached_property
     def scene(self) -> Message:
@@ -228,11 +229,11 @@ class SceneContainer:
         return {key: self._autolabels_of(key) for key in self.open().datum_keys}
 
     def get_autolabels(self, sample_idx_in_scene: int, datum_name: str) -> dict[str, str]:
-        return self._autolabels_of(self.find_datum(sample_idx_in_scene, datum_name).record.key)
+        return self._autolabels_of(self.find_datum(sample_idx_in_scene, datum_name).key)
 
     @cached_property
     def calibration_keys(self) -> list[str]:
-        return sorted({sample.calibration_key for sample in self.open().record.samples} - {""})
+        return self.open().calibration_keys
 
     @property
     def calibration_files(self) -> dict[tuple[str, str], tuple[Pose | None, Camera | None]]:
@@ -256,21 +257,19 @@ class SceneContainer:
 
     @cached_property
     def metadata_index(self) -> dict[str, str | int | None]:
-        record = self.open().record
+        scene = self.open()
         return {
-            "log_id": record.log,
-            "timestamp": record.samples[0].id.timestamp if record.samples else None,
-            "scene_name": record.name,
-            "scene_description": record.description,
+            "log_id": scene.info.log,
+            "timestamp": next(iter(scene.times), None),
+            "scene_name": scene.info.name,
+            "scene_description": scene.info.description,
         }
 
     def check_datum_file(self, datum_idx_in_scene: int) -> bool:
         scene = self.open()
-        datum = scene.record.data[datum_idx_in_scene].datum
-        for type_, value in vars(datum).items():
-            path = value.datum.filename if type_ == "file_datum" else value.filename
-            return storage.stat(scene.url(path)) is not None
-        raise TypeError(f"datum {datum_idx_in_scene} of {self.name} holds no image, point cloud or file")
+        datum = to_message(scene.record.data[datum_idx_in_scene])
+        file = content_of(datum).datum if datum.datum.HasField("file_datum") else content_of(datum)
+        return storage.stat(scene.url(file.filename)) is not None
 
     def check_files(self) -> bool:
         """Whether the scene file and its calibration files exist."""

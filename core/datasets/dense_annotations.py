@@ -5,10 +5,10 @@ from typing import Self, TypedDict
 
 import numpy as np
 
-from ..dgp.kinds import Labels
 from ..errors import UsageError
 from ..layouts.masks import renumber
 from ..model import objects as model
+from ..model.labels import Labels
 from .annotations import ITEMS, Annotation, LabelList, classified
 from .objects import InstanceMask, InstanceMask2D, Label
 from .ontologies import Ontology

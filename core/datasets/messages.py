@@ -24,6 +24,13 @@ def to_message(record: Record) -> Message:
     return result
 
 
+def content_of(datum: Message) -> Message:
+    """The image, point cloud or file datum in a `Datum` message."""
+    for _, content in datum.datum.ListFields():
+        return content
+    raise TypeError("the datum holds no image, point cloud or file")
+
+
 def _fill(target: Message, value: Any) -> None:
     target.SetInParent()
     if target.DESCRIPTOR.full_name == "google.protobuf.Timestamp":

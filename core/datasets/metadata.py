@@ -7,15 +7,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .. import storage
-from ..dgp.kinds import Kind
 from ..dgp.selection import Source
 from ..dgp.source import SPLITS, find_scenes
 from ..errors import DataError
-from ..layouts.assembly import label_name
 from ..model import ontology as stored
+from ..model.labels import Kind, label_name
 from ..storage import urls
 from .container import SceneContainer
-from .messages import Message, message
+from .messages import Message, message, to_message
 from .ontologies import Ontology, ontology_for
 from .opening import attach_autolabels
 from .requests import Location, Names, Requests
@@ -77,7 +76,7 @@ class DatasetMetadata:
     @cached_property
     def image_statistics(self) -> ImageStatistics | None:
         """The count, mean and stddev that the scenes store, pooled; `None` if none of them stores any."""
-        found = [scene.open().record.statistics.image_statistics for scene in self.scenes]
+        found = [to_message(scene.open().record.statistics).image_statistics for scene in self.scenes]
         found = [item for item in found if item.count > 0 and len(item.mean) == len(item.stddev) == 3]
         if not found:
             return None

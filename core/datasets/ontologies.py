@@ -8,10 +8,10 @@ from google.protobuf import json_format
 from google.protobuf.message import Message as ProtobufMessage
 
 from .. import storage
-from ..dgp.kinds import Kind
 from ..dgp.ontology import parse_classes
 from ..layouts.masks import renumber
 from ..model import ontology as model
+from ..model.labels import Kind
 from ..storage import urls
 from .messages import Message, message
 from .requests import Location

@@ -6,6 +6,7 @@ from .. import storage
 from ..dgp.selection import Selection, Source
 from ..dgp.source import SceneRef, find_scenes, split_name
 from ..errors import MissingFileError, UsageError
+from ..model.labels import split_label_name
 from ..schema.records import parse
 from ..storage import urls
 from ..storage.files import resolve
@@ -20,7 +21,7 @@ def attach_autolabels(container: SceneContainer, names: Sequence[str], autolabel
         home = urls.join(urls.normalize(autolabel_root), urls.name(home))
     for name in names:
         if name not in container.autolabeled_scenes:
-            url = urls.join(home, f"autolabels/{name.partition('/')[0]}/scene.json")
+            url = urls.join(home, f"autolabels/{split_label_name(name)[0]}/scene.json")
             if storage.stat(url):
                 container.add_autolabels(name, SceneContainer(url))
             elif not container.skip_missing_data:

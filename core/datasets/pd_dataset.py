@@ -1,20 +1,22 @@
 """Parallel Domain's synthetic scenes, in which the name `lidar` stands for eight lidars merged into one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 
 from ..dgp.clouds import Cloud
-from ..dgp.scene import Calibration, Scene
+from ..dgp.scene import Scene
 from ..errors import DataError
-from ..geometry import Transform
 from ..layouts.assembly import View
 from ..layouts.sweeps import moved, stacked
-from .annotations import BoundingBox3DAnnotationList
+from ..model.camera import Calibration
+from ..model.labels import BOXES_3D, Labels, split_label_name
+from ..model.pose import Pose
+from ..model.sample import Frame, distinct_boxes
 from .base_dataset import DatumRecord
 from .opening import open_dataset, open_scene
-from .pose import Pose
 from .requests import Location, Names, datum_name_list, listed
 from .synchronized_dataset import Accumulation, Synchronized
 
@@ -59,42 +61,37 @@ class _ParallelDomain(Synchronized):
 
     def _merged(self, scene: Scene, views: list[View]) -> DatumRecord:
         """One record in the vehicle's frame. Labels other than 3D boxes stay apart, as a list over the lidars."""
-        mounts, clouds = [], []
+        mounts, clouds, ages = {}, [], []
         for view in views:
             if view.calibration.extrinsics is None or not isinstance(view.payload, Cloud):
                 raise DataError("cannot be merged: it is not a calibrated point cloud", view.frame.url, "structure")
-            mounts.append(Pose.of(view.calibration.extrinsics))
+            mounts[view.frame.datum.sensor] = view.calibration.extrinsics
             clouds.append(moved(view.payload, view.calibration.extrinsics))
-        first = views[0].frame
-        ages = [
-            np.zeros(c.points, np.int64) if v.offsets is None else v.offsets for v, c in zip(views, clouds, strict=True)
-        ]
+            ages.append(np.zeros(view.payload.points, np.int64) if view.offsets is None else view.offsets)
         offsets = np.concatenate(ages) if any(view.offsets is not None for view in views) else None
-        whole = View(
-            replace(first, labels=[]),
-            Calibration(COALESCED_LIDAR_DATUM_NAME, Transform(), None),
-            stacked(clouds, first.url),
-        )
-        record = self._record(scene, replace(whole, offsets=offsets))
-        record |= {
-            "datum_name": COALESCED_LIDAR_DATUM_NAME,
-            "pose": record["pose"] and record["pose"] * mounts[0].inverse(),
-        }
-        labelled = [self._annotations(view.frame) for view in views]
+
+        frames = [view.frame for view in views]
+        first = frames[0]
+        vehicle = first.datum.pose and first.datum.pose @ mounts[first.datum.sensor].inverse()
+        datum = msgspec.structs.replace(first.datum, sensor=COALESCED_LIDAR_DATUM_NAME, pose=vehicle)
+        cloud = stacked(clouds, first.url)
+        whole = View(Frame(datum, first.url, cloud, []), Calibration(datum.sensor, Pose()), cloud, offsets)
+
+        record = self._record(scene, whole)
         for name in self.requests.names:
-            parts = [labels[name] for labels in labelled]
-            if any(part is not None for part in parts):
-                record[name] = _merged_boxes(parts, mounts) if name.endswith("bounding_box_3d") else parts
+            model, key = split_label_name(name)
+            files = [frame.find(key, model) for frame in frames]
+            if key == BOXES_3D and (first_file := next(filter(None, files), None)):
+                record[name] = self._annotation(name, _merged_boxes(first_file, frames, mounts))
+            elif any(files):
+                record[name] = [labels and self._annotation(name, labels) for labels in files]
         return record
 
 
-def _merged_boxes(parts: list[BoundingBox3DAnnotationList | None], mounts: list[Pose]) -> BoundingBox3DAnnotationList:
-    boxes = {}
-    for part, mount in zip(parts, mounts, strict=True):
-        for box in part or ():
-            if box.instance_id not in boxes:
-                boxes[box.instance_id] = mount * box
-    return BoundingBox3DAnnotationList(next(part for part in parts if part is not None).ontology, boxes.values())
+def _merged_boxes(first_file: Labels, frames: Sequence[Frame], mounts: Mapping[str, Pose]) -> Labels:
+    """Each box once, in the vehicle's frame."""
+    listed = distinct_boxes(frames, first_file.model) or []
+    return replace(first_file, objects=[item.box.moved(mounts[item.frame.datum.sensor]) for item in listed])
 
 
 class ParallelDomainSceneDataset(_ParallelDomain):

@@ -107,7 +107,9 @@ class Pose:
         return self._product(self, other) if is_pose(other) else NotImplemented
 
     def __rmul__(self, other: PoseLike) -> Self:
-        return self._product(other, self) if is_pose(other) else NotImplemented
+        if not is_pose(other):
+            return NotImplemented
+        return self._product(other, self)
 
     @classmethod
     def _product(cls, left: PoseLike, right: PoseLike) -> Self:

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self, TypeVar, cast
 
 from ..dgp.kinds import KINDS
 from ..errors import DataError, UsageError
+from ..model.labels import label_name, split_label_name
 
 T = TypeVar("T")
 Location = str | os.PathLike[str]
@@ -37,10 +38,10 @@ def _key(name: str) -> str:
 
 
 def _autolabel(name: str) -> str:
-    model, _, key = name.partition("/")
-    if model in ("", ".", "..") or not key:
+    model, key = split_label_name(name)
+    if model in ("", ".", "..") or "/" in model or not key:
         raise UsageError(f"an autolabel is requested as <model>/<annotation key>, not as {name!r}")
-    return f"{model}/{_key(key)}"
+    return label_name(model, _key(key))
 
 
 class Requests(NamedTuple):

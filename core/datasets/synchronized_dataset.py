@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 import msgspec
 
 from ..dgp.reader import read_samples
-from ..dgp.scene import Datum, Scene
+from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import UsageError
-from ..layouts.assembly import CLOUD_TYPES, Frames, View, assemble, by_sensor, reading
+from ..layouts.assembly import Frames, View, assemble, by_sensor, reading
 from ..layouts.recipe import Recipe
+from ..model.labels import BOXES_3D
+from ..model.sample import CLOUD_TYPES, Datum
 from .base_dataset import BaseDataset, DatumRecord
 from .container import SceneContainer
 from .metadata import DatasetMetadata
@@ -147,7 +149,7 @@ class Synchronized(BaseDataset[list[str]]):
         selection, steps = container.selection(names), recipe.steps(row)
         found = read(steps, reading(selection, recipe))
         if swept := tuple(name for name in names if name in recipe.accumulate):
-            boxes = ("bounding_box_3d",) if recipe.follow_boxes and selection.takes_labels("bounding_box_3d") else ()
+            boxes = (BOXES_3D,) if recipe.follow_boxes and selection.takes_labels(BOXES_3D) else ()
             beyond = (other for other in recipe.window(row) if other not in steps)
             found |= read(beyond, msgspec.structs.replace(selection, sensors=swept, annotations=boxes, autolabels=()))
         return found
