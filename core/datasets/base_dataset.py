@@ -189,7 +189,7 @@ class BaseDataset(Generic[Sensors]):
         """A scene with a reader of its own, whose read-ahead threads no other thread or forked worker can meet."""
         with Files() as files, worded_for_python():
             scene = copy.copy(self.scenes[scene_idx].open())
-            scene.files = files
+            scene.files = scene.files.through(files)
             yield scene
 
     def _wants_payload(self, datum: Datum) -> bool:

@@ -18,7 +18,7 @@ from ..model.labels import label_name, split_label_name
 from ..model.sample import CLOUD_TYPES, Datum, SensorType
 from ..problems import Problem, raise_problem
 from ..storage import urls
-from ..storage.files import Files
+from ..storage.files import ConfinedFiles, Files
 from .camera import Camera, camera_of
 from .messages import Message, content_of, to_message
 from .pose import Pose, pose_of
@@ -34,7 +34,8 @@ class SceneContainer:
     """`autolabeled_scenes` maps each `<model>/<key>` to the container of that model's copy of the scene.
 
     With `use_diskcache`, a process keeps only the scene files that it used last, and otherwise all. Nothing is ever
-    written. Stored paths must stay in the scene's folder or under `allow_roots`.
+    written. Stored paths must stay in the scene's folder or under `allow_roots`. Links may also lead
+    into `link_roots`.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class SceneContainer:
         skip_missing_data: bool = False,
         *,
         allow_roots: Iterable[Location] = (),
+        link_roots: Iterable[str] = (),
         name: str | None = None,
     ) -> None:
         self.scene_path = urls.normalize(scene_path)
@@ -59,6 +61,7 @@ class SceneContainer:
         self.selected_datums: list[str] | None = None
         self.requests = Requests()
         self._roots = (self.directory, *map(urls.normalize, listed(allow_roots)))
+        self._link_roots = tuple(link_roots)
         self._digest = b""
         self._kept: Scene | None = None
         self._index: tuple[list[int], np.ndarray] | None = None
@@ -71,14 +74,30 @@ class SceneContainer:
             self._kept = self._read()
         return self._kept
 
+    def beside(self, scene_path: str) -> "SceneContainer":
+        """A model's copy of this scene. If it lies in this scene's folder, it may read only what this scene may."""
+        other = SceneContainer(scene_path, allow_roots=self._roots, link_roots=self._link_roots)
+        if urls.is_within(scene_path, self.directory):
+            other._roots = self._roots
+        return other
+
     def add_autolabels(self, name: str, scene: "SceneContainer") -> None:
         self.autolabeled_scenes[name], self._kept = scene, None
 
     def _read(self) -> Scene:
         models = {split_label_name(name)[0]: other.directory for name, other in self.autolabeled_scenes.items()}
         home = self.directory
-        ref = SceneRef(self.name, self.scene_path, home, home, roots=self._roots, autolabels=tuple(models.items()))
-        scene = Scene(ref, report=self._report, watch=self._require_unchanged)
+        ref = SceneRef(
+            self.name,
+            self.scene_path,
+            home,
+            home,
+            roots=self._roots,
+            autolabels=tuple(models.items()),
+            link_roots=self._link_roots,
+        )
+        with worded_for_python():
+            scene = Scene(ref, report=self._report, watch=self._require_unchanged)
         _ = scene.positions, scene.autolabels  # Copies of the scene then share them.
         return scene
 
@@ -143,7 +162,8 @@ class SceneContainer:
     def index(self) -> tuple[list[int], np.ndarray]:
         """Each row's position in `samples`, and for each row and column a position in `data`, or -1."""
         if self._index is None:
-            scene, columns, files = self.open(), self.columns, Files()
+            scene, columns = self.open(), self.columns
+            files = scene.files.through(Files())
             values = np.full((len(scene), len(columns)), -1, np.int32)
             for position in range(len(scene)):
                 for datum in scene.sample(position).datums:
@@ -156,7 +176,8 @@ class SceneContainer:
 
     def annotated(self) -> set[tuple[int, str]]:
         """The sample and sensor of each selected datum that lists a requested annotation or autolabel."""
-        scene, files, selection = self.open(), Files(), self.selection(self.columns)
+        scene, selection = self.open(), self.selection(self.columns)
+        files = scene.files.through(Files())
         return {
             (position, datum.sensor.lower())
             for position in self.index[0]
@@ -283,7 +304,7 @@ def _recently_read(container: SceneContainer, autolabels: int) -> Scene:
     return container._read()
 
 
-def _exists(files: Files, scene: Scene, path: str) -> bool:
+def _exists(files: ConfinedFiles, scene: Scene, path: str) -> bool:
     with suppress(MissingFileError), worded_for_python():
         files.require(scene.url(path))
         return True

@@ -23,7 +23,7 @@ def attach_autolabels(container: SceneContainer, names: Sequence[str], autolabel
         if name not in container.autolabeled_scenes:
             url = urls.join(home, f"autolabels/{split_label_name(name)[0]}/scene.json")
             if storage.stat(url):
-                container.add_autolabels(name, SceneContainer(url))
+                container.add_autolabels(name, container.beside(url))
             elif not container.skip_missing_data:
                 raise MissingFileError(f"no such file, so {container.name} has no autolabels {name}", url)
 
@@ -64,7 +64,12 @@ def open_dataset(
         found = storage.concurrently(storage.stat, [ref.url for ref in refs], refs[0].folder)
         refs = [ref for ref, entry in zip(refs, found, strict=True) if entry]
     options = synchronized, use_diskcache, skip_missing_data
-    return [SceneContainer(ref.url, None, None, *options, allow_roots=ref.roots or (), name=ref.name) for ref in refs]
+    return [
+        SceneContainer(
+            ref.url, None, None, *options, allow_roots=ref.roots or (), link_roots=ref.link_roots, name=ref.name
+        )
+        for ref in refs
+    ]
 
 
 def open_scene(location: Location, allow_roots: Iterable[Location], *options: bool) -> list[SceneContainer]:

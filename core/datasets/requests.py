@@ -9,6 +9,7 @@ from typing import NamedTuple, Self, TypeVar, cast
 from ..dgp.kinds import KINDS
 from ..errors import DataError, UsageError
 from ..model.labels import label_name, split_label_name
+from ..outside import OutsideRootError
 
 T = TypeVar("T")
 Location = str | os.PathLike[str]
@@ -62,11 +63,9 @@ class Requests(NamedTuple):
 
 @contextmanager
 def worded_for_python() -> Iterator[None]:
-    """The reader's advice names a flag, where a dataset class has an argument."""
+    """Says which argument allows a folder outside the dataset."""
     try:
         yield
-    except DataError as error:
-        if error.fault != "outside":
-            raise
-        reason = re.sub(r"add --allow-root (.*)", r"put \1 in allow_roots", error.reason)
+    except OutsideRootError as error:
+        reason = f"{error.reason}; if you trust it, put {error.root} in allow_roots"
         raise DataError(reason, error.path, error.fault) from None

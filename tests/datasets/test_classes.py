@@ -309,6 +309,18 @@ def test_a_path_outside_the_dataset_needs_permission(tmp_path):
     assert FrameScene(tmp_path / "s", allow_roots=[tmp_path / "images"])[0]["rgb"].getpixel((0, 0)) == (7, 7, 7)
 
 
+def test_autolabels_that_are_a_link_out_of_the_dataset_need_permission(tmp_path):
+    tiny.scene(tmp_path / "data/s", [lidar("a", (0, 0, 0))])
+    model = tiny.scene(tmp_path / "private/m", [lidar("a", labels=boxes("a.json", box(7)))])
+    (tmp_path / "data/s/autolabels").mkdir()
+    (tmp_path / "data/s/autolabels/m").symlink_to(model)
+    name = "m/bounding_box_3d"
+    with pytest.raises(DataError, match="in allow_roots"):
+        FrameScene(tmp_path / "data/s", requested_autolabels=[name])[0]
+    allowed = FrameScene(tmp_path / "data/s", requested_autolabels=[name], allow_roots=[tmp_path / "private"])
+    assert allowed[0][name].instance_ids.tolist() == [7]
+
+
 def test_it_pickles_small_into_worker_processes(pristine):
     dataset = SynchronizedSceneDataset(pristine / INDEX, "train", ["lidar"], ["bounding_box_3d"], use_diskcache=False)
     wanted = [record for ((record,),) in dataset]
