@@ -1,9 +1,11 @@
 """Scenes in other layouts than the usual one are planned, rerun and edited as it is."""
 
+import io
 import json
 import shutil
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from scenebeam.core import storage
@@ -21,6 +23,8 @@ from support.jobs import rows, scenebeam
 
 SCENES, SAMPLES, BYTES = "abc", 4, 50_000
 LAYOUTS = "usual", "pool", "shared", "linked"
+np.save(_buffer := io.BytesIO(), np.zeros((BYTES // 24, 3)))
+CLOUD = _buffer.getvalue()
 
 
 def write(root, layout):
@@ -29,7 +33,7 @@ def write(root, layout):
         folder = root / ("all" if layout == "shared" else name)
         place = "../pool/" if layout == "pool" else ""
         if layout == "linked":
-            for kind in "files", "bounding_box_3d":
+            for kind in "point_cloud", "bounding_box_3d":
                 (root / f"store/{name}/{kind}").mkdir(parents=True)
                 folder.mkdir(exist_ok=True)
                 (folder / kind).symlink_to(root / f"store/{name}/{kind}")
@@ -38,7 +42,7 @@ def write(root, layout):
                 tiny.datum(
                     "lidar",
                     "point_cloud",
-                    (f"{place}files/lidar/{name}{n}.npz", bytes(BYTES)),
+                    (f"{place}point_cloud/lidar/{name}{n}.npy", CLOUD),
                     tiny.boxes(f"{place}bounding_box_3d/lidar/{name}{n}.json", tiny.box(1)),
                 )
             ]
@@ -66,7 +70,7 @@ def redone(done):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_sizes_are_true_and_one_edit_redoes_one_scene(tmp_path, out, layout):
     label = write(tmp_path / "data", layout)
-    job = IndexJob(source=Source(str(tmp_path / "data")))
+    job = TablesExportJob(source=Source(str(tmp_path / "data")))
     first = work(job, out)
     assert [unit.unit.size // BYTES for unit in first] == [SAMPLES] * len(SCENES)
     assert [unit.receipt.elsewhere for unit in first] == [{}] * len(SCENES)
@@ -85,7 +89,7 @@ def test_a_remote_pool_is_listed_and_not_asked_for_file_by_file(tmp_path, monkey
     monkeypatch.setattr(lookup, "children", lambda url: listed.update([url]) or storage.children(url))
     job = SceneJob(source=Source(home))
     assert [item.size // BYTES for item in job.survey(job.inventory().refs, "")] == [SAMPLES] * len(SCENES)
-    assert listed == {f"{home}/pool/files/lidar": 1, f"{home}/pool/bounding_box_3d/lidar": 1}
+    assert listed == {f"{home}/pool/point_cloud/lidar": 1, f"{home}/pool/bounding_box_3d/lidar": 1}
 
 
 def test_a_file_without_a_version_is_never_taken_for_unchanged():
