@@ -1,7 +1,6 @@
-"""Lidar and radar points: named channels, each in the type that it was stored in."""
+"""The files that hold lidar and radar points."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -9,10 +8,10 @@ from .. import limits
 from ..arrays import read_array
 from ..content import require_content
 from ..errors import DataError
+from ..model.cloud import XYZ, Cloud
 from ..storage import urls
 from .ply import read_ply
 
-XYZ = ("X", "Y", "Z")
 _NUMPY_STARTS = (b"PK", b"\x93NUMPY")
 _UNREAD_FORMATS = {
     ".bin": "a headerless .bin cloud, which does not say its number type or its channels",
@@ -21,27 +20,6 @@ _UNREAD_FORMATS = {
     ".laz": "a LAZ cloud, which DGP does not allow",
 }
 _SYNONYMS = {"RING_ID": "RING", "TIMESTAMPS": "TIMESTAMP", "RED": "R", "GREEN": "G", "BLUE": "B"}
-
-
-class Cloud(NamedTuple):
-    """Upper-case channel names in file order, each with a contiguous 1-D array. Points are in the sensor's frame.
-
-    `lacking` names the channels that the scene declares and the file does not have.
-    """
-
-    channels: dict[str, np.ndarray]
-    lacking: tuple[str, ...] = ()
-
-    @property
-    def points(self) -> int:
-        return len(next(iter(self.channels.values()), ()))
-
-    def stack(self, names: Sequence[str] = XYZ) -> np.ndarray:
-        """These channels as N x len(names), in float64."""
-        stacked = np.empty((self.points, len(names)))
-        for column, name in enumerate(names):
-            stacked[:, column] = self.channels[name]
-        return stacked
 
 
 def read_cloud(data: bytes, url: str, declared: Sequence[str] = ()) -> Cloud:

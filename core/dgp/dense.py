@@ -1,77 +1,24 @@
-"""Labels with a value for every pixel or point: masks, depth and 3D segmentation."""
+"""Reads the labels that have a value for every pixel or point: masks, depth and 3D segmentation."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
 from .. import limits
 from ..arrays import read_array
-from ..content import refuse_pointer
 from ..errors import DataError, MissingFileError
+from ..model.dense import Dense, Instance
+from ..model.images import read_image
+from ..model.labels import LabelFile, require_small_json
+from ..model.ontology import VOID
 from ..schema.records import Record, fold, load_json, parse
 from ..schema.values import as_text
 from ..storage import urls
-from .images import read_image
-from .ontology import VOID, Ontology
 
 _ARRAY_FILES = (".npz", ".npy")
 _COUNTED_AT_ONCE = 1 << 18
-
-
-@dataclass(slots=True)
-class LabelFile:
-    """What a decoder is given. `read` fetches a companion file, and unknown JSON fields are added to `unknown`.
-
-    A file that stands in for a label, or is too large to be parsed, is refused here, whatever its kind.
-    """
-
-    url: str
-    data: bytes
-    ontology: Ontology
-    read: Callable[[str], bytes]
-    unknown: list[str]
-
-    def __post_init__(self) -> None:
-        refuse_pointer(self.data, self.url)
-        if urls.suffix(self.url) == ".json":
-            _require_small_json(self.data, self.url)
-
-
-def _require_small_json(data: bytes, url: str) -> None:
-    """Parsed labels take room by the object, and some files spend only a few bytes on each."""
-    limits.require_within(len(data), limits.LABEL_JSON_BYTES, "bytes of labels", url)
-    if len(data) > limits.LABEL_JSON_OBJECTS:
-        objects = data.count(b"{") + data.count(b"[")
-        limits.require_within(objects, limits.LABEL_JSON_OBJECTS, "JSON objects and lists", url)
-
-
-class Instance(NamedTuple):
-    """One object in a mask. `size` counts its pixels or points.
-
-    Id 0 means none: it marks the background, and is an object only where a mask's JSON file lists it as one.
-    """
-
-    instance_id: int
-    class_id: int | None
-    size: int
-    attributes: Mapping[str, str]
-
-
-@dataclass
-class Dense:
-    """`values` holds raw class ids, instance ids or depths: H x W, or one for each point.
-
-    `point_index` says which points, where the file labels only some. `class_sizes` counts pixels or points by raw id.
-    """
-
-    values: np.ndarray
-    class_sizes: dict[int, int] = field(default_factory=dict)
-    instances: list[Instance] = field(default_factory=list)
-    point_index: np.ndarray | None = None
 
 
 def count_values(values: np.ndarray, url: str) -> dict[int, int]:
@@ -127,11 +74,14 @@ def _instance_ids(file: LabelFile) -> np.ndarray:
 
 
 def _unclassed(sizes: Mapping[int, int]) -> list[Instance]:
-    return [Instance(index, None, size, {}) for index, size in sizes.items() if index]
+    return [Instance(instance_id=index, class_id=None, size=size) for index, size in sizes.items() if index]
 
 
 def instance_mask(file: LabelFile) -> Dense:
-    """A JSON file of the same stem gives the classes. Without one, every id but 0 is an instance of no known class."""
+    """A JSON file of the same stem gives the classes. Without one, every id but 0 is an instance of no known class.
+
+    An object that it lists at index 0 is kept, and has no id, as a box may.
+    """
     mask = Dense(_instance_ids(file))
     sizes = count_values(mask.values, file.url)
     url = sidecar(file.url)
@@ -140,7 +90,7 @@ def instance_mask(file: LabelFile) -> Dense:
     except MissingFileError:
         mask.instances = _unclassed(sizes)
         return mask
-    _require_small_json(text, url)
+    require_small_json(text, url)
     listing = load_json(text, url)
     if not isinstance(listing, dict):
         raise DataError("is not an object of class names and their segments", url)
@@ -153,7 +103,9 @@ def instance_mask(file: LabelFile) -> Dense:
         for segment in listed if isinstance(listed, list) else [listed]:
             index, attributes = _segment(segment, name, url)
             if isinstance(listed, list):
-                mask.instances.append(Instance(index, class_id, sizes.get(index, 0), attributes))
+                mask.instances.append(
+                    Instance(instance_id=index, class_id=class_id, size=sizes.get(index, 0), attributes=attributes)
+                )
             if class_id is not None:
                 mask.class_sizes[class_id] = mask.class_sizes.get(class_id, 0) + sizes.get(index, 0)
     return mask
@@ -213,6 +165,8 @@ def instance_points(file: LabelFile) -> Dense:
     first = {point.instance_id: point for point in reversed(points)}
     sizes = count_values(dense.values, file.url)
     dense.instances = [
-        Instance(index, first[index].class_id, size, first[index].attributes) for index, size in sizes.items() if index
+        Instance(instance_id=index, class_id=first[index].class_id, size=size, attributes=first[index].attributes)
+        for index, size in sizes.items()
+        if index
     ]
     return dense

@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
+from ..content import refuse_pointer
 from ..errors import DataError, MissingFileError
-from ..model.labels import Kind, Labels, label_name
+from ..model.cloud import XYZ
+from ..model.images import read_image
+from ..model.labels import Kind, LabelFile, Labels, label_name
 from ..model.ontology import Ontology
 from ..model.sample import Datum, Frame, LoadedSample, Payload, Sample
 from ..storage import urls
-from .clouds import XYZ, read_cloud
-from .dense import LabelFile
-from .images import read_image
+from .clouds import read_cloud
 from .scene import Scene
 from .selection import Selection
 
@@ -23,6 +24,7 @@ def read_payload(scene: Scene, datum: Datum) -> Payload:
     """A datum's own file: an image with only its header read, a cloud, or a file datum's bytes."""
     url = scene.url(datum.path)
     data = scene.files.read(url)
+    refuse_pointer(data, url)
     payload: Payload = data
     if datum.type == "image":
         payload = read_image(data, url)

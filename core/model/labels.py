@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Self, TypeVar
+from typing import Literal, Self, TypeVar
 
+from .. import limits
 from ..columns import Column, Row
+from ..content import refuse_pointer
 from .dense import Dense
 from .objects import Object
 from .ontology import Ontology
@@ -26,14 +28,31 @@ def split_label_name(name: str) -> tuple[str, str]:
     return model, key
 
 
-class LabelFile(NamedTuple):
-    """What a decoder is given. `read` fetches a companion file, and unknown JSON fields are added to `unknown`."""
+@dataclass(slots=True)
+class LabelFile:
+    """What a decoder is given. `read` fetches a companion file, and unknown JSON fields are added to `unknown`.
+
+    A file that only stands in for a label, or is too large to be parsed, is refused here, whatever its kind.
+    """
 
     url: str
     data: bytes
     ontology: Ontology
     read: Callable[[str], bytes]
     unknown: list[str]
+
+    def __post_init__(self) -> None:
+        refuse_pointer(self.data, self.url)
+        if self.url.lower().endswith(".json"):
+            require_small_json(self.data, self.url)
+
+
+def require_small_json(data: bytes, url: str) -> None:
+    """Parsed labels take room by the object, and some files spend only a few bytes on each."""
+    limits.require_within(len(data), limits.LABEL_JSON_BYTES, "bytes of labels", url)
+    if len(data) > limits.LABEL_JSON_OBJECTS:
+        objects = data.count(b"{") + data.count(b"[")
+        limits.require_within(objects, limits.LABEL_JSON_OBJECTS, "JSON objects and lists", url)
 
 
 class LabelColumns(Row):

@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from ..dgp.clouds import Cloud
-from ..dgp.images import ImageFile
 from .camera import Calibration
+from .cloud import Cloud
+from .images import ImageFile
 from .labels import BOXES_3D, Kind, Labels
 from .objects import Box3D
 from .pose import Pose

@@ -1,10 +1,11 @@
 """What one image or one cloud contributes."""
 
 import numkong
+import numpy as np
 
-from ..dgp.clouds import Cloud
-from ..dgp.images import ImageFile
-from ..dgp.reader import Payload
+from ..model.cloud import Cloud
+from ..model.images import ImageFile
+from ..model.sample import Payload
 from .tally import Moments
 
 RGB = ("R", "G", "B")
@@ -15,8 +16,10 @@ def measure(payload: Payload) -> Channels:
     """The moments of each channel: R, G and B on the 0..255 scale for an image, and none for a file datum."""
     if isinstance(payload, Cloud):
         return {name: Moments.of(values) for name, values in payload.channels.items()}
-    if not isinstance(payload, ImageFile):
-        return {}
-    pixels = payload.rgb().reshape(-1, 3)
-    # numkong sums bytes exactly, in a sixth of the time of Pillow's histogram.
-    return {name: Moments.of_sums(len(pixels), *map(int, numkong.moments(pixels[:, n]))) for n, name in enumerate(RGB)}
+    return measure_pixels(payload.rgb()) if isinstance(payload, ImageFile) else {}
+
+
+def measure_pixels(pixels: np.ndarray) -> Channels:
+    """From H x W x 3 bytes. numkong sums them exactly, in a third of NumPy's time, which is a seventh of a job's."""
+    rows = pixels.reshape(-1, 3)
+    return {name: Moments.of_sums(len(rows), *map(int, numkong.moments(rows[:, n]))) for n, name in enumerate(RGB)}

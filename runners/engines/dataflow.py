@@ -17,7 +17,7 @@ from apache_beam.runners.runner import PipelineState
 
 from ...core.errors import RunError, UsageError
 from ...core.storage import urls
-from ...core.storage.clouds import EXTRAS
+from ...core.storage.providers import EXTRAS
 from . import wheel
 from .base import Build, Engine, new_pipeline, tell
 

@@ -9,9 +9,9 @@ from PIL import Image
 
 from scenebeam.core.arrays import Npz
 from scenebeam.core.dgp.clouds import read_cloud
-from scenebeam.core.dgp.dense import LabelFile
-from scenebeam.core.dgp.images import read_image
 from scenebeam.core.errors import DataError
+from scenebeam.core.model.images import read_image
+from scenebeam.core.model.labels import LabelFile
 from scenebeam.core.schema.records import load_json
 from support.encode import npz, picture
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from scenebeam.core.dgp.images import read_image
 from scenebeam.core.errors import DataError
+from scenebeam.core.model.images import read_image
 from support.encode import picture
 
 NOISE = np.random.default_rng(0).integers(0, 256, (96, 128, 3), np.uint8)

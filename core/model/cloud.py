@@ -1,0 +1,29 @@
+"""Lidar and radar points: named channels, each in the type that it was stored in."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+XYZ = ("X", "Y", "Z")
+
+
+class Cloud(NamedTuple):
+    """Upper-case channel names in file order, each with a contiguous 1-D array. Points are in the sensor's frame.
+
+    `lacking` names the channels that the scene declares and the file does not have.
+    """
+
+    channels: dict[str, np.ndarray]
+    lacking: tuple[str, ...] = ()
+
+    @property
+    def points(self) -> int:
+        return len(next(iter(self.channels.values()), ()))
+
+    def stack(self, names: Sequence[str] = XYZ) -> np.ndarray:
+        """These channels as N x len(names), in float64."""
+        stacked = np.empty((self.points, len(names)))
+        for column, name in enumerate(names):
+            stacked[:, column] = self.channels[name]
+        return stacked
