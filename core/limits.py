@@ -7,9 +7,10 @@ from .errors import DataError
 
 MB = 1 << 20
 
-FILE_BYTES = 2000 * MB
-DATA_FILE_BYTES = 256 * MB
+FILE_BYTES = 2000 * MB  # Of our own making, such as one record of an export.
+DATA_FILE_BYTES = 256 * MB  # Any that a scene names, other than JSON.
 JSON_BYTES = 512 * MB
+JSON_OBJECTS = 2_000_000
 JSON_DEPTH = 100
 LABEL_JSON_BYTES = 32 * MB
 LABEL_JSON_OBJECTS = 500_000
@@ -31,3 +32,9 @@ def require_cloud_size(points: int, channels: int, url: str) -> None:
     require_within(channels, CLOUD_CHANNELS, "channels", url)
     require_within(points, CLOUD_POINTS, "points", url)
     require_within(points * channels, CLOUD_VALUES, "values", url)
+
+
+def require_few_objects(json_text: bytes, limit: int, url: str) -> None:
+    """Parsed JSON takes room by the object, and some files spend only a few bytes on each."""
+    if len(json_text) > limit:
+        require_within(json_text.count(b"{") + json_text.count(b"["), limit, "JSON objects and lists", url)

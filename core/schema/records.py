@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
 
+from .. import limits
 from ..content import require_content
 from ..errors import DataError
 from . import POOL
@@ -101,6 +102,7 @@ def from_json(full_name: str, value: Any, path: str, unknown: list[str] | None =
 
 def parse(full_name: str, data: bytes, path: str, unknown: list[str] | None = None) -> Record:
     """The record in a JSON file's bytes."""
+    limits.require_few_objects(data, limits.JSON_OBJECTS, path)
     return from_json(full_name, load_json(data, path), path, unknown)
 
 

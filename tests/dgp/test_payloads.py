@@ -12,7 +12,7 @@ from scenebeam.core.dgp.clouds import read_cloud
 from scenebeam.core.errors import DataError
 from scenebeam.core.model.images import read_image
 from scenebeam.core.model.labels import LabelFile
-from scenebeam.core.schema.records import load_json
+from scenebeam.core.schema.records import load_json, parse
 from support.encode import npz, picture
 
 POINTS = np.array([[1.5, 2, 3, 7], [4, 5, -6.25, 200]])
@@ -211,6 +211,11 @@ def test_clouds_over_the_limits(name, data, reason):
 def test_a_git_lfs_pointer_is_named(read, name):
     with pytest.raises(DataError, match="Git LFS pointer"):
         read(b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 9\n", name)
+
+
+def test_a_file_of_too_many_objects_is_refused_before_parsing():
+    with pytest.raises(DataError, match="JSON objects and lists, over the limit of 2,000,000"):
+        parse("dgp.proto.AgentGroups", b"{}," * 2_000_001, "agents.json")
 
 
 def test_parallel_domains_binary_form_is_named():
