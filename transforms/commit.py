@@ -1,13 +1,13 @@
 """The last steps of every job. Each is safe to retry."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import PCollection
 
 from ..core.work.claim import Status
-from ..core.work.commit import Commit, begin_commit, finish_commit, publish, sweep, switch
+from ..core.work.commit import Batch, Commit, begin_commit, finish_commit, publish, sweep, switch
 from ..core.work.failure import JobFailed
 from ..core.work.job import Job
 from ..core.work.ledger import Ledger
@@ -15,8 +15,6 @@ from ..core.work.run import Run
 from .merging import MergeAll
 from .steps import Step
 from .tables import FinishTables
-
-T = TypeVar("T")
 
 
 class CommitOutput(beam.PTransform):
@@ -39,16 +37,18 @@ class CommitOutput(beam.PTransform):
             | "Merge" >> MergeAll(Ledger)
             | "Begin" >> Step(begin_commit, run, job, run)
         )
-        published = begun | "Publish" >> _InBatches(Commit.batches_to_publish, publish, run)
+        published = begun | "Publish" >> _InBatches(lambda commit: commit.to_publish, publish, run)
         switched = published | "Switch" >> Step(switch, run, run)
-        swept = switched | "Sweep" >> _InBatches(Commit.batches_to_sweep, sweep, run)
+        swept = switched | "Sweep" >> _InBatches(lambda commit: commit.to_sweep, sweep, run)
         return swept | "Finish" >> Step(_conclude, run, job, run)
 
 
-class _InBatches(beam.PTransform, Generic[T]):
+class _InBatches(beam.PTransform):
     """A `Commit` in, and the same out once the workers have done `call` to each of its batches."""
 
-    def __init__(self, batches: Callable[[Commit], Iterable[T]], call: Callable[[T, Run], None], run: Run) -> None:
+    def __init__(
+        self, batches: Callable[[Commit], Iterable[Batch]], call: Callable[[Batch, Run], None], run: Run
+    ) -> None:
         super().__init__()
         self._batches, self._call, self._run = batches, call, run
 

@@ -16,6 +16,7 @@ from .. import storage
 from ..errors import MissingFileError, RunError, UsageError
 from ..limits import MB
 from .claim import Status, drops_most, has_lost_manifest, objection_to_binding, record_status, require_claim
+from .compression import compress, decompress
 from .fence import changing, find_contested, keep_spares, remove_journal
 from .job import Job
 from .ledger import Ledger, Verdict, count
@@ -27,90 +28,88 @@ from .staging import is_intact, stage_bytes
 _BATCH_FILES = 1000  # What S3 deletes in one request.
 _BATCH_BYTES = 1000 * MB
 
+Batch = bytes
+"""A compressed list of files to publish, or of paths to sweep: one worker's share."""
+
 
 class Commit(msgspec.Struct):
     """A commit that has begun; or, if its status is not `committed`, one that was refused and has nothing to do.
 
-    `in_folders` may move in any order. `in_turn` then move one by one, and end with the manifest.
+    `to_publish` may move in any order. `in_turn` then move one by one, and end with the manifest.
     """
 
     status: Status
-    in_folders: list[File] = []
+    to_publish: list[Batch] = []
     in_turn: list[File] = []
-    to_delete: list[str] = []
-
-    def batches_to_publish(self) -> Iterator[list[File]]:
-        batch: list[File] = []
-        size = 0
-        for file in self.in_folders:
-            if batch and (len(batch) == _BATCH_FILES or size + file.bytes > _BATCH_BYTES):
-                yield batch
-                batch, size = [], 0
-            batch.append(file)
-            size += file.bytes
-        if batch:
-            yield batch
-
-    def batches_to_sweep(self) -> Iterator[list[str]]:
-        return _batches(self.to_delete)
+    to_sweep: list[Batch] = []
 
 
-def _batches(paths: list[str]) -> Iterator[list[str]]:
-    return (paths[start : start + _BATCH_FILES] for start in range(0, len(paths), _BATCH_FILES))
+def _batches_of_files(files: list[File]) -> Iterator[Batch]:
+    batch: list[File] = []
+    size = 0
+    for file in files:
+        if batch and (len(batch) == _BATCH_FILES or size + file.bytes > _BATCH_BYTES):
+            yield compress(batch)
+            batch, size = [], 0
+        batch.append(file)
+        size += file.bytes
+    if batch:
+        yield compress(batch)
+
+
+def _batches_of_paths(paths: list[str]) -> Iterator[Batch]:
+    return (compress(paths[start : start + _BATCH_FILES]) for start in range(0, len(paths), _BATCH_FILES))
 
 
 def begin_commit(ledger: Ledger, job: Job, run: Run) -> Commit:
     """Stages the manifest too, so that a full disk is met before the earlier result is touched."""
-    binding = require_claim(run).binding
+    require_claim(run)
+    ledger = msgspec.structs.replace(ledger, files=sorted(set(ledger.files)))
     contested = find_contested(run)
-    owned = find_owned(run.out)
-    verdict = ledger.verdict()
-    if not (verdict and verdict.refuses):
-        verdict = _refuse_to_replace(owned.manifest, ledger, job, run) or verdict
-    if verdict and verdict.refuses:
-        return Commit(Status(run.id, verdict.status, verdict.message))
+    status, ours = _judge(ledger, job, run)
+    if not status.committed:
+        return Commit(status)
 
-    files = sorted(set(ledger.files))
-    summary = msgspec.structs.replace(ledger, files=files).describe(job, run, owned.manifest)
-    status = Status(
-        run.id, verdict.status if verdict else 0, verdict.message if verdict else "", summary, committed=True
-    )
-    ours = _ours(owned, files, run)
-    del owned  # The earlier manifest may list millions of files.
-
-    keep = {*(file.path for file in files), *ledger.receipts}
     staged = set(_work_files(run, STAGED))
-    moving = _to_move(files, ours, staged, run)
+    moving = _to_move(ledger.files, ours, staged, run)
+    replaced = {file.path for file in moving if ours.get(file.path, file.sha256) != file.sha256}
+    keep = {*(file.path for file in ledger.files), *ledger.receipts}
     stale = sorted(ours.keys() - keep)
-    changes = {path: ours[path] for path in stale}
-    changes |= {
-        file.path: file.sha256 if ours.get(file.path, file.sha256) == file.sha256 else UNKNOWN for file in moving
-    }
-    manifest = _stage_manifest(ledger, files, job, run)
-    journal = stage_bytes(run, INCOMPLETE, pretty_json(Journal.of(run.id, binding, changes)))
+    del ours  # It may have millions of entries.
+    manifest, journal = _stage_manifest(ledger, job, run), _stage_journal(ledger.files, replaced, stale, run)
     staged |= {manifest.staged, journal.staged}
 
-    publish([journal], run)
+    _move([journal], run)
     try:
-        keep_spares(run, contested.paths, chain(files, [manifest, journal]), staged)
+        keep_spares(run, contested.paths, chain(ledger.files, [manifest, journal]), staged)
     except MissingFileError as error:
         raise _vanished(run, error.path) from None
     # No receipt may outlive the contents that it names, and under a fixed name they are about to be replaced.
     outdated = [path for folder in (RECEIPTS, PACKS) for path in _work_files(run, folder) if path not in keep]
-    for batch in _batches([*outdated, *contested.expired]):
-        sweep(batch, run)
+    _delete([*outdated, *contested.expired], run)
 
-    last = [file for file in moving if file.path in ledger.entry_points]
+    entry_points = [file for file in moving if file.path in ledger.entry_points]
     others = [file for file in moving if file.path not in ledger.entry_points]
-    in_folders = [file for file in others if "/" in file.path]
-    if last and any(changes[file.path] == UNKNOWN for file in in_folders):
-        sweep([file.path for file in last], run)
+    if entry_points and any(file.path in replaced for file in others):
+        _delete([file.path for file in entry_points], run)
     return Commit(
         status,
-        in_folders=in_folders,
-        in_turn=[*(file for file in others if "/" not in file.path), *last, manifest],
-        to_delete=[*sorted(staged - keep), *stale],
+        to_publish=list(_batches_of_files([file for file in others if "/" in file.path])),
+        in_turn=[*(file for file in others if "/" not in file.path), *entry_points, manifest],
+        to_sweep=list(_batches_of_paths([*sorted(staged - keep), *stale])),
     )
+
+
+def _judge(ledger: Ledger, job: Job, run: Run) -> tuple[Status, dict[str, str]]:
+    """The status that the run will end with and, unless it is refused, the hashes of the files that are ours."""
+    owned, verdict = find_owned(run.out), ledger.verdict()
+    if not (verdict and verdict.refuses):
+        verdict = _refuse_to_replace(owned.manifest, ledger, job, run) or verdict
+    status, message = (verdict.status, verdict.message) if verdict else (0, "")
+    if verdict and verdict.refuses:
+        return Status(run.id, status, message), {}
+    summary = ledger.describe(job, run, owned.manifest)
+    return Status(run.id, status, message, summary, committed=True), _ours(owned, ledger.files, run)
 
 
 def _refuse_to_replace(earlier: Manifest | None, ledger: Ledger, job: Job, run: Run) -> Verdict | None:
@@ -124,7 +123,7 @@ def _refuse_to_replace(earlier: Manifest | None, ledger: Ledger, job: Job, run: 
     return Verdict.refusal(UsageError(objection)) if objection else None
 
 
-def _stage_manifest(ledger: Ledger, files: list[File], job: Job, run: Run) -> File:
+def _stage_manifest(ledger: Ledger, job: Job, run: Run) -> File:
     binding = require_claim(run).binding
     manifest = Manifest(
         generator="scenebeam",
@@ -133,9 +132,16 @@ def _stage_manifest(ledger: Ledger, files: list[File], job: Job, run: Run) -> Fi
         settings={**job.settings(), "on_error": run.on_error},
         binding=binding,
         inputs=ledger.kept,
-        files=files,
+        files=ledger.files,
     )
     return stage_bytes(run, MANIFEST, pretty_json(manifest))
+
+
+def _stage_journal(files: list[File], replaced: set[str], stale: list[str], run: Run) -> File:
+    """It lists the files that stay where they are too, since only an earlier journal may have had them."""
+    hashes = {file.path: file.sha256 for file in files if not (file.path in replaced or is_shard(file.path))}
+    journal = Journal.of(run.id, require_claim(run).binding, [*(file.path for file in files), *stale], hashes)
+    return stage_bytes(run, INCOMPLETE, pretty_json(journal))
 
 
 def _ours(owned: Owned, files: list[File], run: Run) -> dict[str, str]:
@@ -174,7 +180,7 @@ def _vanished(run: Run, url: str) -> RunError:
     return RunError(f"{url} vanished or changed before it was committed; run the job again, with --full if this recurs")
 
 
-def publish(files: list[File], run: Run) -> None:
+def _move(files: list[File], run: Run) -> None:
     """Moves staged files into place. One that is no longer staged must be there already."""
 
     def promote(file: File) -> None:
@@ -188,17 +194,26 @@ def publish(files: list[File], run: Run) -> None:
         storage.concurrently(promote, files, run.out)
 
 
+def _delete(paths: list[str], run: Run) -> None:
+    """A late deletion under `_work/` is not guarded against: at worst a newer run has work to redo."""
+    if paths:
+        with changing(run, [path for path in paths if not path.startswith(f"{WORK}/")]):
+            storage.delete([run.url(path) for path in paths], root=run.out)
+
+
+def publish(batch: Batch, run: Run) -> None:
+    _move(decompress(batch, list[File]), run)
+
+
 def switch(commit: Commit, run: Run) -> Commit:
     """Once every batch is published, makes the new result the one that readers find. Gives what is left to do."""
     for file in commit.in_turn:
-        publish([file], run)
-    return Commit(commit.status, to_delete=commit.to_delete)
+        _move([file], run)
+    return Commit(commit.status, to_sweep=commit.to_sweep)
 
 
-def sweep(paths: list[str], run: Run) -> None:
-    """A late deletion under `_work/` is not guarded against: at worst a newer run has work to redo."""
-    with changing(run, [path for path in paths if not path.startswith(f"{WORK}/")]):
-        storage.delete([run.url(path) for path in paths], root=run.out)
+def sweep(batch: Batch, run: Run) -> None:
+    _delete(decompress(batch, list[str]), run)
 
 
 def finish_commit(commit: Commit, run: Run) -> Status:

@@ -1,12 +1,15 @@
 """All that a commit needs to know about a run, as a value that merges."""
 
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
 from typing import Self
 
 import msgspec
 
 from ..errors import DataError, ScenebeamError
+from ..outside import allow_root_advice
 from ..problems import Problem
+from .compression import compress, decompress
 from .fragments import Placed
 from .job import JOINED, Job
 from .manifest import File, Manifest
@@ -35,6 +38,23 @@ class Verdict(msgspec.Struct, frozen=True, order=True):
         return cls(False, DataError.status, message)
 
 
+class Outside(msgspec.Struct, frozen=True, order=True):
+    """Files that a `dataset` names outside itself, which may be read once their `root` is allowed."""
+
+    example: str
+    files: int
+    root: str
+    dataset: str
+
+    @classmethod
+    def among(cls, problems: Iterable[Problem], dataset: str) -> list[Self]:
+        by_root: defaultdict[str, set[str]] = defaultdict(set)
+        for problem in problems:
+            if problem.root:
+                by_root[problem.root].add(str(problem))
+        return [cls(min(lines), len(lines), root, dataset) for root, lines in by_root.items()]
+
+
 class Ledger(msgspec.Struct, kw_only=True):
     """Units add their receipts. A job's last step adds its documents, lines for the summary, and perhaps a verdict.
 
@@ -52,6 +72,7 @@ class Ledger(msgspec.Struct, kw_only=True):
     in_several_splits: list[str] = []
     unreadable: list[str] = []
     problems: list[Problem] = []
+    outside: list[Outside] = []
     refusals: list[str] = []
     verdicts: list[Verdict] = []
     summary: list[str] = []
@@ -77,6 +98,7 @@ class Ledger(msgspec.Struct, kw_only=True):
             in_several_splits=[f"{item.name} ({', '.join(item.splits)})" for item in whole if len(item.splits) > 1],
             unreadable=[problem.scene for problem in receipt.problems if problem.role == "scene"],
             problems=receipt.problems if run.on_error == "fail" else [],
+            outside=Outside.among(receipt.problems, done.unit.inputs[0].root),
             rejected=len(receipt.problems),
             samples=receipt.samples,
             units=int(is_work),
@@ -92,6 +114,10 @@ class Ledger(msgspec.Struct, kw_only=True):
                 mine += theirs
                 setattr(self, name, mine)
         return self
+
+    def __reduce__(self) -> tuple[Callable[[bytes, type[Self]], Self], tuple[bytes, type[Self]]]:
+        """Pickling each file by itself would take several times the memory that the files do."""
+        return decompress, (compress(self), type(self))
 
     @property
     def kept(self) -> list[str]:
@@ -114,11 +140,20 @@ class Ledger(msgspec.Struct, kw_only=True):
         return Verdict(gravest.refuses, gravest.status, "\n".join(alike))
 
     def _list_problems(self) -> str:
-        lines = sorted(set(map(str, self.problems)))
+        lines = sorted({str(problem) for problem in self.problems if not problem.root})
+        items = count(len(lines) + sum(group.files for group in self.outside), "bad item")
         more = [f"and {len(lines) - _MOST_NAMED:,} more"] if len(lines) > _MOST_NAMED else []
-        listed = "".join(f"\n  {line}" for line in lines[:_MOST_NAMED] + more)
+        listed = "".join(f"\n  {line}" for line in self._describe_outside() + lines[:_MOST_NAMED] + more)
         remedy = "Mend them and rerun, or add --on-error skip to leave them out and list them in the table `rejected`."
-        return f"{count(len(lines), 'bad item')}, so nothing was committed:{listed}\n{remedy}"
+        return f"{items}, so nothing was committed:{listed}\n{remedy}"
+
+    def _describe_outside(self) -> list[str]:
+        """One line for any number of files, or none."""
+        if not self.outside:
+            return []
+        first, files = min(self.outside), count(sum(group.files for group in self.outside), "file")
+        advice = allow_root_advice((group.root for group in self.outside), first.dataset)
+        return [f"{files} outside the dataset, such as {first.example}; {advice}"]
 
     def describe(self, job: Job, run: Run, earlier: Manifest | None) -> str:
         """The summary of a committed run, which replaces the result `earlier`."""
@@ -134,6 +169,7 @@ class Ledger(msgspec.Struct, kw_only=True):
             lines.append(f"Dropped {count(len(dropped), job.noun)} that the earlier result had: {examples(dropped)}")
         if self.rejected:
             lines.append(f"Skipped {count(self.rejected, 'bad item')}: see the table `rejected`")
+        lines += self._describe_outside()
         written = f"{count(len(self.files), 'file')} ({size(sum(file.bytes for file in self.files))})"
         return "\n".join([*lines, f"{run.out} holds {written}"])
 

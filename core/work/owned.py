@@ -6,7 +6,7 @@ to delete. Neither is under `_work/`, which its owner may delete.
 
 import posixpath
 from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
@@ -19,8 +19,9 @@ UNKNOWN = ""
 
 
 class Journal(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """`_INCOMPLETE`. `files` has the SHA-256 of each path, or `UNKNOWN` where it is being replaced.
+    """`_INCOMPLETE`: the `paths` of both results. `hashes` has the SHA-256 of the fixed names among them.
 
+    It leaves out those whose contents are being replaced, since they may have either.
     Format version 1 had only `note` and `paths`.
     """
 
@@ -28,13 +29,13 @@ class Journal(msgspec.Struct, kw_only=True, omit_defaults=True):
     format_version: int = 1
     run: str = ""
     binding: dict[str, Any] = {}
-    files: dict[str, str] = {}
-    paths: list[str] = []
+    paths: list[str]
+    hashes: dict[str, str] = {}
 
     @classmethod
-    def of(cls, run_id: str, binding: dict[str, Any], files: dict[str, str]) -> "Journal":
+    def of(cls, run_id: str, binding: dict[str, Any], paths: list[str], hashes: dict[str, str]) -> Self:
         note = "A commit is under way or was killed. Run the job again to finish it."
-        return cls(note=note, format_version=FORMAT_VERSION, run=run_id, binding=binding, files=files)
+        return cls(note=note, format_version=FORMAT_VERSION, run=run_id, binding=binding, paths=paths, hashes=hashes)
 
 
 class Owned(NamedTuple):
@@ -53,9 +54,9 @@ def find_owned(out: str) -> Owned:
     manifest, journal = find_manifest(out), read_journal(out)
     hashes = {file.path: file.sha256 for file in manifest.files} if manifest else {}
     if journal:
-        for path, sha256 in (journal.files | dict.fromkeys(journal.paths, UNKNOWN)).items():
-            if is_inside(path):
-                hashes[path] = sha256 if hashes.get(path, sha256) == sha256 else UNKNOWN
+        for path in filter(is_inside, journal.paths):
+            sha256 = journal.hashes.get(path, UNKNOWN)
+            hashes[path] = sha256 if hashes.get(path, sha256) == sha256 else UNKNOWN
     return Owned(manifest, journal is not None, hashes)
 
 

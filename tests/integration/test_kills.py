@@ -10,8 +10,12 @@ import psutil
 import pytest
 
 from scenebeam.core import storage
+from scenebeam.core.storage.disk import Disk
+from scenebeam.core.storage.remote import Remote
+from scenebeam.core.work import claim as claims
 from support import datasets
 from support.faults import assert_never_a_mixture, assert_settled, visible
+from support.races import FIRST, THIRD, interleave, overtake_at_every_call
 from support.servers import wait_until
 
 SPEC = dataclasses.replace(datasets.PLAIN, samples=12)
@@ -20,6 +24,24 @@ SPEC = dataclasses.replace(datasets.PLAIN, samples=12)
 @pytest.fixture(params=["tmp_path", "s3_bucket", "gcs_bucket"])
 def place(request):
     return str(request.getfixturevalue(request.param))
+
+
+@pytest.fixture
+def backend(place, monkeypatch):
+    """A new run on disk gives way at once to one that is paused in its commit."""
+    monkeypatch.setattr(claims, "LOCK_WAIT_SECONDS", 0)
+    return Remote if "://" in place else Disk
+
+
+@pytest.mark.parametrize("newer", [FIRST, THIRD], ids=["names come back", "other contents"])
+def test_a_run_paused_at_any_call_is_overtaken_and_one_wins_whole(place, backend, newer):
+    assert overtake_at_every_call(place, backend, newer).count("newer") > 10
+
+
+def test_a_paused_run_may_resume_in_the_middle_of_the_newer_one(place, backend):
+    dice = random.Random(0)
+    reached = [interleave(f"{place}/{n}", backend, FIRST, dice.randrange(80), dice.randrange(80)) for n in range(30)]
+    assert reached.count((True, True)) >= 3
 
 
 def start(source, out, *options):

@@ -59,10 +59,10 @@ def run_steps(job, run, last_step=lambda done, run: Ledger()):
 
 def commit_steps(ledger, job, run):
     commit = begin_commit(ledger, job, run)
-    for batch in commit.batches_to_publish():
+    for batch in commit.to_publish:
         publish(batch, run)
     commit = switch(commit, run)
-    for batch in commit.batches_to_sweep():
+    for batch in commit.to_sweep:
         sweep(batch, run)
     status = finish_commit(commit, run)
     if status.committed and not run.awaited:

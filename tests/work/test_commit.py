@@ -39,10 +39,11 @@ def die_at(monkeypatch, path):
 def test_only_our_files_are_deleted_even_after_a_kill_and_without_work(out, monkeypatch, earlier):
     if earlier:
         commit_files(out, earlier)
-    die_at(monkeypatch, "manifest.json")
-    with pytest.raises(StorageError):
-        commit_files(out, SECOND)
-    shutil.rmtree(out / "_work")
+    for _ in range(2):  # The second finds shards in place that no manifest lists.
+        die_at(monkeypatch, "manifest.json")
+        with pytest.raises(StorageError):
+            commit_files(out, SECOND)
+        shutil.rmtree(out / "_work")
     (ours,) = shard(b"2")
     theirs = [ours.replace(".bin", ".idx"), f"{ours}.idx", "exp-20240131-0123456789abcdef.log", "scene/rgb/1.jpg"]
     for path in theirs:

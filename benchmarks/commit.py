@@ -1,0 +1,194 @@
+"""Commits 400,000 shards, and fewer, over as many earlier ones, in a simulated bucket.
+
+    python benchmarks/commit.py [SHARDS...]
+
+Every shard is replaced, which is the most that a commit can have to do. The pipeline's own steps run, in one process,
+whose CPU time includes the bucket's. It exits with 1 if a target is missed.
+"""
+
+import hashlib
+import multiprocessing
+import resource
+import sqlite3
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO, NamedTuple
+from unittest import mock
+
+import apache_beam as beam
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from measuring import print_table
+
+from scenebeam.core import storage
+from scenebeam.core.errors import MissingFileError
+from scenebeam.core.storage.backend import Entry, Versioned, version_of_bytes
+from scenebeam.core.work.claim import claim
+from scenebeam.core.work.job import Job
+from scenebeam.core.work.ledger import Ledger
+from scenebeam.core.work.manifest import MANIFEST, RECEIPTS, File, Manifest, pretty_json
+from scenebeam.core.work.run import Run
+from scenebeam.transforms.commit import CommitOutput
+
+SHARDS = (100_000, 400_000)
+TABLES = 10
+NAMES_IN_A_REQUEST = 1000
+MOST_MEGABYTES = 1000
+MOST_SLOWING = 1.25
+OUT = "memory://simulated/out"
+CONTENTS = b"shard"
+HEADER = ("Shards", "CPU s", "CPU µs a shard", "Peak MB", "Copies", "List requests", "Delete requests", "Others")
+
+
+class SimulatedBucket:
+    """The part of a storage `Backend` that a commit uses, in SQLite. It counts the requests that S3 would need."""
+
+    def __init__(self) -> None:
+        self.requests = Counter[str]()
+        self._lock = threading.Lock()
+        self._database = sqlite3.connect("", check_same_thread=False)  # A temporary file.
+        self._execute("pragma cache_size = -30000")
+        self._execute("create table objects (url text primary key, data blob)")
+
+    def _execute(self, sql: str, *parameters: object, request: str = "") -> list[Any]:
+        with self._lock:
+            self.requests[request] += 1
+            return self._database.execute(sql, parameters).fetchall()
+
+    def put(self, url: str, data: bytes, request: str = "") -> None:
+        self._execute("replace into objects values (?, ?)", url, data, request=request)
+
+    def _get(self, url: str, request: str = "other") -> bytes | None:
+        found = self._execute("select data from objects where url = ?", url, request=request)
+        return found[0][0] if found else None
+
+    def walk(self, url: str, request: str = "") -> Iterator[Entry]:
+        sql = "select url, length(data) from objects where url > ? and url < ? order by url limit ?"
+        after = f"{url}/"
+        while page := self._execute(sql, after, f"{url}0", NAMES_IN_A_REQUEST, request=request):
+            yield from (Entry(found[len(url) + 1 :], size, "") for found, size in page)
+            after = page[-1][0]
+
+    def read(self, url: str, limit: int) -> bytes:
+        if (data := self._get(url)) is None:
+            raise MissingFileError(path=url)
+        return data
+
+    def list_files(self, url: str, prefix: str) -> Iterator[Entry]:
+        return (entry for entry in self.walk(url, "list") if entry.path.startswith(prefix) and "/" not in entry.path)
+
+    def draft(self, folder: str) -> BinaryIO:
+        return tempfile.TemporaryFile()
+
+    def publish(self, draft: BinaryIO, url: str) -> None:
+        draft.seek(0)
+        self.put(url, draft.read(), "other")
+
+    def discard(self, draft: BinaryIO) -> None:
+        draft.close()
+
+    def promote(self, source: str, target: str) -> None:
+        if (data := self._get(source, "copy")) is None:
+            raise MissingFileError(path=source)
+        self.put(target, data)
+
+    def delete(self, urls: Sequence[str], root: str | None) -> None:
+        for start in range(0, len(urls), NAMES_IN_A_REQUEST):
+            batch = urls[start : start + NAMES_IN_A_REQUEST]
+            self._execute(f"delete from objects where url in ({','.join('?' * len(batch))})", *batch, request="delete")
+
+    def read_versioned(self, url: str) -> Versioned | None:
+        data = self._get(url)
+        return None if data is None else Versioned(data, version_of_bytes(data))
+
+    def write_if(self, url: str, data: bytes, expected: str | None, scratch: str) -> str | None:
+        found = self.read_versioned(url)
+        if expected != (found.version if found else None):
+            return None
+        self.put(url, data)
+        return version_of_bytes(data)
+
+
+class CommitOnly(Job):
+    name = "benchmark"
+
+
+class Measured(NamedTuple):
+    shards: int
+    cpu: float
+    megabytes: float
+    requests: Counter[str]
+
+    def row(self) -> list[str]:
+        requests = [self.requests[kind] for kind in ("copy", "list", "delete", "other")]
+        figures = [self.shards, self.cpu, self.cpu / self.shards * 1e6, self.megabytes, *requests]
+        return [f"{figure:,.0f}" for figure in figures]
+
+
+def unit_ledger(unit: int, result: str) -> Ledger:
+    hashes = [hashlib.sha256(f"{result} {unit} {table}".encode()).hexdigest() for table in range(TABLES)]
+    files = [
+        File(f"table_{table}/train-{unit:08x}-{sha256[:16]}.parquet", 1, len(CONTENTS), sha256)
+        for table, sha256 in enumerate(hashes)
+    ]
+    return Ledger(files=files, receipts=[f"{RECEIPTS}/{unit:08x}-{result}.json"], inputs=[f"scene_{unit}"])
+
+
+def prepare(bucket: SimulatedBucket, units: int, run: Run) -> None:
+    """An earlier result in place, and a new one staged."""
+    binding = {"job": CommitOnly.name, "source": "simulated"}
+    old = Ledger().absorb(unit_ledger(unit, "old") for unit in range(units))
+    for path in (*(file.path for file in old.files), *old.receipts):
+        bucket.put(run.url(path), CONTENTS)
+    manifest = Manifest(
+        generator="scenebeam",
+        job=CommitOnly.name,
+        source=binding["source"],
+        settings={},
+        binding=binding,
+        inputs=old.inputs,
+        files=old.files,
+    )
+    bucket.put(run.url(MANIFEST), pretty_json(manifest))
+    for unit in range(units):
+        new = unit_ledger(unit, "new")
+        for path in (*(file.staged for file in new.files), *new.receipts):
+            bucket.put(run.url(path), CONTENTS)
+    claim(run, binding)
+
+
+def measure(shards: int) -> Measured:
+    bucket, run, units = SimulatedBucket(), Run(out=OUT), shards // TABLES
+    with mock.patch.object(storage, "_backend", lambda _: bucket):
+        prepare(bucket, units, run)
+        start = time.process_time()
+        with beam.Pipeline(FnApiRunner()) as pipeline:
+            numbers = pipeline | "Start" >> beam.Impulse() | "Units" >> beam.FlatMap(lambda _: range(units))
+            no_units = pipeline | "No receipts" >> beam.Create([])
+            _ = (no_units, numbers | beam.Map(unit_ledger, "new")) | CommitOutput(CommitOnly(), run)
+        cpu = time.process_time() - start
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+
+    new = (unit_ledger(unit, "new") for unit in range(units))
+    expected = {path for ledger in new for path in (*(file.path for file in ledger.files), *ledger.receipts)}
+    found = {entry.path for entry in bucket.walk(OUT)}
+    assert found == expected | {MANIFEST, "_status.json", "_work/run.json"}, "the bucket is not the new result"
+    return Measured(shards, cpu, megabytes, bucket.requests)
+
+
+def main(sizes: Sequence[int]) -> int:
+    with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:  # So that each has its own peak.
+        results = pool.map(measure, sorted(sizes), chunksize=1)
+    print_table(HEADER, (result.row() for result in results))
+    least, most = results[0], results[-1]
+    slowing = (most.cpu / most.shards) / (least.cpu / least.shards)
+    print(f"\nPeak {most.megabytes:,.0f} MB, of at most {MOST_MEGABYTES:,}.")
+    print(f"CPU for a shard grew {slowing:.2f} times, of at most {MOST_SLOWING}.")
+    return int(most.megabytes > MOST_MEGABYTES or slowing > MOST_SLOWING)
+
+
+if __name__ == "__main__":
+    sys.exit(main([int(word) for word in sys.argv[1:]] or SHARDS))
