@@ -2,25 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 import numpy as np
 
 from ..dgp.clouds import XYZ, Cloud
 from ..dgp.images import ImageFile
-from ..dgp.reader import Frame, Payload
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import DataError
-from ..model.camera import DISTORTION as DISTORTION
 from ..model.camera import Calibration, SparseDepth
-from ..model.objects import Box3D
 from ..model.pose import Pose
+from ..model.sample import Frame, Payload
 from .recipe import Recipe
 from .sweeps import following_boxes, has, moved, stacked
-
-CLOUD_TYPES = ("point_cloud", "radar_point_cloud")
 
 # One sample's frames, by the lower-case name of their sensor.
 Frames = Mapping[str, Frame]
@@ -40,10 +35,6 @@ class View:
     depth: SparseDepth | None = None
 
 
-def label_name(model: str, key: str) -> str:
-    return f"{model}/{key}" if model else key
-
-
 def by_sensor(frames: Sequence[Frame]) -> dict[str, Frame]:
     return {frame.datum.sensor.lower(): frame for frame in frames}
 
@@ -53,14 +44,8 @@ def reading(selection: Selection, recipe: Recipe) -> Selection:
     return msgspec.structs.replace(selection, sensors=selection.sensors and (*selection.sensors, *recipe.depth_from))
 
 
-def camera_matrix(camera: Any) -> np.ndarray:
-    return np.array([[camera.fx, camera.skew, camera.cx], [0, camera.fy, camera.cy], [0, 0, 1]], np.float64)
-
-
 def plain_view(scene: Scene, frame: Frame) -> View:
-    sensor = frame.datum.sensor
-    calibrations = scene.calibration(scene.record.samples[frame.datum.sample].calibration_key)
-    return View(frame, calibrations.get(sensor.lower()) or Calibration(sensor, None, None), frame.payload)
+    return View(frame, scene.calibration_of(frame.datum), frame.payload)
 
 
 def assemble(scene: Scene, recipe: Recipe, rows: Mapping[int, Frames], step: int, sensor: str) -> View:
@@ -89,20 +74,6 @@ def _cloud(frame: Frame, purpose: str) -> Cloud:
     return frame.payload
 
 
-def _boxes(frame: Frame) -> list[Box3D]:
-    own = (labels.objects for labels in frame.labels if labels.kind.key == "bounding_box_3d" and not labels.model)
-    return [
-        Box3D(
-            instance_id=i.instance_id,
-            pose=Pose.of(i.box.pose),
-            length=i.box.length,
-            width=i.box.width,
-            height=i.box.height,
-        )
-        for i in next(own, ())
-    ]
-
-
 def _accumulate(view: View, sweeps: list[Frame], follow_boxes: bool) -> None:
     now = view.frame
     to_sensor = _pose(now, "accumulation").inverse()
@@ -113,7 +84,7 @@ def _accumulate(view: View, sweeps: list[Frame], follow_boxes: bool) -> None:
             motion = to_sensor @ _pose(sweep, "accumulation")
             cloud = moved(cloud, motion)
             if follow_boxes:
-                cloud = following_boxes(cloud, motion, _boxes(sweep), _boxes(now))
+                cloud = following_boxes(cloud, motion, sweep.boxes(), now.boxes())
         if now.datum.timestamp is None or sweep.datum.timestamp is None:
             url = now.url if now.datum.timestamp is None else sweep.url
             raise DataError("has no timestamp in its scene, which accumulation needs", url, "structure")
@@ -125,7 +96,7 @@ def _accumulate(view: View, sweeps: list[Frame], follow_boxes: bool) -> None:
 
 def _depth(view: View, sources: list[Frame]) -> SparseDepth:
     frame, camera = view.frame, view.calibration.intrinsics
-    size = view.payload if isinstance(view.payload, ImageFile) else frame.datum.value
+    size = view.payload if isinstance(view.payload, ImageFile) else frame.datum
     if camera is None or not (size.height and size.width):
         lacking = "intrinsics" if camera is None else "declared size"
         raise DataError(f"has no {lacking}, which generated depth needs", frame.url, "structure")

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from ..dgp.dense import LabelFile
 from ..dgp.images import read_image
-from ..dgp.kinds import Kind
-from ..dgp.ontology import Ontology, OntologyClass
 from ..errors import MissingFileError
 from ..model.camera import DISTORTION, SparseDepth
+from ..model.labels import Kind, LabelFile
+from ..model.ontology import Ontology, OntologyClass
 from .arrays import Fields
 from .masks import renumber
 from .records import CLOUDS, MATRICES, DatumColumns, kind_of_label

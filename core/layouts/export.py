@@ -24,6 +24,7 @@ from .shards import ShardReader
 def open_export(out: str | os.PathLike[str], split: str | None = None) -> "Export":
     """The result that the manifest in `out` lists now: one split of it, or all."""
     url = urls.given(out)
+    storage.require_readable(url)
     try:
         manifest = read_manifest(url)
     except MissingFileError:

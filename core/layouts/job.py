@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import msgspec
 
 from .. import storage
-from ..columns import TEXT, Column
+from ..columns import TEXT, Row, column
 from ..dgp.images import ImageFile
 from ..dgp.job import SceneJob, open_scenes
 from ..dgp.scene import Scene
@@ -15,6 +15,8 @@ from ..dgp.selection import require_known
 from ..dgp.source import SceneRef
 from ..errors import DataError, UsageError
 from ..limits import MB
+from ..model.labels import BOXES_2D
+from ..model.sample import CLOUD_TYPES
 from ..problems import Problem
 from ..storage import Entry
 from ..tables import catalog
@@ -31,7 +33,7 @@ from ..work.staging import stage_bytes
 from ..work.workspace import Workspace
 from . import object_detection
 from .arrays import Fields
-from .assembly import CLOUD_TYPES, View, reading
+from .assembly import View, reading
 from .description import FEATURES, Description, Format
 from .outcome import Outcome
 from .recipe import Recipe
@@ -40,11 +42,17 @@ from .schema import DatasetSchema
 from .sinks import RecordWriter
 from .windows import LeftOut, frame_views, sample_windows
 
-LEFT_OUT = Table(
-    "left_out",
-    "A sample that `--layout samples` made no record of, or a datum that `--layout frames` made none of.",
-    (catalog.SCENE, catalog.SAMPLE, catalog.SENSOR, Column("reason", TEXT, "Why, in words.")),
-)
+
+class LeftOutRow(Row):
+    """A sample that `--layout samples` made no record of, or a datum that `--layout frames` made none of."""
+
+    scene: catalog.SceneName
+    sample: catalog.SampleNumber
+    sensor: catalog.Sensor
+    reason: Annotated[str, column(TEXT, "Why, in words.")]
+
+
+LEFT_OUT = Table.of("left_out", LeftOutRow)
 _MOST_STEPS = 200
 _LEAVING_OUT = (
     "--sensors",
@@ -169,7 +177,7 @@ class RecordsExportJob(SceneJob, kw_only=True):
             records = self._frames if self.layout == "frames" else self._samples
             for record in records(scene, own, layout):
                 if isinstance(record, LeftOut):
-                    space.table(LEFT_OUT).add([(scene.ref.name, *record)])
+                    space.table(LEFT_OUT).add([LeftOutRow(scene.ref.name, record.sample, record.sensor, record.reason)])
                     outcome.leave_out(record.reason)
                 else:
                     writer.add(record.fields, record.size, record.sensor)
@@ -226,7 +234,7 @@ class RecordsExportJob(SceneJob, kw_only=True):
         schema = _schema_of(done[0].unit.inputs[0])
         description = Description.of(self.layout, self.format, schema, self.recipe)
         files, summary = [stage_bytes(run, FEATURES, pretty_json(description.plain()))], outcome.summary(self.layout)
-        if self.format == "tfrecord" and (classes := description.classes.get(object_detection.BOXES)):
+        if self.format == "tfrecord" and (classes := description.classes.get(BOXES_2D)):
             if outcome.suits_object_detection:
                 files.append(stage_bytes(run, "label_map.pbtxt", object_detection.label_map(classes)))
             else:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..dgp.ontology import VOID
+from ..model.ontology import VOID
 
 _LARGEST_TABLE = 1 << 16
 

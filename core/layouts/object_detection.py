@@ -8,11 +8,11 @@ from google.protobuf import text_encoding
 
 from ..dgp.images import ImageFile
 from ..dgp.kinds import KINDS
+from ..model.labels import BOXES_2D
 from .arrays import Fields
 from .decoding import dense_values
 from .flat import Flat, Leaf
 
-BOXES = "bounding_box_2d"
 _EDGES = ("xmin", "xmax", "ymin", "ymax")
 
 
@@ -27,7 +27,7 @@ LEAVES = {
         _leaf("image/source_id", str, "A whole number from the image's path, as text.", False),
         _leaf("image/key/sha256", str, "Of the image's bytes.", False),
     ),
-    f"{BOXES}/count": (
+    f"{BOXES_2D}/count": (
         *(_leaf(f"image/object/bbox/{edge}", np.float32, "As a share of the image, from 0 to 1.") for edge in _EDGES),
         _leaf("image/object/class/label", np.int64, "The id in label_map.pbtxt. Boxes that have none are not here."),
         _leaf("image/object/class/text", str, "The class's name."),
@@ -45,7 +45,7 @@ def decodable(image: ImageFile) -> ImageFile:
 
 def is_labelled_image(record: Fields) -> bool:
     """An image with an empty list of boxes is labelled: it shows nothing."""
-    return record.get("image") is not None and record.get(BOXES) is not None
+    return record.get("image") is not None and record.get(BOXES_2D) is not None
 
 
 def features(flat: Flat, prefix: str) -> Flat:
@@ -59,7 +59,7 @@ def features(flat: Flat, prefix: str) -> Flat:
         "image/key/sha256": hashlib.sha256(flat[f"{prefix}image/encoded"].item()).hexdigest(),
     }
     found = {name: np.array([text], object) for name, text in texts.items()}
-    if f"{prefix}{BOXES}/count" in flat:
+    if f"{prefix}{BOXES_2D}/count" in flat:
         found |= _boxes(flat, prefix)
     if f"{prefix}depth/encoded" in flat:
         depth = dense_values(KINDS["depth"], flat[f"{prefix}depth/file"].item(), flat[f"{prefix}depth/encoded"].item())
@@ -68,9 +68,9 @@ def features(flat: Flat, prefix: str) -> Flat:
 
 
 def _boxes(flat: Flat, prefix: str) -> Flat:
-    known = flat[f"{prefix}{BOXES}/contiguous_id"] > 0
+    known = flat[f"{prefix}{BOXES_2D}/contiguous_id"] > 0
     x, y, width, height, label, name, is_crowd = (
-        flat[f"{prefix}{BOXES}/{column}"][known]
+        flat[f"{prefix}{BOXES_2D}/{column}"][known]
         for column in ("x", "y", "width", "height", "contiguous_id", "class_name", "iscrowd")
     )
     across, down = flat[f"{prefix}image/width"], flat[f"{prefix}image/height"]

@@ -6,12 +6,12 @@ from typing import Self
 
 import msgspec
 
+from ..model.labels import BOXES_2D
 from ..tables.training_ids import TrainingIds
 from ..work.ledger import count
-from .object_detection import BOXES
 from .recipe import Recipe
 from .records import LayoutName
-from .schema import DatasetSchema
+from .schema import DatasetSchema, is_autolabel
 
 _REASONS_SHOWN = 4
 
@@ -60,9 +60,9 @@ class Outcome(msgspec.Struct):
 
     def why_no_label_map(self, layout: LayoutName, schema: DatasetSchema, recipe: Recipe) -> str:
         """With the flags that make every record a labelled image."""
-        cameras = [name for name, has in schema.sensors.items() if "image" in has.types and BOXES in has.labels]
-        flags = f"--layout frames --sensors {','.join(cameras)} --annotations {BOXES}"
-        if any("/" in label for label in schema.any_sensor.labels):
+        cameras = [name for name, has in schema.sensors.items() if "image" in has.types and BOXES_2D in has.labels]
+        flags = f"--layout frames --sensors {','.join(cameras)} --annotations {BOXES_2D}"
+        if any(map(is_autolabel, schema.any_sensor.labels)):
             flags += " --autolabels none"
         flags += " --only-annotated-datums"
         if "image" in recipe.ignore_raw:

@@ -8,9 +8,11 @@ import pyarrow as pa
 
 from ..errors import DataError
 from ..model.camera import Calibration, Camera
+from ..model.labels import split_label_name
 from ..model.pose import Pose
 from ..storage import urls
 from ..tables import catalog
+from ..tables.labels import label_table
 from ..tables.payloads import PAYLOAD_TABLES
 from ..work.manifest import File, read_listed
 from .arrays import Fields, fields_at, objects_in
@@ -106,11 +108,11 @@ class TableReader:
         return head | decode_datum(row, columns)
 
     def _labels(self, label: str, split: str, keys: Fields) -> Fields | None:
-        model, kind = label.rpartition("/")[0], kind_of_label(label)
-        table = catalog.label_table(kind, bool(model))
+        model, kind = split_label_name(label)[0], kind_of_label(label)
+        table = label_table(kind, bool(model))
         found = self._shards.matching(table.name, split, **keys, **({"model": model} if model else {}))
         names = [column.name for column in kind.columns]
-        if kind.message:
+        if kind.read_objects:
             return objects_in(found or pa.schema(struct(kind.columns)).empty_table(), names)
         if not found:
             return None

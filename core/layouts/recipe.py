@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from numbers import Integral
-from typing import Any
 
 import msgspec
 
-from ..dgp.scene import SENSOR_TYPES, Datum
 from ..errors import UsageError
+from ..model.sample import SENSOR_TYPES, Datum
 
 
-def _count(value: Any, what: str) -> int:
+def _count(value: object, what: str) -> int:
     if not isinstance(value, Integral) or int(value) < 0:
         raise UsageError(f"{what} must be a whole number from 0, not {value!r}")
     return int(value)

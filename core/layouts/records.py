@@ -10,18 +10,20 @@ import pyarrow as pa
 from ..columns import FLOAT64, INT32, INT64, Column
 from ..dgp.clouds import Cloud
 from ..dgp.images import ImageFile
-from ..dgp.kinds import Kind, Labels, kind_named
-from ..dgp.scene import SENSOR_TYPES, Scene
+from ..dgp.kinds import kind_named
+from ..dgp.scene import Scene
 from ..model.camera import DISTORTION, Calibration
+from ..model.labels import Kind, Labels, split_label_name
 from ..model.pose import Pose
+from ..model.sample import SENSOR_TYPES
 from ..storage import urls
 from ..tables import catalog
 from ..tables.payloads import LIDAR, PAYLOAD_TABLES, RADAR
 from ..tables.table import SPLIT, Table
 from .arrays import Fields
-from .assembly import View, label_name
+from .assembly import View
 from .recipe import Recipe
-from .schema import DatasetSchema, SensorSchema
+from .schema import DatasetSchema, SensorSchema, is_autolabel
 
 LayoutName = Literal["samples", "frames"]
 
@@ -57,7 +59,7 @@ def struct(columns: Collection[Column]) -> pa.DataType:
 
 
 def kind_of_label(label: str) -> Kind:
-    return kind_named(label.rpartition("/")[2])
+    return kind_named(split_label_name(label)[1])
 
 
 def _free_name(wanted: str, taken: set[str]) -> str:
@@ -76,7 +78,7 @@ def _payload_column(type_: str) -> Column:
 
 
 def _label_column(name: str, kind: Kind) -> Column:
-    if kind.message:
+    if kind.read_objects:
         return Column(name, pa.list_(struct(kind.columns)), f"{kind.doc} for each object. Null if not labelled.")
     return Column(name, struct((catalog.FILE, _ENCODED, *kind.columns)), f"{kind.doc}. Null if not labelled.", True)
 
@@ -99,8 +101,8 @@ class DatumColumns:
         raw = [type_ for type_ in SENSOR_TYPES if type_ in sensor_schema.types and type_ not in recipe.ignore_raw]
         has_camera, taken = "image" in sensor_schema.types, set()
         self.labels = {
-            label: _free_name(f"autolabel_{label}" if "/" in label else label, taken)
-            for label in sorted(sensor_schema.labels, key=lambda label: ("/" in label, label))
+            label: _free_name(f"autolabel_{label}" if is_autolabel(label) else label, taken)
+            for label in sorted(sensor_schema.labels, key=lambda label: (is_autolabel(label), label))
         }
         depth = Column("generated_depth", struct(_DEPTH), "SparseDepth projected from a sweep.", True)
         self.columns = (
@@ -129,13 +131,13 @@ class DatumColumns:
             "generated_depth": view.depth and tuple(view.depth),
         }
         for labels in view.frame.labels:
-            row[self.labels[label_name(labels.model, labels.kind.key)]] = _label_value(labels, root)
+            row[self.labels[labels.name]] = _label_value(labels, root)
         return row
 
 
 def _label_value(labels: Labels, root: str) -> object:
     rows = labels.rows()
-    return rows if labels.kind.message else (urls.relative(labels.url, root), labels.encoded, *rows[0])
+    return rows if labels.kind.read_objects else (urls.relative(labels.url, root), labels.encoded, *rows[0])
 
 
 def size_of(view: View) -> int:

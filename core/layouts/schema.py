@@ -9,7 +9,12 @@ from ..dgp.reader import selected_labels
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import DataError
-from ..tables.training_ids import Numbering, label_name, numbering_of
+from ..model.labels import label_name, split_label_name
+from ..tables.training_ids import Numbering, numbering_of
+
+
+def is_autolabel(label: str) -> bool:
+    return bool(split_label_name(label)[0])
 
 
 class SensorSchema(msgspec.Struct):
@@ -61,7 +66,7 @@ class DatasetSchema(msgspec.Struct):
                         raise DataError(
                             f"the scenes' ontologies differ: the training id {number} of {label} is {first} in {origin}"
                             f" and {name} in {scene}. Give them one ontology, leave {label} out with"
-                            f" --{'autolabels' if '/' in label else 'annotations'}, or use --layout tables",
+                            f" --{'autolabels' if is_autolabel(label) else 'annotations'}, or use --layout tables",
                             fault="structure",
                         )
         classes = {label: sorted(names.items()) for label, names in sorted(numbering.items())}

@@ -1,7 +1,9 @@
 """Writes a unit's records in either format, with the small table that says where each one is."""
 
+from typing import Annotated
+
 from .. import limits, tfrecord
-from ..columns import INT64, TEXT, Column
+from ..columns import INT64, TEXT, Row, column
 from ..errors import UsageError
 from ..tables import catalog
 from ..tables.parquet import ParquetSink
@@ -14,17 +16,18 @@ from .arrays import Fields
 from .examples import Examples
 from .records import Layout
 
-RECORDS = Table(
-    "records",
-    "A record of the `samples` or `frames` layout.",
-    (
-        catalog.SCENE,
-        catalog.SAMPLE,
-        catalog.SENSOR._replace(doc="As the scene spells it. Null in the `samples` layout."),
-        Column("shard", TEXT, "The file that holds it, from the output's folder."),
-        Column("position", INT64, "Its row in a Parquet shard, or its first byte in a TFRecord shard."),
-    ),
-)
+
+class PlaceRow(Row):
+    """A record of the `samples` or `frames` layout."""
+
+    scene: catalog.SceneName
+    sample: catalog.SampleNumber
+    sensor: Annotated[str | None, column(TEXT, "As the scene spells it. Null in the `samples` layout.")]
+    shard: Annotated[str, column(TEXT, "The file that holds it, from the output's folder.")]
+    position: Annotated[int, column(INT64, "Its row in a Parquet shard, or its first byte in a TFRecord shard.")]
+
+
+RECORDS = Table.of("records", PlaceRow)
 
 
 class _ParquetRecords(ParquetSink):
@@ -95,7 +98,6 @@ class RecordWriter:
             self._sink.close()
             for split, draft in self._sink.drafts().items():
                 path = shard_path(draft, self._layout.table.name, split, self._unit.id, self._format)
-                self._space.table(RECORDS, split).add(
-                    [(*keys, path, positions[split]) for keys, positions in self._listed]
-                )
+                rows = [PlaceRow(*keys, path, positions[split]) for keys, positions in self._listed]
+                self._space.table(RECORDS, split).add(rows)
             self._sink, self._listed = None, []

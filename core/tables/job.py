@@ -7,17 +7,20 @@ import msgspec
 
 from ..dgp.job import SceneJob, open_scenes
 from ..dgp.kinds import KINDS, kind_named
-from ..dgp.reader import LoadedSample, read_samples
+from ..dgp.reader import read_samples
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
-from ..dgp.tracks import Track, Tracker, merge_tracks
+from ..dgp.tracks import Track, Tracker
 from ..errors import UsageError
 from ..limits import MB
+from ..model.sample import LoadedSample
 from ..work.job import SHARD_BYTES, Unit
 from ..work.workspace import Workspace
 from . import catalog, surroundings
+from .labels import label_table
 from .payloads import PAYLOAD_TABLES, payload_rows
-from .structure import Payloads, Rows, sample_rows, scene_rows
+from .rows import Payloads, Rows
+from .structure import sample_rows, scene_rows, track_rows
 from .table import Table
 from .training_ids import TrainingIds, numbering_of
 
@@ -39,7 +42,7 @@ def table_named(name: str) -> Table:
     key = name.removeprefix("autolabel_")
     if name not in FIXED_TABLES and key not in KINDS and not key.startswith("annotation_"):
         raise UsageError(f"no table named {name}; there are: {', '.join([*FIXED_TABLES, *KINDS])}")
-    return FIXED_TABLES.get(name) or catalog.label_table(kind_named(key), key != name)
+    return FIXED_TABLES.get(name) or label_table(kind_named(key), key != name)
 
 
 def whole_scene_rows(scene: Scene, selection: Selection) -> Iterator[Rows]:
@@ -53,10 +56,6 @@ def loaded_rows(scene: Scene, loaded: LoadedSample, payloads: Payloads) -> Itera
     if payloads != "none":
         for frame in loaded.frames:
             yield from payload_rows(scene, frame, payloads)
-
-
-def track_rows(scene: str, tracks: list[Track]) -> list[tuple[Any, ...]]:
-    return [(scene, *msgspec.structs.astuple(track)) for track in merge_tracks(tracks)]
 
 
 class IndexPart(msgspec.Struct):
@@ -126,7 +125,7 @@ class TablesExportJob(IndexJob, kw_only=True):
     def payload_mode(self) -> Payloads:
         return self.payloads
 
-    def binding(self) -> dict[str, Any]:
+    def binding(self) -> dict[str, object]:
         return {**super().binding(), "--format": "parquet", "--layout": "tables"}
 
     def core_tables(self) -> list[str]:

@@ -11,6 +11,7 @@ from ..dgp.reader import selected_ontologies
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import DataError, UsageError
+from ..model.labels import label_name
 from ..work.job import digest
 from ..work.ledger import Ledger, Verdict
 from ..work.manifest import Manifest, find_manifest, read_listed
@@ -24,10 +25,6 @@ Numbering = dict[str, ClassNames]
 
 _COLUMNS = ["scene", "model", "annotation", "contiguous_id", "class_name"]
 _SHIFTS_SHOWN = 20
-
-
-def label_name(model: str, key: str) -> str:
-    return f"{model}/{key}" if model else key
 
 
 def numbering_of(scene: Scene, selection: Selection) -> Numbering:

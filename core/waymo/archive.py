@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from .. import limits
 from ..errors import DataError
@@ -40,7 +40,7 @@ class Shard(NamedTuple):
     chunks: Iterable[bytes]
 
 
-def as_entry(message: Any) -> bytes:
+def as_entry(message: Message) -> bytes:
     """A ScenarioPrediction or PoseEstimation as it stands in a shard."""
     if isinstance(message, ScenarioPrediction):
         return ChallengeSubmission(scenario_predictions=[message]).SerializeToString()

@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 
 import msgspec
 
-from ..dgp.ontology import Ontology
 from ..errors import UsageError
+from ..model.ontology import Ontology
 from ..schema.records import fold
 from .people import JOINT_TYPES
 from .tracks import AgentType
@@ -54,19 +54,21 @@ class DgpOptions(msgspec.Struct):
         self.class_map = _tidy(self.class_map, _AGENT_TYPES, "class")
         self.joint_map = _tidy(self.joint_map, JOINT_TYPES, "joint")
 
-    def agent_type(self, ontology: Ontology, class_id: int) -> AgentType | None:
+    def agent_type(self, ontology: Ontology, class_id: int | None) -> AgentType | None:
         """`None` for a class that neither the map, its name nor its supercategory places."""
         name = ontology.label(class_id)
         if mapped := self.class_map.get(name.lower()):
             return _AGENT_TYPES.get(mapped, AgentType.OTHER)
-        parent = ontology.classes[class_id].supercategory if class_id in ontology.classes else ""
+        parent = (
+            ontology.classes[class_id].supercategory if class_id is not None and class_id in ontology.classes else ""
+        )
         for part in map(fold, [*reversed(re.split(r"[/.()]", name)), parent]):
             for kind, endings in _ENDINGS.items():
                 if part.endswith(endings):
                     return kind
         return None
 
-    def joint_type(self, ontology: Ontology, class_id: int) -> int | None:
+    def joint_type(self, ontology: Ontology, class_id: int | None) -> int | None:
         """The KeypointType number: 0 for a class that is to be ignored, and `None` for one that is not known."""
         name = ontology.label(class_id)
         if mapped := self.joint_map.get(name.lower()):

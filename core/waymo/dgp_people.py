@@ -7,32 +7,35 @@ from typing import NamedTuple
 import numpy as np
 from google.protobuf.message import Message
 
-from ..dgp.kinds import Labels
 from ..dgp.reader import read_samples
-from ..dgp.scene import Datum, Sample, Scene
+from ..dgp.scene import Scene
 from ..dgp.selection import Selection, Source
 from ..dgp.source import find_scenes
 from ..errors import DataError
-from ..geometry import Transform, inside_box
+from ..model.labels import BOXES_3D, Labels
+from ..model.objects import Box3D, Figure
+from ..model.sample import Frame, Sample, distinct_boxes, own_labels
 from ..schema.records import fold
 from .dgp_options import DgpOptions
 from .dgp_scene import WaymoScene
 from .people import NO_BOX, SLOTS, Joint, People, camera_message
 from .tracks import AgentType
 
-_POINTS, _BOXES = "key_point_3d", "bounding_box_3d"
+_POINTS = "key_point_3d"
 _TRUTH_VALUES = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False, "": False}
 _PADDING = 0.1  # Metres around the joints of a true person who has no box.
 
 
-class _Box(NamedTuple):
-    pose: Transform
-    size: tuple[float, float, float]
+class _Candidate(NamedTuple):
+    """A box in the vehicle frame that may be a person's: its class is human, or is not known."""
+
+    box: Box3D
     is_human: bool
 
     @property
-    def row(self) -> tuple[float, ...]:
-        return (*self.pose[:3], *self.size, self.pose.yaw)
+    def numbers(self) -> tuple[float, ...]:
+        """As a row of `People.boxes`."""
+        return (*self.box.pose.position, *self.box.size, self.box.pose.yaw)
 
 
 class CameraPeople(NamedTuple):
@@ -66,19 +69,19 @@ def scene_people(source: WaymoScene, *, as_truth: bool = False) -> Iterator[tupl
     Truth also holds the people who have a box and no joints, and gives a box to those who have none.
     """
     times = source.times
-    for sample, found in source.labels(range(len(times)), _POINTS, _BOXES):
-        if not found[_POINTS]:
+    for sample, frames in source.samples(range(len(times)), _POINTS, BOXES_3D):
+        if not (files := own_labels(frames, _POINTS, source.model)):
             yield times[sample.position], None
             continue
-        people = _people(source, sample, found[_POINTS])
-        boxes = _boxes(source, sample, found[_BOXES])
+        people = _people(source, sample, files)
+        boxes = _candidates(source, sample, frames)
         owned = {key: boxes.pop(key) for key in people if key in boxes}
         rows = []
         for key, joints in people.items():
             points = np.array([joint.location for joint in joints])
             box = owned.get(key) or _claim_box(boxes, points)
-            rows.append(box.row if box else _around(points) if as_truth else NO_BOX)
-        others = [box.row for box in boxes.values() if box.is_human and as_truth]
+            rows.append(box.numbers if box else _around(points) if as_truth else NO_BOX)
+        others = [box.numbers for box in boxes.values() if box.is_human and as_truth]
         try:
             everyone = People.from_joints([*people.values(), *[[]] * len(others)], rows + others)
         except DataError as error:
@@ -86,14 +89,14 @@ def scene_people(source: WaymoScene, *, as_truth: bool = False) -> Iterator[tupl
         yield times[sample.position], everyone
 
 
-def _people(source: WaymoScene, sample: Sample, files: list[tuple[Datum, Labels]]) -> dict[str, list[Joint]]:
+def _people(source: WaymoScene, sample: Sample, files: list[tuple[Frame, Labels]]) -> dict[str, list[Joint]]:
     """Where several sensors list one joint of one person, the first counts."""
     people: dict[str, dict[int, Joint]] = {}
-    for datum, labels in files:
+    for frame, labels in files:
         for class_id in {item.class_id for item in labels.objects}:
             used = source.options.joint_type(labels.ontology, class_id) in SLOTS
             source.classes[labels.ontology.label(class_id)] = "joint" if used else "ignored"
-        to_vehicle = source.vehicle_from_sensor(sample, datum)
+        to_vehicle = source.vehicle_from_sensor(sample, frame.datum)
         for key, joints in _joints(labels, source.options, "xyz").items():
             moved = to_vehicle.apply(np.array([joint.location for joint in joints])).tolist()
             for joint, location in zip(joints, moved, strict=True):
@@ -104,7 +107,7 @@ def _people(source: WaymoScene, sample: Sample, files: list[tuple[Datum, Labels]
 def _joints(labels: Labels, options: DgpOptions, axes: str) -> dict[str, list[Joint]]:
     types = {raw: options.joint_type(labels.ontology, raw) for raw in {item.class_id for item in labels.objects}}
     people: dict[str, dict[int, Joint]] = {}
-    for item in labels.objects:
+    for item in labels.of_type(Figure):
         if number := types[item.class_id]:
             joint = Joint(number, [getattr(item.point, axis) for axis in axes], _occluded(item.attributes, labels.url))
             if people.setdefault(item.key, {}).setdefault(number, joint) != joint:
@@ -122,24 +125,21 @@ def _occluded(attributes: Mapping[str, str], url: str) -> bool:
     return False
 
 
-def _boxes(source: WaymoScene, sample: Sample, files: list[tuple[Datum, Labels]]) -> dict[str, _Box]:
-    """By instance id as text. Further boxes with an id that their file has used get a name that is no one's key."""
-    boxes: dict[str, _Box] = {}
-    for datum, labels in files:
-        to_vehicle, own = source.vehicle_from_sensor(sample, datum), {}
-        for position, item in enumerate(labels.objects):
-            kind, box = source.options.agent_type(labels.ontology, item.class_id), item.box
-            is_human = kind in (AgentType.PEDESTRIAN, AgentType.CYCLIST)
-            if is_human or kind is None:
-                name = str(item.instance_id) if str(item.instance_id) not in own else f"\0{position}"
-                own[name] = _Box(to_vehicle @ Transform.of(box.pose), (box.length, box.width, box.height), is_human)
-        boxes = own | boxes
+def _candidates(source: WaymoScene, sample: Sample, frames: list[Frame]) -> dict[str | int, _Candidate]:
+    """By instance id as text, which may be a person's key. Those with no id of their own go by a number."""
+    boxes: dict[str | int, _Candidate] = {}
+    for box, frame, labels, _ in distinct_boxes(frames, source.model) or ():
+        kind = source.options.agent_type(labels.ontology, box.class_id)
+        is_human = kind in (AgentType.PEDESTRIAN, AgentType.CYCLIST)
+        if is_human or kind is None:
+            name = str(box.instance_id) if box.has_id and str(box.instance_id) not in boxes else len(boxes)
+            boxes[name] = _Candidate(box.moved(source.vehicle_from_sensor(sample, frame.datum)), is_human)
     return boxes
 
 
-def _claim_box(boxes: dict[str, _Box], points: np.ndarray) -> _Box | None:
+def _claim_box(boxes: dict[str | int, _Candidate], points: np.ndarray) -> _Candidate | None:
     """Takes the human box that holds the most of these joints, if it holds at least half."""
-    held = {name: inside_box(points, box.pose, box.size).mean() for name, box in boxes.items() if box.is_human}
+    held = {name: each.box.contains(points).mean() for name, each in boxes.items() if each.is_human}
     best = max(held, key=held.__getitem__, default=None)
     return boxes.pop(best) if best is not None and held[best] >= 0.5 else None
 

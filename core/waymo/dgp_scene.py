@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from functools import cached_property
 
-from ..dgp.kinds import Labels
-from ..dgp.ontology import Ontology
 from ..dgp.reader import read_samples
-from ..dgp.scene import Datum, Sample, Scene
+from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import DataError
-from ..geometry import Transform
+from ..model.labels import label_name
+from ..model.ontology import Ontology
+from ..model.pose import Pose
+from ..model.sample import Datum, LoadedSample, Sample
 from .dgp_options import DgpOptions
 from .ids import id_in, is_waymo_id
 from .tracks import AgentType
@@ -31,7 +32,7 @@ class WaymoScene:
     ) -> None:
         self.scene = scene
         self.options = options
-        self.model = model
+        self._model = model.lower()
         self.classes: dict[str, str] = {}
         self._sensors = None if sensors is None else tuple(sensors)
 
@@ -41,7 +42,7 @@ class WaymoScene:
     @cached_property
     def id(self) -> str:
         """The scene's folder within the dataset, unless the scene has kept the name that it had at Waymo."""
-        name = id_in(self.scene.record.name)
+        name = id_in(self.scene.info.name)
         if is_waymo_id(name) and len(name) >= _SHORTEST_KEPT_NAME:
             return name
         path = self.scene.ref.name.strip("/")
@@ -51,7 +52,7 @@ class WaymoScene:
     @cached_property
     def times(self) -> list[int]:
         """Each sample's time in microseconds, scaled."""
-        times = [self._time(position) for position in range(len(self.scene))]
+        times = [self._time(position, time) for position, time in enumerate(self.scene.times)]
         if not times:
             raise self.flaw("has no samples")
         if self.options.time_scale is not None:
@@ -68,67 +69,53 @@ class WaymoScene:
             raise self.flaw("two of its samples have the same time")
         return times
 
-    def _time(self, position: int) -> int:
-        time = self.scene.record.samples[position].id.timestamp
-        if time is None and (datum := _leading(self.scene.sample(position).datums)):
+    def _time(self, position: int, time: int | None) -> int:
+        if time is None and (datum := self.scene.sample(position).leading):
             time = datum.timestamp
         if time is None:
             raise self.flaw(f"sample {position} has no timestamp")
         return time
 
-    def labels(
-        self, positions: Iterable[int], *keys: str
-    ) -> Iterator[tuple[Sample, dict[str, list[tuple[Datum, Labels]]]]]:
-        """Each sample's label files by annotation key: its lidars', or where they have none, its other sensors'."""
-        if self.model and self.model.lower() not in map(str.lower, self.scene.autolabels):
-            raise self.flaw(f"has no autolabels from {self.model}")
-        autolabels = tuple(f"{self.model}/{key}" for key in keys if self.model)
-        selection = Selection(None, self._sensors, () if self.model else keys, autolabels)
-        for sample, frames in read_samples(self.scene, positions, selection, wants_payload=lambda _: False):
-            found = {}
-            for key in keys:
-                files = [(frame.datum, file) for frame in frames for file in frame.labels if file.kind.key == key]
-                found[key] = [(datum, file) for datum, file in files if datum.type == "point_cloud"] or files
-            yield sample, found
+    @cached_property
+    def model(self) -> str:
+        """As the scene spells it. Empty for the scene's own labels."""
+        found = next((name for name in self.scene.autolabels if name.lower() == self._model), "") if self._model else ""
+        if self._model and not found:
+            raise self.flaw(f"has no autolabels from {self._model}")
+        return found
 
-    def agent_type(self, ontology: Ontology, class_id: int) -> AgentType | None:
+    def samples(self, positions: Iterable[int], *keys: str) -> Iterator[LoadedSample]:
+        """These samples, with their labels of these annotation keys and no sensor data."""
+        autolabels = tuple(label_name(self.model, key) for key in keys if self.model)
+        selection = Selection(sensors=self._sensors, annotations=() if self.model else keys, autolabels=autolabels)
+        return read_samples(self.scene, positions, selection, wants_payload=lambda _: False)
+
+    def agent_type(self, ontology: Ontology, class_id: int | None) -> AgentType | None:
         kind = self.options.agent_type(ontology, class_id)
         self.classes[ontology.label(class_id)] = "vehicle" if kind == AgentType.VEHICLE else "ignored"
         return kind
 
-    def world_from_sensor(self, datum: Datum) -> Transform:
+    def world_from_sensor(self, datum: Datum) -> Pose:
         if datum.pose is None:
             raise self.flaw(f"{datum.sensor} has no pose in sample {datum.sample}")
         return datum.pose
 
     def leading_datum(self, sample: Sample) -> Datum:
-        """The datum that says where the vehicle is: the first lidar, or else the first sensor."""
-        if not (datum := _leading(sample.datums)):
+        if sample.leading is None:
             raise self.flaw(f"sample {sample.position} has no lidar, camera or radar")
-        return datum
+        return sample.leading
 
-    def world_from_vehicle(self, sample: Sample) -> Transform:
+    def world_from_vehicle(self, sample: Sample) -> Pose:
         datum = self.leading_datum(sample)
-        return self.world_from_sensor(datum) @ self._extrinsics(sample, datum).inverse()
+        self.world_from_sensor(datum)  # Tells a missing pose from missing extrinsics.
+        return self._calibrated(datum, sample.world_from_vehicle(self.scene.calibration(sample.calibration_key)))
 
-    def vehicle_from_sensor(self, sample: Sample, datum: Datum) -> Transform:
-        """A sensor may fire at another moment than the leading one, so the way through the world is the exact one."""
-        leading = self.leading_datum(sample)
-        if datum is leading or datum.pose is None or leading.pose is None:
-            return self._extrinsics(sample, datum)
-        return self.world_from_vehicle(sample).inverse() @ datum.pose
+    def vehicle_from_sensor(self, sample: Sample, datum: Datum) -> Pose:
+        return self._calibrated(
+            datum, sample.vehicle_from_sensor(datum, self.scene.calibration(sample.calibration_key))
+        )
 
-    def _extrinsics(self, sample: Sample, datum: Datum) -> Transform:
-        """In a scene without calibration, the lidar's frame is the only vehicle frame there is."""
-        key = sample.record.calibration_key
-        if not key and datum.type == "point_cloud":
-            return Transform()
-        calibration = self.scene.calibration(key).get(datum.sensor.lower())
-        if calibration is None or calibration.extrinsics is None:
-            raise self.flaw(f"{datum.sensor} has no extrinsics in sample {sample.position}")
-        return calibration.extrinsics
-
-
-def _leading(datums: list[Datum]) -> Datum | None:
-    sensors = (datum for datum in datums if datum.type != "file_datum")
-    return min(sensors, key=lambda datum: datum.type != "point_cloud", default=None)
+    def _calibrated(self, datum: Datum, pose: Pose | None) -> Pose:
+        if pose is None:
+            raise self.flaw(f"{datum.sensor} has no extrinsics in sample {datum.sample}")
+        return pose

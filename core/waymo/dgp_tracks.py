@@ -1,13 +1,16 @@
 """A DGP scene's 3D boxes or agent tracks as a track table."""
 
-from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from ..dgp.agents import read_agents
-from ..dgp.ontology import Ontology
-from ..geometry import Transform
+from ..model.labels import BOXES_3D
+from ..model.objects import Box3D
+from ..model.ontology import Ontology
+from ..model.pose import Pose
+from ..model.sample import distinct_boxes
 from .dgp_scene import WaymoScene
 from .task import CHALLENGE, STEP_SECONDS
 from .tracks import STATE, AgentType, Tracks
@@ -15,16 +18,14 @@ from .tracks import STATE, AgentType, Tracks
 _NOW = CHALLENGE.num_past_steps
 _STEP = round(STEP_SECONDS * 1e6)
 _TOLERANCE = _STEP // 2
-_BOXES = "bounding_box_3d"
 _EGO = -1
 
 
-class _Boxes(NamedTuple):
-    """Boxes or agent snapshots in one sensor's frame."""
+class _Placed(NamedTuple):
+    """A box or an agent's snapshot, in the world frame."""
 
-    items: Collection[Any]
+    box: Box3D
     ontology: Ontology
-    to_world: Transform
 
 
 def scene_tracks(source: WaymoScene, *, future: bool = True, agents: bool = False) -> Tracks:
@@ -47,17 +48,19 @@ def scene_tracks(source: WaymoScene, *, future: bool = True, agents: bool = Fals
 
     length, width, ahead = source.options.ego_box
     types: dict[int, AgentType | None] = {_EGO: AgentType.VEHICLE}
+    untracked: set[AgentType | None] = set()
     states: dict[tuple[int, int], tuple[float, ...]] = {}
     for step, position in samples.items():
-        ego = source.world_from_vehicle(source.scene.sample(position)) @ Transform(ahead)
+        ego = source.world_from_vehicle(source.scene.sample(position)) @ Pose(ahead)
         states[_EGO, step] = ego.x, ego.y, ego.yaw, length, width
-        for items, ontology, to_world in boxes.get(position, ()):
-            for item in _distinct(source, items, position):
-                if item.instance_id not in types:
-                    types[item.instance_id] = source.agent_type(ontology, item.class_id)
-                pose = to_world @ Transform.of(item.box.pose)
-                states.setdefault((item.instance_id, step), (pose.x, pose.y, pose.yaw, item.box.length, item.box.width))
-    if len(types) > 1 and not any(kind for instance, kind in types.items() if instance != _EGO):
+        for box, ontology in _distinct(source, boxes.get(position, []), position):
+            if not box.has_id:
+                untracked.add(_untracked_type(source, box, ontology, position))
+                continue
+            if box.instance_id not in types:
+                types[box.instance_id] = source.agent_type(ontology, box.class_id)
+            states[box.instance_id, step] = box.pose.x, box.pose.y, box.pose.yaw, box.length, box.width
+    if untracked.union(kind for instance, kind in types.items() if instance != _EGO) == {None}:
         names = ", ".join(sorted(source.classes))
         raise source.flaw(f"none of its classes is known ({names}); say which are vehicles with --class-map")
     return _table(source.id, types, states, {step: source.times[position] for step, position in samples.items()})
@@ -85,36 +88,54 @@ def _samples_by_step(source: WaymoScene, future: bool) -> dict[int, int]:
     return samples
 
 
-def _boxes(source: WaymoScene, positions: list[int]) -> Iterator[tuple[int, list[_Boxes]]]:
-    for sample, found in source.labels(positions, _BOXES):
-        if files := found[_BOXES]:
-            yield sample.position, [_Boxes(f.objects, f.ontology, source.world_from_sensor(d)) for d, f in files]
+def _boxes(source: WaymoScene, positions: list[int]) -> Iterator[tuple[int, list[_Placed]]]:
+    for sample, frames in source.samples(positions, BOXES_3D):
+        if (listed := distinct_boxes(frames, source.model)) is not None:
+            placed = [
+                _Placed(each.box.moved(source.world_from_sensor(each.frame.datum)), each.labels.ontology)
+                for each in listed
+            ]
+            yield sample.position, placed
 
 
-def _agent_boxes(source: WaymoScene, positions: list[int]) -> dict[int, list[_Boxes]]:
-    """A snapshot is in the frame of the sensor that it names, or else the lidar's."""
+def _agent_boxes(source: WaymoScene, positions: list[int]) -> dict[int, list[_Placed]]:
+    """A snapshot is in the frame of the sensor that it names, or else the lidar's. An agent's first one counts."""
     samples = {position: source.scene.sample(position) for position in positions}
-    boxes: dict[int, list[_Boxes]] = {}
+    boxes: dict[int, dict[int, _Placed]] = {}
     for group in read_agents(source.scene):
-        snapshots = [snapshot for snapshot in group.snapshots() if snapshot.is_3d]
+        snapshots = [snapshot for snapshot in group.snapshots() if isinstance(snapshot.box, Box3D)]
         if snapshots and len(group.slices) in (0, len(source.scene)):  # It covers the samples that have no agents too.
-            boxes = {position: boxes.get(position, []) for position in positions}
-        for snapshot in snapshots:
-            if sample := samples.get(snapshot.sample):
+            boxes = {position: boxes.get(position, {}) for position in positions}
+        for number, snapshot in enumerate(snapshots, 1):
+            if isinstance(box := snapshot.box, Box3D) and (sample := samples.get(snapshot.sample)):
                 named = (datum for datum in sample.datums if datum.sensor.lower() == (snapshot.sensor or "").lower())
                 to_world = source.world_from_sensor(next(named, None) or source.leading_datum(sample))
-                boxes.setdefault(snapshot.sample, []).append(_Boxes([snapshot.agent], snapshot.ontology, to_world))
-    return boxes
+                placed = _Placed(box.moved(to_world), snapshot.ontology)
+                boxes.setdefault(sample.position, {}).setdefault(box.instance_id if box.has_id else -number, placed)
+    return {position: list(placed.values()) for position, placed in boxes.items()}
 
 
-def _distinct(source: WaymoScene, items: Collection[Any], position: int) -> Collection[Any]:
-    first: dict[int, Any] = {}
-    for item in items:
-        if first.setdefault(item.instance_id, item).box != item.box:
+def _distinct(source: WaymoScene, placed: list[_Placed], position: int) -> Iterator[_Placed]:
+    first: dict[int, Box3D] = {}
+    for each in placed:
+        box = each.box
+        if not box.has_id or (known := first.setdefault(box.instance_id, box)) is box:
+            yield each
+        elif (known.pose, known.size) != (box.pose, box.size):
             raise source.flaw(
-                f"sample {position} gives the instance id {item.instance_id} to several boxes, and flow needs tracks"
+                f"sample {position} gives the instance id {box.instance_id} to several boxes, and flow needs tracks"
             )
-    return first.values()
+
+
+def _untracked_type(source: WaymoScene, box: Box3D, ontology: Ontology, position: int) -> AgentType | None:
+    """Only vehicles are drawn, so only they need an id. Without one, a vehicle would seem hidden and at rest."""
+    kind = source.agent_type(ontology, box.class_id)
+    if kind == AgentType.VEHICLE:
+        name = ontology.label(box.class_id)
+        raise source.flaw(
+            f"sample {position} has a {name} with the instance id 0, which means none, and flow needs tracks"
+        )
+    return kind
 
 
 def _table(

@@ -1,9 +1,9 @@
 """MPJPE, PCK, OKS, PEM, precision and recall, as tallies that merge across frames."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
+from google.protobuf.message import Message
 
 from .matching import match, slot_costs
 from .messages import KeypointMetrics
@@ -46,7 +46,7 @@ class Tally:
         """In the truth."""
         return int(self.sums[_RATIOS.index(("recall", None)), 1, 0])
 
-    def metrics(self) -> Any:
+    def metrics(self) -> Message:
         """A KeypointMetrics message. A ratio over nothing is 0."""
         ratios = self.sums[:, 0] / np.maximum(self.sums[:, 1], 1)
         message = KeypointMetrics()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from ..errors import DataError
 from ..schema import message_class
@@ -19,7 +19,7 @@ CameraKeypoints = message_class("waymo.open_dataset.keypoints.CameraKeypoints")
 KeypointMetrics = message_class("waymo.open_dataset.keypoints.KeypointMetrics")
 
 
-def parse(message_type: Any, data: bytes) -> Any:
+def parse(message_type: type[Message], data: bytes) -> Any:
     """A message from its bytes, or a DataError."""
     try:
         return message_type.FromString(data)

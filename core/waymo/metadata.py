@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from google.protobuf import json_format
+from google.protobuf.message import Message
 
 from .. import limits, storage
 from ..errors import DataError, UsageError
@@ -22,7 +23,7 @@ _FIELDS = {fold(field.name): field.name for field in ChallengeSubmission.DESCRIP
 _FILE_BYTES = 16 * limits.MB
 
 
-def read_metadata(url: str, challenge: Challenge) -> Any:
+def read_metadata(url: str, challenge: Challenge) -> Message:
     """The submission message, without predictions, that a TOML or JSON file describes."""
     try:
         content = _read_text(url)
@@ -36,7 +37,7 @@ def read_metadata(url: str, challenge: Challenge) -> Any:
         raise UsageError(f"metadata {url}: {error}") from None
 
 
-def metadata_message(values: Mapping[str, Any], challenge: Challenge) -> Any:
+def metadata_message(values: Mapping[str, object], challenge: Challenge) -> Message:
     """A valid submission message, or a UsageError. Keypoints pass over occupancy's fields, so one file serves both."""
     if not isinstance(values, Mapping):
         raise UsageError("expected field names with their values")
@@ -56,7 +57,7 @@ def metadata_message(values: Mapping[str, Any], challenge: Challenge) -> Any:
     return message
 
 
-def _trimmed(value: Any) -> Any:
+def _trimmed(value: object) -> object:
     if isinstance(value, list | tuple):
         return [item.strip() if isinstance(item, str) else item for item in value]
     return value.strip() if isinstance(value, str) else value

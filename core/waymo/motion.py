@@ -4,7 +4,7 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from ..errors import DataError
 from .messages import Example, Scenario, text
@@ -42,7 +42,7 @@ class MotionRecord:
             return _scenario_tracks(self.scenario_id, self._scenario)
 
 
-def _parsed(message_type: Any, data: bytes) -> Any:
+def _parsed(message_type: type[Message], data: bytes) -> Any:
     try:
         return message_type.FromString(data)
     except DecodeError:

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
+from google.protobuf.message import Message
 
 from .messages import OccupancyFlowMetrics
 from .task import Grids, Truth
@@ -51,7 +51,7 @@ def score_occupancy(truth: Truth, prediction: Grids) -> dict[str, float]:
     return dict(zip(METRICS + COUNTERS, (*values, *counts), strict=True))
 
 
-def mean_metrics(scenarios: Sequence[Mapping[str, Any]]) -> Any:
+def mean_metrics(scenarios: Sequence[Mapping[str, float]]) -> Message:
     """An OccupancyFlowMetrics with each metric's mean over the scenarios, and each counter's total."""
     means = _means([[scores[name] for name in METRICS] for scores in scenarios], len(METRICS))
     totals = {name: sum(scores[name] for scores in scenarios) for name in COUNTERS}

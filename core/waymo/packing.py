@@ -5,12 +5,13 @@ from typing import Any
 
 import deflate
 import numpy as np
+from google.protobuf.message import Message
 
 from ..errors import DataError
 from .messages import ScenarioPrediction
 from .task import CHALLENGE, Grids, Task
 
-ModelOutput = Grids | Mapping[str, Any] | np.ndarray
+ModelOutput = Grids | Mapping[str, object] | np.ndarray
 """Grids, a mapping with the same three names, or the tutorial's one array of [H, W, 4 K]."""
 
 # An array's name, with its field in a Waypoint and its channels.
@@ -23,7 +24,7 @@ _LEVEL = 5  # On dense output, the fastest level that stays within 3% of the siz
 _OVERSIZE = 16  # A stream is inflated up to this many times the right size, so that its real size can be named.
 
 
-def pack(scenario_id: str, output: ModelOutput, *, logits: bool = False, task: Task = CHALLENGE) -> Any:
+def pack(scenario_id: str, output: ModelOutput, *, logits: bool = False, task: Task = CHALLENGE) -> Message:
     """A ScenarioPrediction. NaN, a wrong shape or a probability outside 0..1 is a DataError."""
     prediction = ScenarioPrediction(scenario_id=scenario_id)
     waypoints = [prediction.waypoints.add() for _ in range(task.num_waypoints)]
@@ -35,7 +36,7 @@ def pack(scenario_id: str, output: ModelOutput, *, logits: bool = False, task: T
     return prediction
 
 
-def unpack(prediction: Any, task: Task = CHALLENGE) -> Grids:
+def unpack(prediction: Message, task: Task = CHALLENGE) -> Grids:
     """The float32 grids that a ScenarioPrediction stands for."""
     observed, occluded, flow = inflate(prediction, task)
     return Grids(observed / np.float32(255), occluded / np.float32(255), flow.astype(np.float32))
@@ -52,7 +53,7 @@ def inflate(prediction: Any, task: Task = CHALLENGE) -> tuple[np.ndarray, np.nda
     return observed, occluded, flow.view(np.int8)
 
 
-def _inflate(waypoint: Any, field: str, shape: tuple[int, int, int]) -> np.ndarray:
+def _inflate(waypoint: Message, field: str, shape: tuple[int, int, int]) -> np.ndarray:
     if not waypoint.HasField(field):
         raise DataError(f"a waypoint has no {field}")
     size, grid = shape[0] * shape[1] * shape[2], " x ".join(map(str, shape))
@@ -65,7 +66,7 @@ def _inflate(waypoint: Any, field: str, shape: tuple[int, int, int]) -> np.ndarr
     return np.frombuffer(data, np.uint8).reshape(shape)
 
 
-def _named_arrays(output: ModelOutput, task: Task) -> dict[str, Any]:
+def _named_arrays(output: ModelOutput, task: Task) -> dict[str, object]:
     if isinstance(output, Grids):
         return {name: getattr(output, name) for name in _LAYERS}
     if isinstance(output, Mapping):
@@ -78,7 +79,7 @@ def _named_arrays(output: ModelOutput, task: Task) -> dict[str, Any]:
     return dict(zip(_LAYERS, np.split(layers, [1, 2], axis=3), strict=True))
 
 
-def _shaped(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
+def _shaped(name: str, values: object, shape: tuple[int, ...]) -> np.ndarray:
     """Axes of length one (a batch of one, a single channel) may be there or not."""
     array = np.asarray(values)
     if array.dtype.kind not in "buif":

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from google.protobuf.message import Message
 
 from ..errors import DataError
 from ..schema import enum_numbers
@@ -53,7 +54,7 @@ class People:
         return len(self.visibility)
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Any]) -> Self:
+    def from_arrays(cls, arrays: Mapping[str, object]) -> Self:
         """From `locations`, `visibility` and optional `boxes`. A wrong shape or value is a DataError."""
         locations = _array(arrays, "locations", (len(JOINTS), 3))
         visibility = _array(arrays, "visibility", (len(JOINTS),))
@@ -84,11 +85,11 @@ class People:
         return cls.from_arrays({"locations": locations, "visibility": visibility, "boxes": boxes})
 
     @classmethod
-    def from_estimations(cls, estimations: Sequence[Any]) -> Self:
+    def from_estimations(cls, estimations: Sequence[Message]) -> Self:
         """From PoseEstimation messages. Their boxes play no part in a score, and are left out."""
         return cls.from_joints([laser_joints(pose) for pose in estimations], [NO_BOX] * len(estimations))
 
-    def estimations(self, context_name: str, timestamp: int) -> list[Any]:
+    def estimations(self, context_name: str, timestamp: int) -> list[Message]:
         """A PoseEstimation for each person who has a joint. `timestamp` is the frame's, in microseconds."""
         key = {"context_name": context_name, "frame_timestamp_micros": timestamp}
         poses = []
@@ -113,7 +114,7 @@ def laser_joints(estimation: Any) -> list[Joint]:
     return joints
 
 
-def camera_message(joints: Iterable[Joint]) -> Any:
+def camera_message(joints: Iterable[Joint]) -> Message:
     """One person's joints, in pixels, as CameraKeypoints."""
     return CameraKeypoints(
         keypoint=[
@@ -123,7 +124,7 @@ def camera_message(joints: Iterable[Joint]) -> Any:
     )
 
 
-def _array(arrays: Mapping[str, Any], name: str, each: tuple[int, ...]) -> np.ndarray:
+def _array(arrays: Mapping[str, object], name: str, each: tuple[int, ...]) -> np.ndarray:
     if name not in arrays:
         raise DataError(f"no array named {name}; found: {', '.join(arrays) or 'none'}")
     array = np.asarray(arrays[name])
@@ -134,7 +135,7 @@ def _array(arrays: Mapping[str, Any], name: str, each: tuple[int, ...]) -> np.nd
     return array.astype(np.float64).reshape(-1, *each)
 
 
-def _keypoint(field: str, location: Sequence[float], occluded: bool) -> dict[str, Any]:
+def _keypoint(field: str, location: Sequence[float], occluded: bool) -> dict[str, object]:
     return {field: _vector(location), "visibility": {"is_occluded": occluded}}
 
 
@@ -142,7 +143,7 @@ def _vector(values: Iterable[float]) -> dict[str, float]:
     return dict(zip("xyz", values, strict=False))
 
 
-def _box(box: np.ndarray) -> dict[str, Any] | None:
+def _box(box: np.ndarray) -> dict[str, object] | None:
     *numbers, heading = box.tolist()
     if math.isnan(heading):
         return None

@@ -107,6 +107,7 @@ def test_real_boxes_and_real_agents_give_the_same_tracks():
         ({"boxes": lambda time: None}, "has no 3D boxes"),
         ({"boxes": lambda time: passing_car(0) + passing_car(1)}, "instance id 7 to several boxes"),
         ({"boxes": lambda time: [(1, 9, HERE, (9, 3, 3))]}, r"none of its classes is known \(Lorry\).*--class-map"),
+        ({"boxes": lambda time: [(0, 3, HERE, (4, 2, 1))]}, "a Car with the instance id 0, which means none"),
         ({"seconds": [0, 0, 9]}, "the same time"),
     ],
 )
@@ -120,6 +121,13 @@ def test_a_car_that_arrives_after_the_present_is_occluded(tmp_path):
     truth = render(scene_tracks(opened(path)))
     assert truth.occluded_occupancy.sum(axis=(1, 2, 3)).tolist() == [0] + [17 * 9] * 7
     assert not truth.flow[1, :, 160:].any()
+
+
+def test_boxes_that_are_not_drawn_need_no_id(tmp_path):
+    people = [(0, 5, HERE @ pose(x), (1, 1, 2)) for x in (5, 9)]
+    tracks = scene_tracks(opened(write_scene(tmp_path, ONE_HERTZ, lambda time: people + passing_car(time))))
+    assert tracks.type.tolist() == [1, 1]
+    assert_passing_car(render(tracks))
 
 
 def test_the_class_map_and_the_ego_box_apply(tmp_path):
@@ -189,6 +197,25 @@ def test_key_points_become_people_in_the_vehicle_frame(tmp_path):
     boxes = [[0, 9, 1.5, 0.2, 0.2, 0.2, 0], [20, 0, 0.9, 1, 0.8, 1.8, 0.5]]
     assert truth.boxes[2:] == pytest.approx(np.array(boxes), abs=1e-6)
     assert not truth.visibility[3].any()
+
+
+def test_the_key_0_owns_no_box_for_lacking_an_id(tmp_path):
+    def anonymous(time):
+        return [(0, *rest) for _, *rest in standing(time)]
+
+    path = write_scene(tmp_path, [0], anonymous, lambda _: [("0", 1, (8, -3, 1.6), {})])
+    ((_, truth),) = scene_people(opened(path), as_truth=True)
+    assert truth.boxes[:, :2] == pytest.approx(np.array([[8, -3], [4, 2], [20, 0]]), abs=1e-6)
+
+
+def test_a_scene_that_is_named_after_waymo_s_file_has_its_segment_s_name(tmp_path):
+    segment = "1234567890123456789_100_000_120_000"
+    file = f"segment-{segment}_with_camera_labels"
+    assert (
+        opened(write_scene(tmp_path, [0], name=file)).id
+        == opened(write_scene(tmp_path, [0]), f"a/{file}").id
+        == segment
+    )
 
 
 @pytest.mark.parametrize(

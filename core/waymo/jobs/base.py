@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Generic
 
 import msgspec
 
@@ -13,19 +13,19 @@ from ...work.ledger import Ledger, Verdict
 from ...work.receipts import Done
 from ...work.run import Run
 from ..check import some
-from .feeds import Feed, Notes
+from .feeds import F, Notes
 from .scenes import Scenes
 
 _SKIPPED_SHOWN = 20
 
 
-class FedJob(Job, kw_only=True):
+class FedJob(Job, Generic[F], kw_only=True):
     """A job whose `feed` lists and reads the source.
 
     A scene is never cut, and one that two splits list is done once.
     """
 
-    feed: Feed
+    feed: F
 
     @property
     def noun(self) -> str:  # pyright: ignore[reportIncompatibleVariableOverride]
@@ -46,9 +46,6 @@ class FedJob(Job, kw_only=True):
 
     def binding(self) -> dict[str, object]:
         return self.feed.binding()
-
-    def continues(self, earlier: str, source: str) -> bool:
-        return self.feed.continues(earlier, source)
 
     def settings(self) -> dict[str, object]:
         fields = msgspec.json.decode(msgspec.json.encode(self.feed))

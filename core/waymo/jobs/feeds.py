@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
@@ -56,8 +56,7 @@ class Notes(msgspec.Struct):
 class Feed(Protocol):
     """Lists a source for the planner. Its members mean what those of a `Job` do."""
 
-    @property
-    def noun(self) -> str: ...
+    noun: ClassVar[str]
 
     def inventory(self) -> Inventory: ...
 
@@ -69,7 +68,8 @@ class Feed(Protocol):
 
     def binding(self) -> dict[str, object]: ...
 
-    def continues(self, earlier: str, source: str) -> bool: ...
+
+F = TypeVar("F", bound=Feed)
 
 
 class ScenarioFeed(Feed, Protocol):

@@ -37,6 +37,7 @@ class FileGroup(msgspec.Struct, frozen=True):
 
 def list_files(location: str, deep: bool = False) -> tuple[str, list[Entry]]:
     """The folder where a file, folder or glob starts, and its files that are not hidden, by whole URL."""
+    storage.require_readable(location)
     if entry := storage.stat(location):
         return urls.parent(location), [entry._replace(path=location)]
     if any(listing := storage.children(location)):
@@ -93,9 +94,6 @@ class FileFeed(msgspec.Struct, kw_only=True):
 
     def locations(self) -> list[str]:
         return [self.source]
-
-    def continues(self, earlier: str, source: str) -> bool:
-        return earlier == source
 
     def binding(self) -> dict[str, object]:
         return {"--limit": self.limit}

@@ -6,10 +6,11 @@ from typing import ClassVar
 
 import msgspec
 
-from ...dgp.job import SceneJob, open_scenes
+from ...dgp.job import SceneInputs, open_scenes
 from ...dgp.kinds import KINDS
 from ...dgp.scene import Scene
 from ...errors import DataError
+from ...model.labels import BOXES_3D
 from ...problems import Problem, Report, raise_problem
 from ...work.job import Unit
 from ...work.workspace import Workspace
@@ -21,7 +22,7 @@ from ..tracks import Tracks
 from .feeds import Notes, Pending, PeopleByFrame, T
 
 
-class Scenes(SceneJob, kw_only=True):
+class Scenes(SceneInputs, kw_only=True):
     """The scenes' own labels, or the autolabels of `model`. `agents` takes agent tracks even where there are boxes."""
 
     noun: ClassVar[str] = "scene"
@@ -72,7 +73,7 @@ def _load(source: WaymoScene, read: Callable[[WaymoScene], T], notes: Notes) -> 
 
 def _class_names(scene: Scene) -> Iterator[str]:
     for owner in (scene, *scene.autolabels.values()):
-        for key in ("bounding_box_3d", "key_point_3d"):
+        for key in (BOXES_3D, "key_point_3d"):
             yield from (item.name for item in owner.ontology(KINDS[key]).classes.values())
 
 

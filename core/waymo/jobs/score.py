@@ -29,7 +29,7 @@ from ..people import People
 from ..picture import draw_comparison
 from ..render import render
 from .base import FedJob, listing, refusal, repeated, skipped
-from .feeds import Notes, PeopleFeed, ScenarioFeed, rejecting
+from .feeds import F, Notes, PeopleFeed, ScenarioFeed, rejecting
 from .scenes import Scenes
 from .spool import Spool, write_spool
 
@@ -45,7 +45,7 @@ SCORES = Table(
 )
 
 
-class ScoreJob(FedJob, kw_only=True):
+class ScoreJob(FedJob[F], kw_only=True):
     """`feed` gives the truth."""
 
     name: ClassVar[str] = "waymo score"
@@ -100,12 +100,11 @@ class ScenarioScores(msgspec.Struct):
     notes: Notes = msgspec.field(default_factory=Notes)
 
 
-class OccupancyScoreJob(ScoreJob, kw_only=True):
+class OccupancyScoreJob(ScoreJob[ScenarioFeed], kw_only=True):
     """`picture` is the id of the scenario to draw, or empty for the first. `scenario_ids` narrows what is scored."""
 
     Result: ClassVar[Any] = ScenarioScores
 
-    feed: ScenarioFeed
     picture: str | None = ""
     scenario_ids: frozenset[str] | None = None
 
@@ -178,10 +177,8 @@ class SegmentScores(msgspec.Struct):
     notes: Notes = msgspec.field(default_factory=Notes)
 
 
-class KeypointScoreJob(ScoreJob, kw_only=True):
+class KeypointScoreJob(ScoreJob[PeopleFeed], kw_only=True):
     Result: ClassVar[Any] = SegmentScores
-
-    feed: PeopleFeed
 
     def work(self, unit: Unit, space: Workspace) -> SegmentScores:
         spool, result = self._spool(space.run), SegmentScores()

@@ -25,7 +25,7 @@ from ..render import render
 from ..tracks import Tracks, constant_velocity
 from .assembly import Span, assemble
 from .base import FedJob, listing, refusal
-from .feeds import Notes, Pending, PeopleFeed, ScenarioFeed, rejecting
+from .feeds import F, Notes, Pending, PeopleFeed, ScenarioFeed, rejecting
 from .files import OccupancyArrays, scenario_id_of
 from .scenes import Scenes
 
@@ -58,7 +58,7 @@ class _PartSink:
     abandon = close
 
 
-class SubmissionJob(FedJob, kw_only=True):
+class SubmissionJob(FedJob[F], kw_only=True):
     """`origin` is the value of `--from`, and `metadata` a serialized submission without entries."""
 
     challenge: ClassVar[Challenge]
@@ -119,11 +119,10 @@ def _spans(done: Done, packed: Packed, run: Run) -> Iterator[Span]:
             start += size
 
 
-class OccupancyJob(SubmissionJob, kw_only=True):
+class OccupancyJob(SubmissionJob[OccupancyArrays | ScenarioFeed], kw_only=True):
     name: ClassVar[str] = "waymo occupancy"
     challenge: ClassVar[Challenge] = "occupancy"
 
-    feed: OccupancyArrays | ScenarioFeed
     logits: bool = False
 
     def __post_init__(self) -> None:
@@ -160,14 +159,12 @@ class OccupancyJob(SubmissionJob, kw_only=True):
             return render(constant_velocity(item.load()) if forecast else item.load())
 
         scenarios = self.feed.scenarios(unit, space, notes, future=not forecast)
-        return (item._replace(load=partial(draw, item)) for item in scenarios)
+        return (Pending(item.key, item.input, item.path, partial(draw, item)) for item in scenarios)
 
 
-class KeypointsJob(SubmissionJob, kw_only=True):
+class KeypointsJob(SubmissionJob[PeopleFeed], kw_only=True):
     name: ClassVar[str] = "waymo keypoints"
     challenge: ClassVar[Challenge] = "keypoints"
-
-    feed: PeopleFeed
 
     def fill(self, unit: Unit, space: Workspace, part: _PartSink, notes: Notes) -> None:
         for item in self.feed.frames(unit, space, notes, as_truth=False):
