@@ -1,12 +1,19 @@
 """S3 and GCS, on MinIO and an emulator."""
 
+import json
 import os
+import re
+import shutil
+import socket
 import subprocess
 import sys
 from collections import Counter
 from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
 from urllib.parse import unquote
 
+import botocore.session
 import fsspec
 import numpy as np
 import pytest
@@ -15,8 +22,9 @@ from PIL import Image
 
 from scenebeam.core import storage
 from scenebeam.core.datasets import SynchronizedSceneDataset, open_export
-from scenebeam.core.errors import DataError, MissingFileError
+from scenebeam.core.errors import DataError, MissingFileError, StorageError, UsageError
 from scenebeam.core.storage import clients, patterns, remote
+from scenebeam.core.storage.clients.adapter import Library
 from scenebeam.core.storage.files import Files
 from scenebeam.core.storage.remote import Remote
 from support import datasets, servers
@@ -212,3 +220,190 @@ def test_every_storage_call_may_fail(bucket, tmp_path, rerun):
 @pytest.mark.parametrize("check", CONTRACT)
 def test_the_contract_of_an_out(check, bucket):
     check(f"{bucket}/out")
+
+
+def test_a_conditional_write_whose_answer_is_lost_succeeds(bucket, through):
+    url = f"{bucket}/claim"
+    with through(faults=1, lose=True, most=1, match="PUT /" if bucket.startswith("s3") else "POST /") as proxy:
+        version = storage.write_if(url, b"mine", None)
+    assert proxy.severed == 1
+    assert storage.read_versioned(url) == (b"mine", version)
+
+
+def test_a_server_that_ignores_conditions_is_refused(s3_bucket, monkeypatch):
+    call = Library.call_s3
+
+    def without_conditions(self, operation, IfMatch=None, IfNoneMatch=None, **parameters):
+        return call(self, operation, **parameters)
+
+    monkeypatch.setattr(Library, "call_s3", without_conditions)
+    with pytest.raises(UsageError, match="ignores conditional writes"):
+        storage.write_if(f"{s3_bucket}/claim", b"mine", None)
+
+
+def test_long_listings_are_paged_and_deletes_are_batched(bucket, through):
+    names = [f"{number:04}" for number in range(1100)]
+    fs, path = fsspec.url_to_fs(bucket)
+    fs.pipe({f"{path}/t/{name}": b"1" for name in [*names, "sub/x"]})
+    with through() as proxy:
+        listing = storage.list_files(f"{bucket}/t")
+        assert (next(listing).path, len(proxy.requests)) == ("0000", 1)
+        assert ([entry.path for entry in listing], len(proxy.requests)) == (names[1:], 2)
+        assert storage.children(f"{bucket}/t").folders == ["sub"]
+    with through() as proxy:
+        storage.delete([f"{bucket}/t/{name}" for name in names])
+    assert len(proxy.requests) == (2 if bucket.startswith("s3") else 1100)
+    assert [entry.path for entry in storage.walk(bucket)] == ["t/sub/x"]
+
+
+@pytest.fixture
+def restrict(minio, monkeypatch):
+    """Gives this process temporary credentials that have only the manual's policy."""
+
+    def start(bucket):
+        manual = (Path(__file__).parents[2] / "docs/buckets.md").read_text()
+        policy = re.search(r"```json(.*?)```", manual, re.DOTALL)[1].replace("BUCKET", bucket.removeprefix("s3://"))
+        sts = botocore.session.Session().create_client("sts", endpoint_url=minio)
+        role = {"RoleArn": "arn:aws:iam::000000000000:role/unused", "RoleSessionName": "test"}
+        granted = sts.assume_role(**role, Policy=json.dumps(json.loads(policy)))["Credentials"]
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", granted["AccessKeyId"])
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", granted["SecretAccessKey"])
+        monkeypatch.setenv("AWS_SESSION_TOKEN", granted["SessionToken"])
+        monkeypatch.setattr(clients, "_buckets", {})
+        with pytest.raises(StorageError, match="access is denied"):
+            storage.children(f"{bucket}/team")
+
+    return start
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_the_least_policy_serves_every_job(job, everywhere, s3_bucket, restrict):
+    jobs, _ = everywhere
+    source, out = f"{s3_bucket}/team/ds", f"{s3_bucket}/team/out"
+    command = jobs.command(job, out, source)
+    if job == "score":  # It has two inputs.
+        for name in "entry", "drives":
+            upload(jobs.local / name, f"{source}/{name}")
+    else:
+        (place,) = (place for place, word in enumerate(command) if word.startswith(source))
+        upload(command[place].replace(source, str(jobs.local)), source)
+        command[place] = source
+    restrict(s3_bucket)
+    scenebeam(*command)
+    scenebeam(*command)
+    scenebeam("verify", out)
+
+
+def test_the_least_policy_tells_absent_from_denied(s3_bucket, restrict):
+    kept, other = f"{s3_bucket}/team/ds/kept", f"{s3_bucket}/team/other/file"
+    for url in kept, other:
+        storage.write(url, b"1")
+    restrict(s3_bucket)
+    assert storage.stat(f"{s3_bucket}/team/ds") is storage.stat(f"{s3_bucket}/team/ds/none") is None
+    with pytest.raises(MissingFileError):
+        storage.read(f"{s3_bucket}/team/ds/none")
+    for call in storage.stat, storage.read:
+        with pytest.raises(StorageError, match="access is denied: AccessDenied"):
+            call(other)
+    with pytest.raises(StorageError, match=f"cannot delete {kept}: AccessDenied"):
+        storage.delete([f"{s3_bucket}/team/out/none", kept])
+
+
+def s3_error(code, message):
+    return f"<Error><Code>{code}</Code><Message>{message}</Message></Error>".encode()
+
+
+@pytest.mark.parametrize("bucket", ["s3_bucket"], indirect=True)
+def test_an_absent_object_that_s3_denies_is_absent(bucket, through):
+    """AWS, unlike MinIO, may answer 403 for an absent object to a caller who cannot list the whole bucket."""
+    storage.write(f"{bucket}/d/there", b"1")
+    with through(faults=1, cut=False, status=403, match=f"{bucket[4:]}/d/", body=s3_error("AccessDenied", "No")):
+        assert (storage.stat(f"{bucket}/d/the"), storage.stat(f"{bucket}/d/there").size) == (None, 1)
+        with pytest.raises(MissingFileError):
+            storage.read(f"{bucket}/d/the")
+        with pytest.raises(StorageError, match="access is denied"):
+            storage.read(f"{bucket}/d/there")
+
+
+@pytest.mark.parametrize(
+    ("bucket", "status", "body"),
+    [
+        ("s3_bucket", 403, s3_error("InvalidObjectState", "the very reason")),
+        ("s3_bucket", 400, s3_error("ExpiredToken", "the very reason")),
+        ("s3_bucket", 403, s3_error("RequestTimeTooSkewed", "the very reason")),
+        ("gcs_bucket", 403, b'{"error": {"code": 403, "message": "the very reason"}}'),
+    ],
+    indirect=["bucket"],
+)
+def test_a_denial_keeps_the_servers_reason(bucket, through, status, body):
+    with through(faults=1, cut=False, status=status, body=body):
+        for call in storage.read, storage.stat, storage.children, lambda url: storage.delete([url]):
+            with pytest.raises(StorageError, match=r"^cannot .* the very reason$"):
+                call(f"{bucket}/file")
+
+
+@pytest.mark.parametrize("kind", ["web identity", "credential_process"])
+def test_credentials_that_cannot_be_loaded_are_not_missing_data(kind, minio, tmp_path):
+    environment = {**servers.NO_LOOKUPS, "HOME": str(tmp_path), "PATH": "", "AWS_ENDPOINT_URL": minio}
+    if kind == "web identity":
+        environment["AWS_ROLE_ARN"] = "arn:aws:iam::000000000000:role/unused"
+        environment["AWS_WEB_IDENTITY_TOKEN_FILE"] = str(tmp_path / "not-there")
+    else:
+        (tmp_path / ".aws").mkdir()
+        (tmp_path / ".aws/config").write_text("[default]\ncredential_process = not-there\n")
+    command = [sys.executable, "-m", "scenebeam.runners", "index", "s3://bucket/data", "-o", tmp_path / "out"]
+    ran = subprocess.run(command, env=environment, capture_output=True, text=True)
+    (line,) = ran.stderr.splitlines()
+    assert ran.returncode == 3
+    assert re.search("the credentials cannot be loaded: .*not-there", line)
+
+
+@pytest.mark.parametrize("status", [404, 410])
+@pytest.mark.parametrize("bucket", ["gcs_bucket"], indirect=True)
+def test_a_lost_upload_session_starts_again(bucket, through, status, monkeypatch):
+    data = os.urandom(6 << 20)
+    with through(faults=1, cut=False, status=status, match="upload_id=", most=2) as proxy:
+        initiate = import_module("gcsfs.core").initiate_upload
+
+        async def at_the_proxy(*arguments, **options):  # The emulator names itself in a session's address.
+            return re.sub(r"http://[^/]*", proxy.url, await initiate(*arguments, **options))
+
+        monkeypatch.setattr("gcsfs.core.initiate_upload", at_the_proxy)
+        storage.write(f"{bucket}/large", data)
+    assert proxy.refused == 2  # The chunk, and the request that would cancel the session.
+    assert storage.read(f"{bucket}/large") == data
+
+
+@pytest.mark.parametrize("scheme", ["s3", "gs"])
+def test_a_silent_server_times_out(scheme, minio, gcs, monkeypatch):
+    monkeypatch.setattr("s3fs.S3FileSystem.read_timeout", 0.2)
+    monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+    monkeypatch.setattr("scenebeam.core.storage.clients.gcs.SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr("gcsfs.retry.is_retriable", lambda _: False)
+    monkeypatch.setattr(remote._retrying, "stop", tenacity.stop_after_attempt(1))
+    monkeypatch.setattr(clients, "_buckets", {})
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        for variable in "AWS_ENDPOINT_URL", "STORAGE_EMULATOR_HOST":
+            monkeypatch.setenv(variable, f"http://127.0.0.1:{silent.getsockname()[1]}")
+        with pytest.raises(StorageError, match=r"in time|Timeout"):
+            storage.read(f"{scheme}://bucket/file")
+        monkeypatch.setattr("scenebeam.core.storage.providers.SILENCE_SECONDS", 0.1)
+        monkeypatch.setattr("scenebeam.core.storage.providers._SLOWEST_UPLOAD_BYTES_PER_SECOND", 1e12)
+        with pytest.raises(StorageError, match=r"in time|Timeout"):
+            storage.write(f"{scheme}://bucket/file", bytes(4_900_000))
+
+
+def test_objects_get_their_content_type(small, bucket):
+    scenebeam("audit", small, "-o", f"{bucket}/out", "--fail-on", "never")
+    fs, path = fsspec.url_to_fs(f"{bucket}/out", use_listings_cache=False)
+    infos = [fs.info(f"{path}/{name}") for name in ("report.html", "manifest.json", "_status.json")]
+    found = [info.get("ContentType") or info["contentType"] for info in infos]
+    assert found == ["text/html; charset=utf-8", "application/json", "application/json"]
+
+
+def test_an_archive_in_a_bucket_is_a_source(small, bucket, tmp_path):
+    storage.write(f"{bucket}/all.zip", Path(shutil.make_archive(tmp_path / "all", "zip", small)).read_bytes())
+    scenebeam("index", f"zip://::{bucket}/all.zip", "-o", tmp_path / "zip")
+    scenebeam("index", small, "-o", tmp_path / "disk")
+    assert contents(tmp_path / "zip") == contents(tmp_path / "disk")

@@ -10,9 +10,15 @@ _REQUEST = re.compile(rb"(GET|HEAD|PUT|POST|DELETE) (/\S*) HTTP/1\.1\r\n")
 
 
 class Proxy:
-    """`latency` delays every request. A share `faults` of those that `match` get `status`, or are cut off."""
+    """`latency` delays every request. A share `faults` of those that `match` get `status`, or are cut off.
 
-    def __init__(self, upstream, latency=0.0, faults=0.0, status=503, cut=True, match=""):
+    A refusal has the text `body`. Only the first `most` faults happen. With `lose`, every fault is a lost answer.
+    """
+
+    def __init__(
+        self, upstream, latency=0.0, faults=0.0, status=503, cut=True, match="", body=b"", most=1e9, lose=False
+    ):
+        self._body, self._most, self._lose = body, most, lose
         self._port = int(upstream.rpartition(":")[2])
         self._latency, self._faults, self._status, self._cut, self._match = latency, faults, status, cut, match
         self._random = random.Random(0)
@@ -39,16 +45,21 @@ class Proxy:
                 if request := _REQUEST.match(data):
                     self.requests.append((request[1].decode(), request[2].decode()))
                     await asyncio.sleep(self._latency)
-                    if self._match in self.requests[-1][1] and self._random.random() < self._faults:
-                        if not self._cut or self._random.random() < 0.5:
+                    is_due = self._match in " ".join(self.requests[-1]) and self.refused + self.severed < self._most
+                    if is_due and self._random.random() < self._faults:
+                        if not self._lose and (not self._cut or self._random.random() < 0.5):
                             self.refused += 1
-                            to_client.write(
-                                b"HTTP/1.1 %d No\r\nContent-Length: 0\r\nConnection: close\r\n\r\n" % self._status
-                            )
+                            await self._refuse(request[1], from_client, to_client)
                             return
                         sever.set()
                 to_server.write(data)
                 await to_server.drain()
+
+    async def _refuse(self, method, from_client, to_client):
+        head = b"HTTP/1.1 %d No\r\nContent-Length: %d\r\nConnection: close\r\n\r\n" % (self._status, len(self._body))
+        to_client.write(head if method == b"HEAD" else head + self._body)
+        while await from_client.read(1 << 18):  # Closing during an upload would hide the answer.
+            pass
 
     async def _answer(self, from_server, to_client, sever):
         with suppress(ConnectionError):
