@@ -135,7 +135,7 @@ class Disk:
             descriptor, _ = _open_regular(url)
         except OSError as error:
             raise read_error(error, url) from error
-        with open(descriptor, "rb") as file:
+        with open(url, "rb", opener=lambda *_: descriptor) as file:
             yield file
 
     def stat(self, url: str) -> Entry | None:

@@ -93,7 +93,7 @@ class _RangeReader(io.RawIOBase):
     """A seekable view of an object in which every read is a retried range request."""
 
     def __init__(self, url: str, size: int) -> None:
-        self._url, self._size, self._position = url, size, 0
+        self.name, self._size, self._position = url, size, 0
 
     def readable(self) -> bool:
         return True
@@ -109,9 +109,9 @@ class _RangeReader(io.RawIOBase):
         start, end = self._position, min(self._position + len(buffer), self._size)
         if start >= end:
             return 0
-        data = _call("read", self._url, lambda client, path: client.read(path, start, end))
+        data = _call("read", self.name, lambda client, path: client.read(path, start, end))
         if len(data) != end - start:
-            raise StorageError(f"cannot read {self._url}: it has changed, or its server does not serve byte ranges")
+            raise StorageError(f"cannot read {self.name}: it has changed, or its server does not serve byte ranges")
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)

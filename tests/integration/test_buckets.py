@@ -277,7 +277,7 @@ def restrict(minio, monkeypatch):
 
 
 @pytest.mark.parametrize("job", JOBS)
-def test_the_least_policy_serves_every_job(job, everywhere, s3_bucket, restrict):
+def test_the_least_policy_serves_every_job(job, everywhere, small, s3_bucket, restrict):
     jobs, _ = everywhere
     source, out = f"{s3_bucket}/team/ds", f"{s3_bucket}/team/out"
     command = jobs.command(job, out, source)
@@ -286,7 +286,8 @@ def test_the_least_policy_serves_every_job(job, everywhere, s3_bucket, restrict)
             upload(jobs.local / name, f"{source}/{name}")
     else:
         (place,) = (place for place, word in enumerate(command) if word.startswith(source))
-        upload(command[place].replace(source, str(jobs.local)), source)
+        is_any_dataset = command[place].endswith("/dataset") and job != "keypoints"
+        upload(small if is_any_dataset else command[place].replace(source, str(jobs.local)), source)
         command[place] = source
     restrict(s3_bucket)
     scenebeam(*command)
