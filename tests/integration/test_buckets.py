@@ -408,3 +408,11 @@ def test_an_archive_in_a_bucket_is_a_source(small, bucket, tmp_path):
     scenebeam("index", f"zip://::{bucket}/all.zip", "-o", tmp_path / "zip")
     scenebeam("index", small, "-o", tmp_path / "disk")
     assert contents(tmp_path / "zip") == contents(tmp_path / "disk")
+
+
+@pytest.mark.parametrize("bucket", ["s3_bucket"], indirect=True)
+def test_a_server_that_refuses_batches_gets_single_deletes(bucket, through):
+    storage.write(f"{bucket}/file", b"1")
+    with through(faults=1, cut=False, status=400, match="?delete", body=s3_error("MissingContentMD5", "No")) as proxy:
+        storage.delete([f"{bucket}/file", f"{bucket}/none"])
+    assert (proxy.refused, list(storage.walk(bucket))) == (1, [])

@@ -16,6 +16,8 @@ from .base import Page, Query
 from .bucket import UNCACHED, Bucket, folder_key, split
 
 _NO_SUCH_VERSION = '"00000000000000000000000000000000"'
+# Some servers want an MD5 of a batch, which botocore has not sent since 1.36.
+_NO_BATCH_CODES = {"MissingContentMD5", "InvalidRequest", "NotImplemented"}
 _PASSING_CODES = {"InternalError", "ServiceUnavailable", "SlowDown", "OperationAborted", "RequestTimeout"}
 
 
@@ -116,7 +118,14 @@ class S3(Bucket):
         """The request succeeds even if every key in it fails."""
         bucket = split(paths[0])[0]
         keys = [{"Key": split(path)[1]} for path in paths]
-        answer = self._call("delete_objects", Bucket=bucket, Delete={"Objects": keys, "Quiet": True})
+        try:
+            answer = self._call("delete_objects", Bucket=bucket, Delete={"Objects": keys, "Quiet": True})
+        except OSError as error:
+            if s3_code(error) not in _NO_BATCH_CODES:
+                raise
+            for key in keys:
+                self._call("delete_object", Bucket=bucket, **key)
+            return
         failures = [failure for failure in answer.get("Errors", ()) if failure["Code"] != "NoSuchKey"]
         for failure in sorted(failures, key=lambda failure: failure["Code"] in _PASSING_CODES):
             reason = f"{failure['Code']}: {failure.get('Message', '')}"
