@@ -29,6 +29,9 @@ class Annotation:
 
     kind: ClassVar[Kind]
 
+    def __init__(self, ontology: Ontology | None = None) -> None:
+        self.ontology = ontology
+
     def __init_subclass__(cls, key: str = "") -> None:
         super().__init_subclass__()
         if key:
@@ -61,9 +64,8 @@ def annotation_of(labels: Labels, ontology: Ontology | None) -> Annotation:
 class RawAnnotation(Annotation):
     """A file whose contents DGP does not define, such as flow or normals: its `url`, and its bytes in `encoded`."""
 
-    ontology = None
-
     def __init__(self, url: str, encoded: bytes) -> None:
+        super().__init__()
         self.url, self.encoded = url, encoded
 
     @classmethod
@@ -83,8 +85,11 @@ def classified(label: L, item: model.Object, ontology: Ontology) -> L:
 class LabelList(Annotation, Generic[L]):
     """A sequence of labels, with their fields side by side."""
 
+    ontology: Ontology
+
     def __init__(self, ontology: Ontology, items: Iterable[L]) -> None:
-        self.ontology, self.items = ontology, list(items)
+        super().__init__(ontology)
+        self.items = list(items)
 
     def __len__(self) -> int:
         return len(self.items)

@@ -4,6 +4,7 @@ import copy
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 import numpy as np
@@ -21,7 +22,7 @@ from ..layouts.recipe import Recipe
 from ..layouts.sweeps import cloud_arrays, unread_arrays
 from ..model.camera import Calibration
 from ..model.labels import Labels
-from ..model.sample import Datum, Frame, SensorType
+from ..model.sample import CLOUD_TYPES, Datum, Frame, SensorType
 from ..storage.files import Files
 from .annotations import Annotation, annotation_of
 from .camera import Camera, camera_of, intrinsics_of
@@ -39,11 +40,12 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 # What an entry of `dataset_item_index` has after its scene and row: one sensor's name, or those of several.
 Sensors = TypeVar("Sensors")
+Item = TypeVar("Item")
 DatumRecord = OrderedDict[str, Any]
 Annotations = dict[str, Annotation | None]
 
 
-class BaseDataset(Generic[Sensors]):
+class BaseDataset(Generic[Sensors, Item]):
     """Indexes scenes by their scene files. Sensor data and labels are read only when an item is asked for.
 
     A subclass says what an item is, with `_build_item_index` and `__getitem__`. `sample_idx_in_scene` counts the rows
@@ -98,10 +100,10 @@ class BaseDataset(Generic[Sensors]):
     def __len__(self) -> int:
         return len(self.dataset_item_index)
 
-    def __getitem__(self, index: int) -> Any:
+    def __getitem__(self, index: int) -> Item:
         raise NotImplementedError
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Item]:
         return (self[index] for index in range(len(self)))
 
     def __repr__(self) -> str:
@@ -110,7 +112,7 @@ class BaseDataset(Generic[Sensors]):
     def list_datum_names_available_in_all_scenes(self) -> list[str]:
         return sorted(set.intersection(*(set(scene.datum_names) for scene in self.scenes))) if self.scenes else []
 
-    @property
+    @cached_property
     def datum_index(self) -> list["DataArray"]:
         """Each scene's `datum_index`."""
         return [scene.datum_index for scene in self.scenes]
@@ -235,15 +237,14 @@ class BaseDataset(Generic[Sensors]):
             record["rgb"] = Image.fromarray(payload.rgb()) if isinstance(payload, ImageFile) else None
             record["intrinsics"] = camera and intrinsics_of(camera)
             record["distortion"] = camera and camera.distortion
-        elif isinstance(payload, Cloud):
-            record |= cloud_arrays(payload)
-            if view.offsets is not None:
-                record["accumulation_offset_t"] = view.offsets
-        else:
-            record |= unread_arrays(datum.type)
         if datum.type != "file_datum":
-            record |= {"extrinsics": pose_of(extrinsics), "pose": pose_of(datum.pose, datum.pose_frame)}
-        record.update(self._annotations(view.frame), scene=scene.ref.name, sample=datum.sample)
+            record.update(extrinsics=pose_of(extrinsics), pose=pose_of(datum.pose, datum.pose_frame))
+        if datum.type in CLOUD_TYPES:
+            record |= cloud_arrays(payload) if isinstance(payload, Cloud) else unread_arrays(datum.type)
+        record.update(self._annotations(view.frame))
+        if view.offsets is not None:
+            record["accumulation_offset_t"] = view.offsets
+        record.update(scene=scene.ref.name, sample=datum.sample)
         return record
 
     def _get(self, type_: SensorType, scene_idx: int, row: int, datum_name: str) -> tuple[DatumRecord, Annotations]:

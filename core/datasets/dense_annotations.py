@@ -48,12 +48,14 @@ class _Instances(LabelList[InstanceMask]):
 class PanopticSegmentation2DAnnotation(_Instances, key="instance_segmentation_2d"):
     """`index_to_label` gives each class name the segments of `panoptic_image` that are of that class."""
 
+    DEFAULT_PANOPTIC_IMAGE_DTYPE = np.uint16
+
     def __init__(
         self,
         ontology: Ontology,
         panoptic_image: np.ndarray,
         index_to_label: Segments,
-        panoptic_image_dtype: IdType = np.uint16,
+        panoptic_image_dtype: IdType = DEFAULT_PANOPTIC_IMAGE_DTYPE,
     ) -> None:
         super().__init__(ontology, ())
         self.ids = panoptic_image.astype(panoptic_image_dtype)
@@ -84,7 +86,7 @@ class PanopticSegmentation2DAnnotation(_Instances, key="instance_segmentation_2d
         cls,
         annotation_file: Location | bytes,
         ontology: Ontology | None = None,
-        panoptic_image_dtype: IdType = np.uint16,
+        panoptic_image_dtype: IdType = DEFAULT_PANOPTIC_IMAGE_DTYPE,
     ) -> Self:
         """Ids that do not fit in uint16 are uint32, whatever was asked."""
         loaded = super().load(annotation_file, ontology)
@@ -97,7 +99,7 @@ class PanopticSegmentation2DAnnotation(_Instances, key="instance_segmentation_2d
         masklist: Sequence[InstanceMask],
         ontology: Ontology,
         mask_shape: tuple[int, int] | None = None,
-        panoptic_image_dtype: IdType = np.uint16,
+        panoptic_image_dtype: IdType = DEFAULT_PANOPTIC_IMAGE_DTYPE,
     ) -> Self:
         """Pixels of no mask are void. `mask_shape` is needed only without masks."""
         shape = masklist[0].bitmask.shape if masklist else mask_shape
@@ -137,7 +139,8 @@ class _Classes(Annotation):
     """`label` has a training id for each pixel, or for each point of `point_index` (all, if that is `None`)."""
 
     def __init__(self, ontology: Ontology, label: np.ndarray, point_index: np.ndarray | None = None) -> None:
-        self.ontology, self.label, self.point_index = ontology, label, point_index
+        super().__init__(ontology)
+        self.label, self.point_index = label, point_index
 
     @classmethod
     def of(cls, labels: Labels, ontology: Ontology) -> Self:
@@ -162,9 +165,8 @@ class SemanticSegmentation3DAnnotation(_Classes, key="semantic_segmentation_3d")
 class DenseDepthAnnotation(Annotation, key="depth"):
     """`depth` is H x W, in the type that it was stored in."""
 
-    ontology = None
-
     def __init__(self, depth: np.ndarray) -> None:
+        super().__init__()
         self.depth = depth
 
     @classmethod

@@ -136,6 +136,7 @@ class KeyPoint2D(KeyPoint):
 
 class KeyPoint3D(KeyPoint):
     widths = (3,)
+    xyzw = property(lambda self: np.append(self.xyz, 1))
 
 
 class KeyLine2D(KeyLine):

@@ -10,7 +10,7 @@ from .opening import open_dataset, open_scene
 from .requests import Location, Names, Requests
 
 
-class _Frames(BaseDataset[str]):
+class _Frames(BaseDataset[str, DatumRecord]):
     """An item is one record. They are in the order of scene, lower-case sensor name and sample."""
 
     def __init__(

@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Sequence
 
 from .. import storage
+from ..dgp.listed_order import in_listed_order
 from ..dgp.selection import Selection, Source
-from ..dgp.source import SceneRef, find_scenes, split_name
+from ..dgp.source import find_scenes
 from ..errors import MissingFileError, UsageError
 from ..model.labels import split_label_name
-from ..schema.records import parse
 from ..storage import urls
-from ..storage.files import resolve
 from .container import SceneContainer
 from .requests import Location, listed, worded_for_python
 
@@ -28,19 +27,6 @@ def attach_autolabels(container: SceneContainer, names: Sequence[str], autolabel
                 raise MissingFileError(f"no such file, so {container.name} has no autolabels {name}", url)
 
 
-def _in_listed_order(index: str, refs: list[SceneRef], split: str | None) -> list[SceneRef]:
-    """Items are numbered in the order in which the dataset JSON lists its scenes."""
-    splits = parse("dgp.proto.SceneDataset", storage.read(index), index).scene_splits
-    by_url = {ref.url: ref for ref in refs}
-    wanted = (
-        resolve(refs[0].root, path, None)
-        for number, files in sorted(splits.items())
-        if split in (None, split_name(number))
-        for path in files.filenames
-    )
-    return [by_url[url] for url in dict.fromkeys(wanted)] or refs
-
-
 def open_dataset(
     location: Location,
     split: str | None,
@@ -55,11 +41,10 @@ def open_dataset(
     root = urls.normalize(dataset_root) if dataset_root else None
     source = Source(urls.normalize(location), root, None, tuple(map(urls.normalize, listed(allow_roots))))
     with worded_for_python():
-        index, refs = find_scenes(source, Selection((split,) if split else None))
-    if lacking := [ref.folder for ref in refs if not ref.url]:
+        dataset = find_scenes(source, Selection((split,) if split else None))
+    if lacking := [ref.folder for ref in dataset.scenes if not ref.url]:
         raise UsageError(f"{lacking[0]} has agents and no scene JSON; `scenebeam index` reads agents into tables")
-    if len(refs) > 1 and storage.stat(index):
-        refs = _in_listed_order(index, refs, split)
+    refs = in_listed_order(dataset, split)
     if skip_missing_data:
         found = storage.concurrently(storage.stat, [ref.url for ref in refs], refs[0].folder)
         refs = [ref for ref, entry in zip(refs, found, strict=True) if entry]

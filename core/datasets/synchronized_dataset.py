@@ -21,7 +21,7 @@ from .requests import Location, Names, Requests, listed
 Accumulation = Mapping[str, tuple[int, int]] | None
 
 
-class Synchronized(BaseDataset[list[str]]):
+class Synchronized(BaseDataset[list[str], list[list[DatumRecord]]]):
     """An item is a list over time, oldest first, of lists of records in the order of their lower-case names.
 
     Samples that lack a sensor are dropped. A window jumps over them, unless `strict_windows` leaves that item out.
