@@ -143,10 +143,6 @@ class Job(msgspec.Struct, kw_only=True):
         """The settings that an OUT is bound to, besides the job's name and source, by the name of their option."""
         return {}
 
-    def continues(self, earlier: str, source: str) -> bool:
-        """Whether an OUT that was made from the source `earlier` may go on from this one."""
-        return earlier == source
-
     def core_tables(self) -> list[str]:
         """The tables that get a shard even if they have no rows."""
         return []

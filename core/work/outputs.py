@@ -18,7 +18,7 @@ from .staging import locate, new_shard_draft, shard_path, stage, stage_bytes, st
 
 S = TypeVar("S", bound=Sink)
 
-_LARGE_ENOUGH = 0  # Of the target. Merging such a shard would copy much and gain little.
+_LARGE_ENOUGH = 1 / 3  # Of the target. Merging such a shard would copy much and gain little.
 
 
 class Shards:

@@ -47,18 +47,26 @@ def form_packs(fragments: Iterable[Placed], target: int) -> Iterator[Pack]:
     return stable_groups(ordered, target, lambda placed: placed.fragment.weight, lambda placed: placed.place)
 
 
+def _receipt_path(pack: Pack) -> str:
+    return f"{PACKS}/{digest([placed.fragment.file for placed in pack])[:32]}.json"
+
+
+def finished_pack(pack: Pack, run: Run) -> Ledger | None:
+    """The pack's shard, and its receipt if it has one, where they are there already. It only reads."""
+    if len(pack) == 1 and locate(run, pack[0].fragment.file):
+        return Ledger(files=[pack[0].fragment.file])
+    receipt = valid_pack_receipt(_receipt_path(pack), run)
+    return receipt and Ledger(files=[receipt.shard], receipts=[receipt.path])
+
+
 def write_pack(pack: Pack, job: Job, run: Run, format_: TableFormat) -> Ledger:
     """Stages the pack's shard, unless it is there. Safe to repeat."""
-    first = pack[0].fragment.file
-    if len(pack) == 1 and locate(run, first):
-        return Ledger(files=[first])
-    if len(pack) == 1 and (contents := _from_bundle(pack[0], run)):
-        require_claim(run)
-        return Ledger(files=[stage_bytes(run, first.path, contents, first.rows)])
-    path = f"{PACKS}/{digest([placed.fragment.file for placed in pack])[:32]}.json"
-    if receipt := valid_pack_receipt(path, run):
-        return Ledger(files=[receipt.shard], receipts=[path])
+    if finished := finished_pack(pack, run):
+        return finished
     require_claim(run)
+    first, path = pack[0].fragment.file, _receipt_path(pack)
+    if len(pack) == 1 and (contents := _from_bundle(pack[0], run)):
+        return Ledger(files=[stage_bytes(run, first.path, contents, first.rows)])
     shard = _merge(pack, job, run, format_)
     files = [placed.fragment.file for placed in pack]
     members = [Member(ShardName.of(file).unit, file.sha256, file.rows) for file in files]

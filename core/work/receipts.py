@@ -17,6 +17,7 @@ from .job import JOINED, Job, Unit, digest
 from .manifest import FORMAT_VERSION, RECEIPTS, STAGED, File, read_note
 from .run import Run
 from .staging import locate
+from .versions import result_version
 from .workspace import Workspace
 
 _NOTHING = msgspec.Raw(b"null")
@@ -72,7 +73,7 @@ def _path(unit: Unit, fingerprint: str) -> str:
 
 def fingerprint_of(unit: Unit, job: Job, run: Run) -> str:
     inputs = [(item.name, item.ref, item.splits, item.stamp, item.names, item.schema) for item in unit.inputs]
-    return digest([run.code, job.name, job.settings(), inputs, unit.piece, unit.pieces])
+    return digest([FORMAT_VERSION, job.name, result_version(job), job.settings(), inputs, unit.piece, unit.pieces])
 
 
 def valid_receipt(unit: Unit, fingerprint: str, run: Run) -> Receipt | None:

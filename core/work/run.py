@@ -1,29 +1,12 @@
 """One attempt at a job: where it writes, and the choices that do not change its result."""
 
-import hashlib
 import uuid
-from functools import cache
-from importlib.metadata import version
-from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from ..errors import UsageError
 from ..storage import urls
-
-_CORE = Path(__file__).parent.parent
-
-
-@cache
-def code_version() -> str:
-    """Changes with any edit to the code that makes results, and with the libraries that decode and encode them."""
-    digest = hashlib.sha256()
-    for path in sorted(_CORE.rglob("*")):
-        if path.suffix in (".py", ".binpb"):
-            digest.update(path.read_bytes())
-    digest.update(" ".join(version(name) for name in ("numpy", "pillow", "pyarrow")).encode())
-    return digest.hexdigest()[:16]
 
 
 class Run(msgspec.Struct, kw_only=True):
@@ -43,7 +26,6 @@ class Run(msgspec.Struct, kw_only=True):
     restarts: bool = False
     awaited: bool = False
     id: str = msgspec.field(default_factory=lambda: uuid.uuid4().hex)
-    code: str = msgspec.field(default_factory=code_version)
 
     def __post_init__(self) -> None:
         self.out = urls.given(self.out)

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from scenebeam.core.work import run as run_module
+from scenebeam.core.work import versions
 from support import tiny
 from support.datasets import INDEX, datums_of, editing, nth_file, scene_file
 from support.jobs import contents, manifest, rows, scenebeam, snapshot
@@ -75,15 +75,13 @@ def test_a_file_outside_the_scene_folder_is_watched_too(export, plain, out):
     assert not (out / "rejected").exists()
 
 
-def test_new_code_or_settings_redo_everything(export, monkeypatch):
+def test_a_new_result_version_or_new_settings_redo_everything(export, monkeypatch):
     export()
+    monkeypatch.setitem(versions.recorded_versions(), "IndexJob", versions.ResultVersion(0, ""))
+    assert export() == 0
+    monkeypatch.setitem(versions.recorded_versions(), "TablesExportJob", versions.ResultVersion(0, ""))
+    assert export() == 3
     assert export("--payloads", "reference") >= 2
-    monkeypatch.setattr(run_module, "version", lambda _: "another")
-    run_module.code_version.cache_clear()
-    try:
-        assert export("--payloads", "reference") >= 2
-    finally:
-        run_module.code_version.cache_clear()
 
 
 def test_a_lost_shard_is_rewritten_and_a_damaged_one_with_full(export, out):

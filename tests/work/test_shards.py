@@ -1,0 +1,168 @@
+"""Small outputs are merged, and what is in place is not written again."""
+
+import hashlib
+import os
+import random
+import shutil
+
+import pytest
+
+from scenebeam.core import storage
+from scenebeam.core.dgp.selection import Source
+from scenebeam.core.errors import RunError
+from scenebeam.core.storage import Draft
+from scenebeam.core.tables.job import IndexJob, TablesExportJob
+from scenebeam.core.work import drafts
+from scenebeam.core.work.drafts import ShardDraft
+from scenebeam.core.work.run import Run
+from support import tiny
+from support.faults import run_steps
+from support.jobs import manifest, rows, scenebeam
+
+SCENES, BOXES, TARGET, UNIT = 24, 100, 40_000, 20_000
+
+
+def write_scene(folder, number, seed=0):
+    dice = random.Random(number + 1000 * seed)
+    boxes = [tiny.box(n, at=(dice.random(), dice.random(), dice.random())) for n in range(BOXES)]
+    cloud = ("c.npz", None)
+    tiny.scene(folder / f"{number:03d}", [tiny.datum("L", "point_cloud", cloud, tiny.boxes("b.json", *boxes))])
+
+
+@pytest.fixture
+def many(tmp_path):
+    for number in range(SCENES):
+        write_scene(tmp_path / "many", number)
+    return tmp_path / "many"
+
+
+def index(source, out, **options):
+    """With one unit for each scene. Gives the summary."""
+    job = IndexJob(source=Source(str(source)), shard_size=TARGET)
+    status = run_steps(job, Run(out=str(out), unit_size=UNIT, **options))
+    assert status.status == 0
+    return status.summary
+
+
+def shards(out, table):
+    return [file for file in manifest(out)["files"] if file["path"].startswith(f"{table}/")]
+
+
+@pytest.fixture
+def written(monkeypatch):
+    """The size of every file that is written or uploaded, by its URL."""
+    sizes, publish = {}, Draft.publish
+
+    def record(draft, url, *args, **options):
+        sizes[url] = draft.size
+        publish(draft, url, *args, **options)
+
+    monkeypatch.setattr(Draft, "publish", record)
+    return sizes
+
+
+def test_shards_approach_their_size_and_one_change_rewrites_few(many, out, tmp_path, written):
+    assert f"0 of {SCENES} units" in index(many, out)
+    assert len(shards(out, "scenes")) == 1
+    sizes = [file["bytes"] for file in shards(out, "bounding_box_3d")]
+    assert 2 <= len(sizes) <= SCENES / 3
+    assert TARGET / 2 < sum(sizes) / len(sizes) < 1.5 * TARGET
+    counts = rows(out, "bounding_box_3d", "scene, object")
+    assert counts == [{"scene": f"{n:03d}", "object": box} for n in range(SCENES) for box in range(BOXES)]
+    assert not list(out.glob("_work/staged/*"))
+
+    before = {file["path"] for file in manifest(out)["files"]}
+    write_scene(many, 11, seed=1)
+    assert f"{SCENES - 1} of {SCENES} units reused" in index(many, out)
+    new = {file["path"] for file in manifest(out)["files"]} - before
+    assert 1 <= sum(path.startswith("bounding_box_3d/") for path in new) <= 2
+
+    written.clear()
+    index(many, tmp_path / "fresh")
+    assert manifest(out) == manifest(tmp_path / "fresh")
+    assert sum("/staged/" in url for url in written) < SCENES + len(before) + 5, "one bundle for each unit"
+
+
+@pytest.fixture
+def few(tmp_path):
+    for number in range(3):
+        write_scene(tmp_path / "few", number)
+    return tmp_path / "few"
+
+
+def test_an_unchanged_rerun_opens_no_shard(few, out, monkeypatch):
+    index(few, out)
+    monkeypatch.setattr(storage, "open_file", lambda url: pytest.fail(f"{url} was opened"))
+    assert "3 of 3 units reused" in index(few, out)
+
+
+def test_a_fragment_that_is_left_alone_gets_the_bytes_of_a_fresh_run(few, out, tmp_path):
+    index(few, out)
+    for name in "000", "002":
+        shutil.rmtree(few / name)
+    assert "1 of 1 unit reused" in index(few, out, replace=True)
+    index(few, tmp_path / "fresh")
+    assert manifest(out) == manifest(tmp_path / "fresh")
+    assert "1 of 1 unit reused" in index(few, out)
+
+
+def test_a_lost_merged_shard_is_rewritten(few, out):
+    index(few, out)
+    before = manifest(out)
+    (out / shards(out, "scenes")[0]["path"]).unlink()
+    assert "0 of 3 units reused" in index(few, out)
+    assert manifest(out) == before
+    scenebeam("verify", out)
+
+
+def test_damage_is_never_copied_into_a_new_shard_and_full_mends_it(few, out):
+    index(few, out)
+    shard = out / shards(out, "bounding_box_3d")[0]["path"]
+    shard.write_bytes(b"PAR1????" + shard.read_bytes()[8:])
+    write_scene(few, 1, seed=1)
+    with pytest.raises(RunError, match=r"is damaged.*--full"):
+        index(few, out)
+    scenebeam("index", few, "-o", out, "--unit-size", UNIT, "--shard-size", TARGET, "--full")
+    scenebeam("verify", out)
+    assert len(rows(out, "bounding_box_3d")) == 3 * BOXES
+
+
+@pytest.mark.parametrize("shard_size", [30_000, 10**9], ids=["large", "merged"])
+@pytest.mark.parametrize("place", ["disk", "memory"])
+def test_redone_work_stages_no_shard_that_is_in_place(plain, out, written, monkeypatch, shard_size, place):
+    monkeypatch.setattr(drafts, "TINY_BYTES", 20_000)
+    out = str(out) if place == "disk" else f"memory://{out}"
+    size = sum(path.stat().st_size + 4096 for path in (plain / "scene_000").rglob("*") if path.is_file())
+    job = TablesExportJob(source=Source(str(plain)), shard_size=shard_size)
+    run_steps(job, Run(out=out, unit_size=size))
+    written.clear()
+    drafted, write = [], Draft.write
+    monkeypatch.setattr(Draft, "write", lambda draft, data: drafted.append(len(data)) or write(draft, data))
+    assert "0 of 3 units reused" in run_steps(job, Run(out=out, unit_size=size, full=True)).summary
+    assert sum("/staged/" in url for url in written) <= 1, "only the manifest"
+    if (place, shard_size) == ("disk", 30_000):
+        assert sum(drafted) == sum(written.values()), "no draft of a shard took room"
+
+
+def test_rejected_rows_of_all_units_are_one_shard(few, out):
+    for path in few.glob("*/b.json"):
+        path.unlink()
+    index(few, out, on_error="skip")
+    assert [file["rows"] for file in shards(out, "rejected")] == [3]
+
+
+@pytest.mark.parametrize("length", [0, 10, 11, 45, 100, 130])
+@pytest.mark.parametrize("differs_at", [None, 3, 12, 99])
+def test_a_draft_has_what_was_written_whatever_it_is_compared_with(tmp_path, monkeypatch, length, differs_at):
+    monkeypatch.setattr(drafts, "TINY_BYTES", 10)
+    data, earlier = bytes(range(length)), bytearray(range(100))
+    if differs_at is not None:
+        earlier[differs_at] ^= 1
+    (tmp_path / "earlier").write_bytes(earlier)
+    with ShardDraft(str(tmp_path), [str(tmp_path / "absent"), str(tmp_path / "earlier")]) as draft:
+        for start in range(0, length, 7):
+            draft.write(data[start : start + 7])
+        assert (draft.size, draft.sha256) == (length, hashlib.sha256(data).hexdigest())
+        draft.publish(str(tmp_path / "new"))
+    assert (tmp_path / "new").read_bytes() == data
+    assert sorted(os.listdir(tmp_path)) == ["earlier", "new"]
