@@ -1,7 +1,7 @@
 """Does a unit, or finds that it is already done. Receipts are all there is to resuming and to incremental runs."""
 
 import gc
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,7 +9,7 @@ import msgspec
 
 from .. import storage
 from ..problems import Problem
-from ..storage.files import version
+from ..storage.lookup import are_unchanged
 from .claim import require_claim
 from .formats import TableFormat
 from .fragments import Fragment, Placed
@@ -24,8 +24,9 @@ _NOTHING = msgspec.Raw(b"null")
 
 
 class Receipt(msgspec.Struct, kw_only=True):
-    """What came of a unit. `elsewhere` has the versions of files that it read outside what its inputs' stamps cover.
+    """What came of a unit.
 
+    `elsewhere` has the versions of the files that its inputs' stamps do not vouch for, such as those it found absent.
     `result` is the job's `Part` for a piece, and otherwise its `Result`, as JSON.
     """
 
@@ -89,8 +90,7 @@ def valid_receipt(unit: Unit, fingerprint: str, run: Run) -> Receipt | None:
         return output.file.sha256 in unit.earlier.merged or any(locate(run, file) for file in copies)
 
     outputs = [*receipt.shards, *receipt.fragments]
-    versions = storage.concurrently(version, receipt.elsewhere, next(iter(receipt.elsewhere), run.out))
-    unchanged = versions == list(receipt.elsewhere.values())
+    unchanged = are_unchanged(receipt.elsewhere)
     return receipt if unchanged and all(storage.concurrently(is_there, outputs, run.out)) else None
 
 
@@ -147,11 +147,16 @@ def process_unit(unit: Unit, job: Job, run: Run, format_: TableFormat) -> Done:
     return _do(unit, fingerprint_of(unit, job, run), job, run, format_, step)
 
 
+def joined_unit(pieces: Sequence[Done]) -> tuple[Unit, str]:
+    """The unit that joins these pieces, which are in order, and its fingerprint."""
+    seen = [(done.receipt.fingerprint, done.receipt.elsewhere, done.receipt.result) for done in pieces]
+    return msgspec.structs.replace(pieces[0].unit, piece=JOINED), digest(seen)
+
+
 def join_pieces(pieces: Iterable[Done], job: Job, run: Run, format_: TableFormat) -> Iterator[Done]:
     """The joined unit of a cut input, and then its pieces without their parts, which have served."""
     pieces = sorted(pieces, key=lambda done: done.unit.piece)
-    unit = msgspec.structs.replace(pieces[0].unit, piece=JOINED)
-    fingerprint = digest([(done.receipt.fingerprint, done.receipt.elsewhere, done.receipt.result) for done in pieces])
+    unit, fingerprint = joined_unit(pieces)
 
     def step(space: Workspace) -> Any:
         return job.join(unit, [done.result(job) for done in pieces], space)

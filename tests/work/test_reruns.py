@@ -86,7 +86,7 @@ def test_a_new_result_version_or_new_settings_redo_everything(export, monkeypatc
 
 def test_a_lost_shard_is_rewritten_and_a_damaged_one_with_full(export, out):
     export()
-    lost, damaged = sorted((out / "images").iterdir())[:2]
+    damaged, lost = sorted((out / "images").iterdir())  # The first has the two scenes of train.
     lost.unlink()
     damaged.write_bytes(damaged.read_bytes()[::-1])
     report = scenebeam("verify", out, expect=1).err

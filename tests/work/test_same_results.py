@@ -17,7 +17,8 @@ def test_results_do_not_depend_on_workers_units_or_retries(job, pristine, tmp_pa
         scenebeam("verify", tmp_path / str(number))
         results.append(contents(tmp_path / str(number)))
     assert results[0] == results[1] == results[2]
-    assert job == "stats" or len(manifest(tmp_path / "1")["files"]) > len(manifest(tmp_path / "0")["files"])
+    assert len({len(manifest(tmp_path / str(number))["files"]) for number in range(3)}) == 1
+    assert len(list(tmp_path.glob("1/_work/receipts/*"))) > len(list(tmp_path.glob("0/_work/receipts/*")))
 
 
 def test_the_same_work_gives_the_same_bytes(plain, out):
