@@ -136,11 +136,12 @@ class Scene:
         return sample
 
     def _sample(self, position: int) -> tuple[Sample, list[DataError]]:
-        if position not in self._samples:
-            if len(self._samples) == _SAMPLES_KEPT:
-                del self._samples[next(iter(self._samples))]
-            self._samples[position] = self._read_sample(position)
-        return self._samples[position]
+        """Threads may share a scene, so the samples that are kept are replaced and never changed."""
+        kept = self._samples
+        if (found := kept.get(position)) is None:
+            found = self._read_sample(position)
+            self._samples = dict([*kept.items(), (position, found)][-_SAMPLES_KEPT:])
+        return found
 
     def _read_sample(self, position: int) -> tuple[Sample, list[DataError]]:
         record = self.record.samples[position]

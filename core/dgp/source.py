@@ -15,7 +15,7 @@ from ..schema import enum_numbers
 from ..schema.records import Record, fold, from_json, load_json
 from ..storage import patterns, urls
 from ..storage.files import resolve
-from ..storage.links import Boundary, RealPaths, printable, real_folder
+from ..storage.links import Boundary, RealPaths, printable, real_folder, require_utf8
 from .duplicates import require_distinct
 from .selection import Selection, Source, require_known
 
@@ -78,7 +78,6 @@ def find_scenes(source: Source, selection: Selection | None = None, report: Repo
     """The selected scenes of a source, each once, in the order of their names. `report` gets flaws in its indexes."""
     selection = selection or Selection()
     for url in source.locations():
-        _require_utf8(url)
         storage.require_readable(url)
     start, found = _locate(source.location)
     indexes = [item for item in found if item.role == "dataset"] or [item for item in found if item.role == "agents"]
@@ -89,23 +88,17 @@ def find_scenes(source: Source, selection: Selection | None = None, report: Repo
     if len(indexes) > 1 or (indexes and not all(urls.is_within(url, urls.parent(indexes[0].url)) for url in scenes)):
         raise _ambiguous(source.location, [item.url for item in indexes] + scenes)
     if indexes:
-        _require_utf8(indexes[0].url)
+        require_utf8(indexes[0].url)
         return _indexed(indexes[0], source, selection, report)
     if not scenes:
         raise UsageError(f"no DGP dataset JSON or scene JSON found at {source.location}")
     for url in scenes:
-        _require_utf8(url)
+        require_utf8(url)
     _require_roots(source, scenes)
     require_distinct(scenes)
     roots = (source.dataset_root or start, *source.allow_roots)
     link_roots = (source.autolabel_root,) if source.autolabel_root else ()
     return Dataset(source.location, _name_scenes({UNSPLIT: sorted(scenes)}, selection, start, roots, link_roots))
-
-
-def _require_utf8(url: str) -> None:
-    """Paths go into JSON and Parquet, which hold only Unicode."""
-    if printable(url) != url:
-        raise UsageError(f"{printable(url)} has a name that is not UTF-8; rename it")
 
 
 def _each_once(found: list[str]) -> list[str]:

@@ -13,7 +13,7 @@ from ..errors import DataError, UsageError
 from ..schema.records import Record
 from ..storage import Entry, urls
 from ..storage.files import resolve
-from ..storage.links import last_change, printable
+from ..storage.links import last_change, require_utf8
 from ..storage.lookup import Lookup, version_of
 from .dense import sidecar
 from .kinds import KINDS
@@ -72,9 +72,10 @@ def _matching(pattern: re.Pattern[str], folder: str, listing: FolderListing) -> 
     return tuple(sorted(urls.join(folder, entry.path) for entry in listing.files if pattern.fullmatch(entry.path)))
 
 
-def _stamp(versions: list[tuple[str, Entry | None]]) -> str:
-    text = repr(sorted((path, version_of(entry)) for path, entry in versions))
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+def _require_absent(ref: SceneRef) -> None:
+    """The folder's listing is empty. If the scene is there all the same, its stamp would never change."""
+    if not urls.is_local(ref.url) and storage.stat(ref.url):
+        raise UsageError(f"{ref.folder} cannot be listed, so a rerun could not tell what has changed in it")
 
 
 class Surveyor:
@@ -96,8 +97,7 @@ class Surveyor:
         models = {name: url for folder, listed in listings.items() for name, url in _models(folder, listed).items()}
         groups, maps = _matching(AGENT_GROUP, home, own), _matching(_MAP, home, own)
         for url in (*models.values(), *groups, *maps):
-            if printable(url) != url:
-                raise UsageError(f"{printable(url)} has a name that is not UTF-8; rename it")
+            require_utf8(url)
         for ref in refs:
             agent_groups = groups if ref.agent_groups is None else ref.agent_groups
             found = msgspec.structs.replace(
@@ -116,36 +116,32 @@ class Surveyor:
         )
 
     def _survey_scene(self, ref: SceneRef, listings: dict[str, FolderListing]) -> Surveyed:
-        own, covered = listings[ref.folder], list(listings)
+        own = listings[ref.folder]
+        if ref.sharing == 1 and ref.url and not own.files:
+            _require_absent(ref)
         files = [entry for listing in listings.values() for entry in listing.files]
-        versions: list[tuple[str, Entry | None]] = [
-            (f"{place}/{entry.path}", entry)
-            for place, listing in enumerate(listings.values())
+        versions = {
+            f"{folder}/{entry.path}": version_of(entry)
+            for folder, listing in listings.items()
             for entry in listing.files
-        ]
+        }
+        unlisted, covered = self._unlisted_files(ref, own), list(listings)
+        wanted = dict(unlisted)
+        if ref.sharing > 1 and ref.url:
+            wanted[ref.url] = urls.name(ref.url)
         if ref.sharing > 1:
-            covered[:1] = [
-                urls.join(ref.folder, "autolabels"),
-                *(urls.join(ref.folder, f.path) for f in own.files if "/" not in f.path),
-            ]
-            if ref.url:
-                entry = self._lookup.entry(ref.url)
-                covered.append(ref.url)
-                versions.append((ref.url, entry))
-                files += filter(None, [entry])
-        elif not own.files and ref.url and not urls.is_local(ref.url) and storage.stat(ref.url):
-            raise UsageError(
-                f"{ref.folder} cannot be listed, so changes to it would go unseen; copy it to a disk or a bucket"
-            )
-        unlisted = self._unlisted_files(ref, own)
-        folders = {urls.parent(url) for url in unlisted}
-        settled = max([*(listing.settled for listing in listings.values()), *map(last_change, folders)])
-        for (url, usual), entry in zip(unlisted.items(), self._lookup.entries(list(unlisted)), strict=True):
-            versions.append((url, entry))
+            beside = (urls.join(ref.folder, entry.path) for entry in own.files if "/" not in entry.path)
+            covered[:1] = filter(None, [ref.url, urls.join(ref.folder, "autolabels"), *beside])
+        changes = [last_change(folder) for folder in {urls.parent(url) for url in wanted}]
+        for (url, usual), entry in zip(wanted.items(), self._lookup.entries(list(wanted)), strict=True):
+            versions[url] = version_of(entry)
             if entry:
                 files.append(entry._replace(path=usual))
-        ref = msgspec.structs.replace(ref, stamp=_stamp(versions), is_scattered=bool(unlisted))
-        return Surveyed(ref, files, tuple(covered), settled)
+        stamp = hashlib.sha256(repr(sorted(versions.items())).encode()).hexdigest()[:32]
+        settled = max(changes + [listing.settled for listing in listings.values()])
+        return Surveyed(
+            msgspec.structs.replace(ref, stamp=stamp, is_scattered=bool(unlisted)), files, tuple(covered), settled
+        )
 
     def _unlisted_files(self, ref: SceneRef, own: FolderListing) -> dict[str, str]:
         """Those of `named_files` that a listing of the scene's folder does not speak for."""

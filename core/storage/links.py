@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 
+from ..errors import UsageError
 from ..outside import OutsideRootError
 from . import urls
 
@@ -79,3 +80,9 @@ class Boundary:
 def printable(url: str) -> str:
     """A path with any bytes that are not UTF-8 written as escapes."""
     return os.fsencode(url).decode(errors="backslashreplace")
+
+
+def require_utf8(url: str) -> None:
+    """Paths go into JSON and Parquet, which hold only Unicode."""
+    if printable(url) != url:
+        raise UsageError(f"{printable(url)} has a name that is not UTF-8; rename it")

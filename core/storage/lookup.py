@@ -35,7 +35,6 @@ class Lookup:
         self._asked: Counter[str] = Counter()
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._listing = lru_cache(_FOLDERS_KEPT)(_list)
-        self._is_empty: dict[str, bool] = {}
 
     def entry(self, url: str, among: int = 1) -> Entry | None:
         """`among` is the number of files in its folder that the caller is going to ask about."""
@@ -45,13 +44,7 @@ class Lookup:
         self._asked[folder] += 1
         if max(self._asked[folder], among) >= _FILES_WORTH_A_LISTING:
             with self._locks[folder]:
-                if listing := self._listing(folder):
-                    return listing.get(urls.name(url))
-                # A web server lists nothing, although its files are there.
-                if folder not in self._is_empty:
-                    self._is_empty[folder] = stat(url) is None and urls.scheme(url) not in ("http", "https")
-                if self._is_empty[folder]:
-                    return None
+                return self._listing(folder).get(urls.name(url))
         return stat(url)
 
     def entries(self, files: list[str]) -> list[Entry | None]:

@@ -12,6 +12,7 @@ from scenebeam.core import storage
 from scenebeam.core.dgp import opening
 from scenebeam.core.dgp.job import SceneJob
 from scenebeam.core.dgp.selection import Selection, Source
+from scenebeam.core.errors import UsageError
 from scenebeam.core.storage import Entry, lookup
 from scenebeam.core.tables.job import IndexJob, TablesExportJob
 from scenebeam.core.tables.parquet import PARQUET
@@ -146,3 +147,12 @@ def test_labels_that_are_not_selected_cost_nothing(plain):
 
     labels = sum(path.stat().st_size for path in plain.glob("scene_000/bounding_box_2d/*/*"))
     assert size(annotations="bounding_box_2d") - size(annotations="") == labels > 0
+
+
+def test_a_folder_that_lists_nothing_although_its_scene_is_there_is_refused(tmp_path, monkeypatch):
+    storage.write(url := f"memory://{tmp_path.name}/scene.json", b"{}")
+    job = SceneJob(source=Source(url))
+    refs = job.inventory().refs
+    monkeypatch.setattr(storage, "walk", lambda _: iter(()))
+    with pytest.raises(UsageError, match="cannot be listed"):
+        job.survey(refs, "")
