@@ -9,12 +9,13 @@ from typing import Any, BinaryIO, cast
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..columns import Row
 from ..errors import ScenebeamError
 from ..limits import MB
 from ..problems import Problem
 from ..storage import Draft, urls
-from ..work.formats import Drafts, Named, RowGroup
-from .catalog import REJECTED
+from ..work.formats import Drafts, Named, RowGroup, Rows
+from .catalog import REJECTED, RejectedRow
 from .table import SPLIT, Table
 
 ROW_GROUP_BYTES = 16 * MB
@@ -86,12 +87,12 @@ class ParquetSink:
         self._table = table
         self._drafts = drafts
         self._writers: dict[str, pq.ParquetWriter] = {}
-        self._pending: list[tuple[Any, ...]] = []
+        self._pending: list[object] = []
         self._batches: list[pa.RecordBatch] = []
         self._held = 0
         self._hinted = 0
 
-    def add(self, rows: Sequence[tuple[Any, ...]], size: int = 0) -> None:
+    def add(self, rows: Rows, size: int = 0) -> None:
         """`size` is the bytes of any payload in the rows."""
         self.rows += len(rows)
         self._pending += rows
@@ -119,7 +120,7 @@ class ParquetSink:
 
     def _convert(self) -> None:
         if self._pending:
-            self._batches.append(self._table.batch(self._pending))
+            self._batches.append(self._table.batch(cast(list[Row], self._pending)))
             self._held += self._batches[-1].get_total_buffer_size()
             self._pending, self._hinted = [], 0
 
@@ -160,9 +161,11 @@ class _Parquet:
     def rejected(self) -> Table:
         return REJECTED
 
-    def rejected_row(self, problem: Problem, root: str) -> tuple[Any, ...]:
+    def rejected_row(self, problem: Problem, root: str) -> RejectedRow:
         path = urls.relative(problem.path, root)
-        return problem.scene, problem.sample, problem.sensor, problem.role, path, problem.fault, problem.reason
+        return RejectedRow(
+            problem.scene, problem.sample, problem.sensor, problem.role, path, problem.fault, problem.reason
+        )
 
     def sink(self, table: Named, drafts: Drafts) -> ParquetSink:
         return ParquetSink(cast(Table, table), drafts)

@@ -1,9 +1,9 @@
 """A draft of a shard that takes no room on disk while it is tiny, or while it repeats a shard that is there."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from .. import storage
 from ..errors import MissingFileError
@@ -28,7 +28,7 @@ class ShardDraft(Draft):
         """All that was written, unless that is over `TINY_BYTES`."""
         return None if self._head is None else bytes(self._head)
 
-    def write(self, data: Any) -> int:
+    def write(self, data: bytes | bytearray | memoryview) -> int:
         size = memoryview(data).nbytes
         if self._head is not None and self.size + size > TINY_BYTES:
             self._leave_memory(self._head)
@@ -51,7 +51,7 @@ class ShardDraft(Draft):
                 if stream.read(len(head)) == head:
                     self._equal.append(stream)
         if not self._equal:
-            self._really_write(iter([bytes(head)]))
+            self._really_write([bytes(head)])
 
     def _stop_comparing(self) -> None:
         if self._equal:
@@ -59,18 +59,18 @@ class ShardDraft(Draft):
             stream.seek(0)
             self._really_write(stream.read(min(8 * MB, size - start)) for start in range(0, size, 8 * MB))
 
-    def _really_write(self, blocks: Iterator[bytes]) -> None:
+    def _really_write(self, blocks: Iterable[bytes]) -> None:
         """`blocks` are all that has been written so far."""
         self._hash, self.size = hashlib.sha256(), 0
         for block in blocks:
             super().write(block)
 
-    def publish(self, url: str, *args: Any, **options: Any) -> None:
+    def publish(self, url: str) -> None:
         if self._head is not None:
             head, self._head = self._head, None
-            self._really_write(iter([bytes(head)]))
+            self._really_write([bytes(head)])
         self._stop_comparing()
-        super().publish(url, *args, **options)
+        super().publish(url)
 
     def discard(self) -> None:
         self._opened.close()

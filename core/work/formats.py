@@ -1,13 +1,15 @@
 """What the machinery needs of the file format of tables. It never looks at a row itself."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, BinaryIO, Protocol
+from typing import BinaryIO, Protocol
 
 import msgspec
 
 from ..problems import Problem
 from ..storage import Draft
 
+Rows = Sequence[object]
+"""In the form that their table declares."""
 Drafts = Callable[[], dict[str, Draft]]
 """Gives a draft for each split. They are made at the first call."""
 
@@ -42,7 +44,7 @@ class TableSink(Sink, Protocol):
     groups: list[RowGroup]
     weight: int
 
-    def add(self, rows: Sequence[tuple[Any, ...]], size: int = 0) -> None: ...
+    def add(self, rows: Rows, size: int = 0) -> None: ...
 
     def copier(self, shard: BinaryIO) -> Callable[[int, Sequence[RowGroup]], None]:
         """Gives `copy(first_row, groups)`, which adds those rows of another shard of the table."""
@@ -57,7 +59,7 @@ class TableFormat(Protocol):
         """The table of problems that were skipped."""
         ...
 
-    def rejected_row(self, problem: Problem, root: str) -> tuple[Any, ...]: ...
+    def rejected_row(self, problem: Problem, root: str) -> object: ...
 
     def sink(self, table: Named, drafts: Drafts) -> TableSink: ...
 

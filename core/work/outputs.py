@@ -1,15 +1,15 @@
 """The sinks of one unit, and how what they wrote is staged: as shards, or as fragments."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import msgspec
 
 from ..storage import Draft
 from .drafts import ShardDraft
-from .formats import Named, Sink, TableFormat, TableSink
+from .formats import Named, Rows, Sink, TableFormat, TableSink
 from .fragments import Earlier, Fragment, Placed
 from .job import JOINED
 from .manifest import File
@@ -120,7 +120,7 @@ class Outputs:
 
 
 def stage_rows(
-    table: Named, rows: Sequence[tuple[Any, ...]], unit_id: str, splits: tuple[str, ...], run: Run, format_: TableFormat
+    table: Named, rows: Rows, unit_id: str, splits: tuple[str, ...], run: Run, format_: TableFormat
 ) -> list[Placed]:
     """Fragments, for a `Ledger`, of rows that were found after the units' work. It can be repeated."""
     with Outputs(run, format_, unit_id, splits, sys.maxsize, Earlier()) as outputs:

@@ -5,17 +5,21 @@ import os
 import random
 import shutil
 
+import apache_beam as beam
+import numpy as np
 import pytest
 
 from scenebeam.core import storage
 from scenebeam.core.dgp.selection import Source
 from scenebeam.core.errors import RunError
 from scenebeam.core.storage import Draft
+from scenebeam.core.tables import parquet
 from scenebeam.core.tables.job import IndexJob, TablesExportJob
 from scenebeam.core.work import drafts
 from scenebeam.core.work.drafts import ShardDraft
 from scenebeam.core.work.run import Run
-from support import tiny
+from scenebeam.pipelines.index import build
+from support import encode, tiny
 from support.faults import run_steps
 from support.jobs import manifest, rows, scenebeam
 
@@ -122,7 +126,9 @@ def test_damage_is_never_copied_into_a_new_shard_and_full_mends_it(few, out):
     write_scene(few, 1, seed=1)
     with pytest.raises(RunError, match=r"is damaged.*--full"):
         index(few, out)
-    scenebeam("index", few, "-o", out, "--unit-size", UNIT, "--shard-size", TARGET, "--full")
+    with beam.Pipeline("FnApiRunner") as pipeline:  # With no pool of workers, as on a cluster.
+        job = IndexJob(source=Source(str(few)), shard_size=TARGET)
+        build(pipeline, job, Run(out=str(out), unit_size=UNIT, full=True))
     scenebeam("verify", out)
     assert len(rows(out, "bounding_box_3d")) == 3 * BOXES
 
@@ -142,6 +148,31 @@ def test_redone_work_stages_no_shard_that_is_in_place(plain, out, written, monke
     assert sum("/staged/" in url for url in written) <= 2, "only the manifest and the list of our files"
     if (place, shard_size) == ("disk", 30_000):
         assert sum(drafted) == sum(written.values()), "no draft of a shard took room"
+
+
+def test_payloads_in_several_row_groups_are_copied_to_the_bytes_of_a_fresh_run(tmp_path, out, monkeypatch):
+    monkeypatch.setattr(parquet, "ROW_GROUP_BYTES", 4_200_000)
+
+    def write(number, seed):
+        dice = random.Random(seed)
+        images = [[tiny.datum("C", file=(f"{n}.png", png + dice.randbytes(700_000)))] for n in range(8)]
+        tiny.scene(tmp_path / "source" / str(number), *images)
+
+    def export(to):
+        job = TablesExportJob(source=Source(str(tmp_path / "source")))
+        assert run_steps(job, Run(out=str(to), unit_size=6_000_000)).status == 0
+        return manifest(to)
+
+    png = encode.picture(np.zeros((2, 2, 3), np.uint8))
+    write(0, seed=0)
+    alone = export(out)
+    write(1, seed=1)
+    export(out)
+    write(1, seed=2)
+    assert export(out) == export(tmp_path / "fresh")
+    assert [file["rows"] for file in shards(out, "images")] == [16]
+    shutil.rmtree(tmp_path / "source/1")
+    assert export(out) == alone
 
 
 def test_rejected_rows_of_all_units_are_one_shard(few, out):
