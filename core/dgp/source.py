@@ -12,7 +12,7 @@ from ..errors import DataError, UsageError
 from ..outside import OutsideRootError, fewest_roots
 from ..problems import Guard, Report, raise_problem
 from ..schema import enum_numbers
-from ..schema.records import Record, fold, from_json, load_json
+from ..schema.records import BINARY_FORM, Record, fold, from_json, load_json
 from ..storage import patterns, urls
 from ..storage.files import resolve
 from ..storage.links import Boundary, RealPaths, printable, real_folder, require_utf8
@@ -23,10 +23,11 @@ UNSPLIT = "unsplit"
 SPLITS = {number: name.lower() for name, number in enum_numbers("dgp.proto.DatasetSplit").items()}
 
 _SCENE_NAME = re.compile(r"scene(_[0-9a-f]{32,})?\.json", re.IGNORECASE)
+_BINARY_NAME = re.compile(r"scene(_dataset.*|_[0-9a-f]{32,})?\.bin", re.IGNORECASE)
 _SEARCH_DEPTH = 4
 _MOST_TO_OPEN = 20  # A folder with more JSON files than this holds labels.
 
-Role = Literal["dataset", "agents", "scene", "other"]
+Role = Literal["dataset", "agents", "scene", "binary", "other"]
 
 
 class SceneRef(msgspec.Struct, frozen=True):
@@ -81,7 +82,8 @@ def find_scenes(source: Source, selection: Selection | None = None, report: Repo
         storage.require_readable(url)
     start, found = _locate(source.location)
     indexes = [item for item in found if item.role == "dataset"] or [item for item in found if item.role == "agents"]
-    indexes = [item for item in indexes if item.url in _each_once([item.url for item in indexes])]
+    real_indexes = _each_once([item.url for item in indexes])
+    indexes = [item for item in indexes if item.url in real_indexes]
     scenes = _each_once(_without_autolabels([item.url for item in found if item.role == "scene"]))
     if indexes and indexes[0].role == "agents" and scenes:
         indexes = []
@@ -90,6 +92,9 @@ def find_scenes(source: Source, selection: Selection | None = None, report: Repo
     if indexes:
         require_utf8(indexes[0].url)
         return _indexed(indexes[0], source, selection, report)
+    for url in (item.url for item in found if item.role == "binary"):
+        if not scenes or "dataset" not in urls.name(url).lower():
+            raise DataError(BINARY_FORM, url)
     if not scenes:
         raise UsageError(f"no DGP dataset JSON or scene JSON found at {source.location}")
     for url in scenes:
@@ -219,8 +224,11 @@ def _search(folder: str, depth: int) -> list[Found]:
         require_distinct([item.url for item in scenes])
         advice = "name one of these scenes, or all with a quoted glob that ends in .json"
         raise _ambiguous(folder, [item.url for item in scenes], advice)
-    if scenes or not depth:
-        return scenes or found
+    if scenes:
+        return scenes
+    found += [Found(urls.join(folder, file.path), "binary") for file in files if _BINARY_NAME.fullmatch(file.path)]
+    if not depth:
+        return found
     below = [urls.join(folder, name) for name in folders if not name.startswith(".")]
     deeper = storage.concurrently(lambda url: _search(url, depth - 1), below, folder)
     return found + [item for items in deeper for item in items]

@@ -33,7 +33,7 @@ def resolve(folder: str, path: str, roots: Sequence[str] | None) -> str:
 
 
 def _limit(url: str) -> int:
-    return limits.JSON_BYTES if url[-5:].lower() == ".json" else limits.FILE_BYTES
+    return limits.JSON_BYTES if url[-5:].lower() == ".json" else limits.DATA_FILE_BYTES
 
 
 class Files:

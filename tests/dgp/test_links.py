@@ -38,7 +38,7 @@ WAYS_IN = (
     "instance_segmentation_2d/*/*.json",
     "calibration/*",
     "ontology/*",
-    "autolabels/*/scene.json",
+    "autolabels/*/*/*/*.json",
     "agents_*.json",
     "map*.json",
 )
@@ -46,10 +46,9 @@ WAYS_IN = (
 
 def test_no_kind_of_file_is_a_way_in(dataset, tmp_path, out):
     linked = [min((dataset / "scene_000").glob(pattern)) for pattern in WAYS_IN]
-    linked += [min((dataset / "scene_001").glob("autolabels/*/*/*/*.json"))]
     for number, path in enumerate(linked):
         move_and_link(path, tmp_path / f"private/{number}")
-    scenebeam("export", dataset, "-o", out, "--on-error", "skip")
+    scenebeam("export", dataset, "-o", out, "--on-error", "skip", "--limit", 1, "--split", "train")
     refused = {row["path"] for row in rows(out, "rejected", where="fault = 'outside'")}
     assert refused == {str(path.relative_to(dataset)) for path in linked}
 

@@ -151,3 +151,10 @@ def test_an_archive_is_wrong_usage_and_not_bad_data(tmp_path):
     (tmp_path / "ddad.tar.gz").write_bytes(gzip.compress(b"{}"))
     with pytest.raises(UsageError, match="or an unpacked folder"):
         found(tmp_path / "ddad.tar.gz")
+
+
+@pytest.mark.parametrize("name", ["scene_dataset.bin", f"a/scene_{'0' * 40}.bin"])
+def test_a_folder_of_parallel_domains_binary_form_is_named_as_that(tmp_path, name):
+    tiny.put(tmp_path / name, b"\x0a\x00")
+    with pytest.raises(DataError, match=f"{name}: is binary protobuf"):
+        found(tmp_path)

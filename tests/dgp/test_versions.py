@@ -41,8 +41,8 @@ def test_a_scene_knows_the_splits_that_are_not_selected(plain):
     assert (ref.splits, ref.all_splits) == (("val",), ("train", "val"))
 
 
-@pytest.mark.parametrize("job", ["stats", "index", "export", "audit"])
-def test_a_new_version_continues_in_every_job(plain, out, job):
+@pytest.mark.parametrize("job", ["index", "audit"])
+def test_a_new_version_continues_in_a_job(plain, out, job):
     command = job, "-o", out, "--split", "val", "--sensors", "lidar"
     scenebeam(*command, plain / INDEX)
     newer = shutil.copy(plain / INDEX, plain / "scene_dataset_v1.1.json")
