@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from collections import Counter
 from contextlib import contextmanager
 from importlib import import_module
@@ -86,7 +87,8 @@ def test_read_ahead_notes_files_outside_the_scene_and_tells_empty_from_missing(b
             with pytest.raises(MissingFileError):
                 files.read(f"{bucket}/{path}")
     (entry,) = storage.walk(f"{bucket}/shared")
-    assert files.elsewhere == {f"{bucket}/shared/b": f"2:{entry.version}", f"{bucket}/shared/none": ""}
+    absent = {f"{bucket}/scene/none": "", f"{bucket}/shared/none": ""}
+    assert files.elsewhere == {f"{bucket}/shared/b": f"2:{entry.version}", **absent}
 
 
 def test_a_large_file_appears_whole_or_not_at_all(bucket):
@@ -416,3 +418,11 @@ def test_a_server_that_refuses_batches_gets_single_deletes(bucket, through):
     with through(faults=1, cut=False, status=400, match="?delete", body=s3_error("MissingContentMD5", "No")) as proxy:
         storage.delete([f"{bucket}/file", f"{bucket}/none"])
     assert (proxy.refused, list(storage.walk(bucket))) == (1, [])
+
+
+def test_an_object_that_is_put_back_has_a_new_version(bucket):
+    storage.write(f"{bucket}/file", b"same")
+    before = storage.stat(f"{bucket}/file")
+    time.sleep(1)  # S3 keeps whole seconds.
+    storage.write(f"{bucket}/file", b"same")
+    assert storage.children(bucket).files == [storage.stat(f"{bucket}/file")] != [before]

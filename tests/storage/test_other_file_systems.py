@@ -26,6 +26,10 @@ def serving(folder, indexes=True):
         def send_head(self):
             return self.send_error(403) if "secret" in self.path else super().send_head()
 
+        def end_headers(self):
+            self.send_header("ETag", '"1"')
+            super().end_headers()
+
         def log_message(self, *_):
             pass
 

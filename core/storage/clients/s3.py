@@ -21,6 +21,11 @@ _NO_BATCH_CODES = {"MissingContentMD5", "InvalidRequest", "NotImplemented"}
 _PASSING_CODES = {"InternalError", "ServiceUnavailable", "SlowDown", "OperationAborted", "RequestTimeout"}
 
 
+def _version(item: Answer) -> str:
+    """The ETag alone would hide an object that was swapped during a run and put back. A HEAD gives whole seconds."""
+    return f"{item['ETag']}-{int(item['LastModified'].timestamp())}"
+
+
 class S3(Bucket):
     scheme = "s3"
     deletes_per_request = 1000
@@ -41,7 +46,7 @@ class S3(Bucket):
     async def head(self, path: str) -> Entry:
         bucket, key = split(path)
         answer = await self.library.call_s3("head_object", Bucket=bucket, Key=key)
-        return Entry(posixpath.basename(key), answer["ContentLength"], answer["ETag"])
+        return Entry(posixpath.basename(key), answer["ContentLength"], _version(answer))
 
     def stat(self, path: str) -> Entry | None:
         """The answer to a HEAD has no reason in it, so after a refusal a listing finds the file or the reason."""
@@ -87,7 +92,7 @@ class S3(Bucket):
             "list_objects_v2", Bucket=bucket, Prefix=folder + query.prefix, MaxKeys=query.size, **options
         )
         return Page(
-            [Entry(item["Key"][len(folder) :], item["Size"], item["ETag"]) for item in answer.get("Contents", ())],
+            [Entry(item["Key"][len(folder) :], item["Size"], _version(item)) for item in answer.get("Contents", ())],
             [item["Prefix"][len(folder) : -1] for item in answer.get("CommonPrefixes", ())],
             answer.get("NextContinuationToken"),
         )
