@@ -31,6 +31,9 @@ def test_the_readme_lists_every_page():
 
 def test_the_stated_limits_are_the_real_ones():
     page = (ROOT / "docs/guarantees.md").read_text()
-    sizes = [f"{size // limits.MB:,} MB" for size in (limits.FILE_BYTES, limits.JSON_BYTES, limits.ARRAY_BYTES)]
-    for stated in (*sizes, f"{limits.JSON_DEPTH} levels", f"{limits.IMAGE_PIXELS // 10**6} million pixels"):
+    sizes = [f"{size // limits.MB:,} MB" for name, size in vars(limits).items() if name.endswith("_BYTES")]
+    counts = [
+        f"{n:,}" for name, n in vars(limits).items() if name.startswith("CLOUD_") or name.endswith(("OBJECTS", "IDS"))
+    ]
+    for stated in (*sizes, *counts, f"{limits.JSON_DEPTH} levels", f"{limits.IMAGE_PIXELS // 10**6} million pixels"):
         assert f"| {stated} |" in page

@@ -1,7 +1,7 @@
 """Google Cloud Dataflow. Unless an image is given, the installed scenebeam goes to the workers as a wheel."""
 
 import argparse
-import time
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,6 +14,7 @@ from apache_beam.runners.dataflow.dataflow_runner import (
     DataflowRuntimeException,
 )
 from apache_beam.runners.runner import PipelineState
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from ...core.errors import RunError, UsageError
 from ...core.storage import urls
@@ -98,19 +99,23 @@ class Dataflow(Engine):
 
 
 def _final_state(result: DataflowPipelineResult) -> str:
-    """Beam stops waiting when a request for the job's state fails. That says nothing of the job, so this asks again."""
-    silent_since = None
+    """Beam stops waiting when its polling thread dies. That says nothing of the job, so this waits again."""
     while True:
-        try:
-            if PipelineState.is_terminal(state := result.wait_until_finish()):
-                return state
-        except DataflowRuntimeException:
-            raise
-        except AssertionError:  # Beam's polling thread died, and Dataflow then said that the job is running.
-            silent_since = None
-        except Exception as error:
-            silent_since = silent_since or time.monotonic()
-            if time.monotonic() - silent_since >= _PATIENCE_SECONDS:
-                running = f"job {result.job_id()} may still be running, and will record its status in OUT"
-                raise RunError(f"lost contact with Dataflow ({error}); {running}") from error
-        time.sleep(_POLL_SECONDS)
+        with suppress(AssertionError):  # Beam's way to say that it stopped before the job did.
+            result.wait_until_finish()
+        if PipelineState.is_terminal(state := _ask_state(result)):
+            return state
+
+
+def _ask_state(result: DataflowPipelineResult) -> str:
+    patient = Retrying(
+        retry=retry_if_exception_type(Exception),
+        stop=stop_after_delay(_PATIENCE_SECONDS),
+        wait=wait_fixed(_POLL_SECONDS),
+        reraise=True,
+    )
+    try:
+        return patient(lambda: result.state)
+    except Exception as error:
+        running = f"job {result.job_id()} may still be running, and will record its status in OUT"
+        raise RunError(f"lost contact with Dataflow ({error}); {running}") from error
