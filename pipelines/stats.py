@@ -23,5 +23,11 @@ def _write(summary: Summary, run: Run) -> Ledger:
 
 def build(pipeline: beam.Pipeline, job: StatsJob, run: Run) -> PValue:
     done = pipeline | "Measure" >> ProcessUnits(job, run)
-    documents = done | "Summaries" >> Results(job) | "Merge" >> MergeAll(Summary) | "Write" >> Step(_write, run, run)
+    skipped = done | "Skipped" >> beam.Map(lambda unit: Summary.of_skipped(unit.receipt.problems))
+    documents = (
+        (done | "Summaries" >> Results(job), skipped)
+        | "All" >> beam.Flatten()
+        | "Merge" >> MergeAll(Summary)
+        | "Write" >> Step(_write, run, run)
+    )
     return (done, documents) | "Commit" >> CommitOutput(job, run)

@@ -1,7 +1,7 @@
 """Every built-in check, by what it looks at."""
 
 from .check import Check, checks_in
-from .checks import content, drift, files, geometry, labels, points, structure, timing
+from .checks import content, drift, files, geometry, labels, points, structure, timing, upkeep
 
 SECTIONS: dict[str, list[Check]] = {
     "Files": checks_in(files),
@@ -10,5 +10,6 @@ SECTIONS: dict[str, list[Check]] = {
     "Labels": checks_in(labels) + checks_in(points),
     "Content": checks_in(content),
     "Drift": checks_in(drift),
+    "Upkeep": checks_in(upkeep),
 }
 BUILT_IN = {check.id: check for checks in SECTIONS.values() for check in checks}

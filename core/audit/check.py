@@ -8,15 +8,15 @@ from types import ModuleType
 from typing import Any, Literal, get_args
 
 from ..dgp.kinds import KINDS
-from ..dgp.scene import SENSOR_TYPES
 from ..errors import UsageError
+from ..model.sample import SENSOR_TYPES
 
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 Shape = tuple[float, ...]
 
 # Checks on these see no scene's files, so they are run afresh every time and are in no fingerprint.
-ACROSS_SCENES = ("copies", "dataset", "drift")
+ACROSS_SCENES = ("copies", "dataset", "drift", "unused_acceptance")
 SCOPES = ("problem", "file", "scene", "frame", *SENSOR_TYPES, "labels", *KINDS, "moves", "timeline", *ACROSS_SCENES)
 
 

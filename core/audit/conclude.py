@@ -1,28 +1,35 @@
 """An audit's last step: the checks across scenes, the comparison with an earlier run, and the documents."""
 
 from collections import Counter
+from typing import NamedTuple
 
 import msgspec
 
 from ..report import render
 from ..stats.document import statistics
-from ..stats.tally import Tally
+from ..versions import newer_datasets
 from ..work.claim import differences, require_claim
-from ..work.ledger import Ledger
-from ..work.manifest import pretty_json
+from ..work.ledger import Ledger, Verdict
+from ..work.manifest import FORMAT_VERSION, pretty_json
 from ..work.run import Run
 from ..work.staging import stage_bytes
 from . import formats
+from .acceptance import Acceptances
 from .check import SEVERITIES
-from .compare import STATUSES, Entry, abridge, judge, resolved
+from .compare import STATUSES, Entry, abridge, as_entries, judge
 from .copies import stage_occurrences
 from .findings import Finding, merge_findings, short_hash
-from .history import FORMAT_VERSION, TREND_RUNS, Point, State, read_baseline, read_history, stage_history
-from .index import Located, locate, read_indexes
+from .held import Held, Vanished, sort_vanished
+from .history import TREND_RUNS, read_baseline, read_history, stage_history
+from .index import Located, locate, read_indexes, splits_of_all
 from .job import Audited, AuditJob
+from .measures import extended, measures_of
 from .panel import Panel
+from .reach import reach_of
+from .settings import Acceptance
+from .state import Point, State
 from .thumbnails import draw_thumbnails
-from .views import DatasetView, Drift, Json, Measures
+from .views import DatasetView, Drift, Gap, Json, Measures
 
 MOST_FINDINGS = 400
 MOST_RESOLVED = 100
@@ -30,27 +37,41 @@ MOST_SCENES = 100
 _PLACES = {"source", "--dataset-root", "--autolabel-root"}
 
 
-def _measures(whole: Json, tally: Tally) -> Measures:
-    flat = {
-        name: (s["n"], [s["w"] / s["n"], s["h"] / s["n"]]) for name, s in sorted(tally.get("rectangles", {}).items())
-    }
-    solid = {name: (s["count"], s["mean"]) for name, s in whole["box_sizes"].items() if None not in s["mean"]}
-    images = {name: sensor["images"] for name, sensor in whole["sensors"].items() if "images" in sensor}
-    pixels = {name: (found["mean"], found["stddev"]) for name, found in images.items()}
-    return Measures(whole["classes"], {"bounding_box_2d": flat, "bounding_box_3d": solid}, pixels)
+class _Figures(NamedTuple):
+    """This run's own figures, those that its drift is held against, and those for the next run's."""
+
+    now: Measures
+    reference: Measures | None
+    accepted: Measures
 
 
-def _look_at_all(audited: Audited, figures: Json, located: Located, job: AuditJob, panel: Panel) -> None:
+def _look_at_all(
+    audited: Audited, figures: Json, located: Located, splits: dict[str, tuple[str, ...]], job: AuditJob, panel: Panel
+) -> set[Gap]:
+    """Runs the checks of the indexes and the dataset, and gives all that this run could not read."""
     problems = list(located.problems)
-    indexes = [] if located.lost_index else read_indexes(located.dataset.location, job.selection, problems.append)
+    indexes = [] if located.lost_index else read_indexes(located.dataset, job.selection, problems.append)
     for problem in dict.fromkeys(problems):
         panel.show("problem", problem, url=problem.path)
     for _, file in indexes:
         panel.show("file", file, url=file.url)
+    chosen = job.selection.splits
     view = DatasetView(
-        audited.scenes, [index for index, _ in indexes], figures, audited.total["all"], audited.ontologies
+        scenes=audited.scenes,
+        indexes=[index for index, _ in indexes],
+        statistics=figures,
+        tally=audited.total["all"],
+        ontologies=audited.ontologies,
+        splits={scene: found for scene, found in splits.items() if chosen is None or set(found) & set(chosen)},
+        newer=newer_datasets(located.dataset.location),
     )
     panel.show("dataset", view)
+    return {
+        *([Gap("", "dataset")] if located.lost_index else []),
+        *(Gap("", problem.role) for problem in problems if problem.role != "dataset"),
+        *(Gap(scene.name, "scene") for scene in audited.scenes if not scene.readable),
+        *(gap for scene in audited.scenes for gap in scene.gaps),
+    }
 
 
 def _scene_changes(now: dict[str, str], before: State | None, reread: int) -> Json:
@@ -64,20 +85,14 @@ def _scene_changes(now: dict[str, str], before: State | None, reread: int) -> Js
     return {"total": len(now), "reread": reread, **counts, **{key: names[:MOST_SCENES] for key, names in lists.items()}}
 
 
-def _sort_out(before: State | None, audited: Audited, located: Located, job: AuditJob) -> tuple[list[Finding], ...]:
-    """An earlier run's findings: those that this run has looked for again, and those that it could not look for.
-
-    A finding in a scene that has become unreadable is neither resolved now, nor new when the scene is mended. Drift,
-    and the findings of checks that are now off, are in neither list.
-    """
-    scopes = {check.id: check.finders.keys() for check, _ in job.config.enabled()}
-    unreadable = {scene.name for scene in audited.scenes if not scene.readable}
-    looked, hidden = [], []
-    for found in before.findings if before else ():
-        if "drift" not in (on := scopes.get(found.check, {"drift"})):
-            needs_index = located.lost_index and (found.scene is None or bool({"dataset", "copies"} & on))
-            (hidden if needs_index or found.scene in unreadable else looked).append(found)
-    return looked, hidden
+def _known(before: State | None, job: AuditJob) -> list[Held]:
+    """All that an earlier run knew, but for the findings of checks that are now off, and drift that is over."""
+    if before is None:
+        return []
+    drift_stands = before.drift_stands and not job.baseline
+    on = {check.id for check, _ in job.config.enabled() if drift_stands or "drift" not in check.finders}
+    known = [*(Held(found, []) for found in before.findings), *before.held]
+    return [item for item in known if item.finding.check in on]
 
 
 def _is_of_the_same(last: State, binding: Json, scenes: dict[str, str]) -> bool:
@@ -93,6 +108,31 @@ def _only_lost_scenes(audited: Audited, scenes: dict[str, str], before: State) -
     return bool(lost) and all(scenes.get(name) == before.scenes.get(name) for name in {*scenes, *before.scenes} - lost)
 
 
+def _figures(now: Measures, before: State | None, last: State | None, job: AuditJob, lost_index: bool) -> _Figures:
+    """Without the dataset JSON, neither its scenes nor their splits are known, so there is no judging drift."""
+    accepted = last.accepted_measures if last else Measures()
+    if lost_index:
+        return _Figures(now, None, accepted)
+    reference = before and (before.measures if job.baseline else accepted)
+    return _Figures(now, reference, now if job.accept_drift else extended(accepted, now))
+
+
+def _acceptances(job: AuditJob, earlier: list[State | None], found: list[Finding], panel: Panel) -> Acceptances:
+    """Pins this run's rules, and notes those that match nothing. Of the `earlier` runs, the last has the say."""
+    pins = {key: marks for state in earlier if state for key, marks in state.acceptances.pins.items()}
+    acceptances = Acceptances.pinned(job.config.accept, pins, {item.id: item for item in merge_findings(found)})
+    for rule in acceptances.unused(found):
+        if rule.check != "unused-acceptance":
+            panel.show("unused_acceptance", rule)
+    drifts = [check.id for check, _ in job.config.enabled() if job.accept_drift and "drift" in check.finders]
+    return Acceptances([*acceptances.rules, *(Acceptance(id_, "--accept-drift") for id_ in drifts)], acceptances.pins)
+
+
+def _vanished(known: list[Held], found: list[Finding], before: State | None, gaps: set[Gap], job: AuditJob) -> Vanished:
+    now = {item.id: item for item in found}
+    return sort_vanished(known, now, job.config.catalogue(), gaps, set(before.gaps if before else ()))
+
+
 def fails(entry: Entry, fail_on: str) -> bool:
     if fail_on == "never" or entry.status == "accepted" or (fail_on.startswith("new") and entry.status != "new"):
         return False
@@ -103,40 +143,49 @@ def fails(entry: Entry, fail_on: str) -> bool:
 def conclude(audited: Audited, job: AuditJob, run: Run, time: str) -> Ledger:
     """Stages every document. It ignores this run's own history, so it is safe to repeat, even after the commit."""
     binding = require_claim(run).binding
-    history = read_history(run.out, run)
+    history = read_history(run)
     audited = Audited().absorb([audited])
     audited.scenes.sort(key=lambda scene: scene.name)
     figures, located = statistics(audited.total), locate(job.source, job.selection)
     scenes = {scene.name: short_hash((scene.content, scene.splits)) for scene in audited.scenes}
-    last = history.last if history.last and _is_of_the_same(history.last, binding, scenes) else None
+    last, newest = (
+        state if state and _is_of_the_same(state, binding, scenes) else None for state in (history.last, history.newest)
+    )
     before = read_baseline(job.baseline, run) if job.baseline else last
-    measures = _measures(figures["all"], audited.total["all"])
+
+    splits = splits_of_all(located, job.source, job.selection)
+    measures = measures_of(audited, figures["all"], splits)
     objects = sum(sum(classes.values()) for classes in measures.classes.values())
     if before and _only_lost_scenes(audited, scenes, before):
-        measures = before.measures
+        measures = msgspec.structs.replace(before.measures, splits=splits)
+    drift = _figures(measures, before, last, job, located.lost_index)
 
     panel = Panel(job.config, located.dataset.scenes[0].root)
-    _look_at_all(audited, figures, located, job, panel)
-    if before:
-        panel.show("drift", Drift(before.measures, measures))
-    singles = panel.take()
-    now = {found.id: found for found in merge_findings([*audited.findings, *singles])}
+    gaps = _look_at_all(audited, figures, located, splits, job, panel)
+    if drift.reference:
+        panel.show("drift", Drift(drift.reference, drift.now, job.selection.splits))
+    singles, known = panel.take(), _known(before, job)
+    found = merge_findings([*audited.findings, *singles])
+    unseen = [item.finding for item in _vanished(known, found, before, gaps, job).held]
+    acceptances = _acceptances(job, [before, newest], [*found, *unseen], panel)
+    notes = panel.take()
+    singles, found = [*singles, *notes], [*found, *merge_findings(notes)]
 
-    looked, hidden = _sort_out(before, audited, located, job)
-    known = {found.id: found for found in (*looked, *hidden)}
+    vanished = _vanished(known, found, before, gaps, job)
+    earlier = {item.id: item for item in merge_findings(item.finding for item in known)}
     seen = (before.first_seen if before else {}) | (last.first_seen if last else {})
     entries = sorted(
-        (judge(f, known.get(f.id), job.config.accept, seen.get(f.id, time)) for f in now.values()),
+        (judge(item, earlier.get(item.id), acceptances, seen.get(item.id, time)) for item in found),
         key=lambda entry: entry.rank,
     )
-    mended = resolved(looked, now, seen)
+    mended = as_entries(vanished.mended, "resolved", seen)
+    held = as_entries((item.finding for item in vanished.held), "held", seen)
     listed, omitted = abridge(entries, MOST_FINDINGS)
     failing = [entry for entry in entries if fails(entry, job.fail_on)]
-    tallied = Counter((entry.finding.severity, entry.status) for entry in (*entries, *mended))
+    tallied = Counter((entry.finding.severity, entry.status) for entry in (*entries, *held, *mended))
     counts = {severity: {status: tallied[severity, status] for status in STATUSES} for severity in SEVERITIES}
     errors, warnings = (counts[severity]["new"] + counts[severity]["known"] for severity in SEVERITIES[:2])
 
-    standing = [*now.values(), *(found for found in hidden if found.id not in now)]
     point = Point(history.number + 1, time, errors, warnings, len(scenes), figures["all"]["samples"], objects)
     state = State(
         run=run.id,
@@ -144,16 +193,24 @@ def conclude(audited: Audited, job: AuditJob, run: Run, time: str) -> Ledger:
         time=time,
         binding=binding,
         scenes=scenes,
-        findings=standing,
-        first_seen={found.id: seen.get(found.id, time) for found in standing},
+        findings=found,
+        held=vanished.held,
+        gaps=sorted(gaps, key=repr),
+        acceptances=acceptances,
+        first_seen={entry.finding.id: entry.first_seen for entry in (*held, *entries)},
         pictures=draw_thumbnails(listed, job.config, located.dataset.scenes, scenes, last.pictures if last else {}),
-        measures=measures,
+        measures=drift.now,
+        accepted_measures=drift.accepted,
+        drift_stands=not job.baseline and (located.lost_index or not job.accept_drift),
         trend=[*(last.trend if last else ()), point][-TREND_RUNS:],
     )
+    checks = [check for check, _ in job.config.enabled()]
+    reach = reach_of(job.selection, checks, figures)
     document = {
         "format_version": FORMAT_VERSION,
         "run": {"id": run.id, "number": state.number, "time": time},
         "source": binding["source"],
+        "selection": msgspec.to_builtins(reach),
         "compared_with": before
         and {"id": before.run, "number": before.number, "time": before.time, "baseline": job.baseline},
         "verdict": "errors" if errors else "warnings" if warnings else "clean",
@@ -164,13 +221,13 @@ def conclude(audited: Audited, job: AuditJob, run: Run, time: str) -> Ledger:
         "findings": [entry.as_json() for entry in listed],
         "omitted": omitted,
         "resolved": [entry.as_json() for entry in abridge(mended, MOST_RESOLVED)[0]],
+        "held": [entry.as_json() for entry in abridge(held, MOST_RESOLVED)[0]],
     }
-    checks = [check for check, _ in job.config.enabled()]
     page = {
         **document,
         "headline": formats.headline(document),
         "checks": {check.id: check for check in job.config.catalogue().values()},
-        "checks_run": len(checks),
+        "checks_run": len(checks) - len(reach.not_run),
         "pictures": {id_: picture for id_, (_, picture) in state.pictures.items()},
         "trend": msgspec.to_builtins(state.trend),
     }
@@ -189,6 +246,5 @@ def conclude(audited: Audited, job: AuditJob, run: Run, time: str) -> Ledger:
             *stage_history(state, document, run),
         ],
         summary=formats.terminal(document),
-        status=int(bool(failing)),
-        message=formats.failure(document, failing, run.url("report.html")) if failing else "",
+        verdicts=[Verdict.failure(formats.failure(document, failing, run.url("report.html")))] if failing else [],
     )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..dgp.clouds import Cloud
+from ..model.cloud import Cloud
 
 _CELLS = 256
 _MARGIN = 1e-4  # Points on a face count, whatever rounding did to them.

@@ -5,42 +5,46 @@ import math
 import numbers
 import posixpath
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from itertools import groupby
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from ..columns import FLOAT64, TEXT, Column
+from ..columns import FLOAT64, TEXT, Row, column
+from ..errors import DataError
 from ..storage import urls
-from ..tables.catalog import SAMPLE, SCENE, SENSOR
+from ..tables.catalog import SCENE, SampleNumber, Sensor
 from ..tables.table import Table
 from .check import Check, Hit, Severity, Shape
+from .marks import Place, count_marks, join_marks, mark_of, place_hash
 
 EXAMPLES = 8
-_MARKS = 512
-_MARK_BYTES = 4
 _LONGEST_TEXT = 400
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 _SCENE_FILE = re.compile(r"scene_[0-9a-f]{40}\.json$")
 
-OCCURRENCES = Table(
-    "occurrences",
-    "One occurrence of an audit's finding. `split` is `all` for those found by looking at the whole dataset.",
-    (
-        Column("finding", TEXT, "The finding's `id` in `audit.json`."),
-        Column("check_id", TEXT, "The check that found it."),
-        Column("severity", TEXT, "`error`, `warning` or `info`."),
-        SCENE,
-        SAMPLE,
-        SENSOR,
-        Column("path", TEXT, "The file, from the dataset's root."),
-        Column("object", TEXT, "An instance id, a class, a key or a field."),
-        Column("message", TEXT, "What is wrong, with the values in words."),
-        Column("value", FLOAT64, "The value seen, where it is a number."),
-        Column("limit_value", FLOAT64, "The limit that it broke, where that is a number."),
-    ),
-)
+
+class OccurrenceRow(Row):
+    """One occurrence of an audit's finding. `split` is `all` for those found by looking at the whole dataset."""
+
+    finding: Annotated[str, column(TEXT, "The finding's `id` in `audit.json`.")]
+    check_id: Annotated[str, column(TEXT, "The check that found it.")]
+    severity: Annotated[str, column(TEXT, "`error`, `warning` or `info`.")]
+    scene: Annotated[str | None, SCENE]
+    sample: SampleNumber
+    sensor: Sensor
+    path: Annotated[str | None, column(TEXT, "The file, from the dataset's root.")]
+    object: Annotated[str | None, column(TEXT, "An instance id, a class, a key or a field.")]
+    message: Annotated[str, column(TEXT, "What is wrong, with the values in words.")]
+    value: Annotated[float | None, column(FLOAT64, "The value seen, where it is a number.")]
+    limit_value: Annotated[float | None, column(FLOAT64, "The limit that it broke, where that is a number.")]
+
+
+OCCURRENCES = Table.of("occurrences", OccurrenceRow)
 
 
 class Occurrence(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -54,10 +58,15 @@ class Occurrence(msgspec.Struct, frozen=True, omit_defaults=True):
     boxes: tuple[Shape, ...] = ()
 
     @property
-    def place(self) -> tuple[int, str, str, str]:
+    def place(self) -> Place:
         """A scene file is named by its hash, so saving it again must not move what was found in it."""
         path = _SCENE_FILE.sub("scene.json", self.path or "")
-        return -1 if self.sample is None else self.sample, self.sensor or "", path, self.object or ""
+        name = "" if self.object in (None, "0") else self.object  # The instance id 0 means none.
+        return -1 if self.sample is None else self.sample, self.sensor or "", path, name
+
+    @property
+    def mark(self) -> bytes:
+        return mark_of(self.place)
 
 
 def _in_order(occurrence: Occurrence) -> tuple[Any, ...]:
@@ -67,7 +76,7 @@ def _in_order(occurrence: Occurrence) -> tuple[Any, ...]:
 class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
     """The occurrences of one cause. `places` is a sum of their places' hashes, and `under` the path they all share.
 
-    `marks` has the smallest of those hashes, in order, so that a new place shows even where old ones were mended.
+    `marks` has one for each occurrence, so that a new place shows even where old ones were mended.
     """
 
     id: str
@@ -86,15 +95,25 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
         """Whether the examples are all there is."""
         return len(self.examples) == self.count
 
-    def reaches_beyond(self, other: "Finding") -> bool:
-        """Whether it has a place that the other surely lacks."""
-        theirs = _marks(other.marks)
-        fresh = set(_marks(self.marks)).difference(theirs)
-        return bool(fresh) and (len(theirs) == other.count or min(fresh) < max(theirs, default=b""))
+    def without(self, marks: Counter[bytes]) -> "Finding | None":
+        """The part of it that these marks do not stand for, if there is one."""
+        own = count_marks(self.marks)
+        if not (left := own - marks):
+            return None
+        if left == own:
+            return self
+        examples = [item for item in self.examples if item.mark in left][: left.total()]
+        examples = examples or [Occurrence("Occurrences past the finding's first examples")]
+        part = join_marks(left.elements())
+        return msgspec.structs.replace(self, examples=examples, count=left.total(), places=0, marks=part)
 
 
-def _marks(joined: bytes) -> list[bytes]:
-    return [joined[start : start + _MARK_BYTES] for start in range(0, len(joined), _MARK_BYTES)]
+class ShardRow(NamedTuple):
+    """A row of `OCCURRENCES`, read back."""
+
+    finding: str
+    split: str
+    occurrence: Occurrence
 
 
 def short_hash(value: Any, digits: int = 12) -> str:
@@ -133,8 +152,7 @@ def finding_of(
         tuple(tuple(map(float, box)) for box in hit.boxes if all(abs(number) < 1e9 for number in box)),
     )
     identity = short_hash((check.id, scene, sensor.lower() if sensor and check.per_sensor else None, hit.cause))
-    digest = short_hash(occurrence.place)
-    places, mark = int(digest, 16), bytes.fromhex(digest)[:_MARK_BYTES]
+    places, mark = place_hash(occurrence.place), occurrence.mark
     sensors = [occurrence.sensor] if occurrence.sensor else []
     under = occurrence.path or ""
     return Finding(identity, check.id, severity, scene or None, [occurrence], 1, places, under, sensors, mark)
@@ -153,18 +171,28 @@ def merge_findings(findings: Iterable[Finding]) -> list[Finding]:
                 places=sum(part.places for part in parts) % 2**48,
                 under="/".join(posixpath.commonprefix([part.under.split("/") for part in parts])),
                 sensors=sorted({sensor for part in parts for sensor in part.sensors}),
-                marks=b"".join(sorted(mark for part in parts for mark in _marks(part.marks))[:_MARKS]),
+                marks=join_marks(mark for part in parts for mark in count_marks(part.marks).elements()),
             )
         )
     return merged
 
 
-def occurrence_rows(singles: Iterable[Finding]) -> list[tuple[Any, ...]]:
+def occurrence_rows(singles: Iterable[Finding]) -> list[OccurrenceRow]:
     """Rows of `OCCURRENCES`, in order, for findings that have not been merged."""
     rows = []
     for found in sorted(singles, key=lambda found: (found.scene or "", found.check, _in_order(found.examples[0]))):
         item = found.examples[0]
         figures = (None if isinstance(number, str) else number for number in (item.value, item.limit))
         place = found.scene, item.sample, item.sensor, item.path, item.object
-        rows.append((found.id, found.check, found.severity, *place, item.message, *figures))
+        rows.append(OccurrenceRow(found.id, found.check, found.severity, *place, item.message, *figures))
     return rows
+
+
+def read_shard(data: bytes, url: str) -> Iterator[ShardRow]:
+    columns = ["finding", "split", "message", "sample", "sensor", "path", "object", "value", "limit_value"]
+    try:
+        for batch in pq.ParquetFile(pa.BufferReader(data)).iter_batches(columns=columns):
+            for finding, split, *fields in zip(*(batch[name].to_pylist() for name in columns), strict=True):
+                yield ShardRow(finding, split, Occurrence(*fields))
+    except (pa.ArrowException, OSError, KeyError) as error:
+        raise DataError(f"is not a table of occurrences: {error}", url) from error

@@ -11,6 +11,7 @@ from .views import Json
 
 _LINES = 10
 _JUNIT_LINES = 20
+_CHANGES = {"new": "new", "resolved": "resolved", "held": "held back", "accepted": "accepted"}
 _NOUNS = {"error": "error", "warning": "warning", "info": "note"}
 
 
@@ -22,18 +23,23 @@ def headline(document: Json) -> str:
 
 
 def _overview(document: Json) -> list[str]:
-    totals = {
-        status: sum(row[status] for row in document["counts"].values()) for status in ("new", "resolved", "accepted")
-    }
+    totals = {status: sum(row[status] for row in document["counts"].values()) for status in _CHANGES}
     notes = document["counts"]["info"]["new"] + document["counts"]["info"]["known"]
     verdict = headline(document) + (f", {count(notes, 'note')}" if notes else "")
-    changes = [f"{number:,} {status}" for status, number in totals.items() if number]
+    changes = [f"{number:,} {_CHANGES[status]}" for status, number in totals.items() if number]
     if document["compared_with"] and not totals["new"]:
         changes.insert(0, "nothing new")
     scenes = document["scenes"]
     moved = [f"{n:,} {key}" for key in ("added", "removed", "changed") if (n := scenes[f"{key}_count"])]
     reread = f"{scenes['reread']:,} of {count(scenes['total'], 'scene')} reread"
     return [verdict + (f" ({', '.join(changes)})" if changes else ""), "; ".join([reread, *moved])]
+
+
+def _selection(document: Json) -> list[str]:
+    reach = document["selection"]
+    kept = {"Not run": reach["not_run"], "Run in part": reach["partly_run"]}
+    lines = [f"{title}: {', '.join(checks)}" for title, checks in kept.items() if checks]
+    return [f"Audited only {printable(reach['options'])}", *lines] if reach["options"] else []
 
 
 def _place(found: Json) -> str:
@@ -59,7 +65,7 @@ def terminal(document: Json) -> list[str]:
     """Known findings are only counted, so a night on which nothing is new is quiet."""
     new, more = _news(document)
     lines = [f"  new {_line(found)}" for found in new] + ([f"  and {more:,} more"] if more else [])
-    return [*_overview(document), *lines]
+    return [*_overview(document), *_selection(document), *lines]
 
 
 def failure(document: Json, failing: list[Entry], report: str) -> str:
@@ -81,11 +87,15 @@ def markdown(document: Json) -> bytes:
         "",
         f"{_code(printable(document['source']))}, {document['run']['time']}. {scenes}.",
     ]
+    if selection := _selection(document):
+        lines += ["", f"Audited only {_code(printable(document['selection']['options']))}."]
+        lines += [f"{line}." for line in selection[1:]]
     known = [found for found in document["findings"] if (found["status"], found["severity"]) == ("known", "error")]
-    resolved = sum(row["resolved"] for row in document["counts"].values())
+    resolved, held = (sum(row[status] for row in document["counts"].values()) for status in ("resolved", "held"))
     for title, (shown, more) in {
         "New": _news(document),
         "Errors that still stand": (known[:_LINES], document["counts"]["error"]["known"] - len(known[:_LINES])),
+        "Held back by unreadable files": (document["held"][:_LINES], held - len(document["held"][:_LINES])),
         "Resolved": (document["resolved"][:_LINES], resolved - len(document["resolved"][:_LINES])),
     }.items():
         if shown:
@@ -107,10 +117,15 @@ def junit(document: Json, checks: list[Check], entries: list[Entry], failing: li
         "errors": "0",
     }
     root = ElementTree.Element("testsuites", totals)
+    not_run = document["selection"]["not_run"]
     when = document["run"]["time"].removesuffix("Z")
-    suite = ElementTree.SubElement(root, "testsuite", totals, name="scenebeam audit", skipped="0", timestamp=when)
+    suite = ElementTree.SubElement(
+        root, "testsuite", totals, name="scenebeam audit", skipped=str(len(not_run)), timestamp=when
+    )
     for check in checks:
         case = ElementTree.SubElement(suite, "testcase", classname="audit", name=check.id)
+        if check.id in not_run:
+            ElementTree.SubElement(case, "skipped", message=not_run[check.id])
         for tag, alike in ("failure", grouped[check.id, True]), ("system-out", grouped[check.id, False]):
             if alike:
                 lines = [f"{entry.status} {_line(entry.as_json())}" for entry in alike[:_JUNIT_LINES]]

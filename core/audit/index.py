@@ -6,13 +6,14 @@ from typing import NamedTuple
 import msgspec
 
 from .. import limits, storage
-from ..dgp.job import AGENT_GROUP
 from ..dgp.selection import Selection, Source
 from ..dgp.source import Dataset, find_scenes, identify_value, json_names, split_name
+from ..dgp.survey import AGENT_GROUP
 from ..errors import DataError, UsageError
 from ..problems import Guard, Problem, Report
 from ..schema.records import load_json, plain
 from ..storage import urls
+from ..storage.links import Boundary
 from .names import sha1
 from .views import FileView, Index
 
@@ -54,9 +55,15 @@ def locate(source: Source, selection: Selection) -> Located:
     return Located(dataset, problems)
 
 
-def read_indexes(location: str, selection: Selection, report: Report) -> list[tuple[Index, FileView]]:
-    """The dataset JSON at `location`, if that is what is there, and the agents JSONs beside it."""
-    first = None
+def splits_of_all(located: Located, source: Source, selection: Selection) -> dict[str, tuple[str, ...]]:
+    """The splits of every scene, whatever is selected."""
+    whole = locate(source, Selection()) if selection.splits or selection.limit else located
+    return {ref.name: ref.splits for ref in whole.dataset.scenes}
+
+
+def read_indexes(dataset: Dataset, selection: Selection, report: Report) -> list[tuple[Index, FileView]]:
+    """The dataset JSON, if the scenes came from one, and the agents JSONs beside it."""
+    location, ref, first = dataset.location, dataset.scenes[0], None
     if storage.stat(location):
         with suppress(DataError):  # `locate` has read it if it is an index, so this is a scene, which is audited later.
             first = _read_index(location, selection)
@@ -67,6 +74,8 @@ def read_indexes(location: str, selection: Selection, report: Report) -> list[tu
         name = urls.name(url)
         if "agent" in name.lower() and url != location and not AGENT_GROUP.fullmatch(name):
             with Guard(report, "", "agents"):
+                if refusal := Boundary([*(ref.roots or ()), *ref.link_roots]).refusal(url):
+                    raise refusal
                 found += filter(None, [_read_index(url, selection)])
     return found
 
@@ -77,8 +86,10 @@ def _read_index(url: str, selection: Selection) -> tuple[Index, FileView] | None
     if record is None:
         return None
     listed = record.scene_splits if role == "dataset" else record.agents_splits
-    splits = {split_name(number): list(files.filenames)[: selection.limit] for number, files in sorted(listed.items())}
-    splits = {name: paths for name, paths in splits.items() if name in (selection.splits or splits)}
+    all_splits = {split_name(number): list(files.filenames) for number, files in sorted(listed.items())}
+    splits = {
+        name: paths[: selection.limit] for name, paths in all_splits.items() if name in (selection.splits or [name])
+    }
     describes_all = role == "dataset" and not (selection.splits or selection.limit or selection.sensors)
     stored = msgspec.json.decode(msgspec.json.encode(plain(record.metadata.statistics))) if describes_all else {}
-    return Index(url, role, splits, stored), FileView(url, role, data, sha1(data), unknown)
+    return Index(url, role, splits, stored, all_splits), FileView(url, role, data, sha1(data), unknown)

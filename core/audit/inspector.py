@@ -7,29 +7,29 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from .. import storage
 from ..arrays import Npz
 from ..dgp.agents import read_agents
-from ..dgp.images import ImageFile, read_image
-from ..dgp.kinds import Labels
-from ..dgp.reader import Frame, read_samples, selected_ontologies
+from ..dgp.listing import list_folder
+from ..dgp.reader import read_samples, selected_ontologies
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..dgp.tracks import Tracker
 from ..errors import DataError
-from ..geometry import Transform
+from ..model.images import ImageFile, read_image
+from ..model.labels import BOXES_3D, Labels
+from ..model.pose import Pose
+from ..model.sample import Frame
 from ..problems import Problem
-from ..schema.records import load_json, plain
-from ..stats.collect import BOXES, Collector
+from ..schema.records import load_json
+from ..stats.collect import Collector, Measured
 from ..stats.job import ScenePart
-from ..stats.measures import Channels
 from ..stats.tally import Tally, add, branch
 from ..storage import urls
 from .findings import Finding, short_hash
 from .names import sha1
 from .panel import Panel
 from .sizes import PLAUSIBLE, diagonal_bin
-from .views import FileView, FrameView, Json, LabelView, SceneFacts, SceneView, Shot, Sighting
+from .views import FileView, FrameView, Gap, Json, LabelView, SceneFacts, SceneView, Shot, Sighting
 
 Track = tuple[str, str, int]
 
@@ -45,6 +45,7 @@ class Stretch(msgspec.Struct):
     tally: Tally = {}
     stored: Json = {}
     ontologies: dict[str, dict[int, str]] = {}
+    training_ids: dict[str, dict[str, int]] = {}
     shots: list[Shot] = []
     firsts: list[Sighting] = []
     lasts: list[Sighting] = []
@@ -96,17 +97,19 @@ class Inspector:
         self._stretch = stretch = Stretch(SceneFacts(scene.ref.name, scene.ref.splits, readable=True))
         self._lasts: dict[Track, Sighting] = {}
         self._unusual: list[Sighting] = []
-        collector, tracker = Collector(scene, self._selection, self._first), Tracker()
+        collector, tracker = Collector(scene, self._selection, self._first, checksums=True), Tracker()
         if self._first:
             self._inspect_whole()
         for loaded in read_samples(scene, positions, self._selection, missing_autolabels_are_bad=True):
             measured = collector.add(loaded)
             tracker.add(loaded)
             has_lidar_boxes = any(_has_boxes(frame) for frame in loaded.frames if frame.datum.type == "point_cloud")
-            for frame, channels in zip(loaded.frames, measured, strict=True):
-                self._inspect_frame(frame, channels, frame.datum.type == "point_cloud" or not has_lidar_boxes)
+            for frame, values in zip(loaded.frames, measured, strict=True):
+                self._inspect_frame(frame, values, frame.datum.type == "point_cloud" or not has_lidar_boxes)
             self._watched.clear()
         self._watched.clear()
+        own = (problem for problem in self._problems if problem.scene == self._name)
+        stretch.facts.gaps = [Gap(self._name, problem.role, problem.sample, problem.sensor) for problem in own]
         self.show_problems(positions)
         stretch.measured = ScenePart(self._name, collector.finish(), tracker.tracks)
         stretch.lasts, stretch.facts.extremes = list(self._lasts.values()), extremes_of(self._unusual)
@@ -115,10 +118,10 @@ class Inspector:
     def _inspect_whole(self) -> None:
         scene, chosen, stretch = self._scene, self._selection, self._stretch
         samples = [scene.sample(position) for position in range(len(scene))]
-        whole = {sample.position for sample in samples if len(sample.datums) == len(set(sample.record.datum_keys))}
+        whole = {sample.position for sample in samples if len(sample.datums) == len(set(sample.datum_keys))}
         for sample in samples:
             sample.datums[:] = (datum for datum in sample.datums if chosen.takes_sensor(datum.sensor))
-            scene.calibration(sample.record.calibration_key)
+            scene.calibration(sample.calibration_key)
         agents = list(read_agents(scene))
         for url in scene.ref.maps:
             with scene.guard("map"):
@@ -130,11 +133,13 @@ class Inspector:
                     for raw, c in ontology.classes.items()
                 }
                 stretch.ontologies[digest := short_hash(described)] = described
+                training_ids = {ontology.label(raw): number for raw, number in ontology.contiguous.items()}
+                stretch.training_ids[f"{kind.key} {digest}"] = training_ids
                 stretch.facts.ontologies[kind.key] = digest, urls.relative(ontology.url, scene.ref.root)
         if not chosen.sensors:  # A value that is not finite becomes `None`, as it would in a receipt.
-            stretch.stored = msgspec.json.decode(msgspec.json.encode(plain(scene.record.statistics)))
-        files = (f"{scene.ref.folder}/{entry.path}" for entry in storage.walk(scene.ref.folder))
-        listed = [url for url in files if not url.startswith(f"{self._out}/")]
+            stretch.stored = msgspec.json.decode(msgspec.json.encode(scene.info.statistics or {}))
+        folder = scene.ref.folder
+        listed = [f"{folder}/{entry.path}" for entry in list_folder(folder, without=self._out).files]
         bad = {problem.path: problem.role for problem in self._problems if problem.sample is None}
         view = SceneView(scene, samples, whole, agents, listed, set(self._watched), bad)
         self._panel.show("scene", view, self._name, url=scene.ref.url)
@@ -150,11 +155,11 @@ class Inspector:
         self._stretch.facts.content += int(file.sha1[:12], 16)
         return file.sha1[:20]
 
-    def _inspect_frame(self, frame: Frame, channels: Channels | None, has_the_boxes: bool) -> None:
+    def _inspect_frame(self, frame: Frame, measured: Measured | None, has_the_boxes: bool) -> None:
         datum, show = frame.datum, self._panel.show
         place = self._name, datum.sample, datum.sensor
-        payload = None if channels is None else frame.payload
-        view = FrameView(self._scene, datum, frame.url, payload, channels or {}, frame.labels, has_the_boxes)
+        payload, channels = (frame.payload, measured.channels) if measured else (None, {})
+        view = FrameView(self._scene, datum, frame.url, payload, channels, frame.labels, has_the_boxes)
         digest = self._inspect_file(frame.url, datum.sample, datum.sensor)
         show("frame", view, *place, frame.url)
         if payload is None:
@@ -164,13 +169,13 @@ class Inspector:
         # Frames that show nothing are alike without being copies.
         least = 1 if isinstance(payload, ImageFile) else 0
         hashes = ("", "")
-        if any((moments.stddev or 0) > least for moments in view.channels.values()):
-            hashes = digest, f"{hash(tuple(view.channels.values())):x}"
+        if measured and any((moments.stddev or 0) > least for moments in channels.values()):
+            hashes = digest, f"{hash((measured.checksum, *channels.values())):x}"
         keys = [kind.key for kind, _ in datum.annotations if self._selection.takes_labels(kind.key)]
         self._stretch.shots.append(Shot(datum.sample, datum.sensor, self._path(frame.url), *hashes, keys))
         for labels in frame.labels:
             self._inspect_file(labels.url, datum.sample, datum.sensor)
-            if labels.dense is None and not labels.kind.message:
+            if labels.dense is None and not labels.kind.read_objects:
                 with self._scene.guard(labels.kind.key, datum.sample, datum.sensor):
                     _require_whole(labels)
             labelled = LabelView(view, labels)
@@ -217,12 +222,12 @@ class Inspector:
 
 
 @np.errstate(all="ignore")
-def _world_centres(view: LabelView, pose: Transform) -> list[list[float]]:
+def _world_centres(view: LabelView, pose: Pose) -> list[list[float]]:
     return pose.apply(np.array([box[:3] for box in view.boxes])).tolist()
 
 
 def _has_boxes(frame: Frame) -> bool:
-    return any(kind.key == BOXES for kind, _ in frame.datum.annotations)
+    return any(kind.key == BOXES_3D for kind, _ in frame.datum.annotations)
 
 
 def _require_whole(labels: Labels) -> None:

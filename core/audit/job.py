@@ -16,7 +16,9 @@ from ..tables.table import Table
 from ..work.job import Input, Inventory, Unit
 from ..work.manifest import File
 from ..work.receipts import Done
+from ..work.run import Run
 from ..work.workspace import Workspace
+from . import history
 from .findings import OCCURRENCES, Finding, merge_findings, occurrence_rows
 from .index import locate
 from .inspector import Inspector, Stretch, Track, extremes_of, track_of
@@ -28,12 +30,16 @@ FailOn = Literal["error", "warning", "info", "new", "new-error", "new-warning", 
 
 
 class Audited(msgspec.Struct):
-    """Some whole scenes, as a value that merges. `total` is their tally by split, as in `stats`."""
+    """Some whole scenes, as a value that merges. `total` is their tally by split, as in `stats`.
+
+    `ontologies` are by their hash, and `training_ids` by an annotation key and that hash.
+    """
 
     scenes: list[SceneFacts] = []
     findings: list[Finding] = []
     total: Tally = {}
     ontologies: dict[str, dict[int, str]] = {}
+    training_ids: dict[str, dict[str, int]] = {}
     shards: list[File] = []
     reread: int = 0
 
@@ -43,6 +49,7 @@ class Audited(msgspec.Struct):
             self.findings += other.findings
             add(self.total, other.total)
             self.ontologies |= other.ontologies
+            self.training_ids |= other.training_ids
             self.shards += other.shards
             self.reread += other.reread
         return self
@@ -56,7 +63,10 @@ class Outcome(msgspec.Struct):
 
 
 class AuditJob(SceneJob, kw_only=True):
-    """Checks a dataset, and compares it with its last audit or with the one in the folder `baseline`."""
+    """Checks a dataset, and compares it with its last audit or with the one in the folder `baseline`.
+
+    `accept_drift` makes this run's figures the ones that drift is held against.
+    """
 
     name: ClassVar[str] = "audit"
     Part: ClassVar[Any] = list[Stretch]
@@ -65,24 +75,33 @@ class AuditJob(SceneJob, kw_only=True):
     config: Settings = msgspec.field(default_factory=Settings)
     baseline: str | None = None
     fail_on: FailOn = "error"
+    accept_drift: bool = False
 
     def __post_init__(self) -> None:
         if self.fail_on not in get_args(FailOn):
             raise UsageError(f"fail_on is one of {', '.join(get_args(FailOn))}, not {self.fail_on!r}")
+        if self.baseline is not None and self.accept_drift:
+            raise UsageError("--accept-drift does not go with --baseline, whose figures drift is held against")
         if self.baseline is not None:
             self.baseline = urls.given(self.baseline).removesuffix("/audit.json")
 
     def inventory(self) -> Inventory:
-        return Inventory(*locate(self.source, self.selection).dataset)
+        dataset = locate(self.source, self.selection).dataset
+        return Inventory(dataset.location, dataset.scenes)
 
     def locations(self) -> list[str]:
         return [*super().locations(), *filter(None, [self.baseline])]
 
     def settings(self) -> dict[str, Any]:
         shared = {
-            key: value for key, value in super().settings().items() if key not in ("config", "baseline", "fail_on")
+            key: value
+            for key, value in super().settings().items()
+            if key not in ("config", "baseline", "fail_on", "accept_drift")
         }
         return shared | self.config.fingerprint()
+
+    def mark_reported(self, run: Run) -> None:
+        history.mark_reported(run)
 
     def core_tables(self) -> list[str]:
         return [OCCURRENCES.name]
@@ -141,8 +160,10 @@ def _whole_scene(item: Input, stretches: tuple[Stretch, ...], panel: Panel) -> t
         content=sum(stretch.facts.content for stretch in stretches) % 2**48,
         annotations=sorted({key for shots in sensors.values() for shot in shots for key in shot.annotations}),
         extremes=extremes_of([box for stretch in stretches for box in stretch.facts.extremes]),
+        gaps=[gap for stretch in stretches for gap in stretch.facts.gaps],
     )
-    return Audited([facts], total=by_split(timeline.tally, item.splits), ontologies=first.ontologies), timeline
+    total = by_split(timeline.tally, item.splits)
+    return Audited([facts], total=total, ontologies=first.ontologies, training_ids=first.training_ids), timeline
 
 
 def _distinct_files(timeline: Timeline) -> Iterator[tuple[str, int, str, str]]:

@@ -5,6 +5,8 @@ from itertools import accumulate
 
 from ..stats.tally import Tally
 
+Ranges = tuple[tuple[float, float], ...]
+
 _STEPS_PER_DOUBLING = 4
 
 # The least and the greatest length, width and height in metres. They are wide: only nonsense should fall outside.

@@ -11,13 +11,15 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from .. import storage
-from ..dgp.clouds import Cloud
-from ..dgp.images import ImageFile
 from ..dgp.reader import read_payload
-from ..dgp.scene import Datum, Sample, Scene
+from ..dgp.scene import Scene
 from ..dgp.source import SceneRef
 from ..errors import DataError
-from ..geometry import Transform
+from ..model.camera import Camera
+from ..model.cloud import Cloud
+from ..model.images import ImageFile
+from ..model.pose import Pose
+from ..model.sample import Datum, Sample
 from .check import Shape
 from .compare import Entry
 from .findings import Occurrence, short_hash
@@ -31,6 +33,7 @@ _INKS = (255, 64, 96), (255, 214, 0)
 _SIGNS = np.array(list(product((-0.5, 0.5), repeat=3)))
 _EDGES = np.array([(a, a | bit) for a in range(8) for bit in (1, 2, 4) if not a & bit])
 _FAR = 1e5
+_STEPS = np.linspace(0, 1, 9)[:, None]  # A lens bends an edge, so it is drawn in pieces.
 
 Outline = np.ndarray  # N x 2 x 2: the two ends of each line.
 
@@ -79,11 +82,11 @@ def _thumbnail(ref: SceneRef, shown: Occurrence) -> str:
 
 def _draw(scene: Scene, sample: Sample, datum: Datum, boxes: tuple[Shape, ...]) -> Image.Image | None:
     """A 3D box is shown in a camera that sees it, or else from above."""
-    solids = [Transform(*box[:7]).apply(_SIGNS * box[7:]) for box in boxes if len(box) == 10]
+    solids = [Pose(*box[:7]).apply(_SIGNS * box[7:]) for box in boxes if len(box) == 10]
     cameras = [other for other in sample.datums if other.type == "image" and other.pose and datum.pose]
     for camera in ([datum] if datum.type == "image" else cameras) if solids else ():
         with suppress(DataError):
-            if outlines := _projected(scene, sample, datum, camera, solids):
+            if outlines := _projected(scene, datum, camera, solids):
                 return _photograph(scene, camera, outlines)
     if datum.type == "image" and not solids:
         return _photograph(scene, datum, [_rectangle(*box) for box in boxes if len(box) == 4])
@@ -100,18 +103,23 @@ def _rectangle(x: float, y: float, w: float, h: float) -> Outline:
     return np.stack([corners, np.roll(corners, 1, axis=0)], axis=1)
 
 
-def _projected(scene: Scene, sample: Sample, datum: Datum, camera: Datum, solids: list[np.ndarray]) -> list[Outline]:
-    """Boxes in a camera's pixels; none unless the first is in view."""
-    found = scene.calibration(sample.record.calibration_key).get(camera.sensor.lower())
-    if not found or not (lens := found.intrinsics):
+def project_edges(corners: np.ndarray, lens: Camera) -> Outline:
+    starts, ends = corners[_EDGES[:, 0], None], corners[_EDGES[:, 1], None]
+    pixels = lens.project(starts + (ends - starts) * _STEPS).reshape(len(_EDGES), -1, 2)
+    return np.stack([pixels[:, :-1], pixels[:, 1:]], axis=2).reshape(-1, 2, 2)
+
+
+def _projected(scene: Scene, datum: Datum, camera: Datum, solids: list[np.ndarray]) -> list[Outline]:
+    """Boxes in a camera's pixels; none unless the first is in view. Raises `DataError` for a lens that we lack."""
+    if not (lens := scene.calibration_of(camera).intrinsics):
         return []
-    move = camera.pose.inverse() @ datum.pose if camera is not datum and camera.pose and datum.pose else Transform()
+    move = camera.pose.inverse() @ datum.pose if camera is not datum and camera.pose and datum.pose else Pose()
     outlines = []
     for corners in map(move.apply, solids):
-        if corners[:, 2].min() > 0.3:
-            outlines.append((corners[:, :2] / corners[:, 2:] * (lens.fx, lens.fy) + (lens.cx, lens.cy))[_EDGES])
+        if corners[:, 2].min() > 0.3 and np.isfinite(outline := project_edges(corners, lens)).all():
+            outlines.append(outline)
     x, y = outlines[0].mean(axis=(0, 1)) if len(outlines) == len(solids) else (-1, -1)
-    return outlines if 0 <= x < camera.value.width and 0 <= y < camera.value.height else []
+    return outlines if 0 <= x < camera.width and 0 <= y < camera.height else []
 
 
 def _window(points: np.ndarray, margin: float, least: float) -> tuple[np.ndarray, float]:

@@ -1,20 +1,22 @@
 """What checks are shown. Each class says which value of `on` gets it; `problem` gets a `problems.Problem`."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from operator import attrgetter
 from statistics import median
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from ..dgp.agents import AgentGroup
-from ..dgp.clouds import Cloud
-from ..dgp.kinds import Labels
-from ..dgp.reader import Payload
-from ..dgp.scene import Calibration, Datum, Sample, Scene
+from ..dgp.scene import Scene
+from ..model.agents import AgentGroup
+from ..model.camera import Calibration
+from ..model.cloud import Cloud
+from ..model.labels import Labels
+from ..model.objects import Box2D, Box3D
+from ..model.sample import Datum, Payload, Sample
 from ..stats.measures import Channels
 from ..stats.tally import Tally
 from .check import Shape
@@ -66,10 +68,10 @@ class SceneView:
         return median(steps) if steps else None
 
     def calibration(self, datum: Datum) -> Calibration | None:
-        return self.scene.calibration(self.samples[datum.sample].record.calibration_key).get(datum.sensor.lower())
+        return self.scene.calibration(datum.calibration_key).get(datum.sensor.lower())
 
     def calibration_url(self, sample: int) -> str:
-        return self.scene.url(f"calibration/{self.samples[sample].record.calibration_key}.json")
+        return self.scene.url(f"calibration/{self.samples[sample].calibration_key}.json")
 
 
 class FrameView(NamedTuple):
@@ -103,7 +105,7 @@ class Box(NamedTuple):
     height: float
     num_points: int
     instance_id: int
-    class_id: int
+    class_id: int | None
 
     @property
     def shape(self) -> Shape:
@@ -122,19 +124,15 @@ class Rectangle(NamedTuple):
     w: int
     h: int
     instance_id: int
-    class_id: int
+    class_id: int | None
 
     @property
     def shape(self) -> Shape:
         return self[:4]
 
 
-_BOX = attrgetter(
-    *(f"box.pose.translation.{axis}" for axis in "xyz"),
-    *(f"box.pose.rotation.q{axis}" for axis in "wxyz"),
-    *("box.length", "box.width", "box.height", "num_points", "instance_id", "class_id"),
-)
-_RECTANGLE = attrgetter("box.x", "box.y", "box.w", "box.h", "instance_id", "class_id")
+def object_name(class_name: str, instance_id: int) -> str:
+    return f"{class_name} {instance_id}" if instance_id else f"{class_name} without an id"
 
 
 class LabelView:
@@ -148,15 +146,17 @@ class LabelView:
     def __init__(self, frame: FrameView, labels: Labels) -> None:
         self.frame, self.labels = frame, labels
         self._counted: list[tuple[Box, int]] | None = None
-        key = labels.kind.key
-        self.boxes = list(map(Box._make, map(_BOX, labels.objects))) if key == "bounding_box_3d" else []
-        self.rectangles = (
-            list(map(Rectangle._make, map(_RECTANGLE, labels.objects))) if key == "bounding_box_2d" else []
-        )
+        self.boxes = [
+            Box(*box.pose, *box.size, box.num_points, box.instance_id, box.class_id) for box in labels.of_type(Box3D)
+        ]
+        self.rectangles = [
+            Rectangle(box.x, box.y, box.width, box.height, box.instance_id, box.class_id)
+            for box in labels.of_type(Box2D)
+        ]
 
     def name(self, box: Box | Rectangle) -> str:
         """Such as `Car 17`."""
-        return f"{self.labels.ontology.label(box.class_id)} {box.instance_id}"
+        return object_name(self.labels.ontology.label(box.class_id), box.instance_id)
 
     def points_inside(self) -> list[tuple[Box, int]]:
         """Each sound box with the lidar points that it really holds. It is empty if no box declares any."""
@@ -221,6 +221,15 @@ class Copy(msgspec.Struct, array_like=True, frozen=True, gc=False):
     unit: str = ""
 
 
+class Gap(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """Something that could not be read. `scene` is empty for an index."""
+
+    scene: str
+    role: str
+    sample: int | None = None
+    sensor: str | None = None
+
+
 class SceneFacts(msgspec.Struct):
     """What the checks across scenes know of one. `extremes` are the smallest and the largest 3D box of each class.
 
@@ -234,37 +243,57 @@ class SceneFacts(msgspec.Struct):
     annotations: list[str] = []
     ontologies: dict[str, tuple[str, str]] = {}
     extremes: list[Sighting] = []
+    gaps: list[Gap] = []
+
+
+def usual_ontologies(scenes: list[SceneFacts]) -> dict[str, str]:
+    """The hash of the ontology that most scenes have, for each annotation key."""
+    uses = Counter((key, digest) for scene in scenes for key, (digest, _) in scene.ontologies.items())
+    return dict(sorted(dict(used for used, _ in reversed(uses.most_common())).items()))
 
 
 class Index(NamedTuple):
-    """A dataset JSON or an agents JSON: the paths that it lists in each split, and its stored statistics."""
+    """A dataset JSON or an agents JSON: the selected paths in each split, its stored statistics, and all its paths."""
 
     url: str
     role: str
     splits: dict[str, list[str]]
     stored: Json
+    all_splits: dict[str, list[str]]
 
 
 class DatasetView(NamedTuple):
-    """`dataset`: all scenes. `statistics` is as in `statistics.json`, and `ontologies` has classes by hash and id."""
+    """`dataset`: all scenes. `statistics` is as in `statistics.json`, and `ontologies` has classes by hash and id.
+
+    `splits` has all the splits of each scene of a selected split, and `newer` the later versions of the dataset JSON.
+    """
 
     scenes: list[SceneFacts]
     indexes: list[Index]
     statistics: Json
     tally: Tally
     ontologies: dict[str, dict[int, str]]
+    splits: dict[str, tuple[str, ...]]
+    newer: list[str]
 
 
 class Measures(msgspec.Struct):
-    """The figures that runs are compared by: objects by key and class, (count, mean sizes), and (mean, stddev)."""
+    """The figures that runs are compared by: objects by key and class, (count, mean sizes), and (mean, stddev).
+
+    `training_ids` are by key and class name. `splits` are those of every scene, whatever is selected; a history from
+    scenebeam 0.1 gives its scenes none.
+    """
 
     classes: dict[str, dict[str, int]] = {}
     box_sizes: dict[str, dict[str, tuple[int, list[float]]]] = {}
     pixels: dict[str, tuple[list[float], list[float]]] = {}
+    training_ids: dict[str, dict[str, int]] = {}
+    splits: dict[str, tuple[str, ...]] = {}
 
 
 class Drift(NamedTuple):
-    """`drift`: this run beside the one that it is compared with."""
+    """`drift`: this run's figures beside the accepted ones, or a baseline's. `splits` are the selected ones."""
 
     before: Measures
     after: Measures
+    splits: tuple[str, ...] | None = None

@@ -40,6 +40,7 @@ def render(total: Tally, audit: Json | None = None) -> bytes:
         "audit": audit,
         "whole": whole,
         "splits": figures["splits"],
+        "skipped": figures.get("skipped"),
         "balances": charts.balances(figures),
         "coverage": charts.coverage(whole),
         "distributions": charts.distributions(whole),

@@ -3,12 +3,12 @@
 from typing import Any
 
 from ..schema import enum_numbers
+from ..work.manifest import FORMAT_VERSION
 from .collect import SECTIONS
 from .histograms import SIZES, histogram
 from .measures import RGB
 from .tally import Moments, Tally, merge
 
-FORMAT_VERSION = 1
 Json = dict[str, Any]
 
 _CHANNEL_ORDER = {
@@ -94,7 +94,10 @@ def by_split(tally: Tally, splits: tuple[str, ...]) -> Tally:
 def statistics(total: Tally) -> Json:
     """`statistics.json`, from merged tallies of `by_split`."""
     splits = {name: summarize(tally) for name, tally in sorted(total.get("splits", {}).items())}
-    return {"format_version": FORMAT_VERSION, "all": summarize(total.get("all", {})), "splits": splits}
+    document = {"format_version": FORMAT_VERSION, "all": summarize(total.get("all", {})), "splits": splits}
+    if skipped := total.get("skipped"):
+        document["skipped"] = {"items": sum(skipped.values()), "by_role": dict(sorted(skipped.items()))}
+    return document
 
 
 def dgp_statistics(tally: Tally) -> Json:

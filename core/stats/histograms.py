@@ -27,12 +27,11 @@ EDGES = {
 CELL, CELLS = 3, 25  # The bird's-eye grid: metres a cell, and cells from the sensor to an edge.
 SIZES = ("length", "width", "height")
 
-_centre = attrgetter("box.pose.translation.x", "box.pose.translation.y", "box.pose.translation.z")
 MEASURES: dict[str, dict[str, Callable[[Any], float]]] = {
-    "bounding_box_2d": {"pixel_width": attrgetter("box.w"), "pixel_height": attrgetter("box.h")},
+    "bounding_box_2d": {"pixel_width": attrgetter("width"), "pixel_height": attrgetter("height")},
     "bounding_box_3d": {
-        **{name: attrgetter(f"box.{name}") for name in SIZES},
-        "range": lambda item: math.hypot(*_centre(item)),
+        **{name: attrgetter(name) for name in SIZES},
+        "range": lambda box: math.hypot(*box.pose.position),
         "points_per_box": attrgetter("num_points"),
     },
 }

@@ -1,5 +1,6 @@
 """The job `stats`."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self
 
@@ -10,6 +11,7 @@ from ..dgp.reader import read_samples
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..dgp.tracks import Track, Tracker, merge_tracks
+from ..problems import Problem
 from ..work.job import Unit
 from ..work.ledger import Ledger, count
 from ..work.manifest import pretty_json
@@ -47,6 +49,11 @@ class Summary(msgspec.Struct):
             scenes[name] = dgp_statistics(tally)
             add(total, tally)
         return cls(by_split(total, splits), scenes)
+
+    @classmethod
+    def of_skipped(cls, problems: Iterable[Problem]) -> Self:
+        """What `--on-error skip` left out of the figures."""
+        return cls({"skipped": dict(Counter(problem.role for problem in problems))})
 
     def absorb(self, others: Iterable["Summary"]) -> Self:
         for other in others:

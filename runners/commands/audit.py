@@ -20,6 +20,9 @@ def register(commands: arguments.Commands) -> None:
     group.add_argument("--config", metavar="FILE", help="TOML: limits, accepted findings and your own checks")
     group.add_argument("--baseline", metavar="DIR", help="compare with the audit there, and not with OUT's last run")
     group.add_argument(
+        "--accept-drift", action="store_true", help="take this run's figures and splits as those to hold drift against"
+    )
+    group.add_argument(
         "--fail-on",
         type=str.lower,
         choices=_LEVELS,
@@ -46,6 +49,7 @@ def run(args: argparse.Namespace) -> int:
         config=Settings() if args.config is None else read_settings(args.config),
         baseline=args.baseline,
         fail_on=args.fail_on,
+        accept_drift=args.accept_drift,
     )
     if job.baseline:
         read_baseline(job.baseline)

@@ -15,8 +15,8 @@ from scenebeam.core.errors import StorageError
 from scenebeam.core.storage.disk import Disk
 from scenebeam.core.work.claim import record_status
 from scenebeam.core.work.run import Run
-from support import datasets, defects, tiny
-from support.audits import audit, audit_steps, document, listed
+from support import datasets, defects
+from support.audits import audit, audit_steps, document, lacking, listed
 from support.datasets import INDEX, editing, scene_file
 from support.faults import at_call, fail
 from support.jobs import manifest, rows, scenebeam
@@ -50,7 +50,7 @@ def test_a_damaged_file_is_new_then_resolved_and_only_its_scene_is_reread(plain,
         assert (found["scenes"]["reread"], found["scenes"]["changed"]) == (1, ["scene_001"])
 
     records = [json.loads(path.read_text()) for path in sorted((out / "runs").iterdir())]
-    assert [(r["format_version"], r["verdict"]) for r in records] == [(1, "clean"), (1, "errors"), (1, "clean")]
+    assert [(r["format_version"], r["verdict"]) for r in records] == [(2, "clean"), (2, "errors"), (2, "clean")]
     assert rows(out, "occurrences") == []
     assert audit_steps(plain, out, Settings(), Run(out=str(out), unit_size=size, full=True))["scenes"]["reread"] == 3
     scenebeam("verify", out)
@@ -77,20 +77,6 @@ def test_fail_on(fail_on, failing, plain, out):
     defects.empty_scene_name(plain)
     found = audit_steps(plain, out, fail_on=fail_on)
     assert (found["failing"], found["status"]) == (failing, int(failing > 0))
-
-
-def lacking(folder, missing, samples=40):
-    """A scene whose files are missing at these samples."""
-    shutil.rmtree(folder, ignore_errors=True)
-    files = [(f"{n}.bin", None if n in missing else b"x") for n in range(samples)]
-    data = [
-        {"key": str(n), "id": {"name": "F"}, "datum": {"file_datum": {"datum": {"filename": file[0]}}}}
-        for n, file in enumerate(files)
-    ]
-    tiny.put(folder / "scene.json", {"samples": [{"datum_keys": [str(n)]} for n in range(samples)], "data": data})
-    for name, content in files:
-        tiny.put(folder / name, content)
-    return folder
 
 
 @pytest.mark.parametrize(
@@ -194,11 +180,11 @@ def test_a_run_that_is_started_again_after_its_commit_gives_the_same(plain, out)
 def test_history_from_a_later_release_is_refused_and_kept(tmp_path, out):
     source = datasets.write(tmp_path / "data", DemoSpec(1, 1, 0, (32, 24), 100, every_kind=False))
     audit_steps(source, out)
-    (state := next((out / "state").iterdir())).write_bytes(data := gzip.compress(b'{"format_version": 2}'))
+    (state := next((out / "state").iterdir())).write_bytes(data := gzip.compress(b'{"format_version": 3}'))
     with editing(out / "manifest.json") as listing:
         file = next(file for file in listing["files"] if file["path"].startswith("state/"))
         file.update(bytes=len(data), sha256=hashlib.sha256(data).hexdigest())
-    assert "format version 2; upgrade" in scenebeam("audit", source, "-o", out, expect=2).err
+    assert "format version 3; upgrade" in scenebeam("audit", source, "-o", out, expect=2).err
     assert state.read_bytes() == data
 
 

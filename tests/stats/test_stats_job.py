@@ -8,7 +8,7 @@ from PIL import Image
 
 from scenebeam.core.schema import message_class
 from support import tiny
-from support.datasets import INDEX, editing
+from support.datasets import INDEX, editing, nth_file, scene_file
 from support.encode import npz, picture
 from support.jobs import scenebeam
 from support.shared import shared
@@ -174,3 +174,25 @@ def test_splits_add_up_and_selection_narrows(dataset, out, tmp_path):
     assert list(narrow["all"]["sensors"]) == ["CAMERA_LEFT"]
     assert list(narrow["all"]["classes"]) == ["bounding_box_2d"]
     assert narrow["all"]["images"] == found["splits"]["val"]["sensors"]["CAMERA_LEFT"]["images"]
+
+
+def test_the_page_and_the_json_say_what_was_skipped(plain, out):
+    assert "skipped" not in stats(plain, out, "--on-error", "skip")
+    nth_file(plain, "rgb/CAMERA_FRONT").unlink()
+    scene_file(plain, 1).write_text("{")
+    for _ in "read", "reused":
+        found = stats(plain, out, "--on-error", "skip", "--unit-size", "100KB")
+        assert found["skipped"] == {"items": 2, "by_role": {"image": 1, "scene": 1}}
+        assert "Skipped 2 bad items" in (out / "report.html").read_text()
+
+
+def test_boxes_without_ids_are_told_apart_by_their_place(tmp_path, out):
+    """Both cameras see the car 7 and a car without an id, which is not the same one."""
+    cameras = [
+        datum(
+            name, file=IMAGE, labels=boxes(f"{name}.json", box(7), box(0, at=(x, 0, 0))), pose={"rotation": {"qw": 1}}
+        )
+        for name, x in (("A", 10), ("B", 40))
+    ]
+    whole = stats(tiny.scene(tmp_path / "scene", cameras), out)["all"]
+    assert (whole["classes"]["bounding_box_3d"]["Car"], whole["tracks"]) == (3, {"bounding_box_3d": 1})

@@ -1,6 +1,7 @@
 """Runs audits, and reads what they found."""
 
 import json
+import shutil
 from collections import defaultdict
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from scenebeam.core.audit.settings import Settings, Tuning
 from scenebeam.core.dgp.selection import Source
 from scenebeam.core.work.run import Run
 
+from . import tiny
 from .faults import run_steps
 from .jobs import scenebeam
 
@@ -30,7 +32,10 @@ def audit(source, out, *options, expect=0):
 
 
 def audit_steps(source, out, config=NAMES_ASIDE, run=None, **settings):
-    """The same steps without Beam, for tests that audit many times. Adds the `status` and the `tally`."""
+    """The same steps without Beam, for tests that audit many times: building and running the graph takes a second.
+
+    Adds the `status` and the `tally`.
+    """
     job, whole = AuditJob(source=Source(str(source)), config=config, **settings), Audited()
 
     def last_step(done, run):
@@ -46,8 +51,23 @@ def audit_steps(source, out, config=NAMES_ASIDE, run=None, **settings):
         whole.absorb(record_copies(group, run) for group in by_unit.items())
         return conclude(whole, job, run, "2030-01-02T03:04:05Z")
 
-    status = run_steps(job, run or Run(out=str(out)), last_step).status
+    run = run or Run(out=str(out))
+    status = run_steps(job, run, last_step).status
     return {**document(out), "status": status, "tally": whole.total}
+
+
+def lacking(folder, missing, samples=40):
+    """A scene whose files are missing at these samples."""
+    shutil.rmtree(folder, ignore_errors=True)
+    files = [(f"{n}.bin", None if n in missing else b"x") for n in range(samples)]
+    data = [
+        {"key": str(n), "id": {"name": "F"}, "datum": {"file_datum": {"datum": {"filename": file[0]}}}}
+        for n, file in enumerate(files)
+    ]
+    tiny.put(folder / "scene.json", {"samples": [{"datum_keys": [str(n)]} for n in range(samples)], "data": data})
+    for name, content in files:
+        tiny.put(folder / name, content)
+    return folder
 
 
 def listed(found, *fields, of="findings"):

@@ -120,6 +120,28 @@ def damaged_file__index(root):
     return at(None, root / INDEX, None, scene=None)
 
 
+@defect()
+def damaged_file__lost_scan(root):
+    whole = image(root).read_bytes()
+    scan = whole.rindex(b"\xff\xda")
+    image(root).write_bytes(whole[: (scan + len(whole)) // 2] + b"\xff\xd9")
+    return at(FRONT, image(root))
+
+
+@defect()
+def decoder_warning(root):
+    image(root).write_bytes(image(root).read_bytes().replace(b"\xff\xda", b"abc\xff\xda", 1))
+    return at(FRONT, image(root), value="Corrupt JPEG data: 3 extraneous bytes before marker 0xda")
+
+
+@defect()
+def exif_orientation(root):
+    exif = Image.Exif()
+    exif[274] = 3
+    Image.open(image(root)).copy().save(image(root), exif=exif)
+    return at(FRONT, image(root), message="The image has the EXIF orientation 3, which only some loaders apply")
+
+
 @defect("unreferenced-file")
 def outside_path(root):
     with scene(root) as message:
@@ -143,6 +165,13 @@ def image_channels(root):
 def point_columns(root):
     cloud(root).write_bytes(npz(data=points(root)[:, :3]))
     return at(LIDAR, cloud(root), value=3, limit=4)
+
+
+@defect()
+def point_columns__lacking(root):
+    values = np.rec.fromarrays(points(root).T, names="x,y,z,ring")
+    cloud(root).write_bytes(npz(data=values))
+    return at(LIDAR, cloud(root), value="X, Y, Z, RING", limit="INTENSITY")
 
 
 @defect(every_kind=True)
@@ -381,6 +410,15 @@ def implausible_intrinsics(root):
 
 
 @defect()
+def unknown_lens(root):
+    with calibration(root) as message:
+        message["intrinsics"][0].update(equirectangular=1, fx=1, fy=100)
+    with boxes(root, FRONT) as (listed, _):
+        listed[0]["box"]["pose"]["translation"]["z"] = -20
+    return at(FRONT, nth_file(root, "calibration"), None, value="equirectangular")
+
+
+@defect()
 def extrinsics_mismatch(root):
     with calibration(root) as message:
         message["extrinsics"][1]["translation"]["z"] += 2
@@ -576,3 +614,25 @@ def pixel_drift(root):
     for path in root.glob(f"*/rgb/{FRONT}/*"):
         path.write_bytes(picture(np.array(Image.open(path)) // 2, "JPEG"))
     return at(FRONT, sample=None, scene=None, object="mean")
+
+
+@defect()
+def training_id_drift(root):
+    for path in root.glob("*/ontology/*.json"):
+        with editing(path) as message:
+            message["items"][0]["isthing"] = False
+    return at(sample=None, scene=None, value=3, limit=4)
+
+
+@defect("box-size-drift")
+def scenes_removed(root):
+    with editing(root / INDEX) as message:
+        del message["scene_splits"]["0"]["filenames"][0]
+    return at(sample=None, scene=None, message="scene_000 is gone: train has lost 1 of its 2 scenes")
+
+
+@defect()
+def split_changed(root):
+    with editing(root / INDEX) as message:
+        message["scene_splits"]["1"]["filenames"].append(message["scene_splits"]["0"]["filenames"].pop(0))
+    return at(sample=None, value="val", limit="train")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
-from ...dgp.clouds import Cloud
+from ...model.cloud import Cloud
 from ..check import Hit, check
 from ..views import Copy, DatasetView, FrameView, Timeline
 
@@ -101,16 +101,16 @@ def split_leakage(dataset: DatasetView) -> Iterator[Hit]:
 
     The model is evaluated on what it was trained on, so its scores are too high. Keep each drive in one split.
     """
-    for scene in dataset.scenes:
-        if len(_sides(scene.splits)) > 1:
-            yield Hit(f"The scene is in {' and '.join(scene.splits)}", ", ".join(scene.splits), scene=scene.name)
+    for scene, splits in dataset.splits.items():
+        if len(_sides(splits)) > 1:
+            yield Hit(f"The scene is in {' and '.join(splits)}", ", ".join(splits), scene=scene)
     for index in (index for index in dataset.indexes if index.role == "agents"):
         listed: dict[str, dict[str, None]] = {}
-        for split, paths in index.splits.items():
+        for split, paths in index.all_splits.items():
             for path in paths:
                 listed.setdefault(path, {})[split] = None
         for path, splits in listed.items():
-            if len(_sides(splits)) > 1:
+            if len(_sides(splits)) > 1 and splits.keys() & index.splits.keys():
                 message = f"The agent group is in {' and '.join(splits)}"
                 yield Hit(message, ", ".join(splits), path=index.url, object=path, cause="agents")
 

@@ -1,4 +1,4 @@
-"""Shifts since the last run, or from a baseline."""
+"""Shifts from the accepted figures, or from a baseline's."""
 
 from collections.abc import Iterator
 
@@ -62,3 +62,54 @@ def pixel_drift(drift: Drift, *, max_levels: float = 10.0) -> Iterator[Hit]:
             if abs(now - was) > max_levels:
                 earlier, later = (", ".join(f"{level:.1f}" for level in levels) for levels in (before, after))
                 yield Hit(f"The RGB {name} was {earlier}, and is now {later}", now, was, sensor=sensor, object=name)
+
+
+@check("training-id-drift", "warning", on="drift")
+def training_id_drift(drift: Drift) -> Iterator[Hit]:
+    """A class whose training id has changed, as it does when a class with a lower raw id is added or taken out.
+
+    Trained models and earlier exports now mean another class by that number. Give a new class the highest raw id.
+    """
+    for key, before in drift.before.training_ids.items():
+        for name, now in drift.after.training_ids.get(key, {}).items():
+            if (was := before.get(name, now)) != now:
+                message = f"The training id of {name} in {key} was {was}, and is now {now}"
+                yield Hit(message, now, was, object=name, cause=key)
+
+
+def _is_selected(drift: Drift, split: str) -> bool:
+    return drift.splits is None or split in drift.splits
+
+
+@check("scenes-removed", "warning", on="drift")
+def scenes_removed(drift: Drift, *, max_share: float = 0.1) -> Iterator[Hit]:
+    """Over `max_share` of a split's scenes are no longer in the dataset.
+
+    Training has less data, and scores are not comparable with earlier ones. Look at what wrote the dataset JSON.
+    """
+    members: dict[str, list[str]] = {}
+    for scene, splits in drift.before.splits.items():
+        for split in [split for split in splits if _is_selected(drift, split)] if splits else ["the dataset"]:
+            members.setdefault(split, []).append(scene)
+    # A history from scenebeam 0.1 gives no splits. Those of its scenes that are left have since been given theirs.
+    sizes = {split: len(scenes) for split, scenes in members.items()} | {"the dataset": len(drift.before.splits)}
+    for split, scenes in members.items():
+        gone = [scene for scene in scenes if scene not in drift.after.splits]
+        if (share := len(gone) / sizes[split]) > max_share:
+            for scene in gone:
+                message = f"{scene} is gone: {split} has lost {len(gone):,} of its {sizes[split]:,} scenes"
+                yield Hit(message, share, max_share, object=scene, cause=split)
+
+
+@check("split-changed", "warning", on="drift")
+def split_changed(drift: Drift) -> Iterator[Hit]:
+    """A scene that has left one split and joined another.
+
+    A model that was trained before the move may now be evaluated on what it saw. Move it back, or train again.
+    """
+    for scene, before in drift.before.splits.items():
+        after = drift.after.splits.get(scene, before)
+        left, joined = set(before) - set(after), set(after) - set(before)
+        if left and joined and any(_is_selected(drift, split) for split in left | joined):
+            was, now = ", ".join(before), ", ".join(after)
+            yield Hit(f"The scene was in {was}, and is now in {now}", now, was, scene=scene, object=now)

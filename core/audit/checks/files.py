@@ -1,16 +1,19 @@
 """Files that are absent, unreadable, or not what their scene says."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
 
-from ...dgp.clouds import Cloud
 from ...dgp.dense import sidecar
-from ...dgp.images import ImageFile
-from ...dgp.scene import SENSOR_TYPES
 from ...errors import DataError
+from ...model.cloud import Cloud
+from ...model.images import ImageFile
+from ...model.objects import Figure
+from ...model.sample import SENSOR_TYPES
+from ...outside import allow_root_advice
 from ...problems import Problem
 from ...storage import urls
 from ..check import Hit, check
@@ -64,6 +67,17 @@ def damaged_file(problem: Problem) -> Iterator[Hit]:
         yield unreadable(problem)
 
 
+@check("decoder-warning", "warning", on="image", pictured=True)
+def decoder_warning(frame: FrameView) -> Iterator[Hit]:
+    """An image that its decoder complains of, such as a JPEG with extraneous bytes, though all its pixels can be read.
+
+    Strict loaders refuse it, and others print a warning at every epoch. Copy it again, or encode it again.
+    """
+    assert isinstance(frame.payload, ImageFile)
+    if complaint := frame.payload.complaint():
+        yield Hit(f"The decoder complains: {complaint}", complaint)
+
+
 @check("outside-path", "error", on="problem")
 def outside_path(problem: Problem) -> Iterator[Hit]:
     """A stored path that leads out of the dataset.
@@ -71,7 +85,8 @@ def outside_path(problem: Problem) -> Iterator[Hit]:
     The dataset breaks when it is moved, and the file is not audited. Make the path relative, or add `--allow-root`.
     """
     if problem.fault == "outside":
-        yield unreadable(problem)
+        advice = f"; {allow_root_advice([problem.root], problem.path)}" if problem.root else ""
+        yield Hit(unreadable(problem).message + advice, cause=problem.role)
 
 
 @check("image-size", "error", on="image", pictured=True)
@@ -80,7 +95,7 @@ def image_size(frame: FrameView) -> Iterator[Hit]:
 
     It was probably resized without its intrinsics and boxes. Restore it, or rescale those and the declaration.
     """
-    image, declared = frame.payload, frame.datum.value
+    image, declared = frame.payload, frame.datum
     assert isinstance(image, ImageFile)
     if (declared.width or image.width, declared.height or image.height) != (image.width, image.height):
         real, said = f"{image.width} x {image.height}", f"{declared.width} x {declared.height}"
@@ -93,22 +108,38 @@ def image_channels(frame: FrameView) -> Iterator[Hit]:
 
     A loader that trusts the declaration gets the wrong shape. Convert the image, or correct `channels`.
     """
-    image, declared = frame.payload, frame.datum.value.channels
+    image, declared = frame.payload, frame.datum.depth
     assert isinstance(image, ImageFile)
     if declared and declared != image.channels:
         yield Hit(f"Channels: {image.channels} in the image, {declared} declared", image.channels, declared)
 
 
+@check("exif-orientation", "warning", on="image", pictured=True)
+def exif_orientation(frame: FrameView) -> Iterator[Hit]:
+    """An image whose EXIF orientation says that it is turned or mirrored.
+
+    OpenCV obeys it and Pillow does not, so labels fit in only one of them. Store the pixels as they were labelled, and
+    remove the tag.
+    """
+    assert isinstance(frame.payload, ImageFile)
+    if (orientation := frame.payload.orientation()) != 1:
+        yield Hit(f"The image has the EXIF orientation {orientation}, which only some loaders apply", orientation, 1)
+
+
 @check("point-columns", "error", on=("point_cloud", "radar_point_cloud"))
 def point_columns(frame: FrameView) -> Iterator[Hit]:
-    """A cloud with more or fewer columns than its `point_format` names.
+    """A cloud with more or fewer columns than its `point_format` names, or without a channel that it names.
 
-    Columns are read under the wrong names. Correct `point_format`, or export the cloud again.
+    Columns are read under the wrong names, or are not there. Correct `point_format`, or export the cloud again.
     """
     cloud, declared = frame.payload, len(frame.datum.channels)
     assert isinstance(cloud, Cloud)
     if declared and (real := len(cloud.channels)) != declared:
-        yield Hit(f"The cloud has {real} columns, but the scene declares {declared}", real, declared)
+        lacks = f"; it lacks {', '.join(cloud.lacking)}" if cloud.lacking else ""
+        yield Hit(f"The cloud has {real} columns, but the scene declares {declared}{lacks}", real, declared)
+    elif cloud.lacking:
+        has, lacks = ", ".join(cloud.channels), ", ".join(cloud.lacking)
+        yield Hit(f"The cloud lacks {lacks}, which the scene declares; it has {has}", has, lacks)
 
 
 @check("label-size", "warning", on="labels", pictured=True)
@@ -149,13 +180,12 @@ def _non_finite_labels(view: LabelView) -> Iterator[Hit]:
     labels, key = view.labels, view.labels.kind.key
     for box in view.boxes:
         if sum(box) * 0 != 0:
-            yield Hit(f"The box of {view.name(box)} is NaN or infinite", object=box.instance_id, cause=key)
+            yield Hit(f"The box of {view.name(box)} is NaN or infinite", object=box.instance_id or None, cause=key)
     if key == "depth" and labels.dense and (count := int(np.isnan(labels.dense.values).sum())):
         yield Hit(f"Depths that are NaN: {count:,}", count, 0, cause=key)
-    if key in ("key_point_3d", "key_line_3d", "polygon_3d"):
-        for position, item in enumerate(labels.objects):
-            if sum([p.x + p.y + p.z for p in ([item.point] if key == "key_point_3d" else item.vertices)]) * 0 != 0:
-                yield Hit(f"Object {position} of the {key} file is NaN or infinite", object=position, cause=key)
+    for position, figure in enumerate(labels.of_type(Figure)):
+        if not math.isfinite(sum(map(sum, figure.vertices))):
+            yield Hit(f"Object {position} of the {key} file is NaN or infinite", object=position, cause=key)
 
 
 @non_finite.also("scene")

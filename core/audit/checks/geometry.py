@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator
 from itertools import pairwise
 
-from ...dgp.scene import Calibration, Datum
-from ...geometry import Transform
+from ...model.camera import Calibration
+from ...model.pose import Pose
+from ...model.sample import Datum
 from ..check import Hit, check
 from ..views import LabelView, SceneView
 from .timing import seconds_between
@@ -24,11 +25,11 @@ def _calibrations(view: SceneView) -> Iterator[tuple[Datum, Calibration]]:
                 yield datum, found
 
 
-def _is_sound(pose: Transform) -> bool:
+def _is_sound(pose: Pose) -> bool:
     return sum(pose) * 0 == 0 and abs(math.hypot(*pose[3:]) - 1) < 0.5
 
 
-def _apart(a: Transform, b: Transform) -> tuple[float, float]:
+def _apart(a: Pose, b: Pose) -> tuple[float, float]:
     """In metres and degrees."""
     cosine = abs(sum([p * q for p, q in zip(a[3:], b[3:], strict=True)])) / math.hypot(*a[3:]) / math.hypot(*b[3:])
     return math.dist(a[:3], b[:3]), math.degrees(2 * math.acos(min(cosine, 1)))
@@ -60,7 +61,7 @@ def _bad_box_quaternion(view: LabelView, *, tolerance: float = 0.001) -> Iterato
     for box in view.boxes:
         if tolerance < abs((norm := math.hypot(*box[3:7])) - 1) < math.inf:
             message = f"The quaternion of {view.name(box)} has length {norm:.6g}"
-            yield Hit(message, norm, 1, object=box.instance_id, boxes=(box.shape,))
+            yield Hit(message, norm, 1, object=box.instance_id or None, boxes=(box.shape,))
 
 
 @check("pose-jump", "warning", on="scene", per_sensor=False)
@@ -99,23 +100,36 @@ def implausible_intrinsics(
     """
     for datum, found in _calibrations(view):
         lens, faults = found.intrinsics, []
-        if lens is None or datum.type != "image":
+        if lens is None or datum.type != "image" or lens.unknown_lens:
             continue
         if not (0 < lens.fx < math.inf and 0 < lens.fy < math.inf):
             faults.append((f"The focal lengths are {lens.fx:g} and {lens.fy:g}", min(lens.fx, lens.fy), 0))
         elif (aspect := max(lens.fx / lens.fy, lens.fy / lens.fx)) > max_aspect:
             faults.append((f"fx is {lens.fx:g}, but fy is {lens.fy:g}", aspect, max_aspect))
-        elif (width := datum.value.width) > 0 and (height := datum.value.height) > 0:
+        elif (width := datum.width) > 0 and (height := datum.height) > 0:
             for off in abs(lens.cx / width - 0.5), abs(lens.cy / height - 0.5):
                 if not off <= max_off_centre:
                     message = f"The principal point is ({lens.cx:g}, {lens.cy:g}) in an image of {width} x {height}"
                     faults.append((message, off, max_off_centre))
             fov = math.degrees(2 * math.atan2(width / 2, lens.fx))
-            if not min_fov <= fov <= max_fov and not (lens.fisheye or lens.equirectangular):
+            if not min_fov <= fov <= max_fov and not lens.fisheye:
                 message = f"fx is {lens.fx:g}, which gives a view of {fov:.3g}° across {width} pixels"
                 faults.append((message, fov, min_fov if fov < min_fov else max_fov))
         if faults:
             yield Hit(*faults[0], sensor=datum.sensor, path=view.calibration_url(datum.sample))
+
+
+@check("unknown-lens", "info", on="scene")
+def unknown_lens(view: SceneView) -> Iterator[Hit]:
+    """A camera whose lens model is not OpenCV's radial, tangential or fisheye model.
+
+    Nothing can be projected through it, so its intrinsics and its boxes' places in view are not checked, and no depth
+    can be generated. Calibrate it with one of those models, or undistort its images.
+    """
+    for datum, found in _calibrations(view):
+        if datum.type == "image" and found.intrinsics and (name := found.intrinsics.unknown_lens):
+            message = f"The lens model is {name}, which scenebeam cannot project through"
+            yield Hit(message, name, sensor=datum.sensor, path=view.calibration_url(datum.sample))
 
 
 def _motion(datum: Datum, by_sample: dict[tuple[str, int], Datum]) -> tuple[float, float]:

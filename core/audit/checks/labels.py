@@ -3,21 +3,22 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
-from ...dgp.images import ImageFile
-from ...dgp.ontology import VOID
-from ..check import Hit, check
-from ..sizes import PLAUSIBLE, usual_diagonal
-from ..views import DatasetView, LabelView, Moves, Rectangle, SceneView, Sighting, Timeline
+from ...model.images import ImageFile
+from ...model.ontology import VOID
+from ..check import Hit, Shape, check
+from ..sizes import PLAUSIBLE, Ranges, usual_diagonal
+from ..views import Box, DatasetView, FrameView, LabelView, Moves, Rectangle, SceneView, Sighting, Timeline, object_name
 from .timing import seconds_between
 
 _BOXES = ("bounding_box_2d", "bounding_box_3d")
+AnyBox = TypeVar("AnyBox", Box, Rectangle)
 
 
 def _at(sighting: Sighting) -> dict[str, Any]:
     place = {"sample": sighting.sample, "sensor": sighting.sensor, "path": sighting.path}
-    return {**place, "object": sighting.instance_id, "boxes": (sighting.shape,)}
+    return {**place, "object": sighting.instance_id or None, "boxes": (sighting.shape,)}
 
 
 def _metres(size: tuple[float, ...]) -> str:
@@ -44,10 +45,8 @@ def unknown_class(view: LabelView) -> Iterator[Hit]:
     for position, item in enumerate(labels.objects):
         if item.class_id not in known:
             boxes = tuple(box.shape for box in (view.boxes or view.rectangles)[position : position + 1])
-            message, name = (
-                f"The ontology of {key} has no class {item.class_id}",
-                getattr(item, "instance_id", position),
-            )
+            message = f"The ontology of {key} has no class {item.class_id}"
+            name = (item.instance_id or None) if labels.kind.tracked else position
             yield Hit(message, item.class_id, object=name, cause=f"{labels.model}/{key}", boxes=boxes)
 
 
@@ -58,7 +57,7 @@ def _unknown_agent_class(view: SceneView) -> Iterator[Hit]:
         for track in group.tracks:
             if known and track.class_id not in known:
                 message = f"The ontology of the agents has no class {track.class_id}"
-                yield Hit(message, track.class_id, path=group.url, object=track.instance_id, cause="agents")
+                yield Hit(message, track.class_id, path=group.url, object=track.instance_id or None, cause="agents")
 
 
 @check("degenerate-box", "error", on=_BOXES)
@@ -70,11 +69,11 @@ def degenerate_box(view: LabelView) -> Iterator[Hit]:
     for flat in view.rectangles:
         if not (flat.w and flat.h):
             message = f"{view.name(flat)} is {flat.w} x {flat.h} pixels"
-            yield Hit(message, 0, 0, object=flat.instance_id, cause="2d", boxes=(flat.shape,))
+            yield Hit(message, 0, 0, object=flat.instance_id or None, cause="2d", boxes=(flat.shape,))
     for box in view.boxes:
         if box.length <= 0 or box.width <= 0 or box.height <= 0:
             message = f"{view.name(box)} is {_metres(box.size)}"
-            yield Hit(message, min(box.size), 0, object=box.instance_id, cause="3d", boxes=(box.shape,))
+            yield Hit(message, min(box.size), 0, object=box.instance_id or None, cause="3d", boxes=(box.shape,))
 
 
 @check("box-outside-image", "warning", on="bounding_box_2d")
@@ -83,7 +82,7 @@ def box_outside_image(view: LabelView, *, max_pixels: float = 2) -> Iterator[Hit
 
     Crops and augmentations fail on it, and it may be meant for another resolution. Clip it, or rescale the labels.
     """
-    image, declared = view.frame.payload, view.frame.datum.value
+    image, declared = view.frame.payload, view.frame.datum
     if view.frame.datum.type != "image":
         return
     width, height = declared.width, declared.height
@@ -92,7 +91,13 @@ def box_outside_image(view: LabelView, *, max_pixels: float = 2) -> Iterator[Hit
     for box in view.rectangles if width > 0 and height > 0 else ():
         if (beyond := max(-box.x, -box.y, box.x + box.w - width, box.y + box.h - height)) > max_pixels:
             message = f"{view.name(box)} reaches {beyond:,} pixels beyond the {width} x {height} image"
-            yield Hit(message, beyond, max_pixels, object=box.instance_id, boxes=(box.shape,))
+            yield Hit(message, beyond, max_pixels, object=box.instance_id or None, boxes=(box.shape,))
+
+
+def _has_unknown_lens(frame: FrameView) -> bool:
+    """Such a lens may see all round."""
+    lens = frame.scene.calibration_of(frame.datum).intrinsics
+    return bool(lens and lens.unknown_lens)
 
 
 @check("box-behind-camera", "info", on="bounding_box_3d")
@@ -102,9 +107,9 @@ def box_behind_camera(view: LabelView) -> Iterator[Hit]:
     It projects, mirrored, onto an image that cannot show it. Filter such boxes by depth.
     """
     for box in view.boxes if view.frame.datum.type == "image" else ():
-        if box.z < 0 and box.z < -math.hypot(*box.size) / 2:
+        if box.z < 0 and box.z < -math.hypot(*box.size) / 2 and not _has_unknown_lens(view.frame):
             message = f"{view.name(box)} is {-box.z:.3g} m behind the camera"
-            yield Hit(message, box.z, 0, object=box.instance_id, boxes=(box.shape,))
+            yield Hit(message, box.z, 0, object=box.instance_id or None, boxes=(box.shape,))
 
 
 @check("box-size", "warning", on="bounding_box_3d", per_sensor=False)
@@ -114,14 +119,16 @@ def box_size(view: LabelView, *, slack: float = 1.0) -> Iterator[Hit]:
 
     The unit or the class is wrong, and either skews anchors and regression. Label it again, or convert to metres.
     """
-    ranges = {raw: PLAUSIBLE.get(item.name.lower()) for raw, item in view.labels.ontology.classes.items()}
+    ranges: dict[int | None, Ranges | None] = {
+        raw: PLAUSIBLE.get(item.name.lower()) for raw, item in view.labels.ontology.classes.items()
+    }
     for box in view.boxes:
         if (sides := ranges.get(box.class_id)) and min(box.size) > 0:
             for name, side, (low, high) in zip(("length", "width", "height"), box.size, sides, strict=True):
                 if side * slack < low or high * slack < side < math.inf:
                     limit = low / (slack or 1) if side * slack < low else high * slack
                     message = f"{view.name(box)} is {_metres(box.size)}; its {name} should be {low:g} to {high:g} m"
-                    yield Hit(message, side, limit, object=box.instance_id, boxes=(box.shape,))
+                    yield Hit(message, side, limit, object=box.instance_id or None, boxes=(box.shape,))
                     break
 
 
@@ -133,7 +140,7 @@ def _unusual_box_size(dataset: DatasetView, *, max_ratio: float = 5.0) -> Iterat
             diagonal, median = math.hypot(*box.shape[7:]), usual[box.class_name]
             if (ratio := max(diagonal / median, median / diagonal)) > max_ratio:
                 size = f"{_metres(box.shape[7:])}, where about {median:.2g} m from corner to corner is usual"
-                message = f"{box.class_name} {box.instance_id} is {size}"
+                message = f"{object_name(box.class_name, box.instance_id)} is {size}"
                 yield Hit(message, ratio, max_ratio, scene=scene.name, cause="for the dataset", **_at(box))
 
 
@@ -142,29 +149,52 @@ def _overlap(a: Rectangle, b: Rectangle) -> float:
     return across * down / (a.w * a.h + b.w * b.h - across * down) if across > 0 and down > 0 else 0
 
 
+def _each_with_later(boxes: list[AnyBox]) -> Iterator[tuple[AnyBox, Iterator[AnyBox]]]:
+    """Each box, with those of its class that follow it along x."""
+    by_class: dict[int | None, list[AnyBox]] = {}
+    for box in sorted(boxes):
+        by_class.setdefault(box.class_id, []).append(box)
+    for alike in by_class.values():
+        for position, box in enumerate(alike, 1):
+            yield box, map(alike.__getitem__, range(position, len(alike)))
+
+
 @check("duplicate-object", "warning", on=_BOXES)
 def duplicate_object(view: LabelView, *, max_offset: float = 0.2, min_iou: float = 0.97) -> Iterator[Hit]:
     """One object labelled twice: 3D boxes of one class whose centres are within `max_offset` of their shortest side,
-    or 2D boxes of one class and at least 20 x 20 pixels that overlap by `min_iou`.
+    or 2D boxes of one class and at least 20 x 20 pixels that overlap by `min_iou`. A pile of N boxes is N - 1
+    occurrences.
 
     A correct detection is scored as a miss of the second box. Delete one, and join their tracks.
     """
-    boxes = sorted(box for box in view.boxes if sum(box) * 0 == 0) if view.frame.has_the_boxes else []
-    for position, box in enumerate(boxes, 1):
+    boxes = [box for box in view.boxes if sum(box) * 0 == 0] if view.frame.has_the_boxes else []
+    for box, later in _each_with_later(boxes):
         limit = max_offset * min(box.size)
-        while position < len(boxes) and (other := boxes[position]).x - box.x < limit:
-            position += 1
-            if other.class_id == box.class_id and (metres := math.dist(box[:3], other[:3])) < limit:
+        for other in later:
+            if other.x - box.x >= limit:
+                break
+            if (metres := math.dist(box[:3], other[:3])) < limit:
                 first, second = sorted((box, other), key=lambda box: box.instance_id)
                 message = f"{view.name(first)} and {view.name(second)} are {100 * metres:.1f} cm apart"
-                yield Hit(message, metres, limit, object=second.instance_id, cause="3d", boxes=(box.shape, other.shape))
-    flats = sorted(flat for flat in view.rectangles if min(flat.w, flat.h) >= 20)
-    for position, flat in enumerate(flats, 1):
-        while position < len(flats) and (twin := flats[position]).x - flat.x <= (1 - min_iou) * flat.w:
-            position += 1
-            if twin.class_id == flat.class_id and (iou := _overlap(flat, twin)) >= min_iou:
+                yield Hit(
+                    message,
+                    metres,
+                    limit,
+                    object=second.instance_id or None,
+                    cause="3d",
+                    boxes=(box.shape, other.shape),
+                )
+                break
+    for flat, later in _each_with_later([flat for flat in view.rectangles if min(flat.w, flat.h) >= 20]):
+        for twin in later:
+            if twin.x - flat.x > (1 - min_iou) * flat.w:
+                break
+            if (iou := _overlap(flat, twin)) >= min_iou:
                 message = f"{view.name(flat)} and {view.name(twin)} overlap by {iou:.0%}"
-                yield Hit(message, iou, min_iou, object=twin.instance_id, cause="2d", boxes=(flat.shape, twin.shape))
+                yield Hit(
+                    message, iou, min_iou, object=twin.instance_id or None, cause="2d", boxes=(flat.shape, twin.shape)
+                )
+                break
 
 
 @check("repeated-instance", "warning", on=_BOXES)
@@ -175,11 +205,13 @@ def repeated_instance(view: LabelView) -> Iterator[Hit]:
     """
     boxes = view.boxes or view.rectangles
     if len({box.instance_id for box in boxes}) < len(boxes):
-        for instance, count in Counter(box.instance_id for box in boxes).items():
-            if instance and count > 1:
-                shapes = tuple(box.shape for box in boxes if box.instance_id == instance)[:4]
-                message = f"{count} boxes have the instance id {instance}"
-                yield Hit(message, count, 1, object=instance, cause=view.labels.kind.key, boxes=shapes)
+        shapes: dict[int, list[Shape]] = {}
+        for box in boxes:
+            shapes.setdefault(box.instance_id, []).append(box.shape)
+        for instance, alike in shapes.items():
+            if instance and len(alike) > 1:
+                message = f"{len(alike)} boxes have the instance id {instance}"
+                yield Hit(message, len(alike), 1, object=instance, cause=view.labels.kind.key, boxes=tuple(alike[:4]))
 
 
 @check("track-class-change", "warning", on="moves")

@@ -1,14 +1,16 @@
 """How scenes, samples, datums, calibrations and ontologies refer to each other."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
+from ...model.agents import Snapshot
+from ...model.objects import Object
 from ...problems import Problem
 from ...stats.document import dgp_statistics
 from ...stats.tally import Tally
 from ..check import Hit, check
-from ..views import DatasetView, Json, LabelView, SceneView, Timeline
+from ..views import DatasetView, Json, LabelView, SceneView, Timeline, object_name, usual_ontologies
 
 
 @check("invalid-structure", "error", on="problem")
@@ -41,7 +43,7 @@ def repeated_key(view: SceneView) -> Iterator[Hit]:
         if count > 1 and view.scene.positions[key] is not None:
             yield Hit(f"The scene holds the datum {key} {count} times", count, 1, object=key)
     for sample in view.samples:
-        for key, count in Counter(sample.record.datum_keys).items():
+        for key, count in Counter(sample.datum_keys).items():
             if count > 1:
                 yield Hit(f"The sample lists the key {key} {count} times", count, 1, sample=sample.position, object=key)
 
@@ -69,15 +71,15 @@ def broken_link(view: SceneView) -> Iterator[Hit]:
     """
     data = view.scene.record.data
     pairs = [(a, b) for datums in view.sensors.values() for a, b in pairwise(datums) if b.sample == a.sample + 1]
-    if not any(a.record.next_key or b.record.prev_key for a, b in pairs):
+    if not any(a.next_key or b.prev_key for a, b in pairs):
         return
     owners = {datum.key: datum.id.name for datum in data}
     for before, after in pairs:
         for datum, field, other in (before, "next_key", after), (after, "prev_key", before):
-            if (link := getattr(datum.record, field)) != other.record.key and before.position != after.position:
+            if (link := getattr(datum, field)) != other.key and before.position != after.position:
                 wrong = f"names a datum of {owners[link]}" if link in owners else "names no datum"
                 message = f"{field} {wrong if link else 'is empty'}; it should name that of sample {other.sample}"
-                yield Hit(message, link, other.record.key, sample=datum.sample, sensor=datum.sensor, object=field)
+                yield Hit(message, link, other.key, sample=datum.sample, sensor=datum.sensor, object=field)
 
 
 @check("missing-sensor", "warning", on="scene")
@@ -102,11 +104,9 @@ def missing_calibration(view: SceneView) -> Iterator[Hit]:
     """
     for sample in view.samples:
         datums = [datum for datum in sample.datums if datum.type != "file_datum"]
-        if datums and not sample.record.calibration_key:
+        if datums and not sample.calibration_key:
             yield Hit("The sample names no calibration", sample=sample.position)
-        elif datums and (
-            view.scene.calibration(sample.record.calibration_key) or "calibration" not in view.bad.values()
-        ):
+        elif datums and (view.scene.calibration(sample.calibration_key) or "calibration" not in view.bad.values()):
             for datum in datums:
                 found = view.calibration(datum)
                 if not found or not found.extrinsics or (datum.type == "image" and not found.intrinsics):
@@ -158,9 +158,9 @@ def ontology_mismatch(dataset: DatasetView) -> Iterator[Hit]:
     One id means two things, or training ids shift, and DGP's own loader refuses the dataset. Use one ontology and
     remap the labels.
     """
-    for key in {key for scene in dataset.scenes for key in scene.ontologies}:
+    for key, usual in usual_ontologies(dataset.scenes).items():
         scenes = [scene for scene in dataset.scenes if key in scene.ontologies]
-        usual, count = Counter(scene.ontologies[key][0] for scene in scenes).most_common(1)[0]
+        count = sum(scene.ontologies[key][0] == usual for scene in scenes)
         for scene in scenes:
             digest, path = scene.ontologies[key]
             if digest != usual:
@@ -210,6 +210,14 @@ def _stale_dataset_statistics(dataset: DatasetView, *, tolerance: float = 0.05) 
             yield Hit(hit.message, hit.value, hit.limit, path=index.url, cause=hit.cause)
 
 
+def _by_place(snapshots: Iterable[Snapshot]) -> dict[tuple[int | None, str | None, bool, int], list[Object]]:
+    """By sample, sensor, kind and instance id. Agents without an id share a place, so their values tell."""
+    agents: dict[tuple[int | None, str | None, bool, int], list[Object]] = {}
+    for s in snapshots:
+        agents.setdefault((s.sample, s.sensor, s.is_3d, s.box.instance_id), []).append(s.box)
+    return agents
+
+
 @check("agents-disagree", "warning", on="scene", per_sensor=False)
 def agents_disagree(view: SceneView) -> Iterator[Hit]:
     """An agent's snapshot that is in the tracks file or the slices file, but is absent from the other or differs there.
@@ -218,16 +226,15 @@ def agents_disagree(view: SceneView) -> Iterator[Hit]:
     """
     for group in view.agents:
         if group.tracks and group.slices:
-            tracked = [s for track in group.tracks for s in group.snapshots_of(track)]
-            sides = [
-                {(s.sample, s.sensor, s.is_3d, s.agent.instance_id): s.agent for s in side}
-                for side in (tracked, group.snapshots())
-            ]
+            tracked = [s for track in group.tracks for s in track.snapshots]
+            sides = _by_place(tracked), _by_place(group.snapshots())
             for key in sides[0].keys() | sides[1].keys():
-                if sides[0].get(key) != sides[1].get(key):
+                tracks, slices = (side.get(key, []) for side in sides)
+                if any(agent not in slices for agent in tracks) or any(agent not in tracks for agent in slices):
                     lacking = [name for name, side in zip(("tracks", "slices"), sides, strict=True) if key not in side]
                     how = f"is not in the {lacking[0]}" if lacking else "differs between the tracks and the slices"
-                    yield Hit(f"Agent {key[3]} {how}", sample=key[0], sensor=key[1], path=group.url, object=key[3])
+                    message = f"{object_name('Agent', key[3])} {how}"
+                    yield Hit(message, sample=key[0], sensor=key[1], path=group.url, object=key[3] or None)
 
 
 @check("empty-scene", "warning", on="scene")
@@ -239,7 +246,7 @@ def empty_scene(view: SceneView) -> Iterator[Hit]:
     if not view.samples and view.scene.ref.url:
         yield Hit("The scene has no samples")
     for sample in view.samples:
-        if not sample.record.datum_keys:
+        if not sample.datum_keys:
             yield Hit("The sample lists no datums", sample=sample.position)
 
 
@@ -249,7 +256,7 @@ def constant_index(view: SceneView) -> Iterator[Hit]:
 
     A join on it, such as with agent slices, pairs everything with one sample. Join by position or by timestamp.
     """
-    indexes = {sample.record.id.index for sample in view.samples}
+    indexes = {sample.index for sample in view.samples}
     if len(view.samples) > 1 and len(indexes) == 1:
         yield Hit(f"Sample.id.index is {min(indexes)} on all {len(view.samples)} samples", min(indexes))
 
@@ -260,5 +267,5 @@ def empty_scene_name(view: SceneView) -> Iterator[Hit]:
 
     Code that groups by name merges such scenes. Name it, or identify scenes by their path.
     """
-    if view.scene.ref.url and not view.scene.record.name.strip():
+    if view.scene.ref.url and not view.scene.info.name.strip():
         yield Hit("The scene has no name")

@@ -25,7 +25,7 @@ def impossible_date(view: SceneView, *, earliest_year: int = 2000, latest_year: 
     dated = [(sample.timestamp, "sample", sample.position, None, None) for sample in view.samples]
     dated += [(d.timestamp, "datum", d.sample, d.sensor, None) for datums in view.sensors.values() for d in datums]
     for group in view.agents:
-        dated += [(s.slice_id.timestamp, "agent slice", n, None, group.url) for n, s in enumerate(group.slices)]
+        dated += [(s.timestamp, "agent slice", n, None, group.url) for n, s in enumerate(group.slices)]
     for timestamp, what, sample, sensor, path in dated:
         if timestamp is not None and not earliest_year <= (year := int(1970 + timestamp // _YEAR)) <= latest_year:
             tenth = int(1970 + timestamp / 10 // _YEAR)

@@ -1,0 +1,48 @@
+"""Reads every occurrence back from an audit's OUT, with whether it is accepted."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from ..errors import DataError, UsageError
+from ..storage import urls
+from ..work.manifest import read_listed, read_manifest
+from .acceptance import Coverage
+from .check import Severity
+from .findings import OCCURRENCES, Occurrence, read_shard
+from .history import read_state
+
+
+class JudgedOccurrence(NamedTuple):
+    """`reason` is that of the rule which accepts this occurrence, even where others of its finding are not accepted."""
+
+    finding: str
+    check: str
+    severity: Severity
+    scene: str | None
+    occurrence: Occurrence
+    reason: str | None
+
+
+def read_occurrences(out: str) -> Iterator[JudgedOccurrence]:
+    """Each occurrence of the committed audit in `out`, once, with one shard in memory at a time."""
+    manifest = read_manifest(out)
+    if manifest.job != "audit":
+        raise UsageError(f"{out} holds no audit; give the OUT of `scenebeam audit`")
+    path = max(file.path for file in manifest.files if file.path.startswith("state/"))
+    if (state := read_state(out, path)) is None:
+        raise DataError("is missing or damaged; run the audit again", urls.join(out, path))
+    if state.format_version == 1:
+        raise UsageError(f"the audit in {out} is scenebeam 0.1's, which did not record what is accepted; run it again")
+    findings = {found.id: found for found in state.findings}
+
+    @lru_cache(maxsize=256)
+    def coverage(finding: str) -> Coverage:
+        return state.acceptances.coverage(findings[finding])
+
+    split_of: dict[str, str] = {}  # The table repeats a finding in each split of its scene.
+    for shard in manifest.shards(OCCURRENCES.name):
+        for row in read_shard(read_listed(out, shard), urls.join(out, shard.path)):
+            if split_of.setdefault(row.finding, row.split) == row.split:
+                found, reason = findings[row.finding], coverage(row.finding).reason_for(row.occurrence)
+                yield JudgedOccurrence(found.id, found.check, found.severity, found.scene, row.occurrence, reason)
