@@ -240,11 +240,10 @@ def conclude(audited: Audited, job: AuditJob, run: Run, time: str) -> Ledger:
     return Ledger(
         files=[
             *(stage_bytes(run, path, data) for path, data in documents.items()),
-            *audited.shards,
-            *stage_occurrences(singles, ("0" * 8, ("all",)), run),
             *history.files,
             *stage_history(state, document, run),
         ],
+        fragments=[*audited.fragments, *stage_occurrences(singles, ("0" * 8, ("all",)), run)],
         summary=formats.terminal(document),
         verdicts=[Verdict.failure(formats.failure(document, failing, run.url("report.html")))] if failing else [],
     )

@@ -13,8 +13,8 @@ from ..stats.job import Summary
 from ..stats.tally import Tally, add, merge
 from ..storage import urls
 from ..tables.table import Table
+from ..work.fragments import Placed
 from ..work.job import Input, Inventory, Unit
-from ..work.manifest import File
 from ..work.receipts import Done
 from ..work.run import Run
 from ..work.workspace import Workspace
@@ -40,7 +40,7 @@ class Audited(msgspec.Struct):
     total: Tally = {}
     ontologies: dict[str, dict[int, str]] = {}
     training_ids: dict[str, dict[str, int]] = {}
-    shards: list[File] = []
+    fragments: list[Placed] = []
     reread: int = 0
 
     def absorb(self, others: Iterable["Audited"]) -> Self:
@@ -50,7 +50,7 @@ class Audited(msgspec.Struct):
             add(self.total, other.total)
             self.ontologies |= other.ontologies
             self.training_ids |= other.training_ids
-            self.shards += other.shards
+            self.fragments += other.fragments
             self.reread += other.reread
         return self
 

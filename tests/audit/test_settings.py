@@ -128,7 +128,8 @@ def test_a_finding_is_accepted_only_if_all_its_occurrences_are(narrowed, status,
     for position in 3, 2:
         defects.image(plain, position).unlink()
     found = audit_steps(plain, out, settings(f'[[accept]]\ncheck = "missing-file"\nreason = "Lost"\n{narrowed}'))
-    assert listed(found, "status", "sample") == [(status, 3 if narrowed == "sample = 2" else 2)]
+    note = [("new", None)] if status == "new" and narrowed != "sample = 2" else []  # The rule matches nothing.
+    assert listed(found, "status", "sample") == [(status, 3 if narrowed == "sample = 2" else 2), *note]
 
 
 def test_a_check_of_ones_own_runs_on_workers_and_an_edit_to_it_rereads(plain, out, settings, tmp_path):
