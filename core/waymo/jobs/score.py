@@ -13,7 +13,7 @@ from google.protobuf.message import Message
 from ...columns import FLOAT64, INT32, TEXT, Column
 from ...errors import DataError, UsageError
 from ...storage import urls
-from ...storage.files import version
+from ...storage.lookup import version
 from ...tables.table import Table
 from ...work.job import Unit, digest
 from ...work.ledger import Ledger, count
