@@ -1,13 +1,16 @@
 """What a run would do, worked out without writing anything."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Set
 
 from .claim import has_lost_manifest
+from .fragments import Placed
 from .job import Job
-from .ledger import count, examples, size
+from .ledger import Ledger, count, examples, size
 from .owned import find_owned, is_shard, sizes_in
+from .packs import by_table, form_packs
 from .plan import draw_up, survey_batch, survey_batches
-from .receipts import fingerprint_of, kept_files, valid_receipt
+from .receipts import Done, fingerprint_of, valid_receipt
 from .run import Run
 
 
@@ -23,9 +26,22 @@ def preview(job: Job, run: Run) -> str:
     total = size(sum(item.size for item in inputs.values()))
     reused = f"{sum(map(bool, receipts)):,} of {count(len(units), 'unit')} would be reused"
     lines.append(f"{job.name}: {count(len(inputs), job.noun)}, {total}; {reused}")
-    reusable = [(unit, receipt) for unit, receipt in zip(units, receipts, strict=True) if receipt]
-    kept = {file.path for unit, receipt in reusable for file in kept_files(unit, receipt)}
+    done = [Done(unit, receipt, reused=True) for unit, receipt in zip(units, receipts, strict=True) if receipt]
+    kept = {shard.path for unit in done for shard in unit.receipt.shards}
+    if not redone:  # Otherwise new rows may join any merged shard.
+        kept |= set(_merged_shards(done, job))
     return "\n".join([*lines, *_losses(run, inputs.keys(), kept, is_all_reused=not redone)])
+
+
+def _merged_shards(done: list[Done], job: Job) -> Iterator[str]:
+    """The shards that already hold just the fragments that the run would put in one."""
+    tables: defaultdict[str, list[Placed]] = defaultdict(list)
+    for table, placed in by_table(Ledger(fragments=[placed for unit in done for placed in unit.fragments])):
+        tables[table].append(placed)
+    for pack in (pack for fragments in tables.values() for pack in form_packs(fragments, job.shard_target())):
+        holders = {placed.merged.shard if placed.merged else placed.fragment.file for placed in pack}
+        if len(holders) == 1 and (shard := holders.pop()).rows == sum(placed.fragment.file.rows for placed in pack):
+            yield shard.path
 
 
 def _losses(run: Run, names: Set[str], kept: set[str], is_all_reused: bool) -> Iterator[str]:

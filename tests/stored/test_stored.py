@@ -9,10 +9,11 @@ import pytest
 from PIL import Image
 
 from scenebeam.core.datasets import open_export
+from scenebeam.core.work.manifest import FORMAT_VERSION
 from scenebeam.core.work.receipts import Receipt
 from support import stored
 from support.datasets import nth_file
-from support.jobs import scenebeam, snapshot
+from support.jobs import manifest, scenebeam, snapshot
 
 
 @pytest.fixture(params=sorted(stored.FOLDER.glob("*.zip")), ids=lambda path: path.stem)
@@ -40,7 +41,15 @@ def test_exports(release, layout):
     boxes = json.loads(source("bounding_box_3d/LIDAR").read_text())["annotations"]
     assert list(sample["lidar"]["bounding_box_3d"]["length"]) == [item["box"]["length"] for item in boxes] != []
 
-    stored.run(layout, release)  # It needs no --replace.
+
+@pytest.mark.parametrize("name", stored.JOBS)
+def test_a_job_goes_on_without_replace_and_leaves_none_of_the_old_shards(release, name):
+    stored.run(name, release)
+    scenebeam("verify", release / name)
+    listed = manifest(release / name)
+    assert listed["format_version"] == FORMAT_VERSION
+    found = {path for path in snapshot(release / name) if not path.startswith("_")}
+    assert found == {"manifest.json", *(file["path"] for file in listed["files"])}
 
 
 def test_audit_history(release):

@@ -179,16 +179,27 @@ def test_the_summary_names_scenes_in_two_splits_and_scenes_that_are_dropped(plai
     assert "Dropped 1 scene that the earlier result had: scene_000\n" in summary
 
 
-def test_a_dry_run_counts_what_a_killed_commit_has_yet_to_delete(plain, out, monkeypatch):
-    def shards():
-        return {path for path in visible(out) if path.endswith(".parquet")}
+def shards_in(out):
+    return {path for path in visible(out) if path.endswith(".parquet")}
 
+
+def test_a_dry_run_counts_what_a_killed_commit_has_yet_to_delete(plain, out, monkeypatch):
     scenebeam("index", plain, "-o", out)
     assert "No shard would be deleted" in scenebeam("index", plain, "-o", out, "--dry-run").out
     nth_file(plain, "bounding_box_3d/LIDAR").write_text(json.dumps({"annotations": []}))
     die_at(monkeypatch, "manifest.json")
     scenebeam("index", plain, "-o", out, expect=3)
-    before, said = shards(), scenebeam("index", plain, "-o", out, "--dry-run").out
+    before, said = shards_in(out), scenebeam("index", plain, "-o", out, "--dry-run").out
     scenebeam("index", plain, "-o", out)
     assert "2 of 2 units would be reused" in said
-    assert int(said.partition("Up to ")[2].split()[0]) >= len(before - shards()) > 0
+    assert int(said.partition("Up to ")[2].split()[0]) >= len(before - shards_in(out)) > 0
+
+
+def test_a_dry_run_counts_the_merged_shards_that_one_changed_scene_replaces(plain, out):
+    command = "index", plain, "-o", out, "--unit-size", "40KB"
+    scenebeam(*command)
+    assert "No shard would be deleted" in scenebeam(*command, "--dry-run").out
+    nth_file(plain, "bounding_box_3d/LIDAR").write_text(json.dumps({"annotations": []}))
+    before, said = shards_in(out), scenebeam(*command, "--dry-run").out
+    scenebeam(*command)
+    assert int(said.partition("Up to ")[2].split()[0]) >= len(before - shards_in(out)) > 0
