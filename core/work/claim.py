@@ -67,12 +67,14 @@ def _unfinished_binding(run: Run) -> dict[str, Any]:
     is_vacant = _is_vacant(run)
     claimed, journal = read_note(run.url(CLAIM), Claim), read_journal(run.out)
     status = read_note(run.url(STATUS), Status)
-    if not (is_vacant or claimed or journal or status or _was_emptied(run)):
+    has_committed = bool(journal or (status and status.finished))
+    has_strange_manifest = status and not has_committed and storage.stat(run.url(MANIFEST))
+    if has_strange_manifest or not (is_vacant or claimed or has_committed or _was_emptied(run)):
         raise UsageError(f"{run.out} is not empty and was not written by scenebeam; choose a new or empty folder")
     if journal and journal.binding:
         return journal.binding
     failed_on_data = claimed and status and (status.run, status.status) == (claimed.run, DataError.status)
-    return claimed.binding if claimed and not (failed_on_data and status and not status.finished) else {}
+    return claimed.binding if claimed and (has_committed or not failed_on_data) else {}
 
 
 def has_lost_manifest(out: str) -> bool:

@@ -12,7 +12,7 @@ from itertools import chain
 
 import msgspec
 
-from .. import storage
+from .. import limits, storage
 from ..errors import MissingFileError, RunError, UsageError
 from ..limits import MB
 from .claim import Status, drops_most, has_lost_manifest, objection_to_binding, record_status, require_claim
@@ -134,14 +134,23 @@ def _stage_manifest(ledger: Ledger, job: Job, run: Run) -> File:
         inputs=ledger.kept,
         files=ledger.files,
     )
-    return stage_bytes(run, MANIFEST, pretty_json(manifest))
+    return _stage_list(MANIFEST, manifest, run)
 
 
 def _stage_journal(files: list[File], replaced: set[str], stale: list[str], run: Run) -> File:
     """It lists the files that stay where they are too, since only an earlier journal may have had them."""
     hashes = {file.path: file.sha256 for file in files if not (file.path in replaced or is_shard(file.path))}
     journal = Journal.of(run.id, require_claim(run).binding, [*(file.path for file in files), *stale], hashes)
-    return stage_bytes(run, INCOMPLETE, pretty_json(journal))
+    return _stage_list(INCOMPLETE, journal, run)
+
+
+def _stage_list(path: str, listed: Manifest | Journal, run: Run) -> File:
+    """Refuses to write what could not be read back."""
+    data = pretty_json(listed)
+    if len(data) > limits.FILE_BYTES:
+        too_long = f"{run.url(path)} would be over the limit of {limits.FILE_BYTES // MB:,} MB for a file"
+        raise UsageError(f"{too_long}, as the result has too many files; write each part of it to a folder of its own")
+    return stage_bytes(run, path, data)
 
 
 def _ours(owned: Owned, files: list[File], run: Run) -> dict[str, str]:

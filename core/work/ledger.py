@@ -73,7 +73,6 @@ class Ledger(msgspec.Struct, kw_only=True):
     unreadable: list[str] = []
     problems: list[Problem] = []
     outside: list[Outside] = []
-    refusals: list[str] = []
     verdicts: list[Verdict] = []
     summary: list[str] = []
     message: str = ""
@@ -129,9 +128,9 @@ class Ledger(msgspec.Struct, kw_only=True):
 
         Bad data that is not being skipped refuses alone, since what a last step made of the rest may be untrue.
         """
-        if self.problems and not self.refusals:
+        if self.problems:
             return Verdict.refusal(DataError(self._list_problems()))
-        verdicts = {*self.verdicts, *(Verdict.refusal(DataError(line)) for line in self.refusals)}
+        verdicts = set(self.verdicts)
         verdicts |= {Verdict.failure(self.message)} if self.status else set()
         if not verdicts:
             return None

@@ -3,14 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator, Set
 
+from .. import storage
 from .claim import has_lost_manifest
 from .fragments import Placed
 from .job import Job
 from .ledger import Ledger, count, examples, size
 from .owned import find_owned, is_shard, sizes_in
-from .packs import by_table, form_packs
+from .packs import by_table, finished_pack, form_packs
 from .plan import draw_up, survey_batch, survey_batches
-from .receipts import Done, fingerprint_of, valid_receipt
+from .receipts import Done, fingerprint_of, joined_unit, valid_receipt
 from .run import Run
 
 
@@ -27,21 +28,34 @@ def preview(job: Job, run: Run) -> str:
     reused = f"{sum(map(bool, receipts)):,} of {count(len(units), 'unit')} would be reused"
     lines.append(f"{job.name}: {count(len(inputs), job.noun)}, {total}; {reused}")
     done = [Done(unit, receipt, reused=True) for unit, receipt in zip(units, receipts, strict=True) if receipt]
+    joined = list(_joined(done, redone, run))
+    done += filter(None, joined)
     kept = {shard.path for unit in done for shard in unit.receipt.shards}
-    if not redone:  # Otherwise new rows may join any merged shard.
-        kept |= set(_merged_shards(done, job))
-    return "\n".join([*lines, *_losses(run, inputs.keys(), kept, is_all_reused=not redone)])
+    if is_all_reused := not redone and all(joined):  # Otherwise new rows may join any merged shard.
+        kept |= set(_merged_shards(done, job, run))
+    return "\n".join([*lines, *_losses(run, inputs.keys(), kept, is_all_reused)])
 
 
-def _merged_shards(done: list[Done], job: Job) -> Iterator[str]:
+def _joined(done: list[Done], redone: set[str], run: Run) -> Iterator[Done | None]:
+    """For each input whose pieces are all reused, the unit that joins them, if that is reused too."""
+    pieces: defaultdict[str, list[Done]] = defaultdict(list)
+    for piece in done:
+        if piece.is_piece and (name := piece.unit.inputs[0].name) not in redone:
+            pieces[name].append(piece)
+    for of_one_input in pieces.values():
+        unit, fingerprint = joined_unit(sorted(of_one_input, key=lambda piece: piece.unit.piece))
+        receipt = valid_receipt(unit, fingerprint, run)
+        yield receipt and Done(unit, receipt, reused=True)
+
+
+def _merged_shards(done: list[Done], job: Job, run: Run) -> Iterator[str]:
     """The shards that already hold just the fragments that the run would put in one."""
     tables: defaultdict[str, list[Placed]] = defaultdict(list)
     for table, placed in by_table(Ledger(fragments=[placed for unit in done for placed in unit.fragments])):
         tables[table].append(placed)
-    for pack in (pack for fragments in tables.values() for pack in form_packs(fragments, job.shard_target())):
-        holders = {placed.merged.shard if placed.merged else placed.fragment.file for placed in pack}
-        if len(holders) == 1 and (shard := holders.pop()).rows == sum(placed.fragment.file.rows for placed in pack):
-            yield shard.path
+    packs = [pack for fragments in tables.values() for pack in form_packs(fragments, job.shard_target())]
+    finished = storage.concurrently(lambda pack: finished_pack(pack, run), packs, run.out)
+    return (file.path for ledger in finished if ledger for file in ledger.files)
 
 
 def _losses(run: Run, names: Set[str], kept: set[str], is_all_reused: bool) -> Iterator[str]:

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from scenebeam.core import limits
 from scenebeam.core.errors import DataError, RunError, StorageError, UsageError
 from scenebeam.core.storage.disk import Disk
 from scenebeam.core.work.claim import claim, read_status, record_status
@@ -84,6 +85,21 @@ def test_a_lost_manifest_blocks_no_rerun(out, damage, with_work):
     commit_files(out, THIRD)
     stray.unlink()
     assert_holds(out, THIRD)
+
+
+def test_a_manifest_where_we_never_committed_is_not_ours(out):
+    commit_files(out, FIRST, verdicts=[Verdict.refusal(DataError("bad data"))])
+    tiny.put(out / "manifest.json", {"mine": True})
+    with pytest.raises(UsageError, match="not written by scenebeam"):
+        commit_files(out, FIRST)
+
+
+def test_a_manifest_too_long_to_read_back_is_refused(out, monkeypatch):
+    commit_files(out, FIRST)
+    with monkeypatch.context() as patch, pytest.raises(UsageError, match="too many files"):
+        patch.setattr(limits, "FILE_BYTES", 900)
+        commit_files(out, SECOND)
+    assert_holds(out, FIRST)
 
 
 def test_an_output_that_a_power_cut_emptied_can_be_run_into(plain, out):

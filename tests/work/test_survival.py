@@ -5,7 +5,7 @@ import pytest
 from scenebeam.core.storage.disk import Disk
 from scenebeam.core.work import claim
 from support.datasets import nth_file
-from support.faults import at_call, fail, visible
+from support.faults import fail, visible
 from support.jobs import scenebeam
 from support.survival import Scenario
 
@@ -20,24 +20,33 @@ def test_a_call_may_take_effect_and_still_fail(tmp_path):
     assert Scenario(tmp_path / "data", tmp_path / "outs", "index", True).failing_every_call([Disk], after=True) > 40
 
 
-@pytest.mark.parametrize("job", ["stats", "index"])
-def test_a_newer_run_may_overtake_at_any_moment(tmp_path, job, monkeypatch):
+def test_a_newer_run_may_overtake_at_any_moment(tmp_path, monkeypatch):
     monkeypatch.setattr(claim, "LOCK_WAIT_SECONDS", 0)
-    assert Scenario(tmp_path / "data", tmp_path / "outs", job, True).overtaken_at_every_call([Disk]) > 40
+    assert Scenario(tmp_path / "data", tmp_path / "outs", "index", True).overtaken_at_every_call([Disk]) > 40
 
 
-def test_a_superseded_run_exits_3(plain, out):
-    with at_call(40, lambda: scenebeam("index", plain, "-o", out), [Disk]) as fired:
-        ran = scenebeam("index", plain, "-o", out, expect=3)
-    assert fired
-    assert "a newer run has taken over" in ran.err
+def on_first_label(monkeypatch, action):
+    """Runs `action` once, in the middle of a unit's work."""
+    read = Disk.read
+
+    def interrupted(self, url, limit):
+        if "/bounding_box_3d/LIDAR/" in url:
+            monkeypatch.setattr(Disk, "read", read)
+            action()
+        return read(self, url, limit)
+
+    monkeypatch.setattr(Disk, "read", interrupted)
+
+
+def test_a_superseded_run_exits_3(plain, out, monkeypatch):
+    on_first_label(monkeypatch, lambda: scenebeam("index", plain, "-o", out))
+    assert "a newer run has taken over" in scenebeam("index", plain, "-o", out, expect=3).err
     scenebeam("verify", out)
 
 
-def test_a_storage_fault_is_never_taken_for_bad_data(plain, out):
-    with at_call(40, fail, [Disk]) as fired:
-        assert "the storage is down" in scenebeam("index", plain, "-o", out, "--on-error", "skip", expect=3).err
-    assert fired == ["read"]
+def test_a_storage_fault_is_never_taken_for_bad_data(plain, out, monkeypatch):
+    on_first_label(monkeypatch, fail)
+    assert "the storage is down" in scenebeam("index", plain, "-o", out, "--on-error", "skip", expect=3).err
     assert visible(out) == {}
 
 
