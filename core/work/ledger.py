@@ -75,8 +75,6 @@ class Ledger(msgspec.Struct, kw_only=True):
     outside: list[Outside] = []
     verdicts: list[Verdict] = []
     summary: list[str] = []
-    message: str = ""
-    status: int = 0
     rejected: int = 0
     samples: int = 0
     units: int = 0
@@ -131,7 +129,6 @@ class Ledger(msgspec.Struct, kw_only=True):
         if self.problems:
             return Verdict.refusal(DataError(self._list_problems()))
         verdicts = set(self.verdicts)
-        verdicts |= {Verdict.failure(self.message)} if self.status else set()
         if not verdicts:
             return None
         gravest = max(verdicts)
