@@ -87,11 +87,11 @@ def _without_traceback(account: str) -> str:
 def _report(status: Status, job: Job, run: Run) -> int:
     if status.summary:
         print(status.summary, flush=True)
-    if status.status:
+    if status.status != 0:
         print(f"scenebeam: {status.message}", file=sys.stderr, flush=True)
     if status.committed:
         job.mark_reported(run)
-    return status.status
+    return RunError.status if status.status is None else status.status
 
 
 @contextmanager
