@@ -156,3 +156,16 @@ def test_a_folder_that_lists_nothing_although_its_scene_is_there_is_refused(tmp_
     monkeypatch.setattr(storage, "walk", lambda _: iter(()))
     with pytest.raises(UsageError, match="cannot be listed"):
         job.survey(refs, "")
+
+
+@pytest.mark.parametrize(
+    ("pool", "encoding"), [("../pool/", "utf-16"), ("..\\\\pool\\\\", "utf-8-sig"), ("{data}/pool/", "utf-8")]
+)
+def test_a_pool_is_found_however_its_paths_are_saved(tmp_path, pool, encoding):
+    write(tmp_path, "pool")
+    for name in SCENES:
+        path = tmp_path / f"{name}/{name}.json"
+        text = path.read_text().replace("../pool/", pool.format(data=tmp_path))
+        path.write_text(text.replace("/", "\\/"), encoding)
+    job = SceneJob(source=Source(str(tmp_path)))
+    assert [item.size // BYTES for item in job.survey(job.inventory().refs, "")] == [SAMPLES] * len(SCENES)
