@@ -1,6 +1,6 @@
 """The step between the units' work and the commit that gives every table its shards."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import apache_beam as beam
@@ -10,7 +10,6 @@ from ..core.tables.parquet import PARQUET
 from ..core.work import packs
 from ..core.work.job import Job
 from ..core.work.ledger import Ledger
-from ..core.work.pool import map_in_threads
 from ..core.work.run import Run
 from .merging import MergeAll
 from .steps import Step, reporting
@@ -29,21 +28,20 @@ class FinishTables(beam.PTransform):
     def expand(self, input_or_inputs: PCollection) -> Any:
         job, run = self._job, self._run
 
-        def in_threads(all_packs: list[packs.Pack]) -> Iterator[Ledger]:
-            """Arrow does the work without the interpreter's lock, and processes would cost a rerun their start."""
+        def locally(group: tuple[int, Iterable[Ledger]]) -> list[Ledger]:
             with reporting(run):
-                yield from map_in_threads(packs.write_pack, all_packs, run.workers, job, run, PARQUET)
+                return packs.finish_tables(list(group[1]), job, run, PARQUET)
 
-        formed = (
+        if run.workers:  # One process has every ledger, and each step of a graph costs it time on every rerun.
+            return input_or_inputs | "Gather" >> beam.GroupBy(lambda _: 0) | "Finish" >> beam.FlatMap(locally)
+        merged = (
             input_or_inputs
             | "Fragments" >> beam.FlatMap(packs.by_table)
             | "By table" >> beam.GroupByKey()
             | "Pack" >> beam.FlatMap(lambda group: packs.form_packs(group[1], job.shard_target()))
+            | "Spread" >> beam.Reshuffle()
+            | "Merge" >> Step(packs.write_pack, run, job, run, PARQUET)
         )
-        if run.workers:
-            merged = formed | "Gather" >> beam.combiners.ToList() | "Merge" >> beam.FlatMap(in_threads)
-        else:
-            merged = formed | "Spread" >> beam.Reshuffle() | "Merge" >> Step(packs.write_pack, run, job, run, PARQUET)
         empty = (
             input_or_inputs
             | "Tables seen" >> beam.Map(packs.TablesSeen.of)

@@ -1,6 +1,6 @@
 """The steps that every job is made of. Each is safe to retry."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -56,18 +56,18 @@ class ProcessUnits(_JobStep):
         start = input_or_inputs | "Start" >> beam.Impulse()
         side_inputs = []
         if run.full:  # It checks the hash of every merged shard, which is too much for the one worker that plans.
-            paths = start | "List packs" >> Step(lambda _: pack_receipt_paths(run), run)
+            paths: Any = start | "List packs" >> Step(lambda _: pack_receipt_paths(run), run)
             side_inputs.append(AsList(paths | "Check packs" >> _Spread(valid_pack_receipt, run, run)))
 
-        def plan(surveyed: list[Inventory], packs: FoundPacks = None) -> list[Unit]:
+        def plan(surveyed: tuple[int, Iterable[Inventory]], packs: FoundPacks = None) -> list[Unit]:
             with reporting(run):
-                return plan_units(surveyed, job, run, packs)
+                return plan_units(list(surveyed[1]), job, run, packs)
 
         done = (
             start
             | "List" >> Step(lambda _: survey_batches(job), run)
             | "Survey" >> _Spread(survey_batch, run, job, run)
-            | "Gather" >> beam.combiners.ToList()
+            | "Gather" >> beam.GroupBy(lambda _: 0)
             | "Plan" >> beam.Map(plan, *side_inputs)
             | "Work" >> _Spread(process_unit, run, job, run, PARQUET)
             | "Count" >> beam.Map(_count)

@@ -21,6 +21,7 @@ from .fragments import Placed, ShardName
 from .job import Job, digest
 from .ledger import Ledger
 from .manifest import PACKS, STAGED, File
+from .pool import map_in_threads
 from .run import Run
 from .staging import is_intact, locate, new_draft, new_shard_draft, stage_bytes, stage_shard
 
@@ -179,13 +180,16 @@ def write_empty_tables(seen: TablesSeen, job: Job, run: Run, format_: TableForma
 
 
 def finish_tables(ledgers: Sequence[Ledger], job: Job, run: Run, format_: TableFormat) -> list[Ledger]:
-    """What the transform `FinishTables` does, in one process."""
+    """What the transform `FinishTables` does, in one process.
+
+    It uses threads: Arrow merges without the interpreter's lock, and starting processes would slow every rerun.
+    """
     tables: dict[str, list[Placed]] = {}
     for key, placed in (pair for ledger in ledgers for pair in by_table(ledger)):
         tables.setdefault(key, []).append(placed)
     packs = [pack for fragments in tables.values() for pack in form_packs(fragments, job.shard_target())]
     return [
         *map(without_fragments, ledgers),
-        *(write_pack(pack, job, run, format_) for pack in packs),
+        *map_in_threads(write_pack, packs, run.workers, job, run, format_),
         write_empty_tables(TablesSeen().absorb(map(TablesSeen.of, ledgers)), job, run, format_),
     ]

@@ -82,5 +82,8 @@ def map_in_processes(call: Callable[..., R], items: Sequence[T], workers: int, *
 
 def map_in_threads(call: Callable[..., R], items: Sequence[T], workers: int, *args: Any) -> Iterator[R]:
     """`call(item, *args)` for each item, in order. After a failure no more are started."""
+    if workers < 2:
+        yield from (call(item, *args) for item in items)
+        return
     with ThreadPoolExecutor(workers) as pool:
         yield from pool.map(lambda item: call(item, *args), items)
