@@ -1,5 +1,6 @@
 """What checks are shown. Each class says which value of `on` gets it; `problem` gets a `problems.Problem`."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -115,6 +116,10 @@ class Box(NamedTuple):
     def size(self) -> tuple[float, float, float]:
         return self[7:10]
 
+    @property
+    def is_finite(self) -> bool:
+        return math.isfinite(sum(self[:10]))
+
 
 class Rectangle(NamedTuple):
     """A 2D box, in pixels."""
@@ -163,7 +168,7 @@ class LabelView:
         if self._counted is None:
             self._counted, cloud = [], self.frame.payload
             if self.frame.datum.type == "point_cloud" and isinstance(cloud, Cloud) and cloud.points:
-                boxes = [box for box in self.boxes if sum(box) * 0 == 0 and min(box.size) > 0 and any(box[3:7])]
+                boxes = [box for box in self.boxes if box.is_finite and min(box.size) > 0 and any(box[3:7])]
                 if any(box.num_points for box in boxes):
                     counts = count_inside(cloud, np.array([box.shape for box in boxes]))
                     self._counted = list(zip(boxes, counts.tolist(), strict=True))

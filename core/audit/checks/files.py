@@ -179,7 +179,7 @@ def non_finite(frame: FrameView) -> Iterator[Hit]:
 def _non_finite_labels(view: LabelView) -> Iterator[Hit]:
     labels, key = view.labels, view.labels.kind.key
     for box in view.boxes:
-        if sum(box) * 0 != 0:
+        if not box.is_finite:
             yield Hit(f"The box of {view.name(box)} is NaN or infinite", object=box.instance_id or None, cause=key)
     if key == "depth" and labels.dense and (count := int(np.isnan(labels.dense.values).sum())):
         yield Hit(f"Depths that are NaN: {count:,}", count, 0, cause=key)

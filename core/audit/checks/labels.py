@@ -167,7 +167,7 @@ def duplicate_object(view: LabelView, *, max_offset: float = 0.2, min_iou: float
 
     A correct detection is scored as a miss of the second box. Delete one, and join their tracks.
     """
-    boxes = [box for box in view.boxes if sum(box) * 0 == 0] if view.frame.has_the_boxes else []
+    boxes = [box for box in view.boxes if box.is_finite] if view.frame.has_the_boxes else []
     for box, later in _each_with_later(boxes):
         limit = max_offset * min(box.size)
         for other in later:
