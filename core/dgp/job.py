@@ -16,7 +16,7 @@ from .scene import Scene
 from .scene_file import SENSOR_FOLDERS
 from .selection import Selection, Source, require_known
 from .source import SceneRef, find_scenes
-from .survey import AGENT_GROUP, Surveyed, Surveyor, named_files  # noqa: F401
+from .survey import Surveyed, Surveyor, named_files
 
 _COST_OF_A_FILE = 4096
 _FILES_IN_A_PIECE = 4

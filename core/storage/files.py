@@ -12,7 +12,7 @@ from . import read, start_read, stat, urls
 from .backend import Fetched
 from .coverage import Coverage
 from .links import Boundary, RealPaths
-from .lookup import Lookup, version  # noqa: F401
+from .lookup import Lookup
 from .providers import CONNECTIONS
 
 READ_AHEAD_BYTES = 64 * limits.MB
