@@ -50,7 +50,7 @@ def mask() -> tuple:
 
 
 def depth() -> tuple:
-    side = int((limits.ARRAY_BYTES // 4) ** 0.5)
+    side = int(limits.DEPTH_PIXELS**0.5)
     return tiny.datum("camera", file=SMALL_IMAGE, labels={6: ("depth.npz", npz(data=np.ones((side, side), "f4")))})
 
 

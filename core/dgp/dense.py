@@ -128,7 +128,7 @@ def depth_map(file: LabelFile) -> Dense:
     depth = depth[..., 0] if depth.ndim == 3 and depth.shape[2] == 1 else depth
     if depth.ndim != 2 or depth.dtype.kind not in "iuf":
         raise DataError(f"holds {depth.dtype} of shape {depth.shape}, not a height x width map of numbers", file.url)
-    limits.require_within(depth.size, limits.IMAGE_PIXELS, "pixels", file.url)
+    limits.require_within(depth.size, limits.DEPTH_PIXELS, "pixels", file.url)
     return Dense(depth)
 
 

@@ -75,3 +75,8 @@ def test_label_files_have_limits_of_their_own():
         label("a.json", b" " * (limits.LABEL_JSON_BYTES + 1))
     with pytest.raises(DataError, match="JSON objects and lists, over the limit"):
         label("a.JSON", b"{}," * (limits.LABEL_JSON_OBJECTS + 1))
+
+
+def test_a_depth_map_is_limited_by_its_pixels_however_narrow_their_type():
+    with pytest.raises(DataError, match="pixels, over the limit of 40,000,000"):
+        dense.depth_map(label("a.npy", npy(np.zeros((limits.DEPTH_PIXELS + 1, 1), np.uint8))))

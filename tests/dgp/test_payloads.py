@@ -215,7 +215,7 @@ def test_a_git_lfs_pointer_is_named(read, name):
 
 def test_a_file_of_too_many_objects_is_refused_before_parsing():
     with pytest.raises(DataError, match="JSON objects and lists, over the limit of 2,000,000"):
-        parse("dgp.proto.AgentGroups", b"{}," * 2_000_001, "agents.json")
+        parse("dgp.proto.AgentGroup", b"{}," * 2_000_001, "agents.json")
 
 
 def test_parallel_domains_binary_form_is_named():
