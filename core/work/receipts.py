@@ -94,12 +94,6 @@ def valid_receipt(unit: Unit, fingerprint: str, run: Run) -> Receipt | None:
     return receipt if unchanged and all(storage.concurrently(is_there, outputs, run.out)) else None
 
 
-def kept_files(unit: Unit, receipt: Receipt) -> set[File]:
-    """The shards that hold a reused unit's rows."""
-    files, merged = [fragment.file for fragment in receipt.fragments], unit.earlier.merged
-    return {*receipt.shards, *files, *(merged[file.sha256].shard for file in files if file.sha256 in merged)}
-
-
 @contextmanager
 def _collecting_seldom() -> Iterator[None]:
     """Parsed labels are many short-lived objects without cycles. Searching them took a quarter of `index`'s time."""

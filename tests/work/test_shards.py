@@ -182,6 +182,17 @@ def test_rejected_rows_of_all_units_are_one_shard(few, out):
     assert [file["rows"] for file in shards(out, "rejected")] == [3]
 
 
+def test_occurrences_within_and_across_units_are_one_shard(few, out):
+    for number in range(3):
+        tiny.put(few / f"{number:03d}/c.npz", encode.npz(data=np.ones((5, 3))))
+    (few / "001/b.json").unlink()
+    scenebeam("audit", few, "-o", out, "--unit-size", UNIT, "--fail-on", "never")
+    assert len([file for file in shards(out, "occurrences") if "/unsplit-" in file["path"]]) == 1
+    checks = {row["check_id"] for row in rows(out, "occurrences", "check_id")}
+    assert "missing-file" in checks
+    assert any("duplicate" in check for check in checks)
+
+
 @pytest.mark.parametrize("length", [0, 10, 11, 45, 100, 130])
 @pytest.mark.parametrize("differs_at", [None, 3, 12, 99])
 def test_a_draft_has_what_was_written_whatever_it_is_compared_with(tmp_path, monkeypatch, length, differs_at):
