@@ -35,5 +35,6 @@ def test_the_stated_limits_are_the_real_ones():
     counts = [
         f"{n:,}" for name, n in vars(limits).items() if name.startswith("CLOUD_") or name.endswith(("OBJECTS", "IDS"))
     ]
-    for stated in (*sizes, *counts, f"{limits.JSON_DEPTH} levels", f"{limits.IMAGE_PIXELS // 10**6} million pixels"):
+    pixels = [f"{n // 10**6} million pixels" for n in (limits.IMAGE_PIXELS, limits.DEPTH_PIXELS)]
+    for stated in (*sizes, *counts, *pixels, f"{limits.JSON_DEPTH} levels"):
         assert f"| {stated} |" in page
