@@ -37,6 +37,11 @@ def read(url: str, limit: int = limits.FILE_BYTES) -> bytes:
     return _backend(url).read(url, limit)
 
 
+def read_range(url: str, start: int, end: int) -> bytes:
+    """One request. Fewer bytes where the file ends."""
+    return _backend(url).read_range(url, start, end) if start < end else b""
+
+
 def start_read(url: str, limit: int, with_entry: bool) -> Future[Fetched | None] | None:
     """Starts to fetch a remote file. `None`, at once or as the result, leaves it to `read`."""
     from .remote import start_read

@@ -129,6 +129,15 @@ class Disk:
     def read(self, url: str, limit: int) -> bytes:
         return _read(url, limit)
 
+    def read_range(self, url: str, start: int, end: int) -> bytes:
+        try:
+            descriptor, size = _open_regular(url)
+            with open(descriptor, "rb") as file:
+                file.seek(start)
+                return file.read(max(min(end, size) - start, 0))
+        except OSError as error:
+            raise read_error(error, url) from error
+
     @contextmanager
     def open(self, url: str) -> Iterator[BinaryIO]:
         try:

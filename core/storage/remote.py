@@ -126,6 +126,12 @@ class Remote:
             raise too_large(url, limit)
         return data
 
+    def read_range(self, url: str, start: int, end: int) -> bytes:
+        data = _call("read", url, lambda client, path: client.read(path, start, end))
+        if len(data) > end - start:
+            raise StorageError(f"cannot read {url}: its server does not serve byte ranges")
+        return data
+
     @contextmanager
     def open(self, url: str) -> Iterator[BinaryIO]:
         entry = self.stat(url)

@@ -43,4 +43,9 @@ def check_listing_by_prefix(folder):
     assert list(storage.list_files(f"{folder}/none")) == []
 
 
-CONTRACT = [check_conditional_writes, check_no_update_is_lost, check_listing_by_prefix]
+def check_ranges(folder):
+    storage.write(f"{folder}/file", b"01234")
+    assert [storage.read_range(f"{folder}/file", *span) for span in ((1, 3), (3, 9), (2, 2))] == [b"12", b"34", b""]
+
+
+CONTRACT = [check_ranges, check_conditional_writes, check_no_update_is_lost, check_listing_by_prefix]
