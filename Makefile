@@ -4,7 +4,7 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pyth
 
 unexport PYTHONDONTWRITEBYTECODE  # Tests and benchmarks start hundreds of interpreters.
 
-.PHONY: demo test lint proto docs benchmark
+.PHONY: demo test lint proto docs result-versions benchmark
 
 demo: .venv/.base  ## Generate a small dataset and run every job on it
 	$(BIN)/scenebeam demo
@@ -22,6 +22,9 @@ proto: .venv/.test  ## Rebuild the shipped descriptor set from proto/
 
 docs: .venv/.test  ## Rewrite the reference pages that derive from the code
 	PYTHONPATH=tests $(BIN)/python -m support.generated_docs
+
+result-versions: .venv/.test  ## Give each job whose results have changed its next version
+	PYTHONPATH=tests $(BIN)/python -m support.result_versions
 
 benchmark: .tools/benchmark/.installed .tools/bin/minio  ## Measure the jobs beside their baselines
 	.tools/benchmark/bin/python benchmarks/jobs.py; jobs=$$?; \

@@ -1,4 +1,4 @@
-"""The vocabulary in which tables are declared: a row is a class, and each of its fields is annotated with its column."""
+"""How tables are declared: a row is a class, and each of its fields is annotated with its column."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
@@ -10,13 +10,11 @@ import pyarrow as pa
 
 TEXT, FLAG, BYTES = pa.string(), pa.bool_(), pa.binary()
 INT32, INT64, FLOAT64 = pa.int32(), pa.int64(), pa.float64()
-UINT32 = pa.uint32()
 TIME = pa.timestamp("us", tz="UTC")
 # A list of pairs and not a map, which Hugging Face datasets cannot load.
 PAIRS = pa.list_(pa.struct([("key", TEXT), ("value", TEXT)]))
 
 Pairs = list[tuple[str, str]]
-NO_POSE = (None,) * 7
 
 
 @cache

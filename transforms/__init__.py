@@ -1,8 +1,8 @@
 """Public Beam transforms, and the values that they take and give."""
 
-from ..core.dgp.reader import Frame, LoadedSample
 from ..core.dgp.selection import Selection, Source
 from ..core.dgp.source import SceneRef
+from ..core.model.sample import Frame, LoadedSample
 from ..core.work.run import Run
 from .audit import ConcludeAudit
 from .commit import CommitOutput

@@ -7,10 +7,11 @@ import apache_beam as beam
 from apache_beam.pvalue import PBegin, PCollection
 
 from ..core.dgp.job import SceneJob
-from ..core.dgp.reader import LoadedSample, read_samples
+from ..core.dgp.reader import read_samples
 from ..core.dgp.scene import Scene
 from ..core.dgp.selection import Selection, Source
 from ..core.dgp.source import SceneRef
+from ..core.model.sample import LoadedSample
 from ..core.stats.document import statistics
 from ..core.stats.job import Summary, measure_scene
 from ..core.storage.files import Files

@@ -11,8 +11,6 @@ import numpy as np
 from PIL import Image
 
 from .. import storage
-from ..dgp.clouds import XYZ, Cloud
-from ..dgp.images import ImageFile
 from ..dgp.reader import read_payload, read_samples
 from ..dgp.scene import Scene
 from ..dgp.selection import require_known
@@ -21,6 +19,8 @@ from ..layouts.assembly import View, plain_view
 from ..layouts.recipe import Recipe
 from ..layouts.sweeps import cloud_arrays, unread_arrays
 from ..model.camera import Calibration
+from ..model.cloud import XYZ, Cloud
+from ..model.images import ImageFile
 from ..model.labels import Labels
 from ..model.sample import CLOUD_TYPES, Datum, Frame, SensorType
 from ..storage.files import Files

@@ -6,12 +6,12 @@ from dataclasses import replace
 import msgspec
 import numpy as np
 
-from ..dgp.clouds import Cloud
 from ..dgp.scene import Scene
 from ..errors import DataError
 from ..layouts.assembly import View
 from ..layouts.sweeps import moved, stacked
 from ..model.camera import Calibration
+from ..model.cloud import Cloud
 from ..model.labels import BOXES_3D, Labels, split_label_name
 from ..model.pose import Pose
 from ..model.sample import Frame, distinct_boxes

@@ -99,7 +99,7 @@ class SceneInputs(msgspec.Struct, kw_only=True):
         except DataError:
             return {}
         datums = [datum for position in range(len(scene)) for datum in scene.sample(position).datums]
-        guessed = {(model, kind.key) for datum in datums for model, kind, _ in scene.autolabels_of(datum.record.key)}
+        guessed = {(model, kind.key) for datum in datums for model, kind, _ in scene.autolabels_of(datum.key)}
         names = {
             "sensor": {datum.sensor for datum in datums},
             "annotation": {kind.key for datum in datums for kind, _ in datum.annotations} | {key for _, key in guessed},

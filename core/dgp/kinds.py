@@ -3,7 +3,6 @@
 from functools import cache, partial
 
 from ..model.labels import Kind, LabelColumns
-from ..model.labels import Labels as Labels
 from ..storage import urls
 from . import dense
 from . import label_columns as columns

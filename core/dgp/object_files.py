@@ -209,7 +209,7 @@ class _File(_Message, Generic[T], frozen=True):
 
 @cache
 def _decoder(stored: type[Stored]) -> msgspec.json.Decoder[_File[Stored]]:
-    return msgspec.json.Decoder(_File[stored])
+    return msgspec.json.Decoder(_File[stored])  # pyright: ignore[reportInvalidTypeForm]
 
 
 def read_objects(message: str, stored: type[Stored], file: LabelFile) -> list[Object]:

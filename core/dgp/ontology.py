@@ -1,8 +1,6 @@
 """Ontology files, in either of DGP's two formats."""
 
 from ..errors import DataError
-from ..model.ontology import VOID as VOID
-from ..model.ontology import Ontology as Ontology
 from ..model.ontology import OntologyClass
 from ..schema.records import fold, from_json, load_json
 

@@ -10,8 +10,7 @@ from ..model.camera import Calibration, Camera
 from ..model.labels import Kind
 from ..model.ontology import Ontology, OntologyClass
 from ..model.pose import Pose
-from ..model.sample import SENSOR_TYPES as SENSOR_TYPES
-from ..model.sample import Datum, Sample, SceneInfo, SensorType
+from ..model.sample import SENSOR_TYPES, Datum, Sample, SceneInfo, SensorType
 from ..problems import Guard, Report, raise_problem
 from ..schema.records import Record, parse, plain, record_of
 from ..storage import urls
@@ -163,7 +162,6 @@ class Scene:
             datum_keys=record.datum_keys,
             index=record.id.index,
             log=record.id.log,
-            record=record,
         )
         return sample, flaws
 
@@ -209,8 +207,6 @@ class Scene:
             path=path,
             annotations=kinds_of(annotations),
             metadata=dict((value.datum.schema if type_ == "file_datum" else value.metadata) or ()),
-            record=record,
-            value=value,
         )
         if type_ == "image":
             datum.width, datum.height, datum.depth = value.width, value.height, value.channels

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 import msgspec
 
-from ..model.objects import NO_INSTANCE
 from ..model.sample import LoadedSample
 
 
@@ -32,7 +31,7 @@ class Tracker:
             if labels.kind.tracked and not labels.model:
                 tracks = self._tracks.setdefault(labels.kind.key, {})
                 for item in labels.objects:
-                    if item.instance_id == NO_INSTANCE:
+                    if not item.has_id:
                         continue
                     track = tracks.get(item.instance_id)
                     if track is None:

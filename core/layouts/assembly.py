@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from ..dgp.clouds import XYZ, Cloud
-from ..dgp.images import ImageFile
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import DataError
 from ..model.camera import Calibration, SparseDepth
+from ..model.cloud import XYZ, Cloud
+from ..model.images import ImageFile
 from ..model.pose import Pose
 from ..model.sample import Frame, Payload
 from .recipe import Recipe

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..dgp.images import read_image
 from ..errors import MissingFileError
 from ..model.camera import DISTORTION, SparseDepth
+from ..model.images import read_image
 from ..model.labels import Kind, LabelFile
 from ..model.ontology import Ontology, OntologyClass
 from .arrays import Fields

@@ -8,13 +8,13 @@ import msgspec
 
 from .. import storage
 from ..columns import TEXT, Row, column
-from ..dgp.images import ImageFile
 from ..dgp.job import SceneJob, open_scenes
 from ..dgp.scene import Scene
 from ..dgp.selection import require_known
 from ..dgp.source import SceneRef
 from ..errors import DataError, UsageError
 from ..limits import MB
+from ..model.images import ImageFile
 from ..model.labels import BOXES_2D
 from ..model.sample import CLOUD_TYPES
 from ..problems import Problem

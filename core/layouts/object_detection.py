@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 from google.protobuf import text_encoding
 
-from ..dgp.images import ImageFile
 from ..dgp.kinds import KINDS
+from ..model.images import ImageFile
 from ..model.labels import BOXES_2D
 from .arrays import Fields
 from .decoding import dense_values

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import FLOAT64, INT32, INT64, Column
-from ..dgp.clouds import Cloud
-from ..dgp.images import ImageFile
 from ..dgp.kinds import kind_named
 from ..dgp.scene import Scene
 from ..model.camera import DISTORTION, Calibration
+from ..model.cloud import Cloud
+from ..model.images import ImageFile
 from ..model.labels import Kind, Labels, split_label_name
 from ..model.pose import Pose
 from ..model.sample import SENSOR_TYPES

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..dgp.clouds import XYZ, Cloud
 from ..errors import DataError
+from ..model.cloud import XYZ, Cloud
 from ..model.objects import Box3D
 from ..model.pose import Pose
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
-from ..dgp.images import ImageFile
 from ..dgp.reader import read_samples, selected_labels
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
+from ..model.images import ImageFile
 from ..model.sample import Datum, Frame, Sample
 from .assembly import Frames, View, assemble, by_sensor, plain_view, reading
 from .recipe import Recipe

@@ -1,7 +1,7 @@
 """Agents: road users that are followed through a scene, apart from any sensor's labels."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from .objects import Box2D, Box3D
 from .ontology import Ontology
@@ -22,10 +22,6 @@ class Snapshot(NamedTuple):
     def is_3d(self) -> bool:
         return isinstance(self.box, Box3D)
 
-    @property
-    def agent(self) -> Box2D | Box3D:
-        return self.box
-
 
 class AgentTrack(NamedTuple):
     instance_id: int
@@ -40,10 +36,6 @@ class AgentSlice(NamedTuple):
 
     timestamp: int | None
     snapshots: list[Snapshot]
-
-    @property
-    def slice_id(self) -> Self:
-        return self
 
 
 class Feature(NamedTuple):
@@ -68,6 +60,3 @@ class AgentGroup(NamedTuple):
         """Every snapshot once, by sample."""
         found = [snapshot for holder in self.slices or self.tracks for snapshot in holder.snapshots]
         return sorted(found, key=lambda snapshot: snapshot.sample)
-
-    def snapshots_of(self, track: AgentTrack) -> list[Snapshot]:
-        return track.snapshots

@@ -50,9 +50,7 @@ class LabelFile:
 def require_small_json(data: bytes, url: str) -> None:
     """Parsed labels take room by the object, and some files spend only a few bytes on each."""
     limits.require_within(len(data), limits.LABEL_JSON_BYTES, "bytes of labels", url)
-    if len(data) > limits.LABEL_JSON_OBJECTS:
-        objects = data.count(b"{") + data.count(b"[")
-        limits.require_within(objects, limits.LABEL_JSON_OBJECTS, "JSON objects and lists", url)
+    limits.require_few_objects(data, limits.LABEL_JSON_OBJECTS, url)
 
 
 class LabelColumns(Row):

@@ -44,18 +44,6 @@ class Box2D(Object, frozen=True, kw_only=True, gc=False):
         """Left, top, right and bottom."""
         return self.x, self.y, self.x + self.width, self.y + self.height
 
-    @property
-    def box(self) -> Self:
-        return self
-
-    @property
-    def w(self) -> int:
-        return self.width
-
-    @property
-    def h(self) -> int:
-        return self.height
-
 
 class Box3D(Object, frozen=True, kw_only=True, gc=False):
     """Centred on `pose`, with its length along x, which is its heading. `num_points` is as the file gives it."""
@@ -68,10 +56,6 @@ class Box3D(Object, frozen=True, kw_only=True, gc=False):
     truncation: float = 0.0
     num_points: int = 0
     pose_frame: str = ""
-
-    @property
-    def box(self) -> Self:
-        return self
 
     @property
     def size(self) -> Point:

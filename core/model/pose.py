@@ -1,7 +1,7 @@
 """Rigid motions in float64. Metres, and Hamilton quaternions in the order w, x, y, z."""
 
 import math
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -24,13 +24,6 @@ class Pose(NamedTuple):
     qz: float = 0.0
 
     @classmethod
-    def of(cls, pose: Any) -> Self:
-        if isinstance(pose, cls):
-            return pose
-        t, q = pose.translation, pose.rotation
-        return cls(t.x, t.y, t.z, q.qw, q.qx, q.qy, q.qz)
-
-    @classmethod
     def turned(cls, yaw: float, x: float = 0.0, y: float = 0.0, z: float = 0.0) -> Self:
         """Upright at a place, with this heading."""
         return cls(x, y, z, math.cos(yaw / 2), 0.0, 0.0, math.sin(yaw / 2))
@@ -38,10 +31,6 @@ class Pose(NamedTuple):
     @property
     def position(self) -> Point:
         return self.x, self.y, self.z
-
-    @property
-    def translation(self) -> Self:
-        return self
 
     @property
     def is_finite(self) -> bool:

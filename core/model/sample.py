@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -62,8 +62,6 @@ class Datum(msgspec.Struct, kw_only=True):
     depth: int = 0
     channels: Sequence[str] = ()
     metadata: Mapping[str, object] = {}
-    record: Any = None
-    value: Any = None
 
 
 class Sample(msgspec.Struct, kw_only=True):
@@ -77,7 +75,6 @@ class Sample(msgspec.Struct, kw_only=True):
     datum_keys: Sequence[str] = ()
     index: int = 0
     log: str = ""
-    record: Any = None
 
     @property
     def leading(self) -> Datum | None:

@@ -180,9 +180,3 @@ CALIBRATIONS = Table.of("calibrations", CalibrationRow)
 ONTOLOGIES = Table.of("ontologies", OntologyRow)
 TRACKS = Table.of("tracks", TrackRow)
 REJECTED = Table.of("rejected", RejectedRow)
-
-
-def label_table(kind, autolabel):  # noqa: ANN001, ANN201
-    from .labels import label_table
-
-    return label_table(kind, autolabel)

@@ -1,9 +1,9 @@
 """The table of each kind of label: a row for each object, or for each file if the kind is dense or passed through."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Annotated, Self
+from typing import Annotated, Self, cast
 
 import msgspec
 
@@ -64,7 +64,8 @@ def _row_class(kind: Kind, autolabel: bool) -> type[Row]:
         "label": kind.row,
         "context": BoxContext if kind.key == BOXES_3D else Row,
     }
-    return msgspec.defstruct("LabelRow", list(groups.items()), bases=(Row,), namespace={"__doc__": f"{kind.doc}."})
+    made = msgspec.defstruct("LabelRow", list(groups.items()), bases=(Row,), namespace={"__doc__": f"{kind.doc}."})
+    return cast(type[Row], made)
 
 
 @cache
@@ -79,7 +80,7 @@ def label_rows(scene: Scene, loaded: LoadedSample, payloads: Payloads) -> Iterat
         keys = DatumKeys.of(scene.ref.name, frame.datum)
         for labels in frame.labels:
             kind, model = labels.kind, _Model(labels.model) if labels.model else None
-            table, row = label_table(kind, bool(model)), _row_class(kind, bool(model))
+            table, row = label_table(kind, bool(model)), cast(Callable[..., Row], _row_class(kind, bool(model)))
             own = kind.row.of(labels)
             if kind.read_objects:
                 around = _contexts(scene, loaded, frame, labels, counted) if kind.key == BOXES_3D else [None] * len(own)

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import FLOAT64, INT32, INT64, TEXT, Column, Row, column, numpy_type
-from ..dgp.clouds import Cloud
-from ..dgp.images import ImageFile
 from ..dgp.scene import Scene
+from ..model.cloud import Cloud
+from ..model.images import ImageFile
 from ..model.sample import Frame
 from ..schema import enum_numbers
 from .catalog import ENCODED, DatumKeys

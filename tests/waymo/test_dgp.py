@@ -5,12 +5,12 @@ import json
 import numpy as np
 import pytest
 
-from scenebeam.core.dgp.dense import LabelFile
 from scenebeam.core.dgp.kinds import KINDS
-from scenebeam.core.dgp.ontology import Ontology, OntologyClass
 from scenebeam.core.dgp.scene import Scene
 from scenebeam.core.dgp.source import SceneRef
 from scenebeam.core.errors import DataError, UsageError
+from scenebeam.core.model.labels import LabelFile
+from scenebeam.core.model.ontology import Ontology, OntologyClass
 from scenebeam.core.waymo.dgp_options import DgpOptions
 from scenebeam.core.waymo.dgp_people import camera_keypoints, scene_people
 from scenebeam.core.waymo.dgp_scene import WaymoScene
