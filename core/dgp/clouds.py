@@ -49,7 +49,7 @@ def read_cloud(data: bytes, url: str, declared: Sequence[str] = ()) -> Cloud:
         name = _channel_name(name)
         name = f"CHANNEL_{len(channels)}" if name in channels else name
         channels[name] = np.ascontiguousarray(column, column.dtype.newbyteorder("="))
-    return Cloud(channels, tuple(name for name in declared if _channel_name(name) not in channels))
+    return Cloud(channels, tuple(name for name in declared if _channel_name(name) not in channels), data)
 
 
 def _array(data: bytes, url: str) -> np.ndarray:

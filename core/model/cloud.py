@@ -11,11 +11,13 @@ XYZ = ("X", "Y", "Z")
 class Cloud(NamedTuple):
     """Upper-case channel names in file order, each with a contiguous 1-D array. Points are in the sensor's frame.
 
-    `lacking` names the channels that the scene declares and the file does not have.
+    `lacking` names the channels that the scene declares and the file does not have. `encoded` is the file that it
+    was read from, and is empty for a cloud that was made.
     """
 
     channels: dict[str, np.ndarray]
     lacking: tuple[str, ...] = ()
+    encoded: bytes = b""
 
     @property
     def points(self) -> int:

@@ -41,6 +41,7 @@ def packed(order):
 def test_cloud_encodings(name, data):
     cloud = read_cloud(data, name, ["X", "Y", "Z", "INTENSITY"])
     assert cloud.stack(["X", "Y", "Z", "INTENSITY"]).tolist() == POINTS.tolist()
+    assert cloud.encoded == data
 
 
 def test_declared_order_names_the_columns():
