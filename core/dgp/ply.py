@@ -1,6 +1,6 @@
 """The vertices of a PLY file, as text or in either byte order. Lists and other elements are passed over.
 
-plyfile is under the GPL, and the mesh libraries drop or refuse the properties that a lidar has.
+plyfile would do this, but is under the GPL.
 """
 
 import io
