@@ -39,7 +39,7 @@ from .outcome import Outcome
 from .recipe import Recipe
 from .records import DatumColumns, Layout, LayoutName, size_of
 from .schema import DatasetSchema
-from .sinks import RecordWriter
+from .sinks import RECORDS, RecordWriter
 from .windows import LeftOut, frame_views, sample_windows
 
 
@@ -132,7 +132,7 @@ class RecordsExportJob(SceneJob, kw_only=True):
         return [LEFT_OUT.name]
 
     def table(self, name: str) -> Table:
-        return LEFT_OUT if name == LEFT_OUT.name else table_named(name)
+        return {LEFT_OUT.name: LEFT_OUT, RECORDS.name: RECORDS}.get(name) or table_named(name)
 
     def survey(self, refs: Sequence[SceneRef], out: str) -> list[Input]:
         distinct: dict[str, DatasetSchema] = {}  # Scenes that are alike share one object, which is pickled once.
