@@ -180,6 +180,18 @@ def require_claim(run: Run) -> Claim:
     return claimed
 
 
+@contextmanager
+def blaming_newer_run(run: Run) -> Iterator[None]:
+    """A file that an overtaken run misses is no fault of the data: the newer commit may have deleted it."""
+    try:
+        yield
+    except DataError:
+        claimed = read_note(run.url(CLAIM), Claim)
+        if claimed and run.id in claimed.earlier:
+            require_claim(run)
+        raise
+
+
 def record_status(
     run: Run, status: int | None, message: str = "", summary: str = "", committed: bool = False
 ) -> Status:

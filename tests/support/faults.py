@@ -9,6 +9,7 @@ from scenebeam.core import storage
 from scenebeam.core.errors import StorageError
 from scenebeam.core.storage.backend import Backend
 from scenebeam.core.tables.parquet import PARQUET
+from scenebeam.core.work.claim import blaming_newer_run
 from scenebeam.core.work.commit import begin_commit, finish_commit, publish, sweep, switch
 from scenebeam.core.work.ledger import Ledger
 from scenebeam.core.work.packs import finish_tables
@@ -53,7 +54,9 @@ def run_steps(job, run, last_step=lambda done, run: Ledger()):
     units = plan_units([survey_batch(batch, job, run) for batch in survey_batches(job)], job, run)
     done = [process_unit(unit, job, run, PARQUET) for unit in units]
     assert not any(unit.is_piece for unit in done)
-    ledgers = finish_tables([*(Ledger.of(unit, run) for unit in done), last_step(done, run)], job, run, PARQUET)
+    ledgers = [*(Ledger.of(unit, run) for unit in done), last_step(done, run)]
+    with blaming_newer_run(run):
+        ledgers = finish_tables(ledgers, job, run, PARQUET)
     return commit_steps(Ledger().absorb(ledgers), job, run)
 
 

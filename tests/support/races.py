@@ -101,6 +101,8 @@ def interleave(out, backend, newer_files, pause_at, resume_at):
         older = pool.submit(try_commit, out, SECOND)
         older.add_done_callback(lambda _: stopped.set())
         stopped.wait()
+        if older.done():  # It made fewer calls, and the newer run must not pause in its place.
+            resumed.set()
         try:
             with at_call(resume_at, resume, [backend]) as interrupted:
                 newer = try_commit(out, newer_files)
