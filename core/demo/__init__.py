@@ -1,7 +1,4 @@
-"""A seeded generator of a small, believable DGP dataset without defects.
-
-It shares no code with the reader, so that each is a check on the other.
-"""
+"""A seeded generator of a small, believable DGP dataset without defects."""
 
 from .dataset import generate
 from .spec import DemoSpec

@@ -1,18 +1,18 @@
-"""Labels that are JSON messages: boxes, key points, lines and polygons."""
+"""Labels that are lists of objects: boxes, key points, lines and polygons."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from ..model.objects import Box2D, Figure, Vertex
+from ..model.pose import Pose
 from . import skeleton
-from .files import Message, vertices
-from .ontologies import CAR, CURB, JOINT_LABELS, LANE, LANE_LINE, PEDESTRIAN, TRUCK
-from .pose import Pose
+from .ontologies import CURB, JOINT_LABELS, LANE, LANE_LINE, PEDESTRIAN
 from .rays import Hits
-from .sensors import Camera, Sweep
+from .sensors import Renderer, Sweep
 from .street import CURBS, LANE_LINES
-from .world import Actor, Box, World
+from .world import Placed, World
 
 _LEAST_VISIBLE = 0.3
 _LEAST_PIXELS = 2
@@ -23,100 +23,85 @@ def point_counts(sweep: Sweep) -> list[int]:
     return np.bincount(sweep.hits.owner.ravel() + 1, minlength=len(sweep.hits.boxes) + 1)[1:].tolist()
 
 
-def cuboid(box: Box, to_sensor: Pose) -> Message:
-    length, width, height = box.actor.size
-    return {"pose": (to_sensor @ box.pose).message(), "length": length, "width": width, "height": height}
-
-
-def box_3d(box: Box, to_sensor: Pose, points: int) -> Message:
-    return {**_identity(box.actor), "box": cuboid(box, to_sensor), "num_points": points}
-
-
-def boxes_2d(hits: Hits, to_camera: Pose) -> dict[int, Message]:
+def boxes_2d(hits: Hits, to_camera: Pose) -> dict[int, Box2D]:
     """The boxes of the actors in view, hidden parts included, by position in `hits.boxes`."""
     found = {}
     for i, (rows, columns, area, _) in hits.silhouettes.items():
         w, h = columns.stop - columns.start, rows.stop - rows.start
         visible = np.count_nonzero(hits.owner[rows, columns] == i)
-        in_front = (to_camera @ hits.boxes[i].pose).translation[2] > 0
-        if in_front and min(w, h) >= _LEAST_PIXELS and visible > _LEAST_VISIBLE * area:
-            shape = {"x": columns.start, "y": rows.start, "w": w, "h": h}
-            found[i] = {**_identity(hits.boxes[i].actor), "box": shape, "area": w * h, "iscrowd": False}
+        box = hits.boxes[i].box(to_camera)
+        if box.pose.z > 0 and min(w, h) >= _LEAST_PIXELS and visible > _LEAST_VISIBLE * area:
+            found[i] = Box2D(
+                class_id=box.class_id,
+                instance_id=box.instance_id,
+                attributes=box.attributes,
+                x=columns.start,
+                y=rows.start,
+                width=w,
+                height=h,
+                area=w * h,
+            )
     return found
 
 
-def key_points(boxes: Sequence[Box], time: float, to_sensor: Pose, camera: Camera | None = None) -> list[Message]:
+def key_points(boxes: Sequence[Placed], time: float, to_sensor: Pose, camera: Renderer | None = None) -> list[Figure]:
     """Pedestrians' joints in the sensor's frame or, given a camera, those in its image."""
     found = []
     for actor, pose in boxes:
         if actor.label == PEDESTRIAN:
             placed = to_sensor @ pose
             joints = placed.apply(skeleton.joints(actor.size[2], actor.start + actor.speed * time))
-            hidden = skeleton.hidden(placed.inverse().translation[1])
+            hidden = skeleton.hidden(placed.inverse().position[1])
             found += [
-                {
-                    "class_id": label.id,
-                    "point": point,
-                    "key": str(actor.instance_id),
-                    "attributes": {"occluded": str(occluded).lower()},
-                }
+                Figure(
+                    class_id=label.id,
+                    vertices=(point,),
+                    key=str(actor.instance_id),
+                    attributes={"occluded": str(occluded).lower()},
+                )
                 for label, point, occluded in zip(JOINT_LABELS, _seen(joints, camera), hidden, strict=True)
                 if point
             ]
     return found
 
 
-def key_lines(world: World, time: float, to_sensor: Pose, camera: Camera | None = None) -> list[Message]:
+def key_lines(world: World, time: float, to_sensor: Pose, camera: Renderer | None = None) -> list[Figure]:
     """The lane lines and curbs ahead."""
     lines = [(LANE_LINE, left) for left in LANE_LINES] + [(CURB, left) for left in CURBS]
     along, across = np.meshgrid(world.speed * time + np.array([4, 7, 11, 18, 30]), [left for _, left in lines])
     found = []
     for i, points in enumerate(to_sensor.apply(world.street.line(along, across))):
-        seen = [point for point in _seen(points, camera) if point]
+        seen = tuple(filter(None, _seen(points, camera)))
         if len(seen) >= 2:
-            found.append({"class_id": lines[i][0].id, "vertices": seen, "key": f"line_{i}"})
+            found.append(Figure(class_id=lines[i][0].id, vertices=seen, key=f"line_{i}"))
     return found
 
 
-def polygons(world: World, time: float, to_sensor: Pose, camera: Camera | None = None) -> list[Message]:
+def polygons(world: World, time: float, to_sensor: Pose, camera: Renderer | None = None) -> list[Figure]:
     """The next stretch of each lane."""
     along = world.speed * time + np.array([9, 16, 16, 9])
     found = []
     for direction, edges in (("same", LANE_LINES[:2]), ("oncoming", LANE_LINES[1:])):
         seen = _seen(to_sensor.apply(world.street.line(along, np.repeat(edges, 2))), camera)
         if all(seen):
-            found.append({"class_id": LANE.id, "vertices": seen, "attributes": {"direction": direction}})
+            found.append(
+                Figure(class_id=LANE.id, vertices=tuple(filter(None, seen)), attributes={"direction": direction})
+            )
     return found
 
 
-def detections(boxes: Sequence[Box], rng: np.random.Generator) -> Iterator[Box]:
+def detections(boxes: Sequence[Placed], rng: np.random.Generator) -> Iterator[Placed]:
     """The boxes as a good detector would find them: a few centimetres and about a degree off."""
     for (actor, pose), noise in zip(boxes, rng.normal(size=(len(boxes), 7)).tolist(), strict=True):
         x, y, z, yaw, *stretch = noise
         size = tuple(round(side * (1 + 0.015 * error), 3) for side, error in zip(actor.size, stretch, strict=True))
-        yield Box(replace(actor, size=size), pose @ Pose.level(0.03 * x, 0.03 * y, 0.01 * z, 0.015 * yaw))
+        yield Placed(replace(actor, size=size), pose @ Pose.turned(0.015 * yaw, 0.03 * x, 0.03 * y, 0.01 * z))
 
 
-def count_inside(box: Box, to_sensor: Pose, cloud: np.ndarray) -> int:
-    placed = to_sensor @ box.pose
-    nearby = cloud[abs(cloud[:, 0] - placed.translation[0]) < max(box.actor.size), :3]
-    return int((abs(placed.inverse().apply(nearby)) <= np.divide(box.actor.size, 2)).all(axis=1).sum())
-
-
-def behavior(actor: Actor) -> str:
-    if actor.label in (CAR, TRUCK):
-        return "driving" if actor.speed else "parked"
-    return "walking" if actor.label == PEDESTRIAN else "riding"
-
-
-def _identity(actor: Actor) -> Message:
-    return {"class_id": actor.label.id, "instance_id": actor.instance_id, "attributes": {"behavior": behavior(actor)}}
-
-
-def _seen(points: np.ndarray, camera: Camera | None) -> Sequence[Message | None]:
+def _seen(points: np.ndarray, camera: Renderer | None) -> Sequence[Vertex | None]:
     """Points as 3D vertices or, given a camera, as pixels, with None for those outside its image."""
     if camera is None:
-        return vertices(points)
+        return [Vertex(*point) for point in points.round(4).tolist()]
     width, height = camera.size
     pixels = np.floor(camera.project(points)).astype(int).tolist()
-    return [{"x": x, "y": y} if 0 <= x < width and 0 <= y < height else None for x, y in pixels]
+    return [Vertex(x, y) if 0 <= x < width and 0 <= y < height else None for x, y in pixels]

@@ -2,34 +2,34 @@
 
 import numpy as np
 
-from .files import File, Message, hashed, vertices
+from ..model.maps import Lane, Polyline, SceneMap, Zone
 from .street import CURBS, LANE_LINES, WALLS
 from .world import LABEL_RANGE, World
 
-_WHITE = {"type": "TYPE_SINGLE_SOLID", "color": "COLOR_WHITE", "material": "MATERIAL_PAINT"}
-_YELLOW = {"type": "TYPE_SINGLE_DASHED", "color": "COLOR_YELLOW", "material": "MATERIAL_PAINT"}
+_WHITE = ("TYPE_SINGLE_SOLID", "COLOR_WHITE", "MATERIAL_PAINT")
+_YELLOW = ("TYPE_SINGLE_DASHED", "COLOR_YELLOW", "MATERIAL_PAINT")
 
 
-def map_file(world: World) -> File:
+def street_map(world: World) -> SceneMap:
     along = np.arange(-LABEL_RANGE, world.speed * world.duration + LABEL_RANGE + 10, 10)
 
-    def line(left: float, step: int = 1) -> list[Message]:
-        return vertices(world.street.line(along[::step], left))
+    def line(left: float, step: int = 1) -> np.ndarray:
+        return world.street.line(along[::step], left)
 
-    def lane(name: str, edge: float, step: int) -> Message:
+    def lane(name: str, edge: float, step: int) -> Lane:
         centre = LANE_LINES[1]
-        return {
-            "id": name,
-            "center_line": {"way_points": line((centre + edge) / 2, step)},
-            "left_lane_boundary": {"way_points": line(centre, step), **_YELLOW},
-            "right_lane_boundary": {"way_points": line(edge, step), **_WHITE},
-        }
+        middle = _polyline(line((centre + edge) / 2, step))
+        return Lane(name, middle, _polyline(line(centre, step), *_YELLOW), _polyline(line(edge, step), *_WHITE))
 
-    def sidewalk(name: str, curb: float, wall: float) -> Message:
+    def sidewalk(name: str, curb: float, wall: float) -> Zone:
         near, far = line(curb), line(wall, -1)
-        edges = [{"way_points": near, "type": "TYPE_CURB"}, {"way_points": [near[-1], *far, near[0]]}]
-        return {"id": name, "type": "sidewalk", "boundaries": [{"edges": edges}]}
+        return Zone(name, "sidewalk", [[_polyline(near, "TYPE_CURB"), _polyline(np.vstack([near[-1], far, near[0]]))]])
 
     lanes = [lane("ego", LANE_LINES[0], 1), lane("oncoming", LANE_LINES[2], -1)]
     zones = [sidewalk("right_sidewalk", CURBS[0], WALLS[0]), sidewalk("left_sidewalk", CURBS[1], WALLS[1])]
-    return hashed("map_", {"lanes": lanes, "zones": zones})[1]
+    return SceneMap("", lanes, zones, [], None)
+
+
+def _polyline(points: np.ndarray, type_: str = "", color: str = "", material: str = "") -> Polyline:
+    x, y, z = points.round(4).T.tolist()
+    return Polyline(x, y, z, type_, color, material)

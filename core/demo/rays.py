@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .pose import Pose
+from ..model.pose import Pose
 from .street import MATERIAL_CLASSES, OPEN_SKY
-from .world import Box, World
+from .world import Placed, World
 
 # An actor's surface lies this far inside its box, so that noisy returns stay inside too.
 _MARGIN = 0.03
@@ -30,7 +30,7 @@ class Silhouette(NamedTuple):
 class Hits(NamedTuple):
     """What each ray met. `owner` is a position in `boxes`, or -1 where `material` applies."""
 
-    boxes: Sequence[Box]
+    boxes: Sequence[Placed]
     distance: np.ndarray
     material: np.ndarray
     owner: np.ndarray
@@ -56,7 +56,7 @@ class Rays:
     def __init__(self, world: World, mount: Pose, forward: np.ndarray, left: np.ndarray, up: np.ndarray) -> None:
         self._world, self._mount = world, mount
         self._forward, self._left, self.up = forward, left, up
-        x, y, z = mount.translation
+        x, y, z = mount.position
         dx, dy = _turn(forward, left, mount.yaw)
         to_ground = np.where(up < 0, z / np.maximum(-up, 1e-9), np.inf)
         self._distance = np.minimum(to_ground[:, None], world.street.wall_distance(x, y, dx, dy))
@@ -68,13 +68,13 @@ class Rays:
         """Where the rays end, in the frame of the mount."""
         return np.stack([distance * self._forward, distance * self._left, distance * self.up[:, None]], axis=-1)
 
-    def cast(self, time: float, boxes: Sequence[Box]) -> Hits:
+    def cast(self, time: float, boxes: Sequence[Placed]) -> Hits:
         world = self._world
         material = world.street.materials(self._cells, world.speed * time)
         hits = Hits(boxes, self._distance.copy(), material, np.full(material.shape, -1, np.int8), {})
         sensor = world.vehicle(time) @ self._mount
         seen_from = [box.pose.inverse() @ sensor for box in boxes]
-        origin = np.array([pose.translation for pose in seen_from]).T[..., None]
+        origin = np.array([pose.position for pose in seen_from]).T[..., None]
         half = np.array([box.actor.size for box in boxes]).T[..., None] / 2 - _MARGIN
         dx, dy = _turn(self._forward, self._left, np.array([[pose.yaw] for pose in seen_from]))
         (x_in, x_out), (y_in, y_out), (z_in, z_out) = map(_slab, origin, (dx, dy, self.up), half)

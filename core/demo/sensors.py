@@ -7,15 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .files import Message, rfc3339
+from ..dgp.writer.messages import Message, rfc3339
+from ..model.camera import Camera
+from ..model.pose import Pose
 from .ontologies import CAR, CYCLIST, MARKING, PEDESTRIAN, TRUCK
-from .pose import Pose
 from .rays import Hits, Rays
 from .street import MATERIAL_COLORS, OPEN_SKY, WALLS
-from .world import Box, World
+from .world import Placed, World
 
 # A camera's axes (right, down, forward) within its mount's (forward, left, up).
-OPTICAL = Pose(rotation=(0.5, -0.5, 0.5, -0.5))
+OPTICAL = Pose(qw=0.5, qx=-0.5, qy=0.5, qz=-0.5)
 LIDAR_FORMAT = ["X", "Y", "Z", "INTENSITY"]
 RADAR_FORMAT = ["X", "Y", "Z", "V_X", "V_Y", "V_Z", "RCS_DBSM", *(f"COV_{a}{b}" for a in "XYZ" for b in "XYZ")]
 
@@ -49,15 +50,15 @@ class Sensor:
 
 
 CAMERAS = (
-    Sensor("CAMERA_FRONT", Pose.level(1.7, 0.0, 1.65), OPTICAL, 0.002),
-    Sensor("CAMERA_LEFT", Pose.level(1.5, 0.5, 1.65, math.radians(55)), OPTICAL, -0.003),
+    Sensor("CAMERA_FRONT", Pose(1.7, 0.0, 1.65), OPTICAL, 0.002),
+    Sensor("CAMERA_LEFT", Pose.turned(math.radians(55), 1.5, 0.5, 1.65), OPTICAL, -0.003),
 )
-LIDAR = Sensor("LIDAR", Pose.level(1.2, 0.0, 1.9), Pose())
-RADAR = Sensor("RADAR", Pose.level(3.6, 0.0, 0.5), Pose())
+LIDAR = Sensor("LIDAR", Pose(1.2, 0.0, 1.9), Pose())
+RADAR = Sensor("RADAR", Pose(3.6, 0.0, 0.5), Pose())
 GPS = Sensor("GPS", Pose(), Pose())
 
 
-class Camera:
+class Renderer:
     """A pinhole camera. Pixel (column, row) covers u from column to column + 1, and v likewise."""
 
     def __init__(self, world: World, sensor: Sensor, size: tuple[int, int]) -> None:
@@ -74,8 +75,8 @@ class Camera:
         self._palettes = palettes.reshape(-1, 3)
         self._palette_starts = np.arange(height)[:, None] * len(MATERIAL_COLORS)
 
-    def intrinsics(self) -> Message:
-        return {"fx": self._focal, "fy": self._focal, "cx": self.size[0] / 2, "cy": self.size[1] / 2}
+    def intrinsics(self) -> Camera:
+        return Camera(self._focal, self._focal, self.size[0] / 2, self.size[1] / 2)
 
     def project(self, points: np.ndarray) -> np.ndarray:
         """The u, v of points in the camera's frame. Those behind it land far outside the image."""
@@ -89,7 +90,7 @@ class Camera:
             actor = hits.boxes[i].actor
             row, column = np.nonzero(hits.owner[rows, columns] == i)
             above = hits.distance[rows, columns][row, column] * self.rays.up[rows][row]
-            share = (self.sensor.mount.translation[2] + above) / actor.size[2]
+            share = (self.sensor.mount.position[2] + above) / actor.size[2]
             bands = _BANDS[actor.label]
             band = np.searchsorted([top for top, _ in bands[:-1]], share)
             colors = np.array([color or actor.paint for _, color in bands])
@@ -109,11 +110,11 @@ class Sweep(NamedTuple):
     cloud: np.ndarray
 
 
-def lidar_sweep(world: World, time: float, boxes: Sequence[Box], points: int) -> Sweep:
+def lidar_sweep(world: World, time: float, boxes: Sequence[Placed], points: int) -> Sweep:
     """Rings crowd at the horizon and one column aims at each actor, so that even a thin sweep finds the traffic."""
     rings = min(max(round(math.sqrt(points / 8)), 6), 128)
     to_lidar = LIDAR.pose(world, time).inverse()
-    centres = to_lidar.apply(np.array([box.pose.translation for box in boxes]))
+    centres = to_lidar.apply(np.array([box.pose.position for box in boxes]))
     regular = np.linspace(-math.pi, math.pi, max(points // rings - len(boxes), 4), endpoint=False)
     azimuth = np.sort(np.concatenate([regular, np.arctan2(centres[:, 1], centres[:, 0])]))
     rays = Rays(world, LIDAR.mount, np.cos(azimuth), np.sin(azimuth), 0.03 - 0.45 * np.linspace(0, 1, rings) ** 2)
@@ -127,14 +128,14 @@ def lidar_sweep(world: World, time: float, boxes: Sequence[Box], points: int) ->
     return Sweep(hits, grid, returned, cloud)
 
 
-def radar_sweep(world: World, time: float, boxes: Sequence[Box]) -> np.ndarray:
+def radar_sweep(world: World, time: float, boxes: Sequence[Placed]) -> np.ndarray:
     """Returns from the actors and walls ahead, in RADAR_FORMAT. Velocity is over the ground, in the radar's axes."""
     rng = world.rng
     to_radar = RADAR.pose(world, time).inverse()
     walls = world.street.line(world.speed * time + rng.uniform(12, 60, 16), np.tile(WALLS, 8)) + np.array([0, 0, 1])
-    position = to_radar.apply(np.vstack([[box.pose.translation for box in boxes], walls]))
+    position = to_radar.apply(np.vstack([[box.pose.position for box in boxes], walls]))
     velocity = np.vstack([[box.velocity() for box in boxes], np.zeros_like(walls)])
-    velocity = Pose(rotation=to_radar.rotation).apply(velocity)
+    velocity = velocity @ to_radar.rotation.T
     rcs = np.array([_RCS[box.actor.label] for box in boxes] + [5.0] * len(walls))
     measured = np.column_stack([position, velocity, rcs])
     measured += rng.normal(size=measured.shape) * (0.05, 0.05, 0.05, 0.05, 0.05, 0.01, 1.0)
@@ -147,7 +148,7 @@ def radar_sweep(world: World, time: float, boxes: Sequence[Box]) -> np.ndarray:
 def gps_fix(world: World, time: float) -> Message:
     """The world's x points east and its y north, from a spot in northern California."""
     vehicle = world.vehicle(time)
-    east, north, up = vehicle.translation
+    east, north, up = vehicle.position
     return {
         "time": rfc3339(world.timestamp(time)),
         "latitude": round(37.4 + north / 110_990, 8),

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ..model.pose import Pose
 from .ontologies import BUILDING, MARKING, ROAD, SIDEWALK, SKY
-from .pose import Pose
 
 WALLS = (-9.0, 11.0)
 CURBS = (-5.8, 7.8)
@@ -43,16 +43,15 @@ class Street:
     """`origin` is its start in the world. `radius` is positive where it bends to the left."""
 
     def __init__(self, rng: np.random.Generator) -> None:
-        self.origin = Pose.level(
-            rng.uniform(800, 2400), rng.uniform(-2400, -800), rng.uniform(5, 30), rng.uniform(-math.pi, math.pi)
-        )
+        place = rng.uniform(800, 2400), rng.uniform(-2400, -800), rng.uniform(5, 30)
+        self.origin = Pose.turned(rng.uniform(-math.pi, math.pi), *place)
         self.radius = rng.uniform(250, 450) * (1 if rng.random() < 0.5 else -1)
         self._texture = np.hstack([_ground(), _wall(rng), _wall(rng)]).ravel()
 
     def pose(self, along: float, left: float = 0.0, up: float = 0.0, yaw: float = 0.0) -> Pose:
         """The world pose of something that faces along the street, turned by `yaw`."""
         angle, arm = along / self.radius, self.radius - left
-        return self.origin @ Pose.level(arm * math.sin(angle), self.radius - arm * math.cos(angle), up, angle + yaw)
+        return self.origin @ Pose.turned(angle + yaw, arm * math.sin(angle), self.radius - arm * math.cos(angle), up)
 
     def line(self, along: np.ndarray, left: Any) -> np.ndarray:
         """World points on the ground."""

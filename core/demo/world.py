@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .ontologies import CAR, CYCLIST, PEDESTRIAN, TRUCK, Label
-from .pose import Pose
+from ..model.objects import Box3D
+from ..model.ontology import OntologyClass
+from ..model.pose import Pose
+from .ontologies import CAR, CYCLIST, PEDESTRIAN, TRUCK
 from .street import Street
 
 PERIOD = 0.1
@@ -25,7 +27,7 @@ _PAINTS = ((196, 48, 44), (44, 92, 178), (226, 226, 230), (52, 134, 96), (232, 1
 class Actor:
     """Keeps to one line of the street at one speed, which is negative against the ego car. `size` is x, y, z."""
 
-    label: Label
+    label: OntologyClass
     instance_id: int
     size: tuple[float, float, float]
     paint: tuple[int, int, int]
@@ -33,12 +35,33 @@ class Actor:
     left: float
     speed: float
 
+    @property
+    def behavior(self) -> str:
+        if self.label in (CAR, TRUCK):
+            return "driving" if self.speed else "parked"
+        return "walking" if self.label == PEDESTRIAN else "riding"
 
-class Box(NamedTuple):
+
+class Placed(NamedTuple):
     """An actor at one moment, with its centre's pose in the world."""
 
     actor: Actor
     pose: Pose
+
+    def box(self, to_sensor: Pose, points: int = 0) -> Box3D:
+        """Its label, in a sensor's frame."""
+        actor = self.actor
+        length, width, height = actor.size
+        return Box3D(
+            class_id=actor.label.id,
+            instance_id=actor.instance_id,
+            attributes={"behavior": actor.behavior},
+            pose=to_sensor @ self.pose,
+            length=length,
+            width=width,
+            height=height,
+            num_points=points,
+        )
 
     def velocity(self) -> tuple[float, float, float]:
         speed, yaw = abs(self.actor.speed), self.pose.yaw
@@ -48,7 +71,7 @@ class Box(NamedTuple):
 class _Stream(NamedTuple):
     """Actors that share a line and a speed, and so never meet. One of them starts exactly at `anchor`."""
 
-    label: Label
+    label: OntologyClass
     left: float
     speed: float
     anchor: float
@@ -74,14 +97,14 @@ class World:
     def vehicle(self, time: float) -> Pose:
         return self.street.pose(self.speed * time)
 
-    def boxes(self, time: float) -> list[Box]:
+    def boxes(self, time: float) -> list[Placed]:
         """The actors within labelling range."""
         boxes = []
         for actor in self._actors:
             along = actor.start + actor.speed * time
             if abs(along - self.speed * time) <= LABEL_RANGE:
                 up, yaw = _CLEARANCE + actor.size[2] / 2, math.pi * (actor.speed < 0)
-                boxes.append(Box(actor, self.street.pose(along, actor.left, up, yaw)))
+                boxes.append(Placed(actor, self.street.pose(along, actor.left, up, yaw)))
         return boxes
 
     def _streams(self) -> list[_Stream]:

@@ -1,0 +1,106 @@
+"""DGP's small messages as JSON, and the files that are named by their hash."""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+import numpy as np
+
+from ...model.camera import Camera
+from ...model.ontology import Ontology
+from ...model.pose import Pose
+from ...model.sample import Calibrations, SceneInfo
+
+Message = dict[str, object]
+# The bytes of files, by their paths.
+Encoded = dict[str, bytes]
+
+# Of the types that dgp's loader accepts as metadata, only this one holds free text and nothing else.
+_TEXT_TYPE = "type.googleapis.com/dgp.proto.ParallelDomainSampleMetadata"
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_PINHOLE = ("fx", "fy", "cx", "cy")
+_ENCODER = msgspec.json.Encoder(order="sorted", enc_hook=np.generic.item)
+
+
+def text_metadata(values: Mapping[str, str]) -> Message:
+    """A value for the `metadata` of a scene, a sample or a datum, which has these as its `attributes`."""
+    return {"@type": _TEXT_TYPE, "attributes": dict(values)}
+
+
+def json_bytes(message: object, indented: bool = False) -> bytes:
+    """Indenting doubles the size, so it is kept for the few files that people open."""
+    data = _ENCODER.encode(message)
+    return msgspec.json.format(data, indent=2) if indented else data
+
+
+def sha1(data: bytes) -> str:
+    return hashlib.sha1(data, usedforsecurity=False).hexdigest()
+
+
+def add_hashed(files: Encoded, prefix: str, message: Message, indented: bool = True) -> str:
+    """Adds the file `<prefix><hash>.json`, and gives the hash."""
+    data = json_bytes(message, indented)
+    digest = sha1(data)
+    files[f"{prefix}{digest}.json"] = data
+    return digest
+
+
+def number(value: float) -> float | str:
+    """JSON has no numbers that are not finite, so protobuf spells them as text."""
+    if math.isfinite(value):
+        return value
+    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+
+
+def rfc3339(microseconds: int) -> str:
+    return (_EPOCH + timedelta(microseconds=microseconds)).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def datum_id(log: str, name: str, timestamp: int | None, index: int) -> Message:
+    message: Message = {"log": log, "name": name, "index": str(index)}
+    return message if timestamp is None else message | {"timestamp": rfc3339(timestamp)}
+
+
+def header(info: SceneInfo) -> Message:
+    """The fields that a `Scene` and an `AgentGroup` share."""
+    message: Message = {"name": info.name, "description": info.description, "log": info.log}
+    return message if info.creation_date is None else message | {"creation_date": rfc3339(info.creation_date)}
+
+
+def pose_message(pose: Pose, frame: str = "") -> Message:
+    x, y, z, qw, qx, qy, qz = map(number, pose)
+    message: Message = {"translation": {"x": x, "y": y, "z": z}, "rotation": {"qw": qw, "qx": qx, "qy": qy, "qz": qz}}
+    return message | {"reference_coordinate_system": frame} if frame else message
+
+
+def calibration_message(calibrations: Calibrations) -> Message:
+    """Its lists are parallel, so a sensor without extrinsics has a place only if no sensor has any."""
+    placed = [sensor for sensor in calibrations.values() if sensor.extrinsics] or list(calibrations.values())
+    return {
+        "names": [sensor.sensor for sensor in placed],
+        "extrinsics": [pose_message(sensor.extrinsics) for sensor in placed if sensor.extrinsics],
+        "intrinsics": [_intrinsics(sensor.intrinsics or Camera()) for sensor in placed],
+    }
+
+
+def _intrinsics(camera: Camera) -> Message:
+    """Older releases of dgp refuse fields that they lack, so a lens has only those that it uses."""
+    fields = msgspec.structs.asdict(camera)
+    return {name: number(value) for name, value in fields.items() if value or name in _PINHOLE}
+
+
+def add_ontology(files: Encoded, ontology: Ontology, folder: str = "") -> str:
+    """Adds its file under a scene's or a model's folder, and gives its hash."""
+    items = [
+        {
+            "id": item.id,
+            "name": item.name,
+            "isthing": item.is_thing,
+            "supercategory": item.supercategory,
+            "color": dict(zip("rgb", item.color, strict=True)),
+        }
+        for item in ontology.classes.values()
+    ]
+    return add_hashed(files, f"{folder}ontology/", {"items": items})
