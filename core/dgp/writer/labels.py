@@ -53,7 +53,7 @@ def box_fields(box: Box2D | Box3D) -> Message:
     """What a box has both as a label and as an agent."""
     message: Message = {"class_id": box.class_id, "instance_id": box.instance_id}
     if isinstance(box, Box2D):
-        shape = {"x": box.x, "y": box.y, "w": box.width, "h": box.height}
+        shape = {"x": round(box.x), "y": round(box.y), "w": round(box.width), "h": round(box.height)}
         return message | {"box": shape, "area": box.area, "iscrowd": box.iscrowd}
     cuboid = {
         "pose": pose_message(box.pose, box.pose_frame),

@@ -2,8 +2,10 @@
 
 import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -12,6 +14,7 @@ from ...model.camera import Camera
 from ...model.ontology import Ontology
 from ...model.pose import Pose
 from ...model.sample import Calibrations, SceneInfo
+from ...schema.records import Record
 
 Message = dict[str, object]
 # The bytes of files, by their paths.
@@ -56,6 +59,19 @@ def number(value: float) -> float | str:
 
 def rfc3339(microseconds: int) -> str:
     return (_EPOCH + timedelta(microseconds=microseconds)).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+def record_message(value: object, field: str = "") -> Any:
+    """The JSON of a parsed record, or of one of its fields."""
+    if isinstance(value, Record):
+        return {name: record_message(item, name) for name, item in vars(value).items()}
+    if isinstance(value, Mapping):
+        return {str(key): record_message(item) for key, item in value.items()}
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return [record_message(item) for item in value]
+    if isinstance(value, int) and field in ("timestamp", "creation_date"):
+        return rfc3339(value)
+    return number(value) if isinstance(value, float) else value
 
 
 def datum_id(log: str, name: str, timestamp: int | None, index: int) -> Message:

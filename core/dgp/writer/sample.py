@@ -73,7 +73,7 @@ def _add_datum(files: Encoded, frame: Frame, sources: Mapping[str, str]) -> Datu
     annotations: dict[str, dict[int, str]] = {}
     for labels in frame.labels:
         place = Place(sources.get(labels.model, ""), labels.kind.key, datum.sensor)
-        annotations.setdefault(labels.model, {})[labels.kind.number] = _add_labels(files, labels, place)
+        annotations.setdefault(labels.model, {})[labels.kind.number] = add_labels(files, labels, place)
     return DatumEntry(
         sensor=datum.sensor,
         type=datum.type,
@@ -97,7 +97,8 @@ def _payload_file(frame: Frame) -> tuple[bytes | None, str]:
     return payload, ""
 
 
-def _add_labels(files: Encoded, labels: Labels, place: Place) -> str:
+def add_labels(files: Encoded, labels: Labels, place: Place) -> str:
+    """Adds their file, and any sidecar. Gives the path that their scene, or their model's, stores."""
     folder, listing = autolabel_folder(labels.model), labels.dense and labels.dense.sidecar
     path = place.path(labels.url, labels.encoded + (listing or b""))
     files[folder + path] = labels.encoded

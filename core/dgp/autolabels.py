@@ -1,0 +1,252 @@
+"""Writes a model's predictions as autolabels: `<root>/<scene's folder name>/autolabels/<model>/`.
+
+Label files are named by their contents, so any worker may write them, any number of times. The model's `scene.json`
+then lists them, and is replaced in one step.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from .. import storage
+from ..errors import DataError, UsageError
+from ..model.dense import Dense
+from ..model.labels import Kind, LabelFile, Labels, O
+from ..model.objects import Box2D, Box3D, Figure, Object
+from ..model.ontology import VOID, Ontology, OntologyClass
+from ..model.sample import SENSOR_TYPES
+from ..schema.records import Record
+from ..storage import urls
+from ..storage.files import Files
+from .kinds import KINDS
+from .scene import Scene
+from .scene_file import parse_scene
+from .source import SceneRef
+from .writer import dense_labels, object_labels
+from .writer.messages import Encoded, add_ontology, json_bytes, record_message
+from .writer.paths import Place, autolabel_folder
+from .writer.sample import add_labels
+
+SCORE = "score"
+Classes = Sequence[str] | Mapping[int, str] | Ontology
+
+_MODEL_NAME = re.compile(r"\w[\w.+-]*")
+_OBJECT_TYPES = {"bounding_box_2d": Box2D, "bounding_box_3d": Box3D, "classification": Object}
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What a model found in one datum, for one annotation key.
+
+    `labels` are objects such as `Box2D` or `Box3D`; an array, for a mask or a depth map; or a `Dense` with its
+    `instances`. `scores` has a number for each object or instance, which becomes its attribute `score`.
+    """
+
+    scene: SceneRef
+    sample: int
+    sensor: str
+    key: str
+    labels: Sequence[Object] | np.ndarray | Dense
+    scores: Sequence[float] | np.ndarray | None = None
+
+
+class StoredPrediction(NamedTuple):
+    """A prediction whose file is written. `shape` is the height and width of one that has a value for each pixel."""
+
+    scene: SceneRef
+    sample: int
+    sensor: str
+    key: str
+    path: str
+    shape: tuple[int, ...] | None
+
+
+def write_autolabels(
+    predictions: Iterable[Prediction], root: str | os.PathLike[str], model: str, classes: Classes
+) -> list[str]:
+    """Writes predictions for any scenes, and gives the URL of each scene's `scene.json`.
+
+    `classes` names the class ids: a list counts from 0. What the model already has for other datums or keys stays, so
+    a scene may be written in several calls, even at the same time.
+    """
+    writer = AutolabelWriter(root, model, classes)
+    by_folder: dict[str, list[StoredPrediction]] = {}
+    for prediction in predictions:
+        by_folder.setdefault(writer.folder(prediction.scene), []).append(writer.store(prediction))
+    return [writer.publish(stored) for stored in by_folder.values()]
+
+
+class AutolabelWriter:
+    """`store` each prediction, and then `publish` those of each `folder`. Both are safe to repeat."""
+
+    def __init__(self, root: str | os.PathLike[str], model: str, classes: Classes) -> None:
+        if not _MODEL_NAME.fullmatch(model):
+            raise UsageError(f"a model's name has only letters, digits and _ . + -, so it cannot be {model!r}")
+        self._root, self._model, self._ontology = urls.given(root), model, _as_ontology(classes)
+        storage.require_writable(self._root)
+
+    def folder(self, scene: SceneRef) -> str:
+        if scene.sharing > 1:
+            raise UsageError(f"{scene.folder} holds several scenes, and DGP finds autolabels by a scene's folder")
+        return urls.join(self._root, f"{urls.name(scene.folder)}/{autolabel_folder(self._model)}")
+
+    def store(self, prediction: Prediction) -> StoredPrediction:
+        scene, sample, sensor, key = prediction.scene, prediction.sample, prediction.sensor, prediction.key
+        try:
+            labels = _encode(prediction, self._ontology)
+        except DataError as error:
+            raise UsageError(f"the {key} of {scene.name}, sample {sample}, {sensor}: {error.reason}") from None
+        files: Encoded = {}
+        path = add_labels(files, labels, Place("", key, sensor))
+        self._write(scene, files)
+        shape = labels.dense.values.shape if labels.dense and labels.kind.unit == "pixels" else None
+        return StoredPrediction(scene, int(sample), sensor, key, path, shape)
+
+    def publish(self, predictions: Iterable[StoredPrediction]) -> str:
+        """Adds them to the model's `scene.json`, and gives its URL."""
+        stored = list(predictions)
+        ref = stored[0].scene
+        url = urls.join(self.folder(ref), "scene.json")
+        if other := next((item.scene for item in stored if item.scene.url != ref.url), None):
+            raise _shared_folder(url, ref.name, other.name)
+        with Files() as source:
+            scene = Scene(ref, source)
+        paths, files = _by_datum(scene, stored), {}
+        classed = [KINDS[item.key].number for item in stored if KINDS[item.key].numbering != "none"]
+        ontologies = dict.fromkeys(classed, add_ontology(files, self._ontology)) if classed else {}
+        self._write(ref, files)
+        while True:  # Another round means that another writer has finished.
+            found = storage.read_versioned(url)
+            listing = _Listing(paths, ontologies)
+            if found:
+                listing = listing.over(parse_scene(found.data, url, []), scene, url)
+            if storage.write_if(url, listing.scene_json(scene), found.version if found else None):
+                return url
+
+    def _write(self, scene: SceneRef, files: Encoded) -> None:
+        for path, data in files.items():
+            storage.write(urls.join(self.folder(scene), path), data)
+
+
+def _as_ontology(classes: Classes) -> Ontology:
+    if isinstance(classes, Ontology):
+        return classes
+    names = dict(classes if isinstance(classes, Mapping) else enumerate(classes))
+    if isinstance(classes, str) or len(set(names.values())) < len(names):
+        raise UsageError(f"classes are a list of different names, or a dict of ids and names, not {classes!r}")
+    return Ontology(OntologyClass(raw, name, True, "", (0, 0, 0)) for raw, name in names.items())
+
+
+def _encode(prediction: Prediction, ontology: Ontology) -> Labels:
+    kind, given = KINDS.get(prediction.key), prediction.labels
+    if not kind or not (kind.decode or kind.read_objects):
+        keys = (key for key, kind in KINDS.items() if kind.decode or kind.read_objects)
+        raise DataError(f"no such key can be written; there are: {', '.join(keys)}")
+    if not isinstance(given, np.ndarray | Dense):
+        labels = _encode_objects(kind, _scored(given, prediction.scores), ontology)
+    elif kind.decode:
+        dense = given if isinstance(given, Dense) else Dense(given)
+        labels = dense_labels(kind, replace(dense, instances=_scored(dense.instances, prediction.scores)), ontology)
+        if not (labels.dense and labels.dense.sidecar):
+            kind.decode(LabelFile(labels.url, labels.encoded, ontology, lambda _: b"{}", []))
+    else:
+        raise DataError("these labels are a list of objects, not an array")
+    used = {item.class_id for item in labels.objects} | set(labels.dense.class_sizes if labels.dense else ())
+    if unknown := used - {*ontology.classes, None, VOID if kind.numbering == "semantic" else None}:
+        raise DataError(f"`classes` has no name for the class ids {', '.join(sorted(map(str, unknown)))}")
+    return labels
+
+
+def _encode_objects(kind: Kind, objects: Sequence[Object], ontology: Ontology) -> Labels:
+    """Reading them back refuses what DGP cannot hold, such as a negative width."""
+    expected = _OBJECT_TYPES.get(kind.key, Figure)
+    if not kind.read_objects or any(type(item) is not expected for item in objects):
+        raise DataError(f"these labels are {f'a list of {expected.__name__}' if kind.read_objects else 'an array'}")
+    labels = object_labels(kind, objects, ontology)
+    kind.read_objects(LabelFile(labels.url, labels.encoded, ontology, storage.read, []))
+    return labels
+
+
+def _scored(objects: Sequence[O], scores: Sequence[float] | np.ndarray | None) -> list[O]:
+    if scores is None:
+        return list(objects)
+    if len(scores) != len(objects):
+        raise DataError(f"there are {len(scores)} scores for {len(objects)} objects")
+    return [
+        msgspec.structs.replace(item, attributes={**item.attributes, SCORE: repr(float(score))})
+        for item, score in zip(objects, scores, strict=True)
+    ]
+
+
+# The path of each label file, by its datum's key and its annotation number.
+_Paths = dict[tuple[str, int], str]
+
+
+def _by_datum(scene: Scene, stored: Iterable[StoredPrediction]) -> _Paths:
+    paths: _Paths = {}
+    for item in stored:
+        where = f"{scene.ref.name}, sample {item.sample}"
+        datums = scene.sample(item.sample).datums if 0 <= item.sample < len(scene) else []
+        datum = next((datum for datum in datums if datum.sensor.lower() == item.sensor.lower()), None)
+        if datum is None:
+            there = f"it has: {', '.join(d.sensor for d in datums)}" if datums else f"there are {len(scene)} samples"
+            raise UsageError(f"{where} has no datum of {item.sensor}; {there}")
+        if item.shape and datum.width and item.shape != (datum.height, datum.width):
+            sizes = f"has the shape {item.shape}, and the image {(datum.height, datum.width)}"
+            raise UsageError(f"the {item.key} of {where}, {item.sensor} {sizes}")
+        if paths.setdefault((datum.key, KINDS[item.key].number), item.path) != item.path:
+            raise UsageError(f"{where}, {item.sensor} has two different predictions of {item.key}; give them as one")
+    return paths
+
+
+def _shared_folder(url: str, one: str, other: str) -> UsageError:
+    return UsageError(f"{url} would serve both {one} and {other}, whose folders have one name; give each its own root")
+
+
+class _Listing(NamedTuple):
+    """What a model's `scene.json` adds to its scene. `ontologies` are hashes, by annotation number."""
+
+    paths: _Paths
+    ontologies: dict[int, str]
+
+    def over(self, earlier: Record, scene: Scene, url: str) -> "_Listing":
+        """With what an earlier `scene.json` lists for other datums or kinds."""
+        if (earlier.name, earlier.log) != (scene.info.name, scene.info.log) or (
+            earlier.data and scene.positions.keys().isdisjoint(datum.key for datum in earlier.data)
+        ):
+            raise _shared_folder(url, scene.ref.name, f"the scene that it is for now ({earlier.name or 'unnamed'})")
+        kept = {
+            (datum.key, number): path
+            for datum in earlier.data
+            for number, path in _annotations(datum).items()
+            if datum.key in scene.positions and (datum.key, number) not in self.paths
+        }
+        for number in {number for _, number in kept} & self.ontologies.keys():
+            if earlier.ontologies.get(number) != self.ontologies[number]:
+                advice = "write them all again in one go, or use another name for the model"
+                raise UsageError(f"{url} has labels of other classes for some datums; {advice}")
+        return _Listing(kept | self.paths, dict(earlier.ontologies) | self.ontologies)
+
+    def scene_json(self, scene: Scene) -> bytes:
+        """dgp pairs datums by their position, so it has all of the scene's, even those that no sample lists."""
+        by_key: dict[str, dict[str, str]] = {}
+        for (key, number), path in self.paths.items():
+            by_key.setdefault(key, {})[str(number)] = path
+        message = record_message(scene.record)
+        for datum in message.get("data", ()):
+            paths = by_key.get(datum.get("key", ""), {})
+            for type_, value in datum.get("datum", {}).items():
+                is_file = type_ == "file_datum"
+                value["annotations"] = {number: {"filename": p} if is_file else p for number, p in paths.items()}
+        return json_bytes(message | {"ontologies": {str(number): stem for number, stem in self.ontologies.items()}})
+
+
+def _annotations(datum: Record) -> dict[int, str]:
+    if datum.datum.has("file_datum"):
+        return {number: file.filename for number, file in datum.datum.file_datum.annotations.items()}
+    return {n: path for type_ in SENSOR_TYPES for n, path in getattr(datum.datum, type_).annotations.items()}
