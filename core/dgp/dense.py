@@ -91,6 +91,7 @@ def instance_mask(file: LabelFile) -> Dense:
         mask.instances = _unclassed(sizes)
         return mask
     require_small_json(text, url)
+    mask.sidecar = text
     listing = load_json(text, url)
     if not isinstance(listing, dict):
         raise DataError("is not an object of class names and their segments", url)
@@ -102,10 +103,8 @@ def instance_mask(file: LabelFile) -> Dense:
             raise DataError(f"names the class {name}, which the ontology lacks", url, "structure")
         for segment in listed if isinstance(listed, list) else [listed]:
             index, attributes = _segment(segment, name, url)
-            if isinstance(listed, list):
-                mask.instances.append(
-                    Instance(instance_id=index, class_id=class_id, size=sizes.get(index, 0), attributes=attributes)
-                )
+            found = Instance(instance_id=index, class_id=class_id, size=sizes.get(index, 0), attributes=attributes)
+            (mask.instances if isinstance(listed, list) else mask.stuff).append(found)
             if class_id is not None:
                 mask.class_sizes[class_id] = mask.class_sizes.get(class_id, 0) + sizes.get(index, 0)
     return mask

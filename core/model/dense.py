@@ -18,9 +18,12 @@ class Dense:
     """`values` holds raw class ids, instance ids or depths: H x W, or one for each point.
 
     `point_index` says which points, where the file labels only some. `class_sizes` counts pixels or points by raw id.
+    An instance mask's `sidecar` is the JSON file that gives its classes, and `stuff` its segments that are no objects.
     """
 
     values: np.ndarray
     class_sizes: dict[int, int] = field(default_factory=dict)
     instances: list[Instance] = field(default_factory=list)
     point_index: np.ndarray | None = None
+    stuff: list[Instance] = field(default_factory=list)
+    sidecar: bytes | None = field(default=None, repr=False)
