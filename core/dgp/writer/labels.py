@@ -3,6 +3,7 @@
 `url` is that of the labels that they were made from, or the path that they should have in their scene, or nothing.
 """
 
+import math
 import posixpath
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -49,11 +50,15 @@ def _with_suffix(url: str, suffix: str) -> str:
     return (posixpath.splitext(url)[0] or "labels") + suffix
 
 
+def _pixels(value: float) -> float | str:
+    return round(value) if math.isfinite(value) else number(value)
+
+
 def box_fields(box: Box2D | Box3D) -> Message:
     """What a box has both as a label and as an agent."""
     message: Message = {"class_id": box.class_id, "instance_id": box.instance_id}
     if isinstance(box, Box2D):
-        shape = {"x": round(box.x), "y": round(box.y), "w": round(box.width), "h": round(box.height)}
+        shape = {"x": _pixels(box.x), "y": _pixels(box.y), "w": _pixels(box.width), "h": _pixels(box.height)}
         return message | {"box": shape, "area": box.area, "iscrowd": box.iscrowd}
     cuboid = {
         "pose": pose_message(box.pose, box.pose_frame),
@@ -82,7 +87,7 @@ def _object_message(kind: Kind, item: Object) -> Message:
 
 def _points(figure: Figure, in_image: bool) -> list[Message]:
     if in_image:
-        return [{"x": round(vertex.x), "y": round(vertex.y)} for vertex in figure.vertices]
+        return [{"x": _pixels(vertex.x), "y": _pixels(vertex.y)} for vertex in figure.vertices]
     points: list[Message] = [{"x": number(x), "y": number(y), "z": number(z)} for x, y, z in figure.vertices]
     for position, value in enumerate(figure.covariance or ()):
         point, field = divmod(position, len(_COVARIANCE))
