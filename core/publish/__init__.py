@@ -1,0 +1,1 @@
+"""Writes a DGP dataset as the result of a job."""

@@ -1,0 +1,81 @@
+"""Stages a DGP dataset for the commit, wherever its samples come from."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from urllib.parse import quote
+
+from ..dgp import writer
+from ..dgp.source import UNSPLIT
+from ..dgp.writer import DATASET_JSON, DatasetInfo, ListedScene, SampleEntry
+from ..dgp.writer.dataset import AGENTS_JSON
+from ..errors import DataError, UsageError
+from ..model.agents import AgentGroup
+from ..model.labels import Kind
+from ..model.maps import SceneMap
+from ..model.ontology import Ontology
+from ..model.sample import Calibrations, LoadedSample, SceneInfo
+from ..tables.catalog import REJECTED
+from ..work.ledger import Ledger, Verdict, count, examples
+from ..work.manifest import INCOMPLETE, MANIFEST, STATUS, WORK
+from ..work.run import Run
+from ..work.staging import stage_bytes
+from ..work.workspace import Workspace
+
+_TAKEN = {name.lower() for name in (WORK, MANIFEST, INCOMPLETE, STATUS, DATASET_JSON, AGENTS_JSON, REJECTED.name)}
+
+
+def scene_folder(name: str) -> str:
+    """Where a scene of this name goes. One that is named by its file, or lies outside its dataset, gets a plain name."""
+    parts = [part for part in name.removesuffix(".json").split("/") if part not in ("", ".", "..")] or ["scene"]
+    parts = [quote(part) if part.endswith(":") else part for part in parts]
+    if parts[0].lower() in _TAKEN or parts[0].startswith("."):
+        parts[0] = f"scene_{parts[0]}"
+    return "/".join(parts)
+
+
+class SceneStager:
+    """Stages one scene's files. Its pieces each add their samples, and one then finishes it with all their entries."""
+
+    def __init__(self, space: Workspace, name: str) -> None:
+        self._space, self._folder = space, scene_folder(name)
+
+    def add(
+        self, loaded: LoadedSample, calibrations: Calibrations, sources: Mapping[str, str] | None = None
+    ) -> SampleEntry:
+        """See `encode_sample`."""
+        entry, files = writer.encode_sample(loaded, calibrations, sources)
+        self._put(files)
+        return entry
+
+    def finish(
+        self,
+        info: SceneInfo,
+        splits: tuple[str, ...],
+        samples: Sequence[SampleEntry],
+        ontologies: Iterable[tuple[str, Kind, Ontology]] = (),
+        agents: Iterable[AgentGroup] = (),
+        maps: Iterable[SceneMap] = (),
+    ) -> ListedScene:
+        """See `encode_scene`."""
+        entry, files = writer.encode_scene(info, samples, ontologies, agents, maps)
+        self._put(files)
+        return ListedScene(self._folder, splits, entry)
+
+    def _put(self, files: writer.Encoded) -> None:
+        for path, data in files.items():
+            self._space.put(f"{self._folder}/{path}", data)
+
+
+def stage_dataset(info: DatasetInfo, scenes: Sequence[ListedScene], run: Run) -> Ledger:
+    """The last step before the commit: the JSON files that list the scenes, in this order."""
+    if not scenes:
+        return Ledger(verdicts=[Verdict.refusal(DataError("no scene is left to write, so nothing was committed"))])
+    folders = Counter(scene.folder for scene in scenes)
+    if shared := [folder for folder, users in folders.items() if users > 1]:
+        error = UsageError(f"two scenes would be written to {examples(shared)}; rename one, or leave it out")
+        return Ledger(verdicts=[Verdict.refusal(error)])
+    files = [stage_bytes(run, path, data) for path, data in writer.encode_dataset(info, scenes).items()]
+    summary = [f"The dataset has {count(len(scenes), 'scene')}: {run.url(DATASET_JSON)}"]
+    if unsplit := sum(UNSPLIT in scene.splits for scene in scenes):
+        summary.append(f"Put {count(unsplit, 'scene')} without a split in train, as DGP has no `{UNSPLIT}`")
+    return Ledger(files=files, entry_points=[file.path for file in files], summary=summary)
