@@ -7,7 +7,7 @@ from typing import Any
 import apache_beam as beam
 
 from ..core.errors import RunError, ScenebeamError
-from ..core.work.claim import record_status
+from ..core.work.claim import blaming_newer_run, record_status
 from ..core.work.failure import JobFailed
 from ..core.work.run import Run
 
@@ -16,7 +16,8 @@ from ..core.work.run import Run
 def reporting(run: Run) -> Iterator[None]:
     """Lets one of our errors out of a pipeline with its status. A remote job, which may have no driver, records it."""
     try:
-        yield
+        with blaming_newer_run(run):
+            yield
     except ScenebeamError as error:
         if not run.workers:
             with suppress(ScenebeamError):

@@ -211,7 +211,7 @@ class Scene:
         if type_ == "image":
             datum.width, datum.height, datum.depth = value.width, value.height, value.channels
         elif type_ != "file_datum":
-            datum.channels = value.point_format or value.point_fields
+            datum.channels = max(value.point_format, value.point_fields, key=len)
         return datum
 
     def annotations_at(self, position: int) -> list[tuple[Kind, str]]:

@@ -8,6 +8,7 @@ from ..problems import Problem
 from ..storage.files import Files
 from .formats import Named, Sink, TableFormat, TableSink
 from .job import Unit
+from .named_files import NamedFiles
 from .outputs import Outputs, Shards, Staged
 from .run import Run
 
@@ -23,6 +24,7 @@ class Workspace:
         self._unit, self._format = unit, format_
         self._stack = ExitStack()
         self.files = self._stack.enter_context(Files(url for item in unit.inputs for url in item.covered))
+        self._named = NamedFiles(run)
         self._problems: set[Problem] = set()
         self._outputs = self._stack.enter_context(
             Outputs(run, format_, unit.id, unit.splits, shard_target, unit.earlier)
@@ -44,12 +46,17 @@ class Workspace:
         """A sink of any format, whose shards will be `<folder>/<split>-*.<extension>` just as it wrote them."""
         return self._outputs.open(folder, extension, make)
 
+    def put(self, path: str, data: bytes) -> None:
+        """A whole file, which will be `OUT/<path>`."""
+        self._named.put(path, data)
+
     def finish(self) -> tuple[Staged, list[Problem]]:
         """Stages what was written."""
         if problems := sorted(self._problems, key=_place):
             root = self._unit.inputs[0].root
             self.table(self._format.rejected).add([self._format.rejected_row(problem, root) for problem in problems])
-        return self._outputs.finish(), problems
+        staged = self._outputs.finish()
+        return staged._replace(shards=[*staged.shards, *self._named.finish()]), problems
 
     def __enter__(self) -> Self:
         return self
