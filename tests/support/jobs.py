@@ -20,7 +20,11 @@ class Ran(NamedTuple):
 def scenebeam(*argv, expect=0):
     """Jobs get one worker unless they ask for more, since starting processes costs more than a test's work."""
     argv = [str(word) for word in argv]
-    if {"-o", "--out"} & set(argv) and argv[0] != "demo" and not {"--workers", "--runner"} & set(argv):
+    if (
+        {"-o", "--out"} & set(argv)
+        and argv[0] not in ("demo", "query", "show")
+        and not {"--workers", "--runner"} & set(argv)
+    ):
         argv += ["--workers", "1"]
     out, err = io.StringIO(), io.StringIO()
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
