@@ -2,7 +2,6 @@
 
 from pyquaternion import Quaternion
 
-from ..layouts.export import Export, open_export
 from .annotations import (
     Annotation,
     BoundingBox2DAnnotationList,
@@ -26,6 +25,8 @@ from .dense_annotations import (
     SemanticSegmentation2DAnnotation,
     SemanticSegmentation3DAnnotation,
 )
+from .exports.batches import collate
+from .exports.export import Export, open_export
 from .figures import KeyLine, KeyLine2D, KeyLine3D, KeyPoint, KeyPoint2D, KeyPoint3D
 from .frame_dataset import FrameScene, FrameSceneDataset
 from .metadata import DatasetMetadata
@@ -91,6 +92,7 @@ __all__ = [
     "SemanticSegmentationOntology",
     "SynchronizedScene",
     "SynchronizedSceneDataset",
+    "collate",
     "generate_depth_map",
     "open_export",
 ]

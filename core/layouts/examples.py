@@ -38,6 +38,7 @@ class Examples:
             for leaf in leaves
         }
         self._all = self.leaves | self._added
+        self._chosen: dict[tuple[str, ...], dict[str, Leaf]] = {}
 
     def describe(self) -> dict[str, dict[str, object]]:
         """All that it takes to build a parse spec."""
@@ -78,17 +79,27 @@ class Examples:
             features[SPLIT.name].bytes_list.value[:] = [split.encode()]
             yield example.SerializeToString(deterministic=True)
 
-    def parse(self, data: bytes, url: str) -> Fields:
+    def parse(self, data: bytes, url: str, columns: tuple[str, ...] | None = None) -> Fields:
+        """With `columns`, which are names or paths such as `lidar.pose`, all others are null."""
+        leaves = self.leaves if columns is None else self._leaves_under(columns)
         try:
             features = message_class("tensorflow.Example").FromString(data).features.feature
         except DecodeError as error:
             raise DataError("holds a record that is not a tf.train.Example", url) from error
         flat = {}
         for path in features:
-            if leaf := self.leaves.get(path):
+            if leaf := leaves.get(path):
                 values = getattr(features[path], f"{_list_type(leaf)}_list").value
                 if leaf.dtype in _RAW:
                     flat[path] = np.frombuffer(values[0], leaf.dtype.newbyteorder("<")).astype(leaf.dtype)
                 else:
                     flat[path] = np.array([text.decode() for text in values] if leaf.is_text else values[:], leaf.dtype)
         return self.root.gather(flat)
+
+    def _leaves_under(self, columns: tuple[str, ...]) -> dict[str, Leaf]:
+        if columns not in self._chosen:
+            prefixes = tuple(f"{column.replace('.', '/')}/" for column in columns)
+            self._chosen[columns] = {
+                path: leaf for path, leaf in self.leaves.items() if f"{path}/".startswith(prefixes)
+            }
+        return self._chosen[columns]

@@ -10,8 +10,8 @@ from ..dgp.kinds import KINDS
 from ..model.images import ImageFile
 from ..model.labels import BOXES_2D
 from .arrays import Fields
-from .decoding import dense_values
 from .flat import Flat, Leaf
+from .masks import dense_values
 
 _EDGES = ("xmin", "xmax", "ymin", "ymax")
 

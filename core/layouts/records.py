@@ -147,6 +147,8 @@ def size_of(view: View) -> int:
         size = 8 * payload.points * len(payload.channels)
     else:
         size = len(payload.encoded if isinstance(payload, ImageFile) else payload or b"")
+    if view.depth:
+        size += view.depth.pixels.nbytes + view.depth.values.nbytes
     return size + sum(len(labels.encoded) for labels in view.frame.labels)
 
 

@@ -6,7 +6,6 @@ from .. import limits, tfrecord
 from ..columns import INT64, TEXT, Row, column
 from ..errors import UsageError
 from ..tables import catalog
-from ..tables.parquet import ParquetSink
 from ..tables.table import Table
 from ..work.formats import Drafts
 from ..work.job import Unit
@@ -14,6 +13,7 @@ from ..work.staging import shard_path
 from ..work.workspace import Workspace
 from .arrays import Fields
 from .examples import Examples
+from .parquet_records import ParquetRecords
 from .records import Layout
 
 
@@ -28,17 +28,6 @@ class PlaceRow(Row):
 
 
 RECORDS = Table.of("records", PlaceRow)
-
-
-class _ParquetRecords(ParquetSink):
-    def __init__(self, layout: Layout, drafts: Drafts) -> None:
-        super().__init__(layout.table, drafts)
-        self.drafts, self._layout = drafts, layout
-
-    def append(self, record: Fields, size: int) -> dict[str, int]:
-        """Gives the record's position in the shard of each split."""
-        self.add([self._layout.values(record)], size)
-        return dict.fromkeys(self.drafts(), self.rows - 1)
 
 
 class _TFRecords:
@@ -69,7 +58,7 @@ class RecordWriter:
     def __init__(self, layout: Layout, format_: str, shard_size: int, unit: Unit, space: Workspace) -> None:
         self._layout, self._format, self._shard_size = layout, format_, shard_size
         self._unit, self._space = unit, space
-        self._sink: _ParquetRecords | _TFRecords | None = None
+        self._sink: ParquetRecords | _TFRecords | None = None
         self._listed: list[tuple[tuple[str, int, str | None], dict[str, int]]] = []
         self._earlier_bytes = 0
 
@@ -80,7 +69,7 @@ class RecordWriter:
             limit = f"over the limit of {limits.FILE_BYTES // limits.MB:,} MB"
             raise UsageError(f"the record for {place} is {limit}; take fewer sensors or less context")
         if self._sink is None:
-            made = _ParquetRecords if self._format == "parquet" else _TFRecords
+            made = ParquetRecords if self._format == "parquet" else _TFRecords
             self._sink = self._space.open(self._layout.table.name, self._format, lambda d: made(self._layout, d))
         self._listed.append(((record["scene"], record["sample"], sensor), self._sink.append(record, size)))
         if self._is_full(written := max(draft.size for draft in self._sink.drafts().values())):

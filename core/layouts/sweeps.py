@@ -1,6 +1,6 @@
 """The geometry of lidar and radar sweeps: moving and stacking them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -18,15 +18,17 @@ def has(cloud: Cloud, names: Sequence[str]) -> bool:
     return all(name in cloud.channels for name in names)
 
 
-def cloud_arrays(cloud: Cloud) -> dict[str, object]:
+def cloud_arrays(cloud: Cloud, wants: Callable[[str], bool] = lambda _: True) -> dict[str, object]:
     """Each complete group of channels, and the rest as `extra_channels`, in float64. `channels` has all as stored."""
     arrays, used = {}, set()
     for key, (names, shape) in _GROUPS.items():
         if has(cloud, names):
-            arrays[key] = cloud.stack(names).reshape(-1, *shape)
             used.update(names)
-    extra = cloud.stack([name for name in cloud.channels if name not in used])
-    return {**arrays, "extra_channels": extra, "channels": dict(cloud.channels)}
+            if wants(key):
+                arrays[key] = cloud.stack(names).reshape(-1, *shape)
+    if wants("extra_channels"):
+        arrays["extra_channels"] = cloud.stack([name for name in cloud.channels if name not in used])
+    return {**arrays, "channels": dict(cloud.channels)}
 
 
 def unread_arrays(type_: str) -> dict[str, None]:

@@ -23,13 +23,13 @@ _MERGED_GROUP_BYTES = 4 * MB  # A reader of one sample decodes a whole group, an
 _BATCH_ROWS = 2048  # Python objects take ten times the room of Arrow's, so they are converted early.
 
 
-def _leaves(path: str, type_: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:
+def stored_leaves(path: str, type_: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:
     """Parquet's names for the columns that it really stores."""
     if pa.types.is_list(type_):
-        yield from _leaves(f"{path}.list.element", type_.value_type)
+        yield from stored_leaves(f"{path}.list.element", type_.value_type)
     elif pa.types.is_struct(type_):
         for field in type_:
-            yield from _leaves(f"{path}.{field.name}", field.type)
+            yield from stored_leaves(f"{path}.{field.name}", field.type)
     else:
         yield path, type_
 
@@ -39,7 +39,7 @@ def _writer(table: Table, draft: Draft) -> pq.ParquetWriter:
     leaves = [
         (path, type_, column.bulk)
         for column in (SPLIT, *table.columns)
-        for path, type_ in _leaves(column.name, column.type)
+        for path, type_ in stored_leaves(column.name, column.type)
     ]
     plain = [path for path, type_, bulk in leaves if not bulk and not pa.types.is_binary(type_)]
     planes = [path for path, type_, bulk in leaves if bulk and pa.types.is_floating(type_)]

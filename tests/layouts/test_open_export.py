@@ -1,14 +1,22 @@
 import pickle
 import shutil
-from collections import Counter
+from functools import cache
+from operator import itemgetter
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+from scenebeam.core import storage
 from scenebeam.core.datasets import open_export
+from scenebeam.core.datasets.exports import decoding, footers
 from scenebeam.core.errors import DataError, UsageError
+from scenebeam.core.layouts import parquet_records
+from scenebeam.core.layouts.parquet_records import ParquetRecords
+from scenebeam.core.layouts.recipe import Recipe
+from scenebeam.core.layouts.records import Layout
+from scenebeam.core.layouts.schema import DatasetSchema, SensorSchema
 from scenebeam.core.tables import parquet
 from support import datasets
 from support.datasets import nth_file
@@ -23,12 +31,18 @@ def source(tmp_path_factory):
 
 
 @pytest.fixture(scope="module", params=KINDS, ids="-".join)
-def exported(request, source, tmp_path_factory):
+def exported(request, source):
+    return export_once(source, *request.param)
+
+
+@cache
+def export_once(source, layout, format_):
     """With row groups so small that every shard of sensor data has several."""
-    out, (layout, format_) = tmp_path_factory.mktemp("exported"), request.param
+    out = source.with_name(f"{source.name}-{layout}-{format_}")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(parquet, "MB", 5000)
         patch.setattr(parquet, "ROW_GROUP_BYTES", 5000)
+        patch.setattr(parquet_records, "ROW_GROUP_BYTES", 1000)
         scenebeam("export", source, "-o", out, "--layout", layout, "--format", format_)
     return out
 
@@ -62,18 +76,85 @@ def test_it_is_a_sequence_in_the_order_of_its_keys(exported):
         open_export(exported, "test")
 
 
-def test_one_frame_reads_one_row_group_of_sensor_data(exported, monkeypatch):
-    export, read_row_group, groups = open_export(exported), pq.ParquetFile.read_row_group, Counter()
+@pytest.fixture
+def ranges(monkeypatch):
+    """The file and the length of each ranged read."""
+    read_range, seen = storage.read_range, []
+    monkeypatch.setattr(storage, "read_range", lambda *at: seen.append((at[0], at[2] - at[1])) or read_range(*at))
+    return seen
 
-    def counted(file, *arguments, **options):
-        group = read_row_group(file, *arguments, **options)
-        if "encoded" in str(group.schema):
-            groups[file.num_row_groups > 1, "lidar" in group.column_names] += 1
-        return group
 
-    monkeypatch.setattr(pq.ParquetFile, "read_row_group", counted)
-    assert export.frame("scene_001", 2, "camera_front")["rgb"].shape == (48, 64, 3)
-    assert groups == ({(True, False): 1} if export.format == "parquet" else {})
+@pytest.mark.parametrize("parsed", [1 << 20, 0], ids=["footers parsed", "footers compressed"])
+def test_a_shuffled_epoch_reads_each_record_in_one_request(exported, ranges, monkeypatch, parsed):
+    monkeypatch.setattr(footers, "_PARSED_BYTES", parsed)
+    export = open_export(exported)
+    if export.layout == "tables":  # A frame is joined from several tables, and of its images one row group is read.
+        assert export[0]["rgb"].shape == (48, 64, 3)
+        ranges.clear()
+        export.frame("scene_001", 2, "camera_front")
+        assert [url.split("/")[-2] for url, size in ranges if size > 1000 and "/images/" in url] == ["images"]
+        assert not [url for url, _ in ranges if "/point_clouds/" in url]
+        return
+    assert (export[0]["split"], export[-1]["split"]) == ("train", "val")
+    ranges.clear()
+    for index in np.random.default_rng(0).permutation(len(export) - 1):
+        export[index]
+    shards = list(exported.glob(f"{export.layout}/*"))
+    assert len(ranges) == len(export) - 1
+    assert sum(size for _, size in ranges) < sum(shard.stat().st_size for shard in shards)
+
+
+def test_small_records_share_a_row_group_and_a_large_one_has_its_own(tmp_path):
+    layout = Layout("frames", DatasetSchema({"gps": SensorSchema({"file_datum"})}), Recipe())
+    kilobytes = [300, 300, 300, 300, 600, 10, 2000, 2000, 10, 10]
+    with storage.Draft(str(tmp_path)) as draft:
+        records = ParquetRecords(layout, lambda: {"train": draft})
+        for sample, size in enumerate(kilobytes):
+            assert records.append({"sample": sample, "file_datum": (bytes(size << 10),)}, size << 10) == {
+                "train": sample
+            }
+        records.close()
+        draft.publish(str(tmp_path / "shard"))
+    file = pq.ParquetFile(tmp_path / "shard")
+    groups = [file.read_row_group(number)["sample"].to_pylist() for number in range(file.num_row_groups)]
+    assert groups == [[0, 1, 2], [3], [4], [5], [6], [7], [8, 9]]
+
+
+def test_only_the_fields_asked_for_are_decoded(exported, monkeypatch):
+    whole = open_export(exported).sample("scene_001", 3)
+    monkeypatch.setattr(decoding, "read_image", None)
+    some = open_export(exported, fields=["Point_Cloud", "bounding_box_3d", "encoded"]).sample("scene_001", 3)
+    identity = {"split", "scene", "sample", "sensor", "sensor_type", "timestamp", "file"}
+    assert set(some["lidar"]) == identity | {"point_cloud", "bounding_box_3d"}
+    assert set(some["camera_left"]) - {"bounding_box_3d"} == identity | {"encoded"}
+    for sensor in ("lidar", "camera_left"):
+        np.testing.assert_equal(some[sensor], {name: whole[sensor][name] for name in some[sensor]})
+    with pytest.raises(UsageError, match=r"no field named rbg; a record has: .*point_cloud, pose, rgb"):
+        open_export(exported, fields=["rbg"])
+    assert open_export(exported, fields=["scene"])[-1]["scene"] == "scene_002"
+
+
+@pytest.mark.parametrize("exported", [KINDS[1], KINDS[3]], ids="-".join, indirect=True)
+def test_fields_name_a_sensor_or_one_of_its_fields(source, exported, ranges):
+    export = open_export(exported, "val", fields=["camera_left.rgb", "LIDAR", "timestamp"])
+    record, whole = export[1], open_export(exported, "val")[1]
+    assert list(record) == ["split", "scene", "sample", "timestamp", "camera_left", "lidar"]
+    np.testing.assert_equal(record["lidar"], whole["lidar"])
+    assert (record["timestamp"], "pose" in record["camera_left"]) == (whole["timestamp"], False)
+    np.testing.assert_array_equal(record["camera_left"]["rgb"], Image.open(nth_file(source, "rgb/CAMERA_LEFT", 1, 2)))
+    with pytest.raises(UsageError, match=r"no field named lidar\.rgb; lidar has: bounding_box_3d, channels"):
+        open_export(exported, fields=["lidar.rgb"])
+    open_export(exported, fields="camera_left/encoded")[0]
+    own = nth_file(source, "rgb/CAMERA_LEFT").stat().st_size
+    assert export.format == "tfrecord" or own < ranges[-1][1] < own + 1000
+
+
+def test_a_transform_makes_the_items_and_is_pickled_with_them(exported):
+    export = pickle.loads(
+        pickle.dumps(open_export(exported, "val", fields=[], transform=itemgetter("scene", "sample")))
+    )
+    assert (export[-1], next(iter(export))) == (("scene_002", 4), ("scene_002", 0))
+    assert export.sample("scene_002", 1)["sample"] == 1
 
 
 @pytest.mark.parametrize(("harm", "words"), [("delete", "newer run"), ("cut", "differs from the manifest")])

@@ -1,27 +1,30 @@
-"""Reads parts of the shards that one manifest lists, and of no others.
+"""Reads parts of the shards that one manifest lists, and of no others."""
 
-A shard's name never gets other contents, so whatever is found under it belongs to that manifest's result.
-"""
-
+import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute
 import pyarrow.parquet as pq
 
-from .. import storage, tfrecord
-from ..errors import DataError, MissingFileError
-from ..limits import MB
-from ..storage import urls
-from ..work.manifest import File, Manifest, read_listed
-from .arrays import Fields, fields_at
+from ... import storage, tfrecord
+from ...errors import DataError
+from ...layouts.arrays import Fields, fields_at
+from ...limits import MB
+from ...storage import urls
+from ...tables.listed import read_listed_range, require_listed_size
+from ...work.manifest import File, Manifest, read_listed
+from .footers import Footer, Footers
+from .row_groups import leaves_under, read_row_group
 
 compute: Any = pyarrow.compute  # Its functions are made when it is imported.
 
-_FOOTERS_KEPT = 64
+Columns = tuple[str, ...] | None
+"""Names, or paths such as `lidar.pose`. `None` means all."""
+
 _SMALL_BYTES = 8 * MB
 _BOUNDED = ("scene", "sample")
 
@@ -39,7 +42,9 @@ class ShardReader:
 
     def __init__(self, out: str, manifest: Manifest) -> None:
         self.out, self.manifest = out, manifest
-        self._footers: dict[File, pq.FileMetaData] = {}
+        self._footers = Footers(out)
+        self._checked: set[File] = set()
+        self._leaves: dict[tuple[str, tuple[str, ...]], list[int]] = {}
         self._groups: dict[tuple[str, bool], tuple[object, pa.Table]] = {}
         self._bounds: dict[tuple[str, str], list[_RowGroup]] = {}
 
@@ -47,56 +52,49 @@ class ShardReader:
         return ShardReader, (self.out, self.manifest)
 
     @contextmanager
-    def _open(self, file: File) -> Iterator[BinaryIO]:
-        url = urls.join(self.out, file.path)
+    def _reading(self, file: File) -> Iterator[None]:
+        if file not in self._checked:
+            require_listed_size(self.out, file)
+            self._checked.add(file)
         try:
-            with storage.open_file(url) as stream:
-                if stream.seek(0, 2) != file.bytes:
-                    raise DataError("differs from the manifest; `scenebeam verify` checks an output", url)
-                yield stream
-        except MissingFileError:
-            reason = "is in the manifest but not there; has a newer run replaced this output?"
-            raise DataError(reason, url, "missing") from None
+            yield
         except (pa.ArrowException, OSError) as error:
-            raise DataError(f"is damaged: {error}", url) from error
+            raise DataError(f"is damaged: {error}", urls.join(self.out, file.path)) from error
 
     def whole(self, file: File, columns: Sequence[str] | None = None) -> pa.Table:
         """A Parquet shard. A small one is checked against its hash; of a larger one only these columns are read."""
         if columns is not None and file.bytes > _SMALL_BYTES:
-            with self._open(file) as stream:
+            with self._reading(file), storage.open_file(urls.join(self.out, file.path)) as stream:
                 return pq.ParquetFile(stream, pre_buffer=False).read(columns, use_threads=False)
         return pq.ParquetFile(pa.BufferReader(read_listed(self.out, file))).read(columns, use_threads=False)
 
-    def record(self, file: File, offset: int) -> bytes:
-        with self._open(file) as stream:
-            stream.seek(offset)
-            return next(tfrecord.read_records(stream, urls.join(self.out, file.path)))
+    def record(self, file: File, start: int, end: int) -> bytes:
+        """A TFRecord shard's record, from the bytes that it takes."""
+        with self._reading(file):
+            framed = io.BytesIO(read_listed_range(self.out, file, start, end))
+        return next(tfrecord.read_records(framed, urls.join(self.out, file.path)))
 
-    def _footer(self, file: File) -> pq.FileMetaData:
-        if (footer := self._footers.get(file)) is None:
-            with self._open(file) as stream:
-                footer = pq.read_metadata(stream)
-            if len(self._footers) >= _FOOTERS_KEPT:
-                self._footers.clear()
-            self._footers[file] = footer
-        return footer
+    def _footer(self, file: File) -> Footer:
+        with self._reading(file):
+            return self._footers.of(file)
 
-    def _group(self, file: File, number: int, columns: tuple[str, ...] | None = None) -> pa.Table:
-        slot = file.path.partition("/")[0], columns is None
+    def _group(self, file: File, number: int, columns: Columns = None) -> pa.Table:
+        table = file.path.partition("/")[0]
+        slot = table, columns is None
         key, (held, group) = (file, number, columns), self._groups.get(slot, (None, None))
         if held != key:
-            footer = self._footer(file)
-            with self._open(file) as stream:
-                reader = pq.ParquetFile(stream, metadata=footer, pre_buffer=False)
-                group = reader.read_row_group(number, columns, use_threads=False)
+            metadata = self._footer(file).metadata
+            if columns is not None and (table, columns) not in self._leaves:  # A table's shards have one schema.
+                self._leaves[table, columns] = leaves_under(metadata, columns)
+            leaves = None if columns is None else self._leaves[table, columns]
+            with self._reading(file):
+                group = read_row_group(self.out, file, metadata, number, leaves)
             self._groups[slot] = key, group
         return group
 
-    def row(self, file: File, position: int, columns: tuple[str, ...] | None = None) -> Fields:
+    def row(self, file: File, position: int, columns: Columns = None) -> Fields:
         """A Parquet shard's row, from the one row group that has it."""
-        footer, number = self._footer(file), 0
-        while position >= (rows := footer.row_group(number).num_rows):
-            position, number = position - rows, number + 1
+        number, position = self._footer(file).locate(position)
         return fields_at(self._group(file, number, columns), position)
 
     def matching(self, table: str, split: str, **keys: str | int) -> pa.Table | None:
@@ -113,7 +111,7 @@ class ShardReader:
         return pa.concat_tables(rows) if rows else None
 
     def _bounds_of(self, file: File) -> list[_RowGroup]:
-        footer, groups = self._footer(file), []
+        footer, groups = self._footer(file).metadata, []
         for number in range(footer.num_row_groups):
             group = footer.row_group(number)
             columns = (group.column(position) for position in range(group.num_columns))

@@ -3,36 +3,44 @@
 import operator
 import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from .. import storage
-from ..dgp.selection import require_known
-from ..errors import MissingFileError, UsageError
-from ..storage import urls
-from ..work.manifest import MANIFEST, Manifest, read_manifest
-from .arrays import Fields
-from .description import FEATURES
+from ... import storage
+from ...dgp.selection import require_known
+from ...errors import UsageError
+from ...layouts.arrays import Fields
+from ...layouts.description import FEATURES
+from ...storage import urls
+from ...tables.listed import open_output, parquet_tables
+from ...work.manifest import Manifest
 from .readers import KEYS, RecordReader, TableReader
 from .shards import ShardReader
 
+Transform = Callable[[Fields], object]
 
-def open_export(out: str | os.PathLike[str], split: str | None = None) -> "Export":
-    """The result that the manifest in `out` lists now: one split of it, or all."""
-    url = urls.given(out)
-    storage.require_readable(url)
-    try:
-        manifest = read_manifest(url)
-    except MissingFileError:
-        storage.require_bucket(url)
-        raise UsageError(f"{url} has no {MANIFEST}: it is not an export, or no run has finished there") from None
+
+def open_export(
+    out: str | os.PathLike[str],
+    split: str | None = None,
+    *,
+    fields: Iterable[str] | None = None,
+    transform: Transform | None = None,
+) -> "Export":
+    """The result that the manifest in `out` lists now: one split of it, or all.
+
+    Only `fields` are decoded, such as `["camera_front.rgb", "lidar"]`. `[i]` and iteration give `transform(record)`.
+    """
+    url, manifest = open_output(out, "an export")
     if manifest.job not in ("export", "index"):
         raise UsageError(f"{url} is the output of `{manifest.job}`, not of `export` or `index`")
-    return Export(url, manifest, split)
+    if manifest.binding.get("--format") == "dgp":
+        raise UsageError(f"{url} is a DGP dataset; open it with a dataset class, such as SynchronizedSceneDataset")
+    return Export(url, manifest, split, fields=fields, transform=transform)
 
 
 class Export:
@@ -41,8 +49,17 @@ class Export:
     It stays with the manifest that it was opened on. If a later run replaces a shard, reading that one is an error.
     """
 
-    def __init__(self, out: str, manifest: Manifest, split: str | None = None) -> None:
-        self.out, self.manifest = out, manifest
+    def __init__(
+        self,
+        out: str,
+        manifest: Manifest,
+        split: str | None = None,
+        *,
+        fields: Iterable[str] | None = None,
+        transform: Transform | None = None,
+    ) -> None:
+        self.out, self.manifest, self.transform = out, manifest, transform
+        self.fields = None if fields is None else (fields,) if isinstance(fields, str) else tuple(fields)
         self.layout: str = manifest.binding.get("--layout", "tables")
         self.format: str = manifest.binding.get("--format", "parquet")
         self.split = split and split.lower()
@@ -50,8 +67,11 @@ class Export:
         require_known("split", [self.split] if self.split else None, self.splits)
         self._shards = ShardReader(out, manifest)
         described = next((file for file in manifest.files if file.path == FEATURES), None)
-        self._reader = RecordReader(self._shards, described) if described else TableReader(self._shards)
+        self._reader = (
+            RecordReader(self._shards, described, self.fields) if described else TableReader(self._shards, self.fields)
+        )
         self._listings = [file for file in manifest.shards(self._reader.index_table, self.split) if file.rows]
+        self._length = sum(file.rows for file in self._listings)
 
     def __repr__(self) -> str:
         return f"Export({self.out!r}: {len(self)} records, {self.layout} in {self.format})"
@@ -69,14 +89,15 @@ class Export:
         return self._reader.fetch(self._listings[place["listing"]], place, sensor)
 
     def __len__(self) -> int:
-        return sum(file.rows for file in self._listings)
+        return self._length
 
-    def __getitem__(self, index: int) -> Fields:
+    def __getitem__(self, index: int) -> Any:
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"{self.out} has {len(self):,} records, and none at {index}")
-        return self._fetch(self._place(index % len(self)))
+        record = self._fetch(self._place(index % len(self)))
+        return record if self.transform is None else self.transform(record)
 
-    def __iter__(self) -> Iterator[Fields]:
+    def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
 
     def keys(self) -> list[Fields]:
@@ -111,8 +132,7 @@ class Export:
 
     def table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         """All of a Parquet table, such as `ontologies` or `bounding_box_3d`, in memory."""
-        names = {file.path.partition("/")[0] for file in self.manifest.files if file.path.endswith(".parquet")}
-        require_known("table", [name], names)
+        require_known("table", [name], parquet_tables(self.manifest.files))
         files = self.manifest.shards(name.lower(), self.split)
         parts = storage.concurrently(lambda file: self._shards.whole(file, columns), files, self.out)
         return pa.concat_tables(parts or [self._shards.whole(self.manifest.shards(name.lower())[0], columns)[:0]])

@@ -1,0 +1,1 @@
+"""Reads the outputs of `export` and `index` back, for training."""
