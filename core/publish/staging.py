@@ -25,7 +25,7 @@ _TAKEN = {name.lower() for name in (WORK, MANIFEST, INCOMPLETE, STATUS, DATASET_
 
 
 def scene_folder(name: str) -> str:
-    """Where a scene of this name goes. One that is named by its file, or lies outside its dataset, gets a plain name."""
+    """Where a scene of this name goes. It is a folder inside OUT, and none that OUT has for itself."""
     parts = [part for part in name.removesuffix(".json").split("/") if part not in ("", ".", "..")] or ["scene"]
     parts = [quote(part) if part.endswith(":") else part for part in parts]
     if parts[0].lower() in _TAKEN or parts[0].startswith("."):

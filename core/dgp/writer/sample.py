@@ -116,7 +116,7 @@ def _value(frame: Frame, path: str) -> Message:
         value["metadata"] = dict(datum.metadata)
     if datum.pose:
         value["pose"] = pose_message(datum.pose, datum.pose_frame)
-    if isinstance(payload, ImageFile):
+    if isinstance(payload, ImageFile) and not (datum.width or datum.height):
         return value | {"width": payload.width, "height": payload.height, "channels": payload.channels}
     if datum.type == "image":
         return value | {"width": datum.width, "height": datum.height, "channels": datum.depth}
