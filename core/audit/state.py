@@ -26,7 +26,8 @@ class State(msgspec.Struct, kw_only=True):
 
     `first_seen` and `pictures` are by a finding's id. A picture comes with a hash of what it shows. `measures` are the
     run's own figures, and `accepted_measures` those that drift is held against. `drift_stands` says that its drift
-    findings were held against those, and so carry over to the next run.
+    findings were held against those, and so carry over to the next run. `stamps` are the survey's, by scene: they tell
+    without reading a file whether the run still holds.
     """
 
     format_version: int = FORMAT_VERSION
@@ -35,6 +36,7 @@ class State(msgspec.Struct, kw_only=True):
     time: str
     binding: Json = {}
     scenes: dict[str, str] = {}
+    stamps: dict[str, str] = {}
     findings: list[Finding] = []
     held: list[Held] = []
     gaps: list[Gap] = []
