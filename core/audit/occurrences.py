@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from ..errors import DataError, UsageError
 from ..storage import urls
-from ..work.manifest import read_listed, read_manifest
+from ..work.manifest import Manifest, find_manifest, read_listed
 from .acceptance import Coverage
 from .check import Severity
 from .findings import OCCURRENCES, Occurrence, read_shard
 from .history import read_state
+from .state import State
 
 
 class JudgedOccurrence(NamedTuple):
@@ -24,16 +25,31 @@ class JudgedOccurrence(NamedTuple):
     reason: str | None
 
 
-def read_occurrences(out: str) -> Iterator[JudgedOccurrence]:
-    """Each occurrence of the committed audit in `out`, once, with one shard in memory at a time."""
-    manifest = read_manifest(out)
-    if manifest.job != "audit":
+class CommittedAudit(NamedTuple):
+    out: str
+    manifest: Manifest
+    state: State
+
+
+def open_audit(out: str) -> CommittedAudit:
+    manifest = find_manifest(out)
+    if manifest is None or manifest.job != "audit":
         raise UsageError(f"{out} holds no audit; give the OUT of `scenebeam audit`")
     path = max(file.path for file in manifest.files if file.path.startswith("state/"))
     if (state := read_state(out, path)) is None:
         raise DataError("is missing or damaged; run the audit again", urls.join(out, path))
     if state.format_version == 1:
         raise UsageError(f"the audit in {out} is scenebeam 0.1's, which did not record what is accepted; run it again")
+    return CommittedAudit(out, manifest, state)
+
+
+def read_occurrences(out: str) -> Iterator[JudgedOccurrence]:
+    """Each occurrence of the committed audit in `out`, once, with one shard in memory at a time."""
+    return occurrences_of(open_audit(out))
+
+
+def occurrences_of(audit: CommittedAudit) -> Iterator[JudgedOccurrence]:
+    out, manifest, state = audit
     findings = {found.id: found for found in state.findings}
 
     @lru_cache(maxsize=256)
