@@ -37,13 +37,16 @@ _STEP, _ROWS, _BUILDING_ROWS = 0.1, 1440, 120
 _GROUND_STEP, _GROUND_COLUMNS = 0.05, 400
 _WALL_STEP, _WALL_COLUMNS = 0.2, 70
 _COLUMNS = _GROUND_COLUMNS + 2 * _WALL_COLUMNS
+# Each scene has a square of its own, this many metres wide, so that no two streets cross.
+_DISTRICT = 2600
 
 
 class Street:
     """`origin` is its start in the world. `radius` is positive where it bends to the left."""
 
-    def __init__(self, rng: np.random.Generator) -> None:
-        place = rng.uniform(800, 2400), rng.uniform(-2400, -800), rng.uniform(5, 30)
+    def __init__(self, rng: np.random.Generator, index: int) -> None:
+        north, east = (_DISTRICT * steps for steps in divmod(index, 100))
+        place = east + rng.uniform(800, 2400), north + rng.uniform(-2400, -800), rng.uniform(5, 30)
         self.origin = Pose.turned(rng.uniform(-math.pi, math.pi), *place)
         self.radius = rng.uniform(250, 450) * (1 if rng.random() < 0.5 else -1)
         self._texture = np.hstack([_ground(), _wall(rng), _wall(rng)]).ravel()

@@ -83,7 +83,7 @@ class World:
 
     def __init__(self, seed: int, index: int, samples: int) -> None:
         self.rng = np.random.default_rng([seed, index])
-        self.street = Street(self.rng)
+        self.street = Street(self.rng, index)
         self.speed = self.rng.uniform(7, 9)
         self.cloud_cover = round(self.rng.uniform(0, 0.8), 2)
         self.duration = (samples - 1) * PERIOD

@@ -52,13 +52,14 @@ def encode_sample(
     of its model ("" for the scene's own files). Any other is named by its hash.
     """
     sample, files = loaded.sample, {}
+    frames = sorted(loaded.frames, key=lambda frame: frame.datum.position)
     entry = SampleEntry(
         position=sample.position,
         timestamp=sample.timestamp,
         log=sample.log,
         calibration_key=add_hashed(files, "calibration/", calibration_message(calibrations)) if calibrations else "",
         metadata=dict(sample.metadata),
-        datums=[_add_datum(files, frame, sources or {}) for frame in loaded.frames],
+        datums=[_add_datum(files, frame, sources or {}) for frame in frames],
     )
     return entry, files
 
