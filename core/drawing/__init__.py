@@ -1,0 +1,1 @@
+"""Pictures of samples, for `show` and for the audit's report."""

@@ -1,0 +1,176 @@
+"""The two ways to look at a sample: through one of its cameras, and from above."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from ..errors import DataError
+from ..model.camera import Camera
+from ..model.images import ImageFile
+from ..model.sample import Frame
+from .canvas import ALERT, DIM, Canvas, Pen, Size, Window, font, tag
+from .colours import DEPTH, HEIGHT, RADAR
+from .lines import Lines, chain, from_above, pixels_of, through_lens
+from .masks import tinted
+from .subject import Outline, Subject
+
+_UNKNOWN_SIZE = 640, 400
+_CLOSE = np.array([(-18, -22), (18, 14)])  # Metres to the right, and behind.
+_MOST_REACH = 250
+_SMALL = 60
+_RING = Pen((52, 63, 84), 1)
+_CIRCLE = chain(np.array([(math.sin(a), math.cos(a)) for a in np.linspace(0, math.tau, 121)]))
+
+
+class CameraView:
+    """`obstacle` says why nothing 3D can be drawn in it, and is empty if all can."""
+
+    def __init__(self, subject: Subject, frame: Frame) -> None:
+        self.subject, self.frame = subject, frame
+        datum, file = frame.datum, frame.payload
+        size = (file.width, file.height) if isinstance(file, ImageFile) else (datum.width, datum.height)
+        self.size: Size = size if min(size) > 0 else _UNKNOWN_SIZE
+        calibration = subject.calibrations.get(datum.sensor.lower())
+        self._lens = (calibration and calibration.intrinsics) or Camera()
+        place = subject.place(datum)
+        self._from_vehicle = place and place.inverse()
+        self.obstacle = ""
+        if self._lens.unknown_lens:
+            self.obstacle = f"the lens model {self._lens.unknown_lens} is not supported"
+        elif not (self._lens.fx and self._lens.fy):
+            self.obstacle = "it has no intrinsics"
+        elif not place:
+            self.obstacle = "it has no pose"
+
+    def whole(self, size: Size) -> Window:
+        return Window.around(np.array([(0, 0), self.size]), size)
+
+    def see(self, lines: Lines) -> Lines:
+        """Lines in the vehicle's frame, in the image's pixels."""
+        if self.obstacle or not self._from_vehicle:
+            return np.empty((0, 2, 2))
+        return through_lens(self._from_vehicle.apply(lines), self._lens)
+
+    def photograph(self) -> Image.Image | None:
+        if isinstance(file := self.frame.payload, ImageFile):
+            try:
+                return Image.fromarray(file.rgb())
+            except DataError as error:
+                self.subject.note(f"{self.subject.scene.path_from_root(error.path)}: {error.reason}")
+        return None
+
+    def draw(self, window: Window) -> Canvas:
+        """The photograph, with its masks, the points and every label."""
+        subject, photograph = self.subject, self.photograph()
+        canvas = Canvas(window, photograph and tinted(photograph, subject, self.frame))
+        self._draw_points(canvas)
+        solids = [outline._replace(lines=self.see(outline.lines)) for outline in self._in_front(subject.solids)]
+        _draw_outlines(canvas, subject, subject.flats(self.frame), 1)
+        _draw_outlines(canvas, subject, solids, 2)
+        return canvas
+
+    def _in_front(self, outlines: list[Outline]) -> list[Outline]:
+        """The farthest first, so that near ones are drawn over them."""
+        if not outlines or not self._from_vehicle:
+            return []
+        ahead, offset = self._from_vehicle.rotation[2], self._from_vehicle.z
+        depths = [float((outline.lines @ ahead).max()) + offset for outline in outlines]
+        return [outlines[n] for n in np.argsort(depths)[::-1] if depths[n] > 0]
+
+    def _draw_points(self, canvas: Canvas) -> None:
+        if self.obstacle or not self._from_vehicle:
+            return
+        points = self._from_vehicle.apply(self.subject.lidar)
+        points = points[points[:, 2] > 0]
+        pixels = pixels_of(points, self._lens)
+        seen = np.flatnonzero(canvas.window.holds(pixels))
+        seen = seen[np.argsort(-points[seen, 2])]
+        canvas.dots(pixels[seen], DEPTH.of(points[seen, 2]), _dot_width(len(seen), canvas.window))
+
+    def panel(self, size: Size) -> Image.Image:
+        image, sensor = self.draw(self.whole(size)).finish(), self.frame.datum.sensor
+        tag(image, (6, 6), sensor)
+        if self.obstacle and (self.subject.solids or len(self.subject.lidar)):
+            tag(image, (6, size[1] - 28), f"Nothing 3D is drawn: {self.obstacle}", 13, ALERT)
+            self.subject.note(f"Nothing 3D is drawn in {sensor}: {self.obstacle}")
+        return image
+
+
+def _dot_width(count: int, window: Window) -> float:
+    """As wide as leaves most of the picture to be seen."""
+    return min(max(math.sqrt(0.05 * math.prod(window.size) / max(count, 1)), 1), 2.5)
+
+
+def _draw_outlines(canvas: Canvas, subject: Subject, outlines: Iterable[Outline], width: float) -> None:
+    """Small things get thinner lines, or a row of far cars would be one blot."""
+    for outline in sorted(outlines, key=lambda outline: outline.model):
+        if not len(outline.lines):
+            continue
+        span = np.ptp(outline.lines, axis=(0, 1)).max() * canvas.window.scale
+        pen = subject.pen(outline, 1 if outline.model or span < _SMALL else width)
+        if outline.is_point:
+            canvas.discs(outline.lines[:, 0], pen.colour, 1.5)
+        else:
+            canvas.lines(outline.lines, pen)
+
+
+def draw_ground(subject: Subject, window: Window) -> Canvas:
+    """The view from above without its labels: rings of distance, the points and the vehicle."""
+    canvas = Canvas(window)
+    for radius in _rings(window):
+        canvas.lines(_CIRCLE * radius, _RING)
+    points = subject.lidar[window.holds(from_above(subject.lidar))]
+    if len(points):
+        points = points[np.argsort(points[:, 2])]
+        heights = points[:, 2] - points[len(points) // 10, 2]
+        canvas.dots(from_above(points), HEIGHT.of(heights), min(_dot_width(len(points), window), 2))
+    canvas.discs(from_above(subject.radar), RADAR, 2.5)
+    canvas.arrow(np.zeros(2))
+    return canvas
+
+
+def draw_above(subject: Subject, window: Window) -> Canvas:
+    canvas = draw_ground(subject, window)
+    _draw_outlines(canvas, subject, (item._replace(lines=from_above(item.lines)) for item in subject.solids), 1.5)
+    return canvas
+
+
+def _rings(window: Window) -> range:
+    step = 10 if window.extent.max() < 100 else 25 if window.extent.max() < 260 else 50
+    return range(step, _MOST_REACH + 1, step)
+
+
+def whole_above(subject: Subject, size: Size) -> Window:
+    """Holds the vehicle, most of the points, and every label but those that are absurdly far."""
+    places = [_CLOSE]
+    places += [from_above(outline.lines).reshape(-1, 2) for outline in subject.solids]
+    if len(subject.lidar):
+        places.append(np.quantile(from_above(subject.lidar), (0.05, 0.95), axis=0))
+    everything = np.concatenate(places)
+    return Window.around(everything[np.abs(everything).max(axis=1) <= _MOST_REACH], size, 1.1)
+
+
+def _titled_above(subject: Subject, window: Window, title: str) -> Image.Image:
+    size = window.size
+    image = draw_above(subject, window).finish()
+    for radius in _rings(window):
+        for place in np.array([(radius, 0), (0, -radius)]):
+            x, y = window.pixels(place).tolist()
+            if 40 < y < size[1] and 0 < x < size[0] - 4:
+                ImageDraw.Draw(image).text((x - 3, y - 2), f"{radius} m", DIM, font(11), "rb")
+                break
+    tag(image, (6, 6), title)
+    return image
+
+
+def close_panel(subject: Subject, size: Size) -> Image.Image:
+    return _titled_above(subject, Window.around(_CLOSE, size), "From above, close")
+
+
+def above_panel(subject: Subject, size: Size) -> Image.Image:
+    window = whole_above(subject, size)
+    if outside := sum(not window.holds(from_above(outline.lines)).any() for outline in subject.solids):
+        subject.note(f"The view from above leaves out {outside:,} of the labels, over {_MOST_REACH} m away")
+    return _titled_above(subject, window, "From above, ahead is up")

@@ -1,0 +1,56 @@
+"""`show`: finds one sample of a source, and writes its picture."""
+
+import difflib
+from typing import NamedTuple
+
+from .. import storage
+from ..dgp.job import SceneInputs
+from ..dgp.selection import Selection, Source
+from ..dgp.source import SceneRef, find_scenes
+from ..errors import UsageError
+from ..storage import urls
+from .sheet import draw_sample, encode
+from .subject import NoSuchSampleError, Subject
+
+_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+
+
+class Shown(NamedTuple):
+    """`notes` say what the picture leaves out, and why."""
+
+    scene: str
+    sample: int
+    notes: list[str]
+
+
+def _named(refs: list[SceneRef], name: str) -> SceneRef:
+    """By its whole name or, where only one scene fits, by its last part in any letter case."""
+    exact = [ref for ref in refs if ref.name == name]
+    fitting = exact or [ref for ref in refs if f"/{ref.name.lower()}".endswith(f"/{name.lower().strip('/')}")]
+    if len(fitting) == 1:
+        return fitting[0]
+    names = [ref.name for ref in fitting or refs]
+    nearest = ", ".join(difflib.get_close_matches(name, names, 5, 0))
+    if fitting:
+        raise UsageError(f"{len(fitting):,} scenes are named {name}; give the whole name, such as: {nearest}")
+    raise UsageError(f"no scene named {name} among the {len(refs):,} selected; the nearest are: {nearest}")
+
+
+def show(source: Source, selection: Selection, file: str, scene: str | None = None, sample: int | None = None) -> Shown:
+    """By default, the middle sample of the first scene. Autolabels are drawn only if the selection names them."""
+    url = urls.given(file)
+    if (format_ := _FORMATS.get(urls.suffix(url))) is None:
+        raise UsageError(f"the picture's name must end in .png or .jpg, and {file} does not")
+    refs = find_scenes(source, selection).scenes
+    if not refs:
+        raise UsageError(f"no scene of {source.location} is selected")
+    inputs = SceneInputs(source=source, selection=selection)
+    surveyed = inputs.survey([refs[0] if scene is None else _named(refs, scene)], url)
+    inputs.check_inputs(surveyed)
+    ref: SceneRef = surveyed[0].ref
+    try:
+        subject = Subject(ref, sample, selection)
+    except NoSuchSampleError as error:
+        raise UsageError(f"{ref.name} has no such sample: {error}") from error
+    storage.write(url, encode(draw_sample(subject), format_))
+    return Shown(ref.name, subject.sample.position, list(subject.notes))

@@ -1,0 +1,172 @@
+"""What there is to draw of a sample, all in the vehicle's frame."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from ..dgp.kinds import KINDS
+from ..dgp.reader import read_samples
+from ..dgp.scene import Scene
+from ..dgp.selection import Selection
+from ..dgp.source import SceneRef
+from ..model.cloud import XYZ, Cloud
+from ..model.labels import Labels
+from ..model.objects import Box2D, Figure, Object
+from ..model.pose import Pose
+from ..model.sample import Datum, Frame, SensorType, distinct_boxes, own_labels
+from ..problems import Problem
+from .canvas import Colour, Pen
+from .colours import KEY_POINT, OF_MODELS, class_colours
+from .lines import Lines, chain, rectangle, wireframe
+
+SEMANTIC_MASK, INSTANCE_MASK = "semantic_segmentation_2d", "instance_segmentation_2d"
+_SHAPES = ("bounding_box", "key_point", "key_line", "polygon", "probabilistic_key_line")
+DRAWN_KINDS = (SEMANTIC_MASK, INSTANCE_MASK, *(key for key in KINDS if key.startswith(_SHAPES)))
+
+# From a camera's axes to a vehicle's, for one that looks ahead.
+_LOOKING_AHEAD = Pose(0, 0, 0, 0.5, -0.5, 0.5, -0.5)
+
+
+class Outline(NamedTuple):
+    """One labelled thing, in pixels or in the vehicle's frame. A key point is one line of no length."""
+
+    lines: Lines
+    class_name: str
+    model: str
+    is_point: bool = False
+
+
+class Subject:
+    """One sample, read. What cannot be read or placed is left out, and said in `notes`."""
+
+    def __init__(self, ref: SceneRef, position: int | None, selection: Selection) -> None:
+        """Without a `position`, it is the middle sample. Raises `NoSuchSampleError` if there is none."""
+        self.notes: dict[str, None] = {}
+        self.scene = Scene(ref, report=self._note_problem)
+        position = len(self.scene) // 2 if position is None else position
+        if not 0 <= position < len(self.scene):
+            raise NoSuchSampleError(len(self.scene))
+        keys = tuple(key for key in DRAWN_KINDS if selection.takes_labels(key))
+        drawn = msgspec.structs.replace(selection, annotations=keys, autolabels=selection.autolabels or ())
+        self.sample, self.frames = next(read_samples(self.scene, [position], drawn, _is_sensor))
+        self.calibrations = self.scene.calibration(self.sample.calibration_key)
+        self.models = sorted({labels.model for frame in self.frames for labels in frame.labels} - {""})
+        listed = {kind.key for frame in self.frames for kind, _ in frame.datum.annotations}
+        self.undrawn_kinds = sorted(key for key in listed - set(keys) if selection.takes_labels(key))
+        if selection.autolabels and not self.models:
+            self.note(f"This sample has no autolabels of {', '.join(selection.autolabels)} to draw")
+
+    def note(self, text: str) -> None:
+        self.notes[text] = None
+
+    def _note_problem(self, problem: Problem) -> None:
+        self.note(f"{self.scene.path_from_root(problem.path)}: {problem.reason}")
+
+    def frames_of(self, type_: SensorType) -> list[Frame]:
+        return [frame for frame in self.frames if frame.datum.type == type_]
+
+    def place(self, datum: Datum) -> Pose | None:
+        """From a sensor's frame to the vehicle's. Without extrinsics, the leading sensor stands for the vehicle."""
+        leading = self.sample.leading or datum
+        mounting = self.sample.extrinsics(leading, self.calibrations)
+        is_camera_frame = leading.type == "image" and (mounting is None or mounting.rotation[2, 2] > 0.99)
+        pose = self.sample.vehicle_from_sensor(datum, self.calibrations)
+        if mounting is None:
+            pose = Pose() if datum is leading else leading.pose and datum.pose and leading.pose.inverse() @ datum.pose
+        if pose is None or not pose.is_finite:
+            self.note(f"{datum.sensor} has no usable pose or extrinsics, so it cannot be placed among the others")
+            return None
+        return _LOOKING_AHEAD @ pose if is_camera_frame else pose
+
+    @cached_property
+    def lidar(self) -> np.ndarray:
+        return self._points("point_cloud")
+
+    @cached_property
+    def radar(self) -> np.ndarray:
+        return self._points("radar_point_cloud")
+
+    def _points(self, type_: SensorType) -> np.ndarray:
+        clouds = [np.empty((0, 3))]
+        for frame in self.frames_of(type_):
+            if not isinstance(cloud := frame.payload, Cloud):
+                continue
+            if not cloud.channels.keys() >= set(XYZ):
+                self.note(f"{frame.datum.sensor} has no X, Y and Z to draw")
+            elif pose := self.place(frame.datum):
+                clouds.append(pose.apply(cloud.stack()))
+        points = np.concatenate(clouds)
+        return points[np.isfinite(points).all(axis=1)]
+
+    @cached_property
+    def solids(self) -> list[Outline]:
+        """The 3D boxes and figures, each once: the labels, and then each model's."""
+        found = []
+        for model in ("", *self.models):
+            listed: list[tuple[Frame, Labels, Object, Lines]] = [
+                (item.frame, item.labels, item.box, wireframe(item.box))
+                for item in distinct_boxes(self.frames, model) or ()
+            ]
+            for key in (key for key in DRAWN_KINDS if key.endswith("3d")):
+                for frame, labels in own_labels(self.frames, key, model):
+                    listed += [(frame, labels, figure, lines) for figure, lines in _figures(labels)]
+            poses = {frame.datum.sensor: frame.datum for frame, *_ in listed}
+            placed = {sensor: self.place(datum) for sensor, datum in poses.items()}
+            for frame, labels, item, lines in listed:
+                if not np.isfinite(lines).all():
+                    self.note(f"{self.scene.path_from_root(labels.url)}: what is not finite is not drawn")
+                elif pose := placed[frame.datum.sensor]:
+                    found.append(_outline(pose.apply(lines), item, labels))
+        return found
+
+    def flats(self, frame: Frame) -> list[Outline]:
+        """A camera's 2D boxes and figures."""
+        found = []
+        for labels in (labels for labels in frame.labels if labels.kind.key.endswith("2d")):
+            found += [_outline(rectangle(box), box, labels) for box in labels.of_type(Box2D)]
+            found += [_outline(lines[..., :2], figure, labels) for figure, lines in _figures(labels)]
+        return found
+
+    @cached_property
+    def colours(self) -> dict[str, Colour]:
+        """Of the labels' classes, the commonest first."""
+        files = (labels for frame in self.frames for labels in frame.labels if not labels.model)
+        items = ((labels, item) for labels in files for item in labels.objects if not _is_point(item))
+        counts = Counter(labels.ontology.label(item.class_id) for labels, item in items)
+        return class_colours(name for name, _ in counts.most_common())
+
+    def pen(self, outline: Outline, width: float) -> Pen:
+        if outline.model:
+            return self.model_pen(outline.model, width)
+        return Pen(KEY_POINT if outline.is_point else self.colours[outline.class_name], width)
+
+    def model_pen(self, model: str, width: float) -> Pen:
+        return Pen(OF_MODELS[self.models.index(model) % len(OF_MODELS)], width, dashed=True)
+
+
+class NoSuchSampleError(IndexError):
+    def __init__(self, samples: int) -> None:
+        super().__init__(f"its samples are 0 to {samples - 1}" if samples else "it has no samples")
+
+
+def _is_sensor(datum: Datum) -> bool:
+    return datum.type != "file_datum"
+
+
+def _is_point(item: Object) -> bool:
+    return isinstance(item, Figure) and len(item.vertices) == 1
+
+
+def _outline(lines: Lines, item: Object, labels: Labels) -> Outline:
+    return Outline(lines, labels.ontology.label(item.class_id), labels.model, _is_point(item))
+
+
+def _figures(labels: Labels) -> Iterator[tuple[Figure, Lines]]:
+    for figure in labels.of_type(Figure):
+        if figure.vertices:
+            closed = labels.kind.key.startswith("polygon") or _is_point(figure)
+            yield figure, chain(np.array(figure.vertices, np.float64), closed)
