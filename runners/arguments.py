@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:
     from ..core.dgp.selection import Selection, Source
+    from ..core.model.changes import Changes
 
 Commands = Any  # argparse does not export the type of `add_subparsers()`.
 
@@ -71,6 +72,63 @@ def add_dataset_options(parser: Parser, selectors: tuple[str, ...] = ("sensors",
     group.add_argument(
         "--allow-root", action="append", default=[], metavar="DIR", help="let paths in the dataset lead under DIR too"
     )
+
+
+def add_choosing_options(parser: Parser) -> None:
+    group = parser.add_argument_group(
+        "which samples (FILE has a column `scene` and perhaps `sample`, or a scene a line)"
+    )
+    group.add_argument("--only", metavar="FILE", help="only these; a column `split` puts them in that split")
+    group.add_argument("--exclude", metavar="FILE", help="all but these; or an audit's OUT, for all but its errors")
+    group.add_argument("--every", type=positive, default=1, metavar="N", help="samples 0, N, 2N... of each scene")
+
+
+def _image_size(text: str) -> int | tuple[int, int]:
+    if not (match := re.fullmatch(r"\s*([0-9]{1,9})\s*(?:[xX\u00d7]\s*([0-9]{1,9})\s*)?", text)):
+        raise argparse.ArgumentTypeError(f"expected WIDTHxHEIGHT, such as 640x384, or the longer side, not {text!r}")
+    return (int(match[1]), int(match[2])) if match[2] else int(match[1])
+
+
+def _renamings(text: str) -> list[tuple[str, str]]:
+    pairs = [[name.strip() for name in part.split("=")] for part in text.split(",") if part.strip()]
+    if not pairs or not all(len(pair) == 2 and all(pair) for pair in pairs):
+        raise argparse.ArgumentTypeError(f"expected OLD=NEW pairs, such as Car=Vehicle,Train=ignore, not {text!r}")
+    return [(old, new) for old, new in pairs]
+
+
+def add_changing_options(parser: Parser) -> None:
+    group = parser.add_argument_group("what to change (by default, nothing), in samples, frames and --format dgp")
+    group.add_argument(
+        "--resize",
+        type=_image_size,
+        metavar="WxH",
+        help="every image, with its labels and intrinsics: such as 640x384, or 640 for the longer side",
+    )
+    group.add_argument(
+        "--class-map",
+        type=_renamings,
+        action="extend",
+        default=[],
+        metavar="OLD=NEW",
+        help="rename, merge and drop classes, such as Car=Vehicle,Truck=Vehicle,Train=ignore",
+    )
+    group.add_argument(
+        "--image-format",
+        type=lambda text: text.lower().replace("jpg", "jpeg"),
+        choices=("jpeg",),
+        help="by default each image keeps its format",
+    )
+
+
+def changes_of(args: argparse.Namespace) -> "Changes":
+    from ..core.errors import UsageError
+    from ..core.model.changes import Changes
+
+    names: dict[str, str] = {}
+    for old, new in args.class_map:
+        if names.setdefault(old, new) != new:
+            raise UsageError(f"--class-map gives {old} two names: {names[old]} and {new}")
+    return Changes(resize=args.resize, class_map=names, image_format=args.image_format)
 
 
 def add_shard_size(parser: Parser) -> None:

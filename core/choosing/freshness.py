@@ -42,13 +42,9 @@ def require_current_audit(
     for option in ("sensors", "annotations", "autolabels"):
         audited, read = state.binding.get(f"--{option}"), getattr(selection, option)
         if audited is not None and (read is None or not set(read) <= set(audited)):
-            notes.append(
-                f"The audit had --{option} {','.join(audited) or 'none'}, so errors in others are not excluded"
-            )
+            notes.append(f"The audit had --{option} {','.join(audited) or 'none'}: others' errors are not excluded")
     if unseen := splits.keys() - state.stamps.keys():
-        notes.append(
-            f"The audit left out {count(len(unseen), 'scene')}, so files that leak into those are not excluded"
-        )
+        notes.append(f"The audit left out {count(len(unseen), 'scene')}: what leaks into those is not excluded")
     return notes
 
 

@@ -20,6 +20,7 @@ FORMS = "a list is Parquet or UTF-8 CSV with a column `scene`, or text with one 
 
 _COLUMNS = ("scene", "sample", "split")
 _HEADER_WITHIN_ROWS = 20
+_SPACES = " \t\r\xa0"
 _READ_CSV = (
     "read_csv(?, header = false, all_varchar = true, null_padding = true, strict_mode = false, parallel = false,"
     " skip = 0, comment = '', quote = '\"', escape = '\"')"

@@ -117,10 +117,8 @@ def _notes(
         whole = count(len(wanted) - len(partly), "whole scene")
         some = f"{count(samples, 'sample')} of {count(len(partly), 'scene')}"
         notes.append(f"--only keeps {whole} and {some}, out of {count(len(selected), 'scene')}")
-        if unselected := listed.keys() - wanted:
-            notes.append(
-                f"--split or --limit leaves out {count(len(unselected), 'listed scene')}: {examples(unselected)}"
-            )
+        if others := listed.keys() - wanted:
+            notes.append(f"--split or --limit leaves out {count(len(others), 'listed scene')}: {examples(others)}")
     if selection.every > 1:
         notes.append(f"--every keeps samples 0, {selection.every}, {2 * selection.every}... of each scene")
     if holed := {name: samples for name, samples in exclusions.samples.items() if samples and name in kept}:

@@ -42,7 +42,7 @@ class ImageFile:
             pixels, self._complaint = jpeg.decode(self.encoded, self.url, is_cmyk=self.channels == 4)
             if pixels is not None:
                 return pixels
-        image = self._loaded()
+        image = self.loaded()
         if image.mode.startswith("I"):
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
@@ -55,7 +55,7 @@ class ImageFile:
             raise self._unfit_mask("a JPEG, whose lossy compression changes the ids")
         if self.format == "webp" and b"VP8L" not in self.encoded:
             raise self._unfit_mask("a lossy WebP, whose compression changes the ids")
-        image = self._loaded()
+        image = self.loaded()
         if isinstance(image, TiffImagePlugin.TiffImageFile):
             if "jpeg" in image.info["compression"]:
                 raise self._unfit_mask("a TIFF with JPEG compression, which changes the ids")
@@ -89,7 +89,7 @@ class ImageFile:
         """The same pixels in a PNG file. Those that PNG has no mode for, such as CMYK, are as `rgb` gives them."""
         if self.format == "png":
             return self
-        image = self._loaded()
+        image = self.loaded()
         if self.format == "jpeg" or image.mode not in _PNG_MODES:
             image = Image.fromarray(self.rgb())
         image.save(file := io.BytesIO(), "PNG", compress_level=1)
@@ -102,7 +102,8 @@ class ImageFile:
         elif self.format != "jpeg" or not jpeg.looks_whole(self.encoded):
             self.rgb()
 
-    def _loaded(self) -> Image.Image:
+    def loaded(self) -> Image.Image:
+        """In Pillow, which forgives some damage."""
         with _opened(self.encoded, self.url) as image:
             image.load()
             return image
