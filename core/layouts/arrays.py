@@ -74,8 +74,11 @@ def _items(array: pa.Array) -> Fields | np.ndarray | list[object]:
     if isinstance(array, pa.StructArray):
         return {field.name: _items(values) for field, values in zip(array.type, array.flatten(), strict=True)}
     if isinstance(array, pa.ListArray):
-        return cut(_items(array.flatten()), array.value_lengths().fill_null(-1).to_pylist(), array.type)
+        counts = [-1 if count is None else count for count in array.value_lengths().to_pylist()]
+        return cut(_items(array.flatten()), counts, array.type)
     dtype, null = array_type(array.type)
-    if dtype == np.int64:
-        array = array.cast(INT64)
-    return np.array((array.fill_null(null) if array.null_count else array).to_numpy(zero_copy_only=False), dtype)
+    if array.null_count == len(array):  # Arrow's kernels cost more to call than a record's few values do.
+        return np.full(len(array), null, dtype)
+    if array.null_count:
+        array = (array.cast(INT64) if dtype == np.int64 else array).fill_null(null)
+    return np.array(array.to_numpy(zero_copy_only=False), dtype)

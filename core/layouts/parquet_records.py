@@ -34,14 +34,16 @@ def _is_large_array(path: str, type_: pa.DataType) -> bool:
 def _options(table: Table) -> dict[str, Any]:
     """Every row group pays for each of some hundred columns' codecs, dictionaries and statistics.
 
-    So beside sensor data only the large arrays are compressed. Their floats are split into byte planes first.
+    So beside sensor data only the large arrays are compressed, with their floats split into byte planes. LZ4 leaves a
+    record 6% larger than zstd would, and is a fifth faster to write and to read.
     """
     leaves = [leaf for field in table.schema for leaf in stored_leaves(field.name, field.type)]
     arrays = {path for path, type_ in leaves if _is_large_array(path, type_)}
     has_sensor_data = any(path.endswith(("image.encoded", "point_cloud.points")) for path, _ in leaves)
     compressed = arrays if has_sensor_data else {path for path, type_ in leaves if not pa.types.is_binary(type_)}
+    codec = "lz4" if has_sensor_data else "zstd"
     return {
-        "compression": {path: "zstd" if path in compressed else "none" for path, _ in leaves},
+        "compression": {path: codec if path in compressed else "none" for path, _ in leaves},
         "use_byte_stream_split": [path for path, type_ in leaves if path in arrays and pa.types.is_floating(type_)],
         "use_dictionary": False,
         "write_statistics": [SPLIT.name, "scene", "sample", "sensor", "timestamp"],
