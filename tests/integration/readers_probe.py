@@ -11,7 +11,8 @@ import pyarrow as pa
 
 snippets = {}
 for code in re.findall(r"^```py\n(.*?)^```", Path(sys.argv[1]).read_text(), re.MULTILINE | re.DOTALL):
-    exec(code, snippets)
+    if "import DataLoader" not in code:  # torch_probe.py runs that one.
+        exec(code, snippets)
 seen = {name: snippets[name].numpy() for name in ("image", "points", "boxes")}
 seen |= {"picture": snippets["picture"].convert("RGB").tobytes(), "counts": snippets["counts"].rows()}
 
@@ -26,5 +27,11 @@ for folder in (path.parent for path in Path().glob("parquet_*/[!_]*/val-*.parque
         pattern = f"{folder}/*.parquet"
         tables = datasets.load_dataset("parquet", data_files=pattern)["train"].data.table, pl.read_parquet(pattern)
         seen[str(folder)] = [pa.table(table).to_pylist() for table in tables]
+
+seen["cards"] = {}
+for folder in ("parquet_tables", "parquet_samples", "parquet_frames", "every_kind"):
+    for table in (None, "scenes"):
+        splits = datasets.load_dataset(folder, table).items()
+        seen["cards"][folder, table] = {str(split): (rows.column_names, list(rows["scene"])) for split, rows in splits}
 
 Path("seen.pickle").write_bytes(pickle.dumps(seen))

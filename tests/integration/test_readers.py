@@ -6,6 +6,7 @@ import pickle
 import re
 import shlex
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -134,3 +135,23 @@ def test_every_parquet_table_loads_whole(seen, folder, source, layout, reader):
     first = tables[f"parquet_{layout}/{'images' if layout == 'tables' else layout}"][0]
     datum = first.get("camera_front", first)
     assert datum.get("image", datum)["encoded"] == nth_file(source, "rgb/CAMERA_FRONT").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("out", "column", "in_a_scene"),
+    [
+        ("parquet_samples", "lidar", 5),
+        ("parquet_frames", "image", 25),
+        ("parquet_tables", "key", 25),
+        ("every_kind", "shard", 5),
+    ],
+)
+def test_the_card_gives_the_records_by_split(seen, out, column, in_a_scene):
+    """A scene has five samples of five sensors, but for the one radar scan that val lacks."""
+    found = seen["cards"][out, None]
+    assert {split: Counter(scenes) for split, (_, scenes) in found.items()} == {
+        "train": {"scene_000": in_a_scene, "scene_001": in_a_scene},
+        "val": {"scene_002": in_a_scene - (in_a_scene == 25)},
+    }
+    assert column in found["train"][0]
+    assert seen["cards"][out, "scenes"]["val"][1] == ["scene_002"]
