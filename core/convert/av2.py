@@ -1,0 +1,218 @@
+"""The Argoverse 2 Sensor dataset. A log is a scene, and needs nothing outside its folder."""
+
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from ..dgp.selection import Selection
+from ..dgp.writer import text_metadata
+from ..errors import DataError
+from ..model.camera import Calibration, Camera
+from ..model.cloud import Cloud
+from ..model.objects import Box3D
+from ..model.ontology import Ontology
+from ..model.pose import Pose
+from ..model.provenance import SOURCE, Provenance
+from ..model.sample import SceneInfo
+from ..problems import Guard, Report
+from .classes import named_class
+from .feather import INTEGERS, NUMBERS, TEXT, read_feather
+from .folder import SourceFiles
+from .outline import UNCOUNTED, Moment, Outline, Recording
+
+LIDAR = "LIDAR"
+POSES, ANNOTATIONS = "city_SE3_egovehicle.feather", "annotations.feather"
+
+_EXTRINSICS, _INTRINSICS = "calibration/egovehicle_SE3_sensor.feather", "calibration/intrinsics.feather"
+_SENSOR_FILE = re.compile(r"sensors/(?:lidar/([0-9]{1,19})\.feather|cameras/([^/]+)/([0-9]{1,19})\.(?:jpe?g|png))")
+_CITY = re.compile(r"map/log_map_archive_.*____([A-Za-z]+)_city_")
+_NANOSECONDS = "timestamp_ns"
+_FURTHEST_IMAGE = 25_000_000  # Nanoseconds from its sweep: half a camera's period.
+
+_POSE = dict.fromkeys(("tx_m", "ty_m", "tz_m", "qw", "qx", "qy", "qz"), NUMBERS)
+_LENS = dict.fromkeys(("fx_px", "fy_px", "cx_px", "cy_px"), NUMBERS)
+_BOX = {_NANOSECONDS: INTEGERS, "track_uuid": TEXT, "category": TEXT}
+_BOX |= dict.fromkeys(("length_m", "width_m", "height_m"), NUMBERS) | _POSE
+
+_VEHICLES = (
+    *("ARTICULATED_BUS", "BOX_TRUCK", "BUS", "LARGE_VEHICLE", "MESSAGE_BOARD_TRAILER", "MOTORCYCLE", "RAILED_VEHICLE"),
+    *("REGULAR_VEHICLE", "SCHOOL_BUS", "TRAFFIC_LIGHT_TRAILER", "TRUCK", "TRUCK_CAB", "VEHICULAR_TRAILER"),
+)
+_OTHERS = (
+    *("ANIMAL", "BICYCLE", "BICYCLIST", "BOLLARD", "CONSTRUCTION_BARREL", "CONSTRUCTION_CONE", "DOG", "MOTORCYCLIST"),
+    *("MOBILE_PEDESTRIAN_CROSSING_SIGN", "OFFICIAL_SIGNALER", "PEDESTRIAN", "SIGN", "STOP_SIGN", "STROLLER"),
+    *("WHEELCHAIR", "WHEELED_DEVICE", "WHEELED_RIDER"),
+)
+_CLASS_IDS = {name: number for number, name in enumerate(sorted(_VEHICLES + _OTHERS))}
+CLASSES = Ontology(named_class(id_, name, "vehicle" if name in _VEHICLES else "") for name, id_ in _CLASS_IDS.items())
+
+
+def sensor_of(path: str) -> str | None:
+    """The sensor whose file this is, given its path in a log."""
+    match = _SENSOR_FILE.fullmatch(path)
+    return match and (match[2] or LIDAR)
+
+
+def outline_log(name: str, paths: Collection[str], files: SourceFiles, selection: Selection, report: Report) -> Outline:
+    """`paths` are those of the log's files. A sample is each time that has a sweep or labels."""
+    return _Log(name, paths, files, selection, report).outline()
+
+
+def read_sweep(recording: Recording, files: SourceFiles) -> Cloud:
+    """TIMESTAMP is each point's time in whole microseconds, as DGP has it, and OFFSET_NS keeps the rest."""
+    columns = read_feather(files.read(recording.path), files.url(recording.path), dict.fromkeys("xyz", NUMBERS))
+    channels = {name.upper(): values for name, values in columns.items()}
+    known = {name: channels.pop(name) for name in ("X", "Y", "Z", "INTENSITY") if name in channels}
+    if "LASER_NUMBER" in channels:
+        known["RING"] = channels.pop("LASER_NUMBER")
+    if (offsets := channels.get("OFFSET_NS")) is not None and offsets.dtype.kind in INTEGERS:
+        within = int(recording.details[_NANOSECONDS]) % 1000
+        known["TIMESTAMP"] = recording.timestamp + (within + offsets.astype(np.int64)) // 1000
+    for name in "XYZ":  # Arithmetic in float16 would lose decimetres.
+        known[name] = known[name].astype(np.promote_types(known[name].dtype, np.float32))
+    return Cloud(known | channels)
+
+
+class _Log:
+    def __init__(
+        self, name: str, paths: Collection[str], files: SourceFiles, selection: Selection, report: Report
+    ) -> None:
+        self._name, self._paths, self._files, self._selection, self._report = name, paths, files, selection, report
+        self._sweeps: dict[int, str] = {}
+        self._images: defaultdict[str, dict[int, str]] = defaultdict(dict)
+        for match in filter(None, map(_SENSOR_FILE.fullmatch, sorted(paths))):
+            if match[1]:
+                self._sweeps[int(match[1])] = match[0]
+            elif selection.takes_sensor(match[2]):
+                self._images[match[2]][int(match[3])] = match[0]
+        self._poses = {time: Pose(*pose) for time, *pose in self._table(POSES, {_NANOSECONDS: INTEGERS} | _POSE)}
+        self._calibrations = {LIDAR.lower(): Calibration(LIDAR, Pose())}
+        self._sizes: dict[str, tuple[int, int]] = {}
+
+    def outline(self) -> Outline:
+        boxes = None
+        if _EXTRINSICS in self._paths or self._images:
+            with Guard(self._report, self._name, "calibration"):
+                self._calibrate()
+        if ANNOTATIONS in self._paths:
+            with Guard(self._report, self._name, "bounding_box_3d"):
+                boxes = self._boxes()
+        image_times = {camera: sorted(self._images[camera]) for camera in self._calibrated_cameras()}
+        moments: list[Moment] = []
+        for time in sorted({*self._sweeps, *(boxes or ())}):
+            with Guard(self._report, self._name, "sample", len(moments)):
+                moment = self._moment(time, image_times, len(moments))
+                moment.boxes = None if boxes is None else boxes.get(time, [])
+                moments += [moment] if moment.recordings else []
+        city = next((match[1] for path in sorted(self._paths) if (match := _CITY.match(path))), "")
+        details = {"format": "av2"} | Provenance(city, real_dates=False).attributes()
+        return Outline(
+            SceneInfo(name=self._name, log=self._name, metadata={SOURCE: text_metadata(details)}), moments, CLASSES
+        )
+
+    def _columns(self, path: str, required: Mapping[str, str]) -> dict[str, np.ndarray]:
+        return read_feather(self._files.read(path), self._files.url(path), required)
+
+    def _table(self, path: str, required: Mapping[str, str]) -> Iterator[tuple]:
+        return _rows(self._columns(path, required), required)
+
+    def _calibrate(self) -> None:
+        """Images are undistorted already, so k1 to k3, which describe the raw ones, are not copied."""
+        for name, *pose in self._table(_EXTRINSICS, {"sensor_name": TEXT} | _POSE):
+            self._calibrations.setdefault(name.lower(), Calibration(name, Pose(*pose)))
+        if _INTRINSICS in self._paths or self._images:
+            columns = {"sensor_name": TEXT, "width_px": INTEGERS, "height_px": INTEGERS} | _LENS
+            for name, width, height, *lens in self._table(_INTRINSICS, columns):
+                if sensor := self._calibrations.get(name.lower()):
+                    self._calibrations[name.lower()] = sensor._replace(intrinsics=Camera(*lens))
+                    self._sizes[name.lower()] = width, height
+
+    def _calibrated_cameras(self) -> list[str]:
+        cameras = []
+        for camera in self._images:
+            with Guard(self._report, self._name, "calibration", sensor=camera):
+                if camera.lower() not in self._calibrations or camera.upper() == LIDAR:
+                    raise DataError(f"has no row for the camera {camera}", self._files.url(_EXTRINSICS), "structure")
+                cameras.append(camera)
+        return cameras
+
+    def _boxes(self) -> dict[int, list[Box3D]]:
+        """By their time, in the vehicle's frame."""
+        columns = self._columns(ANNOTATIONS, _BOX)
+        counts = columns.get("num_interior_pts", np.full(len(columns["category"]), UNCOUNTED))
+        counts = np.where((counts >= 0) & (counts < 2**32), counts, UNCOUNTED).astype(np.int64).tolist()
+        boxes: dict[int, list[Box3D]] = {}
+        instance_ids: dict[str, int] = {}
+        guard = Guard(self._report, self._name, "bounding_box_3d")
+        for (time, track, category, length, width, height, *pose), count in zip(
+            _rows(columns, _BOX), counts, strict=True
+        ):
+            listed = boxes.setdefault(time, [])
+            with guard:
+                if (class_id := _CLASS_IDS.get(category.upper())) is None:
+                    reason = f"has boxes of the category {category!r}, which is not one of Argoverse 2's"
+                    raise DataError(reason, self._files.url(ANNOTATIONS))
+                box = Box3D(
+                    class_id=class_id,
+                    instance_id=instance_ids.setdefault(track, len(instance_ids) + 1),
+                    attributes={"track_uuid": track},
+                    pose=Pose(*pose),
+                    length=length,
+                    width=width,
+                    height=height,
+                    num_points=count,
+                )
+                listed.append(box)
+        return boxes
+
+    def _vehicle(self, time: int) -> Pose:
+        if (pose := self._poses.get(time)) is None:
+            raise DataError(f"has no pose for the time {time}", self._files.url(POSES), "structure")
+        return pose
+
+    def _moment(self, time: int, image_times: Mapping[str, Sequence[int]], position: int) -> Moment:
+        vehicle, details, recordings = self._vehicle(time), {_NANOSECONDS: str(time)}, []
+        if self._selection.takes_sensor(LIDAR):
+            sweep = Recording(
+                sensor=LIDAR,
+                type="point_cloud",
+                timestamp=time // 1000,
+                pose=vehicle,
+                path=self._sweeps.get(time, f"sensors/lidar/{time}.feather"),
+                details=details,
+                read_cloud=read_sweep,
+            )
+            recordings.append(sweep)
+        for camera, times in image_times.items():
+            after = bisect_left(times, time)
+            nearest = min(times[max(after - 1, 0) : after + 1], key=lambda other: abs(other - time))
+            if abs(nearest - time) <= _FURTHEST_IMAGE:
+                with Guard(self._report, self._name, "image", position, camera):
+                    recordings.append(self._image(camera, nearest))
+        return Moment(
+            timestamp=time // 1000,
+            recordings=recordings,
+            calibrations=self._calibrations,
+            details=details,
+            world_from_boxes=vehicle,
+        )
+
+    def _image(self, camera: str, time: int) -> Recording:
+        width, height = self._sizes.get(camera.lower(), (0, 0))
+        return Recording(
+            sensor=camera,
+            type="image",
+            timestamp=time // 1000,
+            pose=self._vehicle(time) @ (self._calibrations[camera.lower()].extrinsics or Pose()),
+            path=self._images[camera][time],
+            details={_NANOSECONDS: str(time)},
+            width=width,
+            height=height,
+        )
+
+
+def _rows(columns: Mapping[str, np.ndarray], names: Collection[str]) -> Iterator[tuple]:
+    return zip(*(columns[name].tolist() for name in names), strict=True)

@@ -1,0 +1,96 @@
+"""Streams a JSON array of objects that is too large to hold."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Generic, TypeVar
+
+import msgspec
+
+from .. import limits, storage
+from ..content import require_content
+from ..errors import DataError
+
+T = TypeVar("T")
+
+_BLOCK = 1 << 20
+_BETWEEN_OBJECTS = re.compile(r"\}\s*,(?=\s*\{)")
+_MOST_CUTS = 100
+
+
+def stream_rows(url: str, row_type: type[T]) -> Iterator[list[T]]:
+    """The rows of a table, in order, a block at a time."""
+    entry = storage.stat(url)
+    limits.require_within(entry.size if entry else 0, limits.TABLE_BYTES, "bytes", url)
+    parser, text = _Parser(url, row_type), ""
+    for block in _blocks(url):
+        rows, text = parser.whole_rows(text) if text else ([], "")
+        limits.require_within(len(text), limits.TABLE_ROW_BYTES, "characters in one row", url)
+        text += block
+        yield rows
+    if (rows := parser.parse(text)) is None:
+        raise DataError("is cut off: its array does not end", url)
+    yield rows
+
+
+def _blocks(url: str) -> Iterator[str]:
+    with storage.open_file(url) as stream:
+        require_content(start := stream.read(64), url)
+        stream.seek(0)
+        reader = codecs.getreader(json.detect_encoding(start))(stream)
+        try:
+            yield from iter(lambda: reader.read(_BLOCK), "")
+        except UnicodeError as error:
+            raise DataError(f"is not UTF-8 or UTF-16 text ({error})", url) from error
+
+
+class _Parser(Generic[T]):
+    """msgspec does all the parsing. The array is cut where a row seems to end, and only a true end parses."""
+
+    def __init__(self, url: str, row_type: type[T]) -> None:
+        self._url = url
+        self._decoder = msgspec.json.Decoder(list[row_type])
+        self._count = 0
+
+    def whole_rows(self, text: str) -> tuple[list[T], str]:
+        """The rows that are whole in the start of an array, and the rest as the start of another."""
+        for cut in islice(_cuts(text), _MOST_CUTS):
+            if (rows := self.parse(text[: cut.start()] + "}]")) is not None:
+                return rows, "[" + text[cut.end() :]
+        return [], text
+
+    def parse(self, text: str) -> list[T] | None:
+        """`None` if the text is sound so far, and ends inside a value."""
+        try:
+            rows = self._decoder.decode(text)
+        except RecursionError as error:
+            raise DataError("is nested too deeply", self._url, "too-large") from error
+        except msgspec.ValidationError as error:
+            reason = re.sub(r"`\$\[(\d+)\]", lambda row: f"`$[{self._count + int(row[1])}]", str(error))
+            raise DataError(f"is not the table that it should be: {reason}", self._url) from error
+        except msgspec.DecodeError as error:
+            if "truncated" in str(error):
+                return None
+            raise DataError(f"is not valid JSON: {_explain(text, error)}", self._url) from error
+        self._count += len(rows)
+        return rows
+
+
+def _cuts(text: str) -> Iterator[re.Match[str]]:
+    """Where a row may end, from the last place to the first."""
+    end = len(text)
+    while (end := text.rfind("}", 0, end)) >= 0:
+        if cut := _BETWEEN_OBJECTS.match(text, end):
+            yield cut
+
+
+def _explain(text: str, error: Exception) -> str:
+    """An offset into a block would mislead, and what stands there shows the cause."""
+
+    def quote(offset: re.Match[str]) -> str:
+        start = int(offset[1])
+        return f"at {text.encode()[start : start + 40].decode(errors='ignore')!r}"
+
+    return re.sub(r"byte (\d+)", quote, str(error).removeprefix("JSON is malformed: "))

@@ -1,0 +1,176 @@
+"""The rows of nuScenes' tables, with the fields that are carried over. An empty token links to nothing."""
+
+from typing import Annotated, ClassVar, Literal
+
+import msgspec
+
+from ...model.pose import Point, Pose
+
+# Lyft's are floats.
+Microseconds = Annotated[float, msgspec.Meta(ge=0, le=2**53)]
+Count = Annotated[int, msgspec.Meta(ge=-1, lt=2**31)]
+Size = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+
+
+class Row(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
+    table: ClassVar[str]
+
+    token: str
+
+
+class Placed(Row, kw_only=True):
+    translation: Point
+    rotation: tuple[float, float, float, float]
+
+    @property
+    def pose(self) -> Pose:
+        return Pose(*self.translation, *self.rotation)
+
+
+class Scene(Row, kw_only=True):
+    table = "scene"
+
+    name: str
+    log_token: str
+    description: str | None = None
+
+
+class Log(Row, kw_only=True):
+    table = "log"
+
+    logfile: str | None = None
+    vehicle: str | None = None
+    location: str | None = None
+    date_captured: str | None = None
+
+
+class Sample(Row, kw_only=True):
+    table = "sample"
+
+    scene_token: str
+    timestamp: Microseconds
+
+
+class SampleData(Row, kw_only=True):
+    """`is_valid` and `info_filename` are T4's."""
+
+    table = "sample_data"
+
+    sample_token: str | None
+    ego_pose_token: str
+    calibrated_sensor_token: str
+    filename: str
+    timestamp: Microseconds
+    is_key_frame: bool
+    width: Size | None = None
+    height: Size | None = None
+    is_valid: bool = True
+    info_filename: str | None = None
+
+
+class EgoPose(Placed, kw_only=True):
+    table = "ego_pose"
+
+
+class CalibratedSensor(Placed, kw_only=True):
+    table = "calibrated_sensor"
+
+    sensor_token: str
+    camera_intrinsic: list[Point] | None = None
+    camera_distortion: list[float] | None = None
+
+
+class Sensor(Row, kw_only=True):
+    table = "sensor"
+
+    channel: Annotated[str, msgspec.Meta(min_length=1, max_length=100)]
+    modality: Literal["camera", "lidar", "radar"]
+
+
+class Annotation(Placed, kw_only=True):
+    """`size` is width, length and height."""
+
+    table = "sample_annotation"
+
+    sample_token: str
+    instance_token: str
+    size: Point
+    attribute_tokens: tuple[str, ...] = ()
+    visibility_token: str | None = None
+    num_lidar_pts: Count = -1
+    num_radar_pts: Count = -1
+
+
+class Instance(Row, kw_only=True):
+    table = "instance"
+
+    category_token: str
+
+
+class Category(Row, kw_only=True):
+    """`index` is its value in lidarseg's files."""
+
+    table = "category"
+
+    name: str
+    index: Size | None = None
+
+
+class Attribute(Row, kw_only=True):
+    table = "attribute"
+
+    name: str
+
+
+class Visibility(Row, kw_only=True):
+    table = "visibility"
+
+    level: str
+
+
+class Lidarseg(Row, kw_only=True):
+    table = "lidarseg"
+
+    sample_data_token: str
+    filename: str
+
+
+class Stray(msgspec.Struct, frozen=True):
+    """Rows of a table that belong to no scene, since their `field` dangles. `token` and `target` are the first's."""
+
+    table: str
+    field: str
+    token: str
+    target: str
+    count: int
+
+
+class SceneRows(msgspec.Struct, omit_defaults=True):
+    """Some or all of the rows that one scene needs, under the names of their tables."""
+
+    scene: list[Scene] = []
+    log: list[Log] = []
+    sample: list[Sample] = []
+    sample_data: list[SampleData] = []
+    ego_pose: list[EgoPose] = []
+    calibrated_sensor: list[CalibratedSensor] = []
+    sensor: list[Sensor] = []
+    sample_annotation: list[Annotation] = []
+    instance: list[Instance] = []
+    category: list[Category] = []
+    attribute: list[Attribute] = []
+    visibility: list[Visibility] = []
+    lidarseg: list[Lidarseg] = []
+    strays: list[Stray] = []
+    has_boxes: bool = False  # Whether the dataset has any. In a test split no sample is labelled.
+    has_lidarseg: bool = False
+
+    def extend(self, other: "SceneRows") -> None:
+        for name in self.__struct_fields__:
+            mine, theirs = getattr(self, name), getattr(other, name)
+            setattr(self, name, mine + theirs if isinstance(mine, list) else mine or theirs)
+
+    def paths(self) -> list[str]:
+        """The files that these rows name."""
+        named = [path for row in self.sample_data for path in (row.filename, row.info_filename) if path]
+        return named + [row.filename for row in self.lidarseg]

@@ -1,0 +1,229 @@
+"""Joins one scene's rows. Rows are joined by token and sorted by time: `prev` and `next` dangle in real files."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from ...dgp.writer import text_metadata
+from ...errors import DataError
+from ...model.camera import Calibration, Camera
+from ...model.objects import Box3D
+from ...model.ontology import Ontology
+from ...model.provenance import SOURCE, Provenance
+from ...model.sample import SceneInfo, SensorType
+from ...problems import Guard, Report
+from ..classes import named_class
+from ..outline import Moment, Outline, Recording
+from . import rows
+from .clouds import INFO, read_lidar, read_radar
+from .rows import Row, SceneRows
+from .tables import Tables
+
+R = TypeVar("R", bound=Row)
+
+_TYPES: dict[str, SensorType] = {"lidar": "point_cloud", "camera": "image", "radar": "radar_point_cloud"}
+_CLOUD_READERS = {"lidar": read_lidar, "radar": read_radar}
+_MAIN_LIDARS = ("LIDAR_CONCAT", "LIDAR_TOP")
+_OPENCV_ORDER = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6", "s1", "s2", "s3", "s4", "taux", "tauy")
+_OPENCV_COUNTS = (0, 4, 5, 8, 12, 14)
+# The classes that lidarseg adds, which no box has.
+_STUFF = frozenset(
+    {"noise", "flat.driveable_surface", "flat.other", "flat.sidewalk", "flat.terrain"}
+    | {"static.manmade", "static.other", "static.vegetation", "vehicle.ego"}
+)
+
+
+def outline_scene(scene_rows: SceneRows, tables: Tables, report: Report) -> Outline:
+    """A row whose token dangles is reported. It is left out if it cannot be placed or named without that token."""
+    return _Join(scene_rows, tables, report).outline()
+
+
+class _ByToken(Generic[R]):
+    def __init__(self, listed: Iterable[R], row_type: type[R], tables: Tables) -> None:
+        self._rows = {row.token: row for row in listed}
+        self._table, self._tables = row_type.table, tables
+
+    def follow(self, row: Row, token: str) -> R:
+        """The row that another names."""
+        if (found := self._rows.get(token)) is None:
+            reason = f"row {row.token} names the {self._table} {token!r}, which {self._table}.json does not have"
+            raise DataError(reason, self._tables.url(row.table), "structure")
+        return found
+
+
+class _Group(NamedTuple):
+    """The rows of one sample. Lidar sweeps of the same time make one that has no `key_frame`."""
+
+    timestamp: int
+    key_frame: rows.Sample | None
+    data: list[rows.SampleData]
+
+
+class _Join:
+    def __init__(self, scene_rows: SceneRows, tables: Tables, report: Report) -> None:
+        self._rows, self._tables, self._report = scene_rows, tables, report
+        self._scene = scene_rows.scene[0]
+        self._poses = _ByToken(scene_rows.ego_pose, rows.EgoPose, tables)
+        self._calibrated = _ByToken(scene_rows.calibrated_sensor, rows.CalibratedSensor, tables)
+        self._sensors = _ByToken(scene_rows.sensor, rows.Sensor, tables)
+        self._instances = _ByToken(scene_rows.instance, rows.Instance, tables)
+        self._categories = _ByToken(scene_rows.category, rows.Category, tables)
+        self._attributes = _ByToken(scene_rows.attribute, rows.Attribute, tables)
+        self._visibilities = _ByToken(scene_rows.visibility, rows.Visibility, tables)
+        self._lidarseg = {row.sample_data_token: row.filename for row in scene_rows.lidarseg}
+        self._class_ids = _class_ids(scene_rows.category)
+        self._instance_ids: dict[str, int] = {}
+        self._calibrations: dict[str, Calibration] = {}
+
+    def outline(self) -> Outline:
+        self._report_strays()
+        boxes: defaultdict[str, list[rows.Annotation]] = defaultdict(list)
+        for row in self._rows.sample_annotation:
+            boxes[row.sample_token].append(row)
+        moments: list[Moment] = []
+        for group in self._groups():
+            if recordings := self._recordings(group, len(moments)):
+                moment = Moment(timestamp=group.timestamp, recordings=recordings, calibrations=dict(self._calibrations))
+                if group.key_frame:
+                    moment.details = {"token": group.key_frame.token}
+                if group.key_frame and self._rows.has_boxes:
+                    moment.boxes = self._boxes(boxes[group.key_frame.token], len(moments))
+                moments.append(moment)
+        # A sample's calibration has every sensor of the scene, so that it changes only when a sensor does.
+        first = {name: sensor for moment in reversed(moments) for name, sensor in moment.calibrations.items()}
+        for moment in moments:
+            moment.calibrations = dict(sorted({**first, **moment.calibrations}.items()))
+        return Outline(self._info(), moments, *self._ontologies())
+
+    def _guard(self, role: str, position: int | None = None) -> Guard:
+        return Guard(self._report, self._scene.name, role, position)
+
+    def _report_strays(self) -> None:
+        for stray in self._rows.strays:
+            table = stray.field.removesuffix("_token")
+            reason = f"row {stray.token} names the {table} {stray.target!r}, which {table}.json does not have"
+            more = f"; {stray.count:,} rows belong to no scene in this way" if stray.count > 1 else ""
+            with self._guard(stray.table):
+                raise DataError(reason + more, self._tables.url(stray.table), "structure")
+
+    def _info(self) -> SceneInfo:
+        scene, log = self._scene, rows.Log(token="")
+        if scene.log_token:
+            with self._guard("log"):
+                log = _ByToken(self._rows.log, rows.Log, self._tables).follow(scene, scene.log_token)
+        details = {"format": "nuscenes", "token": scene.token, "log_token": scene.log_token}
+        details |= {"vehicle": log.vehicle or "", "date_captured": log.date_captured or ""}
+        return SceneInfo(
+            name=scene.name,
+            description=scene.description or "",
+            log=log.logfile or scene.log_token,
+            metadata={SOURCE: text_metadata(details | Provenance(log.location or "").attributes())},
+        )
+
+    def _ontologies(self) -> tuple[Ontology, Ontology]:
+        classes = [
+            named_class(self._class_ids[row.token], row.name, _supercategory(row.name), row.name not in _STUFF)
+            for row in self._rows.category
+        ]
+        things = Ontology(item for item in classes if item.is_thing)
+        return things, Ontology(classes if self._rows.has_lidarseg else (), semantic=True)
+
+    def _groups(self) -> list[_Group]:
+        key_frames = {row.token: _Group(int(row.timestamp), row, []) for row in self._rows.sample}
+        sweeps: dict[int, _Group] = {}
+        for row in self._rows.sample_data:
+            if not row.is_key_frame:
+                sweeps.setdefault(int(row.timestamp), _Group(int(row.timestamp), None, [])).data.append(row)
+            elif group := key_frames.get(row.sample_token or ""):
+                group.data.append(row)
+            else:
+                with self._guard(row.table):
+                    raise DataError(f"row {row.token} is a key frame of no sample", self._tables.url(row.table))
+        return sorted([*key_frames.values(), *sweeps.values()], key=lambda group: group.timestamp)
+
+    def _recordings(self, group: _Group, position: int) -> list[Recording]:
+        """With the sensor that the boxes belong to first. Of two for one sensor, the nearer in time stays."""
+        found: dict[str, Recording] = {}
+        for row in sorted(group.data, key=lambda row: abs(row.timestamp - group.timestamp)):
+            with self._guard(row.table, position):
+                calibrated = self._calibrated.follow(row, row.calibrated_sensor_token)
+                sensor = self._sensors.follow(calibrated, calibrated.sensor_token)
+                name = sensor.channel.lower()
+                if name in found:
+                    reason = f"rows {found[name].key} and {row.token} are both {sensor.channel} of the same sample"
+                    raise DataError(reason, self._tables.url(row.table), "structure")
+                camera = self._camera(calibrated) if sensor.modality == "camera" else None
+                found[name] = self._recording(row, calibrated, sensor)
+                self._calibrations[name] = Calibration(sensor.channel, calibrated.pose, camera)
+        types = list(_TYPES.values())
+        return sorted(found.values(), key=lambda r: (types.index(r.type), r.sensor not in _MAIN_LIDARS, r.sensor))
+
+    def _recording(self, row: rows.SampleData, calibrated: rows.CalibratedSensor, sensor: rows.Sensor) -> Recording:
+        return Recording(
+            sensor=sensor.channel,
+            type=_TYPES[sensor.modality],
+            timestamp=int(row.timestamp),
+            pose=self._poses.follow(row, row.ego_pose_token).pose @ calibrated.pose,
+            path=row.filename,
+            key=row.token,
+            details={INFO: row.info_filename} if row.info_filename else {},
+            width=row.width or 0,
+            height=row.height or 0,
+            read_cloud=_CLOUD_READERS.get(sensor.modality),
+            point_classes=self._lidarseg.get(row.token, ""),
+        )
+
+    def _camera(self, row: rows.CalibratedSensor) -> Camera | None:
+        matrix, distortion = row.camera_intrinsic, row.camera_distortion or ()
+        if not matrix:
+            return None
+        if len(matrix) != 3 or len(distortion) not in _OPENCV_COUNTS:
+            reason = f"row {row.token} needs a 3 x 3 camera_intrinsic, and 0, 4, 5, 8, 12 or 14 numbers of distortion"
+            raise DataError(reason, self._tables.url(row.table))
+        (fx, skew, cx), (_, fy, cy), _ = matrix
+        return Camera(fx, fy, cx, cy, skew, **dict(zip(_OPENCV_ORDER, distortion, strict=False)))
+
+    def _boxes(self, listed: Iterable[rows.Annotation], position: int) -> list[Box3D]:
+        boxes, guard = [], self._guard(rows.Annotation.table, position)
+        for row in listed:
+            with guard:
+                instance = self._instances.follow(row, row.instance_token)
+                category = self._categories.follow(instance, instance.category_token)
+                width, length, height = row.size
+                box = Box3D(
+                    class_id=self._class_ids[category.token],
+                    instance_id=self._instance_ids.setdefault(instance.token, len(self._instance_ids) + 1),
+                    attributes=self._box_attributes(row, guard),
+                    pose=row.pose,
+                    length=length,
+                    width=width,
+                    height=height,
+                    num_points=row.num_lidar_pts,
+                )
+                boxes.append(box)
+        return boxes
+
+    def _box_attributes(self, row: rows.Annotation, guard: Guard) -> dict[str, str]:
+        attributes, names = {"token": row.token, "instance_token": row.instance_token}, []
+        for token in filter(None, row.attribute_tokens):
+            with guard:
+                names.append(self._attributes.follow(row, token).name)
+        if names:
+            attributes["attributes"] = ",".join(names)
+        if row.visibility_token:
+            with guard:
+                attributes["visibility"] = self._visibilities.follow(row, row.visibility_token).level
+        if row.num_radar_pts >= 0:
+            attributes["num_radar_pts"] = str(row.num_radar_pts)
+        return attributes
+
+
+def _class_ids(categories: Sequence[rows.Category]) -> dict[str, int]:
+    """lidarseg's index where a class has one. The others are numbered after those, in the table's order."""
+    ids = {row.token: row.index for row in categories if row.index is not None}
+    others = (row.token for row in categories if row.index is None)
+    return ids | {token: number for number, token in enumerate(others, max(ids.values(), default=-1) + 1)}
+
+
+def _supercategory(name: str) -> str:
+    return name.partition(".")[0] if "." in name else ""

@@ -1,0 +1,209 @@
+"""What every format gives: a scene without its sensor files. Reading those gives the model's samples."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from ..dgp.kinds import KINDS
+from ..dgp.scene_file import SENSOR_FOLDERS
+from ..dgp.writer import dense_labels, object_labels, text_metadata
+from ..errors import DataError
+from ..model.camera import Calibration, Camera
+from ..model.cloud import XYZ, Cloud
+from ..model.dense import Dense
+from ..model.images import read_image
+from ..model.labels import BOXES_3D, Kind, Labels
+from ..model.objects import Box3D
+from ..model.ontology import Ontology
+from ..model.pose import Pose
+from ..model.provenance import SOURCE
+from ..model.sample import Calibrations, Datum, Frame, LoadedSample, Sample, SceneInfo, SensorType
+from ..problems import Guard, Report
+from ..storage import urls
+from .folder import SourceFiles
+
+UNCOUNTED = -1  # A box's `num_points`, where the source has none.
+
+_BOXES, _POINT_CLASSES = KINDS[BOXES_3D], KINDS["semantic_segmentation_3d"]
+_NEAREST_CORNER, _NEAREST_SEEN = 0.1, 1.0
+
+
+class Recording(msgspec.Struct, kw_only=True):
+    """One sensor's file. Paths are from the source's root, and `pose` maps the sensor to the world.
+
+    `read_cloud` is for all but images. `point_classes` names a file with a byte for each point.
+    """
+
+    sensor: str
+    type: SensorType
+    timestamp: int
+    pose: Pose
+    path: str
+    key: str = ""
+    details: Mapping[str, str] = {}
+    width: int = 0
+    height: int = 0
+    read_cloud: Callable[["Recording", SourceFiles], Cloud] | None = None
+    point_classes: str = ""
+
+
+class Moment(msgspec.Struct, kw_only=True):
+    """A sample. `boxes` is `None` if it is not labelled, and `world_from_boxes` says what frame they are in.
+
+    The first recording holds all the boxes unless it is a camera's. A camera holds those that it sees.
+    """
+
+    timestamp: int
+    recordings: list[Recording]
+    calibrations: Calibrations
+    details: Mapping[str, str] = {}
+    boxes: Sequence[Box3D] | None = None
+    world_from_boxes: Pose = Pose()
+
+
+@dataclass
+class Outline:
+    """`moments` are in the order of time."""
+
+    info: SceneInfo
+    moments: list[Moment]
+    box_classes: Ontology
+    point_classes: Ontology = field(default_factory=Ontology)
+
+    def ontologies(self) -> list[tuple[str, Kind, Ontology]]:
+        """As the DGP writer takes them."""
+        return [("", _BOXES, self.box_classes), ("", _POINT_CLASSES, self.point_classes)]
+
+
+class ConvertedSample(NamedTuple):
+    loaded: LoadedSample
+    calibrations: Calibrations
+
+
+def read_samples(outline: Outline, positions: range, files: SourceFiles, report: Report) -> Iterator[ConvertedSample]:
+    """A file that is absent or bad is reported, and its datum stays, with its pose and its labels."""
+    moments = [outline.moments[position] for position in positions]
+    recordings = (recording for moment in moments for recording in moment.recordings)
+    files.expect(path for recording in recordings for path in (recording.path, recording.point_classes) if path)
+    stems = _file_stems(outline.moments)
+    for position, moment in zip(positions, moments, strict=True):
+        reader = _SampleReader(outline, position, files, report)
+        frames = [reader.frame(*named) for named in zip(moment.recordings, stems[position], strict=True)]
+        frames.sort(key=lambda frame: frame.datum.sensor.lower())
+        sample = Sample(
+            position=position,
+            timestamp=moment.timestamp,
+            datums=[frame.datum for frame in frames],
+            metadata={SOURCE: text_metadata(moment.details)} if moment.details else {},
+            log=outline.info.log,
+        )
+        yield ConvertedSample(LoadedSample(sample, frames), moment.calibrations)
+
+
+def _file_stems(moments: Sequence[Moment]) -> list[list[str]]:
+    """`<sensor>/<timestamp>` for each recording, with a suffix where a sensor has the same time again."""
+    uses: Counter[str] = Counter()
+
+    def stem(recording: Recording) -> str:
+        name = f"{recording.sensor}/{recording.timestamp}"
+        uses[name] += 1
+        return name if uses[name] == 1 else f"{name}-{uses[name]}"
+
+    return [list(map(stem, moment.recordings)) for moment in moments]
+
+
+class _SampleReader:
+    def __init__(self, outline: Outline, position: int, files: SourceFiles, report: Report) -> None:
+        self._outline, self._position, self._files, self._report = outline, position, files, report
+        self._moment = outline.moments[position]
+        self._boxes = self._moment.boxes
+        self._corners = np.array([box.corners for box in self._boxes or ()]).reshape(-1, 3)
+
+    def frame(self, recording: Recording, stem: str) -> Frame:
+        """Recordings are read in their order, since the first may have to count the points in the boxes."""
+        frame = Frame(self._datum(recording, stem), "", None, [])
+        with self._guard(recording, recording.type):
+            if recording.read_cloud:
+                frame.payload = recording.read_cloud(recording, self._files)
+            else:
+                frame.payload = read_image(self._files.read(recording.path), self._files.url(recording.path))
+        is_first = recording is self._moment.recordings[0]
+        if is_first:
+            self._count_points(recording, frame)
+        if self._boxes is not None and (is_first or recording.type == "image"):
+            boxes = self._boxes_for(recording, frame, self._boxes)
+            path = f"{_BOXES.key}/{stem}.json"
+            frame.labels.append(object_labels(_BOXES, boxes, self._outline.box_classes, recording.pose, url=path))
+        if recording.point_classes:
+            with self._guard(recording, _POINT_CLASSES.key):
+                frame.labels.append(self._point_classes(recording, frame, stem))
+        return frame
+
+    def _guard(self, recording: Recording, role: str) -> Guard:
+        return Guard(self._report, self._outline.info.name, role, self._position, recording.sensor)
+
+    def _datum(self, recording: Recording, stem: str) -> Datum:
+        is_image = recording.type == "image"
+        return Datum(
+            sample=self._position,
+            key=recording.key,
+            sensor=recording.sensor,
+            type=recording.type,
+            timestamp=recording.timestamp,
+            log=self._outline.info.log,
+            pose=recording.pose,
+            path=f"{SENSOR_FOLDERS[recording.type]}/{stem}{urls.suffix(recording.path) if is_image else '.npz'}",
+            width=recording.width,
+            height=recording.height,
+            depth=3 if is_image else 0,
+            channels=() if is_image else XYZ,
+            metadata={SOURCE: text_metadata({"filename": recording.path, **recording.details})},
+        )
+
+    def _sensor_from_boxes(self, recording: Recording) -> Pose:
+        """Exactly no motion where the boxes are in the sensor's frame already."""
+        world_from_boxes = self._moment.world_from_boxes
+        return Pose() if recording.pose == world_from_boxes else recording.pose.inverse() @ world_from_boxes
+
+    def _count_points(self, recording: Recording, frame: Frame) -> None:
+        if not self._boxes or all(box.num_points != UNCOUNTED for box in self._boxes):
+            return
+        cloud = frame.payload if recording.type == "point_cloud" else None
+        points = cloud.stack() if isinstance(cloud, Cloud) else np.empty((0, 3))
+        points = self._sensor_from_boxes(recording).inverse().apply(points)
+        self._boxes = [
+            msgspec.structs.replace(box, num_points=int(box.contains(points).sum()))
+            if box.num_points == UNCOUNTED
+            else box
+            for box in self._boxes
+        ]
+
+    def _boxes_for(self, recording: Recording, frame: Frame, boxes: Sequence[Box3D]) -> Sequence[Box3D]:
+        motion = self._sensor_from_boxes(recording)
+        if recording.type == "image" and boxes:
+            camera = self._moment.calibrations.get(recording.sensor.lower(), Calibration("")).intrinsics
+            size = (
+                getattr(frame.payload, "width", recording.width),
+                getattr(frame.payload, "height", recording.height),
+            )
+            boxes = [boxes[index] for index in _in_view(motion.apply(self._corners), camera or Camera(), size)]
+        return boxes if motion == Pose() else [box.moved(motion) for box in boxes]
+
+    def _point_classes(self, recording: Recording, frame: Frame, stem: str) -> Labels:
+        ids = np.frombuffer(self._files.read(recording.point_classes), np.uint8)
+        if isinstance(frame.payload, Cloud) and len(ids) != frame.payload.points:
+            reason = f"has {len(ids):,} labels for the {frame.payload.points:,} points of {recording.path}"
+            raise DataError(reason, self._files.url(recording.point_classes))
+        path = f"{_POINT_CLASSES.key}/{stem}.npz"
+        return dense_labels(_POINT_CLASSES, Dense(ids), self._outline.point_classes, recording.pose, url=path)
+
+
+def _in_view(corners: np.ndarray, camera: Camera, size: tuple[int, int]) -> list[int]:
+    """The boxes that lie wholly ahead and have a corner in the image: the nuScenes devkit's rule."""
+    depths, pixels = corners[:, 2].reshape(-1, 8), camera.project(corners).reshape(-1, 8, 2)
+    is_seen = ((pixels > 0) & (pixels < size)).all(axis=2) & (depths > _NEAREST_SEEN)
+    return np.flatnonzero(is_seen.any(axis=1) & (depths > _NEAREST_CORNER).all(axis=1)).tolist()
