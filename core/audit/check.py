@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from ..dgp.kinds import KINDS
 from ..errors import UsageError
@@ -20,12 +20,22 @@ ACROSS_SCENES = ("copies", "dataset", "drift", "unused_acceptance")
 SCOPES = ("problem", "file", "scene", "frame", *SENSOR_TYPES, "labels", *KINDS, "moves", "timeline", *ACROSS_SCENES)
 
 
+class Twin(NamedTuple):
+    """A frame that another is a copy of."""
+
+    scene: str
+    sample: int
+    sensor: str
+
+
 @dataclass(frozen=True, slots=True)
 class Hit:
     """One occurrence of a defect. The parts of its place that are left out are those of the view.
 
     Hits of one check with the same scene, sensor and `cause` make one finding. `boxes` are drawn on its thumbnail:
     each is (x, y, w, h) in pixels, or (x, y, z, qw, qx, qy, qz, length, width, height) in the sensor's frame.
+    `twins` are the frames that it is a copy of, and the first is drawn beside it. `unit` is that of `value` and
+    `limit`, if it is not the check's.
     """
 
     message: str
@@ -38,9 +48,19 @@ class Hit:
     object: int | str | None = None
     cause: str = ""
     boxes: tuple[Shape, ...] = ()
+    twins: tuple[Twin, ...] = ()
+    unit: str = ""
 
 
-Finder = Callable[..., Iterable[Hit] | None]
+@dataclass(frozen=True, slots=True)
+class NotJudged:
+    """What a check on `timeline` or `dataset` yields where the data gives it too little to go by."""
+
+    reason: str
+    scenes: int = 1
+
+
+Finder = Callable[..., Iterable[Hit | NotJudged] | None]
 
 
 @dataclass(eq=False)
@@ -51,6 +71,7 @@ class Check:
     advice: str
     per_sensor: bool
     pictured: bool
+    unit: str
     finders: dict[str, Finder]
 
     @property
@@ -75,12 +96,18 @@ def limits_of(finder: Finder) -> dict[str, Any]:
 
 
 def check(
-    id: str, severity: Severity, on: str | tuple[str, ...], per_sensor: bool = True, pictured: bool = False
+    id: str,
+    severity: Severity,
+    on: str | tuple[str, ...],
+    per_sensor: bool = True,
+    pictured: bool = False,
+    unit: str = "",
 ) -> Callable[[Finder], Check]:
     """Declares a check. Its function takes the view that `on` names, and yields a `Hit` for each occurrence.
 
     Keyword-only parameters are limits, which a settings file can change. The docstring's first paragraph says what
     is found, and the rest why it matters and how to mend it. `pictured` asks for a thumbnail even without boxes.
+    `unit` follows its hits' numbers, as in "m/s"; a "share" is from 0 to 1.
     """
     if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", id):
         raise UsageError(f"a check's id is lower-case words joined by hyphens, not {id!r}")
@@ -89,7 +116,7 @@ def check(
 
     def declare(finder: Finder) -> Check:
         finds, _, advice = (" ".join(text.split()) for text in (inspect.getdoc(finder) or id).partition("\n\n"))
-        declared = Check(id, severity, finds, advice, per_sensor, pictured, {})
+        declared = Check(id, severity, finds, advice, per_sensor, pictured, unit, {})
         declared.also(*([on] if isinstance(on, str) else on))(finder)
         return declared
 

@@ -48,7 +48,7 @@ class Entry(NamedTuple):
 
 
 def _as_json(occurrence: Occurrence) -> Json:
-    return {name: getattr(occurrence, name) for name in occurrence.__struct_fields__ if name != "boxes"}
+    return {name: getattr(occurrence, name) for name in occurrence.__struct_fields__ if name not in ("boxes", "twins")}
 
 
 def judge(found: Finding, before: Finding | None, acceptances: Acceptances, first_seen: str) -> Entry:

@@ -14,18 +14,19 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..columns import FLOAT64, TEXT, Row, column
+from ..columns import FLOAT64, INT32, TEXT, Row, column
 from ..errors import DataError
 from ..storage import urls
 from ..tables.catalog import SCENE, SampleNumber, Sensor
 from ..tables.table import Table
-from .check import Check, Hit, Severity, Shape
+from .check import Check, Hit, Severity, Shape, Twin
 from .marks import Place, count_marks, join_marks, mark_of, place_hash
 
 EXAMPLES = 8
 _LONGEST_TEXT = 400
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 _SCENE_FILE = re.compile(r"scene_[0-9a-f]{40}\.json$")
+_TWINS = pa.list_(pa.struct([("scene", TEXT), ("sample", INT32), ("sensor", TEXT)]))
 
 
 class OccurrenceRow(Row):
@@ -42,6 +43,13 @@ class OccurrenceRow(Row):
     message: Annotated[str, column(TEXT, "What is wrong, with the values in words.")]
     value: Annotated[float | None, column(FLOAT64, "The value seen, where it is a number.")]
     limit_value: Annotated[float | None, column(FLOAT64, "The limit that it broke, where that is a number.")]
+    twins: Annotated[
+        list[Twin],
+        column(
+            _TWINS,
+            "For a copy, its original. For a leak, also the other copies in earlier splits, once for each scene.",
+        ),
+    ]
 
 
 OCCURRENCES = Table.of("occurrences", OccurrenceRow)
@@ -56,6 +64,8 @@ class Occurrence(msgspec.Struct, frozen=True, omit_defaults=True):
     value: int | float | str | None = None
     limit: int | float | str | None = None
     boxes: tuple[Shape, ...] = ()
+    twins: tuple[Twin, ...] = ()
+    unit: str = ""
 
     @property
     def place(self) -> Place:
@@ -150,6 +160,8 @@ def finding_of(
         _value(hit.value),
         _value(hit.limit),
         tuple(tuple(map(float, box)) for box in hit.boxes if all(abs(number) < 1e9 for number in box)),
+        tuple(Twin(twin.scene, int(twin.sample), printable(twin.sensor)) for twin in hit.twins),
+        printable(hit.unit or check.unit),
     )
     identity = short_hash((check.id, scene, sensor.lower() if sensor and check.per_sensor else None, hit.cause))
     places, mark = place_hash(occurrence.place), occurrence.mark
@@ -159,14 +171,18 @@ def finding_of(
 
 
 def merge_findings(findings: Iterable[Finding]) -> list[Finding]:
-    """Joins those with the same id. The result is the same in whatever order and groups they come."""
+    """Joins those with the same id. The result is the same in whatever order and groups they come.
+
+    An example keeps its first twin, and the table has them all.
+    """
     merged = []
     for _, group in groupby(sorted(findings, key=lambda finding: finding.id), lambda finding: finding.id):
         parts = list(group)
+        examples = sorted((item for part in parts for item in part.examples), key=_in_order)[:EXAMPLES]
         merged.append(
             msgspec.structs.replace(
                 parts[0],
-                examples=sorted((item for part in parts for item in part.examples), key=_in_order)[:EXAMPLES],
+                examples=[msgspec.structs.replace(item, twins=item.twins[:1]) for item in examples],
                 count=sum(part.count for part in parts),
                 places=sum(part.places for part in parts) % 2**48,
                 under="/".join(posixpath.commonprefix([part.under.split("/") for part in parts])),
@@ -184,15 +200,17 @@ def occurrence_rows(singles: Iterable[Finding]) -> list[OccurrenceRow]:
         item = found.examples[0]
         figures = (None if isinstance(number, str) else number for number in (item.value, item.limit))
         place = found.scene, item.sample, item.sensor, item.path, item.object
-        rows.append(OccurrenceRow(found.id, found.check, found.severity, *place, item.message, *figures))
+        rows.append(OccurrenceRow(found.id, found.check, found.severity, *place, item.message, *figures, [*item.twins]))
     return rows
 
 
 def read_shard(data: bytes, url: str) -> Iterator[ShardRow]:
     columns = ["finding", "split", "message", "sample", "sensor", "path", "object", "value", "limit_value"]
     try:
-        for batch in pq.ParquetFile(pa.BufferReader(data)).iter_batches(columns=columns):
-            for finding, split, *fields in zip(*(batch[name].to_pylist() for name in columns), strict=True):
-                yield ShardRow(finding, split, Occurrence(*fields))
+        for batch in pq.ParquetFile(pa.BufferReader(data)).iter_batches(columns=[*columns, "twins"]):
+            listed = batch["twins"].to_pylist() if "twins" in batch.schema.names else [[]] * len(batch)  # 0.1 had none.
+            values = (batch[name].to_pylist() for name in columns)
+            for finding, split, *fields, twins in zip(*values, listed, strict=True):
+                yield ShardRow(finding, split, Occurrence(*fields, twins=tuple(Twin(**twin) for twin in twins)))
     except (pa.ArrowException, OSError, KeyError) as error:
         raise DataError(f"is not a table of occurrences: {error}", url) from error

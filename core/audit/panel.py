@@ -4,16 +4,18 @@ from functools import partial
 from typing import Any
 
 from ..errors import RunError, ScenebeamError
-from .check import Check, Hit, Severity, limits_of
-from .findings import Finding, finding_of
+from ..stats.tally import Tally, add
+from .check import Check, Hit, NotJudged, Severity, limits_of
+from .findings import Finding, finding_of, printable
 from .settings import Settings, blame
 
 
 class Panel:
-    """`root` is where the paths of findings start."""
+    """`root` is where the paths of findings start. `not_judged` counts scenes by check and by reason."""
 
     def __init__(self, settings: Settings, root: str) -> None:
         self._root = root
+        self.not_judged: Tally = {}
         self._found: list[Finding] = []
         self._on: dict[str, list[tuple[Check, Severity, partial[Any]]]] = {}
         for check, tuning in settings.enabled():
@@ -33,16 +35,22 @@ class Panel:
     ) -> None:
         """A check that raises fails the run: its silence would otherwise pass for clean data."""
         for check, severity, find in self._on.get(scope, ()):
+            reasons: dict[str, int] = {}
             try:
                 for hit in find(view) or ():
-                    if not isinstance(hit, Hit):
+                    if isinstance(hit, Hit):
+                        self._found.append(finding_of(check, severity, hit, self._root, scene, (sample, sensor, url)))
+                    elif not isinstance(hit, NotJudged):
                         raise TypeError(f"it gave a {type(hit).__name__}, not a Hit")
-                    self._found.append(finding_of(check, severity, hit, self._root, scene, (sample, sensor, url)))
+                    elif hit.scenes:
+                        reasons[printable(hit.reason)] = int(hit.scenes)
             except Exception as error:
                 if isinstance(error, RunError):
                     raise
                 reason = error if isinstance(error, ScenebeamError) else blame(error, find.func.__code__.co_filename)
                 raise RunError(f"the check {check.id} failed on {url or scene or 'the dataset'}: {reason}") from error
+            if reasons:
+                add(self.not_judged, {check.id: reasons})
 
     def take(self) -> list[Finding]:
         """A finding for each occurrence since the last call."""

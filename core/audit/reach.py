@@ -8,6 +8,7 @@ from ..dgp.kinds import KINDS
 from ..dgp.selection import Selection
 from ..model.sample import SENSOR_TYPES
 from ..stats.collect import SECTIONS
+from ..stats.tally import Tally, merge
 from .check import Check
 from .views import Json
 
@@ -22,11 +23,15 @@ _OF_LABELS = {
 
 
 class Reach(msgspec.Struct):
-    """The selection as its options, and why it kept each check from running at all, or from a part of its work."""
+    """The selection as its options, and why it kept each check from running at all, or from a part of its work.
+
+    `not_judged` says, whatever is selected, where the data gave a check too little to go by.
+    """
 
     options: str = ""
     not_run: dict[str, str] = {}
     partly_run: dict[str, str] = {}
+    not_judged: dict[str, list[str]] = {}
 
 
 def _options(selection: Selection) -> str:
@@ -63,8 +68,8 @@ def _needs(check: Check, selection: Selection) -> list[str]:
     return [needed for scope in check.finders for needed in stands_for.get(scope, (scope,))]
 
 
-def reach_of(selection: Selection, checks: Iterable[Check], figures: Json) -> Reach:
-    """`figures` are as in `statistics.json`."""
+def reach_of(selection: Selection, checks: Iterable[Check], figures: Json, *not_judged: Tally) -> Reach:
+    """`figures` are as in `statistics.json`, and `not_judged` as in a `Panel`."""
     reach, partly = Reach(_options(selection)), {}
     if selection.splits or selection.limit or selection.sensors:
         partly = {
@@ -85,4 +90,8 @@ def reach_of(selection: Selection, checks: Iterable[Check], figures: Json) -> Re
             reach.not_run[check.id] = "it compares splits, and only one is selected"
         elif check.id in partly:
             reach.partly_run[check.id] = partly[check.id]
+    for check_id, reasons in sorted(merge(not_judged).items()):
+        if check_id not in reach.not_run:
+            counts = sorted(reasons.items())
+            reach.not_judged[check_id] = [f"{n:,} scene{'s' * (n > 1)}: {reason}" for reason, n in counts]
     return reach

@@ -24,7 +24,7 @@ def class_drift(
             low, high = sorted(shares := (was / totals[0], now / (totals[1] or 1)))
             if max(was, now) >= least_objects and (high - low > max_shift or high > max_ratio * low):
                 message = f"{name} was {shares[0]:.1%} of {key} ({was:,}), and is now {shares[1]:.1%} ({now:,})"
-                yield Hit(message, shares[1], shares[0], object=name, cause=key)
+                yield Hit(message, shares[1], shares[0], object=name, cause=key, unit="share")
 
 
 @check("box-size-drift", "warning", on="drift")
@@ -45,7 +45,7 @@ def box_size_drift(drift: Drift, *, max_ratio: float = 1.25, least_objects: int 
             if shifts and max(shifts)[0] > limit:
                 _, side, was, now = max(shifts, key=lambda shift: round(shift[0], 3))
                 message = f"The mean {side} of {name} in {key} was {was:.4g} {unit}, and is now {now:.4g} {unit}"
-                yield Hit(message, now, was, object=name, cause=key)
+                yield Hit(message, now, was, object=name, cause=key, unit=unit)
 
 
 @check("pixel-drift", "warning", on="drift")
@@ -61,7 +61,14 @@ def pixel_drift(drift: Drift, *, max_levels: float = 10.0) -> Iterator[Hit]:
             was, now = max(zip(before, after, strict=True), key=lambda pair: abs(pair[0] - pair[1]))
             if abs(now - was) > max_levels:
                 earlier, later = (", ".join(f"{level:.1f}" for level in levels) for levels in (before, after))
-                yield Hit(f"The RGB {name} was {earlier}, and is now {later}", now, was, sensor=sensor, object=name)
+                yield Hit(
+                    f"The RGB {name} was {earlier}, and is now {later}",
+                    now,
+                    was,
+                    sensor=sensor,
+                    object=name,
+                    unit="of 255",
+                )
 
 
 @check("training-id-drift", "warning", on="drift")
@@ -98,7 +105,7 @@ def scenes_removed(drift: Drift, *, max_share: float = 0.1) -> Iterator[Hit]:
         if (share := len(gone) / sizes[split]) > max_share:
             for scene in gone:
                 message = f"{scene} is gone: {split} has lost {len(gone):,} of its {sizes[split]:,} scenes"
-                yield Hit(message, share, max_share, object=scene, cause=split)
+                yield Hit(message, share, max_share, object=scene, cause=split, unit="share")
 
 
 @check("split-changed", "warning", on="drift")

@@ -102,7 +102,7 @@ def image_size(frame: FrameView) -> Iterator[Hit]:
         yield Hit(f"The image is {real}, but the scene declares {said}", real, said)
 
 
-@check("image-channels", "warning", on="image", pictured=True)
+@check("image-channels", "warning", on="image", pictured=True, unit="channels")
 def image_channels(frame: FrameView) -> Iterator[Hit]:
     """An image whose number of channels is not the declared one.
 
@@ -126,7 +126,7 @@ def exif_orientation(frame: FrameView) -> Iterator[Hit]:
         yield Hit(f"The image has the EXIF orientation {orientation}, which only some loaders apply", orientation, 1)
 
 
-@check("point-columns", "error", on=("point_cloud", "radar_point_cloud"))
+@check("point-columns", "error", on=("point_cloud", "radar_point_cloud"), unit="columns")
 def point_columns(frame: FrameView) -> Iterator[Hit]:
     """A cloud with more or fewer columns than its `point_format` names, or without a channel that it names.
 

@@ -74,13 +74,13 @@ def pose_jump(view: SceneView, *, max_speed: float = 70.0, max_turn_rate: float 
         for before, after in pairwise(datum for datum in datums if datum.pose and _is_sound(datum.pose)):
             if before.pose and after.pose and (seconds := _seconds(before, after)) > 0:
                 metres, degrees = _apart(before.pose, after.pose)
-                for amount, how, limit in (
-                    (metres, "moves {:.4g} m", max_speed),
-                    (degrees, "turns {:.0f}°", max_turn_rate),
+                for amount, how, limit, unit in (
+                    (metres, "moves {:.4g} m", max_speed, "m/s"),
+                    (degrees, "turns {:.0f}°", max_turn_rate, "degrees/s"),
                 ):
                     if amount > limit * seconds:
                         message = f"The sensor {how.format(amount)} in the {seconds:g} s since sample {before.sample}"
-                        yield Hit(message, amount / seconds, limit, sample=after.sample, sensor=after.sensor)
+                        yield Hit(message, amount / seconds, limit, sample=after.sample, sensor=after.sensor, unit=unit)
                         break
 
 
@@ -171,9 +171,12 @@ def extrinsics_mismatch(view: SceneView, *, max_metres: float = 0.25, max_degree
         for datum, vehicle in vehicles:
             metres, degrees = _apart(centre, vehicle)
             seconds = abs(_seconds(trusted, datum))
-            for value, limit in (metres, max_metres + speed * seconds), (degrees, max_degrees + turn_rate * seconds):
+            for value, limit, unit in (
+                (metres, max_metres + speed * seconds, "m"),
+                (degrees, max_degrees + turn_rate * seconds, "degrees"),
+            ):
                 if value > limit:
                     message = f"It puts the vehicle {metres:.3g} m and {degrees:.1f}° from where {trusted.sensor} does"
                     path = view.calibration_url(datum.sample)
-                    yield Hit(message, value, limit, sample=datum.sample, sensor=datum.sensor, path=path)
+                    yield Hit(message, value, limit, sample=datum.sample, sensor=datum.sensor, path=path, unit=unit)
                     break

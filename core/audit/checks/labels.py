@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from ...model.images import ImageFile
 from ...model.ontology import VOID
 from ..check import Hit, Shape, check
+from ..nearby import Nearby
 from ..sizes import PLAUSIBLE, Ranges, usual_diagonal
 from ..views import Box, DatasetView, FrameView, LabelView, Moves, Rectangle, SceneView, Sighting, Timeline, object_name
 from .timing import seconds_between
@@ -76,7 +77,7 @@ def degenerate_box(view: LabelView) -> Iterator[Hit]:
             yield Hit(message, min(box.size), 0, object=box.instance_id or None, cause="3d", boxes=(box.shape,))
 
 
-@check("box-outside-image", "warning", on="bounding_box_2d")
+@check("box-outside-image", "warning", on="bounding_box_2d", unit="px")
 def box_outside_image(view: LabelView, *, max_pixels: float = 2) -> Iterator[Hit]:
     """A 2D box that reaches over `max_pixels` beyond its image. Touching the border is fine.
 
@@ -100,7 +101,7 @@ def _has_unknown_lens(frame: FrameView) -> bool:
     return bool(lens and lens.unknown_lens)
 
 
-@check("box-behind-camera", "info", on="bounding_box_3d")
+@check("box-behind-camera", "info", on="bounding_box_3d", unit="m")
 def box_behind_camera(view: LabelView) -> Iterator[Hit]:
     """A camera's 3D box that lies wholly behind it.
 
@@ -112,7 +113,7 @@ def box_behind_camera(view: LabelView) -> Iterator[Hit]:
             yield Hit(message, box.z, 0, object=box.instance_id or None, boxes=(box.shape,))
 
 
-@check("box-size", "warning", on="bounding_box_3d", per_sensor=False)
+@check("box-size", "warning", on="bounding_box_3d", per_sensor=False, unit="m")
 def box_size(view: LabelView, *, slack: float = 1.0) -> Iterator[Hit]:
     """A 3D box far off for its class. Cars, people, cycles, trucks and buses have fixed ranges, which `slack` widens.
     For other classes, a scene's largest and smallest box are held against `max_ratio` times the dataset's median.
@@ -141,7 +142,9 @@ def _unusual_box_size(dataset: DatasetView, *, max_ratio: float = 5.0) -> Iterat
             if (ratio := max(diagonal / median, median / diagonal)) > max_ratio:
                 size = f"{_metres(box.shape[7:])}, where about {median:.2g} m from corner to corner is usual"
                 message = f"{object_name(box.class_name, box.instance_id)} is {size}"
-                yield Hit(message, ratio, max_ratio, scene=scene.name, cause="for the dataset", **_at(box))
+                yield Hit(
+                    message, ratio, max_ratio, scene=scene.name, cause="for the dataset", unit="times", **_at(box)
+                )
 
 
 def _overlap(a: Rectangle, b: Rectangle) -> float:
@@ -149,14 +152,45 @@ def _overlap(a: Rectangle, b: Rectangle) -> float:
     return across * down / (a.w * a.h + b.w * b.h - across * down) if across > 0 and down > 0 else 0
 
 
-def _each_with_later(boxes: list[AnyBox]) -> Iterator[tuple[AnyBox, Iterator[AnyBox]]]:
-    """Each box, with those of its class that follow it along x."""
+def _by_class(boxes: list[AnyBox]) -> list[list[AnyBox]]:
+    """Each class of which there are several, in order along x."""
     by_class: dict[int | None, list[AnyBox]] = {}
     for box in sorted(boxes):
         by_class.setdefault(box.class_id, []).append(box)
-    for alike in by_class.values():
-        for position, box in enumerate(alike, 1):
-            yield box, map(alike.__getitem__, range(position, len(alike)))
+    return [alike for alike in by_class.values() if len(alike) > 1]
+
+
+def _doubled_boxes(view: LabelView, max_offset: float) -> Iterator[Hit]:
+    for alike in _by_class([box for box in view.boxes if box.is_finite]):
+        nearby = Nearby([box[:3] for box in alike])
+        for position, box in enumerate(alike):
+            limit = max_offset * min(box.size)
+            for later in nearby.after(position, (limit,) * 3) if limit > 0 else ():
+                other = alike[later]
+                if (metres := math.dist(box[:3], other[:3])) < limit:
+                    first, second = sorted((box, other), key=lambda box: box.instance_id)
+                    message = f"{view.name(first)} and {view.name(second)} are {100 * metres:.1f} cm apart"
+                    shapes = box.shape, other.shape
+                    yield Hit(
+                        message, metres, limit, object=second.instance_id or None, cause="3d", boxes=shapes, unit="m"
+                    )
+                    break
+
+
+def _doubled_rectangles(view: LabelView, min_iou: float) -> Iterator[Hit]:
+    slack = (1 - min_iou) / max(min_iou, 0.001)  # The most that an edge or a side can differ, as a share of the side.
+    for alike in _by_class([flat for flat in view.rectangles if min(flat.w, flat.h) >= 20]):
+        nearby = Nearby([flat.shape for flat in alike])
+        for position, flat in enumerate(alike):
+            for later in nearby.after(position, (slack * flat.w, slack * flat.h) * 2):
+                twin = alike[later]
+                if (iou := _overlap(flat, twin)) >= min_iou:
+                    message = f"{view.name(flat)} and {view.name(twin)} overlap by {iou:.0%}"
+                    shapes = flat.shape, twin.shape
+                    yield Hit(
+                        message, iou, min_iou, object=twin.instance_id or None, cause="2d", boxes=shapes, unit="share"
+                    )
+                    break
 
 
 @check("duplicate-object", "warning", on=_BOXES)
@@ -167,37 +201,12 @@ def duplicate_object(view: LabelView, *, max_offset: float = 0.2, min_iou: float
 
     A correct detection is scored as a miss of the second box. Delete one, and join their tracks.
     """
-    boxes = [box for box in view.boxes if box.is_finite] if view.frame.has_the_boxes else []
-    for box, later in _each_with_later(boxes):
-        limit = max_offset * min(box.size)
-        for other in later:
-            if other.x - box.x >= limit:
-                break
-            if (metres := math.dist(box[:3], other[:3])) < limit:
-                first, second = sorted((box, other), key=lambda box: box.instance_id)
-                message = f"{view.name(first)} and {view.name(second)} are {100 * metres:.1f} cm apart"
-                yield Hit(
-                    message,
-                    metres,
-                    limit,
-                    object=second.instance_id or None,
-                    cause="3d",
-                    boxes=(box.shape, other.shape),
-                )
-                break
-    for flat, later in _each_with_later([flat for flat in view.rectangles if min(flat.w, flat.h) >= 20]):
-        for twin in later:
-            if twin.x - flat.x > (1 - min_iou) * flat.w:
-                break
-            if (iou := _overlap(flat, twin)) >= min_iou:
-                message = f"{view.name(flat)} and {view.name(twin)} overlap by {iou:.0%}"
-                yield Hit(
-                    message, iou, min_iou, object=twin.instance_id or None, cause="2d", boxes=(flat.shape, twin.shape)
-                )
-                break
+    if view.frame.has_the_boxes:
+        yield from _doubled_boxes(view, max_offset)
+    yield from _doubled_rectangles(view, min_iou)
 
 
-@check("repeated-instance", "warning", on=_BOXES)
+@check("repeated-instance", "warning", on=_BOXES, unit="boxes")
 def repeated_instance(view: LabelView) -> Iterator[Hit]:
     """An instance id on two boxes of one file. The id 0 counts as none.
 
@@ -227,7 +236,7 @@ def track_class_change(moves: Moves) -> Iterator[Hit]:
             yield Hit(message, after.class_name, before.class_name, cause=after.annotation, **_at(after))
 
 
-@check("track-teleport", "warning", on="moves")
+@check("track-teleport", "warning", on="moves", unit="m/s")
 def track_teleport(moves: Moves, *, max_speed: float = 70.0, min_metres: float = 3.0) -> Iterator[Hit]:
     """A 3D box that moves through the world by over `min_metres`, and faster than `max_speed` m/s.
 

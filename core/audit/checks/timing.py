@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
+from ...model.provenance import Provenance
 from ..check import Hit, check
 from ..views import SceneView
 
@@ -17,11 +18,14 @@ def seconds_between(before: int | None, after: int | None) -> float:
 
 @check("impossible-date", "warning", on="scene", per_sensor=False)
 def impossible_date(view: SceneView, *, earliest_year: int = 2000, latest_year: int = 2100) -> Iterator[Hit]:
-    """A sample, datum or agent slice dated before `earliest_year` or after `latest_year`.
+    """A sample, datum or agent slice dated before `earliest_year` or after `latest_year`. A converted scene
+    whose source has no real dates passes.
 
     The unit is probably wrong, and with it every speed; dates after 2262 also overflow NumPy's and pandas' nanoseconds.
     Store microseconds since 1970.
     """
+    if not Provenance.of(view.scene.info).real_dates:
+        return
     dated = [(sample.timestamp, "sample", sample.position, None, None) for sample in view.samples]
     dated += [(d.timestamp, "datum", d.sample, d.sensor, None) for datums in view.sensors.values() for d in datums]
     for group in view.agents:
@@ -56,7 +60,7 @@ def _steps(view: SceneView) -> dict[int, int]:
     }
 
 
-@check("time-order", "error", on="scene", per_sensor=False)
+@check("time-order", "error", on="scene", per_sensor=False, unit="s")
 def time_order(view: SceneView) -> Iterator[Hit]:
     """A sample that is not later than the one before it, or a datum that is earlier than its sensor's last.
 
@@ -74,7 +78,7 @@ def time_order(view: SceneView) -> Iterator[Hit]:
                 yield Hit(message, step, 0, sample=after.sample, sensor=after.sensor)
 
 
-@check("time-gap", "warning", on="scene")
+@check("time-gap", "warning", on="scene", unit="s")
 def time_gap(view: SceneView, *, max_periods: float = 1.8) -> Iterator[Hit]:
     """A pause between samples of over `max_periods` times the scene's usual one.
 
@@ -89,7 +93,7 @@ def time_gap(view: SceneView, *, max_periods: float = 1.8) -> Iterator[Hit]:
                 yield Hit(message, step / _SECOND, max_periods * usual, sample=position)
 
 
-@check("sensor-out-of-step", "warning", on="scene")
+@check("sensor-out-of-step", "warning", on="scene", unit="s")
 def sensor_out_of_step(view: SceneView, *, max_periods: float = 0.75) -> Iterator[Hit]:
     """A datum more than `max_periods` sample periods from its sample's time. A lone sample's period counts as 1 s.
 
