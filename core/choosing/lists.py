@@ -20,13 +20,12 @@ FORMS = "a list is Parquet or UTF-8 CSV with a column `scene`, or text with one 
 
 _COLUMNS = ("scene", "sample", "split")
 _HEADER_WITHIN_ROWS = 20
-_SPACES = " \t\r\xa0"
 _READ_CSV = (
     "read_csv(?, header = false, all_varchar = true, null_padding = true, strict_mode = false, parallel = false,"
-    " skip = 0, comment = '', quote = '\"', escape = '\"')"
+    " comment = '', quote = '\"', escape = '\"')"
 )
 # pandas writes 3.0 in a column that has gaps. 1.000 may be a thousand.
-_WHOLE_NUMBER = r"[0-9]{1,9}(\.00?)?"
+_SAMPLE = r"\s*([0-9]{1,9}(\.00?)?)?\s*"
 
 
 class Listed(NamedTuple):
@@ -56,10 +55,10 @@ def read_list(url: str) -> list[Listed]:
         del data
         with duckdb.connect(config={**settings, "threads": 1}) as database:
             try:
-                load = _load_parquet if urls.suffix(url) in (".parquet", ".pq") else _load_text
-                load(database, str(copy), url)
-                _require_sound_rows(database, url)
-                return list(_grouped(database))
+                is_parquet = urls.suffix(url) in (".parquet", ".pq")
+                (_load_parquet if is_parquet else _load_text)(database, str(copy), url)
+                _require_sound_samples(database, url)
+                return list(_grouped(database, url, is_escaped=not is_parquet))
             except duckdb.Error as error:
                 raise UsageError(f"{url} cannot be read ({_cause(error, str(copy))}); {FORMS}") from error
 
@@ -76,7 +75,7 @@ def _load_parquet(database: "DuckDBPyConnection", path: str, url: str) -> None:
     found = _columns(names, url)
     if "scene" not in found:
         raise UsageError(f"{url} has no column `scene`; it has: {', '.join(names)}")
-    _define_rows(database, {column: f"{sql_name(names[place])}::varchar" for column, place in found.items()}, "true")
+    _define_rows(database, {column: names[place] for column, place in found.items()}, "true")
 
 
 def _load_text(database: "DuckDBPyConnection", path: str, url: str) -> None:
@@ -85,11 +84,10 @@ def _load_text(database: "DuckDBPyConnection", path: str, url: str) -> None:
     top = database.execute(f"select rowid, * from stored order by rowid limit {_HEADER_WITHIN_ROWS}").fetchall()
     headers = ((row, _columns([cell or "" for cell in cells], url)) for row, *cells in top)
     header, found = next((item for item in headers if "scene" in item[1]), (-1, {"scene": 0}))
-    if header < 0 and (wide := [cells for _, *cells in top if any(cells[1:])]):
-        shown = ", ".join(repr(cell) for cell in wide[0] if cell)[:200]
+    if header < 0 and len(names) > 1:
+        shown = ", ".join(repr(cell or "") for cell in top[0][1:])[:200]
         raise UsageError(f"{url} has several columns, such as {shown}, and no header `scene`; {FORMS}")
-    cells = {column: unescaped_sql(sql_name(names[place])) for column, place in found.items()}
-    _define_rows(database, cells, f"rowid > {header}")
+    _define_rows(database, {column: names[place] for column, place in found.items()}, f"rowid > {header}")
 
 
 def _columns(header: list[str], url: str) -> dict[str, int]:
@@ -100,33 +98,40 @@ def _columns(header: list[str], url: str) -> dict[str, int]:
     return {column: folded.index(column) for column in _COLUMNS if column in folded}
 
 
-def _define_rows(database: "DuckDBPyConnection", cells: dict[str, str], condition: str) -> None:
-    """The view `listed` has our three columns as trimmed text, which is empty where there is none."""
-    text = ", ".join(
-        f"coalesce(trim({cells.get(name, 'null')}, ' \t\r\xa0'), '') as {sql_name(name)}" for name in _COLUMNS
-    )
+def _define_rows(database: "DuckDBPyConnection", names: dict[str, str], condition: str) -> None:
+    """The view `listed` has our three columns as text, which is empty where there is none."""
+    cells = {column: sql_name(names[column]) if column in names else "null" for column in _COLUMNS}
+    text = ", ".join(f"coalesce({cell}::varchar, '') as {sql_name(column)}" for column, cell in cells.items())
     database.execute(f"create view listed as select {text} from stored where {condition}")
 
 
-def _require_sound_rows(database: "DuckDBPyConnection", url: str) -> None:
-    is_number = f"regexp_full_match(\"sample\", '{_WHOLE_NUMBER}')"
-    is_sound = f"scene != '' and {is_number} and try_cast(\"sample\" as double) < {limits.JSON_OBJECTS}"
-    bad = database.execute(f'select scene, "sample" from listed where "sample" != \'\' and not ({is_sound}) limit 1')
-    for scene, sample in bad.fetchall():
-        if not scene:
-            raise UsageError(f"{url} has a row with the sample {sample!r} and no scene")
-        wanted = f"a position in the scene, from 0 and below {limits.JSON_OBJECTS:,}, in plain digits"
-        raise UsageError(f"{url} gives {scene} the sample {sample!r}; a sample is {wanted}, or empty for all")
-
-
-def _grouped(database: "DuckDBPyConnection") -> Iterator[Listed]:
-    groups = database.execute(
+def _require_sound_samples(database: "DuckDBPyConnection", url: str) -> None:
+    bad = database.execute(
+        f"""
+        select "sample", min(scene) from listed group by all
+        having not regexp_full_match("sample", '{_SAMPLE}') or try_cast("sample" as double) >= {limits.JSON_OBJECTS}
+        order by all limit 1
         """
-        select scene, lower(split), bool_or(number is null), list(number) filter (number is not null)
-        from (select scene, split, nullif("sample", '')::double::integer as number from listed where scene != '')
-        group by all order by 1, 2
+    )
+    for sample, scene in bad.fetchall():
+        wanted = f"a position in the scene, from 0 and below {limits.JSON_OBJECTS:,}, in plain digits"
+        raise UsageError(f"{url} has the sample {sample!r} for {scene!r}; a sample is {wanted}, or empty for all")
+
+
+def _grouped(database: "DuckDBPyConnection", url: str, is_escaped: bool) -> Iterator[Listed]:
+    groups = database.execute(
+        f"""
+        select {unescaped_sql("scene") if is_escaped else "scene"}, split, whole, numbers
+        from (
+            select scene, split, bool_or(number is null) as whole, list(number) filter (number is not null) as numbers
+            from (select scene, split, try_cast("sample" as double)::integer as number from listed)
+            group by all
+        )
         """
     )
     while batch := groups.fetchmany(256):
         for scene, split, is_whole, samples in batch:
-            yield Listed(scene, split, is_whole, Positions.of(samples or []))
+            if scene.strip():
+                yield Listed(scene.strip(), split.strip().lower(), is_whole, Positions.of(samples or []))
+            elif samples:
+                raise UsageError(f"{url} has a row with the sample {min(samples)} and no scene")

@@ -24,10 +24,10 @@ def read_only(url: str, scenes: Collection[str]) -> dict[str, list[Listed]]:
 
 
 def read_excluded(url: str, scenes: Collection[str]) -> Matched:
-    """It may name scenes that have since been removed. If it names no others, it is the wrong list, or was misread."""
+    """It may name scenes that have since been removed, but not only those, nor a row that was taken for one name."""
     matched = _match(url, scenes)
-    if matched.unknown and not matched.rows:
-        raise _unknown("--exclude", url, matched.unknown, scenes)
+    if doubtful := [name for name in matched.unknown if not matched.rows or set(name) & set(",;|\t")]:
+        raise _unknown("--exclude", url, doubtful, scenes)
     return matched
 
 

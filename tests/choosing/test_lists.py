@@ -1,0 +1,78 @@
+import duckdb
+import pytest
+
+from scenebeam.core.choosing.names import read_excluded, read_only
+from scenebeam.core.errors import UsageError
+
+SCENES = ["000150", "=night", "day/Scene_B", "#7"]
+CLEAN = "scene,sample\n000150,3\n000150,12\nday/Scene_B,\n"
+MEANT = {"000150": [3, 12], "day/Scene_B": "whole"}
+
+
+def read(tmp_path, content, name="list [1].csv", reader=read_only):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return reader(str(tmp_path / name), SCENES)
+
+
+def plain(listed):
+    return {
+        scene: "whole" if any(row.is_whole for row in rows) else sorted(n for row in rows for n in row.samples)
+        for scene, rows in listed.items()
+    }
+
+
+SAVED = {
+    "clean": CLEAN,
+    "excel": "\ufeff" + CLEAN.replace(",", ";").replace("\n", "\r\n"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "capitals": CLEAN.upper(),
+    "title and empty rows": "My list\n\n" + CLEAN.replace("3\n", "3\n\n,\n"),
+    "typed": "Scene , Sample\n000150, 3\n 000150 ,12\nday\\scene_b\\\n",
+    "pandas": ',sample,note,scene\n0,3.0,"a, b",000150\n1,12.0,,000150\n2,,,day/Scene_B\n',
+}
+
+
+@pytest.mark.parametrize("how", SAVED)
+def test_a_list_means_the_same_however_it_was_saved(tmp_path, how):
+    assert plain(read(tmp_path, SAVED[how])) == MEANT
+
+
+def test_text_has_a_scene_on_each_line(tmp_path):
+    assert plain(read(tmp_path, "#7\r\n\r\n000150", "list.txt")) == {"#7": "whole", "000150": "whole"}
+
+
+def test_parquet_has_typed_columns(tmp_path):
+    rows = "values ('000150', 3, 'VAL'), ('000150', 12, 'VAL'), ('day/Scene_B', null, null)"
+    duckdb.execute(f'copy (from ({rows}) t("Scene", "sample", split)) to \'{tmp_path}/list.parquet\'')
+    listed = read_only(str(tmp_path / "list.parquet"), SCENES)
+    assert (plain(listed), [listed[scene][0].split for scene in MEANT]) == (MEANT, ["val", ""])
+
+
+def test_text_that_query_kept_from_being_a_formula_reads_back(tmp_path):
+    assert plain(read(tmp_path, "scene,sample\n'=night,0\n")) == {"=night": [0]}
+
+
+@pytest.mark.parametrize("reader", [read_only, read_excluded])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("scene\n150\n#7\n", "named 000150; a spreadsheet drops leading zeros"),
+        ("name,frame\n000150,1\n", "no header `scene`"),
+        ("scene,sample\n000150,1.000\n", "'1.000' for '000150'"),
+        ("scene,sample\n000150,-1\n", "'-1' for '000150'"),
+        ("scene,sample\n000150,15616458\n", "below 2,000,000"),
+        ("scene,sample\n000150,1\n,2\n", "sample 2 and no scene"),
+        ("scene,sample,Sample\n000150,1,2\n", "more than one column `sample`"),
+        ("scene_9\n", "lacks: 'scene_9'"),
+        (CLEAN.encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_a_list_that_could_be_misread_is_refused_with_the_cause(tmp_path, content, cause, reader):
+    with pytest.raises(UsageError, match=cause):
+        read(tmp_path, content, reader=reader)
+
+
+def test_only_exclude_may_name_a_scene_that_is_gone(tmp_path):
+    assert read(tmp_path, "gone\n#7\n", reader=read_excluded).unknown == ["gone"]
+    with pytest.raises(UsageError, match="lacks: 'gone'"):
+        read(tmp_path, "gone\n#7\n")
