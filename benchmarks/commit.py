@@ -27,10 +27,10 @@ from scenebeam.core import storage
 from scenebeam.core.errors import MissingFileError
 from scenebeam.core.storage.backend import Entry, Versioned, version_of_bytes
 from scenebeam.core.work.claim import claim
-from scenebeam.core.work.job import Job
 from scenebeam.core.work.ledger import Ledger
 from scenebeam.core.work.manifest import MANIFEST, RECEIPTS, File, Manifest, pretty_json
 from scenebeam.core.work.run import Run
+from scenebeam.core.work.spec import Origin, OutputSpec
 from scenebeam.transforms.commit import CommitOutput
 
 SHARDS = (100_000, 400_000)
@@ -112,8 +112,7 @@ class SimulatedBucket:
         return version_of_bytes(data)
 
 
-class CommitOnly(Job):
-    name = "benchmark"
+SPEC = OutputSpec(job="benchmark")
 
 
 class Measured(NamedTuple):
@@ -139,13 +138,13 @@ def unit_ledger(unit: int, result: str) -> Ledger:
 
 def prepare(bucket: SimulatedBucket, units: int, run: Run) -> None:
     """An earlier result in place, and a new one staged."""
-    binding = {"job": CommitOnly.name, "source": "simulated"}
+    binding = {"job": SPEC.job, "source": "simulated"}
     old = Ledger().absorb(unit_ledger(unit, "old") for unit in range(units))
     for path in (*(file.path for file in old.files), *old.receipts):
         bucket.put(run.url(path), CONTENTS)
     manifest = Manifest(
         generator="scenebeam",
-        job=CommitOnly.name,
+        job=SPEC.job,
         source=binding["source"],
         settings={},
         binding=binding,
@@ -157,7 +156,7 @@ def prepare(bucket: SimulatedBucket, units: int, run: Run) -> None:
         new = unit_ledger(unit, "new")
         for path in (*(file.staged for file in new.files), *new.receipts):
             bucket.put(run.url(path), CONTENTS)
-    claim(run, binding)
+    claim(run, binding, Origin(binding["source"]))
 
 
 def measure(shards: int) -> Measured:
@@ -167,8 +166,7 @@ def measure(shards: int) -> Measured:
         start = time.process_time()
         with beam.Pipeline(FnApiRunner()) as pipeline:
             numbers = pipeline | "Start" >> beam.Impulse() | "Units" >> beam.FlatMap(lambda _: range(units))
-            no_units = pipeline | "No receipts" >> beam.Create([])
-            _ = (no_units, numbers | beam.Map(unit_ledger, "new")) | CommitOutput(CommitOnly(), run)
+            _ = numbers | beam.Map(unit_ledger, "new") | CommitOutput(SPEC, run)
         cpu = time.process_time() - start
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 

@@ -22,11 +22,11 @@ from measuring import print_table
 
 from scenebeam.core import storage
 from scenebeam.core.dgp.selection import Source
+from scenebeam.core.jobs import IndexJob, TablesExportJob
 from scenebeam.core.storage.remote import Remote
-from scenebeam.core.tables.job import IndexJob, TablesExportJob
 from scenebeam.core.tables.parquet import PARQUET
 from scenebeam.core.work.job import Job
-from scenebeam.core.work.plan import plan_units, survey_batch, survey_batches
+from scenebeam.core.work.plan import list_inputs, plan_units, take_inventory
 from scenebeam.core.work.receipts import Done, process_unit
 from scenebeam.core.work.run import Run
 from support import tiny
@@ -50,8 +50,8 @@ class Rerun(NamedTuple):
 
 def work(job: Job, out: Path, unit_size: int) -> list[Done]:
     run = Run(out=str(out), unit_size=unit_size)
-    units = plan_units([survey_batch(batch, job, run) for batch in survey_batches(job)], job, run)
-    return [process_unit(unit, job, run, PARQUET) for unit in units]
+    units = plan_units(take_inventory(list_inputs(job.inputs, run.out), job.work), job.work, run)
+    return [process_unit(unit, job.work, run, PARQUET) for unit in units]
 
 
 def index_long_scene(folder: Path, length: int) -> tuple[int, float]:

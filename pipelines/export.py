@@ -1,23 +1,18 @@
 """`scenebeam export`."""
 
 import apache_beam as beam
-from apache_beam.pvalue import PValue
 
-from ..core.layouts.job import RecordsExportJob
+from ..core.jobs import RecordsExportJob, TablesExportJob
 from ..core.layouts.recipe import Recipe
-from ..core.tables.job import TablesExportJob
 from ..core.work.run import Run
-from ..transforms.commit import CommitOutput
-from ..transforms.steps import Step
-from ..transforms.work import ProcessUnits
-from . import index
+from ..transforms import ListScenes, WriteRecords, WriteTables
+from ..transforms.adapter import PCollection
 
 __all__ = ["Recipe", "RecordsExportJob", "TablesExportJob", "build"]
 
 
-def build(pipeline: beam.Pipeline, job: TablesExportJob | RecordsExportJob, run: Run) -> PValue:
+def build(pipeline: beam.Pipeline, job: TablesExportJob | RecordsExportJob, run: Run) -> PCollection:
+    scenes = pipeline | ListScenes(job.source, job.selection, run)
     if isinstance(job, TablesExportJob):
-        return index.build(pipeline, job, run)
-    done = pipeline | "Export" >> ProcessUnits(job, run)
-    documents = done | "Gather" >> beam.combiners.ToList() | "Conclude" >> Step(job.finish, run, run)
-    return (done, documents) | "Commit" >> CommitOutput(job, run)
+        return scenes | WriteTables(run, job.payloads, job.shard_size)
+    return scenes | WriteRecords(run, job.layout, job.format, job.recipe, job.shard_size)

@@ -1,25 +1,14 @@
 """`scenebeam index`."""
 
 import apache_beam as beam
-from apache_beam.pvalue import PValue
 
-from ..core.tables.job import IndexJob
-from ..core.tables.training_ids import TrainingIds, keep_training_ids
+from ..core.jobs import IndexJob
 from ..core.work.run import Run
-from ..transforms.commit import CommitOutput
-from ..transforms.merging import MergeAll
-from ..transforms.steps import Step
-from ..transforms.work import ProcessUnits, Results
+from ..transforms import ListScenes, WriteTables
+from ..transforms.adapter import PCollection
 
 __all__ = ["IndexJob", "build"]
 
 
-def build(pipeline: beam.Pipeline, job: IndexJob, run: Run) -> PValue:
-    done = pipeline | "Tables" >> ProcessUnits(job, run)
-    verdict = (
-        done
-        | "Training ids" >> Results(job)
-        | "Merge" >> MergeAll(TrainingIds)
-        | "Compare" >> Step(keep_training_ids, run, run)
-    )
-    return (done, verdict) | "Commit" >> CommitOutput(job, run)
+def build(pipeline: beam.Pipeline, job: IndexJob, run: Run) -> PCollection:
+    return pipeline | ListScenes(job.source, job.selection, run) | WriteTables(run, "none", job.shard_size)

@@ -1,19 +1,18 @@
 """`scenebeam waymo occupancy`, `keypoints` and `score`."""
 
 import apache_beam as beam
-from apache_beam.pvalue import PValue
 
-from ..core.waymo.jobs.score import KeypointScoreJob, OccupancyScoreJob, ScoreJob
-from ..core.waymo.jobs.submit import KeypointsJob, OccupancyJob, SubmissionJob
+from ..core.waymo.jobs.base import FedJob
+from ..core.waymo.jobs.feeds import F, T
+from ..core.waymo.jobs.score import KeypointScoreJob, OccupancyScoreJob
+from ..core.waymo.jobs.submit import KeypointsJob, OccupancyJob
 from ..core.work.run import Run
-from ..transforms.commit import CommitOutput
-from ..transforms.steps import Step
-from ..transforms.work import ProcessUnits
+from ..transforms.adapter import PCollection
+from ..transforms.waymo import WriteWaymoResult
+from ..transforms.work import ListInputs
 
 __all__ = ["KeypointScoreJob", "KeypointsJob", "OccupancyJob", "OccupancyScoreJob", "build"]
 
 
-def build(pipeline: beam.Pipeline, job: SubmissionJob | ScoreJob, run: Run) -> PValue:
-    done = pipeline | "Work" >> ProcessUnits(job, run)
-    documents = done | "Gather" >> beam.combiners.ToList() | "Conclude" >> Step(job.finish, run, run)
-    return (done, documents) | "Commit" >> CommitOutput(job, run)
+def build(pipeline: beam.Pipeline, job: FedJob[F, T], run: Run) -> PCollection:
+    return pipeline | ListInputs(job.inputs, run) | WriteWaymoResult(job, run)

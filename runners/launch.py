@@ -6,24 +6,42 @@ import re
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib import import_module
+from typing import NamedTuple, TextIO
 
 from ..core.errors import DataError, RunError, ScenebeamError
 from ..core.work.claim import Status, read_status, record_status
 from ..core.work.failure import find_failure
-from ..core.work.job import Job
+from ..core.work.job import In, Job, Part, R, Result
 from ..core.work.manifest import STATUS
 from ..core.work.plan import preflight
 from ..core.work.preview import preview
 from ..core.work.run import Run
+from ..core.work.spec import OutputSpec
 from . import engines
 from .progress import showing_progress
 
 
-def launch(pipeline: str, job: Job, args: argparse.Namespace) -> int:
+class Ending(NamedTuple):
+    """What a command has to tell. `on_reported` is to be called once it has."""
+
+    status: int
+    summary: str
+    message: str = ""
+    on_reported: Callable[[], None] | None = None
+
+
+def launch(pipeline: str, job: Job[R, In, Part, Result], args: argparse.Namespace) -> int:
+    """Runs a job, tells how it ended, and gives the exit status."""
+    return report(run_job(pipeline, job, args))
+
+
+def run_job(pipeline: str, job: Job[R, In, Part, Result], args: argparse.Namespace) -> Ending:
     """Runs `scenebeam.pipelines.<pipeline>.build`, which is imported, with Beam, only once all else is in order."""
+    spec = job.work.spec()
     with _beam_log(args.verbose):
         engine = engines.choose(args)
         run = Run(
@@ -37,15 +55,14 @@ def launch(pipeline: str, job: Job, args: argparse.Namespace) -> int:
             awaited=engine.waits,
         )
         if args.dry_run:
-            print(preview(job, run))
-            return 0
-        engine.check([*job.locations(), run.out])
+            return Ending(0, preview(job, run))
+        engine.check([*job.inputs.locations(), *spec.reads, run.out])
         preflight(job, run)
         # SIGTERM ends a direct run's workers by itself. Any other runner has to be told.
         signals = [signal.SIGINT] if args.runner == "direct" else [signal.SIGINT, signal.SIGTERM]
-        name = re.sub("[^a-z0-9]+", "-", f"scenebeam {job.name} {run.id[:8]}")
+        name = re.sub("[^a-z0-9]+", "-", f"scenebeam {spec.job} {run.id[:8]}")
         try:
-            with _interruptible(signals), showing_progress(job.name):
+            with _interruptible(signals), showing_progress(spec.job):
                 build = import_module(f"..pipelines.{pipeline}", __package__).build
                 finished = engine.run(lambda root: build(root, job, run), name)
         except ScenebeamError:
@@ -53,12 +70,11 @@ def launch(pipeline: str, job: Job, args: argparse.Namespace) -> int:
         except Exception as error:
             if args.verbose:
                 logging.exception("the job failed")
-            return _report(_failure(run, error, args.runner), job, run)
+            return _ending(_failure(run, error, args.runner), spec, run)
     if not finished:
-        print(f"When the job ends, its exit status and message will be in {run.url(STATUS)}")
-        return 0
+        return Ending(0, f"When the job ends, its exit status and message will be in {run.url(STATUS)}")
     if status := read_status(run):
-        return _report(status, job, run)
+        return _ending(status, spec, run)
     raise RunError(f"the job ended, but {run.out} has no record of it; has a newer run taken over?")
 
 
@@ -84,14 +100,22 @@ def _without_traceback(account: str) -> str:
     return lines[-1] if "Traceback" in account else " ".join(lines)[:1000]
 
 
-def _report(status: Status, job: Job, run: Run) -> int:
-    if status.summary:
-        print(status.summary, flush=True)
-    if status.status != 0:
-        print(f"scenebeam: {status.message}", file=sys.stderr, flush=True)
-    if status.committed:
-        job.mark_reported(run)
-    return RunError.status if status.status is None else status.status
+def _ending(status: Status, spec: OutputSpec, run: Run) -> Ending:
+    on_reported = partial(spec.on_reported, run) if status.committed and spec.on_reported else None
+    return Ending(
+        RunError.status if status.status is None else status.status, status.summary, status.message, on_reported
+    )
+
+
+def report(ending: Ending, summary_to: TextIO | None = None) -> int:
+    """Gives the exit status. By default the summary goes to stdout."""
+    if ending.summary:
+        print(ending.summary, file=summary_to, flush=True)
+    if ending.status:
+        print(f"scenebeam: {ending.message}", file=sys.stderr, flush=True)
+    if ending.on_reported:
+        ending.on_reported()
+    return ending.status
 
 
 @contextmanager

@@ -1,41 +1,47 @@
 """Public Beam transforms, and the values that they take and give."""
 
+from ..core.audit.findings import Finding
+from ..core.audit.settings import read_settings
 from ..core.dgp.autolabels import Prediction, write_autolabels
+from ..core.dgp.ref import SceneRef
 from ..core.dgp.selection import Selection, Source
-from ..core.dgp.source import SceneRef
+from ..core.layouts.recipe import Recipe
 from ..core.model.objects import Box2D, Box3D
 from ..core.model.pose import Pose
 from ..core.model.sample import Frame, LoadedSample
+from ..core.work.claim import Status
 from ..core.work.run import Run
-from .audit import ConcludeAudit
+from .audit import AuditScenes
 from .autolabels import WriteAutolabels
-from .commit import CommitOutput
-from .merging import MergeAll
-from .scenes import ComputeStatistics, ListScenes, ReadSamples, ReadTable
+from .scenes import ListScenes, ReadSamples, ReadTable
+from .stats import ComputeStatistics, WriteStatistics
+from .tables import WriteRecords, WriteTables
 from .waymo import WriteOccupancySubmission
-from .work import ProcessUnits, Results
 
 __all__ = [
+    "AuditScenes",
     "Box2D",
     "Box3D",
-    "CommitOutput",
     "ComputeStatistics",
-    "ConcludeAudit",
+    "Finding",
     "Frame",
     "ListScenes",
     "LoadedSample",
-    "MergeAll",
     "Pose",
     "Prediction",
-    "ProcessUnits",
     "ReadSamples",
     "ReadTable",
-    "Results",
+    "Recipe",
     "Run",
     "SceneRef",
     "Selection",
     "Source",
+    "Status",
     "WriteAutolabels",
     "WriteOccupancySubmission",
+    "WriteRecords",
+    "WriteStatistics",
+    "WriteTables",
+    "read_settings",
     "write_autolabels",
 ]

@@ -1,67 +1,95 @@
-"""The part of an audit that looks across scenes."""
+"""Audits of scenes: as findings in a pipeline, or as the documents and history of `audit`.
 
-from collections.abc import Iterable, Iterator
+Files are grouped by their hashes, so no worker sees more than the copies of one. Only findings and a few KB for each
+scene reach the last step.
+"""
+
+from collections.abc import Iterable
+from functools import cached_property
 from datetime import UTC, datetime
-from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import PCollection, TaggedOutput
 
 from ..core.audit.conclude import conclude
-from ..core.audit.copies import judge_copies, record_copies
-from ..core.audit.job import Audited, AuditJob, split_outcome
+from ..core.audit.copies import Home, judge_copies, record_copies
+from ..core.audit.findings import Finding
+from ..core.audit.inspector import ScenePartial
+from ..core.audit.job import Audited, AuditJob, Outcome, audit_scene, audited_in, files_in
+from ..core.audit.settings import Settings
+from ..core.audit.standalone import NO_ROOT, all_findings
 from ..core.audit.panel import Panel
 from ..core.audit.views import Copy
-from ..core.work.receipts import Done
+from ..core.dgp.job import SceneInput
+from ..core.dgp.ref import SceneRef
+from ..core.work.claim import Status
 from ..core.work.run import Run
-from .merging import MergeAll
-from .steps import Step, reporting
+from .adapter import FlatMap, PCollection
+from .steps import FlatStep, Gather, Step
+from .work import Writer
 
 
-class _JudgeCopies(beam.DoFn):
-    def __init__(self, job: AuditJob, run: Run) -> None:
-        self._job, self._run = job, run
+class _CopyJudge:
+    """Sets the checks up once on each worker, and not for each hash."""
 
-    def setup(self) -> None:
-        self._panel = Panel(self._job.config, self._job.source.location)
+    def __init__(self, config: Settings) -> None:
+        self._config = config
 
-    def process(self, element: tuple[str, Iterable[Copy]], *_: Any, **__: Any) -> list[tuple[Any, Any]]:
-        with reporting(self._run):
-            return judge_copies(element[1], self._panel)
+    @cached_property
+    def _panel(self) -> Panel:
+        return Panel(self._config, NO_ROOT)
 
-
-def _unpack(done: Done, job: AuditJob) -> Iterator[Any]:
-    if not done.is_piece:
-        audited, copies = split_outcome(done, job)
-        yield audited
-        yield from (TaggedOutput("files", copy) for copy in copies)
+    def __call__(self, group: tuple[str, Iterable[Copy]]) -> list[tuple[Home, Finding]]:
+        return judge_copies(group[1], self._panel)
 
 
-class ConcludeAudit(beam.PTransform):
-    """The `Done` units of an `AuditJob` in, one `Ledger` out, for `CommitOutput`.
+@beam.typehints.with_input_types(SceneRef)
+@beam.typehints.with_output_types(Finding)
+class AuditScenes(beam.PTransform):
+    """`SceneRef` in, `Finding` out, without history. Bad data is a finding. It only reads, so retries are harmless.
 
-    Files are grouped by their hashes, so no worker sees more than the copies of one. Only findings and a few KB for
-    each scene reach the last step. A retry, even after the commit, gives the same history.
+    `config` is what `read_settings` gives. What it accepts is left out.
     """
 
-    def __init__(self, job: AuditJob, run: Run) -> None:
+    def __init__(self, config: Settings | None = None) -> None:
         super().__init__()
-        self._job, self._run = job, run
-        self._time = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        self._config = config or Settings()
 
-    def expand(self, input_or_inputs: PCollection) -> Any:
-        job, run = self._job, self._run
-        units: Any = input_or_inputs | "Unpack" >> beam.FlatMap(_unpack, job).with_outputs("files", main="scenes")
+    def expand(self, input_or_inputs: PCollection) -> PCollection:
+        config = self._config
+        outcomes = input_or_inputs | "Inspect" >> Step(audit_scene, None, config)
         copies = (
-            units.files
+            outcomes
+            | "Files" >> FlatMap(Outcome.copies)
             | "By content" >> beam.GroupByKey()
-            | "Judge" >> beam.ParDo(_JudgeCopies(job, run))
+            | "Judge" >> FlatMap(_CopyJudge(config))
+            | "Copies" >> Step(lambda found: Audited(findings=[found[1]]), None)
+        )
+        scenes = outcomes | "Scenes" >> Step(lambda outcome: outcome.audited, None)
+        return (scenes, copies) | Gather(Audited) | "Across scenes" >> FlatMap(all_findings, config)
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+@beam.typehints.with_input_types(SceneRef)
+@beam.typehints.with_output_types(Status)
+class WriteAudit(Writer[SceneRef, SceneInput, list[ScenePartial], Outcome]):
+    """All of a job's scenes in, one `Status` out. A retry, even after the commit, gives the same history."""
+
+    def __init__(self, job: AuditJob, run: Run) -> None:
+        super().__init__(job.work, run)
+        self._job, self._time = job, _now()
+
+    def conclude(self, done: PCollection) -> PCollection:
+        job, work, run = self._job, self._job.work, self._run
+        copies = (
+            done
+            | "Files" >> FlatMap(files_in, work)
+            | "By content" >> beam.GroupByKey()
+            | "Judge" >> FlatStep(_CopyJudge(job.config), run)
             | "By unit" >> beam.GroupByKey()
             | "Record" >> Step(record_copies, run, run)
         )
-        return (
-            (units.scenes, copies)
-            | "All" >> beam.Flatten()
-            | "Merge" >> MergeAll(Audited)
-            | "Write" >> Step(conclude, run, job, run, self._time)
-        )
+        scenes = done | "Scenes" >> FlatMap(audited_in, work)
+        return (scenes, copies) | Gather(Audited) | "Write" >> Step(conclude, run, job, run, self._time)

@@ -1,46 +1,80 @@
 """The last steps of every job. Each is safe to retry."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import PCollection
 
+from ..core.tables.parquet import PARQUET
+from ..core.work import packs
 from ..core.work.claim import Status
-from ..core.work.commit import Batch, Commit, begin_commit, finish_commit, publish, sweep, switch
+from ..core.work.commit import Batch, Commit, begin_commit, commit_here, finish_commit, publish, sweep, switch
 from ..core.work.failure import JobFailed
-from ..core.work.job import Job
+from ..core.work.job import Input
 from ..core.work.ledger import Ledger
+from ..core.work.receipts import Done
 from ..core.work.run import Run
-from .merging import MergeAll
-from .steps import Step
-from .tables import FinishTables
+from ..core.work.spec import OutputSpec
+from .adapter import FlatMap, PCollection
+from .steps import Gather, Spread, Step
 
 
 class CommitOutput(beam.PTransform):
-    """`Done` in, one `Status` out. A tuple adds collections of `Ledger`s after it, such as those of a job's documents.
+    """One or several collections of `Done` or `Ledger` in, one `Status` out.
 
     Commits only if every unit succeeded. The last step records the status in OUT, and fails the job if it is not 0.
     """
 
-    def __init__(self, job: Job, run: Run) -> None:
+    def __init__(self, spec: OutputSpec, run: Run) -> None:
         super().__init__()
-        self._job, self._run = job, run
+        self._spec, self._run = spec, run
 
-    def expand(self, input_or_inputs: Any) -> Any:
-        job, run = self._job, self._run
-        done, *ledgers = input_or_inputs if isinstance(input_or_inputs, tuple) else (input_or_inputs,)
-        begun = (
-            (done | "To ledger" >> beam.Map(lambda unit: Ledger.of(unit, run)), *ledgers)
-            | "All" >> beam.Flatten()
-            | "Tables" >> FinishTables(job, run)
-            | "Merge" >> MergeAll(Ledger)
-            | "Begin" >> Step(begin_commit, run, job, run)
+    def expand(self, input_or_inputs: PCollection | tuple[PCollection, ...]) -> PCollection:
+        spec, run = self._spec, self._run
+
+        def as_ledger(item: Done[Input] | Ledger) -> list[Ledger]:
+            return [item if isinstance(item, Ledger) else Ledger.of(item, run)]
+
+        if run.workers:  # One process has every ledger, and each stage of a graph costs it time on every rerun.
+            return input_or_inputs | Gather(Ledger, of=as_ledger) | "Commit" >> Step(_commit_here, run, spec, run)
+        collections = input_or_inputs if isinstance(input_or_inputs, tuple) else (input_or_inputs,)
+        return (
+            tuple(items | f"Ledgers {number}" >> FlatMap(as_ledger) for number, items in enumerate(collections))
+            | beam.Flatten()
+            | FinishTables(spec, run)
+            | Gather(Ledger)
+            | "Begin" >> Step(begin_commit, run, spec, run)
+            | "Publish" >> _InBatches(lambda commit: commit.to_publish, publish, run)
+            | "Switch" >> Step(switch, run, run)
+            | "Sweep" >> _InBatches(lambda commit: commit.to_sweep, sweep, run)
+            | "Finish" >> Step(_finish, run, spec, run)
         )
-        published = begun | "Publish" >> _InBatches(lambda commit: commit.to_publish, publish, run)
-        switched = published | "Switch" >> Step(switch, run, run)
-        swept = switched | "Sweep" >> _InBatches(lambda commit: commit.to_sweep, sweep, run)
-        return swept | "Finish" >> Step(_conclude, run, job, run)
+
+
+class FinishTables(beam.PTransform):
+    """`Ledger`s in, and out with merged shards in place of their fragments, and a shard for each empty table.
+
+    Only the descriptions of fragments cross a shuffle. A retry finds the shards that are already staged.
+    """
+
+    def __init__(self, spec: OutputSpec, run: Run) -> None:
+        super().__init__()
+        self._spec, self._run = spec, run
+
+    def expand(self, input_or_inputs: PCollection) -> PCollection:
+        spec, run = self._spec, self._run
+        merged = (
+            input_or_inputs
+            | "Fragments" >> FlatMap(packs.by_table)
+            | "By table" >> beam.GroupByKey()
+            | "Pack" >> Step(lambda group: list(packs.form_packs(group[1], spec.shard_size)), run)
+            | "Merge" >> Spread(packs.write_pack, run, spec, run, PARQUET)
+        )
+        empty = (
+            input_or_inputs
+            | Gather(packs.TablesSeen, of=lambda ledger: [packs.TablesSeen.of(ledger)])
+            | "Write empty" >> Step(packs.write_empty_tables, run, spec, run, PARQUET)
+        )
+        return (input_or_inputs | "Rest" >> Step(packs.without_fragments, run), merged, empty) | beam.Flatten()
 
 
 class _InBatches(beam.PTransform):
@@ -53,25 +87,19 @@ class _InBatches(beam.PTransform):
         self._batches, self._call, self._run = batches, call, run
 
     def expand(self, input_or_inputs: PCollection) -> PCollection:
-        nothing = (
-            input_or_inputs
-            | "Batches" >> beam.FlatMap(self._batches)
-            | "Spread" >> beam.Reshuffle()
-            | "Do" >> Step(self._call, self._run, self._run)
-            | "Wait" >> beam.Filter(lambda _: False)
-        )
-        return (
-            (input_or_inputs, nothing)
-            | "Both" >> beam.Flatten()
-            | "When done" >> beam.GroupBy(lambda _: 0)
-            | "Go on" >> beam.MapTuple(lambda _, commits: next(iter(commits)))
-        )
+        run = self._run
+        done = input_or_inputs | "Batches" >> Step(self._batches, run) | Spread(self._call, run, run)
+        return (input_or_inputs, done) | Gather() | "Go on" >> FlatMap(lambda found: filter(None, found))
 
 
-def _conclude(commit: Commit, job: Job, run: Run) -> Status:
+def _commit_here(ledger: Ledger, spec: OutputSpec, run: Run) -> Status:
+    return _finish(commit_here(packs.finish_tables(ledger, spec, run, PARQUET), spec, run), spec, run)
+
+
+def _finish(commit: Commit, spec: OutputSpec, run: Run) -> Status:
     status = finish_commit(commit, run)
-    if status.committed and not run.awaited:
-        job.mark_reported(run)
+    if status.committed and spec.on_reported and not run.awaited:
+        spec.on_reported(run)
     if status.status:
         raise JobFailed.of(status.status, status.message)
     return status

@@ -1,97 +1,139 @@
 """DGP scenes in a pipeline of your own. These only read, so retries are harmless, and bad data raises `DataError`."""
 
+import os
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
 
 import apache_beam as beam
-from apache_beam.pvalue import PBegin, PCollection
+import msgspec
+import pyarrow as pa
+from apache_beam.typehints.row_type import RowTypeConstraint
 
-from ..core.dgp.job import SceneJob
-from ..core.dgp.reader import read_samples
+from ..core.dgp.inputs import offered_by, require_offered
+from ..core.dgp.ref import SceneRef
+from ..core.dgp.scan import PassThrough, Span, scanning
 from ..core.dgp.scene import Scene
 from ..core.dgp.selection import Selection, Source
-from ..core.dgp.source import SceneRef
+from ..core.jobs import SceneJob
 from ..core.model.sample import LoadedSample
-from ..core.stats.document import statistics
-from ..core.stats.job import Summary, measure_scene
 from ..core.storage.files import Files
 from ..core.tables.job import table_named
 from ..core.tables.single import scene_table
-from ..core.work.plan import survey_batches
-from .merging import MergeAll
+from ..core.work.run import Run
+from .adapter import PCollection
+from .steps import Gather, Step
+from .work import ListInputs
+
+_ENCODER, _DECODER = msgspec.msgpack.Encoder(), msgspec.msgpack.Decoder(SceneRef)
+_ROW_TYPES = {
+    pa.string(): str,
+    pa.binary(): bytes,
+    pa.bool_(): bool,
+    pa.int32(): int,
+    pa.int64(): int,
+    pa.float64(): float,
+}
 
 
-class ListScenes(beam.PTransform):
-    """A pipeline in, a `SceneRef` for each scene out, spread over the workers. `source` is as on the command line."""
+class _SceneRefCoder(beam.coders.Coder):
+    """Equal references give equal bytes, which pickle does not promise."""
 
-    def __init__(self, source: str | Source, selection: Selection | None = None) -> None:
-        super().__init__()
-        self._job = SceneJob(
-            source=source if isinstance(source, Source) else Source(source), selection=selection or Selection()
-        )
+    def encode(self, value: SceneRef) -> bytes:
+        return _ENCODER.encode(value)
 
-    def expand(self, input_or_inputs: PBegin) -> Any:
-        job = self._job
-        return (
-            input_or_inputs
-            | "Start" >> beam.Impulse()
-            | "List" >> beam.FlatMap(lambda _: survey_batches(job))
-            | "Spread batches" >> beam.Reshuffle()
-            | "Survey"
-            >> beam.FlatMap(lambda batch: [item.ref for item in job.survey(batch.refs, "")]).with_output_types(SceneRef)
-            | "Spread scenes" >> beam.Reshuffle()
-        )
+    def decode(self, encoded: bytes) -> SceneRef:
+        return _DECODER.decode(encoded)
+
+    def is_deterministic(self) -> bool:
+        return True
+
+    def to_type_hint(self) -> type[SceneRef]:
+        return SceneRef
 
 
-class _OverScenes(beam.PTransform):
+beam.coders.registry.register_coder(SceneRef, _SceneRefCoder)
+
+
+@beam.typehints.with_output_types(SceneRef)
+class ListScenes(ListInputs[SceneRef]):
+    """A pipeline in, a `SceneRef` for each scene out. Each carries the `selection`, so later steps need not repeat it.
+
+    `source` is as on the command line. A name in the selection that no scene has is an error. The scenes are spread
+    over the workers, unless they go straight to a writer, whose `run` is given here too.
+    """
+
+    def __init__(
+        self, source: str | os.PathLike[str] | Source, selection: Selection | None = None, run: Run | None = None
+    ) -> None:
+        source = source if isinstance(source, Source) else Source(os.fspath(source))
+        super().__init__(SceneJob(source=source, selection=selection or Selection()).inputs, run)
+
+
+class OverScenes(beam.PTransform):
+    """Reads what its scenes were listed with, apart from any sensors, annotations or autolabels in `selection`."""
+
     def __init__(self, selection: Selection | None = None) -> None:
         super().__init__()
         self._selection = selection or Selection()
 
+    def _selected(self, scenes: PCollection) -> PCollection:
+        selection = self._selection
+        given = {name: getattr(selection, name) for name in ("sensors", "annotations", "autolabels")}
+        if not (names := {name: value for name, value in given.items() if value is not None}):
+            return scenes
+        scenes = scenes | "Select" >> Step(lambda ref: replace(ref, selection=replace(ref.selection, **names)), None)
+        _ = (
+            scenes
+            | "Names" >> Step(offered_by, None)
+            | "All names" >> Gather()
+            | "Check" >> Step(require_offered, None, selection)
+        )
+        return scenes
 
-class ReadSamples(_OverScenes):
+
+@beam.typehints.with_input_types(SceneRef)
+class ReadSamples(OverScenes):
     """`SceneRef` in, `(SceneRef, LoadedSample)` out. Samples hold sensor data: reduce them before a shuffle."""
 
-    def expand(self, input_or_inputs: PCollection) -> Any:
-        return input_or_inputs | "Read" >> beam.FlatMap(_read_samples, self._selection)
+    def expand(self, input_or_inputs: PCollection) -> PCollection:
+        read = beam.FlatMap(_read_samples).with_output_types(tuple[SceneRef, LoadedSample])
+        return self._selected(input_or_inputs) | "Read" >> read
 
 
-def _read_samples(ref: SceneRef, selection: Selection) -> Iterator[tuple[SceneRef, LoadedSample]]:
+def _read_samples(ref: SceneRef) -> Iterator[tuple[SceneRef, LoadedSample]]:
     with Files() as files:
-        scene = Scene(ref, files)
-        for loaded in read_samples(scene, range(len(scene)), selection):
+        for loaded in scanning(PassThrough(Span.of(Scene(ref, files)))):
             yield ref, loaded
 
 
-class ReadTable(_OverScenes):
-    """`SceneRef` in, the rows of one table of `export` out, as dicts. Only the files that it needs are read."""
+@beam.typehints.with_input_types(SceneRef)
+class ReadTable(OverScenes):
+    """`SceneRef` in, the rows of one table of `export` out. Only the files that it needs are read.
 
-    def __init__(self, table: str, selection: Selection | None = None) -> None:
+    They are dicts, or with `as_rows` Beam's own rows, which have a schema.
+    """
+
+    def __init__(self, table: str, selection: Selection | None = None, *, as_rows: bool = False) -> None:
         super().__init__(selection)
-        self._table = table_named(table).name
+        self._table, self._as_rows = table_named(table), as_rows
 
-    def expand(self, input_or_inputs: PCollection) -> Any:
-        return input_or_inputs | "Read" >> beam.FlatMap(_read_table, self._table, self._selection)
+    def default_label(self) -> str:
+        return f"ReadTable({self._table.name})"
+
+    def expand(self, input_or_inputs: PCollection) -> PCollection:
+        read = beam.FlatMap(_read_table, self._table.name).with_output_types(dict[str, beam.typehints.Any])
+        rows = self._selected(input_or_inputs) | "Read" >> read
+        if not self._as_rows:
+            return rows
+        row_type = RowTypeConstraint.from_fields([(field.name, _row_type(field.type)) for field in self._table.schema])
+        return rows | "As rows" >> beam.Map(lambda row: beam.Row(**row)).with_output_types(row_type)
 
 
-def _read_table(ref: SceneRef, table: str, selection: Selection) -> Iterator[dict[str, Any]]:
+def _row_type(type_: pa.DataType) -> object:
+    """Times, lists, structs and ids that may pass 2^63 stay the Python values that they are in a dict."""
+    return _ROW_TYPES[type_] | None if type_ in _ROW_TYPES else beam.typehints.Any
+
+
+def _read_table(ref: SceneRef, table: str) -> Iterator[dict[str, object]]:
     with Files() as files:
-        yield from scene_table(Scene(ref, files), table_named(table), selection)
-
-
-class ComputeStatistics(_OverScenes):
-    """`SceneRef` in, one dict like `statistics.json` out."""
-
-    def expand(self, input_or_inputs: PCollection) -> Any:
-        return (
-            input_or_inputs
-            | "Measure" >> beam.Map(_summarize, self._selection)
-            | "Merge" >> MergeAll(Summary)
-            | "Report" >> beam.Map(lambda summary: statistics(summary.total))
-        )
-
-
-def _summarize(ref: SceneRef, selection: Selection) -> Summary:
-    with Files() as files:
-        scene = Scene(ref, files)
-        return Summary.of([measure_scene(scene, range(len(scene)), selection)], ref.splits)
+        yield from scene_table(Span.of(Scene(ref, files)), table_named(table))

@@ -1,20 +1,26 @@
-"""A step of a job, whose errors keep their exit status."""
+"""What the other transforms are made of: a step, one way to spread work, and one way to gather it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Protocol, Self
 
 import apache_beam as beam
+from apache_beam.pvalue import AsList
 
 from ..core.errors import RunError, ScenebeamError
 from ..core.work.claim import blaming_newer_run, record_status
 from ..core.work.failure import JobFailed
+from ..core.work.pool import map_in_processes
 from ..core.work.run import Run
+from .adapter import FlatMap, MergeFn, PCollection
 
 
 @contextmanager
-def reporting(run: Run) -> Iterator[None]:
-    """Lets one of our errors out of a pipeline with its status. A remote job, which may have no driver, records it."""
+def reporting(run: Run | None) -> Iterator[None]:
+    """Lets one of our errors out of a job with its status. A remote job, which may have no driver, records it."""
+    if run is None:
+        yield
+        return
     try:
         with blaming_newer_run(run):
             yield
@@ -28,11 +34,89 @@ def reporting(run: Run) -> Iterator[None]:
         raise JobFailed.because(error) from error
 
 
-def Step(call: Callable[..., Any], run: Run, *args: Any) -> beam.PTransform:
-    """`beam.Map(call, *args)` for a step of a job, whose errors keep their exit status."""
+def FlatStep(call: Callable[..., Iterable[object]], run: Run | None, *args: object) -> beam.ParDo:
+    """`beam.FlatMap(call, *args)`. As a step of a `run`, its errors keep their exit status."""
 
-    def step(element: Any) -> Any:
+    def step(element: object, *given: object) -> Iterator[object]:
         with reporting(run):
-            return call(element, *args)
+            yield from call(element, *given)
 
-    return beam.Map(step)
+    return FlatMap(step, *args)
+
+
+def Step(call: Callable[..., object], run: Run | None, *args: object) -> beam.ParDo:
+    """The same for `beam.Map`."""
+    return FlatStep(lambda *given: [call(*given)], run, *args)
+
+
+class Spread(beam.PTransform):
+    """Lists in, `call(item, *args)` of each item out, on the run's local processes or else the runner's workers."""
+
+    def __init__(self, call: Callable[..., object], run: Run | None, *args: object) -> None:
+        super().__init__()
+        self._call, self._run, self._args = call, run, args
+
+    def expand(self, input_or_inputs: PCollection) -> PCollection:
+        call, run, args = self._call, self._run, self._args
+        if run and (workers := run.workers):
+            return input_or_inputs | "In pool" >> FlatStep(
+                lambda items: map_in_processes(call, items, workers, *args), run
+            )
+        return input_or_inputs | "Unpack" >> FlatMap(iter) | beam.Reshuffle() | "Do" >> Step(call, run, *args)
+
+
+class Mergeable(Protocol):
+    def absorb(self, others: Iterable[Self]) -> Self:
+        """Adds the others to this value, and leaves them as they were."""
+        ...
+
+
+class Collected(list[object]):
+    """Elements that merge by standing side by side, in no order."""
+
+    def absorb(self, others: Iterable["Collected"]) -> Self:
+        for other in others:
+            self.extend(other)
+        return self
+
+
+class Gather(beam.PTransform):
+    """One or several collections in, one element out: a list of their elements, or the sum of values that merge.
+
+    Args:
+        empty: Makes the value that changes nothing.
+        of: Gives the values that an element stands for; by default, itself.
+        even_if_empty: Whether no elements give the empty value, and not nothing. That takes another stage.
+    """
+
+    def __init__(
+        self,
+        empty: Callable[[], Mergeable] = Collected,
+        of: Callable[..., Iterable[Mergeable]] | None = None,
+        even_if_empty: bool = False,
+    ) -> None:
+        super().__init__()
+        self._empty, self._even_if_empty = empty, even_if_empty
+        self._of = of or (_collected if empty is Collected else _itself)
+
+    def expand(self, input_or_inputs: PCollection | tuple[PCollection, ...]) -> PCollection:
+        empty, of = self._empty, self._of
+        collections = input_or_inputs if isinstance(input_or_inputs, tuple) else (input_or_inputs,)
+        keyed = [
+            collection | f"Key {number}" >> FlatMap(lambda element: [(0, value) for value in of(element)])
+            for number, collection in enumerate(collections)
+        ]
+        joined = keyed[0] if len(keyed) == 1 else tuple(keyed) | beam.Flatten()
+        merged = joined | "Merge" >> beam.CombinePerKey(MergeFn(empty))
+        if not self._even_if_empty:
+            return merged | "Value" >> FlatMap(lambda pair: [pair[1]])
+        value = FlatMap(lambda _, pairs: [pairs[0][1] if pairs else empty()], AsList(merged))
+        return collections[0].pipeline | beam.Impulse() | "Value" >> value
+
+
+def _collected(element: object) -> list[Collected]:
+    return [Collected([element])]
+
+
+def _itself(element: Mergeable) -> list[Mergeable]:
+    return [element]

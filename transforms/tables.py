@@ -1,52 +1,54 @@
-"""The step between the units' work and the commit that gives every table its shards."""
-
-from collections.abc import Iterable
-from typing import Any
+"""Scenes as Parquet tables, or as records to train on."""
 
 import apache_beam as beam
-from apache_beam.pvalue import PCollection
 
-from ..core.tables.parquet import PARQUET
-from ..core.work import packs
-from ..core.work.job import Job
-from ..core.work.ledger import Ledger
-from ..core.work.run import Run
-from .merging import MergeAll
-from .steps import Step, reporting
+from ..core.dgp.job import SceneInput
+from ..core.dgp.ref import SceneRef
+from ..core.layouts.description import Format
+from ..core.layouts.job import RecordsInput, RecordsWork, describe_records
+from ..core.layouts.outcome import Outcome
+from ..core.layouts.recipe import Recipe
+from ..core.layouts.records import LayoutName
+from ..core.tables.job import TablesPart, TablesWork
+from ..core.tables.rows import Payloads
+from ..core.tables.training_ids import TrainingIds, keep_training_ids
+from ..core.work.claim import Status
+from ..core.work.spec import SHARD_BYTES
+from .adapter import PCollection
+from .steps import Gather, Step
+from .work import Out, Writer
 
 
-class FinishTables(beam.PTransform):
-    """`Ledger`s in, and out with merged shards in place of their fragments, and a shard for each empty table.
+@beam.typehints.with_input_types(SceneRef)
+@beam.typehints.with_output_types(Status)
+class WriteTables(Writer[SceneRef, SceneInput, TablesPart, TrainingIds]):
+    """`SceneRef` in, one `Status` out. Writes what `export` does, or with `payloads="none"` what `index` does."""
 
-    Only the descriptions of fragments cross a shuffle. A retry finds the shards that are already staged.
-    """
+    def __init__(self, out: Out, payloads: Payloads = "embed", shard_size: int = SHARD_BYTES) -> None:
+        super().__init__(TablesWork(payloads=payloads, shard_size=shard_size), out)
 
-    def __init__(self, job: Job, run: Run) -> None:
-        super().__init__()
-        self._job, self._run = job, run
+    def conclude(self, done: PCollection) -> PCollection:
+        work, run = self._work, self._run
+        training_ids = done | Gather(TrainingIds, of=lambda each: each.results(work))
+        return training_ids | "Compare training ids" >> Step(keep_training_ids, run, run)
 
-    def expand(self, input_or_inputs: PCollection) -> Any:
-        job, run = self._job, self._run
 
-        def locally(group: tuple[int, Iterable[Ledger]]) -> list[Ledger]:
-            with reporting(run):
-                return packs.finish_tables(list(group[1]), job, run, PARQUET)
+@beam.typehints.with_input_types(SceneRef)
+@beam.typehints.with_output_types(Status)
+class WriteRecords(Writer[SceneRef, RecordsInput, Outcome, Outcome]):
+    """`SceneRef` in, one `Status` out. Writes what `export` does with this `layout` and `format`."""
 
-        if run.workers:  # One process has every ledger, and each step of a graph costs it time on every rerun.
-            return input_or_inputs | "Gather" >> beam.GroupBy(lambda _: 0) | "Finish" >> beam.FlatMap(locally)
-        merged = (
-            input_or_inputs
-            | "Fragments" >> beam.FlatMap(packs.by_table)
-            | "By table" >> beam.GroupByKey()
-            | "Pack" >> beam.FlatMap(lambda group: packs.form_packs(group[1], job.shard_target()))
-            | "Spread" >> beam.Reshuffle()
-            | "Merge" >> Step(packs.write_pack, run, job, run, PARQUET)
+    def __init__(
+        self,
+        out: Out,
+        layout: LayoutName = "samples",
+        format: Format = "parquet",
+        recipe: Recipe | None = None,
+        shard_size: int = SHARD_BYTES,
+    ) -> None:
+        super().__init__(
+            RecordsWork(layout=layout, format=format, recipe=recipe or Recipe(), shard_size=shard_size), out
         )
-        empty = (
-            input_or_inputs
-            | "Tables seen" >> beam.Map(packs.TablesSeen.of)
-            | "All tables" >> MergeAll(packs.TablesSeen)
-            | "Write empty" >> Step(packs.write_empty_tables, run, job, run, PARQUET)
-        )
-        rest = input_or_inputs | "Rest" >> beam.Map(packs.without_fragments)
-        return (rest, merged, empty) | "All" >> beam.Flatten()
+
+    def conclude(self, done: PCollection) -> PCollection:
+        return done | Gather() | "Describe" >> Step(describe_records, self._run, self._work, self._run)

@@ -1,21 +1,26 @@
-"""Writes a Waymo submission from a model that runs in Beam."""
+"""Waymo submissions and scores: from a model that runs in Beam, or from a source."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, cast
+from typing import Generic
 
 import apache_beam as beam
-from apache_beam.pvalue import AsList, PCollection
+from apache_beam.pvalue import AsList
 
 from ..core.errors import UsageError
 from ..core.storage import urls
 from ..core.waymo.jobs.assembly import Span
+from ..core.waymo.jobs.base import FedJob
+from ..core.waymo.jobs.feeds import F, T
 from ..core.waymo.jobs.streamed import StreamedJob
 from ..core.waymo.metadata import metadata_message, read_metadata, read_scenario_ids
 from ..core.waymo.packing import ModelOutput
+from ..core.work.job import Input, Ref
 from ..core.work.run import Run
+from .adapter import PCollection
 from .commit import CommitOutput
-from .steps import Step, reporting
+from .steps import FlatStep, Gather, Step
+from .work import Writer
 
 Location = str | os.PathLike[str]
 
@@ -56,20 +61,29 @@ class WriteOccupancySubmission(beam.PTransform):
         self._job = StreamedJob(metadata=message.SerializeToString(), logits=logits, scenario_ids=ids)
         self._run = Run(out=os.fspath(out), replace=replace)
 
-    def expand(self, input_or_inputs: PCollection) -> Any:
+    def expand(self, input_or_inputs: PCollection) -> PCollection:
         job, run = self._job, self._run
 
         def stage(scenario: tuple[str | bytes, ModelOutput], _claimed: list[None]) -> Iterator[Span]:
-            with reporting(run):
-                if span := job.stage_scenario(*scenario, run):
-                    yield span
+            if span := job.stage_scenario(*scenario, run):
+                yield span
 
-        claimed = input_or_inputs.pipeline | "Start" >> beam.Impulse() | "Claim" >> Step(lambda _: job.begin(run), run)
-        spans = input_or_inputs | "Pack" >> beam.FlatMap(stage, AsList(cast(PCollection, claimed)))
-        archive = (
-            claimed
-            | "Gather" >> beam.Map(lambda _, staged: staged, AsList(cast(PCollection, spans)))
-            | "Assemble" >> Step(job.finish, run, run)
+        claimed = input_or_inputs.pipeline | beam.Impulse() | "Claim" >> Step(lambda _: job.begin(run), run)
+        spans = input_or_inputs | "Pack" >> FlatStep(stage, run, AsList(claimed))
+        return (
+            (claimed, spans)
+            | Gather()
+            | "Assemble" >> Step(lambda found: job.finish(list(filter(None, found)), run), run)
+            | CommitOutput(job.spec(), run)
         )
-        no_units = claimed | "No units" >> beam.Filter(lambda _: False)
-        return (no_units, archive) | "Commit" >> CommitOutput(job, run)
+
+
+class WriteWaymoResult(Writer[Ref, Input, T, T], Generic[F, T]):
+    """The references of a job's feed in, one `Status` out. Writes its submission or its scores."""
+
+    def __init__(self, job: FedJob[F, T], run: Run) -> None:
+        super().__init__(job, run)
+        self._job = job
+
+    def conclude(self, done: PCollection) -> PCollection:
+        return done | Gather() | "Conclude" >> Step(self._job.conclude, self._run, self._run)

@@ -1,88 +1,101 @@
-"""The steps that every job is made of. Each is safe to retry."""
+"""The steps that every job is made of, up to its conclusions. Each is safe to retry."""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+import os
+from collections.abc import Iterator
+from typing import Generic
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
-from apache_beam.pvalue import AsList, PBegin, PCollection
+from apache_beam.pvalue import AsList, PBegin
 
+from ..core.storage import urls
 from ..core.tables.parquet import PARQUET
 from ..core.work import progress
-from ..core.work.earlier import FoundPacks, pack_receipt_paths, valid_pack_receipt
-from ..core.work.job import Inventory, Job, Unit
-from ..core.work.plan import plan_units, survey_batch, survey_batches
+from ..core.work.earlier import pack_receipt_paths, valid_pack_receipt
+from ..core.work.job import In, InputSource, Part, R, Result, Unit, Work, digest
+from ..core.work.plan import checked, examine, find_batches, list_inputs, plan_units, take_inventory
 from ..core.work.pool import map_in_processes
-from ..core.work.receipts import Done, join_pieces, process_unit
+from ..core.work.receipts import Done, join_pieces, joining, process_unit
 from ..core.work.run import Run
-from .steps import Step, reporting
+from .adapter import FlatMap, PCollection
+from .commit import CommitOutput
+from .steps import FlatStep, Gather, Spread, Step
+
+Out = str | os.PathLike[str] | Run
+"""A folder to write, or a `Run`, which also says how."""
 
 
-class _Spread(beam.PTransform):
-    """`call(element, *args)` on every worker there is: the run's pool of local processes, or else the runner's."""
+def _label(transform: beam.PTransform, run: Run) -> str:
+    """Jobs on one pipeline write different folders, so their steps get different names."""
+    return f"{type(transform).__name__}({urls.name(run.out)}-{digest(run.out)[:6]})"
 
-    def __init__(self, call: Callable[..., Any], run: Run, *args: Any) -> None:
+
+class ListInputs(beam.PTransform, Generic[R]):
+    """A pipeline in, a surveyed reference to each input of a source out.
+
+    They are spread over the workers, unless they are for a `run`, whose writer would only gather them again.
+    """
+
+    def __init__(self, source: InputSource[R], run: Run | None = None) -> None:
         super().__init__()
-        self._call, self._run, self._args = call, run, args
+        self._source, self._run = source, run
 
-    def expand(self, input_or_inputs: PCollection) -> Any:
-        call, run, args = self._call, self._run, self._args
+    def default_label(self) -> str:
+        return _label(self, self._run) if self._run else type(self).__name__
 
-        def in_pool(elements: list[Any]) -> Iterator[Any]:
-            with reporting(run):
-                yield from map_in_processes(call, elements, run.workers, *args)
-
-        if run.workers:
-            return input_or_inputs | "Hand to pool" >> beam.FlatMap(in_pool)
-        return (
-            input_or_inputs | "Unpack" >> beam.FlatMap() | "Spread" >> beam.Reshuffle() | "Do" >> Step(call, run, *args)
+    def expand(self, input_or_inputs: PBegin) -> PCollection:
+        source, run = self._source, self._run
+        start = input_or_inputs | beam.Impulse()
+        if run and run.workers:
+            return start | "List" >> FlatStep(lambda _: list_inputs(source, run.out, run.workers), run)
+        refs = (
+            start
+            | "List" >> Step(lambda _: find_batches(source), run)
+            | "Survey" >> Spread(source.survey, run, run.out if run else "")
+            | Gather()
+            | "Check" >> FlatStep(checked, run, source)
         )
+        return refs if run else refs | beam.Reshuffle()
 
 
-class _JobStep(beam.PTransform):
-    def __init__(self, job: Job, run: Run) -> None:
-        super().__init__()
-        self._job, self._run = job, run
-
-
-class ProcessUnits(_JobStep):
-    """A pipeline in, a `Done` for each unit out. Surveys the source, claims OUT, and does or reuses the units.
+class ProcessUnits(beam.PTransform, Generic[R, In, Part, Result]):
+    """References in, a `Done` for each unit out. Claims OUT, and does or reuses the units.
 
     Only references, receipts and summaries cross a shuffle. Shards wait under `OUT/_work/` for `CommitOutput`.
     """
 
-    def expand(self, input_or_inputs: PBegin) -> Any:
-        job, run = self._job, self._run
-        start = input_or_inputs | "Start" >> beam.Impulse()
-        side_inputs = []
+    def __init__(self, work: Work[R, In, Part, Result], run: Run) -> None:
+        super().__init__()
+        self._work, self._run = work, run
+
+    def expand(self, input_or_inputs: PCollection) -> PCollection:
+        work, run = self._work, self._run
+        batches = input_or_inputs | Gather(even_if_empty=True) | "Cost" >> Step(take_inventory, run, work)
+        if work.examines:
+            batches = batches | "Examine" >> Spread(examine, run, work) | "Examined" >> Gather()
+        packs = []
         if run.full:  # It checks the hash of every merged shard, which is too much for the one worker that plans.
-            paths: Any = start | "List packs" >> Step(lambda _: pack_receipt_paths(run), run)
-            side_inputs.append(AsList(paths | "Check packs" >> _Spread(valid_pack_receipt, run, run)))
-
-        def plan(surveyed: tuple[int, Iterable[Inventory]], packs: FoundPacks = None) -> list[Unit]:
-            with reporting(run):
-                return plan_units(list(surveyed[1]), job, run, packs)
-
-        done = (
-            start
-            | "List" >> Step(lambda _: survey_batches(job), run)
-            | "Survey" >> _Spread(survey_batch, run, job, run)
-            | "Gather" >> beam.GroupBy(lambda _: 0)
-            | "Plan" >> beam.Map(plan, *side_inputs)
-            | "Work" >> _Spread(process_unit, run, job, run, PARQUET)
-            | "Count" >> beam.Map(_count)
-        )
+            paths = input_or_inputs.pipeline | beam.Impulse() | "Packs" >> Step(lambda _: pack_receipt_paths(run), run)
+            packs.append(AsList(paths | "Check packs" >> Spread(valid_pack_receipt, run, run)))
+        units = batches | "Plan" >> Step(plan_units, run, work, run, *packs)
+        if run.workers:
+            return units | "Work" >> FlatStep(_work_in_pool, run, work, run)
+        done = units | "Work" >> Spread(lambda unit: _counted(process_unit(unit, work, run, PARQUET)), run)
         joined = (
             done
-            | "Pieces" >> beam.Filter(lambda unit: unit.is_piece)
-            | "By input" >> beam.GroupBy(lambda piece: piece.unit.inputs[0].name)
-            | "Join" >> Step(lambda group: list(join_pieces(group[1], job, run, PARQUET)), run)
-            | "Unpack" >> beam.FlatMap()
+            | "Pieces" >> FlatMap(lambda each: [(each.unit.place, each)] if each.is_piece else [])
+            | "By input" >> beam.GroupByKey()
+            | "Join" >> FlatStep(lambda group: join_pieces(group[1], work, run, PARQUET), run)
         )
-        return (done | "Whole" >> beam.Filter(lambda unit: not unit.is_piece), joined) | "All" >> beam.Flatten()
+        return (done | "Whole" >> FlatMap(lambda each: [] if each.is_piece else [each]), joined) | beam.Flatten()
 
 
-def _count(done: Done) -> Done:
+def _work_in_pool(units: list[Unit[In]], work: Work[R, In, Part, Result], run: Run) -> Iterator[Done[In]]:
+    finished = map_in_processes(process_unit, units, run.workers, work, run, PARQUET)
+    return joining(map(_counted, finished), work, run, PARQUET)
+
+
+def _counted(done: Done[In]) -> Done[In]:
     unit, receipt = done.unit, done.receipt
     counts = {
         "scenes": len(unit.inputs) if unit.piece == 0 else 0,
@@ -99,13 +112,24 @@ def _count(done: Done) -> Done:
     return done
 
 
-class Results(beam.PTransform):
-    """`Done` in, the job's `Result` for each unit of whole inputs out."""
+class Writer(beam.PTransform, Generic[R, In, Part, Result]):
+    """References in, one `Status` out: does or reuses the units of some work, concludes, and commits.
 
-    def __init__(self, job: Job) -> None:
+    A status other than 0 fails the pipeline. A retry, or a later run, reuses whatever is done.
+    """
+
+    def __init__(self, work: Work[R, In, Part, Result], out: Out) -> None:
         super().__init__()
-        self._job = job
+        self._work = work
+        self._run = out if isinstance(out, Run) else Run(out=os.fspath(out))
 
-    def expand(self, input_or_inputs: PCollection) -> Any:
-        job = self._job
-        return input_or_inputs | "Decode" >> beam.FlatMap(lambda done: [] if done.is_piece else [done.result(job)])
+    def default_label(self) -> str:
+        return _label(self, self._run)
+
+    def expand(self, input_or_inputs: PCollection) -> PCollection:
+        done = input_or_inputs | ProcessUnits(self._work, self._run)
+        return (done, self.conclude(done)) | CommitOutput(self._work.spec(), self._run)
+
+    def conclude(self, done: PCollection) -> PCollection:
+        """`Done` in, `Ledger`s out, with the job's documents and its verdict."""
+        raise NotImplementedError

@@ -1,6 +1,7 @@
 """Finds the scenes to audit, even if an index is broken, and reads the indexes for the checks."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
@@ -35,7 +36,7 @@ def _json_files(folder: str) -> list[str]:
 def _search(source: Source, home: str) -> Dataset | None:
     for depth in _DEPTHS:
         with suppress(UsageError, DataError):
-            return find_scenes(msgspec.structs.replace(source, location=f"{home}/{depth}/scene*.json"))
+            return find_scenes(replace(source, location=f"{home}/{depth}/scene*.json"))
     return None
 
 

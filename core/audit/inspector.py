@@ -10,31 +10,29 @@ import numpy as np
 from ..arrays import Npz
 from ..dgp.agents import read_agents
 from ..dgp.listing import list_folder
-from ..dgp.reader import read_samples, selected_ontologies
-from ..dgp.scene import Scene
-from ..dgp.selection import Selection
-from ..dgp.tracks import Tracker
+from ..dgp.reader import selected_ontologies
+from ..dgp.scan import Consumer, Span
 from ..errors import DataError
 from ..model.images import ImageFile, read_image
 from ..model.labels import BOXES_3D, Labels
 from ..model.pose import Pose
-from ..model.sample import Frame
+from ..model.sample import Frame, LoadedSample
 from ..problems import Problem
 from ..schema.records import load_json
-from ..stats.collect import Collector, Measured
-from ..stats.job import ScenePart
+from ..stats.collect import Measured
+from ..stats.job import Measurer, ScenePart
 from ..stats.tally import Tally, add, branch
 from ..storage import urls
 from .findings import Finding, short_hash
 from .names import sha1
 from .panel import Panel
 from .sizes import PLAUSIBLE, diagonal_bin
-from .views import FileView, FrameView, Gap, Json, LabelView, SceneFacts, SceneView, Shot, Sighting
+from .views import FileView, Shot, FrameView, Gap, Json, LabelView, SceneFacts, SceneView, Sighting
 
 Track = tuple[str, str, int]
 
 
-class Stretch(msgspec.Struct):
+class ScenePartial(msgspec.Struct):
     """What a range of a scene's samples gave. A track's first and last box are kept, to follow it across a cut.
 
     `singles` are occurrences that are not yet in the table, and `findings` sum up those that are.
@@ -46,7 +44,7 @@ class Stretch(msgspec.Struct):
     stored: Json = {}
     ontologies: dict[str, dict[int, str]] = {}
     training_ids: dict[str, dict[str, int]] = {}
-    shots: list[Shot] = []
+    frames: list[Shot] = []
     firsts: list[Sighting] = []
     lasts: list[Sighting] = []
     singles: list[Finding] = []
@@ -69,54 +67,65 @@ def extremes_of(boxes: list[Sighting]) -> list[Sighting]:
     return found
 
 
-class Inspector:
-    """Give `report` and `watch` to a unit's scenes, and each scene to `inspect`.
+class Witness:
+    """Is given to scenes as their `report` and `watch`, and keeps what it is told until that has been checked.
 
-    Every piece of a cut scene meets the files of the whole scene, and only the `first` audits them.
+    Every piece of a cut scene meets the files of the whole scene, and only the first audits them.
     """
 
-    def __init__(self, panel: Panel, selection: Selection, first: bool, out: str) -> None:
-        self._panel, self._selection, self._first, self._out = panel, selection, first, out
-        self._problems: dict[Problem, None] = {}
-        self._watched: dict[str, FileView] = {}
+    def __init__(self, panel: Panel, is_first: bool) -> None:
+        self.panel, self._is_first = panel, is_first
+        self.problems: dict[Problem, None] = {}
+        self.files: dict[str, FileView] = {}
 
     def report(self, problem: Problem) -> None:
-        self._problems[problem] = None
+        self.problems[problem] = None
 
     def watch(self, url: str, role: str, data: bytes, unknown: list[str]) -> None:
-        self._watched[url] = FileView(url, role, data, sha1(data), unknown)
+        self.files[url] = FileView(url, role, data, sha1(data), unknown)
 
-    def show_problems(self, positions: range = range(0)) -> None:
-        for problem in self._problems:
-            if self._first if problem.sample is None else problem.sample in positions:
-                self._panel.show("problem", problem, problem.scene, problem.sample, problem.sensor, problem.path)
-        self._problems.clear()
+    def check_problems(self, positions: range = range(0)) -> None:
+        for problem in self.problems:
+            if self._is_first if problem.sample is None else problem.sample in positions:
+                self.panel.show("problem", problem, problem.scene, problem.sample, problem.sensor, problem.path)
+        self.problems.clear()
 
-    def inspect(self, scene: Scene, positions: range) -> Stretch:
-        self._scene, self._name = scene, scene.ref.name
-        self._stretch = stretch = Stretch(SceneFacts(scene.ref.name, scene.ref.splits, readable=True))
+
+class Inspector(Consumer[ScenePartial]):
+    """The span's scene must have been opened with the `witness`. The folder `out` is no part of it."""
+
+    needs_listed_autolabels = True
+
+    def __init__(self, span: Span, witness: Witness, out: str) -> None:
+        super().__init__(span)
+        self._scene, self._name, self._out = span.scene, span.scene.ref.name, out
+        self._witness, self._panel = witness, witness.panel
+        self._partial = ScenePartial(SceneFacts(self._name, span.scene.ref.splits, readable=True))
         self._lasts: dict[Track, Sighting] = {}
         self._unusual: list[Sighting] = []
-        collector, tracker = Collector(scene, self._selection, self._first, checksums=True), Tracker()
-        if self._first:
+        self._measurer = Measurer(span, checksums=True)
+        if span.is_first:
             self._inspect_whole()
-        for loaded in read_samples(scene, positions, self._selection, missing_autolabels_are_bad=True):
-            measured = collector.add(loaded)
-            tracker.add(loaded)
-            has_lidar_boxes = any(_has_boxes(frame) for frame in loaded.frames if frame.datum.type == "point_cloud")
-            for frame, values in zip(loaded.frames, measured, strict=True):
-                self._inspect_frame(frame, values, frame.datum.type == "point_cloud" or not has_lidar_boxes)
-            self._watched.clear()
-        self._watched.clear()
-        own = (problem for problem in self._problems if problem.scene == self._name)
-        stretch.facts.gaps = [Gap(self._name, problem.role, problem.sample, problem.sensor) for problem in own]
-        self.show_problems(positions)
-        stretch.measured = ScenePart(self._name, collector.finish(), tracker.tracks)
-        stretch.lasts, stretch.facts.extremes = list(self._lasts.values()), extremes_of(self._unusual)
-        return stretch
+
+    def add(self, loaded: LoadedSample) -> None:
+        self._measurer.add(loaded)
+        has_lidar_boxes = any(_has_boxes(frame) for frame in loaded.frames if frame.datum.type == "point_cloud")
+        for frame, values in zip(loaded.frames, self._measurer.measured, strict=True):
+            self._inspect_frame(frame, values, frame.datum.type == "point_cloud" or not has_lidar_boxes)
+        self._witness.files.clear()
+
+    def finish(self) -> ScenePartial:
+        partial = self._partial
+        self._witness.files.clear()
+        own = (problem for problem in self._witness.problems if problem.scene == self._name)
+        partial.facts.gaps = [Gap(self._name, problem.role, problem.sample, problem.sensor) for problem in own]
+        self._witness.check_problems(self.span.positions)
+        partial.measured = self._measurer.finish()
+        partial.lasts, partial.facts.extremes = list(self._lasts.values()), extremes_of(self._unusual)
+        return partial
 
     def _inspect_whole(self) -> None:
-        scene, chosen, stretch = self._scene, self._selection, self._stretch
+        scene, chosen, partial = self._scene, self.selection, self._partial
         samples = [scene.sample(position) for position in range(len(scene))]
         whole = {sample.position for sample in samples if len(sample.datums) == len(set(sample.datum_keys))}
         for sample in samples:
@@ -132,27 +141,27 @@ class Inspector:
                     raw: f"{c.name} ({'thing' if c.is_thing else 'stuff'}, #{''.join(f'{n:02x}' for n in c.color)})"
                     for raw, c in ontology.classes.items()
                 }
-                stretch.ontologies[digest := short_hash(described)] = described
+                partial.ontologies[digest := short_hash(described)] = described
                 training_ids = {ontology.label(raw): number for raw, number in ontology.contiguous.items()}
-                stretch.training_ids[f"{kind.key} {digest}"] = training_ids
-                stretch.facts.ontologies[kind.key] = digest, urls.relative(ontology.url, scene.ref.root)
+                partial.training_ids[f"{kind.key} {digest}"] = training_ids
+                partial.facts.ontologies[kind.key] = digest, urls.relative(ontology.url, scene.ref.root)
         if not chosen.sensors:  # A value that is not finite becomes `None`, as it would in a receipt.
-            stretch.stored = msgspec.json.decode(msgspec.json.encode(scene.info.statistics or {}))
+            partial.stored = msgspec.json.decode(msgspec.json.encode(scene.info.statistics or {}))
         folder = scene.ref.folder
         listed = [f"{folder}/{entry.path}" for entry in list_folder(folder, without=self._out).files]
-        bad = {problem.path: problem.role for problem in self._problems if problem.sample is None}
-        view = SceneView(scene, samples, whole, agents, listed, set(self._watched), bad)
+        bad = {problem.path: problem.role for problem in self._witness.problems if problem.sample is None}
+        view = SceneView(scene, samples, whole, agents, listed, set(self._witness.files), bad)
         self._panel.show("scene", view, self._name, url=scene.ref.url)
-        for url in list(self._watched):
+        for url in list(self._witness.files):
             self._inspect_file(url)
 
     def _inspect_file(self, url: str, sample: int | None = None, sensor: str | None = None) -> str:
         """Gives a short hash of its bytes, or nothing if it could not be read."""
-        file = self._watched.get(url)
+        file = self._witness.files.get(url)
         if file is None:
             return ""
         self._panel.show("file", file, self._name, sample, sensor, url)
-        self._stretch.facts.content += int(file.sha1[:12], 16)
+        self._partial.facts.content += int(file.sha1[:12], 16)
         return file.sha1[:20]
 
     def _inspect_frame(self, frame: Frame, measured: Measured | None, has_the_boxes: bool) -> None:
@@ -163,7 +172,7 @@ class Inspector:
         digest = self._inspect_file(frame.url, datum.sample, datum.sensor)
         show("frame", view, *place, frame.url)
         if payload is None:
-            add(self._stretch.tally, {"unread": {datum.type: 1}})
+            add(self._partial.tally, {"unread": {datum.type: 1}})
         else:
             show(datum.type, view, *place, frame.url)
         # Frames that show nothing are alike without being copies.
@@ -171,8 +180,8 @@ class Inspector:
         hashes = ("", "")
         if measured and any((moments.stddev or 0) > least for moments in channels.values()):
             hashes = digest, f"{hash((measured.checksum, *channels.values())):x}"
-        keys = [kind.key for kind, _ in datum.annotations if self._selection.takes_labels(kind.key)]
-        self._stretch.shots.append(Shot(datum.sample, datum.sensor, self._path(frame.url), *hashes, keys))
+        keys = [kind.key for kind, _ in datum.annotations if self.selection.takes_labels(kind.key)]
+        self._partial.frames.append(Shot(datum.sample, datum.sensor, self._path(frame.url), *hashes, keys))
         for labels in frame.labels:
             self._inspect_file(labels.url, datum.sample, datum.sensor)
             if labels.dense is None and not labels.kind.read_objects:
@@ -190,7 +199,7 @@ class Inspector:
 
     def _follow(self, view: LabelView) -> None:
         """Adds a file's boxes to their tracks, and to the sizes of their classes."""
-        tally, moves = self._stretch.tally, []
+        tally, moves = self._partial.tally, []
         boxes = list(self._sightings(view))
         uses = Counter([box.instance_id for box in boxes])
         for box in boxes:
@@ -205,7 +214,7 @@ class Inspector:
                 if before := self._lasts.get(track := track_of(box)):
                     moves.append((before, box))
                 else:
-                    self._stretch.firsts.append(box)
+                    self._partial.firsts.append(box)
                 self._lasts[track] = box
         self._panel.show("moves", moves, self._name)
 

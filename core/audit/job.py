@@ -1,30 +1,36 @@
 """The job `audit`: each unit's findings, and what the checks across scenes need to know of it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
-from typing import Any, ClassVar, Literal, Self, get_args
+from typing import Literal, Self, get_args
 
 import msgspec
 
-from ..dgp.job import SceneJob, open_scenes
+from ..dgp.inputs import SceneSource
+from ..dgp.job import SceneInput, SceneUnit, SceneWork, open_scenes
+from ..dgp.ref import SceneRef
+from ..dgp.scan import Span, scan
+from ..dgp.scene import Scene
+from ..dgp.selection import Selection, Source
 from ..errors import UsageError
+from ..problems import Guard
 from ..stats.document import by_split
 from ..stats.job import Summary
 from ..stats.tally import Tally, add, merge
 from ..storage import urls
+from ..storage.files import Files
 from ..tables.table import Table
 from ..work.fragments import Placed
-from ..work.job import Input, Inventory, Unit
 from ..work.receipts import Done
-from ..work.run import Run
+from ..work.spec import OutputSpec
 from ..work.workspace import Workspace
 from . import history
 from .findings import OCCURRENCES, Finding, merge_findings, occurrence_rows
 from .index import locate
-from .inspector import Inspector, Stretch, Track, extremes_of, track_of
+from .inspector import Inspector, ScenePartial, Track, Witness, extremes_of, track_of
 from .panel import Panel
 from .settings import Settings
-from .views import Copy, SceneFacts, Shot, Sighting, Timeline
+from .views import Copy, Shot, SceneFacts, Sighting, Timeline
 
 FailOn = Literal["error", "warning", "info", "new", "new-error", "new-warning", "new-info", "never"]
 
@@ -41,6 +47,7 @@ class Audited(msgspec.Struct):
     ontologies: dict[str, dict[int, str]] = {}
     training_ids: dict[str, dict[str, int]] = {}
     fragments: list[Placed] = []
+    stamps: dict[str, str] = {}
     reread: int = 0
 
     def absorb(self, others: Iterable["Audited"]) -> Self:
@@ -51,6 +58,7 @@ class Audited(msgspec.Struct):
             self.ontologies |= other.ontologies
             self.training_ids |= other.training_ids
             self.fragments += other.fragments
+            self.stamps |= other.stamps
             self.reread += other.reread
         return self
 
@@ -61,17 +69,62 @@ class Outcome(msgspec.Struct):
     audited: Audited
     files: dict[str, list[tuple[str, int, str, str]]]
 
+    def copies(self, unit: str = "") -> Iterator[tuple[str, Copy]]:
+        """Its files, by their hashes."""
+        for scene in self.audited.scenes:
+            for digest, sample, sensor, path in self.files[scene.name]:
+                yield digest, Copy(scene.name, sample, sensor, path, scene.splits, unit)
 
-class AuditJob(SceneJob, kw_only=True):
+
+class AuditedScenes(SceneSource, kw_only=True):
+    """Finds scenes even if their index is broken."""
+
+    def find(self) -> list[SceneRef]:
+        return self.refs_of(locate(self.source, self.selection).dataset)
+
+
+def _occurrences_table(_: str) -> Table:
+    return OCCURRENCES
+
+
+class AuditWork(SceneWork[list[ScenePartial], Outcome], kw_only=True):
+    part_type = list[ScenePartial]
+    result_type = Outcome
+
+    config: Settings
+    baseline: str | None = None
+
+    def spec(self) -> OutputSpec:
+        return OutputSpec(
+            job="audit",
+            reads=(self.baseline,) if self.baseline else (),
+            settings=self.config.fingerprint(),
+            tables=(OCCURRENCES.name,),
+            table_named=_occurrences_table,
+            on_reported=history.mark_reported,
+        )
+
+    def do(self, unit: SceneUnit, space: Workspace) -> list[ScenePartial]:
+        witness = Witness(Panel(self.config, unit.inputs[0].root), unit.piece == 0)
+        spans = open_scenes(unit, space, witness.report, witness.watch)
+        partials = _inspect([item.ref for item in unit.inputs], spans, witness, space.run.out)
+        for partial in partials if unit.pieces > 1 else ():
+            partial.findings, partial.singles = _record(partial.singles, space), []
+        return partials
+
+    def join(self, unit: SceneUnit, parts: list[list[ScenePartial]], space: Workspace) -> Outcome:
+        panel = Panel(self.config, unit.inputs[0].root)
+        return _join([item.ref for item in unit.inputs], parts, panel, lambda singles: _record(singles, space))
+
+
+class AuditJob(msgspec.Struct, kw_only=True):
     """Checks a dataset, and compares it with its last audit or with the one in the folder `baseline`.
 
     `accept_drift` makes this run's figures the ones that drift is held against.
     """
 
-    name: ClassVar[str] = "audit"
-    Part: ClassVar[Any] = list[Stretch]
-    Result: ClassVar[Any] = Outcome
-
+    source: Source
+    selection: Selection = msgspec.field(default_factory=Selection)
     config: Settings = msgspec.field(default_factory=Settings)
     baseline: str | None = None
     fail_on: FailOn = "error"
@@ -85,52 +138,52 @@ class AuditJob(SceneJob, kw_only=True):
         if self.baseline is not None:
             self.baseline = urls.given(self.baseline).removesuffix("/audit.json")
 
-    def inventory(self) -> Inventory:
-        dataset = locate(self.source, self.selection).dataset
-        return Inventory(dataset.location, dataset.scenes)
+    @property
+    def inputs(self) -> AuditedScenes:
+        return AuditedScenes(source=self.source, selection=self.selection)
 
-    def locations(self) -> list[str]:
-        return [*super().locations(), *filter(None, [self.baseline])]
+    @property
+    def work(self) -> AuditWork:
+        return AuditWork(config=self.config, baseline=self.baseline)
 
-    def settings(self) -> dict[str, Any]:
-        shared = {
-            key: value
-            for key, value in super().settings().items()
-            if key not in ("config", "baseline", "fail_on", "accept_drift")
-        }
-        return shared | self.config.fingerprint()
 
-    def mark_reported(self, run: Run) -> None:
-        history.mark_reported(run)
+def audit_scene(ref: SceneRef, config: Settings) -> Outcome:
+    """What a unit of this one scene would find. It writes nothing."""
+    panel, spans = Panel(config, ref.root), []
+    witness = Witness(panel, is_first=True)
+    with Files() as files:
+        with Guard(witness.report, ref.name, "scene"):
+            spans.append(Span.of(Scene(ref, files, witness.report, witness.watch)))
+        return _join([ref], [_inspect([ref], spans, witness, "")], panel, merge_findings)
 
-    def core_tables(self) -> list[str]:
-        return [OCCURRENCES.name]
 
-    def table(self, name: str) -> Table:
-        return OCCURRENCES
+def _inspect(refs: list[SceneRef], spans: Iterable[Span], witness: Witness, out: str) -> list[ScenePartial]:
+    """A partial for each of the scenes. `spans` are of those that could be opened."""
+    partials = {ref.name: ScenePartial(SceneFacts(ref.name, ref.splits)) for ref in refs}
+    for span in spans:
+        partials[span.scene.ref.name] = scan(Inspector(span, witness, out))
+    witness.check_problems()
+    for found in witness.panel.take():
+        partials.get(found.scene or "", partials[refs[0].name]).singles.append(found)
+    return list(partials.values())
 
-    def work(self, unit: Unit, space: Workspace) -> list[Stretch]:
-        panel = Panel(self.config, unit.inputs[0].root)
-        inspector = Inspector(panel, self.selection, unit.piece == 0, space.run.out)
-        stretches = {item.name: Stretch(SceneFacts(item.name, item.splits)) for item in unit.inputs}
-        for scene, positions in open_scenes(unit, space, inspector.report, inspector.watch):
-            stretches[scene.ref.name] = inspector.inspect(scene, positions)
-        inspector.show_problems()
-        for found in panel.take():
-            stretches.get(found.scene or "", stretches[unit.inputs[0].name]).singles.append(found)
-        for stretch in stretches.values() if unit.pieces > 1 else ():
-            stretch.findings, stretch.singles = _record(stretch.singles, space), []
-        return list(stretches.values())
 
-    def join(self, unit: Unit, parts: list[list[Stretch]], space: Workspace) -> Outcome:
-        panel, outcome = Panel(self.config, unit.inputs[0].root), Outcome(Audited(), {})
-        for item, stretches in zip(unit.inputs, zip(*parts, strict=True), strict=True):
-            audited, timeline = _whole_scene(item, stretches, panel)
-            singles = [*(found for stretch in stretches for found in stretch.singles), *panel.take()]
-            audited.findings = merge_findings([*(f for s in stretches for f in s.findings), *_record(singles, space)])
-            outcome.audited.absorb([audited])
-            outcome.files[item.name] = list(_distinct_files(timeline))
-        return outcome
+def _join(
+    refs: list[SceneRef],
+    parts: list[list[ScenePartial]],
+    panel: Panel,
+    record: Callable[[list[Finding]], list[Finding]],
+) -> Outcome:
+    """`record` makes findings of occurrences."""
+    outcome = Outcome(Audited(), {})
+    for ref, partials in zip(refs, zip(*parts, strict=True), strict=True):
+        audited, timeline = _whole_scene(ref, partials, panel)
+        singles = [*(found for partial in partials for found in partial.singles), *panel.take()]
+        recorded = (found for partial in partials for found in partial.findings)
+        audited.findings = merge_findings([*recorded, *record(singles)])
+        outcome.audited.absorb([audited])
+        outcome.files[ref.name] = list(_distinct_files(timeline))
+    return outcome
 
 
 def _record(singles: list[Finding], space: Workspace) -> list[Finding]:
@@ -140,48 +193,46 @@ def _record(singles: list[Finding], space: Workspace) -> list[Finding]:
     return merge_findings(singles)
 
 
-def _whole_scene(item: Input, stretches: tuple[Stretch, ...], panel: Panel) -> tuple[Audited, Timeline]:
+def _whole_scene(ref: SceneRef, partials: tuple[ScenePartial, ...], panel: Panel) -> tuple[Audited, Timeline]:
     """Runs the checks that look across the cuts of a scene."""
-    first, lasts = stretches[0], dict[Track, Sighting]()
+    first, lasts = partials[0], dict[Track, Sighting]()
     sensors: dict[str, list[Shot]] = {}
-    for stretch in stretches:
-        moves = [(lasts[track_of(box)], box) for box in stretch.firsts if track_of(box) in lasts]
-        panel.show("moves", moves, item.name)
-        lasts |= {track_of(box): box for box in stretch.lasts}
-        for shot in stretch.shots:
-            sensors.setdefault(shot.sensor, []).append(shot)
-    measured = Summary.of([stretch.measured for stretch in stretches if stretch.measured], ()).total["all"]
+    for partial in partials:
+        moves = [(lasts[track_of(box)], box) for box in partial.firsts if track_of(box) in lasts]
+        panel.show("moves", moves, ref.name)
+        lasts |= {track_of(box): box for box in partial.lasts}
+        for frame in partial.frames:
+            sensors.setdefault(frame.sensor, []).append(frame)
+    measured = Summary.of([partial.measured for partial in partials if partial.measured], ()).total["all"]
     unread = {} if first.facts.readable else {"scenes": 1, "unread": {"scene": 1}}
-    timeline = Timeline(sensors, first.stored, merge([measured, unread, *(stretch.tally for stretch in stretches)]))
+    timeline = Timeline(sensors, first.stored, merge([measured, unread, *(partial.tally for partial in partials)]))
     if first.facts.readable:
-        panel.show("timeline", timeline, item.name, url=item.ref.url)
+        panel.show("timeline", timeline, ref.name, url=ref.url)
     facts = msgspec.structs.replace(
         first.facts,
-        content=sum(stretch.facts.content for stretch in stretches) % 2**48,
-        annotations=sorted({key for shots in sensors.values() for shot in shots for key in shot.annotations}),
-        extremes=extremes_of([box for stretch in stretches for box in stretch.facts.extremes]),
-        gaps=[gap for stretch in stretches for gap in stretch.facts.gaps],
+        content=sum(partial.facts.content for partial in partials) % 2**48,
+        annotations=sorted({key for frames in sensors.values() for frame in frames for key in frame.annotations}),
+        extremes=extremes_of([box for partial in partials for box in partial.facts.extremes]),
+        gaps=[gap for partial in partials for gap in partial.facts.gaps],
     )
-    total = by_split(timeline.tally, item.splits)
+    total = by_split(timeline.tally, ref.splits)
     return Audited([facts], total=total, ontologies=first.ontologies, training_ids=first.training_ids), timeline
 
 
 def _distinct_files(timeline: Timeline) -> Iterator[tuple[str, int, str, str]]:
     """A frozen frame is a finding of its own, and so not also a copy."""
-    for shots in timeline.sensors.values():
-        for before, shot in pairwise([None, *shots]):
-            if shot and shot.file and (before is None or before.values != shot.values):
-                yield shot.file, shot.sample, shot.sensor, shot.path
+    for frames in timeline.sensors.values():
+        for before, frame in pairwise([None, *frames]):
+            if frame and frame.file and (before is None or before.values != frame.values):
+                yield frame.file, frame.sample, frame.sensor, frame.path
 
 
-def split_outcome(done: Done, job: AuditJob) -> tuple[Audited, Iterator[tuple[str, Copy]]]:
-    """A unit's summary, and its files by their hashes."""
-    outcome: Outcome = done.result(job)
-    outcome.audited.reread = 0 if done.reused else len(done.unit.inputs)
-    splits, unit = done.unit.splits, done.unit.id
-    copies = (
-        (digest, Copy(scene, sample, sensor, path, splits, unit))
-        for scene, files in outcome.files.items()
-        for digest, sample, sensor, path in files
-    )
-    return outcome.audited, copies
+def audited_in(done: Done[SceneInput], work: AuditWork) -> list[Audited]:
+    reread = 0 if done.reused else len(done.unit.inputs)
+    stamps = {item.name: item.stamp for item in done.unit.inputs}
+    return [msgspec.structs.replace(outcome.audited, reread=reread, stamps=stamps) for outcome in done.results(work)]
+
+
+def files_in(done: Done[SceneInput], work: AuditWork) -> Iterator[tuple[str, Copy]]:
+    for outcome in done.results(work):
+        yield from outcome.copies(done.unit.id)

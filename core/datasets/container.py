@@ -10,9 +10,9 @@ import numpy as np
 
 from .. import storage
 from ..dgp.reader import selected_labels
+from ..dgp.ref import SceneRef
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
-from ..dgp.source import SceneRef
 from ..errors import DataError, MissingFileError, UsageError
 from ..model.labels import label_name, split_label_name
 from ..model.sample import CLOUD_TYPES, Datum, SensorType

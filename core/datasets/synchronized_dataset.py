@@ -1,8 +1,7 @@
 """Datasets whose items are whole samples, with the samples around them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-
-import msgspec
+from dataclasses import replace
 
 from ..dgp.reader import read_samples
 from ..dgp.scene import Scene
@@ -151,7 +150,7 @@ class Synchronized(BaseDataset[list[str], list[list[DatumRecord]]]):
         if swept := tuple(name for name in names if name in recipe.accumulate):
             boxes = (BOXES_3D,) if recipe.follow_boxes and selection.takes_labels(BOXES_3D) else ()
             beyond = (other for other in recipe.window(row) if other not in steps)
-            found |= read(beyond, msgspec.structs.replace(selection, sensors=swept, annotations=boxes, autolabels=()))
+            found |= read(beyond, replace(selection, sensors=swept, annotations=boxes, autolabels=()))
         return found
 
     def _step(self, scene: Scene, views: dict[str, View]) -> list[DatumRecord]:

@@ -1,22 +1,19 @@
-"""The base of every job that reads DGP scenes: how they are listed, stamped, costed and opened."""
+"""The base of all work on DGP scenes: how they are costed and opened."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Self
 
-import msgspec
-
-from .. import storage
-from ..errors import DataError
-from ..problems import Guard, Report
-from ..storage import Entry
-from ..work.job import Input, Inventory, Job, Unit
+from ..errors import UsageError
+from ..model.sample import SENSOR_TYPES, SensorType
+from ..problems import Guard, Problem, Report
+from ..work.job import Input, Part, Result, Unit, Work
 from ..work.workspace import Workspace
-from .kinds import KINDS
+from .ref import SceneRef
+from .scan import Span
 from .scene import Scene
-from .scene_file import SENSOR_FOLDERS
-from .selection import Selection, Source, require_known
-from .source import SceneRef, find_scenes
-from .survey import Surveyed, Surveyor, named_files
+from .survey import named_files
 
 _COST_OF_A_FILE = 4096
 _FILES_IN_A_PIECE = 4
@@ -24,112 +21,51 @@ _FILES_IN_A_PIECE = 4
 _last_named: dict[tuple[str, str], Collection[str]] = {}
 
 
-class SceneInputs(msgspec.Struct, kw_only=True):
-    """The DGP scenes that a job reads: how they are listed, stamped and costed."""
+class SceneInput(Input, frozen=True, kw_only=True):
+    ref: SceneRef
 
-    source: Source
-    selection: Selection = msgspec.field(default_factory=Selection)
-
-    def reads_payloads(self) -> bool:
-        """Whether images and clouds count towards a scene's cost."""
-        return True
-
-    def inventory(self) -> Inventory:
-        return Inventory(*find_scenes(self.source, self.selection))
-
-    def locations(self) -> list[str]:
-        return self.source.locations()
-
-    def binding(self) -> dict[str, Any]:
-        chosen = self.selection
-        return {
-            "--dataset-root": self.source.dataset_root,
-            "--autolabel-root": self.source.autolabel_root,
-            "--split": chosen.splits,
-            "--sensors": chosen.sensors,
-            "--annotations": chosen.annotations,
-            "--autolabels": chosen.autolabels,
-            "--limit": chosen.limit,
-        }
-
-    def survey(self, refs: Sequence[SceneRef], out: str) -> list[Input]:
-        by_folder: dict[str, list[SceneRef]] = {}
-        for ref in refs:
-            by_folder.setdefault(ref.folder, []).append(ref)
-        surveyor = Surveyor(self.source.autolabel_root, out)
-        surveyed = storage.concurrently(
-            lambda group: list(map(self._as_input, surveyor.survey(group))), by_folder.values(), refs[0].folder
-        )
-        return [item for items in surveyed for item in items]
-
-    def _as_input(self, scene: Surveyed) -> Input:
-        ref = scene.ref
-        sizes = [entry.size for entry in scene.files if self._will_read(entry)]
-        autolabels = tuple(item for item in ref.autolabels if self.selection.takes_model(item[0]))
-        return Input(
+    @classmethod
+    def of(cls, ref: SceneRef, payloads: Collection[SensorType]) -> Self:
+        """For work that reads the sensor data of these types."""
+        if ref.survey is None:
+            raise UsageError(f"the scene {ref.name} has not been surveyed; take it from ListScenes")
+        read = [amount for amount in ref.survey.amounts if amount.payload is None or amount.payload in payloads]
+        files, size = sum(amount.files for amount in read), sum(amount.size for amount in read)
+        return cls(
             name=ref.name,
-            ref=msgspec.structs.replace(ref, autolabels=autolabels),
+            ref=replace(ref, survey=None),
             splits=ref.splits,
             root=ref.root,
             stamp=ref.stamp,
-            covered=scene.covered,
-            settled=scene.settled,
-            size=sum(sizes),
-            cost=sum(sizes) + len(sizes) * _COST_OF_A_FILE + 1,
-            most_pieces=max(1, len(sizes) // _FILES_IN_A_PIECE),
-            names=self._names_in(ref),
+            covered=ref.survey.covered,
+            settled=ref.survey.settled,
+            size=size,
+            cost=size + files * _COST_OF_A_FILE + 1,
+            most_pieces=max(1, files // _FILES_IN_A_PIECE),
         )
 
-    def _will_read(self, entry: Entry) -> bool:
-        """A guess from the usual `<kind>/<sensor>/<file>`. A wrong one changes only how the work is cut."""
-        parts = entry.path.split("/")
-        if len(parts) == 3 and parts[0] != "autolabels" and not self.selection.takes_sensor(parts[1]):
-            return False
-        if parts[0] in KINDS:
-            return self.selection.takes_labels(parts[0])
-        return self.reads_payloads() or parts[0] not in SENSOR_FOLDERS.values()
-
-    def _names_in(self, ref: SceneRef) -> dict[str, tuple[str, ...]]:
-        """Opens a scene only if there are names to check, so that a misspelling is told before the work starts."""
-        chosen = self.selection
-        if not (chosen.sensors or chosen.annotations or chosen.autolabels):
-            return {}
-        try:
-            scene = Scene(ref, report=lambda _: None)
-        except DataError:
-            return {}
-        datums = [datum for position in range(len(scene)) for datum in scene.sample(position).datums]
-        guessed = {(model, kind.key) for datum in datums for model, kind, _ in scene.autolabels_of(datum.key)}
-        names = {
-            "sensor": {datum.sensor for datum in datums},
-            "annotation": {kind.key for datum in datums for kind, _ in datum.annotations} | {key for _, key in guessed},
-            "autolabel": {*dict(ref.autolabels), *(f"{model}/{key}" for model, key in guessed)},
-        }
-        return {what: tuple(sorted(found)) for what, found in names.items()}
-
-    def check_inputs(self, inputs: Sequence[Input]) -> None:
-        chosen = self.selection
-        if any(item.names for item in inputs):
-            for what, wanted in (
-                ("sensor", chosen.sensors),
-                ("annotation", chosen.annotations),
-                ("autolabel", chosen.autolabels),
-            ):
-                require_known(what, wanted, {name for item in inputs for name in item.names.get(what, ())})
+    def identity(self) -> object:
+        """A scene that another version of the dataset JSON lists is the same scene."""
+        return self.splits, replace(self.ref, listed_from=None)
 
 
-class SceneJob(SceneInputs, Job, kw_only=True):
-    """A job that reads DGP scenes."""
+SceneUnit = Unit[SceneInput]
+
+
+class SceneWork(Work[SceneRef, SceneInput, Part, Result], kw_only=True):
+    """Work that reads scenes with all their sensor data."""
+
+    def as_input(self, ref: SceneRef) -> SceneInput:
+        return SceneInput.of(ref, SENSOR_TYPES)
 
 
 def open_scenes(
-    unit: Unit,
+    unit: SceneUnit,
     space: Workspace,
     report: Report | None = None,
     watch: Callable[[str, str, bytes, list[str]], None] | None = None,
-) -> Iterator[tuple[Scene, range]]:
-    """Each readable scene of a unit, with the positions of the samples that are the unit's to do."""
-    report = report or space.report
+) -> Iterator[Span]:
+    """The unit's span of each of its readable scenes. By default, bad data goes to the workspace."""
     coverage = space.files.coverage
     coverage.settled = max(item.settled for item in unit.inputs)
     for position, item in enumerate(unit.inputs):
@@ -137,13 +73,20 @@ def open_scenes(
         if unit.pieces == 1:
             space.files.expect(later.ref.url for later in unit.inputs[position : position + 16] if later.ref.url)
         scene = None
-        with Guard(report, item.name, "scene"):
-            scene = Scene(item.ref, space.files, report, watch)
+        with Guard(report or space.report, item.name, "scene"):
+            scene = Scene(item.ref, space.files, space.report, watch)
         if scene is not None:
             coverage.named = _named_files(scene) if item.ref.is_scattered else ()
-            positions = unit.share(len(scene))
-            space.samples += len(positions)
-            yield scene, positions
+            span = Span.of(scene, unit.share(len(scene)), unit.piece == 0)
+            scene.report = report or partial(_report_within, span.positions, space)
+            space.samples += len(span.chosen)
+            yield span
+
+
+def _report_within(positions: range, space: Workspace, problem: Problem) -> None:
+    """A sample that is read as context is reported by the piece that it belongs to."""
+    if problem.sample is None or problem.sample in positions:
+        space.report(problem)
 
 
 def _named_files(scene: Scene) -> Collection[str]:

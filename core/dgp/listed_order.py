@@ -3,7 +3,8 @@
 from .. import storage
 from ..schema.records import parse
 from ..storage.files import resolve
-from .source import Dataset, SceneRef, split_name
+from .ref import SceneRef
+from .source import Dataset, split_name
 
 
 def in_listed_order(dataset: Dataset, split: str | None) -> list[SceneRef]:

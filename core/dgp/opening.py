@@ -7,8 +7,8 @@ from ..schema.records import Record
 from ..storage import urls
 from ..storage.files import ConfinedFiles, Files
 from ..storage.links import Boundary
+from .ref import SceneRef
 from .scene_file import KEPT_PARSED, parse_scene
-from .source import SceneRef
 
 
 class SceneFile(NamedTuple):

@@ -18,7 +18,7 @@ from ..storage.files import ConfinedFiles, Files, resolve
 from .kinds import kind_of, kinds_of
 from .ontology import parse_classes
 from .opening import confine, open_scene_file
-from .source import SceneRef
+from .ref import SceneRef
 
 T = TypeVar("T")
 _SAMPLES_KEPT = 4

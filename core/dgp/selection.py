@@ -1,8 +1,7 @@
 """Which dataset to read, and which part of it."""
 
 from collections.abc import Collection, Iterable
-
-import msgspec
+from dataclasses import dataclass
 
 from ..errors import UsageError
 from ..storage import urls
@@ -18,7 +17,14 @@ def _names(names: str | Iterable[str] | None) -> Names | None:
     return tuple(sorted({name.strip().lower() for name in listed} - {""}))
 
 
-class Source(msgspec.Struct):
+def _normalise(settings: object, **fields: object) -> None:
+    """For a frozen dataclass that is being made."""
+    for name, value in fields.items():
+        object.__setattr__(settings, name, value)
+
+
+@dataclass(frozen=True)
+class Source:
     """A dataset JSON, a scene JSON, a folder or a glob, and the other places that its files may be in."""
 
     location: str
@@ -27,16 +33,20 @@ class Source(msgspec.Struct):
     allow_roots: Names = ()
 
     def __post_init__(self) -> None:
-        self.location = urls.given(self.location)
-        self.dataset_root = self.dataset_root and urls.given(self.dataset_root)
-        self.autolabel_root = self.autolabel_root and urls.given(self.autolabel_root)
-        self.allow_roots = tuple(sorted(map(urls.given, self.allow_roots)))
+        _normalise(
+            self,
+            location=urls.given(self.location),
+            dataset_root=self.dataset_root and urls.given(self.dataset_root),
+            autolabel_root=self.autolabel_root and urls.given(self.autolabel_root),
+            allow_roots=tuple(sorted(map(urls.given, self.allow_roots))),
+        )
 
     def locations(self) -> list[str]:
         return [url for url in (self.location, self.dataset_root, self.autolabel_root, *self.allow_roots) if url]
 
 
-class Selection(msgspec.Struct):
+@dataclass(frozen=True)
+class Selection:
     """`None` takes everything. Names match in any letter case. An autolabel is `MODEL` or `MODEL/KEY`."""
 
     splits: Names | None = None
@@ -46,8 +56,13 @@ class Selection(msgspec.Struct):
     limit: int | None = None
 
     def __post_init__(self) -> None:
-        self.splits, self.sensors = _names(self.splits), _names(self.sensors)
-        self.annotations, self.autolabels = _names(self.annotations), _names(self.autolabels)
+        _normalise(
+            self,
+            splits=_names(self.splits),
+            sensors=_names(self.sensors),
+            annotations=_names(self.annotations),
+            autolabels=_names(self.autolabels),
+        )
         if self.splits == () or self.sensors == ():
             raise UsageError("the list of splits or sensors is empty")
         if self.limit is not None and self.limit < 1:

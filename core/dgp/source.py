@@ -3,9 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
-
-import msgspec
+from dataclasses import replace
+from typing import Literal, NamedTuple
 
 from .. import limits, storage
 from ..errors import DataError, UsageError
@@ -17,9 +16,9 @@ from ..storage import patterns, urls
 from ..storage.files import resolve
 from ..storage.links import Boundary, RealPaths, printable, real_folder, require_utf8
 from .duplicates import require_distinct
+from .ref import UNSPLIT, SceneRef
 from .selection import Selection, Source, require_known
 
-UNSPLIT = "unsplit"
 SPLITS = {number: name.lower() for name, number in enum_numbers("dgp.proto.DatasetSplit").items()}
 
 _SCENE_NAME = re.compile(r"scene(_[0-9a-f]{32,})?\.json", re.IGNORECASE)
@@ -28,32 +27,6 @@ _SEARCH_DEPTH = 4
 _MOST_TO_OPEN = 20  # A folder with more JSON files than this holds labels.
 
 Role = Literal["dataset", "agents", "scene", "binary", "other"]
-
-
-class SceneRef(msgspec.Struct, frozen=True):
-    """Where a scene is. `url` is empty for a folder that has agents and no scene file.
-
-    Tables give paths from `root`. Stored paths must stay under `roots`, unless that is `None`, and links under those
-    or `link_roots`. `sharing` counts the scenes in its folder. `splits` are the selected ones of `all_splits`.
-
-    A survey fills in the rest. An autolabel is a model's name and its folder. `stamp` changes with any of the scene's
-    files. A scene `is_scattered` if a listing of its folder does not say which files those are.
-    """
-
-    name: str
-    url: str
-    folder: str
-    root: str
-    splits: tuple[str, ...] = (UNSPLIT,)
-    roots: tuple[str, ...] | None = None
-    sharing: int = 1
-    agent_groups: tuple[str, ...] | None = None
-    maps: tuple[str, ...] = ()
-    autolabels: tuple[tuple[str, str], ...] = ()
-    all_splits: tuple[str, ...] = (UNSPLIT,)
-    link_roots: tuple[str, ...] = ()
-    stamp: str = ""
-    is_scattered: bool = False
 
 
 class Dataset(NamedTuple):
@@ -174,7 +147,7 @@ def _identify_found(url: str, root: str) -> Found:
         raise Boundary([root]).refusal(url) or error from None
 
 
-def identify_value(value: Any, url: str, unknown: list[str] | None = None) -> Found:
+def identify_value(value: object, url: str, unknown: list[str] | None = None) -> Found:
     """The same for a file's JSON value. An index's unknown fields are added to `unknown`."""
     keys = {fold(key): item for key, item in value.items()} if isinstance(value, dict) else {}
     if "scenesplits" in keys:
@@ -281,12 +254,9 @@ def _indexed(index: Found, source: Source, selection: Selection, report: Report)
     refs = _name_scenes(listed, selection, root, roots, link_roots)
     if index.role == "agents":
         scenes = {ref.folder: [item.url for item in _search(ref.folder, 0) if item.role == "scene"] for ref in refs}
-        refs = [
-            msgspec.structs.replace(ref, url=next(iter(scenes[ref.folder]), ""), agent_groups=(ref.url,))
-            for ref in refs
-        ]
+        refs = [replace(ref, url=next(iter(scenes[ref.folder]), ""), agent_groups=(ref.url,)) for ref in refs]
     elif groups:
-        refs = [msgspec.structs.replace(ref, agent_groups=tuple(sorted(groups.get(ref.folder, ())))) for ref in refs]
+        refs = [replace(ref, agent_groups=tuple(sorted(groups.get(ref.folder, ())))) for ref in refs]
     return Dataset(index.url, refs)
 
 
@@ -323,6 +293,7 @@ def _name_scenes(
                 sharing[folder],
                 all_splits=tuple(everything[url]),
                 link_roots=link_roots,
+                selection=selection,
             )
         )
     return sorted(refs, key=lambda ref: ref.name)

@@ -4,9 +4,8 @@ import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
-
-import msgspec
 
 from .. import limits, storage
 from ..errors import DataError, UsageError
@@ -18,8 +17,8 @@ from ..storage.lookup import Lookup, version_of
 from .dense import sidecar
 from .kinds import KINDS
 from .listing import FolderListing, list_folder
+from .ref import SceneRef
 from .scene_file import parse_scene, stored_files
-from .source import SceneRef
 
 AGENT_GROUP = re.compile(r"agents?_[0-9a-f]+\.json", re.IGNORECASE)
 _MAP = re.compile(r"map(_[^/]*)?\.json", re.IGNORECASE)
@@ -100,9 +99,7 @@ class Surveyor:
             require_utf8(url)
         for ref in refs:
             agent_groups = groups if ref.agent_groups is None else ref.agent_groups
-            found = msgspec.structs.replace(
-                ref, agent_groups=agent_groups, maps=maps, autolabels=tuple(sorted(models.items()))
-            )
+            found = replace(ref, agent_groups=agent_groups, maps=maps, autolabels=tuple(sorted(models.items())))
             yield self._survey_scene(found, listings)
 
     def _list_shared(self, home: str) -> FolderListing:
@@ -139,9 +136,7 @@ class Surveyor:
                 files.append(entry._replace(path=usual))
         stamp = hashlib.sha256(repr(sorted(versions.items())).encode()).hexdigest()[:32]
         settled = max(changes + [listing.settled for listing in listings.values()])
-        return Surveyed(
-            msgspec.structs.replace(ref, stamp=stamp, is_scattered=bool(unlisted)), files, tuple(covered), settled
-        )
+        return Surveyed(replace(ref, stamp=stamp, is_scattered=bool(unlisted)), files, tuple(covered), settled)
 
     def _unlisted_files(self, ref: SceneRef, own: FolderListing) -> dict[str, str]:
         """Those of `named_files` that a listing of the scene's folder does not speak for."""

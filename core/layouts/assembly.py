@@ -1,9 +1,8 @@
 """Puts a time step together from frames that have been read. The dataset classes and the exports both use this."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import msgspec
 import numpy as np
 
 from ..dgp.scene import Scene
@@ -41,7 +40,7 @@ def by_sensor(frames: Sequence[Frame]) -> dict[str, Frame]:
 
 def reading(selection: Selection, recipe: Recipe) -> Selection:
     """What must be read for a selection: the source of depth too, even if it is not among the sensors."""
-    return msgspec.structs.replace(selection, sensors=selection.sensors and (*selection.sensors, *recipe.depth_from))
+    return replace(selection, sensors=selection.sensors and (*selection.sensors, *recipe.depth_from))
 
 
 def plain_view(scene: Scene, frame: Frame) -> View:

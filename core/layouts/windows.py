@@ -1,13 +1,15 @@
 """The records that a range of a scene's samples gives. They are the same however the scene is cut into ranges."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
-from ..dgp.reader import read_samples, selected_labels
+from ..dgp.reader import selected_labels
+from ..dgp.scan import Consumer, Span
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..model.images import ImageFile
-from ..model.sample import Datum, Frame, Sample
+from ..model.sample import Datum, Frame, LoadedSample, Sample
 from .assembly import Frames, View, assemble, by_sensor, plain_view, reading
 from .recipe import Recipe
 
@@ -47,30 +49,40 @@ def _is_labelled(scene: Scene, frame: Frame, selection: Selection) -> bool:
     return selection.takes_sensor(frame.datum.sensor) and (bool(frame.labels) or is_guessed)
 
 
-def frame_views(scene: Scene, own: range, selection: Selection, recipe: Recipe) -> Iterator[View | LeftOut]:
-    def wants_payload(datum: Datum) -> bool:
-        return recipe.reads(datum) and (not recipe.only_annotated or bool(selected_labels(scene, datum, selection)))
+class FrameViews(Consumer[None]):
+    """Gives `emit` the view of each datum, or why it makes no record."""
 
-    for sample, frames in read_samples(scene, own, selection, wants_payload):
-        for frame in frames:
-            if recipe.only_annotated and not _is_labelled(scene, frame, selection):
-                yield LeftOut(sample.position, frame.datum.sensor, "not annotated")
-            elif _sound(scene, [frame], recipe):
-                yield plain_view(scene, frame)
+    def __init__(self, span: Span, recipe: Recipe, emit: Callable[[View | LeftOut], None]) -> None:
+        super().__init__(span)
+        self._scene, self._recipe, self._emit = span.scene, recipe, emit
+
+    def wants_payload(self, datum: Datum) -> bool:
+        is_wanted = not self._recipe.only_annotated or bool(selected_labels(self._scene, datum, self.selection))
+        return is_wanted and self._recipe.reads(datum)
+
+    def add(self, loaded: LoadedSample) -> None:
+        for frame in loaded.frames:
+            if self._recipe.only_annotated and not _is_labelled(self._scene, frame, self.selection):
+                self._emit(LeftOut(loaded.sample.position, frame.datum.sensor, "not annotated"))
+            elif _sound(self._scene, [frame], self._recipe):
+                self._emit(plain_view(self._scene, frame))
+
+    def finish(self) -> None:
+        """Nothing is held back."""
 
 
-def _objections(
-    scene: Scene, samples: list[Sample], required: set[str], selection: Selection, recipe: Recipe
-) -> list[str]:
-    """For each sample, why the scene file alone rules it out; empty if it does not."""
+def _objections(span: Span, samples: dict[int, Sample], required: set[str], recipe: Recipe) -> dict[int, str]:
+    """For each of the samples, why the scene file alone rules it out; empty if it does not."""
 
     def is_annotated(position: int) -> bool:
-        datums = (datum for datum in samples[position].datums if selection.takes_sensor(datum.sensor))
-        return any(selected_labels(scene, datum, selection) for datum in datums)
+        datums = (datum for datum in samples[position].datums if span.selection.takes_sensor(datum.sensor))
+        return any(selected_labels(span.scene, datum, span.selection) for datum in datums)
 
-    lacking = [sorted(required - {datum.sensor.lower() for datum in sample.datums}) for sample in samples]
-    reasons = [f"lacks {', '.join(names)}" if names else "" for names in lacking]
-    rows = [position for position, reason in enumerate(reasons) if not reason]
+    reasons = {}
+    for position, sample in samples.items():
+        lacking = sorted(required - {datum.sensor.lower() for datum in sample.datums})
+        reasons[position] = f"lacks {', '.join(lacking)}" if lacking else ""
+    rows = [position for position, reason in reasons.items() if not reason]
     for row, position in enumerate(rows):
         reasons[position] = recipe.objection(rows, row, is_annotated, strict=True)
     return reasons
@@ -80,53 +92,80 @@ def _around(spread: Callable[[int], range], positions: Iterable[int]) -> set[int
     return {other for position in positions for other in spread(position)}
 
 
-def sample_windows(
-    scene: Scene, own: range, selection: Selection, recipe: Recipe, finish: Callable[[View], T]
-) -> Iterator[Window[T] | LeftOut]:
-    """Streams the samples, holding one window. `finish` is called once for each view, however many windows share it.
+class SampleWindows(Consumer[None], Generic[T]):
+    """Gives `emit` the window of each chosen sample, or why it has none, and holds only one window's samples.
 
-    Samples just outside `own` are read for context. Whatever of `own` any window of the scene needs is read and
-    assembled here, even if that window is another range's, so that each problem is met by the range that reports it.
+    `convert` is called once for each view, however many windows share it. Samples just outside the span are read for
+    context. Whatever of the span any window of the scene needs is read and assembled here, even if that window is
+    another span's, so that each problem is met by the span that reports it.
     """
-    samples = [scene.sample(position) for position in range(len(scene))]
-    required = {*(selection.sensors or ()), *recipe.accumulate}
-    reasons = _objections(scene, samples, required, selection, recipe)
-    kept = {position for position, reason in enumerate(reasons) if not reason}
-    all_steps = _around(recipe.steps, kept)
-    my_steps = all_steps.intersection(own) | _around(recipe.steps, kept.intersection(own))
-    unread = sorted(_around(recipe.sweeps, all_steps).intersection(own) | _around(recipe.sweeps, my_steps))
 
-    def wants_payload(datum: Datum) -> bool:
-        return recipe.reads(datum) and (datum.sample in all_steps or datum.sensor.lower() in recipe.accumulate)
+    def __init__(
+        self, span: Span, recipe: Recipe, convert: Callable[[View], T], emit: Callable[[Window[T] | LeftOut], None]
+    ) -> None:
+        super().__init__(span)
+        self._scene, self._recipe, self._convert, self._emit = span.scene, recipe, convert, emit
+        own, choice = span.positions, span.scene.ref.choice
+        usable = (position for position in range(len(span.scene)) if not choice.bars(position))
+        self._samples = {position: span.scene.sample(position) for position in usable}
+        self._required = {*(span.selection.sensors or ()), *recipe.accumulate}
+        self._reasons = _objections(span, self._samples, self._required, recipe)
+        kept = {position for position in choice.taken(self._samples) if not self._reasons[position]}
+        self._all_steps = _around(recipe.steps, kept)
+        self._my_steps = self._all_steps.intersection(own) | _around(recipe.steps, kept.intersection(own))
 
-    stream = read_samples(scene, list(unread), reading(selection, recipe), wants_payload)
-    rows: dict[int, Frames] = {}
-    unlabelled: set[int] = set()
-    steps: dict[int, dict[str, T] | None] = {}
+        for_others = _around(recipe.sweeps, self._all_steps).intersection(own)
+        self.positions = sorted(for_others | _around(recipe.sweeps, self._my_steps))
+        self.selection = reading(span.selection, recipe)
 
-    def assembled(step: int) -> dict[str, T] | None:
-        found = {}
-        for sensor in filter(selection.takes_sensor, rows[step]):
-            back, ahead = recipe.accumulate.get(sensor, (0, 0))
+        self._unread = deque(self.positions)
+        self._to_do = deque(range(own.start - recipe.backward, own.stop + recipe.forward))
+        self._rows: dict[int, Frames] = {}
+        self._unlabelled: set[int] = set()
+        self._steps: dict[int, dict[str, T] | None] = {}
+
+    def wants_payload(self, datum: Datum) -> bool:
+        is_needed = datum.sample in self._all_steps or datum.sensor.lower() in self._recipe.accumulate
+        return is_needed and self._recipe.reads(datum)
+
+    def add(self, loaded: LoadedSample) -> None:
+        row, scene = self._unread.popleft(), self._scene
+        self._rows[row] = by_sensor(_sound(scene, loaded.frames, self._recipe))
+        labelled = (_is_labelled(scene, frame, self.span.selection) for frame in loaded.frames)
+        if self._recipe.only_annotated and not any(labelled):
+            self._unlabelled.add(row)
+        self._advance()
+
+    def finish(self) -> None:
+        self._advance()
+
+    def _advance(self) -> None:
+        """Does each time step whose sweeps have all been read, and each window that this completes."""
+        recipe = self._recipe
+        while self._to_do and not (self._unread and self._unread[0] < recipe.sweeps(self._to_do[0]).stop):
+            step = self._to_do.popleft()
+            if step in self._my_steps:
+                self._steps[step] = self._assembled(step)
+            position = step - recipe.forward
+            if position in self.span.positions and self._scene.ref.choice.takes(position):
+                self._emit(self._window(position))
+            self._rows.pop(recipe.sweeps(step).start, None)
+            self._steps.pop(position - recipe.backward, None)
+
+    def _assembled(self, step: int) -> dict[str, T] | None:
+        rows, found = self._rows, {}
+        for sensor in filter(self.span.selection.takes_sensor, rows[step]):
+            back, ahead = self._recipe.accumulate.get(sensor, (0, 0))
             if all(sensor in rows[row] for row in range(step - back, step + ahead + 1)):
-                with scene.guard("accumulation", step, rows[step][sensor].datum.sensor):
-                    found[sensor] = finish(assemble(scene, recipe, rows, step, sensor))
-        return found if found.keys() >= required else None
+                with self._scene.guard("accumulation", step, rows[step][sensor].datum.sensor):
+                    found[sensor] = self._convert(assemble(self._scene, self._recipe, rows, step, sensor))
+        return found if found.keys() >= self._required else None
 
-    for step in range(own.start - recipe.backward, own.stop + recipe.forward):
-        while unread and unread[0] < recipe.sweeps(step).stop:
-            row, frames = unread.pop(0), next(stream).frames
-            rows[row] = by_sensor(_sound(scene, frames, recipe))
-            if recipe.only_annotated and not any(_is_labelled(scene, frame, selection) for frame in frames):
-                unlabelled.add(row)
-        if step in my_steps:
-            steps[step] = assembled(step)
-        if (position := step - recipe.forward) in own:
-            window = {other - position: steps.get(other) for other in recipe.steps(position)}
-            whole = {offset: found for offset, found in window.items() if found is not None}
-            if reasons[position] or len(whole) < len(window) or unlabelled.intersection(recipe.window(position)):
-                yield LeftOut(position, None, reasons[position] or "a datum that it needs was rejected")
-            else:
-                yield Window(samples[position], whole)
-        rows.pop(recipe.sweeps(step).start, None)
-        steps.pop(position - recipe.backward, None)
+    def _window(self, position: int) -> Window[T] | LeftOut:
+        if reason := self._reasons[position]:
+            return LeftOut(position, None, reason)
+        window = {other - position: self._steps.get(other) for other in self._recipe.steps(position)}
+        whole = {offset: found for offset, found in window.items() if found is not None}
+        if len(whole) < len(window) or self._unlabelled.intersection(self._recipe.window(position)):
+            return LeftOut(position, None, "a datum that it needs was rejected")
+        return Window(self._samples[position], whole)

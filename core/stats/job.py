@@ -1,24 +1,23 @@
-"""The job `stats`."""
+"""The work of `stats`."""
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import msgspec
 
-from ..dgp.job import SceneJob, open_scenes
-from ..dgp.reader import read_samples
-from ..dgp.scene import Scene
-from ..dgp.selection import Selection
+from ..dgp.job import SceneUnit, SceneWork, open_scenes
+from ..dgp.scan import Consumer, Span, scan
 from ..dgp.tracks import Track, Tracker, merge_tracks
+from ..model.sample import LoadedSample
 from ..problems import Problem
-from ..work.job import Unit
 from ..work.ledger import Ledger, count
 from ..work.manifest import pretty_json
 from ..work.run import Run
+from ..work.spec import OutputSpec
 from ..work.staging import stage_bytes
 from ..work.workspace import Workspace
-from .collect import Collector, tally_tracks
+from .collect import Collector, Measured, tally_tracks
 from .document import Json, by_split, dgp_statistics, statistics
 from .tally import Tally, add, merge
 
@@ -62,28 +61,33 @@ class Summary(msgspec.Struct):
         return self
 
 
-def measure_scene(scene: Scene, positions: range, selection: Selection, first: bool = True) -> ScenePart:
-    collector, tracker = Collector(scene, selection, first), Tracker()
-    for loaded in read_samples(scene, positions, selection):
-        collector.add(loaded)
-        tracker.add(loaded)
-    return ScenePart(scene.ref.name, collector.finish(), tracker.tracks)
+class Measurer(Consumer[ScenePart]):
+    """`measured` has the moments of each frame of the last sample."""
+
+    def __init__(self, span: Span, checksums: bool = False) -> None:
+        super().__init__(span)
+        self._collector, self._tracker = Collector(span.scene, span.selection, span.is_first, checksums), Tracker()
+        self.measured: list[Measured | None] = []
+
+    def add(self, loaded: LoadedSample) -> None:
+        self.measured = self._collector.add(loaded)
+        self._tracker.add(loaded)
+
+    def finish(self) -> ScenePart:
+        return ScenePart(self.span.scene.ref.name, self._collector.finish(), self._tracker.tracks)
 
 
-class StatsJob(SceneJob, kw_only=True):
-    """Pixel and point moments, class counts, coverage and histograms."""
+class StatsWork(SceneWork[list[ScenePart], Summary]):
+    part_type = list[ScenePart]
+    result_type = Summary
 
-    name: ClassVar[str] = "stats"
-    Part: ClassVar[Any] = list[ScenePart]
-    Result: ClassVar[Any] = Summary
+    def spec(self) -> OutputSpec:
+        return OutputSpec(job="stats")
 
-    def work(self, unit: Unit, space: Workspace) -> list[ScenePart]:
-        return [
-            measure_scene(scene, positions, self.selection, unit.piece == 0)
-            for scene, positions in open_scenes(unit, space)
-        ]
+    def do(self, unit: SceneUnit, space: Workspace) -> list[ScenePart]:
+        return [scan(Measurer(span)) for span in open_scenes(unit, space)]
 
-    def join(self, unit: Unit, parts: list[list[ScenePart]], space: Workspace) -> Summary:
+    def join(self, unit: SceneUnit, parts: list[list[ScenePart]], space: Workspace) -> Summary:
         return Summary.of((scene for part in parts for scene in part), unit.splits)
 
 

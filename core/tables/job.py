@@ -1,20 +1,20 @@
-"""The jobs `index` and `export --layout tables`, which differ only in payloads."""
+"""The work of `index` and `export --layout tables`, which differ only in payloads."""
 
-from collections.abc import Iterator
-from typing import Any, ClassVar, Literal
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import get_args
 
 import msgspec
 
-from ..dgp.job import SceneJob, open_scenes
+from ..dgp.job import SceneInput, SceneUnit, SceneWork, open_scenes
 from ..dgp.kinds import KINDS, kind_named
-from ..dgp.reader import read_samples
-from ..dgp.scene import Scene
-from ..dgp.selection import Selection
+from ..dgp.ref import SceneRef
+from ..dgp.scan import Consumer, Span, scan
 from ..dgp.tracks import Track, Tracker
 from ..errors import UsageError
 from ..limits import MB
-from ..model.sample import LoadedSample
-from ..work.job import SHARD_BYTES, Unit
+from ..model.sample import SENSOR_TYPES, Datum, LoadedSample
+from ..work.spec import SHARD_BYTES, OutputSpec, as_options
 from ..work.workspace import Workspace
 from . import catalog, surroundings
 from .labels import label_table
@@ -45,88 +45,87 @@ def table_named(name: str) -> Table:
     return FIXED_TABLES.get(name) or label_table(kind_named(key), key != name)
 
 
-def whole_scene_rows(scene: Scene, selection: Selection) -> Iterator[Rows]:
-    yield from scene_rows(scene, selection)
-    yield from surroundings.agent_rows(scene)
-    yield from surroundings.map_rows(scene)
+class SceneTables(Consumer[list[Track]]):
+    """Gives `write` the rows of a span as they come. Tracks cross spans, so they are what it finishes with."""
+
+    def __init__(self, span: Span, payloads: Payloads, write: Callable[[Iterable[Rows]], None]) -> None:
+        super().__init__(span)
+        self._payloads: Payloads = payloads
+        self._write, self._tracker = write, Tracker()
+
+    def wants_payload(self, datum: Datum) -> bool:
+        return self._payloads == "embed"
+
+    def add(self, loaded: LoadedSample) -> None:
+        self._tracker.add(loaded)
+        self._write(sample_rows(self.span.scene, loaded, self._payloads))
+        for frame in loaded.frames if self._payloads != "none" else ():
+            self._write(payload_rows(self.span.scene, frame, self._payloads))
+
+    def finish(self) -> list[Track]:
+        return self._tracker.tracks
 
 
-def loaded_rows(scene: Scene, loaded: LoadedSample, payloads: Payloads) -> Iterator[Rows]:
-    yield from sample_rows(scene, loaded, payloads)
-    if payloads != "none":
-        for frame in loaded.frames:
-            yield from payload_rows(scene, frame, payloads)
+def whole_scene_rows(span: Span) -> Iterator[Rows]:
+    yield from scene_rows(span.scene, span.selection)
+    yield from surroundings.agent_rows(span.scene)
+    yield from surroundings.map_rows(span.scene)
 
 
-class IndexPart(msgspec.Struct):
+def write_rows(found: Iterable[Rows], space: Workspace) -> None:
+    for table, rows, size in found:
+        space.table(table).add(rows, size)
+
+
+class TablesPart(msgspec.Struct):
     """`tracks` are by scene."""
 
     tracks: dict[str, list[Track]] = {}
     training_ids: TrainingIds = msgspec.field(default_factory=TrainingIds)
 
 
-class IndexJob(SceneJob, kw_only=True):
-    """Labels and metadata as tables. Images and clouds are not opened, and need not exist."""
+class TablesWork(SceneWork[TablesPart, TrainingIds], kw_only=True):
+    """With `payloads="none"` it is the job `index`, and otherwise `export`."""
 
-    name: ClassVar[str] = "index"
-    Part: ClassVar[Any] = IndexPart
-    Result: ClassVar[Any] = TrainingIds
+    part_type = TablesPart
+    result_type = TrainingIds
+
+    payloads: Payloads
     shard_size: int = SHARD_BYTES
 
-    def payload_mode(self) -> Payloads:
-        return "none"
+    def __post_init__(self) -> None:
+        if self.payloads not in get_args(Payloads):
+            raise UsageError(f"payloads is one of {', '.join(get_args(Payloads))}, not {self.payloads!r}")
 
-    def reads_payloads(self) -> bool:
-        return self.payload_mode() == "embed"
+    def spec(self) -> OutputSpec:
+        is_index = self.payloads == "none"
+        return OutputSpec(
+            job="index" if is_index else "export",
+            binding={} if is_index else {"--format": "parquet", "--layout": "tables"},
+            settings={"shard_size": self.shard_size} if is_index else as_options(self),
+            tables=(*(table.name for table in CORE_TABLES), *(() if is_index else ("images", "point_clouds"))),
+            table_named=table_named,
+            shard_size=self.shard_size,
+            unit_size=self.shard_size if self.payloads == "embed" else min(self.shard_size, 32 * MB),
+        )
 
-    def unit_size(self) -> int:
-        return self.shard_size if self.reads_payloads() else min(self.shard_size, 32 * MB)
+    def as_input(self, ref: SceneRef) -> SceneInput:
+        return SceneInput.of(ref, SENSOR_TYPES if self.payloads == "embed" else ())
 
-    def shard_target(self) -> int:
-        return self.shard_size
-
-    def core_tables(self) -> list[str]:
-        return [*(table.name for table in CORE_TABLES), *(self.selection.annotations or ())]
-
-    def table(self, name: str) -> Table:
-        return table_named(name)
-
-    def work(self, unit: Unit, space: Workspace) -> IndexPart:
-        def write(found: Iterator[Rows]) -> None:
-            for table, rows, size in found:
-                space.table(table).add(rows, size)
-
-        part = IndexPart()
-        for scene, positions in open_scenes(unit, space):
-            tracker = Tracker()
-            if unit.piece == 0:
-                write(whole_scene_rows(scene, self.selection))
-                part.training_ids.add(scene.ref.name, numbering_of(scene, self.selection))
-            for loaded in read_samples(scene, positions, self.selection, lambda _: self.reads_payloads()):
-                tracker.add(loaded)
-                write(loaded_rows(scene, loaded, self.payload_mode()))
-            part.tracks[scene.ref.name] = tracker.tracks
+    def do(self, unit: SceneUnit, space: Workspace) -> TablesPart:
+        part, write = TablesPart(), partial(write_rows, space=space)
+        for span in open_scenes(unit, space):
+            name = span.scene.ref.name
+            if span.is_first:
+                write(whole_scene_rows(span))
+                part.training_ids.add(name, numbering_of(span.scene, span.selection))
+            part.tracks[name] = scan(SceneTables(span, self.payloads, write))
         return part
 
-    def join(self, unit: Unit, parts: list[IndexPart], space: Workspace) -> TrainingIds:
+    def join(self, unit: SceneUnit, parts: list[TablesPart], space: Workspace) -> TrainingIds:
+        for key in unit.inputs[0].ref.selection.annotations or ():
+            space.table(table_named(key))  # A table that was asked for gets a shard even if it has no rows.
         for item in unit.inputs:
-            space.table(catalog.TRACKS).add(
-                track_rows(item.name, [t for part in parts for t in part.tracks.get(item.name, ())])
-            )
+            tracks = [track for part in parts for track in part.tracks.get(item.name, ())]
+            space.table(catalog.TRACKS).add(track_rows(item.name, tracks))
         return TrainingIds().absorb(part.training_ids for part in parts)
-
-
-class TablesExportJob(IndexJob, kw_only=True):
-    """What `index` writes, and the sensor data: as it is, or with `payloads="reference"` as URLs."""
-
-    name: ClassVar[str] = "export"
-    payloads: Literal["embed", "reference"] = "embed"
-
-    def payload_mode(self) -> Payloads:
-        return self.payloads
-
-    def binding(self) -> dict[str, object]:
-        return {**super().binding(), "--format": "parquet", "--layout": "tables"}
-
-    def core_tables(self) -> list[str]:
-        return [*super().core_tables(), "images", "point_clouds"]

@@ -1,42 +1,52 @@
 """One table's rows for one scene, from only the files that the table needs."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
-import msgspec
-
-from ..dgp.reader import read_samples
-from ..dgp.scene import Scene
-from ..dgp.selection import Selection
-from ..dgp.tracks import Tracker
+from ..dgp.scan import Span, scanning
+from ..model.sample import Datum
 from . import catalog
-from .job import FIXED_TABLES, loaded_rows, whole_scene_rows
+from .job import FIXED_TABLES, SceneTables, whole_scene_rows
 from .payloads import PAYLOAD_TABLES
 from .rows import Rows
 from .structure import track_rows
 from .table import Table
 
+_OF_SAMPLES = (catalog.SAMPLES, catalog.DATUMS, catalog.TRACKS, *PAYLOAD_TABLES.values())
 
-def scene_table(scene: Scene, table: Table, selection: Selection) -> Iterator[dict[str, Any]]:
+
+class _OneTable(SceneTables):
+    """Leaves rows `waiting` to be taken."""
+
+    def __init__(self, span: Span, table: Table) -> None:
+        self.waiting: list[Rows] = []
+        super().__init__(span, "embed", self.waiting.extend)
+        self._table = table
+        if table.name not in FIXED_TABLES:
+            key = table.name.removeprefix("autolabel_")
+            autolabels = self.selection.autolabels if key != table.name else ()
+            self.selection = replace(self.selection, annotations=(key,), autolabels=autolabels)
+        elif table not in (catalog.DATUMS, catalog.TRACKS):
+            self.selection = replace(self.selection, annotations=(), autolabels=())
+
+    def wants_payload(self, datum: Datum) -> bool:
+        return PAYLOAD_TABLES[datum.type] is self._table
+
+
+def scene_table(span: Span, table: Table) -> Iterator[dict[str, object]]:
     """The rows as a reader of the Parquet would get them."""
-    for owner, rows, _ in _candidates(scene, table, selection):
+    splits = span.scene.ref.splits
+    for owner, rows, _ in _candidates(span, table):
         if owner is table and rows:
-            yield from ({"split": split, **row} for row in table.batch(rows).to_pylist() for split in scene.ref.splits)
+            yield from ({"split": split, **row} for row in table.batch(rows).to_pylist() for split in splits)
 
 
-def _candidates(scene: Scene, table: Table, selection: Selection) -> Iterator[Rows]:
-    key = table.name.removeprefix("autolabel_")
-    if table.name not in FIXED_TABLES:
-        selection = msgspec.structs.replace(
-            selection, annotations=(key,), autolabels=selection.autolabels if key != table.name else ()
-        )
-    elif table is catalog.SAMPLES or table in PAYLOAD_TABLES.values():
-        selection = msgspec.structs.replace(selection, annotations=(), autolabels=())
-    elif table not in (catalog.DATUMS, catalog.TRACKS):
-        yield from whole_scene_rows(scene, selection)
+def _candidates(span: Span, table: Table) -> Iterable[Rows]:
+    if table.name in FIXED_TABLES and table not in _OF_SAMPLES:
+        yield from whole_scene_rows(span)
         return
-    tracker = Tracker()
-    for loaded in read_samples(scene, range(len(scene)), selection, lambda datum: PAYLOAD_TABLES[datum.type] is table):
-        tracker.add(loaded)
-        yield from loaded_rows(scene, loaded, "embed")
-    yield Rows(catalog.TRACKS, track_rows(scene.ref.name, tracker.tracks))
+    consumer = _OneTable(span, table)
+    for _ in scanning(consumer):
+        yield from consumer.waiting
+        consumer.waiting.clear()
+    yield Rows(catalog.TRACKS, track_rows(span.scene.ref.name, consumer.finish()))

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import msgspec
 
@@ -11,10 +10,10 @@ from .. import storage
 from ..errors import DataError, RunError, UsageError
 from ..versions import same_dataset
 from .failure import JobFailed
-from .job import Job
 from .manifest import CLAIM, MANIFEST, STAGED, STATUS, WORK, Manifest, find_manifest, parse_note, pretty_json, read_note
 from .owned import read_journal
 from .run import Run
+from .spec import Options, Origin, OutputSpec, as_options
 
 _LOCK = f"{WORK}/commit.lock"
 LOCK_WAIT_SECONDS = 60.0
@@ -23,9 +22,13 @@ _LITTER = {".DS_Store", "lost+found"}
 
 
 class Claim(msgspec.Struct):
+    """`settings` and `notes` are those of the run's `Origin`, which only its plan knows and its commit needs."""
+
     run: str
-    binding: dict[str, Any]
+    binding: dict[str, object]
     earlier: list[str] = []
+    settings: dict[str, object] = {}
+    notes: tuple[str, ...] = ()
 
 
 class Status(msgspec.Struct):
@@ -43,16 +46,16 @@ class Status(msgspec.Struct):
     committed: bool = False
 
 
-def check_out(job: Job, run: Run, source: str, names: list[str]) -> dict[str, Any]:
+def check_out(spec: OutputSpec, run: Run, origin: Origin, names: list[str]) -> Options:
     """Refuses an OUT that this run must not write to, and gives the run's binding. It only reads."""
-    binding = msgspec.json.decode(msgspec.json.encode({"job": job.name, "source": source, **job.binding()}))
+    binding = as_options({"job": spec.job, "source": origin.source, **origin.binding, **spec.binding})
     storage.require_writable(run.out)
     if storage.urls.is_local(run.out) and storage.stat(run.out):
         raise UsageError(f"{run.out} is a file; the output must be a folder")
     if manifest := find_manifest(run.out):
-        _require_no_input(job, run, manifest)
+        _require_no_input([*origin.reads, *spec.reads], run, manifest)
         objection = objection_to_binding(run, "a result", manifest.binding, binding)
-        objection = objection or drops_most(job, run, manifest, names)
+        objection = objection or drops_most(spec, run, manifest, names)
     else:
         unfinished = _unfinished_binding(run)
         objection = objection_to_binding(run, "unfinished work", unfinished, binding) if unfinished else ""
@@ -61,7 +64,7 @@ def check_out(job: Job, run: Run, source: str, names: list[str]) -> dict[str, An
     return binding
 
 
-def _unfinished_binding(run: Run) -> dict[str, Any]:
+def _unfinished_binding(run: Run) -> Options:
     """What an OUT without a manifest is bound to, if anything. Refuses a folder that is not ours."""
     # Listed first: a run that starts meanwhile writes its claim before anything else.
     is_vacant = _is_vacant(run)
@@ -82,23 +85,23 @@ def has_lost_manifest(out: str) -> bool:
     return bool(storage.stat(storage.urls.join(out, MANIFEST)) or last_finished(out))
 
 
-def drops_most(job: Job, run: Run, earlier: Manifest, names: list[str]) -> str:
+def drops_most(spec: OutputSpec, run: Run, earlier: Manifest, names: list[str]) -> str:
     """Why a result of only these inputs must not replace the earlier one; empty if it may."""
     dropped = len(set(earlier.inputs) - set(names))
     if run.replace or 2 * dropped <= len(earlier.inputs):
         return ""
-    counts = f"{dropped} of the {len(earlier.inputs)} {job.noun}s"
+    counts = f"{dropped} of the {len(earlier.inputs)} {spec.noun}s"
     return f"this run would drop {counts} in {run.out}; add --replace if you mean that"
 
 
-def _require_no_input(job: Job, run: Run, manifest: Manifest) -> None:
+def _require_no_input(reads: list[str], run: Run, manifest: Manifest) -> None:
     """The commit deletes the earlier result, so not even `--replace` lets a job read from it."""
 
     def real(url: str) -> str:
         return os.path.realpath(url) if storage.urls.is_local(url) else url
 
     listed, out = {file.path for file in manifest.files}, real(run.out)
-    for url in job.locations():
+    for url in reads:
         if storage.urls.relative(real(url), out) in listed:
             raise UsageError(f"writing to {run.out} would delete {url}, which this job reads; choose another folder")
 
@@ -117,7 +120,7 @@ def _was_emptied(run: Run) -> bool:
     return entry is not None and entry.size == 0
 
 
-def differences(there: dict[str, Any], here: dict[str, Any]) -> list[str]:
+def differences(there: Options, here: Options) -> list[str]:
     """The keys in which two bindings differ.
 
     An option that an older release did not record was not set. Another version of a dataset is the same source.
@@ -126,7 +129,7 @@ def differences(there: dict[str, Any], here: dict[str, Any]) -> list[str]:
     return [key for key in keys if key != "source" or not same_dataset(str(there.get(key)), str(here.get(key)))]
 
 
-def objection_to_binding(run: Run, what: str, there: dict[str, Any], here: dict[str, Any]) -> str:
+def objection_to_binding(run: Run, what: str, there: Options, here: Options) -> str:
     """Why a run with the binding `here` must not go on from `what` is in OUT; empty if it may."""
     keys = ["job"] if there.get("job") != here["job"] else differences(there, here)
     if run.replace or not keys:
@@ -135,7 +138,7 @@ def objection_to_binding(run: Run, what: str, there: dict[str, Any], here: dict[
     return f"{run.out} holds {what} of another kind: {changes}. Choose another folder, or add --replace"
 
 
-def _show(value: Any) -> str:
+def _show(value: object) -> str:
     if isinstance(value, list):
         return ",".join(map(str, value)) or "none"
     return "not set" if value is None else str(value)
@@ -153,7 +156,7 @@ def commit_lock(run: Run, shared: bool) -> Iterator[None]:
         yield
 
 
-def claim(run: Run, binding: dict[str, Any]) -> None:
+def claim(run: Run, binding: Options, origin: Origin) -> None:
     """A run that its runner has restarted stops here if it had reached a verdict, or if a newer run has taken over."""
     found = storage.read_versioned(run.url(CLAIM))
     claimed = parse_note(found.data, Claim) if found else None
@@ -162,7 +165,7 @@ def claim(run: Run, binding: dict[str, Any]) -> None:
         require_claim(run)
         if (status := read_status(run)) and status.status and status.status in (DataError.status, UsageError.status):
             raise JobFailed.of(status.status, status.message)
-    data = pretty_json(Claim(run.id, binding, earlier))
+    data = pretty_json(Claim(run.id, dict(binding), earlier, dict(origin.settings), origin.notes))
     with commit_lock(run, shared=False):
         if not storage.write_if(run.url(CLAIM), data, found.version if found else None, run.url(STAGED)):
             require_claim(run)

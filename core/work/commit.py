@@ -18,11 +18,11 @@ from ..limits import MB
 from .claim import Status, drops_most, has_lost_manifest, objection_to_binding, record_status, require_claim
 from .compression import compress, decompress
 from .fence import changing, find_contested, keep_spares, remove_journal
-from .job import Job
 from .ledger import Ledger, Verdict, count
 from .manifest import INCOMPLETE, MANIFEST, PACKS, RECEIPTS, STAGED, WORK, File, Manifest, pretty_json
 from .owned import UNKNOWN, Journal, Owned, find_owned, is_shard, recover_shards, sizes_in
 from .run import Run
+from .spec import OutputSpec
 from .staging import is_intact, stage_bytes
 
 _BATCH_FILES = 1000  # What S3 deletes in one request.
@@ -61,12 +61,12 @@ def _batches_of_paths(paths: list[str]) -> Iterator[Batch]:
     return (compress(paths[start : start + _BATCH_FILES]) for start in range(0, len(paths), _BATCH_FILES))
 
 
-def begin_commit(ledger: Ledger, job: Job, run: Run) -> Commit:
+def begin_commit(ledger: Ledger, spec: OutputSpec, run: Run) -> Commit:
     """Stages the manifest too, so that a full disk is met before the earlier result is touched."""
-    require_claim(run)
-    ledger = msgspec.structs.replace(ledger, files=sorted(set(ledger.files)))
+    summary = [*require_claim(run).notes, *ledger.summary]
+    ledger = msgspec.structs.replace(ledger, files=sorted(set(ledger.files)), summary=summary)
     contested = find_contested(run)
-    status, ours = _judge(ledger, job, run)
+    status, ours = _judge(ledger, spec, run)
     if not status.committed:
         return Commit(status)
 
@@ -76,7 +76,7 @@ def begin_commit(ledger: Ledger, job: Job, run: Run) -> Commit:
     keep = {*(file.path for file in ledger.files), *ledger.receipts}
     stale = sorted(ours.keys() - keep)
     del ours  # It may have millions of entries.
-    manifest, journal = _stage_manifest(ledger, job, run), _stage_journal(ledger.files, replaced, stale, run)
+    manifest, journal = _stage_manifest(ledger, spec, run), _stage_journal(ledger.files, replaced, stale, run)
     staged |= {manifest.staged, journal.staged}
 
     _move([journal], run)
@@ -100,37 +100,37 @@ def begin_commit(ledger: Ledger, job: Job, run: Run) -> Commit:
     )
 
 
-def _judge(ledger: Ledger, job: Job, run: Run) -> tuple[Status, dict[str, str]]:
+def _judge(ledger: Ledger, spec: OutputSpec, run: Run) -> tuple[Status, dict[str, str]]:
     """The status that the run will end with and, unless it is refused, the hashes of the files that are ours."""
     owned, verdict = find_owned(run.out), ledger.verdict()
     if not (verdict and verdict.refuses):
-        verdict = _refuse_to_replace(owned.manifest, ledger, job, run) or verdict
+        verdict = _refuse_to_replace(owned.manifest, ledger, spec, run) or verdict
     status, message = (verdict.status, verdict.message) if verdict else (0, "")
     if verdict and verdict.refuses:
         return Status(run.id, status, message), {}
-    summary = ledger.describe(job, run, owned.manifest)
+    summary = ledger.describe(spec, run, owned.manifest)
     return Status(run.id, status, message, summary, committed=True), _ours(owned, ledger.files, run)
 
 
-def _refuse_to_replace(earlier: Manifest | None, ledger: Ledger, job: Job, run: Run) -> Verdict | None:
+def _refuse_to_replace(earlier: Manifest | None, ledger: Ledger, spec: OutputSpec, run: Run) -> Verdict | None:
     """What planning checked, again: inputs may have proved unreadable, and another run may have committed since."""
     if earlier is None:
         return None
     objection = objection_to_binding(run, "a result", earlier.binding, require_claim(run).binding)
-    if not objection and (objection := drops_most(job, run, earlier, ledger.kept)) and ledger.unreadable:
-        cause = f"{count(len(ledger.unreadable), job.noun)} cannot be read, such as {min(ledger.unreadable)}"
+    if not objection and (objection := drops_most(spec, run, earlier, ledger.kept)) and ledger.unreadable:
+        cause = f"{count(len(ledger.unreadable), spec.noun)} cannot be read, such as {min(ledger.unreadable)}"
         objection = f"{cause}, so {objection}"
     return Verdict.refusal(UsageError(objection)) if objection else None
 
 
-def _stage_manifest(ledger: Ledger, job: Job, run: Run) -> File:
-    binding = require_claim(run).binding
+def _stage_manifest(ledger: Ledger, spec: OutputSpec, run: Run) -> File:
+    claimed = require_claim(run)
     manifest = Manifest(
         generator="scenebeam",
-        job=job.name,
-        source=binding["source"],
-        settings={**job.settings(), "on_error": run.on_error},
-        binding=binding,
+        job=spec.job,
+        source=str(claimed.binding["source"]),
+        settings={**claimed.settings, **spec.settings, "on_error": run.on_error},
+        binding=claimed.binding,
         inputs=ledger.kept,
         files=ledger.files,
     )
@@ -232,3 +232,14 @@ def finish_commit(commit: Commit, run: Run) -> Status:
     return record_status(
         run, commit.status.status, commit.status.message, commit.status.summary, commit.status.committed
     )
+
+
+def commit_here(ledger: Ledger, spec: OutputSpec, run: Run) -> Commit:
+    """Steps 1 to 4 in this process."""
+    commit = begin_commit(ledger, spec, run)
+    for batch in commit.to_publish:
+        publish(batch, run)
+    commit = switch(commit, run)
+    for batch in commit.to_sweep:
+        sweep(batch, run)
+    return commit

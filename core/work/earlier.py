@@ -7,7 +7,7 @@ import msgspec
 
 from .. import storage
 from .fragments import Earlier, RowRange, ShardName
-from .job import JOINED, Unit
+from .job import JOINED, In, Unit
 from .manifest import FORMAT_VERSION, PACKS, File, find_manifest, read_note
 from .run import Run
 from .staging import locate
@@ -44,7 +44,7 @@ def valid_pack_receipt(path: str, run: Run) -> PackReceipt | None:
     return receipt if receipt and receipt.path == path and locate(run, receipt.shard) else None
 
 
-def with_earlier(units: list[Unit], run: Run, packs: FoundPacks = None) -> list[Unit]:
+def with_earlier(units: list[Unit[In]], run: Run, packs: FoundPacks = None) -> list[Unit[In]]:
     """Gives each unit its `earlier`."""
     if packs is None:
         packs = storage.concurrently(lambda path: valid_pack_receipt(path, run), pack_receipt_paths(run), run.out)
@@ -59,7 +59,7 @@ def with_earlier(units: list[Unit], run: Run, packs: FoundPacks = None) -> list[
     for file in manifest.files if manifest else ():
         shards[ShardName.of(file).unit].append(file)
 
-    def earlier_of(unit: Unit) -> Earlier:
+    def earlier_of(unit: Unit[In]) -> Earlier:
         """The unit that joins pieces is made from the first."""
         ids = [unit.id]
         if unit.pieces > 1 and unit.piece == 0:

@@ -1,46 +1,45 @@
-"""What a job must say for the common machinery to plan, resume and commit it."""
+"""A job is a source of inputs, and the work to do on them. The machinery plans, resumes and commits any such pair."""
 
 import hashlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, Generic, Protocol, TypeVar
 
 import msgspec
 
-from ..limits import MB
-from .formats import Named
 from .fragments import Earlier
+from .run import Run
+from .spec import Origin, OutputSpec
 
 if TYPE_CHECKING:
-    from .run import Run
     from .workspace import Workspace
 
 JOINED = -1
-SHARD_BYTES = 256 * MB
 
 
-def digest(value: Any) -> str:
+def digest(value: object) -> str:
     """A stable hash of anything that msgspec can encode."""
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
 
 
-class Inventory(NamedTuple):
-    """What a source holds. Each reference has a `name`, unique and stable between runs."""
+class Ref(Protocol):
+    """Says where a scene is, or whatever else a job takes one at a time. Its `name` is stable between runs."""
 
-    source: str
-    refs: Sequence[Any]
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def origin(self) -> Origin: ...
 
 
 class Input(msgspec.Struct, frozen=True, kw_only=True):
-    """A surveyed scene, or whatever else a job takes one at a time.
+    """What the planner knows of a reference. A subclass adds what the work needs. No two share `name` and `splits`.
 
     `stamp` changes when anything in the `covered` folders or files does. `size` is the bytes that the job
-    expects to read, and `cost` adds to that for each file. `names` are what it offers for selection.
-    `schema` is what the job found in it that all shards must agree on; `align` merges them.
-    `settled` is the last change to its folders on disk that the survey saw. It is not in the fingerprint.
+    expects to read, and `cost` adds to that for each file. `settled` is the last change to its folders on disk that
+    the survey saw.
     """
 
     name: str
-    ref: Any
     splits: tuple[str, ...]
     root: str
     stamp: str
@@ -48,26 +47,40 @@ class Input(msgspec.Struct, frozen=True, kw_only=True):
     size: int
     cost: int
     most_pieces: int = 1
-    names: dict[str, tuple[str, ...]] = {}
-    schema: object = None
     settled: int = 0
 
+    def identity(self) -> object:
+        """All of it that decides a result, for the fingerprint. A subclass adds its own fields."""
+        return self.name, self.splits, self.root, self.stamp
 
-class Unit(msgspec.Struct, frozen=True):
+
+R = TypeVar("R", bound=Ref)
+In = TypeVar("In", bound=Input)
+In_co = TypeVar("In_co", bound=Input, covariant=True)
+Part = TypeVar("Part")
+Result = TypeVar("Result")
+
+
+class Unit(msgspec.Struct, Generic[In_co], frozen=True):
     """Whole inputs of the same splits, in the order of their names, or one of the `pieces` of a single input."""
 
-    inputs: tuple[Input, ...]
+    inputs: tuple[In_co, ...]
     piece: int = 0
     pieces: int = 1
     earlier: Earlier = msgspec.field(default_factory=Earlier)
 
     @property
     def id(self) -> str:
-        return digest([[item.name for item in self.inputs], self.piece, self.pieces])[:8]
+        return digest([[item.name for item in self.inputs], self.splits, self.piece, self.pieces])[:8]
 
     @property
     def splits(self) -> tuple[str, ...]:
         return self.inputs[0].splits
+
+    @property
+    def place(self) -> tuple[str, tuple[str, ...]]:
+        """What the pieces of an input have in common, and no other unit has."""
+        return self.inputs[0].name, self.splits
 
     @property
     def cost(self) -> int:
@@ -82,71 +95,67 @@ class Unit(msgspec.Struct, frozen=True):
         return range(count * self.piece // self.pieces, count * (self.piece + 1) // self.pieces)
 
 
-class Job(msgspec.Struct, kw_only=True):
-    """A job's settings, as fields, and its steps. It must be importable from `core`, where workers unpickle it.
-
-    `work` gives a `Part` for each unit, and `join` makes a `Result` of the parts of whole inputs: at once for a unit
-    that was not cut, and when all its pieces are done for one that was. Both are stored in receipts as JSON.
-    """
-
-    name: ClassVar[str]
-    noun: ClassVar[str] = "scene"
-    Part: ClassVar[Any] = None
-    Result: ClassVar[Any] = None
-
-    def inventory(self) -> Inventory:
-        """Lists the source without reading its inputs. Raises `UsageError` if there is nothing to work on."""
-        raise NotImplementedError
-
-    def survey(self, refs: Sequence[Any], out: str) -> list[Input]:
-        """Sizes and stamps a batch of inputs, on a worker, from listings."""
-        raise NotImplementedError
-
-    def work(self, unit: Unit, space: "Workspace") -> Any:
-        raise NotImplementedError
-
-    def join(self, unit: Unit, parts: list[Any], space: "Workspace") -> Any:
-        """By default a job's inputs are never cut, or its parts say nothing."""
-        return parts[0]
-
-    def check_inputs(self, inputs: Sequence[Input]) -> None:
-        """Raises `UsageError` if the settings ask for what no input has."""
-
-    def align(self, inputs: list[Input]) -> list[Input]:
-        """Gives each input what its work must know of all the others, such as the columns of a shared schema."""
-        return inputs
-
-    def prepare(self, run: "Run") -> None:
-        """Stages what all units read. It runs once OUT is claimed, before any unit, and again on a retry."""
-
-    def mark_reported(self, run: "Run") -> None:
-        """Called last of all, once this run is committed and its verdict has been told. It may be repeated."""
-
-    def unit_size(self) -> int:
-        """The cost that a unit aims at."""
-        return 128 * MB
-
-    def shard_target(self) -> int:
-        """The bytes that a table's shards aim at."""
-        return SHARD_BYTES
+class InputSource(Protocol[R]):
+    """Lists what a job reads. It must be importable from `core`, where workers unpickle it."""
 
     def locations(self) -> list[str]:
         """Everywhere that workers read, so that a remote runner can refuse local paths."""
-        return []
+        ...
 
-    def settings(self) -> dict[str, Any]:
-        """All that changes a unit's result apart from its inputs. It goes into fingerprints and the manifest."""
-        settings = msgspec.json.decode(msgspec.json.encode(self))
-        return {key: value for key, value in settings.items() if key != "source"}
+    def find(self) -> Sequence[R]:
+        """The references, without reading what they refer to. Raises `UsageError` if there are none."""
+        ...
 
-    def binding(self) -> dict[str, Any]:
-        """The settings that an OUT is bound to, besides the job's name and source, by the name of their option."""
-        return {}
+    def survey(self, refs: Sequence[R], out: str) -> Sequence[R]:
+        """Adds sizes and stamps to a batch of them, on a worker. The folder `out` is no part of any."""
+        ...
 
-    def core_tables(self) -> list[str]:
-        """The tables that get a shard even if they have no rows."""
-        return []
+    def check(self, refs: Sequence[R]) -> None:
+        """Raises `UsageError` if the selection asks for what none of all the surveyed references has."""
+        ...
 
-    def table(self, name: str) -> Named:
-        """The table of a name in `core_tables`, or of one that `work` opened."""
-        raise KeyError(name)
+
+class Work(msgspec.Struct, Generic[R, In, Part, Result], kw_only=True):
+    """What is done to a unit, with its settings as fields. It must be importable from `core`.
+
+    `do` gives a `Part` for each unit, and `join` makes a `Result` of the parts of whole inputs: at once for a unit
+    that was not cut, and when all its pieces are done for one that was. Both are stored in receipts as JSON.
+    """
+
+    part_type: ClassVar[type]
+    result_type: ClassVar[type]
+    examines: ClassVar[bool] = False
+
+    def spec(self) -> OutputSpec:
+        raise NotImplementedError
+
+    def as_input(self, ref: R) -> In:
+        """Costs a surveyed reference, without reading anything."""
+        raise NotImplementedError
+
+    def do(self, unit: Unit[In], space: "Workspace") -> Part:
+        raise NotImplementedError
+
+    def join(self, unit: Unit[In], parts: list[Part], space: "Workspace") -> Result:
+        raise NotImplementedError
+
+    def examine(self, inputs: list[In]) -> list[In]:
+        """If the work `examines`: adds to a batch of inputs, on a worker, what only their files can tell `align`."""
+        return inputs
+
+    def align(self, inputs: list[In]) -> list[In]:
+        """Gives each input what it must know of all the others, or raises if they cannot make one result."""
+        return inputs
+
+    def prepare(self, run: Run) -> None:
+        """Stages what all units read. It runs once OUT is claimed, before any unit, and again on a retry."""
+
+
+class Job(Protocol[R, In, Part, Result]):
+    """The settings of a command."""
+
+    @property
+    def inputs(self) -> InputSource[R]: ...
+
+    @property
+    def work(self) -> Work[R, In, Part, Result]: ...

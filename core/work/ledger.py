@@ -11,10 +11,11 @@ from ..outside import allow_root_advice
 from ..problems import Problem
 from .compression import compress, decompress
 from .fragments import Placed
-from .job import JOINED, Job
+from .job import JOINED, Input
 from .manifest import File, Manifest
 from .receipts import Done
 from .run import Run
+from .spec import OutputSpec
 
 _MOST_NAMED = 10_000
 _MOST_EXAMPLES = 3
@@ -83,7 +84,7 @@ class Ledger(msgspec.Struct, kw_only=True):
     bytes_read: int = 0
 
     @classmethod
-    def of(cls, done: Done, run: Run) -> Self:
+    def of(cls, done: Done[Input], run: Run) -> Self:
         receipt, is_work = done.receipt, done.unit.piece != JOINED
         whole = () if done.is_piece else done.unit.inputs
         return cls(
@@ -151,18 +152,18 @@ class Ledger(msgspec.Struct, kw_only=True):
         advice = allow_root_advice((group.root for group in self.outside), first.dataset)
         return [f"{files} outside the dataset, such as {first.example}; {advice}"]
 
-    def describe(self, job: Job, run: Run, earlier: Manifest | None) -> str:
+    def describe(self, spec: OutputSpec, run: Run, earlier: Manifest | None) -> str:
         """The summary of a committed run, which replaces the result `earlier`."""
-        what = count(len(self.kept), job.noun) + (f", {count(self.samples, 'sample')}" if self.samples else "")
+        what = count(len(self.kept), spec.noun) + (f", {count(self.samples, 'sample')}" if self.samples else "")
         read = f"{count(self.files_read, 'file')} read ({size(self.bytes_read)})"
         lines = [
-            f"{job.name}: {what}; {read}; {self.reused_units:,} of {count(self.units, 'unit')} reused",
+            f"{spec.job}: {what}; {read}; {self.reused_units:,} of {count(self.units, 'unit')} reused",
             *self.summary,
         ]
         if several := self.in_several_splits:
-            lines.append(f"In more than one split: {count(len(several), job.noun)}: {examples(several)}")
-        if earlier and earlier.job == job.name and (dropped := set(earlier.inputs) - set(self.kept)):
-            lines.append(f"Dropped {count(len(dropped), job.noun)} that the earlier result had: {examples(dropped)}")
+            lines.append(f"In more than one split: {count(len(several), spec.noun)}: {examples(several)}")
+        if earlier and earlier.job == spec.job and (dropped := set(earlier.inputs) - set(self.kept)):
+            lines.append(f"Dropped {count(len(dropped), spec.noun)} that the earlier result had: {examples(dropped)}")
         if self.rejected:
             lines.append(f"Skipped {count(self.rejected, 'bad item')}: see the table `rejected`")
         lines += self._describe_outside()

@@ -18,11 +18,12 @@ from .claim import require_claim
 from .earlier import Member, PackReceipt, valid_pack_receipt
 from .formats import Named, RowGroup, TableFormat, TableSink
 from .fragments import Placed, ShardName
-from .job import Job, digest
+from .job import digest
 from .ledger import Ledger
 from .manifest import PACKS, STAGED, File
 from .pool import map_in_threads
 from .run import Run
+from .spec import OutputSpec
 from .staging import is_intact, locate, new_draft, new_shard_draft, stage_bytes, stage_shard
 
 _FETCHED_AT_ONCE = 32
@@ -60,7 +61,7 @@ def finished_pack(pack: Pack, run: Run) -> Ledger | None:
     return receipt and Ledger(files=[receipt.shard], receipts=[receipt.path])
 
 
-def write_pack(pack: Pack, job: Job, run: Run, format_: TableFormat) -> Ledger:
+def write_pack(pack: Pack, spec: OutputSpec, run: Run, format_: TableFormat) -> Ledger:
     """Stages the pack's shard, unless it is there. Safe to repeat."""
     if finished := finished_pack(pack, run):
         return finished
@@ -68,7 +69,7 @@ def write_pack(pack: Pack, job: Job, run: Run, format_: TableFormat) -> Ledger:
     first, path = pack[0].fragment.file, _receipt_path(pack)
     if len(pack) == 1 and (contents := _from_bundle(pack[0], run)):
         return Ledger(files=[stage_bytes(run, first.path, contents, first.rows)])
-    shard = _merge(pack, job, run, format_)
+    shard = _merge(pack, spec, run, format_)
     files = [placed.fragment.file for placed in pack]
     members = [Member(ShardName.of(file).unit, file.sha256, file.rows) for file in files]
     receipt = PackReceipt(path=path, shard=shard, members=members)
@@ -76,15 +77,15 @@ def write_pack(pack: Pack, job: Job, run: Run, format_: TableFormat) -> Ledger:
     return Ledger(files=[shard], receipts=[path])
 
 
-def _table_named(name: str, job: Job, format_: TableFormat) -> Named:
-    return format_.rejected if name == format_.rejected.name else job.table(name)
+def _table_named(name: str, spec: OutputSpec, format_: TableFormat) -> Named:
+    return format_.rejected if name == format_.rejected.name else spec.table_named(name)
 
 
-def _merge(pack: Pack, job: Job, run: Run, format_: TableFormat) -> File:
+def _merge(pack: Pack, spec: OutputSpec, run: Run, format_: TableFormat) -> File:
     name = ShardName.of(pack[0].fragment.file)
     with ExitStack() as stack:
         draft = stack.enter_context(new_shard_draft(run, pack[0].earlier_shards))
-        sink = format_.sink(_table_named(name.folder, job, format_), lambda: {name.split: draft})
+        sink = format_.sink(_table_named(name.folder, spec, format_), lambda: {name.split: draft})
         stack.callback(sink.abandon)
         sources = _Sources(sink, run, stack)
         for start in range(0, len(pack), _FETCHED_AT_ONCE):
@@ -168,28 +169,29 @@ class TablesSeen(msgspec.Struct):
         return self
 
 
-def write_empty_tables(seen: TablesSeen, job: Job, run: Run, format_: TableFormat) -> Ledger:
+def write_empty_tables(seen: TablesSeen, spec: OutputSpec, run: Run, format_: TableFormat) -> Ledger:
     """One shard for each expected table that got no rows, so that its glob still works."""
-    expected = {*job.core_tables(), *seen.empty, *([format_.rejected.name] if run.on_error == "skip" else [])}
+    expected = {*spec.tables, *seen.empty, *([format_.rejected.name] if run.on_error == "skip" else [])}
     split, files = min(seen.splits, default="all"), []
     for name in sorted(expected - seen.filled):
         with new_draft(run) as draft:
-            format_.write_empty(_table_named(name, job, format_), draft)
+            format_.write_empty(_table_named(name, spec, format_), draft)
             files.append(stage_shard(run, draft, name, split, _NO_UNIT, format_.extension, 0))
     return Ledger(files=files)
 
 
-def finish_tables(ledgers: Sequence[Ledger], job: Job, run: Run, format_: TableFormat) -> list[Ledger]:
+def packs_of(ledger: Ledger, target: int) -> list[Pack]:
+    tables: dict[str, list[Placed]] = {}
+    for key, placed in by_table(ledger):
+        tables.setdefault(key, []).append(placed)
+    return [pack for fragments in tables.values() for pack in form_packs(fragments, target)]
+
+
+def finish_tables(ledger: Ledger, spec: OutputSpec, run: Run, format_: TableFormat) -> Ledger:
     """What the transform `FinishTables` does, in one process.
 
     It uses threads: Arrow merges without the interpreter's lock, and starting processes would slow every rerun.
     """
-    tables: dict[str, list[Placed]] = {}
-    for key, placed in (pair for ledger in ledgers for pair in by_table(ledger)):
-        tables.setdefault(key, []).append(placed)
-    packs = [pack for fragments in tables.values() for pack in form_packs(fragments, job.shard_target())]
-    return [
-        *map(without_fragments, ledgers),
-        *map_in_threads(write_pack, packs, run.workers, job, run, format_),
-        write_empty_tables(TablesSeen().absorb(map(TablesSeen.of, ledgers)), job, run, format_),
-    ]
+    merged = list(map_in_threads(write_pack, packs_of(ledger, spec.shard_size), run.workers, spec, run, format_))
+    empty = write_empty_tables(TablesSeen.of(ledger), spec, run, format_)
+    return Ledger().absorb([without_fragments(ledger), *merged, empty])

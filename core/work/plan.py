@@ -1,40 +1,78 @@
 """Forms work units of similar cost, with boundaries that do not move when an input elsewhere comes or goes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import Any
+from typing import Generic, NamedTuple, TypeVar
 
+from ..errors import UsageError
 from . import progress
 from .boundaries import stable_groups
 from .claim import check_out, claim
 from .earlier import FoundPacks, with_earlier
-from .job import Input, Inventory, Job, Unit
+from .job import In, InputSource, Job, Part, R, Result, Unit, Work
+from .pool import map_in_processes
 from .run import Run
+from .spec import Options, Origin
 
-_SURVEY_BATCH = 256
+T = TypeVar("T")
 
-
-def survey_batches(job: Job) -> list[Inventory]:
-    """The source's inputs, in batches that are each worth a worker's while."""
-    source, refs = job.inventory()
-    return [Inventory(source, refs[start : start + _SURVEY_BATCH]) for start in range(0, len(refs), _SURVEY_BATCH)]
+_BATCH = 256
 
 
-def survey_batch(batch: Inventory, job: Job, run: Run) -> Inventory:
-    """The batch with an `Input` in place of each reference."""
-    return Inventory(batch.source, job.survey(batch.refs, run.out))
+class Inventory(NamedTuple, Generic[In]):
+    """A batch of a run's inputs."""
+
+    origin: Origin
+    inputs: list[In]
 
 
-def preflight(job: Job, run: Run) -> None:
+def _batches(items: Sequence[T]) -> list[list[T]]:
+    """Each is worth a worker's while."""
+    return [list(items[start : start + _BATCH]) for start in range(0, len(items), _BATCH)]
+
+
+def find_batches(source: InputSource[R]) -> list[list[R]]:
+    return _batches(source.find())
+
+
+def checked(surveyed: Iterable[Sequence[R]], source: InputSource[R]) -> list[R]:
+    """The references of all the surveyed batches, if they have what the selection names."""
+    refs = [ref for batch in surveyed for ref in batch]
+    source.check(refs)
+    return refs
+
+
+def list_inputs(source: InputSource[R], out: str = "", workers: int = 1) -> list[R]:
+    """Finds, surveys and checks them on this machine."""
+    return checked(map_in_processes(source.survey, find_batches(source), workers, out), source)
+
+
+def preflight(job: Job[R, In, Part, Result], run: Run) -> None:
     """Raises what can be known about a source and an OUT before a pipeline is built. It only reads."""
-    source, refs = job.inventory()
-    check_out(job, run, source, [ref.name for ref in refs])
+    refs = job.inputs.find()
+    check_out(job.work.spec(), run, refs[0].origin, [ref.name for ref in refs])
 
 
-def form_units(inputs: Iterable[Input], target: int) -> Iterator[Unit]:
+def take_inventory(refs: Sequence[R], work: Work[R, In, Part, Result]) -> list[Inventory[In]]:
+    """A reference that comes twice counts once."""
+    if not refs:
+        raise UsageError(f"there are no {work.spec().noun}s to write: the collection is empty")
+    origin = refs[0].origin
+    if other := next((ref for ref in refs if ref.origin != origin), None):
+        pair = f"{refs[0].name} of {origin.source} and {other.name} of {other.origin.source}"
+        raise UsageError(f"an output has one source and one selection, but {pair} were listed with different ones")
+    inputs = {(item.name, item.splits): item for item in map(work.as_input, refs)}
+    return [Inventory(origin, batch) for batch in _batches(list(inputs.values()))]
+
+
+def examine(batch: Inventory[In], work: Work[R, In, Part, Result]) -> Inventory[In]:
+    return Inventory(batch.origin, work.examine(batch.inputs))
+
+
+def form_units(inputs: Iterable[In], target: int) -> Iterator[Unit[In]]:
     """Cuts large inputs into pieces and packs small ones together."""
 
-    def pieces_of(item: Input) -> int:
+    def pieces_of(item: In) -> int:
         return max(1, min(round(item.cost / target), item.most_pieces))
 
     ordered = sorted(inputs, key=lambda item: (item.splits, item.name))
@@ -47,21 +85,22 @@ def form_units(inputs: Iterable[Input], target: int) -> Iterator[Unit]:
 
 
 def draw_up(
-    surveyed: list[Inventory], job: Job, run: Run, packs: FoundPacks = None
-) -> tuple[dict[str, Any], list[Unit]]:
-    """The run's binding and its units, once the selection and OUT have been checked. It only reads."""
-    inputs = [item for batch in surveyed for item in batch.refs]
-    job.check_inputs(inputs)
-    binding = check_out(job, run, surveyed[0].source, [item.name for item in inputs])
-    units = list(form_units(job.align(inputs), run.unit_size or job.unit_size()))
-    return binding, with_earlier(units, run, packs)
+    batches: list[Inventory[In]], work: Work[R, In, Part, Result], run: Run, packs: FoundPacks = None
+) -> tuple[Options, list[Unit[In]]]:
+    """The run's binding and its units, once OUT has been checked. It only reads."""
+    spec = work.spec()
+    inputs = work.align(sorted((item for batch in batches for item in batch.inputs), key=lambda item: item.name))
+    binding = check_out(spec, run, batches[0].origin, [item.name for item in inputs])
+    return binding, with_earlier(list(form_units(inputs, run.unit_size or spec.unit_size)), run, packs)
 
 
-def plan_units(surveyed: list[Inventory], job: Job, run: Run, packs: FoundPacks = None) -> list[Unit]:
+def plan_units(
+    batches: list[Inventory[In]], work: Work[R, In, Part, Result], run: Run, packs: FoundPacks = None
+) -> list[Unit[In]]:
     """Claims OUT, which is the run's first write, and gives the units with the costliest first."""
-    binding, units = draw_up(surveyed, job, run, packs)
-    claim(run, binding)
-    job.prepare(run)
-    inputs = sum(len(batch.refs) for batch in surveyed)
-    progress.announce(progress.Planned(job.noun, inputs, sum(unit.size for unit in units)))
+    binding, units = draw_up(batches, work, run, packs)
+    claim(run, binding, batches[0].origin)
+    work.prepare(run)
+    inputs = sum(len(batch.inputs) for batch in batches)
+    progress.announce(progress.Planned(work.spec().noun, inputs, sum(unit.size for unit in units)))
     return sorted(units, key=lambda unit: -unit.cost)

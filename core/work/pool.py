@@ -10,7 +10,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
 from itertools import islice
 from multiprocessing.connection import Connection
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ..errors import RunError
 from ..limits import MB
@@ -40,7 +40,7 @@ def _hold_on(lifeline: Connection) -> None:
 
 
 @contextmanager
-def _heritage() -> Iterator[None]:
+def _worker_environment() -> Iterator[None]:
     """A worker started in here inherits our defaults, and a blocked signal, so that Ctrl-C reaches only the parent."""
     added = {name: value for name, value in _WORKER_DEFAULTS.items() if name not in os.environ}
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
@@ -53,7 +53,7 @@ def _heritage() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def map_in_processes(call: Callable[..., R], items: Sequence[T], workers: int, *args: Any) -> Iterator[R]:
+def map_in_processes(call: Callable[..., R], items: Sequence[T], workers: int, *args: object) -> Iterator[R]:
     """`call(item, *args)` for each item, as they finish. The first failure stops all the others at once."""
     workers = min(workers, len(items))
     if workers < 2:
@@ -64,7 +64,7 @@ def map_in_processes(call: Callable[..., R], items: Sequence[T], workers: int, *
     pool = ProcessPoolExecutor(workers, context, _hold_on, (lifeline,))
 
     def submit(item: T) -> Future[R]:
-        with _heritage():
+        with _worker_environment():
             return pool.submit(call, item, *args)
 
     waiting, running = iter(items), set()
@@ -80,7 +80,7 @@ def map_in_processes(call: Callable[..., R], items: Sequence[T], workers: int, *
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def map_in_threads(call: Callable[..., R], items: Sequence[T], workers: int, *args: Any) -> Iterator[R]:
+def map_in_threads(call: Callable[..., R], items: Sequence[T], workers: int, *args: object) -> Iterator[R]:
     """`call(item, *args)` for each item, in order. After a failure no more are started."""
     if workers < 2:
         yield from (call(item, *args) for item in items)

@@ -5,19 +5,21 @@ from collections.abc import Iterator, Set
 
 from .. import storage
 from .claim import has_lost_manifest
-from .fragments import Placed
-from .job import Job
+from .job import In, Job, Part, R, Result
 from .ledger import Ledger, count, examples, size
 from .owned import find_owned, is_shard, sizes_in
-from .packs import by_table, finished_pack, form_packs
-from .plan import draw_up, survey_batch, survey_batches
+from .packs import finished_pack, packs_of
+from .plan import draw_up, examine, list_inputs, take_inventory
 from .receipts import Done, fingerprint_of, joined_unit, valid_receipt
 from .run import Run
+from .spec import OutputSpec
 
 
-def preview(job: Job, run: Run) -> str:
-    _, units = draw_up([survey_batch(batch, job, run) for batch in survey_batches(job)], job, run)
-    receipts = [valid_receipt(unit, fingerprint_of(unit, job, run), run) for unit in units]
+def preview(job: Job[R, In, Part, Result], run: Run) -> str:
+    work, spec = job.work, job.work.spec()
+    batches = take_inventory(list_inputs(job.inputs, run.out), work)
+    _, units = draw_up([examine(batch, work) for batch in batches], work, run)
+    receipts = [valid_receipt(unit, fingerprint_of(unit, work), run) for unit in units]
     inputs = {item.name: item for unit in units for item in unit.inputs}
     redone = {item.name for unit, receipt in zip(units, receipts, strict=True) if not receipt for item in unit.inputs}
     lines = [
@@ -26,34 +28,31 @@ def preview(job: Job, run: Run) -> str:
     ]
     total = size(sum(item.size for item in inputs.values()))
     reused = f"{sum(map(bool, receipts)):,} of {count(len(units), 'unit')} would be reused"
-    lines.append(f"{job.name}: {count(len(inputs), job.noun)}, {total}; {reused}")
+    lines.append(f"{spec.job}: {count(len(inputs), spec.noun)}, {total}; {reused}")
     done = [Done(unit, receipt, reused=True) for unit, receipt in zip(units, receipts, strict=True) if receipt]
     joined = list(_joined(done, redone, run))
     done += filter(None, joined)
     kept = {shard.path for unit in done for shard in unit.receipt.shards}
     if is_all_reused := not redone and all(joined):  # Otherwise new rows may join any merged shard.
-        kept |= set(_merged_shards(done, job, run))
+        kept |= set(_merged_shards(done, spec, run))
     return "\n".join([*lines, *_losses(run, inputs.keys(), kept, is_all_reused)])
 
 
-def _joined(done: list[Done], redone: set[str], run: Run) -> Iterator[Done | None]:
+def _joined(done: list[Done[In]], redone: set[str], run: Run) -> Iterator[Done[In] | None]:
     """For each input whose pieces are all reused, the unit that joins them, if that is reused too."""
-    pieces: defaultdict[str, list[Done]] = defaultdict(list)
+    pieces: defaultdict[tuple[str, tuple[str, ...]], list[Done[In]]] = defaultdict(list)
     for piece in done:
-        if piece.is_piece and (name := piece.unit.inputs[0].name) not in redone:
-            pieces[name].append(piece)
+        if piece.is_piece and piece.unit.inputs[0].name not in redone:
+            pieces[piece.unit.place].append(piece)
     for of_one_input in pieces.values():
         unit, fingerprint = joined_unit(sorted(of_one_input, key=lambda piece: piece.unit.piece))
         receipt = valid_receipt(unit, fingerprint, run)
         yield receipt and Done(unit, receipt, reused=True)
 
 
-def _merged_shards(done: list[Done], job: Job, run: Run) -> Iterator[str]:
+def _merged_shards(done: list[Done[In]], spec: OutputSpec, run: Run) -> Iterator[str]:
     """The shards that already hold just the fragments that the run would put in one."""
-    tables: defaultdict[str, list[Placed]] = defaultdict(list)
-    for table, placed in by_table(Ledger(fragments=[placed for unit in done for placed in unit.fragments])):
-        tables[table].append(placed)
-    packs = [pack for fragments in tables.values() for pack in form_packs(fragments, job.shard_target())]
+    packs = packs_of(Ledger(fragments=[placed for unit in done for placed in unit.fragments]), spec.shard_size)
     finished = storage.concurrently(lambda pack: finished_pack(pack, run), packs, run.out)
     return (file.path for ledger in finished if ledger for file in ledger.files)
 

@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Generic
 
 import msgspec
 
@@ -13,7 +13,7 @@ from ..storage.lookup import are_unchanged
 from .claim import require_claim
 from .formats import TableFormat
 from .fragments import Fragment, Placed
-from .job import JOINED, Job, Unit, digest
+from .job import JOINED, In, In_co, Input, Part, R, Result, Unit, Work, digest
 from .manifest import FORMAT_VERSION, RECEIPTS, STAGED, File, read_note
 from .run import Run
 from .staging import locate
@@ -44,10 +44,10 @@ class Receipt(msgspec.Struct, kw_only=True):
     result: msgspec.Raw
 
 
-class Done(msgspec.Struct):
+class Done(msgspec.Struct, Generic[In_co]):
     """A unit with its receipt: all that crosses a shuffle."""
 
-    unit: Unit
+    unit: Unit[In_co]
     receipt: Receipt
     reused: bool
 
@@ -64,20 +64,22 @@ class Done(msgspec.Struct):
         place = self.unit.inputs[0].name, self.unit.piece
         return [Placed.of(fragment, place, self.unit.earlier) for fragment in self.receipt.fragments]
 
-    def result(self, job: Job) -> Any:
-        return msgspec.json.decode(self.receipt.result, type=job.Part if self.is_piece else job.Result)
+    def results(self, work: Work[R, In, Part, Result]) -> list[Result]:
+        """Its one result, or none if it is a piece."""
+        return [] if self.is_piece else [msgspec.json.decode(self.receipt.result, type=work.result_type)]
 
 
-def _path(unit: Unit, fingerprint: str) -> str:
+def _path(unit: Unit[Input], fingerprint: str) -> str:
     return f"{RECEIPTS}/{unit.id}-{fingerprint[:16]}.json"
 
 
-def fingerprint_of(unit: Unit, job: Job, run: Run) -> str:
-    inputs = [(item.name, item.ref, item.splits, item.stamp, item.names, item.schema) for item in unit.inputs]
-    return digest([FORMAT_VERSION, job.name, result_version(job), job.settings(), inputs, unit.piece, unit.pieces])
+def fingerprint_of(unit: Unit[In], work: Work[R, In, Part, Result]) -> str:
+    spec, version = work.spec(), result_version(type(work).__name__)
+    inputs = [item.identity() for item in unit.inputs]
+    return digest([FORMAT_VERSION, spec.job, version, spec.settings, inputs, unit.piece, unit.pieces])
 
 
-def valid_receipt(unit: Unit, fingerprint: str, run: Run) -> Receipt | None:
+def valid_receipt(unit: Unit[Input], fingerprint: str, run: Run) -> Receipt | None:
     """The unit's receipt, if all that it read is unchanged and all that it wrote is still there."""
     receipt = read_note(run.url(_path(unit, fingerprint)), Receipt)
     if receipt is None or receipt.fingerprint != fingerprint or (run.full and receipt.run != run.id):
@@ -106,12 +108,17 @@ def _collecting_seldom() -> Iterator[None]:
 
 
 def _do(
-    unit: Unit, fingerprint: str, job: Job, run: Run, format_: TableFormat, step: Callable[[Workspace], Any]
-) -> Done:
+    unit: Unit[In],
+    fingerprint: str,
+    shard_size: int,
+    run: Run,
+    format_: TableFormat,
+    step: Callable[[Workspace], object],
+) -> Done[In]:
     if receipt := valid_receipt(unit, fingerprint, run):
         return Done(unit, receipt, reused=receipt.run != run.id)
     require_claim(run)
-    with _collecting_seldom(), Workspace(run, unit, format_, job.shard_target()) as space:
+    with _collecting_seldom(), Workspace(run, unit, format_, shard_size) as space:
         result = step(space)
         staged, problems = space.finish()
     receipt = Receipt(
@@ -131,30 +138,49 @@ def _do(
     return Done(unit, receipt, reused=False)
 
 
-def process_unit(unit: Unit, job: Job, run: Run, format_: TableFormat) -> Done:
+def process_unit(unit: Unit[In], work: Work[R, In, Part, Result], run: Run, format_: TableFormat) -> Done[In]:
     """Safe to repeat, and to run twice at once: the same work gives the same files under the same names."""
 
-    def step(space: Workspace) -> Any:
-        part = job.work(unit, space)
-        return part if unit.pieces > 1 else job.join(unit, [part], space)
+    def step(space: Workspace) -> Part | Result:
+        part = work.do(unit, space)
+        return part if unit.pieces > 1 else work.join(unit, [part], space)
 
-    return _do(unit, fingerprint_of(unit, job, run), job, run, format_, step)
+    return _do(unit, fingerprint_of(unit, work), work.spec().shard_size, run, format_, step)
 
 
-def joined_unit(pieces: Sequence[Done]) -> tuple[Unit, str]:
+def joined_unit(pieces: Sequence[Done[In]]) -> tuple[Unit[In], str]:
     """The unit that joins these pieces, which are in order, and its fingerprint."""
     seen = [(done.receipt.fingerprint, done.receipt.elsewhere, done.receipt.result) for done in pieces]
     return msgspec.structs.replace(pieces[0].unit, piece=JOINED), digest(seen)
 
 
-def join_pieces(pieces: Iterable[Done], job: Job, run: Run, format_: TableFormat) -> Iterator[Done]:
+def join_pieces(
+    pieces: Iterable[Done[In]], work: Work[R, In, Part, Result], run: Run, format_: TableFormat
+) -> Iterator[Done[In]]:
     """The joined unit of a cut input, and then its pieces without their parts, which have served."""
     pieces = sorted(pieces, key=lambda done: done.unit.piece)
     unit, fingerprint = joined_unit(pieces)
 
-    def step(space: Workspace) -> Any:
-        return job.join(unit, [done.result(job) for done in pieces], space)
+    def step(space: Workspace) -> Result:
+        return work.join(
+            unit, [msgspec.json.decode(done.receipt.result, type=work.part_type) for done in pieces], space
+        )
 
-    yield _do(unit, fingerprint, job, run, format_, step)
+    yield _do(unit, fingerprint, work.spec().shard_size, run, format_, step)
     for done in pieces:
         yield Done(done.unit, msgspec.structs.replace(done.receipt, result=_NOTHING), done.reused)
+
+
+def joining(
+    finished: Iterable[Done[In]], work: Work[R, In, Part, Result], run: Run, format_: TableFormat
+) -> Iterator[Done[In]]:
+    """For a process that sees every unit as it is done: holds an input's pieces until the last has come."""
+    waiting: dict[tuple[str, tuple[str, ...]], list[Done[In]]] = {}
+    for done in finished:
+        if not done.is_piece:
+            yield done
+            continue
+        pieces = waiting.setdefault(done.unit.place, [])
+        pieces.append(done)
+        if len(pieces) == done.unit.pieces:
+            yield from join_pieces(waiting.pop(done.unit.place), work, run, format_)

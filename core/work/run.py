@@ -14,7 +14,7 @@ class Run(msgspec.Struct, kw_only=True):
 
     `unit_size` overrides the job's own size of a work unit, in bytes. `restarts` says that the runner may start
     this same run again from the top, as Flink does after any failure. `awaited` says that a driver waits for the job
-    and tells its verdict, so that the driver calls `Job.mark_reported`.
+    and tells its verdict, so that the driver calls `OutputSpec.on_reported`.
     """
 
     out: str

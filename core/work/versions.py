@@ -10,8 +10,6 @@ from pathlib import Path
 
 import msgspec
 
-from .job import Job
-
 RECORD = Path(__file__).with_name("result_versions.json")
 
 
@@ -22,11 +20,11 @@ class ResultVersion(msgspec.Struct, frozen=True):
 
 @cache
 def recorded_versions() -> dict[str, ResultVersion]:
-    """By the name of the job's class."""
+    """By the name of the class of the job's `Work`."""
     return msgspec.json.decode(RECORD.read_bytes(), type=dict[str, ResultVersion])
 
 
-def result_version(job: Job) -> str:
+def result_version(work: str) -> str:
     """No test watches the results of a job that is not recorded, so its receipts serve only one release."""
-    recorded = recorded_versions().get(type(job).__name__)
+    recorded = recorded_versions().get(work)
     return str(recorded.version) if recorded else f"release {metadata.version('scenebeam')}"

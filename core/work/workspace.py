@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 from ..problems import Problem
 from ..storage.files import Files
 from .formats import Named, Sink, TableFormat, TableSink
-from .job import Unit
+from .job import Input, Unit
 from .named_files import NamedFiles
 from .outputs import Outputs, Shards, Staged
 from .run import Run
@@ -18,7 +18,7 @@ S = TypeVar("S", bound=Sink)
 class Workspace:
     """Nothing is staged before `finish`, and an exception leaves no draft behind."""
 
-    def __init__(self, run: Run, unit: Unit, format_: TableFormat, shard_target: int) -> None:
+    def __init__(self, run: Run, unit: Unit[Input], format_: TableFormat, shard_target: int) -> None:
         self.run = run
         self.samples = 0
         self._unit, self._format = unit, format_

@@ -85,9 +85,8 @@ def register(commands: arguments.Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ...core.layouts.job import RecordsExportJob
+    from ...core.jobs import RecordsExportJob, TablesExportJob
     from ...core.layouts.recipe import Recipe
-    from ...core.tables.job import TablesExportJob
     from ..launch import launch
 
     layout = args.layout or ("samples" if args.format == "tfrecord" else "tables")

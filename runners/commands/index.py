@@ -22,7 +22,7 @@ def register(commands: arguments.Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ...core.tables.job import IndexJob
+    from ...core.jobs import IndexJob
     from ..launch import launch
 
     job = IndexJob(source=arguments.source_of(args), selection=arguments.selection_of(args), shard_size=args.shard_size)

@@ -21,7 +21,7 @@ def register(commands: arguments.Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ...core.stats.job import StatsJob
+    from ...core.jobs import StatsJob
     from ..launch import launch
 
     return launch("stats", StatsJob(source=arguments.source_of(args), selection=arguments.selection_of(args)), args)

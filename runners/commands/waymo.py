@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import io
 import sys
 import tempfile
 from typing import TYPE_CHECKING
@@ -13,7 +12,7 @@ from .. import arguments
 if TYPE_CHECKING:
     from ...core.dgp.selection import Selection, Source
     from ...core.waymo.dgp_options import DgpOptions
-    from ...core.waymo.jobs.score import ScoreJob
+    from ...core.waymo.jobs.score import KeypointScoreJob, OccupancyScoreJob
     from ...core.waymo.metadata import Challenge
 
 _ABOUT = "Writes, checks and scores submissions to Waymo's occupancy-flow and pose-estimation challenges."
@@ -184,7 +183,7 @@ def _check(args: argparse.Namespace) -> None:
         print("Its ids were not compared with Waymo's list; --scenario-ids does that.")
 
 
-def _score_job(args: argparse.Namespace) -> "ScoreJob":
+def _score_job(args: argparse.Namespace) -> "OccupancyScoreJob | KeypointScoreJob":
     from ...core.waymo.check import challenge_in
     from ...core.waymo.jobs.choice import people_feed, scenario_feed
     from ...core.waymo.jobs.score import KeypointScoreJob, OccupancyScoreJob
@@ -205,18 +204,16 @@ def _score(args: argparse.Namespace) -> int:
     """Without -o the job runs in a temporary folder, of which the summary then says nothing."""
     from ...core import storage
     from ...core.waymo.jobs.score import METRICS_FILE
-    from ..launch import launch
+    from ..launch import report, run_job
 
-    job, summary = _score_job(args), io.StringIO()
+    job = _score_job(args)
     as_json = args.json and not args.dry_run and not args.no_wait
     with tempfile.TemporaryDirectory(prefix="scenebeam-") as scratch:
         unsaved = (scratch, "the table `rejected`") if args.out is None else ()
         args.out = scratch if args.out is None else args.out
-        with contextlib.redirect_stdout(summary):
-            status = launch("waymo", job, args)
-        for line in summary.getvalue().splitlines():
-            if not any(mention in line for mention in unsaved):
-                print(line, file=sys.stderr if as_json else sys.stdout)
+        ending = run_job("waymo", job, args)
+        lines = [line for line in ending.summary.splitlines() if not any(mention in line for mention in unsaved)]
+        status = report(ending._replace(summary="\n".join(lines)), sys.stderr if as_json else sys.stdout)
         if as_json and not status:
             print(storage.read(storage.urls.join(storage.urls.given(args.out), METRICS_FILE)).decode(), end="")
     return status

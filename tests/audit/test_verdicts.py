@@ -262,7 +262,7 @@ def test_a_run_counts_only_once_its_verdict_is_told(tmp_path, out, monkeypatch):
 
     command = "audit", lacking(tmp_path / "scene", [0], 1), "-o", out, "--fail-on", "new"
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr("scenebeam.runners.launch._report", killed)
+        patch.setattr("scenebeam.runners.launch.report", killed)
         scenebeam(*command)
     assert "new error missing-file" in scenebeam(*command, expect=1).out
     assert [path.suffix for path in (out / "state").iterdir()] == [".gz"]

@@ -7,10 +7,11 @@ import shlex
 import pytest
 
 from scenebeam.core.datasets import SynchronizedSceneDataset
-from scenebeam.core.dgp.job import SceneJob
+from scenebeam.core.dgp.inputs import SceneSource
 from scenebeam.core.dgp.selection import Source
 from scenebeam.core.errors import DataError
 from scenebeam.core.outside import fewest_roots
+from scenebeam.core.work.plan import list_inputs
 from support import tiny
 from support.datasets import INDEX, editing, nth_file, scene_file
 from support.jobs import contents, rows, scenebeam, snapshot
@@ -27,8 +28,7 @@ def into_cache(dataset, place):
 
 
 def surveyed(source):
-    job = SceneJob(source=Source(str(source)))
-    return job.survey(job.inventory().refs, "")
+    return list_inputs(SceneSource(source=Source(str(source))))
 
 
 WAYS_IN = (
@@ -139,10 +139,10 @@ def test_links_between_scenes_change_no_size(tmp_path):
 
 
 def test_linked_autolabels_are_found(dataset):
-    before = [item.ref.autolabels for item in surveyed(dataset)]
+    before = [item.autolabels for item in surveyed(dataset)]
     move_and_link(dataset / "scene_000/autolabels", dataset / "models/first")
     move_and_link(dataset / "scene_001/autolabels/detector", dataset / "models/second")
-    assert [item.ref.autolabels for item in surveyed(dataset)] == before != [(), (), ()]
+    assert [item.autolabels for item in surveyed(dataset)] == before != [(), (), ()]
 
 
 def test_scenes_listed_outside_get_advice_that_serves_them_all(plain, tmp_path):

@@ -10,13 +10,12 @@ import pytest
 
 from scenebeam.core import storage
 from scenebeam.core.dgp import opening
-from scenebeam.core.dgp.job import SceneJob
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.errors import UsageError
+from scenebeam.core.jobs import IndexJob, TablesExportJob
 from scenebeam.core.storage import Entry, lookup
-from scenebeam.core.tables.job import IndexJob, TablesExportJob
 from scenebeam.core.tables.parquet import PARQUET
-from scenebeam.core.work.plan import plan_units, survey_batch, survey_batches
+from scenebeam.core.work.plan import list_inputs, plan_units, take_inventory
 from scenebeam.core.work.receipts import process_unit
 from scenebeam.core.work.run import Run
 from support import tiny
@@ -56,12 +55,12 @@ def write(root, layout):
 
 
 def units_of(job, run):
-    return plan_units([survey_batch(batch, job, run) for batch in survey_batches(job)], job, run)
+    return plan_units(take_inventory(list_inputs(job.inputs, run.out), job.work), job.work, run)
 
 
 def work(job, out, unit_size=SAMPLES * BYTES):
     run = Run(out=str(out), unit_size=unit_size)
-    return [process_unit(unit, job, run, PARQUET) for unit in units_of(job, run)]
+    return [process_unit(unit, job.work, run, PARQUET) for unit in units_of(job, run)]
 
 
 def redone(done):
@@ -88,8 +87,10 @@ def test_a_remote_pool_is_listed_and_not_asked_for_file_by_file(tmp_path, monkey
     listed = Counter()
     monkeypatch.setattr(lookup, "stat", None)
     monkeypatch.setattr(lookup, "children", lambda url: listed.update([url]) or storage.children(url))
-    job = SceneJob(source=Source(home))
-    assert [item.size // BYTES for item in job.survey(job.inventory().refs, "")] == [SAMPLES] * len(SCENES)
+    job = TablesExportJob(source=Source(home))
+    assert [item.size // BYTES for item in [job.work.as_input(ref) for ref in list_inputs(job.inputs)]] == [
+        SAMPLES
+    ] * len(SCENES)
     assert listed == {f"{home}/pool/point_cloud/lidar": 1, f"{home}/pool/bounding_box_3d/lidar": 1}
 
 
@@ -103,7 +104,7 @@ def test_a_folder_that_is_briefly_absent_is_read_next_time(plain, out, tmp_path,
     run = Run(out=str(out), on_error="skip")
     units = units_of(job, run)
     (plain / "scene_000/rgb").rename(tmp_path / "away")
-    assert any(process_unit(unit, job, run, PARQUET).receipt.problems for unit in units)
+    assert any(process_unit(unit, job.work, run, PARQUET).receipt.problems for unit in units)
     (tmp_path / "away").rename(plain / "scene_000/rgb")
     scenebeam("export", plain, "-o", out, "--payloads", payloads)
     assert len(rows(out, "images", "scene")) == len(list(plain.glob("*/rgb/*/*")))
@@ -119,7 +120,7 @@ def test_a_folder_that_is_briefly_swapped_is_read_next_time(tmp_path, out, layou
     labels.rename(tmp_path / "away")
     other.rename(labels)
     for unit in units:
-        process_unit(unit, job, run, PARQUET)
+        process_unit(unit, job.work, run, PARQUET)
     labels.rename(other)
     (tmp_path / "away").rename(labels)
     scenebeam("index", tmp_path / "data", "-o", out)
@@ -143,7 +144,7 @@ def test_the_pieces_of_a_long_scene_share_one_parse(tmp_path, out, monkeypatch):
 def test_labels_that_are_not_selected_cost_nothing(plain):
     def size(**selection):
         job = IndexJob(source=Source(str(plain)), selection=Selection(**selection))
-        return job.survey(job.inventory().refs, "")[0].size
+        return job.work.as_input(list_inputs(job.inputs)[0]).size
 
     labels = sum(path.stat().st_size for path in plain.glob("scene_000/bounding_box_2d/*/*"))
     assert size(annotations="bounding_box_2d") - size(annotations="") == labels > 0
@@ -151,11 +152,11 @@ def test_labels_that_are_not_selected_cost_nothing(plain):
 
 def test_a_folder_that_lists_nothing_although_its_scene_is_there_is_refused(tmp_path, monkeypatch):
     storage.write(url := f"memory://{tmp_path.name}/scene.json", b"{}")
-    job = SceneJob(source=Source(url))
-    refs = job.inventory().refs
+    job = TablesExportJob(source=Source(url))
+    refs = job.inputs.find()
     monkeypatch.setattr(storage, "walk", lambda _: iter(()))
     with pytest.raises(UsageError, match="cannot be listed"):
-        job.survey(refs, "")
+        job.inputs.survey(refs, "")
 
 
 @pytest.mark.parametrize(
@@ -167,5 +168,7 @@ def test_a_pool_is_found_however_its_paths_are_saved(tmp_path, pool, encoding):
         path = tmp_path / f"{name}/{name}.json"
         text = path.read_text().replace("../pool/", pool.format(data=tmp_path))
         path.write_text(text.replace("/", "\\/"), encoding)
-    job = SceneJob(source=Source(str(tmp_path)))
-    assert [item.size // BYTES for item in job.survey(job.inventory().refs, "")] == [SAMPLES] * len(SCENES)
+    job = TablesExportJob(source=Source(str(tmp_path)))
+    assert [item.size // BYTES for item in [job.work.as_input(ref) for ref in list_inputs(job.inputs)]] == [
+        SAMPLES
+    ] * len(SCENES)

@@ -2,19 +2,18 @@
 
 import json
 import shutil
-from collections import defaultdict
 from pathlib import Path
+from unittest import mock
 
-from scenebeam.core.audit.conclude import conclude
-from scenebeam.core.audit.copies import judge_copies, record_copies
-from scenebeam.core.audit.job import Audited, AuditJob, split_outcome
-from scenebeam.core.audit.panel import Panel
+from scenebeam.core.audit.job import AuditJob
 from scenebeam.core.audit.settings import Settings, Tuning
 from scenebeam.core.dgp.selection import Source
+from scenebeam.core.stats.document import statistics
 from scenebeam.core.work.run import Run
+from scenebeam.pipelines.audit import build
 
 from . import tiny
-from .faults import run_steps
+from .in_memory import run_graph
 from .jobs import scenebeam
 
 # Most JSON files are named by their hash, so this check would notice nearly any edit, and hide what the others miss.
@@ -32,28 +31,14 @@ def audit(source, out, *options, expect=0):
 
 
 def audit_steps(source, out, config=NAMES_ASIDE, run=None, **settings):
-    """The same steps without Beam, for tests that audit many times: building and running the graph takes a second.
-
-    Adds the `status` and the `tally`.
-    """
-    job, whole = AuditJob(source=Source(str(source)), config=config, **settings), Audited()
-
-    def last_step(done, run):
-        by_content, by_unit = defaultdict(list), defaultdict(list)
-        for unit in done:
-            audited, copies = split_outcome(unit, job)
-            whole.absorb([audited])
-            for digest, copy in copies:
-                by_content[digest].append(copy)
-        panel = Panel(job.config, job.source.location)
-        for home, found in (single for group in by_content.values() for single in judge_copies(group, panel)):
-            by_unit[home].append(found)
-        whole.absorb(record_copies(group, run) for group in by_unit.items())
-        return conclude(whole, job, run, "2030-01-02T03:04:05Z")
-
-    run = run or Run(out=str(out))
-    status = run_steps(job, run, last_step).status
-    return {**document(out), "status": status, "tally": whole.total}
+    """The command's graph without a runner, for tests that audit many times. Adds the `status` and the `tally`."""
+    job = AuditJob(source=Source(str(source)), config=config, **settings)
+    with (
+        mock.patch("scenebeam.transforms.audit._now", return_value="2030-01-02T03:04:05Z"),
+        mock.patch("scenebeam.core.audit.conclude.statistics", wraps=statistics) as summed_up,
+    ):
+        status = run_graph(build, job, run or Run(out=str(out))).status
+    return {**document(out), "status": status, "tally": summed_up.call_args.args[0]}
 
 
 def lacking(folder, missing, samples=40):

@@ -8,13 +8,7 @@ from contextlib import contextmanager
 from scenebeam.core import storage
 from scenebeam.core.errors import StorageError
 from scenebeam.core.storage.backend import Backend
-from scenebeam.core.tables.parquet import PARQUET
-from scenebeam.core.work.claim import blaming_newer_run
-from scenebeam.core.work.commit import begin_commit, finish_commit, publish, sweep, switch
-from scenebeam.core.work.ledger import Ledger
-from scenebeam.core.work.packs import finish_tables
-from scenebeam.core.work.plan import plan_units, survey_batch, survey_batches
-from scenebeam.core.work.receipts import process_unit
+from scenebeam.core.work.commit import commit_here, finish_commit
 
 CALLS = [name for name in vars(Backend) if not name.startswith("_") and name != "discard"]
 
@@ -49,28 +43,8 @@ def fail():
     raise StorageError("the storage is down")
 
 
-def run_steps(job, run, last_step=lambda done, run: Ledger()):
-    """A job's steps in the pipeline's order. Hundreds of runs in one test cannot each afford to build a pipeline."""
-    units = plan_units([survey_batch(batch, job, run) for batch in survey_batches(job)], job, run)
-    done = [process_unit(unit, job, run, PARQUET) for unit in units]
-    assert not any(unit.is_piece for unit in done)
-    ledgers = [*(Ledger.of(unit, run) for unit in done), last_step(done, run)]
-    with blaming_newer_run(run):
-        ledgers = finish_tables(ledgers, job, run, PARQUET)
-    return commit_steps(Ledger().absorb(ledgers), job, run)
-
-
-def commit_steps(ledger, job, run):
-    commit = begin_commit(ledger, job, run)
-    for batch in commit.to_publish:
-        publish(batch, run)
-    commit = switch(commit, run)
-    for batch in commit.to_sweep:
-        sweep(batch, run)
-    status = finish_commit(commit, run)
-    if status.committed and not run.awaited:
-        job.mark_reported(run)
-    return status
+def commit_steps(ledger, spec, run):
+    return finish_commit(commit_here(ledger, spec, run), run)
 
 
 def visible(out):

@@ -12,12 +12,13 @@ import apache_beam as beam
 
 from scenebeam.core.work.run import Run
 from scenebeam.runners import cli, engines
+from scenebeam.runners.launch import Ending
 
 
 class Branch(beam.PTransform):
     def __init__(self, argv):
         super().__init__()
-        with mock.patch("scenebeam.runners.launch.launch", return_value=0) as launch:
+        with mock.patch("scenebeam.runners.launch.run_job", return_value=Ending(0, "")) as launch:
             assert cli.main(argv) == 0
         self.module, self.job, self.args = launch.call_args.args
 

@@ -6,15 +6,14 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import ClassVar
 
 from scenebeam.core import storage
 from scenebeam.core.errors import RunError
 from scenebeam.core.work.claim import check_out, claim
-from scenebeam.core.work.job import Job
 from scenebeam.core.work.ledger import Ledger
 from scenebeam.core.work.manifest import File
 from scenebeam.core.work.run import Run
+from scenebeam.core.work.spec import Origin, OutputSpec
 from scenebeam.core.work.staging import stage_bytes
 from scenebeam.core.work.verify import verify
 
@@ -35,21 +34,20 @@ SECOND = shard(b"0") | shard(b"2") | {"statistics.json": b"2", "scene/rgb/0.jpg"
 THIRD = shard(b"3") | {"statistics.json": b"3", "labels.txt": b"3", "scene/rgb/0.jpg": b"3"}
 
 
-class FilesJob(Job):
-    name: ClassVar[str] = "files"
+FILES, ORIGIN = OutputSpec(job="files"), Origin("source")
 
 
 def commit_files(out, files, **more):
     """Makes these files the result. As in a real job, a shard that is in place is not staged. Gives the status."""
-    job, run = FilesJob(), Run(out=str(out))
-    claim(run, check_out(job, run, "source", []))
+    run = Run(out=str(out))
+    claim(run, check_out(FILES, run, ORIGIN, []), ORIGIN)
     listed = [
         File(path, 0, len(data), sha256(data))
         if path.startswith("table/") and storage.stat(run.url(path))
         else stage_bytes(run, path, data)
         for path, data in files.items()
     ]
-    return commit_steps(Ledger(files=listed, **more), job, run)
+    return commit_steps(Ledger(files=listed, **more), FILES, run)
 
 
 def try_commit(out, files):

@@ -36,14 +36,13 @@ DATASET = ROOT / "tests/work/result_versions_dataset.zip"
 _ENTRY = "--metadata {inputs}/entry.json"
 # With --unit-size 1 scenes are cut, so that the results of pieces are seen too. A score reads an earlier entry.
 COMMANDS = {
-    "StatsJob": ["stats {inputs}/flawed --on-error skip --unit-size 1"],
-    "IndexJob": ["index {inputs}/flawed --on-error skip --unit-size 1"],
-    "TablesExportJob": ["export {inputs}/flawed --on-error skip"],
-    "RecordsExportJob": [
+    "StatsWork": ["stats {inputs}/flawed --on-error skip --unit-size 1"],
+    "TablesWork": ["index {inputs}/flawed --on-error skip --unit-size 1", "export {inputs}/flawed --on-error skip"],
+    "RecordsWork": [
         "export {inputs}/dataset --layout samples --accumulation-context lidar:1:0 --generate-depth-from-datum lidar",
         "export {inputs}/flawed --layout frames --format tfrecord --on-error skip",
     ],
-    "AuditJob": ["audit {inputs}/flawed --fail-on never --unit-size 1"],
+    "AuditWork": ["audit {inputs}/flawed --fail-on never --unit-size 1"],
     "OccupancyJob": [f"waymo occupancy {{inputs}}/drive --from constant-velocity {_ENTRY}"],
     "KeypointsJob": [f"waymo keypoints {{inputs}}/dataset --from labels {_ENTRY}"],
     "OccupancyScoreJob": ["waymo score {inputs}/OccupancyJob0/submission.tar.gz --truth {inputs}/drive"],

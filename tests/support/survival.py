@@ -8,15 +8,15 @@ import numpy as np
 from scenebeam.core import storage
 from scenebeam.core.dgp.selection import Source
 from scenebeam.core.errors import RunError, StorageError
-from scenebeam.core.stats.job import StatsJob, Summary, write_statistics
-from scenebeam.core.tables.job import IndexJob
-from scenebeam.core.work.ledger import Ledger
+from scenebeam.core.jobs import IndexJob, StatsJob
 from scenebeam.core.work.run import Run
 from scenebeam.core.work.verify import verify
+from scenebeam.pipelines import index, stats
 
 from . import tiny
 from .encode import npz
-from .faults import assert_never_a_mixture, assert_settled, at_call, fail, run_steps, visible
+from .faults import assert_never_a_mixture, assert_settled, at_call, fail, visible
+from .in_memory import run_graph
 
 
 class Scenario:
@@ -25,6 +25,7 @@ class Scenario:
     def __init__(self, folder, outs, job, rerun):
         self.outs = (f"{outs}/{number}" for number in itertools.count())
         self.job = {"stats": StatsJob, "index": IndexJob}[job](source=Source(str(folder)))
+        self.build = {"stats": stats, "index": index}[job].build
         self._scene(folder / "a", 1)
         self._scene(folder / "b", 2)
         self.earlier = {}
@@ -44,12 +45,7 @@ class Scenario:
         tiny.scene(folder, [tiny.datum("L", "point_cloud", cloud, tiny.boxes("b.json", *map(tiny.box, ids)))])
 
     def run(self, out):
-        def last_step(done, run):
-            if isinstance(self.job, StatsJob):
-                return write_statistics(Summary().absorb(unit.result(self.job) for unit in done), run)
-            return Ledger()
-
-        assert run_steps(self.job, Run(out=out, unit_size=20_000), last_step).status == 0
+        assert run_graph(self.build, self.job, Run(out=out, unit_size=20_000)).status == 0
 
     def fresh_out(self):
         out = next(self.outs)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from scenebeam.core.dgp.kinds import KINDS
+from scenebeam.core.dgp.ref import SceneRef
 from scenebeam.core.dgp.scene import Scene
-from scenebeam.core.dgp.source import SceneRef
 from scenebeam.core.errors import DataError, UsageError
 from scenebeam.core.model.labels import LabelFile
 from scenebeam.core.model.ontology import Ontology, OntologyClass

@@ -20,7 +20,7 @@ from support import tiny
 from support.datasets import INDEX, editing, nth_file
 from support.faults import commit_steps, fail, visible
 from support.jobs import manifest, scenebeam, snapshot
-from support.races import FIRST, SECOND, THIRD, FilesJob, assert_holds, commit_files, sha256, shard
+from support.races import FILES, FIRST, ORIGIN, SECOND, THIRD, assert_holds, commit_files, sha256, shard
 
 
 def die_at(monkeypatch, path):
@@ -143,9 +143,9 @@ def test_a_fixed_name_that_a_killed_commit_replaced_is_not_taken_on_trust(out, m
     die_at(monkeypatch, "manifest.json")
     with pytest.raises(StorageError):
         commit_files(out, SECOND)
-    claim(run := Run(out=str(out)), manifest(out)["binding"])
+    claim(run := Run(out=str(out)), manifest(out)["binding"], ORIGIN)
     with pytest.raises(RunError, match=r"0\.jpg vanished or changed"):
-        commit_steps(Ledger(files=[File("scene/rgb/0.jpg", 0, 1, sha256(b"1"))]), FilesJob(), run)
+        commit_steps(Ledger(files=[File("scene/rgb/0.jpg", 0, 1, sha256(b"1"))]), FILES, run)
 
 
 def test_an_entry_point_is_absent_while_the_files_behind_it_are_replaced(out, monkeypatch):
@@ -171,7 +171,7 @@ def test_verdicts_merge_to_the_gravest(out):
 
 
 def test_a_failure_that_the_runner_may_retry_leaves_the_status_undecided(out):
-    claim(run := Run(out=str(out)), {})
+    claim(run := Run(out=str(out)), {}, ORIGIN)
 
     def status_after_a_failure():
         with pytest.raises(JobFailed), reporting(run):

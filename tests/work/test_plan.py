@@ -7,9 +7,7 @@ from scenebeam.core.work.plan import form_units
 
 
 def scene(name, cost, splits=("train",)):
-    return Input(
-        name=name, ref=None, splits=splits, root="", stamp="", covered=(), size=cost, cost=cost, most_pieces=99
-    )
+    return Input(name=name, splits=splits, root="", stamp="", covered=(), size=cost, cost=cost, most_pieces=99)
 
 
 def scenes(count=2000):

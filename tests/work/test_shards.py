@@ -12,15 +12,16 @@ import pytest
 from scenebeam.core import storage
 from scenebeam.core.dgp.selection import Source
 from scenebeam.core.errors import RunError
+from scenebeam.core.jobs import IndexJob, TablesExportJob
 from scenebeam.core.storage import Draft
 from scenebeam.core.tables import parquet
-from scenebeam.core.tables.job import IndexJob, TablesExportJob
 from scenebeam.core.work import drafts
 from scenebeam.core.work.drafts import ShardDraft
 from scenebeam.core.work.run import Run
+from scenebeam.pipelines import export
 from scenebeam.pipelines.index import build
 from support import encode, tiny
-from support.faults import run_steps
+from support.in_memory import run_graph
 from support.jobs import manifest, rows, scenebeam
 
 SCENES, BOXES, TARGET, UNIT = 24, 100, 40_000, 20_000
@@ -43,7 +44,7 @@ def many(tmp_path):
 def index(source, out, **options):
     """With one unit for each scene. Gives the summary."""
     job = IndexJob(source=Source(str(source)), shard_size=TARGET)
-    status = run_steps(job, Run(out=str(out), unit_size=UNIT, **options))
+    status = run_graph(build, job, Run(out=str(out), unit_size=UNIT, **options))
     assert status.status == 0
     return status.summary
 
@@ -140,11 +141,11 @@ def test_redone_work_stages_no_shard_that_is_in_place(plain, out, written, monke
     out = str(out) if place == "disk" else f"memory://{out}"
     size = sum(path.stat().st_size + 4096 for path in (plain / "scene_000").rglob("*") if path.is_file())
     job = TablesExportJob(source=Source(str(plain)), shard_size=shard_size)
-    run_steps(job, Run(out=out, unit_size=size))
+    run_graph(export.build, job, Run(out=out, unit_size=size))
     written.clear()
     drafted, write = [], Draft.write
     monkeypatch.setattr(Draft, "write", lambda draft, data: drafted.append(len(data)) or write(draft, data))
-    assert "0 of 3 units reused" in run_steps(job, Run(out=out, unit_size=size, full=True)).summary
+    assert "0 of 3 units reused" in run_graph(export.build, job, Run(out=out, unit_size=size, full=True)).summary
     assert sum("/staged/" in url for url in written) <= 2, "only the manifest and the list of our files"
     if (place, shard_size) == ("disk", 30_000):
         assert sum(drafted) == sum(written.values()), "no draft of a shard took room"
@@ -160,7 +161,7 @@ def test_payloads_in_several_row_groups_are_copied_to_the_bytes_of_a_fresh_run(t
 
     def export(to):
         job = TablesExportJob(source=Source(str(tmp_path / "source")))
-        assert run_steps(job, Run(out=str(to), unit_size=6_000_000)).status == 0
+        assert run_graph(export.build, job, Run(out=str(to), unit_size=6_000_000)).status == 0
         return manifest(to)
 
     png = encode.picture(np.zeros((2, 2, 3), np.uint8))

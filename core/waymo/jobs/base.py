@@ -1,62 +1,65 @@
 """What the Waymo jobs have in common."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from typing import Any, Generic
+from collections.abc import Iterable
+from typing import ClassVar, Generic, Self
 
 import msgspec
 
 from ...dgp.selection import require_known
 from ...errors import DataError
-from ...work.job import Input, Inventory, Job
+from ...work.job import Input, Ref, Unit, Work
 from ...work.ledger import Ledger, Verdict
 from ...work.receipts import Done
 from ...work.run import Run
+from ...work.spec import OutputSpec, as_options
+from ...work.workspace import Workspace
 from ..check import some
-from .feeds import F, Notes
+from .feeds import F, Notes, T
 from .scenes import Scenes
 
 _SKIPPED_SHOWN = 20
 
 
-class FedJob(Job, Generic[F], kw_only=True):
-    """A job whose `feed` lists and reads the source.
+class FedJob(Work[Ref, Input, T, T], Generic[F, T], kw_only=True):
+    """A job that is its own work, and whose `feed` lists and reads the source.
 
     A scene is never cut, and one that two splits list is done once.
     """
 
+    name: ClassVar[str]
+
     feed: F
 
     @property
-    def noun(self) -> str:  # pyright: ignore[reportIncompatibleVariableOverride]
-        return self.feed.noun
+    def inputs(self) -> F:
+        return self.feed
 
-    def inventory(self) -> Inventory:
-        return self.feed.inventory()
+    @property
+    def work(self) -> Self:
+        return self
 
-    def survey(self, refs: Sequence[Any], out: str) -> list[Input]:
-        inputs = self.feed.survey(refs, out)
-        return [msgspec.structs.replace(item, splits=item.splits[:1], most_pieces=1) for item in inputs]
+    def spec(self) -> OutputSpec:
+        fields = {name: value for name, value in as_options(self.feed).items() if name != "source"}
+        return OutputSpec(job=self.name, noun=self.feed.noun, settings={"input": type(self.feed).__name__, **fields})
 
-    def check_inputs(self, inputs: Sequence[Input]) -> None:
-        self.feed.check_inputs(inputs)
+    def as_input(self, ref: Ref) -> Input:
+        item = self.feed.as_input(ref)
+        return msgspec.structs.replace(item, splits=item.splits[:1], most_pieces=1)
 
-    def locations(self) -> list[str]:
-        return self.feed.locations()
+    def join(self, unit: Unit[Input], parts: list[T], space: Workspace) -> T:
+        return parts[0]
 
-    def binding(self) -> dict[str, object]:
-        return self.feed.binding()
+    def conclude(self, done: list[Done[Input]], run: Run) -> Ledger:
+        """Stages the documents, unless bad data will stop the commit."""
+        if run.on_error == "fail" and any(each.receipt.problems for each in done):
+            return Ledger()
+        done = sorted(done, key=lambda each: (each.unit.splits, each.unit.inputs[0].name))
+        return self.finish(done, [result for each in done for result in each.results(self)], run)
 
-    def settings(self) -> dict[str, object]:
-        fields = msgspec.json.decode(msgspec.json.encode(self.feed))
-        return {"input": type(self.feed).__name__, **{name: fields[name] for name in fields if name != "source"}}
-
-    def results(self, done: Iterable[Done], run: Run) -> list[tuple[Done, Any]] | None:
-        """Each unit with its result, in the order of the source; `None` if bad data will stop the commit."""
-        ordered = sorted(done, key=lambda each: (each.unit.splits, each.unit.inputs[0].name))
-        if run.on_error == "fail" and any(each.receipt.problems for each in ordered):
-            return None
-        return [(each, each.result(self)) for each in ordered]
+    def finish(self, done: list[Done[Input]], results: list[T], run: Run) -> Ledger:
+        """Is given each unit and its result, in the order of the source."""
+        raise NotImplementedError
 
     def merged_notes(self, notes: Iterable[Notes]) -> Notes:
         """Only now are all class names known, so this is where a misspelt one in a map is refused."""
@@ -76,12 +79,12 @@ def repeated(keys: Iterable[str]) -> set[str]:
     return {key for key, times in Counter(keys).items() if times > 1}
 
 
-def skipped(done: Iterable[Done]) -> list[str]:
+def skipped(done: Iterable[Done[Input]]) -> list[str]:
     """The first of the items that were skipped, for when there is no table `rejected` to tell of them."""
     lines = sorted({f"Skipped {problem}" for each in done for problem in each.receipt.problems})
     return [*lines[:_SKIPPED_SHOWN], *[f"Skipped {len(lines) - _SKIPPED_SHOWN:,} more"] * (len(lines) > _SKIPPED_SHOWN)]
 
 
-def refusal(lines: list[str], done: Iterable[Done] = ()) -> Ledger:
+def refusal(lines: list[str], done: Iterable[Done[Input]] = ()) -> Ledger:
     """Stops the commit. What was skipped may be the cause."""
     return Ledger(verdicts=[Verdict.refusal(DataError("\n".join([*lines, *skipped(done)])))])

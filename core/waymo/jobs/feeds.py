@@ -1,6 +1,6 @@
 """What a Waymo job asks of its source. `files` and `scenes` have the feeds, and `choice` picks one."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
@@ -8,7 +8,7 @@ import msgspec
 
 from ...errors import DataError
 from ...problems import Guard
-from ...work.job import Input, Inventory, Unit
+from ...work.job import Input, InputSource, Unit
 from ...work.ledger import count
 from ...work.workspace import Workspace
 from ..people import FrameKey, People
@@ -53,33 +53,31 @@ class Notes(msgspec.Struct):
         return lines + [f"Left out {count(self.unwanted, 'scenario')} {why_unwanted}"] * bool(self.unwanted)
 
 
-class Feed(Protocol):
-    """Lists a source for the planner. Its members mean what those of a `Job` do."""
+FeedUnit = Unit[Any]
+"""Of the inputs that the same feed made."""
+
+
+class Feed(InputSource[Any], Protocol):
+    """A source that also costs its references, which are of a type of its own."""
 
     noun: ClassVar[str]
 
-    def inventory(self) -> Inventory: ...
-
-    def survey(self, refs: Sequence[Any], out: str) -> list[Input]: ...
-
-    def check_inputs(self, inputs: Sequence[Input]) -> None: ...
-
-    def locations(self) -> list[str]: ...
-
-    def binding(self) -> dict[str, object]: ...
+    def as_input(self, ref: Any) -> Input: ...
 
 
 F = TypeVar("F", bound=Feed)
 
 
 class ScenarioFeed(Feed, Protocol):
-    def scenarios(self, unit: Unit, space: Workspace, notes: Notes, future: bool) -> Iterator[Pending[Tracks]]:
+    def scenarios(self, unit: FeedUnit, space: Workspace, notes: Notes, future: bool) -> Iterator[Pending[Tracks]]:
         """A unit's scenarios. Without `future`, only their history need exist."""
         ...
 
 
 class PeopleFeed(Feed, Protocol):
-    def frames(self, unit: Unit, space: Workspace, notes: Notes, as_truth: bool) -> Iterator[Pending[PeopleByFrame]]:
+    def frames(
+        self, unit: FeedUnit, space: Workspace, notes: Notes, as_truth: bool
+    ) -> Iterator[Pending[PeopleByFrame]]:
         """A unit's frames. Truth also has the people without joints, and a box for everyone."""
         ...
 

@@ -9,12 +9,13 @@ import msgspec
 
 from ... import storage
 from ...arrays import Npz, read_npy
-from ...dgp.source import UNSPLIT
+from ...dgp.ref import UNSPLIT
 from ...errors import DataError, MissingFileError, UsageError
 from ...limits import MB
 from ...storage import Entry, patterns, urls
 from ...tfrecord import read_records
-from ...work.job import Input, Inventory, Unit, digest
+from ...work.job import Input, Unit, digest
+from ...work.spec import Origin
 from ...work.workspace import Workspace
 from ..ids import frame_time, id_in, require_sound_id
 from ..motion import MotionRecord
@@ -33,6 +34,14 @@ class FileGroup(msgspec.Struct, frozen=True):
     name: str
     root: str
     files: tuple[Entry, ...]
+    origin: Origin = Origin("")
+
+
+class FilesInput(Input, frozen=True, kw_only=True):
+    files: tuple[Entry, ...]
+
+
+FilesUnit = Unit[FilesInput]
 
 
 def list_files(location: str, deep: bool = False) -> tuple[str, list[Entry]]:
@@ -69,34 +78,34 @@ class FileFeed(msgspec.Struct, kw_only=True):
     def groups(self) -> list[FileGroup]:
         raise NotImplementedError
 
-    def inventory(self) -> Inventory:
-        if not (groups := self.groups()):
-            raise UsageError(f"{self.source} holds no {self.absent}")
-        return Inventory(self.source, sorted(groups, key=lambda group: group.name)[: self.limit])
-
-    def survey(self, refs: Sequence[FileGroup], out: str) -> list[Input]:
-        return [
-            Input(
-                name=group.name,
-                ref=group,
-                splits=(UNSPLIT,),
-                root=group.root,
-                stamp=digest(group.files)[:32],
-                covered=tuple(file.path for file in group.files),
-                size=sum(file.size for file in group.files),
-                cost=sum(max(file.size, self.least_cost) for file in group.files),
-            )
-            for group in refs
-        ]
-
-    def check_inputs(self, inputs: Sequence[Input]) -> None:
-        """Files offer no names to select by."""
-
     def locations(self) -> list[str]:
         return [self.source]
 
-    def binding(self) -> dict[str, object]:
-        return {"--limit": self.limit}
+    def find(self) -> list[FileGroup]:
+        if not (groups := self.groups()):
+            raise UsageError(f"{self.source} holds no {self.absent}")
+        origin = Origin(self.source, (self.source,), {"--limit": self.limit})
+        chosen = sorted(groups, key=lambda group: group.name)[: self.limit]
+        return [msgspec.structs.replace(group, origin=origin) for group in chosen]
+
+    def survey(self, refs: Sequence[FileGroup], out: str) -> Sequence[FileGroup]:
+        """Their listing gave their sizes and versions."""
+        return refs
+
+    def check(self, refs: Sequence[FileGroup]) -> None:
+        """Files offer no names to select by."""
+
+    def as_input(self, ref: FileGroup) -> FilesInput:
+        return FilesInput(
+            name=ref.name,
+            files=ref.files,
+            splits=(UNSPLIT,),
+            root=ref.root,
+            stamp=digest(ref.files)[:32],
+            covered=tuple(file.path for file in ref.files),
+            size=sum(file.size for file in ref.files),
+            cost=sum(max(file.size, self.least_cost) for file in ref.files),
+        )
 
 
 def _singly(root: str, files: list[Entry]) -> list[FileGroup]:
@@ -112,9 +121,9 @@ def scenario_id_of(url: str) -> str:
     return id_in(_stem(url))
 
 
-def _urls(unit: Unit) -> list[tuple[str, str]]:
+def _urls(unit: FilesUnit) -> list[tuple[str, str]]:
     """Each file of a unit, after the name of its input."""
-    return [(item.name, file.path) for item in unit.inputs for file in item.ref.files]
+    return [(item.name, file.path) for item in unit.inputs for file in item.files]
 
 
 class OccupancyArrays(FileFeed, kw_only=True):
@@ -127,7 +136,9 @@ class OccupancyArrays(FileFeed, kw_only=True):
         root, files = list_files(self.source)
         return _singly(root, [file for file in files if urls.suffix(file.path) in (".npz", ".npy")])
 
-    def outputs(self, unit: Unit, space: Workspace, wanted: frozenset[str] | None) -> Iterator[Pending[ModelOutput]]:
+    def outputs(
+        self, unit: FilesUnit, space: Workspace, wanted: frozenset[str] | None
+    ) -> Iterator[Pending[ModelOutput]]:
         def load(url: str) -> ModelOutput:
             require_sound_id(scenario_id_of(url))
             return (Npz if urls.suffix(url) == ".npz" else read_npy)(space.files.read(url), url)
@@ -148,7 +159,7 @@ class MotionRecords(FileFeed, kw_only=True):
             named = files
         return _singly(root, named)
 
-    def scenarios(self, unit: Unit, space: Workspace, notes: Notes, future: bool) -> Iterator[Pending[Tracks]]:
+    def scenarios(self, unit: FilesUnit, space: Workspace, notes: Notes, future: bool) -> Iterator[Pending[Tracks]]:
         for name, url in _urls(unit):
             with rejecting(space, name, url, "records"), storage.open_file(url) as file:
                 space.files.count += 1
@@ -186,7 +197,9 @@ class KeypointArrays(FileFeed, kw_only=True):
             folders.setdefault(urls.parent(file.path), []).append(file)
         return [FileGroup(urls.relative(folder, root), root, tuple(found)) for folder, found in folders.items()]
 
-    def frames(self, unit: Unit, space: Workspace, notes: Notes, as_truth: bool) -> Iterator[Pending[PeopleByFrame]]:
+    def frames(
+        self, unit: FilesUnit, space: Workspace, notes: Notes, as_truth: bool
+    ) -> Iterator[Pending[PeopleByFrame]]:
         def load(name: str, url: str) -> PeopleByFrame:
             data = space.files.read(url)
             if "/" in name:
@@ -217,14 +230,16 @@ class PerceptionTables(FileFeed, kw_only=True):
 
         return storage.concurrently(group, chosen, root)
 
-    def frames(self, unit: Unit, space: Workspace, notes: Notes, as_truth: bool) -> Iterator[Pending[PeopleByFrame]]:
+    def frames(
+        self, unit: FilesUnit, space: Workspace, notes: Notes, as_truth: bool
+    ) -> Iterator[Pending[PeopleByFrame]]:
         def load(keypoints: Entry, boxes: Entry | None = None) -> PeopleByFrame:
             if as_truth and not boxes:
                 raise MissingFileError("scoring needs lidar_box as well as lidar_hkp", _boxes_url(keypoints.path))
             return {**read_people(keypoints.path, boxes.path if boxes else None, as_truth, space.files.read)}
 
         space.files.expect(url for _, url in _urls(unit))
-        return (Pending(i.name, i.name, i.ref.files[0].path, partial(load, *i.ref.files)) for i in unit.inputs)
+        return (Pending(i.name, i.name, i.files[0].path, partial(load, *i.files)) for i in unit.inputs)
 
 
 def _boxes_url(url: str) -> str:

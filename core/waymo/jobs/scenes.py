@@ -1,18 +1,20 @@
 """DGP scenes as a feed."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar
 
 import msgspec
 
-from ...dgp.job import SceneInputs, open_scenes
+from ...dgp.inputs import SceneSource
+from ...dgp.job import SceneInput, SceneUnit, open_scenes
 from ...dgp.kinds import KINDS
+from ...dgp.ref import SceneRef
 from ...dgp.scene import Scene
 from ...errors import DataError
 from ...model.labels import BOXES_3D
 from ...problems import Problem, Report, raise_problem
-from ...work.job import Unit
 from ...work.workspace import Workspace
 from ..dgp_options import DgpOptions
 from ..dgp_people import scene_people
@@ -22,7 +24,7 @@ from ..tracks import Tracks
 from .feeds import Notes, Pending, PeopleByFrame, T
 
 
-class Scenes(SceneInputs, kw_only=True):
+class Scenes(SceneSource, kw_only=True):
     """The scenes' own labels, or the autolabels of `model`. `agents` takes agent tracks even where there are boxes."""
 
     noun: ClassVar[str] = "scene"
@@ -32,24 +34,26 @@ class Scenes(SceneInputs, kw_only=True):
     agents: bool = False
 
     def __post_init__(self) -> None:
-        self.selection = msgspec.structs.replace(self.selection, autolabels=(self.model,) if self.model else ())
+        self.selection = replace(self.selection, autolabels=(self.model,) if self.model else ())
 
-    def reads_payloads(self) -> bool:
-        return False
+    def as_input(self, ref: SceneRef) -> SceneInput:
+        return SceneInput.of(ref, payloads=())
 
-    def scenarios(self, unit: Unit, space: Workspace, notes: Notes, future: bool) -> Iterator[Pending[Tracks]]:
+    def scenarios(self, unit: SceneUnit, space: Workspace, notes: Notes, future: bool) -> Iterator[Pending[Tracks]]:
         return self._items(unit, space, notes, partial(scene_tracks, future=future, agents=self.agents))
 
-    def frames(self, unit: Unit, space: Workspace, notes: Notes, as_truth: bool) -> Iterator[Pending[PeopleByFrame]]:
+    def frames(
+        self, unit: SceneUnit, space: Workspace, notes: Notes, as_truth: bool
+    ) -> Iterator[Pending[PeopleByFrame]]:
         def read(source: WaymoScene) -> PeopleByFrame:
             return {(source.id, time): people for time, people in scene_people(source, as_truth=as_truth)}
 
         return self._items(unit, space, notes, read)
 
     def _items(
-        self, unit: Unit, space: Workspace, notes: Notes, read: Callable[[WaymoScene], T]
+        self, unit: SceneUnit, space: Workspace, notes: Notes, read: Callable[[WaymoScene], T]
     ) -> Iterator[Pending[T]]:
-        for scene, _ in open_scenes(unit, space):
+        for scene in (span.scene for span in open_scenes(unit, space)):
             source = WaymoScene(scene, self.options, self.model, self.selection.sensors)
             load = partial(_load, source, read, notes)
             yield Pending(source.id, scene.ref.name, scene.ref.url or scene.ref.folder, load)

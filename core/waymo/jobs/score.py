@@ -15,10 +15,11 @@ from ...errors import DataError, UsageError
 from ...storage import urls
 from ...storage.lookup import version
 from ...tables.table import Table
-from ...work.job import Unit, digest
+from ...work.job import Input, digest
 from ...work.ledger import Ledger, count
 from ...work.receipts import Done
 from ...work.run import Run
+from ...work.spec import OutputSpec
 from ...work.staging import stage_bytes
 from ...work.workspace import Workspace
 from ..keypoint_metrics import Tally, score_frame
@@ -29,7 +30,7 @@ from ..people import People
 from ..picture import draw_comparison
 from ..render import render
 from .base import FedJob, listing, refusal, repeated, skipped
-from .feeds import F, Notes, PeopleFeed, ScenarioFeed, rejecting
+from .feeds import F, FeedUnit, Notes, PeopleFeed, ScenarioFeed, T, rejecting
 from .scenes import Scenes
 from .spool import Spool, write_spool
 
@@ -45,7 +46,11 @@ SCORES = Table(
 )
 
 
-class ScoreJob(FedJob[F], kw_only=True):
+def _scores_table(_: str) -> Table:
+    return SCORES
+
+
+class ScoreJob(FedJob[F, T], kw_only=True):
     """`feed` gives the truth."""
 
     name: ClassVar[str] = "waymo score"
@@ -57,21 +62,15 @@ class ScoreJob(FedJob[F], kw_only=True):
         self.archive = urls.given(self.archive)
         self.archive_version = self.archive_version or version(self.archive)
 
-    def locations(self) -> list[str]:
-        return [*super().locations(), self.archive]
-
-    def binding(self) -> dict[str, object]:
-        return {**super().binding(), "archive": self.archive}
-
-    def settings(self) -> dict[str, object]:
-        return {**super().settings(), "archive": self.archive, "archive_version": self.archive_version}
+    def spec(self) -> OutputSpec:
+        spec = super().spec()
+        settings = {**spec.settings, "archive": self.archive, "archive_version": self.archive_version}
+        return msgspec.structs.replace(
+            spec, reads=(self.archive,), binding={"archive": self.archive}, settings=settings
+        )
 
     def prepare(self, run: Run) -> None:
         write_spool(self.archive, self.archive_version, run)
-
-    def finish(self, done: list[Done], run: Run) -> Ledger:
-        """Stages the metrics."""
-        raise NotImplementedError
 
     def _spool(self, run: Run) -> Spool:
         return Spool(self.archive_version, run)
@@ -100,23 +99,18 @@ class ScenarioScores(msgspec.Struct):
     notes: Notes = msgspec.field(default_factory=Notes)
 
 
-class OccupancyScoreJob(ScoreJob[ScenarioFeed], kw_only=True):
+class OccupancyScoreJob(ScoreJob[ScenarioFeed, ScenarioScores], kw_only=True):
     """`picture` is the id of the scenario to draw, or empty for the first. `scenario_ids` narrows what is scored."""
 
-    Result: ClassVar[Any] = ScenarioScores
+    part_type = result_type = ScenarioScores
 
     picture: str | None = ""
     scenario_ids: frozenset[str] | None = None
 
-    def settings(self) -> dict[str, object]:
-        ids = self.scenario_ids and digest(self.scenario_ids)
-        return {**super().settings(), "picture": self.picture, "scenario_ids": ids}
-
-    def core_tables(self) -> list[str]:
-        return [SCORES.name]
-
-    def table(self, name: str) -> Table:
-        return SCORES
+    def spec(self) -> OutputSpec:
+        spec, ids = super().spec(), self.scenario_ids and digest(self.scenario_ids)
+        settings = {**spec.settings, "picture": self.picture, "scenario_ids": ids}
+        return msgspec.structs.replace(spec, settings=settings, tables=(SCORES.name,), table_named=_scores_table)
 
     def prepare(self, run: Run) -> None:
         super().prepare(run)
@@ -126,7 +120,7 @@ class OccupancyScoreJob(ScoreJob[ScenarioFeed], kw_only=True):
         if self.picture and self.picture not in (self.scenario_ids or predicted):
             raise UsageError(*listing(f"no scenario named {self.picture} to draw; there are", predicted))
 
-    def work(self, unit: Unit, space: Workspace) -> ScenarioScores:
+    def do(self, unit: FeedUnit, space: Workspace) -> ScenarioScores:
         spool, result = self._spool(space.run), ScenarioScores()
         wanted = self.scenario_ids or spool.keys
         to_draw = min(wanted) if self.picture == "" else self.picture
@@ -142,10 +136,7 @@ class OccupancyScoreJob(ScoreJob[ScenarioFeed], kw_only=True):
         space.table(SCORES).add(sorted((key, *scores.values()) for key, scores in result.scores))
         return result
 
-    def finish(self, done: list[Done], run: Run) -> Ledger:
-        if (units := self.results(done, run)) is None:
-            return Ledger()
-        results: list[ScenarioScores] = [result for _, result in units]
+    def finish(self, done: list[Done[Input]], results: list[ScenarioScores], run: Run) -> Ledger:
         notes = self.merged_notes(result.notes for result in results)
         scores = [pair for result in results for pair in result.scores]
         faults, lines = self._coverage(
@@ -177,10 +168,10 @@ class SegmentScores(msgspec.Struct):
     notes: Notes = msgspec.field(default_factory=Notes)
 
 
-class KeypointScoreJob(ScoreJob[PeopleFeed], kw_only=True):
-    Result: ClassVar[Any] = SegmentScores
+class KeypointScoreJob(ScoreJob[PeopleFeed, SegmentScores], kw_only=True):
+    part_type = result_type = SegmentScores
 
-    def work(self, unit: Unit, space: Workspace) -> SegmentScores:
+    def do(self, unit: FeedUnit, space: Workspace) -> SegmentScores:
         spool, result = self._spool(space.run), SegmentScores()
         for item in self.feed.frames(unit, space, result.notes, as_truth=True):
             with rejecting(space, item.input, item.path, "people"):
@@ -205,11 +196,9 @@ class KeypointScoreJob(ScoreJob[PeopleFeed], kw_only=True):
             segment, len(labelled), len(poses.keys() - labelled.keys()), sum(tallies, Tally()).sums.tolist()
         )
 
-    def finish(self, done: list[Done], run: Run) -> Ledger:
-        if (units := self.results(done, run)) is None:
-            return Ledger()
-        notes = self.merged_notes(result.notes for _, result in units)
-        segments = sorted((each for _, result in units for each in result.segments), key=lambda each: each.segment)
+    def finish(self, done: list[Done[Input]], results: list[SegmentScores], run: Run) -> Ledger:
+        notes = self.merged_notes(result.notes for result in results)
+        segments = sorted((each for result in results for each in result.segments), key=lambda each: each.segment)
         predicted = self._spool(run).keys
         faults, lines = self._coverage("segment", predicted, [each.segment for each in segments], run)
         tally = sum((Tally(np.array(each.sums)) for each in segments), Tally())

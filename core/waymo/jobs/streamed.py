@@ -1,15 +1,13 @@
 """The steps that write an occupancy submission from a Beam collection, which has no source to plan or resume from."""
 
-from typing import ClassVar
-
 import msgspec
 
 from ...errors import DataError
 from ...work.claim import check_out, claim
-from ...work.job import Job
 from ...work.ledger import Ledger
 from ...work.manifest import find_manifest
 from ...work.run import Run
+from ...work.spec import Origin, OutputSpec
 from ...work.staging import stage_bytes
 from ..archive import as_entry
 from ..ids import require_sound_id
@@ -17,26 +15,23 @@ from ..messages import text
 from ..packing import ModelOutput, pack
 from .assembly import Span, assemble
 
-_SOURCE = "a Beam pipeline"
+_ORIGIN = Origin("a Beam pipeline")
 
 
-class StreamedJob(Job, kw_only=True):
+class StreamedJob(msgspec.Struct, kw_only=True):
     """`metadata` is a serialized submission without entries."""
-
-    name: ClassVar[str] = "waymo occupancy"
-    noun: ClassVar[str] = "scenario"
 
     metadata: bytes
     logits: bool
     scenario_ids: frozenset[str] | None
 
-    def settings(self) -> dict[str, bool]:
-        return {"logits": self.logits}
+    def spec(self) -> OutputSpec:
+        return OutputSpec(job="waymo occupancy", noun="scenario", settings={"logits": self.logits})
 
     def begin(self, run: Run) -> None:
         """Claims OUT. Whether the run would drop too much of an earlier result is known only at the end."""
         earlier = find_manifest(run.out)
-        claim(run, check_out(self, run, _SOURCE, earlier.inputs if earlier else []))
+        claim(run, check_out(self.spec(), run, _ORIGIN, earlier.inputs if earlier else []), _ORIGIN)
 
     def stage_scenario(self, given_id: str | bytes, output: ModelOutput, run: Run) -> Span | None:
         """`None` for a scenario outside the list. An id may be bytes, as a `tf.Example` has it."""
@@ -51,6 +46,6 @@ class StreamedJob(Job, kw_only=True):
 
     def finish(self, spans: list[Span], run: Run) -> Ledger:
         ids = [span.key for span in spans]
-        check_out(self, run, _SOURCE, ids)
+        check_out(self.spec(), run, _ORIGIN, ids)
         ledger = assemble("occupancy", self.metadata, sorted(spans), self.scenario_ids, run)
         return msgspec.structs.replace(ledger, inputs=ids)

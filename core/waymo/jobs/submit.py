@@ -5,17 +5,18 @@ Each unit packs its entries into a part. Parts hold no metadata, so new metadata
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import msgspec
 from google.protobuf.message import Message
 
 from ... import storage
 from ...errors import DataError, UsageError
-from ...work.job import Input, Unit, digest
+from ...work.job import Input, digest
 from ...work.ledger import Ledger
 from ...work.receipts import Done
 from ...work.run import Run
+from ...work.spec import OutputSpec
 from ...work.workspace import Shards, Workspace
 from ..archive import as_entry
 from ..ids import intended_id
@@ -25,7 +26,7 @@ from ..render import render
 from ..tracks import Tracks, constant_velocity
 from .assembly import Span, assemble
 from .base import FedJob, listing, refusal
-from .feeds import F, Notes, Pending, PeopleFeed, ScenarioFeed, rejecting
+from .feeds import F, FeedUnit, Notes, Pending, PeopleFeed, ScenarioFeed, rejecting
 from .files import OccupancyArrays, scenario_id_of
 from .scenes import Scenes
 
@@ -58,11 +59,11 @@ class _PartSink:
     abandon = close
 
 
-class SubmissionJob(FedJob[F], kw_only=True):
+class SubmissionJob(FedJob[F, Packed], kw_only=True):
     """`origin` is the value of `--from`, and `metadata` a serialized submission without entries."""
 
     challenge: ClassVar[Challenge]
-    Result: ClassVar[Any] = Packed
+    part_type = result_type = Packed
 
     origin: str
     metadata: bytes
@@ -72,31 +73,31 @@ class SubmissionJob(FedJob[F], kw_only=True):
     def is_truth(self) -> bool:
         return self.origin in ("labels", "agents")
 
-    def binding(self) -> dict[str, object]:
-        listed = self.scenario_ids and f"a list of {len(self.scenario_ids):,} ({digest(self.scenario_ids)[:8]})"
-        return {**super().binding(), "--from": self.origin, "--scenario-ids": listed}
-
-    def settings(self) -> dict[str, object]:
+    def spec(self) -> OutputSpec:
         ids = self.scenario_ids and digest(self.scenario_ids)
-        return {**super().settings(), "from": self.origin, "ground_truth": self.is_truth, "scenario_ids": ids}
+        listed = self.scenario_ids and f"a list of {len(self.scenario_ids):,} ({digest(self.scenario_ids)[:8]})"
+        spec = super().spec()
+        return msgspec.structs.replace(
+            spec,
+            binding={"--from": self.origin, "--scenario-ids": listed},
+            settings={**spec.settings, "from": self.origin, "ground_truth": self.is_truth, "scenario_ids": ids},
+        )
 
-    def work(self, unit: Unit, space: Workspace) -> Packed:
+    def do(self, unit: FeedUnit, space: Workspace) -> Packed:
         packed = Packed()
         self.fill(unit, space, space.open(PARTS, "entries", partial(_PartSink, packed)), packed.notes)
         return packed
 
-    def fill(self, unit: Unit, space: Workspace, part: _PartSink, notes: Notes) -> None:
+    def fill(self, unit: FeedUnit, space: Workspace, part: _PartSink, notes: Notes) -> None:
         raise NotImplementedError
 
-    def finish(self, done: list[Done], run: Run) -> Ledger:
+    def finish(self, done: list[Done[Input]], results: list[Packed], run: Run) -> Ledger:
         """Stages the archive."""
-        if (results := self.results(done, run)) is None:
-            return Ledger()
-        notes = self.merged_notes(packed.notes for _, packed in results).lines("outside the list")
+        notes = self.merged_notes(packed.notes for packed in results).lines("outside the list")
         metadata = SUBMISSIONS[self.challenge].FromString(self.metadata)
         if self.is_truth:
             metadata.description = f"{metadata.description} {GROUND_TRUTH}".strip()
-        spans = [span for each, packed in results for span in _spans(each, packed, run)]
+        spans = [span for each, packed in zip(done, results, strict=True) for span in _spans(each, packed, run)]
         ledger = assemble(self.challenge, metadata.SerializeToString(), spans, self.scenario_ids, run)
         if ledger.verdicts:
             return refusal([*(verdict.message for verdict in ledger.verdicts), *notes], done)
@@ -111,7 +112,7 @@ class SubmissionJob(FedJob[F], kw_only=True):
             yield "It is in Waymo's format, but the leaderboard knows only Waymo's own scenes."
 
 
-def _spans(done: Done, packed: Packed, run: Run) -> Iterator[Span]:
+def _spans(done: Done[Input], packed: Packed, run: Run) -> Iterator[Span]:
     for part in (shard for shard in done.receipt.shards if shard.path.startswith(f"{PARTS}/")):
         url, start = run.url(part.staged if storage.stat(run.url(part.staged)) else part.path), 0
         for key, size in packed.entries:
@@ -129,20 +130,21 @@ class OccupancyJob(SubmissionJob[OccupancyArrays | ScenarioFeed], kw_only=True):
         if self.logits and self.origin != "arrays":
             raise UsageError("--logits is for --from arrays")
 
-    def settings(self) -> dict[str, object]:
-        return {**super().settings(), "logits": self.logits}
+    def spec(self) -> OutputSpec:
+        spec = super().spec()
+        return msgspec.structs.replace(spec, settings={**spec.settings, "logits": self.logits})
 
-    def check_inputs(self, inputs: Sequence[Input]) -> None:
+    def align(self, inputs: list[Input]) -> list[Input]:
         """Files are named by their ids, so one that is missing can be told before any is packed."""
-        super().check_inputs(inputs)
         if self.scenario_ids and isinstance(self.feed, OccupancyArrays):
             present = {scenario_id_of(item.name) for item in inputs}
             if missing := self.scenario_ids - present:
                 slips = (f"{name} should be {intended_id(name)}" for name in present if intended_id(name) in missing)
                 lines = listing("scenario ids of the list are missing", missing) + listing("files are misnamed", slips)
                 raise DataError("; ".join(lines), self.feed.source, "missing")
+        return inputs
 
-    def fill(self, unit: Unit, space: Workspace, part: _PartSink, notes: Notes) -> None:
+    def fill(self, unit: FeedUnit, space: Workspace, part: _PartSink, notes: Notes) -> None:
         for item in self._outputs(unit, space, notes):
             if self.scenario_ids is not None and item.key not in self.scenario_ids:
                 notes.unwanted += 1
@@ -150,7 +152,7 @@ class OccupancyJob(SubmissionJob[OccupancyArrays | ScenarioFeed], kw_only=True):
             with rejecting(space, item.input, item.path, "scenario"):
                 part.add(item.key, [pack(item.key, item.load(), logits=self.logits)])
 
-    def _outputs(self, unit: Unit, space: Workspace, notes: Notes) -> Iterator[Pending[ModelOutput]]:
+    def _outputs(self, unit: FeedUnit, space: Workspace, notes: Notes) -> Iterator[Pending[ModelOutput]]:
         if isinstance(self.feed, OccupancyArrays):
             return self.feed.outputs(unit, space, self.scenario_ids)
         forecast = self.origin == "constant-velocity"
@@ -166,7 +168,7 @@ class KeypointsJob(SubmissionJob[PeopleFeed], kw_only=True):
     name: ClassVar[str] = "waymo keypoints"
     challenge: ClassVar[Challenge] = "keypoints"
 
-    def fill(self, unit: Unit, space: Workspace, part: _PartSink, notes: Notes) -> None:
+    def fill(self, unit: FeedUnit, space: Workspace, part: _PartSink, notes: Notes) -> None:
         for item in self.feed.frames(unit, space, notes, as_truth=False):
             with rejecting(space, item.input, item.path, "people"):
                 for (segment, time), people in item.load().items():

@@ -1,0 +1,100 @@
+"""DGP scenes as the inputs of a job: how they are listed, surveyed, and held against the selection."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import msgspec
+
+from .. import storage
+from ..errors import DataError
+from ..model.labels import label_name
+from ..model.sample import SENSOR_TYPES, SensorType
+from ..storage import Entry
+from .kinds import KINDS
+from .ref import Amount, ListedFrom, Offered, SceneRef, Survey
+from .scene import Scene
+from .scene_file import SENSOR_FOLDERS
+from .selection import Selection, Source, require_known
+from .source import Dataset, find_scenes
+from .survey import Surveyed, Surveyor
+
+_PAYLOAD_IN: dict[str, SensorType] = {SENSOR_FOLDERS[type_]: type_ for type_ in SENSOR_TYPES if type_ in SENSOR_FOLDERS}
+
+
+class SceneSource(msgspec.Struct, kw_only=True):
+    """An `InputSource` of `SceneRef`."""
+
+    source: Source
+    selection: Selection = msgspec.field(default_factory=Selection)
+
+    def locations(self) -> list[str]:
+        return self.source.locations()
+
+    def find(self) -> list[SceneRef]:
+        return self.refs_of(find_scenes(self.source, self.selection))
+
+    def refs_of(self, dataset: Dataset, notes: Iterable[str] = ()) -> list[SceneRef]:
+        """Its scenes, each carrying this source and selection."""
+        listed = ListedFrom(self.source, dataset.location, tuple(notes))
+        return [replace(ref, selection=self.selection, listed_from=listed) for ref in dataset.scenes]
+
+    def survey(self, refs: Sequence[SceneRef], out: str) -> list[SceneRef]:
+        by_folder: dict[str, list[SceneRef]] = {}
+        for ref in refs:
+            by_folder.setdefault(ref.folder, []).append(ref)
+        surveyor = Surveyor(self.source.autolabel_root, out)
+        surveyed = storage.concurrently(
+            lambda group: list(map(_with_survey, surveyor.survey(group))), by_folder.values(), refs[0].folder
+        )
+        return [ref for group in surveyed for ref in group]
+
+    def check(self, refs: Sequence[SceneRef]) -> None:
+        require_offered((ref.survey and ref.survey.offered for ref in refs), self.selection)
+
+
+def _with_survey(scene: Surveyed) -> SceneRef:
+    ref = scene.ref
+    survey = Survey(scene.covered, scene.settled, _amounts(scene.files, ref.selection), offered_by(ref))
+    autolabels = tuple(item for item in ref.autolabels if ref.selection.takes_model(item[0]))
+    return replace(ref, autolabels=autolabels, survey=survey)
+
+
+def _amounts(files: Iterable[Entry], selection: Selection) -> tuple[Amount, ...]:
+    """A guess from the usual `<kind>/<sensor>/<file>`. A wrong one changes only how the work is cut."""
+    counts, sizes = Counter[SensorType | None](), Counter[SensorType | None]()
+    for entry in files:
+        parts = entry.path.split("/")
+        if len(parts) == 3 and parts[0] != "autolabels" and not selection.takes_sensor(parts[1]):
+            continue
+        if parts[0] not in KINDS or selection.takes_labels(parts[0]):
+            payload = _PAYLOAD_IN.get(parts[0])
+            counts[payload] += 1
+            sizes[payload] += entry.size
+    return tuple(Amount(payload, counts[payload], sizes[payload]) for payload in sorted(counts, key=str))
+
+
+def offered_by(ref: SceneRef) -> Offered | None:
+    """Opens a scene only if its selection has names to check, so that a misspelling is told before the work starts."""
+    if not (ref.selection.sensors or ref.selection.annotations or ref.selection.autolabels):
+        return None
+    try:
+        scene = Scene(ref, report=lambda _: None)
+    except DataError:
+        return None
+    datums = [datum for position in range(len(scene)) for datum in scene.sample(position).datums]
+    guessed = {(model, kind.key) for datum in datums for model, kind, _ in scene.autolabels_of(datum.key)}
+    keys = {kind.key for datum in datums for kind, _ in datum.annotations} | {key for _, key in guessed}
+    return Offered(
+        sensors=tuple(sorted({datum.sensor for datum in datums})),
+        annotations=tuple(sorted(keys)),
+        autolabels=tuple(sorted({*dict(ref.autolabels), *(label_name(model, key) for model, key in guessed)})),
+    )
+
+
+def require_offered(offers: Iterable[Offered | None], selection: Selection) -> None:
+    """Where no scene could be opened, the work will say why."""
+    if distinct := set(filter(None, offers)):
+        require_known("sensor", selection.sensors, {name for item in distinct for name in item.sensors})
+        require_known("annotation", selection.annotations, {name for item in distinct for name in item.annotations})
+        require_known("autolabel", selection.autolabels, {name for item in distinct for name in item.autolabels})

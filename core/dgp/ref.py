@@ -1,0 +1,106 @@
+"""A reference to a scene, with all that later steps need to know of its listing.
+
+These are frozen dataclasses, which Beam can use as keys even where it does not know their type.
+"""
+
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from ..errors import UsageError
+from ..model.choice import Choice
+from ..model.sample import SensorType
+from ..work.spec import Origin, as_options
+from .selection import Names, Selection, Source
+
+UNSPLIT = "unsplit"
+
+
+@dataclass(frozen=True)
+class ListedFrom:
+    """`location` is the source's index file, where there is one. `notes` are lines for a run's summary."""
+
+    source: Source
+    location: str
+    notes: tuple[str, ...] = ()
+
+
+class Offered(NamedTuple):
+    """The names in a scene that a selection can ask for."""
+
+    sensors: Names
+    annotations: Names
+    autolabels: Names
+
+
+class Amount(NamedTuple):
+    """The selected files of one type of `payload`, or with `None` all others."""
+
+    payload: SensorType | None
+    files: int
+    size: int
+
+
+class Survey(NamedTuple):
+    """What listing a scene's files showed. `covered` and `settled` are an `Input`'s.
+
+    A scene is opened, to see what it has `offered`, only if the selection names something.
+    """
+
+    covered: tuple[str, ...]
+    settled: int
+    amounts: tuple[Amount, ...]
+    offered: Offered | None
+
+
+@dataclass(frozen=True, slots=True)
+class SceneRef:
+    """Where a scene is, and what to take of it. `url` is empty for a folder that has agents and no scene file.
+
+    Tables give paths from `root`. Stored paths must stay under `roots`, unless that is `None`, and links under those
+    or `link_roots`. `sharing` counts the scenes in its folder. `splits` are the selected ones of `all_splits`.
+    `selection` has the sensors and labels to read, and `choice` the samples.
+
+    A survey fills in the rest. An autolabel is a model's name and its folder. `stamp` changes with any of the scene's
+    files. A scene `is_scattered` if a listing of its folder does not say which files those are.
+    """
+
+    name: str
+    url: str
+    folder: str
+    root: str
+    splits: tuple[str, ...] = (UNSPLIT,)
+    roots: tuple[str, ...] | None = None
+    sharing: int = 1
+    agent_groups: tuple[str, ...] | None = None
+    maps: tuple[str, ...] = ()
+    autolabels: tuple[tuple[str, str], ...] = ()
+    all_splits: tuple[str, ...] = (UNSPLIT,)
+    link_roots: tuple[str, ...] = ()
+    stamp: str = ""
+    is_scattered: bool = False
+    selection: Selection = field(default_factory=Selection)
+    choice: Choice = field(default_factory=Choice)
+    listed_from: ListedFrom | None = None
+    survey: Survey | None = None
+
+    @property
+    def origin(self) -> Origin:
+        if self.listed_from is None:
+            raise UsageError(f"the scene {self.name} does not say where it was listed; take it from ListScenes")
+        return _origin(self.listed_from, self.selection)
+
+
+@lru_cache(maxsize=8)
+def _origin(listed: ListedFrom, selection: Selection) -> Origin:
+    binding = {
+        "--dataset-root": listed.source.dataset_root,
+        "--autolabel-root": listed.source.autolabel_root,
+        "--split": selection.splits,
+        "--sensors": selection.sensors,
+        "--annotations": selection.annotations,
+        "--autolabels": selection.autolabels,
+        "--limit": selection.limit,
+    }
+    settings = {"selection": as_options(selection)}
+    return Origin(listed.location, tuple(listed.source.locations()), binding, settings, listed.notes)

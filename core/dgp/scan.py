@@ -1,0 +1,94 @@
+"""The one loop over a scene's samples: they are chosen, read and changed, and then a consumer takes them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, Self, TypeVar
+
+from ..model.sample import Datum, LoadedSample
+from .reader import read_samples
+from .scene import Scene
+from .selection import Selection
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+@dataclass(frozen=True)
+class Span:
+    """The `positions` of a scene that are one piece's to do. What belongs to the whole scene is the first piece's.
+
+    Samples are read from the `stored` scene. Consumers get them after `change`, and ask `scene` for the calibrations
+    and ontologies that go with them.
+    """
+
+    stored: Scene
+    scene: Scene
+    positions: range
+    is_first: bool = True
+    change: Callable[[LoadedSample], LoadedSample] | None = None
+
+    @classmethod
+    def of(cls, scene: Scene, positions: range | None = None, is_first: bool = True) -> Self:
+        """By default, of the whole scene."""
+        scene.ref.choice.require_within(len(scene), scene.ref.name)
+        return cls(scene, scene, range(len(scene)) if positions is None else positions, is_first)
+
+    @property
+    def selection(self) -> Selection:
+        return self.scene.ref.selection
+
+    @property
+    def chosen(self) -> list[int]:
+        return self.scene.ref.choice.taken(self.positions)
+
+
+class Consumer(ABC, Generic[T_co]):
+    """Is started on a span, takes its samples in order, and finishes with a value that merges with other spans'.
+
+    It is given the chosen samples with all that is selected, unless it asks for something else: other `positions`,
+    such as context, another `selection`, or only some payloads.
+    """
+
+    needs_listed_autolabels = False
+    """Whether an autolabel that is listed but has no file is bad data."""
+
+    def __init__(self, span: Span) -> None:
+        self.span = span
+        self.positions: Sequence[int] = span.chosen
+        self.selection = span.selection
+
+    def wants_payload(self, datum: Datum) -> bool:
+        return True
+
+    @abstractmethod
+    def add(self, loaded: LoadedSample) -> None: ...
+
+    @abstractmethod
+    def finish(self) -> T_co: ...
+
+
+def scan(consumer: Consumer[T_co]) -> T_co:
+    for _ in scanning(consumer):
+        pass
+    return consumer.finish()
+
+
+def scanning(consumer: Consumer[object]) -> Iterator[LoadedSample]:
+    """`scan` without the finish, for a caller that streams: it pauses after each sample."""
+    span = consumer.span
+    for stored in read_samples(
+        span.stored, consumer.positions, consumer.selection, consumer.wants_payload, consumer.needs_listed_autolabels
+    ):
+        loaded = span.change(stored) if span.change else stored
+        consumer.add(loaded)
+        yield loaded
+
+
+class PassThrough(Consumer[None]):
+    """For `scanning`, where the caller wants the samples themselves."""
+
+    def add(self, loaded: LoadedSample) -> None:
+        """Keeps nothing."""
+
+    def finish(self) -> None:
+        """Has nothing to give."""

@@ -1,0 +1,60 @@
+"""Runs the real graph of a job on plain lists. A runner starts too slowly for tests that make hundreds of runs."""
+
+from unittest import mock
+
+import apache_beam as beam
+import msgspec
+from apache_beam.pvalue import AsList
+from apache_beam.transforms.ptransform import _NamedPTransform
+from apache_beam.transforms.window import GlobalWindows
+
+from scenebeam.core.work.claim import read_status
+from scenebeam.core.work.failure import JobFailed
+
+
+class Elements(list):
+    """Stands for a PCollection, and for the pipeline."""
+
+    windowing, element_type = beam.Windowing(GlobalWindows()), None
+
+    @property
+    def pipeline(self):
+        return Elements()
+
+
+def _grouped(pairs):
+    groups = {}
+    for key, value in pairs:
+        groups.setdefault(key, []).append(value)
+    return groups.items()
+
+
+def _apply(transform, inputs):
+    match transform:
+        case _NamedPTransform():
+            return _apply(transform.transform, inputs)
+        case beam.Impulse():
+            return Elements([b""])
+        case beam.ParDo():
+            args = [arg.pvalue if isinstance(arg, AsList) else arg for arg in transform.raw_side_inputs[0]]
+            return Elements(output for element in inputs for output in transform.fn.process(element, *args))
+        case beam.Flatten():
+            return Elements(element for collection in inputs for element in collection)
+        case beam.GroupByKey():
+            return Elements(_grouped(inputs))
+        case beam.CombinePerKey():
+            return Elements((key, transform.fn.apply(values)) for key, values in _grouped(inputs))
+    return transform.expand(inputs)
+
+
+def run_graph(build, job, run):
+    """Gives the status, as a command with one worker would find it. An error is raised as it was inside its step."""
+    run = msgspec.structs.replace(run, workers=1)
+    with mock.patch.object(beam.PTransform, "__ror__", _apply), mock.patch.object(_NamedPTransform, "__ror__", _apply):
+        try:
+            (status,) = build(Elements(), job, run)
+        except JobFailed as failure:
+            if failure.__cause__:
+                raise failure.__cause__ from None
+            return read_status(run)
+    return status

@@ -1,0 +1,60 @@
+"""Statistics of scenes: as a value in a pipeline, or as the documents of `stats`."""
+
+import apache_beam as beam
+
+from ..core.dgp.job import SceneInput
+from ..core.dgp.ref import SceneRef
+from ..core.dgp.scan import Span, scan
+from ..core.dgp.scene import Scene
+from ..core.report import render
+from ..core.stats.document import statistics
+from ..core.stats.job import Measurer, ScenePart, StatsWork, Summary, write_statistics
+from ..core.storage.files import Files
+from ..core.work.claim import Status
+from ..core.work.ledger import Ledger
+from ..core.work.run import Run
+from ..core.work.staging import stage_bytes
+from .adapter import PCollection
+from .scenes import OverScenes
+from .steps import Gather, Step
+from .work import Out, Writer
+
+
+@beam.typehints.with_input_types(SceneRef)
+@beam.typehints.with_output_types(dict[str, beam.typehints.Any])
+class ComputeStatistics(OverScenes):
+    """`SceneRef` in, one dict like `statistics.json` out. It only reads."""
+
+    def expand(self, input_or_inputs: PCollection) -> PCollection:
+        return (
+            self._selected(input_or_inputs)
+            | "Measure" >> Step(_summarize, None)
+            | Gather(Summary, even_if_empty=True)
+            | "Report" >> Step(lambda summary: statistics(summary.total), None)
+        )
+
+
+def _summarize(ref: SceneRef) -> Summary:
+    with Files() as files:
+        return Summary.of([scan(Measurer(Span.of(Scene(ref, files))))], ref.splits)
+
+
+@beam.typehints.with_input_types(SceneRef)
+@beam.typehints.with_output_types(Status)
+class WriteStatistics(Writer[SceneRef, SceneInput, list[ScenePart], Summary]):
+    """`SceneRef` in, one `Status` out. Writes what `stats` does."""
+
+    def __init__(self, out: Out) -> None:
+        super().__init__(StatsWork(), out)
+
+    def conclude(self, done: PCollection) -> PCollection:
+        work, run = self._work, self._run
+        summary = done | Gather(
+            Summary, of=lambda each: [*each.results(work), Summary.of_skipped(each.receipt.problems)]
+        )
+        return summary | "Write" >> Step(_write, run, run)
+
+
+def _write(summary: Summary, run: Run) -> Ledger:
+    page = stage_bytes(run, "report.html", render(summary.total))
+    return write_statistics(summary, run).absorb([Ledger(files=[page])])
