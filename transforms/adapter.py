@@ -1,9 +1,12 @@
-"""ADAPTER: all that leans on how Beam inspects the functions that it is given. Nothing of Beam's is patched."""
+"""ADAPTER: all that leans on how Beam builds a graph, to make that quicker. Nothing of Beam's is patched."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions
+
+_Options = TypeVar("_Options", bound=PipelineOptions)
 
 PCollection: TypeAlias = Any
 """Beam's `|` is annotated as giving nothing that `|` takes. Element types are declared with Beam's own hints."""
@@ -49,3 +52,18 @@ class MergeFn(beam.CombineFn):
 
     def extract_output(self, accumulator: Any, *_: object, **__: object) -> Any:
         return accumulator
+
+
+class RememberingOptions(PipelineOptions):
+    """Beam asks for several views of its options for each step, and would build a parser for every one."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        vars(self)["_views"] = {}
+
+    def view_as(self, cls: type[_Options]) -> _Options:
+        """All views share their values, so an earlier one is as good as a new one."""
+        views = vars(self)["_views"]
+        if cls not in views:
+            views[cls] = super().view_as(cls)
+        return views[cls]

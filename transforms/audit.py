@@ -5,8 +5,8 @@ scene reach the last step.
 """
 
 from collections.abc import Iterable
-from functools import cached_property
 from datetime import UTC, datetime
+from functools import cached_property
 
 import apache_beam as beam
 
@@ -15,9 +15,9 @@ from ..core.audit.copies import Home, judge_copies, record_copies
 from ..core.audit.findings import Finding
 from ..core.audit.inspector import ScenePartial
 from ..core.audit.job import Audited, AuditJob, Outcome, audit_scene, audited_in, files_in
+from ..core.audit.panel import Panel
 from ..core.audit.settings import Settings
 from ..core.audit.standalone import NO_ROOT, all_findings
-from ..core.audit.panel import Panel
 from ..core.audit.views import Copy
 from ..core.dgp.job import SceneInput
 from ..core.dgp.ref import SceneRef

@@ -27,7 +27,7 @@ from .findings import Finding, short_hash
 from .names import sha1
 from .panel import Panel
 from .sizes import PLAUSIBLE, diagonal_bin
-from .views import FileView, Shot, FrameView, Gap, Json, LabelView, SceneFacts, SceneView, Sighting
+from .views import FileView, FrameView, Gap, Json, LabelView, SceneFacts, SceneView, Shot, Sighting
 
 Track = tuple[str, str, int]
 

@@ -30,7 +30,7 @@ from .index import locate
 from .inspector import Inspector, ScenePartial, Track, Witness, extremes_of, track_of
 from .panel import Panel
 from .settings import Settings
-from .views import Copy, Shot, SceneFacts, Sighting, Timeline
+from .views import Copy, SceneFacts, Shot, Sighting, Timeline
 
 FailOn = Literal["error", "warning", "info", "new", "new-error", "new-warning", "new-info", "never"]
 

@@ -49,11 +49,11 @@ class Engine(ABC):
 
         Beam would also stage the main module and the output of `pip freeze`, which may hold URLs with passwords.
         """
-        from apache_beam.options.pipeline_options import PipelineOptions
+        from ...transforms.adapter import RememberingOptions
 
         ours = [f"--{name}={value}" for name, value in defaults.items() if value is not None and name not in self.given]
         unlisted = "--experiments=disable_logging_submission_environment"
-        return PipelineOptions([unlisted, *flags, *ours, *self.args.beam_options], save_main_session=False)
+        return RememberingOptions([unlisted, *flags, *ours, *self.args.beam_options], save_main_session=False)
 
 
 def new_pipeline(runner: Any, options: Any, build: Build) -> Any:
