@@ -34,6 +34,7 @@ class ListInputs(beam.PTransform, Generic[R]):
     """A pipeline in, a surveyed reference to each input of a source out.
 
     They are spread over the workers, unless they are for a `run`, whose writer would only gather them again.
+    In place of the pipeline, a collection of one element makes it wait for that.
     """
 
     def __init__(self, source: InputSource[R], run: Run | None = None) -> None:
@@ -43,9 +44,9 @@ class ListInputs(beam.PTransform, Generic[R]):
     def default_label(self) -> str:
         return _label(self, self._run) if self._run else type(self).__name__
 
-    def expand(self, input_or_inputs: PBegin) -> PCollection:
+    def expand(self, input_or_inputs: PBegin | PCollection) -> PCollection:
         source, run = self._source, self._run
-        start = input_or_inputs | beam.Impulse()
+        start = input_or_inputs | beam.Impulse() if isinstance(input_or_inputs, PBegin) else input_or_inputs
         if run and run.workers:
             return start | "List" >> FlatStep(lambda _: list_inputs(source, run.out, run.workers), run)
         refs = (

@@ -64,7 +64,10 @@ def _batches_of_paths(paths: list[str]) -> Iterator[Batch]:
 def begin_commit(ledger: Ledger, spec: OutputSpec, run: Run) -> Commit:
     """Stages the manifest too, so that a full disk is met before the earlier result is touched."""
     summary = [*require_claim(run).notes, *ledger.summary]
-    ledger = msgspec.structs.replace(ledger, files=sorted(set(ledger.files)), summary=summary)
+    documents = spec.describe(ledger.files) if spec.describe and ledger.files else {}
+    files = {*ledger.files, *(stage_bytes(run, path, data) for path, data in documents.items())}
+    ledger = msgspec.structs.replace(ledger, files=sorted(files), summary=summary)
+    del files
     contested = find_contested(run)
     status, ours = _judge(ledger, spec, run)
     if not status.committed:

@@ -6,6 +6,7 @@ import msgspec
 
 from ..limits import MB
 from .formats import Named
+from .manifest import File
 from .run import Run
 
 SHARD_BYTES = 256 * MB
@@ -31,6 +32,7 @@ class OutputSpec(msgspec.Struct, frozen=True, kw_only=True):
         table_named: Gives one of those, or one that a unit opened.
         shard_size: The bytes that a table's shards aim at.
         unit_size: The cost that a unit aims at.
+        describe: Gives documents, by their paths, that tell of all the other files of a result.
         on_reported: Called last of all, once a run is committed and its verdict has been told. It may be repeated.
     """
 
@@ -43,6 +45,7 @@ class OutputSpec(msgspec.Struct, frozen=True, kw_only=True):
     table_named: Callable[[str], Named] = _no_table
     shard_size: int = SHARD_BYTES
     unit_size: int = 128 * MB
+    describe: Callable[[list[File]], Mapping[str, bytes]] | None = None
     on_reported: Callable[[Run], None] | None = None
 
 

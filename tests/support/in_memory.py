@@ -4,7 +4,7 @@ from unittest import mock
 
 import apache_beam as beam
 import msgspec
-from apache_beam.pvalue import AsList
+from apache_beam.pvalue import AsList, PBegin
 from apache_beam.transforms.ptransform import _NamedPTransform
 from apache_beam.transforms.window import GlobalWindows
 
@@ -13,13 +13,13 @@ from scenebeam.core.work.failure import JobFailed
 
 
 class Elements(list):
-    """Stands for a PCollection, and for the pipeline."""
+    """Stands for a PCollection."""
 
     windowing, element_type = beam.Windowing(GlobalWindows()), None
 
     @property
     def pipeline(self):
-        return Elements()
+        return PBegin(None)
 
 
 def _grouped(pairs):
@@ -50,9 +50,13 @@ def _apply(transform, inputs):
 def run_graph(build, job, run):
     """Gives the status, as a command with one worker would find it. An error is raised as it was inside its step."""
     run = msgspec.structs.replace(run, workers=1)
-    with mock.patch.object(beam.PTransform, "__ror__", _apply), mock.patch.object(_NamedPTransform, "__ror__", _apply):
+    with (
+        mock.patch.object(PBegin, "__or__", lambda begin, transform: _apply(transform, begin)),
+        mock.patch.object(beam.PTransform, "__ror__", _apply),
+        mock.patch.object(_NamedPTransform, "__ror__", _apply),
+    ):
         try:
-            (status,) = build(Elements(), job, run)
+            (status,) = build(PBegin(None), job, run)
         except JobFailed as failure:
             if failure.__cause__:
                 raise failure.__cause__ from None

@@ -18,7 +18,7 @@ from scenebeam.core.tables import parquet
 from scenebeam.core.work import drafts
 from scenebeam.core.work.drafts import ShardDraft
 from scenebeam.core.work.run import Run
-from scenebeam.pipelines import export
+from scenebeam.pipelines.export import build as build_export
 from scenebeam.pipelines.index import build
 from support import encode, tiny
 from support.in_memory import run_graph
@@ -141,11 +141,11 @@ def test_redone_work_stages_no_shard_that_is_in_place(plain, out, written, monke
     out = str(out) if place == "disk" else f"memory://{out}"
     size = sum(path.stat().st_size + 4096 for path in (plain / "scene_000").rglob("*") if path.is_file())
     job = TablesExportJob(source=Source(str(plain)), shard_size=shard_size)
-    run_graph(export.build, job, Run(out=out, unit_size=size))
+    run_graph(build_export, job, Run(out=out, unit_size=size))
     written.clear()
     drafted, write = [], Draft.write
     monkeypatch.setattr(Draft, "write", lambda draft, data: drafted.append(len(data)) or write(draft, data))
-    assert "0 of 3 units reused" in run_graph(export.build, job, Run(out=out, unit_size=size, full=True)).summary
+    assert "0 of 3 units reused" in run_graph(build_export, job, Run(out=out, unit_size=size, full=True)).summary
     assert sum("/staged/" in url for url in written) <= 2, "only the manifest and the list of our files"
     if (place, shard_size) == ("disk", 30_000):
         assert sum(drafted) == sum(written.values()), "no draft of a shard took room"
@@ -161,7 +161,7 @@ def test_payloads_in_several_row_groups_are_copied_to_the_bytes_of_a_fresh_run(t
 
     def export(to):
         job = TablesExportJob(source=Source(str(tmp_path / "source")))
-        assert run_graph(export.build, job, Run(out=str(to), unit_size=6_000_000)).status == 0
+        assert run_graph(build_export, job, Run(out=str(to), unit_size=6_000_000)).status == 0
         return manifest(to)
 
     png = encode.picture(np.zeros((2, 2, 3), np.uint8))
