@@ -1,0 +1,119 @@
+"""Which samples a selection comes to, without running a job."""
+
+import shutil
+
+import pytest
+
+from scenebeam.core.audit.settings import Acceptance, Settings
+from scenebeam.core.choosing import choose_scenes
+from scenebeam.core.dgp.selection import Selection, Source
+from scenebeam.core.errors import UsageError
+from scenebeam.core.model.choice import Choice, Positions
+from support import datasets, defects
+from support.audits import audit_steps
+
+ALL = [0, 1, 2, 3, 4]
+
+
+def chosen(dataset, **options):
+    """Text stands for a list with those lines."""
+    for name in {"only", "exclude"} & options.keys():
+        if isinstance(options[name], str):
+            (dataset.parent / f"{name}.csv").write_text(options[name].replace(" ", "\n"))
+            options[name] = dataset.parent / f"{name}.csv"
+    return choose_scenes(Source(str(dataset)), Selection(**options))
+
+
+def taken(dataset, **options):
+    scenes = chosen(dataset, **options).scenes
+    return {(ref.name[-1], "+".join(ref.splits)): ref.choice.taken(range(5)) for ref in scenes}
+
+
+def test_the_three_options_combine_and_exclude_wins(plain):
+    only = "scene,sample scene_000, scene_001, scene_002,1 scene_002,2 scene_002,4"
+    found = taken(plain, only=only, exclude="scene,sample scene_000,2 scene_001, scene_002,4", every=2)
+    assert found == {("0", "train"): [0, 4], ("2", "val"): [2]}
+
+
+def test_a_split_column_moves_scenes_and_samples(plain):
+    only = "scene,sample,split scene_000,,test scene_001,, scene_001,3,VAL scene_002,0,train scene_002,0,val scene_002,1,"
+    assert taken(plain, only=only) == {
+        ("0", "test"): ALL,
+        ("1", "train"): [0, 1, 2, 4],
+        ("1", "val"): [3],
+        ("2", "train+val"): [0],
+        ("2", "val"): [1],
+    }
+    parts = [ref.choice for ref in chosen(plain, only=only).scenes if ref.name == "scene_001"]
+    assert [part.stretches(5) for part in parts] == [[("", [0, 1, 2]), ("_from_4", [4])], [("_from_3", [3])]]
+
+
+def test_only_an_excluded_sample_ends_a_stretch():
+    choice = Choice(excluded=Positions.of([0, 5]), every=2)
+    assert choice.stretches(9) == [("", [2, 4]), ("_from_6", [6, 8])]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"only": "scene,split scene_000,validation"}, "'validation'; DGP's are train, val, test, train_overfit"),
+        ({"only": "scene"}, "no sample is left"),
+        ({"only": "scene_002", "splits": ["train"]}, "--split or --limit leaves out 1 listed scene: scene_002"),
+        ({"every": 0}, "at least 1"),
+    ],
+)
+def test_a_choice_that_cannot_be_meant_is_refused(plain, options, cause):
+    with pytest.raises(UsageError, match=cause):
+        chosen(plain, **options)
+
+
+@pytest.mark.parametrize(
+    ("plants", "expected"),
+    [
+        ("unknown_class split_leakage", {("0", "val"): [0, 1, 3, 4], ("1", "train"): ALL, ("2", "val"): ALL}),
+        ("split_leakage__by_content", {("0", "train"): [0, 1, 3, 4], ("1", "train"): ALL, ("2", "val"): ALL}),
+        ("missing_file__scene", {("1", "train"): ALL, ("2", "val"): ALL}),
+    ],
+)
+def test_an_audit_takes_out_its_errors_and_what_leaks_leaves_train(plain, out, plants, expected):
+    for name in plants.split():
+        getattr(defects, name)(plain)
+    audit_steps(plain, out)
+    assert taken(plain, exclude=out) == expected
+
+
+def test_a_leaked_frame_takes_its_frozen_repeats_along(plain, out):
+    defects.split_leakage__by_content(plain)
+    shutil.copy(defects.image(plain, 2), defects.image(plain, 3))
+    audit_steps(plain, out)
+    assert taken(plain, exclude=out)["0", "train"] == [0, 1, 4]
+
+
+def test_an_accepted_error_stays_and_one_outside_the_scenes_is_named(plain, out):
+    defects.unknown_class(plain)
+    with datasets.editing(plain / datasets.INDEX) as index:
+        index["scene_splits"]["0"]["filenames"].append("../elsewhere/scene.json")
+    audit_steps(plain, out, Settings(accept=(Acceptance("unknown-class", "known"),)))
+    found = chosen(plain, exclude=out)
+    assert [ref.choice for ref in found.scenes] == [Choice()] * 3
+    assert "cannot mend 1 error" in found.notes[0]
+    assert "outside-path" in found.notes[1]
+
+
+def test_an_audit_of_other_data_is_refused(plain, pristine, out):
+    defects.missing_calibration(plain)
+    audit_steps(plain, out, selection=Selection(splits=["train"]))
+    with pytest.raises(UsageError, match="of another dataset"):
+        chosen(pristine, exclude=out)
+    with pytest.raises(UsageError, match="holds no audit"):
+        chosen(plain, exclude=pristine)
+    with pytest.raises(UsageError, match="1 scene that it did not look at: scene_002"):
+        chosen(plain, exclude=out)
+    assert "left out 1 scene" in chosen(plain, exclude=out, splits=["train"]).notes[-1]
+
+    defects.image(plain).write_bytes(b"")
+    with pytest.raises(UsageError, match="out of date: 1 scene changed since: scene_000"):
+        chosen(plain, exclude=out, splits=["train"])
+    defects.split_leakage(plain)
+    with pytest.raises(UsageError, match="out of date: 1 scene joined or left a split"):
+        chosen(plain, exclude=out, splits=["train"])
