@@ -36,8 +36,8 @@ def scene_folder(name: str) -> str:
 class SceneStager:
     """Stages one scene's files. Its pieces each add their samples, and one then finishes it with all their entries."""
 
-    def __init__(self, space: Workspace, name: str) -> None:
-        self._space, self._folder = space, scene_folder(name)
+    def __init__(self, space: Workspace, name: str, suffix: str = "") -> None:
+        self._space, self._folder = space, scene_folder(name) + suffix
 
     def add(
         self, loaded: LoadedSample, calibrations: Calibrations, sources: Mapping[str, str] | None = None

@@ -1,0 +1,151 @@
+"""Turns a scene that is being read into one or more scenes of a new dataset."""
+
+import posixpath
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import msgspec
+
+from ..dgp.agents import read_agents
+from ..dgp.maps import read_maps
+from ..dgp.reader import selected_ontologies
+from ..dgp.scan import Consumer, Span
+from ..dgp.writer import ListedScene, SampleEntry, text_metadata
+from ..model.agents import AgentGroup
+from ..model.choice import Choice
+from ..model.images import ImageFile
+from ..model.labels import Kind
+from ..model.maps import SceneMap
+from ..model.ontology import Ontology
+from ..model.sample import Frame, LoadedSample
+from ..stats.collect import Collector
+from ..stats.document import dgp_statistics
+from ..stats.tally import Tally, merge
+from ..work.workspace import Workspace
+from .staging import SceneStager
+
+SOURCE_SAMPLE = "source_sample"
+
+
+class Copied(msgspec.Struct):
+    """The staged samples that a span gave to the new scene with this `suffix`, and their tally if it is needed."""
+
+    suffix: str
+    samples: list[SampleEntry]
+    tally: Tally
+
+
+class NewScene(msgspec.Struct):
+    """`url` is the source scene's, and `start` the position there of its first sample."""
+
+    url: str
+    start: int
+    listed: ListedScene
+
+
+class SampleCopier(Consumer[list[Copied]]):
+    """Stages a span's samples. It measures them if the scene stores statistics, or with `measures`."""
+
+    def __init__(self, span: Span, space: Workspace, measures: bool) -> None:
+        super().__init__(replace(span, change=span.change and partial(_unname_changed, span.change)))
+        scene, self._space = span.scene, space
+        stretches = scene.ref.choice.stretches(len(scene))
+        self._suffixes = {position: suffix for suffix, positions in stretches for position in positions}
+        self._sources = {"": scene.ref.folder, **dict(scene.ref.autolabels)}
+        self._measures = measures or bool(scene.info.statistics)
+        self._samples: dict[str, list[SampleEntry]] = {}
+        self._collectors: dict[str, Collector] = {}
+
+    def add(self, loaded: LoadedSample) -> None:
+        scene, sample = self.span.scene, loaded.sample
+        suffix = self._suffixes[sample.position]
+        if scene.ref.choice != Choice():
+            origin = text_metadata({"scene": scene.ref.name, "sample": str(sample.position)})
+            sample = msgspec.structs.replace(sample, metadata={**sample.metadata, SOURCE_SAMPLE: origin})
+        frames = list(self._sound(loaded.frames))
+        if self._measures:
+            frames = self._measured(suffix, LoadedSample(sample, frames))
+        stager, calibrations = (
+            SceneStager(self._space, scene.ref.name, suffix),
+            scene.calibration(sample.calibration_key),
+        )
+        self._samples.setdefault(suffix, []).append(
+            stager.add(LoadedSample(sample, frames), calibrations, self._sources)
+        )
+
+    def _sound(self, frames: Sequence[Frame]) -> Iterator[Frame]:
+        """A datum whose own file is bad is left out whole, so that the new dataset names no file that it lacks."""
+        for frame in frames:
+            with self.span.scene.guard(frame.datum.type, frame.datum.sample, frame.datum.sensor):
+                if isinstance(frame.payload, ImageFile):
+                    frame.payload.require_whole()
+                if frame.payload is not None:
+                    yield frame
+
+    def _measured(self, suffix: str, loaded: LoadedSample) -> list[Frame]:
+        """The frames that could be decoded."""
+        if suffix not in self._collectors:
+            self._collectors[suffix] = Collector(self.span.scene, self.selection, first=False)
+        unlabelled = [replace(frame, labels=[]) for frame in loaded.frames]
+        measured = self._collectors[suffix].add(LoadedSample(loaded.sample, unlabelled))
+        return [frame for frame, moments in zip(loaded.frames, measured, strict=True) if moments]
+
+    def finish(self) -> list[Copied]:
+        tallies = {suffix: collector.finish() for suffix, collector in self._collectors.items()}
+        return [Copied(suffix, samples, tallies.get(suffix, {})) for suffix, samples in self._samples.items()]
+
+
+def _unname_changed(change: Callable[[LoadedSample], LoadedSample], stored: LoadedSample) -> LoadedSample:
+    """A changed file loses its folder, so that it is named by its hash. Its old name may be one, or be shared."""
+    images = {frame.url: frame.payload.encoded for frame in stored.frames if isinstance(frame.payload, ImageFile)}
+    before = images | {labels.url: labels.encoded for frame in stored.frames for labels in frame.labels}
+
+    def url_of(url: str, data: bytes) -> str:
+        return url if before.get(url) == data else posixpath.basename(url)
+
+    sample, frames = change(stored)
+    return LoadedSample(
+        sample,
+        [
+            replace(
+                frame,
+                url=url_of(frame.url, frame.payload.encoded) if isinstance(frame.payload, ImageFile) else frame.url,
+                labels=[replace(labels, url=url_of(labels.url, labels.encoded)) for labels in frame.labels],
+            )
+            for frame in frames
+        ],
+    )
+
+
+class SceneWide(NamedTuple):
+    """What every new scene takes from the whole of its source."""
+
+    ontologies: list[tuple[str, Kind, Ontology]]
+    agents: list[AgentGroup]
+    maps: list[SceneMap]
+
+
+def read_scene_wide(span: Span) -> SceneWide:
+    scene = span.scene
+    return SceneWide(selected_ontologies(scene, span.selection), list(read_agents(scene)), list(read_maps(scene)))
+
+
+def finish_scenes(span: Span, copied: Sequence[Copied], space: Workspace) -> Iterator[NewScene]:
+    """Stages the new scenes of a source scene, from what all its spans gave, in order."""
+    ref, stored = span.scene.ref, span.scene.info
+    by_suffix: dict[str, list[Copied]] = {}
+    for part in copied:
+        by_suffix.setdefault(part.suffix, []).append(part)
+    wide = read_scene_wide(span)
+    for suffix, parts in by_suffix.items():
+        samples = [sample for part in parts for sample in part.samples]
+        if any(sample.datums for sample in samples):
+            info = msgspec.structs.replace(
+                stored,
+                name=(stored.name or ref.name) + suffix if suffix else stored.name,
+                statistics=stored.statistics and dgp_statistics(merge(part.tally for part in parts)),
+            )
+            listed = SceneStager(space, ref.name, suffix).finish(info, ref.splits, samples, *wide)
+            yield NewScene(ref.url, samples[0].position, listed)

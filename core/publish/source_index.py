@@ -1,0 +1,38 @@
+"""What a new dataset takes from the dataset JSON of its source."""
+
+from typing import NamedTuple, Self
+
+from .. import limits, storage
+from ..dgp.ref import SceneRef
+from ..dgp.source import identify_value
+from ..dgp.writer import DatasetInfo
+from ..schema.records import load_json, plain
+from ..storage.files import resolve
+
+_KEPT = ("name", "description", "creator", "creation_date", "origin", "frame_per_second", "metadata")
+
+
+class SourceIndex(NamedTuple):
+    """`ranks` has the place of each scene's URL in its lists."""
+
+    info: DatasetInfo
+    has_statistics: bool
+    ranks: dict[str, int]
+
+    @classmethod
+    def of(cls, ref: SceneRef) -> Self:
+        """That which lists this scene. It says nothing if there is none."""
+        url = ref.origin.source
+        if url == ref.url or not storage.stat(url):
+            return cls(DatasetInfo(), False, {})
+        _, role, record = identify_value(load_json(storage.read(url, limits.JSON_BYTES), url), url)
+        if record is None:
+            return cls(DatasetInfo(), False, {})
+        stored = plain(record.metadata)
+        splits = sorted(record.scene_splits.items()) if role == "dataset" else []
+        listed = dict.fromkeys(resolve(ref.root, path, None) for _, files in splits for path in files.filenames)
+        return cls(
+            DatasetInfo(**{field: stored[field] for field in _KEPT if field in stored}),
+            bool(stored.get("statistics")),
+            {scene: rank for rank, scene in enumerate(listed)},
+        )
