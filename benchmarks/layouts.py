@@ -25,7 +25,6 @@ from scenebeam.core.dgp.selection import Source
 from scenebeam.core.jobs import IndexJob, TablesExportJob
 from scenebeam.core.storage.remote import Remote
 from scenebeam.core.tables.parquet import PARQUET
-from scenebeam.core.work.job import Job
 from scenebeam.core.work.plan import list_inputs, plan_units, take_inventory
 from scenebeam.core.work.receipts import Done, process_unit
 from scenebeam.core.work.run import Run
@@ -48,7 +47,7 @@ class Rerun(NamedTuple):
     redone_after_an_edit: int
 
 
-def work(job: Job, out: Path, unit_size: int) -> list[Done]:
+def work(job: IndexJob | TablesExportJob, out: Path, unit_size: int) -> list[Done]:
     run = Run(out=str(out), unit_size=unit_size)
     units = plan_units(take_inventory(list_inputs(job.inputs, run.out), job.work), job.work, run)
     return [process_unit(unit, job.work, run, PARQUET) for unit in units]

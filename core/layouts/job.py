@@ -1,6 +1,7 @@
 """The work of `export --layout samples` and `export --layout frames`."""
 
 import dataclasses
+from functools import partial
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -17,7 +18,7 @@ from ..model.images import ImageFile
 from ..model.labels import BOXES_2D
 from ..model.sample import CLOUD_TYPES, SENSOR_TYPES
 from ..tables import catalog
-from ..tables.job import table_named, write_rows
+from ..tables.job import card_of, table_named, write_rows
 from ..tables.structure import scene_rows
 from ..tables.table import Table
 from ..tables.training_ids import keep_training_ids, numbering_of
@@ -134,6 +135,7 @@ class RecordsWork(Work[SceneRef, RecordsInput, Outcome, Outcome], kw_only=True):
             settings=as_options(self),
             tables=(LEFT_OUT.name,),
             table_named=_table_named,
+            describe=partial(card_of, self.layout),
             shard_size=self.shard_size,
             unit_size=max(self.shard_size // len(recipe.steps(0)), 1),
         )

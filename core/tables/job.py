@@ -14,9 +14,11 @@ from ..dgp.tracks import Track, Tracker
 from ..errors import UsageError
 from ..limits import MB
 from ..model.sample import SENSOR_TYPES, Datum, LoadedSample
+from ..work.manifest import File
 from ..work.spec import SHARD_BYTES, OutputSpec, as_options
 from ..work.workspace import Workspace
 from . import catalog, surroundings
+from .card import CARD, dataset_card
 from .labels import label_table
 from .payloads import PAYLOAD_TABLES, payload_rows
 from .rows import Payloads, Rows
@@ -77,6 +79,10 @@ def write_rows(found: Iterable[Rows], space: Workspace) -> None:
         space.table(table).add(rows, size)
 
 
+def card_of(layout: str, files: list[File]) -> dict[str, bytes]:
+    return {CARD: dataset_card(layout, files)}
+
+
 class TablesPart(msgspec.Struct):
     """`tracks` are by scene."""
 
@@ -105,6 +111,7 @@ class TablesWork(SceneWork[TablesPart, TrainingIds], kw_only=True):
             settings={"shard_size": self.shard_size} if is_index else as_options(self),
             tables=(*(table.name for table in CORE_TABLES), *(() if is_index else ("images", "point_clouds"))),
             table_named=table_named,
+            describe=partial(card_of, "tables"),
             shard_size=self.shard_size,
             unit_size=self.shard_size if self.payloads == "embed" else min(self.shard_size, 32 * MB),
         )
