@@ -30,6 +30,8 @@ def street_map(world: World) -> SceneMap:
     return SceneMap("", lanes, zones, [], None)
 
 
-def _polyline(points: np.ndarray, type_: str = "", color: str = "", material: str = "") -> Polyline:
+def _polyline(
+    points: np.ndarray, type_: str = "TYPE_UNKNOWN", color: str = "COLOR_UNKNOWN", material: str = "MATERIAL_UNKNOWN"
+) -> Polyline:
     x, y, z = points.round(4).T.tolist()
     return Polyline(x, y, z, type_, color, material)

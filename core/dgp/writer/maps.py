@@ -28,7 +28,7 @@ def add_map(files: Encoded, scene_map: SceneMap, samples: Sequence[SampleEntry])
 def _divider(line: Polyline) -> Message:
     points = [{"x": number(x), "y": number(y), "z": number(z)} for x, y, z in zip(line.x, line.y, line.z, strict=True)]
     style = {"type": line.type, "color": line.color, "material": line.material}
-    return {"way_points": points, **{field: name for field, name in style.items() if name}}
+    return {"way_points": points, **{field: name for field, name in style.items() if not name.endswith("_UNKNOWN")}}
 
 
 def _lane(lane: Lane) -> Message:
