@@ -1,16 +1,18 @@
 """Statistics of scenes: as a value in a pipeline, or as the documents of `stats`."""
 
+from datetime import UTC, date, datetime
+
 import apache_beam as beam
 
 from ..core.dgp.job import SceneInput
 from ..core.dgp.ref import SceneRef
 from ..core.dgp.scan import Span, scan
 from ..core.dgp.scene import Scene
-from ..core.report import render
+from ..core.report import stats_page
 from ..core.stats.document import statistics
 from ..core.stats.job import Measurer, ScenePart, StatsWork, Summary, write_statistics
 from ..core.storage.files import Files
-from ..core.work.claim import Status
+from ..core.work.claim import Status, require_claim
 from ..core.work.ledger import Ledger
 from ..core.work.run import Run
 from ..core.work.staging import stage_bytes
@@ -52,9 +54,9 @@ class WriteStatistics(Writer[SceneRef, SceneInput, list[ScenePart], Summary]):
         summary = done | Gather(
             Summary, of=lambda each: [*each.results(work), Summary.of_skipped(each.receipt.problems)]
         )
-        return summary | "Write" >> Step(_write, run, run)
+        return summary | "Write" >> Step(_write, run, run, datetime.now(UTC).date())
 
 
-def _write(summary: Summary, run: Run) -> Ledger:
-    page = stage_bytes(run, "report.html", render(summary.total))
+def _write(summary: Summary, run: Run, day: date) -> Ledger:
+    page = stage_bytes(run, "report.html", stats_page(summary.total, require_claim(run).binding, day))
     return write_statistics(summary, run).absorb([Ledger(files=[page])])

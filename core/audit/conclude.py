@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from ..report import render
+from ..dgp.ref import UNSPLIT
+from ..report import audit_page
+from ..report.findings import AuditPage
 from ..stats.document import statistics
 from ..versions import newer_datasets
 from ..work.claim import differences, require_claim
@@ -13,7 +15,7 @@ from ..work.ledger import Ledger, Verdict
 from ..work.manifest import FORMAT_VERSION, pretty_json
 from ..work.run import Run
 from ..work.staging import stage_bytes
-from . import formats
+from . import formats, page
 from .acceptance import Acceptances
 from .check import SEVERITIES
 from .compare import STATUSES, Entry, abridge, as_entries, judge
@@ -28,7 +30,7 @@ from .panel import Panel
 from .reach import reach_of
 from .settings import Acceptance
 from .state import Point, State
-from .thumbnails import draw_thumbnails
+from .thumbnails import Painter
 from .views import DatasetView, Drift, Gap, Json, Measures
 
 MOST_FINDINGS = 400
@@ -186,6 +188,9 @@ def conclude(audited: Audited, job: AuditJob, run: Run, time: str) -> Ledger:
     counts = {severity: {status: tallied[severity, status] for status in STATUSES} for severity in SEVERITIES}
     errors, warnings = (counts[severity]["new"] + counts[severity]["known"] for severity in SEVERITIES[:2])
 
+    catalogue = job.config.catalogue()
+    painter = Painter(located.dataset.scenes, job.selection, scenes, last.pictures if last else {})
+    pictures = painter.draw(listed, entries, catalogue, audited.scenes)
     point = Point(history.number + 1, time, errors, warnings, len(scenes), figures["all"]["samples"], objects)
     state = State(
         run=run.id,
@@ -193,19 +198,20 @@ def conclude(audited: Audited, job: AuditJob, run: Run, time: str) -> Ledger:
         time=time,
         binding=binding,
         scenes=scenes,
+        stamps=dict(sorted(audited.stamps.items())),
         findings=found,
         held=vanished.held,
         gaps=sorted(gaps, key=repr),
         acceptances=acceptances,
         first_seen={entry.finding.id: entry.first_seen for entry in (*held, *entries)},
-        pictures=draw_thumbnails(listed, job.config, located.dataset.scenes, scenes, last.pictures if last else {}),
+        pictures=pictures.kept,
         measures=drift.now,
         accepted_measures=drift.accepted,
         drift_stands=not job.baseline and (located.lost_index or not job.accept_drift),
         trend=[*(last.trend if last else ()), point][-TREND_RUNS:],
     )
     checks = [check for check, _ in job.config.enabled()]
-    reach = reach_of(job.selection, checks, figures)
+    reach = reach_of(job.selection, checks, figures, panel.not_judged)
     document = {
         "format_version": FORMAT_VERSION,
         "run": {"id": run.id, "number": state.number, "time": time},
@@ -223,17 +229,23 @@ def conclude(audited: Audited, job: AuditJob, run: Run, time: str) -> Ledger:
         "resolved": [entry.as_json() for entry in abridge(mended, MOST_RESOLVED)[0]],
         "held": [entry.as_json() for entry in abridge(held, MOST_RESOLVED)[0]],
     }
-    page = {
-        **document,
-        "headline": formats.headline(document),
-        "checks": {check.id: check for check in job.config.catalogue().values()},
-        "checks_run": len(checks) - len(reach.not_run),
-        "pictures": {id_: picture for id_, (_, picture) in state.pictures.items()},
-        "trend": msgspec.to_builtins(state.trend),
-    }
+    has_splits = any(names != (UNSPLIT,) for names in splits.values())
+    report = AuditPage(
+        document=document,
+        headline=formats.headline(document),
+        checks_run=len(checks) - len(reach.not_run),
+        advice=page.advice(catalogue.values(), located.dataset.location if has_splits else None),
+        findings=page.indexed([*entries, *held, *mended], singles, {*scenes, *(before.scenes if before else ())}),
+        scenes=list(scenes),
+        thumbnails=pictures.thumbnails,
+        undrawn=pictures.undrawn,
+        commands=page.show_commands(listed, job.source),
+        samples=pictures.samples,
+        trend=msgspec.to_builtins(state.trend),
+    )
     documents = {
         "audit.json": pretty_json(document),
-        "report.html": render(audited.total, page),
+        "report.html": audit_page(audited.total, report),
         "summary.md": formats.markdown(document),
         "junit.xml": formats.junit(document, checks, entries, failing),
     }

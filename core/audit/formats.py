@@ -65,7 +65,9 @@ def terminal(document: Json) -> list[str]:
     """Known findings are only counted, so a night on which nothing is new is quiet."""
     new, more = _news(document)
     lines = [f"  new {_line(found)}" for found in new] + ([f"  and {more:,} more"] if more else [])
-    return [*_overview(document), *_selection(document), *lines]
+    checks = document["selection"]["not_judged"]
+    unjudged = [f"{count(len(checks), 'check')} could not judge everything; the report says what"] if checks else []
+    return [*_overview(document), *_selection(document), *unjudged, *lines]
 
 
 def failure(document: Json, failing: list[Entry], report: str) -> str:
@@ -102,6 +104,9 @@ def markdown(document: Json) -> bytes:
             lines += ["", f"### {title}", "", "| Severity | Check | What | Where |", "|---|---|---|---|"]
             lines += [f"| {f['severity']} | {f['check']} | {_code(_what(f))} | {_code(_place(f))} |" for f in shown]
             lines += ["", f"And {more:,} more."] if more else []
+    if unjudged := document["selection"]["not_judged"]:
+        lines += ["", "### Not judged", ""]
+        lines += [f"- {check}: {_code(printable('; '.join(reasons)))}" for check, reasons in unjudged.items()]
     return "\n".join([*lines, ""]).encode()
 
 

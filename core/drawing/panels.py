@@ -61,9 +61,9 @@ class CameraView:
                 self.subject.note(f"{self.subject.scene.path_from_root(error.path)}: {error.reason}")
         return None
 
-    def draw(self, window: Window) -> Canvas:
+    def draw(self, window: Window, photograph: Image.Image | None) -> Canvas:
         """The photograph, with its masks, the points and every label."""
-        subject, photograph = self.subject, self.photograph()
+        subject = self.subject
         canvas = Canvas(window, photograph and tinted(photograph, subject, self.frame))
         self._draw_points(canvas)
         solids = [outline._replace(lines=self.see(outline.lines)) for outline in self._in_front(subject.solids)]
@@ -90,7 +90,7 @@ class CameraView:
         canvas.dots(pixels[seen], DEPTH.of(points[seen, 2]), _dot_width(len(seen), canvas.window))
 
     def panel(self, size: Size) -> Image.Image:
-        image, sensor = self.draw(self.whole(size)).finish(), self.frame.datum.sensor
+        image, sensor = self.draw(self.whole(size), self.photograph()).finish(), self.frame.datum.sensor
         tag(image, (6, 6), sensor)
         if self.obstacle and (self.subject.solids or len(self.subject.lidar)):
             tag(image, (6, size[1] - 28), f"Nothing 3D is drawn: {self.obstacle}", 13, ALERT)
@@ -142,10 +142,10 @@ def _rings(window: Window) -> range:
     return range(step, _MOST_REACH + 1, step)
 
 
-def whole_above(subject: Subject, size: Size) -> Window:
+def whole_above(subject: Subject, size: Size, with_labels: bool = True) -> Window:
     """Holds the vehicle, most of the points, and every label but those that are absurdly far."""
     places = [_CLOSE]
-    places += [from_above(outline.lines).reshape(-1, 2) for outline in subject.solids]
+    places += [from_above(outline.lines).reshape(-1, 2) for outline in subject.solids if with_labels]
     if len(subject.lidar):
         places.append(np.quantile(from_above(subject.lidar), (0.05, 0.95), axis=0))
     everything = np.concatenate(places)

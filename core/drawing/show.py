@@ -4,9 +4,9 @@ import difflib
 from typing import NamedTuple
 
 from .. import storage
-from ..dgp.job import SceneInputs
+from ..dgp.inputs import SceneSource
+from ..dgp.ref import SceneRef
 from ..dgp.selection import Selection, Source
-from ..dgp.source import SceneRef, find_scenes
 from ..errors import UsageError
 from ..storage import urls
 from .sheet import draw_sample, encode
@@ -41,13 +41,12 @@ def show(source: Source, selection: Selection, file: str, scene: str | None = No
     url = urls.given(file)
     if (format_ := _FORMATS.get(urls.suffix(url))) is None:
         raise UsageError(f"the picture's name must end in .png or .jpg, and {file} does not")
-    refs = find_scenes(source, selection).scenes
+    inputs = SceneSource(source=source, selection=selection)
+    refs = inputs.find()
     if not refs:
         raise UsageError(f"no scene of {source.location} is selected")
-    inputs = SceneInputs(source=source, selection=selection)
-    surveyed = inputs.survey([refs[0] if scene is None else _named(refs, scene)], url)
-    inputs.check_inputs(surveyed)
-    ref: SceneRef = surveyed[0].ref
+    [ref] = inputs.survey([refs[0] if scene is None else _named(refs, scene)], url)
+    inputs.check([ref])
     try:
         subject = Subject(ref, sample, selection)
     except NoSuchSampleError as error:

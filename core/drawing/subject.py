@@ -2,17 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from ..dgp.kinds import KINDS
 from ..dgp.reader import read_samples
+from ..dgp.ref import SceneRef
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
-from ..dgp.source import SceneRef
 from ..model.cloud import XYZ, Cloud
 from ..model.labels import Labels
 from ..model.objects import Box2D, Figure, Object
@@ -51,7 +51,7 @@ class Subject:
         if not 0 <= position < len(self.scene):
             raise NoSuchSampleError(len(self.scene))
         keys = tuple(key for key in DRAWN_KINDS if selection.takes_labels(key))
-        drawn = msgspec.structs.replace(selection, annotations=keys, autolabels=selection.autolabels or ())
+        drawn = replace(selection, annotations=keys, autolabels=selection.autolabels or ())
         self.sample, self.frames = next(read_samples(self.scene, [position], drawn, _is_sensor))
         self.calibrations = self.scene.calibration(self.sample.calibration_key)
         self.models = sorted({labels.model for frame in self.frames for labels in frame.labels} - {""})

@@ -2,17 +2,19 @@
 
 import base64
 import hashlib
+from collections.abc import Mapping
+from datetime import date
 from functools import cache
 from importlib.resources import files
-from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
-from ..stats.document import Json, statistics
+from ..stats.document import statistics
 from ..stats.tally import Tally
 from ..work.ledger import count
-from . import charts
+from . import charts, tables, wording
+from .findings import AuditPage
 
 
 def _text(name: str) -> str:
@@ -28,26 +30,38 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(number=charts.number, count_of=count, when=lambda time: f"{time[:10]} {time[11:16]} UTC")
+    environment.filters.update(
+        number=wording.number, percent=wording.percent, quantity=wording.quantity, when=wording.when, count_of=count
+    )
     return environment
 
 
-def render(total: Tally, audit: Json | None = None) -> bytes:
-    """The page for merged tallies by split. Without `audit`, equal tallies give equal bytes."""
+def _page(total: Tally, **values: object) -> bytes:
     figures, script = statistics(total), _text("report.js")
     whole = figures["all"]
-    values: dict[str, Any] = {
-        "audit": audit,
-        "whole": whole,
-        "splits": figures["splits"],
-        "skipped": figures.get("skipped"),
-        "balances": charts.balances(figures),
-        "coverage": charts.coverage(whole),
-        "distributions": charts.distributions(whole),
-        "heat": charts.heat_map(total.get("all", {}).get("whole", {}).get("birds_eye", {})),
-        "trends": charts.trends(audit["trend"]) if audit else [],
-        "style": Markup(_text("report.css")),
-        "script": Markup(script),
-        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-    }
-    return _environment().get_template("page.html").render(values).encode("utf-8", "replace")
+    cells = total.get("all", {}).get("whole", {}).get("birds_eye", {})
+    page = _environment().get_template("page.html")
+    return page.render(
+        whole=whole,
+        splits=tables.splits(figures),
+        skipped=figures.get("skipped"),
+        balances=tables.balances(figures),
+        sensors=tables.sensors(whole),
+        sizes=tables.box_sizes(whole),
+        distributions=charts.distributions(whole),
+        heat=charts.heat_map(cells, sum(whole["classes"].get("bounding_box_3d", {}).values())),
+        style=Markup(_text("report.css")),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        **values,
+    ).encode("utf-8", "replace")
+
+
+def stats_page(total: Tally, binding: Mapping[str, object], day: date) -> bytes:
+    """The page for merged tallies by split. `binding` is OUT's: the source, and the options that chose from it."""
+    return _page(total, audit=None, source=binding["source"], options=wording.options(binding), day=day)
+
+
+def audit_page(total: Tally, audit: AuditPage) -> bytes:
+    document = audit.document
+    return _page(total, audit=document, page=audit, source=document["source"], trends=charts.trends(audit.trend))

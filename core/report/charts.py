@@ -1,116 +1,137 @@
-"""From statistics to the numbers that the page draws. Each chart is capped, so the page stays small on any dataset."""
+"""From statistics to the shapes that the page draws. Places and sizes are shares of a chart, from 0 to 1."""
 
 import math
-from typing import Any
+from itertools import groupby, pairwise
+from typing import NamedTuple
 
 from ..stats.document import Json
 from ..stats.histograms import CELL, CELLS
 from ..stats.tally import Tally
 
-MOST_CLASSES = 30
-MOST_SENSORS = 40
-_FIRST = ("bounding_box_3d", "bounding_box_2d")
-_DISTRIBUTIONS = (
-    ("bounding_box_3d", "range", "Distance of 3D boxes", "metres"),
-    ("bounding_box_3d", "points_per_box", "Points in a 3D box", "as declared"),
-    ("bounding_box_3d", "objects_per_frame", "3D boxes in a sample", "boxes"),
-    ("bounding_box_3d", "length", "Length of 3D boxes", "metres"),
-    ("bounding_box_3d", "height", "Height of 3D boxes", "metres"),
-    ("bounding_box_3d", "track_length", "Length of 3D tracks", "samples"),
-    ("bounding_box_2d", "pixel_width", "Width of 2D boxes", "pixels"),
-    ("bounding_box_2d", "pixel_height", "Height of 2D boxes", "pixels"),
-    ("bounding_box_2d", "objects_per_frame", "2D boxes in an image", "boxes"),
-)
 _LEVELS = 6
+_TICK_GAP = 0.13
 
 
-def number(value: Any) -> str:
-    if isinstance(value, int):
-        return f"{value:,}"
-    if isinstance(value, float):
-        return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
-    return "" if value is None else str(value)
+class _Distribution(NamedTuple):
+    """`counted` is what the bins hold, and `step` one unit of the axis."""
+
+    key: str
+    measure: str
+    title: str
+    axis: str
+    counted: str
+    step: str
 
 
-def _boxes_first(key: str) -> tuple[int, str]:
-    return _FIRST.index(key) if key in _FIRST else len(_FIRST), key
+_LOGARITHMIC = "doubling"
+_3D, _2D = "bounding_box_3d", "bounding_box_2d"
+_DISTRIBUTIONS = (
+    _Distribution(_3D, "range", "Distance of 3D boxes", "metres from the sensor", "boxes", "metre"),
+    _Distribution(_3D, "points_per_box", "Points in a 3D box", "points, as declared", "boxes", _LOGARITHMIC),
+    _Distribution(_3D, "objects_per_frame", "3D boxes in a sample", "boxes", "samples", "value"),
+    _Distribution(_3D, "length", "Length of 3D boxes", "metres", "boxes", "metre"),
+    _Distribution(_3D, "height", "Height of 3D boxes", "metres", "boxes", "metre"),
+    _Distribution(_3D, "track_length", "Length of 3D tracks", "samples", "tracks", "value"),
+    _Distribution(_2D, "pixel_width", "Width of 2D boxes", "pixels", "boxes", _LOGARITHMIC),
+    _Distribution(_2D, "pixel_height", "Height of 2D boxes", "pixels", "boxes", _LOGARITHMIC),
+    _Distribution(_2D, "objects_per_frame", "2D boxes in an image", "boxes", "images", "value"),
+)
 
 
-def balances(figures: Json) -> list[Json]:
-    """For each kind of label, its classes by size, each with its count in every split."""
-    found = []
-    for section, unit in ("classes", "objects"), ("class_pixels", "pixels"), ("class_points", "points"):
-        for key, counts in figures["all"].get(section, {}).items():
-            ranked = sorted((item for item in counts.items() if item[1]), key=lambda item: (-item[1], item[0]))
-            total = sum(counts.values())
-            rows = [
-                {
-                    "name": name,
-                    "count": size,
-                    "share": size / total,
-                    "width": size / ranked[0][1],
-                    "splits": [s.get(section, {}).get(key, {}).get(name, 0) for s in figures["splits"].values()],
-                }
-                for name, size in ranked[:MOST_CLASSES]
-            ]
-            unused = [name for name, size in counts.items() if not size]
-            if rows:
-                more = len(ranked) - len(rows)
-                found.append({"key": key, "unit": unit, "total": total, "rows": rows, "more": more, "unused": unused})
-    return sorted(found, key=lambda balance: _boxes_first(balance["key"]))
+class Bar(NamedTuple):
+    left: float
+    width: float
+    height: float
+    text: str
 
 
-def coverage(whole: Json) -> Json:
-    """The sensors that have labels, and for each kind of label their coverage, or `None`."""
-    sensors = {name: sensor["coverage"] for name, sensor in whole["sensors"].items() if sensor["coverage"]}
-    shown = dict(list(sensors.items())[:MOST_SENSORS])
-    keys = sorted(
-        {key for covered in shown.values() for key in covered}, key=lambda key: ("/" in key, _boxes_first(key))
-    )
-    rows = {key: [covered.get(key) for covered in shown.values()] for key in keys[: 2 * MOST_SENSORS]}
-    return {"sensors": list(shown), "rows": rows, "more": len(sensors) - len(shown)}
+class Tick(NamedTuple):
+    at: float
+    text: str
 
 
-def distributions(whole: Json) -> list[Json]:
-    """Histograms without their empty ends. Bins are drawn equally wide, and labelled by their lower edges."""
-    found = []
-    for key, measure, title, unit in _DISTRIBUTIONS:
-        histogram = whole["histograms"].get(key, {}).get(measure)
-        if histogram and any(counts := histogram["counts"]):
-            edges, used = histogram["edges"], [position for position, size in enumerate(counts) if size]
-            positions = range(max(used[0] - 1, 0), min(used[-1] + 2, len(counts)))
-            every = math.ceil(len(positions) / 7)
-            bins = [
-                {
-                    "edge": f"{edges[n]:g}" if (n - positions[0]) % every == 0 else "",
-                    "span": f"{edges[n]:g} to under {edges[n + 1]:g}"
-                    if n + 1 < len(edges)
-                    else f"{edges[n]:g} or more",
-                    "count": counts[n],
-                    "height": counts[n] / max(counts),
-                }
-                for n in positions
-            ]
-            found.append({"title": title, "unit": unit, "bins": bins, "peak": max(counts)})
-    return found
+class Histogram(NamedTuple):
+    """`peak` is the value at the top of the upright axis."""
+
+    title: str
+    across: str
+    upright: str
+    peak: float
+    bars: list[Bar]
+    ticks: list[Tick]
 
 
-def heat_map(cells: Tally) -> Json | None:
-    """An SVG path for each level of a logarithmic scale, in metres with ahead as up."""
-    if not cells:
+def _histogram(about: _Distribution, edges: list[float], counts: list[int]) -> Histogram:
+    """Bins differ in width, so a bar is as wide as its bin and its area is its count. The empty ends are left out."""
+    is_logarithmic = about.step == _LOGARITHMIC
+    places = [math.log2(1 + edge) if is_logarithmic else edge for edge in edges]
+    places.append(2 * places[-1] - places[-2])  # The last bin has no end.
+    used = [position for position, size in enumerate(counts) if size]
+    first, end = max(used[0] - 1, 0), min(used[-1] + 2, len(counts))
+    densities = [size / (high - low) for size, (low, high) in zip(counts, pairwise(places), strict=True)]
+    at = [(place - places[first]) / (places[end] - places[first]) for place in places]
+    spans = [*(f"{low:g} to under {high:g}" for low, high in pairwise(edges)), f"{edges[-1]:g} or more"]
+    peak = max(densities)
+    bars = [
+        Bar(at[n], at[n + 1] - at[n], densities[n] / peak, f"{spans[n]}: {counts[n]:,} {about.counted}") for n in used
+    ]
+    ticks: list[Tick] = []
+    for n in reversed(range(first, min(end + 1, len(edges)))):
+        if n == first or not ticks or min(ticks[-1].at - at[n], at[n]) >= _TICK_GAP:
+            ticks.append(Tick(at[n], f"{edges[n]:g}{'+' if n == len(edges) - 1 else ''}"))
+    across = about.axis + (", on a log scale" if is_logarithmic else "")
+    return Histogram(about.title, across, f"{about.counted} per {about.step}", peak, bars, ticks[::-1])
+
+
+def distributions(whole: Json) -> list[Histogram]:
+    found = ((about, whole["histograms"].get(about.key, {}).get(about.measure)) for about in _DISTRIBUTIONS)
+    return [_histogram(about, bins["edges"], bins["counts"]) for about, bins in found if bins and any(bins["counts"])]
+
+
+class HeatMap(NamedTuple):
+    """An SVG path for each level of a logarithmic scale, in metres with ahead as up.
+
+    `beyond` counts the boxes that are in no cell: those over `limit` metres off, or at no finite place.
+    """
+
+    paths: list[str]
+    peak: int
+    reach: int
+    rings: range
+    drawn: int
+    beyond: int
+    cell: int = CELL
+    limit: int = CELL * CELLS
+
+
+def heat_map(cells: Tally, boxes: int) -> HeatMap | None:
+    if not boxes:
         return None
-    peak, paths = max(cells.values()), [""] * _LEVELS
-    places = sorted((*map(int, cell.split(",")), size) for cell, size in cells.items())
-    for ahead, left, size in places:
-        level = min(int(_LEVELS * math.log(size) / math.log(peak + 1)), _LEVELS - 1)
-        paths[level] += f"M{-(left + 1) * CELL} {-(ahead + 1) * CELL}h{CELL}v{CELL}h-{CELL}z"
-    farthest = CELL * max(max(abs(ahead + 0.5), abs(left + 0.5)) + 0.5 for ahead, left, _ in places)
-    reach = min(25 * math.ceil(farthest / 25), CELL * CELLS)
-    return {"paths": paths, "peak": peak, "reach": reach, "rings": list(range(25, reach + 1, 25)), "cell": CELL}
+    peak, paths = max(cells.values(), default=1), [""] * _LEVELS
+    places = sorted(
+        (min(int(_LEVELS * math.log(size) / math.log(peak + 1)), _LEVELS - 1), *map(int, cell.split(",")))
+        for cell, size in cells.items()
+    )
+    # Neighbours in a row that have one level are one rectangle.
+    for (level, ahead, _), run in groupby(enumerate(places), lambda item: (*item[1][:2], item[1][2] - item[0])):
+        lefts = [left for _, (_, _, left) in run]
+        width = CELL * len(lefts)
+        paths[level] += f"M{-(lefts[-1] + 1) * CELL} {-(ahead + 1) * CELL}h{width}v{CELL}h-{width}z"
+    farthest = CELL * max((max(abs(ahead + 0.5), abs(left + 0.5)) + 0.5 for _, ahead, left in places), default=1)
+    step = 25 if farthest <= 100 else 50
+    reach, drawn = step * math.ceil(farthest / step), sum(cells.values())
+    return HeatMap(paths, peak, reach, range(step, reach + 1, step), drawn, boxes - drawn)
 
 
-def trends(points: list[Json]) -> list[Json]:
-    """A line for each figure, in a 100 x 100 box that starts at zero."""
+class Trend(NamedTuple):
+    """`line` is an SVG polyline in a 100 x 100 box that starts at zero."""
+
+    key: str
+    values: list[int]
+    line: str
+
+
+def trends(points: list[Json]) -> list[Trend]:
     if len(points) < 2:
         return []
     found = []
@@ -119,8 +140,5 @@ def trends(points: list[Json]) -> list[Json]:
         places = [
             (100 * n / (len(values) - 1), 100 - 100 * value / (max(values) or 1)) for n, value in enumerate(values)
         ]
-        line = " ".join(f"{x:.1f},{y:.1f}" for x, y in places)
-        found.append(
-            {"key": key, "now": values[-1], "change": values[-1] - values[-2], "peak": max(values), "line": line}
-        )
+        found.append(Trend(key, values, " ".join(f"{x:.1f},{y:.1f}" for x, y in places)))
     return found

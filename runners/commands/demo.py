@@ -10,34 +10,30 @@ Generates a small DGP dataset in OUT/dataset, runs every job on it, and says whe
 Each command is shown as you would type it.
 """
 
-# Each step is a command line, and what to look at afterwards.
 STEPS = (
-    ("stats {out}/dataset -o {out}/stats", "{out}/stats/statistics.json"),
-    ("index {out}/dataset -o {out}/index", "{out}/index/bounding_box_3d/*.parquet"),
-    ("export {out}/dataset -o {out}/export", "{out}/export/images/*.parquet"),
-    (
-        "export {out}/dataset -o {out}/shards --format tfrecord --annotations bounding_box_2d,bounding_box_3d",
-        "{out}/shards/samples/*.tfrecord",
-    ),
-    ("audit {out}/dataset -o {out}/audit", "{out}/audit/report.html"),
-    ("verify {out}/export", ""),
-    ("waymo occupancy {out}/dataset --from constant-velocity -o {out}/occupancy --metadata {out}/entry.toml", ""),
-    ("waymo check {out}/occupancy/submission.tar.gz", ""),
-    (
-        "waymo score {out}/occupancy/submission.tar.gz --truth {out}/dataset -o {out}/occupancy-scores",
-        "{out}/occupancy-scores/picture.png",
-    ),
-    (
-        "waymo keypoints {out}/dataset --split val --from autolabels/detector -o {out}/keypoints"
-        " --metadata {out}/entry.toml",
-        "",
-    ),
-    ("waymo check {out}/keypoints/submission.tar.gz", ""),
-    (
-        "waymo score {out}/keypoints/submission.tar.gz --truth {out}/dataset --split val -o {out}/keypoint-scores",
-        "{out}/keypoint-scores/metrics.json",
-    ),
+    "waymo occupancy {out}/dataset --from constant-velocity -o {out}/occupancy --metadata {out}/entry.toml",
+    "waymo check {out}/occupancy/submission.tar.gz",
+    "waymo score {out}/occupancy/submission.tar.gz --truth {out}/dataset -o {out}/occupancy-scores",
+    "waymo keypoints {out}/dataset --split val --from autolabels/detector -o {out}/keypoints"
+    " --metadata {out}/entry.toml",
+    "waymo check {out}/keypoints/submission.tar.gz",
+    "waymo score {out}/keypoints/submission.tar.gz --truth {out}/dataset --split val -o {out}/keypoint-scores",
+    "stats {out}/dataset -o {out}/stats",
+    "index {out}/dataset -o {out}/index",
+    "export {out}/dataset -o {out}/export",
+    "export {out}/dataset -o {out}/shards --format tfrecord --annotations bounding_box_2d,bounding_box_3d",
+    "verify {out}/export",
+    "audit {out}/dataset -o {out}/audit",
+    "show {out}/dataset -o {out}/sample.png",
 )
+
+_TO_OPEN = {
+    "audit/report.html": "the audit, with pictures and statistics",
+    "sample.png": "one sample through its cameras, and from above",
+    "index/": "labels and metadata as Parquet, for `scenebeam query`",
+    "shards/": "training records",
+    "occupancy-scores/picture.png": "a Waymo forecast beside the truth",
+}
 
 _WAYMO_METADATA = b"""\
 account_name = "you@example.com"
@@ -69,10 +65,11 @@ def run(args: argparse.Namespace) -> int:
     write_dataset(urls.join(out, "dataset"), DemoSpec())
     if not storage.stat(metadata := urls.join(out, "entry.toml")):
         storage.write(metadata, _WAYMO_METADATA)
-    for line, _ in STEPS:
+    for line in STEPS:
         argv = [word.format(out=shown) for word in line.split()]
         print(f"\n$ scenebeam {shlex.join(argv)}", flush=True)
         if status := main([*argv, *(["--verbose"] if args.verbose else [])]):
             return status
-    print("\nLook at:", *(f"  {place.format(out=shown)}" for _, place in STEPS if place), sep="\n")
+    width = max(map(len, _TO_OPEN))
+    print("\nLook at:", *(f"  {shown}/{path:{width}}  {what}" for path, what in _TO_OPEN.items()), sep="\n")
     return 0

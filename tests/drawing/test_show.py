@@ -1,0 +1,115 @@
+"""`scenebeam show`, and the geometry under it."""
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+from scenebeam.core.dgp.selection import Selection, Source
+from scenebeam.core.dgp.source import find_scenes
+from scenebeam.core.drawing.canvas import Canvas, Pen, Window
+from scenebeam.core.drawing.lines import through_lens
+from scenebeam.core.drawing.panels import CameraView, draw_above
+from scenebeam.core.drawing.sheet import draw_sample
+from scenebeam.core.drawing.subject import Subject
+from scenebeam.core.model.camera import Camera
+from support import datasets, defects
+from support.jobs import scenebeam
+
+
+def subject_of(root, sample=2, **selection):
+    return Subject(find_scenes(Source(str(root))).scenes[0], sample, Selection(**selection))
+
+
+def test_a_line_that_crosses_the_cameras_plane_is_cut_there():
+    line = np.array([[(1.0, 0, 4), (1, 0, -4)], [(0, 0, -1), (1, 1, -2)], [(0, 0, 1), (np.nan, 0, 1)]])
+    across, down = through_lens(line, Camera(fx=100, fy=100, cx=49.5, cy=39.5)).reshape(-1, 2).T
+    assert (across.min(), across.max()) == pytest.approx((50 + 100 / 4, 50 + 100 / 0.01))
+    assert down == pytest.approx(40)
+
+
+def test_a_line_bends_as_opencvs_fisheye_bends_it():
+    ends, distortion = np.array([(-6.0, 2, 3), (6, 2, 3)]), {"k1": 0.05, "k2": -0.01, "k3": 0.0, "k4": 0.0}
+    lens = Camera(fx=300, fy=300, cx=400, cy=300, fisheye=1, **distortion)
+    points, still = np.linspace(*ends, 50)[None], np.zeros(3)
+    across, down = cv2.fisheye.projectPoints(points, still, still, lens.matrix, np.array([*distortion.values()]))[0][
+        0
+    ].T
+    drawn = through_lens(ends[None], lens).reshape(-1, 2) - 0.5
+    assert np.ptp(down) > 50
+    assert np.interp(across, *drawn.T) == pytest.approx(down, abs=0.1)
+
+
+def test_a_line_is_drawn_where_it_is_however_far_its_ends_are():
+    canvas = Canvas(Window((40, 20), np.array([100.0, 50.0]), 2.0))
+    canvas.lines(np.array([[(-1e9, 55.0), (1e9, 55.0)]]), Pen((255, 0, 0), 2))
+    assert set(np.argwhere(np.array(canvas.finish())[..., 0] > 150)[:, 0]) <= {9, 10}
+    assert np.array(canvas.finish())[10, :, 0].min() > 200
+
+
+def test_the_lidars_boxes_land_on_each_cameras_own_2d_boxes(pristine):
+    subject, matched = subject_of(pristine, annotations="bounding_box_2d,bounding_box_3d"), 0
+    for frame in subject.frames_of("image"):
+        view = CameraView(subject, frame)
+        seen = [view.whole(view.size).visible(view.see(solid.lines)).reshape(-1, 2) for solid in subject.solids]
+        bounds = np.array([(*places.min(axis=0), *places.max(axis=0)) for places in seen if len(places)])
+        for flat in frame.find("bounding_box_2d").objects:
+            if flat.x > 0 and flat.x + flat.width < view.size[0]:
+                assert np.abs(bounds - flat.edges).max(axis=1).min() < 1.5
+                matched += 1
+    assert matched >= 3
+
+
+def test_from_above_ahead_is_up_and_left_is_left(plain):
+    with defects.boxes(plain) as (listed, _):
+        del listed[1:]
+        listed[0]["box"]["pose"]["translation"] = {"x": 30, "y": 10}
+    subject = subject_of(plain, sensors="lidar")
+    mount = subject.calibrations["lidar"].extrinsics
+    image = np.array(draw_above(subject, Window((400, 400), np.array([-50.0, -50.0]), 4)).finish(), int)
+    ink = np.argwhere(np.abs(image - next(iter(subject.colours.values()))).max(axis=2) < 40)
+    middle = (ink.min(axis=0) + ink.max(axis=0)) / 2
+    assert middle == pytest.approx((200 - 4 * (30 + mount.x), 200 - 4 * (10 + mount.y)), abs=2)
+
+
+def test_what_cannot_be_drawn_is_said(plain):
+    with defects.calibration(plain) as calibration:
+        calibration["intrinsics"][calibration["names"].index(defects.LEFT)]["fisheye"] = 3
+    defects.image(plain).write_bytes(b"")
+    with defects.boxes(plain) as (listed, _):
+        listed[0]["box"]["length"] = "NaN"
+        listed[1]["box"]["pose"]["translation"]["x"] = 5000
+    subject = subject_of(plain)
+    draw_sample(subject, 600)
+    notes = "\n".join(subject.notes)
+    assert "Nothing 3D is drawn in CAMERA_LEFT: the lens model Parallel Domain fisheye" in notes
+    assert f"{defects.image(plain).name}: is empty" in notes
+    assert "what is not finite is not drawn" in notes
+    assert "leaves out 1 of the labels" in notes
+
+
+def test_the_command_draws_the_middle_of_the_first_scene_and_a_model_only_if_asked(pristine, tmp_path):
+    assert "sample 2 of scene_000" in scenebeam("show", pristine, "-o", tmp_path / "new/a.PNG").out
+    ran = scenebeam("show", pristine, "-o", tmp_path / "b.jpg", "--scene", "SCENE_001", "--autolabels", "detector")
+    assert ran.out == f"Drew sample 2 of scene_001 in {tmp_path / 'b.jpg'}\n"
+    first, second = Image.open(tmp_path / "new/a.PNG"), Image.open(tmp_path / "b.jpg")
+    assert (first.format, second.format) == ("PNG", "JPEG")
+    assert second.height > first.height  # The legend has a line for the model.
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--scene scene_01", "no scene named scene_01 among the 3 selected; the nearest are: scene_001"),
+        ("--scene scene_000 --split val", "no scene named scene_000 among the 1 selected"),
+        ("--sample 5", "its samples are 0 to 4"),
+        ("--sample -1", "its samples are 0 to 4"),
+        ("--sensors lidr", "no sensor named lidr"),
+        ("--autolabels yolo", "no autolabel named yolo"),
+        ("-o picture.gif", "must end in .png or .jpg"),
+    ],
+)
+def test_wrong_usage_is_named(options, message, pristine, tmp_path):
+    ran = scenebeam("show", pristine / datasets.INDEX, "-o", tmp_path / "a.png", *options.split(), expect=2)
+    assert message in ran.err
+    assert not list(tmp_path.iterdir())
