@@ -4,12 +4,13 @@ from typing import Literal
 
 import msgspec
 
-from .dgp.inputs import SceneSource
+from .choosing import ChosenScenes
 from .dgp.selection import Selection, Source
 from .layouts.description import Format
 from .layouts.job import RecordsWork
 from .layouts.recipe import Recipe
 from .layouts.records import LayoutName
+from .model.changes import Changes
 from .stats.job import StatsWork
 from .tables.job import TablesWork
 from .work.spec import SHARD_BYTES
@@ -22,8 +23,8 @@ class SceneJob(msgspec.Struct, kw_only=True):
     selection: Selection = msgspec.field(default_factory=Selection)
 
     @property
-    def inputs(self) -> SceneSource:
-        return SceneSource(source=self.source, selection=self.selection)
+    def inputs(self) -> ChosenScenes:
+        return ChosenScenes(source=self.source, selection=self.selection)
 
 
 class StatsJob(SceneJob, kw_only=True):
@@ -62,10 +63,13 @@ class RecordsExportJob(SceneJob, kw_only=True):
     format: Format = "parquet"
     recipe: Recipe = msgspec.field(default_factory=Recipe)
     shard_size: int = SHARD_BYTES
+    changes: Changes = Changes()
 
     def __post_init__(self) -> None:
         self.work.require_suited(self.selection)
 
     @property
     def work(self) -> RecordsWork:
-        return RecordsWork(layout=self.layout, format=self.format, recipe=self.recipe, shard_size=self.shard_size)
+        return RecordsWork(
+            layout=self.layout, format=self.format, recipe=self.recipe, shard_size=self.shard_size, changes=self.changes
+        )

@@ -74,12 +74,31 @@ def add_dataset_options(parser: Parser, selectors: tuple[str, ...] = ("sensors",
     )
 
 
+class _Once(argparse.Action):
+    """By default a second list would silently replace the first."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: object,
+        option_string: str | None = None,
+    ) -> None:
+        if getattr(namespace, self.dest) is not None:
+            parser.error(f"{option_string} takes one list; join yours into one file")
+        setattr(namespace, self.dest, values)
+
+
 def add_choosing_options(parser: Parser) -> None:
     group = parser.add_argument_group(
         "which samples (FILE has a column `scene` and perhaps `sample`, or a scene a line)"
     )
-    group.add_argument("--only", metavar="FILE", help="only these; a column `split` puts them in that split")
-    group.add_argument("--exclude", metavar="FILE", help="all but these; or an audit's OUT, for all but its errors")
+    group.add_argument(
+        "--only", action=_Once, metavar="FILE", help="only these; a column `split` puts them in that split"
+    )
+    group.add_argument(
+        "--exclude", action=_Once, metavar="FILE", help="all but these; or an audit's OUT, for all but its errors"
+    )
     group.add_argument("--every", type=positive, default=1, metavar="N", help="samples 0, N, 2N... of each scene")
 
 
@@ -173,4 +192,5 @@ def selection_of(args: argparse.Namespace) -> "Selection":
     from ..core.dgp.selection import Selection
 
     sensors, annotations, autolabels = (getattr(args, name, None) for name in ("sensors", "annotations", "autolabels"))
-    return Selection(args.split, sensors, annotations, autolabels, args.limit)
+    choosing = {name: getattr(args, name) for name in ("only", "exclude", "every") if name in args}
+    return Selection(args.split, sensors, annotations, autolabels, args.limit, **choosing)

@@ -9,6 +9,7 @@ from ..core.layouts.job import RecordsInput, RecordsWork, describe_records
 from ..core.layouts.outcome import Outcome
 from ..core.layouts.recipe import Recipe
 from ..core.layouts.records import LayoutName
+from ..core.model.changes import Changes
 from ..core.tables.job import TablesPart, TablesWork
 from ..core.tables.rows import Payloads
 from ..core.tables.training_ids import TrainingIds, keep_training_ids
@@ -45,10 +46,11 @@ class WriteRecords(Writer[SceneRef, RecordsInput, Outcome, Outcome]):
         format: Format = "parquet",
         recipe: Recipe | None = None,
         shard_size: int = SHARD_BYTES,
+        changes: Changes | None = None,
     ) -> None:
-        super().__init__(
-            RecordsWork(layout=layout, format=format, recipe=recipe or Recipe(), shard_size=shard_size), out
-        )
+        recipe, changes = recipe or Recipe(), changes or Changes()
+        work = RecordsWork(layout=layout, format=format, recipe=recipe, shard_size=shard_size, changes=changes)
+        super().__init__(work, out)
 
     def conclude(self, done: PCollection) -> PCollection:
         return done | Gather() | "Describe" >> Step(describe_records, self._run, self._work, self._run)

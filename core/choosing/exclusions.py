@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 
 from .. import storage
 from ..audit.occurrences import JudgedOccurrence, occurrences_of, open_audit
+from ..dgp.ref import SceneRef
 from ..dgp.selection import Selection, Source
-from ..dgp.source import Dataset, SceneRef
+from ..dgp.source import Dataset
 from ..model.choice import Positions
 from ..storage import urls
 from ..work.ledger import count, examples
 from .freshness import require_current_audit
 from .names import read_excluded
 
-_LEAK, _FROZEN = "split-leakage", "frozen-frame"
+_LEAK, _SAME_DRIVE, _FROZEN = "split-leakage", "near-duplicate-leakage", "frozen-frame"
 _TRAINING = ("train", "train_overfit")
 _UNMENDED_SHOWN = 20
 
@@ -60,6 +61,8 @@ def _of_list(url: str, scenes: list[str]) -> Exclusions:
         scenes={scene for scene, rows in listed.items() if any(row.is_whole for row in rows)},
         samples={scene: Positions.union(row.samples for row in rows) for scene, rows in listed.items()},
     )
+    if not listed:
+        exclusions.notes.append(f"--exclude leaves out nothing: {url} is empty")
     if unknown:
         exclusions.notes.append(f"--exclude has {count(len(unknown), 'name')} of no scene: {examples(unknown)}")
     return exclusions
@@ -78,12 +81,14 @@ def _of_audit(occurrences: Iterable[JudgedOccurrence], selected: set[str]) -> Ex
         if not scene:
             unmended.append(f"{found.check}: {found.occurrence.path or 'the dataset'}: {found.occurrence.message}")
             continue
-        errors[found.check] += scene in selected or found.check == _LEAK
+        errors[found.check] += scene in selected or found.check in (_LEAK, _SAME_DRIVE)
         if found.check == _LEAK and sample is None:
             exclusions.leaking.add(scene)
         elif found.check == _LEAK:
-            for other, position in found.occurrence.twins:
-                twins[other].add(position)
+            for twin in found.occurrence.twins:
+                twins[twin.scene].add(twin.sample)
+        elif found.check == _SAME_DRIVE:  # Only some of its images were compared.
+            exclusions.scenes.add(found.occurrence.twins[0].scene)
         elif sample is None:
             exclusions.scenes.add(scene)
         else:

@@ -4,8 +4,9 @@ from collections import defaultdict
 
 from .. import storage
 from ..audit.occurrences import CommittedAudit
+from ..dgp.ref import SceneRef
 from ..dgp.selection import Selection, Source
-from ..dgp.source import Dataset, SceneRef
+from ..dgp.source import Dataset
 from ..dgp.survey import Surveyor
 from ..errors import UsageError
 from ..work.claim import differences

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
-import msgspec
-
+from ..dgp.inputs import SceneSource
+from ..dgp.ref import UNSPLIT, SceneRef
 from ..dgp.selection import Selection, Source
-from ..dgp.source import SPLITS, UNSPLIT, SceneRef, find_scenes
+from ..dgp.source import SPLITS, Dataset, find_scenes
 from ..errors import UsageError
 from ..model.choice import Choice, Positions
 from ..problems import Problem, raise_problem
@@ -29,13 +30,24 @@ class Chosen(NamedTuple):
     notes: list[str]
 
 
+class ChosenScenes(SceneSource, kw_only=True):
+    """The lists are read where the scenes are listed, so only their paths are in a job's graph."""
+
+    def locations(self) -> list[str]:
+        return [*super().locations(), *filter(None, [self.selection.only, self.selection.exclude])]
+
+    def find(self) -> list[SceneRef]:
+        location, scenes, notes = choose_scenes(self.source, self.selection)
+        return self.refs_of(Dataset(location, scenes), notes)
+
+
 def choose_scenes(source: Source, selection: Selection) -> Chosen:
     """`--split` and `--limit` come first, and go by the source's own splits. The lists choose among what they leave."""
-    if not (selection.only or selection.exclude or selection.every > 1):
+    if not selection.chooses:
         return Chosen(*find_scenes(source, selection), [])
     # The audit has found any flaws of the dataset JSON, and they are named with its other errors.
     report = _ignore if selection.exclude and is_audit(selection.exclude) else raise_problem
-    dataset = find_scenes(source, selection, report)
+    dataset = find_scenes(source, Selection(selection.splits, limit=selection.limit), report)
     whole = find_scenes(source, Selection(), report) if selection.splits or selection.limit else dataset
     listed = {ref.name: _WHOLE for ref in dataset.scenes}
     if selection.only:
@@ -99,7 +111,7 @@ def _parts(ref: SceneRef, rows: list[Listed], exclusions: Exclusions, every: int
         choices[usual] = Choice(None, excluded, every, named - groups.get(usual, Positions()))
     for splits, choice in sorted(choices.items(), key=lambda item: item[0]):
         if left := exclusions.splits_left(ref, splits):
-            yield msgspec.structs.replace(ref, splits=left, choice=choice)
+            yield replace(ref, splits=left, choice=choice)
 
 
 def _notes(

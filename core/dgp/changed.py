@@ -18,7 +18,7 @@ from ..model.labels import Kind, Labels, label_name
 from ..model.objects import Box2D, Figure, Object
 from ..model.ontology import Ontology
 from ..model.resizing import Resizing
-from ..model.sample import Datum, Frame, LoadedSample
+from ..model.sample import Datum, Frame, LoadedSample, Sample
 from ..model.transcoding import transcoded
 from ..problems import Report
 from . import writer
@@ -55,17 +55,27 @@ class ChangedScene(Scene):
     def report(self, report: Report) -> None:
         self.stored.report = report
 
+    def sample(self, position: int) -> Sample:
+        """As stored. It is the stored scene's own, so that it is parsed once."""
+        return self.stored.sample(position)
+
+    def peek(self, position: int) -> Sample:
+        return self.stored.peek(position)
+
     @cached_property
     def autolabels(self) -> dict[str, Scene]:
         return {model: ChangedScene(scene, self.changes) for model, scene in self.stored.autolabels.items()}
 
     def ontology(self, kind: Kind) -> Ontology:
-        return self._class_map(self.stored.ontology(kind)).ontology
+        stored = self.stored.ontology(kind)
+        return self._class_map(stored).ontology if self.changes.class_map else stored
 
     def calibration(self, key: str) -> dict[str, Calibration]:
         """A camera that has no image under this calibration stays as it is."""
+        if not self.changes.resize:
+            return self.stored.calibration(key)
         sensors = dict(self.stored.calibration(key))
-        for name, size in self._sizes_under(key).items() if self.changes.resize else ():
+        for name, size in self._sizes_under(key).items():
             if camera := sensors[name].intrinsics:
                 resizing = Resizing(size, self.changes.new_size(size))
                 sensors[name] = sensors[name]._replace(intrinsics=camera.resized(resizing.across, resizing.down))
@@ -101,7 +111,7 @@ class ChangedScene(Scene):
         return self._class_maps[stored]
 
     def _images(self, position: int) -> list[Datum]:
-        return [datum for datum in self._sample(position)[0].datums if datum.type == "image"]
+        return [datum for datum in self.peek(position).datums if datum.type == "image"]
 
     def _stored_size(self, datum: Datum, image: ImageFile | None = None) -> Size:
         """The declared size, or where there is none the file's."""

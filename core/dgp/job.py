@@ -6,6 +6,7 @@ from functools import partial
 from typing import Self
 
 from ..errors import UsageError
+from ..model.changes import Changes
 from ..model.sample import SENSOR_TYPES, SensorType
 from ..problems import Guard, Problem, Report
 from ..work.job import Input, Part, Result, Unit, Work
@@ -64,6 +65,7 @@ def open_scenes(
     space: Workspace,
     report: Report | None = None,
     watch: Callable[[str, str, bytes, list[str]], None] | None = None,
+    changes: Changes | None = None,
 ) -> Iterator[Span]:
     """The unit's span of each of its readable scenes. By default, bad data goes to the workspace."""
     coverage = space.files.coverage
@@ -77,7 +79,7 @@ def open_scenes(
             scene = Scene(item.ref, space.files, space.report, watch)
         if scene is not None:
             coverage.named = _named_files(scene) if item.ref.is_scattered else ()
-            span = Span.of(scene, unit.share(len(scene)), unit.piece == 0)
+            span = Span.of(scene, unit.share(len(scene)), unit.piece == 0, changes)
             scene.report = report or partial(_report_within, span.positions, space)
             space.samples += len(span.chosen)
             yield span

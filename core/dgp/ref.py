@@ -101,6 +101,10 @@ def _origin(listed: ListedFrom, selection: Selection) -> Origin:
         "--annotations": selection.annotations,
         "--autolabels": selection.autolabels,
         "--limit": selection.limit,
+        "--only": selection.only,
+        "--exclude": selection.exclude,
+        "--every": selection.every if selection.every > 1 else None,
     }
     settings = {"selection": as_options(selection)}
-    return Origin(listed.location, tuple(listed.source.locations()), binding, settings, listed.notes)
+    reads = (*listed.source.locations(), *filter(None, [selection.only, selection.exclude]))
+    return Origin(listed.location, reads, binding, settings, listed.notes)

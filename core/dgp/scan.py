@@ -1,11 +1,13 @@
 """The one loop over a scene's samples: they are chosen, read and changed, and then a consumer takes them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
+from ..model.changes import Changes
 from ..model.sample import Datum, LoadedSample
+from .changed import ChangedScene
 from .reader import read_samples
 from .scene import Scene
 from .selection import Selection
@@ -17,21 +19,23 @@ T_co = TypeVar("T_co", covariant=True)
 class Span:
     """The `positions` of a scene that are one piece's to do. What belongs to the whole scene is the first piece's.
 
-    Samples are read from the `stored` scene. Consumers get them after `change`, and ask `scene` for the calibrations
-    and ontologies that go with them.
+    Samples are read from the `stored` scene. Consumers get them changed, and ask `scene` for the calibrations and
+    ontologies that go with them.
     """
 
     stored: Scene
-    scene: Scene
+    scene: ChangedScene
     positions: range
     is_first: bool = True
-    change: Callable[[LoadedSample], LoadedSample] | None = None
 
     @classmethod
-    def of(cls, scene: Scene, positions: range | None = None, is_first: bool = True) -> Self:
+    def of(
+        cls, scene: Scene, positions: range | None = None, is_first: bool = True, changes: Changes | None = None
+    ) -> Self:
         """By default, of the whole scene."""
         scene.ref.choice.require_within(len(scene), scene.ref.name)
-        return cls(scene, scene, range(len(scene)) if positions is None else positions, is_first)
+        positions = range(len(scene)) if positions is None else positions
+        return cls(scene, ChangedScene(scene, changes or Changes()), positions, is_first)
 
     @property
     def selection(self) -> Selection:
@@ -79,7 +83,7 @@ def scanning(consumer: Consumer[object]) -> Iterator[LoadedSample]:
     for stored in read_samples(
         span.stored, consumer.positions, consumer.selection, consumer.wants_payload, consumer.needs_listed_autolabels
     ):
-        loaded = span.change(stored) if span.change else stored
+        loaded = span.scene.change(stored)
         consumer.add(loaded)
         yield loaded
 

@@ -134,6 +134,10 @@ class Scene:
                 raise flaw
         return sample
 
+    def peek(self, position: int) -> Sample:
+        """A sample that is only looked at, so that its flaws are not reported."""
+        return self._sample(position)[0]
+
     def _sample(self, position: int) -> tuple[Sample, list[DataError]]:
         """Threads may share a scene, so the samples that are kept are replaced and never changed."""
         kept = self._samples
@@ -169,7 +173,9 @@ class Scene:
         """The vehicle's, in metres a second, between the samples on either side; at either end, from this one."""
         fixes = []
         for near in range(max(position - 1, 0), min(position + 2, len(self))):
-            sample, _ = self._sample(near)
+            if near in self.ref.choice.excluded:
+                continue
+            sample = self.peek(near)
             pose = sample.world_from_vehicle(self.calibration(sample.calibration_key))
             if pose and sample.leading and (time := sample.leading.timestamp or sample.timestamp) is not None:
                 fixes.append((time, pose.position))

@@ -17,6 +17,13 @@ def _names(names: str | Iterable[str] | None) -> Names | None:
     return tuple(sorted({name.strip().lower() for name in listed} - {""}))
 
 
+def _list_path(path: str | None) -> str | None:
+    """An empty one, as from a shell's unset variable, must not pass for no list."""
+    if path == "":
+        raise UsageError("the path of a list is empty")
+    return None if path is None else urls.given(path)
+
+
 def _normalise(settings: object, **fields: object) -> None:
     """For a frozen dataclass that is being made."""
     for name, value in fields.items():
@@ -47,13 +54,19 @@ class Source:
 
 @dataclass(frozen=True)
 class Selection:
-    """`None` takes everything. Names match in any letter case. An autolabel is `MODEL` or `MODEL/KEY`."""
+    """`None` takes everything. Names match in any letter case. An autolabel is `MODEL` or `MODEL/KEY`.
+
+    `only` and `exclude` are the paths of lists of scenes and samples, and `exclude` may be an audit's OUT.
+    """
 
     splits: Names | None = None
     sensors: Names | None = None
     annotations: Names | None = None
     autolabels: Names | None = None
     limit: int | None = None
+    only: str | None = None
+    exclude: str | None = None
+    every: int = 1
 
     def __post_init__(self) -> None:
         _normalise(
@@ -62,11 +75,20 @@ class Selection:
             sensors=_names(self.sensors),
             annotations=_names(self.annotations),
             autolabels=_names(self.autolabels),
+            only=_list_path(self.only),
+            exclude=_list_path(self.exclude),
         )
         if self.splits == () or self.sensors == ():
             raise UsageError("the list of splits or sensors is empty")
         if self.limit is not None and self.limit < 1:
             raise UsageError(f"the limit must be at least 1, not {self.limit}")
+        if not isinstance(self.every, int) or self.every < 1:
+            raise UsageError(f"every must be a whole number, at least 1, not {self.every!r}")
+
+    @property
+    def chooses(self) -> bool:
+        """Whether it takes some samples and not others."""
+        return bool(self.only or self.exclude or self.every > 1)
 
     def takes_sensor(self, sensor: str) -> bool:
         return self.sensors is None or sensor.lower() in self.sensors

@@ -51,6 +51,8 @@ def split_name(number: int) -> str:
 def find_scenes(source: Source, selection: Selection | None = None, report: Report = raise_problem) -> Dataset:
     """The selected scenes of a source, each once, in the order of their names. `report` gets flaws in its indexes."""
     selection = selection or Selection()
+    if selection.chooses:
+        raise UsageError("only, exclude and every are for stats, index, export and ListScenes")
     for url in source.locations():
         storage.require_readable(url)
     start, found = _locate(source.location)

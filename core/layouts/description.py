@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from ..model.changes import Changes
 from ..work.manifest import FORMAT_VERSION
 from .examples import Examples
 from .recipe import Recipe
@@ -21,18 +22,22 @@ class Description(msgspec.Struct, kw_only=True):
     layout: LayoutName
     format: Format
     recipe: Recipe
+    changes: Changes = Changes()
     sensors: dict[str, SensorSchema]
     classes: dict[str, dict[int, str]]
     columns: dict[str, dict[str, object]]
     features: dict[str, dict[str, object]]
 
     @classmethod
-    def of(cls, name: LayoutName, format_: Format, schema: DatasetSchema, recipe: Recipe) -> "Description":
+    def of(
+        cls, name: LayoutName, format_: Format, schema: DatasetSchema, recipe: Recipe, changes: Changes
+    ) -> "Description":
         layout = Layout(name, schema, recipe)
         return cls(
             layout=name,
             format=format_,
             recipe=recipe,
+            changes=changes,
             sensors=schema.sensors,
             classes={label: dict(names) for label, names in schema.classes.items()},
             columns={column: slot._asdict() for column, slot in layout.slots.items()},

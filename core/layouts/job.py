@@ -8,12 +8,14 @@ import msgspec
 
 from .. import storage
 from ..columns import TEXT, Row, column
+from ..dgp.changed import Changeable, ChangedScene, require_changeable
 from ..dgp.job import SceneInput, open_scenes
 from ..dgp.ref import SceneRef
 from ..dgp.scan import scan
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection, require_known
 from ..errors import DataError, UsageError
+from ..model.changes import Changes
 from ..model.images import ImageFile
 from ..model.labels import BOXES_2D
 from ..model.sample import CLOUD_TYPES, SENSOR_TYPES
@@ -61,6 +63,9 @@ _LEAVING_OUT = (
     "--forward-context",
     "--accumulation-context",
     "--only-annotated-datums",
+    "--only",
+    "--exclude",
+    "--every",
 )
 
 
@@ -79,6 +84,7 @@ class RecordsInput(SceneInput, frozen=True, kw_only=True):
 
     schema: DatasetSchema | None = None
     sweeps: tuple[str, ...] = ()
+    changeable: Changeable | None = None
 
     def identity(self) -> object:
         return super().identity(), self.schema
@@ -98,6 +104,7 @@ class RecordsWork(Work[SceneRef, RecordsInput, Outcome, Outcome], kw_only=True):
     format: Format = "parquet"
     recipe: Recipe = msgspec.field(default_factory=Recipe)
     shard_size: int = SHARD_BYTES
+    changes: Changes = Changes()
 
     def __post_init__(self) -> None:
         recipe = self.recipe
@@ -131,7 +138,7 @@ class RecordsWork(Work[SceneRef, RecordsInput, Outcome, Outcome], kw_only=True):
         given = {option: value for option, value in options.items() if value}
         return OutputSpec(
             job="export",
-            binding={"--format": self.format, "--layout": self.layout, **given},
+            binding={"--format": self.format, "--layout": self.layout, **given, **self.changes.binding()},
             settings=as_options(self),
             tables=(LEFT_OUT.name,),
             table_named=_table_named,
@@ -151,11 +158,13 @@ class RecordsWork(Work[SceneRef, RecordsInput, Outcome, Outcome], kw_only=True):
                 scene = Scene(item.ref, report=lambda _: None)
             except DataError:  # The work will report it.
                 return item
-            schema, sweeps = DatasetSchema.of(scene, item.ref.selection), ()
+            schema, sweeps = DatasetSchema.of(ChangedScene(scene, self.changes), item.ref.selection), ()
             if self.recipe.accumulate or self.recipe.depth_from:
                 datums = (datum for position in range(len(scene)) for datum in scene.sample(position).datums)
                 sweeps = tuple(sorted({datum.sensor for datum in datums if datum.type in CLOUD_TYPES}))
-            return msgspec.structs.replace(item, sweeps=sweeps, schema=distinct.setdefault(digest(schema), schema))
+            schema = distinct.setdefault(digest(schema), schema)
+            changeable = Changeable.of(scene, item.ref.selection, self.changes)
+            return msgspec.structs.replace(item, sweeps=sweeps, schema=schema, changeable=changeable)
 
         return storage.concurrently(with_schema, inputs, inputs[0].ref.folder)
 
@@ -164,13 +173,14 @@ class RecordsWork(Work[SceneRef, RecordsInput, Outcome, Outcome], kw_only=True):
         if any(item.schema for item in inputs):
             present = {name for item in inputs for name in item.sweeps}
             require_known("lidar or radar", [*self.recipe.accumulate, *self.recipe.depth_from], present)
+            require_changeable(self.changes, [item.changeable for item in inputs if item.changeable])
         schema = DatasetSchema.common((item.name, item.schema) for item in inputs if item.schema)
-        return [msgspec.structs.replace(item, sweeps=(), schema=schema) for item in inputs]
+        return [msgspec.structs.replace(item, sweeps=(), schema=schema, changeable=None) for item in inputs]
 
     def do(self, unit: Unit[RecordsInput], space: Workspace) -> Outcome:
         layout = Layout(self.layout, _schema_of(unit), self.recipe)
         outcome, writer = Outcome(), RecordWriter(layout, self.format, self.shard_size, unit, space)
-        for span in open_scenes(unit, space):
+        for span in open_scenes(unit, space, changes=self.changes):
             if span.is_first:
                 write_rows(scene_rows(span.scene, reading(span.selection, self.recipe)), space)
                 outcome.training_ids.add(span.scene.ref.name, numbering_of(span.scene, span.selection))
@@ -248,7 +258,7 @@ def describe_records(done: list[Done[RecordsInput]], work: RecordsWork, run: Run
         options = {option: value for option, value in binding.items() if option in _LEAVING_OUT}
         return Ledger(verdicts=[Verdict.refusal(DataError(outcome.why_no_records(work.layout, options, problems)))])
     schema = _schema_of(done[0].unit)
-    description = Description.of(work.layout, work.format, schema, work.recipe)
+    description = Description.of(work.layout, work.format, schema, work.recipe, work.changes)
     files, summary = [stage_bytes(run, FEATURES, pretty_json(description.plain()))], outcome.summary(work.layout)
     if work.format == "tfrecord" and (classes := description.classes.get(BOXES_2D)):
         if outcome.suits_object_detection:

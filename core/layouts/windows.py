@@ -107,7 +107,10 @@ class SampleWindows(Consumer[None], Generic[T]):
         self._scene, self._recipe, self._convert, self._emit = span.scene, recipe, convert, emit
         own, choice = span.positions, span.scene.ref.choice
         usable = (position for position in range(len(span.scene)) if not choice.bars(position))
-        self._samples = {position: span.scene.sample(position) for position in usable}
+        self._samples = {
+            position: span.scene.sample(position) if choice.takes(position) else span.scene.peek(position)
+            for position in usable
+        }
         self._required = {*(span.selection.sensors or ()), *recipe.accumulate}
         self._reasons = _objections(span, self._samples, self._required, recipe)
         kept = {position for position in choice.taken(self._samples) if not self._reasons[position]}

@@ -74,7 +74,9 @@ class Measurer(Consumer[ScenePart]):
         self._tracker.add(loaded)
 
     def finish(self) -> ScenePart:
-        return ScenePart(self.span.scene.ref.name, self._collector.finish(), self._tracker.tracks)
+        ref = self.span.scene.ref
+        name = f"{ref.name} ({', '.join(ref.splits)})" if ref.choice.is_part else ref.name
+        return ScenePart(name, self._collector.finish(), self._tracker.tracks)
 
 
 class StatsWork(SceneWork[list[ScenePart], Summary]):

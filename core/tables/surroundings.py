@@ -10,7 +10,8 @@ from ..dgp.agents import read_agents
 from ..dgp.label_columns import Class, Extent, InstanceId, Rectangle
 from ..dgp.maps import read_maps
 from ..dgp.scene import Scene
-from ..model.agents import AgentTrack, Snapshot
+from ..model.agents import AgentGroup, AgentTrack, Snapshot
+from ..model.choice import Choice
 from ..model.maps import Lane, Polyline
 from ..model.objects import Box2D, Box3D
 from ..model.pose import Pose
@@ -142,8 +143,19 @@ MAP_TRANSFORMS = Table.of("map_transforms", EarthPoseRow)
 TABLES = (AGENT_TRACKS, AGENT_SLICES, AGENT_FEATURES, MAPS, MAP_LANES, MAP_ZONES, MAP_TRANSFORMS)
 
 
+def _in_chosen_samples(agents: AgentGroup, choice: Choice) -> AgentGroup:
+    def chosen(snapshots: list[Snapshot]) -> list[Snapshot]:
+        return [snapshot for snapshot in snapshots if choice.takes(snapshot.sample)]
+
+    return agents._replace(
+        tracks=[track._replace(snapshots=kept) for track in agents.tracks if (kept := chosen(track.snapshots))],
+        slices=[found._replace(snapshots=chosen(found.snapshots)) for found in agents.slices],
+    )
+
+
 def agent_rows(scene: Scene) -> Iterator[Rows]:
-    for agents in read_agents(scene):
+    for stored in read_agents(scene):
+        agents = stored if scene.ref.choice == Choice() else _in_chosen_samples(stored, scene.ref.choice)
         group = _Group(scene.ref.name, scene.path_from_root(agents.url))
         tracks = sorted(agents.tracks, key=lambda track: track.instance_id)
         yield Rows(AGENT_TRACKS, [AgentTrackRow.of(group, track) for track in tracks])

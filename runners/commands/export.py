@@ -7,7 +7,7 @@ from ...core.errors import UsageError
 from .. import arguments
 
 _ABOUT = """\
-Writes a dataset with its images and point clouds, without loss.
+Writes a dataset with its images and point clouds, without loss unless you change them.
 
   tables    what `index` writes, and a table for each type of sensor: for SQL
   samples   a record for each synchronized sample, with a column for each sensor: for training
@@ -51,6 +51,8 @@ def register(commands: arguments.Commands) -> None:
     )
     arguments.add_shard_size(parser)
     arguments.add_dataset_options(parser)
+    arguments.add_choosing_options(parser)
+    arguments.add_changing_options(parser)
     group = parser.add_argument_group("what a record of --layout samples holds")
     for direction, side in (("backward", "before"), ("forward", "after")):
         group.add_argument(
@@ -102,7 +104,10 @@ def run(args: argparse.Namespace) -> int:
         ignore_raw=tuple(args.ignore_raw_datum),
     )
     source, selection, size = arguments.source_of(args), arguments.selection_of(args), args.shard_size
+    changes = arguments.changes_of(args)
     if layout == "tables":
+        if changes:
+            raise UsageError(f"for {', '.join(changes.binding())}, use --layout samples or frames, or --format dgp")
         if args.format != "parquet":
             raise UsageError("the tables layout is Parquet only; for TFRecord use --layout samples or frames")
         if recipe != Recipe():
@@ -114,6 +119,12 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(f"--payloads reference needs --layout tables: records of {layout} always hold their data")
     else:
         job = RecordsExportJob(
-            source=source, selection=selection, layout=layout, format=args.format, recipe=recipe, shard_size=size
+            source=source,
+            selection=selection,
+            layout=layout,
+            format=args.format,
+            recipe=recipe,
+            shard_size=size,
+            changes=changes,
         )
     return launch("export", job, args)

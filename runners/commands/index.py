@@ -16,6 +16,7 @@ def register(commands: arguments.Commands) -> None:
     parser = arguments.add_job(commands, "index", "labels and metadata as Parquet tables", _ABOUT)
     arguments.add_shard_size(parser)
     arguments.add_dataset_options(parser)
+    arguments.add_choosing_options(parser)
     arguments.add_output_options(parser)
     arguments.add_runner_options(parser)
     parser.set_defaults(command=run)

@@ -15,6 +15,7 @@ counts, label coverage and histograms, by split and by sensor.
 def register(commands: arguments.Commands) -> None:
     parser = arguments.add_job(commands, "stats", "pixel and point statistics, class counts and histograms", _ABOUT)
     arguments.add_dataset_options(parser)
+    arguments.add_choosing_options(parser)
     arguments.add_output_options(parser)
     arguments.add_runner_options(parser)
     parser.set_defaults(command=run)

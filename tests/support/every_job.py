@@ -21,6 +21,11 @@ JOBS = {
     "export": "export {inputs}/dataset --unit-size 400KB",
     "samples": "export {inputs}/dataset --format tfrecord --backward-context 1 --unit-size 400KB",
     "frames": "export {inputs}/dataset --layout frames --unit-size 400KB",
+    "chosen": (
+        "export {inputs}/dataset --layout samples --only {inputs}/chosen.csv --exclude {inputs}/excluded.csv --every 2"
+        " --resize 32x20 --class-map Car=Vehicle,Truck=Vehicle --image-format jpeg --unit-size 400KB"
+        " --annotations bounding_box_2d,bounding_box_3d,semantic_segmentation_2d,depth"
+    ),
     "audit": "audit {inputs}/flawed --fail-on never --unit-size 128KB",
     "occupancy": "waymo occupancy {inputs}/drives --from labels --metadata {local}/entry.json --unit-size 1",
     "keypoints": "waymo keypoints {inputs}/dataset --from labels --metadata {local}/entry.json --unit-size 1",
@@ -49,6 +54,8 @@ class EveryJob:
         _write_flawed(self.local / "flawed")
         for number in range(3):
             write_scene(self.local / f"drives/{number}", boxes=lambda seconds, by=number: passing_car(seconds + by))
+        (self.local / "chosen.csv").write_text("scene,sample,split\nscene_000,,\nscene_000,4,val\nscene_002,,\n")
+        (self.local / "excluded.csv").write_text("scene,sample\nscene_002,2\n")
         (self.local / "entry.json").write_text(json.dumps(METADATA))
         scenebeam(*self.command("occupancy", self.local / "entry", self.local), "--from", "constant-velocity")
         self.inputs = upload(self.local, f"{bucket}/inputs")
