@@ -3,9 +3,9 @@
 import os
 
 import apache_beam as beam
-from apache_beam.pvalue import PCollection
 
 from ..core.dgp.autolabels import AutolabelWriter, Classes
+from .adapter import PCollection
 
 
 class WriteAutolabels(beam.PTransform):

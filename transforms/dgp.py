@@ -3,6 +3,7 @@
 import apache_beam as beam
 
 from ..core.dgp.ref import SceneRef
+from ..core.model.changes import Changes
 from ..core.publish.job import CopyInput, CopyPart, DgpWork, NewDataset, conclude_dataset
 from ..core.work.claim import Status
 from .adapter import PCollection
@@ -15,8 +16,8 @@ from .work import Out, Writer
 class WriteDgp(Writer[SceneRef, CopyInput, CopyPart, NewDataset]):
     """`SceneRef` in, one `Status` out. Writes what `export --format dgp` does."""
 
-    def __init__(self, out: Out) -> None:
-        super().__init__(DgpWork(), out)
+    def __init__(self, out: Out, changes: Changes | None = None) -> None:
+        super().__init__(DgpWork(changes=changes or Changes()), out)
 
     def conclude(self, done: PCollection) -> PCollection:
         return done | Gather() | "List scenes" >> Step(conclude_dataset, self._run, self._work, self._run)

@@ -1,9 +1,8 @@
 """Turns a scene that is being read into one or more scenes of a new dataset."""
 
 import posixpath
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -14,7 +13,6 @@ from ..dgp.reader import selected_ontologies
 from ..dgp.scan import Consumer, Span
 from ..dgp.writer import ListedScene, SampleEntry, text_metadata
 from ..model.agents import AgentGroup
-from ..model.choice import Choice
 from ..model.images import ImageFile
 from ..model.labels import Kind
 from ..model.maps import SceneMap
@@ -45,12 +43,38 @@ class NewScene(msgspec.Struct):
     listed: ListedScene
 
 
+class StoredBytes:
+    """Sees the files that are read for a sample, to tell afterwards which of them have been changed."""
+
+    def __init__(self) -> None:
+        self._read: dict[str, bytes] = {}
+
+    def watch(self, url: str, _role: str, data: bytes, _unknown: list[str]) -> None:
+        self._read[url] = data
+
+    def renamed(self, frames: Iterable[Frame]) -> list[Frame]:
+        """A changed file loses its folder, so that it is named by its hash. Its old name may be one, or be shared."""
+        renamed = [
+            replace(
+                frame,
+                url=self._url(frame.url, frame.payload.encoded) if isinstance(frame.payload, ImageFile) else frame.url,
+                labels=[replace(labels, url=self._url(labels.url, labels.encoded)) for labels in frame.labels],
+            )
+            for frame in frames
+        ]
+        self._read.clear()
+        return renamed
+
+    def _url(self, url: str, data: bytes) -> str:
+        return url if self._read.get(url) == data else posixpath.basename(url)
+
+
 class SampleCopier(Consumer[list[Copied]]):
     """Stages a span's samples. It measures them if the scene stores statistics, or with `measures`."""
 
-    def __init__(self, span: Span, space: Workspace, measures: bool) -> None:
-        super().__init__(replace(span, change=span.change and partial(_unname_changed, span.change)))
-        scene, self._space = span.scene, space
+    def __init__(self, span: Span, space: Workspace, stored: StoredBytes, measures: bool) -> None:
+        super().__init__(span)
+        scene, self._space, self._stored = span.scene, space, stored
         stretches = scene.ref.choice.stretches(len(scene))
         self._suffixes = {position: suffix for suffix, positions in stretches for position in positions}
         self._sources = {"": scene.ref.folder, **dict(scene.ref.autolabels)}
@@ -61,10 +85,10 @@ class SampleCopier(Consumer[list[Copied]]):
     def add(self, loaded: LoadedSample) -> None:
         scene, sample = self.span.scene, loaded.sample
         suffix = self._suffixes[sample.position]
-        if scene.ref.choice != Choice():
+        if self.selection.chooses:
             origin = text_metadata({"scene": scene.ref.name, "sample": str(sample.position)})
             sample = msgspec.structs.replace(sample, metadata={**sample.metadata, SOURCE_SAMPLE: origin})
-        frames = list(self._sound(loaded.frames))
+        frames = self._stored.renamed(self._sound(loaded.frames))
         if self._measures:
             frames = self._measured(suffix, LoadedSample(sample, frames))
         stager, calibrations = (
@@ -97,28 +121,6 @@ class SampleCopier(Consumer[list[Copied]]):
         return [Copied(suffix, samples, tallies.get(suffix, {})) for suffix, samples in self._samples.items()]
 
 
-def _unname_changed(change: Callable[[LoadedSample], LoadedSample], stored: LoadedSample) -> LoadedSample:
-    """A changed file loses its folder, so that it is named by its hash. Its old name may be one, or be shared."""
-    images = {frame.url: frame.payload.encoded for frame in stored.frames if isinstance(frame.payload, ImageFile)}
-    before = images | {labels.url: labels.encoded for frame in stored.frames for labels in frame.labels}
-
-    def url_of(url: str, data: bytes) -> str:
-        return url if before.get(url) == data else posixpath.basename(url)
-
-    sample, frames = change(stored)
-    return LoadedSample(
-        sample,
-        [
-            replace(
-                frame,
-                url=url_of(frame.url, frame.payload.encoded) if isinstance(frame.payload, ImageFile) else frame.url,
-                labels=[replace(labels, url=url_of(labels.url, labels.encoded)) for labels in frame.labels],
-            )
-            for frame in frames
-        ],
-    )
-
-
 class SceneWide(NamedTuple):
     """What every new scene takes from the whole of its source."""
 
@@ -129,7 +131,8 @@ class SceneWide(NamedTuple):
 
 def read_scene_wide(span: Span) -> SceneWide:
     scene = span.scene
-    return SceneWide(selected_ontologies(scene, span.selection), list(read_agents(scene)), list(read_maps(scene)))
+    agents = [scene.change_agents(group) for group in read_agents(scene)]
+    return SceneWide(selected_ontologies(scene, span.selection), agents, list(read_maps(scene)))
 
 
 def finish_scenes(span: Span, copied: Sequence[Copied], space: Workspace) -> Iterator[NewScene]:

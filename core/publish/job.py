@@ -4,21 +4,25 @@ from collections.abc import Sequence
 
 import msgspec
 
-from ..dgp.job import SceneInput, SceneWork, open_scenes
+from .. import storage
+from ..dgp.changed import Changeable, require_changeable
+from ..dgp.job import SceneInput, open_scenes
 from ..dgp.ref import SceneRef
 from ..dgp.scan import Span, scan
 from ..dgp.scene import Scene
+from ..errors import DataError
+from ..model.changes import Changes
 from ..model.sample import SENSOR_TYPES
 from ..stats.document import dgp_statistics
 from ..stats.tally import Tally, add, merge
 from ..tables.job import table_named
-from ..work.job import Unit
+from ..work.job import Unit, Work
 from ..work.ledger import Ledger, count, examples
 from ..work.receipts import Done
 from ..work.run import Run
 from ..work.spec import OutputSpec, as_options
 from ..work.workspace import Workspace
-from .copying import Copied, NewScene, SampleCopier, finish_scenes, read_scene_wide
+from .copying import Copied, NewScene, SampleCopier, StoredBytes, finish_scenes, read_scene_wide
 from .source_index import SourceIndex
 from .staging import stage_dataset
 
@@ -27,6 +31,7 @@ class CopyInput(SceneInput, frozen=True, kw_only=True):
     """Every scene `is_measured` if the source's dataset JSON stores statistics."""
 
     is_measured: bool = False
+    changeable: Changeable | None = None
 
     def identity(self) -> object:
         return super().identity(), self.is_measured
@@ -55,25 +60,43 @@ class CopyPart(msgspec.Struct):
     copied: list[Copied] | None = None
 
 
-class DgpWork(SceneWork[CopyPart, NewDataset], kw_only=True):
+class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
     part_type = CopyPart
     result_type = NewDataset
 
+    changes: Changes = Changes()
+
+    @property
+    def examines(self) -> bool:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return bool(self.changes)
+
     def spec(self) -> OutputSpec:
-        settings = {"format": "dgp", **as_options(self)}
-        return OutputSpec(job="export", binding={"--format": "dgp"}, settings=settings, table_named=table_named)
+        binding, settings = {"--format": "dgp", **self.changes.binding()}, {"format": "dgp", **as_options(self)}
+        return OutputSpec(job="export", binding=binding, settings=settings, table_named=table_named)
 
     def as_input(self, ref: SceneRef) -> CopyInput:
         return CopyInput.of(ref, SENSOR_TYPES)
 
+    def examine(self, inputs: list[CopyInput]) -> list[CopyInput]:
+        def examined(item: CopyInput) -> CopyInput:
+            try:
+                scene = Scene(item.ref, report=lambda _: None)
+            except DataError:  # The work will report it.
+                return item
+            return msgspec.structs.replace(item, changeable=Changeable.of(scene, item.ref.selection, self.changes))
+
+        return storage.concurrently(examined, inputs, inputs[0].ref.folder)
+
     def align(self, inputs: list[CopyInput]) -> list[CopyInput]:
+        if changeable := [item.changeable for item in inputs if item.changeable]:
+            require_changeable(self.changes, changeable)
         is_measured = SourceIndex.of(inputs[0].ref).has_statistics
-        return [msgspec.structs.replace(item, is_measured=is_measured) for item in inputs]
+        return [msgspec.structs.replace(item, is_measured=is_measured, changeable=None) for item in inputs]
 
     def do(self, unit: Unit[CopyInput], space: Workspace) -> CopyPart:
-        part = CopyPart()
-        for span in open_scenes(unit, space):
-            copied = scan(SampleCopier(span, space, unit.inputs[0].is_measured))
+        part, stored = CopyPart(), StoredBytes()
+        for span in open_scenes(unit, space, watch=stored.watch, changes=self.changes):
+            copied = scan(SampleCopier(span, space, stored, unit.inputs[0].is_measured))
             if unit.pieces == 1:
                 part.finished.add(span, copied, space)
                 continue
@@ -85,7 +108,7 @@ class DgpWork(SceneWork[CopyPart, NewDataset], kw_only=True):
     def join(self, unit: Unit[CopyInput], parts: list[CopyPart], space: Workspace) -> NewDataset:
         dataset = parts[0].finished
         if parts[0].copied is not None:
-            span = Span.of(Scene(unit.inputs[0].ref, space.files, report=lambda _: None))
+            span = Span.of(Scene(unit.inputs[0].ref, space.files, report=lambda _: None), changes=self.changes)
             dataset.add(span, [copied for part in parts for copied in part.copied or ()], space)
         return dataset
 
