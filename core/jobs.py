@@ -11,6 +11,7 @@ from .layouts.job import RecordsWork
 from .layouts.recipe import Recipe
 from .layouts.records import LayoutName
 from .model.changes import Changes
+from .publish.job import DgpWork
 from .stats.job import StatsWork
 from .tables.job import TablesWork
 from .work.spec import SHARD_BYTES
@@ -54,6 +55,16 @@ class TablesExportJob(SceneJob, kw_only=True):
     @property
     def work(self) -> TablesWork:
         return TablesWork(payloads=self.payloads, shard_size=self.shard_size)
+
+
+class DgpExportJob(SceneJob, kw_only=True):
+    """A new DGP dataset."""
+
+    changes: Changes = Changes()
+
+    @property
+    def work(self) -> DgpWork:
+        return DgpWork(changes=self.changes)
 
 
 class RecordsExportJob(SceneJob, kw_only=True):

@@ -13,8 +13,11 @@ Writes a dataset with its images and point clouds, without loss unless you chang
   samples   a record for each synchronized sample, with a column for each sensor: for training
   frames    a record for each datum: for training on single images or sweeps
 
+With --format dgp it writes a new DGP dataset, which has no layout.
+
   scenebeam export ddad/ddad.json -o gs://bucket/ddad
   scenebeam export ddad/ddad.json -o shards --format tfrecord --sensors camera_01,lidar --backward-context 1
+  scenebeam export ddad/ddad.json -o clean --format dgp --exclude audit-out
 """
 
 
@@ -32,9 +35,11 @@ def _spans(text: str) -> list[tuple[str, tuple[int, int]]]:
 
 
 def register(commands: arguments.Commands) -> None:
-    parser = arguments.add_job(commands, "export", "the whole dataset as Parquet or TFRecord shards", _ABOUT)
+    parser = arguments.add_job(
+        commands, "export", "the whole dataset as Parquet or TFRecord shards, or as a new DGP dataset", _ABOUT
+    )
     parser.add_argument(
-        "--format", type=str.lower, choices=("parquet", "tfrecord"), default="parquet", help="default: parquet"
+        "--format", type=str.lower, choices=("parquet", "tfrecord", "dgp"), default="parquet", help="default: parquet"
     )
     parser.add_argument(
         "--layout",
@@ -87,7 +92,7 @@ def register(commands: arguments.Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ...core.jobs import RecordsExportJob, TablesExportJob
+    from ...core.jobs import DgpExportJob, RecordsExportJob, TablesExportJob
     from ...core.layouts.recipe import Recipe
     from ..launch import launch
 
@@ -105,7 +110,11 @@ def run(args: argparse.Namespace) -> int:
     )
     source, selection, size = arguments.source_of(args), arguments.selection_of(args), args.shard_size
     changes = arguments.changes_of(args)
-    if layout == "tables":
+    if args.format == "dgp":
+        if args.layout or recipe != Recipe() or args.payloads == "reference":
+            raise UsageError("--format dgp copies files, so it takes no --layout, --payloads or options for records")
+        job = DgpExportJob(source=source, selection=selection, changes=changes)
+    elif layout == "tables":
         if changes:
             raise UsageError(f"for {', '.join(changes.binding())}, use --layout samples or frames, or --format dgp")
         if args.format != "parquet":
