@@ -67,12 +67,13 @@ class Moment(msgspec.Struct, kw_only=True):
 
 @dataclass
 class Outline:
-    """`moments` are in the order of time."""
+    """`moments` are in the order of time. `empty_samples` counts those left out for having no recording."""
 
     info: SceneInfo
     moments: list[Moment]
     box_classes: Ontology
     point_classes: Ontology = field(default_factory=Ontology)
+    empty_samples: int = 0
 
     def ontologies(self) -> list[tuple[str, Kind, Ontology]]:
         """As the DGP writer takes them."""
@@ -84,15 +85,14 @@ class ConvertedSample(NamedTuple):
     calibrations: Calibrations
 
 
-def read_samples(outline: Outline, positions: range, files: SourceFiles, report: Report) -> Iterator[ConvertedSample]:
+def read_samples(outline: Outline, files: SourceFiles, report: Report) -> Iterator[ConvertedSample]:
     """A file that is absent or bad is reported, and its datum stays, with its pose and its labels."""
-    moments = [outline.moments[position] for position in positions]
+    moments = outline.moments
     recordings = (recording for moment in moments for recording in moment.recordings)
     files.expect(path for recording in recordings for path in (recording.path, recording.point_classes) if path)
-    stems = _file_stems(outline.moments)
-    for position, moment in zip(positions, moments, strict=True):
+    for position, (moment, stems) in enumerate(zip(moments, _file_stems(moments), strict=True)):
         reader = _SampleReader(outline, position, files, report)
-        frames = [reader.frame(*named) for named in zip(moment.recordings, stems[position], strict=True)]
+        frames = [reader.frame(*named) for named in zip(moment.recordings, stems, strict=True)]
         frames.sort(key=lambda frame: frame.datum.sensor.lower())
         sample = Sample(
             position=position,

@@ -13,7 +13,7 @@ from ...model.cloud import XYZ, Cloud
 from ...schema.records import load_json
 from ..folder import SourceFiles
 from ..outline import Recording
-from ..pcd import is_pcd, read_pcd
+from .pcd import is_pcd, read_pcd
 
 INFO = "info_filename"
 

@@ -81,7 +81,7 @@ class _Join:
         for row in self._rows.sample_annotation:
             boxes[row.sample_token].append(row)
         moments: list[Moment] = []
-        for group in self._groups():
+        for group in (groups := self._groups()):
             if recordings := self._recordings(group, len(moments)):
                 moment = Moment(timestamp=group.timestamp, recordings=recordings, calibrations=dict(self._calibrations))
                 if group.key_frame:
@@ -93,7 +93,7 @@ class _Join:
         first = {name: sensor for moment in reversed(moments) for name, sensor in moment.calibrations.items()}
         for moment in moments:
             moment.calibrations = dict(sorted({**first, **moment.calibrations}.items()))
-        return Outline(self._info(), moments, *self._ontologies())
+        return Outline(self._info(), moments, *self._ontologies(), empty_samples=len(groups) - len(moments))
 
     def _guard(self, role: str, position: int | None = None) -> Guard:
         return Guard(self._report, self._scene.name, role, position)

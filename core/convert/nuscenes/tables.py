@@ -13,15 +13,15 @@ from ...storage import urls
 from ...storage.files import Files
 from ...work.compression import compress, decompress
 from ..folder import SourceFiles
-from ..json_array import stream_rows
 from . import rows
+from .json_array import stream_rows
 from .rows import Row, SceneRows, Stray
 
 R = TypeVar("R", bound=Row)
 
-REQUIRED: tuple[type[Row], ...] = (
+ROW_TYPES: tuple[type[Row], ...] = (
     *(rows.Scene, rows.Log, rows.Sample, rows.SampleData, rows.EgoPose, rows.CalibratedSensor, rows.Sensor),
-    *(rows.Annotation, rows.Instance, rows.Category, rows.Attribute, rows.Visibility),
+    *(rows.Annotation, rows.Instance, rows.Category, rows.Attribute, rows.Visibility, rows.Lidarseg),
 )
 
 _ROWS_HELD = 50_000
@@ -36,6 +36,20 @@ class Tables(NamedTuple):
 
     def url(self, table: str) -> str:
         return urls.join(self.root, f"{self.folder}/{table}.json")
+
+    def has(self, table: str) -> bool:
+        return storage.stat(self.url(table)) is not None
+
+    @property
+    def has_box_tables(self) -> bool:
+        """Lyft's test split has neither. One without the other is a missing table."""
+        return self.has(rows.Annotation.table) or self.has(rows.Instance.table)
+
+    def require_all(self) -> None:
+        optional = {rows.Lidarseg} if self.has_box_tables else {rows.Lidarseg, rows.Annotation, rows.Instance}
+        for row_type in ROW_TYPES:
+            if row_type not in optional:
+                self.require(row_type)
 
     def require(self, row_type: type[Row]) -> str:
         try:
@@ -179,7 +193,7 @@ def deal_sensor_data(tables: Tables, wanted: Wanted) -> Iterator[Batch]:
     yield from dealer.deal(chosen())
     yield from dealer.deal_linked(calibrated, calibrations)
     yield from dealer.deal_linked(tables.stream(rows.EgoPose), poses)
-    if storage.stat(tables.url(rows.Lidarseg.table)):
+    if tables.has(rows.Lidarseg.table):
         labelled = (row for row in tables.stream(rows.Lidarseg) if row.sample_data_token in scene_of_cloud)
         yield from dealer.deal((scene_of_cloud[row.sample_data_token], row) for row in labelled)
         for scene in wanted.scenes:
@@ -189,6 +203,8 @@ def deal_sensor_data(tables: Tables, wanted: Wanted) -> Iterator[Batch]:
 
 def deal_boxes(tables: Tables, wanted: Wanted) -> Iterator[Batch]:
     """Boxes, with their instances."""
+    if not tables.has_box_tables:
+        return
     dealer, instances, scene_of = _Dealer(tables, wanted), _Links(), _scenes_by_sample(tables)
     has_boxes = False
 

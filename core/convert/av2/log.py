@@ -1,4 +1,4 @@
-"""The Argoverse 2 Sensor dataset. A log is a scene, and needs nothing outside its folder."""
+"""One log. It is a scene, and needs nothing outside its folder."""
 
 import re
 from bisect import bisect_left
@@ -7,21 +7,21 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ..dgp.selection import Selection
-from ..dgp.writer import text_metadata
-from ..errors import DataError
-from ..model.camera import Calibration, Camera
-from ..model.cloud import Cloud
-from ..model.objects import Box3D
-from ..model.ontology import Ontology
-from ..model.pose import Pose
-from ..model.provenance import SOURCE, Provenance
-from ..model.sample import SceneInfo
-from ..problems import Guard, Report
-from .classes import named_class
+from ...dgp.selection import Selection
+from ...dgp.writer import text_metadata
+from ...errors import DataError
+from ...model.camera import Calibration, Camera
+from ...model.cloud import Cloud
+from ...model.objects import Box3D
+from ...model.ontology import Ontology
+from ...model.pose import Pose
+from ...model.provenance import SOURCE, Provenance
+from ...model.sample import SceneInfo
+from ...problems import Guard, Report
+from ..classes import named_class
+from ..folder import SourceFiles
+from ..outline import UNCOUNTED, Moment, Outline, Recording
 from .feather import INTEGERS, NUMBERS, TEXT, read_feather
-from .folder import SourceFiles
-from .outline import UNCOUNTED, Moment, Outline, Recording
 
 LIDAR = "LIDAR"
 POSES, ANNOTATIONS = "city_SE3_egovehicle.feather", "annotations.feather"
@@ -102,16 +102,15 @@ class _Log:
                 boxes = self._boxes()
         image_times = {camera: sorted(self._images[camera]) for camera in self._calibrated_cameras()}
         moments: list[Moment] = []
-        for time in sorted({*self._sweeps, *(boxes or ())}):
+        for time in (times := sorted({*self._sweeps, *(boxes or ())})):
             with Guard(self._report, self._name, "sample", len(moments)):
                 moment = self._moment(time, image_times, len(moments))
                 moment.boxes = None if boxes is None else boxes.get(time, [])
                 moments += [moment] if moment.recordings else []
         city = next((match[1] for path in sorted(self._paths) if (match := _CITY.match(path))), "")
         details = {"format": "av2"} | Provenance(city, real_dates=False).attributes()
-        return Outline(
-            SceneInfo(name=self._name, log=self._name, metadata={SOURCE: text_metadata(details)}), moments, CLASSES
-        )
+        info = SceneInfo(name=self._name, log=self._name, metadata={SOURCE: text_metadata(details)})
+        return Outline(info, moments, CLASSES, empty_samples=len(times) - len(moments))
 
     def _columns(self, path: str, required: Mapping[str, str]) -> dict[str, np.ndarray]:
         return read_feather(self._files.read(path), self._files.url(path), required)

@@ -5,8 +5,8 @@ import re
 
 import numpy as np
 
-from .. import limits
-from ..errors import DataError
+from ... import limits
+from ...errors import DataError
 
 _START = re.compile(rb"# \.PCD|VERSION |FIELDS ")
 _DATA_LINE = re.compile(rb"^DATA +(\w+)[ \r]*\n", re.MULTILINE)
@@ -19,7 +19,7 @@ def is_pcd(data: bytes) -> bool:
 
 
 def read_pcd(data: bytes, url: str) -> dict[str, np.ndarray]:
-    """Each field by its upper-case name, in its own type. Bytes after the last point are ignored: real files have some."""
+    """Each field by its upper-case name, in its own type. Real files have bytes after the last point."""
     if not (is_pcd(data) and (last := _DATA_LINE.search(data, 0, _LONGEST_HEADER))):
         raise DataError("is not a PCD file, or is cut off in its header", url)
     try:

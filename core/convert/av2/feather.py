@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset
 
-from .. import limits
-from ..content import require_content
-from ..errors import DataError
+from ... import limits
+from ...content import require_content
+from ...errors import DataError
 
 # What a column must hold, as the kinds of NumPy type that will do.
 NUMBERS, INTEGERS, TEXT = "fiu", "iu", "O"

@@ -9,9 +9,9 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from .. import limits, storage
-from ..content import require_content
-from ..errors import DataError
+from ... import limits, storage
+from ...content import require_content
+from ...errors import DataError
 
 T = TypeVar("T")
 

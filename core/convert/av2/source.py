@@ -1,0 +1,76 @@
+"""Lists and stamps the logs of Argoverse 2."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ... import storage
+from ...errors import RunError
+from ...problems import Report
+from ...storage import Entry, urls
+from ...work.job import digest
+from ..folder import SourceFiles
+from ..outline import Outline
+from ..source import Folders, ForeignScene, ForeignSource
+from .log import ANNOTATIONS, LIDAR, POSES, outline_log, sensor_of
+
+MARKS = (POSES, ANNOTATIONS)
+
+_SPLITS = ("train", "val", "test")
+_CAMERAS = "sensors/cameras"
+_LEFT_OUT = ("maps", "the images between those that are nearest to a sweep")
+
+
+def is_log(folder: str) -> bool:
+    """One that has lost its tables counts too, so that their loss is told."""
+    files, folders = storage.children(folder)
+    return "sensors" in folders or any(file.path in MARKS for file in files)
+
+
+class Av2Source(ForeignSource, kw_only=True):
+    """`logs` are their folders."""
+
+    title = "Argoverse 2"
+
+    logs: tuple[str, ...]
+
+    def find(self) -> list[ForeignScene]:
+        origin = self._origin({}, _LEFT_OUT)
+        return self._chosen([ForeignScene(urls.name(log), _split_of(log), origin, log) for log in self.logs])
+
+    def survey(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
+        return storage.concurrently(self._surveyed, refs, self.location)
+
+    def _surveyed(self, scene: ForeignScene) -> ForeignScene:
+        folders, entries = _list(scene.root)
+        sensors = [sensor_of(entry.path) for entry in entries]
+        sizes = (e.size for e, name in zip(entries, sensors, strict=True) if name and self.selection.takes_sensor(name))
+        return replace(
+            scene,
+            stamp=digest(entries),
+            covered=folders.urls,
+            settled=folders.settled,
+            size=sum(sizes),
+            sensors=tuple(sorted({LIDAR, *filter(None, sensors)})),
+        )
+
+    def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> Outline:
+        _, entries = _list(scene.root)
+        if digest(entries) != scene.stamp:
+            raise RunError(f"{scene.root} changed during the run; run the job again")
+        return outline_log(scene.name, {entry.path for entry in entries}, files, self.selection, report)
+
+
+def _split_of(log: str) -> str:
+    above = urls.name(urls.parent(log)).lower()
+    return above if above in _SPLITS else "train"
+
+
+def _list(log: str) -> tuple[Folders, list[Entry]]:
+    """Each folder is listed by its name, since any of them may be a link."""
+    cameras = [f"{_CAMERAS}/{name}/" for name in storage.children(urls.join(log, _CAMERAS)).folders]
+    inside = {urls.join(log, path): path for path in ("", "calibration/", "map/", "sensors/lidar/", *cameras)}
+    folders = Folders.now(inside)
+    entries = (
+        entry._replace(path=path + entry.path) for url, path in inside.items() for entry in storage.children(url).files
+    )
+    return folders, sorted(entries)

@@ -1,0 +1,101 @@
+"""Tells a folder's format from what is in it."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from .. import storage
+from ..dgp.selection import Selection
+from ..errors import UsageError
+from ..storage import urls
+from ..work.ledger import examples
+from .av2 import source as av2
+from .nuscenes import source as nuscenes
+from .source import ForeignSource
+
+Format = Literal["nuscenes", "av2"]
+
+_DEEPEST = 3
+_MARKS: dict[Format, tuple[str, ...]] = {"nuscenes": nuscenes.MARKS, "av2": av2.MARKS}
+_LOOKED_FOR: dict[Format, str] = {
+    "nuscenes": "nuScenes' tables (such as v1.0-mini/sample.json, or annotation/sample.json for T4)",
+    "av2": f"Argoverse 2's logs (such as val/<log>/{av2.MARKS[0]})",
+}
+
+
+def open_source(
+    location: str,
+    selection: Selection | None = None,
+    *,
+    format: Format | None = None,
+    version: str | None = None,
+    sweeps: bool = False,
+    allow_roots: Sequence[str] = (),
+) -> ForeignSource:
+    """The dataset in a folder, or in those up to three levels under it. The settings are the command's options."""
+    location, selection = urls.given(location), selection or Selection()
+    roots = tuple(sorted(map(urls.given, allow_roots)))
+    format, marked, beside = _search(location, [format] if format else list(_MARKS))
+    if format == "nuscenes":
+        tables = _choose_version(location, marked, version)
+        return nuscenes.NuScenesSource(
+            location=location, selection=selection, allow_roots=roots, tables=tables, sweeps=sweeps
+        )
+    if version or sweeps:
+        option = "--version" if version else "--sweeps"
+        raise UsageError(f"{option} is for nuScenes' format, and {location} holds Argoverse 2")
+    logs = {*marked, *_those(av2.is_log, sorted({*beside} - {*marked}), location)}
+    return av2.Av2Source(location=location, selection=selection, allow_roots=roots, logs=tuple(sorted(logs)))
+
+
+def _search(location: str, formats: Sequence[Format]) -> tuple[Format, list[str], list[str]]:
+    """The format that is met first, the folders that have its marks, and all the folders of that depth."""
+    storage.require_readable(location)
+    if storage.stat(location):
+        raise UsageError(f"{location} is a file; give the dataset's folder, after unpacking it if it is an archive")
+    level = [location]
+    for depth in range(_DEEPEST + 1):
+        level = _inside(level, location) if depth else level
+        found = [(name, marked) for name in formats if (marked := _with_any(_MARKS[name], level, location))]
+        if len(found) > 1:
+            raise UsageError(
+                f"{location} holds both nuScenes and Argoverse 2; choose with --from {' or '.join(formats)}"
+            )
+        if found:
+            return *found[0], level
+    storage.require_bucket(location)
+    if not any(storage.children(location)):
+        raise UsageError(f"{location} does not exist, or is empty")
+    looked_for = " or ".join(_LOOKED_FOR[name] for name in formats)
+    raise UsageError(f"found no dataset to convert in {location}: looked for {looked_for}")
+
+
+def _inside(folders: Sequence[str], near: str) -> list[str]:
+    listings = storage.concurrently(storage.children, folders, near)
+    return [
+        urls.join(folder, name)
+        for folder, listing in zip(folders, listings, strict=True)
+        for name in sorted(listing.folders)
+        if not name.startswith(".")
+    ]
+
+
+def _with_any(names: Sequence[str], folders: Sequence[str], near: str) -> list[str]:
+    return _those(lambda folder: any(storage.stat(urls.join(folder, name)) for name in names), folders, near)
+
+
+def _those(holds: Callable[[str], bool], folders: Sequence[str], near: str) -> list[str]:
+    answers = storage.concurrently(holds, folders, near)
+    return [folder for folder, answer in zip(folders, answers, strict=True) if answer]
+
+
+def _choose_version(location: str, folders: Sequence[str], version: str | None) -> str:
+    """A version is the path of its tables from the source, or the name of their folder."""
+    paths = {folder: urls.name(folder) if folder == location else urls.relative(folder, location) for folder in folders}
+    wanted = version and version.strip("/").lower()
+    chosen = [folder for folder, path in paths.items() if wanted in (None, path.lower(), urls.name(folder).lower())]
+    if len(chosen) == 1:
+        return chosen[0]
+    there = examples([paths[folder] for folder in chosen or folders])
+    if chosen:
+        raise UsageError(f"{location} holds several versions of the tables: {there}. Choose one with --version")
+    raise UsageError(f"no version named {version}; {location} has: {there}")

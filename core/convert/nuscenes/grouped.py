@@ -1,0 +1,103 @@
+"""Keeps each scene's rows under `OUT/_work/`, so that tables which have not changed are not read again."""
+
+import hashlib
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, Self
+
+import msgspec
+
+from ... import storage
+from ...errors import MissingFileError, RunError
+from ...storage import urls
+from ...storage.lookup import version
+from ...work.claim import require_claim
+from ...work.job import digest
+from ...work.manifest import STAGED, WORK, read_note
+from ...work.run import Run
+from .rows import SceneRows
+from .tables import PASSES, ROW_TYPES, Batch, Tables, Wanted, merge
+
+_FOLDER = f"{WORK}/scenes"
+_INDEX = "index.json"
+
+
+class _Index(msgspec.Struct):
+    """`keys` are the hashes of the scenes' rows, by their tokens. Each is the name of a file."""
+
+    stamp: str
+    keys: dict[str, str]
+
+
+class Grouping(NamedTuple):
+    """The work of grouping some tables by scene. `stamp` changes when its result may."""
+
+    tables: Tables
+    wanted: Wanted
+    stamp: str
+
+    @classmethod
+    def of(cls, tables: Tables, wanted: Wanted) -> Self:
+        versions = [version(tables.url(row_type.table)) for row_type in ROW_TYPES]
+        fields = [row_type.__struct_fields__ for row_type in (*ROW_TYPES, SceneRows)]
+        return cls(tables, wanted, digest([tables, wanted, versions, fields]))
+
+    def passes_to_make(self, run: Run) -> list[int]:
+        """Positions in `PASSES`: all, or none if OUT has their result."""
+        return [] if not run.full and self._index(run.out) else list(range(len(PASSES)))
+
+    def make_pass(self, position: int) -> list[Batch]:
+        return list(PASSES[position](self.tables, self.wanted))
+
+    def finish(self, stored: Iterable[tuple[str, str]], run: Run) -> None:
+        """Lists the scenes that `store_scene` was given, if any, and deletes those of earlier tables."""
+        if keys := dict(sorted(stored)):
+            require_claim(run)
+            storage.write(_url(run.out, _INDEX), msgspec.json.encode(_Index(self.stamp, keys)), run.url(STAGED))
+            outdated = _stored(run.out) - {_INDEX, *keys.values()}
+            storage.delete([_url(run.out, name) for name in sorted(outdated)])
+
+    def scenes(self, tokens: Sequence[str], out: str) -> Iterator[tuple[str, SceneRows]]:
+        """The key and the rows of each. A dry run stores nothing, so it may have to group them here."""
+        if index := self._index(out):
+            return ((index.keys[token], load_scene(index.keys[token], out)) for token in tokens)
+        batches: defaultdict[str, list[Batch]] = defaultdict(list)
+        for deal in PASSES:
+            for batch in deal(self.tables, self.wanted):
+                batches[batch.scene].append(batch)
+        return ((_key(merged), merged) for merged in (merge(batches[token]) for token in tokens))
+
+    def _index(self, out: str) -> _Index | None:
+        index = read_note(_url(out, _INDEX), _Index)
+        return index if index and index.stamp == self.stamp and _stored(out) >= {*index.keys.values()} else None
+
+
+def store_scene(batches: Iterable[Batch], run: Run) -> tuple[str, str]:
+    """Takes all the batches of one scene, and gives its token and its key."""
+    batches = sorted(batches)
+    key = _key(merge(batches))
+    storage.write(_url(run.out, key), msgspec.msgpack.encode(batches), run.url(STAGED))
+    return batches[0].scene, key
+
+
+def load_scene(key: str, out: str) -> SceneRows:
+    url = _url(out, key)
+    try:
+        return merge(msgspec.msgpack.decode(storage.read(url), type=list[Batch]))
+    except MissingFileError:
+        raise RunError(f"{url} is gone, or the tables changed during the run; run the job again") from None
+    except (msgspec.DecodeError, zlib.error) as error:
+        raise RunError(f"{url} is damaged; run the job again with --full") from error
+
+
+def _key(scene_rows: SceneRows) -> str:
+    return hashlib.sha256(msgspec.msgpack.encode(scene_rows)).hexdigest()
+
+
+def _url(out: str, name: str) -> str:
+    return urls.join(out, f"{_FOLDER}/{name}")
+
+
+def _stored(out: str) -> set[str]:
+    return {entry.path for entry in storage.list_files(urls.join(out, _FOLDER))}

@@ -1,0 +1,94 @@
+"""Lists and stamps the scenes of a dataset in nuScenes' format."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...dgp.selection import require_known
+from ...errors import DataError
+from ...problems import Report
+from ...storage import urls
+from ...storage.files import Files
+from ...storage.lookup import Lookup, version_of
+from ...work.job import digest
+from ...work.spec import Options
+from ..folder import SourceFiles
+from ..outline import Outline
+from ..source import Folders, ForeignScene, ForeignSource
+from . import rows
+from .grouped import Grouping, load_scene
+from .scene import outline_scene
+from .splits import split_of
+from .tables import Tables, Wanted
+
+MARKS = ("sample.json", "sample_data.json")
+
+_NOT_READ = {"object_ann": "2D boxes and masks", "surface_ann": "2D surfaces", "panoptic": "panoptic labels"}
+
+
+class NuScenesSource(ForeignSource, kw_only=True):
+    """`tables` is their folder. The paths in them start at the folder above it."""
+
+    title = "nuScenes"
+
+    tables: str
+    sweeps: bool = False
+
+    @property
+    def _tables(self) -> Tables:
+        return Tables(urls.parent(self.tables), urls.name(self.tables), self.allow_roots)
+
+    def find(self) -> list[ForeignScene]:
+        tables = self._tables
+        tables.require_all()
+        sensors = tuple(sorted({row.channel for row in tables.load(rows.Sensor)}))
+        require_known("sensor", self.selection.sensors, sensors)
+        binding = {"--version": urls.relative(self.tables, self.location), "--sweeps": self.sweeps or None}
+        origin = self._origin(binding, self._left_out())
+        scenes = [
+            ForeignScene(row.name, split_of(row.name, tables.folder), origin, tables.root, row.token, sensors=sensors)
+            for row in _distinct_scenes(tables)
+        ]
+        return self._chosen(scenes)
+
+    def _left_out(self) -> list[str]:
+        sweeps = "the sweeps of cameras and radars" if self.sweeps else "sweeps (--sweeps adds the lidar's)"
+        tables = [f"{what} ({name}.json)" for name, what in _NOT_READ.items() if self._tables.has(name)]
+        boxes = [] if self._tables.has_box_tables else ["boxes, as there is no sample_annotation.json"]
+        return ["maps", sweeps, *tables, *boxes]
+
+    def settings(self) -> Options:
+        return {**super().settings(), "sweeps": self.sweeps}
+
+    def grouping(self) -> Grouping:
+        return Grouping.of(self._tables, Wanted(tuple(scene.key for scene in self.find()), self.selection, self.sweeps))
+
+    def survey(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
+        """A scene's `key` becomes the hash of its rows."""
+        lookup, files = Lookup(), SourceFiles(self._tables.root, self.allow_roots, Files())
+        surveyed = []
+        grouped = self.grouping().scenes([scene.key for scene in refs], out)
+        for scene, (key, scene_rows) in zip(refs, grouped, strict=True):
+            named = files.urls(scene_rows.paths())
+            folders = Folders.now(map(urls.parent, named))
+            entries = lookup.entries(named)
+            stamp = digest([key, self.tables, list(map(version_of, entries))])
+            size = sum(entry.size for entry in entries if entry)
+            surveyed.append(
+                replace(scene, key=key, stamp=stamp, covered=folders.urls, settled=folders.settled, size=size)
+            )
+        return surveyed
+
+    def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> Outline:
+        return outline_scene(load_scene(scene.key, out), self._tables, report)
+
+
+def _distinct_scenes(tables: Tables) -> list[rows.Scene]:
+    scenes, url = tables.load(rows.Scene), tables.url(rows.Scene.table)
+    if not scenes:
+        raise DataError("lists no scene", url, "empty")
+    for what, values in ("name", [row.name for row in scenes]), ("token", [row.token for row in scenes]):
+        value, uses = Counter(values).most_common(1)[0]
+        if uses > 1:
+            raise DataError(f"has {uses} scenes with the {what} {value!r}", url, "structure")
+    return scenes

@@ -1,0 +1,96 @@
+"""What a format must say for its scenes to be listed, stamped and read."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Self
+
+import msgspec
+
+from ..dgp.selection import Selection, require_known
+from ..problems import Report
+from ..storage.links import last_change
+from ..work.spec import Options, Origin
+from .folder import SourceFiles
+from .outline import Outline
+
+
+@dataclass(frozen=True)
+class ForeignScene:
+    """A scene of another format. Its files' paths start at `root`, and `key` is for its format to find it by.
+
+    The fields after those come from the survey, and are as in `Input`.
+    """
+
+    name: str
+    split: str
+    origin: Origin
+    root: str
+    key: str = ""
+    stamp: str = ""
+    covered: tuple[str, ...] = ()
+    settled: int = 0
+    size: int = 0
+    sensors: tuple[str, ...] = ()
+
+
+class Folders(NamedTuple):
+    """The folders of a scene's files, and their last change. Make it before they are looked into."""
+
+    urls: tuple[str, ...]
+    settled: int
+
+    @classmethod
+    def now(cls, urls: Iterable[str]) -> Self:
+        listed = tuple(sorted(set(urls)))
+        return cls(listed, max(map(last_change, listed), default=0))
+
+
+class ForeignSource(msgspec.Struct, kw_only=True):
+    """A dataset in another format, and the part of it that is wanted. It is an `InputSource`."""
+
+    title: ClassVar[str]
+
+    location: str
+    selection: Selection = msgspec.field(default_factory=Selection)
+    allow_roots: tuple[str, ...] = ()
+
+    def locations(self) -> list[str]:
+        return [self.location, *self.allow_roots]
+
+    def find(self) -> list[ForeignScene]:
+        raise NotImplementedError
+
+    def survey(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
+        raise NotImplementedError
+
+    def check(self, refs: Sequence[ForeignScene]) -> None:
+        require_known("sensor", self.selection.sensors, {sensor for ref in refs for sensor in ref.sensors})
+
+    def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> Outline:
+        """Raises `DataError` if nothing can be made of the scene."""
+        raise NotImplementedError
+
+    def settings(self) -> Options:
+        """All that changes a converted scene, apart from its files."""
+        return {"format": self.title, "sensors": self.selection.sensors, "allow_roots": self.allow_roots}
+
+    def _origin(self, binding: Options, left_out: Sequence[str]) -> Origin:
+        chosen = self.selection
+        binding = {"--split": chosen.splits, "--sensors": chosen.sensors, "--limit": chosen.limit, **binding}
+        settings = {"splits": chosen.splits, "limit": chosen.limit}
+        return Origin(
+            self.location, tuple(self.locations()), binding, settings, (f"Not carried over: {'; '.join(left_out)}",)
+        )
+
+    def _chosen(self, scenes: Collection[ForeignScene]) -> list[ForeignScene]:
+        """In the order of their names."""
+        splits, limit = self.selection.splits, self.selection.limit
+        require_known("split", splits, {scene.split for scene in scenes})
+        seen: Counter[str] = Counter()
+        chosen = []
+        for scene in sorted(scenes, key=lambda scene: scene.name):
+            seen[scene.split] += 1
+            if (splits is None or scene.split in splits) and (limit is None or seen[scene.split] <= limit):
+                chosen.append(scene)
+        return chosen

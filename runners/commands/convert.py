@@ -1,0 +1,51 @@
+"""`scenebeam convert`."""
+
+import argparse
+
+from .. import arguments
+
+_ABOUT = """\
+Converts nuScenes (or Lyft Level 5, or T4) or the Argoverse 2 Sensor dataset into DGP, which every other command reads.
+The format is told from the folder. The result is OUT/scene_dataset_v1.0.json.
+
+  scenebeam convert data/nuscenes -o nuscenes-dgp --version v1.0-mini
+  scenebeam convert data/av2/sensor -o av2-dgp --split val --limit 10
+"""
+
+
+def register(commands: arguments.Commands) -> None:
+    source = "the dataset's folder, on disk, s3:// or gs://"
+    parser = arguments.add_job(commands, "convert", "nuScenes or Argoverse 2 into DGP", _ABOUT, source)
+    group = parser.add_argument_group("what to read (by default, every key frame; lists are comma-separated)")
+    group.add_argument(
+        "--from", dest="format", type=str.lower, choices=("nuscenes", "av2"), help="the format, if SOURCE holds both"
+    )
+    group.add_argument("--version", metavar="NAME", help="which nuScenes tables, if there are several: v1.0-trainval")
+    group.add_argument("--sweeps", action="store_true", help="add nuScenes' lidar sweeps, as unlabelled samples")
+    for name, example in ("split", "such as train,val"), ("sensors", "such as lidar_top,cam_front, in any letter case"):
+        group.add_argument(f"--{name}", type=arguments.names, action="extend", metavar="LIST", help=example)
+    group.add_argument("--limit", type=arguments.positive, metavar="N", help="only the first N scenes of each split")
+    group.add_argument(
+        "--allow-root", action="append", default=[], metavar="DIR", help="let paths in the dataset lead under DIR too"
+    )
+    arguments.add_output_options(parser)
+    arguments.add_runner_options(parser)
+    parser.set_defaults(command=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    from ...core.convert.detect import open_source
+    from ...core.convert.job import ConvertJob
+    from ...core.dgp.selection import Selection
+    from ..launch import launch
+
+    selection = Selection(splits=args.split, sensors=args.sensors, limit=args.limit)
+    source = open_source(
+        args.source,
+        selection,
+        format=args.format,
+        version=args.version,
+        sweeps=args.sweeps,
+        allow_roots=args.allow_root,
+    )
+    return launch("convert", ConvertJob(source), args)

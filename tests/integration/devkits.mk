@@ -1,0 +1,18 @@
+# The devkits of nuScenes and Argoverse 2, as peers. They pin old libraries, so they have an environment of their own.
+DEVKITS := .tools/devkits
+DEVKITS_INSTALL := $(BIN)/uv pip install --quiet --python $(DEVKITS)/bin/python
+
+.PHONY: test-devkits benchmark-convert
+
+test-devkits: .venv/.test $(DEVKITS)/.installed  ## Have the nuScenes and Argoverse 2 devkits read what we convert
+	$(BIN)/pytest -q tests/integration/test_devkits.py
+
+benchmark-convert: .venv/.all $(DEVKITS)/.installed  ## Convert tables of trainval's size, beside a plain loop and the devkit
+	PYTHONPATH=tests $(BIN)/python benchmarks/convert.py
+
+# av2 asks for PyTorch and much else that its readers do not import.
+$(DEVKITS)/.installed: tests/integration/devkits.mk | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(DEVKITS)
+	$(DEVKITS_INSTALL) --compile-bytecode nuscenes-devkit==1.2.0 av numba pandas pyarrow pyproj rich universal-pathlib
+	$(DEVKITS_INSTALL) --no-deps av2==0.3.6
+	touch $@
