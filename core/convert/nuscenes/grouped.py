@@ -3,7 +3,7 @@
 import hashlib
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 import msgspec
@@ -43,20 +43,9 @@ class Grouping(NamedTuple):
         fields = [row_type.__struct_fields__ for row_type in (*ROW_TYPES, SceneRows)]
         return cls(tables, wanted, digest([tables, wanted, versions, fields]))
 
-    def passes_to_make(self, run: Run) -> list[int]:
-        """Positions in `PASSES`: all, or none if OUT has their result."""
-        return [] if not run.full and self._index(run.out) else list(range(len(PASSES)))
-
-    def make_pass(self, position: int) -> list[Batch]:
-        return list(PASSES[position](self.tables, self.wanted))
-
-    def finish(self, stored: Iterable[tuple[str, str]], run: Run) -> None:
-        """Lists the scenes that `store_scene` was given, if any, and deletes those of earlier tables."""
-        if keys := dict(sorted(stored)):
-            require_claim(run)
-            storage.write(_url(run.out, _INDEX), msgspec.json.encode(_Index(self.stamp, keys)), run.url(STAGED))
-            outdated = _stored(run.out) - {_INDEX, *keys.values()}
-            storage.delete([_url(run.out, name) for name in sorted(outdated)])
+    def passes_to_make(self, run: Run) -> list["Pass"]:
+        """All, or none if OUT has their result."""
+        return [] if not run.full and self._index(run.out) else [Pass(self, deal) for deal in PASSES]
 
     def scenes(self, tokens: Sequence[str], out: str) -> Iterator[tuple[str, SceneRows]]:
         """The key and the rows of each. A dry run stores nothing, so it may have to group them here."""
@@ -73,12 +62,34 @@ class Grouping(NamedTuple):
         return index if index and index.stamp == self.stamp and _stored(out) >= {*index.keys.values()} else None
 
 
-def store_scene(batches: Iterable[Batch], run: Run) -> tuple[str, str]:
-    """Takes all the batches of one scene, and gives its token and its key."""
+class Pass(NamedTuple):
+    grouping: Grouping
+    deal: Callable[[Tables, Wanted], Iterator[Batch]]
+
+    def make(self) -> list[Batch]:
+        return list(self.deal(self.grouping.tables, self.grouping.wanted))
+
+
+class Stored(NamedTuple):
+    token: str
+    key: str
+
+
+def store_scene(batches: Iterable[Batch], run: Run) -> Stored:
+    """Takes all the batches of one scene."""
     batches = sorted(batches)
     key = _key(merge(batches))
     storage.write(_url(run.out, key), msgspec.msgpack.encode(batches), run.url(STAGED))
-    return batches[0].scene, key
+    return Stored(batches[0].scene, key)
+
+
+def finish_grouping(gathered: Sequence[Grouping | Stored], run: Run) -> None:
+    """Lists the scenes that were stored, if any were, and deletes those of earlier tables."""
+    if keys := dict(sorted(item for item in gathered if isinstance(item, Stored))):
+        require_claim(run)
+        stamp = next(item.stamp for item in gathered if isinstance(item, Grouping))
+        storage.write(_url(run.out, _INDEX), msgspec.json.encode(_Index(stamp, keys)), run.url(STAGED))
+        storage.delete([_url(run.out, name) for name in sorted(_stored(run.out) - {_INDEX, *keys.values()})])
 
 
 def load_scene(key: str, out: str) -> SceneRows:

@@ -1,7 +1,7 @@
 """Deals the rows of tables that span all scenes out to those scenes. Each large table is streamed once."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -230,4 +230,4 @@ def _scenes_by_sample(tables: Tables) -> dict[str, str]:
 
 
 # They share no table's rows, so they may run at once. The longest is first.
-PASSES: tuple[Callable[[Tables, Wanted], Iterator[Batch]], ...] = (deal_sensor_data, deal_boxes, deal_scenes)
+PASSES = (deal_sensor_data, deal_boxes, deal_scenes)

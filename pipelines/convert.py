@@ -1,0 +1,19 @@
+"""`scenebeam convert`."""
+
+import apache_beam as beam
+
+from ..core.convert.detect import open_source
+from ..core.convert.job import ConvertJob
+from ..core.convert.nuscenes.source import NuScenesSource
+from ..core.work.run import Run
+from ..transforms.adapter import PCollection
+from ..transforms.convert import GroupTables, WriteConverted
+from ..transforms.work import ListInputs
+
+__all__ = ["ConvertJob", "build", "open_source"]
+
+
+def build(pipeline: beam.Pipeline, job: ConvertJob, run: Run) -> PCollection:
+    source = job.inputs
+    start = pipeline | GroupTables(source, run) if isinstance(source, NuScenesSource) else pipeline
+    return start | ListInputs(source, run) | WriteConverted(source, run)

@@ -1,0 +1,58 @@
+"""Datasets of other formats, into DGP."""
+
+
+import apache_beam as beam
+from apache_beam.pvalue import PBegin
+
+from ..core.convert.job import Converted, ConvertWork, conclude
+from ..core.convert.nuscenes.grouped import Grouping, Pass, finish_grouping, store_scene
+from ..core.convert.nuscenes.source import NuScenesSource
+from ..core.convert.source import ForeignSource
+from ..core.work.claim import check_out, claim
+from ..core.work.run import Run
+from .adapter import FlatMap, PCollection
+from .steps import Gather, Spread, Step
+from .work import Writer
+
+
+class GroupTables(beam.PTransform):
+    """A pipeline in, one element out once OUT has each scene's rows. A retry stores the same files again.
+
+    Rows cross the shuffle in compressed batches. Tables that have not changed since the last run are not read.
+    """
+
+    def __init__(self, source: NuScenesSource, run: Run) -> None:
+        super().__init__()
+        self._source, self._run = source, run
+
+    def expand(self, input_or_inputs: PBegin) -> PCollection:
+        source, run = self._source, self._run
+
+        def begin(_: object) -> Grouping:
+            scenes = source.find()
+            origin, names = scenes[0].origin, [scene.name for scene in scenes]
+            claim(run, check_out(ConvertWork(source=source).spec(), run, origin, names), origin)
+            return source.grouping()
+
+        grouping = input_or_inputs | beam.Impulse() | "Claim" >> Step(begin, run)
+        stored = (
+            grouping
+            | "Passes" >> Step(Grouping.passes_to_make, run, run)
+            | "Stream" >> Spread(Pass.make, run)
+            | "Key" >> FlatMap(lambda batches: ((batch.scene, batch) for batch in batches))
+            | "By scene" >> beam.GroupByKey()
+            | "Store" >> Step(lambda group: store_scene(group[1], run), run)
+        )
+        return (grouping, stored) | Gather() | "Index" >> Step(finish_grouping, run, run)
+
+
+class WriteConverted(Writer):
+    """Scenes of another format in, one `Status` out. OUT becomes a DGP dataset."""
+
+    def __init__(self, source: ForeignSource, run: Run) -> None:
+        super().__init__(ConvertWork(source=source), run)
+        self._title = source.title
+
+    def conclude(self, done: PCollection) -> PCollection:
+        converted = done | Gather(Converted, of=self._work.result)
+        return converted | "Dataset" >> Step(conclude, self._run, self._title, self._run)
