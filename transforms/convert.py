@@ -1,6 +1,5 @@
 """Datasets of other formats, into DGP."""
 
-
 import apache_beam as beam
 from apache_beam.pvalue import PBegin
 
@@ -54,5 +53,6 @@ class WriteConverted(Writer):
         self._title = source.title
 
     def conclude(self, done: PCollection) -> PCollection:
-        converted = done | Gather(Converted, of=self._work.result)
+        work = self._work
+        converted = done | Gather(Converted, of=lambda each: each.results(work))
         return converted | "Dataset" >> Step(conclude, self._run, self._title, self._run)

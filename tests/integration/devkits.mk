@@ -5,14 +5,15 @@ DEVKITS_INSTALL := $(BIN)/uv pip install --quiet --python $(DEVKITS)/bin/python
 .PHONY: test-devkits benchmark-convert
 
 test-devkits: .venv/.test $(DEVKITS)/.installed  ## Have the nuScenes and Argoverse 2 devkits read what we convert
-	$(BIN)/pytest -q tests/integration/test_devkits.py
+	$(BIN)/pytest -q tests/integration/test_devkits.py tests/integration/test_real_sources.py
 
 benchmark-convert: .venv/.all $(DEVKITS)/.installed  ## Convert tables of trainval's size, beside a plain loop and the devkit
 	PYTHONPATH=tests $(BIN)/python benchmarks/convert.py
 
-# av2 asks for PyTorch and much else that its readers do not import.
+# Only what their readers import: av2 asks for PyTorch and much else. nuscenes-devkit needs NumPy 1.
 $(DEVKITS)/.installed: tests/integration/devkits.mk | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(DEVKITS)
-	$(DEVKITS_INSTALL) --compile-bytecode nuscenes-devkit==1.2.0 av numba pandas pyarrow pyproj rich universal-pathlib
-	$(DEVKITS_INSTALL) --no-deps av2==0.3.6
+	$(DEVKITS_INSTALL) 'numpy<2' 'pyarrow<22' cachetools matplotlib numba opencv-python-headless pandas pyquaternion \
+		scikit-learn tqdm universal-pathlib
+	$(DEVKITS_INSTALL) --no-deps av2==0.3.6 nuscenes-devkit==1.2.0
 	touch $@

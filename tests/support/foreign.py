@@ -3,15 +3,22 @@
 import json
 from contextlib import contextmanager
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import feather
 
+from scenebeam.core.convert.detect import open_source
+from scenebeam.core.convert.folder import SourceFiles
+from scenebeam.core.convert.nuscenes.scene import outline_scene
+from scenebeam.core.convert.nuscenes.source import NuScenesSource
+from scenebeam.core.convert.outline import read_samples
 from scenebeam.core.demo.nuscenes import VERSION, generate_nuscenes
 from scenebeam.core.demo.sensors import CAMERAS, LIDAR, Renderer, lidar_sweep
 from scenebeam.core.demo.world import World
 from scenebeam.core.dgp.writer import encode_image
+from scenebeam.core.storage.files import Files
 
 AV2_LOG = "00000000-1111-2222-3333-444444444444"
 AV2_START = 315_969_904_359_876_321  # Nanoseconds. It reads as January 1980, and no float64 holds it.
@@ -112,3 +119,32 @@ def av2_files(sweeps=3, with_cameras=True):
 def write_av2(folder, split="val", log=AV2_LOG, **settings):
     """Gives the log's own folder."""
     return write_files(folder / split / log, av2_files(**settings).items())
+
+
+class Read(NamedTuple):
+    """By scene: its outline, and each sample's frames by sensor."""
+
+    outlines: dict
+    samples: dict
+    problems: list
+
+
+def read(folder, selection=None, **options):
+    """What `convert` would hand to the DGP writer, without Beam and without an OUT."""
+    source, found = open_source(str(folder), selection, **options), Read({}, {}, [])
+    scenes, nowhere, report = source.find(), str(folder / "no-out"), found.problems.append
+    if isinstance(source, NuScenesSource):
+        grouping = source.grouping()
+        grouped = grouping.scenes([scene.key for scene in scenes], nowhere)
+        outlines = [outline_scene(rows, grouping.tables, report) for _, rows in grouped]
+    else:
+        outlines = [source.outline(s, _files(s, source), nowhere, report) for s in source.survey(scenes, nowhere)]
+    for scene, outline in zip(scenes, outlines, strict=True):
+        found.outlines[scene.name] = outline
+        samples = read_samples(outline, _files(scene, source), report)
+        found.samples[scene.name] = [{f.datum.sensor: f for f in sample.loaded.frames} for sample in samples]
+    return found
+
+
+def _files(scene, source):
+    return SourceFiles(scene.root, source.allow_roots, Files())

@@ -1,0 +1,118 @@
+"""The official devkits read generated folders, and the dataset classes give the same from their conversions."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from PIL import Image
+from scipy.spatial import KDTree
+
+from scenebeam.core.datasets.synchronized_dataset import SynchronizedSceneDataset
+from support.foreign import AV2_CAMERAS, write_av2, write_nuscenes
+from support.jobs import rows, scenebeam
+from support.protos import ROOT
+
+BOXES = "bounding_box_3d"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("devkits")
+    scenebeam(
+        "convert", write_nuscenes(folder / "nuscenes", 3), "-o", folder / "nuscenes-dgp", "--sweeps", "--workers", 2
+    )
+    scenebeam("convert", write_av2(folder / "av2"), "-o", folder / "av2-dgp")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def official(folder):
+    probe = [ROOT / ".tools/devkits/bin/python", Path(__file__).with_name("devkits_probe.py")]
+    subprocess.run([*probe, folder / "nuscenes", folder / "av2/val", folder / "official.json"], check=True)
+    return json.loads((folder / "official.json").read_text())
+
+
+def items(folder, sensors, annotations=(BOXES,), splits=("train", "val"), **settings):
+    """Each item's records, by sensor."""
+    datasets = [SynchronizedSceneDataset(str(folder), split, sensors, annotations, **settings) for split in splits]
+    return [{r["datum_name"]: r for r in dataset[n][0]} for dataset in datasets for n in range(len(dataset))]
+
+
+def assert_same_points(ours, theirs, tolerance):
+    """In any order."""
+    assert len(ours) == len(theirs)
+    assert max(KDTree(ours).query(theirs)[0].max(), KDTree(theirs).query(ours)[0].max()) < tolerance
+
+
+def project(lidar, camera):
+    points = (camera["pose"].inverse() * lidar["pose"]) * lidar["point_cloud"]
+    return (points @ camera["intrinsics"].T)[:, :2] / points[:, 2:], points[:, 2]
+
+
+def test_nuscenes_key_frames(folder, official):
+    sensors = ["lidar_top", "cam_front", "cam_front_left", "radar_front"]
+    found = items(folder / "nuscenes-dgp", sensors)
+    assert [str(item["LIDAR_TOP"]["timestamp"]) for item in found] == list(official["nuscenes"])
+    for item, sample in zip(found, official["nuscenes"].values(), strict=True):
+        for name in ("LIDAR_TOP", "CAM_FRONT", "CAM_FRONT_LEFT"):
+            boxes, theirs = item[name][BOXES], sample["sensors"][name]
+            assert [box.attributes["token"] for box in boxes] == list(theirs["corners"])
+            assert list(boxes.class_names) == theirs["classes"]
+            for box in boxes:
+                assert_same_points(box.corners, theirs["corners"][box.attributes["token"]], 1e-5)
+        for name in ("CAM_FRONT", "CAM_FRONT_LEFT"):
+            camera, theirs = item[name], sample["sensors"][name]
+            assert np.array_equal(camera["rgb"], Image.open(theirs["path"]))
+            assert_allclose(camera["intrinsics"], theirs["matrix"], atol=1e-4)
+            pixels, depths = project(item["LIDAR_TOP"], camera)
+            seen = (depths > 1) & ((pixels > 1) & (pixels < np.subtract(camera["rgb"].size, 1))).all(axis=1)
+            assert seen.sum() > 50
+            assert_allclose(pixels[seen], theirs["pixels"], atol=0.05)
+            assert_allclose(depths[seen], theirs["depths"], atol=1e-3)
+        radar, returns = item["RADAR_FRONT"], np.array(sample["sensors"]["RADAR_FRONT"]["returns"])
+        assert np.array_equal(radar["point_cloud"], returns[:, :3])
+        assert np.array_equal(radar["velocity"][:, :2], returns[:, 8:10])
+        assert np.array_equal(radar["channels"]["RCS_DBSM"], returns[:, 5])
+
+
+def test_nuscenes_ten_sweeps(folder, official):
+    found = items(folder / "nuscenes-dgp", ["lidar_top", "cam_front"], accumulation_context={"lidar_top": (9, 0)})
+    assert len(found) == 4  # A scene's first key frame has no sweeps before it.
+    for lidar in (item["LIDAR_TOP"] for item in found):
+        theirs = np.array(official["nuscenes"][str(lidar["timestamp"])]["ten_sweeps"])
+        assert_same_points(np.column_stack([lidar["point_cloud"], lidar["extra_channels"][:, 0]]), theirs, 1e-4)
+
+
+def test_nuscenes_lidarseg(folder, official):
+    scenebeam("index", folder / "nuscenes-dgp", "-o", folder / "index")
+    found = rows(folder / "index", "semantic_segmentation_3d", "epoch_us(timestamp) as time, classes")
+    assert len(found) == 6
+    for row in found:
+        names = official["nuscenes"][str(row["time"])]["point_classes"]
+        assert {item["class_name"]: item["points"] for item in row["classes"]} == {n: names.count(n) for n in names}
+
+
+def test_argoverse_2(folder, official):
+    found = items(folder / "av2-dgp", ["lidar", *AV2_CAMERAS], splits=["val"])
+    for item, theirs in zip(found, official["av2"], strict=True):
+        lidar = item["LIDAR"]
+        channels = [lidar["channels"][name] for name in ("X", "Y", "Z", "INTENSITY", "RING", "OFFSET_NS")]
+        assert np.array_equal(np.column_stack(channels), theirs["points"])
+        assert_allclose(lidar["pose"].matrix, theirs["pose"], atol=1e-9)
+        assert list(lidar[BOXES].class_names) == theirs["classes"]
+        assert [box.num_points for box in lidar[BOXES]] == theirs["counts"]
+        for box, corners in zip(lidar[BOXES], theirs["corners"], strict=True):
+            assert_same_points(box.corners, corners, 1e-5)
+        for name, camera in theirs["cameras"].items():
+            assert item[name]["timestamp"] == int(Path(camera["path"]).stem) // 1000
+            assert np.array_equal(item[name]["rgb"], Image.open(camera["path"]))
+            assert len(camera["pixels"]) > 20
+            assert_allclose(project(lidar, item[name])[0][camera["seen"]], camera["pixels"], atol=0.05)
+
+
+@pytest.mark.parametrize("name", ["nuscenes-dgp", "av2-dgp"])
+def test_the_audit_finds_nothing(folder, name):
+    assert "No errors or warnings" in scenebeam("audit", folder / name, "-o", folder / f"{name}-audit").out
