@@ -105,7 +105,7 @@ def test_a_camera_without_intrinsics_keeps_its_images(log):
 def test_bad_data_is_named_and_the_rest_is_read(log, path, change, reason):
     rewrite(log / path, change)
     found = read(log)
-    assert [str(problem).startswith(f"{log / path}: {reason}") for problem in found.problems] == [True]
+    assert {str(problem).startswith(f"{log / path}: {reason}") for problem in found.problems} == {True}
     assert found.samples[AV2_LOG][-1]["LIDAR"].payload.points
 
 

@@ -208,7 +208,7 @@ def test_argoverse_2_sweeps_and_cameras(tmp_path):
             blank.save(log / f"sensors/cameras/{name}/{sweep['assumed_camera_timestamp_ns']}.jpg")
     scenebeam("convert", log, "-o", tmp_path / "dgp", "--on-error", "skip")
     dataset = SynchronizedSceneDataset(str(tmp_path / "dgp"), "val", ["lidar", *cameras], [BOXES])
-    mounts = {name: Pose(*pose["xyz"], *pose["wxyz"]) for name, pose in theirs["ego_from_sensor"].items()}
+    calibrations = read(log).outlines[LOG].moments[0].calibrations
     assert len(dataset) == len(theirs["sweeps"])
 
     def seen(pixels, depths, size):
@@ -225,10 +225,9 @@ def test_argoverse_2_sweeps_and_cameras(tmp_path):
             assert_allclose(np.array(ours.sizes)[[1, 0, 2]], box["length_width_height"], atol=1e-6)
             assert ours.attributes["track_uuid"] == box["track"]
             assert points_in(ours, points) == ours.num_points == box["points_in_box"]
-        calibrations = read(log).outlines[LOG].moments[0].calibrations if position == 0 else calibrations
         for name, pose in sweep.get("city_from_sensor", {}).items():
             assert_pose(Pose(*of_pose(lidar["pose"])) @ calibrations[name].extrinsics, *pose.values())
-        for name in mounts:
+        for name in theirs["ego_from_sensor"]:
             for ours, box in zip(lidar[BOXES], sweep.get(f"boxes_{name}", ()), strict=False):
                 assert_pose(
                     calibrations[name].extrinsics.inverse() @ Pose(*of_pose(ours.pose)), box["centre"], box["wxyz"]
