@@ -12,7 +12,7 @@ from importlib import import_module
 from ..core.errors import ScenebeamError, UsageError
 from .arguments import Parser
 
-COMMANDS = ("demo", "show", "stats", "index", "export", "audit", "query", "verify", "waymo")
+COMMANDS = ("demo", "convert", "show", "stats", "index", "export", "audit", "query", "verify", "waymo")
 INTERRUPTED = 128 + signal.SIGINT
 
 _ABOUT = "Statistics, indices, audits and exports of driving datasets in DGP format, on one machine or a cluster."
