@@ -5,9 +5,11 @@ import io
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import duckdb
 
@@ -19,6 +21,8 @@ from ..storage.clients.served import SCHEME, ServedFile, ServedFiles
 from ..work.ledger import count
 from ..work.manifest import File
 from .listed import open_output, parquet_tables, read_listed_range
+
+T = TypeVar("T")
 
 _ROWS_SHOWN = 100
 _SUFFIXES = (".parquet", ".csv")
@@ -32,8 +36,8 @@ _NUMBER_TYPES = re.compile(r"u?(tiny|small|big|huge)int|u?integer|float|double|d
 
 def show(out: str, sql: str, width: int) -> str:
     """The result as a table to print. It says so if it leaves out rows or columns."""
-    with _Tables(out).running(sql) as result, contextlib.redirect_stdout(io.StringIO()) as text:
-        result.show(max_rows=_ROWS_SHOWN, max_width=width)
+    with contextlib.redirect_stdout(io.StringIO()) as text:
+        _Tables(out).run(sql, lambda result: result.show(max_rows=_ROWS_SHOWN, max_width=width))
     return text.getvalue().rstrip("\n")
 
 
@@ -48,10 +52,12 @@ def save(out: str, sql: str, target: str) -> str:
         raise UsageError(f"{url} would become part of the output that is queried; write it elsewhere")
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, f"result{suffix}")
-        with tables.running(sql) as result:
-            rows = _spreadsheet_safe(result) if suffix == ".csv" else result
-            rows.create_view("the result")
-            written = tables.database.execute(f'copy "the result" to {sql_text(str(path))}').fetchall()[0][0]
+
+        def write(result: duckdb.DuckDBPyRelation) -> int:
+            tables.database.register("the result", _spreadsheet_safe(result) if suffix == ".csv" else result)
+            return tables.database.execute(f'copy "the result" to {sql_text(str(path))}').fetchall()[0][0]
+
+        written = tables.run(sql, write)
         with path.open("rb") as file, storage.Draft(urls.parent(url)) as draft:
             shutil.copyfileobj(file, draft)
             draft.publish(url)
@@ -87,22 +93,22 @@ class _Tables:
         path = urls.relative(url, self._out)
         return path.rpartition("/")[0] in self._tables or any(file.path == path for file in self._manifest.files)
 
-    @contextlib.contextmanager
-    def running(self, sql: str) -> Iterator[duckdb.DuckDBPyRelation]:
-        """The rows are computed only as they are used, so errors are explained until the end of the block."""
-        with tempfile.TemporaryDirectory() as spill, duckdb.connect(config={**_SETTINGS}) as self.database:
+    def run(self, sql: str, use: Callable[[duckdb.DuckDBPyRelation], T]) -> T:
+        """`use` computes the rows. That has a thread of its own, as DuckDB ignores Ctrl-C until a task ends."""
+        with (
+            tempfile.TemporaryDirectory() as spill,
+            duckdb.connect(config={**_SETTINGS, "temp_directory": spill}) as self.database,
+            ThreadPoolExecutor(1) as thread,
+        ):
+            work = thread.submit(lambda: use(self._result(sql)))
             try:
-                self.database.execute(f"set temp_directory = {sql_text(spill)}")
-                self.database.execute("set enable_progress_bar = false; set timezone = 'UTC'")
-                self.database.register_filesystem(self._files)
-                self._create_views(sql)
-                yield self._result(sql)
+                return work.result()
             except duckdb.Error as error:
                 raise self._files.failure or self._explained(error) from error
-            except RuntimeError as error:
-                if isinstance(error.__cause__, KeyboardInterrupt):
-                    raise KeyboardInterrupt from None
-                raise
+            finally:
+                while not work.done():
+                    self.database.interrupt()
+                    wait([work], timeout=0.1)
 
     def _create_views(self, sql: str) -> None:
         """Each costs requests, so there are only those that the query names, or all for one such as `show tables`."""
@@ -114,6 +120,9 @@ class _Tables:
     def _result(self, sql: str) -> duckdb.DuckDBPyRelation:
         if any(statement.type == duckdb.StatementType.LOAD for statement in self.database.extract_statements(sql)):
             raise UsageError("a query does not install or load DuckDB's extensions")
+        self.database.execute("set enable_progress_bar = false; set timezone = 'UTC'")
+        self.database.register_filesystem(self._files)
+        self._create_views(sql)
         result = self.database.sql(sql)
         if result is None:
             raise UsageError(f"the query gives no rows; try `select * from {next(iter(self._tables))}`")

@@ -1,6 +1,8 @@
 import csv
 import re
 import shutil
+import signal
+import threading
 import zipfile
 
 import duckdb
@@ -11,6 +13,7 @@ from hypothesis import strategies as st
 
 from scenebeam.core import storage
 from scenebeam.core.spreadsheets import escaped, escaped_sql, sql_text, unescaped_sql
+from scenebeam.core.tables import query
 from support.jobs import rows, scenebeam, snapshot
 from support.stored import FOLDER
 
@@ -37,8 +40,7 @@ def test_it_prints_a_table(stored, boxes):
     cells = [line.replace("│", " ").split() for line in lines]
     assert all([str(value) for value in row.values()] in cells for row in boxes)
     assert "point_clouds" in scenebeam("query", stored / "tables", "show tables").out
-    assert "2464" not in (shown := scenebeam("query", stored / "tables", "from range(5000)").out)
-    assert "5000 rows" in shown
+    assert re.search(r"5000 rows\s+\(100 shown\)", scenebeam("query", stored / "tables", "from range(5000)").out)
 
 
 def test_it_reads_and_writes_through_our_storage_and_only_what_the_manifest_lists(stored, boxes, tmp_path):
@@ -55,6 +57,12 @@ def test_an_audits_tables(stored, tmp_path):
     scenebeam("query", stored / "audit", "from occurrences", "-o", tmp_path / "occurrences/all.parquet")
     found = pq.ParquetFile(next(stored.glob("audit/occurrences/*"))).read()
     assert [row["scene"] for row in rows(tmp_path, "occurrences")] == found["scene"].to_pylist() != []
+
+
+def test_a_pivot_which_duckdb_runs_as_several_statements(stored, boxes, tmp_path):
+    sql = "pivot bounding_box_3d on sample using count(*) group by scene"
+    scenebeam("query", stored / "tables", sql, "-o", tmp_path / "a.csv")
+    assert (tmp_path / "a.csv").read_text() == f"scene,0,1\nscene_000,{boxes[0]['boxes']},{boxes[1]['boxes']}\n"
 
 
 def test_text_in_a_csv_is_never_a_formula(stored, tmp_path):
@@ -102,6 +110,16 @@ def test_a_query_that_fails_leaves_the_earlier_file(stored, tmp_path):
     (tmp_path / "a.csv").write_text("earlier")
     scenebeam("query", stored / "tables", "select scene::int from samples", "-o", tmp_path / "a.csv", expect=2)
     assert snapshot(tmp_path) == {"a.csv": b"earlier"}
+
+
+def test_ctrl_c_stops_a_long_query(stored, tmp_path, monkeypatch, request):
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
+    ctrl_c = threading.Timer(0.1, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT))
+    monkeypatch.setattr(query, "_spreadsheet_safe", lambda result: ctrl_c.start() or result)
+    sql = "select count(*) from range(5000000000) where range % 7 = 1"
+    scenebeam("query", stored / "tables", sql, "-o", tmp_path / "a.csv", expect=130)
+    assert snapshot(tmp_path) == {}
 
 
 @pytest.mark.parametrize(("harm", "words"), [(None, "newer run"), (b"", "differs"), (b"\0", "verify")])
