@@ -49,7 +49,7 @@ def source(folder):
 def seen(folder, source):
     if not PYTHON.exists():
         pytest.skip("needs `make test-readers`")
-    lines = [line.format(out="scenebeam-demo") for line, _ in STEPS if "/shards" in line]
+    lines = [line.format(out="scenebeam-demo") for line in STEPS if "/shards" in line]
     lines += re.findall(r"^scenebeam (export .*)", PAGE.read_text().replace("\\\n", ""), re.MULTILINE)
     lines += ["export scenebeam-demo/dataset -o every_kind --format tfrecord"]
     lines += [f"export scenebeam-demo/dataset -o parquet_{layout} --layout {layout}" for layout in LAYOUTS]
