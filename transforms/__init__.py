@@ -13,6 +13,7 @@ from ..core.work.claim import Status
 from ..core.work.run import Run
 from .audit import AuditScenes
 from .autolabels import WriteAutolabels
+from .dgp import WriteDgp
 from .scenes import ListScenes, ReadSamples, ReadTable
 from .stats import ComputeStatistics, WriteStatistics
 from .tables import WriteRecords, WriteTables
@@ -38,6 +39,7 @@ __all__ = [
     "Source",
     "Status",
     "WriteAutolabels",
+    "WriteDgp",
     "WriteOccupancySubmission",
     "WriteRecords",
     "WriteStatistics",

@@ -1,15 +1,17 @@
 """ADAPTER: all that leans on how Beam builds a graph, to make that quicker. Nothing of Beam's is patched."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias, TypeVar, cast
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.pvalue import AsList, PValue
+from apache_beam.typehints.decorators import IOTypeHints
 
 _Options = TypeVar("_Options", bound=PipelineOptions)
 
-PCollection: TypeAlias = Any
-"""Beam's `|` is annotated as giving nothing that `|` takes. Element types are declared with Beam's own hints."""
+PCollection: TypeAlias = PValue
+"""What Beam's `|` is annotated as giving. The types of elements are declared with Beam's own hints."""
 
 
 class _Call(beam.DoFn):
@@ -23,8 +25,8 @@ class _Call(beam.DoFn):
         """Beam reads the signature of every method that this lists, eight times for each step, to look for state."""
         return ["process"]
 
-    def default_type_hints(self) -> beam.typehints.decorators.IOTypeHints:
-        return beam.typehints.decorators.IOTypeHints.empty()
+    def default_type_hints(self) -> IOTypeHints:
+        return IOTypeHints.empty()
 
     def infer_output_type(self, input_type: object) -> object:
         return beam.typehints.Any
@@ -35,30 +37,15 @@ def FlatMap(call: Callable[..., Iterable[object]], *args: object) -> beam.ParDo:
     return beam.ParDo(_Call(call), *args)
 
 
-class MergeFn(beam.CombineFn):
-    """Combines any values that have `absorb`. `empty` makes the one that changes nothing."""
-
-    def __init__(self, empty: Callable[[], Any]) -> None:
-        self._empty = empty
-
-    def create_accumulator(self, *_: object, **__: object) -> Any:
-        return self._empty()
-
-    def add_input(self, mutable_accumulator: Any, element: Any, *_: object, **__: object) -> Any:
-        return mutable_accumulator.absorb([element])
-
-    def merge_accumulators(self, accumulators: Iterable[Any], *_: object, **__: object) -> Any:
-        return self._empty().absorb(accumulators)
-
-    def extract_output(self, accumulator: Any, *_: object, **__: object) -> Any:
-        return accumulator
+def as_side_input(collection: PCollection) -> AsList:
+    return AsList(cast(beam.PCollection, collection))
 
 
 class RememberingOptions(PipelineOptions):
     """Beam asks for several views of its options for each step, and would build a parser for every one."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(self, flags: Sequence[str] | None = None, **options: object) -> None:
+        super().__init__(flags, **options)
         vars(self)["_views"] = {}
 
     def view_as(self, cls: type[_Options]) -> _Options:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import cast
 
 import apache_beam as beam
 import msgspec
@@ -125,7 +126,8 @@ class ReadTable(OverScenes):
         rows = self._selected(input_or_inputs) | "Read" >> read
         if not self._as_rows:
             return rows
-        row_type = RowTypeConstraint.from_fields([(field.name, _row_type(field.type)) for field in self._table.schema])
+        fields = [(field.name, cast(type, _row_type(field.type))) for field in self._table.schema]
+        row_type = RowTypeConstraint.from_fields(fields)
         return rows | "As rows" >> beam.Map(lambda row: beam.Row(**row)).with_output_types(row_type)
 
 

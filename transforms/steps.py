@@ -5,14 +5,13 @@ from contextlib import contextmanager, suppress
 from typing import Protocol, Self
 
 import apache_beam as beam
-from apache_beam.pvalue import AsList
 
 from ..core.errors import RunError, ScenebeamError
 from ..core.work.claim import blaming_newer_run, record_status
 from ..core.work.failure import JobFailed
 from ..core.work.pool import map_in_processes
 from ..core.work.run import Run
-from .adapter import FlatMap, MergeFn, PCollection
+from .adapter import FlatMap, PCollection, as_side_input
 
 
 @contextmanager
@@ -80,6 +79,23 @@ class Collected(list[object]):
         return self
 
 
+class _Merge(beam.CombineFn):
+    def __init__(self, empty: Callable[[], Mergeable]) -> None:
+        self._empty = empty
+
+    def create_accumulator(self, *_: object, **__: object) -> Mergeable:
+        return self._empty()
+
+    def add_input(self, mutable_accumulator: Mergeable, element: Mergeable, *_: object, **__: object) -> Mergeable:
+        return mutable_accumulator.absorb([element])
+
+    def merge_accumulators(self, accumulators: Iterable[Mergeable], *_: object, **__: object) -> Mergeable:
+        return self._empty().absorb(accumulators)
+
+    def extract_output(self, accumulator: Mergeable, *_: object, **__: object) -> Mergeable:
+        return accumulator
+
+
 class Gather(beam.PTransform):
     """One or several collections in, one element out: a list of their elements, or the sum of values that merge.
 
@@ -102,15 +118,18 @@ class Gather(beam.PTransform):
     def expand(self, input_or_inputs: PCollection | tuple[PCollection, ...]) -> PCollection:
         empty, of = self._empty, self._of
         collections = input_or_inputs if isinstance(input_or_inputs, tuple) else (input_or_inputs,)
-        keyed = [
-            collection | f"Key {number}" >> FlatMap(lambda element: [(0, value) for value in of(element)])
-            for number, collection in enumerate(collections)
-        ]
+
+        def key() -> beam.PTransform:
+            """The type gives `Flatten` the same coder on both sides, which Flink needs."""
+            step = FlatMap(lambda element: [(0, value) for value in of(element)])
+            return step.with_output_types(tuple[int, beam.typehints.Any])
+
+        keyed = [collection | f"Key {number}" >> key() for number, collection in enumerate(collections)]
         joined = keyed[0] if len(keyed) == 1 else tuple(keyed) | beam.Flatten()
-        merged = joined | "Merge" >> beam.CombinePerKey(MergeFn(empty))
+        merged = joined | "Merge" >> beam.CombinePerKey(_Merge(empty))
         if not self._even_if_empty:
             return merged | "Value" >> FlatMap(lambda pair: [pair[1]])
-        value = FlatMap(lambda _, pairs: [pairs[0][1] if pairs else empty()], AsList(merged))
+        value = FlatMap(lambda _, pairs: [pairs[0][1] if pairs else empty()], as_side_input(merged))
         return collections[0].pipeline | beam.Impulse() | "Value" >> value
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic, Protocol, TypeVar, cast
 
 import msgspec
 
@@ -149,6 +149,12 @@ class Work(msgspec.Struct, Generic[R, In, Part, Result], kw_only=True):
 
     def prepare(self, run: Run) -> None:
         """Stages what all units read. It runs once OUT is claimed, before any unit, and again on a retry."""
+
+    def read_part(self, stored: msgspec.Raw) -> Part:
+        return cast(Part, msgspec.json.decode(stored, type=self.part_type))
+
+    def read_result(self, stored: msgspec.Raw) -> Result:
+        return cast(Result, msgspec.json.decode(stored, type=self.result_type))
 
 
 class Job(Protocol[R, In, Part, Result]):

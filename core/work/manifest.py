@@ -1,7 +1,7 @@
 """`manifest.json`, which says what an output is and which files make it up, and the layout of an OUT around it."""
 
 import hashlib
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -52,8 +52,8 @@ class Manifest(msgspec.Struct, kw_only=True):
     generator: str
     job: str
     source: str
-    settings: dict[str, Any]
-    binding: dict[str, Any]
+    settings: dict[str, object]
+    binding: dict[str, object]
     inputs: list[str]
     files: list[File]
 
@@ -61,7 +61,7 @@ class Manifest(msgspec.Struct, kw_only=True):
         return [file for file in self.files if file.path.startswith(f"{table}/{split + '-' if split else ''}")]
 
 
-def pretty_json(value: Any) -> bytes:
+def pretty_json(value: object) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n"
 
 

@@ -6,7 +6,7 @@ to delete. Neither is under `_work/`, which its owner may delete.
 
 import posixpath
 from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import msgspec
 
@@ -28,12 +28,12 @@ class Journal(msgspec.Struct, kw_only=True, omit_defaults=True):
     note: str
     format_version: int = 1
     run: str = ""
-    binding: dict[str, Any] = {}
+    binding: dict[str, object] = {}
     paths: list[str]
     hashes: dict[str, str] = {}
 
     @classmethod
-    def of(cls, run_id: str, binding: dict[str, Any], paths: list[str], hashes: dict[str, str]) -> Self:
+    def of(cls, run_id: str, binding: dict[str, object], paths: list[str], hashes: dict[str, str]) -> Self:
         note = "A commit is under way or was killed. Run the job again to finish it."
         return cls(note=note, format_version=FORMAT_VERSION, run=run_id, binding=binding, paths=paths, hashes=hashes)
 

@@ -66,7 +66,7 @@ class Done(msgspec.Struct, Generic[In_co]):
 
     def results(self, work: Work[R, In, Part, Result]) -> list[Result]:
         """Its one result, or none if it is a piece."""
-        return [] if self.is_piece else [msgspec.json.decode(self.receipt.result, type=work.result_type)]
+        return [] if self.is_piece else [work.read_result(self.receipt.result)]
 
 
 def _path(unit: Unit[Input], fingerprint: str) -> str:
@@ -162,9 +162,7 @@ def join_pieces(
     unit, fingerprint = joined_unit(pieces)
 
     def step(space: Workspace) -> Result:
-        return work.join(
-            unit, [msgspec.json.decode(done.receipt.result, type=work.part_type) for done in pieces], space
-        )
+        return work.join(unit, [work.read_part(done.receipt.result) for done in pieces], space)
 
     yield _do(unit, fingerprint, work.spec().shard_size, run, format_, step)
     for done in pieces:

@@ -12,7 +12,7 @@ from .. import arguments
 if TYPE_CHECKING:
     from ...core.dgp.selection import Selection, Source
     from ...core.waymo.dgp_options import DgpOptions
-    from ...core.waymo.jobs.score import KeypointScoreJob, OccupancyScoreJob
+    from ...core.waymo.jobs.score import ScoreJob
     from ...core.waymo.metadata import Challenge
 
 _ABOUT = "Writes, checks and scores submissions to Waymo's occupancy-flow and pose-estimation challenges."
@@ -183,7 +183,7 @@ def _check(args: argparse.Namespace) -> None:
         print("Its ids were not compared with Waymo's list; --scenario-ids does that.")
 
 
-def _score_job(args: argparse.Namespace) -> "OccupancyScoreJob | KeypointScoreJob":
+def _score_job(args: argparse.Namespace) -> "ScoreJob":
     from ...core.waymo.check import challenge_in
     from ...core.waymo.jobs.choice import people_feed, scenario_feed
     from ...core.waymo.jobs.score import KeypointScoreJob, OccupancyScoreJob

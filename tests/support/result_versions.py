@@ -42,6 +42,7 @@ COMMANDS = {
         "export {inputs}/dataset --layout samples --accumulation-context lidar:1:0 --generate-depth-from-datum lidar",
         "export {inputs}/flawed --layout frames --format tfrecord --on-error skip",
     ],
+    "DgpWork": ["export {inputs}/flawed --format dgp --on-error skip --unit-size 1"],
     "AuditWork": ["audit {inputs}/flawed --fail-on never --unit-size 1"],
     "OccupancyJob": [f"waymo occupancy {{inputs}}/drive --from constant-velocity {_ENTRY}"],
     "KeypointsJob": [f"waymo keypoints {{inputs}}/dataset --from labels {_ENTRY}"],

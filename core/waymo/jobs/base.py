@@ -8,7 +8,7 @@ import msgspec
 
 from ...dgp.selection import require_known
 from ...errors import DataError
-from ...work.job import Input, Ref, Unit, Work
+from ...work.job import Input, InputSource, Ref, Unit, Work
 from ...work.ledger import Ledger, Verdict
 from ...work.receipts import Done
 from ...work.run import Run
@@ -32,7 +32,7 @@ class FedJob(Work[Ref, Input, T, T], Generic[F, T], kw_only=True):
     feed: F
 
     @property
-    def inputs(self) -> F:
+    def inputs(self) -> InputSource[Ref]:
         return self.feed
 
     @property
@@ -63,7 +63,7 @@ class FedJob(Work[Ref, Input, T, T], Generic[F, T], kw_only=True):
 
     def merged_notes(self, notes: Iterable[Notes]) -> Notes:
         """Only now are all class names known, so this is where a misspelt one in a map is refused."""
-        whole = Notes.merged(notes)
+        whole = Notes().absorb(notes)
         if whole.classes and isinstance(self.feed, Scenes):
             require_known("class", [*self.feed.options.class_map, *self.feed.options.joint_map], whole.classes)
         return whole

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import msgspec
 
@@ -34,13 +34,11 @@ class Notes(msgspec.Struct):
     classes: dict[str, str] = {}
     unwanted: int = 0
 
-    @classmethod
-    def merged(cls, notes: Iterable["Notes"]) -> "Notes":
-        whole = cls()
-        for part in notes:
-            whole.note_classes(part.classes)
-            whole.unwanted += part.unwanted
-        return whole
+    def absorb(self, others: Iterable["Notes"]) -> Self:
+        for other in others:
+            self.note_classes(other.classes)
+            self.unwanted += other.unwanted
+        return self
 
     def note_classes(self, classes: dict[str, str]) -> None:
         for name, use in classes.items():
