@@ -47,7 +47,7 @@ class SceneInput(Input, frozen=True, kw_only=True):
 
     def identity(self) -> object:
         """A scene that another version of the dataset JSON lists is the same scene."""
-        return self.splits, repr(replace(self.ref, listed_from=None))
+        return self.splits, replace(self.ref, listed_from=None)
 
 
 SceneUnit = Unit[SceneInput]

@@ -1,15 +1,16 @@
 """Which samples of a scene are taken, and which may not even be drawn on."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-import msgspec
 import numpy as np
 
 from ..errors import UsageError
 
 
-class Positions(msgspec.Struct, frozen=True, array_like=True):
+@dataclass(frozen=True, slots=True)
+class Positions:
     """A set of sample positions, as a bit for each, so that ten million of them take about a megabyte."""
 
     bits: bytes = b""
@@ -65,7 +66,8 @@ class Stretch(NamedTuple):
     positions: list[int]
 
 
-class Choice(msgspec.Struct, frozen=True, omit_defaults=True):
+@dataclass(frozen=True, slots=True)
+class Choice:
     """By default, every sample. Otherwise those `listed`, if any are, but for the `excluded`, and one in `every`.
 
     A list may divide a scene between splits. Each part then has a choice of its own, in which `elsewhere` has the

@@ -75,4 +75,4 @@ def _under_centres(new: int, stored: int) -> np.ndarray:
 def _is_dense(has_return: np.ndarray) -> bool:
     """Whether most returns have one to their right and one below. How much of the image is sky makes no difference."""
     inner = has_return[:-1, :-1]
-    return 2 * np.count_nonzero(inner & has_return[1:, :-1] & has_return[:-1, 1:]) > np.count_nonzero(inner)
+    return bool(2 * np.count_nonzero(inner & has_return[1:, :-1] & has_return[:-1, 1:]) > np.count_nonzero(inner))

@@ -113,8 +113,8 @@ def run(args: argparse.Namespace) -> int:
     if args.format == "dgp":
         if args.layout or recipe != Recipe() or args.payloads == "reference":
             raise UsageError("--format dgp copies files, so it takes no --layout, --payloads or options for records")
-        job = DgpExportJob(source=source, selection=selection, changes=changes)
-    elif layout == "tables":
+        return launch("export", DgpExportJob(source=source, selection=selection, changes=changes), args)
+    if layout == "tables":
         if changes:
             raise UsageError(f"for {', '.join(changes.binding())}, use --layout samples or frames, or --format dgp")
         if args.format != "parquet":
@@ -123,17 +123,17 @@ def run(args: argparse.Namespace) -> int:
             raise UsageError(
                 "context, accumulation, generated depth and the other record options need --layout samples"
             )
-        job = TablesExportJob(source=source, selection=selection, payloads=args.payloads, shard_size=size)
-    elif args.payloads == "reference":
+        tables = TablesExportJob(source=source, selection=selection, payloads=args.payloads, shard_size=size)
+        return launch("export", tables, args)
+    if args.payloads == "reference":
         raise UsageError(f"--payloads reference needs --layout tables: records of {layout} always hold their data")
-    else:
-        job = RecordsExportJob(
-            source=source,
-            selection=selection,
-            layout=layout,
-            format=args.format,
-            recipe=recipe,
-            shard_size=size,
-            changes=changes,
-        )
+    job = RecordsExportJob(
+        source=source,
+        selection=selection,
+        layout=layout,
+        format=args.format,
+        recipe=recipe,
+        shard_size=size,
+        changes=changes,
+    )
     return launch("export", job, args)

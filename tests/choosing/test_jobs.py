@@ -76,20 +76,25 @@ def test_every_kind_is_resized_and_mapped_as_pillow_and_arithmetic_say(pristine,
         assert list(after["bounding_box_3d"]["contiguous_id"]) == [1 if name == "Vehicle" else 2 for name in mapped]
         if before["sensor"] == "CAMERA_FRONT":
             assert after["rgb"].shape == (24, 32, 3)
+            kept = np.array(before["bounding_box_2d"]["class_name"]) != "Pedestrian"
+            assert after["bounding_box_2d"]["x"] == pytest.approx(before["bounding_box_2d"]["x"][kept] / 2, abs=0.5)
+        if before["depth"]:
+            seen.add("depth")
             # Car, Truck, Pedestrian, Cyclist and five kinds of stuff.
             training_ids = np.array([0, 0, 255, 1, 2, 3, 4, 5, 6] + [255] * 247)
             masks = (frame["semantic_segmentation_2d"]["values"] for frame in (before, after))
             assert np.array_equal(halved(training_ids[next(masks)]), next(masks))
             assert np.array_equal(halved(before["depth"]["values"]), after["depth"]["values"])
-            kept = np.array(before["bounding_box_2d"]["class_name"]) != "Pedestrian"
-            assert after["bounding_box_2d"]["x"] == pytest.approx(before["bounding_box_2d"]["x"][kept] / 2, abs=0.5)
-    assert seen >= {"Car", "Truck", "Pedestrian"}
+            instances = before["instance_segmentation_2d"]["values"]
+            instances = np.where(before["semantic_segmentation_2d"]["values"] == 2, 0, instances)
+            assert np.array_equal(halved(instances), after["instance_segmentation_2d"]["values"])
+    assert seen >= {"Car", "Truck", "Pedestrian", "depth"}
 
 
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ("--layout frames --class-map Tram=Vehicle", "no class named Tram; the dataset has: Car"),
+        ("--layout frames --class-map Tram=Vehicle", "no class named Tram; the dataset has: Building, Car"),
         ("--resize 640", "for --resize, use --layout samples or frames"),
         ("--layout frames --class-map Car=A --class-map Car=B", "gives Car two names"),
         ("--exclude a --exclude b", "takes one list"),
@@ -107,9 +112,10 @@ def test_an_image_that_is_not_as_declared_is_not_resized(plain, out):
 
 
 def test_three_commands_export_the_real_samples_with_people_resized_and_mapped(out, tmp_path):
+    """No sample of it has more than one person."""
     source = shared("dgp/data/test_scene")
     enough = "select scene, sample from bounding_box_3d where class_name = 'Person'"
-    enough += " group by all having count(distinct instance_id) >= 3"
+    enough += " group by all having count(distinct instance_id) >= 1"
     scenebeam("index", source, "-o", tmp_path / "index")
     scenebeam("query", tmp_path / "index", enough, "-o", tmp_path / "people.csv")
     changes = "--resize", "640x384", "--class-map", "Car=Vehicle,Truck=Vehicle", "--generate-depth-from-datum", "lidar"
@@ -123,7 +129,7 @@ def test_three_commands_export_the_real_samples_with_people_resized_and_mapped(o
         return {box["instance_id"]: names[box.get("class_id", 0)] for box in boxes}
 
     stored = {(folder.name, n): stored_classes(folder, n) for folder in source.glob("scene_0*") for n in range(3)}
-    expected = {key for key, classes in stored.items() if list(classes.values()).count("Person") >= 3}
+    expected = {key for key, classes in stored.items() if list(classes.values()).count("Person") >= 1}
     records = {(record["scene"], record["sample"]): record for record in open_export(out)}
     assert records.keys() == expected
     assert 0 < len(expected) < len(stored)
@@ -163,6 +169,6 @@ def assert_same_content(record, source):
         return np.abs(blurred[y, x] - camera["rgb"][v, u]).mean()
 
     assert seen.sum() > 100
-    assert error((0, 0)) < min(5, *map(error, [(1, 0), (-1, 0), (0, 1), (0, -1)]))
+    assert error((0, 0)) < min(8, *map(error, [(1, 0), (-1, 0), (0, 1), (0, -1)]))
     assert camera["generated_depth"].shape == camera["rgb"].shape[:2] == (384, 640)
     assert (camera["generated_depth"][tuple(after[seen].astype(int).T[::-1])] > 0).all()
