@@ -5,6 +5,7 @@ from itertools import product
 from typing import NamedTuple, Self
 
 import numpy as np
+from anyascii import anyascii
 from PIL import Image, ImageDraw, ImageFont
 
 from .lines import Lines, clipped, dashes
@@ -66,8 +67,8 @@ def font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
 
 
 def shortened(text: str, size: int, room: float) -> str:
-    """One line that fits. The middle goes, since long names differ at their ends."""
-    text = whole = " ".join(text.split())
+    """One line that fits. The middle goes, since long names differ at their ends. The font has only ASCII."""
+    text = whole = " ".join(anyascii(text).split())
     kept = min(len(whole), 400)
     while kept > 1 and (len(text) > kept + 3 or font(size).getlength(text) > room):
         kept = kept * 9 // 10

@@ -1,7 +1,7 @@
 """The colours of classes, models and points."""
 
+import zlib
 from collections.abc import Iterable
-from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -23,11 +23,19 @@ KEY_POINT: Colour = 255, 255, 255
 
 
 def class_colours(names: Iterable[str]) -> dict[str, Colour]:
-    """Give the commonest class first: its colour is the least like any of the points'.
+    """Give the commonest class first: it gets the colour that is least like any of the points'. Each other class has
+    the same colour in every picture, unless a commoner one there has taken it.
 
     An ontology's own colours are made for masks: they are often too dark for a line, or all black.
     """
-    return dict(zip(names, cycle(_OF_CLASSES)))
+    chosen: dict[str, Colour] = {}
+    free: list[Colour] = []
+    for name in names:
+        free = free or list(_OF_CLASSES)
+        wanted = zlib.crc32(name.encode(errors="replace")) % len(_OF_CLASSES) if chosen else 0
+        chosen[name] = next(colour for colour in _OF_CLASSES[wanted:] + _OF_CLASSES if colour in free)
+        free.remove(chosen[name])
+    return chosen
 
 
 class Ramp(NamedTuple):

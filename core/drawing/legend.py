@@ -5,6 +5,7 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from anyascii import anyascii
 from PIL import Image, ImageDraw
 
 from .canvas import ALERT, DIM, PAGE, TEXT, Colour, font, shortened
@@ -72,7 +73,7 @@ def legend(subject: Subject, width: int) -> Image.Image:
             placed.append(_Placed(x, row, key, TEXT if key.colours else DIM))
             x += length + _GAP
         row += 1
-    for line in (line for note in subject.notes for line in textwrap.wrap(note, width // 8, max_lines=3)):
+    for line in (line for note in subject.notes for line in textwrap.wrap(anyascii(note), width // 9)):
         placed.append(_Placed(0, row, Key(line, []), ALERT))
         row += 1
     image = Image.new("RGB", (width, row * _LINE), PAGE)

@@ -30,7 +30,7 @@ def tinted(photograph: Image.Image, subject: Subject, frame: Frame) -> Image.Ima
             continue
         values = labels.dense.values
         if values.shape != photograph.size[::-1]:
-            subject.note(f"{subject.scene.path_from_root(labels.url)}: is not of its image's size, and is not drawn")
+            subject.note_file("is not of its image's size, and is not drawn", labels.url)
             continue
         instances = {item.instance_id: subject.colours[labels.ontology.label(item.class_id)] for item in labels.objects}
         if colours := semantic_colours(labels) if key == SEMANTIC_MASK else instances:

@@ -1,7 +1,7 @@
 """The two ways to look at a sample: through one of its cameras, and from above."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -18,8 +18,10 @@ from .subject import Outline, Subject
 
 _UNKNOWN_SIZE = 640, 400
 _CLOSE = np.array([(-18, -22), (18, 14)])  # Metres to the right, and behind.
-_MOST_REACH = 250
-_SMALL = 60
+_MOST_REACH = 300
+_THIN, _THICK = 1, 2
+_NEAR_SCALE = 20  # Pixels for a metre, from which lines are thick.
+_RING_GAP = 56
 _RING = Pen((52, 63, 84), 1)
 _CIRCLE = chain(np.array([(math.sin(a), math.cos(a)) for a in np.linspace(0, math.tau, 121)]))
 
@@ -58,7 +60,7 @@ class CameraView:
             try:
                 return Image.fromarray(file.rgb())
             except DataError as error:
-                self.subject.note(f"{self.subject.scene.path_from_root(error.path)}: {error.reason}")
+                self.subject.note_file(error.reason, error.path)
         return None
 
     def draw(self, window: Window, photograph: Image.Image | None) -> Canvas:
@@ -66,18 +68,14 @@ class CameraView:
         subject = self.subject
         canvas = Canvas(window, photograph and tinted(photograph, subject, self.frame))
         self._draw_points(canvas)
-        solids = [outline._replace(lines=self.see(outline.lines)) for outline in self._in_front(subject.solids)]
-        _draw_outlines(canvas, subject, subject.flats(self.frame), 1)
-        _draw_outlines(canvas, subject, solids, 2)
+        _draw_outlines(canvas, subject, subject.flats(self.frame), lambda lines: lines, lambda _: _THIN)
+        _draw_outlines(canvas, subject, subject.solids, self.see, lambda outline: self._width_of(outline, window))
         return canvas
 
-    def _in_front(self, outlines: list[Outline]) -> list[Outline]:
-        """The farthest first, so that near ones are drawn over them."""
-        if not outlines or not self._from_vehicle:
-            return []
-        ahead, offset = self._from_vehicle.rotation[2], self._from_vehicle.z
-        depths = [float((outline.lines @ ahead).max()) + offset for outline in outlines]
-        return [outlines[n] for n in np.argsort(depths)[::-1] if depths[n] > 0]
+    def _width_of(self, outline: Outline, window: Window) -> float:
+        """Far things get thinner lines, or a row of cars would be one blot."""
+        distance = math.hypot(*outline.lines[0, 0].tolist())
+        return _THICK if self._lens.fx * window.scale > _NEAR_SCALE * distance else _THIN
 
     def _draw_points(self, canvas: Canvas) -> None:
         if self.obstacle or not self._from_vehicle:
@@ -93,8 +91,8 @@ class CameraView:
         image, sensor = self.draw(self.whole(size), self.photograph()).finish(), self.frame.datum.sensor
         tag(image, (6, 6), sensor)
         if self.obstacle and (self.subject.solids or len(self.subject.lidar)):
-            tag(image, (6, size[1] - 28), f"Nothing 3D is drawn: {self.obstacle}", 13, ALERT)
-            self.subject.note(f"Nothing 3D is drawn in {sensor}: {self.obstacle}")
+            tag(image, (6, size[1] - 28), f"No 3D: {self.obstacle}", 13, ALERT)
+            self.subject.note(f"nothing 3D is drawn, since {self.obstacle}", sensor)
         return image
 
 
@@ -103,17 +101,24 @@ def _dot_width(count: int, window: Window) -> float:
     return min(max(math.sqrt(0.05 * math.prod(window.size) / max(count, 1)), 1), 2.5)
 
 
-def _draw_outlines(canvas: Canvas, subject: Subject, outlines: Iterable[Outline], width: float) -> None:
-    """Small things get thinner lines, or a row of far cars would be one blot."""
-    for outline in sorted(outlines, key=lambda outline: outline.model):
-        if not len(outline.lines):
-            continue
-        span = np.ptp(outline.lines, axis=(0, 1)).max() * canvas.window.scale
-        pen = subject.pen(outline, 1 if outline.model or span < _SMALL else width)
-        if outline.is_point:
-            canvas.discs(outline.lines[:, 0], pen.colour, 1.5)
+def _draw_outlines(
+    canvas: Canvas,
+    subject: Subject,
+    outlines: Iterable[Outline],
+    see: Callable[[Lines], Lines],
+    width_of: Callable[[Outline], float],
+) -> None:
+    """All of one pen at once, which is many times faster. Thick lines cover thin ones, and a model's cover both."""
+    alike: dict[tuple[Pen, bool], list[Lines]] = {}
+    for outline in outlines:
+        pen = subject.pen(outline, _THIN if outline.model else width_of(outline))
+        alike.setdefault((pen, outline.is_point), []).append(outline.lines)
+    for pen, are_points in sorted(alike, key=lambda key: (key[0].dashed, key[1], key[0].width)):
+        lines = see(np.concatenate(alike[pen, are_points]))
+        if are_points:
+            canvas.discs(lines[:, 0], pen.colour, 1.5)
         else:
-            canvas.lines(outline.lines, pen)
+            canvas.lines(lines, pen)
 
 
 def draw_ground(subject: Subject, window: Window) -> Canvas:
@@ -133,12 +138,12 @@ def draw_ground(subject: Subject, window: Window) -> Canvas:
 
 def draw_above(subject: Subject, window: Window) -> Canvas:
     canvas = draw_ground(subject, window)
-    _draw_outlines(canvas, subject, (item._replace(lines=from_above(item.lines)) for item in subject.solids), 1.5)
+    _draw_outlines(canvas, subject, subject.solids, from_above, lambda _: 1.5 if window.scale > 5 else _THIN)
     return canvas
 
 
 def _rings(window: Window) -> range:
-    step = 10 if window.extent.max() < 100 else 25 if window.extent.max() < 260 else 50
+    step = next((step for step in (10, 25, 50) if step * window.scale >= _RING_GAP), 100)
     return range(step, _MOST_REACH + 1, step)
 
 
@@ -153,14 +158,11 @@ def whole_above(subject: Subject, size: Size, with_labels: bool = True) -> Windo
 
 
 def _titled_above(subject: Subject, window: Window, title: str) -> Image.Image:
-    size = window.size
     image = draw_above(subject, window).finish()
     for radius in _rings(window):
-        for place in np.array([(radius, 0), (0, -radius)]):
-            x, y = window.pixels(place).tolist()
-            if 40 < y < size[1] and 0 < x < size[0] - 4:
-                ImageDraw.Draw(image).text((x - 3, y - 2), f"{radius} m", DIM, font(11), "rb")
-                break
+        x, y = window.pixels(np.array([radius, 0])).tolist()
+        if x < window.size[0]:
+            ImageDraw.Draw(image).text((x - 3, y - 2), f"{radius} m", DIM, font(11), "rb")
     tag(image, (6, 6), title)
     return image
 

@@ -62,7 +62,7 @@ def _panels(subject: Subject, width: int) -> Image.Image:
 
 
 def _write_title(image: Image.Image, subject: Subject) -> None:
-    facts = [f"sample {subject.sample.position} of 0 to {len(subject.scene) - 1}", ", ".join(subject.scene.ref.splits)]
+    facts = [f"sample {subject.sample.position} of {len(subject.scene)}", ", ".join(subject.scene.ref.splits)]
     if subject.sample.timestamp:
         facts.append(f"{np.datetime_as_string(np.datetime64(subject.sample.timestamp, 'us'), 'ms')}Z")
     name = shortened(subject.scene.ref.name, 20, image.width / 2)

@@ -52,4 +52,4 @@ def show(source: Source, selection: Selection, file: str, scene: str | None = No
     except NoSuchSampleError as error:
         raise UsageError(f"{ref.name} has no such sample: {error}") from error
     storage.write(url, encode(draw_sample(subject), format_))
-    return Shown(ref.name, subject.sample.position, list(subject.notes))
+    return Shown(ref.name, subject.sample.position, subject.notes)

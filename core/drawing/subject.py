@@ -18,7 +18,6 @@ from ..model.labels import Labels
 from ..model.objects import Box2D, Figure, Object
 from ..model.pose import Pose
 from ..model.sample import Datum, Frame, SensorType, distinct_boxes, own_labels
-from ..problems import Problem
 from .canvas import Colour, Pen
 from .colours import KEY_POINT, OF_MODELS, class_colours
 from .lines import Lines, chain, rectangle, wireframe
@@ -45,8 +44,8 @@ class Subject:
 
     def __init__(self, ref: SceneRef, position: int | None, selection: Selection) -> None:
         """Without a `position`, it is the middle sample. Raises `NoSuchSampleError` if there is none."""
-        self.notes: dict[str, None] = {}
-        self.scene = Scene(ref, report=self._note_problem)
+        self._notes: dict[str, dict[str, None]] = {}
+        self.scene = Scene(ref, report=lambda problem: self.note_file(problem.reason, problem.path))
         position = len(self.scene) // 2 if position is None else position
         if not 0 <= position < len(self.scene):
             raise NoSuchSampleError(len(self.scene))
@@ -60,11 +59,16 @@ class Subject:
         if selection.autolabels and not self.models:
             self.note(f"This sample has no autolabels of {', '.join(selection.autolabels)} to draw")
 
-    def note(self, text: str) -> None:
-        self.notes[text] = None
+    def note(self, text: str, about: str | None = None) -> None:
+        self._notes.setdefault(text, {}).update({about: None} if about else {})
 
-    def _note_problem(self, problem: Problem) -> None:
-        self.note(f"{self.scene.path_from_root(problem.path)}: {problem.reason}")
+    def note_file(self, text: str, url: str) -> None:
+        self.note(text, self.scene.path_from_root(url))
+
+    @property
+    def notes(self) -> list[str]:
+        """Each once, after all the sensors or files that it is about."""
+        return [f"{', '.join(about)}: {text}" if about else text for text, about in self._notes.items()]
 
     def frames_of(self, type_: SensorType) -> list[Frame]:
         return [frame for frame in self.frames if frame.datum.type == type_]
@@ -78,7 +82,7 @@ class Subject:
         if mounting is None:
             pose = Pose() if datum is leading else leading.pose and datum.pose and leading.pose.inverse() @ datum.pose
         if pose is None or not pose.is_finite:
-            self.note(f"{datum.sensor} has no usable pose or extrinsics, so it cannot be placed among the others")
+            self.note("cannot be placed without a usable pose or extrinsics", datum.sensor)
             return None
         return _LOOKING_AHEAD @ pose if is_camera_frame else pose
 
@@ -96,7 +100,7 @@ class Subject:
             if not isinstance(cloud := frame.payload, Cloud):
                 continue
             if not cloud.channels.keys() >= set(XYZ):
-                self.note(f"{frame.datum.sensor} has no X, Y and Z to draw")
+                self.note("has no X, Y and Z to draw", frame.datum.sensor)
             elif pose := self.place(frame.datum):
                 clouds.append(pose.apply(cloud.stack()))
         points = np.concatenate(clouds)
@@ -118,7 +122,7 @@ class Subject:
             placed = {sensor: self.place(datum) for sensor, datum in poses.items()}
             for frame, labels, item, lines in listed:
                 if not np.isfinite(lines).all():
-                    self.note(f"{self.scene.path_from_root(labels.url)}: what is not finite is not drawn")
+                    self.note_file("what is not finite is not drawn", labels.url)
                 elif pose := placed[frame.datum.sensor]:
                     found.append(_outline(pose.apply(lines), item, labels))
         return found

@@ -118,7 +118,7 @@ def heat_map(cells: Tally, boxes: int) -> HeatMap | None:
         width = CELL * len(lefts)
         paths[level] += f"M{-(lefts[-1] + 1) * CELL} {-(ahead + 1) * CELL}h{width}v{CELL}h-{width}z"
     farthest = CELL * max((max(abs(ahead + 0.5), abs(left + 0.5)) + 0.5 for _, ahead, left in places), default=1)
-    step = 25 if farthest <= 100 else 50
+    step = 25 if farthest <= 100 else 50 if farthest <= 200 else 100
     reach, drawn = step * math.ceil(farthest / step), sum(cells.values())
     return HeatMap(paths, peak, reach, range(step, reach + 1, step), drawn, boxes - drawn)
 

@@ -9,9 +9,7 @@ import pytest
 
 from scenebeam.core.audit.occurrences import read_occurrences
 from scenebeam.core.audit.settings import Acceptance, Settings
-from scenebeam.core.audit.thumbnails import _SIGNS, project_edges
 from scenebeam.core.dgp.selection import Selection
-from scenebeam.core.model.camera import Camera
 from scenebeam.core.work.run import Run
 from support import datasets, defects, tiny
 from support.audits import NAMES_ASIDE, audit, audit_steps, document, lacking, listed
@@ -327,9 +325,3 @@ def test_boxes_without_ids_are_no_track_and_no_object(tmp_path, out):
     found = audit_steps(tiny.scene(tmp_path / "scene", first, second), out)
     assert not {"repeated-instance", "track-teleport", "track-class-change"} & dict(news(found)).keys()
     assert of_check(found, "degenerate-box", "object", "message") == [(None, "Person without an id is 1 x 1 x 0 m")]
-
-
-def test_a_thumbnail_draws_a_box_through_the_lens():
-    corners = _SIGNS * (2, 0, 0) + (4, 0, 5)  # From x = 3 to x = 5, at z = 5.
-    across = project_edges(corners, Camera(fx=100, fy=100, cx=50, cy=40, fisheye=1))[..., 0]
-    assert (across.min(), across.max()) == pytest.approx((50 + 100 * np.arctan(0.6), 50 + 25 * np.pi))

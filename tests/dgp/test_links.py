@@ -1,10 +1,14 @@
 """A link is a path: it may not lead out of the dataset, whichever file it stands for."""
 
+import base64
 import hashlib
+import io
 import re
 import shlex
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from scenebeam.core.datasets import SynchronizedSceneDataset
 from scenebeam.core.dgp.inputs import SceneSource
@@ -105,15 +109,18 @@ def test_nor_is_an_index(plain, tmp_path, name):
 
 
 def test_an_audit_draws_no_private_picture(plain, tmp_path, out):
-    image = nth_file(plain, "rgb/CAMERA_FRONT")
+    image = nth_file(plain, "rgb/CAMERA_FRONT", 2)  # The middle one, which the report draws.
+    Image.new("RGB", Image.open(image).size, (0, 255, 0)).save(image)
     move_and_link(image, tmp_path / "private/photo")
-    with editing(nth_file(plain, "bounding_box_2d/CAMERA_FRONT")) as labels:
+    with editing(nth_file(plain, "bounding_box_2d/CAMERA_FRONT", 2)) as labels:
         labels["annotations"].append({"class_id": 0, "box": {"x": 60, "y": 5, "w": 50, "h": 9}})
     scenebeam("audit", plain / "scene_000", "-o", out, expect=1)
     page = snapshot(out)["report.html"]
     assert b"outside-path" in page
     assert b"box-outside-image" in page
-    assert b"data:image/jpeg" not in page
+    [whole_sample] = re.findall(rb'data:image/jpeg;base64,([^"]+)', page)
+    pixels = np.array(Image.open(io.BytesIO(base64.b64decode(whole_sample))), int)
+    assert (np.abs(pixels - (0, 255, 0)).max(axis=2) < 30).sum() == 0
 
 
 def test_the_dataset_classes_refuse_it_too(plain, tmp_path):

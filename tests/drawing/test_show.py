@@ -1,5 +1,7 @@
 """`scenebeam show`, and the geometry under it."""
 
+import re
+
 import cv2
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ from PIL import Image
 
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.dgp.source import find_scenes
-from scenebeam.core.drawing.canvas import Canvas, Pen, Window
+from scenebeam.core.drawing.canvas import Canvas, Pen, Window, shortened
 from scenebeam.core.drawing.lines import through_lens
 from scenebeam.core.drawing.panels import CameraView, draw_above
 from scenebeam.core.drawing.sheet import draw_sample
@@ -82,10 +84,15 @@ def test_what_cannot_be_drawn_is_said(plain):
     subject = subject_of(plain)
     draw_sample(subject, 600)
     notes = "\n".join(subject.notes)
-    assert "Nothing 3D is drawn in CAMERA_LEFT: the lens model Parallel Domain fisheye" in notes
+    assert "CAMERA_LEFT: nothing 3D is drawn, since the lens model Parallel Domain fisheye" in notes
     assert f"{defects.image(plain).name}: is empty" in notes
     assert "what is not finite is not drawn" in notes
     assert "leaves out 1 of the labels" in notes
+
+
+def test_a_name_is_spelled_in_the_fonts_letters_and_keeps_both_its_ends():
+    assert shortened("Fußgänger\n", 14, 200) == "Fussganger"
+    assert re.fullmatch(r"CAM\w*\.\.\.\w*_07", shortened(f"CAM{'X' * 5000}_07", 14, 200))
 
 
 def test_the_command_draws_the_middle_of_the_first_scene_and_a_model_only_if_asked(pristine, tmp_path):
