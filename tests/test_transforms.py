@@ -75,10 +75,10 @@ def test_a_misspelt_sensor_is_an_error(plain, listed, read):
         _ = pipeline | ListScenes(plain, Selection(sensors=listed)) | ReadSamples(Selection(sensors=read))
 
 
-def test_scenes_are_keys_and_rows_have_a_schema(plain, tmp_path):
-    scenebeam("index", plain, "-o", tmp_path)
+def test_scenes_are_keys_and_rows_have_a_schema(plain, out):
+    scenebeam("index", plain, "-o", out)
     counted = query(
-        "select class_name, count(*) as n from read_parquet(?) group by all", f"{tmp_path}/bounding_box_3d/*"
+        "select class_name, count(*) as n from read_parquet(?) group by all", f"{out}/bounding_box_3d/*"
     )
     with beam.Pipeline("FnApiRunner") as pipeline:
         scenes = pipeline | ListScenes(plain)
