@@ -77,9 +77,7 @@ def test_a_misspelt_sensor_is_an_error(plain, listed, read):
 
 def test_scenes_are_keys_and_rows_have_a_schema(plain, out):
     scenebeam("index", plain, "-o", out)
-    counted = query(
-        "select class_name, count(*) as n from read_parquet(?) group by all", f"{out}/bounding_box_3d/*"
-    )
+    counted = query("select class_name, count(*) as n from read_parquet(?) group by all", f"{out}/bounding_box_3d/*")
     with beam.Pipeline("FnApiRunner") as pipeline:
         scenes = pipeline | ListScenes(plain)
         for name, hint in ("typed", tuple[SceneRef, int]), ("untyped", tuple[Any, int]):
@@ -113,10 +111,11 @@ def test_two_jobs_share_a_pipeline_and_each_has_its_own_status(plain, tmp_path):
     assert manifest(tmp_path / "val")["inputs"] == ["scene_002"]
 
 
-def test_writers_take_filtered_scenes_and_the_commands_reuse_their_work(plain, tmp_path):
+def test_writers_take_filtered_scenes_and_the_commands_reuse_their_work(plain, tmp_path, caplog):
     with beam.Pipeline("FnApiRunner") as pipeline:
         scenes = pipeline | ListScenes(plain) | beam.Filter(lambda scene: scene.name == "scene_002")
         _ = scenes | WriteTables(tmp_path / "tables"), scenes | WriteRecords(tmp_path / "records", format="tfrecord")
+    assert "type hint" not in caplog.text
     for name, options in ("tables", []), ("records", ["--format", "tfrecord"]):
         assert manifest(tmp_path / name)["inputs"] == ["scene_002"]
         scenebeam("verify", tmp_path / name)

@@ -1,7 +1,7 @@
 """ADAPTER: all that leans on how Beam builds a graph, to make that quicker. Nothing of Beam's is patched."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
@@ -10,8 +10,13 @@ from apache_beam.typehints.decorators import IOTypeHints
 
 _Options = TypeVar("_Options", bound=PipelineOptions)
 
-PCollection: TypeAlias = PValue
-"""What Beam's `|` is annotated as giving. The types of elements are declared with Beam's own hints."""
+# Beam's `|` is annotated as giving a `PValue`, but Beam warns of that in the signature of an `expand`.
+# The types of elements are declared with Beam's own hints.
+if TYPE_CHECKING:
+    PCollection: TypeAlias = PValue
+    PCollections: TypeAlias = PValue | tuple[PValue, ...]
+else:
+    PCollection = PCollections = Any
 
 
 class _Call(beam.DoFn):

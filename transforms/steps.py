@@ -11,7 +11,7 @@ from ..core.work.claim import blaming_newer_run, record_status
 from ..core.work.failure import JobFailed
 from ..core.work.pool import map_in_processes
 from ..core.work.run import Run
-from .adapter import FlatMap, PCollection, as_side_input
+from .adapter import FlatMap, PCollection, PCollections, as_side_input
 
 
 @contextmanager
@@ -115,7 +115,7 @@ class Gather(beam.PTransform):
         self._empty, self._even_if_empty = empty, even_if_empty
         self._of = of or (_collected if empty is Collected else _itself)
 
-    def expand(self, input_or_inputs: PCollection | tuple[PCollection, ...]) -> PCollection:
+    def expand(self, input_or_inputs: PCollections) -> PCollection:
         empty, of = self._empty, self._of
         collections = input_or_inputs if isinstance(input_or_inputs, tuple) else (input_or_inputs,)
 

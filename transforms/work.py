@@ -44,7 +44,7 @@ class ListInputs(beam.PTransform, Generic[R]):
     def default_label(self) -> str:
         return _label(self, self._run) if self._run else type(self).__name__
 
-    def expand(self, input_or_inputs: PBegin | PCollection) -> PCollection:
+    def expand(self, input_or_inputs: PCollection) -> PCollection:
         source, run = self._source, self._run
         start = input_or_inputs | beam.Impulse() if isinstance(input_or_inputs, PBegin) else input_or_inputs
         if run and run.workers:
