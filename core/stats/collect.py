@@ -1,11 +1,11 @@
 """Gathers the tally of a range of one scene's samples."""
 
-import zlib
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+import deflate
 import numpy as np
 
 from ..dgp.reader import selected_ontologies
@@ -17,7 +17,7 @@ from ..model.images import ImageFile
 from ..model.labels import BOXES_3D, Kind, Labels, label_name
 from ..model.objects import Object
 from ..model.ontology import Ontology
-from ..model.sample import Frame, LoadedSample, Payload, distinct_boxes
+from ..model.sample import Datum, Frame, LoadedSample, Payload, distinct_boxes
 from .histograms import MEASURES, SIZES, binned, birds_eye
 from .measures import Channels, measure, measure_pixels
 from .tally import Moments, Tally, add, branch
@@ -40,15 +40,20 @@ class Measured(NamedTuple):
     checksum: int = 0
 
 
-def _measure(payload: Payload, with_checksum: bool) -> Measured:
+PixelWatcher = Callable[[Datum, np.ndarray], None]
+
+
+def _measure(datum: Datum, payload: Payload, with_checksum: bool, watch_pixels: PixelWatcher | None) -> Measured:
     if isinstance(payload, ImageFile):
         pixels = np.ascontiguousarray(payload.rgb())
         channels, arrays = measure_pixels(pixels), [pixels]
+        if watch_pixels:
+            watch_pixels(datum, pixels)
     else:
         channels, arrays = measure(payload), payload.channels.values() if isinstance(payload, Cloud) else []
     checksum = 0
     for values in arrays if with_checksum else ():
-        checksum = zlib.crc32(values.data, checksum)
+        checksum = deflate.crc32(values.data, checksum)
     return Measured(channels, checksum)
 
 
@@ -61,8 +66,15 @@ def _class_section(kind: Kind, model: str) -> str:
 class Collector:
     """The tally has `scenes`, `samples`, a branch for each sensor under `sensors`, and `whole` for labels over all."""
 
-    def __init__(self, scene: Scene, selection: Selection, first: bool, checksums: bool = False) -> None:
-        self._scene, self._checksums = scene, checksums
+    def __init__(
+        self,
+        scene: Scene,
+        selection: Selection,
+        first: bool,
+        checksums: bool = False,
+        watch_pixels: PixelWatcher | None = None,
+    ) -> None:
+        self._scene, self._checksums, self._watch_pixels = scene, checksums, watch_pixels
         self._tally: Tally = {"scenes": int(first), "samples": 0}
         self._values: dict[tuple[_Place, str, str], array[float]] = defaultdict(lambda: array("d"))
         self._listed: set[tuple[_Place, str]] = set()
@@ -101,7 +113,7 @@ class Collector:
         datum, payload = frame.datum, frame.payload
         if payload is not None:
             with self._scene.guard(datum.type, datum.sample, datum.sensor):
-                measured = _measure(payload, self._checksums)
+                measured = _measure(datum, payload, self._checksums, self._watch_pixels)
                 channels = measured.channels
                 size = payload.points if isinstance(payload, Cloud) else channels["R"].n if channels else 0
                 moments = {name: found._asdict() for name, found in channels.items()}
