@@ -126,9 +126,8 @@ def _notes(
     if selection.only:
         partly = [listed[name] for name in wanted if not any(row.is_whole for row in listed[name])]
         samples = sum(len(Positions.union(row.samples for row in rows)) for rows in partly)
-        whole = count(len(wanted) - len(partly), "whole scene")
-        some = f"{count(samples, 'sample')} of {count(len(partly), 'scene')}"
-        notes.append(f"--only keeps {whole} and {some}, out of {count(len(selected), 'scene')}")
+        some = f", and in {len(partly):,} of those just {count(samples, 'sample')}" if partly else ""
+        notes.append(f"--only keeps {len(wanted):,} of {count(len(selected), 'scene')}{some}")
         if others := listed.keys() - wanted:
             notes.append(f"--split or --limit leaves out {count(len(others), 'listed scene')}: {examples(others)}")
     if selection.every > 1:

@@ -8,6 +8,7 @@ import msgspec
 
 from .. import storage
 from ..errors import DataError
+from ..model.choice import Choice
 from ..model.labels import label_name
 from ..model.sample import SENSOR_TYPES, SensorType
 from ..storage import Entry
@@ -55,23 +56,29 @@ class SceneSource(msgspec.Struct, kw_only=True):
 
 def _with_survey(scene: Surveyed) -> SceneRef:
     ref = scene.ref
-    survey = Survey(scene.covered, scene.settled, _amounts(scene.files, ref.selection), offered_by(ref))
+    survey = Survey(scene.covered, scene.settled, _amounts(scene.files, ref.selection, ref.choice), offered_by(ref))
     autolabels = tuple(item for item in ref.autolabels if ref.selection.takes_model(item[0]))
     return replace(ref, autolabels=autolabels, survey=survey)
 
 
-def _amounts(files: Iterable[Entry], selection: Selection) -> tuple[Amount, ...]:
+def _amounts(files: Iterable[Entry], selection: Selection, choice: Choice) -> tuple[Amount, ...]:
     """A guess from the usual `<kind>/<sensor>/<file>`. A wrong one changes only how the work is cut."""
     counts, sizes = Counter[SensorType | None](), Counter[SensorType | None]()
+    in_folder = Counter[tuple[str, str]]()
     for entry in files:
         parts = entry.path.split("/")
-        if len(parts) == 3 and parts[0] != "autolabels" and not selection.takes_sensor(parts[1]):
-            continue
+        if len(parts) == 3 and parts[0] != "autolabels":
+            in_folder[parts[0], parts[1]] += 1
+            if not selection.takes_sensor(parts[1]):
+                continue
         if parts[0] not in KINDS or selection.takes_labels(parts[0]):
             payload = _PAYLOAD_IN.get(parts[0])
             counts[payload] += 1
             sizes[payload] += entry.size
-    return tuple(Amount(payload, counts[payload], sizes[payload]) for payload in sorted(counts, key=str))
+    samples = max(in_folder.values(), default=0)
+    share = len(choice.taken(range(samples))) / samples if samples and choice != Choice() else 1
+    payloads = sorted(counts, key=str)
+    return tuple(Amount(each, round(share * counts[each]), round(share * sizes[each])) for each in payloads)
 
 
 def offered_by(ref: SceneRef) -> Offered | None:

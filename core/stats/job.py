@@ -17,7 +17,7 @@ from ..work.run import Run
 from ..work.spec import OutputSpec
 from ..work.staging import stage_bytes
 from ..work.workspace import Workspace
-from .collect import Collector, Measured, tally_tracks
+from .collect import Collector, Measured, PixelWatcher, tally_tracks
 from .document import Json, by_split, dgp_statistics, statistics
 from .tally import Tally, add, merge
 
@@ -64,9 +64,10 @@ class Summary(msgspec.Struct):
 class Measurer(Consumer[ScenePart]):
     """`measured` has the moments of each frame of the last sample."""
 
-    def __init__(self, span: Span, checksums: bool = False) -> None:
+    def __init__(self, span: Span, checksums: bool = False, watch_pixels: PixelWatcher | None = None) -> None:
         super().__init__(span)
-        self._collector, self._tracker = Collector(span.scene, span.selection, span.is_first, checksums), Tracker()
+        self._collector = Collector(span.scene, span.selection, span.is_first, checksums, watch_pixels)
+        self._tracker = Tracker()
         self.measured: list[Measured | None] = []
 
     def add(self, loaded: LoadedSample) -> None:

@@ -2,11 +2,15 @@
 
 import json
 
+import apache_beam as beam
 import numpy as np
 import pytest
+from apache_beam.testing.util import assert_that, equal_to
 from PIL import Image, ImageFilter
 
 from scenebeam.core.datasets import open_export
+from scenebeam.core.dgp.selection import Selection
+from scenebeam.transforms import ListScenes, ReadSamples
 from support import defects
 from support.jobs import manifest, rows, scenebeam
 from support.shared import shared
@@ -22,7 +26,7 @@ def test_index_has_only_the_chosen_and_redoes_only_what_a_list_changes(pristine,
     listed = tmp_path / "list.csv"
     listed.write_text("scene,sample,split\nscene_000,1,\nscene_000,3,val\nscene_002,0,\n")
     command = "index", pristine, "-o", out, "--only", listed, "--unit-size", "64KB"
-    assert "--only keeps 0 whole scenes and 3 samples of 2 scenes, out of 3" in scenebeam(*command).out
+    assert "--only keeps 2 of 3 scenes, and in 2 of those just 3 samples" in scenebeam(*command).out
     for table in ("samples", "bounding_box_3d", "agent_slices"):
         assert places(out, table) == [("train", "0", 1), ("val", "0", 3), ("val", "2", 0)]
     assert manifest(out)["binding"]["--only"] == str(listed)
@@ -35,6 +39,14 @@ def test_index_has_only_the_chosen_and_redoes_only_what_a_list_changes(pristine,
 
     listed.write_text("scene,sample\nscene_000,5\nscene_002,0\n")
     assert "sample 5 of scene_000, but its samples are 0 to 4" in scenebeam(*command, expect=2).err
+
+
+def test_a_list_is_read_when_the_job_runs_so_it_is_not_in_the_graph(plain, tmp_path):
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        samples = pipeline | ListScenes(plain, Selection(only=tmp_path / "later.csv")) | ReadSamples()
+        found = samples | beam.MapTuple(lambda ref, loaded: (ref.name, loaded.sample.position))
+        assert_that(found, equal_to([("scene_001", 4)]))
+        (tmp_path / "later.csv").write_text("scene,sample\nscene_001,4\n")
 
 
 def test_stats_counts_the_chosen(plain, out):

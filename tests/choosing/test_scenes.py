@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from scenebeam.core.audit.settings import Acceptance, Settings
-from scenebeam.core.choosing import choose_scenes
+from scenebeam.core.choosing import ChosenScenes, choose_scenes
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.errors import UsageError
 from scenebeam.core.model.choice import Choice, Positions
@@ -36,7 +36,9 @@ def test_the_three_options_combine_and_exclude_wins(plain):
 
 
 def test_a_split_column_moves_scenes_and_samples(plain):
-    only = "scene,sample,split scene_000,,test scene_001,, scene_001,3,VAL scene_002,0,train scene_002,0,val scene_002,1,"
+    only = (
+        "scene,sample,split scene_000,,test scene_001,, scene_001,3,VAL scene_002,0,train scene_002,0,val scene_002,1,"
+    )
     assert taken(plain, only=only) == {
         ("0", "test"): ALL,
         ("1", "train"): [0, 1, 2, 4],
@@ -46,6 +48,14 @@ def test_a_split_column_moves_scenes_and_samples(plain):
     }
     parts = [ref.choice for ref in chosen(plain, only=only).scenes if ref.name == "scene_001"]
     assert [part.stretches(5) for part in parts] == [[("", [0, 1, 2]), ("_from_4", [4])], [("_from_3", [3])]]
+
+
+def test_work_is_sized_by_the_chosen_samples(plain):
+    def size(**options):
+        source = ChosenScenes(source=Source(str(plain)), selection=Selection(**options))
+        return sum(amount.size for ref in source.survey(source.find(), "") for amount in ref.survey.amounts)
+
+    assert size(every=3) == pytest.approx(size() * 2 / 5, rel=0.01)
 
 
 def test_only_an_excluded_sample_ends_a_stretch():

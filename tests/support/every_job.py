@@ -26,6 +26,7 @@ JOBS = {
         " --resize 32x20 --class-map Car=Vehicle,Truck=Vehicle --image-format jpeg --unit-size 400KB"
         " --annotations bounding_box_2d,bounding_box_3d,semantic_segmentation_2d,depth"
     ),
+    "dgp": "export {inputs}/dataset --format dgp --exclude {inputs}/excluded.csv --unit-size 128KB",
     "audit": "audit {inputs}/flawed --fail-on never --unit-size 128KB",
     "occupancy": "waymo occupancy {inputs}/drives --from labels --metadata {local}/entry.json --unit-size 1",
     "keypoints": "waymo keypoints {inputs}/dataset --from labels --metadata {local}/entry.json --unit-size 1",
