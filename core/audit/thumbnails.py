@@ -29,6 +29,7 @@ from .views import SceneFacts
 
 MOST = 24
 MOST_OF_A_CHECK = 6
+SAMPLES = 2
 _SAMPLE_WIDTH = 1080
 _QUALITY = 78
 
@@ -68,7 +69,7 @@ def _sample_scenes(scenes: Sequence[SceneFacts]) -> list[str]:
     """The first readable scene and, to be unlike it, the last of another split or else the last of all."""
     readable = [scene for scene in scenes if scene.readable]
     others = [scene for scene in readable if scene.splits != readable[0].splits]
-    return list(dict.fromkeys(scene.name for scene in [*readable[:1], *(others or readable)[-1:]]))
+    return list(dict.fromkeys(scene.name for scene in [*readable[:1], *reversed(others or readable)]))[:SAMPLES]
 
 
 class Painter(NamedTuple):

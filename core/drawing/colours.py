@@ -17,6 +17,7 @@ def _colours(codes: str) -> list[Colour]:
 _OF_CLASSES = _colours(
     "#ff4fa3 #ffd83d #35e0ff #3ef08c #ff8f33 #b98bff #c6f542 #ff4d42 #7fa6ff #f56bff #ffc9a3 #19c2a8"
 )
+_MOST_DISTINCT = 7  # The first so many.
 OF_MODELS = _colours("#ffffff #9ff5ff #fff3a8 #ffc2f2")
 RADAR: Colour = 190, 140, 255
 KEY_POINT: Colour = 255, 255, 255
@@ -32,7 +33,7 @@ def class_colours(names: Iterable[str]) -> dict[str, Colour]:
     free: list[Colour] = []
     for name in names:
         free = free or list(_OF_CLASSES)
-        wanted = zlib.crc32(name.encode(errors="replace")) % len(_OF_CLASSES) if chosen else 0
+        wanted = zlib.crc32(name.encode(errors="replace")) % _MOST_DISTINCT if chosen else 0
         chosen[name] = next(colour for colour in _OF_CLASSES[wanted:] + _OF_CLASSES if colour in free)
         free.remove(chosen[name])
     return chosen

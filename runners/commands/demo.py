@@ -18,6 +18,7 @@ STEPS = (
     " --metadata {out}/entry.toml",
     "waymo check {out}/keypoints/submission.tar.gz",
     "waymo score {out}/keypoints/submission.tar.gz --truth {out}/dataset --split val -o {out}/keypoint-scores",
+    "convert {out}/nuscenes -o {out}/converted",
     "stats {out}/dataset -o {out}/stats",
     "index {out}/dataset -o {out}/index",
     "export {out}/dataset -o {out}/export",
@@ -55,14 +56,15 @@ def register(commands: arguments.Commands) -> None:
 def run(args: argparse.Namespace) -> int:
     from ...core import storage
     from ...core.demo import DemoSpec
-    from ...core.demo.store import write_dataset
+    from ...core.demo.store import write_dataset, write_nuscenes
     from ...core.storage import urls
     from ..cli import main
 
     out = urls.given(args.out)
     shown = args.out.rstrip("/")
-    print(f"Generating a dataset in {shown}/dataset", flush=True)
+    print(f"Generating a dataset in {shown}/dataset, and a nuScenes one in {shown}/nuscenes", flush=True)
     write_dataset(urls.join(out, "dataset"), DemoSpec())
+    write_nuscenes(urls.join(out, "nuscenes"))
     if not storage.stat(metadata := urls.join(out, "entry.toml")):
         storage.write(metadata, _WAYMO_METADATA)
     for line in STEPS:
