@@ -23,7 +23,7 @@ from PIL import Image
 from scenebeam.core import storage
 from scenebeam.core.datasets import Export, open_export
 
-SCENES, SAMPLES = 2, 30
+SCENES, SAMPLES = 2, 12
 PASSES = 5
 CAMERA = "camera_01" if IS_REAL else "camera_front"
 SIZE = (640, 384) if IS_REAL else (212, 128)

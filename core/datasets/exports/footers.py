@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from ...limits import MB
 from ...tables.listed import read_listed_range
 from ...work.manifest import File
+from .row_groups import RowGroups
 
 V = TypeVar("V")
 
@@ -26,6 +27,7 @@ class Footer(NamedTuple):
 
     metadata: pq.FileMetaData
     starts: list[int]
+    groups: RowGroups
 
     def locate(self, row: int) -> tuple[int, int]:
         """The row group that has a row, and the row's position in it."""
@@ -75,7 +77,7 @@ class Footers:
             stored = self._stored(file)
             metadata = pq.read_metadata(pa.BufferReader(stored))
             rows = [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)]
-            footer = Footer(metadata, [0, *accumulate(rows[:-1])])
+            footer = Footer(metadata, [0, *accumulate(rows[:-1])], RowGroups(self._out, file, metadata))
             self._parsed.put(file, footer, len(stored))
         return footer
 

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -25,15 +26,32 @@ def leaves_under(metadata: pq.FileMetaData, columns: Sequence[str]) -> list[int]
     return [leaf for leaf in range(len(schema)) if f"{schema.column(leaf).path}.".startswith(prefixes)]
 
 
-def read_row_group(out: str, file: File, metadata: pq.FileMetaData, number: int, leaves: list[int] | None) -> pa.Table:
-    spans = _spans(metadata.row_group(number), leaves)
-    if len(spans) == 1:
-        parts = [read_listed_range(out, file, *spans[0])]
-    else:
-        parts = storage.concurrently(lambda span: read_listed_range(out, file, *span), spans, out)
-    reader = pq.ParquetReader()  # `ParquetFile` would work out the path of every column again for each record.
-    reader.open(_Fetched(file.bytes, dict(zip(spans, parts, strict=True))), metadata=metadata, pre_buffer=False)
-    return reader.read_row_group(number, leaves, use_threads=False)
+class RowGroups:
+    """Those of one shard. Opening a reader costs a fifth of reading a record, so one that is idle is used again."""
+
+    def __init__(self, out: str, file: File, metadata: pq.FileMetaData) -> None:
+        self._out, self._file, self._metadata = out, file, metadata
+        self._idle: list[tuple[pq.ParquetReader, _Fetched]] = []
+
+    def read(self, number: int, leaves: list[int] | None) -> pa.Table:
+        spans = _spans(self._metadata.row_group(number), leaves)
+        parts = [self._fetch(spans[0])] if len(spans) == 1 else storage.concurrently(self._fetch, spans, self._out)
+        reader, source = self._reader()
+        source.parts = dict(zip(spans, parts, strict=True))
+        group = reader.read_row_group(number, leaves, use_threads=False)
+        source.parts = {}
+        self._idle.append((reader, source))
+        return group
+
+    def _fetch(self, span: _Span) -> pa.Buffer:
+        return pa.py_buffer(read_listed_range(self._out, self._file, *span))
+
+    def _reader(self) -> "tuple[pq.ParquetReader, _Fetched]":
+        with suppress(IndexError):
+            return self._idle.pop()
+        reader, source = pq.ParquetReader(), _Fetched(self._file.bytes)
+        reader.open(source, metadata=self._metadata, pre_buffer=False)
+        return reader, source
 
 
 def _span(group: pq.RowGroupMetaData, leaf: int) -> _Span:
@@ -57,9 +75,9 @@ def _spans(group: pq.RowGroupMetaData, leaves: list[int] | None) -> list[_Span]:
 class _Fetched(io.RawIOBase):
     """A file of which only some spans are at hand. Arrow takes them through `read_buffer`, without a copy."""
 
-    def __init__(self, size: int, parts: dict[_Span, bytes]) -> None:
+    def __init__(self, size: int) -> None:
         self._size, self._position = size, 0
-        self._parts = {span: pa.py_buffer(data) for span, data in parts.items()}
+        self.parts: dict[_Span, pa.Buffer] = {}
 
     def readable(self) -> bool:
         return True
@@ -73,7 +91,7 @@ class _Fetched(io.RawIOBase):
 
     def read_buffer(self, size: int) -> pa.Buffer:
         start, self._position = self._position, self._position + size
-        for span, data in self._parts.items():
+        for span, data in self.parts.items():
             if span.start <= start and self._position <= span.end:
                 return data.slice(start - span.start, size)
         raise OSError("a column lies outside its row group")

@@ -18,7 +18,7 @@ from ...storage import urls
 from ...tables.listed import read_listed_range, require_listed_size
 from ...work.manifest import File, Manifest, read_listed
 from .footers import Footer, Footers
-from .row_groups import leaves_under, read_row_group
+from .row_groups import leaves_under
 
 compute: Any = pyarrow.compute  # Its functions are made when it is imported.
 
@@ -83,12 +83,12 @@ class ShardReader:
         slot = table, columns is None
         key, (held, group) = (file, number, columns), self._groups.get(slot, (None, None))
         if held != key:
-            metadata = self._footer(file).metadata
+            footer = self._footer(file)
             if columns is not None and (table, columns) not in self._leaves:  # A table's shards have one schema.
-                self._leaves[table, columns] = leaves_under(metadata, columns)
+                self._leaves[table, columns] = leaves_under(footer.metadata, columns)
             leaves = None if columns is None else self._leaves[table, columns]
             with self._reading(file):
-                group = read_row_group(self.out, file, metadata, number, leaves)
+                group = footer.groups.read(number, leaves)
             self._groups[slot] = key, group
         return group
 
