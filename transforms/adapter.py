@@ -1,22 +1,16 @@
 """ADAPTER: all that leans on how Beam builds a graph, to make that quicker. Nothing of Beam's is patched."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.pvalue import AsList, PValue
 from apache_beam.typehints.decorators import IOTypeHints
 
 _Options = TypeVar("_Options", bound=PipelineOptions)
 
-# Beam's `|` is annotated as giving a `PValue`, but Beam warns of that in the signature of an `expand`.
-# The types of elements are declared with Beam's own hints.
-if TYPE_CHECKING:
-    PCollection: TypeAlias = PValue
-    PCollections: TypeAlias = PValue | tuple[PValue, ...]
-else:
-    PCollection = PCollections = Any
+PCollection: TypeAlias = Any
+"""Beam's `|` has no useful annotation. The types of elements are declared with Beam's own hints."""
 
 
 class _Call(beam.DoFn):
@@ -40,10 +34,6 @@ class _Call(beam.DoFn):
 def FlatMap(call: Callable[..., Iterable[object]], *args: object) -> beam.ParDo:
     """`beam.FlatMap` without its inference of types, which is several times as quick to build and to start."""
     return beam.ParDo(_Call(call), *args)
-
-
-def as_side_input(collection: PCollection) -> AsList:
-    return AsList(cast(beam.PCollection, collection))
 
 
 class RememberingOptions(PipelineOptions):

@@ -14,7 +14,7 @@ from ..core.work.ledger import Ledger
 from ..core.work.receipts import Done
 from ..core.work.run import Run
 from ..core.work.spec import OutputSpec
-from .adapter import FlatMap, PCollection, PCollections
+from .adapter import FlatMap, PCollection
 from .steps import Gather, Spread, Step
 
 
@@ -28,7 +28,7 @@ class CommitOutput(beam.PTransform):
         super().__init__()
         self._spec, self._run = spec, run
 
-    def expand(self, input_or_inputs: PCollections) -> PCollection:
+    def expand(self, input_or_inputs: PCollection) -> PCollection:
         spec, run = self._spec, self._run
 
         def as_ledger(item: Done[Input] | Ledger) -> list[Ledger]:

@@ -11,7 +11,7 @@ from ..core.work.claim import blaming_newer_run, record_status
 from ..core.work.failure import JobFailed
 from ..core.work.pool import map_in_processes
 from ..core.work.run import Run
-from .adapter import FlatMap, PCollection, PCollections, as_side_input
+from .adapter import FlatMap, PCollection
 
 
 @contextmanager
@@ -115,7 +115,7 @@ class Gather(beam.PTransform):
         self._empty, self._even_if_empty = empty, even_if_empty
         self._of = of or (_collected if empty is Collected else _itself)
 
-    def expand(self, input_or_inputs: PCollections) -> PCollection:
+    def expand(self, input_or_inputs: PCollection) -> PCollection:
         empty, of = self._empty, self._of
         collections = input_or_inputs if isinstance(input_or_inputs, tuple) else (input_or_inputs,)
 
@@ -129,7 +129,7 @@ class Gather(beam.PTransform):
         merged = joined | "Merge" >> beam.CombinePerKey(_Merge(empty))
         if not self._even_if_empty:
             return merged | "Value" >> FlatMap(lambda pair: [pair[1]])
-        value = FlatMap(lambda _, pairs: [pairs[0][1] if pairs else empty()], as_side_input(merged))
+        value = FlatMap(lambda _, pairs: [pairs[0][1] if pairs else empty()], beam.pvalue.AsList(merged))
         return collections[0].pipeline | beam.Impulse() | "Value" >> value
 
 

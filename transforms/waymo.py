@@ -16,7 +16,7 @@ from ..core.waymo.metadata import metadata_message, read_metadata, read_scenario
 from ..core.waymo.packing import ModelOutput
 from ..core.work.job import Input, Ref
 from ..core.work.run import Run
-from .adapter import PCollection, as_side_input
+from .adapter import PCollection
 from .commit import CommitOutput
 from .steps import FlatStep, Gather, Step
 from .work import Writer
@@ -68,7 +68,7 @@ class WriteOccupancySubmission(beam.PTransform):
                 yield span
 
         claimed = input_or_inputs.pipeline | beam.Impulse() | "Claim" >> Step(lambda _: job.begin(run), run)
-        spans = input_or_inputs | "Pack" >> FlatStep(stage, run, as_side_input(claimed))
+        spans = input_or_inputs | "Pack" >> FlatStep(stage, run, beam.pvalue.AsList(claimed))
         return (
             (claimed, spans)
             | Gather()

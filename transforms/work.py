@@ -17,7 +17,7 @@ from ..core.work.plan import checked, examine, find_batches, list_inputs, plan_u
 from ..core.work.pool import map_in_processes
 from ..core.work.receipts import Done, join_pieces, joining, process_unit
 from ..core.work.run import Run
-from .adapter import FlatMap, PCollection, as_side_input
+from .adapter import FlatMap, PCollection
 from .commit import CommitOutput
 from .steps import FlatStep, Gather, Spread, Step
 
@@ -77,7 +77,7 @@ class ProcessUnits(beam.PTransform, Generic[R, In, Part, Result]):
         packs = []
         if run.full:  # It checks the hash of every merged shard, which is too much for the one worker that plans.
             paths = input_or_inputs.pipeline | beam.Impulse() | "Packs" >> Step(lambda _: pack_receipt_paths(run), run)
-            packs.append(as_side_input(paths | "Check packs" >> Spread(valid_pack_receipt, run, run)))
+            packs.append(beam.pvalue.AsList(paths | "Check packs" >> Spread(valid_pack_receipt, run, run)))
         units = batches | "Plan" >> Step(plan_units, run, work, run, *packs)
         if run.workers:
             return units | "Work" >> FlatStep(_work_in_pool, run, work, run)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 
 import msgspec
 
@@ -53,7 +54,7 @@ def check_out(spec: OutputSpec, run: Run, origin: Origin, names: list[str]) -> O
     if storage.urls.is_local(run.out) and storage.stat(run.out):
         raise UsageError(f"{run.out} is a file; the output must be a folder")
     if manifest := find_manifest(run.out):
-        _require_no_input([*origin.reads, *spec.reads], run, manifest)
+        _require_no_input([origin.source, *origin.reads, *spec.reads], run, manifest)
         objection = objection_to_binding(run, "a result", manifest.binding, binding)
         objection = objection or drops_most(spec, run, manifest, names)
     else:
@@ -102,8 +103,15 @@ def _require_no_input(reads: list[str], run: Run, manifest: Manifest) -> None:
 
     listed, out = {file.path for file in manifest.files}, real(run.out)
     for url in reads:
-        if storage.urls.relative(real(url), out) in listed:
+        path = storage.urls.relative(real(url), out)
+        is_inside = storage.urls.is_within(real(url), out)
+        if is_inside and (path == "." or any(_takes_in(path, file) for file in listed)):
             raise UsageError(f"writing to {run.out} would delete {url}, which this job reads; choose another folder")
+
+
+def _takes_in(location: str, path: str) -> bool:
+    """Whether a file, folder or glob takes in the file at this path."""
+    return f"{path}/".startswith(f"{location}/") or fnmatchcase(path, location) or fnmatchcase(path, f"{location}/*")
 
 
 def _is_vacant(run: Run) -> bool:

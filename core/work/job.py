@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 JOINED = -1
 
+InputKey = tuple[str, tuple[str, ...]]
+"""A name and splits. A name alone may come twice, for a scene that is divided between splits."""
+
 
 def digest(value: object) -> str:
     """A stable hash of anything that msgspec can encode."""
@@ -32,7 +35,7 @@ class Ref(Protocol):
 
 
 class Input(msgspec.Struct, frozen=True, kw_only=True):
-    """What the planner knows of a reference. A subclass adds what the work needs. No two share `name` and `splits`.
+    """What the planner knows of a reference. A subclass adds what the work needs.
 
     `stamp` changes when anything in the `covered` folders or files does. `size` is the bytes that the job
     expects to read, and `cost` adds to that for each file. `settled` is the last change to its folders on disk that
@@ -48,6 +51,10 @@ class Input(msgspec.Struct, frozen=True, kw_only=True):
     cost: int
     most_pieces: int = 1
     settled: int = 0
+
+    @property
+    def key(self) -> InputKey:
+        return self.name, self.splits
 
     def identity(self) -> object:
         """All of it that decides a result, for the fingerprint. A subclass adds its own fields."""
@@ -78,9 +85,9 @@ class Unit(msgspec.Struct, Generic[In_co], frozen=True):
         return self.inputs[0].splits
 
     @property
-    def place(self) -> tuple[str, tuple[str, ...]]:
+    def place(self) -> InputKey:
         """What the pieces of an input have in common, and no other unit has."""
-        return self.inputs[0].name, self.splits
+        return self.inputs[0].key
 
     @property
     def cost(self) -> int:

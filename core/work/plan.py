@@ -61,7 +61,7 @@ def take_inventory(refs: Sequence[R], work: Work[R, In, Part, Result]) -> list[I
     if other := next((ref for ref in refs if ref.origin != origin), None):
         pair = f"{refs[0].name} of {origin.source} and {other.name} of {other.origin.source}"
         raise UsageError(f"an output has one source and one selection, but {pair} were listed with different ones")
-    inputs = {(item.name, item.splits): item for item in map(work.as_input, refs)}
+    inputs = {item.key: item for item in map(work.as_input, refs)}
     return [Inventory(origin, batch) for batch in _batches(list(inputs.values()))]
 
 

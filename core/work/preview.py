@@ -5,7 +5,7 @@ from collections.abc import Iterator, Set
 
 from .. import storage
 from .claim import has_lost_manifest
-from .job import In, Job, Part, R, Result
+from .job import In, InputKey, Job, Part, R, Result
 from .ledger import Ledger, count, examples, size
 from .owned import find_owned, is_shard, sizes_in
 from .packs import finished_pack, packs_of
@@ -20,29 +20,31 @@ def preview(job: Job[R, In, Part, Result], run: Run) -> str:
     batches = take_inventory(list_inputs(job.inputs, run.out), work)
     _, units = draw_up([examine(batch, work) for batch in batches], work, run)
     receipts = [valid_receipt(unit, fingerprint_of(unit, work), run) for unit in units]
-    inputs = {item.name: item for unit in units for item in unit.inputs}
-    redone = {item.name for unit, receipt in zip(units, receipts, strict=True) if not receipt for item in unit.inputs}
+    inputs = {item.key: item for unit in units for item in unit.inputs}
+    redone = {item.key for unit, receipt in zip(units, receipts, strict=True) if not receipt for item in unit.inputs}
+    names = {item.name for item in inputs.values()}
     lines = [
-        f"{'read ' if name in redone else 'reuse'} {size(item.size):>9}  {'+'.join(item.splits)}  {name}"
-        for name, item in sorted(inputs.items())
+        f"{'read ' if key in redone else 'reuse'} {size(item.size):>9}  {'+'.join(item.splits)}  {item.name}"
+        for key, item in sorted(inputs.items())
     ]
+    lines += batches[0].origin.notes
     total = size(sum(item.size for item in inputs.values()))
     reused = f"{sum(map(bool, receipts)):,} of {count(len(units), 'unit')} would be reused"
-    lines.append(f"{spec.job}: {count(len(inputs), spec.noun)}, {total}; {reused}")
+    lines.append(f"{spec.job}: {count(len(names), spec.noun)}, {total}; {reused}")
     done = [Done(unit, receipt, reused=True) for unit, receipt in zip(units, receipts, strict=True) if receipt]
     joined = list(_joined(done, redone, run))
     done += filter(None, joined)
     kept = {shard.path for unit in done for shard in unit.receipt.shards}
     if is_all_reused := not redone and all(joined):  # Otherwise new rows may join any merged shard.
         kept |= set(_merged_shards(done, spec, run))
-    return "\n".join([*lines, *_losses(run, inputs.keys(), kept, is_all_reused)])
+    return "\n".join([*lines, *_losses(run, names, kept, is_all_reused)])
 
 
-def _joined(done: list[Done[In]], redone: set[str], run: Run) -> Iterator[Done[In] | None]:
+def _joined(done: list[Done[In]], redone: set[InputKey], run: Run) -> Iterator[Done[In] | None]:
     """For each input whose pieces are all reused, the unit that joins them, if that is reused too."""
-    pieces: defaultdict[tuple[str, tuple[str, ...]], list[Done[In]]] = defaultdict(list)
+    pieces: defaultdict[InputKey, list[Done[In]]] = defaultdict(list)
     for piece in done:
-        if piece.is_piece and piece.unit.inputs[0].name not in redone:
+        if piece.is_piece and piece.unit.place not in redone:
             pieces[piece.unit.place].append(piece)
     for of_one_input in pieces.values():
         unit, fingerprint = joined_unit(sorted(of_one_input, key=lambda piece: piece.unit.piece))

@@ -13,7 +13,7 @@ from ..storage.lookup import are_unchanged
 from .claim import require_claim
 from .formats import TableFormat
 from .fragments import Fragment, Placed
-from .job import JOINED, In, In_co, Input, Part, R, Result, Unit, Work, digest
+from .job import JOINED, In, In_co, Input, InputKey, Part, R, Result, Unit, Work, digest
 from .manifest import FORMAT_VERSION, RECEIPTS, STAGED, File, read_note
 from .run import Run
 from .staging import locate
@@ -173,7 +173,7 @@ def joining(
     finished: Iterable[Done[In]], work: Work[R, In, Part, Result], run: Run, format_: TableFormat
 ) -> Iterator[Done[In]]:
     """For a process that sees every unit as it is done: holds an input's pieces until the last has come."""
-    waiting: dict[tuple[str, tuple[str, ...]], list[Done[In]]] = {}
+    waiting: dict[InputKey, list[Done[In]]] = {}
     for done in finished:
         if not done.is_piece:
             yield done

@@ -5,12 +5,17 @@ import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from ...core.errors import UsageError
 from .options import parse_options
 
-Build = Callable[[Any], Any]
+if TYPE_CHECKING:
+    from apache_beam import Pipeline
+    from apache_beam.options.pipeline_options import PipelineOptions
+    from apache_beam.runners.runner import PipelineRunner
+
+Build = Callable[["Pipeline"], object]
 
 
 class Engine(ABC):
@@ -44,7 +49,7 @@ class Engine(ABC):
     def run(self, build: Build, name: str) -> bool:
         """Builds a pipeline and runs it under a name. Raises if it fails, and gives `False` if it has not yet run."""
 
-    def options(self, *flags: str, **defaults: object) -> Any:
+    def options(self, *flags: str, **defaults: object) -> "PipelineOptions":
         """Beam's options: the user's, after our defaults.
 
         Beam would also stage the main module and the output of `pip freeze`, which may hold URLs with passwords.
@@ -56,7 +61,7 @@ class Engine(ABC):
         return RememberingOptions([unlisted, *flags, *ours, *self.args.beam_options], save_main_session=False)
 
 
-def new_pipeline(runner: Any, options: Any, build: Build) -> Any:
+def new_pipeline(runner: "PipelineRunner", options: "PipelineOptions", build: Build) -> "Pipeline":
     import apache_beam as beam
 
     try:

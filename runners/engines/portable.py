@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from apache_beam.options.pipeline_options import PortableOptions
+from apache_beam.options.pipeline_options import PipelineOptions, PortableOptions
 
 from ...core.errors import RunError
 from .base import Build, new_pipeline
 
 
 @contextmanager
-def submitted(runner: Any, options: Any, build: Build, remedy: str) -> Iterator[Any]:
+def submitted(runner: Any, options: PipelineOptions, build: Build, remedy: str) -> Iterator[Any]:
     """Gives the result of a running job. Its job server stops on the way out, and not only when Python exits."""
     with ExitStack() as stack:
         if not options.view_as(PortableOptions).job_endpoint:

@@ -42,7 +42,7 @@ def test_an_edit_that_keeps_size_and_time_is_seen(export, plain, out, tmp_path):
     export()
     label = nth_file(plain, "bounding_box_3d/LIDAR", number=1)
     times = label.stat()
-    label.write_text(label.read_text().replace('"class_id": 0', '"class_id": 4', 1))
+    label.write_text(label.read_text().replace('"class_id":0', '"class_id":4', 1))
     os.utime(label, ns=(times.st_atime_ns, times.st_mtime_ns))
     assert label.stat().st_size == times.st_size
     before = rows(out, "bounding_box_3d", "count(*) as n", "class_id = 4")[0]["n"]
@@ -77,9 +77,9 @@ def test_a_file_outside_the_scene_folder_is_watched_too(export, plain, out):
 
 def test_a_new_result_version_or_new_settings_redo_everything(export, monkeypatch):
     export()
-    monkeypatch.setitem(versions.recorded_versions(), "IndexJob", versions.ResultVersion(0, ""))
+    monkeypatch.setitem(versions.recorded_versions(), "StatsWork", versions.ResultVersion(0, ""))
     assert export() == 0
-    monkeypatch.setitem(versions.recorded_versions(), "TablesExportJob", versions.ResultVersion(0, ""))
+    monkeypatch.setitem(versions.recorded_versions(), "TablesWork", versions.ResultVersion(0, ""))
     assert export() == 3
     assert export("--payloads", "reference") >= 2
 
