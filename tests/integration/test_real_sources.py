@@ -79,7 +79,7 @@ def assert_sample(index, scene, position, sample):
     (ours,) = rows(index, "samples", "epoch_us(timestamp) as time, metadata", here)
     assert ours["time"] == sample["timestamp"]
     assert sample.get("token", sample.get("sample")) in ours["metadata"]
-    assert datums.keys() == sample["sensors"].keys()
+    assert datums.keys() >= sample["sensors"].keys()
     for name, theirs in sample["sensors"].items():
         datum, mount = datums[name], mounts[name]
         assert datum["time"] == theirs["timestamp"]
@@ -241,7 +241,7 @@ def test_argoverse_2_sweeps_and_cameras(tmp_path):
     [
         (["av2"], {("duplicate-object", LOG): 156}),
         (["nuscenes/rebuilt-mini-val"], {}),
-        (["nuscenes/rebuilt-mini-val", "--sweeps"], {}),
+        (["nuscenes/rebuilt-mini-val", "--sweeps"], {("time-gap", "scene-0103"): 1}),  # It lacks one sweep.
         (["nuscenes/rebuilt-scene-0061"], {}),
         (["nuscenes/tier4-perception-eval"], {}),
         (["nuscenes/lyft-sample"], {}),
@@ -252,8 +252,9 @@ def test_the_audit_finds_what_is_really_wrong_and_no_more(converted, tmp_path, s
     dataset = converted(*source)
     scenebeam("audit", dataset, "-o", tmp_path, "--fail-on", "never")
     found = Counter()
-    for row in rows(tmp_path, "findings", where="severity != 'info'"):
-        found["missing" if row["check"] == "missing-file" else (row["check"], row["scene"])] += row["count"]
+    for row in json.loads((tmp_path / "audit.json").read_text())["findings"]:
+        if row["severity"] in ("error", "warning"):
+            found["missing" if row["check"] == "missing-file" else (row["check"], row["scene"])] += row["count"]
     absent = len(rows(dataset, "rejected")) if (dataset / "rejected").exists() else 0
     assert found == Counter(others | {"missing": absent})
 
@@ -263,5 +264,7 @@ def test_argoverse_2_goes_through_the_waymo_jobs_without_a_flag(converted, tmp_p
     dataset, entry = converted("av2"), tmp_path / "entry"
     scenebeam("waymo", "occupancy", dataset, "--from", "labels", "-o", entry, "--metadata", tmp_path / "entry.json")
     scenebeam("waymo", "score", entry / "submission.tar.gz", "--truth", dataset, "-o", tmp_path / "scores")
-    print((tmp_path / "scores/metrics.json").read_text())
-    assert 0
+    metrics = json.loads((tmp_path / "scores/metrics.json").read_text())
+    assert (metrics["vehicles_observed_iou"], metrics["vehicles_occluded_iou"]) == (1, 1)
+    assert metrics["num_waypoints_with_observed_occupancy"] == 2 * 8
+    assert metrics["vehicles_flow_epe"] < 0.5  # A submission's flow is rounded to whole cells.

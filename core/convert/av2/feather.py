@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.dataset
 
 from ... import limits
 from ...content import require_content
@@ -17,9 +16,11 @@ _KIND_NAMES = {NUMBERS: "numbers", INTEGERS: "whole numbers", TEXT: "text"}
 
 def read_feather(data: bytes, url: str, required: Mapping[str, str]) -> dict[str, np.ndarray]:
     """The `required` columns, and after them any other of numbers. Its size is checked before it is inflated."""
+    from pyarrow.dataset import IpcFileFormat  # It is slow to import, and other formats do not need it.
+
     require_content(data, url)
     try:
-        file = pyarrow.dataset.IpcFileFormat().make_fragment(pa.py_buffer(data))
+        file = IpcFileFormat().make_fragment(pa.py_buffer(data))
         schema = file.physical_schema
         if lacking := [name for name in required if name not in schema.names]:
             raise DataError(f"has no column {', '.join(lacking)}; it has: {', '.join(schema.names)}", url, "structure")
