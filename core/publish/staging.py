@@ -69,7 +69,8 @@ class SceneStager:
 def stage_dataset(info: DatasetInfo, scenes: Sequence[ListedScene], run: Run) -> Ledger:
     """The last step before the commit: the JSON files that list the scenes, in this order."""
     if not scenes:
-        return Ledger(verdicts=[Verdict.refusal(DataError("no scene is left to write, so nothing was committed"))])
+        error = DataError("no scene has a chosen sample with a sensor file that can be read, so nothing was committed")
+        return Ledger(verdicts=[Verdict.refusal(error)])
     folders = Counter(scene.folder for scene in scenes)
     if shared := [folder for folder, users in folders.items() if users > 1]:
         error = UsageError(f"two scenes would be written to {examples(shared)}; rename one, or leave it out")

@@ -121,5 +121,6 @@ def _value(frame: Frame, path: str) -> Message:
         return value | {"width": payload.width, "height": payload.height, "channels": payload.channels}
     if datum.type == "image":
         return value | {"width": datum.width, "height": datum.height, "channels": datum.depth}
-    is_made = isinstance(payload, Cloud) and not payload.encoded
-    return value | channel_fields(datum.type, list(payload.channels) if is_made else datum.channels)
+    if isinstance(payload, Cloud) and not payload.encoded:
+        return value | channel_fields(datum.type, list(payload.channels))
+    return value | channel_fields(datum.type, datum.channels)
