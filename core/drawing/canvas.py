@@ -53,7 +53,7 @@ class Window(NamedTuple):
         return (places - self.corner) * self.scale
 
     def holds(self, places: np.ndarray) -> np.ndarray:
-        return ((places >= self.corner) & (places < self.corner + self.extent)).all(axis=-1)
+        return np.asarray(((places >= self.corner) & (places < self.corner + self.extent)).all(axis=-1))
 
     def visible(self, lines: Lines) -> Lines:
         for axis, (low, extent) in enumerate(zip(self.corner, self.extent, strict=True)):

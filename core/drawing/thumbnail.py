@@ -29,11 +29,12 @@ def thumbnail(subject: Subject, frame: Frame, marks: Sequence[Box2D | Box3D], la
     solids = [place.apply(wireframe(mark)) for mark in marks if isinstance(mark, Box3D)] if place else []
     if frame.datum.type == "image":
         view = CameraView(subject, frame)
-        outlines = [
-            rectangle(mark) if isinstance(mark, Box2D) else view.see(place.apply(wireframe(mark)))
-            for mark in marks
-            if place or isinstance(mark, Box2D)
-        ]
+        outlines: list[Lines] = []
+        for mark in marks:
+            if isinstance(mark, Box2D):
+                outlines.append(rectangle(mark))
+            elif place:
+                outlines.append(view.see(place.apply(wireframe(mark))))
         if len(solids) < len(marks) or not solids or _share_in_view(view, outlines[0]):
             return _in_camera(view, outlines, labelled)
     elif solids:
