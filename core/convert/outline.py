@@ -15,7 +15,7 @@ from ..errors import DataError
 from ..model.camera import Calibration, Camera
 from ..model.cloud import XYZ, Cloud
 from ..model.dense import Dense
-from ..model.images import read_image
+from ..model.images import ImageFile, read_image
 from ..model.labels import BOXES_3D, Kind, Labels
 from ..model.objects import Box3D
 from ..model.ontology import Ontology
@@ -186,10 +186,8 @@ class _SampleReader:
         motion = self._sensor_from_boxes(recording)
         if recording.type == "image" and boxes:
             camera = self._moment.calibrations.get(recording.sensor.lower(), Calibration("")).intrinsics
-            size = (
-                getattr(frame.payload, "width", recording.width),
-                getattr(frame.payload, "height", recording.height),
-            )
+            image = frame.payload if isinstance(frame.payload, ImageFile) else recording
+            size = image.width, image.height
             boxes = [boxes[index] for index in _in_view(motion.apply(self._corners), camera or Camera(), size)]
         return boxes if motion == Pose() else [box.moved(motion) for box in boxes]
 

@@ -258,3 +258,12 @@ def test_tables_that_cannot_be_joined_are_refused(folder):
     (folder / VERSION / "instance.json").unlink()
     with pytest.raises(DataError, match=r"instance\.json: this table is missing"):
         read(folder)
+
+
+def test_lidarseg_is_not_named_by_the_categories_that_it_replaces(folder):
+    with edited(folder, "category") as rows:
+        for row in rows:
+            del row["index"]
+    found = read(folder)
+    assert {problem.reason[:44] for problem in found.problems} == {"gives no class the index that lidarseg needs"}
+    assert [labels.kind.key for labels in found.samples[VAL][0]["LIDAR_TOP"].labels] == ["bounding_box_3d"]

@@ -157,3 +157,7 @@ def test_what_cannot_be_told_is_asked_for(tmp_path):
     write_files(tmp_path, [("log/annotations.feather", b"")])
     assert "choose with --from" in refusal()
     assert "--sweeps is for nuScenes' format" in refusal(format="av2", sweeps=True)
+
+
+def test_numbers_may_be_spelled_as_other_writers_do(tmp_path):
+    assert stream(tmp_path, b'[{"number": 250.0}, {"number": "7"}]') == [Item(250), Item(7)]

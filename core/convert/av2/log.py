@@ -102,15 +102,19 @@ class _Log:
                 boxes = self._boxes()
         image_times = {camera: sorted(self._images[camera]) for camera in self._calibrated_cameras()}
         moments: list[Moment] = []
-        for time in (times := sorted({*self._sweeps, *(boxes or ())})):
+        empty_samples = 0
+        for time in sorted({*self._sweeps, *(boxes or ())}):
             with Guard(self._report, self._name, "sample", len(moments)):
                 moment = self._moment(time, image_times, len(moments))
                 moment.boxes = None if boxes is None else boxes.get(time, [])
-                moments += [moment] if moment.recordings else []
+                if moment.recordings:
+                    moments.append(moment)
+                else:
+                    empty_samples += 1
         city = next((match[1] for path in sorted(self._paths) if (match := _CITY.match(path))), "")
         details = {"format": "av2"} | Provenance(city, real_dates=False).attributes()
         info = SceneInfo(name=self._name, log=self._name, metadata={SOURCE: text_metadata(details)})
-        return Outline(info, moments, CLASSES, empty_samples=len(times) - len(moments))
+        return Outline(info, moments, CLASSES, empty_samples=empty_samples)
 
     def _columns(self, path: str, required: Mapping[str, str]) -> dict[str, np.ndarray]:
         return read_feather(self._files.read(path), self._files.url(path), required)

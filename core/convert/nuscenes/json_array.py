@@ -51,7 +51,7 @@ class _Parser(Generic[T]):
 
     def __init__(self, url: str, row_type: type[T]) -> None:
         self._url = url
-        self._decoder = msgspec.json.Decoder(list[row_type])
+        self._decoder = msgspec.json.Decoder(list[row_type], strict=False)  # 250.0 is a count, and "1.5" a number.
         self._count = 0
 
     def whole_rows(self, text: str) -> tuple[list[T], str]:

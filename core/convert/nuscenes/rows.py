@@ -10,6 +10,7 @@ from ...model.pose import Point, Pose
 Microseconds = Annotated[float, msgspec.Meta(ge=0, le=2**53)]
 Count = Annotated[int, msgspec.Meta(ge=-1, lt=2**31)]
 Size = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+FolderName = Annotated[str, msgspec.Meta(pattern=r"^[^\x00-\x1f]+\Z", max_length=200)]
 
 
 class Row(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -30,7 +31,7 @@ class Placed(Row, kw_only=True):
 class Scene(Row, kw_only=True):
     table = "scene"
 
-    name: str
+    name: FolderName
     log_token: str
     description: str | None = None
 
@@ -83,7 +84,7 @@ class CalibratedSensor(Placed, kw_only=True):
 class Sensor(Row, kw_only=True):
     table = "sensor"
 
-    channel: Annotated[str, msgspec.Meta(min_length=1, max_length=100)]
+    channel: FolderName
     modality: Literal["camera", "lidar", "radar"]
 
 
@@ -163,7 +164,6 @@ class SceneRows(msgspec.Struct, omit_defaults=True):
     lidarseg: list[Lidarseg] = []
     strays: list[Stray] = []
     has_boxes: bool = False  # Whether the dataset has any. In a test split no sample is labelled.
-    has_lidarseg: bool = False
 
     def extend(self, other: "SceneRows") -> None:
         for name in self.__struct_fields__:

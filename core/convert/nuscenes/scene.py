@@ -70,7 +70,7 @@ class _Join:
         self._categories = _ByToken(scene_rows.category, rows.Category, tables)
         self._attributes = _ByToken(scene_rows.attribute, rows.Attribute, tables)
         self._visibilities = _ByToken(scene_rows.visibility, rows.Visibility, tables)
-        self._lidarseg = {row.sample_data_token: row.filename for row in scene_rows.lidarseg}
+        self._lidarseg = self._lidarseg_files()
         self._class_ids = _class_ids(scene_rows.category)
         self._instance_ids: dict[str, int] = {}
         self._calibrations: dict[str, Calibration] = {}
@@ -97,6 +97,15 @@ class _Join:
 
     def _guard(self, role: str, position: int | None = None) -> Guard:
         return Guard(self._report, self._scene.name, role, position)
+
+    def _lidarseg_files(self) -> dict[str, str]:
+        """lidarseg comes with its own category.json. With the one that it replaces, points would get wrong names."""
+        with self._guard(rows.Lidarseg.table):
+            if self._rows.lidarseg and all(row.index is None for row in self._rows.category):
+                reason = "gives no class the index that lidarseg needs; unpack lidarseg's category.json over it"
+                raise DataError(reason, self._tables.url(rows.Category.table), "structure")
+            return {row.sample_data_token: row.filename for row in self._rows.lidarseg}
+        return {}
 
     def _report_strays(self) -> None:
         for stray in self._rows.strays:
@@ -126,7 +135,7 @@ class _Join:
             for row in self._rows.category
         ]
         things = Ontology(item for item in classes if item.is_thing)
-        return things, Ontology(classes if self._rows.has_lidarseg else (), semantic=True)
+        return things, Ontology(classes if self._lidarseg else (), semantic=True)
 
     def _groups(self) -> list[_Group]:
         key_frames = {row.token: _Group(int(row.timestamp), row, []) for row in self._rows.sample}

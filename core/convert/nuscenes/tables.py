@@ -196,8 +196,6 @@ def deal_sensor_data(tables: Tables, wanted: Wanted) -> Iterator[Batch]:
     if tables.has(rows.Lidarseg.table):
         labelled = (row for row in tables.stream(rows.Lidarseg) if row.sample_data_token in scene_of_cloud)
         yield from dealer.deal((scene_of_cloud[row.sample_data_token], row) for row in labelled)
-        for scene in wanted.scenes:
-            dealer.rows_of(scene).has_lidarseg = True
     yield from dealer.finish()
 
 
