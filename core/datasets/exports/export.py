@@ -60,8 +60,8 @@ class Export:
     ) -> None:
         self.out, self.manifest, self.transform = out, manifest, transform
         self.fields = None if fields is None else (fields,) if isinstance(fields, str) else tuple(fields)
-        self.layout: str = manifest.binding.get("--layout", "tables")
-        self.format: str = manifest.binding.get("--format", "parquet")
+        self.layout = str(manifest.binding.get("--layout", "tables"))
+        self.format = str(manifest.binding.get("--format", "parquet"))
         self.split = split and split.lower()
         self.splits = sorted({urls.name(file.path).partition("-")[0] for file in manifest.shards("scenes")})
         require_known("split", [self.split] if self.split else None, self.splits)
