@@ -55,13 +55,14 @@ def _search(location: str, formats: Sequence[Format]) -> tuple[Format, list[str]
     level = [location]
     for depth in range(_DEEPEST + 1):
         level = _inside(level, location) if depth else level
-        found = [(name, marked) for name in formats if (marked := _with_any(_MARKS[name], level, location))]
+        marked = {name: _with_any(_MARKS[name], level, location) for name in formats}
+        found: list[Format] = [name for name in formats if marked[name]]
         if len(found) > 1:
             raise UsageError(
                 f"{location} holds both nuScenes and Argoverse 2; choose with --from {' or '.join(formats)}"
             )
         if found:
-            return *found[0], level
+            return found[0], marked[found[0]], level
     storage.require_bucket(location)
     if not any(storage.children(location)):
         raise UsageError(f"{location} does not exist, or is empty")

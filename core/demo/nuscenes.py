@@ -67,7 +67,8 @@ def generate_nuscenes(key_frames: int = 4) -> Iterator[File]:
     levels = ("v0-40", "v40-60", "v60-80", "v80-100")
     tables["visibility"] = [{"token": str(n), "level": level} for n, level in enumerate(levels, 1)]
     for modality, sensors in (("lidar", [_LIDAR]), ("camera", _CAMERAS), ("radar", [_RADAR])):
-        tables["sensor"] += [{"token": _token(s.name), "channel": s.name, "modality": modality} for s in sensors]
+        for sensor in sensors:
+            tables["sensor"].append({"token": _token(sensor.name), "channel": sensor.name, "modality": modality})
     for index, name in enumerate(_SCENES):
         yield from _Drive(name, index, key_frames, tables).files()
     logs = [log["token"] for log in tables["log"]]
@@ -106,7 +107,7 @@ class _Drive:
         for chain in self._chains.values():
             for before, after in pairwise(chain):
                 before["next"], after["prev"] = after["token"], before["token"]
-        log = {"token": _token(self._log), "logfile": self._log, "vehicle": "demo", "date_captured": "2024-05-14"}
+        log: Row = {"token": _token(self._log), "logfile": self._log, "vehicle": "demo", "date_captured": "2024-05-14"}
         self._tables["log"].append(log | {"location": f"street-of-{self._name}"})
         samples = self._chains["sample"]
         scene: Row = {"token": _token(self._name), "name": self._name, "log_token": log["token"]}

@@ -3,8 +3,12 @@
 import json
 import shutil
 
+import apache_beam as beam
+
 from scenebeam.core.convert.nuscenes import tables
 from scenebeam.core.datasets.synchronized_dataset import SynchronizedSceneDataset
+from scenebeam.core.work.run import Run
+from scenebeam.pipelines.convert import ConvertJob, build, open_source
 from support.foreign import AV2_LOG, edited, table, write_av2, write_nuscenes
 from support.jobs import contents, rows, scenebeam
 
@@ -43,7 +47,8 @@ def test_bad_data_commits_nothing_unless_it_is_skipped(tmp_path):
     (source / lidar).write_bytes(bytes(50))
     assert f"{source / lidar}: is cut off" in scenebeam("convert", source, "-o", out, expect=1).err
     assert not (out / "scene_dataset_v1.0.json").exists()
-    scenebeam("convert", source, "-o", out, "--on-error", "skip")
+    with beam.Pipeline("FnApiRunner") as pipeline:  # Without a pool of processes, as on a cluster.
+        build(pipeline, ConvertJob(open_source(str(source))), Run(out=str(out), on_error="skip"))
     assert rows(out, "rejected", "scene, sample, sensor") == [
         {"scene": "scene-0061", "sample": 0, "sensor": "LIDAR_TOP"}
     ]

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 from itertools import islice
+from types import GenericAlias
 from typing import Generic, TypeVar
 
 import msgspec
@@ -51,7 +52,8 @@ class _Parser(Generic[T]):
 
     def __init__(self, url: str, row_type: type[T]) -> None:
         self._url = url
-        self._decoder = msgspec.json.Decoder(list[row_type], strict=False)  # 250.0 is a count, and "1.5" a number.
+        # Not strict, so that 250.0 is a count and "1.5" a number.
+        self._decoder: msgspec.json.Decoder[list[T]] = msgspec.json.Decoder(GenericAlias(list, row_type), strict=False)
         self._count = 0
 
     def whole_rows(self, text: str) -> tuple[list[T], str]:

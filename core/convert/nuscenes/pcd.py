@@ -30,7 +30,7 @@ def read_pcd(data: bytes, url: str) -> dict[str, np.ndarray]:
             raise ValueError(f"POINTS {points}")
     except (KeyError, IndexError, ValueError, TypeError, OverflowError) as error:
         raise DataError(f"has a PCD header with a missing or bad entry ({error})", url) from error
-    limits.require_cloud_size(points, len(row), url)
+    limits.require_cloud_size(points, len(row.names or ()), url)
     array = _rows(data[last.end() :], last[1].decode(), row, points, url)
     return {name: np.ascontiguousarray(array[name]) for name in row.names or () if not name.startswith(_PADDING)}
 
