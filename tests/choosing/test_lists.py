@@ -1,6 +1,7 @@
 import duckdb
 import pytest
 
+from scenebeam.core import storage
 from scenebeam.core.choosing.names import read_excluded, read_only
 from scenebeam.core.errors import UsageError
 
@@ -76,3 +77,9 @@ def test_only_exclude_may_name_a_scene_that_is_gone(tmp_path):
     assert read(tmp_path, "gone\n#7\n", reader=read_excluded).unknown == ["gone"]
     with pytest.raises(UsageError, match="lacks: 'gone'"):
         read(tmp_path, "gone\n#7\n")
+
+
+def test_a_list_may_be_in_other_storage():
+    storage.write(url := "memory://lists/chosen.csv", CLEAN.encode())
+    assert plain(read_only(url, SCENES)) == MEANT
+    storage.delete([url])
