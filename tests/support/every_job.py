@@ -10,6 +10,7 @@ from pathlib import Path
 import fsspec
 
 from support import datasets
+from support.foreign import write_av2, write_nuscenes
 from support.jobs import contents, scenebeam
 from support.waymo import METADATA
 from support.waymo_scenes import passing_car, write_scene
@@ -27,6 +28,8 @@ JOBS = {
         " --annotations bounding_box_2d,bounding_box_3d,semantic_segmentation_2d,depth"
     ),
     "dgp": "export {inputs}/dataset --format dgp --exclude {inputs}/excluded.csv --unit-size 128KB",
+    "nuscenes": "convert {inputs}/nuscenes --sweeps",
+    "av2": "convert {inputs}/av2",
     "audit": "audit {inputs}/flawed --fail-on never --unit-size 128KB",
     "occupancy": "waymo occupancy {inputs}/drives --from labels --metadata {local}/entry.json --unit-size 1",
     "keypoints": "waymo keypoints {inputs}/dataset --from labels --metadata {local}/entry.json --unit-size 1",
@@ -55,6 +58,8 @@ class EveryJob:
         _write_flawed(self.local / "flawed")
         for number in range(3):
             write_scene(self.local / f"drives/{number}", boxes=lambda seconds, by=number: passing_car(seconds + by))
+        write_nuscenes(self.local / "nuscenes")
+        write_av2(self.local / "av2")
         (self.local / "chosen.csv").write_text("scene,sample,split\nscene_000,,\nscene_000,4,val\nscene_002,,\n")
         (self.local / "excluded.csv").write_text("scene,sample\nscene_002,2\n")
         (self.local / "entry.json").write_text(json.dumps(METADATA))
