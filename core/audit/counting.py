@@ -1,15 +1,20 @@
-"""Counts the points in many boxes at once."""
+"""Geometry of many boxes at once. They are N x 10: centre, quaternion and size."""
+
+import math
+from collections.abc import Iterable
 
 import numpy as np
 
 from ..model.cloud import Cloud
+from ..model.objects import Box3D
+from ..model.pose import Pose
 
 _CELLS = 256
 _MARGIN = 1e-4  # Points on a face count, whatever rounding did to them.
 
 
-def _rotations(quaternions: np.ndarray) -> np.ndarray:
-    """Nine rows of N numbers, from N x 4."""
+def rotations_of(quaternions: np.ndarray) -> np.ndarray:
+    """N x 3 x 3, from N x 4."""
     w, x, y, z = (quaternions / np.linalg.norm(quaternions, axis=1, keepdims=True)).T
     return 2 * np.array(
         [
@@ -17,7 +22,27 @@ def _rotations(quaternions: np.ndarray) -> np.ndarray:
             *(x * y + w * z, 0.5 - x * x - z * z, y * z - w * x),
             *(x * z - w * y, y * z + w * x, 0.5 - x * x - y * y),
         ]
-    )
+    ).T.reshape(-1, 3, 3)
+
+
+def is_sound(pose: Pose) -> bool:
+    """Whether there is any sense in computing with it."""
+    return math.hypot(*pose[:3]) < 1e12 and abs(math.hypot(*pose[3:]) - 1) < 0.5
+
+
+def sound_boxes(boxes: Iterable[Box3D]) -> list[Box3D]:
+    return [box for box in boxes if is_sound(box.pose) and all(0 < side < 1e6 for side in box.size)]
+
+
+def as_array(boxes: Iterable[Box3D]) -> np.ndarray:
+    return np.array([(*box.pose, *box.size) for box in boxes]).reshape(-1, 10)
+
+
+def moved(boxes: np.ndarray, motion: Pose) -> np.ndarray:
+    """The boxes in the frame that `motion` leads to."""
+    w, x, y, z = motion.unit_quaternion
+    product = np.array([(w, x, y, z), (-x, w, z, -y), (-y, -z, w, x), (-z, y, -x, w)])
+    return np.hstack([motion.apply(boxes[:, :3]), boxes[:, 3:7] @ product, boxes[:, 7:]])
 
 
 def _near_any(xs: np.ndarray, ys: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
@@ -38,8 +63,8 @@ def _near_any(xs: np.ndarray, ys: np.ndarray, lows: np.ndarray, highs: np.ndarra
 
 @np.errstate(all="ignore")
 def count_inside(cloud: Cloud, boxes: np.ndarray) -> np.ndarray:
-    """`boxes` is N x 10: centre, quaternion and size. Only the points within a box's span of x are tried against it."""
-    rotations = _rotations(boxes[:, 3:7]).T.reshape(-1, 3, 3)
+    """Only the points within a box's span of x are tried against it."""
+    rotations = rotations_of(boxes[:, 3:7])
     halves = boxes[:, 7:] / 2 + _MARGIN
     reach = np.einsum("nij,nj->ni", np.abs(rotations), halves)
     xs, ys, zs = (cloud.channels[axis] for axis in "XYZ")

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import msgspec
 
 from ..model.sample import SENSOR_TYPES
-from .check import Check
+from .check import Check, checks_in
+from .checks import fusion, peers
 from .findings import Finding
 from .marks import count_marks, frame_prefix, is_in_any, sample_prefix
 from .views import Gap
@@ -24,6 +25,14 @@ _OF_ALL_FILES = {
     "box-size-drift",
     "pixel-drift",
     "training-id-drift",
+    "place-leakage",
+}
+# Verdicts that rest on several sensors of a scene, or on all of its samples, and are shown at one of them.
+_OF_A_WHOLE_SCENE = {check.id for module in (fusion, peers) for check in checks_in(module)} | {
+    "unstable-ids",
+    "emptied-labels",
+    "frozen-pose",
+    "near-duplicate-leakage",
 }
 
 
@@ -53,6 +62,9 @@ class _Gaps:
         elif "copies" in check.finders:
             originals = [str(item.value).split("/") for item in found.examples]
             scenes |= {"/".join(parts[:length]) for parts in originals for length in range(1, len(parts))}
+        elif found.check == "log-leakage":
+            scenes |= {item.object or "" for item in found.examples}
+        scenes |= {twin.scene for item in found.examples for twin in item.twins}
         return [gap for scene in sorted(scenes) for gap in self.by_scene.get(scene, ())]
 
 
@@ -62,6 +74,8 @@ def _hides_all(gap: Gap, found: Finding, check: Check) -> bool:
         return found.scene is None or (gap.role == "dataset" and bool(scopes & {"dataset", "copies", "drift"}))
     if gap.scene != found.scene:
         return found.scene is None or gap.role in ("scene", *SENSOR_TYPES)
+    if check.id in _OF_A_WHOLE_SCENE:
+        return True
     if gap.sample is None:
         return gap.role == "scene" or "problem" not in scopes
     # These compare a frame with its neighbours, or sum up a scene.

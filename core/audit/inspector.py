@@ -27,7 +27,9 @@ from .findings import Finding, short_hash
 from .names import sha1
 from .panel import Panel
 from .sizes import PLAUSIBLE, diagonal_bin
-from .views import FileView, FrameView, Gap, Json, LabelView, SceneFacts, SceneView, Shot, Sighting
+from .summaries.frames import Summariser
+from .summaries.scenes import Origin
+from .views import FileView, FrameDigest, FrameView, Gap, Json, LabelView, SceneFacts, SceneView, Sighting
 
 Track = tuple[str, str, int]
 
@@ -44,7 +46,7 @@ class ScenePartial(msgspec.Struct):
     stored: Json = {}
     ontologies: dict[str, dict[int, str]] = {}
     training_ids: dict[str, dict[str, int]] = {}
-    frames: list[Shot] = []
+    frames: list[FrameDigest] = []
     firsts: list[Sighting] = []
     lasts: list[Sighting] = []
     singles: list[Finding] = []
@@ -103,11 +105,13 @@ class Inspector(Consumer[ScenePartial]):
         self._partial = ScenePartial(SceneFacts(self._name, span.scene.ref.splits, readable=True))
         self._lasts: dict[Track, Sighting] = {}
         self._unusual: list[Sighting] = []
-        self._measurer = Measurer(span, checksums=True)
+        self._summariser = Summariser(span.scene)
+        self._measurer = Measurer(span, checksums=True, watch_pixels=self._summariser.add_pixels)
         if span.is_first:
             self._inspect_whole()
 
     def add(self, loaded: LoadedSample) -> None:
+        self._summariser.start(loaded)
         self._measurer.add(loaded)
         has_lidar_boxes = any(_has_boxes(frame) for frame in loaded.frames if frame.datum.type == "point_cloud")
         for frame, values in zip(loaded.frames, self._measurer.measured, strict=True):
@@ -116,6 +120,7 @@ class Inspector(Consumer[ScenePartial]):
 
     def finish(self) -> ScenePartial:
         partial = self._partial
+        self._summariser.finish()
         self._witness.files.clear()
         own = (problem for problem in self._witness.problems if problem.scene == self._name)
         partial.facts.gaps = [Gap(self._name, problem.role, problem.sample, problem.sensor) for problem in own]
@@ -131,6 +136,7 @@ class Inspector(Consumer[ScenePartial]):
         for sample in samples:
             sample.datums[:] = (datum for datum in sample.datums if chosen.takes_sensor(datum.sensor))
             scene.calibration(sample.calibration_key)
+        partial.facts.origin = Origin.of(scene.info, samples)
         agents = list(read_agents(scene))
         for url in scene.ref.maps:
             with scene.guard("map"):
@@ -181,7 +187,7 @@ class Inspector(Consumer[ScenePartial]):
         if measured and any((moments.stddev or 0) > least for moments in channels.values()):
             hashes = digest, f"{hash((measured.checksum, *channels.values())):x}"
         keys = [kind.key for kind, _ in datum.annotations if self.selection.takes_labels(kind.key)]
-        self._partial.frames.append(Shot(datum.sample, datum.sensor, self._path(frame.url), *hashes, keys))
+        lacks_points = False
         for labels in frame.labels:
             self._inspect_file(labels.url, datum.sample, datum.sensor)
             if labels.dense is None and not labels.kind.read_objects:
@@ -193,6 +199,11 @@ class Inspector(Consumer[ScenePartial]):
                 show(labels.kind.key, labelled, *place, labels.url)
                 if labelled.rectangles or (labelled.boxes and has_the_boxes):
                     self._follow(labelled)
+                lacks_points |= labelled.lacks_points()
+        summary = self._summariser.summarise(frame, channels, lacks_points)
+        self._partial.frames.append(
+            FrameDigest(datum.sample, datum.sensor, self._path(frame.url), *hashes, keys, summary)
+        )
 
     def _path(self, url: str) -> str:
         return url.removeprefix(f"{self._scene.ref.root}/")

@@ -30,7 +30,8 @@ from .index import locate
 from .inspector import Inspector, ScenePartial, Track, Witness, extremes_of, track_of
 from .panel import Panel
 from .settings import Settings
-from .views import Copy, SceneFacts, Shot, Sighting, Timeline
+from .summaries.scenes import summarise_scene
+from .views import Copy, FrameDigest, SceneFacts, Sighting, Timeline
 
 FailOn = Literal["error", "warning", "info", "new", "new-error", "new-warning", "new-info", "never"]
 
@@ -38,7 +39,8 @@ FailOn = Literal["error", "warning", "info", "new", "new-error", "new-warning", 
 class Audited(msgspec.Struct):
     """Some whole scenes, as a value that merges. `total` is their tally by split, as in `stats`.
 
-    `ontologies` are by their hash, and `training_ids` by an annotation key and that hash.
+    `ontologies` are by their hash, and `training_ids` by an annotation key and that hash. `not_judged` counts scenes by
+    check and by reason.
     """
 
     scenes: list[SceneFacts] = []
@@ -48,6 +50,7 @@ class Audited(msgspec.Struct):
     training_ids: dict[str, dict[str, int]] = {}
     fragments: list[Placed] = []
     stamps: dict[str, str] = {}
+    not_judged: Tally = {}
     reread: int = 0
 
     def absorb(self, others: Iterable["Audited"]) -> Self:
@@ -59,6 +62,7 @@ class Audited(msgspec.Struct):
             self.training_ids |= other.training_ids
             self.fragments += other.fragments
             self.stamps |= other.stamps
+            add(self.not_judged, other.not_judged)
             self.reread += other.reread
         return self
 
@@ -183,6 +187,7 @@ def _join(
         audited.findings = merge_findings([*recorded, *record(singles)])
         outcome.audited.absorb([audited])
         outcome.files[ref.name] = list(_distinct_files(timeline))
+    outcome.audited.not_judged = panel.not_judged
     return outcome
 
 
@@ -196,7 +201,7 @@ def _record(singles: list[Finding], space: Workspace) -> list[Finding]:
 def _whole_scene(ref: SceneRef, partials: tuple[ScenePartial, ...], panel: Panel) -> tuple[Audited, Timeline]:
     """Runs the checks that look across the cuts of a scene."""
     first, lasts = partials[0], dict[Track, Sighting]()
-    sensors: dict[str, list[Shot]] = {}
+    sensors: dict[str, list[FrameDigest]] = {}
     for partial in partials:
         moves = [(lasts[track_of(box)], box) for box in partial.firsts if track_of(box) in lasts]
         panel.show("moves", moves, ref.name)
@@ -213,6 +218,7 @@ def _whole_scene(ref: SceneRef, partials: tuple[ScenePartial, ...], panel: Panel
         content=sum(partial.facts.content for partial in partials) % 2**48,
         annotations=sorted({key for frames in sensors.values() for frame in frames for key in frame.annotations}),
         extremes=extremes_of([box for partial in partials for box in partial.facts.extremes]),
+        summary=summarise_scene(sensors, timeline.tally),
         gaps=[gap for partial in partials for gap in partial.facts.gaps],
     )
     total = by_split(timeline.tally, ref.splits)

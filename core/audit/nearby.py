@@ -6,6 +6,8 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import product
 
+import numpy as np
+
 Coordinates = Sequence[float]
 _Grid = dict[tuple[float, ...], list[int]]
 
@@ -38,3 +40,21 @@ class Nearby:
             for position, point in enumerate(self._points):
                 grid.setdefault(tuple(at // side for at, side in zip(point, sides, strict=True)), []).append(position)
         return self._grids[sides]
+
+
+def count_near(known: Sequence[np.ndarray], routes: Sequence[np.ndarray], metres: float) -> list[int]:
+    """How many places of each route are within `metres` of one of the `known` routes. All are N x 2."""
+    places, tried = np.concatenate(known), np.concatenate(routes)
+    lows, highs = (np.array([end(route, axis=0) for route in known]) for end in (np.min, np.max))
+    if (
+        len(known) * len(tried) < 1e6
+        and not ((tried[:, None] > lows - 2 * metres) & (tried[:, None] < highs + 2 * metres)).all(axis=2).any()
+    ):
+        return [0] * len(routes)  # Which spares a small dataset the import.
+    from scipy.spatial import KDTree
+
+    # A tree is slow where many points are the same, as at rest.
+    distinct = np.unique(places.round(2).view(np.complex128)).view(np.float64).reshape(-1, 2)
+    distances, _ = KDTree(distinct, balanced_tree=False).query(tried, distance_upper_bound=metres)
+    starts = np.cumsum([0, *map(len, routes[:-1])])
+    return np.add.reduceat(np.isfinite(distances), starts, dtype=int).tolist()

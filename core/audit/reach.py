@@ -16,10 +16,20 @@ _BOXES = ("bounding_box_2d", "bounding_box_3d")
 # Checks that are shown a whole scene or dataset, and look only at its labels.
 _OF_LABELS = {
     **dict.fromkeys(("label-coverage", "unlabelled-scene", "ontology-mismatch", "training-id-drift"), tuple(KINDS)),
-    **dict.fromkeys(("class-absent", "class-drift"), tuple(KINDS)),
-    "box-size-drift": _BOXES,
-    "box-size": ("bounding_box_3d",),
+    **dict.fromkeys(("class-absent", "class-drift", "class-lost"), tuple(KINDS)),
+    **dict.fromkeys(("box-size-drift", "unstable-ids", "emptied-labels"), _BOXES),
+    **dict.fromkeys(("box-size", "heading-flip", "size-jitter"), ("bounding_box_3d",)),
+    **dict.fromkeys(("labels-out-of-step", "floating-boxes", "sunken-boxes"), ("bounding_box_3d",)),
+    **dict.fromkeys(("camera-misaligned", "wrong-focal-length", "class-mismatch"), ("bounding_box_2d",)),
+    "depth-scale": ("depth",),
 }
+_OF_SENSORS = {
+    **dict.fromkeys(("pixel-drift", "near-duplicate-leakage"), "image"),
+    **dict.fromkeys(("blurred-camera", "overexposed-camera", "swapped-channels"), "image"),
+    **dict.fromkeys(("cloud-in-wrong-frame", "intensity-scale"), "point_cloud"),
+}
+_OF_SPLITS = ("class-absent", "near-duplicate-leakage", "log-leakage", "place-leakage")
+_OF_PEERS = ("blurred-camera", "overexposed-camera", "swapped-channels", "depth-scale", "intensity-scale", "class-lost")
 
 
 class Reach(msgspec.Struct):
@@ -62,8 +72,8 @@ def _needs(check: Check, selection: Selection) -> list[str]:
     """The scopes of which a check needs one."""
     if check.id in _OF_LABELS:
         return list(_OF_LABELS[check.id])
-    if check.id == "pixel-drift":
-        return ["image"]
+    if check.id in _OF_SENSORS:
+        return [_OF_SENSORS[check.id]]
     stands_for = {"moves": _BOXES, "labels": ("labels",) if selection.autolabels else tuple(KINDS)}
     return [needed for scope in check.finders for needed in stands_for.get(scope, (scope,))]
 
@@ -81,12 +91,14 @@ def reach_of(selection: Selection, checks: Iterable[Check], figures: Json, *not_
     if selection.sensors:
         partly["extrinsics-mismatch"] = "only the selected sensors are compared"
     if selection.splits or selection.limit:
-        partly["ontology-mismatch"] = "only the selected scenes are compared"
+        partly |= dict.fromkeys(
+            ("ontology-mismatch", *_OF_SPLITS[1:], *_OF_PEERS), "only the selected scenes are compared"
+        )
     for check in checks:
         lacks = [_lacking(scope, selection, figures["all"]) for scope in _needs(check, selection)]
         if all(lacks):
             reach.not_run[check.id] = lacks[0] or ""
-        elif check.id == "class-absent" and selection.splits and len(figures["splits"]) < 2:
+        elif check.id in _OF_SPLITS and selection.splits and len(figures["splits"]) < 2:
             reach.not_run[check.id] = "it compares splits, and only one is selected"
         elif check.id in partly:
             reach.partly_run[check.id] = partly[check.id]

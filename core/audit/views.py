@@ -22,6 +22,8 @@ from ..stats.measures import Channels
 from ..stats.tally import Tally
 from .check import Shape
 from .counting import count_inside
+from .summaries.frames import FrameSummary
+from .summaries.scenes import Origin, SceneSummary
 
 Json = dict[str, Any]
 
@@ -174,6 +176,15 @@ class LabelView:
                     self._counted = list(zip(boxes, counts.tolist(), strict=True))
         return self._counted
 
+    def shares_found(self) -> list[float]:
+        """How much of its declared points each box holds, from least to most. Boxes with few do not count."""
+        return sorted(found / box.num_points for box, found in self.points_inside() if box.num_points >= 20)
+
+    def lacks_points(self) -> bool:
+        """Whether many boxes lack more of their points than a thinning of the whole cloud would explain."""
+        shares = self.shares_found()
+        return bool(shares) and shares[len(shares) // 4] <= (0.7 if shares[-1] > 0.5 else 0)
+
 
 class Sighting(msgspec.Struct, array_like=True, gc=False):
     """A box in one sample. `world` is its centre, for a 3D box whose sensor has a pose."""
@@ -193,7 +204,7 @@ Moves = list[tuple[Sighting, Sighting]]
 """`moves`: some of a scene's boxes, each after the one before it in its track."""
 
 
-class Shot(msgspec.Struct, array_like=True, gc=False):
+class FrameDigest(msgspec.Struct, array_like=True, gc=False):
     """What is kept of a frame. `file` is a hash of its bytes and `values` one of its pixels or points.
 
     Both are empty if it is unreadable or shows nothing.
@@ -205,12 +216,13 @@ class Shot(msgspec.Struct, array_like=True, gc=False):
     file: str
     values: str
     annotations: list[str]
+    summary: FrameSummary = msgspec.field(default_factory=FrameSummary)
 
 
 class Timeline(NamedTuple):
     """`timeline`: a whole scene once it has been read. `stored` is its own `DatasetStatistics`, as dicts."""
 
-    sensors: dict[str, list[Shot]]
+    sensors: dict[str, list[FrameDigest]]
     stored: Json
     tally: Tally
 
@@ -249,6 +261,8 @@ class SceneFacts(msgspec.Struct):
     ontologies: dict[str, tuple[str, str]] = {}
     extremes: list[Sighting] = []
     gaps: list[Gap] = []
+    origin: Origin = Origin()
+    summary: SceneSummary = msgspec.field(default_factory=SceneSummary)
 
 
 def usual_ontologies(scenes: list[SceneFacts]) -> dict[str, str]:

@@ -8,14 +8,15 @@ from scenebeam.core.audit.catalogue import BUILT_IN
 from scenebeam.core.audit.counting import count_inside
 from scenebeam.core.audit.settings import Settings
 from scenebeam.core.dgp.clouds import read_cloud
-from support import datasets
+from support import datasets, subtle
 from support.audits import NAMES_ASIDE, audit_steps, listed
 from support.defects import DEFECTS, NEED_EVERY_KIND
 from support.encode import npz
 
 
 def test_every_check_has_a_defect_and_says_why_it_matters():
-    assert {check for _, check, _ in DEFECTS.values()} == BUILT_IN.keys() - {"newer-dataset", "unused-acceptance"}
+    planted = {check for _, check, _ in DEFECTS.values()} | set(map(subtle.check_of, subtle.DEFECTS))
+    assert planted == BUILT_IN.keys() - {"newer-dataset", "unused-acceptance"}
     assert all(check.finds.endswith(".") and check.advice.endswith(".") for check in BUILT_IN.values())
 
 

@@ -57,8 +57,8 @@ def frozen_frame(timeline: Timeline) -> Iterator[Hit]:
 
     The driver repeated a buffer while the labels moved on. Drop the repeats.
     """
-    for sensor, shots in timeline.sensors.items():
-        for before, after in pairwise(shots):
+    for sensor, frames in timeline.sensors.items():
+        for before, after in pairwise(frames):
             if after.values and after.values == before.values:
                 message = f"The frame is the same as that of sample {before.sample}"
                 yield Hit(message, sample=after.sample, sensor=sensor, path=after.path)

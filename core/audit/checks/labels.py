@@ -17,12 +17,12 @@ _BOXES = ("bounding_box_2d", "bounding_box_3d")
 AnyBox = TypeVar("AnyBox", Box, Rectangle)
 
 
-def _at(sighting: Sighting) -> dict[str, Any]:
+def at_sighting(sighting: Sighting) -> dict[str, Any]:
     place = {"sample": sighting.sample, "sensor": sighting.sensor, "path": sighting.path}
     return {**place, "object": sighting.instance_id or None, "boxes": (sighting.shape,)}
 
 
-def _metres(size: tuple[float, ...]) -> str:
+def in_metres(size: tuple[float, ...]) -> str:
     return " x ".join(f"{side:.3g}" for side in size) + " m"
 
 
@@ -73,7 +73,7 @@ def degenerate_box(view: LabelView) -> Iterator[Hit]:
             yield Hit(message, 0, 0, object=flat.instance_id or None, cause="2d", boxes=(flat.shape,))
     for box in view.boxes:
         if box.length <= 0 or box.width <= 0 or box.height <= 0:
-            message = f"{view.name(box)} is {_metres(box.size)}"
+            message = f"{view.name(box)} is {in_metres(box.size)}"
             yield Hit(message, min(box.size), 0, object=box.instance_id or None, cause="3d", boxes=(box.shape,))
 
 
@@ -128,7 +128,7 @@ def box_size(view: LabelView, *, slack: float = 1.0) -> Iterator[Hit]:
             for name, side, (low, high) in zip(("length", "width", "height"), box.size, sides, strict=True):
                 if side * slack < low or high * slack < side < math.inf:
                     limit = low / (slack or 1) if side * slack < low else high * slack
-                    message = f"{view.name(box)} is {_metres(box.size)}; its {name} should be {low:g} to {high:g} m"
+                    message = f"{view.name(box)} is {in_metres(box.size)}; its {name} should be {low:g} to {high:g} m"
                     yield Hit(message, side, limit, object=box.instance_id or None, boxes=(box.shape,))
                     break
 
@@ -140,10 +140,16 @@ def _unusual_box_size(dataset: DatasetView, *, max_ratio: float = 5.0) -> Iterat
         for box in scene.extremes:
             diagonal, median = math.hypot(*box.shape[7:]), usual[box.class_name]
             if (ratio := max(diagonal / median, median / diagonal)) > max_ratio:
-                size = f"{_metres(box.shape[7:])}, where about {median:.2g} m from corner to corner is usual"
+                size = f"{in_metres(box.shape[7:])}, where about {median:.2g} m from corner to corner is usual"
                 message = f"{object_name(box.class_name, box.instance_id)} is {size}"
                 yield Hit(
-                    message, ratio, max_ratio, scene=scene.name, cause="for the dataset", unit="times", **_at(box)
+                    message,
+                    ratio,
+                    max_ratio,
+                    scene=scene.name,
+                    cause="for the dataset",
+                    unit="times",
+                    **at_sighting(box),
                 )
 
 
@@ -233,7 +239,7 @@ def track_class_change(moves: Moves) -> Iterator[Hit]:
         if before.class_name != after.class_name:
             change = f"{before.class_name} in sample {before.sample} to {after.class_name}"
             message = f"Instance {after.instance_id} changes from {change}"
-            yield Hit(message, after.class_name, before.class_name, cause=after.annotation, **_at(after))
+            yield Hit(message, after.class_name, before.class_name, cause=after.annotation, **at_sighting(after))
 
 
 @check("track-teleport", "warning", on="moves", unit="m/s")
@@ -247,7 +253,9 @@ def track_teleport(moves: Moves, *, max_speed: float = 70.0, min_metres: float =
             seconds = seconds_between(before.timestamp, after.timestamp)
             if seconds > 0 and (speed := metres / seconds) > max_speed:
                 move = f"{metres:.4g} m in the {seconds:g} s since sample {before.sample}"
-                yield Hit(f"{after.class_name} {after.instance_id} moves {move}", speed, max_speed, **_at(after))
+                yield Hit(
+                    f"{after.class_name} {after.instance_id} moves {move}", speed, max_speed, **at_sighting(after)
+                )
 
 
 @check("label-coverage", "warning", on="timeline", pictured=True)
@@ -256,12 +264,12 @@ def label_coverage(timeline: Timeline, *, least_share: float = 0.75) -> Iterator
 
     Loaders skip it, or take it for a frame without objects. Label it; an empty file says that there is nothing to see.
     """
-    for sensor, shots in timeline.sensors.items():
-        for key, count in Counter(key for shot in shots for key in shot.annotations).items():
-            if least_share * len(shots) <= count < len(shots):
-                message = f"The frame has no {key}, which {count} of this sensor's {len(shots)} frames have"
-                for shot in (shot for shot in shots if key not in shot.annotations):
-                    yield Hit(message, sample=shot.sample, sensor=sensor, path=shot.path, cause=key)
+    for sensor, frames in timeline.sensors.items():
+        for key, count in Counter(key for frame in frames for key in frame.annotations).items():
+            if least_share * len(frames) <= count < len(frames):
+                message = f"The frame has no {key}, which {count} of this sensor's {len(frames)} frames have"
+                for frame in (frame for frame in frames if key not in frame.annotations):
+                    yield Hit(message, sample=frame.sample, sensor=sensor, path=frame.path, cause=key)
 
 
 @check("unlabelled-scene", "info", on="dataset")

@@ -1,10 +1,29 @@
 """The same data twice: within a split, and across splits."""
 
+import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
 
 from ...storage import urls
-from ..check import Hit, Twin, check
-from ..views import Copy, DatasetView
+from ..check import Hit, NotJudged, Twin, check
+from ..nearby import count_near
+from ..summaries.fingerprints import RECORD, Pair, near_pairs
+from ..views import Copy, DatasetView, SceneFacts
+
+_SECOND = 1_000_000
+_LONGEST_PAUSE = 1800 * _SECOND
+_FIRST_YEAR = 365 * 86_400 * _SECOND  # A time before its end is counted from the start of a scene, or of a computer.
+
+
+class _Timed(NamedTuple):
+    start: int
+    end: int
+    side: str
+    scene: SceneFacts
 
 
 def _sides(splits: Iterable[str]) -> set[str]:
@@ -84,3 +103,146 @@ def _leaked_files(copies: list[Copy]) -> Iterator[Hit]:
             message = f"This {'+'.join(copy.splits)} file is the same as {other.path}, in {side}"
             yield _at(copy, message, "content", other, *(() if copy.scene in told else twins))
             told.add(copy.scene)
+
+
+def _split_scenes(dataset: DatasetView) -> list[tuple[str, SceneFacts]]:
+    """Each scene with its side, from train to test, if there are two sides. A scene on both is `split-leakage`."""
+    found = [
+        (min(sides), scene) for scene in dataset.scenes if scene.readable and len(sides := _sides(scene.splits)) == 1
+    ]
+    return sorted(found, key=lambda item: _rank(item[0])) if len({side for side, _ in found}) > 1 else []
+
+
+@check("near-duplicate-leakage", "error", on="dataset", per_sensor=False, pictured=True, unit="bits")
+def near_duplicate_leakage(dataset: DatasetView, *, max_bits: int = 16) -> Iterator[Hit | NotJudged]:
+    """A scene with two images that are those of a scene in another split, encoded again: their perceptual hashes differ
+    in at most `max_bits` of 256. Up to 64 images of each scene are compared.
+
+    One drive was imported twice, and the model is evaluated on what it was trained on. Keep one of the two scenes.
+    """
+    scenes = _split_scenes(dataset)
+    plain = sum(bool(scene.summary.cameras) and not scene.summary.fingerprints for _, scene in scenes)
+    yield NotJudged("its images show too little to be recognised", plain)
+    yield NotJudged("it has no readable images", sum(not scene.summary.cameras for _, scene in scenes))
+    records = np.frombuffer(b"".join(scene.summary.fingerprints for _, scene in scenes), RECORD)
+    sizes = np.array([len(scene.summary.fingerprints) // RECORD.itemsize for _, scene in scenes], int)
+    owners, side_numbers = np.repeat(np.arange(len(scenes)), sizes), {side: n for n, (side, _) in enumerate(scenes)}
+    sides = np.array([side_numbers[side] for side, _ in scenes], int)[owners]
+    alike: dict[tuple[int, int], dict[int, Pair]] = {}
+    for pair in near_pairs(np.ascontiguousarray(records["hash"]), sides, max_bits):
+        if records["file"][pair.first] != records["file"][pair.second]:
+            alike.setdefault((owners[pair.first], owners[pair.second]), {}).setdefault(pair.second, pair)
+
+    def frame(position: int) -> Twin:
+        scene, record = scenes[owners[position]][1], records[position]
+        return Twin(scene.name, int(record["sample"]), scene.summary.cameras[record["sensor"]])
+
+    for (first, second), pairs in alike.items():
+        if len(pairs) >= min(2, sizes[second]):
+            closest = min(pairs.values(), key=lambda pair: pair.bits)
+            original, copy = frame(closest.first), frame(closest.second)
+            images = f"{len(pairs)} of {sizes[second]} images tried in this {scenes[second][0]} scene"
+            message = f"{images} are those of {original.scene}, in {scenes[first][0]}, encoded again"
+            yield Hit(message, closest.bits, max_bits, *copy, cause=original.scene, twins=(original,))
+
+
+def _by_log(scenes: Iterable[tuple[str, SceneFacts]]) -> Iterator[list[_Timed]]:
+    """The scenes of each log, in order of time."""
+    logs: dict[str, list[_Timed]] = {}
+    for side, scene in scenes:
+        if scene.origin.log and scene.summary.span:
+            logs.setdefault(scene.origin.log, []).append(_Timed(*scene.summary.span, side, scene))
+    return (sorted(timed, key=lambda item: (item.start, item.scene.name)) for timed in logs.values())
+
+
+def _is_one_recording(earlier: _Timed, later: _Timed) -> bool:
+    """Scenes with a placeholder for a log overlap in time if each has a clock of its own, or if two vehicles drove."""
+    if later.start >= earlier.end - _SECOND:
+        return later.start > earlier.start
+    if later.start - earlier.start < _SECOND and later.start < _FIRST_YEAR:
+        return False
+    first, second = earlier.scene.summary.places, later.scene.summary.places
+    return not (len(first) and len(second)) or np.linalg.norm(first - second[0], axis=1).min() < 50
+
+
+@check("log-leakage", "warning", on="dataset", unit="s")
+def log_leakage(dataset: DatasetView, *, max_seconds: float = 5.0) -> Iterator[Hit | NotJudged]:
+    """A scene that overlaps, or is within `max_seconds` of, a scene of the same log in another split. A shared log name
+    alone passes, since it is often a placeholder.
+
+    They are one drive, with the same street, light and traffic, so scores are too high. Split by log.
+    """
+    scenes = _split_scenes(dataset)
+    yield NotJudged("it has no log or no times", sum(not (s.origin.log and s.summary.span) for _, s in scenes))
+    for timed in _by_log(scenes):
+        latest: dict[str, _Timed] = {}
+        for later in timed:
+            for earlier in latest.values():
+                gap = (later.start - earlier.end) / _SECOND
+                if earlier.side != later.side and gap <= max_seconds and _is_one_recording(earlier, later):
+                    other, here = sorted((earlier, later), key=lambda item: _rank(item.side))
+                    how = f"is {gap:.3g} s from" if gap >= 0 else "overlaps in time with"
+                    log = here.scene.origin.log
+                    message = (
+                        f"This {here.side} scene {how} {other.scene.name}, in {other.side}; both are of the log {log}"
+                    )
+                    yield Hit(message, max(gap, 0), max_seconds, here.scene.name, object=other.scene.name)
+            if later.side not in latest or later.end > latest[later.side].end:
+                latest[later.side] = later
+
+
+def _world_frames(scenes: list[tuple[str, SceneFacts]]) -> Iterator[list[tuple[str, SceneFacts]]]:
+    """The scenes of each location and, of the rest, those of each drive: a log without a long pause."""
+    located: dict[str, list[tuple[str, SceneFacts]]] = {}
+    for side, scene in scenes:
+        if scene.origin.location:
+            located.setdefault(scene.origin.location, []).append((side, scene))
+    yield from located.values()
+    for timed in _by_log(item for item in scenes if not item[1].origin.location):
+        drive, end = [], timed[0].end
+        for item in timed:
+            if item.start - end > _LONGEST_PAUSE:
+                yield drive
+                drive = []
+            drive.append((item.side, item.scene))
+            end = max(end, item.end)
+        yield drive
+
+
+def _without_own_frames(scenes: list[tuple[str, SceneFacts]]) -> list[tuple[str, SceneFacts]]:
+    """Where several scenes start at the origin, each has a frame of its own."""
+    elsewhere = [item for item in scenes if math.hypot(*item[1].summary.places[0]) > 3]
+    return scenes if len(scenes) - len(elsewhere) < 2 else elsewhere
+
+
+@check("place-leakage", "warning", on="dataset", unit="share")
+def place_leakage(dataset: DatasetView, *, max_metres: float = 5.0) -> Iterator[Hit | NotJudged]:
+    """Samples of one split within `max_metres` of a sample of another: one finding for each pair of splits, with an
+    occurrence for each scene. Places are compared within one `location` or one drive, and not between scenes that each
+    start at the origin.
+
+    A model can learn the place by heart, which inflates scores for maps, depth and localisation. Split by area.
+    """
+    scenes = _split_scenes(dataset)
+    posed = [item for item in scenes if item[1].summary.route]
+    frames = [_without_own_frames(frame) for frame in _world_frames(posed)]
+    judged = sum(len(frame) for frame in frames if frame and (frame[1:] or frame[0][1].origin.location))
+    yield NotJudged("it has no poses", len(scenes) - len(posed))
+    yield NotJudged("no `location` or drive ties its poses to those of other scenes", len(posed) - judged)
+    samples: Counter[str] = Counter()
+    for side, scene in posed:
+        samples[side] += len(scene.summary.places)
+    near: dict[tuple[str, str], dict[str, int]] = {}
+    for frame in frames:
+        sides = sorted({side for side, _ in frame}, key=_rank)
+        for first, second in combinations(sides, 2):
+            known, tried = ([scene for side, scene in frame if side == wanted] for wanted in (first, second))
+            counts = count_near([s.summary.places for s in known], [s.summary.places for s in tried], max_metres)
+            found = {scene.name: count for scene, count in zip(tried, counts, strict=True) if count}
+            near.setdefault((first, second), {}).update(found)
+    for (first, second), counts in near.items():
+        share = (total := sum(counts.values())) / samples[second]
+        whole = f"{share:.1%} of {second}'s samples ({total:,} of {samples[second]:,}) lie within {max_metres:g} m"
+        for name, count in counts.items():
+            message = f"{whole} of one of {first}'s; {count:,} of them are in {name}"
+            yield Hit(message, share, object=name, cause=f"{first} {second}")

@@ -9,7 +9,7 @@ from ..views import LabelView
 
 def _share_found(view: LabelView) -> float | None:
     """How much of the declared points a file's boxes hold, as a rule."""
-    shares = [found / box.num_points for box, found in view.points_inside() if box.num_points >= 20]
+    shares = view.shares_found()
     return median(shares) if shares else None
 
 

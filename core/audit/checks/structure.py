@@ -82,20 +82,6 @@ def broken_link(view: SceneView) -> Iterator[Hit]:
                 yield Hit(message, link, other.key, sample=datum.sample, sensor=datum.sensor, object=field)
 
 
-@check("missing-sensor", "warning", on="scene")
-def missing_sensor(view: SceneView, *, least_share: float = 0.6) -> Iterator[Hit]:
-    """A sample that lacks a sensor which at least `least_share` of its scene's samples have.
-
-    Synchronized loaders drop the sample, and their windows jump over the hole. Restore the datum, or cut the scene.
-    """
-    for datums in view.sensors.values():
-        if len(datums) >= least_share * len(view.samples):
-            sensor = datums[0].sensor
-            for position in view.whole - {datum.sample for datum in datums}:
-                message = f"The sample has no {sensor}, which {len(datums)} of {len(view.samples)} samples have"
-                yield Hit(message, sample=position, sensor=sensor)
-
-
 @check("missing-calibration", "error", on="scene")
 def missing_calibration(view: SceneView) -> Iterator[Hit]:
     """A sample without a calibration key, or a sensor without extrinsics or a camera without intrinsics in its file.

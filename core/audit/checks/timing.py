@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
+from statistics import median_low
 
 from ...model.provenance import Provenance
 from ..check import Hit, check
@@ -95,13 +96,15 @@ def time_gap(view: SceneView, *, max_periods: float = 1.8) -> Iterator[Hit]:
 
 @check("sensor-out-of-step", "warning", on="scene", unit="s")
 def sensor_out_of_step(view: SceneView, *, max_periods: float = 0.75) -> Iterator[Hit]:
-    """A datum more than `max_periods` sample periods from its sample's time. A lone sample's period counts as 1 s.
+    """A datum more than `max_periods` sample periods from its sample's time. A lone sample's period counts as 1 s, and
+    that of a sensor which is in every Nth sample is N times as long.
 
     It shows another moment than the labels of the other sensors. Pair it with the nearest sample.
     """
-    limit = max_periods * (view.period or _SECOND) / _SECOND
-    for sample in view.samples:
-        for datum in sample.datums:
-            if abs(offset := seconds_between(sample.timestamp, datum.timestamp)) > limit:
+    for datums in view.sensors.values():
+        every = median_low([b.sample - a.sample for a, b in pairwise(datums)] or [1])
+        limit = max_periods * every * (view.period or _SECOND) / _SECOND
+        for datum in datums:
+            if abs(offset := seconds_between(view.samples[datum.sample].timestamp, datum.timestamp)) > limit:
                 message = f"The datum is {abs(offset):g} s {'after' if offset > 0 else 'before'} its sample"
-                yield Hit(message, abs(offset), limit, sample=sample.position, sensor=datum.sensor)
+                yield Hit(message, abs(offset), limit, sample=datum.sample, sensor=datum.sensor)

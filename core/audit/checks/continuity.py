@@ -1,0 +1,245 @@
+"""Sensors, poses and labels along time."""
+
+import math
+from collections.abc import Iterator
+from itertools import groupby, pairwise
+from statistics import median
+
+import numpy as np
+
+from ...model.labels import BOXES_2D, BOXES_3D
+from ...model.pose import Pose
+from ..check import Hit, NotJudged, check
+from ..summaries.frames import Objects
+from ..summaries.pictures import changed_share
+from ..views import FrameDigest, Moves, SceneView, Sighting, Timeline
+from .labels import at_sighting, in_metres
+from .timing import seconds_between
+
+_SOON = 1.5  # Seconds. In a longer time, the objects in view may truly all have changed, or turned round.
+_LEAST_OBJECTS = 3
+_FROZEN_METRES, _FROZEN_QUATERNION = 1e-3, 1e-5
+_HARDEST_BRAKING = 15.0  # m/s², which is half as much again as tyres give.
+
+
+def _rate_holes(absent: list[int], samples: int) -> set[int]:
+    """The single samples that a sensor skips because it is a little slower than they are, and so at even intervals."""
+    missing = set(absent)
+    singles = [position for position in absent if not {position - 1, position + 1} & missing]
+    if len(singles) < 2 or (usual := median(b - a for a, b in pairwise(singles))) > 6:
+        return set()
+    longest = max(b - a for a, b in pairwise([-1, *absent, samples]))
+    return set(singles) if longest <= 1.5 * usual + 0.5 else set()
+
+
+@check("missing-sensor", "warning", on="scene")
+def missing_sensor(view: SceneView, *, least_share: float = 0.6) -> Iterator[Hit]:
+    """A sample that lacks a sensor which at least `least_share` of its scene's samples have. A sensor at a steady lower
+    rate, such as two samples in three, passes.
+
+    Synchronized loaders drop the sample, and their windows jump over the hole. Restore the datum, or cut the scene.
+    """
+    for datums in view.sensors.values():
+        if len(datums) >= least_share * len(view.samples):
+            sensor, absent = datums[0].sensor, sorted(view.whole - {datum.sample for datum in datums})
+            for position in set(absent) - _rate_holes(absent, len(view.samples)):
+                message = f"The sample has no {sensor}, which {len(datums)} of {len(view.samples)} samples have"
+                yield Hit(message, sample=position, sensor=sensor)
+
+
+@check("sensor-stops", "warning", on="scene", unit="samples")
+def sensor_stops(view: SceneView) -> Iterator[Hit]:
+    """A camera, lidar or radar that stops part-way: it is absent to the scene's end, for at least twice as long as
+    between any two of its datums.
+
+    The rest of the scene trains without it, or is dropped by synchronized loaders. Cut the scene where it stops.
+    """
+    for datums in view.sensors.values():
+        steps, last = [b.sample - a.sample for a, b in pairwise(datums)], datums[-1]
+        absent = sum(position > last.sample for position in view.whole)
+        if steps and last.type != "file_datum" and absent >= 2 * max(steps):
+            message = f"{last.sensor} stops after sample {last.sample}, and the scene goes on for {absent} more"
+            yield Hit(message, absent, sample=last.sample + 1, sensor=last.sensor)
+
+
+def _soon_after(moves: Moves) -> Iterator[tuple[Sighting, Sighting]]:
+    """The steps of 3D boxes."""
+    for before, after in moves:
+        if after.annotation == BOXES_3D and abs(seconds_between(before.timestamp, after.timestamp)) <= _SOON:
+            yield before, after
+
+
+@check("heading-flip", "warning", on="moves", unit="degrees")
+def heading_flip(moves: Moves, *, max_degrees: float = 120.0) -> Iterator[Hit]:
+    """A 3D box at least 1.5 m long, and longer than it is wide, that turns by over `max_degrees` in one step of its
+    track. People and cones may face anywhere.
+
+    Its front and back were mistaken, which ruins the heading loss and velocities. Turn it round.
+    """
+    for before, after in _soon_after(moves):
+        if after.shape[3:7] != before.shape[3:7] and after.shape[7] >= max(1.5, 1.2 * after.shape[8]):
+            first, second = Pose(*before.shape[:7]).heading, Pose(*after.shape[:7]).heading
+            if (degrees := math.degrees(2 * math.asin(min(math.dist(first, second) / 2, 1)))) > max_degrees:
+                message = f"{after.class_name} {after.instance_id} turns by {degrees:.0f}° since sample {before.sample}"
+                yield Hit(message, degrees, max_degrees, **at_sighting(after))
+
+
+@check("size-jitter", "warning", on="moves", unit="share")
+def size_jitter(moves: Moves, *, max_change: float = 0.1, min_metres: float = 0.15) -> Iterator[Hit]:
+    """A 3D box at least 2 m long of which a side changes by over `max_change`, and by over `min_metres`, in one step of
+    its track.
+
+    Vehicles are rigid, so the change is noise that the model must fit. Give the track one size.
+    """
+    for before, after in _soon_after(moves):
+        was, now = before.shape[7:], after.shape[7:]
+        if was != now and max(was[0], now[0]) >= 2 and min(*was, *now) > 0:
+            sides = [sorted(pair) for pair in zip(was, now, strict=True)]
+            change = max((high / low - 1 for low, high in sides if high - low > min_metres), default=0)
+            if change > max_change:
+                sizes = f"{in_metres(was)} in sample {before.sample} to {in_metres(now)}"
+                message = f"{after.class_name} {after.instance_id} changes from {sizes}"
+                yield Hit(message, change, max_change, **at_sighting(after))
+
+
+_Labelled = tuple[FrameDigest, Objects]
+
+
+def _label_files(timeline: Timeline) -> Iterator[tuple[str, list[_Labelled]]]:
+    """Each sensor's files of one kind of box, in order."""
+    for frames in timeline.sensors.values():
+        for key in BOXES_2D, BOXES_3D:
+            if files := [(frame, frame.summary.objects[key]) for frame in frames if key in frame.summary.objects]:
+                yield key, files
+
+
+def _is_soon(before: FrameDigest, after: FrameDigest) -> bool:
+    return abs(seconds_between(before.summary.timestamp, after.summary.timestamp)) <= _SOON
+
+
+def _shared(first: Objects, second: Objects) -> int:
+    return len(set(first.instance_ids).intersection(second.instance_ids))
+
+
+@check("unstable-ids", "warning", on="timeline", per_sensor=False)
+def unstable_ids(timeline: Timeline, *, least_share: float = 0.5) -> Iterator[Hit | NotJudged]:
+    """A sensor whose boxes keep none of their instance ids from one frame to the next, in at least `least_share` of its
+    steps. Boxes without ids pass.
+
+    Every track is one frame long, so tracking and forecasting learn nothing. Link the boxes, or set the ids to 0.
+    """
+    for key, files in _label_files(timeline):
+        steps = [
+            (a, b) for a, b in pairwise(files) if min(len(a[1].instance_ids), len(b[1].instance_ids)) >= _LEAST_OBJECTS
+        ]
+        close = [(a, b) for a, b in steps if _is_soon(a[0], b[0])]
+        if steps and not close:
+            yield NotJudged(f"a sensor's labelled frames are over {_SOON} s apart")
+        broken = [(before, frame, boxes) for (before, earlier), (frame, boxes) in close if not _shared(earlier, boxes)]
+        if len(broken) >= max(least_share * len(close), 2):
+            for before, frame, boxes in broken:
+                message = f"None of the {boxes.count} boxes has an instance id that sample {before.sample} has"
+                yield Hit(message, sample=frame.sample, sensor=frame.sensor, path=boxes.path, cause=key)
+
+
+@check("emptied-labels", "warning", on="timeline", pictured=True, unit="objects")
+def emptied_labels(timeline: Timeline, *, least_objects: int = 8) -> Iterator[Hit]:
+    """A file without boxes, where the frames just before and after it show the same two objects, or where each frame
+    beside it has `least_objects`. A road that empties passes.
+
+    Everything in the frame is trained as background. Restore the labels, or take the file out of the scene.
+    """
+    for key, files in _label_files(timeline):
+        runs = [list(run) for _, run in groupby(files, lambda file: file[1].count > 0)]
+        for number, run in enumerate(runs):
+            if run[0][1].count or len(runs) == 1:
+                continue
+            beside = [
+                *(runs[number - 1][-1:] if number else ()),
+                *(later[0] for later in runs[number + 1 : number + 2]),
+            ]
+            fewest = min(boxes.count for _, boxes in beside)
+            lasting = len(beside) == 2 and _shared(beside[0][1], beside[1][1]) >= 2
+            is_brief = all(_is_soon(near, frame) for near, _ in beside for frame, _ in (run[0], run[-1]))
+            if is_brief and (lasting or (fewest >= least_objects and len(run) == 1)):
+                counts = " and ".join(f"sample {near.sample} has {boxes.count}" for near, boxes in beside)
+                for frame, boxes in run:
+                    message = f"The file has no boxes, though {counts}"
+                    yield Hit(message, 0, fewest, None, frame.sample, frame.sensor, boxes.path, cause=key)
+
+
+def _is_frozen(before: FrameDigest, after: FrameDigest) -> bool:
+    first, second = before.summary.pose, after.summary.pose
+    if not (first and second):
+        return False
+    return math.dist(first[:3], second[:3]) < _FROZEN_METRES and math.dist(first[3:], second[3:]) < _FROZEN_QUATERNION
+
+
+def _stops_dead(moving: tuple[FrameDigest, FrameDigest], frozen: tuple[FrameDigest, FrameDigest]) -> bool:
+    """Whether no vehicle could brake, or pull away, between these two steps."""
+    first, second = (frame.summary.pose for frame in moving)
+    seconds = [seconds_between(a.summary.timestamp, b.summary.timestamp) for a, b in (moving, frozen)]
+    if not (first and second) or min(seconds) <= 0:
+        return False
+    # One wrong pose is a jump, and localisation may well jump a little at rest.
+    return max(_HARDEST_BRAKING * sum(seconds), 3) < math.dist(first[:3], second[:3]) / seconds[0] < 70
+
+
+def _boxes_move(before: FrameDigest, after: FrameDigest) -> bool | None:
+    """At rest, what is parked stands still. It is `None` if there are too few boxes to tell."""
+    first, second = (frame.summary.objects.get(BOXES_3D) for frame in (before, after))
+    if not (first and second and first.centres and second.centres):
+        return None
+    _, here, there = np.intersect1d(first.instance_ids, second.instance_ids, return_indices=True)
+    if len(here) < 5:
+        return None
+    return bool(np.mean(np.linalg.norm(first.places[here] - second.places[there], axis=1) > 0.15) >= 0.8)
+
+
+def _view_moves(before: FrameDigest, after: FrameDigest) -> bool | None:
+    """Traffic changes a part of a view, and driving changes most of it."""
+    first, second = before.summary.thumbnail, after.summary.thumbnail
+    return changed_share(first, second) >= 0.5 if first and second and before.file and after.file else None
+
+
+@check("frozen-pose", "warning", on="timeline", per_sensor=False)
+def frozen_pose(timeline: Timeline) -> Iterator[Hit | NotJudged]:
+    """A pose that stays the same while the vehicle drives: the others of its rig move on, it stops faster than brakes
+    can, or nearly all boxes and most of each camera's view move. A vehicle at rest in traffic passes.
+
+    Accumulated clouds smear, and parked cars get velocities. Solve the poses again, or cut the scene there.
+    """
+    steps = {sensor: list(pairwise(frames)) for sensor, frames in timeline.sensors.items()}
+    at_sample: dict[int, list[tuple[FrameDigest, FrameDigest]]] = {}
+    for step in (step for found in steps.values() for step in found):
+        at_sample.setdefault(step[1].sample, []).append(step)
+    verdicts: dict[tuple[int, int], bool | None] = {}
+    for found in steps.values():
+        runs = [(frozen, list(run)) for frozen, run in groupby(found, lambda step: _is_frozen(*step))]
+        for number, (frozen, run) in enumerate(runs):
+            if not frozen:
+                continue
+            stops_dead = number > 0 and _stops_dead(runs[number - 1][1][-1], run[0])
+            spans = [(before.sample, after.sample) for before, after in run]
+            for start, end in set(spans) - verdicts.keys():
+                verdicts[start, end] = _world_moves([step for step in at_sample[end] if step[0].sample == start])
+            known = [verdicts[span] for span in spans if verdicts[span] is not None]
+            if not known and not stops_dead:
+                yield NotJudged("a pose does not change, and there are no images or boxes to tell rest from a fault")
+            # A bus that passes fills the view for a moment, and a pose that is stuck is stuck while the vehicle moves.
+            for (before, after), span in zip(run, spans, strict=True):
+                if verdicts[span] if known and sum(known) >= max(len(known) / 4, 1) else stops_dead and not known:
+                    message = f"The pose is the same as in sample {before.sample}, though the vehicle is moving"
+                    yield Hit(message, sample=after.sample, sensor=after.sensor)
+
+
+def _world_moves(steps: list[tuple[FrameDigest, FrameDigest]]) -> bool | None:
+    """From every sensor's step between the same two samples."""
+    poses = [(a.summary.pose, b.summary.pose) for a, b in steps]
+    if any(first and second and math.dist(first[:3], second[:3]) > 0.15 for first, second in poses):
+        return True
+    by_boxes = [moves for step in steps if (moves := _boxes_move(*step)) is not None]
+    by_views = [moves for step in steps if (moves := _view_moves(*step)) is not None]
+    if by_boxes:
+        return all(by_boxes) and (any(by_views) or not by_views)
+    return 2 * sum(by_views) > len(by_views) if by_views else None

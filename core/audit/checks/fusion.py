@@ -1,0 +1,245 @@
+"""Sensors against each other, and boxes against what the sensors saw."""
+
+import math
+from collections.abc import Iterator
+from statistics import median
+from typing import get_args
+
+from ...model.labels import BOXES_2D, BOXES_3D
+from ..check import Hit, NotJudged, check
+from ..summaries.projection import Fit, Match, explain
+from ..summaries.sweeps import VEHICLE, WORLD, Clearance, Side, SweepFit, Votes
+from ..views import FrameDigest, Timeline, object_name
+
+_LEAST_OBJECTS = 3
+_LEAST_ERROR = math.radians(0.25)
+_VEHICLE_LENGTH = 3.0
+_OFF_THE_GROUND, _OUT_OF_STEP = 0.35, 0.25
+
+
+def _boxes_are_off(timeline: Timeline) -> bool:
+    """Whether that is so in most of the sweeps that were tried."""
+    for frames in _lidars(timeline):
+        fits = {frame.sample: frame.summary.fit for frame in frames if frame.summary.fit}
+        off = {sample for sample, fit in fits.items() if abs(_usual_clearance(fit) or 0) > _OFF_THE_GROUND}
+        off |= {hit.sample for side in get_args(Side) for hit in _out_of_step(frames, side, _OUT_OF_STEP)}
+        if 2 * len(off) > len(fits):
+            return True
+    return False
+
+
+def _cameras(timeline: Timeline) -> Iterator[tuple[FrameDigest, Match, Fit] | NotJudged]:
+    """What would mend each camera's projections, with an object that shows the need."""
+    boxes_are_off = _boxes_are_off(timeline)
+    for frames in timeline.sensors.values():
+        if frames[0].summary.type != "image":
+            continue
+        seen = [(frame, match) for frame in frames for match in frame.summary.matches]
+        if all(frame.summary.shares_ids is None for frame in frames):
+            yield NotJudged("a camera has no 2D boxes, or no 3D boxes can be projected onto them")
+        elif boxes_are_off:
+            yield NotJudged("the 3D boxes do not fit their own sweeps, so they cannot test a camera")
+        elif len({match.instance_id or match.rectangle for _, match in seen}) < _LEAST_OBJECTS:
+            yield NotJudged(f"a camera has under {_LEAST_OBJECTS} objects wholly in view with both a 2D and a 3D box")
+        elif (fit := explain([match for _, match in seen], _LEAST_ERROR)).after > 8 * _LEAST_ERROR:
+            yield NotJudged("a camera's 2D and 3D boxes disagree in a way that no turn or focal length explains")
+        else:
+            seen.sort(key=lambda item: math.dist(item[1].projected, item[1].drawn))
+            yield *seen[len(seen) * 2 // 3], fit
+
+
+def _on_camera(frame: FrameDigest, match: Match, message: str, value: float, limit: float) -> Hit:
+    place = frame.sample, frame.sensor, frame.summary.objects[BOXES_2D].path
+    return Hit(message, value, limit, None, *place, boxes=(match.box, match.rectangle))
+
+
+@check("camera-misaligned", "warning", on="timeline", unit="degrees")
+def camera_misaligned(timeline: Timeline, *, max_degrees: float = 1.0) -> Iterator[Hit | NotJudged]:
+    """A camera that would have to turn by over `max_degrees` for the 3D boxes to fall on its 2D boxes.
+
+    Points and 3D labels land beside their objects in the image, even if poses and extrinsics agree with each other.
+    Calibrate the camera's rotation and its principal point again.
+    """
+    for found in _cameras(timeline):
+        if isinstance(found, NotJudged):
+            yield found
+            continue
+        frame, match, fit = found
+        turns = {name: abs(math.degrees(getattr(fit, name))) for name in ("yaw", "pitch", "roll")}
+        if (degrees := math.hypot(*turns.values())) > max_degrees:
+            turn = f"{degrees:.1f}°, mostly in {max(turns, key=turns.__getitem__)}"
+            message = f"Projected 3D boxes miss their 2D boxes as if the camera were turned by {turn}"
+            yield _on_camera(frame, match, message, degrees, max_degrees)
+
+
+@check("wrong-focal-length", "warning", on="timeline", unit="share")
+def wrong_focal_length(timeline: Timeline, *, max_error: float = 0.03) -> Iterator[Hit | NotJudged]:
+    """A camera whose focal length would have to change by over `max_error` for the 3D boxes to fall on its 2D boxes.
+
+    Projections miss more and more towards the edges, and depth from size is biased. Use the intrinsics of this lens,
+    at this resolution.
+    """
+    for found in _cameras(timeline):
+        if isinstance(found, NotJudged):
+            yield found
+        elif abs(zoom := found[2].zoom) > max_error:
+            message = f"Projected 3D boxes would fall on their 2D boxes with {1 + zoom:.2f} times the focal length"
+            yield _on_camera(*found[:2], message, abs(zoom), max_error)
+
+
+@check("class-mismatch", "warning", on="timeline")
+def class_mismatch(timeline: Timeline) -> Iterator[Hit | NotJudged]:
+    """An object whose 2D box and 3D box have the same instance id and place, and different classes.
+
+    A model that learns from both is taught two answers. Correct one, or check how the class ids were mapped.
+    """
+    for sensor, frames in timeline.sensors.items():
+        if {frame.summary.shares_ids for frame in frames} - {None} == {False}:
+            yield NotJudged("a camera's 2D boxes share no instance id with the 3D boxes")
+        for frame in frames:
+            for clash in frame.summary.clashes:
+                message = f"Instance {clash.instance_id} is {clash.class_2d} in 2D and {clash.class_3d} in 3D"
+                place = frame.sample, sensor, frame.summary.objects[BOXES_2D].path, clash.instance_id
+                yield Hit(message, clash.class_2d, clash.class_3d, None, *place, boxes=(clash.rectangle, clash.box))
+
+
+def _lidars(timeline: Timeline) -> Iterator[list[FrameDigest]]:
+    return (frames for frames in timeline.sensors.values() if frames[0].summary.type == "point_cloud")
+
+
+def _is_labelled(frames: list[FrameDigest]) -> bool:
+    return any((boxes := frame.summary.objects.get(BOXES_3D)) and boxes.count for frame in frames)
+
+
+def _wins(votes: Votes, share: float) -> bool:
+    return votes.better >= max(_LEAST_OBJECTS, share * votes.boxes, 4 * votes.worse)
+
+
+def _usual_clearance(fit: SweepFit) -> float | None:
+    """The median. Of only two boxes, it is what they have in common."""
+    metres = [item.metres for item in fit.clearances]
+    return median([*metres, 0.0] if len(metres) == 2 else metres) if len(metres) >= 2 else None
+
+
+def _true_frame(frame: FrameDigest) -> str:
+    """What the cloud is in, if that is not its sensor's frame."""
+    if frame.summary.in_world:
+        return WORLD
+    if not (fit := frame.summary.fit):
+        return ""
+    winners = {name: votes.better for name, votes in fit.frames.items() if _wins(votes, 0.6)}
+    # Boxes that are merely sunk gain by being lifted too, but they are not sunk by just the lidar's height.
+    if (clearance := _usual_clearance(fit)) is not None and abs(clearance + fit.mounted_at) > 0.4:
+        winners.pop(VEHICLE, None)
+    return max(winners, key=winners.__getitem__, default="")
+
+
+@check("cloud-in-wrong-frame", "warning", on="timeline", pictured=True)
+def cloud_in_wrong_frame(timeline: Timeline) -> Iterator[Hit | NotJudged]:
+    """A lidar sweep that is stored in the world's frame, in the vehicle's, or with turned or mirrored axes: it lies
+    around its own pose, or most of its boxes hold more points once that is undone.
+
+    DGP's points are in the sensor's frame, so boxes are empty and projections miss. Transform the points back.
+    """
+    for frames in _lidars(timeline):
+        if not any(frame.summary.fit for frame in frames):
+            yield NotJudged("a lidar has no readable sweep with 3D boxes, so only the world's frame would show")
+        for frame in frames:
+            if true_frame := _true_frame(frame):
+                message = f"The points are in {true_frame}, and not in the sensor's frame"
+                yield Hit(message, true_frame, sample=frame.sample, sensor=frame.sensor, path=frame.path)
+
+
+def _pooled(votes: list[Votes]) -> Votes:
+    return Votes(sum(v.boxes for v in votes), sum(v.better for v in votes), sum(v.worse for v in votes))
+
+
+def _is_proof(votes: Votes, share: float) -> bool:
+    """By a sign test, since noise makes a few boxes vote either way where nothing moves."""
+    cast = votes.better + votes.worse
+    return _wins(votes, share) and 50 * sum(math.comb(cast, n) for n in range(votes.worse + 1)) <= 2**cast
+
+
+def _out_of_step(frames: list[FrameDigest], side: Side, share: float) -> Iterator[Hit]:
+    """In slow traffic no one sweep is proof, and all of them together are."""
+    fits = [(frame, frame.summary.fit) for frame in frames if frame.summary.fit and not _true_frame(frame)]
+    polls = [(frame, fit.neighbours[side]) for frame, fit in fits if side in fit.neighbours]
+    throughout = _is_proof(_pooled([votes for _, votes in polls[:200]]), share / 2.5)
+    for frame, votes in polls:
+        if _is_proof(votes, share) or (throughout and votes.better > votes.worse):
+            message = f"{votes.better} of {votes.boxes} boxes fit the {side} sweep better than their own"
+            place = frame.sample, frame.sensor, frame.summary.objects[BOXES_3D].path
+            yield Hit(message, votes.better / votes.boxes, share, None, *place)
+
+
+@check("labels-out-of-step", "warning", on="timeline", pictured=True, unit="share")
+def labels_out_of_step(timeline: Timeline, *, least_share: float = _OUT_OF_STEP) -> Iterator[Hit | NotJudged]:
+    """A lidar's boxes, of which at least `least_share` fit the points of the next or the previous sweep clearly
+    better than their own, and hardly any worse. Less is enough if it is so throughout the scene.
+
+    Labels and sweeps are paired off by one, so boxes trail or lead their objects. Pair the files by timestamp.
+    """
+    for frames in filter(_is_labelled, _lidars(timeline)):
+        polls = [votes for frame in frames if frame.summary.fit for votes in frame.summary.fit.neighbours.values()]
+        if sum(votes.better + votes.worse for votes in polls) < 12:
+            yield NotJudged("a lidar has no readable neighbouring sweeps, or too few boxes move between them")
+        hits = [hit for side in get_args(Side) for hit in _out_of_step(frames, side, least_share)]
+        yield from {hit.sample: hit for hit in sorted(hits, key=lambda hit: hit.value or 0)}.values()
+
+
+def _off_the_ground(timeline: Timeline, sign: int, max_metres: float, max_alone: float) -> Iterator[Hit | NotJudged]:
+    """`sign` is 1 for above the ground, and -1 for below."""
+    where = "above" if sign > 0 else "below"
+    for frames in filter(_is_labelled, _lidars(timeline)):
+        fits = [(frame, fit) for frame in frames if (fit := frame.summary.fit) and not _true_frame(frame)]
+        if all(_usual_clearance(fit) is None for _, fit in fits):
+            yield NotJudged("no readable sweep of a lidar shows the ground around several of its boxes")
+        for frame, fit in fits:
+            if (usual := _usual_clearance(fit)) is None:
+                continue
+            place = frame.sample, frame.sensor, frame.summary.objects[BOXES_3D].path
+            if sign * usual > max_metres:
+                message = f"The boxes' bottoms are {abs(usual):.2f} m {where} the ground, as a rule{_hint(fit, usual)}"
+                yield Hit(message, abs(usual), max_metres, None, *place, boxes=tuple(c.box for c in fit.clearances[:4]))
+            elif abs(usual) <= max_metres:
+                for item in (item for item in fit.clearances if _is_sure(item, fit) and sign * item.metres > max_alone):
+                    name = object_name(item.class_name, item.instance_id)
+                    message = f"The bottom of {name} is {abs(item.metres):.2f} m {where} the ground"
+                    yield Hit(
+                        message, abs(item.metres), max_alone, None, *place, item.instance_id or None, boxes=(item.box,)
+                    )
+
+
+def _is_sure(item: Clearance, fit: SweepFit) -> bool:
+    """People stand on steps and balconies. A level unlike the other boxes' ground may be a wall, or a road below."""
+    level = median(other.ground for other in fit.clearances)
+    return item.box[7] >= _VEHICLE_LENGTH and abs(item.ground - level) < 0.4
+
+
+def _hint(fit: SweepFit, usual: float) -> str:
+    is_half = abs(abs(usual) - median(item.box[9] for item in fit.clearances) / 2) < 0.15
+    return ": half their height, though a box's pose is its centre" if is_half else ""
+
+
+@check("floating-boxes", "warning", on="timeline", unit="m")
+def floating_boxes(
+    timeline: Timeline, *, max_metres: float = _OFF_THE_GROUND, max_alone: float = 0.9
+) -> Iterator[Hit | NotJudged]:
+    """A sweep whose nearby boxes are, as a rule, over `max_metres` above the ground around them, or one vehicle that is
+    over `max_alone` above it. Signs and lights do not count.
+
+    Heights are learnt wrong, and boxes lose their points. Check that a box's pose is its centre, in the sensor's frame.
+    """
+    return _off_the_ground(timeline, 1, max_metres, max_alone)
+
+
+@check("sunken-boxes", "warning", on="timeline", unit="m")
+def sunken_boxes(
+    timeline: Timeline, *, max_metres: float = _OFF_THE_GROUND, max_alone: float = 0.9
+) -> Iterator[Hit | NotJudged]:
+    """A sweep whose nearby boxes reach, as a rule, over `max_metres` below the ground around them, or one vehicle that
+    reaches over `max_alone` below it.
+
+    Heights are learnt wrong, and boxes fill with road. Check that a box's pose is its centre, and not its bottom.
+    """
+    return _off_the_ground(timeline, -1, max_metres, max_alone)

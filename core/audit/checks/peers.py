@@ -1,0 +1,237 @@
+"""A scene or a sensor unlike its peers: the same sensor in other scenes, and the other sensors of its own scene."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from statistics import median
+from typing import NamedTuple
+
+from ..check import Hit, NotJudged, check
+from ..summaries.pictures import Look
+from ..summaries.scenes import SceneSummary
+from ..views import DatasetView, SceneFacts
+
+_LEAST_PEERS = 2
+_LEAST_DUE = 10
+_DARK = 50.0
+_TOO_FEW = f"a sensor has under {_LEAST_PEERS} peers"
+
+
+class _Reading(NamedTuple):
+    scene: SceneFacts
+    sensor: str
+    value: float
+
+
+class _Peers:
+    """A sensor that is in under three scenes is held against every sensor of its type instead."""
+
+    def __init__(self, readings: list[_Reading]) -> None:
+        self.readings = readings
+        self._all = sorted(reading.value for reading in readings)
+        self._of_sensor: dict[str, list[float]] = {}
+        self._of_scene: dict[str, list[float]] = {}
+        for scene, sensor, value in sorted(readings, key=lambda reading: reading.value):
+            self._of_sensor.setdefault(sensor.lower(), []).append(value)
+            self._of_scene.setdefault(scene.name, []).append(value)
+
+    def not_judged(self) -> NotJudged:
+        scenes = {reading.scene.name for reading in self.readings} if len(self._all) <= _LEAST_PEERS else ()
+        return NotJudged(_TOO_FEW, len(scenes))
+
+    def of_its_scene(self, reading: _Reading) -> float:
+        return median(self._of_scene[reading.scene.name])
+
+    def usual(self, reading: _Reading, low: float, high: float, share: float) -> float | None:
+        """The median of the peers between `low` and `high`, if there are two, and over `share` of their group."""
+        alike = self._of_sensor[reading.sensor.lower()]
+        for group in alike if len(alike) > _LEAST_PEERS else self._all, self._of_scene[reading.scene.name]:
+            start, stop = bisect_left(group, low), bisect_right(group, high)
+            if stop - start >= _LEAST_PEERS and stop - start > share * (len(group) - 1):
+                return group[(start + stop) // 2]
+        return None
+
+
+def _hit(reading: _Reading, message: str, value: float | None, limit: float | None) -> Hit:
+    scene, sensor, _ = reading
+    sample, path = scene.summary.examples[sensor]
+    return Hit(message, value, limit, scene.name, sample, sensor, path)
+
+
+def _lit_cameras(dataset: DatasetView, figure: Callable[[Look], float | None]) -> tuple[_Peers, list[NotJudged]]:
+    """By night, exposures are long and lamps colour everything, so dark cameras are neither judged nor peers."""
+    readings, dark, plain = [], set(), set()
+    for scene in dataset.scenes:
+        for sensor, look in scene.summary.looks.items():
+            if look.level < _DARK:
+                dark.add(scene.name)
+            elif (value := figure(look)) is None:
+                plain.add(scene.name)
+            else:
+                readings.append(_Reading(scene, sensor, value))
+    peers = _Peers(readings)
+    reasons = NotJudged("a camera is too dark to tell", len(dark)), NotJudged("a camera shows too little", len(plain))
+    return peers, [*reasons, peers.not_judged()]
+
+
+@check("blurred-camera", "warning", on="dataset", pictured=True, unit="px")
+def blurred_camera(
+    dataset: DatasetView, *, max_ratio: float = 1.7, min_pixels: float = 5.0
+) -> Iterator[Hit | NotJudged]:
+    """A camera whose strongest edges in a scene are at least `min_pixels` wide, and over `max_ratio` times as wide as
+    its peers'.
+
+    It was out of focus or dirty, or its images were enlarged, and small objects are lost. Restore or drop the images.
+    """
+    peers, not_judged = _lit_cameras(dataset, lambda look: look.edge_width or None)
+    yield from not_judged
+    for reading in peers.readings:
+        if reading.value >= min_pixels and (usual := peers.usual(reading, 0, reading.value / max_ratio, 1 / 3)):
+            message = f"The images are blurred: edges are {reading.value:.1f} pixels wide, and {usual:.1f} in its peers"
+            yield _hit(reading, message, reading.value, usual * max_ratio)
+
+
+@check("overexposed-camera", "warning", on="dataset", pictured=True, unit="share")
+def overexposed_camera(
+    dataset: DatasetView, *, max_burnt: float = 0.25, min_level: float = 150.0
+) -> Iterator[Hit | NotJudged]:
+    """A camera of whose pixels over `max_burnt` are white throughout a scene, and whose mean level is over `min_level`
+    of 255 and a third above its peers'. A white sky, or a tunnel's exit, passes.
+
+    What is burnt out is labelled and cannot be seen. Restore or drop the images.
+    """
+    peers, not_judged = _lit_cameras(dataset, lambda look: look.level)
+    yield from not_judged
+    for reading in peers.readings:
+        burnt, level = reading.scene.summary.looks[reading.sensor].burnt, reading.value
+        if burnt > max_burnt and level > min_level and (usual := peers.usual(reading, 0, level * 3 / 4, 1 / 3)):
+            message = (
+                f"{burnt:.0%} of the pixels are burnt out; the mean level is {level:.0f}, and {usual:.0f} in its peers"
+            )
+            yield _hit(reading, message, burnt, max_burnt)
+
+
+def _naturalness(look: Look) -> float | None:
+    """Outdoors, plants and paint are more often yellow than teal, and the sky is bluer than the road.
+
+    Swapping red and blue changes its sign. An orange sky cannot do that alone, nor can the colour of the light.
+    """
+    if max(look.yellow, look.teal) < 0.005:
+        return None
+    return math.log((look.yellow + 0.005) / (look.teal + 0.005)) + max(min(3 * look.sky_blue, 0.8), -0.8)
+
+
+@check("swapped-channels", "warning", on="dataset", pictured=True)
+def swapped_channels(dataset: DatasetView, *, least_evidence: float = 1.2) -> Iterator[Hit | NotJudged]:
+    """A camera whose red and blue are swapped in a scene: what is yellow or leaf green in its peers is teal, and the
+    sky is not blue. `least_evidence` is a logarithm of how much so. The light of dusk or of a tunnel passes.
+
+    The images were saved as BGR, as OpenCV holds them, and every colour is learnt wrong. Save them again as RGB.
+    """
+    peers, not_judged = _lit_cameras(dataset, _naturalness)
+    yield from not_judged
+    for reading in peers.readings:
+        # One camera may face a teal building, and all of a scene's do not.
+        limit = least_evidence / 2 if peers.of_its_scene(reading) < -least_evidence else least_evidence
+        if reading.value < -limit and peers.usual(reading, least_evidence / 2, math.inf, 1 / 3):
+            look = reading.scene.summary.looks[reading.sensor]
+            hues = f"{look.teal:.1%} of the pixels are teal and {look.yellow:.1%} yellow, the reverse of its peers"
+            yield _hit(reading, f"Red and blue seem swapped: {hues}", None, None)
+
+
+def _other_scales(
+    dataset: DatasetView, figures: Callable[[SceneSummary], Mapping[str, float]], what: str, max_ratio: float
+) -> Iterator[Hit | NotJudged]:
+    peers = _Peers([_Reading(scene, *item) for scene in dataset.scenes for item in figures(scene.summary).items()])
+    yield peers.not_judged()
+    for reading in peers.readings:
+        value = reading.value
+        if usual := peers.usual(reading, 0, value / max_ratio, 0.5) or peers.usual(
+            reading, value * max_ratio, math.inf, 0.5
+        ):
+            message = f"The usual {what} is {value:.4g}, and {usual:.4g} in most of its peers"
+            yield _hit(reading, message, max(value / usual, usual / value), max_ratio)
+
+
+@check("depth-scale", "warning", on="dataset", unit="times")
+def depth_scale(dataset: DatasetView, *, max_ratio: float = 20.0) -> Iterator[Hit | NotJudged]:
+    """A camera whose median depth in a scene is over `max_ratio` times that of most of its peers, or as much less.
+
+    It is in another unit, such as millimetres or 1/256 m, and swamps the loss. Convert it to metres.
+    """
+    return _other_scales(dataset, lambda summary: summary.depths, "depth", max_ratio)
+
+
+@check("intensity-scale", "warning", on="dataset", unit="times")
+def intensity_scale(dataset: DatasetView, *, max_ratio: float = 20.0) -> Iterator[Hit | NotJudged]:
+    """A lidar whose intensities in a scene are over `max_ratio` times those of most of its peers, or as much less.
+
+    One runs to 255 and the others to 1, so the feature means two things. Put them on one scale.
+    """
+    return _other_scales(dataset, lambda summary: summary.intensities, "intensity", max_ratio)
+
+
+class _Counts(NamedTuple):
+    scene: SceneFacts
+    classes: Mapping[str, int]
+    total: int
+
+
+def _batches_without(name: str, orders: Iterable[Sequence[_Counts]]) -> list[list[_Counts]]:
+    """Unbroken runs of scenes that lack a class, which are too long to be chance, given how seldom others lack it."""
+    found = []
+    for scenes in orders:
+        runs = [list(run) for has, run in groupby(scenes, lambda item: bool(item.classes.get(name))) if not has]
+        lacking = sum(map(len, runs))
+        for run in runs:
+            seldom = (lacking - len(run)) / max(len(scenes) - len(run), 1)
+            if len(scenes) - lacking >= _LEAST_PEERS and seldom <= 0.25 and len(scenes) * seldom ** len(run) < 0.01:
+                found.append(run)
+    return found
+
+
+def _lost_classes(key: str, scenes: list[_Counts], least_share: float, gross_share: float) -> Iterator[Hit]:
+    shares_in: dict[str, list[float]] = {}
+    for item in scenes:
+        for name in (name for name, count in item.classes.items() if count):
+            shares_in.setdefault(name, []).append(item.classes[name] / item.total)
+    shares = {name: share for name, found in shares_in.items() if (share := median(found)) >= least_share}
+    by_time = sorted(scenes, key=lambda item: item.scene.summary.span or (0, 0))
+    for name, share in sorted(shares.items()):
+        lost: dict[str, int] = {}
+        for batch in _batches_without(name, (scenes, by_time)):
+            kept = {other for item in batch for other, count in item.classes.items() if count}
+            usual = {other for other in shares if len(shares_in[other]) >= 0.9 * (len(scenes) - len(batch))}
+            is_there = any(counts.get(name) for item in batch for counts in item.scene.summary.classes.values())
+            is_due = sum(item.total for item in batch) * share >= _LEAST_DUE * (1 - share)
+            # Another kind of road, such as a motorway, changes the whole mix.
+            if is_due and usual - kept <= {name} and (share >= gross_share or len(batch) >= 3 or is_there):
+                lost |= {item.scene.name: len(batch) for item in batch}
+        for scene, size in lost.items():
+            where = f"This scene and {size - 1} beside it have" if size > 1 else "The scene has"
+            message = (
+                f"{where} no {name} in {key}, which is {share:.0%} of the objects in {len(shares_in[name])} others"
+            )
+            yield Hit(message, scene=scene, object=name, cause=key)
+
+
+@check("class-lost", "warning", on="dataset")
+def class_lost(
+    dataset: DatasetView, *, least_share: float = 0.05, gross_share: float = 0.15
+) -> Iterator[Hit | NotJudged]:
+    """Three or more scenes, next to each other by name or by time, without a class that nearly all others have as
+    `least_share` of their objects. One scene is enough from `gross_share`, or if another kind of its labels has the
+    class. They must keep every other usual class and have enough objects, so an empty road passes.
+
+    A labelling job or a conversion dropped the class, and it is trained as background there. Label it again.
+    """
+    by_key: dict[str, list[_Counts]] = {}
+    for scene in dataset.scenes:
+        for key, classes in scene.summary.classes.items():
+            if total := sum(classes.values()):
+                by_key.setdefault(key, []).append(_Counts(scene, classes, total))
+    lonely = {item.scene.name for scenes in by_key.values() if len(scenes) <= _LEAST_PEERS for item in scenes}
+    yield NotJudged(f"under {_LEAST_PEERS} other scenes have its kind of label", len(lonely))
+    for key, scenes in by_key.items():
+        yield from _lost_classes(key, scenes, least_share, gross_share)

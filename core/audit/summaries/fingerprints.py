@@ -1,0 +1,76 @@
+"""Perceptual hashes of images, and how those that nearly agree are found without comparing all pairs.
+
+A hash has the signs of the 16 x 16 lowest cosines of a thumbnail. Encoding a real image again at another size or
+quality changes up to 9 of the 256 bits, and images of different drives differ in 59 or more.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .pictures import SIDE, as_levels
+
+KEPT = 64
+RECORD = np.dtype([("hash", "<u4", 8), ("file", "<u4"), ("sample", "<u4"), ("sensor", "<u2")])
+
+_COSINES = np.cos(np.pi * np.outer(np.arange(1, 17), 2 * np.arange(SIDE) + 1) / (2 * SIDE))
+_LEAST_DETAIL = 40  # Half of the cosines must be this strong, or noise would decide their signs.
+_SCRAMBLE = np.uint32(0x9E3779B1)
+_BITS_IN = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).sum(axis=1, dtype=np.uint8)
+
+
+class Picture(NamedTuple):
+    """`file` is a hash of its bytes in hex, and `sensor` the number of its camera in its scene."""
+
+    thumbnail: bytes
+    file: str
+    sample: int
+    sensor: int
+
+
+class Pair(NamedTuple):
+    """The positions of two records, and in how many bits they differ."""
+
+    first: int
+    second: int
+    bits: int
+
+
+def fingerprints_of(pictures: Sequence[Picture]) -> bytes:
+    """Records of up to `KEPT` images. Their coarsest bits choose them, so two cuts of a drive keep the same ones."""
+    cosines = _COSINES @ as_levels([picture.thumbnail for picture in pictures]) @ _COSINES.T
+    signs = (cosines > 0).reshape(-1, 256)
+    records = np.zeros(len(pictures), RECORD)
+    # Each of the eight words gets both coarse and fine bits, so that none is the same in all pictures of a road.
+    records["hash"] = (
+        np.packbits(signs[:, np.argsort(np.arange(256) * 17 // 16 % 8, kind="stable")]).view("<u4").reshape(-1, 8)
+    )
+    records["file"] = [int(picture.file[:8], 16) for picture in pictures]
+    records["sample"] = [picture.sample for picture in pictures]
+    records["sensor"] = [picture.sensor for picture in pictures]
+    detailed = np.count_nonzero(np.abs(cosines) >= _LEAST_DETAIL, axis=(1, 2)) >= 128
+    keys = np.packbits(cosines[:, :4, :8] > 0).view("<u4") * _SCRAMBLE
+    _, firsts = np.unique(keys[detailed], return_index=True)
+    order = np.concatenate([firsts, np.setdiff1d(np.arange(np.count_nonzero(detailed)), firsts)])
+    return records[detailed][order[:KEPT]].tobytes()
+
+
+def near_pairs(hashes: np.ndarray, groups: np.ndarray, max_bits: int) -> Iterator[Pair]:
+    """Pairs of different groups, from N x 8 words. Hashes that differ in few bits nearly always share a whole word.
+
+    Of those that share one, each is tried against the last before it of another group. `groups` must be in order.
+    """
+    found: set[Pair] = set()
+    positions = np.arange(len(hashes))
+    for words in hashes.T:
+        order = np.argsort(words.astype(np.uint64) << np.uint64(32) | positions.astype(np.uint64))
+        word, group = words[order], groups[order]
+        starts_a_run = np.concatenate([[True], (word[1:] != word[:-1]) | (group[1:] != group[:-1])])
+        earlier = np.maximum.accumulate(positions * starts_a_run) - 1
+        shared = (earlier >= 0) & (word[earlier] == word)
+        firsts, seconds = order[earlier[shared]], order[shared]
+        bits = _BITS_IN[(hashes[firsts] ^ hashes[seconds]).view(np.uint8)].sum(axis=1)
+        near = bits <= max_bits
+        found.update(map(Pair, firsts[near].tolist(), seconds[near].tolist(), bits[near].tolist()))
+    return iter(sorted(found))

@@ -1,0 +1,201 @@
+"""Sums up each frame of a range of a scene's samples. A summary is the same wherever the scene is cut."""
+
+import math
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from ...dgp.reader import read_payload
+from ...dgp.scene import Scene
+from ...errors import DataError
+from ...model.cloud import XYZ, Cloud
+from ...model.labels import BOXES_2D, BOXES_3D, Labels
+from ...model.objects import Box3D
+from ...model.pose import Pose
+from ...model.sample import Datum, Frame, LoadedSample
+from ...stats.measures import Channels
+from ..counting import is_sound
+from .pictures import Look, look_of, thumbnail
+from .projection import Clash, Match, Overlay
+from .sweeps import Side, Sweep, SweepFit
+
+PROBES = 6
+"""Costly figures are taken from about this many samples of a scene, and from sweeps whose boxes lack their points."""
+
+
+class Objects(msgspec.Struct, array_like=True, gc=False):
+    """A file of boxes. `ids` leaves out the 0, and a lidar's `centres` go with them. Both are packed."""
+
+    path: str
+    count: int
+    ids: bytes
+    centres: bytes = b""
+
+    @classmethod
+    def of(cls, labels: Labels, path: str, with_centres: bool) -> "Objects":
+        named = [item for item in labels.objects if item.has_id]
+        ids = np.array([item.instance_id for item in named], "<i8")
+        centres = [box.pose[:3] for box in named if isinstance(box, Box3D)] if with_centres else []
+        packed = np.array(centres).clip(-1e9, 1e9).astype("<f4").tobytes()
+        return cls(path, len(labels.objects), ids.tobytes(), packed)
+
+    @property
+    def instance_ids(self) -> list[int]:
+        return np.frombuffer(self.ids, "<i8").tolist()
+
+    @property
+    def places(self) -> np.ndarray:
+        return np.frombuffer(self.centres, "<f4").reshape(-1, 3)
+
+
+class FrameSummary(msgspec.Struct, omit_defaults=True, gc=False):
+    """`pose` is there if it is sound. `objects` is by annotation key, and `depth` is the median of a depth map.
+
+    `intensity` is the root mean square of a cloud's. `in_world` says that the cloud lies around its pose, far from 0.
+    `shares_ids` is `None` unless a camera has both 2D boxes and 3D boxes to hold them against.
+    """
+
+    type: str = ""
+    timestamp: int | None = None
+    pose: Pose | None = None
+    objects: dict[str, Objects] = {}
+    thumbnail: bytes = b""
+    look: Look | None = None
+    depth: float | None = None
+    intensity: float | None = None
+    in_world: bool = False
+    shares_ids: bool | None = None
+    matches: list[Match] = []
+    clashes: list[Clash] = []
+    fit: SweepFit | None = None
+
+
+class _Waiting(NamedTuple):
+    """A sweep whose boxes have yet to be tried in the next one."""
+
+    datum: Datum
+    sweep: Sweep
+    fit: SweepFit
+
+
+def _sound(pose: Pose | None) -> Pose | None:
+    return pose if pose and is_sound(pose) else None
+
+
+def _median_depth(values: np.ndarray) -> float | None:
+    sampled = values.ravel()[:: values.size // 20_000 + 1]
+    known = sampled[(sampled > 0) & (sampled < np.inf)]
+    return float(np.sort(known)[known.size // 2]) if known.size else None
+
+
+def _lies_in_world(channels: Channels, pose: Pose) -> bool:
+    centre = [channels[axis].mean or 0.0 for axis in XYZ]
+    return math.hypot(*centre) > 200 and math.dist(centre, pose.position) < 50
+
+
+class Summariser:
+    """Give each sample to `start`, then its images' pixels to `add_pixels`, then each frame to `summarise`.
+
+    The summaries are complete after `finish`.
+    """
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._stride = -(-len(scene) // PROBES)
+        self._frames: list[Frame] = []
+        self._before: list[Frame] = []
+        self._waiting: list[_Waiting] = []
+
+    def start(self, loaded: LoadedSample) -> None:
+        self._sample, self._before, self._frames = loaded.sample, self._frames, loaded.frames
+        self._summaries = {frame.datum.sensor: FrameSummary() for frame in loaded.frames}
+        position = loaded.sample.position
+        self._previous = {datum.sensor: datum for datum in self._datums(position - 1)}
+        self.finish()
+
+    def finish(self) -> None:
+        for datum, sweep, fit in self._waiting:
+            self._try_neighbour(datum, sweep, fit, "next")
+        self._waiting.clear()
+
+    def add_pixels(self, datum: Datum, pixels: np.ndarray) -> None:
+        summary = self._summaries[datum.sensor]
+        summary.thumbnail = thumbnail(pixels)
+        summary.look = look_of(pixels) if self._is_probe(datum) else None
+
+    def summarise(self, frame: Frame, channels: Channels, is_suspect: bool) -> FrameSummary:
+        """`is_suspect` says that its boxes do not hold the points that they declare."""
+        datum, summary = frame.datum, self._summaries[frame.datum.sensor]
+        summary.type, summary.pose = datum.type, _sound(datum.pose)
+        summary.timestamp = self._sample.timestamp if datum.timestamp is None else datum.timestamp
+        for labels in (labels for labels in frame.labels if not labels.model):
+            if labels.kind.key in (BOXES_2D, BOXES_3D):
+                path = self._scene.path_from_root(labels.url) or ""
+                summary.objects[labels.kind.key] = Objects.of(labels, path, datum.type == "point_cloud")
+            elif labels.kind.key == "depth" and labels.dense and self._is_probe(datum):
+                summary.depth = _median_depth(labels.dense.values)
+        if overlay := self._overlay(frame):
+            summary.shares_ids, summary.clashes = overlay.shares_ids(), list(overlay.clashes())
+            summary.matches = overlay.matches() if self._is_probe(datum) else []
+        if datum.type == "point_cloud" and channels and isinstance(frame.payload, Cloud) and frame.payload.points:
+            summary.in_world = bool(summary.pose and _lies_in_world(channels, summary.pose))
+            if moments := channels.get("INTENSITY"):
+                summary.intensity = math.hypot(moments.mean or 0, moments.stddev or 0) or None
+            if (labels := frame.find(BOXES_3D)) and (is_suspect or self._is_probe(datum)):
+                summary.fit = self._fit(datum, frame.payload, labels)
+        return summary
+
+    def _datums(self, position: int) -> list[Datum]:
+        return self._scene.sample(position).datums if 0 <= position < len(self._scene) else []
+
+    def _is_probe(self, datum: Datum) -> bool:
+        """A sensor, or its labels, may come at a lower rate than the samples, and must not fall between the probes."""
+        before = self._previous.get(datum.sensor)
+        return datum.sample % self._stride == 0 or before is None or len(before.annotations) < len(datum.annotations)
+
+    def _overlay(self, frame: Frame) -> Overlay | None:
+        """A lidar's boxes test the camera's pose too. Without them, the camera's own still test its lens."""
+        datum = frame.datum
+        if datum.type != "image" or not (flat := frame.find(BOXES_2D)) or not flat.objects:
+            return None
+        camera = self._scene.calibration_of(datum).intrinsics
+        if not camera or camera.unknown_lens or not (0 < camera.fx < 1e9 and 0 < camera.fy < 1e9):
+            return None
+        size = datum.width or math.ceil(2 * camera.fx), datum.height or math.ceil(2 * camera.fy)
+        for lidar in (other for other in self._frames if other.datum.type == "point_cloud"):
+            if (solid := lidar.find(BOXES_3D)) and (motion := self._motion(lidar.datum, datum)):
+                return Overlay(camera, *size, flat, solid, motion)
+        return Overlay(camera, *size, flat, own, Pose()) if (own := frame.find(BOXES_3D)) else None
+
+    def _motion(self, source: Datum, target: Datum) -> Pose | None:
+        """From one sensor's frame to another's: through the world, or else through the vehicle."""
+        start, end = _sound(source.pose), _sound(target.pose)
+        if not (start and end):
+            start, end = (_sound(self._scene.calibration_of(datum).extrinsics) for datum in (source, target))
+        return end.inverse() @ start if start and end else None
+
+    def _fit(self, datum: Datum, cloud: Cloud, labels: Labels) -> SweepFit | None:
+        if (sweep := Sweep.of(cloud, labels)) is None:
+            return None
+        fit = sweep.fit(_sound(datum.pose), _sound(self._scene.calibration_of(datum).extrinsics))
+        self._try_neighbour(datum, sweep, fit, "previous")
+        self._waiting.append(_Waiting(datum, sweep, fit))
+        return fit
+
+    def _try_neighbour(self, datum: Datum, sweep: Sweep, fit: SweepFit, side: Side) -> None:
+        cloud = self._cloud(datum.sensor, datum.sample + (1 if side == "next" else -1))
+        if isinstance(cloud, Cloud) and cloud.points:
+            fit.neighbours[side] = sweep.against(cloud)
+
+    def _cloud(self, sensor: str, position: int) -> object:
+        """One that is beyond a cut is read for this. If it is bad, the piece that it belongs to says so."""
+        for frame in (*self._before, *self._frames):
+            if (frame.datum.sensor, frame.datum.sample, frame.datum.type) == (sensor, position, "point_cloud"):
+                return frame.payload
+        for datum in self._datums(position):
+            if (datum.sensor, datum.type) == (sensor, "point_cloud"):
+                with suppress(DataError):
+                    return read_payload(self._scene, datum)
+        return None

@@ -1,0 +1,184 @@
+"""3D boxes, seen through a camera, beside the 2D boxes of the same objects."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import NamedTuple, TypeVar
+
+import msgspec
+import numpy as np
+
+from ...model.camera import Camera
+from ...model.labels import Labels
+from ...model.objects import Box2D, Box3D, Object
+from ...model.pose import Pose
+from ..check import Shape
+from ..counting import as_array, moved, rotations_of, sound_boxes
+
+O = TypeVar("O", bound=Object)  # noqa: E741
+
+_CORNERS = np.array(list(product((-0.5, 0.5), repeat=3)))
+_MOST_BOXES = 200
+_BORDER = 1
+# Where ids do not pair boxes, a pair has sides within this ratio, and centres within this many focal lengths.
+_ALIKE_IN_SIZE, _NEAR = 1.5, 0.12
+
+
+class Match(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """One object's centre by its 3D box and by its 2D box, in focal lengths from the principal point."""
+
+    projected: tuple[float, float]
+    drawn: tuple[float, float]
+    instance_id: int
+    rectangle: Shape
+    box: Shape
+
+
+class Clash(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """An object whose two boxes are of different classes."""
+
+    instance_id: int
+    class_2d: str
+    class_3d: str
+    rectangle: Shape
+    box: Shape
+
+
+def _by_id(objects: Sequence[O]) -> dict[int, O]:
+    uses = Counter(item.instance_id for item in objects)
+    return {item.instance_id: item for item in objects if item.has_id and uses[item.instance_id] == 1}
+
+
+def _rectangle(flat: Box2D) -> Shape:
+    return flat.x, flat.y, flat.width, flat.height
+
+
+def _centres(edges: np.ndarray) -> np.ndarray:
+    return (edges[:, :2] + edges[:, 2:]) / 2
+
+
+class Overlay(NamedTuple):
+    """A camera's 2D boxes, and the 3D boxes of a sensor whose frame `motion` maps to the camera's."""
+
+    camera: Camera
+    width: int
+    height: int
+    flat: Labels
+    solid: Labels
+    motion: Pose
+
+    @np.errstate(all="ignore")
+    def _project(self, boxes: Sequence[Box3D]) -> tuple[np.ndarray, np.ndarray]:
+        """The boxes in the camera's frame, and their left, top, right and bottom: NaN unless wholly in front."""
+        seen = moved(as_array(boxes), self.motion)
+        corners = (_CORNERS * seen[:, None, 7:]) @ rotations_of(seen[:, 3:7]).transpose(0, 2, 1) + seen[:, None, :3]
+        pixels = self.camera.project(corners.reshape(-1, 3)).reshape(-1, 8, 2)
+        return seen, np.hstack([pixels.min(axis=1), pixels.max(axis=1)])
+
+    def _is_whole(self, flat: Box2D) -> bool:
+        left, top, right, bottom = flat.edges
+        return _BORDER < left < right < self.width - _BORDER and _BORDER < top < bottom < self.height - _BORDER
+
+    @np.errstate(all="ignore")
+    def matches(self) -> list[Match]:
+        """The objects that are wholly in view, paired by id or, where no id is shared, by class, size and place."""
+        flats = [flat for flat in self.flat.of_type(Box2D) if self._is_whole(flat)][:_MOST_BOXES]
+        boxes = sound_boxes(self.solid.of_type(Box3D))
+        flat_of, box_of = _by_id(flats), _by_id(boxes)
+        if shared := sorted(flat_of.keys() & box_of.keys()):
+            flats, boxes = [flat_of[id_] for id_ in shared], [box_of[id_] for id_ in shared]
+        if not (flats and boxes):
+            return []
+        seen, projected = self._project(boxes := boxes[: 5 * _MOST_BOXES])
+        drawn = np.array([flat.edges for flat in flats], np.float64)
+        pairs = [(n, n) for n in range(len(shared))] or self._likely_pairs(flats, drawn, boxes, projected)
+        principal, focal = (self.camera.cx, self.camera.cy), (self.camera.fx, self.camera.fy)
+        by_3d, by_2d = (((_centres(edges) - principal) / focal).tolist() for edges in (projected, drawn))
+        return [
+            Match(tuple(by_3d[b]), tuple(by_2d[f]), boxes[b].instance_id, _rectangle(flats[f]), tuple(seen[b].tolist()))
+            for f, b in pairs
+            if all(abs(number) < 3 for number in (*by_3d[b], *by_2d[f]))
+        ]
+
+    def _likely_pairs(
+        self, flats: list[Box2D], drawn: np.ndarray, boxes: list[Box3D], projected: np.ndarray
+    ) -> list[tuple[int, int]]:
+        """Those of which each is the other's nearest."""
+        names_2d = np.array([self.flat.ontology.label(flat.class_id).lower() for flat in flats])
+        names_3d = np.array([self.solid.ontology.label(box.class_id).lower() for box in boxes])
+        ratios = (drawn[:, None, 2:] - drawn[:, None, :2]) / (projected[:, 2:] - projected[:, :2])
+        apart = np.linalg.norm(_centres(drawn)[:, None] - _centres(projected), axis=2) / self.camera.fx
+        alike = (np.maximum(ratios, 1 / ratios).max(axis=2) < _ALIKE_IN_SIZE) & (names_2d[:, None] == names_3d)
+        apart = np.where(alike & (apart < _NEAR), apart, np.inf)
+        nearest = enumerate(apart.argmin(axis=1).tolist())
+        return [(f, b) for f, b in nearest if apart[f, b] < np.inf and apart[:, b].argmin() == f]
+
+    def shares_ids(self) -> bool:
+        return not {item.instance_id for item in self.flat.objects if item.has_id}.isdisjoint(
+            item.instance_id for item in self.solid.objects
+        )
+
+    def clashes(self) -> Iterator[Clash]:
+        """Only classes that both ontologies have are compared, and only if the two boxes do cover each other."""
+        flat_classes, solid_classes = self.flat.ontology, self.solid.ontology
+        boxes = {item.instance_id: item for item in self.solid.objects if item.has_id}
+        for flat in self.flat.of_type(Box2D):
+            if isinstance(box := boxes.get(flat.instance_id), Box3D):
+                name_2d, name_3d = flat_classes.label(flat.class_id), solid_classes.label(box.class_id)
+                if name_2d.lower() != name_3d.lower() and self._both_know(name_2d, name_3d) and sound_boxes([box]):
+                    seen, projected = self._project([box])
+                    if self._covers(projected[0], flat):
+                        yield Clash(flat.instance_id, name_2d, name_3d, _rectangle(flat), tuple(seen[0].tolist()))
+
+    def _both_know(self, *names: str) -> bool:
+        known = ({item.name.lower() for item in labels.ontology.classes.values()} for labels in (self.flat, self.solid))
+        return all(listed >= {name.lower() for name in names} for listed in known)
+
+    def _covers(self, projected: np.ndarray, flat: Box2D) -> bool:
+        left, top, right, bottom = projected.clip(0, (self.width, self.height) * 2).tolist()
+        across = min(right, flat.x + flat.width) - max(left, flat.x)
+        down = min(bottom, flat.y + flat.height) - max(top, flat.y)
+        larger = max((right - left) * (bottom - top), flat.width * flat.height)
+        return across > 0 and down > 0 and across * down > 0.3 * larger
+
+
+class Fit(NamedTuple):
+    """What would bring projected boxes onto drawn ones: small turns in radians, and a change of the focal length.
+
+    `before` and `after` are the median distances between their centres, in focal lengths.
+    """
+
+    before: float
+    after: float
+    yaw: float = 0.0
+    pitch: float = 0.0
+    roll: float = 0.0
+    zoom: float = 0.0
+
+
+def explain(matches: Sequence[Match], least_error: float) -> Fit:
+    """The simplest of a zoom, a turn and both that accounts for most of the error. Otherwise, nothing changes."""
+    projected = np.array([match.projected for match in matches])
+    errors = (np.array([match.drawn for match in matches]) - projected).T
+    before = float(np.median(np.hypot(*errors)))
+    if before < least_error:
+        return Fit(before, before)
+    x, y = projected.T
+    effects = {"yaw": (1 + x * x, x * y), "pitch": (x * y, 1 + y * y), "roll": (-y, x), "zoom": (x, y)}
+    fits = []
+    for names in ("zoom",), ("yaw", "pitch"), ("yaw", "pitch", "roll"), tuple(effects):
+        amounts, after = _least_distances(np.stack([effects[name] for name in names], axis=2), errors)
+        fits.append(Fit(before, after, **dict(zip(names, amounts, strict=True))))
+    good_enough = min(0.4 * before, min(fit.after for fit in fits) + 0.1 * before)
+    return next((fit for fit in fits if fit.after <= good_enough), Fit(before, before))
+
+
+def _least_distances(effects: np.ndarray, errors: np.ndarray) -> tuple[list[float], float]:
+    """Least squares, weighted again and again so that a few wrong pairs do not count. `effects` is 2 x N x K."""
+    distances, amounts = np.ones(errors.shape[1]), np.zeros(effects.shape[2])
+    for _ in range(10):
+        weights = 1 / np.sqrt(distances + 1e-4)
+        weighted = (effects * weights[:, None]).reshape(-1, len(amounts))
+        amounts = np.linalg.lstsq(weighted, (errors * weights).ravel(), rcond=None)[0]
+        distances = np.hypot(*(errors - effects @ amounts))
+    return amounts.tolist(), float(np.median(distances))
