@@ -293,7 +293,7 @@ def missing_ontology(root):
     return at(FRONT, scene_file(root), 0)
 
 
-@defect()
+@defect("class-lost")
 def ontology_mismatch(root):
     with editing(path := nth_file(root, "ontology")) as message:
         message["items"][0]["name"] = "Van"
@@ -469,14 +469,14 @@ def box_behind_camera(root):
     return {**place, "value": -20}
 
 
-@defect()
+@defect("size-jitter")
 def box_size(root):
     with boxes(root) as (listed, place):
         listed[0]["box"]["length"] = 0.045
     return {**place, "value": 0.045}
 
 
-@defect()
+@defect("size-jitter")
 def box_size__of_an_unusual_class(root):
     for path in root.glob("*/ontology/*.json"):
         path.write_text(path.read_text().replace('"Car"', '"Voiture"'))
@@ -500,14 +500,14 @@ def repeated_instance(root):
     return {**place, "value": 2}
 
 
-@defect()
+@defect("class-mismatch")
 def track_class_change(root):
     with rectangles(root) as (listed, place):
         listed[0]["class_id"] = 4
     return {**place, "value": "Truck", "limit": "Car", "count": 2}
 
 
-@defect()
+@defect("floating-boxes")
 def track_teleport(root):
     with boxes(root) as (listed, place):
         listed[0]["box"]["pose"]["translation"]["z"] += 50
@@ -529,7 +529,7 @@ def unlabelled_scene(root):
     return at(sample=None, object="bounding_box_2d")
 
 
-@defect()
+@defect("class-lost")
 def class_absent(root):
     for path in root.glob(f"scene_002/bounding_box_3d/{LIDAR}/*.json"):
         with editing(path) as message:
@@ -594,14 +594,14 @@ def split_leakage__by_content(root):
     return at(FRONT, shutil.copy(image(root), image(root, 4, 2)), 4, scene="scene_002", value=original)
 
 
-@defect("box-size-drift")
+@defect("class-mismatch", "box-size-drift")
 def class_drift(root):
     for box in every_box(root, "*/bounding_box_2d/*/*.json"):
         box["class_id"] = 0
     return at(sample=None, scene=None, object="Car", value=1)
 
 
-@defect("box-size", "point-count", "duplicate-object")
+@defect("sunken-boxes", "box-size", "point-count", "duplicate-object")
 def box_size_drift(root):
     for box in every_box(root):
         for side in "length", "width", "height":

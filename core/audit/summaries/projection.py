@@ -57,6 +57,13 @@ def _centres(edges: np.ndarray) -> np.ndarray:
     return (edges[:, :2] + edges[:, 2:]) / 2
 
 
+def _common_offset(offsets: np.ndarray) -> np.ndarray:
+    """In a row of cars, a turned camera puts each box nearer to its neighbour's. No offset at all is favoured."""
+    tried = np.vstack([(0, 0), offsets[:: len(offsets) // 300 + 1]])
+    support = np.count_nonzero(np.linalg.norm(tried[:, None] - tried, axis=2) < 0.006, axis=1)
+    return tried[support.argmax() if support.max() >= max(2 * support[0], 5) else 0]
+
+
 class Overlay(NamedTuple):
     """A camera's 2D boxes, and the 3D boxes of a sensor whose frame `motion` maps to the camera's."""
 
@@ -103,13 +110,14 @@ class Overlay(NamedTuple):
     def _likely_pairs(
         self, flats: list[Box2D], drawn: np.ndarray, boxes: list[Box3D], projected: np.ndarray
     ) -> list[tuple[int, int]]:
-        """Those of which each is the other's nearest."""
+        """Those of which each is the other's nearest, once what most are off by is taken away."""
         names_2d = np.array([self.flat.ontology.label(flat.class_id).lower() for flat in flats])
         names_3d = np.array([self.solid.ontology.label(box.class_id).lower() for box in boxes])
         ratios = (drawn[:, None, 2:] - drawn[:, None, :2]) / (projected[:, 2:] - projected[:, :2])
-        apart = np.linalg.norm(_centres(drawn)[:, None] - _centres(projected), axis=2) / self.camera.fx
+        offsets = (_centres(drawn)[:, None] - _centres(projected)) / self.camera.fx
         alike = (np.maximum(ratios, 1 / ratios).max(axis=2) < _ALIKE_IN_SIZE) & (names_2d[:, None] == names_3d)
-        apart = np.where(alike & (apart < _NEAR), apart, np.inf)
+        alike &= np.linalg.norm(offsets, axis=2) < _NEAR
+        apart = np.where(alike, np.linalg.norm(offsets - _common_offset(offsets[alike]), axis=2), np.inf)
         nearest = enumerate(apart.argmin(axis=1).tolist())
         return [(f, b) for f, b in nearest if apart[f, b] < np.inf and apart[:, b].argmin() == f]
 

@@ -1,0 +1,7 @@
+.PHONY: test-audit benchmark-audit
+
+test-audit: .venv/.test  ## Plant subtle defects in the real samples of ../shared
+	$(BIN)/pytest -q tests/integration/test_real_defects.py
+
+benchmark-audit: .tools/benchmark/.installed  ## Measure a first audit, and the checks across 20,000 scenes
+	.tools/benchmark/bin/python benchmarks/audit.py
