@@ -27,6 +27,7 @@ from scenebeam.core.waymo.metadata import SUBMISSIONS
 from scenebeam.core.work import versions
 from scenebeam.core.work.manifest import pretty_json
 from support import datasets
+from support.foreign import write_av2, write_nuscenes
 from support.jobs import manifest, scenebeam
 from support.protos import ROOT
 from support.waymo import METADATA
@@ -43,6 +44,7 @@ COMMANDS = {
         "export {inputs}/flawed --layout frames --format tfrecord --on-error skip",
     ],
     "DgpWork": ["export {inputs}/flawed --format dgp --on-error skip --unit-size 1"],
+    "ConvertWork": ["convert {inputs}/nuscenes --sweeps", "convert {inputs}/av2"],
     "AuditWork": ["audit {inputs}/flawed --fail-on never --unit-size 1"],
     "OccupancyJob": [f"waymo occupancy {{inputs}}/drive --from constant-velocity {_ENTRY}"],
     "KeypointsJob": [f"waymo keypoints {{inputs}}/dataset --from labels {_ENTRY}"],
@@ -59,6 +61,8 @@ def _write_inputs(folder):
     flawed = shutil.copytree(folder / "dataset", folder / "flawed")
     datasets.nth_file(flawed, "rgb/CAMERA_FRONT").unlink()
     datasets.nth_file(flawed, "bounding_box_2d/CAMERA_LEFT", 1).write_text("[]")
+    write_nuscenes(folder / "nuscenes")
+    write_av2(folder / "av2")
     write_scene(folder / "drive")
     (folder / "entry.json").write_text(json.dumps(METADATA))
 
