@@ -22,7 +22,7 @@ from scenebeam.core.audit.summaries.pictures import Look
 from scenebeam.core.audit.summaries.scenes import Origin, SceneSummary
 from scenebeam.core.audit.views import DatasetView, SceneFacts
 
-SCENES, SAMPLES = 4, 50
+SCENES, SAMPLES = 4, 25
 MOST_AGAINST_STATS = 1.3
 SIZES = 2_500, 5_000, 20_000
 MOST_GROWTH = 1.6  # Of the time for each scene, from the least size to the greatest. A square law would give 8.
@@ -40,7 +40,7 @@ def first_audit() -> bool:
 
 
 def invented_scene(number: int, chance: np.random.Generator) -> SceneFacts:
-    """All share a location and a placeholder log. One in ten is in val, and one in fifty is a copy of the one before."""
+    """All share a location and a placeholder log. One in ten is in val, and one in fifty copies the one before."""
     is_copy = number % 50 == 9
     records = np.zeros(KEPT, RECORD)
     records["hash"] = np.random.default_rng(number - is_copy).integers(2**32, size=(KEPT, 8))

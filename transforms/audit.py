@@ -15,7 +15,7 @@ from ..core.audit.copies import Home, judge_copies, record_copies
 from ..core.audit.findings import Finding
 from ..core.audit.inspector import ScenePartial
 from ..core.audit.job import Audited, AuditJob, Outcome, audit_scene, audited_in, files_in
-from ..core.audit.panel import Panel
+from ..core.audit.runner import CheckRunner
 from ..core.audit.settings import Settings
 from ..core.audit.standalone import NO_ROOT, all_findings
 from ..core.audit.views import Copy
@@ -35,11 +35,11 @@ class _CopyJudge:
         self._config = config
 
     @cached_property
-    def _panel(self) -> Panel:
-        return Panel(self._config, NO_ROOT)
+    def _runner(self) -> CheckRunner:
+        return CheckRunner(self._config, NO_ROOT)
 
     def __call__(self, group: tuple[str, Iterable[Copy]]) -> list[tuple[Home, Finding]]:
-        return judge_copies(group[1], self._panel)
+        return judge_copies(group[1], self._runner)
 
 
 @beam.typehints.with_input_types(SceneRef)

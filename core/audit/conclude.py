@@ -26,8 +26,8 @@ from .history import TREND_RUNS, read_baseline, read_history, stage_history
 from .index import Located, locate, read_indexes, splits_of_all
 from .job import Audited, AuditJob
 from .measures import extended, measures_of
-from .panel import Panel
 from .reach import reach_of
+from .runner import CheckRunner
 from .settings import Acceptance
 from .state import Point, State
 from .thumbnails import Painter
@@ -48,15 +48,20 @@ class _Figures(NamedTuple):
 
 
 def _look_at_all(
-    audited: Audited, figures: Json, located: Located, splits: dict[str, tuple[str, ...]], job: AuditJob, panel: Panel
+    audited: Audited,
+    figures: Json,
+    located: Located,
+    splits: dict[str, tuple[str, ...]],
+    job: AuditJob,
+    runner: CheckRunner,
 ) -> set[Gap]:
     """Runs the checks of the indexes and the dataset, and gives all that this run could not read."""
     problems = list(located.problems)
     indexes = [] if located.lost_index else read_indexes(located.dataset, job.selection, problems.append)
     for problem in dict.fromkeys(problems):
-        panel.show("problem", problem, url=problem.path)
+        runner.run("problem", problem, url=problem.path)
     for _, file in indexes:
-        panel.show("file", file, url=file.url)
+        runner.run("file", file, url=file.url)
     chosen = job.selection.splits
     view = DatasetView(
         scenes=audited.scenes,
@@ -67,7 +72,7 @@ def _look_at_all(
         splits={scene: found for scene, found in splits.items() if chosen is None or set(found) & set(chosen)},
         newer=newer_datasets(located.dataset.location),
     )
-    panel.show("dataset", view)
+    runner.run("dataset", view)
     return {
         *([Gap("", "dataset")] if located.lost_index else []),
         *(Gap("", problem.role) for problem in problems if problem.role != "dataset"),
@@ -119,13 +124,13 @@ def _figures(now: Measures, before: State | None, last: State | None, job: Audit
     return _Figures(now, reference, now if job.accept_drift else extended(accepted, now))
 
 
-def _acceptances(job: AuditJob, earlier: list[State | None], found: list[Finding], panel: Panel) -> Acceptances:
+def _acceptances(job: AuditJob, earlier: list[State | None], found: list[Finding], runner: CheckRunner) -> Acceptances:
     """Pins this run's rules, and notes those that match nothing. Of the `earlier` runs, the last has the say."""
     pins = {key: marks for state in earlier if state for key, marks in state.acceptances.pins.items()}
     acceptances = Acceptances.pinned(job.config.accept, pins, {item.id: item for item in merge_findings(found)})
     for rule in acceptances.unused(found):
         if rule.check != "unused-acceptance":
-            panel.show("unused_acceptance", rule)
+            runner.run("unused_acceptance", rule)
     drifts = [check.id for check, _ in job.config.enabled() if job.accept_drift and "drift" in check.finders]
     return Acceptances([*acceptances.rules, *(Acceptance(id_, "--accept-drift") for id_ in drifts)], acceptances.pins)
 
@@ -162,15 +167,15 @@ def conclude(audited: Audited, job: AuditJob, run: Run, time: str) -> Ledger:
         measures = msgspec.structs.replace(before.measures, splits=splits)
     drift = _figures(measures, before, last, job, located.lost_index)
 
-    panel = Panel(job.config, located.dataset.scenes[0].root)
-    gaps = _look_at_all(audited, figures, located, splits, job, panel)
+    runner = CheckRunner(job.config, located.dataset.scenes[0].root)
+    gaps = _look_at_all(audited, figures, located, splits, job, runner)
     if drift.reference:
-        panel.show("drift", Drift(drift.reference, drift.now, job.selection.splits))
-    singles, known = panel.take(), _known(before, job)
+        runner.run("drift", Drift(drift.reference, drift.now, job.selection.splits))
+    singles, known = runner.take(), _known(before, job)
     found = merge_findings([*audited.findings, *singles])
     unseen = [item.finding for item in _vanished(known, found, before, gaps, job).held]
-    acceptances = _acceptances(job, [before, newest], [*found, *unseen], panel)
-    notes = panel.take()
+    acceptances = _acceptances(job, [before, newest], [*found, *unseen], runner)
+    notes = runner.take()
     singles, found = [*singles, *notes], [*found, *merge_findings(notes)]
 
     vanished = _vanished(known, found, before, gaps, job)
@@ -211,7 +216,7 @@ def conclude(audited: Audited, job: AuditJob, run: Run, time: str) -> Ledger:
         trend=[*(last.trend if last else ()), point][-TREND_RUNS:],
     )
     checks = [check for check, _ in job.config.enabled()]
-    reach = reach_of(job.selection, checks, figures, panel.not_judged)
+    reach = reach_of(job.selection, checks, figures, audited.not_judged, runner.not_judged)
     document = {
         "format_version": FORMAT_VERSION,
         "run": {"id": run.id, "number": state.number, "time": time},

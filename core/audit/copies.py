@@ -10,20 +10,20 @@ from ..work.outputs import stage_rows
 from ..work.run import Run
 from .findings import OCCURRENCES, Finding, merge_findings, occurrence_rows
 from .job import Audited
-from .panel import Panel
+from .runner import CheckRunner
 from .views import Copy
 
 Home = tuple[str, tuple[str, ...]]
 
 
-def judge_copies(group: Iterable[Copy], panel: Panel) -> list[tuple[Home, Finding]]:
+def judge_copies(group: Iterable[Copy], runner: CheckRunner) -> list[tuple[Home, Finding]]:
     """The occurrences among the files of one hash, each under the id and the splits of its scene's unit."""
     copies = sorted(group, key=msgspec.structs.astuple)
     if len(copies) < 2:
         return []
-    panel.show("copies", copies, copies[0].scene)
+    runner.run("copies", copies, copies[0].scene)
     homes = {copy.scene: (copy.unit, copy.splits) for copy in copies}
-    return [(homes.get(found.scene or "", homes[copies[0].scene]), found) for found in panel.take()]
+    return [(homes.get(found.scene or "", homes[copies[0].scene]), found) for found in runner.take()]
 
 
 def stage_occurrences(singles: list[Finding], home: Home, run: Run) -> list[Placed]:

@@ -25,7 +25,7 @@ from ..stats.tally import Tally, add, branch
 from ..storage import urls
 from .findings import Finding, short_hash
 from .names import sha1
-from .panel import Panel
+from .runner import CheckRunner
 from .sizes import PLAUSIBLE, diagonal_bin
 from .summaries.frames import Summariser
 from .summaries.scenes import Origin
@@ -75,8 +75,8 @@ class Witness:
     Every piece of a cut scene meets the files of the whole scene, and only the first audits them.
     """
 
-    def __init__(self, panel: Panel, is_first: bool) -> None:
-        self.panel, self._is_first = panel, is_first
+    def __init__(self, runner: CheckRunner, is_first: bool) -> None:
+        self.runner, self._is_first = runner, is_first
         self.problems: dict[Problem, None] = {}
         self.files: dict[str, FileView] = {}
 
@@ -89,7 +89,7 @@ class Witness:
     def check_problems(self, positions: range = range(0)) -> None:
         for problem in self.problems:
             if self._is_first if problem.sample is None else problem.sample in positions:
-                self.panel.show("problem", problem, problem.scene, problem.sample, problem.sensor, problem.path)
+                self.runner.run("problem", problem, problem.scene, problem.sample, problem.sensor, problem.path)
         self.problems.clear()
 
 
@@ -101,7 +101,7 @@ class Inspector(Consumer[ScenePartial]):
     def __init__(self, span: Span, witness: Witness, out: str) -> None:
         super().__init__(span)
         self._scene, self._name, self._out = span.scene, span.scene.ref.name, out
-        self._witness, self._panel = witness, witness.panel
+        self._witness, self._runner = witness, witness.runner
         self._partial = ScenePartial(SceneFacts(self._name, span.scene.ref.splits, readable=True))
         self._lasts: dict[Track, Sighting] = {}
         self._unusual: list[Sighting] = []
@@ -157,7 +157,7 @@ class Inspector(Consumer[ScenePartial]):
         listed = [f"{folder}/{entry.path}" for entry in list_folder(folder, without=self._out).files]
         bad = {problem.path: problem.role for problem in self._witness.problems if problem.sample is None}
         view = SceneView(scene, samples, whole, agents, listed, set(self._witness.files), bad)
-        self._panel.show("scene", view, self._name, url=scene.ref.url)
+        self._runner.run("scene", view, self._name, url=scene.ref.url)
         for url in list(self._witness.files):
             self._inspect_file(url)
 
@@ -166,21 +166,21 @@ class Inspector(Consumer[ScenePartial]):
         file = self._witness.files.get(url)
         if file is None:
             return ""
-        self._panel.show("file", file, self._name, sample, sensor, url)
+        self._runner.run("file", file, self._name, sample, sensor, url)
         self._partial.facts.content += int(file.sha1[:12], 16)
         return file.sha1[:20]
 
     def _inspect_frame(self, frame: Frame, measured: Measured | None, has_the_boxes: bool) -> None:
-        datum, show = frame.datum, self._panel.show
+        datum, run = frame.datum, self._runner.run
         place = self._name, datum.sample, datum.sensor
         payload, channels = (frame.payload, measured.channels) if measured else (None, {})
         view = FrameView(self._scene, datum, frame.url, payload, channels, frame.labels, has_the_boxes)
         digest = self._inspect_file(frame.url, datum.sample, datum.sensor)
-        show("frame", view, *place, frame.url)
+        run("frame", view, *place, frame.url)
         if payload is None:
             add(self._partial.tally, {"unread": {datum.type: 1}})
         else:
-            show(datum.type, view, *place, frame.url)
+            run(datum.type, view, *place, frame.url)
         # Frames that show nothing are alike without being copies.
         least = 1 if isinstance(payload, ImageFile) else 0
         hashes = ("", "")
@@ -194,9 +194,9 @@ class Inspector(Consumer[ScenePartial]):
                 with self._scene.guard(labels.kind.key, datum.sample, datum.sensor):
                     _require_whole(labels)
             labelled = LabelView(view, labels)
-            show("labels", labelled, *place, labels.url)
+            run("labels", labelled, *place, labels.url)
             if not labels.model:
-                show(labels.kind.key, labelled, *place, labels.url)
+                run(labels.kind.key, labelled, *place, labels.url)
                 if labelled.rectangles or (labelled.boxes and has_the_boxes):
                     self._follow(labelled)
                 lacks_points |= labelled.lacks_points()
@@ -227,7 +227,7 @@ class Inspector(Consumer[ScenePartial]):
                 else:
                     self._partial.firsts.append(box)
                 self._lasts[track] = box
-        self._panel.show("moves", moves, self._name)
+        self._runner.run("moves", moves, self._name)
 
     def _sightings(self, view: LabelView) -> Iterator[Sighting]:
         datum, label = view.frame.datum, view.labels.ontology.label

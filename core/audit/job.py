@@ -28,7 +28,7 @@ from . import history
 from .findings import OCCURRENCES, Finding, merge_findings, occurrence_rows
 from .index import locate
 from .inspector import Inspector, ScenePartial, Track, Witness, extremes_of, track_of
-from .panel import Panel
+from .runner import CheckRunner
 from .settings import Settings
 from .summaries.scenes import summarise_scene
 from .views import Copy, FrameDigest, SceneFacts, Sighting, Timeline
@@ -109,7 +109,7 @@ class AuditWork(SceneWork[list[ScenePartial], Outcome], kw_only=True):
         )
 
     def do(self, unit: SceneUnit, space: Workspace) -> list[ScenePartial]:
-        witness = Witness(Panel(self.config, unit.inputs[0].root), unit.piece == 0)
+        witness = Witness(CheckRunner(self.config, unit.inputs[0].root), unit.piece == 0)
         spans = open_scenes(unit, space, witness.report, witness.watch)
         partials = _inspect([item.ref for item in unit.inputs], spans, witness, space.run.out)
         for partial in partials if unit.pieces > 1 else ():
@@ -117,8 +117,8 @@ class AuditWork(SceneWork[list[ScenePartial], Outcome], kw_only=True):
         return partials
 
     def join(self, unit: SceneUnit, parts: list[list[ScenePartial]], space: Workspace) -> Outcome:
-        panel = Panel(self.config, unit.inputs[0].root)
-        return _join([item.ref for item in unit.inputs], parts, panel, lambda singles: _record(singles, space))
+        runner = CheckRunner(self.config, unit.inputs[0].root)
+        return _join([item.ref for item in unit.inputs], parts, runner, lambda singles: _record(singles, space))
 
 
 class AuditJob(msgspec.Struct, kw_only=True):
@@ -153,12 +153,12 @@ class AuditJob(msgspec.Struct, kw_only=True):
 
 def audit_scene(ref: SceneRef, config: Settings) -> Outcome:
     """What a unit of this one scene would find. It writes nothing."""
-    panel, spans = Panel(config, ref.root), []
-    witness = Witness(panel, is_first=True)
+    runner, spans = CheckRunner(config, ref.root), []
+    witness = Witness(runner, is_first=True)
     with Files() as files:
         with Guard(witness.report, ref.name, "scene"):
             spans.append(Span.of(Scene(ref, files, witness.report, witness.watch)))
-        return _join([ref], [_inspect([ref], spans, witness, "")], panel, merge_findings)
+        return _join([ref], [_inspect([ref], spans, witness, "")], runner, merge_findings)
 
 
 def _inspect(refs: list[SceneRef], spans: Iterable[Span], witness: Witness, out: str) -> list[ScenePartial]:
@@ -167,7 +167,7 @@ def _inspect(refs: list[SceneRef], spans: Iterable[Span], witness: Witness, out:
     for span in spans:
         partials[span.scene.ref.name] = scan(Inspector(span, witness, out))
     witness.check_problems()
-    for found in witness.panel.take():
+    for found in witness.runner.take():
         partials.get(found.scene or "", partials[refs[0].name]).singles.append(found)
     return list(partials.values())
 
@@ -175,19 +175,19 @@ def _inspect(refs: list[SceneRef], spans: Iterable[Span], witness: Witness, out:
 def _join(
     refs: list[SceneRef],
     parts: list[list[ScenePartial]],
-    panel: Panel,
+    runner: CheckRunner,
     record: Callable[[list[Finding]], list[Finding]],
 ) -> Outcome:
     """`record` makes findings of occurrences."""
     outcome = Outcome(Audited(), {})
     for ref, partials in zip(refs, zip(*parts, strict=True), strict=True):
-        audited, timeline = _whole_scene(ref, partials, panel)
-        singles = [*(found for partial in partials for found in partial.singles), *panel.take()]
+        audited, timeline = _whole_scene(ref, partials, runner)
+        singles = [*(found for partial in partials for found in partial.singles), *runner.take()]
         recorded = (found for partial in partials for found in partial.findings)
         audited.findings = merge_findings([*recorded, *record(singles)])
         outcome.audited.absorb([audited])
         outcome.files[ref.name] = list(_distinct_files(timeline))
-    outcome.audited.not_judged = panel.not_judged
+    outcome.audited.not_judged = runner.not_judged
     return outcome
 
 
@@ -198,13 +198,13 @@ def _record(singles: list[Finding], space: Workspace) -> list[Finding]:
     return merge_findings(singles)
 
 
-def _whole_scene(ref: SceneRef, partials: tuple[ScenePartial, ...], panel: Panel) -> tuple[Audited, Timeline]:
+def _whole_scene(ref: SceneRef, partials: tuple[ScenePartial, ...], runner: CheckRunner) -> tuple[Audited, Timeline]:
     """Runs the checks that look across the cuts of a scene."""
     first, lasts = partials[0], dict[Track, Sighting]()
     sensors: dict[str, list[FrameDigest]] = {}
     for partial in partials:
         moves = [(lasts[track_of(box)], box) for box in partial.firsts if track_of(box) in lasts]
-        panel.show("moves", moves, ref.name)
+        runner.run("moves", moves, ref.name)
         lasts |= {track_of(box): box for box in partial.lasts}
         for frame in partial.frames:
             sensors.setdefault(frame.sensor, []).append(frame)
@@ -212,7 +212,7 @@ def _whole_scene(ref: SceneRef, partials: tuple[ScenePartial, ...], panel: Panel
     unread = {} if first.facts.readable else {"scenes": 1, "unread": {"scene": 1}}
     timeline = Timeline(sensors, first.stored, merge([measured, unread, *(partial.tally for partial in partials)]))
     if first.facts.readable:
-        panel.show("timeline", timeline, ref.name, url=ref.url)
+        runner.run("timeline", timeline, ref.name, url=ref.url)
     facts = msgspec.structs.replace(
         first.facts,
         content=sum(partial.facts.content for partial in partials) % 2**48,

@@ -79,7 +79,7 @@ def _needs(check: Check, selection: Selection) -> list[str]:
 
 
 def reach_of(selection: Selection, checks: Iterable[Check], figures: Json, *not_judged: Tally) -> Reach:
-    """`figures` are as in `statistics.json`, and `not_judged` as in a `Panel`."""
+    """`figures` are as in `statistics.json`, and `not_judged` as in a `CheckRunner`."""
     reach, partly = Reach(_options(selection)), {}
     if selection.splits or selection.limit or selection.sensors:
         partly = {

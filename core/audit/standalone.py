@@ -6,7 +6,7 @@ from ..stats.document import statistics
 from .acceptance import Acceptances
 from .findings import Finding, merge_findings
 from .job import Audited
-from .panel import Panel
+from .runner import CheckRunner
 from .settings import Settings
 from .views import DatasetView
 
@@ -19,7 +19,7 @@ def all_findings(audited: Audited, config: Settings) -> list[Finding]:
 
     The scenes may be any part of a dataset, so they are not held against its JSON.
     """
-    scenes, panel = sorted(audited.scenes, key=lambda scene: scene.name), Panel(config, NO_ROOT)
+    scenes, runner = sorted(audited.scenes, key=lambda scene: scene.name), CheckRunner(config, NO_ROOT)
     view = DatasetView(
         scenes=scenes,
         indexes=[],
@@ -29,7 +29,7 @@ def all_findings(audited: Audited, config: Settings) -> list[Finding]:
         splits={scene.name: scene.splits for scene in scenes},
         newer=[],
     )
-    panel.show("dataset", view)
-    found = merge_findings([*audited.findings, *panel.take()])
+    runner.run("dataset", view)
+    found = merge_findings([*audited.findings, *runner.take()])
     acceptances = Acceptances.pinned(config.accept, {}, {item.id: item for item in found})
     return [item for item in found if acceptances.coverage(item).reason() is None]

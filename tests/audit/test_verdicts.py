@@ -37,7 +37,8 @@ def test_a_selected_split_still_leaks_and_every_document_states_the_selection(pl
     ran = scenebeam("audit", plain, "-o", out, "--split", "val", expect=1)
     assert listed(document(out), "check", "scene", "value") == [("split-leakage", "scene_000", "train, val")]
     selection = document(out)["selection"]
-    assert (selection["options"], list(selection["not_run"])) == ("--split val", ["class-absent"])
+    of_two_splits = ["class-absent", "near-duplicate-leakage", "log-leakage", "place-leakage"]
+    assert (selection["options"], list(selection["not_run"])) == ("--split val", of_two_splits)
     assert "split-leakage" in selection["partly_run"]
     for text in ran.out, (out / "summary.md").read_text(), (out / "report.html").read_text():
         text = text.replace("`", "").replace("<code>", "")
@@ -60,7 +61,7 @@ def test_checks_that_a_selection_leaves_nothing_for_have_not_passed(chosen, not_
 
 def unknown_class_in(root, position):
     with defects.boxes(root, position=position) as (boxes, place):
-        boxes.append({**boxes[0], "class_id": 99, "instance_id": 0, "box": tiny.box(0, at=(0, 0, 90))["box"]})
+        boxes.append({**boxes[0], "class_id": 99, "instance_id": 0, "box": tiny.box(0, at=(90, 0, 0))["box"]})
         boxes[-1]["num_points"] = 0
     return place["path"]
 

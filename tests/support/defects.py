@@ -507,10 +507,10 @@ def track_class_change(root):
     return {**place, "value": "Truck", "limit": "Car", "count": 2}
 
 
-@defect("floating-boxes")
+@defect()
 def track_teleport(root):
     with boxes(root) as (listed, place):
-        listed[0]["box"]["pose"]["translation"]["z"] += 50
+        listed[0]["box"]["pose"]["translation"]["y"] += 50
     return {**place, "count": 2}
 
 

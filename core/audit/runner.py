@@ -10,7 +10,7 @@ from .findings import Finding, finding_of, printable
 from .settings import Settings, blame
 
 
-class Panel:
+class CheckRunner:
     """`root` is where the paths of findings start. `not_judged` counts scenes by check and by reason."""
 
     def __init__(self, settings: Settings, root: str) -> None:
@@ -24,7 +24,7 @@ class Panel:
                 entry = check, tuning.severity or check.severity, partial(finder, **limits)
                 self._on.setdefault(scope, []).append(entry)
 
-    def show(
+    def run(
         self,
         scope: str,
         view: Any,
