@@ -10,14 +10,14 @@ from ..core.convert.source import ForeignSource
 from ..core.work.claim import check_out, claim
 from ..core.work.run import Run
 from .adapter import FlatMap, PCollection
-from .steps import Gather, Spread, Step
+from .steps import Collected, Gather, Spread, Step
 from .work import Writer
 
 
 class GroupTables(beam.PTransform):
     """A pipeline in, one element out once OUT has each scene's rows. A retry stores the same files again.
 
-    Rows cross the shuffle in compressed batches. Tables that have not changed since the last run are not read.
+    Rows wait in OUT in compressed batches, and only their places are shuffled. Unchanged tables are not read again.
     """
 
     def __init__(self, source: NuScenesSource, run: Run) -> None:
@@ -37,10 +37,11 @@ class GroupTables(beam.PTransform):
         stored = (
             grouping
             | "Passes" >> Step(Grouping.passes_to_make, run, run)
-            | "Stream" >> Spread(Pass.make, run)
-            | "Key" >> FlatMap(lambda batches: ((batch.scene, batch) for batch in batches))
+            | "Stream" >> Spread(Pass.make, run, run)
+            | "Key" >> FlatMap(lambda spilled: ((batch.scene, batch) for batch in spilled))
             | "By scene" >> beam.GroupByKey()
-            | "Store" >> Step(lambda group: store_scene(group[1], run), run)
+            | "Scenes" >> Gather(of=lambda group: [Collected([list(group[1])])])
+            | "Store" >> Spread(store_scene, run, run)
         )
         return (grouping, stored) | Gather() | "Index" >> Step(finish_grouping, run, run)
 

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 from scipy.spatial import KDTree
 
+from scenebeam.core.datasets import open_export
 from scenebeam.core.datasets.synchronized_dataset import SynchronizedSceneDataset
 from support.foreign import AV2_CAMERAS, write_av2, write_nuscenes
 from support.jobs import rows, scenebeam
@@ -70,7 +71,8 @@ def test_nuscenes_key_frames(folder, official):
             pixels, depths = project(item["LIDAR_TOP"], camera)
             seen = (depths > 1) & ((pixels > 1) & (pixels < np.subtract(camera["rgb"].size, 1))).all(axis=1)
             assert seen.sum() > 50
-            assert_allclose(pixels[seen], theirs["pixels"], atol=0.05)
+            # The devkit takes points through the world frame in float32.
+            assert_allclose(pixels[seen], theirs["pixels"], atol=0.2)
             assert_allclose(depths[seen], theirs["depths"], atol=1e-3)
         radar, returns = item["RADAR_FRONT"], np.array(sample["sensors"]["RADAR_FRONT"]["returns"])
         assert np.array_equal(radar["point_cloud"], returns[:, :3])
@@ -79,11 +81,23 @@ def test_nuscenes_key_frames(folder, official):
 
 
 def test_nuscenes_ten_sweeps(folder, official):
-    found = items(folder / "nuscenes-dgp", ["lidar_top", "cam_front"], accumulation_context={"lidar_top": (9, 0)})
+    found = items(
+        folder / "nuscenes-dgp", ["lidar_top"], accumulation_context={"lidar_top": (9, 0)}, only_annotated_datums=True
+    )
     assert len(found) == 4  # A scene's first key frame has no sweeps before it.
     for lidar in (item["LIDAR_TOP"] for item in found):
         theirs = np.array(official["nuscenes"][str(lidar["timestamp"])]["ten_sweeps"])
         assert_same_points(np.column_stack([lidar["point_cloud"], lidar["extra_channels"][:, 0]]), theirs, 1e-4)
+
+
+def test_an_export_has_ten_sweeps_beside_the_cameras(folder, official):
+    options = ["--layout", "samples", "--accumulation-context", "lidar_top:9:0", "--only-annotated-datums"]
+    scenebeam("export", folder / "nuscenes-dgp", "-o", folder / "export", *options)
+    records = list(open_export(str(folder / "export")))
+    assert [record["cam_front"]["rgb"].shape for record in records] == [(180, 320, 3)] * 4
+    for record in records:
+        theirs = np.array(official["nuscenes"][str(record["timestamp"])]["ten_sweeps"])
+        assert_same_points(record["lidar_top"]["point_cloud"], theirs[:, :3], 1e-4)
 
 
 def test_nuscenes_lidarseg(folder, official):

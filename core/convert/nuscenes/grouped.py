@@ -4,12 +4,14 @@ import hashlib
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple, Self
 
 import msgspec
 
 from ... import storage
 from ...errors import MissingFileError, RunError
+from ...limits import MB
 from ...storage import urls
 from ...storage.lookup import version
 from ...work.claim import require_claim
@@ -21,6 +23,7 @@ from .tables import PASSES, ROW_TYPES, Batch, Tables, Wanted, merge
 
 _FOLDER = f"{WORK}/scenes"
 _INDEX = "index.json"
+_SPILL_BYTES = 8 * MB
 
 
 class _Index(msgspec.Struct):
@@ -62,12 +65,38 @@ class Grouping(NamedTuple):
         return index if index and index.stamp == self.stamp and _stored(out) >= {*index.keys.values()} else None
 
 
+class Spilled(NamedTuple):
+    """Where a `Batch` waits. Only this crosses the shuffle, of which the local runner would hold several copies."""
+
+    scene: str
+    number: int
+    file: str
+    start: int
+    end: int
+
+
 class Pass(NamedTuple):
     grouping: Grouping
     deal: Callable[[Tables, Wanted], Iterator[Batch]]
 
-    def make(self) -> list[Batch]:
-        return list(self.deal(self.grouping.tables, self.grouping.wanted))
+    def make(self, run: Run) -> list[Spilled]:
+        spilled: list[Spilled] = []
+        waiting: list[Batch] = []
+        size = 0
+        for batch in self.deal(self.grouping.tables, self.grouping.wanted):
+            waiting.append(batch)
+            if (size := size + len(batch.rows)) >= _SPILL_BYTES:
+                spilled += _spill(waiting, run)
+                waiting, size = [], 0
+        return spilled + _spill(waiting, run) if waiting else spilled
+
+
+def _spill(batches: Sequence[Batch], run: Run) -> list[Spilled]:
+    data = b"".join(batch.rows for batch in batches)
+    file = f"{hashlib.sha256(data).hexdigest()}.spill"
+    storage.write(_url(run.out, file), data, run.url(STAGED))
+    spans = pairwise(accumulate((len(batch.rows) for batch in batches), initial=0))
+    return [Spilled(batch.scene, batch.number, file, *span) for batch, span in zip(batches, spans, strict=True)]
 
 
 class Stored(NamedTuple):
@@ -75,16 +104,20 @@ class Stored(NamedTuple):
     key: str
 
 
-def store_scene(batches: Iterable[Batch], run: Run) -> Stored:
+def store_scene(spilled: Iterable[Spilled], run: Run) -> Stored:
     """Takes all the batches of one scene."""
-    batches = sorted(batches)
+
+    def fetch(item: Spilled) -> Batch:
+        return Batch(item.scene, item.number, storage.read_range(_url(run.out, item.file), item.start, item.end))
+
+    batches = sorted(storage.concurrently(fetch, spilled, run.out))
     key = _key(merge(batches))
     storage.write(_url(run.out, key), msgspec.msgpack.encode(batches), run.url(STAGED))
     return Stored(batches[0].scene, key)
 
 
 def finish_grouping(gathered: Sequence[Grouping | Stored], run: Run) -> None:
-    """Lists the scenes that were stored, if any were, and deletes those of earlier tables."""
+    """Lists the scenes that were stored, if any were, and deletes the spills and the scenes of earlier tables."""
     if keys := dict(sorted(item for item in gathered if isinstance(item, Stored))):
         require_claim(run)
         stamp = next(item.stamp for item in gathered if isinstance(item, Grouping))
