@@ -25,6 +25,7 @@ def folder(tmp_path_factory):
     scenebeam(
         "convert", write_nuscenes(folder / "nuscenes", 3), "-o", folder / "nuscenes-dgp", "--sweeps", "--workers", 2
     )
+    scenebeam("index", folder / "nuscenes-dgp", "-o", folder / "index")
     scenebeam("convert", write_av2(folder / "av2"), "-o", folder / "av2-dgp")
     return folder
 
@@ -81,9 +82,8 @@ def test_nuscenes_key_frames(folder, official):
 
 
 def test_nuscenes_ten_sweeps(folder, official):
-    found = items(
-        folder / "nuscenes-dgp", ["lidar_top"], accumulation_context={"lidar_top": (9, 0)}, only_annotated_datums=True
-    )
+    found = items(folder / "nuscenes-dgp", ["lidar_top"], accumulation_context={"lidar_top": (9, 0)})
+    found = [item for item in found if item["LIDAR_TOP"].get(BOXES) is not None]
     assert len(found) == 4  # A scene's first key frame has no sweeps before it.
     for lidar in (item["LIDAR_TOP"] for item in found):
         theirs = np.array(official["nuscenes"][str(lidar["timestamp"])]["ten_sweeps"])
@@ -91,7 +91,9 @@ def test_nuscenes_ten_sweeps(folder, official):
 
 
 def test_an_export_has_ten_sweeps_beside_the_cameras(folder, official):
-    options = ["--layout", "samples", "--accumulation-context", "lidar_top:9:0", "--only-annotated-datums"]
+    labelled = "select distinct scene, sample from datums where len(annotations) > 0"
+    scenebeam("query", folder / "index", labelled, "-o", folder / "keys.csv")
+    options = ["--layout", "samples", "--only", folder / "keys.csv", "--accumulation-context", "lidar_top:9:0"]
     scenebeam("export", folder / "nuscenes-dgp", "-o", folder / "export", *options)
     records = list(open_export(str(folder / "export")))
     assert [record["cam_front"]["rgb"].shape for record in records] == [(180, 320, 3)] * 4
@@ -101,7 +103,6 @@ def test_an_export_has_ten_sweeps_beside_the_cameras(folder, official):
 
 
 def test_nuscenes_lidarseg(folder, official):
-    scenebeam("index", folder / "nuscenes-dgp", "-o", folder / "index")
     found = rows(folder / "index", "semantic_segmentation_3d", "epoch_us(timestamp) as time, classes")
     assert len(found) == 6
     for row in found:
