@@ -198,9 +198,11 @@ def occurrence_rows(singles: Iterable[Finding]) -> list[OccurrenceRow]:
     rows = []
     for found in sorted(singles, key=lambda found: (found.scene or "", found.check, _in_order(found.examples[0]))):
         item = found.examples[0]
-        figures = (None if isinstance(number, str) else number for number in (item.value, item.limit))
+        value, limit = (None if isinstance(number, str) else number for number in (item.value, item.limit))
         place = found.scene, item.sample, item.sensor, item.path, item.object
-        rows.append(OccurrenceRow(found.id, found.check, found.severity, *place, item.message, *figures, [*item.twins]))
+        rows.append(
+            OccurrenceRow(found.id, found.check, found.severity, *place, item.message, value, limit, [*item.twins])
+        )
     return rows
 
 

@@ -12,6 +12,7 @@ Coordinates = Sequence[float]
 _Grid = dict[tuple[float, ...], list[int]]
 
 _FEW = 16
+_STRIDE = 40_503
 
 
 class Nearby:
@@ -42,19 +43,27 @@ class Nearby:
         return self._grids[sides]
 
 
+def _cells(places: np.ndarray, side: float) -> np.ndarray:
+    """A number for the square that each place is in. Squares far apart may share one."""
+    columns, rows = np.floor(places / side).astype(np.int64).T
+    return columns * _STRIDE + rows
+
+
 def count_near(known: Sequence[np.ndarray], routes: Sequence[np.ndarray], metres: float) -> list[int]:
     """How many places of each route are within `metres` of one of the `known` routes. All are N x 2."""
     places, tried = np.concatenate(known), np.concatenate(routes)
-    lows, highs = (np.array([end(route, axis=0) for route in known]) for end in (np.min, np.max))
-    if (
-        len(known) * len(tried) < 1e6
-        and not ((tried[:, None] > lows - 2 * metres) & (tried[:, None] < highs + 2 * metres)).all(axis=2).any()
-    ):
-        return [0] * len(routes)  # Which spares a small dataset the import.
-    from scipy.spatial import KDTree
+    side, taken = max(metres, 0.01), np.zeros(32 * len(tried) + 1, bool)
+    for step in (columns * _STRIDE + rows for columns, rows in product((-1, 0, 1), repeat=2)):
+        taken[(_cells(tried, side) + step) % len(taken)] = True
+    places = places[taken[_cells(places, side) % len(taken)]]
+    if not len(places):
+        return [0] * len(routes)
+    if len(places) * len(tried) <= 1e6:
+        is_near = (np.hypot(*(tried[:, None] - places).T) < metres).any(axis=0)
+    else:
+        from scipy.spatial import KDTree  # Importing it takes longer than a small audit's checks.
 
-    # A tree is slow where many points are the same, as at rest.
-    distinct = np.unique(places.round(2).view(np.complex128)).view(np.float64).reshape(-1, 2)
-    distances, _ = KDTree(distinct, balanced_tree=False).query(tried, distance_upper_bound=metres)
-    starts = np.cumsum([0, *map(len, routes[:-1])])
-    return np.add.reduceat(np.isfinite(distances), starts, dtype=int).tolist()
+        # A tree is slow where many points are the same, as at rest.
+        distinct = np.unique(places.round(2).view(np.complex128)).view(np.float64).reshape(-1, 2)
+        is_near = np.isfinite(KDTree(distinct, balanced_tree=False).query(tried, distance_upper_bound=metres)[0])
+    return np.add.reduceat(is_near, np.cumsum([0, *map(len, routes[:-1])]), dtype=int).tolist()

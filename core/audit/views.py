@@ -183,7 +183,10 @@ class LabelView:
     def lacks_points(self) -> bool:
         """Whether many boxes lack more of their points than a thinning of the whole cloud would explain."""
         shares = self.shares_found()
-        return bool(shares) and shares[len(shares) // 4] <= (0.7 if shares[-1] > 0.5 else 0)
+        if not shares:
+            return False
+        is_whole = shares[len(shares) * 3 // 4] >= 0.9
+        return shares[len(shares) // 4] <= 0.7 if is_whole else shares[len(shares) // 2] <= 0.01
 
 
 class Sighting(msgspec.Struct, array_like=True, gc=False):

@@ -34,7 +34,7 @@ _WHOLE: _Place = ("whole",)
 
 
 class Measured(NamedTuple):
-    """A payload's moments, and a checksum of its decoded values if the collector was asked for those."""
+    """A payload's moments, and a checksum of its points or of 64 rows of its pixels, if the collector was asked for those."""
 
     channels: Channels
     checksum: int = 0
@@ -46,7 +46,8 @@ PixelWatcher = Callable[[Datum, np.ndarray], None]
 def _measure(datum: Datum, payload: Payload, with_checksum: bool, watch_pixels: PixelWatcher | None) -> Measured:
     if isinstance(payload, ImageFile):
         pixels = np.ascontiguousarray(payload.rgb())
-        channels, arrays = measure_pixels(pixels), [pixels]
+        # The exact moments stand for the other rows.
+        channels, arrays = measure_pixels(pixels), [pixels[:: len(pixels) // 64 + 1].copy()] if with_checksum else []
         if watch_pixels:
             watch_pixels(datum, pixels)
     else:

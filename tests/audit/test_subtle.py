@@ -6,6 +6,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
 from scenebeam.core.audit.checks import leakage
 from scenebeam.core.audit.nearby import Nearby
@@ -95,9 +96,10 @@ def test_findings_and_what_is_not_judged_do_not_depend_on_the_cuts(tmp_path):
     assert not_judged["place-leakage"] == ["3 scenes: no `location` or drive ties its poses to those of other scenes"]
 
 
-def test_the_share_of_samples_near_another_split_is_as_by_trying_every_pair():
+@pytest.mark.parametrize("samples", [20, 400], ids=["few", "enough for a tree"])
+def test_the_share_of_samples_near_another_split_is_as_by_trying_every_pair(samples):
     chance = np.random.default_rng(0)
-    routes = [chance.uniform(100, 200, 2) + chance.normal(0, 3, (20, 2)).cumsum(axis=0) for _ in range(12)]
+    routes = [chance.uniform(100, 200, 2) + chance.normal(0, 3, (samples, 2)).cumsum(axis=0) for _ in range(12)]
     scenes = [
         SceneFacts(
             f"s{n}",
@@ -108,12 +110,12 @@ def test_the_share_of_samples_near_another_split_is_as_by_trying_every_pair():
         )
         for n, route in enumerate(routes)
     ]
-    near = [any(math.dist(a, b) < 5 for route in routes[:8] for b in route) for route in routes[8:] for a in route]
+    near = cdist(np.vstack(routes[8:]), np.vstack(routes[:8])).min(axis=1) < 5
 
     hits = leakage.place_leakage.finders["dataset"](DatasetView(scenes, [], {}, {}, {}, {}, []))
 
-    assert {hit.value for hit in hits if hasattr(hit, "value")} == {sum(near) / 80}
-    assert 0 < sum(near) < 80
+    assert {hit.value for hit in hits if hasattr(hit, "value")} == {near.mean()}
+    assert 0 < near.mean() < 1
 
 
 def test_of_many_points_that_share_an_x_only_the_near_ones_are_tried():

@@ -223,7 +223,7 @@ def frozen_pose(timeline: Timeline) -> Iterator[Hit | NotJudged]:
             spans = [(before.sample, after.sample) for before, after in run]
             for start, end in set(spans) - verdicts.keys():
                 verdicts[start, end] = _world_moves([step for step in at_sample[end] if step[0].sample == start])
-            known = [verdicts[span] for span in spans if verdicts[span] is not None]
+            known = [moves for span in spans if (moves := verdicts[span]) is not None]
             if not known and not stops_dead:
                 yield NotJudged("a pose does not change, and there are no images or boxes to tell rest from a fault")
             # A bus that passes fills the view for a moment, and a pose that is stuck is stuck while the vehicle moves.

@@ -56,18 +56,25 @@ def fingerprints_of(pictures: Sequence[Picture]) -> bytes:
     return records[detailed][order[:KEPT]].tobytes()
 
 
+def _shared_in_order(words: np.ndarray) -> np.ndarray:
+    """The positions of the words that occur more than once, by word and then by position."""
+    packed = np.sort(words.astype(np.int64) << 32 | np.arange(len(words)))
+    repeats = np.flatnonzero(np.diff(packed >> 32) == 0)
+    return packed[np.union1d(repeats, repeats + 1)] & 0xFFFFFFFF
+
+
 def near_pairs(hashes: np.ndarray, groups: np.ndarray, max_bits: int) -> Iterator[Pair]:
     """Pairs of different groups, from N x 8 words. Hashes that differ in few bits nearly always share a whole word.
 
     Of those that share one, each is tried against the last before it of another group. `groups` must be in order.
     """
     found: set[Pair] = set()
-    positions = np.arange(len(hashes))
     for words in hashes.T:
-        order = np.argsort(words.astype(np.uint64) << np.uint64(32) | positions.astype(np.uint64))
+        order = _shared_in_order(words)
         word, group = words[order], groups[order]
-        starts_a_run = np.concatenate([[True], (word[1:] != word[:-1]) | (group[1:] != group[:-1])])
-        earlier = np.maximum.accumulate(positions * starts_a_run) - 1
+        starts_a_run = np.ones(len(order), bool)
+        starts_a_run[1:] = (word[1:] != word[:-1]) | (group[1:] != group[:-1])
+        earlier = np.maximum.accumulate(np.arange(len(order)) * starts_a_run) - 1
         shared = (earlier >= 0) & (word[earlier] == word)
         firsts, seconds = order[earlier[shared]], order[shared]
         bits = _BITS_IN[(hashes[firsts] ^ hashes[seconds]).view(np.uint8)].sum(axis=1)

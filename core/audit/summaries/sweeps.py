@@ -101,7 +101,10 @@ class Sweep(NamedTuple):
     def _frames(self, pose: Pose | None, extrinsics: Pose | None) -> dict[str, Votes]:
         """Another frame can win most boxes only if most are short of points, so a good fit is tried no further."""
         declared = np.array([box.num_points for box in self.objects])
-        if np.mean((declared > 0) & (2 * self.counts >= declared)) > 0.5:
+        if (
+            np.mean((declared > 0) & (2 * self.counts >= declared)) > 0.5
+            or np.mean(self.counts >= _ENOUGH_POINTS) > 0.75
+        ):
             return {}
         motions = {WORLD: pose, VEHICLE: extrinsics, **_OTHER_AXES}
         trials = {name: moved(self.boxes, motion) for name, motion in motions.items() if motion}
