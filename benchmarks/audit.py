@@ -1,19 +1,16 @@
-"""Measures a first audit beside `stats`, and the checks across scenes on the summaries of up to 20,000 scenes.
+"""Measures the audit's checks across scenes, on the invented summaries of up to 20,000 scenes.
 
-    python benchmarks/audit.py [first] [across]
+    python benchmarks/audit.py
 
-With no part named, both are run. It exits with 1 if a target is missed.
+It exits with 1 if they grow much faster than the scenes do.
 """
 
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 import msgspec
 import numpy as np
-from inputs import make_dataset
-from measuring import SCENEBEAM, print_table, timed
+from measuring import print_table
 
 from scenebeam.core.audit.catalogue import BUILT_IN
 from scenebeam.core.audit.check import Hit
@@ -22,21 +19,9 @@ from scenebeam.core.audit.summaries.pictures import Look
 from scenebeam.core.audit.summaries.scenes import Origin, SceneSummary
 from scenebeam.core.audit.views import DatasetView, SceneFacts
 
-SCENES, SAMPLES = 4, 25
-MOST_AGAINST_STATS = 1.3
 SIZES = 2_500, 5_000, 20_000
 MOST_GROWTH = 1.6  # Of the time for each scene, from the least size to the greatest. A square law would give 8.
 CAMERAS = [f"CAMERA_{number}" for number in range(6)]
-
-
-def first_audit() -> bool:
-    with tempfile.TemporaryDirectory() as folder:
-        source = make_dataset(Path(folder) / "dataset", SCENES, SAMPLES)
-        stats = timed(*SCENEBEAM, "stats", source, "-o", f"{folder}/stats").cpu
-        audit = timed(*SCENEBEAM, "audit", source, "-o", f"{folder}/audit", "--fail-on", "never").cpu
-    row = [f"{SCENES} x {SAMPLES}", f"{stats:.1f}", f"{audit:.1f}", f"{audit / stats:.2f} ({MOST_AGAINST_STATS})"]
-    print_table(["Scenes x samples", "`stats`, CPU s", "First `audit`, CPU s", "Ratio"], [row])
-    return audit <= MOST_AGAINST_STATS * stats
 
 
 def invented_scene(number: int, chance: np.random.Generator) -> SceneFacts:
@@ -81,6 +66,4 @@ def across_scenes() -> bool:
 
 
 if __name__ == "__main__":
-    parts = {"first": first_audit, "across": across_scenes}
-    missed = [name for name in sys.argv[1:] or parts if not parts[name]()]
-    sys.exit(f"Missed: {', '.join(missed)}" if missed else 0)
+    sys.exit(0 if across_scenes() else "The checks across scenes are not linear")

@@ -64,6 +64,6 @@ def count_near(known: Sequence[np.ndarray], routes: Sequence[np.ndarray], metres
         from scipy.spatial import KDTree  # Importing it takes longer than a small audit's checks.
 
         # A tree is slow where many points are the same, as at rest.
-        distinct = np.unique(places.round(2).view(np.complex128)).view(np.float64).reshape(-1, 2)
+        distinct = np.unique(places.view(np.complex128)).view(np.float64).reshape(-1, 2)
         is_near = np.isfinite(KDTree(distinct, balanced_tree=False).query(tried, distance_upper_bound=metres)[0])
     return np.add.reduceat(is_near, np.cumsum([0, *map(len, routes[:-1])]), dtype=int).tolist()

@@ -34,7 +34,7 @@ _WHOLE: _Place = ("whole",)
 
 
 class Measured(NamedTuple):
-    """A payload's moments, and a checksum of its points or of 64 rows of its pixels, if the collector was asked for those."""
+    """A payload's moments and, if the collector was asked for it, a checksum of its points or of 64 rows of pixels."""
 
     channels: Channels
     checksum: int = 0
