@@ -60,7 +60,7 @@ def _scene():
 def _sensor(name):
     modality, yaw, rate = _SENSORS[name]
     w, _, _, z = rotation = _turned(yaw)
-    mount = {"token": _token(name), "sensor_token": _token(name), "translation": [1.0, 0.0, 1.5]}
+    mount = {"token": _token("mount", name), "sensor_token": _token(name), "translation": [1.0, 0.0, 1.5]}
     if modality == "camera":
         rotation = [(w + z) / 2, -(w + z) / 2, (w - z) / 2, (z - w) / 2]
     matrix = [[1266.4, 0, 816.3], [0, 1266.4, 491.5], [0, 0, 1]] if modality == "camera" else []

@@ -169,7 +169,7 @@ def deal_sensor_data(tables: Tables, wanted: Wanted) -> Iterator[Batch]:
     scene_of, sensors = _scenes_by_sample(tables), {row.token: row for row in tables.load(rows.Sensor)}
     if len(scenes := set(scene_of.values())) == 1:  # T4's sweeps name no sample, and its tables hold one scene.
         scene_of[""] = scenes.pop()
-    calibrated = tables.load(rows.CalibratedSensor)
+    calibrated = {row.token: row for row in tables.load(rows.CalibratedSensor)}.values()  # Merged tables repeat rows.
     known = {row.token: sensors[row.sensor_token] for row in calibrated if row.sensor_token in sensors}
     unselected = {token for token, sensor in known.items() if not wanted.selection.takes_sensor(sensor.channel)}
     lidars = {token for token, sensor in known.items() if sensor.modality == "lidar"}
