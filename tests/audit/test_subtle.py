@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 
 from scenebeam.core.audit.checks import leakage
 from scenebeam.core.audit.nearby import Nearby
+from scenebeam.core.audit.occurrences import open_audit
 from scenebeam.core.audit.summaries.scenes import Origin, SceneSummary
 from scenebeam.core.audit.views import DatasetView, SceneFacts
 from scenebeam.core.demo import DemoSpec, world
@@ -126,3 +127,13 @@ def test_of_many_points_that_share_an_x_only_the_near_ones_are_tried():
         assert later == sorted(later)
         assert set(later) >= {m for m in range(n + 1, 400) if math.dist(points[n], points[m]) <= 1}
     assert sum(map(len, tried)) < 400 * 16
+
+
+def test_the_report_draws_these_findings(tmp_path, out):
+    site = site_in(datasets.write(tmp_path / "data", SPEC))
+    for name in "camera-misaligned", "near-duplicate-leakage", "blurred-camera":
+        DEFECTS[name](site._replace(camera="CAMERA_LEFT") if name == "blurred-camera" else site)
+    found = audit_steps(site.scene.parent, out)
+    pictures = open_audit(str(out)).state.pictures
+    drawn = {item["check"] for item in found["findings"] if pictures.get(item["id"], ("", ""))[1]}
+    assert drawn == {"camera-misaligned", "near-duplicate-leakage", "blurred-camera"}
