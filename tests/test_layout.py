@@ -7,6 +7,13 @@ import pytest
 from support.protos import ROOT
 
 LAYERS = ["core", "transforms", "pipelines", "runners"]
+# From the top floor down. Each may import only those after it.
+CORE = [
+    *("datasets", "demo", "convert", "publish", "waymo", "layouts", "audit", "report", "stats", "tables"),
+    *("dgp", "model", "work"),
+    *("schema", "problems", "versions", "storage"),
+    *("columns", "arrays", "tfrecord", "content", "limits", "errors"),
+]
 
 
 def imports(path):
@@ -29,6 +36,30 @@ def importers(name, layers=LAYERS):
 def test_imports_run_one_way(level):
     assert importers(LAYERS[level], LAYERS[:level]) == set()
     assert importers("core", [LAYERS[level]]) != set()
+
+
+def part_of(name):
+    """The package or module directly in `core` that a name lies in."""
+    return name.split(".")[1]
+
+
+def test_imports_in_core_only_go_down():
+    paths = [path for path in (ROOT / "core").rglob("*.py") if path != ROOT / "core/__init__.py"]
+    parts = {path: path.relative_to(ROOT / "core").parts[0].removesuffix(".py") for path in paths}
+    assert set(parts.values()) == set(CORE), "give each part of core its place in CORE"
+    upward = {
+        f"{path.relative_to(ROOT)} imports {name}"
+        for path, part in parts.items()
+        for name in imports(path)
+        if name.startswith("core.") and CORE.index(part_of(name)) < CORE.index(part)
+    }
+    assert upward == set()
+
+
+def test_work_knows_nothing_of_scenes_or_tables():
+    names = {name for path in (ROOT / "core/work").rglob("*.py") for name in imports(path)}
+    assert not {part_of(name) for name in names if name.startswith("core.")} & {"model", "columns", "schema"}
+    assert not any(name.startswith("pyarrow") for name in names)
 
 
 def test_core_needs_no_beam():
