@@ -6,10 +6,10 @@ import msgspec
 
 from .choosing import ChosenScenes
 from .dgp.selection import Selection, Source
-from .layouts.description import Format
-from .layouts.job import RecordsWork
-from .layouts.recipe import Recipe
-from .layouts.records import LayoutName
+from .export.description import Format
+from .export.job import RecordsWork
+from .export.recipe import Recipe
+from .export.records import LayoutName
 from .model.changes import Changes
 from .publish.job import DgpWork
 from .stats.job import StatsWork

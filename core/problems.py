@@ -6,7 +6,7 @@ from types import TracebackType
 import msgspec
 
 from .errors import DataError, Fault
-from .outside import OutsideRootError
+from .storage.outside import OutsideRootError
 
 
 class Problem(msgspec.Struct, frozen=True):

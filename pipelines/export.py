@@ -2,8 +2,8 @@
 
 import apache_beam as beam
 
+from ..core.export.recipe import Recipe
 from ..core.jobs import DgpExportJob, RecordsExportJob, TablesExportJob
-from ..core.layouts.recipe import Recipe
 from ..core.model.changes import Changes
 from ..core.work.run import Run
 from ..transforms import ListScenes, WriteRecords, WriteTables

@@ -9,6 +9,7 @@ import traceback
 from collections.abc import Sequence
 from importlib import import_module
 
+from .. import core
 from ..core.errors import ScenebeamError, UsageError
 from .arguments import Parser
 
@@ -27,7 +28,7 @@ exit status:
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
-        print("scenebeam", import_module("importlib.metadata").version("scenebeam"))
+        print("scenebeam", core.__version__)
         parser.exit()
 
 

@@ -1,6 +1,8 @@
 import ast
+import importlib
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
@@ -9,10 +11,11 @@ from support.protos import ROOT
 LAYERS = ["core", "transforms", "pipelines", "runners"]
 # From the top floor down. Each may import only those after it.
 CORE = [
-    *("datasets", "demo", "convert", "publish", "waymo", "layouts", "audit", "report", "stats", "tables"),
+    *("jobs", "datasets", "choosing", "demo", "convert", "publish", "waymo", "export"),
+    *("audit", "report", "drawing", "stats", "tables"),
     *("dgp", "model", "work"),
     *("schema", "problems", "versions", "storage"),
-    *("columns", "arrays", "tfrecord", "content", "limits", "errors"),
+    *("columns", "arrays", "tfrecord", "spreadsheets", "content", "limits", "errors"),
 ]
 
 
@@ -60,6 +63,18 @@ def test_work_knows_nothing_of_scenes_or_tables():
     names = {name for path in (ROOT / "core/work").rglob("*.py") for name in imports(path)}
     assert not {part_of(name) for name in names if name.startswith("core.")} & {"model", "columns", "schema"}
     assert not any(name.startswith("pyarrow") for name in names)
+
+
+@pytest.mark.parametrize("name", [name for name in CORE if (ROOT / "core" / name / "__init__.py").exists()])
+def test_a_package_has_what_it_exports(name):
+    package = importlib.import_module(f"scenebeam.core.{name}")
+    assert package.__all__
+    assert all(hasattr(package, export) for export in package.__all__)
+
+
+def test_the_package_tells_its_version():
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert importlib.import_module("scenebeam.core").__version__ == declared
 
 
 def test_core_needs_no_beam():

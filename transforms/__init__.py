@@ -5,7 +5,7 @@ from ..core.audit.settings import read_settings
 from ..core.dgp.autolabels import Prediction, write_autolabels
 from ..core.dgp.ref import SceneRef
 from ..core.dgp.selection import Selection, Source
-from ..core.layouts.recipe import Recipe
+from ..core.export.recipe import Recipe
 from ..core.model.objects import Box2D, Box3D
 from ..core.model.pose import Pose
 from ..core.model.sample import Frame, LoadedSample

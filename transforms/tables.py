@@ -4,11 +4,11 @@ import apache_beam as beam
 
 from ..core.dgp.job import SceneInput
 from ..core.dgp.ref import SceneRef
-from ..core.layouts.description import Format
-from ..core.layouts.job import RecordsInput, RecordsWork, describe_records
-from ..core.layouts.outcome import Outcome
-from ..core.layouts.recipe import Recipe
-from ..core.layouts.records import LayoutName
+from ..core.export.description import Format
+from ..core.export.job import RecordsInput, RecordsWork, describe_records
+from ..core.export.outcome import Outcome
+from ..core.export.recipe import Recipe
+from ..core.export.records import LayoutName
 from ..core.model.changes import Changes
 from ..core.tables.job import TablesPart, TablesWork
 from ..core.tables.rows import Payloads

@@ -6,7 +6,7 @@ from typing import Self, TypedDict
 import numpy as np
 
 from ..errors import UsageError
-from ..layouts.masks import renumber
+from ..export.masks import renumber
 from ..model import objects as model
 from ..model.labels import Labels
 from .annotations import ITEMS, Annotation, LabelList, classified

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from ..layouts.assembly import plain_view
+from ..export.assembly import plain_view
 from .base_dataset import BaseDataset, DatumRecord
 from .container import SceneContainer
 from .metadata import DatasetMetadata

@@ -9,7 +9,7 @@ from google.protobuf.message import Message as ProtobufMessage
 
 from .. import storage
 from ..dgp.ontology import parse_classes
-from ..layouts.masks import renumber
+from ..export.masks import renumber
 from ..model import ontology as model
 from ..model.labels import Kind
 from ..storage import urls

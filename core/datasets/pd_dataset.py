@@ -8,8 +8,8 @@ import numpy as np
 
 from ..dgp.scene import Scene
 from ..errors import DataError
-from ..layouts.assembly import View
-from ..layouts.sweeps import moved, stacked
+from ..export.assembly import View
+from ..export.sweeps import moved, stacked
 from ..model.camera import Calibration
 from ..model.cloud import Cloud
 from ..model.labels import BOXES_3D, Labels, split_label_name

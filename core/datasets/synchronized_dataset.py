@@ -7,8 +7,8 @@ from ..dgp.reader import read_samples
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import UsageError
-from ..layouts.assembly import Frames, View, assemble, by_sensor, reading
-from ..layouts.recipe import Recipe
+from ..export.assembly import Frames, View, assemble, by_sensor, reading
+from ..export.recipe import Recipe
 from ..model.labels import BOXES_3D
 from ..model.sample import CLOUD_TYPES, Datum
 from .base_dataset import BaseDataset, DatumRecord

@@ -1,1 +1,9 @@
-"""The DGP reader: from a SOURCE to scenes, samples, sensor data and labels."""
+"""DGP's files to the model, and the model to DGP's files."""
+
+from .ref import SceneRef
+from .scan import Consumer, Span
+from .scene import Scene
+from .selection import Selection, Source
+from .source import find_scenes
+
+__all__ = ["Consumer", "Scene", "SceneRef", "Selection", "Source", "Span", "find_scenes"]

@@ -8,13 +8,13 @@ from typing import Literal, NamedTuple
 
 from .. import limits, storage
 from ..errors import DataError, UsageError
-from ..outside import OutsideRootError, fewest_roots
 from ..problems import Guard, Report, raise_problem
 from ..schema import enum_numbers
 from ..schema.records import BINARY_FORM, Record, fold, from_json, load_json
 from ..storage import patterns, urls
 from ..storage.files import resolve
 from ..storage.links import Boundary, RealPaths, printable, real_folder, require_utf8
+from ..storage.outside import OutsideRootError, fewest_roots
 from .duplicates import require_distinct
 from .ref import UNSPLIT, SceneRef
 from .selection import Selection, Source, require_known

@@ -16,6 +16,8 @@ from ..work.ledger import count
 from . import charts, tables, wording
 from .findings import AuditPage
 
+__all__ = ["audit_page", "stats_page"]
+
 
 def _text(name: str) -> str:
     return (files(__name__) / name).read_text("utf-8")

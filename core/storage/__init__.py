@@ -19,6 +19,29 @@ from .durability import batched_syncs
 from .locks import locked as locked
 from .providers import CONNECTIONS, EXTRAS
 
+__all__ = [
+    "Draft",
+    "Entry",
+    "children",
+    "concurrently",
+    "delete",
+    "list_files",
+    "open_file",
+    "promote",
+    "read",
+    "read_range",
+    "read_versioned",
+    "require_bucket",
+    "require_readable",
+    "require_writable",
+    "start_read",
+    "stat",
+    "urls",
+    "walk",
+    "write",
+    "write_if",
+]
+
 T = TypeVar("T")
 R = TypeVar("R")
 

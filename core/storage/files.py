@@ -7,12 +7,12 @@ from typing import Self
 
 from .. import limits
 from ..errors import DataError, MissingFileError
-from ..outside import OutsideRootError
 from . import read, start_read, stat, urls
 from .backend import Fetched
 from .coverage import Coverage
 from .links import Boundary, RealPaths
 from .lookup import Lookup
+from .outside import OutsideRootError
 from .providers import CONNECTIONS
 
 READ_AHEAD_BYTES = 64 * limits.MB

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 
 from ..errors import UsageError
-from ..outside import OutsideRootError
 from . import urls
+from .outside import OutsideRootError
 
 # DVC, Git LFS and other caches spread their files over folders named for the first digits of a hash.
 _HASH_FOLDERS = re.compile(r"(?<=[^/])(/[0-9a-f]{2}){1,2}(?=/[0-9a-f]{30,}[^/]*$)")

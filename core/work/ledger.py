@@ -7,8 +7,8 @@ from typing import Self
 import msgspec
 
 from ..errors import DataError, ScenebeamError
-from ..outside import allow_root_advice
 from ..problems import Problem
+from ..storage.outside import allow_root_advice
 from .compression import compress, decompress
 from .fragments import Placed
 from .job import JOINED, Input

@@ -92,8 +92,8 @@ def register(commands: arguments.Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from ...core.export.recipe import Recipe
     from ...core.jobs import DgpExportJob, RecordsExportJob, TablesExportJob
-    from ...core.layouts.recipe import Recipe
     from ..launch import launch
 
     layout = args.layout or ("samples" if args.format == "tfrecord" else "tables")

@@ -13,9 +13,9 @@ from ...model.cloud import Cloud
 from ...model.images import ImageFile
 from ...model.objects import Figure
 from ...model.sample import SENSOR_TYPES
-from ...outside import allow_root_advice
 from ...problems import Problem
 from ...storage import urls
+from ...storage.outside import allow_root_advice
 from ..check import Hit, check
 from ..names import hash_in_name, is_named_by_content
 from ..views import FileView, FrameView, LabelView, SceneView

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ...layouts.arrays import Fields
-from ...layouts.masks import dense_values
-from ...layouts.records import CLOUDS, MATRICES, DatumColumns, kind_of_label
-from ...layouts.sweeps import cloud_arrays, unread_arrays
+from ...export.arrays import Fields
+from ...export.masks import dense_values
+from ...export.records import CLOUDS, MATRICES, DatumColumns, kind_of_label
+from ...export.sweeps import cloud_arrays, unread_arrays
 from ...model.camera import DISTORTION, SparseDepth
 from ...model.images import read_image
 from .fields import IDENTITY, POINT_FIELDS, Wanted

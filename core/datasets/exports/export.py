@@ -13,8 +13,8 @@ import pyarrow as pa
 from ... import storage
 from ...dgp.selection import require_known
 from ...errors import UsageError
-from ...layouts.arrays import Fields
-from ...layouts.description import FEATURES
+from ...export.arrays import Fields
+from ...export.description import FEATURES
 from ...storage import urls
 from ...tables.listed import open_output, parquet_tables
 from ...work.manifest import Manifest

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from ...errors import UsageError
-from ...layouts.records import CLOUDS, DatumColumns
+from ...export.records import CLOUDS, DatumColumns
 
 Wanted = frozenset[str] | None
 """Fields of a datum. `None` means all."""

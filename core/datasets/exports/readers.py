@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from ... import storage
 from ...errors import DataError
-from ...layouts.arrays import Fields, fields_at, objects_in
-from ...layouts.description import FEATURES, Description
-from ...layouts.examples import Examples
-from ...layouts.recipe import Recipe
-from ...layouts.records import DatumColumns, Layout, kind_of_label, placement, struct
-from ...layouts.schema import DatasetSchema, SensorSchema
-from ...layouts.sinks import RECORDS
+from ...export.arrays import Fields, fields_at, objects_in
+from ...export.description import FEATURES, Description
+from ...export.examples import Examples
+from ...export.recipe import Recipe
+from ...export.records import DatumColumns, Layout, kind_of_label, placement, struct
+from ...export.schema import DatasetSchema, SensorSchema
+from ...export.sinks import RECORDS
 from ...model.camera import Calibration, Camera
 from ...model.labels import split_label_name
 from ...model.pose import Pose

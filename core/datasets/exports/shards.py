@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from ... import storage, tfrecord
 from ...errors import DataError
-from ...layouts.arrays import Fields, fields_at
+from ...export.arrays import Fields, fields_at
 from ...limits import MB
 from ...storage import urls
 from ...tables.listed import read_listed_range, require_listed_size

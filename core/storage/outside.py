@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Iterable
 
-from .errors import DataError
-from .storage import urls
+from ..errors import DataError
+from . import urls
 
 _MOST_FLAGS = 5
 

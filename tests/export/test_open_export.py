@@ -12,11 +12,11 @@ from scenebeam.core import storage
 from scenebeam.core.datasets import open_export
 from scenebeam.core.datasets.exports import decoding, footers
 from scenebeam.core.errors import DataError, UsageError
-from scenebeam.core.layouts import parquet_records
-from scenebeam.core.layouts.parquet_records import ParquetRecords
-from scenebeam.core.layouts.recipe import Recipe
-from scenebeam.core.layouts.records import Layout
-from scenebeam.core.layouts.schema import DatasetSchema, SensorSchema
+from scenebeam.core.export import parquet_records
+from scenebeam.core.export.parquet_records import ParquetRecords
+from scenebeam.core.export.recipe import Recipe
+from scenebeam.core.export.records import Layout
+from scenebeam.core.export.schema import DatasetSchema, SensorSchema
 from scenebeam.core.tables import parquet
 from support import datasets
 from support.datasets import nth_file

@@ -1,1 +1,0 @@
-"""Training samples: how they are assembled, written as `samples` and `frames` shards, and read back."""
