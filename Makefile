@@ -30,6 +30,10 @@ benchmark: .tools/benchmark/.installed .tools/bin/minio  ## Measure the jobs bes
 	.tools/benchmark/bin/python benchmarks/jobs.py; jobs=$$?; \
 		PYTHONPATH=tests .tools/benchmark/bin/python benchmarks/latency.py && exit $$jobs
 
+# Such as `make benchmark-loading`, for benchmarks/loading.py.
+benchmark-%: .tools/benchmark/.installed
+	PYTHONPATH=tests .tools/benchmark/bin/python benchmarks/$*.py
+
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv
