@@ -23,6 +23,7 @@ SPLITS = {number: name.lower() for name, number in enum_numbers("dgp.proto.Datas
 
 _SCENE_NAME = re.compile(r"scene(_[0-9a-f]{32,})?\.json", re.IGNORECASE)
 _BINARY_NAME = re.compile(r"scene(_dataset.*|_[0-9a-f]{32,})?\.bin", re.IGNORECASE)
+_NUSCENES_TABLES = {"scene.json", "sample.json", "sample_data.json"}
 _SEARCH_DEPTH = 4
 _MOST_TO_OPEN = 20  # A folder with more JSON files than this holds labels.
 
@@ -71,7 +72,10 @@ def find_scenes(source: Source, selection: Selection | None = None, report: Repo
         if not scenes or "dataset" not in urls.name(url).lower():
             raise DataError(BINARY_FORM, url)
     if not scenes:
-        raise UsageError(f"no DGP dataset JSON or scene JSON found at {source.location}")
+        raise UsageError(
+            f"no DGP dataset JSON or scene JSON found at {source.location}\n"
+            "If it holds nuScenes or Argoverse 2, run `scenebeam convert` on it first."
+        )
     for url in scenes:
         require_utf8(url)
     _require_roots(source, scenes)
@@ -187,6 +191,8 @@ def _search(folder: str, depth: int) -> list[Found]:
     """The index in a folder, or else its scene, or else whatever its sub-folders hold."""
     files, folders = storage.children(folder)
     names = json_names(files)
+    if _NUSCENES_TABLES.issubset(names):  # Their scene.json is not a DGP scene.
+        return []
     if len(names) > _MOST_TO_OPEN:
         names = [name for name in names if "scene" in name.lower() or "dataset" in name.lower()]
     elif depth < _SEARCH_DEPTH:

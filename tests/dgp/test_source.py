@@ -107,6 +107,14 @@ def test_nothing_there(plain, name, error):
         found(plain / name)
 
 
+@pytest.mark.parametrize("name", ["", "v1.0-mini"])
+def test_nuscenes_tables_are_sent_to_convert(tmp_path, name):
+    for table in "scene", "sample", "sample_data":
+        tiny.put(tmp_path / f"v1.0-mini/{table}.json", [{"token": "a"}])
+    with pytest.raises(UsageError, match="run `scenebeam convert`"):
+        found(tmp_path / name)
+
+
 @pytest.mark.parametrize("name", [INDEX, "ddad.json"])
 def test_broken_index_is_never_passed_over(plain, name):
     (plain / INDEX).rename(plain / name).write_text('{"scene_splits": ')
