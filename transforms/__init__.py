@@ -6,6 +6,7 @@ from ..core.dgp.autolabels import Prediction, write_autolabels
 from ..core.dgp.ref import SceneRef
 from ..core.dgp.selection import Selection, Source
 from ..core.export.recipe import Recipe
+from ..core.model.changes import Changes
 from ..core.model.objects import Box2D, Box3D
 from ..core.model.pose import Pose
 from ..core.model.sample import Frame, LoadedSample
@@ -23,6 +24,7 @@ __all__ = [
     "AuditScenes",
     "Box2D",
     "Box3D",
+    "Changes",
     "ComputeStatistics",
     "Finding",
     "Frame",
