@@ -70,7 +70,7 @@ def _of_list(url: str, scenes: list[str]) -> Exclusions:
 
 def _of_audit(occurrences: Iterable[JudgedOccurrence], selected: set[str]) -> Exclusions:
     """An error takes out its sample, or its scene if it has no sample. One that has no scene cannot be mended."""
-    exclusions, errors, unmended = Exclusions(), Counter[str](), list[str]()
+    exclusions, errors, unmended = Exclusions(), Counter[str](), set[str]()
     samples, twins, frozen = (defaultdict[str, set[int]](set) for _ in range(3))
     for found in occurrences:
         scene, sample = found.scene, found.occurrence.sample
@@ -79,7 +79,7 @@ def _of_audit(occurrences: Iterable[JudgedOccurrence], selected: set[str]) -> Ex
         if found.severity != "error" or found.reason is not None:
             continue
         if not scene:
-            unmended.append(f"{found.check}: {found.occurrence.path or 'the dataset'}: {found.occurrence.message}")
+            unmended.add(f"{found.check}: {found.occurrence.path or 'the dataset'}: {found.occurrence.message}")
             continue
         errors[found.check] += scene in selected or found.check in (_LEAK, _SAME_DRIVE)
         if found.check == _LEAK and sample is None:

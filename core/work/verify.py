@@ -46,7 +46,8 @@ def verify(out: str) -> str:
             f"{out} does not match its manifest:" + "".join(f"\n  {line}" for line in faults + damaged) + remedy
         )
     rows, total = sum(file.rows for file in manifest.files), sum(file.bytes for file in manifest.files)
-    return f"{out} matches its manifest: {count(len(listed), 'file')}, {count(rows, 'row')}, {size(total)}"
+    in_tables = f"{count(rows, 'row')}, " if rows else ""
+    return f"{out} matches its manifest: {count(len(listed), 'file')}, {in_tables}{size(total)}"
 
 
 def _strays(out: str, listed: set[str]) -> list[str]:

@@ -36,7 +36,7 @@ def _spans(text: str) -> list[tuple[str, tuple[int, int]]]:
 
 def register(commands: arguments.Commands) -> None:
     parser = arguments.add_job(
-        commands, "export", "the whole dataset as Parquet or TFRecord shards, or as a new DGP dataset", _ABOUT
+        commands, "export", "sensor data and labels as Parquet, TFRecord or a new DGP dataset", _ABOUT
     )
     parser.add_argument(
         "--format", type=str.lower, choices=("parquet", "tfrecord", "dgp"), default="parquet", help="default: parquet"

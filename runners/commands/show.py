@@ -16,7 +16,7 @@ only if --autolabels names it.
 def register(commands: arguments.Commands) -> None:
     usage = "%(prog)s SOURCE -o FILE [options]"
     parser = commands.add_parser("show", help="draw one sample, to check it by eye", description=_ABOUT, usage=usage)
-    parser.add_argument("source", metavar="SOURCE", help="a DGP dataset, as for `stats`")
+    parser.add_argument("source", metavar="SOURCE", help="a dataset JSON, a scene JSON, a folder or a quoted glob")
     parser.add_argument("-o", "--out", required=True, metavar="FILE", help="a .png or .jpg, on disk, s3:// or gs://")
     parser.add_argument("--scene", metavar="NAME", help="default: the first")
     parser.add_argument("--sample", type=int, metavar="N", help="its position, from 0; default: the middle one")

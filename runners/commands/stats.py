@@ -5,8 +5,8 @@ import argparse
 from .. import arguments
 
 _ABOUT = """\
-Writes OUT/statistics.json: exact pixel mean and stddev, point moments, class
-counts, label coverage and histograms, by split and by sensor.
+Writes OUT/statistics.json and report.html: exact pixel mean and stddev, point
+moments, class counts, label coverage and histograms, by split and by sensor.
 
   scenebeam stats ddad/ddad.json -o stats --split train
 """

@@ -6,7 +6,7 @@ from .. import arguments
 
 _ABOUT = """\
 Reads every file that OUT/manifest.json lists and compares its size and SHA-256.
-Also reports files in a table's folder that are not listed, and a commit that did not finish.
+Also reports unlisted files that a table's glob would match, and a commit that did not finish.
 """
 
 
