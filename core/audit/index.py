@@ -7,6 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from .. import limits, storage
+from ..dgp.hashing import sha1
 from ..dgp.selection import Selection, Source
 from ..dgp.source import Dataset, find_scenes, identify_value, json_names, split_name
 from ..dgp.survey import AGENT_GROUP
@@ -15,7 +16,6 @@ from ..problems import Guard, Problem, Report
 from ..schema.records import load_json, plain
 from ..storage import urls
 from ..storage.links import Boundary
-from .names import sha1
 from .views import FileView, Index
 
 _DEPTHS = ("*", "*/*", "*/*/*")

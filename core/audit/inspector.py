@@ -9,14 +9,16 @@ import numpy as np
 
 from ..arrays import Npz
 from ..dgp.agents import read_agents
+from ..dgp.hashing import sha1
 from ..dgp.listing import list_folder
 from ..dgp.reader import selected_ontologies
 from ..dgp.scan import Consumer, Span
 from ..errors import DataError
 from ..model.images import ImageFile, read_image
 from ..model.labels import BOXES_3D, Labels
+from ..model.objects import known_id
 from ..model.pose import Pose
-from ..model.sample import Frame, LoadedSample
+from ..model.sample import Frame, LoadedSample, SensorType, has_own_labels
 from ..problems import Problem
 from ..schema.records import load_json
 from ..stats.collect import Measured
@@ -24,7 +26,6 @@ from ..stats.job import Measurer, ScenePart
 from ..stats.tally import Tally, add, branch
 from ..storage import urls
 from .findings import Finding, short_hash
-from .names import sha1
 from .runner import CheckRunner
 from .sizes import PLAUSIBLE, diagonal_bin
 from .summaries.frames import Summariser
@@ -113,9 +114,9 @@ class Inspector(Consumer[ScenePartial]):
     def add(self, loaded: LoadedSample) -> None:
         self._summariser.start(loaded)
         self._measurer.add(loaded)
-        has_lidar_boxes = any(_has_boxes(frame) for frame in loaded.frames if frame.datum.type == "point_cloud")
+        labelled: set[SensorType] = {frame.datum.type for frame in loaded.frames if _has_boxes(frame)}
         for frame, values in zip(loaded.frames, self._measurer.measured, strict=True):
-            self._inspect_frame(frame, values, frame.datum.type == "point_cloud" or not has_lidar_boxes)
+            self._inspect_frame(frame, values, has_own_labels(frame.datum.type, labelled))
         self._witness.files.clear()
 
     def finish(self) -> ScenePartial:
@@ -221,7 +222,7 @@ class Inspector(Consumer[ScenePartial]):
             elif box.class_name.lower() not in PLAUSIBLE and min(box.shape[7:]) > 0:
                 self._unusual.append(box)
                 add(tally, {"diagonals": {box.class_name: {diagonal_bin(math.hypot(*box.shape[7:])): 1}}})
-            if box.instance_id and uses[box.instance_id] == 1:
+            if known_id(box.instance_id) and uses[box.instance_id] == 1:
                 if before := self._lasts.get(track := track_of(box)):
                     moves.append((before, box))
                 else:

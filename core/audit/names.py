@@ -1,6 +1,5 @@
 """DGP names JSON files by a SHA-1, and its writers disagree on what they hash."""
 
-import hashlib
 import json
 import re
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from contextlib import suppress
 import msgspec
 from google.protobuf import json_format
 
+from ..dgp.hashing import sha1
 from ..dgp.kinds import KINDS
 from ..schema import POOL, message_class
 from ..schema.records import load_json
@@ -28,10 +28,6 @@ _MESSAGES = {
         if kind.message
     },
 }
-
-
-def sha1(data: bytes) -> str:
-    return hashlib.sha1(data, usedforsecurity=False).hexdigest()
 
 
 def hash_in_name(url: str) -> str | None:

@@ -43,12 +43,8 @@ def open_audit(out: str) -> CommittedAudit:
     return CommittedAudit(out, manifest, state)
 
 
-def read_occurrences(out: str) -> Iterator[JudgedOccurrence]:
-    """Each occurrence of the committed audit in `out`, once, with one shard in memory at a time."""
-    return occurrences_of(open_audit(out))
-
-
 def occurrences_of(audit: CommittedAudit) -> Iterator[JudgedOccurrence]:
+    """Each occurrence once, with one shard in memory at a time."""
     out, manifest, state = audit
     findings = {found.id: found for found in state.findings}
 

@@ -16,7 +16,7 @@ from ..model.agents import AgentGroup
 from ..model.camera import Calibration
 from ..model.cloud import Cloud
 from ..model.labels import Labels
-from ..model.objects import Box2D, Box3D
+from ..model.objects import Box2D, Box3D, known_id
 from ..model.sample import Datum, Payload, Sample
 from ..stats.measures import Channels
 from ..stats.tally import Tally
@@ -139,7 +139,7 @@ class Rectangle(NamedTuple):
 
 
 def object_name(class_name: str, instance_id: int) -> str:
-    return f"{class_name} {instance_id}" if instance_id else f"{class_name} without an id"
+    return f"{class_name} {instance_id}" if known_id(instance_id) else f"{class_name} without an id"
 
 
 class LabelView:

@@ -12,7 +12,6 @@ from .pose import Pose, PoseLike, motion_of
 
 Coefficients = Mapping[str, float] | ArrayLike | None
 
-_OPENCV_ORDER = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6", "s1", "s2", "s3", "s4", "taux", "tauy")
 _OPENCV_LENGTHS = (0, 4, 5, 8, 12, 14)
 
 # For undoing a lens: how near is near enough, in pixels; how many steps may be tried; and the nudge for slopes.
@@ -34,12 +33,12 @@ class Distortion(dict[str, float]):
             values = np.ravel(getattr(D, "coefficients", D)).tolist()
             if len(values) not in _OPENCV_LENGTHS:
                 raise UsageError(f"OpenCV's distortion has 4, 5, 8, 12 or 14 coefficients, not {len(values)}")
-            self.update(zip(_OPENCV_ORDER, values, strict=False))
+            self.update(zip(model.OPENCV_ORDER, values, strict=False))
 
     @property
     def coefficients(self) -> np.ndarray:
         """k1, k2, p1, p2 and k3."""
-        return np.array([self[name] for name in _OPENCV_ORDER[:5]], np.float64)
+        return np.array([self[name] for name in model.OPENCV_ORDER[:5]], np.float64)
 
 
 class Camera:

@@ -9,6 +9,7 @@ from google.protobuf.message import Message as ProtobufMessage
 
 from .. import storage
 from ..dgp.ontology import parse_classes
+from ..dgp.writer.messages import ontology_message
 from ..export.masks import renumber
 from ..model import ontology as model
 from ..model.labels import Kind
@@ -60,17 +61,7 @@ class Ontology:
         return len(self.class_names)
 
     def to_proto(self) -> Message:
-        items = [
-            {
-                "id": item.id,
-                "name": item.name,
-                "isthing": item.is_thing,
-                "supercategory": item.supercategory,
-                "color": dict(zip("rgb", item.color, strict=True)),
-            }
-            for item in self.stored.classes.values()
-        ]
-        return message("v2.Ontology", items=items)
+        return message("v2.Ontology", **ontology_message(self.stored))
 
     def __eq__(self, other: object) -> bool:
         tables = ("id_to_name", "colormap", "isthing")

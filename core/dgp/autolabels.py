@@ -24,9 +24,9 @@ from ..schema.records import Record
 from ..storage import urls
 from ..storage.files import Files
 from .kinds import KINDS
+from .ref import SceneRef
 from .scene import Scene
 from .scene_file import parse_scene
-from .source import SceneRef
 from .writer import dense_labels, object_labels
 from .writer.messages import Encoded, add_ontology, json_bytes, record_message
 from .writer.paths import Place, autolabel_folder

@@ -12,6 +12,7 @@ from ..errors import DataError, MissingFileError
 from ..model.dense import Dense, Instance
 from ..model.images import read_image
 from ..model.labels import LabelFile, require_small_json
+from ..model.objects import NO_INSTANCE
 from ..model.ontology import VOID
 from ..schema.records import Record, fold, load_json, parse
 from ..schema.values import as_text
@@ -73,8 +74,10 @@ def _instance_ids(file: LabelFile) -> np.ndarray:
     return _packed(stored)
 
 
-def _unclassed(sizes: Mapping[int, int]) -> list[Instance]:
-    return [Instance(instance_id=index, class_id=None, size=size) for index, size in sizes.items() if index]
+def unclassed(sizes: Mapping[int, int]) -> list[Instance]:
+    return [
+        Instance(instance_id=index, class_id=None, size=size) for index, size in sizes.items() if index != NO_INSTANCE
+    ]
 
 
 def instance_mask(file: LabelFile) -> Dense:
@@ -88,7 +91,7 @@ def instance_mask(file: LabelFile) -> Dense:
     try:
         text = file.read(url)
     except MissingFileError:
-        mask.instances = _unclassed(sizes)
+        mask.instances = unclassed(sizes)
         return mask
     require_small_json(text, url)
     mask.sidecar = text
@@ -159,7 +162,7 @@ def instance_points(file: LabelFile) -> Dense:
     """Points with id 0 belong to no instance. In an array file, classes are not known."""
     if urls.suffix(file.url) in _ARRAY_FILES:
         ids = _point_ids(file, "instance")
-        return Dense(ids, instances=_unclassed(count_values(ids, file.url)))
+        return Dense(ids, instances=unclassed(count_values(ids, file.url)))
     dense, points = _listed_points(file, "InstanceSegmentation3DAnnotations", "instance_id")
     first = {point.instance_id: point for point in reversed(points)}
     sizes = count_values(dense.values, file.url)

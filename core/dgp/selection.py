@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from ..errors import UsageError
+from ..model.labels import label_name
 from ..storage import urls
 
 Names = tuple[str, ...]
@@ -99,7 +100,7 @@ class Selection:
     def takes_labels(self, key: str, model: str = "") -> bool:
         """A model named alone, or not named, gives the selected annotation keys."""
         if model and self.autolabels is not None:
-            if f"{model.lower()}/{key}" in self.autolabels:
+            if label_name(model.lower(), key) in self.autolabels:
                 return True
             if model.lower() not in self.autolabels:
                 return False

@@ -6,12 +6,12 @@ from typing import Self
 
 import msgspec
 
-from ..model.labels import BOXES_2D
+from ..model.labels import BOXES_2D, is_autolabel
 from ..tables.training_ids import TrainingIds
 from ..work.ledger import count
 from .recipe import Recipe
 from .records import LayoutName
-from .schema import DatasetSchema, is_autolabel
+from .schema import DatasetSchema
 
 _REASONS_SHOWN = 4
 

@@ -13,7 +13,7 @@ from ..dgp.scene import Scene
 from ..model.camera import DISTORTION, Calibration
 from ..model.cloud import Cloud
 from ..model.images import ImageFile
-from ..model.labels import Kind, Labels, split_label_name
+from ..model.labels import Kind, Labels, is_autolabel, split_label_name
 from ..model.pose import Pose
 from ..model.sample import SENSOR_TYPES
 from ..storage import urls
@@ -23,7 +23,7 @@ from ..tables.table import SPLIT, Table
 from .arrays import Fields
 from .assembly import View
 from .recipe import Recipe
-from .schema import DatasetSchema, SensorSchema, is_autolabel
+from .schema import DatasetSchema, SensorSchema
 
 LayoutName = Literal["samples", "frames"]
 

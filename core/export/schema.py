@@ -9,12 +9,8 @@ from ..dgp.reader import selected_labels
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import DataError
-from ..model.labels import label_name, split_label_name
+from ..model.labels import is_autolabel, label_name
 from ..tables.training_ids import Numbering, numbering_of
-
-
-def is_autolabel(label: str) -> bool:
-    return bool(split_label_name(label)[0])
 
 
 class SensorSchema(msgspec.Struct):

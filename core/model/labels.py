@@ -28,6 +28,10 @@ def split_label_name(name: str) -> tuple[str, str]:
     return model, key
 
 
+def is_autolabel(name: str) -> bool:
+    return bool(split_label_name(name)[0])
+
+
 @dataclass(slots=True)
 class LabelFile:
     """What a decoder is given. `read` fetches a companion file, and unknown JSON fields are added to `unknown`.

@@ -16,6 +16,11 @@ _CORNER_SIGNS = np.array([(x, y, z) for x in (1, -1) for y, z in ((1, 1), (-1, 1
 BOX_EDGES = ((0, 1), (1, 2), (2, 3), (3, 0), (4, 5), (5, 6), (6, 7), (7, 4), (0, 4), (1, 5), (2, 6), (3, 7))
 
 
+def known_id(instance_id: int) -> int | None:
+    """`Object.has_id` for an id that is held apart from its object."""
+    return None if instance_id == NO_INSTANCE else instance_id
+
+
 class Object(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """By itself, a class for a whole datum. `class_id` is the raw id, and `None` where the file does not say."""
 

@@ -1,7 +1,7 @@
 """A scene's samples: as the scene describes them, and with their files read."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -138,8 +138,13 @@ class ListedBox(NamedTuple):
 def own_labels(frames: Iterable[Frame], key: str, model: str = "") -> list[tuple[Frame, Labels]]:
     """The files that hold a sample's own 3D labels: its lidars', of which cameras have copies; or else its cameras'."""
     found = [(frame, labels) for frame in frames if (labels := frame.find(key, model))]
-    first = min((frame.datum.type for frame, _ in found), key=_LABEL_SOURCES.index, default=None)
-    return [(frame, labels) for frame, labels in found if frame.datum.type == first]
+    labelled: set[SensorType] = {frame.datum.type for frame, _ in found}
+    return [(frame, labels) for frame, labels in found if has_own_labels(frame.datum.type, labelled)]
+
+
+def has_own_labels(type_: SensorType, labelled: Set[SensorType]) -> bool:
+    """Whether the 3D labels of this type of sensor are no copies, in a sample where these types have some."""
+    return labelled.isdisjoint(_LABEL_SOURCES[: _LABEL_SOURCES.index(type_)])
 
 
 _LABEL_SOURCES: tuple[SensorType, ...] = ("point_cloud", "image", "radar_point_cloud", "file_datum")

@@ -10,6 +10,7 @@ from ..dgp.job import SceneInput, open_scenes
 from ..dgp.ref import SceneRef
 from ..dgp.scan import Span, scan
 from ..dgp.scene import Scene
+from ..dgp.source_index import SourceIndex
 from ..errors import DataError
 from ..model.changes import Changes
 from ..model.sample import SENSOR_TYPES
@@ -23,7 +24,6 @@ from ..work.run import Run
 from ..work.spec import OutputSpec, as_options
 from ..work.workspace import Workspace
 from .copying import Copied, NewScene, SampleCopier, StoredBytes, finish_scenes, read_scene_wide
-from .source_index import SourceIndex
 from .staging import stage_dataset
 
 

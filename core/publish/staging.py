@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from urllib.parse import quote
 
 from ..dgp import writer
-from ..dgp.source import UNSPLIT
+from ..dgp.ref import UNSPLIT
 from ..dgp.writer import DATASET_JSON, DatasetInfo, ListedScene, SampleEntry
 from ..dgp.writer.dataset import AGENTS_JSON
 from ..errors import DataError, UsageError

@@ -2,6 +2,7 @@
 
 from typing import Generic, NamedTuple, TypeVar
 
+from ..model.labels import is_autolabel
 from ..stats.collect import SECTIONS
 from ..stats.document import Json
 
@@ -22,7 +23,7 @@ def _limited(rows: list[T]) -> Rows[T]:
 
 
 def _rank(name: str, first: tuple[str, ...]) -> tuple[int, bool, str]:
-    return first.index(name) if name in first else len(first), "/" in name, name
+    return first.index(name) if name in first else len(first), is_autolabel(name), name
 
 
 def splits(figures: Json) -> dict[str, Json]:

@@ -16,7 +16,7 @@ from .backend import Backend, Entry, Fetched, Listing, Versioned
 from .disk import Disk
 from .disk_errors import writing
 from .durability import batched_syncs
-from .locks import locked as locked
+from .locks import locked
 from .providers import CONNECTIONS, EXTRAS
 
 __all__ = [
@@ -26,6 +26,7 @@ __all__ = [
     "concurrently",
     "delete",
     "list_files",
+    "locked",
     "open_file",
     "promote",
     "read",

@@ -7,7 +7,7 @@ from collections import defaultdict
 from .. import storage
 from ..errors import DataError, MissingFileError, UsageError
 from ..storage import urls
-from ..work.manifest import MANIFEST, File, Manifest, read_manifest
+from ..work.manifest import MANIFEST, File, Manifest, listed_but_missing, read_manifest
 from ..work.owned import is_shard
 
 
@@ -34,7 +34,7 @@ def parquet_tables(files: list[File]) -> dict[str, list[File]]:
 def require_listed_size(out: str, file: File) -> None:
     url = urls.join(out, file.path)
     if (entry := storage.stat(url)) is None:
-        raise _replaced(url)
+        raise listed_but_missing(url)
     if entry.size != file.bytes:
         raise _differs(url)
 
@@ -45,14 +45,10 @@ def read_listed_range(out: str, file: File, start: int, end: int) -> bytes:
     try:
         data = storage.read_range(url, start, end) if start < end else b""
     except MissingFileError:
-        raise _replaced(url) from None
+        raise listed_but_missing(url) from None
     if len(data) < end - start:
         raise _differs(url)
     return data
-
-
-def _replaced(url: str) -> DataError:
-    return DataError("is in the manifest but not there; has a newer run replaced this output?", url, "missing")
 
 
 def _differs(url: str) -> DataError:

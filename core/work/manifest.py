@@ -114,9 +114,11 @@ def read_listed(out: str, file: File) -> bytes:
     try:
         data = storage.read(url)
     except MissingFileError:
-        raise DataError(
-            "is in the manifest but not there; has a newer run replaced this output?", url, "missing"
-        ) from None
+        raise listed_but_missing(url) from None
     if hashlib.sha256(data).hexdigest() != file.sha256:
         raise DataError("differs from the manifest; has a newer run replaced this output?", url)
     return data
+
+
+def listed_but_missing(url: str) -> DataError:
+    return DataError("is in the manifest but not there; has a newer run replaced this output?", url, "missing")

@@ -38,3 +38,9 @@ def test_a_labelled_lidar_has_the_samples_own_boxes():
     camera = frame("front", "image", 0, box(10, instance_id=5))
     assert distinct_boxes([camera, frame("top", "point_cloud", 0)]) == []
     assert distinct_boxes([Frame(camera.datum, "", None, [])]) is None
+
+
+def test_without_a_labelled_lidar_a_radars_boxes_are_copies_of_the_cameras():
+    camera, radar = frame("front", "image", 0, box(10)), frame("bumper", "radar_point_cloud", 0, box(20))
+    assert [listed.box.pose.x for listed in distinct_boxes([radar, camera])] == [10]
+    assert [listed.box.pose.x for listed in distinct_boxes([radar])] == [20]

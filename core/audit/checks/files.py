@@ -11,7 +11,8 @@ from ...dgp.dense import sidecar
 from ...errors import DataError
 from ...model.cloud import Cloud
 from ...model.images import ImageFile
-from ...model.objects import Figure
+from ...model.labels import is_autolabel
+from ...model.objects import Figure, known_id
 from ...model.sample import SENSOR_TYPES
 from ...problems import Problem
 from ...storage import urls
@@ -33,7 +34,7 @@ def missing_file(problem: Problem) -> Iterator[Hit]:
 
     Training stops when it gets there. Restore the file, or take its entry out.
     """
-    if problem.fault == "missing" and "/" not in problem.role:
+    if problem.fault == "missing" and not is_autolabel(problem.role):
         yield Hit(f"The {problem.role.replace('_', ' ')} file is missing", cause=problem.role)
 
 
@@ -43,7 +44,7 @@ def missing_autolabel(problem: Problem) -> Iterator[Hit]:
 
     Loaders take it for a frame without labels, and say nothing. Run the model on that frame again.
     """
-    if problem.fault == "missing" and "/" in problem.role:
+    if problem.fault == "missing" and is_autolabel(problem.role):
         yield Hit(f"The autolabel file of {problem.role} is missing", cause=problem.role)
 
 
@@ -180,7 +181,7 @@ def _non_finite_labels(view: LabelView) -> Iterator[Hit]:
     labels, key = view.labels, view.labels.kind.key
     for box in view.boxes:
         if not box.is_finite:
-            yield Hit(f"The box of {view.name(box)} is NaN or infinite", object=box.instance_id or None, cause=key)
+            yield Hit(f"The box of {view.name(box)} is NaN or infinite", object=known_id(box.instance_id), cause=key)
     if key == "depth" and labels.dense and (count := int(np.isnan(labels.dense.values).sum())):
         yield Hit(f"Depths that are NaN: {count:,}", count, 0, cause=key)
     for position, figure in enumerate(labels.of_type(Figure)):

@@ -6,6 +6,7 @@ from statistics import median
 from typing import get_args
 
 from ...model.labels import BOXES_2D, BOXES_3D
+from ...model.objects import known_id
 from ..check import Hit, NotJudged, check
 from ..summaries.projection import Fit, Match, explain
 from ..summaries.sweeps import VEHICLE, WORLD, Clearance, Side, SweepFit, Votes
@@ -39,7 +40,7 @@ def _cameras(timeline: Timeline) -> Iterator[tuple[FrameDigest, Match, Fit] | No
             yield NotJudged("a camera has no 2D boxes, or no 3D boxes can be projected onto them")
         elif boxes_are_off:
             yield NotJudged("the 3D boxes do not fit their own sweeps, so they cannot test a camera")
-        elif len({match.instance_id or match.rectangle for _, match in seen}) < _LEAST_OBJECTS:
+        elif len({known_id(match.instance_id) or match.rectangle for _, match in seen}) < _LEAST_OBJECTS:
             yield NotJudged(f"a camera has under {_LEAST_OBJECTS} objects wholly in view with both a 2D and a 3D box")
         elif (fit := explain([match for _, match in seen], _LEAST_ERROR)).after > 8 * _LEAST_ERROR:
             yield NotJudged("a camera's 2D and 3D boxes disagree in a way that no turn or focal length explains")
@@ -205,9 +206,8 @@ def _off_the_ground(timeline: Timeline, sign: int, max_metres: float, max_alone:
                 for item in (item for item in fit.clearances if _is_sure(item, fit) and sign * item.metres > max_alone):
                     name = object_name(item.class_name, item.instance_id)
                     message = f"The bottom of {name} is {abs(item.metres):.2f} m {where} the ground"
-                    yield Hit(
-                        message, abs(item.metres), max_alone, None, *place, item.instance_id or None, boxes=(item.box,)
-                    )
+                    object_ = known_id(item.instance_id)
+                    yield Hit(message, abs(item.metres), max_alone, None, *place, object_, boxes=(item.box,))
 
 
 def _is_sure(item: Clearance, fit: SweepFit) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from ...model.camera import Calibration
+from ...model.objects import known_id
 from ...model.pose import Pose
 from ...model.sample import Datum
 from ..check import Hit, check
@@ -61,7 +62,7 @@ def _bad_box_quaternion(view: LabelView, *, tolerance: float = 0.001) -> Iterato
     for box in view.boxes:
         if tolerance < abs((norm := math.hypot(*box[3:7])) - 1) < math.inf:
             message = f"The quaternion of {view.name(box)} has length {norm:.6g}"
-            yield Hit(message, norm, 1, object=box.instance_id or None, boxes=(box.shape,))
+            yield Hit(message, norm, 1, object=known_id(box.instance_id), boxes=(box.shape,))
 
 
 @check("pose-jump", "warning", on="scene", per_sensor=False)

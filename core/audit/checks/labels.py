@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from ...model.images import ImageFile
+from ...model.objects import known_id
 from ...model.ontology import VOID
 from ..check import Hit, Shape, check
 from ..nearby import Nearby
@@ -19,7 +20,7 @@ AnyBox = TypeVar("AnyBox", Box, Rectangle)
 
 def at_sighting(sighting: Sighting) -> dict[str, Any]:
     place = {"sample": sighting.sample, "sensor": sighting.sensor, "path": sighting.path}
-    return {**place, "object": sighting.instance_id or None, "boxes": (sighting.shape,)}
+    return {**place, "object": known_id(sighting.instance_id), "boxes": (sighting.shape,)}
 
 
 def in_metres(size: tuple[float, ...]) -> str:
@@ -47,7 +48,7 @@ def unknown_class(view: LabelView) -> Iterator[Hit]:
         if item.class_id not in known:
             boxes = tuple(box.shape for box in (view.boxes or view.rectangles)[position : position + 1])
             message = f"The ontology of {key} has no class {item.class_id}"
-            name = (item.instance_id or None) if labels.kind.tracked else position
+            name = known_id(item.instance_id) if labels.kind.tracked else position
             yield Hit(message, item.class_id, object=name, cause=f"{labels.model}/{key}", boxes=boxes)
 
 
@@ -58,7 +59,7 @@ def _unknown_agent_class(view: SceneView) -> Iterator[Hit]:
         for track in group.tracks:
             if known and track.class_id not in known:
                 message = f"The ontology of the agents has no class {track.class_id}"
-                yield Hit(message, track.class_id, path=group.url, object=track.instance_id or None, cause="agents")
+                yield Hit(message, track.class_id, path=group.url, object=known_id(track.instance_id), cause="agents")
 
 
 @check("degenerate-box", "error", on=_BOXES)
@@ -70,11 +71,11 @@ def degenerate_box(view: LabelView) -> Iterator[Hit]:
     for flat in view.rectangles:
         if not (flat.w and flat.h):
             message = f"{view.name(flat)} is {flat.w} x {flat.h} pixels"
-            yield Hit(message, 0, 0, object=flat.instance_id or None, cause="2d", boxes=(flat.shape,))
+            yield Hit(message, 0, 0, object=known_id(flat.instance_id), cause="2d", boxes=(flat.shape,))
     for box in view.boxes:
         if box.length <= 0 or box.width <= 0 or box.height <= 0:
             message = f"{view.name(box)} is {in_metres(box.size)}"
-            yield Hit(message, min(box.size), 0, object=box.instance_id or None, cause="3d", boxes=(box.shape,))
+            yield Hit(message, min(box.size), 0, object=known_id(box.instance_id), cause="3d", boxes=(box.shape,))
 
 
 @check("box-outside-image", "warning", on="bounding_box_2d", unit="px")
@@ -92,7 +93,7 @@ def box_outside_image(view: LabelView, *, max_pixels: float = 2) -> Iterator[Hit
     for box in view.rectangles if width > 0 and height > 0 else ():
         if (beyond := max(-box.x, -box.y, box.x + box.w - width, box.y + box.h - height)) > max_pixels:
             message = f"{view.name(box)} reaches {beyond:,} pixels beyond the {width} x {height} image"
-            yield Hit(message, beyond, max_pixels, object=box.instance_id or None, boxes=(box.shape,))
+            yield Hit(message, beyond, max_pixels, object=known_id(box.instance_id), boxes=(box.shape,))
 
 
 def _has_unknown_lens(frame: FrameView) -> bool:
@@ -110,7 +111,7 @@ def box_behind_camera(view: LabelView) -> Iterator[Hit]:
     for box in view.boxes if view.frame.datum.type == "image" else ():
         if box.z < 0 and box.z < -math.hypot(*box.size) / 2 and not _has_unknown_lens(view.frame):
             message = f"{view.name(box)} is {-box.z:.3g} m behind the camera"
-            yield Hit(message, box.z, 0, object=box.instance_id or None, boxes=(box.shape,))
+            yield Hit(message, box.z, 0, object=known_id(box.instance_id), boxes=(box.shape,))
 
 
 @check("box-size", "warning", on="bounding_box_3d", per_sensor=False, unit="m")
@@ -129,7 +130,7 @@ def box_size(view: LabelView, *, slack: float = 1.0) -> Iterator[Hit]:
                 if side * slack < low or high * slack < side < math.inf:
                     limit = low / (slack or 1) if side * slack < low else high * slack
                     message = f"{view.name(box)} is {in_metres(box.size)}; its {name} should be {low:g} to {high:g} m"
-                    yield Hit(message, side, limit, object=box.instance_id or None, boxes=(box.shape,))
+                    yield Hit(message, side, limit, object=known_id(box.instance_id), boxes=(box.shape,))
                     break
 
 
@@ -178,7 +179,7 @@ def _doubled_boxes(view: LabelView, max_offset: float) -> Iterator[Hit]:
                     message = f"{view.name(first)} and {view.name(second)} are {100 * metres:.1f} cm apart"
                     shapes = box.shape, other.shape
                     yield Hit(
-                        message, metres, limit, object=second.instance_id or None, cause="3d", boxes=shapes, unit="m"
+                        message, metres, limit, object=known_id(second.instance_id), cause="3d", boxes=shapes, unit="m"
                     )
                     break
 
@@ -194,7 +195,7 @@ def _doubled_rectangles(view: LabelView, min_iou: float) -> Iterator[Hit]:
                     message = f"{view.name(flat)} and {view.name(twin)} overlap by {iou:.0%}"
                     shapes = flat.shape, twin.shape
                     yield Hit(
-                        message, iou, min_iou, object=twin.instance_id or None, cause="2d", boxes=shapes, unit="share"
+                        message, iou, min_iou, object=known_id(twin.instance_id), cause="2d", boxes=shapes, unit="share"
                     )
                     break
 

@@ -13,10 +13,10 @@ from ..check import Hit, NotJudged, Twin, check
 from ..nearby import count_near
 from ..summaries.fingerprints import RECORD, Pair, near_pairs
 from ..views import Copy, DatasetView, SceneFacts
+from .timing import SECOND
 
-_SECOND = 1_000_000
-_LONGEST_PAUSE = 1800 * _SECOND
-_FIRST_YEAR = 365 * 86_400 * _SECOND  # A time before its end is counted from the start of a scene, or of a computer.
+_LONGEST_PAUSE = 1800 * SECOND
+_FIRST_YEAR = 365 * 86_400 * SECOND  # A time before its end is counted from the start of a scene, or of a computer.
 
 
 class _Timed(NamedTuple):
@@ -157,9 +157,9 @@ def _by_log(scenes: Iterable[tuple[str, SceneFacts]]) -> Iterator[list[_Timed]]:
 
 def _is_one_recording(earlier: _Timed, later: _Timed) -> bool:
     """Scenes with a placeholder for a log overlap in time if each has a clock of its own, or if two vehicles drove."""
-    if later.start >= earlier.end - _SECOND:
+    if later.start >= earlier.end - SECOND:
         return later.start > earlier.start
-    if later.start - earlier.start < _SECOND and later.start < _FIRST_YEAR:
+    if later.start - earlier.start < SECOND and later.start < _FIRST_YEAR:
         return False
     first, second = earlier.scene.summary.places, later.scene.summary.places
     return not (len(first) and len(second)) or np.linalg.norm(first - second[0], axis=1).min() < 50
@@ -178,7 +178,7 @@ def log_leakage(dataset: DatasetView, *, max_seconds: float = 5.0) -> Iterator[H
         latest: dict[str, _Timed] = {}
         for later in timed:
             for earlier in latest.values():
-                gap = (later.start - earlier.end) / _SECOND
+                gap = (later.start - earlier.end) / SECOND
                 if earlier.side != later.side and gap <= max_seconds and _is_one_recording(earlier, later):
                     other, here = sorted((earlier, later), key=lambda item: _rank(item.side))
                     how = f"is {gap:.3g} s from" if gap >= 0 else "overlaps in time with"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from statistics import median
 
+from ...model.objects import known_id
 from ..check import Hit, check
 from ..views import LabelView
 
@@ -29,7 +30,7 @@ def point_count(view: LabelView, *, max_ratio: float = 2.0, least_points: int = 
         too_many = found >= declared + least_points and found > max_ratio * declared
         if too_many or (due >= least_points * (10 if is_thinned else 1) and found * ratio < due):
             message = f"{view.name(box)} declares {declared:,} points, but the cloud has {found:,} inside it"
-            yield Hit(message, found, declared, object=box.instance_id or None, boxes=(box.shape,))
+            yield Hit(message, found, declared, object=known_id(box.instance_id), boxes=(box.shape,))
 
 
 @check("thinned-cloud", "info", on="bounding_box_3d", per_sensor=False, unit="share")

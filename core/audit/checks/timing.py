@@ -8,13 +8,13 @@ from ...model.provenance import Provenance
 from ..check import Hit, check
 from ..views import SceneView
 
-_SECOND = 1_000_000
-_YEAR = 365.2425 * 86_400 * _SECOND
+SECOND = 1_000_000
+_YEAR = 365.2425 * 86_400 * SECOND
 
 
 def seconds_between(before: int | None, after: int | None) -> float:
     """It is 0 if either time is unknown."""
-    return 0 if before is None or after is None else (after - before) / _SECOND
+    return 0 if before is None or after is None else (after - before) / SECOND
 
 
 @check("impossible-date", "warning", on="scene", per_sensor=False)
@@ -69,8 +69,8 @@ def time_order(view: SceneView) -> Iterator[Hit]:
     """
     late = {position: step for position, step in _steps(view).items() if step <= 0}
     for position, step in late.items():
-        when = f"{-step / _SECOND:g} s earlier than" if step else "at the same time as"
-        yield Hit(f"The sample is {when} the one before it", step / _SECOND, 0, sample=position)
+        when = f"{-step / SECOND:g} s earlier than" if step else "at the same time as"
+        yield Hit(f"The sample is {when} the one before it", step / SECOND, 0, sample=position)
     for datums in view.sensors.values():
         for before, after in pairwise(datum for datum in datums if datum.timestamp is not None):
             step = seconds_between(before.timestamp, after.timestamp)
@@ -87,11 +87,11 @@ def time_gap(view: SceneView, *, max_periods: float = 1.8) -> Iterator[Hit]:
     """
     steps = _steps(view)
     if view.period and min(steps.values(), default=0) > 0:
-        usual = view.period / _SECOND
+        usual = view.period / SECOND
         for position, step in steps.items():
             if step > max_periods * view.period:
-                message = f"The sample comes {step / _SECOND:g} s after the one before it; {usual:g} s is usual"
-                yield Hit(message, step / _SECOND, max_periods * usual, sample=position)
+                message = f"The sample comes {step / SECOND:g} s after the one before it; {usual:g} s is usual"
+                yield Hit(message, step / SECOND, max_periods * usual, sample=position)
 
 
 @check("sensor-out-of-step", "warning", on="scene", unit="s")
@@ -103,7 +103,7 @@ def sensor_out_of_step(view: SceneView, *, max_periods: float = 0.75) -> Iterato
     """
     for datums in view.sensors.values():
         every = median_low([b.sample - a.sample for a, b in pairwise(datums)] or [1])
-        limit = max_periods * every * (view.period or _SECOND) / _SECOND
+        limit = max_periods * every * (view.period or SECOND) / SECOND
         for datum in datums:
             if abs(offset := seconds_between(view.samples[datum.sample].timestamp, datum.timestamp)) > limit:
                 message = f"The datum is {abs(offset):g} s {'after' if offset > 0 else 'before'} its sample"

@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from ...dgp.writer import text_metadata
 from ...errors import DataError
-from ...model.camera import Calibration, Camera
+from ...model.camera import OPENCV_ORDER, Calibration, Camera
 from ...model.objects import Box3D
 from ...model.ontology import Ontology
 from ...model.provenance import SOURCE, Provenance
@@ -24,7 +24,6 @@ R = TypeVar("R", bound=Row)
 _TYPES: dict[str, SensorType] = {"lidar": "point_cloud", "camera": "image", "radar": "radar_point_cloud"}
 _CLOUD_READERS = {"lidar": read_lidar, "radar": read_radar}
 _MAIN_LIDARS = ("LIDAR_CONCAT", "LIDAR_TOP")
-_OPENCV_ORDER = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6", "s1", "s2", "s3", "s4", "taux", "tauy")
 _OPENCV_COUNTS = (0, 4, 5, 8, 12, 14)
 # The classes that lidarseg adds, which no box has.
 _STUFF = frozenset(
@@ -190,7 +189,7 @@ class _Join:
             reason = f"row {row.token} needs a 3 x 3 camera_intrinsic, and 0, 4, 5, 8, 12 or 14 numbers of distortion"
             raise DataError(reason, self._tables.url(row.table))
         (fx, skew, cx), (_, fy, cy), _ = matrix
-        return Camera(fx, fy, cx, cy, skew, **dict(zip(_OPENCV_ORDER, distortion, strict=False)))
+        return Camera(fx, fy, cx, cy, skew, **dict(zip(OPENCV_ORDER, distortion, strict=False)))
 
     def _boxes(self, listed: Iterable[rows.Annotation], position: int) -> list[Box3D]:
         boxes, guard = [], self._guard(rows.Annotation.table, position)

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from ..source import SPLITS, UNSPLIT
+from ..ref import UNSPLIT
+from ..source import SPLITS
 from .messages import Encoded, Message, json_bytes
 from .scene import SceneEntry
 

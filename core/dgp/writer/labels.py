@@ -17,7 +17,7 @@ from ...model.labels import Kind, Labels
 from ...model.objects import Box2D, Box3D, Figure, Object
 from ...model.ontology import Ontology
 from ...model.pose import Pose
-from ..dense import count_values
+from ..dense import count_values, unclassed
 from .messages import Message, json_bytes, number, pose_message
 from .payloads import npz_bytes, png_bytes
 
@@ -124,7 +124,7 @@ def _instance_mask(dense: Dense, ontology: Ontology, url: str) -> _DenseFile:
     data, sizes = _mask_bytes(ids, np.uint16, url), count_values(ids, url)
     classed = [item for item in dense.instances if item.class_id is not None]
     if not (classed or stuff or dense.sidecar):
-        return ".png", data, Dense(ids, instances=_unclassed(sizes))
+        return ".png", data, Dense(ids, instances=unclassed(sizes))
     # A class is listed as either things or stuff.
     classed += [stuff.pop(class_id) for class_id in {item.class_id: None for item in classed} if class_id in stuff]
     mask = Dense(ids, instances=_resized(classed, sizes), stuff=_resized(list(stuff.values()), sizes))
@@ -146,10 +146,6 @@ def _resized(instances: Sequence[Instance], sizes: dict[int, int]) -> list[Insta
     return [msgspec.structs.replace(item, size=sizes.get(item.instance_id, 0)) for item in instances]
 
 
-def _unclassed(sizes: dict[int, int]) -> list[Instance]:
-    return [Instance(instance_id=index, class_id=None, size=size) for index, size in sizes.items() if index]
-
-
 def _depth_map(dense: Dense, _: Ontology, __: str) -> _DenseFile:
     return ".npz", npz_bytes(dense.values), Dense(dense.values)
 
@@ -168,7 +164,7 @@ def _instance_points(dense: Dense, _: Ontology, url: str) -> _DenseFile:
     sizes = count_values(dense.values, url)
     classed = {item.instance_id: item for item in dense.instances if item.class_id is not None}
     if dense.point_index is None and not classed:
-        return ".npz", npz_bytes(dense.values), Dense(dense.values, instances=_unclassed(sizes))
+        return ".npz", npz_bytes(dense.values), Dense(dense.values, instances=unclassed(sizes))
     positions = np.arange(len(dense.values), dtype=np.uint32) if dense.point_index is None else dense.point_index
     owners = {index: classed.get(index) or Instance(instance_id=index, size=0) for index in sizes}
     listed = {

@@ -1,6 +1,5 @@
 """DGP's small messages as JSON, and the files that are named by their hash."""
 
-import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
@@ -14,6 +13,7 @@ from ...model.ontology import Ontology
 from ...model.pose import Pose
 from ...model.sample import Calibrations, SceneInfo
 from ...schema.records import Record
+from ..hashing import sha1
 
 Message = dict[str, object]
 # The bytes of files, by their paths.
@@ -35,10 +35,6 @@ def json_bytes(message: object, indented: bool = False) -> bytes:
     """Indenting doubles the size, so it is kept for the few files that people open."""
     data = _ENCODER.encode(message)
     return msgspec.json.format(data, indent=2) if indented else data
-
-
-def sha1(data: bytes) -> str:
-    return hashlib.sha1(data, usedforsecurity=False).hexdigest()
 
 
 def add_hashed(files: Encoded, prefix: str, message: Message, indented: bool = True) -> str:
@@ -108,6 +104,10 @@ def _intrinsics(camera: Camera) -> Message:
 
 def add_ontology(files: Encoded, ontology: Ontology, folder: str = "") -> str:
     """Adds its file under a scene's or a model's folder, and gives its hash."""
+    return add_hashed(files, f"{folder}ontology/", ontology_message(ontology))
+
+
+def ontology_message(ontology: Ontology) -> Message:
     items = [
         {
             "id": item.id,
@@ -118,4 +118,4 @@ def add_ontology(files: Encoded, ontology: Ontology, folder: str = "") -> str:
         }
         for item in ontology.classes.values()
     ]
-    return add_hashed(files, f"{folder}ontology/", {"items": items})
+    return {"items": items}

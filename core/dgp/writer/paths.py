@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote
 
-from .messages import sha1
+from ..hashing import sha1
 
 _HASH = re.compile("[0-9a-f]{40}", re.IGNORECASE)
 # What lies in these is found by its place alone.

@@ -11,9 +11,10 @@ from ...model.labels import Kind
 from ...model.maps import SceneMap
 from ...model.ontology import Ontology
 from ...model.sample import SceneInfo
+from ..hashing import sha1
 from .agents import add_agents
 from .maps import add_map
-from .messages import Encoded, Message, add_hashed, add_ontology, datum_id, header, json_bytes, sha1
+from .messages import Encoded, Message, add_hashed, add_ontology, datum_id, header, json_bytes
 from .paths import autolabel_folder
 from .sample import DatumEntry, SampleEntry
 

@@ -14,10 +14,11 @@ from ... import storage
 from ...errors import DataError, UsageError
 from ...work.job import Input, digest
 from ...work.ledger import Ledger
+from ...work.outputs import Shards
 from ...work.receipts import Done
 from ...work.run import Run
 from ...work.spec import OutputSpec
-from ...work.workspace import Shards, Workspace
+from ...work.workspace import Workspace
 from ..archive import as_entry
 from ..ids import intended_id
 from ..metadata import SUBMISSIONS, Challenge

@@ -3,11 +3,11 @@
 from typing import NamedTuple, Self
 
 from .. import limits, storage
-from ..dgp.ref import SceneRef
-from ..dgp.source import identify_value
-from ..dgp.writer import DatasetInfo
 from ..schema.records import load_json, plain
 from ..storage.files import resolve
+from .ref import SceneRef
+from .source import identify_value
+from .writer import DatasetInfo
 
 _KEPT = ("name", "description", "creator", "creation_date", "origin", "frame_per_second", "metadata")
 
