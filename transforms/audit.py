@@ -14,7 +14,7 @@ from ..core.audit.conclude import conclude
 from ..core.audit.copies import Home, judge_copies, record_copies
 from ..core.audit.findings import Finding
 from ..core.audit.inspector import ScenePartial
-from ..core.audit.job import Audited, AuditJob, Outcome, audit_scene, audited_in, files_in
+from ..core.audit.job import Audited, AuditJob, AuditOutcome, audit_scene, audited_in, files_in
 from ..core.audit.runner import CheckRunner
 from ..core.audit.settings import Settings
 from ..core.audit.standalone import NO_ROOT, all_findings
@@ -59,7 +59,7 @@ class AuditScenes(beam.PTransform):
         outcomes = input_or_inputs | "Inspect" >> Step(audit_scene, None, config)
         copies = (
             outcomes
-            | "Files" >> FlatMap(Outcome.copies)
+            | "Files" >> FlatMap(AuditOutcome.copies)
             | "By content" >> beam.GroupByKey()
             | "Judge" >> FlatMap(_CopyJudge(config))
             | "Copies" >> Step(lambda found: Audited(findings=[found[1]]), None)
@@ -74,7 +74,7 @@ def _now() -> str:
 
 @beam.typehints.with_input_types(SceneRef)
 @beam.typehints.with_output_types(Status)
-class WriteAudit(Writer[SceneRef, SceneInput, list[ScenePartial], Outcome]):
+class WriteAudit(Writer[SceneRef, SceneInput, list[ScenePartial], AuditOutcome]):
     """All of a job's scenes in, one `Status` out. A retry, even after the commit, gives the same history."""
 
     def __init__(self, job: AuditJob, run: Run) -> None:

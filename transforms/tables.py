@@ -6,7 +6,7 @@ from ..core.dgp.job import SceneInput
 from ..core.dgp.ref import SceneRef
 from ..core.export.description import Format
 from ..core.export.job import RecordsInput, RecordsWork, describe_records
-from ..core.export.outcome import Outcome
+from ..core.export.outcome import RecordsOutcome
 from ..core.export.recipe import Recipe
 from ..core.export.records import LayoutName
 from ..core.model.changes import Changes
@@ -36,7 +36,7 @@ class WriteTables(Writer[SceneRef, SceneInput, TablesPart, TrainingIds]):
 
 @beam.typehints.with_input_types(SceneRef)
 @beam.typehints.with_output_types(Status)
-class WriteRecords(Writer[SceneRef, RecordsInput, Outcome, Outcome]):
+class WriteRecords(Writer[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome]):
     """`SceneRef` in, one `Status` out. Writes what `export` does with this `layout` and `format`."""
 
     def __init__(

@@ -8,7 +8,7 @@ import apache_beam as beam
 
 from ..core.errors import UsageError
 from ..core.storage import urls
-from ..core.waymo.jobs.assembly import Span
+from ..core.waymo.jobs.assembly import StagedEntry
 from ..core.waymo.jobs.base import FedJob
 from ..core.waymo.jobs.feeds import F, T
 from ..core.waymo.jobs.streamed import StreamedJob
@@ -63,14 +63,14 @@ class WriteOccupancySubmission(beam.PTransform):
     def expand(self, input_or_inputs: PCollection) -> PCollection:
         job, run = self._job, self._run
 
-        def stage(scenario: tuple[str | bytes, ModelOutput], _claimed: list[None]) -> Iterator[Span]:
-            if span := job.stage_scenario(*scenario, run):
-                yield span
+        def stage(scenario: tuple[str | bytes, ModelOutput], _claimed: list[None]) -> Iterator[StagedEntry]:
+            if entry := job.stage_scenario(*scenario, run):
+                yield entry
 
         claimed = input_or_inputs.pipeline | beam.Impulse() | "Claim" >> Step(lambda _: job.begin(run), run)
-        spans = input_or_inputs | "Pack" >> FlatStep(stage, run, beam.pvalue.AsList(claimed))
+        entries = input_or_inputs | "Pack" >> FlatStep(stage, run, beam.pvalue.AsList(claimed))
         return (
-            (claimed, spans)
+            (claimed, entries)
             | Gather()
             | "Assemble" >> Step(lambda found: job.finish(list(filter(None, found)), run), run)
             | CommitOutput(job.spec(), run)

@@ -50,7 +50,7 @@ def _may_take_some(rule: Acceptance, found: Finding) -> bool:
     return is_near and any(_takes_sensor(rule, sensor) for sensor in found.sensors or [None])
 
 
-class Coverage:
+class RuleCoverage:
     """The rules that name one finding, each with the marks that have come since it was pinned."""
 
     def __init__(self, found: Finding, rules: list[tuple[Acceptance, Counter[bytes]]]) -> None:
@@ -83,8 +83,8 @@ class Acceptances(msgspec.Struct):
                 pins[_key(rule)] = earlier_pins.get(_key(rule), found[rule.id].marks if rule.id in found else b"")
         return cls(rules, pins)
 
-    def coverage(self, found: Finding) -> Coverage:
-        return Coverage(found, [(rule, self._later(rule, found)) for rule in self.rules if _names(rule, found)])
+    def coverage(self, found: Finding) -> RuleCoverage:
+        return RuleCoverage(found, [(rule, self._later(rule, found)) for rule in self.rules if _names(rule, found)])
 
     def _later(self, rule: Acceptance, found: Finding) -> Counter[bytes]:
         return Counter() if rule.id is None else count_marks(found.marks) - count_marks(self.pins[_key(rule)])

@@ -14,7 +14,7 @@ Status = Literal["new", "known", "accepted", "held", "resolved"]
 STATUSES: tuple[Status, ...] = ("new", "known", "accepted", "held", "resolved")
 
 
-class Entry(NamedTuple):
+class ReportedFinding(NamedTuple):
     """A finding as it is reported. `shown` is the occurrence that stands for it: a new one, if that can be told."""
 
     finding: Finding
@@ -51,11 +51,11 @@ def _as_json(occurrence: Occurrence) -> Json:
     return {name: getattr(occurrence, name) for name in occurrence.__struct_fields__ if name not in ("boxes", "twins")}
 
 
-def judge(found: Finding, before: Finding | None, acceptances: Acceptances, first_seen: str) -> Entry:
+def judge(found: Finding, before: Finding | None, acceptances: Acceptances, first_seen: str) -> ReportedFinding:
     """A known finding is new again when it turns up in another place, or gets a graver severity."""
     coverage, count = acceptances.coverage(found), before.count if before else None
     if (reason := coverage.reason()) is not None:
-        return Entry(found, "accepted", found.examples[0], first_seen, count, reason)
+        return ReportedFinding(found, "accepted", found.examples[0], first_seen, count, reason)
     left = [item for item in found.examples if coverage.reason_for(item) is None]
     spread = count_marks(found.marks) - Counter(item.mark for item in found.examples if item not in left)
     if before:
@@ -63,18 +63,21 @@ def judge(found: Finding, before: Finding | None, acceptances: Acceptances, firs
         spread = Counter[bytes]() if is_unchanged else spread - count_marks(before.marks)
     is_new = before is None or bool(spread) or SEVERITIES.index(found.severity) < SEVERITIES.index(before.severity)
     fresh = [item for item in left if item.mark in spread]
-    return Entry(found, "new" if is_new else "known", (fresh or left or found.examples)[0], first_seen, count)
+    return ReportedFinding(found, "new" if is_new else "known", (fresh or left or found.examples)[0], first_seen, count)
 
 
-def as_entries(parts: Iterable[Finding], status: Status, first_seen: dict[str, str]) -> list[Entry]:
+def as_entries(parts: Iterable[Finding], status: Status, first_seen: dict[str, str]) -> list[ReportedFinding]:
     """For findings, or parts of them, that this run has not found."""
-    entries = (Entry(found, status, found.examples[0], first_seen.get(found.id, "")) for found in merge_findings(parts))
+    entries = (
+        ReportedFinding(found, status, found.examples[0], first_seen.get(found.id, ""))
+        for found in merge_findings(parts)
+    )
     return sorted(entries, key=lambda entry: entry.rank)
 
 
-def abridge(entries: list[Entry], most: int) -> tuple[list[Entry], dict[str, int]]:
+def abridge(entries: list[ReportedFinding], most: int) -> tuple[list[ReportedFinding], dict[str, int]]:
     """About `most` entries, shared fairly among the checks, and how many of each check's are left out."""
-    by_check: dict[str, list[Entry]] = {}
+    by_check: dict[str, list[ReportedFinding]] = {}
     for entry in entries:
         by_check.setdefault(entry.finding.check, []).append(entry)
     kept, omitted = [], {}

@@ -18,7 +18,7 @@ from ..work.staging import stage_bytes
 from . import formats, page
 from .acceptance import Acceptances
 from .check import SEVERITIES
-from .compare import STATUSES, Entry, abridge, as_entries, judge
+from .compare import STATUSES, ReportedFinding, abridge, as_entries, judge
 from .copies import stage_occurrences
 from .findings import Finding, merge_findings, short_hash
 from .held import Held, Vanished, sort_vanished
@@ -140,7 +140,7 @@ def _vanished(known: list[Held], found: list[Finding], before: State | None, gap
     return sort_vanished(known, now, job.config.catalogue(), gaps, set(before.gaps if before else ()))
 
 
-def fails(entry: Entry, fail_on: str) -> bool:
+def fails(entry: ReportedFinding, fail_on: str) -> bool:
     if fail_on == "never" or entry.status == "accepted" or (fail_on.startswith("new") and entry.status != "new"):
         return False
     level = "warning" if fail_on == "new" else fail_on.removeprefix("new-")

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 from ..work.ledger import count
 from .check import SEVERITIES, Check
-from .compare import Entry
+from .compare import ReportedFinding
 from .findings import printable
 from .views import Json
 
@@ -70,7 +70,7 @@ def terminal(document: Json) -> list[str]:
     return [*_overview(document), *_selection(document), *unjudged, *lines]
 
 
-def failure(document: Json, failing: list[Entry], report: str) -> str:
+def failure(document: Json, failing: list[ReportedFinding], report: str) -> str:
     levels = [entry.finding.severity for entry in failing]
     new = "new " if document["fail_on"].startswith("new") else ""
     found = ", ".join(count(n, new + _NOUNS[level]) for level in SEVERITIES if (n := levels.count(level)))
@@ -110,10 +110,10 @@ def markdown(document: Json) -> bytes:
     return "\n".join([*lines, ""]).encode()
 
 
-def junit(document: Json, checks: list[Check], entries: list[Entry], failing: list[Entry]) -> bytes:
+def junit(document: Json, checks: list[Check], entries: list[ReportedFinding], failing: list[ReportedFinding]) -> bytes:
     """A test for each check, which fails if its findings fail the audit. Its other findings are its output."""
     failed = {entry.finding.id for entry in failing}
-    grouped: dict[tuple[str, bool], list[Entry]] = defaultdict(list)
+    grouped: dict[tuple[str, bool], list[ReportedFinding]] = defaultdict(list)
     for entry in entries:
         grouped[entry.finding.check, entry.finding.id in failed].append(entry)
     totals = {

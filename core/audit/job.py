@@ -67,7 +67,7 @@ class Audited(msgspec.Struct):
         return self
 
 
-class Outcome(msgspec.Struct):
+class AuditOutcome(msgspec.Struct):
     """A unit's result. `files` has the hash, sample, sensor and path of each scene's images and clouds."""
 
     audited: Audited
@@ -91,9 +91,9 @@ def _occurrences_table(_: str) -> Table:
     return OCCURRENCES
 
 
-class AuditWork(SceneWork[list[ScenePartial], Outcome], kw_only=True):
+class AuditWork(SceneWork[list[ScenePartial], AuditOutcome], kw_only=True):
     part_type = list[ScenePartial]
-    result_type = Outcome
+    result_type = AuditOutcome
 
     config: Settings
     baseline: str | None = None
@@ -116,7 +116,7 @@ class AuditWork(SceneWork[list[ScenePartial], Outcome], kw_only=True):
             partial.findings, partial.singles = _record(partial.singles, space), []
         return partials
 
-    def join(self, unit: SceneUnit, parts: list[list[ScenePartial]], space: Workspace) -> Outcome:
+    def join(self, unit: SceneUnit, parts: list[list[ScenePartial]], space: Workspace) -> AuditOutcome:
         runner = CheckRunner(self.config, unit.inputs[0].root)
         return _join([item.ref for item in unit.inputs], parts, runner, lambda singles: _record(singles, space))
 
@@ -151,7 +151,7 @@ class AuditJob(msgspec.Struct, kw_only=True):
         return AuditWork(config=self.config, baseline=self.baseline)
 
 
-def audit_scene(ref: SceneRef, config: Settings) -> Outcome:
+def audit_scene(ref: SceneRef, config: Settings) -> AuditOutcome:
     """What a unit of this one scene would find. It writes nothing."""
     runner, spans = CheckRunner(config, ref.root), []
     witness = Witness(runner, is_first=True)
@@ -177,9 +177,9 @@ def _join(
     parts: list[list[ScenePartial]],
     runner: CheckRunner,
     record: Callable[[list[Finding]], list[Finding]],
-) -> Outcome:
+) -> AuditOutcome:
     """`record` makes findings of occurrences."""
-    outcome = Outcome(Audited(), {})
+    outcome = AuditOutcome(Audited(), {})
     for ref, partials in zip(refs, zip(*parts, strict=True), strict=True):
         audited, timeline = _whole_scene(ref, partials, runner)
         singles = [*(found for partial in partials for found in partial.singles), *runner.take()]

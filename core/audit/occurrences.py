@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..errors import DataError, UsageError
 from ..storage import urls
 from ..work.manifest import Manifest, find_manifest, read_listed
-from .acceptance import Coverage
+from .acceptance import RuleCoverage
 from .check import Severity
 from .findings import OCCURRENCES, Occurrence, read_shard
 from .history import read_state
@@ -49,7 +49,7 @@ def occurrences_of(audit: CommittedAudit) -> Iterator[JudgedOccurrence]:
     findings = {found.id: found for found in state.findings}
 
     @lru_cache(maxsize=256)
-    def coverage(finding: str) -> Coverage:
+    def coverage(finding: str) -> RuleCoverage:
         return state.acceptances.coverage(findings[finding])
 
     split_of: dict[str, str] = {}  # The table repeats a finding in each split of its scene.

@@ -6,11 +6,13 @@ from collections.abc import Collection, Iterable
 from ..dgp.selection import Source
 from ..report.findings import IndexedFinding
 from .check import Check
-from .compare import Entry
+from .compare import ReportedFinding
 from .findings import Finding, printable
 
 
-def indexed(entries: Iterable[Entry], singles: Iterable[Finding], scenes: Collection[str]) -> list[IndexedFinding]:
+def indexed(
+    entries: Iterable[ReportedFinding], singles: Iterable[Finding], scenes: Collection[str]
+) -> list[IndexedFinding]:
     """`singles` are the occurrences of the findings of the whole dataset, which name scenes as their objects."""
     named: dict[str, set[str]] = {}
     for single in singles:
@@ -43,7 +45,7 @@ def advice(checks: Iterable[Check], dataset_json: str | None) -> dict[str, str]:
     return found
 
 
-def show_commands(entries: Iterable[Entry], source: Source) -> dict[str, str]:
+def show_commands(entries: Iterable[ReportedFinding], source: Source) -> dict[str, str]:
     """By finding, the command that draws its sample."""
     roots = [("--dataset-root", source.dataset_root), ("--autolabel-root", source.autolabel_root)]
     roots += [("--allow-root", root) for root in source.allow_roots]

@@ -23,7 +23,7 @@ from ..model.objects import Box2D, Box3D
 from ..model.pose import Pose
 from ..report.findings import Picture
 from .check import Check, Shape
-from .compare import Entry
+from .compare import ReportedFinding
 from .findings import printable, short_hash
 from .views import SceneFacts
 
@@ -57,7 +57,7 @@ class Pictures(NamedTuple):
     kept: Kept
 
 
-def _for_finding(entry: Entry, check: Check) -> list[_Wanted]:
+def _for_finding(entry: ReportedFinding, check: Check) -> list[_Wanted]:
     found, shown = entry.finding, entry.shown
     if not (found.scene and shown.sample is not None and shown.sensor and (shown.boxes or check.pictured)):
         return []
@@ -81,7 +81,11 @@ class Painter(NamedTuple):
     earlier: Kept
 
     def draw(
-        self, listed: list[Entry], entries: list[Entry], checks: dict[str, Check], scenes: Sequence[SceneFacts]
+        self,
+        listed: list[ReportedFinding],
+        entries: list[ReportedFinding],
+        checks: dict[str, Check],
+        scenes: Sequence[SceneFacts],
     ) -> Pictures:
         """Only the `listed` of all the `entries` have room for a thumbnail."""
         refs = {ref.name: ref for ref in self.refs}

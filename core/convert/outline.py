@@ -66,7 +66,7 @@ class Moment(msgspec.Struct, kw_only=True):
 
 
 @dataclass
-class Outline:
+class SceneOutline:
     """`moments` are in the order of time. `empty_samples` counts those left out for having no recording."""
 
     info: SceneInfo
@@ -85,7 +85,7 @@ class ConvertedSample(NamedTuple):
     calibrations: Calibrations
 
 
-def read_samples(outline: Outline, files: SourceFiles, report: Report) -> Iterator[ConvertedSample]:
+def read_samples(outline: SceneOutline, files: SourceFiles, report: Report) -> Iterator[ConvertedSample]:
     """A file that is absent or bad is reported, and its datum stays, with its pose and its labels."""
     moments = outline.moments
     recordings = (recording for moment in moments for recording in moment.recordings)
@@ -117,7 +117,7 @@ def _file_stems(moments: Sequence[Moment]) -> list[list[str]]:
 
 
 class _SampleReader:
-    def __init__(self, outline: Outline, position: int, files: SourceFiles, report: Report) -> None:
+    def __init__(self, outline: SceneOutline, position: int, files: SourceFiles, report: Report) -> None:
         self._outline, self._position, self._files, self._report = outline, position, files, report
         self._moment = outline.moments[position]
         self._boxes = self._moment.boxes

@@ -12,7 +12,7 @@ from ..problems import Report
 from ..storage.links import last_change
 from ..work.spec import Options, Origin
 from .folder import SourceFiles
-from .outline import Outline
+from .outline import SceneOutline
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class ForeignSource(msgspec.Struct, kw_only=True):
     def check(self, refs: Sequence[ForeignScene]) -> None:
         require_known("sensor", self.selection.sensors, {sensor for ref in refs for sensor in ref.sensors})
 
-    def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> Outline:
+    def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> SceneOutline:
         """Raises `DataError` if nothing can be made of the scene."""
         raise NotImplementedError
 

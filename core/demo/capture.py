@@ -29,7 +29,7 @@ from .sensors import (
     radar_sweep,
 )
 from .spec import DemoSpec
-from .world import PERIOD, Placed, World
+from .world import PERIOD, PlacedActor, World
 
 DETECTOR = "detector"
 _DENSE_EVERY = 10
@@ -58,7 +58,7 @@ def capture_sample(spec: DemoSpec, world: World, cameras: Sequence[Renderer], in
 
 
 def _image(
-    spec: DemoSpec, camera: Renderer, time: float, boxes: Sequence[Placed], counts: Sequence[int], with_dense: bool
+    spec: DemoSpec, camera: Renderer, time: float, boxes: Sequence[PlacedActor], counts: Sequence[int], with_dense: bool
 ) -> Capture:
     world, sensor = camera.world, camera.sensor
     to_camera = sensor.pose(world, time).inverse()

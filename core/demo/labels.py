@@ -12,7 +12,7 @@ from .ontologies import CURB, JOINT_LABELS, LANE, LANE_LINE, PEDESTRIAN
 from .rays import Hits
 from .sensors import Renderer, Sweep
 from .street import CURBS, LANE_LINES
-from .world import Placed, World
+from .world import PlacedActor, World
 
 _LEAST_VISIBLE = 0.3
 _LEAST_PIXELS = 2
@@ -44,7 +44,9 @@ def boxes_2d(hits: Hits, to_camera: Pose) -> dict[int, Box2D]:
     return found
 
 
-def key_points(boxes: Sequence[Placed], time: float, to_sensor: Pose, camera: Renderer | None = None) -> list[Figure]:
+def key_points(
+    boxes: Sequence[PlacedActor], time: float, to_sensor: Pose, camera: Renderer | None = None
+) -> list[Figure]:
     """Pedestrians' joints in the sensor's frame or, given a camera, those in its image."""
     found = []
     for actor, pose in boxes:
@@ -90,12 +92,12 @@ def polygons(world: World, time: float, to_sensor: Pose, camera: Renderer | None
     return found
 
 
-def detections(boxes: Sequence[Placed], rng: np.random.Generator) -> Iterator[Placed]:
+def detections(boxes: Sequence[PlacedActor], rng: np.random.Generator) -> Iterator[PlacedActor]:
     """The boxes as a good detector would find them: a few centimetres and about a degree off."""
     for (actor, pose), noise in zip(boxes, rng.normal(size=(len(boxes), 7)).tolist(), strict=True):
         x, y, z, yaw, *stretch = noise
         size = tuple(round(side * (1 + 0.015 * error), 3) for side, error in zip(actor.size, stretch, strict=True))
-        yield Placed(replace(actor, size=size), pose @ Pose.turned(0.015 * yaw, 0.03 * x, 0.03 * y, 0.01 * z))
+        yield PlacedActor(replace(actor, size=size), pose @ Pose.turned(0.015 * yaw, 0.03 * x, 0.03 * y, 0.01 * z))
 
 
 def _seen(points: np.ndarray, camera: Renderer | None) -> Sequence[Vertex | None]:

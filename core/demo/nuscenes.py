@@ -16,7 +16,7 @@ from ..model.pose import Pose
 from .labels import point_counts
 from .ontologies import CAR, CYCLIST, PEDESTRIAN, SIDEWALK, STUFF, TRUCK
 from .sensors import CAMERAS, LIDAR, RADAR, Renderer, Sensor, Sweep, lidar_sweep, radar_sweep
-from .world import PERIOD, Placed, World
+from .world import PERIOD, PlacedActor, World
 
 VERSION = "v1.0-mini"
 LAST_FILE = f"{VERSION}/scene.json"
@@ -172,7 +172,7 @@ class _Drive:
         self._tables["lidarseg"].append({"token": token, "sample_data_token": token, "filename": path})
         return path, bytes(_CATEGORY_OF[class_id] for class_id in sweep.hits.classes()[sweep.returned].tolist())
 
-    def _annotate(self, sample: str, box: Placed, points: int) -> None:
+    def _annotate(self, sample: str, box: PlacedActor, points: int) -> None:
         actor, instance = box.actor, _token(self._name, "instance", box.actor.instance_id)
         if instance not in self._chains:
             category = _token(_CATEGORIES[_CATEGORY_OF[actor.label.id]])

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..model.pose import Pose
 from .street import MATERIAL_CLASSES, OPEN_SKY
-from .world import Placed, World
+from .world import PlacedActor, World
 
 # An actor's surface lies this far inside its box, so that noisy returns stay inside too.
 _MARGIN = 0.03
@@ -30,7 +30,7 @@ class Silhouette(NamedTuple):
 class Hits(NamedTuple):
     """What each ray met. `owner` is a position in `boxes`, or -1 where `material` applies."""
 
-    boxes: Sequence[Placed]
+    boxes: Sequence[PlacedActor]
     distance: np.ndarray
     material: np.ndarray
     owner: np.ndarray
@@ -68,7 +68,7 @@ class Rays:
         """Where the rays end, in the frame of the mount."""
         return np.stack([distance * self._forward, distance * self._left, distance * self.up[:, None]], axis=-1)
 
-    def cast(self, time: float, boxes: Sequence[Placed]) -> Hits:
+    def cast(self, time: float, boxes: Sequence[PlacedActor]) -> Hits:
         world = self._world
         material = world.street.materials(self._cells, world.speed * time)
         hits = Hits(boxes, self._distance.copy(), material, np.full(material.shape, -1, np.int8), {})

@@ -13,7 +13,7 @@ from ..model.pose import Pose
 from .ontologies import CAR, CYCLIST, MARKING, PEDESTRIAN, TRUCK
 from .rays import Hits, Rays
 from .street import MATERIAL_COLORS, OPEN_SKY, WALLS
-from .world import Placed, World
+from .world import PlacedActor, World
 
 # A camera's axes (right, down, forward) within its mount's (forward, left, up).
 OPTICAL = Pose(qw=0.5, qx=-0.5, qy=0.5, qz=-0.5)
@@ -110,7 +110,7 @@ class Sweep(NamedTuple):
     cloud: np.ndarray
 
 
-def lidar_sweep(world: World, time: float, boxes: Sequence[Placed], points: int) -> Sweep:
+def lidar_sweep(world: World, time: float, boxes: Sequence[PlacedActor], points: int) -> Sweep:
     """Rings crowd at the horizon and one column aims at each actor, so that even a thin sweep finds the traffic."""
     rings = min(max(round(math.sqrt(points / 8)), 6), 128)
     to_lidar = LIDAR.pose(world, time).inverse()
@@ -128,7 +128,7 @@ def lidar_sweep(world: World, time: float, boxes: Sequence[Placed], points: int)
     return Sweep(hits, grid, returned, cloud)
 
 
-def radar_sweep(world: World, time: float, boxes: Sequence[Placed]) -> np.ndarray:
+def radar_sweep(world: World, time: float, boxes: Sequence[PlacedActor]) -> np.ndarray:
     """Returns from the actors and walls ahead, in RADAR_FORMAT. Velocity is over the ground, in the radar's axes."""
     rng = world.rng
     to_radar = RADAR.pose(world, time).inverse()

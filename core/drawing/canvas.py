@@ -31,7 +31,7 @@ class Pen(NamedTuple):
     dashed: bool = False
 
 
-class Window(NamedTuple):
+class Viewport(NamedTuple):
     """What a picture of `size` pixels shows: its top left `corner`, and its pixels for each unit."""
 
     size: Size
@@ -85,18 +85,20 @@ def tag(image: Image.Image, at: tuple[float, float], text: str, size: int = 14, 
 
 
 class Canvas:
-    """Starts as the part of `photograph` that the window shows, or else empty."""
+    """Starts as the part of `photograph` that the viewport shows, or else empty."""
 
-    def __init__(self, window: Window, photograph: Image.Image | None = None) -> None:
-        self.window = window
-        self._fine = Window((window.size[0] * _FINE, window.size[1] * _FINE), window.corner, window.scale * _FINE)
+    def __init__(self, viewport: Viewport, photograph: Image.Image | None = None) -> None:
+        self.viewport = viewport
+        self._fine = Viewport(
+            (viewport.size[0] * _FINE, viewport.size[1] * _FINE), viewport.corner, viewport.scale * _FINE
+        )
         self._image = Image.new("RGB", self._fine.size, GROUND)
         if photograph:
             self._paste(photograph)
 
     def _paste(self, photograph: Image.Image) -> None:
-        corner = self.window.corner
-        low, high = corner.clip(0, photograph.size), (corner + self.window.extent).clip(0, photograph.size)
+        corner = self.viewport.corner
+        low, high = corner.clip(0, photograph.size), (corner + self.viewport.extent).clip(0, photograph.size)
         (left, top), (right, bottom) = np.rint(self._fine.pixels(np.array([low, high]))).astype(int).tolist()
         if right > left and bottom > top:
             part = photograph.resize((right - left, bottom - top), Image.Resampling.BILINEAR, (*low, *high), 1.0)
@@ -126,7 +128,7 @@ class Canvas:
 
     def arrow(self, place: np.ndarray) -> None:
         """The vehicle, heading up."""
-        if self.window.holds(place):
+        if self.viewport.holds(place):
             outline = self._fine.pixels(place) + _FINE * np.array([(0, -8), (5.5, 6), (0, 3), (-5.5, 6)])
             ImageDraw.Draw(self._image).polygon(outline.ravel().tolist(), TEXT, PAGE)
 

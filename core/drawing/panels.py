@@ -10,7 +10,7 @@ from ..errors import DataError
 from ..model.camera import Camera
 from ..model.images import ImageFile
 from ..model.sample import Frame
-from .canvas import ALERT, DIM, Canvas, Pen, Size, Window, font, tag
+from .canvas import ALERT, DIM, Canvas, Pen, Size, Viewport, font, tag
 from .colours import DEPTH, HEIGHT, RADAR
 from .lines import Lines, chain, from_above, pixels_of, through_lens
 from .masks import tinted
@@ -46,8 +46,8 @@ class CameraView:
         elif not place:
             self.obstacle = "it has no pose"
 
-    def whole(self, size: Size) -> Window:
-        return Window.around(np.array([(0, 0), self.size]), size)
+    def whole(self, size: Size) -> Viewport:
+        return Viewport.around(np.array([(0, 0), self.size]), size)
 
     def see(self, lines: Lines) -> Lines:
         """Lines in the vehicle's frame, in the image's pixels."""
@@ -63,19 +63,19 @@ class CameraView:
                 self.subject.note_file(error.reason, error.path)
         return None
 
-    def draw(self, window: Window, photograph: Image.Image | None) -> Canvas:
+    def draw(self, viewport: Viewport, photograph: Image.Image | None) -> Canvas:
         """The photograph, with its masks, the points and every label."""
         subject = self.subject
-        canvas = Canvas(window, photograph and tinted(photograph, subject, self.frame))
+        canvas = Canvas(viewport, photograph and tinted(photograph, subject, self.frame))
         self._draw_points(canvas)
         _draw_outlines(canvas, subject, subject.flats(self.frame), lambda lines: lines, lambda _: _THIN)
-        _draw_outlines(canvas, subject, subject.solids, self.see, lambda outline: self._width_of(outline, window))
+        _draw_outlines(canvas, subject, subject.solids, self.see, lambda outline: self._width_of(outline, viewport))
         return canvas
 
-    def _width_of(self, outline: Outline, window: Window) -> float:
+    def _width_of(self, outline: Outline, viewport: Viewport) -> float:
         """Far things get thinner lines, or a row of cars would be one blot."""
         distance = math.hypot(*outline.lines[0, 0].tolist())
-        return _THICK if self._lens.fx * window.scale > _NEAR_SCALE * distance else _THIN
+        return _THICK if self._lens.fx * viewport.scale > _NEAR_SCALE * distance else _THIN
 
     def _draw_points(self, canvas: Canvas) -> None:
         if self.obstacle or not self._from_vehicle:
@@ -83,9 +83,9 @@ class CameraView:
         points = self._from_vehicle.apply(self.subject.lidar)
         points = points[points[:, 2] > 0]
         pixels = pixels_of(points, self._lens)
-        seen = np.flatnonzero(canvas.window.holds(pixels))
+        seen = np.flatnonzero(canvas.viewport.holds(pixels))
         seen = seen[np.argsort(-points[seen, 2])]
-        canvas.dots(pixels[seen], DEPTH.of(points[seen, 2]), _dot_width(len(seen), canvas.window))
+        canvas.dots(pixels[seen], DEPTH.of(points[seen, 2]), _dot_width(len(seen), canvas.viewport))
 
     def panel(self, size: Size) -> Image.Image:
         image, sensor = self.draw(self.whole(size), self.photograph()).finish(), self.frame.datum.sensor
@@ -96,9 +96,9 @@ class CameraView:
         return image
 
 
-def _dot_width(count: int, window: Window) -> float:
+def _dot_width(count: int, viewport: Viewport) -> float:
     """As wide as leaves most of the picture to be seen."""
-    return min(max(math.sqrt(0.05 * math.prod(window.size) / max(count, 1)), 1), 2.5)
+    return min(max(math.sqrt(0.05 * math.prod(viewport.size) / max(count, 1)), 1), 2.5)
 
 
 def _draw_outlines(
@@ -121,58 +121,58 @@ def _draw_outlines(
             canvas.lines(lines, pen)
 
 
-def draw_ground(subject: Subject, window: Window) -> Canvas:
+def draw_ground(subject: Subject, viewport: Viewport) -> Canvas:
     """The view from above without its labels: rings of distance, the points and the vehicle."""
-    canvas = Canvas(window)
-    for radius in _rings(window):
+    canvas = Canvas(viewport)
+    for radius in _rings(viewport):
         canvas.lines(_CIRCLE * radius, _RING)
-    points = subject.lidar[window.holds(from_above(subject.lidar))]
+    points = subject.lidar[viewport.holds(from_above(subject.lidar))]
     if len(points):
         points = points[np.argsort(points[:, 2])]
         heights = points[:, 2] - points[len(points) // 10, 2]
-        canvas.dots(from_above(points), HEIGHT.of(heights), min(_dot_width(len(points), window), 2))
+        canvas.dots(from_above(points), HEIGHT.of(heights), min(_dot_width(len(points), viewport), 2))
     canvas.discs(from_above(subject.radar), RADAR, 2.5)
     canvas.arrow(np.zeros(2))
     return canvas
 
 
-def draw_above(subject: Subject, window: Window) -> Canvas:
-    canvas = draw_ground(subject, window)
-    _draw_outlines(canvas, subject, subject.solids, from_above, lambda _: 1.5 if window.scale > 5 else _THIN)
+def draw_above(subject: Subject, viewport: Viewport) -> Canvas:
+    canvas = draw_ground(subject, viewport)
+    _draw_outlines(canvas, subject, subject.solids, from_above, lambda _: 1.5 if viewport.scale > 5 else _THIN)
     return canvas
 
 
-def _rings(window: Window) -> range:
-    step = next((step for step in (10, 25, 50) if step * window.scale >= _RING_GAP), 100)
+def _rings(viewport: Viewport) -> range:
+    step = next((step for step in (10, 25, 50) if step * viewport.scale >= _RING_GAP), 100)
     return range(step, _MOST_REACH + 1, step)
 
 
-def whole_above(subject: Subject, size: Size, with_labels: bool = True) -> Window:
+def whole_above(subject: Subject, size: Size, with_labels: bool = True) -> Viewport:
     """Holds the vehicle, most of the points, and every label but those that are absurdly far."""
     places = [_CLOSE]
     places += [from_above(outline.lines).reshape(-1, 2) for outline in subject.solids if with_labels]
     if len(subject.lidar):
         places.append(np.quantile(from_above(subject.lidar), (0.05, 0.95), axis=0))
     everything = np.concatenate(places)
-    return Window.around(everything[np.abs(everything).max(axis=1) <= _MOST_REACH], size, 1.1)
+    return Viewport.around(everything[np.abs(everything).max(axis=1) <= _MOST_REACH], size, 1.1)
 
 
-def _titled_above(subject: Subject, window: Window, title: str) -> Image.Image:
-    image = draw_above(subject, window).finish()
-    for radius in _rings(window):
-        x, y = window.pixels(np.array([radius, 0])).tolist()
-        if x < window.size[0]:
+def _titled_above(subject: Subject, viewport: Viewport, title: str) -> Image.Image:
+    image = draw_above(subject, viewport).finish()
+    for radius in _rings(viewport):
+        x, y = viewport.pixels(np.array([radius, 0])).tolist()
+        if x < viewport.size[0]:
             ImageDraw.Draw(image).text((x - 3, y - 2), f"{radius} m", DIM, font(11), "rb")
     tag(image, (6, 6), title)
     return image
 
 
 def close_panel(subject: Subject, size: Size) -> Image.Image:
-    return _titled_above(subject, Window.around(_CLOSE, size), "From above, close")
+    return _titled_above(subject, Viewport.around(_CLOSE, size), "From above, close")
 
 
 def above_panel(subject: Subject, size: Size) -> Image.Image:
-    window = whole_above(subject, size)
-    if outside := sum(not window.holds(from_above(outline.lines)).any() for outline in subject.solids):
+    viewport = whole_above(subject, size)
+    if outside := sum(not viewport.holds(from_above(outline.lines)).any() for outline in subject.solids):
         subject.note(f"The view from above leaves out {outside:,} of the labels, over {_MOST_REACH} m away")
-    return _titled_above(subject, window, "From above, ahead is up")
+    return _titled_above(subject, viewport, "From above, ahead is up")

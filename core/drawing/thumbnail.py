@@ -7,7 +7,7 @@ from PIL import Image
 
 from ..model.objects import Box2D, Box3D
 from ..model.sample import Frame
-from .canvas import Canvas, Pen, Window
+from .canvas import Canvas, Pen, Viewport
 from .lines import Lines, from_above, rectangle, wireframe
 from .panels import CameraView, draw_above, draw_ground, whole_above
 from .subject import Subject
@@ -63,19 +63,19 @@ def _in_camera(view: CameraView, outlines: list[Lines], labelled: bool) -> Image
     if (photograph := view.photograph()) is None:
         return None
     if not any(map(len, outlines)):
-        window = view.whole(SIZE)
-        return (view.draw(window, photograph) if labelled else Canvas(window, photograph)).finish()
+        viewport = view.whole(SIZE)
+        return (view.draw(viewport, photograph) if labelled else Canvas(viewport, photograph)).finish()
     size = np.array(view.size)
     places = np.concatenate(outlines).reshape(-1, 2).clip(-size / 3, size * 4 / 3)
-    window = Window.around(places, SIZE, _MARGIN, min(size[0], max(size[0] / 8, SIZE[0] / 2.5)))
-    if (places >= 0).all() and (places <= size).all() and (window.extent <= size).all():
-        window = window._replace(corner=window.corner.clip(0, size - window.extent))
-    return _marked(Canvas(window, photograph), outlines)
+    viewport = Viewport.around(places, SIZE, _MARGIN, min(size[0], max(size[0] / 8, SIZE[0] / 2.5)))
+    if (places >= 0).all() and (places <= size).all() and (viewport.extent <= size).all():
+        viewport = viewport._replace(corner=viewport.corner.clip(0, size - viewport.extent))
+    return _marked(Canvas(viewport, photograph), outlines)
 
 
 def _above(subject: Subject, outlines: list[Lines], labelled: bool, with_vehicle: bool) -> Image.Image:
     if not outlines:
-        window = whole_above(subject, SIZE, with_labels=False)
-        return (draw_above if labelled else draw_ground)(subject, window).finish()
+        viewport = whole_above(subject, SIZE, with_labels=False)
+        return (draw_above if labelled else draw_ground)(subject, viewport).finish()
     places = np.concatenate([*outlines, np.zeros((int(with_vehicle), 2, 2))]).reshape(-1, 2)
-    return _marked(draw_ground(subject, Window.around(np.nan_to_num(places), SIZE, _MARGIN, _LEAST_METRES)), outlines)
+    return _marked(draw_ground(subject, Viewport.around(np.nan_to_num(places), SIZE, _MARGIN, _LEAST_METRES)), outlines)

@@ -36,7 +36,7 @@ from . import object_detection
 from .arrays import Fields
 from .assembly import View, reading
 from .description import FEATURES, Description, Format
-from .outcome import Outcome
+from .outcome import RecordsOutcome
 from .recipe import Recipe
 from .records import DatumColumns, Layout, LayoutName, size_of
 from .schema import DatasetSchema
@@ -94,10 +94,10 @@ def _table_named(name: str) -> Table:
     return {LEFT_OUT.name: LEFT_OUT, RECORDS.name: RECORDS}.get(name) or table_named(name)
 
 
-class RecordsWork(Work[SceneRef, RecordsInput, Outcome, Outcome], kw_only=True):
+class RecordsWork(Work[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome], kw_only=True):
     """A record for each synchronized sample, or for each datum."""
 
-    part_type = result_type = Outcome
+    part_type = result_type = RecordsOutcome
     examines = True
 
     layout: LayoutName = "samples"
@@ -177,9 +177,9 @@ class RecordsWork(Work[SceneRef, RecordsInput, Outcome, Outcome], kw_only=True):
         schema = DatasetSchema.common((item.name, item.schema) for item in inputs if item.schema)
         return [msgspec.structs.replace(item, sweeps=(), schema=schema, changeable=None) for item in inputs]
 
-    def do(self, unit: Unit[RecordsInput], space: Workspace) -> Outcome:
+    def do(self, unit: Unit[RecordsInput], space: Workspace) -> RecordsOutcome:
         layout = Layout(self.layout, _schema_of(unit), self.recipe)
-        outcome, writer = Outcome(), RecordWriter(layout, self.format, self.shard_size, unit, space)
+        outcome, writer = RecordsOutcome(), RecordWriter(layout, self.format, self.shard_size, unit, space)
         for span in open_scenes(unit, space, changes=self.changes):
             if span.is_first:
                 write_rows(scene_rows(span.scene, reading(span.selection, self.recipe)), space)
@@ -192,8 +192,8 @@ class RecordsWork(Work[SceneRef, RecordsInput, Outcome, Outcome], kw_only=True):
         writer.finish_shard()
         return outcome
 
-    def join(self, unit: Unit[RecordsInput], parts: list[Outcome], space: Workspace) -> Outcome:
-        return Outcome().absorb(parts)
+    def join(self, unit: Unit[RecordsInput], parts: list[RecordsOutcome], space: Workspace) -> RecordsOutcome:
+        return RecordsOutcome().absorb(parts)
 
 
 @dataclasses.dataclass
@@ -205,7 +205,7 @@ class _SceneRecords:
     format: Format
     writer: RecordWriter
     space: Workspace
-    outcome: Outcome
+    outcome: RecordsOutcome
 
     def add_frame(self, view: View | LeftOut) -> None:
         if isinstance(view, LeftOut):
@@ -249,7 +249,7 @@ class _SceneRecords:
 
 def describe_records(done: list[Done[RecordsInput]], work: RecordsWork, run: Run) -> Ledger:
     """Stages the documents, or says why there is nothing to commit."""
-    outcome = Outcome().absorb(result for each in done for result in each.results(work))
+    outcome = RecordsOutcome().absorb(result for each in done for result in each.results(work))
     problems = list({str(problem) for each in done for problem in each.receipt.problems})
     if problems and run.on_error == "fail":
         return Ledger()  # The commit names them.

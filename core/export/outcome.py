@@ -16,7 +16,7 @@ from .schema import DatasetSchema
 _REASONS_SHOWN = 4
 
 
-class Outcome(msgspec.Struct):
+class RecordsOutcome(msgspec.Struct):
     """Counts a scene once however many splits list it. `labelled_images` are the frames with an image and 2D boxes."""
 
     records: int = 0
@@ -24,7 +24,7 @@ class Outcome(msgspec.Struct):
     left_out: dict[str, int] = {}
     training_ids: TrainingIds = msgspec.field(default_factory=TrainingIds)
 
-    def absorb(self, others: Iterable["Outcome"]) -> Self:
+    def absorb(self, others: Iterable["RecordsOutcome"]) -> Self:
         for other in others:
             self.records += other.records
             self.labelled_images += other.labelled_images

@@ -13,13 +13,13 @@ _FIRST_KINDS = ("bounding_box_3d", "bounding_box_2d")
 _FIRST_SPLITS = ("train", "val", "test")
 
 
-class Rows(NamedTuple, Generic[T]):
+class LimitedRows(NamedTuple, Generic[T]):
     shown: list[T]
     more: int
 
 
-def _limited(rows: list[T]) -> Rows[T]:
-    return Rows(rows[:MOST_ROWS], len(rows[MOST_ROWS:]))
+def _limited(rows: list[T]) -> LimitedRows[T]:
+    return LimitedRows(rows[:MOST_ROWS], len(rows[MOST_ROWS:]))
 
 
 def _rank(name: str, first: tuple[str, ...]) -> tuple[int, bool, str]:
@@ -45,8 +45,8 @@ class Balance(NamedTuple):
     key: str
     unit: str
     total: int
-    rows: Rows[ClassRow]
-    unused: Rows[str]
+    rows: LimitedRows[ClassRow]
+    unused: LimitedRows[str]
 
 
 def balances(figures: Json) -> list[Balance]:
@@ -87,7 +87,7 @@ class SensorRow(NamedTuple):
     labelled: dict[str, int]
 
 
-def sensors(whole: Json) -> Rows[SensorRow]:
+def sensors(whole: Json) -> LimitedRows[SensorRow]:
     sections = {
         name: next((section for section in SECTIONS.values() if section in sensor), "")
         for name, sensor in whole["sensors"].items()
@@ -112,7 +112,7 @@ class SizeRow(NamedTuple):
     axes: list[Channel]
 
 
-def box_sizes(whole: Json) -> Rows[SizeRow]:
+def box_sizes(whole: Json) -> LimitedRows[SizeRow]:
     """The commonest class first."""
     axes = ["length", "width", "height"]
     rows = [SizeRow(name, size["count"], _channels(size, axes)) for name, size in whole["box_sizes"].items()]

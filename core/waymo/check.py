@@ -29,7 +29,7 @@ _JOINTS = 1000
 _METADATA_BYTES = 16 * limits.MB
 
 
-class Verdict(msgspec.Struct):
+class ArchiveReport(msgspec.Struct):
     """`errors` would get an archive rejected. `sound` says that they leave its predictions fit to be scored."""
 
     challenge: Challenge | None
@@ -64,13 +64,13 @@ def challenge_in(url: str) -> Challenge:
     raise rejection(url, check_archive(url))
 
 
-def rejection(url: str, verdict: Verdict, what: str = "cannot be scored") -> DataError:
-    return DataError(f"{url} {what}:" + "".join(f"\n  {error}" for error in verdict.errors))
+def rejection(url: str, report: ArchiveReport, what: str = "cannot be scored") -> DataError:
+    return DataError(f"{url} {what}:" + "".join(f"\n  {error}" for error in report.errors))
 
 
 def check_archive(
     url: str, scenario_ids: Collection[str] | None = None, keep: Keep | None = None, name: str = ""
-) -> Verdict:
+) -> ArchiveReport:
     """Checks anyone's archive, of either challenge. With `scenario_ids` it must hold exactly those.
 
     `name` is what the file will be called, if not what it is called now.
@@ -91,7 +91,7 @@ def check_archive(
             check.whole(scenario_ids)
     errors = check.packaging.lines() + check.content.lines()
     shards, sound = len(check.names), not check.content.lines()
-    return Verdict(check.challenge, shards, check.entries, errors, check.doubts.lines(), sound)
+    return ArchiveReport(check.challenge, shards, check.entries, errors, check.doubts.lines(), sound)
 
 
 def _key(value: str | bytes) -> str:

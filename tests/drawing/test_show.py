@@ -9,7 +9,7 @@ from PIL import Image
 
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.dgp.source import find_scenes
-from scenebeam.core.drawing.canvas import Canvas, Pen, Window, shortened
+from scenebeam.core.drawing.canvas import Canvas, Pen, Viewport, shortened
 from scenebeam.core.drawing.lines import through_lens
 from scenebeam.core.drawing.panels import CameraView, draw_above
 from scenebeam.core.drawing.sheet import draw_sample
@@ -43,7 +43,7 @@ def test_a_line_bends_as_opencvs_fisheye_bends_it():
 
 
 def test_a_line_is_drawn_where_it_is_however_far_its_ends_are():
-    canvas = Canvas(Window((40, 20), np.array([100.0, 50.0]), 2.0))
+    canvas = Canvas(Viewport((40, 20), np.array([100.0, 50.0]), 2.0))
     canvas.lines(np.array([[(-1e9, 55.0), (1e9, 55.0)]]), Pen((255, 0, 0), 2))
     assert set(np.argwhere(np.array(canvas.finish())[..., 0] > 150)[:, 0]) <= {9, 10}
     assert np.array(canvas.finish())[10, :, 0].min() > 200
@@ -68,7 +68,7 @@ def test_from_above_ahead_is_up_and_left_is_left(plain):
         listed[0]["box"]["pose"]["translation"] = {"x": 30, "y": 10}
     subject = subject_of(plain, sensors="lidar")
     mount = subject.calibrations["lidar"].extrinsics
-    image = np.array(draw_above(subject, Window((400, 400), np.array([-50.0, -50.0]), 4)).finish(), int)
+    image = np.array(draw_above(subject, Viewport((400, 400), np.array([-50.0, -50.0]), 4)).finish(), int)
     ink = np.argwhere(np.abs(image - next(iter(subject.colours.values()))).max(axis=2) < 40)
     middle = (ink.min(axis=0) + ink.max(axis=0)) / 2
     assert middle == pytest.approx((200 - 4 * (30 + mount.x), 200 - 4 * (10 + mount.y)), abs=2)

@@ -20,7 +20,7 @@ _SCRAMBLE = np.uint32(0x9E3779B1)
 _BITS_IN = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).sum(axis=1, dtype=np.uint8)
 
 
-class Picture(NamedTuple):
+class ImageDigest(NamedTuple):
     """`file` is a hash of its bytes in hex, and `sensor` the number of its camera in its scene."""
 
     thumbnail: bytes
@@ -37,7 +37,7 @@ class Pair(NamedTuple):
     bits: int
 
 
-def fingerprints_of(pictures: Sequence[Picture]) -> bytes:
+def fingerprints_of(pictures: Sequence[ImageDigest]) -> bytes:
     """Records of up to `KEPT` images. Their coarsest bits choose them, so two cuts of a drive keep the same ones."""
     cosines = _COSINES @ as_levels([picture.thumbnail for picture in pictures]) @ _COSINES.T
     signs = (cosines > 0).reshape(-1, 256)

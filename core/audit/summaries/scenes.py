@@ -10,7 +10,7 @@ import numpy as np
 from ...model.provenance import Provenance
 from ...model.sample import Sample, SceneInfo
 from ...stats.tally import Tally
-from .fingerprints import Picture, fingerprints_of
+from .fingerprints import ImageDigest, fingerprints_of
 from .pictures import Look, usual_look
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def summarise_scene(sensors: Mapping[str, Sequence["FrameDigest"]], tally: Tally
                 places[frame.sample] = pose.x, pose.y
         if seen := [frame for frame in frames if frame.summary.thumbnail and frame.file]:
             pictures += [
-                Picture(frame.summary.thumbnail, frame.file, frame.sample, len(summary.cameras)) for frame in seen
+                ImageDigest(frame.summary.thumbnail, frame.file, frame.sample, len(summary.cameras)) for frame in seen
             ]
             summary.cameras.append(sensor)
         if looks := [frame.summary.look for frame in seen if frame.summary.look]:

@@ -20,7 +20,7 @@ from ...model.sample import SceneInfo
 from ...problems import Guard, Report
 from ..classes import named_class
 from ..folder import SourceFiles
-from ..outline import UNCOUNTED, Moment, Outline, Recording
+from ..outline import UNCOUNTED, Moment, Recording, SceneOutline
 from .feather import INTEGERS, NUMBERS, TEXT, read_feather
 
 LIDAR = "LIDAR"
@@ -56,7 +56,9 @@ def sensor_of(path: str) -> str | None:
     return match and (match[2] or LIDAR)
 
 
-def outline_log(name: str, paths: Collection[str], files: SourceFiles, selection: Selection, report: Report) -> Outline:
+def outline_log(
+    name: str, paths: Collection[str], files: SourceFiles, selection: Selection, report: Report
+) -> SceneOutline:
     """`paths` are those of the log's files. A sample is each time that has a sweep or labels."""
     return _Log(name, paths, files, selection, report).outline()
 
@@ -92,7 +94,7 @@ class _Log:
         self._calibrations = {LIDAR.lower(): Calibration(LIDAR, Pose())}
         self._sizes: dict[str, tuple[int, int]] = {}
 
-    def outline(self) -> Outline:
+    def outline(self) -> SceneOutline:
         boxes = None
         if _EXTRINSICS in self._paths or self._images:
             with Guard(self._report, self._name, "calibration"):
@@ -114,7 +116,7 @@ class _Log:
         city = next((match[1] for path in sorted(self._paths) if (match := _CITY.match(path))), "")
         details = {"format": "av2"} | Provenance(city, real_dates=False).attributes()
         info = SceneInfo(name=self._name, log=self._name, metadata={SOURCE: text_metadata(details)})
-        return Outline(info, moments, CLASSES, empty_samples=empty_samples)
+        return SceneOutline(info, moments, CLASSES, empty_samples=empty_samples)
 
     def _columns(self, path: str, required: Mapping[str, str]) -> dict[str, np.ndarray]:
         return read_feather(self._files.read(path), self._files.url(path), required)

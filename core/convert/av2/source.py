@@ -9,7 +9,7 @@ from ...problems import Report
 from ...storage import Entry, urls
 from ...work.job import digest
 from ..folder import SourceFiles
-from ..outline import Outline
+from ..outline import SceneOutline
 from ..source import Folders, ForeignScene, ForeignSource
 from .log import ANNOTATIONS, LIDAR, POSES, outline_log, sensor_of
 
@@ -53,7 +53,7 @@ class Av2Source(ForeignSource, kw_only=True):
             sensors=tuple(sorted({LIDAR, *filter(None, sensors)})),
         )
 
-    def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> Outline:
+    def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> SceneOutline:
         _, entries = _list(scene.root)
         if digest(entries) != scene.stamp:
             raise RunError(f"{scene.root} changed during the run; run the job again")

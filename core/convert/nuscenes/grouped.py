@@ -99,12 +99,12 @@ def _spill(batches: Sequence[Batch], run: Run) -> list[Spilled]:
     return [Spilled(batch.scene, batch.number, file, *span) for batch, span in zip(batches, spans, strict=True)]
 
 
-class Stored(NamedTuple):
+class StoredRow(NamedTuple):
     token: str
     key: str
 
 
-def store_scene(spilled: Iterable[Spilled], run: Run) -> Stored:
+def store_scene(spilled: Iterable[Spilled], run: Run) -> StoredRow:
     """Takes all the batches of one scene."""
 
     def fetch(item: Spilled) -> Batch:
@@ -113,12 +113,12 @@ def store_scene(spilled: Iterable[Spilled], run: Run) -> Stored:
     batches = sorted(storage.concurrently(fetch, spilled, run.out))
     key = _key(merge(batches))
     storage.write(_url(run.out, key), msgspec.msgpack.encode(batches), run.url(STAGED))
-    return Stored(batches[0].scene, key)
+    return StoredRow(batches[0].scene, key)
 
 
-def finish_grouping(gathered: Sequence[Grouping | Stored], run: Run) -> None:
+def finish_grouping(gathered: Sequence[Grouping | StoredRow], run: Run) -> None:
     """Lists the scenes that were stored, if any were, and deletes the spills and the scenes of earlier tables."""
-    if keys := dict(sorted(item for item in gathered if isinstance(item, Stored))):
+    if keys := dict(sorted(item for item in gathered if isinstance(item, StoredRow))):
         require_claim(run)
         stamp = next(item.stamp for item in gathered if isinstance(item, Grouping))
         storage.write(_url(run.out, _INDEX), msgspec.json.encode(_Index(stamp, keys)), run.url(STAGED))

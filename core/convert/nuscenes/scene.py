@@ -13,7 +13,7 @@ from ...model.provenance import SOURCE, Provenance
 from ...model.sample import SceneInfo, SensorType
 from ...problems import Guard, Report
 from ..classes import named_class
-from ..outline import Moment, Outline, Recording
+from ..outline import Moment, Recording, SceneOutline
 from . import rows
 from .clouds import INFO, read_lidar, read_radar
 from .rows import Row, SceneRows
@@ -32,7 +32,7 @@ _STUFF = frozenset(
 )
 
 
-def outline_scene(scene_rows: SceneRows, tables: Tables, report: Report) -> Outline:
+def outline_scene(scene_rows: SceneRows, tables: Tables, report: Report) -> SceneOutline:
     """A row whose token dangles is reported. It is left out if it cannot be placed or named without that token."""
     return _Join(scene_rows, tables, report).outline()
 
@@ -74,7 +74,7 @@ class _Join:
         self._instance_ids: dict[str, int] = {}
         self._calibrations: dict[str, Calibration] = {}
 
-    def outline(self) -> Outline:
+    def outline(self) -> SceneOutline:
         self._report_strays()
         boxes: defaultdict[str, list[rows.Annotation]] = defaultdict(list)
         for row in self._rows.sample_annotation:
@@ -92,7 +92,7 @@ class _Join:
         first = {name: sensor for moment in reversed(moments) for name, sensor in moment.calibrations.items()}
         for moment in moments:
             moment.calibrations = dict(sorted({**first, **moment.calibrations}.items()))
-        return Outline(self._info(), moments, *self._ontologies(), empty_samples=len(groups) - len(moments))
+        return SceneOutline(self._info(), moments, *self._ontologies(), empty_samples=len(groups) - len(moments))
 
     def _guard(self, role: str, position: int | None = None) -> Guard:
         return Guard(self._report, self._scene.name, role, position)

@@ -13,7 +13,7 @@ from ...storage.lookup import Lookup, version_of
 from ...work.job import digest
 from ...work.spec import Options
 from ..folder import SourceFiles
-from ..outline import Outline
+from ..outline import SceneOutline
 from ..source import Folders, ForeignScene, ForeignSource
 from . import rows
 from .grouped import Grouping, load_scene
@@ -79,7 +79,7 @@ class NuScenesSource(ForeignSource, kw_only=True):
             )
         return surveyed
 
-    def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> Outline:
+    def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> SceneOutline:
         return outline_scene(load_scene(scene.key, out), self._tables, report)
 
 

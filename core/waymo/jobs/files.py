@@ -44,7 +44,7 @@ class FilesInput(Input, frozen=True, kw_only=True):
 FilesUnit = Unit[FilesInput]
 
 
-def list_files(location: str, deep: bool = False) -> tuple[str, list[Entry]]:
+def find_files(location: str, deep: bool = False) -> tuple[str, list[Entry]]:
     """The folder where a file, folder or glob starts, and its files that are not hidden, by whole URL."""
     storage.require_readable(location)
     if entry := storage.stat(location):
@@ -57,7 +57,7 @@ def list_files(location: str, deep: bool = False) -> tuple[str, list[Entry]]:
         storage.require_bucket(location)
         raise UsageError(f"{location} does not exist, or is empty")
     root, matches = patterns.expand(location)
-    found = storage.concurrently(lambda url: list_files(url, deep)[1], matches, root)
+    found = storage.concurrently(lambda url: find_files(url, deep)[1], matches, root)
     return root, sorted({entry for entries in found for entry in entries})
 
 
@@ -133,7 +133,7 @@ class OccupancyArrays(FileFeed, kw_only=True):
     least_cost: ClassVar[int] = 8 * MB
 
     def groups(self) -> list[FileGroup]:
-        root, files = list_files(self.source)
+        root, files = find_files(self.source)
         return _singly(root, [file for file in files if urls.suffix(file.path) in (".npz", ".npy")])
 
     def outputs(
@@ -153,7 +153,7 @@ class MotionRecords(FileFeed, kw_only=True):
     absent: ClassVar[str] = "motion records: files with `tfrecord` in their names, directly in the folder"
 
     def groups(self) -> list[FileGroup]:
-        root, files = list_files(self.source)
+        root, files = find_files(self.source)
         named = [file for file in files if "tfrecord" in urls.name(file.path).lower()]
         if not named and root != self.source and files and first_record(files[0].path):
             named = files
@@ -188,7 +188,7 @@ class KeypointArrays(FileFeed, kw_only=True):
     absent: ClassVar[str] = "<segment>/<microseconds>.npz files; for a DGP dataset or Parquet, give --from"
 
     def groups(self) -> list[FileGroup]:
-        root, files = list_files(self.source, deep=True)
+        root, files = find_files(self.source, deep=True)
         arrays = [file for file in files if urls.suffix(file.path) == ".npz"]
         if all(urls.relative(file.path, root).count("/") > 1 for file in arrays):
             return []
@@ -218,7 +218,7 @@ class PerceptionTables(FileFeed, kw_only=True):
     least_cost: ClassVar[int] = 4 * MB
 
     def groups(self) -> list[FileGroup]:
-        root, files = list_files(self.source, deep=True)
+        root, files = find_files(self.source, deep=True)
         tables = {file.path: file for file in files if urls.suffix(file.path) == ".parquet"}
         chosen = [url for url in tables if _boxes_url(url) != url or url == self.source]
 

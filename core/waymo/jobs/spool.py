@@ -34,11 +34,11 @@ def write_spool(archive: str, version: str, run: Run) -> None:
             draft.write(frame(data))
             known.append((known.pop()[0] if known and known[-1][1] == start else start, draft.size))
 
-        verdict = check_archive(archive, keep=keep)
-        if not verdict.sound:
-            raise rejection(archive, verdict)
+        report = check_archive(archive, keep=keep)
+        if not report.sound:
+            raise rejection(archive, report)
         draft.publish(_url(version, run, "tfrecord"))
-    complaints = [*(f"Waymo would reject the archive: {line}" for line in verdict.errors), *verdict.warnings]
+    complaints = [*(f"Waymo would reject the archive: {line}" for line in report.errors), *report.warnings]
     storage.write(_url(version, run, "json"), msgspec.json.encode(_Index(ranges, complaints)))
 
 

@@ -13,7 +13,7 @@ from ..archive import as_entry
 from ..ids import require_sound_id
 from ..messages import text
 from ..packing import ModelOutput, pack
-from .assembly import Span, assemble
+from .assembly import StagedEntry, assemble
 
 _ORIGIN = Origin("a Beam pipeline")
 
@@ -33,7 +33,7 @@ class StreamedJob(msgspec.Struct, kw_only=True):
         earlier = find_manifest(run.out)
         claim(run, check_out(self.spec(), run, _ORIGIN, earlier.inputs if earlier else []), _ORIGIN)
 
-    def stage_scenario(self, given_id: str | bytes, output: ModelOutput, run: Run) -> Span | None:
+    def stage_scenario(self, given_id: str | bytes, output: ModelOutput, run: Run) -> StagedEntry | None:
         """`None` for a scenario outside the list. An id may be bytes, as a `tf.Example` has it."""
         require_sound_id(scenario_id := text(given_id))
         if self.scenario_ids is not None and scenario_id not in self.scenario_ids:
@@ -42,10 +42,10 @@ class StreamedJob(msgspec.Struct, kw_only=True):
             entry = as_entry(pack(scenario_id, output, logits=self.logits))
         except DataError as error:
             raise DataError(f"scenario {scenario_id}: {error.reason}") from None
-        return Span(scenario_id, run.url(stage_bytes(run, "entry", entry).staged), 0, len(entry))
+        return StagedEntry(scenario_id, run.url(stage_bytes(run, "entry", entry).staged), 0, len(entry))
 
-    def finish(self, spans: list[Span], run: Run) -> Ledger:
-        ids = [span.key for span in spans]
+    def finish(self, entries: list[StagedEntry], run: Run) -> Ledger:
+        ids = [entry.key for entry in entries]
         check_out(self.spec(), run, _ORIGIN, ids)
-        ledger = assemble("occupancy", self.metadata, sorted(spans), self.scenario_ids, run)
+        ledger = assemble("occupancy", self.metadata, sorted(entries), self.scenario_ids, run)
         return msgspec.structs.replace(ledger, inputs=ids)

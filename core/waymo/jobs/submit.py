@@ -25,7 +25,7 @@ from ..metadata import SUBMISSIONS, Challenge
 from ..packing import ModelOutput, pack
 from ..render import render
 from ..tracks import Tracks, constant_velocity
-from .assembly import Span, assemble
+from .assembly import StagedEntry, assemble
 from .base import FedJob, listing, refusal
 from .feeds import F, FeedUnit, Notes, Pending, PeopleFeed, ScenarioFeed, rejecting
 from .files import OccupancyArrays, scenario_id_of
@@ -98,8 +98,8 @@ class SubmissionJob(FedJob[F, Packed], kw_only=True):
         metadata = SUBMISSIONS[self.challenge].FromString(self.metadata)
         if self.is_truth:
             metadata.description = f"{metadata.description} {GROUND_TRUTH}".strip()
-        spans = [span for each, packed in zip(done, results, strict=True) for span in _spans(each, packed, run)]
-        ledger = assemble(self.challenge, metadata.SerializeToString(), spans, self.scenario_ids, run)
+        entries = [entry for each, packed in zip(done, results, strict=True) for entry in _entries(each, packed, run)]
+        ledger = assemble(self.challenge, metadata.SerializeToString(), entries, self.scenario_ids, run)
         if ledger.verdicts:
             return refusal([*(verdict.message for verdict in ledger.verdicts), *notes], done)
         return Ledger(files=ledger.files, summary=["\n".join([*ledger.summary, *notes, *self._caveats()])])
@@ -113,11 +113,11 @@ class SubmissionJob(FedJob[F, Packed], kw_only=True):
             yield "It is in Waymo's format, but the leaderboard knows only Waymo's own scenes."
 
 
-def _spans(done: Done[Input], packed: Packed, run: Run) -> Iterator[Span]:
+def _entries(done: Done[Input], packed: Packed, run: Run) -> Iterator[StagedEntry]:
     for part in (shard for shard in done.receipt.shards if shard.path.startswith(f"{PARTS}/")):
         url, start = run.url(part.staged if storage.stat(run.url(part.staged)) else part.path), 0
         for key, size in packed.entries:
-            yield Span(key, url, start, size)
+            yield StagedEntry(key, url, start, size)
             start += size
 
 
