@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Generic
 
 import apache_beam as beam
+from apache_beam.pvalue import AsList
 
 from ..core.errors import UsageError
 from ..core.storage import urls
@@ -68,7 +69,7 @@ class WriteOccupancySubmission(beam.PTransform):
                 yield entry
 
         claimed = input_or_inputs.pipeline | beam.Impulse() | "Claim" >> Step(lambda _: job.begin(run), run)
-        entries = input_or_inputs | "Pack" >> FlatStep(stage, run, beam.pvalue.AsList(claimed))
+        entries = input_or_inputs | "Pack" >> FlatStep(stage, run, AsList(claimed))
         return (
             (claimed, entries)
             | Gather()

@@ -12,6 +12,7 @@ from PIL import Image
 
 from scenebeam.core.datasets import SynchronizedSceneDataset
 from scenebeam.core.dgp.inputs import SceneSource
+from scenebeam.core.dgp.job import SceneInput
 from scenebeam.core.dgp.selection import Source
 from scenebeam.core.errors import DataError
 from scenebeam.core.storage.outside import fewest_roots
@@ -135,14 +136,19 @@ def test_links_between_scenes_change_no_size(tmp_path):
     names = [f"s{number}" for number in range(9)]
     for name in names:
         tiny.scene(tmp_path / name, [tiny.datum("camera", file=("a.png", b"12345"))])
-    sizes = [item.size for item in surveyed(tmp_path)]
-    assert sizes[0] == sum(path.stat().st_size for path in (tmp_path / "s0").rglob("*.*"))
+
+    def sizes():
+        return {ref.name: SceneInput.of(ref, ["image"]).size for ref in surveyed(tmp_path)}
+
+    before = sizes()
+    assert list(before) == names
+    assert before["s0"] == sum(path.stat().st_size for path in (tmp_path / "s0").rglob("*.*"))
     for name in names:
         (tmp_path / name / "everything").symlink_to(tmp_path.parent)
         for other in names:
             (tmp_path / name / f"see_{other}").symlink_to(f"../{other}")
     (tmp_path / "latest").symlink_to("s8")
-    assert {item.name: item.size for item in surveyed(tmp_path)} == dict(zip(names, sizes, strict=True))
+    assert sizes() == before
 
 
 def test_linked_autolabels_are_found(dataset):
