@@ -4,13 +4,16 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pyth
 
 unexport PYTHONDONTWRITEBYTECODE  # Tests and benchmarks start hundreds of interpreters.
 
-.PHONY: demo test lint proto docs result-versions benchmark
+.PHONY: demo test test-exhaustive lint proto docs result-versions benchmark
 
 demo: .venv/.base  ## Generate a small dataset and run every job on it
 	$(BIN)/scenebeam demo
 
-test: .venv/.test  ## Run the tests that need no server
-	$(BIN)/pytest -q -n auto
+test: .venv/.test  ## Run the quick tests that need no server
+	$(BIN)/pytest -q -n auto -m "not exhaustive"
+
+test-exhaustive: .venv/.test  ## Fail every storage call in turn, and mutate every kind of file
+	$(BIN)/pytest -q -n auto -m exhaustive
 
 lint: .venv/.all  ## Check style everywhere and types in the source
 	$(BIN)/ruff check .

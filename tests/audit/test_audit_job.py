@@ -16,6 +16,7 @@ from support.faults import fail
 from support.jobs import rows, scenebeam
 
 
+@pytest.mark.exhaustive
 def test_findings_do_not_depend_on_workers_units_or_retries(dataset, tmp_path):
     planted = "frozen_frame track_teleport track_class_change split_leakage__by_content unreferenced_datum empty_file"
     for name in *planted.split(), "invalid_structure", "dangling_key", "agents_disagree", "stale_statistics":

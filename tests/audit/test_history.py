@@ -140,6 +140,7 @@ def test_a_baseline_is_compared_with_every_time_and_drift_gives_both_numbers(pla
     assert "holds no audit" in scenebeam("audit", plain, "-o", out, "--baseline", plain, expect=2).err
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("is_first", [False, True])
 def test_an_audit_that_is_stopped_anywhere_leaves_a_new_finding_new(is_first, tmp_path):
     source, earlier = lacking(tmp_path / "scene", [], 1), tmp_path / "earlier"

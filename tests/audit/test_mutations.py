@@ -81,6 +81,7 @@ def clean(root, outcome):
     return found["tally"]
 
 
+@pytest.mark.exhaustive
 def test_a_json_value_of_another_type(root, outcome, clean):
     chance, noticed = random.Random(0), 0
     for kind in chance.sample(kinds_of_site(root), 60):
@@ -93,6 +94,7 @@ def test_a_json_value_of_another_type(root, outcome, clean):
     assert noticed > 40
 
 
+@pytest.mark.exhaustive
 def test_a_truncated_file(root, outcome, clean):
     chance, kinds = random.Random(0), {}
     for file in sorted(file for file in root.rglob("*") if file.is_file()):

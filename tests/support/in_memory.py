@@ -49,7 +49,7 @@ def _apply(transform, inputs):
 
 def run_graph(build, job, run):
     """Gives the status, as a command with one worker would find it. An error is raised as it was inside its step."""
-    run = msgspec.structs.replace(run, workers=1)
+    run = msgspec.structs.replace(run, workers=1, awaited=True)
     with (
         mock.patch.object(PBegin, "__or__", lambda begin, transform: _apply(transform, begin)),
         mock.patch.object(beam.PTransform, "__ror__", _apply),
@@ -60,5 +60,7 @@ def run_graph(build, job, run):
         except JobFailed as failure:
             if failure.__cause__:
                 raise failure.__cause__ from None
-            return read_status(run)
+            status = read_status(run)
+    if status.committed and (on_reported := job.work.spec().on_reported):
+        on_reported(run)
     return status

@@ -62,7 +62,7 @@ def test_schema_is_the_same_in_every_shard(tmp_path, out):
         [datum("M", "point_cloud", ring, labels, point_fields=["x", "y", "z", "ring", "odd"], pose={})],
         metadata={"k": {}},
     )
-    scenebeam("export", tmp_path / "d", "-o", out, "--unit-size", "1")
+    scenebeam("export", tmp_path / "d", "-o", out, "--unit-size", "1", "--shard-size", "1")
     for table in ("scenes", "datums", "bounding_box_3d", "point_clouds"):
         schemas = [pq.read_schema(path) for path in (out / table).iterdir()]
         assert len(schemas) > 1
@@ -127,23 +127,23 @@ def test_index_needs_no_sensor_files_and_reference_reads_none(plain, tmp_path):
     )
     scenebeam("index", plain, "-o", tmp_path / "index")
     exported = contents(tmp_path / "urls")
-    assert contents(tmp_path / "index") == {
-        name: exported[name] for name in exported.keys() - {"images", "point_clouds"}
-    }
+    indexed = contents(tmp_path / "index")
+    assert exported.keys() - indexed.keys() == {"images", "point_clouds"}
+    assert [name for name in indexed if indexed[name] != exported[name]] == ["README.md"]
 
 
 def test_tables_without_rows_still_have_a_shard(tmp_path, out):
     tiny.scene(tmp_path / "s", [datum("L", "point_cloud", CLOUD, boxes("b.json"))])
     scenebeam("export", tmp_path / "s", "-o", out, "--on-error", "skip")
     empty = {file["path"].split("/")[0] for file in manifest(out)["files"] if not file["rows"]}
-    assert empty == {"bounding_box_3d", "calibrations", "images", "rejected", "tracks"}
+    assert empty == {"README.md", "bounding_box_3d", "calibrations", "images", "rejected", "tracks"}
     assert query("select * from read_parquet(?)", f"{out}/bounding_box_3d/unsplit-*.parquet") == []
     assert rows(out, "datums", "annotations") == [{"annotations": ["bounding_box_3d"]}]
 
 
 def test_rows_are_sorted_within_a_shard(dataset, out):
     scenebeam("export", dataset, "-o", out)
-    for file in manifest(out)["files"]:
+    for file in (file for file in manifest(out)["files"] if file["path"].endswith(".parquet")):
         table = pq.read_table(out / file["path"])
         keys = [
             tuple(row.values())

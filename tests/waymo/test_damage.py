@@ -62,7 +62,7 @@ def test_a_damaged_npz_never_gives_other_joints():
 def test_the_size_that_an_npz_claims_is_not_allocated():
     file = io.BytesIO(npz())
     with zipfile.ZipFile(file, "a") as archive:
-        archive.getinfo("locations.npy").file_size = 1000 * 2**20
+        archive.getinfo("locations.npy").file_size = 200 * 2**20
         archive.comment = b"rewrites the index"
     with pytest.raises(DataError, match="larger than its bytes could give"):
         Npz(file.getvalue(), "a.npz")["locations"]

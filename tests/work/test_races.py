@@ -25,6 +25,7 @@ def test_on_disk_one_run_wins_whole(tmp_path, monkeypatch):
     assert winners.count("older") > 10
 
 
+@pytest.mark.exhaustive
 def test_in_a_bucket_one_run_wins_whole_though_the_newer_brings_names_back(memory):
     assert overtake_at_every_call(memory, Remote, FIRST).count("newer") > 40
 

@@ -3,6 +3,7 @@ import pytest
 from support.jobs import contents, manifest, scenebeam
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("job", ["stats", "index", "export"])
 def test_results_do_not_depend_on_workers_units_or_retries(job, pristine, tmp_path):
     variations = [

@@ -146,7 +146,7 @@ def test_redone_work_stages_no_shard_that_is_in_place(plain, out, written, monke
     drafted, write = [], Draft.write
     monkeypatch.setattr(Draft, "write", lambda draft, data: drafted.append(len(data)) or write(draft, data))
     assert "0 of 3 units reused" in run_graph(build_export, job, Run(out=out, unit_size=size, full=True)).summary
-    assert sum("/staged/" in url for url in written) <= 2, "only the manifest and the list of our files"
+    assert sum("/staged/" in url for url in written) <= 3, "only the card, the manifest and the list of our files"
     if (place, shard_size) == ("disk", 30_000):
         assert sum(drafted) == sum(written.values()), "no draft of a shard took room"
 

@@ -10,16 +10,19 @@ from support.jobs import scenebeam
 from support.survival import Scenario
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("rerun", [False, True], ids=["first run", "rerun"])
 @pytest.mark.parametrize("job", ["stats", "index"])
 def test_every_storage_call_may_fail(tmp_path, job, rerun):
     assert Scenario(tmp_path / "data", tmp_path / "outs", job, rerun).failing_every_call([Disk]) > 40
 
 
+@pytest.mark.exhaustive
 def test_a_call_may_take_effect_and_still_fail(tmp_path):
     assert Scenario(tmp_path / "data", tmp_path / "outs", "index", True).failing_every_call([Disk], after=True) > 40
 
 
+@pytest.mark.exhaustive
 def test_a_newer_run_may_overtake_at_any_moment(tmp_path, monkeypatch):
     monkeypatch.setattr(claim, "LOCK_WAIT_SECONDS", 0)
     assert Scenario(tmp_path / "data", tmp_path / "outs", "index", True).overtaken_at_every_call([Disk]) > 40
