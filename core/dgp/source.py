@@ -13,7 +13,7 @@ from ..schema import enum_numbers
 from ..schema.records import BINARY_FORM, Record, fold, from_json, load_json
 from ..storage import patterns, urls
 from ..storage.files import resolve
-from ..storage.links import Boundary, RealPaths, printable, real_folder, require_utf8
+from ..storage.links import Boundary, RealPaths, real_folder
 from ..storage.outside import OutsideRootError, fewest_roots
 from .duplicates import require_distinct
 from .ref import UNSPLIT, SceneRef
@@ -66,7 +66,7 @@ def find_scenes(source: Source, selection: Selection | None = None, report: Repo
     if len(indexes) > 1 or (indexes and not all(urls.is_within(url, urls.parent(indexes[0].url)) for url in scenes)):
         raise _ambiguous(source.location, [item.url for item in indexes] + scenes)
     if indexes:
-        require_utf8(indexes[0].url)
+        urls.require_utf8(indexes[0].url)
         return _indexed(indexes[0], source, selection, report)
     for url in (item.url for item in found if item.role == "binary"):
         if not scenes or "dataset" not in urls.name(url).lower():
@@ -77,7 +77,7 @@ def find_scenes(source: Source, selection: Selection | None = None, report: Repo
             "If it holds nuScenes or Argoverse 2, run `scenebeam convert` on it first."
         )
     for url in scenes:
-        require_utf8(url)
+        urls.require_utf8(url)
     _require_roots(source, scenes)
     require_distinct(scenes)
     roots = (source.dataset_root or start, *source.allow_roots)
@@ -246,7 +246,7 @@ def _indexed(index: Found, source: Source, selection: Selection, report: Report)
         raise DataError("lists no scenes", index.url, "structure")
     beside = [name for name in json_names(storage.children(home).files) if "agent" in name.lower()]
     link_roots = (real_folder(index.url), *filter(None, [source.autolabel_root]))
-    link_roots = tuple(url for url in link_roots if url != root and printable(url) == url)
+    link_roots = tuple(url for url in link_roots if url != root and urls.escaped(url) == url)
     agent_indexes = [index]
     for name in beside if index.role == "dataset" else ():
         with Guard(report, "", "agents"):

@@ -12,7 +12,7 @@ from ..errors import DataError, UsageError
 from ..schema.records import Record
 from ..storage import Entry, urls
 from ..storage.files import resolve
-from ..storage.links import last_change, require_utf8
+from ..storage.links import last_change
 from ..storage.lookup import Lookup, version_of
 from .dense import sidecar
 from .kinds import KINDS
@@ -96,7 +96,7 @@ class Surveyor:
         models = {name: url for folder, listed in listings.items() for name, url in _models(folder, listed).items()}
         groups, maps = _matching(AGENT_GROUP, home, own), _matching(_MAP, home, own)
         for url in (*models.values(), *groups, *maps):
-            require_utf8(url)
+            urls.require_utf8(url)
         for ref in refs:
             agent_groups = groups if ref.agent_groups is None else ref.agent_groups
             found = replace(ref, agent_groups=agent_groups, maps=maps, autolabels=tuple(sorted(models.items())))

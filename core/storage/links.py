@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterable
 
-from ..errors import UsageError
 from . import urls
 from .outside import OutsideRootError
 
@@ -74,15 +73,4 @@ class Boundary:
             return None
         cache = _HASH_FOLDERS.search(target)
         root = target[: cache.start()] if cache else urls.parent(target)
-        return OutsideRootError(f"is linked to {printable(target)}, outside the dataset", url, printable(root))
-
-
-def printable(url: str) -> str:
-    """A path with any bytes that are not UTF-8 written as escapes."""
-    return os.fsencode(url).decode(errors="backslashreplace")
-
-
-def require_utf8(url: str) -> None:
-    """Paths go into JSON and Parquet, which hold only Unicode."""
-    if printable(url) != url:
-        raise UsageError(f"{printable(url)} has a name that is not UTF-8; rename it")
+        return OutsideRootError(f"is linked to {urls.escaped(target)}, outside the dataset", url, urls.escaped(root))

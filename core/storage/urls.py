@@ -40,11 +40,21 @@ def holds_secret(url: str) -> bool:
     return bool(re.search(r"://[^/]*:[^/]*@|https?://[^?]*\?", url))
 
 
+def escaped(url: str) -> str:
+    """A path with any bytes that are not UTF-8 written as escapes."""
+    return os.fsencode(url).decode(errors="backslashreplace")
+
+
+def require_utf8(url: str) -> None:
+    """Paths go into JSON and Parquet, which hold only Unicode."""
+    if escaped(url) != url:
+        raise UsageError(f"{escaped(url)} has a name that is not UTF-8; rename it")
+
+
 def given(location: str | os.PathLike[str]) -> str:
     """A location for a job's settings: in its one spelling, and free of secrets."""
     url = normalize(location)
-    if (text := os.fsencode(url).decode(errors="backslashreplace")) != url:
-        raise UsageError(f"{text} has a name that is not UTF-8; rename it")
+    require_utf8(url)
     if holds_secret(url):
         raise UsageError("a URL holds a password or a signature; give credentials through the environment instead")
     return url
