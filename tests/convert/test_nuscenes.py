@@ -10,8 +10,10 @@ from scipy.spatial.transform import Rotation
 from scenebeam.core.convert.detect import open_source
 from scenebeam.core.convert.nuscenes import tables
 from scenebeam.core.convert.nuscenes.splits import split_of
+from scenebeam.core.convert.outline import _in_view
 from scenebeam.core.dgp.selection import Selection
 from scenebeam.core.errors import DataError, UsageError
+from scenebeam.core.model import Box3D, Camera, Pose
 from scenebeam.core.model.provenance import Provenance
 from support.foreign import VERSION, edited, read, table, write_nuscenes
 from support.shared import shared
@@ -56,6 +58,14 @@ def test_each_datum_has_its_own_pose_and_its_boxes_in_its_own_frame(folder):
             compared.add((frame.datum.sensor, stored["token"]))
     assert {token for sensor, token in compared if sensor == "LIDAR_TOP"} == set(boxes)
     assert 0 < sum(sensor == "CAM_FRONT" for sensor, _ in compared) < len(boxes)
+
+
+def test_a_camera_gets_a_box_that_is_wholly_ahead_with_a_corner_in_view_past_a_metre():
+    seen, beside = [Box3D(pose=Pose(x, 0, z), length=1, width=1, height=1) for x, z in ((0, 5), (50, 5))]
+    near = Box3D(pose=Pose(0, 0, 0.5), length=0.2, width=0.2, height=0.2)
+    through = Box3D(pose=Pose(0, 0, 2), length=1, width=1, height=6)
+    corners = np.concatenate([box.corners for box in (seen, beside, near, through)])
+    assert _in_view(corners, Camera(fx=50, fy=50, cx=50, cy=50), (100, 100)) == [0]
 
 
 def test_files_keep_their_values_and_labels_their_meaning(folder):

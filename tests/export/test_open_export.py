@@ -166,6 +166,14 @@ def test_a_shard_that_is_not_the_manifests_is_an_error(exported, out, harm, word
         export.sample("scene_002", 0)
 
 
+def test_a_shard_that_has_grown_is_an_error(source, out):
+    export = open_export(shutil.copytree(export_once(source, "samples", "parquet"), out))
+    (shard,) = out.glob("samples/val-*")
+    shard.write_bytes(shard.read_bytes() + b"more")
+    with pytest.raises(DataError, match="differs from the manifest"):
+        export.sample("scene_002", 0)
+
+
 def test_an_index_gives_labels_without_sensor_data(source, out):
     scenebeam("index", source, "-o", out, "--split", "val")
     sample = open_export(out).sample("scene_002", 0)

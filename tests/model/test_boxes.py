@@ -44,3 +44,8 @@ def test_without_a_labelled_lidar_a_radars_boxes_are_copies_of_the_cameras():
     camera, radar = frame("front", "image", 0, box(10)), frame("bumper", "radar_point_cloud", 0, box(20))
     assert [listed.box.pose.x for listed in distinct_boxes([radar, camera])] == [10]
     assert [listed.box.pose.x for listed in distinct_boxes([radar])] == [20]
+
+
+def test_two_boxes_that_one_camera_lists_alike_both_count():
+    left, right = frame("left", "image", 0, box(10)), frame("right", "image", 0, box(10), box(10))
+    assert [listed.frame.datum.sensor for listed in distinct_boxes([left, right])] == ["left", "right"]

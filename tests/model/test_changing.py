@@ -140,6 +140,11 @@ def test_classes_are_renamed_merged_dropped_and_numbered_anew(names, expected):
     assert mapped.contiguous == {raw: number for number, raw in enumerate(expected, 1)}
 
 
+def test_things_that_join_a_class_of_stuff_keep_a_training_id():
+    stored = Ontology([OntologyClass(0, "Road", False, "", (0, 0, 0)), OntologyClass(1, "Cone", True, "", (0, 0, 0))])
+    assert ClassMap({"Cone": "Road"}, stored).ontology.describe(0) == (0, 1, "Road")
+
+
 def test_objects_and_masks_follow_their_classes():
     classes = ClassMap({"Car": "Vehicle", "Truck": "Vehicle", "Train": "ignore"}, ontology(semantic=True))
     objects = classes.objects(Object(class_id=raw) for raw in (4, 6, 2, 99, None))
