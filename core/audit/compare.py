@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
+from ..stats.document import Json
 from .acceptance import Acceptances
 from .check import SEVERITIES
 from .findings import Finding, Occurrence, merge_findings
 from .marks import count_marks
-from .views import Json
 
 Status = Literal["new", "known", "accepted", "held", "resolved"]
 STATUSES: tuple[Status, ...] = ("new", "known", "accepted", "held", "resolved")

@@ -8,7 +8,7 @@ import msgspec
 from ..dgp.ref import UNSPLIT
 from ..report import audit_page
 from ..report.findings import AuditPage
-from ..stats.document import statistics
+from ..stats.document import Json, statistics
 from ..versions import newer_datasets
 from ..work.claim import differences, require_claim
 from ..work.ledger import Ledger, Verdict
@@ -31,7 +31,7 @@ from .runner import CheckRunner
 from .settings import Acceptance
 from .state import Point, State
 from .thumbnails import Painter
-from .views import DatasetView, Drift, Gap, Json, Measures
+from .views import DatasetView, Drift, Gap, Measures
 
 MOST_FINDINGS = 400
 MOST_RESOLVED = 100

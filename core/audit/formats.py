@@ -3,11 +3,11 @@
 from collections import defaultdict
 from xml.etree import ElementTree
 
+from ..stats.document import Json
 from ..work.ledger import count
 from .check import SEVERITIES, Check
 from .compare import ReportedFinding
 from .findings import printable
-from .views import Json
 
 _LINES = 10
 _JUNIT_LINES = 20

@@ -14,13 +14,13 @@ import msgspec
 
 from .. import storage
 from ..errors import DataError, UsageError
+from ..stats.document import Json
 from ..storage import urls
 from ..work.manifest import FORMAT_VERSION, File, find_manifest
 from ..work.run import Run
 from ..work.staging import stage_bytes
 from . import version_1
 from .state import State
-from .views import Json
 
 TREND_RUNS = 120
 _RECORD, _STATE, _MARKER = ".json", ".json.gz", ".unreported"

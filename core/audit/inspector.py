@@ -22,6 +22,7 @@ from ..model.sample import Frame, LoadedSample, SensorType, has_own_labels
 from ..problems import Problem
 from ..schema.records import load_json
 from ..stats.collect import Measured
+from ..stats.document import Json
 from ..stats.job import Measurer, ScenePart
 from ..stats.tally import Tally, add, branch
 from ..storage import urls
@@ -30,7 +31,7 @@ from .runner import CheckRunner
 from .sizes import PLAUSIBLE, diagonal_bin
 from .summaries.frames import Summariser
 from .summaries.scenes import Origin
-from .views import FileView, FrameDigest, FrameView, Gap, Json, LabelView, SceneFacts, SceneView, Sighting
+from .views import FileView, FrameDigest, FrameView, Gap, LabelView, SceneFacts, SceneView, Sighting
 
 Track = tuple[str, str, int]
 

@@ -1,8 +1,9 @@
 """The figures that drift is judged by."""
 
+from ..stats.document import Json
 from ..stats.tally import Tally
 from .job import Audited
-from .views import Json, Measures, usual_ontologies
+from .views import Measures, usual_ontologies
 
 
 def measures_of(audited: Audited, whole: Json, splits: dict[str, tuple[str, ...]]) -> Measures:

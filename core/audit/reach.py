@@ -8,9 +8,9 @@ from ..dgp.kinds import KINDS
 from ..dgp.selection import Selection
 from ..model.sample import SENSOR_TYPES
 from ..stats.collect import SECTIONS
+from ..stats.document import Json
 from ..stats.tally import Tally, merge
 from .check import Check
-from .views import Json
 
 _BOXES = ("bounding_box_2d", "bounding_box_3d")
 # Checks that are shown a whole scene or dataset, and look only at its labels.

@@ -2,11 +2,12 @@
 
 import msgspec
 
+from ..stats.document import Json
 from ..work.manifest import FORMAT_VERSION
 from .acceptance import Acceptances
 from .findings import Finding
 from .held import Held
-from .views import Gap, Json, Measures
+from .views import Gap, Measures
 
 
 class Point(msgspec.Struct):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from statistics import median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -18,14 +18,13 @@ from ..model.cloud import Cloud
 from ..model.labels import Labels
 from ..model.objects import Box2D, Box3D, known_id
 from ..model.sample import Datum, Payload, Sample
+from ..stats.document import Json
 from ..stats.measures import Channels
 from ..stats.tally import Tally
 from .check import Shape
 from .counting import count_inside
 from .summaries.frames import FrameSummary
 from .summaries.scenes import Origin, SceneSummary
-
-Json = dict[str, Any]
 
 
 class FileView(NamedTuple):

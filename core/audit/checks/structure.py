@@ -7,10 +7,10 @@ from itertools import pairwise
 from ...model.agents import Snapshot
 from ...model.objects import Object
 from ...problems import Problem
-from ...stats.document import dgp_statistics
+from ...stats.document import Json, dgp_statistics
 from ...stats.tally import Tally
 from ..check import Hit, check
-from ..views import DatasetView, Json, LabelView, SceneView, Timeline, object_name, usual_ontologies
+from ..views import DatasetView, LabelView, SceneView, Timeline, object_name, usual_ontologies
 
 
 @check("invalid-structure", "error", on="problem")
