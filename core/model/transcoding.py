@@ -5,8 +5,10 @@ from contextlib import suppress
 
 import numpy as np
 import simplejpeg
-from PIL import Image
+from PIL import Image, TiffImagePlugin
 
+from ..errors import DataError
+from . import png
 from .changes import Size
 from .images import ImageFile, read_image
 
@@ -27,6 +29,10 @@ def transcoded(image: ImageFile, size: Size, format_: str | None = None) -> Imag
     format_ = format_ or image.format
     if (image.width, image.height, image.format) == (*size, format_):
         return image
+    if format_ == "png" and png.has_deep_colour(image.encoded):
+        bands = np.moveaxis(png.deep_channels(image.encoded, image.url), -1, 0)
+        resized = [np.asarray(_resized(Image.fromarray(band), size)) for band in bands]
+        return read_image(png.encode_deep(np.stack(resized, axis=-1)), image.url)
     picture = _decoded_small(image, size) or _resized(_decoded(image, format_), size)
     options = _SAVING.get(format_, {})
     if format_ == "webp":
@@ -64,6 +70,11 @@ def _decoded(image: ImageFile, format_: str) -> Image.Image:
         return picture.getchannel(0) if is_grey else picture
     image.rgb()  # It refuses damage that Pillow would not.
     picture = image.loaded()
+    is_tiff = isinstance(picture, TiffImagePlugin.TiffImageFile)
+    if is_tiff and image.channels > 1 and max(picture.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, (1,))) > 8:
+        raise DataError(
+            "is a TIFF with 16-bit colour, which resizing would cut to 8; add --image-format jpeg", image.url
+        )
     if picture.mode.startswith("I;16"):
         return Image.fromarray(np.asarray(picture).astype(np.uint16))
     if picture.mode in ("L", "LA", "RGB", "RGBA", "I", "F"):
