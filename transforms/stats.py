@@ -1,13 +1,16 @@
 """Statistics of scenes: as a value in a pipeline, or as the documents of `stats`."""
 
+from contextlib import suppress
 from datetime import UTC, date, datetime
 
 import apache_beam as beam
 
+from ..core import storage
 from ..core.dgp.job import SceneInput
 from ..core.dgp.ref import SceneRef
 from ..core.dgp.scan import Span, scan
 from ..core.dgp.scene import Scene
+from ..core.errors import DataError
 from ..core.report import stats_page
 from ..core.stats.document import statistics
 from ..core.stats.job import Measurer, ScenePart, StatsWork, Summary, write_statistics
@@ -20,6 +23,8 @@ from .adapter import PCollection
 from .scenes import OverScenes
 from .steps import Gather, Step
 from .work import Out, Writer
+
+_PAGE = "report.html"
 
 
 @beam.typehints.with_input_types(SceneRef)
@@ -58,5 +63,8 @@ class WriteStatistics(Writer[SceneRef, SceneInput, list[ScenePart], Summary]):
 
 
 def _write(summary: Summary, run: Run, day: date) -> Ledger:
-    page = stage_bytes(run, "report.html", stats_page(summary.total, require_claim(run).binding, day))
+    earlier = b""
+    with suppress(DataError):  # There is none yet.
+        earlier = storage.read(run.url(_PAGE))
+    page = stage_bytes(run, _PAGE, stats_page(summary.total, require_claim(run).binding, day, earlier))
     return write_statistics(summary, run).absorb([Ledger(files=[page])])

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Mapping
 from datetime import date
 from functools import cache
@@ -17,6 +18,8 @@ from . import charts, tables, wording
 from .findings import AuditPage
 
 __all__ = ["audit_page", "stats_page"]
+
+_DATE = re.compile(rb"<time>[0-9-]+</time>")
 
 
 def _text(name: str) -> str:
@@ -59,9 +62,13 @@ def _page(total: Tally, **values: object) -> bytes:
     ).encode("utf-8", "replace")
 
 
-def stats_page(total: Tally, binding: Mapping[str, object], day: date) -> bytes:
-    """The page for merged tallies by split. `binding` is OUT's: the source, and the options that chose from it."""
-    return _page(total, audit=None, source=binding["source"], options=wording.options(binding), day=day)
+def stats_page(total: Tally, binding: Mapping[str, object], day: date, earlier: bytes = b"") -> bytes:
+    """The page for merged tallies by split. `binding` is OUT's: the source, and the options that chose from it.
+
+    An `earlier` page that differs only in its date stays as it is.
+    """
+    page = _page(total, audit=None, source=binding["source"], options=wording.options(binding), day=day)
+    return earlier if _DATE.sub(b"", earlier) == _DATE.sub(b"", page) else page
 
 
 def audit_page(total: Tally, audit: AuditPage) -> bytes:

@@ -20,7 +20,7 @@ from ..model.ontology import Ontology
 from ..model.sample import Datum, Frame, LoadedSample, Payload, distinct_boxes
 from .histograms import MEASURES, SIZES, binned, birds_eye
 from .measures import Channels, measure, measure_pixels
-from .tally import Moments, Tally, add, branch
+from .tally import Moments, Tally, add, branch, merge
 
 SECTIONS = {
     "image": "images",
@@ -171,10 +171,26 @@ class Collector:
                 add(branch(self._tally, *_WHOLE, "box_sizes", name), moments)
 
 
-def tally_tracks(tracks: Iterable[Track]) -> Tally:
-    """What a whole scene's tracks add to its tally."""
-    lengths = defaultdict(list)
+def track_lengths(tracks: Iterable[Track]) -> Tally:
+    """The number of samples of each instance, by annotation key."""
+    lengths: Tally = {}
     for track in tracks:
-        lengths[track.annotation].append(track.count)
-    histograms = {key: {"track_length": binned("track_length", counts)} for key, counts in lengths.items()}
+        branch(lengths, track.annotation)[str(track.instance_id)] = track.count
+    return lengths
+
+
+def tally_tracks(lengths: Tally) -> Tally:
+    """What the `track_lengths` of a whole scene add to its tally."""
+    histograms = {key: {"track_length": binned("track_length", [*counts.values()])} for key, counts in lengths.items()}
     return {"whole": {"tracks": {key: len(counts) for key, counts in lengths.items()}, "histograms": histograms}}
+
+
+def tally_part(scene: str, tracks: Iterable[Track]) -> Tally:
+    """For one split's part of a scene. The scene and its tracks are counted by `with_parts_joined`."""
+    return {"scenes": 0, "divided": {scene: track_lengths(tracks)}}
+
+
+def with_parts_joined(tally: Tally) -> Tally:
+    """Counts each divided scene, and each of its tracks, once, however many of its parts a tally holds."""
+    divided = tally.get("divided", {})
+    return merge([tally, {"scenes": len(divided)}, *map(tally_tracks, divided.values())])

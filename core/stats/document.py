@@ -4,7 +4,7 @@ from typing import Any
 
 from ..schema import enum_numbers
 from ..work.manifest import FORMAT_VERSION
-from .collect import SECTIONS
+from .collect import SECTIONS, with_parts_joined
 from .histograms import SIZES, histogram
 from .measures import RGB
 from .tally import Moments, Tally, merge
@@ -63,7 +63,7 @@ def _pooled(tally: Tally, section: str) -> Json:
 
 def summarize(tally: Tally) -> Json:
     """The statistics of a scene, a split or a dataset."""
-    tally = _in_order(tally)
+    tally = _in_order(with_parts_joined(tally))
     whole = tally.get("whole", {})
     sizes = {name: [Moments(**axes[axis]) for axis in SIZES] for name, axes in whole.get("box_sizes", {}).items()}
     return {

@@ -17,17 +17,18 @@ from ..work.run import Run
 from ..work.spec import OutputSpec
 from ..work.staging import stage_bytes
 from ..work.workspace import Workspace
-from .collect import Collector, Measured, PixelWatcher, tally_tracks
+from .collect import Collector, Measured, PixelWatcher, tally_part, tally_tracks, track_lengths
 from .document import Json, by_split, dgp_statistics, statistics
 from .tally import Tally, add, merge
 
 
-class ScenePart(msgspec.Struct):
-    """What a range of a scene's samples gave."""
+class ScenePart(msgspec.Struct, omit_defaults=True):
+    """What a range of a scene's samples gave. Where a list divides a scene between splits, `divided` is its name."""
 
     scene: str
     tally: Tally
     tracks: list[Track]
+    divided: str = ""
 
 
 class Summary(msgspec.Struct):
@@ -44,7 +45,11 @@ class Summary(msgspec.Struct):
         total, scenes = {}, {}
         for name, found in by_scene.items():
             tracks = merge_tracks(track for part in found for track in part.tracks)
-            tally = merge([*(part.tally for part in found), tally_tracks(tracks)])
+            tally = merge(part.tally for part in found)
+            if divided := found[0].divided:
+                tally |= tally_part(divided, tracks)
+            else:
+                add(tally, tally_tracks(track_lengths(tracks)))
             scenes[name] = dgp_statistics(tally)
             add(total, tally)
         return cls(by_split(total, splits), scenes)
@@ -76,8 +81,10 @@ class Measurer(Consumer[ScenePart]):
 
     def finish(self) -> ScenePart:
         ref = self.span.scene.ref
-        name = f"{ref.name} ({', '.join(ref.splits)})" if ref.choice.is_part else ref.name
-        return ScenePart(name, self._collector.finish(), self._tracker.tracks)
+        tally, tracks = self._collector.finish(), self._tracker.tracks
+        if ref.choice.is_part:
+            return ScenePart(f"{ref.name} ({', '.join(ref.splits)})", tally, tracks, divided=ref.name)
+        return ScenePart(ref.name, tally, tracks)
 
 
 class StatsWork(SceneWork[list[ScenePart], Summary]):

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 
 import numpy as np
 import pytest
@@ -196,3 +197,20 @@ def test_boxes_without_ids_are_told_apart_by_their_place(tmp_path, out):
     ]
     whole = stats(tiny.scene(tmp_path / "scene", cameras), out)["all"]
     assert (whole["classes"]["bounding_box_3d"]["Car"], whole["tracks"]) == (3, {"bounding_box_3d": 1})
+
+
+def test_a_divided_scene_and_its_tracks_count_once_and_the_page_keeps_its_date(tmp_path, out):
+    samples = ([datum("L", "point_cloud", CLOUD, boxes(f"{n}.json", box(7)))] for n in range(3))
+    source = tiny.scene(tmp_path / "data/a", *samples).parent
+    (only := tmp_path / "only.csv").write_text("scene,sample,split\na,,train\na,1,val\n")
+    found = stats(source, out, "--only", only)
+    counts = [(part["scenes"], part["samples"], part["tracks"]) for part in (found["all"], *found["splits"].values())]
+    assert counts == [(1, samples, {"bounding_box_3d": 1}) for samples in (3, 2, 1)]
+
+    page = out / "report.html"
+    page.write_bytes(earlier := re.sub(rb"<time>.*?</time>", b"<time>2020-01-02</time>", page.read_bytes()))
+    stats(source, out, "--only", only)
+    assert page.read_bytes() == earlier
+    only.write_text("scene,sample,split\na,,train\n")
+    assert stats(source, out, "--only", only)["all"] == found["all"]
+    assert b"2020-01-02" not in page.read_bytes()
