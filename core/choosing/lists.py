@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -40,8 +40,11 @@ class Listed(NamedTuple):
     samples: Positions
 
 
-def read_list(url: str) -> list[Listed]:
-    """The rows are grouped in DuckDB, so that a long list never becomes as many Python objects."""
+def read_list(url: str, is_scene: Callable[[str], bool] = lambda _: False) -> list[Listed]:
+    """The rows are grouped in DuckDB, so that a long list never becomes as many Python objects.
+
+    `is_scene` tells a row that was sorted above the header from a title.
+    """
     import duckdb
 
     try:
@@ -55,8 +58,10 @@ def read_list(url: str) -> list[Listed]:
         del data
         with duckdb.connect(config={**settings, "threads": 1}) as database:
             try:
-                is_parquet = urls.suffix(url) in (".parquet", ".pq")
-                (_load_parquet if is_parquet else _load_text)(database, str(copy), url)
+                if is_parquet := urls.suffix(url) in (".parquet", ".pq"):
+                    _load_parquet(database, str(copy), url)
+                else:
+                    _load_text(database, str(copy), url, is_scene)
                 _require_sound_samples(database, url)
                 return list(_grouped(database, url, is_escaped=not is_parquet))
             except duckdb.Error as error:
@@ -78,7 +83,7 @@ def _load_parquet(database: "DuckDBPyConnection", path: str, url: str) -> None:
     _define_rows(database, {column: names[place] for column, place in found.items()}, "true")
 
 
-def _load_text(database: "DuckDBPyConnection", path: str, url: str) -> None:
+def _load_text(database: "DuckDBPyConnection", path: str, url: str, is_scene: Callable[[str], bool]) -> None:
     database.execute(f"create table stored as from {_READ_CSV}", [path])
     names = database.table("stored").columns
     top = database.execute(f"select rowid, * from stored order by rowid limit {_HEADER_WITHIN_ROWS}").fetchall()
@@ -87,6 +92,9 @@ def _load_text(database: "DuckDBPyConnection", path: str, url: str) -> None:
     if header < 0 and len(names) > 1:
         shown = ", ".join(repr(cell or "") for cell in top[0][1:])[:200]
         raise UsageError(f"{url} has several columns, such as {shown}, and no header `scene`; {FORMS}")
+    for row, *cells in top:
+        if row < header and is_scene(name := cells[found["scene"]] or ""):
+            raise UsageError(f"{url} has the scene {name} above its header; put the header first")
     _define_rows(database, {column: names[place] for column, place in found.items()}, f"rowid > {header}")
 
 

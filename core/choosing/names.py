@@ -37,7 +37,7 @@ def _match(url: str, scenes: Collection[str]) -> Matched:
         alike[_folded(scene)].append(scene)
     shortened = {scene.lstrip("0") or "0": scene for scene in scenes if scene.isdigit()}
     rows, unknown = defaultdict[str, list[Listed]](list), set[str]()
-    for row in read_list(url):
+    for row in read_list(url, lambda name: _folded(name) in alike):
         found = [row.scene] if row.scene in exact else alike.get(_folded(row.scene), [])
         if len(found) > 1:
             raise UsageError(f"{url} lists {row.scene}, which could be any of {', '.join(found)}")
@@ -53,7 +53,7 @@ def _match(url: str, scenes: Collection[str]) -> Matched:
 
 def _folded(name: str) -> str:
     """A shell's completion, or Windows, may have spelt a folder's name."""
-    return name.lower().replace("\\", "/").removeprefix("./").rstrip("/")
+    return name.strip().lower().replace("\\", "/").removeprefix("./").rstrip("/")
 
 
 def _unknown(option: str, url: str, unknown: list[str], scenes: Collection[str]) -> UsageError:

@@ -100,7 +100,11 @@ def _parts(ref: SceneRef, rows: list[Listed], exclusions: Exclusions, every: int
     excluded = exclusions.samples.get(ref.name, Positions())
     usual = _in_order({row.split for row in rows if row.is_whole and row.split} or set(ref.splits))
     is_whole = any(row.is_whole for row in rows)
-    groups = _by_splits(rows, usual)
+    groups: dict[Splits, Positions] = {}
+    for splits, samples in _by_splits(rows, usual).items():
+        left = exclusions.splits_left(ref, splits)  # Two parts of a leaking scene may be left with the same.
+        groups[left] = Positions.union([groups.get(left, Positions()), samples])
+    usual = exclusions.splits_left(ref, usual)
     named = Positions.union(groups.values())
     choices = {
         splits: Choice(samples, excluded, every, named - samples, is_whole)
@@ -110,8 +114,8 @@ def _parts(ref: SceneRef, rows: list[Listed], exclusions: Exclusions, every: int
     if is_whole:
         choices[usual] = Choice(None, excluded, every, named - groups.get(usual, Positions()))
     for splits, choice in sorted(choices.items(), key=lambda item: item[0]):
-        if left := exclusions.splits_left(ref, splits):
-            yield replace(ref, splits=left, choice=choice)
+        if splits:
+            yield replace(ref, splits=splits, choice=choice)
 
 
 def _notes(

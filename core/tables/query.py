@@ -118,6 +118,8 @@ class _Tables:
             self.database.execute(f"create view {sql_name(name)} as from read_parquet([{shards}])")
 
     def _result(self, sql: str) -> duckdb.DuckDBPyRelation:
+        if re.search("[\ud800-\udfff]", sql):  # How Python holds a command line's bytes that are not UTF-8.
+            raise UsageError("the query is not UTF-8 text")
         if any(statement.type == duckdb.StatementType.LOAD for statement in self.database.extract_statements(sql)):
             raise UsageError("a query does not install or load DuckDB's extensions")
         self.database.execute("set enable_progress_bar = false; set timezone = 'UTC'")

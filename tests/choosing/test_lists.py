@@ -42,6 +42,11 @@ def test_text_has_a_scene_on_each_line(tmp_path):
     assert plain(read(tmp_path, "#7\r\n\r\n000150", "list.txt")) == {"#7": "whole", "000150": "whole"}
 
 
+def test_a_scene_whose_name_ends_in_a_space_can_be_listed(tmp_path):
+    (path := tmp_path / "list.txt").write_text("night \n")
+    assert list(read_only(str(path), ["night ", "day"])) == ["night "]
+
+
 def test_parquet_has_typed_columns(tmp_path):
     rows = "values ('000150', 3, 'VAL'), ('000150', 12, 'VAL'), ('day/Scene_B', null, null)"
     duckdb.execute(f'copy (from ({rows}) t("Scene", "sample", split)) to \'{tmp_path}/list.parquet\'')
@@ -64,6 +69,7 @@ def test_text_that_query_kept_from_being_a_formula_reads_back(tmp_path):
         ("scene,sample\n000150,15616458\n", "below 2,000,000"),
         ("scene,sample\n000150,1\n,2\n", "sample 2 and no scene"),
         ("scene,sample,Sample\n000150,1,2\n", "more than one column `sample`"),
+        ("000150,1\nscene,sample\n#7,2\n", "000150 above its header"),
         ("scene_9\n", "lacks: 'scene_9'"),
         (CLEAN.encode("utf-16"), "UTF-8"),
     ],

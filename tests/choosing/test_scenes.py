@@ -9,7 +9,7 @@ from scenebeam.core.choosing import ChosenScenes, choose_scenes
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.errors import UsageError
 from scenebeam.core.model.choice import Choice, Positions
-from support import datasets, defects
+from support import datasets, defects, planting
 from support.audits import audit_steps
 
 ALL = [0, 1, 2, 3, 4]
@@ -90,6 +90,23 @@ def test_an_audit_takes_out_its_errors_and_what_leaks_leaves_train(plain, out, p
         getattr(defects, name)(plain)
     audit_steps(plain, out)
     assert taken(plain, exclude=out) == expected
+
+
+def test_parts_of_a_leaking_scene_that_are_left_in_one_split_are_one_part(plain, out):
+    defects.split_leakage(plain)
+    audit_steps(plain, out)
+    only = "scene,sample,split scene_000,0, scene_000,1,val scene_000,2,train"
+    (ref,) = chosen(plain, only=only, exclude=out).scenes
+    assert (ref.splits, ref.choice.taken(ALL), ref.choice.bars(2)) == (("val",), [0, 1], True)
+
+
+def test_a_drive_that_was_encoded_again_leaves_train(plain, out):
+    planting.import_again(plain / "scene_002", plain / "again")
+    planting.set_splits(plain, train=["scene_000", "again"], val=["scene_002"])
+    audit_steps(plain, out)
+    found = chosen(plain, exclude=out)
+    assert [ref.name for ref in found.scenes] == ["scene_000", "scene_002"]
+    assert "near-duplicate-leakage (1)" in found.notes[-1]
 
 
 def test_a_leaked_frame_takes_its_frozen_repeats_along(plain, out):

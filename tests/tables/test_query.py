@@ -93,6 +93,7 @@ def test_any_text_reads_back_as_it_was(texts):
         ("frames", ["from frames"], "has: calibrations, left_out, ontologies, records, scenes"),
         ("tables", ["select nome from samples"], "samples has: split, scene, sample"),
         ("tables", ["selec 1"], "syntax error"),
+        ("tables", ["select 'caf\udce9'"], "not UTF-8"),
         ("tables", [""], "gives no rows"),
         ("tables", ["load httpfs"], "does not install or load"),
         ("tables", ["select 1", "-o", "a.xlsx"], "must end in .parquet or .csv"),
