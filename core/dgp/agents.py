@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import msgspec
 
-from ..model.agents import AgentGroup, AgentSlice, AgentTrack, Feature, Snapshot
+from ..model.agents import AgentGroup, AgentMetadata, AgentSlice, AgentTrack, Feature, Snapshot
+from ..model.ontology import Ontology
 from ..schema import enum_numbers
-from ..schema.records import Record, plain
+from ..schema.records import Record, plain, record_of
 from .object_files import StoredBox2D, StoredBox3D
 from .scene import Scene
 
@@ -24,6 +25,15 @@ def read_agents(scene: Scene) -> Iterator[AgentGroup]:
             yield group
 
 
+def agent_ontologies(scene: Scene) -> Iterator[Ontology]:
+    """Without reading any track."""
+    for url in scene.ref.agent_groups or ():
+        with scene.guard("agents"):
+            yield from map(
+                scene.ontology_file, scene.read_record("AgentGroup", url, "agents").agent_ontologies.values()
+            )
+
+
 class _GroupReader:
     def __init__(self, scene: Scene, url: str) -> None:
         self._scene, self._url = scene, url
@@ -34,28 +44,34 @@ class _GroupReader:
         self._features = [
             Feature(_named(_FEATURE_TYPES, number), item.id, item.name, _named(_VALUE_TYPES, item.feature_value_type))
             for number, stem in sorted(self._record.feature_ontologies.items())
-            for item in self._listed(f"feature_ontology/{stem}.json", "v2.FeatureOntology", "items")
+            for item in self._named_file(f"feature_ontology/{stem}.json", "v2.FeatureOntology").items
         ]
         self._feature_names = {(feature.feature_type, feature.id): feature.name for feature in self._features}
         positions = {time: position for position, time in enumerate(scene.times)}
         self._samples = positions if len(positions) == len(scene) and None not in positions else {}
 
     def read(self) -> AgentGroup:
-        tracks = self._listed(self._record.agent_tracks_file, "AgentTracks", "agent_tracks")
-        slices = self._listed(self._record.agents_slices_file, "AgentsSlices", "agents_slices")
+        tracks = self._named_file(self._record.agent_tracks_file, "AgentTracks")
+        slices = self._named_file(self._record.agents_slices_file, "AgentsSlices")
         return AgentGroup(
             self._url,
-            [self._track(track) for track in tracks],
-            [AgentSlice(found.slice_id.timestamp, self._snapshots(found, found.slice_id)) for found in slices],
+            [self._track(track) for track in tracks.agent_tracks],
+            [
+                AgentSlice(found.slice_id.timestamp, self._snapshots(found, found.slice_id))
+                for found in slices.agents_slices
+            ],
             self._features,
             (self._ontology_2d, self._ontology_3d),
+            self._record.description,
+            AgentMetadata(*(dict(record.metadata) for record in (self._record, tracks, slices))),
         )
 
-    def _listed(self, path: str, message: str, field: str) -> list[Record]:
+    def _named_file(self, path: str, message: str) -> Record:
+        """It is empty if there is none, or it is bad."""
         if path:
             with self._scene.guard("agents"):
-                return getattr(self._scene.read_record(message, self._scene.url(path), "agents"), field)
-        return []
+                return self._scene.read_record(message, self._scene.url(path), "agents")
+        return record_of(f"dgp.proto.{message}", {})
 
     def _track(self, track: Record) -> AgentTrack:
         snapshots = self._snapshots(track)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -22,6 +22,7 @@ from ..model.sample import Datum, Frame, LoadedSample, Sample
 from ..model.transcoding import transcoded
 from ..problems import Report
 from . import writer
+from .agents import agent_ontologies
 from .reader import selected_labels, selected_ontologies
 from .scene import Scene
 from .selection import Selection, require_known
@@ -70,6 +71,14 @@ class ChangedScene(Scene):
         stored = self.stored.ontology(kind)
         return self._class_map(stored).ontology if self.changes.class_map else stored
 
+    def opaque_ontologies(self, selection: Selection) -> Iterator[tuple[str, Kind, Ontology]]:
+        """Like `selected_ontologies`, for the kinds whose classes are not read. No change applies to them."""
+        for model, owner in [("", self.stored), *self.stored.autolabels.items()]:
+            for number, stem in sorted(owner.record.ontologies.items()):
+                kind = owner._kind_numbered(number)
+                if stem and kind.numbering == "none" and selection.takes_labels(kind.key, model):
+                    yield model, kind, owner.ontology_file(stem)
+
     def calibration(self, key: str) -> dict[str, Calibration]:
         """A camera that has no image under this calibration stays as it is."""
         if not self.changes.resize:
@@ -91,7 +100,7 @@ class ChangedScene(Scene):
         return LoadedSample(msgspec.structs.replace(loaded.sample, datums=datums), frames)
 
     def change_agents(self, group: AgentGroup) -> AgentGroup:
-        """`read_agents` gives them as stored."""
+        """`read_agents` gives them as stored. Only the snapshots of chosen samples are changed, and kept."""
         if not self.changes:
             return group
         tracks = [
@@ -182,18 +191,21 @@ class ChangedScene(Scene):
         return changed
 
     def _snapshots(self, snapshots: Iterable[Snapshot]) -> list[Snapshot]:
+        """A problem is the whole scene's, like any of its agents': only its first piece reports those."""
         changed = []
         for snapshot in snapshots:
+            if snapshot.sample >= len(self) or not self.ref.choice.takes(snapshot.sample):
+                continue
             classes = self._class_map(snapshot.ontology)
             for box in classes.objects([snapshot.box]):
-                with self.guard("agents", snapshot.sample, snapshot.sensor):
+                with self.guard("agents"):
                     if self.changes.resize and isinstance(box, Box2D):
                         box = self._resizing_of_snapshot(snapshot).box(box)
                     changed.append(snapshot._replace(box=box, ontology=classes.ontology))
         return changed
 
     def _resizing_of_snapshot(self, snapshot: Snapshot) -> Resizing:
-        images = self._images(snapshot.sample) if 0 <= snapshot.sample < len(self) else []
+        images = self._images(snapshot.sample)
         named = [datum for datum in images if datum.sensor.lower() == (snapshot.sensor or datum.sensor).lower()]
         if len(sizes := set(map(self._stored_size, named))) != 1:
             reason = f"has an agent's 2D box in sample {snapshot.sample} that is in no one image, so cannot be resized"
@@ -239,8 +251,9 @@ class Changeable(msgspec.Struct, frozen=True):
     others: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, scene: Scene, selection: Selection, changes: Changes) -> "Changeable":
+    def of(cls, scene: Scene, selection: Selection, changes: Changes, with_agents: bool = False) -> "Changeable":
         ontologies = [found for _, _, found in selected_ontologies(scene, selection)] if changes.class_map else []
+        ontologies += agent_ontologies(scene) if changes.class_map and with_agents else ()
         fixed, others = set(), set()
         for position in range(len(scene)) if changes.resize else ():
             for datum in (datum for datum in scene.sample(position).datums if selection.takes_sensor(datum.sensor)):

@@ -10,14 +10,16 @@ from .source import identify_value
 from .writer import DatasetInfo
 
 _KEPT = ("name", "description", "creator", "creation_date", "origin", "frame_per_second", "metadata")
+_PLACES = ("bucket_path", "raw_path")  # They say where the source is, and a copy is elsewhere.
 
 
 class SourceIndex(NamedTuple):
-    """`ranks` has the place of each scene's URL in its lists."""
+    """`ranks` has the place of each scene's URL in its lists. `uncopied` names the fields that `info` lacks."""
 
     info: DatasetInfo
     has_statistics: bool
     ranks: dict[str, int]
+    uncopied: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, ref: SceneRef) -> Self:
@@ -35,4 +37,5 @@ class SourceIndex(NamedTuple):
             DatasetInfo(**{field: stored[field] for field in _KEPT if field in stored}),
             bool(stored.get("statistics")),
             {scene: rank for rank, scene in enumerate(listed)},
+            tuple(f"the dataset's `{field}`" for field in _PLACES if stored.get(field, {}).get("value")),
         )

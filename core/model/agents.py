@@ -47,6 +47,14 @@ class Feature(NamedTuple):
     value_type: str
 
 
+class AgentMetadata(NamedTuple):
+    """That of a group's own file, and of the files of its tracks and its slices."""
+
+    group: Mapping[str, object] = {}
+    tracks: Mapping[str, object] = {}
+    slices: Mapping[str, object] = {}
+
+
 class AgentGroup(NamedTuple):
     """Tracks and slices hold the same snapshots, in two orders."""
 
@@ -55,6 +63,8 @@ class AgentGroup(NamedTuple):
     slices: list[AgentSlice]
     features: list[Feature]
     ontologies: tuple[Ontology, ...]
+    description: str = ""
+    metadata: AgentMetadata = AgentMetadata()
 
     def snapshots(self) -> list[Snapshot]:
         """Every snapshot once, by sample."""

@@ -11,6 +11,7 @@ from ..dgp.agents import read_agents
 from ..dgp.maps import read_maps
 from ..dgp.reader import selected_ontologies
 from ..dgp.scan import Consumer, Span
+from ..dgp.uncopied import uncopied_in_file, uncopied_in_sample, uncopied_in_scene
 from ..dgp.writer import ListedScene, SampleEntry, text_metadata
 from ..model.agents import AgentGroup
 from ..model.images import ImageFile
@@ -44,13 +45,18 @@ class NewScene(msgspec.Struct):
 
 
 class StoredBytes:
-    """Sees the files that are read for a sample, to tell afterwards which of them have been changed."""
+    """Sees the files that are read for a sample, to tell afterwards which of them have been changed.
+
+    `uncopied` names what the source stores and the new dataset will lack.
+    """
 
     def __init__(self) -> None:
+        self.uncopied: set[str] = set()
         self._read: dict[str, bytes] = {}
 
-    def watch(self, url: str, _role: str, data: bytes, _unknown: list[str]) -> None:
+    def watch(self, url: str, role: str, data: bytes, unknown: list[str]) -> None:
         self._read[url] = data
+        self.uncopied.update(uncopied_in_file(url, role, data, unknown))
 
     def renamed(self, frames: Iterable[Frame]) -> list[Frame]:
         """A changed file loses its folder, so that it is named by its hash. Its old name may be one, or be shared."""
@@ -85,6 +91,7 @@ class SampleCopier(Consumer[list[Copied]]):
     def add(self, loaded: LoadedSample) -> None:
         scene, sample = self.span.scene, loaded.sample
         suffix = self._suffixes[sample.position]
+        self._stored.uncopied.update(uncopied_in_sample(self.span, sample.position))
         if self.selection.chooses:
             origin = text_metadata({"scene": scene.ref.name, "sample": str(sample.position)})
             sample = msgspec.structs.replace(sample, metadata={**sample.metadata, SOURCE_SAMPLE: origin})
@@ -122,26 +129,28 @@ class SampleCopier(Consumer[list[Copied]]):
 
 
 class SceneWide(NamedTuple):
-    """What every new scene takes from the whole of its source."""
+    """What every new scene takes from the whole of its source. `uncopied` names what none can take."""
 
     ontologies: list[tuple[str, Kind, Ontology]]
     agents: list[AgentGroup]
     maps: list[SceneMap]
+    uncopied: list[str]
 
 
 def read_scene_wide(span: Span) -> SceneWide:
     scene = span.scene
-    agents = [scene.change_agents(group) for group in read_agents(scene)]
-    return SceneWide(selected_ontologies(scene, span.selection), agents, list(read_maps(scene)))
+    groups, maps = list(read_agents(scene)), list(read_maps(scene))
+    ontologies = [*selected_ontologies(scene, span.selection), *scene.opaque_ontologies(span.selection)]
+    uncopied = list(uncopied_in_scene(span, groups, maps))
+    return SceneWide(ontologies, list(map(scene.change_agents, groups)), maps, uncopied)
 
 
-def finish_scenes(span: Span, copied: Sequence[Copied], space: Workspace) -> Iterator[NewScene]:
+def finish_scenes(span: Span, wide: SceneWide, copied: Sequence[Copied], space: Workspace) -> Iterator[NewScene]:
     """Stages the new scenes of a source scene, from what all its spans gave, in order."""
     ref, stored = span.scene.ref, span.scene.info
     by_suffix: dict[str, list[Copied]] = {}
     for part in copied:
         by_suffix.setdefault(part.suffix, []).append(part)
-    wide = read_scene_wide(span)
     for suffix, parts in by_suffix.items():
         samples = [sample for part in parts for sample in part.samples]
         if any(sample.datums for sample in samples):
@@ -150,5 +159,6 @@ def finish_scenes(span: Span, copied: Sequence[Copied], space: Workspace) -> Ite
                 name=(stored.name or ref.name) + suffix if suffix else stored.name,
                 statistics=stored.statistics and dgp_statistics(merge(part.tally for part in parts)),
             )
-            listed = SceneStager(space, ref.name, suffix).finish(info, ref.splits, samples, *wide)
+            stager = SceneStager(space, ref.name, suffix)
+            listed = stager.finish(info, ref.splits, samples, wide.ontologies, wide.agents, wide.maps)
             yield NewScene(ref.url, samples[0].position, listed)

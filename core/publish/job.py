@@ -1,6 +1,6 @@
 """The work of `export --format dgp`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 
@@ -38,15 +38,24 @@ class CopyInput(SceneInput, frozen=True, kw_only=True):
 
 
 class NewDataset(msgspec.Struct):
-    """The scenes that are staged, and their tally. `empty` names the source's scenes that gave none."""
+    """The scenes that are staged, and their tally.
+
+    `empty` names the source's scenes that gave none, and `uncopied` the fields that the new ones lack.
+    """
 
     scenes: list[NewScene] = []
     empty: list[str] = []
     tally: Tally = {}
+    uncopied: list[str] = []
+
+    def lacks(self, fields: Iterable[str]) -> None:
+        self.uncopied = sorted({*self.uncopied, *fields})
 
     def add(self, span: Span, copied: list[Copied], space: Workspace) -> None:
         """Finishes the new scenes of one of the source's."""
-        scenes = list(finish_scenes(span, copied, space))
+        wide = read_scene_wide(span)
+        scenes = list(finish_scenes(span, wide, copied, space))
+        self.lacks(wide.uncopied)
         self.scenes += scenes
         self.empty += [] if scenes else [span.scene.ref.name]
         for part in copied:
@@ -83,7 +92,8 @@ class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
                 scene = Scene(item.ref, report=lambda _: None)
             except DataError:  # The work will report it.
                 return item
-            return msgspec.structs.replace(item, changeable=Changeable.of(scene, item.ref.selection, self.changes))
+            changeable = Changeable.of(scene, item.ref.selection, self.changes, with_agents=True)
+            return msgspec.structs.replace(item, changeable=changeable)
 
         return storage.concurrently(examined, inputs, inputs[0].ref.folder)
 
@@ -103,10 +113,12 @@ class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
             part.copied = copied
             if span.is_first:
                 read_scene_wide(span)  # For its problems, which are the first piece's to report.
+        part.finished.lacks(stored.uncopied)
         return part
 
     def join(self, unit: Unit[CopyInput], parts: list[CopyPart], space: Workspace) -> NewDataset:
         dataset = parts[0].finished
+        dataset.lacks(field for part in parts for field in part.finished.uncopied)
         if parts[0].copied is not None:
             span = Span.of(Scene(unit.inputs[0].ref, space.files, report=lambda _: None), changes=self.changes)
             dataset.add(span, [copied for part in parts for copied in part.copied or ()], space)
@@ -130,4 +142,6 @@ def conclude_dataset(done: Sequence[Done[CopyInput]], work: DgpWork, run: Run) -
         ledger.summary.append(
             f"Left out {count(len(empty), 'scene')} without samples, with any agents: {examples(empty)}"
         )
+    if uncopied := sorted({*index.uncopied, *(field for result in results for field in result.uncopied)}):
+        ledger.summary.append(f"Not copied: {'; '.join(uncopied)}")
     return ledger

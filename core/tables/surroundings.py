@@ -12,7 +12,7 @@ from ..dgp.maps import read_maps
 from ..dgp.scene import Scene
 from ..model.agents import AgentGroup, AgentTrack, Snapshot
 from ..model.choice import Choice
-from ..model.maps import Lane, Polyline
+from ..model.maps import EarthPose, Lane, Polyline
 from ..model.objects import Box2D, Box3D
 from ..model.pose import Pose
 from .catalog import FilePath, MetadataText, SampleNumber, SceneName, Timestamp
@@ -163,10 +163,18 @@ def agent_rows(scene: Scene) -> Iterator[Rows]:
         yield Rows(AGENT_FEATURES, [AgentFeatureRow(group, *feature) for feature in agents.features])
 
 
+def _of_chosen_samples(poses: list[EarthPose], scene: Scene) -> list[EarthPose]:
+    """A pose finds its sample by its time, or else by its index."""
+    chosen, times = set(scene.ref.choice.taken(range(len(scene)))), scene.times
+    chosen_times = {times[position] for position in chosen}
+    return [at for at in poses if (at.stored_index in chosen if at.timestamp is None else at.timestamp in chosen_times)]
+
+
 def map_rows(scene: Scene) -> Iterator[Rows]:
     for found in read_maps(scene):
         file = _MapFile(scene.ref.name, scene.path_from_root(found.url))
         yield Rows(MAPS, [MapRow(file, as_json(found.data))])
         yield Rows(MAP_LANES, [LaneRow(file, lane.id, lane[1:]) for lane in found.lanes])
         yield Rows(MAP_ZONES, [ZoneRow(file, *zone) for zone in found.zones])
-        yield Rows(MAP_TRANSFORMS, [EarthPoseRow(file, *pose) for pose in found.poses])
+        poses = found.poses if scene.ref.choice == Choice() else _of_chosen_samples(found.poses, scene)
+        yield Rows(MAP_TRANSFORMS, [EarthPoseRow(file, *pose) for pose in poses])

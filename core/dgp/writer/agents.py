@@ -1,6 +1,6 @@
 """A scene's `agents_<hash>.json`, and the files that it names."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ...model.agents import AgentGroup, Feature, Snapshot
 from ...model.sample import SceneInfo
@@ -22,13 +22,17 @@ def add_agents(files: Encoded, group: AgentGroup, info: SceneInfo, samples: Sequ
     ]
     tracks = [
         {"class_id": track.class_id, "instance_id": track.instance_id, "agent_snapshots": kept}
-        | ({"metadata": dict(track.metadata)} if track.metadata else {})
+        | _metadata(track.metadata)
         for track in group.tracks
         if (kept := snapshots.of(track.snapshots))
     ]
-    slices_hash = add_hashed(files, "agent/agents_slices_", {"agents_slices": slices}, indented=False)
-    tracks_hash = add_hashed(files, "agent/agent_tracks_", {"agent_tracks": tracks}, indented=False)
+    slices_file: Message = {"agents_slices": slices, **_metadata(group.metadata.slices)}
+    tracks_file: Message = {"agent_tracks": tracks, **_metadata(group.metadata.tracks)}
+    slices_hash = add_hashed(files, "agent/agents_slices_", slices_file, indented=False)
+    tracks_hash = add_hashed(files, "agent/agent_tracks_", tracks_file, indented=False)
     message = header(info) | {
+        **_metadata(group.metadata.group),
+        "description": group.description or info.description,
         "agents_slices_file": f"agent/agents_slices_{slices_hash}.json",
         "agent_tracks_file": f"agent/agent_tracks_{tracks_hash}.json",
         "feature_ontologies": _add_features(files, group.features),
@@ -39,6 +43,10 @@ def add_agents(files: Encoded, group: AgentGroup, info: SceneInfo, samples: Sequ
         },
     }
     return f"agents_{add_hashed(files, 'agents_', message)}.json"
+
+
+def _metadata(metadata: Mapping[str, object]) -> Message:
+    return {"metadata": dict(metadata)} if metadata else {}
 
 
 def _number(enum: str, name: str) -> int:
