@@ -1,5 +1,6 @@
 """How tables are declared: a row is a class, and each of its fields is annotated with its column."""
 
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Annotated, NamedTuple, get_args, get_origin, get_type_hints
@@ -15,6 +16,7 @@ TIME = pa.timestamp("us", tz="UTC")
 PAIRS = pa.list_(pa.struct([("key", TEXT), ("value", TEXT)]))
 
 Pairs = list[tuple[str, str]]
+Values = Sequence[object] | pa.Array
 
 
 @cache
@@ -63,7 +65,7 @@ class Row(msgspec.Struct, gc=False):
         return tuple(column for field in _fields(cls) for column in field.columns)
 
     @classmethod
-    def transposed(cls, rows: Sequence["Row | None"]) -> Iterator[Sequence[object]]:
+    def transposed(cls, rows: Sequence["Row | None"]) -> Iterator[Values]:
         """The values of each of `columns` in these rows."""
         fields = _fields(cls)
         if not rows:
@@ -73,7 +75,7 @@ class Row(msgspec.Struct, gc=False):
         stored = zip(*[nulls if row is None else msgspec.structs.astuple(row) for row in rows], strict=True)
         for field, values in zip(fields, stored, strict=True):
             if field.row:
-                yield from field.row.transposed(values)
+                yield from field.row.transposed(values) if field.columns else ()
             elif field.is_spread:
                 nulls = (None,) * len(field.columns)
                 yield from zip(*[value or nulls for value in values], strict=True)
@@ -83,7 +85,27 @@ class Row(msgspec.Struct, gc=False):
     @classmethod
     def tuples(cls, rows: Sequence["Row"]) -> list[tuple[object, ...]]:
         """Each row's values, as Arrow takes those of a struct."""
-        return list(zip(*cls.transposed(rows), strict=True))
+        columns = (values.to_pylist() if isinstance(values, pa.Array) else values for values in cls.transposed(rows))
+        return list(zip(*columns, strict=True))
+
+
+class SharedRow(Row):
+    """A group of which neighbouring rows have one and the same object, which is then converted only once."""
+
+    @classmethod
+    def transposed(cls, rows: Sequence[Row | None]) -> Iterator[Values]:
+        starts = np.ones(len(rows), bool)
+        starts[1:] = np.fromiter(map(operator.is_not, rows[1:], rows), bool)
+        places = pa.array(np.cumsum(starts) - 1)
+        distinct = super().transposed([rows[start] for start in np.flatnonzero(starts).tolist()])
+        return (
+            pa.array(values, column.type).take(places) for column, values in zip(cls.columns(), distinct, strict=True)
+        )
+
+
+def floats(values: object, nulls: np.ndarray | None = None) -> pa.Array:
+    """A column from an array of floats, for a `Row` that works out its columns a batch at a time."""
+    return pa.array(values, FLOAT64, mask=nulls)
 
 
 class _Field(NamedTuple):

@@ -1,7 +1,7 @@
 """The columns of each kind of label, in its table and in training records alike."""
 
-from collections.abc import Sequence
-from typing import Annotated, Self
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,9 @@ from ..columns import (
     Column,
     Pairs,
     Row,
+    Values,
     column,
+    floats,
     pairs,
     pose_columns,
     struct_of,
@@ -25,7 +27,7 @@ from ..model.dense import Dense
 from ..model.labels import LabelColumns, Labels
 from ..model.objects import Box2D, Box3D, Figure
 from ..model.ontology import ClassIds
-from ..model.pose import Pose
+from ..model.pose import Pose, Poses
 
 CLASS_COLUMNS = (
     Column("class_id", INT64, "The raw id in the file."),
@@ -94,34 +96,52 @@ class Box2DColumns(LabelColumns):
         ]
 
 
+class Placement(Row):
+    """A box's pose and its sensor's. The columns are worked out from them a batch at a time, which is far faster."""
+
+    box: Pose
+    sensor: Pose | None
+
+    @classmethod
+    def columns(cls) -> tuple[Column, ...]:
+        return (
+            *pose_columns("", "The box's centre in the sensor's frame"),
+            *pose_columns("world_", "The same in the world frame, null if the datum has no pose"),
+            Column("world_yaw", FLOAT64, "Heading in the world frame: radians, anticlockwise from x."),
+        )
+
+    @classmethod
+    def transposed(cls, rows: Sequence[Row | None]) -> Iterator[Values]:
+        placed = cast(Sequence[Self], rows)
+        boxes, sensors = Poses.of([row.box for row in placed]), [row.sensor for row in placed]
+        nulls = np.array([sensor is None for sensor in sensors], bool)
+        with np.errstate(all="ignore"):
+            world = Poses.of(sensors) @ boxes
+            return iter([*map(floats, boxes), *(floats(values, nulls) for values in (*world, world.yaw))])
+
+
 class Box3DColumns(LabelColumns):
     ids: Class
     instance_id: InstanceId
-    pose: Annotated[Pose, pose_columns("", "The box's centre in the sensor's frame")]
-    world: Annotated[Pose | None, pose_columns("world_", "The same in the world frame, null if the datum has no pose")]
-    world_yaw: Annotated[float | None, column(FLOAT64, "Heading in the world frame: radians, anticlockwise from x.")]
+    placement: Placement
     extent: Extent
     num_points: Annotated[int, column(INT64, "Lidar points inside, as the file gives it.")]
     attributes: Attributes
 
     @classmethod
     def of(cls, labels: Labels) -> list[Self]:
-        rows = []
-        for box in labels.of_type(Box3D):
-            world = labels.pose and labels.pose @ box.pose
-            rows.append(
-                cls(
-                    ids=labels.ontology.describe(box.class_id),
-                    instance_id=box.instance_id,
-                    pose=box.pose,
-                    world=world,
-                    world_yaw=None if world is None else world.yaw,
-                    extent=Extent.of(box),
-                    num_points=box.num_points,
-                    attributes=pairs(box.attributes),
-                )
+        describe, sensor = labels.ontology.describe, labels.pose
+        return [
+            cls(
+                describe(box.class_id),
+                box.instance_id,
+                Placement(box.pose, sensor),
+                Extent.of(box),
+                box.num_points,
+                pairs(box.attributes),
             )
-        return rows
+            for box in labels.of_type(Box3D)
+        ]
 
 
 def _axes(axes: str, of: str, is_list: bool = False) -> tuple[Column, ...]:

@@ -1,7 +1,9 @@
 """Rigid motions in float64. Metres, and Hamilton quaternions in the order w, x, y, z."""
 
 import math
-from typing import NamedTuple, Self
+from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
@@ -65,13 +67,22 @@ class Pose(NamedTuple):
     def yaw(self) -> float:
         """The heading of the local x axis in the parent's x-y plane: radians, anticlockwise from x."""
         x, y, _ = self.heading
-        return math.atan2(y, x)
+        return self._atan2(y, x)
 
     @property
     def heading(self) -> Point:
         """The local x axis, in the parent's frame."""
         w, x, y, z = self.unit_quaternion
         return 1 - 2 * (y * y + z * z), 2 * (x * y + w * z), 2 * (x * z - w * y)
+
+    @property
+    def camera_yaw(self) -> float:
+        """The same where the parent is a camera: radians to the left of its optical axis."""
+        x, _, z = self.heading
+        return self._atan2(-x, z)
+
+    def _atan2(self, y: float, x: float) -> float:
+        return math.atan2(y, x)
 
     def inverse(self) -> "Pose":
         w, x, y, z = self.unit_quaternion
@@ -98,10 +109,32 @@ class Pose(NamedTuple):
     def __matmul__(self, other: "Pose") -> "Pose":
         w, x, y, z = turn = self.unit_quaternion
         a, b, c, d = other.unit_quaternion
-        return Pose(
+        return type(other)(
             *self._carry(turn, other[:3]),
             w * a - x * b - y * c - z * d,
             w * b + x * a + y * d - z * c,
             w * c - x * d + y * a + z * b,
             w * d + x * c - y * b + z * a,
         )
+
+
+class Poses(Pose):
+    """Many poses, with an array in each field. `@`, `carry` and the yaws give the same bits as one by one."""
+
+    @classmethod
+    def of(cls, poses: Sequence[Pose | None]) -> Self:
+        """`None` stands still."""
+        still = Pose()
+        values = np.fromiter(chain.from_iterable([pose or still for pose in poses]), np.float64, 7 * len(poses))
+        return cls(*np.ascontiguousarray(values.reshape(-1, 7).T))
+
+    @property
+    def unit_quaternion(self) -> tuple[float, float, float, float]:
+        stored = np.array(self[3:])
+        norms = np.fromiter(map(math.hypot, *stored.tolist()), np.float64)
+        w, x, y, z = np.where(norms == 0, [[1.0], [0.0], [0.0], [0.0]], stored / np.where(norms == 0, 1, norms))
+        return w, x, y, z
+
+    def _atan2(self, y: float, x: float) -> float:
+        """NumPy's own differs in the last bit between processors."""
+        return cast(float, np.fromiter(map(math.atan2, *np.array([y, x]).tolist()), np.float64))

@@ -37,7 +37,7 @@ def normalize(location: str | os.PathLike[str]) -> str:
 
 def holds_secret(url: str) -> bool:
     """Whether a URL carries a password or a signed query, which must not reach a job graph or a manifest."""
-    return bool(re.search(r"://[^/]*:[^/]*@|https?://[^?]*\?", url))
+    return not is_local(url) and bool(re.search(r"://[^/]*:[^/]*@|https?://[^?]*\?", url))
 
 
 def escaped(url: str) -> str:
@@ -75,6 +75,8 @@ def join(base: str, path: str) -> str:
         return posixpath.normpath(path)
     if "://" in path and _URL.fullmatch(path):
         return _tidy(*_split(path))
+    if is_local(base):
+        return posixpath.normpath(f"{base.rstrip('/')}/{path}")
     prefix, folder, chain = _split(base)
     return _tidy(prefix, posixpath.join(folder, path), chain)
 

@@ -7,7 +7,21 @@ import msgspec
 import pyarrow as pa
 from google.protobuf.descriptor import FieldDescriptor
 
-from ..columns import BYTES, FLAG, FLOAT64, INT32, INT64, PAIRS, TEXT, TIME, Column, Row, column, pose_columns
+from ..columns import (
+    BYTES,
+    FLAG,
+    FLOAT64,
+    INT32,
+    INT64,
+    PAIRS,
+    TEXT,
+    TIME,
+    Column,
+    Row,
+    SharedRow,
+    column,
+    pose_columns,
+)
 from ..dgp.label_columns import Class, InstanceId
 from ..model.camera import Camera
 from ..model.pose import Pose
@@ -49,7 +63,7 @@ INTRINSICS = tuple(
 )
 
 
-class DatumKeys(Row):
+class DatumKeys(SharedRow):
     scene: SceneName
     sample: SampleNumber
     sensor: Sensor

@@ -1,26 +1,21 @@
 """The table of each kind of label: a row for each object, or for each file if the kind is dense or passed through."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Annotated, Self, cast
 
 import msgspec
+import numpy as np
 
-from ..columns import FLAG, FLOAT64, INT32, TEXT, Column, Row, column
+from ..columns import FLAG, FLOAT64, INT32, TEXT, Column, Row, Values, column, floats
 from ..dgp.scene import Scene
 from ..model.labels import BOXES_3D, Kind, Labels
 from ..model.objects import Box3D
-from ..model.pose import Point, Pose
+from ..model.pose import Pose, Poses
 from ..model.sample import Frame, LoadedSample, distinct_boxes
 from .catalog import ENCODED, DatumKeys, FilePath
 from .rows import Location, Payloads, Rows
 from .table import Table
-
-_VEHICLE = tuple(
-    Column(f"vehicle_{axis}", FLOAT64, "The box's centre in the vehicle's frame, in metres. Null without extrinsics.")
-    for axis in "xyz"
-)
 
 
 class _Model(Row):
@@ -36,22 +31,35 @@ class _WholeFile(Row):
     encoded: Annotated[bytes | None, ENCODED]
 
 
+class _Viewpoint(Row):
+    """A box's pose, and the way from its sensor to the vehicle. The columns are worked out a batch at a time."""
+
+    box: Pose
+    in_camera: bool
+    to_vehicle: Pose | None
+
+    @classmethod
+    def columns(cls) -> tuple[Column, ...]:
+        yaw = "Heading in the sensor's frame: radians to the left of x, or of a camera's optical axis."
+        centre = "The box's centre in the vehicle's frame, in metres. Null without extrinsics."
+        return Column("yaw", FLOAT64, yaw), *(Column(f"vehicle_{axis}", FLOAT64, centre) for axis in "xyz")
+
+    @classmethod
+    def transposed(cls, rows: Sequence[Row | None]) -> Iterator[Values]:
+        seen = cast(Sequence[Self], rows)
+        boxes, ways = Poses.of([row.box for row in seen]), [row.to_vehicle for row in seen]
+        nulls = np.array([way is None for way in ways], bool)
+        with np.errstate(all="ignore"):
+            yaws = np.where([row.in_camera for row in seen], boxes.camera_yaw, boxes.yaw)
+            return iter([floats(yaws), *(floats(axis, nulls) for axis in Poses.of(ways).carry(boxes.position))])
+
+
 class BoxContext(Row):
     """What a 3D box's row has from the rest of its sample."""
 
-    yaw: Annotated[
-        float,
-        column(FLOAT64, "Heading in the sensor's frame: radians to the left of x, or of a camera's optical axis."),
-    ]
-    vehicle: Annotated[Point | None, _VEHICLE]
+    viewpoint: _Viewpoint
     file: FilePath
     counts: Annotated[bool, column(FLAG, "True in one row for each object in a sample, and false in its copies.")]
-
-    @classmethod
-    def of(cls, box: Box3D, in_camera: bool, to_vehicle: Pose | None, file: str | None, counts: bool) -> Self:
-        x, y, z = box.pose.heading
-        yaw = math.atan2(-x, z) if in_camera else math.atan2(y, x)
-        return cls(yaw, to_vehicle and to_vehicle.carry(box.pose.position), file, counts)
 
 
 @cache
@@ -102,6 +110,6 @@ def _contexts(
     sample, in_camera, file = loaded.sample, frame.datum.type == "image", scene.path_from_root(labels.url)
     to_vehicle = sample.vehicle_from_sensor(frame.datum, scene.calibration(sample.calibration_key))
     return [
-        BoxContext.of(box, in_camera, to_vehicle, file, (id(labels), position) in counted)
+        BoxContext(_Viewpoint(box.pose, in_camera, to_vehicle), file, (id(labels), position) in counted)
         for position, box in enumerate(labels.of_type(Box3D))
     ]

@@ -8,7 +8,7 @@ from typing import Self, cast
 import numpy as np
 import pyarrow as pa
 
-from ..columns import TEXT, Column, Row
+from ..columns import TEXT, Column, Row, Values
 
 SPLIT = Column(
     "split", TEXT, "`train`, `val`, `test`, `train_overfit`, or `unsplit` for scenes without a dataset JSON."
@@ -40,8 +40,10 @@ class Table:
         return pa.record_batch({column.name: _array(values, column.type) for column, values in columns})
 
 
-def _array(values: Sequence[object], type_: pa.DataType) -> pa.Array:
+def _array(values: Values, type_: pa.DataType) -> pa.Array:
     """A cloud is large enough to be a batch by itself, so its channels need no copy."""
+    if isinstance(values, pa.Array):
+        return values
     if len(values) == 1 and isinstance(values[0], np.ndarray):
         return pa.ListArray.from_arrays([0, len(values[0])], pa.array(values[0], type_.value_type), type_)
     return pa.array(values, type_)

@@ -6,7 +6,7 @@ from scenebeam.core.dgp.kinds import KINDS
 from scenebeam.core.model.labels import BOXES_3D, Labels
 from scenebeam.core.model.objects import BOX_EDGES, Box3D
 from scenebeam.core.model.ontology import Ontology
-from scenebeam.core.model.pose import Pose
+from scenebeam.core.model.pose import Pose, Poses
 from scenebeam.core.model.sample import Datum, Frame, distinct_boxes
 
 
@@ -49,3 +49,12 @@ def test_without_a_labelled_lidar_a_radars_boxes_are_copies_of_the_cameras():
 def test_two_boxes_that_one_camera_lists_alike_both_count():
     left, right = frame("left", "image", 0, box(10)), frame("right", "image", 0, box(10), box(10))
     assert [listed.frame.datum.sensor for listed in distinct_boxes([left, right])] == ["left", "right"]
+
+
+def test_many_poses_give_what_each_does_alone():
+    values = np.random.default_rng(0).normal(size=(2, 50, 7)).tolist()
+    parents, children = ([Pose(*row) for row in rows] + [Pose(1, 2, 3, 0, 0, 0, 0)] for rows in values)
+    together = Poses.of(parents) @ Poses.of(children)
+    alone = [parent @ child for parent, child in zip(parents, children, strict=True)]
+    expected = [(*pose, pose.yaw, pose.camera_yaw) for pose in alone]
+    np.testing.assert_array_equal(np.transpose([*together, together.yaw, together.camera_yaw]), expected)
