@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from typing import Annotated, NamedTuple, get_args, get_origin, get_type_hints
+from typing import Annotated, NamedTuple, cast, get_args, get_origin, get_type_hints
 
 import msgspec
 import numpy as np
@@ -85,7 +85,10 @@ class Row(msgspec.Struct, gc=False):
     @classmethod
     def tuples(cls, rows: Sequence["Row"]) -> list[tuple[object, ...]]:
         """Each row's values, as Arrow takes those of a struct."""
-        columns = (values.to_pylist() if isinstance(values, pa.Array) else values for values in cls.transposed(rows))
+        columns = (
+            cast(pa.Array, values).to_pylist() if isinstance(values, pa.Array) else values
+            for values in cls.transposed(rows)
+        )
         return list(zip(*columns, strict=True))
 
 

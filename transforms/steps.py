@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from typing import Protocol, Self
 
 import apache_beam as beam
+from apache_beam.pvalue import AsList
 
 from ..core.errors import RunError, ScenebeamError
 from ..core.work.claim import blaming_newer_run, record_status
@@ -129,7 +130,7 @@ class Gather(beam.PTransform):
         merged = joined | "Merge" >> beam.CombinePerKey(_Merge(empty))
         if not self._even_if_empty:
             return merged | "Value" >> FlatMap(lambda pair: [pair[1]])
-        value = FlatMap(lambda _, pairs: [pairs[0][1] if pairs else empty()], beam.pvalue.AsList(merged))
+        value = FlatMap(lambda _, pairs: [pairs[0][1] if pairs else empty()], AsList(merged))
         return collections[0].pipeline | beam.Impulse() | "Value" >> value
 
 

@@ -6,7 +6,7 @@ from typing import Generic
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
-from apache_beam.pvalue import PBegin
+from apache_beam.pvalue import AsList, PBegin
 
 from ..core.storage import urls
 from ..core.tables.parquet import PARQUET
@@ -77,7 +77,7 @@ class ProcessUnits(beam.PTransform, Generic[R, In, Part, Result]):
         packs = []
         if run.full:  # It checks the hash of every merged shard, which is too much for the one worker that plans.
             paths = input_or_inputs.pipeline | beam.Impulse() | "Packs" >> Step(lambda _: pack_receipt_paths(run), run)
-            packs.append(beam.pvalue.AsList(paths | "Check packs" >> Spread(valid_pack_receipt, run, run)))
+            packs.append(AsList(paths | "Check packs" >> Spread(valid_pack_receipt, run, run)))
         units = batches | "Plan" >> Step(plan_units, run, work, run, *packs)
         if run.workers:
             return units | "Work" >> FlatStep(_work_in_pool, run, work, run)

@@ -14,7 +14,7 @@ from ..work.run import Run
 from ..work.spec import OutputSpec
 from ..work.workspace import Workspace
 from .folder import SourceFiles
-from .outline import read_samples
+from .outline import convert_samples
 from .source import ForeignScene, ForeignSource
 
 
@@ -74,7 +74,7 @@ class ConvertWork(Work[ForeignScene, ConvertInput, Converted, Converted], kw_onl
         if not outline.moments:
             return Converted(empty_scenes=[scene.name])
         stager = SceneStager(space, scene.name)
-        entries = [stager.add(*sample) for sample in read_samples(outline, files, space.report)]
+        entries = [stager.add(*sample) for sample in convert_samples(outline, files, space.report)]
         space.samples += len(entries)
         listed = stager.finish(outline.info, (scene.split,), entries, outline.ontologies())
         return Converted([listed], empty_samples=outline.empty_samples)

@@ -85,7 +85,7 @@ class ConvertedSample(NamedTuple):
     calibrations: Calibrations
 
 
-def read_samples(outline: SceneOutline, files: SourceFiles, report: Report) -> Iterator[ConvertedSample]:
+def convert_samples(outline: SceneOutline, files: SourceFiles, report: Report) -> Iterator[ConvertedSample]:
     """A file that is absent or bad is reported, and its datum stays, with its pose and its labels."""
     moments = outline.moments
     recordings = (recording for moment in moments for recording in moment.recordings)

@@ -7,7 +7,6 @@ Unknown fields and enum names never fail a read.
 
 import json
 import re
-from collections.abc import Callable
 from functools import cache
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -44,7 +43,7 @@ class Record:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.__dict__.items())})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return record_of, (self.full_name, self.__dict__)
 
 
@@ -126,7 +125,7 @@ class _Parser:
         self._oneofs = [[field.name for field in oneof.fields] for oneof in descriptor.oneofs]
         self.record_class: type[Record] = type(descriptor.name, (Record,), defaults)
 
-    def read(self, value: Any, unknown: list[str]) -> Record:
+    def read(self, value: object, unknown: list[str]) -> Record:
         if type(value) is not dict:
             raise Mismatch("an object", value)
         fields = self._fields
@@ -164,7 +163,7 @@ class _Parser:
 _parser = cache(_Parser)
 
 
-def _field_reader(field: Any) -> tuple[type | None, Reader, Any]:
+def _field_reader(field: Any) -> tuple[type | None, Reader, object]:
     """The type that needs no converting, the converter for the rest, and the default."""
     if field.message_type and field.message_type.GetOptions().map_entry:
         key, item = field.message_type.fields
@@ -173,7 +172,7 @@ def _field_reader(field: Any) -> tuple[type | None, Reader, Any]:
     return (None, _list_reader(reader), ()) if field.is_repeated else (ready, reader, default)
 
 
-def _value_reader(field: Any) -> tuple[type | None, Reader, Any]:
+def _value_reader(field: Any) -> tuple[type | None, Reader, object]:
     if field.enum_type:
         return None, enum_reader(field.enum_type), field.enum_type.values[0].name
     if not field.message_type:
@@ -186,8 +185,8 @@ def _value_reader(field: Any) -> tuple[type | None, Reader, Any]:
     return None, parser.read, parser.record_class()
 
 
-def _list_reader(read_item: Reader) -> Callable[[Any, list[str]], list[Any]]:
-    def read(value: Any, unknown: list[str]) -> list[Any]:
+def _list_reader(read_item: Reader) -> Reader:
+    def read(value: object, unknown: list[str]) -> list[object]:
         if type(value) is not list:
             raise Mismatch("a list", value)
         position = 0
@@ -201,8 +200,8 @@ def _list_reader(read_item: Reader) -> Callable[[Any, list[str]], list[Any]]:
     return read
 
 
-def _map_reader(read_key: Reader, read_item: Reader) -> Callable[[Any, list[str]], dict[Any, Any]]:
-    def read(value: Any, unknown: list[str]) -> dict[Any, Any]:
+def _map_reader(read_key: Reader, read_item: Reader) -> Reader:
+    def read(value: object, unknown: list[str]) -> dict[object, object]:
         if type(value) is not dict:
             raise Mismatch("an object", value)
         entries = {}

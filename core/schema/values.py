@@ -28,7 +28,7 @@ _RETIRED = {"dgp.proto.PointCloud.ChannelType": {11: "CLASS_ID", 12: "INSTANCE_I
 class Mismatch(Exception):
     """A value that its field cannot hold. The place is filled in on the way out, so good files pay nothing for it."""
 
-    def __init__(self, expected: str, found: Any) -> None:
+    def __init__(self, expected: str, found: object) -> None:
         shown = {dict: "an object", list: "a list"}.get(type(found)) or msgspec.json.encode(found).decode()
         if type(found) is list and all(type(item) is str for item in found):
             shown = repr(found)
@@ -43,7 +43,7 @@ class Mismatch(Exception):
         return f"{self._place}: {self.args[0]}" if self._place else self.args[0]
 
 
-def scalar_reader(field: Any) -> tuple[type | None, Reader, Any]:
+def scalar_reader(field: Any) -> tuple[type | None, Reader, object]:
     """The type that needs no converting, the converter for the rest, and the default."""
     if field.cpp_type in _INTEGER_RANGES:
         return None, _integer_reader(*_INTEGER_RANGES[field.cpp_type], flag=field.name == "fisheye"), 0
@@ -56,7 +56,7 @@ def scalar_reader(field: Any) -> tuple[type | None, Reader, Any]:
 
 
 def _integer_reader(low: int, high: int, flag: bool = False) -> Reader:
-    def read(value: Any, _: list[str]) -> int:
+    def read(value: object, _: list[str]) -> int:
         number = value
         if type(number) is not int:
             if type(number) is str and len(number) < 40 and _NUMBER.fullmatch(number):
@@ -72,7 +72,7 @@ def _integer_reader(low: int, high: int, flag: bool = False) -> Reader:
     return read
 
 
-def _read_float(value: Any, _: list[str]) -> float:
+def _read_float(value: object, _: list[str]) -> float:
     if type(value) is float or (type(value) is int and value.bit_length() < 1000):
         return float(value)
     if type(value) is str and _NUMBER.fullmatch(value):
@@ -80,7 +80,7 @@ def _read_float(value: Any, _: list[str]) -> float:
     raise Mismatch("a number", value)
 
 
-def _read_bool(value: Any, _: list[str]) -> bool:
+def _read_bool(value: object, _: list[str]) -> bool:
     if type(value) is bool:
         return value
     spelt = str(value).lower() if type(value) in (str, int) else ""
@@ -89,18 +89,18 @@ def _read_bool(value: Any, _: list[str]) -> bool:
     return spelt in ("true", "1")
 
 
-def _read_string(value: Any, _: list[str]) -> str:
+def _read_string(value: object, _: list[str]) -> str:
     if type(value) is not str:
         raise Mismatch("a string", value)
     return value
 
 
-def _read_attribute(value: Any, _: list[str]) -> str:
+def _read_attribute(value: object, _: list[str]) -> str:
     """Parallel Domain writes numbers and objects as attribute values. They become their JSON text."""
     return value if type(value) is str else as_text(_shallow(value))
 
 
-def as_text(value: Any) -> str:
+def as_text(value: object) -> str:
     """A string as it is, and anything else as compact JSON with its keys in order."""
     return value if type(value) is str else msgspec.json.encode(value, order="sorted").decode()
 
@@ -108,10 +108,10 @@ def as_text(value: Any) -> str:
 def enum_reader(enum: Any) -> Reader:
     names = {value.number: value.name for value in enum.values} | _RETIRED.get(enum.full_name, {})
 
-    def read(value: Any, _: list[str]) -> str:
+    def read(value: object, _: list[str]) -> str:
         if type(value) is str and not (value.isascii() and value.isdigit() and len(value) < 10):
             return value.upper()
-        if type(value) not in (int, str):
+        if isinstance(value, bool) or not isinstance(value, int | str):
             raise Mismatch(f"a {enum.name} name or number", value)
         return names.get(int(value), str(value))
 
@@ -129,7 +129,7 @@ def read_timestamp(value: Any, _: list[str]) -> int:
     raise Mismatch("a time with its zone, such as 2020-05-08T12:00:00.5Z", value)
 
 
-def read_any(value: Any, _: list[str]) -> dict[str, Any]:
+def read_any(value: object, _: list[str]) -> dict[str, Any]:
     if type(value) is not dict:
         raise Mismatch("an object", value)
     return _shallow(value)

@@ -44,6 +44,6 @@ def _array(values: Values, type_: pa.DataType) -> pa.Array:
     """A cloud is large enough to be a batch by itself, so its channels need no copy."""
     if isinstance(values, pa.Array):
         return values
-    if len(values) == 1 and isinstance(values[0], np.ndarray):
-        return pa.ListArray.from_arrays([0, len(values[0])], pa.array(values[0], type_.value_type), type_)
+    if len(values) == 1 and isinstance(only := values[0], np.ndarray):
+        return pa.ListArray.from_arrays([0, len(only)], pa.array(only, type_.value_type), type_)
     return pa.array(values, type_)

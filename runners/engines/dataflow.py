@@ -5,6 +5,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import cast
 
 from apache_beam.options.pipeline_options import GoogleCloudOptions, SetupOptions
 from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
@@ -81,7 +82,7 @@ class Dataflow(Engine):
         if self._cloud.template_location:
             tell(f"Wrote the job to {self._cloud.template_location}; nothing was submitted")
             return False
-        return self._follow(result)
+        return self._follow(cast(DataflowPipelineResult, result))
 
     def _follow(self, result: DataflowPipelineResult) -> bool:
         job_id = result.job_id()

@@ -7,7 +7,7 @@ import apache_beam as beam
 from scenebeam.core.audit.catalogue import BUILT_IN
 from scenebeam.core.demo import DemoSpec
 from scenebeam.transforms import ListScenes, WriteDgp
-from support import datasets, defects
+from support import datasets, defects, planting
 from support.audits import audit
 from support.datasets import INDEX, editing, nth_file, scene_file
 from support.jobs import manifest, rows, scenebeam
@@ -52,6 +52,8 @@ def test_excluding_an_audit_leaves_no_error_and_every_sound_sample(plain, tmp_pa
             train.append(add_scene(plain, name, seed, defects.DEFECTS[name][0]))
         train.append(add_scene(plain, "in-both", 100))
         val.append(train[-1])
+        planting.import_again(plain / "scene_002", plain / "again")
+        train.append(f"again/{scene_file(plain, 2).name}")
     shutil.copy(nth_file(plain, "rgb/CAMERA_FRONT", 0, 2), nth_file(plain, "rgb/CAMERA_FRONT", 3, 1))
     checked = tmp_path / "checked"
     assert errors_in(audit(plain, checked, expect=1)) == ERRORS

@@ -13,7 +13,7 @@ from scenebeam.core.convert.detect import open_source
 from scenebeam.core.convert.folder import SourceFiles
 from scenebeam.core.convert.nuscenes.scene import outline_scene
 from scenebeam.core.convert.nuscenes.source import NuScenesSource
-from scenebeam.core.convert.outline import read_samples
+from scenebeam.core.convert.outline import convert_samples
 from scenebeam.core.demo.nuscenes import VERSION, generate_nuscenes
 from scenebeam.core.demo.sensors import CAMERAS, LIDAR, Renderer, lidar_sweep
 from scenebeam.core.demo.world import World
@@ -141,7 +141,7 @@ def read(folder, selection=None, **options):
         outlines = [source.outline(s, _files(s, source), nowhere, report) for s in source.survey(scenes, nowhere)]
     for scene, outline in zip(scenes, outlines, strict=True):
         found.outlines[scene.name] = outline
-        samples = read_samples(outline, _files(scene, source), report)
+        samples = convert_samples(outline, _files(scene, source), report)
         found.samples[scene.name] = [{f.datum.sensor: f for f in sample.loaded.frames} for sample in samples]
     return found
 

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,7 +62,8 @@ def contents(out):
         if path.suffix == ".parquet":
             found.setdefault(path.parent.name, []).extend(map(repr, pq.ParquetFile(path).read().to_pylist()))
         else:
-            found[file["path"]] = [path.read_bytes()]
+            data = path.read_bytes()  # The page of `stats` has the day of its run.
+            found[file["path"]] = [re.sub(rb"<time>[0-9-]+</time>", b"", data) if path.suffix == ".html" else data]
     return {name: sorted(items) for name, items in found.items()}
 
 
