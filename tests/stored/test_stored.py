@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from scenebeam.core.datasets import open_export
+from scenebeam.core.datasets import SynchronizedSceneDataset, open_export
 from scenebeam.core.work.manifest import FORMAT_VERSION
 from scenebeam.core.work.receipts import Receipt
 from support import stored
@@ -61,3 +61,12 @@ def test_audit_history(release):
     assert [found["status"] for found in audit["findings"] if found["check"] == "missing-file"] == ["known"]
     assert len(records) == 2
     assert records.items() < snapshot(release / "audit/runs").items()
+
+
+def test_a_dgp_export_opens_and_its_job_goes_on(tmp_path):
+    shutil.unpack_archive(stored.FOLDER / "v2.zip", tmp_path)
+    stored.serve(tmp_path / "dataset")
+    ((camera, _),) = SynchronizedSceneDataset(tmp_path / "dgp/scene_dataset_v1.0.json")[1]
+    assert np.array_equal(camera["rgb"], Image.open(nth_file(tmp_path / "dataset", "rgb/CAMERA_FRONT", 1)))
+    stored.run("dgp", tmp_path)
+    assert "matches its manifest" in scenebeam("verify", tmp_path / "dgp").out

@@ -20,6 +20,7 @@ JOBS = {
     "frames": "export --layout frames --format tfrecord --sensors camera_front,lidar",
     "audit": "audit --fail-on never",
 }
+SINCE_VERSION_2 = {"dgp": "export --format dgp --sensors camera_front,lidar"}
 
 
 def serve(dataset):
@@ -34,7 +35,7 @@ def run(name, folder):
     storage.delete([f"{out}/{entry.path}" for entry in storage.walk(out)])
     for path, data in snapshot(folder / name).items():
         storage.write(f"{out}/{path}", data)
-    command, *options = JOBS[name].split()
+    command, *options = (JOBS | SINCE_VERSION_2)[name].split()
     scenebeam(command, SOURCE, "-o", out, *options)
     storage.delete([f"{folder}/{name}/{path}" for path in snapshot(folder / name)])
     for entry in storage.walk(out):
@@ -47,7 +48,7 @@ def main(name):
         folder = Path(scratch)
         dataset = datasets.write(folder / "dataset", replace(datasets.PLAIN, scenes=1, samples=2, points=50))
         serve(dataset)
-        for job in JOBS:
+        for job in JOBS | SINCE_VERSION_2:
             run(job, folder)
         datasets.nth_file(dataset, "rgb/CAMERA_LEFT").unlink()
         serve(dataset)
