@@ -144,7 +144,8 @@ def every_job_on_flink(jobs, cluster, tmp_path_factory):
 def test_a_flink_cluster_gives_what_direct_does(name, jobs, cluster, every_job_on_flink, out):
     folder, job = every_job_on_flink
     assert result_at(f"{folder}/{name}", out) == jobs.expected(name)
-    assert (len(task_managers_with_units(cluster, job, name)), restarts(cluster, job)) == (2, 0)
+    busy = 1 if name == "av2" else 2  # Its one log is one unit.
+    assert (len(task_managers_with_units(cluster, job, name)), restarts(cluster, job)) == (busy, 0)
 
 
 def test_the_driver_and_flinks_console_tell_of_a_job(plain, cluster, start, s3_bucket):
