@@ -15,6 +15,8 @@ TIME = pa.timestamp("us", tz="UTC")
 # A list of pairs and not a map, which Hugging Face datasets cannot load.
 PAIRS = pa.list_(pa.struct([("key", TEXT), ("value", TEXT)]))
 
+_WORTH_SHARING = 64  # Rows.
+
 Pairs = list[tuple[str, str]]
 Values = Sequence[object] | pa.Array
 
@@ -97,6 +99,8 @@ class SharedRow(Row):
 
     @classmethod
     def transposed(cls, rows: Sequence[Row | None]) -> Iterator[Values]:
+        if len(rows) < _WORTH_SHARING:
+            return super().transposed(rows)
         starts = np.ones(len(rows), bool)
         starts[1:] = np.fromiter(map(operator.is_not, rows[1:], rows), bool)
         places = pa.array(np.cumsum(starts) - 1)

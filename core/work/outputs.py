@@ -7,6 +7,7 @@ from typing import NamedTuple, Self, TypeVar
 
 import msgspec
 
+from ..limits import MB
 from ..storage import Draft
 from .drafts import ShardDraft
 from .formats import Named, Rows, Sink, TableFormat, TableSink
@@ -18,7 +19,10 @@ from .staging import locate, new_shard_draft, shard_path, stage, stage_bytes, st
 
 S = TypeVar("S", bound=Sink)
 
-_LARGE_ENOUGH = 1 / 3  # Of the target. Merging such a shard would copy much and gain little.
+
+def large_enough(target: int) -> int:
+    """The size from which a shard is left as it is. Merging those of clouds would encode them again, to little gain."""
+    return min(target // 3, 32 * MB)
 
 
 class Shards:
@@ -45,13 +49,16 @@ class Staged(NamedTuple):
 
 
 class Outputs:
-    """Nothing is staged before `finish`, and an exception leaves no draft behind."""
+    """Nothing is staged before `finish`, and an exception leaves no draft behind.
+
+    A table's output of under `least` bytes is a fragment.
+    """
 
     def __init__(
-        self, run: Run, format_: TableFormat, unit_id: str, splits: tuple[str, ...], target: int, earlier: Earlier
+        self, run: Run, format_: TableFormat, unit_id: str, splits: tuple[str, ...], least: int, earlier: Earlier
     ) -> None:
         self._run, self._format, self._unit_id, self._splits = run, format_, unit_id, splits
-        self._target, self._earlier = target, earlier
+        self._least, self._earlier = least, earlier
         self._stack = ExitStack()
         self._tables: dict[tuple[str, str | None], tuple[TableSink, Shards]] = {}
         self._others: list[tuple[str, Sink, Shards]] = []
@@ -85,7 +92,7 @@ class Outputs:
             sink.close()
             for split, draft in drafts.made.items():
                 name = drafts.folder, split, self._unit_id, self._format.extension
-                if sink.weight >= _LARGE_ENOUGH * self._target:
+                if sink.weight >= self._least:
                     shards.append(stage_shard(self._run, draft, *name, sink.rows))
                 else:
                     file = File(shard_path(draft, *name), sink.rows, draft.size, draft.sha256)

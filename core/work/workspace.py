@@ -9,7 +9,7 @@ from ..storage.files import Files
 from .formats import Named, Sink, TableFormat, TableSink
 from .job import Input, Unit
 from .named_files import NamedFiles
-from .outputs import Outputs, Shards, Staged
+from .outputs import Outputs, Shards, Staged, large_enough
 from .run import Run
 
 S = TypeVar("S", bound=Sink)
@@ -27,7 +27,7 @@ class Workspace:
         self._named = NamedFiles(run)
         self._problems: set[Problem] = set()
         self._outputs = self._stack.enter_context(
-            Outputs(run, format_, unit.id, unit.splits, shard_target, unit.earlier)
+            Outputs(run, format_, unit.id, unit.splits, large_enough(shard_target), unit.earlier)
         )
 
     def report(self, problem: Problem) -> None:
