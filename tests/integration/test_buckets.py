@@ -122,7 +122,9 @@ def test_same_rows_from_and_to_every_storage(job, everywhere, s3_bucket, gcs_buc
     def result(inputs, out):
         scenebeam(*jobs.command(job, out, inputs), "--unit-size", "1MB")
         found = result_at(out, tmp_path / out[:2]) if "://" in out else comparable(out)
-        return {name: repr(items).replace(inputs, "") for name, items in found.items()}
+        # An audit keeps its files' stamps. Its report quotes a path with a space, and compresses a copy of it.
+        placed = rf'{re.escape(inputs)}|&#39;|"stamps":{{[^}}]*}}|data-index="[^"]*"'
+        return {name: re.sub(placed, "", repr(items)) for name, items in found.items()}
 
     on_disk = result(str(jobs.local), str(tmp_path / "disk"))
     assert result(jobs.inputs, f"{gcs_bucket}/out") == on_disk
@@ -283,9 +285,11 @@ def test_the_least_policy_serves_every_job(job, everywhere, small, s3_bucket, re
     jobs, _ = everywhere
     source, out = f"{s3_bucket}/team/ds", f"{s3_bucket}/team/out"
     command = jobs.command(job, out, source)
-    if job == "score":  # It has two inputs.
-        for name in "entry", "drives":
+    if folders := {"score": ("entry", "drives"), "chosen": ("dataset",), "dgp": ("dataset",)}.get(job):
+        for name in folders:  # These jobs have several inputs.
             upload(jobs.local / name, f"{source}/{name}")
+        for listed in jobs.local.glob("*.csv"):
+            storage.write(f"{source}/{listed.name}", listed.read_bytes())
     else:
         (place,) = (place for place, word in enumerate(command) if word.startswith(source))
         is_any_dataset = command[place].endswith("/dataset") and job != "keypoints"
