@@ -25,7 +25,7 @@ STOCK_EXPORT_SCENES = 4  # Stock Beam holds its rows in memory, at several MB a 
 SMALL_UNITS = {"index": "8MB"} if IS_REAL else {"index": "2MB", "stats": "24MB", "export": "24MB"}
 # Against the plain loop.
 WALL_TARGETS = {"stats": 0.5, "export": 1.0}
-CPU_TARGETS = {"index": 12, "stats": 0.95, "export": 1.7}
+CPU_TARGETS = {"index": 4.0, "stats": 0.79, "export": 1.5}
 
 
 class Benchmark:

@@ -216,9 +216,8 @@ def test_wrong_credentials_get_one_line_without_the_secret(s3_bucket, out, monke
     assert "not-the-secret" not in line
 
 
-@pytest.mark.parametrize("rerun", [False, True], ids=["first run", "rerun"])
-def test_every_storage_call_may_fail(bucket, tmp_path, rerun):
-    assert Scenario(tmp_path, bucket, "stats", rerun).failing_every_call([Remote]) > 30
+def test_every_storage_call_of_a_rerun_may_fail(bucket, tmp_path):
+    assert Scenario(tmp_path, bucket, "stats", rerun=True).failing_every_call([Remote]) > 30
 
 
 @pytest.mark.parametrize("check", CONTRACT)

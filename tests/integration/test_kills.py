@@ -33,7 +33,12 @@ def backend(place, monkeypatch):
     return Remote if "://" in place else Disk
 
 
-@pytest.mark.parametrize("newer", [FIRST, THIRD], ids=["names come back", "other contents"])
+@pytest.mark.parametrize(
+    ("place", "newer"),
+    [("tmp_path", FIRST), ("s3_bucket", FIRST), ("gcs_bucket", FIRST), ("tmp_path", THIRD), ("gcs_bucket", THIRD)],
+    ids=lambda value: "names come back" if value is FIRST else "other contents" if value is THIRD else value,
+    indirect=["place"],
+)
 def test_a_run_paused_at_any_call_is_overtaken_and_one_wins_whole(place, backend, newer):
     assert overtake_at_every_call(place, backend, newer).count("newer") > 10
 
