@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Protocol, Self
+from typing import Protocol, Self, cast
 
 import apache_beam as beam
 from apache_beam.pvalue import AsList
@@ -130,7 +130,7 @@ class Gather(beam.PTransform):
         merged = joined | "Merge" >> beam.CombinePerKey(_Merge(empty))
         if not self._even_if_empty:
             return merged | "Value" >> FlatMap(lambda pair: [pair[1]])
-        value = FlatMap(lambda _, pairs: [pairs[0][1] if pairs else empty()], AsList(merged))
+        value = FlatMap(lambda _, pairs: [pairs[0][1] if pairs else empty()], AsList(cast(PCollection, merged)))
         return collections[0].pipeline | beam.Impulse() | "Value" >> value
 
 
