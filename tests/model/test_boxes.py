@@ -3,6 +3,7 @@ import math
 import numpy as np
 
 from scenebeam.core.dgp.kinds import KINDS
+from scenebeam.core.model.boxes import Boxes
 from scenebeam.core.model.labels import BOXES_3D, Labels
 from scenebeam.core.model.objects import BOX_EDGES, Box3D
 from scenebeam.core.model.ontology import Ontology
@@ -59,3 +60,26 @@ def test_many_poses_give_what_each_does_alone():
     expected = [(*pose, pose.yaw, pose.yaw) for pose in alone]
     np.testing.assert_array_equal(np.transpose([*together, together.yaw, together.yaws(np.False_)]), expected)
     assert Poses.of(parents).take(np.array([3, 3, 0])).yaw.tolist() == [parents[at].yaw for at in (3, 3, 0)]
+
+
+def test_boxes_as_arrays_agree_with_boxes_one_by_one():
+    random = np.random.default_rng(0)
+    listed = [
+        Box3D(instance_id=n, num_points=2 * n, pose=Pose(*random.normal(size=7)), length=4 + n, width=2, height=1)
+        for n in range(5)
+    ]
+    boxes, motion = Boxes.of(listed), Pose(*random.normal(size=7))
+    assert list(boxes) == listed
+    assert list(boxes.moved(motion)) == [box.moved(motion) for box in listed]
+    assert list(Boxes.joined([boxes.take([3, 1]), Boxes.of([]), boxes.take([])])) == [listed[3], listed[1]]
+    np.testing.assert_allclose(boxes.corners, [box.corners for box in listed], atol=1e-12)
+    assert Boxes.of([]).moved(motion).corners.shape == (0, 8, 3)
+
+
+def test_a_usable_box_is_a_solid_in_range():
+    poses = [Pose(), Pose(x=np.nan), Pose(y=1e300), Pose(qw=0), Pose(qw=1e308, qx=1e308)]
+    listed = [Box3D(pose=pose, length=4, width=2, height=1) for pose in poses]
+    listed += [Box3D(pose=Pose(), length=length, width=2, height=1) for length in (0, -1, 1.7e308)]
+    boxes = Boxes.of(listed)
+    assert boxes.in_range.tolist() == [True, False, False, True, False, True, True, False]
+    assert list(boxes.take(boxes.usable)) == listed[:1]

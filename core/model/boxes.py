@@ -1,0 +1,157 @@
+"""The 3D boxes of a file as arrays, for code that works on all of them at once."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+from typing import Self, overload
+
+import numpy as np
+
+from .objects import CORNER_SIGNS, Box3D
+from .pose import Pose, Poses
+
+_FARTHEST, _LONGEST_SIDE = 1e12, 1e6  # Metres. Sums and squares of smaller numbers do not overflow.
+_QUATERNION_TOLERANCE = 0.5
+
+
+def is_usable(pose: Pose) -> bool:
+    """Whether there is any sense in computing with it: its position is in range and its quaternion is a rotation."""
+    return math.hypot(*pose.position) < _FARTHEST and abs(math.hypot(*pose[3:]) - 1) < _QUATERNION_TOLERANCE
+
+
+@dataclass(frozen=True, eq=False)
+class Boxes(Sequence[Box3D]):
+    """Each field has an entry for each box. Indexing or iterating gives `Box3D` objects, which are made on first use.
+
+    `geometry` is N x 10: the seven numbers of the pose, then length, width and height.
+    """
+
+    geometry: np.ndarray
+    class_ids: Sequence[int | None] = ()
+    instance_ids: Sequence[int] = ()
+    attributes: Sequence[Mapping[str, str]] = ()
+    occlusions: Sequence[int] = ()
+    truncations: Sequence[float] = ()
+    num_points: Sequence[int] = ()
+    pose_frames: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, boxes: Iterable[Box3D]) -> Self:
+        listed = list(boxes)
+        details = [
+            (
+                box.class_id,
+                box.instance_id,
+                box.attributes,
+                box.occlusion,
+                box.truncation,
+                box.num_points,
+                box.pose_frame,
+            )
+            for box in listed
+        ]
+        geometry = np.array([(*box.pose, *box.size) for box in listed], np.float64).reshape(-1, 10)
+        return cls(geometry, *zip(*details, strict=True))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Boxes"]) -> Self:
+        """The boxes of one or more files, in turn."""
+        details = zip(*(part._details for part in parts), strict=True)
+        return cls(np.concatenate([part.geometry for part in parts]), *(list(chain(*field)) for field in details))
+
+    @property
+    def _details(self) -> tuple[Sequence, ...]:
+        return (
+            self.class_ids,
+            self.instance_ids,
+            self.attributes,
+            self.occlusions,
+            self.truncations,
+            self.num_points,
+            self.pose_frames,
+        )
+
+    @cached_property
+    def _objects(self) -> list[Box3D]:
+        rows = zip(self.geometry[:, :7].tolist(), self.sizes.tolist(), *self._details, strict=True)
+        return [
+            Box3D(
+                class_id=class_id,
+                instance_id=instance_id,
+                attributes=attributes,
+                pose=Pose._make(pose),
+                length=length,
+                width=width,
+                height=height,
+                occlusion=occlusion,
+                truncation=truncation,
+                num_points=points,
+                pose_frame=frame,
+            )
+            for pose, (
+                length,
+                width,
+                height,
+            ), class_id, instance_id, attributes, occlusion, truncation, points, frame in rows
+        ]
+
+    def __len__(self) -> int:
+        return len(self.geometry)
+
+    def __iter__(self) -> Iterator[Box3D]:
+        return iter(self._objects)
+
+    @overload
+    def __getitem__(self, index: int) -> Box3D: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Box3D]: ...
+    def __getitem__(self, index: int | slice) -> Box3D | list[Box3D]:
+        return self._objects[index]
+
+    @property
+    def centres(self) -> np.ndarray:
+        """N x 3."""
+        return self.geometry[:, :3]
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """N x 3: length, width and height."""
+        return self.geometry[:, 7:]
+
+    @cached_property
+    def poses(self) -> Poses:
+        """Their `rotation` is 3 x 3 x N."""
+        return Poses(*np.ascontiguousarray(self.geometry[:, :7].T))
+
+    @property
+    def corners(self) -> np.ndarray:
+        """N x 8 x 3, in the order of `Box3D.corners`."""
+        return (CORNER_SIGNS / 2 * self.sizes[:, None]) @ self.poses.rotation.T + self.centres[:, None]
+
+    @cached_property
+    def in_range(self) -> np.ndarray:
+        """Which boxes have no number that is NaN, infinite or so large that arithmetic on it would overflow."""
+        return (np.abs(self.geometry) < _FARTHEST).all(axis=1)
+
+    @cached_property
+    @np.errstate(all="ignore")
+    def usable(self) -> np.ndarray:
+        """Which boxes are real solids: they are in range, with a rotation and with sides longer than zero."""
+        is_rotation = np.abs(np.linalg.norm(self.geometry[:, 3:7], axis=1) - 1) < _QUATERNION_TOLERANCE
+        return self.in_range & is_rotation & ((self.sizes > 0) & (self.sizes < _LONGEST_SIDE)).all(axis=1)
+
+    def take(self, which: np.ndarray | Sequence[int] | slice) -> Self:
+        """The boxes at these positions, or those for which a mask is true: `boxes.take(boxes.usable)`."""
+        positions = np.arange(len(self))[which].tolist()
+        return type(self)(self.geometry[positions], *([field[at] for at in positions] for field in self._details))
+
+    def moved(self, motion: Pose) -> Self:
+        """The boxes in the frame that `motion` leads to."""
+        return self.with_geometry(poses=motion @ self.poses)
+
+    def with_geometry(self, poses: Pose | None = None, sizes: np.ndarray | None = None) -> Self:
+        """The same objects with other `Poses`, or other N x 3 sizes."""
+        columns = [*(poses or self.poses), self.sizes if sizes is None else sizes]
+        return replace(self, geometry=np.column_stack(columns))
