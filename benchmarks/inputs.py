@@ -30,7 +30,7 @@ def _tile(index: Path, scenes: int, samples: int) -> None:
 
 def _generate(index: Path, scenes: int, samples: int) -> None:
     from scenebeam.core.demo import DemoSpec
-    from scenebeam.core.demo.store import write_dataset
+    from scenebeam.core.demo.dataset import write_dataset
 
     spec = DemoSpec(scenes=1, samples=samples, image_size=(640, 384), points=20_000, every_kind=False)
     write_dataset(str(index.parent / "seed"), spec)

@@ -1,6 +1,5 @@
 """A seeded generator of a small, believable DGP dataset without defects."""
 
-from .dataset import generate
-from .spec import DemoSpec
+from .dataset import DemoSpec, generate
 
 __all__ = ["DemoSpec", "generate"]

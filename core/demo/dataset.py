@@ -1,14 +1,280 @@
-"""The scenes and their splits, as DGP's files."""
+"""A generated dataset: its settings, its samples, scenes, agents and maps, and the files that hold them."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
 
+import msgspec
+import numpy as np
+
+from .. import storage
 from ..dgp import writer
-from ..dgp.writer.messages import rfc3339
-from .agents import agents
-from .maps import street_map
-from .scene import DemoScene
-from .spec import DemoSpec
-from .world import PERIOD
+from ..dgp.kinds import KINDS
+from ..dgp.scene_file import SENSOR_FOLDERS
+from ..dgp.writer import DATASET_JSON, encode_image, object_labels, opaque_labels
+from ..dgp.writer.messages import json_bytes, rfc3339
+from ..errors import UsageError
+from ..model.agents import AgentGroup, AgentSlice, AgentTrack, Feature, Snapshot
+from ..model.camera import Calibration
+from ..model.cloud import Cloud
+from ..model.labels import BOXES_2D, BOXES_3D, Kind, Labels
+from ..model.maps import Lane, Polyline, SceneMap, Zone
+from ..model.objects import Object
+from ..model.ontology import Ontology
+from ..model.sample import Calibrations, Datum, Frame, LoadedSample, Payload, Sample, SceneInfo, SensorType
+from ..storage import urls
+from . import labels
+from .nuscenes import LAST_FILE, generate_nuscenes
+from .sensors import (
+    CAMERAS,
+    GPS,
+    LIDAR,
+    LIDAR_FORMAT,
+    RADAR,
+    RADAR_FORMAT,
+    Renderer,
+    Sensor,
+    Sweep,
+    gps_fix,
+    lidar_sweep,
+    radar_sweep,
+)
+from .world import CURBS, DAY, LABEL_RANGE, LANE_LINES, ONTOLOGIES, PERIOD, WALLS, Actor, PlacedActor, World
+
+_FEATURE_TYPE = "agent_3d"
+_FEATURES = [Feature(_FEATURE_TYPE, i, name, "numeric") for i, name in enumerate(("Speed", "Parked"))]
+
+_WHITE = ("TYPE_SINGLE_SOLID", "COLOR_WHITE", "MATERIAL_PAINT")
+_YELLOW = ("TYPE_SINGLE_DASHED", "COLOR_YELLOW", "MATERIAL_PAINT")
+
+DETECTOR = "detector"
+_DENSE_EVERY = 10
+
+_MARK = ".scenebeam-demo"
+
+
+@dataclass(frozen=True)
+class DemoSpec:
+    """The size and content of a demo dataset. Equal specs give equal bytes.
+
+    Attributes:
+        scenes: The last third are in val (at least one, if there are two or more), the rest in train.
+        samples: Per scene, at 10 Hz.
+        seed: Chooses the streets, the traffic and the noise.
+        image_size: Width and height in pixels.
+        points: Roughly how many points a lidar sweep has.
+        every_kind: False leaves only the cameras, the lidar and their boxes.
+        image_format: How camera images are encoded.
+    """
+
+    scenes: int = 3
+    samples: int = 101
+    seed: int = 0
+    image_size: tuple[int, int] = (320, 192)
+    points: int = 2000
+    every_kind: bool = True
+    image_format: Literal["jpg", "png"] = "jpg"
+
+    def __post_init__(self) -> None:
+        for name, least in (("scenes", 1), ("samples", 1), ("seed", 0), ("points", 50)):
+            if getattr(self, name) < least:
+                raise ValueError(f"{name} must be at least {least}, not {getattr(self, name)}")
+        if min(self.image_size) < 16:
+            raise ValueError(f"image_size must be at least 16 x 16, not {self.image_size}")
+        if self.image_format not in ("jpg", "png"):
+            raise ValueError(f"image_format must be 'jpg' or 'png', not {self.image_format!r}")
+
+
+def agents(world: World, samples: int) -> AgentGroup:
+    ontology = ONTOLOGIES[BOXES_3D]
+    slices: list[AgentSlice] = []
+    tracks: dict[Actor, AgentTrack] = {}
+    for index in range(samples):
+        time = index * PERIOD
+        to_lidar, timestamp = LIDAR.pose(world, time).inverse(), world.timestamp(time)
+        slices.append(AgentSlice(timestamp, []))
+        for placed in world.boxes(time):
+            actor = placed.actor
+            features = {"Speed": f"{abs(actor.speed):.2f}", "Parked": "0" if actor.speed else "1"}
+            snapshot = Snapshot(index, timestamp, LIDAR.name, placed.box(to_lidar), ontology, _FEATURE_TYPE, features)
+            slices[-1].snapshots.append(snapshot)
+            track = tracks.setdefault(actor, AgentTrack(actor.instance_id, actor.label.id, ontology, [], {}))
+            track.snapshots.append(snapshot)
+    return AgentGroup("", list(tracks.values()), slices, _FEATURES, (Ontology(), ontology))
+
+
+def street_map(world: World) -> SceneMap:
+    along = np.arange(-LABEL_RANGE, world.speed * world.duration + LABEL_RANGE + 10, 10)
+
+    def line(left: float, step: int = 1) -> np.ndarray:
+        return world.street.line(along[::step], left)
+
+    def lane(name: str, edge: float, step: int) -> Lane:
+        centre = LANE_LINES[1]
+        middle = _polyline(line((centre + edge) / 2, step))
+        return Lane(name, middle, _polyline(line(centre, step), *_YELLOW), _polyline(line(edge, step), *_WHITE))
+
+    def sidewalk(name: str, curb: float, wall: float) -> Zone:
+        near, far = line(curb), line(wall, -1)
+        return Zone(name, "sidewalk", [[_polyline(near, "TYPE_CURB"), _polyline(np.vstack([near[-1], far, near[0]]))]])
+
+    lanes = [lane("ego", LANE_LINES[0], 1), lane("oncoming", LANE_LINES[2], -1)]
+    zones = [sidewalk("right_sidewalk", CURBS[0], WALLS[0]), sidewalk("left_sidewalk", CURBS[1], WALLS[1])]
+    return SceneMap("", lanes, zones, [], None)
+
+
+def _polyline(
+    points: np.ndarray, type_: str = "TYPE_UNKNOWN", color: str = "COLOR_UNKNOWN", material: str = "MATERIAL_UNKNOWN"
+) -> Polyline:
+    x, y, z = points.round(4).T.tolist()
+    return Polyline(x, y, z, type_, color, material)
+
+
+class Capture(NamedTuple):
+    sensor: Sensor
+    type: SensorType
+    extension: str
+    payload: Payload
+    labels: Sequence[Labels] = ()
+
+
+def capture_sample(spec: DemoSpec, world: World, cameras: Sequence[Renderer], index: int) -> Iterator[Capture]:
+    time = index * PERIOD
+    boxes = world.boxes(time)
+    sweep = lidar_sweep(world, time, boxes, spec.points)
+    counts = labels.point_counts(sweep)
+    with_dense = spec.every_kind and index % _DENSE_EVERY == 0
+    for camera in cameras:
+        yield _image(spec, camera, time, boxes, counts, with_dense)
+    yield _lidar(spec, world, time, sweep, counts, with_dense)
+    if spec.every_kind:
+        yield Capture(RADAR, "radar_point_cloud", "npz", _cloud(radar_sweep(world, time, boxes), RADAR_FORMAT))
+        yield Capture(GPS, "file_datum", "json", json_bytes(gps_fix(world, time)))
+
+
+def _image(
+    spec: DemoSpec, camera: Renderer, time: float, boxes: Sequence[PlacedActor], counts: Sequence[int], with_dense: bool
+) -> Capture:
+    world, sensor = camera.world, camera.sensor
+    to_camera = sensor.pose(world, time).inverse()
+    hits = camera.rays.cast(time + sensor.delay, boxes)
+    in_view = labels.boxes_2d(hits, to_camera)
+    found = _labels(
+        bounding_box_2d=list(in_view.values()),
+        bounding_box_3d=[boxes[i].box(to_camera, counts[i]) for i in in_view],
+    )
+    if spec.every_kind:
+        found += _labels(
+            key_point_2d=labels.key_points([boxes[i] for i in in_view], time, to_camera, camera),
+            key_line_2d=labels.key_lines(world, time, to_camera, camera),
+            polygon_2d=labels.polygons(world, time, to_camera, camera),
+            classification=[Object(class_id=DAY.id)],
+        )
+    if with_dense:
+        found += labels.image_labels(camera, time, hits)
+    image = encode_image(camera.render(hits), "png" if spec.image_format == "png" else "jpeg")
+    return Capture(sensor, "image", spec.image_format, image, found)
+
+
+def _lidar(spec: DemoSpec, world: World, time: float, sweep: Sweep, counts: Sequence[int], with_dense: bool) -> Capture:
+    boxes, to_lidar = sweep.hits.boxes, LIDAR.pose(world, time).inverse()
+    found = _labels(bounding_box_3d=[box.box(to_lidar, count) for box, count in zip(boxes, counts, strict=True)])
+    if spec.every_kind:
+        found += _labels(
+            key_point_3d=labels.key_points(boxes, time, to_lidar),
+            key_line_3d=labels.key_lines(world, time, to_lidar),
+            polygon_3d=labels.polygons(world, time, to_lidar),
+        )
+        detected = list(labels.detections(boxes, world.rng))
+        found += _labels(
+            DETECTOR,
+            bounding_box_3d=[
+                msgspec.structs.replace(box, num_points=int(box.contains(sweep.cloud[:, :3]).sum()))
+                for box in (placed.box(to_lidar) for placed in detected)
+            ],
+            key_point_3d=labels.key_points(detected, time, to_lidar),
+        )
+    if with_dense:
+        behaviors = json_bytes({str(box.actor.instance_id): box.actor.behavior for box in boxes})
+        found += [
+            *labels.cloud_labels(world, time, sweep),
+            opaque_labels(KINDS["agent_behavior"], behaviors, "behaviors.json"),
+        ]
+    return Capture(LIDAR, "point_cloud", "npz", _cloud(sweep.cloud, LIDAR_FORMAT), found)
+
+
+def _cloud(rows: np.ndarray, channels: Sequence[str]) -> Cloud:
+    return Cloud(dict(zip(channels, rows.T.copy(), strict=True)))
+
+
+def _labels(model: str = "", **objects: Sequence[Object]) -> list[Labels]:
+    return [object_labels(KINDS[key], items, ONTOLOGIES[key], model=model) for key, items in objects.items()]
+
+
+class DemoScene:
+    def __init__(self, spec: DemoSpec, index: int) -> None:
+        self.spec = spec
+        self.world = World(spec.seed, index, spec.samples)
+        self.created = self.world.timestamp(self.world.duration + 3600)
+        self.info = SceneInfo(
+            name=f"scene_{index:03d}",
+            description="A generated drive along a city street",
+            log=f"demo_{spec.seed}_drive_{index:03d}",
+            creation_date=self.created,
+            metadata={"PD": self._weather()} if spec.every_kind else {},
+        )
+        self._cameras = [Renderer(self.world, sensor, spec.image_size) for sensor in CAMERAS]
+
+    def calibrations(self) -> Calibrations:
+        models = {camera.sensor: camera.intrinsics() for camera in self._cameras}
+        sensors = [*CAMERAS, LIDAR, RADAR] if self.spec.every_kind else [*CAMERAS, LIDAR]
+        return {s.name.lower(): Calibration(s.name, s.extrinsics, models.get(s)) for s in sensors}
+
+    def ontologies(self) -> list[tuple[str, Kind, Ontology]]:
+        keys = {"": (BOXES_2D, BOXES_3D)}
+        if self.spec.every_kind:
+            keys = {"": ONTOLOGIES, DETECTOR: (BOXES_3D, "key_point_3d")}
+        return [(model, KINDS[key], ONTOLOGIES[key]) for model in keys for key in keys[model]]
+
+    def samples(self) -> Iterator[LoadedSample]:
+        for index in range(self.spec.samples):
+            captures = capture_sample(self.spec, self.world, self._cameras, index)
+            frames = [self._frame(index, capture) for capture in captures]
+            datums, timestamp = [frame.datum for frame in frames], self.world.timestamp(index * PERIOD)
+            yield LoadedSample(Sample(position=index, timestamp=timestamp, datums=datums, log=self.info.log), frames)
+
+    def _frame(self, index: int, capture: Capture) -> Frame:
+        """Its files are named by its time."""
+        sensor = capture.sensor
+        timestamp = self.world.timestamp(index * PERIOD + sensor.delay)
+        stem = f"{sensor.name}/{timestamp}"
+        datum = Datum(
+            sample=index,
+            sensor=sensor.name,
+            type=capture.type,
+            timestamp=timestamp,
+            log=self.info.log,
+            pose=sensor.pose(self.world, index * PERIOD),
+            path=f"{SENSOR_FOLDERS.get(capture.type, 'files')}/{stem}.{capture.extension}",
+        )
+        named = [replace(item, url=f"{item.kind.key}/{stem}{urls.suffix(item.url)}") for item in capture.labels]
+        return Frame(datum, "", capture.payload, named)
+
+    def _weather(self) -> dict[str, object]:
+        cloud_cover = self.world.cloud_cover
+        return {
+            "@type": "type.googleapis.com/dgp.proto.ParallelDomainSceneMetadata",
+            "location": "demo_street",
+            "time_of_day": "DAY",
+            "region_type": "NORTHERN_CALIFORNIA",
+            "scene_type": "URBAN",
+            "cloud_cover": cloud_cover,
+            "rain_intensity": round(max(cloud_cover - 0.5, 0.0), 2),
+            "wetness": round(max(cloud_cover - 0.3, 0.0), 2),
+            "fog_intensity": 0.0,
+            "sun_elevation": 52.0,
+            "sun_azimuth": 108.0,
+        }
 
 
 def generate(spec: DemoSpec) -> Iterator[tuple[str, bytes]]:
@@ -50,3 +316,24 @@ def _scene_files(scene: DemoScene) -> Generator[tuple[str, bytes], None, writer.
     entry, files = writer.encode_scene(scene.info, samples, scene.ontologies(), groups, maps)
     yield from new(files)
     return entry
+
+
+def write_dataset(folder: str, spec: DemoSpec) -> None:
+    """A dataset that is already there is left as it is, with any edits made to try the jobs."""
+    _write(folder, generate(spec), DATASET_JSON)
+
+
+def write_nuscenes(folder: str) -> None:
+    """The same for a small dataset in nuScenes' format."""
+    _write(folder, generate_nuscenes(), LAST_FILE)
+
+
+def _write(folder: str, files: Iterable[tuple[str, bytes]], last: str) -> None:
+    present = {entry.path for entry in storage.walk(folder)}
+    if _MARK not in present:
+        if any(not path.endswith(".draft") for path in present):
+            raise UsageError(f"{folder} is not empty and is not the demo's; choose another folder")
+        storage.write(urls.join(folder, _MARK), b"Generated by `scenebeam demo`.\n")
+    if last not in present:
+        for path, data in files:
+            storage.write(urls.join(folder, path), data, folder)

@@ -14,9 +14,8 @@ from PIL import Image
 from ..dgp.writer import encode_image
 from ..model.pose import Pose
 from .labels import point_counts
-from .ontologies import CAR, CYCLIST, PEDESTRIAN, SIDEWALK, STUFF, TRUCK
 from .sensors import CAMERAS, LIDAR, RADAR, Renderer, Sensor, Sweep, lidar_sweep, radar_sweep
-from .world import PERIOD, PlacedActor, World
+from .world import CAR, CYCLIST, PEDESTRIAN, PERIOD, SIDEWALK, STUFF, TRUCK, PlacedActor, World
 
 VERSION = "v1.0-mini"
 LAST_FILE = f"{VERSION}/scene.json"

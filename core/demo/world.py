@@ -1,17 +1,42 @@
-"""One drive down the street, and the traffic on it."""
+"""The demo's world: its classes, a street between two rows of buildings, and one drive with the traffic on it.
+
+A place on the street is `along` the ego lane's centre line and `left` of that line, in metres.
+"""
 
 import math
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..model.objects import Box3D
-from ..model.ontology import OntologyClass
+from ..model.ontology import Ontology, OntologyClass
 from ..model.pose import Pose
-from .ontologies import CAR, CYCLIST, PEDESTRIAN, TRUCK
-from .street import Street
+
+# Forward, left and up from the ground, then the forward swing: all as shares of the person's height.
+_LIMBS = {
+    "shoulder": (0.0, 0.11, 0.82, -0.01),
+    "elbow": (0.0, 0.13, 0.64, -0.05),
+    "wrist": (0.03, 0.13, 0.49, -0.11),
+    "hip": (0.0, 0.06, 0.52, 0.01),
+    "knee": (0.02, 0.06, 0.28, 0.09),
+    "ankle": (-0.01, 0.06, 0.05, 0.16),
+}
+_BODY = {
+    "nose": (0.06, 0.0, 0.91, 0.0),
+    **{f"left_{name}": limb for name, limb in _LIMBS.items()},
+    **{f"right_{name}": (x, -y, z, -swing) for name, (x, y, z, swing) in _LIMBS.items()},
+    "head_center": (0.0, 0.0, 0.93, 0.0),
+}
+_SHAPE = np.array(list(_BODY.values()))
+_STRIDE = 1.4
+
+JOINTS = tuple(_BODY)
+
+WALLS = (-9.0, 11.0)
+CURBS = (-5.8, 7.8)
+LANE_LINES = (-1.75, 1.75, 5.25)
 
 PERIOD = 0.1
 LABEL_RANGE = 50.0
@@ -19,6 +44,151 @@ LABEL_RANGE = 50.0
 _FIRST_DRIVE = int(datetime(2024, 5, 14, 17, 30, tzinfo=UTC).timestamp())
 # Boxes hover by this much, so that no ground return lies on a box's face.
 _CLEARANCE = 0.03
+
+
+def walking_joints(height: float, walked: float) -> np.ndarray:
+    """The joints in the frame of the person's box, after walking that many metres."""
+    points = _SHAPE[:, :3] - (0.0, 0.0, 0.5)
+    points[:, 0] += _SHAPE[:, 3] * math.sin(2 * math.pi * walked / _STRIDE)
+    return points * height
+
+
+def hidden_joints(viewer_left: float) -> list[bool]:
+    """Which joints the torso hides from a viewer who stands that far to the person's left."""
+    far_side = "right" if viewer_left > 0 else "left"
+    return [name in (f"{far_side}_elbow", f"{far_side}_hip") for name in JOINTS]
+
+
+def _label(name: str, id_: int, color: tuple[int, int, int], group: str, isthing: bool = True) -> OntologyClass:
+    return OntologyClass(id_, name, isthing, group, color)
+
+
+CAR = _label("Car", 0, (40, 110, 230), "Vehicle")
+TRUCK = _label("Truck", 4, (150, 70, 200), "Vehicle")
+PEDESTRIAN = _label("Pedestrian", 7, (230, 50, 70), "Person")
+CYCLIST = _label("Cyclist", 12, (250, 160, 30), "Person")
+THINGS = (CAR, TRUCK, PEDESTRIAN, CYCLIST)
+
+ROAD = _label("Road", 20, (110, 80, 120), "Ground", isthing=False)
+MARKING = _label("LaneMarking", 21, (240, 240, 240), "Ground", isthing=False)
+SIDEWALK = _label("Sidewalk", 23, (220, 130, 210), "Ground", isthing=False)
+BUILDING = _label("Building", 30, (90, 90, 90), "Structure", isthing=False)
+SKY = _label("Sky", 40, (110, 170, 220), "Sky", isthing=False)
+STUFF = (ROAD, MARKING, SIDEWALK, BUILDING, SKY)
+
+JOINT_LABELS = tuple(_label(name, 1 + 2 * i, (255 - 15 * i, 15 * i, 120), "Joint") for i, name in enumerate(JOINTS))
+LANE_LINE = _label("LaneLine", 2, (250, 220, 60), "Line")
+CURB = _label("Curb", 5, (160, 160, 160), "Line")
+LANE = _label("Lane", 3, (60, 190, 120), "Area")
+DAY = _label("Day", 1, (250, 230, 140), "Light")
+NIGHT = _label("Night", 6, (20, 30, 80), "Light")
+
+_CLASSES = {
+    f"{kind}_{dimensions}": labels
+    for dimensions in ("2d", "3d")
+    for kind, labels in {
+        "bounding_box": THINGS,
+        "semantic_segmentation": THINGS + STUFF,
+        "instance_segmentation": THINGS + STUFF,
+        "key_point": JOINT_LABELS,
+        "key_line": (LANE_LINE, CURB),
+        "polygon": (LANE,),
+    }.items()
+} | {"classification": (DAY, NIGHT)}
+ONTOLOGIES = {key: Ontology(classes, semantic=key.startswith("semantic")) for key, classes in _CLASSES.items()}
+
+
+_MATERIALS = (
+    (SKY, (0, 0, 0)),
+    (ROAD, (74, 76, 82)),
+    (MARKING, (228, 228, 222)),
+    (MARKING, (226, 190, 70)),
+    (SIDEWALK, (166, 162, 154)),
+    (SIDEWALK, (136, 133, 128)),
+    (BUILDING, (66, 88, 110)),
+    (BUILDING, (172, 108, 86)),
+    (BUILDING, (208, 194, 166)),
+    (BUILDING, (146, 152, 158)),
+    (BUILDING, (190, 160, 118)),
+)
+OPEN_SKY, _ASPHALT, _WHITE, _YELLOW, _PAVING, _SEAM, _WINDOW, _FIRST_FACADE = range(8)
+MATERIAL_CLASSES = np.array([label.id for label, _ in _MATERIALS], np.uint8)
+MATERIAL_COLORS = np.array([color for _, color in _MATERIALS], np.uint8)
+
+# The texture has a row for each step along the street, and repeats. Its columns cross the ground, then climb each wall.
+_STEP, _ROWS, _BUILDING_ROWS = 0.1, 1440, 120
+_GROUND_STEP, _GROUND_COLUMNS = 0.05, 400
+_WALL_STEP, _WALL_COLUMNS = 0.2, 70
+_COLUMNS = _GROUND_COLUMNS + 2 * _WALL_COLUMNS
+# Each scene has a square of its own, this many metres wide, so that no two streets cross.
+_DISTRICT = 2600
+
+
+class Street:
+    """`origin` is its start in the world. `radius` is positive where it bends to the left."""
+
+    def __init__(self, rng: np.random.Generator, index: int) -> None:
+        north, east = (_DISTRICT * steps for steps in divmod(index, 100))
+        place = east + rng.uniform(800, 2400), north + rng.uniform(-2400, -800), rng.uniform(5, 30)
+        self.origin = Pose.turned(rng.uniform(-math.pi, math.pi), *place)
+        self.radius = rng.uniform(250, 450) * (1 if rng.random() < 0.5 else -1)
+        self._texture = np.hstack([_ground(), _wall(rng), _wall(rng)]).ravel()
+
+    def pose(self, along: float, left: float = 0.0, up: float = 0.0, yaw: float = 0.0) -> Pose:
+        """The world pose of something that faces along the street, turned by `yaw`."""
+        angle, arm = along / self.radius, self.radius - left
+        return self.origin @ Pose.turned(angle + yaw, arm * math.sin(angle), self.radius - arm * math.cos(angle), up)
+
+    def line(self, along: np.ndarray, left: Any) -> np.ndarray:
+        """World points on the ground."""
+        angle, arm = along / self.radius, self.radius - left
+        return self.origin.apply(np.stack([arm * np.sin(angle), self.radius - arm * np.cos(angle), 0 * angle], -1))
+
+    def wall_distance(self, x: float, y: float, dx: np.ndarray, dy: np.ndarray) -> np.ndarray:
+        """How many steps of (dx, dy) lead from (x, y), in the vehicle frame, to a wall."""
+        y -= self.radius
+        a, b = dx * dx + dy * dy, x * dx + y * dy
+        with np.errstate(invalid="ignore"):
+            spreads = [np.sqrt(b * b - a * (x * x + y * y - (self.radius - wall) ** 2)) for wall in WALLS]
+        roots = np.array([(sign * spread - b) / a for spread in spreads for sign in (-1, 1)])
+        return np.where(roots > 0, roots, np.inf).min(axis=0)
+
+    def cells(self, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """The texture cells of vehicle-frame points on the ground or a wall, for a vehicle at the street's start."""
+        sine, cosine = x / self.radius, 1 - y / self.radius
+        along, left = self.radius * np.arctan2(sine, cosine), self.radius * (1 - np.hypot(sine, cosine))
+        ground = np.clip((left - WALLS[0]) / _GROUND_STEP, 0, _GROUND_COLUMNS - 1)
+        wall = _GROUND_COLUMNS + _WALL_COLUMNS * (left > 0) + np.minimum(z / _WALL_STEP, _WALL_COLUMNS - 1)
+        return (along // _STEP).astype(int) % _ROWS * _COLUMNS + np.where(z > 1e-6, wall, ground).astype(int)
+
+    def materials(self, cells: np.ndarray, along: float) -> np.ndarray:
+        """What those cells show once the vehicle has driven `along`."""
+        return self._texture.take(cells + round(along / _STEP) % _ROWS * _COLUMNS, mode="wrap")
+
+
+def _ground() -> np.ndarray:
+    row = np.arange(_ROWS)
+    left = WALLS[0] + (np.arange(_GROUND_COLUMNS) + 0.5) * _GROUND_STEP
+    sidewalk = (left < CURBS[0]) | (left > CURBS[1])
+    right_edge, centre, left_edge = (abs(left - line) < 0.1 for line in LANE_LINES)
+    ground = np.tile(np.where(sidewalk, _PAVING, _ASPHALT).astype(np.uint8), (_ROWS, 1))
+    ground[np.ix_(row % 20 == 0, sidewalk)] = _SEAM
+    ground[np.ix_(row % 60 < 30, centre)] = _YELLOW
+    ground[:, right_edge | left_edge] = _WHITE
+    return ground
+
+
+def _wall(rng: np.random.Generator) -> np.ndarray:
+    row, up = np.arange(_ROWS), np.arange(_WALL_COLUMNS) * _WALL_STEP
+    buildings = _ROWS // _BUILDING_ROWS
+    facades = rng.integers(_FIRST_FACADE, len(_MATERIALS), buildings, np.uint8).repeat(_BUILDING_ROWS)
+    roofs = (3 * rng.integers(1, 5, buildings) + 0.7).repeat(_BUILDING_ROWS)
+    wall = np.tile(facades[:, None], (1, _WALL_COLUMNS))
+    wall[np.ix_(abs(row % 30 - 15) < 8, abs(up % 3 - 1.7) < 0.7)] = _WINDOW
+    wall[up > roofs[:, None]] = OPEN_SKY
+    return wall
+
+
 _SIZES = {CAR: (4.5, 1.85, 1.5), TRUCK: (7.0, 2.3, 3.0), PEDESTRIAN: (0.85, 0.7, 1.72), CYCLIST: (1.8, 0.65, 1.75)}
 _PAINTS = ((196, 48, 44), (44, 92, 178), (226, 226, 230), (52, 134, 96), (232, 168, 48), (128, 134, 146))
 

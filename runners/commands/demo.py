@@ -56,7 +56,7 @@ def register(commands: arguments.Commands) -> None:
 def run(args: argparse.Namespace) -> int:
     from ...core import storage
     from ...core.demo import DemoSpec
-    from ...core.demo.store import write_dataset, write_nuscenes
+    from ...core.demo.dataset import write_dataset, write_nuscenes
     from ...core.storage import urls
     from ..cli import main
 

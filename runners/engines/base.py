@@ -1,14 +1,34 @@
-"""What all engines share."""
+"""What all engines share, and the checking of the options that pass through to Beam.
+
+Left to itself, Beam drops the options that it does not know.
+"""
 
 import argparse
+import difflib
 import os
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from ...core.errors import UsageError
-from .options import parse_options
+
+# Declared in Java, so Beam's Python side learns of them only from a running job server.
+FLINK_OPTIONS = """
+allow_non_restored_state attached_mode auto_balance_write_files_sharding_enabled auto_watermark_interval
+checkpoint_timeout_millis checkpointing_interval checkpointing_mode disable_metrics enable_stable_input_drain
+environment_expiration_millis execution_mode_for_batch execution_retry_delay externalized_checkpoints_enabled
+faster_copy finish_bundle_before_checkpointing flink_conf_dir force_slot_sharing_group
+force_unaligned_checkpoint_enabled job_check_interval_in_secs latency_tracking_interval load_balance_bundles
+max_bundle_size max_bundle_time_mills min_pause_between_checkpoints num_concurrent_checkpoints
+number_of_execution_retries object_reuse operator_chaining report_checkpoint_duration
+retain_externalized_checkpoints_on_cancellation savepoint_path shutdown_sources_after_idle_ms state_backend
+state_backend_storage_path tolerable_checkpoint_failure_number unaligned_checkpoint_enabled
+"""
+
+_STORAGE_PREFIXES = ("s3_", "aws_", "azure_", "blob_service_", "hdfs_")
+# Without its runner, a job meant for a cluster would quietly run on this machine.
+_RUNNER_OF = {"flink_master": "flink", "region": "dataflow", "template_location": "dataflow"}
 
 if TYPE_CHECKING:
     from apache_beam import Pipeline
@@ -16,6 +36,57 @@ if TYPE_CHECKING:
     from apache_beam.runners.runner import PipelineRunner
 
 Build = Callable[["Pipeline"], object]
+
+
+def parse_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The values of the Beam options that were given. Beam is imported only if there are any."""
+    if not args.beam_options:
+        return {}
+    parser = _beam_parser()
+    defaults = vars(parser.parse_args([]))
+    # argparse fills in a default only where the namespace has no value, so what is no longer None was given.
+    values, unknown = parser.parse_known_args(args.beam_options, argparse.Namespace(**dict.fromkeys(defaults)))
+    if unknown:
+        ours = (f"--{name.replace('_', '-')}" for name in vars(args))
+        raise UsageError(_describe_unknown(unknown[0], [*ours, *(f"--{name}" for name in defaults)]))
+    given = {name: value for name, value in vars(values).items() if value is not None}
+    for name in given:
+        if name.startswith(_STORAGE_PREFIXES):
+            raise UsageError(
+                f"--{name} is for Beam's own file systems, which scenebeam does not use; "
+                "give credentials and endpoints through the cloud's environment variables or fsspec's configuration"
+            )
+    if "dry_run" in given and args.runner != "dataflow":
+        raise UsageError("--dry_run is Dataflow's; did you mean --dry-run?")
+    for name, runner in _RUNNER_OF.items():
+        if name in given and args.runner != runner:
+            raise UsageError(f"--{name} would have no effect; add --runner {runner}")
+    return given
+
+
+class _Refusing(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message)
+
+
+def _beam_parser() -> argparse.ArgumentParser:
+    from apache_beam.options.pipeline_options import PipelineOptions
+
+    beams: list[argparse.ArgumentParser] = []
+    PipelineOptions([]).get_all_options(add_extra_args_fn=beams.append)
+    parser = _Refusing(parents=beams, add_help=False, allow_abbrev=False)
+    for name in sorted(set(FLINK_OPTIONS.split()) - vars(parser.parse_args([])).keys()):
+        parser.add_argument(f"--{name}", nargs="?", const=True)
+    return parser
+
+
+def _describe_unknown(word: str, known: list[str]) -> str:
+    """Leaves out the option's value, which may be a secret."""
+    if not word.startswith("-"):
+        return f"{word} is one argument too many; lists take commas, there is one SOURCE, and a glob needs quotes"
+    flag = word.partition("=")[0]
+    nearest = [name for name in difflib.get_close_matches(flag, known, n=1, cutoff=0.8) if name != flag]
+    return f"unknown option {flag}" + "".join(f"; did you mean {name}?" for name in nearest)
 
 
 class Engine(ABC):

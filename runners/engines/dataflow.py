@@ -1,7 +1,16 @@
-"""Google Cloud Dataflow. Unless an image is given, the installed scenebeam goes to the workers as a wheel."""
+"""Google Cloud Dataflow.
+
+Unless an image is given, the installed scenebeam is packed back into a wheel for the workers, which needs no checkout
+and no build.
+"""
 
 import argparse
+import base64
+import hashlib
+import zipfile
+from collections.abc import Collection
 from contextlib import suppress
+from importlib import metadata, resources
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,12 +29,56 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_f
 from ...core.errors import RunError, UsageError
 from ...core.storage import urls
 from ...core.storage.providers import EXTRAS
-from . import wheel
 from .base import Build, Engine, new_pipeline, tell
+
+_LAYERS = ("core", "transforms", "pipelines", "runners")
+_WHEEL = b"Wheel-Version: 1.0\nGenerator: scenebeam\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 _CONSOLE = "https://console.cloud.google.com/dataflow/jobs/{cloud.region}/{job_id}?project={cloud.project}"
 _POLL_SECONDS = 5
 _PATIENCE_SECONDS = 15 * 60
+
+
+def pack(folder: Path, extras: Collection[str]) -> Path:
+    """Beam installs a staged wheel without extras, so the requirements of `extras` become plain ones."""
+    distribution = metadata.distribution("scenebeam")
+    name = f"scenebeam-{distribution.version}"
+    files = _package_files()
+    files[f"{name}.dist-info/METADATA"] = _metadata(distribution, extras)
+    files[f"{name}.dist-info/WHEEL"] = _WHEEL
+    record = f"{name}.dist-info/RECORD"
+    files[record] = "".join([*(_record_line(*file) for file in files.items()), f"{record},,\n"]).encode()
+
+    path = folder / f"{name}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as wheel:
+        for member, data in files.items():
+            wheel.writestr(member, data)
+    return path
+
+
+def _package_files() -> dict[str, bytes]:
+    """Files of packages only: in an editable install, a layer's folder also holds caches and deployment files."""
+    files = {}
+    for layer in _LAYERS:
+        root = Path(str(resources.files(f"scenebeam.{layer}")))
+        for path in sorted(root.rglob("[!.]*")):
+            if path.is_file() and path.with_name("__init__.py").exists():
+                files[f"scenebeam/{layer}/{path.relative_to(root).as_posix()}"] = path.read_bytes()
+    return files
+
+
+def _metadata(distribution: metadata.Distribution, extras: Collection[str]) -> bytes:
+    lines = ["Metadata-Version: 2.1", "Name: scenebeam", f"Version: {distribution.version}"]
+    for requirement in distribution.requires or []:
+        for extra in extras:
+            requirement = requirement.removesuffix(f'; extra == "{extra}"')
+        lines.append(f"Requires-Dist: {requirement}")
+    return "\n".join([*lines, ""]).encode()
+
+
+def _record_line(member: str, data: bytes) -> str:
+    digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+    return f"{member},sha256={digest},{len(data)}\n"
 
 
 class Dataflow(Engine):
@@ -74,7 +127,7 @@ class Dataflow(Engine):
         with TemporaryDirectory() as folder:
             if not self._has_image:
                 setup = self._options.view_as(SetupOptions)
-                setup.extra_packages = [str(wheel.pack(Path(folder), self._extras)), *(setup.extra_packages or [])]
+                setup.extra_packages = [str(pack(Path(folder), self._extras)), *(setup.extra_packages or [])]
             result = new_pipeline(self._runner, self._options, build).run()
         if self.given.get("dry_run"):
             tell("Beam's dry run passed; nothing was submitted")

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import requests
 from apache_beam.options.pipeline_options import FlinkRunnerOptions
 from apache_beam.runners.portability.flink_runner import MAGIC_HOST_NAMES, FlinkRunner
 from apache_beam.runners.runner import PipelineState
@@ -15,7 +16,6 @@ from apache_beam.runners.runner import PipelineState
 from ...core.errors import RunError, UsageError
 from ...core.storage import urls
 from .base import Build, Engine, cores, tell
-from .flink_cluster import FlinkCluster
 from .portable import submitted
 from .worker_pool import worker_pool
 
@@ -25,6 +25,36 @@ _SIDECAR = "localhost:50000"
 _BUNDLE = 10
 # After a failure Flink runs steps again, and receipts stand in for checkpoints.
 _RESTARTS = {"number_of_execution_retries": 3, "execution_retry_delay": 5000}
+
+
+class FlinkCluster:
+    def __init__(self, master: str) -> None:
+        self.url = (master if "://" in master else f"http://{master}").rstrip("/")
+
+    def version(self) -> str:
+        """Such as `2.0`."""
+        return ".".join(self._ask("config", "flink-version").split(".")[:2])
+
+    def slots(self) -> list[tuple[int, int]]:
+        """How many each task manager has, and how many of them are free."""
+        return [(node["slotsNumber"], node["freeSlots"]) for node in self._ask("taskmanagers", "taskmanagers")]
+
+    def job_ids(self, name: str) -> set[str]:
+        return {job["jid"] for job in self._ask("jobs/overview", "jobs") if job["name"] == name}
+
+    def page_of(self, job_id: str) -> str:
+        return f"{self.url}/#/job/running/{job_id}/overview"
+
+    def cancel(self, job_id: str) -> None:
+        self._ask(f"jobs/{job_id}?mode=cancel", method="PATCH")
+
+    def _ask(self, path: str, field: str = "", method: str = "GET") -> Any:
+        try:
+            response = requests.request(method, f"{self.url}/{path}", timeout=30)
+            response.raise_for_status()
+            return response.json()[field] if field else None
+        except (requests.RequestException, KeyError, TypeError) as error:
+            raise RunError(f"no Flink job manager answers at {self.url} ({type(error).__name__})") from error
 
 
 class Flink(Engine):

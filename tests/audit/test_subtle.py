@@ -14,7 +14,7 @@ from scenebeam.core.audit.occurrences import open_audit
 from scenebeam.core.audit.summaries.scenes import Recording, SceneSummary
 from scenebeam.core.audit.views import DatasetView, SceneFacts
 from scenebeam.core.demo import DemoSpec, world
-from scenebeam.core.demo.ontologies import PEDESTRIAN
+from scenebeam.core.demo.world import PEDESTRIAN
 from scenebeam.core.work.run import Run
 from support import datasets, planting
 from support.audits import audit_steps, listed

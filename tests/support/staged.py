@@ -9,7 +9,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from scenebeam.runners.engines import wheel
+from scenebeam.runners.engines import dataflow
 
 _UV = Path(sys.executable).with_name("uv")
 _RUN = """
@@ -46,4 +46,4 @@ if __name__ == "__main__":
     target = Path(sys.argv[1]).resolve()
     subprocess.run([_UV, "venv", "--quiet", "--clear", "--python", sys.executable, target], check=True)
     with tempfile.TemporaryDirectory() as folder:
-        _pip(target, "install", wheel.pack(Path(folder), ["gcp", "s3"]), f"apache-beam=={version('apache-beam')}")
+        _pip(target, "install", dataflow.pack(Path(folder), ["gcp", "s3"]), f"apache-beam=={version('apache-beam')}")
