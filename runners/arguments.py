@@ -182,10 +182,16 @@ def add_runner_options(parser: Parser) -> None:
     group.add_argument("-v", "--verbose", action="store_true", help="show Beam's log, and tracebacks")
 
 
+def add_time_scale(parser: Parser) -> None:
+    about = "for `samples.speed` where the clock is wrong, multiply times by this: 0.1 for DDAD"
+    parser.add_argument("--time-scale", type=float, metavar="X", help=about)
+
+
 def source_of(args: argparse.Namespace) -> "Source":
     from ..core.dgp.selection import Source
 
-    return Source(args.source, args.dataset_root, args.autolabel_root, tuple(args.allow_root))
+    roots = args.dataset_root, args.autolabel_root, tuple(args.allow_root)
+    return Source(args.source, *roots, time_scale=getattr(args, "time_scale", None))
 
 
 def selection_of(args: argparse.Namespace) -> "Selection":

@@ -10,9 +10,8 @@ from ..core.export.outcome import RecordsOutcome
 from ..core.export.recipe import Recipe
 from ..core.export.records import LayoutName
 from ..core.model.changes import Changes
-from ..core.tables.job import TablesPart, TablesWork
+from ..core.tables.job import TablesOutcome, TablesPart, TablesWork, conclude_tables
 from ..core.tables.rows import Payloads
-from ..core.tables.training_ids import TrainingIds, keep_training_ids
 from ..core.work.claim import Status
 from ..core.work.spec import SHARD_BYTES
 from .adapter import PCollection
@@ -22,7 +21,7 @@ from .work import Out, Writer
 
 @beam.typehints.with_input_types(SceneRef)
 @beam.typehints.with_output_types(Status)
-class WriteTables(Writer[SceneRef, SceneInput, TablesPart, TrainingIds]):
+class WriteTables(Writer[SceneRef, SceneInput, TablesPart, TablesOutcome]):
     """`SceneRef` in, one `Status` out. Writes what `export` does, or with `payloads="none"` what `index` does."""
 
     def __init__(self, out: Out, payloads: Payloads = "embed", shard_size: int = SHARD_BYTES) -> None:
@@ -30,8 +29,8 @@ class WriteTables(Writer[SceneRef, SceneInput, TablesPart, TrainingIds]):
 
     def conclude(self, done: PCollection) -> PCollection:
         work, run = self._work, self._run
-        training_ids = done | Gather(TrainingIds, of=lambda each: each.results(work))
-        return training_ids | "Compare training ids" >> Step(keep_training_ids, run, run)
+        outcome = done | Gather(TablesOutcome, of=lambda each: each.results(work))
+        return outcome | "Conclude" >> Step(conclude_tables, run, run)
 
 
 @beam.typehints.with_input_types(SceneRef)

@@ -65,7 +65,7 @@ class SceneRef:
 
     Tables give paths from `root`. Stored paths must stay under `roots`, unless that is `None`, and links under those
     or `link_roots`. `sharing` counts the scenes in its folder. `splits` are the selected ones of `all_splits`.
-    `selection` has the sensors and labels to read, and `choice` the samples.
+    `selection` has the sensors and labels to read, and `choice` the samples. `time_scale` is its `Source`'s.
 
     A survey fills in the rest. An autolabel is a model's name and its folder. `stamp` changes with any of the scene's
     files. A scene `is_scattered` if a listing of its folder does not say which files those are.
@@ -89,6 +89,7 @@ class SceneRef:
     choice: Choice = EVERY_SAMPLE
     listed_from: ListedFrom | None = None
     survey: Survey | None = None
+    time_scale: float | None = None
 
     def replace(self, **changes: object) -> Self:
         """`dataclasses.replace`, in a tenth of its time."""
@@ -127,6 +128,8 @@ def _origin(listed: ListedFrom, selection: Selection) -> Origin:
         "--exclude": selection.exclude,
         "--every": selection.every if selection.every > 1 else None,
     }
-    settings = {"selection": as_options(selection)}
+    settings: dict[str, object] = {"selection": as_options(selection)}
+    if listed.source.time_scale:
+        settings["time_scale"] = listed.source.time_scale
     reads = (*listed.source.locations(), *filter(None, [selection.only, selection.exclude]))
     return Origin(listed.location, reads, binding, settings, listed.notes)

@@ -10,6 +10,7 @@ from ..model.camera import Calibration, Camera
 from ..model.labels import Kind
 from ..model.ontology import Ontology, OntologyClass
 from ..model.pose import Point, Pose
+from ..model.provenance import EARLIEST_YEAR, LATEST_YEAR, Provenance, year_of
 from ..model.sample import SENSOR_TYPES, Datum, Sample, SceneInfo, SensorType
 from ..problems import Guard, Report, raise_problem
 from ..schema.records import Record, parse, plain, record_of
@@ -177,23 +178,33 @@ class Scene:
         )
         return sample, flaws
 
+    @cached_property
+    def seconds_per_tick(self) -> float | None:
+        """What a difference of 1 between two timestamps means. `None` if impossible dates show a wrong clock."""
+        if self.ref.time_scale:
+            return self.ref.time_scale * 1e-6
+        ends = [self.peek(position) for position in (0, len(self) - 1)] if len(self) else []
+        years = [year_of(time) for sample in ends if (time := sample.time) is not None]
+        is_possible = all(EARLIEST_YEAR <= year <= LATEST_YEAR for year in years)
+        return 1e-6 if is_possible or not Provenance.of(self.info).real_dates else None
+
     def speed(self, position: int) -> float | None:
         """The vehicle's, in metres a second, between the samples on either side; at either end, from this one."""
+        if self.seconds_per_tick is None:
+            return None
         around = range(max(position - 1, 0), min(position + 2, len(self)))
         near = [each for each in around if each not in self.ref.choice.excluded]
         first = next(filter(None, map(self._fix, near[:-1])), None)
         last = first and next(filter(None, map(self._fix, reversed(near))))
         if not first or not last or last[0] <= first[0]:
             return None
-        return math.dist(first[1], last[1]) / (last[0] - first[0]) * 1e6
+        return math.dist(first[1], last[1]) / ((last[0] - first[0]) * self.seconds_per_tick)
 
     def _fix(self, position: int) -> tuple[int, Point] | None:
         """When the vehicle was where."""
         sample = self.peek(position)
         pose = sample.world_from_vehicle(self.calibration(sample.calibration_key))
-        if pose and sample.leading and (time := sample.leading.timestamp or sample.timestamp) is not None:
-            return time, pose.position
-        return None
+        return (sample.time, pose.position) if pose and sample.time is not None else None
 
     def _flaw(self, reason: str) -> DataError:
         return DataError(reason, self.ref.url, "structure")

@@ -1,5 +1,6 @@
 """Which dataset to read, and which part of it."""
 
+import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -33,14 +34,20 @@ def _normalise(settings: object, **fields: object) -> None:
 
 @dataclass(frozen=True)
 class Source:
-    """A dataset JSON, a scene JSON, a folder or a glob, and the other places that its files may be in."""
+    """A dataset JSON, a scene JSON, a folder or a glob, and the other places that its files may be in.
+
+    `time_scale` is what its intervals of time must be multiplied by to be true, for a dataset whose clock is wrong.
+    """
 
     location: str
     dataset_root: str | None = None
     autolabel_root: str | None = None
     allow_roots: Names = ()
+    time_scale: float | None = None
 
     def __post_init__(self) -> None:
+        if self.time_scale is not None and not 0 < self.time_scale < math.inf:
+            raise UsageError(f"the time scale must be above 0, not {self.time_scale}")
         _normalise(
             self,
             location=urls.given(self.location),

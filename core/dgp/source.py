@@ -85,9 +85,8 @@ def find_scenes(source: Source, selection: Selection | None = None, report: Repo
         urls.require_utf8(url)
     _require_roots(source, scenes)
     require_distinct(scenes)
-    roots = (source.dataset_root or start, *source.allow_roots)
     link_roots = (source.autolabel_root,) if source.autolabel_root else ()
-    return Dataset(source.location, _name_scenes({UNSPLIT: sorted(scenes)}, selection, start, roots, link_roots))
+    return Dataset(source.location, _name_scenes({UNSPLIT: sorted(scenes)}, source, selection, start, link_roots))
 
 
 def _each_once(found: list[str]) -> list[str]:
@@ -268,7 +267,7 @@ def _indexed(index: Found, source: Source, selection: Selection, report: Report)
             groups.setdefault(urls.parent(url), set()).add(url)
     everything = [url for files in listed.values() for url in files]
     _require_roots(source, everything)
-    refs = _name_scenes(listed, selection, root, roots, link_roots)
+    refs = _name_scenes(listed, source, selection, root, link_roots)
     if index.role == "agents":
         scenes = {ref.folder: [item.url for item in _search(ref.folder, 0) if item.role == "scene"] for ref in refs}
         refs = [ref.replace(url=next(iter(scenes[ref.folder]), ""), agent_groups=(ref.url,)) for ref in refs]
@@ -290,13 +289,16 @@ def _select(listed: dict[str, list[str]], selection: Selection) -> dict[str, Nam
 
 
 def _name_scenes(
-    listed: dict[str, list[str]], selection: Selection, root: str, roots: tuple[str, ...], link_roots: tuple[str, ...]
+    listed: dict[str, list[str]], source: Source, selection: Selection, root: str, link_roots: tuple[str, ...]
 ) -> list[SceneRef]:
     """A scene is named by its folder, or by its file where the folder gives two, whatever is selected."""
     everything = _select(listed, Selection())
     folders = {url: urls.parent(url) for url in everything}
     sharing = Counter(folders.values())
-    common = SceneRef("", "", "", root, roots=roots, link_roots=link_roots, selection=selection)
+    roots = (source.dataset_root or root, *source.allow_roots)
+    common = SceneRef(
+        "", "", "", root, roots=roots, link_roots=link_roots, selection=selection, time_scale=source.time_scale
+    )
     refs = []
     for url, splits in (_select(listed, selection) if selection.splits or selection.limit else everything).items():
         folder = folders[url]

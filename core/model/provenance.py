@@ -7,7 +7,16 @@ from .sample import SceneInfo
 
 SOURCE = "source"  # The key in `metadata`, of a scene, a sample or a datum.
 
+# A driving dataset that is dated outside these years has a clock that counts in another unit.
+EARLIEST_YEAR, LATEST_YEAR = 2000, 2100
+
 _NOT_REAL = "not real"
+_MICROSECONDS_A_YEAR = 31_556_952_000_000
+
+
+def year_of(timestamp: int) -> int:
+    """By years of average length, since `datetime` cannot hold every timestamp."""
+    return 1970 + timestamp // _MICROSECONDS_A_YEAR
 
 
 class Provenance(NamedTuple):

@@ -85,6 +85,12 @@ class Sample(msgspec.Struct, kw_only=True):
                 return datum
         return next((datum for datum in self.datums if datum.type != "file_datum"), None)
 
+    @property
+    def time(self) -> int | None:
+        """When the vehicle was at `world_from_vehicle`: the leading datum's timestamp, or else the sample's."""
+        datum = self.leading
+        return (datum and datum.timestamp) or self.timestamp
+
     def extrinsics(self, datum: Datum, calibrations: Calibrations) -> Pose | None:
         """In a sample without calibration, the lidar's frame is the only vehicle frame there is."""
         if not self.calibration_key and datum.type == "point_cloud":

@@ -105,7 +105,12 @@ class SampleRow(Row):
     metadata: MetadataText
     pose: Annotated[Pose | None, pose_columns("pose_", "Vehicle to world, by the first lidar or else the first sensor")]
     speed: Annotated[
-        float | None, column(FLOAT64, "The vehicle's, in metres a second, between the samples on either side.")
+        float | None,
+        column(
+            FLOAT64,
+            "The vehicle's, in metres a second, between the samples on either side. Null in a scene that is dated"
+            " before 2000 or after 2100, as its clock must be wrong, unless `--time-scale` corrects it: 0.1 for DDAD.",
+        ),
     ]
 
 

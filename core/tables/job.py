@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import get_args
+from typing import Self, get_args
 
 import msgspec
 
@@ -14,7 +14,9 @@ from ..dgp.tracks import Track, Tracker, merge_tracks
 from ..errors import UsageError
 from ..limits import MB
 from ..model.sample import SENSOR_TYPES, Datum, LoadedSample
+from ..work.ledger import Ledger, count, examples
 from ..work.manifest import File
+from ..work.run import Run
 from ..work.spec import SHARD_BYTES, OutputSpec, as_options
 from ..work.workspace import Workspace
 from . import catalog, surroundings
@@ -24,7 +26,7 @@ from .payloads import PAYLOAD_TABLES, payload_rows
 from .rows import Payloads, Rows
 from .structure import sample_rows, scene_rows, track_rows
 from .table import Table
-from .training_ids import TrainingIds, numbering_of
+from .training_ids import TrainingIds, keep_training_ids, numbering_of
 
 CORE_TABLES = (
     catalog.SCENES,
@@ -83,18 +85,41 @@ def card_of(layout: str, files: list[File]) -> dict[str, bytes]:
     return {CARD: dataset_card(layout, files)}
 
 
+class TablesOutcome(msgspec.Struct):
+    """`misdated` names the scenes whose dates are impossible, so that they have no speeds."""
+
+    training_ids: TrainingIds = msgspec.field(default_factory=TrainingIds)
+    misdated: set[str] = set()
+
+    def absorb(self, others: Iterable["TablesOutcome"]) -> Self:
+        for other in others:
+            self.training_ids.absorb([other.training_ids])
+            self.misdated |= other.misdated
+        return self
+
+
+def conclude_tables(outcome: TablesOutcome, run: Run) -> Ledger:
+    ledger = keep_training_ids(outcome.training_ids, run)
+    if scenes := outcome.misdated:
+        ledger.summary.append(
+            f"`samples.speed` is null in {count(len(scenes), 'scene')} with impossible dates: {examples(scenes)}. "
+            "Say what to multiply their times by with --time-scale (0.1 for DDAD)"
+        )
+    return ledger
+
+
 class TablesPart(msgspec.Struct):
     """`tracks` are by scene."""
 
     tracks: dict[str, list[Track]] = {}
-    training_ids: TrainingIds = msgspec.field(default_factory=TrainingIds)
+    outcome: TablesOutcome = msgspec.field(default_factory=TablesOutcome)
 
 
-class TablesWork(SceneWork[TablesPart, TrainingIds], kw_only=True):
+class TablesWork(SceneWork[TablesPart, TablesOutcome], kw_only=True):
     """With `payloads="none"` it is the job `index`, and otherwise `export`."""
 
     part_type = TablesPart
-    result_type = TrainingIds
+    result_type = TablesOutcome
 
     payloads: Payloads
     shard_size: int = SHARD_BYTES
@@ -125,14 +150,16 @@ class TablesWork(SceneWork[TablesPart, TrainingIds], kw_only=True):
             name = span.scene.ref.name
             if span.is_first:
                 write(whole_scene_rows(span))
-                part.training_ids.add(name, numbering_of(span.scene, span.selection))
+                part.outcome.training_ids.add(name, numbering_of(span.scene, span.selection))
+                if span.scene.seconds_per_tick is None:
+                    part.outcome.misdated.add(name)
             part.tracks[name] = scan(SceneTables(span, self.payloads, write))
         return part
 
-    def join(self, unit: SceneUnit, parts: list[TablesPart], space: Workspace) -> TrainingIds:
+    def join(self, unit: SceneUnit, parts: list[TablesPart], space: Workspace) -> TablesOutcome:
         for key in unit.inputs[0].ref.selection.annotations or ():
             space.table(table_named(key))  # A table that was asked for gets a shard even if it has no rows.
         for item in unit.inputs:
             tracks = merge_tracks([part.tracks.get(item.name, []) for part in parts])
             space.table(catalog.TRACKS).add(track_rows(item.name, tracks))
-        return TrainingIds().absorb(part.training_ids for part in parts)
+        return TablesOutcome().absorb(part.outcome for part in parts)

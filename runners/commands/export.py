@@ -55,6 +55,7 @@ def register(commands: arguments.Commands) -> None:
         help="write sensor data (the default), or in the tables layout its URLs",
     )
     arguments.add_shard_size(parser)
+    arguments.add_time_scale(parser)
     arguments.add_dataset_options(parser)
     arguments.add_choosing_options(parser)
     arguments.add_changing_options(parser)
@@ -110,6 +111,8 @@ def run(args: argparse.Namespace) -> int:
     )
     source, selection, size = arguments.source_of(args), arguments.selection_of(args), args.shard_size
     changes = arguments.changes_of(args)
+    if source.time_scale and (args.format == "dgp" or layout != "tables"):
+        raise UsageError("--time-scale corrects `samples.speed`, which only --layout tables has")
     if args.format == "dgp":
         if args.layout or recipe != Recipe() or args.payloads == "reference":
             raise UsageError("--format dgp copies files, so it takes no --layout, --payloads or options for records")

@@ -15,6 +15,7 @@ Images and point clouds are not opened, and need not exist.
 def register(commands: arguments.Commands) -> None:
     parser = arguments.add_job(commands, "index", "labels and metadata as Parquet tables", _ABOUT)
     arguments.add_shard_size(parser)
+    arguments.add_time_scale(parser)
     arguments.add_dataset_options(parser)
     arguments.add_choosing_options(parser)
     arguments.add_output_options(parser)

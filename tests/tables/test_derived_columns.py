@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from scenebeam.core.dgp import Scene, Source, find_scenes
 from support import tiny
 from support.datasets import editing
 from support.jobs import rows, scenebeam
@@ -39,7 +40,7 @@ def index(tmp_path_factory):
     with editing(folder / "scene.json") as scene:
         for listed in scene["samples"]:
             listed["calibration_key"] = "rig"
-    scenebeam("index", folder, "-o", folder.parent / "index", "--unit-size", "1KB")
+    scenebeam("index", folder, "-o", folder.parent / "index", "--unit-size", "1KB", "--time-scale", "1")
     return folder.parent / "index"
 
 
@@ -59,6 +60,25 @@ def test_samples_have_the_vehicles_pose_and_speed(index):
     found = rows(index, "samples", "sample, pose_x, pose_z, pose_qw, speed")
     expected = [(0, 0, 0, 1, 1), (1, 1, 0, 1, 2), (2, 4, 0, 1, 4), (3, 9, 0, 1, 5)]
     assert [list(row.values()) for row in found] == [pytest.approx(values) for values in expected]
+
+
+def test_a_wrong_clock_gives_no_speed_until_it_is_corrected(index, out):
+    """The scene is dated 2464, as DDAD's are."""
+    source = index.parent / "scene"
+    assert "null in 1 scene with impossible dates" in scenebeam("index", source, "-o", out).out
+    assert rows(out, "samples", "distinct speed") == [{"speed": None}]
+    assert "impossible" not in scenebeam("index", source, "-o", out, "--time-scale", "0.1").out
+    assert [row["speed"] for row in rows(out, "samples", "sample, speed")] == pytest.approx([10, 20, 40, 50])
+
+
+@pytest.mark.parametrize(
+    ("year", "dates", "speed"), [(2020, "", 2), (1970, "", None), (2101, "", None), (1970, "not real", 2)]
+)
+def test_a_clock_is_believed_if_its_dates_are_possible_or_are_said_not_to_be_real(tmp_path, year, dates, speed):
+    samples = ([tiny.datum("top", "point_cloud", pose=pose(x))] for x in (0, 2))
+    file = tiny.scene(tmp_path, *samples, metadata={"source": {"attributes": {"dates": dates}}}) / "scene.json"
+    file.write_text(file.read_text().replace("2464", str(year)))
+    assert Scene(find_scenes(Source(str(file))).scenes[0]).speed(0) == speed
 
 
 def test_a_datum_names_the_frame_of_its_pose(index):
