@@ -23,7 +23,7 @@ from ..stats.measures import Channels
 from ..stats.tally import Tally
 from .check import Shape
 from .counting import count_inside
-from .summaries.frames import FrameSummary
+from .summaries.frames import FrameDigest
 from .summaries.scenes import Recording, SceneSummary
 
 
@@ -215,21 +215,6 @@ class Sighting(msgspec.Struct, array_like=True, gc=False):
 
 Moves = list[tuple[Sighting, Sighting]]
 """`moves`: some of a scene's boxes, each after the one before it in its track."""
-
-
-class FrameDigest(msgspec.Struct, array_like=True, gc=False):
-    """What is kept of a frame. `file` is a hash of its bytes and `values` one of its pixels or points.
-
-    Both are empty if it is unreadable or shows nothing.
-    """
-
-    sample: int
-    sensor: str
-    path: str
-    file: str
-    values: str
-    annotations: list[str]
-    summary: FrameSummary = msgspec.field(default_factory=FrameSummary)
 
 
 class Timeline(NamedTuple):

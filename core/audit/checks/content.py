@@ -51,7 +51,7 @@ def empty_cloud(frame: FrameView) -> Iterator[Hit]:
         yield Hit(f"All {points:,} points are in one place" if points else "The cloud has no points", points)
 
 
-@check("frozen-frame", "warning", on="timeline", pictured=True)
+@check("frozen-frame", "warning", on="timeline", pictured=True, needs="sequence")
 def frozen_frame(timeline: Timeline) -> Iterator[Hit]:
     """An image or a cloud with the same values as its sensor's last. A vehicle that stands still does not cause this.
 

@@ -32,7 +32,7 @@ def _rate_holes(absent: list[int], samples: int) -> set[int]:
     return set(singles) if longest <= 1.5 * usual + 0.5 else set()
 
 
-@check("missing-sensor", "warning", on="scene")
+@check("missing-sensor", "warning", on="scene", needs="sequence")
 def missing_sensor(view: SceneView, *, least_share: float = 0.6) -> Iterator[Hit]:
     """A sample that lacks a sensor which at least `least_share` of its scene's samples have. A sensor at a steady lower
     rate, such as two samples in three, passes.
@@ -47,7 +47,7 @@ def missing_sensor(view: SceneView, *, least_share: float = 0.6) -> Iterator[Hit
                 yield Hit(message, sample=position, sensor=sensor)
 
 
-@check("sensor-stops", "warning", on="scene", unit="samples")
+@check("sensor-stops", "warning", on="scene", unit="samples", needs="sequence")
 def sensor_stops(view: SceneView) -> Iterator[Hit]:
     """A camera, lidar or radar that stops part-way: it is absent to the scene's end, for at least twice as long as
     between any two of its datums.
@@ -69,7 +69,7 @@ def _soon_after(moves: Moves) -> Iterator[tuple[Sighting, Sighting]]:
             yield before, after
 
 
-@check("heading-flip", "warning", on="moves", unit="degrees")
+@check("heading-flip", "warning", on="moves", unit="degrees", needs="tracks_3d")
 def heading_flip(moves: Moves, *, max_degrees: float = 120.0) -> Iterator[Hit]:
     """A 3D box at least 1.5 m long, and longer than it is wide, that turns by over `max_degrees` in one step of its
     track. People and cones may face anywhere.
@@ -86,7 +86,7 @@ def heading_flip(moves: Moves, *, max_degrees: float = 120.0) -> Iterator[Hit]:
                 yield Hit(message, degrees, max_degrees, **at_sighting(after))
 
 
-@check("size-jitter", "warning", on="moves", unit="share")
+@check("size-jitter", "warning", on="moves", unit="share", needs="tracks_3d")
 def size_jitter(moves: Moves, *, max_change: float = 0.1, min_metres: float = 0.15) -> Iterator[Hit]:
     """A 3D box at least 2 m long of which a side changes by over `max_change`, and by over `min_metres`, in one step of
     its track.
@@ -123,7 +123,7 @@ def _shared(first: Objects, second: Objects) -> int:
     return len(set(first.instance_ids.tolist()).intersection(second.instance_ids.tolist()))
 
 
-@check("unstable-ids", "warning", on="timeline", per_sensor=False)
+@check("unstable-ids", "warning", on="timeline", per_sensor=False, needs="boxes", rests_on="scene")
 def unstable_ids(timeline: Timeline, *, least_share: float = 0.5) -> Iterator[Hit | NotJudged]:
     """A sensor whose boxes keep none of their instance ids from one frame to the next, in at least `least_share` of its
     steps. Boxes without ids pass.
@@ -144,7 +144,7 @@ def unstable_ids(timeline: Timeline, *, least_share: float = 0.5) -> Iterator[Hi
                 yield Hit(message, sample=frame.sample, sensor=frame.sensor, path=boxes.path, cause=key)
 
 
-@check("emptied-labels", "warning", on="timeline", pictured=True, unit="objects")
+@check("emptied-labels", "warning", on="timeline", pictured=True, unit="objects", needs="boxes", rests_on="scene")
 def emptied_labels(timeline: Timeline, *, least_objects: int = 8) -> Iterator[Hit]:
     """A file without boxes, where the frames just before and after it show the same two objects, or where each frame
     beside it has `least_objects`. A road that empties passes.
@@ -204,7 +204,7 @@ def _view_moves(before: FrameDigest, after: FrameDigest) -> bool | None:
     return changed_share(first, second) >= 0.5 if first and second and before.file and after.file else None
 
 
-@check("frozen-pose", "warning", on="timeline", per_sensor=False)
+@check("frozen-pose", "warning", on="timeline", per_sensor=False, needs=("poses", "sequence"), rests_on="scene")
 def frozen_pose(timeline: Timeline) -> Iterator[Hit | NotJudged]:
     """A pose that stays the same while the vehicle drives: the others of its rig move on, it stops faster than brakes
     can, or nearly all boxes and most of each camera's view move. A vehicle at rest in traffic passes.

@@ -8,7 +8,7 @@ from ..views import Drift
 _SIDES = {"bounding_box_2d": (("width", "height"), "pixels"), "bounding_box_3d": (("length", "width", "height"), "m")}
 
 
-@check("class-drift", "warning", on="drift")
+@check("class-drift", "warning", on="drift", needs="labels", rests_on="dataset")
 def class_drift(
     drift: Drift, *, max_shift: float = 0.1, max_ratio: float = 2.0, least_objects: int = 20
 ) -> Iterator[Hit]:
@@ -27,7 +27,7 @@ def class_drift(
                 yield Hit(message, shares[1], shares[0], object=name, cause=key, unit="share")
 
 
-@check("box-size-drift", "warning", on="drift")
+@check("box-size-drift", "warning", on="drift", needs="boxes", rests_on="dataset")
 def box_size_drift(drift: Drift, *, max_ratio: float = 1.25, least_objects: int = 20) -> Iterator[Hit]:
     """A class whose mean box has grown or shrunk by over `max_ratio` times along a side. With fewer than
     `least_objects` boxes, it takes five times that.
@@ -48,7 +48,7 @@ def box_size_drift(drift: Drift, *, max_ratio: float = 1.25, least_objects: int 
                 yield Hit(message, now, was, object=name, cause=key, unit=unit)
 
 
-@check("pixel-drift", "warning", on="drift")
+@check("pixel-drift", "warning", on="drift", needs="image", rests_on="dataset")
 def pixel_drift(drift: Drift, *, max_levels: float = 10.0) -> Iterator[Hit]:
     """A camera whose mean or stddev has moved by over `max_levels`, of 255, in any channel.
 
@@ -71,7 +71,7 @@ def pixel_drift(drift: Drift, *, max_levels: float = 10.0) -> Iterator[Hit]:
                 )
 
 
-@check("training-id-drift", "warning", on="drift")
+@check("training-id-drift", "warning", on="drift", needs="labels", rests_on="dataset")
 def training_id_drift(drift: Drift) -> Iterator[Hit]:
     """A class whose training id has changed, as it does when a class with a lower raw id is added or taken out.
 

@@ -36,7 +36,7 @@ def missing_file(problem: Problem) -> Iterator[Hit]:
         yield Hit(f"The {problem.role.replace('_', ' ')} file is missing", cause=problem.role)
 
 
-@check("missing-autolabel", "warning", on="problem")
+@check("missing-autolabel", "warning", on="problem", needs="autolabels")
 def missing_autolabel(problem: Problem) -> Iterator[Hit]:
     """An autolabel file that is listed but is not there.
 
@@ -162,7 +162,7 @@ def label_size(view: LabelView) -> Iterator[Hit]:
             yield Hit(message, reach, payload.points, cause=key)
 
 
-@check("non-finite", "error", on=("point_cloud", "radar_point_cloud"))
+@check("non-finite", "error", on=("point_cloud", "radar_point_cloud"), needs="frame")
 def non_finite(frame: FrameView) -> Iterator[Hit]:
     """NaN or infinity in a cloud, a pose, a 3D box or a 3D vertex, and NaN in a depth map.
 

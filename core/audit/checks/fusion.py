@@ -54,7 +54,14 @@ def _on_camera(frame: FrameDigest, match: Match, message: str, value: float, lim
     return Hit(message, value, limit, None, *place, boxes=(match.box, match.rectangle))
 
 
-@check("camera-misaligned", "warning", on="timeline", unit="degrees")
+@check(
+    "camera-misaligned",
+    "warning",
+    on="timeline",
+    unit="degrees",
+    needs=("bounding_box_2d", "bounding_box_3d"),
+    rests_on="scene",
+)
 def camera_misaligned(timeline: Timeline, *, max_degrees: float = 1.0) -> Iterator[Hit | NotJudged]:
     """A camera that would have to turn by over `max_degrees` for the 3D boxes to fall on its 2D boxes.
 
@@ -73,7 +80,14 @@ def camera_misaligned(timeline: Timeline, *, max_degrees: float = 1.0) -> Iterat
             yield _on_camera(frame, match, message, degrees, max_degrees)
 
 
-@check("wrong-focal-length", "warning", on="timeline", unit="share")
+@check(
+    "wrong-focal-length",
+    "warning",
+    on="timeline",
+    unit="share",
+    needs=("bounding_box_2d", "bounding_box_3d"),
+    rests_on="scene",
+)
 def wrong_focal_length(timeline: Timeline, *, max_error: float = 0.03) -> Iterator[Hit | NotJudged]:
     """A camera whose focal length would have to change by over `max_error` for the 3D boxes to fall on its 2D boxes.
 
@@ -88,7 +102,7 @@ def wrong_focal_length(timeline: Timeline, *, max_error: float = 0.03) -> Iterat
             yield _on_camera(*found[:2], message, abs(zoom), max_error)
 
 
-@check("class-mismatch", "warning", on="timeline")
+@check("class-mismatch", "warning", on="timeline", needs=("bounding_box_2d", "bounding_box_3d"), rests_on="scene")
 def class_mismatch(timeline: Timeline) -> Iterator[Hit | NotJudged]:
     """An object whose 2D box and 3D box have the same instance id and place, and different classes.
 
@@ -139,7 +153,7 @@ def _true_frame(frame: FrameDigest) -> str:
     return max(winners, key=winners.__getitem__, default="")
 
 
-@check("cloud-in-wrong-frame", "warning", on="timeline", pictured=True)
+@check("cloud-in-wrong-frame", "warning", on="timeline", pictured=True, needs="point_cloud", rests_on="scene")
 def cloud_in_wrong_frame(timeline: Timeline) -> Iterator[Hit | NotJudged]:
     """A lidar sweep that is stored in the world's frame, in the vehicle's, or with turned or mirrored axes: it lies
     around its own pose or, once that is undone, most of its boxes hold more points, or their `num_points` fit.
@@ -181,7 +195,15 @@ def _out_of_step(frames: list[FrameDigest], side: Side, share: float) -> Iterato
             yield Hit(message, None, None, None, *place)
 
 
-@check("labels-out-of-step", "warning", on="timeline", pictured=True, unit="share")
+@check(
+    "labels-out-of-step",
+    "warning",
+    on="timeline",
+    pictured=True,
+    unit="share",
+    needs=("point_cloud", "bounding_box_3d"),
+    rests_on="scene",
+)
 def labels_out_of_step(timeline: Timeline, *, least_share: float = _OUT_OF_STEP) -> Iterator[Hit | NotJudged]:
     """A lidar's boxes, of which at least `least_share` fit the points of the next or the previous sweep clearly
     better than their own, and hardly any worse. Less is enough if it is so throughout the scene, or if in most
@@ -230,7 +252,7 @@ def _hint(fit: SweepFit, usual: float) -> str:
     return ": half their height, though a box's pose is its centre" if is_half else ""
 
 
-@check("floating-boxes", "warning", on="timeline", unit="m")
+@check("floating-boxes", "warning", on="timeline", unit="m", needs=("point_cloud", "bounding_box_3d"), rests_on="scene")
 def floating_boxes(
     timeline: Timeline, *, max_metres: float = _OFF_THE_GROUND, max_alone: float = 0.9
 ) -> Iterator[Hit | NotJudged]:
@@ -242,7 +264,7 @@ def floating_boxes(
     return _off_the_ground(timeline, 1, max_metres, max_alone)
 
 
-@check("sunken-boxes", "warning", on="timeline", unit="m")
+@check("sunken-boxes", "warning", on="timeline", unit="m", needs=("point_cloud", "bounding_box_3d"), rests_on="scene")
 def sunken_boxes(
     timeline: Timeline, *, max_metres: float = _OFF_THE_GROUND, max_alone: float = 0.9
 ) -> Iterator[Hit | NotJudged]:

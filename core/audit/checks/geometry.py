@@ -40,7 +40,7 @@ def _seconds(a: Datum, b: Datum) -> float:
     return seconds_between(a.timestamp, b.timestamp)
 
 
-@check("bad-quaternion", "error", on="scene")
+@check("bad-quaternion", "error", on="scene", needs="frame")
 def bad_quaternion(view: SceneView, *, tolerance: float = 0.001) -> Iterator[Hit]:
     """A rotation of a pose, of extrinsics or of a 3D box whose length is off 1 by over `tolerance`.
 
@@ -65,7 +65,7 @@ def _bad_box_quaternion(view: LabelView, *, tolerance: float = 0.001) -> Iterato
             yield Hit(message, norm, 1, object=known_id(box.instance_id), boxes=(box.shape,))
 
 
-@check("pose-jump", "warning", on="scene", per_sensor=False)
+@check("pose-jump", "warning", on="scene", per_sensor=False, needs=("poses", "sequence"))
 def pose_jump(view: SceneView, *, max_speed: float = 70.0, max_turn_rate: float = 180.0) -> Iterator[Hit]:
     """A sensor that moves faster than `max_speed` m/s, or turns faster than `max_turn_rate` degrees a second.
 
@@ -85,7 +85,7 @@ def pose_jump(view: SceneView, *, max_speed: float = 70.0, max_turn_rate: float 
                         break
 
 
-@check("implausible-intrinsics", "warning", on="scene")
+@check("implausible-intrinsics", "warning", on="scene", needs="image")
 def implausible_intrinsics(
     view: SceneView,
     *,
@@ -120,7 +120,7 @@ def implausible_intrinsics(
             yield Hit(*faults[0], sensor=datum.sensor, path=view.calibration_url(datum.sample))
 
 
-@check("unknown-lens", "info", on="scene")
+@check("unknown-lens", "info", on="scene", needs="image")
 def unknown_lens(view: SceneView) -> Iterator[Hit]:
     """A camera whose lens model is not OpenCV's radial, tangential or fisheye model.
 
@@ -145,7 +145,7 @@ def _motion(datum: Datum, by_sample: dict[tuple[str, int], Datum]) -> tuple[floa
     return 1.5 * max(rate[0] for rate in rates), 1.5 * max(rate[1] for rate in rates)
 
 
-@check("extrinsics-mismatch", "warning", on="scene")
+@check("extrinsics-mismatch", "warning", on="scene", needs=("poses", "sensors"), compares="sensors")
 def extrinsics_mismatch(view: SceneView, *, max_metres: float = 0.25, max_degrees: float = 2.0) -> Iterator[Hit]:
     """A sensor whose pose and extrinsics put the vehicle elsewhere than the other sensors' do, by over `max_metres` or
     `max_degrees` beyond what it travelled between their timestamps.

@@ -115,7 +115,7 @@ def _has_unknown_lens(frame: FrameView) -> bool:
     return bool(lens and lens.unknown_lens)
 
 
-@check("box-behind-camera", "info", on="bounding_box_3d", unit="m")
+@check("box-behind-camera", "info", on="bounding_box_3d", unit="m", needs="image")
 def box_behind_camera(view: LabelView) -> Iterator[Hit]:
     """A camera's 3D box that lies wholly behind it.
 
@@ -127,7 +127,7 @@ def box_behind_camera(view: LabelView) -> Iterator[Hit]:
             yield Hit(message, box.z, 0, object=known_id(box.instance_id), boxes=(box.shape,))
 
 
-@check("box-size", "warning", on="bounding_box_3d", per_sensor=False, unit="m")
+@check("box-size", "warning", on="bounding_box_3d", per_sensor=False, unit="m", needs="bounding_box_3d")
 def box_size(view: LabelView, *, slack: float = 1.0) -> Iterator[Hit]:
     """A 3D box far off for its class. Cars, people, cycles, trucks and buses have fixed ranges, which `slack` widens.
     For other classes, a scene's largest and smallest box are held against `max_ratio` times the dataset's median.
@@ -258,7 +258,7 @@ def track_class_change(moves: Moves) -> Iterator[Hit]:
             yield Hit(message, after.class_name, before.class_name, cause=after.annotation, **at_sighting(after))
 
 
-@check("track-teleport", "warning", on="moves", unit="m/s")
+@check("track-teleport", "warning", on="moves", unit="m/s", needs=("tracks_3d", "poses"))
 def track_teleport(moves: Moves, *, max_speed: float = 70.0, min_metres: float = 3.0) -> Iterator[Hit]:
     """A 3D box that moves through the world by over `min_metres`, and faster than `max_speed` m/s.
 
@@ -274,7 +274,7 @@ def track_teleport(moves: Moves, *, max_speed: float = 70.0, min_metres: float =
                 )
 
 
-@check("label-coverage", "warning", on="timeline", pictured=True)
+@check("label-coverage", "warning", on="timeline", pictured=True, needs="labels")
 def label_coverage(timeline: Timeline, *, least_share: float = 0.75) -> Iterator[Hit]:
     """A frame without a kind of label that at least `least_share` of its sensor's frames in the scene have.
 
@@ -288,7 +288,7 @@ def label_coverage(timeline: Timeline, *, least_share: float = 0.75) -> Iterator
                     yield Hit(message, sample=frame.sample, sensor=sensor, path=frame.path, cause=key)
 
 
-@check("unlabelled-scene", "info", on="dataset")
+@check("unlabelled-scene", "info", on="dataset", needs=("labels", "scenes"))
 def unlabelled_scene(dataset: DatasetView, *, least_share: float = 0.5) -> Iterator[Hit]:
     """A scene without a kind of label that at least `least_share` of the scenes of its split have.
 
@@ -304,7 +304,7 @@ def unlabelled_scene(dataset: DatasetView, *, least_share: float = 0.5) -> Itera
                 yield Hit(message, scene=scene.name, object=key)
 
 
-@check("class-absent", "warning", on="dataset")
+@check("class-absent", "warning", on="dataset", needs=("labels", "splits"), rests_on="dataset")
 def class_absent(dataset: DatasetView, *, least_expected: float = 5.0) -> Iterator[Hit]:
     """A class with no objects in a split, where its share of the other splits would give `least_expected` or more.
 

@@ -46,7 +46,7 @@ def _at(copy: Copy, message: str, cause: str, original: Copy, *others: Copy) -> 
     return Hit(message, original.path, None, *place, cause=cause, twins=twins)
 
 
-@check("duplicate-file", "warning", on="copies", per_sensor=False, pictured=True)
+@check("duplicate-file", "warning", on="copies", per_sensor=False, pictured=True, compares=("sensors", "scenes"))
 def duplicate_file(copies: list[Copy]) -> Iterator[Hit]:
     """An image or a cloud with the same bytes as another of its split.
 
@@ -58,7 +58,7 @@ def duplicate_file(copies: list[Copy]) -> Iterator[Hit]:
             yield _at(copy, f"The file is the same as {others[0].path}", "", others[0])
 
 
-@check("split-leakage", "error", on="dataset", per_sensor=False, pictured=True)
+@check("split-leakage", "error", on="dataset", per_sensor=False, pictured=True, compares=("sensors", "scenes"))
 def split_leakage(dataset: DatasetView) -> Iterator[Hit]:
     """A scene or an agent group in two splits, or an image or a cloud with the same bytes as one of another split.
     `train_overfit` counts as `train`.
@@ -126,7 +126,17 @@ def _rivals(dataset: DatasetView) -> list[tuple[str, SceneFacts]]:
     return [("+".join(own), scene) for own, scene in scenes] if len(sides) > 1 and len(scenes) > 1 else []
 
 
-@check("near-duplicate-leakage", "error", on="dataset", per_sensor=False, pictured=True, unit="bits")
+@check(
+    "near-duplicate-leakage",
+    "error",
+    on="dataset",
+    per_sensor=False,
+    pictured=True,
+    unit="bits",
+    needs=("image", "splits"),
+    compares="scenes",
+    rests_on="scene",
+)
 def near_duplicate_leakage(dataset: DatasetView, *, max_bits: int = 16) -> Iterator[Hit | NotJudged]:
     """A scene with two images that are those of a scene in another split, encoded again: their perceptual hashes differ
     in at most `max_bits` of 256. Up to 64 images of each scene are compared.
@@ -178,7 +188,7 @@ def _is_one_recording(earlier: _Timed, later: _Timed) -> bool:
     return not (len(first) and len(second)) or np.linalg.norm(first - second[0], axis=1).min() < 50
 
 
-@check("log-leakage", "warning", on="dataset", unit="s")
+@check("log-leakage", "warning", on="dataset", unit="s", needs="splits", compares="scenes")
 def log_leakage(dataset: DatasetView, *, max_seconds: float = 5.0) -> Iterator[Hit | NotJudged]:
     """A scene that overlaps, or is within `max_seconds` of, a scene of the same log in another split. A shared log name
     alone passes, since it is often a placeholder.
@@ -229,7 +239,7 @@ def _without_own_frames(scenes: list[tuple[str, SceneFacts]]) -> list[tuple[str,
     return scenes if len(scenes) - len(elsewhere) < 2 else elsewhere
 
 
-@check("place-leakage", "warning", on="dataset", unit="share")
+@check("place-leakage", "warning", on="dataset", unit="share", needs="splits", compares="scenes", rests_on="dataset")
 def place_leakage(dataset: DatasetView, *, max_metres: float = 5.0) -> Iterator[Hit | NotJudged]:
     """Samples of one split within `max_metres` of a sample of another: one finding for each pair of splits, with an
     occurrence for each scene. Places are compared within one `location` or one drive, and not between scenes that each

@@ -75,7 +75,16 @@ def _lit_cameras(dataset: DatasetView, figure: Callable[[Look], float | None]) -
     return peers, [*reasons, peers.not_judged()]
 
 
-@check("blurred-camera", "warning", on="dataset", pictured=True, unit="px")
+@check(
+    "blurred-camera",
+    "warning",
+    on="dataset",
+    pictured=True,
+    unit="px",
+    needs="image",
+    compares="scenes",
+    rests_on="scene",
+)
 def blurred_camera(
     dataset: DatasetView, *, max_ratio: float = 1.7, min_pixels: float = 5.0
 ) -> Iterator[Hit | NotJudged]:
@@ -92,7 +101,16 @@ def blurred_camera(
             yield _hit(reading, message, reading.value, usual * max_ratio)
 
 
-@check("overexposed-camera", "warning", on="dataset", pictured=True, unit="share")
+@check(
+    "overexposed-camera",
+    "warning",
+    on="dataset",
+    pictured=True,
+    unit="share",
+    needs="image",
+    compares="scenes",
+    rests_on="scene",
+)
 def overexposed_camera(
     dataset: DatasetView, *, max_burnt: float = 0.25, min_level: float = 150.0
 ) -> Iterator[Hit | NotJudged]:
@@ -122,7 +140,7 @@ def _naturalness(look: Look) -> float | None:
     return math.log((look.yellow + 0.005) / (look.teal + 0.005)) + max(min(3 * look.sky_blue, 0.8), -0.8)
 
 
-@check("swapped-channels", "warning", on="dataset", pictured=True)
+@check("swapped-channels", "warning", on="dataset", pictured=True, needs="image", compares="scenes", rests_on="scene")
 def swapped_channels(dataset: DatasetView, *, least_evidence: float = 1.2) -> Iterator[Hit | NotJudged]:
     """A camera whose red and blue are swapped in a scene: what is yellow or leaf green in its peers is teal, and the
     sky is not blue. `least_evidence` is a logarithm of how much so. The light of dusk or of a tunnel passes.
@@ -154,7 +172,7 @@ def _other_scales(
             yield _hit(reading, message, max(value / usual, usual / value), max_ratio)
 
 
-@check("depth-scale", "warning", on="dataset", unit="times")
+@check("depth-scale", "warning", on="dataset", unit="times", needs="depth", compares="scenes", rests_on="scene")
 def depth_scale(dataset: DatasetView, *, max_ratio: float = 20.0) -> Iterator[Hit | NotJudged]:
     """A camera whose median depth in a scene is over `max_ratio` times that of most of its peers, or as much less.
 
@@ -163,7 +181,9 @@ def depth_scale(dataset: DatasetView, *, max_ratio: float = 20.0) -> Iterator[Hi
     return _other_scales(dataset, lambda summary: summary.depths, "depth", max_ratio)
 
 
-@check("intensity-scale", "warning", on="dataset", unit="times")
+@check(
+    "intensity-scale", "warning", on="dataset", unit="times", needs="point_cloud", compares="scenes", rests_on="scene"
+)
 def intensity_scale(dataset: DatasetView, *, max_ratio: float = 20.0) -> Iterator[Hit | NotJudged]:
     """A lidar whose intensities in a scene are over `max_ratio` times those of most of its peers, or as much less.
 
@@ -216,7 +236,7 @@ def _lost_classes(key: str, scenes: list[_Counts], least_share: float, gross_sha
             yield Hit(message, scene=scene, object=name, cause=key)
 
 
-@check("class-lost", "warning", on="dataset")
+@check("class-lost", "warning", on="dataset", needs=("labels", "scenes"), compares="scenes", rests_on="scene")
 def class_lost(
     dataset: DatasetView, *, least_share: float = 0.05, gross_share: float = 0.15
 ) -> Iterator[Hit | NotJudged]:

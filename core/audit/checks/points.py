@@ -14,7 +14,7 @@ def _share_found(view: LabelView) -> float | None:
     return median(shares) if shares else None
 
 
-@check("point-count", "warning", on="bounding_box_3d", unit="points")
+@check("point-count", "warning", on="bounding_box_3d", unit="points", needs="point_cloud")
 def point_count(view: LabelView, *, max_ratio: float = 2.0, least_points: int = 20) -> Iterator[Hit]:
     """A lidar box that holds `least_points` more than its `num_points` and over `max_ratio` times as many, or far
     fewer than the thinning of its cloud explains.
@@ -33,7 +33,7 @@ def point_count(view: LabelView, *, max_ratio: float = 2.0, least_points: int = 
             yield Hit(message, found, declared, object=known_id(box.instance_id), boxes=(box.shape,))
 
 
-@check("thinned-cloud", "info", on="bounding_box_3d", per_sensor=False, unit="share")
+@check("thinned-cloud", "info", on="bounding_box_3d", per_sensor=False, unit="share", needs="point_cloud")
 def thinned_cloud(view: LabelView) -> Iterator[Hit]:
     """A cloud whose boxes, as a rule, hold fewer points than their `num_points` says.
 

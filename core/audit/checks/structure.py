@@ -48,7 +48,7 @@ def repeated_key(view: SceneView) -> Iterator[Hit]:
                 yield Hit(f"The sample lists the key {key} {count} times", count, 1, sample=sample.position, object=key)
 
 
-@check("repeated-scene", "warning", on="dataset")
+@check("repeated-scene", "warning", on="dataset", needs="index")
 def repeated_scene(dataset: DatasetView) -> Iterator[Hit]:
     """A file that a split lists twice.
 
@@ -62,7 +62,7 @@ def repeated_scene(dataset: DatasetView) -> Iterator[Hit]:
                     yield Hit(message, count, 1, path=index.url, object=path, cause=f"{index.role} {split}")
 
 
-@check("broken-link", "warning", on="scene", per_sensor=False)
+@check("broken-link", "warning", on="scene", per_sensor=False, needs="sequence")
 def broken_link(view: SceneView) -> Iterator[Hit]:
     """A `next_key` or `prev_key` that is not the same sensor's datum in the next or previous sample.
 
@@ -82,7 +82,7 @@ def broken_link(view: SceneView) -> Iterator[Hit]:
                 yield Hit(message, link, other.key, sample=datum.sample, sensor=datum.sensor, object=field)
 
 
-@check("missing-calibration", "error", on="scene")
+@check("missing-calibration", "error", on="scene", needs="frame")
 def missing_calibration(view: SceneView) -> Iterator[Hit]:
     """A sample without a calibration key, or a sensor without extrinsics or a camera without intrinsics in its file.
 
@@ -104,7 +104,7 @@ def missing_calibration(view: SceneView) -> Iterator[Hit]:
                     yield Hit(message, sample=datum.sample, sensor=datum.sensor, path=path)
 
 
-@check("missing-pose", "warning", on="scene")
+@check("missing-pose", "warning", on="scene", needs="frame")
 def missing_pose(view: SceneView) -> Iterator[Hit]:
     """An image or a cloud without a pose.
 
@@ -137,7 +137,7 @@ def _empty_ontology(view: SceneView) -> Iterator[Hit]:
             yield Hit(f"The ontology of {kind.key} has no classes", path=ontology.url, cause=kind.key)
 
 
-@check("ontology-mismatch", "error", on="dataset")
+@check("ontology-mismatch", "error", on="dataset", needs=("labels", "scenes"), compares="scenes")
 def ontology_mismatch(dataset: DatasetView) -> Iterator[Hit]:
     """A scene whose ontology differs from most scenes' in an id, a name, a colour or `isthing`.
 
@@ -180,7 +180,9 @@ def _stale(stored: Json, tally: Tally, tolerance: float) -> Iterator[Hit]:
             yield Hit(f"The stored {noun} statistics are wrong: {details}", wrong[0][1], wrong[0][2], cause=field)
 
 
-@check("stale-statistics", "warning", on="timeline")
+@check(
+    "stale-statistics", "warning", on="timeline", needs="statistics", compares=("sensors", "scenes"), rests_on="dataset"
+)
 def stale_statistics(timeline: Timeline, *, tolerance: float = 0.05) -> Iterator[Hit]:
     """A stored count that is wrong, or a stored mean or stddev that is off by over `tolerance` stddevs.
 
@@ -204,7 +206,7 @@ def _by_place(snapshots: Iterable[Snapshot]) -> dict[tuple[int | None, str | Non
     return agents
 
 
-@check("agents-disagree", "warning", on="scene", per_sensor=False)
+@check("agents-disagree", "warning", on="scene", per_sensor=False, needs="agents")
 def agents_disagree(view: SceneView) -> Iterator[Hit]:
     """An agent's snapshot that is in the tracks file or the slices file, but is absent from the other or differs there.
 
@@ -236,7 +238,7 @@ def empty_scene(view: SceneView) -> Iterator[Hit]:
             yield Hit("The sample lists no datums", sample=sample.position)
 
 
-@check("constant-index", "info", on="scene")
+@check("constant-index", "info", on="scene", needs="sequence")
 def constant_index(view: SceneView) -> Iterator[Hit]:
     """`Sample.id.index` is the same on every sample.
 

@@ -61,7 +61,7 @@ def _steps(view: SceneView) -> dict[int, int]:
     }
 
 
-@check("time-order", "error", on="scene", per_sensor=False, unit="s")
+@check("time-order", "error", on="scene", per_sensor=False, unit="s", needs="sequence")
 def time_order(view: SceneView) -> Iterator[Hit]:
     """A sample that is not later than the one before it, or a datum that is earlier than its sensor's last.
 
@@ -79,7 +79,7 @@ def time_order(view: SceneView) -> Iterator[Hit]:
                 yield Hit(message, step, 0, sample=after.sample, sensor=after.sensor)
 
 
-@check("time-gap", "warning", on="scene", unit="s")
+@check("time-gap", "warning", on="scene", unit="s", needs="sequence")
 def time_gap(view: SceneView, *, max_periods: float = 1.8) -> Iterator[Hit]:
     """A pause between samples of over `max_periods` times the scene's usual one.
 
@@ -94,7 +94,7 @@ def time_gap(view: SceneView, *, max_periods: float = 1.8) -> Iterator[Hit]:
                 yield Hit(message, step / SECOND, max_periods * usual, sample=position)
 
 
-@check("sensor-out-of-step", "warning", on="scene", unit="s")
+@check("sensor-out-of-step", "warning", on="scene", unit="s", needs="frame")
 def sensor_out_of_step(view: SceneView, *, max_periods: float = 0.75) -> Iterator[Hit]:
     """A datum more than `max_periods` sample periods from its sample's time. A lone sample's period counts as 1 s, and
     that of a sensor which is in every Nth sample is N times as long.

@@ -76,6 +76,21 @@ class FrameSummary(msgspec.Struct, omit_defaults=True, gc=False):
     fit: SweepFit | None = None
 
 
+class FrameDigest(msgspec.Struct, array_like=True, gc=False):
+    """What is kept of a frame. `file` is a hash of its bytes and `values` one of its pixels or points.
+
+    Both are empty if it is unreadable or shows nothing.
+    """
+
+    sample: int
+    sensor: str
+    path: str
+    file: str
+    values: str
+    annotations: list[str]
+    summary: FrameSummary = msgspec.field(default_factory=FrameSummary)
+
+
 class _Waiting(NamedTuple):
     """A sweep whose boxes have yet to be tried in the next one."""
 

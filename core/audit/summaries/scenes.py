@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from statistics import median
-from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -11,10 +10,8 @@ from ...model.provenance import Provenance
 from ...model.sample import Sample, SceneInfo
 from ...stats.tally import Tally
 from .fingerprints import ImageDigest, fingerprints_of
+from .frames import FrameDigest
 from .pictures import Look, usual_look
-
-if TYPE_CHECKING:
-    from ..views import FrameDigest
 
 
 class Recording(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -56,7 +53,7 @@ class SceneSummary(msgspec.Struct, omit_defaults=True, gc=False):
         return np.frombuffer(self.route, "<f8").reshape(-1, 2)
 
 
-def summarise_scene(sensors: Mapping[str, Sequence["FrameDigest"]], tally: Tally) -> SceneSummary:
+def summarise_scene(sensors: Mapping[str, Sequence[FrameDigest]], tally: Tally) -> SceneSummary:
     summary = SceneSummary(classes=tally.get("whole", {}).get("classes", {}))
     times, pictures, places = [], [], {}
     for sensor, frames in sorted(sensors.items()):
