@@ -6,7 +6,7 @@ import statistics
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, PngImagePlugin
 
 from .canvas import DIM, PAGE, TEXT, Size, font, shortened
 from .legend import legend
@@ -82,7 +82,9 @@ def draw_sample(subject: Subject, width: int = WIDTH) -> Image.Image:
     return image
 
 
-def encode(image: Image.Image, format_: str, quality: int = 90) -> bytes:
+def encode(image: Image.Image, format_: str, quality: int = 90, comment: str = "") -> bytes:
     """Colour is kept at full resolution, or thin lines would lose theirs."""
-    image.save(file := io.BytesIO(), format_, quality=quality, subsampling=0)
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("Comment", comment)
+    image.save(file := io.BytesIO(), format_, quality=quality, subsampling=0, comment=comment, pnginfo=notes)
     return file.getvalue()

@@ -105,6 +105,18 @@ def test_the_command_draws_the_middle_of_the_first_scene_and_a_model_only_if_ask
     assert second.height > first.height  # The legend has a line for the model.
 
 
+def test_no_file_of_the_source_is_overwritten_under_any_name(plain, tmp_path):
+    image = datasets.nth_file(plain, "rgb/CAMERA_LEFT", 2)
+    before, link, alias = image.read_bytes(), tmp_path / "link.png", tmp_path / "alias"
+    link.symlink_to(image)
+    alias.symlink_to(plain)
+    for name in image, link, alias / image.relative_to(plain):
+        assert "a file of the source" in scenebeam("show", plain, "-o", name, "--split", "val", expect=2).err
+    assert image.read_bytes() == before
+    for name in ["mine.png", "mine.jpg"] * 2:
+        scenebeam("show", plain, "-o", plain / name, "--sensors", "lidar")
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
