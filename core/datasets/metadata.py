@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import storage
 from ..dgp.selection import Source
-from ..dgp.source import SPLITS, find_scenes
+from ..dgp.source import SPLITS, find_scenes, require_own_autolabels
 from ..errors import DataError
 from ..model import ontology as stored
 from ..model.labels import Kind, label_name
@@ -51,6 +51,8 @@ class DatasetMetadata:
         found: dict[str, tuple[Ontology, str]] = {}
         disputed = set()
         folder = _common_folder(scene_containers)
+        if autolabel_root and requests.autolabels:
+            require_own_autolabels(urls.normalize(autolabel_root), (scene.directory for scene in scene_containers))
 
         def read(container: SceneContainer) -> list[tuple[str, Kind, stored.Ontology]]:
             attach_autolabels(container, requests.autolabels, autolabel_root)

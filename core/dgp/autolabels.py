@@ -4,6 +4,7 @@ Label files are named by their contents, so any worker may write them, any numbe
 then lists them, and is replaced in one step.
 """
 
+import math
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,15 +16,18 @@ import numpy as np
 
 from .. import storage
 from ..errors import DataError, UsageError
+from ..model.cloud import Cloud
 from ..model.dense import Dense
+from ..model.images import ImageFile
 from ..model.labels import Kind, LabelFile, Labels, O
 from ..model.objects import Box2D, Box3D, Figure, Object
 from ..model.ontology import VOID, Ontology, OntologyClass
-from ..model.sample import SENSOR_TYPES
+from ..model.sample import CLOUD_TYPES, SENSOR_TYPES, Datum
 from ..schema.records import Record
 from ..storage import urls
 from ..storage.files import Files
 from .kinds import KINDS
+from .reader import read_payload
 from .ref import SceneRef
 from .scene import Scene
 from .scene_file import parse_scene
@@ -56,14 +60,18 @@ class Prediction:
 
 
 class StoredPrediction(NamedTuple):
-    """A prediction whose file is written. `shape` is the height and width of one that has a value for each pixel."""
+    """A prediction whose file is written. `shape` is that of its values, if it has one for every pixel or point.
+
+    If it lists only some points, `last_point` is the highest of their indices.
+    """
 
     scene: SceneRef
     sample: int
     sensor: str
     key: str
     path: str
-    shape: tuple[int, ...] | None
+    shape: tuple[int, ...] | None = None
+    last_point: int | None = None
 
 
 def write_autolabels(
@@ -104,8 +112,12 @@ class AutolabelWriter:
         files: Encoded = {}
         path = add_labels(files, labels, Place("", key, sensor))
         self._write(scene, files)
-        shape = labels.dense.values.shape if labels.dense and labels.kind.unit == "pixels" else None
-        return StoredPrediction(scene, int(sample), sensor, key, path, shape)
+        stored, given = StoredPrediction(scene, int(sample), sensor, key, path), prediction.labels
+        if isinstance(given, Dense) and given.point_index is not None:
+            return stored._replace(last_point=max(given.point_index.tolist(), default=None))
+        if dense := labels.dense:
+            return stored._replace(shape=dense.values.shape if labels.kind.unit == "pixels" else (dense.values.size,))
+        return stored
 
     def publish(self, predictions: Iterable[StoredPrediction]) -> str:
         """Adds them to the model's `scene.json`, and gives its URL."""
@@ -116,7 +128,7 @@ class AutolabelWriter:
             raise _shared_folder(url, ref.name, other.name)
         with Files() as source:
             scene = Scene(ref, source)
-        paths, files = _by_datum(scene, stored), {}
+            paths, files = _by_datum(scene, stored), {}
         classed = [KINDS[item.key].number for item in stored if KINDS[item.key].numbering != "none"]
         ontologies = dict.fromkeys(classed, add_ontology(files, self._ontology)) if classed else {}
         self._write(ref, files)
@@ -151,6 +163,8 @@ def _encode(prediction: Prediction, ontology: Ontology) -> Labels:
         labels = _encode_objects(kind, _scored(given, prediction.scores), ontology)
     elif kind.decode:
         dense = given if isinstance(given, Dense) else Dense(given)
+        if dense.point_index is not None and dense.point_index.shape != dense.values.shape:
+            raise DataError(f"there are {dense.point_index.size} point indices for {dense.values.size} values")
         dense = replace(dense, instances=_scored(dense.instances, prediction.scores), points=[])
         labels = dense_labels(kind, dense, ontology)
         if not (labels.dense and labels.dense.sidecar):
@@ -168,9 +182,16 @@ def _encode_objects(kind: Kind, objects: Sequence[Object], ontology: Ontology) -
     expected = _OBJECT_TYPES.get(kind.key, Figure)
     if not kind.read_objects or any(type(item) is not expected for item in objects):
         raise DataError(f"these labels are {f'a list of {expected.__name__}' if kind.read_objects else 'an array'}")
-    labels = object_labels(kind, objects, ontology)
+    labels = object_labels(kind, list(map(_with_area, objects)), ontology)
     kind.read_objects(LabelFile(labels.url, labels.encoded, ontology, storage.read, []))
     return labels
+
+
+def _with_area(item: Object) -> Object:
+    """Unless it is given, a 2D box's area is that of its whole pixels. COCO's metrics sort boxes by it."""
+    if isinstance(item, Box2D) and math.isfinite(item.width + item.height + item.area):
+        return msgspec.structs.replace(item, area=round(item.area) or round(item.width) * round(item.height))
+    return item
 
 
 def _scored(objects: Sequence[O], scores: Sequence[float] | np.ndarray | None) -> list[O]:
@@ -197,12 +218,26 @@ def _by_datum(scene: Scene, stored: Iterable[StoredPrediction]) -> _Paths:
         if datum is None:
             there = f"it has: {', '.join(d.sensor for d in datums)}" if datums else f"there are {len(scene)} samples"
             raise UsageError(f"{where} has no datum of {item.sensor}; {there}")
-        if item.shape and datum.width and item.shape != (datum.height, datum.width):
-            sizes = f"has the shape {item.shape}, and the image {(datum.height, datum.width)}"
-            raise UsageError(f"the {item.key} of {where}, {item.sensor} {sizes}")
+        if KINDS[item.key].decode and (mismatch := _size_mismatch(item, scene, datum)):
+            raise UsageError(f"the {item.key} of {where}, {item.sensor} {mismatch}")
         if paths.setdefault((datum.key, KINDS[item.key].number), item.path) != item.path:
             raise UsageError(f"{where}, {item.sensor} has two different predictions of {item.key}; give them as one")
     return paths
+
+
+def _size_mismatch(item: StoredPrediction, scene: Scene, datum: Datum) -> str | None:
+    """Says how labels of pixels or points fail to fit their datum. Only a cloud's own file tells its size."""
+    unit = KINDS[item.key].unit
+    if datum.type not in (CLOUD_TYPES if unit == "points" else ("image",)):
+        return f"labels {unit}, which that sensor does not have"
+    payload = datum if datum.width else read_payload(scene, datum)
+    if isinstance(payload, Datum | ImageFile) and item.shape != (payload.height, payload.width):
+        return f"has the shape {item.shape}, and the image {(payload.height, payload.width)}"
+    if isinstance(payload, Cloud) and item.shape and item.shape != (payload.points,):
+        return f"has {item.shape[0]:,} values, and the cloud {payload.points:,} points"
+    if isinstance(payload, Cloud) and item.last_point is not None and item.last_point >= payload.points:
+        return f"labels point {item.last_point:,}, and the cloud has {payload.points:,} points"
+    return None
 
 
 def _shared_folder(url: str, one: str, other: str) -> UsageError:
@@ -217,7 +252,7 @@ class _Listing(NamedTuple):
 
     def over(self, earlier: Record, scene: Scene, url: str) -> "_Listing":
         """With what an earlier `scene.json` lists for other datums or kinds."""
-        if (earlier.name, earlier.log) != (scene.info.name, scene.info.log) or (
+        if not scene.is_copied_by(earlier) or (
             earlier.data and scene.positions.keys().isdisjoint(datum.key for datum in earlier.data)
         ):
             raise _shared_folder(url, scene.ref.name, f"the scene that it is for now ({earlier.name or 'unnamed'})")

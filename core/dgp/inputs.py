@@ -16,7 +16,7 @@ from .ref import Amount, ListedFrom, Offered, SceneRef, Survey
 from .scene import Scene
 from .scene_file import SENSOR_FOLDERS
 from .selection import Selection, Source, require_known
-from .source import Dataset, find_scenes
+from .source import Dataset, find_scenes, require_own_autolabels
 from .survey import Surveyed, Surveyor
 
 _PAYLOAD_IN: dict[str, SensorType] = {SENSOR_FOLDERS[type_]: type_ for type_ in SENSOR_TYPES if type_ in SENSOR_FOLDERS}
@@ -36,6 +36,7 @@ class SceneSource(msgspec.Struct, kw_only=True):
 
     def refs_of(self, dataset: Dataset, notes: Iterable[str] = ()) -> list[SceneRef]:
         """Its scenes, each carrying this source and selection."""
+        require_own_autolabels(self.source.autolabel_root, (ref.folder for ref in dataset.scenes))
         listed = ListedFrom(self.source, dataset.location, tuple(notes))
         return [ref.replace(selection=self.selection, listed_from=listed) for ref in dataset.scenes]
 

@@ -322,8 +322,23 @@ class Scene:
                     roots,
                     stamp=self.ref.stamp,
                 )
-                scenes[model] = Scene(ref, self.files, self.report, self.watch)
+                found = Scene(ref, self.files, self.report, self.watch)
+                is_in_own_folder = self.ref.sharing == 1 and urls.is_within(folder, self.ref.folder)
+                if is_in_own_folder or self.is_copied_by(found.record):
+                    scenes[model] = found
+                elif self.ref.sharing == 1:  # In a shared folder they are a neighbour's.
+                    reason = f"holds the autolabels of another scene than {self.ref.name}: its name or its times differ"
+                    raise DataError(reason, ref.url, "structure")
         return scenes
+
+    def is_copied_by(self, other: Record) -> bool:
+        """Whether a model's `scene.json` is for this scene, and not for another whose folder has the same name."""
+        pairs = [(self.record.name, other.name), (self.record.log, other.log)]
+        for datum in other.data:
+            if (position := self.positions.get(datum.key)) is not None:
+                pairs.append((self.record.data[position].id.timestamp, datum.id.timestamp))
+                break
+        return all(mine == theirs for mine, theirs in pairs if mine and theirs)
 
     def autolabels_of(self, key: str) -> list[tuple[str, Kind, str]]:
         """The model, kind and stored path of each autolabel of the datum with this key."""

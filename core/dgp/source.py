@@ -115,6 +115,21 @@ def _require_roots(source: Source, scenes: list[str]) -> None:
             raise UsageError(f"the autolabel root {root} has no scene's folder, such as {min(names)}/autolabels/")
 
 
+def require_own_autolabels(root: str | None, folders: Iterable[str]) -> None:
+    """Refuses scene folders such as `train/0001` and `val/0001`, for which an autolabel root has only `0001`."""
+    if not root:
+        return
+    by_name: dict[str, list[str]] = {}
+    for folder in sorted(set(folders)):
+        by_name.setdefault(urls.name(folder), []).append(folder)
+    shared = {name for name, found in by_name.items() if len(found) > 1}
+    if shared and (name := min(shared.intersection(storage.children(root).folders), default=None)):
+        raise UsageError(
+            f"{urls.join(root, name)} would serve both {' and '.join(by_name[name][:2])}, whose folders have one name; "
+            "select one of them, or move each one's autolabels into its own folder"
+        )
+
+
 def _ambiguous(location: str, candidates: list[str], advice: str = "name one of these") -> UsageError:
     listed = "".join(f"\n  {url}" for url in candidates[:20]) + ("\n  ..." if len(candidates) > 20 else "")
     return UsageError(f"{location} is ambiguous; {advice}:{listed}")

@@ -8,6 +8,7 @@ import pytest
 from google.protobuf import json_format
 from PIL import Image
 
+from scenebeam.core.datasets import SynchronizedSceneDataset
 from scenebeam.core.dgp.autolabels import Prediction, write_autolabels
 from scenebeam.core.dgp.reader import read_samples
 from scenebeam.core.dgp.scene import Scene
@@ -19,11 +20,14 @@ from scenebeam.core.model.dense import Dense, Instance
 from scenebeam.core.model.objects import Box2D, Box3D
 from scenebeam.core.model.pose import Pose
 from scenebeam.core.schema import POOL, message_class
+from support import tiny
 from support.datasets import editing, nth_file, scene_file
-from support.jobs import snapshot
+from support.encode import npz
+from support.jobs import scenebeam, snapshot
 from support.protos import ROOT
 
 CLASSES = ["Car", "Person"]
+POINTS = "semantic_segmentation_3d"
 BOX = Box2D(class_id=1, x=1, y=2, width=3, height=4)
 
 
@@ -117,6 +121,9 @@ def test_other_classes_must_replace_all_that_had_the_old_ones(pristine, out):
         ({"key": "bounding_box_3d"}, "a list of Box3D"),
         ({"key": "boxes"}, "there are: bounding_box_2d"),
         ({"key": "depth", "labels": np.zeros((64, 48))}, r"the image \(48, 64\)"),
+        ({"key": POINTS, "labels": np.zeros(7, int)}, "labels points, which that sensor does not have"),
+        ({"key": "depth", "sensor": "lidar", "labels": np.zeros((48, 64))}, "labels pixels, which that sensor"),
+        ({"key": POINTS, "labels": Dense(np.zeros(2, int), point_index=np.arange(3))}, "3 point indices for 2 values"),
         ({"key": "depth", "labels": np.zeros((1, 48, 64))}, "not a height x width map"),
     ],
 )
@@ -138,6 +145,50 @@ def test_two_scenes_or_predictions_never_share_a_place(plain, tmp_path, out):
         write_autolabels([boxes(twin)], out, "mine", CLASSES)
     with pytest.raises(UsageError, match="a model's name"):
         write_autolabels([], out, "a/b", CLASSES)
+
+
+@pytest.mark.parametrize("key", [POINTS, "instance_segmentation_3d"])
+def test_point_labels_must_fit_their_cloud(tmp_path, out, key):
+    cloud = tiny.datum("top", "point_cloud", ("point_cloud/top/0.npz", npz(data=np.ones((5, 3)))))
+    scene = first_scene(tiny.scene(tmp_path / "a", [cloud]))
+
+    def write(values, index=None):
+        labels = Dense(np.ones(values, int), instances=[Instance(instance_id=1, size=0)], point_index=index)
+        return write_autolabels([Prediction(scene, 0, "top", key, labels)], out, "mine", CLASSES)
+
+    for wrong in 4, 6:
+        with pytest.raises(UsageError, match=f"has {wrong} values, and the cloud 5 points"):
+            write(wrong)
+    with pytest.raises(UsageError, match="labels point 5, and the cloud has 5"):
+        write(2, np.array([5, 0]))
+    assert not list(out.rglob("scene.json"))
+    assert write(5) == write(2, np.array([4, 0]))
+
+
+def test_a_2d_box_gets_the_area_of_its_whole_pixels_unless_it_has_one(pristine, out):
+    given = [BOX, Box2D(x=0, y=0, width=np.float32(2.6), height=4.4), Box2D(x=0, y=0, width=3, height=4, area=7)]
+    write_autolabels([boxes(first_scene(pristine), labels=given)], out, "mine", CLASSES)
+    (labels,) = found(pristine, out).values()
+    assert [box.area for box in labels.objects] == [12, 12, 7]
+
+
+def test_one_folder_is_never_read_for_two_scenes(tmp_path, out):
+    """The two scenes have the same datum keys, and were recorded in different years."""
+    for split in "train", "val":
+        file = tiny.scene(tmp_path / f"d/{split}/0001", [tiny.datum("camera_front")]) / "scene.json"
+    file.write_text(file.read_text().replace("2464", "2020"))
+    splits = {number: {"filenames": [f"{name}/0001/scene.json"]} for number, name in enumerate(["train", "val"])}
+    tiny.put(index := tmp_path / "d/dataset.json", {"scene_splits": splits})
+    write_autolabels([boxes(first_scene(index))], out, "mine", CLASSES)
+    job = "index", index, "-o", tmp_path / "index", "--autolabel-root", out
+    assert "would serve both" in scenebeam(*job, expect=2).err
+    assert "autolabels of another scene than val/0001" in scenebeam(*job, "--split", "val", expect=1).err
+    scenebeam(*job, "--split", "train", "--replace")
+
+    splits[0]["filenames"] += splits.pop(1)["filenames"]
+    tiny.put(index, {"scene_splits": splits})
+    with pytest.raises(UsageError, match="would serve both"):
+        SynchronizedSceneDataset(str(index), requested_autolabels=["mine/bounding_box_2d"], autolabel_root=out)
 
 
 def test_the_example(plain, out):
