@@ -1,13 +1,16 @@
 """A scene as `--resize`, `--class-map` and `--image-format` leave it. Consumers need not know of them."""
 
 import dataclasses
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
 import msgspec
+import numpy as np
 
+from .. import limits
 from ..errors import DataError, UsageError
 from ..model.agents import AgentGroup, Snapshot
 from ..model.camera import Calibration
@@ -223,15 +226,23 @@ def _labels(labels: Labels, classes: ClassMap, resizing: Resizing | None) -> Lab
         objects = [_resized(item, resizing) for item in objects] if resizing else objects
         if objects == list(labels.objects):
             return dataclasses.replace(labels, ontology=ontology)
-        return writer.object_labels(kind, objects, ontology, labels.pose, labels.model, labels.url)
+        changed = writer.object_labels(kind, objects, ontology, labels.pose, labels.model, labels.url)
+        return writer.with_unknown_fields(changed, labels, classes.keeps(labels.objects))
     if not classes.changes_nothing:
         dense = classes.semantic(dense) if kind.numbering == "semantic" else classes.instances(dense)
     if resizing:
-        resize = resizing.depth if kind.key == "depth" else resizing.mask
+        is_depth = kind.key == "depth"
+        limit = limits.DEPTH_PIXELS if is_depth else limits.IMAGE_PIXELS
+        limits.require_within(math.prod(resizing.shape(dense.values)), limit, "pixels after --resize", labels.url)
+        resize = resizing.depth if is_depth else resizing.mask
         dense = dataclasses.replace(dense, values=resize(dense.values))
     if dense is labels.dense:
         return dataclasses.replace(labels, ontology=ontology)
-    return writer.dense_labels(kind, dense, ontology, labels.pose, labels.model, labels.url)
+    changed = writer.dense_labels(kind, dense, ontology, labels.pose, labels.model, labels.url)
+    if labels.dense and dense.point_index is not None:
+        stay = np.ones(len(dense.values), bool) if kind.numbering == "semantic" else classes.points_kept(labels.dense)
+        return writer.with_unknown_fields(changed, labels, stay)
+    return changed
 
 
 def _resized(item: Object, resizing: Resizing) -> Object:

@@ -103,11 +103,10 @@ def instance_mask(file: LabelFile) -> Dense:
         if class_id is None and ids:
             raise DataError(f"names the class {name}, which the ontology lacks", url, "structure")
         for segment in listed if isinstance(listed, list) else [listed]:
-            index, attributes = _segment(segment, name, url)
-            found = Instance(instance_id=index, class_id=class_id, size=sizes.get(index, 0), attributes=attributes)
+            found = _segment(segment, name, class_id, sizes, url)
             (mask.instances if isinstance(listed, list) else mask.stuff).append(found)
             if class_id is not None:
-                mask.class_sizes[class_id] = mask.class_sizes.get(class_id, 0) + sizes.get(index, 0)
+                mask.class_sizes[class_id] = mask.class_sizes.get(class_id, 0) + found.size
     return mask
 
 
@@ -115,12 +114,19 @@ def sidecar(url: str) -> str:
     return urls.join(urls.parent(url), urls.name(url).rpartition(".")[0] + ".json")
 
 
-def _segment(segment: object, name: str, url: str) -> tuple[int, dict[str, str]]:
-    fields = {fold(key): value for key, value in segment.items()} if isinstance(segment, dict) else {}
+def _segment(segment: object, name: str, class_id: int | None, sizes: Mapping[int, int], url: str) -> Instance:
+    stored = segment if isinstance(segment, dict) else {}
+    fields = {fold(key): value for key, value in stored.items()}
     index, attributes = fields.get("index"), fields.get("attributes") or {}
     if type(index) is not int or not 0 <= index < 2**32 or not isinstance(attributes, dict):
         raise DataError(f"has a segment of {name} without a whole-number index, or with odd attributes", url)
-    return index, {key: as_text(value) for key, value in attributes.items()}
+    return Instance(
+        instance_id=index,
+        class_id=class_id,
+        size=sizes.get(index, 0),
+        attributes={key: as_text(value) for key, value in attributes.items()},
+        unknown={key: value for key, value in stored.items() if fold(key) not in ("index", "attributes")},
+    )
 
 
 def depth_map(file: LabelFile) -> Dense:

@@ -41,12 +41,19 @@ class ClassMap:
                 classes[new] = joined._replace(is_thing=joined.is_thing or item.is_thing)
                 if new != raw:
                     self.ids[raw] = new
+        if self.ids and stored.semantic and stored.has_real_class_255 and VOID in classes:
+            free = max(stored.classes) + 1  # What is dropped becomes 255, and must not turn into that class.
+            classes[free] = classes.pop(VOID)._replace(id=free)
+            self.ids = {raw: free if new == VOID else new for raw, new in self.ids.items()} | {VOID: free}
         self.changes_nothing = not any(targets.values())
         self.ontology = stored if self.changes_nothing else Ontology(classes.values(), stored.semantic, stored.url)
 
     def new_id(self, raw: int) -> int | None:
         """`None` if the class is dropped. An id that the ontology lacks stays."""
         return self.ids.get(raw, raw)
+
+    def keeps(self, objects: Iterable[Object]) -> list[bool]:
+        return [item.class_id is None or self.new_id(item.class_id) is not None for item in objects]
 
     def objects(self, objects: Iterable[O]) -> list[O]:
         kept = []
@@ -64,20 +71,23 @@ class ClassMap:
 
     def instances(self, dense: Dense) -> Dense:
         """The pixels of what is dropped belong to no instance. Its points do not either, or are no longer listed."""
+        changed = dataclasses.replace(dense, instances=self.objects(dense.instances), stuff=self.objects(dense.stuff))
+        if dense.point_index is not None:
+            kept = self.points_kept(dense)
+            changed.values, changed.point_index = dense.values[kept], dense.point_index[kept]
+            changed.points = self.objects(compress(dense.points, kept))
+        elif dropped := self._dropped_instances(dense):
+            changed.values = np.where(np.isin(dense.values, dropped), NO_INSTANCE, dense.values)
+        return changed
+
+    def points_kept(self, dense: Dense) -> np.ndarray:
+        """Which of the points that a file of instances lists are still listed afterwards."""
+        kept = ~np.isin(dense.values, self._dropped_instances(dense))
+        return kept & self.keeps(dense.points) if dense.points else kept
+
+    def _dropped_instances(self, dense: Dense) -> list[int]:
         segments = [*dense.instances, *dense.stuff]
-        gone = [
-            item.instance_id for item in segments if item.class_id is not None and self.new_id(item.class_id) is None
-        ]
-        dense = dataclasses.replace(dense, instances=self.objects(dense.instances), stuff=self.objects(dense.stuff))
-        if dense.point_index is None:
-            dense.values = np.where(np.isin(dense.values, gone), NO_INSTANCE, dense.values) if gone else dense.values
-            return dense
-        stays = ~np.isin(dense.values, gone)
-        if dense.points:
-            stays &= [self.new_id(point.class_id or 0) is not None for point in dense.points]
-            dense.points = self.objects(compress(dense.points, stays))
-        dense.values, dense.point_index = dense.values[stays], dense.point_index[stays]
-        return dense
+        return [item.instance_id for item, kept in zip(segments, self.keeps(segments), strict=True) if not kept]
 
 
 def _replaced(values: np.ndarray, ids: Mapping[int, int]) -> np.ndarray:

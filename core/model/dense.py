@@ -1,5 +1,6 @@
 """Labels with a value for every pixel or point: masks, depth and 3D segmentation."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,9 +10,10 @@ from .pose import Point
 
 
 class Instance(Object, frozen=True, kw_only=True, gc=False):
-    """One object in a mask. `size` counts its pixels or points."""
+    """One object in a mask. `size` counts its pixels or points, and `unknown` has the fields that DGP lacks."""
 
     size: int
+    unknown: Mapping[str, object] = {}
 
 
 class ListedPoint(Object, frozen=True, kw_only=True, gc=False):

@@ -104,14 +104,14 @@ class Kind:
     def load(self, file: LabelFile, pose: Pose | None, model: str = "") -> "Labels":
         dense = self.decode(file) if self.decode else None
         objects = self.read_objects(file) if self.read_objects else dense.instances if dense else ()
-        return Labels(self, model, file.url, file.data, file.ontology, pose, objects, dense)
+        return Labels(self, model, file.url, file.data, file.ontology, pose, objects, dense, file.unknown)
 
 
 @dataclass(slots=True)
 class Labels:
     """One label file. `model` is empty unless it is an autolabel, and `pose` is its datum's.
 
-    The `objects` of a dense file are its instances.
+    The `objects` of a dense file are its instances. `unknown_fields` names its JSON fields that DGP does not define.
     """
 
     kind: Kind
@@ -122,6 +122,7 @@ class Labels:
     pose: Pose | None
     objects: Sequence[Object]
     dense: Dense | None
+    unknown_fields: Sequence[str] = ()
 
     @property
     def name(self) -> str:

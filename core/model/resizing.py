@@ -42,22 +42,23 @@ class Resizing(NamedTuple):
 
     def mask(self, ids: np.ndarray) -> np.ndarray:
         """Each pixel takes the value under its centre. A mask of another size than its image stays in proportion."""
-        height, width = self._shape(ids)
-        return ids[_under_centres(height, ids.shape[0])][:, _under_centres(width, ids.shape[1])]
+        height, width = self.shape(ids)
+        return ids[np.ix_(_under_centres(height, ids.shape[0]), _under_centres(width, ids.shape[1]))]
 
     def depth(self, depth: np.ndarray) -> np.ndarray:
         """No value is averaged. A sparse map keeps the nearest return in each pixel, and a dense one is like a mask."""
         has_return = np.isfinite(depth) & (depth > 0)
         if _is_dense(has_return):
             return self.mask(depth)
-        height, width = self._shape(depth)
+        height, width = self.shape(depth)
         rows, columns = np.nonzero(has_return)
         places = (2 * rows + 1) * height // (2 * depth.shape[0]), (2 * columns + 1) * width // (2 * depth.shape[1])
         nearest = np.full((height, width), np.inf)
         np.minimum.at(nearest, places, depth[rows, columns])
         return np.where(np.isfinite(nearest), nearest, 0).astype(depth.dtype)
 
-    def _shape(self, values: np.ndarray) -> tuple[int, int]:
+    def shape(self, values: np.ndarray) -> tuple[int, int]:
+        """The new height and width of a mask or a depth map."""
         return max(1, round(values.shape[0] * self.down)), max(1, round(values.shape[1] * self.across))
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from ..arrays import Npz
 from ..dgp.agents import read_agents
 from ..dgp.maps import read_maps
 from ..dgp.reader import selected_ontologies
@@ -72,7 +73,12 @@ class StoredBytes:
         return renamed
 
     def _url(self, url: str, data: bytes) -> str:
-        return url if self._read.get(url) == data else posixpath.basename(url)
+        stored = self._read.get(url, b"")
+        if stored == data:
+            return url
+        if stored.startswith(b"PK") and len(Npz(stored, url)) > 1:
+            self.uncopied.add("the other arrays in .npz labels that were changed")
+        return posixpath.basename(url)
 
 
 class SampleCopier(Consumer[list[Copied]]):

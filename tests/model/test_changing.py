@@ -158,3 +158,17 @@ def test_objects_and_masks_follow_their_classes():
     assert (mask.values.tolist(), mask.instances) == ([[7, 0, 0]], [Instance(instance_id=7, class_id=0, size=1)])
     points = classes.instances(Dense(np.array([8, 7]), instances=instances, point_index=np.array([5, 6])))
     assert (points.values.tolist(), points.point_index.tolist()) == ([7], [6])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_real_class_never_gets_the_void_id(seed):
+    rng = np.random.default_rng(seed)
+    ids = {*rng.choice(330, 300, replace=False).tolist(), 329}
+    names = {raw: "Void" if raw == 255 and seed % 2 else f"class {raw}" for raw in ids}
+    stored = Ontology([OntologyClass(raw, name, False, "", (0, 0, 0)) for raw, name in names.items()], semantic=True)
+    dropped = {names[raw] for raw in rng.choice(sorted(ids), seed * 4).tolist()}
+    classes = ClassMap(dict.fromkeys(dropped, "ignore"), stored)
+    mask = classes.semantic(Dense(np.array(list(names)), dict.fromkeys(names, 1)))
+    training = [classes.ontology.contiguous.get(raw, 255) for raw in mask.values.tolist()]
+    assert [number == 255 for number in training] == [name in {"Void", *dropped} for name in names.values()]
+    assert len(set(training) - {255}) == len(set(names.values()) - {"Void", *dropped})

@@ -1,7 +1,7 @@
 """The model to DGP's files. Everything here gives paths and bytes, which depend on the content alone."""
 
 from .dataset import DATASET_JSON, DatasetInfo, ListedScene, encode_dataset
-from .labels import dense_labels, object_labels, opaque_labels
+from .labels import dense_labels, object_labels, opaque_labels, with_unknown_fields
 from .messages import Encoded, text_metadata
 from .payloads import encode_image
 from .sample import SampleEntry, encode_sample
@@ -22,4 +22,5 @@ __all__ = [
     "object_labels",
     "opaque_labels",
     "text_metadata",
+    "with_unknown_fields",
 ]

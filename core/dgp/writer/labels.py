@@ -3,9 +3,11 @@
 `url` is that of the labels that they were made from, or the path that they should have in their scene, or nothing.
 """
 
+import dataclasses
 import math
 import posixpath
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
 
 import msgspec
 import numpy as np
@@ -16,6 +18,7 @@ from ...model.labels import Kind, Labels
 from ...model.objects import Box2D, Box3D, Figure, Object
 from ...model.ontology import Ontology
 from ...model.pose import Pose
+from ...schema.records import fold, load_json
 from ..dense import class_sizes_of, count_values, unclassed
 from .messages import Message, json_bytes, number, pose_message
 from .payloads import npz_bytes, png_bytes
@@ -43,6 +46,28 @@ def dense_labels(
 def opaque_labels(kind: Kind, data: bytes, url: str, model: str = "") -> Labels:
     """A kind that is passed through as bytes. `url` has at least its extension, as in `flow.png`."""
     return Labels(kind, model, url, data, Ontology(), None, (), None)
+
+
+def with_unknown_fields(changed: Labels, stored: Labels, kept: Iterable[bool]) -> Labels:
+    """Gives a rewritten JSON file the fields that DGP does not define. `kept` flags the stored items that stay."""
+    if not stored.unknown_fields:
+        return changed
+    before = load_json(stored.encoded, stored.url)
+    for key, items in before.items():
+        if fold(key) == "annotations" and items:
+            before[key] = list(compress(items, kept))
+    return dataclasses.replace(changed, encoded=json_bytes(_overlaid(msgspec.json.decode(changed.encoded), before)))
+
+
+def _overlaid(new: object, old: object) -> object:
+    """`new`, with the fields of `old` that it does not have in any spelling, at every depth."""
+    if isinstance(new, list) and isinstance(old, list):
+        return list(map(_overlaid, new, old))
+    if not (isinstance(new, dict) and isinstance(old, dict)):
+        return new
+    written, stored = set(map(fold, new)), {fold(key): value for key, value in old.items() if value is not None}
+    unknown = {key: value for key, value in old.items() if fold(key) not in written}
+    return unknown | {key: _overlaid(value, stored.get(fold(key))) for key, value in new.items()}
 
 
 def _with_suffix(url: str, suffix: str) -> str:
@@ -138,7 +163,7 @@ def _instance_mask(dense: Dense, ontology: Ontology, url: str) -> _DenseFile:
 
 
 def _segment(item: Instance) -> Message:
-    return {"index": item.instance_id, "attributes": dict(item.attributes)}
+    return {**item.unknown, "index": item.instance_id, "attributes": dict(item.attributes)}
 
 
 def _resized(instances: Sequence[Instance], sizes: dict[int, int]) -> list[Instance]:
