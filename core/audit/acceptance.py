@@ -1,15 +1,32 @@
-"""Which occurrences the rules of `[[accept]]` cover."""
+"""The rules of `[[accept]]`, and which occurrences they cover.
+
+A rule that names a scene, sensor or path also accepts later findings there. A rule that names a finding's `id` is
+pinned: it accepts only the occurrences that the finding had on the first run with that rule.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
-from typing import Self
+from typing import Annotated, Self
 
 import msgspec
 
 from .findings import Finding, Occurrence, short_hash
 from .marks import count_marks
-from .settings import Acceptance
+
+NonBlank = Annotated[str, msgspec.Meta(pattern=r"\S")]
+
+
+class Acceptance(msgspec.Struct, frozen=True):
+    """A rule of `[[accept]]`. `scene` may be a glob, and `path` is a file or a folder."""
+
+    check: str
+    reason: NonBlank
+    id: NonBlank | None = None
+    scene: NonBlank | None = None
+    sample: int | None = None
+    sensor: NonBlank | None = None
+    path: NonBlank | None = None
 
 
 def _key(rule: Acceptance) -> str:
@@ -25,7 +42,7 @@ def _names(rule: Acceptance, found: Finding) -> bool:
     )
 
 
-def _takes_sensor(rule: Acceptance, sensor: str | None) -> bool:
+def _covers_sensor(rule: Acceptance, sensor: str | None) -> bool:
     return rule.sensor is None or rule.sensor.lower() == (sensor or "").lower()
 
 
@@ -33,21 +50,21 @@ def _is_within(path: str | None, folder: str | None) -> bool:
     return not folder or f"{path or ''}/".startswith(f"{folder}/")
 
 
-def _takes(rule: Acceptance, item: Occurrence) -> bool:
-    return rule.sample in (None, item.sample) and _takes_sensor(rule, item.sensor) and _is_within(item.path, rule.path)
+def _covers(rule: Acceptance, item: Occurrence) -> bool:
+    return rule.sample in (None, item.sample) and _covers_sensor(rule, item.sensor) and _is_within(item.path, rule.path)
 
 
-def _takes_all(rule: Acceptance, found: Finding) -> bool:
+def _covers_all(rule: Acceptance, found: Finding) -> bool:
     sensors = found.sensors or [None]
-    return rule.sample is None and all(_takes_sensor(rule, s) for s in sensors) and _is_within(found.under, rule.path)
+    return rule.sample is None and all(_covers_sensor(rule, s) for s in sensors) and _is_within(found.under, rule.path)
 
 
-def _may_take_some(rule: Acceptance, found: Finding) -> bool:
+def _may_cover_some(rule: Acceptance, found: Finding) -> bool:
     """Past its examples, only a finding's sensors and the path that its occurrences share are known."""
     if found.is_listed:
-        return any(_takes(rule, item) for item in found.examples)
+        return any(_covers(rule, item) for item in found.examples)
     is_near = _is_within(found.under, rule.path) or _is_within(rule.path, found.under)
-    return is_near and any(_takes_sensor(rule, sensor) for sensor in found.sensors or [None])
+    return is_near and any(_covers_sensor(rule, sensor) for sensor in found.sensors or [None])
 
 
 class RuleCoverage:
@@ -58,12 +75,14 @@ class RuleCoverage:
 
     def reason_for(self, item: Occurrence) -> str | None:
         """Why one occurrence is accepted, if it is."""
-        return next((rule.reason for rule, later in self._rules if _takes(rule, item) and item.mark not in later), None)
+        return next(
+            (rule.reason for rule, later in self._rules if _covers(rule, item) and item.mark not in later), None
+        )
 
     def reason(self) -> str | None:
         """Why the whole finding is accepted, if it is."""
         for rule, later in self._rules:
-            if not later and _takes_all(rule, self._found):
+            if not later and _covers_all(rule, self._found):
                 return rule.reason
         reasons = [self.reason_for(item) for item in self._found.examples]
         return reasons[0] if self._found.is_listed and all(reasons) else None
@@ -97,7 +116,7 @@ class Acceptances(msgspec.Struct):
 
         def matches(rule: Acceptance, found: Finding) -> bool:
             return (
-                _names(rule, found) and _may_take_some(rule, found) and self._later(rule, found).total() < found.count
+                _names(rule, found) and _may_cover_some(rule, found) and self._later(rule, found).total() < found.count
             )
 
         return [rule for rule in self.rules if not any(matches(rule, found) for found in by_check.get(rule.check, ()))]

@@ -125,7 +125,7 @@ class AuditWork(SceneWork[list[ScenePartial], AuditOutcome], kw_only=True):
 class AuditJob(msgspec.Struct, kw_only=True):
     """Checks a dataset, and compares it with its last audit or with the one in the folder `baseline`.
 
-    `accept_drift` makes this run's figures the ones that drift is held against.
+    `accept_drift` makes this run's figures the baseline for drift.
     """
 
     source: Source
@@ -139,7 +139,7 @@ class AuditJob(msgspec.Struct, kw_only=True):
         if self.fail_on not in get_args(FailOn):
             raise UsageError(f"fail_on is one of {', '.join(get_args(FailOn))}, not {self.fail_on!r}")
         if self.baseline is not None and self.accept_drift:
-            raise UsageError("--accept-drift does not go with --baseline, whose figures drift is held against")
+            raise UsageError("--accept-drift does not go with --baseline, which is itself the baseline for drift")
         if self.baseline is not None:
             self.baseline = urls.given(self.baseline).removesuffix("/audit.json")
 

@@ -1,4 +1,4 @@
-"""The figures that drift is judged by."""
+"""The figures that drift is measured by."""
 
 from ..stats.document import Json
 from ..stats.tally import Tally
@@ -9,12 +9,12 @@ from .views import Measures, usual_ontologies
 def measures_of(audited: Audited, whole: Json, splits: dict[str, tuple[str, ...]]) -> Measures:
     """`whole` is the part `all` of `statistics.json`."""
     rectangles: Tally = audited.total["all"].get("rectangles", {})
-    flat = {name: (s["n"], [s["w"] / s["n"], s["h"] / s["n"]]) for name, s in sorted(rectangles.items())}
-    solid = {name: (s["count"], s["mean"]) for name, s in whole["box_sizes"].items() if None not in s["mean"]}
+    sizes_2d = {name: (s["n"], [s["w"] / s["n"], s["h"] / s["n"]]) for name, s in sorted(rectangles.items())}
+    sizes_3d = {name: (s["count"], s["mean"]) for name, s in whole["box_sizes"].items() if None not in s["mean"]}
     images = {name: sensor["images"] for name, sensor in whole["sensors"].items() if "images" in sensor}
     return Measures(
         classes=whole["classes"],
-        box_sizes={"bounding_box_2d": flat, "bounding_box_3d": solid},
+        box_sizes={"bounding_box_2d": sizes_2d, "bounding_box_3d": sizes_3d},
         pixels={name: (found["mean"], found["stddev"]) for name, found in images.items()},
         training_ids={
             key: audited.training_ids[f"{key} {digest}"] for key, digest in usual_ontologies(audited.scenes).items()
@@ -24,7 +24,7 @@ def measures_of(audited: Audited, whole: Json, splits: dict[str, tuple[str, ...]
 
 
 def extended(accepted: Measures, now: Measures) -> Measures:
-    """The accepted figures never follow the data, or a slow drift would pass. They only take in what they lack.
+    """The baseline never follows the data, or a slow drift would pass. It only gains the figures that it lacks.
 
     That is a new camera, class, kind of label or scene, and the split that is left to a scene which was in two.
     """

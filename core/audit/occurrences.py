@@ -10,8 +10,7 @@ from ..work.manifest import Manifest, find_manifest, read_listed
 from .acceptance import RuleCoverage
 from .check import Severity
 from .findings import OCCURRENCES, Occurrence, read_shard
-from .history import read_state
-from .state import State
+from .state import State, read_state
 
 
 class JudgedOccurrence(NamedTuple):

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Collection, Iterator
 from functools import cache
 from types import ModuleType
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 
@@ -17,22 +17,9 @@ from .. import limits, storage
 from ..errors import DataError, UsageError
 from ..schema.records import fold
 from ..storage import urls
+from .acceptance import Acceptance, NonBlank
 from .catalogue import BUILT_IN
 from .check import ACROSS_SCENES, Check, Severity, checks_in
-
-_Text = Annotated[str, msgspec.Meta(pattern=r"\S")]
-
-
-class Acceptance(msgspec.Struct, frozen=True):
-    """Findings that someone has looked at. `scene` may be a glob, and `path` is a file or a folder."""
-
-    check: str
-    reason: _Text
-    id: _Text | None = None
-    scene: _Text | None = None
-    sample: int | None = None
-    sensor: _Text | None = None
-    path: _Text | None = None
 
 
 class Script(msgspec.Struct, frozen=True):
@@ -159,7 +146,7 @@ def read_settings(location: str) -> Settings:
     text = _text(url)
     try:
         top = _keyed(tomllib.loads(text), ("checks", "accept", "python"), "a key of an audit's settings")
-        paths = _typed(top.get("python", []), list[_Text] | _Text, "python")
+        paths = _typed(top.get("python", []), list[NonBlank] | NonBlank, "python")
         paths = [paths] if isinstance(paths, str) else paths
         scripts = [Script(path, _text(urls.join(urls.parent(url), path)).replace("\r\n", "\n")) for path in paths]
         catalogue = Settings(scripts=scripts).catalogue()

@@ -17,7 +17,7 @@ NO_ROOT = os.devnull
 def all_findings(audited: Audited, config: Settings) -> list[Finding]:
     """Adds the checks across the scenes, and leaves out what `config` accepts.
 
-    The scenes may be any part of a dataset, so they are not held against its JSON.
+    The scenes may be any part of a dataset, so they are not compared with its JSON.
     """
     scenes, runner = sorted(audited.scenes, key=lambda scene: scene.name), CheckRunner(config, NO_ROOT)
     view = DatasetView(

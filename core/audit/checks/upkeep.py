@@ -1,14 +1,11 @@
 """Notes on the audit itself."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from ...storage import urls
+from ..acceptance import Acceptance
 from ..check import Hit, check
 from ..views import DatasetView
-
-if TYPE_CHECKING:
-    from ..settings import Acceptance
 
 
 @check("newer-dataset", "info", on="dataset")
@@ -22,7 +19,7 @@ def newer_dataset(dataset: DatasetView) -> Iterator[Hit]:
 
 
 @check("unused-acceptance", "info", on="unused_acceptance")
-def unused_acceptance(rule: "Acceptance") -> Iterator[Hit]:
+def unused_acceptance(rule: Acceptance) -> Iterator[Hit]:
     """A rule of `[[accept]]` that matches nothing.
 
     It is misspelt, or its finding was mended and it would hide the next one. Correct it, or delete it.

@@ -1,0 +1,323 @@
+"""An audit's result in each of its forms: `audit.json`, the terminal, Markdown, JUnit XML and `report.html`."""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from xml.etree import ElementTree
+
+import msgspec
+
+from ..dgp.selection import Source
+from ..report import audit_page
+from ..report.findings import AuditPage, IndexedFinding
+from ..stats.document import Json
+from ..stats.tally import Tally
+from ..work.ledger import count
+from ..work.manifest import FORMAT_VERSION
+from .check import SEVERITIES, Check
+from .compare import STATUSES, Comparison, ReportedFinding, Status, by_urgency
+from .findings import Finding, Occurrence, printable
+from .job import AuditJob
+from .reach import Reach
+from .state import State
+from .thumbnails import Pictures
+
+MOST_FINDINGS = 400
+MOST_RESOLVED = 100
+MOST_SCENES = 100
+_LINES = 10
+_JUNIT_LINES = 20
+_CHANGES: dict[Status, str] = {"new": "new", "resolved": "resolved", "held": "held back", "accepted": "accepted"}
+_NOUNS = {"error": "error", "warning": "warning", "info": "note"}
+
+
+def abridge(entries: list[ReportedFinding], most: int = MOST_FINDINGS) -> list[ReportedFinding]:
+    """About `most` of the entries, shared fairly among the checks."""
+    by_check: dict[str, list[ReportedFinding]] = defaultdict(list)
+    for entry in entries:
+        by_check[entry.finding.check].append(entry)
+    kept: list[ReportedFinding] = []
+    for position, (_, alike) in enumerate(sorted(by_check.items(), key=lambda item: (len(item[1]), item[0]))):
+        kept += alike[: max((most - len(kept)) // (len(by_check) - position), 1)]
+    return by_urgency(kept)
+
+
+@dataclass
+class AuditResult:
+    """What the documents say. `before` is the run that this one was compared with, and `reread` counts scenes."""
+
+    job: AuditJob
+    state: State
+    before: State | None
+    comparison: Comparison
+    reach: Reach
+    reread: int
+
+    @cached_property
+    def checks(self) -> list[Check]:
+        return [check for check, _ in self.job.config.enabled()]
+
+    @cached_property
+    def listed(self) -> list[ReportedFinding]:
+        """The findings that `audit.json` has room for."""
+        return abridge(self.comparison.current)
+
+    @cached_property
+    def failing(self) -> list[ReportedFinding]:
+        return [entry for entry in self.comparison.current if entry.fails(self.job.fail_on)]
+
+    @cached_property
+    def scene_changes(self) -> dict[str, list[str]]:
+        now, was = self.state.scenes, (self.before or self.state).scenes
+        return {
+            "added": sorted(now.keys() - was.keys()),
+            "removed": sorted(was.keys() - now.keys()),
+            "changed": sorted(name for name in now.keys() & was.keys() if now[name] != was[name]),
+        }
+
+    @property
+    def headline(self) -> str:
+        """Such as `2 errors and 1 warning`."""
+        standing = [count(n, level) for level in SEVERITIES[:2] if (n := self.comparison.standing(level))]
+        return " and ".join(standing) or "No errors or warnings"
+
+
+def _occurrence_json(occurrence: Occurrence) -> Json:
+    return {name: getattr(occurrence, name) for name in occurrence.__struct_fields__ if name not in ("boxes", "twins")}
+
+
+def _finding_json(entry: ReportedFinding, with_examples: bool) -> Json:
+    found = entry.finding
+    examples = [_occurrence_json(item) for item in found.examples if found.count > 1]
+    return {
+        "id": found.id,
+        "check": found.check,
+        "severity": found.severity,
+        "status": entry.status,
+        "count": found.count,
+        "scene": found.scene,
+        **_occurrence_json(entry.shown),
+        "first_seen": entry.first_seen,
+        "previous_count": entry.previous_count,
+        "reason": entry.reason,
+        **({"examples": examples} if with_examples else {}),
+    }
+
+
+def audit_json(result: AuditResult, with_examples: bool = True) -> Json:
+    """`audit.json`. The records in `runs/` are without examples, so that a year of them stays small."""
+    state, before, comparison, changes = result.state, result.before, result.comparison, result.scene_changes
+    found, listed = (Counter(entry.finding.check for entry in part) for part in (comparison.current, result.listed))
+    return {
+        "format_version": FORMAT_VERSION,
+        "run": {"id": state.run, "number": state.number, "time": state.time},
+        "source": state.binding["source"],
+        "selection": msgspec.to_builtins(result.reach),
+        "compared_with": before
+        and {"id": before.run, "number": before.number, "time": before.time, "baseline": result.job.baseline},
+        "verdict": next((f"{level}s" for level in SEVERITIES[:2] if comparison.standing(level)), "clean"),
+        "fail_on": result.job.fail_on,
+        "failing": len(result.failing),
+        "counts": {level: {status: comparison.count(level, status) for status in STATUSES} for level in SEVERITIES},
+        "scenes": {
+            "total": len(state.scenes),
+            "reread": result.reread,
+            **{f"{change}_count": len(names) for change, names in changes.items()},
+            **{change: names[:MOST_SCENES] for change, names in changes.items()},
+        },
+        "findings": [_finding_json(entry, with_examples) for entry in result.listed],
+        "omitted": dict(sorted((found - listed).items())),
+        "resolved": [_finding_json(entry, with_examples) for entry in abridge(comparison.resolved, MOST_RESOLVED)],
+        "held": [_finding_json(entry, with_examples) for entry in abridge(comparison.held, MOST_RESOLVED)],
+    }
+
+
+def _verdict(result: AuditResult) -> str:
+    """Such as `2 errors, 1 note (1 new, 3 resolved)`."""
+    comparison = result.comparison
+    notes = f", {count(n, 'note')}" if (n := comparison.standing("info")) else ""
+    changes = [f"{n:,} {words}" for status, words in _CHANGES.items() if (n := comparison.count(None, status))]
+    if result.before and not comparison.count(None, "new"):
+        changes.insert(0, "nothing new")
+    return result.headline + notes + (f" ({', '.join(changes)})" if changes else "")
+
+
+def _scenes(result: AuditResult) -> str:
+    """Such as `1 of 3 scenes reread; 1 changed`."""
+    changes = [f"{len(names):,} {change}" for change, names in result.scene_changes.items() if names]
+    return "; ".join([f"{result.reread:,} of {count(len(result.state.scenes), 'scene')} reread", *changes])
+
+
+def _limited_checks(reach: Reach) -> list[str]:
+    limited = {"Not run": reach.not_run, "Run in part": reach.partly_run}
+    return [f"{title}: {', '.join(checks)}" for title, checks in limited.items() if checks]
+
+
+def _where(entry: ReportedFinding) -> str:
+    shown = entry.shown
+    sample = None if shown.sample is None else f"sample {shown.sample}"
+    return printable(", ".join(filter(None, [shown.path or entry.finding.scene, sample, shown.sensor])))
+
+
+def _what(entry: ReportedFinding) -> str:
+    return entry.shown.message + (f" (and {more:,} more)" if (more := entry.finding.count - 1) else "")
+
+
+def _line(entry: ReportedFinding) -> str:
+    where = f" [{at}]" if (at := _where(entry)) else ""
+    return f"{entry.status} {entry.finding.severity} {entry.finding.check}: {_what(entry)}{where}"
+
+
+def _news(result: AuditResult) -> list[ReportedFinding]:
+    """The new errors and warnings."""
+    return [entry for entry in result.comparison.current if entry.status == "new" and entry.finding.severity != "info"]
+
+
+def terminal(result: AuditResult) -> list[str]:
+    """Known findings are only counted, so a night on which nothing is new is quiet."""
+    lines, reach, new = [_verdict(result), _scenes(result)], result.reach, _news(result)
+    if reach.options:
+        lines += [f"Audited only {printable(reach.options)}", *_limited_checks(reach)]
+    if reach.not_judged:
+        lines.append(f"{count(len(reach.not_judged), 'check')} could not judge everything; the report says what")
+    lines += [f"  {_line(entry)}" for entry in new[:_LINES]]
+    if new[_LINES:]:
+        lines.append(f"  and {len(new) - _LINES:,} more")
+    return lines
+
+
+def failure(result: AuditResult, report_url: str) -> str:
+    levels = [entry.finding.severity for entry in result.failing]
+    new = "new " if result.job.fail_on.startswith("new") else ""
+    found = ", ".join(count(n, new + _NOUNS[level]) for level in SEVERITIES if (n := levels.count(level)))
+    return f"the audit has {found}; see {report_url}"
+
+
+def _code(text: str) -> str:
+    """Names from the dataset stay text: nothing in a code span becomes a link, a mention or markup."""
+    return "`" + printable(text).replace("`", "'").replace("|", "\N{BROKEN BAR}") + "`" if text else ""
+
+
+def _markdown_table(title: str, entries: list[ReportedFinding]) -> list[str]:
+    if not entries:
+        return []
+    lines = ["", f"### {title}", "", "| Severity | Check | What | Where |", "|---|---|---|---|"]
+    for entry in entries[:_LINES]:
+        found = entry.finding
+        lines.append(f"| {found.severity} | {found.check} | {_code(_what(entry))} | {_code(_where(entry))} |")
+    return lines + (["", f"And {len(entries) - _LINES:,} more."] if entries[_LINES:] else [])
+
+
+def markdown(result: AuditResult) -> bytes:
+    state, comparison, reach = result.state, result.comparison, result.reach
+    lines = [f"## Audit: {_verdict(result)}", "", f"{_code(state.binding['source'])}, {state.time}. {_scenes(result)}."]
+    if reach.options:
+        lines += ["", f"Audited only {_code(reach.options)}.", *(f"{line}." for line in _limited_checks(reach))]
+    known = [entry for entry in comparison.current if (entry.status, entry.finding.severity) == ("known", "error")]
+    lines += _markdown_table("New", _news(result))
+    lines += _markdown_table("Errors that still stand", known)
+    lines += _markdown_table("Held back by unreadable files", comparison.held)
+    lines += _markdown_table("Resolved", comparison.resolved)
+    if reach.not_judged:
+        lines += ["", "### Not judged", ""]
+        lines += [f"- {check}: {_code('; '.join(reasons))}" for check, reasons in reach.not_judged.items()]
+    return "\n".join([*lines, ""]).encode()
+
+
+def junit(result: AuditResult) -> bytes:
+    """A test for each check, which fails if its findings fail the audit. Its other findings are its output."""
+    grouped: dict[tuple[str, bool], list[ReportedFinding]] = defaultdict(list)
+    for entry in result.comparison.current:
+        grouped[entry.finding.check, entry.fails(result.job.fail_on)].append(entry)
+    failures, not_run = {entry.finding.check for entry in result.failing}, result.reach.not_run
+    totals = {"tests": str(len(result.checks)), "failures": str(len(failures)), "errors": "0"}
+    root, time = ElementTree.Element("testsuites", totals), result.state.time.removesuffix("Z")
+    suite = ElementTree.SubElement(
+        root, "testsuite", totals, name="scenebeam audit", skipped=str(len(not_run)), timestamp=time
+    )
+    for check in result.checks:
+        case = ElementTree.SubElement(suite, "testcase", classname="audit", name=check.id)
+        if check.id in not_run:
+            ElementTree.SubElement(case, "skipped", message=not_run[check.id])
+        if failing := grouped[check.id, True]:
+            about = {"message": failing[0].shown.message, "type": failing[0].finding.severity}
+            ElementTree.SubElement(case, "failure", about).text = _junit_text(check, failing)
+        if others := grouped[check.id, False]:
+            ElementTree.SubElement(case, "system-out").text = _junit_text(check, others)
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n"
+
+
+def _junit_text(check: Check, entries: list[ReportedFinding]) -> str:
+    more = [f"and {len(entries) - _JUNIT_LINES:,} more"] if entries[_JUNIT_LINES:] else []
+    return "\n".join([*map(_line, entries[:_JUNIT_LINES]), *more, printable(check.advice)])
+
+
+def report_html(
+    result: AuditResult, total: Tally, pictures: Pictures, singles: list[Finding], dataset_json: str | None
+) -> bytes:
+    """`singles` are the occurrences of the checks of the whole dataset. `dataset_json` lists the splits, if any."""
+    page = AuditPage(
+        document=audit_json(result),
+        headline=result.headline,
+        checks_run=len(result.checks) - len(result.reach.not_run),
+        advice=_advice(result.job.config.catalogue().values(), dataset_json),
+        findings=_indexed(result, singles),
+        scenes=list(result.state.scenes),
+        thumbnails=pictures.thumbnails,
+        undrawn=pictures.undrawn,
+        commands=_show_commands(result.listed, result.job.source),
+        samples=pictures.samples,
+        trend=msgspec.to_builtins(result.state.trend),
+    )
+    return audit_page(total, page)
+
+
+def _indexed(result: AuditResult, singles: Iterable[Finding]) -> list[IndexedFinding]:
+    """A finding of the whole dataset is indexed under the scenes that its occurrences name as their objects."""
+    scenes = {*result.state.scenes, *(result.before.scenes if result.before else ())}
+    named: dict[str, set[str]] = defaultdict(set)
+    for single in singles:
+        if not single.scene and (name := single.examples[0].object) and name in scenes:
+            named[single.id].add(name)
+
+    def indexed(entry: ReportedFinding) -> IndexedFinding:
+        found, shown = entry.finding, entry.shown
+        return IndexedFinding(
+            id=found.id,
+            check=found.check,
+            severity=found.severity,
+            status=entry.status,
+            scenes=[found.scene] if found.scene else sorted(named[found.id]),
+            count=found.count,
+            message=shown.message,
+            sample=shown.sample,
+            sensor=shown.sensor,
+            object=shown.object,
+            path=shown.path,
+        )
+
+    return [indexed(entry) for entry in result.comparison.entries]
+
+
+def _advice(checks: Iterable[Check], dataset_json: str | None) -> dict[str, str]:
+    """By check. Leakage is fixed in the dataset JSON, so its advice names that file."""
+    found = {}
+    for check in checks:
+        where = f" The splits are listed in {dataset_json}." if dataset_json and check.id.endswith("-leakage") else ""
+        found[check.id] = printable((check.advice or check.finds).replace("`", "")) + where
+    return found
+
+
+def _show_commands(entries: Iterable[ReportedFinding], source: Source) -> dict[str, str]:
+    """By finding, the command that draws its sample."""
+    roots = [("--dataset-root", source.dataset_root), ("--autolabel-root", source.autolabel_root)]
+    roots += [("--allow-root", root) for root in source.allow_roots]
+    start = ["scenebeam", "show", source.location, *(f"{option}={root}" for option, root in roots if root)]
+    return {
+        entry.finding.id: shlex.join([*start, f"--scene={scene}", f"--sample={sample}", "-o", "sample.png"])
+        for entry in entries
+        if (scene := entry.finding.scene) and (sample := entry.shown.sample) is not None
+    }
