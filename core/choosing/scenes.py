@@ -44,7 +44,8 @@ class ChosenScenes(SceneSource, kw_only=True):
 def choose_scenes(source: Source, selection: Selection) -> Chosen:
     """`--split` and `--limit` come first, and go by the source's own splits. The lists choose among what they leave."""
     if not selection.chooses:
-        return Chosen(*find_scenes(source, selection), [])
+        dataset = find_scenes(source, selection)
+        return Chosen(dataset.location, dataset.scenes, [])
     # The audit has found any flaws of the dataset JSON, and they are named with its other errors.
     report = _ignore if selection.exclude and is_audit(selection.exclude) else raise_problem
     dataset = find_scenes(source, Selection(selection.splits, limit=selection.limit), report)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 
 from .. import storage
-from ..dgp.listed_order import in_listed_order
 from ..dgp.selection import Selection, Source
 from ..dgp.source import find_scenes
 from ..errors import MissingFileError, UsageError
@@ -44,7 +43,7 @@ def open_dataset(
         dataset = find_scenes(source, Selection((split,) if split else None))
     if lacking := [ref.folder for ref in dataset.scenes if not ref.url]:
         raise UsageError(f"{lacking[0]} has agents and no scene JSON; `scenebeam index` reads agents into tables")
-    refs = in_listed_order(dataset, split)
+    refs = dataset.in_listed_order(split)
     if skip_missing_data:
         found = storage.concurrently(storage.stat, [ref.url for ref in refs], refs[0].folder)
         refs = [ref for ref, entry in zip(refs, found, strict=True) if entry]

@@ -22,7 +22,7 @@ from ..model.images import ImageFile
 from ..model.labels import Kind, LabelFile, Labels, O
 from ..model.objects import Box2D, Box3D, Figure, Object
 from ..model.ontology import VOID, Ontology, OntologyClass
-from ..model.sample import CLOUD_TYPES, SENSOR_TYPES, Datum
+from ..model.sample import CLOUD_TYPES, Datum
 from ..schema.records import Record
 from ..storage import urls
 from ..storage.files import Files
@@ -30,7 +30,7 @@ from .kinds import KINDS
 from .reader import read_payload
 from .ref import SceneRef
 from .scene import Scene
-from .scene_file import parse_scene
+from .scene_file import datum_content, parse_scene
 from .writer import dense_labels, object_labels
 from .writer.messages import Encoded, add_ontology, json_bytes, record_message
 from .writer.paths import Place, autolabel_folder
@@ -259,7 +259,8 @@ class _Listing(NamedTuple):
         kept = {
             (datum.key, number): path
             for datum in earlier.data
-            for number, path in _annotations(datum).items()
+            if (content := datum_content(datum))
+            for number, path in content.annotations.items()
             if datum.key in scene.positions and (datum.key, number) not in self.paths
         }
         for number in {number for _, number in kept} & self.ontologies.keys():
@@ -280,9 +281,3 @@ class _Listing(NamedTuple):
                 is_file = type_ == "file_datum"
                 value["annotations"] = {number: {"filename": p} if is_file else p for number, p in paths.items()}
         return json_bytes(message | {"ontologies": {str(number): stem for number, stem in self.ontologies.items()}})
-
-
-def _annotations(datum: Record) -> dict[int, str]:
-    if datum.datum.has("file_datum"):
-        return {number: file.filename for number, file in datum.datum.file_datum.annotations.items()}
-    return {n: path for type_ in SENSOR_TYPES for n, path in getattr(datum.datum, type_).annotations.items()}

@@ -23,7 +23,6 @@ from ..model.ontology import Ontology
 from ..model.resizing import Resizing
 from ..model.sample import Datum, Frame, LoadedSample, Sample
 from ..model.transcoding import transcoded
-from ..problems import Report
 from . import writer
 from .agents import agent_ontologies
 from .reader import selected_labels, selected_ontologies
@@ -50,14 +49,6 @@ class ChangedScene(Scene):
         self.stored, self.changes = stored, changes
         self._class_maps: dict[Ontology, ClassMap] = {}
         self._calibrated_sizes: dict[str, dict[str, Size]] = {}
-
-    @property
-    def report(self) -> Report:
-        return self.stored.report
-
-    @report.setter
-    def report(self, report: Report) -> None:
-        self.stored.report = report
 
     def sample(self, position: int) -> Sample:
         """As stored. It is the stored scene's own, so that it is parsed once."""

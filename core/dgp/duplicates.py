@@ -6,7 +6,7 @@ from contextlib import suppress
 from .. import limits, storage
 from ..errors import DataError, UsageError
 from ..storage import urls
-from .scene_file import parse_scene, stored_files
+from .scene_file import datum_content, parse_scene
 
 _Capture = tuple[str, int | None, str]
 
@@ -15,7 +15,7 @@ def _captures(url: str) -> set[_Capture]:
     """The sensor, time and file of each datum. A scene that cannot be read has none, and the work will say why."""
     with suppress(DataError):
         data = parse_scene(storage.read(url, limits.JSON_BYTES), url, []).data
-        return {(datum.id.name, datum.id.timestamp, file.path) for datum in data for file in stored_files(datum)[:1]}
+        return {(datum.id.name, datum.id.timestamp, file.path) for datum in data if (file := datum_content(datum))}
     return set()
 
 

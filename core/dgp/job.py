@@ -80,8 +80,9 @@ def open_scenes(
             scene = Scene(item.ref, space.files, space.report, watch)
         if scene is not None:
             coverage.named = _named_files(scene) if item.ref.is_scattered else ()
-            span = Span.of(scene, unit.share(len(scene)), unit.piece == 0, changes)
-            scene.report = report or partial(_report_within, span.positions, space)
+            positions = unit.share(len(scene))
+            scene = scene.reporting_to(report or partial(_report_within, positions, space))
+            span = Span.of(scene, positions, unit.piece == 0, changes)
             space.samples += len(span.chosen)
             yield span
 

@@ -1,9 +1,10 @@
 """A scene file, and the small files that belong to the whole scene: calibrations, ontologies and autolabel scenes."""
 
+import copy
 import math
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Self, TypeVar
 
 from ..errors import DataError
 from ..model.camera import Calibration, Camera
@@ -11,7 +12,7 @@ from ..model.labels import Kind
 from ..model.ontology import Ontology, OntologyClass
 from ..model.pose import Point, Pose
 from ..model.provenance import EARLIEST_YEAR, LATEST_YEAR, Provenance, year_of
-from ..model.sample import SENSOR_TYPES, Datum, Sample, SceneInfo, SensorType
+from ..model.sample import Datum, Sample, SceneInfo
 from ..problems import Guard, Report, raise_problem
 from ..schema.records import Record, parse, plain, record_of
 from ..storage import urls
@@ -20,7 +21,7 @@ from .kinds import kind_of, kinds_of
 from .ontology import parse_classes
 from .opening import confine, open_scene_file
 from .ref import SceneRef
-from .scene_file import calibration_path, named_paths, ontology_path
+from .scene_file import calibration_path, datum_content, named_paths, ontology_path
 
 T = TypeVar("T")
 _SAMPLES_KEPT = 4
@@ -32,17 +33,6 @@ def pose_of(pose: Record) -> Pose:
     """From a `dgp.proto.Pose`."""
     at, turn = pose.translation, pose.rotation
     return Pose(at.x, at.y, at.z, turn.qw, turn.qx, turn.qy, turn.qz)
-
-
-def _content(record: Record) -> tuple[SensorType, Record, str, dict[int, str]] | None:
-    """A datum's type, value, file and annotation files."""
-    for type_ in SENSOR_TYPES:
-        if record.datum.has(type_):
-            value = getattr(record.datum, type_)
-            if type_ == "file_datum":
-                return type_, value, value.datum.filename, {n: file.filename for n, file in value.annotations.items()}
-            return type_, value, value.filename, value.annotations
-    return None
 
 
 class Scene:
@@ -61,8 +51,8 @@ class Scene:
     ) -> None:
         self.ref = ref
         self.files = confine(ref, files)
-        self.report = report
-        self.watch = watch or _ignore
+        self._report = report
+        self.watch = watch or (lambda *_: None)
         self._classes: dict[str, list[OntologyClass]] = {}
         self._ontologies: dict[str, Ontology] = {}
         self._calibrations: dict[str, dict[str, Calibration]] = {}
@@ -97,8 +87,15 @@ class Scene:
         """Those that samples use, sorted."""
         return sorted({sample.calibration_key for sample in self.record.samples} - {""})
 
+    def reporting_to(self, report: Report) -> Self:
+        """A copy whose problems go to another `report`. It shares the files that have been parsed."""
+        other = copy.copy(self)
+        other._report = report
+        vars(other).pop("autolabels", None)
+        return other
+
     def guard(self, role: str, sample: int | None = None, sensor: str | None = None) -> Guard:
-        return Guard(self.report, self.ref.name, role, sample, sensor)
+        return Guard(self._report, self.ref.name, role, sample, sensor)
 
     def url(self, path: str) -> str:
         """Where a path stored in this scene leads."""
@@ -215,7 +212,7 @@ class Scene:
             owners = "several different datums have" if key in self.positions else "no datum has"
             raise self._flaw(f"sample {sample} lists the key {key!r}, which {owners}")
         record = self.record.data[position]
-        if not (content := _content(record)):
+        if not (content := datum_content(record)):
             raise self._flaw(f"the datum {key!r} of sample {sample} holds no image, point cloud or file")
         type_, value, path, annotations = content
         has_pose = value.has("pose")
@@ -244,8 +241,8 @@ class Scene:
 
     def annotations_at(self, position: int) -> list[tuple[Kind, str]]:
         """The annotation files of any entry of `Scene.data`, whether or not a sample lists it."""
-        content = _content(self.record.data[position])
-        return kinds_of(content[3]) if content else []
+        content = datum_content(self.record.data[position])
+        return kinds_of(content.annotations) if content else []
 
     def calibration(self, key: str) -> dict[str, Calibration]:
         """A calibration file's sensors by lower-case name. It is empty for no key, and for a file that is bad."""
@@ -284,8 +281,8 @@ class Scene:
     def _kind_numbered(self, number: int) -> Kind:
         """Where dialects share a number, the first file under it tells what it means."""
         for datum in self.record.data if number in _SHARED_NUMBERS else ():
-            if (content := _content(datum)) and (path := content[3].get(number)):
-                return next(kind for kind, listed in kinds_of(content[3]) if listed == path)
+            if (content := datum_content(datum)) and (path := content.annotations.get(number)):
+                return next(kind for kind, listed in kinds_of(content.annotations) if listed == path)
         return kind_of(number)
 
     def ontology(self, kind: Kind) -> Ontology:
@@ -322,7 +319,7 @@ class Scene:
                     roots,
                     stamp=self.ref.stamp,
                 )
-                found = Scene(ref, self.files, self.report, self.watch)
+                found = Scene(ref, self.files, self._report, self.watch)
                 is_in_own_folder = self.ref.sharing == 1 and urls.is_within(folder, self.ref.folder)
                 if is_in_own_folder or self.is_copied_by(found.record):
                     scenes[model] = found
@@ -348,7 +345,3 @@ class Scene:
             if (position := scene.positions.get(key)) is not None
             for kind, path in scene.annotations_at(position)
         ]
-
-
-def _ignore(*_: Any) -> None:
-    pass

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ..errors import DataError
+from ..model.sample import SENSOR_TYPES, SensorType
 from ..schema.records import Record, fold, from_json, load_json, parse
 from .dense import sidecar
 from .kinds import kinds_of
@@ -67,25 +68,24 @@ def parse_scene(data: bytes, url: str, unknown: list[str]) -> Record:
         raise
 
 
-class StoredFile(NamedTuple):
-    """A path as a scene stores it, and the folder that such a file has in the usual layout."""
+class DatumContent(NamedTuple):
+    """What an entry of `Scene.data` holds: its sensor's message, and the stored paths of its file and its labels."""
 
+    type: SensorType
+    message: Record
     path: str
-    usual_folder: str
+    annotations: dict[int, str]
 
 
-def stored_files(datum: Record) -> list[StoredFile]:
-    """The files that an entry of `Scene.data` names, with its own first."""
-    for type_, folder in SENSOR_FOLDERS.items():
+def datum_content(datum: Record) -> DatumContent | None:
+    for type_ in SENSOR_TYPES:
         if datum.datum.has(type_):
-            value = getattr(datum.datum, type_)
-            own, labels = StoredFile(value.filename, folder), value.annotations
-            break
-    else:
-        value = datum.datum.file_datum
-        own = StoredFile(value.datum.filename, "files")
-        labels = {number: file.filename for number, file in value.annotations.items()}
-    return [own, *(StoredFile(path, kind.key) for kind, path in kinds_of(labels))]
+            message = getattr(datum.datum, type_)
+            if type_ != "file_datum":
+                return DatumContent(type_, message, message.filename, message.annotations)
+            annotations = {number: file.filename for number, file in message.annotations.items()}
+            return DatumContent(type_, message, message.datum.filename, annotations)
+    return None
 
 
 def ontology_path(stem: str) -> str:
@@ -103,7 +103,10 @@ def named_paths(scene: Record) -> dict[str, str]:
     small += [calibration_path(key) for key in sorted({sample.calibration_key for sample in scene.samples}) if key]
     named = {path: path for path in small}
     for datum in scene.data:
-        for path, folder in stored_files(datum):
+        if not (content := datum_content(datum)):
+            continue
+        labels = [(kind.key, path) for kind, path in kinds_of(content.annotations)]
+        for folder, path in [(SENSOR_FOLDERS.get(content.type, "files"), content.path), *labels]:
             named[path] = f"{folder}/{datum.id.name}/{path.rpartition('/')[2]}"
             if folder == "instance_segmentation_2d":
                 named[sidecar(path)] = sidecar(named[path])

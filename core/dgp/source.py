@@ -31,10 +31,17 @@ Role = Literal["dataset", "agents", "scene", "binary", "other"]
 
 
 class Dataset(NamedTuple):
-    """`location` is the index file, where there is one."""
+    """`location` is the index file, where there is one. `listed` has each split's scene URLs, in its order."""
 
     location: str
     scenes: list[SceneRef]
+    listed: Mapping[str, list[str]] = MappingProxyType({})
+
+    def in_listed_order(self, split: str | None) -> list[SceneRef]:
+        """The scenes of one split, or with `None` of each in turn. This order numbers the items of a dataset class."""
+        by_url = {ref.url: ref for ref in self.scenes}
+        wanted = (url for name, found in self.listed.items() if split in (None, name) for url in found)
+        return [by_url[url] for url in dict.fromkeys(wanted)] or self.scenes
 
 
 class Found(NamedTuple):
@@ -288,7 +295,7 @@ def _indexed(index: Found, source: Source, selection: Selection, report: Report)
         refs = [ref.replace(url=next(iter(scenes[ref.folder]), ""), agent_groups=(ref.url,)) for ref in refs]
     elif groups:
         refs = [ref.replace(agent_groups=tuple(sorted(groups.get(ref.folder, ())))) for ref in refs]
-    return Dataset(index.url, refs)
+    return Dataset(index.url, refs, listed if index.role == "dataset" else {})
 
 
 def _select(listed: dict[str, list[str]], selection: Selection) -> dict[str, Names]:

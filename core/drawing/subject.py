@@ -42,13 +42,9 @@ class Subject:
     """One sample, read. What cannot be read or placed is left out, and said in `notes`."""
 
     def __init__(self, scene: Scene, position: int | None, selection: Selection) -> None:
-        """Without a `position`, it is the middle sample. Raises `NoSuchSampleError` if there is none.
-
-        It takes over the scene's `report`, so a scene serves one subject at a time.
-        """
+        """Without a `position`, it is the middle sample. Raises `NoSuchSampleError` if there is none."""
         self._notes: dict[str, dict[str, None]] = {}
-        self.scene = scene
-        scene.report = lambda problem: self.note_file(problem.reason, problem.path)
+        self.scene = scene.reporting_to(lambda problem: self.note_file(problem.reason, problem.path))
         position = len(self.scene) // 2 if position is None else position
         if not 0 <= position < len(self.scene):
             raise NoSuchSampleError(len(self.scene))

@@ -76,7 +76,7 @@ def test_samples_find_their_datums_at_either_end(tmp_path):
     message = long_scene()
     message["data"] += [message["data"][0], {**message["data"][-1], "next_key": "differs"}]
     (tmp_path / "scene.json").write_text(json.dumps(message))
-    _, (ref,) = find_scenes(Source(str(tmp_path / "scene.json")), Selection())
+    (ref,) = find_scenes(Source(str(tmp_path / "scene.json")), Selection()).scenes
     scene = Scene(ref)
     assert [scene.sample(n).datums[0].path for n in (0, COUNT - 2)] == ["0.png", f"{COUNT - 2}.png"]
     with pytest.raises(DataError, match="several different datums"):

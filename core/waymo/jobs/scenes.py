@@ -53,20 +53,22 @@ class Scenes(SceneSource, kw_only=True):
     def _items(
         self, unit: SceneUnit, space: Workspace, notes: Notes, read: Callable[[WaymoScene], T]
     ) -> Iterator[Pending[T]]:
-        for scene in (span.scene for span in open_scenes(unit, space)):
+        for span in open_scenes(unit, space):
+            problems: list[Problem] = []
+            scene = span.stored.reporting_to(problems.append)
             source = WaymoScene(scene, self.options, self.model, self.selection.sensors)
-            load = partial(_load, source, read, notes)
+            load = partial(_load, source, read, notes, problems, space.report)
             yield Pending(source.id, scene.ref.name, scene.ref.url or scene.ref.folder, load)
 
 
-def _load(source: WaymoScene, read: Callable[[WaymoScene], T], notes: Notes) -> T:
+def _load(
+    source: WaymoScene, read: Callable[[WaymoScene], T], notes: Notes, problems: list[Problem], report: Report
+) -> T:
     """Every bad file is reported, and any one of them rejects the scene: the rest would pass for the whole truth."""
-    scene, problems = source.scene, list[Problem]()
-    report, scene.report = scene.report, problems.append
     try:
         loaded = read(source)
         if source.options.class_map or source.options.joint_map:
-            notes.note_classes(dict.fromkeys(_class_names(scene), ""))
+            notes.note_classes(dict.fromkeys(_class_names(source.scene), ""))
     except DataError:
         _reject(problems, report)
         raise
