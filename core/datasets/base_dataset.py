@@ -15,9 +15,9 @@ from ..dgp.reader import read_payload, read_samples
 from ..dgp.scene import Scene
 from ..dgp.selection import require_known
 from ..errors import DataError, UsageError
+from ..export.arrays import cloud_arrays, unread_arrays
 from ..export.assembly import View, plain_view
 from ..export.recipe import Recipe
-from ..export.sweeps import cloud_arrays, unread_arrays
 from ..model.camera import Calibration
 from ..model.cloud import XYZ, Cloud
 from ..model.images import ImageFile

@@ -8,8 +8,8 @@ import numpy as np
 
 from ..dgp.scene import Scene
 from ..errors import DataError
+from ..export.accumulation import Motion, stacked
 from ..export.assembly import View
-from ..export.sweeps import moved, stacked
 from ..model.camera import Calibration
 from ..model.cloud import Cloud
 from ..model.labels import BOXES_3D, Labels, split_label_name
@@ -66,7 +66,7 @@ class _ParallelDomain(Synchronized):
             if view.calibration.extrinsics is None or not isinstance(view.payload, Cloud):
                 raise DataError("cannot be merged: it is not a calibrated point cloud", view.frame.url, "structure")
             mounts[view.frame.datum.sensor] = view.calibration.extrinsics
-            clouds.append(moved(view.payload, view.calibration.extrinsics))
+            clouds.append(Motion(view.calibration.extrinsics).cloud(view.payload))
             ages.append(np.zeros(view.payload.points, np.int64) if view.offsets is None else view.offsets)
         offsets = np.concatenate(ages) if any(view.offsets is not None for view in views) else None
 
@@ -75,7 +75,7 @@ class _ParallelDomain(Synchronized):
         vehicle = first.datum.pose and first.datum.pose @ mounts[first.datum.sensor].inverse()
         datum = msgspec.structs.replace(first.datum, sensor=COALESCED_LIDAR_DATUM_NAME, pose=vehicle)
         cloud = stacked(clouds, first.url)
-        whole = View(Frame(datum, first.url, cloud, []), Calibration(datum.sensor, Pose()), cloud, offsets)
+        whole = View(Frame(datum, first.url, cloud, []), Calibration(datum.sensor, Pose()), offsets)
 
         record = self._record(scene, whole)
         for name in self.requests.names:

@@ -7,9 +7,10 @@ from ..dgp.reader import read_samples
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import UsageError
-from ..export.assembly import Frames, View, assemble, by_sensor, reading
+from ..export.accumulation import POINT_LABELS
+from ..export.assembly import Assembler, Frames, View, by_sensor, reading
 from ..export.recipe import Recipe, UsableSamples
-from ..model.labels import BOXES_3D
+from ..model.labels import split_label_name
 from ..model.sample import CLOUD_TYPES, Datum
 from .base_dataset import BaseDataset, DatumRecord
 from .container import SceneContainer
@@ -23,6 +24,13 @@ Accumulation = Mapping[str, tuple[int, int]] | None
 def _sweeps_in(scene: SceneContainer, recipe: Recipe) -> dict[str, list[int]]:
     """A sensor that is not selected gives no record, but as in dgp its context still leaves out a scene's ends."""
     return {name: scene.positions_with(name) if name in scene.columns else scene.rows for name in recipe.accumulate}
+
+
+def _of_points(selection: Selection) -> Selection:
+    """With only the labels that are accumulated together with the points."""
+    annotations = tuple(key for key in POINT_LABELS if selection.takes_labels(key))
+    autolabels = tuple(name for name in selection.autolabels or () if split_label_name(name)[1] in POINT_LABELS)
+    return replace(selection, annotations=annotations, autolabels=autolabels)
 
 
 class Synchronized(BaseDataset[list[str], list[list[DatumRecord]]]):
@@ -129,15 +137,11 @@ class Synchronized(BaseDataset[list[str], list[list[DatumRecord]]]):
         with self._reading(scene_idx) as scene:
             found = self._read(scene, steps, reading(selection, recipe))
             if beyond := sorted({position for positions in swept.values() for position in positions} - found.keys()):
-                boxes = (BOXES_3D,) if recipe.follow_boxes and selection.takes_labels(BOXES_3D) else ()
-                found |= self._read(
-                    scene, beyond, replace(selection, sensors=accumulated, annotations=boxes, autolabels=())
-                )
+                found |= self._read(scene, beyond, _of_points(replace(selection, sensors=accumulated)))
+            assembler = Assembler(scene, recipe, selection)
 
             def view(step: int, name: str) -> View:
-                positions = swept.get((step, name), [step])
-                in_order = {number: found[position] for number, position in enumerate(positions)}
-                return assemble(scene, recipe, in_order, positions.index(step), name)
+                return assembler.view(found[step], name, [found[at][name] for at in swept.get((step, name), ())])
 
             return [self._step(scene, {name: view(step, name) for name in names}) for step in steps]
 
@@ -146,8 +150,9 @@ class Synchronized(BaseDataset[list[str], list[list[DatumRecord]]]):
         container, name, recipe = self.scenes[scene_idx], datum_name.lower(), Recipe(depth_from=self.recipe.depth_from)
         position = container.find_datum(sample_idx_in_scene, name).sample
         with self._reading(scene_idx) as scene:
-            found = self._read(scene, [position], reading(container.selection([name]), recipe))
-            return self._record(scene, assemble(scene, recipe, found, position, name))
+            selection = reading(container.selection([name]), recipe)
+            frames = self._read(scene, [position], selection)[position]
+            return self._record(scene, Assembler(scene, recipe, selection).view(frames, name))
 
     def _read(self, scene: Scene, positions: Sequence[int], selection: Selection) -> dict[int, Frames]:
         depth_from = self.recipe.depth_from

@@ -3,7 +3,7 @@
 A struct is a dict. A list of objects is a dict of arrays, one for each field, in which a null is -1, NaN or empty.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -11,10 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import INT64, PAIRS, numpy_type
+from ..model.cloud import COVARIANCE, VELOCITY, XYZ, Cloud
 
 Fields = dict[str, Any]
 """Values by the name of their column or field. What they are follows from the export's schema."""
 
+_GROUPS = {"point_cloud": (XYZ, (3,)), "velocity": (VELOCITY, (3,)), "covariance": (COVARIANCE, (3, 3))}
 _EMPTY = {pa.string(): "", pa.binary(): b""}
 
 
@@ -31,6 +33,26 @@ def array_type(type_: pa.DataType) -> ArrayType:
     is_whole = pa.types.is_timestamp(type_) or (pa.types.is_integer(type_) and type_ != pa.uint64())
     dtype = np.dtype(np.int64 if is_whole else object if type_ in _EMPTY else numpy_type(type_))
     return ArrayType(dtype, _EMPTY.get(type_, {"i": -1, "f": np.nan, "b": False}.get(dtype.kind, 0)))
+
+
+def cloud_arrays(cloud: Cloud, wants: Callable[[str], bool] = lambda _: True) -> dict[str, object]:
+    """Each complete group of channels, and the rest as `extra_channels`, in float64. `channels` has all as stored."""
+    arrays, used = {}, set()
+    for key, (names, shape) in _GROUPS.items():
+        if cloud.has(names):
+            used.update(names)
+            if wants(key):
+                arrays[key] = cloud.stack(names).reshape(-1, *shape)
+    if wants("extra_channels"):
+        arrays["extra_channels"] = cloud.stack([name for name in cloud.channels if name not in used])
+    return {**arrays, "channels": dict(cloud.channels)}
+
+
+def unread_arrays(type_: str) -> dict[str, None]:
+    """What stands for `cloud_arrays` where a sweep of this type was not read."""
+    return dict.fromkeys(
+        (*(_GROUPS if type_ == "radar_point_cloud" else ["point_cloud"]), "extra_channels", "channels")
+    )
 
 
 def fields_at(table: pa.Table, position: int) -> Fields:

@@ -9,12 +9,14 @@ from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import DataError
 from ..model.camera import Calibration, SparseDepth
-from ..model.cloud import XYZ, Cloud
+from ..model.cloud import XYZ
 from ..model.images import ImageFile
-from ..model.pose import Pose
-from ..model.sample import Frame, Payload
+from ..model.labels import BOXES_3D
+from ..model.provenance import Provenance
+from ..model.sample import Datum, Frame, Payload
+from .accumulation import Sweep, accumulate, cloud_for, pose_for
+from .following import Tracks
 from .recipe import Recipe
-from .sweeps import following_boxes, has, moved, stacked
 
 # One sample's frames, by the lower-case name of their sensor.
 Frames = Mapping[str, Frame]
@@ -22,16 +24,19 @@ Frames = Mapping[str, Frame]
 
 @dataclass(slots=True)
 class View:
-    """A sensor at one time step. `payload` is the frame's, or its accumulated cloud.
+    """A sensor at one time step. If it is accumulated, `frame` has the stacked cloud and per-point labels.
 
     `offsets` then has each point's age in microseconds, which is negative for the future.
     """
 
     frame: Frame
     calibration: Calibration
-    payload: Payload | None
     offsets: np.ndarray | None = None
     depth: SparseDepth | None = None
+
+    @property
+    def payload(self) -> Payload | None:
+        return self.frame.payload
 
 
 def by_sensor(frames: Sequence[Frame]) -> dict[str, Frame]:
@@ -44,53 +49,43 @@ def reading(selection: Selection, recipe: Recipe) -> Selection:
 
 
 def plain_view(scene: Scene, frame: Frame) -> View:
-    return View(frame, scene.calibration_of(frame.datum), frame.payload)
+    return View(frame, scene.calibration_of(frame.datum))
 
 
-def assemble(scene: Scene, recipe: Recipe, rows: Mapping[int, Frames], step: int, sensor: str) -> View:
-    """A sensor's view at `rows[step]`. `rows` also has the sweeps around it that the recipe accumulates."""
-    view = plain_view(scene, rows[step][sensor])
-    datum = view.frame.datum
-    if sensor in recipe.accumulate and view.payload is not None:
-        back, ahead = recipe.accumulate[sensor]
-        _accumulate(view, [rows[row][sensor] for row in range(step - back, step + ahead + 1)], recipe.follow_boxes)
-    sources = [rows[step][name] for name in recipe.depth_from if name in rows[step] and rows[step][name].payload]
-    if datum.type == "image" and sources:
-        with scene.guard("depth", datum.sample, datum.sensor):
-            view.depth = _depth(view, sources)
-    return view
+class Assembler:
+    """Makes the views of one scene. `scene` gives the calibrations, and `stored` the boxes that points follow.
 
+    The two are different scenes only if the frames were changed after they were read.
+    """
 
-def _pose(frame: Frame, purpose: str) -> Pose:
-    if frame.datum.pose is None:
-        raise DataError(f"has no pose in its scene, which {purpose} needs", frame.url, "structure")
-    return frame.datum.pose
+    def __init__(self, scene: Scene, recipe: Recipe, selection: Selection, stored: Scene | None = None) -> None:
+        self._scene, self._recipe = scene, recipe
+        follows = recipe.follow_boxes and selection.takes_labels(BOXES_3D)
+        self._tracks = Tracks(stored or scene, frames_are_stored=stored is None) if follows else None
+        self._latest_sweeps: dict[str, dict[int, Sweep]] = {}
 
+    def view(self, frames: Frames, sensor: str, sweeps: Sequence[Frame] = ()) -> View:
+        """A sensor's view at the sample of `frames`. `sweeps` are those that it accumulates, its own among them."""
+        view = plain_view(self._scene, frames[sensor])
+        datum = view.frame.datum
+        if len(sweeps) > 1 and view.payload is not None:
+            earlier = self._latest_sweeps.get(sensor, {})
+            latest = {
+                frame.datum.sample: earlier.get(frame.datum.sample) or self._sweep(frame, datum) for frame in sweeps
+            }
+            self._latest_sweeps[sensor] = latest
+            view.frame, view.offsets = accumulate(list(latest.values()), latest[datum.sample])
+        sources = [frames[name] for name in self._recipe.depth_from if name in frames and frames[name].payload]
+        if datum.type == "image" and sources:
+            with self._scene.guard("depth", datum.sample, datum.sensor):
+                view.depth = _depth(view, sources)
+        return view
 
-def _cloud(frame: Frame, purpose: str) -> Cloud:
-    if not isinstance(frame.payload, Cloud):
-        raise DataError(f"is not a lidar or radar sweep, which {purpose} needs", frame.url, "structure")
-    return frame.payload
-
-
-def _accumulate(view: View, sweeps: list[Frame], follow_boxes: bool) -> None:
-    now = view.frame
-    to_sensor = _pose(now, "accumulation").inverse()
-    clouds, ages = [], []
-    for sweep in sweeps:
-        cloud = _cloud(sweep, "accumulation")
-        if sweep is not now:
-            motion = to_sensor @ _pose(sweep, "accumulation")
-            cloud = moved(cloud, motion)
-            if follow_boxes:
-                cloud = following_boxes(cloud, motion, sweep.boxes(), now.boxes())
-        if now.datum.timestamp is None or sweep.datum.timestamp is None:
-            url = now.url if now.datum.timestamp is None else sweep.url
-            raise DataError("has no timestamp in its scene, which accumulation needs", url, "structure")
-        clouds.append(cloud)
-        ages.append(now.datum.timestamp - sweep.datum.timestamp)
-    view.payload = stacked(clouds, now.url)
-    view.offsets = np.repeat(np.array(ages, np.int64), [cloud.points for cloud in clouds])
+    def _sweep(self, frame: Frame, target: Datum) -> Sweep:
+        sweep = Sweep(frame, Provenance.of(self._scene.info))
+        if self._tracks and sweep.can_follow_boxes:
+            sweep.boxes = self._tracks.boxes_at(frame, self._scene.guard("accumulation", target.sample, target.sensor))
+        return sweep
 
 
 def _depth(view: View, sources: list[Frame]) -> SparseDepth:
@@ -100,10 +95,10 @@ def _depth(view: View, sources: list[Frame]) -> SparseDepth:
         lacking = "intrinsics" if camera is None else "declared size"
         raise DataError(f"has no {lacking}, which generated depth needs", frame.url, "structure")
     camera.require_known_lens(frame.url)
-    to_camera = _pose(frame, "generated depth").inverse()
+    to_camera = pose_for("generated depth", frame).inverse()
     points = []
     for source in sources:
-        if not has(cloud := _cloud(source, "generated depth"), XYZ):
+        if not (cloud := cloud_for("generated depth", source)).has(XYZ):
             raise DataError("lacks X, Y or Z, which generated depth needs", source.url, "structure")
-        points.append((to_camera @ _pose(source, "generated depth")).apply(cloud.stack()))
+        points.append((to_camera @ pose_for("generated depth", source)).apply(cloud.stack()))
     return camera.depth(np.concatenate(points), size.height, size.width)

@@ -234,7 +234,8 @@ class _SceneRecords:
     def _datum(self, view: View, columns: DatumColumns) -> _Part:
         """A datum's fields, as the format can hold them."""
         if self.format == "tfrecord" and isinstance(view.payload, ImageFile):
-            view = dataclasses.replace(view, payload=object_detection.decodable(view.payload))
+            frame = dataclasses.replace(view.frame, payload=object_detection.decodable(view.payload))
+            view = dataclasses.replace(view, frame=frame)
         return _Part(columns.row(self.scene, view), size_of(view))
 
     def _write(self, fields: Fields, size: int, sensor: str | None = None) -> None:

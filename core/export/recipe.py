@@ -67,9 +67,10 @@ class Recipe(msgspec.Struct, kw_only=True):
         """The time steps of the item at a row."""
         return range(row - self.backward, row + self.forward + 1)
 
-    def sweeps(self, step: int) -> range:
-        """The rows that one time step draws on."""
-        back, ahead = map(max, zip((0, 0), *self.accumulate.values(), strict=True))
+    def sweeps(self, step: int, sensor: str | None = None) -> range:
+        """The rows that one time step draws on, for one sensor or for any."""
+        spans = self.accumulate.values() if sensor is None else [self.accumulate.get(sensor, (0, 0))]
+        back, ahead = map(max, zip((0, 0), *spans, strict=True))
         return range(step - back, step + ahead + 1)
 
     def window(self, row: int) -> range:

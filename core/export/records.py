@@ -7,15 +7,17 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from .. import limits
 from ..columns import FLOAT64, INT32, INT64, Column
 from ..dgp.kinds import kind_named
 from ..dgp.scene import Scene
+from ..errors import UsageError
 from ..model.camera import DISTORTION, Calibration
 from ..model.cloud import Cloud
 from ..model.images import ImageFile
 from ..model.labels import Kind, Labels, is_autolabel, split_label_name
 from ..model.pose import Pose
-from ..model.sample import SENSOR_TYPES
+from ..model.sample import SENSOR_TYPES, Frame
 from ..storage import urls
 from ..tables import catalog
 from ..tables.payloads import LIDAR, PAYLOAD_TABLES, RADAR
@@ -140,16 +142,25 @@ def _label_value(labels: Labels, root: str) -> object:
     return rows if labels.kind.read_objects else (urls.relative(labels.url, root), labels.encoded, *rows[0])
 
 
-def size_of(view: View) -> int:
-    """Roughly the bytes of a view's row."""
-    payload = view.payload
+def frame_bytes(frame: Frame) -> int:
+    """Roughly the bytes that a frame takes in a record."""
+    payload = frame.payload
     if isinstance(payload, Cloud):
         size = 8 * payload.points * len(payload.channels)
     else:
         size = len(payload.encoded if isinstance(payload, ImageFile) else payload or b"")
-    if view.depth:
-        size += view.depth.pixels.nbytes + view.depth.values.nbytes
-    return size + sum(len(labels.encoded) for labels in view.frame.labels)
+    return size + sum(len(labels.encoded) for labels in frame.labels)
+
+
+def size_of(view: View) -> int:
+    """Roughly the bytes of a view's row."""
+    return frame_bytes(view.frame) + (view.depth.pixels.nbytes + view.depth.values.nbytes if view.depth else 0)
+
+
+def require_record_fits(size: int, scene: str, sample: int) -> None:
+    if size > limits.FILE_BYTES:
+        limit = f"over the limit of {limits.FILE_BYTES // limits.MB:,} MB"
+        raise UsageError(f"the record for sample {sample} of {scene} is {limit}; take fewer sensors or less context")
 
 
 class Slot(NamedTuple):

@@ -2,9 +2,8 @@
 
 from typing import Annotated
 
-from .. import limits, tfrecord
+from .. import tfrecord
 from ..columns import INT64, TEXT, Row, column
-from ..errors import UsageError
 from ..tables import catalog
 from ..tables.table import Table
 from ..work.formats import Drafts
@@ -14,7 +13,7 @@ from ..work.workspace import Workspace
 from .arrays import Fields
 from .examples import Examples
 from .parquet_records import ParquetRecords
-from .records import Layout
+from .records import Layout, require_record_fits
 
 
 class PlaceRow(Row):
@@ -64,10 +63,7 @@ class RecordWriter:
 
     def add(self, record: Fields, size: int, sensor: str | None = None) -> None:
         """`size` is roughly the record's bytes."""
-        if size > limits.FILE_BYTES:
-            place = f"sample {record['sample']} of {record['scene']}"
-            limit = f"over the limit of {limits.FILE_BYTES // limits.MB:,} MB"
-            raise UsageError(f"the record for {place} is {limit}; take fewer sensors or less context")
+        require_record_fits(size, record["scene"], record["sample"])
         if self._sink is None:
             made = ParquetRecords if self._format == "parquet" else _TFRecords
             self._sink = self._space.open(self._layout.table.name, self._format, lambda d: made(self._layout, d))

@@ -1,5 +1,6 @@
 """The records that a range of a scene's samples gives. They are the same however the scene is cut into ranges."""
 
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Generic, NamedTuple, TypeVar
@@ -8,10 +9,12 @@ from ..dgp.reader import selected_labels
 from ..dgp.scan import Consumer, Span
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
+from ..model.choice import Choice
 from ..model.images import ImageFile
 from ..model.sample import Datum, Frame, LoadedSample, Sample
-from .assembly import Frames, View, assemble, by_sensor, plain_view, reading
+from .assembly import Assembler, Frames, View, by_sensor, plain_view, reading
 from .recipe import Recipe, UsableSamples
+from .records import frame_bytes, require_record_fits
 
 T = TypeVar("T")
 
@@ -99,6 +102,24 @@ def _around(spread: Callable[[int], range], positions: Iterable[int]) -> set[int
     return {other for position in positions for other in spread(position)}
 
 
+def _context_of_other_splits(choice: Choice, recipe: Recipe) -> set[int]:
+    """The unlisted samples that only another split may draw on, where a list divides the scene between splits.
+
+    Of the listed samples whose windows reach an unlisted one, the nearest gets it, or of two the earlier. Every part
+    of the scene comes to the same answer.
+    """
+    if not choice.is_part or choice.listed is None:
+        return set()
+    listed = {*choice.listed, *choice.elsewhere}
+    nearest: dict[int, int] = {}
+    for position in sorted(listed):
+        if position % choice.every == 0 and position not in choice.excluded:
+            for other in set(recipe.window(position)) - listed:
+                if other not in nearest or abs(position - other) < abs(nearest[other] - other):
+                    nearest[other] = position
+    return {other for other, position in nearest.items() if position in choice.elsewhere}
+
+
 class SampleWindows(Consumer[None], Generic[T]):
     """Gives `emit` the window of each chosen sample, or why it has none, and holds only one window's samples.
 
@@ -113,7 +134,8 @@ class SampleWindows(Consumer[None], Generic[T]):
         super().__init__(span)
         self._scene, self._recipe, self._convert, self._emit = span.scene, recipe, convert, emit
         own, choice = span.positions, span.scene.ref.choice
-        usable = (position for position in range(len(span.scene)) if not choice.bars(position))
+        barred = _context_of_other_splits(choice, recipe)
+        usable = (position for position in range(len(span.scene)) if not (choice.bars(position) or position in barred))
         self._samples = {
             position: span.scene.sample(position) if choice.takes(position) else span.scene.peek(position)
             for position in usable
@@ -128,6 +150,9 @@ class SampleWindows(Consumer[None], Generic[T]):
         self.positions = sorted(for_others | _around(recipe.sweeps, self._my_steps))
         self.selection = reading(span.selection, recipe)
 
+        self._assembler = Assembler(span.scene, recipe, span.selection, span.stored if span.scene.changes else None)
+        self._kept = sorted(kept)
+        self._sizes: dict[int, dict[str, int]] = {}
         self._unread = deque(self.positions)
         self._to_do = deque(range(own.start - recipe.backward, own.stop + recipe.forward))
         self._rows: dict[int, Frames] = {}
@@ -141,6 +166,7 @@ class SampleWindows(Consumer[None], Generic[T]):
     def add(self, loaded: LoadedSample) -> None:
         row, scene = self._unread.popleft(), self._scene
         self._rows[row] = by_sensor(_sound(scene, loaded.frames, self._recipe))
+        self._sizes[row] = {name: frame_bytes(frame) for name, frame in self._rows[row].items()}
         labelled = (_is_labelled(scene, frame, self.span.selection) for frame in loaded.frames)
         if self._recipe.only_annotated and self._required <= _sensors_of(loaded.sample) and not any(labelled):
             self._unlabelled.add(row)
@@ -152,7 +178,10 @@ class SampleWindows(Consumer[None], Generic[T]):
     def _advance(self) -> None:
         """Does each time step whose sweeps have all been read, and each window that this completes."""
         recipe = self._recipe
-        while self._to_do and not (self._unread and self._unread[0] < recipe.sweeps(self._to_do[0]).stop):
+        while self._to_do:
+            self._require_room(self._to_do[0])
+            if self._unread and self._unread[0] < recipe.sweeps(self._to_do[0]).stop:
+                return
             step = self._to_do.popleft()
             if step in self._my_steps:
                 self._steps[step] = self._assembled(step)
@@ -161,14 +190,30 @@ class SampleWindows(Consumer[None], Generic[T]):
                 self._emit(self._window(position))
             self._rows.pop(recipe.sweeps(step).start, None)
             self._steps.pop(position - recipe.backward, None)
+            self._sizes.pop(recipe.window(position).start, None)
+
+    def _require_room(self, step: int) -> None:
+        """Refuses the next record to be finished as soon as what has been read for it is too large."""
+        recipe = self._recipe
+        upcoming = bisect_left(self._kept, step - recipe.forward)
+        for position in self._kept[upcoming : upcoming + 1]:
+            size = sum(
+                size
+                for each in recipe.steps(position)
+                for row in recipe.sweeps(each)
+                for sensor, size in self._sizes.get(row, {}).items()
+                if row in recipe.sweeps(each, sensor) and self.span.selection.takes_sensor(sensor)
+            )
+            require_record_fits(size, self._scene.ref.name, position)
 
     def _assembled(self, step: int) -> dict[str, T] | None:
         rows, found = self._rows, {}
         for sensor in filter(self.span.selection.takes_sensor, rows[step]):
-            back, ahead = self._recipe.accumulate.get(sensor, (0, 0))
-            if all(sensor in rows[row] for row in range(step - back, step + ahead + 1)):
+            swept = self._recipe.sweeps(step, sensor)
+            if all(sensor in rows[row] for row in swept):
                 with self._scene.guard("accumulation", step, rows[step][sensor].datum.sensor):
-                    found[sensor] = self._convert(assemble(self._scene, self._recipe, rows, step, sensor))
+                    view = self._assembler.view(rows[step], sensor, [rows[row][sensor] for row in swept])
+                    found[sensor] = self._convert(view)
         return found if found.keys() >= self._required else None
 
     def _window(self, position: int) -> Window[T] | LeftOut:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 XYZ = ("X", "Y", "Z")
+VELOCITY = ("V_X", "V_Y", "V_Z")
+COVARIANCE = tuple(f"COV_{row}{column}" for row in XYZ for column in XYZ)
 
 
 class Cloud(NamedTuple):
@@ -22,6 +24,9 @@ class Cloud(NamedTuple):
     @property
     def points(self) -> int:
         return len(next(iter(self.channels.values()), ()))
+
+    def has(self, names: Sequence[str]) -> bool:
+        return all(name in self.channels for name in names)
 
     def stack(self, names: Sequence[str] = XYZ) -> np.ndarray:
         """These channels as N x len(names), in float64."""

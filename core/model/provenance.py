@@ -22,19 +22,23 @@ def year_of(timestamp: int) -> int:
 class Provenance(NamedTuple):
     """Scenes with the same `location` share a world frame. It is empty where that is not known.
 
-    Without `real_dates`, the intervals between timestamps are true and their origin is arbitrary.
+    Without `real_dates`, the intervals between timestamps are true and their origin is arbitrary. `format` is
+    the one that the scene was converted from, such as `nuscenes`.
     """
 
     location: str = ""
     real_dates: bool = True
+    format: str = ""
 
     @classmethod
     def of(cls, info: SceneInfo) -> Self:
         attributes = info.metadata.get(SOURCE, {}).get("attributes")
         if not isinstance(attributes, Mapping):
             return cls()
-        return cls(str(attributes.get("location", "")), attributes.get("dates") != _NOT_REAL)
+        location, format_ = (str(attributes.get(name, "")) for name in ("location", "format"))
+        return cls(location, attributes.get("dates") != _NOT_REAL, format_)
 
     def attributes(self) -> dict[str, str]:
         """What `of` reads back from the text under `SOURCE`."""
-        return {"location": self.location} | ({} if self.real_dates else {"dates": _NOT_REAL})
+        optional = {"dates": "" if self.real_dates else _NOT_REAL, "format": self.format}
+        return {"location": self.location} | {name: text for name, text in optional.items() if text}

@@ -1,13 +1,17 @@
 """Records as batches of tensors. Clouds and lists of objects differ in length, so they are padded and masked."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from importlib import import_module
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ...dgp.kinds import KINDS
-from ...model.labels import split_label_name
+from ...export.arrays import Fields, objects_in
+from ...export.records import struct
+from ...model.labels import Kind, split_label_name
 from ...model.ontology import VOID
 from .fields import POINT_FIELDS
 
@@ -60,6 +64,24 @@ def _by_name(values: Sequence[object]) -> dict[str, list[object]] | None:
     return {name: [each.get(name) for each in dicts] for name in {name: None for each in dicts for name in each}}
 
 
+@cache
+def _empty_labels(kind: Kind) -> Fields:
+    """A label's fields as the export reader gives them, with an empty array for each number of objects or points."""
+    table = pa.schema(struct(kind.columns)).empty_table()
+    if kind.read_objects:
+        return objects_in(table, table.column_names)
+    fields: Fields = dict.fromkeys(["file", "encoded", *table.column_names])
+    for column in kind.columns:
+        if pa.types.is_list(column.type) and pa.types.is_struct(column.type.value_type):
+            fields[column.name] = dict.fromkeys(field.name for field in column.type.value_type)
+    values = np.empty(0, np.uint8 if kind.numbering == "semantic" else np.uint32)
+    return fields | ({"values": values} if kind.decode else {})
+
+
+def _nulls(fields: Fields) -> Fields:
+    return {name: _nulls(value) if isinstance(value, dict) else None for name, value in fields.items()}
+
+
 class _Collator:
     def __init__(self, as_tensor: Callable[[np.ndarray], object]) -> None:
         self._tensor = as_tensor
@@ -82,33 +104,43 @@ class _Collator:
         batch: dict[str, object] = {}
         points: list[list[int]] = []
         for name, values in named.items():
-            kind = KINDS.get(split_label_name(name)[1]) if isinstance(name, str) else None
-            fields = _by_name(values)
+            # The dataset classes' records, which have a `datum_name`, hold their labels as objects.
+            kind = KINDS.get(split_label_name(name)[1]) if isinstance(name, str) and "datum_name" not in named else None
             if name in _PER_POINT:
                 batch[name] = self._ragged(values)
                 points.append([_length(value) for value in values])
-            elif kind and kind.read_objects and all(value is None or isinstance(value, Mapping) for value in values):
-                objects = {field: self._ragged(column) for field, column in (fields or {}).items()}
-                batch[name] = objects | self._lengths([_length(value) for value in values])
-            elif kind and kind.decode and kind.unit == "points" and fields and "values" in fields:
-                per_point = fields.pop("values")
-                lengths = self._lengths([_length(value) for value in per_point])
-                batch[name] = self._record(fields) | {"values": self._ragged(per_point)} | lengths
+            elif kind and all(value is None or isinstance(value, Mapping) for value in values):
+                batch[name] = self._labels(kind, values)
             else:
                 batch[name] = self.batch(values)
         if points and (counts := np.max(points, axis=0)).max() >= 0:
             batch |= {f"point_{name}": tensor for name, tensor in self._lengths(counts.tolist()).items()}
         return batch
 
+    def _labels(self, kind: Kind, values: list[Any]) -> dict[str, object]:
+        """The same fields, whether or not any of the records is labelled."""
+        empty = _empty_labels(kind)
+        fields = _by_name(values) or _by_name([_nulls(empty)] * len(values)) or {}
+        if kind.read_objects:
+            objects = {name: self._ragged(column, empty.get(name)) for name, column in fields.items()}
+            return objects | self._lengths([_length(value) for value in values])
+        if kind.unit == "points" and "values" in fields:
+            per_point = fields.pop("values")
+            lengths = self._lengths([_length(value) for value in per_point])
+            return self._record(fields) | {"values": self._ragged(per_point, empty["values"])} | lengths
+        return self._record(fields)
+
     def _lengths(self, counts: list[int]) -> dict[str, object]:
         count = np.array(counts, np.int64)
         return {"count": self._tensor(count), "mask": self._tensor(np.arange(max(count.max(), 0)) < count[:, None])}
 
-    def _ragged(self, values: Sequence[Any]) -> object:
-        """Text, and lists inside a list such as vertices, stay as they are."""
+    def _ragged(self, values: Sequence[Any], empty: object = None) -> object:
+        """Text, and lists inside a list such as vertices, stay as they are. `empty` has the type where all are null."""
         if (named := _by_name(values)) is not None:
             return {name: self._ragged(column) for name, column in named.items()}
         arrays = {row: np.asarray(value) for row, value in enumerate(values) if hasattr(value, "__array__")}
+        if isinstance(empty, np.ndarray) and all(value is None for value in values):
+            arrays = {0: empty}
         if not arrays or not all(map(_is_numeric, arrays.values())):
             return list(values)
         dtype = _tensor_type(list(arrays.values()))

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from ...export.arrays import Fields
+from ...export.arrays import Fields, cloud_arrays, unread_arrays
 from ...export.masks import dense_values
 from ...export.records import CLOUDS, MATRICES, DatumColumns, kind_of_label
-from ...export.sweeps import cloud_arrays, unread_arrays
 from ...model.camera import DISTORTION, SparseDepth
 from ...model.images import read_image
 from .fields import IDENTITY, POINT_FIELDS, Wanted

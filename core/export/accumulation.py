@@ -1,0 +1,278 @@
+"""Stacks lidar or radar sweeps in the frame of one of them, together with everything that belongs to their points."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import msgspec
+import numpy as np
+
+from ..arrays import Npz, read_array
+from ..dgp.writer import dense_labels, opaque_labels
+from ..dgp.writer.payloads import npz_bytes
+from ..errors import DataError
+from ..model.cloud import COVARIANCE, VELOCITY, XYZ, Cloud
+from ..model.dense import Dense, ListedPoint
+from ..model.labels import Labels
+from ..model.objects import NO_INSTANCE
+from ..model.ontology import VOID
+from ..model.pose import Pose
+from ..model.provenance import Provenance
+from ..model.sample import Frame
+from ..storage import urls
+from .following import NO_BOX, TrackedBoxes
+
+_VECTOR_LABELS = ("surface_normals_3d", "motion_vectors_3d", "backward_motion_vectors_3d")
+POINT_LABELS = ("semantic_segmentation_3d", "instance_segmentation_3d", "material_3d", *_VECTOR_LABELS)
+"""The annotation keys that have a value for each point."""
+
+# The x channel of a velocity or a normal, such as V_X, VX, VX_COMP, VREL_X, NORMAL_X or NX.
+_VECTOR_X = re.compile(r"((?:V|VEL|VELOCITY|VREL|N|NORMAL)_?)X(_COMP)?")
+# By default the nuScenes devkit drops points this near the sensor in both x and y, and radar returns in other states.
+_NUSCENES_MIN_DISTANCE = 1.0
+_NUSCENES_RADAR_STATES = {"INVALID_STATE": [0], "DYN_PROP": range(7), "AMBIG_STATE": [3]}
+
+
+def pose_for(purpose: str, frame: Frame) -> Pose:
+    if frame.datum.pose is None:
+        raise DataError(f"has no pose in its scene, which {purpose} needs", frame.url, "structure")
+    return frame.datum.pose
+
+
+def cloud_for(purpose: str, frame: Frame) -> Cloud:
+    if not isinstance(frame.payload, Cloud):
+        raise DataError(f"is not a lidar or radar sweep, which {purpose} needs", frame.url, "structure")
+    return frame.payload
+
+
+def _components(cloud: Cloud, names: Sequence[str]) -> np.ndarray:
+    """These channels as the rows of a float64 array. One that the cloud lacks, such as a flat radar's z, is zero."""
+    rows = np.empty((len(names), cloud.points))
+    for row, name in zip(rows, names, strict=True):
+        row[:] = cloud.channels.get(name, 0)
+    return rows
+
+
+class Sweep:
+    """A frame that is accumulated. `cloud` has its real returns, and `kept` says which of the stored points those are.
+
+    What is worked out for a sweep is kept here, since it is part of several stacks.
+    """
+
+    def __init__(self, frame: Frame, provenance: Provenance) -> None:
+        self.frame, self.pose, stored = frame, pose_for("accumulation", frame), cloud_for("accumulation", frame)
+        if frame.datum.timestamp is None:
+            raise DataError("has no timestamp in its scene, which accumulation needs", frame.url, "structure")
+        self.time = frame.datum.timestamp
+        self.kept = _returns(stored, provenance)
+        self.cloud = (
+            stored if self.kept.all() else Cloud({n: values[self.kept] for n, values in stored.channels.items()})
+        )
+        self.boxes: TrackedBoxes | None = None
+
+    @property
+    def can_follow_boxes(self) -> bool:
+        """As in dgp, a radar that measures velocities keeps its returns where it saw them."""
+        return self.cloud.has(XYZ) and not (self.frame.datum.type == "radar_point_cloud" and self.cloud.has(VELOCITY))
+
+    @cached_property
+    def boxed_points(self) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of the points that are in a box, and of their boxes."""
+        assert self.boxes
+        owners = self.boxes.owners(_components(self.cloud, XYZ))
+        rows = np.flatnonzero(owners != NO_BOX)
+        return rows, owners[rows]
+
+
+def _returns(cloud: Cloud, provenance: Provenance) -> np.ndarray:
+    """Which points are accumulated. Drivers write (0, 0, 0) for a beam that had no return."""
+    channels = cloud.channels
+    if not cloud.has(XYZ[:2]):
+        return np.ones(cloud.points, bool)
+    if provenance.format != "nuscenes":
+        return (channels["X"] != 0) | (channels["Y"] != 0) | (channels.get("Z", 0) != 0)
+    kept = ~((np.abs(channels["X"]) < _NUSCENES_MIN_DISTANCE) & (np.abs(channels["Y"]) < _NUSCENES_MIN_DISTANCE))
+    for name in _NUSCENES_RADAR_STATES.keys() & channels.keys():
+        kept &= np.isin(channels[name], _NUSCENES_RADAR_STATES[name])
+    return kept
+
+
+class _Followers(NamedTuple):
+    """The points that move with a box: their positions in the cloud, 3 x 3 x N rotations and 3 x N translations."""
+
+    rows: np.ndarray
+    rotations: np.ndarray
+    translations: np.ndarray
+
+
+@dataclass(frozen=True)
+class Motion:
+    """Takes a cloud's points to another frame: by `pose`, except for the `followers`. Its arrays are 3 x N."""
+
+    pose: Pose
+    followers: _Followers | None = None
+
+    @classmethod
+    def between(cls, sweep: Sweep, target: Sweep) -> Self:
+        """A point in a box goes to the same place in the target's box of the same instance id."""
+        pose = target.pose.inverse() @ sweep.pose
+        if sweep.boxes is None or target.boxes is None:
+            return cls(pose)
+        here, there = sweep.boxes.matches(target.boxes)
+        start, end = sweep.boxes.boxes, target.boxes.boxes
+        rotations = np.einsum("ikn,jkn->ijn", end.poses.rotation[..., there], start.poses.rotation[..., here])
+        translations = end.centres[there].T - np.einsum("ijn,nj->in", rotations, start.centres[here])
+        matched = np.full(len(start), NO_BOX)
+        matched[here] = np.arange(len(here))
+        rows, owners = sweep.boxed_points
+        follows = matched[owners] != NO_BOX
+        boxes = matched[owners[follows]]
+        return cls(pose, _Followers(rows[follows], rotations.take(boxes, axis=2), translations.take(boxes, axis=1)))
+
+    def vectors(self, vectors: np.ndarray) -> np.ndarray:
+        return self._apply(vectors, translate=False)
+
+    def points(self, points: np.ndarray) -> np.ndarray:
+        return self._apply(points, translate=True)
+
+    def _apply(self, values: np.ndarray, translate: bool) -> np.ndarray:
+        result = self.pose.rotation @ values
+        if translate:
+            result += np.array(self.pose.position)[:, None]
+        if self.followers:
+            rows, rotations, translations = self.followers
+            turned = np.einsum("ijn,jn->in", rotations, values.take(rows, axis=1))
+            for axis, followed in zip(result, turned + translations if translate else turned, strict=True):
+                axis[rows] = followed
+        return result
+
+    def cloud(self, cloud: Cloud) -> Cloud:
+        """Normals, velocities and covariances turn with their points."""
+        changed: dict[str, np.ndarray] = {}
+        groups = [(XYZ, self.points)]
+        for match in filter(None, map(_VECTOR_X.fullmatch, cloud.channels)):
+            groups.append((tuple(f"{match[1]}{axis}{match[2] or ''}" for axis in XYZ), self.vectors))
+        for names, move in groups:
+            if cloud.has(names[:2]):
+                changed.update(zip(names, move(_components(cloud, names)), strict=True))
+        if cloud.has(COVARIANCE):
+            matrices = _components(cloud, COVARIANCE).reshape(3, 3, -1)
+            for _ in range(2):  # R C R^T: each pass turns the rows and transposes the result.
+                matrices = np.stack([self.vectors(row) for row in matrices], axis=1)
+            changed.update(zip(COVARIANCE, matrices.reshape(9, -1), strict=True))
+        return Cloud({name: changed.get(name, values) for name, values in cloud.channels.items()})
+
+
+def stacked(clouds: Sequence[Cloud], url: str) -> Cloud:
+    """The points of several clouds, in order. Channels are matched by name."""
+    names = clouds[0].channels.keys()
+    for cloud in clouds:
+        if odd := names ^ cloud.channels.keys():
+            reason = f"cannot be joined with other sweeps, since only some have {', '.join(sorted(odd))}"
+            raise DataError(reason, url, "structure")
+    return Cloud({name: np.concatenate([cloud.channels[name] for cloud in clouds]) for name in names})
+
+
+class _Layer(NamedTuple):
+    """A sweep in a stack, with the way into the stack's frame. The target sweep needs no `motion`."""
+
+    sweep: Sweep
+    motion: Motion | None
+
+
+def accumulate(sweeps: Sequence[Sweep], target: Sweep) -> tuple[Frame, np.ndarray]:
+    """The target's frame with the points and per-point labels of all the sweeps, and each point's age."""
+    frame = target.frame
+    layers = [_Layer(sweep, None if sweep is target else Motion.between(sweep, target)) for sweep in sweeps]
+    cloud = stacked([motion.cloud(sweep.cloud) if motion else sweep.cloud for sweep, motion in layers], frame.url)
+    ages = np.array([target.time - sweep.time for sweep in sweeps], np.int64)
+    labels = {labels.name: labels for labels in frame.labels}
+    for other in (labels for sweep in sweeps for labels in sweep.frame.labels if labels.kind.key in POINT_LABELS):
+        labels.setdefault(other.name, other)
+    joined = [
+        _stacked_labels(each, layers, target) if each.kind.key in POINT_LABELS else each for each in labels.values()
+    ]
+    return Frame(frame.datum, frame.url, cloud, joined), np.repeat(ages, [sweep.cloud.points for sweep in sweeps])
+
+
+def _stacked_labels(like: Labels, layers: Sequence[_Layer], target: Sweep) -> Labels:
+    """One label's values for all the points. `like` is its file in the target sweep, or else in another."""
+    files = [layer.sweep.frame.find(like.kind.key, like.model) for layer in layers]
+    if like.dense is None:
+        return _stacked_arrays(like, layers, files)
+    found = [labels.dense for labels in files if labels and labels.dense]
+    if all(dense.point_index is not None for dense in found):
+        dense = _stacked_lists(layers, files)
+    else:
+        void = VOID if like.kind.numbering == "semantic" else NO_INSTANCE
+        dense = Dense(np.concatenate([_ids(sweep, file, void) for (sweep, _), file in zip(layers, files, strict=True)]))
+    # Where sweeps disagree about an instance, the last entry wins.
+    dense.instances = [item for each in (*found, like.dense) for item in each.instances]
+    return dense_labels(like.kind, dense, like.ontology, target.pose, like.model, like.url)
+
+
+def _require_fit(fits: bool, labels: Labels, sweep: Sweep) -> None:
+    if not fits:
+        reason = f"does not fit the {len(sweep.kept):,} points of its sweep, so it cannot be accumulated with them"
+        raise DataError(f"{reason}; fix it, or do not select {labels.name}", labels.url, "structure")
+
+
+def _ids(sweep: Sweep, labels: Labels | None, void: int) -> np.ndarray:
+    """An id for each of a sweep's returns."""
+    ids = np.full(len(sweep.kept), void, np.uint32)
+    if labels and (dense := labels.dense):
+        listed = dense.point_index
+        _require_fit(
+            len(dense.values) == len(ids) if listed is None else bool((listed < len(ids)).all()), labels, sweep
+        )
+        ids[slice(None) if listed is None else listed] = dense.values
+    return ids[sweep.kept]
+
+
+def _stacked_lists(layers: Sequence[_Layer], files: Sequence[Labels | None]) -> Dense:
+    """Files that list some points one by one give such a list again, with each point's new position."""
+    values, positions, points, start = [], [], [], 0
+    for (sweep, motion), labels in zip(layers, files, strict=True):
+        if labels and (dense := labels.dense) and (listed := dense.point_index) is not None:
+            _require_fit(bool((listed < len(sweep.kept)).all()), labels, sweep)
+            stays = sweep.kept[listed]
+            rows = (sweep.kept.cumsum() - 1)[listed[stays]]
+            values.append(dense.values[stays])
+            positions.append(start + rows)
+            kept = [point for point, is_kept in zip(dense.points, stays, strict=False) if is_kept]
+            points += _moved_places(kept, rows, sweep, motion) if motion else kept
+        start += sweep.cloud.points
+    return Dense(np.concatenate(values), point_index=np.concatenate(positions).astype(np.uint32), points=points)
+
+
+def _moved_places(points: list[ListedPoint], rows: np.ndarray, sweep: Sweep, motion: Motion) -> list[ListedPoint]:
+    """A listed point may repeat its coordinates."""
+    if not any(point.place for point in points):
+        return points
+    places = np.zeros((3, sweep.cloud.points))
+    places[:, rows] = np.transpose([point.place or (0, 0, 0) for point in points])
+    moved = map(tuple, motion.points(places)[:, rows].T.tolist())
+    return [msgspec.structs.replace(old, place=old.place and new) for old, new in zip(points, moved, strict=True)]
+
+
+def _stacked_arrays(like: Labels, layers: Sequence[_Layer], files: Sequence[Labels | None]) -> Labels:
+    """Normals, scene flow and materials are arrays with a row for each point. A sweep that has none gets NaN."""
+    is_vector = like.kind.key in _VECTOR_LABELS
+    key = next(iter(Npz(like.encoded, like.url)), "data") if urls.suffix(like.url) == ".npz" else "data"
+    pattern = read_array(like.encoded, like.url, key)
+    shape, dtype = (3,) if is_vector else pattern.shape[1:], pattern.dtype
+    parts = []
+    for (sweep, motion), labels in zip(layers, files, strict=True):
+        if labels is None:
+            parts.append(np.full((sweep.cloud.points, *shape), np.nan, np.float32))
+            continue
+        rows = read_array(labels.encoded, labels.url, key)
+        _require_fit(rows.shape == (len(sweep.kept), *shape) and rows.dtype.kind in "iuf", labels, sweep)
+        rows = rows[sweep.kept]
+        if motion and is_vector:
+            rows = motion.vectors(rows.T.astype(np.float64)).T.astype(np.promote_types(dtype, np.float32))
+        parts.append(rows)
+    url = like.url.removesuffix(urls.suffix(like.url)) + ".npz"
+    return opaque_labels(like.kind, npz_bytes(np.concatenate(parts), key), url, like.model)

@@ -1,0 +1,196 @@
+"""What it takes for accumulated points to follow their 3D boxes: each sweep's boxes, and the box of each point."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ..dgp.kinds import KINDS
+from ..dgp.reader import read_labels
+from ..dgp.scene import Scene
+from ..model.boxes import Boxes
+from ..model.labels import BOXES_3D, Labels
+from ..model.objects import NO_INSTANCE, Box3D
+from ..model.pose import Pose
+from ..model.sample import CLOUD_TYPES, Datum, Frame
+from ..problems import Guard
+
+NO_BOX = -1
+
+_FARTHEST_LABELS = 100  # Samples, on either side of a sweep that has no boxes.
+_GRID_SIDE = 256  # Cells, at most.
+_MARGIN = 1e-6  # Metres. Rounding must not put a point on a face outside its box's cells.
+
+
+class TrackedBoxes(NamedTuple):
+    """Boxes in the order of their instance ids, so that nothing depends on their order in a file."""
+
+    ids: np.ndarray
+    boxes: Boxes
+
+    @classmethod
+    def of(cls, boxes: Boxes) -> Self:
+        """The usable boxes that have an id. An id that two different boxes have identifies neither of them."""
+        ids = np.array(boxes.instance_ids, np.uint64)
+        rows = np.flatnonzero(boxes.usable & (ids != NO_INSTANCE))
+        unique, first, groups = np.unique(ids[rows], return_index=True, return_inverse=True)
+        geometry = boxes.geometry[rows]
+        is_ambiguous = np.zeros(len(unique), bool)
+        is_ambiguous[groups[(geometry != geometry[first[groups]]).any(axis=1)]] = True
+        return cls(unique[~is_ambiguous], Boxes(geometry[first[~is_ambiguous]]))
+
+    def moved(self, motion: Pose) -> Self:
+        return self._replace(boxes=self.boxes.moved(motion))
+
+    def matches(self, other: "TrackedBoxes") -> tuple[np.ndarray, np.ndarray]:
+        """The positions, here and in `other`, of the objects that both have."""
+        _, here, there = np.intersect1d(self.ids, other.ids, assume_unique=True, return_indices=True)
+        return here, there
+
+    def interpolated(self, later: "TrackedBoxes", fraction: float) -> Self:
+        """The objects that both have, this fraction of the way along a straight line and the shorter turn."""
+        here, there = self.matches(later)
+        geometry = (1 - fraction) * self.boxes.geometry[here] + fraction * later.boxes.geometry[there]
+        start, end = (np.array(each.boxes.poses.unit_quaternion) for each in (self, later))
+        geometry[:, 3:7] = _slerp(start[:, here], end[:, there], fraction).T
+        return type(self)(self.ids[here], Boxes(geometry))
+
+    def owners(self, points: np.ndarray) -> np.ndarray:
+        """For 3 x N points, the position of the box that each lies in or on, or `NO_BOX`.
+
+        A point in several boxes belongs to the one that it is deepest in, relative to the box's size.
+        """
+        owners = np.full(points.shape[1], NO_BOX)
+        if not len(self.ids):
+            return owners
+        rotations, centres, halves = self.boxes.poses.rotation, self.boxes.centres.T, self.boxes.sizes.T / 2
+        reaches = np.einsum("ijn,jn->in", np.abs(rotations), halves) + _MARGIN
+        grid = _Grid((centres - reaches)[:2], (centres + reaches)[:2])
+        nearest = np.full(len(owners), np.nextafter(1.0, 2.0))
+        for rows, boxes in grid.candidates(points[:2]):
+            offsets = points.take(rows, axis=1) - centres.take(boxes, axis=1)
+            local = np.einsum("ijn,in->jn", rotations.take(boxes, axis=2), offsets)
+            distances = (np.abs(local) / halves.take(boxes, axis=1)).max(axis=0)
+            wins = np.flatnonzero(distances < nearest[rows])
+            owners[rows[wins]], nearest[rows[wins]] = boxes[wins], distances[wins]
+        return owners
+
+
+_NO_BOXES = TrackedBoxes.of(Boxes.of([]))
+
+
+def _slerp(start: np.ndarray, end: np.ndarray, fraction: float) -> np.ndarray:
+    """Between 4 x N unit quaternions. Weights written with sinc hold for an angle of zero too."""
+    cosines = (start * end).sum(axis=0)
+    half_turns = np.arccos(np.minimum(np.abs(cosines), 1)) / np.pi
+    before, after = (share * np.sinc(share * half_turns) / np.sinc(half_turns) for share in (1 - fraction, fraction))
+    return before * start + np.copysign(after, cosines) * end
+
+
+class _Grid:
+    """Rectangles, filed under the square cells that they touch, so that a point is tested only against those near it.
+
+    `lows` and `highs` are their corners, as 2 x N. A border of empty cells takes all the points that are outside.
+    """
+
+    def __init__(self, lows: np.ndarray, highs: np.ndarray) -> None:
+        typical_side = np.sqrt(np.mean((highs - lows) ** 2))
+        self._side = max(typical_side / 3, (highs.max(axis=1) - lows.min(axis=1)).max() / (_GRID_SIDE - 4))
+        self._origin = lows.min(axis=1, keepdims=True) - 1.5 * self._side
+        first = self._cells(lows)
+        widths, heights = self._cells(highs) - first + 1
+        areas = widths * heights
+        rectangles = np.repeat(np.arange(len(areas)), areas)
+        across, up = np.divmod(np.arange(len(rectangles)) - (areas.cumsum() - areas)[rectangles], heights[rectangles])
+        cells = (first[0, rectangles] + across) * _GRID_SIDE + first[1, rectangles] + up
+        self._rectangles = rectangles[np.argsort(cells.astype(np.uint16), kind="stable")]
+        self._counts = np.bincount(cells, minlength=_GRID_SIDE**2)
+        self._starts = self._counts.cumsum() - self._counts
+
+    def _cells(self, points: np.ndarray) -> np.ndarray:
+        """`fmax` and `fmin` put NaN on the border too."""
+        return np.fmin(np.fmax((points - self._origin) / self._side, 0), _GRID_SIDE - 1).astype(np.intp)
+
+    def candidates(self, points: np.ndarray) -> Iterable[tuple[np.ndarray, np.ndarray]]:
+        """Positions of points, each with the first rectangle of its cell, then with the second, and so on."""
+        across, up = self._cells(points)
+        cells = across * _GRID_SIDE + up
+        counts, turn = self._counts[cells], 0
+        rows = np.flatnonzero(counts)
+        while len(rows):
+            yield rows, self._rectangles[self._starts[cells[rows]] + turn]
+            turn += 1
+            rows = rows[counts[rows] > turn]
+
+
+class Tracks:
+    """Gives the boxes at any sweep of a stored scene, so that a class map has no effect on which points move.
+
+    With `frames_are_stored`, the boxes that a frame already has are taken without reading their file again.
+    """
+
+    def __init__(self, stored: Scene, frames_are_stored: bool) -> None:
+        self._scene, self._frames_are_stored = stored, frames_are_stored
+        self._labelled_datums = lru_cache(2 * _FARTHEST_LABELS)(self._find_labelled_datums)
+        self._read = lru_cache(8)(self._read_boxes)
+
+    def boxes_at(self, frame: Frame, guard: Guard) -> TrackedBoxes:
+        """In the sweep's frame. Where its sample has none, they lie between the labelled samples on either side.
+
+        A file that cannot be read is reported to `guard`, and its sample counts as not labelled.
+        """
+        datum = frame.datum
+        assert datum.pose and datum.timestamp is not None
+        if self._frames_are_stored and (labels := frame.find(BOXES_3D)):
+            return _tracked(labels)
+        before = self._nearest(datum, range(datum.sample, datum.sample - _FARTHEST_LABELS - 1, -1), guard)
+        if before is None or before.sample == datum.sample:
+            return before.boxes if before else _NO_BOXES
+        after = self._nearest(datum, range(datum.sample + 1, datum.sample + _FARTHEST_LABELS + 1), guard)
+        if after is None or not before.time <= datum.timestamp <= after.time or before.time == after.time:
+            return _NO_BOXES
+        return before.boxes.interpolated(after.boxes, (datum.timestamp - before.time) / (after.time - before.time))
+
+    def _nearest(self, sweep: Datum, positions: range, guard: Guard) -> "_Labelled | None":
+        """The first of these samples that has boxes: the sensor's own, or else another lidar's or radar's."""
+        for position in positions:
+            if not 0 <= position < len(self._scene) or self._scene.ref.choice.bars(position):
+                return None
+            datums = self._labelled_datums(position)
+            sensor = sweep.sensor.lower() if sweep.sensor.lower() in datums else next(iter(datums), None)
+            if sensor is not None:
+                datum = datums[sensor]
+                assert sweep.pose and datum.pose and datum.timestamp is not None
+                with guard:
+                    boxes = self._read(position, sensor)
+                    boxes = boxes if datum.pose == sweep.pose else boxes.moved(sweep.pose.inverse() @ datum.pose)
+                    return _Labelled(position, datum.timestamp, boxes)
+        return None
+
+    def _find_labelled_datums(self, position: int) -> dict[str, Datum]:
+        """By their sensor's lower-case name, with lidars before radars."""
+        datums = self._scene.peek(position).datums
+        return {
+            datum.sensor.lower(): datum
+            for type_ in CLOUD_TYPES
+            for datum in datums
+            if datum.type == type_ and datum.pose and datum.timestamp is not None
+            if KINDS[BOXES_3D] in dict(datum.annotations)
+        }
+
+    def _read_boxes(self, position: int, sensor: str) -> TrackedBoxes:
+        datum, kind = self._labelled_datums(position)[sensor], KINDS[BOXES_3D]
+        return _tracked(read_labels(self._scene, datum, kind, dict(datum.annotations)[kind]))
+
+
+class _Labelled(NamedTuple):
+    """A labelled sample's boxes, in the frame of the sweep that asked for them."""
+
+    sample: int
+    time: int
+    boxes: TrackedBoxes
+
+
+def _tracked(labels: Labels) -> TrackedBoxes:
+    return TrackedBoxes.of(Boxes.of(labels.of_type(Box3D)))
