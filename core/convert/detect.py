@@ -9,6 +9,7 @@ from ..errors import UsageError
 from ..storage import urls
 from ..work.ledger import examples
 from .av2 import source as av2
+from .clouds import PointFormat
 from .nuscenes import source as nuscenes
 from .source import ForeignSource
 
@@ -29,6 +30,7 @@ def open_source(
     format: Format | None = None,
     version: str | None = None,
     sweeps: bool = False,
+    point_format: str | None = None,
     allow_roots: Sequence[str] = (),
 ) -> ForeignSource:
     """The dataset in a folder, or in those up to three levels under it. The settings are the command's options."""
@@ -38,13 +40,39 @@ def open_source(
     if format == "nuscenes":
         tables = _choose_version(location, marked, version)
         return nuscenes.NuScenesSource(
-            location=location, selection=selection, allow_roots=roots, tables=tables, sweeps=sweeps
+            location=location,
+            selection=selection,
+            allow_roots=roots,
+            tables=tables,
+            sweeps=sweeps,
+            point_format=None if point_format is None else PointFormat.parse(point_format),
         )
-    if version or sweeps:
-        option = "--version" if version else "--sweeps"
-        raise UsageError(f"{option} is for nuScenes' format, and {location} holds Argoverse 2")
-    logs = {*marked, *_those(av2.is_log, sorted({*beside} - {*marked}), location)}
-    return av2.Av2Source(location=location, selection=selection, allow_roots=roots, logs=tuple(sorted(logs)))
+    for option, value in ("--version", version), ("--sweeps", sweeps), ("--point-format", point_format):
+        if value:
+            raise UsageError(f"{option} is for nuScenes' format, and {location} holds Argoverse 2")
+    chosen, others = _choose_av2_dataset(location, marked)
+    if chosen != location:
+        _, marked, beside = _search(chosen, ["av2"])
+    logs = tuple(sorted({*marked, *_those(av2.is_log, sorted({*beside} - {*marked}), location)}))
+    return av2.Av2Source(location=location, selection=selection, allow_roots=roots, logs=logs, passed_over=others)
+
+
+def _choose_av2_dataset(location: str, logs: Sequence[str]) -> tuple[str, tuple[str, ...]]:
+    """The folder to convert, and the names of the datasets beside it. From a top folder, only `sensor/` is taken."""
+    tops = set()
+    for log in logs:
+        while log != location and urls.name(log).lower() not in av2.DATASETS:
+            log = urls.parent(log)
+        if log != location:
+            tops.add(urls.parent(log))
+    if not tops:
+        return location, ()
+    datasets = [folder for folder in _inside(sorted(tops), location) if urls.name(folder).lower() in av2.DATASETS]
+    sensor = [folder for folder in datasets if urls.name(folder).lower() == av2.SENSOR_DATASET]
+    if len(sensor) != 1:
+        there = f"{'several copies' if sensor else 'no sensor/ folder'} of Argoverse 2's Sensor dataset"
+        raise UsageError(f"{location} has {there}. To convert one of these, give it as SOURCE: {', '.join(datasets)}")
+    return sensor[0], tuple(urls.name(folder) for folder in datasets if folder not in sensor)
 
 
 def _search(location: str, formats: Sequence[Format]) -> tuple[Format, list[str], list[str]]:

@@ -67,13 +67,17 @@ class Moment(msgspec.Struct, kw_only=True):
 
 @dataclass
 class SceneOutline:
-    """`moments` are in the order of time. `empty_samples` counts those left out for having no recording."""
+    """`moments` are in the order of time. `empty_samples` counts those left out for having no recording.
+
+    `notes` are lines for the run's summary.
+    """
 
     info: SceneInfo
     moments: list[Moment]
     box_classes: Ontology
     point_classes: Ontology = field(default_factory=Ontology)
     empty_samples: int = 0
+    notes: Sequence[str] = ()
 
     def ontologies(self) -> list[tuple[str, Kind, Ontology]]:
         """As the DGP writer takes them."""

@@ -1,5 +1,6 @@
 """What a format must say for its scenes to be listed, stamped and read."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,14 @@ from .outline import SceneOutline
 
 SPLITS = ("train", "val", "test")
 DEFAULT_SPLIT = "train"
+
+_SPLIT_WORDS = {**{split: split for split in SPLITS}, "training": "train", "validation": "val", "testing": "test"}
+
+
+def split_named(name: str) -> str | None:
+    """The one split that a name such as `v1.0-test` or `mini_val` has as a word."""
+    named = {_SPLIT_WORDS[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLIT_WORDS}
+    return named.pop() if len(named) == 1 else None
 
 
 @dataclass(frozen=True)

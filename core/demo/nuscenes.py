@@ -23,7 +23,7 @@ LAST_FILE = f"{VERSION}/scene.json"
 Row = dict[str, object]
 File = tuple[str, bytes]
 
-_SCENES = ("scene-0061", "scene-0103")  # The official lists have the first in train, and the second in val.
+_SCENES = {"scene-0061": "train", "scene-0103": "val"}
 _SWEEPS = 10  # From one key frame to the next.
 _SWEEP_PERIOD = 0.05
 _IMAGE_SIZE = (320, 180)
@@ -74,6 +74,7 @@ def generate_nuscenes(key_frames: int = 4) -> Iterator[File]:
     tables["map"] = [{"token": _token("map"), "log_tokens": logs, "filename": "maps/street.png"}]
     Image.new("L", (8, 8)).save(mask := io.BytesIO(), "PNG")
     yield "maps/street.png", mask.getvalue()
+    yield f"{VERSION}/splits.json", json.dumps({split: [name] for name, split in _SCENES.items()}).encode()
     for name in sorted(tables, key=lambda name: name == "scene"):
         yield f"{VERSION}/{name}.json", json.dumps(tables[name], indent=0).encode()
 

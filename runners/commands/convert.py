@@ -5,8 +5,8 @@ import argparse
 from .. import arguments
 
 _ABOUT = """\
-Converts nuScenes (or Lyft Level 5, or T4) or the Argoverse 2 Sensor dataset into DGP, which every other command reads.
-The format is told from the folder. The result is OUT/scene_dataset_v1.0.json.
+Converts nuScenes (or Lyft, T4 or TruckScenes) or the Argoverse 2 Sensor dataset into DGP, which every other command
+reads. The format is told from the folder. The result is OUT/scene_dataset_v1.0.json.
 
   scenebeam convert data/nuscenes -o nuscenes-dgp --version v1.0-mini
   scenebeam convert data/av2/sensor -o av2-dgp --split val --limit 10
@@ -22,6 +22,11 @@ def register(commands: arguments.Commands) -> None:
     )
     group.add_argument("--version", metavar="NAME", help="which nuScenes tables, if there are several: v1.0-trainval")
     group.add_argument("--sweeps", action="store_true", help="add nuScenes' lidar sweeps, as unlabelled samples")
+    group.add_argument(
+        "--point-format",
+        metavar="LIST",
+        help="the columns of .bin sweeps, if not the usual ones: x,y,z,intensity. Add :float64 for that type",
+    )
     for name, example in ("split", "such as train,val"), ("sensors", "such as lidar_top,cam_front, in any letter case"):
         group.add_argument(f"--{name}", type=arguments.names, action="extend", metavar="LIST", help=example)
     group.add_argument("--limit", type=arguments.positive, metavar="N", help="only the first N scenes of each split")
@@ -46,6 +51,7 @@ def run(args: argparse.Namespace) -> int:
         format=args.format,
         version=args.version,
         sweeps=args.sweeps,
+        point_format=args.point_format,
         allow_roots=args.allow_root,
     )
     return launch("convert", ConvertJob(source), args)

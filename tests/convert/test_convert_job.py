@@ -19,15 +19,18 @@ def test_a_rerun_reads_no_large_table_and_a_changed_scene_is_redone_alone(tmp_pa
     assert not out.exists()
     first = scenebeam("convert", source, "-o", out).out
     assert "convert: 2 scenes, 4 samples" in first
+    assert "Splits: train has 1 scene, val has 1 scene" in first
     assert "Not carried over: maps; sweeps (--sweeps adds the lidar's)" in first
     splits = json.loads((out / "scene_dataset_v1.0.json").read_text())["scene_splits"]
     assert {key: split["filenames"][0][:10] for key, split in splits.items()} == {"0": "scene-0061", "1": "scene-0103"}
     before = contents(out)
 
     streamed, stream_rows = set(), tables.stream_rows
-    monkeypatch.setattr(tables, "stream_rows", lambda url, row: streamed.add(row.table) or stream_rows(url, row))
+    monkeypatch.setattr(
+        tables, "stream_rows", lambda url, row, salvage: streamed.add(row.table) or stream_rows(url, row)
+    )
     assert "0 files read (0 B); 2 of 2 units reused" in scenebeam("convert", source, "-o", out).out
-    assert (streamed, contents(out)) == ({"scene", "sensor"}, before)
+    assert (streamed, contents(out)) == ({"scene", "sensor", "log"}, before)
 
     with edited(source, "sample_annotation") as boxes:
         boxes[-1]["size"][0] = 1.25

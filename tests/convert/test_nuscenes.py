@@ -9,13 +9,13 @@ from scipy.spatial.transform import Rotation
 
 from scenebeam.core.convert.detect import open_source
 from scenebeam.core.convert.nuscenes import tables
-from scenebeam.core.convert.nuscenes.splits import split_of
+from scenebeam.core.convert.nuscenes.splits import official_split
 from scenebeam.core.convert.outline import _in_view
 from scenebeam.core.dgp.selection import Selection
 from scenebeam.core.errors import DataError, UsageError
 from scenebeam.core.model import Box3D, Camera, Pose
 from scenebeam.core.model.provenance import Provenance
-from support.foreign import VERSION, edited, read, table, write_nuscenes
+from support.foreign import VERSION, edited, read, table, write_files, write_nuscenes
 from support.shared import shared
 
 TRAIN, VAL = "scene-0061", "scene-0103"
@@ -158,7 +158,7 @@ def test_another_datasets_scene_has_its_folders_split_or_is_said_to_have_none(fo
 def test_the_official_splits():
     for name, scenes in json.loads(shared("sources/expected/nuscenes-splits.json").read_text()).items():
         version = "v1.0-mini" if name.startswith("mini_") else "v1.0-trainval"
-        assert {split_of(scene, version) for scene in scenes} == {name.removeprefix("mini_")}
+        assert {official_split(scene, version) for scene in scenes} == {name.removeprefix("mini_")}
 
 
 def test_a_frame_without_objects_is_labelled_and_a_test_split_is_not(folder):
@@ -222,12 +222,9 @@ def test_t4_has_distortion_wider_points_and_sweeps_of_no_sample(folder):
     ("name", "field"),
     [
         ("scene", "log_token"),
-        ("sample", "scene_token"),
-        ("sample_data", "sample_token"),
         ("sample_data", "ego_pose_token"),
         ("sample_data", "calibrated_sensor_token"),
         ("calibrated_sensor", "sensor_token"),
-        ("sample_annotation", "sample_token"),
         ("sample_annotation", "instance_token"),
         ("sample_annotation", "visibility_token"),
         ("sample_annotation", "attribute_tokens"),
@@ -253,11 +250,8 @@ def test_a_bad_file_is_named_and_its_datum_stays(folder):
     (folder / table(folder, "lidarseg")[1]["filename"]).write_bytes(bytes(3))
     found = read(folder)
     reasons = [problem.reason for problem in found.problems]
-    assert reasons[:3] == [
-        "is cut off: its 50 bytes are not whole points of 20 bytes",
-        "no such file",
-        "lies outside the dataset",
-    ]
+    assert reasons[0].startswith("is cut off: its 50 bytes are not whole points of 20 bytes")
+    assert reasons[1:3] == ["no such file", "lies outside the dataset"]
     assert [reason[:18] for reason in reasons[3:]] == ["is cut off: it has", "has 3 labels for t"]
     sample = found.samples[TRAIN][0]
     assert [frame.payload for frame in sample.values()] == [None] * 4
@@ -289,3 +283,142 @@ def test_lidarseg_is_not_named_by_the_categories_that_it_replaces(folder):
     found = read(folder)
     assert {problem.reason[:44] for problem in found.problems} == {"gives no class the index that lidarseg needs"}
     assert [labels.kind.key for labels in found.samples[VAL][0]["LIDAR_TOP"].labels] == ["bounding_box_3d"]
+
+
+def splits(folder):
+    return {scene.name: scene.split for scene in open_source(str(folder)).find()}
+
+
+def test_the_official_splits_are_only_for_nuscenes_own_logs(folder):
+    (folder / VERSION / "splits.json").unlink()
+    assert splits(folder) == {TRAIN: "train", VAL: "train"}
+    with edited(folder, "log") as rows:
+        rows[1]["logfile"] = "n008-2018-08-01-15-16-36-0400"
+    (folder / VERSION).rename(folder / "v1.0-test")
+    assert splits(folder) == {TRAIN: "test", VAL: "val"}
+
+
+def test_the_devkits_splits_file_wins(folder):
+    with edited(folder, "log") as rows:
+        rows[1]["logfile"] = "n008-2018-08-01-15-16-36-0400"
+    file = folder / VERSION / "splits.json"
+    file.write_text(
+        json.dumps({"Train": [VAL], "our_validation": [TRAIN], "train_small": [TRAIN], "rain": [VAL]}), "utf-8-sig"
+    )
+    assert splits(folder) == {TRAIN: "val", VAL: "train"}
+    notes = open_source(str(folder)).find()[0].origin.notes
+    assert notes[0].endswith("the list rain of splits.json; the list train_small of splits.json")
+    file.write_text(json.dumps({"train": [VAL], "val": [VAL]}))
+    with pytest.raises(DataError, match=f"lists {VAL} under both train and val"):
+        splits(folder)
+
+
+def test_point_format_names_the_columns_of_bin_files(folder):
+    for path in folder.glob("samples/LIDAR_TOP/*"):
+        np.fromfile(path, "<f4").reshape(-1, 5)[:, [3, 0, 1, 2]].astype("<f8").tofile(path)
+    assert ["--point-format" in problem.reason for problem in read(folder).problems] == [True] * 4
+    found = read(folder, point_format="intensity,x,y,z:float64")
+    cloud = found.samples[VAL][0]["LIDAR_TOP"].payload
+    original = read(write_nuscenes(folder.parent / "original")).samples[VAL][0]["LIDAR_TOP"].payload
+    assert (found.problems, list(cloud.channels)) == ([], ["X", "Y", "Z", "INTENSITY"])
+    assert np.array_equal(cloud.stack(list(cloud.channels)), original.stack(list(cloud.channels)))
+
+
+def test_lyft_is_read_as_it_is_downloaded(folder):
+    with edited(folder, "sample_data") as rows:
+        for row in rows:
+            moved = f"{'images' if row['filename'].endswith('jpg') else 'lidar'}/{row['filename'].split('/')[-1]}"
+            (folder / row["filename"]).rename(write_files(folder, [(f"train_{moved}", b"")]) / f"train_{moved}")
+            row["filename"] = moved
+    (folder / VERSION).rename(folder / "train_data")
+    found = read(folder)
+    assert (found.problems, [frame.payload is not None for frame in found.samples[VAL][0].values()]) == ([], [True] * 4)
+
+
+def test_truckscenes_has_no_logs_and_numbers_for_visibility(folder):
+    for name in ("log", "map", "attribute"):
+        (folder / VERSION / f"{name}.json").unlink()
+    with edited(folder, "visibility") as rows:
+        for row in rows:
+            row["level"] = int(row["token"])
+    found = read(folder)
+    levels = {box.attributes["visibility"] for box in found.samples[VAL][0]["LIDAR_TOP"].boxes()}
+    assert (found.problems, levels) == ([], {"1", "4"})
+    assert "as there is no log.json" in open_source(str(folder)).find()[0].origin.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "field"),
+    [
+        ("log", "logfile"),
+        ("sample", "timestamp"),
+        ("sample_data", "filename"),
+        ("ego_pose", "rotation"),
+        ("calibrated_sensor", "translation"),
+        ("sample_annotation", "size"),
+        ("instance", "category_token"),
+        ("lidarseg", "filename"),
+    ],
+)
+def test_an_invalid_row_is_an_error_only_if_a_selected_datum_needs_it(folder, name, field):
+    with edited(folder, name) as rows:
+        rows[0][field] = [None]
+    assert read(folder, Selection(splits=["val"])).problems == []
+    (problem,) = {str(problem) for problem in read(folder).problems}
+    assert problem.startswith(f"{folder / VERSION / name}.json: row {rows[0]['token']} is not valid: Expected")
+    assert f"$.{field}" in problem
+
+
+def test_a_sensor_of_another_kind_is_named_and_left_out(folder):
+    with edited(folder, "sensor") as rows:
+        rows[-1]["modality"] = "imu"
+    found = read(folder)
+    assert (found.problems, list(found.samples[VAL][0])) == ([], ["CAM_FRONT", "CAM_FRONT_LEFT", "LIDAR_TOP"])
+    assert "the imu RADAR_FRONT" in open_source(str(folder)).find()[0].origin.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "target"), [("sample", "scene"), ("sample_data", "sample"), ("sample_annotation", "sample")]
+)
+def test_a_row_of_no_scene_is_named_in_the_summary_unless_its_link_is_invalid(folder, name, target):
+    with edited(folder, name) as rows:
+        rows[0][f"{target}_token"] = "gone"
+    found, cause = read(folder), f"names the {target} 'gone', which {target}.json does not have"
+    assert found.problems == []
+    assert found.outlines[TRAIN].notes == [
+        f"Left out 1 row of {name}.json without a scene: row {rows[0]['token']} {cause}"
+    ]
+    with edited(folder, name) as rows:
+        del rows[0][f"{target}_token"]
+    assert [f"missing required field `{target}_token`" in problem.reason for problem in read(folder).problems] == [True]
+
+
+@pytest.mark.parametrize("name", ["sample", "sample_data"])
+def test_times_in_nanoseconds_are_named_as_that(folder, name):
+    with edited(folder, name) as rows:
+        for row in rows:
+            row["timestamp"] *= 1000
+    found = read(folder)
+    assert {"is in nanoseconds" in problem.reason for problem in found.problems} == {True}
+    assert found.samples[VAL] == []
+
+
+@pytest.mark.parametrize(
+    ("fields", "velocity"),
+    [("vrel_x vrel_y vrel_z a", [1, 2, 3]), ("vx vy a b", [1, 2, 0]), ("vx vy vx_comp vy_comp", [3, 4, 0])],
+)
+def test_radar_velocity_is_found_under_its_usual_names(folder, fields, velocity):
+    header = f"FIELDS x y z {fields}\nSIZE{' 4' * 7}\nTYPE{' F' * 7}\nPOINTS 1\nDATA ascii\n"
+    (folder / first_of(table(folder, "sample_data"), "RADAR")["filename"]).write_text(header + "9 9 9 1 2 3 4")
+    assert read(folder).samples[TRAIN][0]["RADAR_FRONT"].payload.stack(["V_X", "V_Y", "V_Z"]).tolist() == [velocity]
+
+
+def test_t4s_automatic_labels_are_marked_and_its_date_is_kept(folder):
+    with edited(folder, "sample_annotation") as rows:
+        rows[0]["automatic_annotation"], rows[1]["automatic_annotation"] = True, False
+    with edited(folder, "log") as rows:
+        rows[0]["data_captured"] = rows[0].pop("date_captured")
+    found = read(folder)
+    marks = [box.attributes.get("automatic_annotation") for box in found.samples[TRAIN][0]["LIDAR_TOP"].boxes()]
+    assert marks[:3] == ["true", None, None]
+    assert found.outlines[TRAIN].info.metadata["source"]["attributes"]["date_captured"] == "2024-05-14"

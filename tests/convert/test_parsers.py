@@ -4,15 +4,16 @@ import json
 import random
 import struct
 
+import lzf
 import msgspec
 import numpy as np
 import pytest
 
 from scenebeam.core import limits
 from scenebeam.core.convert.av2.feather import NUMBERS, read_feather
+from scenebeam.core.convert.clouds import PointFormat, read_bin, read_pcd
 from scenebeam.core.convert.detect import open_source
 from scenebeam.core.convert.nuscenes import json_array
-from scenebeam.core.convert.nuscenes.pcd import read_pcd
 from scenebeam.core.errors import DataError, UsageError
 from support.foreign import AV2_LOG, edited, feather_bytes, read, table, write_av2, write_files, write_nuscenes
 
@@ -75,11 +76,20 @@ BINARY = pcd("binary", struct.pack("<" + "d2BH2i" * 2, 0.1, 0, 0, 7, -1, 2, 0.2,
 ASCII = pcd("ascii", b"0.1 0 0 7 -1 2\n0.2 0 0 8 3 4\n")
 
 
+def compressed(fields, size=None):
+    stored = lzf.compress(fields, 2 * len(fields) + 8)
+    return pcd("binary_compressed", struct.pack("<2I", len(stored), size or len(fields)) + stored + b"more")
+
+
+COMPRESSED = compressed(struct.pack("<2d2H4i", 0.1, 0.2, 7, 8, -1, 2, 3, 4))
+PADDED = compressed(struct.pack("<2d4x2H4i", 0.1, 0.2, 7, 8, -1, 2, 3, 4))
+COUNT_0 = pcd("binary", struct.pack("<" + "dH2i" * 2, 0.1, 7, -1, 2, 0.2, 8, 3, 4)).replace(b"COUNT 1 2", b"COUNT 1 0")
+NO_POINTS_LINE = ASCII.replace(b"POINTS 2", b"WIDTH 1\nHEIGHT 2")
 EDITED = "\ufeff# Zürich\n\n".encode() + ASCII.replace(b" ", b"\t").replace(b"\n", b"\r\n\r\n")
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("data", [BINARY, ASCII, EDITED], ids=["binary", "ascii", "edited"])
+@pytest.mark.parametrize("data", [BINARY, ASCII, EDITED, COMPRESSED, PADDED, COUNT_0, NO_POINTS_LINE], ids=range(7))
 def test_pcd(data):
     found = {name: values.tolist() for name, values in read_pcd(data, "a.pcd").items()}
     assert found == {"X": [0.1, 0.2], "RING": [7, 8], "PAIR_0": [-1, 3], "PAIR_1": [2, 4]}
@@ -91,15 +101,70 @@ def test_pcd(data):
         (BINARY[:-10], "is cut off: it has 1 of its 2 points"),
         (BINARY[:30], "cut off in its header"),
         (pcd("ascii", b"one two"), "does not fit its PCD header"),
-        (pcd("binary_compressed", b""), "save it as binary or ascii"),
+        (pcd("zipped", b""), "none of ascii, binary, binary_compressed"),
+        (COMPRESSED[:-10], "cut off in its compressed points"),
+        (compressed(bytes(36), 4 * 10**9), "does not fit its PCD header"),
+        (compressed(bytes(30), 36), "compressed points that are damaged"),
         (pcd("binary", b"", 10**12), "over the limit"),
         (BINARY.replace(b"SIZE 8", b"SIZE 3"), "TYPE F with SIZE 3"),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_bad_pcd(data, reason):
     with pytest.raises(DataError, match=reason):
         read_pcd(data, "a.pcd")
+
+
+@pytest.mark.parametrize(
+    ("field", "encoding", "body", "expected"),
+    [
+        ("rgb\nTYPE F", "binary", bytes([3, 2, 200, 255]), {"R": 200, "G": 2, "B": 3}),  # As a float, this is NaN.
+        ("rgb\nTYPE F", "ascii", b"4.2108e+06", {"R": 128, "G": 128, "B": 224}),  # The float 0x4A8080E0.
+        ("rgba\nTYPE U", "ascii", str(0x04010203).encode(), {"R": 1, "G": 2, "B": 3, "A": 4}),
+    ],
+)
+def test_a_packed_colour_is_unpacked(field, encoding, body, expected):
+    found = read_pcd(f"FIELDS {field}\nSIZE 4\nPOINTS 1\nDATA {encoding}\n".encode() + body, "a.pcd")
+    assert {name: values.item() for name, values in found.items()} == expected
+
+
+COLUMNS = ("X", "Y", "Z", "INTENSITY", "RING", "TIME", "RETURN")
+FORMATS = [PointFormat(COLUMNS[:width], type_) for width in range(3, 8) for type_ in ("float32", "float64")]
+
+
+@pytest.mark.parametrize("stored", FORMATS, ids=str)
+def test_a_bin_file_is_read_in_its_own_format_and_refused_in_any_other(stored):
+    rng, n = np.random.default_rng(0), 840  # Whole rows of any of the widths.
+    columns = [*rng.uniform(-40, 40, (2, n)), rng.normal(-1.5, 0.5, n), rng.integers(0, 256, n), rng.integers(0, 32, n)]
+    rows = np.column_stack([*columns, rng.random(n) / 10, rng.integers(1, 3, n)])[:, : len(stored.columns)]
+    rows[400:410, :3] = [np.nan, 1e30, np.inf]  # A few bad points do not make it another format.
+    data = rows.astype("<f4").astype(stored.type).tobytes()
+    np.testing.assert_array_equal(np.column_stack([*read_bin(data, stored, "a.bin").values()]), rows.astype("<f4"))
+    for other in FORMATS:
+        if other.type != stored.type or len(stored.columns) % len(other.columns):
+            with pytest.raises(DataError, match="--point-format"):
+                read_bin(data, other, "a.bin")
+
+
+def test_point_formats_as_they_are_typed():
+    assert PointFormat.parse(" X, y,z ,Intensity,:Float64") == (("X", "Y", "Z", "INTENSITY"), "float64")
+    for text in ("", "x,y", "x,y,z,z", "x,y,z:int8", "x,y,z,a/b"):
+        with pytest.raises(UsageError, match="--point-format"):
+            PointFormat.parse(text)
+
+
+def test_argoverse_2s_top_folder_gives_the_sensor_dataset_or_the_choices(tmp_path):
+    top = tmp_path / "av2"
+    write_av2(top, "tbv", "of-tbv")
+    write_av2(top / "lidar", "train", "of-lidar")
+    with pytest.raises(UsageError, match=r"no sensor/ folder.*av2/lidar, .*av2/tbv"):
+        open_source(str(top))
+    assert [scene.name for scene in open_source(str(top / "tbv")).find()] == ["of-tbv"]
+    write_av2(top / "sensor")
+    for folder in (top, tmp_path):
+        (scene,) = open_source(str(folder)).find()
+        assert (scene.name, scene.split) == (AV2_LOG, "val")
+        assert "lidar/, which is another dataset; tbv/" in scene.origin.notes[0]
 
 
 def test_a_radar_scan_that_starts_with_nan_is_empty(tmp_path):
@@ -130,6 +195,7 @@ def test_damage_gives_a_result_or_a_data_error(tmp_path):
     readers = [
         (BINARY, lambda data: read_pcd(data, "a")),
         (ASCII, lambda data: read_pcd(data, "a")),
+        (COMPRESSED, lambda data: read_pcd(data, "a")),
         (feather_bytes({"x": [1.0, 2.0], "y": [1, 2]}), lambda data: read_feather(data, "a", {"x": NUMBERS})),
         (b'[{"number": 1, "text": "a"}, {"number": 2}]', lambda data: stream(tmp_path, data)),
     ]
@@ -140,7 +206,7 @@ def test_damage_gives_a_result_or_a_data_error(tmp_path):
             reader(bytes(data))
         except DataError:
             refused += 1
-    assert 100 < refused < 400
+    assert 100 < refused < 500
 
 
 def test_the_format_is_told_from_any_folder_above_it(tmp_path):

@@ -162,7 +162,9 @@ def test_radar(tmp_path):
 
 
 def test_lyft_and_t4_are_read():
-    lyft, toy = (read(shared(f"sources/data/nuscenes/{name}")) for name in ("lyft-sample", "t4-toy"))
+    lyft, toy_folder = read(shared("sources/data/nuscenes/lyft-sample")), shared("sources/data/nuscenes/t4-toy")
+    assert ["--point-format" in problem.reason for problem in read(toy_folder).problems] == [True] * 3
+    toy = read(toy_folder, point_format="x,y,z,intensity")  # Its sweeps have four columns, against T4's format.
     ((sample,),) = lyft.samples.values()
     assert (len(sample), len(sample["LIDAR_TOP"].boxes())) == (10, 4)
     assert [problem.fault for problem in lyft.problems] == ["missing"] * 10

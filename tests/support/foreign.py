@@ -136,7 +136,7 @@ def read(folder, selection=None, **options):
     if isinstance(source, NuScenesSource):
         grouping = source.grouping()
         grouped = grouping.scenes([scene.key for scene in scenes], nowhere)
-        outlines = [outline_scene(rows, grouping.tables, report) for _, rows in grouped]
+        outlines = [outline_scene(rows, grouping.tables, source.point_format, report) for _, rows in grouped]
     else:
         outlines = [source.outline(s, _files(s, source), nowhere, report) for s in source.survey(scenes, nowhere)]
     for scene, outline in zip(scenes, outlines, strict=True):

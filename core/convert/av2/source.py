@@ -15,6 +15,9 @@ from ..source import DEFAULT_SPLIT, SPLITS, Folders, ForeignScene, ForeignSource
 from .log import ANNOTATIONS, LIDAR, POSES, outline_log, sensor_of
 
 MARKS = (POSES, ANNOTATIONS)
+# The folders of Argoverse 2's top folder whose logs have the same layout.
+SENSOR_DATASET = "sensor"
+DATASETS = (SENSOR_DATASET, "lidar", "tbv")
 
 _CAMERAS = "sensors/cameras"
 _LEFT_OUT = ("maps", "the images between those that are nearest to a sweep")
@@ -27,14 +30,16 @@ def is_log(folder: str) -> bool:
 
 
 class Av2Source(ForeignSource, kw_only=True):
-    """`logs` are their folders."""
+    """`logs` are their folders, and `passed_over` names the other datasets beside the one that they are of."""
 
     title = "Argoverse 2"
 
     logs: tuple[str, ...]
+    passed_over: tuple[str, ...] = ()
 
     def find(self) -> list[ForeignScene]:
-        origin = self._origin({}, _LEFT_OUT, {urls.name(log): _split_of(log) for log in self.logs})
+        left_out = [*_LEFT_OUT, *(f"{name}/, which is another dataset" for name in self.passed_over)]
+        origin = self._origin({}, left_out, {urls.name(log): _split_of(log) for log in self.logs})
         scenes = [ForeignScene(urls.name(log), _split_of(log) or DEFAULT_SPLIT, origin, log) for log in self.logs]
         return self._chosen(scenes)
 

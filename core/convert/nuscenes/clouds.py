@@ -1,6 +1,5 @@
 """nuScenes' lidar and radar files."""
 
-from collections.abc import Mapping
 from typing import Annotated
 
 import msgspec
@@ -8,59 +7,55 @@ import numpy as np
 
 from ... import limits
 from ...content import require_content
-from ...errors import DataError
 from ...model.cloud import XYZ, Cloud
 from ...schema.records import load_json
 from ...storage import urls
+from ..clouds import LIDAR_CHANNELS, PointFormat, cloud_of, is_pcd, read_bin, read_pcd
 from ..folder import SourceFiles
 from ..outline import Recording
-from .pcd import is_pcd, read_pcd
 
 INFO = "info_filename"
 
-_LIDAR_CHANNELS = (*XYZ, "INTENSITY", "RING")
-_RADAR_CHANNELS = (*XYZ, "V_X", "V_Y", "V_Z", "RCS_DBSM")
-_RADAR_NAMES = {"VX_COMP": "V_X", "VY_COMP": "V_Y", "VZ_COMP": "V_Z", "RCS": "RCS_DBSM"}
+_USUAL_COLUMNS = (*XYZ, "INTENSITY", "RING")
+_VELOCITY = ("V_X", "V_Y", "V_Z")
+_RADAR_CHANNELS = (*XYZ, *_VELOCITY, "RCS_DBSM")
+# The first that a file has becomes DGP's velocity. That without the vehicle's own motion is preferred.
+_VELOCITY_FIELDS = (_VELOCITY, ("VX_COMP", "VY_COMP", "VZ_COMP"), ("VREL_X", "VREL_Y", "VREL_Z"), ("VX", "VY", "VZ"))
 
 
 class _Info(msgspec.Struct):
     """T4's description of a lidar file."""
 
-    num_pts_feats: Annotated[int, msgspec.Meta(ge=3, le=limits.CLOUD_CHANNELS)] = len(_LIDAR_CHANNELS)
+    num_pts_feats: Annotated[int, msgspec.Meta(ge=3, le=limits.CLOUD_CHANNELS)] = len(_USUAL_COLUMNS)
 
 
-def read_lidar(recording: Recording, files: SourceFiles) -> Cloud:
-    """A .bin file of rows of float32 without a header, or a PCD file."""
+def read_lidar(point_format: PointFormat | None, recording: Recording, files: SourceFiles) -> Cloud:
+    """A PCD file, or a .bin file. `point_format` is the user's, and wins over what the dataset says."""
     data, url = files.read(recording.path), files.url(recording.path)
     require_content(data, url)
     if is_pcd(data) or urls.suffix(url) != ".bin":
-        return _cloud(read_pcd(data, url), _LIDAR_CHANNELS, url)
+        return cloud_of(read_pcd(data, url), LIDAR_CHANNELS, url)
+    return cloud_of(read_bin(data, point_format or _declared_format(recording, files), url), LIDAR_CHANNELS, url)
+
+
+def _declared_format(recording: Recording, files: SourceFiles) -> PointFormat:
     info = recording.details.get(INFO)
     width = (load_json(files.read(info), files.url(info), _Info) if info else _Info()).num_pts_feats
-    points, rest = divmod(len(data), 4 * width)
-    if rest:
-        raise DataError(f"is cut off: its {len(data):,} bytes are not whole points of {4 * width} bytes", url)
-    limits.require_cloud_size(points, width, url)
-    names = [*_LIDAR_CHANNELS, *(f"CHANNEL_{column}" for column in range(len(_LIDAR_CHANNELS), width))]
-    columns = np.ascontiguousarray(np.frombuffer(data, "<f4").reshape(points, width).T)
-    return Cloud(dict(zip(names, columns, strict=False)))
+    further = (f"CHANNEL_{column}" for column in range(len(_USUAL_COLUMNS), width))
+    return PointFormat((*_USUAL_COLUMNS[:width], *further))
 
 
 def read_radar(recording: Recording, files: SourceFiles) -> Cloud:
-    """Every return, unfiltered. The velocity is that without the vehicle's own, and the raw one stays as VX and VY."""
+    """Every return, unfiltered."""
     data, url = files.read(recording.path), files.url(recording.path)
     require_content(data, url)
-    channels = {_RADAR_NAMES.get(name, name): values for name, values in read_pcd(data, url).items()}
-    if "V_X" in channels:
+    stored = read_pcd(data, url)
+    velocity = next((names for names in _VELOCITY_FIELDS if stored.keys() >= set(names[:2])), ())
+    renamed = {"RCS": "RCS_DBSM", **dict(zip(velocity, _VELOCITY, strict=False))}
+    channels = {renamed.get(name, name): values for name, values in stored.items()}
+    if velocity:
         channels.setdefault("V_Z", np.zeros_like(channels["V_X"]))  # DGP gives no velocity without all three.
-    cloud = _cloud(channels, _RADAR_CHANNELS, url)
+    cloud = cloud_of(channels, _RADAR_CHANNELS, url)
     if cloud.points and any(np.isnan(values[0]) for values in channels.values()):  # The mark of an empty scan.
         return Cloud({name: values[:0] for name, values in cloud.channels.items()})
     return cloud
-
-
-def _cloud(channels: Mapping[str, np.ndarray], first: tuple[str, ...], url: str) -> Cloud:
-    """The channels that DGP has names for must come first."""
-    if lacking := [name for name in XYZ if name not in channels]:
-        raise DataError(f"has no field {lacking[0].lower()}", url)
-    return Cloud({name: channels[name] for name in (*first, *channels) if name in channels})

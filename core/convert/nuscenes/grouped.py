@@ -44,7 +44,7 @@ class Grouping(NamedTuple):
     def of(cls, tables: Tables, wanted: Wanted) -> Self:
         versions = [version(tables.url(row_type.table)) for row_type in ROW_TYPES]
         fields = [row_type.__struct_fields__ for row_type in (*ROW_TYPES, SceneRows)]
-        return cls(tables, wanted, digest([tables, wanted, versions, fields]))
+        return cls(tables, wanted, digest([tables, wanted, versions, fields, tables.moved_folders()]))
 
     def passes_to_make(self, run: Run) -> list["Pass"]:
         """All, or none if OUT has their result."""

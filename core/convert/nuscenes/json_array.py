@@ -3,10 +3,10 @@
 import codecs
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from types import GenericAlias
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
@@ -15,17 +15,18 @@ from ...content import require_content
 from ...errors import DataError
 
 T = TypeVar("T")
+Salvage = Callable[[dict[str, Any], msgspec.ValidationError], T]
 
 _BLOCK = 1 << 20
 _BETWEEN_OBJECTS = re.compile(r"\}\s*,(?=\s*\{)")
 _MOST_CUTS = 100
 
 
-def stream_rows(url: str, row_type: type[T]) -> Iterator[list[T]]:
-    """The rows of a table, in order, a block at a time."""
+def stream_rows(url: str, row_type: type[T], salvage: Salvage[T] | None = None) -> Iterator[list[T]]:
+    """The rows of a table, in order, a block at a time. `salvage` makes a row of an object that is not a valid one."""
     entry = storage.stat(url)
     limits.require_within(entry.size if entry else 0, limits.TABLE_BYTES, "bytes", url)
-    parser, text = _Parser(url, row_type), ""
+    parser, text = _Parser(url, row_type, salvage), ""
     for block in _blocks(url):
         rows, text = parser.whole_rows(text) if text else ([], "")
         limits.require_within(len(text), limits.TABLE_ROW_BYTES, "characters in one row", url)
@@ -49,8 +50,8 @@ def _blocks(url: str) -> Iterator[str]:
 class _Parser(Generic[T]):
     """msgspec does all the parsing. The array is cut where a row seems to end, and only a true end parses."""
 
-    def __init__(self, url: str, row_type: type[T]) -> None:
-        self._url = url
+    def __init__(self, url: str, row_type: type[T], salvage: Salvage[T] | None) -> None:
+        self._url, self._row_type, self._salvage = url, row_type, salvage
         # Not strict, so that 250.0 is a count and "1.5" a number.
         self._decoder: msgspec.json.Decoder[list[T]] = msgspec.json.Decoder(GenericAlias(list, row_type), strict=False)
         self._count = 0
@@ -63,9 +64,9 @@ class _Parser(Generic[T]):
         return [], text
 
     def parse(self, text: str) -> list[T] | None:
-        """`None` if the text is sound so far, and ends inside a value."""
+        """`None` if the text is valid so far, and ends inside a value."""
         try:
-            rows = self._decoder.decode(text)
+            rows = self._decode(text)
         except RecursionError as error:
             raise DataError("is nested too deeply", self._url, "too-large") from error
         except msgspec.ValidationError as error:
@@ -76,6 +77,20 @@ class _Parser(Generic[T]):
                 return None
             raise DataError(f"is not valid JSON: {_explain(text, error)}", self._url) from error
         self._count += len(rows)
+        return rows
+
+    def _decode(self, text: str) -> list[T]:
+        try:
+            return self._decoder.decode(text)
+        except msgspec.ValidationError:
+            if not (salvage := self._salvage):
+                raise
+        rows = []
+        for stored in msgspec.json.decode(text, type=list[dict[str, Any]]):
+            try:
+                rows.append(msgspec.convert(stored, self._row_type, strict=False))
+            except msgspec.ValidationError as error:
+                rows.append(salvage(stored, error))
         return rows
 
 

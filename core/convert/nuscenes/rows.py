@@ -1,22 +1,53 @@
 """The rows of nuScenes' tables, with the fields that are carried over. An empty token links to nothing."""
 
-from typing import Annotated, ClassVar, Literal
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Self
 
 import msgspec
 
 from ...model.pose import Point, Pose
 
+MODALITIES = ("lidar", "camera", "radar")
+
+_LATEST = 2**53  # In microseconds this is the year 2255, and in nanoseconds it is April 1970.
+# What an invalid row has in place of a value that it must have. Any other such value is text.
+_STAND_INS = {
+    "translation": (0, 0, 0),
+    "rotation": (1, 0, 0, 0),
+    "size": (0, 0, 0),
+    "timestamp": 0,
+    "is_key_frame": True,
+}
+
 # Lyft's are floats.
-Microseconds = Annotated[float, msgspec.Meta(ge=0, le=2**53)]
+Microseconds = Annotated[float, msgspec.Meta(ge=0, le=_LATEST)]
 Count = Annotated[int, msgspec.Meta(ge=-1, lt=2**31)]
 Size = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 FolderName = Annotated[str, msgspec.Meta(pattern=r"^[^\x00-\x1f]+\Z", max_length=200)]
 
 
 class Row(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
+    """`invalid` says what is wrong with the row. It becomes an error only if a selected datum needs the row."""
+
     table: ClassVar[str]
 
     token: str
+    invalid: str = msgspec.field(default="", name="_invalid")
+
+    @classmethod
+    def salvaged(cls, stored: Mapping[str, object], error: msgspec.ValidationError) -> Self:
+        """An invalid row, with those of its values that are valid, so that its links can still be followed."""
+        values = {}
+        for field in msgspec.structs.fields(cls):
+            try:
+                values[field.name] = msgspec.convert(stored[field.name], field.type, strict=False)
+            except (KeyError, msgspec.ValidationError):
+                if field.required:
+                    values[field.name] = _STAND_INS.get(field.name, "?")
+        reason, time = str(error), stored.get("timestamp")
+        if "$.timestamp" in reason and isinstance(time, int | float) and time > _LATEST:
+            reason = f"its timestamp {time} is in nanoseconds, and the format has microseconds; divide it by 1,000"
+        return cls(**values | {"invalid": reason})
 
 
 class Placed(Row, kw_only=True):
@@ -32,17 +63,20 @@ class Scene(Row, kw_only=True):
     table = "scene"
 
     name: FolderName
-    log_token: str
+    log_token: str | None = None
     description: str | None = None
 
 
 class Log(Row, kw_only=True):
+    """T4 spells the date `data_captured`."""
+
     table = "log"
 
     logfile: str | None = None
     vehicle: str | None = None
     location: str | None = None
     date_captured: str | None = None
+    data_captured: str | None = None
 
 
 class Sample(Row, kw_only=True):
@@ -85,11 +119,19 @@ class Sensor(Row, kw_only=True):
     table = "sensor"
 
     channel: FolderName
-    modality: Literal["camera", "lidar", "radar"]
+    modality: str
+
+    def __post_init__(self) -> None:
+        self.modality = self.modality.lower()
+
+    @property
+    def is_unsupported(self) -> bool:
+        """Whether it is of a kind that DGP has no datums for, such as an IMU."""
+        return not self.invalid and self.modality not in MODALITIES
 
 
 class Annotation(Placed, kw_only=True):
-    """`size` is width, length and height."""
+    """`size` is width, length and height. `automatic_annotation` is T4's."""
 
     table = "sample_annotation"
 
@@ -100,6 +142,7 @@ class Annotation(Placed, kw_only=True):
     visibility_token: str | None = None
     num_lidar_pts: Count = -1
     num_radar_pts: Count = -1
+    automatic_annotation: bool | None = None
 
 
 class Instance(Row, kw_only=True):
@@ -126,7 +169,7 @@ class Attribute(Row, kw_only=True):
 class Visibility(Row, kw_only=True):
     table = "visibility"
 
-    level: str
+    level: str | int  # TruckScenes has numbers.
 
 
 class Lidarseg(Row, kw_only=True):
@@ -137,12 +180,16 @@ class Lidarseg(Row, kw_only=True):
 
 
 class Stray(msgspec.Struct, frozen=True):
-    """Rows of a table that belong to no scene, since their `field` dangles. `token` and `target` are the first's."""
+    """Rows of a table that belong to no scene, since their `field` dangles.
+
+    `token`, `target` and `invalid` are the first's. An invalid row may have lost its link, so those are counted apart.
+    """
 
     table: str
     field: str
     token: str
     target: str
+    invalid: str
     count: int
 
 

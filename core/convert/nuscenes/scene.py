@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from ...dgp.writer import text_metadata
@@ -12,17 +13,18 @@ from ...model.ontology import Ontology
 from ...model.provenance import SOURCE, Provenance
 from ...model.sample import SceneInfo, SensorType
 from ...problems import Guard, Report
+from ...work.ledger import count
 from ..classes import named_class
+from ..clouds import PointFormat
 from ..outline import Moment, Recording, SceneOutline
 from . import rows
 from .clouds import INFO, read_lidar, read_radar
 from .rows import Row, SceneRows
-from .tables import Tables
+from .tables import DESCRIPTIVE, Tables
 
 R = TypeVar("R", bound=Row)
 
 _TYPES: dict[str, SensorType] = {"lidar": "point_cloud", "camera": "image", "radar": "radar_point_cloud"}
-_CLOUD_READERS = {"lidar": read_lidar, "radar": read_radar}
 _MAIN_LIDARS = ("LIDAR_CONCAT", "LIDAR_TOP")
 _OPENCV_COUNTS = (0, 4, 5, 8, 12, 14)
 # The classes that lidarseg adds, which no box has.
@@ -32,9 +34,17 @@ _STUFF = frozenset(
 )
 
 
-def outline_scene(scene_rows: SceneRows, tables: Tables, report: Report) -> SceneOutline:
-    """A row whose token dangles is reported. It is left out if it cannot be placed or named without that token."""
-    return _Join(scene_rows, tables, report).outline()
+def outline_scene(
+    scene_rows: SceneRows, tables: Tables, point_format: PointFormat | None, report: Report
+) -> SceneOutline:
+    """A row that is invalid, or whose token dangles, is reported. What cannot be placed or named then is left out."""
+    return _Join(scene_rows, tables, point_format, report).outline()
+
+
+def _valid(row: R, tables: Tables) -> R:
+    if row.invalid:
+        raise DataError(f"row {row.token} is not valid: {row.invalid}", tables.url(row.table))
+    return row
 
 
 class _ByToken(Generic[R]):
@@ -47,7 +57,7 @@ class _ByToken(Generic[R]):
         if (found := self._rows.get(token)) is None:
             reason = f"row {row.token} names the {self._table} {token!r}, which {self._table}.json does not have"
             raise DataError(reason, self._tables.url(row.table), "structure")
-        return found
+        return _valid(found, self._tables)
 
 
 class _Group(NamedTuple):
@@ -59,9 +69,11 @@ class _Group(NamedTuple):
 
 
 class _Join:
-    def __init__(self, scene_rows: SceneRows, tables: Tables, report: Report) -> None:
+    def __init__(self, scene_rows: SceneRows, tables: Tables, point_format: PointFormat | None, report: Report) -> None:
         self._rows, self._tables, self._report = scene_rows, tables, report
         self._scene = scene_rows.scene[0]
+        self._absent = {row_type for row_type in DESCRIPTIVE if not tables.has(row_type.table)}
+        self._cloud_readers = {"lidar": partial(read_lidar, point_format), "radar": read_radar}
         self._poses = _ByToken(scene_rows.ego_pose, rows.EgoPose, tables)
         self._calibrated = _ByToken(scene_rows.calibrated_sensor, rows.CalibratedSensor, tables)
         self._sensors = _ByToken(scene_rows.sensor, rows.Sensor, tables)
@@ -75,7 +87,7 @@ class _Join:
         self._calibrations: dict[str, Calibration] = {}
 
     def outline(self) -> SceneOutline:
-        self._report_strays()
+        notes = self._strays()
         boxes: defaultdict[str, list[rows.Annotation]] = defaultdict(list)
         for row in self._rows.sample_annotation:
             boxes[row.sample_token].append(row)
@@ -92,7 +104,7 @@ class _Join:
         first = {name: sensor for moment in reversed(moments) for name, sensor in moment.calibrations.items()}
         for moment in moments:
             moment.calibrations = dict(sorted({**first, **moment.calibrations}.items()))
-        return SceneOutline(self._info(), moments, *self._ontologies(), empty_samples=len(groups) - len(moments))
+        return SceneOutline(self._info(), moments, *self._ontologies(), len(groups) - len(moments), notes)
 
     def _guard(self, role: str, position: int | None = None) -> Guard:
         return Guard(self._report, self._scene.name, role, position)
@@ -103,28 +115,35 @@ class _Join:
             if self._rows.lidarseg and all(row.index is None for row in self._rows.category):
                 reason = "gives no class the index that lidarseg needs; unpack lidarseg's category.json over it"
                 raise DataError(reason, self._tables.url(rows.Category.table), "structure")
-            return {row.sample_data_token: row.filename for row in self._rows.lidarseg}
+            return {row.sample_data_token: _valid(row, self._tables).filename for row in self._rows.lidarseg}
         return {}
 
-    def _report_strays(self) -> None:
+    def _strays(self) -> list[str]:
+        """No datum needs a row of no scene, so the summary names those. An invalid one may have lost its scene."""
+        notes = []
         for stray in self._rows.strays:
-            table = stray.field.removesuffix("_token")
-            reason = f"row {stray.token} names the {table} {stray.target!r}, which {table}.json does not have"
-            more = f"; {stray.count:,} rows belong to no scene in this way" if stray.count > 1 else ""
-            with self._guard(stray.table):
-                raise DataError(reason + more, self._tables.url(stray.table), "structure")
+            if stray.invalid:
+                more = f"; {stray.count:,} rows of no scene are not valid" if stray.count > 1 else ""
+                with self._guard(stray.table):
+                    reason = f"row {stray.token} is not valid: {stray.invalid}{more}"
+                    raise DataError(reason, self._tables.url(stray.table))
+            else:
+                table, some = stray.field.removesuffix("_token"), count(stray.count, "row")
+                cause = f"row {stray.token} names the {table} {stray.target!r}, which {table}.json does not have"
+                notes.append(f"Left out {some} of {stray.table}.json without a scene: {cause}")
+        return notes
 
     def _info(self) -> SceneInfo:
         scene, log = self._scene, rows.Log(token="")
-        if scene.log_token:
+        if scene.log_token and rows.Log not in self._absent:
             with self._guard("log"):
                 log = _ByToken(self._rows.log, rows.Log, self._tables).follow(scene, scene.log_token)
-        details = {"format": "nuscenes", "token": scene.token, "log_token": scene.log_token}
-        details |= {"vehicle": log.vehicle or "", "date_captured": log.date_captured or ""}
+        details = {"format": "nuscenes", "token": scene.token, "log_token": scene.log_token or ""}
+        details |= {"vehicle": log.vehicle or "", "date_captured": log.date_captured or log.data_captured or ""}
         return SceneInfo(
             name=scene.name,
             description=scene.description or "",
-            log=log.logfile or scene.log_token,
+            log=log.logfile or scene.log_token or "",
             metadata={SOURCE: text_metadata(details | Provenance(log.location or "").attributes())},
         )
 
@@ -132,12 +151,16 @@ class _Join:
         classes = [
             named_class(self._class_ids[row.token], row.name, _supercategory(row.name), row.name not in _STUFF)
             for row in self._rows.category
+            if not row.invalid
         ]
         things = Ontology(item for item in classes if item.is_thing)
         return things, Ontology(classes if self._lidarseg else (), semantic=True)
 
     def _groups(self) -> list[_Group]:
         key_frames = {row.token: _Group(int(row.timestamp), row, []) for row in self._rows.sample}
+        for sample in self._rows.sample:
+            with self._guard(sample.table):
+                _valid(sample, self._tables)
         sweeps: dict[int, _Group] = {}
         for row in self._rows.sample_data:
             if not row.is_key_frame:
@@ -147,14 +170,15 @@ class _Join:
             else:
                 with self._guard(row.table):
                     raise DataError(f"row {row.token} is a key frame of no sample", self._tables.url(row.table))
-        return sorted([*key_frames.values(), *sweeps.values()], key=lambda group: group.timestamp)
+        valid = (group for group in key_frames.values() if not (group.key_frame and group.key_frame.invalid))
+        return sorted([*valid, *sweeps.values()], key=lambda group: group.timestamp)
 
     def _recordings(self, group: _Group, position: int) -> list[Recording]:
         """With the sensor that the boxes belong to first. Of two for one sensor, the nearer in time stays."""
         found: dict[str, Recording] = {}
         for row in sorted(group.data, key=lambda row: abs(row.timestamp - group.timestamp)):
             with self._guard(row.table, position):
-                calibrated = self._calibrated.follow(row, row.calibrated_sensor_token)
+                calibrated = self._calibrated.follow(_valid(row, self._tables), row.calibrated_sensor_token)
                 sensor = self._sensors.follow(calibrated, calibrated.sensor_token)
                 name = sensor.channel.lower()
                 if name in found:
@@ -177,7 +201,7 @@ class _Join:
             details={INFO: row.info_filename} if row.info_filename else {},
             width=row.width or 0,
             height=row.height or 0,
-            read_cloud=_CLOUD_READERS.get(sensor.modality),
+            read_cloud=self._cloud_readers.get(sensor.modality),
             point_classes=self._lidarseg.get(row.token, ""),
         )
 
@@ -195,7 +219,7 @@ class _Join:
         boxes, guard = [], self._guard(rows.Annotation.table, position)
         for row in listed:
             with guard:
-                instance = self._instances.follow(row, row.instance_token)
+                instance = self._instances.follow(_valid(row, self._tables), row.instance_token)
                 category = self._categories.follow(instance, instance.category_token)
                 width, length, height = row.size
                 box = Box3D(
@@ -213,16 +237,18 @@ class _Join:
 
     def _box_attributes(self, row: rows.Annotation, guard: Guard) -> dict[str, str]:
         attributes, names = {"token": row.token, "instance_token": row.instance_token}, []
-        for token in filter(None, row.attribute_tokens):
+        for token in () if rows.Attribute in self._absent else filter(None, row.attribute_tokens):
             with guard:
                 names.append(self._attributes.follow(row, token).name)
         if names:
             attributes["attributes"] = ",".join(names)
-        if row.visibility_token:
+        if row.visibility_token and rows.Visibility not in self._absent:
             with guard:
-                attributes["visibility"] = self._visibilities.follow(row, row.visibility_token).level
+                attributes["visibility"] = str(self._visibilities.follow(row, row.visibility_token).level)
         if row.num_radar_pts >= 0:
             attributes["num_radar_pts"] = str(row.num_radar_pts)
+        if row.automatic_annotation:
+            attributes["automatic_annotation"] = "true"
         return attributes
 
 

@@ -13,14 +13,15 @@ from ...storage.files import Files
 from ...storage.lookup import Lookup, version_of
 from ...work.job import digest
 from ...work.spec import Options
+from ..clouds import PointFormat
 from ..folder import SourceFiles
 from ..outline import SceneOutline
 from ..source import DEFAULT_SPLIT, Folders, ForeignScene, ForeignSource
 from . import rows
 from .grouped import Grouping, load_scene
 from .scene import outline_scene
-from .splits import split_of
-from .tables import Tables, Wanted
+from .splits import scene_splits, unused_lists
+from .tables import DESCRIPTIVE, Tables, Wanted
 
 MARKS = ("sample.json", "sample_data.json")
 
@@ -34,6 +35,7 @@ class NuScenesSource(ForeignSource, kw_only=True):
 
     tables: str
     sweeps: bool = False
+    point_format: PointFormat | None = None
 
     @property
     def _tables(self) -> Tables:
@@ -42,11 +44,11 @@ class NuScenesSource(ForeignSource, kw_only=True):
     def find(self) -> list[ForeignScene]:
         tables = self._tables
         tables.require_all()
-        sensors = tuple(sorted({row.channel for row in tables.load(rows.Sensor)}))
+        sensors = tuple(sorted({row.channel for row in tables.load(rows.Sensor) if not row.is_unsupported}))
         require_known("sensor", self.selection.sensors, sensors)
         binding = {"--version": urls.relative(self.tables, self.location), "--sweeps": self.sweeps or None}
         listed = _distinct_scenes(tables)
-        splits = {row.name: split_of(row.name, tables.folder) for row in listed}
+        splits = scene_splits(listed, tables)
         origin = self._origin(binding, self._left_out(), splits)
         scenes = [
             ForeignScene(row.name, splits[row.name] or DEFAULT_SPLIT, origin, tables.root, row.token, sensors=sensors)
@@ -58,10 +60,15 @@ class NuScenesSource(ForeignSource, kw_only=True):
         sweeps = "the sweeps of cameras and radars" if self.sweeps else "sweeps (--sweeps adds the lidar's)"
         tables = [f"{what} ({name}.json)" for name, what in _NOT_READ.items() if self._tables.has(name)]
         boxes = [] if self._tables.has_box_tables else ["boxes, as there is no sample_annotation.json"]
-        return ["maps", sweeps, *tables, *boxes]
+        absent = [
+            f"each {t.table}, as there is no {t.table}.json" for t in DESCRIPTIVE if not self._tables.has(t.table)
+        ]
+        sensors = [f"the {row.modality} {row.channel}" for row in self._tables.load(rows.Sensor) if row.is_unsupported]
+        lists = [f"the list {name} of splits.json" for name in unused_lists(self._tables)]
+        return ["maps", sweeps, *tables, *boxes, *absent, *sensors, *lists]
 
     def settings(self) -> Options:
-        return {**super().settings(), "sweeps": self.sweeps}
+        return {**super().settings(), "sweeps": self.sweeps, "point_format": self.point_format}
 
     def grouping(self) -> Grouping:
         return Grouping.of(self._tables, Wanted(tuple(scene.key for scene in self.find()), self.selection, self.sweeps))
@@ -88,7 +95,7 @@ class NuScenesSource(ForeignSource, kw_only=True):
         return surveyed
 
     def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> SceneOutline:
-        return outline_scene(load_scene(scene.key, out), self._tables, report)
+        return outline_scene(load_scene(scene.key, out), self._tables, self.point_format, report)
 
 
 def _distinct_scenes(tables: Tables) -> list[rows.Scene]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple, TypeVar
 
 import msgspec
@@ -24,6 +25,9 @@ ROW_TYPES: tuple[type[Row], ...] = (
     *(rows.Annotation, rows.Instance, rows.Category, rows.Attribute, rows.Visibility, rows.Lidarseg),
 )
 
+# These only describe other rows. Where one is absent, the links to it are passed over.
+DESCRIPTIVE: tuple[type[Row], ...] = (rows.Log, rows.Attribute, rows.Visibility)
+
 _ROWS_HELD = 50_000
 
 
@@ -45,28 +49,44 @@ class Tables(NamedTuple):
         """Lyft's test split has neither. One without the other is a missing table."""
         return self.has(rows.Annotation.table) or self.has(rows.Instance.table)
 
-    def require_all(self) -> None:
-        optional = {rows.Lidarseg} if self.has_box_tables else {rows.Lidarseg, rows.Annotation, rows.Instance}
-        for row_type in ROW_TYPES:
-            if row_type not in optional:
-                self.require(row_type)
+    def moved_folders(self) -> dict[str, str]:
+        """Lyft's rows name `lidar/` and `images/`, but beside `train_data/` they are `train_lidar/` and so on."""
+        if not self.folder.endswith("_data"):
+            return {}
+        prefix, beside = self.folder.removesuffix("data"), storage.children(self.root).folders
+        return {name.removeprefix(prefix): name for name in sorted(beside) if name.startswith(prefix)}
 
-    def require(self, row_type: type[Row]) -> str:
-        try:
-            return SourceFiles(self.root, self.allow_roots, Files()).require(f"{self.folder}/{row_type.table}.json")
-        except MissingFileError as error:
-            raise MissingFileError("this table is missing", error.path) from None
+    def require_all(self) -> None:
+        for row_type in ROW_TYPES:
+            if self._is_required(row_type):
+                self._require(row_type.table)
+
+    def read(self, table: str) -> bytes:
+        return storage.read(self._require(table))
 
     def stream(self, row_type: type[R]) -> Iterator[R]:
-        return (row for block in stream_rows(self.require(row_type), row_type) for row in block)
+        """A table that may be absent has no rows then. All of `scene` is needed, so none of its rows may be invalid."""
+        if self.has(row_type.table) or self._is_required(row_type):
+            salvage = None if row_type is rows.Scene else row_type.salvaged
+            for block in stream_rows(self._require(row_type.table), row_type, salvage):
+                yield from block
 
     def load(self, row_type: type[R]) -> list[R]:
         """A small table, whole."""
-        url, loaded = self.require(row_type), []
-        for block in stream_rows(url, row_type):
-            loaded += block
-            limits.require_within(len(loaded), limits.JSON_OBJECTS, "or more rows", url)
+        loaded = list(islice(self.stream(row_type), limits.JSON_OBJECTS + 1))
+        limits.require_within(len(loaded), limits.JSON_OBJECTS, "or more rows", self.url(row_type.table))
         return loaded
+
+    def _is_required(self, row_type: type[Row]) -> bool:
+        if row_type in (rows.Annotation, rows.Instance, rows.Category):
+            return self.has_box_tables
+        return row_type not in (rows.Lidarseg, *DESCRIPTIVE)
+
+    def _require(self, table: str) -> str:
+        try:
+            return SourceFiles(self.root, self.allow_roots, Files()).require(f"{self.folder}/{table}.json")
+        except MissingFileError as error:
+            raise MissingFileError("this table is missing", error.path) from None
 
 
 class Wanted(NamedTuple):
@@ -100,7 +120,7 @@ class _Dealer:
         self.wanted = frozenset(wanted.scenes)
         self._tables, self._first = tables, wanted.scenes[0]
         self._held: defaultdict[str, SceneRows] = defaultdict(SceneRows)
-        self._strays: dict[str, Stray] = {}
+        self._strays: dict[tuple[str, bool], Stray] = {}
         self._count = self._number = 0
 
     def rows_of(self, scene: str) -> SceneRows:
@@ -118,8 +138,9 @@ class _Dealer:
         return self.deal((scene, row) for row in linked for scene in links.scenes.get(row.token, ()))
 
     def stray(self, row: Row, field: str) -> None:
-        first = self._strays.get(row.table) or Stray(row.table, field, row.token, getattr(row, field) or "", 0)
-        self._strays[row.table] = msgspec.structs.replace(first, count=first.count + 1)
+        kind, target = (row.table, bool(row.invalid)), getattr(row, field) or ""
+        first = self._strays.get(kind) or Stray(row.table, field, row.token, target, row.invalid, 0)
+        self._strays[kind] = msgspec.structs.replace(first, count=first.count + 1)
 
     def finish(self) -> Iterator[Batch]:
         self._held[self._first].strays += self._strays.values()
@@ -152,7 +173,7 @@ def deal_scenes(tables: Tables, wanted: Wanted) -> Iterator[Batch]:
         row for table in (rows.Sensor, rows.Category, rows.Attribute, rows.Visibility) for row in tables.load(table)
     ]
     for token in wanted.scenes:
-        logs.add(scenes[token].log_token, token)
+        logs.add(scenes[token].log_token or "", token)
         yield from dealer.deal((token, row) for row in (scenes[token], *names))
     yield from dealer.deal_linked(tables.stream(rows.Log), logs)
     for sample in tables.stream(rows.Sample):
@@ -171,9 +192,11 @@ def deal_sensor_data(tables: Tables, wanted: Wanted) -> Iterator[Batch]:
         scene_of[""] = scenes.pop()
     calibrated = {row.token: row for row in tables.load(rows.CalibratedSensor)}.values()  # Merged tables repeat rows.
     known = {row.token: sensors[row.sensor_token] for row in calibrated if row.sensor_token in sensors}
-    unselected = {token for token, sensor in known.items() if not wanted.selection.takes_sensor(sensor.channel)}
+    takes = wanted.selection.takes_sensor
+    unselected = {token for token, sensor in known.items() if sensor.is_unsupported or not takes(sensor.channel)}
     lidars = {token for token, sensor in known.items() if sensor.modality == "lidar"}
     scene_of_cloud: dict[str, str] = {}
+    moved = tables.moved_folders()
 
     def chosen() -> Iterator[tuple[str, Row]]:
         for row in tables.stream(rows.SampleData):
@@ -188,12 +211,14 @@ def deal_sensor_data(tables: Tables, wanted: Wanted) -> Iterator[Batch]:
                 calibrations.add(calibration, scene)
                 if calibration in lidars:
                     scene_of_cloud[row.token] = scene
+                if (top := row.filename.partition("/")[0]) in moved:
+                    row.filename = moved[top] + row.filename.removeprefix(top)
                 yield scene, row
 
     yield from dealer.deal(chosen())
     yield from dealer.deal_linked(calibrated, calibrations)
     yield from dealer.deal_linked(tables.stream(rows.EgoPose), poses)
-    if tables.has(rows.Lidarseg.table):
+    if scene_of_cloud:
         labelled = (row for row in tables.stream(rows.Lidarseg) if row.sample_data_token in scene_of_cloud)
         yield from dealer.deal((scene_of_cloud[row.sample_data_token], row) for row in labelled)
     yield from dealer.finish()
@@ -209,10 +234,11 @@ def deal_boxes(tables: Tables, wanted: Wanted) -> Iterator[Batch]:
     def chosen() -> Iterator[tuple[str, Row]]:
         nonlocal has_boxes
         for row in tables.stream(rows.Annotation):
-            has_boxes = True
             if (scene := scene_of.get(row.sample_token)) is None:
                 dealer.stray(row, "sample_token")
-            elif scene in dealer.wanted:
+                continue
+            has_boxes = True
+            if scene in dealer.wanted:
                 instances.add(row.instance_token, scene)
                 yield scene, row
 
