@@ -1,9 +1,10 @@
 """How tables are declared: a row is a class, and each of its fields is annotated with its column."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property
 from operator import attrgetter, itemgetter
-from typing import Annotated, NamedTuple, cast, get_args, get_origin, get_type_hints
+from typing import Annotated, NamedTuple, Self, cast, get_args, get_origin, get_type_hints
 
 import msgspec
 import numpy as np
@@ -32,6 +33,14 @@ class Column(NamedTuple):
     type: pa.DataType
     doc: str
     bulk: bool = False
+
+
+SPLIT = Column(
+    "split", TEXT, "`train`, `val`, `test`, `train_overfit`, or `unsplit` for scenes without a dataset JSON."
+)
+SCENE = Column("scene", TEXT, "The scene's folder from the dataset's root, or its file where one folder gives two.")
+SAMPLE = Column("sample", INT32, "Position in `Scene.samples`, from 0.")
+SENSOR = Column("sensor", TEXT, "As the scene spells it.")
 
 
 def column(type_: pa.DataType, doc: str, bulk: bool = False) -> Column:
@@ -135,3 +144,39 @@ def _field(name: str, hint: type) -> _Field:
     if isinstance(declared, Column):
         return _Field((declared._replace(name=declared.name or name),), is_spread=False)
     return _Field(declared)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The column `split` comes before `columns`, and the writer fills it."""
+
+    name: str
+    doc: str
+    columns: tuple[Column, ...]
+
+    @classmethod
+    def of(cls, name: str, row: type[Row]) -> Self:
+        """The table whose rows are of this class."""
+        return cls(name, " ".join((row.__doc__ or "").split()), row.columns())
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return pa.schema([(column.name, column.type) for column in (SPLIT, *self.columns)])
+
+    def batch(self, rows: Sequence[Row] | Sequence[tuple[object, ...]]) -> pa.RecordBatch:
+        """One or more rows in Arrow's form, without `split`. A table whose columns follow a dataset has tuples."""
+        first = rows[0]
+        transposed = first.transposed(cast(Sequence[Row], rows)) if isinstance(first, Row) else zip(*rows, strict=True)
+        columns = zip(self.columns, transposed, strict=True)
+        return pa.record_batch({column.name: _array(values, column.type) for column, values in columns})
+
+
+def _array(values: Values, type_: pa.DataType) -> pa.Array:
+    """A cloud is large enough to be a batch by itself, and so is an image, so they need no copy."""
+    if isinstance(values, pa.Array):
+        return values
+    if len(values) == 1 and isinstance(only := values[0], np.ndarray):
+        return pa.ListArray.from_arrays([0, len(only)], pa.array(only, type_.value_type), type_)
+    if len(values) == 1 and isinstance(only := values[0], bytes) and type_ == BYTES:
+        return pa.Array.from_buffers(type_, 1, [None, pa.array([0, len(only)], INT32).buffers()[1], pa.py_buffer(only)])
+    return pa.array(values, type_)

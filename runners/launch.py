@@ -15,12 +15,13 @@ from typing import NamedTuple, TextIO
 from ..core.errors import DataError, RunError, ScenebeamError
 from ..core.work.claim import Status, read_status, record_status
 from ..core.work.failure import find_failure
-from ..core.work.job import In, Job, Part, R, Result
+from ..core.work.job import Job, Part, R, Result
 from ..core.work.manifest import STATUS
 from ..core.work.plan import preflight
 from ..core.work.preview import preview
 from ..core.work.run import Run
 from ..core.work.spec import OutputSpec
+from ..core.work.units import In
 from . import engines
 from .interrupts import interruptible
 from .progress import showing_progress

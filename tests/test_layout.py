@@ -60,10 +60,9 @@ def test_imports_in_core_only_go_down():
     assert upward == set()
 
 
-def test_work_knows_nothing_of_scenes_or_tables():
+def test_work_knows_nothing_of_scenes():
     names = {name for path in (ROOT / "core/work").rglob("*.py") for name in imports(path)}
-    assert not {part_of(name) for name in names if name.startswith("core.")} & {"model", "columns", "schema"}
-    assert not any(name.startswith("pyarrow") for name in names)
+    assert not {part_of(name) for name in names if name.startswith("core.")} & {"model", "schema"}
 
 
 @pytest.mark.parametrize("name", [name for name in CORE if (ROOT / "core" / name / "__init__.py").exists()])

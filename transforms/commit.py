@@ -4,16 +4,15 @@ from collections.abc import Callable, Iterable
 
 import apache_beam as beam
 
-from ..core.tables.parquet import PARQUET
-from ..core.work import packs
 from ..core.work.claim import Status
 from ..core.work.commit import Batch, Commit, begin_commit, commit_here, finish_commit, publish, sweep, switch
+from ..core.work.compaction import compact, compaction_groups, finish_tables
 from ..core.work.failure import JobFailed
-from ..core.work.job import Input
 from ..core.work.ledger import Ledger
 from ..core.work.receipts import Done
 from ..core.work.run import Run
 from ..core.work.spec import OutputSpec
+from ..core.work.units import Input
 from .adapter import FlatMap, PCollection
 from .steps import Gather, Spread, Step
 
@@ -40,41 +39,14 @@ class CommitOutput(beam.PTransform):
         return (
             tuple(items | f"Ledgers {number}" >> FlatMap(as_ledger) for number, items in enumerate(collections))
             | beam.Flatten()
-            | FinishTables(spec, run)
             | Gather(Ledger)
+            | "Compact" >> Step(_compact, run, spec, run)
             | "Begin" >> Step(begin_commit, run, spec, run)
             | "Publish" >> _InBatches(lambda commit: commit.to_publish, publish, run)
             | "Switch" >> Step(switch, run, run)
             | "Sweep" >> _InBatches(lambda commit: commit.to_sweep, sweep, run)
             | "Finish" >> Step(_finish, run, spec, run)
         )
-
-
-class FinishTables(beam.PTransform):
-    """`Ledger`s in, and out with merged shards in place of their fragments, and a shard for each empty table.
-
-    Only the descriptions of fragments cross a shuffle. A retry finds the shards that are already staged.
-    """
-
-    def __init__(self, spec: OutputSpec, run: Run) -> None:
-        super().__init__()
-        self._spec, self._run = spec, run
-
-    def expand(self, input_or_inputs: PCollection) -> PCollection:
-        spec, run = self._spec, self._run
-        merged = (
-            input_or_inputs
-            | "Fragments" >> FlatMap(packs.by_table)
-            | "By table" >> beam.GroupByKey()
-            | "Pack" >> Step(lambda group: list(packs.form_packs(group[1], spec.shard_size)), run)
-            | "Merge" >> Spread(packs.write_pack, run, spec, run, PARQUET)
-        )
-        empty = (
-            input_or_inputs
-            | Gather(packs.TablesSeen, of=lambda ledger: [packs.TablesSeen.of(ledger)])
-            | "Write empty" >> Step(packs.write_empty_tables, run, spec, run, PARQUET)
-        )
-        return (input_or_inputs | "Rest" >> Step(packs.without_fragments, run), merged, empty) | beam.Flatten()
 
 
 class _InBatches(beam.PTransform):
@@ -92,8 +64,13 @@ class _InBatches(beam.PTransform):
         return (input_or_inputs, done) | Gather() | "Go on" >> FlatMap(lambda found: filter(None, found))
 
 
+def _compact(ledger: Ledger, spec: OutputSpec, run: Run) -> Ledger:
+    groups = compaction_groups(ledger.fragments, spec.shard_size)
+    return finish_tables(ledger, [compact(group, spec, run) for group in groups], spec, run)
+
+
 def _commit_here(ledger: Ledger, spec: OutputSpec, run: Run) -> Status:
-    return _finish(commit_here(packs.finish_tables(ledger, spec, run, PARQUET), spec, run), spec, run)
+    return _finish(commit_here(_compact(ledger, spec, run), spec, run), spec, run)
 
 
 def _finish(commit: Commit, spec: OutputSpec, run: Run) -> Status:

@@ -15,8 +15,9 @@ from ..core.waymo.jobs.feeds import F, T
 from ..core.waymo.jobs.streamed import StreamedJob
 from ..core.waymo.metadata import metadata_message, read_metadata, read_scenario_ids
 from ..core.waymo.packing import ModelOutput
-from ..core.work.job import Input, Ref
+from ..core.work.job import Ref
 from ..core.work.run import Run
+from ..core.work.units import Input
 from .adapter import PCollection
 from .commit import CommitOutput
 from .steps import FlatStep, Gather, Step

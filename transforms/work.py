@@ -10,13 +10,12 @@ from apache_beam.pvalue import AsList, PBegin
 
 from ..core.errors import UsageError
 from ..core.storage import urls
-from ..core.tables.parquet import PARQUET
 from ..core.work import progress
-from ..core.work.earlier import pack_receipt_paths, valid_pack_receipt
-from ..core.work.job import In, Input, InputSource, Part, R, Result, Unit, Work, digest
+from ..core.work.job import InputSource, Part, R, Result, Work
 from ..core.work.plan import checked, examine, find_batches, list_inputs, plan_units, take_inventory
 from ..core.work.receipts import Done, join_pieces, joining, process_unit, process_units
 from ..core.work.run import Run
+from ..core.work.units import In, Input, Unit, digest
 from .adapter import BulkCoder, FlatMap, PCollection
 from .commit import CommitOutput
 from .steps import FlatStep, Gather, ListStep, Spread, Step
@@ -85,19 +84,15 @@ class ProcessUnits(beam.PTransform, Generic[R, In, Part, Result]):
         batches = refs | "Cost" >> ListStep(take_inventory, run, work)
         if work.examines:
             batches = batches | "Examine" >> Spread(examine, run, work) | "Examined" >> Gather()
-        packs = []
-        if run.full:  # It checks the hash of every merged shard, which is too much for the one worker that plans.
-            paths = input_or_inputs.pipeline | beam.Impulse() | "Packs" >> Step(lambda _: pack_receipt_paths(run), run)
-            packs.append(AsList(paths | "Check packs" >> Spread(valid_pack_receipt, run, run)))
-        units = batches | "Plan" >> ListStep(plan_units, run, work, run, *packs)
+        units = batches | "Plan" >> ListStep(plan_units, run, work, run)
         if run.workers:
             return units | "Work" >> FlatStep(_work_in_pool, run, work, run).with_output_types(Done)
-        done = units | "Work" >> Spread(lambda unit: _counted(process_unit(unit, work, run, PARQUET)), run)
+        done = units | "Work" >> Spread(lambda unit: _counted(process_unit(unit, work, run)), run)
         joined = (
             done
             | "Pieces" >> FlatMap(lambda each: [(each.unit.place, each)] if each.is_piece else [])
             | "By input" >> beam.GroupByKey()
-            | "Join" >> FlatStep(lambda group: join_pieces(group[1], work, run, PARQUET), run)
+            | "Join" >> FlatStep(lambda group: join_pieces(group[1], work, run), run)
         )
         return (done | "Whole" >> FlatMap(lambda each: [] if each.is_piece else [each]), joined) | beam.Flatten()
 
@@ -109,8 +104,8 @@ def _require_some(_: object, counts: list[int], work: Work[R, In, Part, Result])
 
 
 def _work_in_pool(units: list[Unit[In]], work: Work[R, In, Part, Result], run: Run) -> Iterator[Done[In]]:
-    finished = process_units(units, work, run, PARQUET)
-    return joining(map(_counted, finished), work, run, PARQUET)
+    finished = process_units(units, work, run)
+    return joining(map(_counted, finished), work, run)
 
 
 def _counted(done: Done[In]) -> Done[In]:

@@ -4,10 +4,9 @@ from collections.abc import Iterable
 
 import msgspec
 
-from ..tables.parquet import PARQUET
-from ..work.fragments import Placed
-from ..work.outputs import stage_rows
 from ..work.run import Run
+from ..work.staging import SmallFile
+from ..work.workspace import stage_rows
 from .findings import OCCURRENCES, Finding, merge_findings, occurrence_rows
 from .job import Audited
 from .runner import CheckRunner
@@ -26,9 +25,9 @@ def judge_copies(group: Iterable[Copy], runner: CheckRunner) -> list[tuple[Home,
     return [(homes.get(found.scene or "", homes[copies[0].scene]), found) for found in runner.take()]
 
 
-def stage_occurrences(singles: list[Finding], home: Home, run: Run) -> list[Placed]:
+def stage_occurrences(singles: list[Finding], home: Home, run: Run) -> list[SmallFile]:
     """For occurrences that no unit's work found. It can be repeated."""
-    return stage_rows(OCCURRENCES, occurrence_rows(singles), *home, run, PARQUET) if singles else []
+    return stage_rows(OCCURRENCES, occurrence_rows(singles), *home, run) if singles else []
 
 
 def record_copies(group: tuple[Home, Iterable[Finding]], run: Run) -> Audited:

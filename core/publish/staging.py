@@ -14,12 +14,11 @@ from ..model.labels import Kind
 from ..model.maps import SceneMap
 from ..model.ontology import Ontology
 from ..model.sample import Calibrations, LoadedSample, SceneInfo
-from ..tables.catalog import REJECTED
 from ..work.ledger import Ledger, Verdict, count, examples
 from ..work.manifest import INCOMPLETE, MANIFEST, STATUS, WORK
 from ..work.run import Run
 from ..work.staging import stage_bytes
-from ..work.workspace import Workspace
+from ..work.workspace import REJECTED, Workspace
 
 _TAKEN = {name.lower() for name in (WORK, MANIFEST, INCOMPLETE, STATUS, DATASET_JSON, AGENTS_JSON, REJECTED.name)}
 

@@ -2,8 +2,8 @@
 
 from collections import Counter, defaultdict
 
-from ..work.fragments import ShardName
 from ..work.manifest import File
+from ..work.staging import ShardName
 from .listed import parquet_tables
 
 CARD = "README.md"

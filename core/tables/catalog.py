@@ -14,10 +14,14 @@ from ..columns import (
     INT32,
     INT64,
     PAIRS,
+    SAMPLE,
+    SCENE,
+    SENSOR,
     TEXT,
     TIME,
     Column,
     Row,
+    Table,
     column,
     pose_columns,
 )
@@ -27,11 +31,7 @@ from ..dgp.weather import WEATHER_MESSAGE
 from ..model.camera import Camera
 from ..model.pose import Pose
 from ..model.sample import Datum
-from .table import Table
 
-SCENE = Column("scene", TEXT, "The scene's folder from the dataset's root, or its file where one folder gives two.")
-SAMPLE = Column("sample", INT32, "Position in `Scene.samples`, from 0.")
-SENSOR = Column("sensor", TEXT, "As the scene spells it.")
 TIMESTAMP = Column("timestamp", TIME, "Microseconds, UTC. In a datum's rows it is the datum's own.")
 SENSOR_TYPE = Column("sensor_type", TEXT, "`image`, `point_cloud`, `radar_point_cloud` or `file_datum`.")
 FILE = Column("file", TEXT, "Path from the dataset's root.")
@@ -173,22 +173,9 @@ class TrackRow(Row):
     track: Track
 
 
-class RejectedRow(Row):
-    """An item that `--on-error skip` left out. `sample` and `sensor` are null for a file of the whole scene."""
-
-    scene: SceneName
-    sample: SampleNumber
-    sensor: Sensor
-    role: Annotated[str, column(TEXT, "What it was: `scene`, `calibration`, `image`, an annotation key and so on.")]
-    path: Annotated[str, column(TEXT, "The bad file, from the dataset's root.")]
-    fault: Annotated[str, column(TEXT, "`missing`, `empty`, `malformed`, `too-large`, `outside` or `structure`.")]
-    reason: Annotated[str, column(TEXT, "What is wrong, in words.")]
-
-
 SCENES = Table.of("scenes", SceneRow)
 SAMPLES = Table.of("samples", SampleRow)
 DATUMS = Table.of("datums", DatumRow)
 CALIBRATIONS = Table.of("calibrations", CalibrationRow)
 ONTOLOGIES = Table.of("ontologies", OntologyRow)
 TRACKS = Table.of("tracks", TrackRow)
-REJECTED = Table.of("rejected", RejectedRow)

@@ -6,6 +6,7 @@ from typing import Self, get_args
 
 import msgspec
 
+from ..columns import Table
 from ..dgp.job import SceneInput, SceneUnit, SceneWork, open_scenes
 from ..dgp.kinds import KINDS, kind_named
 from ..dgp.ref import SceneRef
@@ -18,14 +19,13 @@ from ..work.ledger import Ledger, count, examples
 from ..work.manifest import File
 from ..work.run import Run
 from ..work.spec import SHARD_BYTES, OutputSpec, as_options
-from ..work.workspace import Workspace
+from ..work.workspace import REJECTED, Workspace
 from . import catalog, surroundings
 from .card import CARD, dataset_card
 from .labels import label_table
 from .payloads import PAYLOAD_TABLES, payload_rows
 from .rows import Payloads, Rows
 from .structure import sample_rows, scene_rows, track_rows
-from .table import Table
 from .training_ids import TrainingIds, keep_training_ids, numbering_of
 
 CORE_TABLES = (
@@ -36,9 +36,7 @@ CORE_TABLES = (
     catalog.ONTOLOGIES,
     catalog.TRACKS,
 )
-FIXED_TABLES = {
-    table.name: table for table in (*CORE_TABLES, *PAYLOAD_TABLES.values(), *surroundings.TABLES, catalog.REJECTED)
-}
+FIXED_TABLES = {table.name: table for table in (*CORE_TABLES, *PAYLOAD_TABLES.values(), *surroundings.TABLES, REJECTED)}
 
 
 def table_named(name: str) -> Table:

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from ..columns import FLAG, FLOAT64, INT32, TEXT, Block, Column, Row, Values, column, floats
+from ..columns import FLAG, FLOAT64, INT32, TEXT, Block, Column, Row, Table, Values, column, floats
 from ..dgp.label_columns import Box3DColumns, Boxes, Spread, file_of_each
 from ..dgp.scene import Scene
 from ..model.labels import BOXES_3D, FileColumns, Kind, Labels, ObjectColumns
@@ -16,7 +16,6 @@ from ..model.pose import Pose, Poses
 from ..model.sample import LoadedSample, counted_boxes
 from .catalog import ENCODED, FILE, DatumKeys
 from .rows import Location, Payloads, Rows
-from .table import Table
 
 _OBJECT = Column("object", INT32, "Position in its file.")
 _YAW = "Heading in the sensor's frame: radians to the left of x, or of a camera's optical axis."

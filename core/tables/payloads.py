@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 import pyarrow as pa
 
-from ..columns import FLOAT64, INT32, INT64, TEXT, Column, Row, column, numpy_type
+from ..columns import FLOAT64, INT32, INT64, TEXT, Column, Row, Table, column, numpy_type
 from ..dgp.scene import Scene
 from ..model.cloud import Cloud
 from ..model.images import ImageFile
@@ -14,7 +14,6 @@ from ..model.sample import Frame
 from ..schema import enum_numbers
 from .catalog import ENCODED, DatumKeys
 from .rows import Location, Payloads, Rows
-from .table import Table
 
 _WHOLE = {"RING": INT64, "CLASS_ID": INT64, "INSTANCE_ID": INT64, "SENSOR_ID": INT64, "TIMESTAMP": pa.uint64()}
 _OTHER_TYPES = {"floats": FLOAT64, "integers": INT64, "unsigned": pa.uint64()}

@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, NamedTuple, Self
 
-from ..columns import Row
+from ..columns import Row, Table
 from ..dgp.scene import Scene
 from ..schema.values import as_text
 from .catalog import URL, FilePath
-from .table import Table
 
 Payloads = Literal["embed", "reference", "none"]
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from ..columns import Table
 from ..dgp.scan import Span, scanning
 from ..model.sample import Datum
 from . import catalog
@@ -10,7 +11,6 @@ from .job import FIXED_TABLES, SceneTables, whole_scene_rows
 from .payloads import PAYLOAD_TABLES
 from .rows import Rows
 from .structure import track_rows
-from .table import Table
 
 _OF_SAMPLES = (catalog.SAMPLES, catalog.DATUMS, catalog.TRACKS, *PAYLOAD_TABLES.values())
 

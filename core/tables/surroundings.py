@@ -5,7 +5,21 @@ from typing import Annotated, Self
 
 import pyarrow as pa
 
-from ..columns import FLOAT64, INT32, INT64, PAIRS, TEXT, Column, Pairs, Row, column, pairs, pose_columns, struct_of
+from ..columns import (
+    FLOAT64,
+    INT32,
+    INT64,
+    PAIRS,
+    TEXT,
+    Column,
+    Pairs,
+    Row,
+    Table,
+    column,
+    pairs,
+    pose_columns,
+    struct_of,
+)
 from ..dgp.agents import read_agents
 from ..dgp.label_columns import EXTENT, RECTANGLE, Class, InstanceId, extent_of, rectangle_of
 from ..dgp.maps import read_maps
@@ -17,7 +31,6 @@ from ..model.objects import Box2D, Box3D
 from ..model.pose import Pose
 from .catalog import FilePath, MetadataText, SampleNumber, SceneName, Timestamp
 from .rows import Rows, as_json
-from .table import Table
 
 _LINE = pa.struct([*((axis, pa.list_(FLOAT64)) for axis in "xyz"), ("type", TEXT), ("color", TEXT), ("material", TEXT)])
 _LANE_LINES = tuple(Column(name, _LINE, "A polyline, or null.") for name in Lane._fields[1:])

@@ -12,10 +12,10 @@ from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import DataError, UsageError
 from ..model.labels import label_name
-from ..work.job import digest
 from ..work.ledger import Ledger, Verdict
 from ..work.manifest import Manifest, find_manifest, read_listed
 from ..work.run import Run
+from ..work.units import digest
 from .catalog import ONTOLOGIES
 
 ClassNames = dict[int, str]

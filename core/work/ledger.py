@@ -10,12 +10,12 @@ from ..errors import DataError, ScenebeamError
 from ..problems import Problem
 from ..storage.outside import allow_root_advice
 from .compression import compress, decompress
-from .fragments import Placed
-from .job import JOINED, Input
 from .manifest import File, Manifest
 from .receipts import Done
 from .run import Run
 from .spec import OutputSpec
+from .staging import SmallFile
+from .units import JOINED, Input
 
 _MOST_NAMED = 10_000
 _MOST_EXAMPLES = 3
@@ -66,7 +66,7 @@ class Ledger(msgspec.Struct, kw_only=True):
 
     files: list[File] = []
     receipts: list[str] = []
-    fragments: list[Placed] = []
+    fragments: list[SmallFile] = []
     entry_points: list[str] = []
     empty_tables: list[str] = []
     inputs: list[str] = []
@@ -90,7 +90,7 @@ class Ledger(msgspec.Struct, kw_only=True):
         return cls(
             files=receipt.shards,
             receipts=[done.path],
-            fragments=done.fragments,
+            fragments=receipt.small_files,
             empty_tables=receipt.empty_tables,
             inputs=[item.name for item in whole],
             in_several_splits=[f"{item.name} ({', '.join(item.splits)})" for item in whole if len(item.splits) > 1],

@@ -1,18 +1,16 @@
 """Forms work units of similar cost, with boundaries that do not move when an input elsewhere comes or goes."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from ..errors import UsageError
 from . import progress
-from .boundaries import stable_groups
 from .claim import check_out, claim
-from .earlier import FoundPacks, with_earlier
-from .job import In, InputSource, Job, Part, R, Result, Unit, Work
+from .job import InputSource, Job, Part, R, Result, Work
 from .pool import map_in_processes
 from .run import Run
 from .spec import Options, Origin
+from .units import In, Unit, form_units
 
 T = TypeVar("T")
 
@@ -67,36 +65,17 @@ def examine(batch: Inventory[In], work: Work[R, In, Part, Result]) -> Inventory[
     return Inventory(batch.origin, work.examine(batch.inputs))
 
 
-def form_units(inputs: Iterable[In], target: int) -> Iterator[Unit[In]]:
-    """Cuts large inputs into pieces and packs small ones together."""
-
-    def pieces_of(item: In) -> int:
-        return max(1, min(round(item.cost / target), item.most_pieces))
-
-    ordered = sorted(inputs, key=lambda item: (item.splits, item.name))
-    for (_, pieces), alike in groupby(ordered, lambda item: (item.splits, pieces_of(item))):
-        if pieces > 1:
-            yield from (Unit((item,), piece, pieces) for item in alike for piece in range(pieces))
-        else:
-            groups = stable_groups(alike, target, lambda item: item.cost, lambda item: item.name)
-            yield from (Unit(tuple(group)) for group in groups)
-
-
-def draw_up(
-    batches: list[Inventory[In]], work: Work[R, In, Part, Result], run: Run, packs: FoundPacks = None
-) -> tuple[Options, list[Unit[In]]]:
+def draw_up(batches: list[Inventory[In]], work: Work[R, In, Part, Result], run: Run) -> tuple[Options, list[Unit[In]]]:
     """The run's binding and its units, once OUT has been checked. It only reads."""
     spec = work.spec()
     inputs = work.align(sorted((item for batch in batches for item in batch.inputs), key=lambda item: item.name))
     binding = check_out(spec, run, batches[0].origin, [item.name for item in inputs])
-    return binding, with_earlier(list(form_units(inputs, run.unit_size or spec.unit_size)), run, packs)
+    return binding, list(form_units(inputs, run.unit_size or spec.unit_size))
 
 
-def plan_units(
-    batches: list[Inventory[In]], work: Work[R, In, Part, Result], run: Run, packs: FoundPacks = None
-) -> list[Unit[In]]:
+def plan_units(batches: list[Inventory[In]], work: Work[R, In, Part, Result], run: Run) -> list[Unit[In]]:
     """Claims OUT, which is the run's first write, and gives the units with the costliest first."""
-    binding, units = draw_up(batches, work, run, packs)
+    binding, units = draw_up(batches, work, run)
     claim(run, binding, batches[0].origin)
     work.prepare(run)
     inputs = sum(len(batch.inputs) for batch in batches)

@@ -5,14 +5,15 @@ from collections.abc import Iterator, Set
 
 from .. import storage
 from .claim import has_lost_manifest
-from .job import In, InputKey, Job, Part, R, Result
-from .ledger import Ledger, count, examples, size
+from .compaction import compacted_shard, compaction_groups
+from .job import Job, Part, R, Result
+from .ledger import count, examples, size
 from .owned import find_owned, is_shard, sizes_in
-from .packs import finished_pack, packs_of
 from .plan import draw_up, examine, list_inputs, take_inventory
 from .receipts import Done, fingerprint_of, joined_unit, valid_receipt
 from .run import Run
 from .spec import OutputSpec
+from .units import In, InputKey
 
 
 def preview(job: Job[R, In, Part, Result], run: Run) -> str:
@@ -53,10 +54,10 @@ def _joined(done: list[Done[In]], redone: set[InputKey], run: Run) -> Iterator[D
 
 
 def _merged_shards(done: list[Done[In]], spec: OutputSpec, run: Run) -> Iterator[str]:
-    """The shards that already hold just the fragments that the run would put in one."""
-    packs = packs_of(Ledger(fragments=[placed for unit in done for placed in unit.fragments]), spec.shard_size)
-    finished = storage.concurrently(lambda pack: finished_pack(pack, run), packs, run.out)
-    return (file.path for ledger in finished if ledger for file in ledger.files)
+    """The shards that already hold just the small files that the run would merge into one."""
+    groups = compaction_groups([small for unit in done for small in unit.receipt.small_files], spec.shard_size)
+    shards = storage.concurrently(lambda group: compacted_shard(group, run), list(groups), run.out)
+    return (shard.path for shard in shards if shard)
 
 
 def _losses(run: Run, names: Set[str], kept: set[str], is_all_reused: bool) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Does a unit, or finds that it is already done. Receipts are all there is to resuming and to incremental runs."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Generic
 
 import msgspec
@@ -10,13 +11,12 @@ from ..memory import collecting_seldom
 from ..problems import Problem
 from ..storage.lookup import are_unchanged
 from .claim import require_claim
-from .formats import TableFormat
-from .fragments import Fragment, Placed
-from .job import JOINED, In, In_co, Input, InputKey, Part, R, Result, Unit, Work, digest
+from .job import Part, R, Result, Work
 from .manifest import FORMAT_VERSION, RECEIPTS, STAGED, File, read_note
 from .pool import dismiss_workers, map_in_processes
 from .run import Run
-from .staging import locate
+from .staging import SmallFile, is_stored
+from .units import JOINED, In, In_co, Input, InputKey, Unit, digest
 from .versions import result_version
 from .workspace import Workspace
 
@@ -35,7 +35,7 @@ class Receipt(msgspec.Struct, kw_only=True):
     run: str
     elsewhere: dict[str, str]
     shards: list[File]
-    fragments: list[Fragment] = []
+    small_files: list[SmallFile] = msgspec.field(name="fragments", default_factory=list)
     empty_tables: list[str]
     problems: list[Problem]
     samples: int
@@ -59,11 +59,6 @@ class Done(msgspec.Struct, Generic[In_co]):
     def path(self) -> str:
         return _path(self.unit, self.receipt.fingerprint)
 
-    @property
-    def fragments(self) -> list[Placed]:
-        place = self.unit.inputs[0].name, self.unit.piece
-        return [Placed.of(fragment, place, self.unit.earlier) for fragment in self.receipt.fragments]
-
     def results(self, work: Work[R, In, Part, Result]) -> list[Result]:
         """Its one result, or none if it is a piece."""
         return [] if self.is_piece else [work.read_result(self.receipt.result)]
@@ -84,16 +79,9 @@ def valid_receipt(unit: Unit[Input], fingerprint: str, run: Run) -> Receipt | No
     receipt = read_note(run.url(_path(unit, fingerprint)), Receipt)
     if receipt is None or receipt.fingerprint != fingerprint or (run.full and receipt.run != run.id):
         return None
-
-    def is_there(output: File | Fragment) -> bool:
-        if isinstance(output, File):
-            return bool(locate(run, output))
-        copies = filter(None, [output.file, output.bundle])
-        return output.file.sha256 in unit.earlier.merged or any(locate(run, file) for file in copies)
-
-    outputs = [*receipt.shards, *receipt.fragments]
+    outputs = [*receipt.shards, *receipt.small_files]
     unchanged = are_unchanged(receipt.elsewhere)
-    return receipt if unchanged and all(storage.concurrently(is_there, outputs, run.out)) else None
+    return receipt if unchanged and all(storage.concurrently(partial(is_stored, run), outputs, run.out)) else None
 
 
 def _already_done(unit: Unit[In], fingerprint: str, run: Run) -> Done[In] | None:
@@ -106,22 +94,21 @@ def _do(
     fingerprint: str,
     shard_size: int,
     run: Run,
-    format_: TableFormat,
     step: Callable[[Workspace], object],
 ) -> Done[In]:
     if done := _already_done(unit, fingerprint, run):
         return done
     require_claim(run)
-    with collecting_seldom(), Workspace(run, unit, format_, shard_size) as space:
+    with collecting_seldom(), Workspace(run, unit, shard_size) as space:
         result = step(space)
-        staged, problems = space.finish()
+        written, problems = space.finish()
     receipt = Receipt(
         fingerprint=fingerprint,
         run=run.id,
         elsewhere=dict(sorted(space.files.elsewhere.items())),
-        shards=staged.shards,
-        fragments=staged.fragments,
-        empty_tables=staged.empty_tables,
+        shards=written.shards,
+        small_files=written.small_files,
+        empty_tables=written.empty_tables,
         problems=problems,
         samples=space.samples,
         files_read=space.files.count,
@@ -132,19 +119,17 @@ def _do(
     return Done(unit, receipt, reused=False)
 
 
-def process_unit(unit: Unit[In], work: Work[R, In, Part, Result], run: Run, format_: TableFormat) -> Done[In]:
+def process_unit(unit: Unit[In], work: Work[R, In, Part, Result], run: Run) -> Done[In]:
     """Safe to repeat, and to run twice at once: the same work gives the same files under the same names."""
 
     def step(space: Workspace) -> Part | Result:
         part = work.do(unit, space)
         return part if unit.pieces > 1 else work.join(unit, [part], space)
 
-    return _do(unit, fingerprint_of(unit, work), work.spec().shard_size, run, format_, step)
+    return _do(unit, fingerprint_of(unit, work), work.spec().shard_size, run, step)
 
 
-def process_units(
-    units: Sequence[Unit[In]], work: Work[R, In, Part, Result], run: Run, format_: TableFormat
-) -> Iterator[Done[In]]:
+def process_units(units: Sequence[Unit[In]], work: Work[R, In, Part, Result], run: Run) -> Iterator[Done[In]]:
     """On this machine. On disk no worker is started until a unit needs one, as that takes longer than many receipts."""
     reused = 0
     for unit in units if storage.urls.is_local(run.out) else ():
@@ -153,16 +138,16 @@ def process_units(
         reused += 1
         yield done
     left = list(enumerate(units))[reused:]
-    for number, receipt, was_done in map_in_processes(_process_numbered, left, run.workers, work, run, format_):
+    for number, receipt, was_done in map_in_processes(_process_numbered, left, run.workers, work, run):
         yield Done(units[number], receipt, was_done)
     dismiss_workers()
 
 
 def _process_numbered(
-    numbered: tuple[int, Unit[In]], work: Work[R, In, Part, Result], run: Run, format_: TableFormat
+    numbered: tuple[int, Unit[In]], work: Work[R, In, Part, Result], run: Run
 ) -> tuple[int, Receipt, bool]:
     """A worker does not send back the unit, which may hold thousands of inputs."""
-    done = process_unit(numbered[1], work, run, format_)
+    done = process_unit(numbered[1], work, run)
     return numbered[0], done.receipt, done.reused
 
 
@@ -172,9 +157,7 @@ def joined_unit(pieces: Sequence[Done[In]]) -> tuple[Unit[In], str]:
     return msgspec.structs.replace(pieces[0].unit, piece=JOINED), digest(seen)
 
 
-def join_pieces(
-    pieces: Iterable[Done[In]], work: Work[R, In, Part, Result], run: Run, format_: TableFormat
-) -> Iterator[Done[In]]:
+def join_pieces(pieces: Iterable[Done[In]], work: Work[R, In, Part, Result], run: Run) -> Iterator[Done[In]]:
     """The joined unit of a cut input, and then its pieces without their parts, which have served."""
     pieces = sorted(pieces, key=lambda done: done.unit.piece)
     unit, fingerprint = joined_unit(pieces)
@@ -182,14 +165,12 @@ def join_pieces(
     def step(space: Workspace) -> Result:
         return work.join(unit, [work.read_part(done.receipt.result) for done in pieces], space)
 
-    yield _do(unit, fingerprint, work.spec().shard_size, run, format_, step)
+    yield _do(unit, fingerprint, work.spec().shard_size, run, step)
     for done in pieces:
         yield Done(done.unit, msgspec.structs.replace(done.receipt, result=_NOTHING), done.reused)
 
 
-def joining(
-    finished: Iterable[Done[In]], work: Work[R, In, Part, Result], run: Run, format_: TableFormat
-) -> Iterator[Done[In]]:
+def joining(finished: Iterable[Done[In]], work: Work[R, In, Part, Result], run: Run) -> Iterator[Done[In]]:
     """For a process that sees every unit as it is done: holds an input's pieces until the last has come."""
     waiting: dict[InputKey, list[Done[In]]] = {}
     for done in finished:
@@ -199,4 +180,4 @@ def joining(
         pieces = waiting.setdefault(done.unit.place, [])
         pieces.append(done)
         if len(pieces) == done.unit.pieces:
-            yield from join_pieces(waiting.pop(done.unit.place), work, run, format_)
+            yield from join_pieces(waiting.pop(done.unit.place), work, run)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 
 import msgspec
 
+from ..columns import Table
 from ..limits import MB
-from .formats import Named
 from .manifest import File
 from .run import Run
 
@@ -15,7 +15,7 @@ Options = Mapping[str, object]
 """Values that msgspec can write as JSON."""
 
 
-def _no_table(name: str) -> Named:
+def _no_table(name: str) -> Table:
     raise KeyError(name)
 
 
@@ -42,7 +42,7 @@ class OutputSpec(msgspec.Struct, frozen=True, kw_only=True):
     binding: Options = {}
     settings: Options = {}
     tables: tuple[str, ...] = ()
-    table_named: Callable[[str], Named] = _no_table
+    table_named: Callable[[str], Table] = _no_table
     shard_size: int = SHARD_BYTES
     unit_size: int = 128 * MB
     describe: Callable[[list[File]], Mapping[str, bytes]] | None = None

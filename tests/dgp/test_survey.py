@@ -16,7 +16,6 @@ from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.errors import UsageError
 from scenebeam.core.jobs import IndexJob, TablesExportJob
 from scenebeam.core.storage import Entry, lookup
-from scenebeam.core.tables.parquet import PARQUET
 from scenebeam.core.work.plan import list_inputs, plan_units, take_inventory
 from scenebeam.core.work.receipts import process_unit
 from scenebeam.core.work.run import Run
@@ -62,7 +61,7 @@ def units_of(job, run):
 
 def work(job, out, unit_size=SAMPLES * BYTES):
     run = Run(out=str(out), unit_size=unit_size)
-    return [process_unit(unit, job.work, run, PARQUET) for unit in units_of(job, run)]
+    return [process_unit(unit, job.work, run) for unit in units_of(job, run)]
 
 
 def redone(done):
@@ -100,7 +99,7 @@ def test_an_object_that_only_the_work_saw_is_not_reused(tmp_path, out, layout, b
     units = units_of(job, run)
     with patch.dict(MemoryFileSystem.store):
         storage.write(label, json.dumps({"annotations": [tiny.box(777)]}).encode())
-        done = [process_unit(unit, job.work, run, PARQUET) for unit in units]
+        done = [process_unit(unit, job.work, run) for unit in units]
     assert [url for unit in done for url in unit.receipt.elsewhere] == [label]
     assert units_of(job, run) == units
     assert redone(work(job, out, 1000)) == ["all/b.json" if layout == "shared" else "b"]
@@ -128,7 +127,7 @@ def test_a_folder_that_is_briefly_absent_is_read_next_time(plain, out, tmp_path,
     run = Run(out=str(out), on_error="skip")
     units = units_of(job, run)
     (plain / "scene_000/rgb").rename(tmp_path / "away")
-    assert any(process_unit(unit, job.work, run, PARQUET).receipt.problems for unit in units)
+    assert any(process_unit(unit, job.work, run).receipt.problems for unit in units)
     (tmp_path / "away").rename(plain / "scene_000/rgb")
     scenebeam("export", plain, "-o", out, "--payloads", payloads)
     assert len(rows(out, "images", "scene")) == len(list(plain.glob("*/rgb/*/*")))
@@ -144,7 +143,7 @@ def test_a_folder_that_is_briefly_swapped_is_read_next_time(tmp_path, out, layou
     labels.rename(tmp_path / "away")
     other.rename(labels)
     for unit in units:
-        process_unit(unit, job.work, run, PARQUET)
+        process_unit(unit, job.work, run)
     labels.rename(other)
     (tmp_path / "away").rename(labels)
     scenebeam("index", tmp_path / "data", "-o", out)
@@ -176,8 +175,8 @@ def test_the_parse_of_a_scene_that_was_briefly_swapped_is_not_shared(tmp_path, o
     message = json.loads((scene / "scene.json").read_text())
     with patch.dict(MemoryFileSystem.store):
         storage.write(f"{home}/scene.json", json.dumps({**message, "samples": message["samples"][:6]}).encode())
-        assert process_unit(first, job.work, run, PARQUET).receipt.samples == 2
-    assert [process_unit(unit, job.work, run, PARQUET).receipt.samples for unit in others] == [4, 4]
+        assert process_unit(first, job.work, run).receipt.samples == 2
+    assert [process_unit(unit, job.work, run).receipt.samples for unit in others] == [4, 4]
     assert [unit.receipt.samples for unit in work(job, out, 1)] == [4, 4, 4]
 
 

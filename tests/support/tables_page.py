@@ -3,13 +3,13 @@
 import pyarrow as pa
 from google.protobuf import descriptor_pb2
 
+from scenebeam.core.columns import SPLIT
 from scenebeam.core.dgp.kinds import KINDS
 from scenebeam.core.dgp.label_columns import CLASS_COLUMNS
 from scenebeam.core.schema import POOL
 from scenebeam.core.tables import catalog
 from scenebeam.core.tables.job import FIXED_TABLES
 from scenebeam.core.tables.labels import label_table
-from scenebeam.core.tables.table import SPLIT
 from support.protos import SHIPPED
 
 _INTRO = """\

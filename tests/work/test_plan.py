@@ -2,8 +2,7 @@ import random
 
 import pytest
 
-from scenebeam.core.work.job import Input
-from scenebeam.core.work.plan import form_units
+from scenebeam.core.work.units import Input, form_units
 
 
 def scene(name, cost, splits=("train",)):

@@ -1,7 +1,6 @@
 """Small outputs are merged, and what is in place is not written again."""
 
-import hashlib
-import os
+import json
 import random
 import shutil
 
@@ -14,15 +13,13 @@ from scenebeam.core.dgp.selection import Source
 from scenebeam.core.errors import RunError
 from scenebeam.core.jobs import IndexJob, TablesExportJob
 from scenebeam.core.storage import Draft
-from scenebeam.core.tables import parquet
-from scenebeam.core.work import drafts
-from scenebeam.core.work.drafts import ShardDraft
+from scenebeam.core.work import parquet
 from scenebeam.core.work.run import Run
 from scenebeam.pipelines.export import build as build_export
 from scenebeam.pipelines.index import build
 from support import encode, tiny
 from support.in_memory import run_graph
-from support.jobs import manifest, rows, scenebeam
+from support.jobs import manifest, rows, scenebeam, snapshot
 
 SCENES, BOXES, TARGET, UNIT = 24, 100, 40_000, 20_000
 
@@ -53,6 +50,13 @@ def shards(out, table):
     return [file for file in manifest(out)["files"] if file["path"].startswith(f"{table}/")]
 
 
+def small_file(out, table, scene):
+    receipts = (json.loads(path.read_text()) for path in out.glob("_work/receipts/*"))
+    files = (small["file"] for receipt in receipts for small in receipt["fragments"] if small["position"][0] == scene)
+    (sha256,) = (file["sha256"] for file in files if file["path"].startswith(f"{table}/"))
+    return out / f"_work/packs/{sha256[:32]}.parquet"
+
+
 @pytest.fixture
 def written(monkeypatch):
     """The size of every file that is written or uploaded, by its URL."""
@@ -66,7 +70,7 @@ def written(monkeypatch):
     return sizes
 
 
-def test_shards_approach_their_size_and_one_change_rewrites_few(many, out, tmp_path, written):
+def test_shards_approach_their_size_and_one_change_rewrites_few(many, out, tmp_path):
     assert f"0 of {SCENES} units" in index(many, out)
     assert len(shards(out, "scenes")) == 1
     sizes = [file["bytes"] for file in shards(out, "bounding_box_3d")]
@@ -82,10 +86,8 @@ def test_shards_approach_their_size_and_one_change_rewrites_few(many, out, tmp_p
     new = {file["path"] for file in manifest(out)["files"]} - before
     assert 1 <= sum(path.startswith("bounding_box_3d/") for path in new) <= 2
 
-    written.clear()
     index(many, tmp_path / "fresh")
     assert manifest(out) == manifest(tmp_path / "fresh")
-    assert sum("/staged/" in url for url in written) < SCENES + len(before) + 5, "one bundle for each unit"
 
 
 @pytest.fixture
@@ -101,7 +103,7 @@ def test_an_unchanged_rerun_opens_no_shard(few, out, monkeypatch):
     assert "3 of 3 units reused" in index(few, out)
 
 
-def test_a_fragment_that_is_left_alone_gets_the_bytes_of_a_fresh_run(few, out, tmp_path):
+def test_a_small_file_that_is_left_alone_gets_the_bytes_of_a_fresh_run(few, out, tmp_path):
     index(few, out)
     for name in "000", "002":
         shutil.rmtree(few / name)
@@ -111,19 +113,28 @@ def test_a_fragment_that_is_left_alone_gets_the_bytes_of_a_fresh_run(few, out, t
     assert "1 of 1 unit reused" in index(few, out)
 
 
-def test_a_lost_merged_shard_is_rewritten(few, out):
+def test_a_lost_merged_shard_is_merged_again_without_reading_a_scene(few, out):
     index(few, out)
     before = manifest(out)
     (out / shards(out, "scenes")[0]["path"]).unlink()
-    assert "0 of 3 units reused" in index(few, out)
+    assert "3 of 3 units reused" in index(few, out)
     assert manifest(out) == before
     scenebeam("verify", out)
 
 
-def test_damage_is_never_copied_into_a_new_shard_and_full_mends_it(few, out):
+def test_a_lost_small_file_is_written_again_and_an_outdated_one_is_deleted(few, out, tmp_path):
     index(few, out)
-    shard = out / shards(out, "bounding_box_3d")[0]["path"]
-    shard.write_bytes(b"PAR1????" + shard.read_bytes()[8:])
+    small_file(out, "bounding_box_3d", "000").unlink()
+    write_scene(few, 1, seed=1)
+    assert "1 of 3 units reused" in index(few, out)
+    index(few, tmp_path / "fresh")
+    assert snapshot(out / "_work/packs") == snapshot(tmp_path / "fresh/_work/packs")
+
+
+def test_damage_is_never_copied_into_a_new_shard_and_full_fixes_it(few, out):
+    index(few, out)
+    for path in small_file(out, "bounding_box_3d", "000"), out / shards(out, "scenes")[0]["path"]:
+        path.write_bytes(b"PAR1????" + path.read_bytes()[8:])
     write_scene(few, 1, seed=1)
     with pytest.raises(RunError, match=r"is damaged.*--full"):
         index(few, out)
@@ -136,23 +147,19 @@ def test_damage_is_never_copied_into_a_new_shard_and_full_mends_it(few, out):
 
 @pytest.mark.parametrize("shard_size", [30_000, 10**9], ids=["large", "merged"])
 @pytest.mark.parametrize("place", ["disk", "memory"])
-def test_redone_work_stages_no_shard_that_is_in_place(plain, out, written, monkeypatch, shard_size, place):
-    monkeypatch.setattr(drafts, "TINY_BYTES", 20_000)
+def test_redone_work_stages_no_shard_that_is_in_place(plain, out, written, shard_size, place):
     out = str(out) if place == "disk" else f"memory://{out}"
     size = sum(path.stat().st_size + 4096 for path in (plain / "scene_000").rglob("*") if path.is_file())
     job = TablesExportJob(source=Source(str(plain)), shard_size=shard_size)
     run_graph(build_export, job, Run(out=out, unit_size=size))
     written.clear()
-    drafted, write = [], Draft.write
-    monkeypatch.setattr(Draft, "write", lambda draft, data: drafted.append(len(data)) or write(draft, data))
     assert "0 of 3 units reused" in run_graph(build_export, job, Run(out=out, unit_size=size, full=True)).summary
     assert sum("/staged/" in url for url in written) <= 3, "only the card, the manifest and the list of our files"
-    if (place, shard_size) == ("disk", 30_000):
-        assert sum(drafted) == sum(written.values()), "no draft of a shard took room"
+    assert not any(url.endswith(".parquet") for url in written), "no small file"
 
 
-def test_payloads_in_several_row_groups_are_copied_to_the_bytes_of_a_fresh_run(tmp_path, out, monkeypatch):
-    monkeypatch.setattr(parquet, "ROW_GROUP_BYTES", 4_200_000)
+def test_payloads_in_several_row_groups_are_merged_to_the_bytes_of_a_fresh_run(tmp_path, out, monkeypatch):
+    monkeypatch.setattr(parquet, "ROW_GROUP_BYTES", 2_200_000)
 
     def write(number, seed):
         dice = random.Random(seed)
@@ -176,6 +183,16 @@ def test_payloads_in_several_row_groups_are_copied_to_the_bytes_of_a_fresh_run(t
     assert export(out) == alone
 
 
+def test_a_file_of_8_mb_stays_as_a_shard(tmp_path, out):
+    png = encode.picture(np.zeros((2, 2, 3), np.uint8))
+    for number, size in enumerate([8_400_000, 7_900_000, 7_900_000]):
+        image = tiny.datum("C", file=("0.png", png + random.Random(number).randbytes(size)))
+        tiny.scene(tmp_path / "source" / str(number), [image])
+    scenebeam("export", tmp_path / "source", "-o", out, "--unit-size", 1)
+    assert sorted(file["rows"] for file in shards(out, "images")) == [1, 2]
+    assert sum(path.stat().st_size > 1e6 for path in out.glob("_work/packs/*")) == 2
+
+
 def test_rejected_rows_of_all_units_are_one_shard(few, out):
     for path in few.glob("*/b.json"):
         path.unlink()
@@ -192,20 +209,3 @@ def test_occurrences_within_and_across_units_are_one_shard(few, out):
     checks = {row["check_id"] for row in rows(out, "occurrences", "check_id")}
     assert "missing-file" in checks
     assert any("duplicate" in check for check in checks)
-
-
-@pytest.mark.parametrize("length", [0, 10, 11, 45, 100, 130])
-@pytest.mark.parametrize("differs_at", [None, 3, 12, 99])
-def test_a_draft_has_what_was_written_whatever_it_is_compared_with(tmp_path, monkeypatch, length, differs_at):
-    monkeypatch.setattr(drafts, "TINY_BYTES", 10)
-    data, earlier = bytes(range(length)), bytearray(range(100))
-    if differs_at is not None:
-        earlier[differs_at] ^= 1
-    (tmp_path / "earlier").write_bytes(earlier)
-    with ShardDraft(str(tmp_path), [str(tmp_path / "absent"), str(tmp_path / "earlier")]) as draft:
-        for start in range(0, length, 7):
-            draft.write(data[start : start + 7])
-        assert (draft.size, draft.sha256) == (length, hashlib.sha256(data).hexdigest())
-        draft.publish(str(tmp_path / "new"))
-    assert (tmp_path / "new").read_bytes() == data
-    assert sorted(os.listdir(tmp_path)) == ["earlier", "new"]

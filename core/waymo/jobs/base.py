@@ -8,11 +8,12 @@ import msgspec
 
 from ...dgp.selection import require_known
 from ...errors import DataError
-from ...work.job import Input, InputSource, Ref, Unit, Work
+from ...work.job import InputSource, Ref, Work
 from ...work.ledger import Ledger, Verdict
 from ...work.receipts import Done
 from ...work.run import Run
 from ...work.spec import OutputSpec, as_options
+from ...work.units import Input, Unit
 from ...work.workspace import Workspace
 from ..check import some
 from .feeds import F, Notes, T

@@ -8,8 +8,9 @@ import msgspec
 
 from ...errors import DataError
 from ...problems import Guard
-from ...work.job import Input, InputSource, Unit
+from ...work.job import InputSource
 from ...work.ledger import count
+from ...work.units import Input, Unit
 from ...work.workspace import Workspace
 from ..people import FrameKey, People
 from ..tracks import Tracks

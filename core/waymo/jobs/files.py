@@ -15,8 +15,8 @@ from ...limits import MB
 from ...storage import Entry, patterns, urls
 from ...storage.coverage import hash_versions
 from ...tfrecord import read_records
-from ...work.job import Input, Unit, digest
 from ...work.spec import Origin
+from ...work.units import Input, Unit, digest
 from ...work.workspace import Workspace
 from ..ids import frame_time, id_in, require_sound_id
 from ..motion import MotionRecord

@@ -10,17 +10,16 @@ import numpy as np
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
-from ...columns import FLOAT64, INT32, TEXT, Column
+from ...columns import FLOAT64, INT32, TEXT, Column, Table
 from ...errors import DataError, UsageError
 from ...storage import urls
 from ...storage.lookup import version
-from ...tables.table import Table
-from ...work.job import Input, digest
 from ...work.ledger import Ledger, count
 from ...work.receipts import Done
 from ...work.run import Run
 from ...work.spec import OutputSpec
 from ...work.staging import stage_bytes
+from ...work.units import Input, digest
 from ...work.workspace import Workspace
 from ..keypoint_metrics import Tally, score_frame
 from ..messages import PoseEstimation, ScenarioPrediction

@@ -7,10 +7,10 @@ import msgspec
 
 from ... import storage
 from ...tfrecord import frame, read_records
-from ...work.job import digest
 from ...work.manifest import STAGED
 from ...work.run import Run
 from ...work.staging import new_draft
+from ...work.units import digest
 from ..check import check_archive, rejection
 from ..metadata import Challenge
 

@@ -12,12 +12,12 @@ from google.protobuf.message import Message
 
 from ... import storage
 from ...errors import DataError, UsageError
-from ...work.job import Input, digest
 from ...work.ledger import Ledger
-from ...work.outputs import Shards
+from ...work.parquet import Drafts
 from ...work.receipts import Done
 from ...work.run import Run
 from ...work.spec import OutputSpec
+from ...work.units import Input, digest
 from ...work.workspace import Workspace
 from ..archive import as_entry
 from ..ids import intended_id
@@ -43,7 +43,7 @@ class Packed(msgspec.Struct):
 
 
 class _PartSink:
-    def __init__(self, packed: Packed, shards: Shards) -> None:
+    def __init__(self, packed: Packed, shards: Drafts) -> None:
         self.rows = 0
         self._packed, self._shards = packed, shards
 
