@@ -40,6 +40,10 @@ class Pose(NamedTuple):
         return all(map(math.isfinite, self))
 
     @property
+    def is_identity(self) -> bool:
+        return not any(self.position) and not any(self[4:])
+
+    @property
     def unit_quaternion(self) -> tuple[float, float, float, float]:
         _, _, _, w, x, y, z = self
         norm = math.hypot(w, x, y, z)
