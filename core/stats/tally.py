@@ -12,6 +12,7 @@ import numpy as np
 Tally = dict[str, Any]
 
 _ONE = 1 << 96  # Real numbers are fixed-point, with this as their unit.
+_LARGEST = 1e100
 
 
 def branch(tally: Tally, *path: str) -> Tally:
@@ -56,7 +57,10 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, values: np.ndarray) -> Self:
-        """From the finite values of a 1-D array, taken about their own mean."""
+        """From the values of a 1-D array, taken about their own mean.
+
+        Values that are NaN, or so large that their squares could overflow, are left out.
+        """
         values = values.astype(np.float64, copy=False)
         if not values.size:
             return cls()
@@ -65,8 +69,8 @@ class Moments(NamedTuple):
             deviations = values - mean
             residual = float(deviations.sum())
             spread = float(np.square(deviations, out=deviations).sum())
-            if not math.isfinite(spread):
-                return cls.of(values[np.abs(values) < 1e100])
+            if not abs(mean) + math.sqrt(spread) < _LARGEST and not (kept := np.abs(values) < _LARGEST).all():
+                return cls.of(values[kept])
         centre, offset = _fixed(mean), _fixed(residual)
         n = values.size
         return cls(n, n * centre + offset, n * centre**2 + 2 * centre * offset + _fixed(spread) * _ONE)
