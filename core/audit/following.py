@@ -8,7 +8,7 @@ import numpy as np
 from ..model.objects import by_own_id
 from ..model.pose import Pose
 from ..stats.tally import Tally, add
-from .sizes import PLAUSIBLE, diagonal_bin
+from .sizes import diagonal_bin, ranges_of
 from .summaries.frames import short_path
 from .views import LabelView, Moves, Sighting
 
@@ -74,9 +74,7 @@ class Follower:
                 sums[1] += int(box.shape[2])
                 sums[2] += int(box.shape[3])
         else:
-            self._unusual += [
-                box for box in boxes if box.class_name.lower() not in PLAUSIBLE and min(box.shape[7:]) > 0
-            ]
+            self._unusual += [box for box in boxes if not ranges_of(box.class_name) and min(box.shape[7:]) > 0]
         lasts, moves = self._lasts[view.labels.kind.key, view.frame.datum.sensor.lower()], []
         for instance_id, box in by_own_id(boxes).items():
             if (before := lasts.get(instance_id)) is None:

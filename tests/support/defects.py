@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import numpy as np
 from PIL import Image
+from scipy.spatial.transform import Rotation
 
 from .datasets import INDEX, datums_of, editing, nth_file, scene_file
 from .encode import npz, picture
@@ -423,6 +424,40 @@ def extrinsics_mismatch(root):
     with calibration(root) as message:
         message["extrinsics"][1]["translation"]["z"] += 2
     return at(LEFT, nth_file(root, "calibration"), 0, count=5)
+
+
+@defect("extrinsics-mismatch")
+def camera_direction(root):
+    with calibration(root) as message:
+        message["extrinsics"][1]["rotation"] = {"qw": 0.5**0.5, "qz": 0.5**0.5}
+    return at(LEFT, nth_file(root, "calibration"), None, value=90)
+
+
+@defect("pose-jump", "track-teleport")
+def vehicle_on_its_side(root):
+    """The sample's poses are rolled by 90° about the world's x axis."""
+    with scene(root) as message:
+        for sensor in {datum["id"]["name"] for datum in message["data"]}:
+            pose = next(iter(entry(message, sensor)["datum"].values()))["pose"]
+            (x, y, z), turn = (pose["translation"][axis] for axis in "xyz"), pose["rotation"]
+            rolled = Rotation.from_euler("x", 90, degrees=True) * Rotation.from_quat([turn[f"q{n}"] for n in "xyzw"])
+            pose["rotation"] = dict(zip(("qx", "qy", "qz", "qw"), rolled.as_quat().tolist(), strict=True))
+            pose["translation"] = {"x": x, "y": -z, "z": y}
+    return at(value=90)
+
+
+@defect("point-count")
+def vehicle_on_its_side__box(root):
+    with boxes(root) as (listed, place):
+        listed[0]["box"]["pose"]["rotation"] = {"qw": 0.5**0.5, "qx": 0.5**0.5}
+    return {**place, "value": 90}
+
+
+@defect("size-jitter", "point-count")
+def wider_than_long(root):
+    with boxes(root) as (listed, place):
+        listed[0]["box"].update(length=1.6, width=4)
+    return {**place, "value": 2.5}
 
 
 @defect("track-class-change")

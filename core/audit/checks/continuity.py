@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from itertools import groupby, pairwise
 from statistics import median
+from typing import Literal
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from .timing import seconds_between
 _SOON = 1.5  # Seconds. In a longer time, the objects in view may truly all have changed, or turned round.
 _LEAST_OBJECTS = 3
 _FROZEN_METRES, _FROZEN_QUATERNION = 1e-3, 1e-5
+_MOVED = 0.15  # Metres in one step.
+_LEAST_BOXES, _MOST_BOXES = 5, 200
 _HARDEST_BRAKING = 15.0  # m/s², which is half as much again as tyres give.
 
 
@@ -187,15 +190,27 @@ def _stops_dead(moving: tuple[FrameDigest, FrameDigest], frozen: tuple[FrameDige
     return max(_HARDEST_BRAKING * sum(seconds), 3) < math.dist(first[:3], second[:3]) / seconds[0] < 70
 
 
-def _boxes_move(before: FrameDigest, after: FrameDigest) -> bool | None:
-    """At rest, what is parked stands still. It is `None` if there are too few boxes to tell."""
+def _box_motion(before: FrameDigest, after: FrameDigest) -> Literal["at rest", "scenery", "traffic"] | None:
+    """Seen from a vehicle that drives, what is parked moves backwards and keeps its distances. Traffic does not.
+
+    It is `None` if there are too few boxes to tell.
+    """
     first, second = (frame.summary.objects.get(BOXES_3D) for frame in (before, after))
     if not (first and second and first.centres and second.centres):
         return None
     _, here, there = np.intersect1d(first.instance_ids, second.instance_ids, return_indices=True)
-    if len(here) < 5:
+    if len(here) < _LEAST_BOXES:
         return None
-    return bool(np.mean(np.linalg.norm(first.places[here] - second.places[there], axis=1) > 0.15) >= 0.8)
+    was, now = first.places[here[:_MOST_BOXES]], second.places[there[:_MOST_BOXES]]
+    if np.mean(np.linalg.norm(now - was, axis=1) > _MOVED) < 0.8:
+        return "at rest"
+    distances = [np.linalg.norm(places[:, None] - places, axis=2) for places in (was, now)]
+    keeps_distance = np.abs(distances[0] - distances[1]) < _MOVED / 3
+    together = keeps_distance[keeps_distance.sum(axis=1).argmax()]
+    if together.sum() < max(_LEAST_BOXES - 1, 0.6 * len(was)):
+        return "traffic"
+    ahead, left, _ = (now - was)[together].mean(axis=0)
+    return "scenery" if -ahead > abs(left) else "traffic"
 
 
 def _view_moves(before: FrameDigest, after: FrameDigest) -> bool | None:
@@ -207,7 +222,7 @@ def _view_moves(before: FrameDigest, after: FrameDigest) -> bool | None:
 @check("frozen-pose", "warning", on="timeline", per_sensor=False, needs=("poses", "sequence"), rests_on="scene")
 def frozen_pose(timeline: Timeline) -> Iterator[Hit | NotJudged]:
     """A pose that stays the same while the vehicle drives: the others of its rig move on, it stops faster than brakes
-    can, or nearly all boxes and most of each camera's view move. A vehicle at rest in traffic passes.
+    can, most boxes move backwards as one, or most of each camera's view changes. A vehicle at rest in traffic passes.
 
     Accumulated clouds smear, and parked cars get velocities. Solve the poses again, or cut the scene there.
     """
@@ -227,7 +242,7 @@ def frozen_pose(timeline: Timeline) -> Iterator[Hit | NotJudged]:
                 verdicts[start, end] = _world_moves([step for step in at_sample[end] if step[0].sample == start])
             known = [moves for span in spans if (moves := verdicts[span]) is not None]
             if not known and not stops_dead:
-                yield NotJudged("a pose does not change, and there are no images or boxes to tell rest from a fault")
+                yield NotJudged("a pose does not change, and neither images nor boxes tell rest from a fault")
             # A bus that passes fills the view for a moment, and a pose that is stuck is stuck while the vehicle moves.
             for (before, after), span in zip(run, spans, strict=True):
                 if verdicts[span] if known and sum(known) >= max(len(known) / 4, 1) else stops_dead and not known:
@@ -238,10 +253,14 @@ def frozen_pose(timeline: Timeline) -> Iterator[Hit | NotJudged]:
 def _world_moves(steps: list[tuple[FrameDigest, FrameDigest]]) -> bool | None:
     """From every sensor's step between the same two samples."""
     poses = [(a.summary.pose, b.summary.pose) for a, b in steps]
-    if any(first and second and math.dist(first[:3], second[:3]) > 0.15 for first, second in poses):
+    if any(first and second and math.dist(first[:3], second[:3]) > _MOVED for first, second in poses):
         return True
-    by_boxes = [moves for step in steps if (moves := _boxes_move(*step)) is not None]
+    by_boxes = {_box_motion(*step) for step in steps} - {None}
     by_views = [moves for step in steps if (moves := _view_moves(*step)) is not None]
-    if by_boxes:
-        return all(by_boxes) and (any(by_views) or not by_views)
-    return 2 * sum(by_views) > len(by_views) if by_views else None
+    if "at rest" in by_boxes or (by_views and not any(by_views)):
+        return False
+    if "scenery" in by_boxes:
+        return True
+    if not by_views or (by_boxes and len(by_views) < 2):  # Traffic can fill the view of one camera.
+        return None
+    return 2 * sum(by_views) > len(by_views)

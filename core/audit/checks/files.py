@@ -184,7 +184,7 @@ def _non_finite_labels(view: LabelView) -> Iterator[Hit]:
         yield Hit(f"Depths that are NaN: {count:,}", count, 0, cause=key)
     for position, figure in enumerate(labels.of_type(Figure)):
         if not math.isfinite(sum(map(sum, figure.vertices))):
-            yield Hit(f"Object {position} of the {key} file is NaN or infinite", object=position, cause=key)
+            yield Hit(f"Object {position} of the {key} file is NaN or infinite", cause=key)
 
 
 @non_finite.also("scene")

@@ -4,16 +4,21 @@ import math
 from collections.abc import Iterator
 from itertools import pairwise
 
+from ...model.boxes import is_usable
 from ...model.camera import Calibration
 from ...model.objects import known_id
 from ...model.pose import Pose
 from ...model.sample import Datum
-from ..check import Hit, check
+from ..check import Hit, NotJudged, check
+from ..sizes import is_car_or_truck
 from ..views import LabelView, SceneView
 from .timing import seconds_between
 
 # How fast a vehicle is taken to move and to turn where its scene does not show it: m/s and degrees/s.
 _UNKNOWN_MOTION = 40.0, 60.0
+_NO_EXTRINSICS = NotJudged("its extrinsics are absent or all the identity, so none were given")
+_NO_UP = NotJudged("it has no extrinsics, or they start from a camera, so they do not say which way is up")
+_HIGHEST_ROAD = 10_000.0  # Metres. A greater z is from an Earth-centred frame, whose z axis does not point up.
 
 
 def _calibrations(view: SceneView) -> Iterator[tuple[Datum, Calibration]]:
@@ -26,8 +31,27 @@ def _calibrations(view: SceneView) -> Iterator[tuple[Datum, Calibration]]:
                 yield datum, found
 
 
+def _mounts(view: SceneView) -> list[tuple[Datum, Calibration, Pose]]:
+    """As `_calibrations`, with usable extrinsics. It is empty if all are the identity, which is a placeholder."""
+    mounts = [(datum, c, c.extrinsics) for datum, c in _calibrations(view) if c.extrinsics and is_usable(c.extrinsics)]
+    return [] if all(mount.is_identity for *_, mount in mounts) else mounts
+
+
+def _upright_mounts(view: SceneView) -> list[tuple[Datum, Calibration, Pose]]:
+    """As `_mounts`, if they lead to a vehicle's frame, where z is up, and not to one of the cameras."""
+    mounts = _mounts(view)
+    return [] if any(datum.type == "image" and mount.is_identity for datum, _, mount in mounts) else mounts
+
+
+def _tilt(pose: Pose) -> float:
+    """The degrees between its z axis and that of its parent frame."""
+    _, x, y, _ = pose.unit_quaternion
+    return math.degrees(2 * math.asin(min(math.hypot(x, y), 1)))
+
+
 def _is_rigid(pose: Pose) -> bool:
-    return sum(pose) * 0 == 0 and abs(math.hypot(*pose[3:]) - 1) < 0.5
+    """Unlike a usable pose, it may be absurdly far away."""
+    return pose.is_finite and is_usable(Pose(0, 0, 0, *pose[3:]))
 
 
 def _apart(a: Pose, b: Pose) -> tuple[float, float]:
@@ -138,7 +162,7 @@ def _motion(datum: Datum, by_sample: dict[tuple[str, int], Datum]) -> tuple[floa
     rates = []
     for step in -1, 1:
         other = by_sample.get((datum.sensor, datum.sample + step))
-        if datum.pose and other and other.pose and _is_rigid(other.pose) and (seconds := abs(_seconds(datum, other))):
+        if datum.pose and other and other.pose and is_usable(other.pose) and (seconds := abs(_seconds(datum, other))):
             rates.append([amount / seconds for amount in _apart(datum.pose, other.pose)])
     if not rates:
         return _UNKNOWN_MOTION
@@ -146,16 +170,18 @@ def _motion(datum: Datum, by_sample: dict[tuple[str, int], Datum]) -> tuple[floa
 
 
 @check("extrinsics-mismatch", "warning", on="scene", needs=("poses", "sensors"), compares="sensors")
-def extrinsics_mismatch(view: SceneView, *, max_metres: float = 0.25, max_degrees: float = 2.0) -> Iterator[Hit]:
+def extrinsics_mismatch(
+    view: SceneView, *, max_metres: float = 0.25, max_degrees: float = 2.0
+) -> Iterator[Hit | NotJudged]:
     """A sensor whose pose and extrinsics put the vehicle elsewhere than the other sensors' do, by over `max_metres` or
     `max_degrees` beyond what it travelled between their timestamps.
 
     Fusion by extrinsics and fusion by poses give different answers. Check that extrinsics map sensor to vehicle, and
     are those that the poses were made with.
     """
-    inverses = {
-        id(c): c.extrinsics.inverse() for _, c in _calibrations(view) if c.extrinsics and _is_rigid(c.extrinsics)
-    }
+    inverses = {id(found): mount.inverse() for _, found, mount in _mounts(view)}
+    if not inverses and len(view.sensors) > 1:
+        yield _NO_EXTRINSICS
     by_sample = {(datum.sensor, datum.sample): datum for datums in view.sensors.values() for datum in datums}
     for sample in view.samples:
         vehicles = [
@@ -181,3 +207,68 @@ def extrinsics_mismatch(view: SceneView, *, max_metres: float = 0.25, max_degree
                     path = view.calibration_url(datum.sample)
                     yield Hit(message, value, limit, sample=datum.sample, sensor=datum.sensor, path=path, unit=unit)
                     break
+
+
+@check("camera-direction", "warning", on="scene", unit="degrees", needs="image")
+def camera_direction(view: SceneView, *, max_up: float = 45.0, max_down: float = 75.0) -> Iterator[Hit | NotJudged]:
+    """A camera whose extrinsics point it over `max_up` degrees above the horizon or, unless it is a fisheye, over
+    `max_down` degrees below it.
+
+    Nothing projects into its images. Check the order of the quaternion's parts, and that the camera's z is forward.
+    """
+    mounts = _upright_mounts(view)
+    if not mounts and any(datums[0].type == "image" for datums in view.sensors.values()):
+        yield _NO_UP
+    for datum, found, mount in mounts:
+        elevation = 90 - _tilt(mount)
+        may_look_down = found.intrinsics and (found.intrinsics.fisheye or found.intrinsics.unknown_lens)
+        if datum.type == "image" and (elevation > max_up or (elevation < -max_down and not may_look_down)):
+            what, side, limit = ("sky", "above", max_up) if elevation > 0 else ("ground", "below", max_down)
+            message = f"The camera looks at the {what}, {abs(elevation):.0f}° {side} the horizon"
+            yield Hit(message, abs(elevation), limit, sensor=datum.sensor, path=view.calibration_url(datum.sample))
+
+
+@check("vehicle-on-its-side", "warning", on="scene", per_sensor=False, unit="degrees", needs="poses")
+def vehicle_on_its_side(view: SceneView, *, max_degrees: float = 45.0) -> Iterator[Hit | NotJudged]:
+    """The recording vehicle, or the 3D box of a car, truck or bus, leans by over `max_degrees`.
+
+    A quaternion was probably written as x, y, z, w and read as w, x, y, z, so headings are wrong too. Check the order,
+    and that the world's z axis points up.
+    """
+    inverses = {id(found): mount.inverse() for _, found, mount in _upright_mounts(view)}
+    if not inverses:
+        if any(datum.pose for datums in view.sensors.values() for datum in datums):
+            yield _NO_UP
+        return
+    for sample in view.samples:
+        # One sensor with a wrong mount is `extrinsics-mismatch`, so every sensor must say that the vehicle leans.
+        tilts = (
+            _tilt(datum.pose @ inverse)
+            for datum in sample.datums
+            if datum.pose and is_usable(datum.pose) and (inverse := inverses.get(id(view.calibration(datum))))
+            if abs(datum.pose.z) < _HIGHEST_ROAD
+        )
+        if (degrees := next(tilts, 0)) > max_degrees and all(other > max_degrees for other in tilts):
+            message = f"The recording vehicle leans by {degrees:.0f}°"
+            yield Hit(message, degrees, max_degrees, sample=sample.position, cause="pose")
+
+
+@vehicle_on_its_side.also("bounding_box_3d")
+def _box_on_its_side(view: LabelView, *, max_degrees: float = 45.0) -> Iterator[Hit]:
+    """The box must lean both in the vehicle's frame and in the world's, or else it is a pose that is wrong."""
+    datum = view.frame.datum
+    if not view.frame.has_the_boxes:
+        return
+    frames = [view.frame.scene.calibration_of(datum).extrinsics, datum.pose]
+    frames = [frame for frame in frames if frame and is_usable(frame) and not frame.is_identity]
+    if datum.type != "image" and len(frames) < 2:
+        frames.append(Pose())  # A lidar without a mount or a pose is taken to be upright.
+    if not frames:
+        return
+    leeway = math.sin(math.radians(max(max_degrees - _tilt(frames[0]), 0)) / 2)  # Spares most boxes the arithmetic.
+    for box in view.boxes:
+        if math.hypot(box.qx, box.qy) >= leeway and is_usable(pose := Pose(*box[:7])):
+            degrees = min(_tilt(frame @ pose) for frame in frames)
+            if degrees > max_degrees and is_car_or_truck(view.labels.ontology.label(box.class_id)):
+                message, name = f"{view.name(box)} leans by {degrees:.0f}°", known_id(box.instance_id)
+                yield Hit(message, degrees, max_degrees, object=name, cause="box", boxes=(box.shape,))

@@ -11,7 +11,7 @@ from ...model.objects import known_id
 from ...model.ontology import VOID
 from ..check import Hit, Shape, check
 from ..nearby import Nearby
-from ..sizes import PLAUSIBLE, Ranges, is_within, usual_diagonal
+from ..sizes import PLAIN_NAMES, is_car_or_truck, is_within, ranges_of, usual_diagonal
 from ..views import (
     Box2DView,
     Box3DView,
@@ -27,6 +27,7 @@ from ..views import (
 from .timing import seconds_between
 
 _BOXES = ("bounding_box_2d", "bounding_box_3d")
+_OTHER_CLASSES = "for the dataset"  # Stored histories have this cause for every class without a plain name.
 AnyBox = TypeVar("AnyBox", Box3DView, Box2DView)
 
 
@@ -61,7 +62,8 @@ def unknown_class(view: LabelView) -> Iterator[Hit]:
         if item.class_id not in known:
             boxes = tuple(box.shape for box in (view.boxes or view.rectangles)[position : position + 1])
             message = f"The ontology of {key} has no class {item.class_id}"
-            name = known_id(item.instance_id) if labels.kind.tracked else position
+            name = known_id(item.instance_id) if labels.kind.tracked else None
+            message += "" if labels.kind.tracked else f", which object {position} has"
             yield Hit(message, item.class_id, object=name, cause=cause, boxes=boxes)
 
 
@@ -127,25 +129,32 @@ def box_behind_camera(view: LabelView) -> Iterator[Hit]:
             yield Hit(message, box.z, 0, object=known_id(box.instance_id), boxes=(box.shape,))
 
 
+def _class_names(view: LabelView) -> dict[int | None, str]:
+    return {raw: view.labels.ontology.label(raw) for raw in {box.class_id for box in view.boxes}}
+
+
 @check("box-size", "warning", on="bounding_box_3d", per_sensor=False, unit="m", needs="bounding_box_3d")
 def box_size(view: LabelView, *, slack: float = 1.0) -> Iterator[Hit]:
-    """A 3D box far off for its class. Cars, people, cycles, trucks and buses have fixed ranges, which `slack` widens.
-    For other classes, a scene's largest and smallest box are held against `max_ratio` times the dataset's median.
+    """A 3D box far off for its class. Cars, people, cycles, trucks and buses have fixed ranges, which `slack` widens,
+    also under their names in nuScenes, Argoverse 2, KITTI and Waymo. For other classes, a scene's largest and smallest
+    box may differ from the dataset's median by `max_ratio` times.
 
     The unit or the class is wrong, and either skews anchors and regression. Label it again, or convert to metres.
     """
-    classes, used = view.labels.ontology.classes, {box.class_id for box in view.boxes}
-    ranges: dict[int | None, Ranges | None] = {
-        raw: PLAUSIBLE.get(classes[raw].name.lower()) for raw in classes.keys() & used
-    }
+    names = _class_names(view)
     for box in view.boxes:
-        if (sides := ranges.get(box.class_id)) and (slack < 1 or not is_within(box.size, sides)) and min(box.size) > 0:
-            for name, side, (low, high) in zip(("length", "width", "height"), box.size, sides, strict=True):
-                if side * slack < low or high * slack < side < math.inf:
-                    limit = low / (slack or 1) if side * slack < low else high * slack
-                    message = f"{view.name(box)} is {in_metres(box.size)}; its {name} should be {low:g} to {high:g} m"
-                    yield Hit(message, side, limit, object=known_id(box.instance_id), boxes=(box.shape,))
-                    break
+        sides = ranges_of(names[box.class_id])
+        if not sides or (slack >= 1 and is_within(box.size, sides)) or min(box.size) <= 0:
+            continue
+        cause = "" if names[box.class_id].lower() in PLAIN_NAMES else _OTHER_CLASSES
+        if cause and not view.frame.has_the_boxes:
+            continue
+        for name, side, (low, high) in zip(("length", "width", "height"), box.size, sides, strict=True):
+            if side * slack < low or high * slack < side < math.inf:
+                limit = low / (slack or 1) if side * slack < low else high * slack
+                message = f"{view.name(box)} is {in_metres(box.size)}; its {name} should be {low:g} to {high:g} m"
+                yield Hit(message, side, limit, object=known_id(box.instance_id), cause=cause, boxes=(box.shape,))
+                break
 
 
 @box_size.also("dataset")
@@ -162,10 +171,23 @@ def _unusual_box_size(dataset: DatasetView, *, max_ratio: float = 5.0) -> Iterat
                     ratio,
                     max_ratio,
                     scene=scene.name,
-                    cause="for the dataset",
+                    cause=_OTHER_CLASSES,
                     unit="times",
                     **at_sighting(box),
                 )
+
+
+@check("wider-than-long", "warning", on="bounding_box_3d", per_sensor=False, unit="times")
+def wider_than_long(view: LabelView, *, max_ratio: float = 1.25, min_width: float = 3.0) -> Iterator[Hit]:
+    """A car, truck or bus that is over `min_width` metres wide, and over `max_ratio` times as wide as it is long.
+
+    Its length and width are swapped, as when nuScenes' order (width, length, height) is read as DGP's. Swap them back.
+    """
+    for box in view.boxes if view.frame.has_the_boxes else ():
+        is_wide = min_width < box.width < math.inf and box.width > max_ratio * box.length > 0
+        if is_wide and is_car_or_truck(view.labels.ontology.label(box.class_id)):
+            message = f"{view.name(box)} is {box.width:.3g} m wide and only {box.length:.3g} m long"
+            yield Hit(message, box.width / box.length, max_ratio, object=known_id(box.instance_id), boxes=(box.shape,))
 
 
 def _overlap(a: Box2DView, b: Box2DView) -> float:

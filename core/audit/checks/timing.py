@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from itertools import pairwise
 from statistics import median_low
 
-from ...model.provenance import Provenance
+from ...model.provenance import EARLIEST_YEAR, LATEST_YEAR, Provenance, year_of
 from ..check import Hit, check
 from ..views import SceneView
 
 SECOND = 1_000_000
-_YEAR = 365.2425 * 86_400 * SECOND
 
 
 def seconds_between(before: int | None, after: int | None) -> float:
@@ -18,7 +17,9 @@ def seconds_between(before: int | None, after: int | None) -> float:
 
 
 @check("impossible-date", "warning", on="scene", per_sensor=False)
-def impossible_date(view: SceneView, *, earliest_year: int = 2000, latest_year: int = 2100) -> Iterator[Hit]:
+def impossible_date(
+    view: SceneView, *, earliest_year: int = EARLIEST_YEAR, latest_year: int = LATEST_YEAR
+) -> Iterator[Hit]:
     """A sample, datum or agent slice dated before `earliest_year` or after `latest_year`. A converted scene
     whose source has no real dates passes.
 
@@ -32,8 +33,8 @@ def impossible_date(view: SceneView, *, earliest_year: int = 2000, latest_year: 
     for group in view.agents:
         dated += [(s.timestamp, "agent slice", n, None, group.url) for n, s in enumerate(group.slices)]
     for timestamp, what, sample, sensor, path in dated:
-        if timestamp is not None and not earliest_year <= (year := int(1970 + timestamp // _YEAR)) <= latest_year:
-            tenth = int(1970 + timestamp / 10 // _YEAR)
+        if timestamp is not None and not earliest_year <= (year := year_of(timestamp)) <= latest_year:
+            tenth = year_of(timestamp // 10)
             hint = f"; as ticks of 100 ns it would be {tenth}" if earliest_year <= tenth <= latest_year else ""
             limit = earliest_year if year < earliest_year else latest_year
             yield Hit(f"The {what} is dated {year}{hint}", year, limit, sample=sample, sensor=sensor, path=path)

@@ -27,7 +27,10 @@ PROBES = 6
 
 
 class Objects(msgspec.Struct, array_like=True, gc=False):
-    """A file of boxes. `ids` leaves out the 0, and a lidar's `centres` go with them. Both are packed."""
+    """A file of boxes. `ids` leaves out the 0, and a lidar's `centres` go with them, in the vehicle's frame.
+
+    Both are packed.
+    """
 
     path: str
     count: int
@@ -35,13 +38,14 @@ class Objects(msgspec.Struct, array_like=True, gc=False):
     centres: bytes = b""
 
     @classmethod
-    def of(cls, labels: Labels, path: str, with_centres: bool) -> "Objects":
+    def of(cls, labels: Labels, path: str, mount: Pose | None) -> "Objects":
         named = [item for item in labels.objects if item.has_id]
         ids = struct.pack(f"<{len(named)}q", *[item.instance_id for item in named])
-        if not with_centres:
+        if mount is None:
             return cls(path, len(labels.objects), ids)
         centres = np.array([number for box in named if isinstance(box, Box3D) for number in box.pose[:3]])
-        return cls(path, len(labels.objects), ids, centres.clip(-1e9, 1e9).astype("<f4").tobytes())
+        centres = mount.apply(centres.clip(-1e9, 1e9).reshape(-1, 3))
+        return cls(path, len(labels.objects), ids, centres.astype("<f4").tobytes())
 
     @property
     def instance_ids(self) -> np.ndarray:
@@ -163,10 +167,11 @@ class Summariser:
         summary.timestamp = self._sample.timestamp if datum.timestamp is None else datum.timestamp
         if isinstance(frame.payload, Cloud):
             summary.checksum = checksum_of(frame.payload.channels.values())
+        mount = self._mount(datum) or Pose() if datum.type == "point_cloud" else None
         for labels in (labels for labels in frame.labels if not labels.model):
             if labels.kind.key in (BOXES_2D, BOXES_3D):
                 path = short_path(self._scene, labels.url)
-                summary.objects[labels.kind.key] = Objects.of(labels, path, datum.type == "point_cloud")
+                summary.objects[labels.kind.key] = Objects.of(labels, path, mount)
             elif labels.kind.key == "depth" and labels.dense and self._is_probe(datum):
                 summary.depth = _median_depth(labels.dense.values)
         if overlay := self._overlay(frame):
@@ -182,6 +187,9 @@ class Summariser:
 
     def _datums(self, position: int) -> list[Datum]:
         return self._scene.sample(position).datums if 0 <= position < len(self._scene) else []
+
+    def _mount(self, datum: Datum) -> Pose | None:
+        return _sound(self._scene.calibration_of(datum).extrinsics)
 
     def _is_probe(self, datum: Datum) -> bool:
         """A sensor, or its labels, may come at a lower rate than the samples, and must not fall between the probes."""
@@ -203,16 +211,16 @@ class Summariser:
         return Overlay(camera, *size, flat, own) if (own := frame.find(BOXES_3D)) else None
 
     def _poses(self, camera: Datum, lidar: Datum) -> tuple[Pose, Pose] | None:
-        """Both in the world, or else both in the vehicle."""
+        """Both in the world, or else both in the vehicle. If both are the identity, they are placeholders."""
         first, second = _sound(camera.pose), _sound(lidar.pose)
         if not (first and second):
-            first, second = (_sound(self._scene.calibration_of(datum).extrinsics) for datum in (camera, lidar))
-        return (first, second) if first and second else None
+            first, second = self._mount(camera), self._mount(lidar)
+        return (first, second) if first and second and not (first.is_identity and second.is_identity) else None
 
     def _fit(self, datum: Datum, cloud: Cloud, labels: Labels) -> SweepFit | None:
         if (sweep := BoxedCloud.of(cloud, labels)) is None:
             return None
-        fit = sweep.fit(_sound(datum.pose), _sound(self._scene.calibration_of(datum).extrinsics))
+        fit = sweep.fit(_sound(datum.pose), self._mount(datum))
         self._try_neighbour(datum, sweep, fit, "previous")
         self._waiting.append(_Waiting(datum, sweep, fit))
         return fit
