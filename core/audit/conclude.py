@@ -6,6 +6,7 @@ import msgspec
 
 from ..dgp.ref import UNSPLIT
 from ..stats.document import Json, statistics
+from ..stats.tally import merge
 from ..versions import newer_datasets
 from ..work.claim import differences, require_claim
 from ..work.ledger import Ledger, Verdict
@@ -16,12 +17,12 @@ from . import documents
 from .acceptance import Acceptance, Acceptances
 from .compare import Held, Vanished, compare, find_vanished
 from .copies import stage_occurrences
+from .coverage import coverage_of, inputs_of
 from .findings import Finding, merge_findings, short_hash
 from .history import History, read_baseline, read_history, stage_history
 from .index import Located, locate, read_indexes, splits_of_all
 from .job import Audited, AuditJob
 from .measures import extended, measures_of
-from .reach import reach_of
 from .runner import CheckRunner
 from .state import State, TrendPoint
 from .thumbnails import Painter
@@ -58,7 +59,8 @@ def conclude(audited: Audited, job: AuditJob, run: Run, time: str) -> Ledger:
     figures, located = statistics(audited.total), locate(job.source, job.selection)
     splits = splits_of_all(located, job.source, job.selection)
     runner = CheckRunner(job.config, located.dataset.scenes[0].root)
-    state.gaps = sorted(_check_dataset(audited, figures, located, splits, job, runner), key=repr)
+    dataset, gaps = _check_dataset(audited, figures, located, splits, job, runner)
+    state.gaps = sorted(gaps, key=repr)
     state.measures = measures = measures_of(audited, figures["all"], splits)
     if earlier.before and _only_lost_scenes(audited, state, earlier.before):
         state.measures = msgspec.structs.replace(earlier.before.measures, splits=splits)
@@ -89,9 +91,15 @@ def conclude(audited: Audited, job: AuditJob, run: Run, time: str) -> Ledger:
         objects=sum(sum(classes.values()) for classes in measures.classes.values()),
     )
     state.trend = [*(earlier.last.trend if earlier.last else ()), point][-TREND_RUNS:]
-    checks = [check for check, _ in job.config.enabled()]
-    reach = reach_of(job.selection, checks, figures, audited.not_judged, runner.not_judged)
-    result = documents.AuditResult(job, state, earlier.before, comparison, reach, audited.reread)
+    own_inputs = {"drift": earlier.before and not located.lost_index, "unused_acceptance": job.config.accept}
+    coverage = coverage_of(
+        job.selection,
+        job.config,
+        inputs={*inputs_of(dataset), *(name for name, is_there in own_inputs.items() if is_there)},
+        found={found.check for found in state.findings},
+        not_judged=merge([dataset.tally.get("not_judged", {}), runner.take_not_judged()]),
+    )
+    result = documents.AuditResult(job, state, earlier.before, comparison, coverage, audited.reread)
     painter = Painter(
         located.dataset.scenes, job.selection, state.scenes, earlier.last.pictures if earlier.last else {}
     )
@@ -136,8 +144,8 @@ def _check_dataset(
     splits: dict[str, tuple[str, ...]],
     job: AuditJob,
     runner: CheckRunner,
-) -> set[Gap]:
-    """Runs the checks of the indexes and the dataset, and returns everything that this run could not read."""
+) -> tuple[DatasetView, set[Gap]]:
+    """Runs the checks of the indexes and the dataset, and returns their view and all that could not be read."""
     problems = list(located.problems)
     indexes = [] if located.lost_index else read_indexes(located.dataset, job.selection, problems.append)
     for problem in dict.fromkeys(problems):
@@ -155,7 +163,7 @@ def _check_dataset(
         newer=newer_datasets(located.dataset.location),
     )
     runner.run("dataset", view)
-    return {
+    return view, {
         *([Gap("", "dataset")] if located.lost_index else []),
         *(Gap("", problem.role) for problem in problems if problem.role != "dataset"),
         *(Gap(scene.name, "scene") for scene in audited.scenes if not scene.readable),

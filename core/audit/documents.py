@@ -18,9 +18,9 @@ from ..work.ledger import count
 from ..work.manifest import FORMAT_VERSION
 from .check import SEVERITIES, Check
 from .compare import STATUSES, Comparison, ReportedFinding, Status, by_urgency
+from .coverage import Coverage
 from .findings import Finding, Occurrence, printable
 from .job import AuditJob
-from .reach import Reach
 from .state import State
 from .thumbnails import Pictures
 
@@ -52,12 +52,26 @@ class AuditResult:
     state: State
     before: State | None
     comparison: Comparison
-    reach: Reach
+    coverage: Coverage
     reread: int
 
     @cached_property
     def checks(self) -> list[Check]:
-        return [check for check, _ in self.job.config.enabled()]
+        return list(self.job.config.catalogue().values())
+
+    @cached_property
+    def skipped(self) -> dict[str, str]:
+        """The checks that have no findings and yet have not passed, each with the reason."""
+        found = {entry.finding.check for entry in self.comparison.current}
+        return {
+            check.id: why
+            for check in self.checks
+            if check.id not in found and (why := self.coverage.shortfall(check.id))
+        }
+
+    @property
+    def passed(self) -> int:
+        return len(self.checks) - len(self.skipped) - len({entry.finding.check for entry in self.comparison.current})
 
     @cached_property
     def listed(self) -> list[ReportedFinding]:
@@ -114,7 +128,7 @@ def audit_json(result: AuditResult, with_examples: bool = True) -> Json:
         "format_version": FORMAT_VERSION,
         "run": {"id": state.run, "number": state.number, "time": state.time},
         "source": state.binding["source"],
-        "selection": msgspec.to_builtins(result.reach),
+        "selection": msgspec.to_builtins(result.coverage),
         "compared_with": before
         and {"id": before.run, "number": before.number, "time": before.time, "baseline": result.job.baseline},
         "verdict": next((f"{level}s" for level in SEVERITIES[:2] if comparison.standing(level)), "clean"),
@@ -150,8 +164,15 @@ def _scenes(result: AuditResult) -> str:
     return "; ".join([f"{result.reread:,} of {count(len(result.state.scenes), 'scene')} reread", *changes])
 
 
-def _limited_checks(reach: Reach) -> list[str]:
-    limited = {"Not run": reach.not_run, "Run in part": reach.partly_run}
+def _checks(result: AuditResult) -> str:
+    """Such as `70 of 94 checks passed, 12 did not run, 3 could not judge everything`."""
+    short = {"did not run": result.coverage.not_run, "could not judge everything": result.coverage.not_judged}
+    others = [f"{len(checks)} {words}" for words, checks in short.items() if checks]
+    return ", ".join([f"{result.passed} of {len(result.checks)} checks passed", *others])
+
+
+def _limited_checks(coverage: Coverage) -> list[str]:
+    limited = {"Not run": coverage.not_run, "Run in part": coverage.partly_run}
     return [f"{title}: {', '.join(checks)}" for title, checks in limited.items() if checks]
 
 
@@ -177,11 +198,11 @@ def _news(result: AuditResult) -> list[ReportedFinding]:
 
 def terminal(result: AuditResult) -> list[str]:
     """Known findings are only counted, so a night on which nothing is new is quiet."""
-    lines, reach, new = [_verdict(result), _scenes(result)], result.reach, _news(result)
-    if reach.options:
-        lines += [f"Audited only {printable(reach.options)}", *_limited_checks(reach)]
-    if reach.not_judged:
-        lines.append(f"{count(len(reach.not_judged), 'check')} could not judge everything; the report says what")
+    lines, coverage, new = [_verdict(result), _scenes(result)], result.coverage, _news(result)
+    if coverage.options:
+        lines += [f"Audited only {printable(coverage.options)}", *_limited_checks(coverage)]
+    if result.skipped or coverage.not_judged:
+        lines.append(f"{_checks(result)}; the report says why")
     lines += [f"  {_line(entry)}" for entry in new[:_LINES]]
     if new[_LINES:]:
         lines.append(f"  and {len(new) - _LINES:,} more")
@@ -211,18 +232,19 @@ def _markdown_table(title: str, entries: list[ReportedFinding]) -> list[str]:
 
 
 def markdown(result: AuditResult) -> bytes:
-    state, comparison, reach = result.state, result.comparison, result.reach
+    state, comparison, coverage = result.state, result.comparison, result.coverage
     lines = [f"## Audit: {_verdict(result)}", "", f"{_code(state.binding['source'])}, {state.time}. {_scenes(result)}."]
-    if reach.options:
-        lines += ["", f"Audited only {_code(reach.options)}.", *(f"{line}." for line in _limited_checks(reach))]
+    if coverage.options:
+        lines += ["", f"Audited only {_code(coverage.options)}."]
+    lines += ["", f"{_checks(result)}.", *(f"{line}." for line in _limited_checks(coverage))]
     known = [entry for entry in comparison.current if (entry.status, entry.finding.severity) == ("known", "error")]
     lines += _markdown_table("New", _news(result))
     lines += _markdown_table("Errors that still stand", known)
     lines += _markdown_table("Held back by unreadable files", comparison.held)
     lines += _markdown_table("Resolved", comparison.resolved)
-    if reach.not_judged:
+    if coverage.not_judged:
         lines += ["", "### Not judged", ""]
-        lines += [f"- {check}: {_code('; '.join(reasons))}" for check, reasons in reach.not_judged.items()]
+        lines += [f"- {check}: {_code('; '.join(reasons))}" for check, reasons in coverage.not_judged.items()]
     return "\n".join([*lines, ""]).encode()
 
 
@@ -231,16 +253,16 @@ def junit(result: AuditResult) -> bytes:
     grouped: dict[tuple[str, bool], list[ReportedFinding]] = defaultdict(list)
     for entry in result.comparison.current:
         grouped[entry.finding.check, entry.fails(result.job.fail_on)].append(entry)
-    failures, not_run = {entry.finding.check for entry in result.failing}, result.reach.not_run
+    failures = {entry.finding.check for entry in result.failing}
     totals = {"tests": str(len(result.checks)), "failures": str(len(failures)), "errors": "0"}
     root, time = ElementTree.Element("testsuites", totals), result.state.time.removesuffix("Z")
     suite = ElementTree.SubElement(
-        root, "testsuite", totals, name="scenebeam audit", skipped=str(len(not_run)), timestamp=time
+        root, "testsuite", totals, name="scenebeam audit", skipped=str(len(result.skipped)), timestamp=time
     )
     for check in result.checks:
         case = ElementTree.SubElement(suite, "testcase", classname="audit", name=check.id)
-        if check.id in not_run:
-            ElementTree.SubElement(case, "skipped", message=not_run[check.id])
+        if check.id in result.skipped:
+            ElementTree.SubElement(case, "skipped", message=result.skipped[check.id])
         if failing := grouped[check.id, True]:
             about = {"message": failing[0].shown.message, "type": failing[0].finding.severity}
             ElementTree.SubElement(case, "failure", about).text = _junit_text(check, failing)
@@ -262,7 +284,7 @@ def report_html(
     page = AuditPage(
         document=audit_json(result),
         headline=result.headline,
-        checks_run=len(result.checks) - len(result.reach.not_run),
+        checks=_checks(result),
         advice=_advice(result.job.config.catalogue().values(), dataset_json),
         findings=_indexed(result, singles),
         scenes=list(result.state.scenes),

@@ -106,7 +106,7 @@ class Inspector(Consumer[ScenePartial]):
         partial.measured = self._measurer.finish()
         partial.firsts, partial.lasts = self._follower.firsts, self._follower.lasts
         partial.facts.extremes = self._follower.extremes
-        add(partial.tally, self._follower.tally)
+        add(partial.tally, self._follower.tally | {"not_judged": self._runner.take_not_judged()})
         return partial
 
     def _inspect_whole(self) -> None:
@@ -135,6 +135,15 @@ class Inspector(Consumer[ScenePartial]):
         listed = [f"{folder}/{entry.path}" for entry in list_folder(folder, without=self._out).files]
         bad = {problem.path: problem.role for problem in self._witness.problems if problem.sample is None}
         view = SceneView(scene, samples, whole, agents, listed, set(self._witness.files), bad)
+        inputs = {
+            "frame": any(sample.datums for sample in samples),
+            "poses": any(datum.pose for sample in samples for datum in sample.datums),
+            "sequence": len(samples) > 1,
+            "sensors": len(view.sensors) > 1,
+            "agents": any(group.tracks or group.slices for group in agents),
+            "statistics": bool(partial.stored),
+        }
+        add(partial.tally, {"inputs": {name: 1 for name, is_there in inputs.items() if is_there}})
         self._runner.run("scene", view, self._name, url=scene.ref.url)
         for url in list(self._witness.files):
             self._inspect_file(url)

@@ -12,6 +12,7 @@ from ..dgp.ref import SceneRef
 from ..dgp.scan import Span, scan
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection, Source
+from ..dgp.tracks import merge_tracks
 from ..errors import UsageError
 from ..problems import Guard
 from ..stats.document import by_split
@@ -40,8 +41,7 @@ FailOn = Literal["error", "warning", "info", "new", "new-error", "new-warning", 
 class Audited(msgspec.Struct):
     """Some whole scenes, as a value that merges. `total` is their tally by split, as in `stats`.
 
-    `ontologies` are by their hash, and `training_ids` by an annotation key and that hash. `not_judged` counts scenes by
-    check and by reason.
+    `ontologies` are by their hash, and `training_ids` by an annotation key and that hash.
     """
 
     scenes: list[SceneFacts] = []
@@ -51,7 +51,6 @@ class Audited(msgspec.Struct):
     training_ids: dict[str, dict[str, int]] = {}
     fragments: list[Placed] = []
     stamps: dict[str, str] = {}
-    not_judged: Tally = {}
     reread: int = 0
 
     def absorb(self, others: Iterable["Audited"]) -> Self:
@@ -63,7 +62,6 @@ class Audited(msgspec.Struct):
             self.training_ids |= other.training_ids
             self.fragments += other.fragments
             self.stamps |= other.stamps
-            add(self.not_judged, other.not_judged)
             self.reread += other.reread
         return self
 
@@ -188,7 +186,6 @@ def _join(
         audited.findings = merge_findings([*recorded, *record(singles)])
         outcome.audited.absorb([audited])
         outcome.files[ref.name] = list(_distinct_files(timeline))
-    outcome.audited.not_judged = runner.not_judged
     return outcome
 
 
@@ -209,17 +206,20 @@ def _whole_scene(ref: SceneRef, partials: tuple[ScenePartial, ...], runner: Chec
         lasts |= {track_of(box): box for box in partial.lasts}
         for frame in partial.frames:
             sensors.setdefault(frame.sensor, []).append(frame)
-    measured = Summary.of([partial.measured for partial in partials if partial.measured], ()).total["all"]
+    parts = [partial.measured for partial in partials if partial.measured]
+    measured = Summary.of(parts, ()).total["all"]
     unread = {} if first.facts.readable else {"scenes": 1, "unread": {"scene": 1}}
     timeline = Timeline(sensors, first.stored, merge([measured, unread, *(partial.tally for partial in partials)]))
     if first.facts.readable:
         runner.run("timeline", timeline, ref.name, url=ref.url)
+    not_judged = merge([timeline.tally.get("not_judged", {}), runner.take_not_judged()])
+    timeline.tally["not_judged"] = {check: dict.fromkeys(reasons, 1) for check, reasons in not_judged.items()}
     facts = msgspec.structs.replace(
         first.facts,
         content=sum(partial.facts.content for partial in partials) % 2**48,
         annotations=sorted({key for frames in sensors.values() for frame in frames for key in frame.annotations}),
         extremes=extremes_of([box for partial in partials for box in partial.facts.extremes]),
-        summary=summarise_scene(sensors, timeline.tally),
+        summary=summarise_scene(sensors, timeline.tally, merge_tracks([part.tracks for part in parts])),
         gaps=[gap for partial in partials for gap in partial.facts.gaps],
     )
     total = by_split(timeline.tally, ref.splits)

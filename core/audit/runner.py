@@ -11,11 +11,11 @@ from .settings import Settings, blame
 
 
 class CheckRunner:
-    """`root` is where the paths of findings start. `not_judged` counts scenes by check and by reason."""
+    """`root` is where the paths of findings start."""
 
     def __init__(self, settings: Settings, root: str) -> None:
         self._root = root
-        self.not_judged: Tally = {}
+        self._not_judged: Tally = {}
         self._found: list[Finding] = []
         self._on: dict[str, list[tuple[Check, Severity, partial[Any]]]] = {}
         for check, tuning in settings.enabled():
@@ -50,9 +50,14 @@ class CheckRunner:
                 reason = error if isinstance(error, ScenebeamError) else blame(error, find.func.__code__.co_filename)
                 raise RunError(f"the check {check.id} failed on {url or scene or 'the dataset'}: {reason}") from error
             if reasons:
-                add(self.not_judged, {check.id: reasons})
+                add(self._not_judged, {check.id: reasons})
 
     def take(self) -> list[Finding]:
         """A finding for each occurrence since the last call."""
         found, self._found = self._found, []
         return found
+
+    def take_not_judged(self) -> Tally:
+        """The scenes that were not judged since the last call, counted by check and by reason."""
+        counts, self._not_judged = self._not_judged, {}
+        return counts

@@ -45,12 +45,12 @@ class Picture(NamedTuple):
 class AuditPage(msgspec.Struct, kw_only=True):
     """`document` is `audit.json`. `advice` is by check, and `thumbnails` and `commands` are by finding.
 
-    `undrawn` counts the findings whose thumbnails are past the limit.
+    `checks` says how many passed, and `undrawn` counts the findings whose thumbnails are past the limit.
     """
 
     document: Json
     headline: str
-    checks_run: int
+    checks: str
     advice: dict[str, str]
     findings: list[IndexedFinding]
     scenes: list[str]

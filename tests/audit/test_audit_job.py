@@ -76,7 +76,8 @@ def test_junit_and_markdown_keep_names_as_text(plain, out):
     audit_steps(plain, out)
 
     suite = ElementTree.parse(out / "junit.xml").find("testsuite")
-    assert [case.get("name") for case in suite] == [id_ for id_ in BUILT_IN if id_ != "hash-name"]
+    assert [case.get("name") for case in suite] == list(BUILT_IN)
+    assert "switched off" in suite.find("*[@name='hash-name']/skipped").get("message")
     assert (suite.get("tests"), suite.get("failures")) == (str(len(suite)), "1")
     assert "scene_000/<b>&`|\ufffd@team\ufffd.npz" in suite.find("*[@name='missing-file']/failure").text
     assert "blank" in suite.find("*[@name='blank-image']/system-out").text

@@ -2,7 +2,9 @@
 
 import gzip
 import json
+import re
 import shutil
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -37,12 +39,12 @@ def test_a_selected_split_still_leaks_and_every_document_states_the_selection(pl
     ran = scenebeam("audit", plain, "-o", out, "--split", "val", expect=1)
     assert listed(document(out), "check", "scene", "value") == [("split-leakage", "scene_000", "train, val")]
     selection = document(out)["selection"]
-    of_two_splits = ["class-absent", "near-duplicate-leakage", "log-leakage", "place-leakage"]
-    assert (selection["options"], list(selection["not_run"])) == ("--split val", of_two_splits)
+    of_two_splits = {"class-absent", "near-duplicate-leakage", "log-leakage", "place-leakage"}
+    assert selection["options"] == "--split val" and of_two_splits <= selection["not_run"].keys()
     assert "split-leakage" in selection["partly_run"]
     for text in ran.out, (out / "summary.md").read_text(), (out / "report.html").read_text():
         text = text.replace("`", "").replace("<code>", "")
-        assert "Audited only --split val" in text and "Not run: class-absent" in text
+        assert "Audited only --split val" in text and re.search("Not run: [a-z, -]*class-absent", text)
 
 
 @pytest.mark.parametrize(
@@ -55,8 +57,9 @@ def test_a_selected_split_still_leaks_and_every_document_states_the_selection(pl
 def test_checks_that_a_selection_leaves_nothing_for_have_not_passed(chosen, not_run, run, plain, out):
     named = audit_steps(plain, out, selection=Selection(**chosen))["selection"]["not_run"].keys()
     assert not_run <= named and not run & named
-    assert "checks passed" not in (out / "report.html").read_text()
-    assert (out / "junit.xml").read_text().count("<skipped ") == len(named)
+    assert f"{len(named)} did not run" in (out / "report.html").read_text()
+    skipped = {case.get("name") for case in ElementTree.parse(out / "junit.xml").iterfind(".//testcase[skipped]")}
+    assert skipped >= named
 
 
 def unknown_class_in(root, position):

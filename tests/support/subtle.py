@@ -6,6 +6,7 @@ A defect is named after its check, up to a double underscore.
 import shutil
 from datetime import timedelta
 from pathlib import Path
+from statistics import mode
 from typing import NamedTuple
 
 from scenebeam.core.audit.job import Audited, audit_scene
@@ -65,6 +66,12 @@ def _without_shared_ids(s, plant):
     plant(s.scene, s.camera)
 
 
+def _commonest_class_lost(s):
+    commonest = mode(box.get("class_id", 0) for box in p.each_object(s.scene, s.lidar))
+    for kind in p.BOXES_2D, p.BOXES_3D:
+        p.lose_class(s.scene, commonest, kind)
+
+
 def _empty_road(s):
     for path in (path for kind in (p.BOXES_2D, p.BOXES_3D) for path in p.files(s.scene, None, kind)):
         path.write_text("{}")
@@ -102,7 +109,7 @@ DEFECTS = {
     "swapped-channels__whole_scene": lambda s: p.edit_images(s.scene, None, p.as_bgr),
     "depth-scale": lambda s: p.scale_depth(s.scene, s.camera, 1000),
     "intensity-scale": lambda s: p.scale_intensity(s.scene, s.lidar, 255),
-    "class-lost": lambda s: [p.lose_class(s.scene, s.class_id, kind) for kind in (p.BOXES_2D, p.BOXES_3D)],
+    "class-lost": _commonest_class_lost,
 }
 LOOKALIKES = {
     "night": lambda s: p.edit_images(s.scene, None, p.by_night),

@@ -4,8 +4,8 @@ import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
-from statistics import median
-from typing import NamedTuple
+from statistics import mean, median
+from typing import NamedTuple, Self
 
 from ..check import Hit, NotJudged, check
 from ..summaries.pictures import Look
@@ -13,7 +13,7 @@ from ..summaries.scenes import SceneSummary
 from ..views import DatasetView, SceneFacts
 
 _LEAST_PEERS = 2
-_LEAST_DUE = 10
+_LEAST_DUE = 5  # Tracks. So many are all absent by chance in under 1% of cases.
 _DARK = 50.0
 _TOO_FEW = f"a sensor has under {_LEAST_PEERS} peers"
 
@@ -193,9 +193,19 @@ def intensity_scale(dataset: DatasetView, *, max_ratio: float = 20.0) -> Iterato
 
 
 class _Counts(NamedTuple):
+    """A scene's distinct objects by class, their sum, and how many objects a sample shows."""
+
     scene: SceneFacts
     classes: Mapping[str, int]
     total: int
+    density: float
+
+    @classmethod
+    def of(cls, scene: SceneFacts, key: str) -> Self:
+        """An object without an id may be the same in every sample."""
+        boxes, tracks, samples = scene.summary.classes[key], scene.summary.tracks.get(key, {}), scene.summary.samples
+        classes = {name: tracks.get(name) or math.ceil(count / samples) for name, count in boxes.items()}
+        return cls(scene, classes, sum(classes.values()), sum(boxes.values()) / samples)
 
 
 def _batches_without(name: str, orders: Iterable[Sequence[_Counts]]) -> list[list[_Counts]]:
@@ -220,19 +230,21 @@ def _lost_classes(key: str, scenes: list[_Counts], least_share: float, gross_sha
     by_time = sorted(scenes, key=lambda item: item.scene.summary.span or (0, 0))
     for name, share in sorted(shares.items()):
         lost: dict[str, int] = {}
+        usual_density = median(item.density for item in scenes if item.classes.get(name))
         for batch in _batches_without(name, (scenes, by_time)):
             kept = {other for item in batch for other, count in item.classes.items() if count}
             usual = {other for other in shares if len(shares_in[other]) >= 0.9 * (len(scenes) - len(batch))}
             is_there = any(counts.get(name) for item in batch for counts in item.scene.summary.classes.values())
             is_due = sum(item.total for item in batch) * share >= _LEAST_DUE * (1 - share)
+            # On a pedestrian street, people take the place of cars, and nothing is missing in total.
+            is_short = mean(item.density for item in batch) < usual_density * (1 - share / 2)
             # Another kind of road, such as a motorway, changes the whole mix.
-            if is_due and usual - kept <= {name} and (share >= gross_share or len(batch) >= 3 or is_there):
+            is_lost = is_short and (share >= gross_share or len(batch) >= 3)
+            if is_due and usual - kept <= {name} and (is_lost or is_there):
                 lost |= {item.scene.name: len(batch) for item in batch}
         for scene, size in lost.items():
             where = f"This scene and {size - 1} beside it have" if size > 1 else "The scene has"
-            message = (
-                f"{where} no {name} in {key}, which is {share:.0%} of the objects in {len(shares_in[name])} others"
-            )
+            message = f"{where} no {name} in {key}, which is {share:.0%} of the tracks in {len(shares_in[name])} others"
             yield Hit(message, scene=scene, object=name, cause=key)
 
 
@@ -241,16 +253,17 @@ def class_lost(
     dataset: DatasetView, *, least_share: float = 0.05, gross_share: float = 0.15
 ) -> Iterator[Hit | NotJudged]:
     """Three or more scenes, next to each other by name or by time, without a class that nearly all others have as
-    `least_share` of their objects. One scene is enough from `gross_share`, or if another kind of its labels has the
-    class. They must keep every other usual class and have enough objects, so an empty road passes.
+    `least_share` of their tracks. One scene is enough from `gross_share`, or if another kind of its labels has the
+    class. They must keep every other usual class, have enough tracks, and show fewer objects than is usual, so an empty
+    road and a pedestrian street pass.
 
     A labelling job or a conversion dropped the class, and it is trained as background there. Label it again.
     """
     by_key: dict[str, list[_Counts]] = {}
     for scene in dataset.scenes:
         for key, classes in scene.summary.classes.items():
-            if total := sum(classes.values()):
-                by_key.setdefault(key, []).append(_Counts(scene, classes, total))
+            if any(classes.values()):
+                by_key.setdefault(key, []).append(_Counts.of(scene, key))
     lonely = {item.scene.name for scenes in by_key.values() if len(scenes) <= _LEAST_PEERS for item in scenes}
     yield NotJudged(f"under {_LEAST_PEERS} other scenes have its kind of label", len(lonely))
     for key, scenes in by_key.items():

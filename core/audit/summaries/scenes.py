@@ -1,14 +1,15 @@
 """The few KB that the checks across scenes know of a scene's frames."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import median
 
 import msgspec
 import numpy as np
 
+from ...dgp.tracks import Track
 from ...model.provenance import Provenance
 from ...model.sample import Sample, SceneInfo
-from ...stats.tally import Tally
+from ...stats.tally import Tally, add
 from .fingerprints import ImageDigest, fingerprints_of
 from .frames import FrameDigest
 from .pictures import Look, usual_look
@@ -34,7 +35,7 @@ class SceneSummary(msgspec.Struct, omit_defaults=True, gc=False):
 
     `fingerprints` are records, whose sensors are positions in `cameras`. `looks`, `depths` and `intensities` are each
     sensor's usual ones, and `examples` has a sample and a file of each, to show. `classes` counts objects by annotation
-    key and class.
+    key and class, once in every frame, and `tracks` counts them once each.
     """
 
     span: tuple[int, int] | None = None
@@ -45,7 +46,9 @@ class SceneSummary(msgspec.Struct, omit_defaults=True, gc=False):
     looks: dict[str, Look] = {}
     depths: dict[str, float] = {}
     intensities: dict[str, float] = {}
+    samples: int = 0
     classes: dict[str, dict[str, int]] = {}
+    tracks: dict[str, dict[str, int]] = {}
 
     @property
     def places(self) -> np.ndarray:
@@ -53,8 +56,12 @@ class SceneSummary(msgspec.Struct, omit_defaults=True, gc=False):
         return np.frombuffer(self.route, "<f8").reshape(-1, 2)
 
 
-def summarise_scene(sensors: Mapping[str, Sequence[FrameDigest]], tally: Tally) -> SceneSummary:
-    summary = SceneSummary(classes=tally.get("whole", {}).get("classes", {}))
+def summarise_scene(
+    sensors: Mapping[str, Sequence[FrameDigest]], tally: Tally, tracks: Iterable[Track]
+) -> SceneSummary:
+    summary = SceneSummary(samples=tally.get("samples", 0), classes=tally.get("whole", {}).get("classes", {}))
+    for track in tracks:
+        add(summary.tracks, {track.annotation: {track.class_name or "": 1}})
     times, pictures, places = [], [], {}
     for sensor, frames in sorted(sensors.items()):
         summaries = [frame.summary for frame in frames]

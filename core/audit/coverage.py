@@ -1,0 +1,94 @@
+"""Which checks did not see all the data. A check that is off, or that had nothing to look at, has not passed."""
+
+from collections.abc import Collection, Iterator
+
+import msgspec
+
+from ..dgp.selection import Selection
+from ..model.labels import BOXES_2D, BOXES_3D, is_autolabel
+from ..stats.collect import SECTIONS
+from ..stats.tally import Tally
+from .check import INPUTS, Check
+from .settings import Settings
+from .views import DatasetView
+
+
+class Coverage(msgspec.Struct):
+    """`selection` in `audit.json`: the selection as its options, and the reasons of each check that fell short.
+
+    `not_run` has the checks that are off or had no input, `partly_run` those that compare with data that the selection
+    left out, and `not_judged` those that had too little to go by in some scenes.
+    """
+
+    options: str = ""
+    not_run: dict[str, str] = {}
+    partly_run: dict[str, str] = {}
+    not_judged: dict[str, list[str]] = {}
+
+    def shortfall(self, check_id: str) -> str:
+        """Why a check that found nothing has not passed. It is empty if the check has passed."""
+        return self.not_run.get(check_id) or "; ".join(self.not_judged.get(check_id, ()))
+
+
+def _options(selection: Selection) -> str:
+    lists = {
+        "--split": selection.splits,
+        "--sensors": selection.sensors,
+        "--annotations": selection.annotations,
+        "--autolabels": selection.autolabels,
+    }
+    words = [f"{option} {','.join(names) or 'none'}" for option, names in lists.items() if names is not None]
+    values = {"--limit": selection.limit, "--only": selection.only}
+    return " ".join([*words, *(f"{option} {value}" for option, value in values.items() if value)])
+
+
+def inputs_of(dataset: DatasetView) -> Iterator[str]:
+    """The `INPUTS` that the dataset has. Those that only a scene's file shows are in the tally."""
+    whole = dataset.statistics["all"]
+    yield from dataset.tally.get("inputs", ())
+    yield from (type_ for type_, section in SECTIONS.items() if whole[section]["count"])
+    for name in whole["coverage"]:
+        if is_autolabel(name):
+            yield from ("labels", "autolabels")
+        elif name not in (BOXES_2D, BOXES_3D):
+            yield from ("labels", name)
+        elif any(whole["classes"].get(name, {}).values()):
+            yield from ("labels", "boxes", name)
+            if any(whole["histograms"].get(name, {}).get("track_length", {}).get("counts", ())[1:]):
+                yield from ("moves", "tracks_3d") if name == BOXES_3D else ("moves",)
+    facts = {
+        "copies": whole["images"]["count"] + whole["point_clouds"]["count"] + whole["radar_point_clouds"]["count"] > 1,
+        "index": bool(dataset.indexes),
+        "statistics": any(index.stored for index in dataset.indexes),
+        "scenes": sum(scene.readable for scene in dataset.scenes) > 1,
+        "splits": len(dataset.statistics["splits"].keys() - {"train_overfit"}) > 1,
+    }
+    yield from (name for name, is_there in facts.items() if is_there)
+
+
+def _lacking(check: Check, inputs: Collection[str]) -> str | None:
+    """A check needs all that it declares, and one of its views."""
+    absent = [name for name in (*check.finders, *check.needs) if name in INPUTS and name not in inputs]
+    if not check.finders.keys() <= set(absent):
+        absent = [name for name in absent if name in check.needs]
+    return f"the audit saw no {INPUTS[absent[0]]}" if absent else None
+
+
+def coverage_of(
+    selection: Selection, config: Settings, inputs: Collection[str], found: Collection[str], not_judged: Tally
+) -> Coverage:
+    """`found` are the checks that have findings, and so did run. `not_judged` counts scenes by check and by reason."""
+    coverage = Coverage(_options(selection))
+    narrowed = {"sensors": selection.sensors, "scenes": selection.splits or selection.limit or selection.only}
+    enabled = {check.id for check, _ in config.enabled()}
+    for check in config.catalogue().values():
+        if check.id not in enabled:
+            coverage.not_run[check.id] = "it is switched off in the settings"
+        elif check.id not in found and (lacking := _lacking(check, inputs)):
+            coverage.not_run[check.id] = lacking
+        else:
+            if selected := [name for name in check.compares if narrowed[name]]:
+                coverage.partly_run[check.id] = f"only the selected {' and '.join(selected)} are compared"
+            if counts := sorted(not_judged.get(check.id, {}).items()):
+                coverage.not_judged[check.id] = [f"{n:,} scene{'s' * (n > 1)}: {reason}" for reason, n in counts]
+    return coverage
