@@ -5,7 +5,7 @@ from functools import partial
 from typing import Self
 
 from ..errors import UsageError
-from ..model.changes import Changes
+from ..model.changes import NO_CHANGES, Changes
 from ..model.sample import SENSOR_TYPES, SensorType
 from ..problems import Guard, Problem, Report
 from ..storage import urls
@@ -66,7 +66,7 @@ def open_scenes(
     space: Workspace,
     report: Report | None = None,
     watch: Callable[[str, str, bytes, list[str]], None] | None = None,
-    changes: Changes | None = None,
+    changes: Changes = NO_CHANGES,
 ) -> Iterator[Span]:
     """The unit's span of each of its readable scenes. By default, bad data goes to the workspace."""
     coverage = space.files.coverage
@@ -77,12 +77,12 @@ def open_scenes(
             space.files.expect(later.ref.url for later in unit.inputs[position : position + 16] if later.ref.url)
         scene = None
         with Guard(report or space.report, item.name, "scene"):
-            scene = Scene(item.ref, space.files, space.report, watch)
+            scene = Scene(item.ref, space.files, space.report, watch, changes)
         if scene is not None:
             coverage.named = _named_files(scene) if item.ref.is_scattered else ()
             positions = unit.share(len(scene))
             scene = scene.reporting_to(report or partial(_report_within, positions, space))
-            span = Span.of(scene, positions, unit.piece == 0, changes)
+            span = Span.of(scene, positions, unit.piece == 0)
             space.samples += len(span.chosen)
             yield span
 

@@ -37,10 +37,10 @@ def read_payload(scene: Scene, datum: Datum) -> Payload:
 
 
 def read_labels(scene: Scene, datum: Datum, kind: Kind, path: str, model: str = "") -> Labels:
-    """One of a datum's annotation files, or with `model` one of its autolabel files."""
-    owner = scene.autolabels[model] if model else scene
+    """One of a datum's annotation files, or with `model` one of its autolabel files, as it is stored."""
+    owner = scene.of_model(model)
     url = owner.url(path)
-    file = LabelFile(url, scene.files.read(url), owner.ontology(kind), scene.files.read, [])
+    file = LabelFile(url, scene.files.read(url), owner.stored_ontology(kind), scene.files.read, [])
     labels = kind.load(file, datum.pose, model)
     scene.watch(url, kind.key, file.data, file.unknown)
     return labels
@@ -85,7 +85,7 @@ def read_samples(
             paths = [("", datum.path)] if wants_payload(datum) else []
             for model, path in paths + [(model, path) for model, _, path in listed]:
                 with suppress(DataError):  # Reading it will report that.
-                    upcoming.append((scene.autolabels[model] if model else scene).url(path))
+                    upcoming.append(scene.of_model(model).url(path))
         scene.files.expect(upcoming)
 
     def load(datum: Datum, listed: list[tuple[str, Kind, str]]) -> Frame:

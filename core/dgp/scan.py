@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, Self, TypeVar
 
-from ..model.changes import Changes
 from ..model.sample import Datum, LoadedSample
-from .changed import ChangedScene
+from .changed import change_sample
 from .reader import read_samples
 from .scene import Scene
 from .selection import Selection
@@ -17,25 +16,17 @@ T_co = TypeVar("T_co", covariant=True)
 
 @dataclass(frozen=True)
 class Span:
-    """The `positions` of a scene that are one piece's to do. What belongs to the whole scene is the first piece's.
+    """The `positions` of a scene that are one piece's to do. What belongs to the whole scene is the first's."""
 
-    Samples are read from the `stored` scene. Consumers get them changed, and ask `scene` for the calibrations and
-    ontologies that go with them.
-    """
-
-    stored: Scene
-    scene: ChangedScene
+    scene: Scene
     positions: range
     is_first: bool = True
 
     @classmethod
-    def of(
-        cls, scene: Scene, positions: range | None = None, is_first: bool = True, changes: Changes | None = None
-    ) -> Self:
+    def of(cls, scene: Scene, positions: range | None = None, is_first: bool = True) -> Self:
         """By default, of the whole scene."""
         scene.ref.choice.require_within(len(scene), scene.ref.name)
-        positions = range(len(scene)) if positions is None else positions
-        return cls(scene, ChangedScene(scene, changes or Changes()), positions, is_first)
+        return cls(scene, range(len(scene)) if positions is None else positions, is_first)
 
     @property
     def selection(self) -> Selection:
@@ -81,9 +72,9 @@ def scanning(consumer: Consumer[object]) -> Iterator[LoadedSample]:
     """`scan` without the finish, for a caller that streams: it pauses after each sample."""
     span = consumer.span
     for stored in read_samples(
-        span.stored, consumer.positions, consumer.selection, consumer.wants_payload, consumer.needs_listed_autolabels
+        span.scene, consumer.positions, consumer.selection, consumer.wants_payload, consumer.needs_listed_autolabels
     ):
-        loaded = span.scene.change(stored)
+        loaded = change_sample(span.scene, stored)
         consumer.add(loaded)
         yield loaded
 

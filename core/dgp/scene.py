@@ -3,11 +3,15 @@
 import copy
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Self, TypeVar
 
 from ..errors import DataError
 from ..model.camera import Calibration, Camera
+from ..model.changes import NO_CHANGES, Changes, Size
+from ..model.class_map import ClassMap
+from ..model.images import read_image
 from ..model.labels import Kind
 from ..model.ontology import Ontology, OntologyClass
 from ..model.pose import Point, Pose
@@ -40,6 +44,8 @@ class Scene:
 
     What is wrong with those, or with a sample, goes to `report` and is left out. `watch` is shown every file that is
     read, as (url, role, bytes, names of its unknown JSON fields).
+
+    `calibration` and `ontology` give what goes with samples after the `changes`, which `change_sample` applies.
     """
 
     def __init__(
@@ -48,14 +54,18 @@ class Scene:
         files: Files | ConfinedFiles | None = None,
         report: Report = raise_problem,
         watch: Callable[[str, str, bytes, list[str]], None] | None = None,
+        changes: Changes = NO_CHANGES,
     ) -> None:
         self.ref = ref
+        self.changes = changes
         self.files = confine(ref, files)
         self._report = report
         self.watch = watch or (lambda *_: None)
         self._classes: dict[str, list[OntologyClass]] = {}
         self._ontologies: dict[str, Ontology] = {}
         self._calibrations: dict[str, dict[str, Calibration]] = {}
+        self._class_maps: dict[Ontology, ClassMap] = {}
+        self._calibrated_sizes: dict[str, dict[str, Size]] = {}
         self._samples: dict[int, tuple[Sample, list[DataError]]] = {}
         self.record = record_of("dgp.proto.Scene", {})
         if ref.url:
@@ -200,7 +210,7 @@ class Scene:
     def _fix(self, position: int) -> tuple[int, Point] | None:
         """When the vehicle was where."""
         sample = self.peek(position)
-        pose = sample.world_from_vehicle(self.calibration(sample.calibration_key))
+        pose = sample.world_from_vehicle(self.stored_calibration(sample.calibration_key))
         return (sample.time, pose.position) if pose and sample.time is not None else None
 
     def _flaw(self, reason: str) -> DataError:
@@ -244,7 +254,7 @@ class Scene:
         content = datum_content(self.record.data[position])
         return kinds_of(content.annotations) if content else []
 
-    def calibration(self, key: str) -> dict[str, Calibration]:
+    def stored_calibration(self, key: str) -> dict[str, Calibration]:
         """A calibration file's sensors by lower-case name. It is empty for no key, and for a file that is bad."""
         if key not in self._calibrations:
             found = {}
@@ -253,6 +263,48 @@ class Scene:
                     found = self._read_calibration(self.calibration_url(key))
             self._calibrations[key] = found
         return self._calibrations[key]
+
+    def calibration(self, key: str) -> dict[str, Calibration]:
+        """The same for resized images. A camera that has no image under this calibration stays as it is."""
+        if not self.changes.resize:
+            return self.stored_calibration(key)
+        sensors = dict(self.stored_calibration(key))
+        for name, size in self.calibrated_sizes(key).items():
+            if camera := sensors[name].intrinsics:
+                new = self.changes.new_size(size)
+                resized = camera.resized(new.width / size.width, new.height / size.height)
+                sensors[name] = sensors[name]._replace(intrinsics=resized)
+        return sensors
+
+    def calibrated_sizes(self, key: str) -> dict[str, Size]:
+        """The size that each camera of a calibration is calibrated for, which is that of its first image."""
+        if key not in self._calibrated_sizes:
+            wanted = {name for name, found in self.stored_calibration(key).items() if found.intrinsics}
+            sizes = self._calibrated_sizes[key] = {}
+            for position in self._samples_by_calibration.get(key, ()):
+                if not wanted:
+                    break
+                for datum in self.peek(position).datums:
+                    if datum.type == "image" and (name := datum.sensor.lower()) in wanted:
+                        with suppress(DataError):  # Changing that image reports it.
+                            sizes[name] = self.image_size(datum)
+                            wanted.remove(name)
+        return self._calibrated_sizes[key]
+
+    @cached_property
+    def _samples_by_calibration(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for position, sample in enumerate(self.record.samples):
+            if position not in self.ref.choice.excluded:
+                found.setdefault(sample.calibration_key, []).append(position)
+        return found
+
+    def image_size(self, datum: Datum) -> Size:
+        """The size that a stored image is declared to have, or where there is none that of its file."""
+        if datum.width > 0 and datum.height > 0:
+            return Size(datum.width, datum.height)
+        image = read_image(self.files.read(url := self.url(datum.path)), url)
+        return Size(image.width, image.height)
 
     def calibration_of(self, datum: Datum) -> Calibration:
         """It has neither extrinsics nor intrinsics if the sample's calibration lacks the sensor."""
@@ -278,6 +330,11 @@ class Scene:
         kinds = (self._kind_numbered(number) for number, stem in sorted(self.record.ontologies.items()) if stem)
         return [kind for kind in kinds if kind.numbering != "none"]
 
+    def opaque_ontologies(self) -> dict[Kind, Ontology]:
+        """Those that the scene names for kinds whose classes are not read. No change applies to them."""
+        named = {self._kind_numbered(number): stem for number, stem in sorted(self.record.ontologies.items()) if stem}
+        return {kind: self.ontology_file(stem) for kind, stem in named.items() if kind.numbering == "none"}
+
     def _kind_numbered(self, number: int) -> Kind:
         """Where dialects share a number, the first file under it tells what it means."""
         for datum in self.record.data if number in _SHARED_NUMBERS else ():
@@ -286,6 +343,16 @@ class Scene:
         return kind_of(number)
 
     def ontology(self, kind: Kind) -> Ontology:
+        """A kind's ontology after the class map."""
+        stored = self.stored_ontology(kind)
+        return self.class_map(stored).ontology if self.changes.class_map else stored
+
+    def class_map(self, stored: Ontology) -> ClassMap:
+        if stored not in self._class_maps:
+            self._class_maps[stored] = ClassMap(self.changes.class_map, stored)
+        return self._class_maps[stored]
+
+    def stored_ontology(self, kind: Kind) -> Ontology:
         """A kind's ontology. It is empty if the scene names none, and for a file that is bad."""
         if kind.key not in self._ontologies:
             stem = self.record.ontologies.get(kind.number) if kind.numbering != "none" else None
@@ -319,7 +386,7 @@ class Scene:
                     roots,
                     stamp=self.ref.stamp,
                 )
-                found = Scene(ref, self.files, self._report, self.watch)
+                found = Scene(ref, self.files, self._report, self.watch, self.changes)
                 is_in_own_folder = self.ref.sharing == 1 and urls.is_within(folder, self.ref.folder)
                 if is_in_own_folder or self.is_copied_by(found.record):
                     scenes[model] = found
@@ -327,6 +394,10 @@ class Scene:
                     reason = f"holds the autolabels of another scene than {self.ref.name}: its name or its times differ"
                     raise DataError(reason, ref.url, "structure")
         return scenes
+
+    def of_model(self, model: str) -> "Scene":
+        """The scene that lists a model's autolabels, or for no model this one."""
+        return self.autolabels[model] if model else self
 
     def is_copied_by(self, other: Record) -> bool:
         """Whether a model's `scene.json` is for this scene, and not for another whose folder has the same name."""

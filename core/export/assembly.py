@@ -53,15 +53,12 @@ def plain_view(scene: Scene, frame: Frame) -> View:
 
 
 class Assembler:
-    """Makes the views of one scene. `scene` gives the calibrations, and `stored` the boxes that points follow.
+    """Makes the views of one scene."""
 
-    The two are different scenes only if the frames were changed after they were read.
-    """
-
-    def __init__(self, scene: Scene, recipe: Recipe, selection: Selection, stored: Scene | None = None) -> None:
+    def __init__(self, scene: Scene, recipe: Recipe, selection: Selection) -> None:
         self._scene, self._recipe = scene, recipe
         follows = recipe.follow_boxes and selection.takes_labels(BOXES_3D)
-        self._tracks = Tracks(stored or scene, frames_are_stored=stored is None) if follows else None
+        self._tracks = Tracks(scene) if follows else None
         self._latest_sweeps: dict[str, dict[int, Sweep]] = {}
 
     def view(self, frames: Frames, sensor: str, sweeps: Sequence[Frame] = ()) -> View:

@@ -125,13 +125,10 @@ class _Grid:
 
 
 class Tracks:
-    """Gives the boxes at any sweep of a stored scene, so that a class map has no effect on which points move.
+    """Gives the stored boxes at any sweep of a scene, so that a class map has no effect on which points move."""
 
-    With `frames_are_stored`, the boxes that a frame already has are taken without reading their file again.
-    """
-
-    def __init__(self, stored: Scene, frames_are_stored: bool) -> None:
-        self._scene, self._frames_are_stored = stored, frames_are_stored
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
         self._labelled_datums = lru_cache(2 * _FARTHEST_LABELS)(self._find_labelled_datums)
         self._read = lru_cache(8)(self._read_boxes)
 
@@ -142,7 +139,7 @@ class Tracks:
         """
         datum = frame.datum
         assert datum.pose and datum.timestamp is not None
-        if self._frames_are_stored and (labels := frame.find(BOXES_3D)):
+        if not self._scene.changes.class_map and (labels := frame.find(BOXES_3D)):
             return _tracked(labels)
         before = self._nearest(datum, range(datum.sample, datum.sample - _FARTHEST_LABELS - 1, -1), guard)
         if before is None or before.sample == datum.sample:

@@ -8,7 +8,7 @@ import msgspec
 
 from .. import storage
 from ..columns import TEXT, Row, column
-from ..dgp.changed import Changeable, ChangedScene, require_changeable
+from ..dgp.changed import Changeable, require_changeable
 from ..dgp.job import SceneInput, open_scenes
 from ..dgp.ref import SceneRef
 from ..dgp.scan import scan
@@ -155,15 +155,15 @@ class RecordsWork(Work[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome], 
 
         def with_schema(item: RecordsInput) -> RecordsInput:
             try:
-                scene = Scene(item.ref, report=lambda _: None)
+                scene = Scene(item.ref, report=lambda _: None, changes=self.changes)
             except DataError:  # The work will report it.
                 return item
-            schema, sweeps = DatasetSchema.of(ChangedScene(scene, self.changes), item.ref.selection), ()
+            schema, sweeps = DatasetSchema.of(scene, item.ref.selection), ()
             if self.recipe.accumulate or self.recipe.depth_from:
                 datums = (datum for position in range(len(scene)) for datum in scene.sample(position).datums)
                 sweeps = tuple(sorted({datum.sensor for datum in datums if datum.type in CLOUD_TYPES}))
             schema = distinct.setdefault(digest(schema), schema)
-            changeable = Changeable.of(scene, item.ref.selection, self.changes)
+            changeable = Changeable.of(scene)
             return msgspec.structs.replace(item, sweeps=sweeps, schema=schema, changeable=changeable)
 
         return storage.concurrently(with_schema, inputs, inputs[0].ref.folder)

@@ -150,7 +150,7 @@ class SampleWindows(Consumer[None], Generic[T]):
         self.positions = sorted(for_others | _around(recipe.sweeps, self._my_steps))
         self.selection = reading(span.selection, recipe)
 
-        self._assembler = Assembler(span.scene, recipe, span.selection, span.stored if span.scene.changes else None)
+        self._assembler = Assembler(span.scene, recipe, span.selection)
         self._kept = sorted(kept)
         self._sizes: dict[int, dict[str, int]] = {}
         self._unread = deque(self.positions)

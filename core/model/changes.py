@@ -62,6 +62,9 @@ class Changes(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return {option: value for option, value in options.items() if value}
 
 
+NO_CHANGES = Changes()
+
+
 def _checked_size(size: int | tuple[int, int]) -> int | tuple[int, int]:
     is_pair = isinstance(size, tuple | list)
     sides = tuple(size) if isinstance(size, tuple | list) else (size, size)

@@ -9,6 +9,7 @@ import msgspec
 
 from ..arrays import Npz
 from ..dgp.agents import read_agents
+from ..dgp.changed import change_agents
 from ..dgp.maps import read_maps
 from ..dgp.reader import selected_ontologies
 from ..dgp.scan import Consumer, Span
@@ -97,7 +98,7 @@ class SampleCopier(Consumer[list[Copied]]):
     def add(self, loaded: LoadedSample) -> None:
         scene, sample = self.span.scene, loaded.sample
         suffix = self._suffixes[sample.position]
-        self._stored.uncopied.update(uncopied_in_sample(self.span, sample.position))
+        self._stored.uncopied.update(uncopied_in_sample(scene, sample.position))
         if self.selection.chooses:
             origin = text_metadata({"scene": scene.ref.name, "sample": str(sample.position)})
             sample = msgspec.structs.replace(sample, metadata={**sample.metadata, SOURCE_SAMPLE: origin})
@@ -146,9 +147,14 @@ class SceneWide(NamedTuple):
 def read_scene_wide(span: Span) -> SceneWide:
     scene = span.scene
     groups, maps = list(read_agents(scene)), list(read_maps(scene))
-    ontologies = [*selected_ontologies(scene, span.selection), *scene.opaque_ontologies(span.selection)]
-    uncopied = list(uncopied_in_scene(span, groups, maps))
-    return SceneWide(ontologies, list(map(scene.change_agents, groups)), maps, uncopied)
+    ontologies = selected_ontologies(scene, span.selection) + [
+        (model, kind, ontology)
+        for model in ("", *scene.autolabels)
+        for kind, ontology in scene.of_model(model).opaque_ontologies().items()
+        if span.selection.takes_labels(kind.key, model)
+    ]
+    uncopied = list(uncopied_in_scene(scene, groups, maps))
+    return SceneWide(ontologies, [change_agents(scene, group) for group in groups], maps, uncopied)
 
 
 def finish_scenes(span: Span, wide: SceneWide, copied: Sequence[Copied], space: Workspace) -> Iterator[NewScene]:

@@ -89,10 +89,10 @@ class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
     def examine(self, inputs: list[CopyInput]) -> list[CopyInput]:
         def examined(item: CopyInput) -> CopyInput:
             try:
-                scene = Scene(item.ref, report=lambda _: None)
+                scene = Scene(item.ref, report=lambda _: None, changes=self.changes)
             except DataError:  # The work will report it.
                 return item
-            changeable = Changeable.of(scene, item.ref.selection, self.changes, with_agents=True)
+            changeable = Changeable.of(scene, with_agents=True)
             return msgspec.structs.replace(item, changeable=changeable)
 
         return storage.concurrently(examined, inputs, inputs[0].ref.folder)
@@ -120,7 +120,7 @@ class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
         dataset = parts[0].finished
         dataset.lacks(field for part in parts for field in part.finished.uncopied)
         if parts[0].copied is not None:
-            span = Span.of(Scene(unit.inputs[0].ref, space.files, report=lambda _: None), changes=self.changes)
+            span = Span.of(Scene(unit.inputs[0].ref, space.files, report=lambda _: None, changes=self.changes))
             dataset.add(span, [copied for part in parts for copied in part.copied or ()], space)
         return dataset
 

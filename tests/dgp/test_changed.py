@@ -21,8 +21,8 @@ def camera(labels):
 
 
 def changed_labels(folder, **changes):
-    scene = Scene(find_scenes(Source(str(folder))).scenes[0])
-    (loaded,) = scanning(PassThrough(Span.of(scene, changes=Changes(**changes))))
+    scene = Scene(find_scenes(Source(str(folder))).scenes[0], changes=Changes(**changes))
+    (loaded,) = scanning(PassThrough(Span.of(scene)))
     return {labels.kind.key: labels for frame in loaded.frames for labels in frame.labels}
 
 

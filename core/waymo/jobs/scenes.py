@@ -55,7 +55,7 @@ class Scenes(SceneSource, kw_only=True):
     ) -> Iterator[Pending[T]]:
         for span in open_scenes(unit, space):
             problems: list[Problem] = []
-            scene = span.stored.reporting_to(problems.append)
+            scene = span.scene.reporting_to(problems.append)
             source = WaymoScene(scene, self.options, self.model, self.selection.sensors)
             load = partial(_load, source, read, notes, problems, space.report)
             yield Pending(source.id, scene.ref.name, scene.ref.url or scene.ref.folder, load)
