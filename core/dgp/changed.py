@@ -53,7 +53,7 @@ def _frame(scene: Scene, frame: Frame) -> Frame:
         changed.payload = None
         with scene.guard(datum.type, datum.sample, datum.sensor):
             if changes.resize:
-                resizing = _resizing(scene, frame)
+                resizing = changed.resizing = _resizing(scene, frame)
                 changed.datum = msgspec.structs.replace(datum, width=resizing.new.width, height=resizing.new.height)
             if isinstance(image := frame.payload, ImageFile):
                 size = resizing.new if resizing else Size(image.width, image.height)
@@ -71,12 +71,11 @@ def _frame(scene: Scene, frame: Frame) -> Frame:
 
 
 def _resizing(scene: Scene, frame: Frame) -> Resizing:
-    datum, image, sensor = frame.datum, frame.payload, frame.datum.sensor.lower()
+    datum, image = frame.datum, frame.payload
     actual = Size(image.width, image.height) if isinstance(image, ImageFile) else None
     size = actual if actual and min(datum.width, datum.height) <= 0 else scene.image_size(datum)
-    calibrated = scene.calibrated_sizes(datum.calibration_key).get(sensor, size)
-    calibration = scene.stored_calibration(datum.calibration_key).get(sensor)
-    camera = calibration and calibration.intrinsics
+    calibrated = scene.calibrated_sizes(datum.calibration_key).get(datum.sensor.lower(), size)
+    camera = scene.stored_camera(datum)
     if actual and actual != size:
         reason = f"is {actual} but is declared as {size}, so its labels and intrinsics may be for either"
     elif size != calibrated:

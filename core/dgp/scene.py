@@ -310,6 +310,11 @@ class Scene:
         """It has neither extrinsics nor intrinsics if the sample's calibration lacks the sensor."""
         return self.calibration(datum.calibration_key).get(datum.sensor.lower()) or Calibration(datum.sensor)
 
+    def stored_camera(self, datum: Datum) -> Camera | None:
+        """The intrinsics of an image before it is resized."""
+        calibration = self.stored_calibration(datum.calibration_key).get(datum.sensor.lower())
+        return calibration and calibration.intrinsics
+
     def _read_calibration(self, url: str) -> dict[str, Calibration]:
         record = self.read_record("SampleCalibration", url, "calibration")
         count = len(record.names)

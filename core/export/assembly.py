@@ -8,7 +8,7 @@ import numpy as np
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import DataError
-from ..model.camera import Calibration, SparseDepth
+from ..model.camera import Calibration, Camera, SparseDepth
 from ..model.cloud import XYZ
 from ..model.images import ImageFile
 from ..model.labels import BOXES_3D
@@ -75,7 +75,7 @@ class Assembler:
         sources = [frames[name] for name in self._recipe.depth_from if name in frames and frames[name].payload]
         if datum.type == "image" and sources:
             with self._scene.guard("depth", datum.sample, datum.sensor):
-                view.depth = _depth(view, sources)
+                view.depth = _depth(view.frame, self._scene.stored_camera(datum), sources)
         return view
 
     def _sweep(self, frame: Frame, target: Datum) -> Sweep:
@@ -85,9 +85,10 @@ class Assembler:
         return sweep
 
 
-def _depth(view: View, sources: list[Frame]) -> SparseDepth:
-    frame, camera = view.frame, view.calibration.intrinsics
-    size = view.payload if isinstance(view.payload, ImageFile) else frame.datum
+def _depth(frame: Frame, camera: Camera | None, sources: list[Frame]) -> SparseDepth:
+    """It is projected at the image's stored size, so that after `--resize` it still agrees with stored depth."""
+    size = frame.payload if isinstance(frame.payload, ImageFile) else frame.datum
+    size = frame.resizing.stored if frame.resizing else size
     if camera is None or not (size.height and size.width):
         lacking = "intrinsics" if camera is None else "declared size"
         raise DataError(f"has no {lacking}, which generated depth needs", frame.url, "structure")
@@ -98,4 +99,5 @@ def _depth(view: View, sources: list[Frame]) -> SparseDepth:
         if not (cloud := cloud_for("generated depth", source)).has(XYZ):
             raise DataError("lacks X, Y or Z, which generated depth needs", source.url, "structure")
         points.append((to_camera @ pose_for("generated depth", source)).apply(cloud.stack()))
-    return camera.depth(np.concatenate(points), size.height, size.width)
+    depth = camera.depth(np.concatenate(points), size.height, size.width)
+    return frame.resizing.generated_depth(depth) if frame.resizing else depth

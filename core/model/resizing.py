@@ -6,6 +6,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from .camera import SparseDepth
 from .changes import Size
 from .objects import Box2D, Figure, Vertex
 
@@ -43,7 +44,10 @@ class Resizing(NamedTuple):
     def mask(self, ids: np.ndarray) -> np.ndarray:
         """Each pixel takes the value under its centre. A mask of another size than its image stays in proportion."""
         height, width = self.shape(ids)
-        return ids[np.ix_(_under_centres(height, ids.shape[0]), _under_centres(width, ids.shape[1]))]
+        rows = _rescaled(np.arange(height), height, ids.shape[0])
+        columns = _rescaled(np.arange(width), width, ids.shape[1])
+        # In this order, the array in between is no larger than the stored one or the new one.
+        return ids[rows][:, columns] if height <= len(ids) else ids[:, columns][rows]
 
     def depth(self, depth: np.ndarray) -> np.ndarray:
         """No value is averaged. A sparse map keeps the nearest return in each pixel, and a dense one is like a mask."""
@@ -52,10 +56,16 @@ class Resizing(NamedTuple):
             return self.mask(depth)
         height, width = self.shape(depth)
         rows, columns = np.nonzero(has_return)
-        places = (2 * rows + 1) * height // (2 * depth.shape[0]), (2 * columns + 1) * width // (2 * depth.shape[1])
+        places = _rescaled(rows, depth.shape[0], height), _rescaled(columns, depth.shape[1], width)
         nearest = np.full((height, width), np.inf)
         np.minimum.at(nearest, places, depth[rows, columns])
         return np.where(np.isfinite(nearest), nearest, 0).astype(depth.dtype)
+
+    def generated_depth(self, depth: SparseDepth) -> SparseDepth:
+        """For depth that was projected at the stored size. Each return goes where a stored map's would."""
+        rows, columns = np.divmod(depth.pixels, depth.width)
+        places = _rescaled(columns, depth.width, self.new.width), _rescaled(rows, depth.height, self.new.height)
+        return SparseDepth.nearest(np.column_stack(places), depth.values, self.new.height, self.new.width)
 
     def shape(self, values: np.ndarray) -> tuple[int, int]:
         """The new height and width of a mask or a depth map."""
@@ -69,8 +79,9 @@ def _span(start: int, length: int, scale: float) -> tuple[int, int]:
     return first, last - first
 
 
-def _under_centres(new: int, stored: int) -> np.ndarray:
-    return (2 * np.arange(new) + 1) * stored // (2 * new)
+def _rescaled(pixels: np.ndarray, length: int, other_length: int) -> np.ndarray:
+    """The pixels that hold these pixels' centres, when a side of an image has another length."""
+    return (2 * pixels + 1) * other_length // (2 * length)
 
 
 def _is_dense(has_return: np.ndarray) -> bool:

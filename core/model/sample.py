@@ -14,6 +14,7 @@ from .images import ImageFile
 from .labels import BOXES_3D, Kind, Labels
 from .objects import Box3D
 from .pose import Pose
+from .resizing import Resizing
 
 SensorType = Literal["image", "point_cloud", "radar_point_cloud", "file_datum"]
 SENSOR_TYPES: tuple[SensorType, ...] = ("image", "point_cloud", "radar_point_cloud", "file_datum")
@@ -122,12 +123,16 @@ class Sample(msgspec.Struct, kw_only=True):
 
 @dataclass(slots=True)
 class Frame:
-    """A datum with what could be read of it. `payload` is `None` if it was not asked for, or is bad."""
+    """A datum with what could be read of it. `payload` is `None` if it was not asked for, or is bad.
+
+    An image that `--resize` has changed has its `resizing`.
+    """
 
     datum: Datum
     url: str
     payload: Payload | None
     labels: list[Labels]
+    resizing: Resizing | None = None
 
     def find(self, key: str, model: str = "") -> Labels | None:
         """Its labels of one annotation key: its own, or a model's."""

@@ -8,8 +8,11 @@ import pytest
 from scenebeam.core.dgp import Scene, Source, Span, find_scenes
 from scenebeam.core.dgp.scan import PassThrough, scanning
 from scenebeam.core.errors import DataError
+from scenebeam.core.export.assembly import Assembler, by_sensor
+from scenebeam.core.export.recipe import Recipe
 from scenebeam.core.model.changes import Changes
 from support import tiny
+from support.datasets import editing
 from support.encode import npz, picture
 from support.published import export
 
@@ -82,3 +85,28 @@ def test_a_mask_is_not_enlarged_past_the_pixel_limit(tmp_path):
     tiny.scene(tmp_path, [camera({2: ("mask.png", picture(np.zeros((200, 400), np.uint8)))})])
     with pytest.raises(DataError, match=r"mask.png: has 200,000,000 pixels after --resize, over the limit"):
         changed_labels(tmp_path, resize=2000)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_generated_and_stored_depth_put_a_return_in_the_same_pixel(tmp_path, seed):
+    """The stored map has each return in the pixel that truncating its projection gives, as in dgp."""
+    rng = np.random.default_rng(seed)
+    u, v, z = rng.uniform(0, 40, 60), rng.uniform(0, 20, 60), np.sort(rng.uniform(5, 50, 60))[::-1]
+    stored = np.zeros((20, 40), np.float32)
+    stored[v.astype(int), u.astype(int)] = z
+    still = {"rotation": {"qw": 1}}
+    image = tiny.datum("CAM", file=IMAGE, labels={6: ("d.npz", npz(data=stored))}, pose=still)
+    points = np.c_[(u - 20) * z / 30, (v - 10) * z / 30, z]
+    tiny.scene(tmp_path, [image, tiny.datum("TOP", "point_cloud", ("a.npz", npz(data=points)), pose=still)])
+    intrinsics = {"fx": 30, "fy": 30, "cx": 20, "cy": 10}
+    tiny.put(tmp_path / "calibration/c.json", {"names": ["CAM"], "intrinsics": [intrinsics]})
+    with editing(tmp_path / "scene.json") as message:
+        message["samples"][0]["calibration_key"] = "c"
+
+    width, height = rng.integers(5, 70, 2).tolist()
+    scene = Scene(find_scenes(Source(str(tmp_path))).scenes[0], changes=Changes(resize=(width, height)))
+    (loaded,) = scanning(PassThrough(Span.of(scene)))
+    view = Assembler(scene, Recipe(depth_from=("top",)), scene.ref.selection).view(by_sensor(loaded.frames), "cam")
+    assert view.depth.dense().shape == (height, width)
+    assert len(view.depth.values) > 20
+    assert np.array_equal(view.depth.dense(), view.frame.find("depth").dense.values)

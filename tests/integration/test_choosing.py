@@ -183,4 +183,5 @@ def assert_same_content(record, source):
     assert seen.sum() > 100
     assert error((0, 0)) < min(8, *map(error, [(1, 0), (-1, 0), (0, 1), (0, -1)]))
     assert camera["generated_depth"].shape == camera["rgb"].shape[:2] == (384, 640)
-    assert (camera["generated_depth"][tuple(after[seen].astype(int).T[::-1])] > 0).all()
+    pixels = ((np.floor(before[seen]) + 0.5) * (640, 384) / image.size).astype(int)
+    assert (camera["generated_depth"][tuple(pixels.T[::-1])] > 0).all()
