@@ -3,7 +3,9 @@ from collections import namedtuple
 import numpy as np
 from numpy.testing import assert_array_equal, assert_equal
 
-from scenebeam.core.datasets import collate
+from scenebeam.core.datasets import collate, open_export
+from scenebeam.core.dgp.kinds import KINDS
+from support.jobs import scenebeam
 
 
 def batch_of(*records):
@@ -50,6 +52,23 @@ def test_a_batch_of_one_has_the_same_form():
     batch = batch_of({"lidar": sweep(2, None)})["lidar"]
     assert (batch["point_cloud"].shape, batch["point_mask"].shape) == ((1, 2, 3), (1, 2))
     assert (batch["bounding_box_3d"]["count"].tolist(), batch["bounding_box_3d"]["mask"].shape) == ([-1], (1, 0))
+
+
+def form(batch):
+    """The names in a batch, with the type and the number of axes of each tensor."""
+    if isinstance(batch, dict):
+        return {name: form(value) for name, value in batch.items()}
+    return (batch.dtype, batch.ndim) if isinstance(batch, np.ndarray) else list
+
+
+def test_a_batch_without_labels_has_the_fields_of_one_with_some(pristine, out):
+    scenebeam("export", pristine, "-o", out, "--layout", "samples", "--split", "val")
+    record, seen = open_export(out)[0], set()
+    for datum in (value for value in record.values() if isinstance(value, dict)):
+        for name in (name for name in datum if name.rpartition("/")[2] in KINDS):
+            seen.add(name)
+            assert form(batch_of({name: None}, {name: None})) == form(batch_of({name: datum[name]}, {name: None}))
+    assert len(seen) > 15
 
 
 def test_nothing_is_made_up_for_an_absent_sensor():

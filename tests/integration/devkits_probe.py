@@ -26,8 +26,12 @@ def nuscenes(root):
                 pixels, depths, _ = kit.explorer.map_pointcloud_to_image(lidar, token)
                 sensors[name] |= {"path": path, "matrix": matrix, "pixels": pixels[:2].T, "depths": depths}
             if name.startswith("RADAR"):
-                sensors[name]["returns"] = RadarPointCloud.from_file(path).points.T
-        merged, _ = LidarPointCloud.from_file_multisweep(kit, sample, "LIDAR_TOP", "LIDAR_TOP", 10, min_distance=0)
+                every_state = [range(18), range(8), range(5)]  # `convert` keeps them all, and accumulation does not.
+                sensors[name]["returns"] = RadarPointCloud.from_file(path, *every_state).points.T
+                sensors[name]["one_sweep"] = RadarPointCloud.from_file_multisweep(kit, sample, name, name, 1)[
+                    0
+                ].points.T
+        merged, _ = LidarPointCloud.from_file_multisweep(kit, sample, "LIDAR_TOP", "LIDAR_TOP", 10)
         ids = np.fromfile(Path(root, kit.get("lidarseg", lidar)["filename"]), np.uint8)
         names = [kit.lidarseg_idx2name_mapping[number] for number in ids]
         found[sample["timestamp"]] = {"sensors": sensors, "ten_sweeps": merged.points.T, "point_classes": names}

@@ -19,12 +19,29 @@ from support.protos import ROOT
 BOXES = "bounding_box_3d"
 
 
+def add_returns_that_the_devkit_drops(source):
+    """Lidar points around the edge of the vehicle's roof, and a radar return in each unusual state."""
+    random = np.random.default_rng(0)
+    for path in sorted(source.rglob("*.pcd.bin")):
+        points = np.fromfile(path, "<f4").reshape(-1, 5)
+        points[:100, :3] = random.uniform([-1.3, -1.3, -0.4], [1.3, 1.3, -0.2], (100, 3))
+        points.tofile(path)
+    for path in source.rglob("*.pcd"):
+        header, mark, data = path.read_bytes().partition(b"DATA binary\n")
+        lines = {name: values for name, *values in map(str.split, header.decode().splitlines())}
+        formats = [kind.lower() + size for kind, size in zip(lines["TYPE"], lines["SIZE"], strict=True)]
+        data = bytearray(data)
+        returns = np.frombuffer(data, list(zip(lines["FIELDS"], formats, strict=True)), int(lines["POINTS"][0]))
+        returns["invalid_state"][0], returns["dyn_prop"][1], returns["ambig_state"][2] = 4, 7, 1
+        path.write_bytes(header + mark + data)
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("devkits")
-    scenebeam(
-        "convert", write_nuscenes(folder / "nuscenes", 3), "-o", folder / "nuscenes-dgp", "--sweeps", "--workers", 2
-    )
+    source = write_nuscenes(folder / "nuscenes", 3)
+    add_returns_that_the_devkit_drops(source)
+    scenebeam("convert", source, "-o", folder / "nuscenes-dgp", "--sweeps", "--workers", 2)
     scenebeam("index", folder / "nuscenes-dgp", "-o", folder / "index")
     scenebeam("convert", write_av2(folder / "av2"), "-o", folder / "av2-dgp")
     return folder
@@ -87,6 +104,16 @@ def test_nuscenes_ten_sweeps(folder, official):
     for lidar in (item["LIDAR_TOP"] for item in found):
         theirs = np.array(official["nuscenes"][str(lidar["timestamp"])]["ten_sweeps"])
         assert_same_points(np.column_stack([lidar["point_cloud"], lidar["extra_channels"][:, 0]]), theirs, 1e-4)
+
+
+def test_accumulated_radar_has_the_returns_that_the_devkit_keeps(folder, official):
+    found = items(folder / "nuscenes-dgp", ["radar_front"], accumulation_context={"radar_front": (1, 0)})
+    sweeps = [sample["sensors"]["RADAR_FRONT"] for sample in official["nuscenes"].values()]
+    for item, theirs in zip(found, sweeps[1:3] + sweeps[4:], strict=True):
+        radar = item["RADAR_FRONT"]
+        assert len(theirs["one_sweep"]) == len(theirs["returns"]) - 3
+        own = radar["point_cloud"][radar["accumulation_offset_t"] == 0]
+        assert_same_points(own, np.array(theirs["one_sweep"])[:, :3], 1e-4)
 
 
 def test_an_export_has_ten_sweeps_beside_the_cameras(folder, official):
