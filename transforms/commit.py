@@ -1,20 +1,21 @@
 """The last steps of every job. Each is safe to retry."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import apache_beam as beam
 
 from ..core.work.claim import Status
-from ..core.work.commit import Batch, Commit, begin_commit, commit_here, finish_commit, publish, sweep, switch
-from ..core.work.compaction import compact, compaction_groups, finish_tables
+from ..core.work.commit import Commit, begin_commit, finish_commit, publish, sweep, switch
+from ..core.work.compaction import CompactionGroup, compact, compaction_groups, finish_tables
 from ..core.work.failure import JobFailed
 from ..core.work.ledger import Ledger
 from ..core.work.receipts import Done
 from ..core.work.run import Run
 from ..core.work.spec import OutputSpec
 from ..core.work.units import Input
-from .adapter import FlatMap, PCollection
-from .steps import Gather, Spread, Step
+from .adapter import PCollection
+from .parallel import ForEach
+from .steps import Gather, Step
 
 
 class CommitOutput(beam.PTransform):
@@ -33,44 +34,20 @@ class CommitOutput(beam.PTransform):
         def as_ledger(item: Done[Input] | Ledger) -> list[Ledger]:
             return [item if isinstance(item, Ledger) else Ledger.of(item, run)]
 
-        if run.workers:  # One process has every ledger, and each stage of a graph costs it time on every rerun.
-            return input_or_inputs | Gather(Ledger, of=as_ledger) | "Commit" >> Step(_commit_here, run, spec, run)
-        collections = input_or_inputs if isinstance(input_or_inputs, tuple) else (input_or_inputs,)
+        def groups(ledger: Ledger) -> Iterable[CompactionGroup]:
+            return compaction_groups(ledger.fragments, spec.shard_size)
+
         return (
-            tuple(items | f"Ledgers {number}" >> FlatMap(as_ledger) for number, items in enumerate(collections))
-            | beam.Flatten()
-            | Gather(Ledger)
-            | "Compact" >> Step(_compact, run, spec, run)
-            | "Begin" >> Step(begin_commit, run, spec, run)
-            | "Publish" >> _InBatches(lambda commit: commit.to_publish, publish, run)
-            | "Switch" >> Step(switch, run, run)
-            | "Sweep" >> _InBatches(lambda commit: commit.to_sweep, sweep, run)
-            | "Finish" >> Step(_finish, run, spec, run)
+            input_or_inputs
+            | Gather(Ledger, of=as_ledger)
+            | "Compact" >> ForEach(groups, compact, run, spec, run, in_threads=True)
+            | "Begin"
+            >> Step(lambda done: begin_commit(finish_tables(done.given, done.result, spec, run), spec, run), run)
+            | "Publish" >> ForEach(lambda commit: commit.to_publish, publish, run, run, in_threads=True)
+            | "Switch" >> Step(lambda done: switch(done.given, run), run)
+            | "Sweep" >> ForEach(lambda commit: commit.to_sweep, sweep, run, run, in_threads=True)
+            | "Finish" >> Step(lambda done: _finish(done.given, spec, run), run)
         )
-
-
-class _InBatches(beam.PTransform):
-    """A `Commit` in, and the same out once the workers have done `call` to each of its batches."""
-
-    def __init__(
-        self, batches: Callable[[Commit], Iterable[Batch]], call: Callable[[Batch, Run], None], run: Run
-    ) -> None:
-        super().__init__()
-        self._batches, self._call, self._run = batches, call, run
-
-    def expand(self, input_or_inputs: PCollection) -> PCollection:
-        run = self._run
-        done = input_or_inputs | "Batches" >> Step(self._batches, run) | Spread(self._call, run, run)
-        return (input_or_inputs, done) | Gather() | "Go on" >> FlatMap(lambda found: filter(None, found))
-
-
-def _compact(ledger: Ledger, spec: OutputSpec, run: Run) -> Ledger:
-    groups = compaction_groups(ledger.fragments, spec.shard_size)
-    return finish_tables(ledger, [compact(group, spec, run) for group in groups], spec, run)
-
-
-def _commit_here(ledger: Ledger, spec: OutputSpec, run: Run) -> Status:
-    return _finish(commit_here(_compact(ledger, spec, run), spec, run), spec, run)
 
 
 def _finish(commit: Commit, spec: OutputSpec, run: Run) -> Status:

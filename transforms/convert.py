@@ -1,16 +1,21 @@
 """Datasets of other formats, into DGP."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import chain
+
 import apache_beam as beam
 from apache_beam.pvalue import PBegin
 
 from ..core.convert.job import Converted, ConvertWork, conclude
-from ..core.convert.nuscenes.grouped import Grouping, Pass, finish_grouping, store_scene
+from ..core.convert.nuscenes.grouped import Grouping, Pass, Spilled, finish_grouping, store_scene
 from ..core.convert.nuscenes.source import NuScenesSource
 from ..core.convert.source import ForeignSource
 from ..core.work.claim import check_out, claim
 from ..core.work.run import Run
-from .adapter import FlatMap, PCollection
-from .steps import Collected, Gather, Spread, Step
+from .adapter import PCollection
+from .parallel import ForEach
+from .steps import Gather, Step
 from .work import Writer
 
 
@@ -33,17 +38,21 @@ class GroupTables(beam.PTransform):
             claim(run, check_out(ConvertWork(source=source).spec(), run, origin, names), origin)
             return source.grouping()
 
-        grouping = input_or_inputs | beam.Impulse() | "Claim" >> Step(begin, run)
-        stored = (
-            grouping
-            | "Passes" >> Step(Grouping.passes_to_make, run, run)
-            | "Stream" >> Spread(Pass.make, run, run)
-            | "Key" >> FlatMap(lambda spilled: ((batch.scene, batch) for batch in spilled))
-            | "By scene" >> beam.GroupByKey()
-            | "Scenes" >> Gather(of=lambda group: [Collected([list(group[1])])])
-            | "Store" >> Spread(store_scene, run, run)
+        return (
+            input_or_inputs
+            | beam.Impulse()
+            | "Claim" >> Step(begin, run)
+            | "Stream" >> ForEach(lambda grouping: grouping.passes_to_make(run), Pass.make, run, run)
+            | "Store" >> ForEach(lambda streamed: _by_scene(streamed.result), store_scene, run, run)
+            | "Index" >> Step(lambda stored: finish_grouping([stored.given.given, *stored.result], run), run)
         )
-        return (grouping, stored) | Gather() | "Index" >> Step(finish_grouping, run, run)
+
+
+def _by_scene(passes: list[list[Spilled]]) -> Iterable[list[Spilled]]:
+    scenes: defaultdict[str, list[Spilled]] = defaultdict(list)
+    for batch in chain.from_iterable(passes):
+        scenes[batch.scene].append(batch)
+    return scenes.values()
 
 
 class WriteConverted(Writer):

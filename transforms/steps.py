@@ -1,4 +1,4 @@
-"""What the other transforms are made of: a step, one way to spread work, and one way to gather it."""
+"""What the other transforms are made of: a step that keeps the exit status of an error, and a way to gather."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,7 +9,6 @@ import apache_beam as beam
 from ..core.errors import RunError, ScenebeamError
 from ..core.work.claim import blaming_newer_run, record_status
 from ..core.work.failure import JobFailed
-from ..core.work.pool import map_in_processes
 from ..core.work.run import Run
 from .adapter import BulkCoder, FlatMap, PCollection
 
@@ -46,22 +45,6 @@ def FlatStep(call: Callable[..., Iterable[object]], run: Run | None, *args: obje
 def Step(call: Callable[..., object], run: Run | None, *args: object) -> beam.ParDo:
     """The same for `beam.Map`."""
     return FlatStep(lambda *given: [call(*given)], run, *args)
-
-
-class Spread(beam.PTransform):
-    """Lists in, `call(item, *args)` of each item out, on the run's local processes or else the runner's workers."""
-
-    def __init__(self, call: Callable[..., object], run: Run | None, *args: object) -> None:
-        super().__init__()
-        self._call, self._run, self._args = call, run, args
-
-    def expand(self, input_or_inputs: PCollection) -> PCollection:
-        call, run, args = self._call, self._run, self._args
-        if run and (workers := run.workers):
-            return input_or_inputs | "In pool" >> FlatStep(
-                lambda items: map_in_processes(call, items, workers, *args), run
-            )
-        return input_or_inputs | "Unpack" >> FlatMap(iter) | beam.Reshuffle() | "Do" >> Step(call, run, *args)
 
 
 class Mergeable(Protocol):

@@ -1,7 +1,7 @@
 """The steps that every job is made of, up to its conclusions. Each is safe to retry."""
 
 import os
-from collections.abc import Iterator
+from operator import attrgetter
 from typing import Generic
 
 import apache_beam as beam
@@ -12,13 +12,14 @@ from ..core.errors import UsageError
 from ..core.storage import urls
 from ..core.work import progress
 from ..core.work.job import InputSource, Part, R, Result, Work
-from ..core.work.plan import checked, examine, find_batches, list_inputs, plan_units, take_inventory
-from ..core.work.receipts import Done, join_pieces, joining, process_unit, process_units
+from ..core.work.plan import checked, examine, find_batches, make_plan, start_work, take_inventory
+from ..core.work.receipts import Done, Receipt, join_pieces, process_unit, reusable_on_disk
 from ..core.work.run import Run
 from ..core.work.units import In, Input, Unit, digest
-from .adapter import BulkCoder, FlatMap, PCollection
+from .adapter import BulkCoder, PCollection
 from .commit import CommitOutput
-from .steps import FlatStep, Gather, ListStep, Spread, Step
+from .parallel import ForEach, Mapped, ParallelMap
+from .steps import FlatStep, Gather, ListStep, Step
 
 Out = str | os.PathLike[str] | Run
 """A folder to write, or a `Run`, which also says how."""
@@ -54,14 +55,10 @@ class ListInputs(beam.PTransform, Generic[R]):
     def expand(self, input_or_inputs: PCollection) -> PCollection:
         source, run = self._source, self._run
         start = input_or_inputs | beam.Impulse() if isinstance(input_or_inputs, PBegin) else input_or_inputs
-        if run and run.workers:
-            return start | "List" >> FlatStep(lambda _: list_inputs(source, run.out, run.workers), run)
         refs = (
             start
-            | "List" >> Step(lambda _: find_batches(source), run)
-            | "Survey" >> Spread(source.survey, run, run.out if run else "")
-            | Gather()
-            | "Check" >> FlatStep(checked, run, source)
+            | "Survey" >> ForEach(lambda _: find_batches(source), source.survey, run, run.out if run else "")
+            | "Check" >> FlatStep(lambda surveyed: checked(surveyed.result, source), run)
         )
         return refs if run else refs | beam.Reshuffle()
 
@@ -83,18 +80,19 @@ class ProcessUnits(beam.PTransform, Generic[R, In, Part, Result]):
         _ = refs.pipeline | "Start" >> beam.Impulse() | "Require some" >> Step(_require_some, run, counts, work)
         batches = refs | "Cost" >> ListStep(take_inventory, run, work)
         if work.examines:
-            batches = batches | "Examine" >> Spread(examine, run, work) | "Examined" >> Gather()
-        units = batches | "Plan" >> ListStep(plan_units, run, work, run)
-        if run.workers:
-            return units | "Work" >> FlatStep(_work_in_pool, run, work, run).with_output_types(Done)
-        done = units | "Work" >> Spread(lambda unit: _counted(process_unit(unit, work, run)), run)
-        joined = (
-            done
-            | "Pieces" >> FlatMap(lambda each: [(each.unit.place, each)] if each.is_piece else [])
+            batches = (
+                batches
+                | "Examine" >> ForEach(iter, examine, run, work)
+                | "Examined" >> ListStep(attrgetter("result"), run)
+            )
+        return (
+            batches
+            | "Plan" >> ListStep(lambda found: start_work(make_plan(found, work, run), work, run), run)
+            | "Work" >> ParallelMap(process_unit, run, work, run, known=reusable_on_disk)
+            | "Done" >> Step(_counted, run, run).with_output_types(tuple[str, Done])
             | "By input" >> beam.GroupByKey()
-            | "Join" >> FlatStep(lambda group: join_pieces(group[1], work, run), run)
+            | "Join" >> FlatStep(lambda group: join_pieces(group[1], work, run), run).with_output_types(Done)
         )
-        return (done | "Whole" >> FlatMap(lambda each: [] if each.is_piece else [each]), joined) | beam.Flatten()
 
 
 def _require_some(_: object, counts: list[int], work: Work[R, In, Part, Result]) -> None:
@@ -103,13 +101,10 @@ def _require_some(_: object, counts: list[int], work: Work[R, In, Part, Result])
         raise UsageError(f"there are no {work.spec().noun}s to write: the collection is empty")
 
 
-def _work_in_pool(units: list[Unit[In]], work: Work[R, In, Part, Result], run: Run) -> Iterator[Done[In]]:
-    finished = process_units(units, work, run)
-    return joining(map(_counted, finished), work, run)
-
-
-def _counted(done: Done[In]) -> Done[In]:
-    unit, receipt = done.unit, done.receipt
+def _counted(finished: Mapped[Unit[In], Receipt], run: Run) -> tuple[str, Done[In]]:
+    """Counts a unit as done, and gives it a key that it shares only with other pieces of its input."""
+    unit, receipt = finished.given, finished.result
+    done = Done.of(unit, receipt, run)
     counts = {
         "scenes": len(unit.inputs) if unit.piece == 0 else 0,
         "samples": receipt.samples,
@@ -122,7 +117,7 @@ def _counted(done: Done[In]) -> Done[In]:
     for name, number in counts.items():
         Metrics.counter("scenebeam", name).inc(number)
     progress.announce(progress.Advanced(len(unit.inputs) / unit.pieces, unit.size))
-    return done
+    return digest(unit.place), done
 
 
 class Writer(beam.PTransform, Generic[R, In, Part, Result]):

@@ -1,4 +1,8 @@
-"""Forms work units of similar cost, with boundaries that do not move when an input elsewhere comes or goes."""
+"""Plans a run: lists the inputs, checks OUT, and forms the units. A job's graph and `--dry-run` call the same steps.
+
+In order, they are `find_batches`, the source's `survey`, `checked`, `take_inventory`, `examine` and `make_plan`, which
+all only read. The graph then goes on with `start_work`.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Generic, NamedTuple, TypeVar
@@ -7,7 +11,6 @@ from ..errors import UsageError
 from . import progress
 from .claim import check_out, claim
 from .job import InputSource, Job, Part, R, Result, Work
-from .pool import map_in_processes
 from .run import Run
 from .spec import Options, Origin
 from .units import In, Unit, form_units
@@ -40,9 +43,9 @@ def checked(surveyed: Iterable[Sequence[R]], source: InputSource[R]) -> list[R]:
     return refs
 
 
-def list_inputs(source: InputSource[R], out: str = "", workers: int = 1) -> list[R]:
-    """Finds, surveys and checks them on this machine."""
-    return checked(map_in_processes(source.survey, find_batches(source), workers, out), source)
+def list_inputs(source: InputSource[R], out: str = "") -> list[R]:
+    """Finds, surveys and checks them in this process."""
+    return checked((source.survey(batch, out) for batch in find_batches(source)), source)
 
 
 def preflight(job: Job[R, In, Part, Result], run: Run) -> None:
@@ -65,19 +68,34 @@ def examine(batch: Inventory[In], work: Work[R, In, Part, Result]) -> Inventory[
     return Inventory(batch.origin, work.examine(batch.inputs))
 
 
-def draw_up(batches: list[Inventory[In]], work: Work[R, In, Part, Result], run: Run) -> tuple[Options, list[Unit[In]]]:
-    """The run's binding and its units, once OUT has been checked. It only reads."""
-    spec = work.spec()
+class Plan(NamedTuple, Generic[In]):
+    """`configuration` is what a later run into the same OUT must match. The costliest `units` come first."""
+
+    origin: Origin
+    configuration: Options
+    units: list[Unit[In]]
+
+
+def make_plan(batches: list[Inventory[In]], work: Work[R, In, Part, Result], run: Run) -> Plan[In]:
+    """Raises `UsageError` if the run must not write to OUT."""
+    spec, origin = work.spec(), batches[0].origin
     inputs = work.align(sorted((item for batch in batches for item in batch.inputs), key=lambda item: item.name))
-    binding = check_out(spec, run, batches[0].origin, [item.name for item in inputs])
-    return binding, list(form_units(inputs, run.unit_size or spec.unit_size))
+    configuration = check_out(spec, run, origin, [item.name for item in inputs])
+    units = form_units(inputs, run.unit_size or spec.unit_size)
+    return Plan(origin, configuration, sorted(units, key=lambda unit: -unit.cost))
 
 
-def plan_units(batches: list[Inventory[In]], work: Work[R, In, Part, Result], run: Run) -> list[Unit[In]]:
-    """Claims OUT, which is the run's first write, and gives the units with the costliest first."""
-    binding, units = draw_up(batches, work, run)
-    claim(run, binding, batches[0].origin)
+def plan_here(job: Job[R, In, Part, Result], run: Run) -> Plan[In]:
+    """All the steps of planning, one after another in this process."""
+    work = job.work
+    batches = take_inventory(list_inputs(job.inputs, run.out), work)
+    return make_plan([examine(batch, work) for batch in batches], work, run)
+
+
+def start_work(plan: Plan[In], work: Work[R, In, Part, Result], run: Run) -> list[Unit[In]]:
+    """Takes the lease on OUT, which is the run's first write, and gives the units to do."""
+    claim(run, plan.configuration, plan.origin)
     work.prepare(run)
-    inputs = sum(len(batch.inputs) for batch in batches)
-    progress.announce(progress.Planned(work.spec().noun, inputs, sum(unit.size for unit in units)))
-    return sorted(units, key=lambda unit: -unit.cost)
+    inputs = sum(len(unit.inputs) for unit in plan.units if unit.piece == 0)
+    progress.announce(progress.Planned(work.spec().noun, inputs, sum(unit.size for unit in plan.units)))
+    return plan.units

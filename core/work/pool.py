@@ -57,16 +57,18 @@ class _Workers:
         self._pool = ProcessPoolExecutor(count, context, _start_worker, (lifeline,))
         self.count = count
 
-    def map(self, call: Callable[..., R], items: Sequence[T], *args: object) -> Iterator[R]:
-        def submit(item: T) -> Future[R]:
-            with _worker_environment():
-                return self._pool.submit(call, item, *args)
-
-        waiting, running = iter(items), set()
+    def map(self, call: Callable[..., R], items: Sequence[T], *args: object) -> Iterator[tuple[T, R]]:
+        waiting = iter(items)
+        running: dict[Future[R], T] = {}
         try:
-            while running := running | set(map(submit, islice(waiting, 2 * self.count - len(running)))):
-                finished, running = wait(running, return_when=FIRST_COMPLETED)
-                yield from (future.result() for future in finished)
+            while True:
+                for item in islice(waiting, 2 * self.count - len(running)):
+                    with _worker_environment():
+                        running[self._pool.submit(call, item, *args)] = item
+                if not running:
+                    return
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    yield running.pop(future), future.result()
         except BrokenProcessPool as error:
             raise RunError("a worker process died; if it ran out of memory, rerun with fewer --workers") from error
 
@@ -102,10 +104,10 @@ def dismiss_workers() -> None:
         idle.popitem()[1].dismiss()
 
 
-def map_in_processes(call: Callable[..., R], items: Sequence[T], workers: int, *args: object) -> Iterator[R]:
-    """`call(item, *args)` for each item, as they finish. The first failure stops all the others at once."""
+def map_in_processes(call: Callable[..., R], items: Sequence[T], workers: int, *args: object) -> Iterator[tuple[T, R]]:
+    """Each item with `call(item, *args)`, as they finish. The first failure stops all the others at once."""
     if min(workers, len(items)) < 2:
-        yield from (call(item, *args) for item in items)
+        yield from ((item, call(item, *args)) for item in items)
         return
     idle = _idle.get()
     pool = (idle or {}).pop(workers, None) or _Workers(workers)
@@ -118,10 +120,10 @@ def map_in_processes(call: Callable[..., R], items: Sequence[T], workers: int, *
         pool.dismiss()
 
 
-def map_in_threads(call: Callable[..., R], items: Sequence[T], workers: int, *args: object) -> Iterator[R]:
-    """`call(item, *args)` for each item, in order. After a failure no more are started."""
-    if workers < 2:
-        yield from (call(item, *args) for item in items)
+def map_in_threads(call: Callable[..., R], items: Sequence[T], workers: int, *args: object) -> Iterator[tuple[T, R]]:
+    """Each item with `call(item, *args)`, in order. After a failure no more are started."""
+    if min(workers, len(items)) < 2:
+        yield from ((item, call(item, *args)) for item in items)
         return
     with ThreadPoolExecutor(workers) as pool:
-        yield from pool.map(lambda item: call(item, *args), items)
+        yield from pool.map(lambda item: (item, call(item, *args)), items)

@@ -9,7 +9,7 @@ from .compaction import compacted_shard, compaction_groups
 from .job import Job, Part, R, Result
 from .ledger import count, examples, size
 from .owned import find_owned, is_shard, sizes_in
-from .plan import draw_up, examine, list_inputs, take_inventory
+from .plan import plan_here
 from .receipts import Done, fingerprint_of, joined_unit, valid_receipt
 from .run import Run
 from .spec import OutputSpec
@@ -18,8 +18,7 @@ from .units import In, InputKey
 
 def preview(job: Job[R, In, Part, Result], run: Run) -> str:
     work, spec = job.work, job.work.spec()
-    batches = take_inventory(list_inputs(job.inputs, run.out), work)
-    _, units = draw_up([examine(batch, work) for batch in batches], work, run)
+    origin, _, units = plan_here(job, run)
     receipts = [valid_receipt(unit, fingerprint_of(unit, work), run) for unit in units]
     inputs = {item.key: item for unit in units for item in unit.inputs}
     redone = {item.key for unit, receipt in zip(units, receipts, strict=True) if not receipt for item in unit.inputs}
@@ -28,7 +27,7 @@ def preview(job: Job[R, In, Part, Result], run: Run) -> str:
         f"{'read ' if key in redone else 'reuse'} {size(item.size):>9}  {'+'.join(item.splits)}  {item.name}"
         for key, item in sorted(inputs.items())
     ]
-    lines += batches[0].origin.notes
+    lines += origin.notes
     total = size(sum(item.size for item in inputs.values()))
     reused = f"{sum(map(bool, receipts)):,} of {count(len(units), 'unit')} would be reused"
     lines.append(f"{spec.job}: {count(len(names), spec.noun)}, {total}; {reused}")

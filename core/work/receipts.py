@@ -13,10 +13,9 @@ from ..storage.lookup import are_unchanged
 from .claim import require_claim
 from .job import Part, R, Result, Work
 from .manifest import FORMAT_VERSION, RECEIPTS, STAGED, File, read_note
-from .pool import dismiss_workers, map_in_processes
 from .run import Run
 from .staging import SmallFile, is_stored
-from .units import JOINED, In, In_co, Input, InputKey, Unit, digest
+from .units import JOINED, In, In_co, Input, Unit, digest
 from .versions import result_version
 from .workspace import Workspace
 
@@ -51,6 +50,10 @@ class Done(msgspec.Struct, Generic[In_co]):
     receipt: Receipt
     reused: bool
 
+    @staticmethod
+    def of(unit: Unit[In], receipt: Receipt, run: Run) -> "Done[In]":
+        return Done(unit, receipt, reused=receipt.run != run.id)
+
     @property
     def is_piece(self) -> bool:
         return self.unit.pieces > 1 and self.unit.piece != JOINED
@@ -84,20 +87,14 @@ def valid_receipt(unit: Unit[Input], fingerprint: str, run: Run) -> Receipt | No
     return receipt if unchanged and all(storage.concurrently(partial(is_stored, run), outputs, run.out)) else None
 
 
-def _already_done(unit: Unit[In], fingerprint: str, run: Run) -> Done[In] | None:
-    receipt = valid_receipt(unit, fingerprint, run)
-    return receipt and Done(unit, receipt, reused=receipt.run != run.id)
+def reusable_on_disk(unit: Unit[In], work: Work[R, In, Part, Result], run: Run) -> Receipt | None:
+    """The unit's valid receipt, if OUT is on disk. In a bucket, looking for it is slow enough to leave to a worker."""
+    return valid_receipt(unit, fingerprint_of(unit, work), run) if storage.urls.is_local(run.out) else None
 
 
-def _do(
-    unit: Unit[In],
-    fingerprint: str,
-    shard_size: int,
-    run: Run,
-    step: Callable[[Workspace], object],
-) -> Done[In]:
-    if done := _already_done(unit, fingerprint, run):
-        return done
+def _do(unit: Unit[In], fingerprint: str, shard_size: int, run: Run, step: Callable[[Workspace], object]) -> Receipt:
+    if receipt := valid_receipt(unit, fingerprint, run):
+        return receipt
     require_claim(run)
     with collecting_seldom(), Workspace(run, unit, shard_size) as space:
         result = step(space)
@@ -116,10 +113,10 @@ def _do(
         result=msgspec.Raw(msgspec.json.encode(result)),
     )
     storage.write(run.url(_path(unit, fingerprint)), msgspec.json.encode(receipt), run.url(STAGED))
-    return Done(unit, receipt, reused=False)
+    return receipt
 
 
-def process_unit(unit: Unit[In], work: Work[R, In, Part, Result], run: Run) -> Done[In]:
+def process_unit(unit: Unit[In], work: Work[R, In, Part, Result], run: Run) -> Receipt:
     """Safe to repeat, and to run twice at once: the same work gives the same files under the same names."""
 
     def step(space: Workspace) -> Part | Result:
@@ -129,55 +126,26 @@ def process_unit(unit: Unit[In], work: Work[R, In, Part, Result], run: Run) -> D
     return _do(unit, fingerprint_of(unit, work), work.spec().shard_size, run, step)
 
 
-def process_units(units: Sequence[Unit[In]], work: Work[R, In, Part, Result], run: Run) -> Iterator[Done[In]]:
-    """On this machine. On disk no worker is started until a unit needs one, as that takes longer than many receipts."""
-    reused = 0
-    for unit in units if storage.urls.is_local(run.out) else ():
-        if not (done := _already_done(unit, fingerprint_of(unit, work), run)):
-            break
-        reused += 1
-        yield done
-    left = list(enumerate(units))[reused:]
-    for number, receipt, was_done in map_in_processes(_process_numbered, left, run.workers, work, run):
-        yield Done(units[number], receipt, was_done)
-    dismiss_workers()
-
-
-def _process_numbered(
-    numbered: tuple[int, Unit[In]], work: Work[R, In, Part, Result], run: Run
-) -> tuple[int, Receipt, bool]:
-    """A worker does not send back the unit, which may hold thousands of inputs."""
-    done = process_unit(numbered[1], work, run)
-    return numbered[0], done.receipt, done.reused
-
-
 def joined_unit(pieces: Sequence[Done[In]]) -> tuple[Unit[In], str]:
     """The unit that joins these pieces, which are in order, and its fingerprint."""
     seen = [(done.receipt.fingerprint, done.receipt.elsewhere, done.receipt.result) for done in pieces]
     return msgspec.structs.replace(pieces[0].unit, piece=JOINED), digest(seen)
 
 
-def join_pieces(pieces: Iterable[Done[In]], work: Work[R, In, Part, Result], run: Run) -> Iterator[Done[In]]:
-    """The joined unit of a cut input, and then its pieces without their parts, which have served."""
-    pieces = sorted(pieces, key=lambda done: done.unit.piece)
+def join_pieces(group: Iterable[Done[In]], work: Work[R, In, Part, Result], run: Run) -> Iterator[Done[In]]:
+    """Takes a whole unit, which passes as it is, or all the pieces of one input.
+
+    Gives the unit that joins the pieces, and then the pieces without their parts, which are no longer needed.
+    """
+    pieces = sorted(group, key=lambda done: done.unit.piece)
+    if not pieces[0].is_piece:
+        yield from pieces
+        return
     unit, fingerprint = joined_unit(pieces)
 
     def step(space: Workspace) -> Result:
         return work.join(unit, [work.read_part(done.receipt.result) for done in pieces], space)
 
-    yield _do(unit, fingerprint, work.spec().shard_size, run, step)
+    yield Done.of(unit, _do(unit, fingerprint, work.spec().shard_size, run, step), run)
     for done in pieces:
         yield Done(done.unit, msgspec.structs.replace(done.receipt, result=_NOTHING), done.reused)
-
-
-def joining(finished: Iterable[Done[In]], work: Work[R, In, Part, Result], run: Run) -> Iterator[Done[In]]:
-    """For a process that sees every unit as it is done: holds an input's pieces until the last has come."""
-    waiting: dict[InputKey, list[Done[In]]] = {}
-    for done in finished:
-        if not done.is_piece:
-            yield done
-            continue
-        pieces = waiting.setdefault(done.unit.place, [])
-        pieces.append(done)
-        if len(pieces) == done.unit.pieces:
-            yield from join_pieces(waiting.pop(done.unit.place), work, run)

@@ -16,8 +16,8 @@ from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.errors import UsageError
 from scenebeam.core.jobs import IndexJob, TablesExportJob
 from scenebeam.core.storage import Entry, lookup
-from scenebeam.core.work.plan import list_inputs, plan_units, take_inventory
-from scenebeam.core.work.receipts import process_unit
+from scenebeam.core.work.plan import list_inputs, plan_here, start_work
+from scenebeam.core.work.receipts import Done, process_unit
 from scenebeam.core.work.run import Run
 from support import tiny
 from support.jobs import rows, scenebeam
@@ -56,12 +56,12 @@ def write(root, layout):
 
 
 def units_of(job, run):
-    return plan_units(take_inventory(list_inputs(job.inputs, run.out), job.work), job.work, run)
+    return start_work(plan_here(job, run), job.work, run)
 
 
 def work(job, out, unit_size=SAMPLES * BYTES):
     run = Run(out=str(out), unit_size=unit_size)
-    return [process_unit(unit, job.work, run) for unit in units_of(job, run)]
+    return [Done.of(unit, process_unit(unit, job.work, run), run) for unit in units_of(job, run)]
 
 
 def redone(done):
@@ -100,7 +100,7 @@ def test_an_object_that_only_the_work_saw_is_not_reused(tmp_path, out, layout, b
     with patch.dict(MemoryFileSystem.store):
         storage.write(label, json.dumps({"annotations": [tiny.box(777)]}).encode())
         done = [process_unit(unit, job.work, run) for unit in units]
-    assert [url for unit in done for url in unit.receipt.elsewhere] == [label]
+    assert [url for receipt in done for url in receipt.elsewhere] == [label]
     assert units_of(job, run) == units
     assert redone(work(job, out, 1000)) == ["all/b.json" if layout == "shared" else "b"]
 
@@ -127,7 +127,7 @@ def test_a_folder_that_is_briefly_absent_is_read_next_time(plain, out, tmp_path,
     run = Run(out=str(out), on_error="skip")
     units = units_of(job, run)
     (plain / "scene_000/rgb").rename(tmp_path / "away")
-    assert any(process_unit(unit, job.work, run).receipt.problems for unit in units)
+    assert any(process_unit(unit, job.work, run).problems for unit in units)
     (tmp_path / "away").rename(plain / "scene_000/rgb")
     scenebeam("export", plain, "-o", out, "--payloads", payloads)
     assert len(rows(out, "images", "scene")) == len(list(plain.glob("*/rgb/*/*")))
@@ -175,8 +175,8 @@ def test_the_parse_of_a_scene_that_was_briefly_swapped_is_not_shared(tmp_path, o
     message = json.loads((scene / "scene.json").read_text())
     with patch.dict(MemoryFileSystem.store):
         storage.write(f"{home}/scene.json", json.dumps({**message, "samples": message["samples"][:6]}).encode())
-        assert process_unit(first, job.work, run).receipt.samples == 2
-    assert [process_unit(unit, job.work, run).receipt.samples for unit in others] == [4, 4]
+        assert process_unit(first, job.work, run).samples == 2
+    assert [process_unit(unit, job.work, run).samples for unit in others] == [4, 4]
     assert [unit.receipt.samples for unit in work(job, out, 1)] == [4, 4, 4]
 
 

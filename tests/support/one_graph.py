@@ -15,16 +15,21 @@ from scenebeam.runners import cli, engines
 from scenebeam.runners.launch import Ending
 
 
+def parse(argv):
+    """The function that builds a command's graph, its job, and its arguments."""
+    with mock.patch("scenebeam.runners.launch.run_job", return_value=Ending(0, "")) as launch:
+        assert cli.main(argv) == 0
+    module, job, args = launch.call_args.args
+    return import_module(f"scenebeam.pipelines.{module}").build, job, args
+
+
 class Branch(beam.PTransform):
     def __init__(self, argv):
         super().__init__()
-        with mock.patch("scenebeam.runners.launch.run_job", return_value=Ending(0, "")) as launch:
-            assert cli.main(argv) == 0
-        self.module, self.job, self.args = launch.call_args.args
+        self.build, self.job, self.args = parse(argv)
 
     def expand(self, begin):
-        run = Run(out=self.args.out, unit_size=self.args.unit_size, restarts=True)
-        return import_module(f"scenebeam.pipelines.{self.module}").build(begin, self.job, run)
+        return self.build(begin, self.job, Run(out=self.args.out, unit_size=self.args.unit_size, restarts=True))
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from support.jobs import scenebeam
 def test_workers_import_no_beam():
     probe = "'apache_beam' in __import__('sys').modules, __import__('os').getpid()"
     load = "__import__('scenebeam.core.tables.job') and __import__('scenebeam.core.work.receipts')"
-    answers = list(map_in_processes(eval, [f"({load} and {probe})"] * 2, 2))
+    answers = [answer for _, answer in map_in_processes(eval, [f"({load} and {probe})"] * 2, 2)]
     assert [has_beam for has_beam, _ in answers] == [False, False]
     assert os.getpid() not in {pid for _, pid in answers}
 
@@ -67,7 +67,8 @@ def test_ctrl_c_stops_quietly(pristine, out, workers):
 
 
 def worker_ids():
-    return set(map_in_processes(eval, ["__import__('time').sleep(0.2) or __import__('os').getpid()"] * 4, 2))
+    probe = "__import__('time').sleep(0.2) or __import__('os').getpid()"
+    return {pid for _, pid in map_in_processes(eval, [probe] * 4, 2)}
 
 
 def is_running(pid):
