@@ -11,8 +11,9 @@ import pyarrow as pa
 from apache_beam.typehints.row_type import RowTypeConstraint
 
 from ..core.dgp.inputs import offered_by, require_offered
+from ..core.dgp.reader import read_samples
 from ..core.dgp.ref import SceneRef
-from ..core.dgp.scan import PassThrough, Span, scanning
+from ..core.dgp.scan import Span
 from ..core.dgp.scene import Scene
 from ..core.dgp.selection import Selection, Source
 from ..core.jobs import SceneJob
@@ -103,7 +104,8 @@ class ReadSamples(OverScenes):
 
 def _read_samples(ref: SceneRef) -> Iterator[tuple[SceneRef, LoadedSample]]:
     with Files() as files:
-        for loaded in scanning(PassThrough(Span.of(Scene(ref, files)))):
+        span = Span.of(Scene(ref, files))
+        for loaded in read_samples(span.scene, span.chosen, span.selection):
             yield ref, loaded
 
 

@@ -135,7 +135,7 @@ def _optics(camera: Camera) -> model.Camera:
     (fx, skew, cx), (_, fy, cy), _ = camera.K.tolist()
     optics = model.Camera(fx, fy, cx, cy, skew, **Distortion(camera.D))  # pyright: ignore[reportArgumentType]
     if optics.unknown_lens:
-        raise UsageError(f"the lens model {optics.unknown_lens} cannot be projected through; only OpenCV's can")
+        raise UsageError(f"the camera model {optics.unknown_lens} cannot be projected through; only OpenCV's can")
     return optics
 
 

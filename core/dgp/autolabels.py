@@ -33,7 +33,7 @@ from .scene import Scene
 from .scene_file import datum_content, parse_scene
 from .writer import dense_labels, object_labels
 from .writer.messages import Encoded, add_ontology, json_bytes, record_message
-from .writer.paths import Place, autolabel_folder
+from .writer.paths import FileNamer, autolabel_folder
 from .writer.sample import add_labels
 
 SCORE = "score"
@@ -110,7 +110,7 @@ class AutolabelWriter:
         except DataError as error:
             raise UsageError(f"the {key} of {scene.name}, sample {sample}, {sensor}: {error.reason}") from None
         files: Encoded = {}
-        path = add_labels(files, labels, Place("", key, sensor))
+        path = add_labels(files, labels, FileNamer("", key, sensor))
         self._write(scene, files)
         stored, given = StoredPrediction(scene, int(sample), sensor, key, path), prediction.labels
         if isinstance(given, Dense) and given.point_index is not None:

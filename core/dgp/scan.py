@@ -55,6 +55,12 @@ class Consumer(ABC, Generic[T_co]):
     def wants_payload(self, datum: Datum) -> bool:
         return True
 
+    def samples(self) -> Iterator[LoadedSample]:
+        """Reads and changes what it has asked for."""
+        scene = self.span.scene
+        stored = read_samples(scene, self.positions, self.selection, self.wants_payload, self.needs_listed_autolabels)
+        return (change_sample(scene, loaded) for loaded in stored)
+
     @abstractmethod
     def add(self, loaded: LoadedSample) -> None: ...
 
@@ -63,27 +69,6 @@ class Consumer(ABC, Generic[T_co]):
 
 
 def scan(consumer: Consumer[T_co]) -> T_co:
-    for _ in scanning(consumer):
-        pass
-    return consumer.finish()
-
-
-def scanning(consumer: Consumer[object]) -> Iterator[LoadedSample]:
-    """`scan` without the finish, for a caller that streams: it pauses after each sample."""
-    span = consumer.span
-    for stored in read_samples(
-        span.scene, consumer.positions, consumer.selection, consumer.wants_payload, consumer.needs_listed_autolabels
-    ):
-        loaded = change_sample(span.scene, stored)
+    for loaded in consumer.samples():
         consumer.add(loaded)
-        yield loaded
-
-
-class PassThrough(Consumer[None]):
-    """For `scanning`, where the caller wants the samples themselves."""
-
-    def add(self, loaded: LoadedSample) -> None:
-        """Keeps nothing."""
-
-    def finish(self) -> None:
-        """Has nothing to give."""
+    return consumer.finish()

@@ -144,14 +144,14 @@ class Scene:
 
     def sample(self, position: int) -> Sample:
         """Datums are found by key alone: neither timestamps, `id.index` nor links are reliable in real data."""
-        sample, flaws = self._sample(position)
-        for flaw in flaws:
+        sample, errors = self._sample(position)
+        for error in errors:
             with self.guard("datum", position):
-                raise flaw
+                raise error
         return sample
 
     def peek(self, position: int) -> Sample:
-        """A sample that is only looked at, so that its flaws are not reported."""
+        """A sample that is only looked at, so that its errors are not reported."""
         return self._sample(position)[0]
 
     def _sample(self, position: int) -> tuple[Sample, list[DataError]]:
@@ -165,14 +165,14 @@ class Scene:
     def _read_sample(self, position: int) -> tuple[Sample, list[DataError]]:
         record = self.record.samples[position]
         datums: dict[str, Datum] = {}
-        flaws = []
+        errors = []
         for key in dict.fromkeys(record.datum_keys):
             try:
                 datum = self._datum(key, position, record.calibration_key)
                 if datums.setdefault(datum.sensor.lower(), datum) is not datum:
-                    raise self._flaw(f"sample {position} has two datums of the sensor {datum.sensor}")
-            except DataError as flaw:
-                flaws.append(flaw)
+                    raise self._error(f"sample {position} has two datums of the sensor {datum.sensor}")
+            except DataError as error:
+                errors.append(error)
         sample = Sample(
             position=position,
             timestamp=record.id.timestamp,
@@ -183,7 +183,7 @@ class Scene:
             index=record.id.index,
             log=record.id.log,
         )
-        return sample, flaws
+        return sample, errors
 
     @cached_property
     def seconds_per_tick(self) -> float | None:
@@ -201,29 +201,29 @@ class Scene:
             return None
         around = range(max(position - 1, 0), min(position + 2, len(self)))
         near = [each for each in around if each not in self.ref.choice.excluded]
-        first = next(filter(None, map(self._fix, near[:-1])), None)
-        last = first and next(filter(None, map(self._fix, reversed(near))))
+        first = next(filter(None, map(self._vehicle_at, near[:-1])), None)
+        last = first and next(filter(None, map(self._vehicle_at, reversed(near))))
         if not first or not last or last[0] <= first[0]:
             return None
         return math.dist(first[1], last[1]) / ((last[0] - first[0]) * self.seconds_per_tick)
 
-    def _fix(self, position: int) -> tuple[int, Point] | None:
+    def _vehicle_at(self, position: int) -> tuple[int, Point] | None:
         """When the vehicle was where."""
         sample = self.peek(position)
         pose = sample.world_from_vehicle(self.stored_calibration(sample.calibration_key))
         return (sample.time, pose.position) if pose and sample.time is not None else None
 
-    def _flaw(self, reason: str) -> DataError:
+    def _error(self, reason: str) -> DataError:
         return DataError(reason, self.ref.url, "structure")
 
     def _datum(self, key: str, sample: int, calibration_key: str) -> Datum:
         position = self.positions.get(key)
         if position is None:
             owners = "several different datums have" if key in self.positions else "no datum has"
-            raise self._flaw(f"sample {sample} lists the key {key!r}, which {owners}")
+            raise self._error(f"sample {sample} lists the key {key!r}, which {owners}")
         record = self.record.data[position]
         if not (content := datum_content(record)):
-            raise self._flaw(f"the datum {key!r} of sample {sample} holds no image, point cloud or file")
+            raise self._error(f"the datum {key!r} of sample {sample} holds no image, point cloud or file")
         type_, value, path, annotations = content
         has_pose = value.has("pose")
         datum = Datum(

@@ -44,7 +44,7 @@ class Dataset(NamedTuple):
         return [by_url[url] for url in dict.fromkeys(wanted)] or self.scenes
 
 
-class Found(NamedTuple):
+class IdentifiedFile(NamedTuple):
     """A JSON file and what it is. Only an index has `metadata`, and paths `listed` by split."""
 
     url: str
@@ -62,7 +62,7 @@ def split_name(number: int) -> str:
 
 
 def find_scenes(source: Source, selection: Selection | None = None, report: Report = raise_problem) -> Dataset:
-    """The selected scenes of a source, each once, in the order of their names. `report` gets flaws in its indexes."""
+    """The selected scenes of a source, each once, in the order of their names. `report` gets its indexes' faults."""
     selection = selection or Selection()
     if selection.chooses:
         raise UsageError("only, exclude and every are for stats, index, export and ListScenes")
@@ -142,7 +142,7 @@ def _ambiguous(location: str, candidates: list[str], advice: str = "name one of 
     return UsageError(f"{location} is ambiguous; {advice}:{listed}")
 
 
-def _locate(location: str) -> tuple[str, list[Found]]:
+def _locate(location: str) -> tuple[str, list[IdentifiedFile]]:
     """The folder that a location starts in, and the index or scene files that it means."""
     if storage.stat(location):
         try:
@@ -158,20 +158,20 @@ def _locate(location: str) -> tuple[str, list[Found]]:
         raise UsageError(f"{location} does not exist, or is empty")
     start, matches = patterns.expand(location)
 
-    def look(url: str) -> list[Found]:
+    def look(url: str) -> list[IdentifiedFile]:
         return [_identify_found(url, start)] if urls.suffix(url) == ".json" else _search(url, 0)
 
     return start, [item for found in storage.concurrently(look, matches, start) for item in found]
 
 
-def _identify(url: str) -> Found:
+def _identify(url: str) -> IdentifiedFile:
     """Tells what a JSON file is from its keys. One named like a scene is taken on trust, and checked when read."""
     if _SCENE_NAME.fullmatch(urls.name(url)):
-        return Found(url, "scene")
+        return IdentifiedFile(url, "scene")
     return identify_value(load_json(storage.read(url, limits.JSON_BYTES), url), url)
 
 
-def _identify_found(url: str, root: str) -> Found:
+def _identify_found(url: str, root: str) -> IdentifiedFile:
     """The same for a file that the user did not name. A parser's complaint quotes it, so a link must not get one."""
     try:
         return _identify(url)
@@ -179,24 +179,24 @@ def _identify_found(url: str, root: str) -> Found:
         raise Boundary([root]).refusal(url) or error from None
 
 
-def identify_value(value: object, url: str, unknown: list[str] | None = None) -> Found:
+def identify_value(value: object, url: str, unknown: list[str] | None = None) -> IdentifiedFile:
     """The same for a file's JSON value. An index's unknown fields are added to `unknown`."""
     keys = {fold(key): item for key, item in value.items()} if isinstance(value, dict) else {}
     if "scenesplits" in keys:
         index = from_json("dgp.proto.SceneDataset", value, url, unknown)
-        return Found(url, "dataset", _by_name(index.scene_splits), plain(index.metadata))
+        return IdentifiedFile(url, "dataset", _by_name(index.scene_splits), plain(index.metadata))
     if "agentssplits" in keys:
         index = from_json("dgp.proto.Agents", value, url, unknown)
-        return Found(url, "agents", _by_name(index.agents_splits), plain(index.metadata))
+        return IdentifiedFile(url, "agents", _by_name(index.agents_splits), plain(index.metadata))
     # Where `samples` is a number, the file counts them, as a receipt of an OUT in this folder does.
-    return Found(url, "scene" if "samples" in keys and not isinstance(keys["samples"], int) else "other")
+    return IdentifiedFile(url, "scene" if "samples" in keys and not isinstance(keys["samples"], int) else "other")
 
 
 def _by_name(splits: Mapping[int, Record]) -> dict[str, list[str]]:
     return {split_name(number): list(files.filenames) for number, files in sorted(splits.items())}
 
 
-def _identify_all(folder: str, names: Iterable[str]) -> list[Found]:
+def _identify_all(folder: str, names: Iterable[str]) -> list[IdentifiedFile]:
     """A broken file is an error if it is named like a dataset, or if nothing else in the folder is of use."""
     found, broken = [], []
     for name in names:
@@ -204,7 +204,7 @@ def _identify_all(folder: str, names: Iterable[str]) -> list[Found]:
             found.append(_identify_found(urls.join(folder, name), folder))
         except DataError as error:
             if name.lower().startswith("scene") and "dataset" not in name.lower():
-                found.append(Found(error.path, "scene"))
+                found.append(IdentifiedFile(error.path, "scene"))
             elif "dataset" in name.lower():
                 raise
             else:
@@ -219,7 +219,7 @@ def json_names(files: Iterable[storage.Entry]) -> list[str]:
     return [file.path for file in files if file.path.lower().endswith(".json") and not file.path.startswith(".")]
 
 
-def _search(folder: str, depth: int) -> list[Found]:
+def _search(folder: str, depth: int) -> list[IdentifiedFile]:
     """The index in a folder, or else its scene, or else whatever its sub-folders hold."""
     files, folders = storage.children(folder)
     names = json_names(files)
@@ -239,7 +239,9 @@ def _search(folder: str, depth: int) -> list[Found]:
         raise _ambiguous(folder, [item.url for item in scenes], advice)
     if scenes:
         return scenes
-    found += [Found(urls.join(folder, file.path), "binary") for file in files if _BINARY_NAME.fullmatch(file.path)]
+    found += [
+        IdentifiedFile(urls.join(folder, file.path), "binary") for file in files if _BINARY_NAME.fullmatch(file.path)
+    ]
     if not depth:
         return found
     below = [urls.join(folder, name) for name in folders if not name.startswith(".")]
@@ -247,7 +249,7 @@ def _search(folder: str, depth: int) -> list[Found]:
     return found + [item for items in deeper for item in items]
 
 
-def _listed(index: Found, root: str, roots: tuple[str, ...], report: Report) -> dict[str, list[str]]:
+def _listed(index: IdentifiedFile, root: str, roots: tuple[str, ...], report: Report) -> dict[str, list[str]]:
     """The files that a dataset or agents JSON lists in each split."""
     listed: dict[str, dict[str, None]] = {}
     outside: list[OutsideRootError] = []
@@ -267,7 +269,7 @@ def _listed(index: Found, root: str, roots: tuple[str, ...], report: Report) -> 
     return {split: list(found) for split, found in listed.items()}
 
 
-def _indexed(index: Found, source: Source, selection: Selection, report: Report) -> Dataset:
+def _indexed(index: IdentifiedFile, source: Source, selection: Selection, report: Report) -> Dataset:
     home = urls.parent(index.url)
     root = source.dataset_root or home
     roots = (root, *source.allow_roots)

@@ -1,4 +1,4 @@
-"""Cameras and their lenses. A camera's frame has x to the right, y down and z forward."""
+"""Cameras and their models. A camera's frame has x to the right, y down and z forward."""
 
 import math
 from functools import lru_cache
@@ -38,7 +38,7 @@ class SparseDepth(NamedTuple):
 
 
 class Camera(msgspec.Struct, frozen=True):
-    """Intrinsics, under DGP's names. The lens is OpenCV's standard one or, where `fisheye` is 1, its fisheye."""
+    """Intrinsics, under DGP's names. The model is OpenCV's standard one or, where `fisheye` is 1, its fisheye."""
 
     fx: float = 0.0
     fy: float = 0.0
@@ -79,7 +79,7 @@ class Camera(msgspec.Struct, frozen=True):
 
     @property
     def unknown_lens(self) -> str:
-        """The name of the lens model, if it is one that `project` lacks; otherwise empty."""
+        """The name of the camera model, if it is one that `project` lacks; otherwise empty."""
         if self.equirectangular:
             return "equirectangular"
         if self.fisheye not in (0, 1):
@@ -91,7 +91,7 @@ class Camera(msgspec.Struct, frozen=True):
     def require_known_lens(self, path: str = "") -> None:
         if name := self.unknown_lens:
             known = "OpenCV's radial, tangential and fisheye models"
-            raise DataError(f"has the lens model {name}, and points are projected only by {known}", path, "structure")
+            raise DataError(f"has the camera model {name}, and points are projected only by {known}", path, "structure")
 
     def resized(self, across: float, down: float) -> Self:
         """The camera of an image that is scaled by these factors. Pixel centres are at whole numbers."""

@@ -1,25 +1,52 @@
-"""Camera images and masks."""
+"""Camera images and masks.
+
+JPEG is decoded by libjpeg, whose warnings tell of damage. PNG is decoded by libspng, which unlike Pillow keeps 16-bit
+colour and refuses pixel data that ends early.
+"""
 
 import io
+import re
 import struct
 import warnings
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+import deflate
 import numpy as np
+import pyspng
 import simplejpeg
 from PIL import ExifTags, Image, TiffImagePlugin
 
 from .. import limits
 from ..content import require_content
 from ..errors import DataError
-from . import jpeg, png
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
 _JPEG_CHANNELS = {"Gray": 1, "YCbCr": 3, "RGB": 3}
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
 _UPRIGHT = 1
+
+_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+
+# libjpeg's warnings (jerror.h): those that mean lost or wrong pixels, and the rest.
+_DAMAGE = re.compile("premature end of data segment|bad (Huffman|arithmetic) code|instead of RST|Inconsistent progress")
+_LESSER = re.compile("extraneous bytes|Premature end of JPEG file|JFIF revision|Adobe color|Invalid SOS|bad ICC")
+_SEGMENT = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
+_START_OF_SCAN = 0xDA
+_SEQUENTIAL_FRAMES = (0xC0, 0xC1)
+_FIRST_METADATA_MARKER = 0xE0
+_WHOLE_SPECTRUM = b"\x00\x3f\x00"
+_LOST_DISK_BLOCK = bytes(512)
+
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_CHUNK_START = struct.Struct(">I4s")
+_CHECKSUM_BYTES = 4
+_PNG_HEADER = struct.Struct(">8sBB3s")  # Width and height, bit depth, colour type, and three methods.
+_GREY, _RGB, _GREY_ALPHA, _RGBA = 0, 2, 4, 6
+_NO_FILTER = b"\0"
 
 
 @dataclass(slots=True)
@@ -37,9 +64,9 @@ class ImageFile:
     def rgb(self) -> np.ndarray:
         """The pixels as H x W x 3 bytes, or a `DataError` if any are lost. No alpha, and 16 bits keep their high 8."""
         if self.format == "png":
-            return png.rgb(self.encoded, self.url)
+            return _png_rgb(self.encoded, self.url)
         if self.format == "jpeg":
-            pixels, self._complaint = jpeg.decode(self.encoded, self.url, is_cmyk=self.channels == 4)
+            pixels, self._complaint = _decode_jpeg(self.encoded, self.url, is_cmyk=self.channels == 4)
             if pixels is not None:
                 return pixels
         image = self.loaded()
@@ -50,7 +77,7 @@ class ImageFile:
     def stored_integers(self) -> np.ndarray:
         """A mask's numbers, unscaled and without alpha: H x W, or H x W x 3 in colour. A palette gives its indices."""
         if self.format == "png":
-            return png.stored_integers(self.encoded, self.url)
+            return _png_integers(self.encoded, self.url)
         if self.format == "jpeg":
             raise self._unfit_mask("a JPEG, whose lossy compression changes the ids")
         if self.format == "webp" and b"VP8L" not in self.encoded:
@@ -77,7 +104,7 @@ class ImageFile:
 
     def orientation(self) -> int:
         """The EXIF orientation, from 1 to 8. With any but 1, some libraries turn the image and others do not."""
-        if self.format == "jpeg" and not jpeg.may_have_exif(self.encoded):
+        if self.format == "jpeg" and not _may_have_exif(self.encoded):
             return _UPRIGHT
         with warnings.catch_warnings(action="ignore"), _opened(self.encoded, self.url) as image:
             exif = image.getexif() if self.format == "tiff" else Image.Exif()
@@ -100,8 +127,8 @@ class ImageFile:
     def require_whole(self) -> None:
         """Refuses a damaged file, but decodes no PNG, and no JPEG that looks whole: that would double an export."""
         if self.format == "png":
-            png.require_whole(self.encoded, self.url)
-        elif self.format != "jpeg" or not jpeg.looks_whole(self.encoded):
+            _require_whole_png(self.encoded, self.url)
+        elif self.format != "jpeg" or not _jpeg_looks_whole(self.encoded):
             self.rgb()
 
     def loaded(self) -> Image.Image:
@@ -117,7 +144,7 @@ class ImageFile:
 def read_image(data: bytes, url: str) -> ImageFile:
     """Reads the header only."""
     require_content(data, url)
-    if data.startswith(jpeg.START):
+    if data.startswith(_JPEG_START):
         with suppress(ValueError, KeyError):  # Ten times sooner than Pillow, which judges any file that is unusual.
             header = simplejpeg.decode_jpeg_header(data)
             height, width = int(header[0]), int(header[1])
@@ -142,3 +169,170 @@ def _opened(data: bytes, url: str) -> Iterator[Image.Image]:
         raise DataError("is not a JPEG, PNG, WebP, BMP or TIFF image", url) from error
     except (OSError, SyntaxError, ValueError, EOFError, TypeError) as error:
         raise DataError(f"is a damaged image: {error}", url) from error
+
+
+class _DecodedJpeg(NamedTuple):
+    """`rgb` is `None` for a file that is not damaged, but is left to Pillow: it is in CMYK, or is unusual."""
+
+    rgb: np.ndarray | None
+    complaint: str
+
+
+def _decode_jpeg(data: bytes, url: str, is_cmyk: bool) -> _DecodedJpeg:
+    """Raises if part of the scan is lost or corrupt. libjpeg only warns of that, so Pillow shows it as grey."""
+    colours = "CMYK" if is_cmyk else "RGB"
+    try:
+        pixels = simplejpeg.decode_jpeg(data, colours)
+        return _DecodedJpeg(None if is_cmyk else pixels, "")
+    except ValueError as error:
+        complaint = str(error)
+    _refuse_damage(complaint, url)
+    if not _LESSER.search(complaint):
+        return _DecodedJpeg(None, "")
+    if "extraneous" in complaint and _has_lost_block(data):
+        raise DataError(f"is a damaged image: part of its scan is overwritten with zeros ({complaint})", url)
+    try:  # libjpeg gives only its first complaint, which may stand before a worse one.
+        simplejpeg.decode_jpeg(_tidied(data), colours)
+    except ValueError as error:
+        _refuse_damage(str(error), url)
+    return _DecodedJpeg(None, complaint)
+
+
+def _may_have_exif(data: bytes) -> bool:
+    """Far faster than opening it."""
+    return data.find(b"Exif\0\0", 0, _jpeg_header(data).end) >= 0
+
+
+def _jpeg_looks_whole(data: bytes) -> bool:
+    """Whether it ends as it should, and its scan has no block of zeros. Only decoding can tell more."""
+    return data.endswith(_JPEG_END) and not _has_lost_block(data)
+
+
+def _has_lost_block(data: bytes) -> bool:
+    """Zeros decode as many short blocks, which leaves real ones over. Those just before the end mark are padding."""
+    start = _jpeg_header(data).end
+    if data.find(_LOST_DISK_BLOCK, start) < 0:
+        return False
+    return _LOST_DISK_BLOCK in data[start:].partition(_JPEG_END)[0].rstrip(b"\0")
+
+
+def _refuse_damage(complaint: str, url: str) -> None:
+    if _DAMAGE.search(complaint):
+        raise DataError(f"is a damaged image: {complaint}", url)
+
+
+class _JpegHeader(NamedTuple):
+    """The segments that decoding needs, up to and with the first scan's own, and where that scan's data starts."""
+
+    segments: list[bytes]
+    end: int
+
+
+def _jpeg_header(data: bytes) -> _JpegHeader:
+    segments, end = [], len(_JPEG_START)
+    while found := _SEGMENT.search(data, end):
+        marker, end = found[1][0], found.start(2) + max(int.from_bytes(found[2]), 2)
+        if marker < _FIRST_METADATA_MARKER:
+            segments.append(data[found.start() : end])
+        if marker == _START_OF_SCAN:
+            break
+    return _JpegHeader(segments, end)
+
+
+def _tidied(data: bytes) -> bytes:
+    """The same scans, with nothing before or after them to complain of."""
+    segments, end = _jpeg_header(data)
+    if any(segment[1] in _SEQUENTIAL_FRAMES for segment in segments):
+        segments[-1] = segments[-1][: -len(_WHOLE_SPECTRUM)] + _WHOLE_SPECTRUM
+    return b"".join([_JPEG_START, *segments, data[end:], _JPEG_END])
+
+
+def _require_whole_png(data: bytes, url: str) -> None:
+    """Checks the pixel data against its checksums, which neither decoder does, and that the file has its end."""
+    for _ in _pixel_chunks(data, url):
+        pass
+
+
+def _png_rgb(data: bytes, url: str) -> np.ndarray:
+    """The picture, as H x W x 3 bytes."""
+    _require_whole_png(data, url)
+    return _decode_png(data, url, "RGB")
+
+
+def _png_integers(data: bytes, url: str) -> np.ndarray:
+    """The numbers in the file, without alpha: H x W for grey or for a palette's indices, and H x W x 3 for colour."""
+    _, depth, colour_type, _ = _png_header(data)
+    if colour_type in (_RGB, _RGBA):
+        return _decode_png_as(data, url, depth, colour_type, "RGB" if depth == 8 else None)[..., :3]
+    if colour_type == _GREY_ALPHA:  # pyspng has no way to return these as they are.
+        if depth == 8:
+            return _decode_png_as(data, url, depth, colour_type, "RGB")[..., 0].copy()
+        return deep_png_channels(data, url)[..., 0].copy()
+    grey = _decode_png_as(data, url, depth, _GREY)
+    if depth == 16:
+        return np.ascontiguousarray(np.atleast_3d(grey)[..., 0])
+    return grey if depth == 8 else grey >> (8 - depth)  # Fewer bits were stretched to 0..255, by repeating them.
+
+
+def is_deep_png(data: bytes) -> bool:
+    """Whether it has several channels of 16 bits, of which Pillow would keep 8."""
+    _, depth, colour_type, _ = _png_header(data)
+    return depth == 16 and colour_type != _GREY
+
+
+def deep_png_channels(data: bytes, url: str) -> np.ndarray:
+    """All of a file that `is_deep_png`, alpha included: H x W x channels."""
+    colour_type = _png_header(data)[2]
+    if colour_type == _GREY_ALPHA:
+        return _decode_png_as(data, url, 8, _RGBA).view(">u2").astype(np.uint16)
+    return _decode_png_as(data, url, 16, colour_type)[..., : 3 if colour_type == _RGB else 4]
+
+
+def encode_deep_png(channels: np.ndarray) -> bytes:
+    """The inverse of `deep_png_channels`."""
+    height, width, count = channels.shape
+    colour_type = {2: _GREY_ALPHA, 3: _RGB, 4: _RGBA}[count]
+    header = _PNG_HEADER.pack(struct.pack(">II", width, height), 16, colour_type, bytes(3))
+    rows = b"".join(_NO_FILTER + row.tobytes() for row in channels.astype(">u2"))
+    chunks = _chunk(b"IHDR", header), _chunk(b"IDAT", zlib.compress(rows, 1)), _chunk(b"IEND", b"")
+    return b"".join([_PNG_SIGNATURE, *chunks])
+
+
+def _png_header(data: bytes) -> tuple[bytes, int, int, bytes]:
+    return _PNG_HEADER.unpack_from(data, len(_PNG_SIGNATURE) + _CHUNK_START.size)
+
+
+def _decode_png_as(data: bytes, url: str, depth: int, colour_type: int, channels: str | None = None) -> np.ndarray:
+    """Pixels of one width in bits are stored alike, whatever the header says that they mean."""
+    size, _, _, methods = _png_header(data)
+    header = _chunk(b"IHDR", _PNG_HEADER.pack(size, depth, colour_type, methods))
+    return _decode_png(
+        b"".join([_PNG_SIGNATURE, header, *_pixel_chunks(data, url), _chunk(b"IEND", b"")]), url, channels
+    )
+
+
+def _decode_png(data: bytes, url: str, channels: str | None) -> np.ndarray:
+    try:
+        return pyspng.load(data, channels)
+    except RuntimeError as error:
+        raise DataError(f"is a damaged image: {str(error).removeprefix('pyspng: ')}", url) from error
+
+
+def _chunk(name: bytes, content: bytes) -> bytes:
+    return _CHUNK_START.pack(len(content), name) + content + deflate.crc32(name + content).to_bytes(_CHECKSUM_BYTES)
+
+
+def _pixel_chunks(data: bytes, url: str) -> Iterator[memoryview]:
+    view, start = memoryview(data), len(_PNG_SIGNATURE)
+    while start + _CHUNK_START.size <= len(data):
+        length, name = _CHUNK_START.unpack_from(data, start)
+        if name == b"IEND":
+            return
+        end = start + _CHUNK_START.size + length + _CHECKSUM_BYTES
+        if name == b"IDAT" and end <= len(data):
+            chunk = view[start:end]
+            if deflate.crc32(chunk[4:-_CHECKSUM_BYTES]) != int.from_bytes(chunk[-_CHECKSUM_BYTES:]):
+                raise DataError("is a damaged image: its pixel data does not match its checksum", url)
+            yield chunk
+        start = end
+    raise DataError("is a damaged image: the file is truncated", url)

@@ -27,8 +27,8 @@ class Resizing(NamedTuple):
 
     def box(self, box: Box2D) -> Box2D:
         """Its edges lie between pixels, so they only scale. A box that had a width and a height keeps some."""
-        x, width = _span(box.x, box.width, self.across)
-        y, height = _span(box.y, box.height, self.down)
+        x, width = _scaled_side(box.x, box.width, self.across)
+        y, height = _scaled_side(box.y, box.height, self.down)
         if box.area == box.width * box.height:
             area = width * height
         else:  # That of the object's mask, or 0 for none.
@@ -72,7 +72,7 @@ class Resizing(NamedTuple):
         return max(1, round(values.shape[0] * self.down)), max(1, round(values.shape[1] * self.across))
 
 
-def _span(start: int, length: int, scale: float) -> tuple[int, int]:
+def _scaled_side(start: int, length: int, scale: float) -> tuple[int, int]:
     first, last = round(start * scale), round((start + length) * scale)
     if length > 0 and first == last:
         return floor((start + length / 2) * scale), 1

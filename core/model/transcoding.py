@@ -8,9 +8,8 @@ import simplejpeg
 from PIL import Image, TiffImagePlugin
 
 from ..errors import DataError
-from . import png
 from .changes import Size
-from .images import ImageFile, read_image
+from .images import ImageFile, deep_png_channels, encode_deep_png, is_deep_png, read_image
 
 JPEG_QUALITY = 90
 _SAVING: dict[str, dict[str, object]] = {
@@ -29,10 +28,10 @@ def transcoded(image: ImageFile, size: Size, format_: str | None = None) -> Imag
     format_ = format_ or image.format
     if (image.width, image.height, image.format) == (*size, format_):
         return image
-    if format_ == "png" and png.has_deep_colour(image.encoded):
-        bands = np.moveaxis(png.deep_channels(image.encoded, image.url), -1, 0)
+    if format_ == "png" and is_deep_png(image.encoded):
+        bands = np.moveaxis(deep_png_channels(image.encoded, image.url), -1, 0)
         resized = [np.asarray(_resized(Image.fromarray(band), size)) for band in bands]
-        return read_image(png.encode_deep(np.stack(resized, axis=-1)), image.url)
+        return read_image(encode_deep_png(np.stack(resized, axis=-1)), image.url)
     picture = _decoded_small(image, size) or _resized(_decoded(image, format_), size)
     options = _SAVING.get(format_, {})
     if format_ == "webp":

@@ -30,7 +30,7 @@ from .staging import SceneStager
 SOURCE_SAMPLE = "source_sample"
 
 
-class Copied(msgspec.Struct):
+class CopiedSamples(msgspec.Struct):
     """The staged samples that a span gave to the new scene with this `suffix`, and their tally if it is needed."""
 
     suffix: str
@@ -46,7 +46,7 @@ class NewScene(msgspec.Struct):
     listed: ListedScene
 
 
-class StoredBytes:
+class SourceRecorder:
     """Sees the files that are read for a sample, to tell afterwards which of them have been changed.
 
     `uncopied` names what the source stores and the new dataset will lack.
@@ -82,12 +82,12 @@ class StoredBytes:
         return posixpath.basename(url)
 
 
-class SampleCopier(Consumer[list[Copied]]):
+class SampleCopier(Consumer[list[CopiedSamples]]):
     """Stages a span's samples. It measures them if the scene stores statistics, or with `measures`."""
 
-    def __init__(self, span: Span, space: Workspace, stored: StoredBytes, measures: bool) -> None:
+    def __init__(self, span: Span, space: Workspace, recorder: SourceRecorder, measures: bool) -> None:
         super().__init__(span)
-        scene, self._space, self._stored = span.scene, space, stored
+        scene, self._space, self._recorder = span.scene, space, recorder
         stretches = scene.ref.choice.stretches(len(scene))
         self._suffixes = {position: suffix for suffix, positions in stretches for position in positions}
         self._sources = {"": scene.ref.folder, **dict(scene.ref.autolabels)}
@@ -98,11 +98,11 @@ class SampleCopier(Consumer[list[Copied]]):
     def add(self, loaded: LoadedSample) -> None:
         scene, sample = self.span.scene, loaded.sample
         suffix = self._suffixes[sample.position]
-        self._stored.uncopied.update(uncopied_in_sample(scene, sample.position))
+        self._recorder.uncopied.update(uncopied_in_sample(scene, sample.position))
         if self.selection.chooses:
             origin = text_metadata({"scene": scene.ref.name, "sample": str(sample.position)})
             sample = msgspec.structs.replace(sample, metadata={**sample.metadata, SOURCE_SAMPLE: origin})
-        frames = self._stored.renamed(self._sound(loaded.frames))
+        frames = self._recorder.renamed(self._readable(loaded.frames))
         if self._measures:
             frames = self._measured(suffix, LoadedSample(sample, frames))
         stager, calibrations = (
@@ -113,7 +113,7 @@ class SampleCopier(Consumer[list[Copied]]):
             stager.add(LoadedSample(sample, frames), calibrations, self._sources)
         )
 
-    def _sound(self, frames: Sequence[Frame]) -> Iterator[Frame]:
+    def _readable(self, frames: Sequence[Frame]) -> Iterator[Frame]:
         """A datum whose own file is bad is left out whole, so that the new dataset names no file that it lacks."""
         for frame in frames:
             with self.span.scene.guard(frame.datum.type, frame.datum.sample, frame.datum.sensor):
@@ -130,12 +130,12 @@ class SampleCopier(Consumer[list[Copied]]):
         measured = self._collectors[suffix].add(LoadedSample(loaded.sample, unlabelled))
         return [frame for frame, moments in zip(loaded.frames, measured, strict=True) if moments is not None]
 
-    def finish(self) -> list[Copied]:
+    def finish(self) -> list[CopiedSamples]:
         tallies = {suffix: collector.finish() for suffix, collector in self._collectors.items()}
-        return [Copied(suffix, samples, tallies.get(suffix, {})) for suffix, samples in self._samples.items()]
+        return [CopiedSamples(suffix, samples, tallies.get(suffix, {})) for suffix, samples in self._samples.items()]
 
 
-class SceneWide(NamedTuple):
+class SceneExtras(NamedTuple):
     """What every new scene takes from the whole of its source. `uncopied` names what none can take."""
 
     ontologies: list[tuple[str, Kind, Ontology]]
@@ -144,7 +144,7 @@ class SceneWide(NamedTuple):
     uncopied: list[str]
 
 
-def read_scene_wide(span: Span) -> SceneWide:
+def read_scene_extras(span: Span) -> SceneExtras:
     scene = span.scene
     groups, maps = list(read_agents(scene)), list(read_maps(scene))
     ontologies = selected_ontologies(scene, span.selection) + [
@@ -154,13 +154,15 @@ def read_scene_wide(span: Span) -> SceneWide:
         if span.selection.takes_labels(kind.key, model)
     ]
     uncopied = list(uncopied_in_scene(scene, groups, maps))
-    return SceneWide(ontologies, [change_agents(scene, group) for group in groups], maps, uncopied)
+    return SceneExtras(ontologies, [change_agents(scene, group) for group in groups], maps, uncopied)
 
 
-def finish_scenes(span: Span, wide: SceneWide, copied: Sequence[Copied], space: Workspace) -> Iterator[NewScene]:
+def finish_scenes(
+    span: Span, extras: SceneExtras, copied: Sequence[CopiedSamples], space: Workspace
+) -> Iterator[NewScene]:
     """Stages the new scenes of a source scene, from what all its spans gave, in order."""
     ref, stored = span.scene.ref, span.scene.info
-    by_suffix: dict[str, list[Copied]] = {}
+    by_suffix: dict[str, list[CopiedSamples]] = {}
     for part in copied:
         by_suffix.setdefault(part.suffix, []).append(part)
     for suffix, parts in by_suffix.items():
@@ -172,5 +174,5 @@ def finish_scenes(span: Span, wide: SceneWide, copied: Sequence[Copied], space: 
                 statistics=stored.statistics and dgp_statistics(merge(part.tally for part in parts)),
             )
             stager = SceneStager(space, ref.name, suffix)
-            listed = stager.finish(info, ref.splits, samples, wide.ontologies, wide.agents, wide.maps)
+            listed = stager.finish(info, ref.splits, samples, extras.ontologies, extras.agents, extras.maps)
             yield NewScene(ref.url, samples[0].position, listed)

@@ -23,7 +23,7 @@ from ..work.receipts import Done
 from ..work.run import Run
 from ..work.spec import OutputSpec, as_options
 from ..work.workspace import Workspace
-from .copying import Copied, NewScene, SampleCopier, StoredBytes, finish_scenes, read_scene_wide
+from .copying import CopiedSamples, NewScene, SampleCopier, SourceRecorder, finish_scenes, read_scene_extras
 from .staging import stage_dataset
 
 
@@ -51,11 +51,11 @@ class NewDataset(msgspec.Struct):
     def lacks(self, fields: Iterable[str]) -> None:
         self.uncopied = sorted({*self.uncopied, *fields})
 
-    def add(self, span: Span, copied: list[Copied], space: Workspace) -> None:
+    def add(self, span: Span, copied: list[CopiedSamples], space: Workspace) -> None:
         """Finishes the new scenes of one of the source's."""
-        wide = read_scene_wide(span)
-        scenes = list(finish_scenes(span, wide, copied, space))
-        self.lacks(wide.uncopied)
+        extras = read_scene_extras(span)
+        scenes = list(finish_scenes(span, extras, copied, space))
+        self.lacks(extras.uncopied)
         self.scenes += scenes
         self.empty += [] if scenes else [span.scene.ref.name]
         for part in copied:
@@ -66,7 +66,7 @@ class CopyPart(msgspec.Struct):
     """A unit of whole scenes has `finished` them. A piece has only `copied` samples, or `None` for a bad scene."""
 
     finished: NewDataset = msgspec.field(default_factory=NewDataset)
-    copied: list[Copied] | None = None
+    copied: list[CopiedSamples] | None = None
 
 
 class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
@@ -104,16 +104,16 @@ class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
         return [msgspec.structs.replace(item, is_measured=is_measured, changeable=None) for item in inputs]
 
     def do(self, unit: Unit[CopyInput], space: Workspace) -> CopyPart:
-        part, stored = CopyPart(), StoredBytes()
-        for span in open_scenes(unit, space, watch=stored.watch, changes=self.changes):
-            copied = scan(SampleCopier(span, space, stored, unit.inputs[0].is_measured))
+        part, recorder = CopyPart(), SourceRecorder()
+        for span in open_scenes(unit, space, watch=recorder.watch, changes=self.changes):
+            copied = scan(SampleCopier(span, space, recorder, unit.inputs[0].is_measured))
             if unit.pieces == 1:
                 part.finished.add(span, copied, space)
                 continue
             part.copied = copied
             if span.is_first:
-                read_scene_wide(span)  # For its problems, which are the first piece's to report.
-        part.finished.lacks(stored.uncopied)
+                read_scene_extras(span)  # For its problems, which are the first piece's to report.
+        part.finished.lacks(recorder.uncopied)
         return part
 
     def join(self, unit: Unit[CopyInput], parts: list[CopyPart], space: Workspace) -> NewDataset:

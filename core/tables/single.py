@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ..columns import Table
-from ..dgp.scan import Span, scanning
+from ..dgp.scan import Span
 from ..model.sample import Datum
 from . import catalog
 from .job import FIXED_TABLES, SceneTables, whole_scene_rows
@@ -46,7 +46,8 @@ def _candidates(span: Span, table: Table) -> Iterable[Rows]:
         yield from whole_scene_rows(span)
         return
     consumer = _OneTable(span, table)
-    for _ in scanning(consumer):
+    for loaded in consumer.samples():
+        consumer.add(loaded)
         yield from consumer.waiting
         consumer.waiting.clear()
     yield Rows(catalog.TRACKS, track_rows(span.scene.ref.name, consumer.finish()))

@@ -5,8 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from scenebeam.core.dgp import Scene, Source, Span, find_scenes
-from scenebeam.core.dgp.scan import PassThrough, scanning
+from scenebeam.core.dgp import Scene, Source, find_scenes
+from scenebeam.core.dgp.changed import change_sample
+from scenebeam.core.dgp.reader import read_samples
 from scenebeam.core.errors import DataError
 from scenebeam.core.export.assembly import Assembler, by_sensor
 from scenebeam.core.export.recipe import Recipe
@@ -23,9 +24,13 @@ def camera(labels):
     return tiny.datum("CAM", file=IMAGE, labels=labels, width=40, height=20)
 
 
+def changed_sample(scene):
+    return change_sample(scene, next(read_samples(scene, [0], scene.ref.selection)))
+
+
 def changed_labels(folder, **changes):
     scene = Scene(find_scenes(Source(str(folder))).scenes[0], changes=Changes(**changes))
-    (loaded,) = scanning(PassThrough(Span.of(scene)))
+    loaded = changed_sample(scene)
     return {labels.kind.key: labels for frame in loaded.frames for labels in frame.labels}
 
 
@@ -105,7 +110,7 @@ def test_generated_and_stored_depth_put_a_return_in_the_same_pixel(tmp_path, see
 
     width, height = rng.integers(5, 70, 2).tolist()
     scene = Scene(find_scenes(Source(str(tmp_path))).scenes[0], changes=Changes(resize=(width, height)))
-    (loaded,) = scanning(PassThrough(Span.of(scene)))
+    loaded = changed_sample(scene)
     view = Assembler(scene, Recipe(depth_from=("top",)), scene.ref.selection).view(by_sensor(loaded.frames), "cam")
     assert view.depth.dense().shape == (height, width)
     assert len(view.depth.values) > 20

@@ -145,7 +145,7 @@ def test_generated_depth_goes_through_the_lens(tmp_path, out, lens, column):
 
 def test_a_lens_that_is_not_known_is_refused_by_name(tmp_path, out):
     error = scenebeam(*calibrated(tmp_path / "s", equirectangular=1), "-o", out, expect=1).err
-    assert "a.png: has the lens model equirectangular" in error
+    assert "a.png: has the camera model equirectangular" in error
 
 
 def test_points_follow_only_boxes_that_have_an_id(tmp_path, out):

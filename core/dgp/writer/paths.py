@@ -17,7 +17,7 @@ def autolabel_folder(model: str) -> str:
     return f"autolabels/{model}/" if model else ""
 
 
-class Place(NamedTuple):
+class FileNamer(NamedTuple):
     """`source` is the folder that files come from, and `usual` the one that DGP's usual layout has for them."""
 
     source: str
@@ -25,7 +25,7 @@ class Place(NamedTuple):
     sensor: str
 
     def path(self, url: str, data: bytes | None, suffix: str = "") -> str:
-        """A file keeps its path from `source` if that is a sound one, and is otherwise named by its contents.
+        """A file keeps its path from `source` if that is a valid one, and is otherwise named by its contents.
 
         `data` is `None` for a file that is absent. `suffix` is for one that may no longer be what its name says.
         """

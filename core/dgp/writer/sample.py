@@ -12,7 +12,7 @@ from ...storage import urls
 from ..dense import sidecar
 from ..scene_file import SENSOR_FOLDERS
 from .messages import Encoded, Message, add_hashed, calibration_message, pose_message
-from .paths import Place, autolabel_folder
+from .paths import FileNamer, autolabel_folder
 from .payloads import channel_fields, cloud_bytes
 
 _IMAGE_SUFFIXES = {"jpeg": (".jpg", ".jpeg"), "tiff": (".tif", ".tiff")}
@@ -67,14 +67,14 @@ def encode_sample(
 def _add_datum(files: Encoded, frame: Frame, sources: Mapping[str, str]) -> DatumEntry:
     datum = frame.datum
     data, suffix = _payload_file(frame)
-    place = Place(sources.get("", ""), SENSOR_FOLDERS.get(datum.type, "files"), datum.sensor)
-    path = place.path(frame.url or datum.path, data, suffix)
+    namer = FileNamer(sources.get("", ""), SENSOR_FOLDERS.get(datum.type, "files"), datum.sensor)
+    path = namer.path(frame.url or datum.path, data, suffix)
     if data is not None:
         files[path] = data
     annotations: dict[str, dict[int, str]] = {}
     for labels in frame.labels:
-        place = Place(sources.get(labels.model, ""), labels.kind.key, datum.sensor)
-        annotations.setdefault(labels.model, {})[labels.kind.number] = add_labels(files, labels, place)
+        namer = FileNamer(sources.get(labels.model, ""), labels.kind.key, datum.sensor)
+        annotations.setdefault(labels.model, {})[labels.kind.number] = add_labels(files, labels, namer)
     return DatumEntry(
         sensor=datum.sensor,
         type=datum.type,
@@ -98,10 +98,10 @@ def _payload_file(frame: Frame) -> tuple[bytes | None, str]:
     return payload, ""
 
 
-def add_labels(files: Encoded, labels: Labels, place: Place) -> str:
+def add_labels(files: Encoded, labels: Labels, namer: FileNamer) -> str:
     """Adds their file, and any sidecar. Gives the path that their scene, or their model's, stores."""
     folder, listing = autolabel_folder(labels.model), labels.dense and labels.dense.sidecar
-    path = place.path(labels.url, labels.encoded + (listing or b""))
+    path = namer.path(labels.url, labels.encoded + (listing or b""))
     files[folder + path] = labels.encoded
     if listing:
         files[folder + sidecar(path)] = listing
