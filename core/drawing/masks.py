@@ -16,7 +16,8 @@ _OPACITY = {SEMANTIC_MASK: 52, INSTANCE_MASK: 44}
 def semantic_colours(labels: Labels) -> dict[int, Colour]:
     """Of the raw ids in a mask: their ontology's colours, unless those do not tell its classes apart."""
     ontology = labels.ontology
-    present = [raw for raw in (labels.dense.class_sizes if labels.dense else ()) if raw != VOID]
+    ids = labels.dense.class_sizes if labels.dense else ()
+    present = [raw for raw in ids if raw != VOID or ontology.has_real_class_255]
     own = {raw: item.color for raw, item in ontology.classes.items()}
     if len(set(own.values())) > 1 and own.keys() >= set(present):
         return {raw: own[raw] for raw in present}

@@ -40,7 +40,7 @@ class CameraView:
         self._from_vehicle = place and place.inverse()
         self.obstacle = ""
         if self._lens.unknown_lens:
-            self.obstacle = f"the lens model {self._lens.unknown_lens} is not supported"
+            self.obstacle = f"the camera model {self._lens.unknown_lens} is not supported"
         elif not (self._lens.fx and self._lens.fy):
             self.obstacle = "it has no intrinsics"
         elif not place:

@@ -85,7 +85,7 @@ def test_what_cannot_be_drawn_is_said(plain):
     subject = subject_of(plain)
     draw_sample(subject, 600)
     notes = "\n".join(subject.notes)
-    assert "CAMERA_LEFT: nothing 3D is drawn, since the lens model Parallel Domain fisheye" in notes
+    assert "CAMERA_LEFT: nothing 3D is drawn, since the camera model Parallel Domain fisheye" in notes
     assert f"{defects.image(plain).name}: is empty" in notes
     assert "what is not finite is not drawn" in notes
     assert "leaves out 1 of the labels" in notes
