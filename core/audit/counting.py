@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from ..model.boxes import Boxes
 from ..model.cloud import XYZ, Cloud
-from .boxes import poses_of
 
 _CELLS = 256  # Along x and along y, so that a cell's number has 16 bits, which sort in linear time.
 _GRID_REACH = 300.0  # Metres from the nearest box. One that is absurdly far must not stretch the cells.
@@ -73,9 +73,9 @@ def _batches(sizes: np.ndarray) -> list[slice]:
 
 
 @np.errstate(all="ignore")
-def count_inside(cloud: Cloud, boxes: np.ndarray) -> np.ndarray:
-    """`boxes` are N x 10, and finite."""
-    centres, rotations, halves = boxes.T[:3], poses_of(boxes).rotation, boxes.T[7:] / 2 + _MARGIN
+def count_inside(cloud: Cloud, boxes: Boxes) -> np.ndarray:
+    """`boxes` must be usable, and there must be some."""
+    centres, rotations, halves = boxes.centres.T, boxes.poses.rotation, boxes.sizes.T / 2 + _MARGIN
     reach = (np.abs(rotations) * halves).sum(axis=1)
     coordinates = [cloud.channels[axis] for axis in XYZ]
     candidates = _Candidates(coordinates[0], coordinates[1], centres - reach, centres + reach)

@@ -1,12 +1,9 @@
 """Follows boxes from one sample to the next, and sums up the sizes of their classes."""
 
-import math
 from collections import Counter, defaultdict
 
-import numpy as np
-
-from ..model.objects import by_own_id
-from ..model.pose import Pose
+from ..model.boxes import is_usable
+from ..model.objects import own_ids
 from ..stats.tally import Tally, add
 from .sizes import diagonal_bin, ranges_of
 from .summaries.frames import short_path
@@ -14,7 +11,6 @@ from .views import LabelView, Moves, Sighting
 
 Track = tuple[str, str, int]
 
-_FARTHEST = 1e12
 
 
 def track_of(box: Sighting) -> Track:
@@ -25,7 +21,7 @@ def extremes_of(boxes: list[Sighting]) -> list[Sighting]:
     """The smallest and the largest of each class. Of equals it is the first."""
     found = []
     for _, alike in sorted(_by_class(boxes).items()):
-        least, most = (pick(alike, key=lambda box: math.hypot(*box.shape[7:])) for pick in (min, max))
+        least, most = (pick(alike, key=lambda box: box.diagonal) for pick in (min, max))
         found += [least] if least is most else [least, most]
     return found
 
@@ -61,22 +57,23 @@ class Follower:
         for name, (count, widths, heights) in self._rectangles.items():
             add(tally, {"rectangles": {name: {"n": count, "w": widths, "h": heights}}})
         for name, alike in _by_class(self._unusual).items():
-            bins = Counter(diagonal_bin(math.hypot(*box.shape[7:])) for box in alike)
+            bins = Counter(diagonal_bin(box.diagonal) for box in alike)
             add(tally, {"diagonals": {name: dict(bins)}})
         return tally
 
     def add(self, view: LabelView) -> Moves:
         boxes = _sightings(view)
         if view.rectangles:
-            for box in boxes:
+            for box, flat in zip(boxes, view.rectangles, strict=True):
                 sums = self._rectangles[box.class_name]
                 sums[0] += 1
-                sums[1] += int(box.shape[2])
-                sums[2] += int(box.shape[3])
+                sums[1] += flat.w
+                sums[2] += flat.h
         else:
-            self._unusual += [box for box in boxes if not ranges_of(box.class_name) and min(box.shape[7:]) > 0]
+            self._unusual += [box for box in boxes if not ranges_of(box.class_name) and min(box.size) > 0]
         lasts, moves = self._lasts[view.labels.kind.key, view.frame.datum.sensor.lower()], []
-        for instance_id, box in by_own_id(boxes).items():
+        for instance_id, position in own_ids([box.instance_id for box in boxes]).items():
+            box = boxes[position]
             if (before := lasts.get(instance_id)) is None:
                 self.firsts.append(box)
             else:
@@ -88,18 +85,10 @@ class Follower:
 def _sightings(view: LabelView) -> list[Sighting]:
     datum, labels = view.frame.datum, view.labels
     place = datum.sample, datum.sensor, labels.kind.key, short_path(view.frame.scene, labels.url), datum.timestamp
-    names = {raw: labels.ontology.label(raw) for raw in {item.class_id for item in labels.objects}}
+    names = {raw: labels.ontology.label(raw) for raw in set(labels.class_ids)}
     if view.rectangles:
         return [Sighting(*place, flat.instance_id, names[flat.class_id], flat[:4], None) for flat in view.rectangles]
-    pose = datum.pose if datum.pose and math.hypot(*datum.pose) < _FARTHEST else None
-    centres = _world_centres(view, pose) if pose else [None] * len(view.boxes)
-    return [
-        Sighting(*place, box.instance_id, names[box.class_id], shape, centre)
-        for box, centre in zip(view.boxes, centres, strict=True)
-        if math.hypot(*(shape := box[:10])) < _FARTHEST
-    ]
-
-
-@np.errstate(all="ignore")
-def _world_centres(view: LabelView, pose: Pose) -> list[list[float]]:
-    return pose.apply(np.array([number for box in view.boxes for number in box[:3]]).reshape(-1, 3)).tolist()
+    boxes = labels.boxes if labels.boxes.in_range.all() else labels.boxes.take(labels.boxes.in_range)
+    centres = datum.pose.apply(boxes.centres).tolist() if datum.pose and is_usable(datum.pose) else [None] * len(boxes)
+    rows = zip(boxes.instance_ids, boxes.class_ids, boxes.geometry.tolist(), centres, strict=True)
+    return [Sighting(*place, instance_id, names[raw], tuple(shape), centre) for instance_id, raw, shape, centre in rows]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from operator import attrgetter
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Self
 
 import numpy as np
 import pyarrow as pa
@@ -24,9 +24,10 @@ from ..columns import (
     pose_columns,
     struct_of,
 )
+from ..model.boxes import Boxes
 from ..model.dense import Dense
 from ..model.labels import FileColumns, Labels, ObjectColumns
-from ..model.objects import Box2D, Box3D, Figure, Object
+from ..model.objects import Box2D, Figure, Object
 from ..model.ontology import ClassIds
 from ..model.pose import Poses
 
@@ -73,7 +74,7 @@ Covariances = Annotated[
 
 
 def _classes(files: Sequence[Labels]) -> Spread:
-    described = [labels.ontology.describe(item.class_id) for labels in files for item in labels.objects]
+    described = [ids for labels in files for ids in map(labels.ontology.describe, labels.class_ids)]
     return by_column(described, len(CLASS_COLUMNS))
 
 
@@ -112,20 +113,6 @@ def file_of_each(files: Sequence[Labels]) -> np.ndarray:
     return np.repeat(np.arange(len(files)), [len(labels.objects) for labels in files])
 
 
-class Boxes(NamedTuple):
-    """The 3D boxes of some files, with their poses as arrays and with `file_of_each`."""
-
-    files: Sequence[Labels]
-    boxes: list[Box3D]
-    poses: Poses
-    places: np.ndarray
-
-    @classmethod
-    def of(cls, files: Sequence[Labels]) -> Self:
-        boxes = [box for labels in files for box in labels.of_type(Box3D)]
-        return cls(files, boxes, Poses.of([box.pose for box in boxes]), file_of_each(files))
-
-
 class Box3DColumns(ObjectColumns):
     ids: Classes
     instance_id: InstanceIds
@@ -138,23 +125,24 @@ class Box3DColumns(ObjectColumns):
 
     @classmethod
     def of(cls, files: Sequence[Labels]) -> Self:
-        return cls.of_boxes(Boxes.of(files))
+        return cls.of_boxes(Boxes.joined([labels.boxes for labels in files]), files)
 
     @classmethod
     @np.errstate(all="ignore")
-    def of_boxes(cls, found: Boxes) -> Self:
-        files, boxes, poses, places = found
+    def of_boxes(cls, boxes: Boxes, files: Sequence[Labels]) -> Self:
+        """`boxes` are those of all the files."""
+        places = file_of_each(files)
         unplaced = np.array([labels.pose is None for labels in files], bool)[places]
-        world = Poses.of([labels.pose for labels in files]).take(places) @ poses
+        world = Poses.of([labels.pose for labels in files]).take(places) @ boxes.poses
         return cls(
             ids=_classes(files),
-            instance_id=[box.instance_id for box in boxes],
-            pose=[floats(values) for values in poses],
+            instance_id=boxes.instance_ids,
+            pose=[floats(values) for values in boxes.poses],
             world_pose=[floats(values, unplaced) for values in world],
             world_yaw=floats(world.yaw, unplaced),
-            extent=[field_of(boxes, column.name) for column in EXTENT],
-            num_points=[box.num_points for box in boxes],
-            attributes=_attributes(boxes),
+            extent=[*map(floats, boxes.sizes.T), boxes.occlusions, boxes.truncations],
+            num_points=boxes.num_points,
+            attributes=list(map(pairs, boxes.attributes)),
         )
 
 

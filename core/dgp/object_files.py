@@ -4,14 +4,16 @@ A file in DGP's usual spelling is decoded straight into the structs. Any other g
 which respells it or says what is wrong with it.
 """
 
+from collections.abc import Sequence
 from functools import cache
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Generic, Self, TypeVar
 
 import msgspec
+import numpy as np
 
+from ..model.boxes import Boxes
 from ..model.labels import LabelFile
 from ..model.objects import Box2D, Box3D, Figure, Object, Vertex
-from ..model.pose import Pose
 from ..schema.records import parse, plain
 
 T = TypeVar("T")
@@ -101,6 +103,10 @@ class Stored(_Message, frozen=True):
     def read(self) -> Object:
         return Object(class_id=self.class_id, attributes=self.attributes)
 
+    @classmethod
+    def read_all(cls, items: Sequence[Self]) -> Sequence[Object]:
+        return [item.read() for item in items]
+
     def _figure(self, points: list[P], key: str = "") -> Figure:
         stored = [value for point in points for value in point.covariance()]
         is_probabilistic = any(value is not None for value in stored)
@@ -140,20 +146,23 @@ class StoredBox3D(Stored, frozen=True):
     num_points: UInt32 = 0
 
     def read(self) -> Box3D:
-        box = self.box
-        at, turn = box.pose.translation, box.pose.rotation
-        return Box3D(
-            class_id=self.class_id,
-            instance_id=self.instance_id,
-            attributes=self.attributes,
-            pose=Pose(at.x, at.y, at.z, turn.qw, turn.qx, turn.qy, turn.qz),
-            length=box.length,
-            width=box.width,
-            height=box.height,
-            occlusion=box.occlusion,
-            truncation=box.truncation,
-            num_points=self.num_points,
-            pose_frame=box.pose.reference_coordinate_system,
+        return self.read_all([self])[0]
+
+    @classmethod
+    def read_all(cls, items: Sequence[Self]) -> Boxes:
+        cuboids, numbers = [item.box for item in items], []
+        for box in cuboids:
+            at, turn = box.pose.translation, box.pose.rotation
+            numbers += at.x, at.y, at.z, turn.qw, turn.qx, turn.qy, turn.qz, box.length, box.width, box.height
+        return Boxes(
+            geometry=np.fromiter(numbers, np.float64, len(numbers)).reshape(-1, 10),
+            class_ids=[item.class_id for item in items],
+            instance_ids=[item.instance_id for item in items],
+            attributes=[item.attributes for item in items],
+            occlusions=[box.occlusion for box in cuboids],
+            truncations=[box.truncation for box in cuboids],
+            num_points=[item.num_points for item in items],
+            pose_frames=[box.pose.reference_coordinate_system for box in cuboids],
         )
 
 
@@ -212,11 +221,11 @@ def _decoder(stored: type[Stored]) -> msgspec.json.Decoder[_File[Stored]]:
     return msgspec.json.Decoder(_File[stored])  # pyright: ignore[reportInvalidTypeForm]
 
 
-def read_objects(message: str, stored: type[Stored], file: LabelFile) -> list[Object]:
+def read_objects(message: str, stored: type[Stored], file: LabelFile) -> Sequence[Object]:
     """The objects in a file of the message `dgp.proto.<message>`, whose items are `stored`."""
     decoder = _decoder(stored)
     try:
         listed = decoder.decode(file.data)
     except (msgspec.DecodeError, UnicodeError):
         listed = msgspec.convert(plain(parse(f"dgp.proto.{message}", file.data, file.url, file.unknown)), decoder.type)
-    return [item.read() for item in listed.annotations]
+    return stored.read_all(listed.annotations)

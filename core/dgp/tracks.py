@@ -7,6 +7,7 @@ from typing import Annotated
 import msgspec
 
 from ..columns import INT32, Row, column
+from ..model.objects import NO_INSTANCE
 from ..model.sample import LoadedSample
 from .label_columns import CLASS_COLUMNS, AnnotationKey, InstanceId
 
@@ -36,15 +37,13 @@ class Tracker:
         for labels in (labels for frame in loaded.frames for labels in frame.labels):
             if labels.kind.tracked and not labels.model:
                 tracks = self._tracks.setdefault(labels.kind.key, {})
-                for item in labels.objects:
-                    if not item.has_id:
+                for instance_id, class_id in zip(labels.instance_ids, labels.class_ids, strict=True):
+                    if instance_id == NO_INSTANCE:
                         continue
-                    track = tracks.get(item.instance_id)
+                    track = tracks.get(instance_id)
                     if track is None:
-                        described = labels.ontology.describe(item.class_id)
-                        tracks[item.instance_id] = Track(
-                            labels.kind.key, item.instance_id, *described, position, position, 1
-                        )
+                        described = labels.ontology.describe(class_id)
+                        tracks[instance_id] = Track(labels.kind.key, instance_id, *described, position, position, 1)
                     elif track.last_sample != position:
                         track.last_sample = position
                         track.count += 1

@@ -25,7 +25,8 @@ def is_usable(pose: Pose) -> bool:
 class Boxes(Sequence[Box3D]):
     """Each field has an entry for each box. Indexing or iterating gives `Box3D` objects, which are made on first use.
 
-    `geometry` is N x 10: the seven numbers of the pose, then length, width and height.
+    `geometry` is N x 10: the seven numbers of the pose, then length, width and height. Code that only computes with the
+    geometry may leave the other fields out.
     """
 
     geometry: np.ndarray
@@ -97,6 +98,9 @@ class Boxes(Sequence[Box3D]):
             ), class_id, instance_id, attributes, occlusion, truncation, points, frame in rows
         ]
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and self._objects == list(other)
+
     def __len__(self) -> int:
         return len(self.geometry)
 
@@ -121,6 +125,11 @@ class Boxes(Sequence[Box3D]):
         return self.geometry[:, 7:]
 
     @cached_property
+    def ranges(self) -> np.ndarray:
+        """The distance of each centre from the sensor."""
+        return np.fromiter(map(math.hypot, *self.centres.T.tolist()), np.float64, len(self))
+
+    @cached_property
     def poses(self) -> Poses:
         """Their `rotation` is 3 x 3 x N."""
         return Poses(*np.ascontiguousarray(self.geometry[:, :7].T))
@@ -141,6 +150,10 @@ class Boxes(Sequence[Box3D]):
         """Which boxes are real solids: they are in range, with a rotation and with sides longer than zero."""
         is_rotation = np.abs(np.linalg.norm(self.geometry[:, 3:7], axis=1) - 1) < _QUATERNION_TOLERANCE
         return self.in_range & is_rotation & ((self.sizes > 0) & (self.sizes < _LONGEST_SIDE)).all(axis=1)
+
+    def shape(self, position: int) -> tuple[float, ...]:
+        """One row of `geometry` as plain numbers, which is how an audit's findings store a box."""
+        return tuple(self.geometry[position].tolist())
 
     def take(self, which: np.ndarray | Sequence[int] | slice) -> Self:
         """The boxes at these positions, or those for which a mask is true: `boxes.take(boxes.usable)`."""

@@ -7,14 +7,17 @@ from typing import Literal, Self, TypeVar
 from .. import limits
 from ..columns import Block, Column, Row, by_row
 from ..content import refuse_pointer
+from .boxes import Boxes
 from .dense import Dense
-from .objects import Object
+from .objects import Box3D, Object
 from .ontology import Ontology
 from .pose import Pose
 
 O = TypeVar("O", bound=Object)  # noqa: E741
 
 BOXES_2D, BOXES_3D = "bounding_box_2d", "bounding_box_3d"
+
+_NO_BOXES = Boxes.of([])
 
 
 def label_name(model: str, key: str) -> str:
@@ -111,7 +114,8 @@ class Kind:
 class Labels:
     """One label file. `model` is empty unless it is an autolabel, and `pose` is its datum's.
 
-    The `objects` of a dense file are its instances. `unknown_fields` names its JSON fields that DGP does not define.
+    The `objects` of a dense file are its instances, and those of a file of 3D boxes are held as `Boxes`.
+    `unknown_fields` names its JSON fields that DGP does not define.
     """
 
     kind: Kind
@@ -128,8 +132,28 @@ class Labels:
     def name(self) -> str:
         return label_name(self.model, self.kind.key)
 
+    @property
+    def boxes(self) -> Boxes:
+        """The 3D boxes as arrays. A file of another kind has none."""
+        if isinstance(self.objects, Boxes):
+            return self.objects
+        return Boxes.of(self.of_type(Box3D)) if self.kind.key == BOXES_3D else _NO_BOXES
+
+    @property
+    def class_ids(self) -> Sequence[int | None]:
+        """Of each object."""
+        return self.objects.class_ids if isinstance(self.objects, Boxes) else [item.class_id for item in self.objects]
+
+    @property
+    def instance_ids(self) -> Sequence[int]:
+        """Of each object."""
+        objects = self.objects
+        return objects.instance_ids if isinstance(objects, Boxes) else [item.instance_id for item in objects]
+
     def of_type(self, type_: type[O]) -> list[O]:
         """The objects, if they are of this type, and otherwise none."""
+        if isinstance(self.objects, Boxes) and not issubclass(Box3D, type_):
+            return []
         return [item for item in self.objects if isinstance(item, type_)]
 
     def rows(self) -> list[tuple[object, ...]]:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol, Self, TypeVar
+from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -22,22 +22,14 @@ def known_id(instance_id: int) -> int | None:
     return None if instance_id == NO_INSTANCE else instance_id
 
 
-class Identified(Protocol):
-    @property
-    def instance_id(self) -> int: ...
-
-
-T = TypeVar("T", bound=Identified)
-
-
-def by_own_id(items: Sequence[T]) -> dict[int, T]:
-    """Those with an id that no other has."""
-    by_id = {item.instance_id: item for item in items}
-    if len(by_id) < len(items):
-        uses = Counter(item.instance_id for item in items)
-        by_id = {instance_id: item for instance_id, item in by_id.items() if uses[instance_id] == 1}
-    by_id.pop(NO_INSTANCE, None)
-    return by_id
+def own_ids(instance_ids: Sequence[int]) -> dict[int, int]:
+    """The position of each id that only one object has."""
+    positions = {instance_id: position for position, instance_id in enumerate(instance_ids)}
+    if len(positions) < len(instance_ids):
+        uses = Counter(instance_ids)
+        positions = {instance_id: position for instance_id, position in positions.items() if uses[instance_id] == 1}
+    positions.pop(NO_INSTANCE, None)
+    return positions
 
 
 class Object(msgspec.Struct, frozen=True, kw_only=True, gc=False):

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import FLAG, FLOAT64, INT32, TEXT, Block, Column, Row, Table, Values, column, floats
-from ..dgp.label_columns import Box3DColumns, Boxes, Spread, file_of_each
+from ..dgp.label_columns import Box3DColumns, Spread, file_of_each
 from ..dgp.scene import Scene
+from ..model.boxes import Boxes
 from ..model.labels import BOXES_3D, FileColumns, Kind, Labels, ObjectColumns
 from ..model.pose import Pose, Poses
 from ..model.sample import LoadedSample, counted_boxes
@@ -54,8 +55,9 @@ class BoxContext(Block):
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, boxes: Boxes, views: Sequence[_Viewpoint]) -> Self:
-        ways, places = [view.to_vehicle for view in views], boxes.places
+    def of(cls, boxes: Boxes, views: Sequence[_Viewpoint], places: np.ndarray) -> Self:
+        """`places` has the position in `views` of each box's file."""
+        ways = [view.to_vehicle for view in views]
         uncalibrated = np.array([way is None for way in ways], bool)[places]
         return cls(
             yaw=floats(boxes.poses.yaws(np.array([view.in_camera for view in views], bool)[places])),
@@ -81,9 +83,9 @@ class _ObjectFile(Row):
             yield pa.array(values, declared.type).take(places)
         yield pa.array(np.arange(len(places)) - np.searchsorted(places, places), INT32)
         if views := [row.view for row in listed if row.view]:
-            boxes = Boxes.of(files)
-            yield from Box3DColumns.of_boxes(boxes).values()
-            yield from BoxContext.of(boxes, views).values()
+            boxes = Boxes.joined([labels.boxes for labels in files])
+            yield from Box3DColumns.of_boxes(boxes, files).values()
+            yield from BoxContext.of(boxes, views, places).values()
         else:
             yield from cast(type[ObjectColumns], files[0].kind.row).of(files).values()
 

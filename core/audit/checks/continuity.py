@@ -81,9 +81,9 @@ def heading_flip(moves: Moves, *, max_degrees: float = 120.0) -> Iterator[Hit]:
     """
     least_change = math.sin(math.radians(min(max_degrees, 180)) / 2)  # Of a quaternion, for any turn by that much.
     for before, after in _soon_after(moves):
-        was, now = before.shape[3:7], after.shape[3:7]
-        if math.dist(was, now) > least_change * math.hypot(*was) and after.shape[7] >= max(1.5, 1.2 * after.shape[8]):
-            first, second = Pose(*before.shape[:7]).heading, Pose(*after.shape[:7]).heading
+        was, now = before.quaternion, after.quaternion
+        if math.dist(was, now) > least_change * math.hypot(*was) and after.length >= max(1.5, 1.2 * after.width):
+            first, second = before.pose.heading, after.pose.heading
             if (degrees := math.degrees(2 * math.asin(min(math.dist(first, second) / 2, 1)))) > max_degrees:
                 message = f"{after.class_name} {after.instance_id} turns by {degrees:.0f}° since sample {before.sample}"
                 yield Hit(message, degrees, max_degrees, **at_sighting(after))
@@ -97,8 +97,8 @@ def size_jitter(moves: Moves, *, max_change: float = 0.1, min_metres: float = 0.
     Vehicles are rigid, so the change is noise that the model must fit. Give the track one size.
     """
     for before, after in _soon_after(moves):
-        was, now = before.shape[7:], after.shape[7:]
-        if was != now and max(was[0], now[0]) >= 2 and min(*was, *now) > 0:
+        was, now = before.size, after.size
+        if was != now and max(before.length, after.length) >= 2 and min(*was, *now) > 0:
             sides = [sorted(pair) for pair in zip(was, now, strict=True)]
             change = max((high / low - 1 for low, high in sides if high - low > min_metres), default=0)
             if change > max_change:

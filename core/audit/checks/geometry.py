@@ -267,7 +267,7 @@ def _box_on_its_side(view: LabelView, *, max_degrees: float = 45.0) -> Iterator[
         return
     leeway = math.sin(math.radians(max(max_degrees - _tilt(frames[0]), 0)) / 2)  # Spares most boxes the arithmetic.
     for box in view.boxes:
-        if math.hypot(box.qx, box.qy) >= leeway and is_usable(pose := Pose(*box[:7])):
+        if math.hypot(box.qx, box.qy) >= leeway and is_usable(pose := box.pose):
             degrees = min(_tilt(frame @ pose) for frame in frames)
             if degrees > max_degrees and is_car_or_truck(view.labels.ontology.label(box.class_id)):
                 message, name = f"{view.name(box)} leans by {degrees:.0f}°", known_id(box.instance_id)

@@ -58,13 +58,13 @@ def unknown_class(view: LabelView) -> Iterator[Hit]:
                 message = f"The ontology of {key} has no class {raw}, which is on {extent}"
                 yield Hit(message, raw, object=f"class {raw}", cause=cause)
         return
-    for position, item in enumerate(labels.objects):
-        if item.class_id not in known:
+    for position, class_id in enumerate(labels.class_ids):
+        if class_id not in known:
             boxes = tuple(box.shape for box in (view.boxes or view.rectangles)[position : position + 1])
-            message = f"The ontology of {key} has no class {item.class_id}"
-            name = known_id(item.instance_id) if labels.kind.tracked else None
+            message = f"The ontology of {key} has no class {class_id}"
+            name = known_id(labels.instance_ids[position]) if labels.kind.tracked else None
             message += "" if labels.kind.tracked else f", which object {position} has"
-            yield Hit(message, item.class_id, object=name, cause=cause, boxes=boxes)
+            yield Hit(message, class_id, object=name, cause=cause, boxes=boxes)
 
 
 @unknown_class.also("scene")
@@ -130,7 +130,7 @@ def box_behind_camera(view: LabelView) -> Iterator[Hit]:
 
 
 def _class_names(view: LabelView) -> dict[int | None, str]:
-    return {raw: view.labels.ontology.label(raw) for raw in {box.class_id for box in view.boxes}}
+    return {raw: view.labels.ontology.label(raw) for raw in set(view.labels.class_ids)}
 
 
 @check("box-size", "warning", on="bounding_box_3d", per_sensor=False, unit="m", needs="bounding_box_3d")
@@ -162,9 +162,9 @@ def _unusual_box_size(dataset: DatasetView, *, max_ratio: float = 5.0) -> Iterat
     usual = {name: usual_diagonal(bins) for name, bins in dataset.tally.get("diagonals", {}).items()}
     for scene in dataset.scenes:
         for box in scene.extremes:
-            diagonal, median = math.hypot(*box.shape[7:]), usual[box.class_name]
+            diagonal, median = box.diagonal, usual[box.class_name]
             if (ratio := max(diagonal / median, median / diagonal)) > max_ratio:
-                size = f"{in_metres(box.shape[7:])}, where about {median:.2g} m from corner to corner is usual"
+                size = f"{in_metres(box.size)}, where about {median:.2g} m from corner to corner is usual"
                 message = f"{object_name(box.class_name, box.instance_id)} is {size}"
                 yield Hit(
                     message,

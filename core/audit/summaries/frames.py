@@ -1,7 +1,6 @@
 """Sums up each frame of a range of a scene's samples. A summary is the same wherever the scene is cut."""
 
 import math
-import struct
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -11,13 +10,13 @@ import numpy as np
 from ...dgp.reader import read_payload
 from ...dgp.scene import Scene
 from ...errors import DataError
+from ...model.boxes import is_usable
 from ...model.cloud import XYZ, Cloud
 from ...model.labels import BOXES_2D, BOXES_3D, Labels
-from ...model.objects import Box3D
+from ...model.objects import NO_INSTANCE
 from ...model.pose import Pose
 from ...model.sample import Datum, Frame, LoadedSample
 from ...stats.measures import Channels
-from ..boxes import is_sound
 from .pictures import Glimpse, Look, checksum_of, look_of
 from .projection import Clash, Match, Overlay
 from .sweeps import BoxedCloud, Side, SweepFit
@@ -39,13 +38,10 @@ class Objects(msgspec.Struct, array_like=True, gc=False):
 
     @classmethod
     def of(cls, labels: Labels, path: str, mount: Pose | None) -> "Objects":
-        named = [item for item in labels.objects if item.has_id]
-        ids = struct.pack(f"<{len(named)}q", *[item.instance_id for item in named])
-        if mount is None:
-            return cls(path, len(labels.objects), ids)
-        centres = np.array([number for box in named if isinstance(box, Box3D) for number in box.pose[:3]])
-        centres = mount.apply(centres.clip(-1e9, 1e9).reshape(-1, 3))
-        return cls(path, len(labels.objects), ids, centres.astype("<f4").tobytes())
+        ids = np.array(labels.instance_ids, "<i8")
+        named = ids != NO_INSTANCE
+        centres = labels.boxes.centres[named] if with_centres and labels.boxes else np.empty(0)
+        return cls(path, len(ids), ids[named].tobytes(), centres.clip(-1e9, 1e9).astype("<f4").tobytes())
 
     @property
     def instance_ids(self) -> np.ndarray:
@@ -57,7 +53,7 @@ class Objects(msgspec.Struct, array_like=True, gc=False):
 
 
 class FrameSummary(msgspec.Struct, omit_defaults=True, gc=False):
-    """`pose` is there if it is sound. `objects` is by annotation key, and `depth` is the median of a depth map.
+    """`pose` is there if it is usable. `objects` is by annotation key, and `depth` is the median of a depth map.
 
     `intensity` is the root mean square of a cloud's. `in_world` says that the cloud lies around its pose, far from 0.
     `checksum` is of a cloud's points, or of some rows of an image. `shares_ids` is `None` unless a camera has both 2D
@@ -108,8 +104,8 @@ def short_path(scene: Scene, url: str) -> str:
     return url.removeprefix(f"{scene.ref.root}/")
 
 
-def _sound(pose: Pose | None) -> Pose | None:
-    return pose if pose and is_sound(pose) else None
+def _usable(pose: Pose | None) -> Pose | None:
+    return pose if pose and is_usable(pose) else None
 
 
 def _median_depth(values: np.ndarray) -> float | None:
@@ -163,7 +159,7 @@ class Summariser:
     def summarise(self, frame: Frame, channels: Channels, is_suspect: bool) -> FrameSummary:
         """`is_suspect` says that its boxes do not hold the points that they declare."""
         datum, summary = frame.datum, self._summaries[frame.datum.sensor]
-        summary.type, summary.pose = datum.type, _sound(datum.pose)
+        summary.type, summary.pose = datum.type, _usable(datum.pose)
         summary.timestamp = self._sample.timestamp if datum.timestamp is None else datum.timestamp
         if isinstance(frame.payload, Cloud):
             summary.checksum = checksum_of(frame.payload.channels.values())
@@ -189,7 +185,7 @@ class Summariser:
         return self._scene.sample(position).datums if 0 <= position < len(self._scene) else []
 
     def _mount(self, datum: Datum) -> Pose | None:
-        return _sound(self._scene.calibration_of(datum).extrinsics)
+        return _usable(self._scene.calibration_of(datum).extrinsics)
 
     def _is_probe(self, datum: Datum) -> bool:
         """A sensor, or its labels, may come at a lower rate than the samples, and must not fall between the probes."""
@@ -212,7 +208,7 @@ class Summariser:
 
     def _poses(self, camera: Datum, lidar: Datum) -> tuple[Pose, Pose] | None:
         """Both in the world, or else both in the vehicle. If both are the identity, they are placeholders."""
-        first, second = _sound(camera.pose), _sound(lidar.pose)
+        first, second = _usable(camera.pose), _usable(lidar.pose)
         if not (first and second):
             first, second = self._mount(camera), self._mount(lidar)
         return (first, second) if first and second and not (first.is_identity and second.is_identity) else None
@@ -220,7 +216,7 @@ class Summariser:
     def _fit(self, datum: Datum, cloud: Cloud, labels: Labels) -> SweepFit | None:
         if (sweep := BoxedCloud.of(cloud, labels)) is None:
             return None
-        fit = sweep.fit(_sound(datum.pose), self._mount(datum))
+        fit = sweep.fit(_usable(datum.pose), self._mount(datum))
         self._try_neighbour(datum, sweep, fit, "previous")
         self._waiting.append(_Waiting(datum, sweep, fit))
         return fit

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from ...model.boxes import Boxes
 from ...model.camera import Camera
 from ...model.labels import Labels
-from ...model.objects import CORNER_SIGNS, Box2D, Box3D, by_own_id
+from ...model.objects import NO_INSTANCE, Box2D, own_ids
 from ...model.pose import Pose
-from ..boxes import as_array, poses_of, sound_boxes, with_poses
 from ..check import Shape
 
 _MOST_BOXES = 200
@@ -66,13 +66,10 @@ class Overlay(NamedTuple):
     solid_pose: Pose = Pose()
 
     @np.errstate(all="ignore")
-    def _project(self, boxes: Sequence[Box3D]) -> tuple[np.ndarray, np.ndarray]:
+    def _project(self, boxes: Boxes) -> tuple[Boxes, np.ndarray]:
         """The boxes in the camera's frame, and their left, top, right and bottom: NaN unless wholly in front."""
-        stored = as_array(boxes)
-        poses = self.camera_pose.inverse() @ self.solid_pose @ poses_of(stored)
-        seen = with_poses(stored, poses)
-        corners = (CORNER_SIGNS / 2 * seen[:, None, 7:]) @ poses.rotation.T + seen[:, None, :3]
-        pixels = self.camera.project(corners.reshape(-1, 3)).reshape(-1, 8, 2)
+        seen = boxes.moved(self.camera_pose.inverse() @ self.solid_pose)
+        pixels = self.camera.project(seen.corners.reshape(-1, 3)).reshape(-1, 8, 2)
         return seen, np.hstack([pixels.min(axis=1), pixels.max(axis=1)])
 
     def _is_whole(self, flat: Box2D) -> bool:
@@ -83,29 +80,29 @@ class Overlay(NamedTuple):
     def matches(self) -> list[Match]:
         """The objects that are wholly in view, paired by id or, where no id is shared, by class, size and place."""
         flats = [flat for flat in self.flat.of_type(Box2D) if self._is_whole(flat)][:_MOST_BOXES]
-        boxes = sound_boxes(self.solid.of_type(Box3D))
-        flat_of, box_of = by_own_id(flats), by_own_id(boxes)
+        boxes = self.solid.boxes.take(self.solid.boxes.usable)
+        flat_of, box_of = own_ids([flat.instance_id for flat in flats]), own_ids(boxes.instance_ids)
         if shared := sorted(flat_of.keys() & box_of.keys()):
-            flats, boxes = [flat_of[id_] for id_ in shared], [box_of[id_] for id_ in shared]
+            flats, boxes = [flats[flat_of[id_]] for id_ in shared], boxes.take([box_of[id_] for id_ in shared])
         if not (flats and boxes):
             return []
-        seen, projected = self._project(boxes := boxes[: 5 * _MOST_BOXES])
+        seen, projected = self._project(boxes := boxes.take(slice(5 * _MOST_BOXES)))
         drawn = np.array([flat.edges for flat in flats], np.float64)
         pairs = [(n, n) for n in range(len(shared))] or self._likely_pairs(flats, drawn, boxes, projected)
         principal, focal = (self.camera.cx, self.camera.cy), (self.camera.fx, self.camera.fy)
         by_3d, by_2d = (((_centres(edges) - principal) / focal).tolist() for edges in (projected, drawn))
         return [
-            Match(tuple(by_3d[b]), tuple(by_2d[f]), boxes[b].instance_id, _rectangle(flats[f]), tuple(seen[b].tolist()))
+            Match(tuple(by_3d[b]), tuple(by_2d[f]), boxes.instance_ids[b], _rectangle(flats[f]), seen.shape(b))
             for f, b in pairs
             if all(abs(number) < 3 for number in (*by_3d[b], *by_2d[f]))
         ]
 
     def _likely_pairs(
-        self, flats: list[Box2D], drawn: np.ndarray, boxes: list[Box3D], projected: np.ndarray
+        self, flats: list[Box2D], drawn: np.ndarray, boxes: Boxes, projected: np.ndarray
     ) -> list[tuple[int, int]]:
         """Those of which each is the other's nearest, once what most are off by is taken away."""
         names_2d = np.array([self.flat.ontology.label(flat.class_id).lower() for flat in flats])
-        names_3d = np.array([self.solid.ontology.label(box.class_id).lower() for box in boxes])
+        names_3d = np.array([self.solid.ontology.label(class_id).lower() for class_id in boxes.class_ids])
         ratios = (drawn[:, None, 2:] - drawn[:, None, :2]) / (projected[:, 2:] - projected[:, :2])
         offsets = (_centres(drawn)[:, None] - _centres(projected)) / self.camera.fx
         alike = (np.maximum(ratios, 1 / ratios).max(axis=2) < _ALIKE_IN_SIZE) & (names_2d[:, None] == names_3d)
@@ -115,20 +112,20 @@ class Overlay(NamedTuple):
         return [(f, b) for f, b in nearest if apart[f, b] < np.inf and apart[:, b].argmin() == f]
 
     def shares_ids(self) -> bool:
-        ids = {item.instance_id for item in self.flat.objects if item.has_id}
-        return any(item.instance_id in ids for item in self.solid.objects)
+        return not (set(self.flat.instance_ids) - {NO_INSTANCE}).isdisjoint(self.solid.instance_ids)
 
     def clashes(self) -> Iterator[Clash]:
         """Only classes that both ontologies have are compared, and only if the two boxes do cover each other."""
         flat_classes, solid_classes = self.flat.ontology, self.solid.ontology
-        boxes = {item.instance_id: item for item in self.solid.objects if item.has_id}
+        boxes = self.solid.boxes
+        positions = {instance_id: position for position, instance_id in enumerate(boxes.instance_ids)}
         for flat in self.flat.of_type(Box2D):
-            if isinstance(box := boxes.get(flat.instance_id), Box3D):
-                name_2d, name_3d = flat_classes.label(flat.class_id), solid_classes.label(box.class_id)
-                if name_2d.lower() != name_3d.lower() and self._both_know(name_2d, name_3d) and sound_boxes([box]):
-                    seen, projected = self._project([box])
+            if flat.has_id and (at := positions.get(flat.instance_id)) is not None:
+                name_2d, name_3d = flat_classes.label(flat.class_id), solid_classes.label(boxes.class_ids[at])
+                if name_2d.lower() != name_3d.lower() and self._both_know(name_2d, name_3d) and boxes.usable[at]:
+                    seen, projected = self._project(boxes.take([at]))
                     if self._covers(projected[0], flat):
-                        yield Clash(flat.instance_id, name_2d, name_3d, _rectangle(flat), tuple(seen[0].tolist()))
+                        yield Clash(flat.instance_id, name_2d, name_3d, _rectangle(flat), seen.shape(0))
 
     def _both_know(self, *names: str) -> bool:
         known = ({item.name.lower() for item in labels.ontology.classes.values()} for labels in (self.flat, self.solid))

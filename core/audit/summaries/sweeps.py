@@ -8,11 +8,10 @@ from typing import Literal, NamedTuple
 import msgspec
 import numpy as np
 
+from ...model.boxes import Boxes
 from ...model.cloud import XYZ, Cloud
 from ...model.labels import Labels
-from ...model.objects import Box3D
-from ...model.pose import Pose
-from ..boxes import as_array, poses_of, sound_boxes, with_poses
+from ...model.pose import Pose, Poses
 from ..check import Shape
 from ..counting import count_inside
 
@@ -78,17 +77,14 @@ def _gains(before: np.ndarray, after: np.ndarray) -> int:
     return int(np.sum(after > 1.25 * before + 3))
 
 
-def _raised(boxes: np.ndarray) -> np.ndarray:
-    raised = boxes.copy()
-    raised[:, :3] += poses_of(boxes).rotation[:, 2].T * _GROUND_MARGIN / 2
-    raised[:, 9] -= _GROUND_MARGIN
-    return raised
+def _raised(boxes: Boxes) -> Boxes:
+    centres = boxes.centres + boxes.poses.rotation[:, 2].T * _GROUND_MARGIN / 2
+    return boxes.with_geometry(Poses(*centres.T, *boxes.poses[3:]), boxes.sizes - (0, 0, _GROUND_MARGIN))
 
 
-def _widened(boxes: np.ndarray) -> np.ndarray:
-    widened = boxes.copy()
-    widened[:, 7:9] += 2 * _SURROUNDINGS
-    return widened
+def _mirrored(boxes: Boxes) -> Boxes:
+    x, y, z, qw, qx, qy, qz = boxes.poses
+    return boxes.with_geometry(Poses(x, -y, z, qw, -qx, qy, -qz))
 
 
 def _misfit(declared: np.ndarray, counts: np.ndarray) -> float:
@@ -103,9 +99,11 @@ def _bear_out(declared: np.ndarray, counts: np.ndarray) -> bool:
     return telling >= _TELLING_BOXES and counts.sum() >= _TELLING_POINTS and _misfit(declared, counts) <= 3 * telling
 
 
-def _count_in_and_around(cloud: Cloud, boxes: np.ndarray) -> tuple[_Counts, np.ndarray]:
+def _count_in_and_around(cloud: Cloud, boxes: Boxes) -> tuple[_Counts, np.ndarray]:
     """`boxes` are as in `BoxedCloud`."""
-    whole, raised, around = count_inside(cloud, np.vstack([boxes, _widened(boxes[len(boxes) // 2 :])])).reshape(3, -1)
+    upper = boxes.take(slice(len(boxes) // 2, None))
+    widened = upper.with_geometry(sizes=np.add(upper.sizes, (2 * _SURROUNDINGS, 2 * _SURROUNDINGS, 0)))
+    whole, raised, around = count_inside(cloud, Boxes.joined([boxes, widened])).reshape(3, -1)
     return _Counts(whole, raised), around
 
 
@@ -117,22 +115,21 @@ class BoxedCloud(NamedTuple):
 
     cloud: Cloud
     labels: Labels
-    objects: list[Box3D]
-    boxes: np.ndarray
+    nearest: Boxes
+    boxes: Boxes
     counts: _Counts
     around: np.ndarray
     declared: np.ndarray
 
     @classmethod
     def of(cls, cloud: Cloud, labels: Labels) -> "BoxedCloud | None":
-        objects = sorted(sound_boxes(labels.of_type(Box3D)), key=lambda box: math.hypot(*box.pose.position))
-        objects = [box for box in objects if box.height > 2 * _GROUND_MARGIN][:_MOST_BOXES]
-        if not objects:
+        tall = labels.boxes.take(labels.boxes.usable & (labels.boxes.sizes[:, 2] > 2 * _GROUND_MARGIN))
+        if not tall:
             return None
-        whole = as_array(objects)
-        boxes = np.vstack([whole, _raised(whole)])
-        declared = np.array([max(box.num_points, 0) for box in objects], np.float64)
-        return cls(cloud, labels, objects, boxes, *_count_in_and_around(cloud, boxes), declared)
+        nearest = tall.take(np.argsort(tall.ranges, kind="stable")[:_MOST_BOXES])
+        boxes = Boxes.joined([nearest, _raised(nearest)])
+        declared = np.array(nearest.num_points, np.float64).clip(0)
+        return cls(cloud, labels, nearest, boxes, *_count_in_and_around(cloud, boxes), declared)
 
     def against(self, neighbour: Cloud) -> Votes:
         """Boxes vote by the share that they hold of the points around them, which range and occlusion hardly change."""
@@ -159,9 +156,8 @@ class BoxedCloud(NamedTuple):
         if np.mean((declared > 0) & (2 * own >= declared)) > 0.5 or np.mean(own >= _ENOUGH_POINTS) > 0.75:
             return {}
         motions = {WORLD: pose, VEHICLE: extrinsics, **_OTHER_AXES}
-        poses = poses_of(self.boxes)
-        trials = {name: with_poses(self.boxes, motion @ poses) for name, motion in motions.items() if motion}
-        trials["axes with y mirrored"] = self.boxes * (1, -1, 1, 1, -1, 1, -1, 1, 1, 1)
+        trials = {name: self.boxes.moved(motion) for name, motion in motions.items() if motion}
+        trials["axes with y mirrored"] = _mirrored(self.boxes)
         counts = {name: _Counts(*count_inside(self.cloud, boxes).reshape(2, -1)) for name, boxes in trials.items()}
         most = np.max([own, *(other.raised for other in counts.values())], axis=0)
         voters = max(int(np.sum(most >= _ENOUGH_POINTS)), len(most) // 2)
@@ -174,7 +170,7 @@ class BoxedCloud(NamedTuple):
         """Of the boxes that ought to stand on the ground, where enough of it is seen."""
         upright = Pose(0, 0, 0, *mount.unit_quaternion)
         lowest = _lowest_points(self.cloud, upright)
-        for box in self.objects:
+        for box in self.nearest:
             name, (x, y, z) = self.labels.ontology.label(box.class_id), upright.carry(box.pose.position)
             stands = box.height >= 1 and min(box.length, box.width) >= 0.3 and not _HANGING.search(name)
             if stands and math.hypot(x, y) <= _GROUND_RANGE:
