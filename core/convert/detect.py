@@ -8,7 +8,7 @@ from ..dgp.selection import Selection
 from ..errors import UsageError
 from ..storage import urls
 from ..work.ledger import examples
-from .av2 import source as av2
+from . import av2
 from .clouds import PointFormat
 from .nuscenes import source as nuscenes
 from .source import ForeignSource

@@ -1,4 +1,4 @@
-"""What a format must say for its scenes to be listed, stamped and read."""
+"""What a format must say for its scenes to be listed, fingerprinted and read."""
 
 import re
 from collections import Counter

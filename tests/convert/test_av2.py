@@ -47,7 +47,7 @@ def test_points_poses_and_boxes_pass_unchanged(log):
         assert (classes.label(box.class_id), box.attributes) == (row["category"], {"track_uuid": row["track_uuid"]})
         assert box.contains(lidar.payload.stack()).sum() == box.num_points == row["num_interior_pts"]
     assert (len(classes.classes), found.problems) == (30, [])
-    assert Provenance.of(found.outlines[AV2_LOG].info) == Provenance("PIT", real_dates=False)
+    assert Provenance.of(found.outlines[AV2_LOG].info) == Provenance("PIT", real_dates=False, format="av2")
 
 
 def test_each_camera_gives_its_nearest_image_within_25_ms_without_distortion(log):

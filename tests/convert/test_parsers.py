@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from scenebeam.core import limits
-from scenebeam.core.convert.av2.feather import NUMBERS, read_feather
+from scenebeam.core.convert.av2 import NUMBERS, read_feather
 from scenebeam.core.convert.clouds import PointFormat, read_bin, read_pcd
 from scenebeam.core.convert.detect import open_source
 from scenebeam.core.convert.nuscenes import json_array

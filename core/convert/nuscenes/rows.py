@@ -50,7 +50,7 @@ class Row(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
         return cls(**values | {"invalid": reason})
 
 
-class Placed(Row, kw_only=True):
+class RowWithPose(Row, kw_only=True):
     translation: Point
     rotation: tuple[float, float, float, float]
 
@@ -103,11 +103,11 @@ class SampleData(Row, kw_only=True):
     info_filename: str | None = None
 
 
-class EgoPose(Placed, kw_only=True):
+class EgoPose(RowWithPose, kw_only=True):
     table = "ego_pose"
 
 
-class CalibratedSensor(Placed, kw_only=True):
+class CalibratedSensor(RowWithPose, kw_only=True):
     table = "calibrated_sensor"
 
     sensor_token: str
@@ -130,7 +130,7 @@ class Sensor(Row, kw_only=True):
         return not self.invalid and self.modality not in MODALITIES
 
 
-class Annotation(Placed, kw_only=True):
+class Annotation(RowWithPose, kw_only=True):
     """`size` is width, length and height. `automatic_annotation` is T4's."""
 
     table = "sample_annotation"

@@ -1,4 +1,4 @@
-"""Lists and stamps the scenes of a dataset in nuScenes' format."""
+"""Lists and fingerprints the scenes of a dataset in nuScenes' format."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -1,31 +1,48 @@
-"""One log. It is a scene, and needs nothing outside its folder."""
+"""The Argoverse 2 Sensor dataset. Each log is a scene, whose tables are Feather files in its own folder."""
 
 import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
-from ...dgp.selection import Selection
-from ...dgp.writer import text_metadata
-from ...errors import DataError
-from ...model.camera import Calibration, Camera
-from ...model.cloud import Cloud
-from ...model.objects import Box3D
-from ...model.ontology import Ontology
-from ...model.pose import Pose
-from ...model.provenance import SOURCE, Provenance
-from ...model.sample import SceneInfo
-from ...problems import Guard, Report
-from ..classes import named_class
-from ..folder import SourceFiles
-from ..outline import UNCOUNTED, Moment, Recording, SceneOutline
-from .feather import INTEGERS, NUMBERS, TEXT, read_feather
+from .. import limits, storage
+from ..content import require_content
+from ..dgp.selection import Selection
+from ..dgp.writer import text_metadata
+from ..errors import DataError, RunError
+from ..model.camera import Calibration, Camera
+from ..model.cloud import Cloud
+from ..model.objects import Box3D
+from ..model.ontology import Ontology
+from ..model.pose import Pose
+from ..model.provenance import SOURCE, Provenance
+from ..model.sample import SceneInfo
+from ..problems import Guard, Report
+from ..storage import Entry, urls
+from ..storage.coverage import hash_versions
+from ..work.job import digest
+from .classes import named_class
+from .folder import SourceFiles
+from .outline import UNCOUNTED, Moment, Recording, SceneOutline
+from .source import DEFAULT_SPLIT, SPLITS, Folders, ForeignScene, ForeignSource
+
+# What a column must hold, as the kinds of NumPy type that will do.
+NUMBERS, INTEGERS, TEXT = "fiu", "iu", "O"
+_KIND_NAMES = {NUMBERS: "numbers", INTEGERS: "whole numbers", TEXT: "text"}
 
 LIDAR = "LIDAR"
 POSES, ANNOTATIONS = "city_SE3_egovehicle.feather", "annotations.feather"
+MARKS = (POSES, ANNOTATIONS)
+# The folders of Argoverse 2's top folder whose logs have the same layout.
+SENSOR_DATASET = "sensor"
+DATASETS = (SENSOR_DATASET, "lidar", "tbv")
 
+_CAMERAS = "sensors/cameras"
+_LEFT_OUT = ("maps", "the images between those that are nearest to a sweep")
 _EXTRINSICS, _INTRINSICS = "calibration/egovehicle_SE3_sensor.feather", "calibration/intrinsics.feather"
 _SENSOR_FILE = re.compile(r"sensors/(?:lidar/([0-9]{1,19})\.feather|cameras/([^/]+)/([0-9]{1,19})\.(?:jpe?g|png))")
 _CITY = re.compile(r"map/log_map_archive_.*____([A-Za-z]+)_city_")
@@ -33,7 +50,7 @@ _NANOSECONDS = "timestamp_ns"
 _FURTHEST_IMAGE = 25_000_000  # Nanoseconds from its sweep: half a camera's period.
 
 _POSE = dict.fromkeys(("tx_m", "ty_m", "tz_m", "qw", "qx", "qy", "qz"), NUMBERS)
-_LENS = dict.fromkeys(("fx_px", "fy_px", "cx_px", "cy_px"), NUMBERS)
+_PINHOLE = dict.fromkeys(("fx_px", "fy_px", "cx_px", "cy_px"), NUMBERS)
 _BOX = {_NANOSECONDS: INTEGERS, "track_uuid": TEXT, "category": TEXT}
 _BOX |= dict.fromkeys(("length_m", "width_m", "height_m"), NUMBERS) | _POSE
 
@@ -48,6 +65,43 @@ _OTHERS = (
 )
 _CLASS_IDS = {name: number for number, name in enumerate(sorted(_VEHICLES + _OTHERS))}
 CLASSES = Ontology(named_class(id_, name, "vehicle" if name in _VEHICLES else "") for name, id_ in _CLASS_IDS.items())
+
+
+def read_feather(data: bytes, url: str, required: Mapping[str, str]) -> dict[str, np.ndarray]:
+    """The `required` columns, and after them any other of numbers. Its size is checked before it is inflated."""
+    from pyarrow.dataset import IpcFileFormat  # It is slow to import, and other formats do not need it.
+
+    require_content(data, url)
+    try:
+        file = IpcFileFormat().make_fragment(pa.py_buffer(data))
+        schema = file.physical_schema
+        if lacking := [name for name in required if name not in schema.names]:
+            raise DataError(f"has no column {', '.join(lacking)}; it has: {', '.join(schema.names)}", url, "structure")
+        names = [*required, *(field.name for field in schema if field.name not in required and _is_number(field.type))]
+        limits.require_cloud_size(file.count_rows(), len(names), url)
+        table = file.to_table(columns=names, use_threads=False)
+        table.validate(full=True)
+        return {name: _column(table[name], name, required.get(name), url) for name in names}
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        raise DataError(f"is cut off, or is not a Feather file ({str(error).splitlines()[0]})", url) from error
+
+
+def _is_number(type_: pa.DataType) -> bool:
+    return pa.types.is_integer(type_) or pa.types.is_floating(type_)
+
+
+def _column(column: pa.ChunkedArray, name: str, kinds: str | None, url: str) -> np.ndarray:
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if kinds and not len(column):  # pandas gives the columns of an empty table no particular type.
+        return np.empty(0, column.type.to_pandas_dtype() if _is_number(column.type) else np.int64)
+    if kinds and column.null_count:
+        raise DataError(f"has {column.null_count:,} rows without a value for {name}", url)
+    is_text = column.type in (pa.string(), pa.large_string(), pa.string_view())
+    values = column.to_numpy() if is_text or _is_number(column.type) else None
+    if values is None or (kinds and values.dtype.kind not in kinds):
+        raise DataError(f"has a column {name} of {column.type}, not of {_KIND_NAMES[kinds or NUMBERS]}", url)
+    return values
 
 
 def sensor_of(path: str) -> str | None:
@@ -129,10 +183,10 @@ class _Log:
         for name, *pose in self._table(_EXTRINSICS, {"sensor_name": TEXT} | _POSE):
             self._calibrations.setdefault(name.lower(), Calibration(name, Pose(*pose)))
         if _INTRINSICS in self._paths or self._images:
-            columns = {"sensor_name": TEXT, "width_px": INTEGERS, "height_px": INTEGERS} | _LENS
-            for name, width, height, *lens in self._table(_INTRINSICS, columns):
+            columns = {"sensor_name": TEXT, "width_px": INTEGERS, "height_px": INTEGERS} | _PINHOLE
+            for name, width, height, *pinhole in self._table(_INTRINSICS, columns):
                 if sensor := self._calibrations.get(name.lower()):
-                    self._calibrations[name.lower()] = sensor._replace(intrinsics=Camera(*lens))
+                    self._calibrations[name.lower()] = sensor._replace(intrinsics=Camera(*pinhole))
                     self._sizes[name.lower()] = width, height
 
     def _calibrated_cameras(self) -> list[str]:
@@ -221,3 +275,63 @@ class _Log:
 
 def _rows(columns: Mapping[str, np.ndarray], names: Collection[str]) -> Iterator[tuple]:
     return zip(*(columns[name].tolist() for name in names), strict=True)
+
+
+def is_log(folder: str) -> bool:
+    """One that has lost its tables counts too, so that their loss is told."""
+    files, folders = storage.children(folder)
+    return "sensors" in folders or any(file.path in MARKS for file in files)
+
+
+class Av2Source(ForeignSource, kw_only=True):
+    """`logs` are their folders, and `passed_over` names the other datasets beside the one that they are of."""
+
+    title = "Argoverse 2"
+
+    logs: tuple[str, ...]
+    passed_over: tuple[str, ...] = ()
+
+    def find(self) -> list[ForeignScene]:
+        left_out = [*_LEFT_OUT, *(f"{name}/, which is another dataset" for name in self.passed_over)]
+        origin = self._origin({}, left_out, {urls.name(log): _split_of(log) for log in self.logs})
+        scenes = [ForeignScene(urls.name(log), _split_of(log) or DEFAULT_SPLIT, origin, log) for log in self.logs]
+        return self._chosen(scenes)
+
+    def survey(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
+        return storage.concurrently(self._surveyed, refs, self.location)
+
+    def _surveyed(self, scene: ForeignScene) -> ForeignScene:
+        folders, entries = _list(scene.root)
+        sensors = [sensor_of(entry.path) for entry in entries]
+        sizes = (e.size for e, name in zip(entries, sensors, strict=True) if name and self.selection.takes_sensor(name))
+        return replace(
+            scene,
+            stamp=digest(entries),
+            covered=folders.urls,
+            settled=folders.settled,
+            version_hashes=hash_versions((urls.join(scene.root, entry.path), entry) for entry in entries),
+            size=sum(sizes),
+            sensors=tuple(sorted({LIDAR, *filter(None, sensors)})),
+        )
+
+    def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> SceneOutline:
+        _, entries = _list(scene.root)
+        if digest(entries) != scene.stamp:
+            raise RunError(f"{scene.root} changed during the run; run the job again")
+        return outline_log(scene.name, {entry.path for entry in entries}, files, self.selection, report)
+
+
+def _split_of(log: str) -> str | None:
+    above = urls.name(urls.parent(log)).lower()
+    return above if above in SPLITS else None
+
+
+def _list(log: str) -> tuple[Folders, list[Entry]]:
+    """Each folder is listed by its name, since any of them may be a link."""
+    cameras = [f"{_CAMERAS}/{name}/" for name in storage.children(urls.join(log, _CAMERAS)).folders]
+    inside = {urls.join(log, path): path for path in ("", "calibration/", "map/", "sensors/lidar/", *cameras)}
+    folders = Folders.now(inside)
+    entries = (
+        entry._replace(path=path + entry.path) for url, path in inside.items() for entry in storage.children(url).files
+    )
+    return folders, sorted(entries)

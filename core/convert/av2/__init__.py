@@ -1,1 +1,0 @@
-"""The Argoverse 2 Sensor dataset."""
