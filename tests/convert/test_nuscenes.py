@@ -90,7 +90,7 @@ def test_files_keep_their_values_and_labels_their_meaning(folder):
     assert seen > 20
     assert {"vehicle.parked", "pedestrian.moving"} <= {box.attributes["attributes"] for box in lidar.boxes()}
     assert list(outline.box_classes.classes) == [1, 2, 3, 4]
-    assert (outline.info.log, Provenance.of(outline.info)) == ("demo-drive-1", (f"street-of-{VAL}", True))
+    assert (outline.info.log, Provenance.of(outline.info)) == ("demo-drive-1", (f"street-of-{VAL}", True, "nuscenes"))
     tracks = {
         (b.instance_id, b.attributes["instance_token"]) for s in found.samples[VAL] for b in s["LIDAR_TOP"].boxes()
     }
