@@ -12,7 +12,6 @@ from .views import LabelView, Moves, Sighting
 Track = tuple[str, str, int]
 
 
-
 def track_of(box: Sighting) -> Track:
     return box.annotation, box.sensor.lower(), box.instance_id
 

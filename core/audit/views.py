@@ -4,19 +4,20 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, compress, pairwise
+from itertools import compress, pairwise
 from statistics import median
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 
 from ..dgp.scene import Scene
 from ..model.agents import AgentGroup
+from ..model.boxes import Boxes
 from ..model.camera import Calibration
 from ..model.cloud import Cloud
 from ..model.labels import Labels
-from ..model.objects import Box2D, Box3D, known_id
+from ..model.objects import Box2D, known_id
+from ..model.pose import Pose
 from ..model.sample import Datum, Payload, Sample
 from ..stats.document import Json
 from ..stats.measures import Channels
@@ -114,6 +115,10 @@ class Box3DView(NamedTuple):
         return self[:10]
 
     @property
+    def pose(self) -> Pose:
+        return Pose(*self[:7])
+
+    @property
     def size(self) -> tuple[float, float, float]:
         return self[7:10]
 
@@ -153,12 +158,10 @@ class LabelView:
         self.frame, self.labels = frame, labels
         self._counted: list[tuple[Box3DView, int]] | None = None
         self._shares: list[float] | None = None
-        self.boxes = [
-            Box3DView._make(
-                (*box.pose, box.length, box.width, box.height, box.num_points, box.instance_id, box.class_id)
-            )
-            for box in labels.of_type(Box3D)
-        ]
+        self.boxes: list[Box3DView] = []
+        if boxes := labels.boxes:
+            columns = *boxes.geometry.T.tolist(), boxes.num_points, boxes.instance_ids, boxes.class_ids
+            self.boxes = list(map(Box3DView._make, zip(*columns, strict=True)))
         self.rectangles = [
             Box2DView._make((box.x, box.y, box.width, box.height, box.instance_id, box.class_id))
             for box in labels.of_type(Box2D)
@@ -169,19 +172,15 @@ class LabelView:
         return object_name(self.labels.ontology.label(box.class_id), box.instance_id)
 
     def points_inside(self) -> list[tuple[Box3DView, int]]:
-        """Each sound box with the lidar points that it really holds. It is empty if no box declares any."""
+        """Each usable box with the lidar points that it really holds. It is empty if no box declares any."""
         if self._counted is None:
             self._counted, cloud = [], self.frame.payload
             if self.frame.datum.type == "point_cloud" and isinstance(cloud, Cloud) and cloud.points:
-                numbers = chain.from_iterable([box[:10] for box in self.boxes])
-                shapes = np.fromiter(numbers, np.float64, 10 * len(self.boxes)).reshape(-1, 10)
-                with np.errstate(all="ignore"):
-                    sound = (
-                        np.isfinite(shapes.sum(axis=1)) & (shapes[:, 7:] > 0).all(axis=1) & shapes[:, 3:7].any(axis=1)
-                    )
-                boxes = list(compress(self.boxes, sound.tolist()))
+                usable = self.labels.boxes.usable
+                boxes = list(compress(self.boxes, usable.tolist()))
                 if any(box.num_points for box in boxes):
-                    self._counted = list(zip(boxes, count_inside(cloud, shapes[sound]).tolist(), strict=True))
+                    counts = count_inside(cloud, Boxes(self.labels.boxes.geometry[usable]))
+                    self._counted = list(zip(boxes, counts.tolist(), strict=True))
         return self._counted
 
     def shares_found(self) -> list[float]:
@@ -200,7 +199,10 @@ class LabelView:
 
 
 class Sighting(msgspec.Struct, array_like=True, gc=False):
-    """A box in one sample. `world` is its centre, for a 3D box whose sensor has a pose."""
+    """A box in one sample. `world` is its centre, for a 3D box whose sensor has a pose.
+
+    The properties name the parts of a 3D box's `shape`, which is a row of `Boxes.geometry`.
+    """
 
     sample: int
     sensor: str
@@ -211,6 +213,30 @@ class Sighting(msgspec.Struct, array_like=True, gc=False):
     class_name: str
     shape: Shape
     world: list[float] | None
+
+    @property
+    def pose(self) -> Pose:
+        return Pose(*self.shape[:7])
+
+    @property
+    def quaternion(self) -> Shape:
+        return self.shape[3:7]
+
+    @property
+    def size(self) -> Shape:
+        return self.shape[7:]
+
+    @property
+    def length(self) -> float:
+        return self.shape[7]
+
+    @property
+    def width(self) -> float:
+        return self.shape[8]
+
+    @property
+    def diagonal(self) -> float:
+        return math.hypot(*self.size)
 
 
 Moves = list[tuple[Sighting, Sighting]]

@@ -11,7 +11,7 @@ from ..dgp.reader import read_labels
 from ..dgp.scene import Scene
 from ..model.boxes import Boxes
 from ..model.labels import BOXES_3D, Labels
-from ..model.objects import NO_INSTANCE, Box3D
+from ..model.objects import NO_INSTANCE
 from ..model.pose import Pose
 from ..model.sample import CLOUD_TYPES, Datum, Frame
 from ..problems import Guard
@@ -190,4 +190,4 @@ class _Labelled(NamedTuple):
 
 
 def _tracked(labels: Labels) -> TrackedBoxes:
-    return TrackedBoxes.of(Boxes.of(labels.of_type(Box3D)))
+    return TrackedBoxes.of(labels.boxes)

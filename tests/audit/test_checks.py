@@ -7,10 +7,10 @@ from scipy.spatial.transform import Rotation
 
 from scenebeam.core.audit.catalogue import BUILT_IN
 from scenebeam.core.audit.counting import count_inside
-from scenebeam.core.model.boxes import Boxes
 from scenebeam.core.audit.settings import Settings
 from scenebeam.core.dgp.clouds import read_cloud
 from scenebeam.core.dgp.selection import Selection
+from scenebeam.core.model.boxes import Boxes
 from support import datasets, subtle, tiny
 from support.audits import NAMES_ASIDE, audit_steps, listed
 from support.defects import DEFECTS, NEED_EVERY_KIND
@@ -63,7 +63,8 @@ def test_points_are_counted_as_by_trying_each_against_each_box(origin, largest, 
         (np.abs(turns[n].inv().apply(points - centres[n])) <= sizes[n] / 2 + 1e-4).all(axis=1).sum() for n in range(40)
     ]
     cloud = read_cloud(npz(data=points), "cloud.npz", ["X", "Y", "Z"])
-    assert count_inside(cloud, Boxes(np.hstack([centres, np.roll(turns.as_quat(), 1, axis=1), sizes]))).tolist() == expected
+    boxes = Boxes(np.hstack([centres, np.roll(turns.as_quat(), 1, axis=1), sizes]))
+    assert count_inside(cloud, boxes).tolist() == expected
     assert 10 * min(expected) < max(expected) > 100
 
 

@@ -9,7 +9,6 @@ from typing import Literal
 import numpy as np
 
 from ...model.labels import BOXES_2D, BOXES_3D
-from ...model.pose import Pose
 from ..check import Hit, NotJudged, check
 from ..summaries.frames import Objects
 from ..summaries.pictures import changed_share

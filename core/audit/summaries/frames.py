@@ -40,8 +40,10 @@ class Objects(msgspec.Struct, array_like=True, gc=False):
     def of(cls, labels: Labels, path: str, mount: Pose | None) -> "Objects":
         ids = np.array(labels.instance_ids, "<i8")
         named = ids != NO_INSTANCE
-        centres = labels.boxes.centres[named] if with_centres and labels.boxes else np.empty(0)
-        return cls(path, len(ids), ids[named].tobytes(), centres.clip(-1e9, 1e9).astype("<f4").tobytes())
+        if mount is None or not labels.boxes:
+            return cls(path, len(ids), ids[named].tobytes())
+        centres = mount.apply(labels.boxes.centres[named].clip(-1e9, 1e9))
+        return cls(path, len(ids), ids[named].tobytes(), centres.astype("<f4").tobytes())
 
     @property
     def instance_ids(self) -> np.ndarray:
