@@ -5,14 +5,14 @@ pinned: it accepts only the occurrences that the finding had on the first run wi
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Annotated, Self
 
 import msgspec
 
 from .findings import Finding, Occurrence, short_hash
-from .marks import count_marks
+from .marks import Mark, count_marks
 
 NonBlank = Annotated[str, msgspec.Meta(pattern=r"\S")]
 
@@ -70,14 +70,13 @@ def _may_cover_some(rule: Acceptance, found: Finding) -> bool:
 class RuleCoverage:
     """The rules that name one finding, each with the marks that have come since it was pinned."""
 
-    def __init__(self, found: Finding, rules: list[tuple[Acceptance, Counter[bytes]]]) -> None:
+    def __init__(self, found: Finding, rules: list[tuple[Acceptance, Counter[Mark]]]) -> None:
         self._found, self._rules = found, rules
 
     def reason_for(self, item: Occurrence) -> str | None:
         """Why one occurrence is accepted, if it is."""
-        return next(
-            (rule.reason for rule, later in self._rules if _covers(rule, item) and item.mark not in later), None
-        )
+        covering = (rule for rule, later in self._rules if _covers(rule, item) and not item.is_among(later))
+        return next((rule.reason for rule in covering), None)
 
     def reason(self) -> str | None:
         """Why the whole finding is accepted, if it is."""
@@ -102,10 +101,16 @@ class Acceptances(msgspec.Struct):
                 pins[_key(rule)] = earlier_pins.get(_key(rule), found[rule.id].marks if rule.id in found else b"")
         return cls(rules, pins)
 
+    def with_pins(self, change: Callable[[str, bytes], bytes]) -> "Acceptances":
+        """`change` takes a finding's id and the marks that are pinned for it, and returns the marks to pin."""
+        return Acceptances(
+            self.rules, {_key(rule): change(rule.id, self.pins[_key(rule)]) for rule in self.rules if rule.id}
+        )
+
     def coverage(self, found: Finding) -> RuleCoverage:
         return RuleCoverage(found, [(rule, self._later(rule, found)) for rule in self.rules if _names(rule, found)])
 
-    def _later(self, rule: Acceptance, found: Finding) -> Counter[bytes]:
+    def _later(self, rule: Acceptance, found: Finding) -> Counter[Mark]:
         return Counter() if rule.id is None else count_marks(found.marks) - count_marks(self.pins[_key(rule)])
 
     def unused(self, findings: Iterable[Finding]) -> list[Acceptance]:

@@ -6,16 +6,17 @@ there when the occurrence was seen cannot be what hides it, so only new gaps hol
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, NamedTuple, get_args
 
 import msgspec
+from msgspec.structs import replace
 
 from ..model.sample import SENSOR_TYPES
 from .acceptance import Acceptances
 from .check import SEVERITIES, Check, Severity
-from .findings import Finding, Occurrence, merge_findings
-from .marks import count_marks, frame_prefix, is_in_any, sample_prefix
+from .findings import EXAMPLES, Finding, Occurrence, merge_findings
+from .marks import Mark, count_marks
 from .views import Gap
 
 Status = Literal["new", "known", "accepted", "held", "resolved"]
@@ -87,43 +88,64 @@ class Comparison(NamedTuple):
         return self.count(severity, "new", "known")
 
 
+ReadOccurrences = Callable[[list[Finding]], Iterable[tuple[str, Occurrence]]]
+"""Gives every occurrence of some findings, each after its finding's id."""
+
+
 def compare(
-    found: Iterable[Finding],
+    found: list[Finding],
     known: Iterable[Held],
     vanished: Vanished,
     acceptances: Acceptances,
     first_seen: Mapping[str, str],
-    time: str,
+    read_occurrences: ReadOccurrences,
 ) -> Comparison:
-    """`known` is all that the earlier run knew, and `time` is this run's."""
+    """`known` is all that the earlier run knew."""
     earlier = {item.id: item for item in merge_findings(item.finding for item in known)}
+    current = (
+        _with_status(item, earlier.get(item.id), acceptances, first_seen[item.id])
+        for item in _with_added_occurrences(found, earlier, read_occurrences)
+    )
 
-    def reported(parts: Iterable[Finding], status: Status) -> list[ReportedFinding]:
+    def gone(parts: Iterable[Finding], status: Status) -> list[ReportedFinding]:
         return by_urgency(ReportedFinding(item, status, first_seen.get(item.id, "")) for item in merge_findings(parts))
 
-    return Comparison(
-        by_urgency(
-            _with_status(item, earlier.get(item.id), acceptances, first_seen.get(item.id, time)) for item in found
-        ),
-        reported((item.finding for item in vanished.held), "held"),
-        reported(vanished.resolved, "resolved"),
-    )
+    held = gone((item.finding for item in vanished.held), "held")
+    return Comparison(by_urgency(current), held, gone(vanished.resolved, "resolved"))
+
+
+def _added(found: Finding, before: Finding | None) -> Counter[Mark]:
+    """The marks of the places that a known finding has spread to."""
+    return count_marks(found.marks) - count_marks(before.marks) if before and before.marks != found.marks else Counter()
+
+
+def _with_added_occurrences(
+    found: list[Finding], earlier: Mapping[str, Finding], read: ReadOccurrences
+) -> list[Finding]:
+    """Where a finding has spread past its examples, the new occurrences are read and added to them."""
+    unlisted = {
+        item.id: marks
+        for item in found
+        if (marks := _added(item, earlier.get(item.id)).keys() - {example.mark for example in item.examples})
+    }
+    examples = {item.id: list(item.examples) for item in found}
+    for id_, occurrence in read([item for item in found if item.id in unlisted]):
+        if occurrence.mark in unlisted[id_]:
+            examples[id_].append(replace(occurrence, unit=examples[id_][0].unit))
+    return [replace(item, examples=examples[item.id]) for item in found]
 
 
 def _with_status(found: Finding, before: Finding | None, acceptances: Acceptances, first_seen: str) -> ReportedFinding:
     """A known finding is new again when it spreads to another place, or becomes more severe."""
-    coverage, previous_count = acceptances.coverage(found), before.count if before else None
-    if (reason := coverage.reason()) is not None:
-        return ReportedFinding(found, "accepted", first_seen, previous_count, reason)
-    accepted = [item for item in found.examples if coverage.reason_for(item) is not None]
-    spread = count_marks(found.marks) - Counter(item.mark for item in accepted)
-    if before:
-        is_unchanged = (found.count, found.places) == (before.count, before.places)
-        spread = Counter[bytes]() if is_unchanged else spread - count_marks(before.marks)
-    is_new = before is None or bool(spread) or SEVERITIES.index(found.severity) < SEVERITIES.index(before.severity)
-    examples = sorted(found.examples, key=lambda item: (item in accepted, item.mark not in spread))
-    found = msgspec.structs.replace(found, examples=examples)
-    return ReportedFinding(found, "new" if is_new else "known", first_seen, previous_count)
+    coverage = acceptances.coverage(found)
+    accepted = Counter(item.mark for item in found.examples if coverage.reason_for(item) is not None)
+    new = _added(found, before) - accepted
+    is_new = before is None or new or SEVERITIES.index(found.severity) < SEVERITIES.index(before.severity)
+    reason = coverage.reason()
+    status = "accepted" if reason is not None else "new" if is_new else "known"
+    examples = sorted(found.examples, key=lambda item: (item.mark not in new, item.mark in accepted, item.place))
+    shown = replace(found, examples=examples[:EXAMPLES])
+    return ReportedFinding(shown, status, first_seen, before.count if before else None, reason)
 
 
 class _Gaps:
@@ -161,22 +183,25 @@ def _hides_all(gap: Gap, found: Finding, check: Check) -> bool:
     return is_its_sensor and ("moves" in scopes or ("timeline" in scopes and gap.role in ("datum", *SENSOR_TYPES)))
 
 
-def _prefix_hidden(gap: Gap, found: Finding, check: Check) -> bytes | None:
-    """The start of the marks in a gap's sample or frame, if the check needs what is there."""
+def _hides_its_frame(gap: Gap, found: Finding, check: Check) -> bool:
+    """Whether the check needs what is in the gap's frame. A gap of the role `datum` is a whole sample."""
     if gap.scene != found.scene or gap.sample is None:
-        return None
-    if gap.role == "datum":
-        return None if found.check == "dangling-key" else sample_prefix(gap.sample)
-    return frame_prefix(gap.sample, gap.sensor or "") if check.finders.keys() - {"problem", "scene"} else None
+        return False
+    return found.check != "dangling-key" if gap.role == "datum" else bool(check.finders.keys() - {"problem", "scene"})
 
 
 def _hidden(gone: Finding, check: Check, gaps: list[Gap]) -> Held | None:
+    """The part of a finding that the gaps hide, if any."""
     if behind := [gap for gap in gaps if _hides_all(gap, gone, check)]:
         return Held(gone, behind)
-    prefixes = {gap: prefix for gap in gaps if (prefix := _prefix_hidden(gap, gone, check))}
-    starts, marks = set(prefixes.values()), count_marks(gone.marks)
-    part = gone.without(Counter({mark: n for mark, n in marks.items() if not is_in_any(mark, starts)}))
-    return Held(part, list(prefixes)) if part and prefixes else None
+    behind = list(dict.fromkeys(gap for gap in gaps if _hides_its_frame(gap, gone, check)))
+    samples = {gap.sample for gap in behind if gap.role == "datum"}
+    frames = {Mark.of(gap.sample or 0, gap.sensor or "").frame for gap in behind}
+    visible = (
+        mark for mark in count_marks(gone.marks).elements() if not (mark.sample in samples or mark.frame in frames)
+    )
+    part = gone.without(Counter(visible))
+    return part and Held(part, behind)
 
 
 def find_vanished(

@@ -1,30 +1,33 @@
 """An audit's last step. It runs the checks across scenes, compares with an earlier run, and stages the documents."""
 
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
 
-from ..dgp.ref import UNSPLIT
+from .. import storage
 from ..stats.document import Json, statistics
 from ..stats.tally import merge
 from ..versions import newer_datasets
 from ..work.claim import differences, require_claim
 from ..work.ledger import Ledger, Verdict
-from ..work.manifest import pretty_json
+from ..work.manifest import File, pretty_json
 from ..work.run import Run
-from ..work.staging import stage_bytes
+from ..work.staging import ShardName, SmallFile, read_output, stage_bytes
 from . import documents
 from .acceptance import Acceptance, Acceptances
 from .compare import Held, Vanished, compare, find_vanished
 from .copies import stage_occurrences
 from .coverage import coverage_of, inputs_of
-from .findings import Finding, merge_findings, short_hash
+from .findings import Finding, Occurrence, ShardRow, merge_findings, read_shard, short_hash, without_repeats
 from .history import History, read_baseline, read_history, stage_history
 from .index import Located, locate, read_indexes, splits_of_all
 from .job import Audited, AuditJob
 from .measures import extended, measures_of
 from .runner import CheckRunner
-from .state import State, TrendPoint
+from .state import State, TrendPoint, renumbered
 from .thumbnails import Painter
 from .views import DatasetView, Drift, Gap, Measures
 
@@ -69,14 +72,19 @@ def conclude(audited: Audited, job: AuditJob, run: Run, time: str) -> Ledger:
     state.findings = merge_findings([*audited.findings, *singles])
 
     # The comparison. A rule that matches nothing is itself a finding.
+    state.samples = _sample_keys(audited, earlier.before)
+    earlier = _renumbered(earlier, state, job)
     known = _known(earlier.before, job)
     state.acceptances = _check_acceptances(state, _vanished(known, state, earlier, job).held, earlier, job, runner)
     notes = runner.take()
     singles += notes
     state.findings += merge_findings(notes)
     vanished = _vanished(known, state, earlier, job)
-    first_seen = {id_: seen for old in (earlier.before, earlier.last) if old for id_, seen in old.first_seen.items()}
-    comparison = compare(state.findings, known, vanished, state.acceptances, first_seen, time)
+    first_seen = {found.id: time for found in state.findings}
+    for old in filter(None, (earlier.before, earlier.last)):
+        first_seen |= old.first_seen
+    read_occurrences = partial(_occurrences_of, singles, audited, run)
+    comparison = compare(state.findings, known, vanished, state.acceptances, first_seen, read_occurrences)
     state.held = vanished.held
     state.first_seen = {entry.finding.id: entry.first_seen for entry in (*comparison.held, *comparison.current)}
 
@@ -105,10 +113,9 @@ def conclude(audited: Audited, job: AuditJob, run: Run, time: str) -> Ledger:
     )
     pictures = painter.draw(result.listed, comparison.current, job.config.catalogue(), audited.scenes)
     state.pictures = pictures.kept
-    dataset_json = located.dataset.location if any(names != (UNSPLIT,) for names in splits.values()) else None
     files = {
         "audit.json": pretty_json(documents.audit_json(result)),
-        "report.html": documents.report_html(result, audited.total, pictures, singles, dataset_json),
+        "report.html": documents.report_html(result, audited.total, pictures, singles),
         "summary.md": documents.markdown(result),
         "junit.xml": documents.junit(result),
     }
@@ -189,6 +196,39 @@ def _check_drift(state: State, earlier: _EarlierRuns, job: AuditJob, runner: Che
     if earlier.before:
         reference = earlier.before.measures if job.baseline else baseline
         runner.run("drift", Drift(reference, state.measures, job.selection.splits))
+
+
+def _sample_keys(audited: Audited, before: State | None) -> dict[str, bytes]:
+    """A scene that cannot be read keeps its earlier keys, because its held occurrences keep their sample numbers."""
+    earlier = before.samples if before else {}
+    return {scene: keys or earlier.get(scene, b"") for scene, keys in sorted(audited.samples.items())}
+
+
+def _renumbered(earlier: _EarlierRuns, state: State, job: AuditJob) -> _EarlierRuns:
+    """Only the findings of `before` and the pins of `newest` are compared with this run's."""
+    checks = job.config.catalogue()
+    before = earlier.before and renumbered(earlier.before, state, checks)
+    if earlier.newest is earlier.before:
+        return _EarlierRuns(before, earlier.last, before)
+    return _EarlierRuns(before, earlier.last, earlier.newest and renumbered(earlier.newest, state, checks))
+
+
+def _occurrences_of(
+    singles: list[Finding], audited: Audited, run: Run, findings: list[Finding]
+) -> Iterator[tuple[str, Occurrence]]:
+    """Every occurrence of some findings. `singles` are those that this step found, and the rest are read back."""
+    ids, scenes = {found.id for found in findings}, {found.scene or "" for found in findings}
+
+    def read(output: File | SmallFile) -> list[ShardRow]:
+        return [row for row in read_shard(read_output(run, output), run.out) if row.finding in ids]
+
+    yield from ((single.id, single.examples[0]) for single in singles if single.id in ids)
+    units = [rows for rows in audited.rows if scenes.intersection(rows.scenes)]
+    unit_ids = {rows.unit for rows in units}
+    outputs = [output for rows in units for output in (*rows.small_files, *rows.shards)]
+    outputs += [small for small in audited.fragments if ShardName.of(small.file).unit in unit_ids]
+    for row in without_repeats(chain.from_iterable(storage.concurrently(read, outputs, run.out))):
+        yield row.finding, row.occurrence
 
 
 def _known(before: State | None, job: AuditJob) -> list[Held]:

@@ -277,15 +277,14 @@ def _junit_text(check: Check, entries: list[ReportedFinding]) -> str:
     return "\n".join([*map(_line, entries[:_JUNIT_LINES]), *more, printable(check.advice)])
 
 
-def report_html(
-    result: AuditResult, total: Tally, pictures: Pictures, singles: list[Finding], dataset_json: str | None
-) -> bytes:
-    """`singles` are the occurrences of the checks of the whole dataset. `dataset_json` lists the splits, if any."""
+def report_html(result: AuditResult, total: Tally, pictures: Pictures, singles: list[Finding]) -> bytes:
+    """`singles` are the occurrences of the checks of the whole dataset."""
+    checks = result.job.config.catalogue().values()
     page = AuditPage(
         document=audit_json(result),
         headline=result.headline,
         checks=_checks(result),
-        advice=_advice(result.job.config.catalogue().values(), dataset_json),
+        advice={check.id: printable((check.advice or check.finds).replace("`", "")) for check in checks},
         findings=_indexed(result, singles),
         scenes=list(result.state.scenes),
         thumbnails=pictures.thumbnails,
@@ -322,15 +321,6 @@ def _indexed(result: AuditResult, singles: Iterable[Finding]) -> list[IndexedFin
         )
 
     return [indexed(entry) for entry in result.comparison.entries]
-
-
-def _advice(checks: Iterable[Check], dataset_json: str | None) -> dict[str, str]:
-    """By check. Leakage is fixed in the dataset JSON, so its advice names that file."""
-    found = {}
-    for check in checks:
-        where = f" The splits are listed in {dataset_json}." if dataset_json and check.id.endswith("-leakage") else ""
-        found[check.id] = printable((check.advice or check.finds).replace("`", "")) + where
-    return found
 
 
 def _show_commands(entries: Iterable[ReportedFinding], source: Source) -> dict[str, str]:

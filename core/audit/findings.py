@@ -21,12 +21,11 @@ from ..storage import urls
 from ..tables.catalog import SCENE, SampleNumber, Sensor
 from ..tables.table import Table
 from .check import Check, Hit, Severity, Shape, Twin
-from .marks import Place, count_marks, join_marks, mark_of, place_hash
+from .marks import NO_SAMPLE, Mark, count_marks, join_marks
 
 EXAMPLES = 8
 _LONGEST_TEXT = 400
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
-_SCENE_FILE = re.compile(r"scene_[0-9a-f]{40}\.json$")
 _TWINS = pa.list_(pa.struct([("scene", TEXT), ("sample", INT32), ("sensor", TEXT)]))
 
 
@@ -56,6 +55,15 @@ class OccurrenceRow(Row):
 OCCURRENCES = Table.of("occurrences", OccurrenceRow)
 
 
+class Place(NamedTuple):
+    """Where an occurrence is, in a form that sorts."""
+
+    sample: int
+    sensor: str
+    path: str
+    name: str
+
+
 class Occurrence(msgspec.Struct, frozen=True, omit_defaults=True):
     message: str
     sample: int | None = None
@@ -70,14 +78,15 @@ class Occurrence(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def place(self) -> Place:
-        """A scene file is named by its hash, so saving it again must not move what was found in it."""
-        path = _SCENE_FILE.sub("scene.json", self.path or "")
         name = "" if self.object in (None, str(NO_INSTANCE)) else self.object
-        return -1 if self.sample is None else self.sample, self.sensor or "", path, name
+        return Place(NO_SAMPLE if self.sample is None else self.sample, self.sensor or "", self.path or "", name)
 
     @property
-    def mark(self) -> bytes:
-        return mark_of(self.place)
+    def mark(self) -> Mark:
+        return Mark.of(*self.place)
+
+    def is_among(self, marks: Counter[Mark]) -> bool:
+        return self.mark in marks or self.mark.frame in marks
 
 
 def _in_order(occurrence: Occurrence) -> tuple[Place, str]:
@@ -85,9 +94,9 @@ def _in_order(occurrence: Occurrence) -> tuple[Place, str]:
 
 
 class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The occurrences of one cause. `places` is a sum of their places' hashes, and `under` the path they all share.
+    """The occurrences of one cause. `under` is the path that they all share.
 
-    `marks` has one for each occurrence, so that a new place shows even where old ones were mended.
+    `marks` has one for each occurrence, so that a new one shows even when old ones were fixed.
     """
 
     id: str
@@ -96,7 +105,6 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
     scene: str | None
     examples: list[Occurrence]
     count: int
-    places: int
     under: str
     sensors: list[str]
     marks: bytes = b""
@@ -106,17 +114,17 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
         """Whether the examples are all there is."""
         return len(self.examples) == self.count
 
-    def without(self, marks: Counter[bytes]) -> "Finding | None":
+    def without(self, marks: Counter[Mark]) -> "Finding | None":
         """The part of it that these marks do not stand for, if there is one."""
         own = count_marks(self.marks)
         if not (left := own - marks):
             return None
         if left == own:
             return self
-        examples = [item for item in self.examples if item.mark in left][: left.total()]
+        examples = [item for item in self.examples if item.is_among(left)][: left.total()]
         examples = examples or [Occurrence("Occurrences past the finding's first examples")]
         part = join_marks(left.elements())
-        return msgspec.structs.replace(self, examples=examples, count=left.total(), places=0, marks=part)
+        return msgspec.structs.replace(self, examples=examples, count=left.total(), marks=part)
 
 
 class ShardRow(NamedTuple):
@@ -170,10 +178,10 @@ def finding_of(
         printable(hit.unit or check.unit),
     )
     identity = short_hash((check.id, scene, sensor.lower() if sensor and check.per_sensor else None, hit.cause))
-    places, mark = place_hash(occurrence.place), occurrence.mark
+    marks = join_marks([occurrence.mark])
     sensors = [occurrence.sensor] if occurrence.sensor else []
     under = occurrence.path or ""
-    return Finding(identity, check.id, severity, scene or None, [occurrence], 1, places, under, sensors, mark)
+    return Finding(identity, check.id, severity, scene or None, [occurrence], 1, under, sensors, marks)
 
 
 def merge_findings(findings: Iterable[Finding]) -> list[Finding]:
@@ -190,10 +198,9 @@ def merge_findings(findings: Iterable[Finding]) -> list[Finding]:
                 parts[0],
                 examples=[msgspec.structs.replace(item, twins=item.twins[:1]) for item in examples],
                 count=sum(part.count for part in parts),
-                places=sum(part.places for part in parts) % 2**48,
                 under="/".join(posixpath.commonprefix([part.under.split("/") for part in parts])),
                 sensors=sorted({sensor for part in parts for sensor in part.sensors}),
-                marks=join_marks(mark for part in parts for mark in count_marks(part.marks).elements()),
+                marks=join_marks(count_marks(b"".join(part.marks for part in parts)).elements()),
             )
         )
     return merged
@@ -222,3 +229,9 @@ def read_shard(data: bytes, url: str) -> Iterator[ShardRow]:
                 yield ShardRow(finding, split, Occurrence(*fields, twins=tuple(Twin(**twin) for twin in twins)))
     except (pa.ArrowException, OSError, KeyError) as error:
         raise DataError(f"is not a table of occurrences: {error}", url) from error
+
+
+def without_repeats(rows: Iterable[ShardRow]) -> Iterator[ShardRow]:
+    """The table repeats a finding in each split of its scene. This keeps the rows of one split."""
+    split_of: dict[str, str] = {}
+    return (row for row in rows if split_of.setdefault(row.finding, row.split) == row.split)

@@ -6,6 +6,7 @@ from typing import Literal, Self, get_args
 
 import msgspec
 
+from ..columns import Table
 from ..dgp.inputs import SceneSource
 from ..dgp.job import SceneInput, SceneUnit, SceneWork, open_scenes
 from ..dgp.ref import SceneRef
@@ -20,16 +21,17 @@ from ..stats.job import Summary
 from ..stats.tally import Tally, add, merge
 from ..storage import urls
 from ..storage.files import Files
-from ..tables.table import Table
-from ..work.fragments import Placed
+from ..work.manifest import File
 from ..work.receipts import Done
 from ..work.spec import OutputSpec
+from ..work.staging import SmallFile
 from ..work.workspace import Workspace
 from . import history
 from .findings import OCCURRENCES, Finding, merge_findings, occurrence_rows
 from .following import Track, extremes_of, track_of
 from .index import locate
 from .inspector import Inspector, ScenePartial, Witness
+from .marks import SampleKey, join_keys
 from .runner import CheckRunner
 from .settings import Settings
 from .summaries.scenes import summarise_scene
@@ -38,10 +40,20 @@ from .views import Copy, FrameDigest, SceneFacts, Sighting, Timeline
 FailOn = Literal["error", "warning", "info", "new", "new-error", "new-warning", "new-info", "never"]
 
 
+class UnitRows(msgspec.Struct):
+    """The files that a unit wrote for the table `occurrences`."""
+
+    unit: str
+    scenes: list[str]
+    small_files: list[SmallFile]
+    shards: list[File]
+
+
 class Audited(msgspec.Struct):
     """Some whole scenes, as a value that merges. `total` is their tally by split, as in `stats`.
 
-    `ontologies` are by their hash, and `training_ids` by an annotation key and that hash.
+    `ontologies` are by their hash, and `training_ids` by an annotation key and that hash. `samples` has the keys
+    of each scene's samples. `fragments` are the small files that no unit wrote.
     """
 
     scenes: list[SceneFacts] = []
@@ -49,7 +61,9 @@ class Audited(msgspec.Struct):
     total: Tally = {}
     ontologies: dict[str, dict[int, str]] = {}
     training_ids: dict[str, dict[str, int]] = {}
-    fragments: list[Placed] = []
+    samples: dict[str, bytes] = {}
+    rows: list[UnitRows] = []
+    fragments: list[SmallFile] = []
     stamps: dict[str, str] = {}
     reread: int = 0
 
@@ -60,6 +74,8 @@ class Audited(msgspec.Struct):
             add(self.total, other.total)
             self.ontologies |= other.ontologies
             self.training_ids |= other.training_ids
+            self.samples |= other.samples
+            self.rows += other.rows
             self.fragments += other.fragments
             self.stamps |= other.stamps
             self.reread += other.reread
@@ -184,6 +200,7 @@ def _join(
         singles = [*(found for partial in partials for found in partial.singles), *runner.take()]
         recorded = (found for partial in partials for found in partial.findings)
         audited.findings = merge_findings([*recorded, *record(singles)])
+        audited.samples = {ref.name: _sample_keys(timeline)}
         outcome.audited.absorb([audited])
         outcome.files[ref.name] = list(_distinct_files(timeline))
     return outcome
@@ -226,6 +243,15 @@ def _whole_scene(ref: SceneRef, partials: tuple[ScenePartial, ...], runner: Chec
     return Audited([facts], total=total, ontologies=first.ontologies, training_ids=first.training_ids), timeline
 
 
+def _sample_keys(timeline: Timeline) -> bytes:
+    """A sample's key comes from the first of its sensors by name."""
+    frames = (frame for sensor in sorted(timeline.sensors, reverse=True) for frame in timeline.sensors[sensor])
+    firsts = {frame.sample: frame for frame in frames}
+    keys = {sample: SampleKey.of(frame.file, frame.path, frame.summary.timestamp) for sample, frame in firsts.items()}
+    count = max(timeline.tally.get("samples", 0), max(keys, default=-1) + 1)
+    return join_keys(keys.get(sample, SampleKey()) for sample in range(count))
+
+
 def _distinct_files(timeline: Timeline) -> Iterator[tuple[str, int, str, str]]:
     """A frozen frame is a finding of its own, and so not also a copy."""
     for frames in timeline.sensors.values():
@@ -237,7 +263,12 @@ def _distinct_files(timeline: Timeline) -> Iterator[tuple[str, int, str, str]]:
 def audited_in(done: Done[SceneInput], work: AuditWork) -> list[Audited]:
     reread = 0 if done.reused else len(done.unit.inputs)
     stamps = {item.name: item.stamp for item in done.unit.inputs}
-    return [msgspec.structs.replace(outcome.audited, reread=reread, stamps=stamps) for outcome in done.results(work)]
+    scenes = [item.name for item in done.unit.inputs]
+    rows = UnitRows(done.unit.id, scenes, done.receipt.small_files, done.receipt.shards)
+    return [
+        Audited(rows=[rows]),
+        *(msgspec.structs.replace(outcome.audited, reread=reread, stamps=stamps) for outcome in done.results(work)),
+    ]
 
 
 def files_in(done: Done[SceneInput], work: AuditWork) -> Iterator[tuple[str, Copy]]:

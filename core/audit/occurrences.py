@@ -9,7 +9,7 @@ from ..storage import urls
 from ..work.manifest import Manifest, find_manifest, read_listed
 from .acceptance import RuleCoverage
 from .check import Severity
-from .findings import OCCURRENCES, Occurrence, read_shard
+from .findings import OCCURRENCES, Occurrence, read_shard, without_repeats
 from .state import State, read_state
 
 
@@ -51,9 +51,8 @@ def occurrences_of(audit: CommittedAudit) -> Iterator[JudgedOccurrence]:
     def coverage(finding: str) -> RuleCoverage:
         return state.acceptances.coverage(findings[finding])
 
-    split_of: dict[str, str] = {}  # The table repeats a finding in each split of its scene.
-    for shard in manifest.shards(OCCURRENCES.name):
-        for row in read_shard(read_listed(out, shard), urls.join(out, shard.path)):
-            if split_of.setdefault(row.finding, row.split) == row.split:
-                found, reason = findings[row.finding], coverage(row.finding).reason_for(row.occurrence)
-                yield JudgedOccurrence(found.id, found.check, found.severity, found.scene, row.occurrence, reason)
+    shards = manifest.shards(OCCURRENCES.name)
+    rows = (row for shard in shards for row in read_shard(read_listed(out, shard), urls.join(out, shard.path)))
+    for row in without_repeats(rows):
+        found, reason = findings[row.finding], coverage(row.finding).reason_for(row.occurrence)
+        yield JudgedOccurrence(found.id, found.check, found.severity, found.scene, row.occurrence, reason)

@@ -11,7 +11,7 @@ from ..storage import urls
 
 T = TypeVar("T")
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 INCOMPLETE = "_INCOMPLETE"
 STATUS = "_status.json"

@@ -50,7 +50,7 @@ def test_a_damaged_file_is_new_then_resolved_and_only_its_scene_is_reread(plain,
         assert (found["scenes"]["reread"], found["scenes"]["changed"]) == (1, ["scene_001"])
 
     records = [json.loads(path.read_text()) for path in sorted((out / "runs").iterdir())]
-    assert [(r["format_version"], r["verdict"]) for r in records] == [(2, "clean"), (2, "errors"), (2, "clean")]
+    assert [(r["format_version"], r["verdict"]) for r in records] == [(3, "clean"), (3, "errors"), (3, "clean")]
     assert rows(out, "occurrences") == []
     assert audit_steps(plain, out, Settings(), Run(out=str(out), unit_size=size, full=True))["scenes"]["reread"] == 3
     scenebeam("verify", out)
@@ -96,6 +96,8 @@ def test_a_finding_is_new_again_when_it_spreads_even_if_it_shrinks_elsewhere(bef
     assert ("missing-file", status, len(after), len(before)) in listed(
         found, "check", "status", "count", "previous_count"
     )
+    first = min(set(after) - set(before) or after)
+    assert ("missing-file", first, f"{first}.bin") in listed(found, "check", "sample", "path")
     assert [row["sample"] for row in rows(out, "occurrences", "sample", "check_id = 'missing-file'")] == list(after)
 
 
@@ -181,11 +183,11 @@ def test_a_run_that_is_started_again_after_its_commit_gives_the_same(plain, out)
 def test_history_from_a_later_release_is_refused_and_kept(tmp_path, out):
     source = datasets.write(tmp_path / "data", DemoSpec(1, 1, 0, (32, 24), 100, every_kind=False))
     audit_steps(source, out)
-    (state := next((out / "state").iterdir())).write_bytes(data := gzip.compress(b'{"format_version": 3}'))
+    (state := next((out / "state").iterdir())).write_bytes(data := gzip.compress(b'{"format_version": 99}'))
     with editing(out / "manifest.json") as listing:
         file = next(file for file in listing["files"] if file["path"].startswith("state/"))
         file.update(bytes=len(data), sha256=hashlib.sha256(data).hexdigest())
-    assert "format version 3; upgrade" in scenebeam("audit", source, "-o", out, expect=2).err
+    assert "format version 99; upgrade" in scenebeam("audit", source, "-o", out, expect=2).err
     assert state.read_bytes() == data
 
 

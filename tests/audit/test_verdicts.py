@@ -1,6 +1,7 @@
 """No verdict that is not true: selections, what is held back, acceptances, drift that stands, and history."""
 
 import gzip
+import hashlib
 import json
 import re
 import shutil
@@ -223,10 +224,17 @@ def test_a_damaged_index_neither_mends_drift_nor_moves_scenes(plain, out):
 
 
 def as_version_1(out):
-    """Version 1 had only a sample of the marks, and none of the later fields."""
+    """Version 1 had a sum of hashes in place of the marks, and none of the later fields."""
     state = json.loads(gzip.decompress((path := max((out / "state").iterdir())).read_bytes()))
     kept = {key: state[key] for key in ("run", "number", "time", "binding", "scenes", "first_seen", "trend")}
-    findings = [{**found, "marks": ""} for found in state["findings"]]
+    places = dict.fromkeys((found["id"] for found in state["findings"]), 0)
+    for row in rows(out, "occurrences"):
+        place = (
+            -1 if row["sample"] is None else row["sample"],
+            *(row[key] or "" for key in ("sensor", "path", "object")),
+        )
+        places[row["finding"]] += int(hashlib.sha256(ascii(place).encode()).hexdigest()[:12], 16)
+    findings = [{**found, "marks": "", "places": places[found["id"]] % 2**48} for found in state["findings"]]
     path.write_bytes(gzip.compress(json.dumps({**kept, "format_version": 1, "findings": findings}).encode()))
     return state["run"]
 

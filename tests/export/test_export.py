@@ -162,7 +162,7 @@ def test_camera_frames_have_the_object_detection_features(tmp_path, out):
         f'item {{\n  id: {number}\n  name: "{name}"\n}}\n' for number, name in enumerate(names, 1)
     )
     described = json.loads((out / "features.json").read_text())
-    assert described["format_version"] == 2
+    assert described["format_version"] == 3
     assert example.keys() <= described["features"].keys()
 
 

@@ -213,7 +213,7 @@ def test_thumbnails_show_the_image_and_the_box(audited, open_report):
     assert ink("duplicate-object").mean(axis=0) == pytest.approx((100, 160), abs=20)
 
 
-def test_leakage_shows_both_images_the_fix_and_the_file_to_edit(audited, open_report):
+def test_leakage_shows_both_images_and_the_fix(audited, open_report):
     card = open_report(audited).locator("[data-check=split-leakage]")
     assert [text.partition(",")[0] for text in card.locator("figcaption").all_inner_texts()] == [
         "scene_002",
@@ -221,8 +221,6 @@ def test_leakage_shows_both_images_the_fix_and_the_file_to_edit(audited, open_re
     ]
     assert np.array_equal(*map(pixels, card.locator("img").all()))
     assert "Keep each drive in one split" in card.inner_text()
-    assert f"The splits are listed in {document(audited)['source']}" in card.inner_text()
-    assert document(audited)["source"].endswith(datasets.INDEX)
 
 
 def test_a_findings_numbers_have_units_and_its_command_draws_it(audited, open_report, tmp_path, monkeypatch):

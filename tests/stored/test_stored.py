@@ -12,7 +12,7 @@ from scenebeam.core.datasets import SynchronizedSceneDataset, open_export
 from scenebeam.core.work.manifest import FORMAT_VERSION
 from scenebeam.core.work.receipts import Receipt
 from support import stored
-from support.datasets import nth_file
+from support.datasets import editing, nth_file
 from support.jobs import manifest, scenebeam, snapshot
 
 
@@ -70,3 +70,41 @@ def test_a_dgp_export_opens_and_its_job_goes_on(tmp_path):
     assert np.array_equal(camera["rgb"], Image.open(nth_file(tmp_path / "dataset", "rgb/CAMERA_FRONT", 1)))
     stored.run("dgp", tmp_path)
     assert "matches its manifest" in scenebeam("verify", tmp_path / "dgp").out
+
+
+def audit_again(folder, monkeypatch):
+    """`history/v2.zip` has three runs of 0.2.0, with leaks, rules by id, held occurrences and large findings."""
+    monkeypatch.setitem(stored.JOBS, "audit", f"audit --fail-on never --config {folder / 'audit.toml'}")
+    stored.serve(folder / "dataset")
+    stored.run("audit", folder)
+    return json.loads((folder / "audit/audit.json").read_text())
+
+
+@pytest.mark.parametrize("has_table", [True, False])
+def test_findings_and_acceptances_of_version_2_stay_known(has_table, tmp_path, monkeypatch):
+    shutil.unpack_archive(stored.FOLDER / "history/v2.zip", tmp_path)
+    before = json.loads((tmp_path / "audit/audit.json").read_text())
+    statuses = {found["id"]: found["status"].replace("new", "known") for found in before["findings"]}
+    if not has_table:
+        shutil.rmtree(tmp_path / "audit/occurrences")
+    audit = audit_again(tmp_path, monkeypatch)
+    assert statuses.items() <= {found["id"]: found["status"] for found in audit["findings"]}.items()
+    assert (audit["resolved"], [found["count"] for found in audit["held"]]) == ([], [2, 1])
+
+    shutil.copy(tmp_path / "6.json", tmp_path / "dataset/boxes/boxes/6.json")
+    shutil.copy(tmp_path / "dataset/train_a/rgb/3.png", tmp_path / "dataset/val_a/rgb/0.png")
+    audit = audit_again(tmp_path, monkeypatch)
+    changed = [found for found in audit["findings"] if statuses.get(found["id"], found["status"]) != found["status"]]
+    assert [(found["check"], found["scene"], found["status"]) for found in changed] == [
+        ("split-leakage", "val_a", "new")
+    ]
+
+
+def test_what_spreads_on_the_night_of_an_upgrade_is_new(tmp_path, monkeypatch):
+    shutil.unpack_archive(stored.FOLDER / "history/v2.zip", tmp_path)
+    with editing(tmp_path / "dataset/boxes/boxes/5.json") as labels:
+        labels["annotations"][0]["box"]["height"], labels["annotations"][2]["box"]["height"] = 1.5, 0
+    found = next(
+        found for found in audit_again(tmp_path, monkeypatch)["findings"] if found["check"] == "degenerate-box"
+    )
+    assert (found["status"], found["count"], found["previous_count"]) == ("new", 12, 14)
