@@ -21,16 +21,19 @@ ACROSS_SCENES = ("copies", "dataset", "drift", "unused_acceptance")
 SCOPES = ("problem", "file", "scene", "frame", *SENSOR_TYPES, "labels", *KINDS, "moves", "timeline", *ACROSS_SCENES)
 
 INPUTS = {
+    **dict.fromkeys(("file", "scene", "timeline"), "readable scene"),
     "frame": "datums",
     **{name: f"readable {name} files" for name in SENSOR_TYPES},
     "labels": "labels",
     **{key: f"{key} labels" for key in KINDS},
     "autolabels": "autolabels",
+    "classes": "labels with classes",
+    "dense": "masks, depth maps or labels of points",
     "boxes": "2D or 3D boxes",
     "moves": "tracks of two or more boxes",
     "tracks_3d": "tracks of two or more 3D boxes",
     "poses": "poses",
-    "sequence": "scene with two or more samples",
+    "sequence": "sensor in two or more samples",
     "sensors": "scene with two or more sensors",
     "agents": "agents",
     "statistics": "stored statistics",

@@ -56,11 +56,15 @@ def inputs_of(dataset: DatasetView) -> Iterator[str]:
             yield from ("labels", "boxes", name)
             if any(whole["histograms"].get(name, {}).get("track_length", {}).get("counts", ())[1:]):
                 yield from ("moves", "tracks_3d") if name == BOXES_3D else ("moves",)
+    readable = sum(scene.readable for scene in dataset.scenes)
+    counts = (whole.get(section, {}) for section in ("classes", "class_pixels", "class_points"))
     facts = {
+        **dict.fromkeys(("file", "scene", "timeline"), readable > 0),
+        "classes": any(any(classes.values()) for by_key in counts for classes in by_key.values()),
         "copies": whole["images"]["count"] + whole["point_clouds"]["count"] + whole["radar_point_clouds"]["count"] > 1,
         "index": bool(dataset.indexes),
         "statistics": any(index.stored for index in dataset.indexes),
-        "scenes": sum(scene.readable for scene in dataset.scenes) > 1,
+        "scenes": readable > 1,
         "splits": len(dataset.statistics["splits"].keys() - {"train_overfit"}) > 1,
     }
     yield from (name for name, is_there in facts.items() if is_there)

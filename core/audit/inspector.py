@@ -138,7 +138,7 @@ class Inspector(Consumer[ScenePartial]):
         inputs = {
             "frame": any(sample.datums for sample in samples),
             "poses": any(datum.pose for sample in samples for datum in sample.datums),
-            "sequence": len(samples) > 1,
+            "sequence": any(len(datums) > 1 for datums in view.sensors.values()),
             "sensors": len(view.sensors) > 1,
             "agents": any(group.tracks or group.slices for group in agents),
             "statistics": bool(partial.stored),
@@ -175,6 +175,8 @@ class Inspector(Consumer[ScenePartial]):
             if labels.dense is None and not labels.kind.read_objects:
                 with self._scene.guard(labels.kind.key, datum.sample, datum.sensor):
                     _require_whole(labels)
+            if labels.dense:
+                add(self._partial.tally, {"inputs": {"dense": 1}})
             labelled = LabelView(view, labels)
             run("labels", labelled, *place, labels.url)
             if not labels.model:

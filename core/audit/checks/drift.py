@@ -8,7 +8,7 @@ from ..views import Drift
 _SIDES = {"bounding_box_2d": (("width", "height"), "pixels"), "bounding_box_3d": (("length", "width", "height"), "m")}
 
 
-@check("class-drift", "warning", on="drift", needs="labels", rests_on="dataset")
+@check("class-drift", "warning", on="drift", needs="classes", rests_on="dataset")
 def class_drift(
     drift: Drift, *, max_shift: float = 0.1, max_ratio: float = 2.0, least_objects: int = 20
 ) -> Iterator[Hit]:
@@ -71,7 +71,7 @@ def pixel_drift(drift: Drift, *, max_levels: float = 10.0) -> Iterator[Hit]:
                 )
 
 
-@check("training-id-drift", "warning", on="drift", needs="labels", rests_on="dataset")
+@check("training-id-drift", "warning", on="drift", needs="classes", rests_on="dataset")
 def training_id_drift(drift: Drift) -> Iterator[Hit]:
     """A class whose training id has changed, as it does when a class with a lower raw id is added or taken out.
 

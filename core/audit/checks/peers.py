@@ -248,7 +248,7 @@ def _lost_classes(key: str, scenes: list[_Counts], least_share: float, gross_sha
             yield Hit(message, scene=scene, object=name, cause=key)
 
 
-@check("class-lost", "warning", on="dataset", needs=("labels", "scenes"), compares="scenes", rests_on="scene")
+@check("class-lost", "warning", on="dataset", needs=("classes", "scenes"), compares="scenes", rests_on="scene")
 def class_lost(
     dataset: DatasetView, *, least_share: float = 0.05, gross_share: float = 0.15
 ) -> Iterator[Hit | NotJudged]:
