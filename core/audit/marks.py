@@ -82,8 +82,7 @@ class Renumbering:
     """Where the samples of a scene have gone since an earlier run. Without both runs' keys, none has moved."""
 
     def __init__(self, before: bytes, now: bytes) -> None:
-        self.has_changed = bool(before and now) and before != now
-        self._count = len(before) // _SAMPLE_KEY.size if self.has_changed else 0
+        self._count = len(before) // _SAMPLE_KEY.size if now and before != now else 0
         self._positions: dict[int, int] = {}
         free = set(range(len(now) // _SAMPLE_KEY.size))
 
@@ -92,12 +91,15 @@ class Renumbering:
                 self._positions[old] = new
                 free.remove(new)
 
-        for fields in [("path", "time"), ("content",), ("path",), ("time",)] if self.has_changed else []:
+        for fields in [("path", "time"), ("content",), ("path",), ("time",)] if self._count else []:
             current = _unique_positions(now, fields)
             for value, old in _unique_positions(before, fields).items():
                 match(old, current.get(value))
         for old in range(self._count):  # A sample that was rewritten altogether still follows the one before it.
             match(old, self.successor(old))
+        has_moved = any(self.position(old) != old for old in range(self._count))
+        self.has_changed = has_moved or bool(self._count and free)
+        """Whether any sample was removed, added or moved."""
 
     def position(self, old: int) -> int:
         """`NO_SAMPLE` if the sample was removed."""
@@ -112,7 +114,8 @@ def follow_marks(earlier: bytes, current: bytes, samples: Renumbering, may_slide
     """An earlier run's marks of a finding, as this run would make them. `current` are this run's marks.
 
     Some checks report a defect of several samples at one of them, and choose another when the samples change. With
-    `may_slide`, an occurrence in a removed sample may turn up in the next one. With `may_move`, it may turn up in any.
+    `may_slide`, an occurrence in a removed sample may turn up in the next one. With `may_move`, it may turn up in any,
+    or not at all: such a finding is not partly resolved just because its scene has fewer samples.
     """
     if earlier == current and not samples.has_changed:
         return earlier
@@ -128,8 +131,10 @@ def follow_marks(earlier: bytes, current: bytes, samples: Renumbering, may_slide
         marks[slid if may_slide and marks[slid] < now[slid] else old._replace(sample=NO_SAMPLE)] += 1
     marks = _replace_missing(marks, now, lambda mark: mark.frame, only_placeholders=True)
     marks = _replace_missing(marks, now, lambda _: ANYWHERE, only_placeholders=True)
-    if may_move and samples.has_changed:
-        marks = _replace_missing(marks, now, lambda mark: mark._replace(sample=NO_SAMPLE), only_placeholders=False)
+    if may_move and samples.has_changed and now:
+        marks = now & _replace_missing(
+            marks, now, lambda mark: mark._replace(sample=NO_SAMPLE), only_placeholders=False
+        )
     return join_marks(marks.elements())
 
 

@@ -12,7 +12,7 @@ from scenebeam.core.audit.settings import Acceptance, Settings
 from support import defects, tiny
 from support.audits import NAMES_ASIDE, audit_steps, listed
 from support.datasets import editing, nth_file, scene_file
-from support.encode import npz
+from support.encode import npz, picture
 
 
 @dataclass
@@ -116,6 +116,17 @@ def test_no_defect_is_new_because_a_sample_is_removed(name, plain, out):
     for number in range(3):
         remove_first_sample(plain, number)
     assert (check, "new") not in listed(audit_steps(plain, out), "check", "status")
+
+
+def test_a_verdict_on_a_whole_scene_is_neither_new_nor_resolved_when_a_sample_is_removed(tmp_path, out):
+    def image(number):
+        pixels = np.random.default_rng(number).integers(0, 256, (24, 32, 3), np.uint8)
+        return tiny.datum("C", file=(f"{number}.png", picture(pixels)), pose={"rotation": {"qw": 1}})
+
+    for first in 0, 1:
+        found = audit_steps(tiny.scene(tmp_path / "scene", *([image(n)] for n in range(first, 5))), out)
+    assert ("frozen-pose", "known", 3, 4) in listed(found, "check", "status", "count", "previous_count")
+    assert ("frozen-pose",) not in listed(found, "check", of="resolved")
 
 
 def test_a_fault_in_a_calibration_file_stays_known_when_the_file_is_renamed(plain, out):
