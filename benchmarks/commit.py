@@ -25,7 +25,7 @@ from measuring import print_table
 
 from scenebeam.core import storage
 from scenebeam.core.errors import MissingFileError
-from scenebeam.core.storage.backend import Entry, Permit, Versioned, version_of_bytes
+from scenebeam.core.storage.backend import Entry, Precondition, Versioned
 from scenebeam.core.work.claim import claim
 from scenebeam.core.work.ledger import Ledger
 from scenebeam.core.work.manifest import MANIFEST, RECEIPTS, File, Manifest, pretty_json
@@ -93,31 +93,30 @@ class SimulatedBucket:
     def discard(self, draft: BinaryIO) -> None:
         draft.close()
 
-    def promote(self, source: str, target: str, permit: Permit | None) -> None:
+    def promote(self, source: str, target: str, precondition: Precondition | None) -> None:
         """As on a server, the contents do not pass through this process's memory."""
         sql = "replace into objects select ?, size, contents from objects where url = ? returning size"
         if not self._execute(sql, target, source, request="copy"):
             raise MissingFileError(path=source)
 
-    def delete(self, urls: Sequence[str], root: str | None, permits: Mapping[str, Permit]) -> None:
+    def delete(self, urls: Sequence[str], root: str | None, preconditions: Mapping[str, Precondition]) -> None:
         for start in range(0, len(urls), NAMES_IN_A_REQUEST):
             batch = urls[start : start + NAMES_IN_A_REQUEST]
             self._execute(f"delete from objects where url in ({','.join('?' * len(batch))})", *batch, request="delete")
 
-    def permits(self, urls: Sequence[str]) -> list[Permit]:
-        self._get(urls[0], "list")  # It asks for the time.
-        return [Permit(expires=int(time.time()))] * len(urls)
+    def preconditions(self, urls: Sequence[str]) -> list[Precondition]:
+        return [Precondition(deadline=int(time.time()))] * len(urls)
 
     def read_versioned(self, url: str) -> Versioned | None:
         data = self._get(url)
-        return None if data is None else Versioned(data, version_of_bytes(data))
+        return None if data is None else Versioned(data, hashlib.sha256(data).hexdigest())
 
-    def write_if(self, url: str, data: bytes, expected: str | None, scratch: str) -> str | None:
+    def write_if(self, url: str, data: bytes, expected: str | None, scratch: str) -> bool:
         found = self.read_versioned(url)
         if expected != (found.version if found else None):
-            return None
+            return False
         self.put(url, data)
-        return version_of_bytes(data)
+        return True
 
 
 SPEC = OutputSpec(job="benchmark")

@@ -23,7 +23,7 @@ from measuring import print_table
 from scenebeam.core import storage
 from scenebeam.core.dgp.selection import Source
 from scenebeam.core.jobs import IndexJob, TablesExportJob
-from scenebeam.core.storage.remote import Remote
+from scenebeam.core.storage.other import Memory
 from scenebeam.core.tables.parquet import PARQUET
 from scenebeam.core.work.plan import list_inputs, plan_units, take_inventory
 from scenebeam.core.work.receipts import Done, process_unit
@@ -91,12 +91,12 @@ def counting_requests() -> Iterator[Counter[str]]:
     calls: Counter[str] = Counter()
 
     def counted(name: str) -> object:
-        original = getattr(Remote, name)
+        original = getattr(Memory, name)
         return lambda *args: calls.update([name]) or original(*args)
 
     with ExitStack() as stack:
         for name in "read", "stat", "children", "walk":
-            stack.enter_context(patch.object(Remote, name, counted(name)))
+            stack.enter_context(patch.object(Memory, name, counted(name)))
         yield calls
 
 

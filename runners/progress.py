@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from tqdm import tqdm
 
 from ..core.work.ledger import count, size
-from ..core.work.progress import Advanced, Planned, listening
+from ..core.work.progress import Advanced, Event, Planned, Waiting, listening
 
 _LOG_STEPS = 10
 _LOG_PAUSE_SECONDS = 10
@@ -23,9 +23,11 @@ class _Display:
         self._logged_step = 0
         self.bar: tqdm | None = None
 
-    def __call__(self, event: Planned | Advanced) -> None:
+    def __call__(self, event: Event) -> None:
         if isinstance(event, Planned):
             self._start(event)
+        elif isinstance(event, Waiting):
+            tqdm.write(f"{self._title}: {event.message}", file=self._stream)
         elif self._plan.size:
             self._advance(event)
 

@@ -22,7 +22,7 @@ TALLIES = st.dictionaries(NAMES, st.dictionaries(NAMES, COUNTS, max_size=2), max
 def mergeable_types():
     found = set()
     for module in pkgutil.walk_packages(scenebeam.core.__path__, "scenebeam.core."):
-        if ".storage.clients." in module.name:  # They need the extras.
+        if module.name.endswith((".storage.s3", ".storage.gcs")):  # They need the extras.
             continue
         members = vars(import_module(module.name)).values()
         found |= {member for member in members if isinstance(member, type) and "absorb" in vars(member)}

@@ -1,65 +1,60 @@
 """Files on disk, in S3, in GCS or at any other fsspec URL, named by the strings of `urls.normalize`.
 
+Each function here calls the `Backend` of its URL: `disk.Disk`, `s3.S3`, `gcs.Gcs` or one in `other`. Those for URLs are
+built on `remote`, which retries their requests.
+
 A file that is not there is a `MissingFileError`, `None` or an empty listing. Any other failure is a `StorageError`.
-What a call has written, moved or deleted survives a power cut once it returns, or once its `batched_syncs` ends.
+What a call has written, moved or deleted survives a power cut once that call, or the `concurrently` around it, returns.
 """
 
 import hashlib
+import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import BinaryIO, Self, TypeVar
 
 from .. import limits
+from ..errors import ScenebeamError, StorageError, UsageError
 from . import urls
-from .backend import Backend, Entry, Fetched, Listing, Permit, PermitLapsedError, Versioned
-from .disk import Disk
-from .disk_errors import writing
-from .durability import batched_syncs
-from .locks import locked
-from .providers import CONNECTIONS, EXTRAS
-
-__all__ = [
-    "Draft",
-    "Entry",
-    "Permit",
-    "PermitLapsedError",
-    "children",
-    "concurrently",
-    "delete",
-    "fetch",
-    "list_files",
-    "locked",
-    "open_file",
-    "permits",
-    "promote",
-    "read",
-    "read_range",
-    "read_versioned",
-    "require_bucket",
-    "require_readable",
-    "require_writable",
-    "revoke",
-    "start_read",
-    "stat",
-    "urls",
-    "walk",
-    "write",
-    "write_if",
-]
+from .backend import CONNECTIONS, EXTRAS, Backend, Entry, Fetched, Listing, Precondition, Versioned, unwritable, writing
+from .disk import Disk, batched_syncs
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _DISK = Disk()
+_connected: dict[tuple[int, str], Backend] = {}  # By process and scheme, since a client does not survive a fork.
+_connecting = threading.Lock()
 
 
 def _backend(url: str) -> Backend:
     if urls.is_local(url):
         return _DISK
-    from .remote import Remote  # fsspec loads only when a URL needs it.
+    scheme = urls.scheme(url)
+    key = os.getpid(), scheme
+    with _connecting:
+        if key not in _connected:
+            from .remote import connect
 
-    return Remote()
+            _connected[key] = connect(lambda: _new_backend(scheme), url)
+        return _connected[key]
+
+
+def _new_backend(scheme: str) -> Backend:
+    """A client library loads only when a URL needs it."""
+    if scheme == "s3":
+        from .s3 import S3
+
+        return S3()
+    if scheme == "gs":
+        from .gcs import Gcs
+
+        return Gcs()
+    from .other import BY_SCHEME, Generic
+
+    return BY_SCHEME.get(scheme, Generic)()
 
 
 def read(url: str, limit: int = limits.FILE_BYTES) -> bytes:
@@ -77,10 +72,11 @@ def read_range(url: str, start: int, end: int) -> bytes:
 
 
 def start_read(url: str, limit: int, with_entry: bool) -> Future[Fetched | None] | None:
-    """Starts to fetch a remote file. `None`, at once or as the result, leaves it to `read`."""
-    from .remote import start_read
-
-    return start_read(url, limit, with_entry)
+    """Starts one attempt to fetch a remote file. `None`, at once or as the result, leaves it to `read`."""
+    try:
+        return _backend(url).start_read(url, limit, with_entry)
+    except ScenebeamError:
+        return None
 
 
 def open_file(url: str) -> AbstractContextManager[BinaryIO]:
@@ -109,43 +105,48 @@ def walk(url: str) -> Iterator[Entry]:
 
 def require_bucket(url: str) -> None:
     """Tells a missing bucket from an empty folder, which a listing does not."""
-    if urls.scheme(url) in EXTRAS:
-        from .remote import require_bucket
-
-        require_bucket(url)
+    _backend(url).require_bucket(url)
 
 
 def require_readable(url: str) -> None:
     """Refuses a job's input on storage that cannot be listed, or that cannot tell when a file has changed."""
     if not urls.is_local(url) and urls.scheme(url) not in EXTRAS:
-        from .remote import require_readable
+        entry = stat(url) or _any_file(url)
+        if entry and not entry.version:
+            raise UsageError(
+                f"{url}: {urls.scheme(url)}:// gives files no version or time of change, so a rerun could not tell "
+                "what has changed; copy the data to a disk or a bucket"
+            )
 
-        require_readable(url)
+
+def _any_file(folder: str) -> Entry | None:
+    files, folders = children(folder)
+    return files[0] if files else next(filter(None, (_any_file(urls.join(folder, name)) for name in folders)), None)
 
 
 def require_writable(url: str) -> None:
     """Refuses a job's output on storage that lacks `promote` or `write_if`. It makes no request."""
-    if not urls.is_local(url):
-        from .remote import require_writable
-
-        require_writable(url)
+    if not urls.is_local(url) and urls.scheme(url) not in (*EXTRAS, "memory"):
+        raise unwritable(url)
 
 
 def read_versioned(url: str) -> Versioned | None:
     return _backend(url).read_versioned(url)
 
 
-def write_if(url: str, data: bytes, expected: str | None, scratch: str | None = None) -> str | None:
+def write_if(url: str, data: bytes, expected: str | None, scratch: str | None = None) -> bool:
     """Replaces a small file only if it has the version `expected`, or with `None` only if it is absent.
 
-    Gives the new version, or `None` if another writer came first. A file that already holds `data` counts as written,
-    because a retry after a lost answer meets its own write. So `data` must say who wrote it.
+    Gives `False` if another writer came first. A file that already holds `data` counts as written, because a retry
+    after a lost answer meets its own write. So `data` must say who wrote it.
     """
     backend = _backend(url)
-    if version := backend.write_if(url, data, expected, scratch or urls.parent(url)):
-        return version
+    if backend.write_if(url, data, expected, scratch or urls.parent(url)):
+        return True
     found = backend.read_versioned(url)
-    return found.version if found and found.data == data else None
+    if found and found.data != data and found.version == expected:
+        raise StorageError(f"cannot write {url}: the server refuses a conditional write whose condition holds")
+    return found is not None and found.data == data
 
 
 def write(url: str, data: bytes, scratch: str | None = None) -> None:
@@ -155,28 +156,30 @@ def write(url: str, data: bytes, scratch: str | None = None) -> None:
         draft.publish(url)
 
 
-def promote(source: str, target: str, permit: Permit | None = None) -> None:
+def promote(source: str, target: str, precondition: Precondition | None = None) -> None:
     """Puts a file in its final place all at once: a rename on disk, a server-side copy in a bucket.
 
-    A copy keeps its source, and gets the content type of its new name. The `permit` is the source's.
+    A copy keeps its source, and gets the content type of its new name. The `precondition` is the source's.
     """
-    _backend(source).promote(source, target, permit)
+    _backend(source).promote(source, target, precondition)
 
 
-def delete(files: Sequence[str], root: str | None = None, permits: Mapping[str, Permit] | None = None) -> None:
+def delete(
+    files: Sequence[str], root: str | None = None, preconditions: Mapping[str, Precondition] | None = None
+) -> None:
     """Deletes files of one storage. Those already gone are no error. Folders that this empties go too, up to `root`."""
     if files:
-        _backend(files[0]).delete(files, root, permits or {})
+        _backend(files[0]).delete(files, root, preconditions or {})
 
 
-def permits(files: Sequence[str]) -> list[Permit]:
-    """One for each of these objects of a bucket. A call whose permit no longer holds raises `PermitLapsedError`."""
-    return _backend(files[0]).permits(files) if files else []
+def preconditions(files: Sequence[str]) -> list[Precondition]:
+    """One for each of these objects of a bucket. A call whose precondition has failed raises `PreconditionError`."""
+    return _backend(files[0]).preconditions(files)
 
 
-def revoke(permits: Mapping[str, Permit]) -> float:
-    """Voids permits, given by URL. Where only time can do that, gives the seconds until it has."""
-    return _backend(next(iter(permits))).revoke(permits) if permits else 0
+def revoke(preconditions: Mapping[str, Precondition]) -> float:
+    """Makes the requests with these preconditions fail. Where only time can do that, gives the seconds until it has."""
+    return _backend(next(iter(preconditions))).revoke(preconditions) if preconditions else 0
 
 
 def concurrently(request: Callable[[T], R], items: Iterable[T], near: str) -> list[R]:

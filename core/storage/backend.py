@@ -1,12 +1,19 @@
-"""What the rest of the package needs from a place that holds files."""
+"""The one interface that every kind of storage implements, and the values that pass through it."""
 
-import hashlib
+import errno
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
-from typing import BinaryIO, NamedTuple, Protocol
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import BinaryIO, NamedTuple
 
-from ..errors import DataError, StorageError
+from ..errors import DataError, StorageError, UsageError
 from ..limits import MB
+from . import urls
+
+EXTRAS = {"s3": "s3", "gs": "gcp"}  # The schemes of buckets, and the extra that installs the client of each.
+CONNECTIONS = 64
+ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG}
 
 
 class Entry(NamedTuple):
@@ -38,62 +45,114 @@ class Versioned(NamedTuple):
     version: str
 
 
-class Permit(NamedTuple):
-    """What the server checks before it copies from an object or deletes it, so that a late request can be made to fail.
+class Precondition(NamedTuple):
+    """What must hold when an object in a bucket is copied or deleted, so that a request that comes late fails.
 
-    On GCS it is that the object still has this `version`. S3's conditions compare only contents, which a name that is
-    brought back has again, so there it is that the request comes before it `expires`, in seconds by the server's clock.
+    On GCS, the object must still have this `version`. The conditions of S3 compare only contents, which a file that is
+    brought back has again. So on S3 the request must be signed by the `deadline`, in seconds since 1970.
     """
 
     version: str = ""
-    expires: int = 0
+    deadline: int = 0
 
 
-class PermitLapsedError(StorageError):
-    """The server has refused a request's `Permit`."""
+class PreconditionError(StorageError):
+    """A copy or a deletion was not made, because its `Precondition` no longer holds."""
+
+    @classmethod
+    def at(cls, url: str) -> "PreconditionError":
+        return cls(f"cannot copy or delete {url}: it keeps changing, or the server does not take the request in time")
 
 
-class Backend(Protocol):
-    """Absence is `MissingFileError`, `None` or an empty listing. Every other failure is `StorageError`."""
+class Backend(ABC):
+    """A kind of storage. The functions of this package call the methods of the same names, and describe them.
 
+    Absence is `MissingFileError`, `None` or an empty listing. Every other failure is a `StorageError`.
+    """
+
+    @abstractmethod
     def read(self, url: str, limit: int) -> bytes: ...
 
-    def fetch(self, url: str, limit: int) -> Fetched: ...
+    def fetch(self, url: str, limit: int) -> Fetched:
+        return Fetched(self.stat(url), self.read(url, limit))
 
+    def start_read(self, url: str, limit: int, with_entry: bool) -> Future[Fetched | None] | None:
+        return None
+
+    @abstractmethod
     def read_range(self, url: str, start: int, end: int) -> bytes: ...
 
+    @abstractmethod
     def open(self, url: str) -> AbstractContextManager[BinaryIO]: ...
 
+    @abstractmethod
     def stat(self, url: str) -> Entry | None: ...
 
+    @abstractmethod
     def children(self, url: str) -> Listing: ...
 
+    @abstractmethod
     def list_files(self, url: str, prefix: str) -> Iterator[Entry]: ...
 
+    @abstractmethod
     def walk(self, url: str) -> Iterator[Entry]: ...
 
-    def draft(self, folder: str) -> BinaryIO: ...
+    def require_bucket(self, url: str) -> None:
+        return None
 
-    def publish(self, draft: BinaryIO, url: str) -> None: ...
+    @abstractmethod
+    def draft(self, folder: str) -> BinaryIO:
+        """A new file to write, which nobody else can see."""
 
-    def discard(self, draft: BinaryIO) -> None: ...
+    def publish(self, draft: BinaryIO, url: str) -> None:
+        """Gives a draft its name, all at once."""
+        raise unwritable(url)
 
-    def promote(self, source: str, target: str, permit: Permit | None) -> None: ...
+    def discard(self, draft: BinaryIO) -> None:
+        with suppress(OSError):
+            draft.close()
 
-    def delete(self, urls: Sequence[str], root: str | None, permits: Mapping[str, Permit]) -> None: ...
+    # Only storage that can hold a job's output has the methods below.
 
-    def permits(self, urls: Sequence[str]) -> list[Permit]: ...
+    def promote(self, source: str, target: str, precondition: Precondition | None) -> None:
+        raise unwritable(target)
 
-    def revoke(self, permits: Mapping[str, Permit]) -> float: ...
+    def delete(self, files: Sequence[str], root: str | None, preconditions: Mapping[str, Precondition]) -> None:
+        raise unwritable(files[0])
 
-    def read_versioned(self, url: str) -> Versioned | None: ...
+    def read_versioned(self, url: str) -> Versioned | None:
+        raise unwritable(url)
 
-    def write_if(self, url: str, data: bytes, expected: str | None, scratch: str) -> str | None: ...
+    def write_if(self, url: str, data: bytes, expected: str | None, scratch: str) -> bool:
+        raise unwritable(url)
+
+    def preconditions(self, files: Sequence[str]) -> list[Precondition]:
+        raise unwritable(files[0])
+
+    def revoke(self, preconditions: Mapping[str, Precondition]) -> float:
+        raise unwritable(next(iter(preconditions)))
 
 
-def version_of_bytes(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
+def unwritable(url: str) -> UsageError:
+    return UsageError(
+        f"{urls.scheme(url)}:// cannot hold a job's output, which needs atomic copies and conditional writes; "
+        "write to a disk, s3:// or gs://, and copy the result"
+    )
 
 
 def too_large(url: str, limit: int) -> DataError:
     return DataError(f"is over the limit of {limit // MB} MB for such a file", url, "too-large")
+
+
+def storage_error(error: OSError, action: str, path: str) -> StorageError:
+    reason = "the disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else error.strerror or str(error)
+    return StorageError(f"cannot {action} {path}: {reason}")
+
+
+@contextmanager
+def writing(path: str) -> Iterator[None]:
+    """Reports a failed write to a local file as a `StorageError`."""
+    try:
+        yield
+    except OSError as error:
+        raise storage_error(error, "write", path) from error

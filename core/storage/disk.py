@@ -1,27 +1,147 @@
-"""Local files, through the operating system directly: fsspec's layer costs more than parsing a label file does."""
+"""Files on disk, through the operating system directly: fsspec's layer costs more than parsing a label file does.
 
+Every change survives a power cut, for which a file's contents and its name in a folder are synced separately. Locks are
+the kernel's. It frees one when its process dies, so none is ever stale.
+"""
+
+import errno
+import fcntl
+import hashlib
 import io
 import os
 import stat
+import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, BinaryIO
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 from .. import limits
-from ..errors import DataError, MissingFileError, StorageError
+from ..errors import DataError, MissingFileError, ScenebeamError, StorageError
 from . import disk_listing
-from .backend import Entry, Fetched, Listing, Permit, Versioned, too_large, version_of_bytes
-from .disk_errors import read_error, writing
-from .durability import in_folder, sync_file, sync_folder
-from .locks import locked
+from .backend import ABSENT, Backend, Entry, Listing, Precondition, Versioned, storage_error, too_large, writing
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
+T = TypeVar("T")
+
 _LOCK_SECONDS = 60
+_POLL_SECONDS = 0.005
+_NO_LOCKS = {errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP}
 # A job does not read its large shards again. In the page cache, each would need fresh memory and evict the source.
 _UNCACHED_BYTES = 32 * limits.MB
+_FOLDER_ATTEMPTS = 10
+# A folder that has gone, that may not be opened, or whose file system does not sync folders.
+_NOTHING_TO_SYNC = {errno.ENOENT, errno.EACCES, errno.EINVAL, errno.ENOTSUP, errno.ENOSYS}
+
+_waiting: ContextVar[set[str] | None] = ContextVar("folders to sync", default=None)
+
+
+class Disk(Backend):
+    """The storage of absolute paths. Symbolic links are followed."""
+
+    def read(self, url: str, limit: int) -> bytes:
+        try:
+            descriptor, size = _open_regular(url)
+            try:
+                if size > limit:
+                    raise too_large(url, limit)
+                data = os.read(descriptor, size + 1)  # A file object would make twice the system calls.
+                return data if len(data) == size else data + io.FileIO(descriptor, closefd=False).readall()
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise _read_error(error, url) from error
+
+    def read_range(self, url: str, start: int, end: int) -> bytes:
+        try:
+            descriptor, size = _open_regular(url)
+            with open(descriptor, "rb") as file:
+                file.seek(start)
+                return file.read(max(min(end, size) - start, 0))
+        except OSError as error:
+            raise _read_error(error, url) from error
+
+    @contextmanager
+    def open(self, url: str) -> Iterator[BinaryIO]:
+        try:
+            descriptor, _ = _open_regular(url)
+        except OSError as error:
+            raise _read_error(error, url) from error
+        with open(url, "rb", opener=lambda *_: descriptor) as file:
+            yield file
+
+    def stat(self, url: str) -> Entry | None:
+        return disk_listing.file_at(url)
+
+    def children(self, url: str) -> Listing:
+        return disk_listing.children(url)
+
+    def list_files(self, url: str, prefix: str) -> Iterator[Entry]:
+        return disk_listing.list_files(url, prefix)
+
+    def walk(self, url: str) -> Iterator[Entry]:
+        return disk_listing.walk(url)
+
+    def draft(self, folder: str) -> BinaryIO:
+        with writing(folder):
+            return _in_folder(folder, lambda: _DraftFile(io.FileIO(f"{folder}/.{uuid.uuid4().hex}.draft", "xb")))
+
+    def publish(self, draft: BinaryIO, url: str) -> None:
+        """The contents reach the disk before the name does, or a power cut could leave the name on an empty file."""
+        with writing(url):
+            draft.flush()
+            os.fsync(draft.fileno())
+            if draft.tell() >= _UNCACHED_BYTES:
+                _uncache(draft)
+            draft.close()
+            _move(draft.name, url)
+
+    def discard(self, draft: BinaryIO) -> None:
+        super().discard(draft)
+        with suppress(OSError):
+            os.unlink(draft.name)
+
+    def promote(self, source: str, target: str, precondition: Precondition | None) -> None:
+        with writing(target):
+            try:
+                _move(source, target)
+            except FileNotFoundError:
+                raise MissingFileError(path=source) from None
+
+    def delete(self, files: Sequence[str], root: str | None, preconditions: Mapping[str, Precondition]) -> None:
+        for url in files:
+            with writing(url), suppress(FileNotFoundError):
+                os.unlink(url)
+        for folder in {os.path.dirname(url) for url in files}:
+            _sync_folder(folder)
+            _remove_if_empty(folder, root)
+
+    def read_versioned(self, url: str) -> Versioned | None:
+        try:
+            data = self.read(url, limits.FILE_BYTES)
+        except MissingFileError:
+            return None
+        return Versioned(data, hashlib.sha256(data).hexdigest())
+
+    def write_if(self, url: str, data: bytes, expected: str | None, scratch: str) -> bool:
+        folder, name = os.path.split(url)
+        with locked(f"{folder}/.{name}.lock", wait=_LOCK_SECONDS) as held:
+            if not held:
+                raise StorageError(f"cannot write {url}: another process has locked it for {_LOCK_SECONDS} s")
+            found = self.read_versioned(url)
+            if expected != (found.version if found else None):
+                return False
+            draft = self.draft(scratch)
+            try:
+                with writing(url):
+                    draft.write(data)
+                self.publish(draft, url)
+            finally:
+                self.discard(draft)
+        return True
 
 
 def _open_regular(path: str) -> tuple[int, int]:
@@ -34,26 +154,8 @@ def _open_regular(path: str) -> tuple[int, int]:
     return descriptor, status.st_size
 
 
-def _read(url: str, limit: int) -> bytes:
-    try:
-        descriptor, size = _open_regular(url)
-        try:
-            if size > limit:
-                raise too_large(url, limit)
-            data = os.read(descriptor, size + 1)  # A file object would make twice the system calls.
-            return data if len(data) == size else data + io.FileIO(descriptor, closefd=False).readall()
-        finally:
-            os.close(descriptor)
-    except OSError as error:
-        raise read_error(error, url) from error
-
-
-def _read_versioned(url: str) -> Versioned | None:
-    try:
-        data = _read(url, limits.FILE_BYTES)
-    except MissingFileError:
-        return None
-    return Versioned(data, version_of_bytes(data))
+def _read_error(error: OSError, path: str) -> ScenebeamError:
+    return MissingFileError(path=path) if error.errno in ABSENT else storage_error(error, "read", path)
 
 
 class _DraftFile(io.BufferedWriter):
@@ -75,26 +177,11 @@ def _uncache(file: BinaryIO) -> None:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def _new_draft(folder: str) -> BinaryIO:
-    with writing(folder):
-        return in_folder(folder, lambda: _DraftFile(io.FileIO(f"{folder}/.{uuid.uuid4().hex}.draft", "xb")))
-
-
 def _move(source: str, target: str) -> None:
     os.lstat(source)  # Without a source, no folder is made for it.
     folder = os.path.dirname(target)
-    in_folder(folder, lambda: os.replace(source, target))
-    sync_folder(folder)
-
-
-def _publish(draft: BinaryIO, url: str) -> None:
-    """The contents reach the disk before the name does, or a power cut could leave the name on an empty file."""
-    with writing(url):
-        sync_file(draft)
-        if draft.tell() >= _UNCACHED_BYTES:
-            _uncache(draft)
-        draft.close()
-        _move(draft.name, url)
+    _in_folder(folder, lambda: os.replace(source, target))
+    _sync_folder(folder)
 
 
 def _remove_if_empty(folder: str, root: str | None) -> None:
@@ -107,94 +194,102 @@ def _remove_if_empty(folder: str, root: str | None) -> None:
             folder = os.path.dirname(folder)
 
 
-class Disk:
-    """The `Backend` for absolute paths. Symbolic links are followed."""
-
-    def read(self, url: str, limit: int) -> bytes:
-        return _read(url, limit)
-
-    def fetch(self, url: str, limit: int) -> Fetched:
-        return Fetched(self.stat(url), self.read(url, limit))
-
-    def read_range(self, url: str, start: int, end: int) -> bytes:
+def _sync_folder(folder: str) -> None:
+    if (waiting := _waiting.get()) is not None:
+        waiting.add(folder)
+        return
+    try:
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            descriptor, size = _open_regular(url)
-            with open(descriptor, "rb") as file:
-                file.seek(start)
-                return file.read(max(min(end, size) - start, 0))
-        except OSError as error:
-            raise read_error(error, url) from error
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in _NOTHING_TO_SYNC:
+            raise storage_error(error, "write", folder) from error
 
-    @contextmanager
-    def open(self, url: str) -> Iterator[BinaryIO]:
-        try:
-            descriptor, _ = _open_regular(url)
-        except OSError as error:
-            raise read_error(error, url) from error
-        with open(url, "rb", opener=lambda *_: descriptor) as file:
-            yield file
 
-    def stat(self, url: str) -> Entry | None:
-        return disk_listing.file_at(url)
+def _in_folder(folder: str, create: Callable[[], T]) -> T:
+    """Makes a folder and then a file in it; again, if another worker has removed the empty folder in between."""
+    for _ in range(_FOLDER_ATTEMPTS - 1):
+        with suppress(FileNotFoundError):
+            _make_folder(folder)
+            return create()
+    _make_folder(folder)
+    return create()
 
-    def children(self, url: str) -> Listing:
-        return disk_listing.children(url)
 
-    def list_files(self, url: str, prefix: str) -> Iterator[Entry]:
-        return disk_listing.list_files(url, prefix)
+def _make_folder(folder: str) -> None:
+    """Like `os.makedirs`, and syncs the name of each new folder."""
+    if not os.path.isdir(folder):
+        parent = os.path.dirname(folder)
+        _make_folder(parent)
+        with suppress(FileExistsError):
+            os.mkdir(folder)
+        _sync_folder(parent)
 
-    def walk(self, url: str) -> Iterator[Entry]:
-        return disk_listing.walk(url)
 
-    def draft(self, folder: str) -> BinaryIO:
-        return _new_draft(folder)
+@contextmanager
+def batched_syncs() -> Iterator[None]:
+    """Syncs each folder that changes in the block once, at its end. For changes whose order does not matter."""
+    folders: set[str] = set()
+    token = _waiting.set(folders)
+    try:
+        yield
+    finally:
+        _waiting.reset(token)
+        for folder in sorted(folders):
+            _sync_folder(folder)
 
-    def publish(self, draft: BinaryIO, url: str) -> None:
-        _publish(draft, url)
 
-    def discard(self, draft: BinaryIO) -> None:
+@contextmanager
+def locked(path: str, shared: bool = False, wait: float = 0) -> Iterator[bool]:
+    """Takes the lock of this name, and says whether it could within `wait` seconds. Its last holder removes the file.
+
+    Two holders exclude each other, even in one process, unless both are `shared`.
+    """
+    deadline = time.monotonic() + wait
+    while (descriptor := _acquire(path, shared)) is None:
+        if time.monotonic() >= deadline:
+            yield False
+            return
+        time.sleep(_POLL_SECONDS)
+    try:
+        yield True
+    finally:
         with suppress(OSError):
-            draft.close()
-        with suppress(OSError):
-            os.unlink(draft.name)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if _is_current(descriptor, path):
+                os.unlink(path)
+        os.close(descriptor)
 
-    def promote(self, source: str, target: str, permit: Permit | None) -> None:
-        with writing(target):
-            try:
-                _move(source, target)
-            except FileNotFoundError:
-                raise MissingFileError(path=source) from None
 
-    def delete(self, urls: Sequence[str], root: str | None, permits: Mapping[str, Permit]) -> None:
-        for url in urls:
-            with writing(url), suppress(FileNotFoundError):
-                os.unlink(url)
-        for folder in {os.path.dirname(url) for url in urls}:
-            sync_folder(folder)
-            _remove_if_empty(folder, root)
+def _is_current(descriptor: int, path: str) -> bool:
+    """A lock on a file that its last holder has removed excludes nobody."""
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except FileNotFoundError:
+        return False
 
-    def permits(self, urls: Sequence[str]) -> list[Permit]:
-        raise NotImplementedError("a disk has locks instead")
 
-    def revoke(self, permits: Mapping[str, Permit]) -> float:
-        raise NotImplementedError("a disk has locks instead")
-
-    def read_versioned(self, url: str) -> Versioned | None:
-        return _read_versioned(url)
-
-    def write_if(self, url: str, data: bytes, expected: str | None, scratch: str) -> str | None:
-        folder, name = os.path.split(url)
-        with locked(f"{folder}/.{name}.lock", wait=_LOCK_SECONDS) as held:
-            if not held:
-                raise StorageError(f"cannot write {url}: another process has locked it for {_LOCK_SECONDS} s")
-            found = _read_versioned(url)
-            if expected != (found.version if found else None):
-                return None
-            draft = _new_draft(scratch)
-            try:
-                with writing(url):
-                    draft.write(data)
-                _publish(draft, url)
-            finally:
-                self.discard(draft)
-        return version_of_bytes(data)
+def _acquire(path: str, shared: bool) -> int | None:
+    """A descriptor that holds the lock; `None` if it is taken."""
+    try:
+        while True:
+            # NFS locks only a file that is open for writing.
+            descriptor = _in_folder(os.path.dirname(path), lambda: os.open(path, os.O_RDWR | os.O_CREAT, 0o666))
+            with ExitStack() as unless_held:
+                unless_held.callback(os.close, descriptor)
+                fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+                if _is_current(descriptor, path):
+                    unless_held.pop_all()
+                    return descriptor
+    except BlockingIOError:
+        return None
+    except OSError as error:
+        if error.errno in _NO_LOCKS:
+            remedy = "mount it with locks (`flock` on Lustre), or write elsewhere"
+            raise StorageError(
+                f"cannot lock {path}: its file system has no locks to keep runs apart; {remedy}"
+            ) from error
+        raise storage_error(error, "lock", path) from error

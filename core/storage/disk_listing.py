@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from .backend import Entry, Listing
-from .disk_errors import ABSENT, storage_error
+from .backend import ABSENT, Entry, Listing, storage_error
 from .links import RealPaths, last_change
 
 

@@ -8,12 +8,11 @@ from typing import Self
 from .. import limits
 from ..errors import DataError, MissingFileError
 from . import fetch, read, start_read, stat, urls
-from .backend import Fetched
+from .backend import CONNECTIONS, Fetched
 from .coverage import Coverage
 from .links import Boundary, RealPaths
 from .lookup import Lookup
 from .outside import OutsideRootError
-from .providers import CONNECTIONS
 
 READ_AHEAD_BYTES = 64 * limits.MB
 _FIRST_GUESS = {".json": limits.MB // 4}

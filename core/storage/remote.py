@@ -1,25 +1,51 @@
-"""Buckets and every other URL: each request is retried, and what remains is sorted into absent and failed."""
+"""What all storage behind a URL shares: retries, listings by page, and what the errors of the client libraries mean."""
 
+import asyncio
+import errno
 import io
+import mimetypes
 import os
+import re
 import tempfile
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import BinaryIO, TypeVar
+from functools import wraps
+from typing import Any, BinaryIO, NamedTuple, ParamSpec, TypeVar
 
 import tenacity
 
+from .. import limits
 from ..errors import MissingFileError, ScenebeamError, StorageError, UsageError
 from . import urls
-from .backend import Entry, Fetched, Listing, Permit, PermitLapsedError, Versioned, too_large
-from .clients import connect
-from .clients.base import WRITABLE_SCHEMES, Client, Page, Query, unwritable
-from .disk_errors import writing
-from .providers import CONNECTIONS, describe_fault, is_absent, is_passing
+from .backend import (
+    CONNECTIONS,
+    EXTRAS,
+    Backend,
+    Entry,
+    Fetched,
+    Listing,
+    Precondition,
+    PreconditionError,
+    Versioned,
+    too_large,
+    unwritable,
+    writing,
+)
 
+P = ParamSpec("P")
 T = TypeVar("T")
+Answer = dict[str, Any]  # A response in the provider's own form.
+
+CONNECT_SECONDS = 30
+SILENCE_SECONDS = 60
+COPY_SILENCE_SECONDS = 300  # A server may say nothing until it has copied all of an object.
+_SLOWEST_UPLOAD_BYTES_PER_SECOND = 50_000
+_BUFFER_BYTES = 1 << 20
+_NO_SUCH_VERSION = "1"
+
+UNCACHED = {"use_listings_cache": False, "skip_instance_cache": True}  # A cached listing would go stale.
 
 # The clients retry too, but s3fs gives up within a second. Go on for a minute, and give a slow request a second try.
 _retrying = tenacity.Retrying(
@@ -27,81 +53,243 @@ _retrying = tenacity.Retrying(
     wait=tenacity.wait_random_exponential(multiplier=0.4, max=10),
     reraise=True,
 )
-_BUFFER_BYTES = 1 << 20
 
-PERMIT_SECONDS = 15
-REQUEST_SECONDS = 45  # What the server is given to finish a copy or a deletion that it took just in time.
-_NO_SUCH_VERSION = "1"
+# By name, since the libraries that define them are optional.
+_NO_CREDENTIALS = {"NoCredentialsError", "PartialCredentialsError", "ProfileNotFound", "DefaultCredentialsError"}
+_BAD_CREDENTIALS = {
+    "CredentialRetrievalError",
+    "InvalidConfigError",
+    "RefreshError",
+    "SSOTokenLoadError",
+    "TokenRetrievalError",
+    "UnauthorizedSSOTokenError",
+}
+_CREDENTIAL_HINTS = {
+    "s3": "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY or AWS_PROFILE; for a public bucket, FSSPEC_S3_ANON=true",
+    "gs": "run `gcloud auth application-default login`; for a public bucket, set FSSPEC_GS_TOKEN=anon",
+}
+_CONTENT_TYPES = {
+    ".html": "text/html; charset=utf-8",
+    ".md": "text/markdown; charset=utf-8",
+    ".parquet": "application/vnd.apache.parquet",
+}
+# gcsfs puts the request's address in its messages. That of an upload session is a credential.
+_GCS_REQUEST = re.compile(r"^(Forbidden|Bad Request): .*\n")
 
 
-def _call(action: str, url: str, request: Callable[[Client, str], T]) -> T:
-    """Makes one request, again after a passing fault."""
-    retrying = _retrying.copy(retry=tenacity.retry_if_exception(lambda error: is_passing(error, url)))
-    try:
-        return retrying(lambda: request(*connect(url)))
-    except ScenebeamError:
-        raise
-    except Exception as error:
-        if is_absent(error, url):
-            raise MissingFileError(path=url) from error
-        raise describe_fault(error, action, url) from error
+def retried(action: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Wraps a method that makes one attempt through a client library, and whose argument after `self` is a URL.
+
+    It is called again after a passing fault. Any other exception becomes one of our errors, which names the URL.
+    """
+
+    def decorate(method: Callable[P, T]) -> Callable[P, T]:
+        @wraps(method)
+        def call(*args: P.args, **kwargs: P.kwargs) -> T:
+            url = str(args[1])
+            retrying = _retrying.copy(retry=tenacity.retry_if_exception(lambda error: _is_passing(error, url)))
+            try:
+                return retrying(method, *args, **kwargs)
+            except ScenebeamError:
+                raise
+            except Exception as error:
+                raise _explain(error, action, url) from error
+
+        return call
+
+    return decorate
 
 
-def _pages(url: str, query: Query) -> Iterator[Page]:
-    """A page is retried by itself. The empty objects that consoles make for folders are left out."""
-    while True:
+@retried("reach")
+def connect(make: Callable[[], Backend], url: str) -> Backend:
+    """Makes a backend, whose library may be missing or may look for credentials at once."""
+    return make()
+
+
+class Query(NamedTuple):
+    """What to list in a folder: the names that start with `prefix`, and with `deep` all files under them."""
+
+    prefix: str = ""
+    deep: bool = False
+    page: str | None = None
+    size: int = 1000
+
+
+class Page(NamedTuple):
+    """Part of a listing, with paths from the listed folder. `next` asks for the part after it."""
+
+    files: list[Entry]
+    folders: list[str]
+    next: str | None = None
+
+
+class Remote(Backend):
+    """Storage behind a URL. No method expands a glob, or publishes part of a file."""
+
+    @abstractmethod
+    def list_page(self, url: str, query: Query) -> Page: ...
+
+    def upload(self, url: str, local: str) -> None:
+        raise unwritable(url)
+
+    def pages(self, url: str, query: Query) -> Iterator[Page]:
+        """Each page is retried by itself. The empty objects that consoles make for folders are left out."""
+        while True:
+            try:
+                page = self.list_page(url, query)
+            except MissingFileError:
+                return
+            files = [entry for entry in page.files if entry.path and not entry.path.endswith("/")]
+            yield Page(files, [name for name in page.folders if name])
+            if page.next is None:
+                return
+            query = query._replace(page=page.next)
+
+    def children(self, url: str) -> Listing:
+        pages = list(self.pages(url, Query()))
+        files = sorted(entry for page in pages for entry in page.files)
+        return Listing(files, sorted({name for page in pages for name in page.folders}))
+
+    def list_files(self, url: str, prefix: str) -> Iterator[Entry]:
+        for page in self.pages(url, Query(prefix)):
+            yield from page.files
+
+    def walk(self, url: str) -> Iterator[Entry]:
+        for page in self.pages(url, Query(deep=True)):
+            yield from sorted(page.files)
+
+    def draft(self, folder: str) -> BinaryIO:
+        with writing(tempfile.gettempdir()):
+            return tempfile.TemporaryFile()  # It has no name, so a killed worker leaves nothing on its disk.
+
+    def publish(self, draft: BinaryIO, url: str) -> None:
+        with writing(tempfile.gettempdir()):
+            draft.flush()
         try:
-            page = _call("list", url, lambda client, path, query=query: client.list_page(path, query))
+            self._upload_from_start(url, draft)
+        except MissingFileError as error:
+            raise StorageError(f"cannot write {url}: its folder does not exist") from error
+        draft.close()
+
+    @retried("write")
+    def _upload_from_start(self, url: str, draft: BinaryIO) -> None:
+        draft.seek(0)
+        self.upload(url, f"/dev/fd/{draft.fileno()}")
+
+    @contextmanager
+    def open(self, url: str) -> Iterator[BinaryIO]:
+        entry = self.stat(url)
+        if entry is None:
+            raise MissingFileError(path=url)
+        with io.BufferedReader(_RangeReader(self, url, entry.size), _BUFFER_BYTES) as file:
+            yield file
+
+
+class Writable(Remote):
+    """Remote storage that can hold a job's output. Unless a subclass says otherwise, a precondition is a version."""
+
+    def read_versioned(self, url: str) -> Versioned | None:
+        try:
+            entry, data = self.fetch(url, limits.FILE_BYTES)
         except MissingFileError:
-            return
-        files = [entry for entry in page.files if entry.path and not entry.path.endswith("/")]
-        yield Page(files, [name for name in page.folders if name])
-        if page.next is None:
-            return
-        query = query._replace(page=page.next)
+            return None
+        return Versioned(data or b"", entry.version) if entry else None
+
+    def preconditions(self, files: Sequence[str]) -> list[Precondition]:
+        return [Precondition(entry.version if entry else _NO_SUCH_VERSION) for entry in in_threads(self.stat, files)]
+
+    def revoke(self, preconditions: Mapping[str, Precondition]) -> float:
+        def give_new_version(url: str) -> None:
+            with suppress(MissingFileError, PreconditionError):
+                self.promote(url, url, preconditions[url])
+
+        in_threads(give_new_version, list(preconditions))
+        return 0
 
 
-def _clock(url: str) -> int | None:
-    return _call("list", url, lambda client, path: client.clock(path))
+class Bucket(Writable):
+    """What S3 and GCS share. They make their own requests, as fsspec's `info` looks at parents that a policy may deny.
+
+    `fs` is the asynchronous file system of s3fs or gcsfs. By fsspec's convention, its coroutines have the names of its
+    public methods with an underscore in front.
+    """
+
+    fs: Any
+
+    @abstractmethod
+    async def get(self, url: str, start: int, end: int) -> Fetched:
+        """One request for a range, with the entry that the same answer gives."""
+
+    def run(self, request: Coroutine[object, object, T], seconds: float | None = None) -> T:
+        return asyncio.run_coroutine_threadsafe(asyncio.wait_for(request, seconds), self.fs.loop).result()
+
+    def put_file(self, url: str, local: str, **options: str) -> None:
+        """It has a timeout of its own, since those of the clients start only once a request has been sent."""
+        seconds = 5 * SILENCE_SECONDS + os.path.getsize(local) / _SLOWEST_UPLOAD_BYTES_PER_SECOND
+        self.run(self.fs._put_file(local, url.partition("://")[2], **options), seconds)
+
+    @retried("read")
+    def _fetch_range(self, url: str, start: int, end: int) -> Fetched:
+        try:
+            return self.run(self.get(url, start, end))
+        except Exception as error:
+            if http_status(error) == 416:  # An empty object has no such range.
+                return Fetched(self.stat(url), b"")
+            self.raise_if_absent(url, error)
+            raise
+
+    def raise_if_absent(self, url: str, error: Exception) -> None:
+        """For a server whose refusal may only mean that the object is not there."""
+
+    def read(self, url: str, limit: int) -> bytes:
+        return self.fetch(url, limit).data or b""
+
+    def fetch(self, url: str, limit: int) -> Fetched:
+        fetched = self._fetch_range(url, 0, limit + 1)
+        if len(fetched.data or b"") > limit:
+            raise too_large(url, limit)
+        return fetched
+
+    def read_range(self, url: str, start: int, end: int) -> bytes:
+        return self._fetch_range(url, start, end).data or b""
+
+    def start_read(self, url: str, limit: int, with_entry: bool) -> Future[Fetched | None]:
+        """Runs in the client's event loop, since a thread for each request would cost half as much again."""
+
+        async def attempt() -> Fetched | None:
+            try:
+                fetched = await self.get(url, 0, limit + 1)
+            except Exception as error:
+                return Fetched(None, None) if is_absent(error, url) else None
+            return fetched if len(fetched.data or b"") <= limit else None
+
+        return asyncio.run_coroutine_threadsafe(attempt(), self.fs.loop)
+
+    def require_bucket(self, url: str) -> None:
+        self.list_page(url, Query(size=1))
 
 
-def require_bucket(url: str) -> None:
-    next(_pages(url, Query(size=1)))
+def split(url: str) -> tuple[str, str]:
+    """The bucket and the key."""
+    bucket, _, key = url.partition("://")[2].partition("/")
+    return bucket, key
 
 
-def require_readable(url: str) -> None:
-    entry = Remote().stat(url) or _any_file(url)
-    if entry and not entry.version:
-        raise UsageError(
-            f"{url}: {urls.scheme(url)}:// gives files no version or time of change, so a rerun could not tell "
-            "what has changed; copy the data to a disk or a bucket"
-        )
+def folder_key(url: str) -> str:
+    """What the keys of the objects in a folder start with."""
+    return f"{split(url)[1]}/".lstrip("/")
 
 
-def _any_file(folder: str) -> Entry | None:
-    files, folders = Remote().children(folder)
-    return files[0] if files else next(filter(None, (_any_file(urls.join(folder, name)) for name in folders)), None)
-
-
-def require_writable(url: str) -> None:
-    if urls.scheme(url) not in WRITABLE_SCHEMES:
-        raise unwritable(urls.scheme(url))
-
-
-def start_read(url: str, limit: int, with_entry: bool) -> Future[Fetched | None] | None:
-    """Makes one attempt. `None`, at once or as the result, leaves it to `Remote.read`, which retries and explains."""
-    try:
-        client, path = connect(url)
-    except Exception:
-        return None
-    return client.start_read(url, path, limit, with_entry)
+def in_threads(request: Callable[[Any], T], items: Sequence[object], threads: int = CONNECTIONS // 2) -> list[T]:
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(request, items))
 
 
 class _RangeReader(io.RawIOBase):
     """A seekable view of an object in which every read is a retried range request."""
 
-    def __init__(self, url: str, size: int) -> None:
-        self.name, self._size, self._position = url, size, 0
+    def __init__(self, backend: Backend, url: str, size: int) -> None:
+        self._backend, self.name, self._size, self._position = backend, url, size, 0
 
     def readable(self) -> bool:
         return True
@@ -117,7 +305,7 @@ class _RangeReader(io.RawIOBase):
         start, end = self._position, min(self._position + len(buffer), self._size)
         if start >= end:
             return 0
-        data = _call("read", self.name, lambda client, path: client.read(path, start, end))
+        data = self._backend.read_range(self.name, start, end)
         if len(data) != end - start:
             raise StorageError(f"cannot read {self.name}: it has changed, or its server does not serve byte ranges")
         buffer[: len(data)] = data
@@ -125,115 +313,116 @@ class _RangeReader(io.RawIOBase):
         return len(data)
 
 
-class Remote:
-    """The `Backend` for URLs. No call here expands a glob, or publishes part of a file."""
+def content_type(name: str) -> str:
+    suffix = urls.suffix(name)
+    return _CONTENT_TYPES.get(suffix) or mimetypes.types_map.get(suffix, "application/octet-stream")
 
-    def read(self, url: str, limit: int) -> bytes:
-        data = _call("read", url, lambda client, path: client.read_whole(path, limit))
-        if len(data) > limit:
-            raise too_large(url, limit)
-        return data
 
-    def fetch(self, url: str, limit: int) -> Fetched:
-        fetched = _call("read", url, lambda client, path: client.fetch(path, limit))
-        if len(fetched.data or b"") > limit:
-            raise too_large(url, limit)
-        return fetched
+class NoSuchBucketError(Exception):
+    """GCS answers 404 both for an object and for its bucket. This is the second."""
 
-    def read_range(self, url: str, start: int, end: int) -> bytes:
-        data = _call("read", url, lambda client, path: client.read(path, start, end))
-        if len(data) > end - start:
-            raise StorageError(f"cannot read {url}: its server does not serve byte ranges")
-        return data
 
-    @contextmanager
-    def open(self, url: str) -> Iterator[BinaryIO]:
-        entry = self.stat(url)
-        if entry is None:
-            raise MissingFileError(path=url)
-        with io.BufferedReader(_RangeReader(url, entry.size), _BUFFER_BYTES) as file:
-            yield file
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
 
-    def stat(self, url: str) -> Entry | None:
-        with suppress(MissingFileError):
-            return _call("read", url, lambda client, path: client.stat(path))
-        return None
 
-    def children(self, url: str) -> Listing:
-        pages = list(_pages(url, Query()))
-        files = sorted(entry for page in pages for entry in page.files)
-        return Listing(files, sorted({name for page in pages for name in page.folders}))
+def http_status(error: BaseException) -> int | None:
+    for link in _chain(error):
+        response = getattr(link, "response", None)
+        status = response.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(response, dict) else None
+        if isinstance(status := status or getattr(link, "status", None) or getattr(link, "code", None), int):
+            return status
+    return None
 
-    def list_files(self, url: str, prefix: str) -> Iterator[Entry]:
-        for page in _pages(url, Query(prefix)):
-            yield from page.files
 
-    def walk(self, url: str) -> Iterator[Entry]:
-        for page in _pages(url, Query(deep=True)):
-            yield from sorted(page.files)
+def s3_answer(error: BaseException) -> Answer:
+    """The response behind an error; empty if it did not come from S3."""
+    responses = (getattr(link, "response", None) for link in _chain(error))
+    return next((response for response in responses if isinstance(response, dict)), {})
 
-    def draft(self, folder: str) -> BinaryIO:
-        with writing(tempfile.gettempdir()):
-            return tempfile.TemporaryFile()  # It has no name, so a killed worker leaves nothing on its disk.
 
-    def publish(self, draft: BinaryIO, url: str) -> None:
-        def request(client: Client, path: str) -> None:
-            draft.seek(0)
-            client.upload(f"/dev/fd/{draft.fileno()}", path)
+def s3_code(error: BaseException) -> str:
+    """S3's name for an error, such as `InvalidObjectState`; empty if it did not come from S3."""
+    return s3_answer(error).get("Error", {}).get("Code") or ""
 
-        with writing(tempfile.gettempdir()):
-            draft.flush()
-        try:
-            _call("write", url, request)
-        except MissingFileError as error:
-            raise StorageError(f"cannot write {url}: its folder does not exist") from error
-        draft.close()
 
-    def discard(self, draft: BinaryIO) -> None:
-        with suppress(OSError):
-            draft.close()
+def _is_named(error: BaseException, names: set[str]) -> bool:
+    return any(type(link).__name__ in names for link in _chain(error))
 
-    def promote(self, source: str, target: str, permit: Permit | None) -> None:
-        _call("copy", source, lambda client, path: client.copy(path, connect(target)[1], permit))
 
-    def delete(self, urls: Sequence[str], root: str | None, permits: Mapping[str, Permit]) -> None:
-        def remove(batch: list[str]) -> None:
-            permit = min((permits[url] for url in batch if url in permits), default=None)
-            with suppress(MissingFileError):
-                _call("delete", batch[0], lambda client, _: client.delete([connect(url)[1] for url in batch], permit))
+def _lacks_bucket(error: BaseException) -> bool:
+    return isinstance(error, NoSuchBucketError) or s3_code(error) == "NoSuchBucket"
 
-        size = _call("delete", urls[0], lambda client, _: client.deletes_per_request)
-        by_bucket: defaultdict[str, list[str]] = defaultdict(list)
-        for url in urls:
-            by_bucket[url.split("/")[2]].append(url)
-        batches = [same[start : start + size] for same in by_bucket.values() for start in range(0, len(same), size)]
-        # S3 takes 3,500 deletions a second under one prefix, so a few full batches are as many as it allows.
-        with ThreadPoolExecutor(CONNECTIONS // 2 if size == 1 else 3) as pool:
-            list(pool.map(remove, batches))
 
-    def permits(self, urls: Sequence[str]) -> list[Permit]:
-        if now := _clock(urls[0]):
-            return [Permit(expires=now + PERMIT_SECONDS)] * len(urls)
-        with ThreadPoolExecutor(CONNECTIONS // 2) as pool:
-            return [Permit(entry.version if entry else _NO_SUCH_VERSION) for entry in pool.map(self.stat, urls)]
+def _cannot_load_credentials(error: BaseException, url: str) -> bool:
+    """The only local files that a bucket's client opens by name are tokens, keys and credential programs."""
+    if urls.scheme(url) not in EXTRAS:
+        return False
+    if isinstance(error, OSError) and error.filename is not None:
+        return True
+    if any(getattr(link, "operation_name", "").startswith("AssumeRole") for link in _chain(error)):
+        return (http_status(error) or 0) < 500
+    return _is_named(error, _BAD_CREDENTIALS) and not getattr(error, "retryable", False)
 
-    def revoke(self, permits: Mapping[str, Permit]) -> float:
-        def give_new_version(url: str) -> None:
-            with suppress(MissingFileError, PermitLapsedError):
-                self.promote(url, url, permits[url])
 
-        if now := _clock(next(iter(permits))):
-            return max(permit.expires for permit in permits.values()) + REQUEST_SECONDS - now
-        with ThreadPoolExecutor(CONNECTIONS // 2) as pool:
-            list(pool.map(give_new_version, permits))
-        return 0
+def _is_denied(error: BaseException) -> bool:
+    return isinstance(error, PermissionError) or http_status(error) in (401, 403) or str(error).startswith("Forbidden")
 
-    def read_versioned(self, url: str) -> Versioned | None:
-        with suppress(MissingFileError):
-            return _call("read", url, lambda client, path: client.read_versioned(path))
-        return None
 
-    def write_if(self, url: str, data: bytes, expected: str | None, scratch: str) -> str | None:
-        with suppress(MissingFileError):
-            return _call("write", url, lambda client, path: client.write_if(path, data, expected))
-        return None
+def is_absent(error: BaseException, url: str) -> bool:
+    """Whether storage answered that there is no such object."""
+    if urls.scheme(url) in EXTRAS:
+        return isinstance(error, FileNotFoundError) and not (
+            _lacks_bucket(error) or _cannot_load_credentials(error, url)
+        )
+    return isinstance(error, FileNotFoundError | NotADirectoryError | IsADirectoryError | KeyError)
+
+
+def _is_passing(error: BaseException, url: str) -> bool:
+    """Whether asking again may help: throttling, a 5xx answer, a timeout or a dropped connection."""
+    if not isinstance(error, Exception) or is_absent(error, url):
+        return False
+    if isinstance(error, ScenebeamError | ImportError | KeyError | ValueError | TypeError | NotImplementedError):
+        return False
+    if _lacks_bucket(error) or _is_named(error, _NO_CREDENTIALS) or _cannot_load_credentials(error, url):
+        return False
+    if _is_denied(error) or getattr(error, "errno", None) == errno.ENOSPC:
+        return False
+    if s3_code(error) in ("RequestTimeout", "ConditionalRequestConflict"):
+        return True
+    if _is_named(error, {"ClientPayloadError"}):  # An answer that was cut off. aiohttp gives its cause the code 400.
+        return True
+    status = http_status(error)
+    return status is None or status in (408, 429) or (status >= 500 and status != 501)
+
+
+def _reason_given(error: BaseException) -> str:
+    """What the server or the client said, on one line."""
+    words = " ".join(_GCS_REQUEST.sub("", str(error)).split())[:400]
+    return ": ".join(filter(None, [s3_code(error), words]))
+
+
+def _explain(error: BaseException, action: str, url: str) -> ScenebeamError:
+    """One line on what went wrong, and what to do where that is known."""
+    scheme, _, path = url.partition("://")
+    if is_absent(error, url):
+        return MissingFileError(path=url)
+    if isinstance(error, ImportError):
+        remedy = f"install scenebeam with its [{EXTRAS[scheme]}] extra" if scheme in EXTRAS else str(error)
+        return UsageError(f"{scheme}:// is not available: {remedy}")
+    given = _reason_given(error)
+    if _is_named(error, _NO_CREDENTIALS):
+        reason = f"no credentials were found; {_CREDENTIAL_HINTS.get(scheme, 'configure them for fsspec')}"
+    elif _cannot_load_credentials(error, url):
+        reason = f"the credentials cannot be loaded: {given}"
+    elif _lacks_bucket(error):
+        reason = f"the bucket {path.partition('/')[0]} does not exist"
+    elif _is_denied(error):
+        reason = f"access is denied: {given or 'check the credentials in use and their permissions'}"
+    elif isinstance(error, TimeoutError):
+        reason = "the server did not answer in time"
+    else:
+        reason = given if s3_code(error) else f"{type(error).__name__}: {given}"
+    return StorageError(f"cannot {action} {url}: {reason}")

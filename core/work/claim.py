@@ -1,36 +1,46 @@
 """Who an OUT belongs to. A run writes its id there, and the newest wins, so one that was killed never blocks it."""
 
 import os
-from collections.abc import Iterator
+import uuid
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from typing import TypeVar
 
 import msgspec
 
 from .. import storage
 from ..errors import DataError, RunError, UsageError
+from ..storage.disk import locked
 from ..versions import same_dataset
 from .failure import JobFailed
 from .manifest import CLAIM, MANIFEST, STAGED, STATUS, WORK, Manifest, find_manifest, parse_note, pretty_json, read_note
 from .owned import read_journal
-from .permits import revoke_permits
 from .run import Run
 from .spec import Options, Origin, OutputSpec, as_options
+
+T = TypeVar("T")
 
 _LOCK = f"{WORK}/commit.lock"
 LOCK_WAIT_SECONDS = 60.0
 _RUNS_REMEMBERED = 20
+_MOST_WRITE_ATTEMPTS = 100
 _LITTER = {".DS_Store", "lost+found"}
 
 
 class Claim(msgspec.Struct):
-    """`settings` and `notes` are those of the run's `Origin`, which only its plan knows and its commit needs."""
+    """`_work/run.json`: the run that may change OUT, and the `earlier` runs that it has taken over from.
+
+    `settings` and `notes` are those of the run's `Origin`, which only its plan knows and its commit needs. `switched`
+    is the SHA-256 of the run's manifest, from the moment that its commit starts to put the documents in place.
+    """
 
     run: str
     binding: dict[str, object]
     earlier: list[str] = []
     settings: dict[str, object] = {}
     notes: tuple[str, ...] = ()
+    switched: str = ""
 
 
 class Status(msgspec.Struct):
@@ -155,38 +165,74 @@ def _show(value: object) -> str:
 
 @contextmanager
 def commit_lock(run: Run, shared: bool) -> Iterator[None]:
-    """On disk, keeps a new claim apart from the changes that a commit's workers make, who share the lock."""
+    """On disk, keeps a write of the lease apart from the changes of a commit's workers, who share the lock."""
     if not storage.urls.is_local(run.out):
         yield
         return
-    with storage.locked(run.url(_LOCK), shared, LOCK_WAIT_SECONDS) as held:
+    with locked(run.url(_LOCK), shared, LOCK_WAIT_SECONDS) as held:
         if not held:
             raise RunError(f"another run is committing to {run.out}, so this one has given way")
         yield
 
 
 def claim(run: Run, binding: Options, origin: Origin) -> None:
-    """A run that its runner has restarted stops here if it had reached a verdict, or if a newer run has taken over."""
-    found = storage.read_versioned(run.url(CLAIM))
-    claimed = parse_note(found.data, Claim) if found else None
-    earlier = [*claimed.earlier, claimed.run][-_RUNS_REMEMBERED:] if claimed else []
-    if run.restarts and run.id in earlier:
-        require_claim(run)
-        if (status := read_status(run)) and status.status and status.status in (DataError.status, UsageError.status):
-            raise JobFailed.of(status.status, status.message)
-    data = pretty_json(Claim(run.id, dict(binding), earlier, dict(origin.settings), origin.notes))
-    with commit_lock(run, shared=False):
-        if not storage.write_if(run.url(CLAIM), data, found.version if found else None, run.url(STAGED)):
-            require_claim(run)
+    """Takes the lease. A second attempt keeps it, and never takes it back from a newer run.
+
+    A run that its runner has restarted stops here if it had reached a verdict.
+    """
+
+    def taken(lease: Claim | None) -> Claim:
+        mine = Claim(run.id, dict(binding), [], dict(origin.settings), origin.notes)
+        if lease and run.id in (lease.run, *lease.earlier):
+            mine.earlier, mine.switched = _held(run, lease).earlier, lease.switched
+        elif lease:
+            mine.earlier = [*lease.earlier, lease.run][-_RUNS_REMEMBERED:]
+        return mine
+
     if not storage.urls.is_local(run.out):
-        revoke_permits(run)
+        _try_each_request(run)
+    with commit_lock(run, shared=False):
+        _update(run, CLAIM, Claim, taken)
+    status = read_status(run) if run.restarts else None
+    if status and status.status and status.status in (DataError.status, UsageError.status):
+        raise JobFailed.of(status.status, status.message)
+
+
+def _try_each_request(run: Run) -> None:
+    """Makes each kind of request that a commit makes, so that a missing permission shows before any work."""
+    first, copy = (run.url(f"{WORK}/trial/{uuid.uuid4().hex}.draft") for _ in range(2))
+    storage.write_if(first, b"new", None)
+    found = storage.read_versioned(first)
+    storage.write_if(first, b"replaced", found.version if found else None)
+    storage.promote(first, copy)
+    storage.delete([first, copy])
+
+
+def mark_switched(run: Run, manifest_sha256: str) -> None:
+    with commit_lock(run, shared=False):
+        _update(run, CLAIM, Claim, lambda lease: msgspec.structs.replace(_held(run, lease), switched=manifest_sha256))
 
 
 def require_claim(run: Run) -> Claim:
-    claimed = read_note(run.url(CLAIM), Claim)
-    if claimed is None or claimed.run != run.id:
+    return _held(run, read_note(run.url(CLAIM), Claim))
+
+
+def _held(run: Run, lease: Claim | None) -> Claim:
+    if lease is None or lease.run != run.id:
         raise RunError(f"a newer run has taken over {run.out}, so this one has stopped")
-    return claimed
+    return lease
+
+
+def _update(run: Run, path: str, type_: type[T], change: Callable[[T | None], T]) -> T:
+    """Reads, changes and writes a small file, and starts again if another writer came in between."""
+    url = run.url(path)
+    for _ in range(_MOST_WRITE_ATTEMPTS):
+        found = storage.read_versioned(url)
+        earlier = parse_note(found.data, type_) if found else None
+        value, version = change(earlier), found.version if found else None
+        if value == earlier or storage.write_if(url, pretty_json(value), version, run.url(STAGED)):
+            return value
+    raise RunError(f"cannot write {url}: it keeps changing, or the server refuses every conditional write")
 
 
 @contextmanager
@@ -205,16 +251,15 @@ def record_status(
     run: Run, status: int | None, message: str = "", summary: str = "", committed: bool = False
 ) -> Status:
     """Never replaces a newer run's status. Nor does a worker's late failure replace that of its run's commit."""
-    while True:
-        found = storage.read_versioned(run.url(STATUS))
+
+    def recorded(earlier: Status | None) -> Status:
         require_claim(run)
-        earlier = parse_note(found.data, Status) if found else None
         if earlier and earlier.run == run.id and earlier.committed and not committed:
             return earlier
         finished = run.id if committed else earlier.finished if earlier else ""
-        record = Status(run.id, status, message, summary, finished, committed)
-        if storage.write_if(run.url(STATUS), pretty_json(record), found.version if found else None, run.url(STAGED)):
-            return record
+        return Status(run.id, status, message, summary, finished, committed)
+
+    return _update(run, STATUS, Status, recorded)
 
 
 def last_finished(out: str) -> str:

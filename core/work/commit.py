@@ -1,4 +1,4 @@
-"""Makes staged files the result, in steps that are each safe to repeat.
+"""Makes staged files the result, in steps that are each safe to repeat, even late (see `fence`).
 
 1. `begin_commit` decides what moves and what goes, and writes that in `_INCOMPLETE`.
 2. `publish`, on any number of workers, moves the files of folders into place.
@@ -7,7 +7,8 @@
 5. `finish_commit` removes `_INCOMPLETE` and records the status.
 """
 
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import msgspec
@@ -15,9 +16,18 @@ import msgspec
 from .. import limits, storage
 from ..errors import MissingFileError, RunError, UsageError
 from ..limits import MB
-from .claim import Status, drops_most, has_lost_manifest, objection_to_binding, record_status, require_claim
+from .claim import (
+    Claim,
+    Status,
+    drops_most,
+    has_lost_manifest,
+    mark_switched,
+    objection_to_binding,
+    record_status,
+    require_claim,
+)
 from .compression import compress, decompress
-from .fence import Permits, fenced
+from .fence import DELETE, Preconditions, fenced, settle
 from .ledger import Ledger, Verdict, count
 from .manifest import INCOMPLETE, MANIFEST, PACKS, RECEIPTS, STAGED, WORK, File, Manifest, pretty_json
 from .owned import UNKNOWN, Journal, Owned, find_owned, is_shard, recover_shards, sizes_in
@@ -68,6 +78,10 @@ def begin_commit(ledger: Ledger, spec: OutputSpec, run: Run) -> Commit:
     files = {*ledger.files, *(stage_bytes(run, path, data) for path, data in documents.items())}
     ledger = msgspec.structs.replace(ledger, files=sorted(files), summary=summary)
     del files
+    if (verdict := ledger.verdict()) and verdict.refuses:
+        return Commit(Status(run.id, verdict.status, verdict.message))
+    manifest = _stage_manifest(ledger, spec, run)
+    settle(run, partial(_harms_result, ledger, manifest))
     status, ours = _judge(ledger, spec, run)
     if not status.committed:
         return Commit(status)
@@ -78,10 +92,14 @@ def begin_commit(ledger: Ledger, spec: OutputSpec, run: Run) -> Commit:
     keep = {*(file.path for file in ledger.files), *ledger.receipts}
     stale = sorted(ours.keys() - keep)
     del ours  # It may have millions of entries.
-    manifest, journal = _stage_manifest(ledger, spec, run), _stage_journal(ledger.files, replaced, stale, run)
+    journal = _stage_journal(ledger.files, replaced, stale, run)
     staged |= {manifest.staged, journal.staged}
 
-    _move([journal], run)
+    def is_late(lease: Claim) -> bool:
+        """Whether another attempt at this step has let the commit go on, so that these changes would undo it."""
+        return lease.switched == manifest.sha256
+
+    _move([journal], run, unless=is_late)
     # No receipt may outlive the contents that it names, and under a fixed name they are about to be replaced.
     outdated = [path for folder in (RECEIPTS, PACKS) for path in _work_files(run, folder) if path not in keep]
     _delete(outdated, run)
@@ -89,7 +107,7 @@ def begin_commit(ledger: Ledger, spec: OutputSpec, run: Run) -> Commit:
     entry_points = [file for file in moving if file.path in ledger.entry_points]
     others = [file for file in moving if file.path not in ledger.entry_points]
     if entry_points and any(file.path in replaced for file in others):
-        _delete([file.path for file in entry_points], run)
+        _delete([file.path for file in entry_points], run, unless=is_late)
     return Commit(
         status,
         to_publish=list(_batches_of_files([file for file in others if "/" in file.path])),
@@ -98,11 +116,20 @@ def begin_commit(ledger: Ledger, spec: OutputSpec, run: Run) -> Commit:
     )
 
 
+def _harms_result(ledger: Ledger, manifest: File, path: str, target: str) -> bool:
+    """Whether a late change would harm this commit. It may delete what the result lacks, and copy what it has."""
+    changed = target or path
+    if changed in (INCOMPLETE, *ledger.entry_points):  # The commit needs these to be absent at times.
+        return True
+    place = bisect_left(ledger.files, changed, key=lambda file: file.path)
+    wanted = [file.staged for file in (manifest, *ledger.files[place : place + 1]) if file.path == changed]
+    return bool(wanted) if target == DELETE else wanted != [path]
+
+
 def _judge(ledger: Ledger, spec: OutputSpec, run: Run) -> tuple[Status, dict[str, str]]:
     """The status that the run will end with and, unless it is refused, the hashes of the files that are ours."""
-    owned, verdict = find_owned(run.out), ledger.verdict()
-    if not (verdict and verdict.refuses):
-        verdict = _refuse_to_replace(owned.manifest, ledger, spec, run) or verdict
+    owned = find_owned(run.out)
+    verdict = _refuse_to_replace(owned.manifest, ledger, spec, run) or ledger.verdict()
     status, message = (verdict.status, verdict.message) if verdict else (0, "")
     if verdict and verdict.refuses:
         return Status(run.id, status, message), {}
@@ -187,31 +214,30 @@ def _vanished(run: Run, url: str) -> RunError:
     return RunError(f"{url} vanished or changed before it was committed; run the job again, with --full if this recurs")
 
 
-def _move(files: list[File], run: Run) -> None:
+def _move(files: list[File], run: Run, unless: Callable[[Claim], bool] | None = None) -> None:
     """Moves staged files into place. One that is no longer staged must be there already."""
     waiting = {run.url(file.staged): file for file in files}
 
-    def promote(permits: Permits, source: str) -> None:
+    def promote(preconditions: Preconditions, source: str) -> None:
         file = waiting[source]
         try:
-            storage.promote(source, run.url(file.path), permits.get(source))
+            storage.promote(source, run.url(file.path), preconditions.get(source))
         except MissingFileError:
             if not is_intact(run.url(file.path), file):
                 raise _vanished(run, run.url(file.path)) from None
         del waiting[source]
 
-    def promote_all(permits: Permits) -> None:
-        storage.concurrently(partial(promote, permits), list(waiting), run.out)
+    def promote_all(preconditions: Preconditions) -> None:
+        storage.concurrently(partial(promote, preconditions), list(waiting), run.out)
 
-    fenced(run, list(waiting), promote_all)
+    fenced(run, {file.staged: file.path for file in files}, promote_all, unless)
 
 
-def _delete(paths: list[str], run: Run) -> None:
+def _delete(paths: list[str], run: Run, unless: Callable[[Claim], bool] | None = None) -> None:
     """A late deletion under `_work/` is not guarded against: at worst a newer run has work to redo."""
     if paths:
-        files, work = [run.url(path) for path in paths], f"{run.url(WORK)}/"
-        guarded = [url for url in files if not url.startswith(work)]
-        fenced(run, guarded, partial(storage.delete, files, run.out))
+        guarded = {path: DELETE for path in paths if not path.startswith(f"{WORK}/")}
+        fenced(run, guarded, partial(storage.delete, [run.url(path) for path in paths], run.out), unless)
 
 
 def publish(batch: Batch, run: Run) -> None:
@@ -220,6 +246,11 @@ def publish(batch: Batch, run: Run) -> None:
 
 def switch(commit: Commit, run: Run) -> Commit:
     """Once every batch is published, makes the new result the one that readers find. Gives what is left to do."""
+    if commit.in_turn:
+        # From here on, a second attempt at `begin_commit` must not write `_INCOMPLETE` or delete an entry point.
+        mark_switched(run, commit.in_turn[-1].sha256)
+        documents = {file.path for file in commit.in_turn}
+        settle(run, lambda path, target: target == INCOMPLETE or (target == DELETE and path in documents))
     for file in commit.in_turn:
         _move([file], run)
     return Commit(commit.status, to_sweep=commit.to_sweep)
@@ -236,14 +267,3 @@ def finish_commit(commit: Commit, run: Run) -> Status:
     return record_status(
         run, commit.status.status, commit.status.message, commit.status.summary, commit.status.committed
     )
-
-
-def commit_here(ledger: Ledger, spec: OutputSpec, run: Run) -> Commit:
-    """Steps 1 to 4 in this process."""
-    commit = begin_commit(ledger, spec, run)
-    for batch in commit.to_publish:
-        publish(batch, run)
-    commit = switch(commit, run)
-    for batch in commit.to_sweep:
-        sweep(batch, run)
-    return commit

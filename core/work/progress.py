@@ -18,7 +18,14 @@ class Advanced(NamedTuple):
     size: int
 
 
-Listener = Callable[[Planned | Advanced], None]
+class Waiting(NamedTuple):
+    """Why the job will stand still for a while."""
+
+    message: str
+
+
+Event = Planned | Advanced | Waiting
+Listener = Callable[[Event], None]
 _listeners: list[Listener] = []
 
 
@@ -31,6 +38,6 @@ def listening(listener: Listener) -> Iterator[None]:
         _listeners.remove(listener)
 
 
-def announce(event: Planned | Advanced) -> None:
+def announce(event: Event) -> None:
     for listener in _listeners:
         listener(event)

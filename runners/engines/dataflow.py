@@ -28,7 +28,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_f
 
 from ...core.errors import RunError, UsageError
 from ...core.storage import urls
-from ...core.storage.providers import EXTRAS
+from ...core.storage.backend import EXTRAS
 from .base import Build, Engine, new_pipeline, tell
 
 _LAYERS = ("core", "transforms", "pipelines", "runners")

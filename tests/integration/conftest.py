@@ -8,7 +8,7 @@ import fsspec
 import fsspec.config
 import pytest
 
-from scenebeam.core.storage import clients, remote
+from scenebeam.core import storage
 from support import servers
 from support.every_job import EveryJob
 from support.proxy import proxying
@@ -72,19 +72,25 @@ def through(bucket, request, monkeypatch):
     def start(**behaviour):
         with proxying(request.getfixturevalue(server), **behaviour) as proxy, monkeypatch.context() as patch:
             patch.setenv(variable, proxy.url)
-            patch.setattr(clients, "_buckets", {})
+            patch.setattr(storage, "_connected", {})
             yield proxy
 
     return start
 
 
 @pytest.fixture
-def checked_permits(bucket, through, monkeypatch):
-    """On S3 permits last 2 s at most, and on GCS the proxy checks them."""
-    monkeypatch.setattr(remote, "PERMIT_SECONDS", 2)
-    monkeypatch.setattr(remote, "REQUEST_SECONDS", 0)
+def backend(bucket, through, monkeypatch):
+    """The bucket's class of backend. On S3 a precondition lasts 2 s at most, and on GCS the proxy checks it."""
+    monkeypatch.setattr("scenebeam.core.storage.s3.SIGNING_SECONDS", 2)
+    monkeypatch.setattr("scenebeam.core.storage.s3.LATE_SECONDS", 0)
     with through() if bucket.startswith("gs") else nullcontext():
-        yield
+        yield type(storage._backend(bucket))
+
+
+@pytest.fixture(scope="session")
+def moto(tmp_path_factory):
+    with servers.moto_server(tmp_path_factory.mktemp("moto")) as url:
+        yield url
 
 
 @pytest.fixture(scope="session")

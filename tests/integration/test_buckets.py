@@ -1,4 +1,4 @@
-"""S3 and GCS, on MinIO and an emulator."""
+"""S3 and GCS, on MinIO, moto and an emulator."""
 
 import json
 import os
@@ -8,31 +8,35 @@ import socket
 import subprocess
 import sys
 import time
-import traceback
 from collections import Counter
+from datetime import UTC, datetime, timedelta
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
+from urllib.error import HTTPError
 from urllib.parse import unquote
+from urllib.request import urlopen
 
 import botocore.session
 import fsspec
 import numpy as np
 import pytest
 import tenacity
+from botocore.config import Config
 from PIL import Image
 
 from scenebeam.core import storage
 from scenebeam.core.datasets import SynchronizedSceneDataset, open_export
 from scenebeam.core.errors import DataError, MissingFileError, StorageError, UsageError
-from scenebeam.core.storage import clients, patterns, remote
-from scenebeam.core.storage.clients.adapter import Library
+from scenebeam.core.storage import patterns, remote, s3
+from scenebeam.core.storage.backend import Precondition, PreconditionError
 from scenebeam.core.storage.coverage import hash_versions
 from scenebeam.core.storage.files import Files
-from scenebeam.core.storage.remote import Remote
 from support import datasets, servers
 from support.every_job import JOBS, EveryJob, comparable, result_at, upload
 from support.faults import visible
 from support.jobs import contents, scenebeam, snapshot
+from support.proxy import proxying
 from support.storage_contract import CONTRACT
 from support.survival import Scenario
 
@@ -199,15 +203,16 @@ def test_missing_credentials_get_one_line(scheme, variable, minio, tmp_path):
 
 def test_wrong_credentials_get_one_line_without_the_secret(s3_bucket, out, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-the-secret")
-    monkeypatch.setattr(clients, "_buckets", {})
+    monkeypatch.setattr(storage, "_connected", {})
     (line,) = scenebeam("index", f"{s3_bucket}/data", "-o", out, expect=3).err.splitlines()
     assert "access is denied" in line
     assert "not-the-secret" not in line
 
 
 def test_every_storage_call_of_a_rerun_may_fail(bucket, tmp_path, monkeypatch):
-    monkeypatch.setattr(remote, "REQUEST_SECONDS", -remote.PERMIT_SECONDS)  # No request is on its way, so no wait.
-    assert Scenario(tmp_path, bucket, "stats", rerun=True).failing_every_call([Remote]) > 30
+    monkeypatch.setattr(s3, "LATE_SECONDS", -s3.SIGNING_SECONDS - 1)  # No request is on its way, so no wait.
+    backend = type(storage._backend(bucket))
+    assert Scenario(tmp_path, bucket, "stats", rerun=True).failing_every_call([backend]) > 30
 
 
 @pytest.mark.parametrize("check", CONTRACT)
@@ -226,70 +231,117 @@ def test_an_answer_that_is_cut_off_is_fetched_again(bucket, through):
 def test_a_conditional_write_whose_answer_is_lost_succeeds(bucket, through):
     url = f"{bucket}/claim"
     with through(faults=1, lose=True, most=1, match="PUT /" if bucket.startswith("s3") else "POST /") as proxy:
-        version = storage.write_if(url, b"mine", None)
+        assert storage.write_if(url, b"mine", None)
     assert proxy.severed == 1
-    assert storage.read_versioned(url) == (b"mine", version)
+    assert storage.read(url) == b"mine"
 
 
-def test_a_server_that_ignores_conditions_is_refused(s3_bucket, monkeypatch):
-    call = Library.call_s3
+@pytest.mark.parametrize("ignored", ["IfMatch", "IfNoneMatch"])
+def test_a_server_that_ignores_conditions_is_refused(s3_bucket, monkeypatch, ignored):
+    call = s3.S3._call
 
-    def without_conditions(self, operation, IfMatch=None, IfNoneMatch=None, **parameters):
+    def without_condition(self, operation, **parameters):
+        parameters.pop(ignored, None)
         return call(self, operation, **parameters)
 
-    monkeypatch.setattr(Library, "call_s3", without_conditions)
+    monkeypatch.setattr(s3.S3, "_call", without_condition)
     with pytest.raises(UsageError, match="ignores conditional writes"):
         storage.write_if(f"{s3_bucket}/claim", b"mine", None)
 
 
-def test_a_server_that_takes_expired_requests_is_refused(s3_bucket, monkeypatch):
-    monkeypatch.setattr(Library, "call_s3_before", lambda self, _, *call, **more: self.call_s3(*call, **more))
-    with pytest.raises(UsageError, match="takes requests that have expired"):
-        storage.write_if(f"{s3_bucket}/claim", b"mine", None)
-
-
-@pytest.mark.usefixtures("checked_permits")
-def test_the_server_refuses_a_revoked_permit(bucket):
+@pytest.mark.usefixtures("backend")
+def test_a_change_whose_precondition_is_revoked_is_not_made(bucket):
     url, absent = f"{bucket}/a b+é", f"{bucket}/absent"
     storage.write(url, b"1")
-    permits = dict(zip([url, absent], storage.permits([url, absent]), strict=True))
-    storage.promote(url, f"{bucket}/in time", permits[url])
-    time.sleep(max(0, storage.revoke(permits)))
+    held = dict(zip([url, absent], storage.preconditions([url, absent]), strict=True))
+    storage.promote(url, f"{bucket}/in time", held[url])
+    time.sleep(max(0, storage.revoke(held)))
     storage.write(absent, b"2")
     for late in url, absent:
-        with pytest.raises(storage.PermitLapsedError):
-            storage.promote(late, f"{bucket}/late", permits[late])
-        with pytest.raises(storage.PermitLapsedError):
-            storage.delete([late], permits=permits)
+        with pytest.raises(PreconditionError):
+            storage.promote(late, f"{bucket}/late", held[late])
+        with pytest.raises(PreconditionError):
+            storage.delete([late], preconditions=held)
     assert [entry.path for entry in storage.walk(bucket)] == ["a b+é", "absent", "in time"]
 
 
 @pytest.mark.parametrize("bucket", ["s3_bucket"], indirect=True)
-def test_a_copy_in_parts_needs_a_permit_only_to_finish(bucket, through, monkeypatch):
-    monkeypatch.setattr("scenebeam.core.storage.clients.s3._PART_BYTES", 5 << 20)
+def test_a_retry_is_not_sent_after_the_deadline(bucket, through):
+    storage.write(f"{bucket}/a", b"1")
+    with through(faults=1, cut=False, most=1, latency=2.1) as proxy, pytest.raises(PreconditionError):
+        storage.promote(f"{bucket}/a", f"{bucket}/b", Precondition(deadline=int(time.time()) + 2))
+    assert (len(proxy.requests), storage.stat(f"{bucket}/b")) == (1, None)
+
+
+def test_the_server_refuses_a_request_that_was_signed_long_ago(s3_bucket, monkeypatch):
+    """This is what ends the wait for an interrupted commit."""
+    storage.write(f"{s3_bucket}/a", b"1")
+    long_ago = datetime.now(UTC) - timedelta(minutes=15, seconds=10)
+    monkeypatch.setattr("botocore.auth.get_current_datetime", lambda: long_ago)
+    for late in lambda url: storage.delete([url]), lambda url: storage.promote(url, f"{url}2"):
+        with pytest.raises(StorageError, match="RequestTimeTooSkewed"):
+            late(f"{s3_bucket}/a")
+
+
+@pytest.mark.parametrize("bucket", ["s3_bucket"], indirect=True)
+def test_a_copy_may_be_silent_for_longer_than_a_read(bucket, through, monkeypatch):
+    storage.write(f"{bucket}/a", b"1")
+    monkeypatch.setattr("s3fs.S3FileSystem.read_timeout", 0.1)
+    with through(latency=0.5) as proxy:
+        storage.promote(f"{bucket}/a", f"{bucket}/b")
+    assert len(proxy.requests) == 1
+
+
+@pytest.fixture(params=["moto", "ceph", "express"])
+def other_s3(request, s3_bucket, minio, monkeypatch):
+    """An empty bucket on moto, behind a proxy that treats ETags as Ceph does, or taken for one of S3 Express."""
+    with proxying(minio, ceph=request.param == "ceph") as proxy:
+        endpoint = request.getfixturevalue("moto") if request.param == "moto" else proxy.url
+        monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+        monkeypatch.setattr(storage, "_connected", {})
+        if request.param == "moto":
+            botocore.session.Session().create_client("s3").create_bucket(Bucket=s3_bucket[5:])
+        if request.param == "express":
+            monkeypatch.setattr(s3, "_DIRECTORY_BUCKETS", s3_bucket[5:])
+        yield s3_bucket
+    if request.param == "express":
+        prefixes = re.findall(r"prefix=([^&']+)", unquote(str(proxy.requests)))
+        assert {prefix[-1] for prefix in prefixes} <= {"/"}
+
+
+@pytest.mark.parametrize("check", CONTRACT)
+def test_the_contract_of_an_out_on_other_s3_servers(check, other_s3, request):
+    if "moto" in request.node.name and check.__name__ == "check_no_update_is_lost":
+        return check(f"{other_s3}/out", writers=1)  # moto checks a condition and writes in two steps.
+    check(f"{other_s3}/out")
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_every_job_writes_to_other_s3_servers(job, everywhere, other_s3, tmp_path):
+    jobs, _ = everywhere
+    for out in tmp_path / "disk", f"{other_s3}/out", f"{other_s3}/out":
+        scenebeam(*jobs.command(job, out, str(jobs.local)), "--unit-size", "1MB")
+    scenebeam("verify", out)
+    if job != "audit":  # An audit's files tell of its run.
+        assert visible(out) == visible(tmp_path / "disk")
+
+
+@pytest.mark.parametrize("bucket", ["s3_bucket"], indirect=True)
+def test_a_copy_in_parts_needs_a_precondition_only_to_finish(bucket, through, monkeypatch):
+    monkeypatch.setattr("scenebeam.core.storage.s3._PART_BYTES", 5 << 20)
     source, target, data = f"{bucket}/source", f"{bucket}/target.html", os.urandom(6 << 20)
     storage.write(source, data)
-    too_large = {"match": "target.html?X-Amz", "status": 400, "body": s3_error("InvalidRequest", "Over 5 GB")}
+    too_large = {"match": "target.html", "most": 1, "status": 400, "body": s3_error("InvalidRequest", "Over 5 GB")}
+    now = int(time.time())
     with through(faults=1, cut=False, **too_large) as proxy:
-        with pytest.raises(storage.PermitLapsedError):
-            storage.promote(source, target, storage.Permit(expires=int(time.time()) - 1))
+        with monkeypatch.context() as patch, pytest.raises(PreconditionError):
+            patch.setattr(s3, "time", SimpleNamespace(time=lambda: now + len(proxy.requests)))  # A second for each.
+            storage.promote(source, target, Precondition(deadline=now + 1))
         assert storage.stat(target) is None
-        storage.promote(source, target, *storage.permits([source]))
+        proxy.refused = 0
+        storage.promote(source, target, *storage.preconditions([source]))
     assert sum("partNumber" in path for _, path in proxy.requests) == 2
     assert storage.read(target) == data
-
-
-def test_a_failure_to_connect_does_not_quote_a_signed_request(minio, monkeypatch):
-    monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
-    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
-    monkeypatch.setattr(remote._retrying, "stop", tenacity.stop_after_attempt(1))
-    monkeypatch.setattr(clients, "_buckets", {})
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
-        with pytest.raises(StorageError, match="Could not connect") as raised:
-            storage.promote("s3://bucket/a", "s3://bucket/b", storage.Permit(expires=int(time.time())))
-    assert "X-Amz" not in "".join(traceback.format_exception(raised.value))
 
 
 def test_long_listings_are_paged_and_deletes_are_batched(bucket, through):
@@ -309,18 +361,23 @@ def test_long_listings_are_paged_and_deletes_are_batched(bucket, through):
 
 @pytest.fixture
 def restrict(minio, monkeypatch):
-    """Gives this process temporary credentials that have only the manual's policy."""
+    """Gives this process temporary credentials that have only the manual's policy, and may not presign a URL."""
 
-    def start(bucket):
+    def start(bucket, without=""):
         manual = (Path(__file__).parents[2] / "docs/buckets.md").read_text()
         policy = re.search(r"```json(.*?)```", manual, re.DOTALL)[1].replace("BUCKET", bucket.removeprefix("s3://"))
+        policy = json.loads(policy.replace(f'"{without}", ', ""))
+        presigned = {"StringEquals": {"s3:authType": "REST-QUERY-STRING"}}
+        policy["Statement"].append(
+            {"Effect": "Deny", "Action": "s3:*", "Resource": "arn:aws:s3:::*", "Condition": presigned}
+        )
         sts = botocore.session.Session().create_client("sts", endpoint_url=minio)
         role = {"RoleArn": "arn:aws:iam::000000000000:role/unused", "RoleSessionName": "test"}
-        granted = sts.assume_role(**role, Policy=json.dumps(json.loads(policy)))["Credentials"]
+        granted = sts.assume_role(**role, Policy=json.dumps(policy))["Credentials"]
         monkeypatch.setenv("AWS_ACCESS_KEY_ID", granted["AccessKeyId"])
         monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", granted["SecretAccessKey"])
         monkeypatch.setenv("AWS_SESSION_TOKEN", granted["SessionToken"])
-        monkeypatch.setattr(clients, "_buckets", {})
+        monkeypatch.setattr(storage, "_connected", {})
         with pytest.raises(StorageError, match="access is denied"):
             storage.children(f"{bucket}/team")
 
@@ -346,6 +403,23 @@ def test_the_least_policy_serves_every_job(job, everywhere, small, s3_bucket, re
     scenebeam(*command)
     scenebeam(*command)
     scenebeam("verify", out)
+
+
+def test_the_least_policy_denies_presigned_requests(s3_bucket, restrict):
+    storage.write(f"{s3_bucket}/team/out/file", b"1")
+    restrict(s3_bucket)
+    client = botocore.session.Session().create_client("s3", config=Config(signature_version="s3v4"))
+    with pytest.raises(HTTPError, match="403") as denied:
+        urlopen(client.generate_presigned_url("get_object", {"Bucket": s3_bucket[5:], "Key": "team/out/file"}))
+    with denied.value:
+        assert b"AccessDenied" in denied.value.read()
+    assert storage.read(f"{s3_bucket}/team/out/file") == b"1"
+
+
+def test_a_missing_permission_to_delete_shows_before_any_work(small, s3_bucket, restrict):
+    restrict(s3_bucket, without="s3:DeleteObject")
+    assert "cannot delete" in scenebeam("index", small, "-o", f"{s3_bucket}/team/out", expect=3).err
+    assert {entry.path[:12] for entry in storage.walk(f"{s3_bucket}/team/out")} == {"_work/trial/"}
 
 
 def test_the_least_policy_tells_absent_from_denied(s3_bucket, restrict):
@@ -433,17 +507,17 @@ def test_a_silent_server_times_out(scheme, minio, gcs, monkeypatch):
     monkeypatch.setattr("s3fs.S3FileSystem.read_timeout", 0.2)
     monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
-    monkeypatch.setattr("scenebeam.core.storage.clients.gcs.SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr("scenebeam.core.storage.gcs.SILENCE_SECONDS", 0.2)
     monkeypatch.setattr("gcsfs.retry.is_retriable", lambda _: False)
     monkeypatch.setattr(remote._retrying, "stop", tenacity.stop_after_attempt(1))
-    monkeypatch.setattr(clients, "_buckets", {})
+    monkeypatch.setattr(storage, "_connected", {})
     with socket.create_server(("127.0.0.1", 0)) as silent:
         for variable in "AWS_ENDPOINT_URL", "STORAGE_EMULATOR_HOST":
             monkeypatch.setenv(variable, f"http://127.0.0.1:{silent.getsockname()[1]}")
         with pytest.raises(StorageError, match=r"in time|Timeout"):
             storage.read(f"{scheme}://bucket/file")
-        monkeypatch.setattr("scenebeam.core.storage.providers.SILENCE_SECONDS", 0.1)
-        monkeypatch.setattr("scenebeam.core.storage.providers._SLOWEST_UPLOAD_BYTES_PER_SECOND", 1e12)
+        monkeypatch.setattr("scenebeam.core.storage.remote.SILENCE_SECONDS", 0.1)
+        monkeypatch.setattr("scenebeam.core.storage.remote._SLOWEST_UPLOAD_BYTES_PER_SECOND", 1e12)
         with pytest.raises(StorageError, match=r"in time|Timeout"):
             storage.write(f"{scheme}://bucket/file", bytes(4_900_000))
 

@@ -11,18 +11,24 @@ import pytest
 
 from scenebeam.core import storage
 from scenebeam.core.storage.disk import Disk
-from scenebeam.core.storage.remote import Remote
 from scenebeam.core.work import claim as claims
 from support import datasets
 from support.faults import assert_never_a_mixture, assert_settled, visible
-from support.races import FIRST, THIRD, interleave, kill_after_every_late_change, overtake_at_every_call
+from support.races import (
+    FIRST,
+    THIRD,
+    interleave,
+    kill_after_every_late_change,
+    outrun_at_every_call,
+    overtake_at_every_call,
+)
 from support.servers import wait_until
 
 SPEC = dataclasses.replace(datasets.PLAIN, samples=12)
 # The command, with less to wait on S3 after a run that was killed in its commit.
 IMPATIENT = """
-from scenebeam.core.storage import remote
-remote.PERMIT_SECONDS, remote.REQUEST_SECONDS = 3, 0
+from scenebeam.core.storage import s3
+s3.SIGNING_SECONDS, s3.LATE_SECONDS = 3, 0
 import runpy
 runpy.run_module("scenebeam.runners", run_name="__main__")
 """
@@ -44,14 +50,17 @@ def test_on_disk_a_run_paused_at_any_call_is_overtaken_and_one_wins_whole(tmp_pa
     assert overtake_at_every_call(tmp_path, Disk, newer).count("newer") > 10
 
 
-@pytest.mark.parametrize("bucket", ["gcs_bucket"], indirect=True)
-def test_in_a_bucket_a_run_paused_at_any_call_is_overtaken_and_one_wins_whole(bucket, checked_permits):
-    assert overtake_at_every_call(bucket, Remote, THIRD).count("newer") > 10
+def test_in_a_bucket_a_run_paused_at_any_call_is_overtaken_and_one_wins_whole(bucket, backend):
+    assert overtake_at_every_call(bucket, backend, THIRD).count("newer") > 10
 
 
-def test_a_late_change_is_harmless_though_its_run_is_then_killed(bucket, checked_permits):
-    calls = kill_after_every_late_change(bucket, Remote, FIRST)
+def test_a_late_change_is_harmless_though_its_run_is_then_killed(bucket, backend):
+    calls = kill_after_every_late_change(bucket, backend, FIRST)
     assert min(calls.count("promote"), calls.count("delete")) >= 6
+
+
+def test_a_late_attempt_at_the_first_step_of_a_commit_is_harmless(bucket, backend):
+    assert outrun_at_every_call(bucket, backend, 0).count(True) > 20
 
 
 def resume_at_random_calls(place, backend, times):
@@ -64,8 +73,8 @@ def test_on_disk_a_paused_run_may_resume_in_the_middle_of_the_newer_one(tmp_path
     resume_at_random_calls(tmp_path, Disk, 30)
 
 
-def test_in_a_bucket_a_paused_run_may_resume_in_the_middle_of_the_newer_one(bucket, checked_permits):
-    resume_at_random_calls(bucket, Remote, 20)
+def test_in_a_bucket_a_paused_run_may_resume_in_the_middle_of_the_newer_one(bucket, backend):
+    resume_at_random_calls(bucket, backend, 20)
 
 
 def start(source, out, *options):

@@ -8,6 +8,7 @@ import pytest
 from scenebeam.core import storage
 from scenebeam.core.errors import StorageError, UsageError
 from scenebeam.core.storage import disk_listing, urls
+from scenebeam.core.storage.disk import locked
 from scenebeam.core.storage.links import RealPaths
 
 
@@ -69,25 +70,25 @@ def test_emptied_folders_go_up_to_the_root(tmp_path):
 
 def test_only_shared_holders_hold_a_lock_together(tmp_path):
     path = f"{tmp_path}/lock"
-    with storage.locked(path, shared=True) as first:
-        with storage.locked(path, shared=True) as second:
+    with locked(path, shared=True) as first:
+        with locked(path, shared=True) as second:
             assert (first, second) == (True, True)
-        with storage.locked(path, wait=0.02) as held:
+        with locked(path, wait=0.02) as held:
             assert not held
-    with storage.locked(path) as first, storage.locked(path, shared=True) as second:
+    with locked(path) as first, locked(path, shared=True) as second:
         assert (first, second) == (True, False)
     assert not os.path.exists(path)
 
 
 def test_a_lock_dies_with_its_process(tmp_path):
     path = f"{tmp_path}/lock"
-    code = f"from scenebeam.core.storage import locked\nwith locked({path!r}): print(flush=True); input()"
+    code = f"from scenebeam.core.storage.disk import locked\nwith locked({path!r}): print(flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         holder.stdout.readline()
-        with storage.locked(path) as held:
+        with locked(path) as held:
             assert not held
         holder.kill()
-    with storage.locked(path) as held:
+    with locked(path) as held:
         assert held
 
 

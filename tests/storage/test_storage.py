@@ -66,7 +66,7 @@ def test_read_ahead_keeps_to_its_budget(monkeypatch):
 
 
 def test_a_missing_extra_gets_one_line(monkeypatch):
-    monkeypatch.setattr("scenebeam.core.storage.clients._buckets", {})
+    monkeypatch.setattr("scenebeam.core.storage._connected", {})
     monkeypatch.setattr(sys.modules["fsspec.registry"], "registry", {})
     monkeypatch.setitem(sys.modules, "s3fs", None)
     with pytest.raises(UsageError, match=r"install scenebeam with its \[s3\] extra"):

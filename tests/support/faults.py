@@ -3,25 +3,35 @@
 import hashlib
 import itertools
 import json
+import threading
 from contextlib import contextmanager
 
 from scenebeam.core import storage
 from scenebeam.core.errors import StorageError
 from scenebeam.core.storage.backend import Backend
-from scenebeam.core.work.commit import commit_here, finish_commit
+from scenebeam.core.work.commit import begin_commit, finish_commit, publish, sweep, switch
 
 CALLS = [name for name in vars(Backend) if not name.startswith("_") and name != "discard"]
 
 
 @contextmanager
 def at_call(number, action, backends, after=False):
-    """Runs `action` before, or after, the Nth call to these backend classes. Gives a list that says whether it has."""
-    counter, fired, originals = itertools.count(), [], []
+    """Runs `action` before, or after, the Nth call to these backend classes. Gives a list that says whether it has.
+
+    The calls that a backend makes to itself are not counted.
+    """
+    counter, fired, originals, inside = itertools.count(), [], [], threading.local()
 
     def wrap(original):
         def call(*args, **kwargs):
-            if next(counter) != number:
+            if vars(inside):
                 return original(*args, **kwargs)
+            if next(counter) != number:
+                inside.call = original
+                try:
+                    return original(*args, **kwargs)
+                finally:
+                    del inside.call
             fired.append(original.__name__)
             result = original(*args, **kwargs) if after else None
             action()
@@ -43,8 +53,34 @@ def fail():
     raise StorageError("the storage is down")
 
 
+def steps_of_commit(ledger, spec, run):
+    """Each step takes what the one before it gave. The last gives the status."""
+
+    def in_batches(call, batches):
+        def step(commit):
+            for batch in getattr(commit, batches):
+                call(batch, run)
+            return commit
+
+        return step
+
+    return [
+        lambda _: begin_commit(ledger, spec, run),
+        in_batches(publish, "to_publish"),
+        lambda commit: switch(commit, run),
+        in_batches(sweep, "to_sweep"),
+        lambda commit: finish_commit(commit, run),
+    ]
+
+
+def take_steps(steps, value=None):
+    for step in steps:
+        value = step(value)
+    return value
+
+
 def commit_steps(ledger, spec, run):
-    return finish_commit(commit_here(ledger, spec, run), run)
+    return take_steps(steps_of_commit(ledger, spec, run))
 
 
 def visible(out):
@@ -72,4 +108,4 @@ def assert_never_a_mixture(out, old, new):
 def assert_settled(out, new):
     assert visible(out) == new
     kept = {entry.path.split("/")[0] for entry in storage.walk(f"{out}/_work")}
-    assert kept <= {"run.json", "receipts", "packs"}
+    assert kept <= {"run.json", "receipts", "packs", "changing", "trial"}

@@ -10,6 +10,7 @@ from urllib.error import HTTPError
 from urllib.request import urlopen
 
 _REQUEST = re.compile(rb"(GET|HEAD|PUT|POST|DELETE) (/\S*) HTTP/1\.1\r\n")
+_QUOTED_MATCH = re.compile(rb'\r\nIf-Match: "', re.IGNORECASE)
 _CONDITIONAL = re.compile(
     r"DELETE (/storage/\S+)\?ifGenerationMatch=(\d+)|POST (/storage/\S+)/rewriteTo/\S+ifSourceGenerationMatch=(\d+)"
 )
@@ -21,12 +22,23 @@ class Proxy:
     A refusal has the text `body`. Only the first `most` faults happen. With `lose`, every fault is a lost answer.
 
     It checks the generation that a GCS deletion or copy asks for, as Google does and fake-gcs-server 1.56 does not.
+    With `ceph`, it answers 412 to an If-Match in quotes, as Ceph's gateway does.
     """
 
     def __init__(
-        self, upstream, latency=0.0, faults=0.0, status=503, cut=True, match="", body=b"", most=1e9, lose=False
+        self,
+        upstream,
+        latency=0.0,
+        faults=0.0,
+        status=503,
+        cut=True,
+        match="",
+        body=b"",
+        most=1e9,
+        lose=False,
+        ceph=False,
     ):
-        self._body, self._most, self._lose = body, most, lose
+        self._body, self._most, self._lose, self._ceph = body, most, lose, ceph
         self._port = int(upstream.rpartition(":")[2])
         self._latency, self._faults, self._status, self._cut, self._match = latency, faults, status, cut, match
         self._random = random.Random(0)
@@ -54,7 +66,7 @@ class Proxy:
                     self.requests.append((request[1].decode(), request[2].decode()))
                     line = " ".join(self.requests[-1])  # Other connections add theirs while this one waits.
                     await asyncio.sleep(self._latency)
-                    if await self._has_other_generation(line):
+                    if (self._ceph and _QUOTED_MATCH.search(data)) or await self._has_other_generation(line):
                         await self._refuse(request[1], from_client, to_client, 412)
                         return
                     is_due = self._match in line and self.refused + self.severed < self._most

@@ -18,7 +18,7 @@ from scenebeam.core.work.spec import Origin, OutputSpec
 from scenebeam.core.work.staging import stage_bytes
 from scenebeam.core.work.verify import verify
 
-from .faults import at_call, commit_steps, visible
+from .faults import at_call, commit_steps, steps_of_commit, take_steps, visible
 
 
 def sha256(data):
@@ -38,8 +38,8 @@ THIRD = shard(b"3") | {"statistics.json": b"3", "labels.txt": b"3", "scene/rgb/0
 FILES, ORIGIN = OutputSpec(job="files"), Origin("source")
 
 
-def commit_files(out, files, **more):
-    """Makes these files the result. As in a real job, a shard that is in place is not staged. Gives the status."""
+def stage_files(out, files, **more):
+    """Gives the arguments of a commit. As in a real job, a shard that is in place is not staged."""
     run = Run(out=str(out))
     claim(run, check_out(FILES, run, ORIGIN, []), ORIGIN)
     listed = [
@@ -48,7 +48,12 @@ def commit_files(out, files, **more):
         else stage_bytes(run, path, data)
         for path, data in files.items()
     ]
-    return commit_steps(Ledger(files=listed, **more), FILES, run)
+    return Ledger(files=listed, **more), FILES, run
+
+
+def commit_files(out, files, **more):
+    """Makes these files the result, and gives the status."""
+    return commit_steps(*stage_files(out, files, **more))
 
 
 def try_commit(out, files):
@@ -97,7 +102,7 @@ def kill_after_late_change(out, backend, newer_files, number):
 
     def wrap(original):
         def call(*args):
-            if next(counter) != number:
+            if "/_work/trial/" in str(args[1]) or next(counter) != number:
                 return original(*args)
             late.append(original.__name__)
             commit_files(out, newer_files)
@@ -149,3 +154,32 @@ def interleave(out, backend, newer_files, pause_at, resume_at):
     commit_files(out, THIRD)
     assert_holds(out, THIRD)
     return bool(paused), bool(interrupted)
+
+
+def outrun_step(out, backend, step, number):
+    """Pauses one attempt at a step before its Nth call, while a second attempt and the steps after it are taken.
+
+    The paused one then goes on to its end, and its output is dropped, as on Dataflow. Gives `None` if it makes fewer
+    calls, or else whether the second attempt could finish the run, which it cannot while the first has a lock.
+    """
+    files = SECOND | {"index.json": b"same"}
+    commit_files(out, FIRST | {"index.json": b"same"}, entry_points=["index.json"])
+    steps = steps_of_commit(*stage_files(out, files, entry_points=["index.json"]))
+    given, finished = take_steps(steps[:step]), []
+
+    def second_attempt():
+        with suppress(RunError):
+            finished.append(take_steps(steps[step:], given))
+
+    with at_call(number, second_attempt, [backend]) as fired, suppress(RunError):
+        steps[step](given)
+    if not finished:
+        take_steps(steps[step:], given)
+    assert_holds(out, files)
+    assert json.loads(storage.read(f"{out}/_status.json"))["status"] == 0
+    return bool(finished) if fired else None
+
+
+def outrun_at_every_call(outs, backend, step):
+    results = (outrun_step(f"{outs}/{step}-{number}", backend, step, number) for number in itertools.count())
+    return list(itertools.takewhile(lambda result: result is not None, results))

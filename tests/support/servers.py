@@ -4,6 +4,7 @@ import json
 import os
 import socket
 import subprocess
+import sys
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
@@ -99,6 +100,18 @@ def minio_server(folder):
     }
     endpoint = f"http://{address}"
     with running(command, folder / "minio.log", lambda: answers(f"{endpoint}/minio/health/cluster"), env=environment):
+        yield endpoint
+
+
+@contextmanager
+def moto_server(folder):
+    """Yields the endpoint of moto, the stand-in for S3 that many users test with. It keeps its log in `folder`."""
+    port = free_port()
+    endpoint, command = (
+        f"http://127.0.0.1:{port}",
+        [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", f"-p{port}"],
+    )
+    with running(command, folder / "moto.log", lambda: answers(f"{endpoint}/moto-api/"), env=os.environ | NO_LOOKUPS):
         yield endpoint
 
 

@@ -8,15 +8,17 @@ from scenebeam.core import storage
 def check_conditional_writes(folder):
     url = f"{folder}/a b/claim.json"
     assert storage.read_versioned(url) is None
-    first = storage.write_if(url, b"first", None)
-    assert storage.read_versioned(url) == (b"first", first)
-    assert storage.write_if(url, b"rival", None) is None
-    second = storage.write_if(url, b"second", first)
-    assert storage.write_if(url, b"late", first) is None
-    assert storage.write_if(url, b"second", first) == second  # A retry, after an answer that was lost.
-    assert storage.read_versioned(url) == (b"second", second)
+    assert storage.write_if(url, b"first", None)
+    data, first = storage.read_versioned(url)
+    assert data == b"first"
+    assert not storage.write_if(url, b"rival", None)
+    assert storage.write_if(url, b"second", first)
+    assert not storage.write_if(url, b"late", first)
+    assert storage.write_if(url, b"second", first)  # A retry, after an answer that was lost.
+    data, second = storage.read_versioned(url)
+    assert data == b"second"
     storage.delete([url])
-    assert storage.write_if(url, b"late", second) is None
+    assert not storage.write_if(url, b"late", second)
     assert list(storage.walk(folder)) == []
 
 

@@ -27,11 +27,11 @@ def die_at(monkeypatch, path):
     """The next commit ends as it is about to put this path in place."""
     promote = Disk.promote
 
-    def dying(self, source, target, permit):
+    def dying(self, source, target, precondition):
         if target.endswith(path):
             monkeypatch.setattr(Disk, "promote", promote)
             fail()
-        promote(self, source, target, permit)
+        promote(self, source, target, precondition)
 
     monkeypatch.setattr(Disk, "promote", dying)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
-from ...errors import ScenebeamError
+from ..errors import ScenebeamError
 
 SCHEME = "scenebeam"
 
