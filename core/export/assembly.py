@@ -81,7 +81,7 @@ class Assembler:
     def _sweep(self, frame: Frame, target: Datum) -> Sweep:
         sweep = Sweep(frame, Provenance.of(self._scene.info))
         if self._tracks and sweep.can_follow_boxes:
-            sweep.boxes = self._tracks.boxes_at(frame, self._scene.guard("accumulation", target.sample, target.sensor))
+            sweep.boxes = self._tracks.boxes_at(frame, self._scene.guard(BOXES_3D, target.sample, target.sensor))
         return sweep
 
 

@@ -44,8 +44,8 @@ def lidar(name, points, labels=None, sensor="LIDAR", **fields):
     return tiny.datum(sensor, "point_cloud", (f"{name}.npz", npz(data=np.array(points, float))), labels, **fields)
 
 
-def stack_of(folder, span, labels=(BOXES,), sensor="lidar", item=0):
-    options = {"accumulation_context": {sensor: span}, "transform_accumulated_box_points": True}
+def stack_of(folder, span, labels=(BOXES,), sensor="lidar", item=0, **options):
+    options |= {"accumulation_context": {sensor: span}, "transform_accumulated_box_points": True}
     return SynchronizedScene(folder, [sensor], list(labels), **options)[item][0][0]
 
 
@@ -211,6 +211,15 @@ def test_a_lidar_without_boxes_follows_those_of_another(tmp_path):
     ]
     found = stack_of(tiny.scene(tmp_path, *samples), (1, 0), sensor="side")
     assert found["point_cloud"].tolist() == [[20, -3, 0], [10, -3, 0]]
+
+
+def test_a_missing_box_file_is_an_error_or_with_skipping_is_interpolated(tmp_path):
+    samples = [[lidar(x, [(x, 0, 0)], tiny.boxes(f"{x}.json", tiny.box(1, at=(x, 0, 0))))] for x in (10, 20, 30)]
+    (tiny.scene(tmp_path, *samples) / "20.json").unlink()
+    with pytest.raises(DataError, match=r"20\.json"):
+        stack_of(tmp_path, (1, 0), item=1)
+    found = stack_of(tmp_path, (1, 0), item=1, skip_missing_data=True)
+    assert found["point_cloud"].tolist() == [[30, 0, 0]] * 2
 
 
 def test_listed_points_keep_their_coordinates_in_step(tmp_path, out):
