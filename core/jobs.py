@@ -1,86 +1,59 @@
-"""The settings of `stats`, `index` and `export`: which scenes, and what work. Making one imports no Beam."""
+"""The jobs `stats`, `index` and `export`: which scenes, and what work. Making one imports no Beam."""
 
-from typing import Literal
-
-import msgspec
+from collections.abc import Callable
+from functools import partial
+from typing import Generic, TypeVar
 
 from .choosing import ChosenScenes
 from .dgp.selection import Selection, Source
-from .export.description import Format
 from .export.job import RecordsWork
-from .export.recipe import Recipe
-from .export.records import LayoutName
-from .model.changes import Changes
 from .publish.job import DgpWork
 from .stats.job import StatsWork
 from .tables.job import TablesWork
-from .work.spec import SHARD_BYTES
+
+W = TypeVar("W")
 
 
-class SceneJob(msgspec.Struct, kw_only=True):
-    """A job that reads DGP scenes."""
+class SceneJob(Generic[W]):
+    """A job that reads DGP scenes. Its other settings are the fields of its `work`, and are given as keywords."""
 
-    source: Source
-    selection: Selection = msgspec.field(default_factory=Selection)
+    make_work: Callable[..., W]
 
-    @property
-    def inputs(self) -> ChosenScenes:
-        return ChosenScenes(source=self.source, selection=self.selection)
+    def __init__(self, *, source: Source, selection: Selection | None = None, **settings: object) -> None:
+        self.source, self.selection = source, selection or Selection()
+        self.inputs = ChosenScenes(source=self.source, selection=self.selection)
+        self.work = self.make_work(**settings)
 
 
-class StatsJob(SceneJob, kw_only=True):
+class StatsJob(SceneJob[StatsWork]):
     """Pixel and point moments, class counts, coverage and histograms."""
 
-    @property
-    def work(self) -> StatsWork:
-        return StatsWork()
+    make_work = StatsWork
 
 
-class IndexJob(SceneJob, kw_only=True):
+class IndexJob(SceneJob[TablesWork]):
     """Labels and metadata as tables. Images and clouds are not opened, and need not exist."""
 
-    shard_size: int = SHARD_BYTES
-
-    @property
-    def work(self) -> TablesWork:
-        return TablesWork(payloads="none", shard_size=self.shard_size)
+    make_work = staticmethod(partial(TablesWork, payloads="none"))
 
 
-class TablesExportJob(SceneJob, kw_only=True):
+class TablesExportJob(SceneJob[TablesWork]):
     """What `index` writes, and the sensor data: as it is, or with `payloads="reference"` as URLs."""
 
-    payloads: Literal["embed", "reference"] = "embed"
-    shard_size: int = SHARD_BYTES
-
-    @property
-    def work(self) -> TablesWork:
-        return TablesWork(payloads=self.payloads, shard_size=self.shard_size)
+    make_work = staticmethod(partial(TablesWork, payloads="embed"))
 
 
-class DgpExportJob(SceneJob, kw_only=True):
-    """A new DGP dataset."""
+class DgpExportJob(SceneJob[DgpWork]):
+    """A new DGP dataset, with any `changes`."""
 
-    changes: Changes = Changes()
-
-    @property
-    def work(self) -> DgpWork:
-        return DgpWork(changes=self.changes)
+    make_work = DgpWork
 
 
-class RecordsExportJob(SceneJob, kw_only=True):
-    """A record for each synchronized sample, or for each datum."""
+class RecordsExportJob(SceneJob[RecordsWork]):
+    """A record for each synchronized sample, or for each datum. The settings are those of `WriteRecords`."""
 
-    layout: LayoutName = "samples"
-    format: Format = "parquet"
-    recipe: Recipe = msgspec.field(default_factory=Recipe)
-    shard_size: int = SHARD_BYTES
-    changes: Changes = Changes()
+    make_work = RecordsWork
 
-    def __post_init__(self) -> None:
+    def __init__(self, *, source: Source, selection: Selection | None = None, **settings: object) -> None:
+        super().__init__(source=source, selection=selection, **settings)
         self.work.require_suited(self.selection)
-
-    @property
-    def work(self) -> RecordsWork:
-        return RecordsWork(
-            layout=self.layout, format=self.format, recipe=self.recipe, shard_size=self.shard_size, changes=self.changes
-        )

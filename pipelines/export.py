@@ -1,6 +1,7 @@
 """`scenebeam export`."""
 
 import apache_beam as beam
+from msgspec.structs import asdict
 
 from ..core.export.recipe import Recipe
 from ..core.jobs import DgpExportJob, RecordsExportJob, TablesExportJob
@@ -16,7 +17,7 @@ __all__ = ["Changes", "DgpExportJob", "Recipe", "RecordsExportJob", "TablesExpor
 def build(pipeline: beam.Pipeline, job: TablesExportJob | RecordsExportJob | DgpExportJob, run: Run) -> PCollection:
     scenes = pipeline | ListScenes(job.source, job.selection, run)
     if isinstance(job, DgpExportJob):
-        return scenes | WriteDgp(run, job.changes)
+        return scenes | WriteDgp(run, job.work.changes)
     if isinstance(job, TablesExportJob):
-        return scenes | WriteTables(run, job.payloads, job.shard_size)
-    return scenes | WriteRecords(run, job.layout, job.format, job.recipe, job.shard_size, job.changes)
+        return scenes | WriteTables(run, **asdict(job.work))
+    return scenes | WriteRecords(run, **asdict(job.work))

@@ -11,4 +11,4 @@ __all__ = ["IndexJob", "build"]
 
 
 def build(pipeline: beam.Pipeline, job: IndexJob, run: Run) -> PCollection:
-    return pipeline | ListScenes(job.source, job.selection, run) | WriteTables(run, "none", job.shard_size)
+    return pipeline | ListScenes(job.source, job.selection, run) | WriteTables(run, "none", job.work.shard_size)

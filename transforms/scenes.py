@@ -10,13 +10,13 @@ import msgspec
 import pyarrow as pa
 from apache_beam.typehints.row_type import RowTypeConstraint
 
+from ..core.choosing import ChosenScenes
 from ..core.dgp.inputs import offered_by, require_offered
 from ..core.dgp.reader import read_samples
 from ..core.dgp.ref import SceneRef
 from ..core.dgp.scan import Span
 from ..core.dgp.scene import Scene
 from ..core.dgp.selection import Selection, Source
-from ..core.jobs import SceneJob
 from ..core.model.sample import LoadedSample
 from ..core.storage.files import Files
 from ..core.tables.job import table_named
@@ -68,7 +68,7 @@ class ListScenes(ListInputs[SceneRef]):
         self, source: str | os.PathLike[str] | Source, selection: Selection | None = None, run: Run | None = None
     ) -> None:
         source = source if isinstance(source, Source) else Source(os.fspath(source))
-        super().__init__(SceneJob(source=source, selection=selection or Selection()).inputs, run)
+        super().__init__(ChosenScenes(source=source, selection=selection or Selection()), run)
 
 
 class OverScenes(beam.PTransform):

@@ -6,6 +6,7 @@ import msgspec
 
 from ..dgp.selection import Selection
 from ..model.labels import BOXES_2D, BOXES_3D, is_autolabel
+from ..options import as_typed, given_options
 from ..stats.collect import SECTIONS
 from ..stats.tally import Tally
 from .check import INPUTS, Check
@@ -28,18 +29,6 @@ class Coverage(msgspec.Struct):
     def shortfall(self, check_id: str) -> str:
         """Why a check that found nothing has not passed. It is empty if the check has passed."""
         return self.not_run.get(check_id) or "; ".join(self.not_judged.get(check_id, ()))
-
-
-def _options(selection: Selection) -> str:
-    lists = {
-        "--split": selection.splits,
-        "--sensors": selection.sensors,
-        "--annotations": selection.annotations,
-        "--autolabels": selection.autolabels,
-    }
-    words = [f"{option} {','.join(names) or 'none'}" for option, names in lists.items() if names is not None]
-    values = {"--limit": selection.limit, "--only": selection.only}
-    return " ".join([*words, *(f"{option} {value}" for option, value in values.items() if value)])
 
 
 def inputs_of(dataset: DatasetView) -> Iterator[str]:
@@ -82,7 +71,7 @@ def coverage_of(
     selection: Selection, config: Settings, inputs: Collection[str], found: Collection[str], not_judged: Tally
 ) -> Coverage:
     """`found` are the checks that have findings, and so did run. `not_judged` counts scenes by check and by reason."""
-    coverage = Coverage(_options(selection))
+    coverage = Coverage(as_typed(given_options(selection)))
     narrowed = {"sensors": selection.sensors, "scenes": selection.splits or selection.limit or selection.only}
     enabled = {check.id for check, _ in config.enabled()}
     for check in config.catalogue().values():

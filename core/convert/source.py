@@ -9,6 +9,7 @@ from typing import ClassVar, NamedTuple, Self
 import msgspec
 
 from ..dgp.selection import Selection, require_known
+from ..options import options_of
 from ..problems import Report
 from ..storage.links import last_change
 from ..work.ledger import count, examples
@@ -96,7 +97,7 @@ class ForeignSource(msgspec.Struct, kw_only=True):
             some = count(len(unsplit), "scene")
             notes.append(f"The source has {some} of no known split, taken for {DEFAULT_SPLIT}: {examples(unsplit)}")
         chosen = self.selection
-        binding = {"--split": chosen.splits, "--sensors": chosen.sensors, "--limit": chosen.limit, **binding}
+        binding = {**options_of(chosen), **binding}
         settings = {"splits": chosen.splits, "limit": chosen.limit}
         return Origin(self.location, tuple(self.locations()), binding, settings, tuple(notes))
 

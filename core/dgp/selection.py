@@ -3,9 +3,11 @@
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import Annotated
 
 from ..errors import UsageError
 from ..model.labels import label_name, model_asked_for
+from ..options import Option
 from ..storage import urls
 
 Names = tuple[str, ...]
@@ -40,8 +42,8 @@ class Source:
     """
 
     location: str
-    dataset_root: str | None = None
-    autolabel_root: str | None = None
+    dataset_root: Annotated[str | None, Option("--dataset-root")] = None
+    autolabel_root: Annotated[str | None, Option("--autolabel-root")] = None
     allow_roots: Names = ()
     time_scale: float | None = None
 
@@ -67,14 +69,14 @@ class Selection:
     `only` and `exclude` are the paths of lists of scenes and samples, and `exclude` may be an audit's OUT.
     """
 
-    splits: Names | None = None
-    sensors: Names | None = None
-    annotations: Names | None = None
-    autolabels: Names | None = None
-    limit: int | None = None
-    only: str | None = None
-    exclude: str | None = None
-    every: int = 1
+    splits: Annotated[Names | None, Option("--split")] = None
+    sensors: Annotated[Names | None, Option("--sensors")] = None
+    annotations: Annotated[Names | None, Option("--annotations")] = None
+    autolabels: Annotated[Names | None, Option("--autolabels")] = None
+    limit: Annotated[int | None, Option("--limit")] = None
+    only: Annotated[str | None, Option("--only")] = None
+    exclude: Annotated[str | None, Option("--exclude")] = None
+    every: Annotated[int, Option("--every", lambda step: step if step > 1 else None)] = 1
 
     def __post_init__(self) -> None:
         _normalise(

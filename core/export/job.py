@@ -19,6 +19,7 @@ from ..model.changes import Changes
 from ..model.images import ImageFile
 from ..model.labels import BOXES_2D
 from ..model.sample import CLOUD_TYPES, SENSOR_TYPES
+from ..options import as_typed, given_options
 from ..tables import catalog
 from ..tables.job import card_of, table_named, write_rows
 from ..tables.structure import scene_rows
@@ -55,18 +56,6 @@ class LeftOutRow(Row):
 
 LEFT_OUT = Table.of("left_out", LeftOutRow)
 _MOST_STEPS = 200
-_LEAVING_OUT = (
-    "--sensors",
-    "--annotations",
-    "--autolabels",
-    "--backward-context",
-    "--forward-context",
-    "--accumulation-context",
-    "--only-annotated-datums",
-    "--only",
-    "--exclude",
-    "--every",
-)
 
 
 class _Part(NamedTuple):
@@ -125,26 +114,15 @@ class RecordsWork(Work[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome], 
             raise UsageError("--transform-accumulated-box-points needs --accumulation-context, and bounding_box_3d")
 
     def spec(self) -> OutputSpec:
-        recipe = self.recipe
-        options = {
-            "--backward-context": recipe.backward,
-            "--forward-context": recipe.forward,
-            "--accumulation-context": [f"{name}:{back}:{ahead}" for name, (back, ahead) in recipe.accumulate.items()],
-            "--transform-accumulated-box-points": recipe.follow_boxes,
-            "--generate-depth-from-datum": recipe.depth_from,
-            "--only-annotated-datums": recipe.only_annotated,
-            "--ignore-raw-datum": recipe.ignore_raw,
-        }
-        given = {option: value for option, value in options.items() if value}
         return OutputSpec(
             job="export",
-            binding={"--format": self.format, "--layout": self.layout, **given, **self.changes.binding()},
+            binding={"--format": self.format, "--layout": self.layout, **given_options(self.recipe, self.changes)},
             settings=as_options(self),
             tables=(LEFT_OUT.name,),
             table_named=_table_named,
             describe=partial(card_of, self.layout),
             shard_size=self.shard_size,
-            unit_size=max(self.shard_size // len(recipe.steps(0)), 1),
+            unit_size=max(self.shard_size // len(self.recipe.steps(0)), 1),
         )
 
     def as_input(self, ref: SceneRef) -> RecordsInput:
@@ -255,8 +233,7 @@ def describe_records(done: list[Done[RecordsInput]], work: RecordsWork, run: Run
     if problems and run.on_error == "fail":
         return Ledger()  # The commit names them.
     if not outcome.records:
-        binding = {**done[0].unit.inputs[0].ref.origin.binding, **work.spec().binding}
-        options = {option: value for option, value in binding.items() if option in _LEAVING_OUT}
+        options = as_typed(given_options(done[0].unit.inputs[0].ref.selection, work.recipe))
         return Ledger(verdicts=[Verdict.refusal(DataError(outcome.why_no_records(work.layout, options, problems)))])
     schema = _schema_of(done[0].unit)
     description = Description.of(work.layout, work.format, schema, work.recipe, work.changes)

@@ -1,7 +1,7 @@
 """What the units of a records export wrote, and the documents, summary or refusal that follow from it."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Self
 
 import msgspec
@@ -46,12 +46,11 @@ class RecordsOutcome(msgspec.Struct):
             lines += [f"Left out {self._left_out(layout)}: see the table `left_out`", *self._reasons()]
         return lines
 
-    def why_no_records(self, layout: LayoutName, options: Mapping[str, object], rejected: list[str]) -> str:
-        """`options` are those that can leave something out, and `rejected` the bad items that were skipped."""
+    def why_no_records(self, layout: LayoutName, options: str, rejected: list[str]) -> str:
+        """`options` are as they were typed, and `rejected` the bad items that were skipped."""
         lines = ["there are no records, so nothing was committed"]
         if self.left_out:
-            given = " ".join(_as_typed(option, value) for option, value in options.items() if value)
-            lines += [f"Left out {self._left_out(layout)}{f' under {given}' if given else ''}:", *self._reasons()]
+            lines += [f"Left out {self._left_out(layout)}{f' under {options}' if options else ''}:", *self._reasons()]
         if rejected:
             lines.append(f"Skipped {count(len(rejected), 'bad item')}, such as {min(rejected)}")
         if not self.left_out and not rejected:
@@ -81,9 +80,3 @@ class RecordsOutcome(msgspec.Struct):
         if rest := sum(number for _, number in reasons[_REASONS_SHOWN:]):
             lines.append(f"  {rest:,}: other reasons")
         return lines
-
-
-def _as_typed(option: str, value: object) -> str:
-    if value is True:
-        return option
-    return f"{option} {','.join(value) if isinstance(value, list | tuple) else value}"

@@ -3,18 +3,23 @@
 from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
 from ..errors import UsageError
 from ..model.sample import SENSOR_TYPES, Datum
+from ..options import Option, if_set
 
 
 def _count(value: object, what: str) -> int:
     if not isinstance(value, Integral) or int(value) < 0:
         raise UsageError(f"{what} must be a whole number from 0, not {value!r}")
     return int(value)
+
+
+def _spans_text(spans: Mapping[str, tuple[int, int]]) -> list[str] | None:
+    return [f"{sensor}:{back}:{ahead}" for sensor, (back, ahead) in spans.items()] or None
 
 
 class UsableSamples(NamedTuple):
@@ -30,18 +35,18 @@ class UsableSamples(NamedTuple):
 
 
 class Recipe(msgspec.Struct, kw_only=True):
-    """`accumulate` gives a sensor's sweeps before and after each step. SparseDepth is projected from `depth_from`.
+    """`accumulate` gives a sensor's sweeps before and after each step. Depth is projected from `depth_from`.
 
     Datums of the types in `ignore_raw` come without their sensor data.
     """
 
-    backward: int = 0
-    forward: int = 0
-    accumulate: dict[str, tuple[int, int]] = {}
-    follow_boxes: bool = False
-    depth_from: tuple[str, ...] = ()
-    only_annotated: bool = False
-    ignore_raw: tuple[str, ...] = ()
+    backward: Annotated[int, Option("--backward-context", if_set)] = 0
+    forward: Annotated[int, Option("--forward-context", if_set)] = 0
+    accumulate: Annotated[dict[str, tuple[int, int]], Option("--accumulation-context", _spans_text)] = {}
+    follow_boxes: Annotated[bool, Option("--transform-accumulated-box-points", if_set)] = False
+    depth_from: Annotated[tuple[str, ...], Option("--generate-depth-from-datum", if_set)] = ()
+    only_annotated: Annotated[bool, Option("--only-annotated-datums", if_set)] = False
+    ignore_raw: Annotated[tuple[str, ...], Option("--ignore-raw-datum", if_set)] = ()
 
     def __post_init__(self) -> None:
         self.backward = _count(self.backward, "the backward context")

@@ -1,12 +1,13 @@
 """The settings `--resize`, `--class-map` and `--image-format`."""
 
 from numbers import Integral
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
 from .. import limits
 from ..errors import UsageError
+from ..options import Option
 
 IGNORE = "ignore"
 _LONGEST_SIDE = 16_383  # WebP holds no more.
@@ -20,15 +21,23 @@ class Size(NamedTuple):
         return f"{self.width} x {self.height}"
 
 
+def _size_text(size: int | tuple[int, int] | None) -> str | None:
+    return "x".join(map(str, size)) if isinstance(size, tuple) else str(size) if size else None
+
+
+def _class_map_text(names: dict[str, str]) -> str | None:
+    return ",".join(f"{old}={new}" for old, new in names.items()) or None
+
+
 class Changes(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """By default there are none. `resize` is (width, height), or the length of the longer side.
 
     `class_map` gives classes their new names, or `ignore` to drop them.
     """
 
-    resize: int | tuple[int, int] | None = None
-    class_map: dict[str, str] = {}
-    image_format: Literal["jpeg"] | None = None
+    resize: Annotated[int | tuple[int, int] | None, Option("--resize", _size_text)] = None
+    class_map: Annotated[dict[str, str], Option("--class-map", _class_map_text)] = {}
+    image_format: Annotated[Literal["jpeg"] | None, Option("--image-format")] = None
 
     def __post_init__(self) -> None:
         if self.image_format not in (None, "jpeg"):
@@ -50,16 +59,6 @@ class Changes(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             return Size(*self.resize)
         scale = self.resize / max(stored)
         return Size(max(1, round(stored.width * scale)), max(1, round(stored.height * scale)))
-
-    def binding(self) -> dict[str, str]:
-        """Those that are set, as they are typed."""
-        size = "x".join(map(str, self.resize)) if isinstance(self.resize, tuple) else str(self.resize or "")
-        options = {
-            "--resize": size,
-            "--class-map": ",".join(f"{old}={new}" for old, new in self.class_map.items()),
-            "--image-format": self.image_format,
-        }
-        return {option: value for option, value in options.items() if value}
 
 
 NO_CHANGES = Changes()

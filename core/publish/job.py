@@ -14,6 +14,7 @@ from ..dgp.source_index import SourceIndex
 from ..errors import DataError
 from ..model.changes import Changes
 from ..model.sample import SENSOR_TYPES
+from ..options import given_options
 from ..stats.document import dgp_statistics
 from ..stats.tally import Tally, add, merge
 from ..tables.job import table_named
@@ -80,7 +81,7 @@ class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
         return bool(self.changes)
 
     def spec(self) -> OutputSpec:
-        binding, settings = {"--format": "dgp", **self.changes.binding()}, {"format": "dgp", **as_options(self)}
+        binding, settings = {"--format": "dgp", **given_options(self.changes)}, {"format": "dgp", **as_options(self)}
         return OutputSpec(job="export", binding=binding, settings=settings, table_named=table_named)
 
     def as_input(self, ref: SceneRef) -> CopyInput:

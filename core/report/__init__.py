@@ -11,6 +11,7 @@ from importlib.resources import files
 import jinja2
 from markupsafe import Markup
 
+from ..options import as_typed
 from ..stats.document import statistics
 from ..stats.tally import Tally
 from ..work.ledger import count
@@ -67,7 +68,7 @@ def stats_page(total: Tally, binding: Mapping[str, object], day: date, earlier: 
 
     An `earlier` page that differs only in its date stays as it is.
     """
-    page = _page(total, audit=None, source=binding["source"], options=wording.options(binding), day=day)
+    page = _page(total, audit=None, source=binding["source"], options=as_typed(binding), day=day)
     return earlier if _DATE.sub(b"", earlier) == _DATE.sub(b"", page) else page
 
 

@@ -1,7 +1,5 @@
 """How the page writes numbers, times and options."""
 
-from collections.abc import Mapping
-
 
 def number(value: object) -> str:
     if isinstance(value, int):
@@ -26,12 +24,3 @@ def quantity(value: float, unit: str) -> str:
 
 def when(time: str) -> str:
     return f"{time[:10]} {time[11:16]} UTC"
-
-
-def options(binding: Mapping[str, object]) -> str:
-    """The options of a binding that were given, as they are typed."""
-    words = []
-    for option, value in binding.items():
-        if option.startswith("--") and value is not None:
-            words += [option, ",".join(value) or "none" if isinstance(value, list | tuple) else str(value)]
-    return " ".join(words)

@@ -95,6 +95,7 @@ def register(commands: arguments.Commands) -> None:
 def run(args: argparse.Namespace) -> int:
     from ...core.export.recipe import Recipe
     from ...core.jobs import DgpExportJob, RecordsExportJob, TablesExportJob
+    from ...core.options import given_options
     from ..launch import launch
 
     layout = args.layout or ("samples" if args.format == "tfrecord" else "tables")
@@ -119,7 +120,9 @@ def run(args: argparse.Namespace) -> int:
         return launch("export", DgpExportJob(source=source, selection=selection, changes=changes), args)
     if layout == "tables":
         if changes:
-            raise UsageError(f"for {', '.join(changes.binding())}, use --layout samples or frames, or --format dgp")
+            raise UsageError(
+                f"for {', '.join(given_options(changes))}, use --layout samples or frames, or --format dgp"
+            )
         if args.format != "parquet":
             raise UsageError("the tables layout is Parquet only; for TFRecord use --layout samples or frames")
         if recipe != Recipe():
