@@ -119,7 +119,9 @@ def test_a_truncated_file(root, outcome, clean):
 def test_a_huge_box_is_a_finding_and_leaves_the_mean_size_alone(plain, tmp_path):
     with defects.boxes(plain) as (boxes, _):
         boxes[0]["box"]["length"] = sys.float_info.max
-    assert ("box-size", 2) in listed(audit_steps(plain, tmp_path / "audit"), "check", "sample")
+    assert {("box-size", 2), ("non-finite", 2)} <= set(
+        listed(audit_steps(plain, tmp_path / "audit"), "check", "sample")
+    )
     scenebeam("stats", plain, "-o", tmp_path / "stats")
     sizes = json.loads((tmp_path / "stats/statistics.json").read_text())["all"]["box_sizes"]
     assert 3 < sizes["Car"]["mean"][0] < 6

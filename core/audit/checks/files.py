@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import compress
 
 import numpy as np
 
@@ -141,7 +142,7 @@ def point_columns(frame: FrameView) -> Iterator[Hit]:
         yield Hit(f"The cloud lacks {lacks}, which the scene declares; it has {has}", has, lacks)
 
 
-@check("label-size", "warning", on="labels", pictured=True)
+@check("label-size", "warning", on="labels", pictured=True, needs="dense")
 def label_size(view: LabelView) -> Iterator[Hit]:
     """A mask or depth map of another size than its image, or per-point labels that do not fit their cloud.
 
@@ -164,22 +165,27 @@ def label_size(view: LabelView) -> Iterator[Hit]:
 
 @check("non-finite", "error", on=("point_cloud", "radar_point_cloud"), needs="frame")
 def non_finite(frame: FrameView) -> Iterator[Hit]:
-    """NaN or infinity in a cloud, a pose, a 3D box or a 3D vertex, and NaN in a depth map.
+    """NaN or infinity in a cloud, a pose, a 3D box or a 3D vertex, and NaN in a depth map. The same goes for a
+    number that is too large to compute with, from 1e12 in a box and from 1e100 in a cloud.
 
     One such value turns a loss into NaN. Drop those points or objects, and store missing depth as 0.
     """
     assert isinstance(frame.payload, Cloud)
     bad = {name: n for name, moments in frame.channels.items() if (n := frame.payload.points - moments.n)}
     if bad:
-        yield Hit(f"Values that are NaN or infinite: {sum(bad.values()):,}, in {', '.join(bad)}", sum(bad.values()), 0)
+        yield Hit(
+            f"Values that are NaN, infinite or absurdly large: {sum(bad.values()):,}, in {', '.join(bad)}",
+            sum(bad.values()),
+            0,
+        )
 
 
 @non_finite.also("labels")
 def _non_finite_labels(view: LabelView) -> Iterator[Hit]:
     labels, key = view.labels, view.labels.kind.key
-    for box in view.boxes:
-        if not box.is_finite:
-            yield Hit(f"The box of {view.name(box)} is NaN or infinite", object=known_id(box.instance_id), cause=key)
+    for box in compress(view.boxes, ~labels.boxes.in_range) if view.boxes else ():
+        message = f"The box of {view.name(box)} is NaN, infinite or absurdly large"
+        yield Hit(message, object=known_id(box.instance_id), cause=key)
     if key == "depth" and labels.dense and (count := int(np.isnan(labels.dense.values).sum())):
         yield Hit(f"Depths that are NaN: {count:,}", count, 0, cause=key)
     for position, figure in enumerate(labels.of_type(Figure)):
@@ -232,7 +238,7 @@ def unreferenced_file(view: SceneView) -> Iterator[Hit]:
             yield Hit("Nothing points to this file", path=url, cause=path.partition("/")[0] if "/" in path else "")
 
 
-@check("unreferenced-datum", "warning", on="scene", per_sensor=False)
+@check("unreferenced-datum", "warning", on="scene", per_sensor=False, needs="frame")
 def unreferenced_datum(view: SceneView) -> Iterator[Hit]:
     """An entry of `Scene.data` that no sample lists.
 

@@ -210,10 +210,10 @@ class Summariser:
 
     def _poses(self, camera: Datum, lidar: Datum) -> tuple[Pose, Pose] | None:
         """Both in the world, or else both in the vehicle. If both are the identity, they are placeholders."""
-        first, second = _usable(camera.pose), _usable(lidar.pose)
-        if not (first and second):
-            first, second = self._mount(camera), self._mount(lidar)
-        return (first, second) if first and second and not (first.is_identity and second.is_identity) else None
+        for first, second in (_usable(camera.pose), _usable(lidar.pose)), (self._mount(camera), self._mount(lidar)):
+            if first and second and not (first.is_identity and second.is_identity):
+                return first, second
+        return None
 
     def _fit(self, datum: Datum, cloud: Cloud, labels: Labels) -> SweepFit | None:
         if (sweep := BoxedCloud.of(cloud, labels)) is None:
