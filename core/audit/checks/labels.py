@@ -40,7 +40,7 @@ def in_metres(size: tuple[float, ...]) -> str:
     return " x ".join(f"{side:.3g}" for side in size) + " m"
 
 
-@check("unknown-class", "error", on="labels", pictured=True)
+@check("unknown-class", "error", on="labels", pictured=True, needs="classes")
 def unknown_class(view: LabelView) -> Iterator[Hit]:
     """A class id that the ontology lacks, on an object, on an agent, or on pixels or points of a mask.
 
@@ -326,7 +326,7 @@ def unlabelled_scene(dataset: DatasetView, *, least_share: float = 0.5) -> Itera
                 yield Hit(message, scene=scene.name, object=key)
 
 
-@check("class-absent", "warning", on="dataset", needs=("labels", "splits"), rests_on="dataset")
+@check("class-absent", "warning", on="dataset", needs=("classes", "splits"), rests_on="dataset")
 def class_absent(dataset: DatasetView, *, least_expected: float = 5.0) -> Iterator[Hit]:
     """A class with no objects in a split, where its share of the other splits would give `least_expected` or more.
 

@@ -33,7 +33,7 @@ def dangling_key(problem: Problem) -> Iterator[Hit]:
         yield Hit(problem.reason[:1].upper() + problem.reason[1:])
 
 
-@check("repeated-key", "warning", on="scene")
+@check("repeated-key", "warning", on="scene", needs="frame")
 def repeated_key(view: SceneView) -> Iterator[Hit]:
     """A datum that `Scene.data` holds twice, or that a sample lists twice.
 
@@ -116,7 +116,7 @@ def missing_pose(view: SceneView) -> Iterator[Hit]:
                 yield Hit("The datum has no pose", sample=datum.sample, sensor=datum.sensor)
 
 
-@check("missing-ontology", "error", on="labels", per_sensor=False)
+@check("missing-ontology", "error", on="labels", per_sensor=False, needs="classes")
 def missing_ontology(view: LabelView) -> Iterator[Hit]:
     """Labels with class ids, in a scene that names no ontology for their kind, or one without classes.
 
@@ -137,7 +137,7 @@ def _empty_ontology(view: SceneView) -> Iterator[Hit]:
             yield Hit(f"The ontology of {kind.key} has no classes", path=ontology.url, cause=kind.key)
 
 
-@check("ontology-mismatch", "error", on="dataset", needs=("labels", "scenes"), compares="scenes")
+@check("ontology-mismatch", "error", on="dataset", needs=("classes", "scenes"), compares="scenes")
 def ontology_mismatch(dataset: DatasetView) -> Iterator[Hit]:
     """A scene whose ontology differs from most scenes' in an id, a name, a colour or `isthing`.
 
