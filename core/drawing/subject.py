@@ -25,9 +25,6 @@ SEMANTIC_MASK, INSTANCE_MASK = "semantic_segmentation_2d", "instance_segmentatio
 _SHAPES = ("bounding_box", "key_point", "key_line", "polygon", "probabilistic_key_line")
 DRAWN_KINDS = (SEMANTIC_MASK, INSTANCE_MASK, *(key for key in KINDS if key.startswith(_SHAPES)))
 
-# From a camera's axes to a vehicle's, for one that looks ahead.
-_LOOKING_AHEAD = Pose(0, 0, 0, 0.5, -0.5, 0.5, -0.5)
-
 
 class Outline(NamedTuple):
     """One labelled thing, in pixels or in the vehicle's frame. A key point is one line of no length."""
@@ -73,17 +70,10 @@ class Subject:
         return [frame for frame in self.frames if frame.datum.type == type_]
 
     def place(self, datum: Datum) -> Pose | None:
-        """From a sensor's frame to the vehicle's. Without extrinsics, the leading sensor stands for the vehicle."""
-        leading = self.sample.leading or datum
-        mounting = self.sample.extrinsics(leading, self.calibrations)
-        is_camera_frame = leading.type == "image" and (mounting is None or mounting.rotation[2, 2] > 0.99)
-        pose = self.sample.vehicle_from_sensor(datum, self.calibrations)
-        if mounting is None:
-            pose = Pose() if datum is leading else leading.pose and datum.pose and leading.pose.inverse() @ datum.pose
-        if pose is None or not pose.is_finite:
+        """From a sensor's frame to the vehicle's."""
+        if (pose := self.sample.upright_from_sensor(datum, self.calibrations)) is None:
             self.note("cannot be placed without a usable pose or extrinsics", datum.sensor)
-            return None
-        return _LOOKING_AHEAD @ pose if is_camera_frame else pose
+        return pose
 
     @cached_property
     def lidar(self) -> np.ndarray:

@@ -26,6 +26,9 @@ Payload = ImageFile | Cloud | bytes
 # By the lower-case name of the sensor.
 Calibrations = Mapping[str, Calibration]
 
+# From a camera's axes to a vehicle's, for a camera that looks ahead.
+_LOOKING_AHEAD = Pose(0, 0, 0, 0.5, -0.5, 0.5, -0.5)
+
 
 class SceneInfo(msgspec.Struct, frozen=True, kw_only=True):
     """What a scene says of itself. Times, here and below, are microseconds since 1970."""
@@ -119,6 +122,22 @@ class Sample(msgspec.Struct, kw_only=True):
             else self.extrinsics(datum, calibrations)
             for datum in datums
         ]
+
+    def upright_from_sensor(self, datum: Datum, calibrations: Calibrations) -> Pose | None:
+        """For views from above: into the vehicle's frame, or the nearest thing to it in which x is ahead and z is up.
+
+        Without extrinsics the leading sensor stands for the vehicle. If that is a camera, it is taken to look ahead.
+        """
+        leading = self.leading or datum
+        mounting = self.extrinsics(leading, calibrations)
+        if mounting is None:
+            pose = Pose() if datum is leading else leading.pose and datum.pose and leading.pose.inverse() @ datum.pose
+        else:
+            pose = self.vehicle_from_sensor(datum, calibrations)
+        if pose is None or not pose.is_finite:
+            return None
+        is_camera_frame = leading.type == "image" and (mounting is None or mounting.rotation[2, 2] > 0.99)
+        return _LOOKING_AHEAD @ pose if is_camera_frame else pose
 
 
 @dataclass(slots=True)

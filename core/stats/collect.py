@@ -3,6 +3,7 @@
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from ..model.images import ImageFile
 from ..model.labels import BOXES_3D, Kind, Labels, label_name
 from ..model.objects import Object
 from ..model.ontology import VOID, Ontology
-from ..model.sample import Datum, Frame, LoadedSample, Payload, distinct_boxes
+from ..model.sample import Datum, Frame, LoadedSample, Payload, Sample, distinct_boxes
 from .histograms import MEASURES, SIZES, binned, birds_eye
 from .measures import Channels, measure, measure_pixels
 from .tally import Moments, Tally, add, branch, merge
@@ -81,7 +82,7 @@ class Collector:
                     self._add_labels(where, labels, labels.objects)
         add(branch(self._tally, *_WHOLE, "labelled"), dict.fromkeys(titles, 1))
         for model in models:
-            self._add_boxes(loaded.frames, model)
+            self._add_boxes(loaded, model)
         return measured
 
     def finish(self) -> Tally:
@@ -131,15 +132,15 @@ class Collector:
             for name, value_of in MEASURES.get(kind.key, {}).items():
                 self._values[place, title, name].extend(map(value_of, objects))
 
-    def _add_boxes(self, frames: list[Frame], model: str) -> None:
+    def _add_boxes(self, loaded: LoadedSample, model: str) -> None:
+        frames = loaded.frames
         labels = next(found for frame in frames if (found := frame.find(BOXES_3D, model)))
         distinct = distinct_boxes(frames, model) or []
         boxes = [listed.box for listed in distinct]
         self._add_labels(_WHOLE, labels, boxes)
         if not model:
-            centres = ((listed.box.pose, listed.frame.datum.type == "image") for listed in distinct)
-            places = ((at.z, -at.x) if in_camera else (at.x, at.y) for at, in_camera in centres)
-            add(branch(self._tally, *_WHOLE, "birds_eye"), birds_eye(places))
+            for frame, alike in groupby(distinct, lambda listed: listed.frame):
+                self._add_centres(loaded.sample, frame.datum, np.array([listed.box.pose[:3] for listed in alike]))
             by_class = defaultdict(list)
             for box in boxes:
                 by_class[labels.ontology.label(box.class_id)].append(box.size)
@@ -148,6 +149,12 @@ class Collector:
                     axis: Moments.of(values)._asdict() for axis, values in zip(SIZES, np.array(sizes).T, strict=True)
                 }
                 add(branch(self._tally, *_WHOLE, "box_sizes", name), moments)
+
+    @np.errstate(all="ignore")
+    def _add_centres(self, sample: Sample, datum: Datum, centres: np.ndarray) -> None:
+        """Counts boxes in the view from above. `centres` are N x 3, in the datum's frame."""
+        if pose := sample.upright_from_sensor(datum, self._scene.calibration(sample.calibration_key)):
+            add(branch(self._tally, *_WHOLE, "birds_eye"), birds_eye(pose.apply(centres)[:, :2].tolist()))
 
 
 def track_lengths(tracks: Iterable[Track]) -> Tally:

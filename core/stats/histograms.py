@@ -24,7 +24,7 @@ EDGES = {
     "objects_per_frame": _COUNTS,
     "track_length": _COUNTS[1:],
 }
-CELL, CELLS = 3, 100  # The bird's-eye grid: metres a cell, and cells from the sensor to an edge.
+CELL, CELLS = 3, 100  # The bird's-eye grid: metres a cell, and cells from the vehicle to an edge.
 SIZES = ("length", "width", "height")
 
 MEASURES: dict[str, dict[str, Callable[[Any], float]]] = {
@@ -44,7 +44,7 @@ def binned(name: str, values: Sequence[float]) -> Tally:
     return {str(number): count for number, count in enumerate(np.bincount(bins).tolist()) if count}
 
 
-def birds_eye(places: Iterable[tuple[float, float]]) -> Tally:
+def birds_eye(places: Iterable[Sequence[float]]) -> Tally:
     """Counts (ahead, left) places by the cell "row,column". Those beyond the grid are in no cell."""
     reach = CELL * CELLS
     return dict(Counter([f"{int(x // CELL)},{int(y // CELL)}" for x, y in places if abs(x) < reach and abs(y) < reach]))

@@ -214,3 +214,22 @@ def test_a_divided_scene_and_its_tracks_count_once_and_the_page_keeps_its_date(t
     only.write_text("scene,sample,split\na,,train\n")
     assert stats(source, out, "--only", only)["all"] == found["all"]
     assert b"2020-01-02" not in page.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("type_", "file", "rotation", "centre"),
+    [
+        ("point_cloud", CLOUD, {"qw": 0.5**0.5, "qz": -(0.5**0.5)}, (-10, -21, 0)),
+        ("image", IMAGE, {"qw": 0.5, "qx": -0.5, "qy": -0.5, "qz": 0.5}, (10, 0, 21)),
+    ],
+    ids=["a lidar whose x is to the right, as in nuScenes", "a rear camera"],
+)
+def test_the_view_from_above_is_in_the_vehicles_frame(type_, file, rotation, centre, tmp_path, out):
+    """The box is 20 m behind the vehicle and 10 m to its left, in a cell of 3 x 3 m."""
+    scene = tiny.scene(tmp_path / "scene", [datum("S", type_, file, boxes("b.json", box(1, at=centre)))])
+    extrinsics = {"rotation": rotation, "translation": {"x": 1}}
+    tiny.put(scene / "calibration/rig.json", {"names": ["S"], "extrinsics": [extrinsics]})
+    with editing(scene / "scene.json") as message:
+        message["samples"][0]["calibration_key"] = "rig"
+    stats(scene, out)
+    assert re.findall(r'class="heat\d" d="(M[^"]+)"', (out / "report.html").read_text()) == ["M-12 18h3v3h-3z"]
