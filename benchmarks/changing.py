@@ -19,7 +19,7 @@ import numpy as np
 from measuring import print_table
 from PIL import Image
 
-from scenebeam.core.choosing.lists import read_list
+from scenebeam.core.dgp.lists import read_list
 from scenebeam.core.model.changes import Size
 from scenebeam.core.model.images import read_image
 from scenebeam.core.model.transcoding import transcoded
@@ -62,7 +62,7 @@ def long_list(suffix: str) -> tuple[str, ...]:
     with tempfile.TemporaryDirectory() as folder:
         duckdb.execute(f"copy ({ROWS}) to '{folder}/list.{suffix}'")
         start = time.process_time()
-        listed = read_list(f"{folder}/list.{suffix}")
+        listed, _ = read_list(f"{folder}/list.{suffix}")
         seconds = time.process_time() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
     return suffix, f"{seconds:.1f}", f"{peak:.0f}", f"{len(pickle.dumps(listed)) / 1e6:.1f}"

@@ -89,13 +89,15 @@ class _Once(argparse.Action):
         setattr(namespace, self.dest, values)
 
 
-def add_choosing_options(parser: Parser) -> None:
+def add_choosing_options(parser: Parser, can_leave_out: bool = True) -> None:
     group = parser.add_argument_group(
         "which samples (FILE has a column `scene` and perhaps `sample`, or a scene a line)"
     )
     group.add_argument(
         "--only", action=_Once, metavar="FILE", help="only these; a column `split` puts them in that split"
     )
+    if not can_leave_out:
+        return
     group.add_argument(
         "--exclude", action=_Once, metavar="FILE", help="all but these; or an audit's OUT, for all but its errors"
     )

@@ -54,12 +54,12 @@ def conclude(audited: Audited, job: AuditJob, run: Run, time: str) -> Ledger:
         time=time,
         binding=require_claim(run).binding,
         scenes={scene.name: short_hash((scene.content, scene.splits)) for scene in audited.scenes},
-        stamps=dict(sorted(audited.stamps.items())),
     )
     earlier = _earlier_runs(history, state, job, run)
 
     # The checks across scenes.
     figures, located = statistics(audited.total), locate(job.source, job.selection)
+    state.inputs = audited.inputs.with_indexes(located.dataset)
     splits = splits_of_all(located, job.source, job.selection)
     runner = CheckRunner(job.config, located.dataset.scenes[0].root)
     dataset, gaps = _check_dataset(audited, figures, located, splits, job, runner)
@@ -168,6 +168,7 @@ def _check_dataset(
         ontologies=audited.ontologies,
         splits={scene: found for scene, found in splits.items() if chosen is None or set(found) & set(chosen)},
         newer=newer_datasets(located.dataset.location),
+        only=job.selection.only,
     )
     runner.run("dataset", view)
     return view, {

@@ -1,21 +1,27 @@
-"""Finds the scenes to audit, even if an index is broken, and reads the indexes for the checks."""
+"""An audit's inputs: it finds the scenes even if an index is broken, reads the indexes, and records what was read."""
 
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
 
 from .. import limits, storage
 from ..dgp.hashing import sha1
+from ..dgp.lists import in_order, read_only, sample_splits
+from ..dgp.ref import SceneRef
 from ..dgp.selection import Selection, Source
 from ..dgp.source import Dataset, find_scenes, identify_value, json_names
 from ..dgp.survey import AGENT_GROUP
 from ..errors import DataError, UsageError
+from ..model.choice import SampleSplits, Splits
 from ..problems import Guard, Problem, Report
 from ..schema.records import load_json
 from ..storage import urls
 from ..storage.links import Boundary
+from ..storage.lookup import version
+from ..work.ledger import count
 from .views import FileView, Index
 
 _DEPTHS = ("*", "*/*", "*/*/*")
@@ -27,10 +33,51 @@ class Located(NamedTuple):
     dataset: Dataset
     problems: list[Problem]
     lost_index: bool = False
+    notes: tuple[str, ...] = ()
+
+
+class AuditedScene(msgspec.Struct, array_like=True, frozen=True):
+    """A scene as the audit read it. Its files were compared under `splits`, and it is listed in `all_splits`."""
+
+    url: str
+    fingerprint: str
+    samples: int
+    splits: SampleSplits
+    all_splits: Splits
+
+    @classmethod
+    def of(cls, ref: SceneRef, samples: int) -> "AuditedScene":
+        return cls(ref.url, ref.stamp, samples, ref.sample_splits or SampleSplits(ref.splits), ref.all_splits)
+
+    @property
+    def parts(self) -> list[Splits]:
+        """The splits of each part that a list divides it into, or else of the whole scene."""
+        return self.splits.parts if self.splits.parts[1:] else [self.all_splits]
+
+    def is_same_as(self, surveyed: SceneRef) -> bool:
+        return (self.url, self.fingerprint) == (surveyed.url, surveyed.stamp)
+
+
+class AuditedInputs(msgspec.Struct):
+    """What an audit read. `dependencies` are the URL and version of each file that no scene's fingerprint has."""
+
+    scenes: dict[str, AuditedScene] = {}
+    dependencies: list[tuple[str, str]] = []
+
+    def with_indexes(self, dataset: Dataset) -> "AuditedInputs":
+        """Adds the dataset JSON and the agents JSONs, and puts everything in order."""
+        indexes = [dataset.location, *_agent_indexes(dataset.location)] if storage.stat(dataset.location) else []
+        dependencies = {*self.dependencies, *((url, version(url)) for url in indexes)}
+        return AuditedInputs(dict(sorted(self.scenes.items())), sorted(dependencies))
 
 
 def _json_files(folder: str) -> list[str]:
     return [urls.join(folder, name) for name in json_names(storage.children(folder).files)]
+
+
+def _agent_indexes(location: str) -> list[str]:
+    named = (url for url in _json_files(urls.parent(location)) if "agent" in urls.name(url).lower())
+    return [url for url in named if url != location and not AGENT_GROUP.fullmatch(urls.name(url))]
 
 
 def _search(source: Source, home: str) -> Dataset | None:
@@ -41,6 +88,26 @@ def _search(source: Source, home: str) -> Dataset | None:
 
 
 def locate(source: Source, selection: Selection) -> Located:
+    """With `--only`, the listed scenes are in the list's splits."""
+    located = _locate(source, Selection(selection.splits, limit=selection.limit))
+    if not selection.only:
+        return located
+    whole = _locate(source, Selection()) if selection.splits or selection.limit else located
+    rows, _, notes = read_only(selection.only, [ref.name for ref in whole.dataset.scenes])
+    scenes = []
+    for ref in (ref for ref in located.dataset.scenes if ref.name in rows):
+        selected, stored = (sample_splits(rows[ref.name], splits) for splits in (ref.splits, ref.all_splits))
+        splits, all_splits = (in_order(chain.from_iterable(each.parts)) for each in (selected, stored))
+        scenes.append(
+            ref.replace(splits=splits, all_splits=all_splits, sample_splits=selected if selected.named else None)
+        )
+    if not scenes:
+        raise UsageError(f"--only {selection.only} leaves no scene to audit")
+    notes.append(f"--only keeps {len(scenes):,} of {count(len(located.dataset.scenes), 'scene')}")
+    return located._replace(dataset=Dataset(located.dataset.location, scenes), notes=tuple(notes))
+
+
+def _locate(source: Source, selection: Selection) -> Located:
     problems: list[Problem] = []
     try:
         dataset = find_scenes(source, selection, problems.append)
@@ -58,7 +125,7 @@ def locate(source: Source, selection: Selection) -> Located:
 
 def splits_of_all(located: Located, source: Source, selection: Selection) -> dict[str, tuple[str, ...]]:
     """The splits of every scene, whatever is selected."""
-    whole = locate(source, Selection()) if selection.splits or selection.limit else located
+    whole = locate(source, Selection(only=selection.only)) if selection.splits or selection.limit else located
     return {ref.name: ref.splits for ref in whole.dataset.scenes}
 
 
@@ -71,13 +138,11 @@ def read_indexes(dataset: Dataset, selection: Selection, report: Report) -> list
     if first is None:
         return []
     found = [first]
-    for url in _json_files(urls.parent(location)) if first[0].role == "dataset" else ():
-        name = urls.name(url)
-        if "agent" in name.lower() and url != location and not AGENT_GROUP.fullmatch(name):
-            with Guard(report, "", "agents"):
-                if refusal := Boundary([*(ref.roots or ()), *ref.link_roots]).refusal(url):
-                    raise refusal
-                found += filter(None, [_read_index(url, selection)])
+    for url in _agent_indexes(location) if first[0].role == "dataset" else ():
+        with Guard(report, "", "agents"):
+            if refusal := Boundary([*(ref.roots or ()), *ref.link_roots]).refusal(url):
+                raise refusal
+            found += filter(None, [_read_index(url, selection)])
     return found
 
 
@@ -90,6 +155,8 @@ def _read_index(url: str, selection: Selection) -> tuple[Index, FileView] | None
     splits = {
         name: paths[: selection.limit] for name, paths in all_splits.items() if name in (selection.splits or [name])
     }
-    describes_all = role == "dataset" and not (selection.splits or selection.limit or selection.sensors)
+    describes_all = role == "dataset" and not (
+        selection.splits or selection.limit or selection.sensors or selection.only
+    )
     stored = msgspec.json.decode(msgspec.json.encode(statistics)) if describes_all else {}
     return Index(url, role, splits, stored, all_splits), FileView(url, role, data, sha1(data), unknown)

@@ -1,7 +1,7 @@
 """The job `audit`: each unit's findings, and what the checks across scenes need to know of it."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import pairwise
+from itertools import groupby
 from typing import Literal, Self, get_args
 
 import msgspec
@@ -15,6 +15,7 @@ from ..dgp.scene import Scene
 from ..dgp.selection import Selection, Source
 from ..dgp.tracks import merge_tracks
 from ..errors import UsageError
+from ..model.choice import Choice
 from ..problems import Guard
 from ..stats.document import by_split
 from ..stats.job import Summary
@@ -29,7 +30,7 @@ from ..work.workspace import Workspace
 from . import history
 from .findings import OCCURRENCES, Finding, merge_findings, occurrence_rows
 from .following import Track, extremes_of, track_of
-from .index import locate
+from .index import AuditedInputs, AuditedScene, locate
 from .inspector import Inspector, ScenePartial, Witness
 from .marks import SampleKey, join_keys
 from .runner import CheckRunner
@@ -64,7 +65,7 @@ class Audited(msgspec.Struct):
     samples: dict[str, bytes] = {}
     rows: list[UnitRows] = []
     fragments: list[SmallFile] = []
-    stamps: dict[str, str] = {}
+    inputs: AuditedInputs = msgspec.field(default_factory=AuditedInputs)
     reread: int = 0
 
     def absorb(self, others: Iterable["Audited"]) -> Self:
@@ -77,29 +78,41 @@ class Audited(msgspec.Struct):
             self.samples |= other.samples
             self.rows += other.rows
             self.fragments += other.fragments
-            self.stamps |= other.stamps
+            self.inputs.scenes |= other.inputs.scenes
+            self.inputs.dependencies += other.inputs.dependencies
             self.reread += other.reread
         return self
 
 
+class _SensorFile(msgspec.Struct, array_like=True, gc=False):
+    digest: str
+    sample: int
+    sensor: str
+    path: str
+    is_repeat: bool
+
+
 class AuditOutcome(msgspec.Struct):
-    """A unit's result. `files` has the hash, sample, sensor and path of each scene's images and clouds."""
+    """A unit's result. `files` has each scene's images and clouds."""
 
     audited: Audited
-    files: dict[str, list[tuple[str, int, str, str]]]
+    files: dict[str, list[_SensorFile]]
 
     def copies(self, unit: str = "") -> Iterator[tuple[str, Copy]]:
         """Its files, by their hashes."""
         for scene in self.audited.scenes:
-            for digest, sample, sensor, path in self.files[scene.name]:
-                yield digest, Copy(scene.name, sample, sensor, path, scene.splits, unit)
+            splits = self.audited.inputs.scenes[scene.name].splits
+            for file in self.files[scene.name]:
+                place = scene.name, file.sample, file.sensor, file.path
+                yield file.digest, Copy(*place, scene.splits, splits.of(file.sample), file.is_repeat, unit)
 
 
 class AuditedScenes(SceneSource, kw_only=True):
     """Finds scenes even if their index is broken."""
 
     def find(self) -> list[SceneRef]:
-        return self.refs_of(locate(self.source, self.selection).dataset)
+        located = locate(self.source, self.selection)
+        return self.refs_of(located.dataset, located.notes)
 
 
 def _occurrences_table(_: str) -> Table:
@@ -152,6 +165,8 @@ class AuditJob(msgspec.Struct, kw_only=True):
     def __post_init__(self) -> None:
         if self.fail_on not in get_args(FailOn):
             raise UsageError(f"fail_on is one of {', '.join(get_args(FailOn))}, not {self.fail_on!r}")
+        if self.selection.exclude or self.selection.every > 1:
+            raise UsageError("an audit reads whole scenes, so it takes neither `exclude` nor `every`")
         if self.baseline is not None and self.accept_drift:
             raise UsageError("--accept-drift does not go with --baseline, which is itself the baseline for drift")
         if self.baseline is not None:
@@ -180,6 +195,8 @@ def _inspect(refs: list[SceneRef], spans: Iterable[Span], witness: Witness, out:
     """A partial for each of the scenes. `spans` are of those that could be opened."""
     partials = {ref.name: ScenePartial(SceneFacts(ref.name, ref.splits)) for ref in refs}
     for span in spans:
+        if listed := span.scene.ref.sample_splits:
+            Choice(listed.all_named).require_within(len(span.scene), span.scene.ref.name)
         partials[span.scene.ref.name] = scan(Inspector(span, witness, out))
     witness.check_problems()
     for found in witness.runner.take():
@@ -202,7 +219,7 @@ def _join(
         audited.findings = merge_findings([*recorded, *record(singles)])
         audited.samples = {ref.name: _sample_keys(timeline)}
         outcome.audited.absorb([audited])
-        outcome.files[ref.name] = list(_distinct_files(timeline))
+        outcome.files[ref.name] = list(_sensor_files(timeline))
     return outcome
 
 
@@ -239,8 +256,11 @@ def _whole_scene(ref: SceneRef, partials: tuple[ScenePartial, ...], runner: Chec
         summary=summarise_scene(sensors, timeline.tally, merge_tracks([part.tracks for part in parts])),
         gaps=[gap for partial in partials for gap in partial.facts.gaps],
     )
-    total = by_split(timeline.tally, ref.splits)
-    return Audited([facts], total=total, ontologies=first.ontologies, training_ids=first.training_ids), timeline
+    facts.parts = list(_listed_parts(ref, facts, timeline))
+    audited = Audited([facts], ontologies=first.ontologies, training_ids=first.training_ids)
+    audited.total = by_split(timeline.tally, ref.splits)
+    audited.inputs.scenes[ref.name] = AuditedScene.of(ref, facts.summary.samples)
+    return audited, timeline
 
 
 def _sample_keys(timeline: Timeline) -> bytes:
@@ -252,23 +272,36 @@ def _sample_keys(timeline: Timeline) -> bytes:
     return join_keys(keys.get(sample, SampleKey()) for sample in range(count))
 
 
-def _distinct_files(timeline: Timeline) -> Iterator[tuple[str, int, str, str]]:
-    """A frozen frame is a finding of its own, and so not also a copy."""
+def _listed_parts(ref: SceneRef, whole: SceneFacts, timeline: Timeline) -> Iterator[SceneFacts]:
+    """What the checks of leakage know of the samples that a list puts in each set of splits."""
+    if not (listed := ref.sample_splits):
+        return
+    for splits in listed.parts:
+        sensors = {
+            sensor: own
+            for sensor, frames in timeline.sensors.items()
+            if (own := [frame for frame in frames if listed.of(frame.sample) == splits])
+        }
+        summary = summarise_scene(sensors, {}, ())
+        yield SceneFacts(ref.name, splits, whole.readable, recording=whole.recording, summary=summary)
+
+
+def _sensor_files(timeline: Timeline) -> Iterator[_SensorFile]:
+    """A frozen frame leaks whenever the frame that it repeats does, so it also comes under that one's hash."""
     for frames in timeline.sensors.values():
-        for before, frame in pairwise([None, *frames]):
-            if frame and frame.file and (before is None or before.values != frame.values):
-                yield frame.file, frame.sample, frame.sensor, frame.path
+        for _, alike in groupby(frames, lambda frame: frame.values):
+            first, *repeats = alike
+            for frame in (first, *repeats) if first.file else ():
+                for digest in dict.fromkeys([first.file, frame.file]):
+                    yield _SensorFile(digest, frame.sample, frame.sensor, frame.path, frame is not first)
 
 
-def audited_in(done: Done[SceneInput], work: AuditWork) -> list[Audited]:
-    reread = 0 if done.reused else len(done.unit.inputs)
-    stamps = {item.name: item.stamp for item in done.unit.inputs}
+def audited_in(done: Done[SceneInput], work: AuditWork) -> Iterator[Audited]:
     scenes = [item.name for item in done.unit.inputs]
     rows = UnitRows(done.unit.id, scenes, done.receipt.small_files, done.receipt.shards)
-    return [
-        Audited(rows=[rows]),
-        *(msgspec.structs.replace(outcome.audited, reread=reread, stamps=stamps) for outcome in done.results(work)),
-    ]
+    yield Audited(rows=[rows], inputs=AuditedInputs(dependencies=list(done.receipt.elsewhere.items())))
+    for outcome in done.results(work):
+        yield msgspec.structs.replace(outcome.audited, reread=0 if done.reused else len(scenes))
 
 
 def files_in(done: Done[SceneInput], work: AuditWork) -> Iterator[tuple[str, Copy]]:

@@ -25,6 +25,7 @@ from .acceptance import Acceptances
 from .check import Check
 from .compare import Held
 from .findings import OCCURRENCES, Finding, Occurrence, ShardRow, read_shard
+from .index import AuditedInputs
 from .marks import ANYWHERE, NO_SAMPLE, Mark, Renumbering, count_marks, follow_marks, hashed, join_marks
 from .views import Gap, Measures
 
@@ -52,8 +53,8 @@ class State(msgspec.Struct, kw_only=True):
     """The output's configuration: the source and the selection."""
     scenes: dict[str, str] = {}
     """A hash of each scene's files and splits."""
-    stamps: dict[str, str] = {}
-    """Each scene's fingerprint, which tells without reading a file whether the audit is out of date."""
+    inputs: AuditedInputs = msgspec.field(default_factory=AuditedInputs)
+    """What the run read, which tells whether the audit is out of date."""
     samples: dict[str, bytes] = {}
     """The `SampleKey` of each sample, by scene."""
     findings: list[Finding] = []

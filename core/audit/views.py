@@ -252,13 +252,19 @@ class Timeline(NamedTuple):
 
 
 class Copy(msgspec.Struct, array_like=True, frozen=True, gc=False):
-    """One of the sensor files with the same bytes. `copies` is shown a list of them, in order."""
+    """One of the sensor files with the same bytes. `copies` is shown a list of them, in order.
+
+    `splits` are its scene's. `in_splits` are its sample's, which a list may have changed, or left it without.
+    It `is_repeat` if it is a frozen frame, with the values of its sensor's last.
+    """
 
     scene: str
     sample: int
     sensor: str
     path: str
     splits: tuple[str, ...]
+    in_splits: tuple[str, ...]
+    is_repeat: bool = False
     unit: str = ""
 
 
@@ -275,6 +281,7 @@ class SceneFacts(msgspec.Struct):
     """What the checks across scenes know of one. `extremes` are the smallest and the largest 3D box of each class.
 
     `content` is a hash of its files, and `ontologies` gives the hash and the path for each annotation key.
+    If a list names single samples, `parts` has the facts of those in each set of splits.
     """
 
     name: str
@@ -287,6 +294,7 @@ class SceneFacts(msgspec.Struct):
     gaps: list[Gap] = []
     recording: Recording = Recording()
     summary: SceneSummary = msgspec.field(default_factory=SceneSummary)
+    parts: list["SceneFacts"] = []
 
 
 def usual_ontologies(scenes: list[SceneFacts]) -> dict[str, str]:
@@ -309,6 +317,7 @@ class DatasetView(NamedTuple):
     """`dataset`: all scenes. `statistics` is as in `statistics.json`, and `ontologies` has classes by hash and id.
 
     `splits` has all the splits of each scene of a selected split, and `newer` the later versions of the dataset JSON.
+    `only` is the path of the list that chose the scenes and their splits, if one did.
     """
 
     scenes: list[SceneFacts]
@@ -318,6 +327,7 @@ class DatasetView(NamedTuple):
     ontologies: dict[str, dict[int, str]]
     splits: dict[str, tuple[str, ...]]
     newer: list[str]
+    only: str | None = None
 
 
 class Measures(msgspec.Struct):

@@ -1,25 +1,23 @@
 """A source's scenes, each with the samples that the lists choose of it."""
 
-import re
-from collections.abc import Iterator
-from itertools import combinations, islice
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from itertools import accumulate, combinations, islice, pairwise
 from typing import NamedTuple
 
 from ..dgp.inputs import SceneSource
-from ..dgp.ref import UNSPLIT, SceneRef
+from ..dgp.lists import in_order, joined_by_splits, read_only, sample_splits
+from ..dgp.ref import SceneRef
 from ..dgp.selection import Selection, Source
-from ..dgp.source import SPLITS, Dataset, find_scenes
+from ..dgp.source import Dataset, find_scenes
 from ..errors import UsageError
-from ..model.choice import Choice, Positions
+from ..model.choice import Choice, Positions, SampleSplits, Splits
 from ..problems import Problem, raise_problem
 from ..work.ledger import count, examples
 from .exclusions import Exclusions, is_audit, read_exclusions
-from .lists import Listed
-from .names import read_only
 
-Splits = tuple[str, ...]
-_ORDER = [*SPLITS.values(), UNSPLIT]
-_WHOLE = [Listed("", "", True, Positions())]
+Parts = dict[Splits, Choice]
+"""The samples that are taken of one scene, for each set of splits that has some."""
 
 
 class Chosen(NamedTuple):
@@ -32,9 +30,6 @@ class Chosen(NamedTuple):
 
 class ChosenScenes(SceneSource, kw_only=True):
     """The lists are read where the scenes are listed, so only their paths are in a job's graph."""
-
-    def locations(self) -> list[str]:
-        return [*super().locations(), *filter(None, [self.selection.only, self.selection.exclude])]
 
     def find(self) -> list[SceneRef]:
         location, scenes, notes = choose_scenes(self.source, self.selection)
@@ -50,14 +45,21 @@ def choose_scenes(source: Source, selection: Selection) -> Chosen:
     report = _ignore if selection.exclude and is_audit(selection.exclude) else raise_problem
     dataset = find_scenes(source, Selection(selection.splits, limit=selection.limit), report)
     whole = find_scenes(source, Selection(), report) if selection.splits or selection.limit else dataset
-    listed = {ref.name: _WHOLE for ref in dataset.scenes}
-    if selection.only:
-        listed = read_only(selection.only, [ref.name for ref in whole.scenes])
-        _require_known_splits(listed, selection.only)
-    wanted = [ref for ref in dataset.scenes if ref.name in listed]
+    wanted, notes = _wanted(selection, dataset, whole)
     exclusions = read_exclusions(source, selection, whole, wanted)
-    scenes = [part for ref in wanted for part in _parts(ref, listed[ref.name], exclusions, selection.every)]
-    notes = _notes(selection, dataset.scenes, listed, scenes, exclusions)
+    thinned = Choice(every=selection.every, longest_step=_longest_step(wanted.values()))
+    before = {name: _parts(name, splits, Exclusions(), thinned) for name, splits in wanted.items()}
+    after = before
+    if selection.exclude:
+        after = {name: _parts(name, splits, exclusions, thinned) for name, splits in wanted.items()}
+    for name, parts in after.items():
+        _require_one_part_in_each_split(name, parts)
+    scenes = [
+        ref.replace(splits=splits, choice=choice)
+        for ref in dataset.scenes
+        for splits, choice in after.get(ref.name, {}).items()
+    ]
+    notes += _notes(selection, before, after, exclusions)
     if not scenes:
         raise UsageError("\n".join(["no sample is left to read", *notes]))
     return Chosen(dataset.location, scenes, notes)
@@ -67,60 +69,55 @@ def _ignore(_: Problem) -> None:
     pass
 
 
-def _require_known_splits(listed: dict[str, list[Listed]], url: str) -> None:
-    """Our own tables may also say `unsplit`, or `split_7` for a number that DGP has no name for."""
-    for split in sorted({row.split for rows in listed.values() for row in rows} - {"", *_ORDER}):
-        if not re.fullmatch(r"split_(minus_)?[0-9]{1,10}", split):
-            raise UsageError(f"{url} has the split {split!r}; DGP's are {', '.join(SPLITS.values())}")
+def _wanted(selection: Selection, dataset: Dataset, whole: Dataset) -> tuple[dict[str, SampleSplits], list[str]]:
+    """The scenes that `--only` keeps, with the splits of their samples, and notes for the summary."""
+    if not selection.only:
+        return {ref.name: SampleSplits(in_order(ref.splits)) for ref in dataset.scenes}, []
+    rows, _, notes = read_only(selection.only, [ref.name for ref in whole.scenes])
+    wanted = {ref.name: sample_splits(rows[ref.name], ref.splits) for ref in dataset.scenes if ref.name in rows}
+    partly = [len(splits.all_named) for splits in wanted.values() if not splits.rest]
+    some = f", and in {len(partly):,} of those just {count(sum(partly), 'sample')}" if partly else ""
+    notes.append(f"--only keeps {len(wanted):,} of {count(len(dataset.scenes), 'scene')}{some}")
+    if others := rows.keys() - wanted.keys():
+        notes.append(f"--split or --limit leaves out {count(len(others), 'listed scene')}: {examples(others)}")
+    return wanted, notes
 
 
-def _in_order(splits: set[str]) -> Splits:
-    return tuple(sorted(splits, key=lambda split: (_ORDER.index(split) if split in _ORDER else len(_ORDER), split)))
+def _longest_step(scenes: Iterable[SampleSplits]) -> int | None:
+    """Twice a list's usual step, which is the median distance from a listed sample to the next of its scene."""
+    steps = Counter[int]()
+    for splits in (splits for splits in scenes if not splits.rest):
+        runs = list(splits.all_named.runs)
+        steps[1] += sum(map(len, runs)) - len(runs)
+        steps.update(later.start - earlier[-1] for earlier, later in pairwise(runs))
+    ordered = sorted(+steps)
+    so_far = accumulate(steps[step] for step in ordered)
+    return next((2 * step for step, seen in zip(ordered, so_far, strict=True) if 2 * seen >= steps.total()), None)
 
 
-def _by_splits(rows: list[Listed], unsaid: Splits) -> dict[Splits, Positions]:
-    """The listed samples, by all the splits that their rows put them in. A row without a split gives `unsaid`."""
-    groups: dict[frozenset[str], Positions] = {frozenset(): Positions.union(row.samples for row in rows)}
-    for row in (row for row in rows if row.split):
-        divided: dict[frozenset[str], Positions] = {}
-        for splits, samples in groups.items():
-            for key, some in (splits | {row.split}, samples & row.samples), (splits, samples - row.samples):
-                divided[key] = Positions.union([divided.get(key, Positions()), some])
-        groups = {splits: samples for splits, samples in divided.items() if samples}
-    found: dict[Splits, Positions] = {}
-    for splits, samples in groups.items():
-        key = _in_order(set(splits or unsaid))
-        found[key] = Positions.union([found.get(key, Positions()), samples])
-    return {splits: samples for splits, samples in found.items() if samples}
-
-
-def _parts(ref: SceneRef, rows: list[Listed], exclusions: Exclusions, every: int) -> Iterator[SceneRef]:
-    """The scene once for each set of splits that has samples of it. A sample's own row overrules its scene's."""
-    if ref.name in exclusions.scenes:
-        return
-    excluded = exclusions.samples.get(ref.name, Positions())
-    usual = _in_order({row.split for row in rows if row.is_whole and row.split} or set(ref.splits))
-    is_whole = any(row.is_whole for row in rows)
-    groups: dict[Splits, Positions] = {}
-    for splits, samples in _by_splits(rows, usual).items():
-        left = exclusions.splits_left(ref, splits)  # Two parts of a leaking scene may be left with the same.
-        groups[left] = Positions.union([groups.get(left, Positions()), samples])
-    usual = exclusions.splits_left(ref, usual)
-    named = Positions.union(groups.values())
-    choices = {
-        splits: Choice(samples, excluded, every, named - samples, is_whole)
+def _parts(scene: str, listed: SampleSplits, exclusions: Exclusions, thinned: Choice) -> Parts:
+    """`thinned` has what the choices of all scenes have in common."""
+    if scene in exclusions.scenes:
+        return {}
+    excluded, every = exclusions.samples.get(scene, Positions()), thinned.every
+    # Two parts of a leaking scene may be left with the same splits.
+    groups = joined_by_splits((exclusions.splits_left(scene, splits), samples) for splits, samples in listed.named)
+    named, has_rest = listed.all_named, bool(listed.rest)
+    longest_step = None if has_rest else thinned.longest_step
+    parts = {
+        splits: Choice(samples, excluded, every, named - samples, has_rest, longest_step)
         for splits, samples in groups.items()
-        if any(position % every == 0 for position in samples - excluded)
+        if (samples - excluded).count_multiples(every)
     }
-    if is_whole:
-        choices[usual] = Choice(None, excluded, every, named - groups.get(usual, Positions()))
-    _require_one_part_in_each_split(ref.name, choices)
-    for splits, choice in sorted(choices.items(), key=lambda item: item[0]):
-        if splits:
-            yield ref.replace(splits=splits, choice=choice)
+    if has_rest:
+        usual = exclusions.splits_left(scene, listed.rest)
+        parts[usual] = Choice(None, excluded, every, named - groups.get(usual, Positions()))
+        if excluded and scene in exclusions.lengths and not parts[usual].count(exclusions.lengths[scene]):
+            del parts[usual]
+    return {splits: parts[splits] for splits in sorted(parts) if splits}
 
 
-def _require_one_part_in_each_split(scene: str, choices: dict[Splits, Choice]) -> None:
+def _require_one_part_in_each_split(scene: str, choices: Parts) -> None:
     """A split would have the scene twice, with its tracks and windows cut between the two parts."""
     for fewer, more in combinations(sorted(choices, key=len), 2):
         if set(fewer) & set(more):
@@ -132,26 +129,31 @@ def _require_one_part_in_each_split(scene: str, choices: dict[Splits, Choice]) -
 
 
 def _notes(
-    selection: Selection,
-    selected: list[SceneRef],
-    listed: dict[str, list[Listed]],
-    chosen: list[SceneRef],
-    exclusions: Exclusions,
+    selection: Selection, before: Mapping[str, Parts], after: Mapping[str, Parts], exclusions: Exclusions
 ) -> list[str]:
+    """`before` and `after` are without and with the exclusions."""
     notes = []
-    wanted, kept = {ref.name for ref in selected} & listed.keys(), {ref.name for ref in chosen}
-    if selection.only:
-        partly = [listed[name] for name in wanted if not any(row.is_whole for row in listed[name])]
-        samples = sum(len(Positions.union(row.samples for row in rows)) for rows in partly)
-        some = f", and in {len(partly):,} of those just {count(samples, 'sample')}" if partly else ""
-        notes.append(f"--only keeps {len(wanted):,} of {count(len(selected), 'scene')}{some}")
-        if others := listed.keys() - wanted:
-            notes.append(f"--split or --limit leaves out {count(len(others), 'listed scene')}: {examples(others)}")
     if selection.every > 1:
         notes.append(f"--every keeps samples 0, {selection.every}, {2 * selection.every}... of each scene")
-    if holed := {name: samples for name, samples in exclusions.samples.items() if samples and name in kept}:
+    if holed := {name: samples for name, samples in exclusions.samples.items() if samples and after.get(name)}:
         some = count(sum(map(len, holed.values())), "sample")
         notes.append(f"--exclude leaves out {some} of {count(len(holed), 'scene')}: {examples(holed)}")
-    if emptied := wanted - kept:
+    if emptied := [name for name, parts in after.items() if not parts]:
         notes.append(f"Nothing is left of {count(len(emptied), 'scene')}: {examples(emptied)}")
-    return notes + exclusions.notes
+    notes += exclusions.notes
+    if selection.exclude:
+        lengths = exclusions.lengths if before.keys() <= exclusions.lengths.keys() else None
+        was, now = _sizes(before, lengths), _sizes(after, lengths)
+        sizes = "; ".join(f"{split} {was[split]:,} and {now[split]:,}" for split in in_order(was))
+        notes.append(f"{'Samples' if lengths else 'Scenes'} before and after --exclude: {sizes}")
+        notes += [f"The split {split} is now empty" for split in in_order(+was) if not now[split]]
+    return notes
+
+
+def _sizes(scenes: Mapping[str, Parts], lengths: Mapping[str, int] | None) -> Counter[str]:
+    """The samples in each split. Without the scenes' lengths, it counts scenes."""
+    sizes = Counter[str]()
+    for name, parts in scenes.items():
+        for splits, choice in parts.items():
+            sizes.update(dict.fromkeys(splits, choice.count(lengths[name]) if lengths else 1))
+    return sizes

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple, Self
 
 from ..errors import UsageError
-from ..model.choice import EVERY_SAMPLE, Choice
+from ..model.choice import EVERY_SAMPLE, Choice, SampleSplits
 from ..model.sample import SensorType
 from ..work.spec import Origin, as_options
 from .selection import Names, Selection, Source
@@ -66,6 +66,7 @@ class SceneRef:
     Tables give paths from `root`. Stored paths must stay under `roots`, unless that is `None`, and links under those
     or `link_roots`. `sharing` counts the scenes in its folder. `splits` are the selected ones of `all_splits`.
     `selection` has the sensors and labels to read, and `choice` the samples. `time_scale` is its `Source`'s.
+    An audit reads every sample, and has `sample_splits` if its list names single ones.
 
     A survey fills in the rest. An autolabel is a model's name and its folder. `stamp` changes with any of the scene's
     files. A scene `is_scattered` if a listing of its folder does not say which files those are.
@@ -90,6 +91,7 @@ class SceneRef:
     listed_from: ListedFrom | None = None
     survey: Survey | None = None
     time_scale: float | None = None
+    sample_splits: SampleSplits | None = None
 
     def replace(self, **changes: object) -> Self:
         """`dataclasses.replace`, in a tenth of its time."""

@@ -1,62 +1,134 @@
-"""Which samples of a scene are taken, and which may not even be drawn on."""
+"""Which samples of a scene are taken, in which splits, and which may not even be drawn on."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from array import array
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from operator import and_, or_
 from typing import NamedTuple, Self
 
-import numpy as np
-
 from ..errors import UsageError
+
+Splits = tuple[str, ...]
+
+
+def sides_of(splits: Iterable[str]) -> set[str]:
+    """The splits that must not share data. `train_overfit` is by design a part of `train`, so they are one side."""
+    return {"train" if split == "train_overfit" else split for split in splits}
+
+
+def side_rank(side: str) -> tuple[bool, bool, str]:
+    """Orders sides as a model meets them: train, then val, then the others."""
+    return side != "train", side != "val", side
+
+
+def last_side(splits: Iterable[str]) -> str:
+    """The side that keeps data which has leaked between these splits."""
+    return max(sides_of(splits), key=side_rank)
 
 
 @dataclass(frozen=True, slots=True)
 class Positions:
-    """A set of sample positions, as a bit for each, so that ten million of them take about a megabyte."""
+    """A set of sample positions. `packed` has the start and the stop of each run of consecutive ones, as int32."""
 
-    bits: bytes = b""
-
-    @classmethod
-    def of(cls, positions: Sequence[int] | np.ndarray) -> Self:
-        listed = np.asarray(positions, np.int64)
-        flags = np.zeros(listed.max(initial=-1) + 1, bool)
-        flags[listed] = True
-        return cls._of_number(int.from_bytes(np.packbits(flags, bitorder="little").tobytes(), "little"))
+    packed: bytes = b""
 
     @classmethod
-    def union(cls, sets: Iterable["Positions"]) -> Self:
-        number = 0
+    def of(cls, positions: Iterable[int]) -> Self:
+        members = set(positions)
+        return cls._of_edges(sorted(members ^ {position + 1 for position in members}))
+
+    @classmethod
+    def below(cls, stop: int) -> Self:
+        return cls._of_edges([0, stop] if stop else [])
+
+    @classmethod
+    def union(cls, sets: Iterable["Positions"]) -> "Positions":
+        joined = cls()
         for positions in sets:
-            number |= positions._number
-        return cls._of_number(number)
+            joined = joined._combined(positions, or_) if joined else positions
+        return joined
 
     @classmethod
-    def _of_number(cls, number: int) -> Self:
-        return cls(number.to_bytes((number.bit_length() + 7) // 8, "little"))
+    def _of_edges(cls, edges: list[int]) -> Self:
+        return cls(array("i", edges).tobytes())
 
     @property
-    def _number(self) -> int:
-        return int.from_bytes(self.bits, "little")
+    def _edges(self) -> Sequence[int]:
+        return memoryview(self.packed).cast("i")
+
+    @property
+    def runs(self) -> Iterator[range]:
+        return map(range, self._edges[::2], self._edges[1::2])
 
     @property
     def stop(self) -> int:
         """One more than the highest."""
-        return self._number.bit_length()
+        return self._edges[-1] if self else 0
+
+    def count_multiples(self, step: int) -> int:
+        return sum(len(run[-run.start % step :: step]) for run in self.runs)
+
+    def __bool__(self) -> bool:
+        return bool(self.packed)
 
     def __contains__(self, position: int) -> bool:
-        return 0 <= position < 8 * len(self.bits) and bool(self.bits[position // 8] >> position % 8 & 1)
+        return bool(self.packed) and bisect_right(self._edges, position) % 2 == 1
 
     def __iter__(self) -> Iterator[int]:
-        flags = np.unpackbits(np.frombuffer(self.bits, np.uint8), bitorder="little")
-        return iter(np.flatnonzero(flags).tolist())
+        return chain.from_iterable(self.runs)
 
     def __len__(self) -> int:
-        return self._number.bit_count()
+        return sum(self._edges[1::2]) - sum(self._edges[::2])
 
     def __and__(self, other: "Positions") -> Self:
-        return self._of_number(self._number & other._number)
+        return self if self == other else self._combined(other, and_)
 
     def __sub__(self, other: "Positions") -> Self:
-        return self._of_number(self._number & ~other._number)
+        if not other or self == other:
+            return type(self)() if other else self
+        return self._combined(other, lambda is_mine, is_theirs: is_mine and not is_theirs)
+
+    def _combined(self, other: "Positions", keeps: Callable[[bool, bool], bool]) -> Self:
+        mine, theirs = set(self._edges), set(other._edges)
+        edges: list[int] = []
+        is_mine = is_theirs = False
+        for edge in sorted(mine | theirs):
+            is_mine ^= edge in mine
+            is_theirs ^= edge in theirs
+            if keeps(is_mine, is_theirs) != len(edges) % 2:
+                edges.append(edge)
+        return self._of_edges(edges)
+
+
+@dataclass(frozen=True, slots=True)
+class SampleSplits:
+    """The splits of each sample of a scene: those that a list has `named` it under, or else `rest`.
+
+    `rest` is empty if the list takes only the samples that it names.
+    """
+
+    rest: Splits = ()
+    named: tuple[tuple[Splits, Positions], ...] = ()
+
+    @property
+    def parts(self) -> list[Splits]:
+        """The different sets of splits that its samples have."""
+        return sorted({self.rest, *(splits for splits, _ in self.named)} - {()})
+
+    @property
+    def all_named(self) -> Positions:
+        return Positions.union(samples for _, samples in self.named)
+
+    def of(self, position: int) -> Splits:
+        return next((splits for splits, samples in self.named if position in samples), self.rest)
+
+    def is_within(self, other: "SampleSplits") -> bool:
+        """Whether `other` has each of these samples on all the sides that it has here."""
+        runs = (run for _, samples in (*self.named, *other.named) for run in samples.runs)
+        changes = {0, *(edge for run in runs for edge in (run.start, run.stop))}
+        return all(sides_of(self.of(position)) <= sides_of(other.of(position)) for position in changes)
 
 
 class Stretch(NamedTuple):
@@ -72,6 +144,7 @@ class Choice:
 
     A list may divide a scene between splits. Each part then has a choice of its own, in which `elsewhere` has the
     samples that the list names for other parts, and `has_rest_elsewhere` says that all unnamed ones are another's too.
+    Listed samples that are over `longest_step` apart have a hole between them.
     """
 
     listed: Positions | None = None
@@ -79,6 +152,7 @@ class Choice:
     every: int = 1
     elsewhere: Positions = Positions()
     has_rest_elsewhere: bool = False
+    longest_step: int | None = None
 
     @property
     def is_part(self) -> bool:
@@ -99,6 +173,11 @@ class Choice:
     def taken(self, positions: Iterable[int]) -> list[int]:
         return [position for position in positions if self.takes(position)]
 
+    def count(self, samples: int) -> int:
+        """How many it takes of a scene of this many."""
+        candidates = Positions.below(samples) if self.listed is None else self.listed
+        return (candidates - self.excluded - self.elsewhere).count_multiples(self.every)
+
     def require_within(self, samples: int, scene: str) -> None:
         """Refuses a listed sample that a scene of this many lacks."""
         if self.listed and self.listed.stop > samples:
@@ -106,13 +185,16 @@ class Choice:
             raise UsageError(f"--only lists sample {self.listed.stop - 1} of {scene}, but {has}")
 
     def stretches(self, samples: int) -> list[Stretch]:
-        """The taken samples of a scene of this many, cut wherever a barred one lies between two.
+        """The taken samples of a scene of this many, cut wherever a barred one or a hole lies between two.
 
         Only the first stretch of all the scene's parts has no suffix. The others are told by their first sample.
         """
         found: list[Stretch] = []
-        is_first, is_cut = True, True
+        is_first, is_cut, last_listed = True, True, 0
         for position in range(samples):
+            if self.longest_step and position in (self.listed or ()):
+                is_cut = is_cut or position - last_listed > self.longest_step
+                last_listed = position
             if self.takes(position):
                 if is_cut:
                     found.append(Stretch("" if is_first else f"_from_{position}", []))

@@ -3,7 +3,7 @@
 import threading
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
 from . import children, concurrently, stat, urls
@@ -58,3 +58,10 @@ class Lookup:
 def are_unchanged(versions: Mapping[str, str]) -> bool:
     """Whether each of these files still has this version."""
     return list(map(version_of, Lookup().entries(list(versions)))) == list(versions.values())
+
+
+def changed_files(versions: Iterable[tuple[str, str]]) -> list[str]:
+    """Those of the files, each given with a version, that no longer have it."""
+    known = list(versions)
+    entries = Lookup().entries([url for url, _ in known])
+    return [url for (url, was), entry in zip(known, entries, strict=True) if version_of(entry) != was]

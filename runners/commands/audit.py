@@ -32,6 +32,7 @@ def register(commands: arguments.Commands) -> None:
         "findings only, as new-error, new-warning (or just new) or new-info; or never",
     )
     arguments.add_dataset_options(parser)
+    arguments.add_choosing_options(parser, can_leave_out=False)
     arguments.add_output_options(parser, on_error=False)
     arguments.add_runner_options(parser)
     parser.set_defaults(command=run)

@@ -5,7 +5,7 @@ import duckdb
 import pytest
 
 from scenebeam.core import storage
-from scenebeam.core.choosing.names import read_excluded, read_only
+from scenebeam.core.dgp.lists import read_excluded, read_only
 from scenebeam.core.errors import UsageError
 
 SCENES = ["000150", "=night", "day/Scene_B", "#7"]
@@ -21,7 +21,7 @@ def read(tmp_path, content, name="list [1].csv", reader=read_only):
 def plain(listed):
     return {
         scene: "whole" if any(row.is_whole for row in rows) else sorted(n for row in rows for n in row.samples)
-        for scene, rows in listed.items()
+        for scene, rows in listed.rows.items()
     }
 
 
@@ -56,7 +56,7 @@ def test_a_name_that_holds_a_separator_is_never_taken_for_another(tmp_path, head
             file.write(header.replace("\n", "\r\n"))
             writer = csv.DictWriter(file, columns, delimiter=separator, quoting=quoting)
             writer.writerows({"scene": name} for name in names)
-        return plain(read_excluded(str(path), ["a", *names]).rows)
+        return plain(read_excluded(str(path), ["a", *names]))
 
     assert excluded(csv.QUOTE_ALL) == dict.fromkeys(names, "whole")
     try:
@@ -74,7 +74,7 @@ def test_quotes_and_mixed_line_ends_make_no_difference(tmp_path, text):
 
 def test_a_scene_whose_name_ends_in_a_space_can_be_listed(tmp_path):
     (path := tmp_path / "list.txt").write_text("night \n")
-    assert list(read_only(str(path), ["night ", "day"])) == ["night "]
+    assert list(read_only(str(path), ["night ", "day"]).rows) == ["night "]
 
 
 def test_an_accent_may_be_a_character_of_its_own(tmp_path):
@@ -86,7 +86,7 @@ def test_parquet_has_typed_columns(tmp_path):
     rows = "values ('000150', 3, 'VAL'), ('000150', 12, 'VAL'), ('day/Scene_B', null, null)"
     duckdb.execute(f'copy (from ({rows}) t("Scene", "sample", split)) to \'{tmp_path}/list.parquet\'')
     listed = read_only(str(tmp_path / "list.parquet"), SCENES)
-    assert (plain(listed), [listed[scene][0].split for scene in MEANT]) == (MEANT, ["val", ""])
+    assert (plain(listed), [listed.rows[scene][0].split for scene in MEANT]) == (MEANT, ["val", ""])
 
 
 def test_text_that_query_kept_from_being_a_formula_reads_back(tmp_path):

@@ -1,5 +1,7 @@
 """Which samples a selection comes to, without running a job."""
 
+import pickle
+import random
 import shutil
 
 import pytest
@@ -63,6 +65,49 @@ def test_only_an_excluded_sample_ends_a_stretch():
 
 
 @pytest.mark.parametrize(
+    ("samples", "every", "expected"),
+    [
+        ([1, 2, 50, 51], 1, [[1, 2], [50, 51]]),
+        ([0, 5, 10, 20, 31, 36], 1, [[0, 5, 10, 20], [31, 36]]),
+        ([*range(11), 40, 41], 5, [[0, 5, 10], [40]]),
+    ],
+)
+def test_a_gap_of_over_twice_a_lists_usual_step_ends_a_stretch(plain, samples, every, expected):
+    (ref,) = chosen(plain, only="scene,sample " + " ".join(f"scene_000,{n}" for n in samples), every=every).scenes
+    assert [stretch.positions for stretch in ref.choice.stretches(60)] == expected
+
+
+def test_the_summary_names_ignored_columns_and_a_split_that_is_now_empty(plain):
+    assert chosen(plain, exclude="scene,Frame,split scene_002,1,val").notes == [
+        "Nothing is left of 1 scene: scene_002",
+        "--exclude ignores 2 columns of its list: Frame, split. It has no column `sample`, so each row stands for a"
+        " whole scene",
+        "Scenes before and after --exclude: train 2 and 2; val 1 and 0",
+        "The split val is now empty",
+    ]
+    assert chosen(plain, only="scene,sample,why scene_000,1,").notes[0] == "--only ignores 1 column of its list: why"
+
+
+def test_an_excluded_sample_that_does_not_exist_is_not_counted(plain):
+    assert chosen(plain, exclude="scene,sample scene_000,4 scene_000,5 scene_001,1999999").notes[:2] == [
+        "--exclude leaves out 1 sample of 1 scene: scene_000",
+        "--exclude lists 2 samples past the end of scene_000, scene_001",
+    ]
+
+
+def test_positions_are_sets_whose_size_does_not_depend_on_their_values():
+    chance = random.Random(0)
+    for _ in range(200):
+        first, second = ({*chance.sample(range(12), chance.randrange(12))} for _ in range(2))
+        one, other = Positions.of(first), Positions.of(second)
+        results = one & other, one - other, Positions.union([one, other])
+        assert results == tuple(map(Positions.of, (first & second, first - second, first | second)))
+        assert (list(one), len(one), {n for n in range(-1, 13) if n in one}) == (sorted(first), len(first), first)
+        assert one.count_multiples(3) == sum(n % 3 == 0 for n in first)
+    assert len(pickle.dumps(Positions.of([3, 1_999_999]))) < 200
+
+
+@pytest.mark.parametrize(
     ("options", "cause"),
     [
         ({"only": "scene,split scene_000,validation"}, "'validation'; DGP's are train, val, test, train_overfit"),
@@ -109,7 +154,7 @@ def test_a_drive_that_was_encoded_again_leaves_train(plain, out):
     audit_steps(plain, out)
     found = chosen(plain, exclude=out)
     assert [ref.name for ref in found.scenes] == ["scene_000", "scene_002"]
-    assert "near-duplicate-leakage (1)" in found.notes[-1]
+    assert any("near-duplicate-leakage (1)" in note for note in found.notes)
 
 
 def test_a_leaked_frame_takes_its_frozen_repeats_along(plain, out):
@@ -126,7 +171,7 @@ def test_an_accepted_error_stays_and_one_outside_the_scenes_is_named(plain, out)
     audit_steps(plain, out, Settings(accept=(Acceptance("unknown-class", "known"),)))
     found = chosen(plain, exclude=out)
     assert [ref.choice for ref in found.scenes] == [Choice()] * 3
-    assert "cannot mend 1 error" in found.notes[0]
+    assert "cannot fix 1 error" in found.notes[0]
     assert "outside-path" in found.notes[1]
 
 
@@ -139,7 +184,7 @@ def test_an_audit_of_other_data_is_refused(plain, pristine, out):
         chosen(plain, exclude=pristine)
     with pytest.raises(UsageError, match="1 scene that it did not look at: scene_002"):
         chosen(plain, exclude=out)
-    assert "left out 1 scene" in chosen(plain, exclude=out, splits=["train"]).notes[-1]
+    assert any("left out 1 scene" in note for note in chosen(plain, exclude=out, splits=["train"]).notes)
 
     defects.image(plain).write_bytes(b"")
     with pytest.raises(UsageError, match="out of date: 1 scene changed since: scene_000"):

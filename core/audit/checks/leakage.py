@@ -3,11 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import combinations
+from itertools import combinations, islice
 from typing import NamedTuple
 
 import numpy as np
 
+from ...model.choice import last_side, side_rank, sides_of
 from ...storage import urls
 from ..check import Hit, NotJudged, Twin, check
 from ..nearby import count_near
@@ -15,6 +16,7 @@ from ..summaries.fingerprints import RECORD, Pair, near_pairs
 from ..views import Copy, DatasetView, SceneFacts
 from .timing import SECOND
 
+_SCENES_THAT_LIST_MEMBERS = 8  # Or a placeholder image in every scene would give millions of occurrences.
 _LONGEST_PAUSE = 1800 * SECOND
 _FIRST_YEAR = 365 * 86_400 * SECOND  # A time before its end is counted from the start of a scene, or of a computer.
 
@@ -26,24 +28,11 @@ class _Timed(NamedTuple):
     scene: SceneFacts
 
 
-def _sides(splits: Iterable[str]) -> set[str]:
-    """`train_overfit` is by design a part of `train`."""
-    return {"train" if split == "train_overfit" else split for split in splits}
-
-
-def _originals(copies: Iterable[Copy]) -> dict[str, Copy]:
-    """The first copy on each side."""
-    firsts: dict[str, Copy] = {}
-    for copy in copies:
-        for side in _sides(copy.splits):
-            firsts.setdefault(side, copy)
-    return firsts
-
-
-def _at(copy: Copy, message: str, cause: str, original: Copy, *others: Copy) -> Hit:
-    twins = tuple(Twin(twin.scene, twin.sample, twin.sensor) for twin in dict.fromkeys((original, *others)))
+def _at(copy: Copy, message: str, cause: str, *twins: Copy, object: str | None = None) -> Hit:
+    """The last of the twins is the original of the whole group."""
+    frames = tuple(Twin(twin.scene, twin.sample, twin.sensor) for twin in twins)
     place = copy.scene, copy.sample, copy.sensor, copy.path
-    return Hit(message, original.path, None, *place, cause=cause, twins=twins)
+    return Hit(message, twins[0].path, None, *place, object=object, cause=cause, twins=frames)
 
 
 @check("duplicate-file", "warning", on="copies", per_sensor=False, pictured=True, compares=("sensors", "scenes"))
@@ -52,10 +41,16 @@ def duplicate_file(copies: list[Copy]) -> Iterator[Hit]:
 
     It is trained on twice, perhaps with different labels. Drop the copy, or the scene that was imported twice.
     """
-    originals = _originals(copies)
-    for copy in copies:
-        if others := [originals[side] for side in sorted(_sides(copy.splits)) if originals[side] is not copy]:
+    originals: dict[str, Copy] = {}
+    for copy in (copy for copy in copies if not copy.is_repeat):
+        firsts = [originals.setdefault(side, copy) for side in sorted(sides_of(copy.in_splits))]
+        if others := [first for first in firsts if first is not copy]:
             yield _at(copy, f"The file is the same as {others[0].path}", "", others[0])
+    if len(sides_of(split for copy in copies for split in copy.in_splits or copy.splits)) > 1:
+        for copy in (copy for copy in copies if not copy.in_splits):
+            other = next(other for other in copies if other is not copy)
+            message = f"The list leaves this sample out, but as context it would leak: its file is also {other.path}"
+            yield _at(copy, message, "context", other)
 
 
 @check("split-leakage", "error", on="dataset", per_sensor=False, pictured=True, compares=("sensors", "scenes"))
@@ -65,63 +60,76 @@ def split_leakage(dataset: DatasetView) -> Iterator[Hit]:
 
     The model is evaluated on what it was trained on, so its scores are too high. Keep each drive in one split.
     """
-    where = "".join(f" in {urls.name(index.url)}" for index in dataset.indexes if index.role == "dataset")
-    for scene, splits in dataset.splits.items():
-        if len(_sides(splits)) > 1:
-            yield Hit(f"The scene is in {' and '.join(splits)}{where}", ", ".join(splits), scene=scene)
+    named_in = [dataset.only] if dataset.only else [index.url for index in dataset.indexes if index.role == "dataset"]
+    where = "".join(f" in {urls.name(url)}" for url in named_in)
+    divided = {scene.name: [part.splits for part in scene.parts] for scene in dataset.scenes if scene.parts[1:]}
+    for scene, all_splits in dataset.splits.items():
+        for splits in divided.get(scene, [all_splits]):
+            if len(sides_of(splits)) > 1:
+                what = "Samples of the scene are" if scene in divided else "The scene is"
+                yield Hit(f"{what} in {' and '.join(splits)}{where}", ", ".join(splits), scene=scene)
     for index in (index for index in dataset.indexes if index.role == "agents"):
         listed: dict[str, dict[str, None]] = {}
         for split, paths in index.all_splits.items():
             for path in paths:
                 listed.setdefault(path, {})[split] = None
         for path, splits in listed.items():
-            if len(_sides(splits)) > 1 and splits.keys() & index.splits.keys():
-                message = f"The agent group is in {' and '.join(splits)}"
+            if len(sides_of(splits)) > 1 and splits.keys() & index.splits.keys():
+                message = f"The agent group is in {' and '.join(splits)} in {urls.name(index.url)}"
                 yield Hit(message, ", ".join(splits), path=index.url, object=path, cause="agents")
-
-
-def _rank(side: str) -> tuple[bool, bool, str]:
-    return side != "train", side != "val", side
-
-
-def _last_side(splits: Iterable[str]) -> str:
-    """Of the splits of a scene, the one that it is evaluated in."""
-    return max(_sides(splits), key=_rank)
 
 
 @split_leakage.also("copies")
 def _leaked_files(copies: list[Copy]) -> Iterator[Hit]:
-    """Of two splits, the one that is evaluated on gets the finding. Its scene's first copy lists the twins."""
-    originals = _originals(copies)
-    side, last = min(originals, key=_rank), max(originals, key=_rank)
-    twins = [copy for copy in copies if _last_side(copy.splits) != last]
-    original = next((copy for copy in copies if _last_side(copy.splits) == side), None)
-    told = set()
-    for copy in copies:
-        if side not in _sides(copy.splits) or (original and _last_side(copy.splits) != side):
-            other = original or originals[side]
-            message = f"This {'+'.join(copy.splits)} file is the same as {other.path}, in {side}"
-            yield _at(copy, message, "content", other, *(() if copy.scene in told else twins))
-            told.add(copy.scene)
+    """The scenes that are evaluated on get the findings, with an occurrence for each member of the group.
+
+    A member on the training side, or a frozen repeat, is the `object` of an occurrence at such a scene's first copy. So
+    a leak that spreads in either direction has a new occurrence in the same finding.
+    """
+    copies = [copy for copy in copies if copy.in_splits]
+    if len(sides := sides_of(split for copy in copies for split in copy.in_splits)) < 2:
+        return
+    first = min(sides, key=side_rank)
+    training = [copy for copy in copies if first in sides_of(copy.in_splits)]
+    original = min(training, key=lambda copy: side_rank(last_side(copy.in_splits)))
+    # A scene in two splits is fixed by keeping it in the later one. Its copy still leaks if the original's differs.
+    members = dict.fromkeys(copy for copy in training if last_side(copy.in_splits) == last_side(original.in_splits))
+    hosts: dict[str, Copy] = {}
+    for copy in (copy for copy in copies if copy not in members):
+        host = hosts.setdefault(copy.scene, copy)
+        if copy.is_repeat and copy is not host:
+            message = f"This {'+'.join(host.in_splits)} file, which is also in {first}, is repeated as {copy.path}"
+            yield _at(host, message, "content", copy, original, object=copy.path)
+        else:
+            message = f"This {'+'.join(copy.in_splits)} file is the same as {original.path}, in {first}"
+            yield _at(copy, message, "content", original)
+    for host in islice(hosts.values(), _SCENES_THAT_LIST_MEMBERS):
+        for member in members:
+            message = f"This {'+'.join(host.in_splits)} file has a copy in {first}: {member.path}"
+            yield _at(host, message, "content", *dict.fromkeys([member, original]), object=member.path)
+
+
+def _parts(dataset: DatasetView) -> list[SceneFacts]:
+    """The readable scenes. One that a list divides between splits comes once for each part."""
+    return [part for scene in dataset.scenes if scene.readable for part in scene.parts or [scene]]
 
 
 def _split_scenes(dataset: DatasetView) -> list[tuple[str, SceneFacts]]:
     """Each scene with its side, from train to test, if there are two sides. A scene on both is `split-leakage`."""
-    found = [
-        (min(sides), scene) for scene in dataset.scenes if scene.readable and len(sides := _sides(scene.splits)) == 1
-    ]
-    return sorted(found, key=lambda item: _rank(item[0])) if len({side for side, _ in found}) > 1 else []
+    found = [(min(sides), scene) for scene in _parts(dataset) if len(sides := sides_of(scene.splits)) == 1]
+    return sorted(found, key=lambda item: side_rank(item[0])) if len({side for side, _ in found}) > 1 else []
 
 
 def _on_several_sides(dataset: DatasetView) -> NotJudged:
     """Those that `_split_scenes` leaves out."""
-    return NotJudged("it is itself in two splits", sum(len(_sides(scene.splits)) > 1 for scene in dataset.scenes))
+    return NotJudged("it is itself in two splits", sum(len(sides_of(scene.splits)) > 1 for scene in _parts(dataset)))
 
 
 def _rivals(dataset: DatasetView) -> list[tuple[str, SceneFacts]]:
     """As `_split_scenes`, with the scenes that are on several sides too. Any copy of one of those is a leak."""
-    scenes = [(sorted(_sides(scene.splits), key=_rank), scene) for scene in dataset.scenes if scene.readable]
-    scenes = sorted((item for item in scenes if item[0]), key=lambda item: [*map(_rank, item[0][-1:] + item[0][:1])])
+    scenes = [(sorted(sides_of(scene.splits), key=side_rank), scene) for scene in _parts(dataset)]
+    scenes = [item for item in scenes if item[0]]
+    scenes.sort(key=lambda item: (side_rank(item[0][-1]), side_rank(item[0][0])))
     sides = {side for own, _ in scenes for side in own}
     return [("+".join(own), scene) for own, scene in scenes] if len(sides) > 1 and len(scenes) > 1 else []
 
@@ -138,10 +146,11 @@ def _rivals(dataset: DatasetView) -> list[tuple[str, SceneFacts]]:
     rests_on="scene",
 )
 def near_duplicate_leakage(dataset: DatasetView, *, max_bits: int = 16) -> Iterator[Hit | NotJudged]:
-    """A scene with two images that are those of a scene in another split, encoded again: their perceptual hashes differ
-    in at most `max_bits` of 256. Up to 64 images of each scene are compared.
+    """A scene with an image that looks the same as one of a scene in another split: their perceptual hashes differ in
+    at most `max_bits` of 256. Up to 64 images of each scene are compared.
 
-    One drive was imported twice, and the model is evaluated on what it was trained on. Keep one of the two scenes.
+    One drive was imported twice and encoded again, or was split where the vehicle stood still. The model is evaluated
+    on what it was trained on. Keep one of the two scenes, or put both in one split.
     """
     scenes = _rivals(dataset)
     plain = sum(bool(scene.summary.cameras) and not scene.summary.fingerprints for _, scene in scenes)
@@ -150,23 +159,37 @@ def near_duplicate_leakage(dataset: DatasetView, *, max_bits: int = 16) -> Itera
     records = np.frombuffer(b"".join(scene.summary.fingerprints for _, scene in scenes), RECORD)
     sizes = np.array([len(scene.summary.fingerprints) // RECORD.itemsize for _, scene in scenes], int)
     owners, last_of_side = np.repeat(np.arange(len(scenes)), sizes), {side: n for n, (side, _) in enumerate(scenes)}
-    groups = [n if len(_sides(scene.splits)) > 1 else last_of_side[side] for n, (side, scene) in enumerate(scenes)]
+    groups = [n if len(sides_of(scene.splits)) > 1 else last_of_side[side] for n, (side, scene) in enumerate(scenes)]
+    hashes, group_of = np.ascontiguousarray(records["hash"]), np.array(groups, int)[owners]
     alike: dict[tuple[int, int], dict[int, Pair]] = {}
-    for pair in near_pairs(np.ascontiguousarray(records["hash"]), np.array(groups, int)[owners], max_bits):
-        if records["file"][pair.first] != records["file"][pair.second]:
-            alike.setdefault((owners[pair.first], owners[pair.second]), {}).setdefault(pair.second, pair)
+    for forwards in (False, True):  # The first pass names every evaluated scene, and the second every training scene.
+        found: dict[tuple[int, int], dict[int, Pair]] = {}
+        for pair in near_pairs(hashes, group_of, max_bits, forwards=forwards):
+            if records["file"][pair.first] != records["file"][pair.second]:
+                found.setdefault((owners[pair.first], owners[pair.second]), {}).setdefault(pair.second, pair)
+        alike = found | alike
 
     def frame(position: int) -> Twin:
         scene, record = scenes[owners[position]][1], records[position]
         return Twin(scene.name, int(record["sample"]), scene.summary.cameras[record["sensor"]])
 
     for (first, second), pairs in alike.items():
-        if len(pairs) >= min(2, sizes[second]):
-            closest = min(pairs.values(), key=lambda pair: pair.bits)
-            original, copy = frame(closest.first), frame(closest.second)
-            images = f"{len(pairs)} of {sizes[second]} images tried in this {scenes[second][0]} scene"
-            message = f"{images} are those of {original.scene}, in {scenes[first][0]}, encoded again"
-            yield Hit(message, closest.bits, max_bits, *copy, cause=original.scene, twins=(original,))
+        closest = min(pairs.values(), key=lambda pair: pair.bits)
+        original, copy = frame(closest.first), frame(closest.second)
+        images = f"{len(pairs)} of {sizes[second]} images tried in this {scenes[second][0]} scene"
+        cause = _likely_cause(scenes[first][1], scenes[second][1])
+        message = f"{images} look the same as images of {original.scene}, in {scenes[first][0]}{cause}"
+        yield Hit(message, closest.bits, max_bits, *copy, cause=original.scene, twins=(original,))
+
+
+def _likely_cause(first: SceneFacts, second: SceneFacts) -> str:
+    """Why two scenes have images that look the same, if their clocks tell."""
+    if not (first.summary.span and second.summary.span):
+        return ""
+    earlier, later = sorted([first.summary.span, second.summary.span])
+    if 0 < (gap := (later[0] - earlier[1]) / SECOND) <= 60:
+        return f". They were recorded {gap:.3g} s apart, so the vehicle probably stood still where the drive was split"
+    return ". They have the same times, so the drive was probably encoded again" if earlier == later else ""
 
 
 def _by_log(scenes: Iterable[tuple[str, SceneFacts]]) -> Iterator[list[_Timed]]:
@@ -204,7 +227,7 @@ def log_leakage(dataset: DatasetView, *, max_seconds: float = 5.0) -> Iterator[H
             for earlier in latest.values():
                 gap = (later.start - earlier.end) / SECOND
                 if earlier.side != later.side and gap <= max_seconds and _is_one_recording(earlier, later):
-                    other, here = sorted((earlier, later), key=lambda item: _rank(item.side))
+                    other, here = sorted((earlier, later), key=lambda item: side_rank(item.side))
                     how = f"is {gap:.3g} s from" if gap >= 0 else "overlaps in time with"
                     log = here.scene.recording.log
                     message = (
@@ -259,7 +282,7 @@ def place_leakage(dataset: DatasetView, *, max_metres: float = 5.0) -> Iterator[
         samples[side] += len(scene.summary.places)
     near: dict[tuple[str, str], dict[str, int]] = {}
     for frame in frames:
-        sides = sorted({side for side, _ in frame}, key=_rank)
+        sides = sorted({side for side, _ in frame}, key=side_rank)
         for first, second in combinations(sides, 2):
             known, tried = ([scene for side, scene in frame if side == wanted] for wanted in (first, second))
             counts = count_near([s.summary.places for s in known], [s.summary.places for s in tried], max_metres)

@@ -4,7 +4,7 @@ A hash has the signs of the 16 x 16 lowest cosines of a thumbnail. Encoding a re
 quality changes up to 9 of the 256 bits, and images of different drives differ in 59 or more.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -63,21 +63,25 @@ def _shared_in_order(words: np.ndarray) -> np.ndarray:
     return packed[np.union1d(repeats, repeats + 1)] & 0xFFFFFFFF
 
 
-def near_pairs(hashes: np.ndarray, groups: np.ndarray, max_bits: int) -> Iterator[Pair]:
+def near_pairs(hashes: np.ndarray, groups: np.ndarray, max_bits: int, *, forwards: bool) -> list[Pair]:
     """Pairs of different groups, from N x 8 words. Hashes that differ in few bits nearly always share a whole word.
 
-    Of those that share one, each is tried against the last before it of another group. `groups` must be in order.
+    Among those that share one, each is paired with the last near hash of an earlier group, or with `forwards` of a
+    later group. So every hash that has a match gets one, and yet the pairs stay few. `groups` must be in order.
     """
     found: set[Pair] = set()
     for words in hashes.T:
         order = _shared_in_order(words)
-        word, group = words[order], groups[order]
-        starts_a_run = np.ones(len(order), bool)
-        starts_a_run[1:] = (word[1:] != word[:-1]) | (group[1:] != group[:-1])
-        earlier = np.maximum.accumulate(np.arange(len(order)) * starts_a_run) - 1
-        shared = (earlier >= 0) & (word[earlier] == word)
-        firsts, seconds = order[earlier[shared]], order[shared]
-        bits = _BITS_IN[(hashes[firsts] ^ hashes[seconds]).view(np.uint8)].sum(axis=1)
-        near = bits <= max_bits
-        found.update(map(Pair, firsts[near].tolist(), seconds[near].tolist(), bits[near].tolist()))
-    return iter(sorted(found))
+        word = words[order].astype(np.int64) << 30
+        word_and_group, side = word | groups[order], "right" if forwards else "left"
+        of_word, of_group = (np.searchsorted(keys, keys, side) for keys in (word, word_and_group))
+        lowest, tried = (of_group, of_word - 1) if forwards else (of_word, of_group - 1)
+        unpaired = np.flatnonzero(tried >= lowest)
+        while len(unpaired):
+            firsts, seconds = np.sort([order[unpaired], order[tried[unpaired]]], axis=0)
+            bits = _BITS_IN[(hashes[firsts] ^ hashes[seconds]).view(np.uint8)].sum(axis=1)
+            near = bits <= max_bits
+            found.update(map(Pair, firsts[near].tolist(), seconds[near].tolist(), bits[near].tolist()))
+            tried[unpaired] -= 1
+            unpaired = unpaired[~near & (tried[unpaired] >= lowest[unpaired])]
+    return sorted(found)

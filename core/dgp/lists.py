@@ -1,16 +1,24 @@
-"""Reads a list of scenes and samples: Parquet, CSV, or text with a scene on each line."""
+"""The lists of `--only` and `--exclude`: Parquet, CSV, or text with a scene on each line.
+
+A list is read, its names are matched with a dataset's scenes, and its rows give each sample its splits.
+"""
 
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+from unicodedata import normalize
 
 from .. import limits, storage
 from ..errors import DataError, UsageError
-from ..model.choice import Positions
+from ..model.choice import Positions, SampleSplits, Splits
 from ..spreadsheets import sql_name, unescaped_sql
 from ..storage import urls
+from ..work.ledger import count, examples
+from .ref import UNSPLIT
+from .source import SPLITS
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -20,6 +28,7 @@ FORMS = "a list is Parquet or UTF-8 CSV with a column `scene`, or text with one 
 
 _QUOTES = "a name with a comma, semicolon, tab or bar needs quotes"
 _COLUMNS = ("scene", "sample", "split")
+_SPLIT_ORDER = [*SPLITS.values(), UNSPLIT]
 _HEADER_WITHIN_ROWS = 20
 # After a quote that is not closed, DuckDB drops every row without a word: this one too, which we add.
 _LAST_ROW = "//end//"
@@ -43,8 +52,106 @@ class Listed(NamedTuple):
     samples: Positions
 
 
-def read_list(url: str, is_scene: Callable[[str], bool] = lambda _: False) -> list[Listed]:
-    """The rows are grouped in DuckDB, so that a long list never becomes as many Python objects.
+class SceneList(NamedTuple):
+    """A list's `rows` by the dataset's own name for their scene, and the `unknown` names that are no scene's.
+
+    `notes` are lines for the summary.
+    """
+
+    rows: dict[str, list[Listed]]
+    unknown: list[str]
+    notes: list[str]
+
+
+def read_only(url: str, scenes: Collection[str]) -> SceneList:
+    listed = _match("--only", url, scenes)
+    if listed.unknown:
+        raise _unknown("--only", url, listed.unknown, scenes)
+    # Our own tables may also say `unsplit`, or `split_7` for a number that DGP has no name for.
+    for split in sorted({row.split for rows in listed.rows.values() for row in rows} - {"", *_SPLIT_ORDER}):
+        if not re.fullmatch(r"split_(minus_)?[0-9]{1,10}", split):
+            raise UsageError(f"{url} has the split {split!r}; DGP's are {', '.join(SPLITS.values())}")
+    return listed
+
+
+def read_excluded(url: str, scenes: Collection[str]) -> SceneList:
+    """It may name scenes that have since been removed, but not only those, nor a row that was taken for one name."""
+    listed = _match("--exclude", url, scenes)
+    if doubtful := [name for name in listed.unknown if not listed.rows or set(name) & set(",;|\t")]:
+        raise _unknown("--exclude", url, doubtful, scenes)
+    return listed
+
+
+def in_order(splits: Iterable[str]) -> Splits:
+    given = set(splits)
+    return *(split for split in _SPLIT_ORDER if split in given), *sorted(given.difference(_SPLIT_ORDER))
+
+
+def sample_splits(rows: list[Listed], stored: Splits) -> SampleSplits:
+    """A sample's own rows overrule its scene's. Rows without a split keep the `stored` ones."""
+    usual = in_order({row.split for row in rows if row.is_whole and row.split} or stored)
+    groups: dict[Splits, Positions] = {(): Positions.union(row.samples for row in rows)}
+    for row in (row for row in rows if row.split):
+        inside = ((in_order([*splits, row.split]), samples & row.samples) for splits, samples in groups.items())
+        groups = joined_by_splits([*inside, *((splits, samples - row.samples) for splits, samples in groups.items())])
+    named = joined_by_splits((splits or usual, samples) for splits, samples in groups.items())
+    return SampleSplits(usual if any(row.is_whole for row in rows) else (), tuple(named.items()))
+
+
+def joined_by_splits(groups: Iterable[tuple[Splits, Positions]]) -> dict[Splits, Positions]:
+    """Joins the groups of samples that have the same splits, and drops the empty ones."""
+    joined: dict[Splits, Positions] = {}
+    for splits, samples in groups:
+        if samples:
+            joined[splits] = Positions.union([joined.get(splits, Positions()), samples])
+    return dict(sorted(joined.items()))
+
+
+def _match(option: str, url: str, scenes: Collection[str]) -> SceneList:
+    exact, alike = set(scenes), defaultdict[str, list[str]](list)
+    for scene in scenes:
+        alike[_folded(scene)].append(scene)
+    shortened = {scene.lstrip("0") or "0": scene for scene in scenes if scene.isdigit()}
+    rows, unknown = defaultdict[str, list[Listed]](list), set[str]()
+    listed, header = read_list(url, lambda name: _folded(name) in alike)
+    for row in listed:
+        found = [row.scene] if row.scene in exact else alike.get(_folded(row.scene), [])
+        if len(found) > 1:
+            raise UsageError(f"{url} lists {row.scene}, which could be any of {', '.join(found)}")
+        if found:
+            rows[found[0]].append(row)
+        elif meant := shortened.get(row.scene.removesuffix(".0")):
+            advice = "a spreadsheet drops leading zeros unless the column is text"
+            raise UsageError(f"{url} lists {row.scene}, but the scene is named {meant}; {advice}")
+        else:
+            unknown.add(row.scene)
+    return SceneList(dict(rows), sorted(unknown), _ignored_columns(option, header))
+
+
+def _ignored_columns(option: str, header: list[str]) -> list[str]:
+    used = _COLUMNS if option == "--only" else ("scene", "sample")
+    folded = {name.strip().lower(): name.strip()[:80] for name in header if name.strip()}
+    if not (ignored := [name for key, name in folded.items() if key not in used]):
+        return []
+    effect = "" if "sample" in folded else ". It has no column `sample`, so each row stands for a whole scene"
+    return [f"{option} ignores {count(len(ignored), 'column')} of its list: {', '.join(ignored)}{effect}"]
+
+
+def _folded(name: str) -> str:
+    """A shell's completion, Windows or macOS may have spelt a folder's name."""
+    return normalize("NFC", name).strip().lower().replace("\\", "/").removeprefix("./").rstrip("/")
+
+
+def _unknown(option: str, url: str, unknown: list[str], scenes: Collection[str]) -> UsageError:
+    shown = examples([repr(name[:80]) for name in unknown])
+    return UsageError(
+        f"{option} {url} has {count(len(unknown), 'name')} that the dataset lacks: {shown}. Its scenes are"
+        f" {examples(scenes)}. If that is a title, a comment or a row with another separator, take it out: {FORMS}"
+    )
+
+
+def read_list(url: str, is_scene: Callable[[str], bool] = lambda _: False) -> tuple[list[Listed], list[str]]:
+    """The rows and the header. Rows are grouped in DuckDB, so that a long list never becomes as many Python objects.
 
     `is_scene` tells a row that was sorted above the header from a title.
     """
@@ -65,11 +172,11 @@ def read_list(url: str, is_scene: Callable[[str], bool] = lambda _: False) -> li
         with duckdb.connect(config={**settings, "threads": 1}) as database:
             try:
                 if is_parquet:
-                    _load_parquet(database, str(copy), url)
+                    header = _load_parquet(database, str(copy), url)
                 else:
-                    _load_text(database, str(copy), url, is_scene)
-                _require_sound_samples(database, url)
-                return list(_grouped(database, url, is_escaped=not is_parquet))
+                    header = _load_text(database, str(copy), url, is_scene)
+                _require_valid_samples(database, url)
+                return list(_grouped(database, url, is_escaped=not is_parquet)), header
             except duckdb.Error as error:
                 raise UsageError(f"{url} cannot be read ({_cause(error, str(copy))}); {FORMS}") from error
 
@@ -80,16 +187,17 @@ def _cause(error: Exception, copy: str) -> str:
     return " ".join(line for line in told.splitlines() if line and not line.startswith("Original Line"))
 
 
-def _load_parquet(database: "DuckDBPyConnection", path: str, url: str) -> None:
+def _load_parquet(database: "DuckDBPyConnection", path: str, url: str) -> list[str]:
     database.from_parquet(path).create_view("stored")
     names = database.table("stored").columns
     found = _columns(names, url)
     if "scene" not in found:
         raise UsageError(f"{url} has no column `scene`; it has: {', '.join(names)}")
     _define_rows(database, {column: names[place] for column, place in found.items()}, "true")
+    return names
 
 
-def _load_text(database: "DuckDBPyConnection", path: str, url: str, is_scene: Callable[[str], bool]) -> None:
+def _load_text(database: "DuckDBPyConnection", path: str, url: str, is_scene: Callable[[str], bool]) -> list[str]:
     database.execute(f"create table stored as from {_READ_CSV}", [path])
     names = database.table("stored").columns
     if database.execute(f"delete from stored where {sql_name(names[0])} = ?", [_LAST_ROW]).fetchall() == [(0,)]:
@@ -107,6 +215,7 @@ def _load_text(database: "DuckDBPyConnection", path: str, url: str, is_scene: Ca
         width = max(place for place, cell in enumerate(top[header][1:], 1) if cell)
         _require_empty(database, names[width:], header, url)
     _define_rows(database, {column: names[place] for column, place in found.items()}, f"rowid > {header}")
+    return [cell or "" for cell in top[header][1:]] if header >= 0 else []
 
 
 def _require_empty(database: "DuckDBPyConnection", unnamed: list[str], header: int, url: str) -> None:
@@ -132,7 +241,7 @@ def _define_rows(database: "DuckDBPyConnection", names: dict[str, str], conditio
     database.execute(f"create view listed as select {text} from stored where {condition}")
 
 
-def _require_sound_samples(database: "DuckDBPyConnection", url: str) -> None:
+def _require_valid_samples(database: "DuckDBPyConnection", url: str) -> None:
     bad = database.execute(
         f"""
         select "sample", min(scene) from listed group by all
