@@ -14,22 +14,26 @@ PCollection: TypeAlias = Any
 """Beam's `|` has no useful annotation. The types of elements are declared with Beam's own hints."""
 
 
-class _Call(beam.DoFn):
-    def __init__(self, call: Callable[..., Iterable[object]]) -> None:
-        self._call = call
-
-    def process(self, element: object, *args: object, **_: object) -> Iterable[object]:
-        return self._call(element, *args)
+class PlainDoFn(beam.DoFn):
+    """A `DoFn` without state, timers or inferred types, which Beam is slow to look for."""
 
     def __dir__(self) -> list[str]:
         """Beam reads the signature of every method that this lists, eight times for each step, to look for state."""
-        return ["process"]
+        return []
 
     def default_type_hints(self) -> IOTypeHints:
         return IOTypeHints.empty()
 
     def infer_output_type(self, input_type: object) -> object:
         return beam.typehints.Any
+
+
+class _Call(PlainDoFn):
+    def __init__(self, call: Callable[..., Iterable[object]]) -> None:
+        self._call = call
+
+    def process(self, element: object, *args: object, **_: object) -> Iterable[object]:
+        return self._call(element, *args)
 
 
 def FlatMap(call: Callable[..., Iterable[object]], *args: object) -> beam.ParDo:

@@ -5,12 +5,14 @@ from contextlib import contextmanager, suppress
 from typing import Protocol, Self
 
 import apache_beam as beam
+from apache_beam.transforms.window import GlobalWindows
+from apache_beam.utils.windowed_value import WindowedValue
 
 from ..core.errors import RunError, ScenebeamError
 from ..core.work.claim import blaming_newer_run, record_status
 from ..core.work.failure import JobFailed
 from ..core.work.run import Run
-from .adapter import BulkCoder, FlatMap, PCollection
+from .adapter import BulkCoder, FlatMap, PCollection, PlainDoFn
 
 
 @contextmanager
@@ -75,24 +77,24 @@ def ListStep(call: Callable[..., Iterable[object]], run: Run | None, *args: obje
     return Step(lambda *given: Collected(call(*given)), run, *args).with_output_types(Collected)
 
 
-class _Merge(beam.CombineFn):
-    def __init__(self, empty: Callable[[], Mergeable]) -> None:
-        self._empty = empty
+class _MergeBundle(PlainDoFn):
+    """Merges what a worker has before the shuffle, as `beam.CombinePerKey` does, which takes twice as long to start."""
 
-    def get_accumulator_coder(self) -> beam.coders.Coder:
-        return _CollectedCoder() if self._empty is Collected else super().get_accumulator_coder()
+    def __init__(self, empty: Callable[[], Mergeable], of: Callable[..., Iterable[Mergeable]]) -> None:
+        self._empty, self._of = empty, of
+        self._merged: Mergeable | None = None
 
-    def create_accumulator(self, *_: object, **__: object) -> Mergeable:
-        return self._empty()
+    def start_bundle(self) -> None:
+        self._merged = None
 
-    def add_input(self, mutable_accumulator: Mergeable, element: Mergeable, *_: object, **__: object) -> Mergeable:
-        return mutable_accumulator.absorb([element])
+    def process(self, element: object, *_: object, **__: object) -> tuple[()]:
+        for value in self._of(element):
+            self._merged = (self._empty() if self._merged is None else self._merged).absorb([value])
+        return ()
 
-    def merge_accumulators(self, accumulators: Iterable[Mergeable], *_: object, **__: object) -> Mergeable:
-        return self._empty().absorb(accumulators)
-
-    def extract_output(self, accumulator: Mergeable, *_: object, **__: object) -> Mergeable:
-        return accumulator
+    def finish_bundle(self) -> list[WindowedValue]:  # pyright: ignore[reportIncompatibleMethodOverride]
+        merged, self._merged = self._merged, None
+        return [] if merged is None else [GlobalWindows.windowed_value((0, merged))]
 
 
 class Gather(beam.PTransform):
@@ -117,15 +119,14 @@ class Gather(beam.PTransform):
         type_ = Collected if empty is Collected else beam.typehints.Any
         collections = input_or_inputs if isinstance(input_or_inputs, tuple) else (input_or_inputs,)
 
-        def key() -> beam.PTransform:
-            """The type gives `Flatten` the same coder on both sides, which Flink needs."""
-            step = FlatMap(lambda element: [(0, value) for value in of(element)])
-            return step.with_output_types(tuple[int, beam.typehints.Any])
-
-        keyed = [collection | f"Key {number}" >> key() for number, collection in enumerate(collections)]
+        # The type gives `Flatten` the same coder on both sides, which Flink needs.
+        keyed = [
+            collection | f"Merge {number}" >> beam.ParDo(_MergeBundle(empty, of)).with_output_types(tuple[int, type_])
+            for number, collection in enumerate(collections)
+        ]
         joined = keyed[0] if len(keyed) == 1 else tuple(keyed) | beam.Flatten()
-        merged = joined | "Merge" >> beam.CombinePerKey(_Merge(empty).with_output_types(type_))
-        return merged | "Value" >> FlatMap(lambda pair: [pair[1]]).with_output_types(type_)
+        merge = FlatMap(lambda group: [empty().absorb(group[1])]).with_output_types(type_)
+        return joined | beam.GroupByKey() | "Merge all" >> merge
 
 
 def _collected(element: object) -> list[Collected]:

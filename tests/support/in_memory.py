@@ -37,13 +37,12 @@ def _apply(transform, inputs):
             return Elements([b""])
         case beam.ParDo():
             args = [arg.pvalue if isinstance(arg, AsList) else arg for arg in transform.raw_side_inputs[0]]
-            return Elements(output for element in inputs for output in transform.fn.process(element, *args))
+            outputs = [output for element in inputs for output in transform.fn.process(element, *args)]
+            return Elements([*outputs, *(output.value for output in transform.fn.finish_bundle() or ())])
         case beam.Flatten():
             return Elements(element for collection in inputs for element in collection)
         case beam.GroupByKey():
             return Elements(_grouped(inputs))
-        case beam.CombinePerKey():
-            return Elements((key, transform.fn.apply(values)) for key, values in _grouped(inputs))
     return transform.expand(inputs)
 
 
