@@ -19,8 +19,8 @@ from ..model.choice import SampleSplits, Splits
 from ..problems import Guard, Problem, Report
 from ..schema.records import load_json
 from ..storage import urls
+from ..storage.fingerprints import version
 from ..storage.links import Boundary
-from ..storage.lookup import version
 from ..work.ledger import count
 from .views import FileView, Index
 
@@ -47,7 +47,9 @@ class AuditedScene(msgspec.Struct, array_like=True, frozen=True):
 
     @classmethod
     def of(cls, ref: SceneRef, samples: int) -> "AuditedScene":
-        return cls(ref.url, ref.stamp, samples, ref.sample_splits or SampleSplits(ref.splits), ref.all_splits)
+        return cls(
+            ref.url, ref.fingerprint.digest, samples, ref.sample_splits or SampleSplits(ref.splits), ref.all_splits
+        )
 
     @property
     def parts(self) -> list[Splits]:
@@ -55,7 +57,7 @@ class AuditedScene(msgspec.Struct, array_like=True, frozen=True):
         return self.splits.parts if self.splits.parts[1:] else [self.all_splits]
 
     def is_same_as(self, surveyed: SceneRef) -> bool:
-        return (self.url, self.fingerprint) == (surveyed.url, surveyed.stamp)
+        return (self.url, self.fingerprint) == (surveyed.url, surveyed.fingerprint.digest)
 
 
 class AuditedInputs(msgspec.Struct):

@@ -299,7 +299,7 @@ def _sensor_files(timeline: Timeline) -> Iterator[_SensorFile]:
 def audited_in(done: Done[SceneInput], work: AuditWork) -> Iterator[Audited]:
     scenes = [item.name for item in done.unit.inputs]
     rows = UnitRows(done.unit.id, scenes, done.receipt.small_files, done.receipt.shards)
-    yield Audited(rows=[rows], inputs=AuditedInputs(dependencies=list(done.receipt.elsewhere.items())))
+    yield Audited(rows=[rows], inputs=AuditedInputs(dependencies=list(done.receipt.dependencies.items())))
     for outcome in done.results(work):
         yield msgspec.structs.replace(outcome.audited, reread=0 if done.reused else len(scenes))
 

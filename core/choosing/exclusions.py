@@ -17,7 +17,7 @@ from ..dgp.source import Dataset
 from ..errors import DataError, UsageError
 from ..model.choice import Positions, SampleSplits, Splits, last_side, sides_of
 from ..storage import urls
-from ..storage.lookup import changed_files
+from ..storage.fingerprints import changed_files
 from ..work.claim import differences
 from ..work.ledger import count, examples
 

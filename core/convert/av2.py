@@ -23,12 +23,12 @@ from ..model.provenance import SOURCE, Provenance
 from ..model.sample import SceneInfo
 from ..problems import Guard, Report
 from ..storage import Entry, urls
-from ..storage.coverage import hash_versions
+from ..storage.fingerprints import Fingerprint
 from ..work.job import digest
 from .classes import named_class
 from .folder import SourceFiles
 from .outline import UNCOUNTED, Moment, Recording, SceneOutline
-from .source import DEFAULT_SPLIT, SPLITS, Folders, ForeignScene, ForeignSource
+from .source import DEFAULT_SPLIT, SPLITS, ForeignScene, ForeignSource
 
 # What a column must hold, as the kinds of NumPy type that will do.
 NUMBERS, INTEGERS, TEXT = "fiu", "iu", "O"
@@ -301,22 +301,20 @@ class Av2Source(ForeignSource, kw_only=True):
         return storage.concurrently(self._surveyed, refs, self.location)
 
     def _surveyed(self, scene: ForeignScene) -> ForeignScene:
-        folders, entries = _list(scene.root)
+        entries = _list(scene.root)
         sensors = [sensor_of(entry.path) for entry in entries]
         sizes = (e.size for e, name in zip(entries, sensors, strict=True) if name and self.selection.takes_sensor(name))
         return replace(
             scene,
-            stamp=digest(entries),
-            covered=folders.urls,
-            settled=folders.settled,
-            version_hashes=hash_versions((urls.join(scene.root, entry.path), entry) for entry in entries),
+            key=digest(entries),
+            fingerprint=Fingerprint.of((urls.join(scene.root, entry.path), entry) for entry in entries),
             size=sum(sizes),
             sensors=tuple(sorted({LIDAR, *filter(None, sensors)})),
         )
 
     def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> SceneOutline:
-        _, entries = _list(scene.root)
-        if digest(entries) != scene.stamp:
+        entries = _list(scene.root)
+        if digest(entries) != scene.key:
             raise RunError(f"{scene.root} changed during the run; run the job again")
         return outline_log(scene.name, {entry.path for entry in entries}, files, self.selection, report)
 
@@ -326,12 +324,11 @@ def _split_of(log: str) -> str | None:
     return above if above in SPLITS else None
 
 
-def _list(log: str) -> tuple[Folders, list[Entry]]:
+def _list(log: str) -> list[Entry]:
     """Each folder is listed by its name, since any of them may be a link."""
     cameras = [f"{_CAMERAS}/{name}/" for name in storage.children(urls.join(log, _CAMERAS)).folders]
     inside = {urls.join(log, path): path for path in ("", "calibration/", "map/", "sensors/lidar/", *cameras)}
-    folders = Folders.now(inside)
     entries = (
         entry._replace(path=path + entry.path) for url, path in inside.items() for entry in storage.children(url).files
     )
-    return folders, sorted(entries)
+    return sorted(entries)

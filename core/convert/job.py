@@ -55,17 +55,13 @@ class ConvertWork(Work[ForeignScene, ConvertInput, Converted, Converted], kw_onl
             name=ref.name,
             splits=(ref.split,),
             root=ref.root,
-            stamp=ref.stamp,
-            covered=ref.covered,
-            settled=ref.settled,
-            version_hashes=ref.version_hashes,
+            fingerprint=ref.fingerprint,
             size=ref.size,
             cost=ref.size + 1,
             scene=ref,
         )
 
     def do(self, unit: Unit[ConvertInput], space: Workspace) -> Converted:
-        space.files.coverage.settled = max(item.settled for item in unit.inputs)
         converted = Converted()
         for item in unit.inputs:
             with Guard(space.report, item.name, "scene"):

@@ -2,16 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, Self
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 import msgspec
 
 from ..dgp.selection import Selection, require_known
 from ..options import options_of
 from ..problems import Report
-from ..storage.links import last_change
+from ..storage.fingerprints import Fingerprint
 from ..work.ledger import count, examples
 from ..work.spec import Options, Origin
 from .folder import SourceFiles
@@ -41,24 +41,9 @@ class ForeignScene:
     origin: Origin
     root: str
     key: str = ""
-    stamp: str = ""
-    covered: tuple[str, ...] = ()
-    settled: int = 0
-    version_hashes: bytes = b""
+    fingerprint: Fingerprint = field(default_factory=Fingerprint)
     size: int = 0
     sensors: tuple[str, ...] = ()
-
-
-class Folders(NamedTuple):
-    """The folders of a scene's files, and their last change. Make it before they are looked into."""
-
-    urls: tuple[str, ...]
-    settled: int
-
-    @classmethod
-    def now(cls, urls: Iterable[str]) -> Self:
-        listed = tuple(sorted(set(urls)))
-        return cls(listed, max(map(last_change, listed), default=0))
 
 
 class ForeignSource(msgspec.Struct, kw_only=True):

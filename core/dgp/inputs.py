@@ -57,7 +57,7 @@ class SceneSource(msgspec.Struct, kw_only=True):
 def _with_survey(scene: Surveyed) -> SceneRef:
     ref = scene.ref
     amounts = _amounts(scene.files, ref.selection, ref.choice)
-    survey = Survey(scene.covered, scene.settled, amounts, offered_by(ref), scene.version_hashes, ref.autolabels)
+    survey = Survey(amounts, offered_by(ref), ref.autolabels)
     return ref.selecting(ref.selection, survey)
 
 

@@ -9,17 +9,15 @@ from ..model.changes import NO_CHANGES, Changes
 from ..model.sample import SENSOR_TYPES, SensorType
 from ..problems import Guard, Problem, Report
 from ..storage import urls
+from ..storage.fingerprints import Fingerprint
 from ..work.job import Input, Part, Result, Unit, Work
 from ..work.workspace import Workspace
 from .ref import SceneRef
 from .scan import Span
 from .scene import Scene
-from .survey import named_files
 
 _COST_OF_A_FILE = 4096
 _FILES_IN_A_PIECE = 4
-
-_last_named: dict[tuple[str, str], Collection[str]] = {}
 
 
 class SceneInput(Input, frozen=True, kw_only=True):
@@ -34,13 +32,10 @@ class SceneInput(Input, frozen=True, kw_only=True):
         files, size = sum(amount.files for amount in read), sum(amount.size for amount in read)
         return cls(
             name=ref.name,
-            ref=ref.replace(survey=None),
+            ref=ref.replace(survey=None, fingerprint=Fingerprint(ref.fingerprint.digest)),
             splits=ref.splits,
             root=ref.root,
-            stamp=ref.stamp,
-            covered=ref.survey.covered,
-            settled=ref.survey.settled,
-            version_hashes=ref.survey.version_hashes,
+            fingerprint=ref.fingerprint,
             size=size,
             cost=size + files * _COST_OF_A_FILE + 1,
             most_pieces=max(1, files // _FILES_IN_A_PIECE),
@@ -69,8 +64,6 @@ def open_scenes(
     changes: Changes = NO_CHANGES,
 ) -> Iterator[Span]:
     """The unit's span of each of its readable scenes. By default, bad data goes to the workspace."""
-    coverage = space.files.coverage
-    coverage.settled = max(item.settled for item in unit.inputs)
     for position, item in enumerate(unit.inputs):
         # A few at a time: the scenes' own files are announced later but read sooner, and need room in the budget.
         if unit.pieces == 1 and not urls.is_local(item.ref.folder):
@@ -79,7 +72,6 @@ def open_scenes(
         with Guard(report or space.report, item.name, "scene"):
             scene = Scene(item.ref, space.files, space.report, watch, changes)
         if scene is not None:
-            coverage.named = _named_files(scene) if item.ref.is_scattered else ()
             positions = unit.share(len(scene))
             scene = scene.reporting_to(report or partial(_report_within, positions, space))
             span = Span.of(scene, positions, unit.piece == 0)
@@ -91,12 +83,3 @@ def _report_within(positions: range, space: Workspace, problem: Problem) -> None
     """A sample that is read as context is reported by the piece that it belongs to."""
     if problem.sample is None or problem.sample in positions:
         space.report(problem)
-
-
-def _named_files(scene: Scene) -> Collection[str]:
-    """Kept for the scene's next piece."""
-    key = scene.ref.stamp, scene.ref.url
-    if (named := _last_named.get(key)) is None:
-        _last_named.clear()
-        named = _last_named[key] = frozenset(named_files(scene.ref, scene.record))
-    return named

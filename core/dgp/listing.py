@@ -11,4 +11,4 @@ def list_folder(folder: str, without: str = "", paths: RealPaths | None = None) 
     skipped = f"{urls.relative(without, folder)}/"
     if urls.is_local(folder):
         return tree(folder, skipped, paths or RealPaths())
-    return Tree([entry for entry in storage.walk(folder) if not entry.path.startswith(skipped)], [], 0)
+    return Tree([entry for entry in storage.walk(folder) if not entry.path.startswith(skipped)], [])

@@ -6,8 +6,8 @@ from ..errors import DataError
 from ..schema.records import Record
 from ..storage import urls
 from ..storage.files import ConfinedFiles, Files
+from ..storage.fingerprints import version
 from ..storage.links import Boundary
-from ..storage.lookup import version
 from .ref import SceneRef
 from .scene_file import KEPT_PARSED, parse_scene
 
@@ -20,8 +20,8 @@ class SceneFile(NamedTuple):
     unknown: list[str]
 
 
-# The long scene that was opened last, and its autolabels, by their stamp and URL. A file that the stamp did not vouch
-# for has the version that was read.
+# The long scene that was opened last, and its autolabels, by their fingerprint and URL. A file that was not as the
+# fingerprint has it comes with the version that was read.
 _kept: dict[tuple[str, str], tuple[SceneFile, str | None]] = {}
 
 
@@ -53,16 +53,17 @@ def open_scene_file(ref: SceneRef, files: ConfinedFiles, is_autolabel: bool = Fa
 
 
 def _read(ref: SceneRef, files: ConfinedFiles) -> SceneFile:
-    found, version_read = _kept.get((ref.stamp, ref.url), (None, None))
+    fingerprint, dependencies = ref.fingerprint.digest, files.unconfined.dependencies
+    found, version_read = _kept.get((fingerprint, ref.url), (None, None))
     if found and (version_read is None or version_read == version(ref.url)):
         files.count_as_read(ref.url, len(found.data))
         return found
-    for key in [key for key in list(_kept) if key[0] != ref.stamp]:
+    for key in [key for key in list(_kept) if key[0] != fingerprint]:
         _kept.pop(key, None)
     data, unknown = files.read(ref.url), []
     found = SceneFile(data, parse_scene(data, ref.url, unknown), unknown)
     if not (found.record.has("samples") or found.record.has("data") or found.record.has("name")):
         raise DataError("is not a DGP scene: it has no samples, data or name", ref.url, "structure")
-    if ref.stamp and len(found.record.data) > KEPT_PARSED:
-        _kept[ref.stamp, ref.url] = found, files.unconfined.coverage.noted(ref.url)
+    if fingerprint and len(found.record.data) > KEPT_PARSED:
+        _kept[fingerprint, ref.url] = found, dependencies.versions.get(ref.url) if dependencies else None
     return found

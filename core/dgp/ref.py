@@ -11,6 +11,8 @@ from typing import NamedTuple, Self
 from ..errors import UsageError
 from ..model.choice import EVERY_SAMPLE, Choice, SampleSplits
 from ..model.sample import SensorType
+from ..options import options_of
+from ..storage.fingerprints import Fingerprint
 from ..work.spec import Origin, as_options
 from .selection import Names, Selection, Source
 
@@ -45,17 +47,14 @@ class Amount:
 
 @dataclass(frozen=True)
 class Survey:
-    """What listing a scene's files showed. `covered`, `settled` and `version_hashes` are an `Input`'s.
+    """What listing a scene's files showed.
 
     `autolabels` are all that it has, selected or not. A scene is opened, to see what it has `offered`, only if the
     selection names something.
     """
 
-    covered: tuple[str, ...]
-    settled: int
     amounts: tuple[Amount, ...]
     offered: Offered | None
-    version_hashes: bytes
     autolabels: tuple[tuple[str, str], ...]
 
 
@@ -68,8 +67,7 @@ class SceneRef:
     `selection` has the sensors and labels to read, and `choice` the samples. `time_scale` is its `Source`'s.
     An audit reads every sample, and has `sample_splits` if its list names single ones.
 
-    A survey fills in the rest. An autolabel is a model's name and its folder. `stamp` changes with any of the scene's
-    files. A scene `is_scattered` if a listing of its folder does not say which files those are.
+    A survey fills in the rest. An autolabel is a model's name and its folder.
     """
 
     name: str
@@ -84,8 +82,7 @@ class SceneRef:
     autolabels: tuple[tuple[str, str], ...] = ()
     all_splits: tuple[str, ...] = (UNSPLIT,)
     link_roots: tuple[str, ...] = ()
-    stamp: str = ""
-    is_scattered: bool = False
+    fingerprint: Fingerprint = field(default_factory=Fingerprint)
     selection: Selection = field(default_factory=Selection)
     choice: Choice = EVERY_SAMPLE
     listed_from: ListedFrom | None = None
@@ -118,18 +115,7 @@ class SceneRef:
 
 @lru_cache(maxsize=8)
 def _origin(listed: ListedFrom, selection: Selection) -> Origin:
-    binding = {
-        "--dataset-root": listed.source.dataset_root,
-        "--autolabel-root": listed.source.autolabel_root,
-        "--split": selection.splits,
-        "--sensors": selection.sensors,
-        "--annotations": selection.annotations,
-        "--autolabels": selection.autolabels,
-        "--limit": selection.limit,
-        "--only": selection.only,
-        "--exclude": selection.exclude,
-        "--every": selection.every if selection.every > 1 else None,
-    }
+    binding = options_of(listed.source, selection)
     settings: dict[str, object] = {"selection": as_options(selection)}
     if listed.source.time_scale:
         settings["time_scale"] = listed.source.time_scale

@@ -389,7 +389,7 @@ class Scene:
                     self.ref.root,
                     self.ref.splits,
                     roots,
-                    stamp=self.ref.stamp,
+                    fingerprint=self.ref.fingerprint,
                 )
                 found = Scene(ref, self.files, self._report, self.watch, self.changes)
                 is_in_own_folder = self.ref.sharing == 1 and urls.is_within(folder, self.ref.folder)

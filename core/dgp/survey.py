@@ -1,21 +1,18 @@
-"""Finds out which files a scene has, and stamps them. In the usual layout one listing of its folder says it all."""
+"""Lists a scene's files and takes their fingerprint. In the usual layout, one listing of its folder is enough."""
 
-import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
 from typing import NamedTuple
 
 from .. import limits, storage
 from ..errors import DataError, UsageError
 from ..schema.records import Record
 from ..storage import Entry, urls
-from ..storage.coverage import hash_versions
 from ..storage.disk_listing import Tree
 from ..storage.files import resolve
-from ..storage.links import RealPaths, last_change
-from ..storage.lookup import Lookup, version_of
+from ..storage.fingerprints import Fingerprint, Lookup
+from ..storage.links import RealPaths
 from .kinds import KINDS
 from .listing import list_folder
 from .ref import SceneRef
@@ -32,12 +29,9 @@ class Surveyed(NamedTuple):
 
     ref: SceneRef
     files: list[Entry]
-    covered: tuple[str, ...]
-    settled: int
-    version_hashes: bytes
 
 
-def named_files(ref: SceneRef, scene: Record) -> dict[str, str]:
+def _named_files(ref: SceneRef, scene: Record) -> dict[str, str]:
     """The URL of each file that a scene names, with the path that it would have in the usual layout."""
     named = {}
     for path, usual in named_paths(scene).items():
@@ -65,14 +59,8 @@ def _matching(pattern: re.Pattern[str], folder: str, listing: Tree) -> tuple[str
     return tuple(sorted(urls.join(folder, entry.path) for entry in listing.files if pattern.fullmatch(entry.path)))
 
 
-def _remote_files(listings: dict[str, Tree]) -> Iterator[tuple[str, Entry]]:
-    for folder, listing in listings.items():
-        if not urls.is_local(folder):
-            yield from ((urls.join(folder, entry.path), entry) for entry in listing.files)
-
-
 def _require_absent(ref: SceneRef) -> None:
-    """The folder's listing is empty. If the scene is there all the same, its stamp would never change."""
+    """The folder's listing is empty. If the scene is there all the same, its fingerprint would never change."""
     if not urls.is_local(ref.url) and storage.stat(ref.url):
         raise UsageError(f"{ref.folder} cannot be listed, so a rerun could not tell what has changed in it")
 
@@ -83,8 +71,8 @@ class Surveyor:
     def __init__(self, autolabel_root: str | None, out: str) -> None:
         self._autolabel_root = autolabel_root
         self._out = out
-        self._lookup = Lookup()
         self._paths = RealPaths()
+        self._lookup = Lookup(self._paths)
 
     def survey(self, refs: Sequence[SceneRef]) -> Iterator[Surveyed]:
         """The scenes of one folder, one at a time, since each holds a listing."""
@@ -105,42 +93,27 @@ class Surveyor:
 
     def _list_shared(self, home: str) -> Tree:
         """Of a folder that scenes share: the autolabels, and the files at its top but for its many scene files."""
-        settled, top = last_change(home), storage.children(home).files
+        top = storage.children(home).files
         files = [entry for entry in top if AGENT_GROUP.fullmatch(entry.path) or _MAP.fullmatch(entry.path)]
         below = list_folder(urls.join(home, "autolabels"), self._out, self._paths)
         files += [entry._replace(path=f"autolabels/{entry.path}") for entry in below.files]
-        return Tree(files, [f"autolabels/{path}" for path in below.linked_folders], max(settled, below.settled))
+        return Tree(files, [f"autolabels/{path}" for path in below.linked_folders])
 
     def _survey_scene(self, ref: SceneRef, listings: dict[str, Tree]) -> Surveyed:
         own = listings[ref.folder]
         if ref.sharing == 1 and ref.url and not own.files:
             _require_absent(ref)
         files = [entry for listing in listings.values() for entry in listing.files]
-        versions = {
-            f"{folder}/{entry.path}": version_of(entry)
-            for folder, listing in listings.items()
-            for entry in listing.files
-        }
-        unlisted, covered = self._unlisted_files(ref, own), list(listings)
-        wanted = dict(unlisted)
+        found = [(f"{folder}/{entry.path}", entry) for folder, listing in listings.items() for entry in listing.files]
+        unlisted = self._unlisted_files(ref, own)
         if ref.sharing > 1 and ref.url:
-            wanted[ref.url] = urls.name(ref.url)
-        if ref.sharing > 1:
-            beside = (urls.join(ref.folder, entry.path) for entry in own.files if "/" not in entry.path)
-            covered[:1] = filter(None, [ref.url, urls.join(ref.folder, "autolabels"), *beside])
-        changes = [last_change(folder) for folder in {urls.parent(url) for url in wanted}]
-        entries = self._lookup.entries(list(wanted))
-        for (url, usual), entry in zip(wanted.items(), entries, strict=True):
-            versions[url] = version_of(entry)
-            if entry:
-                files.append(entry._replace(path=usual))
-        stamp = hashlib.sha256(repr(sorted(versions.items())).encode()).hexdigest()[:32]
-        settled = max(changes + [listing.settled for listing in listings.values()])
-        hashes = hash_versions(chain(_remote_files(listings), zip(wanted, entries, strict=True)))
-        return Surveyed(ref.replace(stamp=stamp, is_scattered=bool(unlisted)), files, tuple(covered), settled, hashes)
+            unlisted[ref.url] = urls.name(ref.url)
+        entries = self._lookup.entries(list(unlisted))
+        files += [entry._replace(path=usual) for usual, entry in zip(unlisted.values(), entries, strict=True) if entry]
+        return Surveyed(ref.replace(fingerprint=Fingerprint.of([*found, *zip(unlisted, entries, strict=True)])), files)
 
     def _unlisted_files(self, ref: SceneRef, own: Tree) -> dict[str, str]:
-        """Those of `named_files` that a listing of the scene's folder does not speak for."""
+        """Those of `_named_files` that a listing of the scene's folder does not speak for."""
         is_plain = ref.sharing == 1 and not own.linked_folders
         if not ref.url or (is_plain and _looks_whole(own)):
             return {}
@@ -149,7 +122,7 @@ class Surveyor:
             text = data.replace(b"\0", b"")  # UTF-16
             if is_plain and not any(way in text for way in _WAYS_OUT):
                 return {}
-            named = named_files(ref, parse_scene(data, ref.url, []))
+            named = _named_files(ref, parse_scene(data, ref.url, []))
         except DataError:  # The work will report it.
             return {}
         linked = tuple(f"{ref.folder}/{path}/" for path in own.linked_folders)

@@ -10,15 +10,14 @@ from typing import NamedTuple
 import msgspec
 
 from .backend import ABSENT, Entry, Listing, storage_error
-from .links import RealPaths, last_change
+from .links import RealPaths
 
 
 class Tree(NamedTuple):
-    """Paths are from the folder. `settled` is the last change to it or its sub-folders, on disk."""
+    """Paths are from the folder."""
 
     files: list[Entry]
     linked_folders: list[str]
-    settled: int
 
 
 def _status(path: str) -> os.stat_result | None:
@@ -74,10 +73,12 @@ def _scan(folder: str, folder_target: str) -> list[_Child]:
     return sorted(_examine(_items(folder), folder_target))
 
 
-def file_at(url: str) -> Entry | None:
+def file_at(url: str, paths: RealPaths | None = None) -> Entry | None:
+    """`paths` saves following the links of the same folders again for each file."""
     status = _status(url)
     if status and stat.S_ISREG(status.st_mode):
-        return _entry(os.path.basename(url), status, _link_target(url))
+        real = paths.file(url) if paths else os.path.realpath(url)
+        return _entry(url.rpartition("/")[2], status, "" if real == url else real)
     return None
 
 
@@ -122,7 +123,7 @@ def walk(url: str) -> Iterator[Entry]:
 def tree(folder: str, skipped: str, paths: RealPaths) -> Tree:
     """Enters no linked folder, nor the sub-folder `skipped`, which ends in a slash."""
     real = paths.folder(folder)
-    files, linked, settled = [], [], last_change(folder)
+    files, linked = [], []
     waiting = [("", "" if real == folder.rstrip("/") else real)]
     while waiting:
         prefix, target = waiting.pop()
@@ -132,6 +133,5 @@ def tree(folder: str, skipped: str, paths: RealPaths) -> Tree:
             elif stat.S_ISDIR(child.status.st_mode) and child.is_link:
                 linked.append(prefix + child.name)
             elif stat.S_ISDIR(child.status.st_mode) and (below := f"{prefix}{child.name}/") != skipped:
-                settled = max(settled, child.status.st_ctime_ns)
                 waiting.append((below, child.target))
-    return Tree(files, linked, settled)
+    return Tree(files, linked)

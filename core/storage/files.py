@@ -8,10 +8,9 @@ from typing import Self
 from .. import limits
 from ..errors import DataError, MissingFileError
 from . import fetch, read, start_read, stat, urls
-from .backend import CONNECTIONS, Fetched
-from .coverage import Coverage
+from .backend import CONNECTIONS, Entry, Fetched
+from .fingerprints import Dependencies, Lookup
 from .links import Boundary, RealPaths
-from .lookup import Lookup
 from .outside import OutsideRootError
 
 READ_AHEAD_BYTES = 64 * limits.MB
@@ -41,25 +40,20 @@ def _limit(url: str) -> int:
 class Files:
     """Reads files one by one. Remote files announced with `expect` are fetched ahead, within a byte budget.
 
-    With `covered` and `version_hashes`, which say what a survey has stamped, `elsewhere` has what the stamps miss.
+    The version of each file that is read is recorded in `dependencies`, if those are given.
     """
 
-    def __init__(self, covered: Iterable[str] | None = None, version_hashes: bytes = b"") -> None:
+    def __init__(self, dependencies: Dependencies | None = None) -> None:
         self.count = 0
         self.size = 0
         self.paths = RealPaths()
-        self.coverage = Coverage(covered, self.paths, version_hashes)
-        self._lookup = Lookup()
+        self.dependencies = dependencies
+        self._lookup = Lookup(self.paths)
         self._waiting: deque[str] = deque()
         self._expected: set[str] = set()
         self._started: dict[str, tuple[Future[Fetched | None], int]] = {}
         self._reserved = 0
         self._largest: dict[str, int] = {}
-
-    @property
-    def elsewhere(self) -> dict[str, str]:
-        """The versions that files had when they were read, for all that the stamps do not vouch for."""
-        return self.coverage.versions()
 
     def expect(self, upcoming: Iterable[str]) -> None:
         """Announces files that will be read, in this order, after those announced earlier."""
@@ -82,26 +76,37 @@ class Files:
     def require(self, url: str) -> None:
         """Raises `MissingFileError` unless a file is there. The file is not read."""
         entry = self._lookup.entry(url)
-        if entry is None or self.coverage.lacks(url):
-            self.coverage.note(url, entry)
+        self._record(url, entry)
         if entry is None:
             raise MissingFileError(path=url)
 
+    def depend_on(self, url: str) -> None:
+        """Records the present version of a file that decides the result, although it is not read."""
+        if self.dependencies:
+            self._record(url, stat(url))
+
+    def _record(self, url: str, entry: Entry | None) -> None:
+        if self.dependencies:
+            self.dependencies.record(url, entry)
+
     def _finish(self, url: str, fetched: Fetched | None) -> bytes:
-        needs_note = self.coverage.lacks(url)
         try:
-            entry, data = fetched or (fetch(url, _limit(url)) if needs_note else (None, read(url, _limit(url))))
+            entry, data = fetched or self._fetch(url)
             if data is None:
                 raise MissingFileError(path=url)
         except DataError as error:
             if error.fault == "missing":
-                self.coverage.note(url, None)
-            elif needs_note:
-                self.coverage.note(url, stat(url))
+                self._record(url, None)
+            else:
+                self.depend_on(url)
             raise
-        if needs_note:
-            self.coverage.note(url, entry)
+        self._record(url, entry)
         return data
+
+    def _fetch(self, url: str) -> Fetched:
+        if self.dependencies and not urls.is_local(url):
+            return fetch(url, _limit(url))
+        return Fetched(self._lookup.entry(url) if self.dependencies else None, read(url, _limit(url)))
 
     def _take(self, url: str) -> Future[Fetched | None] | None:
         self._expected.discard(url)
@@ -115,7 +120,7 @@ class Files:
             url = self._waiting.popleft()
             if url not in self._expected or url in self._started:
                 continue
-            if future := start_read(url, _limit(url), self.coverage.lacks(url)):
+            if future := start_read(url, _limit(url), bool(self.dependencies)):
                 suffix = urls.suffix(url)
                 guess = self._largest.get(suffix) or _FIRST_GUESS.get(suffix, _FIRST_GUESS_OTHERWISE)
                 self._started[url] = future, guess
@@ -154,13 +159,11 @@ class ConfinedFiles:
     def count_as_read(self, url: str, size: int) -> None:
         """For a file whose contents the caller has kept, so that the work is the same whichever process does it."""
         self._require_inside(url)
-        if self.unconfined.coverage.lacks(url):
-            self.unconfined.coverage.note(url, stat(url))
+        self.unconfined.depend_on(url)
         self.unconfined.count += 1
         self.unconfined.size += size
 
     def _require_inside(self, url: str) -> None:
         if self.boundary and (refusal := self.boundary.refusal(url)):
-            if self.unconfined.coverage.lacks(url):  # Once the link is replaced by a file, the work must be redone.
-                self.unconfined.coverage.note(url, stat(url))
+            self.unconfined.depend_on(url)  # Once the link is replaced by a file, the work must be redone.
             raise refusal

@@ -15,14 +15,6 @@ def is_link(url: str) -> bool:
     return urls.is_local(url) and os.path.islink(url)
 
 
-def last_change(folder: str) -> int:
-    """When a folder on disk was last moved, or gained or lost a name. 0 if there is no such folder."""
-    try:
-        return os.stat(folder).st_ctime_ns if urls.is_local(folder) else 0
-    except OSError:
-        return 0
-
-
 class RealPaths:
     """`os.path.realpath` that remembers folders, so that a file costs one system call. A URL is its own real path."""
 

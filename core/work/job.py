@@ -38,7 +38,7 @@ class InputSource(Protocol[R]):
         ...
 
     def survey(self, refs: Sequence[R], out: str) -> Sequence[R]:
-        """Adds sizes and stamps to a batch of them, on a worker. The folder `out` is no part of any."""
+        """Adds sizes and fingerprints to a batch of them, on a worker. The folder `out` is no part of any."""
         ...
 
     def check(self, refs: Sequence[R]) -> None:

@@ -9,7 +9,7 @@ import msgspec
 from .. import storage
 from ..memory import collecting_seldom
 from ..problems import Problem
-from ..storage.lookup import are_unchanged
+from ..storage.fingerprints import changed_files
 from .claim import require_claim
 from .job import Part, R, Result, Work
 from .manifest import FORMAT_VERSION, RECEIPTS, STAGED, File, read_note
@@ -25,14 +25,14 @@ _NOTHING = msgspec.Raw(b"null")
 class Receipt(msgspec.Struct, kw_only=True):
     """What came of a unit.
 
-    `elsewhere` has the versions of the files that its inputs' stamps do not vouch for, such as those it found absent.
+    `dependencies` has the versions of the files that it read and its inputs' fingerprints lack, absent ones included.
     `result` is the job's `Part` for a piece, and otherwise its `Result`, as JSON.
     """
 
     format_version: int = FORMAT_VERSION
     fingerprint: str
     run: str
-    elsewhere: dict[str, str]
+    dependencies: dict[str, str] = msgspec.field(name="elsewhere")
     shards: list[File]
     small_files: list[SmallFile] = msgspec.field(name="fragments", default_factory=list)
     empty_tables: list[str]
@@ -83,7 +83,7 @@ def valid_receipt(unit: Unit[Input], fingerprint: str, run: Run) -> Receipt | No
     if receipt is None or receipt.fingerprint != fingerprint or (run.full and receipt.run != run.id):
         return None
     outputs = [*receipt.shards, *receipt.small_files]
-    unchanged = are_unchanged(receipt.elsewhere)
+    unchanged = not changed_files(receipt.dependencies.items())
     return receipt if unchanged and all(storage.concurrently(partial(is_stored, run), outputs, run.out)) else None
 
 
@@ -102,7 +102,7 @@ def _do(unit: Unit[In], fingerprint: str, shard_size: int, run: Run, step: Calla
     receipt = Receipt(
         fingerprint=fingerprint,
         run=run.id,
-        elsewhere=dict(sorted(space.files.elsewhere.items())),
+        dependencies=dict(sorted(space.dependencies.versions.items())),
         shards=written.shards,
         small_files=written.small_files,
         empty_tables=written.empty_tables,
@@ -128,7 +128,7 @@ def process_unit(unit: Unit[In], work: Work[R, In, Part, Result], run: Run) -> R
 
 def joined_unit(pieces: Sequence[Done[In]]) -> tuple[Unit[In], str]:
     """The unit that joins these pieces, which are in order, and its fingerprint."""
-    seen = [(done.receipt.fingerprint, done.receipt.elsewhere, done.receipt.result) for done in pieces]
+    seen = [(done.receipt.fingerprint, done.receipt.dependencies, done.receipt.result) for done in pieces]
     return msgspec.structs.replace(pieces[0].unit, piece=JOINED), digest(seen)
 
 

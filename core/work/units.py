@@ -7,6 +7,8 @@ from typing import Generic, TypeVar
 
 import msgspec
 
+from ..storage.fingerprints import Fingerprint
+
 JOINED = -1
 """The `piece` of the unit that joins the pieces of an input."""
 
@@ -22,29 +24,24 @@ def digest(value: object) -> str:
 class Input(msgspec.Struct, frozen=True, kw_only=True):
     """What the planner knows of a reference. A subclass adds what the work needs.
 
-    `stamp` changes when anything in the `covered` folders or files does. `size` is the bytes that the job
-    expects to read, and `cost` adds to that for each file. `settled` is the last change to its folders on disk that
-    the survey saw, and `version_hashes` is `hash_versions` of its remote files.
+    `size` is the bytes that the job expects to read, and `cost` adds to that for each file.
     """
 
     name: str
     splits: tuple[str, ...]
     root: str
-    stamp: str
-    covered: tuple[str, ...]
+    fingerprint: Fingerprint
     size: int
     cost: int
     most_pieces: int = 1
-    settled: int = 0
-    version_hashes: bytes = b""
 
     @property
     def key(self) -> InputKey:
         return self.name, self.splits
 
     def identity(self) -> object:
-        """All of it that decides a result, for the fingerprint. A subclass adds its own fields."""
-        return self.name, self.splits, self.root, self.stamp
+        """All of it that decides a result, for its unit's fingerprint. A subclass adds its own fields."""
+        return self.name, self.splits, self.root, self.fingerprint.digest
 
 
 In = TypeVar("In", bound=Input)

@@ -13,6 +13,7 @@ from ..limits import MB
 from ..problems import Problem
 from ..storage import Draft, urls
 from ..storage.files import Files
+from ..storage.fingerprints import Dependencies
 from .manifest import File
 from .parquet import Drafts, TableWriter
 from .run import Run
@@ -142,8 +143,8 @@ class Workspace:
         self.samples = 0
         self._unit, self._shard_size = unit, shard_size
         self._stack = ExitStack()
-        covered = (url for item in unit.inputs for url in item.covered)
-        self.files = self._stack.enter_context(Files(covered, b"".join(item.version_hashes for item in unit.inputs)))
+        self.dependencies = Dependencies(item.fingerprint for item in unit.inputs)
+        self.files = self._stack.enter_context(Files(self.dependencies))
         self._sinks = _Sinks(run, unit.id, self._stack)
         self._tables: dict[tuple[str, str | None], TableWriter] = {}
         self._named = _NamedFiles(run)

@@ -2,11 +2,15 @@
 
 import io
 import json
+import os
+import random
+import re
 import shutil
 from collections import Counter
 from unittest.mock import patch
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
@@ -15,11 +19,13 @@ from scenebeam.core.dgp import opening
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.errors import UsageError
 from scenebeam.core.jobs import IndexJob, TablesExportJob
-from scenebeam.core.storage import Entry, lookup
+from scenebeam.core.storage import Entry, fingerprints
 from scenebeam.core.work.plan import list_inputs, plan_here, start_work
 from scenebeam.core.work.receipts import Done, process_unit
 from scenebeam.core.work.run import Run
+from scenebeam.pipelines import index
 from support import tiny
+from support.in_memory import run_graph
 from support.jobs import rows, scenebeam
 
 SCENES, SAMPLES, BYTES = "abc", 4, 50_000
@@ -74,7 +80,7 @@ def test_sizes_are_true_and_one_edit_redoes_one_scene(tmp_path, out, layout):
     job = TablesExportJob(source=Source(str(tmp_path / "data")))
     first = work(job, out)
     assert [unit.unit.size // BYTES for unit in first] == [SAMPLES] * len(SCENES)
-    assert [unit.receipt.elsewhere for unit in first] == [{}] * len(SCENES)
+    assert [unit.receipt.dependencies for unit in first] == [{}] * len(SCENES)
     assert redone(work(job, out)) == []
     tiny.put(label, {"annotations": [tiny.box(2)]})
     assert redone(work(job, out)) == ["all/b.json" if layout == "shared" else "b"]
@@ -100,7 +106,7 @@ def test_an_object_that_only_the_work_saw_is_not_reused(tmp_path, out, layout, b
     with patch.dict(MemoryFileSystem.store):
         storage.write(label, json.dumps({"annotations": [tiny.box(777)]}).encode())
         done = [process_unit(unit, job.work, run) for unit in units]
-    assert [url for receipt in done for url in receipt.elsewhere] == [label]
+    assert [url for receipt in done for url in receipt.dependencies] == [label]
     assert units_of(job, run) == units
     assert redone(work(job, out, 1000)) == ["all/b.json" if layout == "shared" else "b"]
 
@@ -108,8 +114,8 @@ def test_an_object_that_only_the_work_saw_is_not_reused(tmp_path, out, layout, b
 def test_a_remote_pool_is_listed_and_not_asked_for_file_by_file(tmp_path, monkeypatch):
     home, _ = write_remote(tmp_path, "pool")
     listed = Counter()
-    monkeypatch.setattr(lookup, "stat", None)
-    monkeypatch.setattr(lookup, "children", lambda url: listed.update([url]) or storage.children(url))
+    monkeypatch.setattr(fingerprints, "stat", None)
+    monkeypatch.setattr(fingerprints, "children", lambda url: listed.update([url]) or storage.children(url))
     job = TablesExportJob(source=Source(home))
     assert [item.size // BYTES for item in [job.work.as_input(ref) for ref in list_inputs(job.inputs)]] == [
         SAMPLES
@@ -118,7 +124,7 @@ def test_a_remote_pool_is_listed_and_not_asked_for_file_by_file(tmp_path, monkey
 
 
 def test_a_file_without_a_version_is_never_taken_for_unchanged():
-    assert lookup.version_of(Entry("a", 5, "")) != lookup.version_of(Entry("a", 5, ""))
+    assert fingerprints.version_of(Entry("a", 5, "")) != fingerprints.version_of(Entry("a", 5, ""))
 
 
 @pytest.mark.parametrize("payloads", ["embed", "reference"])
@@ -211,3 +217,58 @@ def test_a_pool_is_found_however_its_paths_are_saved(tmp_path, pool, encoding):
     assert [item.size // BYTES for item in [job.work.as_input(ref) for ref in list_inputs(job.inputs)]] == [
         SAMPLES
     ] * len(SCENES)
+
+
+def random_edit(chance, root):
+    """Changes, removes, brings back or swaps a label file, or changes which scenes the dataset has."""
+    labels = sorted({path.resolve() for path in root.glob("**/bounding_box_3d/lidar/*.json*")})
+    label, kind = chance.choice(labels), chance.choice(["edit", "edit", "move", "swap", "index"])
+    if kind == "edit":
+        times = label.stat()
+        tiny.put(label, {"annotations": [tiny.box(chance.randrange(2, 10))]})
+        os.utime(label, ns=(times.st_atime_ns, times.st_mtime_ns))
+    elif kind == "move":
+        label.rename(label.with_suffix("") if label.suffix == ".away" else f"{label}.away")
+    elif kind == "swap" and (other := chance.choice(labels)) != label:
+        label.rename(root / "between")
+        other.rename(label)
+        (root / "between").rename(other)
+    else:
+        scenes = [path.relative_to(root).as_posix() for path in sorted(root.glob("*/[abc].json"))]
+        splits = {
+            str(n): {"filenames": [scene]} for n, scene in enumerate(chance.sample(scenes, chance.choice([2, 3])))
+        }
+        tiny.put(root / "dataset.json", {"scene_splits": splits})
+
+
+@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(4, 40))])
+def test_an_incremental_run_gives_the_rows_of_a_fresh_run(tmp_path, out, seed):
+    chance, root, only = random.Random(seed), tmp_path / "data", tmp_path / "excluded.csv"
+    write(root, LAYOUTS[seed % len(LAYOUTS)])
+    if chance.random() < 0.5:  # One label is pooled, although its scene's folder looks complete.
+        scene = next(root.glob("*/a.json"))
+        scene.write_text(re.sub(r'"[^"]*/a0.json"', '"../far/bounding_box_3d/lidar/a0.json"', scene.read_text()))
+        tiny.put(root / "far/bounding_box_3d/lidar/a0.json", {"annotations": [tiny.box(1)]})
+        tiny.put(scene.parent / "rgb/stray", b"")
+    job = IndexJob(source=Source(str(root)), selection=Selection(exclude=str(only), every=chance.choice([1, 1, 2])))
+    names = [ref.name for ref in IndexJob(source=job.source).inputs.find()]
+
+    def indexed(folder, unit_size):
+        run = Run(out=str(folder), on_error="skip", replace=True, unit_size=unit_size)
+        assert run_graph(index.build, job, run).status == 0
+        return {
+            table.name: sorted(map(repr, pq.read_table(table).to_pylist()))
+            for table in (folder / "bounding_box_3d", folder / "samples", folder / "rejected")
+            if table.exists()
+        }
+
+    unit_size, results = chance.choice([8_000, 40_000, 10**6]), []
+    only.write_text("scene,sample\n" + "".join(f"{name},3\n" for name in names))
+    for step in range(4):
+        results.append(indexed(out, unit_size))
+        assert results[-1] == indexed(tmp_path / f"fresh-{step}", None)
+        for _ in range(2):
+            random_edit(chance, root)
+        if chance.random() < 0.3:
+            only.write_text("scene,sample\n" + "".join(f"{name},{chance.randrange(SAMPLES)}\n" for name in names))
+    assert any(result != results[0] for result in results)

@@ -30,8 +30,8 @@ from scenebeam.core.datasets import SynchronizedSceneDataset, open_export
 from scenebeam.core.errors import DataError, MissingFileError, StorageError, UsageError
 from scenebeam.core.storage import patterns, remote, s3
 from scenebeam.core.storage.backend import Precondition, PreconditionError
-from scenebeam.core.storage.coverage import hash_versions
 from scenebeam.core.storage.files import Files
+from scenebeam.core.storage.fingerprints import Dependencies, Fingerprint
 from support import datasets, servers
 from support.every_job import JOBS, EveryJob, comparable, result_at, upload
 from support.faults import visible
@@ -69,9 +69,9 @@ def test_read_ahead_notes_files_that_were_not_surveyed_and_tells_empty_from_miss
     stored = {"scene/a": b"a", "scene/empty": b"", "shared/b": b"bb"}
     for path, data in stored.items():
         storage.write(f"{bucket}/{path}", data)
-    surveyed = hash_versions((f"{bucket}/scene/{entry.path}", entry) for entry in storage.walk(f"{bucket}/scene"))
+    surveyed = Fingerprint.of((f"{bucket}/scene/{entry.path}", entry) for entry in storage.walk(f"{bucket}/scene"))
     storage.write(f"{bucket}/scene/late", b"late")
-    with Files([f"{bucket}/scene"], surveyed) as files:
+    with Files(Dependencies([surveyed])) as files:
         assert files.read(f"{bucket}/scene/late") == b"late"
         files.expect(f"{bucket}/{path}" for path in (*stored, "scene/none", "shared/none"))
         assert {path: files.read(f"{bucket}/{path}") for path in stored} == stored
@@ -81,7 +81,7 @@ def test_read_ahead_notes_files_that_were_not_surveyed_and_tells_empty_from_miss
     (entry,) = storage.walk(f"{bucket}/shared")
     absent = {f"{bucket}/scene/none": "", f"{bucket}/shared/none": ""}
     late = {f"{bucket}/scene/late": f"4:{storage.stat(f'{bucket}/scene/late').version}"}
-    assert files.elsewhere == {f"{bucket}/shared/b": f"2:{entry.version}", **late, **absent}
+    assert files.dependencies.versions == {f"{bucket}/shared/b": f"2:{entry.version}", **late, **absent}
 
 
 def test_a_large_file_appears_whole_or_not_at_all(bucket):

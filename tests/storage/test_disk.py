@@ -107,10 +107,10 @@ def test_a_tree_has_the_versions_of_its_files_and_enters_no_link(top, tmp_path):
         storage.write(f"{tmp_path}/{path}", b"data")
     for link, target in {"linked": "scene", "scene/more": "pool", "scene/rgb/front/1.png": "pool/1.png"}.items():
         (tmp_path / link).symlink_to(tmp_path / target)
-    files, linked, settled = disk_listing.tree(f"{tmp_path}/{top}", "out/", RealPaths())
+    files, linked = disk_listing.tree(f"{tmp_path}/{top}", "out/", RealPaths())
     assert [entry.path for entry in files] == ["a.json", "rgb/front/0.png", "rgb/front/1.png"]
     assert all(entry.version == storage.stat(f"{tmp_path}/{top}/{entry.path}").version for entry in files)
-    assert (linked, settled) == (["more"], (tmp_path / "scene/rgb/front").stat().st_ctime_ns)
+    assert linked == ["more"]
 
 
 @pytest.mark.parametrize("link", ["scene/rgb", "scene/rgb/0.png"])

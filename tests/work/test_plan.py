@@ -2,11 +2,12 @@ import random
 
 import pytest
 
+from scenebeam.core.storage.fingerprints import Fingerprint
 from scenebeam.core.work.units import Input, form_units
 
 
 def scene(name, cost, splits=("train",)):
-    return Input(name=name, splits=splits, root="", stamp="", covered=(), size=cost, cost=cost, most_pieces=99)
+    return Input(name=name, splits=splits, root="", fingerprint=Fingerprint(), size=cost, cost=cost, most_pieces=99)
 
 
 def scenes(count=2000):

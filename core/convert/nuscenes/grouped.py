@@ -13,7 +13,7 @@ from ... import storage
 from ...errors import MissingFileError, RunError
 from ...limits import MB
 from ...storage import urls
-from ...storage.lookup import version
+from ...storage.fingerprints import version
 from ...work.claim import require_claim
 from ...work.job import digest
 from ...work.manifest import STAGED, WORK, read_note

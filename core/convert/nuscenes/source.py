@@ -8,15 +8,14 @@ from ...dgp.selection import require_known
 from ...errors import DataError
 from ...problems import Report
 from ...storage import urls
-from ...storage.coverage import hash_versions
 from ...storage.files import Files
-from ...storage.lookup import Lookup, version_of
+from ...storage.fingerprints import Fingerprint, Lookup
 from ...work.job import digest
 from ...work.spec import Options
 from ..clouds import PointFormat
 from ..folder import SourceFiles
 from ..outline import SceneOutline
-from ..source import DEFAULT_SPLIT, Folders, ForeignScene, ForeignSource
+from ..source import DEFAULT_SPLIT, ForeignScene, ForeignSource
 from . import rows
 from .grouped import Grouping, load_scene
 from .scene import outline_scene
@@ -80,18 +79,10 @@ class NuScenesSource(ForeignSource, kw_only=True):
         grouped = self.grouping().scenes([scene.key for scene in refs], out)
         for scene, (key, scene_rows) in zip(refs, grouped, strict=True):
             named = files.urls(scene_rows.paths())
-            folders = Folders.now(map(urls.parent, named))
             entries = lookup.entries(named)
-            stamped = replace(
-                scene,
-                key=key,
-                stamp=digest([key, self.tables, list(map(version_of, entries))]),
-                covered=folders.urls,
-                settled=folders.settled,
-                version_hashes=hash_versions(zip(named, entries, strict=True)),
-                size=sum(entry.size for entry in entries if entry),
-            )
-            surveyed.append(stamped)
+            fingerprint = Fingerprint.of(zip(named, entries, strict=True), also=digest([key, self.tables]))
+            size = sum(entry.size for entry in entries if entry)
+            surveyed.append(replace(scene, key=key, fingerprint=fingerprint, size=size))
         return surveyed
 
     def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> SceneOutline:

@@ -13,10 +13,10 @@ from ...dgp.ref import UNSPLIT
 from ...errors import DataError, MissingFileError, UsageError
 from ...limits import MB
 from ...storage import Entry, patterns, urls
-from ...storage.coverage import hash_versions
+from ...storage.fingerprints import Fingerprint
 from ...tfrecord import read_records
 from ...work.spec import Origin
-from ...work.units import Input, Unit, digest
+from ...work.units import Input, Unit
 from ...work.workspace import Workspace
 from ..ids import frame_time, id_in, require_sound_id
 from ..motion import MotionRecord
@@ -102,9 +102,7 @@ class FileFeed(msgspec.Struct, kw_only=True):
             files=ref.files,
             splits=(UNSPLIT,),
             root=ref.root,
-            stamp=digest(ref.files)[:32],
-            covered=tuple(file.path for file in ref.files),
-            version_hashes=hash_versions((file.path, file) for file in ref.files),
+            fingerprint=Fingerprint.of((file.path, file) for file in ref.files),
             size=sum(file.size for file in ref.files),
             cost=sum(max(file.size, self.least_cost) for file in ref.files),
         )

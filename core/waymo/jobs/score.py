@@ -13,7 +13,7 @@ from google.protobuf.message import Message
 from ...columns import FLOAT64, INT32, TEXT, Column, Table
 from ...errors import DataError, UsageError
 from ...storage import urls
-from ...storage.lookup import version
+from ...storage.fingerprints import version
 from ...work.ledger import Ledger, count
 from ...work.receipts import Done
 from ...work.run import Run
