@@ -24,8 +24,7 @@ from scenebeam.core import storage
 from scenebeam.core.dgp.selection import Source
 from scenebeam.core.jobs import IndexJob, TablesExportJob
 from scenebeam.core.storage.other import Memory
-from scenebeam.core.tables.parquet import PARQUET
-from scenebeam.core.work.plan import list_inputs, plan_units, take_inventory
+from scenebeam.core.work.plan import plan_here, start_work
 from scenebeam.core.work.receipts import Done, process_unit
 from scenebeam.core.work.run import Run
 from support import tiny
@@ -49,8 +48,8 @@ class Rerun(NamedTuple):
 
 def work(job: IndexJob | TablesExportJob, out: Path, unit_size: int) -> list[Done]:
     run = Run(out=str(out), unit_size=unit_size)
-    units = plan_units(take_inventory(list_inputs(job.inputs, run.out), job.work), job.work, run)
-    return [process_unit(unit, job.work, run, PARQUET) for unit in units]
+    units = start_work(plan_here(job, run), job.work, run)
+    return [Done.of(unit, process_unit(unit, job.work, run), run) for unit in units]
 
 
 def index_long_scene(folder: Path, length: int) -> tuple[int, float]:

@@ -14,12 +14,11 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..columns import FLOAT64, INT32, TEXT, Row, column
+from ..columns import FLOAT64, INT32, SCENE, TEXT, Row, Table, column
 from ..errors import DataError
 from ..model.objects import NO_INSTANCE
 from ..storage import urls
-from ..tables.catalog import SCENE, SampleNumber, Sensor
-from ..tables.table import Table
+from ..tables.catalog import SampleNumber, Sensor
 from .check import Check, Hit, Severity, Shape, Twin
 from .marks import NO_SAMPLE, Mark, count_marks, join_marks
 

@@ -18,11 +18,12 @@ from ..options import given_options
 from ..stats.document import dgp_statistics
 from ..stats.tally import Tally, add, merge
 from ..tables.job import table_named
-from ..work.job import Unit, Work
+from ..work.job import Work
 from ..work.ledger import Ledger, count, examples
 from ..work.receipts import Done
 from ..work.run import Run
 from ..work.spec import OutputSpec, as_options
+from ..work.units import Unit
 from ..work.workspace import Workspace
 from .copying import CopiedSamples, NewScene, SampleCopier, SourceRecorder, finish_scenes, read_scene_extras
 from .staging import stage_dataset

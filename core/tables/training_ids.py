@@ -57,9 +57,9 @@ class TrainingIds(msgspec.Struct):
         return {scene: key for scene, key in self.scenes.items() if self.numberings[key].get(label)}
 
     def shifts_from(self, earlier: "TrainingIds") -> Iterator[str]:
-        """A scene is held against itself, since scenes may differ in the tables layout.
+        """A scene is compared with itself, since scenes may differ in the tables layout.
 
-        Where no scene has a label both times, those that have it now are held against those that had it.
+        Where no scene has a label both times, those that have it now are compared with those that had it.
         """
         for label in sorted({label for numbering in self.numberings.values() for label in numbering}):
             before, now = earlier.of_label(label), self.of_label(label)
@@ -97,7 +97,7 @@ def stored_training_ids(out: str, manifest: Manifest) -> TrainingIds:
 
 
 def keep_training_ids(ids: TrainingIds, run: Run) -> Ledger:
-    """Objects to a commit that would shift the training ids of the result in OUT."""
+    """Refuses a commit that would shift the training ids of the result in OUT."""
     earlier = None if run.replace else find_manifest(run.out)
     if earlier is None:
         return Ledger()

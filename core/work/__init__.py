@@ -1,4 +1,13 @@
-"""How every job runs: plan units, work on each and keep its receipt, then commit. Beam only wires these steps."""
+"""How every job runs. Beam only wires these steps together, and CONTRIBUTING.md has a diagram of them.
+
+A job is an `InputSource` and a `Work` (`job`), and a `Run` is one attempt at it. In the order of a run:
+
+1. `plan` lists the inputs, cuts and packs them into `units`, and takes the lease on OUT.
+2. `receipts` does each unit, or finds that it is done. The job reads and writes through a `workspace`, which uses
+   `parquet` for tables and `staging` to keep files under `OUT/_work/`. On one machine, `pool` spreads the units.
+3. `compaction` merges the small files of each table into shards.
+4. `commit` moves the staged files into place, and writes the `manifest` last.
+"""
 
 from .job import InputSource, Work
 from .manifest import Manifest, read_manifest

@@ -123,7 +123,7 @@ class Ledger(msgspec.Struct, kw_only=True):
         return sorted(set(self.inputs) - set(self.unreadable))
 
     def verdict(self) -> Verdict | None:
-        """The gravest verdict, with the messages of all that are as grave. A refusal comes before any other.
+        """The most severe verdict, with the messages of all that are as severe. A refusal comes before any other.
 
         Bad data that is not being skipped refuses alone, since what a last step made of the rest may be untrue.
         """
@@ -132,16 +132,16 @@ class Ledger(msgspec.Struct, kw_only=True):
         verdicts = set(self.verdicts)
         if not verdicts:
             return None
-        gravest = max(verdicts)
-        alike = (v.message for v in sorted(verdicts) if (v.refuses, v.status) == (gravest.refuses, gravest.status))
-        return Verdict(gravest.refuses, gravest.status, "\n".join(alike))
+        worst = max(verdicts)
+        alike = (v.message for v in sorted(verdicts) if (v.refuses, v.status) == (worst.refuses, worst.status))
+        return Verdict(worst.refuses, worst.status, "\n".join(alike))
 
     def _list_problems(self) -> str:
         lines = sorted({str(problem) for problem in self.problems if not problem.root})
         items = count(len(lines) + sum(group.files for group in self.outside), "bad item")
         more = [f"and {len(lines) - _MOST_NAMED:,} more"] if len(lines) > _MOST_NAMED else []
         listed = "".join(f"\n  {line}" for line in self._describe_outside() + lines[:_MOST_NAMED] + more)
-        remedy = "Mend them and rerun, or add --on-error skip to leave them out and list them in the table `rejected`."
+        remedy = "Fix them and rerun, or add --on-error skip to leave them out and list them in the table `rejected`."
         return f"{items}, so nothing was committed:{listed}\n{remedy}"
 
     def _describe_outside(self) -> list[str]:

@@ -26,7 +26,7 @@ class OutputSpec(msgspec.Struct, frozen=True, kw_only=True):
         job: Its name in manifests and messages.
         noun: What it calls an input.
         reads: What workers read besides the source.
-        binding: The settings that OUT is bound to, by the name of their option.
+        binding: The output's configuration: the settings that a later run must match, by the name of their option.
         settings: All that changes a unit's result apart from its inputs. It goes into fingerprints and the manifest.
         tables: Those that get a shard even if they have no rows.
         table_named: Gives one of those, or one that a unit opened.
