@@ -10,8 +10,7 @@ from xml.etree import ElementTree
 import msgspec
 
 from ..dgp.selection import Source
-from ..report import audit_page
-from ..report.findings import AuditPage, IndexedFinding
+from ..report import AuditPage, IndexedFinding, audit_page
 from ..stats.document import Json
 from ..stats.tally import Tally
 from ..work.ledger import count

@@ -18,13 +18,13 @@ from .. import storage
 from ..dgp.ref import SceneRef
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
+from ..drawing.panels import thumbnail
 from ..drawing.sheet import draw_sample, encode
 from ..drawing.subject import NoSuchSampleError, Subject
-from ..drawing.thumbnail import thumbnail
 from ..errors import DataError
 from ..model.objects import Box2D, Box3D
 from ..model.pose import Pose
-from ..report.findings import Picture
+from ..report import Picture
 from .check import Check, Shape
 from .compare import ReportedFinding
 from .findings import printable, short_hash

@@ -1,14 +1,93 @@
-"""A picture to draw on, in the units of what it shows: an image's pixels, or metres."""
+"""Lines, colours, and a canvas to draw them on, in the units of what it shows: an image's pixels, or metres.
 
+`Lines` are N x 2 x D: the two ends of each straight piece.
+"""
+
+import math
+import zlib
+from collections.abc import Iterable
 from functools import cache
 from itertools import product
 from typing import NamedTuple, Self
 
 import numpy as np
 from anyascii import anyascii
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw, ImageFont
 
-from .lines import Lines, clipped, dashes
+from ..model.camera import Camera
+from ..model.objects import BOX_EDGES, Box2D, Box3D
+
+Lines = np.ndarray
+
+NEAR = 0.01  # Metres in front of a camera's plane, where lines are cut.
+_PIECE = math.radians(2)
+_EDGES = np.array(BOX_EDGES)
+
+
+def chain(vertices: np.ndarray, closed: bool = False) -> Lines:
+    ends = np.roll(vertices, -1, axis=0)
+    return np.stack([vertices, ends], axis=1)[: None if closed else -1]
+
+
+def rectangle(box: Box2D) -> Lines:
+    left, top, right, bottom = box.edges
+    return chain(np.array([(left, top), (right, top), (right, bottom), (left, bottom)], np.float64), closed=True)
+
+
+def wireframe(box: Box3D) -> Lines:
+    """The twelve edges, and a line on the floor from the middle to the front, which shows the heading."""
+    corners = box.corners
+    heading = [corners[[2, 3, 6, 7]].mean(axis=0), corners[[2, 3]].mean(axis=0)]
+    return np.concatenate([corners[_EDGES], [heading]])
+
+
+@np.errstate(all="ignore")
+def clipped(lines: Lines, axis: int, low: float, high: float = math.inf) -> Lines:
+    """The parts that lie between two bounds on one axis. Lines that are not finite are dropped."""
+    along = lines[:, :, axis]
+    lines = lines[np.isfinite(lines).all(axis=(1, 2)) & (along.max(axis=1) >= low) & (along.min(axis=1) <= high)]
+    along, step = lines[:, :, axis], lines[:, 1:] - lines[:, :1]
+    moved = np.nan_to_num((along.clip(low, high) - along) / step[:, :, axis])
+    return lines + moved[:, :, None] * step
+
+
+def _pieces(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For lines that are cut into so many pieces each: every piece's line, and its two ends, from 0 to 1."""
+    owners = np.repeat(np.arange(len(counts)), counts)
+    starts = np.arange(len(owners)) - np.repeat(np.cumsum(counts) - counts, counts)
+    return owners, np.column_stack([starts, starts + 1]) / counts[owners, None]
+
+
+def project_points(points: np.ndarray, camera: Camera) -> np.ndarray:
+    """Where a camera sees N x 3 points, from the image's corner. `project` counts from the first pixel's centre."""
+    return camera.project(points) + 0.5
+
+
+@np.errstate(all="ignore")
+def project_lines(lines: Lines, camera: Camera) -> Lines:
+    """Lines in a camera's frame, as it sees them: cut at its plane, and in pieces of equal angle, since lenses bend."""
+    rays = clipped(lines, 2, NEAR)
+    rays = rays / np.linalg.norm(rays, axis=2, keepdims=True)
+    angles = np.nan_to_num(np.arccos((rays[:, 0] * rays[:, 1]).sum(axis=1).clip(-1, 1)))
+    owners, shares = _pieces(np.ceil(angles / _PIECE).astype(int).clip(1))
+    # Spherical interpolation. A ray's length does not matter, and `sinc` keeps it right for an angle of 0.
+    before, after = (share * np.sinc(share * angles[owners, None] / math.pi) for share in (1 - shares, shares))
+    points = before[..., None] * rays[owners, :1] + after[..., None] * rays[owners, 1:]
+    pixels = project_points(points, camera).reshape(-1, 2, 2)
+    return pixels[np.isfinite(pixels).all(axis=(1, 2))]
+
+
+def from_above(places: np.ndarray) -> np.ndarray:
+    """Points or lines in the vehicle's frame, as (right, down) on a picture in which ahead is up."""
+    return -places[..., 1::-1]
+
+
+def dashes(lines: Lines, period: float) -> Lines:
+    steps = lines[:, 1] - lines[:, 0]
+    owners, shares = _pieces(np.rint(np.linalg.norm(steps, axis=1) / period).astype(int).clip(1))
+    shares = shares @ np.array([[0.8, 0.2], [0.2, 0.8]])
+    return lines[owners, :1] + shares[..., None] * steps[owners, None]
+
 
 Colour = tuple[int, int, int]
 Size = tuple[int, int]
@@ -134,3 +213,47 @@ class Canvas:
 
     def finish(self) -> Image.Image:
         return self._image.reduce(_FINE)
+
+
+def _colours(codes: str) -> list[Colour]:
+    return [(red, green, blue) for red, green, blue, *_ in map(ImageColor.getrgb, codes.split())]
+
+
+_OF_CLASSES = _colours(
+    "#ff4fa3 #ffd83d #35e0ff #3ef08c #ff8f33 #b98bff #c6f542 #ff4d42 #7fa6ff #f56bff #ffc9a3 #19c2a8"
+)
+_MOST_DISTINCT = 7  # The first so many.
+OF_MODELS = _colours("#ffffff #9ff5ff #fff3a8 #ffc2f2")
+RADAR: Colour = 190, 140, 255
+KEY_POINT: Colour = 255, 255, 255
+
+
+def class_colours(names: Iterable[str]) -> dict[str, Colour]:
+    """Give the commonest class first: it gets the colour that is least like any of the points'. Each other class has
+    the same colour in every picture, unless a commoner one there has taken it.
+
+    An ontology's own colours are made for masks: they are often too dark for a line, or all black.
+    """
+    chosen: dict[str, Colour] = {}
+    free: list[Colour] = []
+    for name in names:
+        free = free or list(_OF_CLASSES)
+        wanted = zlib.crc32(name.encode(errors="replace")) % _MOST_DISTINCT if chosen else 0
+        chosen[name] = next(colour for colour in _OF_CLASSES[wanted:] + _OF_CLASSES if colour in free)
+        free.remove(chosen[name])
+    return chosen
+
+
+class Ramp(NamedTuple):
+    """Colours for metres. They are spread evenly over the `stops`, so that near ones can have more of them."""
+
+    stops: tuple[float, ...]
+    colours: list[Colour]
+
+    def of(self, values: np.ndarray) -> np.ndarray:
+        channels = [np.interp(np.nan_to_num(values), self.stops, channel) for channel in np.array(self.colours).T]
+        return np.column_stack(channels).astype(np.uint8)
+
+
+DEPTH = Ramp((2, 5, 10, 20, 40, 80), _colours("#f2452e #fca636 #d9ef3a #38e08b #2cb7f0 #6a63f2"))
+HEIGHT = Ramp((0, 0.5, 2, 5), _colours("#44587c #6f93c4 #b4d4f5 #f2f8ff"))

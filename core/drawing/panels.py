@@ -1,7 +1,7 @@
-"""The two ways to look at a sample: through one of its cameras, and from above."""
+"""The two ways to look at a sample, through one of its cameras and from above, as whole panels and as thumbnails."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -9,12 +9,29 @@ from PIL import Image, ImageDraw
 from ..errors import DataError
 from ..model.camera import Camera
 from ..model.images import ImageFile
+from ..model.objects import Box2D, Box3D
 from ..model.sample import Frame
-from .canvas import ALERT, DIM, Canvas, Pen, Size, Viewport, font, tag
-from .colours import DEPTH, HEIGHT, RADAR
-from .lines import Lines, chain, from_above, pixels_of, through_lens
-from .masks import tinted
-from .subject import Outline, Subject
+from .canvas import (
+    ALERT,
+    DEPTH,
+    DIM,
+    HEIGHT,
+    RADAR,
+    Canvas,
+    Lines,
+    Pen,
+    Size,
+    Viewport,
+    chain,
+    font,
+    from_above,
+    project_lines,
+    project_points,
+    rectangle,
+    tag,
+    wireframe,
+)
+from .subject import Outline, Subject, tinted
 
 _UNKNOWN_SIZE = 640, 400
 _CLOSE = np.array([(-18, -22), (18, 14)])  # Metres to the right, and behind.
@@ -35,13 +52,13 @@ class CameraView:
         size = (file.width, file.height) if isinstance(file, ImageFile) else (datum.width, datum.height)
         self.size: Size = size if min(size) > 0 else _UNKNOWN_SIZE
         calibration = subject.calibrations.get(datum.sensor.lower())
-        self._lens = (calibration and calibration.intrinsics) or Camera()
+        self._camera = (calibration and calibration.intrinsics) or Camera()
         place = subject.place(datum)
         self._from_vehicle = place and place.inverse()
         self.obstacle = ""
-        if self._lens.unknown_lens:
-            self.obstacle = f"the camera model {self._lens.unknown_lens} is not supported"
-        elif not (self._lens.fx and self._lens.fy):
+        if self._camera.unknown_lens:
+            self.obstacle = f"the camera model {self._camera.unknown_lens} is not supported"
+        elif not (self._camera.fx and self._camera.fy):
             self.obstacle = "it has no intrinsics"
         elif not place:
             self.obstacle = "it has no pose"
@@ -53,7 +70,7 @@ class CameraView:
         """Lines in the vehicle's frame, in the image's pixels."""
         if self.obstacle or not self._from_vehicle:
             return np.empty((0, 2, 2))
-        return through_lens(self._from_vehicle.apply(lines), self._lens)
+        return project_lines(self._from_vehicle.apply(lines), self._camera)
 
     def photograph(self) -> Image.Image | None:
         if isinstance(file := self.frame.payload, ImageFile):
@@ -68,21 +85,23 @@ class CameraView:
         subject = self.subject
         canvas = Canvas(viewport, photograph and tinted(photograph, subject, self.frame))
         self._draw_points(canvas)
-        _draw_outlines(canvas, subject, subject.flats(self.frame), lambda lines: lines, lambda _: _THIN)
-        _draw_outlines(canvas, subject, subject.solids, self.see, lambda outline: self._width_of(outline, viewport))
+        _draw_outlines(canvas, subject, subject.outlines_2d(self.frame), lambda lines: lines, lambda _: _THIN)
+        _draw_outlines(
+            canvas, subject, subject.outlines_3d, self.see, lambda outline: self._width_of(outline, viewport)
+        )
         return canvas
 
     def _width_of(self, outline: Outline, viewport: Viewport) -> float:
         """Far things get thinner lines, or a row of cars would be one blot."""
         distance = math.hypot(*outline.lines[0, 0].tolist())
-        return _THICK if self._lens.fx * viewport.scale > _NEAR_SCALE * distance else _THIN
+        return _THICK if self._camera.fx * viewport.scale > _NEAR_SCALE * distance else _THIN
 
     def _draw_points(self, canvas: Canvas) -> None:
         if self.obstacle or not self._from_vehicle:
             return
         points = self._from_vehicle.apply(self.subject.lidar)
         points = points[points[:, 2] > 0]
-        pixels = pixels_of(points, self._lens)
+        pixels = project_points(points, self._camera)
         seen = np.flatnonzero(canvas.viewport.holds(pixels))
         seen = seen[np.argsort(-points[seen, 2])]
         canvas.dots(pixels[seen], DEPTH.of(points[seen, 2]), _dot_width(len(seen), canvas.viewport))
@@ -90,7 +109,7 @@ class CameraView:
     def panel(self, size: Size) -> Image.Image:
         image, sensor = self.draw(self.whole(size), self.photograph()).finish(), self.frame.datum.sensor
         tag(image, (6, 6), sensor)
-        if self.obstacle and (self.subject.solids or len(self.subject.lidar)):
+        if self.obstacle and (self.subject.outlines_3d or len(self.subject.lidar)):
             tag(image, (6, size[1] - 28), f"No 3D: {self.obstacle}", 13, ALERT)
             self.subject.note(f"nothing 3D is drawn, since {self.obstacle}", sensor)
         return image
@@ -138,7 +157,7 @@ def draw_ground(subject: Subject, viewport: Viewport) -> Canvas:
 
 def draw_above(subject: Subject, viewport: Viewport) -> Canvas:
     canvas = draw_ground(subject, viewport)
-    _draw_outlines(canvas, subject, subject.solids, from_above, lambda _: 1.5 if viewport.scale > 5 else _THIN)
+    _draw_outlines(canvas, subject, subject.outlines_3d, from_above, lambda _: 1.5 if viewport.scale > 5 else _THIN)
     return canvas
 
 
@@ -150,7 +169,7 @@ def _rings(viewport: Viewport) -> range:
 def whole_above(subject: Subject, size: Size, with_labels: bool = True) -> Viewport:
     """Holds the vehicle, most of the points, and every label but those that are absurdly far."""
     places = [_CLOSE]
-    places += [from_above(outline.lines).reshape(-1, 2) for outline in subject.solids if with_labels]
+    places += [from_above(outline.lines).reshape(-1, 2) for outline in subject.outlines_3d if with_labels]
     if len(subject.lidar):
         places.append(np.quantile(from_above(subject.lidar), (0.05, 0.95), axis=0))
     everything = np.concatenate(places)
@@ -173,6 +192,80 @@ def close_panel(subject: Subject, size: Size) -> Image.Image:
 
 def above_panel(subject: Subject, size: Size) -> Image.Image:
     viewport = whole_above(subject, size)
-    if outside := sum(not viewport.holds(from_above(outline.lines)).any() for outline in subject.solids):
+    if outside := sum(not viewport.holds(from_above(outline.lines)).any() for outline in subject.outlines_3d):
         subject.note(f"The view from above leaves out {outside:,} of the labels, over {_MOST_REACH} m away")
     return _titled_above(subject, viewport, "From above, ahead is up")
+
+
+THUMBNAIL_SIZE = 320, 200
+# The first mark, and the others. Those are wider and behind it, so that two boxes in one place both show.
+_FIRST, _OTHERS = Pen((255, 64, 96), 2), Pen((255, 214, 0), 4)
+_THUMBNAIL_MARGIN = 1.8
+_LEAST_METRES = 16
+
+
+@np.errstate(all="ignore")
+def thumbnail(subject: Subject, frame: Frame, marks: Sequence[Box2D | Box3D], labelled: bool) -> Image.Image | None:
+    """`marks` are in the frame's own pixels or metres. 3D ones are shown in a camera that sees them, or from above.
+
+    With no marks it is the whole frame: bare, or `labelled` as `show` draws it.
+    """
+    place = subject.place(frame.datum)
+    wireframes = [place.apply(wireframe(mark)) for mark in marks if isinstance(mark, Box3D)] if place else []
+    if frame.datum.type == "image":
+        view = CameraView(subject, frame)
+        outlines: list[Lines] = []
+        for mark in marks:
+            if isinstance(mark, Box2D):
+                outlines.append(rectangle(mark))
+            elif place:
+                outlines.append(view.see(place.apply(wireframe(mark))))
+        if len(wireframes) < len(marks) or not wireframes or _share_in_view(view, outlines[0]):
+            return _in_camera(view, outlines, labelled)
+    elif wireframes:
+        views = [CameraView(subject, camera) for camera in subject.frames_of("image")]
+        best = max(views, key=lambda view: _share_in_view(view, view.see(wireframes[0])), default=None)
+        seen = [best.see(lines) for lines in wireframes] if best else []
+        is_seen = best and min(_share_in_view(best, lines) for lines in seen) > 0.5
+        if best and is_seen and (image := _in_camera(best, seen, labelled)):
+            return image
+    elif frame.payload is None or frame.datum.type == "file_datum":
+        return None
+    return _above(subject, [from_above(lines) for lines in wireframes], labelled, frame.datum.type == "image")
+
+
+def _share_in_view(view: CameraView, lines: Lines) -> float:
+    return float(((lines >= 0) & (lines <= view.size)).all(axis=2).mean()) if len(lines) else 0.0
+
+
+def _marked(canvas: Canvas, outlines: list[Lines]) -> Image.Image:
+    for position, lines in reversed(list(enumerate(outlines))):
+        canvas.lines(lines, _OTHERS if position else _FIRST)
+    return canvas.finish()
+
+
+def _in_camera(view: CameraView, outlines: list[Lines], labelled: bool) -> Image.Image | None:
+    if (photograph := view.photograph()) is None:
+        return None
+    if not any(map(len, outlines)):
+        viewport = view.whole(THUMBNAIL_SIZE)
+        return (view.draw(viewport, photograph) if labelled else Canvas(viewport, photograph)).finish()
+    size = np.array(view.size)
+    places = np.concatenate(outlines).reshape(-1, 2).clip(-size / 3, size * 4 / 3)
+    viewport = Viewport.around(
+        places, THUMBNAIL_SIZE, _THUMBNAIL_MARGIN, min(size[0], max(size[0] / 8, THUMBNAIL_SIZE[0] / 2.5))
+    )
+    if (places >= 0).all() and (places <= size).all() and (viewport.extent <= size).all():
+        viewport = viewport._replace(corner=viewport.corner.clip(0, size - viewport.extent))
+    return _marked(Canvas(viewport, photograph), outlines)
+
+
+def _above(subject: Subject, outlines: list[Lines], labelled: bool, with_vehicle: bool) -> Image.Image:
+    if not outlines:
+        viewport = whole_above(subject, THUMBNAIL_SIZE, with_labels=False)
+        return (draw_above if labelled else draw_ground)(subject, viewport).finish()
+    places = np.concatenate([*outlines, np.zeros((int(with_vehicle), 2, 2))]).reshape(-1, 2)
+    return _marked(
+        draw_ground(subject, Viewport.around(np.nan_to_num(places), THUMBNAIL_SIZE, _THUMBNAIL_MARGIN, _LEAST_METRES)),
+        outlines,
+    )

@@ -3,15 +3,90 @@
 import io
 import math
 import statistics
+import textwrap
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from anyascii import anyascii
 from PIL import Image, ImageDraw, PngImagePlugin
 
-from .canvas import DIM, PAGE, TEXT, Size, font, shortened
-from .legend import legend
+from .canvas import ALERT, DEPTH, DIM, KEY_POINT, PAGE, RADAR, TEXT, Colour, Size, font, shortened
 from .panels import CameraView, above_panel, close_panel
-from .subject import Subject
+from .subject import SEMANTIC_MASK, Subject, semantic_colours
+
+_TEXT_SIZE, _LINE, _INDENT, _SWATCH, _KEY_GAP = 14, 24, 84, 18, 18
+_LONGEST_NAME = 320
+
+
+class Key(NamedTuple):
+    """A name, after a swatch of these colours from left to right."""
+
+    name: str
+    colours: list[Colour]
+
+
+def _keys(subject: Subject) -> dict[str, list[Key]]:
+    cameras = subject.frames_of("image")
+    masks = [labels for frame in cameras if (labels := frame.find(SEMANTIC_MASK))]
+    tints = {labels.ontology.label(raw): colour for labels in masks for raw, colour in semantic_colours(labels).items()}
+    points = []
+    if cameras and len(subject.lidar):
+        ramp = DEPTH.of(np.geomspace(DEPTH.stops[0], DEPTH.stops[-1], 4 * _SWATCH)).tolist()
+        points.append(Key(f"lidar, {DEPTH.stops[0]} to {DEPTH.stops[-1]} m deep", [(r, g, b) for r, g, b in ramp]))
+    if len(subject.radar):
+        points.append(Key("radar", [RADAR]))
+    if any(item.is_point for item in chain(subject.outlines_3d, *map(subject.outlines_2d, cameras))):
+        points.append(Key("key points", [KEY_POINT]))
+    dashed = {model: subject.model_pen(model, 1).colour for model in subject.models}
+    return {
+        "Labels": [Key(name, [colour]) for name, colour in subject.colours.items()],
+        "Models": [Key(f"{model} (dashed)", [colour, PAGE, colour]) for model, colour in dashed.items()],
+        "Masks": [Key(name, [colour]) for name, colour in sorted(tints.items())],
+        "Points": points,
+        "Not drawn": [Key(", ".join(subject.undrawn_kinds), [])] if subject.undrawn_kinds else [],
+    }
+
+
+class _LaidOutKey(NamedTuple):
+    x: float
+    row: int
+    key: Key
+    colour: Colour
+
+
+def _swatch_width(key: Key) -> int:
+    return max(_SWATCH, len(key.colours)) + 6 if key.colours else 0
+
+
+def legend(subject: Subject, width: int) -> Image.Image:
+    """Draw it last: the panels add to the notes."""
+    placed, row = [], 0
+    for title, keys in _keys(subject).items():
+        if not keys:
+            continue
+        placed.append(_LaidOutKey(0, row, Key(title, []), DIM))
+        x = _INDENT
+        for key in keys:
+            key = key._replace(name=shortened(key.name, _TEXT_SIZE, _LONGEST_NAME if key.colours else width - x))
+            length = _swatch_width(key) + font(_TEXT_SIZE).getlength(key.name)
+            if x > _INDENT and x + length > width:
+                x, row = _INDENT, row + 1
+            placed.append(_LaidOutKey(x, row, key, TEXT if key.colours else DIM))
+            x += length + _KEY_GAP
+        row += 1
+    for line in (line for note in subject.notes for line in textwrap.wrap(anyascii(note), width // 9)):
+        placed.append(_LaidOutKey(0, row, Key(line, []), ALERT))
+        row += 1
+    image = Image.new("RGB", (width, row * _LINE), PAGE)
+    for x, line, key, colour in placed:
+        middle = line * _LINE + _LINE // 2
+        if key.colours:
+            swatch = Image.fromarray(np.array([key.colours]).clip(0, 255).astype(np.uint8))
+            image.paste(swatch.resize((_swatch_width(key) - 6, 10), Image.Resampling.NEAREST), (round(x), middle - 5))
+        ImageDraw.Draw(image).text((x + _swatch_width(key), middle), key.name, colour, font(_TEXT_SIZE), "lm")
+    return image
+
 
 WIDTH = 1800
 _MARGIN, _GAP, _TITLE = 14, 6, 46
@@ -42,7 +117,7 @@ def _grid(cameras: list[CameraView], width: int, height: int) -> _Grid:
 
 def _panels(subject: Subject, width: int) -> Image.Image:
     cameras = [CameraView(subject, frame) for frame in subject.frames_of("image")]
-    has_above = not cameras or bool(subject.solids or len(subject.lidar) or len(subject.radar))
+    has_above = not cameras or bool(subject.outlines_3d or len(subject.lidar) or len(subject.radar))
     aim = round(width * _SHAPE)
     if not cameras:
         return above_panel(subject, (width, aim))

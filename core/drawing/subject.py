@@ -1,4 +1,4 @@
-"""What there is to draw of a sample, all in the vehicle's frame."""
+"""What there is to draw of one sample: its points and labels in the vehicle's frame, and its masks."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from ..dgp.kinds import KINDS
 from ..dgp.reader import read_samples
@@ -15,11 +16,10 @@ from ..dgp.selection import Selection
 from ..model.cloud import XYZ, Cloud
 from ..model.labels import Labels
 from ..model.objects import Box2D, Figure, Object
+from ..model.ontology import VOID
 from ..model.pose import Pose
 from ..model.sample import Datum, Frame, SensorType, distinct_boxes, own_labels
-from .canvas import Colour, Pen
-from .colours import KEY_POINT, OF_MODELS, class_colours
-from .lines import Lines, chain, rectangle, wireframe
+from .canvas import KEY_POINT, OF_MODELS, Colour, Lines, Pen, chain, class_colours, rectangle, wireframe
 
 SEMANTIC_MASK, INSTANCE_MASK = "semantic_segmentation_2d", "instance_segmentation_2d"
 _SHAPES = ("bounding_box", "key_point", "key_line", "polygon", "probabilistic_key_line")
@@ -96,7 +96,7 @@ class Subject:
         return points[np.isfinite(points).all(axis=1)]
 
     @cached_property
-    def solids(self) -> list[Outline]:
+    def outlines_3d(self) -> list[Outline]:
         """The 3D boxes and figures, each once: the labels, and then each model's."""
         found = []
         for model in ("", *self.models):
@@ -116,7 +116,7 @@ class Subject:
                     found.append(_outline(pose.apply(lines), item, labels))
         return found
 
-    def flats(self, frame: Frame) -> list[Outline]:
+    def outlines_2d(self, frame: Frame) -> list[Outline]:
         """A camera's 2D boxes and figures."""
         found = []
         for labels in (labels for labels in frame.labels if labels.kind.key.endswith("2d")):
@@ -163,3 +163,36 @@ def _figures(labels: Labels) -> Iterator[tuple[Figure, Lines]]:
         if figure.vertices:
             closed = labels.kind.key.startswith("polygon") or _is_point(figure)
             yield figure, chain(np.array(figure.vertices, np.float64), closed)
+
+
+_OPACITY = {SEMANTIC_MASK: 52, INSTANCE_MASK: 44}
+
+
+def semantic_colours(labels: Labels) -> dict[int, Colour]:
+    """Of the raw ids in a mask: their ontology's colours, unless those do not tell its classes apart."""
+    ontology = labels.ontology
+    ids = labels.dense.class_sizes if labels.dense else ()
+    present = [raw for raw in ids if raw != VOID or ontology.has_real_class_255]
+    own = {raw: item.color for raw, item in ontology.classes.items()}
+    if len(set(own.values())) > 1 and own.keys() >= set(present):
+        return {raw: own[raw] for raw in present}
+    chosen = class_colours(map(ontology.label, present))
+    return {raw: chosen[ontology.label(raw)] for raw in present}
+
+
+def tinted(photograph: Image.Image, subject: Subject, frame: Frame) -> Image.Image:
+    for key, opacity in _OPACITY.items():
+        if not (labels := frame.find(key)) or not labels.dense:
+            continue
+        values = labels.dense.values
+        if values.shape != photograph.size[::-1]:
+            subject.note_file("is not of its image's size, and is not drawn", labels.url)
+            continue
+        instances = {item.instance_id: subject.colours[labels.ontology.label(item.class_id)] for item in labels.objects}
+        if colours := semantic_colours(labels) if key == SEMANTIC_MASK else instances:
+            ids = np.array(sorted(colours))
+            table = np.array([*((*colours[id_], opacity) for id_ in ids.tolist()), (0, 0, 0, 0)]).clip(0, 255)
+            rows = np.searchsorted(ids, values).clip(max=len(ids) - 1)
+            tint = Image.fromarray(table.astype(np.uint8)[np.where(ids[rows] == values, rows, -1)])
+            photograph.paste(tint, mask=tint)
+    return photograph

@@ -1,26 +1,117 @@
-"""`report.html`: one page that needs no network, for `stats` and for `audit`."""
+"""`report.html`: one page that needs no network, for `stats` and for `audit`.
+
+An audit's first findings are written out whole, and all of them are in a packed index that the page's script reads.
+"""
 
 import base64
+import gzip
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Mapping
 from datetime import date
 from functools import cache
 from importlib.resources import files
+from typing import NamedTuple
 
 import jinja2
+import msgspec
 from markupsafe import Markup
 
 from ..options import as_typed
-from ..stats.document import statistics
+from ..stats.document import Json, statistics
 from ..stats.tally import Tally
 from ..work.ledger import count
-from . import charts, tables, wording
-from .findings import AuditPage
+from .figures import balances, box_sizes, distributions, heat_map, sensors, splits, trends
 
-__all__ = ["audit_page", "stats_page"]
+__all__ = ["AuditPage", "IndexedFinding", "Picture", "audit_page", "stats_page"]
 
 _DATE = re.compile(rb"<time>[0-9-]+</time>")
+
+
+def number(value: object) -> str:
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:z.4g}"
+    return "" if value is None else str(value)
+
+
+def percent(share: float) -> str:
+    """To a tenth. Only none reads 0%, and only all reads 100%."""
+    if 0 < share < 0.001:
+        return "<0.1%"
+    if 0.999 < share < 1:
+        return ">99.9%"
+    return f"{100 * share:.1f}".removesuffix(".0") + "%"
+
+
+def quantity(value: float, unit: str) -> str:
+    return percent(value) if unit == "share" else f"{number(value)}{'' if unit == '%' else ' '}{unit}"
+
+
+def when(time: str) -> str:
+    return f"{time[:10]} {time[11:16]} UTC"
+
+
+class IndexedFinding(msgspec.Struct, array_like=True):
+    """Enough to count, find and list a finding. `report.js` reads the fields in this order.
+
+    `scenes` is its scene or, for a finding of the whole dataset, those that it names.
+    """
+
+    id: str
+    check: str
+    severity: str
+    status: str
+    scenes: list[str]
+    count: int
+    message: str
+    sample: int | None
+    sensor: str | None
+    object: str | None
+    path: str | None
+
+    @property
+    def stands(self) -> bool:
+        return self.status in ("new", "known")
+
+
+class Picture(NamedTuple):
+    """`jpeg` is in base64. Without a `sample` and a `sensor`, it shows the whole of the scene's middle sample."""
+
+    jpeg: str
+    scene: str
+    sample: int | None
+    sensor: str
+
+
+class AuditPage(msgspec.Struct, kw_only=True):
+    """`document` is `audit.json`. `advice` is by check, and `thumbnails` and `commands` are by finding.
+
+    `checks` says how many passed, and `undrawn` counts the findings whose thumbnails are past the limit.
+    """
+
+    document: Json
+    headline: str
+    checks: str
+    advice: dict[str, str]
+    findings: list[IndexedFinding]
+    scenes: list[str]
+    thumbnails: dict[str, list[Picture]]
+    undrawn: int
+    commands: dict[str, str]
+    samples: list[Picture]
+    trend: list[Json]
+
+    def counts(self, field: str) -> Counter[str]:
+        """Findings by `check`, `status` or `severity`. As in the verdict, only those that stand have a severity."""
+        return Counter(getattr(found, field) for found in self.findings if field != "severity" or found.stands)
+
+    def packed_index(self) -> str:
+        """Findings repeat their words, so thousands take little room."""
+        index = msgspec.json.encode({"findings": self.findings, "scenes": self.scenes, "advice": self.advice})
+        return base64.b64encode(gzip.compress(index, 6, mtime=0)).decode()
 
 
 def _text(name: str) -> str:
@@ -36,9 +127,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
-        number=wording.number, percent=wording.percent, quantity=wording.quantity, when=wording.when, count_of=count
-    )
+    environment.filters.update(number=number, percent=percent, quantity=quantity, when=when, count_of=count)
     return environment
 
 
@@ -49,13 +138,13 @@ def _page(total: Tally, **values: object) -> bytes:
     page = _environment().get_template("page.html")
     return page.render(
         whole=whole,
-        splits=tables.splits(figures),
+        splits=splits(figures),
         skipped=figures.get("skipped"),
-        balances=tables.balances(figures),
-        sensors=tables.sensors(whole),
-        sizes=tables.box_sizes(whole),
-        distributions=charts.distributions(whole),
-        heat=charts.heat_map(cells, sum(whole["classes"].get("bounding_box_3d", {}).values())),
+        balances=balances(figures),
+        sensors=sensors(whole),
+        sizes=box_sizes(whole),
+        distributions=distributions(whole),
+        heat=heat_map(cells, sum(whole["classes"].get("bounding_box_3d", {}).values())),
         style=Markup(_text("report.css")),
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
@@ -63,15 +152,15 @@ def _page(total: Tally, **values: object) -> bytes:
     ).encode("utf-8", "replace")
 
 
-def stats_page(total: Tally, binding: Mapping[str, object], day: date, earlier: bytes = b"") -> bytes:
-    """The page for merged tallies by split. `binding` is OUT's: the source, and the options that chose from it.
+def stats_page(total: Tally, configuration: Mapping[str, object], day: date, earlier: bytes = b"") -> bytes:
+    """The page for merged tallies by split. `configuration` is OUT's: the source and the selection.
 
     An `earlier` page that differs only in its date stays as it is.
     """
-    page = _page(total, audit=None, source=binding["source"], options=as_typed(binding), day=day)
+    page = _page(total, audit=None, source=configuration["source"], options=as_typed(configuration), day=day)
     return earlier if _DATE.sub(b"", earlier) == _DATE.sub(b"", page) else page
 
 
 def audit_page(total: Tally, audit: AuditPage) -> bytes:
     document = audit.document
-    return _page(total, audit=document, page=audit, source=document["source"], trends=charts.trends(audit.trend))
+    return _page(total, audit=document, page=audit, source=document["source"], trends=trends(audit.trend))

@@ -10,8 +10,7 @@ from PIL import Image
 from scenebeam.core.dgp.scene import Scene
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.dgp.source import find_scenes
-from scenebeam.core.drawing.canvas import Canvas, Pen, Viewport, shortened
-from scenebeam.core.drawing.lines import through_lens
+from scenebeam.core.drawing.canvas import Canvas, Pen, Viewport, project_lines, shortened
 from scenebeam.core.drawing.panels import CameraView, draw_above
 from scenebeam.core.drawing.sheet import draw_sample
 from scenebeam.core.drawing.subject import Subject
@@ -26,7 +25,7 @@ def subject_of(root, sample=2, **selection):
 
 def test_a_line_that_crosses_the_cameras_plane_is_cut_there():
     line = np.array([[(1.0, 0, 4), (1, 0, -4)], [(0, 0, -1), (1, 1, -2)], [(0, 0, 1), (np.nan, 0, 1)]])
-    across, down = through_lens(line, Camera(fx=100, fy=100, cx=49.5, cy=39.5)).reshape(-1, 2).T
+    across, down = project_lines(line, Camera(fx=100, fy=100, cx=49.5, cy=39.5)).reshape(-1, 2).T
     assert (across.min(), across.max()) == pytest.approx((50 + 100 / 4, 50 + 100 / 0.01))
     assert down == pytest.approx(40)
 
@@ -38,7 +37,7 @@ def test_a_line_bends_as_opencvs_fisheye_bends_it():
     across, down = cv2.fisheye.projectPoints(points, still, still, lens.matrix, np.array([*distortion.values()]))[0][
         0
     ].T
-    drawn = through_lens(ends[None], lens).reshape(-1, 2) - 0.5
+    drawn = project_lines(ends[None], lens).reshape(-1, 2) - 0.5
     assert np.ptp(down) > 50
     assert np.interp(across, *drawn.T) == pytest.approx(down, abs=0.1)
 
@@ -54,7 +53,7 @@ def test_the_lidars_boxes_land_on_each_cameras_own_2d_boxes(pristine):
     subject, matched = subject_of(pristine, annotations="bounding_box_2d,bounding_box_3d"), 0
     for frame in subject.frames_of("image"):
         view = CameraView(subject, frame)
-        seen = [view.whole(view.size).visible(view.see(solid.lines)).reshape(-1, 2) for solid in subject.solids]
+        seen = [view.whole(view.size).visible(view.see(solid.lines)).reshape(-1, 2) for solid in subject.outlines_3d]
         bounds = np.array([(*places.min(axis=0), *places.max(axis=0)) for places in seen if len(places)])
         for flat in frame.find("bounding_box_2d").objects:
             if flat.x > 0 and flat.x + flat.width < view.size[0]:
