@@ -15,7 +15,7 @@ from measuring import print_table
 from scenebeam.core.audit.catalogue import BUILT_IN
 from scenebeam.core.audit.check import Hit
 from scenebeam.core.audit.summaries.fingerprints import KEPT, RECORD
-from scenebeam.core.audit.summaries.pictures import Look
+from scenebeam.core.audit.summaries.pictures import ImageStatistics
 from scenebeam.core.audit.summaries.scenes import Recording, SceneSummary
 from scenebeam.core.audit.views import DatasetView, SceneFacts
 
@@ -38,7 +38,9 @@ def invented_scene(number: int, chance: np.random.Generator) -> SceneFacts:
         cameras=CAMERAS,
         fingerprints=records.tobytes(),
         examples=dict.fromkeys([*CAMERAS, "LIDAR"], (0, "file")),
-        looks={name: Look(110, 0.05, chance.uniform(2.7, 4.2), 0.1, 0.05, 0.01) for name in CAMERAS},
+        image_statistics={
+            name: ImageStatistics(110, 0.05, chance.uniform(2.7, 4.2), 0.1, 0.05, 0.01) for name in CAMERAS
+        },
         depths={name: chance.uniform(8, 30) for name in CAMERAS},
         intensities={"LIDAR": chance.uniform(0.08, 0.12)},
         classes={"bounding_box_3d": {f"class {n}": int(chance.poisson(300 / 3**n)) for n in range(12)}},

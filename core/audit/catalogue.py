@@ -2,7 +2,6 @@
 
 from .check import Check, checks_in
 from .checks import (
-    content,
     continuity,
     drift,
     files,
@@ -11,23 +10,19 @@ from .checks import (
     labels,
     leakage,
     peers,
-    points,
     structure,
     timing,
-    upkeep,
 )
 
 SECTIONS: dict[str, list[Check]] = {
-    "Files": checks_in(files),
+    "Files and their content": checks_in(files),
     "Structure": checks_in(structure),
     "Time and geometry": checks_in(timing) + checks_in(geometry),
-    "Labels": checks_in(labels) + checks_in(points),
+    "Labels": checks_in(labels),
     "Sensors against each other": checks_in(fusion),
     "Along time": checks_in(continuity),
-    "Content": checks_in(content),
     "Unlike its peers": checks_in(peers),
     "Duplicates and leakage": checks_in(leakage),
-    "Drift": checks_in(drift),
-    "Upkeep": checks_in(upkeep),
+    "Drift and upkeep": checks_in(drift),
 }
 BUILT_IN = {check.id: check for checks in SECTIONS.values() for check in checks}

@@ -1,4 +1,4 @@
-"""What a check is: a function from a view of the data to hits, with an id, a severity and limits."""
+"""What a check is: a function from a view of the data to hits, with an id, a severity and thresholds."""
 
 import inspect
 import re
@@ -108,8 +108,8 @@ class Check:
     finders: dict[str, Finder]
 
     @property
-    def limits(self) -> dict[str, object]:
-        return {name: value for finder in self.finders.values() for name, value in limits_of(finder).items()}
+    def thresholds(self) -> dict[str, object]:
+        return {name: value for finder in self.finders.values() for name, value in thresholds_of(finder).items()}
 
     def also(self, *scopes: str) -> Callable[[Finder], Finder]:
         """Decorates a function that looks for the same defect in another view."""
@@ -132,7 +132,7 @@ def _listed(names: Name | Iterable[Name]) -> tuple[Name, ...]:
     return (names,) if isinstance(names, str) else tuple(names)  # pyright: ignore[reportReturnType]
 
 
-def limits_of(finder: Finder) -> dict[str, object]:
+def thresholds_of(finder: Finder) -> dict[str, object]:
     return finder.__kwdefaults__ or {}
 
 
@@ -149,8 +149,8 @@ def check(
 ) -> Callable[[Finder], Check]:
     """Declares a check. Its function takes the view that `on` names, and yields a `Hit` for each occurrence.
 
-    Keyword-only parameters are limits, which a settings file can change. The docstring's first paragraph says what
-    is found, and the rest why it matters and how to mend it. `pictured` asks for a thumbnail even without boxes.
+    Keyword-only parameters are thresholds, which a settings file can change. The docstring's first paragraph says what
+    is found, and the rest why it matters and how to fix it. `pictured` asks for a thumbnail even without boxes.
     `unit` follows its hits' numbers, as in "m/s"; a "share" is from 0 to 1.
 
     `needs` names the `INPUTS` that it requires besides its view. Without them it is reported as not run.

@@ -32,7 +32,7 @@ def _by_class(boxes: list[Sighting]) -> dict[str, list[Sighting]]:
     return by_class
 
 
-class Follower:
+class BoxTracker:
     """Is given a range's files of boxes in order. `firsts` and `lasts` are the ends of each track."""
 
     def __init__(self) -> None:
@@ -61,13 +61,13 @@ class Follower:
         return tally
 
     def add(self, view: LabelView) -> Moves:
-        boxes = _sightings(view)
+        boxes = _observations(view)
         if view.rectangles:
-            for box, flat in zip(boxes, view.rectangles, strict=True):
+            for box, rectangle in zip(boxes, view.rectangles, strict=True):
                 sums = self._rectangles[box.class_name]
                 sums[0] += 1
-                sums[1] += flat.w
-                sums[2] += flat.h
+                sums[1] += rectangle.w
+                sums[2] += rectangle.h
         else:
             self._unusual += [box for box in boxes if not ranges_of(box.class_name) and min(box.size) > 0]
         lasts, moves = self._lasts[view.labels.kind.key, view.frame.datum.sensor.lower()], []
@@ -81,12 +81,15 @@ class Follower:
         return moves
 
 
-def _sightings(view: LabelView) -> list[Sighting]:
+def _observations(view: LabelView) -> list[Sighting]:
     datum, labels = view.frame.datum, view.labels
     place = datum.sample, datum.sensor, labels.kind.key, short_path(view.frame.scene, labels.url), datum.timestamp
     names = {raw: labels.ontology.label(raw) for raw in set(labels.class_ids)}
     if view.rectangles:
-        return [Sighting(*place, flat.instance_id, names[flat.class_id], flat[:4], None) for flat in view.rectangles]
+        return [
+            Sighting(*place, rectangle.instance_id, names[rectangle.class_id], rectangle[:4], None)
+            for rectangle in view.rectangles
+        ]
     boxes = labels.boxes if labels.boxes.in_range.all() else labels.boxes.take(labels.boxes.in_range)
     centres = datum.pose.apply(boxes.centres).tolist() if datum.pose and is_usable(datum.pose) else [None] * len(boxes)
     rows = zip(boxes.instance_ids, boxes.class_ids, boxes.geometry.tolist(), centres, strict=True)

@@ -21,7 +21,7 @@ from ..stats.measures import Channels
 from ..stats.tally import Tally, add
 from ..storage import urls
 from .findings import Finding, short_hash
-from .following import Follower
+from .following import BoxTracker
 from .runner import CheckRunner
 from .summaries.frames import Summariser, short_path
 from .summaries.scenes import Recording
@@ -81,7 +81,7 @@ class Inspector(Consumer[ScenePartial]):
         self._scene, self._name, self._out = span.scene, span.scene.ref.name, out
         self._witness, self._runner = witness, witness.runner
         self._partial = ScenePartial(SceneFacts(self._name, span.scene.ref.splits, readable=True))
-        self._follower = Follower()
+        self._tracker = BoxTracker()
         self._summariser = Summariser(span.scene)
         self._measurer = Measurer(span, watch_pixels=self._summariser.add_pixels)
         if span.is_first:
@@ -104,9 +104,9 @@ class Inspector(Consumer[ScenePartial]):
         partial.facts.gaps = [Gap(self._name, problem.role, problem.sample, problem.sensor) for problem in own]
         self._witness.check_problems(self.span.positions)
         partial.measured = self._measurer.finish()
-        partial.firsts, partial.lasts = self._follower.firsts, self._follower.lasts
-        partial.facts.extremes = self._follower.extremes
-        add(partial.tally, self._follower.tally | {"not_judged": self._runner.take_not_judged()})
+        partial.firsts, partial.lasts = self._tracker.firsts, self._tracker.lasts
+        partial.facts.extremes = self._tracker.extremes
+        add(partial.tally, self._tracker.tally | {"not_judged": self._runner.take_not_judged()})
         return partial
 
     def _inspect_whole(self) -> None:
@@ -182,7 +182,7 @@ class Inspector(Consumer[ScenePartial]):
             if not labels.model:
                 run(labels.kind.key, labelled, *place, labels.url)
                 if labelled.rectangles or (labelled.boxes and has_the_boxes):
-                    run("moves", self._follower.add(labelled), self._name)
+                    run("moves", self._tracker.add(labelled), self._name)
                 lacks_points |= labelled.lacks_points()
         summary = self._summariser.summarise(frame, channels, lacks_points)
         # Frames that show nothing are alike without being copies.

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..errors import RunError, ScenebeamError
 from ..stats.tally import Tally, add
-from .check import Check, Hit, NotJudged, Severity, limits_of
+from .check import Check, Hit, NotJudged, Severity, thresholds_of
 from .findings import Finding, finding_of, printable
 from .settings import Settings, blame
 
@@ -20,8 +20,8 @@ class CheckRunner:
         self._on: dict[str, list[tuple[Check, Severity, partial[Any]]]] = {}
         for check, tuning in settings.enabled():
             for scope, finder in check.finders.items():
-                limits = {name: tuning.limits[name] for name in limits_of(finder) if name in tuning.limits}
-                entry = check, tuning.severity or check.severity, partial(finder, **limits)
+                thresholds = {name: tuning.limits[name] for name in thresholds_of(finder) if name in tuning.limits}
+                entry = check, tuning.severity or check.severity, partial(finder, **thresholds)
                 self._on.setdefault(scope, []).append(entry)
 
     def run(

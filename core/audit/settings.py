@@ -1,4 +1,4 @@
-"""An audit's TOML file: limits, checks that are off, accepted findings, and the user's own checks."""
+"""An audit's TOML file: thresholds, checks that are off, accepted findings, and the user's own checks."""
 
 import difflib
 import hashlib
@@ -120,9 +120,9 @@ def _typed(value: object, type_: Any, where: str) -> Any:
 
 
 def _tuning(check: Check, table: object) -> Tuning:
-    given = _keyed(table, ["enabled", "severity", *check.limits], f"a setting of [checks.{check.id}]")
+    given = _keyed(table, ["enabled", "severity", *check.thresholds], f"a setting of [checks.{check.id}]")
     limits = {}
-    for name, default in check.limits.items():
+    for name, default in check.thresholds.items():
         if name in given:
             type_ = {int: float, tuple: list, type(None): Any}.get(type(default), type(default))
             limits[name] = given.pop(name)
@@ -141,7 +141,7 @@ def _acceptance(table: object, number: int, catalogue: Collection[str]) -> Accep
 
 
 def read_settings(location: str) -> Settings:
-    """Raises `UsageError` for anything that it does not understand, since a misspelt limit would go unnoticed."""
+    """Raises `UsageError` for anything that it does not understand, since a misspelt threshold would go unnoticed."""
     url = urls.given(location)
     text = _text(url)
     try:

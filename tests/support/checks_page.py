@@ -19,7 +19,7 @@ def page() -> str:
         lines += [f"## {title}", "", "| Check | Severity | Finds | Why it matters, and how to fix it | Thresholds |"]
         lines.append("|---|---|---|---|---|")
         for check in checks:
-            limits = ", ".join(f"`{name} = {value}`" for name, value in check.limits.items())
-            lines.append(f"| `{check.id}` | {check.severity} | {check.finds} | {check.advice} | {limits} |")
+            thresholds = ", ".join(f"`{name} = {value}`" for name, value in check.thresholds.items())
+            lines.append(f"| `{check.id}` | {check.severity} | {check.finds} | {check.advice} | {thresholds} |")
         lines.append("")
     return "\n".join(lines)

@@ -13,7 +13,7 @@ from ..check import Hit, NotJudged, check
 from ..summaries.frames import Objects
 from ..summaries.pictures import changed_share
 from ..views import FrameDigest, Moves, SceneView, Sighting, Timeline
-from .labels import at_sighting, in_metres
+from .labels import at_observation, in_metres
 from .timing import seconds_between
 
 _SOON = 1.5  # Seconds. In a longer time, the objects in view may truly all have changed, or turned round.
@@ -85,7 +85,7 @@ def heading_flip(moves: Moves, *, max_degrees: float = 120.0) -> Iterator[Hit]:
             first, second = before.pose.heading, after.pose.heading
             if (degrees := math.degrees(2 * math.asin(min(math.dist(first, second) / 2, 1)))) > max_degrees:
                 message = f"{after.class_name} {after.instance_id} turns by {degrees:.0f}° since sample {before.sample}"
-                yield Hit(message, degrees, max_degrees, **at_sighting(after))
+                yield Hit(message, degrees, max_degrees, **at_observation(after))
 
 
 @check("size-jitter", "warning", on="moves", unit="share", needs="tracks_3d")
@@ -103,7 +103,7 @@ def size_jitter(moves: Moves, *, max_change: float = 0.1, min_metres: float = 0.
             if change > max_change:
                 sizes = f"{in_metres(was)} in sample {before.sample} to {in_metres(now)}"
                 message = f"{after.class_name} {after.instance_id} changes from {sizes}"
-                yield Hit(message, change, max_change, **at_sighting(after))
+                yield Hit(message, change, max_change, **at_observation(after))
 
 
 _Labelled = tuple[FrameDigest, Objects]

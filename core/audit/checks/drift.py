@@ -1,9 +1,11 @@
-"""Shifts from the accepted figures, or from a baseline's."""
+"""What has changed since the baseline, and notes on an audit's own settings that have become outdated."""
 
 from collections.abc import Iterator
 
+from ...storage import urls
+from ..acceptance import Acceptance
 from ..check import Hit, check
-from ..views import Drift
+from ..views import DatasetView, Drift
 
 _SIDES = {"bounding_box_2d": (("width", "height"), "pixels"), "bounding_box_3d": (("length", "width", "height"), "m")}
 
@@ -120,3 +122,24 @@ def split_changed(drift: Drift) -> Iterator[Hit]:
         if left and joined and any(_is_selected(drift, split) for split in left | joined):
             was, now = ", ".join(before), ", ".join(after)
             yield Hit(f"The scene was in {was}, and is now in {now}", now, was, scene=scene, object=now)
+
+
+@check("newer-dataset", "info", on="dataset")
+def newer_dataset(dataset: DatasetView) -> Iterator[Hit]:
+    """A dataset JSON with a higher version in its name, beside the one that is audited.
+
+    Training may have moved on to data that nobody checks. Name the newer file: the history goes on in the same folder.
+    """
+    for url in dataset.newer:
+        yield Hit(f"{urls.name(url)} is newer than the dataset JSON that was audited", path=url)
+
+
+@check("unused-acceptance", "info", on="unused_acceptance")
+def unused_acceptance(rule: Acceptance) -> Iterator[Hit]:
+    """A rule of `[[accept]]` that matches nothing.
+
+    It is misspelt, or its finding was fixed and it would hide the next one. Correct it, or delete it.
+    """
+    given = {name: getattr(rule, name) for name in ("check", "id", "scene", "sample", "sensor", "path")}
+    described = ", ".join(f"{name} = {value}" for name, value in given.items() if value is not None)
+    yield Hit(f"No finding matches the acceptance with {described}", cause=described)

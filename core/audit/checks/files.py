@@ -1,29 +1,50 @@
-"""Files that are absent, unreadable, or not what their scene says."""
+"""Files that are absent, unreadable, misnamed or not what their scene says, and frames that show nothing new."""
 
+import json
 import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import compress
+from itertools import compress, pairwise
 
+import msgspec
 import numpy as np
+from google.protobuf import json_format
 
+from ...dgp.hashing import sha1
+from ...dgp.kinds import KINDS
 from ...errors import DataError
 from ...model.cloud import Cloud
 from ...model.images import ImageFile
 from ...model.labels import is_autolabel
 from ...model.objects import Figure, known_id
 from ...problems import Problem
+from ...schema import POOL, message_class
+from ...schema.records import load_json
 from ...storage import urls
 from ...storage.outside import allow_root_advice
 from ..check import Hit, check
-from ..names import hash_in_name, is_named_by_content
-from ..views import FileView, FrameView, LabelView, SceneView
+from ..views import FileView, FrameView, LabelView, SceneView, Timeline
 
 _NOT_THE_SCENES = re.compile(r"(.*/)?\..*|autolabels/.*|[^/]*(dataset|agents)[^/]*\.json", re.IGNORECASE | re.DOTALL)
+_BLACK = 4.0
+_NAMED = re.compile(r"(?:.*[/_])([0-9a-f]{40})\.json", re.IGNORECASE | re.DOTALL)
+_SMALL = 8192
+_MESSAGES = {
+    "scene": ["Scene"],
+    "calibration": ["SampleCalibration"],
+    "ontology": ["v2.Ontology", "Ontology"],
+    "agents": ["AgentGroup", "AgentTracks", "AgentsSlices", "v2.FeatureOntology"],
+    "map": ["SceneMap"],
+    **{
+        key: list(dict.fromkeys([kind.message.removeprefix("Probabilistic"), kind.message]))
+        for key, kind in KINDS.items()
+        if kind.message
+    },
+}
 
 
-def unreadable(problem: Problem) -> Hit:
+def _unreadable(problem: Problem) -> Hit:
     return Hit(f"The {problem.role.replace('_', ' ')} file {problem.reason}", cause=problem.role)
 
 
@@ -54,7 +75,7 @@ def empty_file(problem: Problem) -> Iterator[Hit]:
     A copy was cut short or a disk was full, and no loader can read it. Copy it again.
     """
     if problem.fault == "empty":
-        yield unreadable(problem)
+        yield _unreadable(problem)
 
 
 @check("damaged-file", "error", on="problem")
@@ -64,7 +85,7 @@ def damaged_file(problem: Problem) -> Iterator[Hit]:
     Training stops there, or goes on with half an image. Copy it again, or export it again.
     """
     if problem.fault in ("malformed", "too-large"):
-        yield unreadable(problem)
+        yield _unreadable(problem)
 
 
 @check("decoder-warning", "warning", on="image", pictured=True)
@@ -86,7 +107,7 @@ def outside_path(problem: Problem) -> Iterator[Hit]:
     """
     if problem.fault == "outside":
         advice = f"; {allow_root_advice([problem.root], problem.path)}" if problem.root else ""
-        yield Hit(unreadable(problem).message + advice, cause=problem.role)
+        yield Hit(_unreadable(problem).message + advice, cause=problem.role)
 
 
 @check("image-size", "error", on="image", pictured=True)
@@ -193,20 +214,6 @@ def _non_finite_labels(view: LabelView) -> Iterator[Hit]:
             yield Hit(f"Object {position} of the {key} file is NaN or infinite", cause=key)
 
 
-@non_finite.also("scene")
-def _non_finite_poses(view: SceneView) -> Iterator[Hit]:
-    for datums in view.sensors.values():
-        seen = set()
-        for datum in datums:
-            if datum.pose and sum(datum.pose) * 0 != 0:
-                yield Hit("The pose is NaN or infinite", sample=datum.sample, sensor=datum.sensor, cause="pose")
-            found = view.calibration(datum)
-            if found and found.extrinsics and sum(found.extrinsics) * 0 != 0 and id(found) not in seen:
-                seen.add(id(found))
-                path = view.calibration_url(datum.sample)
-                yield Hit("The extrinsics are NaN or infinite", sensor=datum.sensor, path=path, cause="extrinsics")
-
-
 @check("hash-name", "warning", on="file", per_sensor=False)
 def hash_name(file: FileView) -> Iterator[Hit]:
     """A JSON file named by a SHA-1 that is not that of its bytes, its canonical JSON or its wire form.
@@ -214,7 +221,7 @@ def hash_name(file: FileView) -> Iterator[Hit]:
     It was edited or swapped after it was named, so caches keyed by name serve old content. Rename it and what points
     to it.
     """
-    if (named := hash_in_name(file.url)) and named != file.sha1 and not is_named_by_content(file, named):
+    if (named := _hash_in_name(file.url)) and named != file.sha1 and not _is_named_by_content(file, named):
         yield Hit(f"The name says {named[:10]}…, but the content hashes to {file.sha1[:10]}…", file.sha1, named)
 
 
@@ -258,3 +265,92 @@ def unknown_field(file: FileView) -> Iterator[Hit]:
     """
     for name in sorted(set(file.unknown)):
         yield Hit(f"DGP has no {name}", object=name, cause=name)
+
+
+def _levels(frame: FrameView) -> tuple[float, float]:
+    """The greatest mean and the greatest stddev of any channel."""
+    moments = frame.channels.values()
+    return max(m.mean or 0 for m in moments), max(m.stddev or 0 for m in moments)
+
+
+@check("blank-image", "warning", on="image", pictured=True, unit="of 255")
+def blank_image(frame: FrameView, *, min_stddev: float = 1.0) -> Iterator[Hit]:
+    """An image of one colour other than black: no channel's stddev reaches `min_stddev`, of 255.
+
+    Its labels teach the model to see things that are not there. Restore the image, or drop the frame.
+    """
+    mean, stddev = _levels(frame)
+    if stddev < min_stddev and mean >= _BLACK:
+        colour = ", ".join(f"{moments.mean:.0f}" for moments in frame.channels.values())
+        yield Hit(f"The image is blank: RGB {colour} everywhere", stddev, min_stddev)
+
+
+@check("black-image", "warning", on="image", pictured=True, unit="of 255")
+def black_image(frame: FrameView, *, min_level: float = _BLACK) -> Iterator[Hit]:
+    """An image in which no channel's mean or stddev reaches `min_level`, of 255. A night with lights in it passes.
+
+    The camera was covered or off. Drop the frame.
+    """
+    mean, stddev = _levels(frame)
+    if max(mean, stddev) < min_level:
+        yield Hit(f"The image is black: its mean level is {mean:.1f} of 255", mean, min_level)
+
+
+@check("empty-cloud", "warning", on="point_cloud", unit="points")
+def empty_cloud(frame: FrameView) -> Iterator[Hit]:
+    """A lidar sweep without points, or with all of them in one place.
+
+    The sensor dropped out, and voxelisers fail on it. Restore the sweep, or drop the sample.
+    """
+    assert isinstance(frame.payload, Cloud)
+    points = frame.payload.points
+    if not points or (points > 1 and all(frame.channels[axis].stddev == 0 for axis in "XYZ")):
+        yield Hit(f"All {points:,} points are in one place" if points else "The cloud has no points", points)
+
+
+@check("frozen-frame", "warning", on="timeline", pictured=True, needs="sequence")
+def frozen_frame(timeline: Timeline) -> Iterator[Hit]:
+    """An image or a cloud with the same values as its sensor's last. A vehicle that stands still does not cause this.
+
+    The driver repeated a buffer while the labels moved on. Drop the repeats.
+    """
+    for sensor, frames in timeline.sensors.items():
+        for before, after in pairwise(frames):
+            if after.values and after.values == before.values:
+                message = f"The frame is the same as that of sample {before.sample}"
+                yield Hit(message, sample=after.sample, sensor=sensor, path=after.path)
+
+
+def _hash_in_name(url: str) -> str | None:
+    match = _NAMED.fullmatch(url)
+    return match[1].lower() if match else None
+
+
+def _canonical(value: object) -> bytes:
+    """What `json.dumps(value, indent=2, sort_keys=True)` gives, several times sooner."""
+    return msgspec.json.format(json.dumps(value, sort_keys=True).encode(), indent=2)
+
+
+def _forms(file: FileView) -> Iterator[bytes]:
+    """DGP's writers disagree on what they hash. This gives all that one may have hashed, with the cheapest first."""
+    yield file.data.decode(json.detect_encoding(file.data)).replace("\r\n", "\n").strip().encode()
+    value = load_json(file.data, file.url)
+    yield (canonical := _canonical(value))
+    if len(file.data) > _SMALL and canonical == file.data:
+        return  # Protobuf's JSON parser is slow. DGP's writer made this, and uses the wire form only for calibrations.
+    for name in _MESSAGES.get(file.role, ()):
+        with suppress(json_format.Error, TypeError, ValueError, AttributeError, OverflowError):
+            message = json_format.ParseDict(value, message_class(f"dgp.proto.{name}")(), descriptor_pool=POOL)
+            yield message.SerializeToString(deterministic=True)
+            spelt_out = json_format.MessageToDict(
+                message,
+                always_print_fields_with_no_presence=True,
+                preserving_proto_field_name=True,
+                descriptor_pool=POOL,
+            )
+            yield _canonical(spelt_out)
+
+
+def _is_named_by_content(file: FileView, named: str) -> bool:
+    """Whether this is the hash of its text or of its message. A file datum, which may hold anything, has only bytes."""
+    return file.role in _MESSAGES and any(sha1(form) == named for form in _forms(file))

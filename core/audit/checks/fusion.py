@@ -8,7 +8,7 @@ from typing import get_args
 from ...model.labels import BOXES_2D, BOXES_3D
 from ...model.objects import known_id
 from ..check import Hit, NotJudged, check
-from ..summaries.projection import Fit, Match, explain
+from ..summaries.projection import CameraCorrection, Match, fit_correction
 from ..summaries.sweeps import VEHICLE, WORLD, Clearance, Side, SweepFit, Votes
 from ..views import FrameDigest, Timeline, object_name
 
@@ -29,8 +29,8 @@ def _boxes_are_off(timeline: Timeline) -> bool:
     return False
 
 
-def _cameras(timeline: Timeline) -> Iterator[tuple[FrameDigest, Match, Fit] | NotJudged]:
-    """What would mend each camera's projections, with an object that shows the need."""
+def _cameras(timeline: Timeline) -> Iterator[tuple[FrameDigest, Match, CameraCorrection] | NotJudged]:
+    """Each camera's correction, with a frame and an object that show why it is needed."""
     boxes_are_off = _boxes_are_off(timeline)
     for frames in timeline.sensors.values():
         if frames[0].summary.type != "image":
@@ -42,7 +42,7 @@ def _cameras(timeline: Timeline) -> Iterator[tuple[FrameDigest, Match, Fit] | No
             yield NotJudged("the 3D boxes do not fit their own sweeps, so they cannot test a camera")
         elif len({known_id(match.instance_id) or match.rectangle for _, match in seen}) < _LEAST_OBJECTS:
             yield NotJudged(f"a camera has under {_LEAST_OBJECTS} objects wholly in view with both a 2D and a 3D box")
-        elif (fit := explain([match for _, match in seen], _LEAST_ERROR)).after > 8 * _LEAST_ERROR:
+        elif (fit := fit_correction([match for _, match in seen], _LEAST_ERROR)).after > 8 * _LEAST_ERROR:
             yield NotJudged("a camera's 2D and 3D boxes disagree in a way that no turn or focal length explains")
         else:
             seen.sort(key=lambda item: math.dist(item[1].projected, item[1].drawn))
@@ -112,10 +112,17 @@ def class_mismatch(timeline: Timeline) -> Iterator[Hit | NotJudged]:
         if {frame.summary.shares_ids for frame in frames} - {None} == {False}:
             yield NotJudged("a camera's 2D boxes share no instance id with the 3D boxes")
         for frame in frames:
-            for clash in frame.summary.clashes:
-                message = f"Instance {clash.instance_id} is {clash.class_2d} in 2D and {clash.class_3d} in 3D"
-                place = frame.sample, sensor, frame.summary.objects[BOXES_2D].path, clash.instance_id
-                yield Hit(message, clash.class_2d, clash.class_3d, None, *place, boxes=(clash.rectangle, clash.box))
+            for mismatch in frame.summary.class_mismatches:
+                message = f"Instance {mismatch.instance_id} is {mismatch.class_2d} in 2D and {mismatch.class_3d} in 3D"
+                place = frame.sample, sensor, frame.summary.objects[BOXES_2D].path, mismatch.instance_id
+                yield Hit(
+                    message,
+                    mismatch.class_2d,
+                    mismatch.class_3d,
+                    None,
+                    *place,
+                    boxes=(mismatch.rectangle, mismatch.box),
+                )
 
 
 def _lidars(timeline: Timeline) -> Iterator[list[FrameDigest]]:

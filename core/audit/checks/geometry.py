@@ -6,12 +6,13 @@ from itertools import pairwise
 
 from ...model.boxes import is_usable
 from ...model.camera import Calibration
-from ...model.objects import known_id
 from ...model.pose import Pose
 from ...model.sample import Datum
 from ..check import Hit, NotJudged, check
 from ..sizes import is_car_or_truck
 from ..views import LabelView, SceneView
+from . import files
+from .labels import at_box
 from .timing import seconds_between
 
 # How fast a vehicle is taken to move and to turn where its scene does not show it: m/s and degrees/s.
@@ -64,6 +65,18 @@ def _seconds(a: Datum, b: Datum) -> float:
     return seconds_between(a.timestamp, b.timestamp)
 
 
+@files.non_finite.also("scene")
+def _non_finite_poses(view: SceneView) -> Iterator[Hit]:
+    for datums in view.sensors.values():
+        for datum in datums:
+            if datum.pose and not datum.pose.is_finite:
+                yield Hit("The pose is NaN or infinite", sample=datum.sample, sensor=datum.sensor, cause="pose")
+    for datum, found in _calibrations(view):
+        if found.extrinsics and not found.extrinsics.is_finite:
+            path = view.calibration_url(datum.sample)
+            yield Hit("The extrinsics are NaN or infinite", sensor=datum.sensor, path=path, cause="extrinsics")
+
+
 @check("bad-quaternion", "error", on="scene", needs="frame")
 def bad_quaternion(view: SceneView, *, tolerance: float = 0.001) -> Iterator[Hit]:
     """A rotation of a pose, of extrinsics or of a 3D box whose length is off 1 by over `tolerance`.
@@ -86,7 +99,7 @@ def _bad_box_quaternion(view: LabelView, *, tolerance: float = 0.001) -> Iterato
     for box in view.boxes:
         if tolerance < abs((norm := math.hypot(*box[3:7])) - 1) < math.inf:
             message = f"The quaternion of {view.name(box)} has length {norm:.6g}"
-            yield Hit(message, norm, 1, object=known_id(box.instance_id), boxes=(box.shape,))
+            yield Hit(message, norm, 1, **at_box(box))
 
 
 @check("pose-jump", "warning", on="scene", per_sensor=False, needs=("poses", "sequence"))
@@ -124,24 +137,24 @@ def implausible_intrinsics(
     The intrinsics belong to another resolution or camera, so projections miss. Rescale them, or calibrate again.
     """
     for datum, found in _calibrations(view):
-        lens, faults = found.intrinsics, []
-        if lens is None or datum.type != "image" or lens.unknown_lens:
+        camera, defects = found.intrinsics, []
+        if camera is None or datum.type != "image" or camera.unknown_lens:
             continue
-        if not (0 < lens.fx < math.inf and 0 < lens.fy < math.inf):
-            faults.append((f"The focal lengths are {lens.fx:g} and {lens.fy:g}", min(lens.fx, lens.fy), 0))
-        elif (aspect := max(lens.fx / lens.fy, lens.fy / lens.fx)) > max_aspect:
-            faults.append((f"fx is {lens.fx:g}, but fy is {lens.fy:g}", aspect, max_aspect))
+        if not (0 < camera.fx < math.inf and 0 < camera.fy < math.inf):
+            defects.append((f"The focal lengths are {camera.fx:g} and {camera.fy:g}", min(camera.fx, camera.fy), 0))
+        elif (aspect := max(camera.fx / camera.fy, camera.fy / camera.fx)) > max_aspect:
+            defects.append((f"fx is {camera.fx:g}, but fy is {camera.fy:g}", aspect, max_aspect))
         elif (width := datum.width) > 0 and (height := datum.height) > 0:
-            for off in abs(lens.cx / width - 0.5), abs(lens.cy / height - 0.5):
+            for off in abs(camera.cx / width - 0.5), abs(camera.cy / height - 0.5):
                 if not off <= max_off_centre:
-                    message = f"The principal point is ({lens.cx:g}, {lens.cy:g}) in an image of {width} x {height}"
-                    faults.append((message, off, max_off_centre))
-            fov = math.degrees(2 * math.atan2(width / 2, lens.fx))
-            if not min_fov <= fov <= max_fov and not lens.fisheye:
-                message = f"fx is {lens.fx:g}, which gives a view of {fov:.3g}° across {width} pixels"
-                faults.append((message, fov, min_fov if fov < min_fov else max_fov))
-        if faults:
-            yield Hit(*faults[0], sensor=datum.sensor, path=view.calibration_url(datum.sample))
+                    message = f"The principal point is ({camera.cx:g}, {camera.cy:g}) in an image of {width} x {height}"
+                    defects.append((message, off, max_off_centre))
+            fov = math.degrees(2 * math.atan2(width / 2, camera.fx))
+            if not min_fov <= fov <= max_fov and not camera.fisheye:
+                message = f"fx is {camera.fx:g}, which gives a view of {fov:.3g}° across {width} pixels"
+                defects.append((message, fov, min_fov if fov < min_fov else max_fov))
+        if defects:
+            yield Hit(*defects[0], sensor=datum.sensor, path=view.calibration_url(datum.sample))
 
 
 @check("unknown-lens", "info", on="scene", needs="image")
@@ -270,5 +283,4 @@ def _box_on_its_side(view: LabelView, *, max_degrees: float = 45.0) -> Iterator[
         if math.hypot(box.qx, box.qy) >= leeway and is_usable(pose := box.pose):
             degrees = min(_tilt(frame @ pose) for frame in frames)
             if degrees > max_degrees and is_car_or_truck(view.labels.ontology.label(box.class_id)):
-                message, name = f"{view.name(box)} leans by {degrees:.0f}°", known_id(box.instance_id)
-                yield Hit(message, degrees, max_degrees, object=name, cause="box", boxes=(box.shape,))
+                yield Hit(f"{view.name(box)} leans by {degrees:.0f}°", degrees, max_degrees, cause="box", **at_box(box))

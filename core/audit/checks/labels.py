@@ -1,9 +1,10 @@
-"""Classes, boxes, tracks and how far the labels reach."""
+"""Classes, boxes, tracks, how far the labels reach, and the lidar points that are really inside boxes."""
 
 import math
 from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
+from statistics import median
 from typing import Any, TypeVar
 
 from ...model.images import ImageFile
@@ -31,9 +32,14 @@ _OTHER_CLASSES = "for the dataset"  # Stored histories have this cause for every
 AnyBox = TypeVar("AnyBox", Box3DView, Box2DView)
 
 
-def at_sighting(sighting: Sighting) -> dict[str, Any]:
-    place = {"sample": sighting.sample, "sensor": sighting.sensor, "path": sighting.path}
-    return {**place, "object": known_id(sighting.instance_id), "boxes": (sighting.shape,)}
+def at_observation(observation: Sighting) -> dict[str, Any]:
+    place = {"sample": observation.sample, "sensor": observation.sensor, "path": observation.path}
+    return {**place, "object": known_id(observation.instance_id), "boxes": (observation.shape,)}
+
+
+def at_box(box: Box3DView | Box2DView) -> dict[str, Any]:
+    """The fields of a `Hit` that name a box and draw it."""
+    return {"object": known_id(box.instance_id), "boxes": (box.shape,)}
 
 
 def in_metres(size: tuple[float, ...]) -> str:
@@ -83,14 +89,14 @@ def degenerate_box(view: LabelView) -> Iterator[Hit]:
 
     Its logarithm and its IoU are NaN. Delete it, or label it again.
     """
-    for flat in view.rectangles:
-        if not (flat.w and flat.h):
-            message = f"{view.name(flat)} is {flat.w} x {flat.h} pixels"
-            yield Hit(message, 0, 0, object=known_id(flat.instance_id), cause="2d", boxes=(flat.shape,))
+    for rectangle in view.rectangles:
+        if not (rectangle.w and rectangle.h):
+            message = f"{view.name(rectangle)} is {rectangle.w} x {rectangle.h} pixels"
+            yield Hit(message, 0, 0, cause="2d", **at_box(rectangle))
     for box in view.boxes:
         if box.length <= 0 or box.width <= 0 or box.height <= 0:
             message = f"{view.name(box)} is {in_metres(box.size)}"
-            yield Hit(message, min(box.size), 0, object=known_id(box.instance_id), cause="3d", boxes=(box.shape,))
+            yield Hit(message, min(box.size), 0, cause="3d", **at_box(box))
 
 
 @check("box-outside-image", "warning", on="bounding_box_2d", unit="px")
@@ -108,13 +114,13 @@ def box_outside_image(view: LabelView, *, max_pixels: float = 2) -> Iterator[Hit
     for box in view.rectangles if width > 0 and height > 0 else ():
         if (beyond := max(-box.x, -box.y, box.x + box.w - width, box.y + box.h - height)) > max_pixels:
             message = f"{view.name(box)} reaches {beyond:,} pixels beyond the {width} x {height} image"
-            yield Hit(message, beyond, max_pixels, object=known_id(box.instance_id), boxes=(box.shape,))
+            yield Hit(message, beyond, max_pixels, **at_box(box))
 
 
 def _has_unknown_lens(frame: FrameView) -> bool:
     """Such a lens may see all round."""
-    lens = frame.scene.calibration_of(frame.datum).intrinsics
-    return bool(lens and lens.unknown_lens)
+    camera = frame.scene.calibration_of(frame.datum).intrinsics
+    return bool(camera and camera.unknown_lens)
 
 
 @check("box-behind-camera", "info", on="bounding_box_3d", unit="m", needs="image")
@@ -126,7 +132,7 @@ def box_behind_camera(view: LabelView) -> Iterator[Hit]:
     for box in view.boxes if view.frame.datum.type == "image" else ():
         if box.z < 0 and box.z < -math.hypot(*box.size) / 2 and not _has_unknown_lens(view.frame):
             message = f"{view.name(box)} is {-box.z:.3g} m behind the camera"
-            yield Hit(message, box.z, 0, object=known_id(box.instance_id), boxes=(box.shape,))
+            yield Hit(message, box.z, 0, **at_box(box))
 
 
 def _class_names(view: LabelView) -> dict[int | None, str]:
@@ -153,7 +159,7 @@ def box_size(view: LabelView, *, slack: float = 1.0) -> Iterator[Hit]:
             if side * slack < low or high * slack < side < math.inf:
                 limit = low / (slack or 1) if side * slack < low else high * slack
                 message = f"{view.name(box)} is {in_metres(box.size)}; its {name} should be {low:g} to {high:g} m"
-                yield Hit(message, side, limit, object=known_id(box.instance_id), cause=cause, boxes=(box.shape,))
+                yield Hit(message, side, limit, cause=cause, **at_box(box))
                 break
 
 
@@ -173,7 +179,7 @@ def _unusual_box_size(dataset: DatasetView, *, max_ratio: float = 5.0) -> Iterat
                     scene=scene.name,
                     cause=_OTHER_CLASSES,
                     unit="times",
-                    **at_sighting(box),
+                    **at_observation(box),
                 )
 
 
@@ -187,7 +193,7 @@ def wider_than_long(view: LabelView, *, max_ratio: float = 1.25, min_width: floa
         is_wide = min_width < box.width < math.inf and box.width > max_ratio * box.length > 0
         if is_wide and is_car_or_truck(view.labels.ontology.label(box.class_id)):
             message = f"{view.name(box)} is {box.width:.3g} m wide and only {box.length:.3g} m long"
-            yield Hit(message, box.width / box.length, max_ratio, object=known_id(box.instance_id), boxes=(box.shape,))
+            yield Hit(message, box.width / box.length, max_ratio, **at_box(box))
 
 
 def _overlap(a: Box2DView, b: Box2DView) -> float:
@@ -222,15 +228,15 @@ def _doubled_boxes(view: LabelView, max_offset: float) -> Iterator[Hit]:
 
 def _doubled_rectangles(view: LabelView, min_iou: float) -> Iterator[Hit]:
     slack = (1 - min_iou) / max(min_iou, 0.001)  # The most that an edge or a side can differ, as a share of the side.
-    for alike in _by_class([flat for flat in view.rectangles if min(flat.w, flat.h) >= 20]):
-        nearby = Nearby([flat.shape for flat in alike])
-        for position, (flat, next_along_x) in enumerate(pairwise(alike)):
-            reach = slack * flat.w, slack * flat.h
-            for later in nearby.after(position, reach * 2) if next_along_x.x <= flat.x + reach[0] else ():
+    for alike in _by_class([rectangle for rectangle in view.rectangles if min(rectangle.w, rectangle.h) >= 20]):
+        nearby = Nearby([rectangle.shape for rectangle in alike])
+        for position, (rectangle, next_along_x) in enumerate(pairwise(alike)):
+            reach = slack * rectangle.w, slack * rectangle.h
+            for later in nearby.after(position, reach * 2) if next_along_x.x <= rectangle.x + reach[0] else ():
                 twin = alike[later]
-                if (iou := _overlap(flat, twin)) >= min_iou:
-                    message = f"{view.name(flat)} and {view.name(twin)} overlap by {iou:.0%}"
-                    shapes = flat.shape, twin.shape
+                if (iou := _overlap(rectangle, twin)) >= min_iou:
+                    message = f"{view.name(rectangle)} and {view.name(twin)} overlap by {iou:.0%}"
+                    shapes = rectangle.shape, twin.shape
                     yield Hit(
                         message, iou, min_iou, object=known_id(twin.instance_id), cause="2d", boxes=shapes, unit="share"
                     )
@@ -277,7 +283,7 @@ def track_class_change(moves: Moves) -> Iterator[Hit]:
         if before.class_name != after.class_name:
             change = f"{before.class_name} in sample {before.sample} to {after.class_name}"
             message = f"Instance {after.instance_id} changes from {change}"
-            yield Hit(message, after.class_name, before.class_name, cause=after.annotation, **at_sighting(after))
+            yield Hit(message, after.class_name, before.class_name, cause=after.annotation, **at_observation(after))
 
 
 @check("track-teleport", "warning", on="moves", unit="m/s", needs=("tracks_3d", "poses"))
@@ -292,7 +298,7 @@ def track_teleport(moves: Moves, *, max_speed: float = 70.0, min_metres: float =
             if seconds > 0 and (speed := metres / seconds) > max_speed:
                 move = f"{metres:.4g} m in the {seconds:g} s since sample {before.sample}"
                 yield Hit(
-                    f"{after.class_name} {after.instance_id} moves {move}", speed, max_speed, **at_sighting(after)
+                    f"{after.class_name} {after.instance_id} moves {move}", speed, max_speed, **at_observation(after)
                 )
 
 
@@ -342,3 +348,38 @@ def class_absent(dataset: DatasetView, *, least_expected: float = 5.0) -> Iterat
                 if is_absent and (expected := here * count / elsewhere) >= least_expected:
                     message = f"{split} has no {name} in {key}; the other splits have {count:,}"
                     yield Hit(message, 0, round(expected), object=f"{key}/{name}", cause=f"{split} {name}")
+
+
+def _share_found(view: LabelView) -> float | None:
+    """How much of the declared points a file's boxes hold, as a rule."""
+    shares = view.shares_found()
+    return median(shares) if shares else None
+
+
+@check("point-count", "warning", on="bounding_box_3d", unit="points", needs="point_cloud")
+def point_count(view: LabelView, *, max_ratio: float = 2.0, least_points: int = 20) -> Iterator[Hit]:
+    """A lidar box that holds `least_points` more than its `num_points` and over `max_ratio` times as many, or far
+    fewer than the thinning of its cloud explains.
+
+    The box has moved, or belongs to another sweep or frame. Check the pairing of files, then count again.
+    """
+    counted, share = view.points_inside(), _share_found(view)
+    is_thinned = share is not None and 0.01 < share < 0.9
+    for box, found in counted:
+        declared = box.num_points
+        # Thinning is uneven, so a thinned cloud is allowed far more.
+        due, ratio = (declared * (share or 0), 10 * max_ratio) if is_thinned else (declared, max_ratio)
+        too_many = found >= declared + least_points and found > max_ratio * declared
+        if too_many or (due >= least_points * (10 if is_thinned else 1) and found * ratio < due):
+            message = f"{view.name(box)} declares {declared:,} points, but the cloud has {found:,} inside it"
+            yield Hit(message, found, declared, **at_box(box))
+
+
+@check("thinned-cloud", "info", on="bounding_box_3d", per_sensor=False, unit="share", needs="point_cloud")
+def thinned_cloud(view: LabelView) -> Iterator[Hit]:
+    """A cloud whose boxes, as a rule, hold fewer points than their `num_points` says.
+
+    It was thinned after labelling, so a filter on `num_points` keeps boxes that are nearly empty. Count again.
+    """
+    if (share := _share_found(view)) is not None and 0.01 < share < 0.9:
+        yield Hit(f"The cloud holds about {share:.0%} of the points that its boxes declare", share, 1)

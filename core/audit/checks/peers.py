@@ -8,7 +8,7 @@ from statistics import mean, median
 from typing import NamedTuple, Self
 
 from ..check import Hit, NotJudged, check
-from ..summaries.pictures import Look
+from ..summaries.pictures import ImageStatistics
 from ..summaries.scenes import SceneSummary
 from ..views import DatasetView, SceneFacts
 
@@ -25,7 +25,7 @@ class _Reading(NamedTuple):
 
 
 class _Peers:
-    """A sensor that is in under three scenes is held against every sensor of its type instead."""
+    """A sensor that is in under three scenes is compared with every sensor of its type instead."""
 
     def __init__(self, readings: list[_Reading]) -> None:
         self.readings = readings
@@ -59,14 +59,16 @@ def _hit(reading: _Reading, message: str, value: float | None, limit: float | No
     return Hit(message, value, limit, scene.name, sample, sensor, path)
 
 
-def _lit_cameras(dataset: DatasetView, figure: Callable[[Look], float | None]) -> tuple[_Peers, list[NotJudged]]:
+def _lit_cameras(
+    dataset: DatasetView, figure: Callable[[ImageStatistics], float | None]
+) -> tuple[_Peers, list[NotJudged]]:
     """By night, exposures are long and lamps colour everything, so dark cameras are neither judged nor peers."""
     readings, dark, plain = [], set(), set()
     for scene in dataset.scenes:
-        for sensor, look in scene.summary.looks.items():
-            if look.level < _DARK:
+        for sensor, statistics in scene.summary.image_statistics.items():
+            if statistics.level < _DARK:
                 dark.add(scene.name)
-            elif (value := figure(look)) is None:
+            elif (value := figure(statistics)) is None:
                 plain.add(scene.name)
             else:
                 readings.append(_Reading(scene, sensor, value))
@@ -93,7 +95,7 @@ def blurred_camera(
 
     It was out of focus or dirty, or its images were enlarged, and small objects are lost. Restore or drop the images.
     """
-    peers, not_judged = _lit_cameras(dataset, lambda look: look.edge_width or None)
+    peers, not_judged = _lit_cameras(dataset, lambda statistics: statistics.edge_width or None)
     yield from not_judged
     for reading in peers.readings:
         if reading.value >= min_pixels and (usual := peers.usual(reading, 0, reading.value / max_ratio, 1 / 3)):
@@ -119,10 +121,10 @@ def overexposed_camera(
 
     What is burnt out is labelled and cannot be seen. Restore or drop the images.
     """
-    peers, not_judged = _lit_cameras(dataset, lambda look: look.level)
+    peers, not_judged = _lit_cameras(dataset, lambda statistics: statistics.level)
     yield from not_judged
     for reading in peers.readings:
-        burnt, level = reading.scene.summary.looks[reading.sensor].burnt, reading.value
+        burnt, level = reading.scene.summary.image_statistics[reading.sensor].burnt, reading.value
         if burnt > max_burnt and level > min_level and (usual := peers.usual(reading, 0, level * 3 / 4, 1 / 3)):
             message = (
                 f"{burnt:.0%} of the pixels are burnt out; the mean level is {level:.0f}, and {usual:.0f} in its peers"
@@ -130,14 +132,15 @@ def overexposed_camera(
             yield _hit(reading, message, burnt, max_burnt)
 
 
-def _naturalness(look: Look) -> float | None:
+def _naturalness(statistics: ImageStatistics) -> float | None:
     """Outdoors, plants and paint are more often yellow than teal, and the sky is bluer than the road.
 
     Swapping red and blue changes its sign. An orange sky cannot do that alone, nor can the colour of the light.
     """
-    if max(look.yellow, look.teal) < 0.005:
+    if max(statistics.yellow, statistics.teal) < 0.005:
         return None
-    return math.log((look.yellow + 0.005) / (look.teal + 0.005)) + max(min(3 * look.sky_blue, 0.8), -0.8)
+    sky = max(min(3 * statistics.sky_blue, 0.8), -0.8)
+    return math.log((statistics.yellow + 0.005) / (statistics.teal + 0.005)) + sky
 
 
 @check("swapped-channels", "warning", on="dataset", pictured=True, needs="image", compares="scenes", rests_on="scene")
@@ -153,9 +156,9 @@ def swapped_channels(dataset: DatasetView, *, least_evidence: float = 1.2) -> It
         # One camera may face a teal building, and all of a scene's do not.
         limit = least_evidence / 2 if peers.of_its_scene(reading) < -least_evidence else least_evidence
         if reading.value < -limit and peers.usual(reading, least_evidence / 2, math.inf, 1 / 3):
-            look = reading.scene.summary.looks[reading.sensor]
-            hues = f"{look.teal:.1%} of the pixels are teal and {look.yellow:.1%} yellow, the reverse of its peers"
-            yield _hit(reading, f"Red and blue seem swapped: {hues}", None, None)
+            statistics = reading.scene.summary.image_statistics[reading.sensor]
+            hues = f"{statistics.teal:.1%} of the pixels are teal and {statistics.yellow:.1%} yellow"
+            yield _hit(reading, f"Red and blue seem swapped: {hues}, the reverse of its peers", None, None)
 
 
 def _other_scales(

@@ -17,8 +17,8 @@ from ...model.objects import NO_INSTANCE
 from ...model.pose import Pose
 from ...model.sample import Datum, Frame, LoadedSample
 from ...stats.measures import Channels
-from .pictures import Glimpse, Look, checksum_of, look_of
-from .projection import Clash, Match, Overlay
+from .pictures import ImageStatistics, Subsample, checksum_of, image_statistics_of
+from .projection import ClassMismatch, Match, Projection
 from .sweeps import BoxedCloud, Side, SweepFit
 
 PROBES = 6
@@ -59,7 +59,7 @@ class FrameSummary(msgspec.Struct, omit_defaults=True, gc=False):
 
     `intensity` is the root mean square of a cloud's. `in_world` says that the cloud lies around its pose, far from 0.
     `checksum` is of a cloud's points, or of some rows of an image. `shares_ids` is `None` unless a camera has both 2D
-    boxes and 3D boxes to hold them against.
+    boxes and 3D boxes to compare them with.
     """
 
     type: str = ""
@@ -68,13 +68,13 @@ class FrameSummary(msgspec.Struct, omit_defaults=True, gc=False):
     objects: dict[str, Objects] = {}
     checksum: int = 0
     thumbnail: bytes = b""
-    look: Look | None = None
+    image_statistics: ImageStatistics | None = None
     depth: float | None = None
     intensity: float | None = None
     in_world: bool = False
     shares_ids: bool | None = None
     matches: list[Match] = []
-    clashes: list[Clash] = []
+    class_mismatches: list[ClassMismatch] = []
     fit: SweepFit | None = None
 
 
@@ -137,7 +137,7 @@ class Summariser:
     def start(self, loaded: LoadedSample) -> None:
         self._sample, self._before, self._frames = loaded.sample, self._frames, loaded.frames
         self._summaries = {frame.datum.sensor: FrameSummary() for frame in loaded.frames}
-        self._glimpses: dict[str, Glimpse] = {}
+        self._subsamples: dict[str, Subsample] = {}
         position = loaded.sample.position
         self._previous = {datum.sensor: datum for datum in self._datums(position - 1)}
         self.finish()
@@ -148,15 +148,15 @@ class Summariser:
         self._waiting.clear()
 
     def add_pixels(self, datum: Datum, pixels: np.ndarray) -> None:
-        self._glimpses[datum.sensor] = Glimpse.of(pixels)
+        self._subsamples[datum.sensor] = Subsample.of(pixels)
         if self._is_probe(datum):
-            self._summaries[datum.sensor].look = look_of(pixels)
+            self._summaries[datum.sensor].image_statistics = image_statistics_of(pixels)
 
     def end_pixels(self) -> None:
         """Decoding an image empties the processor's caches, so the thumbnails are far sooner made all together."""
-        for sensor, glimpse in self._glimpses.items():
+        for sensor, subsample in self._subsamples.items():
             summary = self._summaries[sensor]
-            summary.thumbnail, summary.checksum = glimpse.thumbnail(), glimpse.checksum
+            summary.thumbnail, summary.checksum = subsample.thumbnail(), subsample.checksum
 
     def summarise(self, frame: Frame, channels: Channels, is_suspect: bool) -> FrameSummary:
         """`is_suspect` says that its boxes do not hold the points that they declare."""
@@ -172,9 +172,9 @@ class Summariser:
                 summary.objects[labels.kind.key] = Objects.of(labels, path, mount)
             elif labels.kind.key == "depth" and labels.dense and self._is_probe(datum):
                 summary.depth = _median_depth(labels.dense.values)
-        if overlay := self._overlay(frame):
-            summary.shares_ids, summary.clashes = overlay.shares_ids(), list(overlay.clashes())
-            summary.matches = overlay.matches() if self._is_probe(datum) else []
+        if projection := self._projection(frame):
+            summary.shares_ids, summary.class_mismatches = projection.shares_ids(), list(projection.class_mismatches())
+            summary.matches = projection.matches() if self._is_probe(datum) else []
         if datum.type == "point_cloud" and channels and isinstance(frame.payload, Cloud) and frame.payload.points:
             summary.in_world = bool(summary.pose and _lies_in_world(channels, summary.pose))
             if moments := channels.get("INTENSITY"):
@@ -194,19 +194,19 @@ class Summariser:
         before = self._previous.get(datum.sensor)
         return datum.sample % self._stride == 0 or before is None or len(before.annotations) < len(datum.annotations)
 
-    def _overlay(self, frame: Frame) -> Overlay | None:
-        """A lidar's boxes test the camera's pose too. Without them, the camera's own still test its lens."""
+    def _projection(self, frame: Frame) -> Projection | None:
+        """A lidar's boxes test the camera's pose too. Without them, the camera's own still test its intrinsics."""
         datum = frame.datum
-        if datum.type != "image" or not (flat := frame.find(BOXES_2D)) or not flat.objects:
+        if datum.type != "image" or not (labels_2d := frame.find(BOXES_2D)) or not labels_2d.objects:
             return None
         camera = self._scene.calibration_of(datum).intrinsics
         if not camera or camera.unknown_lens or not (0 < camera.fx < 1e9 and 0 < camera.fy < 1e9):
             return None
         size = datum.width or math.ceil(2 * camera.fx), datum.height or math.ceil(2 * camera.fy)
         for lidar in (other for other in self._frames if other.datum.type == "point_cloud"):
-            if (solid := lidar.find(BOXES_3D)) and (poses := self._poses(datum, lidar.datum)):
-                return Overlay(camera, *size, flat, solid, *poses)
-        return Overlay(camera, *size, flat, own) if (own := frame.find(BOXES_3D)) else None
+            if (labels_3d := lidar.find(BOXES_3D)) and (poses := self._poses(datum, lidar.datum)):
+                return Projection(camera, *size, labels_2d, labels_3d, *poses)
+        return Projection(camera, *size, labels_2d, own) if (own := frame.find(BOXES_3D)) else None
 
     def _poses(self, camera: Datum, lidar: Datum) -> tuple[Pose, Pose] | None:
         """Both in the world, or else both in the vehicle. If both are the identity, they are placeholders."""

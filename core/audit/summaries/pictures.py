@@ -19,7 +19,7 @@ _WHITE = 250
 _LEAST_SATURATION = 12
 
 
-class Look(msgspec.Struct, array_like=True, frozen=True, gc=False):
+class ImageStatistics(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """`level` is the mean of 255, and `burnt` the share of the pixels that are at the top of the scale.
 
     `edge_width` is how many pixels the strongest edges take to rise, from 1 to 16; it is 0 if there are none.
@@ -40,7 +40,7 @@ def _spaced(size: int, most: int) -> np.ndarray:
     return (2 * np.arange(count) + 1) * size // (2 * count)
 
 
-class Glimpse(NamedTuple):
+class Subsample(NamedTuple):
     """What is kept of an image's pixels: about 128 x 128 of its green ones, and a checksum of about 64 whole rows.
 
     Green has most of the light, and is the same in RGB and BGR.
@@ -78,7 +78,7 @@ def _edge_width(pixels: np.ndarray) -> float:
     return max(float(rises[strong].sum() / steps[strong].sum()), 1.0) if strong.any() else 0.0
 
 
-def look_of(pixels: np.ndarray) -> Look:
+def image_statistics_of(pixels: np.ndarray) -> ImageStatistics:
     """From H x W x 3 bytes."""
     rows, columns = (_spaced(size, _SAMPLED_SIDE) for size in pixels.shape[:2])
     planes = pixels.take(rows, 0).take(columns, 1).transpose(2, 0, 1).astype(np.float32, order="C")
@@ -89,7 +89,7 @@ def look_of(pixels: np.ndarray) -> Look:
     warmth = red - blue
     # Yellow and yellow-green have as much green as red, and little blue. Teal is their mirror image.
     greenish = 4 * (np.maximum(red, blue) - green) < np.abs(warmth)
-    return Look(
+    return ImageStatistics(
         level=float(green.sum() / size),
         burnt=int(np.count_nonzero(green >= _WHITE)) / size,
         edge_width=_edge_width(pixels),
@@ -99,9 +99,9 @@ def look_of(pixels: np.ndarray) -> Look:
     )
 
 
-def usual_look(looks: Sequence[Look]) -> Look:
+def median_statistics(image_statistics: Sequence[ImageStatistics]) -> ImageStatistics:
     """The median of each figure."""
-    return Look(*map(median, zip(*map(msgspec.structs.astuple, looks), strict=True)))
+    return ImageStatistics(*map(median, zip(*map(msgspec.structs.astuple, image_statistics), strict=True)))
 
 
 def as_levels(thumbnails: Sequence[bytes]) -> np.ndarray:

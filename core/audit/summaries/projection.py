@@ -29,7 +29,7 @@ class Match(msgspec.Struct, array_like=True, frozen=True, gc=False):
     box: Shape
 
 
-class Clash(msgspec.Struct, array_like=True, frozen=True, gc=False):
+class ClassMismatch(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """An object whose two boxes are of different classes."""
 
     instance_id: int
@@ -39,8 +39,8 @@ class Clash(msgspec.Struct, array_like=True, frozen=True, gc=False):
     box: Shape
 
 
-def _rectangle(flat: Box2D) -> Shape:
-    return flat.x, flat.y, flat.width, flat.height
+def _rectangle(box_2d: Box2D) -> Shape:
+    return box_2d.x, box_2d.y, box_2d.width, box_2d.height
 
 
 def _centres(edges: np.ndarray) -> np.ndarray:
@@ -54,55 +54,55 @@ def _common_offset(offsets: np.ndarray) -> np.ndarray:
     return tried[support.argmax() if support.max() >= max(2 * support[0], 5) else 0]
 
 
-class Overlay(NamedTuple):
+class Projection(NamedTuple):
     """A camera's 2D boxes, and a sensor's 3D boxes. The poses of the two lead to one frame."""
 
     camera: Camera
     width: int
     height: int
-    flat: Labels
-    solid: Labels
+    labels_2d: Labels
+    labels_3d: Labels
     camera_pose: Pose = Pose()
-    solid_pose: Pose = Pose()
+    sensor_pose: Pose = Pose()
 
     @np.errstate(all="ignore")
     def _project(self, boxes: Boxes) -> tuple[Boxes, np.ndarray]:
         """The boxes in the camera's frame, and their left, top, right and bottom: NaN unless wholly in front."""
-        seen = boxes.moved(self.camera_pose.inverse() @ self.solid_pose)
+        seen = boxes.moved(self.camera_pose.inverse() @ self.sensor_pose)
         pixels = self.camera.project(seen.corners.reshape(-1, 3)).reshape(-1, 8, 2)
         return seen, np.hstack([pixels.min(axis=1), pixels.max(axis=1)])
 
-    def _is_whole(self, flat: Box2D) -> bool:
-        left, top, right, bottom = flat.edges
+    def _is_whole(self, box_2d: Box2D) -> bool:
+        left, top, right, bottom = box_2d.edges
         return _BORDER < left < right < self.width - _BORDER and _BORDER < top < bottom < self.height - _BORDER
 
     @np.errstate(all="ignore")
     def matches(self) -> list[Match]:
         """The objects that are wholly in view, paired by id or, where no id is shared, by class, size and place."""
-        flats = [flat for flat in self.flat.of_type(Box2D) if self._is_whole(flat)][:_MOST_BOXES]
-        boxes = self.solid.boxes.take(self.solid.boxes.usable)
-        flat_of, box_of = own_ids([flat.instance_id for flat in flats]), own_ids(boxes.instance_ids)
-        if shared := sorted(flat_of.keys() & box_of.keys()):
-            flats, boxes = [flats[flat_of[id_]] for id_ in shared], boxes.take([box_of[id_] for id_ in shared])
-        if not (flats and boxes):
+        boxes_2d = [box_2d for box_2d in self.labels_2d.of_type(Box2D) if self._is_whole(box_2d)][:_MOST_BOXES]
+        boxes = self.labels_3d.boxes.take(self.labels_3d.boxes.usable)
+        index_2d, index_3d = own_ids([box_2d.instance_id for box_2d in boxes_2d]), own_ids(boxes.instance_ids)
+        if shared := sorted(index_2d.keys() & index_3d.keys()):
+            boxes_2d, boxes = [boxes_2d[index_2d[id_]] for id_ in shared], boxes.take([index_3d[id_] for id_ in shared])
+        if not (boxes_2d and boxes):
             return []
         seen, projected = self._project(boxes := boxes.take(slice(5 * _MOST_BOXES)))
-        drawn = np.array([flat.edges for flat in flats], np.float64)
-        pairs = [(n, n) for n in range(len(shared))] or self._likely_pairs(flats, drawn, boxes, projected)
+        drawn = np.array([box_2d.edges for box_2d in boxes_2d], np.float64)
+        pairs = [(n, n) for n in range(len(shared))] or self._likely_pairs(boxes_2d, drawn, boxes, projected)
         principal, focal = (self.camera.cx, self.camera.cy), (self.camera.fx, self.camera.fy)
         by_3d, by_2d = (((_centres(edges) - principal) / focal).tolist() for edges in (projected, drawn))
         return [
-            Match(tuple(by_3d[b]), tuple(by_2d[f]), boxes.instance_ids[b], _rectangle(flats[f]), seen.shape(b))
+            Match(tuple(by_3d[b]), tuple(by_2d[f]), boxes.instance_ids[b], _rectangle(boxes_2d[f]), seen.shape(b))
             for f, b in pairs
             if all(abs(number) < 3 for number in (*by_3d[b], *by_2d[f]))
         ]
 
     def _likely_pairs(
-        self, flats: list[Box2D], drawn: np.ndarray, boxes: Boxes, projected: np.ndarray
+        self, boxes_2d: list[Box2D], drawn: np.ndarray, boxes: Boxes, projected: np.ndarray
     ) -> list[tuple[int, int]]:
         """Those of which each is the other's nearest, once what most are off by is taken away."""
-        names_2d = np.array([self.flat.ontology.label(flat.class_id).lower() for flat in flats])
-        names_3d = np.array([self.solid.ontology.label(class_id).lower() for class_id in boxes.class_ids])
+        names_2d = np.array([self.labels_2d.ontology.label(box_2d.class_id).lower() for box_2d in boxes_2d])
+        names_3d = np.array([self.labels_3d.ontology.label(class_id).lower() for class_id in boxes.class_ids])
         ratios = (drawn[:, None, 2:] - drawn[:, None, :2]) / (projected[:, 2:] - projected[:, :2])
         offsets = (_centres(drawn)[:, None] - _centres(projected)) / self.camera.fx
         alike = (np.maximum(ratios, 1 / ratios).max(axis=2) < _ALIKE_IN_SIZE) & (names_2d[:, None] == names_3d)
@@ -112,34 +112,37 @@ class Overlay(NamedTuple):
         return [(f, b) for f, b in nearest if apart[f, b] < np.inf and apart[:, b].argmin() == f]
 
     def shares_ids(self) -> bool:
-        return not (set(self.flat.instance_ids) - {NO_INSTANCE}).isdisjoint(self.solid.instance_ids)
+        return not (set(self.labels_2d.instance_ids) - {NO_INSTANCE}).isdisjoint(self.labels_3d.instance_ids)
 
-    def clashes(self) -> Iterator[Clash]:
+    def class_mismatches(self) -> Iterator[ClassMismatch]:
         """Only classes that both ontologies have are compared, and only if the two boxes do cover each other."""
-        flat_classes, solid_classes = self.flat.ontology, self.solid.ontology
-        boxes = self.solid.boxes
+        classes_2d, classes_3d = self.labels_2d.ontology, self.labels_3d.ontology
+        boxes = self.labels_3d.boxes
         positions = {instance_id: position for position, instance_id in enumerate(boxes.instance_ids)}
-        for flat in self.flat.of_type(Box2D):
-            if flat.has_id and (at := positions.get(flat.instance_id)) is not None:
-                name_2d, name_3d = flat_classes.label(flat.class_id), solid_classes.label(boxes.class_ids[at])
+        for box_2d in self.labels_2d.of_type(Box2D):
+            if box_2d.has_id and (at := positions.get(box_2d.instance_id)) is not None:
+                name_2d, name_3d = classes_2d.label(box_2d.class_id), classes_3d.label(boxes.class_ids[at])
                 if name_2d.lower() != name_3d.lower() and self._both_know(name_2d, name_3d) and boxes.usable[at]:
                     seen, projected = self._project(boxes.take([at]))
-                    if self._covers(projected[0], flat):
-                        yield Clash(flat.instance_id, name_2d, name_3d, _rectangle(flat), seen.shape(0))
+                    if self._covers(projected[0], box_2d):
+                        yield ClassMismatch(box_2d.instance_id, name_2d, name_3d, _rectangle(box_2d), seen.shape(0))
 
     def _both_know(self, *names: str) -> bool:
-        known = ({item.name.lower() for item in labels.ontology.classes.values()} for labels in (self.flat, self.solid))
+        known = (
+            {item.name.lower() for item in labels.ontology.classes.values()}
+            for labels in (self.labels_2d, self.labels_3d)
+        )
         return all(listed >= {name.lower() for name in names} for listed in known)
 
-    def _covers(self, projected: np.ndarray, flat: Box2D) -> bool:
+    def _covers(self, projected: np.ndarray, box_2d: Box2D) -> bool:
         left, top, right, bottom = projected.clip(0, (self.width, self.height) * 2).tolist()
-        across = min(right, flat.x + flat.width) - max(left, flat.x)
-        down = min(bottom, flat.y + flat.height) - max(top, flat.y)
-        larger = max((right - left) * (bottom - top), flat.width * flat.height)
+        across = min(right, box_2d.x + box_2d.width) - max(left, box_2d.x)
+        down = min(bottom, box_2d.y + box_2d.height) - max(top, box_2d.y)
+        larger = max((right - left) * (bottom - top), box_2d.width * box_2d.height)
         return across > 0 and down > 0 and across * down > 0.3 * larger
 
 
-class Fit(NamedTuple):
+class CameraCorrection(NamedTuple):
     """What would bring projected boxes onto drawn ones: small turns in radians, and a change of the focal length.
 
     `before` and `after` are the median distances between their centres, in focal lengths.
@@ -153,21 +156,21 @@ class Fit(NamedTuple):
     zoom: float = 0.0
 
 
-def explain(matches: Sequence[Match], least_error: float) -> Fit:
+def fit_correction(matches: Sequence[Match], least_error: float) -> CameraCorrection:
     """The simplest of a zoom, a turn and both that accounts for most of the error. Otherwise, nothing changes."""
     projected = np.array([match.projected for match in matches])
     errors = (np.array([match.drawn for match in matches]) - projected).T
     before = float(np.median(np.hypot(*errors)))
     if before < least_error:
-        return Fit(before, before)
+        return CameraCorrection(before, before)
     x, y = projected.T
     effects = {"yaw": (1 + x * x, x * y), "pitch": (x * y, 1 + y * y), "roll": (-y, x), "zoom": (x, y)}
     fits = []
     for names in ("zoom",), ("yaw", "pitch"), ("yaw", "pitch", "roll"), tuple(effects):
         amounts, after = _least_distances(np.stack([effects[name] for name in names], axis=2), errors)
-        fits.append(Fit(before, after, **dict(zip(names, amounts, strict=True))))
+        fits.append(CameraCorrection(before, after, **dict(zip(names, amounts, strict=True))))
     good_enough = min(0.4 * before, min(fit.after for fit in fits) + 0.1 * before)
-    return next((fit for fit in fits if fit.after <= good_enough), Fit(before, before))
+    return next((fit for fit in fits if fit.after <= good_enough), CameraCorrection(before, before))
 
 
 def _least_distances(effects: np.ndarray, errors: np.ndarray) -> tuple[list[float], float]:

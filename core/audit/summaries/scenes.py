@@ -12,7 +12,7 @@ from ...model.sample import Sample, SceneInfo
 from ...stats.tally import Tally, add
 from .fingerprints import ImageDigest, fingerprints_of
 from .frames import FrameDigest
-from .pictures import Look, usual_look
+from .pictures import ImageStatistics, median_statistics
 
 
 class Recording(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -33,9 +33,9 @@ class Recording(msgspec.Struct, array_like=True, frozen=True, gc=False):
 class SceneSummary(msgspec.Struct, omit_defaults=True, gc=False):
     """`span` is its first and last time, and `route` has x and y for each sample with a pose, as float64.
 
-    `fingerprints` are records, whose sensors are positions in `cameras`. `looks`, `depths` and `intensities` are each
-    sensor's usual ones, and `examples` has a sample and a file of each, to show. `classes` counts objects by annotation
-    key and class, once in every frame, and `tracks` counts them once each.
+    `fingerprints` are records, whose sensors are positions in `cameras`. `image_statistics`, `depths` and `intensities`
+    are each sensor's medians, and `examples` has a sample and a file of each sensor, to show. `classes` counts objects
+    by annotation key and class, once in every frame, and `tracks` counts each object once.
     """
 
     span: tuple[int, int] | None = None
@@ -43,7 +43,7 @@ class SceneSummary(msgspec.Struct, omit_defaults=True, gc=False):
     cameras: list[str] = []
     fingerprints: bytes = b""
     examples: dict[str, tuple[int, str]] = {}
-    looks: dict[str, Look] = {}
+    image_statistics: dict[str, ImageStatistics] = {}
     depths: dict[str, float] = {}
     intensities: dict[str, float] = {}
     samples: int = 0
@@ -75,8 +75,8 @@ def summarise_scene(
                 ImageDigest(frame.summary.thumbnail, frame.file, frame.sample, len(summary.cameras)) for frame in seen
             ]
             summary.cameras.append(sensor)
-        if looks := [frame.summary.look for frame in seen if frame.summary.look]:
-            summary.looks[sensor] = usual_look(looks)
+        if image_statistics := [frame.summary.image_statistics for frame in seen if frame.summary.image_statistics]:
+            summary.image_statistics[sensor] = median_statistics(image_statistics)
         if depths := [frame.depth for frame in summaries if frame.depth]:
             summary.depths[sensor] = median(depths)
         if intensities := [frame.intensity for frame in summaries if frame.intensity]:
