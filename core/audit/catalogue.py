@@ -11,13 +11,12 @@ from .checks import (
     leakage,
     peers,
     structure,
-    timing,
 )
 
 SECTIONS: dict[str, list[Check]] = {
     "Files and their content": checks_in(files),
     "Structure": checks_in(structure),
-    "Time and geometry": checks_in(timing) + checks_in(geometry),
+    "Time and geometry": checks_in(geometry),
     "Labels": checks_in(labels),
     "Sensors against each other": checks_in(fusion),
     "Along time": checks_in(continuity),

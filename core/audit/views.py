@@ -27,6 +27,13 @@ from .counting import count_inside
 from .summaries.frames import FrameDigest
 from .summaries.scenes import Recording, SceneSummary
 
+SECOND = 1_000_000  # Timestamps are microseconds since 1970.
+
+
+def seconds_between(before: int | None, after: int | None) -> float:
+    """It is 0 if either time is unknown."""
+    return 0 if before is None or after is None else (after - before) / SECOND
+
 
 class FileView(NamedTuple):
     """`file`: any file that could be parsed. `unknown` names its JSON fields that DGP does not have."""

@@ -12,9 +12,8 @@ from ...model.labels import BOXES_2D, BOXES_3D
 from ..check import Hit, NotJudged, check
 from ..summaries.frames import Objects
 from ..summaries.pictures import changed_share
-from ..views import FrameDigest, Moves, SceneView, Sighting, Timeline
+from ..views import FrameDigest, Moves, SceneView, Sighting, Timeline, seconds_between
 from .labels import at_observation, in_metres
-from .timing import seconds_between
 
 _SOON = 1.5  # Seconds. In a longer time, the objects in view may truly all have changed, or turned round.
 _LEAST_OBJECTS = 3

@@ -24,8 +24,8 @@ from ..views import (
     Sighting,
     Timeline,
     object_name,
+    seconds_between,
 )
-from .timing import seconds_between
 
 _BOXES = ("bounding_box_2d", "bounding_box_3d")
 _OTHER_CLASSES = "for the dataset"  # Stored histories have this cause for every class without a plain name.

@@ -13,8 +13,7 @@ from ...storage import urls
 from ..check import Hit, NotJudged, Twin, check
 from ..nearby import count_near
 from ..summaries.fingerprints import RECORD, Pair, near_pairs
-from ..views import Copy, DatasetView, SceneFacts
-from .timing import SECOND
+from ..views import SECOND, Copy, DatasetView, SceneFacts
 
 _SCENES_THAT_LIST_MEMBERS = 8  # Or a placeholder image in every scene would give millions of occurrences.
 _LONGEST_PAUSE = 1800 * SECOND
