@@ -40,6 +40,7 @@ INPUTS = {
     "index": "dataset JSON",
     "scenes": "second scene",
     "splits": "second split",
+    "listed_splits": "second split, selected or not",
     "copies": "images or clouds to compare",
     "drift": "earlier run to compare with",
     "unused_acceptance": "acceptances",

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 import msgspec
 
 from ..dgp.selection import Selection
+from ..model.choice import sides_of
 from ..model.labels import BOXES_2D, BOXES_3D, is_autolabel
 from ..options import as_typed, given_options
 from ..stats.collect import SECTIONS
@@ -46,7 +47,8 @@ def inputs_of(dataset: DatasetView) -> Iterator[str]:
             if any(whole["histograms"].get(name, {}).get("track_length", {}).get("counts", ())[1:]):
                 yield from ("moves", "tracks_3d") if name == BOXES_3D else ("moves",)
     readable = sum(scene.readable for scene in dataset.scenes)
-    counts = (whole.get(section, {}) for section in ("classes", "class_pixels", "class_points"))
+    counts = (whole.get(section, {}) for section in ("classes", "class_pixels", "class_points", "autolabels"))
+    listed = (split for index in dataset.indexes for split in index.all_splits)
     facts = {
         **dict.fromkeys(("file", "scene", "timeline"), readable > 0),
         "classes": any(any(classes.values()) for by_key in counts for classes in by_key.values()),
@@ -54,7 +56,8 @@ def inputs_of(dataset: DatasetView) -> Iterator[str]:
         "index": bool(dataset.indexes),
         "statistics": any(index.stored for index in dataset.indexes),
         "scenes": readable > 1,
-        "splits": len(dataset.statistics["splits"].keys() - {"train_overfit"}) > 1,
+        "splits": len(sides_of(dataset.statistics["splits"])) > 1,
+        "listed_splits": len(sides_of([*dataset.statistics["splits"], *listed])) > 1,
     }
     yield from (name for name, is_there in facts.items() if is_there)
 

@@ -118,6 +118,16 @@ def test_a_check_that_passed_came_to_a_decision(name, rich, decisions, tmp_path,
     assert "missing-file" in passed or name == "one missing image"
 
 
+def test_leakage_between_splits_is_checked_only_if_there_are_two(plain, tmp_path):
+    def not_run(source, **chosen):
+        return audit_steps(source, tmp_path / f"{source.name}-audit", selection=Selection(**chosen))["selection"][
+            "not_run"
+        ]
+
+    assert "split-leakage" not in not_run(plain, splits=["val"])
+    assert "split-leakage" in not_run(plain / "scene_000")
+
+
 def test_a_users_check_declares_what_it_needs(plain, out):
     script = """
 from scenebeam.core.audit import check

@@ -52,7 +52,15 @@ def duplicate_file(copies: list[Copy]) -> Iterator[Hit]:
             yield _at(copy, message, "context", other)
 
 
-@check("split-leakage", "error", on="dataset", per_sensor=False, pictured=True, compares=("sensors", "scenes"))
+@check(
+    "split-leakage",
+    "error",
+    on="dataset",
+    per_sensor=False,
+    pictured=True,
+    compares=("sensors", "scenes"),
+    needs="listed_splits",
+)
 def split_leakage(dataset: DatasetView) -> Iterator[Hit]:
     """A scene or an agent group in two splits, or an image or a cloud with the same bytes as one of another split.
     `train_overfit` counts as `train`.
