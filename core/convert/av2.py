@@ -24,7 +24,7 @@ from ..model.sample import SceneInfo
 from ..problems import Guard, Report
 from ..storage import Entry, urls
 from ..storage.fingerprints import Fingerprint
-from ..work.job import digest
+from ..work.units import digest
 from .classes import named_class
 from .folder import SourceFiles
 from .outline import UNCOUNTED, Moment, Recording, SceneOutline

@@ -9,10 +9,11 @@ import msgspec
 from ..dgp.writer import DatasetInfo, ListedScene
 from ..problems import Guard
 from ..publish.staging import SceneStager, stage_dataset
-from ..work.job import Input, Unit, Work
+from ..work.job import Work
 from ..work.ledger import Ledger, count, examples
 from ..work.run import Run
 from ..work.spec import OutputSpec
+from ..work.units import Input, Unit
 from ..work.workspace import Workspace
 from .folder import SourceFiles
 from .outline import convert_samples

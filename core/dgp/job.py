@@ -10,7 +10,8 @@ from ..model.sample import SENSOR_TYPES, SensorType
 from ..problems import Guard, Problem, Report
 from ..storage import urls
 from ..storage.fingerprints import Fingerprint
-from ..work.job import Input, Part, Result, Unit, Work
+from ..work.job import Part, Result, Work
+from ..work.units import Input, Unit
 from ..work.workspace import Workspace
 from .ref import SceneRef
 from .scan import Span

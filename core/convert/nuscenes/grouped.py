@@ -15,9 +15,9 @@ from ...limits import MB
 from ...storage import urls
 from ...storage.fingerprints import version
 from ...work.claim import require_claim
-from ...work.job import digest
 from ...work.manifest import STAGED, WORK, read_note
 from ...work.run import Run
+from ...work.units import digest
 from .rows import SceneRows
 from .tables import PASSES, ROW_TYPES, Batch, Tables, Wanted, merge
 

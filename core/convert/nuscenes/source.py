@@ -10,8 +10,8 @@ from ...problems import Report
 from ...storage import urls
 from ...storage.files import Files
 from ...storage.fingerprints import Fingerprint, Lookup
-from ...work.job import digest
 from ...work.spec import Options
+from ...work.units import digest
 from ..clouds import PointFormat
 from ..folder import SourceFiles
 from ..outline import SceneOutline
