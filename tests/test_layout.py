@@ -99,7 +99,7 @@ def test_core_needs_no_beam():
 
 
 def test_one_module_touches_fsspec():
-    assert {path.rpartition("/")[0] for path in importers("fsspec")} == {"core/storage/clients"}
+    assert {path.rpartition("/")[0] for path in importers("fsspec")} == {"core/storage"}
 
 
 def test_proto_folder_holds_no_python():

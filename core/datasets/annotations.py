@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from .. import storage
 from ..dgp.kinds import KINDS
-from ..errors import MissingFileError
+from ..export.masks import no_companion
 from ..model import objects as model
 from ..model.labels import Kind, LabelFile, Labels
 from ..storage import urls
@@ -46,15 +46,11 @@ class Annotation:
         """From a file, or from its contents."""
         ontology = ontology or Ontology(())
         if isinstance(annotation_file, bytes):
-            file = LabelFile("the given bytes", annotation_file, ontology.stored, _no_companion, [])
+            file = LabelFile("the given bytes", annotation_file, ontology.stored, no_companion, [])
         else:
             url = urls.normalize(annotation_file)
             file = LabelFile(url, storage.read(url), ontology.stored, storage.read, [])
         return cls.of(cls.kind.load(file, None), ontology)
-
-
-def _no_companion(url: str) -> bytes:
-    raise MissingFileError(path=url)
 
 
 def annotation_of(labels: Labels, ontology: Ontology | None) -> Annotation:

@@ -1,4 +1,4 @@
-"""The model's camera, under the names that `dgp.utils.camera` gives it. Whatever projects goes through the lens."""
+"""The model's camera, under the names that `dgp.utils.camera` gives it. Every projection applies its distortion."""
 
 from collections.abc import Mapping
 from typing import Self
@@ -14,7 +14,7 @@ Coefficients = Mapping[str, float] | ArrayLike | None
 
 _OPENCV_LENGTHS = (0, 4, 5, 8, 12, 14)
 
-# For undoing a lens: how near is near enough, in pixels; how many steps may be tried; and the nudge for slopes.
+# For undoing distortion: how near is near enough, in pixels; how many steps may be tried; and the nudge for slopes.
 _TOLERANCE = 1e-6
 _MOST_STEPS = 60
 _NUDGE = 1e-7
@@ -90,7 +90,7 @@ class Camera:
         return self.p_cw * X if frame == "w" else X
 
     def project(self, Xw: ArrayLike) -> np.ndarray:
-        """The N x 2 pixels of N x 3 points. They are NaN where the lens cannot see, such as behind it."""
+        """The N x 2 pixels of N x 3 points. They are NaN where the camera cannot see, such as behind it."""
         return _optics(self).project(_in_camera_frame(self, Xw))
 
     def unproject(self, points_in_2d: ArrayLike) -> np.ndarray:
@@ -162,7 +162,7 @@ def _rays_through(optics: model.Camera, pixels: np.ndarray) -> np.ndarray:
 
 
 def _newton_steps(optics: model.Camera, rays: np.ndarray, misses: np.ndarray) -> np.ndarray:
-    """The changes to x and y that would move each ray's pixel by its miss, if the lens were linear there."""
+    """The changes to x and y that would move each ray's pixel by its miss, if the camera model were linear there."""
     here = optics.project(rays)
     (du_dx, dv_dx), (du_dy, dv_dy) = ((optics.project(rays + _NUDGE * axis) - here).T / _NUDGE for axis in np.eye(2, 3))
     du, dv = misses.T

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _SCENES_KEPT = 256
 
 
-class _Index(NamedTuple):
+class _DatumPositions(NamedTuple):
     """`datums` has a position in `data`, or -1, for each sample and column. `rows` are the samples that are kept."""
 
     datums: np.ndarray
@@ -71,7 +71,7 @@ class SceneContainer:
         self._link_roots = tuple(link_roots)
         self._digest = b""
         self._kept: Scene | None = None
-        self._index: _Index | None = None
+        self._index: _DatumPositions | None = None
 
     def open(self) -> Scene:
         """The reader's view of the scene."""
@@ -179,7 +179,7 @@ class SceneContainer:
         """The samples that have a selected sensor, with those that were dropped for lacking another."""
         return np.flatnonzero(self._indexed().datums[:, self.columns.index(sensor)] >= 0).tolist()
 
-    def _indexed(self) -> _Index:
+    def _indexed(self) -> _DatumPositions:
         if self._index is None:
             scene, columns = self.open(), self.columns
             files = scene.files.through(Files())
@@ -190,7 +190,7 @@ class SceneContainer:
                     if name in columns and (not self.skip_missing_data or _exists(files, scene, datum.path)):
                         values[position, columns.index(name)] = datum.position
             kept = (values >= 0).all(axis=1) if self.is_datums_synchronized else np.ones(len(scene), bool)
-            self._index = _Index(values, np.flatnonzero(kept).tolist())
+            self._index = _DatumPositions(values, np.flatnonzero(kept).tolist())
         return self._index
 
     def annotated(self) -> set[tuple[int, str]]:

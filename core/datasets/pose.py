@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pyquaternion import Quaternion
 
-from ..model import pose as model
+from ..model.pose import Pose as ModelPose
 from .messages import Message, message
 
 
@@ -22,8 +22,8 @@ def is_pose(value: object) -> TypeGuard[PoseLike]:
     return hasattr(value, "quat") and hasattr(value, "tvec")
 
 
-def motion_of(pose: PoseLike) -> model.Pose:
-    return model.Pose(*np.ravel(pose.tvec).tolist(), *pose.quat.elements.tolist())
+def motion_of(pose: PoseLike) -> ModelPose:
+    return ModelPose(*np.ravel(pose.tvec).tolist(), *pose.quat.elements.tolist())
 
 
 class Pose:
@@ -43,13 +43,13 @@ class Pose:
         self.reference_coordinate_system = reference_coordinate_system
 
     @classmethod
-    def of(cls, motion: model.Pose, reference_coordinate_system: str = "") -> Self:
+    def of(cls, motion: ModelPose, reference_coordinate_system: str = "") -> Self:
         return cls(motion.unit_quaternion, motion.position, reference_coordinate_system)
 
     @classmethod
     def load(cls, pose_proto: Message) -> Self:
         t, q = pose_proto.translation, pose_proto.rotation
-        return cls.of(model.Pose(t.x, t.y, t.z, q.qw, q.qx, q.qy, q.qz), pose_proto.reference_coordinate_system)
+        return cls.of(ModelPose(t.x, t.y, t.z, q.qw, q.qx, q.qy, q.qz), pose_proto.reference_coordinate_system)
 
     @classmethod
     def from_matrix(cls, transformation_matrix: ArrayLike, reference_coordinate_system: str = "") -> Self:
@@ -126,5 +126,5 @@ class Pose:
         return f"Pose(wxyz={self.quat.elements.tolist()}, tvec={self.tvec.tolist()})"
 
 
-def pose_of(motion: model.Pose | None, reference_coordinate_system: str = "") -> Pose | None:
+def pose_of(motion: ModelPose | None, reference_coordinate_system: str = "") -> Pose | None:
     return None if motion is None else Pose.of(motion, reference_coordinate_system)

@@ -121,7 +121,7 @@ class Synchronized(BaseDataset[list[str], list[list[DatumRecord]]]):
             items += [
                 (scene_idx, row, names)
                 for row in range(len(scene.rows))
-                if not recipe.objection(usable, row, self.strict_windows)
+                if not recipe.why_left_out(usable, row, self.strict_windows)
             ]
         return items
 
@@ -129,7 +129,7 @@ class Synchronized(BaseDataset[list[str], list[list[DatumRecord]]]):
         scene_idx, row, names = self.dataset_item_index[index]
         container, recipe = self.scenes[scene_idx], self.recipe
         sweeps = _sweeps_in(container, recipe)
-        if recipe.objection(UsableSamples(container.rows, sweeps), row, strict=False):
+        if recipe.why_left_out(UsableSamples(container.rows, sweeps), row, strict=False):
             raise UsageError(f"the window of item {index} leaves its scene; change the context with set_context")
         steps = [container.position_of(step) for step in recipe.steps(row)]
         accumulated, selection = tuple(name for name in names if name in sweeps), container.selection(names)

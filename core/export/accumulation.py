@@ -1,7 +1,7 @@
 """Stacks lidar or radar sweeps in the frame of one of them, together with everything that belongs to their points."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -48,7 +48,7 @@ def cloud_for(purpose: str, frame: Frame) -> Cloud:
 
 
 def _components(cloud: Cloud, names: Sequence[str]) -> np.ndarray:
-    """These channels as the rows of a float64 array. One that the cloud lacks, such as a flat radar's z, is zero."""
+    """These channels as the rows of a float64 array. One that the cloud lacks, such as the z of a 2D radar, is zero."""
     rows = np.empty((len(names), cloud.points))
     for row, name in zip(rows, names, strict=True):
         row[:] = cloud.channels.get(name, 0)
@@ -151,7 +151,7 @@ class Motion:
     def cloud(self, cloud: Cloud) -> Cloud:
         """Normals, velocities and covariances turn with their points."""
         changed: dict[str, np.ndarray] = {}
-        groups = [(XYZ, self.points)]
+        groups: list[tuple[Sequence[str], Callable[[np.ndarray], np.ndarray]]] = [(XYZ, self.points)]
         for match in filter(None, map(_VECTOR_X.fullmatch, cloud.channels)):
             groups.append((tuple(f"{match[1]}{axis}{match[2] or ''}" for axis in XYZ), self.vectors))
         for names, move in groups:

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from ..columns import SPLIT
 from ..errors import DataError
 from ..schema import message_class
-from ..tables.table import SPLIT
-from . import object_detection
 from .arrays import Fields
 from .flat import Flat, Leaf, node
+from .object_detection import DETECTION_LEAVES, detection_features
 from .records import MATRICES, Layout, struct
 
 # A feature's numbers are 32-bit floats or signed integers, so these go as their little-endian bytes.
@@ -23,7 +23,7 @@ def _list_type(leaf: Leaf) -> str:
 
 
 class Examples:
-    """The features of a layout: those of its columns, and those of `object_detection` for each camera."""
+    """The features of a layout: those of its columns, and those of the Object Detection API for each camera."""
 
     def __init__(self, layout: Layout) -> None:
         self.root = node("", struct((SPLIT, *layout.table.columns)))
@@ -33,7 +33,7 @@ class Examples:
         self._added = {
             prefix + leaf.path: leaf._replace(path=prefix + leaf.path)
             for prefix in self._cameras
-            for needed, leaves in object_detection.LEAVES.items()
+            for needed, leaves in DETECTION_LEAVES.items()
             if prefix + needed in self.leaves
             for leaf in leaves
         }
@@ -60,7 +60,7 @@ class Examples:
         flat: Flat = {}
         self.root.flatten([record], flat)
         for prefix in self._cameras:
-            flat |= {prefix + path: values for path, values in object_detection.features(flat, prefix).items()}
+            flat |= {prefix + path: values for path, values in detection_features(flat, prefix).items()}
         example = message_class("tensorflow.Example")()
         features = example.features.feature
         for path, values in flat.items():

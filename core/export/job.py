@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from .. import storage
-from ..columns import TEXT, Row, column
+from ..columns import TEXT, Row, Table, column
 from ..dgp.changed import Changeable, require_changeable
 from ..dgp.job import SceneInput, open_scenes
 from ..dgp.ref import SceneRef
@@ -23,20 +23,20 @@ from ..options import as_typed, given_options
 from ..tables import catalog
 from ..tables.job import card_of, table_named, write_rows
 from ..tables.structure import scene_rows
-from ..tables.table import Table
 from ..tables.training_ids import keep_training_ids, numbering_of
-from ..work.job import Unit, Work, digest
+from ..work.job import Work
 from ..work.ledger import Ledger, Verdict
 from ..work.manifest import pretty_json
 from ..work.receipts import Done
 from ..work.run import Run
 from ..work.spec import SHARD_BYTES, OutputSpec, as_options
 from ..work.staging import stage_bytes
+from ..work.units import Unit, digest
 from ..work.workspace import Workspace
-from . import object_detection
 from .arrays import Fields
 from .assembly import View, reading
 from .description import FEATURES, Description, Format
+from .object_detection import decodable, is_labelled_image, label_map
 from .outcome import RecordsOutcome
 from .recipe import Recipe
 from .records import DatumColumns, Layout, LayoutName, size_of
@@ -68,11 +68,11 @@ class _Part(NamedTuple):
 class RecordsInput(SceneInput, frozen=True, kw_only=True):
     """`schema` is the scene's own once it is examined, and all scenes' once they are aligned.
 
-    `sweeps` are its lidars and radars, if the recipe names any.
+    `cloud_sensors` are its lidars and radars, if the recipe names any.
     """
 
     schema: DatasetSchema | None = None
-    sweeps: tuple[str, ...] = ()
+    cloud_sensors: tuple[str, ...] = ()
     changeable: Changeable | None = None
 
     def identity(self) -> object:
@@ -136,24 +136,24 @@ class RecordsWork(Work[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome], 
                 scene = Scene(item.ref, report=lambda _: None, changes=self.changes)
             except DataError:  # The work will report it.
                 return item
-            schema, sweeps = DatasetSchema.of(scene, item.ref.selection), ()
+            schema, cloud_sensors = DatasetSchema.of(scene, item.ref.selection), ()
             if self.recipe.accumulate or self.recipe.depth_from:
                 datums = (datum for position in range(len(scene)) for datum in scene.sample(position).datums)
-                sweeps = tuple(sorted({datum.sensor for datum in datums if datum.type in CLOUD_TYPES}))
+                cloud_sensors = tuple(sorted({datum.sensor for datum in datums if datum.type in CLOUD_TYPES}))
             schema = distinct.setdefault(digest(schema), schema)
             changeable = Changeable.of(scene)
-            return msgspec.structs.replace(item, sweeps=sweeps, schema=schema, changeable=changeable)
+            return msgspec.structs.replace(item, cloud_sensors=cloud_sensors, schema=schema, changeable=changeable)
 
         return storage.concurrently(with_schema, inputs, inputs[0].ref.folder)
 
     def align(self, inputs: list[RecordsInput]) -> list[RecordsInput]:
         self.require_suited(inputs[0].ref.selection)
         if any(item.schema for item in inputs):
-            present = {name for item in inputs for name in item.sweeps}
+            present = {name for item in inputs for name in item.cloud_sensors}
             require_known("lidar or radar", [*self.recipe.accumulate, *self.recipe.depth_from], present)
             require_changeable(self.changes, [item.changeable for item in inputs if item.changeable])
         schema = DatasetSchema.common((item.name, item.schema) for item in inputs if item.schema)
-        return [msgspec.structs.replace(item, sweeps=(), schema=schema, changeable=None) for item in inputs]
+        return [msgspec.structs.replace(item, cloud_sensors=(), schema=schema, changeable=None) for item in inputs]
 
     def do(self, unit: Unit[RecordsInput], space: Workspace) -> RecordsOutcome:
         layout = Layout(self.layout, _schema_of(unit), self.recipe)
@@ -212,14 +212,14 @@ class _SceneRecords:
     def _datum(self, view: View, columns: DatumColumns) -> _Part:
         """A datum's fields, as the format can hold them."""
         if self.format == "tfrecord" and isinstance(view.payload, ImageFile):
-            frame = dataclasses.replace(view.frame, payload=object_detection.decodable(view.payload))
+            frame = dataclasses.replace(view.frame, payload=decodable(view.payload))
             view = dataclasses.replace(view, frame=frame)
         return _Part(columns.row(self.scene, view), size_of(view))
 
     def _write(self, fields: Fields, size: int, sensor: str | None = None) -> None:
         self.writer.add(fields, size, sensor)
         self.outcome.records += 1
-        self.outcome.labelled_images += object_detection.is_labelled_image(fields)
+        self.outcome.labelled_images += is_labelled_image(fields)
 
     def _leave_out(self, item: LeftOut) -> None:
         self.space.table(LEFT_OUT).add([LeftOutRow(self.scene.ref.name, item.sample, item.sensor, item.reason)])
@@ -240,7 +240,7 @@ def describe_records(done: list[Done[RecordsInput]], work: RecordsWork, run: Run
     files, summary = [stage_bytes(run, FEATURES, pretty_json(description.plain()))], outcome.summary(work.layout)
     if work.format == "tfrecord" and (classes := description.classes.get(BOXES_2D)):
         if outcome.suits_object_detection:
-            files.append(stage_bytes(run, "label_map.pbtxt", object_detection.label_map(classes)))
+            files.append(stage_bytes(run, "label_map.pbtxt", label_map(classes)))
         else:
             summary.append(outcome.why_no_label_map(work.layout, schema, work.recipe))
     return Ledger(files=files, summary=["\n".join(summary)]).absorb([keep_training_ids(outcome.training_ids, run)])

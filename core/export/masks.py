@@ -20,7 +20,8 @@ def renumber(raw: np.ndarray, contiguous: Mapping[int, int]) -> np.ndarray:
     return np.array([contiguous.get(number, VOID) for number in ids.tolist()], dtype)[places].reshape(raw.shape)
 
 
-def _no_companion(url: str) -> bytes:
+def no_companion(url: str) -> bytes:
+    """For a label file that is given as bytes, and so has no other file beside it."""
     raise MissingFileError(path=url)
 
 
@@ -32,5 +33,5 @@ def dense_values(kind: Kind, path: str, encoded: bytes, classes: Fields | None =
         pairs = zip(classes["class_id"].tolist(), classes["contiguous_id"].tolist(), strict=True)
         contiguous = {raw: number for raw, number in pairs if number >= 0}
     ontology = Ontology(OntologyClass(raw, "", False, "", (0, 0, 0)) for raw in contiguous)
-    values = kind.decode(LabelFile(path, encoded, ontology, _no_companion, [])).values
+    values = kind.decode(LabelFile(path, encoded, ontology, no_companion, [])).values
     return renumber(values, contiguous) if kind.numbering == "semantic" else np.require(values, requirements="W")

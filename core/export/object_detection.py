@@ -21,7 +21,7 @@ def _leaf(path: str, dtype: type, doc: str, repeated: bool = True) -> Leaf:
 
 
 # By the feature that they are made from. Those under `image/` have the Object Detection API's names.
-LEAVES = {
+DETECTION_LEAVES = {
     "image/encoded": (
         _leaf("image/filename", str, "Path from the dataset's root.", False),
         _leaf("image/source_id", str, "A whole number from the image's path, as text.", False),
@@ -48,7 +48,7 @@ def is_labelled_image(record: Fields) -> bool:
     return record.get("image") is not None and record.get(BOXES_2D) is not None
 
 
-def features(flat: Flat, prefix: str) -> Flat:
+def detection_features(flat: Flat, prefix: str) -> Flat:
     """For the datum whose features begin with `prefix`, if it is an image."""
     if f"{prefix}image/encoded" not in flat:
         return {}

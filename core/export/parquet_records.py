@@ -6,12 +6,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..columns import SPLIT, Table
 from ..errors import ScenebeamError
 from ..limits import MB
 from ..storage import Draft
-from ..tables.encoding import stored_leaves
-from ..tables.table import SPLIT, Table
-from ..work.formats import Drafts
+from ..work.parquet import Drafts, stored_leaves
 from .arrays import Fields
 from .records import MATRICES, Layout
 

@@ -86,7 +86,7 @@ class Recipe(msgspec.Struct, kw_only=True):
         """Those that a sensor accumulates at a step, of the `positions` that have it. Empty if there are too few."""
         return _run(positions, bisect_left(positions, step), *self.accumulate[sensor])
 
-    def objection(self, samples: UsableSamples, row: int, strict: bool) -> str:
+    def why_left_out(self, samples: UsableSamples, row: int, strict: bool) -> str:
         """Why a row makes no item; empty if it does. A `strict` window holds consecutive samples only."""
         steps = _run(samples.rows, row, self.backward, self.forward)
         runs = [

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from .. import limits
-from ..columns import FLOAT64, INT32, INT64, Column
+from ..columns import FLOAT64, INT32, INT64, SPLIT, Column, Table
 from ..dgp.kinds import kind_named
 from ..dgp.scene import Scene
 from ..errors import UsageError
@@ -21,7 +21,6 @@ from ..model.sample import SENSOR_TYPES, Frame
 from ..storage import urls
 from ..tables import catalog
 from ..tables.payloads import LIDAR, PAYLOAD_TABLES, RADAR
-from ..tables.table import SPLIT, Table
 from .arrays import Fields
 from .assembly import View
 from .recipe import Recipe

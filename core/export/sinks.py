@@ -3,12 +3,11 @@
 from typing import Annotated
 
 from .. import tfrecord
-from ..columns import INT64, TEXT, Row, column
+from ..columns import INT64, TEXT, Row, Table, column
 from ..tables import catalog
-from ..tables.table import Table
-from ..work.formats import Drafts
-from ..work.job import Unit
+from ..work.parquet import Drafts
 from ..work.staging import shard_path
+from ..work.units import Unit
 from ..work.workspace import Workspace
 from .arrays import Fields
 from .examples import Examples

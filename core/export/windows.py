@@ -34,7 +34,7 @@ class Window(NamedTuple, Generic[T]):
     steps: dict[int, dict[str, T]]
 
 
-def _sound(scene: Scene, frames: list[Frame], recipe: Recipe) -> list[Frame]:
+def _valid(scene: Scene, frames: list[Frame], recipe: Recipe) -> list[Frame]:
     """The frames whose sensor data was read and is whole, or is not needed."""
     kept = []
     for frame in frames:
@@ -67,7 +67,7 @@ class FrameViews(Consumer[None]):
         for frame in loaded.frames:
             if self._recipe.only_annotated and not _is_labelled(self._scene, frame, self.selection):
                 self._emit(LeftOut(loaded.sample.position, frame.datum.sensor, "not annotated"))
-            elif _sound(self._scene, [frame], self._recipe):
+            elif _valid(self._scene, [frame], self._recipe):
                 self._emit(plain_view(self._scene, frame))
 
     def finish(self) -> None:
@@ -78,7 +78,7 @@ def _sensors_of(sample: Sample) -> set[str]:
     return {datum.sensor.lower() for datum in sample.datums}
 
 
-def _objections(span: Span, samples: dict[int, Sample], required: set[str], recipe: Recipe) -> dict[int, str]:
+def _reasons_to_leave_out(span: Span, samples: dict[int, Sample], required: set[str], recipe: Recipe) -> dict[int, str]:
     """For each of the samples, why the scene file alone rules it out; empty if it does not."""
 
     def is_annotated(position: int) -> bool:
@@ -94,7 +94,7 @@ def _objections(span: Span, samples: dict[int, Sample], required: set[str], reci
     )
     reasons = {position: f"lacks {', '.join(sorted(names))}" for position, names in lacking.items() if names}
     for row, position in enumerate(rows):
-        reasons[position] = recipe.objection(usable, row, strict=True)
+        reasons[position] = recipe.why_left_out(usable, row, strict=True)
     return reasons
 
 
@@ -141,7 +141,7 @@ class SampleWindows(Consumer[None], Generic[T]):
             for position in usable
         }
         self._required = {*(span.selection.sensors or ()), *recipe.accumulate}
-        self._reasons = _objections(span, self._samples, self._required, recipe)
+        self._reasons = _reasons_to_leave_out(span, self._samples, self._required, recipe)
         kept = {position for position in choice.taken(self._samples) if not self._reasons[position]}
         self._all_steps = _around(recipe.steps, kept)
         self._my_steps = self._all_steps.intersection(own) | _around(recipe.steps, kept.intersection(own))
@@ -165,7 +165,7 @@ class SampleWindows(Consumer[None], Generic[T]):
 
     def add(self, loaded: LoadedSample) -> None:
         row, scene = self._unread.popleft(), self._scene
-        self._rows[row] = by_sensor(_sound(scene, loaded.frames, self._recipe))
+        self._rows[row] = by_sensor(_valid(scene, loaded.frames, self._recipe))
         self._sizes[row] = {name: frame_bytes(frame) for name, frame in self._rows[row].items()}
         labelled = (_is_labelled(scene, frame, self.span.selection) for frame in loaded.frames)
         if self._recipe.only_annotated and self._required <= _sensors_of(loaded.sample) and not any(labelled):

@@ -17,7 +17,7 @@ from scenebeam.core.export.parquet_records import ParquetRecords
 from scenebeam.core.export.recipe import Recipe
 from scenebeam.core.export.records import Layout
 from scenebeam.core.export.schema import DatasetSchema, SensorSchema
-from scenebeam.core.tables import parquet
+from scenebeam.core.work import parquet
 from support import datasets
 from support.datasets import nth_file
 from support.jobs import scenebeam
@@ -84,7 +84,7 @@ def ranges(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize("parsed", [1 << 20, 0], ids=["footers parsed", "footers compressed"])
+@pytest.mark.parametrize("parsed", [1 << 20, 1], ids=["footers parsed", "footers compressed"])
 def test_a_shuffled_epoch_reads_each_record_in_one_request(exported, ranges, monkeypatch, parsed):
     monkeypatch.setattr(footers, "_PARSED_BYTES", parsed)
     export = open_export(exported)

@@ -15,7 +15,7 @@ from ...work.manifest import File
 _LARGEST_GAP = 1 << 17  # Unwanted bytes between two columns that cost less than another request would.
 
 
-class _Span(NamedTuple):
+class _ByteRange(NamedTuple):
     start: int
     end: int
 
@@ -34,17 +34,17 @@ class RowGroups:
         self._idle: list[tuple[pq.ParquetReader, _Fetched]] = []
 
     def read(self, number: int, leaves: list[int] | None) -> pa.Table:
-        spans = _spans(self._metadata.row_group(number), leaves)
-        parts = [self._fetch(spans[0])] if len(spans) == 1 else storage.concurrently(self._fetch, spans, self._out)
+        ranges = _ranges_of(self._metadata.row_group(number), leaves)
+        parts = [self._fetch(ranges[0])] if len(ranges) == 1 else storage.concurrently(self._fetch, ranges, self._out)
         reader, source = self._reader()
-        source.parts = dict(zip(spans, parts, strict=True))
+        source.parts = dict(zip(ranges, parts, strict=True))
         group = reader.read_row_group(number, leaves, use_threads=False)
         source.parts = {}
         self._idle.append((reader, source))
         return group
 
-    def _fetch(self, span: _Span) -> pa.Buffer:
-        return pa.py_buffer(read_listed_range(self._out, self._file, *span))
+    def _fetch(self, part: _ByteRange) -> pa.Buffer:
+        return pa.py_buffer(read_listed_range(self._out, self._file, *part))
 
     def _reader(self) -> "tuple[pq.ParquetReader, _Fetched]":
         with suppress(IndexError):
@@ -54,30 +54,30 @@ class RowGroups:
         return reader, source
 
 
-def _span(group: pq.RowGroupMetaData, leaf: int) -> _Span:
+def _range_of(group: pq.RowGroupMetaData, leaf: int) -> _ByteRange:
     chunk = group.column(leaf)
     start = chunk.dictionary_page_offset if chunk.has_dictionary_page else chunk.data_page_offset
-    return _Span(start, start + chunk.total_compressed_size)
+    return _ByteRange(start, start + chunk.total_compressed_size)
 
 
-def _spans(group: pq.RowGroupMetaData, leaves: list[int] | None) -> list[_Span]:
+def _ranges_of(group: pq.RowGroupMetaData, leaves: list[int] | None) -> list[_ByteRange]:
     if leaves is None:
-        return [_Span(_span(group, 0).start, _span(group, group.num_columns - 1).end)]
-    spans: list[_Span] = []
+        return [_ByteRange(_range_of(group, 0).start, _range_of(group, group.num_columns - 1).end)]
+    ranges: list[_ByteRange] = []
     for leaf in leaves:
-        span = _span(group, leaf)
-        if spans and span.start - spans[-1].end <= _LARGEST_GAP:
-            span = _Span(spans.pop().start, span.end)
-        spans.append(span)
-    return spans
+        part = _range_of(group, leaf)
+        if ranges and part.start - ranges[-1].end <= _LARGEST_GAP:
+            part = _ByteRange(ranges.pop().start, part.end)
+        ranges.append(part)
+    return ranges
 
 
 class _Fetched(io.RawIOBase):
-    """A file of which only some spans are at hand. Arrow takes them through `read_buffer`, without a copy."""
+    """A file of which only some ranges are at hand. Arrow takes them through `read_buffer`, without a copy."""
 
     def __init__(self, size: int) -> None:
         self._size, self._position = size, 0
-        self.parts: dict[_Span, pa.Buffer] = {}
+        self.parts: dict[_ByteRange, pa.Buffer] = {}
 
     def readable(self) -> bool:
         return True
@@ -91,7 +91,7 @@ class _Fetched(io.RawIOBase):
 
     def read_buffer(self, size: int) -> pa.Buffer:
         start, self._position = self._position, self._position + size
-        for span, data in self.parts.items():
-            if span.start <= start and self._position <= span.end:
-                return data.slice(start - span.start, size)
+        for part, data in self.parts.items():
+            if part.start <= start and self._position <= part.end:
+                return data.slice(start - part.start, size)
         raise OSError("a column lies outside its row group")
