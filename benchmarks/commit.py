@@ -26,7 +26,7 @@ from measuring import print_table
 from scenebeam.core import storage
 from scenebeam.core.errors import MissingFileError
 from scenebeam.core.storage.backend import Entry, Precondition, Versioned
-from scenebeam.core.work.claim import claim
+from scenebeam.core.work.claim import take_lease
 from scenebeam.core.work.ledger import Ledger
 from scenebeam.core.work.manifest import MANIFEST, RECEIPTS, File, Manifest, pretty_json
 from scenebeam.core.work.run import Run
@@ -164,7 +164,7 @@ def prepare(bucket: SimulatedBucket, units: int, run: Run) -> None:
         new = unit_ledger(unit, "new")
         for path in (*(file.staged for file in new.files), *new.receipts):
             bucket.put(run.url(path), CONTENTS)
-    claim(run, binding, Origin(source))
+    take_lease(run, binding, Origin(source))
 
 
 def measure(shards: int) -> Measured:

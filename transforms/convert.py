@@ -11,7 +11,8 @@ from ..core.convert.job import Converted, ConvertWork, conclude
 from ..core.convert.nuscenes.grouped import Grouping, Pass, Spilled, finish_grouping, store_scene
 from ..core.convert.nuscenes.source import NuScenesSource
 from ..core.convert.source import ForeignSource
-from ..core.work.claim import check_out, claim
+from ..core.work.claim import take_lease
+from ..core.work.owned import check_out
 from ..core.work.run import Run
 from .adapter import PCollection
 from .parallel import ForEach
@@ -35,7 +36,7 @@ class GroupTables(beam.PTransform):
         def begin(_: object) -> Grouping:
             scenes = source.find()
             origin, names = scenes[0].origin, [scene.name for scene in scenes]
-            claim(run, check_out(ConvertWork(source=source).spec(), run, origin, names), origin)
+            take_lease(run, check_out(ConvertWork(source=source).spec(), run, origin, names), origin)
             return source.grouping()
 
         return (

@@ -11,9 +11,10 @@ from .. import storage
 from ..stats.document import Json, statistics
 from ..stats.tally import merge
 from ..versions import newer_datasets
-from ..work.claim import differences, require_claim
+from ..work.claim import require_claim
 from ..work.ledger import Ledger, Verdict
 from ..work.manifest import File, pretty_json
+from ..work.owned import differences
 from ..work.run import Run
 from ..work.staging import ShardName, SmallFile, read_output, stage_bytes
 from . import documents

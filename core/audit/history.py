@@ -14,6 +14,7 @@ import msgspec
 from .. import storage
 from ..errors import UsageError
 from ..storage import urls
+from ..work.claim import last_finished
 from ..work.manifest import INCOMPLETE, STATUS, File, find_manifest, read_note
 from ..work.run import Run
 from ..work.staging import stage_bytes
@@ -119,7 +120,8 @@ def _put_marker(run: Run, stem: str) -> None:
 def stage_history(state: State, record: bytes, run: Run) -> list[File]:
     """Stages this run's record and state, and marks the run as not yet reported."""
     name = f"{state.number:06d}-{re.sub('[-:]', '', state.time)}-{run.id[:_ID_DIGITS]}"
-    _put_marker(run, f"state/{name}")
+    if last_finished(run.out) != run.id:  # A late second attempt must not mark a run that has been reported.
+        _put_marker(run, f"state/{name}")
     return [
         stage_bytes(run, f"runs/{name}{_RECORD}", record),
         stage_bytes(run, f"state/{name}{_STATE}", encode_state(state)),

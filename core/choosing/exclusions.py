@@ -18,8 +18,8 @@ from ..errors import DataError, UsageError
 from ..model.choice import Positions, SampleSplits, Splits, last_side, sides_of
 from ..storage import urls
 from ..storage.fingerprints import changed_files
-from ..work.claim import differences
 from ..work.ledger import count, examples
+from ..work.owned import differences
 
 _LEAK, _LOOKALIKE, _DUPLICATE = "split-leakage", "near-duplicate-leakage", "duplicate-file"
 _UNFIXED_SHOWN = 20

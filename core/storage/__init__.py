@@ -52,9 +52,11 @@ def _new_backend(scheme: str) -> Backend:
         from .gcs import Gcs
 
         return Gcs()
-    from .other import BY_SCHEME, Generic
+    from .other import Archives, Generic, Http, Memory
 
-    return BY_SCHEME.get(scheme, Generic)()
+    if scheme in ("zip", "tar"):
+        return Archives(_backend)
+    return {"memory": Memory, "http": Http, "https": Http}.get(scheme, Generic)()
 
 
 def read(url: str, limit: int = limits.FILE_BYTES) -> bytes:

@@ -7,7 +7,7 @@ import threading
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
@@ -20,10 +20,9 @@ import fsspec.config
 from fsspec.asyn import AsyncFileSystem
 from fsspec.implementations.cached import CachingFileSystem
 
-from .. import storage
 from ..errors import DataError, MissingFileError, ScenebeamError, StorageError, UsageError
 from . import urls
-from .backend import CONNECTIONS, Entry, Fetched, Precondition, PreconditionError, too_large, unwritable
+from .backend import CONNECTIONS, Backend, Entry, Fetched, Precondition, PreconditionError, too_large, unwritable
 from .remote import CONNECT_SECONDS, SILENCE_SECONDS, Page, Query, Remote, Writable, http_status, is_absent, retried
 
 Info = Mapping[str, object]
@@ -201,6 +200,10 @@ class Http(Generic):
 class Archives(Remote):
     """`zip://path::archive` and `tar://path::archive`. An archive is opened once, and again when it is replaced."""
 
+    def __init__(self, backend_of: Callable[[str], Backend]) -> None:
+        """`backend_of` gives the storage that holds an archive."""
+        self._backend_of = backend_of
+
     def _locate(self, url: str) -> tuple["_Archive", str]:
         """The archive, and the path within it."""
         scheme = urls.scheme(url)
@@ -208,10 +211,11 @@ class Archives(Remote):
         if not location:
             raise UsageError(f"{url} names no archive; write {scheme}://FOLDER::ARCHIVE")
         location = urls.normalize(location)
-        entry = storage.stat(location)
+        backend = self._backend_of(location)
+        entry = backend.stat(location)
         if entry is None:
             raise MissingFileError(path=url)
-        return _opened(scheme, location, entry, os.getpid()), path.strip("/")
+        return _opened(scheme, backend, location, entry.version, os.getpid()), path.strip("/")
 
     def read(self, url: str, limit: int) -> bytes:
         if len(data := self.read_range(url, 0, limit + 1)) > limit:
@@ -237,21 +241,21 @@ class Archives(Remote):
 
 
 @lru_cache(_ARCHIVES_KEPT_OPEN)
-def _opened(scheme: str, location: str, entry: Entry, _process: int) -> "_Archive":
+def _opened(scheme: str, backend: Backend, location: str, version: str, _process: int) -> "_Archive":
     """A forked process opens its own, or the two would share a position in the file."""
-    return _Archive(scheme, location, entry.version)
+    return _Archive(scheme, backend, location, version)
 
 
 class _Archive:
     """Its members are indexed by folder, since fsspec goes through all of them for each listing."""
 
-    def __init__(self, scheme: str, location: str, version: str) -> None:
+    def __init__(self, scheme: str, backend: Backend, location: str, version: str) -> None:
         self.scheme, self._location = scheme, location
         self._lock = threading.Lock()
         stack = ExitStack()
         finalize(self, stack.close)
         with self._reading():
-            self._fs = fsspec.filesystem(scheme, fo=stack.enter_context(storage.open_file(location)))
+            self._fs = fsspec.filesystem(scheme, fo=stack.enter_context(backend.open(location)))
             self._fs.ls("")  # Fills `dir_cache`.
         self._members: dict[str, str] = {}
         self._files: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
@@ -298,6 +302,3 @@ class _Archive:
             below = self.list_page(posixpath.join(path, name), Query(deep=True)).files
             files += (entry._replace(path=f"{name}/{entry.path}") for entry in below)
         return Page(files, [])
-
-
-BY_SCHEME: dict[str, type[Remote]] = {"memory": Memory, "http": Http, "https": Http, "zip": Archives, "tar": Archives}

@@ -1,10 +1,11 @@
-"""Who an OUT belongs to. A run writes its id there, and the newest wins, so one that was killed never blocks it."""
+"""The lease, which says which run may change an OUT, and the status that the run leaves there.
 
-import os
+A run takes the lease by writing its id in OUT. The newest run always gets it, so one that was killed never blocks OUT.
+"""
+
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from fnmatch import fnmatchcase
 from typing import TypeVar
 
 import msgspec
@@ -12,12 +13,10 @@ import msgspec
 from .. import storage
 from ..errors import DataError, RunError, UsageError
 from ..storage.disk import locked
-from ..versions import same_dataset
 from .failure import JobFailed
-from .manifest import CLAIM, MANIFEST, STAGED, STATUS, WORK, Manifest, find_manifest, parse_note, pretty_json, read_note
-from .owned import read_journal
+from .manifest import CLAIM, STAGED, STATUS, WORK, parse_note, pretty_json, read_note
 from .run import Run
-from .spec import Options, Origin, OutputSpec, as_options
+from .spec import Options, Origin
 
 T = TypeVar("T")
 
@@ -25,7 +24,6 @@ _LOCK = f"{WORK}/commit.lock"
 LOCK_WAIT_SECONDS = 60.0
 _RUNS_REMEMBERED = 20
 _MOST_WRITE_ATTEMPTS = 100
-_LITTER = {".DS_Store", "lost+found"}
 
 
 class Claim(msgspec.Struct):
@@ -58,111 +56,6 @@ class Status(msgspec.Struct):
     committed: bool = False
 
 
-def check_out(spec: OutputSpec, run: Run, origin: Origin, names: list[str]) -> Options:
-    """Refuses an OUT that this run must not write to, and gives the run's binding. It only reads."""
-    binding = as_options({"job": spec.job, "source": origin.source, **origin.binding, **spec.binding})
-    storage.require_writable(run.out)
-    if storage.urls.is_local(run.out) and storage.stat(run.out):
-        raise UsageError(f"{run.out} is a file; the output must be a folder")
-    if manifest := find_manifest(run.out):
-        _require_no_input([origin.source, *origin.reads, *spec.reads], run, manifest)
-        objection = objection_to_binding(run, "a result", manifest.binding, binding)
-        objection = objection or drops_most(spec, run, manifest, names)
-    else:
-        unfinished = _unfinished_binding(run)
-        objection = objection_to_binding(run, "unfinished work", unfinished, binding) if unfinished else ""
-    if objection:
-        raise UsageError(objection)
-    return binding
-
-
-def _unfinished_binding(run: Run) -> Options:
-    """What an OUT without a manifest is bound to, if anything. Refuses a folder that is not ours."""
-    # Listed first: a run that starts meanwhile writes its claim before anything else.
-    is_vacant = _is_vacant(run)
-    claimed, journal = read_note(run.url(CLAIM), Claim), read_journal(run.out)
-    status = read_note(run.url(STATUS), Status)
-    has_committed = bool(journal or (status and status.finished))
-    has_strange_manifest = status and not has_committed and storage.stat(run.url(MANIFEST))
-    if has_strange_manifest or not (is_vacant or claimed or has_committed or _was_emptied(run)):
-        raise UsageError(f"{run.out} is not empty and was not written by scenebeam; choose a new or empty folder")
-    if journal and journal.binding:
-        return journal.binding
-    failed_on_data = claimed and status and (status.run, status.status) == (claimed.run, DataError.status)
-    return claimed.binding if claimed and (has_committed or not failed_on_data) else {}
-
-
-def has_lost_manifest(out: str) -> bool:
-    """Of an OUT of ours that has no manifest that can be read: whether it once had."""
-    return bool(storage.stat(storage.urls.join(out, MANIFEST)) or last_finished(out))
-
-
-def drops_most(spec: OutputSpec, run: Run, earlier: Manifest, names: list[str]) -> str:
-    """Why a result of only these inputs must not replace the earlier one; empty if it may."""
-    dropped = len(set(earlier.inputs) - set(names))
-    if run.replace or 2 * dropped <= len(earlier.inputs):
-        return ""
-    counts = f"{dropped} of the {len(earlier.inputs)} {spec.noun}s"
-    return f"this run would drop {counts} in {run.out}; add --replace if you mean that"
-
-
-def _require_no_input(reads: list[str], run: Run, manifest: Manifest) -> None:
-    """The commit deletes the earlier result, so not even `--replace` lets a job read from it."""
-
-    def real(url: str) -> str:
-        return os.path.realpath(url) if storage.urls.is_local(url) else url
-
-    listed, out = {file.path for file in manifest.files}, real(run.out)
-    for url in reads:
-        path = storage.urls.relative(real(url), out)
-        is_inside = storage.urls.is_within(real(url), out)
-        if is_inside and (path == "." or any(_takes_in(path, file) for file in listed)):
-            raise UsageError(f"writing to {run.out} would delete {url}, which this job reads; choose another folder")
-
-
-def _takes_in(location: str, path: str) -> bool:
-    """Whether a file, folder or glob takes in the file at this path."""
-    return f"{path}/".startswith(f"{location}/") or fnmatchcase(path, location) or fnmatchcase(path, f"{location}/*")
-
-
-def _is_vacant(run: Run) -> bool:
-    """A run killed while it wrote its claim leaves only drafts and locks."""
-    files, folders = storage.children(run.out)
-    if {*(file.path for file in files), *folders} - _LITTER - {WORK}:
-        return False
-    return all(entry.path.endswith((".draft", ".lock")) for entry in storage.walk(run.url(WORK)))
-
-
-def _was_emptied(run: Run) -> bool:
-    """Release 0.1.0 did not sync its files, so a power cut could leave all of them without contents."""
-    entry = storage.stat(run.url(CLAIM))
-    return entry is not None and entry.size == 0
-
-
-def differences(there: Options, here: Options) -> list[str]:
-    """The keys in which two bindings differ.
-
-    An option that an older release did not record was not set. Another version of a dataset is the same source.
-    """
-    keys = [key for key in sorted(there.keys() | here.keys()) if there.get(key) != here.get(key)]
-    return [key for key in keys if key != "source" or not same_dataset(str(there.get(key)), str(here.get(key)))]
-
-
-def objection_to_binding(run: Run, what: str, there: Options, here: Options) -> str:
-    """Why a run with the binding `here` must not go on from `what` is in OUT; empty if it may."""
-    keys = ["job"] if there.get("job") != here["job"] else differences(there, here)
-    if run.replace or not keys:
-        return ""
-    changes = "; ".join(f"{key} is {_show(there.get(key))} there and {_show(here.get(key))} here" for key in keys)
-    return f"{run.out} holds {what} of another kind: {changes}. Choose another folder, or add --replace"
-
-
-def _show(value: object) -> str:
-    if isinstance(value, list):
-        return ",".join(map(str, value)) or "none"
-    return "not set" if value is None else str(value)
-
-
 @contextmanager
 def commit_lock(run: Run, shared: bool) -> Iterator[None]:
     """On disk, keeps a write of the lease apart from the changes of a commit's workers, who share the lock."""
@@ -175,8 +68,8 @@ def commit_lock(run: Run, shared: bool) -> Iterator[None]:
         yield
 
 
-def claim(run: Run, binding: Options, origin: Origin) -> None:
-    """Takes the lease. A second attempt keeps it, and never takes it back from a newer run.
+def take_lease(run: Run, binding: Options, origin: Origin) -> None:
+    """A second attempt keeps the lease, and never takes it back from a newer run.
 
     A run that its runner has restarted stops here if it had reached a verdict.
     """
@@ -241,8 +134,8 @@ def blaming_newer_run(run: Run) -> Iterator[None]:
     try:
         yield
     except DataError:
-        claimed = read_note(run.url(CLAIM), Claim)
-        if claimed and run.id in claimed.earlier:
+        lease = read_note(run.url(CLAIM), Claim)
+        if lease and run.id in lease.earlier:
             require_claim(run)
         raise
 

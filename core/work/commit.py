@@ -16,21 +16,23 @@ import msgspec
 from .. import limits, storage
 from ..errors import MissingFileError, RunError, UsageError
 from ..limits import MB
-from .claim import (
-    Claim,
-    Status,
-    drops_most,
-    has_lost_manifest,
-    mark_switched,
-    objection_to_binding,
-    record_status,
-    require_claim,
-)
+from .claim import Claim, Status, mark_switched, record_status, require_claim
 from .compression import compress, decompress
 from .fence import DELETE, Preconditions, fenced, settle
 from .ledger import Ledger, Verdict, count
 from .manifest import INCOMPLETE, MANIFEST, PACKS, RECEIPTS, STAGED, WORK, File, Manifest, pretty_json
-from .owned import UNKNOWN, Journal, Owned, find_owned, is_shard, recover_shards, sizes_in
+from .owned import (
+    UNKNOWN,
+    Journal,
+    Owned,
+    configuration_error,
+    drops_most,
+    find_owned,
+    has_lost_manifest,
+    is_shard,
+    recover_shards,
+    sizes_in,
+)
 from .run import Run
 from .spec import OutputSpec
 from .staging import is_intact, stage_bytes
@@ -141,21 +143,21 @@ def _refuse_to_replace(earlier: Manifest | None, ledger: Ledger, spec: OutputSpe
     """What planning checked, again: inputs may have proved unreadable, and another run may have committed since."""
     if earlier is None:
         return None
-    objection = objection_to_binding(run, "a result", earlier.binding, require_claim(run).binding)
-    if not objection and (objection := drops_most(spec, run, earlier, ledger.kept)) and ledger.unreadable:
+    error = configuration_error(run, "a result", earlier.binding, require_claim(run).binding)
+    if not error and (error := drops_most(spec, run, earlier, ledger.kept)) and ledger.unreadable:
         cause = f"{count(len(ledger.unreadable), spec.noun)} cannot be read, such as {min(ledger.unreadable)}"
-        objection = f"{cause}, so {objection}"
-    return Verdict.refusal(UsageError(objection)) if objection else None
+        error = f"{cause}, so {error}"
+    return Verdict.refusal(UsageError(error)) if error else None
 
 
 def _stage_manifest(ledger: Ledger, spec: OutputSpec, run: Run) -> File:
-    claimed = require_claim(run)
+    lease = require_claim(run)
     manifest = Manifest(
         generator="scenebeam",
         job=spec.job,
-        source=str(claimed.binding["source"]),
-        settings={**claimed.settings, **spec.settings, "on_error": run.on_error},
-        binding=claimed.binding,
+        source=str(lease.binding["source"]),
+        settings={**lease.settings, **spec.settings, "on_error": run.on_error},
+        binding=lease.binding,
         inputs=ledger.kept,
         files=ledger.files,
     )

@@ -1,21 +1,40 @@
-"""Which files in an OUT are ours. No other is ever overwritten or deleted.
+"""Whether a run may write to an OUT, and which files there are ours. No other file is ever overwritten or deleted.
 
 The manifest lists those of the result. `_INCOMPLETE` adds those that an unfinished commit may have written, or has yet
 to delete. Neither is under `_work/`, which its owner may delete.
 """
 
+import os
 import posixpath
 from collections.abc import Collection, Iterable
+from fnmatch import fnmatchcase
 from typing import NamedTuple, Self
 
 import msgspec
 
 from .. import storage
+from ..errors import DataError, UsageError
 from ..storage import urls
-from .manifest import FORMAT_VERSION, INCOMPLETE, Manifest, find_manifest, is_inside, read_note
+from ..versions import same_dataset
+from .claim import Claim, Status, last_finished
+from .manifest import (
+    CLAIM,
+    FORMAT_VERSION,
+    INCOMPLETE,
+    MANIFEST,
+    STATUS,
+    WORK,
+    Manifest,
+    find_manifest,
+    is_inside,
+    read_note,
+)
+from .run import Run
+from .spec import Options, Origin, OutputSpec, as_options
 from .staging import SHARD_NAME, sha256_of
 
 UNKNOWN = ""
+_LITTER = {".DS_Store", "lost+found"}
 
 
 class Journal(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -90,3 +109,108 @@ def sizes_in(out: str, paths: Iterable[str]) -> dict[str, int]:
 def _top_folder(path: str) -> str:
     """With its slash, or empty for a file at the top."""
     return path[: path.find("/") + 1]
+
+
+def check_out(spec: OutputSpec, run: Run, origin: Origin, names: list[str]) -> Options:
+    """Refuses an OUT that this run must not write to, and gives the output's configuration. It only reads."""
+    configuration = as_options({"job": spec.job, "source": origin.source, **origin.binding, **spec.binding})
+    storage.require_writable(run.out)
+    if urls.is_local(run.out) and storage.stat(run.out):
+        raise UsageError(f"{run.out} is a file; the output must be a folder")
+    if manifest := find_manifest(run.out):
+        _require_no_input([origin.source, *origin.reads, *spec.reads], run, manifest)
+        error = configuration_error(run, "a result", manifest.binding, configuration)
+        error = error or drops_most(spec, run, manifest, names)
+    else:
+        unfinished = _unfinished_configuration(run)
+        error = configuration_error(run, "unfinished work", unfinished, configuration) if unfinished else ""
+    if error:
+        raise UsageError(error)
+    return configuration
+
+
+def _unfinished_configuration(run: Run) -> Options:
+    """The configuration of an OUT that has no manifest, if it has one. Refuses a folder that is not ours."""
+    # Listed first: a run that starts meanwhile writes its lease before anything else.
+    is_vacant = _is_vacant(run)
+    lease, journal = read_note(run.url(CLAIM), Claim), read_journal(run.out)
+    status = read_note(run.url(STATUS), Status)
+    has_committed = bool(journal or (status and status.finished))
+    has_strange_manifest = status and not has_committed and storage.stat(run.url(MANIFEST))
+    if has_strange_manifest or not (is_vacant or lease or has_committed or _was_emptied(run)):
+        raise UsageError(f"{run.out} is not empty and was not written by scenebeam; choose a new or empty folder")
+    if journal and journal.binding:
+        return journal.binding
+    failed_on_data = lease and status and (status.run, status.status) == (lease.run, DataError.status)
+    return lease.binding if lease and (has_committed or not failed_on_data) else {}
+
+
+def has_lost_manifest(out: str) -> bool:
+    """Of an OUT of ours that has no manifest that can be read: whether it once had."""
+    return bool(storage.stat(urls.join(out, MANIFEST)) or last_finished(out))
+
+
+def drops_most(spec: OutputSpec, run: Run, earlier: Manifest, names: list[str]) -> str:
+    """Why a result of only these inputs must not replace the earlier one; empty if it may."""
+    dropped = len(set(earlier.inputs) - set(names))
+    if run.replace or 2 * dropped <= len(earlier.inputs):
+        return ""
+    counts = f"{dropped} of the {len(earlier.inputs)} {spec.noun}s"
+    return f"this run would drop {counts} in {run.out}; add --replace if you mean that"
+
+
+def _require_no_input(reads: list[str], run: Run, manifest: Manifest) -> None:
+    """The commit deletes the earlier result, so not even `--replace` lets a job read from it."""
+
+    def real(url: str) -> str:
+        return os.path.realpath(url) if urls.is_local(url) else url
+
+    listed, out = {file.path for file in manifest.files}, real(run.out)
+    for url in reads:
+        path = urls.relative(real(url), out)
+        is_inside = urls.is_within(real(url), out)
+        if is_inside and (path == "." or any(_takes_in(path, file) for file in listed)):
+            raise UsageError(f"writing to {run.out} would delete {url}, which this job reads; choose another folder")
+
+
+def _takes_in(location: str, path: str) -> bool:
+    """Whether a file, folder or glob takes in the file at this path."""
+    return f"{path}/".startswith(f"{location}/") or fnmatchcase(path, location) or fnmatchcase(path, f"{location}/*")
+
+
+def _is_vacant(run: Run) -> bool:
+    """A run killed while it wrote its lease leaves only drafts and locks."""
+    files, folders = storage.children(run.out)
+    if {*(file.path for file in files), *folders} - _LITTER - {WORK}:
+        return False
+    return all(entry.path.endswith((".draft", ".lock")) for entry in storage.walk(run.url(WORK)))
+
+
+def _was_emptied(run: Run) -> bool:
+    """Release 0.1.0 did not sync its files, so a power cut could leave all of them without contents."""
+    entry = storage.stat(run.url(CLAIM))
+    return entry is not None and entry.size == 0
+
+
+def differences(there: Options, here: Options) -> list[str]:
+    """The keys in which two configurations differ.
+
+    An option that an older release did not record was not set. Another version of a dataset is the same source.
+    """
+    keys = [key for key in sorted(there.keys() | here.keys()) if there.get(key) != here.get(key)]
+    return [key for key in keys if key != "source" or not same_dataset(str(there.get(key)), str(here.get(key)))]
+
+
+def configuration_error(run: Run, what: str, there: Options, here: Options) -> str:
+    """Why a run with the configuration `here` must not go on from `what` is in OUT; empty if it may."""
+    keys = ["job"] if there.get("job") != here["job"] else differences(there, here)
+    if run.replace or not keys:
+        return ""
+    changes = "; ".join(f"{key} is {_show(there.get(key))} there and {_show(here.get(key))} here" for key in keys)
+    return f"{run.out} holds {what} of another kind: {changes}. Choose another folder, or add --replace"
+
+
+def _show(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(map(str, value)) or "none"
+    return "not set" if value is None else str(value)

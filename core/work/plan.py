@@ -9,8 +9,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 from ..errors import UsageError
 from . import progress
-from .claim import check_out, claim
+from .claim import take_lease
 from .job import InputSource, Job, Part, R, Result, Work
+from .owned import check_out
 from .run import Run
 from .spec import Options, Origin
 from .units import In, Unit, form_units
@@ -94,7 +95,7 @@ def plan_here(job: Job[R, In, Part, Result], run: Run) -> Plan[In]:
 
 def start_work(plan: Plan[In], work: Work[R, In, Part, Result], run: Run) -> list[Unit[In]]:
     """Takes the lease on OUT, which is the run's first write, and gives the units to do."""
-    claim(run, plan.configuration, plan.origin)
+    take_lease(run, plan.configuration, plan.origin)
     work.prepare(run)
     inputs = sum(len(unit.inputs) for unit in plan.units if unit.piece == 0)
     progress.announce(progress.Planned(work.spec().noun, inputs, sum(unit.size for unit in plan.units)))

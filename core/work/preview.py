@@ -4,11 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Set
 
 from .. import storage
-from .claim import has_lost_manifest
 from .compaction import compacted_shard, compaction_groups
 from .job import Job, Part, R, Result
 from .ledger import count, examples, size
-from .owned import find_owned, is_shard, sizes_in
+from .owned import find_owned, has_lost_manifest, is_shard, sizes_in
 from .plan import plan_here
 from .receipts import Done, fingerprint_of, joined_unit, valid_receipt
 from .run import Run

@@ -35,7 +35,7 @@ def register(commands: arguments.Commands) -> None:
     )
     arguments.add_output_options(parser)
     arguments.add_runner_options(parser)
-    parser.set_defaults(command=run)
+    parser.set_defaults(command=run, writes_dgp=True)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -36,6 +36,8 @@ _WHEEL = b"Wheel-Version: 1.0\nGenerator: scenebeam\nRoot-Is-Purelib: true\nTag:
 
 _CONSOLE = "https://console.cloud.google.com/dataflow/jobs/{cloud.region}/{job_id}?project={cloud.project}"
 _POLL_SECONDS = 5
+# A DGP result has a file for each datum, and one worker plans its commit. The default machine has only 3.75 GB.
+_MACHINE_FOR_DGP = "n1-highmem-2"
 _PATIENCE_SECONDS = 15 * 60
 
 
@@ -91,7 +93,10 @@ class Dataflow(Engine):
         self._extras = {"gcp"}
         # `num_workers` alone is only where Dataflow starts from. A user's own scaling options say that it may scale.
         is_fixed = args.workers and not self.given.keys() & {"num_workers", "max_num_workers"}
+        writes_dgp = getattr(args, "writes_dgp", False) or getattr(args, "format", "") == "dgp"
+        is_prime = "enable_prime" in str(args.beam_options)  # Dataflow Prime takes no machine type.
         self._options = self.options(
+            machine_type=_MACHINE_FOR_DGP if writes_dgp and not is_prime else None,
             num_workers=args.workers,
             max_num_workers=args.workers if is_fixed else None,
             autoscaling_algorithm="NONE" if is_fixed else None,

@@ -123,6 +123,23 @@ def test_a_largest_number_of_workers_lets_dataflow_scale(jobs, service, to_servi
     assert options_of(service.jobs[0]).get("autoscaling_algorithm") is None
 
 
+@pytest.mark.parametrize(
+    ("job", "options", "machine"),
+    [
+        ("av2", [], "n1-highmem-2"),
+        ("dgp", [], "n1-highmem-2"),
+        ("av2", ["--worker_machine_type=n2-standard-8"], "n2-standard-8"),
+        ("stats", [], None),
+    ],
+)
+def test_a_job_that_writes_dgp_gets_the_memory_for_its_commit(
+    job, options, machine, jobs, service, to_service, s3_bucket
+):
+    scenebeam(*jobs.command(job, s3_bucket), *to_service, "--no-wait", *options)
+    [pool] = service.jobs[0]["environment"]["workerPools"]
+    assert pool.get("machineType") == machine
+
+
 def test_an_image_takes_the_place_of_the_wheel(jobs, service, to_service, s3_bucket):
     scenebeam(*jobs.command("stats", s3_bucket), *to_service, "--no-wait", "--sdk_container_image=example/worker:1")
     [job] = service.jobs

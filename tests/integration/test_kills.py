@@ -13,7 +13,9 @@ from scenebeam.core import storage
 from scenebeam.core.storage.disk import Disk
 from scenebeam.core.work import claim as claims
 from support import datasets
+from support.every_job import JOBS
 from support.faults import assert_never_a_mixture, assert_settled, visible
+from support.jobs import scenebeam
 from support.races import (
     FIRST,
     THIRD,
@@ -23,6 +25,7 @@ from support.races import (
     overtake_at_every_call,
 )
 from support.servers import wait_until
+from support.twice import every_step_twice
 
 SPEC = dataclasses.replace(datasets.PLAIN, samples=12)
 # The command, with less to wait on S3 after a run that was killed in its commit.
@@ -75,6 +78,20 @@ def test_on_disk_a_paused_run_may_resume_in_the_middle_of_the_newer_one(tmp_path
 
 def test_in_a_bucket_a_paused_run_may_resume_in_the_middle_of_the_newer_one(bucket, backend):
     resume_at_random_calls(bucket, backend, 20)
+
+
+@pytest.mark.parametrize("place", ["tmp_path", "s3_bucket"], indirect=True)
+@pytest.mark.parametrize("job", JOBS)
+def test_every_step_may_run_twice_and_again_after_the_run_has_succeeded(job, jobs, place):
+    out = f"{place}/out"
+    with every_step_twice() as late_attempts:
+        scenebeam(*jobs.command(job, out, jobs.local), "--workers", "1")
+    scenebeam("verify", out)
+    result, status = visible(out), storage.read(f"{out}/_status.json")
+    assert len(late_attempts) > 6
+    for attempt in late_attempts:
+        attempt()
+        assert (visible(out), storage.read(f"{out}/_status.json")) == (result, status)
 
 
 def start(source, out, *options):

@@ -14,6 +14,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from scenebeam.core import storage
 from scenebeam.core.errors import DataError, StorageError, UsageError
+from scenebeam.core.storage.disk import Disk
 from support.jobs import contents, scenebeam
 
 
@@ -101,8 +102,8 @@ def test_a_job_refuses_such_an_out_before_any_work(pristine, tmp_path):
 @pytest.mark.parametrize("kind", ["zip", "tar"])
 def test_an_archive_is_opened_once_for_a_job(kind, plain, tmp_path, monkeypatch):
     archive = shutil.make_archive(tmp_path / "all", kind, tmp_path, plain.name)
-    opened, open_file = [], storage.open_file
-    monkeypatch.setattr(storage, "open_file", lambda url: opened.append(url) or open_file(url))
+    opened, open_file = [], Disk.open
+    monkeypatch.setattr(Disk, "open", lambda disk, url: opened.append(url) or open_file(disk, url))
     scenebeam("index", f"{kind}://{plain.name}::{archive}", "-o", tmp_path / "archive")
     assert opened.count(archive) == 1
     scenebeam("index", plain, "-o", tmp_path / "disk")

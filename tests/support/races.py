@@ -10,9 +10,10 @@ from unittest.mock import patch
 
 from scenebeam.core import storage
 from scenebeam.core.errors import MissingFileError, RunError
-from scenebeam.core.work.claim import check_out, claim
+from scenebeam.core.work.claim import take_lease
 from scenebeam.core.work.ledger import Ledger
 from scenebeam.core.work.manifest import File
+from scenebeam.core.work.owned import check_out
 from scenebeam.core.work.run import Run
 from scenebeam.core.work.spec import Origin, OutputSpec
 from scenebeam.core.work.staging import stage_bytes
@@ -41,7 +42,7 @@ FILES, ORIGIN = OutputSpec(job="files"), Origin("source")
 def stage_files(out, files, **more):
     """Gives the arguments of a commit. As in a real job, a shard that is in place is not staged."""
     run = Run(out=str(out))
-    claim(run, check_out(FILES, run, ORIGIN, []), ORIGIN)
+    take_lease(run, check_out(FILES, run, ORIGIN, []), ORIGIN)
     listed = [
         File(path, 0, len(data), sha256(data))
         if path.startswith("table/") and storage.stat(run.url(path))

@@ -9,7 +9,7 @@ import pytest
 from scenebeam.core import limits
 from scenebeam.core.errors import DataError, RunError, StorageError, UsageError
 from scenebeam.core.storage.disk import Disk
-from scenebeam.core.work.claim import claim, read_status, record_status
+from scenebeam.core.work.claim import read_status, record_status, take_lease
 from scenebeam.core.work.failure import JobFailed
 from scenebeam.core.work.ledger import Ledger, Verdict
 from scenebeam.core.work.manifest import File
@@ -143,7 +143,7 @@ def test_a_fixed_name_that_a_killed_commit_replaced_is_not_taken_on_trust(out, m
     die_at(monkeypatch, "manifest.json")
     with pytest.raises(StorageError):
         commit_files(out, SECOND)
-    claim(run := Run(out=str(out)), manifest(out)["binding"], ORIGIN)
+    take_lease(run := Run(out=str(out)), manifest(out)["binding"], ORIGIN)
     with pytest.raises(RunError, match=r"0\.jpg vanished or changed"):
         commit_steps(Ledger(files=[File("scene/rgb/0.jpg", 0, 1, sha256(b"1"))]), FILES, run)
 
@@ -171,7 +171,7 @@ def test_verdicts_merge_to_the_gravest(out):
 
 
 def test_a_failure_that_the_runner_may_retry_leaves_the_status_undecided(out):
-    claim(run := Run(out=str(out)), {}, ORIGIN)
+    take_lease(run := Run(out=str(out)), {}, ORIGIN)
 
     def status_after_a_failure():
         with pytest.raises(JobFailed), reporting(run):

@@ -181,7 +181,7 @@ def test_a_late_attempt_at_the_plan_does_not_take_the_lease_back(out):
     _, _, older = stage_files(out, FIRST)
     newer = stage_files(out, SECOND)
     with pytest.raises(RunError, match="a newer run has taken over"):
-        claim.claim(older, {}, ORIGIN)
+        claim.take_lease(older, {}, ORIGIN)
     commit_steps(*newer)
     assert_holds(out, SECOND)
 

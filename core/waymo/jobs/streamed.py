@@ -3,9 +3,10 @@
 import msgspec
 
 from ...errors import DataError
-from ...work.claim import check_out, claim
+from ...work.claim import take_lease
 from ...work.ledger import Ledger
 from ...work.manifest import find_manifest
+from ...work.owned import check_out
 from ...work.run import Run
 from ...work.spec import Origin, OutputSpec
 from ...work.staging import stage_bytes
@@ -31,7 +32,7 @@ class StreamedJob(msgspec.Struct, kw_only=True):
     def begin(self, run: Run) -> None:
         """Claims OUT. Whether the run would drop too much of an earlier result is known only at the end."""
         earlier = find_manifest(run.out)
-        claim(run, check_out(self.spec(), run, _ORIGIN, earlier.inputs if earlier else []), _ORIGIN)
+        take_lease(run, check_out(self.spec(), run, _ORIGIN, earlier.inputs if earlier else []), _ORIGIN)
 
     def stage_scenario(self, given_id: str | bytes, output: ModelOutput, run: Run) -> StagedEntry | None:
         """`None` for a scenario outside the list. An id may be bytes, as a `tf.Example` has it."""
