@@ -43,6 +43,7 @@ def invented_scene(number: int, chance: np.random.Generator) -> SceneFacts:
         },
         depths={name: chance.uniform(8, 30) for name in CAMERAS},
         intensities={"LIDAR": chance.uniform(0.08, 0.12)},
+        samples=20,
         classes={"bounding_box_3d": {f"class {n}": int(chance.poisson(300 / 3**n)) for n in range(12)}},
     )
     splits = ("val",) if number % 10 == 9 else ("train",)

@@ -7,16 +7,16 @@ from ..model.objects import own_ids
 from ..stats.tally import Tally, add
 from .sizes import diagonal_bin, ranges_of
 from .summaries.frames import short_path
-from .views import LabelView, Moves, Sighting
+from .views import LabelView, Moves, Observation
 
-Track = tuple[str, str, int]
+TrackKey = tuple[str, str, int]
 
 
-def track_of(box: Sighting) -> Track:
+def track_of(box: Observation) -> TrackKey:
     return box.annotation, box.sensor.lower(), box.instance_id
 
 
-def extremes_of(boxes: list[Sighting]) -> list[Sighting]:
+def extremes_of(boxes: list[Observation]) -> list[Observation]:
     """The smallest and the largest of each class. Of equals it is the first."""
     found = []
     for _, alike in sorted(_by_class(boxes).items()):
@@ -25,28 +25,28 @@ def extremes_of(boxes: list[Sighting]) -> list[Sighting]:
     return found
 
 
-def _by_class(boxes: list[Sighting]) -> dict[str, list[Sighting]]:
-    by_class: defaultdict[str, list[Sighting]] = defaultdict(list)
+def _by_class(boxes: list[Observation]) -> dict[str, list[Observation]]:
+    by_class: defaultdict[str, list[Observation]] = defaultdict(list)
     for box in boxes:
         by_class[box.class_name].append(box)
     return by_class
 
 
 class BoxTracker:
-    """Is given a range's files of boxes in order. `firsts` and `lasts` are the ends of each track."""
+    """Takes the box files of a range of samples, in order. `firsts` and `lasts` are the ends of each track."""
 
     def __init__(self) -> None:
-        self.firsts: list[Sighting] = []
-        self._lasts: defaultdict[tuple[str, str], dict[int, Sighting]] = defaultdict(dict)
+        self.firsts: list[Observation] = []
+        self._lasts: defaultdict[tuple[str, str], dict[int, Observation]] = defaultdict(dict)
         self._rectangles: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0, 0])
-        self._unusual: list[Sighting] = []
+        self._unusual: list[Observation] = []
 
     @property
-    def lasts(self) -> list[Sighting]:
+    def lasts(self) -> list[Observation]:
         return [box for by_id in self._lasts.values() for box in by_id.values()]
 
     @property
-    def extremes(self) -> list[Sighting]:
+    def extremes(self) -> list[Observation]:
         """Of the classes that have no fixed range of sizes."""
         return extremes_of(self._unusual)
 
@@ -81,16 +81,18 @@ class BoxTracker:
         return moves
 
 
-def _observations(view: LabelView) -> list[Sighting]:
+def _observations(view: LabelView) -> list[Observation]:
     datum, labels = view.frame.datum, view.labels
     place = datum.sample, datum.sensor, labels.kind.key, short_path(view.frame.scene, labels.url), datum.timestamp
     names = {raw: labels.ontology.label(raw) for raw in set(labels.class_ids)}
     if view.rectangles:
         return [
-            Sighting(*place, rectangle.instance_id, names[rectangle.class_id], rectangle[:4], None)
+            Observation(*place, rectangle.instance_id, names[rectangle.class_id], rectangle[:4], None)
             for rectangle in view.rectangles
         ]
     boxes = labels.boxes if labels.boxes.in_range.all() else labels.boxes.take(labels.boxes.in_range)
     centres = datum.pose.apply(boxes.centres).tolist() if datum.pose and is_usable(datum.pose) else [None] * len(boxes)
     rows = zip(boxes.instance_ids, boxes.class_ids, boxes.geometry.tolist(), centres, strict=True)
-    return [Sighting(*place, instance_id, names[raw], tuple(shape), centre) for instance_id, raw, shape, centre in rows]
+    return [
+        Observation(*place, instance_id, names[raw], tuple(shape), centre) for instance_id, raw, shape, centre in rows
+    ]

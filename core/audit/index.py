@@ -22,7 +22,7 @@ from ..storage import urls
 from ..storage.fingerprints import version
 from ..storage.links import Boundary
 from ..work.ledger import count
-from .views import FileView, Index
+from .views import FileView, IndexView
 
 _DEPTHS = ("*", "*/*", "*/*/*")
 
@@ -131,7 +131,7 @@ def splits_of_all(located: Located, source: Source, selection: Selection) -> dic
     return {ref.name: ref.splits for ref in whole.dataset.scenes}
 
 
-def read_indexes(dataset: Dataset, selection: Selection, report: Report) -> list[tuple[Index, FileView]]:
+def read_indexes(dataset: Dataset, selection: Selection, report: Report) -> list[tuple[IndexView, FileView]]:
     """The dataset JSON, if the scenes came from one, and the agents JSONs beside it."""
     location, ref, first = dataset.location, dataset.scenes[0], None
     if storage.stat(location):
@@ -148,7 +148,7 @@ def read_indexes(dataset: Dataset, selection: Selection, report: Report) -> list
     return found
 
 
-def _read_index(url: str, selection: Selection) -> tuple[Index, FileView] | None:
+def _read_index(url: str, selection: Selection) -> tuple[IndexView, FileView] | None:
     data, unknown = storage.read(url, limits.JSON_BYTES), []
     found = identify_value(load_json(data, url), url, unknown)
     if not found.is_index:
@@ -161,4 +161,4 @@ def _read_index(url: str, selection: Selection) -> tuple[Index, FileView] | None
         selection.splits or selection.limit or selection.sensors or selection.only
     )
     stored = msgspec.json.decode(msgspec.json.encode(statistics)) if describes_all else {}
-    return Index(url, role, splits, stored, all_splits), FileView(url, role, data, sha1(data), unknown)
+    return IndexView(url, role, splits, stored, all_splits), FileView(url, role, data, sha1(data), unknown)

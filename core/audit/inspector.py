@@ -25,7 +25,7 @@ from .following import BoxTracker
 from .runner import CheckRunner
 from .summaries.frames import Summariser, short_path
 from .summaries.scenes import Recording
-from .views import FileView, FrameDigest, FrameView, Gap, LabelView, SceneFacts, SceneView, Sighting
+from .views import FileView, FrameDigest, FrameView, Gap, LabelView, Observation, SceneFacts, SceneView
 
 
 class ScenePartial(msgspec.Struct):
@@ -41,14 +41,14 @@ class ScenePartial(msgspec.Struct):
     ontologies: dict[str, dict[int, str]] = {}
     training_ids: dict[str, dict[str, int]] = {}
     frames: list[FrameDigest] = []
-    firsts: list[Sighting] = []
-    lasts: list[Sighting] = []
+    firsts: list[Observation] = []
+    lasts: list[Observation] = []
     singles: list[Finding] = []
     findings: list[Finding] = []
 
 
-class Witness:
-    """Is given to scenes as their `report` and `watch`, and keeps what it is told until that has been checked.
+class FileRecorder:
+    """Keeps the files that a scene reads, and its problems, until they are checked. Scenes call `report` and `watch`.
 
     Every piece of a cut scene meets the files of the whole scene, and only the first audits them.
     """
@@ -72,14 +72,14 @@ class Witness:
 
 
 class Inspector(Consumer[ScenePartial]):
-    """The span's scene must have been opened with the `witness`. The folder `out` is no part of it."""
+    """The span's scene must have been opened with the `recorder`. The folder `out` is no part of it."""
 
     needs_listed_autolabels = True
 
-    def __init__(self, span: Span, witness: Witness, out: str) -> None:
+    def __init__(self, span: Span, recorder: FileRecorder, out: str) -> None:
         super().__init__(span)
         self._scene, self._name, self._out = span.scene, span.scene.ref.name, out
-        self._witness, self._runner = witness, witness.runner
+        self._recorder, self._runner = recorder, recorder.runner
         self._partial = ScenePartial(SceneFacts(self._name, span.scene.ref.splits, readable=True))
         self._tracker = BoxTracker()
         self._summariser = Summariser(span.scene)
@@ -94,15 +94,15 @@ class Inspector(Consumer[ScenePartial]):
         labelled: set[SensorType] = {frame.datum.type for frame in loaded.frames if _has_boxes(frame)}
         for frame, values in zip(loaded.frames, self._measurer.measured, strict=True):
             self._inspect_frame(frame, values, has_own_labels(frame.datum.type, labelled))
-        self._witness.files.clear()
+        self._recorder.files.clear()
 
     def finish(self) -> ScenePartial:
         partial = self._partial
         self._summariser.finish()
-        self._witness.files.clear()
-        own = (problem for problem in self._witness.problems if problem.scene == self._name)
+        self._recorder.files.clear()
+        own = (problem for problem in self._recorder.problems if problem.scene == self._name)
         partial.facts.gaps = [Gap(self._name, problem.role, problem.sample, problem.sensor) for problem in own]
-        self._witness.check_problems(self.span.positions)
+        self._recorder.check_problems(self.span.positions)
         partial.measured = self._measurer.finish()
         partial.firsts, partial.lasts = self._tracker.firsts, self._tracker.lasts
         partial.facts.extremes = self._tracker.extremes
@@ -118,7 +118,7 @@ class Inspector(Consumer[ScenePartial]):
             scene.calibration(sample.calibration_key)
         partial.facts.recording = Recording.of(scene.info, samples)
         agents = list(read_agents(scene))
-        list(read_maps(scene))  # For the witness.
+        list(read_maps(scene))  # For the recorder.
         for model, kind, ontology in selected_ontologies(scene, chosen):
             if ontology.classes and not model:
                 described = {
@@ -133,8 +133,8 @@ class Inspector(Consumer[ScenePartial]):
             partial.stored = msgspec.json.decode(msgspec.json.encode(scene.info.statistics or {}))
         folder = scene.ref.folder
         listed = [f"{folder}/{entry.path}" for entry in list_folder(folder, without=self._out).files]
-        bad = {problem.path: problem.role for problem in self._witness.problems if problem.sample is None}
-        view = SceneView(scene, samples, whole, agents, listed, set(self._witness.files), bad)
+        bad = {problem.path: problem.role for problem in self._recorder.problems if problem.sample is None}
+        view = SceneView(scene, samples, whole, agents, listed, set(self._recorder.files), bad)
         inputs = {
             "frame": any(sample.datums for sample in samples),
             "poses": any(datum.pose for sample in samples for datum in sample.datums),
@@ -145,12 +145,12 @@ class Inspector(Consumer[ScenePartial]):
         }
         add(partial.tally, {"inputs": {name: 1 for name, is_there in inputs.items() if is_there}})
         self._runner.run("scene", view, self._name, url=scene.ref.url)
-        for url in list(self._witness.files):
+        for url in list(self._recorder.files):
             self._inspect_file(url)
 
     def _inspect_file(self, url: str, sample: int | None = None, sensor: str | None = None) -> str:
         """Gives a short hash of its bytes, or nothing if it could not be read."""
-        file = self._witness.files.get(url)
+        file = self._recorder.files.get(url)
         if file is None:
             return ""
         self._runner.run("file", file, self._name, sample, sensor, url)

@@ -29,14 +29,14 @@ from ..work.staging import SmallFile
 from ..work.workspace import Workspace
 from . import history
 from .findings import OCCURRENCES, Finding, merge_findings, occurrence_rows
-from .following import Track, extremes_of, track_of
+from .following import TrackKey, extremes_of, track_of
 from .index import AuditedInputs, AuditedScene, locate
-from .inspector import Inspector, ScenePartial, Witness
+from .inspector import FileRecorder, Inspector, ScenePartial
 from .marks import SampleKey, join_keys
 from .runner import CheckRunner
 from .settings import Settings
 from .summaries.scenes import summarise_scene
-from .views import Copy, FrameDigest, SceneFacts, Sighting, Timeline
+from .views import Copy, FrameDigest, Observation, SceneFacts, Timeline
 
 FailOn = Literal["error", "warning", "info", "new", "new-error", "new-warning", "new-info", "never"]
 
@@ -137,9 +137,9 @@ class AuditWork(SceneWork[list[ScenePartial], AuditOutcome], kw_only=True):
         )
 
     def do(self, unit: SceneUnit, space: Workspace) -> list[ScenePartial]:
-        witness = Witness(CheckRunner(self.config, unit.inputs[0].root), unit.piece == 0)
-        spans = open_scenes(unit, space, witness.report, witness.watch)
-        partials = _inspect([item.ref for item in unit.inputs], spans, witness, space.run.out)
+        recorder = FileRecorder(CheckRunner(self.config, unit.inputs[0].root), unit.piece == 0)
+        spans = open_scenes(unit, space, recorder.report, recorder.watch)
+        partials = _inspect([item.ref for item in unit.inputs], spans, recorder, space.run.out)
         for partial in partials if unit.pieces > 1 else ():
             partial.findings, partial.singles = _record(partial.singles, space), []
         return partials
@@ -184,22 +184,22 @@ class AuditJob(msgspec.Struct, kw_only=True):
 def audit_scene(ref: SceneRef, config: Settings) -> AuditOutcome:
     """What a unit of this one scene would find. It writes nothing."""
     runner, spans = CheckRunner(config, ref.root), []
-    witness = Witness(runner, is_first=True)
+    recorder = FileRecorder(runner, is_first=True)
     with Files() as files:
-        with Guard(witness.report, ref.name, "scene"):
-            spans.append(Span.of(Scene(ref, files, witness.report, witness.watch)))
-        return _join([ref], [_inspect([ref], spans, witness, "")], runner, merge_findings)
+        with Guard(recorder.report, ref.name, "scene"):
+            spans.append(Span.of(Scene(ref, files, recorder.report, recorder.watch)))
+        return _join([ref], [_inspect([ref], spans, recorder, "")], runner, merge_findings)
 
 
-def _inspect(refs: list[SceneRef], spans: Iterable[Span], witness: Witness, out: str) -> list[ScenePartial]:
+def _inspect(refs: list[SceneRef], spans: Iterable[Span], recorder: FileRecorder, out: str) -> list[ScenePartial]:
     """A partial for each of the scenes. `spans` are of those that could be opened."""
     partials = {ref.name: ScenePartial(SceneFacts(ref.name, ref.splits)) for ref in refs}
     for span in spans:
         if listed := span.scene.ref.sample_splits:
             Choice(listed.all_named).require_within(len(span.scene), span.scene.ref.name)
-        partials[span.scene.ref.name] = scan(Inspector(span, witness, out))
-    witness.check_problems()
-    for found in witness.runner.take():
+        partials[span.scene.ref.name] = scan(Inspector(span, recorder, out))
+    recorder.check_problems()
+    for found in recorder.runner.take():
         partials.get(found.scene or "", partials[refs[0].name]).singles.append(found)
     return list(partials.values())
 
@@ -232,7 +232,7 @@ def _record(singles: list[Finding], space: Workspace) -> list[Finding]:
 
 def _whole_scene(ref: SceneRef, partials: tuple[ScenePartial, ...], runner: CheckRunner) -> tuple[Audited, Timeline]:
     """Runs the checks that look across the cuts of a scene."""
-    first, lasts = partials[0], dict[Track, Sighting]()
+    first, lasts = partials[0], dict[TrackKey, Observation]()
     sensors: dict[str, list[FrameDigest]] = {}
     for partial in partials:
         moves = [(lasts[track_of(box)], box) for box in partial.firsts if track_of(box) in lasts]

@@ -205,7 +205,7 @@ class LabelView:
         return shares[len(shares) // 4] <= 0.7 if is_whole else shares[len(shares) // 2] <= 0.01
 
 
-class Sighting(msgspec.Struct, array_like=True, gc=False):
+class Observation(msgspec.Struct, array_like=True, gc=False):
     """A box in one sample. `world` is its centre, for a 3D box whose sensor has a pose.
 
     The properties name the parts of a 3D box's `shape`, which is a row of `Boxes.geometry`.
@@ -246,7 +246,7 @@ class Sighting(msgspec.Struct, array_like=True, gc=False):
         return math.hypot(*self.size)
 
 
-Moves = list[tuple[Sighting, Sighting]]
+Moves = list[tuple[Observation, Observation]]
 """`moves`: some of a scene's boxes, each after the one before it in its track."""
 
 
@@ -297,7 +297,7 @@ class SceneFacts(msgspec.Struct):
     content: int = 0
     annotations: list[str] = []
     ontologies: dict[str, tuple[str, str]] = {}
-    extremes: list[Sighting] = []
+    extremes: list[Observation] = []
     gaps: list[Gap] = []
     recording: Recording = Recording()
     summary: SceneSummary = msgspec.field(default_factory=SceneSummary)
@@ -310,7 +310,7 @@ def usual_ontologies(scenes: list[SceneFacts]) -> dict[str, str]:
     return dict(sorted(dict(used for used, _ in reversed(uses.most_common())).items()))
 
 
-class Index(NamedTuple):
+class IndexView(NamedTuple):
     """A dataset JSON or an agents JSON: the selected paths in each split, its stored statistics, and all its paths."""
 
     url: str
@@ -328,7 +328,7 @@ class DatasetView(NamedTuple):
     """
 
     scenes: list[SceneFacts]
-    indexes: list[Index]
+    indexes: list[IndexView]
     statistics: Json
     tally: Tally
     ontologies: dict[str, dict[int, str]]

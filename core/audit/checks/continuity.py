@@ -12,7 +12,7 @@ from ...model.labels import BOXES_2D, BOXES_3D
 from ..check import Hit, NotJudged, check
 from ..summaries.frames import Objects
 from ..summaries.pictures import changed_share
-from ..views import FrameDigest, Moves, SceneView, Sighting, Timeline, seconds_between
+from ..views import FrameDigest, Moves, Observation, SceneView, Timeline, seconds_between
 from .labels import at_observation, in_metres
 
 _SOON = 1.5  # Seconds. In a longer time, the objects in view may truly all have changed, or turned round.
@@ -63,7 +63,7 @@ def sensor_stops(view: SceneView) -> Iterator[Hit]:
             yield Hit(message, absent, sample=last.sample + 1, sensor=last.sensor)
 
 
-def _soon_after(moves: Moves) -> Iterator[tuple[Sighting, Sighting]]:
+def _soon_after(moves: Moves) -> Iterator[tuple[Observation, Observation]]:
     """The steps of 3D boxes."""
     for before, after in moves:
         if after.annotation == BOXES_3D and abs(seconds_between(before.timestamp, after.timestamp)) <= _SOON:

@@ -20,8 +20,8 @@ from ..views import (
     FrameView,
     LabelView,
     Moves,
+    Observation,
     SceneView,
-    Sighting,
     Timeline,
     object_name,
     seconds_between,
@@ -32,7 +32,7 @@ _OTHER_CLASSES = "for the dataset"  # Stored histories have this cause for every
 AnyBox = TypeVar("AnyBox", Box3DView, Box2DView)
 
 
-def at_observation(observation: Sighting) -> dict[str, Any]:
+def at_observation(observation: Observation) -> dict[str, Any]:
     place = {"sample": observation.sample, "sensor": observation.sensor, "path": observation.path}
     return {**place, "object": known_id(observation.instance_id), "boxes": (observation.shape,)}
 
