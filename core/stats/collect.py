@@ -2,8 +2,8 @@
 
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from itertools import groupby
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,13 +11,13 @@ from ..dgp.reader import selected_ontologies
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..dgp.tracks import Track
+from ..model.boxes import Boxes
 from ..model.cloud import Cloud
 from ..model.images import ImageFile
 from ..model.labels import BOXES_3D, Kind, Labels, label_name
-from ..model.objects import Object
 from ..model.ontology import VOID, Ontology
-from ..model.sample import Datum, Frame, LoadedSample, Payload, Sample, distinct_boxes
-from .histograms import MEASURES, SIZES, binned, birds_eye
+from ..model.sample import Datum, Frame, LoadedSample, Payload, Sample, counted_boxes
+from .histograms import SIZES, binned, birds_eye, measures
 from .measures import Channels, measure, measure_pixels
 from .tally import Moments, Tally, add, branch, merge
 
@@ -79,7 +79,7 @@ class Collector:
                 if labels.kind.key == BOXES_3D:
                     models.add(labels.model)
                 for where in [place] if labels.kind.key == BOXES_3D else [place, _WHOLE]:
-                    self._add_labels(where, labels, labels.objects)
+                    self._add_labels(where, labels)
         add(branch(self._tally, *_WHOLE, "labelled"), dict.fromkeys(titles, 1))
         for model in models:
             self._add_boxes(loaded, model)
@@ -114,40 +114,36 @@ class Collector:
             add(counts, {ontology.label(raw): 0 for raw in ontology.classes})
         return counts
 
-    def _add_labels(self, place: _Place, labels: Labels, objects: Sequence[Object]) -> None:
+    def _add_labels(self, place: _Place, labels: Labels) -> None:
         kind, label = labels.kind, labels.ontology.label
         if kind.numbering == "none":
             return
         counts = self._classes(place, kind, labels.model, labels.ontology)
         is_semantic = labels.dense and kind.numbering == "semantic"
-        sizes = (
-            labels.dense.class_sizes if labels.dense and is_semantic else Counter([item.class_id for item in objects])
-        )
+        sizes = labels.dense.class_sizes if labels.dense and is_semantic else Counter(labels.class_ids)
         for raw, number in sizes.items():
             name = "void" if is_semantic and raw == VOID and raw not in labels.ontology.classes else label(raw)
             counts[name] = counts.get(name, 0) + number
         if not is_semantic:
-            title = labels.name
-            self._values[place, title, "objects_per_frame"].append(len(objects))
-            for name, value_of in MEASURES.get(kind.key, {}).items():
-                self._values[place, title, name].extend(map(value_of, objects))
+            for name, values in measures(labels).items():
+                self._values[place, labels.name, name].extend(values)
 
     def _add_boxes(self, loaded: LoadedSample, model: str) -> None:
         frames = loaded.frames
         labels = next(found for frame in frames if (found := frame.find(BOXES_3D, model)))
-        distinct = distinct_boxes(frames, model) or []
-        boxes = [listed.box for listed in distinct]
-        self._add_labels(_WHOLE, labels, boxes)
+        distinct = [(frame, file.boxes.take(flags)) for frame, file, flags in counted_boxes(frames, model)]
+        boxes = Boxes.joined([part for _, part in distinct])
+        self._add_labels(_WHOLE, replace(labels, objects=boxes))
         if not model:
-            for frame, alike in groupby(distinct, lambda listed: listed.frame):
-                self._add_centres(loaded.sample, frame.datum, np.array([listed.box.pose[:3] for listed in alike]))
+            for frame, part in distinct:
+                if part:
+                    self._add_centres(loaded.sample, frame.datum, part.centres)
             by_class = defaultdict(list)
-            for box in boxes:
-                by_class[labels.ontology.label(box.class_id)].append(box.size)
-            for name, sizes in by_class.items():
-                moments = {
-                    axis: Moments.of(values)._asdict() for axis, values in zip(SIZES, np.array(sizes).T, strict=True)
-                }
+            for position, class_id in enumerate(boxes.class_ids):
+                by_class[labels.ontology.label(class_id)].append(position)
+            for name, positions in by_class.items():
+                sides = zip(SIZES, boxes.sizes[positions].T, strict=True)
+                moments = {axis: Moments.of(values)._asdict() for axis, values in sides}
                 add(branch(self._tally, *_WHOLE, "box_sizes", name), moments)
 
     @np.errstate(all="ignore")

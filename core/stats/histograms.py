@@ -1,13 +1,13 @@
 """Histograms with fixed edges, so that any two merge."""
 
-import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from operator import attrgetter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..model.labels import BOXES_2D, BOXES_3D, Labels
+from ..model.objects import Box2D
 from .tally import Tally
 
 _METRES = (0, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, 4, 4.5, 5, 6, 8, 10, 12, 16, 20, 30)
@@ -27,14 +27,18 @@ EDGES = {
 CELL, CELLS = 3, 100  # The bird's-eye grid: metres a cell, and cells from the vehicle to an edge.
 SIZES = ("length", "width", "height")
 
-MEASURES: dict[str, dict[str, Callable[[Any], float]]] = {
-    "bounding_box_2d": {"pixel_width": attrgetter("width"), "pixel_height": attrgetter("height")},
-    "bounding_box_3d": {
-        **{name: attrgetter(name) for name in SIZES},
-        "range": lambda box: math.hypot(*box.pose.position),
-        "points_per_box": attrgetter("num_points"),
-    },
-}
+
+def measures(labels: Labels) -> dict[str, Sequence[float]]:
+    """The values that a file of objects adds to each histogram."""
+    found: dict[str, Sequence[float]] = {"objects_per_frame": [len(labels.objects)]}
+    if labels.kind.key == BOXES_2D:
+        flats = labels.of_type(Box2D)
+        found |= {"pixel_width": [box.width for box in flats], "pixel_height": [box.height for box in flats]}
+    elif labels.kind.key == BOXES_3D:
+        boxes = labels.boxes
+        found |= zip(SIZES, boxes.sizes.T.tolist(), strict=True)
+        found |= {"range": boxes.ranges.tolist(), "points_per_box": boxes.num_points}
+    return found
 
 
 def binned(name: str, values: Sequence[float]) -> Tally:
