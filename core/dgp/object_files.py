@@ -4,6 +4,7 @@ A file in DGP's usual spelling is decoded straight into the structs. Any other g
 which respells it or says what is wrong with it.
 """
 
+import struct
 from collections.abc import Sequence
 from functools import cache
 from typing import Annotated, Generic, Self, TypeVar
@@ -155,7 +156,7 @@ class StoredBox3D(Stored, frozen=True):
             at, turn = box.pose.translation, box.pose.rotation
             numbers += at.x, at.y, at.z, turn.qw, turn.qx, turn.qy, turn.qz, box.length, box.width, box.height
         return Boxes(
-            geometry=np.fromiter(numbers, np.float64, len(numbers)).reshape(-1, 10),
+            geometry=np.ndarray((len(items), 10), np.float64, struct.pack(f"{len(numbers)}d", *numbers)),
             class_ids=[item.class_id for item in items],
             instance_ids=[item.instance_id for item in items],
             attributes=[item.attributes for item in items],

@@ -21,12 +21,12 @@ def is_usable(pose: Pose) -> bool:
     return math.hypot(*pose.position) < _FARTHEST and abs(math.hypot(*pose[3:]) - 1) < _QUATERNION_TOLERANCE
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Boxes(Sequence[Box3D]):
     """Each field has an entry for each box. Indexing or iterating gives `Box3D` objects, which are made on first use.
 
     `geometry` is N x 10: the seven numbers of the pose, then length, width and height. Code that only computes with the
-    geometry may leave the other fields out.
+    geometry may leave the other fields out. Results are cached, so nothing may be changed in place.
     """
 
     geometry: np.ndarray
