@@ -206,11 +206,18 @@ def _stacked_labels(like: Labels, layers: Sequence[_Layer], target: Sweep) -> La
     if all(dense.point_index is not None for dense in found):
         dense = _stacked_lists(layers, files)
     else:
-        void = VOID if like.kind.numbering == "semantic" else NO_INSTANCE
+        void = _unlabelled_id(like)
         dense = Dense(np.concatenate([_ids(sweep, file, void) for (sweep, _), file in zip(layers, files, strict=True)]))
     # Where sweeps disagree about an instance, the last entry wins.
     dense.instances = [item for each in (*found, like.dense) for item in each.instances]
     return dense_labels(like.kind, dense, like.ontology, target.pose, like.model, like.url)
+
+
+def _unlabelled_id(like: Labels) -> int:
+    """Where 255 is a real class, an id that the ontology lacks stands in for it: its training id is void too."""
+    if like.kind.numbering != "semantic":
+        return NO_INSTANCE
+    return max(like.ontology.classes) + 1 if like.ontology.has_real_class_255 else VOID
 
 
 def _require_fit(fits: bool, labels: Labels, sweep: Sweep) -> None:

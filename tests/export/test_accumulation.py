@@ -222,6 +222,13 @@ def test_a_missing_box_file_is_an_error_or_with_skipping_is_interpolated(tmp_pat
     assert found["point_cloud"].tolist() == [[30, 0, 0]] * 2
 
 
+def test_unlabelled_points_are_void_where_255_is_a_real_class(tmp_path):
+    labelled = lidar("b", [(1, 0, 0)], {3: ("classes.npz", npz(data=np.array([255])))})
+    ontology = {"items": [{"id": 254, "name": "Fence"}, {"id": 255, "name": "Bench"}]}
+    tiny.scene(tmp_path, [lidar("a", [(1, 0, 0)])], [labelled], ontology=ontology)
+    assert stack_of(tmp_path, (1, 0), [CLASSES])[CLASSES].label.tolist() == [VOID, 1]
+
+
 def test_listed_points_keep_their_coordinates_in_step(tmp_path, out):
     listed = {"annotations": [{"class_id": 9, "instance_id": 4, "point_index": 1, "point": {"x": 7}}]}
     samples = [
