@@ -19,8 +19,8 @@ from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 from .. import limits
 from ..errors import DataError, MissingFileError, ScenebeamError, StorageError
-from . import disk_listing
 from .backend import ABSENT, Backend, Entry, Listing, Precondition, Versioned, storage_error, too_large, writing
+from .disk_listing import children, file_at, list_files, walk
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -74,16 +74,16 @@ class Disk(Backend):
             yield file
 
     def stat(self, url: str) -> Entry | None:
-        return disk_listing.file_at(url)
+        return file_at(url)
 
     def children(self, url: str) -> Listing:
-        return disk_listing.children(url)
+        return children(url)
 
     def list_files(self, url: str, prefix: str) -> Iterator[Entry]:
-        return disk_listing.list_files(url, prefix)
+        return list_files(url, prefix)
 
     def walk(self, url: str) -> Iterator[Entry]:
-        return disk_listing.walk(url)
+        return walk(url)
 
     def draft(self, folder: str) -> BinaryIO:
         with writing(folder):

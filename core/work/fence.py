@@ -71,7 +71,7 @@ def fenced(
 
 @contextmanager
 def _announcing(run: Run, changes: Changes) -> Iterator[Preconditions]:
-    """After a storage fault the announcement stays, since a request may still be on its way."""
+    """After a storage fault or a missed deadline the announcement stays, since a request may still be on its way."""
     if storage.urls.is_local(run.out) or not changes:
         yield {}
         return
@@ -83,7 +83,7 @@ def _announcing(run: Run, changes: Changes) -> Iterator[Preconditions]:
     try:
         yield dict(zip(files, preconditions, strict=True))
     except Exception as error:
-        if isinstance(error, PreconditionError) or not isinstance(error, StorageError):
+        if not isinstance(error, StorageError):
             storage.delete([url])
         raise
     storage.delete([url])

@@ -103,7 +103,8 @@ def test_failed_preconditions_are_renewed_and_nothing_is_copied_twice(memory, mo
             copied.append("restaged")
             storage.write(source, storage.read(source))
         promote(self, source, target, precondition)
-        copied.append(target)
+        if source != target:  # A copy onto itself only revokes a precondition.
+            copied.append(target)
 
     monkeypatch.setattr(Memory, "promote", restaged_once)
     commit_files(memory, FIRST)
@@ -151,6 +152,23 @@ def test_only_a_run_that_conflicts_with_an_interrupted_commit_waits(memory, cloc
     assert clock.now == 4
     assert ["was interrupted" in event.message for event in events] == [True]
     assert list(storage.walk(f"{memory}/_work/changing")) == []
+
+
+def test_a_request_that_got_no_answer_by_its_deadline_stays_announced(memory, clock, monkeypatch):
+    commit_files(memory, FIRST)
+    delete = Memory.delete
+
+    def unanswered_once(self, files, root, preconditions):
+        if f"{memory}/labels.txt" in files:
+            monkeypatch.setattr(Memory, "delete", delete)
+            raise PreconditionError.at(files[0])
+        delete(self, files, root, preconditions)
+
+    monkeypatch.setattr(Memory, "delete", unanswered_once)
+    commit_files(memory, SECOND)
+    assert_holds(memory, SECOND)
+    commit_files(memory, FIRST)
+    assert clock.now == 4
 
 
 def test_a_deletion_that_release_0_2_announced_is_waited_for(memory, clock):
