@@ -150,7 +150,7 @@ class StoredBox3D(Stored, frozen=True):
         return self.read_all([self])[0]
 
     @classmethod
-    def read_all(cls, items: Sequence[Self]) -> Boxes:
+    def read_all(cls, items: Sequence[Self]) -> Boxes:  # pyright: ignore[reportIncompatibleMethodOverride]
         cuboids, numbers = [item.box for item in items], []
         for box in cuboids:
             at, turn = box.pose.translation, box.pose.rotation

@@ -142,7 +142,7 @@ class Boxes(Sequence[Box3D]):
     @cached_property
     def in_range(self) -> np.ndarray:
         """Which boxes have no number that is NaN, infinite or so large that arithmetic on it would overflow."""
-        return (np.abs(self.geometry) < _FARTHEST).all(axis=1)
+        return np.abs(self.geometry).max(axis=1) < _FARTHEST
 
     @cached_property
     @np.errstate(all="ignore")

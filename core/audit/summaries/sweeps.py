@@ -78,8 +78,8 @@ def _gains(before: np.ndarray, after: np.ndarray) -> int:
 
 
 def _raised(boxes: Boxes) -> Boxes:
-    centres = boxes.centres + boxes.poses.rotation[:, 2].T * _GROUND_MARGIN / 2
-    return boxes.with_geometry(Poses(*centres.T, *boxes.poses[3:]), boxes.sizes - (0, 0, _GROUND_MARGIN))
+    x, y, z = boxes.centres.T + boxes.poses.rotation[:, 2] * _GROUND_MARGIN / 2
+    return boxes.with_geometry(Poses(x, y, z, *boxes.poses[3:]), boxes.sizes - (0, 0, _GROUND_MARGIN))
 
 
 def _mirrored(boxes: Boxes) -> Boxes:
