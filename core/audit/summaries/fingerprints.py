@@ -1,8 +1,4 @@
-"""Perceptual hashes of images, and how those that nearly agree are found without comparing all pairs.
-
-A hash has the signs of the 16 x 16 lowest cosines of a thumbnail. Encoding a real image again at another size or
-quality changes up to 9 of the 256 bits, and images of different drives differ in 59 or more.
-"""
+"""Perceptual hashes of images, and how those that nearly agree are found without comparing all pairs."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -38,7 +34,11 @@ class Pair(NamedTuple):
 
 
 def fingerprints_of(pictures: Sequence[ImageDigest]) -> bytes:
-    """Records of up to `KEPT` images. Their coarsest bits choose them, so two cuts of a drive keep the same ones."""
+    """Records of up to `KEPT` images. Their coarsest bits choose them, so two cuts of a drive keep the same ones.
+
+    A hash has the signs of the 16 x 16 lowest cosines of a thumbnail. Encoding a real image again at another size or
+    quality changes up to 9 of the 256 bits, and images of different drives differ in 59 or more.
+    """
     cosines = _COSINES @ as_levels([picture.thumbnail for picture in pictures]) @ _COSINES.T
     signs = (cosines > 0).reshape(-1, 256)
     records = np.zeros(len(pictures), RECORD)
