@@ -1,4 +1,5 @@
 import ast
+import graphlib
 import importlib
 import re
 import subprocess
@@ -58,6 +59,18 @@ def test_imports_in_core_only_go_down():
         if name.startswith("core.") and CORE.index(part_of(name)) < CORE.index(part)
     }
     assert upward == set()
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    """Imports inside functions and under `TYPE_CHECKING` count too."""
+    paths = (path for layer in LAYERS for path in (ROOT / layer).rglob("*.py"))
+    modules = {".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path for path in paths}
+    graph = {
+        module: {name if name in modules else name.rpartition(".")[0] for name in imports(path)} & modules.keys()
+        for module, path in modules.items()
+    }
+    assert "core.audit.findings" in graph["core.audit.compare"]
+    graphlib.TopologicalSorter(graph).prepare()
 
 
 def test_work_knows_nothing_of_scenes():
