@@ -92,11 +92,12 @@ def test_findings_and_acceptances_of_version_2_stay_known(has_table, tmp_path, m
     assert (audit["resolved"], [found["count"] for found in audit["held"]]) == ([], [2, 1])
 
     shutil.copy(tmp_path / "6.json", tmp_path / "dataset/boxes/boxes/6.json")
-    shutil.copy(tmp_path / "dataset/train_a/rgb/3.png", tmp_path / "dataset/val_a/rgb/0.png")
+    shutil.copy(tmp_path / "dataset/val_a/rgb/2.png", tmp_path / "dataset/train_b/rgb/3.png")
     audit = audit_again(tmp_path, monkeypatch)
     changed = [found for found in audit["findings"] if statuses.get(found["id"], found["status"]) != found["status"]]
-    assert [(found["check"], found["scene"], found["status"]) for found in changed] == [
-        ("split-leakage", "val_a", "new")
+    assert [(found["check"], found["scene"], found["status"], found["object"]) for found in changed] == [
+        ("split-leakage", "val_a", "new", "train_b/rgb/3.png"),
+        ("duplicate-file", "train_b", "new", None),
     ]
 
 
