@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from itertools import accumulate, combinations, islice, pairwise
+from itertools import accumulate, combinations, islice
 from typing import NamedTuple
 
 from ..dgp.inputs import SceneSource
@@ -87,9 +87,9 @@ def _longest_step(scenes: Iterable[SampleSplits]) -> int | None:
     """Twice a list's usual step, which is the median distance from a listed sample to the next of its scene."""
     steps = Counter[int]()
     for splits in (splits for splits in scenes if not splits.rest):
-        runs = list(splits.all_named.runs)
-        steps[1] += sum(map(len, runs)) - len(runs)
-        steps.update(later.start - earlier[-1] for earlier, later in pairwise(runs))
+        jumps = splits.all_named.jumps
+        steps.update(jumps)
+        steps[1] += len(splits.all_named) - 1 - len(jumps)
     ordered = sorted(+steps)
     so_far = accumulate(steps[step] for step in ordered)
     return next((2 * step for step, seen in zip(ordered, so_far, strict=True) if 2 * seen >= steps.total()), None)

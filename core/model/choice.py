@@ -8,6 +8,8 @@ from itertools import chain
 from operator import and_, or_
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from ..errors import UsageError
 
 Splits = tuple[str, ...]
@@ -36,8 +38,10 @@ class Positions:
 
     @classmethod
     def of(cls, positions: Iterable[int]) -> Self:
-        members = set(positions)
-        return cls._of_edges(sorted(members ^ {position + 1 for position in members}))
+        members = np.sort(np.fromiter(positions, np.int32))
+        is_apart = np.ones(len(members) + 1, bool)
+        is_apart[1:-1] = members[1:] - members[:-1] > 1
+        return cls(np.column_stack([members[is_apart[:-1]], members[is_apart[1:]] + 1]).tobytes())
 
     @classmethod
     def below(cls, stop: int) -> Self:
@@ -59,8 +63,10 @@ class Positions:
         return memoryview(self.packed).cast("i")
 
     @property
-    def runs(self) -> Iterator[range]:
-        return map(range, self._edges[::2], self._edges[1::2])
+    def jumps(self) -> list[int]:
+        """The distance from each member to the next, wherever that is more than 1."""
+        edges = np.frombuffer(self.packed, np.int32)
+        return (edges[2::2] - edges[1:-1:2] + 1).tolist()
 
     @property
     def stop(self) -> int:
@@ -68,7 +74,8 @@ class Positions:
         return self._edges[-1] if self else 0
 
     def count_multiples(self, step: int) -> int:
-        return sum(len(run[-run.start % step :: step]) for run in self.runs)
+        below = -(-np.frombuffer(self.packed, np.int32).astype(np.int64) // min(step, 2**31))
+        return int((below[1::2] - below[::2]).sum())
 
     def __bool__(self) -> bool:
         return bool(self.packed)
@@ -77,7 +84,7 @@ class Positions:
         return bool(self.packed) and bisect_right(self._edges, position) % 2 == 1
 
     def __iter__(self) -> Iterator[int]:
-        return chain.from_iterable(self.runs)
+        return chain.from_iterable(map(range, self._edges[::2], self._edges[1::2]))
 
     def __len__(self) -> int:
         return sum(self._edges[1::2]) - sum(self._edges[::2])
@@ -126,9 +133,17 @@ class SampleSplits:
 
     def is_within(self, other: "SampleSplits") -> bool:
         """Whether `other` has each of these samples on all the sides that it has here."""
-        runs = (run for _, samples in (*self.named, *other.named) for run in samples.runs)
-        changes = {0, *(edge for run in runs for edge in (run.start, run.stop))}
-        return all(sides_of(self.of(position)) <= sides_of(other.of(position)) for position in changes)
+        for splits in self.parts:
+            sides = sides_of(splits)
+            own = Positions.union(samples for key, samples in self.named if key == splits)
+            fitting = Positions.union(samples for key, samples in other.named if sides <= sides_of(key))
+            unfitting = other.all_named - fitting
+            if not sides <= sides_of(other.rest):
+                if splits == self.rest or own - fitting:
+                    return False
+            elif unfitting and (own & unfitting or (splits == self.rest and unfitting - self.all_named)):
+                return False
+        return True
 
 
 class Stretch(NamedTuple):

@@ -20,9 +20,9 @@ class Tree(NamedTuple):
     linked_folders: list[str]
 
 
-def _status(path: str) -> os.stat_result | None:
+def _status(path: str, follow_symlinks: bool = True) -> os.stat_result | None:
     try:
-        return os.stat(path)
+        return os.stat(path, follow_symlinks=follow_symlinks)
     except OSError as error:
         if error.errno in ABSENT:
             return None
@@ -74,12 +74,14 @@ def _scan(folder: str, folder_target: str) -> list[_Child]:
 
 
 def file_at(url: str, paths: RealPaths | None = None) -> Entry | None:
-    """`paths` saves following the links of the same folders again for each file."""
-    status = _status(url)
-    if status and stat.S_ISREG(status.st_mode):
-        real = paths.file(url) if paths else os.path.realpath(url)
-        return _entry(url.rpartition("/")[2], status, "" if real == url else real)
-    return None
+    """With `paths`, which remembers where folders lead, a file that is no link costs one system call."""
+    status = _status(url, follow_symlinks=False)
+    folder, _, name = url.rpartition("/")
+    if paths and status and stat.S_ISREG(status.st_mode):
+        real = paths.folder(folder)
+        return _entry(name, status, "" if real == folder else f"{real}/{name}")
+    status = status and _status(url)
+    return _entry(name, status, _link_target(url)) if status and stat.S_ISREG(status.st_mode) else None
 
 
 def children(url: str) -> Listing:

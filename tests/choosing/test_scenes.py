@@ -10,7 +10,7 @@ from scenebeam.core.audit.settings import Acceptance, Settings
 from scenebeam.core.choosing import ChosenScenes, choose_scenes
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.errors import UsageError
-from scenebeam.core.model.choice import Choice, Positions
+from scenebeam.core.model.choice import Choice, Positions, SampleSplits
 from support import datasets, defects, planting
 from support.audits import audit_steps
 
@@ -93,6 +93,18 @@ def test_an_excluded_sample_that_does_not_exist_is_not_counted(plain):
         "--exclude leaves out 1 sample of 1 scene: scene_000",
         "--exclude lists 2 samples past the end of scene_000, scene_001",
     ]
+
+
+def test_one_division_is_within_another_if_each_of_its_samples_is():
+    chance, splits = random.Random(0), [("train",), ("val",), ("train", "val")]
+
+    def division():
+        owners = [chance.choice([None, None, *splits]) for _ in range(2)]
+        named = ((key, Positions.of(n for n, owner in enumerate(owners) if owner == key)) for key in splits)
+        return SampleSplits(chance.choice([(), *splits]), tuple(item for item in named if item[1]))
+
+    for one, other in ((division(), division()) for _ in range(500)):
+        assert one.is_within(other) == all(set(one.of(n)) <= set(other.of(n)) for n in range(3))
 
 
 def test_positions_are_sets_whose_size_does_not_depend_on_their_values():

@@ -118,7 +118,7 @@ def test_a_version_ignores_the_inode_but_not_the_target_of_a_link(link, tmp_path
     """Every file here has the same times, and a new inode whenever it is looked at."""
     status, inodes = disk_listing._status, iter(range(1000))
 
-    def remounted(path):
+    def remounted(path, **options):
         found = status(path)
         return os.stat_result((found.st_mode, next(inodes), *found[2:]), {"st_ctime_ns": 1, "st_mtime_ns": 1})
 
