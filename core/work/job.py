@@ -1,4 +1,4 @@
-"""A job is a source of inputs, and the work to do on them. The machinery plans, resumes and commits any such pair."""
+"""A job is a source of inputs, and the work to do on them. This package plans, resumes and commits any such pair."""
 
 from collections.abc import Sequence
 from typing import ClassVar, Generic, Protocol, TypeVar, cast
@@ -7,7 +7,7 @@ import msgspec
 
 from .run import Run
 from .spec import Origin, OutputSpec
-from .units import In, Input, Unit, digest  # noqa: F401
+from .units import In, Unit
 from .workspace import Workspace
 
 

@@ -93,7 +93,7 @@ def test_a_lost_shard_is_rewritten_and_a_damaged_one_with_full(export, out):
     report = scenebeam("verify", out, expect=1).err
     assert f"{lost.name}: is missing" in report
     assert f"{damaged.name}: has other contents" in report
-    assert export() == 1
+    assert export() == 0, "the lost shard is made again from its small file"
     assert export("--full") == 3
     scenebeam("verify", out)
 

@@ -1,5 +1,0 @@
-"""Moved."""
-
-from ..columns import SPLIT, Table
-
-__all__ = ["SPLIT", "Table"]

@@ -1,5 +1,0 @@
-"""Moved."""
-
-from .parquet import Drafts
-
-__all__ = ["Drafts"]

@@ -1,5 +1,0 @@
-"""Moved."""
-
-from .staging import SmallFile as Placed
-
-__all__ = ["Placed"]
