@@ -19,7 +19,7 @@ from ..work.run import Run
 from ..work.staging import ShardName, SmallFile, read_output, stage_bytes
 from . import documents
 from .acceptance import Acceptance, Acceptances
-from .compare import Held, Vanished, compare, find_vanished
+from .compare import Comparison, Held, ReadOccurrences, Vanished, compare, find_vanished
 from .copies import stage_occurrences
 from .coverage import coverage_of, inputs_of
 from .findings import Finding, Occurrence, ShardRow, merge_findings, read_shard, short_hash, without_repeats
@@ -58,7 +58,6 @@ def conclude(audited: Audited, job: AuditJob, run: Run, time: str) -> Ledger:
     )
     earlier = _earlier_runs(history, state, job, run)
 
-    # The checks across scenes.
     figures, located = statistics(audited.total), locate(job.source, job.selection)
     state.inputs = audited.inputs.with_indexes(located.dataset)
     splits = splits_of_all(located, job.source, job.selection)
@@ -72,24 +71,11 @@ def conclude(audited: Audited, job: AuditJob, run: Run, time: str) -> Ledger:
     singles = runner.take()
     state.findings = merge_findings([*audited.findings, *singles])
 
-    # The comparison. A rule that matches nothing is itself a finding.
     state.samples = _sample_keys(audited, earlier.before)
     earlier = _renumbered(earlier, state, job)
-    known = _known(earlier.before, job)
-    state.acceptances = _check_acceptances(state, _vanished(known, state, earlier, job).held, earlier, job, runner)
-    notes = runner.take()
-    singles += notes
-    state.findings += merge_findings(notes)
-    vanished = _vanished(known, state, earlier, job)
-    first_seen = {found.id: time for found in state.findings}
-    for old in filter(None, (earlier.before, earlier.last)):
-        first_seen |= old.first_seen
-    read_occurrences = partial(_occurrences_of, singles, audited, run)
-    comparison = compare(state.findings, known, vanished, state.acceptances, first_seen, read_occurrences)
-    state.held = vanished.held
-    state.first_seen = {entry.finding.id: entry.first_seen for entry in (*comparison.held, *comparison.current)}
+    singles += _check_acceptances(state, earlier, job, runner)
+    comparison = _compare(state, earlier, job, partial(_occurrences_of, singles, audited, run))
 
-    # The documents.
     point = TrendPoint(
         number=state.number,
         time=time,
@@ -109,28 +95,28 @@ def conclude(audited: Audited, job: AuditJob, run: Run, time: str) -> Ledger:
         not_judged=merge([dataset.tally.get("not_judged", {}), runner.take_not_judged()]),
     )
     result = documents.AuditResult(job, state, earlier.before, comparison, coverage, audited.reread)
-    painter = Painter(
-        located.dataset.scenes, job.selection, state.scenes, earlier.last.pictures if earlier.last else {}
-    )
+    drawn_before = earlier.last.pictures if earlier.last else {}
+    painter = Painter(located.dataset.scenes, job.selection, state.scenes, drawn_before)
     pictures = painter.draw(result.listed, comparison.current, job.config.catalogue(), audited.scenes)
     state.pictures = pictures.kept
+    report = documents.report_html(result, audited.total, pictures, singles)
+    return Ledger(
+        files=[*_stage_documents(result, report, run), *history.files],
+        fragments=[*audited.small_files, *stage_occurrences(singles, ("0" * 8, ("all",)), run)],
+        summary=documents.terminal(result),
+        verdicts=[Verdict.failure(documents.failure(result, run.url("report.html")))] if result.failing else [],
+    )
+
+
+def _stage_documents(result: documents.AuditResult, report: bytes, run: Run) -> list[File]:
     files = {
         "audit.json": pretty_json(documents.audit_json(result)),
-        "report.html": documents.report_html(result, audited.total, pictures, singles),
+        "report.html": report,
         "summary.md": documents.markdown(result),
         "junit.xml": documents.junit(result),
     }
     record = msgspec.json.encode(documents.audit_json(result, with_examples=False))
-    return Ledger(
-        files=[
-            *(stage_bytes(run, path, data) for path, data in files.items()),
-            *history.files,
-            *stage_history(state, record, run),
-        ],
-        fragments=[*audited.fragments, *stage_occurrences(singles, ("0" * 8, ("all",)), run)],
-        summary=documents.terminal(result),
-        verdicts=[Verdict.failure(documents.failure(result, run.url("report.html")))] if result.failing else [],
-    )
+    return [*(stage_bytes(run, path, data) for path, data in files.items()), *stage_history(result.state, record, run)]
 
 
 def _earlier_runs(history: History, state: State, job: AuditJob, run: Run) -> _EarlierRuns:
@@ -228,7 +214,7 @@ def _occurrences_of(
     units = [rows for rows in audited.rows if scenes.intersection(rows.scenes)]
     unit_ids = {rows.unit for rows in units}
     outputs = [output for rows in units for output in (*rows.small_files, *rows.shards)]
-    outputs += [small for small in audited.fragments if ShardName.of(small.file).unit in unit_ids]
+    outputs += [small for small in audited.small_files if ShardName.of(small.file).unit in unit_ids]
     for row in without_repeats(chain.from_iterable(storage.concurrently(read, outputs, run.out))):
         yield row.finding, row.occurrence
 
@@ -243,20 +229,36 @@ def _known(before: State | None, job: AuditJob) -> list[Held]:
     return [item for item in known if item.finding.check in on]
 
 
-def _vanished(known: list[Held], state: State, earlier: _EarlierRuns, job: AuditJob) -> Vanished:
-    now, old_gaps = {found.id: found for found in state.findings}, earlier.before.gaps if earlier.before else []
-    return find_vanished(known, now, job.config.catalogue(), set(state.gaps), set(old_gaps))
+def _vanished(state: State, before: State | None, job: AuditJob) -> Vanished:
+    now, old_gaps = {found.id: found for found in state.findings}, set(before.gaps if before else ())
+    return find_vanished(_known(before, job), now, job.config.catalogue(), set(state.gaps), old_gaps)
 
 
-def _check_acceptances(
-    state: State, held: list[Held], earlier: _EarlierRuns, job: AuditJob, runner: CheckRunner
-) -> Acceptances:
-    """Pins this run's rules, and reports those that match nothing. OUT's own pins win over those of `--baseline`."""
-    found: list[Finding] = [*state.findings, *(item.finding for item in held)]
+def _check_acceptances(state: State, earlier: _EarlierRuns, job: AuditJob, runner: CheckRunner) -> list[Finding]:
+    """Pins this run's rules in `state`. OUT's own pins win over those of `--baseline`.
+
+    A rule that matches nothing is itself a finding. Those are added to `state`, and their occurrences are returned.
+    """
+    found = [*state.findings, *(item.finding for item in _vanished(state, earlier.before, job).held)]
     pins = {key: pin for old in (earlier.before, earlier.newest) if old for key, pin in old.acceptances.pins.items()}
     acceptances = Acceptances.pinned(job.config.accept, pins, {item.id: item for item in merge_findings(found)})
     for rule in acceptances.unused(found):
         if rule.check != "unused-acceptance":
             runner.run("unused_acceptance", rule)
     drifts = [check.id for check, _ in job.config.enabled() if job.accept_drift and "drift" in check.finders]
-    return Acceptances([*acceptances.rules, *(Acceptance(id_, "--accept-drift") for id_ in drifts)], acceptances.pins)
+    rules = [*acceptances.rules, *(Acceptance(id_, "--accept-drift") for id_ in drifts)]
+    state.acceptances, notes = Acceptances(rules, acceptances.pins), runner.take()
+    state.findings += merge_findings(notes)
+    return notes
+
+
+def _compare(state: State, earlier: _EarlierRuns, job: AuditJob, read: ReadOccurrences) -> Comparison:
+    """Also records in `state` what is held back, and when each finding was first seen."""
+    first_seen = {found.id: state.time for found in state.findings}
+    for old in filter(None, (earlier.before, earlier.last)):
+        first_seen |= old.first_seen
+    known, vanished = _known(earlier.before, job), _vanished(state, earlier.before, job)
+    comparison = compare(state.findings, known, vanished, state.acceptances, first_seen, read)
+    state.held = vanished.held
+    state.first_seen = {entry.finding.id: entry.first_seen for entry in (*comparison.held, *comparison.current)}
+    return comparison

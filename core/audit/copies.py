@@ -32,4 +32,4 @@ def stage_occurrences(singles: list[Finding], home: Home, run: Run) -> list[Smal
 
 def record_copies(group: tuple[Home, Iterable[Finding]], run: Run) -> Audited:
     home, singles = group[0], list(group[1])
-    return Audited(findings=merge_findings(singles), fragments=stage_occurrences(singles, home, run))
+    return Audited(findings=merge_findings(singles), small_files=stage_occurrences(singles, home, run))

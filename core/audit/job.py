@@ -54,7 +54,7 @@ class Audited(msgspec.Struct):
     """Some whole scenes, as a value that merges. `total` is their tally by split, as in `stats`.
 
     `ontologies` are by their hash, and `training_ids` by an annotation key and that hash. `samples` has the keys
-    of each scene's samples. `fragments` are the small files that no unit wrote.
+    of each scene's samples. `small_files` have the occurrences among copies, which no unit wrote.
     """
 
     scenes: list[SceneFacts] = []
@@ -64,7 +64,7 @@ class Audited(msgspec.Struct):
     training_ids: dict[str, dict[str, int]] = {}
     samples: dict[str, bytes] = {}
     rows: list[UnitRows] = []
-    fragments: list[SmallFile] = []
+    small_files: list[SmallFile] = []
     inputs: AuditedInputs = msgspec.field(default_factory=AuditedInputs)
     reread: int = 0
 
@@ -77,7 +77,7 @@ class Audited(msgspec.Struct):
             self.training_ids |= other.training_ids
             self.samples |= other.samples
             self.rows += other.rows
-            self.fragments += other.fragments
+            self.small_files += other.small_files
             self.inputs.scenes |= other.inputs.scenes
             self.inputs.dependencies += other.inputs.dependencies
             self.reread += other.reread
@@ -231,7 +231,7 @@ def _record(singles: list[Finding], space: Workspace) -> list[Finding]:
 
 
 def _whole_scene(ref: SceneRef, partials: tuple[ScenePartial, ...], runner: CheckRunner) -> tuple[Audited, Timeline]:
-    """Runs the checks that look across the cuts of a scene."""
+    """Runs the checks that need a whole scene, which may have been read in several pieces."""
     first, lasts = partials[0], dict[TrackKey, Observation]()
     sensors: dict[str, list[FrameDigest]] = {}
     for partial in partials:
