@@ -62,7 +62,9 @@ class Pictures(NamedTuple):
 
 def _for_finding(entry: ReportedFinding, check: Check) -> list[_Wanted]:
     found, shown = entry.finding, entry.shown
-    if not (found.scene and shown.sample is not None and shown.sensor and (shown.boxes or check.pictured)):
+    # An occurrence that was read back from the table has no boxes, so its frame is drawn with all its labels.
+    is_pictured = check.pictured or any(item.boxes for item in found.examples)
+    if not (found.scene and shown.sample is not None and shown.sensor and is_pictured):
         return []
     own = _Wanted(found.id, found.scene, shown.sample, shown.sensor, shown.boxes, None if shown.twins else shown.path)
     return [own, *(_Wanted(f"{found.id} twin", twin.scene, twin.sample, twin.sensor) for twin in shown.twins[:1])]

@@ -77,6 +77,14 @@ def test_only_what_was_planted_is_new_and_only_what_was_fixed_is_resolved(seed, 
             edit(samples, rng)
 
 
+def test_a_new_occurrence_past_the_examples_is_the_one_that_is_shown_and_drawn(tmp_path, out):
+    samples = [Sample(n, flat={1, 2, 3}) for n in range(4)]
+    audit_steps(write(tmp_path / "scene", samples), out)
+    audit_steps(write(tmp_path / "scene", [*samples, Sample(4, flat={2})]), out)
+    assert "boxes/4-0.json, sample 4, L" in (out / "summary.md").read_text()
+    assert ', sample 4, L"' in (out / "report.html").read_text()  # The thumbnail's description.
+
+
 def test_an_acceptance_and_a_held_occurrence_follow_their_samples(tmp_path, out):
     def run(*rules):
         found = audit_steps(write(tmp_path / "scene", samples), out, Settings(NAMES_ASIDE.checks, list(rules)))
