@@ -81,7 +81,7 @@ class WriteAudit(Writer[SceneRef, SceneInput, list[ScenePartial], AuditOutcome])
         super().__init__(job.work, run)
         self._job, self._time = job, _now()
 
-    def conclude(self, done: PCollection) -> PCollection:
+    def finalize(self, done: PCollection) -> PCollection:
         job, work, run = self._job, self._job.work, self._run
         copies = (
             done

@@ -7,7 +7,7 @@ from itertools import chain
 import apache_beam as beam
 from apache_beam.pvalue import PBegin
 
-from ..core.convert.job import Converted, ConvertWork, conclude
+from ..core.convert.job import Converted, ConvertWork, finalize
 from ..core.convert.nuscenes.grouped import Grouping, Pass, Spilled, finish_grouping, store_scene
 from ..core.convert.nuscenes.source import NuScenesSource
 from ..core.convert.source import ForeignSource
@@ -63,7 +63,7 @@ class WriteConverted(Writer):
         super().__init__(ConvertWork(source=source), run)
         self._title = source.title
 
-    def conclude(self, done: PCollection) -> PCollection:
+    def finalize(self, done: PCollection) -> PCollection:
         work = self._work
         converted = done | Gather(Converted, of=lambda each: each.results(work))
-        return converted | "Dataset" >> Step(conclude, self._run, self._title, self._run)
+        return converted | "Dataset" >> Step(finalize, self._run, self._title, self._run)

@@ -4,7 +4,7 @@ import apache_beam as beam
 
 from ..core.dgp.ref import SceneRef
 from ..core.model.changes import Changes
-from ..core.publish.job import CopyInput, CopyPart, DgpWork, NewDataset, conclude_dataset
+from ..core.publish.job import CopyInput, CopyPart, DgpWork, NewDataset, finalize_dataset
 from ..core.work.claim import Status
 from .adapter import PCollection
 from .steps import Gather, Step
@@ -19,5 +19,5 @@ class WriteDgp(Writer[SceneRef, CopyInput, CopyPart, NewDataset]):
     def __init__(self, out: Out, changes: Changes | None = None) -> None:
         super().__init__(DgpWork(changes=changes or Changes()), out)
 
-    def conclude(self, done: PCollection) -> PCollection:
-        return done | Gather() | "List scenes" >> Step(conclude_dataset, self._run, self._work, self._run)
+    def finalize(self, done: PCollection) -> PCollection:
+        return done | Gather() | "List scenes" >> Step(finalize_dataset, self._run, self._work, self._run)

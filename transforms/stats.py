@@ -51,7 +51,7 @@ class WriteStatistics(Writer[SceneRef, SceneInput, list[ScenePart], Summary]):
     def __init__(self, out: Out) -> None:
         super().__init__(StatsWork(), out)
 
-    def conclude(self, done: PCollection) -> PCollection:
+    def finalize(self, done: PCollection) -> PCollection:
         work, run = self._work, self._run
         summary = done | Gather(
             Summary, of=lambda each: [*each.results(work), Summary.of_skipped(each.receipt.problems)]

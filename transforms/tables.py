@@ -27,10 +27,10 @@ class WriteTables(Writer[SceneRef, SceneInput, TablesPart, TablesOutcome]):
     def __init__(self, out: Out, payloads: Payloads = "embed", shard_size: int = SHARD_BYTES) -> None:
         super().__init__(TablesWork(payloads=payloads, shard_size=shard_size), out)
 
-    def conclude(self, done: PCollection) -> PCollection:
+    def finalize(self, done: PCollection) -> PCollection:
         work, run = self._work, self._run
         outcome = done | Gather(TablesOutcome, of=lambda each: each.results(work))
-        return outcome | "Conclude" >> Step(conclude_tables, run, run)
+        return outcome | "Finalize" >> Step(conclude_tables, run, run)
 
 
 @beam.typehints.with_input_types(SceneRef)
@@ -51,5 +51,5 @@ class WriteRecords(Writer[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome
         work = RecordsWork(layout=layout, format=format, recipe=recipe, shard_size=shard_size, changes=changes)
         super().__init__(work, out)
 
-    def conclude(self, done: PCollection) -> PCollection:
+    def finalize(self, done: PCollection) -> PCollection:
         return done | Gather() | "Describe" >> Step(describe_records, self._run, self._work, self._run)

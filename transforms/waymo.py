@@ -86,5 +86,5 @@ class WriteWaymoResult(Writer[Ref, Input, T, T], Generic[F, T]):
         super().__init__(job, run)
         self._job = job
 
-    def conclude(self, done: PCollection) -> PCollection:
-        return done | Gather() | "Conclude" >> Step(self._job.conclude, self._run, self._run)
+    def finalize(self, done: PCollection) -> PCollection:
+        return done | Gather() | "Finalize" >> Step(self._job.finalize, self._run, self._run)

@@ -1,4 +1,4 @@
-"""The steps that every job is made of, up to its conclusions. Each is safe to retry."""
+"""The steps that every job is made of, up to the commit. Each is safe to retry."""
 
 import os
 from operator import attrgetter
@@ -121,7 +121,7 @@ def _counted(finished: Mapped[Unit[In], Receipt], run: Run) -> tuple[str, Done[I
 
 
 class Writer(beam.PTransform, Generic[R, In, Part, Result]):
-    """References in, one `Status` out: does or reuses the units of some work, concludes, and commits.
+    """References in, one `Status` out: does or reuses the units of some work, writes its documents, and commits.
 
     A status other than 0 fails the pipeline. A retry, or a later run, reuses whatever is done.
     """
@@ -136,8 +136,8 @@ class Writer(beam.PTransform, Generic[R, In, Part, Result]):
 
     def expand(self, input_or_inputs: PCollection) -> PCollection:
         done = input_or_inputs | ProcessUnits(self._work, self._run)
-        return (done, self.conclude(done)) | CommitOutput(self._work.spec(), self._run)
+        return (done, self.finalize(done)) | CommitOutput(self._work.spec(), self._run)
 
-    def conclude(self, done: PCollection) -> PCollection:
+    def finalize(self, done: PCollection) -> PCollection:
         """`Done` in, `Ledger`s out, with the job's documents and its verdict."""
         raise NotImplementedError

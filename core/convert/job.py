@@ -94,7 +94,7 @@ class ConvertJob(msgspec.Struct):
         return ConvertWork(source=self.inputs)
 
 
-def conclude(converted: Converted, title: str, run: Run) -> Ledger:
+def finalize(converted: Converted, title: str, run: Run) -> Ledger:
     """Stages the dataset's JSON. `title` names the format that it came from."""
     info = DatasetInfo(name=title, description=f"Converted from the format of {title}", creator="scenebeam")
     ledger = stage_dataset(info, sorted(converted.scenes, key=lambda scene: scene.folder), run)

@@ -127,7 +127,7 @@ class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
         return dataset
 
 
-def conclude_dataset(done: Sequence[Done[CopyInput]], work: DgpWork, run: Run) -> Ledger:
+def finalize_dataset(done: Sequence[Done[CopyInput]], work: DgpWork, run: Run) -> Ledger:
     """Stages the dataset's JSON, with its scenes in the source's order."""
     results = [result for each in done for result in each.results(work)]
     ref = done[0].unit.inputs[0].ref

@@ -51,7 +51,7 @@ class FedJob(Work[Ref, Input, T, T], Generic[F, T], kw_only=True):
     def join(self, unit: Unit[Input], parts: list[T], space: Workspace) -> T:
         return parts[0]
 
-    def conclude(self, done: list[Done[Input]], run: Run) -> Ledger:
+    def finalize(self, done: list[Done[Input]], run: Run) -> Ledger:
         """Stages the documents, unless bad data will stop the commit."""
         if run.on_error == "fail" and any(each.receipt.problems for each in done):
             return Ledger()
