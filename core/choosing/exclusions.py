@@ -56,6 +56,8 @@ def read_exclusions(
     if not is_audit(url):
         return _of_list(url, whole, wanted)
     audit = open_audit(url.removesuffix("/audit.json"))
+    if not audit.state.inputs.scenes:
+        raise UsageError(f"the audit in {audit.out} is from scenebeam 0.2, which missed some leaks. Run it again")
     _require_same_source(audit, source, whole)
     _require_current(audit, source, whole, wanted)
     _require_same_splits(audit, selection, wanted)
@@ -106,8 +108,6 @@ def _require_current(audit: CommittedAudit, source: Source, whole: Dataset, want
     """All the audited scenes count, wanted or not: a change in val can make a sample of train leak."""
     state, seen = audit.state, audit.state.inputs.scenes
     remedy = "Run it again; it reads only what it must"
-    if not seen:
-        raise UsageError(f"the audit in {audit.out} is from scenebeam 0.2, which missed some leaks. Run it again")
 
     def refuse(names: Collection[str], noun: str, what: str) -> None:
         if names:
@@ -142,7 +142,8 @@ def _blind_spots(audit: CommittedAudit, selection: Selection, whole: Dataset) ->
         audited, read = audit.state.binding.get(f"--{option}"), getattr(selection, option)
         if audited is not None and (read is None or not set(read) <= set(audited)):
             notes.append(f"The audit had --{option} {','.join(audited) or 'none'}: others' errors are not excluded")
-    if unseen := sum(ref.name not in audit.state.inputs.scenes for ref in whole.scenes):
+    unseen = sum(ref.name not in audit.state.inputs.scenes for ref in whole.scenes)
+    if unseen and any(map(audit.state.binding.get, ("--split", "--limit"))):
         notes.append(f"The audit left out {count(unseen, 'scene')}: what leaks into those is not excluded")
     return notes
 
