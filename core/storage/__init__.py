@@ -21,6 +21,32 @@ from . import urls
 from .backend import CONNECTIONS, EXTRAS, Backend, Entry, Fetched, Listing, Precondition, Versioned, unwritable, writing
 from .disk import Disk, batched_syncs
 
+__all__ = [
+    "Draft",
+    "Entry",
+    "children",
+    "concurrently",
+    "delete",
+    "fetch",
+    "list_files",
+    "open_file",
+    "preconditions",
+    "promote",
+    "read",
+    "read_range",
+    "read_versioned",
+    "require_bucket",
+    "require_readable",
+    "require_writable",
+    "revoke",
+    "start_read",
+    "stat",
+    "urls",
+    "walk",
+    "write",
+    "write_if",
+]
+
 T = TypeVar("T")
 R = TypeVar("R")
 

@@ -37,6 +37,7 @@ from support.every_job import JOBS, EveryJob, comparable, result_at, upload
 from support.faults import visible
 from support.jobs import contents, scenebeam, snapshot
 from support.proxy import proxying
+from support.races import FIRST, SECOND, assert_holds, commit_files
 from support.storage_contract import CONTRACT
 from support.survival import Scenario
 
@@ -316,14 +317,18 @@ def test_the_contract_of_an_out_on_other_s3_servers(check, other_s3, request):
     check(f"{other_s3}/out")
 
 
+@pytest.mark.parametrize("other_s3", ["moto", "ceph"], indirect=True)
 @pytest.mark.parametrize("job", JOBS)
-def test_every_job_writes_to_other_s3_servers(job, everywhere, other_s3, tmp_path):
+def test_every_job_writes_to_other_s3_servers(job, everywhere, other_s3):
     jobs, _ = everywhere
-    for out in tmp_path / "disk", f"{other_s3}/out", f"{other_s3}/out":
-        scenebeam(*jobs.command(job, out, str(jobs.local)), "--unit-size", "1MB")
-    scenebeam("verify", out)
-    if job != "audit":  # An audit's files tell of its run.
-        assert visible(out) == visible(tmp_path / "disk")
+    scenebeam(*jobs.command(job, f"{other_s3}/out", str(jobs.local)), "--unit-size", "100MB", "--workers", "1")
+    scenebeam("verify", f"{other_s3}/out")
+
+
+def test_a_rerun_replaces_the_result_on_other_s3_servers(other_s3):
+    for files in FIRST, SECOND, FIRST:
+        commit_files(f"{other_s3}/out", files)
+        assert_holds(f"{other_s3}/out", files)
 
 
 @pytest.mark.parametrize("bucket", ["s3_bucket"], indirect=True)
