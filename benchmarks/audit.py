@@ -12,11 +12,10 @@ import msgspec
 import numpy as np
 from measuring import print_table
 
-from scenebeam.core.audit.catalogue import BUILT_IN
 from scenebeam.core.audit.check import Hit
-from scenebeam.core.audit.summaries.fingerprints import KEPT, RECORD
-from scenebeam.core.audit.summaries.pictures import ImageStatistics
-from scenebeam.core.audit.summaries.scenes import Recording, SceneSummary
+from scenebeam.core.audit.settings import BUILT_IN
+from scenebeam.core.audit.summaries.frames import Recording, SceneSummary
+from scenebeam.core.audit.summaries.images import KEPT, RECORD, ImageStatistics
 from scenebeam.core.audit.views import DatasetView, SceneFacts
 
 SIZES = 2_500, 5_000, 20_000

@@ -26,12 +26,11 @@ from measuring import print_table
 from scenebeam.core import storage
 from scenebeam.core.errors import MissingFileError
 from scenebeam.core.storage.backend import Entry, Precondition, Versioned
-from scenebeam.core.work.claim import take_lease
-from scenebeam.core.work.ledger import Ledger
+from scenebeam.core.work.lease import take_lease
 from scenebeam.core.work.manifest import MANIFEST, RECEIPTS, File, Manifest, pretty_json
-from scenebeam.core.work.run import Run
-from scenebeam.core.work.spec import Origin, OutputSpec
-from scenebeam.transforms.commit import CommitOutput
+from scenebeam.core.work.pending_commit import PendingCommit
+from scenebeam.core.work.run import Origin, OutputSpec, Run
+from scenebeam.transforms.work import CommitOutput
 
 SHARDS = (100_000, 400_000)
 TABLES = 10
@@ -134,20 +133,20 @@ class Measured(NamedTuple):
         return [f"{figure:,.0f}" for figure in figures]
 
 
-def unit_ledger(unit: int, result: str) -> Ledger:
+def unit_ledger(unit: int, result: str) -> PendingCommit:
     hashes = [hashlib.sha256(f"{result} {unit} {table}".encode()).hexdigest() for table in range(TABLES)]
     files = [
         File(f"table_{table}/train-{unit:08x}-{sha256[:16]}.parquet", 1, len(CONTENTS), sha256)
         for table, sha256 in enumerate(hashes)
     ]
-    return Ledger(files=files, receipts=[f"{RECEIPTS}/{unit:08x}-{result}.json"], inputs=[f"scene_{unit}"])
+    return PendingCommit(files=files, receipts=[f"{RECEIPTS}/{unit:08x}-{result}.json"], inputs=[f"scene_{unit}"])
 
 
 def prepare(bucket: SimulatedBucket, units: int, run: Run) -> None:
     """An earlier result in place, and a new one staged."""
     source = "simulated"
     binding: dict[str, object] = {"job": SPEC.job, "source": source}
-    old = Ledger().absorb(unit_ledger(unit, "old") for unit in range(units))
+    old = PendingCommit().merge(unit_ledger(unit, "old") for unit in range(units))
     for path in (*(file.path for file in old.files), *old.receipts):
         bucket.put(run.url(path), CONTENTS)
     manifest = Manifest(
@@ -179,7 +178,7 @@ def measure(shards: int) -> Measured:
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 
     new = (unit_ledger(unit, "new") for unit in range(units))
-    expected = {path for ledger in new for path in (*(file.path for file in ledger.files), *ledger.receipts)}
+    expected = {path for pending in new for path in (*(file.path for file in pending.files), *pending.receipts)}
     found = {entry.path for entry in bucket.walk(OUT)}
     assert found == expected | {MANIFEST, "_status.json", "_work/run.json"}, "the bucket is not the new result"
     return Measured(shards, cpu, megabytes, bucket.requests)

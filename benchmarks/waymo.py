@@ -15,9 +15,8 @@ import numpy as np
 
 from scenebeam.core.waymo.keypoint_metrics import score_frame
 from scenebeam.core.waymo.occupancy_metrics import score_occupancy
-from scenebeam.core.waymo.packing import pack
 from scenebeam.core.waymo.render import render
-from scenebeam.core.waymo.task import Grids
+from scenebeam.core.waymo.task import Grids, pack
 from scenebeam.core.waymo.tracks import AgentType
 from support.waymo import METADATA
 from support.waymo_peer import ask, cpu_seconds

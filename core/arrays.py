@@ -14,8 +14,8 @@ import numpy as np
 from numpy.lib import format as npy
 
 from . import limits
-from .content import require_content
 from .errors import DataError
+from .limits import require_content
 
 _HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
 _LONGEST_HEADER = 1 << 16

@@ -11,21 +11,20 @@ from itertools import accumulate, combinations, islice
 from typing import NamedTuple
 
 from . import storage
+from .audit.history import CommittedAudit, JudgedOccurrence, occurrences_of, open_audit
 from .audit.index import AuditedScene
-from .audit.occurrences import CommittedAudit, JudgedOccurrence, occurrences_of, open_audit
 from .dgp.inputs import SceneSource
 from .dgp.lists import in_order, joined_by_splits, read_excluded, read_only, sample_splits
-from .dgp.ref import SceneRef
 from .dgp.scene import Scene
-from .dgp.selection import Selection, Source
+from .dgp.selection import SceneRef, Selection, Source
 from .dgp.source import Dataset, find_scenes
 from .errors import DataError, UsageError
 from .model.choice import Choice, Positions, SampleSplits, Splits, last_side, sides_of
 from .problems import Problem, raise_problem
 from .storage import urls
 from .storage.fingerprints import changed_files
-from .work.ledger import count, examples
 from .work.owned import differences
+from .work.pending_commit import count, examples
 
 _LEAK, _LOOKALIKE, _DUPLICATE = "split-leakage", "near-duplicate-leakage", "duplicate-file"
 _UNFIXED_SHOWN = 20

@@ -1,4 +1,6 @@
-"""Input past these limits is refused before it is decoded. docs/guarantees.md lists them for users.
+"""Input that is refused before it is decoded: files past these limits, empty files, and Git LFS pointers.
+
+docs/guarantees.md lists the limits for users.
 
 Each keeps a worker under 2 GB in every job, which benchmarks/limits.py measures.
 """
@@ -24,6 +26,8 @@ CLOUD_CHANNELS = 256
 CLOUD_POINTS = 5_000_000
 CLOUD_VALUES = 25_000_000
 
+_LFS_POINTERS = (b"version https://git-lfs.github.com/spec/", b"version https://hawser.github.com/spec/")
+
 
 def require_within(found: int, limit: int, unit: str, url: str) -> None:
     if found > limit:
@@ -41,3 +45,16 @@ def require_few_objects(json_text: bytes, limit: int, url: str) -> None:
     """Parsed JSON takes room by the object, and some files spend only a few bytes on each."""
     if len(json_text) > limit:
         require_within(json_text.count(b"{") + json_text.count(b"["), limit, "JSON objects and lists", url)
+
+
+def refuse_pointer(data: bytes | bytearray, url: str) -> None:
+    """A clone made without Git LFS has a few lines of text in place of each large file."""
+    if data.startswith(_LFS_POINTERS):
+        raise DataError("is a Git LFS pointer, not the file itself; run `git lfs pull`", url)
+
+
+def require_content(data: bytes | bytearray, url: str) -> None:
+    """What every decoder asks first, so that its refusal names the cause."""
+    if not data:
+        raise DataError("is empty", url, "empty")
+    refuse_pointer(data, url)

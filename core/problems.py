@@ -6,7 +6,7 @@ from types import TracebackType
 import msgspec
 
 from .errors import DataError, Fault
-from .storage.outside import OutsideRootError
+from .storage.links import OutsideRootError
 
 
 class Problem(msgspec.Struct, frozen=True):

@@ -5,8 +5,8 @@ import apache_beam as beam
 from ..core.audit.job import AuditJob
 from ..core.audit.settings import read_settings
 from ..core.work.run import Run
-from ..transforms.adapter import PCollection
 from ..transforms.audit import WriteAudit
+from ..transforms.steps import PCollection
 from ..transforms.work import ListInputs
 
 __all__ = ["AuditJob", "build", "read_settings"]

@@ -2,12 +2,11 @@
 
 import apache_beam as beam
 
-from ..core.convert.detect import open_source
-from ..core.convert.job import ConvertJob
+from ..core.convert.job import ConvertJob, open_source
 from ..core.convert.nuscenes.source import NuScenesSource
 from ..core.work.run import Run
-from ..transforms.adapter import PCollection
 from ..transforms.convert import GroupTables, WriteConverted
+from ..transforms.steps import PCollection
 from ..transforms.work import ListInputs
 
 __all__ = ["ConvertJob", "build", "open_source"]

@@ -3,13 +3,13 @@
 import apache_beam as beam
 from msgspec.structs import asdict
 
-from ..core.export.recipe import Recipe
+from ..core.export.assembly import Recipe
 from ..core.jobs import DgpExportJob, RecordsExportJob, TablesExportJob
 from ..core.model.changes import Changes
 from ..core.work.run import Run
 from ..transforms import ListScenes, WriteRecords, WriteTables
-from ..transforms.adapter import PCollection
-from ..transforms.dgp import WriteDgp
+from ..transforms.datasets import WriteDgp
+from ..transforms.steps import PCollection
 
 __all__ = ["Changes", "DgpExportJob", "Recipe", "RecordsExportJob", "TablesExportJob", "build"]
 

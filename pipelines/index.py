@@ -5,7 +5,7 @@ import apache_beam as beam
 from ..core.jobs import IndexJob
 from ..core.work.run import Run
 from ..transforms import ListScenes, WriteTables
-from ..transforms.adapter import PCollection
+from ..transforms.steps import PCollection
 
 __all__ = ["IndexJob", "build"]
 

@@ -7,7 +7,7 @@ from ..core.waymo.jobs.feeds import F, T
 from ..core.waymo.jobs.score import KeypointScoreJob, OccupancyScoreJob
 from ..core.waymo.jobs.submit import KeypointsJob, OccupancyJob
 from ..core.work.run import Run
-from ..transforms.adapter import PCollection
+from ..transforms.steps import PCollection
 from ..transforms.waymo import WriteWaymoResult
 from ..transforms.work import ListInputs
 

@@ -1,4 +1,4 @@
-"""Takes a job from its settings to an exit status: checks, the pipeline, progress and the summary."""
+"""Takes a job from its settings to an exit status: checks, the pipeline, progress on stderr, Ctrl-C and the summary."""
 
 import argparse
 import logging
@@ -6,25 +6,125 @@ import re
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
 from typing import NamedTuple, TextIO
 
+from tqdm import tqdm
+
 from ..core.errors import DataError, RunError, ScenebeamError
-from ..core.work.claim import Status, read_status, record_status
-from ..core.work.failure import find_failure
 from ..core.work.job import Job, Part, R, Result
+from ..core.work.lease import Status, read_status, record_status
 from ..core.work.manifest import STATUS
-from ..core.work.plan import preflight
-from ..core.work.preview import preview
-from ..core.work.run import Run
-from ..core.work.spec import OutputSpec
+from ..core.work.pending_commit import count, size
+from ..core.work.plan import preflight, preview
+from ..core.work.run import Advanced, Event, OutputSpec, Planned, Run, Waiting, find_failure, listening
 from ..core.work.units import In
 from . import engines
-from .interrupts import interruptible
-from .progress import showing_progress
+
+_AGAIN_AFTER_SECONDS = 0.01
+
+_LOG_STEPS = 10
+_LOG_PAUSE_SECONDS = 10
+
+
+@contextmanager
+def interruptible(signals: list[signal.Signals]) -> Iterator[None]:
+    """Beam turns a `KeyboardInterrupt` into other exceptions, and Python drops one that is raised in a finaliser."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received: list[int] = []
+    repeats: list[threading.Timer] = []
+
+    def interrupt(number: int, _: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    def on_dropped(dropped: "sys.UnraisableHookArgs") -> None:
+        if dropped.exc_type is KeyboardInterrupt and received:
+            main = threading.get_ident()
+            repeats.append(threading.Timer(_AGAIN_AFTER_SECONDS, signal.pthread_kill, (main, received[-1])))
+            repeats[-1].start()
+        else:
+            earlier_hook(dropped)
+
+    earlier_hook, sys.unraisablehook = sys.unraisablehook, on_dropped
+    earlier = {number: signal.signal(number, interrupt) for number in signals}
+    try:
+        yield
+    except Exception as error:
+        if received:
+            raise KeyboardInterrupt from error
+        raise
+    finally:
+        for timer in repeats:
+            timer.cancel()
+        sys.unraisablehook = earlier_hook
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+class _Display:
+    def __init__(self, title: str) -> None:
+        self._title, self._stream = title, sys.stderr
+        self._plan = Planned("", 0, 0)
+        self._inputs, self._bytes = 0.0, 0
+        self._started = self._logged_at = time.monotonic()
+        self._logged_step = 0
+        self.bar: tqdm | None = None
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Planned):
+            self._start(event)
+        elif isinstance(event, Waiting):
+            tqdm.write(f"{self._title}: {event.message}", file=self._stream)
+        elif self._plan.size:
+            self._advance(event)
+
+    def _start(self, plan: Planned) -> None:
+        self._plan, self._inputs, self._bytes = plan, 0.0, 0
+        self._started = time.monotonic()
+        if not self._stream.isatty():
+            print(f"{self._title}: {count(plan.inputs, plan.noun)}, about {size(plan.size)}", file=self._stream)
+        elif self.bar is None:
+            self.bar = tqdm(
+                desc=self._title,
+                file=self._stream,
+                total=plan.size,
+                unit="B",
+                unit_scale=True,
+                leave=False,
+                smoothing=0,
+            )
+
+    def _advance(self, event: Advanced) -> None:
+        self._inputs += event.inputs
+        self._bytes += event.size
+        done = f"{int(self._inputs + 1e-6):,} of {count(self._plan.inputs, self._plan.noun)}"
+        if self.bar is not None:
+            self.bar.set_postfix_str(done, refresh=False)
+            self.bar.update(event.size)
+            return
+        now, step = time.monotonic(), _LOG_STEPS * self._bytes // self._plan.size
+        if self._logged_step < step < _LOG_STEPS and now - self._logged_at > _LOG_PAUSE_SECONDS:
+            self._logged_step, self._logged_at = step, now
+            left = tqdm.format_interval((now - self._started) * (self._plan.size / self._bytes - 1))
+            print(f"{self._title}: {done}, {size(self._bytes)}, {left} left", file=self._stream)
+
+
+@contextmanager
+def showing_progress(title: str) -> Iterator[None]:
+    display = _Display(title)
+    try:
+        with listening(display):
+            yield
+    finally:
+        if display.bar is not None:
+            display.bar.close()
 
 
 class Ending(NamedTuple):

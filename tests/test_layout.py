@@ -17,7 +17,7 @@ CORE = [
     *("audit", "report", "drawing", "stats", "tables"),
     *("dgp", "model", "work"),
     *("schema", "problems", "versions", "storage"),
-    *("columns", "arrays", "tfrecord", "spreadsheets", "content", "memory", "limits", "options", "errors"),
+    *("columns", "arrays", "tfrecord", "spreadsheets", "memory", "limits", "options", "errors"),
 ]
 
 

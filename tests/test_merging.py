@@ -25,7 +25,7 @@ def mergeable_types():
         if module.name.endswith((".storage.s3", ".storage.gcs")):  # They need the extras.
             continue
         members = vars(import_module(module.name)).values()
-        found |= {member for member in members if isinstance(member, type) and "absorb" in vars(member)}
+        found |= {member for member in members if isinstance(member, type) and "merge" in vars(member)}
     return sorted(found, key=lambda type_: (type_.__module__, type_.__name__))
 
 
@@ -80,7 +80,7 @@ def plain(value):
 
 
 def test_the_search_finds_them():
-    assert {"Ledger", "Summary", "Audited", "TrainingIds"} <= {type_.__name__ for type_ in mergeable_types()}
+    assert {"PendingCommit", "Summary", "Audited", "TrainingIds"} <= {type_.__name__ for type_ in mergeable_types()}
 
 
 @pytest.mark.parametrize("type_", [*mergeable_types(), Collected], ids=lambda type_: type_.__name__)
@@ -91,11 +91,11 @@ def test_any_grouping_and_order_gives_the_same_sum(type_, data):
     parts = [copy.deepcopy(data.draw(one)) for _ in range(3)]
     before = list(map(plain, parts))
 
-    whole = type_().absorb(parts)
+    whole = type_().merge(parts)
     first, second, third = data.draw(st.permutations(parts))
-    shuffled = pickle.loads(pickle.dumps(type_().absorb([second, third])))
-    in_stages = type_().absorb([first]).absorb([type_(), shuffled])
+    shuffled = pickle.loads(pickle.dumps(type_().merge([second, third])))
+    in_stages = type_().merge([first]).merge([type_(), shuffled])
 
     assert plain(in_stages) == plain(whole)
-    assert plain(type_().absorb(parts[:1])) == before[0], "a field is lost"
+    assert plain(type_().merge(parts[:1])) == before[0], "a field is lost"
     assert list(map(plain, parts)) == before, "a part was changed"

@@ -3,21 +3,18 @@
 from ..core.audit.findings import Finding
 from ..core.audit.settings import read_settings
 from ..core.dgp.autolabels import Prediction, write_autolabels
-from ..core.dgp.ref import SceneRef
-from ..core.dgp.selection import Selection, Source
-from ..core.export.recipe import Recipe
+from ..core.dgp.selection import SceneRef, Selection, Source
+from ..core.export.assembly import Recipe
 from ..core.model.changes import Changes
 from ..core.model.objects import Box2D, Box3D
 from ..core.model.pose import Pose
 from ..core.model.sample import Frame, LoadedSample
-from ..core.work.claim import Status
+from ..core.work.lease import Status
 from ..core.work.run import Run
 from .audit import AuditScenes
-from .autolabels import WriteAutolabels
-from .dgp import WriteDgp
+from .datasets import WriteAutolabels, WriteDgp, WriteRecords, WriteTables
 from .scenes import ListScenes, ReadSamples, ReadTable
 from .stats import ComputeStatistics, WriteStatistics
-from .tables import WriteRecords, WriteTables
 from .waymo import WriteOccupancySubmission
 
 __all__ = [

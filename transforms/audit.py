@@ -10,21 +10,30 @@ from functools import cached_property
 
 import apache_beam as beam
 
-from ..core.audit.conclude import conclude
-from ..core.audit.copies import Home, judge_copies, record_copies
+from ..core.audit.finalize import conclude
 from ..core.audit.findings import Finding
 from ..core.audit.inspector import ScenePartial
-from ..core.audit.job import Audited, AuditJob, AuditOutcome, audit_scene, audited_in, files_in
+from ..core.audit.job import (
+    NO_ROOT,
+    Audited,
+    AuditJob,
+    AuditOutcome,
+    Home,
+    all_findings,
+    audit_scene,
+    audited_in,
+    files_in,
+    judge_copies,
+    record_copies,
+)
 from ..core.audit.runner import CheckRunner
 from ..core.audit.settings import Settings
-from ..core.audit.standalone import NO_ROOT, all_findings
 from ..core.audit.views import Copy
-from ..core.dgp.job import SceneInput
-from ..core.dgp.ref import SceneRef
-from ..core.work.claim import Status
+from ..core.dgp.scan import SceneInput
+from ..core.dgp.selection import SceneRef
+from ..core.work.lease import Status
 from ..core.work.run import Run
-from .adapter import FlatMap, PCollection
-from .steps import FlatStep, Gather, Step
+from .steps import FlatMap, FlatStep, Gather, PCollection, Step
 from .work import Writer
 
 

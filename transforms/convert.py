@@ -11,12 +11,11 @@ from ..core.convert.job import Converted, ConvertWork, finalize
 from ..core.convert.nuscenes.grouped import Grouping, Pass, Spilled, finish_grouping, store_scene
 from ..core.convert.nuscenes.source import NuScenesSource
 from ..core.convert.source import ForeignSource
-from ..core.work.claim import take_lease
+from ..core.work.lease import take_lease
 from ..core.work.owned import check_out
 from ..core.work.run import Run
-from .adapter import PCollection
 from .parallel import ForEach
-from .steps import Gather, Step
+from .steps import Gather, PCollection, Step
 from .work import Writer
 
 
@@ -42,7 +41,7 @@ class GroupTables(beam.PTransform):
         return (
             input_or_inputs
             | beam.Impulse()
-            | "Claim" >> Step(begin, run)
+            | "Lease" >> Step(begin, run)
             | "Stream" >> ForEach(lambda grouping: grouping.passes_to_make(run), Pass.make, run, run)
             | "Store" >> ForEach(lambda streamed: _by_scene(streamed.result), store_scene, run, run)
             | "Index" >> Step(lambda stored: finish_grouping([stored.given.given, *stored.result], run), run)

@@ -13,8 +13,7 @@ import apache_beam as beam
 
 from ..core.work.pool import dismiss_workers, map_in_processes, map_in_threads
 from ..core.work.run import Run
-from .adapter import BulkCoder, FlatMap, PCollection
-from .steps import FlatStep, Step
+from .steps import BulkCoder, FlatMap, FlatStep, PCollection, Step
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -13,17 +13,14 @@ from apache_beam.typehints.row_type import RowTypeConstraint
 from ..core.choosing import ChosenScenes
 from ..core.dgp.inputs import offered_by, require_offered
 from ..core.dgp.reader import read_samples
-from ..core.dgp.ref import SceneRef
 from ..core.dgp.scan import Span
 from ..core.dgp.scene import Scene
-from ..core.dgp.selection import Selection, Source
+from ..core.dgp.selection import SceneRef, Selection, Source
 from ..core.model.sample import LoadedSample
 from ..core.storage.files import Files
-from ..core.tables.job import table_named
-from ..core.tables.single import scene_table
+from ..core.tables.job import scene_table, table_named
 from ..core.work.run import Run
-from .adapter import PCollection
-from .steps import Gather, Step
+from .steps import Gather, PCollection, Step
 from .work import ListInputs
 
 _ENCODER, _DECODER = msgspec.msgpack.Encoder(), msgspec.msgpack.Decoder(SceneRef)

@@ -6,22 +6,19 @@ from datetime import UTC, date, datetime
 import apache_beam as beam
 
 from ..core import storage
-from ..core.dgp.job import SceneInput
-from ..core.dgp.ref import SceneRef
-from ..core.dgp.scan import Span, scan
+from ..core.dgp.scan import SceneInput, Span, scan
 from ..core.dgp.scene import Scene
+from ..core.dgp.selection import SceneRef
 from ..core.errors import DataError
 from ..core.report import stats_page
-from ..core.stats.document import statistics
-from ..core.stats.job import Measurer, ScenePart, StatsWork, Summary, write_statistics
+from ..core.stats.job import Measurer, ScenePart, StatsWork, Summary, statistics, write_statistics
 from ..core.storage.files import Files
-from ..core.work.claim import Status, require_claim
-from ..core.work.ledger import Ledger
+from ..core.work.lease import Status, require_lease
+from ..core.work.pending_commit import PendingCommit
 from ..core.work.run import Run
 from ..core.work.staging import stage_bytes
-from .adapter import PCollection
 from .scenes import OverScenes
-from .steps import Gather, Step
+from .steps import Gather, PCollection, Step
 from .work import Out, Writer
 
 _PAGE = "report.html"
@@ -59,9 +56,9 @@ class WriteStatistics(Writer[SceneRef, SceneInput, list[ScenePart], Summary]):
         return summary | "Write" >> Step(_write, run, run, datetime.now(UTC).date())
 
 
-def _write(summary: Summary, run: Run, day: date) -> Ledger:
+def _write(summary: Summary, run: Run, day: date) -> PendingCommit:
     earlier = b""
     with suppress(DataError):  # There is none yet.
         earlier = storage.read(run.url(_PAGE))
-    page = stage_bytes(run, _PAGE, stats_page(summary.total, require_claim(run).binding, day, earlier))
-    return write_statistics(summary, run).absorb([Ledger(files=[page])])
+    page = stage_bytes(run, _PAGE, stats_page(summary.total, require_lease(run).binding, day, earlier))
+    return write_statistics(summary, run).merge([PendingCommit(files=[page])])

@@ -1,18 +1,82 @@
-"""What the other transforms are made of: a step that keeps the exit status of an error, and a way to gather."""
+"""What the other transforms are made of: a step that keeps the exit status of an error, and a way to gather.
 
-from collections.abc import Callable, Iterable, Iterator
+They are written to be quick to build and to start, and nothing of Beam's is patched.
+"""
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Protocol, Self
+from typing import Any, Protocol, Self, TypeAlias, TypeVar
 
 import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.transforms.window import GlobalWindows
+from apache_beam.typehints.decorators import IOTypeHints
 from apache_beam.utils.windowed_value import WindowedValue
 
 from ..core.errors import RunError, ScenebeamError
-from ..core.work.claim import blaming_newer_run, record_status
-from ..core.work.failure import JobFailed
-from ..core.work.run import Run
-from .adapter import BulkCoder, FlatMap, PCollection, PlainDoFn
+from ..core.work.lease import blaming_newer_run, record_status
+from ..core.work.run import JobFailed, Run
+
+_Options = TypeVar("_Options", bound=PipelineOptions)
+
+PCollection: TypeAlias = Any
+"""Beam's `|` has no useful annotation. The types of elements are declared with Beam's own hints."""
+
+
+class PlainDoFn(beam.DoFn):
+    """A `DoFn` without state, timers or inferred types, which Beam is slow to look for."""
+
+    def __dir__(self) -> list[str]:
+        """Beam reads the signature of every method that this lists, eight times for each step, to look for state."""
+        return []
+
+    def default_type_hints(self) -> IOTypeHints:
+        return IOTypeHints.empty()
+
+    def infer_output_type(self, input_type: object) -> object:
+        return beam.typehints.Any
+
+
+class _Call(PlainDoFn):
+    def __init__(self, call: Callable[..., Iterable[object]]) -> None:
+        self._call = call
+
+    def process(self, element: object, *args: object, **_: object) -> Iterable[object]:
+        return self._call(element, *args)
+
+
+def FlatMap(call: Callable[..., Iterable[object]], *args: object) -> beam.ParDo:
+    """`beam.FlatMap` without its inference of types, which is several times as quick to build and to start."""
+    return beam.ParDo(_Call(call), *args)
+
+
+class BulkCoder(beam.coders.Coder):
+    """Pickles values that hold many inputs. A subclass gives `estimate_size`.
+
+    Without that, Beam encodes the first elements of every collection whole, just to learn their size.
+    """
+
+    def encode(self, value: object) -> bytes:
+        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+
+    def decode(self, encoded: bytes) -> object:
+        return pickle.loads(encoded)
+
+
+class RememberingOptions(PipelineOptions):
+    """Beam asks for several views of its options for each step, and would build a parser for every one."""
+
+    def __init__(self, flags: Sequence[str] | None = None, **options: object) -> None:
+        super().__init__(flags, **options)
+        vars(self)["_views"] = {}
+
+    def view_as(self, cls: type[_Options]) -> _Options:
+        """All views share their values, so an earlier one is as good as a new one."""
+        views = vars(self)["_views"]
+        if cls not in views:
+            views[cls] = super().view_as(cls)
+        return views[cls]
 
 
 @contextmanager
@@ -50,7 +114,7 @@ def Step(call: Callable[..., object], run: Run | None, *args: object) -> beam.Pa
 
 
 class Mergeable(Protocol):
-    def absorb(self, others: Iterable[Self]) -> Self:
+    def merge(self, others: Iterable[Self]) -> Self:
         """Adds the others to this value, and leaves them as they were."""
         ...
 
@@ -58,7 +122,7 @@ class Mergeable(Protocol):
 class Collected(list[object]):
     """Elements that merge by standing side by side, in no order."""
 
-    def absorb(self, others: Iterable["Collected"]) -> Self:
+    def merge(self, others: Iterable["Collected"]) -> Self:
         for other in others:
             self.extend(other)
         return self
@@ -89,7 +153,7 @@ class _MergeBundle(PlainDoFn):
 
     def process(self, element: object, *_: object, **__: object) -> tuple[()]:
         for value in self._of(element):
-            self._merged = (self._empty() if self._merged is None else self._merged).absorb([value])
+            self._merged = (self._empty() if self._merged is None else self._merged).merge([value])
         return ()
 
     def finish_bundle(self) -> list[WindowedValue]:  # pyright: ignore[reportIncompatibleMethodOverride]
@@ -125,7 +189,7 @@ class Gather(beam.PTransform):
             for number, collection in enumerate(collections)
         ]
         joined = keyed[0] if len(keyed) == 1 else tuple(keyed) | beam.Flatten()
-        merge = FlatMap(lambda group: [empty().absorb(group[1])]).with_output_types(type_)
+        merge = FlatMap(lambda group: [empty().merge(group[1])]).with_output_types(type_)
         return joined | beam.GroupByKey() | "Merge all" >> merge
 
 

@@ -9,19 +9,16 @@ from apache_beam.pvalue import AsList
 
 from ..core.errors import UsageError
 from ..core.storage import urls
-from ..core.waymo.jobs.assembly import StagedEntry
 from ..core.waymo.jobs.base import FedJob
 from ..core.waymo.jobs.feeds import F, T
-from ..core.waymo.jobs.streamed import StreamedJob
-from ..core.waymo.metadata import metadata_message, read_metadata, read_scenario_ids
-from ..core.waymo.packing import ModelOutput
+from ..core.waymo.jobs.submit import StagedEntry, StreamedJob
+from ..core.waymo.messages import metadata_message, read_metadata, read_scenario_ids
+from ..core.waymo.task import ModelOutput
 from ..core.work.job import Ref
 from ..core.work.run import Run
 from ..core.work.units import Input
-from .adapter import PCollection
-from .commit import CommitOutput
-from .steps import FlatStep, Gather, Step
-from .work import Writer
+from .steps import FlatStep, Gather, PCollection, Step
+from .work import CommitOutput, Writer
 
 Location = str | os.PathLike[str]
 
@@ -69,7 +66,7 @@ class WriteOccupancySubmission(beam.PTransform):
             if entry := job.stage_scenario(*scenario, run):
                 yield entry
 
-        claimed = input_or_inputs.pipeline | beam.Impulse() | "Claim" >> Step(lambda _: job.begin(run), run)
+        claimed = input_or_inputs.pipeline | beam.Impulse() | "Lease" >> Step(lambda _: job.begin(run), run)
         entries = input_or_inputs | "Pack" >> FlatStep(stage, run, AsList(claimed))
         return (
             (claimed, entries)

@@ -1,6 +1,10 @@
-"""The steps that every job is made of, up to the commit. Each is safe to retry."""
+"""The one graph that every job is made of: list the inputs, plan, work, compact and commit.
+
+Each step is safe to retry.
+"""
 
 import os
+from collections.abc import Iterable
 from operator import attrgetter
 from typing import Generic
 
@@ -10,19 +14,61 @@ from apache_beam.pvalue import AsList, PBegin
 
 from ..core.errors import UsageError
 from ..core.storage import urls
-from ..core.work import progress
+from ..core.work.commit import Commit, begin_commit, finish_commit, publish, sweep, switch
+from ..core.work.compaction import CompactionGroup, compact, compaction_groups, finish_tables
 from ..core.work.job import InputSource, Part, R, Result, Work
-from ..core.work.plan import checked, examine, find_batches, make_plan, start_work, take_inventory
+from ..core.work.lease import Status
+from ..core.work.pending_commit import PendingCommit
+from ..core.work.plan import checked, find_batches, infer_schema, make_plan, start_work, take_inventory
 from ..core.work.receipts import Done, Receipt, join_pieces, process_unit, reusable_on_disk
-from ..core.work.run import Run
+from ..core.work.run import Advanced, JobFailed, OutputSpec, Run, announce
 from ..core.work.units import In, Input, Unit, digest
-from .adapter import BulkCoder, PCollection
-from .commit import CommitOutput
 from .parallel import ForEach, Mapped, ParallelMap
-from .steps import FlatStep, Gather, ListStep, Step
+from .steps import BulkCoder, FlatStep, Gather, ListStep, PCollection, Step
 
 Out = str | os.PathLike[str] | Run
 """A folder to write, or a `Run`, which also says how."""
+
+
+class CommitOutput(beam.PTransform):
+    """One or several collections of `Done` or `PendingCommit` in, one `Status` out.
+
+    Commits only if every unit succeeded. The last step records the status in OUT, and fails the job if it is not 0.
+    """
+
+    def __init__(self, spec: OutputSpec, run: Run) -> None:
+        super().__init__()
+        self._spec, self._run = spec, run
+
+    def expand(self, input_or_inputs: PCollection) -> PCollection:
+        spec, run = self._spec, self._run
+
+        def as_ledger(item: Done[Input] | PendingCommit) -> list[PendingCommit]:
+            return [item if isinstance(item, PendingCommit) else PendingCommit.of(item, run)]
+
+        def groups(pending: PendingCommit) -> Iterable[CompactionGroup]:
+            return compaction_groups(pending.small_files, spec.shard_size)
+
+        return (
+            input_or_inputs
+            | Gather(PendingCommit, of=as_ledger)
+            | "Compact" >> ForEach(groups, compact, run, spec, run, in_threads=True)
+            | "Begin"
+            >> Step(lambda done: begin_commit(finish_tables(done.given, done.result, spec, run), spec, run), run)
+            | "Publish" >> ForEach(lambda commit: commit.to_publish, publish, run, run, in_threads=True)
+            | "Switch" >> Step(lambda done: switch(done.given, run), run)
+            | "Sweep" >> ForEach(lambda commit: commit.to_sweep, sweep, run, run, in_threads=True)
+            | "Finish" >> Step(lambda done: _finish(done.given, spec, run), run)
+        )
+
+
+def _finish(commit: Commit, spec: OutputSpec, run: Run) -> Status:
+    status = finish_commit(commit, run)
+    if status.committed and spec.on_reported and not run.awaited:
+        spec.on_reported(run)
+    if status.status:
+        raise JobFailed.of(status.status, status.message)
+    return status
 
 
 class _DoneCoder(BulkCoder):
@@ -79,10 +125,10 @@ class ProcessUnits(beam.PTransform, Generic[R, In, Part, Result]):
         counts = AsList(refs | "Count" >> Step(len, None))
         _ = refs.pipeline | "Start" >> beam.Impulse() | "Require some" >> Step(_require_some, run, counts, work)
         batches = refs | "Cost" >> ListStep(take_inventory, run, work)
-        if work.examines:
+        if work.infers_schema:
             batches = (
                 batches
-                | "Examine" >> ForEach(iter, examine, run, work)
+                | "Examine" >> ForEach(iter, infer_schema, run, work)
                 | "Examined" >> ListStep(attrgetter("result"), run)
             )
         return (
@@ -116,7 +162,7 @@ def _counted(finished: Mapped[Unit[In], Receipt], run: Run) -> tuple[str, Done[I
     }
     for name, number in counts.items():
         Metrics.counter("scenebeam", name).inc(number)
-    progress.announce(progress.Advanced(len(unit.inputs) / unit.pieces, unit.size))
+    announce(Advanced(len(unit.inputs) / unit.pieces, unit.size))
     return digest(unit.place), done
 
 
@@ -139,5 +185,5 @@ class Writer(beam.PTransform, Generic[R, In, Part, Result]):
         return (done, self.finalize(done)) | CommitOutput(self._work.spec(), self._run)
 
     def finalize(self, done: PCollection) -> PCollection:
-        """`Done` in, `Ledger`s out, with the job's documents and its verdict."""
+        """`Done` in, `PendingCommit`s out, with the job's documents and its verdict."""
         raise NotImplementedError

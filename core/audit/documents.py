@@ -11,15 +11,15 @@ import msgspec
 
 from ..dgp.selection import Source
 from ..report import AuditPage, IndexedFinding, audit_page
-from ..stats.document import Json
+from ..stats.job import Json
 from ..stats.tally import Tally
-from ..work.ledger import count
 from ..work.manifest import FORMAT_VERSION
+from ..work.pending_commit import count
 from .check import SEVERITIES, Check
 from .compare import STATUSES, Comparison, ReportedFinding, Status, by_urgency
-from .coverage import Coverage
 from .findings import Finding, Occurrence, printable
 from .job import AuditJob
+from .runner import Coverage
 from .state import State
 from .thumbnails import Pictures
 

@@ -1,4 +1,9 @@
-"""What an OUT remembers: a record of every run in `runs/`, and in `state/` what the next run compares itself with.
+"""What an audit's OUT remembers: a record of every run in `runs/`, the state that the next run compares itself with in
+`state/`, and the table of occurrences, which can be read back with whether each is accepted.
+
+States are found by listing `state/`, so history needs no other file. Before its commit a run puts a marker there, and
+it removes the marker once it has reported its verdict. A run that still has its marker was killed before anyone saw its
+findings, so nothing is compared with it.
 
 States are found by listing `state/`, so history needs no other file. Before its commit a run puts a marker there, and
 it removes the marker once it has reported its verdict. A run that still has its marker was killed before anyone saw its
@@ -7,17 +12,22 @@ findings, so nothing is compared with it.
 
 import hashlib
 import re
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
 
 from .. import storage
-from ..errors import UsageError
+from ..errors import DataError, UsageError
 from ..storage import urls
-from ..work.claim import last_finished
-from ..work.manifest import INCOMPLETE, STATUS, File, find_manifest, read_note
+from ..work.lease import last_finished
+from ..work.manifest import INCOMPLETE, STATUS, File, Manifest, find_manifest, read_listed, read_note
 from ..work.run import Run
 from ..work.staging import stage_bytes
+from .acceptance import RuleCoverage
+from .check import Severity
+from .findings import OCCURRENCES, Occurrence, read_shard, without_repeats
 from .state import State, encode_state, read_state
 
 _RECORD, _STATE, _MARKER = ".json", ".json.gz", ".unreported"
@@ -137,3 +147,48 @@ def mark_reported(run: Run) -> None:
         spent = [marker for marker in markers if marker.number < own[0].number and marker.run not in stored]
         for group in spent, own:
             storage.delete([run.url(marker.path) for marker in group])
+
+
+class JudgedOccurrence(NamedTuple):
+    """`reason` is that of the rule which accepts this occurrence, even where others of its finding are not accepted."""
+
+    finding: str
+    check: str
+    severity: Severity
+    scene: str | None
+    occurrence: Occurrence
+    reason: str | None
+
+
+class CommittedAudit(NamedTuple):
+    out: str
+    manifest: Manifest
+    state: State
+
+
+def open_audit(out: str) -> CommittedAudit:
+    manifest = find_manifest(out)
+    if manifest is None or manifest.job != "audit":
+        raise UsageError(f"{out} holds no audit; give the OUT of `scenebeam audit`")
+    path = max(file.path for file in manifest.files if file.path.startswith("state/"))
+    if (state := read_state(out, path)) is None:
+        raise DataError("is missing or damaged; run the audit again", urls.join(out, path))
+    if state.format_version == 1:
+        raise UsageError(f"the audit in {out} is scenebeam 0.1's, which did not record what is accepted; run it again")
+    return CommittedAudit(out, manifest, state)
+
+
+def occurrences_of(audit: CommittedAudit) -> Iterator[JudgedOccurrence]:
+    """Each occurrence once, with one shard in memory at a time."""
+    out, manifest, state = audit
+    findings = {found.id: found for found in state.findings}
+
+    @lru_cache(maxsize=256)
+    def coverage(finding: str) -> RuleCoverage:
+        return state.acceptances.coverage(findings[finding])
+
+    shards = manifest.shards(OCCURRENCES.name)
+    rows = (row for shard in shards for row in read_shard(read_listed(out, shard), urls.join(out, shard.path)))
+    for row in without_repeats(rows):
+        found, reason = findings[row.finding], coverage(row.finding).reason_for(row.occurrence)
+        yield JudgedOccurrence(found.id, found.check, found.severity, found.scene, row.occurrence, reason)

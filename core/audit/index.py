@@ -8,12 +8,11 @@ from typing import NamedTuple
 import msgspec
 
 from .. import limits, storage
-from ..dgp.hashing import sha1
+from ..dgp.inputs import AGENT_GROUP
 from ..dgp.lists import in_order, read_only, sample_splits
-from ..dgp.ref import SceneRef
-from ..dgp.selection import Selection, Source
+from ..dgp.selection import SceneRef, Selection, Source
 from ..dgp.source import Dataset, find_scenes, identify_value, json_names
-from ..dgp.survey import AGENT_GROUP
+from ..dgp.writer.messages import sha1
 from ..errors import DataError, UsageError
 from ..model.choice import SampleSplits, Splits
 from ..problems import Guard, Problem, Report
@@ -21,7 +20,7 @@ from ..schema.records import load_json
 from ..storage import urls
 from ..storage.fingerprints import version
 from ..storage.links import Boundary
-from ..work.ledger import count
+from ..work.pending_commit import count
 from .views import FileView, IndexView
 
 _DEPTHS = ("*", "*/*", "*/*/*")

@@ -3,28 +3,24 @@
 import msgspec
 
 from ..arrays import Npz
-from ..dgp.agents import read_agents
-from ..dgp.hashing import sha1
-from ..dgp.listing import list_folder
-from ..dgp.maps import read_maps
+from ..dgp.inputs import list_folder
 from ..dgp.reader import selected_ontologies
 from ..dgp.scan import Consumer, Span
+from ..dgp.surroundings import read_agents, read_maps
+from ..dgp.writer.messages import sha1
 from ..errors import DataError
 from ..model.images import ImageFile, read_image
 from ..model.labels import BOXES_3D, Labels
 from ..model.sample import Frame, LoadedSample, SensorType, has_own_labels
 from ..problems import Problem
 from ..schema.records import load_json
-from ..stats.document import Json
-from ..stats.job import Measurer, ScenePart
-from ..stats.measures import Channels
-from ..stats.tally import Tally, add
+from ..stats.job import Json, Measurer, ScenePart
+from ..stats.tally import Channels, Tally, add
 from ..storage import urls
 from .findings import Finding, short_hash
-from .following import BoxTracker
 from .runner import CheckRunner
-from .summaries.frames import Summariser, short_path
-from .summaries.scenes import Recording
+from .summaries.frames import Recording, Summariser, short_path
+from .tracking import BoxTracker
 from .views import FileView, FrameDigest, FrameView, Gap, LabelView, Observation, SceneFacts, SceneView
 
 

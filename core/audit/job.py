@@ -1,5 +1,10 @@
-"""The job `audit`: each unit's findings, and what the checks across scenes need to know of it."""
+"""The job `audit`, up to its last step: each unit's findings, what the checks across scenes need to know of a unit, and
+the findings among files with the same bytes.
 
+It also finishes an audit that has no OUT, in a pipeline of the user's own.
+"""
+
+import os
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import Literal, Self, get_args
@@ -8,37 +13,40 @@ import msgspec
 
 from ..columns import Table
 from ..dgp.inputs import SceneSource
-from ..dgp.job import SceneInput, SceneUnit, SceneWork, open_scenes
-from ..dgp.ref import SceneRef
-from ..dgp.scan import Span, scan
+from ..dgp.label_columns import merge_tracks
+from ..dgp.scan import SceneInput, SceneUnit, SceneWork, Span, open_scenes, scan
 from ..dgp.scene import Scene
-from ..dgp.selection import Selection, Source
-from ..dgp.tracks import merge_tracks
+from ..dgp.selection import SceneRef, Selection, Source
 from ..errors import UsageError
 from ..model.choice import Choice
 from ..problems import Guard
-from ..stats.document import by_split
-from ..stats.job import Summary
+from ..stats.job import Summary, by_split, statistics
 from ..stats.tally import Tally, add, merge
 from ..storage import urls
 from ..storage.files import Files
 from ..work.manifest import File
 from ..work.receipts import Done
-from ..work.spec import OutputSpec
+from ..work.run import OutputSpec, Run
 from ..work.staging import SmallFile
-from ..work.workspace import Workspace
+from ..work.workspace import Workspace, stage_rows
 from . import history
+from .acceptance import Acceptances
 from .findings import OCCURRENCES, Finding, merge_findings, occurrence_rows
-from .following import TrackKey, extremes_of, track_of
 from .index import AuditedInputs, AuditedScene, locate
 from .inspector import FileRecorder, Inspector, ScenePartial
 from .marks import SampleKey, join_keys
 from .runner import CheckRunner
 from .settings import Settings
-from .summaries.scenes import summarise_scene
-from .views import Copy, FrameDigest, Observation, SceneFacts, Timeline
+from .summaries.frames import summarise_scene
+from .tracking import TrackKey, extremes_of, track_of
+from .views import Copy, DatasetView, FrameDigest, Observation, SceneFacts, Timeline
 
 FailOn = Literal["error", "warning", "info", "new", "new-error", "new-warning", "new-info", "never"]
+
+Home = tuple[str, tuple[str, ...]]
+
+NO_ROOT = os.devnull
+"""For checks across scenes, whose paths already start at their dataset's root."""
 
 
 class UnitRows(msgspec.Struct):
@@ -68,7 +76,7 @@ class Audited(msgspec.Struct):
     inputs: AuditedInputs = msgspec.field(default_factory=AuditedInputs)
     reread: int = 0
 
-    def absorb(self, others: Iterable["Audited"]) -> Self:
+    def merge(self, others: Iterable["Audited"]) -> Self:
         for other in others:
             self.scenes += other.scenes
             self.findings += other.findings
@@ -218,7 +226,7 @@ def _join(
         recorded = (found for partial in partials for found in partial.findings)
         audited.findings = merge_findings([*recorded, *record(singles)])
         audited.samples = {ref.name: _sample_keys(timeline)}
-        outcome.audited.absorb([audited])
+        outcome.audited.merge([audited])
         outcome.files[ref.name] = list(_sensor_files(timeline))
     return outcome
 
@@ -307,3 +315,44 @@ def audited_in(done: Done[SceneInput], work: AuditWork) -> Iterator[Audited]:
 def files_in(done: Done[SceneInput], work: AuditWork) -> Iterator[tuple[str, Copy]]:
     for outcome in done.results(work):
         yield from outcome.copies(done.unit.id)
+
+
+def judge_copies(group: Iterable[Copy], runner: CheckRunner) -> list[tuple[Home, Finding]]:
+    """The occurrences among the files of one hash, each under the id and the splits of its scene's unit."""
+    copies = sorted(group, key=msgspec.structs.astuple)
+    if len(copies) < 2:
+        return []
+    runner.run("copies", copies, copies[0].scene)
+    homes = {copy.scene: (copy.unit, copy.splits) for copy in copies}
+    return [(homes.get(found.scene or "", homes[copies[0].scene]), found) for found in runner.take()]
+
+
+def stage_occurrences(singles: list[Finding], home: Home, run: Run) -> list[SmallFile]:
+    """For occurrences that no unit's work found. It can be repeated."""
+    return stage_rows(OCCURRENCES, occurrence_rows(singles), *home, run) if singles else []
+
+
+def record_copies(group: tuple[Home, Iterable[Finding]], run: Run) -> Audited:
+    home, singles = group[0], list(group[1])
+    return Audited(findings=merge_findings(singles), small_files=stage_occurrences(singles, home, run))
+
+
+def all_findings(audited: Audited, config: Settings) -> list[Finding]:
+    """Adds the checks across the scenes, and leaves out what `config` accepts.
+
+    The scenes may be any part of a dataset, so they are not compared with its JSON.
+    """
+    scenes, runner = sorted(audited.scenes, key=lambda scene: scene.name), CheckRunner(config, NO_ROOT)
+    view = DatasetView(
+        scenes=scenes,
+        indexes=[],
+        statistics=statistics(audited.total),
+        tally=audited.total["all"],
+        ontologies=audited.ontologies,
+        splits={scene.name: scene.splits for scene in scenes},
+        newer=[],
+    )
+    runner.run("dataset", view)
+    found = merge_findings([*audited.findings, *runner.take()])
+    acceptances = Acceptances.pinned(config.accept, {}, {item.id: item for item in found})
+    return [item for item in found if acceptances.coverage(item).reason() is None]

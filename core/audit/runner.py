@@ -1,13 +1,22 @@
-"""Runs the checks that are on, and collects what they find."""
+"""Runs the checks that are on, collects what they find, and reports those that were off or did not see all the data."""
 
+from collections.abc import Collection, Iterator
 from functools import partial
 from typing import Any
 
+import msgspec
+
+from ..dgp.selection import Selection
 from ..errors import RunError, ScenebeamError
+from ..model.choice import sides_of
+from ..model.labels import BOXES_2D, BOXES_3D, is_autolabel
+from ..options import as_typed, given_options
+from ..stats.collect import SECTIONS
 from ..stats.tally import Tally, add
-from .check import Check, Hit, NotJudged, Severity, thresholds_of
+from .check import INPUTS, Check, Hit, NotJudged, Severity, thresholds_of
 from .findings import Finding, finding_of, printable
 from .settings import Settings, blame
+from .views import DatasetView
 
 
 class CheckRunner:
@@ -61,3 +70,78 @@ class CheckRunner:
         """The scenes that were not judged since the last call, counted by check and by reason."""
         counts, self._not_judged = self._not_judged, {}
         return counts
+
+
+class Coverage(msgspec.Struct):
+    """`selection` in `audit.json`: the selection as its options, and the reasons of each check that fell short.
+
+    `not_run` has the checks that are off or had no input, `partly_run` those that compare with data that the selection
+    left out, and `not_judged` those that had too little to go by in some scenes.
+    """
+
+    options: str = ""
+    not_run: dict[str, str] = {}
+    partly_run: dict[str, str] = {}
+    not_judged: dict[str, list[str]] = {}
+
+    def shortfall(self, check_id: str) -> str:
+        """Why a check that found nothing has not passed. It is empty if the check has passed."""
+        return self.not_run.get(check_id) or "; ".join(self.not_judged.get(check_id, ()))
+
+
+def inputs_of(dataset: DatasetView) -> Iterator[str]:
+    """The `INPUTS` that the dataset has. Those that only a scene's file shows are in the tally."""
+    whole = dataset.statistics["all"]
+    yield from dataset.tally.get("inputs", ())
+    yield from (type_ for type_, section in SECTIONS.items() if whole[section]["count"])
+    for name in whole["coverage"]:
+        if is_autolabel(name):
+            yield from ("labels", "autolabels")
+        elif name not in (BOXES_2D, BOXES_3D):
+            yield from ("labels", name)
+        elif any(whole["classes"].get(name, {}).values()):
+            yield from ("labels", "boxes", name)
+            if any(whole["histograms"].get(name, {}).get("track_length", {}).get("counts", ())[1:]):
+                yield from ("moves", "tracks_3d") if name == BOXES_3D else ("moves",)
+    readable = sum(scene.readable for scene in dataset.scenes)
+    counts = (whole.get(section, {}) for section in ("classes", "class_pixels", "class_points", "autolabels"))
+    listed = (split for index in dataset.indexes for split in index.all_splits)
+    facts = {
+        **dict.fromkeys(("file", "scene", "timeline"), readable > 0),
+        "classes": any(any(classes.values()) for by_key in counts for classes in by_key.values()),
+        "copies": whole["images"]["count"] + whole["point_clouds"]["count"] + whole["radar_point_clouds"]["count"] > 1,
+        "index": bool(dataset.indexes),
+        "statistics": any(index.stored for index in dataset.indexes),
+        "scenes": readable > 1,
+        "splits": len(sides_of(dataset.statistics["splits"])) > 1,
+        "listed_splits": len(sides_of([*dataset.statistics["splits"], *listed])) > 1,
+    }
+    yield from (name for name, is_there in facts.items() if is_there)
+
+
+def _lacking(check: Check, inputs: Collection[str]) -> str | None:
+    """A check needs all that it declares, and one of its views."""
+    absent = [name for name in (*check.finders, *check.needs) if name in INPUTS and name not in inputs]
+    if not check.finders.keys() <= set(absent):
+        absent = [name for name in absent if name in check.needs]
+    return f"the audit saw no {INPUTS[absent[0]]}" if absent else None
+
+
+def coverage_of(
+    selection: Selection, config: Settings, inputs: Collection[str], found: Collection[str], not_judged: Tally
+) -> Coverage:
+    """`found` are the checks that have findings, and so did run. `not_judged` counts scenes by check and by reason."""
+    coverage = Coverage(as_typed(given_options(selection)))
+    narrowed = {"sensors": selection.sensors, "scenes": selection.splits or selection.limit or selection.only}
+    enabled = {check.id for check, _ in config.enabled()}
+    for check in config.catalogue().values():
+        if check.id not in enabled:
+            coverage.not_run[check.id] = "it is switched off in the settings"
+        elif check.id not in found and (lacking := _lacking(check, inputs)):
+            coverage.not_run[check.id] = lacking
+        else:
+            if selected := [name for name in check.compares if narrowed[name]]:
+                coverage.partly_run[check.id] = f"only the selected {' and '.join(selected)} are compared"
+            if counts := sorted(not_judged.get(check.id, {}).items()):
+                coverage.not_judged[check.id] = [f"{n:,} scene{'s' * (n > 1)}: {reason}" for reason, n in counts]
+    return coverage

@@ -1,4 +1,6 @@
-"""An audit's TOML file: thresholds, checks that are off, accepted findings, and the user's own checks."""
+"""The built-in checks, and the TOML file that sets thresholds, switches checks off, accepts findings and adds the
+user's own checks.
+"""
 
 import difflib
 import hashlib
@@ -18,8 +20,31 @@ from ..errors import DataError, UsageError
 from ..schema.records import fold
 from ..storage import urls
 from .acceptance import Acceptance, NonBlank
-from .catalogue import BUILT_IN
 from .check import ACROSS_SCENES, Check, Severity, checks_in
+from .checks import (
+    continuity,
+    drift,
+    files,
+    fusion,
+    geometry,
+    labels,
+    leakage,
+    peers,
+    structure,
+)
+
+SECTIONS: dict[str, list[Check]] = {
+    "Files and their content": checks_in(files),
+    "Structure": checks_in(structure),
+    "Time and geometry": checks_in(geometry),
+    "Labels": checks_in(labels),
+    "Sensors against each other": checks_in(fusion),
+    "Along time": checks_in(continuity),
+    "Unlike its peers": checks_in(peers),
+    "Duplicates and leakage": checks_in(leakage),
+    "Drift and upkeep": checks_in(drift),
+}
+BUILT_IN = {check.id: check for checks in SECTIONS.values() for check in checks}
 
 
 class Script(msgspec.Struct, frozen=True):

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from .. import storage
 from ..errors import DataError, UsageError
-from ..stats.document import Json
+from ..stats.job import Json
 from ..storage import urls
 from ..work.manifest import FORMAT_VERSION
 from .acceptance import Acceptances

@@ -15,9 +15,8 @@ from typing import NamedTuple
 from PIL import Image
 
 from .. import storage
-from ..dgp.ref import SceneRef
 from ..dgp.scene import Scene
-from ..dgp.selection import Selection
+from ..dgp.selection import SceneRef, Selection
 from ..drawing.panels import thumbnail
 from ..drawing.sheet import draw_sample, encode
 from ..drawing.subject import NoSuchSampleError, Subject

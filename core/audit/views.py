@@ -11,21 +11,18 @@ from typing import NamedTuple
 import msgspec
 
 from ..dgp.scene import Scene
-from ..model.agents import AgentGroup
 from ..model.boxes import Boxes
 from ..model.camera import Calibration
-from ..model.cloud import Cloud
 from ..model.labels import Labels
 from ..model.objects import Box2D, known_id
 from ..model.pose import Pose
-from ..model.sample import Datum, Payload, Sample
-from ..stats.document import Json
-from ..stats.measures import Channels
-from ..stats.tally import Tally
+from ..model.sample import Cloud, Datum, Payload, Sample
+from ..model.surroundings import AgentGroup
+from ..stats.job import Json
+from ..stats.tally import Channels, Tally
 from .check import Shape
-from .counting import count_inside
-from .summaries.frames import FrameDigest
-from .summaries.scenes import Recording, SceneSummary
+from .spatial import count_inside
+from .summaries.frames import FrameDigest, Recording, SceneSummary
 
 SECOND = 1_000_000  # Timestamps are microseconds since 1970.
 

@@ -10,24 +10,20 @@ import numpy as np
 import pyarrow as pa
 
 from .. import limits, storage
-from ..content import require_content
 from ..dgp.selection import Selection
 from ..dgp.writer import text_metadata
 from ..errors import DataError, RunError
+from ..limits import require_content
 from ..model.camera import Calibration, Camera
-from ..model.cloud import Cloud
+from ..model.labels import Ontology
 from ..model.objects import Box3D
-from ..model.ontology import Ontology
 from ..model.pose import Pose
-from ..model.provenance import SOURCE, Provenance
-from ..model.sample import SceneInfo
+from ..model.sample import SOURCE, Cloud, Provenance, SceneInfo
 from ..problems import Guard, Report
 from ..storage import Entry, urls
 from ..storage.fingerprints import Fingerprint
 from ..work.units import digest
-from .classes import named_class
-from .folder import SourceFiles
-from .outline import UNCOUNTED, Moment, Recording, SceneOutline
+from .outline import UNCOUNTED, Moment, Recording, SceneOutline, SourceFiles, named_class
 from .source import DEFAULT_SPLIT, SPLITS, ForeignScene, ForeignSource
 
 # What a column must hold, as the kinds of NumPy type that will do.

@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import limits
 from ..errors import DataError, UsageError
-from ..model.cloud import XYZ, Cloud
+from ..model.sample import XYZ, Cloud
 
 LIDAR_CHANNELS = (*XYZ, "INTENSITY", "RING", "R", "G", "B")
 

@@ -1,23 +1,147 @@
-"""`convert`: scenes of another format, written as a DGP dataset."""
+"""The `convert` job.
+
+It tells a folder's format from what is in it, and writes the folder's scenes as a DGP dataset.
+"""
 
 from collections import Counter
-from collections.abc import Iterable
-from typing import Self
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, Self
 
 import msgspec
 
+from .. import storage
+from ..dgp.selection import Selection
 from ..dgp.writer import DatasetInfo, ListedScene
+from ..errors import UsageError
 from ..problems import Guard
 from ..publish.staging import SceneStager, stage_dataset
+from ..storage import urls
 from ..work.job import Work
-from ..work.ledger import Ledger, count, examples
-from ..work.run import Run
-from ..work.spec import OutputSpec
+from ..work.pending_commit import PendingCommit, count, examples
+from ..work.run import OutputSpec, Run
 from ..work.units import Input, Unit
 from ..work.workspace import Workspace
-from .folder import SourceFiles
-from .outline import convert_samples
+from . import av2
+from .clouds import PointFormat
+from .nuscenes import source as nuscenes
+from .outline import SourceFiles, convert_samples
 from .source import SPLITS, ForeignScene, ForeignSource
+
+Format = Literal["nuscenes", "av2"]
+
+_DEEPEST = 3
+_MARKS: dict[Format, tuple[str, ...]] = {"nuscenes": nuscenes.MARKS, "av2": av2.MARKS}
+_LOOKED_FOR: dict[Format, str] = {
+    "nuscenes": "nuScenes' tables (such as v1.0-mini/sample.json, or annotation/sample.json for T4)",
+    "av2": f"Argoverse 2's logs (such as val/<log>/{av2.MARKS[0]})",
+}
+
+
+def open_source(
+    location: str,
+    selection: Selection | None = None,
+    *,
+    format: Format | None = None,
+    version: str | None = None,
+    sweeps: bool = False,
+    point_format: str | None = None,
+    allow_roots: Sequence[str] = (),
+) -> ForeignSource:
+    """The dataset in a folder, or in those up to three levels under it. The settings are the command's options."""
+    location, selection = urls.given(location), selection or Selection()
+    roots = tuple(sorted(map(urls.given, allow_roots)))
+    format, marked, beside = _search(location, [format] if format else list(_MARKS))
+    if format == "nuscenes":
+        tables = _choose_version(location, marked, version)
+        return nuscenes.NuScenesSource(
+            location=location,
+            selection=selection,
+            allow_roots=roots,
+            tables=tables,
+            sweeps=sweeps,
+            point_format=None if point_format is None else PointFormat.parse(point_format),
+        )
+    for option, value in ("--version", version), ("--sweeps", sweeps), ("--point-format", point_format):
+        if value:
+            raise UsageError(f"{option} is for nuScenes' format, and {location} holds Argoverse 2")
+    chosen, others = _choose_av2_dataset(location, marked)
+    if chosen != location:
+        _, marked, beside = _search(chosen, ["av2"])
+    logs = tuple(sorted({*marked, *_those(av2.is_log, sorted({*beside} - {*marked}), location)}))
+    return av2.Av2Source(location=location, selection=selection, allow_roots=roots, logs=logs, passed_over=others)
+
+
+def _choose_av2_dataset(location: str, logs: Sequence[str]) -> tuple[str, tuple[str, ...]]:
+    """The folder to convert, and the names of the datasets beside it. From a top folder, only `sensor/` is taken."""
+    tops = set()
+    for log in logs:
+        while log != location and urls.name(log).lower() not in av2.DATASETS:
+            log = urls.parent(log)
+        if log != location:
+            tops.add(urls.parent(log))
+    if not tops:
+        return location, ()
+    datasets = [folder for folder in _inside(sorted(tops), location) if urls.name(folder).lower() in av2.DATASETS]
+    sensor = [folder for folder in datasets if urls.name(folder).lower() == av2.SENSOR_DATASET]
+    if len(sensor) != 1:
+        there = f"{'several copies' if sensor else 'no sensor/ folder'} of Argoverse 2's Sensor dataset"
+        raise UsageError(f"{location} has {there}. To convert one of these, give it as SOURCE: {', '.join(datasets)}")
+    return sensor[0], tuple(urls.name(folder) for folder in datasets if folder not in sensor)
+
+
+def _search(location: str, formats: Sequence[Format]) -> tuple[Format, list[str], list[str]]:
+    """The format that is met first, the folders that have its marks, and all the folders of that depth."""
+    storage.require_readable(location)
+    if storage.stat(location):
+        raise UsageError(f"{location} is a file; give the dataset's folder, after unpacking it if it is an archive")
+    level = [location]
+    for depth in range(_DEEPEST + 1):
+        level = _inside(level, location) if depth else level
+        marked = {name: _with_any(_MARKS[name], level, location) for name in formats}
+        found: list[Format] = [name for name in formats if marked[name]]
+        if len(found) > 1:
+            raise UsageError(
+                f"{location} holds both nuScenes and Argoverse 2; choose with --from {' or '.join(formats)}"
+            )
+        if found:
+            return found[0], marked[found[0]], level
+    storage.require_bucket(location)
+    if not any(storage.children(location)):
+        raise UsageError(f"{location} does not exist, or is empty")
+    looked_for = " or ".join(_LOOKED_FOR[name] for name in formats)
+    raise UsageError(f"found no dataset to convert in {location}: looked for {looked_for}")
+
+
+def _inside(folders: Sequence[str], near: str) -> list[str]:
+    listings = storage.concurrently(storage.children, folders, near)
+    return [
+        urls.join(folder, name)
+        for folder, listing in zip(folders, listings, strict=True)
+        for name in sorted(listing.folders)
+        if not name.startswith(".")
+    ]
+
+
+def _with_any(names: Sequence[str], folders: Sequence[str], near: str) -> list[str]:
+    return _those(lambda folder: any(storage.stat(urls.join(folder, name)) for name in names), folders, near)
+
+
+def _those(holds: Callable[[str], bool], folders: Sequence[str], near: str) -> list[str]:
+    answers = storage.concurrently(holds, folders, near)
+    return [folder for folder, answer in zip(folders, answers, strict=True) if answer]
+
+
+def _choose_version(location: str, folders: Sequence[str], version: str | None) -> str:
+    """A version is the path of its tables from the source, or the name of their folder."""
+    paths = {folder: urls.name(folder) if folder == location else urls.relative(folder, location) for folder in folders}
+    wanted = version and version.strip("/").lower()
+    chosen = [folder for folder, path in paths.items() if wanted in (None, path.lower(), urls.name(folder).lower())]
+    if len(chosen) == 1:
+        return chosen[0]
+    there = examples([paths[folder] for folder in chosen or folders])
+    if chosen:
+        raise UsageError(f"{location} holds several versions of the tables: {there}. Choose one with --version")
+    raise UsageError(f"no version named {version}; {location} has: {there}")
 
 
 class Converted(msgspec.Struct):
@@ -28,7 +152,7 @@ class Converted(msgspec.Struct):
     empty_samples: int = 0
     notes: list[str] = []
 
-    def absorb(self, others: Iterable["Converted"]) -> Self:
+    def merge(self, others: Iterable["Converted"]) -> Self:
         for other in others:
             self.scenes += other.scenes
             self.empty_scenes += other.empty_scenes
@@ -66,7 +190,7 @@ class ConvertWork(Work[ForeignScene, ConvertInput, Converted, Converted], kw_onl
         converted = Converted()
         for item in unit.inputs:
             with Guard(space.report, item.name, "scene"):
-                converted.absorb([self._convert(item.scene, space)])
+                converted.merge([self._convert(item.scene, space)])
         return converted
 
     def _convert(self, scene: ForeignScene, space: Workspace) -> Converted:
@@ -94,16 +218,16 @@ class ConvertJob(msgspec.Struct):
         return ConvertWork(source=self.inputs)
 
 
-def finalize(converted: Converted, title: str, run: Run) -> Ledger:
+def finalize(converted: Converted, title: str, run: Run) -> PendingCommit:
     """Stages the dataset's JSON. `title` names the format that it came from."""
     info = DatasetInfo(name=title, description=f"Converted from the format of {title}", creator="scenebeam")
-    ledger = stage_dataset(info, sorted(converted.scenes, key=lambda scene: scene.folder), run)
+    pending = stage_dataset(info, sorted(converted.scenes, key=lambda scene: scene.folder), run)
     if sizes := Counter(split for scene in converted.scenes for split in scene.splits):
         each = (f"{split} has {count(sizes[split], 'scene')}" for split in SPLITS if sizes[split])
-        ledger.summary.append(f"Splits: {', '.join(each)}")
-    ledger.summary += sorted(converted.notes)
+        pending.summary.append(f"Splits: {', '.join(each)}")
+    pending.summary += sorted(converted.notes)
     if scenes := converted.empty_scenes:
-        ledger.summary.append(f"Left out {count(len(scenes), 'scene')} without sensor data: {examples(scenes)}")
+        pending.summary.append(f"Left out {count(len(scenes), 'scene')} without sensor data: {examples(scenes)}")
     if converted.empty_samples:
-        ledger.summary.append(f"Left out {count(converted.empty_samples, 'sample')} without sensor data")
-    return ledger
+        pending.summary.append(f"Left out {count(converted.empty_samples, 'sample')} without sensor data")
+    return pending

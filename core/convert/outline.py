@@ -1,7 +1,12 @@
-"""What every format gives: a scene without its sensor files. Reading those gives the model's samples."""
+"""What every format gives: the outline of a scene, which names its sensor files without holding them.
 
+Reading those files from the source's folder gives the model's samples.
+"""
+
+import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,23 +18,57 @@ from ..dgp.scene_file import SENSOR_FOLDERS
 from ..dgp.writer import dense_labels, object_labels, text_metadata
 from ..errors import DataError
 from ..model.camera import Calibration, Camera
-from ..model.cloud import XYZ, Cloud
 from ..model.dense import Dense
 from ..model.images import ImageFile, read_image
-from ..model.labels import BOXES_3D, Kind, Labels
+from ..model.labels import BOXES_3D, Kind, Labels, Ontology, OntologyClass
 from ..model.objects import Box3D
-from ..model.ontology import Ontology
 from ..model.pose import Pose
-from ..model.provenance import SOURCE
-from ..model.sample import Calibrations, Datum, Frame, LoadedSample, Sample, SceneInfo, SensorType
+from ..model.sample import SOURCE, XYZ, Calibrations, Cloud, Datum, Frame, LoadedSample, Sample, SceneInfo, SensorType
 from ..problems import Guard, Report
 from ..storage import urls
-from .folder import SourceFiles
+from ..storage.files import ConfinedFiles, Files, resolve
+from ..storage.links import Boundary
 
 UNCOUNTED = -1  # A box's `num_points`, where the source has none.
 
 _BOXES, _POINT_CLASSES = KINDS[BOXES_3D], KINDS["semantic_segmentation_3d"]
 _NEAREST_CORNER, _NEAREST_SEEN = 0.1, 1.0
+
+
+class SourceFiles:
+    """Reads by the path from `root`. A path or a link may lead only under it, or under one of `allow_roots`."""
+
+    def __init__(self, root: str, allow_roots: Sequence[str], files: Files) -> None:
+        self._root, self._roots = root, (root, *allow_roots)
+        self._files = ConfinedFiles(files, Boundary(self._roots, files.paths))
+
+    def url(self, path: str) -> str:
+        return resolve(self._root, path, self._roots)
+
+    def urls(self, paths: Iterable[str]) -> list[str]:
+        """Leaves out the paths that `read` will refuse."""
+        found = []
+        for path in paths:
+            with suppress(DataError):
+                found.append(self.url(path))
+        return found
+
+    def expect(self, paths: Iterable[str]) -> None:
+        self._files.expect(self.urls(paths))
+
+    def read(self, path: str) -> bytes:
+        return self._files.read(self.url(path))
+
+    def require(self, path: str) -> str:
+        """The URL of a file that is there, and may be opened."""
+        self._files.require(url := self.url(path))
+        return url
+
+
+def named_class(class_id: int, name: str, supercategory: str = "", is_thing: bool = True) -> OntologyClass:
+    """Its colour follows from its name, so it is the same in every dataset."""
+    red, green, blue, _ = zlib.crc32(name.encode()).to_bytes(4)
+    return OntologyClass(class_id, name, is_thing, supercategory, (red, green, blue))
 
 
 class Recording(msgspec.Struct, kw_only=True):

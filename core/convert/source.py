@@ -12,10 +12,9 @@ from ..dgp.selection import Selection, require_known
 from ..options import options_of
 from ..problems import Report
 from ..storage.fingerprints import Fingerprint
-from ..work.ledger import count, examples
-from ..work.spec import Options, Origin
-from .folder import SourceFiles
-from .outline import SceneOutline
+from ..work.pending_commit import count, examples
+from ..work.run import Options, Origin
+from .outline import SceneOutline, SourceFiles
 
 SPLITS = ("train", "val", "test")
 DEFAULT_SPLIT = "train"

@@ -7,30 +7,37 @@ from .annotations import (
     BoundingBox2DAnnotationList,
     BoundingBox3DAnnotationList,
     ClassificationAnnotationList,
+    DenseDepthAnnotation,
+    InstanceSegmentation3DAnnotation,
     KeyLine2DAnnotationList,
     KeyLine3DAnnotationList,
     KeyPoint2DAnnotationList,
     KeyPoint3DAnnotationList,
+    PanopticSegmentation2DAnnotation,
     Polygon2DAnnotationList,
     Polygon3DAnnotationList,
     RawAnnotation,
-)
-from .base_dataset import BaseDataset
-from .camera import Camera, Distortion, generate_depth_map
-from .container import SceneContainer
-from .dense_annotations import (
-    DenseDepthAnnotation,
-    InstanceSegmentation3DAnnotation,
-    PanopticSegmentation2DAnnotation,
     SemanticSegmentation2DAnnotation,
     SemanticSegmentation3DAnnotation,
 )
+from .base_dataset import BaseDataset, DatasetMetadata
+from .container import SceneContainer
 from .exports.batches import collate
 from .exports.export import Export, open_export
-from .figures import KeyLine, KeyLine2D, KeyLine3D, KeyPoint, KeyPoint2D, KeyPoint3D
 from .frame_dataset import FrameScene, FrameSceneDataset
-from .metadata import DatasetMetadata
-from .objects import BoundingBox2D, BoundingBox3D, InstanceMask, InstanceMask2D
+from .geometry import Camera, Distortion, Pose, generate_depth_map
+from .objects import (
+    BoundingBox2D,
+    BoundingBox3D,
+    InstanceMask,
+    InstanceMask2D,
+    KeyLine,
+    KeyLine2D,
+    KeyLine3D,
+    KeyPoint,
+    KeyPoint2D,
+    KeyPoint3D,
+)
 from .ontologies import (
     AgentBehaviorOntology,
     BoundingBoxOntology,
@@ -41,7 +48,6 @@ from .ontologies import (
     SemanticSegmentationOntology,
 )
 from .pd_dataset import ParallelDomainScene, ParallelDomainSceneDataset
-from .pose import Pose
 from .synchronized_dataset import SynchronizedScene, SynchronizedSceneDataset
 
 __all__ = [

@@ -3,10 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from ..export.assembly import plain_view
-from .base_dataset import BaseDataset, DatumRecord
-from .container import SceneContainer
-from .metadata import DatasetMetadata
-from .opening import open_dataset, open_scene
+from .base_dataset import BaseDataset, DatasetMetadata, DatumRecord
+from .container import SceneContainer, open_dataset, open_scene
 from .requests import Location, Names, Requests
 
 

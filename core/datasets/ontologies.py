@@ -8,10 +8,10 @@ from google.protobuf import json_format
 from google.protobuf.message import Message as ProtobufMessage
 
 from .. import storage
-from ..dgp.ontology import parse_classes
+from ..dgp.scene_file import parse_classes
 from ..dgp.writer.messages import ontology_message
-from ..export.masks import renumber
-from ..model import ontology as model
+from ..export.arrays import renumber
+from ..model import labels as model
 from ..model.labels import Kind
 from ..storage import urls
 from .messages import Message, message

@@ -11,12 +11,11 @@ from ..errors import DataError
 from ..export.accumulation import Motion, stacked
 from ..export.assembly import View
 from ..model.camera import Calibration
-from ..model.cloud import Cloud
 from ..model.labels import BOXES_3D, Labels, split_label_name
 from ..model.pose import Pose
-from ..model.sample import Frame, distinct_boxes
+from ..model.sample import Cloud, Frame, distinct_boxes
 from .base_dataset import DatumRecord
-from .opening import open_dataset, open_scene
+from .container import open_dataset, open_scene
 from .requests import Location, Names, datum_name_list, listed
 from .synchronized_dataset import Accumulation, Synchronized
 

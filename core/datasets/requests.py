@@ -9,7 +9,7 @@ from typing import NamedTuple, Self, TypeVar, cast
 from ..dgp.kinds import KINDS
 from ..errors import DataError, UsageError
 from ..model.labels import label_name, split_label_name
-from ..storage.outside import OutsideRootError
+from ..storage.links import OutsideRootError
 
 T = TypeVar("T")
 Location = str | os.PathLike[str]

@@ -8,14 +8,11 @@ from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import UsageError
 from ..export.accumulation import POINT_LABELS
-from ..export.assembly import Assembler, Frames, View, by_sensor, reading
-from ..export.recipe import Recipe, UsableSamples
+from ..export.assembly import Assembler, Frames, Recipe, UsableSamples, View, by_sensor, reading
 from ..model.labels import split_label_name
 from ..model.sample import CLOUD_TYPES, Datum
-from .base_dataset import BaseDataset, DatumRecord
-from .container import SceneContainer
-from .metadata import DatasetMetadata
-from .opening import open_dataset, open_scene
+from .base_dataset import BaseDataset, DatasetMetadata, DatumRecord
+from .container import SceneContainer, open_dataset, open_scene
 from .requests import Location, Names, Requests, listed
 
 Accumulation = Mapping[str, tuple[int, int]] | None

@@ -14,14 +14,11 @@ from ..dgp.scene_file import SENSOR_FOLDERS
 from ..dgp.writer import DATASET_JSON, encode_image, object_labels, opaque_labels
 from ..dgp.writer.messages import json_bytes, rfc3339
 from ..errors import UsageError
-from ..model.agents import AgentGroup, AgentSlice, AgentTrack, Feature, Snapshot
 from ..model.camera import Calibration
-from ..model.cloud import Cloud
-from ..model.labels import BOXES_2D, BOXES_3D, Kind, Labels
-from ..model.maps import Lane, Polyline, SceneMap, Zone
+from ..model.labels import BOXES_2D, BOXES_3D, Kind, Labels, Ontology
 from ..model.objects import Object
-from ..model.ontology import Ontology
-from ..model.sample import Calibrations, Datum, Frame, LoadedSample, Payload, Sample, SceneInfo, SensorType
+from ..model.sample import Calibrations, Cloud, Datum, Frame, LoadedSample, Payload, Sample, SceneInfo, SensorType
+from ..model.surroundings import AgentGroup, AgentSlice, AgentTrack, Feature, Lane, Polyline, SceneMap, Snapshot, Zone
 from ..storage import urls
 from . import labels
 from .nuscenes import LAST_FILE, generate_nuscenes

@@ -10,11 +10,10 @@ import numpy as np
 
 from ..dgp.kinds import KINDS
 from ..dgp.writer import dense_labels, opaque_labels
-from ..dgp.writer.payloads import npz_bytes, png_bytes
+from ..dgp.writer.sample import npz_bytes, png_bytes
 from ..model.dense import Dense, Instance
-from ..model.labels import Labels
+from ..model.labels import Labels, Ontology
 from ..model.objects import Box2D, Figure, Vertex
-from ..model.ontology import Ontology
 from ..model.pose import Pose
 from .sensors import CAMERAS, LIDAR, OPTICAL, Hits, Renderer, Sensor, Sweep
 from .world import (

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..model.labels import Ontology, OntologyClass
 from ..model.objects import Box3D
-from ..model.ontology import Ontology, OntologyClass
 from ..model.pose import Pose
 
 # Forward, left and up from the ground, then the forward swing: all as shares of the person's height.

@@ -1,9 +1,8 @@
 """DGP's files to the model, and the model to DGP's files."""
 
-from .ref import SceneRef
 from .scan import Consumer, Span
 from .scene import Scene
-from .selection import Selection, Source
+from .selection import SceneRef, Selection, Source
 from .source import find_scenes
 
 __all__ = ["Consumer", "Scene", "SceneRef", "Selection", "Source", "Span", "find_scenes"]

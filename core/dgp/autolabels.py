@@ -16,25 +16,22 @@ import numpy as np
 
 from .. import storage
 from ..errors import DataError, UsageError
-from ..model.cloud import Cloud
 from ..model.dense import Dense
 from ..model.images import ImageFile
-from ..model.labels import Kind, LabelFile, Labels, O
+from ..model.labels import VOID, Kind, LabelFile, Labels, O, Ontology, OntologyClass
 from ..model.objects import Box2D, Box3D, Figure, Object
-from ..model.ontology import VOID, Ontology, OntologyClass
-from ..model.sample import CLOUD_TYPES, Datum
+from ..model.sample import CLOUD_TYPES, Cloud, Datum
 from ..schema.records import Record
 from ..storage import urls
 from ..storage.files import Files
 from .kinds import KINDS
 from .reader import read_payload
-from .ref import SceneRef
 from .scene import Scene
 from .scene_file import datum_content, parse_scene
+from .selection import SceneRef
 from .writer import dense_labels, object_labels
 from .writer.messages import Encoded, add_ontology, json_bytes, record_message
-from .writer.paths import FileNamer, autolabel_folder
-from .writer.sample import add_labels
+from .writer.sample import FileNamer, add_labels, autolabel_folder
 
 SCORE = "score"
 Classes = Sequence[str] | Mapping[int, str] | Ontology

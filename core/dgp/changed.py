@@ -9,20 +9,17 @@ import numpy as np
 
 from .. import limits
 from ..errors import DataError, UsageError
-from ..model.agents import AgentGroup, Snapshot
-from ..model.changes import Changes, Size
-from ..model.class_map import ClassMap
+from ..model.changes import Changes, ClassMap, Resizing, Size, transcoded
 from ..model.images import ImageFile
 from ..model.labels import Kind, Labels, label_name
 from ..model.objects import Box2D, Figure, Object
-from ..model.resizing import Resizing
 from ..model.sample import Frame, LoadedSample
-from ..model.transcoding import transcoded
+from ..model.surroundings import AgentGroup, Snapshot
 from . import writer
-from .agents import agent_ontologies
 from .reader import selected_labels, selected_ontologies
 from .scene import Scene
 from .selection import require_known
+from .surroundings import agent_ontologies
 
 _FISHEYES_BY_TABLE = (2, 3)
 

@@ -1,16 +1,23 @@
-"""The files that hold lidar and radar points."""
+"""The files that hold lidar and radar points: .npz, .npy, and the vertices of a PLY file as text or in either byte
+order.
 
-from collections.abc import Sequence
+plyfile would do this, but is under the GPL.
+"""
+
+import io
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from .. import limits
 from ..arrays import read_array
-from ..content import require_content
 from ..errors import DataError
-from ..model.cloud import XYZ, Cloud
+from ..limits import require_content
+from ..model.sample import XYZ, Cloud
 from ..storage import urls
-from .ply import read_ply
 
 _NUMPY_STARTS = (b"PK", b"\x93NUMPY")
 _UNREAD_FORMATS = {
@@ -20,6 +27,17 @@ _UNREAD_FORMATS = {
     ".laz": "a LAZ cloud, which DGP does not allow",
 }
 _SYNONYMS = {"RING_ID": "RING", "TIMESTAMPS": "TIMESTAMP", "RED": "R", "GREEN": "G", "BLUE": "B"}
+
+_TYPES = {
+    **dict(zip(("char", "uchar", "short", "ushort", "int", "uint"), ("i1", "u1", "i2", "u2", "i4", "u4"), strict=True)),
+    "float": "f4",
+    "double": "f8",
+    "float32": "f4",
+    "float64": "f8",
+    **{f"{sign}int{bits}": f"{sign or 'i'}{bits // 8}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+}
+_BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+_HEADER = re.compile(rb"(?:\xef\xbb\xbf)?ply\s(.{0,65536}?)(?<=[\r\n])[ \t]*end_header[ \t]*(\r\n|\n|\r|\Z)", re.DOTALL)
 
 
 def read_cloud(data: bytes, url: str, declared: Sequence[str] = ()) -> Cloud:
@@ -63,3 +81,157 @@ def _array(data: bytes, url: str) -> np.ndarray:
 def _channel_name(stored: str) -> str:
     name = stored.upper().removeprefix("SCALAR_")  # CloudCompare puts this before all but coordinates and colours.
     return _SYNONYMS.get(name, name)
+
+
+class _Property(NamedTuple):
+    """A number or, if it has a `length_type`, a list of numbers."""
+
+    name: str
+    type: np.dtype
+    length_type: np.dtype | None = None
+
+
+class _Element(NamedTuple):
+    name: str
+    rows: int
+    properties: list[_Property]
+
+    @property
+    def has_lists(self) -> bool:
+        return any(item.length_type is not None for item in self.properties)
+
+    @property
+    def row_type(self) -> np.dtype:
+        """Of a row without its lists."""
+        return np.dtype([(item.name, item.type) for item in self.properties if item.length_type is None])
+
+    def cut_short(self, found: int) -> ValueError:
+        return ValueError(f"{found} of {self.rows} {'vertices' if self.name == 'vertex' else self.name} are there")
+
+
+class _Header(NamedTuple):
+    encoding: str
+    before: list[_Element]
+    vertices: _Element
+    after: list[_Element]
+
+
+def read_ply(data: bytes, url: str) -> np.ndarray:
+    """A structured array with one field for each vertex property that is a single number."""
+    match = _HEADER.match(data)
+    if not match:
+        raise DataError("is not a PLY file, or its header is cut short", url)
+    try:
+        header = _header(match[1].decode("latin-1"))
+        limits.require_cloud_size(header.vertices.rows, len(header.vertices.properties), url)
+        if header.encoding == "ascii":
+            return _text_vertices(header, data, match.end())
+        return _binary_vertices(header, memoryview(data)[match.end() :])
+    except (ValueError, OverflowError) as error:
+        raise DataError(f"is a damaged PLY file: {error}", url) from error
+
+
+def _header(text: str) -> _Header:
+    encoding = ""
+    elements: list[_Element] = []
+
+    def type_named(name: str) -> np.dtype:
+        if name not in _TYPES:
+            raise ValueError(f"unknown type {name!r}")
+        return np.dtype(_BYTE_ORDERS.get(encoding, "=") + _TYPES[name])
+
+    for line in re.split("[\r\n]", text):
+        match line.split():
+            case ["format", encoding, *_]:
+                pass
+            case ["element", name, rows] if rows.isdigit():
+                elements.append(_Element(name.lower(), int(rows), []))
+            case ["property", "list", length_type, type_, name] if elements:
+                elements[-1].properties.append(_Property(name, type_named(type_), type_named(length_type)))
+            case ["property", type_, name] if elements:
+                elements[-1].properties.append(_Property(name, type_named(type_)))
+            case ["element" | "property", *_]:
+                raise ValueError(f"its header cannot have `{line.strip()}`")
+    if encoding not in _BYTE_ORDERS:
+        raise ValueError(f"unknown format {encoding!r}")
+    for position, element in enumerate(elements):
+        if element.name == "vertex" and element.row_type.names:
+            before = [other for other in elements[:position] if other.properties]
+            return _Header(encoding, before, element, elements[position + 1 :])
+    raise ValueError("it has no element `vertex` with properties")
+
+
+def _text_vertices(header: _Header, data: bytes, start: int) -> np.ndarray:
+    vertices, body = header.vertices, io.BytesIO(data)
+    if not vertices.rows:
+        return np.empty(0, vertices.row_type)
+    body.seek(start)
+    first = sum(element.rows for element in header.before)
+
+    def lines() -> Iterator[str]:
+        found = 0
+        for line in islice(filter(str.strip, io.TextIOWrapper(body, "latin-1")), first, first + vertices.rows):
+            found += 1
+            yield _words_outside_lists(line, vertices) if has_lists else line
+        if found < vertices.rows:
+            raise vertices.cut_short(found)
+
+    has_lists = vertices.has_lists
+    return np.loadtxt(lines(), vertices.row_type, comments=None, ndmin=1)
+
+
+def _words_outside_lists(line: str, element: _Element) -> str:
+    words, kept, position = line.split(), [], 0
+    for item in element.properties:
+        if position >= len(words):
+            raise ValueError(f"a vertex lacks its {item.name}")
+        if item.length_type is None:
+            kept.append(words[position])
+        else:
+            position += abs(int(words[position]))
+        position += 1
+    if position != len(words):
+        raise ValueError("a vertex has more or fewer values than its lists declare")
+    return " ".join(kept)
+
+
+def _binary_vertices(header: _Header, body: memoryview) -> np.ndarray:
+    vertices = header.vertices
+    for element in header.before:
+        body = _take_rows(element, body).rest
+    rows, rest = _take_rows(vertices, body)
+    if len(rest) <= len(b"\r\n") or any(element.rows for element in header.after):
+        return np.frombuffer(rows, vertices.row_type)
+    # DGP's own writer declares narrow types and then stores every property as a double.
+    doubles = np.dtype([(item.name, _BYTE_ORDERS[header.encoding] + "f8") for item in vertices.properties])
+    if vertices.has_lists or len(body) != vertices.rows * doubles.itemsize:
+        raise ValueError("it holds more bytes than its header declares")
+    return np.frombuffer(body, doubles)
+
+
+class _Taken(NamedTuple):
+    rows: memoryview
+    rest: memoryview
+
+
+def _take_rows(element: _Element, body: memoryview) -> _Taken:
+    """The bytes of an element's rows without their lists, and what follows the element."""
+    if not element.has_lists:
+        size = element.row_type.itemsize
+        if len(body) < element.rows * size:
+            raise element.cut_short(len(body) // size)
+        return _Taken(body[: element.rows * size], body[element.rows * size :])
+    kept, end = bytearray(), 0
+    for row in range(element.rows):
+        for _, type_, length_type in element.properties:
+            start = end
+            if length_type is None:
+                end += type_.itemsize
+                kept += body[start:end]
+            else:
+                order: Literal["big", "little"] = "big" if length_type.str[0] == ">" else "little"
+                end += length_type.itemsize
+                end += int.from_bytes(body[start:end], order) * type_.itemsize
+        if end > len(body):
+            raise element.cut_short(row)
+    return _Taken(memoryview(kept), body[end:])

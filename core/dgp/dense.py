@@ -11,11 +11,9 @@ from ..arrays import read_array
 from ..errors import DataError, MissingFileError
 from ..model.dense import Dense, Instance, ListedPoint
 from ..model.images import read_image
-from ..model.labels import LabelFile, require_small_json
+from ..model.labels import VOID, LabelFile, require_small_json
 from ..model.objects import known_id
-from ..model.ontology import VOID
-from ..schema.records import fold, load_json, parse
-from ..schema.values import as_text
+from ..schema.records import as_text, fold, load_json, parse
 from ..storage import urls
 
 _ARRAY_FILES = (".npz", ".npy")

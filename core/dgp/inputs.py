@@ -1,25 +1,157 @@
-"""DGP scenes as the inputs of a job: how they are listed, surveyed, and held against the selection."""
+"""DGP scenes as the inputs of a job.
 
+Each scene's files are listed, sized and fingerprinted, and the names in the selection are checked against what the
+scenes have.
+"""
+
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
 import msgspec
 
-from .. import storage
-from ..errors import DataError
+from .. import limits, storage
+from ..errors import DataError, UsageError
 from ..model.choice import EVERY_SAMPLE, Choice
 from ..model.labels import label_name
 from ..model.sample import SENSOR_TYPES, SensorType
-from ..storage import Entry
+from ..schema.records import Record
+from ..storage import Entry, urls
+from ..storage.disk import Tree, tree
+from ..storage.files import resolve
+from ..storage.fingerprints import Fingerprint, Lookup
+from ..storage.links import RealPaths
 from .kinds import KINDS
-from .ref import Amount, ListedFrom, Offered, SceneRef, Survey
 from .scene import Scene
-from .scene_file import SENSOR_FOLDERS
-from .selection import Selection, Source, require_known
+from .scene_file import SENSOR_FOLDERS, named_paths, parse_scene
+from .selection import Amount, ListedFrom, Offered, SceneRef, Selection, Source, Survey, require_known
 from .source import Dataset, find_scenes, require_own_autolabels
-from .survey import Surveyed, Surveyor
+
+AGENT_GROUP = re.compile(r"agents?_[0-9a-f]+\.json", re.IGNORECASE)
+_MAP = re.compile(r"map(_[^/]*)?\.json", re.IGNORECASE)
+_AUTOLABEL = re.compile(r"autolabels/([^/]+)/scene\.json")
+_WAYS_OUT = (b"..", b'"/', b'"\\', b"://", b":\\/")  # How JSON can spell a path that leaves its folder.
 
 _PAYLOAD_IN: dict[str, SensorType] = {SENSOR_FOLDERS[type_]: type_ for type_ in SENSOR_TYPES if type_ in SENSOR_FOLDERS}
+
+
+def list_folder(folder: str, without: str = "", paths: RealPaths | None = None) -> Tree:
+    """Linked folders are not entered: they may lead to other scenes, or anywhere. Nor is the folder `without`."""
+    skipped = f"{urls.relative(without, folder)}/"
+    if urls.is_local(folder):
+        return tree(folder, skipped, paths or RealPaths())
+    return Tree([entry for entry in storage.walk(folder) if not entry.path.startswith(skipped)], [])
+
+
+class Surveyed(NamedTuple):
+    """A scene with all its autolabels. `files` have the paths that they would have in the usual layout."""
+
+    ref: SceneRef
+    files: list[Entry]
+
+
+def _named_files(ref: SceneRef, scene: Record) -> dict[str, str]:
+    """The URL of each file that a scene names, with the path that it would have in the usual layout."""
+    named = {}
+    for path, usual in named_paths(scene).items():
+        with suppress(DataError):  # The work will report it.
+            named[resolve(ref.folder, path, ref.roots)] = usual
+    return named
+
+
+def _looks_whole(listing: Tree) -> bool:
+    """Whether a folder has images, clouds and labels of its own. If it lacks some, they may be in a pool."""
+    folders = {entry.path.partition("/")[0] for entry in listing.files}
+    return folders >= {"rgb", "point_cloud"} and not folders.isdisjoint(KINDS)
+
+
+def _models(folder: str, listing: Tree) -> dict[str, str]:
+    """The name and folder of each model that has autolabels in a listed folder."""
+    names = [match[1] for entry in listing.files if (match := _AUTOLABEL.fullmatch(entry.path))]
+    home = urls.join(folder, "autolabels")
+    if any(path.partition("/")[0] == "autolabels" for path in listing.linked_folders):
+        names += [name for name in storage.children(home).folders if storage.stat(f"{home}/{name}/scene.json")]
+    return {name: urls.join(home, name) for name in names}
+
+
+def _matching(pattern: re.Pattern[str], folder: str, listing: Tree) -> tuple[str, ...]:
+    return tuple(sorted(urls.join(folder, entry.path) for entry in listing.files if pattern.fullmatch(entry.path)))
+
+
+def _require_absent(ref: SceneRef) -> None:
+    """The folder's listing is empty. If the scene is there all the same, its fingerprint would never change."""
+    if not urls.is_local(ref.url) and storage.stat(ref.url):
+        raise UsageError(f"{ref.folder} cannot be listed, so a rerun could not tell what has changed in it")
+
+
+class Surveyor:
+    """Surveys a batch of scenes, which share the listings of any pool of files. `out` is never part of a scene."""
+
+    def __init__(self, autolabel_root: str | None, out: str) -> None:
+        self._autolabel_root = autolabel_root
+        self._out = out
+        self._paths = RealPaths()
+        self._lookup = Lookup(self._paths)
+
+    def survey(self, refs: Sequence[SceneRef]) -> Iterator[Surveyed]:
+        """The scenes of one folder, one at a time, since each holds a listing."""
+        home = refs[0].folder
+        own = self._list_shared(home) if refs[0].sharing > 1 else list_folder(home, self._out, self._paths)
+        listings = {home: own}
+        if self._autolabel_root:
+            folder = urls.join(self._autolabel_root, urls.name(home))
+            listings[folder] = list_folder(folder, self._out, self._paths)
+        models = {name: url for folder, listed in listings.items() for name, url in _models(folder, listed).items()}
+        groups, maps = _matching(AGENT_GROUP, home, own), _matching(_MAP, home, own)
+        for url in (*models.values(), *groups, *maps):
+            urls.require_utf8(url)
+        for ref in refs:
+            agent_groups = groups if ref.agent_groups is None else ref.agent_groups
+            found = ref.replace(agent_groups=agent_groups, maps=maps, autolabels=tuple(sorted(models.items())))
+            yield self._survey_scene(found, listings)
+
+    def _list_shared(self, home: str) -> Tree:
+        """Of a folder that scenes share: the autolabels, and the files at its top but for its many scene files."""
+        top = storage.children(home).files
+        files = [entry for entry in top if AGENT_GROUP.fullmatch(entry.path) or _MAP.fullmatch(entry.path)]
+        below = list_folder(urls.join(home, "autolabels"), self._out, self._paths)
+        files += [entry._replace(path=f"autolabels/{entry.path}") for entry in below.files]
+        return Tree(files, [f"autolabels/{path}" for path in below.linked_folders])
+
+    def _survey_scene(self, ref: SceneRef, listings: dict[str, Tree]) -> Surveyed:
+        own = listings[ref.folder]
+        if ref.sharing == 1 and ref.url and not own.files:
+            _require_absent(ref)
+        files = [entry for listing in listings.values() for entry in listing.files]
+        found = [(f"{folder}/{entry.path}", entry) for folder, listing in listings.items() for entry in listing.files]
+        unlisted = self._unlisted_files(ref, own)
+        if ref.sharing > 1 and ref.url:
+            unlisted[ref.url] = urls.name(ref.url)
+        entries = self._lookup.entries(list(unlisted))
+        files += [entry._replace(path=usual) for usual, entry in zip(unlisted.values(), entries, strict=True) if entry]
+        return Surveyed(ref.replace(fingerprint=Fingerprint.of([*found, *zip(unlisted, entries, strict=True)])), files)
+
+    def _unlisted_files(self, ref: SceneRef, own: Tree) -> dict[str, str]:
+        """Those of `_named_files` that a listing of the scene's folder does not speak for."""
+        is_plain = ref.sharing == 1 and not own.linked_folders
+        if not ref.url or (is_plain and _looks_whole(own)):
+            return {}
+        try:
+            data = storage.read(ref.url, limits.JSON_BYTES)
+            text = data.replace(b"\0", b"")  # UTF-16
+            if is_plain and not any(way in text for way in _WAYS_OUT):
+                return {}
+            named = _named_files(ref, parse_scene(data, ref.url, []))
+        except DataError:  # The work will report it.
+            return {}
+        linked = tuple(f"{ref.folder}/{path}/" for path in own.linked_folders)
+        return {
+            url: usual
+            for url, usual in named.items()
+            if ref.sharing > 1 or not urls.is_within(url, ref.folder) or url.startswith(linked)
+        }
 
 
 class SceneSource(msgspec.Struct, kw_only=True):

@@ -1,9 +1,11 @@
-"""The columns of each kind of label, in its table and in training records alike."""
+"""The columns of each kind of label, in its table and in training records alike, and the tracks that labels form."""
 
 from collections.abc import Sequence
+from itertools import chain
 from operator import attrgetter
 from typing import Annotated, Self
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -15,6 +17,7 @@ from ..columns import (
     PAIRS,
     TEXT,
     Column,
+    Row,
     Values,
     by_column,
     column,
@@ -26,10 +29,10 @@ from ..columns import (
 )
 from ..model.boxes import Boxes
 from ..model.dense import Dense
-from ..model.labels import FileColumns, Labels, ObjectColumns
-from ..model.objects import Box2D, Figure, Object
-from ..model.ontology import ClassIds
+from ..model.labels import ClassIds, FileColumns, Labels, ObjectColumns
+from ..model.objects import NO_INSTANCE, Box2D, Figure, Object
 from ..model.pose import Poses
+from ..model.sample import LoadedSample
 
 CLASS_COLUMNS = (
     Column("class_id", INT64, "The raw id in the file."),
@@ -71,6 +74,8 @@ Covariances = Annotated[
     Values,
     column(pa.list_(FLOAT64), "xx, xy, xz, yy, yz, zz for each point in turn. Null unless the label is probabilistic."),
 ]
+
+_CLASS_ID, _CONTIGUOUS_ID, _CLASS_NAME = CLASS_COLUMNS
 
 
 def _classes(files: Sequence[Labels]) -> Spread:
@@ -302,3 +307,55 @@ class DepthColumns(_DenseColumns):
         returns = dense.values[np.isfinite(dense.values) & (dense.values > 0)]
         least, most = (float(returns.min()), float(returns.max())) if returns.size else (None, None)
         return cls(dense.values.shape, returns.size, least, most)
+
+
+class Track(Row, array_like=True):
+    """An instance under one annotation key, over all sensors. Its class is the one that it first had."""
+
+    annotation: AnnotationKey
+    instance_id: InstanceId
+    class_id: Annotated[int | None, _CLASS_ID]
+    contiguous_id: Annotated[int | None, _CONTIGUOUS_ID]
+    class_name: Annotated[str | None, _CLASS_NAME]
+    first_sample: Annotated[int, column(INT32, "Where it first appears.")]
+    last_sample: Annotated[int, column(INT32, "Where it last appears.")]
+    count: Annotated[int, column(INT32, "The samples that it appears in.")]
+
+
+class Tracker:
+    def __init__(self) -> None:
+        self._tracks: dict[str, dict[int, Track]] = {}
+
+    def add(self, loaded: LoadedSample) -> None:
+        """Takes the samples of one scene, in order. Autolabels, and objects without an id, make no tracks."""
+        position = loaded.sample.position
+        for labels in (labels for frame in loaded.frames for labels in frame.labels):
+            if labels.kind.tracked and not labels.model:
+                tracks = self._tracks.setdefault(labels.kind.key, {})
+                for instance_id, class_id in zip(labels.instance_ids, labels.class_ids, strict=True):
+                    if instance_id == NO_INSTANCE:
+                        continue
+                    track = tracks.get(instance_id)
+                    if track is None:
+                        described = labels.ontology.describe(class_id)
+                        tracks[instance_id] = Track(labels.kind.key, instance_id, *described, position, position, 1)
+                    elif track.last_sample != position:
+                        track.last_sample = position
+                        track.count += 1
+
+    @property
+    def tracks(self) -> list[Track]:
+        return [tracks[id_] for _, tracks in sorted(self._tracks.items()) for id_ in sorted(tracks)]
+
+
+def merge_tracks(ranges: Sequence[list[Track]]) -> list[Track]:
+    """Joins the `Tracker.tracks` of ranges of one scene that do not overlap."""
+    if len(ranges) == 1:
+        return ranges[0]
+    merged: dict[tuple[str, int], Track] = {}
+    for part in sorted(chain(*ranges), key=lambda track: track.first_sample):
+        key = part.annotation, part.instance_id
+        if track := merged.get(key):
+            part = msgspec.structs.replace(track, last_sample=part.last_sample, count=track.count + part.count)
+        merged[key] = part
+    return [track for _, track in sorted(merged.items())]

@@ -16,8 +16,8 @@ from ..errors import DataError, UsageError
 from ..model.choice import Positions, SampleSplits, Splits
 from ..spreadsheets import sql_name, unescaped_sql
 from ..storage import urls
-from ..work.ledger import count, examples
-from .ref import UNSPLIT
+from ..work.pending_commit import count, examples
+from .selection import UNSPLIT
 from .source import SPLITS
 
 if TYPE_CHECKING:

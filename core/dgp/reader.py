@@ -5,13 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
-from ..content import refuse_pointer
 from ..errors import DataError, MissingFileError
-from ..model.cloud import XYZ
+from ..limits import refuse_pointer
 from ..model.images import read_image
-from ..model.labels import Kind, LabelFile, Labels, label_name
-from ..model.ontology import Ontology
-from ..model.sample import Datum, Frame, LoadedSample, Payload, Sample
+from ..model.labels import Kind, LabelFile, Labels, Ontology, label_name
+from ..model.sample import XYZ, Datum, Frame, LoadedSample, Payload, Sample
 from ..storage import urls
 from .clouds import read_cloud
 from .scene import Scene

@@ -9,23 +9,26 @@ from typing import Self, TypeVar
 
 from ..errors import DataError
 from ..model.camera import Calibration, Camera
-from ..model.changes import NO_CHANGES, Changes, Size
-from ..model.class_map import ClassMap
+from ..model.changes import NO_CHANGES, Changes, ClassMap, Size
 from ..model.images import read_image
-from ..model.labels import Kind
-from ..model.ontology import Ontology, OntologyClass
+from ..model.labels import Kind, Ontology, OntologyClass
 from ..model.pose import Point, Pose
-from ..model.provenance import EARLIEST_YEAR, LATEST_YEAR, Provenance, year_of
-from ..model.sample import Datum, Sample, SceneInfo
+from ..model.sample import EARLIEST_YEAR, LATEST_YEAR, Datum, Provenance, Sample, SceneInfo, year_of
 from ..problems import Guard, Report, raise_problem
 from ..schema.records import Record, parse, plain, record_of
 from ..storage import urls
 from ..storage.files import ConfinedFiles, Files, resolve
 from .kinds import kind_of, kinds_of
-from .ontology import parse_classes
-from .opening import confine, open_scene_file
-from .ref import SceneRef
-from .scene_file import calibration_path, datum_content, named_paths, ontology_path
+from .scene_file import (
+    calibration_path,
+    confine,
+    datum_content,
+    named_paths,
+    ontology_path,
+    open_scene_file,
+    parse_classes,
+)
+from .selection import SceneRef
 
 T = TypeVar("T")
 _SAMPLES_KEPT = 4

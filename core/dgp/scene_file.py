@@ -1,4 +1,8 @@
-"""Parses a scene file in little more room than its text takes, however long the scene is."""
+"""Opens and parses a scene's JSON and its ontology files.
+
+A scene is read within the boundary of its dataset, once for all the pieces that a process works on, and in little more
+room than its text takes.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -7,14 +11,25 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ..errors import DataError
+from ..limits import MB
+from ..model.labels import OntologyClass
 from ..model.sample import SENSOR_TYPES, SensorType
 from ..schema.records import Record, fold, from_json, load_json, parse
+from ..storage import urls
+from ..storage.files import ConfinedFiles, Files
+from ..storage.fingerprints import version
+from ..storage.links import Boundary
 from .dense import sidecar
 from .kinds import kinds_of
+from .selection import SceneRef
 
 _SCENE, _DATUM = "dgp.proto.Scene", "dgp.proto.Datum"
 KEPT_PARSED = 1000
 SENSOR_FOLDERS = {"image": "rgb", "point_cloud": "point_cloud", "radar_point_cloud": "radar_point_cloud"}
+
+_KEPT_FILES, _KEPT_BYTES = 16, MB
+
+_kept_classes: dict[bytes, tuple[list[OntologyClass], list[str]]] = {}
 
 
 class Datums(Sequence[Record]):
@@ -111,3 +126,100 @@ def named_paths(scene: Record) -> dict[str, str]:
             if folder == "instance_segmentation_2d":
                 named[sidecar(path)] = sidecar(named[path])
     return named
+
+
+class SceneFile(NamedTuple):
+    """`unknown` names the JSON fields that DGP does not have."""
+
+    data: bytes
+    record: Record
+    unknown: list[str]
+
+
+# The long scene that was opened last, and its autolabels, by their fingerprint and URL. A file that was not as the
+# fingerprint has it comes with the version that was read.
+_kept: dict[tuple[str, str], tuple[SceneFile, str | None]] = {}
+
+
+def confine(ref: SceneRef, files: Files | ConfinedFiles | None) -> ConfinedFiles:
+    """A reader for a scene's files. An autolabel scene is given that of its owner, and stays within its boundary."""
+    if isinstance(files, ConfinedFiles):
+        return files
+    files = files or Files()
+    if ref.roots is None:
+        return ConfinedFiles(files, None)
+    given = [folder for _, folder in ref.autolabels if not urls.is_within(folder, ref.folder)]
+    return ConfinedFiles(files, Boundary([*ref.roots, *ref.link_roots, *given], files.paths))
+
+
+def open_scene_file(ref: SceneRef, files: ConfinedFiles, is_autolabel: bool = False) -> SceneFile:
+    """Links may lead into the real folder of a scene JSON, so one that lies outside must first prove to be a scene."""
+    boundary = files.boundary
+    refusal = boundary and not is_autolabel and boundary.refusal(ref.url)
+    if not boundary or not refusal:
+        return _read(ref, files)
+    try:
+        found = _read(ref, ConfinedFiles(files.unconfined, None))
+    except DataError as error:
+        raise (error if error.fault == "missing" else refusal) from None  # A parser's complaint quotes the file.
+    if not (found.record.has("samples") or found.record.has("data")):
+        raise refusal
+    boundary.admit_folder_of(ref.url)
+    return found
+
+
+def _read(ref: SceneRef, files: ConfinedFiles) -> SceneFile:
+    fingerprint, dependencies = ref.fingerprint.digest, files.unconfined.dependencies
+    found, version_read = _kept.get((fingerprint, ref.url), (None, None))
+    if found and (version_read is None or version_read == version(ref.url)):
+        files.count_as_read(ref.url, len(found.data))
+        return found
+    for key in [key for key in list(_kept) if key[0] != fingerprint]:
+        _kept.pop(key, None)
+    data, unknown = files.read(ref.url), []
+    found = SceneFile(data, parse_scene(data, ref.url, unknown), unknown)
+    if not (found.record.has("samples") or found.record.has("data") or found.record.has("name")):
+        raise DataError("is not a DGP scene: it has no samples, data or name", ref.url, "structure")
+    if fingerprint and len(found.record.data) > KEPT_PARSED:
+        _kept[fingerprint, ref.url] = found, dependencies.versions.get(ref.url) if dependencies else None
+    return found
+
+
+def parse_classes(data: bytes, url: str, unknown: list[str] | None = None) -> list[OntologyClass]:
+    """Each scene of a dataset has a copy of the same few files, so those are parsed once."""
+    if (found := _kept_classes.get(data)) is None:
+        fields: list[str] = []
+        found = _parse_classes(data, url, fields), fields
+        if len(_kept_classes) >= _KEPT_FILES:
+            _kept_classes.clear()
+        if len(data) <= _KEPT_BYTES:
+            _kept_classes[data] = found
+    if unknown is not None:
+        unknown += found[1]
+    return list(found[0])
+
+
+def _parse_classes(data: bytes, url: str, unknown: list[str]) -> list[OntologyClass]:
+    value = load_json(data, url)
+    if isinstance(value, dict) and {"nametoid", "idtoname"} & set(map(fold, value)):
+        old = from_json("dgp.proto.Ontology", value, url, unknown)
+        names = {number: name for name, number in old.name_to_id.items()} | dict(old.id_to_name)
+        colors = {number: (color.r, color.g, color.b) for number, color in old.colormap.items()}
+        classes = [
+            OntologyClass(
+                raw, name, old.isthing.get(raw, False), old.supercategory.get(raw, ""), colors.get(raw, (0, 0, 0))
+            )
+            for raw, name in names.items()
+        ]
+    else:
+        classes = [
+            OntologyClass(
+                item.id, item.name, item.isthing, item.supercategory, (item.color.r, item.color.g, item.color.b)
+            )
+            for item in from_json("dgp.proto.v2.Ontology", value, url, unknown).items
+        ]
+    named: dict[int, str] = {}
+    for item in classes:
+        if named.setdefault(item.id, item.name) != item.name:
+            raise DataError(f"gives the id {item.id} to both {named[item.id]} and {item.name}", url, "structure")
+    return classes

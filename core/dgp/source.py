@@ -1,8 +1,13 @@
-"""From a SOURCE to the list of its scenes. Scene files are opened only where their names leave a doubt."""
+"""From a SOURCE to the list of its scenes.
+
+Scene files are opened only where their names leave a doubt, as when saving a scene again has left two versions of it in
+one folder.
+"""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
@@ -13,11 +18,9 @@ from ..schema import enum_numbers
 from ..schema.records import BINARY_FORM, Record, fold, from_json, load_json, plain
 from ..storage import patterns, urls
 from ..storage.files import resolve
-from ..storage.links import Boundary, RealPaths, real_folder
-from ..storage.outside import OutsideRootError, fewest_roots
-from .duplicates import require_distinct
-from .ref import UNSPLIT, SceneRef
-from .selection import Names, Selection, Source, require_known
+from ..storage.links import Boundary, OutsideRootError, RealPaths, fewest_roots, real_folder
+from .scene_file import datum_content, parse_scene
+from .selection import UNSPLIT, Names, SceneRef, Selection, Source, require_known
 
 SPLITS = {number: name.lower() for name, number in enum_numbers("dgp.proto.DatasetSplit").items()}
 
@@ -28,6 +31,8 @@ _SEARCH_DEPTH = 4
 _MOST_TO_OPEN = 20  # A folder with more JSON files than this holds labels.
 
 Role = Literal["dataset", "agents", "scene", "binary", "other"]
+
+_Capture = tuple[str, int | None, str]
 
 
 class Dataset(NamedTuple):
@@ -334,3 +339,31 @@ def _name_scenes(
             )
         )
     return sorted(refs, key=lambda ref: ref.name)
+
+
+def _captures(url: str) -> set[_Capture]:
+    """The sensor, time and file of each datum. A scene that cannot be read has none, and the work will say why."""
+    with suppress(DataError):
+        data = parse_scene(storage.read(url, limits.JSON_BYTES), url, []).data
+        return {(datum.id.name, datum.id.timestamp, file.path) for datum in data if (file := datum_content(datum))}
+    return set()
+
+
+def require_distinct(scenes: list[str]) -> None:
+    """Refuses two scene files in one folder if most of the datums of either are the other's too."""
+    by_folder: dict[str, list[str]] = {}
+    for url in scenes:
+        by_folder.setdefault(urls.parent(url), []).append(url)
+    for neighbours in (found for found in by_folder.values() if len(found) > 1):
+        owners: dict[_Capture, str] = {}
+        sizes: dict[str, int] = {}
+        for url in neighbours:
+            captures = _captures(url)
+            sizes[url] = len(captures)
+            for other, shared in Counter(owners[capture] for capture in captures if capture in owners).items():
+                if 2 * shared > min(sizes[url], sizes[other]):
+                    raise UsageError(
+                        f"{urls.parent(url)} is ambiguous: it holds two versions of one scene. Name the one to read, "
+                        f"or a dataset JSON that lists it, or move the other away:\n  {other}\n  {url}"
+                    )
+            owners |= dict.fromkeys(captures, url)

@@ -13,12 +13,10 @@ from ..dgp.kinds import KINDS
 from ..dgp.reader import read_samples
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
-from ..model.cloud import XYZ, Cloud
-from ..model.labels import Labels
+from ..model.labels import VOID, Labels
 from ..model.objects import Box2D, Figure, Object
-from ..model.ontology import VOID
 from ..model.pose import Pose
-from ..model.sample import Datum, Frame, SensorType, distinct_boxes, own_labels
+from ..model.sample import XYZ, Cloud, Datum, Frame, SensorType, distinct_boxes, own_labels
 from .canvas import KEY_POINT, OF_MODELS, Colour, Lines, Pen, chain, class_colours, rectangle, wireframe
 
 SEMANTIC_MASK, INSTANCE_MASK = "semantic_segmentation_2d", "instance_segmentation_2d"

@@ -11,16 +11,13 @@ import numpy as np
 
 from ..arrays import Npz, read_array
 from ..dgp.writer import dense_labels, opaque_labels
-from ..dgp.writer.payloads import npz_bytes
+from ..dgp.writer.sample import npz_bytes
 from ..errors import DataError
-from ..model.cloud import COVARIANCE, VELOCITY, XYZ, Cloud
 from ..model.dense import Dense, ListedPoint
-from ..model.labels import Labels
+from ..model.labels import VOID, Labels
 from ..model.objects import NO_INSTANCE
-from ..model.ontology import VOID
 from ..model.pose import Pose
-from ..model.provenance import Provenance
-from ..model.sample import Frame
+from ..model.sample import COVARIANCE, VELOCITY, XYZ, Cloud, Frame, Provenance
 from ..storage import urls
 from .following import NO_BOX, TrackedBoxes
 

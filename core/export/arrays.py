@@ -1,9 +1,12 @@
-"""Arrow columns as the Python values and NumPy arrays that the export reader gives.
+"""Stored values as the Python values and NumPy arrays that readers give: Arrow columns, clouds, and masks with their
+training ids.
+
+A struct is a dict. A list of objects is a dict of arrays, one for each field, in which a null is -1, NaN or empty.
 
 A struct is a dict. A list of objects is a dict of arrays, one for each field, in which a null is -1, NaN or empty.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -11,13 +14,17 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import INT64, PAIRS, numpy_type
-from ..model.cloud import COVARIANCE, VELOCITY, XYZ, Cloud
+from ..errors import MissingFileError
+from ..model.labels import VOID, Kind, LabelFile, Ontology, OntologyClass
+from ..model.sample import COVARIANCE, VELOCITY, XYZ, Cloud
 
 Fields = dict[str, Any]
 """Values by the name of their column or field. What they are follows from the export's schema."""
 
 _GROUPS = {"point_cloud": (XYZ, (3,)), "velocity": (VELOCITY, (3,)), "covariance": (COVARIANCE, (3, 3))}
 _EMPTY = {pa.string(): "", pa.binary(): b""}
+
+_LARGEST_TABLE = 1 << 16
 
 
 class ArrayType(NamedTuple):
@@ -104,3 +111,28 @@ def _items(array: pa.Array) -> Fields | np.ndarray | list[object]:
     if array.null_count:
         array = (array.cast(INT64) if dtype == np.int64 else array).fill_null(null)
     return np.array(array.to_numpy(zero_copy_only=False), dtype)
+
+
+def renumber(raw: np.ndarray, contiguous: Mapping[int, int]) -> np.ndarray:
+    """An id that has no contiguous one becomes void. The result is uint8 unless the ids need more."""
+    dtype = np.min_scalar_type(max([VOID, *contiguous.values()]))
+    is_small = (largest := int(raw.max(initial=0))) < _LARGEST_TABLE
+    ids, places = (np.arange(largest + 1), raw) if is_small else np.unique(raw, return_inverse=True)
+    return np.array([contiguous.get(number, VOID) for number in ids.tolist()], dtype)[places].reshape(raw.shape)
+
+
+def no_companion(url: str) -> bytes:
+    """For a label file that is given as bytes, and so has no other file beside it."""
+    raise MissingFileError(path=url)
+
+
+def dense_values(kind: Kind, path: str, encoded: bytes, classes: Fields | None = None) -> np.ndarray:
+    """A dense file's array. A semantic one needs its `classes` column, and gets contiguous ids."""
+    assert kind.decode
+    contiguous = {}
+    if classes and kind.numbering == "semantic":
+        pairs = zip(classes["class_id"].tolist(), classes["contiguous_id"].tolist(), strict=True)
+        contiguous = {raw: number for raw, number in pairs if number >= 0}
+    ontology = Ontology(OntologyClass(raw, "", False, "", (0, 0, 0)) for raw in contiguous)
+    values = kind.decode(LabelFile(path, encoded, ontology, no_companion, [])).values
+    return renumber(values, contiguous) if kind.numbering == "semantic" else np.require(values, requirements="W")

@@ -1,48 +1,112 @@
-"""The work of `export --layout samples` and `export --layout frames`."""
+"""The work of `export --layout samples` and `export --layout frames`, and the documents, summary or refusal that follow
+from it.
+"""
 
 import dataclasses
+from collections import Counter
+from collections.abc import Iterable
 from functools import partial
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, Self
 
 import msgspec
 
 from .. import storage
 from ..columns import TEXT, Row, Table, column
 from ..dgp.changed import Changeable, require_changeable
-from ..dgp.job import SceneInput, open_scenes
-from ..dgp.ref import SceneRef
-from ..dgp.scan import scan
+from ..dgp.scan import SceneInput, open_scenes, scan
 from ..dgp.scene import Scene
-from ..dgp.selection import Selection, require_known
+from ..dgp.selection import SceneRef, Selection, require_known
 from ..errors import DataError, UsageError
 from ..model.changes import Changes
 from ..model.images import ImageFile
-from ..model.labels import BOXES_2D
+from ..model.labels import BOXES_2D, is_autolabel
 from ..model.sample import CLOUD_TYPES, SENSOR_TYPES
 from ..options import as_typed, given_options
 from ..tables import catalog
-from ..tables.job import card_of, table_named, write_rows
-from ..tables.structure import scene_rows
-from ..tables.training_ids import keep_training_ids, numbering_of
+from ..tables.job import card_of, scene_rows, table_named, write_rows
+from ..tables.training_ids import TrainingIds, keep_training_ids, numbering_of
 from ..work.job import Work
-from ..work.ledger import Ledger, Verdict
 from ..work.manifest import pretty_json
+from ..work.pending_commit import PendingCommit, Verdict, count
 from ..work.receipts import Done
-from ..work.run import Run
-from ..work.spec import SHARD_BYTES, OutputSpec, as_options
+from ..work.run import SHARD_BYTES, OutputSpec, Run, as_options
 from ..work.staging import stage_bytes
 from ..work.units import Unit, digest
 from ..work.workspace import Workspace
 from .arrays import Fields
-from .assembly import View, reading
-from .description import FEATURES, Description, Format
-from .object_detection import decodable, is_labelled_image, label_map
-from .outcome import RecordsOutcome
-from .recipe import Recipe
-from .records import DatumColumns, Layout, LayoutName, size_of
-from .schema import DatasetSchema
-from .sinks import RECORDS, RecordWriter
+from .assembly import Recipe, View, reading
+from .examples import decodable, is_labelled_image, label_map
+from .records import DatasetSchema, DatumColumns, Layout, LayoutName, size_of
+from .sinks import FEATURES, RECORDS, Description, Format, RecordWriter
 from .windows import FrameViews, LeftOut, SampleWindows, Window
+
+_REASONS_SHOWN = 4
+
+
+class RecordsOutcome(msgspec.Struct):
+    """Counts a scene once however many splits list it. `labelled_images` are the frames with an image and 2D boxes."""
+
+    records: int = 0
+    labelled_images: int = 0
+    left_out: dict[str, int] = {}
+    training_ids: TrainingIds = msgspec.field(default_factory=TrainingIds)
+
+    def merge(self, others: Iterable["RecordsOutcome"]) -> Self:
+        for other in others:
+            self.records += other.records
+            self.labelled_images += other.labelled_images
+            self.left_out = dict(Counter(self.left_out) + Counter(other.left_out))
+            self.training_ids.merge([other.training_ids])
+        return self
+
+    def leave_out(self, reason: str) -> None:
+        self.left_out[reason] = self.left_out.get(reason, 0) + 1
+
+    @property
+    def suits_object_detection(self) -> bool:
+        """That API takes every record for a labelled image, and would learn that the others show nothing."""
+        return self.labelled_images == self.records
+
+    def summary(self, layout: LayoutName) -> list[str]:
+        lines = [f"{count(self.records, 'record')} in {layout}/"]
+        if self.left_out:
+            lines += [f"Left out {self._left_out(layout)}: see the table `left_out`", *self._reasons()]
+        return lines
+
+    def why_no_records(self, layout: LayoutName, options: str, rejected: list[str]) -> str:
+        """`options` are as they were typed, and `rejected` the bad items that were skipped."""
+        lines = ["there are no records, so nothing was committed"]
+        if self.left_out:
+            lines += [f"Left out {self._left_out(layout)}{f' under {options}' if options else ''}:", *self._reasons()]
+        if rejected:
+            lines.append(f"Skipped {count(len(rejected), 'bad item')}, such as {min(rejected)}")
+        if not self.left_out and not rejected:
+            lines.append("The selected scenes have no samples, or their samples no datums.")
+        return "\n".join(lines)
+
+    def why_no_label_map(self, layout: LayoutName, schema: DatasetSchema, recipe: Recipe) -> str:
+        """With the flags that make every record a labelled image."""
+        cameras = [name for name, has in schema.sensors.items() if "image" in has.types and BOXES_2D in has.labels]
+        flags = f"--layout frames --sensors {','.join(cameras)} --annotations {BOXES_2D}"
+        if any(map(is_autolabel, schema.any_sensor.labels)):
+            flags += " --autolabels none"
+        flags += " --only-annotated-datums"
+        if "image" in recipe.ignore_raw:
+            flags += ", and no --ignore-raw-datum image"
+        others = f"{self.records - self.labelled_images:,} of {count(self.records, 'record')} are not labelled images"
+        cause = others if layout == "frames" else "these records are samples"
+        advice = f"For the Object Detection API, export to another folder with {flags}"
+        return f"No label_map.pbtxt, since {cause}" + (f". {advice}" if cameras else "")
+
+    def _left_out(self, layout: LayoutName) -> str:
+        return count(sum(self.left_out.values()), "datum" if layout == "frames" else "sample")
+
+    def _reasons(self) -> list[str]:
+        reasons = sorted(self.left_out.items(), key=lambda item: (-item[1], item[0]))
+        lines = [f"  {number:,}: {reason}" for reason, number in reasons[:_REASONS_SHOWN]]
+        if rest := sum(number for _, number in reasons[_REASONS_SHOWN:]):
+            lines.append(f"  {rest:,}: other reasons")
+        return lines
 
 
 class LeftOutRow(Row):
@@ -87,7 +151,7 @@ class RecordsWork(Work[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome], 
     """A record for each synchronized sample, or for each datum."""
 
     part_type = result_type = RecordsOutcome
-    examines = True
+    infers_schema = True
 
     layout: LayoutName = "samples"
     format: Format = "parquet"
@@ -128,7 +192,7 @@ class RecordsWork(Work[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome], 
     def as_input(self, ref: SceneRef) -> RecordsInput:
         return RecordsInput.of(ref, [type_ for type_ in SENSOR_TYPES if type_ not in self.recipe.ignore_raw])
 
-    def examine(self, inputs: list[RecordsInput]) -> list[RecordsInput]:
+    def infer_schema(self, inputs: list[RecordsInput]) -> list[RecordsInput]:
         distinct: dict[str, DatasetSchema] = {}  # Scenes that are alike share one object, which is pickled once.
 
         def with_schema(item: RecordsInput) -> RecordsInput:
@@ -146,7 +210,7 @@ class RecordsWork(Work[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome], 
 
         return storage.concurrently(with_schema, inputs, inputs[0].ref.folder)
 
-    def align(self, inputs: list[RecordsInput]) -> list[RecordsInput]:
+    def unify_schemas(self, inputs: list[RecordsInput]) -> list[RecordsInput]:
         self.require_suited(inputs[0].ref.selection)
         if any(item.schema for item in inputs):
             present = {name for item in inputs for name in item.cloud_sensors}
@@ -171,7 +235,7 @@ class RecordsWork(Work[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome], 
         return outcome
 
     def join(self, unit: Unit[RecordsInput], parts: list[RecordsOutcome], space: Workspace) -> RecordsOutcome:
-        return RecordsOutcome().absorb(parts)
+        return RecordsOutcome().merge(parts)
 
 
 @dataclasses.dataclass
@@ -226,15 +290,17 @@ class _SceneRecords:
         self.outcome.leave_out(item.reason)
 
 
-def describe_records(done: list[Done[RecordsInput]], work: RecordsWork, run: Run) -> Ledger:
+def describe_records(done: list[Done[RecordsInput]], work: RecordsWork, run: Run) -> PendingCommit:
     """Stages the documents, or says why there is nothing to commit."""
-    outcome = RecordsOutcome().absorb(result for each in done for result in each.results(work))
+    outcome = RecordsOutcome().merge(result for each in done for result in each.results(work))
     problems = list({str(problem) for each in done for problem in each.receipt.problems})
     if problems and run.on_error == "fail":
-        return Ledger()  # The commit names them.
+        return PendingCommit()  # The commit names them.
     if not outcome.records:
         options = as_typed(given_options(done[0].unit.inputs[0].ref.selection, work.recipe))
-        return Ledger(verdicts=[Verdict.refusal(DataError(outcome.why_no_records(work.layout, options, problems)))])
+        return PendingCommit(
+            verdicts=[Verdict.refusal(DataError(outcome.why_no_records(work.layout, options, problems)))]
+        )
     schema = _schema_of(done[0].unit)
     description = Description.of(work.layout, work.format, schema, work.recipe, work.changes)
     files, summary = [stage_bytes(run, FEATURES, pretty_json(description.plain()))], outcome.summary(work.layout)
@@ -243,7 +309,9 @@ def describe_records(done: list[Done[RecordsInput]], work: RecordsWork, run: Run
             files.append(stage_bytes(run, "label_map.pbtxt", label_map(classes)))
         else:
             summary.append(outcome.why_no_label_map(work.layout, schema, work.recipe))
-    return Ledger(files=files, summary=["\n".join(summary)]).absorb([keep_training_ids(outcome.training_ids, run)])
+    return PendingCommit(files=files, summary=["\n".join(summary)]).merge(
+        [keep_training_ids(outcome.training_ids, run)]
+    )
 
 
 def _schema_of(unit: Unit[RecordsInput]) -> DatasetSchema:

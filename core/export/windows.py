@@ -12,8 +12,7 @@ from ..dgp.selection import Selection
 from ..model.choice import Choice
 from ..model.images import ImageFile
 from ..model.sample import Datum, Frame, LoadedSample, Sample
-from .assembly import Assembler, Frames, View, by_sensor, plain_view, reading
-from .recipe import Recipe, UsableSamples
+from .assembly import Assembler, Frames, Recipe, UsableSamples, View, by_sensor, plain_view, reading
 from .records import frame_bytes, require_record_fits
 
 T = TypeVar("T")

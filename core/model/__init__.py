@@ -1,14 +1,12 @@
 """Typed values that own their rules: poses, cameras, labels, frames and samples. They know of no file format."""
 
 from .camera import Calibration, Camera
-from .cloud import Cloud
 from .dense import Dense, Instance
 from .images import ImageFile
-from .labels import Kind, Labels
+from .labels import Kind, Labels, Ontology
 from .objects import Box2D, Box3D, Figure, Object
-from .ontology import Ontology
 from .pose import Pose
-from .sample import Datum, Frame, LoadedSample, Sample
+from .sample import Cloud, Datum, Frame, LoadedSample, Sample
 
 __all__ = [
     "Box2D",

@@ -88,7 +88,7 @@ class Camera(msgspec.Struct, frozen=True):
             return "unified or double-sphere (xi, alpha, beta)"
         return "field-of-view (w)" if self.w else ""
 
-    def require_known_lens(self, path: str = "") -> None:
+    def require_known_camera_model(self, path: str = "") -> None:
         if name := self.unknown_lens:
             known = "OpenCV's radial, tangential and fisheye models"
             raise DataError(f"has the camera model {name}, and points are projected only by {known}", path, "structure")
@@ -110,7 +110,7 @@ class Camera(msgspec.Struct, frozen=True):
         They are NaN for a point that the lens cannot see: one that is not in front of it, or is so far to the side
         that the distortion polynomial has turned back, and would put it inside the image.
         """
-        self.require_known_lens()
+        self.require_known_camera_model()
         x, y, z = np.asarray(points, np.float64).reshape(-1, 3).T
         with np.errstate(all="ignore"):
             z = np.where((z > 0) & np.isfinite(x + y + z), z, np.nan)

@@ -1,16 +1,40 @@
-"""The settings `--resize`, `--class-map` and `--image-format`."""
+"""The settings `--resize`, `--class-map` and `--image-format`, and what they make of images, labels and ontologies."""
 
+import dataclasses
+import io
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from itertools import compress
+from math import floor
 from numbers import Integral
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, TypeVar
 
 import msgspec
+import numpy as np
+import simplejpeg
+from PIL import Image, TiffImagePlugin
 
 from .. import limits
-from ..errors import UsageError
+from ..errors import DataError, UsageError
 from ..options import Option
+from .camera import SparseDepth
+from .dense import Dense
+from .images import ImageFile, deep_png_channels, encode_deep_png, is_deep_png, read_image
+from .labels import VOID, Ontology, OntologyClass
+from .objects import NO_INSTANCE, Box2D, Figure, Object, Vertex
 
 IGNORE = "ignore"
 _LONGEST_SIDE = 16_383  # WebP holds no more.
+
+JPEG_QUALITY = 90
+_SAVING: dict[str, dict[str, object]] = {
+    "jpeg": {"quality": JPEG_QUALITY},
+    "png": {"compress_level": 1},
+    "tiff": {"compression": "tiff_adobe_deflate"},
+}
+_EIGHTHS = 8
+
+O = TypeVar("O", bound=Object)  # noqa: E741
 
 
 class Size(NamedTuple):
@@ -74,3 +98,231 @@ def _checked_size(size: int | tuple[int, int]) -> int | tuple[int, int]:
         most = f"{_LONGEST_SIDE:,} pixels a side and {limits.DEPTH_PIXELS:,} in all"
         raise UsageError(f"the size {width} x {height} is over the limit of {most}")
     return (width, height) if is_pair else width
+
+
+class Resizing(NamedTuple):
+    """From one size of image to another. As in `Camera.resized`, a pixel's centre is at whole numbers."""
+
+    stored: Size
+    new: Size
+
+    @property
+    def across(self) -> float:
+        return self.new.width / self.stored.width
+
+    @property
+    def down(self) -> float:
+        return self.new.height / self.stored.height
+
+    def box(self, box: Box2D) -> Box2D:
+        """Its edges lie between pixels, so they only scale. A box that had a width and a height keeps some."""
+        x, width = _scaled_side(box.x, box.width, self.across)
+        y, height = _scaled_side(box.y, box.height, self.down)
+        if box.area == box.width * box.height:
+            area = width * height
+        else:  # That of the object's mask, or 0 for none.
+            area = box.area and max(1, round(box.area * self.across * self.down))
+        return msgspec.structs.replace(box, x=x, y=y, width=width, height=height, area=area)
+
+    def figure(self, figure: Figure) -> Figure:
+        """Each vertex goes to the pixel that holds its old pixel's centre."""
+        across, down = self.across, self.down
+        vertices = (Vertex(floor((x + 0.5) * across), floor((y + 0.5) * down)) for x, y, _ in figure.vertices)
+        return msgspec.structs.replace(figure, vertices=tuple(vertices))
+
+    def mask(self, ids: np.ndarray) -> np.ndarray:
+        """Each pixel takes the value under its centre. A mask of another size than its image stays in proportion."""
+        height, width = self.shape(ids)
+        rows = _rescaled(np.arange(height), height, ids.shape[0])
+        columns = _rescaled(np.arange(width), width, ids.shape[1])
+        # In this order, the array in between is no larger than the stored one or the new one.
+        return ids[rows][:, columns] if height <= len(ids) else ids[:, columns][rows]
+
+    def depth(self, depth: np.ndarray) -> np.ndarray:
+        """No value is averaged. A sparse map keeps the nearest return in each pixel, and a dense one is like a mask."""
+        has_return = np.isfinite(depth) & (depth > 0)
+        if _is_dense(has_return):
+            return self.mask(depth)
+        height, width = self.shape(depth)
+        rows, columns = np.nonzero(has_return)
+        places = _rescaled(rows, depth.shape[0], height), _rescaled(columns, depth.shape[1], width)
+        nearest = np.full((height, width), np.inf)
+        np.minimum.at(nearest, places, depth[rows, columns])
+        return np.where(np.isfinite(nearest), nearest, 0).astype(depth.dtype)
+
+    def generated_depth(self, depth: SparseDepth) -> SparseDepth:
+        """For depth that was projected at the stored size. Each return goes where a stored map's would."""
+        rows, columns = np.divmod(depth.pixels, depth.width)
+        places = _rescaled(columns, depth.width, self.new.width), _rescaled(rows, depth.height, self.new.height)
+        return SparseDepth.nearest(np.column_stack(places), depth.values, self.new.height, self.new.width)
+
+    def shape(self, values: np.ndarray) -> tuple[int, int]:
+        """The new height and width of a mask or a depth map."""
+        return max(1, round(values.shape[0] * self.down)), max(1, round(values.shape[1] * self.across))
+
+
+def _scaled_side(start: int, length: int, scale: float) -> tuple[int, int]:
+    first, last = round(start * scale), round((start + length) * scale)
+    if length > 0 and first == last:
+        return floor((start + length / 2) * scale), 1
+    return first, last - first
+
+
+def _rescaled(pixels: np.ndarray, length: int, other_length: int) -> np.ndarray:
+    """The pixels that hold these pixels' centres, when a side of an image has another length."""
+    return (2 * pixels + 1) * other_length // (2 * length)
+
+
+def _is_dense(has_return: np.ndarray) -> bool:
+    """Whether most returns have one to their right and one below. How much of the image is sky makes no difference."""
+    inner = has_return[:-1, :-1]
+    return bool(2 * np.count_nonzero(inner & has_return[1:, :-1] & has_return[:-1, 1:]) > np.count_nonzero(inner))
+
+
+def transcoded(image: ImageFile, size: Size, format_: str | None = None) -> ImageFile:
+    """The image keeps its format unless one is given, and its bytes if nothing changes.
+
+    The filter is Pillow's bilinear one, which widens when it shrinks, so that fine detail does not alias.
+    """
+    format_ = format_ or image.format
+    if (image.width, image.height, image.format) == (*size, format_):
+        return image
+    if format_ == "png" and is_deep_png(image.encoded):
+        bands = np.moveaxis(deep_png_channels(image.encoded, image.url), -1, 0)
+        resized = [np.asarray(_resized(Image.fromarray(band), size)) for band in bands]
+        return read_image(encode_deep_png(np.stack(resized, axis=-1)), image.url)
+    picture = _decoded_small(image, size) or _resized(_decoded(image, format_), size)
+    options = _SAVING.get(format_, {})
+    if format_ == "webp":
+        options = {"lossless": b"VP8L" in image.encoded, "quality": JPEG_QUALITY, "exact": True}
+    picture.save(file := io.BytesIO(), format_, **options)
+    return read_image(file.getvalue(), image.url)
+
+
+def _decoded_small(image: ImageFile, size: Size) -> Image.Image | None:
+    """libjpeg can decode at some eighths of the size, which spares most of the work of decoding and of resizing.
+
+    `None` for any other file, and for one that it complains of: decoding that in full tells whether it is damaged.
+    """
+    if image.format != "jpeg" or image.channels == 4:
+        return None
+    needed = max(-(-_EIGHTHS * size.width // image.width), -(-_EIGHTHS * size.height // image.height))
+    eighths = min(needed, _EIGHTHS)
+    width, height = image.width * eighths / _EIGHTHS, image.height * eighths / _EIGHTHS
+    shape = int(np.ceil(height)), int(np.ceil(width))
+    with suppress(ValueError):
+        colours = "GRAY" if image.channels == 1 else "RGB"
+        pixels = simplejpeg.decode_jpeg(image.encoded, colours, min_height=shape[0], min_width=shape[1])
+        if pixels.shape[:2] == shape and min(image.width, image.height) >= _EIGHTHS:
+            # libjpeg rounds the size up. Stretching the part of a pixel that it adds would shift the picture.
+            picture = Image.fromarray(pixels[..., 0] if image.channels == 1 else pixels)
+            return picture.resize(size, Image.Resampling.BILINEAR, box=(0, 0, width, height))
+    return None
+
+
+def _decoded(image: ImageFile, format_: str) -> Image.Image:
+    """Grey stays grey. Alpha and 16-bit grey stay too, except in a JPEG."""
+    if image.format == "jpeg" or format_ == "jpeg" or (image.format, image.channels) == ("png", 3):
+        picture = Image.fromarray(image.rgb())
+        is_grey = image.channels <= 2 and image.loaded().mode not in ("P", "PA")
+        return picture.getchannel(0) if is_grey else picture
+    image.rgb()  # It refuses damage that Pillow would not.
+    picture = image.loaded()
+    is_tiff = isinstance(picture, TiffImagePlugin.TiffImageFile)
+    if is_tiff and image.channels > 1 and max(picture.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, (1,))) > 8:
+        raise DataError(
+            "is a TIFF with 16-bit colour, which resizing would cut to 8; add --image-format jpeg", image.url
+        )
+    if picture.mode.startswith("I;16"):
+        return Image.fromarray(np.asarray(picture).astype(np.uint16))
+    if picture.mode in ("L", "LA", "RGB", "RGBA", "I", "F"):
+        return picture
+    return picture.convert("L" if picture.mode == "1" else "RGBA" if picture.has_transparency_data else "RGB")
+
+
+def _resized(picture: Image.Image, size: Size) -> Image.Image:
+    """Pillow would weigh colours by their alpha, which readers ignore."""
+    if picture.mode in ("LA", "RGBA"):
+        return Image.merge(picture.mode, [_resized(band, size) for band in picture.split()])
+    return picture.resize(size, Image.Resampling.BILINEAR)
+
+
+class ClassMap:
+    """A map of names, applied to one ontology. All names change at once, so two classes can swap theirs.
+
+    Classes that join one which stays take its raw id. Otherwise they take the lowest of their own. `ids` has the raw
+    ids that change, with `None` for a class that is dropped.
+    """
+
+    def __init__(self, names: Mapping[str, str], stored: Ontology) -> None:
+        folded = {old.lower(): new for old, new in names.items()}
+        spelt = {item.name for item in stored.classes.values()} & names.keys()
+        # Another letter case is taken for the same name, unless the ontology has both.
+        folded = {old: new for old, new in folded.items() if old not in map(str.lower, spelt)}
+        targets = {raw: names.get(item.name) or folded.get(item.name.lower()) for raw, item in stored.classes.items()}
+        classes: dict[int, OntologyClass] = {raw: stored.classes[raw] for raw, name in targets.items() if name is None}
+        by_name = {item.name.lower(): raw for raw, item in reversed(classes.items())}
+        self.ids: dict[int, int | None] = {}
+        for raw, name in targets.items():
+            if name is not None and name.lower() == IGNORE:
+                self.ids[raw] = None
+            elif name is not None:
+                item, new = stored.classes[raw], by_name.setdefault(name.lower(), raw)
+                joined = classes.get(new, item._replace(name=name))
+                classes[new] = joined._replace(is_thing=joined.is_thing or item.is_thing)
+                if new != raw:
+                    self.ids[raw] = new
+        if self.ids and stored.semantic and stored.has_real_class_255 and VOID in classes:
+            free = max(stored.classes) + 1  # What is dropped becomes 255, and must not turn into that class.
+            classes[free] = classes.pop(VOID)._replace(id=free)
+            self.ids = {raw: free if new == VOID else new for raw, new in self.ids.items()} | {VOID: free}
+        self.changes_nothing = not any(targets.values())
+        self.ontology = stored if self.changes_nothing else Ontology(classes.values(), stored.semantic, stored.url)
+
+    def new_id(self, raw: int) -> int | None:
+        """`None` if the class is dropped. An id that the ontology lacks stays."""
+        return self.ids.get(raw, raw)
+
+    def keeps(self, objects: Iterable[Object]) -> list[bool]:
+        return [item.class_id is None or self.new_id(item.class_id) is not None for item in objects]
+
+    def objects(self, objects: Iterable[O]) -> list[O]:
+        kept = []
+        for item in objects:
+            if item.class_id is None or item.class_id not in self.ids:
+                kept.append(item)
+            elif (new := self.ids[item.class_id]) is not None:
+                kept.append(msgspec.structs.replace(item, class_id=new))
+        return kept
+
+    def semantic(self, dense: Dense) -> Dense:
+        """What is dropped becomes void."""
+        present = {raw: VOID if new is None else new for raw, new in self.ids.items() if raw in dense.class_sizes}
+        return dataclasses.replace(dense, values=_replaced(dense.values, present)) if present else dense
+
+    def instances(self, dense: Dense) -> Dense:
+        """The pixels of what is dropped belong to no instance. Its points do not either, or are no longer listed."""
+        changed = dataclasses.replace(dense, instances=self.objects(dense.instances), stuff=self.objects(dense.stuff))
+        if dense.point_index is not None:
+            kept = self.points_kept(dense)
+            changed.values, changed.point_index = dense.values[kept], dense.point_index[kept]
+            changed.points = self.objects(compress(dense.points, kept))
+        elif dropped := self._dropped_instances(dense):
+            changed.values = np.where(np.isin(dense.values, dropped), NO_INSTANCE, dense.values)
+        return changed
+
+    def points_kept(self, dense: Dense) -> np.ndarray:
+        """Which of the points that a file of instances lists are still listed afterwards."""
+        kept = ~np.isin(dense.values, self._dropped_instances(dense))
+        return kept & self.keeps(dense.points) if dense.points else kept
+
+    def _dropped_instances(self, dense: Dense) -> list[int]:
+        segments = [*dense.instances, *dense.stuff]
+        return [item.instance_id for item, kept in zip(segments, self.keeps(segments), strict=True) if not kept]
+
+
+def _replaced(values: np.ndarray, ids: Mapping[int, int]) -> np.ndarray:
+    result = values.astype(np.promote_types(values.dtype, np.min_scalar_type(max(ids.values()))))
+    for old, new in ids.items():
+        result[values == old] = new
+    return result

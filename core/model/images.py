@@ -21,8 +21,8 @@ import simplejpeg
 from PIL import ExifTags, Image, TiffImagePlugin
 
 from .. import limits
-from ..content import require_content
 from ..errors import DataError
+from ..limits import require_content
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
 _JPEG_CHANNELS = {"Gray": 1, "YCbCr": 3, "RGB": 3}

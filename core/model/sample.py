@@ -1,20 +1,24 @@
-"""A scene's samples: as the scene describes them, and with their files read."""
+"""A scene's samples, as the scene describes them and with their files read, and where the scene came from."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import compress
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import msgspec
+import numpy as np
 
 from .camera import Calibration
-from .cloud import Cloud
+from .changes import Resizing
 from .images import ImageFile
 from .labels import BOXES_3D, Kind, Labels
 from .objects import Box3D
 from .pose import Pose
-from .resizing import Resizing
+
+XYZ = ("X", "Y", "Z")
+VELOCITY = ("V_X", "V_Y", "V_Z")
+COVARIANCE = tuple(f"COV_{row}{column}" for row in XYZ for column in XYZ)
 
 SensorType = Literal["image", "point_cloud", "radar_point_cloud", "file_datum"]
 SENSOR_TYPES: tuple[SensorType, ...] = ("image", "point_cloud", "radar_point_cloud", "file_datum")
@@ -22,6 +26,42 @@ CLOUD_TYPES: tuple[SensorType, ...] = ("point_cloud", "radar_point_cloud")
 
 # Each value is the JSON of a protobuf message, with its `@type`.
 Metadata = Mapping[str, Mapping[str, object]]
+
+SOURCE = "source"  # The key in `metadata`, of a scene, a sample or a datum.
+
+# A driving dataset that is dated outside these years has a clock that counts in another unit.
+EARLIEST_YEAR, LATEST_YEAR = 2000, 2100
+
+_NOT_REAL = "not real"
+_MICROSECONDS_A_YEAR = 31_556_952_000_000
+
+
+class Cloud(NamedTuple):
+    """Upper-case channel names in file order, each with a contiguous 1-D array. Points are in the sensor's frame.
+
+    `lacking` names the channels that the scene declares and the file does not have. `encoded` is the file that it
+    was read from, and is empty for a cloud that was made.
+    """
+
+    channels: dict[str, np.ndarray]
+    lacking: tuple[str, ...] = ()
+    encoded: bytes = b""
+
+    @property
+    def points(self) -> int:
+        return len(next(iter(self.channels.values()), ()))
+
+    def has(self, names: Sequence[str]) -> bool:
+        return all(name in self.channels for name in names)
+
+    def stack(self, names: Sequence[str] = XYZ) -> np.ndarray:
+        """These channels as N x len(names), in float64."""
+        stacked = np.empty((self.points, len(names)))
+        for column, name in enumerate(names):
+            stacked[:, column] = self.channels[name]
+        return stacked
+
+
 Payload = ImageFile | Cloud | bytes
 # By the lower-case name of the sensor.
 Calibrations = Mapping[str, Calibration]
@@ -230,3 +270,33 @@ def _identity(box: Box3D, labels: Labels) -> Hashable:
         return box.instance_id
     centre = ((labels.pose or Pose()) @ box.pose).position
     return box.class_id, *(round(value, 1) for value in centre)
+
+
+def year_of(timestamp: int) -> int:
+    """By years of average length, since `datetime` cannot hold every timestamp."""
+    return 1970 + timestamp // _MICROSECONDS_A_YEAR
+
+
+class Provenance(NamedTuple):
+    """Scenes with the same `location` share a world frame. It is empty where that is not known.
+
+    Without `real_dates`, the intervals between timestamps are true and their origin is arbitrary. `format` is
+    the one that the scene was converted from, such as `nuscenes`.
+    """
+
+    location: str = ""
+    real_dates: bool = True
+    format: str = ""
+
+    @classmethod
+    def of(cls, info: SceneInfo) -> Self:
+        attributes = info.metadata.get(SOURCE, {}).get("attributes")
+        if not isinstance(attributes, Mapping):
+            return cls()
+        location, format_ = (str(attributes.get(name, "")) for name in ("location", "format"))
+        return cls(location, attributes.get("dates") != _NOT_REAL, format_)
+
+    def attributes(self) -> dict[str, str]:
+        """What `of` reads back from the text under `SOURCE`."""
+        optional = {"dates": "" if self.real_dates else _NOT_REAL, "format": self.format}
+        return {"location": self.location} | {name: text for name, text in optional.items() if text}

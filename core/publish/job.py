@@ -1,32 +1,190 @@
-"""The work of `export --format dgp`."""
+"""The work of `export --format dgp`, which turns each scene that is read into one or more scenes of a new dataset."""
 
-from collections.abc import Iterable, Sequence
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import msgspec
 
 from .. import storage
-from ..dgp.changed import Changeable, require_changeable
-from ..dgp.job import SceneInput, open_scenes
-from ..dgp.ref import SceneRef
-from ..dgp.scan import Span, scan
+from ..arrays import Npz
+from ..dgp.changed import Changeable, change_agents, require_changeable
+from ..dgp.copied import SourceIndex, uncopied_in_file, uncopied_in_sample, uncopied_in_scene
+from ..dgp.reader import selected_ontologies
+from ..dgp.scan import Consumer, SceneInput, Span, open_scenes, scan
 from ..dgp.scene import Scene
-from ..dgp.source_index import SourceIndex
+from ..dgp.selection import SceneRef
+from ..dgp.surroundings import read_agents, read_maps
+from ..dgp.writer import ListedScene, SampleEntry, text_metadata
 from ..errors import DataError
 from ..model.changes import Changes
-from ..model.sample import SENSOR_TYPES
+from ..model.images import ImageFile
+from ..model.labels import Kind, Ontology
+from ..model.sample import SENSOR_TYPES, Frame, LoadedSample
+from ..model.surroundings import AgentGroup, SceneMap
 from ..options import given_options
-from ..stats.document import dgp_statistics
+from ..stats.collect import Collector
+from ..stats.job import dgp_statistics
 from ..stats.tally import Tally, add, merge
 from ..tables.job import table_named
 from ..work.job import Work
-from ..work.ledger import Ledger, count, examples
+from ..work.pending_commit import PendingCommit, count, examples
 from ..work.receipts import Done
-from ..work.run import Run
-from ..work.spec import OutputSpec, as_options
+from ..work.run import OutputSpec, Run, as_options
 from ..work.units import Unit
 from ..work.workspace import Workspace
-from .copying import CopiedSamples, NewScene, SampleCopier, SourceRecorder, finish_scenes, read_scene_extras
-from .staging import stage_dataset
+from .staging import SceneStager, stage_dataset
+
+SOURCE_SAMPLE = "source_sample"
+
+
+class CopiedSamples(msgspec.Struct):
+    """The staged samples that a span gave to the new scene with this `suffix`, and their tally if it is needed."""
+
+    suffix: str
+    samples: list[SampleEntry]
+    tally: Tally
+
+
+class NewScene(msgspec.Struct):
+    """`url` is the source scene's, and `start` the position there of its first sample."""
+
+    url: str
+    start: int
+    listed: ListedScene
+
+
+class SourceRecorder:
+    """Sees the files that are read for a sample, to tell afterwards which of them have been changed.
+
+    `uncopied` names what the source stores and the new dataset will lack.
+    """
+
+    def __init__(self) -> None:
+        self.uncopied: set[str] = set()
+        self._read: dict[str, bytes] = {}
+
+    def watch(self, url: str, role: str, data: bytes, unknown: list[str]) -> None:
+        self._read[url] = data
+        self.uncopied.update(uncopied_in_file(url, role, data, unknown))
+
+    def renamed(self, frames: Iterable[Frame]) -> list[Frame]:
+        """A changed file loses its folder, so that it is named by its hash. Its old name may be one, or be shared."""
+        renamed = [
+            replace(
+                frame,
+                url=self._url(frame.url, frame.payload.encoded) if isinstance(frame.payload, ImageFile) else frame.url,
+                labels=[replace(labels, url=self._url(labels.url, labels.encoded)) for labels in frame.labels],
+            )
+            for frame in frames
+        ]
+        self._read.clear()
+        return renamed
+
+    def _url(self, url: str, data: bytes) -> str:
+        stored = self._read.get(url, b"")
+        if stored == data:
+            return url
+        if stored.startswith(b"PK") and len(Npz(stored, url)) > 1:
+            self.uncopied.add("the other arrays in .npz labels that were changed")
+        return posixpath.basename(url)
+
+
+class SampleCopier(Consumer[list[CopiedSamples]]):
+    """Stages a span's samples. It measures them if the scene stores statistics, or with `measures`."""
+
+    def __init__(self, span: Span, space: Workspace, recorder: SourceRecorder, measures: bool) -> None:
+        super().__init__(span)
+        scene, self._space, self._recorder = span.scene, space, recorder
+        stretches = scene.ref.choice.stretches(len(scene))
+        self._suffixes = {position: suffix for suffix, positions in stretches for position in positions}
+        self._sources = {"": scene.ref.folder, **dict(scene.ref.autolabels)}
+        self._measures = measures or bool(scene.info.statistics)
+        self._samples: dict[str, list[SampleEntry]] = {}
+        self._collectors: dict[str, Collector] = {}
+
+    def add(self, loaded: LoadedSample) -> None:
+        scene, sample = self.span.scene, loaded.sample
+        suffix = self._suffixes[sample.position]
+        self._recorder.uncopied.update(uncopied_in_sample(scene, sample.position))
+        if self.selection.chooses:
+            origin = text_metadata({"scene": scene.ref.name, "sample": str(sample.position)})
+            sample = msgspec.structs.replace(sample, metadata={**sample.metadata, SOURCE_SAMPLE: origin})
+        frames = self._recorder.renamed(self._readable(loaded.frames))
+        if self._measures:
+            frames = self._measured(suffix, LoadedSample(sample, frames))
+        stager, calibrations = (
+            SceneStager(self._space, scene.ref.name, suffix),
+            scene.calibration(sample.calibration_key),
+        )
+        self._samples.setdefault(suffix, []).append(
+            stager.add(LoadedSample(sample, frames), calibrations, self._sources)
+        )
+
+    def _readable(self, frames: Sequence[Frame]) -> Iterator[Frame]:
+        """A datum whose own file is bad is left out whole, so that the new dataset names no file that it lacks."""
+        for frame in frames:
+            with self.span.scene.guard(frame.datum.type, frame.datum.sample, frame.datum.sensor):
+                if isinstance(frame.payload, ImageFile):
+                    frame.payload.require_whole()
+                if frame.payload is not None:
+                    yield frame
+
+    def _measured(self, suffix: str, loaded: LoadedSample) -> list[Frame]:
+        """The frames that could be decoded."""
+        if suffix not in self._collectors:
+            self._collectors[suffix] = Collector(self.span.scene, self.selection, first=False)
+        unlabelled = [replace(frame, labels=[]) for frame in loaded.frames]
+        measured = self._collectors[suffix].add(LoadedSample(loaded.sample, unlabelled))
+        return [frame for frame, moments in zip(loaded.frames, measured, strict=True) if moments is not None]
+
+    def finish(self) -> list[CopiedSamples]:
+        tallies = {suffix: collector.finish() for suffix, collector in self._collectors.items()}
+        return [CopiedSamples(suffix, samples, tallies.get(suffix, {})) for suffix, samples in self._samples.items()]
+
+
+class SceneExtras(NamedTuple):
+    """What every new scene takes from the whole of its source. `uncopied` names what none can take."""
+
+    ontologies: list[tuple[str, Kind, Ontology]]
+    agents: list[AgentGroup]
+    maps: list[SceneMap]
+    uncopied: list[str]
+
+
+def read_scene_extras(span: Span) -> SceneExtras:
+    scene = span.scene
+    groups, maps = list(read_agents(scene)), list(read_maps(scene))
+    ontologies = selected_ontologies(scene, span.selection) + [
+        (model, kind, ontology)
+        for model in ("", *scene.autolabels)
+        for kind, ontology in scene.of_model(model).opaque_ontologies().items()
+        if span.selection.takes_labels(kind.key, model)
+    ]
+    uncopied = list(uncopied_in_scene(scene, groups, maps))
+    return SceneExtras(ontologies, [change_agents(scene, group) for group in groups], maps, uncopied)
+
+
+def finish_scenes(
+    span: Span, extras: SceneExtras, copied: Sequence[CopiedSamples], space: Workspace
+) -> Iterator[NewScene]:
+    """Stages the new scenes of a source scene, from what all its spans gave, in order."""
+    ref, stored = span.scene.ref, span.scene.info
+    by_suffix: dict[str, list[CopiedSamples]] = {}
+    for part in copied:
+        by_suffix.setdefault(part.suffix, []).append(part)
+    for suffix, parts in by_suffix.items():
+        samples = [sample for part in parts for sample in part.samples]
+        if any(sample.datums for sample in samples):
+            info = msgspec.structs.replace(
+                stored,
+                name=(stored.name or ref.name) + suffix if suffix else stored.name,
+                statistics=stored.statistics and dgp_statistics(merge(part.tally for part in parts)),
+            )
+            stager = SceneStager(space, ref.name, suffix)
+            listed = stager.finish(info, ref.splits, samples, extras.ontologies, extras.agents, extras.maps)
+            yield NewScene(ref.url, samples[0].position, listed)
 
 
 class CopyInput(SceneInput, frozen=True, kw_only=True):
@@ -78,7 +236,7 @@ class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
     changes: Changes = Changes()
 
     @property
-    def examines(self) -> bool:  # pyright: ignore[reportIncompatibleVariableOverride]
+    def infers_schema(self) -> bool:  # pyright: ignore[reportIncompatibleVariableOverride]
         return bool(self.changes)
 
     def spec(self) -> OutputSpec:
@@ -88,7 +246,7 @@ class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
     def as_input(self, ref: SceneRef) -> CopyInput:
         return CopyInput.of(ref, SENSOR_TYPES)
 
-    def examine(self, inputs: list[CopyInput]) -> list[CopyInput]:
+    def infer_schema(self, inputs: list[CopyInput]) -> list[CopyInput]:
         def examined(item: CopyInput) -> CopyInput:
             try:
                 scene = Scene(item.ref, report=lambda _: None, changes=self.changes)
@@ -99,7 +257,7 @@ class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
 
         return storage.concurrently(examined, inputs, inputs[0].ref.folder)
 
-    def align(self, inputs: list[CopyInput]) -> list[CopyInput]:
+    def unify_schemas(self, inputs: list[CopyInput]) -> list[CopyInput]:
         if changeable := [item.changeable for item in inputs if item.changeable]:
             require_changeable(self.changes, changeable)
         is_measured = SourceIndex.of(inputs[0].ref).has_statistics
@@ -127,7 +285,7 @@ class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
         return dataset
 
 
-def finalize_dataset(done: Sequence[Done[CopyInput]], work: DgpWork, run: Run) -> Ledger:
+def finalize_dataset(done: Sequence[Done[CopyInput]], work: DgpWork, run: Run) -> PendingCommit:
     """Stages the dataset's JSON, with its scenes in the source's order."""
     results = [result for each in done for result in each.results(work)]
     ref = done[0].unit.inputs[0].ref
@@ -139,11 +297,11 @@ def finalize_dataset(done: Sequence[Done[CopyInput]], work: DgpWork, run: Run) -
     )
     scenes = [scene for result in results for scene in result.scenes]
     scenes.sort(key=lambda scene: (index.ranks.get(scene.url, 0), scene.url, scene.start))
-    ledger = stage_dataset(info, [scene.listed for scene in scenes], run)
+    pending = stage_dataset(info, [scene.listed for scene in scenes], run)
     if empty := {name for result in results for name in result.empty}:
-        ledger.summary.append(
+        pending.summary.append(
             f"Left out {count(len(empty), 'scene')} without samples, with any agents: {examples(empty)}"
         )
     if uncopied := sorted({*index.uncopied, *(field for result in results for field in result.uncopied)}):
-        ledger.summary.append(f"Not copied: {'; '.join(uncopied)}")
-    return ledger
+        pending.summary.append(f"Not copied: {'; '.join(uncopied)}")
+    return pending

@@ -5,17 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from urllib.parse import quote
 
 from ..dgp import writer
-from ..dgp.ref import UNSPLIT
+from ..dgp.selection import UNSPLIT
 from ..dgp.writer import DATASET_JSON, DatasetInfo, ListedScene, SampleEntry
-from ..dgp.writer.dataset import AGENTS_JSON
+from ..dgp.writer.scene import AGENTS_JSON
 from ..errors import DataError, UsageError
-from ..model.agents import AgentGroup
-from ..model.labels import Kind
-from ..model.maps import SceneMap
-from ..model.ontology import Ontology
+from ..model.labels import Kind, Ontology
 from ..model.sample import Calibrations, LoadedSample, SceneInfo
-from ..work.ledger import Ledger, Verdict, count, examples
+from ..model.surroundings import AgentGroup, SceneMap
 from ..work.manifest import INCOMPLETE, MANIFEST, STATUS, WORK
+from ..work.pending_commit import PendingCommit, Verdict, count, examples
 from ..work.run import Run
 from ..work.staging import stage_bytes
 from ..work.workspace import REJECTED, Workspace
@@ -65,17 +63,17 @@ class SceneStager:
             self._space.put(f"{self._folder}/{path}", data)
 
 
-def stage_dataset(info: DatasetInfo, scenes: Sequence[ListedScene], run: Run) -> Ledger:
+def stage_dataset(info: DatasetInfo, scenes: Sequence[ListedScene], run: Run) -> PendingCommit:
     """The last step before the commit: the JSON files that list the scenes, in this order."""
     if not scenes:
         error = DataError("no scene has a chosen sample with a sensor file that can be read, so nothing was committed")
-        return Ledger(verdicts=[Verdict.refusal(error)])
+        return PendingCommit(verdicts=[Verdict.refusal(error)])
     folders = Counter(scene.folder for scene in scenes)
     if shared := [folder for folder, users in folders.items() if users > 1]:
         error = UsageError(f"two scenes would be written to {examples(shared)}; rename one, or leave it out")
-        return Ledger(verdicts=[Verdict.refusal(error)])
+        return PendingCommit(verdicts=[Verdict.refusal(error)])
     files = [stage_bytes(run, path, data) for path, data in writer.encode_dataset(info, scenes).items()]
     summary = [f"The dataset has {count(len(scenes), 'scene')}: {run.url(DATASET_JSON)}"]
     if unsplit := sum(UNSPLIT in scene.splits for scene in scenes):
         summary.append(f"Put {count(unsplit, 'scene')} without a split in train, as DGP has no `{UNSPLIT}`")
-    return Ledger(files=files, entry_points=[file.path for file in files], summary=summary)
+    return PendingCommit(files=files, entry_points=[file.path for file in files], summary=summary)

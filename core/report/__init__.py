@@ -19,9 +19,9 @@ import msgspec
 from markupsafe import Markup
 
 from ..options import as_typed
-from ..stats.document import Json, statistics
+from ..stats.job import Json, statistics
 from ..stats.tally import Tally
-from ..work.ledger import count
+from ..work.pending_commit import count
 from .figures import balances, box_sizes, distributions, heat_map, sensors, splits, trends
 
 __all__ = ["AuditPage", "IndexedFinding", "Picture", "audit_page", "stats_page"]

@@ -10,9 +10,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 from ..model.labels import is_autolabel
 from ..stats.collect import SECTIONS
-from ..stats.document import Json
-from ..stats.histograms import CELL, CELLS
-from ..stats.tally import Tally
+from ..stats.job import Json
+from ..stats.tally import CELL, CELLS, Tally
 
 _LEVELS = 6
 _TICK_GAP = 0.13

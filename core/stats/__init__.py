@@ -1,6 +1,5 @@
 """Dataset statistics, gathered as whole numbers so that they merge exactly, in any order."""
 
-from .document import statistics
-from .job import Measurer, StatsWork, Summary
+from .job import Measurer, StatsWork, Summary, statistics
 
 __all__ = ["Measurer", "StatsWork", "Summary", "statistics"]

@@ -7,19 +7,28 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..dgp.label_columns import Track
 from ..dgp.reader import selected_ontologies
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
-from ..dgp.tracks import Track
 from ..model.boxes import Boxes
-from ..model.cloud import Cloud
 from ..model.images import ImageFile
-from ..model.labels import BOXES_3D, Kind, Labels, label_name
-from ..model.ontology import VOID, Ontology
-from ..model.sample import Datum, Frame, LoadedSample, Payload, Sample, counted_boxes
-from .histograms import SIZES, binned, birds_eye, measures
-from .measures import Channels, measure, measure_pixels
-from .tally import Moments, Tally, add, branch, merge
+from ..model.labels import BOXES_3D, VOID, Kind, Labels, Ontology, label_name
+from ..model.sample import Cloud, Datum, Frame, LoadedSample, Payload, Sample, counted_boxes
+from .tally import (
+    SIZES,
+    Channels,
+    Moments,
+    Tally,
+    add,
+    binned,
+    birds_eye,
+    branch,
+    measure,
+    measure_pixels,
+    measures,
+    merge,
+)
 
 SECTIONS = {
     "image": "images",

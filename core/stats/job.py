@@ -1,26 +1,126 @@
-"""The work of `stats`."""
+"""The work of `stats`, and the documents that it makes from tallies: `statistics.json`, and DGP's own
+`DatasetStatistics`.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 
-from ..dgp.job import SceneUnit, SceneWork, open_scenes
-from ..dgp.scan import Consumer, Span, scan
-from ..dgp.tracks import Track, Tracker, merge_tracks
+from ..dgp.label_columns import Track, Tracker, merge_tracks
+from ..dgp.scan import Consumer, SceneUnit, SceneWork, Span, open_scenes, scan
 from ..model.sample import LoadedSample
 from ..problems import Problem
-from ..work.ledger import Ledger, count
-from ..work.manifest import pretty_json
-from ..work.run import Run
-from ..work.spec import OutputSpec
+from ..schema import enum_numbers
+from ..work.manifest import FORMAT_VERSION, pretty_json
+from ..work.pending_commit import PendingCommit, count
+from ..work.run import OutputSpec, Run
 from ..work.staging import stage_bytes
 from ..work.workspace import Workspace
-from .collect import Collector, PixelWatcher, tally_part, tally_tracks, track_lengths
-from .document import Json, by_split, dgp_statistics, statistics
-from .measures import Channels
-from .tally import Tally, add, merge
+from .collect import SECTIONS, Collector, PixelWatcher, tally_part, tally_tracks, track_lengths, with_parts_joined
+from .tally import RGB, SIZES, Channels, Moments, Tally, add, histogram, merge
+
+Json = dict[str, Any]
+
+_CHANNEL_ORDER = {
+    "images": list(RGB),
+    "point_clouds": list(enum_numbers("dgp.proto.PointCloud.ChannelType")),
+    "radar_point_clouds": list(enum_numbers("dgp.proto.RadarPointCloud.ChannelType")),
+}
+
+
+def _in_order(tally: Tally) -> Tally:
+    return {key: _in_order(value) if type(value) is dict else value for key, value in sorted(tally.items())}
+
+
+def _payloads(section: str, tally: Tally) -> Json:
+    if section == "files":
+        return {"count": tally.get("count", 0)}
+    order = _CHANNEL_ORDER[section]
+    names = sorted(
+        tally.get("channels", {}), key=lambda name: (order.index(name) if name in order else len(order), name)
+    )
+    moments = [Moments(**tally["channels"][name]) for name in names]
+    if section == "images":
+        sizes = {"pixels": tally.get("size", 0)}
+    else:
+        sizes = {"points": tally.get("size", 0), "non_finite_values": tally.get("non_finite", 0), "channels": names}
+    return {
+        "count": tally.get("count", 0),
+        **sizes,
+        "mean": [m.mean for m in moments],
+        "stddev": [m.stddev for m in moments],
+    }
+
+
+def _labels(tally: Tally, total: int) -> Json:
+    optional = {key: tally[key] for key in ("class_pixels", "class_points", "autolabels", "tracks") if key in tally}
+    return {
+        "classes": tally.get("classes", {}),
+        **optional,
+        "coverage": {
+            key: {"labelled": n, "total": total, "share": n / total} for key, n in tally.get("labelled", {}).items()
+        },
+        "histograms": {
+            key: {name: histogram(name, counts) for name, counts in measures.items()}
+            for key, measures in tally.get("histograms", {}).items()
+        },
+    }
+
+
+def _pooled(tally: Tally, section: str) -> Json:
+    return _payloads(section, merge(sensor.get(section, {}) for sensor in tally.get("sensors", {}).values()))
+
+
+def summarize(tally: Tally) -> Json:
+    """The statistics of a scene, a split or a dataset."""
+    tally = _in_order(with_parts_joined(tally))
+    whole = tally.get("whole", {})
+    sizes = {name: [Moments(**axes[axis]) for axis in SIZES] for name, axes in whole.get("box_sizes", {}).items()}
+    return {
+        "scenes": tally.get("scenes", 0),
+        "samples": tally.get("samples", 0),
+        **{section: _pooled(tally, section) for section in SECTIONS.values()},
+        **_labels(whole, tally.get("samples", 0)),
+        "box_sizes": {
+            name: {"count": axes[0].n, "mean": [m.mean for m in axes], "stddev": [m.stddev for m in axes]}
+            for name, axes in sizes.items()
+        },
+        "sensors": {
+            name: {
+                "datums": sensor["datums"],
+                **{section: _payloads(section, sensor[section]) for section in SECTIONS.values() if section in sensor},
+                **_labels(sensor, sensor["datums"]),
+            }
+            for name, sensor in tally.get("sensors", {}).items()
+        },
+    }
+
+
+def by_split(tally: Tally, splits: tuple[str, ...]) -> Tally:
+    """Files the tally of some scenes under `all`, once, and under each of their splits."""
+    return {"all": tally, "splits": dict.fromkeys(splits, tally)}
+
+
+def statistics(total: Tally) -> Json:
+    """`statistics.json`, from merged tallies of `by_split`."""
+    splits = {name: summarize(tally) for name, tally in sorted(total.get("splits", {}).items())}
+    document = {"format_version": FORMAT_VERSION, "all": summarize(total.get("all", {})), "splits": splits}
+    if skipped := total.get("skipped"):
+        document["skipped"] = {"items": sum(skipped.values()), "by_role": dict(sorted(skipped.items()))}
+    return document
+
+
+def dgp_statistics(tally: Tally) -> Json:
+    """`dgp.proto.DatasetStatistics` as proto JSON, fit to be put in a scene or in a dataset's metadata."""
+    message = {}
+    for field, section in ("image_statistics", "images"), ("pointcloud_statistics", "point_clouds"):
+        pooled = _pooled(tally, section)
+        if pooled["count"]:
+            floats = {key: ["NaN" if value is None else value for value in pooled[key]] for key in ("mean", "stddev")}
+            message[field] = {"count": str(pooled["count"]), **floats}
+    return message
 
 
 class ScenePart(msgspec.Struct, omit_defaults=True):
@@ -60,7 +160,7 @@ class Summary(msgspec.Struct):
         """What `--on-error skip` left out of the figures."""
         return cls({"skipped": dict(Counter(problem.role for problem in problems))})
 
-    def absorb(self, others: Iterable["Summary"]) -> Self:
+    def merge(self, others: Iterable["Summary"]) -> Self:
         for other in others:
             add(self.total, other.total)
             self.scenes.update(other.scenes)
@@ -102,7 +202,7 @@ class StatsWork(SceneWork[list[ScenePart], Summary]):
         return Summary.of((scene for part in parts for scene in part), unit.splits)
 
 
-def write_statistics(summary: Summary, run: Run) -> Ledger:
+def write_statistics(summary: Summary, run: Run) -> PendingCommit:
     """Stages the job's documents."""
     document = statistics(summary.total)
     documents = {
@@ -111,7 +211,7 @@ def write_statistics(summary: Summary, run: Run) -> Ledger:
         "dgp_scene_statistics.json": dict(sorted(summary.scenes.items())),
     }
     files = [stage_bytes(run, path, pretty_json(value)) for path, value in documents.items()]
-    return Ledger(files=files, summary=_headlines(document["all"]))
+    return PendingCommit(files=files, summary=_headlines(document["all"]))
 
 
 def _headlines(whole: Json) -> list[str]:

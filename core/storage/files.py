@@ -10,8 +10,7 @@ from ..errors import DataError, MissingFileError
 from . import fetch, read, start_read, stat, urls
 from .backend import CONNECTIONS, Entry, Fetched
 from .fingerprints import Dependencies, Lookup
-from .links import Boundary, RealPaths
-from .outside import OutsideRootError
+from .links import Boundary, OutsideRootError, RealPaths
 
 READ_AHEAD_BYTES = 64 * limits.MB
 _FIRST_GUESS = {".json": limits.MB // 4}

@@ -17,7 +17,7 @@ from typing import Self
 
 from . import children, concurrently, stat, urls
 from .backend import Entry
-from .disk_listing import file_at
+from .disk import file_at
 from .links import RealPaths
 
 _HASH_BYTES = 5  # A plan holds one for each file. Among a scene's 10,000, a stranger passes once in 100 million.

@@ -1,14 +1,54 @@
-"""Symbolic links on disk. A link is a path: what it leads to must lie under a root, just as a stored path must."""
+"""Keeps a dataset's paths and symbolic links inside the dataset, and says which roots would allow those that lead out
+of it.
+"""
 
 import os
 import re
+import shlex
 from collections.abc import Iterable
 
+from ..errors import DataError
 from . import urls
-from .outside import OutsideRootError
+
+_MOST_FLAGS = 5
 
 # DVC, Git LFS and other caches spread their files over folders named for the first digits of a hash.
 _HASH_FOLDERS = re.compile(r"(?<=[^/])(/[0-9a-f]{2}){1,2}(?=/[0-9a-f]{30,}[^/]*$)")
+
+
+class OutsideRootError(DataError):
+    """`path` may be read once `root` is allowed. `reason` gives no advice, so that whoever shows it can."""
+
+    def __init__(self, reason: str, path: str, root: str) -> None:
+        super().__init__(reason, path, "outside")
+        self.args = reason, path, root
+        self.root = root
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}; {allow_root_advice([self.root], self.path)}"
+
+
+def fewest_roots(roots: Iterable[str], dataset: str) -> list[str]:
+    """Merges roots into the folders that they share, but never into one that holds the `dataset` too."""
+    merged: list[str] = []
+    for root in sorted(set(roots), key=lambda url: url.split("/")):
+        shared = merged[-1] if merged else root
+        while not urls.is_within(root, shared) and shared != urls.parent(shared):
+            shared = urls.parent(shared)
+        is_top = shared == urls.parent(shared)
+        if merged and (shared == merged[-1] or not (is_top or urls.is_within(dataset, shared))):
+            merged[-1] = shared
+        else:
+            merged.append(root)
+    return merged
+
+
+def allow_root_advice(roots: Iterable[str], dataset: str) -> str:
+    """What to add to a command, once for any number of files."""
+    fewest = fewest_roots(roots, dataset)
+    flags = " ".join(f"--allow-root {shlex.quote(root)}" for root in fewest[:_MOST_FLAGS])
+    more = f", and {len(fewest) - _MOST_FLAGS} more" if len(fewest) > _MOST_FLAGS else ""
+    return f"if you trust the dataset to read there, add {flags}{more}"
 
 
 def is_link(url: str) -> bool:

@@ -1,7 +1,10 @@
-"""The tables of a scene's structure. Those of its labels, payloads, agents and maps are in modules of their own."""
+"""The tables of a scene's structure, and the columns that all tables share.
 
-from collections.abc import Sequence
-from typing import Annotated, Self
+Those of its labels, payloads, agents and maps are in modules of their own.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal, NamedTuple, Self
 
 import msgspec
 import pyarrow as pa
@@ -25,12 +28,13 @@ from ..columns import (
     column,
     pose_columns,
 )
-from ..dgp.label_columns import AnnotationKey, Class
-from ..dgp.tracks import Track
-from ..dgp.weather import WEATHER_MESSAGE
+from ..dgp.label_columns import AnnotationKey, Class, Track
+from ..dgp.scene import Scene
+from ..dgp.surroundings import WEATHER_MESSAGE
 from ..model.camera import Camera
 from ..model.pose import Pose
 from ..model.sample import Datum
+from ..schema.records import as_text
 
 TIMESTAMP = Column("timestamp", TIME, "Microseconds, UTC. In a datum's rows it is the datum's own.")
 SENSOR_TYPE = Column("sensor_type", TEXT, "`image`, `point_cloud`, `radar_point_cloud` or `file_datum`.")
@@ -44,6 +48,8 @@ Sensor = Annotated[str | None, SENSOR]
 Timestamp = Annotated[int | None, TIMESTAMP]
 FilePath = Annotated[str | None, FILE]
 MetadataText = Annotated[str | None, column(TEXT, "The message's metadata as JSON. Null if it has none.")]
+
+Payloads = Literal["embed", "reference", "none"]
 
 
 def _flat_struct(message: Descriptor) -> pa.DataType:
@@ -179,3 +185,24 @@ DATUMS = Table.of("datums", DatumRow)
 CALIBRATIONS = Table.of("calibrations", CalibrationRow)
 ONTOLOGIES = Table.of("ontologies", OntologyRow)
 TRACKS = Table.of("tracks", TrackRow)
+
+
+class Rows(NamedTuple):
+    """Some rows for a table. `size` is about the bytes that they hold, beyond a few values each."""
+
+    table: Table
+    rows: Sequence[Row]
+    size: int = 0
+
+
+class Location(Row):
+    file: FilePath
+    url: Annotated[str | None, URL]
+
+    @classmethod
+    def of(cls, scene: Scene, url: str, payloads: Payloads) -> Self:
+        return cls(scene.path_from_root(url), url if payloads == "reference" else None)
+
+
+def as_json(metadata: Mapping[str, object] | None) -> str | None:
+    return as_text(dict(metadata)) if metadata else None

@@ -1,31 +1,46 @@
-"""The work of `index` and `export --layout tables`, which differ only in payloads."""
+"""Fills tables from scenes: all of them for `index` and `export --layout tables`, which differ only in payloads, or one
+table for `ReadTable`.
+"""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Self, get_args
 
 import msgspec
 
-from ..columns import Table
-from ..dgp.job import SceneInput, SceneUnit, SceneWork, open_scenes
+from ..columns import Table, pairs
 from ..dgp.kinds import KINDS, kind_named
-from ..dgp.ref import SceneRef
-from ..dgp.scan import Consumer, Span, scan
-from ..dgp.tracks import Track, Tracker, merge_tracks
+from ..dgp.label_columns import Track, Tracker, merge_tracks
+from ..dgp.reader import selected_ontologies
+from ..dgp.scan import Consumer, SceneInput, SceneUnit, SceneWork, Span, open_scenes, scan
+from ..dgp.scene import Scene
+from ..dgp.selection import SceneRef, Selection
+from ..dgp.surroundings import read_weather
 from ..errors import UsageError
 from ..limits import MB
-from ..model.sample import SENSOR_TYPES, Datum, LoadedSample
-from ..work.ledger import Ledger, count, examples
+from ..model.sample import CLOUD_TYPES, SENSOR_TYPES, Datum, Frame, LoadedSample
+from ..schema.records import as_text
 from ..work.manifest import File
-from ..work.run import Run
-from ..work.spec import SHARD_BYTES, OutputSpec, as_options
+from ..work.pending_commit import PendingCommit, count, examples
+from ..work.run import SHARD_BYTES, OutputSpec, Run, as_options
 from ..work.workspace import REJECTED, Workspace
 from . import catalog, surroundings
-from .card import CARD, dataset_card
-from .labels import label_table
+from .catalog import (
+    CalibrationRow,
+    DatumKeys,
+    DatumRow,
+    OntologyRow,
+    Payloads,
+    Rows,
+    SampleRow,
+    SceneRow,
+    TrackRow,
+    as_json,
+)
+from .labels import label_rows, label_table
+from .listed import CARD, dataset_card
 from .payloads import PAYLOAD_TABLES, payload_rows
-from .rows import Payloads, Rows
-from .structure import sample_rows, scene_rows, track_rows
 from .training_ids import TrainingIds, keep_training_ids, numbering_of
 
 CORE_TABLES = (
@@ -37,6 +52,98 @@ CORE_TABLES = (
     catalog.TRACKS,
 )
 FIXED_TABLES = {table.name: table for table in (*CORE_TABLES, *PAYLOAD_TABLES.values(), *surroundings.TABLES, REJECTED)}
+
+_OF_SAMPLES = (catalog.SAMPLES, catalog.DATUMS, catalog.TRACKS, *PAYLOAD_TABLES.values())
+
+
+def scene_rows(scene: Scene, selection: Selection) -> Iterator[Rows]:
+    """What belongs to the scene as a whole."""
+    name = scene.ref.name
+    yield Rows(catalog.SCENES, [_scene_row(scene)])
+    calibrations = [
+        CalibrationRow(name, key, sensor, extrinsics, camera and msgspec.structs.astuple(camera))
+        for key in scene.calibration_keys
+        for sensor, extrinsics, camera in sorted(scene.calibration(key).values(), key=lambda entry: entry.sensor)
+        if selection.takes_sensor(sensor)
+    ]
+    yield Rows(catalog.CALIBRATIONS, calibrations)
+    ontologies = sorted(selected_ontologies(scene, selection), key=lambda found: (found[0], found[1].key))
+    classes = [
+        OntologyRow(
+            name, model or None, kind.key, ontology.describe(item.id), item.is_thing, item.supercategory, item.color
+        )
+        for model, kind, ontology in ontologies
+        for item in ontology.classes.values()
+    ]
+    yield Rows(catalog.ONTOLOGIES, classes)
+
+
+def _scene_row(scene: Scene) -> SceneRow:
+    info, times = scene.info, scene.times or [None]
+    return SceneRow(
+        scene=scene.ref.name,
+        file=scene.path_from_root(scene.ref.url),
+        name=info.name,
+        description=info.description,
+        log=info.log,
+        samples=len(scene),
+        timestamp=times[0],
+        end_timestamp=times[-1],
+        creation_date=info.creation_date,
+        metadata=as_json(info.metadata),
+        parallel_domain=_weather(scene),
+        statistics=None if info.statistics is None else as_text(info.statistics),
+    )
+
+
+def _weather(scene: Scene) -> tuple[object, ...] | None:
+    found = read_weather(scene)
+    return tuple(pairs(item) if isinstance(item, Mapping) else item for item in found) if found else None
+
+
+def sample_rows(scene: Scene, loaded: LoadedSample, payloads: Payloads) -> Iterator[Rows]:
+    """A sample, its datums and their labels."""
+    sample = loaded.sample
+    row = SampleRow(
+        scene=scene.ref.name,
+        sample=sample.position,
+        timestamp=sample.timestamp,
+        calibration_key=sample.calibration_key,
+        sensors=[frame.datum.sensor for frame in loaded.frames],
+        metadata=as_json(sample.metadata),
+        pose=sample.world_from_vehicle(scene.calibration(sample.calibration_key)),
+        speed=scene.speed(sample.position),
+    )
+    yield Rows(catalog.SAMPLES, [row])
+    yield Rows(catalog.DATUMS, [_datum_row(scene, frame) for frame in loaded.frames])
+    yield from label_rows(scene, loaded, payloads)
+
+
+def _datum_row(scene: Scene, frame: Frame) -> DatumRow:
+    datum = frame.datum
+    is_image = datum.type == "image"
+    return DatumRow(
+        keys=DatumKeys.of(scene.ref.name, datum),
+        file=scene.path_from_root(frame.url),
+        position=datum.position,
+        key=datum.key,
+        prev_key=datum.prev_key,
+        next_key=datum.next_key,
+        calibration_key=datum.calibration_key,
+        annotations=[labels.name for labels in frame.labels if not labels.model],
+        autolabels=[labels.name for labels in frame.labels if labels.model],
+        pose=datum.pose,
+        pose_frame=datum.pose_frame or None,
+        width=datum.width if is_image else None,
+        height=datum.height if is_image else None,
+        channels=datum.depth if is_image else None,
+        point_format=list(datum.channels) if datum.type in CLOUD_TYPES else None,
+        metadata=as_json(datum.metadata),
+    )
+
+
+def track_rows(scene: str, tracks: Iterable[Track]) -> list[TrackRow]:
+    return [TrackRow(scene, track) for track in tracks]
 
 
 def table_named(name: str) -> Table:
@@ -89,21 +196,21 @@ class TablesOutcome(msgspec.Struct):
     training_ids: TrainingIds = msgspec.field(default_factory=TrainingIds)
     misdated: set[str] = set()
 
-    def absorb(self, others: Iterable["TablesOutcome"]) -> Self:
+    def merge(self, others: Iterable["TablesOutcome"]) -> Self:
         for other in others:
-            self.training_ids.absorb([other.training_ids])
+            self.training_ids.merge([other.training_ids])
             self.misdated |= other.misdated
         return self
 
 
-def conclude_tables(outcome: TablesOutcome, run: Run) -> Ledger:
-    ledger = keep_training_ids(outcome.training_ids, run)
+def conclude_tables(outcome: TablesOutcome, run: Run) -> PendingCommit:
+    pending = keep_training_ids(outcome.training_ids, run)
     if scenes := outcome.misdated:
-        ledger.summary.append(
+        pending.summary.append(
             f"`samples.speed` is null in {count(len(scenes), 'scene')} with impossible dates: {examples(scenes)}. "
             "Say what to multiply their times by with --time-scale (0.1 for DDAD)"
         )
-    return ledger
+    return pending
 
 
 class TablesPart(msgspec.Struct):
@@ -160,4 +267,42 @@ class TablesWork(SceneWork[TablesPart, TablesOutcome], kw_only=True):
         for item in unit.inputs:
             tracks = merge_tracks([part.tracks.get(item.name, []) for part in parts])
             space.table(catalog.TRACKS).add(track_rows(item.name, tracks))
-        return TablesOutcome().absorb(part.outcome for part in parts)
+        return TablesOutcome().merge(part.outcome for part in parts)
+
+
+class _OneTable(SceneTables):
+    """Leaves rows `waiting` to be taken."""
+
+    def __init__(self, span: Span, table: Table) -> None:
+        self.waiting: list[Rows] = []
+        super().__init__(span, "embed", self.waiting.extend)
+        self._table = table
+        if table.name not in FIXED_TABLES:
+            key = table.name.removeprefix("autolabel_")
+            autolabels = self.selection.autolabels if key != table.name else ()
+            self.selection = replace(self.selection, annotations=(key,), autolabels=autolabels)
+        elif table not in (catalog.DATUMS, catalog.TRACKS):
+            self.selection = replace(self.selection, annotations=(), autolabels=())
+
+    def wants_payload(self, datum: Datum) -> bool:
+        return PAYLOAD_TABLES[datum.type] is self._table
+
+
+def scene_table(span: Span, table: Table) -> Iterator[dict[str, object]]:
+    """The rows as a reader of the Parquet would get them."""
+    splits = span.scene.ref.splits
+    for owner, rows, _ in _candidates(span, table):
+        if owner is table and rows:
+            yield from ({"split": split, **row} for row in table.batch(rows).to_pylist() for split in splits)
+
+
+def _candidates(span: Span, table: Table) -> Iterable[Rows]:
+    if table.name in FIXED_TABLES and table not in _OF_SAMPLES:
+        yield from whole_scene_rows(span)
+        return
+    consumer = _OneTable(span, table)
+    for loaded in consumer.samples():
+        consumer.add(loaded)
+        yield from consumer.waiting
+        consumer.waiting.clear()
+    yield Rows(catalog.TRACKS, track_rows(span.scene.ref.name, consumer.finish()))

@@ -15,8 +15,7 @@ from ..model.boxes import Boxes
 from ..model.labels import BOXES_3D, FileColumns, Kind, Labels, ObjectColumns
 from ..model.pose import Pose, Poses
 from ..model.sample import LoadedSample, counted_boxes
-from .catalog import ENCODED, FILE, DatumKeys
-from .rows import Location, Payloads, Rows
+from .catalog import ENCODED, FILE, DatumKeys, Location, Payloads, Rows
 
 _OBJECT = Column("object", INT32, "Position in its file.")
 _YAW = "Heading in the sensor's frame: radians to the left of x, or of a camera's optical axis."

@@ -8,12 +8,10 @@ import pyarrow as pa
 
 from ..columns import FLOAT64, INT32, INT64, TEXT, Column, Row, Table, column, numpy_type
 from ..dgp.scene import Scene
-from ..model.cloud import Cloud
 from ..model.images import ImageFile
-from ..model.sample import Frame
+from ..model.sample import Cloud, Frame
 from ..schema import enum_numbers
-from .catalog import ENCODED, DatumKeys
-from .rows import Location, Payloads, Rows
+from .catalog import ENCODED, DatumKeys, Location, Payloads, Rows
 
 _WHOLE = {"RING": INT64, "CLASS_ID": INT64, "INSTANCE_ID": INT64, "SENSOR_ID": INT64, "TIMESTAMP": pa.uint64()}
 _OTHER_TYPES = {"floats": FLOAT64, "integers": INT64, "unsigned": pa.uint64()}

@@ -18,8 +18,8 @@ from ..errors import DataError, RunError, ScenebeamError, UsageError
 from ..spreadsheets import escaped, escaped_sql, sql_name, sql_text
 from ..storage import urls
 from ..storage.served import SCHEME, ServedFile, ServedFiles
-from ..work.ledger import count
 from ..work.manifest import File
+from ..work.pending_commit import count
 from .listed import open_output, parquet_tables, read_listed_range
 
 T = TypeVar("T")

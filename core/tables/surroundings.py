@@ -20,17 +20,14 @@ from ..columns import (
     pose_columns,
     struct_of,
 )
-from ..dgp.agents import read_agents
 from ..dgp.label_columns import EXTENT, RECTANGLE, Class, InstanceId, extent_of, rectangle_of
-from ..dgp.maps import read_maps
 from ..dgp.scene import Scene
-from ..model.agents import AgentGroup, AgentTrack, Snapshot
+from ..dgp.surroundings import read_agents, read_maps
 from ..model.choice import EVERY_SAMPLE, Choice
-from ..model.maps import EarthPose, Lane, Polyline
 from ..model.objects import Box2D, Box3D
 from ..model.pose import Pose
-from .catalog import FilePath, MetadataText, SampleNumber, SceneName, Timestamp
-from .rows import Rows, as_json
+from ..model.surroundings import AgentGroup, AgentTrack, EarthPose, Lane, Polyline, Snapshot
+from .catalog import FilePath, MetadataText, Rows, SampleNumber, SceneName, Timestamp, as_json
 
 _LINE = pa.struct([*((axis, pa.list_(FLOAT64)) for axis in "xyz"), ("type", TEXT), ("color", TEXT), ("material", TEXT)])
 _LANE_LINES = tuple(Column(name, _LINE, "A polyline, or null.") for name in Lane._fields[1:])

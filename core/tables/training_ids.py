@@ -12,8 +12,8 @@ from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import DataError, UsageError
 from ..model.labels import label_name
-from ..work.ledger import Ledger, Verdict
 from ..work.manifest import Manifest, find_manifest, read_listed
+from ..work.pending_commit import PendingCommit, Verdict
 from ..work.run import Run
 from ..work.units import digest
 from .catalog import ONTOLOGIES
@@ -46,7 +46,7 @@ class TrainingIds(msgspec.Struct):
             key = digest({label: sorted(names.items()) for label, names in numbering.items()})[:16]
         self.scenes[scene], self.numberings[key] = key, numbering
 
-    def absorb(self, others: Iterable["TrainingIds"]) -> Self:
+    def merge(self, others: Iterable["TrainingIds"]) -> Self:
         for other in others:
             self.scenes |= other.scenes
             self.numberings |= other.numberings
@@ -96,18 +96,22 @@ def stored_training_ids(out: str, manifest: Manifest) -> TrainingIds:
     return stored
 
 
-def keep_training_ids(ids: TrainingIds, run: Run) -> Ledger:
+def keep_training_ids(ids: TrainingIds, run: Run) -> PendingCommit:
     """Refuses a commit that would shift the training ids of the result in OUT."""
     earlier = None if run.replace else find_manifest(run.out)
     if earlier is None:
-        return Ledger()
+        return PendingCommit()
     try:
         shifts = list(dict.fromkeys(ids.shifts_from(stored_training_ids(run.out, earlier))))
     except DataError as error:  # A rerun is how a damaged output is repaired.
-        return Ledger(summary=[f"Training ids were not compared with the earlier result's: {error.path} is damaged"])
+        return PendingCommit(
+            summary=[f"Training ids were not compared with the earlier result's: {error.path} is damaged"]
+        )
     if not shifts:
-        return Ledger()
+        return PendingCommit()
     more = [f"and {len(shifts) - _SHIFTS_SHOWN:,} more"] if len(shifts) > _SHIFTS_SHOWN else []
     listed = "".join(f"\n  {line}" for line in shifts[:_SHIFTS_SHOWN] + more)
     remedy = "Give new classes raw ids above the others, or add --replace if no model relies on the earlier ids."
-    return Ledger(verdicts=[Verdict.refusal(UsageError(f"training ids in {run.out} would shift:{listed}\n{remedy}"))])
+    return PendingCommit(
+        verdicts=[Verdict.refusal(UsageError(f"training ids in {run.out} would shift:{listed}\n{remedy}"))]
+    )

@@ -16,8 +16,7 @@ from google.protobuf.message import DecodeError, Message
 
 from .. import limits
 from ..errors import DataError
-from .messages import ChallengeSubmission, PoseEstimation, PoseEstimationSubmission, ScenarioPrediction
-from .metadata import Challenge
+from .messages import Challenge, ChallengeSubmission, PoseEstimation, PoseEstimationSubmission, ScenarioPrediction
 
 ARCHIVE = "submission.tar.gz"
 KEYPOINTS_SHARD = "submission.binproto"

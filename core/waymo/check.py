@@ -9,14 +9,24 @@ import msgspec
 
 from .. import limits, storage
 from ..errors import DataError
-from ..work.ledger import count
+from ..work.pending_commit import count
 from . import archive
 from .archive import KEYPOINTS_SHARD, MESSAGE_BYTES, OCCUPANCY_SHARD, NotASubmission
-from .ids import can_be_time, intended_id, is_waymo_id
-from .messages import PoseEstimation, ScenarioPrediction, parse, text
-from .metadata import SUBMISSIONS, Challenge, metadata_doubts, metadata_faults
-from .packing import inflate
+from .messages import (
+    SUBMISSIONS,
+    Challenge,
+    PoseEstimation,
+    ScenarioPrediction,
+    can_be_time,
+    intended_id,
+    is_waymo_id,
+    metadata_doubts,
+    metadata_faults,
+    parse,
+    text,
+)
 from .people import LARGEST, SLOTS, laser_joints
+from .task import inflate
 
 Keep = Callable[[Challenge, str, bytes], None]
 """Takes each sound entry, serialized, with its scenario id or segment name."""

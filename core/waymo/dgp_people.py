@@ -16,8 +16,7 @@ from ..model.labels import BOXES_3D, Labels
 from ..model.objects import Box3D, Figure
 from ..model.sample import Frame, Sample, distinct_boxes, own_labels
 from ..schema.records import fold
-from .dgp_options import DgpOptions
-from .dgp_scene import WaymoScene
+from .dgp_scene import DgpOptions, WaymoScene
 from .people import NO_BOX, SLOTS, Joint, People, camera_message
 from .tracks import AgentType
 

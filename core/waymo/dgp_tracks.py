@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..dgp.agents import read_agents
-from ..model.labels import BOXES_3D
+from ..dgp.surroundings import read_agents
+from ..model.labels import BOXES_3D, Ontology
 from ..model.objects import Box3D
-from ..model.ontology import Ontology
 from ..model.pose import Pose
 from ..model.sample import distinct_boxes
 from .dgp_scene import WaymoScene

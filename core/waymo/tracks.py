@@ -1,15 +1,27 @@
-"""The track table, which every source of agents fills and the renderer reads."""
+"""The track table, which every source of agents fills and the renderer reads, and Waymo's motion records as such
+tables.
+"""
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
+from google.protobuf.message import DecodeError, Message
 
 from ..errors import DataError
+from .messages import Example, Scenario, text
 from .task import CHALLENGE, STEP_SECONDS, Task
 
 STATE = ("x", "y", "yaw", "length", "width", "velocity_x", "velocity_y")
 _LARGEST = 1e9  # Far beyond any real value, and far short of an overflow in the renderer.
+
+AGENTS = 128
+_AGENTS_TO_PREDICT = 8
+_NOW = CHALLENGE.num_past_steps
+_PERIODS = {"past": _NOW, "current": 1, "future": CHALLENGE.num_future_steps}
+_state_values = attrgetter("center_x", "center_y", "heading", "length", "width", "velocity_x", "velocity_y", "valid")
 
 
 class AgentType(IntEnum):
@@ -69,3 +81,89 @@ def constant_velocity(tracks: Tracks, task: Task = CHALLENGE) -> Tracks:
     columns["x"] += columns["velocity_x"] * elapsed
     columns["y"] += columns["velocity_y"] * elapsed
     return replace(tracks, valid=valid, **columns)
+
+
+class MotionRecord:
+    """A record in either format. Its id is cheap, so that unwanted scenarios can be passed over."""
+
+    def __init__(self, data: bytes) -> None:
+        self._features = self._scenario = None
+        if (example := _parsed(Example, data)) and "scenario/id" in example.features.feature:
+            self._features = example.features.feature
+            name = b"".join(self._features["scenario/id"].bytes_list.value)
+        elif (scenario := _parsed(Scenario, data)) and scenario.tracks:
+            self._scenario = scenario
+            name = scenario.scenario_id
+        else:
+            raise DataError("neither a tf.Example nor a Scenario of Waymo's motion dataset")
+        self.scenario_id = text(name)
+        if not self.scenario_id:
+            raise DataError("the record has no scenario id")
+
+    def tracks(self) -> Tracks:
+        if self._features is not None:
+            return _example_tracks(self.scenario_id, self._features)
+        with np.errstate(over="ignore", invalid="ignore"):  # Tracks refuses such values, by name.
+            return _scenario_tracks(self.scenario_id, self._scenario)
+
+
+def _parsed(message_type: type[Message], data: bytes) -> Any:
+    try:
+        return message_type.FromString(data)
+    except DecodeError:
+        return None
+
+
+def _example_tracks(scenario_id: str, features: Any) -> Tracks:
+    def values(name: str) -> np.ndarray:
+        kind = features[name].WhichOneof("kind") if name in features else None
+        if kind not in ("float_list", "int64_list"):
+            raise DataError(f"scenario {scenario_id}: the tf.Example has no numbers under {name}")
+        return np.array(getattr(features[name], kind).value, np.float32)
+
+    def per_agent(name: str, steps: int) -> np.ndarray:
+        flat, expected = values(name), len(types) * steps
+        if flat.size != expected:
+            raise DataError(f"scenario {scenario_id}: {name} has {flat.size} values, not {expected}")
+        return flat.reshape(len(types), steps)
+
+    def timeline(name: str) -> np.ndarray:
+        return np.hstack([per_agent(f"state/{period}/{name}", steps) for period, steps in periods.items()])
+
+    types = values("state/type")
+    periods = {name: steps for name, steps in _PERIODS.items() if name != "future" or "state/future/valid" in features}
+    egos = np.flatnonzero(per_agent("state/is_sdc", 1) == 1)
+    if len(egos) != 1:
+        raise DataError(f"scenario {scenario_id}: state/is_sdc marks {len(egos)} agents, not one")
+    state = {name: timeline("bbox_yaw" if name == "yaw" else name) for name in STATE}
+    return Tracks(scenario_id, int(egos[0]), types, timeline("valid") > 0, **state)
+
+
+def _scenario_tracks(scenario_id: str, scenario: Any) -> Tracks:
+    tracks, ego = scenario.tracks, scenario.sdc_track_index
+    if scenario.current_time_index != _NOW:
+        raise DataError(f"scenario {scenario_id}: current_time_index is {scenario.current_time_index}, not {_NOW}")
+    if not 0 <= ego < len(tracks):
+        raise DataError(f"scenario {scenario_id}: sdc_track_index {ego} is not one of its {len(tracks)} tracks")
+    steps = len(tracks[ego].states)
+    if steps <= _NOW or any(len(track.states) != steps for track in tracks):
+        raise DataError(f"scenario {scenario_id}: its tracks differ in length, or end before the current step")
+
+    table = np.array([[_state_values(state) for state in track.states] for track in tracks], np.float64)
+    valid = table[..., -1] > 0
+    kept = _kept_agents(scenario, table[:, _NOW, :2], valid)
+    types = np.array([track.object_type for track in tracks])
+    state = {name: table[kept, :, index].astype(np.float32) for index, name in enumerate(STATE)}
+    return Tracks(scenario_id, kept.index(ego), types[kept], valid[kept], **state)
+
+
+def _kept_agents(scenario: Any, positions: np.ndarray, valid: np.ndarray) -> list[int]:
+    """The rows that Waymo keeps when it turns a Scenario into a tf.Example, in their original order."""
+    rows, ego = range(len(valid)), scenario.sdc_track_index
+    present = [row for row in rows if valid[row, _NOW]]
+    wanted = {required.track_index for required in scenario.tracks_to_predict}
+    to_predict = sorted(wanted.intersection(present), key=lambda row: scenario.tracks[row].id)[:_AGENTS_TO_PREDICT]
+    distance = np.hypot(*(positions - positions[ego]).T)
+    nearest = sorted(present, key=lambda row: distance[row])
+    longest = sorted(rows, key=lambda row: -valid[row].sum())
+    return sorted(list(dict.fromkeys([ego, *to_predict, *nearest, *longest]))[:AGENTS])

@@ -11,7 +11,6 @@ A job is an `InputSource` and a `Work` (`job`), and a `Run` is one attempt at it
 
 from .job import InputSource, Work
 from .manifest import Manifest, read_manifest
-from .run import Run
-from .spec import OutputSpec
+from .run import OutputSpec, Run
 
 __all__ = ["InputSource", "Manifest", "OutputSpec", "Run", "Work", "read_manifest"]

@@ -16,11 +16,9 @@ import msgspec
 from .. import limits, storage
 from ..errors import MissingFileError, RunError, UsageError
 from ..limits import MB
-from .claim import Claim, Status, mark_switched, record_status, require_claim
-from .compression import compress, decompress
 from .fence import DELETE, Preconditions, fenced, settle
-from .ledger import Ledger, Verdict, count
-from .manifest import INCOMPLETE, MANIFEST, PACKS, RECEIPTS, STAGED, WORK, File, Manifest, pretty_json
+from .lease import Lease, Status, mark_switched, record_status, require_lease
+from .manifest import COMPACTION, INCOMPLETE, MANIFEST, RECEIPTS, STAGED, WORK, File, Manifest, pretty_json
 from .owned import (
     UNKNOWN,
     Journal,
@@ -33,8 +31,8 @@ from .owned import (
     recover_shards,
     sizes_in,
 )
-from .run import Run
-from .spec import OutputSpec
+from .pending_commit import PendingCommit, Verdict, compress, count, decompress
+from .run import OutputSpec, Run
 from .staging import is_intact, stage_bytes
 
 _BATCH_FILES = 1000  # What S3 deletes in one request.
@@ -73,41 +71,41 @@ def _batches_of_paths(paths: list[str]) -> Iterator[Batch]:
     return (compress(paths[start : start + _BATCH_FILES]) for start in range(0, len(paths), _BATCH_FILES))
 
 
-def begin_commit(ledger: Ledger, spec: OutputSpec, run: Run) -> Commit:
+def begin_commit(pending: PendingCommit, spec: OutputSpec, run: Run) -> Commit:
     """Stages the manifest too, so that a full disk is met before the earlier result is touched."""
-    summary = [*require_claim(run).notes, *ledger.summary]
-    documents = spec.describe(ledger.files) if spec.describe and ledger.files else {}
-    files = {*ledger.files, *(stage_bytes(run, path, data) for path, data in documents.items())}
-    ledger = msgspec.structs.replace(ledger, files=sorted(files), summary=summary)
+    summary = [*require_lease(run).notes, *pending.summary]
+    documents = spec.describe(pending.files) if spec.describe and pending.files else {}
+    files = {*pending.files, *(stage_bytes(run, path, data) for path, data in documents.items())}
+    pending = msgspec.structs.replace(pending, files=sorted(files), summary=summary)
     del files
-    if (verdict := ledger.verdict()) and verdict.refuses:
+    if (verdict := pending.verdict()) and verdict.refuses:
         return Commit(Status(run.id, verdict.status, verdict.message))
-    manifest = _stage_manifest(ledger, spec, run)
-    settle(run, partial(_harms_result, ledger, manifest))
-    status, ours = _judge(ledger, spec, run)
+    manifest = _stage_manifest(pending, spec, run)
+    settle(run, partial(_harms_result, pending, manifest))
+    status, ours = _judge(pending, spec, run)
     if not status.committed:
         return Commit(status)
 
     staged = set(_work_files(run, STAGED))
-    moving = _to_move(ledger.files, ours, staged, run)
+    moving = _to_move(pending.files, ours, staged, run)
     replaced = {file.path for file in moving if ours.get(file.path, file.sha256) != file.sha256}
-    keep = {*(file.path for file in ledger.files), *ledger.receipts}
+    keep = {*(file.path for file in pending.files), *pending.receipts}
     stale = sorted(ours.keys() - keep)
     del ours  # It may have millions of entries.
-    journal = _stage_journal(ledger.files, replaced, stale, run)
+    journal = _stage_journal(pending.files, replaced, stale, run)
     staged |= {manifest.staged, journal.staged}
 
-    def is_late(lease: Claim) -> bool:
+    def is_late(lease: Lease) -> bool:
         """Whether another attempt at this step has let the commit go on, so that these changes would undo it."""
         return lease.switched == manifest.sha256
 
     _move([journal], run, unless=is_late)
     # No receipt may outlive the contents that it names, and under a fixed name they are about to be replaced.
-    outdated = [path for folder in (RECEIPTS, PACKS) for path in _work_files(run, folder) if path not in keep]
+    outdated = [path for folder in (RECEIPTS, COMPACTION) for path in _work_files(run, folder) if path not in keep]
     _delete(outdated, run)
 
-    entry_points = [file for file in moving if file.path in ledger.entry_points]
-    others = [file for file in moving if file.path not in ledger.entry_points]
+    entry_points = [file for file in moving if file.path in pending.entry_points]
+    others = [file for file in moving if file.path not in pending.entry_points]
     if entry_points and any(file.path in replaced for file in others):
         _delete([file.path for file in entry_points], run, unless=is_late)
     return Commit(
@@ -118,48 +116,48 @@ def begin_commit(ledger: Ledger, spec: OutputSpec, run: Run) -> Commit:
     )
 
 
-def _harms_result(ledger: Ledger, manifest: File, path: str, target: str) -> bool:
+def _harms_result(pending: PendingCommit, manifest: File, path: str, target: str) -> bool:
     """Whether a late change would harm this commit. It may delete what the result lacks, and copy what it has."""
     changed = target or path
-    if changed in (INCOMPLETE, *ledger.entry_points):  # The commit needs these to be absent at times.
+    if changed in (INCOMPLETE, *pending.entry_points):  # The commit needs these to be absent at times.
         return True
-    place = bisect_left(ledger.files, changed, key=lambda file: file.path)
-    wanted = [file.staged for file in (manifest, *ledger.files[place : place + 1]) if file.path == changed]
+    place = bisect_left(pending.files, changed, key=lambda file: file.path)
+    wanted = [file.staged for file in (manifest, *pending.files[place : place + 1]) if file.path == changed]
     return bool(wanted) if target == DELETE else wanted != [path]
 
 
-def _judge(ledger: Ledger, spec: OutputSpec, run: Run) -> tuple[Status, dict[str, str]]:
+def _judge(pending: PendingCommit, spec: OutputSpec, run: Run) -> tuple[Status, dict[str, str]]:
     """The status that the run will end with and, unless it is refused, the hashes of the files that are ours."""
     owned = find_owned(run.out)
-    verdict = _refuse_to_replace(owned.manifest, ledger, spec, run) or ledger.verdict()
+    verdict = _refuse_to_replace(owned.manifest, pending, spec, run) or pending.verdict()
     status, message = (verdict.status, verdict.message) if verdict else (0, "")
     if verdict and verdict.refuses:
         return Status(run.id, status, message), {}
-    summary = ledger.describe(spec, run, owned.manifest)
-    return Status(run.id, status, message, summary, committed=True), _ours(owned, ledger.files, run)
+    summary = pending.describe(spec, run, owned.manifest)
+    return Status(run.id, status, message, summary, committed=True), _ours(owned, pending.files, run)
 
 
-def _refuse_to_replace(earlier: Manifest | None, ledger: Ledger, spec: OutputSpec, run: Run) -> Verdict | None:
+def _refuse_to_replace(earlier: Manifest | None, pending: PendingCommit, spec: OutputSpec, run: Run) -> Verdict | None:
     """What planning checked, again: inputs may have proved unreadable, and another run may have committed since."""
     if earlier is None:
         return None
-    error = configuration_error(run, "a result", earlier.binding, require_claim(run).binding)
-    if not error and (error := drops_most(spec, run, earlier, ledger.kept)) and ledger.unreadable:
-        cause = f"{count(len(ledger.unreadable), spec.noun)} cannot be read, such as {min(ledger.unreadable)}"
+    error = configuration_error(run, "a result", earlier.binding, require_lease(run).binding)
+    if not error and (error := drops_most(spec, run, earlier, pending.kept)) and pending.unreadable:
+        cause = f"{count(len(pending.unreadable), spec.noun)} cannot be read, such as {min(pending.unreadable)}"
         error = f"{cause}, so {error}"
     return Verdict.refusal(UsageError(error)) if error else None
 
 
-def _stage_manifest(ledger: Ledger, spec: OutputSpec, run: Run) -> File:
-    lease = require_claim(run)
+def _stage_manifest(pending: PendingCommit, spec: OutputSpec, run: Run) -> File:
+    lease = require_lease(run)
     manifest = Manifest(
         generator="scenebeam",
         job=spec.job,
         source=str(lease.binding["source"]),
         settings={**lease.settings, **spec.settings, "on_error": run.on_error},
         binding=lease.binding,
-        inputs=ledger.kept,
-        files=ledger.files,
+        inputs=pending.kept,
+        files=pending.files,
     )
     return _stage_list(MANIFEST, manifest, run)
 
@@ -167,7 +165,7 @@ def _stage_manifest(ledger: Ledger, spec: OutputSpec, run: Run) -> File:
 def _stage_journal(files: list[File], replaced: set[str], stale: list[str], run: Run) -> File:
     """It lists the files that stay where they are too, since only an earlier journal may have had them."""
     hashes = {file.path: file.sha256 for file in files if not (file.path in replaced or is_shard(file.path))}
-    journal = Journal.of(run.id, require_claim(run).binding, [*(file.path for file in files), *stale], hashes)
+    journal = Journal.of(run.id, require_lease(run).binding, [*(file.path for file in files), *stale], hashes)
     return _stage_list(INCOMPLETE, journal, run)
 
 
@@ -212,11 +210,11 @@ def _to_move(files: list[File], ours: dict[str, str], staged: set[str], run: Run
 
 
 def _vanished(run: Run, url: str) -> RunError:
-    require_claim(run)
+    require_lease(run)
     return RunError(f"{url} vanished or changed before it was committed; run the job again, with --full if this recurs")
 
 
-def _move(files: list[File], run: Run, unless: Callable[[Claim], bool] | None = None) -> None:
+def _move(files: list[File], run: Run, unless: Callable[[Lease], bool] | None = None) -> None:
     """Moves staged files into place. One that is no longer staged must be there already."""
     waiting = {run.url(file.staged): file for file in files}
 
@@ -235,7 +233,7 @@ def _move(files: list[File], run: Run, unless: Callable[[Claim], bool] | None = 
     fenced(run, {file.staged: file.path for file in files}, promote_all, unless)
 
 
-def _delete(paths: list[str], run: Run, unless: Callable[[Claim], bool] | None = None) -> None:
+def _delete(paths: list[str], run: Run, unless: Callable[[Lease], bool] | None = None) -> None:
     """A late deletion under `_work/` is not guarded against: at worst a newer run has work to redo."""
     if paths:
         guarded = {path: DELETE for path in paths if not path.startswith(f"{WORK}/")}

@@ -12,12 +12,11 @@ import msgspec
 from .. import storage
 from ..columns import Table
 from ..errors import RunError
-from .claim import require_claim
-from .ledger import Ledger
-from .manifest import FORMAT_VERSION, PACKS, STAGED, File, read_note
+from .lease import require_lease
+from .manifest import COMPACTION, FORMAT_VERSION, STAGED, File, read_note
 from .parquet import concatenate
-from .run import Run
-from .spec import OutputSpec
+from .pending_commit import PendingCommit
+from .run import OutputSpec, Run
 from .staging import ShardName, SmallFile, is_stored, new_draft, read_output, stage_bytes, stage_shard
 from .units import digest, stable_groups
 from .workspace import REJECTED
@@ -46,7 +45,7 @@ def compaction_groups(small_files: list[SmallFile], shard_size: int) -> Iterator
 
 
 def _receipt_path(group: CompactionGroup) -> str:
-    return f"{PACKS}/{digest([small.file for small in group])[:32]}.json"
+    return f"{COMPACTION}/{digest([small.file for small in group])[:32]}.json"
 
 
 def compacted_shard(group: CompactionGroup, run: Run) -> File | None:
@@ -59,18 +58,18 @@ def compacted_shard(group: CompactionGroup, run: Run) -> File | None:
     return shard if shard and is_stored(run, shard) else None
 
 
-def compact(group: CompactionGroup, spec: OutputSpec, run: Run) -> Ledger:
+def compact(group: CompactionGroup, spec: OutputSpec, run: Run) -> PendingCommit:
     """Stages the group's shard, unless OUT has it. It is safe to repeat."""
     try:
         shard = compacted_shard(group, run) or _write_shard(group, spec, run)
     except RunError:
-        require_claim(run)  # A newer run's commit deletes the small files that only this run needs.
+        require_lease(run)  # A newer run's commit deletes the small files that only this run needs.
         raise
-    return Ledger(files=[shard], receipts=[_receipt_path(group), *(small.path for small in group)])
+    return PendingCommit(files=[shard], receipts=[_receipt_path(group), *(small.path for small in group)])
 
 
 def _write_shard(group: CompactionGroup, spec: OutputSpec, run: Run) -> File:
-    require_claim(run)
+    require_lease(run)
     first = group[0].file
     if len(group) == 1:
         return stage_bytes(run, first.path, read_output(run, group[0]), first.rows)
@@ -93,16 +92,16 @@ def _table_named(name: str, spec: OutputSpec) -> Table:
     return REJECTED if name == REJECTED.name else spec.table_named(name)
 
 
-def finish_tables(ledger: Ledger, compacted: list[Ledger], spec: OutputSpec, run: Run) -> Ledger:
+def finish_tables(pending: PendingCommit, compacted: list[PendingCommit], spec: OutputSpec, run: Run) -> PendingCommit:
     """Puts the compacted shards in place of the small files, and adds a shard for each table that got no rows.
 
     Without that shard, a query of the table's glob would fail.
     """
-    ledger = Ledger().absorb([msgspec.structs.replace(ledger, fragments=[]), *compacted])
-    expected = {*spec.tables, *ledger.empty_tables, *([REJECTED.name] if run.on_error == "skip" else [])}
-    split = min((ShardName.of(file).split for file in ledger.files if file.rows), default="all")
-    for table in sorted(expected - {file.path.rpartition("/")[0] for file in ledger.files}):
+    pending = PendingCommit().merge([msgspec.structs.replace(pending, small_files=[]), *compacted])
+    expected = {*spec.tables, *pending.empty_tables, *([REJECTED.name] if run.on_error == "skip" else [])}
+    split = min((ShardName.of(file).split for file in pending.files if file.rows), default="all")
+    for table in sorted(expected - {file.path.rpartition("/")[0] for file in pending.files}):
         with new_draft(run) as draft:
             concatenate(_table_named(table, spec), [], draft)
-            ledger.files.append(stage_shard(run, draft, ShardName(table, split, _NO_UNIT), 0))
-    return ledger
+            pending.files.append(stage_shard(run, draft, ShardName(table, split, _NO_UNIT), 0))
+    return pending

@@ -23,10 +23,9 @@ import msgspec
 from .. import storage
 from ..errors import StorageError
 from ..storage.backend import Precondition, PreconditionError
-from . import progress
-from .claim import Claim, commit_lock, require_claim
+from .lease import Lease, commit_lock, require_lease
 from .manifest import WORK, is_inside, read_note
-from .run import Run
+from .run import Run, Waiting, announce
 
 _ANNOUNCEMENTS = f"{WORK}/changing"
 _POLL_SECONDS = 1.0
@@ -49,7 +48,7 @@ class _Change(msgspec.Struct, array_like=True):
 
 
 def fenced(
-    run: Run, changes: Changes, make: Callable[[Preconditions], object], unless: Callable[[Claim], bool] | None = None
+    run: Run, changes: Changes, make: Callable[[Preconditions], object], unless: Callable[[Lease], bool] | None = None
 ) -> None:
     """Calls `make` to make the changes, `unless` the lease shows that their time has passed.
 
@@ -59,7 +58,7 @@ def fenced(
 
     def attempt() -> None:
         with commit_lock(run, shared=True), _announcing(run, changes) as preconditions:
-            lease = require_claim(run)
+            lease = require_lease(run)
             if not (unless and unless(lease)):
                 make(preconditions)
 
@@ -108,13 +107,13 @@ def _settle_one(url: str, run: Run, is_harmful: Callable[[str, str], bool]) -> N
             break
         if not any(is_harmful(path, change.target) for path, change in inside.items()):
             return
-        require_claim(run)
+        require_lease(run)
         if (polls := polls + 1) == 3:
             message = (
                 f"waiting up to {math.ceil(seconds / 60)} min: a commit was interrupted, and its last requests "
                 f"could still change this result. If you know that its run has ended, delete {url} to go on at once"
             )
             logging.warning(message)  # For the log of a cluster's worker.
-            progress.announce(progress.Waiting(message))
+            announce(Waiting(message))
         time.sleep(min(seconds, _POLL_SECONDS))
     storage.delete([url])

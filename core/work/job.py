@@ -5,8 +5,7 @@ from typing import ClassVar, Generic, Protocol, TypeVar, cast
 
 import msgspec
 
-from .run import Run
-from .spec import Origin, OutputSpec
+from .run import Origin, OutputSpec, Run
 from .units import In, Unit
 from .workspace import Workspace
 
@@ -55,7 +54,7 @@ class Work(msgspec.Struct, Generic[R, In, Part, Result], kw_only=True):
 
     part_type: ClassVar[type]
     result_type: ClassVar[type]
-    examines: ClassVar[bool] = False
+    infers_schema: ClassVar[bool] = False
 
     def spec(self) -> OutputSpec:
         raise NotImplementedError
@@ -70,11 +69,11 @@ class Work(msgspec.Struct, Generic[R, In, Part, Result], kw_only=True):
     def join(self, unit: Unit[In], parts: list[Part], space: Workspace) -> Result:
         raise NotImplementedError
 
-    def examine(self, inputs: list[In]) -> list[In]:
-        """If the work `examines`: adds to a batch of inputs, on a worker, what only their files can tell `align`."""
+    def infer_schema(self, inputs: list[In]) -> list[In]:
+        """If `infers_schema` is set, reads a batch of inputs on a worker and adds what `unify_schemas` needs."""
         return inputs
 
-    def align(self, inputs: list[In]) -> list[In]:
+    def unify_schemas(self, inputs: list[In]) -> list[In]:
         """Gives each input what it must know of all the others, or raises if they cannot make one result."""
         return inputs
 

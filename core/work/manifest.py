@@ -16,9 +16,9 @@ MANIFEST = "manifest.json"
 INCOMPLETE = "_INCOMPLETE"
 STATUS = "_status.json"
 WORK = "_work"
-CLAIM = f"{WORK}/run.json"
+LEASE = f"{WORK}/run.json"
 RECEIPTS = f"{WORK}/receipts"
-PACKS = f"{WORK}/packs"
+COMPACTION = f"{WORK}/packs"
 STAGED = f"{WORK}/staged"
 
 

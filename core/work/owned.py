@@ -16,11 +16,11 @@ from .. import storage
 from ..errors import DataError, UsageError
 from ..storage import urls
 from ..versions import same_dataset
-from .claim import Claim, Status, last_finished
+from .lease import Lease, Status, last_finished
 from .manifest import (
-    CLAIM,
     FORMAT_VERSION,
     INCOMPLETE,
+    LEASE,
     MANIFEST,
     STATUS,
     WORK,
@@ -29,8 +29,7 @@ from .manifest import (
     is_inside,
     read_note,
 )
-from .run import Run
-from .spec import Options, Origin, OutputSpec, as_options
+from .run import Options, Origin, OutputSpec, Run, as_options
 from .staging import SHARD_NAME, sha256_of
 
 UNKNOWN = ""
@@ -133,7 +132,7 @@ def _unfinished_configuration(run: Run) -> Options:
     """The configuration of an OUT that has no manifest, if it has one. Refuses a folder that is not ours."""
     # Listed first: a run that starts meanwhile writes its lease before anything else.
     is_vacant = _is_vacant(run)
-    lease, journal = read_note(run.url(CLAIM), Claim), read_journal(run.out)
+    lease, journal = read_note(run.url(LEASE), Lease), read_journal(run.out)
     status = read_note(run.url(STATUS), Status)
     has_committed = bool(journal or (status and status.finished))
     has_strange_manifest = status and not has_committed and storage.stat(run.url(MANIFEST))
@@ -188,7 +187,7 @@ def _is_vacant(run: Run) -> bool:
 
 def _was_emptied(run: Run) -> bool:
     """Release 0.1.0 did not sync its files, so a power cut could leave all of them without contents."""
-    entry = storage.stat(run.url(CLAIM))
+    entry = storage.stat(run.url(LEASE))
     return entry is not None and entry.size == 0
 
 

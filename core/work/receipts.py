@@ -1,7 +1,17 @@
-"""Does a unit, or finds that it is already done. Receipts are all there is to resuming and to incremental runs."""
+"""Does a unit, or finds from its receipt that it is already done.
+
+Receipts are all there is to resuming and to incremental runs. A receipt serves any release in which its job's result
+has the same version. `result_versions.json` has each version beside a digest of the job's results on fixed data, and a
+test fails when the results change, until `make result-versions` has recorded them under the next version.
+
+`result_versions.json` has each version beside a digest of the job's results on fixed data. A test fails when the
+results change, until `make result-versions` has recorded them under the next version.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
+from importlib import metadata
+from pathlib import Path
 from typing import Generic
 
 import msgspec
@@ -10,16 +20,34 @@ from .. import storage
 from ..memory import collecting_seldom
 from ..problems import Problem
 from ..storage.fingerprints import changed_files
-from .claim import require_claim
 from .job import Part, R, Result, Work
+from .lease import require_lease
 from .manifest import FORMAT_VERSION, RECEIPTS, STAGED, File, read_note
 from .run import Run
 from .staging import SmallFile, is_stored
 from .units import JOINED, In, In_co, Input, Unit, digest
-from .versions import result_version
 from .workspace import Workspace
 
+RECORD = Path(__file__).with_name("result_versions.json")
+
 _NOTHING = msgspec.Raw(b"null")
+
+
+class ResultVersion(msgspec.Struct, frozen=True):
+    version: int
+    digest: str
+
+
+@cache
+def recorded_versions() -> dict[str, ResultVersion]:
+    """By the name of the class of the job's `Work`."""
+    return msgspec.json.decode(RECORD.read_bytes(), type=dict[str, ResultVersion])
+
+
+def result_version(work: str) -> str:
+    """No test watches the results of a job that is not recorded, so its receipts serve only one release."""
+    recorded = recorded_versions().get(work)
+    return str(recorded.version) if recorded else f"release {metadata.version('scenebeam')}"
 
 
 class Receipt(msgspec.Struct, kw_only=True):
@@ -95,7 +123,7 @@ def reusable_on_disk(unit: Unit[In], work: Work[R, In, Part, Result], run: Run) 
 def _do(unit: Unit[In], fingerprint: str, shard_size: int, run: Run, step: Callable[[Workspace], object]) -> Receipt:
     if receipt := valid_receipt(unit, fingerprint, run):
         return receipt
-    require_claim(run)
+    require_lease(run)
     with collecting_seldom(), Workspace(run, unit, shard_size) as space:
         result = step(space)
         written, problems = space.finish()

@@ -1,12 +1,26 @@
-"""One attempt at a job: where it writes, and the choices that do not change its result."""
+"""One run of a job: its options, what its output is, and how it reports its progress and its failure."""
 
+import json
 import uuid
-from typing import Literal
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Literal, NamedTuple
 
 import msgspec
 
-from ..errors import UsageError
+from ..columns import Table
+from ..errors import ScenebeamError, UsageError
+from ..limits import MB
 from ..storage import urls
+from .manifest import File
+
+SHARD_BYTES = 256 * MB
+
+Options = Mapping[str, object]
+"""Values that msgspec can write as JSON."""
+
+_MARK = "scenebeam failed: "
+_LONGEST_MESSAGE = 4000  # `_status.json` has all of it.
 
 
 class Run(msgspec.Struct, kw_only=True):
@@ -34,3 +48,111 @@ class Run(msgspec.Struct, kw_only=True):
 
     def url(self, path: str) -> str:
         return urls.join(self.out, path)
+
+
+def _no_table(name: str) -> Table:
+    raise KeyError(name)
+
+
+class OutputSpec(msgspec.Struct, frozen=True, kw_only=True):
+    """The job's side of an OUT. Its functions must be importable from `core`.
+
+    Attributes:
+        job: Its name in manifests and messages.
+        noun: What it calls an input.
+        reads: What workers read besides the source.
+        binding: The output's configuration: the settings that a later run must match, by the name of their option.
+        settings: All that changes a unit's result apart from its inputs. It goes into fingerprints and the manifest.
+        tables: Those that get a shard even if they have no rows.
+        table_named: Gives one of those, or one that a unit opened.
+        shard_size: The bytes that a table's shards aim at.
+        unit_size: The cost that a unit aims at.
+        describe: Gives documents, by their paths, that tell of all the other files of a result.
+        on_reported: Called last of all, once a run is committed and its verdict has been told. It may be repeated.
+    """
+
+    job: str
+    noun: str = "scene"
+    reads: tuple[str, ...] = ()
+    binding: Options = {}
+    settings: Options = {}
+    tables: tuple[str, ...] = ()
+    table_named: Callable[[str], Table] = _no_table
+    shard_size: int = SHARD_BYTES
+    unit_size: int = 128 * MB
+    describe: Callable[[list[File]], Mapping[str, bytes]] | None = None
+    on_reported: Callable[[Run], None] | None = None
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """The source's side of an OUT, which adds to that of the `OutputSpec`. `notes` are lines for the run's summary."""
+
+    source: str
+    reads: tuple[str, ...] = ()
+    binding: Options = {}
+    settings: Options = {}
+    notes: tuple[str, ...] = ()
+
+
+def as_options(settings: object) -> dict[str, object]:
+    """A struct's fields, or a mapping, as they read back from JSON."""
+    return msgspec.json.decode(msgspec.json.encode(settings))
+
+
+class JobFailed(RuntimeError):
+    @classmethod
+    def of(cls, status: int, message: str) -> "JobFailed":
+        return cls(_MARK + json.dumps({"status": status, "message": message[:_LONGEST_MESSAGE]}))
+
+    @classmethod
+    def because(cls, error: ScenebeamError) -> "JobFailed":
+        return cls.of(error.status, str(error))
+
+
+def find_failure(text: str) -> tuple[int, str] | None:
+    """The status and message in a runner's account of a failed job, if it failed in a way of ours."""
+    for candidate in text.split(_MARK)[1:]:
+        try:
+            failure, _ = json.JSONDecoder().raw_decode(candidate)
+            return failure["status"], failure["message"]
+        except (ValueError, KeyError, TypeError):
+            continue
+    return None
+
+
+class Planned(NamedTuple):
+    noun: str
+    inputs: int
+    size: int
+
+
+class Advanced(NamedTuple):
+    """`inputs` is a fraction for a piece."""
+
+    inputs: float
+    size: int
+
+
+class Waiting(NamedTuple):
+    """Why the job will stand still for a while."""
+
+    message: str
+
+
+Event = Planned | Advanced | Waiting
+Listener = Callable[[Event], None]
+_listeners: list[Listener] = []
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
+
+
+def announce(event: Event) -> None:
+    for listener in _listeners:
+        listener(event)

@@ -11,7 +11,7 @@ from .. import storage
 from ..errors import MissingFileError, RunError
 from ..limits import MB
 from ..storage import Draft
-from .manifest import PACKS, STAGED, File
+from .manifest import COMPACTION, STAGED, File
 from .run import Run
 
 SHARD_NAME = re.compile(r"\w+-[0-9a-f]{8}-[0-9a-f]{16}\.\w+")
@@ -49,7 +49,7 @@ class SmallFile(msgspec.Struct, frozen=True):
     @property
     def path(self) -> str:
         """Where it is kept, also after the commit, so that a later run can merge it again."""
-        return f"{PACKS}/{self.file.sha256[:32]}.parquet"
+        return f"{COMPACTION}/{self.file.sha256[:32]}.parquet"
 
 
 def new_draft(run: Run) -> Draft:

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from .. import storage
 from ..errors import DataError, MissingFileError, UsageError
 from ..storage import urls
-from .ledger import count, size
 from .manifest import INCOMPLETE, MANIFEST, STATUS, WORK, File, read_manifest
 from .owned import is_shard
+from .pending_commit import count, size
 from .staging import sha256_of
 
 _FILES_AT_ONCE = 1000

@@ -39,8 +39,7 @@ def register(commands: arguments.Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ...core.convert.detect import open_source
-    from ...core.convert.job import ConvertJob
+    from ...core.convert.job import ConvertJob, open_source
     from ...core.dgp.selection import Selection
     from ..launch import launch
 

@@ -93,7 +93,7 @@ def register(commands: arguments.Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ...core.export.recipe import Recipe
+    from ...core.export.assembly import Recipe
     from ...core.jobs import DgpExportJob, RecordsExportJob, TablesExportJob
     from ...core.options import given_options
     from ..launch import launch

@@ -26,7 +26,7 @@ def register(commands: arguments.Commands) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ...core.drawing.show import show
+    from ...core.drawing.sheet import show
 
     shown = show(arguments.source_of(args), arguments.selection_of(args), args.out, args.scene, args.sample)
     print(f"Drew sample {shown.sample} of {shown.scene} in {args.out}", *shown.notes, sep="\n  ")

@@ -11,9 +11,9 @@ from .. import arguments
 
 if TYPE_CHECKING:
     from ...core.dgp.selection import Selection, Source
-    from ...core.waymo.dgp_options import DgpOptions
+    from ...core.waymo.dgp_scene import DgpOptions
     from ...core.waymo.jobs.score import ScoreJob
-    from ...core.waymo.metadata import Challenge
+    from ...core.waymo.messages import Challenge
 
 _ABOUT = "Writes, checks and scores submissions to Waymo's occupancy-flow and pose-estimation challenges."
 _OCCUPANCY = """\
@@ -114,7 +114,7 @@ def _add_dgp_options(parser: arguments.Parser) -> None:
 
 def _reading(args: argparse.Namespace) -> "tuple[Source, Selection, DgpOptions]":
     """What to read, and how."""
-    from ...core.waymo.dgp_options import DgpOptions
+    from ...core.waymo.dgp_scene import DgpOptions
 
     given = {name: getattr(args, name) for name in ("time_scale", "current_time", "ego_box")}
     maps = dict(args.class_map or ()), dict(args.joint_map or ())
@@ -124,7 +124,7 @@ def _reading(args: argparse.Namespace) -> "tuple[Source, Selection, DgpOptions]"
 
 def _scenario_ids(args: argparse.Namespace) -> frozenset[str] | None:
     from ...core.storage import urls
-    from ...core.waymo.metadata import read_scenario_ids
+    from ...core.waymo.messages import read_scenario_ids
 
     return None if args.scenario_ids is None else read_scenario_ids(urls.given(args.scenario_ids))
 
@@ -132,13 +132,13 @@ def _scenario_ids(args: argparse.Namespace) -> frozenset[str] | None:
 def _metadata(challenge: "Challenge", args: argparse.Namespace) -> bytes:
     """Read before the source, so that no work is lost to it."""
     from ...core.storage import urls
-    from ...core.waymo.metadata import read_metadata
+    from ...core.waymo.messages import read_metadata
 
     return read_metadata(urls.given(args.metadata), challenge).SerializeToString()
 
 
 def _write_occupancy(args: argparse.Namespace) -> int:
-    from ...core.waymo.jobs.choice import occupancy_feed, tidy_origin
+    from ...core.waymo.jobs.files import occupancy_feed, tidy_origin
     from ...core.waymo.jobs.submit import OccupancyJob
     from ..launch import launch
 
@@ -151,7 +151,7 @@ def _write_occupancy(args: argparse.Namespace) -> int:
 
 
 def _write_keypoints(args: argparse.Namespace) -> int:
-    from ...core.waymo.jobs.choice import people_feed, tidy_origin
+    from ...core.waymo.jobs.files import people_feed, tidy_origin
     from ...core.waymo.jobs.submit import KeypointsJob
     from ..launch import launch
 
@@ -185,7 +185,7 @@ def _check(args: argparse.Namespace) -> None:
 
 def _score_job(args: argparse.Namespace) -> "ScoreJob":
     from ...core.waymo.check import challenge_in
-    from ...core.waymo.jobs.choice import people_feed, scenario_feed
+    from ...core.waymo.jobs.files import people_feed, scenario_feed
     from ...core.waymo.jobs.score import KeypointScoreJob, OccupancyScoreJob
 
     if args.out is None and (args.picture or args.no_wait or args.runner in ("flink", "dataflow")):

@@ -125,7 +125,7 @@ class Engine(ABC):
 
         Beam would also stage the main module and the output of `pip freeze`, which may hold URLs with passwords.
         """
-        from ...transforms.adapter import RememberingOptions
+        from ...transforms.steps import RememberingOptions
 
         ours = [f"--{name}={value}" for name, value in defaults.items() if value is not None and name not in self.given]
         unlisted = "--experiments=disable_logging_submission_environment"

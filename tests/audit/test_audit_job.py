@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from scenebeam.core.audit.catalogue import BUILT_IN
+from scenebeam.core.audit.settings import BUILT_IN
 from scenebeam.core.dgp.selection import Selection
 from scenebeam.core.storage.disk import Disk
 from scenebeam.runners.cli import main

@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from scenebeam.core.audit.catalogue import BUILT_IN
-from scenebeam.core.audit.counting import count_inside
-from scenebeam.core.audit.settings import Settings
+from scenebeam.core.audit.settings import BUILT_IN, Settings
+from scenebeam.core.audit.spatial import count_inside
 from scenebeam.core.dgp.clouds import read_cloud
 from scenebeam.core.dgp.selection import Selection
 from scenebeam.core.model.boxes import Boxes

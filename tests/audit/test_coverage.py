@@ -14,9 +14,8 @@ from xml.etree import ElementTree
 import pytest
 
 from scenebeam.core.audit import check, checks
-from scenebeam.core.audit.catalogue import BUILT_IN
 from scenebeam.core.audit.runner import CheckRunner
-from scenebeam.core.audit.settings import Script, Settings
+from scenebeam.core.audit.settings import BUILT_IN, Script, Settings
 from scenebeam.core.demo import DemoSpec
 from scenebeam.core.dgp.selection import Selection
 from scenebeam.core.errors import UsageError

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from scenebeam.core.audit.sizes import ranges_of
+from scenebeam.core.audit.tracking import ranges_of
 from support import datasets, tiny
 from support.audits import audit_steps
 from support.encode import npz

@@ -13,7 +13,7 @@ from scenebeam.core.audit.settings import Settings
 from scenebeam.core.demo import DemoSpec
 from scenebeam.core.errors import StorageError
 from scenebeam.core.storage.disk import Disk
-from scenebeam.core.work.claim import record_status
+from scenebeam.core.work.lease import record_status
 from scenebeam.core.work.run import Run
 from support import datasets, defects
 from support.audits import audit, audit_steps, document, lacking, listed

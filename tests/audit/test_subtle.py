@@ -9,9 +9,9 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from scenebeam.core.audit.checks import leakage
-from scenebeam.core.audit.nearby import Nearby
-from scenebeam.core.audit.occurrences import open_audit
-from scenebeam.core.audit.summaries.scenes import Recording, SceneSummary
+from scenebeam.core.audit.history import open_audit
+from scenebeam.core.audit.spatial import Nearby
+from scenebeam.core.audit.summaries.frames import Recording, SceneSummary
 from scenebeam.core.audit.views import DatasetView, SceneFacts
 from scenebeam.core.demo import DemoSpec, world
 from scenebeam.core.demo.world import PEDESTRIAN

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from scenebeam.core.audit.occurrences import occurrences_of, open_audit
+from scenebeam.core.audit.history import occurrences_of, open_audit
 from scenebeam.core.audit.settings import Acceptance, Settings
 from scenebeam.core.dgp.selection import Selection
 from scenebeam.core.work.run import Run

@@ -10,7 +10,7 @@ from scenebeam.core.dgp.selection import Selection
 from scenebeam.core.errors import DataError
 from scenebeam.core.model.camera import Camera
 from scenebeam.core.model.pose import Pose
-from scenebeam.core.model.provenance import Provenance
+from scenebeam.core.model.sample import Provenance
 from support.foreign import AV2_CAMERA_DELAY, AV2_LOG, AV2_START, feather_bytes, read, write_av2
 
 FRONT = "ring_front_center"

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from scenebeam.core.convert.detect import open_source
+from scenebeam.core.convert.job import open_source
 from scenebeam.core.convert.nuscenes import tables
-from scenebeam.core.convert.nuscenes.splits import official_split
+from scenebeam.core.convert.nuscenes.source import official_split
 from scenebeam.core.convert.outline import _in_view
 from scenebeam.core.dgp.selection import Selection
 from scenebeam.core.errors import DataError, UsageError
 from scenebeam.core.model import Box3D, Camera, Pose
-from scenebeam.core.model.provenance import Provenance
+from scenebeam.core.model.sample import Provenance
 from support.foreign import VERSION, edited, read, table, write_files, write_nuscenes
 from support.shared import shared
 

@@ -12,8 +12,8 @@ import pytest
 from scenebeam.core import limits
 from scenebeam.core.convert.av2 import NUMBERS, read_feather
 from scenebeam.core.convert.clouds import PointFormat, read_bin, read_pcd
-from scenebeam.core.convert.detect import open_source
-from scenebeam.core.convert.nuscenes import json_array
+from scenebeam.core.convert.job import open_source
+from scenebeam.core.convert.nuscenes import tables
 from scenebeam.core.errors import DataError, UsageError
 from support.foreign import AV2_LOG, edited, feather_bytes, read, table, write_av2, write_files, write_nuscenes
 
@@ -25,13 +25,13 @@ class Item(msgspec.Struct):
 
 def stream(tmp_path, data):
     (path := tmp_path / "table.json").write_bytes(data)
-    return [row for block in json_array.stream_rows(str(path), Item) for row in block]
+    return [row for block in tables.stream_rows(str(path), Item) for row in block]
 
 
 @pytest.mark.parametrize("block", [1, 7, 64, 1000])
 @pytest.mark.parametrize(("encoding", "indent"), [("utf-8", None), ("utf-8-sig", 0), ("utf-16", 2)])
 def test_a_table_is_the_same_wherever_its_blocks_end(tmp_path, monkeypatch, block, encoding, indent):
-    monkeypatch.setattr(json_array, "_BLOCK", block)
+    monkeypatch.setattr(tables, "_BLOCK", block)
     texts = ["}, {", '"}, {"number": 9}]', "\\", "é€😀", ""]
     rows = [{"number": n, "more": [{"a": {}}, {}] * (n % 3), "text": texts[n % 5]} for n in range(15)]
     text = json.dumps(rows, indent=indent, ensure_ascii=False).replace("\n", "\r\n") + "\n\n"
@@ -56,7 +56,7 @@ def test_a_table_is_the_same_wherever_its_blocks_end(tmp_path, monkeypatch, bloc
     ids=range(11),
 )
 def test_a_bad_table_is_refused_with_its_cause(tmp_path, monkeypatch, data, reason):
-    monkeypatch.setattr(json_array, "_BLOCK", 16)
+    monkeypatch.setattr(tables, "_BLOCK", 16)
     monkeypatch.setattr(limits, "TABLE_ROW_BYTES", 200)
     with pytest.raises(DataError, match=reason):
         stream(tmp_path, data)

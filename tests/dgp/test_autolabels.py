@@ -10,11 +10,11 @@ from PIL import Image
 
 from scenebeam.core.datasets import SynchronizedSceneDataset
 from scenebeam.core.dgp.autolabels import Prediction, write_autolabels
+from scenebeam.core.dgp.inputs import Surveyor
 from scenebeam.core.dgp.reader import read_samples
 from scenebeam.core.dgp.scene import Scene
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.dgp.source import find_scenes
-from scenebeam.core.dgp.survey import Surveyor
 from scenebeam.core.errors import UsageError
 from scenebeam.core.model.dense import Dense, Instance
 from scenebeam.core.model.objects import Box2D, Box3D

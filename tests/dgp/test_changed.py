@@ -9,8 +9,7 @@ from scenebeam.core.dgp import Scene, Source, find_scenes
 from scenebeam.core.dgp.changed import change_sample
 from scenebeam.core.dgp.reader import read_samples
 from scenebeam.core.errors import DataError
-from scenebeam.core.export.assembly import Assembler, by_sensor
-from scenebeam.core.export.recipe import Recipe
+from scenebeam.core.export.assembly import Assembler, Recipe, by_sensor
 from scenebeam.core.model.changes import Changes
 from support import tiny
 from support.datasets import editing

@@ -8,7 +8,7 @@ import pytest
 from scenebeam.core import limits
 from scenebeam.core.dgp import dense
 from scenebeam.core.errors import DataError, MissingFileError
-from scenebeam.core.model.ontology import Ontology, OntologyClass
+from scenebeam.core.model.labels import Ontology, OntologyClass
 from support.encode import npz, picture
 
 CLASSES = Ontology([OntologyClass(1, "Car", True, "", (0, 0, 0)), OntologyClass(300, "Sign", True, "", (0, 0, 0))])

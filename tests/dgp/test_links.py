@@ -12,10 +12,10 @@ from PIL import Image
 
 from scenebeam.core.datasets import SynchronizedSceneDataset
 from scenebeam.core.dgp.inputs import SceneSource
-from scenebeam.core.dgp.job import SceneInput
+from scenebeam.core.dgp.scan import SceneInput
 from scenebeam.core.dgp.selection import Source
 from scenebeam.core.errors import DataError
-from scenebeam.core.storage.outside import fewest_roots
+from scenebeam.core.storage.links import fewest_roots
 from scenebeam.core.work.plan import list_inputs
 from support import tiny
 from support.datasets import INDEX, editing, nth_file, scene_file

@@ -15,7 +15,7 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 from scenebeam.core import storage
-from scenebeam.core.dgp import opening
+from scenebeam.core.dgp import scene_file
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.errors import UsageError
 from scenebeam.core.jobs import IndexJob, TablesExportJob
@@ -159,9 +159,9 @@ def test_a_folder_that_is_briefly_swapped_is_read_next_time(tmp_path, out, layou
 def test_the_pieces_of_a_long_scene_share_one_parse(tmp_path, out, monkeypatch):
     samples = [[tiny.datum("lidar", "point_cloud", labels=tiny.boxes(f"{n}.json"))] for n in range(12)]
     scene = tiny.scene(tmp_path / "long", *samples)
-    parsed, parse = [], opening.parse_scene
-    monkeypatch.setattr(opening, "KEPT_PARSED", 10)
-    monkeypatch.setattr(opening, "parse_scene", lambda *args: parsed.append(args[1]) or parse(*args))
+    parsed, parse = [], scene_file.parse_scene
+    monkeypatch.setattr(scene_file, "KEPT_PARSED", 10)
+    monkeypatch.setattr(scene_file, "parse_scene", lambda *args: parsed.append(args[1]) or parse(*args))
     job = IndexJob(source=Source(str(scene)))
     assert [unit.receipt.samples for unit in work(job, out, 1)] == [4, 4, 4]
     assert len(parsed) == 1
@@ -175,7 +175,7 @@ def test_the_parse_of_a_scene_that_was_briefly_swapped_is_not_shared(tmp_path, o
     scene, home = tiny.scene(tmp_path / "long", *samples), f"memory://{tmp_path.name}"
     for entry in storage.walk(str(scene)):
         storage.write(f"{home}/{entry.path}", (scene / entry.path).read_bytes())
-    monkeypatch.setattr(opening, "KEPT_PARSED", 10)
+    monkeypatch.setattr(scene_file, "KEPT_PARSED", 10)
     job, run = IndexJob(source=Source(home)), Run(out=str(out), unit_size=1)
     first, *others = units_of(job, run)
     message = json.loads((scene / "scene.json").read_text())

@@ -14,13 +14,11 @@ from scenebeam.core.dgp import writer
 from scenebeam.core.dgp.kinds import KINDS
 from scenebeam.core.errors import DataError, MissingFileError
 from scenebeam.core.model.camera import Calibration, Camera
-from scenebeam.core.model.cloud import Cloud
 from scenebeam.core.model.dense import Dense, Instance
-from scenebeam.core.model.labels import LabelFile
+from scenebeam.core.model.labels import LabelFile, Ontology, OntologyClass
 from scenebeam.core.model.objects import Box2D, Box3D, Figure, Object, Vertex
-from scenebeam.core.model.ontology import Ontology, OntologyClass
 from scenebeam.core.model.pose import Pose
-from scenebeam.core.model.sample import Datum, Frame, LoadedSample, Sample, SceneInfo
+from scenebeam.core.model.sample import Cloud, Datum, Frame, LoadedSample, Sample, SceneInfo
 from scenebeam.core.schema import POOL, message_class
 
 CLASSES = Ontology([OntologyClass(3, "Car", True, "", (1, 2, 3)), OntologyClass(7, "Road", False, "", (4, 5, 6))])

@@ -9,14 +9,12 @@ import pytest
 from PIL import Image
 
 from scenebeam.core import storage
-from scenebeam.core.datasets import open_export
-from scenebeam.core.datasets.exports import decoding, footers
+from scenebeam.core.datasets import exports, open_export
 from scenebeam.core.errors import DataError, UsageError
-from scenebeam.core.export import parquet_records
-from scenebeam.core.export.parquet_records import ParquetRecords
-from scenebeam.core.export.recipe import Recipe
-from scenebeam.core.export.records import Layout
-from scenebeam.core.export.schema import DatasetSchema, SensorSchema
+from scenebeam.core.export import sinks
+from scenebeam.core.export.assembly import Recipe
+from scenebeam.core.export.records import DatasetSchema, Layout, SensorSchema
+from scenebeam.core.export.sinks import ParquetRecords
 from scenebeam.core.work import parquet
 from support import datasets
 from support.datasets import nth_file
@@ -42,7 +40,7 @@ def export_once(source, layout, format_):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(parquet, "MB", 5000)
         patch.setattr(parquet, "ROW_GROUP_BYTES", 5000)
-        patch.setattr(parquet_records, "ROW_GROUP_BYTES", 1000)
+        patch.setattr(sinks, "ROW_GROUP_BYTES", 1000)
         scenebeam("export", source, "-o", out, "--layout", layout, "--format", format_)
     return out
 
@@ -86,7 +84,7 @@ def ranges(monkeypatch):
 
 @pytest.mark.parametrize("parsed", [1 << 20, 1], ids=["footers parsed", "footers compressed"])
 def test_a_shuffled_epoch_reads_each_record_in_one_request(exported, ranges, monkeypatch, parsed):
-    monkeypatch.setattr(footers, "_PARSED_BYTES", parsed)
+    monkeypatch.setattr(exports.shards, "_PARSED_BYTES", parsed)
     export = open_export(exported)
     if export.layout == "tables":  # A frame is joined from several tables, and of its images one row group is read.
         assert export[0]["rgb"].shape == (48, 64, 3)
@@ -122,7 +120,7 @@ def test_small_records_share_a_row_group_and_a_large_one_has_its_own(tmp_path):
 
 def test_only_the_fields_asked_for_are_decoded(exported, monkeypatch):
     whole = open_export(exported).sample("scene_001", 3)
-    monkeypatch.setattr(decoding, "read_image", None)
+    monkeypatch.setattr(exports.export, "read_image", None)
     some = open_export(exported, fields=["Point_Cloud", "bounding_box_3d", "encoded"]).sample("scene_001", 3)
     identity = {"split", "scene", "sample", "sensor", "sensor_type", "timestamp", "file"}
     assert set(some["lidar"]) == identity | {"point_cloud", "bounding_box_3d"}

@@ -11,7 +11,7 @@ import pytest
 
 from scenebeam.core import storage
 from scenebeam.core.storage.disk import Disk
-from scenebeam.core.work import claim as claims
+from scenebeam.core.work import lease as claims
 from support import datasets
 from support.every_job import JOBS
 from support.faults import assert_never_a_mixture, assert_settled, visible

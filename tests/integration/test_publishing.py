@@ -4,7 +4,7 @@ import shutil
 
 import apache_beam as beam
 
-from scenebeam.core.audit.catalogue import BUILT_IN
+from scenebeam.core.audit.settings import BUILT_IN
 from scenebeam.core.demo import DemoSpec
 from scenebeam.transforms import ListScenes, WriteDgp
 from support import datasets, defects, planting

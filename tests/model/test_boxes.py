@@ -4,9 +4,8 @@ import numpy as np
 
 from scenebeam.core.dgp.kinds import KINDS
 from scenebeam.core.model.boxes import Boxes
-from scenebeam.core.model.labels import BOXES_3D, Labels
+from scenebeam.core.model.labels import BOXES_3D, Labels, Ontology
 from scenebeam.core.model.objects import BOX_EDGES, Box3D
-from scenebeam.core.model.ontology import Ontology
 from scenebeam.core.model.pose import Pose, Poses
 from scenebeam.core.model.sample import Datum, Frame, distinct_boxes
 

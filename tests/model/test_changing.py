@@ -7,14 +7,11 @@ import pytest
 from PIL import Image
 
 from scenebeam.core.errors import DataError, UsageError
-from scenebeam.core.model.changes import Changes, Size
-from scenebeam.core.model.class_map import ClassMap
+from scenebeam.core.model.changes import Changes, ClassMap, Resizing, Size, transcoded
 from scenebeam.core.model.dense import Dense, Instance
 from scenebeam.core.model.images import read_image
+from scenebeam.core.model.labels import Ontology, OntologyClass
 from scenebeam.core.model.objects import Box2D, Figure, Object, Vertex
-from scenebeam.core.model.ontology import Ontology, OntologyClass
-from scenebeam.core.model.resizing import Resizing
-from scenebeam.core.model.transcoding import transcoded
 
 QUARTER = Resizing(Size(400, 200), Size(100, 50))
 NAMES = {0: "Car", 2: "Person", 4: "Truck", 6: "Train", 9: "Bus"}

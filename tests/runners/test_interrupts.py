@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from scenebeam.runners.interrupts import interruptible
+from scenebeam.runners.launch import interruptible
 
 
 class InterruptedWhileCollected:

@@ -3,19 +3,19 @@ import itertools
 import sys
 from types import SimpleNamespace
 
-from scenebeam.core.work.progress import Advanced, Planned, announce
-from scenebeam.runners import progress
+from scenebeam.core.work.run import Advanced, Planned, announce
+from scenebeam.runners import launch
 
 
 def do_a_hundred_scenes():
-    with progress.showing_progress("index"):
+    with launch.showing_progress("index"):
         announce(Planned("scene", 100, 100_000))
         for _ in range(100):
             announce(Advanced(1, 1000))
 
 
 def test_a_log_gets_a_line_for_each_tenth(monkeypatch, capsys):
-    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=itertools.count(step=6).__next__))
+    monkeypatch.setattr(launch, "time", SimpleNamespace(monotonic=itertools.count(step=6).__next__))
     do_a_hundred_scenes()
     lines = capsys.readouterr().err.splitlines()
     assert (len(lines), lines[0]) == (10, "index: 100 scenes, about 100.0 kB")

@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from scenebeam.core.stats.histograms import binned, histogram
-from scenebeam.core.stats.tally import Moments, merge
+from scenebeam.core.stats.tally import Moments, binned, histogram, merge
 
 groups = st.lists(st.lists(st.floats(-1e6, 1e6), max_size=8), min_size=1, max_size=6)
 

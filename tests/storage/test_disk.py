@@ -7,7 +7,7 @@ import pytest
 
 from scenebeam.core import storage
 from scenebeam.core.errors import StorageError, UsageError
-from scenebeam.core.storage import disk_listing, urls
+from scenebeam.core.storage import disk, urls
 from scenebeam.core.storage.disk import locked
 from scenebeam.core.storage.links import RealPaths
 
@@ -107,7 +107,7 @@ def test_a_tree_has_the_versions_of_its_files_and_enters_no_link(top, tmp_path):
         storage.write(f"{tmp_path}/{path}", b"data")
     for link, target in {"linked": "scene", "scene/more": "pool", "scene/rgb/front/1.png": "pool/1.png"}.items():
         (tmp_path / link).symlink_to(tmp_path / target)
-    files, linked = disk_listing.tree(f"{tmp_path}/{top}", "out/", RealPaths())
+    files, linked = disk.tree(f"{tmp_path}/{top}", "out/", RealPaths())
     assert [entry.path for entry in files] == ["a.json", "rgb/front/0.png", "rgb/front/1.png"]
     assert all(entry.version == storage.stat(f"{tmp_path}/{top}/{entry.path}").version for entry in files)
     assert linked == ["more"]
@@ -116,7 +116,7 @@ def test_a_tree_has_the_versions_of_its_files_and_enters_no_link(top, tmp_path):
 @pytest.mark.parametrize("link", ["scene/rgb", "scene/rgb/0.png"])
 def test_a_version_ignores_the_inode_but_not_the_target_of_a_link(link, tmp_path, monkeypatch):
     """Every file here has the same times, and a new inode whenever it is looked at."""
-    status, inodes = disk_listing._status, iter(range(1000))
+    status, inodes = disk._status, iter(range(1000))
 
     def remounted(path, **options):
         found = status(path)
@@ -132,7 +132,7 @@ def test_a_version_ignores_the_inode_but_not_the_target_of_a_link(link, tmp_path
     for target in "old", "new":
         storage.write(f"{tmp_path}/{target}/0.png", target.encode())
     (tmp_path / link).parent.mkdir(parents=True)
-    monkeypatch.setattr(disk_listing, "_status", remounted)
+    monkeypatch.setattr(disk, "_status", remounted)
     assert version_with("old") == version_with("old") != version_with("new")
 
 

@@ -1,6 +1,6 @@
 """docs/checks.md, from the checks."""
 
-from scenebeam.core.audit.catalogue import SECTIONS
+from scenebeam.core.audit.settings import SECTIONS
 
 _OPENING = """\
 # Checks

@@ -53,7 +53,7 @@ def fail():
     raise StorageError("the storage is down")
 
 
-def steps_of_commit(ledger, spec, run):
+def steps_of_commit(pending, spec, run):
     """Each step takes what the one before it gave. The last gives the status."""
 
     def in_batches(call, batches):
@@ -65,7 +65,7 @@ def steps_of_commit(ledger, spec, run):
         return step
 
     return [
-        lambda _: begin_commit(ledger, spec, run),
+        lambda _: begin_commit(pending, spec, run),
         in_batches(publish, "to_publish"),
         lambda commit: switch(commit, run),
         in_batches(sweep, "to_sweep"),
@@ -79,8 +79,8 @@ def take_steps(steps, value=None):
     return value
 
 
-def commit_steps(ledger, spec, run):
-    return take_steps(steps_of_commit(ledger, spec, run))
+def commit_steps(pending, spec, run):
+    return take_steps(steps_of_commit(pending, spec, run))
 
 
 def visible(out):

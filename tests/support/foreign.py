@@ -9,11 +9,10 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import feather
 
-from scenebeam.core.convert.detect import open_source
-from scenebeam.core.convert.folder import SourceFiles
+from scenebeam.core.convert.job import open_source
 from scenebeam.core.convert.nuscenes.scene import outline_scene
 from scenebeam.core.convert.nuscenes.source import NuScenesSource
-from scenebeam.core.convert.outline import convert_samples
+from scenebeam.core.convert.outline import SourceFiles, convert_samples
 from scenebeam.core.demo.nuscenes import VERSION, generate_nuscenes
 from scenebeam.core.demo.sensors import CAMERAS, LIDAR, Renderer, lidar_sweep
 from scenebeam.core.demo.world import World

@@ -8,8 +8,8 @@ from apache_beam.pvalue import AsList, PBegin
 from apache_beam.transforms.ptransform import _NamedPTransform
 from apache_beam.transforms.window import GlobalWindows
 
-from scenebeam.core.work.claim import read_status
-from scenebeam.core.work.failure import JobFailed
+from scenebeam.core.work.lease import read_status
+from scenebeam.core.work.run import JobFailed
 
 
 class Elements(list):

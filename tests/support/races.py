@@ -10,12 +10,11 @@ from unittest.mock import patch
 
 from scenebeam.core import storage
 from scenebeam.core.errors import MissingFileError, RunError
-from scenebeam.core.work.claim import take_lease
-from scenebeam.core.work.ledger import Ledger
+from scenebeam.core.work.lease import take_lease
 from scenebeam.core.work.manifest import File
 from scenebeam.core.work.owned import check_out
-from scenebeam.core.work.run import Run
-from scenebeam.core.work.spec import Origin, OutputSpec
+from scenebeam.core.work.pending_commit import PendingCommit
+from scenebeam.core.work.run import Origin, OutputSpec, Run
 from scenebeam.core.work.staging import stage_bytes
 from scenebeam.core.work.verify import verify
 
@@ -49,7 +48,7 @@ def stage_files(out, files, **more):
         else stage_bytes(run, path, data)
         for path, data in files.items()
     ]
-    return Ledger(files=listed, **more), FILES, run
+    return PendingCommit(files=listed, **more), FILES, run
 
 
 def commit_files(out, files, **more):

@@ -23,8 +23,8 @@ from PIL import Image
 
 from scenebeam.core import tfrecord
 from scenebeam.core.schema import message_class
-from scenebeam.core.waymo.metadata import SUBMISSIONS
-from scenebeam.core.work import versions
+from scenebeam.core.waymo.messages import SUBMISSIONS
+from scenebeam.core.work import receipts
 from scenebeam.core.work.manifest import pretty_json
 from support import datasets
 from support.foreign import write_av2, write_nuscenes
@@ -132,12 +132,12 @@ def digests():
 
 
 def record():
-    before, after = versions.recorded_versions(), {}
+    before, after = receipts.recorded_versions(), {}
     for job, digest in digests().items():
-        last = before.get(job, versions.ResultVersion(0, ""))
-        after[job] = last if last.digest == digest else versions.ResultVersion(last.version + 1, digest)
+        last = before.get(job, receipts.ResultVersion(0, ""))
+        after[job] = last if last.digest == digest else receipts.ResultVersion(last.version + 1, digest)
         print(f"{job}: {'unchanged' if after[job] == last else f'now version {after[job].version}'}")
-    versions.RECORD.write_bytes(pretty_json(after))
+    receipts.RECORD.write_bytes(pretty_json(after))
 
 
 if __name__ == "__main__":

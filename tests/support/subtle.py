@@ -9,8 +9,7 @@ from pathlib import Path
 from statistics import mode
 from typing import NamedTuple
 
-from scenebeam.core.audit.job import Audited, audit_scene
-from scenebeam.core.audit.standalone import all_findings
+from scenebeam.core.audit.job import Audited, all_findings, audit_scene
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.dgp.source import find_scenes
 
@@ -132,7 +131,7 @@ def check_of(defect):
 def findings_in(root):
     """Those of each scene and those across scenes, without a graph or an OUT."""
     refs = find_scenes(Source(str(root)), Selection()).scenes
-    return all_findings(Audited().absorb(audit_scene(ref, NAMES_ASIDE).audited for ref in refs), NAMES_ASIDE)
+    return all_findings(Audited().merge(audit_scene(ref, NAMES_ASIDE).audited for ref in refs), NAMES_ASIDE)
 
 
 def copy_of(source, root):

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from unittest import mock
 
-from scenebeam.core.work.failure import JobFailed
+from scenebeam.core.work.run import JobFailed
 from scenebeam.transforms import steps
 
 _attempts = []

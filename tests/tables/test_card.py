@@ -1,4 +1,4 @@
-from scenebeam.core.tables.card import dataset_card
+from scenebeam.core.tables.listed import dataset_card
 from scenebeam.core.work.manifest import File
 
 

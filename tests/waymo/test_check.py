@@ -11,8 +11,12 @@ import pytest
 from scenebeam.core.errors import UsageError
 from scenebeam.core.tfrecord import frame
 from scenebeam.core.waymo.check import check_archive
-from scenebeam.core.waymo.messages import ChallengeSubmission, PoseEstimationSubmission
-from scenebeam.core.waymo.metadata import read_metadata, read_scenario_ids
+from scenebeam.core.waymo.messages import (
+    ChallengeSubmission,
+    PoseEstimationSubmission,
+    read_metadata,
+    read_scenario_ids,
+)
 from support.waymo import METADATA, expected
 
 NAME = "occupancy_flow_submission.binproto"

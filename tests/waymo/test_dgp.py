@@ -6,14 +6,12 @@ import numpy as np
 import pytest
 
 from scenebeam.core.dgp.kinds import KINDS
-from scenebeam.core.dgp.ref import SceneRef
 from scenebeam.core.dgp.scene import Scene
+from scenebeam.core.dgp.selection import SceneRef
 from scenebeam.core.errors import DataError, UsageError
-from scenebeam.core.model.labels import LabelFile
-from scenebeam.core.model.ontology import Ontology, OntologyClass
-from scenebeam.core.waymo.dgp_options import DgpOptions
+from scenebeam.core.model.labels import LabelFile, Ontology, OntologyClass
 from scenebeam.core.waymo.dgp_people import camera_keypoints, scene_people
-from scenebeam.core.waymo.dgp_scene import WaymoScene
+from scenebeam.core.waymo.dgp_scene import DgpOptions, WaymoScene
 from scenebeam.core.waymo.dgp_tracks import scene_tracks
 from scenebeam.core.waymo.render import render
 from scenebeam.core.waymo.tracks import AgentType, constant_velocity

@@ -8,8 +8,7 @@ import pytest
 
 from scenebeam.core.errors import DataError
 from scenebeam.core.tfrecord import frame
-from scenebeam.core.waymo.ids import frame_time, intended_id
-from scenebeam.core.waymo.messages import PoseEstimationSubmission
+from scenebeam.core.waymo.messages import PoseEstimationSubmission, frame_time, intended_id
 from support.jobs import scenebeam
 from support.waymo import METADATA
 

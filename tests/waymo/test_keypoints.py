@@ -7,8 +7,7 @@ import pytest
 from google.protobuf.json_format import MessageToDict
 
 from scenebeam.core.errors import DataError
-from scenebeam.core.waymo.keypoint_metrics import Tally, score_frame, score_pairs
-from scenebeam.core.waymo.matching import match
+from scenebeam.core.waymo.keypoint_metrics import Tally, match, score_frame, score_pairs
 from scenebeam.core.waymo.messages import PoseEstimationSubmission
 from scenebeam.core.waymo.people import SLOTS, People
 from support.waymo import expected, expected_json, laser_frames, official_names

@@ -9,9 +9,8 @@ import pytest
 
 from scenebeam.core.errors import DataError, UsageError
 from scenebeam.core.waymo.occupancy_metrics import COUNTERS, METRICS, mean_metrics, score_occupancy
-from scenebeam.core.waymo.packing import inflate, pack, unpack
 from scenebeam.core.waymo.render import render
-from scenebeam.core.waymo.task import Task
+from scenebeam.core.waymo.task import Task, inflate, pack, unpack
 from scenebeam.core.waymo.tracks import AgentType, Tracks, constant_velocity
 from support.waymo import expected, occupancy_case, stored_prediction
 

@@ -9,11 +9,10 @@ import pytest
 from scenebeam.core import limits
 from scenebeam.core.errors import DataError, RunError, StorageError, UsageError
 from scenebeam.core.storage.disk import Disk
-from scenebeam.core.work.claim import read_status, record_status, take_lease
-from scenebeam.core.work.failure import JobFailed
-from scenebeam.core.work.ledger import Ledger, Verdict
+from scenebeam.core.work.lease import read_status, record_status, take_lease
 from scenebeam.core.work.manifest import File
-from scenebeam.core.work.run import Run
+from scenebeam.core.work.pending_commit import PendingCommit, Verdict
+from scenebeam.core.work.run import JobFailed, Run
 from scenebeam.core.work.verify import verify
 from scenebeam.transforms.steps import reporting
 from support import tiny
@@ -145,7 +144,7 @@ def test_a_fixed_name_that_a_killed_commit_replaced_is_not_taken_on_trust(out, m
         commit_files(out, SECOND)
     take_lease(run := Run(out=str(out)), manifest(out)["binding"], ORIGIN)
     with pytest.raises(RunError, match=r"0\.jpg vanished or changed"):
-        commit_steps(Ledger(files=[File("scene/rgb/0.jpg", 0, 1, sha256(b"1"))]), FILES, run)
+        commit_steps(PendingCommit(files=[File("scene/rgb/0.jpg", 0, 1, sha256(b"1"))]), FILES, run)
 
 
 def test_an_entry_point_is_absent_while_the_files_behind_it_are_replaced(out, monkeypatch):
@@ -164,7 +163,7 @@ def test_verdicts_merge_to_the_gravest(out):
     refused = commit_files(out, SECOND, verdicts=[found, Verdict.refusal(UsageError("ids shifted")), again])
     assert (refused.status, refused.message, refused.committed) == (2, "ids shifted", False)
     assert_holds(out, FIRST)
-    merged = Ledger(verdicts=[again]).absorb([Ledger(verdicts=[found]), Ledger(verdicts=[found])])
+    merged = PendingCommit(verdicts=[again]).merge([PendingCommit(verdicts=[found]), PendingCommit(verdicts=[found])])
     failed = commit_files(out, SECOND, verdicts=merged.verdicts)
     assert (failed.status, failed.message, failed.committed) == (1, "errors\nmore errors", True)
     assert_holds(out, SECOND)

@@ -12,7 +12,7 @@ from scenebeam.core.errors import RunError, StorageError
 from scenebeam.core.storage.backend import Precondition, PreconditionError
 from scenebeam.core.storage.disk import Disk
 from scenebeam.core.storage.other import Memory
-from scenebeam.core.work import claim, fence, progress
+from scenebeam.core.work import fence, lease, run
 from support.faults import commit_steps, fail
 from support.races import (
     FIRST,
@@ -61,7 +61,7 @@ def bucket(request, memory):
 
 
 def test_on_disk_one_run_wins_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(claim, "LOCK_WAIT_SECONDS", 0)
+    monkeypatch.setattr(lease, "LOCK_WAIT_SECONDS", 0)
     winners = overtake_at_every_call(tmp_path, Disk, FIRST)
     assert winners.count("newer") > 10
     assert winners.count("older") > 10
@@ -143,7 +143,7 @@ def test_only_a_run_that_conflicts_with_an_interrupted_commit_waits(memory, cloc
     commit_files(memory, FIRST)
     interrupt(memory, SECOND, method, path)
     events = []
-    with progress.listening(events.append):
+    with run.listening(events.append):
         commit_files(memory, SECOND)
         assert_holds(memory, SECOND)
         assert (clock.now, events) == (0, [])
@@ -191,7 +191,7 @@ def test_in_a_bucket_a_late_attempt_at_a_step_is_harmless(bucket, step):
 
 @pytest.mark.parametrize("step", STEPS)
 def test_on_disk_a_late_attempt_at_a_step_is_harmless(tmp_path, monkeypatch, step):
-    monkeypatch.setattr(claim, "LOCK_WAIT_SECONDS", 0)
+    monkeypatch.setattr(lease, "LOCK_WAIT_SECONDS", 0)
     assert len(outrun_at_every_call(tmp_path, Disk, step)) > 1
 
 
@@ -199,7 +199,7 @@ def test_a_late_attempt_at_the_plan_does_not_take_the_lease_back(out):
     _, _, older = stage_files(out, FIRST)
     newer = stage_files(out, SECOND)
     with pytest.raises(RunError, match="a newer run has taken over"):
-        claim.take_lease(older, {}, ORIGIN)
+        lease.take_lease(older, {}, ORIGIN)
     commit_steps(*newer)
     assert_holds(out, SECOND)
 

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from scenebeam.core.work import pool, versions
+from scenebeam.core.work import pool, receipts
 from support import tiny
 from support.datasets import INDEX, datums_of, editing, nth_file, scene_file
 from support.jobs import contents, manifest, rows, scenebeam, snapshot
@@ -78,9 +78,9 @@ def test_a_file_outside_the_scene_folder_is_watched_too(export, plain, out):
 
 def test_a_new_result_version_or_new_settings_redo_everything(export, monkeypatch):
     export()
-    monkeypatch.setitem(versions.recorded_versions(), "StatsWork", versions.ResultVersion(0, ""))
+    monkeypatch.setitem(receipts.recorded_versions(), "StatsWork", receipts.ResultVersion(0, ""))
     assert export() == 0
-    monkeypatch.setitem(versions.recorded_versions(), "TablesWork", versions.ResultVersion(0, ""))
+    monkeypatch.setitem(receipts.recorded_versions(), "TablesWork", receipts.ResultVersion(0, ""))
     assert export() == 3
     assert export("--payloads", "reference") >= 2
 

@@ -3,7 +3,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from scenebeam.core.work.versions import recorded_versions
+from scenebeam.core.work.receipts import recorded_versions
 from support.result_versions import digests, logical
 
 

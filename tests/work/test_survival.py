@@ -3,7 +3,7 @@ import errno
 import pytest
 
 from scenebeam.core.storage.disk import Disk
-from scenebeam.core.work import claim
+from scenebeam.core.work import lease
 from support.datasets import nth_file
 from support.faults import fail, visible
 from support.jobs import scenebeam
@@ -24,7 +24,7 @@ def test_a_call_may_take_effect_and_still_fail(tmp_path):
 
 @pytest.mark.exhaustive
 def test_a_newer_run_may_overtake_at_any_moment(tmp_path, monkeypatch):
-    monkeypatch.setattr(claim, "LOCK_WAIT_SECONDS", 0)
+    monkeypatch.setattr(lease, "LOCK_WAIT_SECONDS", 0)
     assert Scenario(tmp_path / "data", tmp_path / "outs", "index", True).overtaken_at_every_call([Disk]) > 40
 
 

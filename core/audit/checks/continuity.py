@@ -11,7 +11,7 @@ import numpy as np
 from ...model.labels import BOXES_2D, BOXES_3D
 from ..check import Hit, NotJudged, check
 from ..summaries.frames import Objects
-from ..summaries.pictures import changed_share
+from ..summaries.images import changed_share
 from ..views import FrameDigest, Moves, Observation, SceneView, Timeline, seconds_between
 from .labels import at_observation, in_metres
 

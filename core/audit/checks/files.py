@@ -11,18 +11,18 @@ import msgspec
 import numpy as np
 from google.protobuf import json_format
 
-from ...dgp.hashing import sha1
 from ...dgp.kinds import KINDS
+from ...dgp.writer.messages import sha1
 from ...errors import DataError
-from ...model.cloud import Cloud
 from ...model.images import ImageFile
 from ...model.labels import is_autolabel
 from ...model.objects import Figure, known_id
+from ...model.sample import Cloud
 from ...problems import Problem
 from ...schema import POOL, message_class
 from ...schema.records import load_json
 from ...storage import urls
-from ...storage.outside import allow_root_advice
+from ...storage.links import allow_root_advice
 from ..check import Hit, check
 from ..views import FileView, FrameView, LabelView, SceneView, Timeline
 

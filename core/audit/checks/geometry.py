@@ -8,10 +8,9 @@ from statistics import median_low
 from ...model.boxes import is_usable
 from ...model.camera import Calibration
 from ...model.pose import Pose
-from ...model.provenance import EARLIEST_YEAR, LATEST_YEAR, Provenance, year_of
-from ...model.sample import Datum
+from ...model.sample import EARLIEST_YEAR, LATEST_YEAR, Datum, Provenance, year_of
 from ..check import Hit, NotJudged, check
-from ..sizes import is_car_or_truck
+from ..tracking import is_car_or_truck
 from ..views import SECOND, LabelView, SceneView, seconds_between
 from . import files
 from .labels import at_box

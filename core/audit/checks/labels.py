@@ -8,11 +8,11 @@ from statistics import median
 from typing import Any, TypeVar
 
 from ...model.images import ImageFile
+from ...model.labels import VOID
 from ...model.objects import known_id
-from ...model.ontology import VOID
 from ..check import Hit, Shape, check
-from ..nearby import Nearby
-from ..sizes import PLAIN_NAMES, is_car_or_truck, is_within, ranges_of, usual_diagonal
+from ..spatial import Nearby
+from ..tracking import PLAIN_NAMES, is_car_or_truck, is_within, ranges_of, usual_diagonal
 from ..views import (
     Box2DView,
     Box3DView,

@@ -11,8 +11,8 @@ import numpy as np
 from ...model.choice import last_side, side_rank, sides_of
 from ...storage import urls
 from ..check import Hit, NotJudged, Twin, check
-from ..nearby import count_near
-from ..summaries.fingerprints import RECORD, Pair, near_pairs
+from ..spatial import count_near
+from ..summaries.images import RECORD, Pair, near_pairs
 from ..views import SECOND, Copy, DatasetView, SceneFacts
 
 _SCENES_THAT_LIST_MEMBERS = 8  # Or a placeholder image in every scene would give millions of occurrences.

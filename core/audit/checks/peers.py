@@ -8,8 +8,8 @@ from statistics import mean, median
 from typing import NamedTuple, Self
 
 from ..check import Hit, NotJudged, check
-from ..summaries.pictures import ImageStatistics
-from ..summaries.scenes import SceneSummary
+from ..summaries.frames import SceneSummary
+from ..summaries.images import ImageStatistics
 from ..views import DatasetView, SceneFacts
 
 _LEAST_PEERS = 2

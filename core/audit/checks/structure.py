@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
-from ...model.agents import Snapshot
 from ...model.objects import Object
+from ...model.surroundings import Snapshot
 from ...problems import Problem
-from ...stats.document import Json, dgp_statistics
+from ...stats.job import Json, dgp_statistics
 from ...stats.tally import Tally
 from ..check import Hit, check
 from ..views import DatasetView, LabelView, SceneView, Timeline, object_name, usual_ontologies

@@ -9,11 +9,11 @@ import msgspec
 import numpy as np
 
 from ...model.boxes import Boxes
-from ...model.cloud import XYZ, Cloud
 from ...model.labels import Labels
 from ...model.pose import Pose, Poses
+from ...model.sample import XYZ, Cloud
 from ..check import Shape
-from ..counting import count_inside
+from ..spatial import count_inside
 
 Side = Literal["previous", "next"]
 

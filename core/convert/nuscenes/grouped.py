@@ -14,7 +14,7 @@ from ...errors import MissingFileError, RunError
 from ...limits import MB
 from ...storage import urls
 from ...storage.fingerprints import version
-from ...work.claim import require_claim
+from ...work.lease import require_lease
 from ...work.manifest import STAGED, WORK, read_note
 from ...work.run import Run
 from ...work.units import digest
@@ -119,7 +119,7 @@ def store_scene(spilled: Iterable[Spilled], run: Run) -> StoredRow:
 def finish_grouping(gathered: Sequence[Grouping | StoredRow], run: Run) -> None:
     """Lists the scenes that were stored, if any were, and deletes the spills and the scenes of earlier tables."""
     if keys := dict(sorted(item for item in gathered if isinstance(item, StoredRow))):
-        require_claim(run)
+        require_lease(run)
         stamp = next(item.stamp for item in gathered if isinstance(item, Grouping))
         storage.write(_url(run.out, _INDEX), msgspec.json.encode(_Index(stamp, keys)), run.url(STAGED))
         storage.delete([_url(run.out, name) for name in sorted(_stored(run.out) - {_INDEX, *keys.values()})])

@@ -1,22 +1,36 @@
-"""Deals the rows of tables that span all scenes out to those scenes. Each large table is streamed once."""
+"""Reads nuScenes' tables, which are JSON arrays that span all scenes.
 
+Each large table is streamed once, and its rows are dealt out to the scenes that need them.
+"""
+
+import codecs
+import json
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from types import GenericAlias
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
 from ... import limits, storage
 from ...dgp.selection import Selection
-from ...errors import MissingFileError
+from ...errors import DataError, MissingFileError
+from ...limits import require_content
 from ...storage import urls
 from ...storage.files import Files
-from ...work.compression import compress, decompress
-from ..folder import SourceFiles
+from ...work.pending_commit import compress, decompress
+from ..outline import SourceFiles
 from . import rows
-from .json_array import stream_rows
 from .rows import Row, SceneRows, Stray
+
+T = TypeVar("T")
+Salvage = Callable[[dict[str, Any], msgspec.ValidationError], T]
+
+_BLOCK = 1 << 20
+_BETWEEN_OBJECTS = re.compile(r"\}\s*,(?=\s*\{)")
+_MOST_CUTS = 100
 
 R = TypeVar("R", bound=Row)
 
@@ -29,6 +43,96 @@ ROW_TYPES: tuple[type[Row], ...] = (
 DESCRIPTIVE: tuple[type[Row], ...] = (rows.Log, rows.Attribute, rows.Visibility)
 
 _ROWS_HELD = 50_000
+
+
+def stream_rows(url: str, row_type: type[T], salvage: Salvage[T] | None = None) -> Iterator[list[T]]:
+    """The rows of a table, in order, a block at a time. `salvage` makes a row of an object that is not a valid one."""
+    entry = storage.stat(url)
+    limits.require_within(entry.size if entry else 0, limits.TABLE_BYTES, "bytes", url)
+    parser, text = _Parser(url, row_type, salvage), ""
+    for block in _blocks(url):
+        rows, text = parser.whole_rows(text) if text else ([], "")
+        limits.require_within(len(text), limits.TABLE_ROW_BYTES, "characters in one row", url)
+        text += block
+        yield rows
+    if (rows := parser.parse(text)) is None:
+        raise DataError("is cut off: its array does not end", url)
+    yield rows
+
+
+def _blocks(url: str) -> Iterator[str]:
+    with storage.open_file(url) as stream:
+        require_content(start := stream.read(64), url)
+        stream.seek(0)
+        try:
+            yield from codecs.iterdecode(iter(lambda: stream.read(_BLOCK), b""), json.detect_encoding(start))
+        except UnicodeError as error:
+            raise DataError(f"is not UTF-8 or UTF-16 text ({error})", url) from error
+
+
+class _Parser(Generic[T]):
+    """msgspec does all the parsing. The array is cut where a row seems to end, and only a true end parses."""
+
+    def __init__(self, url: str, row_type: type[T], salvage: Salvage[T] | None) -> None:
+        self._url, self._row_type, self._salvage = url, row_type, salvage
+        # Not strict, so that 250.0 is a count and "1.5" a number.
+        self._decoder: msgspec.json.Decoder[list[T]] = msgspec.json.Decoder(GenericAlias(list, row_type), strict=False)
+        self._count = 0
+
+    def whole_rows(self, text: str) -> tuple[list[T], str]:
+        """The rows that are whole in the start of an array, and the rest as the start of another."""
+        for cut in islice(_cuts(text), _MOST_CUTS):
+            if (rows := self.parse(text[: cut.start()] + "}]")) is not None:
+                return rows, "[" + text[cut.end() :]
+        return [], text
+
+    def parse(self, text: str) -> list[T] | None:
+        """`None` if the text is valid so far, and ends inside a value."""
+        try:
+            rows = self._decode(text)
+        except RecursionError as error:
+            raise DataError("is nested too deeply", self._url, "too-large") from error
+        except msgspec.ValidationError as error:
+            reason = re.sub(r"`\$\[(\d+)\]", lambda row: f"`$[{self._count + int(row[1])}]", str(error))
+            raise DataError(f"is not the table that it should be: {reason}", self._url) from error
+        except msgspec.DecodeError as error:
+            if "truncated" in str(error):
+                return None
+            raise DataError(f"is not valid JSON: {_explain(text, error)}", self._url) from error
+        self._count += len(rows)
+        return rows
+
+    def _decode(self, text: str) -> list[T]:
+        try:
+            return self._decoder.decode(text)
+        except msgspec.ValidationError:
+            if not (salvage := self._salvage):
+                raise
+        rows = []
+        for stored in msgspec.json.decode(text, type=list[dict[str, Any]]):
+            try:
+                rows.append(msgspec.convert(stored, self._row_type, strict=False))
+            except msgspec.ValidationError as error:
+                rows.append(salvage(stored, error))
+        return rows
+
+
+def _cuts(text: str) -> Iterator[re.Match[str]]:
+    """Where a row may end, from the last place to the first."""
+    end = len(text)
+    while (end := text.rfind("}", 0, end)) >= 0:
+        if cut := _BETWEEN_OBJECTS.match(text, end):
+            yield cut
+
+
+def _explain(text: str, error: Exception) -> str:
+    """An offset into a block would mislead, and what stands there shows the cause."""
+
+    def quote(offset: re.Match[str]) -> str:
+        start = int(offset[1])
+        return f"at {text.encode()[start : start + 40].decode(errors='ignore')!r}"
+
+    return re.sub(r"byte (\d+)", quote, str(error).removeprefix("JSON is malformed: "))
 
 
 class Tables(NamedTuple):

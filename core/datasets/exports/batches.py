@@ -11,9 +11,8 @@ import pyarrow as pa
 from ...dgp.kinds import KINDS
 from ...export.arrays import Fields, objects_in
 from ...export.records import struct
-from ...model.labels import Kind, split_label_name
-from ...model.ontology import VOID
-from .fields import POINT_FIELDS
+from ...model.labels import VOID, Kind, split_label_name
+from .export import POINT_FIELDS
 
 _PER_POINT = (*POINT_FIELDS, "accumulation_offset_t")
 _NUMBERS = (bool, int, float, np.bool_, np.number)

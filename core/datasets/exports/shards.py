@@ -1,14 +1,22 @@
-"""Reads parts of the shards that one manifest lists, and of no others."""
+"""Reads parts of the shards that one manifest lists, and of no others.
+
+Parquet footers are kept, so that a shuffled read fetches each only once, and a row group is read in as few requests as
+its columns allow.
+"""
 
 import io
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import threading
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import reduce
-from typing import Any, NamedTuple
+from itertools import accumulate
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute
 import pyarrow.parquet as pq
+from cachetools import LRUCache, cached
 
 from ... import storage, tfrecord
 from ...errors import DataError
@@ -17,8 +25,15 @@ from ...limits import MB
 from ...storage import urls
 from ...tables.listed import read_listed_range, require_listed_size
 from ...work.manifest import File, Manifest, read_listed
-from .footers import Footer, Footers
-from .row_groups import leaves_under
+
+_LARGEST_GAP = 1 << 17  # Unwanted bytes between two columns that cost less than another request would.
+
+V = TypeVar("V")
+
+_PARSED_BYTES = 16 * MB  # As stored. Parsed, they take ten times that.
+_COMPRESSED_BYTES = 512 * MB
+_FIRST_READ = 1 << 16
+_TRAILER = 8  # The footer's length, and "PAR1".
 
 compute: Any = pyarrow.compute  # Its functions are made when it is imported.
 
@@ -27,6 +42,136 @@ Columns = tuple[str, ...] | None
 
 _SMALL_BYTES = 8 * MB
 _BOUNDED = ("scene", "sample")
+
+
+class _ByteRange(NamedTuple):
+    start: int
+    end: int
+
+
+def leaves_under(metadata: pq.FileMetaData, columns: Sequence[str]) -> list[int]:
+    """The positions of the stored columns that make up these, each a name or a path such as `lidar.pose`."""
+    prefixes, schema = tuple(f"{column}." for column in columns), metadata.schema
+    return [leaf for leaf in range(len(schema)) if f"{schema.column(leaf).path}.".startswith(prefixes)]
+
+
+class RowGroups:
+    """Those of one shard. Opening a reader costs a fifth of reading a record, so one that is idle is used again."""
+
+    def __init__(self, out: str, file: File, metadata: pq.FileMetaData) -> None:
+        self._out, self._file, self._metadata = out, file, metadata
+        self._idle: list[tuple[pq.ParquetReader, _Fetched]] = []
+
+    def read(self, number: int, leaves: list[int] | None) -> pa.Table:
+        ranges = _ranges_of(self._metadata.row_group(number), leaves)
+        parts = [self._fetch(ranges[0])] if len(ranges) == 1 else storage.concurrently(self._fetch, ranges, self._out)
+        reader, source = self._reader()
+        source.parts = dict(zip(ranges, parts, strict=True))
+        group = reader.read_row_group(number, leaves, use_threads=False)
+        source.parts = {}
+        self._idle.append((reader, source))
+        return group
+
+    def _fetch(self, part: _ByteRange) -> pa.Buffer:
+        return pa.py_buffer(read_listed_range(self._out, self._file, *part))
+
+    def _reader(self) -> "tuple[pq.ParquetReader, _Fetched]":
+        with suppress(IndexError):
+            return self._idle.pop()
+        reader, source = pq.ParquetReader(), _Fetched(self._file.bytes)
+        reader.open(source, metadata=self._metadata, pre_buffer=False)
+        return reader, source
+
+
+def _range_of(group: pq.RowGroupMetaData, leaf: int) -> _ByteRange:
+    chunk = group.column(leaf)
+    start = chunk.dictionary_page_offset if chunk.has_dictionary_page else chunk.data_page_offset
+    return _ByteRange(start, start + chunk.total_compressed_size)
+
+
+def _ranges_of(group: pq.RowGroupMetaData, leaves: list[int] | None) -> list[_ByteRange]:
+    if leaves is None:
+        return [_ByteRange(_range_of(group, 0).start, _range_of(group, group.num_columns - 1).end)]
+    ranges: list[_ByteRange] = []
+    for leaf in leaves:
+        part = _range_of(group, leaf)
+        if ranges and part.start - ranges[-1].end <= _LARGEST_GAP:
+            part = _ByteRange(ranges.pop().start, part.end)
+        ranges.append(part)
+    return ranges
+
+
+class _Fetched(io.RawIOBase):
+    """A file of which only some ranges are at hand. Arrow takes them through `read_buffer`, without a copy."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._position = size, 0
+        self.parts: dict[_ByteRange, pa.Buffer] = {}
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read_buffer(self, size: int) -> pa.Buffer:
+        start, self._position = self._position, self._position + size
+        for part, data in self.parts.items():
+            if part.start <= start and self._position <= part.end:
+                return data.slice(start - part.start, size)
+        raise OSError("a column lies outside its row group")
+
+
+class Footer(NamedTuple):
+    """`starts` has the first row of each row group, and `size` is the footer's bytes as stored."""
+
+    metadata: pq.FileMetaData
+    starts: list[int]
+    groups: RowGroups
+    size: int
+
+    def locate(self, row: int) -> tuple[int, int]:
+        """The row group that has a row, and the row's position in it."""
+        number = bisect_right(self.starts, row) - 1
+        return number, row - self.starts[number]
+
+
+class _Compressed(NamedTuple):
+    data: bytes
+    size: int
+
+
+def _recent(make: Callable[[File], V], room: int, size_of: Callable[[V], int]) -> Callable[[File], V]:
+    """Keeps the values that were used last, up to a sum of sizes. A larger value is kept by itself."""
+    return cached(LRUCache(room, lambda value: min(size_of(value), room)), lock=threading.Lock())(make)
+
+
+class Footers:
+    """With a row group for each record they are about 1% of an export, so most are kept compressed."""
+
+    def __init__(self, out: str) -> None:
+        self._out = out
+        self.of = _recent(self._parse, _PARSED_BYTES, lambda footer: footer.size)
+        self._compressed = _recent(self._fetch, _COMPRESSED_BYTES, lambda kept: len(kept.data))
+
+    def _parse(self, file: File) -> Footer:
+        data, size = self._compressed(file)
+        metadata = pq.read_metadata(pa.BufferReader(pa.decompress(data, size, "zstd")))
+        rows = [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)]
+        return Footer(metadata, [0, *accumulate(rows[:-1])], RowGroups(self._out, file, metadata), size)
+
+    def _fetch(self, file: File) -> _Compressed:
+        start = max(file.bytes - _FIRST_READ, 0)
+        tail = read_listed_range(self._out, file, start, file.bytes)
+        if not tail.endswith(b"PAR1"):
+            raise pa.ArrowInvalid("it does not end as a Parquet file does")
+        size = min(int.from_bytes(tail[-_TRAILER:-4], "little") + _TRAILER, file.bytes)
+        stored = (read_listed_range(self._out, file, file.bytes - size, start) + tail)[-size:]
+        return _Compressed(pa.compress(stored, "zstd", asbytes=True), size)
 
 
 class _RowGroup(NamedTuple):

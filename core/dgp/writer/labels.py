@@ -14,14 +14,13 @@ import numpy as np
 
 from ...errors import DataError
 from ...model.dense import Dense, Instance, ListedPoint
-from ...model.labels import Kind, Labels
+from ...model.labels import Kind, Labels, Ontology
 from ...model.objects import Box2D, Box3D, Figure, Object
-from ...model.ontology import Ontology
 from ...model.pose import Pose
 from ...schema.records import fold, load_json
 from ..dense import class_sizes_of, count_values, unclassed
 from .messages import Message, json_bytes, number, pose_message
-from .payloads import npz_bytes, png_bytes
+from .sample import npz_bytes, png_bytes
 
 COVARIANCE_FIELDS = ("var_x", "cov_xy", "cov_xz", "var_y", "cov_yz", "var_z")
 _MOST_IN_PNG = 2**24 - 1

@@ -1,5 +1,6 @@
 """DGP's small messages as JSON, and the files that are named by their hash."""
 
+import hashlib
 import math
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
@@ -9,11 +10,10 @@ import msgspec
 import numpy as np
 
 from ...model.camera import Camera
-from ...model.ontology import Ontology
+from ...model.labels import Ontology
 from ...model.pose import Pose
 from ...model.sample import Calibrations, SceneInfo
 from ...schema.records import Record
-from ..hashing import sha1
 
 Message = dict[str, object]
 # The bytes of files, by their paths.
@@ -24,6 +24,10 @@ _TEXT_TYPE = "type.googleapis.com/dgp.proto.ParallelDomainSampleMetadata"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PINHOLE = ("fx", "fy", "cx", "cy")
 _ENCODER = msgspec.json.Encoder(order="sorted", enc_hook=np.generic.item)
+
+
+def sha1(data: bytes) -> str:
+    return hashlib.sha1(data, usedforsecurity=False).hexdigest()
 
 
 def text_metadata(values: Mapping[str, str]) -> Message:

@@ -1,22 +1,36 @@
-"""A scene's JSON, and the other files that belong to the whole of it."""
+"""The files that belong to a whole scene (its JSON, agents and maps), and the JSON files at the root of a dataset."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import msgspec
 
-from ...model.agents import AgentGroup
-from ...model.labels import Kind
-from ...model.maps import SceneMap
-from ...model.ontology import Ontology
+from ...model.labels import Kind, Ontology
 from ...model.sample import SceneInfo
-from ..hashing import sha1
-from .agents import add_agents
-from .maps import add_map
-from .messages import Encoded, Message, add_hashed, add_ontology, datum_id, header, json_bytes
-from .paths import autolabel_folder
-from .sample import DatumEntry, SampleEntry
+from ...model.surroundings import AgentGroup, Feature, Lane, Polyline, SceneMap, Snapshot, Zone
+from ...schema import enum_numbers
+from ..selection import UNSPLIT
+from ..source import SPLITS
+from .labels import box_fields
+from .messages import (
+    Encoded,
+    Message,
+    add_hashed,
+    add_ontology,
+    datum_id,
+    header,
+    json_bytes,
+    number,
+    pose_message,
+    sha1,
+)
+from .sample import DatumEntry, SampleEntry, autolabel_folder
+
+DATASET_JSON = "scene_dataset_v1.0.json"
+AGENTS_JSON = "agents_v1.0.json"
+
+_SPLIT_NUMBERS = {name: number for number, name in SPLITS.items()}
 
 
 class SceneEntry(msgspec.Struct, frozen=True):
@@ -110,3 +124,171 @@ def _linked(samples: Sequence[SampleEntry], keys: Sequence[list[str]]) -> list[_
     for before, after in (pair for fields in by_sensor.values() for pair in pairwise(fields)):
         before["next_key"], after["prev_key"] = after["key"], before["key"]
     return sorted(linked, key=lambda item: item.datum.position)
+
+
+def add_agents(files: Encoded, group: AgentGroup, info: SceneInfo, samples: Sequence[SampleEntry]) -> str:
+    """Adds a group's files, with a slice for each of the samples, and gives the path of the one that names the rest."""
+    snapshots = _Snapshots(group.features, samples)
+    by_sample: dict[int, list[Snapshot]] = {}
+    for snapshot in group.snapshots():
+        by_sample.setdefault(snapshot.sample, []).append(snapshot)
+    slices = [
+        {"slice_id": _slice_id(sample, index), "agent_snapshots": snapshots.of(by_sample.get(sample.position, ()))}
+        for index, sample in enumerate(samples)
+    ]
+    tracks = [
+        {"class_id": track.class_id, "instance_id": track.instance_id, "agent_snapshots": kept}
+        | _metadata(track.metadata)
+        for track in group.tracks
+        if (kept := snapshots.of(track.snapshots))
+    ]
+    slices_file: Message = {"agents_slices": slices, **_metadata(group.metadata.slices)}
+    tracks_file: Message = {"agent_tracks": tracks, **_metadata(group.metadata.tracks)}
+    slices_hash = add_hashed(files, "agent/agents_slices_", slices_file, indented=False)
+    tracks_hash = add_hashed(files, "agent/agent_tracks_", tracks_file, indented=False)
+    message = header(info) | {
+        **_metadata(group.metadata.group),
+        "description": group.description or info.description,
+        "agents_slices_file": f"agent/agents_slices_{slices_hash}.json",
+        "agent_tracks_file": f"agent/agent_tracks_{tracks_hash}.json",
+        "feature_ontologies": _add_features(files, group.features),
+        "agent_ontologies": {
+            str(number): add_ontology(files, ontology)
+            for number, ontology in enumerate(group.ontologies)
+            if ontology.classes
+        },
+    }
+    return f"agents_{add_hashed(files, 'agents_', message)}.json"
+
+
+def _metadata(metadata: Mapping[str, object]) -> Message:
+    return {"metadata": dict(metadata)} if metadata else {}
+
+
+def _number(enum: str, name: str) -> int:
+    """The model names a number that DGP does not define by its digits."""
+    return int(name) if name.isdigit() else enum_numbers(f"dgp.proto.{enum}")[name.upper()]
+
+
+def _add_features(files: Encoded, features: Sequence[Feature]) -> dict[str, str]:
+    by_type: dict[int, list[Message]] = {}
+    for feature in features:
+        value_type = _number("FeatureValueType", feature.value_type)
+        item: Message = {"id": feature.id, "name": feature.name, "feature_value_type": value_type}
+        by_type.setdefault(_number("FeatureType", feature.feature_type), []).append(item)
+    return {str(type_): add_hashed(files, "feature_ontology/", {"items": items}) for type_, items in by_type.items()}
+
+
+def _slice_id(sample: SampleEntry, index: int) -> Message:
+    return datum_id(sample.log, "", sample.timestamp, index)
+
+
+class _Snapshots:
+    """Makes the messages of snapshots, under the new numbers of their samples."""
+
+    def __init__(self, features: Sequence[Feature], samples: Sequence[SampleEntry]) -> None:
+        self._samples = {sample.position: (sample, index) for index, sample in enumerate(samples)}
+        self._feature_ids = {(feature.feature_type, feature.name): feature.id for feature in features}
+
+    def of(self, snapshots: Iterable[Snapshot]) -> list[Message]:
+        """Those of other samples are left out."""
+        return [self._message(s, *self._samples[s.sample]) for s in snapshots if s.sample in self._samples]
+
+    def _message(self, snapshot: Snapshot, sample: SampleEntry, index: int) -> Message:
+        feature_type = _number("FeatureType", snapshot.feature_type)
+        state = box_fields(snapshot.box) | {"feature_type": feature_type, "features": self._features(snapshot)}
+        message: Message = {f"agent_snapshot_{'3D' if snapshot.is_3d else '2D'}": state}
+        if snapshot.sensor:
+            times = (datum.timestamp for datum in sample.datums if datum.sensor == snapshot.sensor)
+            message["raw_sensor_datum_id"] = datum_id(sample.log, snapshot.sensor, next(times, sample.timestamp), index)
+        return message | {"slice_id": _slice_id(sample, index)}
+
+    def _features(self, snapshot: Snapshot) -> list[str]:
+        """Each value is at the id of its feature. One that has no name is known by its place."""
+        values = {
+            self._feature_ids.get((snapshot.feature_type, name), place): value
+            for place, (name, value) in enumerate(snapshot.features.items())
+        }
+        return [values.get(place, "") for place in range(max(values, default=-1) + 1)]
+
+
+def add_map(files: Encoded, scene_map: SceneMap, samples: Sequence[SampleEntry]) -> None:
+    """A pose on the Earth finds its sample by its time, or else by its index. Those of other samples are left out."""
+    by_time = {sample.timestamp: index for index, sample in enumerate(samples)}
+    by_position = {sample.position: index for index, sample in enumerate(samples)}
+    transforms = []
+    for at in scene_map.poses:
+        index = by_position.get(at.stored_index) if at.timestamp is None else by_time.get(at.timestamp)
+        if index is not None:
+            sample_id = datum_id(samples[index].log, "", at.timestamp, index)
+            transforms.append({"sample_id": sample_id, "pose": pose_message(at.pose)})
+    message: Message = {"lanes": list(map(_lane, scene_map.lanes)), "zones": list(map(_zone, scene_map.zones))}
+    if transforms:
+        message["transforms"] = transforms
+    if scene_map.data is not None:
+        message["map_data"] = dict(scene_map.data)
+    add_hashed(files, "map_", message)
+
+
+def _divider(line: Polyline) -> Message:
+    points = [{"x": number(x), "y": number(y), "z": number(z)} for x, y, z in zip(line.x, line.y, line.z, strict=True)]
+    style = {"type": line.type, "color": line.color, "material": line.material}
+    return {"way_points": points, **{field: name for field, name in style.items() if not name.endswith("_UNKNOWN")}}
+
+
+def _lane(lane: Lane) -> Message:
+    lines = zip(Lane._fields[1:], lane[1:], strict=True)
+    return {"id": lane.id, **{field: _divider(line) for field, line in lines if line}}
+
+
+def _zone(zone: Zone) -> Message:
+    boundaries = [{"edges": list(map(_divider, ring))} for ring in zone.boundaries]
+    return {"id": zone.id, "type": zone.type, "boundaries": boundaries}
+
+
+class DatasetInfo(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a dataset says of itself, under DGP's names. `origin` is `PUBLIC` or `INTERNAL`."""
+
+    name: str = ""
+    description: str = ""
+    creator: str = ""
+    creation_date: str = ""
+    origin: str = ""
+    frame_per_second: float = 0.0
+    metadata: Mapping[str, object] | None = None
+    statistics: Mapping[str, object] | None = None
+
+
+class ListedScene(msgspec.Struct, frozen=True):
+    """`folder` is from the dataset's root. DGP has no `unsplit`, so such a scene goes to train."""
+
+    folder: str
+    splits: tuple[str, ...]
+    entry: SceneEntry
+
+
+def encode_dataset(info: DatasetInfo, scenes: Iterable[ListedScene]) -> Encoded:
+    """`agents_v1.0.json` if any scene has agents, and last `scene_dataset_v1.0.json`. Scenes keep their order."""
+    scene_files: dict[str, list[str]] = {}
+    agent_files: dict[str, list[str]] = {}
+    types: set[int] = set()
+    for scene in scenes:
+        types.update(scene.entry.annotation_types)
+        for split in dict.fromkeys(map(_split_number, scene.splits)):
+            scene_files.setdefault(split, []).append(f"{scene.folder}/{scene.entry.path}")
+            for path in scene.entry.agent_groups:
+                agent_files.setdefault(split, []).append(f"{scene.folder}/{path}")
+    metadata = msgspec.to_builtins(info) | {"version": "1.0", "available_annotation_types": sorted(types)}
+
+    def index(field: str, listed: dict[str, list[str]]) -> bytes:
+        splits: Message = {split: {"filenames": paths} for split, paths in listed.items()}
+        return json_bytes({"metadata": metadata, field: splits}, indented=True)
+
+    files = {AGENTS_JSON: index("agents_splits", agent_files)} if agent_files else {}
+    return files | {DATASET_JSON: index("scene_splits", scene_files)}
+
+
+def _split_number(name: str) -> str:
+    """The inverse of `split_name`."""
+    known = _SPLIT_NUMBERS.get("train" if name == UNSPLIT else name)
+    return name.removeprefix("split_").replace("minus_", "-") if known is None else str(known)

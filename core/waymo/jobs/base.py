@@ -9,15 +9,13 @@ import msgspec
 from ...dgp.selection import require_known
 from ...errors import DataError
 from ...work.job import InputSource, Ref, Work
-from ...work.ledger import Ledger, Verdict
+from ...work.pending_commit import PendingCommit, Verdict
 from ...work.receipts import Done
-from ...work.run import Run
-from ...work.spec import OutputSpec, as_options
+from ...work.run import OutputSpec, Run, as_options
 from ...work.units import Input, Unit
 from ...work.workspace import Workspace
 from ..check import some
-from .feeds import F, Notes, T
-from .scenes import Scenes
+from .feeds import F, Notes, Scenes, T
 
 _SKIPPED_SHOWN = 20
 
@@ -51,20 +49,20 @@ class FedJob(Work[Ref, Input, T, T], Generic[F, T], kw_only=True):
     def join(self, unit: Unit[Input], parts: list[T], space: Workspace) -> T:
         return parts[0]
 
-    def finalize(self, done: list[Done[Input]], run: Run) -> Ledger:
+    def finalize(self, done: list[Done[Input]], run: Run) -> PendingCommit:
         """Stages the documents, unless bad data will stop the commit."""
         if run.on_error == "fail" and any(each.receipt.problems for each in done):
-            return Ledger()
+            return PendingCommit()
         done = sorted(done, key=lambda each: (each.unit.splits, each.unit.inputs[0].name))
         return self.finish(done, [result for each in done for result in each.results(self)], run)
 
-    def finish(self, done: list[Done[Input]], results: list[T], run: Run) -> Ledger:
+    def finish(self, done: list[Done[Input]], results: list[T], run: Run) -> PendingCommit:
         """Is given each unit and its result, in the order of the source."""
         raise NotImplementedError
 
     def merged_notes(self, notes: Iterable[Notes]) -> Notes:
         """Only now are all class names known, so this is where a misspelt one in a map is refused."""
-        whole = Notes().absorb(notes)
+        whole = Notes().merge(notes)
         if whole.classes and isinstance(self.feed, Scenes):
             require_known("class", [*self.feed.options.class_map, *self.feed.options.joint_map], whole.classes)
         return whole
@@ -86,6 +84,6 @@ def skipped(done: Iterable[Done[Input]]) -> list[str]:
     return [*lines[:_SKIPPED_SHOWN], *[f"Skipped {len(lines) - _SKIPPED_SHOWN:,} more"] * (len(lines) > _SKIPPED_SHOWN)]
 
 
-def refusal(lines: list[str], done: Iterable[Done[Input]] = ()) -> Ledger:
+def refusal(lines: list[str], done: Iterable[Done[Input]] = ()) -> PendingCommit:
     """Stops the commit. What was skipped may be the cause."""
-    return Ledger(verdicts=[Verdict.refusal(DataError("\n".join([*lines, *skipped(done)])))])
+    return PendingCommit(verdicts=[Verdict.refusal(DataError("\n".join([*lines, *skipped(done)])))])

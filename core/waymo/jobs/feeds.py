@@ -1,17 +1,28 @@
-"""What a Waymo job asks of its source. `files` and `scenes` have the feeds, and `choice` picks one."""
+"""What a Waymo job asks of its source, which is called a feed, and the feed of DGP scenes."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import msgspec
 
+from ...dgp.inputs import SceneSource
+from ...dgp.kinds import KINDS
+from ...dgp.scan import SceneInput, SceneUnit, open_scenes
+from ...dgp.scene import Scene
+from ...dgp.selection import SceneRef
 from ...errors import DataError
-from ...problems import Guard
+from ...model.labels import BOXES_3D
+from ...problems import Guard, Problem, Report, raise_problem
 from ...work.job import InputSource
-from ...work.ledger import count
+from ...work.pending_commit import count
 from ...work.units import Input, Unit
 from ...work.workspace import Workspace
+from ..dgp_people import scene_people
+from ..dgp_scene import DgpOptions, WaymoScene
+from ..dgp_tracks import scene_tracks
 from ..people import FrameKey, People
 from ..tracks import Tracks
 
@@ -35,7 +46,7 @@ class Notes(msgspec.Struct):
     classes: dict[str, str] = {}
     unwanted: int = 0
 
-    def absorb(self, others: Iterable["Notes"]) -> Self:
+    def merge(self, others: Iterable["Notes"]) -> Self:
         for other in others:
             self.note_classes(other.classes)
             self.unwanted += other.unwanted
@@ -89,3 +100,70 @@ def rejecting(space: Workspace, name: str, path: str, role: str) -> Iterator[Non
             yield
         except DataError as error:
             raise DataError(error.reason, error.path or path, error.fault) from None
+
+
+class Scenes(SceneSource, kw_only=True):
+    """The scenes' own labels, or the autolabels of `model`. `agents` takes agent tracks even where there are boxes."""
+
+    noun: ClassVar[str] = "scene"
+
+    options: DgpOptions = msgspec.field(default_factory=DgpOptions)
+    model: str = ""
+    agents: bool = False
+
+    def __post_init__(self) -> None:
+        self.selection = replace(self.selection, autolabels=(self.model,) if self.model else ())
+
+    def as_input(self, ref: SceneRef) -> SceneInput:
+        return SceneInput.of(ref, payloads=())
+
+    def scenarios(self, unit: SceneUnit, space: Workspace, notes: Notes, future: bool) -> Iterator[Pending[Tracks]]:
+        return self._items(unit, space, notes, partial(scene_tracks, future=future, agents=self.agents))
+
+    def frames(
+        self, unit: SceneUnit, space: Workspace, notes: Notes, as_truth: bool
+    ) -> Iterator[Pending[PeopleByFrame]]:
+        def read(source: WaymoScene) -> PeopleByFrame:
+            return {(source.id, time): people for time, people in scene_people(source, as_truth=as_truth)}
+
+        return self._items(unit, space, notes, read)
+
+    def _items(
+        self, unit: SceneUnit, space: Workspace, notes: Notes, read: Callable[[WaymoScene], T]
+    ) -> Iterator[Pending[T]]:
+        for span in open_scenes(unit, space):
+            problems: list[Problem] = []
+            scene = span.scene.reporting_to(problems.append)
+            source = WaymoScene(scene, self.options, self.model, self.selection.sensors)
+            load = partial(_load, source, read, notes, problems, space.report)
+            yield Pending(source.id, scene.ref.name, scene.ref.url or scene.ref.folder, load)
+
+
+def _load(
+    source: WaymoScene, read: Callable[[WaymoScene], T], notes: Notes, problems: list[Problem], report: Report
+) -> T:
+    """Every bad file is reported, and any one of them rejects the scene: the rest would pass for the whole truth."""
+    try:
+        loaded = read(source)
+        if source.options.class_map or source.options.joint_map:
+            notes.note_classes(dict.fromkeys(_class_names(source.scene), ""))
+    except DataError:
+        _reject(problems, report)
+        raise
+    _reject(problems, report)
+    notes.note_classes(source.classes)
+    return loaded
+
+
+def _class_names(scene: Scene) -> Iterator[str]:
+    for owner in (scene, *scene.autolabels.values()):
+        for key in (BOXES_3D, "key_point_3d"):
+            yield from (item.name for item in owner.ontology(KINDS[key]).classes.values())
+
+
+def _reject(problems: list[Problem], report: Report) -> None:
+    """Raises the first of any problems, and reports the others."""
+    for problem in problems[1:]:
+        report(problem)
+    if problems:
+        raise_problem(problems[0])

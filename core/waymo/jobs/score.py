@@ -1,5 +1,10 @@
-"""The job `waymo score`. Its units are of the truth, and each looks up the predictions that it needs."""
+"""The job `waymo score`.
 
+Its units are of the truth, and each looks up the predictions that it needs. Gzip can only be read from its start, so
+the archive is unpacked once for all the units.
+"""
+
+import io
 import json
 from collections.abc import Collection
 from itertools import groupby
@@ -10,28 +15,28 @@ import numpy as np
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
 
+from ... import storage
 from ...columns import FLOAT64, INT32, TEXT, Column, Table
 from ...errors import DataError, UsageError
 from ...storage import urls
 from ...storage.fingerprints import version
-from ...work.ledger import Ledger, count
+from ...tfrecord import frame, read_records
+from ...work.manifest import STAGED
+from ...work.pending_commit import PendingCommit, count
 from ...work.receipts import Done
-from ...work.run import Run
-from ...work.spec import OutputSpec
-from ...work.staging import stage_bytes
+from ...work.run import OutputSpec, Run
+from ...work.staging import new_draft, stage_bytes
 from ...work.units import Input, digest
 from ...work.workspace import Workspace
+from ..check import check_archive, rejection
 from ..keypoint_metrics import Tally, score_frame
-from ..messages import PoseEstimation, ScenarioPrediction
-from ..occupancy_metrics import COUNTERS, METRICS, mean_metrics, score_occupancy
-from ..packing import unpack
+from ..messages import Challenge, PoseEstimation, ScenarioPrediction
+from ..occupancy_metrics import COUNTERS, METRICS, draw_comparison, mean_metrics, score_occupancy
 from ..people import People
-from ..picture import draw_comparison
 from ..render import render
+from ..task import unpack
 from .base import FedJob, listing, refusal, repeated, skipped
-from .feeds import F, FeedUnit, Notes, PeopleFeed, ScenarioFeed, T, rejecting
-from .scenes import Scenes
-from .spool import Spool, write_spool
+from .feeds import F, FeedUnit, Notes, PeopleFeed, ScenarioFeed, Scenes, T, rejecting
 
 METRICS_FILE, PICTURE_FILE = "metrics.json", "picture.png"
 SCORES = Table(
@@ -43,6 +48,51 @@ SCORES = Table(
         *(Column(name, INT32, "How many waypoints have that truth.") for name in COUNTERS),
     ),
 )
+
+
+class _Index(msgspec.Struct):
+    ranges: dict[str, list[tuple[int, int]]]
+    complaints: list[str]
+
+
+def _url(version: str, run: Run, extension: str) -> str:
+    return run.url(f"{STAGED}/predictions-{digest(version)[:16]}.{extension}")
+
+
+def write_spool(archive: str, version: str, run: Run) -> None:
+    """Faults of packaging or metadata do not stop a score, and are kept to be told with it."""
+    ranges: dict[str, list[tuple[int, int]]] = {}
+    with new_draft(run) as draft:
+
+        def keep(_: Challenge, key: str, data: bytes) -> None:
+            start, known = draft.size, ranges.setdefault(key, [])
+            draft.write(frame(data))
+            known.append((known.pop()[0] if known and known[-1][1] == start else start, draft.size))
+
+        report = check_archive(archive, keep=keep)
+        if not report.sound:
+            raise rejection(archive, report)
+        draft.publish(_url(version, run, "tfrecord"))
+    complaints = [*(f"Waymo would reject the archive: {line}" for line in report.errors), *report.warnings]
+    storage.write(_url(version, run, "json"), msgspec.json.encode(_Index(ranges, complaints)))
+
+
+class Spool:
+    """`keys` are scenario ids, or the names of segments."""
+
+    def __init__(self, version: str, run: Run) -> None:
+        index = msgspec.json.decode(storage.read(_url(version, run, "json")), type=_Index)
+        self.keys: Collection[str] = index.ranges.keys()
+        self.complaints = index.complaints
+        self._ranges, self._url = index.ranges, _url(version, run, "tfrecord")
+
+    def entries(self, key: str) -> list[bytes]:
+        entries: list[bytes] = []
+        with storage.open_file(self._url) as file:
+            for start, end in self._ranges.get(key, ()):
+                file.seek(start)
+                entries += read_records(io.BytesIO(file.read(end - start)), self._url)
+        return entries
 
 
 def _scores_table(_: str) -> Table:
@@ -84,10 +134,10 @@ class ScoreJob(FedJob[F, T], kw_only=True):
             faults += [*unscored, "Give all of the truth, or add --on-error skip to score only what it covers."]
         return faults, [f"Not scored, since {line}" for line in unscored]
 
-    def _conclude(self, metrics: Message, lines: list[str], run: Run, documents: dict[str, bytes]) -> Ledger:
+    def _conclude(self, metrics: Message, lines: list[str], run: Run, documents: dict[str, bytes]) -> PendingCommit:
         text = json.dumps(MessageToDict(metrics, preserving_proto_field_name=True), indent=2) + "\n"
         files = [stage_bytes(run, path, data) for path, data in {METRICS_FILE: text.encode(), **documents}.items()]
-        return Ledger(
+        return PendingCommit(
             files=files, summary=["\n".join([*lines, *(f"Warning: {c}" for c in self._spool(run).complaints)])]
         )
 
@@ -135,7 +185,7 @@ class OccupancyScoreJob(ScoreJob[ScenarioFeed, ScenarioScores], kw_only=True):
         space.table(SCORES).add(sorted((key, *scores.values()) for key, scores in result.scores))
         return result
 
-    def finish(self, done: list[Done[Input]], results: list[ScenarioScores], run: Run) -> Ledger:
+    def finish(self, done: list[Done[Input]], results: list[ScenarioScores], run: Run) -> PendingCommit:
         notes = self.merged_notes(result.notes for result in results)
         scores = [pair for result in results for pair in result.scores]
         faults, lines = self._coverage(
@@ -195,7 +245,7 @@ class KeypointScoreJob(ScoreJob[PeopleFeed, SegmentScores], kw_only=True):
             segment, len(labelled), len(poses.keys() - labelled.keys()), sum(tallies, Tally()).sums.tolist()
         )
 
-    def finish(self, done: list[Done[Input]], results: list[SegmentScores], run: Run) -> Ledger:
+    def finish(self, done: list[Done[Input]], results: list[SegmentScores], run: Run) -> PendingCommit:
         notes = self.merged_notes(result.notes for result in results)
         segments = sorted((each for result in results for each in result.segments), key=lambda each: each.segment)
         predicted = self._spool(run).keys

@@ -1,38 +1,106 @@
-"""The jobs `waymo occupancy` and `waymo keypoints`.
+"""The jobs that write `submission.tar.gz`, from a source or from a Beam collection.
+
+The archive is checked before it is committed.
 
 Each unit packs its entries into a part. Parts hold no metadata, so new metadata costs only a new archive.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
-from typing import ClassVar
+from itertools import groupby, pairwise
+from typing import ClassVar, NamedTuple
 
 import msgspec
 from google.protobuf.message import Message
 
 from ... import storage
-from ...errors import DataError, UsageError
-from ...work.ledger import Ledger
+from ...errors import DataError, RunError, UsageError
+from ...work.lease import take_lease
+from ...work.manifest import find_manifest
+from ...work.owned import check_out
 from ...work.parquet import Drafts
+from ...work.pending_commit import PendingCommit
 from ...work.receipts import Done
-from ...work.run import Run
-from ...work.spec import OutputSpec
+from ...work.run import Origin, OutputSpec, Run
+from ...work.staging import new_draft, stage, stage_bytes
 from ...work.units import Input, digest
 from ...work.workspace import Workspace
-from ..archive import as_entry
-from ..ids import intended_id
-from ..metadata import SUBMISSIONS, Challenge
-from ..packing import ModelOutput, pack
+from ..archive import ARCHIVE, MESSAGE_BYTES, Shard, as_entry, write_archive
+from ..check import check_archive
+from ..messages import SUBMISSIONS, Challenge, intended_id, require_sound_id, text
 from ..render import render
+from ..task import ModelOutput, pack
 from ..tracks import Tracks, constant_velocity
-from .assembly import StagedEntry, assemble
-from .base import FedJob, listing, refusal
-from .feeds import F, FeedUnit, Notes, Pending, PeopleFeed, ScenarioFeed, rejecting
+from .base import FedJob, listing, refusal, repeated
+from .feeds import F, FeedUnit, Notes, Pending, PeopleFeed, ScenarioFeed, Scenes, rejecting
 from .files import OccupancyArrays, scenario_id_of
-from .scenes import Scenes
+
+_USUAL_SHARDS = 150  # The one count that Waymo's server is known to take.
+_MOST_IN_A_SHARD = 256  # A scenario packs to 2.1 MB at worst, so a shard stays far below 2 GiB.
 
 PARTS = "parts"
 GROUND_TRUTH = "This is ground truth, made from labels. It is not a prediction."
+
+_ORIGIN = Origin("a Beam pipeline")
+
+
+class StagedEntry(NamedTuple):
+    """Where a scenario, or a frame's people, wait as serialized entries."""
+
+    key: str
+    url: str
+    start: int
+    size: int
+
+
+def assemble(
+    challenge: Challenge,
+    metadata: bytes,
+    entries: Sequence[StagedEntry],
+    scenario_ids: Collection[str] | None,
+    run: Run,
+) -> PendingCommit:
+    """Stages the archive, or says why there can be none. `metadata` is a serialized submission without entries."""
+    what = "scenario ids" if challenge == "occupancy" else "frames"
+    keys = [entry.key for entry in entries]
+    refusals = listing(f"{what} are repeated", repeated(keys))
+    refusals += listing("scenario ids of the list are missing", set(scenario_ids or ()) - set(keys))
+    if not entries and not refusals:
+        refusals.append(f"the source gave no {'scenarios' if challenge == 'occupancy' else 'people with joints'}")
+    shards = [
+        Shard(len(metadata) + sum(entry.size for entry in group), _chunks(metadata, group))
+        for group in (_cut(entries) if challenge == "occupancy" else [entries])
+    ]
+    if any(shard.size > MESSAGE_BYTES * 0.9 for shard in shards):
+        refusals.append("the submission must be one message, and these people would bring it near protobuf's 2 GiB")
+    if refusals:
+        return refusal(refusals)
+
+    with new_draft(run) as draft:
+        write_archive(draft, challenge, shards)
+        file = stage(run, draft, ARCHIVE)
+    report = check_archive(run.url(file.staged), scenario_ids, name=ARCHIVE)
+    if report.errors:
+        return refusal([f"the archive failed its check: {error}" for error in report.errors])
+    lines = [f"Checked {run.url(ARCHIVE)}: {report.contents}", *(f"Warning: {line}" for line in report.warnings)]
+    return PendingCommit(files=[file], summary=["\n".join(lines)])
+
+
+def _cut(entries: Sequence[StagedEntry]) -> list[Sequence[StagedEntry]]:
+    count = 1 if len(entries) < _USUAL_SHARDS else max(_USUAL_SHARDS, math.ceil(len(entries) / _MOST_IN_A_SHARD))
+    return [entries[start:end] for start, end in pairwise(len(entries) * index // count for index in range(count + 1))]
+
+
+def _chunks(metadata: bytes, entries: Sequence[StagedEntry]) -> Iterator[bytes]:
+    yield metadata
+    for url, group in groupby(entries, lambda entry: entry.url):
+        with storage.open_file(url) as file:
+            for entry in group:
+                file.seek(entry.start)
+                if len(data := file.read(entry.size)) < entry.size:
+                    raise RunError(f"{url} has been cut short; run the job again with --full")
+                yield data
 
 
 class Packed(msgspec.Struct):
@@ -92,17 +160,17 @@ class SubmissionJob(FedJob[F, Packed], kw_only=True):
     def fill(self, unit: FeedUnit, space: Workspace, part: _PartSink, notes: Notes) -> None:
         raise NotImplementedError
 
-    def finish(self, done: list[Done[Input]], results: list[Packed], run: Run) -> Ledger:
+    def finish(self, done: list[Done[Input]], results: list[Packed], run: Run) -> PendingCommit:
         """Stages the archive."""
         notes = self.merged_notes(packed.notes for packed in results).lines("outside the list")
         metadata = SUBMISSIONS[self.challenge].FromString(self.metadata)
         if self.is_truth:
             metadata.description = f"{metadata.description} {GROUND_TRUTH}".strip()
         entries = [entry for each, packed in zip(done, results, strict=True) for entry in _entries(each, packed, run)]
-        ledger = assemble(self.challenge, metadata.SerializeToString(), entries, self.scenario_ids, run)
-        if ledger.verdicts:
-            return refusal([*(verdict.message for verdict in ledger.verdicts), *notes], done)
-        return Ledger(files=ledger.files, summary=["\n".join([*ledger.summary, *notes, *self._caveats()])])
+        pending = assemble(self.challenge, metadata.SerializeToString(), entries, self.scenario_ids, run)
+        if pending.verdicts:
+            return refusal([*(verdict.message for verdict in pending.verdicts), *notes], done)
+        return PendingCommit(files=pending.files, summary=["\n".join([*pending.summary, *notes, *self._caveats()])])
 
     def _caveats(self) -> Iterator[str]:
         if self.is_truth:
@@ -135,7 +203,7 @@ class OccupancyJob(SubmissionJob[OccupancyArrays | ScenarioFeed], kw_only=True):
         spec = super().spec()
         return msgspec.structs.replace(spec, settings={**spec.settings, "logits": self.logits})
 
-    def align(self, inputs: list[Input]) -> list[Input]:
+    def unify_schemas(self, inputs: list[Input]) -> list[Input]:
         """Files are named by their ids, so one that is missing can be told before any is packed."""
         if self.scenario_ids and isinstance(self.feed, OccupancyArrays):
             present = {scenario_id_of(item.name) for item in inputs}
@@ -174,3 +242,36 @@ class KeypointsJob(SubmissionJob[PeopleFeed], kw_only=True):
             with rejecting(space, item.input, item.path, "people"):
                 for (segment, time), people in item.load().items():
                     part.add(f"{segment}/{time}", people.estimations(segment, time) if people else [])
+
+
+class StreamedJob(msgspec.Struct, kw_only=True):
+    """`metadata` is a serialized submission without entries."""
+
+    metadata: bytes
+    logits: bool
+    scenario_ids: frozenset[str] | None
+
+    def spec(self) -> OutputSpec:
+        return OutputSpec(job="waymo occupancy", noun="scenario", settings={"logits": self.logits})
+
+    def begin(self, run: Run) -> None:
+        """Claims OUT. Whether the run would drop too much of an earlier result is known only at the end."""
+        earlier = find_manifest(run.out)
+        take_lease(run, check_out(self.spec(), run, _ORIGIN, earlier.inputs if earlier else []), _ORIGIN)
+
+    def stage_scenario(self, given_id: str | bytes, output: ModelOutput, run: Run) -> StagedEntry | None:
+        """`None` for a scenario outside the list. An id may be bytes, as a `tf.Example` has it."""
+        require_sound_id(scenario_id := text(given_id))
+        if self.scenario_ids is not None and scenario_id not in self.scenario_ids:
+            return None
+        try:
+            entry = as_entry(pack(scenario_id, output, logits=self.logits))
+        except DataError as error:
+            raise DataError(f"scenario {scenario_id}: {error.reason}") from None
+        return StagedEntry(scenario_id, run.url(stage_bytes(run, "entry", entry).staged), 0, len(entry))
+
+    def finish(self, entries: list[StagedEntry], run: Run) -> PendingCommit:
+        ids = [entry.key for entry in entries]
+        check_out(self.spec(), run, _ORIGIN, ids)
+        pending = assemble("occupancy", self.metadata, sorted(entries), self.scenario_ids, run)
+        return msgspec.structs.replace(pending, inputs=ids)

@@ -1,0 +1,154 @@
+"""Follows boxes from one sample to the next, and knows what size a box of each class should be."""
+
+import math
+from collections import Counter, defaultdict
+from functools import lru_cache
+from itertools import accumulate
+
+from ..model.boxes import is_usable
+from ..model.objects import own_ids
+from ..schema.records import fold
+from ..stats.tally import Tally, add
+from .summaries.frames import short_path
+from .views import LabelView, Moves, Observation
+
+Ranges = tuple[tuple[float, float], ...]
+
+_STEPS_PER_DOUBLING = 4
+
+_CAR = (1.0, 10), (0.7, 4), (0.6, 4.5)
+_PERSON = (0.1, 3), (0.1, 3), (0.3, 3)
+_CYCLE = (0.3, 5), (0.1, 3), (0.3, 3.5)
+_TRUCK = (1.5, 35), (1.0, 6), (1.0, 7)
+
+PLAIN_NAMES: dict[str, Ranges] = {
+    **dict.fromkeys(("car", "van", "suv"), _CAR),
+    **dict.fromkeys(("pedestrian", "person"), _PERSON),
+    **dict.fromkeys(("bicycle", "cyclist", "bicyclist", "motorcycle", "motorcyclist"), _CYCLE),
+    **dict.fromkeys(("truck", "bus", "bus/rv/caravan"), _TRUCK),
+}
+"""The least and the greatest length, width and height in metres. They are wide: only nonsense should fall outside."""
+
+# With the names that nuScenes, Argoverse 2, KITTI and Waymo have for these classes, as `fold` spells them.
+_RANGES = PLAIN_NAMES | {
+    "regularvehicle": _CAR,
+    **dict.fromkeys(("officialsignaler", "wheeledrider", "personsitting", "typepedestrian"), _PERSON),
+    "typecyclist": _CYCLE,
+    **dict.fromkeys(("ambulance", "boxtruck", "largevehicle", "schoolbus", "articulatedbus"), _TRUCK),
+}
+
+TrackKey = tuple[str, str, int]
+
+
+@lru_cache(maxsize=1024)
+def ranges_of(class_name: str) -> Ranges | None:
+    """In a name such as `vehicle.bus.rigid`, the last part that is known decides."""
+    return next(filter(None, map(_RANGES.get, reversed(fold(class_name).split(".")))), None)
+
+
+def is_car_or_truck(class_name: str) -> bool:
+    """Vans and buses count."""
+    return ranges_of(class_name) in (_CAR, _TRUCK)
+
+
+def is_within(size: tuple[float, float, float], ranges: Ranges) -> bool:
+    (shortest, longest), (narrowest, widest), (lowest, highest) = ranges
+    return shortest <= size[0] <= longest and narrowest <= size[1] <= widest and lowest <= size[2] <= highest
+
+
+def diagonal_bin(diagonal: float) -> str:
+    return str(round(_STEPS_PER_DOUBLING * math.log2(diagonal)))
+
+
+def usual_diagonal(bins: Tally) -> float:
+    """The median, to a tenth, from counts by `diagonal_bin`."""
+    steps = sorted(map(int, bins))
+    totals = list(accumulate(bins[str(step)] for step in steps))
+    middle = next(step for step, total in zip(steps, totals, strict=True) if 2 * total >= totals[-1])
+    return 2 ** (middle / _STEPS_PER_DOUBLING)
+
+
+def track_of(box: Observation) -> TrackKey:
+    return box.annotation, box.sensor.lower(), box.instance_id
+
+
+def extremes_of(boxes: list[Observation]) -> list[Observation]:
+    """The smallest and the largest of each class. Of equals it is the first."""
+    found = []
+    for _, alike in sorted(_by_class(boxes).items()):
+        least, most = (pick(alike, key=lambda box: box.diagonal) for pick in (min, max))
+        found += [least] if least is most else [least, most]
+    return found
+
+
+def _by_class(boxes: list[Observation]) -> dict[str, list[Observation]]:
+    by_class: defaultdict[str, list[Observation]] = defaultdict(list)
+    for box in boxes:
+        by_class[box.class_name].append(box)
+    return by_class
+
+
+class BoxTracker:
+    """Takes the box files of a range of samples, in order. `firsts` and `lasts` are the ends of each track."""
+
+    def __init__(self) -> None:
+        self.firsts: list[Observation] = []
+        self._lasts: defaultdict[tuple[str, str], dict[int, Observation]] = defaultdict(dict)
+        self._rectangles: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0, 0])
+        self._unusual: list[Observation] = []
+
+    @property
+    def lasts(self) -> list[Observation]:
+        return [box for by_id in self._lasts.values() for box in by_id.values()]
+
+    @property
+    def extremes(self) -> list[Observation]:
+        """Of the classes that have no fixed range of sizes."""
+        return extremes_of(self._unusual)
+
+    @property
+    def tally(self) -> Tally:
+        tally: Tally = {}
+        for name, (count, widths, heights) in self._rectangles.items():
+            add(tally, {"rectangles": {name: {"n": count, "w": widths, "h": heights}}})
+        for name, alike in _by_class(self._unusual).items():
+            bins = Counter(diagonal_bin(box.diagonal) for box in alike)
+            add(tally, {"diagonals": {name: dict(bins)}})
+        return tally
+
+    def add(self, view: LabelView) -> Moves:
+        boxes = _observations(view)
+        if view.rectangles:
+            for box, rectangle in zip(boxes, view.rectangles, strict=True):
+                sums = self._rectangles[box.class_name]
+                sums[0] += 1
+                sums[1] += rectangle.w
+                sums[2] += rectangle.h
+        else:
+            self._unusual += [box for box in boxes if not ranges_of(box.class_name) and min(box.size) > 0]
+        lasts, moves = self._lasts[view.labels.kind.key, view.frame.datum.sensor.lower()], []
+        for instance_id, position in own_ids([box.instance_id for box in boxes]).items():
+            box = boxes[position]
+            if (before := lasts.get(instance_id)) is None:
+                self.firsts.append(box)
+            else:
+                moves.append((before, box))
+            lasts[instance_id] = box
+        return moves
+
+
+def _observations(view: LabelView) -> list[Observation]:
+    datum, labels = view.frame.datum, view.labels
+    place = datum.sample, datum.sensor, labels.kind.key, short_path(view.frame.scene, labels.url), datum.timestamp
+    names = {raw: labels.ontology.label(raw) for raw in set(labels.class_ids)}
+    if view.rectangles:
+        return [
+            Observation(*place, rectangle.instance_id, names[rectangle.class_id], rectangle[:4], None)
+            for rectangle in view.rectangles
+        ]
+    boxes = labels.boxes if labels.boxes.in_range.all() else labels.boxes.take(labels.boxes.in_range)
+    centres = datum.pose.apply(boxes.centres).tolist() if datum.pose and is_usable(datum.pose) else [None] * len(boxes)
+    rows = zip(boxes.instance_ids, boxes.class_ids, boxes.geometry.tolist(), centres, strict=True)
+    return [
+        Observation(*place, instance_id, names[raw], tuple(shape), centre) for instance_id, raw, shape, centre in rows
+    ]

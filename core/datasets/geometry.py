@@ -1,0 +1,296 @@
+"""The model's pose and camera, under the names that `dgp.utils.pose` and `dgp.utils.camera` give them.
+
+Poses compute in float64, and every projection applies the camera's distortion.
+"""
+
+from collections.abc import Mapping
+from typing import Protocol, Self, TypeGuard, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pyquaternion import Quaternion
+
+from ..errors import UsageError
+from ..model import camera as model
+from ..model.pose import Pose as ModelPose
+from .messages import Message, message
+
+Coefficients = Mapping[str, float] | ArrayLike | None
+
+_OPENCV_LENGTHS = (0, 4, 5, 8, 12, 14)
+
+# For undoing distortion: how near is near enough, in pixels; how many steps may be tried; and the nudge for slopes.
+_TOLERANCE = 1e-6
+_MOST_STEPS = 60
+_NUDGE = 1e-7
+
+
+class PoseLike(Protocol):
+    """A `Pose` of ours or of `dgp`."""
+
+    quat: Quaternion
+    tvec: np.ndarray
+    reference_coordinate_system: str
+
+
+def is_pose(value: object) -> TypeGuard[PoseLike]:
+    return hasattr(value, "quat") and hasattr(value, "tvec")
+
+
+def motion_of(pose: PoseLike) -> ModelPose:
+    return ModelPose(*np.ravel(pose.tvec).tolist(), *pose.quat.elements.tolist())
+
+
+class Pose:
+    """Maps a local point p into its parent frame as R p + t.
+
+    It multiplies N x 3 points, 3D labels and poses. A pose of `dgp` may stand on either side.
+    """
+
+    def __init__(
+        self,
+        wxyz: ArrayLike | Quaternion = (1, 0, 0, 0),
+        tvec: ArrayLike = (0, 0, 0),
+        reference_coordinate_system: str = "",
+    ) -> None:
+        self.quat = Quaternion(np.array(getattr(wxyz, "elements", wxyz), np.float64))
+        self.tvec: np.ndarray = np.array(tvec, np.float64).reshape(3)
+        self.reference_coordinate_system = reference_coordinate_system
+
+    @classmethod
+    def of(cls, motion: ModelPose, reference_coordinate_system: str = "") -> Self:
+        return cls(motion.unit_quaternion, motion.position, reference_coordinate_system)
+
+    @classmethod
+    def load(cls, pose_proto: Message) -> Self:
+        t, q = pose_proto.translation, pose_proto.rotation
+        return cls.of(ModelPose(t.x, t.y, t.z, q.qw, q.qx, q.qy, q.qz), pose_proto.reference_coordinate_system)
+
+    @classmethod
+    def from_matrix(cls, transformation_matrix: ArrayLike, reference_coordinate_system: str = "") -> Self:
+        matrix = np.asarray(transformation_matrix)
+        return cls.from_rotation_translation(matrix[:3, :3], matrix[:3, 3], reference_coordinate_system)
+
+    @classmethod
+    def from_rotation_translation(
+        cls, rotation_matrix: ArrayLike, tvec: ArrayLike, reference_coordinate_system: str = ""
+    ) -> Self:
+        """The matrix may be as far from a rotation as float32 leaves it."""
+        rotation = Quaternion(matrix=np.asarray(rotation_matrix, np.float64), atol=1e-5)
+        return cls(rotation.normalised, tvec, reference_coordinate_system)
+
+    @property
+    def rotation(self) -> Quaternion:
+        return self.quat
+
+    @property
+    def translation(self) -> np.ndarray:
+        return self.tvec
+
+    @property
+    def matrix(self) -> np.ndarray:
+        return motion_of(self).matrix
+
+    @property
+    def rotation_matrix(self) -> np.ndarray:
+        return motion_of(self).rotation
+
+    def inverse(self, new_reference_coordinate_system: str = "") -> Self:
+        return self.of(motion_of(self).inverse(), new_reference_coordinate_system)
+
+    def copy(self) -> Self:
+        return type(self)(self.quat, self.tvec, self.reference_coordinate_system)
+
+    def to_proto(self) -> Message:
+        motion = motion_of(self)
+        return message(
+            "Pose",
+            translation={"x": motion.x, "y": motion.y, "z": motion.z},
+            rotation={"qw": motion.qw, "qx": motion.qx, "qy": motion.qy, "qz": motion.qz},
+            reference_coordinate_system=self.reference_coordinate_system,
+        )
+
+    @overload
+    def __mul__(self, other: np.ndarray) -> np.ndarray: ...
+
+    @overload
+    def __mul__(self, other: PoseLike) -> Self: ...
+
+    def __mul__(self, other: np.ndarray | PoseLike) -> np.ndarray | Self:
+        if isinstance(other, np.ndarray):
+            return motion_of(self).apply(other)
+        return self._product(self, other) if is_pose(other) else NotImplemented
+
+    def __rmul__(self, other: PoseLike) -> Self:
+        if not is_pose(other):
+            return NotImplemented
+        return self._product(other, self)
+
+    @classmethod
+    def _product(cls, left: PoseLike, right: PoseLike) -> Self:
+        return cls.of(motion_of(left) @ motion_of(right), left.reference_coordinate_system)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            is_pose(other)
+            and self.reference_coordinate_system == other.reference_coordinate_system
+            and np.allclose(self.matrix, motion_of(other).matrix, rtol=0, atol=1e-12)
+        )
+
+    def __repr__(self) -> str:
+        return f"Pose(wxyz={self.quat.elements.tolist()}, tvec={self.tvec.tolist()})"
+
+
+def pose_of(motion: ModelPose | None, reference_coordinate_system: str = "") -> Pose | None:
+    return None if motion is None else Pose.of(motion, reference_coordinate_system)
+
+
+class Distortion(dict[str, float]):
+    """The fields of `CameraIntrinsics` besides the matrix. `D` names some, or lists coefficients in OpenCV's order."""
+
+    def __init__(self, D: Coefficients = None) -> None:
+        super().__init__(dict.fromkeys(model.DISTORTION, 0.0))
+        if isinstance(D, Mapping):
+            if unknown := D.keys() - self.keys():
+                raise UsageError(f"no distortion parameter named {min(unknown)}; there are: {', '.join(self)}")
+            self.update(D)
+        elif D is not None:
+            values = np.ravel(getattr(D, "coefficients", D)).tolist()
+            if len(values) not in _OPENCV_LENGTHS:
+                raise UsageError(f"OpenCV's distortion has 4, 5, 8, 12 or 14 coefficients, not {len(values)}")
+            self.update(zip(model.OPENCV_ORDER, values, strict=False))
+
+    @property
+    def coefficients(self) -> np.ndarray:
+        """k1, k2, p1, p2 and k3."""
+        return np.array([self[name] for name in model.OPENCV_ORDER[:5]], np.float64)
+
+
+class Camera:
+    """`K` is the 3 x 3 matrix and `D` the distortion. `p_cw` maps the points that it is given into its own frame."""
+
+    def __init__(self, K: ArrayLike, D: Coefficients = None, p_cw: PoseLike | None = None) -> None:
+        matrix = np.asarray(K)
+        self.K: np.ndarray = matrix.astype(np.float32 if matrix.dtype == np.float32 else np.float64)
+        self.D = Distortion(D)
+        self.p_cw = Pose() if p_cw is None else Pose(p_cw.quat, p_cw.tvec, p_cw.reference_coordinate_system)
+
+    @classmethod
+    def from_params(
+        cls, fx: float, fy: float, cx: float, cy: float, p_cw: PoseLike | None = None, distortion: Coefficients = None
+    ) -> Self:
+        return cls(intrinsics_of(model.Camera(fx, fy, cx, cy)), distortion, p_cw)
+
+    fx = property(lambda self: self.K[0, 0])
+    fy = property(lambda self: self.K[1, 1])
+    cx = property(lambda self: self.K[0, 2])
+    cy = property(lambda self: self.K[1, 2])
+
+    @property
+    def Kinv(self) -> np.ndarray:
+        return np.linalg.inv(self.K)
+
+    @property
+    def P(self) -> np.ndarray:
+        """The 3 x 4 projection matrix."""
+        return self.K @ self.p_cw.matrix[:3]
+
+    @property
+    def rodrigues(self) -> np.ndarray:
+        """The rotation of `p_cw` as its axis times its angle, 3 x 1."""
+        return (np.asarray(self.p_cw.quat.axis) * self.p_cw.quat.angle).reshape(3, 1)
+
+    @staticmethod
+    def scale_intrinsics(K: np.ndarray, x_scale: float, y_scale: float) -> np.ndarray:
+        """Changes one matrix, or a batch, in place to fit a resized image whose pixel centres are whole numbers."""
+        resizing = model.Camera(fx=1, fy=1).resized(x_scale, y_scale)
+        K[..., 0, :] = K[..., 0, :] * resizing.fx + K[..., 2, :] * resizing.cx
+        K[..., 1, :] = K[..., 1, :] * resizing.fy + K[..., 2, :] * resizing.cy
+        return K
+
+    def transform(self, X: np.ndarray, frame: str) -> np.ndarray:
+        """Points of the frame `w` (outside) or `c` (the camera's), in the camera's."""
+        if frame not in ("c", "w"):
+            raise UsageError(f"the frame is 'c' or 'w', not {frame!r}")
+        return self.p_cw * X if frame == "w" else X
+
+    def project(self, Xw: ArrayLike) -> np.ndarray:
+        """The N x 2 pixels of N x 3 points. They are NaN where the camera cannot see, such as behind it."""
+        return _optics(self).project(_in_camera_frame(self, Xw))
+
+    def unproject(self, points_in_2d: ArrayLike) -> np.ndarray:
+        """The float32 rays through N x 2 pixels, in the camera's frame with z = 1. NaN where no ray lands."""
+        pixels, optics = np.asarray(points_in_2d, np.float64).reshape(-1, 2), _optics(self)
+        if any(optics.distortion.values()):
+            return _rays_through(optics, pixels).astype(np.float32)
+        inverse = np.linalg.inv(optics.matrix)
+        return (pixels @ inverse[:, :2].T + inverse[:, 2]).astype(np.float32)
+
+    def in_frustum(self, X: ArrayLike, height: int, width: int) -> np.ndarray:
+        """Which of N x 3 points of the camera's frame land between the centres of an image's outermost pixels."""
+        x, y = _optics(self).project(np.asarray(X)).T
+        return (x > 0) & (x < width - 1) & (y > 0) & (y < height - 1)
+
+    def __repr__(self) -> str:
+        return f"Camera(K={self.K.tolist()}, p_cw={self.p_cw})"
+
+
+def generate_depth_map(camera: Camera, Xw: ArrayLike, shape: tuple[int, int]) -> np.ndarray:
+    """A float32 image of this height and width, with the z of the nearest of N x 3 points in each pixel, or 0."""
+    if len(shape) != 2:
+        raise UsageError(f"the shape of a depth map is (height, width), not {shape!r}")
+    return _optics(camera).depth(_in_camera_frame(camera, Xw), *shape).dense()
+
+
+def intrinsics_of(optics: model.Camera) -> np.ndarray:
+    """The matrix in float32, which is what networks that were written for `dgp` multiply their tensors by."""
+    return optics.matrix.astype(np.float32)
+
+
+def camera_of(calibration: model.Calibration) -> Camera | None:
+    """The camera that projects points of the vehicle's frame; `None` for any other sensor."""
+    if (optics := calibration.intrinsics) is None:
+        return None
+    p_cw = calibration.extrinsics and Pose.of(calibration.extrinsics.inverse())
+    return Camera(intrinsics_of(optics), optics.distortion, p_cw)
+
+
+def _optics(camera: Camera) -> model.Camera:
+    """From `K` and `D` as they are now, since programs change them. The camera may be one of `dgp`."""
+    (fx, skew, cx), (_, fy, cy), _ = camera.K.tolist()
+    optics = model.Camera(fx, fy, cx, cy, skew, **Distortion(camera.D))  # pyright: ignore[reportArgumentType]
+    if optics.unknown_lens:
+        raise UsageError(f"the camera model {optics.unknown_lens} cannot be projected through; only OpenCV's can")
+    return optics
+
+
+def _in_camera_frame(camera: Camera, points: ArrayLike) -> np.ndarray:
+    return motion_of(camera.p_cw).apply(np.atleast_2d(np.asarray(points, np.float64)))
+
+
+def _rays_through(optics: model.Camera, pixels: np.ndarray) -> np.ndarray:
+    """Inverts `project` by Newton's method, from the optical axis. A step that does not help is halved."""
+    rays = np.tile([0.0, 0.0, 1.0], (len(pixels), 1))
+    misses = pixels - optics.project(rays)
+    strides = np.ones((len(pixels), 1))
+    for _ in range(_MOST_STEPS):
+        unsolved = np.flatnonzero(np.hypot(*misses.T) > _TOLERANCE)
+        if not unsolved.size:
+            break
+        tried = rays[unsolved]
+        tried[:, :2] += strides[unsolved] * _newton_steps(optics, tried, misses[unsolved])
+        missed = pixels[unsolved] - optics.project(tried)
+        helps = np.hypot(*missed.T) < np.hypot(*misses[unsolved].T)
+        rays[unsolved[helps]], misses[unsolved[helps]] = tried[helps], missed[helps]
+        strides[unsolved] = np.where(helps[:, None], 1, strides[unsolved] / 2)
+    return np.where(np.hypot(*misses.T)[:, None] <= _TOLERANCE, rays, np.nan)
+
+
+def _newton_steps(optics: model.Camera, rays: np.ndarray, misses: np.ndarray) -> np.ndarray:
+    """The changes to x and y that would move each ray's pixel by its miss, if the camera model were linear there."""
+    here = optics.project(rays)
+    (du_dx, dv_dx), (du_dy, dv_dy) = ((optics.project(rays + _NUDGE * axis) - here).T / _NUDGE for axis in np.eye(2, 3))
+    du, dv = misses.T
+    with np.errstate(all="ignore"):
+        determinant = du_dx * dv_dy - du_dy * dv_dx
+        return np.column_stack([dv_dy * du - du_dy * dv, du_dx * dv - dv_dx * du]) / determinant[:, None]

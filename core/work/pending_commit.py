@@ -1,0 +1,200 @@
+"""All that a commit needs to know about a run, as a value that merges.
+
+It is compressed between steps, because a runner keeps several copies of it.
+"""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from typing import Self, TypeVar
+
+import msgspec
+
+from ..errors import DataError, ScenebeamError
+from ..problems import Problem
+from ..storage.links import allow_root_advice
+from .manifest import File, Manifest
+from .receipts import Done
+from .run import OutputSpec, Run
+from .staging import SmallFile
+from .units import JOINED, Input
+
+T = TypeVar("T")
+
+_MOST_NAMED = 10_000
+_MOST_EXAMPLES = 3
+
+
+def compress(value: object) -> bytes:
+    return zlib.compress(msgspec.msgpack.encode(value), 1)
+
+
+def decompress(data: bytes, type_: type[T]) -> T:
+    return msgspec.msgpack.decode(zlib.decompress(data), type=type_)
+
+
+class Verdict(msgspec.Struct, frozen=True, order=True):
+    """Why a run ends with a `status` other than 0. Unless it `refuses`, the result is committed all the same."""
+
+    refuses: bool
+    status: int
+    message: str
+
+    @classmethod
+    def refusal(cls, error: ScenebeamError) -> Self:
+        """Nothing is committed, and the run ends with the error's status and message."""
+        return cls(True, error.status, str(error))
+
+    @classmethod
+    def failure(cls, message: str) -> Self:
+        """The result is committed, and then the run ends with status 1, as an audit does that has found errors."""
+        return cls(False, DataError.status, message)
+
+
+class Outside(msgspec.Struct, frozen=True, order=True):
+    """Files that a `dataset` names outside itself, which may be read once their `root` is allowed."""
+
+    example: str
+    files: int
+    root: str
+    dataset: str
+
+    @classmethod
+    def among(cls, problems: Iterable[Problem], dataset: str) -> list[Self]:
+        by_root: defaultdict[str, set[str]] = defaultdict(set)
+        for problem in problems:
+            if problem.root:
+                by_root[problem.root].add(str(problem))
+        return [cls(min(lines), len(lines), root, dataset) for root, lines in by_root.items()]
+
+
+class PendingCommit(msgspec.Struct, kw_only=True):
+    """Units add their receipts. A job's last step adds its documents, lines for the summary, and perhaps a verdict.
+
+    Each of the `files` is staged or already in place. `receipts` are the paths under `_work/` to keep.
+    `entry_points` are the staged documents through which other programs find files under fixed names: they are put in
+    place after those, and are taken away while any of those is being replaced.
+    """
+
+    files: list[File] = []
+    receipts: list[str] = []
+    small_files: list[SmallFile] = []
+    entry_points: list[str] = []
+    empty_tables: list[str] = []
+    inputs: list[str] = []
+    in_several_splits: list[str] = []
+    unreadable: list[str] = []
+    problems: list[Problem] = []
+    outside: list[Outside] = []
+    verdicts: list[Verdict] = []
+    summary: list[str] = []
+    rejected: int = 0
+    samples: int = 0
+    units: int = 0
+    reused_units: int = 0
+    files_read: int = 0
+    bytes_read: int = 0
+
+    @classmethod
+    def of(cls, done: Done[Input], run: Run) -> Self:
+        receipt, is_work = done.receipt, done.unit.piece != JOINED
+        whole = () if done.is_piece else done.unit.inputs
+        return cls(
+            files=receipt.shards,
+            receipts=[done.path],
+            small_files=receipt.small_files,
+            empty_tables=receipt.empty_tables,
+            inputs=[item.name for item in whole],
+            in_several_splits=[f"{item.name} ({', '.join(item.splits)})" for item in whole if len(item.splits) > 1],
+            unreadable=[problem.scene for problem in receipt.problems if problem.role == "scene"],
+            problems=receipt.problems if run.on_error == "fail" else [],
+            outside=Outside.among(receipt.problems, done.unit.inputs[0].root),
+            rejected=len(receipt.problems),
+            samples=receipt.samples,
+            units=int(is_work),
+            reused_units=int(is_work and done.reused),
+            files_read=0 if done.reused else receipt.files_read,
+            bytes_read=0 if done.reused else receipt.bytes_read,
+        )
+
+    def merge(self, others: Iterable["PendingCommit"]) -> Self:
+        for other in others:
+            for name in self.__struct_fields__:
+                mine, theirs = getattr(self, name), getattr(other, name)
+                mine += theirs
+                setattr(self, name, mine)
+        return self
+
+    def __reduce__(self) -> tuple[Callable[[bytes, type[Self]], Self], tuple[bytes, type[Self]]]:
+        """Pickling each file by itself would take several times the memory that the files do."""
+        return decompress, (compress(self), type(self))
+
+    @property
+    def kept(self) -> list[str]:
+        """The inputs that are in the result, which those skipped whole are not."""
+        return sorted(set(self.inputs) - set(self.unreadable))
+
+    def verdict(self) -> Verdict | None:
+        """The most severe verdict, with the messages of all that are as severe. A refusal comes before any other.
+
+        Bad data that is not being skipped refuses alone, since what a last step made of the rest may be untrue.
+        """
+        if self.problems:
+            return Verdict.refusal(DataError(self._list_problems()))
+        verdicts = set(self.verdicts)
+        if not verdicts:
+            return None
+        worst = max(verdicts)
+        alike = (v.message for v in sorted(verdicts) if (v.refuses, v.status) == (worst.refuses, worst.status))
+        return Verdict(worst.refuses, worst.status, "\n".join(alike))
+
+    def _list_problems(self) -> str:
+        lines = sorted({str(problem) for problem in self.problems if not problem.root})
+        items = count(len(lines) + sum(group.files for group in self.outside), "bad item")
+        more = [f"and {len(lines) - _MOST_NAMED:,} more"] if len(lines) > _MOST_NAMED else []
+        listed = "".join(f"\n  {line}" for line in self._describe_outside() + lines[:_MOST_NAMED] + more)
+        remedy = "Fix them and rerun, or add --on-error skip to leave them out and list them in the table `rejected`."
+        return f"{items}, so nothing was committed:{listed}\n{remedy}"
+
+    def _describe_outside(self) -> list[str]:
+        """One line for any number of files, or none."""
+        if not self.outside:
+            return []
+        first, files = min(self.outside), count(sum(group.files for group in self.outside), "file")
+        advice = allow_root_advice((group.root for group in self.outside), first.dataset)
+        return [f"{files} outside the dataset, such as {first.example}; {advice}"]
+
+    def describe(self, spec: OutputSpec, run: Run, earlier: Manifest | None) -> str:
+        """The summary of a committed run, which replaces the result `earlier`."""
+        what = count(len(self.kept), spec.noun) + (f", {count(self.samples, 'sample')}" if self.samples else "")
+        read = f"{count(self.files_read, 'file')} read ({size(self.bytes_read)})"
+        lines = [
+            f"{spec.job}: {what}; {read}; {self.reused_units:,} of {count(self.units, 'unit')} reused",
+            *self.summary,
+        ]
+        if several := self.in_several_splits:
+            lines.append(f"In more than one split: {count(len(several), spec.noun)}: {examples(several)}")
+        if earlier and earlier.job == spec.job and (dropped := set(earlier.inputs) - set(self.kept)):
+            lines.append(f"Dropped {count(len(dropped), spec.noun)} that the earlier result had: {examples(dropped)}")
+        if self.rejected:
+            lines.append(f"Skipped {count(self.rejected, 'bad item')}: see the table `rejected`")
+        lines += self._describe_outside()
+        written = f"{count(len(self.files), 'file')} ({size(sum(file.bytes for file in self.files))})"
+        return "\n".join([*lines, f"{run.out} holds {written}"])
+
+
+def examples(names: Collection[str]) -> str:
+    more = f" and {len(names) - _MOST_EXAMPLES:,} more" if len(names) > _MOST_EXAMPLES else ""
+    return ", ".join(sorted(names)[:_MOST_EXAMPLES]) + more
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def size(bytes_: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if bytes_ < 1000:
+            return f"{bytes_:.{0 if unit == 'B' else 1}f} {unit}"
+        bytes_ /= 1000
+    return f"{bytes_:.1f} TB"
