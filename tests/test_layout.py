@@ -103,7 +103,7 @@ def test_raw_records_stay_in_dgp():
     seeing = {name for name in seeing if not name.startswith(("core/dgp/", "core/schema/"))}
     assert seeing == {
         *(f"core/audit/checks/{name}.py" for name in ("files", "structure")),
-        *(f"core/datasets/{name}.py" for name in ("container", "messages", "metadata")),
+        *(f"core/datasets/{name}.py" for name in ("base_dataset", "container", "messages")),
     }
 
 
