@@ -89,7 +89,7 @@ def test_merged_lidars_list_each_box_without_an_id_once(tmp_path):
 
 
 def test_set_context_numbers_the_items_anew(tmp_path):
-    dataset = api.SynchronizedScene(tiny.scene(tmp_path, *([lidar(n, (n, 0, 0))] for n in range(4))))
+    dataset = api.SynchronizedScene(tiny.scene(tmp_path, *([lidar(n, (n, 1, 0))] for n in range(4))))
     assert [index.values.tolist() for index in dataset.datum_index] == [[[0], [1], [2], [3]]]
     dataset.set_context(backward=1, forward=0, accumulation_context={"LIDAR": (1, 0)})
     with pytest.raises(UsageError, match="whole number"):
