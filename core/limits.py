@@ -1,8 +1,6 @@
 """Input that is refused before it is decoded: files past these limits, empty files, and Git LFS pointers.
 
-docs/guarantees.md lists the limits for users.
-
-Each keeps a worker under 2 GB in every job, which benchmarks/limits.py measures.
+Each limit keeps a worker under 2 GB, which benchmarks/limits.py measures. docs/guarantees.md lists them for users.
 """
 
 from .errors import DataError

@@ -1,6 +1,4 @@
-"""Writes scenes as Parquet tables, as records to train on or as a new DGP dataset, and a model's predictions as DGP's
-autolabels.
-"""
+"""Writes scenes as Parquet tables, as training records or as a DGP dataset, and predictions as autolabels."""
 
 import os
 

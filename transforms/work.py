@@ -43,7 +43,7 @@ class CommitOutput(beam.PTransform):
     def expand(self, input_or_inputs: PCollection) -> PCollection:
         spec, run = self._spec, self._run
 
-        def as_ledger(item: Done[Input] | PendingCommit) -> list[PendingCommit]:
+        def as_pending(item: Done[Input] | PendingCommit) -> list[PendingCommit]:
             return [item if isinstance(item, PendingCommit) else PendingCommit.of(item, run)]
 
         def groups(pending: PendingCommit) -> Iterable[CompactionGroup]:
@@ -51,7 +51,7 @@ class CommitOutput(beam.PTransform):
 
         return (
             input_or_inputs
-            | Gather(PendingCommit, of=as_ledger)
+            | Gather(PendingCommit, of=as_pending)
             | "Compact" >> ForEach(groups, compact, run, spec, run, in_threads=True)
             | "Begin"
             >> Step(lambda done: begin_commit(finish_tables(done.given, done.result, spec, run), spec, run), run)
@@ -110,7 +110,7 @@ class ListInputs(beam.PTransform, Generic[R]):
 
 
 class ProcessUnits(beam.PTransform, Generic[R, In, Part, Result]):
-    """References in, a `Done` for each unit out. Claims OUT, and does or reuses the units.
+    """References in, a `Done` for each unit out. Takes the lease on OUT, and does or reuses the units.
 
     Only references, receipts and summaries cross a shuffle. Shards wait under `OUT/_work/` for `CommitOutput`.
     """
@@ -128,8 +128,8 @@ class ProcessUnits(beam.PTransform, Generic[R, In, Part, Result]):
         if work.infers_schema:
             batches = (
                 batches
-                | "Examine" >> ForEach(iter, infer_schema, run, work)
-                | "Examined" >> ListStep(attrgetter("result"), run)
+                | "Infer schema" >> ForEach(iter, infer_schema, run, work)
+                | "Inferred" >> ListStep(attrgetter("result"), run)
             )
         return (
             batches

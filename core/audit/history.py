@@ -1,9 +1,4 @@
-"""What an audit's OUT remembers: a record of every run in `runs/`, the state that the next run compares itself with in
-`state/`, and the table of occurrences, which can be read back with whether each is accepted.
-
-States are found by listing `state/`, so history needs no other file. Before its commit a run puts a marker there, and
-it removes the marker once it has reported its verdict. A run that still has its marker was killed before anyone saw its
-findings, so nothing is compared with it.
+"""What an audit's OUT remembers: each run's record in `runs/`, its state in `state/`, and the table of occurrences.
 
 States are found by listing `state/`, so history needs no other file. Before its commit a run puts a marker there, and
 it removes the marker once it has reported its verdict. A run that still has its marker was killed before anyone saw its

@@ -1,6 +1,4 @@
-"""The built-in checks, and the TOML file that sets thresholds, switches checks off, accepts findings and adds the
-user's own checks.
-"""
+"""The built-in checks, and the TOML file with an audit's thresholds, acceptances and the user's own checks."""
 
 import difflib
 import hashlib

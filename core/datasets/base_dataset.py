@@ -1,6 +1,4 @@
-"""What all dataset classes share: the ontologies and statistics of their scenes, look-ups by scene, sample and sensor,
-and the record of one datum.
-"""
+"""What all dataset classes share: their scenes' ontologies and statistics, look-ups, and the record of one datum."""
 
 import copy
 from collections import OrderedDict

@@ -1,8 +1,4 @@
-"""The files that hold lidar and radar points: .npz, .npy, and the vertices of a PLY file as text or in either byte
-order.
-
-plyfile would do this, but is under the GPL.
-"""
+"""The files that hold lidar and radar points: .npz, .npy and PLY. The library plyfile is under the GPL."""
 
 import io
 import re

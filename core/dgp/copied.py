@@ -1,6 +1,4 @@
-"""What a new dataset takes from its source's dataset JSON, and what it cannot take from the scenes, so that the job can
-say so.
-"""
+"""What a new dataset takes from its source's dataset JSON, and what it has to leave behind."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Self

@@ -1,6 +1,4 @@
-"""One picture of a whole sample, with its title, each camera, the view from above and the legend, and `show`, which
-finds a sample and writes that picture.
-"""
+"""One picture of a whole sample, and `show`, which finds a sample and writes that picture."""
 
 import difflib
 import io

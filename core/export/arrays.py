@@ -1,7 +1,4 @@
-"""Stored values as the Python values and NumPy arrays that readers give: Arrow columns, clouds, and masks with their
-training ids.
-
-A struct is a dict. A list of objects is a dict of arrays, one for each field, in which a null is -1, NaN or empty.
+"""Stored columns, clouds and masks as the Python values and NumPy arrays that readers give.
 
 A struct is a dict. A list of objects is a dict of arrays, one for each field, in which a null is -1, NaN or empty.
 """

@@ -3,9 +3,6 @@
 An example holds only named lists of plain values, so a struct's fields are `<column>/<field>`, the items of lists are
 laid end to end, and `<list>/count` says how many each list has. A null is absent; inside a list it is -1, NaN or empty
 instead. Cameras also get the features of the Object Detection API.
-
-A struct's fields are `<column>/<field>`. The items of lists are laid end to end, and `<list>/count` says how many each
-list has. A null is absent; inside a list it is -1, NaN or empty instead.
 """
 
 import hashlib

@@ -1,6 +1,4 @@
-"""The work of `stats`, and the documents that it makes from tallies: `statistics.json`, and DGP's own
-`DatasetStatistics`.
-"""
+"""The work of `stats`, and the documents that it makes: `statistics.json`, and DGP's own `DatasetStatistics`."""
 
 from collections import Counter
 from collections.abc import Iterable

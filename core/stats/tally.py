@@ -1,10 +1,7 @@
-"""The one kind of summary, a tree of whole numbers that merges by adding, and the moments and histograms that go into
-it.
+"""The one kind of summary: a tree of whole numbers, such as moments and histograms, that merges by adding.
 
 Addition of integers has no rounding, so a result does not depend on how work was cut or in what order it came back.
 Histograms have fixed edges, so that any two merge.
-
-Addition of integers has no rounding, so a result does not depend on how work was cut or in what order it came back.
 """
 
 import math

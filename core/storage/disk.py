@@ -1,7 +1,4 @@
-"""Files and folders on disk, through the operating system directly, since fsspec's layer costs more than parsing a
-label file does.
-
-Every change survives a power cut. Locks are the kernel's, which frees one when its process dies.
+"""Files on disk, through the operating system directly: fsspec's layer costs more than parsing a label file does.
 
 Every change survives a power cut, for which a file's contents and its name in a folder are synced separately. Locks are
 the kernel's. It frees one when its process dies, so none is ever stale.
@@ -93,7 +90,7 @@ def _items(folder: str) -> Iterator[os.DirEntry[str]]:
             raise storage_error(error, "list", folder) from error
 
 
-def _examine(items: Iterable[os.DirEntry[str]], folder_target: str) -> Iterator[_Child]:
+def _stat_each(items: Iterable[os.DirEntry[str]], folder_target: str) -> Iterator[_Child]:
     for item in items:
         if status := _status(item.path):
             if item.is_symlink():
@@ -103,7 +100,7 @@ def _examine(items: Iterable[os.DirEntry[str]], folder_target: str) -> Iterator[
 
 
 def _scan(folder: str, folder_target: str) -> list[_Child]:
-    return sorted(_examine(_items(folder), folder_target))
+    return sorted(_stat_each(_items(folder), folder_target))
 
 
 def file_at(url: str, paths: RealPaths | None = None) -> Entry | None:
@@ -122,14 +119,14 @@ def children(url: str) -> Listing:
     folders, others = [], []
     for item in _items(url):
         (folders if item.is_dir(follow_symlinks=False) else others).append(item)
-    found = sorted(_examine(others, _link_target(url)))
+    found = sorted(_stat_each(others, _link_target(url)))
     files = [child.entry() for child in found if stat.S_ISREG(child.status.st_mode)]
     linked = [child for child in found if stat.S_ISDIR(child.status.st_mode)]
     return Listing(files, sorted(item.name for item in (*folders, *linked)))
 
 
 def list_files(url: str, prefix: str) -> Iterator[Entry]:
-    found = _examine((item for item in _items(url) if item.name.startswith(prefix)), _link_target(url))
+    found = _stat_each((item for item in _items(url) if item.name.startswith(prefix)), _link_target(url))
     return (child.entry() for child in found if stat.S_ISREG(child.status.st_mode))
 
 

@@ -1,6 +1,4 @@
-"""Keeps a dataset's paths and symbolic links inside the dataset, and says which roots would allow those that lead out
-of it.
-"""
+"""Keeps a dataset's paths and links inside the dataset, and says which roots would allow those that lead out."""
 
 import os
 import re

@@ -1,6 +1,4 @@
-"""The tables that a manifest lists, byte ranges of their shards, and the dataset card that tells Hugging Face's
-`load_dataset` which shards make which split.
-"""
+"""The tables that a manifest lists, and the dataset card that tells Hugging Face which shards make which split."""
 
 import os
 import posixpath

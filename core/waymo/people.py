@@ -1,6 +1,4 @@
-"""The people of one frame: as arrays, as Waymo's messages, and in the Perception v2 components `lidar_hkp` and
-`lidar_box`.
-"""
+"""The people of one frame: as arrays, as Waymo's messages, and in the v2 components `lidar_hkp` and `lidar_box`."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

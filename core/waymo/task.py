@@ -1,6 +1,4 @@
-"""The occupancy-flow task: its timeline and grid, the arrays that are predicted, and how they are packed for a
-submission.
-"""
+"""The occupancy-flow task: its timeline and grid, the predicted arrays, and how a submission packs them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

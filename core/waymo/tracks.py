@@ -1,6 +1,4 @@
-"""The track table, which every source of agents fills and the renderer reads, and Waymo's motion records as such
-tables.
-"""
+"""The track table, which the renderer reads, and Waymo's motion records as such tables."""
 
 from dataclasses import dataclass, replace
 from enum import IntEnum

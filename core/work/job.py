@@ -78,7 +78,7 @@ class Work(msgspec.Struct, Generic[R, In, Part, Result], kw_only=True):
         return inputs
 
     def prepare(self, run: Run) -> None:
-        """Stages what all units read. It runs once OUT is claimed, before any unit, and again on a retry."""
+        """Stages what all units read. It runs once the run has the lease, before any unit, and again on a retry."""
 
     def read_part(self, stored: msgspec.Raw) -> Part:
         return cast(Part, msgspec.json.decode(stored, type=self.part_type))

@@ -1,8 +1,6 @@
 """The lease, which says which run may change an OUT, and the status that the run leaves there.
 
 A run takes the lease by writing its id in OUT. The newest run always gets it, so one that was killed never blocks OUT.
-
-A run takes the lease by writing its id in OUT. The newest run always gets it, so one that was killed never blocks OUT.
 """
 
 import uuid

@@ -3,9 +3,6 @@
 Receipts are all there is to resuming and to incremental runs. A receipt serves any release in which its job's result
 has the same version. `result_versions.json` has each version beside a digest of the job's results on fixed data, and a
 test fails when the results change, until `make result-versions` has recorded them under the next version.
-
-`result_versions.json` has each version beside a digest of the job's results on fixed data. A test fails when the
-results change, until `make result-versions` has recorded them under the next version.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -1,6 +1,4 @@
-"""Sums up an image in a few statistics and a perceptual hash, and finds the hashes that nearly agree without comparing
-all pairs.
-"""
+"""Sums up an image in a few statistics and a perceptual hash, and finds the hashes that nearly agree."""
 
 from collections.abc import Iterable, Sequence
 from statistics import median

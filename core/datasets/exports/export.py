@@ -1,6 +1,4 @@
-"""Reads an output of `export` or `index` back, as NumPy arrays: which fields a datum offers, how each is decoded, and
-how each layout gives its records.
-"""
+"""Reads an output of `export` or `index` back as NumPy arrays, whatever its layout and format."""
 
 import operator
 import os

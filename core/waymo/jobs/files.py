@@ -1,6 +1,4 @@
-"""The feeds of plain files (a model's arrays, motion records and Perception Parquet), and the choice of a source's
-feed.
-"""
+"""The feeds of a model's arrays, motion records and Perception Parquet, and the choice of a source's feed."""
 
 import posixpath
 from collections.abc import Iterator, Sequence

@@ -1,6 +1,4 @@
-"""The jobs that write `submission.tar.gz`, from a source or from a Beam collection.
-
-The archive is checked before it is committed.
+"""The jobs that write and check `submission.tar.gz`, from a source or from a Beam collection.
 
 Each unit packs its entries into a part. Parts hold no metadata, so new metadata costs only a new archive.
 """
