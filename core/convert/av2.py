@@ -15,7 +15,7 @@ from ..dgp.writer import text_metadata
 from ..errors import DataError, RunError
 from ..limits import require_content
 from ..model.camera import Calibration, Camera
-from ..model.labels import Ontology
+from ..model.labels import BOXES_3D, Ontology
 from ..model.objects import Box3D
 from ..model.pose import Pose
 from ..model.sample import SOURCE, Cloud, Provenance, SceneInfo
@@ -166,7 +166,7 @@ class _Log:
         city = next((match[1] for path in sorted(self._paths) if (match := _CITY.match(path))), "")
         details = {"format": "av2"} | Provenance(city, real_dates=False).attributes()
         info = SceneInfo(name=self._name, log=self._name, metadata={SOURCE: text_metadata(details)})
-        return SceneOutline(info, moments, CLASSES, empty_samples=empty_samples)
+        return SceneOutline(info, moments, {BOXES_3D: CLASSES}, empty_samples)
 
     def _columns(self, path: str, required: Mapping[str, str]) -> dict[str, np.ndarray]:
         return read_feather(self._files.read(path), self._files.url(path), required)

@@ -11,10 +11,15 @@ import lzf
 import numpy as np
 
 from .. import limits
+from ..dgp.clouds import read_cloud
 from ..errors import DataError, UsageError
-from ..model.sample import XYZ, Cloud
+from ..model.sample import VELOCITY, XYZ, Cloud, SensorType
+from ..storage import urls
 
 LIDAR_CHANNELS = (*XYZ, "INTENSITY", "RING", "R", "G", "B")
+RADAR_CHANNELS = (*XYZ, *VELOCITY, "RCS_DBSM")
+
+_FIRST_CHANNELS = {"point_cloud": LIDAR_CHANNELS, "radar_point_cloud": RADAR_CHANNELS}
 
 _FARTHEST_POINT = 1e7  # Metres. Even a cloud in UTM coordinates is nearer.
 _ODD_SHARE = 0.05  # Fewer odd rows than this are bad points, which are for the audit to find.
@@ -56,6 +61,37 @@ class PointFormat(NamedTuple):
 
     def __str__(self) -> str:
         return f"{','.join(self.columns).lower()}:{self.type}"
+
+
+def read_cloud_file(data: bytes, url: str, point_format: PointFormat, type_: SensorType) -> Cloud:
+    """A PCD, `.bin`, PLY or NumPy file. `point_format` is for those that do not name their columns."""
+    limits.require_content(data, url)
+    if is_pcd(data) or urls.suffix(url) == ".pcd":
+        channels = read_pcd(data, url)
+    elif urls.suffix(url) == ".bin":
+        channels = read_bin(data, point_format, url)
+    else:
+        channels = read_cloud(data, url, point_format.columns).channels
+    return cloud_of(channels, _FIRST_CHANNELS[type_], url)
+
+
+def cloud_from_array(data: object, point_format: PointFormat, type_: SensorType) -> Cloud:
+    """From rows with these columns, a structured array, or a mapping of channels. Raises `TypeError` for all else."""
+    if not isinstance(data, Mapping):
+        rows, columns = np.asarray(data), point_format.columns
+        if rows.dtype.names:
+            data = {name: rows[name] for name in rows.dtype.names}
+        elif rows.ndim == 2 and rows.shape[1] in (len(XYZ), len(columns)):
+            data = dict(zip(columns if rows.shape[1] == len(columns) else XYZ, rows.T, strict=True))
+        else:
+            raise TypeError(f"its shape is {rows.shape}, and `columns` is {','.join(columns).lower()}")
+    channels = {name.upper(): np.ascontiguousarray(values) for name, values in data.items()}
+    cloud = cloud_of(channels, _FIRST_CHANNELS[type_], "")
+    for name, values in channels.items():
+        if values.dtype.kind not in "biuf" or values.shape != (cloud.points,):
+            raise TypeError(f"{name} is {values.dtype} of shape {values.shape}, and not a number for each point")
+    limits.require_cloud_size(cloud.points, len(channels), "")
+    return cloud
 
 
 def read_bin(data: bytes, point_format: PointFormat, url: str) -> dict[str, np.ndarray]:

@@ -5,7 +5,7 @@ It tells a folder's format from what is in it, and writes the folder's scenes as
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import msgspec
 
@@ -16,6 +16,7 @@ from ..errors import UsageError
 from ..problems import Guard
 from ..publish.staging import SceneStager, stage_dataset
 from ..storage import urls
+from ..storage.backend import Listing
 from ..work.job import Work
 from ..work.pending_commit import PendingCommit, count, examples
 from ..work.run import OutputSpec, Run
@@ -30,10 +31,29 @@ from .source import SPLITS, ForeignScene, ForeignSource
 Format = Literal["nuscenes", "av2"]
 
 _DEEPEST = 3
-_MARKS: dict[Format, tuple[str, ...]] = {"nuscenes": nuscenes.MARKS, "av2": av2.MARKS}
-_LOOKED_FOR: dict[Format, str] = {
-    "nuscenes": "nuScenes' tables (such as v1.0-mini/sample.json, or annotation/sample.json for T4)",
-    "av2": f"Argoverse 2's logs (such as val/<log>/{av2.MARKS[0]})",
+
+
+class _Format(NamedTuple):
+    """`is_marked` tells from a folder's listing that it is of this format. Only some formats take the `options`."""
+
+    title: str
+    looked_for: str
+    is_marked: Callable[[Listing], bool]
+    options: tuple[str, ...] = ()
+
+
+def _has_any(names: Sequence[str]) -> Callable[[Listing], bool]:
+    return lambda listing: any(file.path in names for file in listing.files)
+
+
+_FORMATS: dict[Format, _Format] = {
+    "nuscenes": _Format(
+        "nuScenes",
+        "nuScenes' tables (such as v1.0-mini/sample.json, or annotation/sample.json for T4)",
+        _has_any(nuscenes.MARKS),
+        ("--version", "--sweeps", "--point-format"),
+    ),
+    "av2": _Format("Argoverse 2", f"Argoverse 2's logs (such as val/<log>/{av2.MARKS[0]})", _has_any(av2.MARKS)),
 }
 
 
@@ -50,7 +70,11 @@ def open_source(
     """The dataset in a folder, or in those up to three levels under it. The settings are the command's options."""
     location, selection = urls.given(location), selection or Selection()
     roots = tuple(sorted(map(urls.given, allow_roots)))
-    format, marked, beside = _search(location, [format] if format else list(_MARKS))
+    format, marked, beside = _search(location, [format] if format else list(_FORMATS))
+    for option, value in ("--version", version), ("--sweeps", sweeps), ("--point-format", point_format):
+        if value and option not in _FORMATS[format].options:
+            formats = " or ".join(other.title for other in _FORMATS.values() if option in other.options)
+            raise UsageError(f"{option} is for the format of {formats}, and {location} holds {_FORMATS[format].title}")
     if format == "nuscenes":
         tables = _choose_version(location, marked, version)
         return nuscenes.NuScenesSource(
@@ -61,9 +85,6 @@ def open_source(
             sweeps=sweeps,
             point_format=None if point_format is None else PointFormat.parse(point_format),
         )
-    for option, value in ("--version", version), ("--sweeps", sweeps), ("--point-format", point_format):
-        if value:
-            raise UsageError(f"{option} is for nuScenes' format, and {location} holds Argoverse 2")
     chosen, others = _choose_av2_dataset(location, marked)
     if chosen != location:
         _, marked, beside = _search(chosen, ["av2"])
@@ -97,18 +118,18 @@ def _search(location: str, formats: Sequence[Format]) -> tuple[Format, list[str]
     level = [location]
     for depth in range(_DEEPEST + 1):
         level = _inside(level, location) if depth else level
-        marked = {name: _with_any(_MARKS[name], level, location) for name in formats}
+        listings = dict(zip(level, storage.concurrently(storage.children, level, location), strict=True))
+        marked = {name: [url for url in level if _FORMATS[name].is_marked(listings[url])] for name in formats}
         found: list[Format] = [name for name in formats if marked[name]]
         if len(found) > 1:
-            raise UsageError(
-                f"{location} holds both nuScenes and Argoverse 2; choose with --from {' or '.join(formats)}"
-            )
+            titles = " and ".join(_FORMATS[name].title for name in found)
+            raise UsageError(f"{location} holds {titles}; choose with --from {' or '.join(found)}")
         if found:
             return found[0], marked[found[0]], level
     storage.require_bucket(location)
     if not any(storage.children(location)):
         raise UsageError(f"{location} does not exist, or is empty")
-    looked_for = " or ".join(_LOOKED_FOR[name] for name in formats)
+    looked_for = " or ".join(_FORMATS[name].looked_for for name in formats)
     raise UsageError(f"found no dataset to convert in {location}: looked for {looked_for}")
 
 
@@ -120,10 +141,6 @@ def _inside(folders: Sequence[str], near: str) -> list[str]:
         for name in sorted(listing.folders)
         if not name.startswith(".")
     ]
-
-
-def _with_any(names: Sequence[str], folders: Sequence[str], near: str) -> list[str]:
-    return _those(lambda folder: any(storage.stat(urls.join(folder, name)) for name in names), folders, near)
 
 
 def _those(holds: Callable[[str], bool], folders: Sequence[str], near: str) -> list[str]:
@@ -196,10 +213,10 @@ class ConvertWork(Work[ForeignScene, ConvertInput, Converted, Converted], kw_onl
     def _convert(self, scene: ForeignScene, space: Workspace) -> Converted:
         files = SourceFiles(scene.root, self.source.allow_roots, space.files)
         outline = self.source.outline(scene, files, space.run.out, space.report)
-        if not outline.moments:
-            return Converted(empty_scenes=[scene.name], notes=list(outline.notes))
         stager = SceneStager(space, scene.name)
         entries = [stager.add(*sample) for sample in convert_samples(outline, files, space.report)]
+        if not entries:
+            return Converted(empty_scenes=[scene.name], notes=list(outline.notes))
         space.samples += len(entries)
         listed = stager.finish(outline.info, (scene.split,), entries, outline.ontologies())
         return Converted([listed], empty_samples=outline.empty_samples, notes=list(outline.notes))

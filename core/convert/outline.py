@@ -7,7 +7,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import msgspec
@@ -20,7 +20,7 @@ from ..errors import DataError
 from ..model.camera import Calibration, Camera
 from ..model.dense import Dense
 from ..model.images import ImageFile, read_image
-from ..model.labels import BOXES_3D, Kind, Labels, Ontology, OntologyClass
+from ..model.labels import BOXES_3D, Kind, Labels, Ontology, OntologyClass, split_label_name
 from ..model.objects import Box3D
 from ..model.pose import Pose
 from ..model.sample import SOURCE, XYZ, Calibrations, Cloud, Datum, Frame, LoadedSample, Sample, SceneInfo, SensorType
@@ -31,7 +31,9 @@ from ..storage.links import Boundary
 
 UNCOUNTED = -1  # A box's `num_points`, where the source has none.
 
-_BOXES, _POINT_CLASSES = KINDS[BOXES_3D], KINDS["semantic_segmentation_3d"]
+POINT_CLASSES = "semantic_segmentation_3d"
+
+_BOXES = KINDS[BOXES_3D]
 _NEAREST_CORNER, _NEAREST_SEEN = 0.1, 1.0
 
 
@@ -74,7 +76,8 @@ def named_class(class_id: int, name: str, supercategory: str = "", is_thing: boo
 class Recording(msgspec.Struct, kw_only=True):
     """One sensor's file. Paths are from the source's root, and `pose` maps the sensor to the world.
 
-    `read_cloud` is for all but images. `point_classes` names a file with a byte for each point.
+    `read_cloud` is for all but images. `point_classes` names a file with a byte for each point. A recording without a
+    `path` has its `payload` already, or has only `labels`.
     """
 
     sensor: str
@@ -88,12 +91,16 @@ class Recording(msgspec.Struct, kw_only=True):
     height: int = 0
     read_cloud: Callable[["Recording", SourceFiles], Cloud] | None = None
     point_classes: str = ""
+    payload: ImageFile | Cloud | None = None
+    labels: Sequence[Labels] = ()
+    holds_all_boxes: bool = False
 
 
 class Moment(msgspec.Struct, kw_only=True):
     """A sample. `boxes` is `None` if it is not labelled, and `world_from_boxes` says what frame they are in.
 
-    The first recording holds all the boxes unless it is a camera's. A camera holds those that it sees.
+    The first recording holds all the boxes unless it is a camera's. A camera holds those that it sees, or all if it
+    says so. Without `has_poses`, the recordings' poses only relate them to each other, and are not stored.
     """
 
     timestamp: int
@@ -102,25 +109,27 @@ class Moment(msgspec.Struct, kw_only=True):
     details: Mapping[str, str] = {}
     boxes: Sequence[Box3D] | None = None
     world_from_boxes: Pose = Pose()
+    has_poses: bool = True
 
 
 @dataclass
 class SceneOutline:
     """`moments` are in the order of time. `empty_samples` counts those left out for having no recording.
 
-    `notes` are lines for the run's summary.
+    `classes` has an ontology for each annotation key, or `<model>/<key>`. `notes` are lines for the run's summary.
+    If `moments` is an iterator, the other fields are complete only once it has ended.
     """
 
     info: SceneInfo
-    moments: list[Moment]
-    box_classes: Ontology
-    point_classes: Ontology = field(default_factory=Ontology)
+    moments: list[Moment] | Iterator[Moment]
+    classes: dict[str, Ontology]
     empty_samples: int = 0
     notes: Sequence[str] = ()
 
     def ontologies(self) -> list[tuple[str, Kind, Ontology]]:
         """As the DGP writer takes them."""
-        return [("", _BOXES, self.box_classes), ("", _POINT_CLASSES, self.point_classes)]
+        names = ((*split_label_name(name), ontology) for name, ontology in self.classes.items())
+        return [(model, KINDS[key], ontology) for model, key, ontology in names]
 
 
 class ConvertedSample(NamedTuple):
@@ -130,12 +139,13 @@ class ConvertedSample(NamedTuple):
 
 def convert_samples(outline: SceneOutline, files: SourceFiles, report: Report) -> Iterator[ConvertedSample]:
     """A file that is absent or bad is reported, and its datum stays, with its pose and its labels."""
-    moments = outline.moments
-    recordings = (recording for moment in moments for recording in moment.recordings)
-    files.expect(path for recording in recordings for path in (recording.path, recording.point_classes) if path)
-    for position, (moment, stems) in enumerate(zip(moments, _file_stems(moments), strict=True)):
-        reader = _SampleReader(outline, position, files, report)
-        frames = [reader.frame(*named) for named in zip(moment.recordings, stems, strict=True)]
+    if is_listed := isinstance(outline.moments, list):
+        files.expect(path for moment in outline.moments for path in _paths(moment))
+    uses: Counter[str] = Counter()
+    for position, moment in enumerate(outline.moments):
+        files.expect(() if is_listed else _paths(moment))
+        reader = _SampleReader(outline, moment, position, files, report)
+        frames = [reader.frame(recording, _file_stem(recording, uses)) for recording in moment.recordings]
         frames.sort(key=lambda frame: frame.datum.sensor.lower())
         sample = Sample(
             position=position,
@@ -147,32 +157,33 @@ def convert_samples(outline: SceneOutline, files: SourceFiles, report: Report) -
         yield ConvertedSample(LoadedSample(sample, frames), moment.calibrations)
 
 
-def _file_stems(moments: Sequence[Moment]) -> list[list[str]]:
-    """`<sensor>/<timestamp>` for each recording, with a suffix where a sensor has the same time again."""
-    uses: Counter[str] = Counter()
+def _paths(moment: Moment) -> list[str]:
+    return [path for recording in moment.recordings for path in (recording.path, recording.point_classes) if path]
 
-    def stem(recording: Recording) -> str:
-        name = f"{recording.sensor}/{recording.timestamp}"
-        uses[name] += 1
-        return name if uses[name] == 1 else f"{name}-{uses[name]}"
 
-    return [list(map(stem, moment.recordings)) for moment in moments]
+def _file_stem(recording: Recording, uses: Counter[str]) -> str:
+    """`<sensor>/<timestamp>`, with a suffix where a sensor has the same time again. `uses` counts the earlier ones."""
+    name = f"{recording.sensor}/{recording.timestamp}"
+    uses[name] += 1
+    return name if uses[name] == 1 else f"{name}-{uses[name]}"
 
 
 class _SampleReader:
-    def __init__(self, outline: SceneOutline, position: int, files: SourceFiles, report: Report) -> None:
+    def __init__(
+        self, outline: SceneOutline, moment: Moment, position: int, files: SourceFiles, report: Report
+    ) -> None:
         self._outline, self._position, self._files, self._report = outline, position, files, report
-        self._moment = outline.moments[position]
+        self._moment = moment
         self._boxes = self._moment.boxes
         self._corners = np.array([box.corners for box in self._boxes or ()]).reshape(-1, 3)
 
     def frame(self, recording: Recording, stem: str) -> Frame:
         """Recordings are read in their order, since the first may have to count the points in the boxes."""
-        frame = Frame(self._datum(recording, stem), "", None, [])
+        frame = Frame(self._datum(recording, stem), "", recording.payload, [])
         with self._guard(recording, recording.type):
             if recording.read_cloud:
                 frame.payload = recording.read_cloud(recording, self._files)
-            else:
+            elif recording.path:
                 frame.payload = read_image(self._files.read(recording.path), self._files.url(recording.path))
         is_first = recording is self._moment.recordings[0]
         if is_first:
@@ -180,17 +191,33 @@ class _SampleReader:
         if self._boxes is not None and (is_first or recording.type == "image"):
             boxes = self._boxes_for(recording, frame, self._boxes)
             path = f"{_BOXES.key}/{stem}.json"
-            frame.labels.append(object_labels(_BOXES, boxes, self._outline.box_classes, recording.pose, url=path))
+            frame.labels.append(object_labels(_BOXES, boxes, self._outline.classes[BOXES_3D], recording.pose, url=path))
         if recording.point_classes:
-            with self._guard(recording, _POINT_CLASSES.key):
+            with self._guard(recording, POINT_CLASSES):
                 frame.labels.append(self._point_classes(recording, frame, stem))
+        for labels in recording.labels:
+            with self._guard(recording, labels.name):
+                self._require_fit(labels, recording, frame)
+                frame.labels.append(replace(labels, url=f"{labels.kind.key}/{stem}{urls.suffix(labels.url)}"))
         return frame
+
+    def _require_fit(self, labels: Labels, recording: Recording, frame: Frame) -> None:
+        """Labels of pixels or points must have one for each."""
+        if (payload := frame.payload) and labels.dense and labels.dense.point_index is None:
+            shape = (payload.height, payload.width) if isinstance(payload, ImageFile) else None
+            shape = (payload.points,) if isinstance(payload, Cloud) else shape
+            if labels.dense.values.shape != shape:
+                place = f"log {self._outline.info.name}, sample {self._position}, `labels` of {recording.sensor}"
+                reason = f"{place}: {labels.name} has the shape {labels.dense.values.shape}, and its data {shape}"
+                raise DataError(reason, self._files.url(recording.path or "."))
 
     def _guard(self, recording: Recording, role: str) -> Guard:
         return Guard(self._report, self._outline.info.name, role, self._position, recording.sensor)
 
     def _datum(self, recording: Recording, stem: str) -> Datum:
         is_image = recording.type == "image"
+        suffix = (urls.suffix(recording.path) or ".jpg") if is_image else ".npz"
+        details = {"filename": recording.path, **recording.details} if recording.path else recording.details
         return Datum(
             sample=self._position,
             key=recording.key,
@@ -198,13 +225,13 @@ class _SampleReader:
             type=recording.type,
             timestamp=recording.timestamp,
             log=self._outline.info.log,
-            pose=recording.pose,
-            path=f"{SENSOR_FOLDERS[recording.type]}/{stem}{urls.suffix(recording.path) if is_image else '.npz'}",
+            pose=recording.pose if self._moment.has_poses else None,
+            path=f"{SENSOR_FOLDERS[recording.type]}/{stem}{suffix}",
             width=recording.width,
             height=recording.height,
             depth=3 if is_image else 0,
             channels=() if is_image else XYZ,
-            metadata={SOURCE: text_metadata({"filename": recording.path, **recording.details})},
+            metadata={SOURCE: text_metadata(details)} if details else {},
         )
 
     def _sensor_from_boxes(self, recording: Recording) -> Pose:
@@ -227,7 +254,7 @@ class _SampleReader:
 
     def _boxes_for(self, recording: Recording, frame: Frame, boxes: Sequence[Box3D]) -> Sequence[Box3D]:
         motion = self._sensor_from_boxes(recording)
-        if recording.type == "image" and boxes:
+        if recording.type == "image" and boxes and not recording.holds_all_boxes:
             camera = self._moment.calibrations.get(recording.sensor.lower(), Calibration("")).intrinsics
             image = frame.payload if isinstance(frame.payload, ImageFile) else recording
             size = image.width, image.height
@@ -239,8 +266,10 @@ class _SampleReader:
         if isinstance(frame.payload, Cloud) and len(ids) != frame.payload.points:
             reason = f"has {len(ids):,} labels for the {frame.payload.points:,} points of {recording.path}"
             raise DataError(reason, self._files.url(recording.point_classes))
-        path = f"{_POINT_CLASSES.key}/{stem}.npz"
-        return dense_labels(_POINT_CLASSES, Dense(ids), self._outline.point_classes, recording.pose, url=path)
+        path = f"{POINT_CLASSES}/{stem}.npz"
+        return dense_labels(
+            KINDS[POINT_CLASSES], Dense(ids), self._outline.classes[POINT_CLASSES], recording.pose, url=path
+        )
 
 
 def _in_view(corners: np.ndarray, camera: Camera, size: tuple[int, int]) -> list[int]:

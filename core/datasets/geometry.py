@@ -17,8 +17,6 @@ from .messages import Message, message
 
 Coefficients = Mapping[str, float] | ArrayLike | None
 
-_OPENCV_LENGTHS = (0, 4, 5, 8, 12, 14)
-
 # For undoing distortion: how near is near enough, in pixels; how many steps may be tried; and the nudge for slopes.
 _TOLERANCE = 1e-6
 _MOST_STEPS = 60
@@ -156,7 +154,7 @@ class Distortion(dict[str, float]):
             self.update(D)
         elif D is not None:
             values = np.ravel(getattr(D, "coefficients", D)).tolist()
-            if len(values) not in _OPENCV_LENGTHS:
+            if len(values) not in model.OPENCV_LENGTHS:
                 raise UsageError(f"OpenCV's distortion has 4, 5, 8, 12 or 14 coefficients, not {len(values)}")
             self.update(zip(model.OPENCV_ORDER, values, strict=False))
 

@@ -103,7 +103,7 @@ class AutolabelWriter:
     def store(self, prediction: Prediction) -> StoredPrediction:
         scene, sample, sensor, key = prediction.scene, prediction.sample, prediction.sensor, prediction.key
         try:
-            labels = _encode(prediction, self._ontology)
+            labels = encode_labels(key, prediction.labels, self._ontology, prediction.scores)
         except DataError as error:
             raise UsageError(f"the {key} of {scene.name}, sample {sample}, {sensor}: {error.reason}") from None
         files: Encoded = {}
@@ -151,18 +151,24 @@ def _as_ontology(classes: Classes) -> Ontology:
     return Ontology(OntologyClass(raw, name, True, "", (0, 0, 0)) for raw, name in names.items())
 
 
-def _encode(prediction: Prediction, ontology: Ontology) -> Labels:
-    kind, given = KINDS.get(prediction.key), prediction.labels
+def encode_labels(
+    key: str,
+    given: Sequence[Object] | np.ndarray | Dense,
+    ontology: Ontology,
+    scores: Sequence[float] | np.ndarray | None = None,
+) -> Labels:
+    """Labels that a user's code made. Raises `DataError` for any that DGP cannot hold, or whose class has no name."""
+    kind = KINDS.get(key)
     if not kind or not (kind.decode or kind.read_objects):
         keys = (key for key, kind in KINDS.items() if kind.decode or kind.read_objects)
         raise DataError(f"no such key can be written; there are: {', '.join(keys)}")
     if not isinstance(given, np.ndarray | Dense):
-        labels = _encode_objects(kind, _scored(given, prediction.scores), ontology)
+        labels = _encode_objects(kind, _scored(given, scores), ontology)
     elif kind.decode:
         dense = given if isinstance(given, Dense) else Dense(given)
         if dense.point_index is not None and dense.point_index.shape != dense.values.shape:
             raise DataError(f"there are {dense.point_index.size} point indices for {dense.values.size} values")
-        dense = replace(dense, instances=_scored(dense.instances, prediction.scores), points=[])
+        dense = replace(dense, instances=_scored(dense.instances, scores), points=[])
         labels = dense_labels(kind, dense, ontology)
         if not (labels.dense and labels.dense.sidecar):
             kind.decode(LabelFile(labels.url, labels.encoded, ontology, lambda _: b"{}", []))

@@ -155,6 +155,7 @@ class Camera(msgspec.Struct, frozen=True):
 
 
 DISTORTION = Camera.__struct_fields__[Camera.__struct_fields__.index("fov") :]
+OPENCV_LENGTHS = (0, 4, 5, 8, 12, 14)
 OPENCV_ORDER = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6", "s1", "s2", "s3", "s4", "taux", "tauy")
 
 

@@ -7,8 +7,11 @@ from itertools import chain
 from typing import NamedTuple, Self, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 Point = tuple[float, float, float]
+
+_ROUNDING = 0.02  # How far from a rotation a matrix or a quaternion that was printed with two decimals may be.
 
 
 class Pose(NamedTuple):
@@ -30,6 +33,30 @@ class Pose(NamedTuple):
     def turned(cls, yaw: float, x: float = 0.0, y: float = 0.0, z: float = 0.0) -> Self:
         """Upright at a place, with this heading."""
         return cls(x, y, z, math.cos(yaw / 2), 0.0, 0.0, math.sin(yaw / 2))
+
+    @classmethod
+    def from_matrix(cls, matrix: ArrayLike) -> Self:
+        """From a 4 x 4 or 3 x 4 matrix. It takes the nearest rotation, since files round their numbers."""
+        values = np.asarray(matrix, np.float64)
+        if values.shape not in ((4, 4), (3, 4)):
+            raise TypeError(f"a pose's matrix is 4 x 4 or 3 x 4, and this one has the shape {values.shape}")
+        if not np.isfinite(values).all():
+            raise ValueError("the matrix has a number that is not finite")
+        if np.abs(values[3:] - (0, 0, 0, 1)).max(initial=0) > 1e-6:
+            raise ValueError(f"the matrix ends in the row {values[3].tolist()}, and not 0, 0, 0, 1; is it transposed?")
+        rotation = values[:3, :3]
+        if np.abs(rotation @ rotation.T - np.eye(3)).max() > _ROUNDING or np.linalg.det(rotation) < 0:
+            raise ValueError(f"{rotation.tolist()} is not a rotation: it scales, shears or mirrors")
+        (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = rotation.tolist()
+        fit = [
+            [xx + yy + zz, 0, 0, 0],
+            [zy - yz, xx - yy - zz, 0, 0],
+            [xz - zx, xy + yx, yy - xx - zz, 0],
+            [yx - xy, xz + zx, yz + zy, zz - xx - yy],
+        ]
+        quaternion = np.linalg.eigh(fit).eigenvectors[:, -1]  # Bar-Itzhack's method.
+        quaternion *= np.sign(quaternion[np.abs(quaternion).argmax()])
+        return cls(*values[:3, 3].tolist(), *(quaternion + 0.0).tolist())
 
     @property
     def position(self) -> Point:
@@ -115,6 +142,16 @@ class Pose(NamedTuple):
             w * c - x * d + y * a + z * b,
             w * d + x * c - y * b + z * a,
         )
+
+
+def as_pose(value: object) -> Pose:
+    """From what a user gives: a pose of ours or of `dgp`, or a matrix. Raises `ValueError` if it is no rigid motion."""
+    if not isinstance(value, Pose):
+        return Pose.from_matrix(cast(ArrayLike, getattr(value, "matrix", value)))
+    pose = Pose(*map(float, value))
+    if not pose.is_finite or abs(math.hypot(*pose[3:]) - 1) > _ROUNDING:
+        raise ValueError(f"{pose} is not finite, or its quaternion is not of length 1")
+    return pose
 
 
 class Poses(Pose):

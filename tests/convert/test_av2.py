@@ -41,7 +41,7 @@ def test_points_poses_and_boxes_pass_unchanged(log):
     rows = [
         row for row in feather.read_table(log / "annotations.feather").to_pylist() if row["timestamp_ns"] == AV2_START
     ]
-    classes = found.outlines[AV2_LOG].box_classes
+    classes = found.outlines[AV2_LOG].classes["bounding_box_3d"]
     for box, row in zip(lidar.boxes(), rows, strict=True):
         assert (box.pose, box.size) == (tuple(map(row.get, POSE)), (row["length_m"], row["width_m"], row["height_m"]))
         assert (classes.label(box.class_id), box.attributes) == (row["category"], {"track_uuid": row["track_uuid"]})

@@ -83,13 +83,13 @@ def test_files_keep_their_values_and_labels_their_meaning(folder):
         inside = box.contains(stored[:, :3].astype(float))
         assert inside.sum() == box.num_points
         assert {classes.ontology.label(n) for n in classes.dense.values[inside].tolist()} <= {
-            outline.box_classes.label(box.class_id)
+            outline.classes["bounding_box_3d"].label(box.class_id)
         }
         assert box.attributes["visibility"] == ("v80-100" if box.num_points else "v0-40")
         seen += box.num_points
     assert seen > 20
     assert {"vehicle.parked", "pedestrian.moving"} <= {box.attributes["attributes"] for box in lidar.boxes()}
-    assert list(outline.box_classes.classes) == [1, 2, 3, 4]
+    assert list(outline.classes["bounding_box_3d"].classes) == [1, 2, 3, 4]
     assert (outline.info.log, Provenance.of(outline.info)) == ("demo-drive-1", (f"street-of-{VAL}", True, "nuscenes"))
     tracks = {
         (b.instance_id, b.attributes["instance_token"]) for s in found.samples[VAL] for b in s["LIDAR_TOP"].boxes()

@@ -234,7 +234,7 @@ def test_what_cannot_be_told_is_asked_for(tmp_path):
     assert open_source(str(tmp_path), version="V1.0-Test/").tables == str(tmp_path / "v1.0-test")
     write_files(tmp_path, [("log/annotations.feather", b"")])
     assert "choose with --from" in refusal()
-    assert "--sweeps is for nuScenes' format" in refusal(format="av2", sweeps=True)
+    assert "--sweeps is for the format of nuScenes" in refusal(format="av2", sweeps=True)
 
 
 def test_numbers_may_be_spelled_as_other_writers_do(tmp_path):

@@ -15,16 +15,16 @@ from ... import limits
 from ...dgp.writer import text_metadata
 from ...errors import DataError
 from ...limits import require_content
-from ...model.camera import OPENCV_ORDER, Calibration, Camera
-from ...model.labels import Ontology
+from ...model.camera import OPENCV_LENGTHS, OPENCV_ORDER, Calibration, Camera
+from ...model.labels import BOXES_3D, Ontology
 from ...model.objects import Box3D
 from ...model.sample import SOURCE, XYZ, Cloud, Provenance, SceneInfo, SensorType
 from ...problems import Guard, Report
 from ...schema.records import load_json
 from ...storage import urls
 from ...work.pending_commit import count
-from ..clouds import LIDAR_CHANNELS, PointFormat, cloud_of, is_pcd, read_bin, read_pcd
-from ..outline import Moment, Recording, SceneOutline, SourceFiles, named_class
+from ..clouds import LIDAR_CHANNELS, RADAR_CHANNELS, PointFormat, cloud_of, is_pcd, read_bin, read_pcd
+from ..outline import POINT_CLASSES, Moment, Recording, SceneOutline, SourceFiles, named_class
 from . import rows
 from .rows import Row, SceneRows
 from .tables import DESCRIPTIVE, Tables
@@ -33,7 +33,6 @@ INFO = "info_filename"
 
 _USUAL_COLUMNS = (*XYZ, "INTENSITY", "RING")
 _VELOCITY = ("V_X", "V_Y", "V_Z")
-_RADAR_CHANNELS = (*XYZ, *_VELOCITY, "RCS_DBSM")
 # The first that a file has becomes DGP's velocity. That without the vehicle's own motion is preferred.
 _VELOCITY_FIELDS = (_VELOCITY, ("VX_COMP", "VY_COMP", "VZ_COMP"), ("VREL_X", "VREL_Y", "VREL_Z"), ("VX", "VY", "VZ"))
 
@@ -41,7 +40,6 @@ R = TypeVar("R", bound=Row)
 
 _TYPES: dict[str, SensorType] = {"lidar": "point_cloud", "camera": "image", "radar": "radar_point_cloud"}
 _MAIN_LIDARS = ("LIDAR_CONCAT", "LIDAR_TOP")
-_OPENCV_COUNTS = (0, 4, 5, 8, 12, 14)
 # The classes that lidarseg adds, which no box has.
 _STUFF = frozenset(
     {"noise", "flat.driveable_surface", "flat.other", "flat.sidewalk", "flat.terrain"}
@@ -81,7 +79,7 @@ def read_radar(recording: Recording, files: SourceFiles) -> Cloud:
     channels = {renamed.get(name, name): values for name, values in stored.items()}
     if velocity:
         channels.setdefault("V_Z", np.zeros_like(channels["V_X"]))  # DGP gives no velocity without all three.
-    cloud = cloud_of(channels, _RADAR_CHANNELS, url)
+    cloud = cloud_of(channels, RADAR_CHANNELS, url)
     if cloud.points and any(np.isnan(values[0]) for values in channels.values()):  # The mark of an empty scan.
         return Cloud({name: values[:0] for name, values in cloud.channels.items()})
     return cloud
@@ -157,7 +155,8 @@ class _Join:
         first = {name: sensor for moment in reversed(moments) for name, sensor in moment.calibrations.items()}
         for moment in moments:
             moment.calibrations = dict(sorted({**first, **moment.calibrations}.items()))
-        return SceneOutline(self._info(), moments, *self._ontologies(), len(groups) - len(moments), notes)
+        classes = dict(zip((BOXES_3D, POINT_CLASSES), self._ontologies(), strict=True))
+        return SceneOutline(self._info(), moments, classes, len(groups) - len(moments), notes)
 
     def _guard(self, role: str, position: int | None = None) -> Guard:
         return Guard(self._report, self._scene.name, role, position)
@@ -262,7 +261,7 @@ class _Join:
         matrix, distortion = row.camera_intrinsic, row.camera_distortion or ()
         if not matrix:
             return None
-        if len(matrix) != 3 or len(distortion) not in _OPENCV_COUNTS:
+        if len(matrix) != 3 or len(distortion) not in OPENCV_LENGTHS:
             reason = f"row {row.token} needs a 3 x 3 camera_intrinsic, and 0, 4, 5, 8, 12 or 14 numbers of distortion"
             raise DataError(reason, self._tables.url(row.table))
         (fx, skew, cx), (_, fy, cy), _ = matrix

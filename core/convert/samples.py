@@ -1,0 +1,375 @@
+"""The samples that a reader yields, and how they become a scene's outline.
+
+A user's `--reader` and the built-in formats that stream their samples share these classes. Nothing in them is trusted:
+each field is checked, and a message names the log, the sample and the field.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import ClassVar
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..dgp.autolabels import encode_labels
+from ..dgp.selection import Selection
+from ..dgp.writer import encode_image, text_metadata
+from ..errors import DataError, UsageError
+from ..model.camera import OPENCV_LENGTHS, OPENCV_ORDER, Calibration, Camera
+from ..model.dense import Dense
+from ..model.images import ImageFile, read_image
+from ..model.labels import BOXES_3D, Labels, Ontology, split_label_name
+from ..model.objects import Box3D, Object
+from ..model.pose import Pose, as_pose
+from ..model.sample import EARLIEST_YEAR, LATEST_YEAR, SOURCE, Cloud, Provenance, SceneInfo, SensorType, year_of
+from ..problems import Guard, Report
+from .clouds import PointFormat, cloud_from_array, read_cloud_file
+from .outline import Moment, Recording, SceneOutline, SourceFiles
+from .source import ForeignScene, ForeignSource
+
+FilePath = str | os.PathLike[str]
+
+ANY_KEY = ""  # In `Log.classes`, the ontology of the labels that have none of their own.
+
+_SENSOR_NAME = re.compile(r"\w[\w.+-]*")
+_SHORTEST_INTERVAL = 1000  # Microseconds. Samples that are closer have a clock that counts in a larger unit.
+_VEHICLE_AXES = "x forward, y left and z up"
+_CAMERA_AXES = "x right, y down and z forward"
+_EXPECTED = {
+    "timestamp": "whole microseconds, which increase from sample to sample",
+    "pose": f"a Pose or a 4 x 4 matrix, in metres, from the vehicle's frame ({_VEHICLE_AXES}) to the world's",
+    "extrinsics": f"a Pose or a 4 x 4 matrix, in metres, from the sensor's frame to the vehicle's ({_VEHICLE_AXES}). "
+    f"A camera's frame has {_CAMERA_AXES}",
+    "intrinsics": "the matrix [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], in pixels",
+    "distortion": "OpenCV's 4, 5, 8, 12 or 14 coefficients, which start with k1, k2, p1, p2",
+    "sensors": "a dict of an Image, a Lidar or a Radar by its name, of letters, digits and _ . + -",
+    "data": "a path, an image's bytes or H x W x 3 uint8 pixels, or rows of points in metres in the sensor's frame",
+    "boxes": "a list of Box3D, in metres, each with the pose of its centre, its length along x and its height along z",
+    "labels": "a dict of labels by their annotation key, in pixels or in metres in the sensor's frame",
+    "metadata": "a dict of text",
+}
+
+
+@dataclass(kw_only=True)
+class Sensor:
+    """What one sensor recorded for a sample. `data` is `None` where the source has only the labels.
+
+    `extrinsics` map the sensor to the vehicle. `timestamp` and `pose` are the sample's, unless the sensor fired at
+    another moment. `labels` are by annotation key, or by `<model>/<key>` for autolabels, and in the sensor's frame.
+    """
+
+    type: ClassVar[SensorType]
+
+    extrinsics: Pose | ArrayLike = field(default_factory=Pose)
+    timestamp: int | None = None
+    pose: Pose | ArrayLike | None = None
+    labels: Mapping[str, Sequence[Object] | np.ndarray | Dense] = field(default_factory=dict)
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Image(Sensor):
+    """A camera's image: a path, a file's bytes or RGB pixels. `width` and `height` spare us the reading of a file."""
+
+    type = "image"
+
+    data: FilePath | bytes | np.ndarray | None
+    intrinsics: Camera | ArrayLike
+    distortion: ArrayLike = ()
+    width: int = 0
+    height: int = 0
+
+
+@dataclass
+class Lidar(Sensor):
+    """A sweep: the path of a PCD, PLY, NumPy or `.bin` file, an array of rows, or an array for each named channel.
+
+    `columns` names those of a plain array or a `.bin` file, as `--point-format` does.
+    """
+
+    type = "point_cloud"
+
+    data: FilePath | np.ndarray | Mapping[str, np.ndarray] | None
+    columns: str = "x,y,z,intensity"
+
+
+class Radar(Lidar):
+    """A radar's returns. DGP's names for their velocity and strength are `v_x`, `v_y`, `v_z` and `rcs_dbsm`."""
+
+    type = "radar_point_cloud"
+
+
+@dataclass(kw_only=True)
+class Sample:
+    """One moment of a log. `pose` maps the vehicle to the world, and is `None` where that is not known.
+
+    `boxes` are in the vehicle's frame, or in that of the sensor `boxes_frame`. They are `None` if the sample is not
+    labelled. `token` is the sample's id in the source.
+    """
+
+    timestamp: int
+    sensors: Mapping[str, Image | Lidar]
+    pose: Pose | ArrayLike | None = None
+    boxes: Sequence[Box3D] | None = None
+    boxes_frame: str = ""
+    token: str = ""
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Log:
+    """A scene as a reader gives it. `samples` are taken one at a time, and may add to `notes` for the summary.
+
+    `classes` has an ontology for each annotation key. A `DataError` from `samples` ends the scene there.
+    `details` go into the scene's metadata.
+    """
+
+    samples: Iterable[Sample]
+    classes: Mapping[str, Ontology]
+    provenance: Provenance = field(default_factory=Provenance)
+    description: str = ""
+    details: Mapping[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+class SampleSource(ForeignSource, kw_only=True):
+    """A format whose scenes are read as a stream of samples. `point_format` overrules their clouds' `columns`."""
+
+    point_format: PointFormat | None = None
+
+    def read(self, scene: ForeignScene, files: SourceFiles, report: Report) -> Log:
+        """Paths in the samples are from the scene's `root`. The sensors that are not selected may be left in."""
+        raise NotImplementedError
+
+    def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> SceneOutline:
+        return _Outliner(scene, self.read(scene, files, report), self.selection, self.point_format, report).outline
+
+
+class _Outliner:
+    """Fills in an outline while its moments are being taken."""
+
+    def __init__(
+        self, scene: ForeignScene, log: Log, selection: Selection, point_format: PointFormat | None, report: Report
+    ) -> None:
+        self._scene, self._log, self._report = scene, log, report
+        self._selection, self._point_format = selection, point_format
+        self._number, self._last_time = 0, None
+        classes = {key: ontology for key, ontology in log.classes.items() if key != ANY_KEY}
+        self.outline = SceneOutline(SceneInfo(name=scene.name), self._moments(), classes, notes=log.notes)
+
+    def _moments(self) -> Iterator[Moment]:
+        with Guard(self._report, self._scene.name, "scene"):
+            for self._number, sample in enumerate(self._log.samples):  # noqa: B020
+                moment = None
+                with Guard(self._report, self._scene.name, "sample", self._number):
+                    moment = self._moment(sample)
+                if moment and moment.recordings:
+                    yield moment
+                elif moment:
+                    self.outline.empty_samples += 1
+
+    @contextmanager
+    def _field(self, name: str, sensor: str = "") -> Iterator[None]:
+        """A wrong type is a mistake in the reader, which stops the job. A wrong value may be the data's fault."""
+        try:
+            yield
+        except (TypeError, AttributeError, ValueError, OverflowError, DataError) as error:
+            place = f"log {self._scene.name}, sample {self._number}, `{name}`" + (f" of {sensor}" if sensor else "")
+            cause = error.reason if isinstance(error, DataError) else error
+            reason = f"{place}: {cause}. Expected: {_EXPECTED[name]}"
+            if isinstance(error, TypeError | AttributeError):
+                raise UsageError(reason) from error
+            raise DataError(reason, self._scene.root) from error
+
+    def _moment(self, sample: Sample) -> Moment:
+        if not isinstance(sample, Sample):
+            raise UsageError(f"log {self._scene.name}, sample {self._number} is {_a(sample)}, and not a Sample")
+        with self._field("timestamp"):
+            time = _microseconds(sample.timestamp)
+            if self._last_time is not None and time - self._last_time < _SHORTEST_INTERVAL:
+                raise ValueError(f"{time} is not even a millisecond after the last sample's {self._last_time}")
+        with self._field("pose"):
+            vehicle = Pose() if sample.pose is None else as_pose(sample.pose)
+        with self._field("sensors"):
+            sensors = _in_order(sample.sensors)
+        with self._field("metadata"):
+            details = _text(sample.metadata) | ({"token": str(sample.token)} if sample.token != "" else {})
+        calibrations = {name.lower(): self._calibration(name, sensor) for name, sensor in sensors.items()}
+        self._require_camera_axes(calibrations.values())
+        recordings = {
+            name: self._recording(sensor, calibrations[name.lower()], time, vehicle) for name, sensor in sensors.items()
+        }
+        with self._field("boxes"):
+            boxes = None if sample.boxes is None else self._boxes(sample.boxes)
+            if sample.boxes_frame and sample.boxes_frame not in recordings:
+                raise TypeError(f"`boxes_frame` is {sample.boxes_frame!r}, which is none of {', '.join(recordings)}")
+        for first in list(recordings.values())[:1]:
+            first.holds_all_boxes = True
+        if self._last_time is None:
+            self.outline.info = self._info(time)
+        self._last_time = time
+        return Moment(
+            timestamp=time,
+            recordings=[recording for name, recording in recordings.items() if self._selection.takes_sensor(name)],
+            calibrations=calibrations,
+            details=details,
+            boxes=boxes,
+            world_from_boxes=recordings[sample.boxes_frame].pose if sample.boxes_frame else vehicle,
+            has_poses=sample.pose is not None,
+        )
+
+    def _info(self, first_time: int) -> SceneInfo:
+        log, name = self._log, self._scene.name
+        real_dates = log.provenance.real_dates and year_of(first_time) >= EARLIEST_YEAR
+        details = {**log.details, **log.provenance._replace(real_dates=real_dates).attributes()}
+        return SceneInfo(name=name, log=name, description=log.description, metadata={SOURCE: text_metadata(details)})
+
+    def _calibration(self, name: str, sensor: Image | Lidar) -> Calibration:
+        with self._field("extrinsics", name):
+            extrinsics = as_pose(sensor.extrinsics)
+        if not isinstance(sensor, Image):
+            return Calibration(name, extrinsics)
+        with self._field("intrinsics", name):
+            camera = _camera(sensor.intrinsics)
+        with self._field("distortion", name):
+            values = np.asarray(sensor.distortion, np.float64).ravel()
+            if len(values) not in OPENCV_LENGTHS or not np.isfinite(values).all():
+                raise ValueError(f"it is {values.tolist()}")
+        distortion = dict(zip(OPENCV_ORDER, values.tolist(), strict=False))
+        return Calibration(name, extrinsics, msgspec.structs.replace(camera, **distortion))
+
+    def _require_camera_axes(self, calibrations: Iterable[Calibration]) -> None:
+        """Extrinsics that give a camera the vehicle's axes make it look at the sky. The first sensor is a lidar."""
+        first, *others = list(calibrations) or [Calibration("")]
+        for name, extrinsics, intrinsics in others:
+            if intrinsics and extrinsics and first.extrinsics and not first.intrinsics:
+                with self._field("extrinsics", name):
+                    if min(extrinsics.rotation[2, 2], first.extrinsics.rotation[2, 2]) > 0.95:
+                        raise ValueError("they make the camera look straight up")
+
+    def _recording(self, sensor: Image | Lidar, calibration: Calibration, time: int, vehicle: Pose) -> Recording:
+        name = calibration.sensor
+        with self._field("timestamp", name):
+            time = time if sensor.timestamp is None else _microseconds(sensor.timestamp)
+        with self._field("pose", name):
+            vehicle = vehicle if sensor.pose is None else as_pose(sensor.pose)
+        with self._field("metadata", name):
+            details = _text(sensor.metadata)
+        mounting = calibration.extrinsics or Pose()
+        pose = vehicle if mounting == Pose() else vehicle @ mounting
+        recording = Recording(sensor=name, type=sensor.type, timestamp=time, pose=pose, path="", details=details)
+        if self._selection.takes_sensor(name):
+            with self._field("data", name):
+                self._add_data(recording, sensor)
+            with self._field("labels", name):
+                recording.labels = [self._labels(*named) for named in sensor.labels.items()]
+        return recording
+
+    def _add_data(self, recording: Recording, sensor: Image | Lidar) -> None:
+        if isinstance(sensor.data, str | os.PathLike):
+            recording.path = os.fspath(sensor.data)
+        if isinstance(sensor, Image):
+            recording.width, recording.height = int(sensor.width), int(sensor.height)
+            if not recording.path and sensor.data is not None:
+                recording.payload = _image(sensor.data)
+        elif recording.path:
+            recording.read_cloud = partial(_read_cloud, self._point_format or PointFormat.parse(sensor.columns))
+        elif sensor.data is not None:
+            recording.payload = cloud_from_array(sensor.data, PointFormat.parse(sensor.columns), sensor.type)
+
+    def _ontology(self, name: str) -> Ontology:
+        classes = self._log.classes
+        found = classes.get(name) or classes.get(split_label_name(name)[1]) or classes.get(ANY_KEY)
+        if found is None and name != "depth":
+            raise TypeError(f"CLASSES has no list for {name}")
+        return found or Ontology()
+
+    def _labels(self, name: str, given: Sequence[Object] | np.ndarray | Dense) -> Labels:
+        if name == BOXES_3D:
+            raise TypeError("a sample's own 3D boxes go into its `boxes`")
+        model, key = split_label_name(name)
+        if model and not _SENSOR_NAME.fullmatch(model):
+            raise TypeError(f"{model!r} cannot be the name of a model")
+        try:
+            labels = encode_labels(key, given, self._ontology(name))
+        except DataError as error:
+            raise ValueError(f"{name}: {error.reason}") from error
+        labels.model = model
+        if labels.kind.numbering != "none":
+            self.outline.classes[name] = labels.ontology
+        return labels
+
+    def _boxes(self, given: Sequence[Box3D]) -> list[Box3D]:
+        """Encoding them finds what DGP cannot hold."""
+        boxes, ontology = list(given), self._ontology(BOXES_3D)
+        for box in boxes:
+            if not isinstance(box, Box3D):
+                raise TypeError(f"one is {_a(box)}")
+            if not box.is_finite:
+                raise ValueError(f"one has a number that is not finite: {box}")
+        boxes = [msgspec.structs.replace(box, pose=as_pose(box.pose)) for box in boxes]
+        encode_labels(BOXES_3D, [msgspec.structs.replace(box, num_points=0) for box in boxes], ontology)
+        self.outline.classes[BOXES_3D] = ontology
+        return boxes
+
+
+def _a(value: object) -> str:
+    return f"of type {type(value).__name__}"
+
+
+def _microseconds(value: object) -> int:
+    if not isinstance(value, int | float | np.integer | np.floating):
+        raise TypeError(f"it is {_a(value)}")
+    if value != int(value):
+        raise TypeError(f"{value} is not a whole number; if it is in seconds, give round(seconds * 1e6)")
+    if value < 0 or year_of(int(value)) > LATEST_YEAR:
+        raise ValueError(f"{value} is before 1970 or after {LATEST_YEAR}; if it is in nanoseconds, give time // 1000")
+    return int(value)
+
+
+def _text(values: Mapping[str, str]) -> dict[str, str]:
+    return {str(key): str(value) for key, value in values.items()}
+
+
+def _in_order(sensors: Mapping[str, Image | Lidar]) -> dict[str, Image | Lidar]:
+    """Lidars, cameras and then radars, since the first sensor holds the sample's boxes."""
+    for name, sensor in sensors.items():
+        if not isinstance(sensor, Image | Lidar):
+            raise TypeError(f"{name} is {_a(sensor)}")
+        if not _SENSOR_NAME.fullmatch(name):
+            raise TypeError(f"one is named {name!r}")
+    if len({name.lower() for name in sensors}) < len(sensors):
+        raise TypeError(f"two of {', '.join(sensors)} differ only in letter case")
+    return dict(sorted(sensors.items(), key=lambda item: (isinstance(item[1], Radar), isinstance(item[1], Image))))
+
+
+def _camera(intrinsics: Camera | ArrayLike) -> Camera:
+    if isinstance(intrinsics, Camera):
+        return intrinsics
+    matrix = np.asarray(intrinsics, np.float64)
+    if matrix.size != 9:
+        raise TypeError(f"its shape is {matrix.shape}")
+    fx, skew, cx, zero, fy, cy, *last_row = matrix.ravel().tolist()
+    if not (np.isfinite(matrix).all() and fx > 0 and fy > 0 and np.allclose([zero, *last_row], [0, 0, 0, 1])):
+        raise ValueError(f"it is {matrix.tolist()}")
+    return Camera(fx, fy, cx, cy, skew)
+
+
+def _image(data: object) -> ImageFile:
+    """Pixels become a PNG file, which loses nothing. A flat array of bytes is a file, as ROS gives it."""
+    if isinstance(data, np.ndarray) and data.ndim > 1:
+        if data.dtype != np.uint8 or data.shape[2:] not in ((), (3,)):
+            raise TypeError(f"its pixels are {data.dtype} of shape {data.shape}")
+        return encode_image(data, "png")
+    if not isinstance(data, bytes | bytearray | memoryview | np.ndarray):
+        raise TypeError(f"it is {_a(data)}")
+    return read_image(bytes(data), "")
+
+
+def _read_cloud(point_format: PointFormat, recording: Recording, files: SourceFiles) -> Cloud:
+    return read_cloud_file(files.read(recording.path), files.url(recording.path), point_format, recording.type)
