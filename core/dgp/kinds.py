@@ -7,12 +7,13 @@ from ..storage import urls
 from . import dense
 from . import label_columns as columns
 from . import object_files as files
+from .object_files import Pixel, Stored, StoredKeyLine, StoredPolygon, UncertainPoint, Vector
 
 
-def _objects(number: int, key: str, doc: str, item: str, stored: type[files.Stored], row: type[ObjectColumns]) -> Kind:
+def _objects(number: int, key: str, doc: str, item: str, stored: type[Stored], row: type[ObjectColumns]) -> Kind:
     message = f"{item}Annotations"
     read = partial(files.read_objects, message, stored)
-    return Kind(number, key, doc, row, message, read, tracked="instance_id" in stored.__struct_fields__)
+    return Kind(number, key, doc, row, message, read, tracked=hasattr(stored, "instance_id"))
 
 
 def _opaque(number: int, key: str, doc: str) -> Kind:
@@ -64,12 +65,12 @@ _STANDARD = (
     _objects(
         10, "key_point_2d", "A point in an image", "KeyPoint2D", files.StoredKeyPoint2D, columns.KeyPoint2DColumns
     ),
-    _objects(11, "key_line_2d", "A line in an image", "KeyLine2D", files.StoredKeyLine2D, columns.KeyLine2DColumns),
-    _objects(12, "polygon_2d", "A polygon in an image", "Polygon2D", files.StoredPolygon2D, columns.Polygon2DColumns),
+    _objects(11, "key_line_2d", "A line in an image", "KeyLine2D", StoredKeyLine[Pixel], columns.KeyLine2DColumns),
+    _objects(12, "polygon_2d", "A polygon in an image", "Polygon2D", StoredPolygon[Pixel], columns.Polygon2DColumns),
     _opaque(13, "surface_normals_2d", "Normals of pixels"),
     _opaque(14, "agent_behavior", "Agent behaviour"),
     _objects(
-        15, "classification", "A class for a whole datum", "Classification", files.Stored, columns.ClassificationColumns
+        15, "classification", "A class for a whole datum", "Classification", Stored, columns.ClassificationColumns
     ),
     _objects(
         16,
@@ -80,9 +81,14 @@ _STANDARD = (
         columns.KeyPoint3DColumns,
     ),
     _objects(
-        17, "key_line_3d", "A line in space", "ProbabilisticKeyLine3D", files.StoredKeyLine3D, columns.KeyLine3DColumns
+        17,
+        "key_line_3d",
+        "A line in space",
+        "ProbabilisticKeyLine3D",
+        StoredKeyLine[UncertainPoint],
+        columns.KeyLine3DColumns,
     ),
-    _objects(18, "polygon_3d", "A polygon in space", "Polygon3D", files.StoredPolygon3D, columns.Polygon3DColumns),
+    _objects(18, "polygon_3d", "A polygon in space", "Polygon3D", StoredPolygon[Vector], columns.Polygon3DColumns),
 )
 _PARALLEL_DOMAIN = (
     _opaque(95, "material_3d", "Parallel Domain's materials of points"),

@@ -26,7 +26,7 @@ class _Message(msgspec.Struct, frozen=True, forbid_unknown_fields=True, gc=False
     pass
 
 
-class _Vector(_Message, frozen=True):
+class Vector(_Message, frozen=True):
     x: float = 0.0
     y: float = 0.0
     z: float = 0.0
@@ -40,7 +40,7 @@ class _Quaternion(_Message, frozen=True):
 
 
 class _Pose(_Message, frozen=True):
-    translation: _Vector = _Vector()
+    translation: Vector = Vector()
     rotation: _Quaternion = _Quaternion()
     reference_coordinate_system: str = ""
 
@@ -61,26 +61,14 @@ class _Cuboid(_Message, frozen=True):
     truncation: float = 0.0
 
 
-class _Pixel(_Message, frozen=True):
+class Pixel(_Message, frozen=True):
     x: Int32 = 0
     y: Int32 = 0
 
-    def vertex(self) -> Vertex:
-        return Vertex(self.x, self.y)
 
-    def covariance(self) -> tuple[float | None, ...]:
-        return ()
+class UncertainPoint(Vector, frozen=True):
+    """After its coordinates come the values of `Figure.covariance`, in order."""
 
-
-class _Point(_Vector, frozen=True):
-    def vertex(self) -> Vertex:
-        return Vertex(self.x, self.y, self.z)
-
-    def covariance(self) -> tuple[float | None, ...]:
-        return ()
-
-
-class _UncertainPoint(_Point, frozen=True):
     var_x: float | None = None
     cov_xy: float | None = None
     cov_xz: float | None = None
@@ -88,11 +76,8 @@ class _UncertainPoint(_Point, frozen=True):
     cov_yz: float | None = None
     var_z: float | None = None
 
-    def covariance(self) -> tuple[float | None, ...]:
-        return self.var_x, self.cov_xy, self.cov_xz, self.var_y, self.cov_yz, self.var_z
 
-
-P = TypeVar("P", _Pixel, _Point, _UncertainPoint)
+P = TypeVar("P", Pixel, Vector, UncertainPoint)
 
 
 class Stored(_Message, frozen=True):
@@ -109,14 +94,15 @@ class Stored(_Message, frozen=True):
         return [item.read() for item in items]
 
     def _figure(self, points: list[P], key: str = "") -> Figure:
-        stored = [value for point in points for value in point.covariance()]
-        is_probabilistic = any(value is not None for value in stored)
+        numbers = list(map(msgspec.structs.astuple, points))
+        covariance = [value for point in numbers for value in point[3:]]
+        is_probabilistic = any(value is not None for value in covariance)
         return Figure(
             class_id=self.class_id,
             attributes=self.attributes,
-            vertices=tuple(point.vertex() for point in points),
+            vertices=tuple(Vertex(*point[:3]) for point in numbers),
             key=key,
-            covariance=tuple(value or 0.0 for value in stored) if is_probabilistic else None,
+            covariance=tuple(value or 0.0 for value in covariance) if is_probabilistic else None,
         )
 
 
@@ -168,7 +154,7 @@ class StoredBox3D(Stored, frozen=True):
 
 
 class StoredKeyPoint2D(Stored, frozen=True):
-    point: _Pixel = _Pixel()
+    point: Pixel = Pixel()
     key: str = ""
 
     def read(self) -> Figure:
@@ -176,38 +162,23 @@ class StoredKeyPoint2D(Stored, frozen=True):
 
 
 class StoredKeyPoint3D(Stored, frozen=True):
-    point: _UncertainPoint = _UncertainPoint()
+    point: UncertainPoint = UncertainPoint()
     key: str = ""
 
     def read(self) -> Figure:
         return self._figure([self.point], self.key)
 
 
-class StoredKeyLine2D(Stored, frozen=True):
-    vertices: list[_Pixel] = []
+class StoredKeyLine(Stored, Generic[P], frozen=True):
+    vertices: list[P] = []
     key: str = ""
 
     def read(self) -> Figure:
         return self._figure(self.vertices, self.key)
 
 
-class StoredKeyLine3D(Stored, frozen=True):
-    vertices: list[_UncertainPoint] = []
-    key: str = ""
-
-    def read(self) -> Figure:
-        return self._figure(self.vertices, self.key)
-
-
-class StoredPolygon2D(Stored, frozen=True):
-    vertices: list[_Pixel] = []
-
-    def read(self) -> Figure:
-        return self._figure(self.vertices)
-
-
-class StoredPolygon3D(Stored, frozen=True):
-    vertices: list[_Point] = []
+class StoredPolygon(Stored, Generic[P], frozen=True):
+    vertices: list[P] = []
 
     def read(self) -> Figure:
         return self._figure(self.vertices)

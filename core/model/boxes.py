@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import chain
+from operator import attrgetter
 from typing import Self, overload
 
 import numpy as np
@@ -41,61 +42,33 @@ class Boxes(Sequence[Box3D]):
     @classmethod
     def of(cls, boxes: Iterable[Box3D]) -> Self:
         listed = list(boxes)
-        details = [
-            (
-                box.class_id,
-                box.instance_id,
-                box.attributes,
-                box.occlusion,
-                box.truncation,
-                box.num_points,
-                box.pose_frame,
-            )
-            for box in listed
-        ]
         geometry = np.array([(*box.pose, *box.size) for box in listed], np.float64).reshape(-1, 10)
-        return cls(geometry, *zip(*details, strict=True))
+        return cls(geometry, *zip(*map(_details_of_box, listed), strict=True))
 
     @classmethod
     def joined(cls, parts: Sequence["Boxes"]) -> Self:
         """The boxes of one or more files, in turn."""
-        details = zip(*(part._details for part in parts), strict=True)
+        details = zip(*map(_details, parts), strict=True)
         return cls(np.concatenate([part.geometry for part in parts]), *(list(chain(*field)) for field in details))
-
-    @property
-    def _details(self) -> tuple[Sequence, ...]:
-        return (
-            self.class_ids,
-            self.instance_ids,
-            self.attributes,
-            self.occlusions,
-            self.truncations,
-            self.num_points,
-            self.pose_frames,
-        )
 
     @cached_property
     def _objects(self) -> list[Box3D]:
-        rows = zip(self.geometry[:, :7].tolist(), self.sizes.tolist(), *self._details, strict=True)
+        rows = zip(self.geometry[:, :7].tolist(), self.sizes.tolist(), *_details(self), strict=True)
         return [
             Box3D(
                 class_id=class_id,
                 instance_id=instance_id,
                 attributes=attributes,
                 pose=Pose._make(pose),
-                length=length,
-                width=width,
-                height=height,
+                length=size[0],
+                width=size[1],
+                height=size[2],
                 occlusion=occlusion,
                 truncation=truncation,
                 num_points=points,
                 pose_frame=frame,
             )
-            for pose, (
-                length,
-                width,
-                height,
-            ), class_id, instance_id, attributes, occlusion, truncation, points, frame in rows
+            for pose, size, class_id, instance_id, attributes, occlusion, truncation, points, frame in rows
         ]
 
     def __eq__(self, other: object) -> bool:
@@ -158,7 +131,8 @@ class Boxes(Sequence[Box3D]):
     def take(self, which: np.ndarray | Sequence[int] | slice) -> Self:
         """The boxes at these positions, or those for which a mask is true: `boxes.take(boxes.usable)`."""
         positions = np.arange(len(self))[which].tolist()
-        return type(self)(self.geometry[positions], *([field[at] for at in positions] for field in self._details))
+        details = ([field[at] for at in positions] if len(field) else () for field in _details(self))
+        return type(self)(self.geometry[positions], *details)
 
     def moved(self, motion: Pose) -> Self:
         """The boxes in the frame that `motion` leads to."""
@@ -168,3 +142,10 @@ class Boxes(Sequence[Box3D]):
         """The same objects with other `Poses`, or other N x 3 sizes."""
         columns = [*(poses or self.poses), self.sizes if sizes is None else sizes]
         return replace(self, geometry=np.column_stack(columns))
+
+
+# The fields of `Boxes` that follow its geometry, and the same fields of one `Box3D`.
+_details = attrgetter(*(field.name for field in fields(Boxes)[1:]))
+_details_of_box = attrgetter(
+    "class_id", "instance_id", "attributes", "occlusion", "truncation", "num_points", "pose_frame"
+)

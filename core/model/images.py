@@ -64,7 +64,8 @@ class ImageFile:
     def rgb(self) -> np.ndarray:
         """The pixels as H x W x 3 bytes, or a `DataError` if any are lost. No alpha, and 16 bits keep their high 8."""
         if self.format == "png":
-            return _png_rgb(self.encoded, self.url)
+            _require_whole_png(self.encoded, self.url)
+            return _decode_png(self.encoded, self.url, "RGB")
         if self.format == "jpeg":
             pixels, self._complaint = _decode_jpeg(self.encoded, self.url, is_cmyk=self.channels == 4)
             if pixels is not None:
@@ -97,15 +98,15 @@ class ImageFile:
         return pixels.astype(np.uint8) if pixels.dtype == bool else pixels
 
     def complaint(self) -> str:
-        """What the decoder objected to in a file whose pixels it could all read, if anything. Free after `rgb`."""
+        """The decoder's warning about a file whose pixels it could all read, if any. Free after `rgb`."""
         if self.format == "jpeg" and self._complaint is None:
             self.rgb()
         return self._complaint or ""
 
     def orientation(self) -> int:
         """The EXIF orientation, from 1 to 8. With any but 1, some libraries turn the image and others do not."""
-        if self.format == "jpeg" and not _may_have_exif(self.encoded):
-            return _UPRIGHT
+        if self.format == "jpeg" and self.encoded.find(b"Exif\0\0", 0, _jpeg_header(self.encoded).end) < 0:
+            return _UPRIGHT  # Searching its header is far faster than opening it.
         with warnings.catch_warnings(action="ignore"), _opened(self.encoded, self.url) as image:
             exif = image.getexif() if self.format == "tiff" else Image.Exif()
             with suppress(SyntaxError, struct.error):  # EXIF that cannot be read turns nothing.
@@ -171,36 +172,27 @@ def _opened(data: bytes, url: str) -> Iterator[Image.Image]:
         raise DataError(f"is a damaged image: {error}", url) from error
 
 
-class _DecodedJpeg(NamedTuple):
-    """`rgb` is `None` for a file that is not damaged, but is left to Pillow: it is in CMYK, or is unusual."""
+def _decode_jpeg(data: bytes, url: str, is_cmyk: bool) -> tuple[np.ndarray | None, str]:
+    """The pixels, or `None` for a CMYK or unusual file that is left to Pillow, and any warning from the decoder.
 
-    rgb: np.ndarray | None
-    complaint: str
-
-
-def _decode_jpeg(data: bytes, url: str, is_cmyk: bool) -> _DecodedJpeg:
-    """Raises if part of the scan is lost or corrupt. libjpeg only warns of that, so Pillow shows it as grey."""
+    Raises if part of the scan is lost or corrupt. libjpeg only warns of that, so Pillow shows it as grey.
+    """
     colours = "CMYK" if is_cmyk else "RGB"
     try:
         pixels = simplejpeg.decode_jpeg(data, colours)
-        return _DecodedJpeg(None if is_cmyk else pixels, "")
+        return None if is_cmyk else pixels, ""
     except ValueError as error:
         complaint = str(error)
     _refuse_damage(complaint, url)
     if not _LESSER.search(complaint):
-        return _DecodedJpeg(None, "")
+        return None, ""
     if "extraneous" in complaint and _has_lost_block(data):
         raise DataError(f"is a damaged image: part of its scan is overwritten with zeros ({complaint})", url)
     try:  # libjpeg gives only its first complaint, which may stand before a worse one.
         simplejpeg.decode_jpeg(_tidied(data), colours)
     except ValueError as error:
         _refuse_damage(str(error), url)
-    return _DecodedJpeg(None, complaint)
-
-
-def _may_have_exif(data: bytes) -> bool:
-    """Far faster than opening it."""
-    return data.find(b"Exif\0\0", 0, _jpeg_header(data).end) >= 0
+    return None, complaint
 
 
 def _jpeg_looks_whole(data: bytes) -> bool:
@@ -251,12 +243,6 @@ def _require_whole_png(data: bytes, url: str) -> None:
     """Checks the pixel data against its checksums, which neither decoder does, and that the file has its end."""
     for _ in _pixel_chunks(data, url):
         pass
-
-
-def _png_rgb(data: bytes, url: str) -> np.ndarray:
-    """The picture, as H x W x 3 bytes."""
-    _require_whole_png(data, url)
-    return _decode_png(data, url, "RGB")
 
 
 def _png_integers(data: bytes, url: str) -> np.ndarray:

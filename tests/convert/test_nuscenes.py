@@ -13,7 +13,9 @@ from scenebeam.core.convert.nuscenes.source import official_split
 from scenebeam.core.convert.outline import _in_view
 from scenebeam.core.dgp.selection import Selection
 from scenebeam.core.errors import DataError, UsageError
-from scenebeam.core.model import Box3D, Camera, Pose
+from scenebeam.core.model.camera import Camera
+from scenebeam.core.model.objects import Box3D
+from scenebeam.core.model.pose import Pose
 from scenebeam.core.model.sample import Provenance
 from support.foreign import VERSION, edited, read, table, write_files, write_nuscenes
 from support.shared import shared

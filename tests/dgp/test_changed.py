@@ -5,9 +5,11 @@ import json
 import numpy as np
 import pytest
 
-from scenebeam.core.dgp import Scene, Source, find_scenes
 from scenebeam.core.dgp.changed import change_sample
 from scenebeam.core.dgp.reader import read_samples
+from scenebeam.core.dgp.scene import Scene
+from scenebeam.core.dgp.selection import Source
+from scenebeam.core.dgp.source import find_scenes
 from scenebeam.core.errors import DataError
 from scenebeam.core.export.assembly import Assembler, Recipe, by_sensor
 from scenebeam.core.model.changes import Changes

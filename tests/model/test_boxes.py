@@ -82,3 +82,8 @@ def test_a_usable_box_is_a_solid_in_range():
     boxes = Boxes.of(listed)
     assert boxes.in_range.tolist() == [True, False, False, True, False, True, True, False]
     assert list(boxes.take(boxes.usable)) == listed[:1]
+
+
+def test_boxes_that_have_only_their_geometry_can_be_taken():
+    geometry = np.arange(30.0).reshape(3, 10)
+    assert Boxes(geometry).take([2, 0]).centres.tolist() == [[20, 21, 22], [0, 1, 2]]

@@ -4,7 +4,9 @@ import math
 
 import pytest
 
-from scenebeam.core.dgp import Scene, Source, find_scenes
+from scenebeam.core.dgp.scene import Scene
+from scenebeam.core.dgp.selection import Source
+from scenebeam.core.dgp.source import find_scenes
 from support import tiny
 from support.datasets import editing
 from support.jobs import rows, scenebeam
