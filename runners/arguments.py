@@ -111,10 +111,34 @@ def _image_size(text: str) -> int | tuple[int, int]:
 
 
 def _renamings(text: str) -> list[tuple[str, str]]:
-    pairs = [[name.strip() for name in part.split("=")] for part in text.split(",") if part.strip()]
-    if not pairs or not all(len(pair) == 2 and all(pair) for pair in pairs):
-        raise argparse.ArgumentTypeError(f"expected OLD=NEW pairs, such as Car=Vehicle,Train=ignore, not {text!r}")
-    return [(old, new) for old, new in pairs]
+    """The name of a whole map comes with an empty old name."""
+    parts = [part.strip() for part in text.split(",") if part.strip()]
+    presets = [("", part) for part in parts if part.lower() == "nuscenes"]
+    pairs = [[name.strip() for name in part.split("=")] for part in parts if part.lower() != "nuscenes"]
+    if not parts or not all(len(pair) == 2 and all(pair) for pair in pairs):
+        raise argparse.ArgumentTypeError(
+            f"expected OLD=NEW pairs, such as Car=Vehicle,Train=ignore, or nuscenes; not {text!r}"
+        )
+    return presets + [(old, new) for old, new in pairs]
+
+
+def add_class_options(group: "argparse._ActionsContainer") -> None:  # pyright: ignore[reportPrivateUsage]
+    group.add_argument(
+        "--class-map",
+        type=_renamings,
+        action="extend",
+        default=[],
+        metavar="OLD=NEW",
+        help="rename, merge and drop classes, such as 'vehicle.bus.*=Bus,Train=ignore'; or nuscenes, for its ten",
+    )
+    group.add_argument(
+        "--classes",
+        type=lambda text: text.split(","),
+        action="extend",
+        default=[],
+        metavar="LIST",
+        help="after the class map, keep exactly these, with training ids in this order",
+    )
 
 
 def add_changing_options(parser: Parser) -> None:
@@ -125,14 +149,7 @@ def add_changing_options(parser: Parser) -> None:
         metavar="WxH",
         help="every image, with its labels and intrinsics: such as 640x384, or 640 for the longer side",
     )
-    group.add_argument(
-        "--class-map",
-        type=_renamings,
-        action="extend",
-        default=[],
-        metavar="OLD=NEW",
-        help="rename, merge and drop classes, such as Car=Vehicle,Truck=Vehicle,Train=ignore",
-    )
+    add_class_options(group)
     group.add_argument(
         "--image-format",
         type=lambda text: text.lower().replace("jpg", "jpeg"),
@@ -143,13 +160,17 @@ def add_changing_options(parser: Parser) -> None:
 
 def changes_of(args: argparse.Namespace) -> "Changes":
     from ..core.errors import UsageError
-    from ..core.model.changes import Changes
+    from ..core.model.changes import NUSCENES_CLASS_MAP, NUSCENES_CLASSES, Changes
 
     names: dict[str, str] = {}
     for old, new in args.class_map:
-        if names.setdefault(old, new) != new:
+        if old and names.setdefault(old, new) != new:
             raise UsageError(f"--class-map gives {old} two names: {names[old]} and {new}")
-    return Changes(resize=args.resize, class_map=names, image_format=args.image_format)
+    classes = tuple(args.classes)
+    if any(not old for old, _ in args.class_map):
+        names, classes = NUSCENES_CLASS_MAP | names, classes or NUSCENES_CLASSES
+    resize, image_format = getattr(args, "resize", None), getattr(args, "image_format", None)
+    return Changes(resize=resize, class_map=names, classes=classes, image_format=image_format)
 
 
 def add_shard_size(parser: Parser) -> None:
@@ -185,7 +206,7 @@ def add_runner_options(parser: Parser) -> None:
 
 
 def add_time_scale(parser: Parser) -> None:
-    about = "for `samples.speed` where the clock is wrong, multiply times by this: 0.1 for DDAD"
+    about = "for speeds and velocities where the clock is wrong, multiply times by this: 0.1 for DDAD"
     parser.add_argument("--time-scale", type=float, metavar="X", help=about)
 
 

@@ -1,4 +1,4 @@
-"""Applies `--resize`, `--class-map` and `--image-format` to the samples and agents that have been read."""
+"""Applies `--resize`, `--image-format`, `--class-map` and `--classes` to the samples and agents that have been read."""
 
 import dataclasses
 import math
@@ -9,7 +9,16 @@ import numpy as np
 
 from .. import limits
 from ..errors import DataError, UsageError
-from ..model.changes import Changes, ClassMap, Resizing, Size, transcoded
+from ..model.changes import (
+    NUSCENES_CLASS_MAP,
+    NUSCENES_CLASSES,
+    Changes,
+    ClassMap,
+    Resizing,
+    Size,
+    names_class,
+    transcoded,
+)
 from ..model.images import ImageFile
 from ..model.labels import Kind, Labels, label_name
 from ..model.objects import Box2D, Figure, Object
@@ -162,19 +171,24 @@ def _resizing_of_snapshot(scene: Scene, snapshot: Snapshot) -> Resizing:
 class Changeable(msgspec.Struct, frozen=True):
     """What must be known of a stored scene to refuse changes before any work: its classes, and its kinds of label.
 
+    `classes` are the stored names in the selected ontologies, and `mapped` each label with its names after the map.
     `fixed` are the selected labels of images that cannot be resized, and `others` the annotation keys of the rest.
     """
 
     classes: frozenset[str] = frozenset()
+    mapped: frozenset[tuple[str, str]] = frozenset()
     fixed: frozenset[str] = frozenset()
     others: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, scene: Scene, with_agents: bool = False) -> "Changeable":
         selection, changes = scene.ref.selection, scene.changes
-        selected = selected_ontologies(scene, selection) if changes.class_map else []
-        ontologies = [scene.of_model(model).stored_ontology(kind) for model, kind, _ in selected]
-        ontologies += agent_ontologies(scene) if changes.class_map and with_agents else ()
+        selected = selected_ontologies(scene, selection) if changes.maps_classes else []
+        ontologies = [
+            (label_name(model, kind.key), scene.of_model(model).stored_ontology(kind)) for model, kind, _ in selected
+        ]
+        if changes.maps_classes and with_agents:
+            ontologies += [("", ontology) for ontology in agent_ontologies(scene)]
         fixed, others = set(), set()
         for position in range(len(scene)) if changes.resize else ():
             for datum in (datum for datum in scene.sample(position).datums if selection.takes_sensor(datum.sensor)):
@@ -183,12 +197,35 @@ class Changeable(msgspec.Struct, frozen=True):
                         fixed.add(label_name(model, kind.key))
                     else:
                         others.add(kind.key)
-        classes = (item.name for ontology in ontologies for item in ontology.classes.values())
-        return cls(frozenset(classes), frozenset(fixed), frozenset(others))
+        classes = (item.name for _, ontology in ontologies for item in ontology.classes.values())
+        mapped = (
+            (label, item.name)
+            for label, ontology in ontologies
+            for item in ClassMap(changes.class_map, ontology).ontology.classes.values()
+        )
+        return cls(frozenset(classes), frozenset(mapped), frozenset(fixed), frozenset(others))
+
+
+def _require_classes(classes: Sequence[str], mapped: Collection[tuple[str, str]]) -> None:
+    """A mistyped class would be dropped in silence, and so would all of a label with other classes, such as joints."""
+    if tuple(classes) != NUSCENES_CLASSES:
+        require_known("class", classes, {name for _, name in mapped})
+    wanted = {name.lower() for name in classes}
+    served = {label for label, name in mapped if name.lower() in wanted}
+    if emptied := sorted({label for label, _ in mapped} - served - {""}):
+        names = sorted({name for label, name in mapped if label == emptied[0]})
+        raise UsageError(
+            f"none of the classes {','.join(classes)} is in {', '.join(emptied)}, so those labels would all be dropped."
+            f" Leave them out with --annotations or --autolabels, or keep some. {emptied[0]} has: {', '.join(names)}"
+        )
 
 
 def require_changeable(changes: Changes, scenes: Collection[Changeable]) -> None:
-    require_known("class", changes.class_map, {name for scene in scenes for name in scene.classes})
+    stored = {name for scene in scenes for name in scene.classes}
+    typed = (old for old, new in changes.class_map.items() if NUSCENES_CLASS_MAP.get(old) != new or not changes.classes)
+    require_known("class", [old for old in typed if not any(names_class(old, name) for name in stored)], stored)
+    if changes.classes:
+        _require_classes(changes.classes, {pair for scene in scenes for pair in scene.mapped})
     if fixed := sorted({label for scene in scenes for label in scene.fixed}):
         others = sorted({key for scene in scenes for key in scene.others} - set(fixed))
         advice = f"leave {'it' if len(fixed) == 1 else 'them'} out with --annotations {','.join(others) or 'none'}"

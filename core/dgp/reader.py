@@ -8,11 +8,11 @@ from itertools import islice
 from ..errors import DataError, MissingFileError
 from ..limits import refuse_pointer
 from ..model.images import read_image
-from ..model.labels import Kind, LabelFile, Labels, Ontology, label_name
+from ..model.labels import BOXES_3D, Kind, LabelFile, Labels, Ontology, label_name
 from ..model.sample import XYZ, Datum, Frame, LoadedSample, Payload, Sample
 from ..storage import urls
 from .clouds import read_cloud
-from .scene import Scene
+from .scene import BoxFile, Scene
 from .selection import Selection
 
 _SAMPLES_AHEAD = 128
@@ -36,11 +36,16 @@ def read_payload(scene: Scene, datum: Datum) -> Payload:
 
 def read_labels(scene: Scene, datum: Datum, kind: Kind, path: str, model: str = "") -> Labels:
     """One of a datum's annotation files, or with `model` one of its autolabel files, as it is stored."""
+    kept = scene.box_files if kind.key == BOXES_3D else None
+    if kept and (labels := kept.get(BoxFile(datum.sample, datum.sensor, model))):
+        return labels
     owner = scene.of_model(model)
     url = owner.url(path)
     file = LabelFile(url, scene.files.read(url), owner.stored_ontology(kind), scene.files.read, [])
     labels = kind.load(file, datum.pose, model)
     scene.watch(url, kind.key, file.data, file.unknown)
+    if kept is not None:
+        kept[BoxFile(datum.sample, datum.sensor, model)] = labels
     return labels
 
 

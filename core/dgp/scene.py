@@ -5,13 +5,13 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 from ..errors import DataError
 from ..model.camera import Calibration, Camera
 from ..model.changes import NO_CHANGES, Changes, ClassMap, Size
 from ..model.images import read_image
-from ..model.labels import Kind, Ontology, OntologyClass
+from ..model.labels import Kind, Labels, Ontology, OntologyClass
 from ..model.pose import Point, Pose
 from ..model.sample import EARLIEST_YEAR, LATEST_YEAR, Datum, Provenance, Sample, SceneInfo, year_of
 from ..problems import Guard, Report, raise_problem
@@ -42,6 +42,14 @@ def pose_of(pose: Record) -> Pose:
     return Pose(at.x, at.y, at.z, turn.qw, turn.qx, turn.qy, turn.qz)
 
 
+class BoxFile(NamedTuple):
+    """Names a file of 3D boxes. `model` is empty unless they are autolabels."""
+
+    sample: int
+    sensor: str
+    model: str
+
+
 class Scene:
     """Reads a scene file at once, raising `DataError` if it cannot, and the files around it when they are asked for.
 
@@ -70,6 +78,8 @@ class Scene:
         self._class_maps: dict[Ontology, ClassMap] = {}
         self._calibrated_sizes: dict[str, dict[str, Size]] = {}
         self._samples: dict[int, tuple[Sample, list[DataError]]] = {}
+        self._samples_kept = _SAMPLES_KEPT
+        self.box_files: dict[BoxFile, Labels] | None = None
         self.record = record_of("dgp.proto.Scene", {})
         if ref.url:
             data, self.record, unknown = open_scene_file(ref, self.files, is_autolabel=self.files is files)
@@ -162,8 +172,17 @@ class Scene:
         kept = self._samples
         if (found := kept.get(position)) is None:
             found = self._read_sample(position)
-            self._samples = dict([*kept.items(), (position, found)][-_SAMPLES_KEPT:])
+            self._samples = dict([*kept.items(), (position, found)][-self._samples_kept :])
         return found
+
+    def keep_neighbours(self, samples: int) -> dict[BoxFile, Labels]:
+        """For a caller that looks this many samples ahead, so that neither they nor their 3D boxes are parsed twice.
+
+        `read_labels` keeps each file of 3D boxes in the dict that is returned, until the caller deletes it there.
+        """
+        self._samples_kept = samples + _SAMPLES_KEPT
+        self.box_files = {} if self.box_files is None else self.box_files
+        return self.box_files
 
     def _read_sample(self, position: int) -> tuple[Sample, list[DataError]]:
         record = self.record.samples[position]
@@ -353,11 +372,11 @@ class Scene:
     def ontology(self, kind: Kind) -> Ontology:
         """A kind's ontology after the class map."""
         stored = self.stored_ontology(kind)
-        return self.class_map(stored).ontology if self.changes.class_map else stored
+        return self.class_map(stored).ontology if self.changes.maps_classes else stored
 
     def class_map(self, stored: Ontology) -> ClassMap:
         if stored not in self._class_maps:
-            self._class_maps[stored] = ClassMap(self.changes.class_map, stored)
+            self._class_maps[stored] = ClassMap(self.changes.class_map, stored, self.changes.classes)
         return self._class_maps[stored]
 
     def stored_ontology(self, kind: Kind) -> Ontology:

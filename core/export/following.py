@@ -139,7 +139,7 @@ class Tracks:
         """
         datum = frame.datum
         assert datum.pose and datum.timestamp is not None
-        if not self._scene.changes.class_map and (labels := frame.find(BOXES_3D)):
+        if not self._scene.changes.maps_classes and (labels := frame.find(BOXES_3D)):
             return _tracked(labels)
         before = self._nearest(datum, range(datum.sample, datum.sample - _FARTHEST_LABELS - 1, -1), guard)
         if before is None or before.sample == datum.sample:

@@ -1,9 +1,10 @@
-"""The settings `--resize`, `--class-map` and `--image-format`, and what they make of images, labels and ontologies."""
+"""`--resize`, `--image-format`, `--class-map` and `--classes`, and what they make of images, labels and ontologies."""
 
 import dataclasses
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from itertools import compress
 from math import floor
 from numbers import Integral
@@ -16,14 +17,32 @@ from PIL import Image, TiffImagePlugin
 
 from .. import limits
 from ..errors import DataError, UsageError
-from ..options import Option
+from ..options import Option, if_set
 from .camera import SparseDepth
 from .dense import Dense
 from .images import ImageFile, deep_png_channels, encode_deep_png, is_deep_png, read_image
-from .labels import VOID, Ontology, OntologyClass
+from .labels import VOID, Ontology, OntologyClass, named_class
 from .objects import NO_INSTANCE, Box2D, Figure, Object, Vertex
 
 IGNORE = "ignore"
+
+NUSCENES = "nuscenes"
+NUSCENES_CLASSES = (
+    *("car", "truck", "bus", "trailer", "construction_vehicle"),
+    *("pedestrian", "motorcycle", "bicycle", "traffic_cone", "barrier"),
+)
+"""The classes of nuScenes' detection benchmark, in its devkit's order."""
+NUSCENES_CLASS_MAP = {
+    **{f"vehicle.{name}": name for name in ("car", "truck", "trailer", "motorcycle", "bicycle")},
+    **{f"vehicle.bus.{name}": "bus" for name in ("bendy", "rigid")},
+    **{
+        f"human.pedestrian.{name}": "pedestrian" for name in ("adult", "child", "construction_worker", "police_officer")
+    },
+    "vehicle.construction": "construction_vehicle",
+    "movable_object.trafficcone": "traffic_cone",
+    "movable_object.barrier": "barrier",
+}
+
 _LONGEST_SIDE = 16_383  # WebP holds no more.
 
 JPEG_QUALITY = 90
@@ -56,11 +75,13 @@ def _class_map_text(names: dict[str, str]) -> str | None:
 class Changes(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """By default there are none. `resize` is (width, height), or the length of the longer side.
 
-    `class_map` gives classes their new names, or `ignore` to drop them.
+    `class_map` gives classes their new names, or `ignore` to drop them. An old name may be a glob, and "nuscenes" in
+    place of the dict stands for that benchmark's map and classes. After it, only `classes` are kept, in this order.
     """
 
     resize: Annotated[int | tuple[int, int] | None, Option("--resize", _size_text)] = None
     class_map: Annotated[dict[str, str], Option("--class-map", _class_map_text)] = {}
+    classes: Annotated[tuple[str, ...], Option("--classes", if_set)] = ()
     image_format: Annotated[Literal["jpeg"] | None, Option("--image-format")] = None
 
     def __post_init__(self) -> None:
@@ -68,13 +89,23 @@ class Changes(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             raise UsageError(f"the image format can only be jpeg, not {self.image_format!r}")
         if self.resize is not None:
             msgspec.structs.force_setattr(self, "resize", _checked_size(self.resize))
+        if isinstance(self.class_map, str):
+            if self.class_map.strip().lower() != NUSCENES:
+                raise UsageError(f"a class map is a dict of names, or {NUSCENES!r}; not {self.class_map!r}")
+            msgspec.structs.force_setattr(self, "class_map", NUSCENES_CLASS_MAP)
+            msgspec.structs.force_setattr(self, "classes", self.classes or NUSCENES_CLASSES)
+        msgspec.structs.force_setattr(self, "classes", _checked_classes(self.classes))
         if not all(isinstance(name, str) and name.strip() for pair in self.class_map.items() for name in pair):
             raise UsageError("a class map gives names for names, and none may be empty")
         names = {old.strip(): new.strip() for old, new in sorted(self.class_map.items())}
         msgspec.structs.force_setattr(self, "class_map", names)
 
     def __bool__(self) -> bool:
-        return bool(self.resize or self.class_map or self.image_format)
+        return bool(self.resize or self.maps_classes or self.image_format)
+
+    @property
+    def maps_classes(self) -> bool:
+        return bool(self.class_map or self.classes)
 
     def new_size(self, stored: Size) -> Size:
         if self.resize is None:
@@ -83,6 +114,17 @@ class Changes(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             return Size(*self.resize)
         scale = self.resize / max(stored)
         return Size(max(1, round(stored.width * scale)), max(1, round(stored.height * scale)))
+
+
+def _checked_classes(classes: str | Iterable[str]) -> tuple[str, ...]:
+    listed = classes.split(",") if isinstance(classes, str) else list(classes)
+    names = tuple(name.strip() for name in listed if isinstance(name, str) and name.strip())
+    if (listed and not names) or not all(isinstance(name, str) for name in listed):
+        raise UsageError(f"--classes takes the names of classes, such as Person,Car; not {classes!r}")
+    folded = [name.lower() for name in names]
+    if twice := [name for name in names if folded.count(name.lower()) > 1]:
+        raise UsageError(f"--classes lists {twice[0]} twice")
+    return names
 
 
 NO_CHANGES = Changes()
@@ -247,22 +289,57 @@ def _resized(picture: Image.Image, size: Size) -> Image.Image:
     return picture.resize(size, Image.Resampling.BILINEAR)
 
 
+def names_class(old: str, name: str) -> bool:
+    """Whether an old name in a class map, which may be a glob, stands for a class. Letter case makes no difference."""
+    return old.lower() == name.lower() or fnmatchcase(name.lower(), old.lower())
+
+
+def _new_name(names: Mapping[str, str], name: str, spelt: set[str]) -> str | None:
+    """A class's own entry wins over globs, and a longer glob over a shorter one.
+
+    Another letter case is taken for the same name, unless the ontology has both. `spelt` are all its names.
+    """
+    if name in names:
+        return names[name]
+    matching = [old for old in names if old not in spelt and names_class(old, name)]
+    ranks = {old: (old.lower() == name.lower(), len(old.replace("*", ""))) for old in matching}
+    best = [old for old in matching if ranks[old] == max(ranks.values())]
+    if len({names[old].lower() for old in best}) > 1:
+        raise UsageError(f"--class-map gives {name} different names, by {' and '.join(best)}; add {name}=NEW to decide")
+    return names[best[0]] if best else None
+
+
 class ClassMap:
     """A map of names, applied to one ontology. All names change at once, so two classes can swap theirs.
 
     Classes that join one which stays take its raw id. Otherwise they take the lowest of their own. `ids` has the raw
     ids that change, with `None` for a class that is dropped.
+
+    With `kept`, the new ontology has exactly those classes, whatever the stored one has, and their raw ids are their
+    training ids.
     """
 
-    def __init__(self, names: Mapping[str, str], stored: Ontology) -> None:
-        folded = {old.lower(): new for old, new in names.items()}
-        spelt = {item.name for item in stored.classes.values()} & names.keys()
-        # Another letter case is taken for the same name, unless the ontology has both.
-        folded = {old: new for old, new in folded.items() if old not in map(str.lower, spelt)}
-        targets = {raw: names.get(item.name) or folded.get(item.name.lower()) for raw, item in stored.classes.items()}
+    def __init__(self, names: Mapping[str, str], stored: Ontology, kept: Sequence[str] = ()) -> None:
+        spelt = {item.name for item in stored.classes.values()}
+        targets = {raw: _new_name(names, item.name, spelt) for raw, item in stored.classes.items()}
+        self.ids: dict[int, int | None] = {}
+        self._drops_unlisted = bool(kept and (stored.classes or stored.url))
+        self.changes_nothing = not (self._drops_unlisted or any(targets.values()))
+        classes = self._keep(kept, targets, stored) if self._drops_unlisted else self._merge(targets, stored)
+        self.ontology = stored if self.changes_nothing else Ontology(classes, stored.semantic, stored.url)
+
+    def _keep(self, kept: Sequence[str], targets: Mapping[int, str | None], stored: Ontology) -> list[OntologyClass]:
+        numbers = (n for n in range(len(kept) + 1) if n != VOID) if stored.semantic else range(1, len(kept) + 1)
+        classes = [named_class(n, name, is_thing=not stored.semantic) for n, name in zip(numbers, kept, strict=False)]
+        by_name = {item.name.lower(): item.id for item in classes}
+        for raw, name in targets.items():
+            is_ignored = name is not None and name.lower() == IGNORE
+            self.ids[raw] = None if is_ignored else by_name.get((name or stored.classes[raw].name).lower())
+        return classes
+
+    def _merge(self, targets: Mapping[int, str | None], stored: Ontology) -> list[OntologyClass]:
         classes: dict[int, OntologyClass] = {raw: stored.classes[raw] for raw, name in targets.items() if name is None}
         by_name = {item.name.lower(): raw for raw, item in reversed(classes.items())}
-        self.ids: dict[int, int | None] = {}
         for raw, name in targets.items():
             if name is not None and name.lower() == IGNORE:
                 self.ids[raw] = None
@@ -276,12 +353,11 @@ class ClassMap:
             free = max(stored.classes) + 1  # What is dropped becomes 255, and must not turn into that class.
             classes[free] = classes.pop(VOID)._replace(id=free)
             self.ids = {raw: free if new == VOID else new for raw, new in self.ids.items()} | {VOID: free}
-        self.changes_nothing = not any(targets.values())
-        self.ontology = stored if self.changes_nothing else Ontology(classes.values(), stored.semantic, stored.url)
+        return list(classes.values())
 
     def new_id(self, raw: int) -> int | None:
-        """`None` if the class is dropped. An id that the ontology lacks stays."""
-        return self.ids.get(raw, raw)
+        """`None` if the class is dropped. An id that the ontology lacks stays, unless the classes are listed."""
+        return self.ids.get(raw, None if self._drops_unlisted else raw)
 
     def keeps(self, objects: Iterable[Object]) -> list[bool]:
         return [item.class_id is None or self.new_id(item.class_id) is not None for item in objects]
@@ -289,15 +365,16 @@ class ClassMap:
     def objects(self, objects: Iterable[O]) -> list[O]:
         kept = []
         for item in objects:
-            if item.class_id is None or item.class_id not in self.ids:
+            if item.class_id is None or (new := self.new_id(item.class_id)) == item.class_id:
                 kept.append(item)
-            elif (new := self.ids[item.class_id]) is not None:
+            elif new is not None:
                 kept.append(msgspec.structs.replace(item, class_id=new))
         return kept
 
     def semantic(self, dense: Dense) -> Dense:
         """What is dropped becomes void."""
-        present = {raw: VOID if new is None else new for raw, new in self.ids.items() if raw in dense.class_sizes}
+        new_ids = {raw: VOID if (new := self.new_id(raw)) is None else new for raw in dense.class_sizes}
+        present = {raw: new for raw, new in new_ids.items() if new != raw}
         return dataclasses.replace(dense, values=_replaced(dense.values, present)) if present else dense
 
     def instances(self, dense: Dense) -> Dense:

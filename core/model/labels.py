@@ -1,5 +1,6 @@
 """Ontologies and the ids that training gives their classes, the kinds of label, and a label file that has been read."""
 
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Self, TypeVar
@@ -9,7 +10,7 @@ from ..columns import Block, Column, Row, by_row
 from ..limits import refuse_pointer
 from .boxes import Boxes
 from .dense import Dense
-from .objects import Box3D, Object
+from .objects import Box3D, Object, stated_score
 from .pose import Pose
 
 VOID = 255
@@ -29,6 +30,12 @@ class OntologyClass(NamedTuple):
     is_thing: bool
     supercategory: str
     color: tuple[int, int, int]
+
+
+def named_class(class_id: int, name: str, supercategory: str = "", is_thing: bool = True) -> OntologyClass:
+    """Its colour follows from its name, so it is the same in every dataset."""
+    red, green, blue, _ = zlib.crc32(name.encode()).to_bytes(4)
+    return OntologyClass(class_id, name, is_thing, supercategory, (red, green, blue))
 
 
 class ClassIds(NamedTuple):
@@ -213,6 +220,12 @@ class Labels:
         """Of each object."""
         objects = self.objects
         return objects.instance_ids if isinstance(objects, Boxes) else [item.instance_id for item in objects]
+
+    @property
+    def scores(self) -> list[float | None]:
+        """Of each object."""
+        objects = self.objects
+        return list(map(stated_score, objects.attributes)) if isinstance(objects, Boxes) else [o.score for o in objects]
 
     def of_type(self, type_: type[O]) -> list[O]:
         """The objects, if they are of this type, and otherwise none."""

@@ -12,6 +12,10 @@ from .pose import Point, Pose
 
 NO_INSTANCE = 0
 
+# DGP has no fields for these, so they are attributes. A velocity along the box's own axes holds in every frame.
+SCORE = "score"
+VELOCITY_ATTRIBUTES = ("velocity_forward", "velocity_left", "velocity_up")
+
 # DGP's order: the front face and then the back, each from its top left, as seen from behind.
 CORNER_SIGNS = np.array([(x, y, z) for x in (1, -1) for y, z in ((1, 1), (-1, 1), (-1, -1), (1, -1))])
 BOX_EDGES = ((0, 1), (1, 2), (2, 3), (3, 0), (4, 5), (5, 6), (6, 7), (7, 4), (0, 4), (1, 5), (2, 6), (3, 7))
@@ -32,6 +36,25 @@ def own_ids(instance_ids: Sequence[int]) -> dict[int, int]:
     return positions
 
 
+def _number(attributes: Mapping[str, str], name: str) -> float | None:
+    """`None` unless the attribute is a finite number."""
+    try:
+        value = float(attributes[name])
+    except (KeyError, ValueError):
+        return None
+    return value if math.isfinite(value) else None
+
+
+def stated_score(attributes: Mapping[str, str]) -> float | None:
+    return _number(attributes, SCORE)
+
+
+def stated_velocity(attributes: Mapping[str, str]) -> Point | None:
+    """What `Box3D.with_velocity` has stored, along the box's own axes."""
+    x, y, z = (_number(attributes, name) for name in VELOCITY_ATTRIBUTES)
+    return None if x is None or y is None or z is None else (x, y, z)
+
+
 class Object(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """By itself, a class for a whole datum. `class_id` is the raw id, and `None` where the file does not say."""
 
@@ -43,6 +66,11 @@ class Object(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     def has_id(self) -> bool:
         """Whether it can be known again in another file. A writer that follows no objects leaves every id at 0."""
         return self.instance_id != NO_INSTANCE
+
+    @property
+    def score(self) -> float | None:
+        """A model's confidence in it."""
+        return stated_score(self.attributes)
 
 
 class Box2D(Object, frozen=True, kw_only=True, gc=False):
@@ -90,6 +118,12 @@ class Box3D(Object, frozen=True, kw_only=True, gc=False):
     def moved(self, motion: Pose) -> Self:
         """The box in the frame that `motion` leads to."""
         return msgspec.structs.replace(self, pose=motion @ self.pose)
+
+    def with_velocity(self, velocity: Sequence[float]) -> Self:
+        """`velocity` is over the ground, in metres a second along the axes of the frame that the box is in."""
+        own_axes = (np.array(velocity, np.float64)[:, None] * self.pose.rotation).sum(axis=0).tolist()
+        stated = dict(zip(VELOCITY_ATTRIBUTES, map(repr, own_axes), strict=True))
+        return msgspec.structs.replace(self, attributes={**self.attributes, **stated})
 
     def contains(self, points: np.ndarray) -> np.ndarray:
         """Which of N x 3 points lie in the box or on it."""

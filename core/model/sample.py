@@ -36,6 +36,12 @@ _NOT_REAL = "not real"
 _MICROSECONDS_A_YEAR = 31_556_952_000_000
 
 
+def _source_details(metadata: Metadata) -> dict[str, str]:
+    """The text that a converter has stored under `SOURCE`."""
+    attributes = metadata.get(SOURCE, {}).get("attributes")
+    return {name: str(text) for name, text in attributes.items()} if isinstance(attributes, Mapping) else {}
+
+
 class Cloud(NamedTuple):
     """Upper-case channel names in file order, each with a contiguous 1-D array. Points are in the sensor's frame.
 
@@ -120,6 +126,11 @@ class Sample(msgspec.Struct, kw_only=True):
     datum_keys: Sequence[str] = ()
     index: int = 0
     log: str = ""
+
+    @property
+    def token(self) -> str | None:
+        """Its id in the dataset that it was converted from."""
+        return _source_details(self.metadata).get("token") or None
 
     @property
     def leading(self) -> Datum | None:
@@ -290,11 +301,8 @@ class Provenance(NamedTuple):
 
     @classmethod
     def of(cls, info: SceneInfo) -> Self:
-        attributes = info.metadata.get(SOURCE, {}).get("attributes")
-        if not isinstance(attributes, Mapping):
-            return cls()
-        location, format_ = (str(attributes.get(name, "")) for name in ("location", "format"))
-        return cls(location, attributes.get("dates") != _NOT_REAL, format_)
+        details = _source_details(info.metadata)
+        return cls(details.get("location", ""), details.get("dates") != _NOT_REAL, details.get("format", ""))
 
     def attributes(self) -> dict[str, str]:
         """What `of` reads back from the text under `SOURCE`."""

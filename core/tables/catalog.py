@@ -37,6 +37,7 @@ from ..model.sample import Datum
 from ..schema.records import as_text
 
 TIMESTAMP = Column("timestamp", TIME, "Microseconds, UTC. In a datum's rows it is the datum's own.")
+TOKEN = Column("token", TEXT, "The sample's id in the dataset that it was converted from. Null if it had none.")
 SENSOR_TYPE = Column("sensor_type", TEXT, "`image`, `point_cloud`, `radar_point_cloud` or `file_datum`.")
 FILE = Column("file", TEXT, "Path from the dataset's root.")
 URL = Column("url", TEXT, "Where the file is. Set only by `--payloads reference`.")
@@ -106,6 +107,7 @@ class SampleRow(Row):
     scene: SceneName
     sample: SampleNumber
     timestamp: Timestamp
+    token: Annotated[str | None, TOKEN]
     calibration_key: Annotated[str, column(TEXT, "Joins to `calibrations`.")]
     sensors: Annotated[list[str], column(pa.list_(TEXT), "The selected sensors that it has.")]
     metadata: MetadataText

@@ -108,6 +108,7 @@ def sample_rows(scene: Scene, loaded: LoadedSample, payloads: Payloads) -> Itera
         scene=scene.ref.name,
         sample=sample.position,
         timestamp=sample.timestamp,
+        token=sample.token,
         calibration_key=sample.calibration_key,
         sensors=[frame.datum.sensor for frame in loaded.frames],
         metadata=as_json(sample.metadata),

@@ -137,6 +137,43 @@ def test_classes_are_renamed_merged_dropped_and_numbered_anew(names, expected):
     assert mapped.contiguous == {raw: number for number, raw in enumerate(expected, 1)}
 
 
+def test_a_class_s_own_name_wins_over_globs_and_a_longer_glob_over_a_shorter():
+    mapped = ClassMap({"*": "ignore", "t*": "Heavy", "TRAIN": "Rail", "?us": "Heavy"}, ontology())
+    assert {NAMES[raw]: mapped.ontology.describe(mapped.new_id(raw)).class_name for raw in NAMES} == {
+        "Car": None, "Person": None, "Truck": "Heavy", "Train": "Rail", "Bus": "Heavy"
+    }  # fmt: skip
+    with pytest.raises(UsageError, match=r"gives Truck different names, by T\* and \*k; add Truck=NEW"):
+        ClassMap({"T*": "A", "*k": "B"}, ontology())
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_listed_classes_give_any_ontologies_one_numbering(seed):
+    """Each object and pixel keeps its mapped name or is dropped, whatever the raw ids were."""
+    rng, semantic = np.random.default_rng(seed), seed % 2 == 1
+    pool = [f"{group}.{number}" for group in "abc" for number in range(4)]
+    names = {"a.*": "Merged", "a.1": "b.0", "b.0": "b.1", "c.3": "ignore"}
+    meant = {name: names.get(name, "Merged" if name[0] == "a" else name) for name in pool}
+    kept = rng.choice(["merged", *pool[4:]], rng.integers(1, 8), replace=False).tolist()
+    results = []
+    for _ in range(2):
+        raws = rng.choice(300, 9, replace=False).tolist()
+        stored = dict(
+            zip(raws, rng.choice(pool, 8, replace=False).tolist(), strict=False)
+        )  # The ninth id has no class.
+        items = [OntologyClass(raw, name, bool(rng.integers(2)), "", (raw, 0, 0)) for raw, name in stored.items()]
+        classes = ClassMap(names, Ontology(items, semantic), kept)
+        wanted = [meant.get(stored.get(raw), "").lower() for raw in raws]
+        if semantic:
+            values = classes.semantic(Dense(np.array(raws), dict.fromkeys(raws, 1))).values.tolist()
+            assert values == [kept.index(name) if name in kept else 255 for name in wanted]
+        else:
+            found = [classes.ontology.describe(o.class_id) for o in classes.objects(Object(class_id=r) for r in raws)]
+            assert [ids[1:] for ids in found] == [(kept.index(name) + 1, name) for name in wanted if name in kept]
+        results.append(classes.ontology)
+    assert results[0].classes == results[1].classes
+    assert [results[0].label(raw) for raw in results[0].contiguous] == kept
+
+
 def test_things_that_join_a_class_of_stuff_keep_a_training_id():
     stored = Ontology([OntologyClass(0, "Road", False, "", (0, 0, 0)), OntologyClass(1, "Cone", True, "", (0, 0, 0))])
     assert ClassMap({"Cone": "Road"}, stored).ontology.describe(0) == (0, 1, "Road")
