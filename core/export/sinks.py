@@ -1,19 +1,23 @@
 """The files of an export of records: shards in either format, the table that says where each record is, and
 `features.json`, which says what the records hold.
 
-Parquet is laid out for shuffled reading, which costs a whole row group for each record.
+Parquet is laid out for shuffled reading, which costs a whole row group for each record. A shard's footer describes all
+of its row groups, so it is too slow to parse for each record, and too large to keep for every shard. Each row group is
+therefore followed by a footer of its own. Other readers use the shard's footer, and never look between row groups.
 """
 
-from contextlib import suppress
-from typing import Annotated, Any, Literal
+import io
+from collections import defaultdict
+from types import SimpleNamespace
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .. import tfrecord
 from ..columns import INT64, SPLIT, TEXT, Row, Table, column
-from ..errors import ScenebeamError
 from ..limits import MB
 from ..model.changes import Changes
 from ..storage import Draft
@@ -29,10 +33,10 @@ from .examples import Examples
 from .records import MATRICES, DatasetSchema, Layout, LayoutName, SensorSchema, require_record_fits
 
 ROW_GROUP_BYTES = MB
-"""A record of over half this is a row group by itself. Each costs 8 kB or more of footer, so smaller ones share."""
+"""A record of over half this is a row group by itself. Each costs about 20 kB of footers, so smaller ones share."""
 
 _LEAST_RECORD_BYTES = 512  # Keys and matrices, which the size that comes with a record leaves out.
-_BUFFER_BYTES = 1 << 16
+_LONGEST_SKIP = 16 * MB
 _LIST = ".list.element"
 
 FEATURES = "features.json"
@@ -67,23 +71,44 @@ def _options(table: Table) -> dict[str, Any]:
     }
 
 
+class RowGroupPlace(NamedTuple):
+    """In its shard: a row group's first row, its first byte, and the byte range of its own footer."""
+
+    first_row: int
+    start: int
+    footer: int
+    end: int
+
+
+Places = defaultdict[str, list[tuple[int, RowGroupPlace | None]]]
+"""For each split, the position of each record in its shard and, in Parquet, its row group."""
+
+
 class _Shard:
-    """Arrow writes a few bytes at a time for each column, and a buffer spares the draft those calls."""
-
     def __init__(self, table: Table, draft: Draft) -> None:
-        self._stream = pa.BufferedOutputStream(pa.PythonFile(draft, "w"), _BUFFER_BYTES)
-        self._writer = pq.ParquetWriter(self._stream, table.schema, **_options(table))
+        self._draft, self._options = draft, _options(table)
+        pq.write_metadata(table.schema, empty := io.BytesIO())
+        self._metadata = pq.read_metadata(empty)
+        draft.write(b"PAR1")
 
-    def write(self, group: pa.RecordBatch) -> None:
-        self._writer.write_batch(group, len(group))
+    def write(self, group: pa.RecordBatch) -> RowGroupPlace:
+        """Arrow cannot append to a file. So it writes a new one, of which we discard as much as the shard has."""
+        start, sink, kept = self._draft.size, SimpleNamespace(write=len, closed=False), io.BytesIO()
+        stream = pa.PythonFile(sink, "w")
+        with pq.ParquetWriter(stream, group.schema, store_schema=False, **self._options) as writer:
+            while missing := start - stream.tell():
+                stream.write(np.empty(min(missing, _LONGEST_SKIP), np.uint8))
+            sink.write = kept.write
+            writer.write_batch(group, len(group))
+            footer = stream.tell()
+        self._draft.write(kept.getvalue())
+        place = RowGroupPlace(self._metadata.num_rows, start, footer, self._draft.size)
+        self._metadata.append_row_groups(writer.writer.metadata)
+        return place
 
     def close(self) -> None:
-        if self._writer.is_open:
-            try:
-                self._writer.close()
-            finally:
-                self._writer.is_open = False
-                self._stream.detach()
+        self._metadata.write_metadata_file(footer := io.BytesIO())
+        self._draft.write(footer.getvalue())
 
 
 class ParquetRecords:
@@ -92,12 +117,12 @@ class ParquetRecords:
     def __init__(self, layout: Layout, drafts: Drafts) -> None:
         self.rows = 0
         self.drafts, self._layout = drafts, layout
+        self.places: Places = defaultdict(list)
         self._shards: dict[str, _Shard] = {}
         self._pending: list[tuple[object, ...]] = []
         self._pending_bytes = 0
 
-    def append(self, record: Fields, size: int) -> dict[str, int]:
-        """Gives the record's position in the shard of each split."""
+    def append(self, record: Fields, size: int) -> None:
         size = max(size, _LEAST_RECORD_BYTES)
         is_large = size > ROW_GROUP_BYTES / 2
         if is_large or self._pending_bytes + size > ROW_GROUP_BYTES:
@@ -107,7 +132,6 @@ class ParquetRecords:
         self.rows += 1
         if is_large:
             self._write_row_group()
-        return dict.fromkeys(self.drafts(), self.rows - 1)
 
     def _write_row_group(self) -> None:
         if self._pending:
@@ -115,19 +139,17 @@ class ParquetRecords:
             self._shards = self._shards or {split: _Shard(table, draft) for split, draft in self.drafts().items()}
             group = table.batch(self._pending)
             for split, shard in self._shards.items():
-                shard.write(group.add_column(0, SPLIT.name, pa.repeat(split, len(group))))
+                place = shard.write(group.add_column(0, SPLIT.name, pa.repeat(split, len(group))))
+                self.places[split] += [(place.first_row + row, place) for row in range(len(group))]
             self._pending, self._pending_bytes = [], 0
 
     def close(self) -> None:
         self._write_row_group()
-        for shard in self._shards.values():
-            shard.close()
+        while self._shards:
+            self._shards.popitem()[1].close()
 
     def abandon(self) -> None:
-        """Lets go of unfinished writers, which would otherwise try to finish when they are collected."""
-        for shard in self._shards.values():
-            with suppress(ScenebeamError, OSError, pa.ArrowException):
-                shard.close()
+        """No writer stays open."""
 
 
 class Description(msgspec.Struct, kw_only=True):
@@ -164,6 +186,9 @@ class Description(msgspec.Struct, kw_only=True):
         return msgspec.to_builtins(self) | {"sensors": msgspec.to_builtins(self.sensors, order="sorted")}
 
 
+_ROW_GROUP = pa.struct(dict.fromkeys(RowGroupPlace._fields, INT64))
+
+
 class PlaceRow(Row):
     """A record of the `samples` or `frames` layout."""
 
@@ -172,6 +197,7 @@ class PlaceRow(Row):
     sensor: Annotated[str | None, column(TEXT, "As the scene spells it. Null in the `samples` layout.")]
     shard: Annotated[str, column(TEXT, "The file that holds it, from the output's folder.")]
     position: Annotated[int, column(INT64, "Its row in a Parquet shard, or its first byte in a TFRecord shard.")]
+    row_group: Annotated[RowGroupPlace | None, column(_ROW_GROUP, "Where its Parquet row group and footer are.")]
 
 
 RECORDS = Table.of("records", PlaceRow)
@@ -181,14 +207,14 @@ class _TFRecords:
     def __init__(self, layout: Layout, drafts: Drafts) -> None:
         self.rows = 0
         self.drafts, self._examples = drafts, Examples(layout)
+        self.places: Places = defaultdict(list)
 
-    def append(self, record: Fields, size: int) -> dict[str, int]:
+    def append(self, record: Fields, size: int) -> None:
         self.rows += 1
         drafts = self.drafts()
-        positions = {split: draft.size for split, draft in drafts.items()}
-        for draft, payload in zip(drafts.values(), self._examples.serialize(record, drafts), strict=True):
+        for (split, draft), payload in zip(drafts.items(), self._examples.serialize(record, drafts), strict=True):
+            self.places[split].append((draft.size, None))
             draft.write(tfrecord.frame(payload))
-        return positions
 
     def close(self) -> None:
         """Nothing is held back."""
@@ -206,7 +232,7 @@ class RecordWriter:
         self._layout, self._format, self._shard_size = layout, format_, shard_size
         self._unit, self._space = unit, space
         self._sink: ParquetRecords | _TFRecords | None = None
-        self._listed: list[tuple[tuple[str, int, str | None], dict[str, int]]] = []
+        self._listed: list[tuple[str, int, str | None]] = []
         self._earlier_bytes = 0
 
     def add(self, record: Fields, size: int, sensor: str | None = None) -> None:
@@ -215,7 +241,8 @@ class RecordWriter:
         if self._sink is None:
             made = ParquetRecords if self._format == "parquet" else _TFRecords
             self._sink = self._space.open(self._layout.table.name, self._format, lambda d: made(self._layout, d))
-        self._listed.append(((record["scene"], record["sample"], sensor), self._sink.append(record, size)))
+        self._sink.append(record, size)
+        self._listed.append((record["scene"], record["sample"], sensor))
         if self._is_full(written := max(draft.size for draft in self._sink.drafts().values())):
             self._earlier_bytes += written
             self.finish_shard()
@@ -231,6 +258,6 @@ class RecordWriter:
             self._sink.close()
             for split, draft in self._sink.drafts().items():
                 path = shard_path(draft, self._layout.table.name, split, self._unit.id, self._format)
-                rows = [PlaceRow(*keys, path, positions[split]) for keys, positions in self._listed]
-                self._space.table(RECORDS, split).add(rows)
+                listed = zip(self._listed, self._sink.places[split], strict=True)
+                self._space.table(RECORDS, split).add([PlaceRow(*keys, path, *place) for keys, place in listed])
             self._sink, self._listed = None, []

@@ -4,6 +4,7 @@ from functools import cache
 from operator import itemgetter
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image
@@ -82,9 +83,7 @@ def ranges(monkeypatch):
     return seen
 
 
-@pytest.mark.parametrize("parsed", [1 << 20, 1], ids=["footers parsed", "footers compressed"])
-def test_a_shuffled_epoch_reads_each_record_in_one_request(exported, ranges, monkeypatch, parsed):
-    monkeypatch.setattr(exports.shards, "_PARSED_BYTES", parsed)
+def test_a_shuffled_epoch_reads_each_record_in_one_request(exported, ranges, monkeypatch):
     export = open_export(exported)
     if export.layout == "tables":  # A frame is joined from several tables, and of its images one row group is read.
         assert export[0]["rgb"].shape == (48, 64, 3)
@@ -93,6 +92,8 @@ def test_a_shuffled_epoch_reads_each_record_in_one_request(exported, ranges, mon
         assert [url.split("/")[-2] for url, size in ranges if size > 1000 and "/images/" in url] == ["images"]
         assert not [url for url, _ in ranges if "/point_clouds/" in url]
         return
+    monkeypatch.setattr(exports.shards, "_PARSED_BYTES", 1)  # As in an export that has more footers than can be kept.
+    export = open_export(exported)
     assert (export[0]["split"], export[-1]["split"]) == ("train", "val")
     ranges.clear()
     for index in np.random.default_rng(0).permutation(len(export) - 1):
@@ -108,14 +109,16 @@ def test_small_records_share_a_row_group_and_a_large_one_has_its_own(tmp_path):
     with storage.Draft(str(tmp_path)) as draft:
         records = ParquetRecords(layout, lambda: {"train": draft})
         for sample, size in enumerate(kilobytes):
-            assert records.append({"sample": sample, "file_datum": (bytes(size << 10),)}, size << 10) == {
-                "train": sample
-            }
+            records.append({"sample": sample, "file_datum": (bytes(size << 10),)}, size << 10)
         records.close()
         draft.publish(str(tmp_path / "shard"))
     file = pq.ParquetFile(tmp_path / "shard")
     groups = [file.read_row_group(number)["sample"].to_pylist() for number in range(file.num_row_groups)]
     assert groups == [[0, 1, 2], [3], [4], [5], [6], [7], [8, 9]]
+    stored = (tmp_path / "shard").read_bytes()
+    for sample, (position, place) in enumerate(records.places["train"]):  # Each is readable without the others.
+        alone = pq.ParquetFile(pa.BufferReader(bytes(place.start) + stored[place.start : place.end])).read()
+        assert alone[position - place.first_row :][:1] == file.read()[sample : sample + 1]
 
 
 def test_only_the_fields_asked_for_are_decoded(exported, monkeypatch):

@@ -229,7 +229,7 @@ class RecordReader:
         if self.description.format == "tfrecord":
             row = self._examples.parse(self._shards.record(shard, place["position"], place["end"]), url, columns)
         else:
-            row = self._shards.row(shard, place["position"], columns)
+            row = self._shards.row(shard, place, columns)
         if columns is None and any(place[name] != row[name] for name in KEYS[:3]):
             raise DataError(f"does not have the records that {file.path} lists", url)
         return row
@@ -261,7 +261,7 @@ class TableReader:
         return listed.append_column("position", pa.array(np.arange(len(listed))))
 
     def fetch(self, file: File, place: Fields, sensor: str | None = None) -> Fields:
-        datum, split = self._shards.row(file, place["position"]), place["split"]
+        datum, split = self._shards.row(file, place), place["split"]
         keys = {name: datum[name] for name in KEYS[1:]}
         type_, labels = datum["sensor_type"], (*datum["annotations"], *datum["autolabels"])
         if (columns := self._columns.get((type_, *labels))) is None:

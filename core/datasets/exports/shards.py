@@ -1,17 +1,17 @@
 """Reads parts of the shards that one manifest lists, and of no others.
 
-Parquet footers are kept, so that a shuffled read fetches each only once, and a row group is read in as few requests as
-its columns allow.
+A record's Parquet row group is read through its own footer (see `sinks`). Tables, and records of formats 1 and 2, have
+only their shard's footer, so the latest of those are kept. A row group is read in as few requests as its columns allow.
 """
 
 import io
 import threading
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import reduce
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial, reduce
 from itertools import accumulate
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute
@@ -21,6 +21,7 @@ from cachetools import LRUCache, cached
 from ... import storage, tfrecord
 from ...errors import DataError
 from ...export.arrays import Fields, fields_at
+from ...export.sinks import RowGroupPlace
 from ...limits import MB
 from ...storage import urls
 from ...tables.listed import read_listed_range, require_listed_size
@@ -28,10 +29,7 @@ from ...work.manifest import File, Manifest, read_listed
 
 _LARGEST_GAP = 1 << 17  # Unwanted bytes between two columns that cost less than another request would.
 
-V = TypeVar("V")
-
 _PARSED_BYTES = 16 * MB  # As stored. Parsed, they take ten times that.
-_COMPRESSED_BYTES = 512 * MB
 _FIRST_READ = 1 << 16
 _TRAILER = 8  # The footer's length, and "PAR1".
 
@@ -49,38 +47,14 @@ class _ByteRange(NamedTuple):
     end: int
 
 
-def leaves_under(metadata: pq.FileMetaData, columns: Sequence[str]) -> list[int]:
-    """The positions of the stored columns that make up these, each a name or a path such as `lidar.pose`."""
+def _leaves_under(metadata: pq.FileMetaData, columns: Sequence[str]) -> list[range]:
+    """The runs of stored columns that make up these, each a name or a path such as `lidar.pose`."""
     prefixes, schema = tuple(f"{column}." for column in columns), metadata.schema
-    return [leaf for leaf in range(len(schema)) if f"{schema.column(leaf).path}.".startswith(prefixes)]
-
-
-class RowGroups:
-    """Those of one shard. Opening a reader costs a fifth of reading a record, so one that is idle is used again."""
-
-    def __init__(self, out: str, file: File, metadata: pq.FileMetaData) -> None:
-        self._out, self._file, self._metadata = out, file, metadata
-        self._idle: list[tuple[pq.ParquetReader, _Fetched]] = []
-
-    def read(self, number: int, leaves: list[int] | None) -> pa.Table:
-        ranges = _ranges_of(self._metadata.row_group(number), leaves)
-        parts = [self._fetch(ranges[0])] if len(ranges) == 1 else storage.concurrently(self._fetch, ranges, self._out)
-        reader, source = self._reader()
-        source.parts = dict(zip(ranges, parts, strict=True))
-        group = reader.read_row_group(number, leaves, use_threads=False)
-        source.parts = {}
-        self._idle.append((reader, source))
-        return group
-
-    def _fetch(self, part: _ByteRange) -> pa.Buffer:
-        return pa.py_buffer(read_listed_range(self._out, self._file, *part))
-
-    def _reader(self) -> "tuple[pq.ParquetReader, _Fetched]":
-        with suppress(IndexError):
-            return self._idle.pop()
-        reader, source = pq.ParquetReader(), _Fetched(self._file.bytes)
-        reader.open(source, metadata=self._metadata, pre_buffer=False)
-        return reader, source
+    runs: list[range] = []
+    for leaf in range(len(schema)):
+        if f"{schema.column(leaf).path}.".startswith(prefixes):
+            runs.append(range(runs.pop().start if runs and runs[-1].stop == leaf else leaf, leaf + 1))
+    return runs
 
 
 def _range_of(group: pq.RowGroupMetaData, leaf: int) -> _ByteRange:
@@ -89,12 +63,10 @@ def _range_of(group: pq.RowGroupMetaData, leaf: int) -> _ByteRange:
     return _ByteRange(start, start + chunk.total_compressed_size)
 
 
-def _ranges_of(group: pq.RowGroupMetaData, leaves: list[int] | None) -> list[_ByteRange]:
-    if leaves is None:
-        return [_ByteRange(_range_of(group, 0).start, _range_of(group, group.num_columns - 1).end)]
+def _ranges_of(group: pq.RowGroupMetaData, runs: list[range]) -> list[_ByteRange]:
     ranges: list[_ByteRange] = []
-    for leaf in leaves:
-        part = _range_of(group, leaf)
+    for run in runs:
+        part = _ByteRange(_range_of(group, run[0]).start, _range_of(group, run[-1]).end)
         if ranges and part.start - ranges[-1].end <= _LARGEST_GAP:
             part = _ByteRange(ranges.pop().start, part.end)
         ranges.append(part)
@@ -104,9 +76,8 @@ def _ranges_of(group: pq.RowGroupMetaData, leaves: list[int] | None) -> list[_By
 class _Fetched(io.RawIOBase):
     """A file of which only some ranges are at hand. Arrow takes them through `read_buffer`, without a copy."""
 
-    def __init__(self, size: int) -> None:
-        self._size, self._position = size, 0
-        self.parts: dict[_ByteRange, pa.Buffer] = {}
+    def __init__(self, size: int, parts: dict[_ByteRange, pa.Buffer]) -> None:
+        self._size, self._parts, self._position = size, parts, 0
 
     def readable(self) -> bool:
         return True
@@ -120,58 +91,38 @@ class _Fetched(io.RawIOBase):
 
     def read_buffer(self, size: int) -> pa.Buffer:
         start, self._position = self._position, self._position + size
-        for part, data in self.parts.items():
+        for part, data in self._parts.items():
             if part.start <= start and self._position <= part.end:
                 return data.slice(start - part.start, size)
         raise OSError("a column lies outside its row group")
 
 
-class Footer(NamedTuple):
-    """`starts` has the first row of each row group, and `size` is the footer's bytes as stored."""
+def _fetch(out: str, file: File, part: _ByteRange) -> pa.Buffer:
+    return pa.py_buffer(read_listed_range(out, file, *part))
+
+
+def _decode(metadata: pq.FileMetaData, number: int, source: _Fetched, leaves: list[int] | None = None) -> pa.Table:
+    reader = pq.ParquetReader()
+    reader.open(source, metadata=metadata, pre_buffer=False)
+    return reader.read_row_group(number, leaves, use_threads=False)
+
+
+class _Footer(NamedTuple):
+    """Of a whole shard. `starts` has the first row of each row group."""
 
     metadata: pq.FileMetaData
     starts: list[int]
-    groups: RowGroups
-    size: int
-
-    def locate(self, row: int) -> tuple[int, int]:
-        """The row group that has a row, and the row's position in it."""
-        number = bisect_right(self.starts, row) - 1
-        return number, row - self.starts[number]
 
 
-class _Compressed(NamedTuple):
-    data: bytes
-    size: int
-
-
-def _recent(make: Callable[[File], V], room: int, size_of: Callable[[V], int]) -> Callable[[File], V]:
-    """Keeps the values that were used last, up to a sum of sizes. A larger value is kept by itself."""
-    return cached(LRUCache(room, lambda value: min(size_of(value), room)), lock=threading.Lock())(make)
-
-
-class Footers:
-    """With a row group for each record they are about 1% of an export, so most are kept compressed."""
-
-    def __init__(self, out: str) -> None:
-        self._out = out
-        self.of = _recent(self._parse, _PARSED_BYTES, lambda footer: footer.size)
-        self._compressed = _recent(self._fetch, _COMPRESSED_BYTES, lambda kept: len(kept.data))
-
-    def _parse(self, file: File) -> Footer:
-        data, size = self._compressed(file)
-        metadata = pq.read_metadata(pa.BufferReader(pa.decompress(data, size, "zstd")))
-        rows = [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)]
-        return Footer(metadata, [0, *accumulate(rows[:-1])], RowGroups(self._out, file, metadata), size)
-
-    def _fetch(self, file: File) -> _Compressed:
-        start = max(file.bytes - _FIRST_READ, 0)
-        tail = read_listed_range(self._out, file, start, file.bytes)
-        if not tail.endswith(b"PAR1"):
-            raise pa.ArrowInvalid("it does not end as a Parquet file does")
-        size = min(int.from_bytes(tail[-_TRAILER:-4], "little") + _TRAILER, file.bytes)
-        stored = (read_listed_range(self._out, file, file.bytes - size, start) + tail)[-size:]
-        return _Compressed(pa.compress(stored, "zstd", asbytes=True), size)
+def _read_footer(out: str, file: File) -> _Footer:
+    start = max(file.bytes - _FIRST_READ, 0)
+    tail = read_listed_range(out, file, start, file.bytes)
+    if not tail.endswith(b"PAR1"):
+        raise pa.ArrowInvalid("it does not end as a Parquet file does")
+    size = min(int.from_bytes(tail[-_TRAILER:-4], "little") + _TRAILER, file.bytes)
+    metadata = pq.read_metadata(pa.BufferReader(read_listed_range(out, file, file.bytes - size, start) + tail))
+    rows = [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)]
+    return _Footer(metadata, [0, *accumulate(rows[:-1])])
 
 
 class _RowGroup(NamedTuple):
@@ -187,9 +138,10 @@ class ShardReader:
 
     def __init__(self, out: str, manifest: Manifest) -> None:
         self.out, self.manifest = out, manifest
-        self._footers = Footers(out)
+        footers = LRUCache(_PARSED_BYTES, lambda footer: min(footer.metadata.serialized_size, _PARSED_BYTES))
+        self._footers = cached(footers, lock=threading.Lock())(partial(_read_footer, out))
         self._checked: set[File] = set()
-        self._leaves: dict[tuple[str, tuple[str, ...]], list[int]] = {}
+        self._leaves: dict[tuple[str, Columns], list[range]] = {}
         self._groups: dict[tuple[str, bool], tuple[object, pa.Table]] = {}
         self._bounds: dict[tuple[str, str], list[_RowGroup]] = {}
 
@@ -219,28 +171,44 @@ class ShardReader:
             framed = io.BytesIO(read_listed_range(self.out, file, start, end))
         return next(tfrecord.read_records(framed, urls.join(self.out, file.path)))
 
-    def _footer(self, file: File) -> Footer:
+    def _footer(self, file: File) -> _Footer:
         with self._reading(file):
-            return self._footers.of(file)
+            return self._footers(file)
 
-    def _group(self, file: File, number: int, columns: Columns = None) -> pa.Table:
-        table = file.path.partition("/")[0]
-        slot = table, columns is None
-        key, (held, group) = (file, number, columns), self._groups.get(slot, (None, None))
+    def _group(self, file: File, at: int | RowGroupPlace, columns: Columns = None) -> pa.Table:
+        """`at` is the row group's number, or its place if it has a footer of its own."""
+        slot = file.path.partition("/")[0], columns is None
+        key, (held, group) = (file, at, columns), self._groups.get(slot, (None, None))
         if held != key:
-            footer = self._footer(file)
-            if columns is not None and (table, columns) not in self._leaves:  # A table's shards have one schema.
-                self._leaves[table, columns] = leaves_under(footer.metadata, columns)
-            leaves = None if columns is None else self._leaves[table, columns]
             with self._reading(file):
-                group = footer.groups.read(number, leaves)
+                group = self._read_group(file, at, columns)
             self._groups[slot] = key, group
         return group
 
-    def row(self, file: File, position: int, columns: Columns = None) -> Fields:
-        """A Parquet shard's row, from the one row group that has it."""
-        number, position = self._footer(file).locate(position)
-        return fields_at(self._group(file, number, columns), position)
+    def _read_group(self, file: File, at: int | RowGroupPlace, columns: Columns) -> pa.Table:
+        fetch = partial(_fetch, self.out, file)
+        if isinstance(at, int):
+            metadata, number = self._footers(file).metadata, at
+        else:
+            data = fetch(part := _ByteRange(at.start if columns is None else at.footer, at.end))
+            metadata, number = pq.read_metadata(pa.BufferReader(data)), 0
+            if columns is None:
+                return _decode(metadata, number, _Fetched(file.bytes, {part: data}))
+        if (key := (file.path.partition("/")[0], columns)) not in self._leaves:  # A table's shards have one schema.
+            self._leaves[key] = [range(metadata.num_columns)] if columns is None else _leaves_under(metadata, columns)
+        ranges = _ranges_of(metadata.row_group(number), self._leaves[key])
+        parts = [fetch(ranges[0])] if len(ranges) == 1 else storage.concurrently(fetch, ranges, self.out)
+        source = _Fetched(file.bytes, dict(zip(ranges, parts, strict=True)))
+        return _decode(metadata, number, source, [leaf for run in self._leaves[key] for leaf in run])
+
+    def row(self, file: File, place: Fields, columns: Columns = None) -> Fields:
+        """A Parquet shard's row. `place` has its `position`, and may have its `row_group`."""
+        if own := place.get("row_group"):
+            at = RowGroupPlace(**own)
+            return fields_at(self._group(file, at, columns), place["position"] - at.first_row)
+        starts = self._footer(file).starts
+        number = bisect_right(starts, place["position"]) - 1
+        return fields_at(self._group(file, number, columns), place["position"] - starts[number])
 
     def matching(self, table: str, split: str, **keys: str | int) -> pa.Table | None:
         """A table's rows with these values, if any. Only a row group that has one is read beyond its key columns."""
