@@ -9,7 +9,8 @@ from scenebeam.core.waymo.task import CHALLENGE
 from support.protos import SHIPPED
 from support.waymo import expected_json
 
-PARTIAL = {"waymo.open_dataset.Scenario", "waymo.open_dataset.RequiredPrediction"}
+_OF_MAPS = ("TrafficSignalLaneState", "MapFeature", "MapPoint", "LaneCenter", "RoadEdge", "StopSign")
+PARTIAL = {f"waymo.open_dataset.{name}" for name in ("Scenario", "RequiredPrediction", *_OF_MAPS)}
 
 
 def described(field, parent):
@@ -38,7 +39,7 @@ def our_messages():
                 yield from walk(name, message.nested_type, syntax)
 
     for file in FileDescriptorSet.FromString(SHIPPED.read_bytes()).file:
-        if file.package.startswith(("waymo", "tensorflow")):
+        if file.package.startswith(("waymo.open_dataset", "tensorflow")):
             yield from walk(file.package, file.message_type, file.syntax or "proto2")
 
 
@@ -56,6 +57,20 @@ def test_every_message_agrees_with_the_official_schema():
 @pytest.mark.parametrize("name", ["waymo.open_dataset.keypoints.KeypointType", "waymo.open_dataset.Track.ObjectType"])
 def test_enums_agree_with_the_official_schema(name):
     assert enum_numbers(name) == expected_json("schema.json")["enums"][name]
+
+
+def test_the_perception_messages_have_the_official_numbers():
+    official = expected_json("schema.json")["messages"]
+
+    def compare(ours, name):
+        for field in ours.fields:
+            theirs = official[name]["fields"][field.name]
+            assert field.number == theirs["number"], field.full_name
+            if field.message_type:
+                compare(field.message_type, theirs["type"])
+
+    for name in "Frame", "MatrixFloat", "MatrixInt32":
+        compare(message_class(f"waymo.perception.{name}").DESCRIPTOR, f"waymo.open_dataset.{name}")
 
 
 def test_the_default_task_is_the_config_message_s_default():
