@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import msgspec
 import numpy as np
@@ -29,6 +29,7 @@ from .sensors import (
     LIDAR_FORMAT,
     RADAR,
     RADAR_FORMAT,
+    Hits,
     Renderer,
     Sensor,
     Sweep,
@@ -36,7 +37,7 @@ from .sensors import (
     lidar_sweep,
     radar_sweep,
 )
-from .world import CURBS, DAY, LABEL_RANGE, LANE_LINES, ONTOLOGIES, PERIOD, WALLS, Actor, PlacedActor, World
+from .world import CURBS, DAY, LABEL_RANGE, LANE_LINES, ONTOLOGIES, PERIOD, WALLS, Actor, World
 
 _FEATURE_TYPE = "agent_3d"
 _FEATURES = [Feature(_FEATURE_TYPE, i, name, "numeric") for i, name in enumerate(("Speed", "Parked"))]
@@ -127,79 +128,6 @@ def _polyline(
     return Polyline(x, y, z, type_, color, material)
 
 
-class Capture(NamedTuple):
-    sensor: Sensor
-    type: SensorType
-    extension: str
-    payload: Payload
-    labels: Sequence[Labels] = ()
-
-
-def capture_sample(spec: DemoSpec, world: World, cameras: Sequence[Renderer], index: int) -> Iterator[Capture]:
-    time = index * PERIOD
-    boxes = world.boxes(time)
-    sweep = lidar_sweep(world, time, boxes, spec.points)
-    counts = labels.point_counts(sweep)
-    with_dense = spec.every_kind and index % _DENSE_EVERY == 0
-    for camera in cameras:
-        yield _image(spec, camera, time, boxes, counts, with_dense)
-    yield _lidar(spec, world, time, sweep, counts, with_dense)
-    if spec.every_kind:
-        yield Capture(RADAR, "radar_point_cloud", "npz", _cloud(radar_sweep(world, time, boxes), RADAR_FORMAT))
-        yield Capture(GPS, "file_datum", "json", json_bytes(gps_fix(world, time)))
-
-
-def _image(
-    spec: DemoSpec, camera: Renderer, time: float, boxes: Sequence[PlacedActor], counts: Sequence[int], with_dense: bool
-) -> Capture:
-    world, sensor = camera.world, camera.sensor
-    to_camera = sensor.pose(world, time).inverse()
-    hits = camera.rays.cast(time + sensor.delay, boxes)
-    in_view = labels.boxes_2d(hits, to_camera)
-    found = _labels(
-        bounding_box_2d=list(in_view.values()),
-        bounding_box_3d=[boxes[i].box(to_camera, counts[i]) for i in in_view],
-    )
-    if spec.every_kind:
-        found += _labels(
-            key_point_2d=labels.key_points([boxes[i] for i in in_view], time, to_camera, camera),
-            key_line_2d=labels.key_lines(world, time, to_camera, camera),
-            polygon_2d=labels.polygons(world, time, to_camera, camera),
-            classification=[Object(class_id=DAY.id)],
-        )
-    if with_dense:
-        found += labels.image_labels(camera, time, hits)
-    image = encode_image(camera.render(hits), "png" if spec.image_format == "png" else "jpeg")
-    return Capture(sensor, "image", spec.image_format, image, found)
-
-
-def _lidar(spec: DemoSpec, world: World, time: float, sweep: Sweep, counts: Sequence[int], with_dense: bool) -> Capture:
-    boxes, to_lidar = sweep.hits.boxes, LIDAR.pose(world, time).inverse()
-    found = _labels(bounding_box_3d=[box.box(to_lidar, count) for box, count in zip(boxes, counts, strict=True)])
-    if spec.every_kind:
-        found += _labels(
-            key_point_3d=labels.key_points(boxes, time, to_lidar),
-            key_line_3d=labels.key_lines(world, time, to_lidar),
-            polygon_3d=labels.polygons(world, time, to_lidar),
-        )
-        detected = list(labels.detections(boxes, world.rng))
-        found += _labels(
-            DETECTOR,
-            bounding_box_3d=[
-                msgspec.structs.replace(box, num_points=int(box.contains(sweep.cloud[:, :3]).sum()))
-                for box in (placed.box(to_lidar) for placed in detected)
-            ],
-            key_point_3d=labels.key_points(detected, time, to_lidar),
-        )
-    if with_dense:
-        behaviors = json_bytes({str(box.actor.instance_id): box.actor.behavior for box in boxes})
-        found += [
-            *labels.cloud_labels(world, time, sweep),
-            opaque_labels(KINDS["agent_behavior"], behaviors, "behaviors.json"),
-        ]
-    return Capture(LIDAR, "point_cloud", "npz", _cloud(sweep.cloud, LIDAR_FORMAT), found)
-
-
 def _cloud(rows: np.ndarray, channels: Sequence[str]) -> Cloud:
     return Cloud(dict(zip(channels, rows.T.copy(), strict=True)))
 
@@ -235,27 +163,88 @@ class DemoScene:
 
     def samples(self) -> Iterator[LoadedSample]:
         for index in range(self.spec.samples):
-            captures = capture_sample(self.spec, self.world, self._cameras, index)
-            frames = [self._frame(index, capture) for capture in captures]
+            frames = list(self._frames(index))
             datums, timestamp = [frame.datum for frame in frames], self.world.timestamp(index * PERIOD)
             yield LoadedSample(Sample(position=index, timestamp=timestamp, datums=datums, log=self.info.log), frames)
 
-    def _frame(self, index: int, capture: Capture) -> Frame:
+    def _frames(self, index: int) -> Iterator[Frame]:
+        spec, world, time = self.spec, self.world, index * PERIOD
+        boxes = world.boxes(time)
+        sweep = lidar_sweep(world, time, boxes, spec.points)
+        counts = labels.point_counts(sweep)
+        for camera in self._cameras:
+            hits = camera.rays.cast(time + camera.sensor.delay, boxes)
+            image = encode_image(camera.render(hits), "png" if spec.image_format == "png" else "jpeg")
+            found = self._image_labels(index, camera, hits, counts)
+            yield self._frame(index, camera.sensor, "image", spec.image_format, image, found)
+        found = self._lidar_labels(index, sweep, counts)
+        yield self._frame(index, LIDAR, "point_cloud", "npz", _cloud(sweep.cloud, LIDAR_FORMAT), found)
+        if spec.every_kind:
+            returns = _cloud(radar_sweep(world, time, boxes), RADAR_FORMAT)
+            yield self._frame(index, RADAR, "radar_point_cloud", "npz", returns, [])
+            yield self._frame(index, GPS, "file_datum", "json", json_bytes(gps_fix(world, time)), [])
+
+    def _image_labels(self, index: int, camera: Renderer, hits: Hits, counts: Sequence[int]) -> list[Labels]:
+        world, time, boxes = self.world, index * PERIOD, hits.boxes
+        to_camera = camera.sensor.pose(world, time).inverse()
+        in_view = labels.boxes_2d(hits, to_camera)
+        found = _labels(
+            bounding_box_2d=list(in_view.values()),
+            bounding_box_3d=[boxes[i].box(to_camera, counts[i]) for i in in_view],
+        )
+        if self.spec.every_kind:
+            found += _labels(
+                key_point_2d=labels.key_points([boxes[i] for i in in_view], time, to_camera, camera),
+                key_line_2d=labels.key_lines(world, time, to_camera, camera),
+                polygon_2d=labels.polygons(world, time, to_camera, camera),
+                classification=[Object(class_id=DAY.id)],
+            )
+            if index % _DENSE_EVERY == 0:
+                found += labels.image_labels(camera, time, hits)
+        return found
+
+    def _lidar_labels(self, index: int, sweep: Sweep, counts: Sequence[int]) -> list[Labels]:
+        world, time, boxes = self.world, index * PERIOD, sweep.hits.boxes
+        to_lidar = LIDAR.pose(world, time).inverse()
+        found = _labels(bounding_box_3d=[box.box(to_lidar, count) for box, count in zip(boxes, counts, strict=True)])
+        if self.spec.every_kind:
+            found += _labels(
+                key_point_3d=labels.key_points(boxes, time, to_lidar),
+                key_line_3d=labels.key_lines(world, time, to_lidar),
+                polygon_3d=labels.polygons(world, time, to_lidar),
+            )
+            detected = list(labels.detections(boxes, world.rng))
+            found += _labels(
+                DETECTOR,
+                bounding_box_3d=[
+                    msgspec.structs.replace(box, num_points=int(box.contains(sweep.cloud[:, :3]).sum()))
+                    for box in (placed.box(to_lidar) for placed in detected)
+                ],
+                key_point_3d=labels.key_points(detected, time, to_lidar),
+            )
+            if index % _DENSE_EVERY == 0:
+                behaviors = json_bytes({str(box.actor.instance_id): box.actor.behavior for box in boxes})
+                found += labels.cloud_labels(world, time, sweep)
+                found.append(opaque_labels(KINDS["agent_behavior"], behaviors, "behaviors.json"))
+        return found
+
+    def _frame(
+        self, index: int, sensor: Sensor, type_: SensorType, extension: str, payload: Payload, found: list[Labels]
+    ) -> Frame:
         """Its files are named by its time."""
-        sensor = capture.sensor
         timestamp = self.world.timestamp(index * PERIOD + sensor.delay)
         stem = f"{sensor.name}/{timestamp}"
         datum = Datum(
             sample=index,
             sensor=sensor.name,
-            type=capture.type,
+            type=type_,
             timestamp=timestamp,
             log=self.info.log,
             pose=sensor.pose(self.world, index * PERIOD),
-            path=f"{SENSOR_FOLDERS.get(capture.type, 'files')}/{stem}.{capture.extension}",
+            path=f"{SENSOR_FOLDERS.get(type_, 'files')}/{stem}.{extension}",
         )
-        named = [replace(item, url=f"{item.kind.key}/{stem}{urls.suffix(item.url)}") for item in capture.labels]
-        return Frame(datum, "", capture.payload, named)
+        named = [replace(item, url=f"{item.kind.key}/{stem}{urls.suffix(item.url)}") for item in found]
+        return Frame(datum, "", payload, named)
 
     def _weather(self) -> dict[str, object]:
         cloud_cover = self.world.cloud_cover

@@ -3,7 +3,6 @@
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import msgspec
 
@@ -22,7 +21,6 @@ from ..model.changes import Changes
 from ..model.images import ImageFile
 from ..model.labels import Kind, Ontology
 from ..model.sample import SENSOR_TYPES, Frame, LoadedSample
-from ..model.surroundings import AgentGroup, SceneMap
 from ..options import given_options
 from ..stats.collect import Collector
 from ..stats.job import dgp_statistics
@@ -114,13 +112,9 @@ class SampleCopier(Consumer[list[CopiedSamples]]):
         frames = self._recorder.renamed(self._readable(loaded.frames))
         if self._measures:
             frames = self._measured(suffix, LoadedSample(sample, frames))
-        stager, calibrations = (
-            SceneStager(self._space, scene.ref.name, suffix),
-            scene.calibration(sample.calibration_key),
-        )
-        self._samples.setdefault(suffix, []).append(
-            stager.add(LoadedSample(sample, frames), calibrations, self._sources)
-        )
+        stager = SceneStager(self._space, scene.ref.name, suffix)
+        entry = stager.add(LoadedSample(sample, frames), scene.calibration(sample.calibration_key), self._sources)
+        self._samples.setdefault(suffix, []).append(entry)
 
     def _readable(self, frames: Sequence[Frame]) -> Iterator[Frame]:
         """A datum whose own file is bad is left out whole, so that the new dataset names no file that it lacks."""
@@ -144,47 +138,14 @@ class SampleCopier(Consumer[list[CopiedSamples]]):
         return [CopiedSamples(suffix, samples, tallies.get(suffix, {})) for suffix, samples in self._samples.items()]
 
 
-class SceneExtras(NamedTuple):
-    """What every new scene takes from the whole of its source. `uncopied` names what none can take."""
-
-    ontologies: list[tuple[str, Kind, Ontology]]
-    agents: list[AgentGroup]
-    maps: list[SceneMap]
-    uncopied: list[str]
-
-
-def read_scene_extras(span: Span) -> SceneExtras:
-    scene = span.scene
-    groups, maps = list(read_agents(scene)), list(read_maps(scene))
-    ontologies = selected_ontologies(scene, span.selection) + [
+def _ontologies(span: Span) -> list[tuple[str, Kind, Ontology]]:
+    """Those of all the selected labels, even of kinds that are only passed through."""
+    return selected_ontologies(span.scene, span.selection) + [
         (model, kind, ontology)
-        for model in ("", *scene.autolabels)
-        for kind, ontology in scene.of_model(model).opaque_ontologies().items()
+        for model in ("", *span.scene.autolabels)
+        for kind, ontology in span.scene.of_model(model).opaque_ontologies().items()
         if span.selection.takes_labels(kind.key, model)
     ]
-    uncopied = list(uncopied_in_scene(scene, groups, maps))
-    return SceneExtras(ontologies, [change_agents(scene, group) for group in groups], maps, uncopied)
-
-
-def finish_scenes(
-    span: Span, extras: SceneExtras, copied: Sequence[CopiedSamples], space: Workspace
-) -> Iterator[NewScene]:
-    """Stages the new scenes of a source scene, from what all its spans gave, in order."""
-    ref, stored = span.scene.ref, span.scene.info
-    by_suffix: dict[str, list[CopiedSamples]] = {}
-    for part in copied:
-        by_suffix.setdefault(part.suffix, []).append(part)
-    for suffix, parts in by_suffix.items():
-        samples = [sample for part in parts for sample in part.samples]
-        if any(sample.datums for sample in samples):
-            info = msgspec.structs.replace(
-                stored,
-                name=(stored.name or ref.name) + suffix if suffix else stored.name,
-                statistics=stored.statistics and dgp_statistics(merge(part.tally for part in parts)),
-            )
-            stager = SceneStager(space, ref.name, suffix)
-            listed = stager.finish(info, ref.splits, samples, extras.ontologies, extras.agents, extras.maps)
-            yield NewScene(ref.url, samples[0].position, listed)
 
 
 class CopyInput(SceneInput, frozen=True, kw_only=True):
@@ -212,12 +173,28 @@ class NewDataset(msgspec.Struct):
         self.uncopied = sorted({*self.uncopied, *fields})
 
     def add(self, span: Span, copied: list[CopiedSamples], space: Workspace) -> None:
-        """Finishes the new scenes of one of the source's."""
-        extras = read_scene_extras(span)
-        scenes = list(finish_scenes(span, extras, copied, space))
-        self.lacks(extras.uncopied)
-        self.scenes += scenes
-        self.empty += [] if scenes else [span.scene.ref.name]
+        """Stages the new scenes of a source scene, from what all its spans gave, in order."""
+        scene, ref, stored = span.scene, span.scene.ref, span.scene.info
+        groups, maps, ontologies = list(read_agents(scene)), list(read_maps(scene)), _ontologies(span)
+        self.lacks(uncopied_in_scene(scene, groups, maps))
+        agents = [change_agents(scene, group) for group in groups]
+        by_suffix: dict[str, list[CopiedSamples]] = {}
+        for part in copied:
+            by_suffix.setdefault(part.suffix, []).append(part)
+        for suffix, parts in by_suffix.items():
+            samples = [sample for part in parts for sample in part.samples]
+            if any(sample.datums for sample in samples):
+                info = msgspec.structs.replace(
+                    stored,
+                    name=(stored.name or ref.name) + suffix if suffix else stored.name,
+                    statistics=stored.statistics and dgp_statistics(merge(part.tally for part in parts)),
+                )
+                listed = SceneStager(space, ref.name, suffix).finish(
+                    info, ref.splits, samples, ontologies, agents, maps
+                )
+                self.scenes.append(NewScene(ref.url, samples[0].position, listed))
+        if not any(sample.datums for part in copied for sample in part.samples):
+            self.empty.append(ref.name)
         for part in copied:
             add(self.tally, part.tally)
 
@@ -247,7 +224,7 @@ class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
         return CopyInput.of(ref, SENSOR_TYPES)
 
     def infer_schema(self, inputs: list[CopyInput]) -> list[CopyInput]:
-        def examined(item: CopyInput) -> CopyInput:
+        def with_changeable(item: CopyInput) -> CopyInput:
             try:
                 scene = Scene(item.ref, report=lambda _: None, changes=self.changes)
             except DataError:  # The work will report it.
@@ -255,7 +232,7 @@ class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
             changeable = Changeable.of(scene, with_agents=True)
             return msgspec.structs.replace(item, changeable=changeable)
 
-        return storage.concurrently(examined, inputs, inputs[0].ref.folder)
+        return storage.concurrently(with_changeable, inputs, inputs[0].ref.folder)
 
     def unify_schemas(self, inputs: list[CopyInput]) -> list[CopyInput]:
         if changeable := [item.changeable for item in inputs if item.changeable]:
@@ -271,8 +248,8 @@ class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
                 part.finished.add(span, copied, space)
                 continue
             part.copied = copied
-            if span.is_first:
-                read_scene_extras(span)  # For its problems, which are the first piece's to report.
+            if span.is_first:  # It reports the problems of the whole scene. Without samples, nothing is staged.
+                NewDataset().add(span, [], space)
         part.finished.lacks(recorder.uncopied)
         return part
 

@@ -78,6 +78,11 @@ def datum_id(log: str, name: str, timestamp: int | None, index: int) -> Message:
     return message if timestamp is None else message | {"timestamp": rfc3339(timestamp)}
 
 
+def metadata_field(metadata: Mapping[str, object]) -> Message:
+    """It is left out if it is empty."""
+    return {"metadata": dict(metadata)} if metadata else {}
+
+
 def header(info: SceneInfo) -> Message:
     """The fields that a `Scene` and an `AgentGroup` share."""
     message: Message = {"name": info.name, "description": info.description, "log": info.log}
@@ -101,7 +106,7 @@ def calibration_message(calibrations: Calibrations) -> Message:
 
 
 def _intrinsics(camera: Camera) -> Message:
-    """Older releases of dgp refuse fields that they lack, so a lens has only those that it uses."""
+    """Older releases of dgp refuse fields that they lack, so a camera has only those that it uses."""
     fields = msgspec.structs.asdict(camera)
     return {name: number(value) for name, value in fields.items() if value or name in _PINHOLE}
 

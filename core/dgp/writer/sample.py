@@ -23,7 +23,7 @@ from ...schema import enum_numbers
 from ...storage import urls
 from ..dense import sidecar
 from ..scene_file import SENSOR_FOLDERS
-from .messages import Encoded, Message, add_hashed, calibration_message, pose_message, sha1
+from .messages import Encoded, Message, add_hashed, calibration_message, metadata_field, pose_message, sha1
 
 _HASH = re.compile("[0-9a-f]{40}", re.IGNORECASE)
 # What lies in these is found by its place alone.
@@ -167,9 +167,7 @@ def _value(frame: Frame, path: str) -> Message:
     datum, payload = frame.datum, frame.payload
     if datum.type == "file_datum":
         return {"datum": {"filename": path, **({"schema": dict(datum.metadata)} if datum.metadata else {})}}
-    value: Message = {"filename": path}
-    if datum.metadata:
-        value["metadata"] = dict(datum.metadata)
+    value: Message = {"filename": path, **metadata_field(datum.metadata)}
     if datum.pose:
         value["pose"] = pose_message(datum.pose, datum.pose_frame)
     if isinstance(payload, ImageFile) and not (datum.width or datum.height):

@@ -1,8 +1,6 @@
 """The files that belong to a whole scene (its JSON, agents and maps), and the JSON files at the root of a dataset."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
-from typing import NamedTuple
 
 import msgspec
 
@@ -21,6 +19,7 @@ from .messages import (
     datum_id,
     header,
     json_bytes,
+    metadata_field,
     number,
     pose_message,
     sha1,
@@ -59,21 +58,25 @@ def encode_scene(
             hashes.setdefault(model, {})[str(kind.number)] = add_ontology(files, ontology, autolabel_folder(model))
     keys = list(_keys(info, samples))
     linked = _linked(samples, keys)
-    scene = header(info) | {"samples": [_sample_message(*numbered, keys) for numbered in enumerate(samples)]}
-    if info.metadata:
-        scene["metadata"] = dict(info.metadata)
+    sample_messages = [
+        {"id": _sample_id(sample, index), "datum_keys": keys[index], "calibration_key": sample.calibration_key}
+        | metadata_field(sample.metadata)
+        for index, sample in enumerate(samples)
+    ]
+    scene = header(info) | metadata_field(info.metadata) | {"samples": sample_messages}
     if info.statistics is not None:
         scene["statistics"] = dict(info.statistics)
 
     def labelled_by(model: str) -> Message:
-        return scene | {"data": [item.message(model) for item in linked], "ontologies": hashes.get(model, {})}
+        data = [fields | {"datum": _datum_value(datum, model)} for datum, fields in linked]
+        return scene | {"data": data, "ontologies": hashes.get(model, {})}
 
-    for model in sorted({*hashes, *(model for item in linked for model in item.datum.annotations)} - {""}):
+    for model in sorted({*hashes, *(model for datum, _ in linked for model in datum.annotations)} - {""}):
         files[f"{autolabel_folder(model)}scene.json"] = json_bytes(labelled_by(model))
     for scene_map in maps:
-        add_map(files, scene_map, samples)
-    groups = sorted({add_agents(files, group, info, samples) for group in agents})
-    types = sorted({number for item in linked for number in item.datum.annotations.get("", ())})
+        _add_map(files, scene_map, samples)
+    groups = sorted({_add_agents(files, group, info, samples) for group in agents})
+    types = sorted({number for datum, _ in linked for number in datum.annotations.get("", ())})
     return SceneEntry(f"scene_{add_hashed(files, 'scene_', labelled_by(''))}.json", tuple(groups), tuple(types)), files
 
 
@@ -89,65 +92,60 @@ def _keys(info: SceneInfo, samples: Sequence[SampleEntry]) -> Iterator[list[str]
         yield keys
 
 
-def _sample_message(index: int, sample: SampleEntry, keys: Sequence[list[str]]) -> Message:
-    message: Message = {
-        "id": datum_id(sample.log, "", sample.timestamp, index),
-        "datum_keys": keys[index],
-        "calibration_key": sample.calibration_key,
-    }
-    return message | {"metadata": sample.metadata} if sample.metadata else message
+def _sample_id(sample: SampleEntry, index: int) -> Message:
+    return datum_id(sample.log, "", sample.timestamp, index)
 
 
-class _LinkedDatum(NamedTuple):
-    """`fields` are all of `dgp.proto.Datum` but its value."""
-
-    datum: DatumEntry
-    fields: Message
-
-    def message(self, model: str) -> Message:
-        datum = self.datum
-        annotations: Message = {str(number): path for number, path in datum.annotations.get(model, {}).items()}
-        if datum.type == "file_datum":
-            annotations = {number: {"filename": path} for number, path in annotations.items()}
-        return self.fields | {"datum": {datum.type: datum.value | {"annotations": annotations}}}
+def _datum_value(datum: DatumEntry, model: str) -> Message:
+    annotations: Message = {str(number): path for number, path in datum.annotations.get(model, {}).items()}
+    if datum.type == "file_datum":
+        annotations = {number: {"filename": path} for number, path in annotations.items()}
+    return {datum.type: datum.value | {"annotations": annotations}}
 
 
-def _linked(samples: Sequence[SampleEntry], keys: Sequence[list[str]]) -> list[_LinkedDatum]:
-    """In the order of their `position`, or else as they come."""
-    linked: list[_LinkedDatum] = []
-    by_sensor: dict[str, list[Message]] = {}
+def _linked(samples: Sequence[SampleEntry], keys: Sequence[list[str]]) -> list[tuple[DatumEntry, Message]]:
+    """Each datum with its id, key and links: in the order of their `position`, or else as they come."""
+    linked: list[tuple[DatumEntry, Message]] = []
+    latest: dict[str, Message] = {}
     for index, sample in enumerate(samples):
         for datum, key in zip(sample.datums, keys[index], strict=True):
             identity = datum_id(datum.log, datum.sensor, datum.timestamp, index)
-            linked.append(_LinkedDatum(datum, {"id": identity, "key": key, "prev_key": "", "next_key": ""}))
-            by_sensor.setdefault(datum.sensor.lower(), []).append(linked[-1].fields)
-    for before, after in (pair for fields in by_sensor.values() for pair in pairwise(fields)):
-        before["next_key"], after["prev_key"] = after["key"], before["key"]
-    return sorted(linked, key=lambda item: item.datum.position)
+            fields: Message = {"id": identity, "key": key, "prev_key": "", "next_key": ""}
+            if before := latest.get(datum.sensor.lower()):
+                before["next_key"], fields["prev_key"] = key, before["key"]
+            latest[datum.sensor.lower()] = fields
+            linked.append((datum, fields))
+    return sorted(linked, key=lambda pair: pair[0].position)
 
 
-def add_agents(files: Encoded, group: AgentGroup, info: SceneInfo, samples: Sequence[SampleEntry]) -> str:
+def _add_agents(files: Encoded, group: AgentGroup, info: SceneInfo, samples: Sequence[SampleEntry]) -> str:
     """Adds a group's files, with a slice for each of the samples, and gives the path of the one that names the rest."""
-    snapshots = _Snapshots(group.features, samples)
+    numbered = {sample.position: (sample, index) for index, sample in enumerate(samples)}
+    feature_ids = {(feature.feature_type, feature.name): feature.id for feature in group.features}
+
+    def messages(snapshots: Iterable[Snapshot]) -> list[Message]:
+        """Those of other samples are left out."""
+        return [_snapshot(each, *numbered[each.sample], feature_ids) for each in snapshots if each.sample in numbered]
+
     by_sample: dict[int, list[Snapshot]] = {}
     for snapshot in group.snapshots():
         by_sample.setdefault(snapshot.sample, []).append(snapshot)
     slices = [
-        {"slice_id": _slice_id(sample, index), "agent_snapshots": snapshots.of(by_sample.get(sample.position, ()))}
+        {"slice_id": _sample_id(sample, index), "agent_snapshots": messages(by_sample.get(sample.position, ()))}
         for index, sample in enumerate(samples)
     ]
     tracks = [
         {"class_id": track.class_id, "instance_id": track.instance_id, "agent_snapshots": kept}
-        | _metadata(track.metadata)
+        | metadata_field(track.metadata)
         for track in group.tracks
-        if (kept := snapshots.of(track.snapshots))
+        if (kept := messages(track.snapshots))
     ]
-    slices_file: Message = {"agents_slices": slices, **_metadata(group.metadata.slices)}
-    tracks_file: Message = {"agent_tracks": tracks, **_metadata(group.metadata.tracks)}
+    slices_file: Message = {"agents_slices": slices, **metadata_field(group.metadata.slices)}
+    tracks_file: Message = {"agent_tracks": tracks, **metadata_field(group.metadata.tracks)}
     slices_hash = add_hashed(files, "agent/agents_slices_", slices_file, indented=False)
     tracks_hash = add_hashed(files, "agent/agent_tracks_", tracks_file, indented=False)
     message = header(info) | {
-        **_metadata(group.metadata.group),
+        **metadata_field(group.metadata.group),
         "description": group.description or info.description,
         "agents_slices_file": f"agent/agents_slices_{slices_hash}.json",
         "agent_tracks_file": f"agent/agent_tracks_{tracks_hash}.json",
@@ -159,10 +157,6 @@ def add_agents(files: Encoded, group: AgentGroup, info: SceneInfo, samples: Sequ
         },
     }
     return f"agents_{add_hashed(files, 'agents_', message)}.json"
-
-
-def _metadata(metadata: Mapping[str, object]) -> Message:
-    return {"metadata": dict(metadata)} if metadata else {}
 
 
 def _number(enum: str, name: str) -> int:
@@ -179,40 +173,26 @@ def _add_features(files: Encoded, features: Sequence[Feature]) -> dict[str, str]
     return {str(type_): add_hashed(files, "feature_ontology/", {"items": items}) for type_, items in by_type.items()}
 
 
-def _slice_id(sample: SampleEntry, index: int) -> Message:
-    return datum_id(sample.log, "", sample.timestamp, index)
+def _snapshot(
+    snapshot: Snapshot, sample: SampleEntry, index: int, feature_ids: Mapping[tuple[str, str], int]
+) -> Message:
+    """`index` is the new number of its sample."""
+    # Each value is at the id of its feature. One that has no name is known by its place.
+    values = {
+        feature_ids.get((snapshot.feature_type, name), place): value
+        for place, (name, value) in enumerate(snapshot.features.items())
+    }
+    features = [values.get(place, "") for place in range(max(values, default=-1) + 1)]
+    feature_type = _number("FeatureType", snapshot.feature_type)
+    state = box_fields(snapshot.box) | {"feature_type": feature_type, "features": features}
+    message: Message = {f"agent_snapshot_{'3D' if snapshot.is_3d else '2D'}": state}
+    if snapshot.sensor:
+        times = (datum.timestamp for datum in sample.datums if datum.sensor == snapshot.sensor)
+        message["raw_sensor_datum_id"] = datum_id(sample.log, snapshot.sensor, next(times, sample.timestamp), index)
+    return message | {"slice_id": _sample_id(sample, index)}
 
 
-class _Snapshots:
-    """Makes the messages of snapshots, under the new numbers of their samples."""
-
-    def __init__(self, features: Sequence[Feature], samples: Sequence[SampleEntry]) -> None:
-        self._samples = {sample.position: (sample, index) for index, sample in enumerate(samples)}
-        self._feature_ids = {(feature.feature_type, feature.name): feature.id for feature in features}
-
-    def of(self, snapshots: Iterable[Snapshot]) -> list[Message]:
-        """Those of other samples are left out."""
-        return [self._message(s, *self._samples[s.sample]) for s in snapshots if s.sample in self._samples]
-
-    def _message(self, snapshot: Snapshot, sample: SampleEntry, index: int) -> Message:
-        feature_type = _number("FeatureType", snapshot.feature_type)
-        state = box_fields(snapshot.box) | {"feature_type": feature_type, "features": self._features(snapshot)}
-        message: Message = {f"agent_snapshot_{'3D' if snapshot.is_3d else '2D'}": state}
-        if snapshot.sensor:
-            times = (datum.timestamp for datum in sample.datums if datum.sensor == snapshot.sensor)
-            message["raw_sensor_datum_id"] = datum_id(sample.log, snapshot.sensor, next(times, sample.timestamp), index)
-        return message | {"slice_id": _slice_id(sample, index)}
-
-    def _features(self, snapshot: Snapshot) -> list[str]:
-        """Each value is at the id of its feature. One that has no name is known by its place."""
-        values = {
-            self._feature_ids.get((snapshot.feature_type, name), place): value
-            for place, (name, value) in enumerate(snapshot.features.items())
-        }
-        return [values.get(place, "") for place in range(max(values, default=-1) + 1)]
-
-
-def add_map(files: Encoded, scene_map: SceneMap, samples: Sequence[SampleEntry]) -> None:
+def _add_map(files: Encoded, scene_map: SceneMap, samples: Sequence[SampleEntry]) -> None:
     """A pose on the Earth finds its sample by its time, or else by its index. Those of other samples are left out."""
     by_time = {sample.timestamp: index for index, sample in enumerate(samples)}
     by_position = {sample.position: index for index, sample in enumerate(samples)}
