@@ -117,6 +117,9 @@ def _stored(command, out, folder):
         yield from ([Path(file["path"]).parent.name, row] for row in _rows(out / file["path"], command))
     for path in out.glob("_work/receipts/*"):
         receipt = json.loads(path.read_bytes())
+        if command.startswith("audit") and "audited" in (receipt["result"] or ()):
+            for scene in receipt["result"]["audited"]["inputs"]["scenes"].values():
+                scene[1] = ""  # Its fingerprint, which has the times at which its files were written.
         yield from ([key, receipt[key]] for key in ("result", "problems", "empty_tables") if receipt[key])
 
 
