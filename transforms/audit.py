@@ -10,7 +10,7 @@ from functools import cached_property
 
 import apache_beam as beam
 
-from ..core.audit.finalize import conclude
+from ..core.audit.finalize import finalize_audit
 from ..core.audit.findings import Finding
 from ..core.audit.inspector import ScenePartial
 from ..core.audit.job import (
@@ -101,4 +101,4 @@ class WriteAudit(Writer[SceneRef, SceneInput, list[ScenePartial], AuditOutcome])
             | "Record" >> Step(record_copies, run, run)
         )
         scenes = done | "Scenes" >> FlatMap(audited_in, work)
-        return (scenes, copies) | Gather(Audited) | "Write" >> Step(conclude, run, job, run, self._time)
+        return (scenes, copies) | Gather(Audited) | "Write" >> Step(finalize_audit, run, job, run, self._time)

@@ -1,27 +1,22 @@
-"""An audit's result in each of its forms: `audit.json`, the terminal, Markdown, JUnit XML and `report.html`."""
+"""An audit's result in each of its forms of text: `audit.json`, the terminal, Markdown and JUnit XML."""
 
-import shlex
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from xml.etree import ElementTree
 
 import msgspec
 
-from ..dgp.selection import Source
-from ..report import AuditPage, IndexedFinding, audit_page
 from ..stats.job import Json
-from ..stats.tally import Tally
+from ..stats.tally import grouped
 from ..work.manifest import FORMAT_VERSION
 from ..work.pending_commit import count
 from .check import SEVERITIES, Check
 from .compare import STATUSES, Comparison, ReportedFinding, Status, by_urgency
-from .findings import Finding, Occurrence, printable
+from .findings import Occurrence, printable
 from .job import AuditJob
 from .runner import Coverage
 from .state import State
-from .thumbnails import Pictures
 
 MOST_FINDINGS = 400
 MOST_RESOLVED = 100
@@ -34,9 +29,7 @@ _NOUNS = {"error": "error", "warning": "warning", "info": "note"}
 
 def abridge(entries: list[ReportedFinding], most: int = MOST_FINDINGS) -> list[ReportedFinding]:
     """About `most` of the entries, shared fairly among the checks."""
-    by_check: dict[str, list[ReportedFinding]] = defaultdict(list)
-    for entry in entries:
-        by_check[entry.finding.check].append(entry)
+    by_check = grouped((entry.finding.check, entry) for entry in entries)
     kept: list[ReportedFinding] = []
     for position, (_, alike) in enumerate(sorted(by_check.items(), key=lambda item: (len(item[1]), item[0]))):
         kept += alike[: max((most - len(kept)) // (len(by_check) - position), 1)]
@@ -163,7 +156,7 @@ def _scenes(result: AuditResult) -> str:
     return "; ".join([f"{result.reread:,} of {count(len(result.state.scenes), 'scene')} reread", *changes])
 
 
-def _checks(result: AuditResult) -> str:
+def checks_passed(result: AuditResult) -> str:
     """Such as `70 of 94 checks passed, 12 did not run, 3 could not judge everything`."""
     short = {"did not run": result.coverage.not_run, "could not judge everything": result.coverage.not_judged}
     others = [f"{len(checks)} {words}" for words, checks in short.items() if checks]
@@ -201,7 +194,7 @@ def terminal(result: AuditResult) -> list[str]:
     if coverage.options:
         lines += [f"Audited only {printable(coverage.options)}", *_limited_checks(coverage)]
     if result.skipped or coverage.not_judged:
-        lines.append(f"{_checks(result)}; the report says why")
+        lines.append(f"{checks_passed(result)}; the report says why")
     lines += [f"  {_line(entry)}" for entry in new[:_LINES]]
     if new[_LINES:]:
         lines.append(f"  and {len(new) - _LINES:,} more")
@@ -235,7 +228,7 @@ def markdown(result: AuditResult) -> bytes:
     lines = [f"## Audit: {_verdict(result)}", "", f"{_code(state.binding['source'])}, {state.time}. {_scenes(result)}."]
     if coverage.options:
         lines += ["", f"Audited only {_code(coverage.options)}."]
-    lines += ["", f"{_checks(result)}.", *(f"{line}." for line in _limited_checks(coverage))]
+    lines += ["", f"{checks_passed(result)}.", *(f"{line}." for line in _limited_checks(coverage))]
     known = [entry for entry in comparison.current if (entry.status, entry.finding.severity) == ("known", "error")]
     lines += _markdown_table("New", _news(result))
     lines += _markdown_table("Errors that still stand", known)
@@ -249,9 +242,8 @@ def markdown(result: AuditResult) -> bytes:
 
 def junit(result: AuditResult) -> bytes:
     """A test for each check, which fails if its findings fail the audit. Its other findings are its output."""
-    grouped: dict[tuple[str, bool], list[ReportedFinding]] = defaultdict(list)
-    for entry in result.comparison.current:
-        grouped[entry.finding.check, entry.fails(result.job.fail_on)].append(entry)
+    fail_on = result.job.fail_on
+    found = grouped(((entry.finding.check, entry.fails(fail_on)), entry) for entry in result.comparison.current)
     failures = {entry.finding.check for entry in result.failing}
     totals = {"tests": str(len(result.checks)), "failures": str(len(failures)), "errors": "0"}
     root, time = ElementTree.Element("testsuites", totals), result.state.time.removesuffix("Z")
@@ -262,10 +254,10 @@ def junit(result: AuditResult) -> bytes:
         case = ElementTree.SubElement(suite, "testcase", classname="audit", name=check.id)
         if check.id in result.skipped:
             ElementTree.SubElement(case, "skipped", message=result.skipped[check.id])
-        if failing := grouped[check.id, True]:
+        if failing := found.get((check.id, True)):
             about = {"message": failing[0].shown.message, "type": failing[0].finding.severity}
             ElementTree.SubElement(case, "failure", about).text = _junit_text(check, failing)
-        if others := grouped[check.id, False]:
+        if others := found.get((check.id, False)):
             ElementTree.SubElement(case, "system-out").text = _junit_text(check, others)
     ElementTree.indent(root)
     return ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n"
@@ -274,61 +266,3 @@ def junit(result: AuditResult) -> bytes:
 def _junit_text(check: Check, entries: list[ReportedFinding]) -> str:
     more = [f"and {len(entries) - _JUNIT_LINES:,} more"] if entries[_JUNIT_LINES:] else []
     return "\n".join([*map(_line, entries[:_JUNIT_LINES]), *more, printable(check.advice)])
-
-
-def report_html(result: AuditResult, total: Tally, pictures: Pictures, singles: list[Finding]) -> bytes:
-    """`singles` are the occurrences of the checks of the whole dataset."""
-    checks = result.job.config.catalogue().values()
-    page = AuditPage(
-        document=audit_json(result),
-        headline=result.headline,
-        checks=_checks(result),
-        advice={check.id: printable((check.advice or check.finds).replace("`", "")) for check in checks},
-        findings=_indexed(result, singles),
-        scenes=list(result.state.scenes),
-        thumbnails=pictures.thumbnails,
-        undrawn=pictures.undrawn,
-        commands=_show_commands(result.listed, result.job.source),
-        samples=pictures.samples,
-        trend=msgspec.to_builtins(result.state.trend),
-    )
-    return audit_page(total, page)
-
-
-def _indexed(result: AuditResult, singles: Iterable[Finding]) -> list[IndexedFinding]:
-    """A finding of the whole dataset is indexed under the scenes that its occurrences name as their objects."""
-    scenes = {*result.state.scenes, *(result.before.scenes if result.before else ())}
-    named: dict[str, set[str]] = defaultdict(set)
-    for single in singles:
-        if not single.scene and (name := single.examples[0].object) and name in scenes:
-            named[single.id].add(name)
-
-    def indexed(entry: ReportedFinding) -> IndexedFinding:
-        found, shown = entry.finding, entry.shown
-        return IndexedFinding(
-            id=found.id,
-            check=found.check,
-            severity=found.severity,
-            status=entry.status,
-            scenes=[found.scene] if found.scene else sorted(named[found.id]),
-            count=found.count,
-            message=shown.message,
-            sample=shown.sample,
-            sensor=shown.sensor,
-            object=shown.object,
-            path=shown.path,
-        )
-
-    return [indexed(entry) for entry in result.comparison.entries]
-
-
-def _show_commands(entries: Iterable[ReportedFinding], source: Source) -> dict[str, str]:
-    """By finding, the command that draws its sample."""
-    roots = [("--dataset-root", source.dataset_root), ("--autolabel-root", source.autolabel_root)]
-    roots += [("--allow-root", root) for root in source.allow_roots]
-    start = ["scenebeam", "show", source.location, *(f"{option}={root}" for option, root in roots if root)]
-    return {
-        entry.finding.id: shlex.join([*start, f"--scene={scene}", f"--sample={sample}", "-o", "sample.png"])
-        for entry in entries
-        if (scene := entry.finding.scene) and (sample := entry.shown.sample) is not None
-    }

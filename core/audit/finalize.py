@@ -27,9 +27,9 @@ from .findings import Finding, Occurrence, ShardRow, merge_findings, read_shard,
 from .history import History, read_baseline, read_history, stage_history
 from .index import Located, locate, read_indexes, splits_of_all
 from .job import Audited, AuditJob, stage_occurrences
+from .page import draw_pictures, report_html
 from .runner import CheckRunner, coverage_of, inputs_of
 from .state import State, TrendPoint, renumbered
-from .thumbnails import Painter
 from .views import DatasetView, Drift, Gap, Measures, usual_ontologies
 
 TREND_RUNS = 120
@@ -80,7 +80,7 @@ class _EarlierRuns(NamedTuple):
     newest: State | None
 
 
-def conclude(audited: Audited, job: AuditJob, run: Run, time: str) -> PendingCommit:
+def finalize_audit(audited: Audited, job: AuditJob, run: Run, time: str) -> PendingCommit:
     """Stages every document. It ignores this run's own history, so it is safe to repeat, even after the commit."""
     audited = Audited().merge([audited])
     audited.scenes.sort(key=lambda scene: scene.name)
@@ -131,11 +131,10 @@ def conclude(audited: Audited, job: AuditJob, run: Run, time: str) -> PendingCom
         not_judged=merge([dataset.tally.get("not_judged", {}), runner.take_not_judged()]),
     )
     result = documents.AuditResult(job, state, earlier.before, comparison, coverage, audited.reread)
-    drawn_before = earlier.last.pictures if earlier.last else {}
-    painter = Painter(located.dataset.scenes, job.selection, state.scenes, drawn_before)
-    pictures = painter.draw(result.listed, comparison.current, job.config.catalogue(), audited.scenes)
+    refs = {ref.name: ref for ref in located.dataset.scenes}
+    pictures = draw_pictures(result, refs, audited.scenes, earlier.last.pictures if earlier.last else {})
     state.pictures = pictures.kept
-    report = documents.report_html(result, audited.total, pictures, singles)
+    report = report_html(result, audited.total, pictures, singles)
     return PendingCommit(
         files=[*_stage_documents(result, report, run), *history.files],
         small_files=[*audited.small_files, *stage_occurrences(singles, ("0" * 8, ("all",)), run)],

@@ -7,24 +7,22 @@ import base64
 import gzip
 import hashlib
 import re
-from collections import Counter
 from collections.abc import Mapping
 from datetime import date
 from functools import cache
 from importlib.resources import files
-from typing import NamedTuple
 
 import jinja2
 import msgspec
 from markupsafe import Markup
 
 from ..options import as_typed
-from ..stats.job import Json, statistics
+from ..stats.job import statistics
 from ..stats.tally import Tally
 from ..work.pending_commit import count
 from .figures import balances, box_sizes, distributions, heat_map, sensors, splits, trends
 
-__all__ = ["AuditPage", "IndexedFinding", "Picture", "audit_page", "stats_page"]
+__all__ = ["render_page", "stats_page"]
 
 _DATE = re.compile(rb"<time>[0-9-]+</time>")
 
@@ -54,64 +52,9 @@ def when(time: str) -> str:
     return f"{time[:10]} {time[11:16]} UTC"
 
 
-class IndexedFinding(msgspec.Struct, array_like=True):
-    """Enough to count, find and list a finding. `report.js` reads the fields in this order.
-
-    `scenes` is its scene or, for a finding of the whole dataset, those that it names.
-    """
-
-    id: str
-    check: str
-    severity: str
-    status: str
-    scenes: list[str]
-    count: int
-    message: str
-    sample: int | None
-    sensor: str | None
-    object: str | None
-    path: str | None
-
-    @property
-    def stands(self) -> bool:
-        return self.status in ("new", "known")
-
-
-class Picture(NamedTuple):
-    """`jpeg` is in base64. Without a `sample` and a `sensor`, it shows the whole of the scene's middle sample."""
-
-    jpeg: str
-    scene: str
-    sample: int | None
-    sensor: str
-
-
-class AuditPage(msgspec.Struct, kw_only=True):
-    """`document` is `audit.json`. `advice` is by check, and `thumbnails` and `commands` are by finding.
-
-    `checks` says how many passed, and `undrawn` counts the findings whose thumbnails are past the limit.
-    """
-
-    document: Json
-    headline: str
-    checks: str
-    advice: dict[str, str]
-    findings: list[IndexedFinding]
-    scenes: list[str]
-    thumbnails: dict[str, list[Picture]]
-    undrawn: int
-    commands: dict[str, str]
-    samples: list[Picture]
-    trend: list[Json]
-
-    def counts(self, field: str) -> Counter[str]:
-        """Findings by `check`, `status` or `severity`. As in the verdict, only those that stand have a severity."""
-        return Counter(getattr(found, field) for found in self.findings if field != "severity" or found.stands)
-
-    def packed_index(self) -> str:
-        """Findings repeat their words, so thousands take little room."""
-        index = msgspec.json.encode({"findings": self.findings, "scenes": self.scenes, "advice": self.advice})
-        return base64.b64encode(gzip.compress(index, 6, mtime=0)).decode()
+def packed(index: object) -> str:
+    """Findings repeat their words, so thousands take little room."""
+    return base64.b64encode(gzip.compress(msgspec.json.encode(index), 6, mtime=0)).decode()
 
 
 def _text(name: str) -> str:
@@ -128,10 +71,12 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(number=number, percent=percent, quantity=quantity, when=when, count_of=count)
+    environment.globals.update(packed=packed, trends_of=trends)
     return environment
 
 
-def _page(total: Tally, **values: object) -> bytes:
+def render_page(total: Tally, **values: object) -> bytes:
+    """The figures of merged tallies by split. `values` are what else the templates name."""
     figures, script = statistics(total), _text("report.js")
     whole = figures["all"]
     cells = total.get("all", {}).get("whole", {}).get("birds_eye", {})
@@ -157,10 +102,5 @@ def stats_page(total: Tally, configuration: Mapping[str, object], day: date, ear
 
     An `earlier` page that differs only in its date stays as it is.
     """
-    page = _page(total, audit=None, source=configuration["source"], options=as_typed(configuration), day=day)
+    page = render_page(total, audit=None, source=configuration["source"], options=as_typed(configuration), day=day)
     return earlier if _DATE.sub(b"", earlier) == _DATE.sub(b"", page) else page
-
-
-def audit_page(total: Tally, audit: AuditPage) -> bytes:
-    document = audit.document
-    return _page(total, audit=document, page=audit, source=document["source"], trends=trends(audit.trend))

@@ -15,20 +15,7 @@ from ..model.boxes import Boxes
 from ..model.images import ImageFile
 from ..model.labels import BOXES_3D, VOID, Kind, Labels, Ontology, label_name
 from ..model.sample import Cloud, Datum, Frame, LoadedSample, Payload, Sample, counted_boxes
-from .tally import (
-    SIZES,
-    Channels,
-    Moments,
-    Tally,
-    add,
-    binned,
-    birds_eye,
-    branch,
-    measure,
-    measure_pixels,
-    measures,
-    merge,
-)
+from .tally import SIZES, Channels, Moments, Tally, add, binned, birds_eye, branch, measure_pixels, measures, merge
 
 SECTIONS = {
     "image": "images",
@@ -45,11 +32,14 @@ PixelWatcher = Callable[[Datum, np.ndarray], None]
 
 
 def _measure(datum: Datum, payload: Payload, watch_pixels: PixelWatcher | None) -> Channels:
-    if not (watch_pixels and isinstance(payload, ImageFile)):
-        return measure(payload)
-    pixels = np.ascontiguousarray(payload.rgb())
-    channels = measure_pixels(pixels)
-    watch_pixels(datum, pixels)
+    """The moments of each channel: R, G and B on the 0..255 scale for an image, and none for a file datum."""
+    if isinstance(payload, Cloud):
+        return {name: Moments.of(values) for name, values in payload.channels.items()}
+    if not isinstance(payload, ImageFile):
+        return {}
+    channels = measure_pixels(pixels := payload.rgb())
+    if watch_pixels:
+        watch_pixels(datum, np.ascontiguousarray(pixels))
     return channels
 
 
@@ -79,10 +69,7 @@ class Collector:
         titles, models = set(), set()
         for frame in loaded.frames:
             place = ("sensors", frame.datum.sensor)
-            add(
-                branch(self._tally, *place),
-                {"datums": 1, "labelled": {found.name: 1 for found in frame.labels}},
-            )
+            add(branch(self._tally, *place), {"datums": 1, "labelled": {found.name: 1 for found in frame.labels}})
             for labels in frame.labels:
                 titles.add(labels.name)
                 if labels.kind.key == BOXES_3D:
@@ -174,11 +161,6 @@ def tally_tracks(lengths: Tally) -> Tally:
     """What the `track_lengths` of a whole scene add to its tally."""
     histograms = {key: {"track_length": binned("track_length", [*counts.values()])} for key, counts in lengths.items()}
     return {"whole": {"tracks": {key: len(counts) for key, counts in lengths.items()}, "histograms": histograms}}
-
-
-def tally_part(scene: str, tracks: Iterable[Track]) -> Tally:
-    """For one split's part of a scene. The scene and its tracks are counted by `with_parts_joined`."""
-    return {"scenes": 0, "divided": {scene: track_lengths(tracks)}}
 
 
 def with_parts_joined(tally: Tally) -> Tally:

@@ -16,8 +16,8 @@ from ..work.pending_commit import PendingCommit, count
 from ..work.run import OutputSpec, Run
 from ..work.staging import stage_bytes
 from ..work.workspace import Workspace
-from .collect import SECTIONS, Collector, PixelWatcher, tally_part, tally_tracks, track_lengths, with_parts_joined
-from .tally import RGB, SIZES, Channels, Moments, Tally, add, histogram, merge
+from .collect import SECTIONS, Collector, PixelWatcher, tally_tracks, track_lengths, with_parts_joined
+from .tally import RGB, SIZES, Channels, Moments, Tally, add, grouped, histogram, merge
 
 Json = dict[str, Any]
 
@@ -138,17 +138,14 @@ class Summary(msgspec.Struct):
 
     @classmethod
     def of(cls, parts: Iterable[ScenePart], splits: tuple[str, ...]) -> Self:
-        by_scene: dict[str, list[ScenePart]] = {}
-        for part in parts:
-            by_scene.setdefault(part.scene, []).append(part)
         total, scenes = {}, {}
-        for name, found in by_scene.items():
-            tracks = merge_tracks([part.tracks for part in found])
+        for name, found in grouped((part.scene, part) for part in parts).items():
+            lengths = track_lengths(merge_tracks([part.tracks for part in found]))
             tally = merge(part.tally for part in found)
-            if divided := found[0].divided:
-                tally |= tally_part(divided, tracks)
+            if divided := found[0].divided:  # The scene and its tracks are counted by `with_parts_joined`.
+                tally |= {"scenes": 0, "divided": {divided: lengths}}
             else:
-                add(tally, tally_tracks(track_lengths(tracks)))
+                add(tally, tally_tracks(lengths))
             scenes[name] = dgp_statistics(tally)
             add(total, tally)
         return cls(by_split(total, splits), scenes)
@@ -220,12 +217,7 @@ def _headlines(whole: Json) -> list[str]:
     if (clouds := whole["point_clouds"])["count"]:
         lines.append(f"{count(clouds['count'], 'point cloud')}: {count(clouds['points'], 'point')}")
     for key in ("bounding_box_2d", "bounding_box_3d"):
-        if counts := sorted(
-            (item for item in whole["classes"].get(key, {}).items() if item[1]), key=lambda item: -item[1]
-        ):
-            lines.append(
-                f"{key}: "
-                + ", ".join(f"{number:,} {name}" for name, number in counts[:5])
-                + (", ..." if counts[5:] else "")
-            )
+        if counts := (+Counter(whole["classes"].get(key, {}))).most_common():
+            commonest = ", ".join(f"{number:,} {name}" for name, number in counts[:5])
+            lines.append(f"{key}: {commonest}{', ...' if counts[5:] else ''}")
     return lines

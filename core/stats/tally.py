@@ -7,17 +7,17 @@ Histograms have fixed edges, so that any two merge.
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numkong
 import numpy as np
 
-from ..model.images import ImageFile
 from ..model.labels import BOXES_2D, BOXES_3D, Labels
 from ..model.objects import Box2D
-from ..model.sample import Cloud, Payload
 
 Tally = dict[str, Any]
+K = TypeVar("K")
+V = TypeVar("V")
 
 _ONE = 1 << 96  # Real numbers are fixed-point, with this as their unit.
 _LARGEST = 1e100
@@ -64,6 +64,14 @@ def merge(tallies: Iterable[Tally]) -> Tally:
     for tally in tallies:
         add(total, tally)
     return total
+
+
+def grouped(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
+    """The values of each key, in the order in which they come."""
+    groups: dict[K, list[V]] = {}
+    for key, value in pairs:
+        groups.setdefault(key, []).append(value)
+    return groups
 
 
 def _fixed(value: float) -> int:
@@ -118,13 +126,6 @@ class Moments(NamedTuple):
 Channels = dict[str, Moments]
 
 
-def measure(payload: Payload) -> Channels:
-    """The moments of each channel: R, G and B on the 0..255 scale for an image, and none for a file datum."""
-    if isinstance(payload, Cloud):
-        return {name: Moments.of(values) for name, values in payload.channels.items()}
-    return measure_pixels(payload.rgb()) if isinstance(payload, ImageFile) else {}
-
-
 def measure_pixels(pixels: np.ndarray) -> Channels:
     """From H x W x 3 bytes. numkong sums them exactly, in a third of NumPy's time: a fifth less CPU for `stats`."""
     rows = pixels.reshape(-1, 3)
@@ -138,8 +139,8 @@ def measures(labels: Labels) -> dict[str, Sequence[float]]:
     """The values that a file of objects adds to each histogram."""
     found: dict[str, Sequence[float]] = {"objects_per_frame": [len(labels.objects)]}
     if labels.kind.key == BOXES_2D:
-        flats = labels.of_type(Box2D)
-        found |= {"pixel_width": [box.width for box in flats], "pixel_height": [box.height for box in flats]}
+        rectangles = labels.of_type(Box2D)
+        found |= {"pixel_width": [box.width for box in rectangles], "pixel_height": [box.height for box in rectangles]}
     elif labels.kind.key == BOXES_3D:
         boxes = labels.boxes
         found |= zip(SIZES, boxes.sizes.T.tolist(), strict=True)

@@ -1,0 +1,193 @@
+"""An audit's `report.html`, with a thumbnail for each of the first findings, and a few whole samples.
+
+Each picture is drawn once while it stays the same: a run keeps them for the next, with a hash of what they show.
+"""
+
+import base64
+import shlex
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from itertools import chain
+from typing import NamedTuple
+
+import msgspec
+from PIL import Image
+
+from .. import storage
+from ..dgp.scene import Scene
+from ..dgp.selection import SceneRef, Selection, Source
+from ..drawing.panels import thumbnail
+from ..drawing.sheet import draw_sample, encode
+from ..drawing.subject import NoSuchSampleError, Subject
+from ..errors import DataError
+from ..model.objects import Box2D, Box3D
+from ..model.pose import Pose
+from ..report import render_page
+from ..stats.tally import Tally, grouped
+from .check import SEVERITIES, Check, Shape
+from .compare import STATUSES, ReportedFinding
+from .documents import AuditResult, audit_json, checks_passed
+from .findings import Finding, printable, short_hash
+from .views import SceneFacts
+
+MOST = 24
+MOST_OF_A_CHECK = 6
+SAMPLES = 2
+_SAMPLE_WIDTH = 1080
+_QUALITY = 78
+
+# By what a picture is for: a hash of what it shows, and a JPEG in base64, which is empty if there was nothing to show.
+Kept = dict[str, tuple[str, str]]
+
+
+class _Wanted(NamedTuple):
+    """Without a `sample` and a `sensor`, it is the whole of the scene's middle sample. `path` is the file at fault."""
+
+    key: str
+    scene: str
+    sample: int | None = None
+    sensor: str = ""
+    boxes: tuple[Shape, ...] = ()
+    path: str | None = None
+
+
+Picture = tuple[_Wanted, str]
+"""What is shown, and its JPEG in base64."""
+
+
+class Pictures(NamedTuple):
+    """`thumbnails` are by finding. `undrawn` counts the findings whose thumbnails are past the limit."""
+
+    thumbnails: dict[str, list[Picture]]
+    undrawn: int
+    samples: list[Picture]
+    kept: Kept
+
+
+def _for_finding(entry: ReportedFinding, check: Check) -> list[_Wanted]:
+    found, shown = entry.finding, entry.shown
+    # An occurrence that was read back from the table has no boxes, so its frame is drawn with all its labels.
+    is_pictured = check.pictured or any(item.boxes for item in found.examples)
+    if not (found.scene and shown.sample is not None and shown.sensor and is_pictured):
+        return []
+    own = _Wanted(found.id, found.scene, shown.sample, shown.sensor, shown.boxes, None if shown.twins else shown.path)
+    return [own, *(_Wanted(f"{found.id} twin", twin.scene, twin.sample, twin.sensor) for twin in shown.twins[:1])]
+
+
+def _sample_scenes(scenes: Sequence[SceneFacts]) -> list[str]:
+    """The first readable scene and, to be unlike it, the last of another split or else the last of all."""
+    readable = [scene for scene in scenes if scene.readable]
+    others = [scene for scene in readable if scene.splits != readable[0].splits]
+    return list(dict.fromkeys(scene.name for scene in [*readable[:1], *reversed(others or readable)]))[:SAMPLES]
+
+
+def draw_pictures(
+    result: AuditResult, refs: dict[str, SceneRef], scenes: Sequence[SceneFacts], earlier: Kept
+) -> Pictures:
+    """Only the findings that `audit.json` lists have room for a thumbnail."""
+    checks, selection = result.job.config.catalogue(), result.job.selection
+    taken: Counter[str] = Counter()
+    by_finding: dict[str, list[_Wanted]] = {}
+    for entry in result.listed:
+        check = entry.finding.check
+        wanted = [item for item in _for_finding(entry, checks[check]) if item.scene in refs]
+        if wanted and taken[check] < MOST_OF_A_CHECK and len(by_finding) < MOST:
+            taken[check] += 1
+            by_finding[entry.finding.id] = wanted
+    samples = [_Wanted(f"sample {name}", name) for name in _sample_scenes(scenes) if name in refs]
+    by_scene = grouped((item.scene, item) for item in chain(samples, *by_finding.values()))
+
+    def draw_scene(name: str) -> Kept:
+        """Opening a scene costs more than a thumbnail does, so it is opened once, and only if one must be drawn."""
+        opened, drawn = cache(lambda: Scene(refs[name])), {}
+        for wanted in by_scene[name]:
+            content, before = short_hash((result.state.scenes.get(name), wanted, selection)), earlier.get(wanted.key)
+            is_current = before and before[0] == content
+            drawn[wanted.key] = before if is_current else (content, _jpeg(wanted, opened, selection))
+        return drawn
+
+    drawn = storage.concurrently(draw_scene, list(by_scene), next(iter(refs.values())).folder)
+    kept = {key: picture for of_scene in drawn for key, picture in of_scene.items()}
+
+    def pictures(items: list[_Wanted]) -> list[Picture]:
+        return [(item, jpeg) for item in items if (jpeg := kept[item.key][1])]
+
+    pictured = sum(bool(_for_finding(entry, checks[entry.finding.check])) for entry in result.comparison.current)
+    thumbnails = {id_: pictures(items) for id_, items in by_finding.items()}
+    return Pictures(thumbnails, pictured - len(by_finding), pictures(samples), kept)
+
+
+def _jpeg(wanted: _Wanted, opened: Callable[[], Scene], selection: Selection) -> str:
+    with suppress(DataError, NoSuchSampleError):  # The audit has findings that say so.
+        if image := _draw(wanted, opened(), replace(selection, autolabels=())):
+            return base64.b64encode(encode(image, "JPEG", _QUALITY)).decode()
+    return ""
+
+
+def _mark(shape: Shape) -> Box2D | Box3D:
+    if len(shape) == 4:
+        x, y, width, height = map(round, shape)
+        return Box2D(x=x, y=y, width=width, height=height)
+    return Box3D(pose=Pose(*shape[:7]), length=shape[7], width=shape[8], height=shape[9])
+
+
+def _draw(wanted: _Wanted, scene: Scene, selection: Selection) -> Image.Image | None:
+    """A frame that is itself at fault is shown bare, and any other with its labels."""
+    if wanted.sensor and (wanted.boxes or not wanted.path):
+        selection = replace(selection, annotations=())
+    subject = Subject(scene, wanted.sample, selection)
+    if wanted.sample is None:
+        return draw_sample(subject, _SAMPLE_WIDTH) if any(frame.payload for frame in subject.frames) else None
+    for frame in subject.frames:
+        if printable(frame.datum.sensor) == wanted.sensor:
+            labelled = wanted.path not in (None, scene.path_from_root(frame.url))
+            marks = [_mark(shape) for shape in wanted.boxes if len(shape) in (4, 10)]
+            return thumbnail(subject, frame, marks, labelled)
+    return None
+
+
+def report_html(result: AuditResult, total: Tally, pictures: Pictures, singles: list[Finding]) -> bytes:
+    """`singles` are the occurrences of the checks of the whole dataset."""
+    advice = {check.id: printable((check.advice or check.finds).replace("`", "")) for check in result.checks}
+    statuses = {status: result.comparison.count(None, status) for status in STATUSES}
+    return render_page(
+        total,
+        audit=audit_json(result),
+        source=result.state.binding["source"],
+        headline=result.headline,
+        checks=checks_passed(result),
+        counts={**statuses, **{level: result.comparison.standing(level) for level in SEVERITIES}},
+        index={"findings": list(_index_rows(result, singles)), "scenes": list(result.state.scenes), "advice": advice},
+        pictures=pictures,
+        commands=_show_commands(result.listed, result.job.source),
+        runs=msgspec.to_builtins(result.state.trend),
+    )
+
+
+def _index_rows(result: AuditResult, singles: Iterable[Finding]) -> Iterator[tuple[object, ...]]:
+    """Enough to count, find and list each finding, in the order that `findingOf` in `report.js` reads.
+
+    A finding of the whole dataset is indexed under the scenes that its occurrences name as their objects.
+    """
+    known = {*result.state.scenes, *(result.before.scenes if result.before else ())}
+    named = grouped((single.id, single.examples[0].object) for single in singles if not single.scene)
+    for entry in result.comparison.entries:
+        found, shown = entry.finding, entry.shown
+        scenes = [found.scene] if found.scene else sorted(known.intersection(named.get(found.id, ())))
+        place = shown.sample, shown.sensor, shown.object, shown.path
+        yield found.id, found.check, found.severity, entry.status, scenes, found.count, shown.message, *place
+
+
+def _show_commands(entries: Iterable[ReportedFinding], source: Source) -> dict[str, str]:
+    """By finding, the command that draws its sample."""
+    roots = [("--dataset-root", source.dataset_root), ("--autolabel-root", source.autolabel_root)]
+    roots += [("--allow-root", root) for root in source.allow_roots]
+    start = ["scenebeam", "show", source.location, *(f"{option}={root}" for option, root in roots if root)]
+    return {
+        entry.finding.id: shlex.join([*start, f"--scene={scene}", f"--sample={sample}", "-o", "sample.png"])
+        for entry in entries
+        if (scene := entry.finding.scene) and (sample := entry.shown.sample) is not None
+    }
