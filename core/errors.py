@@ -42,8 +42,6 @@ class UsageError(ScenebeamError, ValueError):
 class RunError(ScenebeamError):
     """The run failed for a reason that says nothing about the data: the runner, a worker, a newer run."""
 
-    status = 3
-
 
 class StorageError(RunError):
     """Storage did not answer, refused, or is full. Never taken for missing or bad data."""

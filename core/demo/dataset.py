@@ -91,10 +91,10 @@ def agents(world: World, samples: int) -> AgentGroup:
         time = index * PERIOD
         to_lidar, timestamp = LIDAR.pose(world, time).inverse(), world.timestamp(time)
         slices.append(AgentSlice(timestamp, []))
-        for placed in world.boxes(time):
-            actor = placed.actor
+        for state in world.boxes(time):
+            actor = state.actor
             features = {"Speed": f"{abs(actor.speed):.2f}", "Parked": "0" if actor.speed else "1"}
-            snapshot = Snapshot(index, timestamp, LIDAR.name, placed.box(to_lidar), ontology, _FEATURE_TYPE, features)
+            snapshot = Snapshot(index, timestamp, LIDAR.name, state.box(to_lidar), ontology, _FEATURE_TYPE, features)
             slices[-1].snapshots.append(snapshot)
             track = tracks.setdefault(actor, AgentTrack(actor.instance_id, actor.label.id, ontology, [], {}))
             track.snapshots.append(snapshot)
@@ -218,7 +218,7 @@ class DemoScene:
                 DETECTOR,
                 bounding_box_3d=[
                     msgspec.structs.replace(box, num_points=int(box.contains(sweep.cloud[:, :3]).sum()))
-                    for box in (placed.box(to_lidar) for placed in detected)
+                    for box in (state.box(to_lidar) for state in detected)
                 ],
                 key_point_3d=labels.key_points(detected, time, to_lidar),
             )

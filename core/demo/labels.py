@@ -29,7 +29,7 @@ from .world import (
     PERIOD,
     ROAD,
     STUFF,
-    PlacedActor,
+    ActorState,
     World,
     hidden_joints,
     walking_joints,
@@ -142,15 +142,15 @@ def boxes_2d(hits: Hits, to_camera: Pose) -> dict[int, Box2D]:
 
 
 def key_points(
-    boxes: Sequence[PlacedActor], time: float, to_sensor: Pose, camera: Renderer | None = None
+    boxes: Sequence[ActorState], time: float, to_sensor: Pose, camera: Renderer | None = None
 ) -> list[Figure]:
     """Pedestrians' joints in the sensor's frame or, given a camera, those in its image."""
     found = []
     for actor, pose in boxes:
         if actor.label == PEDESTRIAN:
-            placed = to_sensor @ pose
-            joints = placed.apply(walking_joints(actor.size[2], actor.start + actor.speed * time))
-            hidden = hidden_joints(placed.inverse().position[1])
+            in_sensor = to_sensor @ pose
+            joints = in_sensor.apply(walking_joints(actor.size[2], actor.start + actor.speed * time))
+            hidden = hidden_joints(in_sensor.inverse().position[1])
             found += [
                 Figure(
                     class_id=label.id,
@@ -189,12 +189,12 @@ def polygons(world: World, time: float, to_sensor: Pose, camera: Renderer | None
     return found
 
 
-def detections(boxes: Sequence[PlacedActor], rng: np.random.Generator) -> Iterator[PlacedActor]:
+def detections(boxes: Sequence[ActorState], rng: np.random.Generator) -> Iterator[ActorState]:
     """The boxes as a good detector would find them: a few centimetres and about a degree off."""
     for (actor, pose), noise in zip(boxes, rng.normal(size=(len(boxes), 7)).tolist(), strict=True):
         x, y, z, yaw, *stretch = noise
         size = tuple(round(side * (1 + 0.015 * error), 3) for side, error in zip(actor.size, stretch, strict=True))
-        yield PlacedActor(replace(actor, size=size), pose @ Pose.turned(0.015 * yaw, 0.03 * x, 0.03 * y, 0.01 * z))
+        yield ActorState(replace(actor, size=size), pose @ Pose.turned(0.015 * yaw, 0.03 * x, 0.03 * y, 0.01 * z))
 
 
 def _seen(points: np.ndarray, camera: Renderer | None) -> Sequence[Vertex | None]:

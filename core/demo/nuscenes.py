@@ -15,7 +15,7 @@ from ..dgp.writer import encode_image
 from ..model.pose import Pose
 from .labels import point_counts
 from .sensors import CAMERAS, LIDAR, RADAR, Renderer, Sensor, Sweep, lidar_sweep, radar_sweep
-from .world import CAR, CYCLIST, PEDESTRIAN, PERIOD, SIDEWALK, STUFF, TRUCK, PlacedActor, World
+from .world import CAR, CYCLIST, PEDESTRIAN, PERIOD, SIDEWALK, STUFF, TRUCK, ActorState, World
 
 VERSION = "v1.0-mini"
 LAST_FILE = f"{VERSION}/scene.json"
@@ -83,7 +83,7 @@ def _token(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
-def _placed(pose: Pose) -> Row:
+def _pose_fields(pose: Pose) -> Row:
     return {"translation": pose.position, "rotation": pose.unit_quaternion}
 
 
@@ -122,7 +122,7 @@ class _Drive:
 
     def _calibrate(self, sensor: Sensor, matrix: list[list[float]]) -> None:
         row: Row = {"token": _token(self._name, sensor.name), "sensor_token": _token(sensor.name)}
-        self._tables["calibrated_sensor"].append(row | _placed(sensor.extrinsics) | {"camera_intrinsic": matrix})
+        self._tables["calibrated_sensor"].append(row | _pose_fields(sensor.extrinsics) | {"camera_intrinsic": matrix})
 
     def _step(self, step: int) -> Iterator[File]:
         world, time = self._world, step * _SWEEP_PERIOD
@@ -150,7 +150,9 @@ class _Drive:
         folder = "samples" if is_key_frame else "sweeps"
         path = f"{folder}/{sensor.name}/{self._log}__{sensor.name}__{timestamp}.{extension}"
         width, height = _IMAGE_SIZE if extension == "jpg" else (0, 0)
-        self._tables["ego_pose"].append({"token": token, "timestamp": timestamp} | _placed(self._world.vehicle(time)))
+        self._tables["ego_pose"].append(
+            {"token": token, "timestamp": timestamp} | _pose_fields(self._world.vehicle(time))
+        )
         row: Row = {
             "token": token,
             "sample_token": _token(self._name, math.ceil(step / _SWEEPS)),
@@ -172,7 +174,7 @@ class _Drive:
         self._tables["lidarseg"].append({"token": token, "sample_data_token": token, "filename": path})
         return path, bytes(_CATEGORY_OF[class_id] for class_id in sweep.hits.classes()[sweep.returned].tolist())
 
-    def _annotate(self, sample: str, box: PlacedActor, points: int) -> None:
+    def _annotate(self, sample: str, box: ActorState, points: int) -> None:
         actor, instance = box.actor, _token(self._name, "instance", box.actor.instance_id)
         if instance not in self._chains:
             category = _token(_CATEGORIES[_CATEGORY_OF[actor.label.id]])
@@ -188,7 +190,7 @@ class _Drive:
             "num_lidar_pts": points,
             "num_radar_pts": 0,
         }
-        self._add("sample_annotation", instance, row | _placed(box.pose))
+        self._add("sample_annotation", instance, row | _pose_fields(box.pose))
 
 
 def _lidar_file(sweep: Sweep) -> bytes:

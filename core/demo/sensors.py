@@ -23,7 +23,7 @@ from .world import (
     PEDESTRIAN,
     TRUCK,
     WALLS,
-    PlacedActor,
+    ActorState,
     World,
 )
 
@@ -60,7 +60,7 @@ class Silhouette(NamedTuple):
 class Hits(NamedTuple):
     """What each ray met. `owner` is a position in `boxes`, or -1 where `material` applies."""
 
-    boxes: Sequence[PlacedActor]
+    boxes: Sequence[ActorState]
     distance: np.ndarray
     material: np.ndarray
     owner: np.ndarray
@@ -98,7 +98,7 @@ class Rays:
         """Where the rays end, in the frame of the mount."""
         return np.stack([distance * self._forward, distance * self._left, distance * self.up[:, None]], axis=-1)
 
-    def cast(self, time: float, boxes: Sequence[PlacedActor]) -> Hits:
+    def cast(self, time: float, boxes: Sequence[ActorState]) -> Hits:
         world = self._world
         material = world.street.materials(self._cells, world.speed * time)
         hits = Hits(boxes, self._distance.copy(), material, np.full(material.shape, -1, np.int8), {})
@@ -222,7 +222,7 @@ class Sweep(NamedTuple):
     cloud: np.ndarray
 
 
-def lidar_sweep(world: World, time: float, boxes: Sequence[PlacedActor], points: int) -> Sweep:
+def lidar_sweep(world: World, time: float, boxes: Sequence[ActorState], points: int) -> Sweep:
     """Rings crowd at the horizon and one column aims at each actor, so that even a thin sweep finds the traffic."""
     rings = min(max(round(math.sqrt(points / 8)), 6), 128)
     to_lidar = LIDAR.pose(world, time).inverse()
@@ -240,7 +240,7 @@ def lidar_sweep(world: World, time: float, boxes: Sequence[PlacedActor], points:
     return Sweep(hits, grid, returned, cloud)
 
 
-def radar_sweep(world: World, time: float, boxes: Sequence[PlacedActor]) -> np.ndarray:
+def radar_sweep(world: World, time: float, boxes: Sequence[ActorState]) -> np.ndarray:
     """Returns from the actors and walls ahead, in RADAR_FORMAT. Velocity is over the ground, in the radar's axes."""
     rng = world.rng
     to_radar = RADAR.pose(world, time).inverse()

@@ -212,7 +212,7 @@ class Actor:
         return "walking" if self.label == PEDESTRIAN else "riding"
 
 
-class PlacedActor(NamedTuple):
+class ActorState(NamedTuple):
     """An actor at one moment, with its centre's pose in the world."""
 
     actor: Actor
@@ -267,14 +267,14 @@ class World:
     def vehicle(self, time: float) -> Pose:
         return self.street.pose(self.speed * time)
 
-    def boxes(self, time: float) -> list[PlacedActor]:
+    def boxes(self, time: float) -> list[ActorState]:
         """The actors within labelling range."""
         boxes = []
         for actor in self._actors:
             along = actor.start + actor.speed * time
             if abs(along - self.speed * time) <= LABEL_RANGE:
                 up, yaw = _CLEARANCE + actor.size[2] / 2, math.pi * (actor.speed < 0)
-                boxes.append(PlacedActor(actor, self.street.pose(along, actor.left, up, yaw)))
+                boxes.append(ActorState(actor, self.street.pose(along, actor.left, up, yaw)))
         return boxes
 
     def _streams(self) -> list[_Stream]:

@@ -30,7 +30,7 @@ from .scene import Scene
 from .scene_file import datum_content, parse_scene
 from .selection import SceneRef
 from .writer import dense_labels, object_labels
-from .writer.messages import Encoded, add_ontology, json_bytes, record_message
+from .writer.messages import Encoded, add_ontology, annotations_field, json_bytes, record_message
 from .writer.sample import FileNamer, add_labels, autolabel_folder
 
 SCORE = "score"
@@ -274,13 +274,11 @@ class _Listing(NamedTuple):
 
     def scene_json(self, scene: Scene) -> bytes:
         """dgp pairs datums by their position, so it has all of the scene's, even those that no sample lists."""
-        by_key: dict[str, dict[str, str]] = {}
+        by_key: dict[str, dict[int, str]] = {}
         for (key, number), path in self.paths.items():
-            by_key.setdefault(key, {})[str(number)] = path
+            by_key.setdefault(key, {})[number] = path
         message = record_message(scene.record)
         for datum in message.get("data", ()):
-            paths = by_key.get(datum.get("key", ""), {})
             for type_, value in datum.get("datum", {}).items():
-                is_file = type_ == "file_datum"
-                value["annotations"] = {number: {"filename": p} if is_file else p for number, p in paths.items()}
+                value |= annotations_field(type_, by_key.get(datum.get("key", ""), {}))
         return json_bytes(message | {"ontologies": {str(number): stem for number, stem in self.ontologies.items()}})

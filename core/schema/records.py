@@ -61,18 +61,6 @@ class Mismatch(Exception):
         return f"{self._place}: {self.args[0]}" if self._place else self.args[0]
 
 
-def scalar_reader(field: Any) -> tuple[type | None, Reader, object]:
-    """The type that needs no converting, the converter for the rest, and the default."""
-    if field.cpp_type in _INTEGER_RANGES:
-        return None, _integer_reader(*_INTEGER_RANGES[field.cpp_type], flag=field.name == "fisheye"), 0
-    if field.cpp_type == FieldDescriptor.CPPTYPE_BOOL:
-        return bool, _read_bool, False
-    if field.cpp_type == FieldDescriptor.CPPTYPE_STRING:
-        is_attribute = field.containing_type.name == "AttributesEntry" or field.name == "features"
-        return str, _read_attribute if is_attribute else _read_string, ""
-    return float, _read_float, 0.0
-
-
 def _integer_reader(low: int, high: int, flag: bool = False) -> Reader:
     def read(value: object, _: list[str]) -> int:
         number = value
@@ -123,7 +111,7 @@ def as_text(value: object) -> str:
     return value if type(value) is str else msgspec.json.encode(value, order="sorted").decode()
 
 
-def enum_reader(enum: Any) -> Reader:
+def _enum_reader(enum: Any) -> Reader:
     names = {value.number: value.name for value in enum.values} | _RETIRED.get(enum.full_name, {})
 
     def read(value: object, _: list[str]) -> str:
@@ -136,7 +124,7 @@ def enum_reader(enum: Any) -> Reader:
     return read
 
 
-def read_timestamp(value: Any, _: list[str]) -> int:
+def _read_timestamp(value: Any, _: list[str]) -> int:
     """Microseconds since 1970, which reach the year 2464 where nanoseconds overflow. Finer digits are cut off."""
     try:
         moment = datetime.fromisoformat(value.upper())
@@ -147,7 +135,7 @@ def read_timestamp(value: Any, _: list[str]) -> int:
     raise Mismatch("a time with its zone, such as 2020-05-08T12:00:00.5Z", value)
 
 
-def read_any(value: object, _: list[str]) -> dict[str, Any]:
+def _read_any(value: object, _: list[str]) -> dict[str, Any]:
     if type(value) is not dict:
         raise Mismatch("an object", value)
     return _shallow(value)
@@ -299,6 +287,7 @@ class _Parser:
 
 
 _parser = cache(_Parser)
+_WELL_KNOWN: dict[str, Reader] = {"google.protobuf.Timestamp": _read_timestamp, "google.protobuf.Any": _read_any}
 
 
 def _field_reader(field: Any) -> tuple[type | None, Reader, object]:
@@ -311,16 +300,22 @@ def _field_reader(field: Any) -> tuple[type | None, Reader, object]:
 
 
 def _value_reader(field: Any) -> tuple[type | None, Reader, object]:
+    """The same for one value, which may be an item of a list or a map."""
     if field.enum_type:
-        return None, enum_reader(field.enum_type), field.enum_type.values[0].name
-    if not field.message_type:
-        return scalar_reader(field)
-    if field.message_type.full_name == "google.protobuf.Timestamp":
-        return None, read_timestamp, None
-    if field.message_type.full_name == "google.protobuf.Any":
-        return None, read_any, None
-    parser = _parser(field.message_type.full_name)
-    return None, parser.read, parser.record_class()
+        return None, _enum_reader(field.enum_type), field.enum_type.values[0].name
+    if field.message_type:
+        if reader := _WELL_KNOWN.get(field.message_type.full_name):
+            return None, reader, None
+        parser = _parser(field.message_type.full_name)
+        return None, parser.read, parser.record_class()
+    if field.cpp_type in _INTEGER_RANGES:
+        return None, _integer_reader(*_INTEGER_RANGES[field.cpp_type], flag=field.name == "fisheye"), 0
+    if field.cpp_type == FieldDescriptor.CPPTYPE_BOOL:
+        return bool, _read_bool, False
+    if field.cpp_type == FieldDescriptor.CPPTYPE_STRING:
+        is_attribute = field.containing_type.name == "AttributesEntry" or field.name == "features"
+        return str, _read_attribute if is_attribute else _read_string, ""
+    return float, _read_float, 0.0
 
 
 def _list_reader(read_item: Reader) -> Reader:

@@ -29,7 +29,7 @@ from .people import LARGEST, SLOTS, laser_joints
 from .task import inflate
 
 Keep = Callable[[Challenge, str, bytes], None]
-"""Takes each sound entry, serialized, with its scenario id or segment name."""
+"""Takes each valid entry, serialized, with its scenario id or segment name."""
 
 _EXAMPLES = 5
 _CAUSES = 50
@@ -40,14 +40,14 @@ _METADATA_BYTES = 16 * limits.MB
 
 
 class ArchiveReport(msgspec.Struct):
-    """`errors` would get an archive rejected. `sound` says that they leave its predictions fit to be scored."""
+    """`errors` would get an archive rejected. It `is_scorable` if none of them is about its predictions."""
 
     challenge: Challenge | None
     shards: int
     entries: int
     errors: list[str]
     warnings: list[str]
-    sound: bool
+    is_scorable: bool
 
     @property
     def contents(self) -> str:
@@ -100,8 +100,8 @@ def check_archive(
         else:
             check.whole(scenario_ids)
     errors = check.packaging.lines() + check.content.lines()
-    shards, sound = len(check.names), not check.content.lines()
-    return ArchiveReport(check.challenge, shards, check.entries, errors, check.doubts.lines(), sound)
+    shards, is_scorable = len(check.names), not check.content.lines()
+    return ArchiveReport(check.challenge, shards, check.entries, errors, check.doubts.lines(), is_scorable)
 
 
 def _key(value: str | bytes) -> str:

@@ -78,7 +78,7 @@ def scene_people(source: WaymoScene, *, as_truth: bool = False) -> Iterator[tupl
         rows = []
         for key, joints in people.items():
             points = np.array([joint.location for joint in joints])
-            box = owned.get(key) or _claim_box(boxes, points)
+            box = owned.get(key) or _take_box(boxes, points)
             rows.append(box.numbers if box else _around(points) if as_truth else NO_BOX)
         others = [box.numbers for box in boxes.values() if box.is_human and as_truth]
         try:
@@ -137,7 +137,7 @@ def _candidates(source: WaymoScene, sample: Sample, frames: list[Frame]) -> dict
     return boxes
 
 
-def _claim_box(boxes: dict[str | int, _Candidate], points: np.ndarray) -> _Candidate | None:
+def _take_box(boxes: dict[str | int, _Candidate], points: np.ndarray) -> _Candidate | None:
     """Takes the human box that holds the most of these joints, if it holds at least half."""
     held = {name: each.box.contains(points).mean() for name, each in boxes.items() if each.is_human}
     best = max(held, key=held.__getitem__, default=None)

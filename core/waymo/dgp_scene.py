@@ -17,7 +17,7 @@ from ..dgp.selection import Selection
 from ..errors import DataError, UsageError
 from ..model.labels import Ontology, label_name
 from ..model.pose import Pose
-from ..model.sample import Datum, LoadedSample, Sample
+from ..model.sample import Datum, LoadedSample, Sample, year_of
 from ..schema.records import fold
 from .messages import id_in, is_waymo_id
 from .people import JOINT_TYPES
@@ -38,7 +38,6 @@ _ENDINGS = {
 }
 
 _YEAR_2100 = 4_102_444_800_000_000
-_MICROSECONDS_A_YEAR = 31_556_952_000_000
 _SHORTEST_KEPT_NAME = 14  # A shorter one that looks like Waymo's is more likely a date.
 
 
@@ -74,10 +73,8 @@ class DgpOptions(msgspec.Struct):
         name = ontology.label(class_id)
         if mapped := self.class_map.get(name.lower()):
             return _AGENT_TYPES.get(mapped, AgentType.OTHER)
-        parent = (
-            ontology.classes[class_id].supercategory if class_id is not None and class_id in ontology.classes else ""
-        )
-        for part in map(fold, [*reversed(re.split(r"[/.()]", name)), parent]):
+        listed = None if class_id is None else ontology.classes.get(class_id)
+        for part in map(fold, [*reversed(re.split(r"[/.()]", name)), listed.supercategory if listed else ""]):
             for kind, endings in _ENDINGS.items():
                 if part.endswith(endings):
                     return kind
@@ -139,7 +136,7 @@ class WaymoScene:
                 raise self.flaw("its times overflow under this --time-scale")
         elif max(times) > _YEAR_2100:
             raise self.flaw(
-                f"its clock reads the year {1970 + max(times) // _MICROSECONDS_A_YEAR}, so its intervals cannot be "
+                f"its clock reads the year {year_of(max(times))}, so its intervals cannot be "
                 "trusted; say what to multiply times by with --time-scale (0.1 for DDAD)"
             )
         if len(set(times)) < len(times):

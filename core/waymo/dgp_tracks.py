@@ -20,7 +20,7 @@ _TOLERANCE = _STEP // 2
 _EGO = -1
 
 
-class _Placed(NamedTuple):
+class _WorldBox(NamedTuple):
     """A box or an agent's snapshot, in the world frame."""
 
     box: Box3D
@@ -87,20 +87,20 @@ def _samples_by_step(source: WaymoScene, future: bool) -> dict[int, int]:
     return samples
 
 
-def _boxes(source: WaymoScene, positions: list[int]) -> Iterator[tuple[int, list[_Placed]]]:
+def _boxes(source: WaymoScene, positions: list[int]) -> Iterator[tuple[int, list[_WorldBox]]]:
     for sample, frames in source.samples(positions, BOXES_3D):
         if (listed := distinct_boxes(frames, source.model)) is not None:
-            placed = [
-                _Placed(each.box.moved(source.world_from_sensor(each.frame.datum)), each.labels.ontology)
+            moved = [
+                _WorldBox(each.box.moved(source.world_from_sensor(each.frame.datum)), each.labels.ontology)
                 for each in listed
             ]
-            yield sample.position, placed
+            yield sample.position, moved
 
 
-def _agent_boxes(source: WaymoScene, positions: list[int]) -> dict[int, list[_Placed]]:
+def _agent_boxes(source: WaymoScene, positions: list[int]) -> dict[int, list[_WorldBox]]:
     """A snapshot is in the frame of the sensor that it names, or else the lidar's. An agent's first one counts."""
     samples = {position: source.scene.sample(position) for position in positions}
-    boxes: dict[int, dict[int, _Placed]] = {}
+    boxes: dict[int, dict[int, _WorldBox]] = {}
     for group in read_agents(source.scene):
         snapshots = [snapshot for snapshot in group.snapshots() if isinstance(snapshot.box, Box3D)]
         if snapshots and len(group.slices) in (0, len(source.scene)):  # It covers the samples that have no agents too.
@@ -109,14 +109,14 @@ def _agent_boxes(source: WaymoScene, positions: list[int]) -> dict[int, list[_Pl
             if isinstance(box := snapshot.box, Box3D) and (sample := samples.get(snapshot.sample)):
                 named = (datum for datum in sample.datums if datum.sensor.lower() == (snapshot.sensor or "").lower())
                 to_world = source.world_from_sensor(next(named, None) or source.leading_datum(sample))
-                placed = _Placed(box.moved(to_world), snapshot.ontology)
-                boxes.setdefault(sample.position, {}).setdefault(box.instance_id if box.has_id else -number, placed)
-    return {position: list(placed.values()) for position, placed in boxes.items()}
+                moved = _WorldBox(box.moved(to_world), snapshot.ontology)
+                boxes.setdefault(sample.position, {}).setdefault(box.instance_id if box.has_id else -number, moved)
+    return {position: list(moved.values()) for position, moved in boxes.items()}
 
 
-def _distinct(source: WaymoScene, placed: list[_Placed], position: int) -> Iterator[_Placed]:
+def _distinct(source: WaymoScene, moved: list[_WorldBox], position: int) -> Iterator[_WorldBox]:
     first: dict[int, Box3D] = {}
-    for each in placed:
+    for each in moved:
         box = each.box
         if not box.has_id or (known := first.setdefault(box.instance_id, box)) is box:
             yield each

@@ -102,7 +102,7 @@ def test_all_causes_are_named_at_once(tmp_path):
     verdict = check_archive(path, {"a", "b"})
     causes = ["not a plain .tar", "in a folder", "uses_camera_data is unset", "misnamed", "are missing: b"]
     assert all(cause in error for cause, error in zip(causes, verdict.errors, strict=True))
-    assert verdict.sound
+    assert verdict.is_scorable
 
 
 def test_the_name_must_fit_the_content(tmp_path):
@@ -116,7 +116,7 @@ def test_the_name_must_fit_the_content(tmp_path):
 def test_a_shard_that_is_no_message_is_named(tmp_path, data):
     verdict = check_archive(tar(tmp_path, {ONLY: data}))
     assert "not a bare serialized submission" in verdict.errors[0]
-    assert not verdict.sound
+    assert not verdict.is_scorable
 
 
 @pytest.mark.parametrize(
@@ -131,7 +131,7 @@ def test_a_damaged_archive_is_named(tmp_path, damage):
     verdict = check_archive(str(path))
     (error,) = verdict.errors
     assert "is damaged, or is not a .tar.gz" in error
-    assert not verdict.sound
+    assert not verdict.is_scorable
 
 
 def header(name=ONLY, **fields):
@@ -158,7 +158,7 @@ def test_the_sizes_that_an_archive_claims_are_not_trusted(tmp_path, case):
     (tmp_path / "a.tar.gz").write_bytes(gzip.compress(data + bytes(1024)))
     verdict = check_archive(str(tmp_path / "a.tar.gz"))
     assert cause in "".join(verdict.errors)
-    assert not verdict.sound
+    assert not verdict.is_scorable
 
 
 def test_metadata_that_would_fill_memory_is_refused(tmp_path):

@@ -42,14 +42,14 @@ def npz():
 
 def test_a_damaged_shard_gets_a_verdict_that_is_safe_to_print(tmp_path):
     shard = PoseEstimationSubmission(pose_estimations=PEOPLE.estimations("segment", 5)).SerializeToString()
-    member, soundness = tarfile.TarInfo("submission.binproto"), set()
+    member, scorable = tarfile.TarInfo("submission.binproto"), set()
     member.size = len(shard)
     for data in damaged(shard, 200):
         (tmp_path / "a.tar").write_bytes(member.tobuf() + data + bytes(2048))
         verdict = check_archive(str(tmp_path / "a.tar"))
         assert all(line.isprintable() for line in verdict.errors + verdict.warnings)
-        soundness.add(verdict.sound)
-    assert soundness == {True, False}
+        scorable.add(verdict.is_scorable)
+    assert scorable == {True, False}
 
 
 def test_a_damaged_npz_never_gives_other_joints():

@@ -83,6 +83,12 @@ def metadata_field(metadata: Mapping[str, object]) -> Message:
     return {"metadata": dict(metadata)} if metadata else {}
 
 
+def annotations_field(type_: str, paths: Mapping[int, str]) -> Message:
+    """The label files of a datum of this type, by annotation number."""
+    is_file = type_ == "file_datum"
+    return {"annotations": {str(number): {"filename": path} if is_file else path for number, path in paths.items()}}
+
+
 def header(info: SceneInfo) -> Message:
     """The fields that a `Scene` and an `AgentGroup` share."""
     message: Message = {"name": info.name, "description": info.description, "log": info.log}

@@ -16,6 +16,7 @@ from .messages import (
     Message,
     add_hashed,
     add_ontology,
+    annotations_field,
     datum_id,
     header,
     json_bytes,
@@ -97,10 +98,7 @@ def _sample_id(sample: SampleEntry, index: int) -> Message:
 
 
 def _datum_value(datum: DatumEntry, model: str) -> Message:
-    annotations: Message = {str(number): path for number, path in datum.annotations.get(model, {}).items()}
-    if datum.type == "file_datum":
-        annotations = {number: {"filename": path} for number, path in annotations.items()}
-    return {datum.type: datum.value | {"annotations": annotations}}
+    return {datum.type: datum.value | annotations_field(datum.type, datum.annotations.get(model, {}))}
 
 
 def _linked(samples: Sequence[SampleEntry], keys: Sequence[list[str]]) -> list[tuple[DatumEntry, Message]]:

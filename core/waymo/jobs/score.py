@@ -50,48 +50,23 @@ SCORES = Table(
 )
 
 
-class _Index(msgspec.Struct):
+class Spool(msgspec.Struct):
+    """An archive's entries, unpacked into the TFRecord file at `url`.
+
+    `ranges` say which bytes hold the entries of each scenario id or segment name. Faults of packaging or metadata do
+    not stop a score, and are kept as `complaints` to be told with it.
+    """
+
+    url: str
     ranges: dict[str, list[tuple[int, int]]]
     complaints: list[str]
 
-
-def _url(version: str, run: Run, extension: str) -> str:
-    return run.url(f"{STAGED}/predictions-{digest(version)[:16]}.{extension}")
-
-
-def write_spool(archive: str, version: str, run: Run) -> None:
-    """Faults of packaging or metadata do not stop a score, and are kept to be told with it."""
-    ranges: dict[str, list[tuple[int, int]]] = {}
-    with new_draft(run) as draft:
-
-        def keep(_: Challenge, key: str, data: bytes) -> None:
-            start, known = draft.size, ranges.setdefault(key, [])
-            draft.write(frame(data))
-            known.append((known.pop()[0] if known and known[-1][1] == start else start, draft.size))
-
-        report = check_archive(archive, keep=keep)
-        if not report.sound:
-            raise rejection(archive, report)
-        draft.publish(_url(version, run, "tfrecord"))
-    complaints = [*(f"Waymo would reject the archive: {line}" for line in report.errors), *report.warnings]
-    storage.write(_url(version, run, "json"), msgspec.json.encode(_Index(ranges, complaints)))
-
-
-class Spool:
-    """`keys` are scenario ids, or the names of segments."""
-
-    def __init__(self, version: str, run: Run) -> None:
-        index = msgspec.json.decode(storage.read(_url(version, run, "json")), type=_Index)
-        self.keys: Collection[str] = index.ranges.keys()
-        self.complaints = index.complaints
-        self._ranges, self._url = index.ranges, _url(version, run, "tfrecord")
-
     def entries(self, key: str) -> list[bytes]:
         entries: list[bytes] = []
-        with storage.open_file(self._url) as file:
-            for start, end in self._ranges.get(key, ()):
+        with storage.open_file(self.url) as file:
+            for start, end in self.ranges.get(key, ()):
                 file.seek(start)
-                entries += read_records(io.BytesIO(file.read(end - start)), self._url)
+                entries += read_records(io.BytesIO(file.read(end - start)), self.url)
         return entries
 
 
@@ -119,10 +94,27 @@ class ScoreJob(FedJob[F, T], kw_only=True):
         )
 
     def prepare(self, run: Run) -> None:
-        write_spool(self.archive, self.archive_version, run)
+        """Writes the spool."""
+        url, ranges = self._spool_url(run, "tfrecord"), {}
+        with new_draft(run) as draft:
+
+            def keep(_: Challenge, key: str, data: bytes) -> None:
+                start, known = draft.size, ranges.setdefault(key, [])
+                draft.write(frame(data))
+                known.append((known.pop()[0] if known and known[-1][1] == start else start, draft.size))
+
+            report = check_archive(self.archive, keep=keep)
+            if not report.is_scorable:
+                raise rejection(self.archive, report)
+            draft.publish(url)
+        complaints = [*(f"Waymo would reject the archive: {line}" for line in report.errors), *report.warnings]
+        storage.write(self._spool_url(run, "json"), msgspec.json.encode(Spool(url, ranges, complaints)))
+
+    def _spool_url(self, run: Run, extension: str) -> str:
+        return run.url(f"{STAGED}/predictions-{digest(self.archive_version)[:16]}.{extension}")
 
     def _spool(self, run: Run) -> Spool:
-        return Spool(self.archive_version, run)
+        return msgspec.json.decode(storage.read(self._spool_url(run, "json")), type=Spool)
 
     def _coverage(
         self, what: str, predicted: Collection[str], true: list[str], run: Run
@@ -134,7 +126,9 @@ class ScoreJob(FedJob[F, T], kw_only=True):
             faults += [*unscored, "Give all of the truth, or add --on-error skip to score only what it covers."]
         return faults, [f"Not scored, since {line}" for line in unscored]
 
-    def _conclude(self, metrics: Message, lines: list[str], run: Run, documents: dict[str, bytes]) -> PendingCommit:
+    def _stage_metrics(
+        self, metrics: Message, lines: list[str], run: Run, documents: dict[str, bytes]
+    ) -> PendingCommit:
         text = json.dumps(MessageToDict(metrics, preserving_proto_field_name=True), indent=2) + "\n"
         files = [stage_bytes(run, path, data) for path, data in {METRICS_FILE: text.encode(), **documents}.items()]
         return PendingCommit(
@@ -163,7 +157,7 @@ class OccupancyScoreJob(ScoreJob[ScenarioFeed, ScenarioScores], kw_only=True):
 
     def prepare(self, run: Run) -> None:
         super().prepare(run)
-        predicted = set(self._spool(run).keys)
+        predicted = set(self._spool(run).ranges)
         for line in listing("scenario ids of the list are missing", (self.scenario_ids or set()) - predicted):
             raise DataError(line, self.archive, "missing")
         if self.picture and self.picture not in (self.scenario_ids or predicted):
@@ -171,7 +165,7 @@ class OccupancyScoreJob(ScoreJob[ScenarioFeed, ScenarioScores], kw_only=True):
 
     def do(self, unit: FeedUnit, space: Workspace) -> ScenarioScores:
         spool, result = self._spool(space.run), ScenarioScores()
-        wanted = self.scenario_ids or spool.keys
+        wanted = self.scenario_ids or spool.ranges
         to_draw = min(wanted) if self.picture == "" else self.picture
         for item in self.feed.scenarios(unit, space, result.notes, future=True):
             if item.key not in wanted:
@@ -189,7 +183,7 @@ class OccupancyScoreJob(ScoreJob[ScenarioFeed, ScenarioScores], kw_only=True):
         notes = self.merged_notes(result.notes for result in results)
         scores = [pair for result in results for pair in result.scores]
         faults, lines = self._coverage(
-            "scenario", self.scenario_ids or self._spool(run).keys, [key for key, _ in scores], run
+            "scenario", self.scenario_ids or self._spool(run).ranges, [key for key, _ in scores], run
         )
         if faults:
             return refusal(faults, done)
@@ -200,7 +194,9 @@ class OccupancyScoreJob(ScoreJob[ScenarioFeed, ScenarioScores], kw_only=True):
         ]
         lines += notes.lines("of the truth, outside the " + ("list" if self.scenario_ids else "archive"))
         picture = max(result.picture for result in results)
-        return self._conclude(metrics, table + lines + skipped(done), run, {PICTURE_FILE: picture} if picture else {})
+        return self._stage_metrics(
+            metrics, table + lines + skipped(done), run, {PICTURE_FILE: picture} if picture else {}
+        )
 
 
 class SegmentScore(msgspec.Struct):
@@ -248,7 +244,7 @@ class KeypointScoreJob(ScoreJob[PeopleFeed, SegmentScores], kw_only=True):
     def finish(self, done: list[Done[Input]], results: list[SegmentScores], run: Run) -> PendingCommit:
         notes = self.merged_notes(result.notes for result in results)
         segments = sorted((each for result in results for each in result.segments), key=lambda each: each.segment)
-        predicted = self._spool(run).keys
+        predicted = self._spool(run).ranges
         faults, lines = self._coverage("segment", predicted, [each.segment for each in segments], run)
         tally = sum((Tally(np.array(each.sums)) for each in segments), Tally())
         if faults or not tally.visible_joints:
@@ -259,7 +255,7 @@ class KeypointScoreJob(ScoreJob[PeopleFeed, SegmentScores], kw_only=True):
             lines.append(f"Not scored, since they have no key point labels: {count(unlabelled, 'predicted frame')}")
         metrics, frames = tally.metrics(), count(sum(each.frames for each in segments), "frame")
         lines += [*notes.lines(""), *skipped(done)]
-        return self._conclude(metrics, _keypoint_table(metrics, frames) + lines, run, {})
+        return self._stage_metrics(metrics, _keypoint_table(metrics, frames) + lines, run, {})
 
 
 def _keypoint_table(metrics: Any, frames: str) -> list[str]:
