@@ -1,0 +1,171 @@
+"""The boxes of many frames as arrays, in the form in which they are compared.
+
+A frame is an image for 2D boxes, and a sample for 3D boxes. Those are compared from above, in the sample's `Ground`.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ..errors import DataError
+from ..model.boxes import Boxes, is_usable
+from ..model.labels import BOXES_3D, Labels
+from ..model.objects import Box2D
+from ..model.pose import Pose
+from ..model.sample import Calibrations, Datum, Sample
+
+_UPRIGHT = 0.5  # The cosine of the steepest slope that a vehicle is believed to stand on.
+
+
+class ClassNames:
+    """Numbers classes by their names, in any letter case, so that the classes of different ontologies meet."""
+
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self.names: list[str] = []
+        self._numbers: dict[str, int] = {}
+        self.numbers(list(names))
+
+    def numbers(self, names: Sequence[str]) -> np.ndarray:
+        """A new name gets the next number."""
+        found = {}
+        for name in dict.fromkeys(names):
+            found[name] = self._numbers.setdefault(name.lower(), len(self.names))
+            if found[name] == len(self.names):
+                self.names.append(name)
+        return np.fromiter(map(found.__getitem__, names), int, len(names))
+
+
+class Ground(NamedTuple):
+    """The frame in which a sample's 3D boxes are compared: the world's if z is up in it, and otherwise the vehicle's.
+
+    `vehicle` is the vehicle's pose in that frame.
+    """
+
+    sample: Sample
+    calibrations: Calibrations
+    vehicle: Pose
+    is_world: bool
+
+    @classmethod
+    def of(cls, sample: Sample, calibrations: Calibrations, labelled: Datum) -> Self:
+        upright = sample.upright_from_sensor(labelled, calibrations) or Pose()
+        vehicle = labelled.pose @ upright.inverse() if labelled.pose and is_usable(labelled.pose) else None
+        if vehicle and vehicle.rotation[2, 2] > _UPRIGHT:
+            return cls(sample, calibrations, vehicle, True)
+        return cls(sample, calibrations, Pose(), False)
+
+    def from_sensor(self, datum: Datum) -> Pose | None:
+        if self.is_world and datum.pose and is_usable(datum.pose):
+            return datum.pose
+        upright = self.sample.upright_from_sensor(datum, self.calibrations)
+        return upright and self.vehicle @ upright
+
+
+@dataclass
+class BoxSet:
+    """Each field has an entry for each box, and the boxes are in the order of their `frames`.
+
+    Attributes:
+        stored: As in the file. N x 4 for 2D boxes (x, y, width, height), and N x 10 for 3D, as `Boxes.geometry`.
+        geometry: The same, with 3D boxes in their `Ground`.
+        frames: The number of each box's frame. Only boxes with the same number are compared.
+        classes: Numbers from one `ClassNames`.
+        objects: Positions in their files.
+        scores: NaN for a box without one.
+        ignored: Boxes that are left out of the scoring.
+        areas: Of 2D boxes: as the file gives it, or else width times height.
+        distances: Of 3D boxes from the vehicle, seen from above.
+        velocities: Of 3D boxes, N x 2 in their `Ground`. NaN where they are not known.
+    """
+
+    stored: np.ndarray
+    geometry: np.ndarray
+    frames: np.ndarray
+    classes: np.ndarray
+    sensors: np.ndarray
+    objects: np.ndarray
+    instance_ids: np.ndarray
+    attributes: np.ndarray
+    scores: np.ndarray
+    ignored: np.ndarray
+    crowds: np.ndarray
+    areas: np.ndarray
+    distances: np.ndarray
+    velocities: np.ndarray
+
+    @classmethod
+    def plain(cls, stored: np.ndarray, classes: np.ndarray, frame: int = 0, sensor: str = "") -> Self:
+        """One frame's boxes, with nothing else known of them."""
+        count = len(stored)
+        return cls(
+            stored=stored,
+            geometry=stored,
+            frames=np.full(count, frame),
+            classes=classes,
+            sensors=np.array([sensor], object).repeat(count),
+            objects=np.arange(count),
+            instance_ids=np.zeros(count, int),
+            attributes=np.array([{}], object).repeat(count),
+            scores=np.full(count, np.nan),
+            ignored=np.zeros(count, bool),
+            crowds=np.zeros(count, bool),
+            areas=np.full(count, np.nan),
+            distances=np.full(count, np.nan),
+            velocities=np.full((count, 2), np.nan),
+        )
+
+    @classmethod
+    def of(cls, labels: Labels, datum: Datum, classes: np.ndarray, frame: int, ground: Ground | None = None) -> Self:
+        """The boxes of one file, whose `classes` the caller has numbered. 3D boxes need their sample's `ground`."""
+        if labels.kind.key == BOXES_3D:
+            if not ground or not (motion := ground.from_sensor(datum)):
+                raise DataError("has boxes of a sensor that has neither a pose nor extrinsics", labels.url, "structure")
+            boxes = cls.plain(labels.boxes.geometry, classes, frame, datum.sensor)
+            boxes.place(labels.boxes.moved(motion), ground)
+            boxes.attributes[:] = labels.boxes.attributes
+        else:
+            listed = labels.of_type(Box2D)
+            numbers = [(box.x, box.y, box.width, box.height, box.area, box.iscrowd) for box in listed]
+            values = np.array(numbers, np.int64).reshape(-1, 6).astype(float)
+            boxes = cls.plain(values[:, :4], classes, frame, datum.sensor)
+            boxes.areas = np.where(values[:, 4] > 0, values[:, 4], values[:, 2] * values[:, 3])
+            boxes.crowds = values[:, 5] > 0
+        boxes.instance_ids[:] = labels.instance_ids
+        if labels.model:
+            boxes.scores = np.array(labels.scores, float)
+        return boxes
+
+    def place(self, in_ground: Boxes, ground: Ground) -> None:
+        """Says where 3D boxes are."""
+        self.geometry = in_ground.geometry
+        self.distances = np.linalg.norm(self.geometry[:, :2] - ground.vehicle[:2], axis=1)
+
+    @classmethod
+    def joined(cls, parts: Sequence["BoxSet"]) -> Self:
+        """One or more sets, in turn."""
+        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+
+    def take(self, which: np.ndarray) -> Self:
+        """The boxes at these positions, or those for which a mask is true."""
+        return type(self)(*(getattr(self, field.name)[which] for field in fields(self)))
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    @property
+    def is_3d(self) -> bool:
+        return self.stored.shape[1] > 4
+
+    def ranks(self, *groups: np.ndarray) -> np.ndarray:
+        """Each box's place, from 0, in the order of falling score among the boxes that are in the same `groups`.
+
+        Of equal scores, COCO's evaluator takes the earlier box first, and the nuScenes devkit the later.
+        """
+        positions = np.arange(len(self))
+        order = np.lexsort((-positions if self.is_3d else positions, -self.scores, *groups))
+        starts = np.logical_or.reduce([np.diff(group[order], prepend=-1) != 0 for group in groups])
+        ranks = np.empty(len(self), int)
+        ranks[order] = positions - np.maximum.accumulate(positions * starts)
+        return ranks

@@ -1,0 +1,118 @@
+"""Matches predictions with labels by the rules of nuScenes (3D) and COCO (2D), and says what went wrong with the rest.
+
+In both, the most confident prediction chooses first, and takes the best free label of its class within a threshold.
+"""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from .boxes import BoxSet
+from .matcher import Pairs, near_pairs, overlapping_pairs
+
+DISTANCES = (0.5, 1.0, 2.0, 4.0)  # Metres between the centres, seen from above.
+USUAL_DISTANCE = DISTANCES.index(2.0)
+IOUS = np.linspace(0.5, 0.95, 10)
+MOST_IN_AN_IMAGE = 100  # COCO scores this many predictions of each class.
+_LEAST_IOU = 0.1  # A box with less overlap is of something else.
+
+
+class Outcome(IntEnum):
+    MATCH = 0
+    FALSE_POSITIVE = 1
+    MISS = 2
+    IGNORED = 3
+
+
+class Cause(IntEnum):
+    """Why a box is a false positive or a miss. `BACKGROUND` means that the other side has nothing there."""
+
+    NONE = 0
+    WRONG_CLASS = 1
+    MISPLACED = 2
+    DUPLICATE = 3
+    BACKGROUND = 4
+
+
+class Matching:
+    """The predictions and labels of some frames. `near` has all their pairs that are close, whatever their classes.
+
+    `limits` has the highest cost of a match at each of the benchmark's thresholds. `usual` is the position there of the
+    threshold that outcomes are given for: 2 m, or an IoU of 0.5.
+    """
+
+    def __init__(self, predictions: BoxSet, labels: BoxSet) -> None:
+        self.predictions, self.labels = predictions, labels
+        sides = predictions.geometry, predictions.frames, labels.geometry, labels.frames
+        self.ranks = predictions.ranks(predictions.frames, predictions.classes)
+        if labels.is_3d:
+            self.near = near_pairs(*sides, DISTANCES[-1])
+            self.limits, self.usual = np.nextafter(DISTANCES, 0), USUAL_DISTANCE
+            self.scored = ~predictions.ignored
+        else:
+            self.near = overlapping_pairs(*sides, _LEAST_IOU, labels.crowds)
+            self.limits, self.usual = -IOUS, 0
+            self.scored = ~predictions.ignored & (self.ranks < MOST_IN_AN_IMAGE)
+        left, right, cost = self.near
+        self.same_class = predictions.classes[left] == labels.classes[right]
+        can_match = self.same_class & self.scored[left] & ~labels.ignored[right] & (cost <= self.limits.max())
+        self._candidates = self.near.take(can_match)
+
+    def partners(self, last_resort: np.ndarray | None = None) -> np.ndarray:
+        """Thresholds x predictions: the position of the label that each takes, or -1.
+
+        The labels marked as a `last_resort`, by default the crowds, are taken only where no other label fits.
+        """
+        crowds, (left, right, cost) = self.labels.crowds, self._candidates
+        reluctance = (crowds if last_resort is None else last_resort)[right]
+        pairs = self._candidates.sorted_by(self.ranks[left], reluctance, cost, right if self.labels.is_3d else -right)
+        found = [pairs.take(pairs.cost <= limit).assign(crowds) for limit in self.limits]
+        return np.array([matched.partners(len(self.predictions)) for matched in found])
+
+
+class Outcomes(NamedTuple):
+    """For each box of one side: its `Outcome`, its `Cause`, and the box on the other side that it concerns, or -1."""
+
+    outcomes: np.ndarray
+    causes: np.ndarray
+    partners: np.ndarray
+
+
+def judge(matching: Matching, partners: np.ndarray | None = None) -> tuple[Outcomes, Outcomes]:
+    """What became of the predictions, and of the labels, at the usual threshold. `partners` are the matching's."""
+    labels, near = matching.labels, matching.near
+    taken = (matching.partners() if partners is None else partners)[matching.usual]
+    matched = np.flatnonzero(taken >= 0)
+    takers = np.full(len(labels), -1)
+    takers[taken[matched]] = matched
+
+    predicted = np.where(matching.scored, np.where(taken >= 0, Outcome.MATCH, Outcome.FALSE_POSITIVE), Outcome.IGNORED)
+    predicted[matched[labels.crowds[taken[matched]]]] = Outcome.IGNORED
+    found = np.where(takers >= 0, Outcome.MATCH, Outcome.MISS)
+    labelled = np.where(labels.ignored | labels.crowds, Outcome.IGNORED, found)
+
+    is_close, is_missed = near.cost <= matching.limits[matching.usual], labelled[near.right] == Outcome.MISS
+    causes = np.select(
+        [
+            is_close & ~matching.same_class & ~labels.crowds[near.right],
+            is_close & matching.same_class & (labelled[near.right] == Outcome.MATCH),
+            ~is_close & matching.same_class & ~labels.crowds[near.right],
+        ],
+        [Cause.WRONG_CLASS, Cause.DUPLICATE, Cause.MISPLACED],
+        Cause.NONE,
+    )
+    explains = (causes != Cause.NONE) & (predicted[near.left] == Outcome.FALSE_POSITIVE)
+    errors, causes, is_missed = near.take(explains), causes[explains], is_missed[explains]
+    reverse = Pairs(errors.right, errors.left, errors.cost).take(is_missed)
+    return _explained(predicted, taken, errors, causes), _explained(labelled, takers, reverse, causes[is_missed])
+
+
+def _explained(outcomes: np.ndarray, partners: np.ndarray, errors: Pairs, causes: np.ndarray) -> Outcomes:
+    """A box on the left of `errors` takes its cause from the best of its pairs."""
+    is_error = (outcomes == Outcome.FALSE_POSITIVE) | (outcomes == Outcome.MISS)
+    found = Outcomes(outcomes, np.where(is_error, Cause.BACKGROUND, Cause.NONE), partners.copy())
+    order = np.argsort(errors.cost, kind="stable")
+    boxes, first = np.unique(errors.left[order], return_index=True)
+    found.causes[boxes], found.partners[boxes] = causes[order[first]], errors.right[order[first]]
+    return found

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+from scenebeam.core.matching import BoxSet, Cause, Matching, Outcome, Pairs, judge, near_pairs, overlapping_pairs
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_rounds_give_what_a_loop_over_the_pairs_gives(seed):
+    random = np.random.default_rng(seed)
+    pairs, shared = Pairs(*random.integers(12, size=(3, 5 * seed))), random.random(12) < 0.2
+    expected = []
+    for left, right, cost in zip(*pairs, strict=True):
+        if all(left != one and (right != other or shared[right]) for one, other, _ in expected):
+            expected.append((left, right, cost))
+    assert list(zip(*pairs.assign(shared), strict=True)) == expected
+
+
+def test_pairs_stay_within_a_frame():
+    left, right = np.array([[0.0, 0], [0, 0], [np.nan, 0]]), np.array([[0.0, 0], [3, 4], [3, 4.1]])
+    pairs = near_pairs(left, np.array([0, 2, 2]), right, np.array([1, 2, 2]), 5)
+    assert [values.tolist() for values in pairs] == [[1], [1], [5]]
+
+
+def test_overlap_with_a_crowd_is_the_share_that_it_covers():
+    left, right = np.array([[0.0, 0, 10, 10], [0, 0, 0, 0]]), np.array([[5.0, 0, 20, 10]] * 2)
+    pairs = overlapping_pairs(left, np.zeros(2), right, np.zeros(2), 0.1, np.array([False, True]))
+    assert pairs.cost.tolist() == [-50 / 250, -50 / 100]
+
+
+def along_a_road(*boxes):
+    """Each is (x, class, score)."""
+    xs, classes, scores = zip(*boxes, strict=True)
+    found = BoxSet.plain(np.array([[x, 0, 0, 1, 0, 0, 0, 4, 2, 2] for x in xs], float), np.array(classes))
+    found.scores = np.array(scores, float)
+    return found
+
+
+def test_each_error_has_its_cause():
+    labels = along_a_road((0, 0, None), (20, 0, None), (40, 0, None), (60, 0, None))
+    predictions = along_a_road((0.1, 0, 0.5), (1, 0, 0.9), (20, 1, 0.9), (42, 0, 0.9), (80, 0, 0.9))
+    predicted, labelled = judge(Matching(predictions, labels))
+    assert predicted.outcomes.tolist() == [Outcome.FALSE_POSITIVE, Outcome.MATCH, *[Outcome.FALSE_POSITIVE] * 3]
+    errors = [Cause.WRONG_CLASS, Cause.MISPLACED, Cause.BACKGROUND]
+    assert predicted.causes.tolist() == [Cause.DUPLICATE, Cause.NONE, *errors]
+    assert predicted.partners.tolist() == [0, 0, 1, 2, -1]
+    assert labelled.outcomes.tolist() == [Outcome.MATCH, *[Outcome.MISS] * 3]
+    assert (labelled.causes.tolist(), labelled.partners.tolist()) == ([Cause.NONE, *errors], [1, 2, 3, -1])
