@@ -27,8 +27,9 @@ from .clouds import PointFormat
 from .nuscenes import source as nuscenes
 from .outline import SourceFiles, convert_samples
 from .source import SPLITS, ForeignScene, ForeignSource
+from .waymo import source as waymo
 
-Format = Literal["nuscenes", "av2"]
+Format = Literal["nuscenes", "av2", "waymo"]
 
 _DEEPEST = 3
 
@@ -54,6 +55,9 @@ _FORMATS: dict[Format, _Format] = {
         ("--version", "--sweeps", "--point-format"),
     ),
     "av2": _Format("Argoverse 2", f"Argoverse 2's logs (such as val/<log>/{av2.MARKS[0]})", _has_any(av2.MARKS)),
+    "waymo": _Format(
+        "Waymo Perception", "Waymo's segments (such as training/*.tfrecord or training/lidar_box/)", waymo.is_marked
+    ),
 }
 
 
@@ -75,6 +79,8 @@ def open_source(
         if value and option not in _FORMATS[format].options:
             formats = " or ".join(other.title for other in _FORMATS.values() if option in other.options)
             raise UsageError(f"{option} is for the format of {formats}, and {location} holds {_FORMATS[format].title}")
+    if format == "waymo":
+        return waymo.WaymoSource(location=location, selection=selection, allow_roots=roots)
     if format == "nuscenes":
         tables = _choose_version(location, marked, version)
         return nuscenes.NuScenesSource(
@@ -114,6 +120,8 @@ def _search(location: str, formats: Sequence[Format]) -> tuple[Format, list[str]
     """The format that is met first, the folders that have its marks, and all the folders of that depth."""
     storage.require_readable(location)
     if storage.stat(location):
+        if "waymo" in formats and urls.suffix(location) == waymo.RECORDS:
+            return "waymo", [], []
         raise UsageError(f"{location} is a file; give the dataset's folder, after unpacking it if it is an archive")
     level = [location]
     for depth in range(_DEEPEST + 1):
@@ -242,7 +250,8 @@ def finalize(converted: Converted, title: str, run: Run) -> PendingCommit:
     if sizes := Counter(split for scene in converted.scenes for split in scene.splits):
         each = (f"{split} has {count(sizes[split], 'scene')}" for split in SPLITS if sizes[split])
         pending.summary.append(f"Splits: {', '.join(each)}")
-    pending.summary += sorted(converted.notes)
+    notes = sorted(Counter(converted.notes).items())
+    pending.summary += [f"{note} ({count(scenes, 'scene')})" if scenes > 1 else note for note, scenes in notes]
     if scenes := converted.empty_scenes:
         pending.summary.append(f"Left out {count(len(scenes), 'scene')} without sensor data: {examples(scenes)}")
     if converted.empty_samples:

@@ -3,16 +3,18 @@
 Reading those files from the source's folder gives the model's samples.
 """
 
+import os
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 import numpy as np
 
+from .. import storage
 from ..dgp.kinds import KINDS
 from ..dgp.scene_file import SENSOR_FOLDERS
 from ..dgp.writer import dense_labels, object_labels, text_metadata
@@ -61,6 +63,14 @@ class SourceFiles:
     def read(self, path: str) -> bytes:
         return self._files.read(self.url(path))
 
+    @contextmanager
+    def open(self, path: str) -> Iterator[BinaryIO]:
+        """A seekable stream, for a file too large to hold."""
+        with storage.open_file(url := self.require(path)) as file:
+            self._files.count_as_read(url, file.seek(0, os.SEEK_END))
+            file.seek(0)
+            yield file
+
     def require(self, path: str) -> str:
         """The URL of a file that is there, and may be opened."""
         self._files.require(url := self.url(path))
@@ -77,7 +87,8 @@ class Recording(msgspec.Struct, kw_only=True):
     """One sensor's file. Paths are from the source's root, and `pose` maps the sensor to the world.
 
     `read_cloud` is for all but images. `point_classes` names a file with a byte for each point. A recording without a
-    `path` has its `payload` already, or has only `labels`.
+    `path` has its `payload` already, or has only `labels`. Without `has_pose`, `pose` only relates it to the
+    sample's boxes, and is not stored.
     """
 
     sensor: str
@@ -94,6 +105,7 @@ class Recording(msgspec.Struct, kw_only=True):
     payload: ImageFile | Cloud | None = None
     labels: Sequence[Labels] = ()
     holds_all_boxes: bool = False
+    has_pose: bool = True
 
 
 class Moment(msgspec.Struct, kw_only=True):
@@ -225,7 +237,7 @@ class _SampleReader:
             type=recording.type,
             timestamp=recording.timestamp,
             log=self._outline.info.log,
-            pose=recording.pose if self._moment.has_poses else None,
+            pose=recording.pose if self._moment.has_poses and recording.has_pose else None,
             path=f"{SENSOR_FOLDERS[recording.type]}/{stem}{suffix}",
             width=recording.width,
             height=recording.height,

@@ -73,7 +73,7 @@ Payload = ImageFile | Cloud | bytes
 Calibrations = Mapping[str, Calibration]
 
 # From a camera's axes to a vehicle's, for a camera that looks ahead.
-_LOOKING_AHEAD = Pose(0, 0, 0, 0.5, -0.5, 0.5, -0.5)
+LOOKING_AHEAD = Pose(0, 0, 0, 0.5, -0.5, 0.5, -0.5)
 
 
 class SceneInfo(msgspec.Struct, frozen=True, kw_only=True):
@@ -188,7 +188,7 @@ class Sample(msgspec.Struct, kw_only=True):
         if pose is None or not pose.is_finite:
             return None
         is_camera_frame = leading.type == "image" and (mounting is None or mounting.rotation[2, 2] > 0.99)
-        return _LOOKING_AHEAD @ pose if is_camera_frame else pose
+        return LOOKING_AHEAD @ pose if is_camera_frame else pose
 
 
 @dataclass(slots=True)

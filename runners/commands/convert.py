@@ -5,20 +5,25 @@ import argparse
 from .. import arguments
 
 _ABOUT = """\
-Converts nuScenes (or Lyft, T4 or TruckScenes) or the Argoverse 2 Sensor dataset into DGP, which every other command
-reads. The format is told from the folder. The result is OUT/scene_dataset_v1.0.json.
+Converts nuScenes (or Lyft, T4 or TruckScenes), the Argoverse 2 Sensor dataset or Waymo Perception into DGP, which
+every other command reads. The format is told from the folder. The result is OUT/scene_dataset_v1.0.json.
 
   scenebeam convert data/nuscenes -o nuscenes-dgp --version v1.0-mini
   scenebeam convert data/av2/sensor -o av2-dgp --split val --limit 10
+  scenebeam convert data/waymo/validation -o waymo-dgp
 """
 
 
 def register(commands: arguments.Commands) -> None:
     source = "the dataset's folder, on disk, s3:// or gs://"
-    parser = arguments.add_job(commands, "convert", "nuScenes or Argoverse 2 into DGP", _ABOUT, source)
+    parser = arguments.add_job(commands, "convert", "other datasets into DGP", _ABOUT, source)
     group = parser.add_argument_group("what to read (by default, every key frame; lists are comma-separated)")
     group.add_argument(
-        "--from", dest="format", type=str.lower, choices=("nuscenes", "av2"), help="the format, if SOURCE holds both"
+        "--from",
+        dest="format",
+        type=str.lower,
+        choices=("nuscenes", "av2", "waymo"),
+        help="the format, if SOURCE holds several",
     )
     group.add_argument("--version", metavar="NAME", help="which nuScenes tables, if there are several: v1.0-trainval")
     group.add_argument("--sweeps", action="store_true", help="add nuScenes' lidar sweeps, as unlabelled samples")

@@ -1,0 +1,395 @@
+"""A segment's frames as a scene's samples: range images become points, and labels get DGP's form."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from ... import limits
+from ...dgp.kinds import KINDS
+from ...dgp.selection import Selection
+from ...dgp.writer import dense_labels, object_labels, text_metadata
+from ...errors import DataError
+from ...model.camera import OPENCV_ORDER, Calibration, Camera
+from ...model.dense import Dense
+from ...model.images import read_image
+from ...model.labels import BOXES_2D, BOXES_3D, VOID, Labels, Ontology, named_class
+from ...model.objects import Box2D, Box3D, Figure, Object, Vertex
+from ...model.pose import Pose
+from ...model.sample import LOOKING_AHEAD, SOURCE, Cloud, Provenance, SceneInfo
+from ...problems import Guard, Report
+from ...waymo.messages import text
+from ...waymo.people import JOINT_TYPES
+from ..outline import POINT_CLASSES, UNCOUNTED, Moment, Recording, SceneOutline
+from .segments import CAMERAS, LASERS, TOP, Scan, Segment
+
+LIDAR = "LIDAR"
+SENSORS = (*(f"CAMERA_{name}" for name in CAMERAS.values()), LIDAR)
+CHANNELS = ("X", "Y", "Z", "INTENSITY", "ELONGATION", "NO_LABEL_ZONE", "LASER", "RETURN", "ROW", "COLUMN")
+
+_POINTS_2D, _POINTS_3D, _POINT_INSTANCES = "key_point_2d", "key_point_3d", "instance_segmentation_3d"
+_OBJECTS = Ontology(named_class(*item) for item in enumerate(("vehicle", "pedestrian", "sign", "cyclist"), 1))
+_JOINTS = Ontology(named_class(number, name) for name, number in JOINT_TYPES.items())
+_THINGS = (
+    *("car", "truck", "bus", "other_vehicle", "motorcyclist", "bicyclist", "pedestrian", "sign", "traffic_light"),
+    *("pole", "construction_cone", "bicycle", "motorcycle"),
+)
+_STUFF = ("building", "vegetation", "tree_trunk", "curb", "road", "lane_marker", "other_ground", "walkable", "sidewalk")
+_SURFACES = Ontology(
+    (named_class(id_, name, is_thing=name in _THINGS) for id_, name in enumerate(("undefined", *_THINGS, *_STUFF))),
+    semantic=True,
+)
+_CLASSES = dict.fromkeys((BOXES_2D, BOXES_3D), _OBJECTS) | dict.fromkeys((_POINTS_2D, _POINTS_3D), _JOINTS)
+_CLASSES |= {POINT_CLASSES: _SURFACES, _POINT_INSTANCES: _SURFACES}
+
+
+def scan_points(scan: Scan, inclinations: np.ndarray, mounting: Pose, vehicle: Pose) -> np.ndarray:
+    """`CHANNELS` x N, row by row, in the frame of `vehicle`. There is an inclination for each row of the image."""
+    width = scan.pixels.shape[1]
+    seen = np.flatnonzero(scan.pixels[..., 0] > 0)
+    rows, columns = np.divmod(seen, width)
+    pixels = scan.pixels.reshape(-1, 4).take(seen, axis=0).T
+    azimuths = math.pi * (1 - (2 * np.arange(width) + 1) / width) - mounting.yaw
+    across = pixels[0] * np.cos(inclinations)[rows]
+    local = (
+        across * np.cos(azimuths)[columns],
+        across * np.sin(azimuths)[columns],
+        pixels[0] * np.sin(inclinations)[rows],
+    )
+    points = _moved(mounting, local)
+    if scan.poses is not None:  # Each pixel was measured at its own moment, from where the vehicle was then.
+        poses = scan.poses.reshape(-1, 6).take(seen, axis=0).T.astype(np.float64, order="C")
+        for angles, (a, b) in zip(poses[:3], ((1, 2), (2, 0), (0, 1)), strict=True):
+            cos, sin = np.cos(angles), np.sin(angles)
+            points[a], points[b] = cos * points[a] - sin * points[b], sin * points[a] + cos * points[b]
+        points = _moved(vehicle.inverse(), [axis + shift for axis, shift in zip(points, poses[3:], strict=True)])
+    channels = np.empty((len(CHANNELS), len(seen)), np.float32)
+    for channel, values in zip(channels, (*points, *pixels[1:], scan.laser, scan.number, rows, columns), strict=True):
+        channel[:] = values
+    return channels
+
+
+def _moved(pose: Pose, axes: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """`Pose.apply` for an array of each axis."""
+    x, y, z = axes
+    return [a * x + b * y + c * z + shift for a, b, c, shift in pose.matrix[:3]]
+
+
+def _pose(transform: Any, what: str, url: str) -> Pose:
+    try:
+        return Pose.from_matrix(np.reshape(transform.transform, (4, 4)))
+    except ValueError as error:
+        reason = f"has an invalid {what}: {error}" if transform.transform else f"has no {what}"
+        raise DataError(reason, url, "structure") from None
+
+
+def _listed(values: Iterable[float]) -> str:
+    return ",".join(map(repr, values))
+
+
+def _box_numbers(box: Any) -> tuple[float, ...]:
+    return box.center_x, box.center_y, box.center_z, box.length, box.width, box.height, box.heading
+
+
+class SegmentScene:
+    """Its `outline` reads the frames' images and range images as its moments are taken."""
+
+    def __init__(self, name: str, segment: Segment, selection: Selection, report: Report) -> None:
+        self._name, self._segment, self._selection, self._report = name, segment, selection, report
+        self._position, self._absent = 0, Counter[str]()
+        self._instance_ids: dict[str, int] = {}
+        labels = (label for frame in segment.frames for camera in frame.camera_labels for label in camera.labels)
+        self._partners = {
+            label.id: label.association.laser_object_id for label in labels if label.association.laser_object_id
+        }
+        self._has_boxes_3d = any(label.HasField("box") for frame in segment.frames for label in frame.laser_labels)
+        self._calibrations = {LIDAR.lower(): Calibration(LIDAR, Pose())}
+        self._cameras: dict[int, Any] = {}
+        self._lasers: dict[int, tuple[Any, Pose]] = {}
+        self.outline = SceneOutline(SceneInfo(name=name), self._moments(), {})
+
+    def _guard(self, role: str, sensor: str | None = None) -> Guard:
+        return Guard(self._report, self._name, role, self._position, sensor)
+
+    def _moments(self) -> Iterator[Moment]:
+        for frame in self._segment.frames[:1]:
+            self._describe(frame.context)
+        for frame in self._segment.frames:
+            moment = None
+            with self._guard("sample"):
+                moment = self._moment(frame)
+            if moment and moment.recordings:
+                yield moment
+                self._position += 1
+            elif moment:
+                self.outline.empty_samples += 1
+        self.outline.notes = [
+            f"Labels and poses are kept without their {what}, which the source lacks" for what in self._absent
+        ]
+
+    def _describe(self, context: Any) -> None:
+        stats, name = context.stats, text(context.name)
+        details = {"time_of_day": text(stats.time_of_day), "weather": text(stats.weather)}
+        details |= Provenance(text(stats.location), format="waymo").attributes()
+        self.outline.info = SceneInfo(name=name, log=name, metadata={SOURCE: text_metadata(details)})
+        for camera in sorted(context.camera_calibrations, key=attrgetter("name")):
+            with Guard(self._report, self._name, "calibration"):
+                sensor, url = self._sensor(camera.name, "camera_calibration"), self._segment.url("camera_calibration")
+                mounting = _pose(camera.extrinsic, f"extrinsic matrix for {sensor}", url) @ LOOKING_AHEAD
+                values = list(camera.intrinsic)
+                if len(values) != 9 or not np.isfinite(values).all() or min(values[:2]) <= 0:
+                    raise DataError(f"has invalid intrinsics for {sensor}: {values}", url)
+                intrinsics = Camera(*values[:4], **dict(zip(OPENCV_ORDER, values[4:], strict=False)))
+                self._calibrations[sensor.lower()] = Calibration(sensor, mounting, intrinsics)
+                self._cameras[camera.name] = camera
+        for laser in sorted(context.laser_calibrations, key=attrgetter("name")):
+            with Guard(self._report, self._name, "calibration"):
+                sensor = f"{LIDAR}_{LASERS.get(laser.name, laser.name)}"
+                mounting = _pose(
+                    laser.extrinsic, f"extrinsic matrix for {sensor}", self._segment.url("lidar_calibration")
+                )
+                self._calibrations[sensor.lower()] = Calibration(sensor, mounting)
+                self._lasers[laser.name] = laser, mounting
+
+    def _sensor(self, camera: int, component: str) -> str:
+        if camera not in CAMERAS:
+            raise DataError(f"has a camera {camera}, which is not one of Waymo's", self._segment.url(component))
+        return f"CAMERA_{CAMERAS[camera]}"
+
+    def _moment(self, frame: Any) -> Moment:
+        time, vehicle, url = frame.timestamp_micros, None, self._segment.url("vehicle_pose")
+        if frame.HasField("pose") or any(other.HasField("pose") for other in self._segment.frames):
+            vehicle = _pose(frame.pose, f"pose for the time {time}", url)
+        boxes = None
+        if self._has_boxes_3d:
+            boxes, self.outline.classes[BOXES_3D] = self._boxes_3d(frame.laser_labels, vehicle), _OBJECTS
+        recordings = [self._lidar(frame, vehicle)] if self._selection.takes_sensor(LIDAR) else []
+        return Moment(
+            timestamp=time,
+            recordings=recordings + self._images(frame, vehicle),
+            calibrations=self._calibrations,
+            details={"token": f"{self.outline.info.name}/{time}"},
+            boxes=boxes,
+            world_from_boxes=vehicle or Pose(),
+        )
+
+    def _lidar(self, frame: Any, vehicle: Pose | None) -> Recording:
+        time = frame.timestamp_micros
+        recording = Recording(
+            sensor=LIDAR, type="point_cloud", timestamp=time, pose=vehicle or Pose(), has_pose=bool(vehicle), path=""
+        )
+        labels = self._key_points(_POINTS_3D, frame.laser_labels, LIDAR)
+        with self._guard("point_cloud", LIDAR):
+            if scans := sorted(self._segment.scans(time), key=lambda scan: scan[:2]):
+                recording.payload = self._cloud(scans, time, vehicle)
+                labels += self._segmentation(scans)
+            else:
+                self._absent["point clouds"] += 1
+        recording.labels = labels
+        return recording
+
+    def _cloud(self, scans: Sequence[Scan], time: int, vehicle: Pose | None) -> Cloud:
+        url_of, parts = self._segment.url, []
+        limits.require_cloud_size(sum(scan.pixels[..., 0].size for scan in scans), len(CHANNELS), url_of("lidar"))
+        for scan in scans:
+            name, size = f"the lidar {LASERS.get(scan.laser, scan.laser)}", scan.pixels.shape[:2]
+            if scan.laser not in self._lasers:
+                raise DataError(
+                    f"the range images of {name} need its calibration", url_of("lidar_calibration"), "missing"
+                )
+            if (scan.laser == TOP and scan.poses is None) or (scan.poses is not None and not vehicle):
+                reason = f"the points of {name} cannot be placed without the poses for the time {time}"
+                raise DataError(reason, url_of("lidar_pose" if scan.poses is None else "vehicle_pose"), "missing")
+            for component, image in ("lidar_pose", scan.poses), ("lidar_segmentation", scan.segments):
+                if image is not None and image.shape[:2] != size:
+                    raise DataError(f"has {image.shape[:2]} pixels for the {size} of {name}", url_of(component))
+            laser, mounting = self._lasers[scan.laser]
+            low, high, rows = laser.beam_inclination_min, laser.beam_inclination_max, size[0]
+            beams = np.array(laser.beam_inclinations or low + (np.arange(rows) + 0.5) / rows * (high - low))
+            if len(beams) != rows or not np.isfinite(beams).all():
+                raise DataError(
+                    f"lacks an inclination for each of the {rows} rows of {name}", url_of("lidar_calibration")
+                )
+            with np.errstate(all="ignore"):
+                parts.append(scan_points(scan, beams[::-1], mounting, vehicle or Pose()))
+        return Cloud(dict(zip(CHANNELS, np.concatenate(parts, axis=1), strict=True)))
+
+    def _segmentation(self, scans: Sequence[Scan]) -> list[Labels]:
+        """Instances are numbered one higher than Waymo's, whose -1 becomes DGP's 0 for none."""
+        if all(scan.segments is None for scan in scans):
+            return []
+        parts = []
+        for scan in scans:
+            seen = scan.pixels[..., 0] > 0
+            parts.append(np.full((seen.sum(), 2), (-1, VOID)) if scan.segments is None else scan.segments[seen])
+        instances, classes = np.concatenate(parts).T
+        if not (np.isin(classes, [*_SURFACES.classes, VOID]).all() and (instances >= -1).all()):
+            raise DataError(
+                "gives a point a class or an instance that is not Waymo's", self._segment.url("lidar_segmentation")
+            )
+        ids = {POINT_CLASSES: classes.astype(np.uint8), _POINT_INSTANCES: (instances + 1).astype(np.uint32)}
+        self.outline.classes |= {key: _CLASSES[key] for key in ids}
+        return [dense_labels(KINDS[key], Dense(values), _CLASSES[key]) for key, values in ids.items()]
+
+    def _images(self, frame: Any, vehicle: Pose | None) -> list[Recording]:
+        images, labels = ({each.name: each for each in listed} for listed in (frame.images, frame.camera_labels))
+        recordings: dict[int, Recording] = {}
+        for camera in sorted({*images, *labels}):
+            with self._guard("image"):
+                sensor = self._sensor(camera, "camera_image" if camera in images else "camera_box")
+                if self._selection.takes_sensor(sensor):
+                    recordings[camera] = self._camera(
+                        sensor, camera, images.get(camera), frame.timestamp_micros, vehicle
+                    )
+                    if camera in labels:
+                        recordings[camera].labels = self._labels_2d(labels[camera].labels, sensor)
+        with self._guard("image"):
+            files = self._segment.images(frame.timestamp_micros) if recordings else {}
+            for camera, recording in recordings.items():
+                with self._guard("image", recording.sensor):
+                    if data := files.get(camera):
+                        recording.payload = read_image(data, self._segment.url("camera_image"))
+                    else:
+                        self._absent["images"] += 1
+        return list(recordings.values())
+
+    def _camera(self, sensor: str, camera: int, image: Any, time: int, vehicle: Pose | None) -> Recording:
+        """Without an `image` message, the moment of the exposure is not known, and so neither is the camera's pose."""
+        url, calibration = self._segment.url("camera_image"), self._cameras.get(camera)
+        if image:
+            if not calibration:
+                raise DataError(
+                    f"the images of {sensor} need its calibration", self._segment.url("camera_calibration"), "missing"
+                )
+            if not abs(image.pose_timestamp - time / 1e6) < 1:
+                raise DataError(f"gives {sensor} the time {image.pose_timestamp} s in the frame of {time} µs", url)
+            own = _pose(image.pose, f"pose of {sensor} for the time {time}", url)
+            time = round(image.pose_timestamp * 1e6)
+        has_pose = bool(image and vehicle)
+        recording = Recording(
+            sensor=sensor,
+            type="image",
+            timestamp=time,
+            pose=own if has_pose else vehicle or Pose(),
+            has_pose=has_pose,
+            path="",
+        )
+        if calibration:
+            recording.pose @= self._calibrations[sensor.lower()].extrinsics or Pose()
+            recording.width, recording.height = calibration.width, calibration.height
+            recording.details = {"rolling_shutter_direction": str(calibration.rolling_shutter_direction)}
+        return recording
+
+    def _instance_id(self, label: Any) -> int:
+        """A 2D track takes the id of the 3D track that it is associated with, in this frame or in any other."""
+        partner = label.association.laser_object_id if hasattr(label, "association") else ""
+        return self._instance_ids.setdefault(
+            partner or self._partners.get(label.id, label.id), len(self._instance_ids) + 1
+        )
+
+    def _attributes(self, label: Any, numbers: Sequence[float], component: str) -> dict[str, str]:
+        """Those that 2D and 3D boxes share. It refuses a box that DGP cannot hold."""
+        if label.type not in _OBJECTS.classes or not all(abs(number) < 2**30 for number in numbers):
+            reason = (
+                f"the box {text(label.id)} is invalid: its type is {label.type} and its numbers are {_listed(numbers)}"
+            )
+            raise DataError(reason, self._segment.url(component))
+        levels = {
+            f"{task}_difficulty_level": getattr(label, f"{task}_difficulty_level") for task in ("detection", "tracking")
+        }
+        return {"id": text(label.id)} | {name: str(level) for name, level in levels.items() if level}
+
+    def _boxes_3d(self, labels: Iterable[Any], vehicle: Pose | None) -> list[Box3D]:
+        boxes, guard = [], self._guard(BOXES_3D, LIDAR)
+        for label in _by_id(labels):
+            if label.HasField("box") or label.type:
+                with guard:
+                    boxes.append(self._box_3d(label, vehicle))
+        return boxes
+
+    def _box_3d(self, label: Any, vehicle: Pose | None) -> Box3D:
+        x, y, z, length, width, height, heading = numbers = _box_numbers(label.box)
+        speed = label.metadata.speed_x, label.metadata.speed_y, label.metadata.speed_z
+        optional = {
+            "num_top_lidar_points_in_box": str(label.num_top_lidar_points_in_box),
+            "most_visible_camera_name": text(label.most_visible_camera_name),
+            "camera_synced_box": _listed(_box_numbers(label.camera_synced_box)),
+        }
+        attributes = self._attributes(label, numbers, "lidar_box")
+        attributes |= {name: value for name, value in optional.items() if label.HasField(name)}
+        if has_speed := label.metadata.HasField("speed_x"):
+            attributes["speed"] = _listed(speed)
+        is_counted = label.HasField("num_lidar_points_in_box") and label.num_lidar_points_in_box >= 0
+        box = Box3D(
+            class_id=label.type,
+            instance_id=self._instance_id(label),
+            attributes=attributes,
+            pose=Pose.turned(heading, x, y, z),
+            length=length,
+            width=width,
+            height=height,
+            num_points=label.num_lidar_points_in_box if is_counted else UNCOUNTED,
+        )
+        return (
+            box.with_velocity(vehicle._replace(x=0, y=0, z=0).inverse().carry(speed)) if vehicle and has_speed else box
+        )
+
+    def _labels_2d(self, labels: Sequence[Any], sensor: str) -> list[Labels]:
+        boxes, guard = [], self._guard(BOXES_2D, sensor)
+        for label in _by_id(labels):
+            if label.HasField("box") or label.type:
+                with guard:
+                    boxes.append(self._box_2d(label))
+        files = [self._file(BOXES_2D, boxes)] if self._segment.has_boxes_2d else []
+        return files + self._key_points(_POINTS_2D, labels, sensor)
+
+    def _box_2d(self, label: Any) -> Box2D:
+        x, y, across, down = numbers = label.box.center_x, label.box.center_y, label.box.length, label.box.width
+        attributes = self._attributes(label, numbers, "camera_box") | {"box": _listed(numbers)}
+        if partner := label.association.laser_object_id:
+            attributes["laser_object_id"] = text(partner)
+        left, top = round(x - across / 2), round(y - down / 2)
+        width, height = max(round(x + across / 2) - left, across > 0), max(round(y + down / 2) - top, down > 0)
+        return Box2D(
+            class_id=label.type,
+            instance_id=self._instance_id(label),
+            attributes=attributes,
+            x=left,
+            y=top,
+            width=int(width),
+            height=int(height),
+            area=width * height,
+        )
+
+    def _key_points(self, key: str, labels: Iterable[Any], sensor: str) -> list[Labels]:
+        """One file, or none if nobody has a key point: nothing in the source says which frames were labelled."""
+        figures, in_image = [], key == _POINTS_2D
+        for label in _by_id(labels):
+            for joint in (label.camera_keypoints if in_image else label.laser_keypoints).keypoint:
+                point = joint.keypoint_2d if in_image else joint.keypoint_3d
+                given = [value for _, value in (point.location_px if in_image else point.location_m).ListFields()]
+                with self._guard(key, sensor):
+                    if not joint.type or len(given) != 3 - in_image or not all(abs(value) < 2**30 for value in given):
+                        reason = f"{text(label.id)} has a key point of no known type, or at {given}"
+                        raise DataError(reason, self._segment.url("camera_hkp" if in_image else "lidar_hkp"))
+                    attributes = {"id": text(label.id), "occluded": str(point.visibility.is_occluded).lower()}
+                    figure = Figure(
+                        class_id=joint.type,
+                        attributes=attributes | {"location": _listed(given)} if in_image else attributes,
+                        vertices=(Vertex(*given),),
+                        key=str(self._instance_id(label)),
+                    )
+                    figures.append(figure)
+        return [self._file(key, figures)] if figures else []
+
+    def _file(self, key: str, objects: Sequence[Object]) -> Labels:
+        self.outline.classes[key] = _CLASSES[key]
+        return object_labels(KINDS[key], objects, _CLASSES[key])
+
+
+def _by_id(labels: Iterable[Any]) -> list[Any]:
+    """The order of v2's rows means nothing, and both versions are to give the same files."""
+    return sorted(labels, key=lambda label: text(label.id))

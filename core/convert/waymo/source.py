@@ -1,0 +1,143 @@
+"""Finds the segments of a Waymo Perception download, in either version, and opens them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from itertools import pairwise
+from typing import NamedTuple
+
+from ... import storage
+from ...errors import DataError, UsageError
+from ...problems import Guard, Report
+from ...storage import Entry, urls
+from ...storage.backend import Listing
+from ...storage.fingerprints import Fingerprint
+from ...waymo.messages import id_in, is_waymo_id, text
+from ...work.pending_commit import count
+from ..outline import Moment, SceneOutline, SourceFiles
+from ..source import DEFAULT_SPLIT, ForeignScene, ForeignSource, split_named
+from .scene import SENSORS, SegmentScene
+from .segments import COMPONENTS, ComponentSegment, RecordSegment, read_frames
+
+RECORDS = ".tfrecord"
+
+_DEEPEST = 4  # One level more than formats are looked for, since domain_adaptation/training/ holds unlabeled/.
+_LEFT_OUT = (
+    "camera segmentation",
+    "projected boxes and points",
+    "the timing of rolling shutters",
+    "accelerations",
+    "maps and the outlines of no-label zones",
+)
+
+
+def is_marked(listing: Listing) -> bool:
+    """Whether a folder is a split of v1 or v2. Other formats have folders named `lidar` and `stats` too."""
+    has_components = any("_" in name and name in COMPONENTS for name in listing.folders)
+    return has_components or bool(_with_suffix(listing, RECORDS))
+
+
+def _with_suffix(listing: Listing, suffix: str) -> list[Entry]:
+    return [file for file in listing.files if urls.suffix(file.path) == suffix and not file.path.startswith(".")]
+
+
+class _Found(NamedTuple):
+    """A segment. The paths of its `files` are from `folder`."""
+
+    name: str
+    folder: str
+    files: list[Entry]
+
+    @property
+    def split(self) -> str | None:
+        name = urls.name(self.folder)
+        return split_named(urls.name(urls.parent(self.folder)) if name == "unlabeled" else name)
+
+    @property
+    def lacking(self) -> list[str]:
+        """The components of v2 that were not downloaded."""
+        there = {file.path.rpartition("/")[0] for file in self.files}
+        return [] if there == {""} else [name for name in COMPONENTS if name not in there]
+
+
+def _find(folder: str, depth: int = 0) -> Iterator[_Found]:
+    listing = storage.children(folder)
+    yield from (_record_file(folder, file) for file in _with_suffix(listing, RECORDS))
+    segments: defaultdict[str, list[Entry]] = defaultdict(list)
+    for name in sorted(listing.folders):
+        if name in COMPONENTS:
+            for file in _with_suffix(storage.children(urls.join(folder, name)), ".parquet"):
+                segments[file.path.rpartition(".")[0]].append(file._replace(path=f"{name}/{file.path}"))
+        elif depth < _DEEPEST and not name.startswith("."):
+            yield from _find(urls.join(folder, name), depth + 1)
+    yield from (_Found(name, folder, files) for name, files in segments.items())
+
+
+def _record_file(folder: str, file: Entry) -> _Found:
+    """Only a file that has lost its segment's name is opened. If it is damaged, converting it says so."""
+    name, url = id_in(file.path.rpartition(".")[0]), urls.join(folder, file.path)
+    if not is_waymo_id(name):
+        with suppress(DataError), storage.open_file(url) as records:
+            name = next((text(frame.context.name) for frame in read_frames(records, url)), name)
+    return _Found(name, folder, [file])
+
+
+class WaymoSource(ForeignSource, kw_only=True):
+    """`location` is a folder, or one file of v1. A scene's `key` lists the paths of its files, one a line."""
+
+    title = "Waymo Perception"
+
+    def find(self) -> list[ForeignScene]:
+        if file := storage.stat(self.location):
+            found = [_record_file(urls.parent(self.location), file._replace(path=urls.name(self.location)))]
+        elif not (found := list(_find(self.location))):
+            raise UsageError(f"{self.location} has folders of Waymo's components, but no .parquet file in them")
+        lacking = Counter(name for segment in found for name in segment.lacking)
+        absent = ", ".join(f"{name} ({count(segments, 'segment')})" for name, segments in lacking.items())
+        left_out = [*_LEFT_OUT, *([f"components that are not in the download: {absent}"] if absent else [])]
+        origin = self._origin({}, left_out, {segment.name: segment.split for segment in found})
+        scenes = self._chosen(
+            [
+                ForeignScene(
+                    name=segment.name,
+                    split=segment.split or DEFAULT_SPLIT,
+                    origin=origin,
+                    root=segment.folder,
+                    key="\n".join(file.path for file in segment.files),
+                    fingerprint=Fingerprint.of((urls.join(segment.folder, file.path), file) for file in segment.files),
+                    size=sum(file.size for file in segment.files),
+                    sensors=SENSORS,
+                )
+                for segment in found
+            ]
+        )
+        for first, second in pairwise(scenes):
+            if first.name == second.name:
+                places = " and as ".join(urls.join(scene.root, scene.key.split("\n")[0]) for scene in (first, second))
+                raise UsageError(
+                    f"the segment {first.name} is there twice, as {places}; give a SOURCE with one of them"
+                )
+        return scenes
+
+    def survey(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
+        """The listings that found the segments had their files' versions."""
+        return list(refs)
+
+    def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> SceneOutline:
+        guard = Guard(report, scene.name, "scene")
+        with ExitStack() as stack:
+            if urls.suffix(scene.key) == RECORDS:
+                segment = RecordSegment(stack.enter_context(files.open(scene.key)), files.url(scene.key), guard)
+            else:
+                paths = {path.partition("/")[0]: path for path in scene.key.split("\n")}
+                opened = {name: stack.enter_context(files.open(path)) for name, path in paths.items()}
+                every = {name: files.url(paths.get(name, f"{name}/{scene.name}.parquet")) for name in COMPONENTS}
+                segment = ComponentSegment(opened, every, guard)
+            outline = SegmentScene(scene.name, segment, self.selection, report).outline
+            outline.moments = _then_closing(outline.moments, stack.pop_all())
+        return outline
+
+
+def _then_closing(moments: Iterable[Moment], files: ExitStack) -> Iterator[Moment]:
+    with files:
+        yield from moments
