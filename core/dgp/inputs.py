@@ -6,9 +6,8 @@ scenes have.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 import msgspec
 
@@ -26,7 +25,7 @@ from ..storage.links import RealPaths
 from .kinds import KINDS
 from .scene import Scene
 from .scene_file import SENSOR_FOLDERS, named_paths, parse_scene
-from .selection import Amount, ListedFrom, Offered, SceneRef, Selection, Source, Survey, require_known
+from .selection import Amount, ListedFrom, Offered, SceneListing, SceneRef, Selection, Source, require_known
 from .source import Dataset, find_scenes, require_own_autolabels
 
 AGENT_GROUP = re.compile(r"agents?_[0-9a-f]+\.json", re.IGNORECASE)
@@ -43,13 +42,6 @@ def list_folder(folder: str, without: str = "", paths: RealPaths | None = None) 
     if urls.is_local(folder):
         return tree(folder, skipped, paths or RealPaths())
     return Tree([entry for entry in storage.walk(folder) if not entry.path.startswith(skipped)], [])
-
-
-class Surveyed(NamedTuple):
-    """A scene with all its autolabels. `files` have the paths that they would have in the usual layout."""
-
-    ref: SceneRef
-    files: list[Entry]
 
 
 def _named_files(ref: SceneRef, scene: Record) -> dict[str, str]:
@@ -86,8 +78,8 @@ def _require_absent(ref: SceneRef) -> None:
         raise UsageError(f"{ref.folder} cannot be listed, so a rerun could not tell what has changed in it")
 
 
-class Surveyor:
-    """Surveys a batch of scenes, which share the listings of any pool of files. `out` is never part of a scene."""
+class SceneLister:
+    """Lists a batch of scenes, which share the listings of any pool of files. `out` is never part of a scene."""
 
     def __init__(self, autolabel_root: str | None, out: str) -> None:
         self._autolabel_root = autolabel_root
@@ -95,8 +87,8 @@ class Surveyor:
         self._paths = RealPaths()
         self._lookup = Lookup(self._paths)
 
-    def survey(self, refs: Sequence[SceneRef]) -> Iterator[Surveyed]:
-        """The scenes of one folder, one at a time, since each holds a listing."""
+    def listed(self, refs: Sequence[SceneRef]) -> list[SceneRef]:
+        """The scenes of one folder, each with its `listing` and its fingerprint."""
         home = refs[0].folder
         own = self._list_shared(home) if refs[0].sharing > 1 else list_folder(home, self._out, self._paths)
         listings = {home: own}
@@ -107,10 +99,12 @@ class Surveyor:
         groups, maps = _matching(AGENT_GROUP, home, own), _matching(_MAP, home, own)
         for url in (*models.values(), *groups, *maps):
             urls.require_utf8(url)
+        scenes = []
         for ref in refs:
             agent_groups = groups if ref.agent_groups is None else ref.agent_groups
             found = ref.replace(agent_groups=agent_groups, maps=maps, autolabels=tuple(sorted(models.items())))
-            yield self._survey_scene(found, listings)
+            scenes.append(self._list_scene(found, listings))
+        return scenes
 
     def _list_shared(self, home: str) -> Tree:
         """Of a folder that scenes share: the autolabels, and the files at its top but for its many scene files."""
@@ -120,7 +114,7 @@ class Surveyor:
         files += [entry._replace(path=f"autolabels/{entry.path}") for entry in below.files]
         return Tree(files, [f"autolabels/{path}" for path in below.linked_folders])
 
-    def _survey_scene(self, ref: SceneRef, listings: dict[str, Tree]) -> Surveyed:
+    def _list_scene(self, ref: SceneRef, listings: dict[str, Tree]) -> SceneRef:
         own = listings[ref.folder]
         if ref.sharing == 1 and ref.url and not own.files:
             _require_absent(ref)
@@ -131,7 +125,9 @@ class Surveyor:
             unlisted[ref.url] = urls.name(ref.url)
         entries = self._lookup.entries(list(unlisted))
         files += [entry._replace(path=usual) for usual, entry in zip(unlisted.values(), entries, strict=True) if entry]
-        return Surveyed(ref.replace(fingerprint=Fingerprint.of([*found, *zip(unlisted, entries, strict=True)])), files)
+        ref = ref.replace(fingerprint=Fingerprint.of([*found, *zip(unlisted, entries, strict=True)]))
+        listing = SceneListing(_amounts(files, ref.selection, ref.choice), offered_by(ref), ref.autolabels)
+        return ref.replace(listing=listing).selecting(ref.selection)
 
     def _unlisted_files(self, ref: SceneRef, own: Tree) -> dict[str, str]:
         """Those of `_named_files` that a listing of the scene's folder does not speak for."""
@@ -176,21 +172,12 @@ class SceneSource(msgspec.Struct, kw_only=True):
         by_folder: dict[str, list[SceneRef]] = {}
         for ref in refs:
             by_folder.setdefault(ref.folder, []).append(ref)
-        surveyor = Surveyor(self.source.autolabel_root, out)
-        surveyed = storage.concurrently(
-            lambda group: list(map(_with_survey, surveyor.survey(group))), by_folder.values(), refs[0].folder
-        )
-        return [ref for group in surveyed for ref in group]
+        lister = SceneLister(self.source.autolabel_root, out)
+        listed = storage.concurrently(lister.listed, by_folder.values(), refs[0].folder)
+        return [ref for group in listed for ref in group]
 
     def check(self, refs: Sequence[SceneRef]) -> None:
-        require_offered((ref.survey and ref.survey.offered for ref in refs), self.selection)
-
-
-def _with_survey(scene: Surveyed) -> SceneRef:
-    ref = scene.ref
-    amounts = _amounts(scene.files, ref.selection, ref.choice)
-    survey = Survey(amounts, offered_by(ref), ref.autolabels)
-    return ref.selecting(ref.selection, survey)
+        require_offered((ref.listing and ref.listing.offered for ref in refs), self.selection)
 
 
 def _amounts(files: Iterable[Entry], selection: Selection, choice: Choice) -> tuple[Amount, ...]:

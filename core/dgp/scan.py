@@ -95,13 +95,13 @@ class SceneInput(Input, frozen=True, kw_only=True):
     @classmethod
     def of(cls, ref: SceneRef, payloads: Collection[SensorType]) -> Self:
         """For work that reads the sensor data of these types."""
-        if ref.survey is None:
-            raise UsageError(f"the scene {ref.name} has not been surveyed; take it from ListScenes")
-        read = [amount for amount in ref.survey.amounts if amount.payload is None or amount.payload in payloads]
+        if ref.listing is None:
+            raise UsageError(f"the files of the scene {ref.name} have not been listed; take it from ListScenes")
+        read = [amount for amount in ref.listing.amounts if amount.payload is None or amount.payload in payloads]
         files, size = sum(amount.files for amount in read), sum(amount.size for amount in read)
         return cls(
             name=ref.name,
-            ref=ref.replace(survey=None, fingerprint=Fingerprint(ref.fingerprint.digest)),
+            ref=ref.replace(listing=None, fingerprint=Fingerprint(ref.fingerprint.digest)),
             splits=ref.splits,
             root=ref.root,
             fingerprint=ref.fingerprint,

@@ -162,7 +162,7 @@ class Amount:
 
 
 @dataclass(frozen=True)
-class Survey:
+class SceneListing:
     """What listing a scene's files showed.
 
     `autolabels` are all that it has, selected or not. A scene is opened, to see what it has `offered`, only if the
@@ -183,7 +183,7 @@ class SceneRef:
     `selection` has the sensors and labels to read, and `choice` the samples. `time_scale` is its `Source`'s.
     An audit reads every sample, and has `sample_splits` if its list names single ones.
 
-    A survey fills in the rest. An autolabel is a model's name and its folder.
+    Listing its files fills in the rest. An autolabel is a model's name and its folder.
     """
 
     name: str
@@ -202,7 +202,7 @@ class SceneRef:
     selection: Selection = field(default_factory=Selection)
     choice: Choice = EVERY_SAMPLE
     listed_from: ListedFrom | None = None
-    survey: Survey | None = None
+    listing: SceneListing | None = None
     time_scale: float | None = None
     sample_splits: SampleSplits | None = None
 
@@ -215,12 +215,11 @@ class SceneRef:
         object.__setattr__(changed, "__dict__", fields)
         return changed
 
-    def selecting(self, selection: Selection, survey: Survey | None = None) -> Self:
-        """With this selection, and those of a survey's autolabels that it takes. By default the survey is its own."""
-        survey = survey or self.survey
-        found = survey.autolabels if survey else self.autolabels
+    def selecting(self, selection: Selection) -> Self:
+        """With this selection, and those of the scene's autolabels that it takes."""
+        found = self.listing.autolabels if self.listing else self.autolabels
         autolabels = tuple(item for item in found if selection.takes_model(item[0]))
-        return self.replace(selection=selection, survey=survey, autolabels=autolabels)
+        return self.replace(selection=selection, autolabels=autolabels)
 
     @property
     def origin(self) -> Origin:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from scenebeam.core.datasets import SynchronizedSceneDataset
 from scenebeam.core.dgp.autolabels import Prediction, write_autolabels
-from scenebeam.core.dgp.inputs import Surveyor
+from scenebeam.core.dgp.inputs import SceneLister
 from scenebeam.core.dgp.reader import read_samples
 from scenebeam.core.dgp.scene import Scene
 from scenebeam.core.dgp.selection import Selection, Source
@@ -41,8 +41,8 @@ def boxes(scene, sample=0, labels=(BOX,), scores=None, sensor="camera_front"):
 
 def found(dataset, root, model="mine"):
     """The first scene's autolabels, by sample, sensor and key."""
-    (surveyed,) = Surveyor(str(root), "").survey([first_scene(dataset)])
-    scene = Scene(surveyed.ref)
+    (ref,) = SceneLister(str(root), "").listed([first_scene(dataset)])
+    scene = Scene(ref)
     return {
         (loaded.sample.position, frame.datum.sensor, labels.kind.key): labels
         for loaded in read_samples(scene, range(len(scene)), Selection(autolabels=model), lambda _: False, True)
