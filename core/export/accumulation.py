@@ -159,7 +159,14 @@ class Motion:
             for _ in range(2):  # R C R^T: each pass turns the rows and transposes the result.
                 matrices = np.stack([self.vectors(row) for row in matrices], axis=1)
             changed.update(zip(COVARIANCE, matrices.reshape(9, -1), strict=True))
-        return Cloud({name: changed.get(name, values) for name, values in cloud.channels.items()})
+        return Cloud(
+            {name: _like(changed[name], old) if name in changed else old for name, old in cloud.channels.items()}
+        )
+
+
+def _like(moved: np.ndarray, stored: np.ndarray) -> np.ndarray:
+    """In the stored number type, unless that is too coarse for what has been turned: whole numbers, or float16."""
+    return moved.astype(np.promote_types(stored.dtype, np.float32), copy=False)
 
 
 def stacked(clouds: Sequence[Cloud], url: str) -> Cloud:
@@ -266,7 +273,7 @@ def _stacked_arrays(like: Labels, layers: Sequence[_Layer], files: Sequence[Labe
     is_vector = like.kind.key in _VECTOR_LABELS
     key = next(iter(Npz(like.encoded, like.url)), "data") if urls.suffix(like.url) == ".npz" else "data"
     pattern = read_array(like.encoded, like.url, key)
-    shape, dtype = (3,) if is_vector else pattern.shape[1:], pattern.dtype
+    shape = (3,) if is_vector else pattern.shape[1:]
     parts = []
     for (sweep, motion), labels in zip(layers, files, strict=True):
         if labels is None:
@@ -276,7 +283,7 @@ def _stacked_arrays(like: Labels, layers: Sequence[_Layer], files: Sequence[Labe
         _require_fit(rows.shape == (len(sweep.kept), *shape) and rows.dtype.kind in "iuf", labels, sweep)
         rows = rows[sweep.kept]
         if motion and is_vector:
-            rows = motion.vectors(rows.T.astype(np.float64)).T.astype(np.promote_types(dtype, np.float32))
+            rows = _like(motion.vectors(rows.T.astype(np.float64)).T, pattern)
         parts.append(rows)
     url = like.url.removesuffix(urls.suffix(like.url)) + ".npz"
     return opaque_labels(like.kind, npz_bytes(np.concatenate(parts), key), url, like.model)

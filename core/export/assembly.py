@@ -5,7 +5,7 @@ The dataset classes and the exports both use this.
 
 from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Annotated, NamedTuple
 
@@ -20,11 +20,14 @@ from ..model.images import ImageFile
 from ..model.labels import BOXES_3D
 from ..model.sample import SENSOR_TYPES, XYZ, Datum, Frame, Payload, Provenance
 from ..options import Option, if_set
+from ..tables.labels import Viewpoint
 from .accumulation import Sweep, accumulate, cloud_for, pose_for
 from .following import Tracks
 
 # One sample's frames, by the lower-case name of their sensor.
 Frames = Mapping[str, Frame]
+
+JUMPS_A_SAMPLE = "its window would jump a sample that was left out"
 
 
 def _count(value: object, what: str) -> int:
@@ -111,7 +114,7 @@ class Recipe(msgspec.Struct, kw_only=True):
         if not all(runs):
             return "too few samples before or after it"
         if strict and any(run[-1] - run[0] >= len(run) for run in runs):
-            return "its window would jump a sample that was left out"
+            return JUMPS_A_SAMPLE
         if any(position in samples.unlabelled for run in runs for position in run):
             return (
                 "not annotated"
@@ -129,13 +132,15 @@ def _run(positions: Sequence[int], middle: int, back: int, ahead: int) -> Sequen
 class View:
     """A sensor at one time step. If it is accumulated, `frame` has the stacked cloud and per-point labels.
 
-    `offsets` then has each point's age in microseconds, which is negative for the future.
+    `offsets` then has each point's age in microseconds, which is negative for the future. In an export,
+    `viewpoints` are those of the sample's 3D boxes, by the `id` of their labels.
     """
 
     frame: Frame
     calibration: Calibration
     offsets: np.ndarray | None = None
     depth: SparseDepth | None = None
+    viewpoints: Mapping[int, Viewpoint] = field(default_factory=dict)
 
     @property
     def payload(self) -> Payload | None:
@@ -168,7 +173,7 @@ class Assembler:
         """A sensor's view at the sample of `frames`. `sweeps` are those that it accumulates, its own among them."""
         view = plain_view(self._scene, frames[sensor])
         datum = view.frame.datum
-        if len(sweeps) > 1 and view.payload is not None:
+        if sweeps and sensor in self._recipe.accumulate and view.payload is not None:
             earlier = self._latest_sweeps.get(sensor, {})
             latest = {
                 frame.datum.sample: earlier.get(frame.datum.sample) or self._sweep(frame, datum) for frame in sweeps

@@ -19,11 +19,11 @@ from ..dgp.selection import SceneRef, Selection, require_known
 from ..errors import DataError, UsageError
 from ..model.changes import Changes
 from ..model.images import ImageFile
-from ..model.labels import BOXES_2D, is_autolabel
-from ..model.sample import CLOUD_TYPES, SENSOR_TYPES
+from ..model.labels import BOXES_2D, BOXES_3D, is_autolabel
+from ..model.sample import CLOUD_TYPES, SENSOR_TYPES, Sample
 from ..options import as_typed, given_options
 from ..tables import catalog
-from ..tables.job import card_of, scene_rows, table_named, write_rows
+from ..tables.job import card_of, misdated_summary, scene_rows, table_named, write_rows
 from ..tables.training_ids import TrainingIds, keep_training_ids, numbering_of
 from ..work.job import Work
 from ..work.manifest import pretty_json
@@ -44,11 +44,15 @@ _REASONS_SHOWN = 4
 
 
 class RecordsOutcome(msgspec.Struct):
-    """Counts a scene once however many splits list it. `labelled_images` are the frames with an image and 2D boxes."""
+    """Counts a scene once however many splits list it. `labelled_images` are the frames with an image and 2D boxes.
+
+    `misdated` names the scenes with 3D boxes whose dates are impossible.
+    """
 
     records: int = 0
     labelled_images: int = 0
     left_out: dict[str, int] = {}
+    misdated: set[str] = set()
     training_ids: TrainingIds = msgspec.field(default_factory=TrainingIds)
 
     def merge(self, others: Iterable["RecordsOutcome"]) -> Self:
@@ -56,6 +60,7 @@ class RecordsOutcome(msgspec.Struct):
             self.records += other.records
             self.labelled_images += other.labelled_images
             self.left_out = dict(Counter(self.left_out) + Counter(other.left_out))
+            self.misdated |= other.misdated
             self.training_ids.merge([other.training_ids])
         return self
 
@@ -71,7 +76,7 @@ class RecordsOutcome(msgspec.Struct):
         lines = [f"{count(self.records, 'record')} in {layout}/"]
         if self.left_out:
             lines += [f"Left out {self._left_out(layout)}: see the table `left_out`", *self._reasons()]
-        return lines
+        return lines + misdated_summary(self.misdated, "Velocities from tracks are")
 
     def why_no_records(self, layout: LayoutName, options: str, rejected: list[str]) -> str:
         """`options` are as they were typed, and `rejected` the bad items that were skipped."""
@@ -226,6 +231,8 @@ class RecordsWork(Work[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome], 
             if span.is_first:
                 write_rows(scene_rows(span.scene, reading(span.selection, self.recipe)), space)
                 outcome.training_ids.add(span.scene.ref.name, numbering_of(span.scene, span.selection))
+                if span.scene.seconds_per_tick is None and BOXES_3D in _schema_of(unit).any_sensor.labels:
+                    outcome.misdated.add(span.scene.ref.name)
             records = _SceneRecords(span.scene, layout, self.format, writer, space, outcome)
             if self.layout == "frames":
                 scan(FrameViews(span, self.recipe, records.add_frame))
@@ -249,7 +256,7 @@ class _SceneRecords:
     space: Workspace
     outcome: RecordsOutcome
 
-    def add_frame(self, view: View | LeftOut) -> None:
+    def add_frame(self, sample: Sample, view: View | LeftOut) -> None:
         if isinstance(view, LeftOut):
             self._leave_out(view)
             return
@@ -257,7 +264,7 @@ class _SceneRecords:
         with self.scene.guard(datum.type, datum.sample, datum.sensor):
             part = self._datum(view, self.layout.datums[""])
         if part:
-            self._write({"scene": self.scene.ref.name, "sample": datum.sample, **part.fields}, part.size, datum.sensor)
+            self._write(self._keys(sample) | part.fields, part.size, datum.sensor)
 
     def of_sensor(self, view: View) -> _Part:
         """One sensor's part of a record of `samples`."""
@@ -269,9 +276,12 @@ class _SceneRecords:
             return
         (sample, steps), slots = window, self.layout.slots
         parts = {name: steps[step][sensor] for name, (sensor, step) in slots.items() if sensor in steps[step]}
-        keys = {"scene": self.scene.ref.name, "sample": sample.position, "timestamp": sample.timestamp}
+        keys = self._keys(sample) | {"timestamp": sample.timestamp}
         fields = keys | dict.fromkeys(slots) | {name: part.fields for name, part in parts.items()}
         self._write(fields, sum(part.size for part in parts.values()))
+
+    def _keys(self, sample: Sample) -> Fields:
+        return {"scene": self.scene.ref.name, "sample": sample.position, "token": sample.token}
 
     def _datum(self, view: View, columns: DatumColumns) -> _Part:
         """A datum's fields, as the format can hold them."""

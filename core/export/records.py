@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from .. import limits
-from ..columns import FLOAT64, INT32, INT64, SPLIT, Column, Table
+from ..columns import FLOAT64, INT32, INT64, SPLIT, Column, Table, by_row
 from ..dgp.kinds import kind_named
 from ..dgp.reader import selected_labels
 from ..dgp.scene import Scene
@@ -20,17 +20,21 @@ from ..dgp.selection import Selection
 from ..errors import DataError, UsageError
 from ..model.camera import DISTORTION, Calibration
 from ..model.images import ImageFile
-from ..model.labels import Kind, Labels, is_autolabel, label_name, split_label_name
+from ..model.labels import BOXES_3D, Kind, Labels, is_autolabel, label_name, split_label_name
 from ..model.pose import Pose
 from ..model.sample import SENSOR_TYPES, Cloud, Frame
 from ..storage import urls
 from ..tables import catalog
+from ..tables.labels import object_columns, object_values
 from ..tables.payloads import LIDAR, PAYLOAD_TABLES, RADAR
 from ..tables.training_ids import Numbering, numbering_of
 from .arrays import Fields
 from .assembly import Recipe, View
 
 LayoutName = Literal["samples", "frames"]
+
+REVISION = 1
+"""Of the columns. In 0 a record has no `token`, and its objects have only their kind's own columns."""
 
 CLOUDS = {"point_cloud": LIDAR, "radar_point_cloud": RADAR}
 MATRICES = {"pose": (4, 4), "extrinsics": (4, 4), "intrinsics": (3, 3)}
@@ -143,9 +147,10 @@ def _payload_column(type_: str) -> Column:
     return Column(type_, struct([_ENCODED if column == catalog.ENCODED else column for column in own]), table.doc, True)
 
 
-def _label_column(name: str, kind: Kind) -> Column:
-    if kind.read_objects:
-        return Column(name, pa.list_(struct(kind.columns)), f"{kind.doc} for each object. Null if not labelled.")
+def _label_column(name: str, label: str, revision: int) -> Column:
+    if (kind := kind_of_label(label)).read_objects:
+        columns = object_columns(kind, is_autolabel(label)) if revision else kind.columns
+        return Column(name, pa.list_(struct(columns)), f"{kind.doc} for each object. Null if not labelled.")
     return Column(name, struct((catalog.FILE, _ENCODED, *kind.columns)), f"{kind.doc}. Null if not labelled.", True)
 
 
@@ -163,7 +168,7 @@ def placement(pose: Pose | None, calibration: Calibration) -> Fields:
 class DatumColumns:
     """The columns of a datum of any type and with any label that a `SensorSchema` has. `labels` names their columns."""
 
-    def __init__(self, sensor_schema: SensorSchema, recipe: Recipe, sensor: str = "") -> None:
+    def __init__(self, sensor_schema: SensorSchema, recipe: Recipe, sensor: str = "", revision: int = REVISION) -> None:
         raw = [type_ for type_ in SENSOR_TYPES if type_ in sensor_schema.types and type_ not in recipe.ignore_raw]
         has_camera, taken = "image" in sensor_schema.types, set()
         self.labels = {
@@ -177,7 +182,7 @@ class DatumColumns:
             *map(_payload_column, raw),
             *([_AGES] if raw and sensor in recipe.accumulate else ()),
             *([depth] if recipe.depth_from and has_camera else ()),
-            *(_label_column(name, kind_of_label(label)) for label, name in self.labels.items()),
+            *(_label_column(name, label, revision) for label, name in self.labels.items()),
         )
 
     def row(self, scene: Scene, view: View) -> Fields:
@@ -197,13 +202,15 @@ class DatumColumns:
             "generated_depth": view.depth and tuple(view.depth),
         }
         for labels in view.frame.labels:
-            row[self.labels[labels.name]] = _label_value(labels, root)
+            row[self.labels[labels.name]] = _label_value(labels, view, root)
         return row
 
 
-def _label_value(labels: Labels, root: str) -> object:
-    rows = labels.rows()
-    return rows if labels.kind.read_objects else (urls.relative(labels.url, root), labels.encoded, *rows[0])
+def _label_value(labels: Labels, view: View, root: str) -> object:
+    if not labels.kind.read_objects:
+        return urls.relative(labels.url, root), labels.encoded, *labels.rows()[0]
+    viewpoints = [view.viewpoints[id(labels)]] if labels.kind.key == BOXES_3D else []
+    return by_row(object_values([labels], viewpoints)) if labels.objects else []
 
 
 def frame_bytes(frame: Frame) -> int:
@@ -237,17 +244,18 @@ class Slot(NamedTuple):
 class Layout:
     """A layout's table for one dataset. `datums` are the columns of each sensor, or under "" those of every frame."""
 
-    def __init__(self, name: LayoutName, schema: DatasetSchema, recipe: Recipe) -> None:
+    def __init__(self, name: LayoutName, schema: DatasetSchema, recipe: Recipe, revision: int = REVISION) -> None:
         self.slots: dict[str, Slot] = {}
+        keys = (*_KEYS, catalog.TOKEN) if revision else _KEYS
         if name == "frames":
-            self.datums = {"": DatumColumns(schema.any_sensor, recipe)}
-            self.table = Table(name, "A datum.", (*_KEYS, *self.datums[""].columns))
+            self.datums = {"": DatumColumns(schema.any_sensor, recipe, "", revision)}
+            self.table = Table(name, "A datum.", (*keys, *self.datums[""].columns))
             return
         self.datums = {
-            sensor: DatumColumns(sensor_schema, recipe, sensor)
+            sensor: DatumColumns(sensor_schema, recipe, sensor, revision)
             for sensor, sensor_schema in sorted(schema.sensors.items())
         }
-        columns = [*_KEYS, catalog.TIMESTAMP]
+        columns = [*keys, catalog.TIMESTAMP]
         taken = {column.name for column in (SPLIT, *columns)}
         for step in sorted(recipe.steps(0), key=lambda step: (step != 0, step)):
             for sensor, datum in self.datums.items():

@@ -30,7 +30,7 @@ from ..work.workspace import Workspace
 from .arrays import Fields
 from .assembly import Recipe
 from .examples import Examples
-from .records import MATRICES, DatasetSchema, Layout, LayoutName, SensorSchema, require_record_fits
+from .records import MATRICES, REVISION, DatasetSchema, Layout, LayoutName, SensorSchema, require_record_fits
 
 ROW_GROUP_BYTES = MB
 """A record of over half this is a row group by itself. Each costs about 20 kB of footers, so smaller ones share."""
@@ -153,9 +153,13 @@ class ParquetRecords:
 
 
 class Description(msgspec.Struct, kw_only=True):
-    """`columns` gives the sensor and time step of each column of `samples`. Only TFRecord has `features`."""
+    """`columns` gives the sensor and time step of each column of `samples`. Only TFRecord has `features`.
+
+    `revision` says which columns the records have: see `REVISION`.
+    """
 
     format_version: int = FORMAT_VERSION
+    revision: int = 0
     layout: LayoutName
     format: Format
     recipe: Recipe
@@ -171,6 +175,7 @@ class Description(msgspec.Struct, kw_only=True):
     ) -> "Description":
         layout = Layout(name, schema, recipe)
         return cls(
+            revision=REVISION,
             layout=name,
             format=format_,
             recipe=recipe,

@@ -5,6 +5,8 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Generic, NamedTuple, TypeVar
 
+import msgspec
+
 from ..dgp.reader import selected_labels
 from ..dgp.scan import Consumer, Span
 from ..dgp.scene import Scene
@@ -12,7 +14,8 @@ from ..dgp.selection import Selection
 from ..model.choice import Choice
 from ..model.images import ImageFile
 from ..model.sample import Datum, Frame, LoadedSample, Sample
-from .assembly import Assembler, Frames, Recipe, UsableSamples, View, by_sensor, plain_view, reading
+from ..tables.labels import Viewpoints
+from .assembly import JUMPS_A_SAMPLE, Assembler, Frames, Recipe, UsableSamples, View, by_sensor, reading
 from .records import frame_bytes, require_record_fits
 
 T = TypeVar("T")
@@ -52,22 +55,24 @@ def _is_labelled(scene: Scene, frame: Frame, selection: Selection) -> bool:
 
 
 class FrameViews(Consumer[None]):
-    """Gives `emit` the view of each datum, or why it makes no record."""
+    """Gives `emit` each datum's sample, and its view or why it makes no record."""
 
-    def __init__(self, span: Span, recipe: Recipe, emit: Callable[[View | LeftOut], None]) -> None:
+    def __init__(self, span: Span, recipe: Recipe, emit: Callable[[Sample, View | LeftOut], None]) -> None:
         super().__init__(span)
         self._scene, self._recipe, self._emit = span.scene, recipe, emit
+        self._viewpoints = Viewpoints(span.scene)
 
     def wants_payload(self, datum: Datum) -> bool:
         is_wanted = not self._recipe.only_annotated or bool(selected_labels(self._scene, datum, self.selection))
         return is_wanted and self._recipe.reads(datum)
 
     def add(self, loaded: LoadedSample) -> None:
+        sample, viewpoints = loaded.sample, self._viewpoints.of(*loaded)
         for frame in loaded.frames:
             if self._recipe.only_annotated and not _is_labelled(self._scene, frame, self.selection):
-                self._emit(LeftOut(loaded.sample.position, frame.datum.sensor, "not annotated"))
+                self._emit(sample, LeftOut(sample.position, frame.datum.sensor, "not annotated"))
             elif _valid(self._scene, [frame], self._recipe):
-                self._emit(plain_view(self._scene, frame))
+                self._emit(sample, View(frame, self._scene.calibration_of(frame.datum), viewpoints=viewpoints))
 
     def finish(self) -> None:
         """Nothing is held back."""
@@ -78,23 +83,36 @@ def _sensors_of(sample: Sample) -> set[str]:
 
 
 def _reasons_to_leave_out(span: Span, samples: dict[int, Sample], required: set[str], recipe: Recipe) -> dict[int, str]:
-    """For each of the samples, why the scene file alone rules it out; empty if it does not."""
+    """For each of the samples, why the scene file alone rules it out; empty if it does not.
+
+    Unlike the dataset classes, an export needs no labels on accumulated sweeps, and no sweeps beyond a scene's ends.
+    """
 
     def is_annotated(position: int) -> bool:
         datums = (datum for datum in samples[position].datums if span.selection.takes_sensor(datum.sensor))
         return any(selected_labels(span.scene, datum, span.selection) for datum in datums)
 
+    def has_sweeps(step: int, sensor: str) -> bool:
+        swept = _in_scene(recipe.sweeps(step, sensor), span.scene)
+        return all(position in lacking and sensor not in lacking[position] for position in swept)
+
     lacking = {position: required - _sensors_of(sample) for position, sample in samples.items()}
     rows = [position for position in samples if not lacking[position]]
     usable = UsableSamples(
-        rows,
-        {name: [position for position in samples if name not in lacking[position]] for name in recipe.accumulate},
-        {position for position in rows if recipe.only_annotated and not is_annotated(position)},
+        rows, {}, {position for position in rows if recipe.only_annotated and not is_annotated(position)}
     )
+    context = msgspec.structs.replace(recipe, accumulate={})
     reasons = {position: f"lacks {', '.join(sorted(names))}" for position, names in lacking.items() if names}
     for row, position in enumerate(rows):
-        reasons[position] = recipe.why_left_out(usable, row, strict=True)
+        reasons[position] = context.why_left_out(usable, row, strict=True)
+        is_swept = all(has_sweeps(step, sensor) for step in recipe.steps(position) for sensor in recipe.accumulate)
+        if not reasons[position] and not is_swept:
+            reasons[position] = JUMPS_A_SAMPLE
     return reasons
+
+
+def _in_scene(positions: range, scene: Scene) -> range:
+    return range(max(positions.start, 0), min(positions.stop, len(scene)))
 
 
 def _around(spread: Callable[[int], range], positions: Iterable[int]) -> set[int]:
@@ -146,10 +164,12 @@ class SampleWindows(Consumer[None], Generic[T]):
         self._my_steps = self._all_steps.intersection(own) | _around(recipe.steps, kept.intersection(own))
 
         for_others = _around(recipe.sweeps, self._all_steps).intersection(own)
-        self.positions = sorted(for_others | _around(recipe.sweeps, self._my_steps))
+        for_me = _around(lambda step: _in_scene(recipe.sweeps(step), span.scene), self._my_steps)
+        self.positions = sorted(for_others | for_me)
         self.selection = reading(span.selection, recipe)
 
         self._assembler = Assembler(span.scene, recipe, span.selection)
+        self._viewpoints = Viewpoints(span.scene)
         self._kept = sorted(kept)
         self._sizes: dict[int, dict[str, int]] = {}
         self._unread = deque(self.positions)
@@ -207,11 +227,14 @@ class SampleWindows(Consumer[None], Generic[T]):
 
     def _assembled(self, step: int) -> dict[str, T] | None:
         rows, found = self._rows, {}
-        for sensor in filter(self.span.selection.takes_sensor, rows[step]):
-            swept = self._recipe.sweeps(step, sensor)
+        frames = {sensor: frame for sensor, frame in rows[step].items() if self.span.selection.takes_sensor(sensor)}
+        viewpoints = self._viewpoints.of(self._samples[step], list(frames.values()))
+        for sensor in frames:
+            swept = _in_scene(self._recipe.sweeps(step, sensor), self._scene)
             if all(sensor in rows[row] for row in swept):
                 with self._scene.guard("accumulation", step, rows[step][sensor].datum.sensor):
                     view = self._assembler.view(rows[step], sensor, [rows[row][sensor] for row in swept])
+                    view.viewpoints = viewpoints
                     found[sensor] = self._convert(view)
         return found if found.keys() >= self._required else None
 
@@ -220,6 +243,6 @@ class SampleWindows(Consumer[None], Generic[T]):
             return LeftOut(position, None, reason)
         window = {other - position: self._steps.get(other) for other in self._recipe.steps(position)}
         whole = {offset: found for offset, found in window.items() if found is not None}
-        if len(whole) < len(window) or self._unlabelled.intersection(self._recipe.window(position)):
+        if len(whole) < len(window) or self._unlabelled.intersection(self._recipe.steps(position)):
             return LeftOut(position, None, "a datum that it needs was rejected")
         return Window(self._samples[position], whole)

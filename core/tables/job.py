@@ -38,7 +38,7 @@ from .catalog import (
     TrackRow,
     as_json,
 )
-from .labels import label_rows, label_table
+from .labels import Viewpoints, label_rows, label_table
 from .listed import CARD, dataset_card
 from .payloads import PAYLOAD_TABLES, payload_rows
 from .training_ids import TrainingIds, keep_training_ids, numbering_of
@@ -101,8 +101,8 @@ def _weather(scene: Scene) -> tuple[object, ...] | None:
     return tuple(pairs(item) if isinstance(item, Mapping) else item for item in found) if found else None
 
 
-def sample_rows(scene: Scene, loaded: LoadedSample, payloads: Payloads) -> Iterator[Rows]:
-    """A sample, its datums and their labels."""
+def sample_rows(scene: Scene, loaded: LoadedSample) -> Iterator[Rows]:
+    """A sample and its datums."""
     sample = loaded.sample
     row = SampleRow(
         scene=scene.ref.name,
@@ -117,7 +117,6 @@ def sample_rows(scene: Scene, loaded: LoadedSample, payloads: Payloads) -> Itera
     )
     yield Rows(catalog.SAMPLES, [row])
     yield Rows(catalog.DATUMS, [_datum_row(scene, frame) for frame in loaded.frames])
-    yield from label_rows(scene, loaded, payloads)
 
 
 def _datum_row(scene: Scene, frame: Frame) -> DatumRow:
@@ -161,14 +160,15 @@ class SceneTables(Consumer[list[Track]]):
     def __init__(self, span: Span, payloads: Payloads, write: Callable[[Iterable[Rows]], None]) -> None:
         super().__init__(span)
         self._payloads: Payloads = payloads
-        self._write, self._tracker = write, Tracker()
+        self._write, self._tracker, self._viewpoints = write, Tracker(), Viewpoints(span.scene)
 
     def wants_payload(self, datum: Datum) -> bool:
         return self._payloads == "embed"
 
     def add(self, loaded: LoadedSample) -> None:
         self._tracker.add(loaded)
-        self._write(sample_rows(self.span.scene, loaded, self._payloads))
+        self._write(sample_rows(self.span.scene, loaded))
+        self._write(label_rows(self.span.scene, loaded, self._payloads, self._viewpoints))
         for frame in loaded.frames if self._payloads != "none" else ():
             self._write(payload_rows(self.span.scene, frame, self._payloads))
 
@@ -192,7 +192,7 @@ def card_of(layout: str, files: list[File]) -> dict[str, bytes]:
 
 
 class TablesOutcome(msgspec.Struct):
-    """`misdated` names the scenes whose dates are impossible, so that they have no speeds."""
+    """`misdated` names the scenes whose dates are impossible, so that they have no speeds or velocities."""
 
     training_ids: TrainingIds = msgspec.field(default_factory=TrainingIds)
     misdated: set[str] = set()
@@ -204,13 +204,18 @@ class TablesOutcome(msgspec.Struct):
         return self
 
 
+def misdated_summary(scenes: set[str], nulls: str) -> list[str]:
+    """`nulls` begins the sentence."""
+    line = (
+        f"{nulls} null in {count(len(scenes), 'scene')} with impossible dates: {examples(scenes)}. "
+        "Say what to multiply their times by with --time-scale (0.1 for DDAD)"
+    )
+    return [line] if scenes else []
+
+
 def conclude_tables(outcome: TablesOutcome, run: Run) -> PendingCommit:
     pending = keep_training_ids(outcome.training_ids, run)
-    if scenes := outcome.misdated:
-        pending.summary.append(
-            f"`samples.speed` is null in {count(len(scenes), 'scene')} with impossible dates: {examples(scenes)}. "
-            "Say what to multiply their times by with --time-scale (0.1 for DDAD)"
-        )
+    pending.summary += misdated_summary(outcome.misdated, "`samples.speed` and velocities from tracks are")
     return pending
 
 

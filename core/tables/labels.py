@@ -11,15 +11,18 @@ import pyarrow as pa
 from ..columns import FLAG, FLOAT64, INT32, TEXT, Block, Column, Row, Table, Values, column, floats
 from ..dgp.label_columns import Box3DColumns, Spread, file_of_each
 from ..dgp.scene import Scene
+from ..dgp.velocities import BoxVelocities
 from ..model.boxes import Boxes
 from ..model.labels import BOXES_3D, FileColumns, Kind, Labels, ObjectColumns
 from ..model.pose import Pose, Poses
-from ..model.sample import LoadedSample, counted_boxes
+from ..model.sample import Frame, LoadedSample, Sample, counted_boxes
 from .catalog import ENCODED, FILE, DatumKeys, Location, Payloads, Rows
 
 _OBJECT = Column("object", INT32, "Position in its file.")
 _YAW = "Heading in the sensor's frame: radians to the left of x, or of a camera's optical axis."
 _CENTRE = "The box's centre in the vehicle's frame, in metres. Null without extrinsics."
+_VELOCITY = "Over the ground, in metres a second along the sensor's axes. Null without a track, a pose or a true clock."
+_SCORE = Column("score", FLOAT64, "The model's confidence. Null unless the attribute `score` is a number.")
 
 
 class _Source(Row):
@@ -35,35 +38,84 @@ class _WholeFile(Row):
     encoded: Annotated[bytes | None, ENCODED]
 
 
-class _Viewpoint(NamedTuple):
-    """Where a file of 3D boxes stands in its sample. `counts` has a flag for each box."""
+class Viewpoint(NamedTuple):
+    """Where a file of 3D boxes stands in its sample. `counts` has a flag for each box, and `velocities` a row."""
 
     file: str | None
     in_camera: bool
     to_vehicle: Pose | None
     counts: list[bool]
+    velocities: np.ndarray
+
+
+class Viewpoints:
+    """Of one scene, whose samples should come in order."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene, self._velocities = scene, BoxVelocities(scene)
+
+    def of(self, sample: Sample, frames: Sequence[Frame]) -> dict[int, Viewpoint]:
+        """By the `id` of their labels."""
+        files = [(frame.datum, labels) for frame in frames for labels in frame.labels if labels.kind.key == BOXES_3D]
+        if not files:
+            return {}
+        calibrations = self._scene.calibration(sample.calibration_key)
+        ways = sample.vehicle_from_sensors([datum for datum, _ in files], calibrations)
+        models = {labels.model for _, labels in files}
+        counts = {id(labels): flags for model in models for _, labels, flags in counted_boxes(frames, model)}
+        return {
+            id(labels): Viewpoint(
+                self._scene.path_from_root(labels.url),
+                datum.type == "image",
+                way,
+                counts.get(id(labels)) or [False] * len(labels.objects),
+                self._velocities.of(datum, labels),
+            )
+            for (datum, labels), way in zip(files, ways, strict=True)
+        }
 
 
 class BoxContext(Block):
-    """What the rows of 3D boxes have from the rest of their samples."""
+    """What the rows of 3D boxes have from the rest of their scenes."""
 
     yaw: Annotated[Values, column(FLOAT64, _YAW)]
     centre: Annotated[Spread, tuple(Column(f"vehicle_{axis}", FLOAT64, _CENTRE) for axis in "xyz")]
+    velocity: Annotated[Spread, tuple(Column(f"velocity_{axis}", FLOAT64, _VELOCITY) for axis in "xyz")]
     file: Annotated[Values, FILE]
     counts: Annotated[Values, column(FLAG, "True in one row for each object in a sample, and false in its copies.")]
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, boxes: Boxes, views: Sequence[_Viewpoint], places: np.ndarray) -> Self:
+    def of(cls, boxes: Boxes, views: Sequence[Viewpoint], places: np.ndarray) -> Self:
         """`places` has the position in `views` of each box's file."""
         ways = [view.to_vehicle for view in views]
         uncalibrated = np.array([way is None for way in ways], bool)[places]
+        velocities = np.concatenate([view.velocities for view in views]).T
         return cls(
             yaw=floats(boxes.poses.yaws(np.array([view.in_camera for view in views], bool)[places])),
             centre=[floats(axis, uncalibrated) for axis in Poses.of(ways).take(places).carry(boxes.poses.position)],
+            velocity=[floats(axis, np.isnan(axis)) for axis in velocities],
             file=pa.array([view.file for view in views], TEXT).take(places),
             counts=[flag for view in views for flag in view.counts],
         )
+
+
+@cache
+def object_columns(kind: Kind, autolabel: bool) -> tuple[Column, ...]:
+    """What an object has beside its keys, in its table and in a record alike."""
+    return (*kind.columns, *(BoxContext.columns() if kind.key == BOXES_3D else ()), *([_SCORE] if autolabel else ()))
+
+
+def object_values(files: Sequence[Labels], views: Sequence[Viewpoint]) -> Iterator[Values]:
+    """Of `object_columns`, for the objects of each file in turn. Files of 3D boxes need their `views`."""
+    if views:
+        boxes = Boxes.joined([labels.boxes for labels in files])
+        yield from Box3DColumns.of_boxes(boxes, files).values()
+        yield from BoxContext.of(boxes, views, file_of_each(files)).values()
+    else:
+        yield from cast(type[ObjectColumns], files[0].kind.row).of(files).values()
+    if files[0].model:
+        yield [score for labels in files for score in labels.scores]
 
 
 class _ObjectFile(Row):
@@ -71,7 +123,7 @@ class _ObjectFile(Row):
 
     source: _Source
     labels: Labels
-    view: _Viewpoint | None
+    view: Viewpoint | None
 
     @classmethod
     def transposed(cls, rows: Sequence[Row | None]) -> Iterator[Values]:
@@ -81,12 +133,7 @@ class _ObjectFile(Row):
         for declared, values in zip(source.columns(), source.transposed([row.source for row in listed]), strict=True):
             yield pa.array(values, declared.type).take(places)
         yield pa.array(np.arange(len(places)) - np.searchsorted(places, places), INT32)
-        if views := [row.view for row in listed if row.view]:
-            boxes = Boxes.joined([labels.boxes for labels in files])
-            yield from Box3DColumns.of_boxes(boxes, files).values()
-            yield from BoxContext.of(boxes, views, places).values()
-        else:
-            yield from cast(type[ObjectColumns], files[0].kind.row).of(files).values()
+        yield from object_values(files, [row.view for row in listed if row.view])
 
 
 @cache
@@ -98,14 +145,14 @@ def _file_row(kind: Kind, source: type[_Source]) -> Callable[[_Source, _WholeFil
 @cache
 def label_table(kind: Kind, autolabel: bool) -> Table:
     source = _ModelSource if autolabel else _Source
-    place = (_OBJECT,) if issubclass(kind.row, ObjectColumns) else _WholeFile.columns()
-    context = BoxContext.columns() if kind.key == BOXES_3D else ()
+    is_listed = issubclass(kind.row, ObjectColumns)
+    own = (_OBJECT, *object_columns(kind, autolabel)) if is_listed else (*_WholeFile.columns(), *kind.columns)
     name = f"autolabel_{kind.key}" if autolabel else kind.key
-    return Table(name, f"{kind.doc}.", (*source.columns(), *place, *kind.columns, *context))
+    return Table(name, f"{kind.doc}.", (*source.columns(), *own))
 
 
-def label_rows(scene: Scene, loaded: LoadedSample, payloads: Payloads) -> Iterator[Rows]:
-    views = _viewpoints(scene, loaded)
+def label_rows(scene: Scene, loaded: LoadedSample, payloads: Payloads, viewpoints: Viewpoints) -> Iterator[Rows]:
+    views = viewpoints.of(*loaded)
     for frame in loaded.frames:
         keys = DatumKeys.of(scene.ref.name, frame.datum)
         for labels in frame.labels:
@@ -120,23 +167,3 @@ def label_rows(scene: Scene, loaded: LoadedSample, payloads: Payloads) -> Iterat
                 ids = labels.dense.values.nbytes if labels.dense and kind.unit == "points" else 0
                 row = _file_row(kind, type(source))(source, file, kind.row.of(labels))
                 yield Rows(table, [row], len(encoded or b"") + ids)
-
-
-def _viewpoints(scene: Scene, loaded: LoadedSample) -> dict[int, _Viewpoint]:
-    """By the `id` of their labels."""
-    files = [(frame.datum, labels) for frame in loaded.frames for labels in frame.labels if labels.kind.key == BOXES_3D]
-    if not files:
-        return {}
-    calibrations = scene.calibration(loaded.sample.calibration_key)
-    ways = loaded.sample.vehicle_from_sensors([datum for datum, _ in files], calibrations)
-    models = {labels.model for _, labels in files}
-    counts = {id(labels): flags for model in models for _, labels, flags in counted_boxes(loaded.frames, model)}
-    return {
-        id(labels): _Viewpoint(
-            scene.path_from_root(labels.url),
-            datum.type == "image",
-            way,
-            counts.get(id(labels)) or [False] * len(labels.objects),
-        )
-        for (datum, labels), way in zip(files, ways, strict=True)
-    }

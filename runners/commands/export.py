@@ -112,8 +112,8 @@ def run(args: argparse.Namespace) -> int:
     )
     source, selection, size = arguments.source_of(args), arguments.selection_of(args), args.shard_size
     changes = arguments.changes_of(args)
-    if source.time_scale and (args.format == "dgp" or layout != "tables"):
-        raise UsageError("--time-scale corrects `samples.speed`, which only --layout tables has")
+    if source.time_scale and args.format == "dgp":
+        raise UsageError("--time-scale corrects speeds and velocities, which --format dgp does not write")
     if args.format == "dgp":
         if args.layout or recipe != Recipe() or args.payloads == "reference":
             raise UsageError("--format dgp copies files, so it takes no --layout, --payloads or options for records")

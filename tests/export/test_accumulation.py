@@ -113,7 +113,7 @@ class RandomScene:
 
     def expected(self, step, back, ahead, follows):
         stack, now = [], self.boxes_at(step) if follows else {}
-        for n in range(step - back, step + ahead + 1):
+        for n in range(max(step - back, 0), min(step + ahead + 1, SAMPLES)):
             then = {id_: box for id_, box in self.boxes_at(n).items() if id_}
             for point in self.points[n]:
                 if not point[:3].any() or (self.is_nuscenes and max(abs(point[:2])) < 1):
@@ -169,16 +169,22 @@ def test_random_scenes_in_the_dataset_classes(tmp_path, seed):
 @seeds(3, 30)
 def test_random_scenes_in_exports_with_options_combined(tmp_path, out, seed):
     scene = RandomScene(1000 + seed)
-    back, ahead, every = (int(scene.random.integers(*bounds)) for bounds in [(1, 3), (0, 2), (1, 3)])
+    back, ahead, every = (int(scene.random.integers(*bounds)) for bounds in [(1, 9), (0, 3), (1, 3)])
     options = ["--accumulation-context", f"lidar:{back}:{ahead}", "--transform-accumulated-box-points"]
     options += ["--layout", "samples", "--backward-context", 1, "--every", every]
     options += ["--format", ("parquet", "tfrecord")[seed % 2], "--unit-size", scene.random.choice(["8kB", "1GB"])]
     class_map = ["--class-map", "Sign=ignore"], ["--class-map", "Person=ignore"], []
+    if is_annotated := seed % 5 == 2:
+        scene.with_point_labels |= {1, 2}
+        options += ["--only-annotated-datums"]
+    steps = {*scene.boxes, *scene.with_point_labels} if is_annotated else set(range(SAMPLES))
     if seed % 3 == 1:
         scene.classes[scene.classes == 9] = 0
     scenebeam("export", scene.write(tmp_path / "scene"), "-o", out, *options, *class_map[seed % 3])
     records = list(open_export(out))
-    assert [record["sample"] for record in records] == [n for n in range(back + 1, SAMPLES - ahead) if n % every == 0]
+    assert [record["sample"] for record in records] == [
+        n for n in range(SAMPLES) if n % every == 0 and {n - 1, n} <= steps
+    ]
     for datum in (record[column] for record in records for column in ("lidar", "lidar_prev_1")):
         labels = [None] * 3
         if classes := datum.get(CLASSES):
@@ -229,6 +235,14 @@ def test_unlabelled_points_are_void_where_255_is_a_real_class(tmp_path):
     assert stack_of(tmp_path, (1, 0), [CLASSES])[CLASSES].label.tolist() == [VOID, 1]
 
 
+@pytest.mark.parametrize(("stored", "moved"), [("f4", "f4"), ("f8", "f8"), ("f2", "f4")])
+def test_accumulated_points_keep_their_number_type(tmp_path, stored, moved):
+    file = "a.npz", npz(data=np.ones((2, 3), stored))
+    samples = ([tiny.datum("LIDAR", "point_cloud", file, pose=pose(Rotation.identity(), (x, 0, 0)))] for x in (0, 2))
+    channels = stack_of(tiny.scene(tmp_path, *samples), (1, 0), ())["channels"]
+    assert_array_equal(channels["X"], np.array([-1, -1, 1, 1], moved), strict=True)
+
+
 def test_listed_points_keep_their_coordinates_in_step(tmp_path, out):
     listed = {"annotations": [{"class_id": 9, "instance_id": 4, "point_index": 1, "point": {"x": 7}}]}
     samples = [
@@ -237,7 +251,7 @@ def test_listed_points_keep_their_coordinates_in_step(tmp_path, out):
     ]
     source = tiny.scene(tmp_path / "scene", *samples)
     scenebeam("export", source, "-o", out, "--layout", "samples", "--accumulation-context", "lidar:1:0")
-    found = open_export(out)[0]["lidar"][INSTANCES]
+    found = open_export(out)[1]["lidar"][INSTANCES]
     points = [(item["point_index"], item["point"]["x"]) for item in json.loads(found["encoded"])["annotations"]]
     assert points == [(0, 5), (1, 7)]
     assert (found["instances"]["class_name"].tolist(), found["instances"]["points"].tolist()) == (["Person"], [2])
@@ -251,7 +265,7 @@ def test_point_labels_of_another_length_are_refused(tmp_path, number, key):
 
 
 def test_a_record_that_is_too_large_is_refused_before_it_is_built(tmp_path, out, monkeypatch):
-    """Each sweep has 2.4 MB, and the record would have 2,160."""
+    """Each sweep has 2.4 MB, and the record would have 1,116."""
     monkeypatch.setattr(limits, "FILE_BYTES", 10 * limits.MB)
     source = tiny.scene(tmp_path / "scene", *[[lidar("a", np.ones((100_000, 3)))]] * 59)
     options = "--layout", "samples", "--accumulation-context", "lidar:29:0", "--backward-context", 29
@@ -263,7 +277,7 @@ def test_a_record_that_is_too_large_is_refused_before_it_is_built(tmp_path, out,
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert "the record for sample 58 of scene is over the limit of 10 MB" in said
+    assert "the record for sample 29 of scene is over the limit of 10 MB" in said
     assert peak < 50 * limits.MB
 
 

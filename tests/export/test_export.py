@@ -66,7 +66,7 @@ def test_bad_data_fails_the_run_or_takes_its_windows_with_it(plain, out):
     assert bad.name in scenebeam("export", plain, "-o", out, *options, expect=1).err
     assert not (out / "samples").exists()
     scenebeam("export", plain, "-o", out, *options, "--on-error", "skip", "--unit-size", "20kB")
-    assert [key["sample"] for key in open_export(out, "train").keys()] == [1, 4]  # noqa: SIM118
+    assert [key["sample"] for key in open_export(out, "train").keys()] == [0, 1, 4]  # noqa: SIM118
     assert [left_out(out)[sample] for sample in (2, 3)] == ["a datum that it needs was rejected"] * 2
     assert rows(out, "rejected", "sample, sensor") == [{"sample": 2, "sensor": "LIDAR"}]
 
@@ -88,7 +88,7 @@ def test_a_new_sensor_gives_every_shard_its_column(tmp_path, out):
     scenebeam("export", tmp_path / "d", "-o", out, "--layout", "samples", "--unit-size", 1)
     tiny.scene(tmp_path / "d/b", [datum("Scene", "point_cloud", CLOUD), datum("top-1 é", "point_cloud", CLOUD)])
     scenebeam("export", tmp_path / "d", "-o", out, "--layout", "samples", "--unit-size", 1)
-    names = ["split", "scene", "sample", "timestamp", "l", "scene_", "top_1_é"]
+    names = ["split", "scene", "sample", "token", "timestamp", "l", "scene_", "top_1_é"]
     assert [pq.read_schema(shard).names for shard in (out / "samples").iterdir()] == [names, names]
     assert open_export(out).frame("b", 0, "TOP-1 É")["sensor"] == "top-1 é"
 
@@ -104,7 +104,7 @@ def test_shards_keep_near_their_size_when_records_outgrow_the_source(tmp_path, o
     assert len(shards) >= 8
     assert all(size / 4 < file["bytes"] < size * 1.75 for file in shards)
     found = [(record["split"], record["sample"]) for record in open_export(out)]
-    assert found == [(split, sample) for split in ("train", "train_overfit") for sample in range(4, 24)]
+    assert found == [(split, sample) for split in ("train", "train_overfit") for sample in range(24)]
     scenebeam("verify", out)
 
 

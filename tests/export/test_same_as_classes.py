@@ -89,8 +89,8 @@ def check_datum(found, record, options):
             assert_array_equal(found[renamed.get(key, key)], value)
 
 
-def check_samples(index, options, out, format_):
-    """Gives the scene and sample of each item that has no record."""
+def check_samples(index, options, out, format_, partial=0):
+    """Gives the scene and sample of each item that has no record. `partial` records have too few sweeps for an item."""
     scenebeam(
         "export", index, "-o", out, "--split", "train", "--layout", "samples", "--format", format_, *flags(options)
     )
@@ -98,7 +98,8 @@ def check_samples(index, options, out, format_):
     assert records
     back, absent = options.get("backward_context", 0), []
     dataset = SynchronizedSceneDataset(index, **options)
-    assert len(records) == len(SynchronizedSceneDataset(index, strict_windows=True, **options))
+    strict = len(SynchronizedSceneDataset(index, strict_windows=True, **options))
+    assert len(records) == strict + partial
     for item in dataset:
         key = item[back][0]["scene"], item[back][0]["sample"]
         if key not in records:
@@ -108,7 +109,7 @@ def check_samples(index, options, out, format_):
             suffix = f"_{'prev' if step < 0 else 'next'}_{abs(step)}" if step else ""
             for record in loaded:
                 check_datum(records[key][record["datum_name"].lower() + suffix], record, options)
-    assert len(records) + len(absent) == len(dataset)
+    assert strict + len(absent) == len(dataset)
     return absent
 
 
@@ -129,7 +130,7 @@ def test_samples_with_context_accumulation_and_depth(pristine, out, format_):
         "transform_accumulated_box_points": True,
         "generate_depth_from_datum": "lidar",
     }
-    assert check_samples(pristine / INDEX, options, out, format_) == []
+    assert check_samples(pristine / INDEX, options, out, format_, partial=2) == []
 
 
 def test_sweeps_need_neither_the_other_sensors_nor_labels(tmp_path, out):
@@ -137,8 +138,9 @@ def test_sweeps_need_neither_the_other_sensors_nor_labels(tmp_path, out):
     scenebeam("convert", write_nuscenes(tmp_path / "source"), "-o", tmp_path / "dgp", "--sweeps", "--split", "train")
     options = {"datum_names": ["cam_front", "lidar_top"], "requested_annotations": ["bounding_box_3d"]}
     options |= {"accumulation_context": {"lidar_top": (9, 0)}, "only_annotated_datums": True}
-    assert check_samples(tmp_path / "dgp" / INDEX, options, out, "parquet") == []
-    (record,) = open_export(out)
+    assert check_samples(tmp_path / "dgp" / INDEX, options, out, "parquet", partial=1) == []
+    first, record = open_export(out)
+    assert set(first["lidar_top"]["accumulation_offset_t"]) == {0}
     assert sorted(set(record["lidar_top"]["accumulation_offset_t"])) == list(range(0, 500_000, 50_000))
 
 
@@ -156,8 +158,8 @@ def test_samples_with_files_that_are_ignored_or_missing(dataset, out):
         "ignore_raw_datum": ["image", "radar_point_cloud"],
         "skip_missing_data": True,
     }
-    assert check_samples(dataset / INDEX, options, out, "tfrecord") == []
-    assert [row["sample"] for row in rows(out, "records", where="scene = 'scene_000'")] == [0, 3]
+    assert check_samples(dataset / INDEX, options, out, "tfrecord", partial=3) == []
+    assert [row["sample"] for row in rows(out, "records", where="scene = 'scene_000'")] == [0, 1, 3, 4]
 
 
 def test_samples_of_real_data(out):
@@ -168,7 +170,9 @@ def test_samples_of_real_data(out):
         "transform_accumulated_box_points": True,
         "generate_depth_from_datum": "lidar",
     }
-    assert check_samples(shared("dgp/data/test_scene/scene_dataset_v1.0.json"), options, out, "parquet") == []
+    assert (
+        check_samples(shared("dgp/data/test_scene/scene_dataset_v1.0.json"), options, out, "parquet", partial=4) == []
+    )
 
 
 def test_only_windows_that_jump_a_dropped_sample_differ(out):

@@ -156,4 +156,4 @@ def test_points_follow_only_boxes_that_have_an_id(tmp_path, out):
 
     options = "--layout", "samples", "--accumulation-context", "L:1:0", "--transform-accumulated-box-points"
     scenebeam("export", tiny.scene(tmp_path / "s", sweep(0), sweep(1)), "-o", out, *options)
-    assert open_export(out)[0]["l"]["point_cloud"][:, 0].tolist() == [10, 40, 71] * 2
+    assert open_export(out)[1]["l"]["point_cloud"][:, 0].tolist() == [10, 40, 71] * 2

@@ -40,6 +40,7 @@ def test_exports(release, layout):
     assert np.array_equal(sample["lidar"]["point_cloud"], np.load(source("point_cloud/LIDAR"))["data"][:, :3])
     boxes = json.loads(source("bounding_box_3d/LIDAR").read_text())["annotations"]
     assert list(sample["lidar"]["bounding_box_3d"]["length"]) == [item["box"]["length"] for item in boxes] != []
+    assert "token" not in sample and "velocity_x" not in sample["lidar"]["bounding_box_3d"]
 
 
 @pytest.mark.parametrize("name", stored.JOBS)

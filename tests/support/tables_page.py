@@ -28,7 +28,7 @@ These are the tables of `--layout tables`; [training shards](training.md) have t
   an export `images` and `point_clouds`, always have a shard. Any other table exists only if it has rows.
 - A camera's copy of a 3D box is a row of its own, under that `sensor`. To count objects, add `where counts`.
 - A scene that two splits list has rows in both.
-- Autolabels go to `autolabel_<key>`, which has the columns of `<key>` and `model`.
+- Autolabels go to `autolabel_<key>`, which has the columns of `<key>`, `model` and, for objects, a numeric `score`.
 - An annotation number that DGP does not define goes to `annotation_<number>`, as bytes.
 - `pairs` is a list of `{key, value}` strings. It is not a Parquet map, which Hugging Face `datasets` cannot load.
 """

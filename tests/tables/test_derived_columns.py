@@ -1,12 +1,16 @@
-"""The columns that no file holds: where a box is for the vehicle, which row counts, and how fast the vehicle goes."""
+"""The columns that no file holds: where a box is for the vehicle, which row counts, and how fast things go."""
 
 import math
 
+import numpy as np
 import pytest
 
+from scenebeam.core.datasets import open_export
 from scenebeam.core.dgp.scene import Scene
 from scenebeam.core.dgp.selection import Source
 from scenebeam.core.dgp.source import find_scenes
+from scenebeam.core.model.objects import Box3D
+from scenebeam.core.model.pose import Pose
 from support import tiny
 from support.datasets import editing
 from support.jobs import rows, scenebeam
@@ -64,11 +68,70 @@ def test_samples_have_the_vehicles_pose_and_speed(index):
     assert [list(row.values()) for row in found] == [pytest.approx(values) for values in expected]
 
 
+def test_a_box_has_the_velocity_of_its_track_along_each_sensor_s_axes(index):
+    """The car keeps pace with the vehicle. Across a box the step is 2 s, and at the ends 1 s."""
+    found = rows(index, "bounding_box_3d", "sensor, sample, velocity_x, velocity_y, velocity_z", "instance_id = 7")
+    speeds = [1, 2, 4, 5]
+    expected = [(0, 0, speed) for speed in speeds] + [(0, -speed, 0) for speed in speeds]
+    assert [list(row.values())[2:] for row in found] == [pytest.approx(values) for values in expected]
+    assert rows(index, "bounding_box_3d", "distinct velocity_x", "instance_id = 0") == [{"velocity_x": None}]
+
+
+@pytest.mark.parametrize("options", [("frames", "parquet"), ("samples", "tfrecord")])
+def test_a_record_has_the_columns_of_the_table_whatever_else_is_chosen(index, out, options):
+    chosen = "--sensors", "front", "--every", 2, "--classes", "Person,Car", "--time-scale", 1, "--unit-size", "1KB"
+    chosen += "--ignore-raw-datum", "image"
+    scenebeam("export", index.parent / "scene", "-o", out, "--layout", options[0], "--format", options[1], *chosen)
+    found = open_export(out).frame("scene", 2, "front")["bounding_box_3d"]
+    (row,) = rows(index, "bounding_box_3d", "* exclude (timestamp)", "sample = 2 and sensor = 'front'")
+    assert row.keys() - found.keys() == {"split", "scene", "sample", "sensor", "sensor_type", "object"}
+    changed = {"class_id": 2, "contiguous_id": 2, "counts": True, "attributes": {}}
+    assert {name: values[0] for name, values in found.items()} == {name: (row | changed)[name] for name in found}
+
+
+def test_the_source_s_velocity_wins_and_a_track_is_followed_over_short_gaps_only(tmp_path, out):
+    """Samples are a second apart, and sample 2 is excluded. Each box is 3 m further on in each."""
+    seen = {1: (0, 1, 2, 3), 2: (0, 3), 3: (1, 3, 4), 4: (0, 1)}
+    stated = Box3D(pose=Pose.turned(math.pi / 2), length=1, width=1, height=1).with_velocity((5, 6, 7)).attributes
+
+    def boxes(n):
+        listed = [tiny.box(id_, at=(3 * n + 99 * (n == 2), 0, 0), rotation=LEFT) for id_ in seen if n in seen[id_]]
+        return [box | {"attributes": stated} if box["instance_id"] == 4 else box for box in listed]
+
+    samples = (
+        [tiny.datum("top", "point_cloud", labels=tiny.boxes(f"{n}.json", *boxes(n)), pose=pose())] for n in range(5)
+    )
+    (tmp_path / "bad.csv").write_text("scene,sample\nscene,2\n")
+    scene = tiny.scene(tmp_path / "scene", *samples)
+    scenebeam("index", scene, "-o", out, "--time-scale", 1, "--exclude", tmp_path / "bad.csv")
+    found = rows(out, "bounding_box_3d", "instance_id, sample, round(velocity_x, 9), round(velocity_z, 9)")
+    expected = [(3, 0), (3, 0), (None, None)] + [(None, None)] * 2 + [(None, None), (3, 0), (3, 0)] + [(5, 7)] * 2
+    assert [tuple(row.values())[2:] for row in found] == expected
+
+
+def test_autolabels_have_a_numeric_score(tmp_path, out):
+    guesses = [tiny.box(0) | {"attributes": found} for found in ({"score": "2.5e-1"}, {"score": "high"}, {})]
+    scene = tiny.scene(tmp_path / "scene", [tiny.datum("front")])
+    tiny.scene(scene / "autolabels/net", [tiny.datum("front", labels=tiny.boxes("a.json", *guesses))])
+    scenebeam("index", scene, "-o", out / "index")
+    assert [row["score"] for row in rows(out / "index", "autolabel_bounding_box_3d", "object, score")] == [
+        0.25,
+        None,
+        None,
+    ]
+    scenebeam("export", scene, "-o", out / "frames", "--layout", "frames", "--ignore-raw-datum", "image")
+    for name in ("index", "frames"):
+        np.testing.assert_array_equal(
+            open_export(out / name)[0]["net/bounding_box_3d"]["score"], [0.25, np.nan, np.nan]
+        )
+
+
 def test_a_wrong_clock_gives_no_speed_until_it_is_corrected(index, out):
     """The scene is dated 2464, as DDAD's are."""
     source = index.parent / "scene"
     assert "null in 1 scene with impossible dates" in scenebeam("index", source, "-o", out).out
     assert rows(out, "samples", "distinct speed") == [{"speed": None}]
+    assert rows(out, "bounding_box_3d", "count(velocity_x) as known") == [{"known": 0}]
     assert "impossible" not in scenebeam("index", source, "-o", out, "--time-scale", "0.1").out
     assert [row["speed"] for row in rows(out, "samples", "sample, speed")] == pytest.approx([10, 20, 40, 50])
 

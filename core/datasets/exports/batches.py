@@ -11,7 +11,8 @@ import pyarrow as pa
 from ...dgp.kinds import KINDS
 from ...export.arrays import Fields, objects_in
 from ...export.records import struct
-from ...model.labels import VOID, Kind, split_label_name
+from ...model.labels import VOID, Kind, is_autolabel, split_label_name
+from ...tables.labels import object_columns
 from .export import POINT_FIELDS
 
 _PER_POINT = (*POINT_FIELDS, "accumulation_offset_t")
@@ -64,9 +65,9 @@ def _by_name(values: Sequence[object]) -> dict[str, list[object]] | None:
 
 
 @cache
-def _empty_labels(kind: Kind) -> Fields:
+def _empty_labels(kind: Kind, autolabel: bool) -> Fields:
     """A label's fields as the export reader gives them, with an empty array for each number of objects or points."""
-    table = pa.schema(struct(kind.columns)).empty_table()
+    table = pa.schema(struct(object_columns(kind, autolabel) if kind.read_objects else kind.columns)).empty_table()
     if kind.read_objects:
         return objects_in(table, table.column_names)
     fields: Fields = dict.fromkeys(["file", "encoded", *table.column_names])
@@ -109,16 +110,16 @@ class _Collator:
                 batch[name] = self._ragged(values)
                 points.append([_length(value) for value in values])
             elif kind and all(value is None or isinstance(value, Mapping) for value in values):
-                batch[name] = self._labels(kind, values)
+                batch[name] = self._labels(kind, is_autolabel(name), values)
             else:
                 batch[name] = self.batch(values)
         if points and (counts := np.max(points, axis=0)).max() >= 0:
             batch |= {f"point_{name}": tensor for name, tensor in self._lengths(counts.tolist()).items()}
         return batch
 
-    def _labels(self, kind: Kind, values: list[Any]) -> dict[str, object]:
+    def _labels(self, kind: Kind, autolabel: bool, values: list[Any]) -> dict[str, object]:
         """The same fields, whether or not any of the records is labelled."""
-        empty = _empty_labels(kind)
+        empty = _empty_labels(kind, autolabel)
         fields = _by_name(values) or _by_name([_nulls(empty)] * len(values)) or {}
         if kind.read_objects:
             objects = {name: self._ragged(column, empty.get(name)) for name, column in fields.items()}

@@ -11,8 +11,10 @@ from typing import Any
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from ... import storage
+from ...columns import Table
 from ...dgp.selection import require_known
 from ...errors import DataError, UsageError
 from ...export.arrays import Fields, cloud_arrays, dense_values, fields_at, objects_in, unread_arrays
@@ -27,7 +29,6 @@ from ...export.records import (
     SensorSchema,
     kind_of_label,
     placement,
-    struct,
 )
 from ...export.sinks import FEATURES, RECORDS, Description
 from ...model.camera import DISTORTION, Calibration, Camera, SparseDepth
@@ -36,7 +37,7 @@ from ...model.labels import split_label_name
 from ...model.pose import Pose
 from ...storage import urls
 from ...tables import catalog
-from ...tables.labels import label_table
+from ...tables.labels import label_table, object_columns
 from ...tables.listed import open_output, parquet_tables
 from ...tables.payloads import PAYLOAD_TABLES
 from ...work.manifest import File, Manifest, read_listed
@@ -77,7 +78,9 @@ def stored_columns(datum: DatumColumns, wanted: Wanted) -> list[str]:
     ]
 
 
-def choose_fields(names: Iterable[str], datums: dict[str, DatumColumns]) -> dict[str, frozenset[str]]:
+def choose_fields(
+    names: Iterable[str], datums: dict[str, DatumColumns], has_token: bool = False
+) -> dict[str, frozenset[str]]:
     """What the names ask of each datum. `datums` go by their column, which is empty where a record is one datum.
 
     A name is a field, of every datum that has it; a column, for all of its fields; or `<column>.<field>`.
@@ -91,7 +94,7 @@ def choose_fields(names: Iterable[str], datums: dict[str, DatumColumns]) -> dict
         for field in fields:
             for name in (field, column, f"{column}.{field}", f"{column}/{field}") if column else (field,):
                 meanings[name.lower()].append((column, field))
-    meanings |= {key: [] for key in (*_RECORD_KEYS, "timestamp")}
+    meanings |= {key: [] for key in (*_RECORD_KEYS, "timestamp", *([catalog.TOKEN.name] if has_token else ()))}
     chosen: defaultdict[str, set[str]] = defaultdict(set)
     for name in names:
         if name.lower() not in meanings:
@@ -168,15 +171,17 @@ class RecordReader:
         except msgspec.DecodeError as error:
             raise DataError(f"is not a description of records: {error}", urls.join(shards.out, FEATURES)) from error
         self._shards = shards
-        self._layout = Layout(self.description.layout, DatasetSchema(self.description.sensors), self.description.recipe)
+        schema, revision = DatasetSchema(self.description.sensors), self.description.revision
+        self._layout = Layout(self.description.layout, schema, self.description.recipe, revision)
         self._files = {file.path: file for file in shards.manifest.shards(self.description.layout)}
         self._datums = dict(self._layout.places())
         self._wanted: Mapping[str, Wanted] = dict.fromkeys(self._datums)
         self._columns: Columns = None
+        self._of_sample = [*([catalog.TOKEN.name] if revision else ()), *(["timestamp"] if self._layout.slots else ())]
         if fields is not None:
-            self._wanted = choose_fields(fields, self._datums)
-            has_time = self._layout.slots and "timestamp" in map(str.lower, fields)
-            self._columns = (*(["timestamp"] if has_time else ()), *self._stored(self._wanted))
+            self._wanted = choose_fields(fields, self._datums, has_token=bool(revision))
+            self._of_sample = [name for name in self._of_sample if name in map(str.lower, fields)]
+            self._columns = (*self._of_sample, *self._stored(self._wanted))
 
     @cached_property
     def _examples(self) -> Examples:
@@ -204,7 +209,9 @@ class RecordReader:
         row = self._row(file, place, columns)
         keys = {name: place[name] for name in KEYS[:3]}
         if self.description.layout == "frames":
-            return keys | decode_datum(row, self._datums[""], wanted[""])
+            return (
+                keys | {name: row[name] for name in self._of_sample} | decode_datum(row, self._datums[""], wanted[""])
+            )
         found = {
             column: row[column]
             and keys
@@ -214,7 +221,7 @@ class RecordReader:
         }
         if sensor is not None:
             return next(iter(found.values()), None)
-        return keys | ({"timestamp": row["timestamp"]} if columns is None or "timestamp" in columns else {}) | found
+        return keys | {name: row[name] for name in self._of_sample} | found
 
     def _stored(self, wanted: Mapping[str, Wanted]) -> tuple[str, ...]:
         return tuple(
@@ -242,6 +249,7 @@ class TableReader:
 
     def __init__(self, shards: ShardReader, fields: Sequence[str] | None) -> None:
         self._shards = shards
+        self._empty: dict[str, pa.Table] = {}
         self._columns: dict[tuple[str, ...], DatumColumns] = {}
         self._wanted: Wanted = None if fields is None else choose_fields(fields, {"": self._any_datum()})[""]
 
@@ -284,13 +292,23 @@ class TableReader:
         model, kind = split_label_name(label)[0], kind_of_label(label)
         table = label_table(kind, bool(model))
         found = self._shards.matching(table.name, split, **keys, **({"model": model} if model else {}))
-        names = [column.name for column in kind.columns]
         if kind.read_objects:
-            return objects_in(found or pa.schema(struct(kind.columns)).empty_table(), names)
+            names = [column.name for column in object_columns(kind, bool(model))]
+            return objects_in(found or self._no_rows(table), names)
         if not found:
             return None
         fields = fields_at(found, 0)
-        return {name: fields.get(name) for name in ("file", "encoded", *names)}
+        return {name: fields.get(name) for name in ("file", "encoded", *(column.name for column in kind.columns))}
+
+    def _no_rows(self, table: Table) -> pa.Table:
+        """With the columns that were stored, which an earlier release had fewer of."""
+        if table.name not in self._empty:
+            schema = table.schema
+            for file in self._shards.manifest.shards(table.name)[:1]:
+                with storage.open_file(urls.join(self._shards.out, file.path)) as stream:
+                    schema = pq.read_schema(stream)
+            self._empty[table.name] = schema.empty_table()
+        return self._empty[table.name]
 
     def _calibration(self, split: str, datum: Fields) -> Calibration:
         keys = {"scene": datum["scene"], "calibration_key": datum["calibration_key"]}
