@@ -225,6 +225,11 @@ class S3(Bucket):
     @retried("write")
     def write_if(self, url: str, data: bytes, expected: str | None, scratch: str) -> bool:
         """After the first write to a bucket, the same is tried under conditions that do not hold, and must fail."""
+        if self.fs.anon:
+            raise UsageError(
+                f"cannot write {url} anonymously: unsigned requests never expire, so a stalled run could harm a "
+                "newer result; give credentials in place of FSSPEC_S3_ANON"
+            )
         if expected is not None and self.stat(url) is None:  # MinIO takes any If-Match for an absent object.
             return False
         if not self._put_if(url, data, expected and expected.rpartition("-")[0]):

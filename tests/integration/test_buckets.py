@@ -251,6 +251,13 @@ def test_a_server_that_ignores_conditions_is_refused(s3_bucket, monkeypatch, ign
 
 
 @pytest.mark.usefixtures("backend")
+def test_an_anonymous_out_is_refused(s3_bucket, monkeypatch):
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"anon": True})
+    monkeypatch.setattr(storage, "_connected", {})
+    with pytest.raises(UsageError, match="anonymously"):
+        storage.write_if(f"{s3_bucket}/out/_work/run.json", b"{}", None)
+
+
 def test_a_change_whose_precondition_is_revoked_is_not_made(bucket):
     url, absent = f"{bucket}/a b+é", f"{bucket}/absent"
     storage.write(url, b"1")
