@@ -15,7 +15,7 @@ from ..dgp.writer import text_metadata
 from ..errors import DataError, RunError
 from ..limits import require_content
 from ..model.camera import Calibration, Camera
-from ..model.labels import BOXES_3D, Ontology
+from ..model.labels import BOXES_3D, Ontology, named_class
 from ..model.objects import Box3D
 from ..model.pose import Pose
 from ..model.sample import SOURCE, Cloud, Provenance, SceneInfo
@@ -23,7 +23,7 @@ from ..problems import Guard, Report
 from ..storage import Entry, urls
 from ..storage.fingerprints import Fingerprint
 from ..work.units import digest
-from .outline import UNCOUNTED, Moment, Recording, SceneOutline, SourceFiles, named_class
+from .outline import UNCOUNTED, Moment, Recording, SceneOutline, SourceFiles
 from .source import DEFAULT_SPLIT, SPLITS, ForeignScene, ForeignSource
 
 # What a column must hold, as the kinds of NumPy type that will do.
@@ -251,7 +251,7 @@ class _Log:
             timestamp=time // 1000,
             recordings=recordings,
             calibrations=self._calibrations,
-            details=details,
+            details=details | {"token": str(time)},
             world_from_boxes=vehicle,
         )
 

@@ -1,18 +1,17 @@
-"""Reads the point cloud files of other formats: PCD files, and `.bin` files of bare rows."""
+"""Makes clouds from what other formats hold: PCD files, `.bin` files of bare rows, and arrays."""
 
 import io
 import re
 import struct
 from collections.abc import Mapping
 from itertools import islice
-from typing import NamedTuple, Self
 
 import lzf
 import numpy as np
 
 from .. import limits
-from ..dgp.clouds import read_cloud
-from ..errors import DataError, UsageError
+from ..dgp.clouds import PointFormat, read_bin, read_cloud
+from ..errors import DataError
 from ..model.sample import VELOCITY, XYZ, Cloud, SensorType
 from ..storage import urls
 
@@ -20,10 +19,6 @@ LIDAR_CHANNELS = (*XYZ, "INTENSITY", "RING", "R", "G", "B")
 RADAR_CHANNELS = (*XYZ, *VELOCITY, "RCS_DBSM")
 
 _FIRST_CHANNELS = {"point_cloud": LIDAR_CHANNELS, "radar_point_cloud": RADAR_CHANNELS}
-
-_FARTHEST_POINT = 1e7  # Metres. Even a cloud in UTM coordinates is nearer.
-_ODD_SHARE = 0.05  # Fewer odd rows than this are bad points, which are for the audit to find.
-_SAMPLED_VALUES, _LEAST_VALUES, _WIDEST_GUESS = 2000, 400, 16
 
 _PCD_START = re.compile(rb"(?:\xef\xbb\xbf)?(?:#.*\n|[ \t\r]*\n)*+(?:VERSION|FIELDS)[ \t]")
 _DATA_LINE = re.compile(rb"^DATA[ \t]+(\w+)[ \t\r]*\n", re.MULTILINE)
@@ -41,35 +36,14 @@ def cloud_of(channels: Mapping[str, np.ndarray], first: tuple[str, ...], url: st
     return Cloud({name: channels[name] for name in (*first, *channels) if name in channels})
 
 
-class PointFormat(NamedTuple):
-    """The columns of a `.bin` file, in upper case, and the type of its little-endian numbers."""
-
-    columns: tuple[str, ...]
-    type: str = "float32"
-
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        """From the text of `--point-format`, such as `x,y,z,intensity:float64`."""
-        names, _, type_ = text.partition(":")
-        columns, type_ = tuple(names.upper().replace(",", " ").split()), type_.strip().lower() or "float32"
-        if type_ not in ("float32", "float64"):
-            raise UsageError(f"--point-format may end in :float32 or :float64, and not in :{type_}")
-        is_named = all(name.isascii() and name.isidentifier() for name in columns) and set(XYZ) <= set(columns)
-        if not is_named or not len(set(columns)) == len(columns) <= limits.CLOUD_CHANNELS:
-            raise UsageError(f"--point-format must name each column once, as in x,y,z,intensity; got {text!r}")
-        return cls(columns, type_)
-
-    def __str__(self) -> str:
-        return f"{','.join(self.columns).lower()}:{self.type}"
-
-
 def read_cloud_file(data: bytes, url: str, point_format: PointFormat, type_: SensorType) -> Cloud:
     """A PCD, `.bin`, PLY or NumPy file. `point_format` is for those that do not name their columns."""
     limits.require_content(data, url)
     if is_pcd(data) or urls.suffix(url) == ".pcd":
         channels = read_pcd(data, url)
     elif urls.suffix(url) == ".bin":
-        channels = read_bin(data, point_format, url)
+        cloud = cloud_of(read_bin(data, point_format, url), _FIRST_CHANNELS[type_], url)
+        return cloud._replace(point_format=str(point_format))
     else:
         channels = read_cloud(data, url, point_format.columns).channels
     return cloud_of(channels, _FIRST_CHANNELS[type_], url)
@@ -92,55 +66,6 @@ def cloud_from_array(data: object, point_format: PointFormat, type_: SensorType)
             raise TypeError(f"{name} is {values.dtype} of shape {values.shape}, and not a number for each point")
     limits.require_cloud_size(cloud.points, len(channels), "")
     return cloud
-
-
-def read_bin(data: bytes, point_format: PointFormat, url: str) -> dict[str, np.ndarray]:
-    """Each column by its name. The file has no header, so only its values can show that the format is wrong."""
-    number, width = np.dtype(point_format.type).newbyteorder("<"), len(point_format.columns)
-    points, rest = divmod(len(data), number.itemsize * width)
-    limits.require_cloud_size(points, width, url)
-    rows = np.frombuffer(data, number, points * width).reshape(points, width)
-    if points and (cause := _mismatch(rows, point_format.columns)):
-        advice = "Name its columns with --point-format, as in x,y,z,intensity, and add :float64 for that type"
-        raise DataError(f"does not hold rows of {point_format}: {cause}. {advice}", url)
-    if rest:
-        size = number.itemsize * width
-        reason = f"is cut off: its {len(data):,} bytes are not whole points of {size} bytes"
-        raise DataError(f"{reason}. If its rows are not {point_format}, name them with --point-format", url)
-    return dict(zip(point_format.columns, np.ascontiguousarray(rows.T), strict=True))
-
-
-@np.errstate(all="ignore")
-def _mismatch(rows: np.ndarray, columns: tuple[str, ...]) -> str:
-    """Why these rows cannot have these columns, or nothing. The middle of a file stands for all of it."""
-    count = _SAMPLED_VALUES // len(columns)
-    rows = rows[max(len(rows) - count, 0) // 2 :][:count]
-    coordinates = np.abs(rows[:, [columns.index(axis) for axis in XYZ]])
-    if ((coordinates > _FARTHEST_POINT) & (coordinates < np.inf)).any(axis=1).mean() > _ODD_SHARE:
-        return "many coordinates would be absurdly large, as when the numbers are of another type"
-    if (width := _likely_width(rows)) != len(columns):
-        return f"its values fall into {width} columns"
-    if "RING" in columns:
-        rings = rows[:, columns.index("RING")]
-        if ((rings % 1 > 0) | (rings < -1)).mean() > _ODD_SHARE:
-            return "its ring column would not hold the whole numbers that name lasers"
-    return ""
-
-
-def _likely_width(rows: np.ndarray) -> int:
-    """A value is more like the next in its own column than like those of others, in whatever order the points are.
-
-    Multiples of the given width are not tried, since lasers that take turns make every second point alike too.
-    """
-    width, values = rows.shape[1], np.arcsinh(np.nan_to_num(rows.ravel(), posinf=0, neginf=0))
-    if len(values) < _LEAST_VALUES:
-        return width
-    others = [lag for lag in range(len(XYZ), _WIDEST_GUESS + 1) if lag % width]
-    changes = {lag: np.abs(values[lag:] - values[:-lag]).mean() for lag in (width, *others)}
-    least = min(changes.values())
-    if least >= 0.75 * changes[width]:
-        return width
-    return min(lag for lag in others if changes[lag] <= least + 0.2 * (changes[width] - least))
 
 
 def is_pcd(data: bytes) -> bool:

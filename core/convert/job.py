@@ -3,13 +3,17 @@
 It tells a folder's format from what is in it, and writes the folder's scenes as a DGP dataset.
 """
 
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal, NamedTuple, Self
+from dataclasses import replace
+from typing import Literal, NamedTuple, Self, TypedDict
 
 import msgspec
 
 from .. import storage
+from ..dgp.clouds import PointFormat
+from ..dgp.lists import in_order
 from ..dgp.selection import Selection
 from ..dgp.writer import DatasetInfo, ListedScene
 from ..errors import UsageError
@@ -17,19 +21,19 @@ from ..problems import Guard
 from ..publish.staging import SceneStager, stage_dataset
 from ..storage import urls
 from ..storage.backend import Listing
-from ..work.job import Work
+from ..work.job import Script, Work
 from ..work.pending_commit import PendingCommit, count, examples
 from ..work.run import OutputSpec, Run
 from ..work.units import Input, Unit
 from ..work.workspace import Workspace
-from . import av2
-from .clouds import PointFormat
+from . import av2, kitti
 from .nuscenes import source as nuscenes
 from .outline import SourceFiles, convert_samples
-from .source import SPLITS, ForeignScene, ForeignSource
+from .reader import ReaderSource
+from .source import ForeignScene, ForeignSource
 from .waymo import source as waymo
 
-Format = Literal["nuscenes", "av2", "waymo"]
+Format = Literal["nuscenes", "av2", "kitti", "waymo"]
 
 _DEEPEST = 3
 
@@ -55,10 +59,25 @@ _FORMATS: dict[Format, _Format] = {
         ("--version", "--sweeps", "--point-format"),
     ),
     "av2": _Format("Argoverse 2", f"Argoverse 2's logs (such as val/<log>/{av2.MARKS[0]})", _has_any(av2.MARKS)),
+    "kitti": _Format(
+        "KITTI",
+        "KITTI's folders (such as training/image_2/ or training/label_02/)",
+        kitti.is_marked,
+        ("--point-format",),
+    ),
     "waymo": _Format(
         "Waymo Perception", "Waymo's segments (such as training/*.tfrecord or training/lidar_box/)", waymo.is_marked
     ),
 }
+
+
+class _Common(TypedDict):
+    """The fields of every `ForeignSource`."""
+
+    location: str
+    selection: Selection
+    allow_roots: tuple[str, ...]
+    references: bool
 
 
 def open_source(
@@ -70,32 +89,39 @@ def open_source(
     sweeps: bool = False,
     point_format: str | None = None,
     allow_roots: Sequence[str] = (),
+    reader: str | None = None,
+    payloads: Literal["copy", "reference"] = "copy",
 ) -> ForeignSource:
     """The dataset in a folder, or in those up to three levels under it. The settings are the command's options."""
     location, selection = urls.given(location), selection or Selection()
+    if payloads not in ("copy", "reference"):
+        raise UsageError(f"payloads is `copy` or `reference`, not {payloads!r}")
     roots = tuple(sorted(map(urls.given, allow_roots)))
+    common = _Common(location=location, selection=selection, allow_roots=roots, references=payloads == "reference")
+    columns = None if point_format is None else PointFormat.parse(point_format)
+    if reader is not None:
+        if format or version or sweeps:
+            raise UsageError(
+                "--reader takes the place of a format, so it goes with none of --from, --version, --sweeps"
+            )
+        return ReaderSource(**common, script=Script.read(urls.name(reader), urls.given(reader)), point_format=columns)
     format, marked, beside = _search(location, [format] if format else list(_FORMATS))
     for option, value in ("--version", version), ("--sweeps", sweeps), ("--point-format", point_format):
         if value and option not in _FORMATS[format].options:
             formats = " or ".join(other.title for other in _FORMATS.values() if option in other.options)
             raise UsageError(f"{option} is for the format of {formats}, and {location} holds {_FORMATS[format].title}")
     if format == "waymo":
-        return waymo.WaymoSource(location=location, selection=selection, allow_roots=roots)
+        return waymo.WaymoSource(**common)
+    if format == "kitti":
+        return kitti.KittiSource(**common, folders=tuple(marked), point_format=columns)
     if format == "nuscenes":
         tables = _choose_version(location, marked, version)
-        return nuscenes.NuScenesSource(
-            location=location,
-            selection=selection,
-            allow_roots=roots,
-            tables=tables,
-            sweeps=sweeps,
-            point_format=None if point_format is None else PointFormat.parse(point_format),
-        )
+        return nuscenes.NuScenesSource(**common, tables=tables, sweeps=sweeps, point_format=columns)
     chosen, others = _choose_av2_dataset(location, marked)
     if chosen != location:
         _, marked, beside = _search(chosen, ["av2"])
     logs = tuple(sorted({*marked, *_those(av2.is_log, sorted({*beside} - {*marked}), location)}))
-    return av2.Av2Source(location=location, selection=selection, allow_roots=roots, logs=logs, passed_over=others)
+    return av2.Av2Source(**common, logs=logs, passed_over=others)
 
 
 def _choose_av2_dataset(location: str, logs: Sequence[str]) -> tuple[str, tuple[str, ...]]:
@@ -138,7 +164,9 @@ def _search(location: str, formats: Sequence[Format]) -> tuple[Format, list[str]
     if not any(storage.children(location)):
         raise UsageError(f"{location} does not exist, or is empty")
     looked_for = " or ".join(_FORMATS[name].looked_for for name in formats)
-    raise UsageError(f"found no dataset to convert in {location}: looked for {looked_for}")
+    raise UsageError(
+        f"found no dataset to convert in {location}: looked for {looked_for}. For others there is --reader"
+    )
 
 
 def _inside(folders: Sequence[str], near: str) -> list[str]:
@@ -170,12 +198,16 @@ def _choose_version(location: str, folders: Sequence[str], version: str | None) 
 
 
 class Converted(msgspec.Struct):
-    """The scenes that were written, and what was left out for having no sensor data. `notes` name the rest."""
+    """The scenes that were written, and what was left out for having no sensor data. `notes` name the rest.
+
+    `roots` are the folders that hold the files which the scenes point at.
+    """
 
     scenes: list[ListedScene] = []
     empty_scenes: list[str] = []
     empty_samples: int = 0
     notes: list[str] = []
+    roots: list[str] = []
 
     def merge(self, others: Iterable["Converted"]) -> Self:
         for other in others:
@@ -183,22 +215,26 @@ class Converted(msgspec.Struct):
             self.empty_scenes += other.empty_scenes
             self.empty_samples += other.empty_samples
             self.notes += other.notes
+            self.roots = sorted({*self.roots, *other.roots})
         return self
 
 
 class ConvertInput(Input, frozen=True, kw_only=True):
     scene: ForeignScene
 
+    def identity(self) -> object:
+        return (super().identity(), self.scene.classes) if self.scene.classes else super().identity()
+
 
 class ConvertWork(Work[ForeignScene, ConvertInput, Converted, Converted], kw_only=True):
-    """These formats' scenes last some twenty seconds. Each is a unit: none is cut, and each is redone alone."""
+    """No scene is cut into pieces, since a reader can only go through its log from the start."""
 
     part_type = result_type = Converted
 
     source: ForeignSource
 
     def spec(self) -> OutputSpec:
-        return OutputSpec(job="convert", settings=self.source.settings(), unit_size=1)
+        return OutputSpec(job="convert", settings=self.source.settings(), unit_size=self.source.unit_size)
 
     def as_input(self, ref: ForeignScene) -> ConvertInput:
         return ConvertInput(
@@ -211,6 +247,11 @@ class ConvertWork(Work[ForeignScene, ConvertInput, Converted, Converted], kw_onl
             scene=ref,
         )
 
+    def unify_schemas(self, inputs: list[ConvertInput]) -> list[ConvertInput]:
+        if classes := tuple(sorted({name for item in inputs for name in item.scene.classes})):
+            return [msgspec.structs.replace(item, scene=replace(item.scene, classes=classes)) for item in inputs]
+        return inputs
+
     def do(self, unit: Unit[ConvertInput], space: Workspace) -> Converted:
         converted = Converted()
         for item in unit.inputs:
@@ -222,12 +263,17 @@ class ConvertWork(Work[ForeignScene, ConvertInput, Converted, Converted], kw_onl
         files = SourceFiles(scene.root, self.source.allow_roots, space.files)
         outline = self.source.outline(scene, files, space.run.out, space.report)
         stager = SceneStager(space, scene.name)
-        entries = [stager.add(*sample) for sample in convert_samples(outline, files, space.report)]
+        references, entries, roots = self.source.references, [], []
+        for sample in convert_samples(outline, files, space.report, references):
+            entries.append(stager.add(*sample, references=references))
+            if any(frame.url for frame in sample.loaded.frames):
+                roots = [self.source.location if urls.is_within(scene.root, self.source.location) else scene.root]
+                roots += self.source.allow_roots
         if not entries:
             return Converted(empty_scenes=[scene.name], notes=list(outline.notes))
         space.samples += len(entries)
         listed = stager.finish(outline.info, (scene.split,), entries, outline.ontologies())
-        return Converted([listed], empty_samples=outline.empty_samples, notes=list(outline.notes))
+        return Converted([listed], empty_samples=outline.empty_samples, notes=list(outline.notes), roots=roots)
 
     def join(self, unit: Unit[ConvertInput], parts: list[Converted], space: Workspace) -> Converted:
         return parts[0]
@@ -248,10 +294,15 @@ def finalize(converted: Converted, title: str, run: Run) -> PendingCommit:
     info = DatasetInfo(name=title, description=f"Converted from the format of {title}", creator="scenebeam")
     pending = stage_dataset(info, sorted(converted.scenes, key=lambda scene: scene.folder), run)
     if sizes := Counter(split for scene in converted.scenes for split in scene.splits):
-        each = (f"{split} has {count(sizes[split], 'scene')}" for split in SPLITS if sizes[split])
+        each = (f"{split} has {count(sizes[split], 'scene')}" for split in in_order(sizes))
         pending.summary.append(f"Splits: {', '.join(each)}")
     notes = sorted(Counter(converted.notes).items())
     pending.summary += [f"{note} ({count(scenes, 'scene')})" if scenes > 1 else note for note, scenes in notes]
+    if converted.roots:
+        flags = " ".join(f"--allow-root {shlex.quote(root)}" for root in converted.roots)
+        pending.summary.append(
+            f"The dataset points at the source's sensor files. Keep them, and give later jobs {flags}"
+        )
     if scenes := converted.empty_scenes:
         pending.summary.append(f"Left out {count(len(scenes), 'scene')} without sensor data: {examples(scenes)}")
     if converted.empty_samples:

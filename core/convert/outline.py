@@ -3,8 +3,8 @@
 Reading those files from the source's folder gives the model's samples.
 """
 
+import math
 import os
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -14,18 +14,30 @@ from typing import BinaryIO, NamedTuple
 import msgspec
 import numpy as np
 
-from .. import storage
+from .. import limits, storage
 from ..dgp.kinds import KINDS
 from ..dgp.scene_file import SENSOR_FOLDERS
 from ..dgp.writer import dense_labels, object_labels, text_metadata
-from ..errors import DataError
+from ..errors import DataError, MissingFileError
 from ..model.camera import Calibration, Camera
 from ..model.dense import Dense
 from ..model.images import ImageFile, read_image
-from ..model.labels import BOXES_3D, Kind, Labels, Ontology, OntologyClass, split_label_name
+from ..model.labels import BOXES_3D, Kind, Labels, Ontology, split_label_name
 from ..model.objects import Box3D
 from ..model.pose import Pose
-from ..model.sample import SOURCE, XYZ, Calibrations, Cloud, Datum, Frame, LoadedSample, Sample, SceneInfo, SensorType
+from ..model.sample import (
+    POINT_FORMAT,
+    SOURCE,
+    XYZ,
+    Calibrations,
+    Cloud,
+    Datum,
+    Frame,
+    LoadedSample,
+    Sample,
+    SceneInfo,
+    SensorType,
+)
 from ..problems import Guard, Report
 from ..storage import urls
 from ..storage.files import ConfinedFiles, Files, resolve
@@ -40,10 +52,14 @@ _NEAREST_CORNER, _NEAREST_SEEN = 0.1, 1.0
 
 
 class SourceFiles:
-    """Reads by the path from `root`. A path or a link may lead only under it, or under one of `allow_roots`."""
+    """Reads by the path from `root`. A path or a link may lead only under it, or under one of `allow_roots`.
+
+    `copy` is a folder on disk that has some of the files under `root`, which are then not fetched again.
+    """
 
     def __init__(self, root: str, allow_roots: Sequence[str], files: Files) -> None:
         self._root, self._roots = root, (root, *allow_roots)
+        self.copy = ""
         self._files = ConfinedFiles(files, Boundary(self._roots, files.paths))
 
     def url(self, path: str) -> str:
@@ -58,10 +74,18 @@ class SourceFiles:
         return found
 
     def expect(self, paths: Iterable[str]) -> None:
-        self._files.expect(self.urls(paths))
+        self._files.expect(self.urls(() if self.copy else paths))
+
+    def depend_on(self, url: str) -> None:
+        """For a file that other code has read."""
+        self._files.unconfined.depend_on(url)
 
     def read(self, path: str) -> bytes:
-        return self._files.read(self.url(path))
+        url = self.url(path)
+        if self.copy and urls.is_within(url, self._root):
+            with suppress(MissingFileError):
+                return storage.read(urls.join(self.copy, urls.relative(url, self._root)), limits.DATA_FILE_BYTES)
+        return self._files.read(url)
 
     @contextmanager
     def open(self, path: str) -> Iterator[BinaryIO]:
@@ -75,12 +99,6 @@ class SourceFiles:
         """The URL of a file that is there, and may be opened."""
         self._files.require(url := self.url(path))
         return url
-
-
-def named_class(class_id: int, name: str, supercategory: str = "", is_thing: bool = True) -> OntologyClass:
-    """Its colour follows from its name, so it is the same in every dataset."""
-    red, green, blue, _ = zlib.crc32(name.encode()).to_bytes(4)
-    return OntologyClass(class_id, name, is_thing, supercategory, (red, green, blue))
 
 
 class Recording(msgspec.Struct, kw_only=True):
@@ -112,7 +130,7 @@ class Moment(msgspec.Struct, kw_only=True):
     """A sample. `boxes` is `None` if it is not labelled, and `world_from_boxes` says what frame they are in.
 
     The first recording holds all the boxes unless it is a camera's. A camera holds those that it sees, or all if it
-    says so. Without `has_poses`, the recordings' poses only relate them to each other, and are not stored.
+    says so.
     """
 
     timestamp: int
@@ -121,7 +139,6 @@ class Moment(msgspec.Struct, kw_only=True):
     details: Mapping[str, str] = {}
     boxes: Sequence[Box3D] | None = None
     world_from_boxes: Pose = Pose()
-    has_poses: bool = True
 
 
 @dataclass
@@ -149,14 +166,19 @@ class ConvertedSample(NamedTuple):
     calibrations: Calibrations
 
 
-def convert_samples(outline: SceneOutline, files: SourceFiles, report: Report) -> Iterator[ConvertedSample]:
-    """A file that is absent or bad is reported, and its datum stays, with its pose and its labels."""
+def convert_samples(
+    outline: SceneOutline, files: SourceFiles, report: Report, references: bool = False
+) -> Iterator[ConvertedSample]:
+    """A file that is absent or bad is reported, and its datum stays, with its pose and its labels.
+
+    With `references`, a frame whose file DGP can read where it lies has that file's `url`, and no payload.
+    """
     if is_listed := isinstance(outline.moments, list):
-        files.expect(path for moment in outline.moments for path in _paths(moment))
+        files.expect(path for moment in outline.moments for path in _paths(moment, references))
     uses: Counter[str] = Counter()
     for position, moment in enumerate(outline.moments):
-        files.expect(() if is_listed else _paths(moment))
-        reader = _SampleReader(outline, moment, position, files, report)
+        files.expect(() if is_listed else _paths(moment, references))
+        reader = _SampleReader(outline, moment, position, files, report, references)
         frames = [reader.frame(recording, _file_stem(recording, uses)) for recording in moment.recordings]
         frames.sort(key=lambda frame: frame.datum.sensor.lower())
         sample = Sample(
@@ -169,8 +191,10 @@ def convert_samples(outline: SceneOutline, files: SourceFiles, report: Report) -
         yield ConvertedSample(LoadedSample(sample, frames), moment.calibrations)
 
 
-def _paths(moment: Moment) -> list[str]:
-    return [path for recording in moment.recordings for path in (recording.path, recording.point_classes) if path]
+def _paths(moment: Moment, references: bool) -> list[str]:
+    """The files that will be read. An image that is only pointed at is not, if the source gives its size."""
+    read = (recording for recording in moment.recordings if not (references and recording.width))
+    return [path for recording in read for path in (recording.path, recording.point_classes) if path]
 
 
 def _file_stem(recording: Recording, uses: Counter[str]) -> str:
@@ -182,10 +206,10 @@ def _file_stem(recording: Recording, uses: Counter[str]) -> str:
 
 class _SampleReader:
     def __init__(
-        self, outline: SceneOutline, moment: Moment, position: int, files: SourceFiles, report: Report
+        self, outline: SceneOutline, moment: Moment, position: int, files: SourceFiles, report: Report, references: bool
     ) -> None:
         self._outline, self._position, self._files, self._report = outline, position, files, report
-        self._moment = moment
+        self._moment, self._references = moment, references
         self._boxes = self._moment.boxes
         self._corners = np.array([box.corners for box in self._boxes or ()]).reshape(-1, 3)
 
@@ -195,6 +219,8 @@ class _SampleReader:
         with self._guard(recording, recording.type):
             if recording.read_cloud:
                 frame.payload = recording.read_cloud(recording, self._files)
+            elif recording.path and self._references and recording.width:
+                self._files.require(recording.path)
             elif recording.path:
                 frame.payload = read_image(self._files.read(recording.path), self._files.url(recording.path))
         is_first = recording is self._moment.recordings[0]
@@ -211,7 +237,22 @@ class _SampleReader:
             with self._guard(recording, labels.name):
                 self._require_fit(labels, recording, frame)
                 frame.labels.append(replace(labels, url=f"{labels.kind.key}/{stem}{urls.suffix(labels.url)}"))
+        if self._references and recording.path:
+            with self._guard(recording, recording.type):
+                self._refer(recording, frame)
         return frame
+
+    def _refer(self, recording: Recording, frame: Frame) -> None:
+        """Moves to the datum what the payload says of itself. Clouds in files other than `.bin` are still copied."""
+        datum, payload = frame.datum, frame.payload
+        if isinstance(payload, Cloud) and payload.point_format:
+            details = {"filename": recording.path, **recording.details, POINT_FORMAT: payload.point_format}
+            datum.channels, datum.metadata = tuple(payload.channels), {SOURCE: text_metadata(details)}
+        elif isinstance(payload, ImageFile):
+            datum.width, datum.height, datum.depth = payload.width, payload.height, payload.channels
+        elif recording.type != "image":
+            return
+        frame.url, frame.payload = self._files.url(recording.path), None
 
     def _require_fit(self, labels: Labels, recording: Recording, frame: Frame) -> None:
         """Labels of pixels or points must have one for each."""
@@ -237,7 +278,7 @@ class _SampleReader:
             type=recording.type,
             timestamp=recording.timestamp,
             log=self._outline.info.log,
-            pose=recording.pose if self._moment.has_poses and recording.has_pose else None,
+            pose=recording.pose if recording.has_pose else None,
             path=f"{SENSOR_FOLDERS[recording.type]}/{stem}{suffix}",
             width=recording.width,
             height=recording.height,
@@ -256,13 +297,15 @@ class _SampleReader:
             return
         cloud = frame.payload if recording.type == "point_cloud" else None
         points = cloud.stack() if isinstance(cloud, Cloud) else np.empty((0, 3))
-        points = self._sensor_from_boxes(recording).inverse().apply(points)
-        self._boxes = [
-            msgspec.structs.replace(box, num_points=int(box.contains(points).sum()))
-            if box.num_points == UNCOUNTED
-            else box
-            for box in self._boxes
-        ]
+        if (motion := self._sensor_from_boxes(recording)) != Pose():
+            points = motion.inverse().apply(points)
+        across = np.ascontiguousarray(points[:, 0])
+
+        def counted(box: Box3D) -> Box3D:
+            near = points[np.abs(across - box.pose.x) <= math.hypot(*box.size) / 2]
+            return msgspec.structs.replace(box, num_points=int(box.contains(near).sum()))
+
+        self._boxes = [counted(box) if box.num_points == UNCOUNTED else box for box in self._boxes]
 
     def _boxes_for(self, recording: Recording, frame: Frame, boxes: Sequence[Box3D]) -> Sequence[Box3D]:
         motion = self._sensor_from_boxes(recording)

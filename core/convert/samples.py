@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..dgp.autolabels import encode_labels
+from ..dgp.clouds import PointFormat
 from ..dgp.selection import Selection
 from ..dgp.writer import encode_image, text_metadata
 from ..errors import DataError, UsageError
@@ -28,7 +29,8 @@ from ..model.objects import Box3D, Object
 from ..model.pose import Pose, as_pose
 from ..model.sample import EARLIEST_YEAR, LATEST_YEAR, SOURCE, Cloud, Provenance, SceneInfo, SensorType, year_of
 from ..problems import Guard, Report
-from .clouds import PointFormat, cloud_from_array, read_cloud_file
+from ..work.run import Options
+from .clouds import cloud_from_array, read_cloud_file
 from .outline import Moment, Recording, SceneOutline, SourceFiles
 from .source import ForeignScene, ForeignSource
 
@@ -142,6 +144,9 @@ class SampleSource(ForeignSource, kw_only=True):
 
     point_format: PointFormat | None = None
 
+    def settings(self) -> Options:
+        return {**super().settings(), "point_format": self.point_format}
+
     def read(self, scene: ForeignScene, files: SourceFiles, report: Report) -> Log:
         """Paths in the samples are from the scene's `root`. The sensors that are not selected may be left in."""
         raise NotImplementedError
@@ -208,8 +213,9 @@ class _Outliner:
             boxes = None if sample.boxes is None else self._boxes(sample.boxes)
             if sample.boxes_frame and sample.boxes_frame not in recordings:
                 raise TypeError(f"`boxes_frame` is {sample.boxes_frame!r}, which is none of {', '.join(recordings)}")
-        for first in list(recordings.values())[:1]:
-            first.holds_all_boxes = True
+        for place, (name, recording) in enumerate(recordings.items()):
+            recording.holds_all_boxes = place == 0
+            recording.has_pose = sample.pose is not None or sensors[name].pose is not None
         if self._last_time is None:
             self.outline.info = self._info(time)
         self._last_time = time
@@ -220,7 +226,6 @@ class _Outliner:
             details=details,
             boxes=boxes,
             world_from_boxes=recordings[sample.boxes_frame].pose if sample.boxes_frame else vehicle,
-            has_poses=sample.pose is not None,
         )
 
     def _info(self, first_time: int) -> SceneInfo:

@@ -1,16 +1,16 @@
-"""The files that hold lidar and radar points: .npz, .npy and PLY. The library plyfile is under the GPL."""
+"""The files that hold lidar and radar points: .npz, .npy, bare rows and PLY. The library plyfile is under the GPL."""
 
 import io
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
 from .. import limits
 from ..arrays import read_array
-from ..errors import DataError
+from ..errors import DataError, UsageError
 from ..limits import require_content
 from ..model.sample import XYZ, Cloud
 from ..storage import urls
@@ -24,6 +24,10 @@ _UNREAD_FORMATS = {
 }
 _SYNONYMS = {"RING_ID": "RING", "TIMESTAMPS": "TIMESTAMP", "RED": "R", "GREEN": "G", "BLUE": "B"}
 
+_FARTHEST_POINT = 1e7  # Metres. Even a cloud in UTM coordinates is nearer.
+_ODD_SHARE = 0.05  # Fewer odd rows than this are bad points, which are for the audit to find.
+_SAMPLED_VALUES, _LEAST_VALUES, _WIDEST_GUESS = 2000, 400, 16
+
 _TYPES = {
     **dict(zip(("char", "uchar", "short", "ushort", "int", "uint"), ("i1", "u1", "i2", "u2", "i4", "u4"), strict=True)),
     "float": "f4",
@@ -36,11 +40,19 @@ _BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": 
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?ply\s(.{0,65536}?)(?<=[\r\n])[ \t]*end_header[ \t]*(\r\n|\n|\r|\Z)", re.DOTALL)
 
 
-def read_cloud(data: bytes, url: str, declared: Sequence[str] = ()) -> Cloud:
+def read_cloud(data: bytes, url: str, declared: Sequence[str] = (), point_format: str = "") -> Cloud:
     """Reads .npz, .npy or .ply. A structured file names its own channels, and a plain one takes the `declared` names.
 
     Columns beyond those are `CHANNEL_<position>`. With nothing declared, the first three are X, Y and Z.
+    A `.bin` file is read only with its `point_format`, which `convert --payloads reference` stores.
     """
+    if point_format and urls.suffix(url) == ".bin":
+        require_content(data, url)
+        try:
+            stored = read_bin(data, PointFormat.parse(point_format), url)
+        except UsageError as error:
+            raise DataError(f"has the point format {point_format!r} in its scene, which is not valid", url) from error
+        return Cloud({name: stored[name] for name in (*declared, *stored) if name in stored})
     array = _array(data, url)
     if array.shape == (0,) and not array.dtype.names:
         array = array.reshape(0, len(declared or XYZ))
@@ -77,6 +89,77 @@ def _array(data: bytes, url: str) -> np.ndarray:
 def _channel_name(stored: str) -> str:
     name = stored.upper().removeprefix("SCALAR_")  # CloudCompare puts this before all but coordinates and colours.
     return _SYNONYMS.get(name, name)
+
+
+class PointFormat(NamedTuple):
+    """The columns of a `.bin` file, in upper case, and the type of its little-endian numbers."""
+
+    columns: tuple[str, ...]
+    type: str = "float32"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """From the text of `--point-format`, such as `x,y,z,intensity:float64`."""
+        names, _, type_ = text.partition(":")
+        columns, type_ = tuple(names.upper().replace(",", " ").split()), type_.strip().lower() or "float32"
+        if type_ not in ("float32", "float64"):
+            raise UsageError(f"--point-format may end in :float32 or :float64, and not in :{type_}")
+        is_named = all(name.isascii() and name.isidentifier() for name in columns) and set(XYZ) <= set(columns)
+        if not is_named or not len(set(columns)) == len(columns) <= limits.CLOUD_CHANNELS:
+            raise UsageError(f"--point-format must name each column once, as in x,y,z,intensity; got {text!r}")
+        return cls(columns, type_)
+
+    def __str__(self) -> str:
+        return f"{','.join(self.columns).lower()}:{self.type}"
+
+
+def read_bin(data: bytes, point_format: PointFormat, url: str) -> dict[str, np.ndarray]:
+    """Each column by its name. The file has no header, so only its values can show that the format is wrong."""
+    number, width = np.dtype(point_format.type).newbyteorder("<"), len(point_format.columns)
+    points, rest = divmod(len(data), number.itemsize * width)
+    limits.require_cloud_size(points, width, url)
+    rows = np.frombuffer(data, number, points * width).reshape(points, width)
+    if points and (cause := _mismatch(rows, point_format.columns)):
+        advice = "Name its columns with --point-format, as in x,y,z,intensity, and add :float64 for that type"
+        raise DataError(f"does not hold rows of {point_format}: {cause}. {advice}", url)
+    if rest:
+        size = number.itemsize * width
+        reason = f"is cut off: its {len(data):,} bytes are not whole points of {size} bytes"
+        raise DataError(f"{reason}. If its rows are not {point_format}, name them with --point-format", url)
+    return dict(zip(point_format.columns, np.ascontiguousarray(rows.T), strict=True))
+
+
+@np.errstate(all="ignore")
+def _mismatch(rows: np.ndarray, columns: tuple[str, ...]) -> str:
+    """Why these rows cannot have these columns, or nothing. The middle of a file stands for all of it."""
+    count = _SAMPLED_VALUES // len(columns)
+    rows = rows[max(len(rows) - count, 0) // 2 :][:count]
+    coordinates = np.abs(rows[:, [columns.index(axis) for axis in XYZ]])
+    if ((coordinates > _FARTHEST_POINT) & (coordinates < np.inf)).any(axis=1).mean() > _ODD_SHARE:
+        return "many coordinates would be absurdly large, as when the numbers are of another type"
+    if (width := _likely_width(rows)) != len(columns):
+        return f"its values fall into {width} columns"
+    if "RING" in columns:
+        rings = rows[:, columns.index("RING")]
+        if ((rings % 1 > 0) | (rings < -1)).mean() > _ODD_SHARE:
+            return "its ring column would not hold the whole numbers that name lasers"
+    return ""
+
+
+def _likely_width(rows: np.ndarray) -> int:
+    """A value is more like the next in its own column than like those of others, in whatever order the points are.
+
+    Multiples of the given width are not tried, since lasers that take turns make every second point alike too.
+    """
+    width, values = rows.shape[1], np.arcsinh(np.nan_to_num(rows.ravel(), posinf=0, neginf=0))
+    if len(values) < _LEAST_VALUES:
+        return width
+    others = [lag for lag in range(len(XYZ), _WIDEST_GUESS + 1) if lag % width]
+    changes = {lag: np.abs(values[lag:] - values[:-lag]).mean() for lag in (width, *others)}
+    least = min(changes.values())
+    if least >= 0.75 * changes[width]:
+        return width
+    return min(lag for lag in others if changes[lag] <= least + 0.2 * (changes[width] - least))
 
 
 class _Property(NamedTuple):

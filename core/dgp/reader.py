@@ -27,7 +27,7 @@ def read_payload(scene: Scene, datum: Datum) -> Payload:
     if datum.type == "image":
         payload = read_image(data, url)
     elif datum.type != "file_datum":
-        payload = read_cloud(data, url, datum.channels)
+        payload = read_cloud(data, url, datum.channels, datum.point_format)
         if datum.type == "point_cloud" and not payload.channels.keys() >= set(XYZ):
             raise DataError(f"lacks X, Y or Z; its channels are {', '.join(payload.channels)}", url)
     scene.watch(url, datum.type, data, [])

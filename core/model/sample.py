@@ -28,6 +28,7 @@ CLOUD_TYPES: tuple[SensorType, ...] = ("point_cloud", "radar_point_cloud")
 Metadata = Mapping[str, Mapping[str, object]]
 
 SOURCE = "source"  # The key in `metadata`, of a scene, a sample or a datum.
+POINT_FORMAT = "point_format"  # Under it, the columns of a datum's `.bin` file.
 
 # A driving dataset that is dated outside these years has a clock that counts in another unit.
 EARLIEST_YEAR, LATEST_YEAR = 2000, 2100
@@ -36,9 +37,10 @@ _NOT_REAL = "not real"
 _MICROSECONDS_A_YEAR = 31_556_952_000_000
 
 
-def _source_details(metadata: Metadata) -> dict[str, str]:
+def _source_details(metadata: Mapping[str, object]) -> dict[str, str]:
     """The text that a converter has stored under `SOURCE`."""
-    attributes = metadata.get(SOURCE, {}).get("attributes")
+    stored = metadata.get(SOURCE)
+    attributes = stored.get("attributes") if isinstance(stored, Mapping) else None
     return {name: str(text) for name, text in attributes.items()} if isinstance(attributes, Mapping) else {}
 
 
@@ -46,12 +48,13 @@ class Cloud(NamedTuple):
     """Upper-case channel names in file order, each with a contiguous 1-D array. Points are in the sensor's frame.
 
     `lacking` names the channels that the scene declares and the file does not have. `encoded` is the file that it
-    was read from, and is empty for a cloud that was made.
+    was read from, and is empty for a cloud that was made. A `.bin` file that is being converted has a `point_format`.
     """
 
     channels: dict[str, np.ndarray]
     lacking: tuple[str, ...] = ()
     encoded: bytes = b""
+    point_format: str = ""
 
     @property
     def points(self) -> int:
@@ -113,6 +116,11 @@ class Datum(msgspec.Struct, kw_only=True):
     depth: int = 0
     channels: Sequence[str] = ()
     metadata: Mapping[str, object] = {}
+
+    @property
+    def point_format(self) -> str:
+        """The columns of its `.bin` file, if it points at one in the dataset that it was converted from."""
+        return _source_details(self.metadata).get(POINT_FORMAT, "")
 
 
 class Sample(msgspec.Struct, kw_only=True):

@@ -37,10 +37,14 @@ class SceneStager:
         self._space, self._folder = space, scene_folder(name) + suffix
 
     def add(
-        self, loaded: LoadedSample, calibrations: Calibrations, sources: Mapping[str, str] | None = None
+        self,
+        loaded: LoadedSample,
+        calibrations: Calibrations,
+        sources: Mapping[str, str] | None = None,
+        references: bool = False,
     ) -> SampleEntry:
         """See `encode_sample`."""
-        entry, files = writer.encode_sample(loaded, calibrations, sources)
+        entry, files = writer.encode_sample(loaded, calibrations, sources, references)
         self._put(files)
         return entry
 

@@ -1,10 +1,18 @@
 """A job is a source of inputs, and the work to do on them. This package plans, resumes and commits any such pair."""
 
+import hashlib
+import json
+import sys
+import traceback
 from collections.abc import Sequence
-from typing import ClassVar, Generic, Protocol, TypeVar, cast
+from types import ModuleType
+from typing import ClassVar, Generic, Protocol, Self, TypeVar, cast
 
 import msgspec
 
+from .. import limits, storage
+from ..errors import DataError, UsageError
+from ..storage import urls
 from .run import Origin, OutputSpec, Run
 from .units import In, Unit
 from .workspace import Workspace
@@ -95,3 +103,44 @@ class Job(Protocol[R, In, Part, Result]):
 
     @property
     def work(self) -> Work[R, In, Part, Result]: ...
+
+
+class Script(msgspec.Struct, frozen=True):
+    """A user's Python file. Its text travels with the job, so workers anywhere run what the driver read."""
+
+    name: str
+    text: str
+
+    @classmethod
+    def read(cls, name: str, url: str) -> Self:
+        return cls(name, read_text(url).replace("\r\n", "\n"))
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.text.encode()).hexdigest()
+
+    def module(self) -> ModuleType:
+        """Runs the file."""
+        module = sys.modules.setdefault(name := f"_scenebeam_script_{self.sha256[:16]}", ModuleType(name))
+        try:
+            exec(compile(self.text, self.name, "exec"), vars(module))
+        except Exception as error:
+            raise UsageError(f"{self.name} cannot be loaded: {blame(error, self.name)}") from error
+        return module
+
+
+def blame(error: BaseException, filename: str) -> str:
+    """An exception in one line, with the line of this file that it came through."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == filename]
+    return f"{type(error).__name__}: {error}" + (f" ({urls.name(filename)}, line {lines[-1]})" if lines else "")
+
+
+def read_text(url: str) -> str:
+    """A file of settings or code that the user named."""
+    try:
+        data = storage.read(url, 16 * limits.MB)
+        return data.decode(json.detect_encoding(data))
+    except DataError as error:
+        raise UsageError(str(error)) from error
+    except UnicodeError as error:
+        raise UsageError(f"{url} is not UTF-8 or UTF-16 text") from error

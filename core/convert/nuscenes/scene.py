@@ -12,19 +12,20 @@ import msgspec
 import numpy as np
 
 from ... import limits
+from ...dgp.clouds import PointFormat
 from ...dgp.writer import text_metadata
 from ...errors import DataError
 from ...limits import require_content
 from ...model.camera import OPENCV_LENGTHS, OPENCV_ORDER, Calibration, Camera
-from ...model.labels import BOXES_3D, Ontology
+from ...model.labels import BOXES_3D, Ontology, named_class
 from ...model.objects import Box3D
 from ...model.sample import SOURCE, XYZ, Cloud, Provenance, SceneInfo, SensorType
 from ...problems import Guard, Report
 from ...schema.records import load_json
 from ...storage import urls
 from ...work.pending_commit import count
-from ..clouds import LIDAR_CHANNELS, RADAR_CHANNELS, PointFormat, cloud_of, is_pcd, read_bin, read_pcd
-from ..outline import POINT_CLASSES, Moment, Recording, SceneOutline, SourceFiles, named_class
+from ..clouds import LIDAR_CHANNELS, RADAR_CHANNELS, cloud_of, is_pcd, read_cloud_file, read_pcd
+from ..outline import POINT_CLASSES, Moment, Recording, SceneOutline, SourceFiles
 from . import rows
 from .rows import Row, SceneRows
 from .tables import DESCRIPTIVE, Tables
@@ -59,7 +60,7 @@ def read_lidar(point_format: PointFormat | None, recording: Recording, files: So
     require_content(data, url)
     if is_pcd(data) or urls.suffix(url) != ".bin":
         return cloud_of(read_pcd(data, url), LIDAR_CHANNELS, url)
-    return cloud_of(read_bin(data, point_format or _declared_format(recording, files), url), LIDAR_CHANNELS, url)
+    return read_cloud_file(data, url, point_format or _declared_format(recording, files), recording.type)
 
 
 def _declared_format(recording: Recording, files: SourceFiles) -> PointFormat:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from ...dgp.clouds import PointFormat
 from ...dgp.selection import require_known
 from ...errors import DataError
 from ...problems import Report
@@ -14,7 +15,6 @@ from ...storage.files import Files
 from ...storage.fingerprints import Fingerprint, Lookup
 from ...work.run import Options
 from ...work.units import digest
-from ..clouds import PointFormat
 from ..outline import SceneOutline, SourceFiles
 from ..source import DEFAULT_SPLIT, ForeignScene, ForeignSource, split_named
 from . import rows

@@ -98,13 +98,14 @@ class SampleEntry(msgspec.Struct, kw_only=True):
 
 
 def encode_sample(
-    loaded: LoadedSample, calibrations: Calibrations, sources: Mapping[str, str] | None = None
+    loaded: LoadedSample, calibrations: Calibrations, sources: Mapping[str, str] | None = None, references: bool = False
 ) -> tuple[SampleEntry, Encoded]:
     """A sample's entry and its files, by their paths in the scene's folder. Samples may give the same file.
 
     Each frame becomes a datum with the frame's labels. One without a payload stays, and names a file that is absent.
     A file goes where its URL says, if that is a path in a sub-folder: from the scene, or from the folder in `sources`
-    of its model ("" for the scene's own files). Any other is named by its hash.
+    of its model ("" for the scene's own files). Any other is named by its hash. With `references`, a frame that
+    has a URL and no payload points at that URL.
     """
     sample, files = loaded.sample, {}
     frames = sorted(loaded.frames, key=lambda frame: frame.datum.position)
@@ -114,16 +115,17 @@ def encode_sample(
         log=sample.log,
         calibration_key=add_hashed(files, "calibration/", calibration_message(calibrations)) if calibrations else "",
         metadata=dict(sample.metadata),
-        datums=[_add_datum(files, frame, sources or {}) for frame in frames],
+        datums=[_add_datum(files, frame, sources or {}, references) for frame in frames],
     )
     return entry, files
 
 
-def _add_datum(files: Encoded, frame: Frame, sources: Mapping[str, str]) -> DatumEntry:
+def _add_datum(files: Encoded, frame: Frame, sources: Mapping[str, str], references: bool) -> DatumEntry:
     datum = frame.datum
     data, suffix = _payload_file(frame)
     namer = FileNamer(sources.get("", ""), SENSOR_FOLDERS.get(datum.type, "files"), datum.sensor)
-    path = namer.path(frame.url or datum.path, data, suffix)
+    is_reference = references and frame.url and data is None
+    path = frame.url if is_reference else namer.path(frame.url or datum.path, data, suffix)
     if data is not None:
         files[path] = data
     annotations: dict[str, dict[int, str]] = {}

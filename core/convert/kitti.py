@@ -1,0 +1,513 @@
+"""KITTI's object and tracking datasets, and folders that are saved in their style.
+
+A scene is one frame of the object dataset, or one drive of the tracking dataset. Each sub-folder is a download of its
+own, so a scene has the sensors and labels whose folders are there.
+"""
+
+import json
+import math
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self, cast
+
+import numpy as np
+
+from .. import limits, storage
+from ..errors import DataError, RunError, UsageError
+from ..model.labels import BOXES_2D, BOXES_3D, Ontology, label_name, named_class
+from ..model.objects import SCORE, Box2D, Box3D
+from ..model.pose import Pose
+from ..model.sample import Provenance
+from ..problems import Guard, Problem, Report
+from ..storage import Entry, urls
+from ..storage.backend import Listing
+from ..storage.files import Files
+from ..storage.fingerprints import Fingerprint
+from ..work.pending_commit import count, examples
+from ..work.run import Origin
+from ..work.units import digest
+from .outline import UNCOUNTED, SourceFiles
+from .samples import Image, Lidar, Log, Sample, SampleSource
+from .source import DEFAULT_SPLIT, SPLITS, ForeignScene, split_named
+
+CLASSES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc")
+DONT_CARE = "DontCare"
+LIDAR, RESULTS = "LIDAR", "results"
+
+_KNOWN = {name.lower() for name in (*CLASSES, DONT_CARE)}
+_CALIBRATION, _LABELS, _POSES = "calib", "labels", "oxts"
+_PROJECTIONS = {"CAMERA_2": "P2", "CAMERA_3": "P3"}
+_SENSORS = (LIDAR, *_PROJECTIONS)
+# What each folder holds. Any other whose name starts like one of `_MODEL_FOLDER` holds a model's results.
+_PARTS = {"velodyne": LIDAR, "calib": _CALIBRATION, "oxts": _POSES, "label_2": _LABELS, "label_02": _LABELS}
+_PARTS |= {f"image_{zero}{number}": f"CAMERA_{number}" for zero in ("", "0") for number in (2, 3)}
+_MODEL_FOLDER = re.compile(r"(result|pred|det)[\w.+-]*", re.IGNORECASE)
+_SUFFIXES = {LIDAR: (".bin", ".pcd")} | dict.fromkeys(_PROJECTIONS, (".png", ".jpg", ".jpeg"))
+_TRACKING_KEYS = {"r_rect": "r0_rect", "tr_velo_cam": "tr_velo_to_cam", "tr_imu_velo": "tr_imu_to_velo"}
+
+_NUMBERS = 14  # After a label's class, and before any score.
+_FRAME_MICROSECONDS = 100_000
+_START = 1_000_000  # KITTI has no timestamps, and DGP takes 0 for none.
+_EARTH_RADIUS = 6_378_137
+_TEXT_BYTES = 256 * limits.MB
+
+
+def is_marked(listing: Listing) -> bool:
+    return any(_PARTS.get(name.lower()) in (*_SENSORS, _LABELS) for name in listing.folders)
+
+
+class _Line(NamedTuple):
+    """A line of a text file that is neither blank nor a comment."""
+
+    url: str
+    number: int
+    words: list[str]
+
+    def error(self, reason: str) -> DataError:
+        return DataError(f"line {self.number} {reason}", self.url)
+
+    def numbers(self, start: int, end: int | None = None) -> list[float]:
+        for word in (words := self.words[start:end]):
+            with suppress(ValueError):
+                if math.isfinite(float(word)) and "_" not in word:
+                    continue
+            raise self.error(f"has {word[:40]!r} where a number belongs; write numbers as 1.5, with spaces between")
+        return list(map(float, words))
+
+
+def _lines(path: str, files: SourceFiles) -> list[_Line]:
+    data, url = files.read(path), files.url(path)
+    limits.require_within(len(data), _TEXT_BYTES, "bytes of text", url)
+    limits.refuse_pointer(data, url)
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeError as error:
+        raise DataError("is not UTF-8 or UTF-16 text", url) from error
+    lines = (_Line(url, number, line.split()) for number, line in enumerate(text.splitlines(), 1))
+    return [line for line in lines if line.words and not line.words[0].startswith("#")]
+
+
+class _Calibration:
+    """A file of named matrices. The rectified frame is that of camera 0, and labels are given in it."""
+
+    def __init__(self, path: str, files: SourceFiles) -> None:
+        self._url = files.url(path)
+        self._lines: dict[str, _Line] = {}
+        for line in _lines(path, files):
+            key, *numbers = " ".join(line.words).replace(":", " ").split() or [""]
+            key = _TRACKING_KEYS.get(key.lower(), key.lower())
+            if self._lines.setdefault(key, line._replace(words=numbers)).words != numbers:
+                raise line.error(f"gives {line.words[0].rstrip(':')} again, with other numbers")
+
+    def has(self, key: str) -> bool:
+        return key.lower() in self._lines
+
+    def _matrix(self, key: str, columns: int) -> tuple[_Line, np.ndarray]:
+        """3 x 4. Some writers add the last row of a 4 x 4 matrix."""
+        if (line := self._lines.get(key.lower())) is None:
+            raise DataError(f"has no line that starts with {key} and a space or a colon", self._url, "structure")
+        values = line.numbers(0)
+        if len(values) == 16 and values[12:] == [0, 0, 0, 1]:
+            values, columns = values[:12], 4
+        if len(values) != 3 * columns:
+            raise line.error(f"has {len(values)} numbers for {key}, and not {3 * columns}")
+        return line, np.pad(np.reshape(values, (3, columns)), ((0, 0), (0, 4 - columns)))
+
+    def pose(self, key: str, columns: int = 4) -> Pose:
+        line, matrix = self._matrix(key, columns)
+        try:
+            return Pose.from_matrix(matrix)
+        except ValueError as error:
+            raise line.error(f"has a wrong {key}: {error}") from error
+
+    def camera(self, key: str) -> tuple[np.ndarray, Pose]:
+        """The camera's matrix K, and its place in the rectified frame. The projection is K [I | t]."""
+        line, matrix = self._matrix(key, 4)
+        intrinsics = matrix[:, :3]
+        if np.tril(intrinsics, -1).any() or intrinsics.diagonal().min() <= 0 or intrinsics[2, 2] != 1:
+            raise line.error(f"has a {key} that is not the projection of a rectified camera")
+        return intrinsics, Pose(*(-np.linalg.solve(intrinsics, matrix[:, 3])).tolist())
+
+
+class _Label(NamedTuple):
+    """A row of a label file. `edges` are left, top, right and bottom, and `size` is height, width and length."""
+
+    frame: int
+    instance_id: int
+    name: str
+    truncation: float
+    occlusion: int
+    edges: list[float]
+    size: list[float]
+    bottom: list[float]
+    rotation_y: float
+    attributes: dict[str, str]
+
+    @classmethod
+    def of(cls, line: _Line, position: int, is_drive: bool, is_scored: bool) -> Self:
+        """The object dataset has no ids, so a row's `position` ties its 2D box to its 3D box."""
+        start = 3 if is_drive else 1
+        if len(line.words) != (expected := start + _NUMBERS + is_scored):
+            kind = "a result with its score" if is_scored else "a label"
+            raise line.error(f"has {count(len(line.words), 'value')} between spaces, and {kind} has {expected}")
+        frame, track = line.numbers(0, 2) if is_drive else (0, position)
+        truncation, occlusion, alpha, *values = line.numbers(start)
+        if frame % 1 or track % 1 or not (0 <= frame < 10**9 and -1 <= track < 2**32 - 1):
+            raise line.error("does not start with a frame and a track id, which are whole numbers from 0")
+        edges = values[:4]
+        if edges[2] < edges[0] or edges[3] < edges[1] or max(map(abs, edges)) >= 2**30:
+            raise line.error(f"has the 2D box {edges}, which is not left, top, right and bottom in pixels")
+        attributes = {"truncated": f"{truncation:g}", "occluded": f"{occlusion:g}", "alpha": repr(alpha)}
+        attributes |= {SCORE: repr(values[11])} if is_scored else {}
+        truncation = min(max(truncation / 2 if is_drive else truncation, 0), 1)
+        known = truncation, int(min(max(occlusion, 0), 3)), edges, values[4:7], values[7:10], values[10]
+        return cls(int(frame), int(track) + 1, line.words[start - 1], *known, attributes)
+
+    @property
+    def is_region(self) -> bool:
+        return self.name.lower() == DONT_CARE.lower()
+
+    @property
+    def has_2d_box(self) -> bool:
+        """A writer without one of the boxes fills its place with 0, -1 or -1000."""
+        return len(set(self.edges)) > 1
+
+    @property
+    def has_3d_box(self) -> bool:
+        return not self.is_region and max(self.size) > 0 and self.bottom != [-1000] * 3
+
+    def box_2d(self, class_id: int) -> Box2D:
+        left, top, right, bottom = map(round, self.edges)
+        return Box2D(
+            class_id=class_id,
+            instance_id=0 if self.is_region else self.instance_id,
+            attributes=self.attributes | {"edges": " ".join(map(repr, self.edges))},
+            x=left,
+            y=top,
+            width=right - left,
+            height=bottom - top,
+            iscrowd=self.is_region,
+        )
+
+    def box_3d(self, class_id: int, from_rectified: Pose) -> Box3D:
+        """It stands upright in the rectified frame, where y points down."""
+        (height, width, length), (x, y, z) = self.size, self.bottom
+        upright = Pose(x, y - height / 2, z, math.sqrt(0.5), math.sqrt(0.5), 0, 0)
+        return Box3D(
+            class_id=class_id,
+            instance_id=self.instance_id,
+            attributes=self.attributes,
+            pose=from_rectified @ upright @ Pose.turned(-self.rotation_y),
+            length=length,
+            width=width,
+            height=height,
+            occlusion=self.occlusion,
+            truncation=self.truncation,
+            num_points=UNCOUNTED,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Scene(ForeignScene):
+    """`key` is the frame or the drive. `folders` are the paths of the dataset's parts, and `files` the scene's own.
+
+    `holds_results` says that the folder of labels starts with a result file, so that an empty file is one too.
+    """
+
+    is_drive: bool
+    folders: dict[str, str]
+    files: dict[str, list[Entry]]
+    holds_results: bool = False
+
+    def text_path(self, part: str) -> str:
+        return self.files[part][0].path if part in self.files else f"{self.folders.get(part, part)}/{self.key}.txt"
+
+    @property
+    def label_parts(self) -> list[str]:
+        return [part for part in self.folders if part == _LABELS or (part in self.files and _MODEL_FOLDER.match(part))]
+
+
+def _read_labels(scene: _Scene, part: str, files: SourceFiles, report: Report) -> tuple[str, list[_Label]]:
+    """The model, which is empty unless they are results, and the rows. The first row says whether they have scores."""
+    lines = _lines(scene.text_path(part), files)
+    is_scored = len(lines[0].words) == _NUMBERS + (4 if scene.is_drive else 2) if lines else scene.holds_results
+    labels = []
+    for position, line in enumerate(lines):
+        with Guard(report, scene.name, BOXES_3D):
+            labels.append(_Label.of(line, position, scene.is_drive, is_scored))
+    return (part if part != _LABELS else RESULTS if is_scored else ""), labels
+
+
+def _read_poses(scene: _Scene, files: SourceFiles, report: Report) -> dict[int, tuple[Pose, dict[str, str]] | None]:
+    """The IMU's by frame, with its place on the Earth. The world is Mercator's map, moved to start at the drive."""
+    lines, origin, scale = _lines(scene.text_path(_POSES), files), None, 1.0
+    poses: dict[int, tuple[Pose, dict[str, str]] | None] = dict.fromkeys(range(len(lines)))
+    usual = max([6, *(width for width, _ in Counter(len(line.words) for line in lines).most_common(1))])
+    for frame, line in enumerate(lines):
+        with Guard(report, scene.name, "pose"):
+            if len(line.words) != usual:
+                raise line.error(f"has {count(len(line.words), 'value')} between spaces, and a pose has {usual}")
+            latitude, longitude, altitude, roll, pitch, yaw = line.numbers(0, 6)
+            if abs(latitude) >= 90 or abs(longitude) > 360:
+                raise line.error("does not start with a latitude and a longitude in degrees")
+            mercator = np.array(
+                [math.radians(longitude), math.log(math.tan(math.radians(45 + latitude / 2))), altitude]
+            )
+            if origin is None:
+                origin, scale = mercator, _EARTH_RADIUS * math.cos(math.radians(latitude))
+            pitched = Pose(qw=math.cos(pitch / 2), qy=math.sin(pitch / 2))
+            rolled = Pose(qw=math.cos(roll / 2), qx=math.sin(roll / 2))
+            pose = Pose.turned(yaw, *((mercator - origin) * (scale, scale, 1)).tolist()) @ pitched @ rolled
+            poses[frame] = pose, {"latitude": repr(latitude), "longitude": repr(longitude), "altitude": repr(altitude)}
+    return poses
+
+
+class _Reader:
+    """Reads a scene's text files. The vehicle's frame is the IMU's where there are poses, and else the Velodyne's."""
+
+    def __init__(self, scene: _Scene, files: SourceFiles, report: Report) -> None:
+        self._scene, self._report, self._files = scene, report, files
+        others = {name.lower(): name for name in sorted(scene.classes, reverse=True)}
+        self._names = [*CLASSES, *(others[name] for name in sorted(others)), DONT_CARE]
+        self._ids = {name.lower(): class_id for class_id, name in enumerate(self._names)}
+        self._poses = {}
+        if scene.is_drive and _POSES in scene.folders:
+            with Guard(report, scene.name, "pose"):
+                self._poses = _read_poses(scene, files, report)
+        self._calibrate(_Calibration(scene.text_path(_CALIBRATION), files))
+        self._labels: dict[str, defaultdict[int, list[_Label]]] = {}
+        for part in scene.label_parts:
+            with Guard(report, scene.name, BOXES_3D):
+                model, labels = _read_labels(scene, part, files, report)
+                by_frame = self._labels.setdefault(model, defaultdict(list))
+                for label in labels:
+                    by_frame[label.frame].append(label)
+        self._paths = {part: self._by_frame(scene.files.get(part, ())) for part in _SENSORS}
+
+    def _calibrate(self, calibration: _Calibration) -> None:
+        """A folder of cameras alone may lack the Velodyne's matrix, and then its vehicle looks along the cameras."""
+        lidar_from_rectified = Pose(0, 0, 0, 0.5, -0.5, 0.5, -0.5)
+        if LIDAR in self._scene.sensors or self._poses or calibration.has("Tr_velo_to_cam"):
+            lidar_from_rectified = (calibration.pose("R0_rect", 3) @ calibration.pose("Tr_velo_to_cam")).inverse()
+        vehicle_from_lidar = calibration.pose("Tr_imu_to_velo").inverse() if self._poses else Pose()
+        self._rectified = vehicle_from_lidar @ lidar_from_rectified
+        cameras = {name: calibration.camera(key) for name, key in _PROJECTIONS.items() if name in self._scene.sensors}
+        self._intrinsics = {name: intrinsics for name, (intrinsics, _) in cameras.items()}
+        self._mounts = {LIDAR: vehicle_from_lidar} | {name: self._rectified @ at for name, (_, at) in cameras.items()}
+
+    def _by_frame(self, entries: Sequence[Entry]) -> dict[int, str]:
+        paths: dict[int, str] = {}
+        for entry in entries:
+            with Guard(self._report, self._scene.name, "sample"):
+                stem = _stem(entry.path) if self._scene.is_drive else "0"
+                if not re.fullmatch("[0-9]{1,9}", stem):
+                    raise DataError("is not named by the number of its frame", self._files.url(entry.path))
+                if (other := paths.setdefault(int(stem), entry.path)) != entry.path:
+                    raise DataError(f"is of the same frame as {other}", self._files.url(entry.path))
+        return paths
+
+    def log(self) -> Log:
+        classes = [named_class(class_id, name) for class_id, name in enumerate(self._names)]
+        ontologies = {BOXES_3D: Ontology(classes[:-1]), BOXES_2D: Ontology(classes)}
+        named = {label_name(model, key): ontologies[key] for model in self._labels for key in ontologies}
+        notes = [f"Results became the autolabels of the model `{model}`" for model in self._labels if model]
+        frames = sorted({*self._poses}.union(*self._paths.values(), *self._labels.values()))
+        frames = frames if self._scene.is_drive else [0]
+        return Log(map(self._sample, frames), named, Provenance(real_dates=False, format="kitti"), notes=notes)
+
+    def _path(self, sensor: str, frame: int) -> str | None:
+        """A file that is not there is reported under its usual name, unless its whole folder was left out."""
+        scene = self._scene
+        if frame in self._paths[sensor] or sensor not in scene.folders:
+            return self._paths[sensor].get(frame)
+        return f"{scene.folders[sensor]}/{scene.key}{f'/{frame:06d}' if scene.is_drive else ''}{_SUFFIXES[sensor][0]}"
+
+    def _sample(self, frame: int) -> Sample:
+        scene = self._scene
+        sensors: dict[str, Image | Lidar] = {}
+        labelled: defaultdict[str, dict[str, Sequence[Box2D] | Sequence[Box3D]]] = defaultdict(dict)
+        boxes, holder = None, scene.sensors[0]
+        for model, by_frame in self._labels.items():
+            rows = [(label, self._class_id(label)) for label in by_frame.get(frame, ())]
+            labelled["CAMERA_2"][label_name(model, BOXES_2D)] = [row.box_2d(id_) for row, id_ in rows if row.has_2d_box]
+            motion = self._mounts[holder].inverse() @ self._rectified
+            solids = [row.box_3d(id_, motion) for row, id_ in rows if row.has_3d_box]
+            if model:
+                labelled[holder][label_name(model, BOXES_3D)] = solids
+            else:
+                boxes = solids
+        for name in scene.sensors:
+            path, mount, labels = self._path(name, frame), self._mounts[name], labelled[name]
+            if name == LIDAR:
+                sensors[name] = Lidar(path, extrinsics=mount, labels=labels)
+            else:
+                sensors[name] = Image(path, self._intrinsics[name], extrinsics=mount, labels=labels)
+        if self._poses and frame not in self._poses:
+            with Guard(self._report, scene.name, "pose"):
+                reason = f"is cut off: it has {count(len(self._poses), 'row')}, and the drive has more frames"
+                raise DataError(reason, self._files.url(scene.text_path(_POSES)))
+        pose, place = self._poses.get(frame) or (None if scene.is_drive else Pose(), {})  # A lone frame is its world.
+        return Sample(
+            timestamp=_START + frame * _FRAME_MICROSECONDS,
+            sensors=sensors,
+            pose=pose,
+            boxes=boxes,
+            boxes_frame=holder,
+            token=f"{scene.key}/{frame:06d}" if scene.is_drive else scene.key,
+            metadata=place,
+        )
+
+    def _class_id(self, label: _Label) -> int:
+        if label.name.lower() not in self._ids:
+            raise RunError(f"the labels of {self._scene.name} changed during the run; run the job again")
+        return self._ids[label.name.lower()]
+
+
+def _stem(path: str) -> str:
+    return posixpath.splitext(posixpath.basename(path))[0]
+
+
+def _sensors(parts: Sequence[str]) -> tuple[str, ...]:
+    """Labels need the left camera for their 2D boxes. Where there is no sensor file at all, the 3D ones get a lidar."""
+    present = set(parts) & set(_SENSORS)
+    if _LABELS in parts or any(map(_MODEL_FOLDER.match, parts)):
+        present |= {"CAMERA_2"} if present else {"CAMERA_2", LIDAR}
+    return tuple(sensor for sensor in _SENSORS if sensor in present)
+
+
+class _Folder:
+    """One folder such as `training`, with the files of its parts by frame or by drive. Paths are from `root`."""
+
+    def __init__(self, url: str, location: str) -> None:
+        self.name = urls.name(url)
+        self.root = urls.parent(url) if url != location or split_named(self.name) else url
+        self.parts: dict[str, str] = {}
+        self.files: defaultdict[str, dict[str, list[Entry]]] = defaultdict(dict)
+        self.others: list[str] = []
+        names = sorted(name for name in storage.children(url).folders if not name.startswith("."))
+        self.is_drive = any(name.lower() in ("image_02", "image_03", "label_02") for name in names)
+        for name in names:
+            part = _PARTS.get(name.lower(), name if _MODEL_FOLDER.fullmatch(name) else None)
+            if not (part and part not in self.parts and self._add(part, urls.join(url, name))):
+                self.others.append(f"{self.name}/{name}/")
+        self.keys = sorted(key for key, files in self.files.items() if files.keys() - {_CALIBRATION, _POSES})
+        self.prefix = "" if self.root == url else f"{self.name}/"
+
+    def _add(self, part: str, url: str) -> bool:
+        """Whether the part has any file. A drive's sensor files are in a folder of its own."""
+        path, found = urls.relative(url, self.root), False
+        listings = {"": storage.children(url)}
+        if part in _SENSORS and (drives := sorted(listings[""].folders)) and (self.is_drive or not listings[""].files):
+            below = storage.concurrently(storage.children, [urls.join(url, name) for name in drives], url)
+            listings, self.is_drive = dict(zip(drives, below, strict=True)), True
+        for drive, listing in listings.items():
+            for entry in sorted(listing.files):
+                if entry.path.lower().endswith(_SUFFIXES.get(part, ".txt")) and not entry.path.startswith("."):
+                    listed = entry._replace(path=posixpath.join(path, drive, entry.path))
+                    self.files[drive or _stem(entry.path)].setdefault(part, []).append(listed)
+                    self.parts[part], found = path, True
+        return found
+
+
+def _listed_splits(folder: _Folder, files: SourceFiles) -> tuple[dict[str, str], list[str]]:
+    """The split of each frame that `ImageSets` lists, and those listed for train or val that are not there.
+
+    The test set numbers its frames from 0 again, so its list counts only for frames that no other has.
+    """
+    keys, splits, absent = {key.lstrip("0"): key for key in folder.keys}, {}, []
+    names = (name for name in storage.children(folder.root).folders if name.lower() == "imagesets")
+    lists = [f"{name}/{entry.path}" for name in names for entry in storage.list_files(files.url(name))]
+    for split in SPLITS:
+        for path in (path for path in lists if posixpath.basename(path).lower() == f"{split}.txt"):
+            for line in _lines(path, files):
+                if not re.fullmatch(r"[\w./\\-]+", name := " ".join(line.words)):
+                    raise line.error(f"is {name[:40]!r}, and not the name of one frame or drive")
+                if (key := keys.get(name.lstrip("0")) or keys.get(_stem(name.replace("\\", "/")).lstrip("0"))) is None:
+                    absent += [name] if split != "test" else []
+                elif splits.setdefault(key, split) != split and split != "test":
+                    raise line.error(f"has {key}, which is in {splits[key]} too; a scene can be in only one split")
+    return splits, absent
+
+
+class KittiSource(SampleSource, kw_only=True):
+    """`folders` are those that hold the parts, such as `training` and `testing`."""
+
+    title = "KITTI"
+    unit_size = 128 * limits.MB
+
+    folders: tuple[str, ...]
+
+    def find(self) -> list[ForeignScene]:
+        folders = [_Folder(url, self.location) for url in self.folders]
+        found = [(folder, key) for folder in folders for key in folder.keys]
+        names = Counter(f"{folder.name}-{key}" for folder, key in found)
+        if not found:
+            raise DataError("has KITTI's folders, but no image, sweep or label file in them", self.location, "empty")
+        if max(names.values()) > 1:
+            roots = ", ".join(sorted({folder.root for folder in folders}))
+            raise UsageError(f"{self.location} holds several datasets whose scenes share names; give one of: {roots}")
+        left_out = [name for folder in folders for name in folder.others]
+        splits: dict[str, str | None] = {}
+        for folder in folders:
+            usual = split_named(folder.name)
+            listed, absent = ({}, []) if usual in ("val", "test") else _listed_splits(folder, self._files(folder.root))
+            splits |= {f"{folder.name}-{key}": listed.get(key) if listed else usual for key in folder.keys}
+            left_out += [f"what ImageSets lists and {folder.name}/ lacks: {examples(absent)}"] if absent else []
+        origin = self._origin({}, left_out, splits)
+        scenes = [scene for folder in folders for scene in self._scenes(folder, splits, origin)]
+        return self._chosen(scenes)
+
+    def _files(self, root: str) -> SourceFiles:
+        return SourceFiles(root, self.allow_roots, Files())
+
+    def _scenes(self, folder: _Folder, splits: dict[str, str | None], origin: Origin) -> list[_Scene]:
+        folders, sensors = {_CALIBRATION: f"{folder.prefix}calib"} | folder.parts, _sensors(list(folder.parts))
+        scenes = [
+            _Scene(
+                name := f"{folder.name}-{key}",
+                splits[name] or DEFAULT_SPLIT,
+                origin,
+                folder.root,
+                key,
+                sensors=sensors,
+                is_drive=folder.is_drive,
+                folders=folders,
+                files=folder.files[key],
+            )
+            for key in folder.keys
+        ]
+        for scene in (scene for scene in scenes if any(entry.size for entry in scene.files.get(_LABELS, ()))):
+            with suppress(DataError):
+                if _read_labels(scene, _LABELS, self._files(folder.root), _ignore)[0]:
+                    return [replace(scene, holds_results=True) for scene in scenes]
+                break
+        return scenes
+
+    def survey(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
+        return storage.concurrently(self._surveyed, cast(Sequence[_Scene], refs), self.location)
+
+    def _surveyed(self, scene: _Scene) -> _Scene:
+        """It reads the labels, since a team's own classes must get the same ids in every scene."""
+        names, files = set(), self._files(scene.root)
+        for part in scene.label_parts:
+            with suppress(DataError):
+                names |= {label.name for label in _read_labels(scene, part, files, _ignore)[1]}
+        entries = [(urls.join(scene.root, entry.path), entry) for part in scene.files.values() for entry in part]
+        wanted = (entries for part, entries in scene.files.items() if self.selection.takes_sensor(part))
+        return replace(
+            scene,
+            fingerprint=Fingerprint.of(entries, also=digest([scene.folders, scene.is_drive, scene.holds_results])),
+            size=sum(entry.size for entries in wanted for entry in entries),
+            classes=tuple(sorted(name for name in names if name.lower() not in _KNOWN)),
+        )
+
+    def read(self, scene: ForeignScene, files: SourceFiles, report: Report) -> Log:
+        return _Reader(cast(_Scene, scene), files, report).log()
+
+
+def _ignore(_: Problem) -> None:
+    """The `Report` of a first look at a file, whose faults are reported when its scene is converted."""
