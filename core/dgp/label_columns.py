@@ -28,7 +28,6 @@ from ..columns import (
     struct_of,
 )
 from ..model.boxes import Boxes
-from ..model.dense import Dense
 from ..model.labels import ClassIds, FileColumns, Labels, ObjectColumns
 from ..model.objects import NO_INSTANCE, Box2D, Figure, Object
 from ..model.pose import Poses
@@ -241,29 +240,29 @@ PointIndex = Annotated[
 
 
 class _DenseColumns(FileColumns):
+    """A subclass takes the fields that its kind has, by name."""
+
     @classmethod
     def of(cls, labels: Labels) -> Self:
         assert labels.dense
-        describe = labels.ontology.describe
-        classes: Structs = [(*describe(raw), size) for raw, size in sorted(labels.dense.class_sizes.items())]
-        instances: Structs = [
-            (item.instance_id, *describe(item.class_id), item.size, pairs(item.attributes))
-            for item in labels.dense.instances
-        ]
-        return cls._of(labels.dense, classes, instances)
-
-    @classmethod
-    def _of(cls, dense: Dense, classes: Structs, instances: Structs) -> Self:
-        raise NotImplementedError
+        dense, describe = labels.dense, labels.ontology.describe
+        fields = {
+            "size": dense.values.shape,
+            "classes": [(*describe(raw), size) for raw, size in sorted(dense.class_sizes.items())],
+            "instances": [
+                (item.instance_id, *describe(item.class_id), item.size, pairs(item.attributes))
+                for item in dense.instances
+            ],
+            "class_ids": dense.values,
+            "instance_ids": dense.values,
+            "point_index": dense.point_index,
+        }
+        return cls(*(fields[name] for name in cls.__struct_fields__))
 
 
 class SemanticMaskColumns(_DenseColumns):
     size: Size
     classes: Annotated[Structs, _classes_column("pixels")]
-
-    @classmethod
-    def _of(cls, dense: Dense, classes: Structs, instances: Structs) -> Self:
-        return cls(dense.values.shape, classes)
 
 
 class InstanceMaskColumns(_DenseColumns):
@@ -271,19 +270,11 @@ class InstanceMaskColumns(_DenseColumns):
     classes: Annotated[Structs, _classes_column("pixels")]
     instances: Annotated[Structs, _instances_column("pixels")]
 
-    @classmethod
-    def _of(cls, dense: Dense, classes: Structs, instances: Structs) -> Self:
-        return cls(dense.values.shape, classes, instances)
-
 
 class SemanticPointsColumns(_DenseColumns):
     classes: Annotated[Structs, _classes_column("points")]
     class_ids: PointIds
     point_index: PointIndex
-
-    @classmethod
-    def _of(cls, dense: Dense, classes: Structs, instances: Structs) -> Self:
-        return cls(classes, dense.values, dense.point_index)
 
 
 class InstancePointsColumns(_DenseColumns):
@@ -291,22 +282,20 @@ class InstancePointsColumns(_DenseColumns):
     instance_ids: PointIds
     point_index: PointIndex
 
-    @classmethod
-    def _of(cls, dense: Dense, classes: Structs, instances: Structs) -> Self:
-        return cls(instances, dense.values, dense.point_index)
 
-
-class DepthColumns(_DenseColumns):
+class DepthColumns(FileColumns):
     size: Size
     valid_pixels: Annotated[int, column(INT64, "Pixels with a finite depth above 0.")]
     min_depth: Annotated[float | None, column(FLOAT64, "The least of those, in metres.")]
     max_depth: Annotated[float | None, column(FLOAT64, "The greatest.")]
 
     @classmethod
-    def _of(cls, dense: Dense, classes: Structs, instances: Structs) -> Self:
-        returns = dense.values[np.isfinite(dense.values) & (dense.values > 0)]
+    def of(cls, labels: Labels) -> Self:
+        assert labels.dense
+        depth = labels.dense.values
+        returns = depth[np.isfinite(depth) & (depth > 0)]
         least, most = (float(returns.min()), float(returns.max())) if returns.size else (None, None)
-        return cls(dense.values.shape, returns.size, least, most)
+        return cls(depth.shape, returns.size, least, most)
 
 
 class Track(Row, array_like=True):

@@ -107,7 +107,7 @@ class Camera(msgspec.Struct, frozen=True):
     def project(self, points: np.ndarray) -> np.ndarray:
         """The pixels (x, y) of N x 3 points in the camera's frame.
 
-        They are NaN for a point that the lens cannot see: one that is not in front of it, or is so far to the side
+        They are NaN for a point that the camera cannot see: one that is not in front of it, or is so far to the side
         that the distortion polynomial has turned back, and would put it inside the image.
         """
         self.require_known_camera_model()
@@ -127,7 +127,7 @@ class Camera(msgspec.Struct, frozen=True):
         return any(value for name, value in self.distortion.items() if name != "fov")
 
     def _radial(self, radius: np.ndarray) -> np.ndarray:
-        """What the lens multiplies a distance from the optical axis by, in the plane z = 1."""
+        """What the distortion multiplies a distance from the optical axis by, in the plane z = 1."""
         if self.fisheye:
             angle = np.arctan(radius)
             bent = angle * np.polyval([self.k4, self.k3, self.k2, self.k1, 1], angle**2)

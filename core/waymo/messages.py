@@ -72,7 +72,7 @@ def id_in(file_name: str) -> str:
 
 
 def intended_id(name: str) -> str:
-    """What an id should have been. A sound one comes back unchanged."""
+    """What an id should have been. A valid one comes back unchanged."""
     name = _EXTENSIONS.sub("", name.strip())
     if printed := _PRINTED.fullmatch(name):
         name = _EXTENSIONS.sub("", printed[2])
