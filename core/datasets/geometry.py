@@ -51,7 +51,7 @@ class Pose:
         tvec: ArrayLike = (0, 0, 0),
         reference_coordinate_system: str = "",
     ) -> None:
-        self.quat = Quaternion(np.array(getattr(wxyz, "elements", wxyz), np.float64))
+        self.quat = Quaternion(array=getattr(wxyz, "elements", wxyz))
         self.tvec: np.ndarray = np.array(tvec, np.float64).reshape(3)
         self.reference_coordinate_system = reference_coordinate_system
 

@@ -72,16 +72,16 @@ def objects_in(table: pa.Table, names: Iterable[str]) -> Fields:
 def cut(items: Fields | np.ndarray | list[object], counts: Iterable[int], type_: pa.DataType) -> list[object]:
     """Lists of a type, from their items laid end to end. A count of -1 is a null, and pairs become a dict."""
     lists, end = [], 0
+    pairs = list(zip(items["key"], items["value"], strict=True)) if isinstance(items, dict) and type_ == PAIRS else None
     for count in counts:
-        part = slice(end, end := end + max(count, 0))
         if count < 0:
             lists.append(None)
-        elif not isinstance(items, dict):
-            lists.append(items[part])
-        elif type_ == PAIRS:
-            lists.append(dict(zip(items["key"][part], items["value"][part], strict=True)))
+            continue
+        part = slice(end, end := end + count)
+        if pairs is not None:
+            lists.append(dict(pairs[part]))
         else:
-            lists.append({name: values[part] for name, values in items.items()})
+            lists.append({name: items[name][part] for name in items} if isinstance(items, dict) else items[part])
     return lists
 
 
@@ -89,7 +89,7 @@ def _value(scalar: pa.Scalar) -> object:
     if not scalar.is_valid:
         return None
     if isinstance(scalar, pa.StructScalar):
-        fields = {name: _value(field) for name, field in scalar.items()}
+        fields = {name: _value(scalar[position]) for position, name in enumerate(scalar.type.names)}
         return fields if any(value is not None for value in fields.values()) else None
     if isinstance(scalar, pa.ListScalar):
         return _items(scalar.values)
@@ -97,13 +97,18 @@ def _value(scalar: pa.Scalar) -> object:
 
 
 def _items(array: pa.Array) -> Fields | np.ndarray | list[object]:
+    """Arrow's kernels cost more to call than a record's few values do, so they are used only on nulls."""
     if isinstance(array, pa.StructArray):
-        return {field.name: _items(values) for field, values in zip(array.type, array.flatten(), strict=True)}
+        return dict(zip(array.type.names, map(_items, array.flatten()), strict=True))
     if isinstance(array, pa.ListArray):
-        counts = [-1 if count is None else count for count in array.value_lengths().to_pylist()]
-        return cut(_items(array.flatten()), counts, array.type)
+        if array.null_count:
+            return cut(_items(array.flatten()), array.value_lengths().fill_null(-1).to_pylist(), array.type)
+        offsets = array.offsets.to_numpy()
+        return cut(_items(array.values[offsets[0] : offsets[-1]]), np.diff(offsets).tolist(), array.type)
+    if isinstance(array, pa.FloatingPointArray):  # Its nulls become NaN.
+        return array.to_numpy(zero_copy_only=False, writable=True)
     dtype, null = array_type(array.type)
-    if array.null_count == len(array):  # Arrow's kernels cost more to call than a record's few values do.
+    if array.null_count == len(array):
         return np.full(len(array), null, dtype)
     if array.null_count:
         array = (array.cast(INT64) if dtype == np.int64 else array).fill_null(null)
