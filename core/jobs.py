@@ -1,4 +1,4 @@
-"""The jobs `stats`, `index` and `export`: which scenes, and what work. Making one imports no Beam."""
+"""The jobs `stats`, `index`, `export` and `evaluate`: which scenes, and what work. Making one imports no Beam."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 from .choosing import ChosenScenes
 from .dgp.selection import Selection, Source
+from .evaluate.job import EvaluateWork
 from .export.job import RecordsWork
 from .publish.job import DgpWork
 from .stats.job import StatsWork
@@ -29,6 +30,12 @@ class StatsJob(SceneJob[StatsWork]):
     """Pixel and point moments, class counts, coverage and histograms."""
 
     make_work = StatsWork
+
+
+class EvaluateJob(SceneJob[EvaluateWork]):
+    """Scores the boxes of a `model`, or of a nuScenes `results` file, and ranks the labels that are probably wrong."""
+
+    make_work = EvaluateWork
 
 
 class IndexJob(SceneJob[TablesWork]):

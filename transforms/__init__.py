@@ -13,6 +13,7 @@ from ..core.work.lease import Status
 from ..core.work.run import Run
 from .audit import AuditScenes
 from .datasets import WriteAutolabels, WriteDgp, WriteRecords, WriteTables
+from .evaluate import WriteEvaluation
 from .scenes import ListScenes, ReadSamples, ReadTable
 from .stats import ComputeStatistics, WriteStatistics
 from .waymo import WriteOccupancySubmission
@@ -39,6 +40,7 @@ __all__ = [
     "Status",
     "WriteAutolabels",
     "WriteDgp",
+    "WriteEvaluation",
     "WriteOccupancySubmission",
     "WriteRecords",
     "WriteStatistics",

@@ -16,7 +16,7 @@ from ..dgp.writer.messages import json_bytes, rfc3339
 from ..errors import UsageError
 from ..model.camera import Calibration
 from ..model.labels import BOXES_2D, BOXES_3D, Kind, Labels, Ontology
-from ..model.objects import Object
+from ..model.objects import SCORE, Box3D, Object
 from ..model.sample import Calibrations, Cloud, Datum, Frame, LoadedSample, Payload, Sample, SceneInfo, SensorType
 from ..model.surroundings import AgentGroup, AgentSlice, AgentTrack, Feature, Lane, Polyline, SceneMap, Snapshot, Zone
 from ..storage import urls
@@ -132,6 +132,13 @@ def _cloud(rows: np.ndarray, channels: Sequence[str]) -> Cloud:
     return Cloud(dict(zip(channels, rows.T.copy(), strict=True)))
 
 
+def _as_detected(box: Box3D, points: np.ndarray) -> Box3D:
+    """The more points there are in a box, the surer the detector is."""
+    inside = int(box.contains(points).sum())
+    score = round((inside + 1) / (inside + 5), 3)
+    return msgspec.structs.replace(box, num_points=inside, attributes={**box.attributes, SCORE: str(score)})
+
+
 def _labels(model: str = "", **objects: Sequence[Object]) -> list[Labels]:
     return [object_labels(KINDS[key], items, ONTOLOGIES[key], model=model) for key, items in objects.items()]
 
@@ -216,10 +223,7 @@ class DemoScene:
             detected = list(labels.detections(boxes, world.rng))
             found += _labels(
                 DETECTOR,
-                bounding_box_3d=[
-                    msgspec.structs.replace(box, num_points=int(box.contains(sweep.cloud[:, :3]).sum()))
-                    for box in (state.box(to_lidar) for state in detected)
-                ],
+                bounding_box_3d=[_as_detected(state.box(to_lidar), sweep.cloud[:, :3]) for state in detected],
                 key_point_3d=labels.key_points(detected, time, to_lidar),
             )
             if index % _DENSE_EVERY == 0:

@@ -11,6 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from unicodedata import normalize
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from .. import limits, storage
 from ..errors import DataError, UsageError
 from ..model.choice import Positions, SampleSplits, Splits
@@ -24,7 +27,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 LIST_BYTES = 1000 * limits.MB
-FORMS = "a list is Parquet or UTF-8 CSV with a column `scene`, or text with one scene on each line"
+FORMS = "a list is Parquet (a file or a folder) or UTF-8 CSV with a column `scene`, or text with one scene on each line"
 
 _QUOTES = "a name with a comma, semicolon, tab or bar needs quotes"
 _COLUMNS = ("scene", "sample", "split")
@@ -158,13 +161,14 @@ def read_list(url: str, is_scene: Callable[[str], bool] = lambda _: False) -> tu
     import duckdb
 
     try:
-        data = storage.read(url, LIST_BYTES)
+        shards = [] if storage.stat(url) else _shards_in(url)
+        data = _joined(shards) if shards else storage.read(url, LIST_BYTES)
     except DataError as error:
         raise UsageError(f"the list {error}") from error
     with tempfile.TemporaryDirectory() as folder:
         settings = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": folder}
         copy = Path(folder, "list")  # DuckDB reads no bucket of ours, and takes some names for patterns.
-        is_parquet = urls.suffix(url) in (".parquet", ".pq")
+        is_parquet = bool(shards) or urls.suffix(url) in (".parquet", ".pq")
         if not is_parquet:  # Appending to a list may mix its line ends, which DuckDB refuses.
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") + f"\n{_LAST_ROW}\n".encode()
         copy.write_bytes(data)
@@ -179,6 +183,23 @@ def read_list(url: str, is_scene: Callable[[str], bool] = lambda _: False) -> tu
                 return list(_grouped(database, url, is_escaped=not is_parquet)), header
             except duckdb.Error as error:
                 raise UsageError(f"{url} cannot be read ({_cause(error, str(copy))}); {FORMS}") from error
+
+
+def _shards_in(folder: str) -> list[str]:
+    """A list may be a table of ours, such as the `suspects/` of `evaluate`."""
+    files = [entry for entry in storage.children(folder).files if urls.suffix(entry.path) == ".parquet"]
+    limits.require_within(sum(entry.size for entry in files), LIST_BYTES, "bytes", folder)
+    return sorted(urls.join(folder, entry.path) for entry in files)
+
+
+def _joined(shards: list[str]) -> bytes:
+    """One Parquet file with the rows of all."""
+    try:
+        tables = [pq.ParquetFile(pa.BufferReader(storage.read(url))).read() for url in shards]
+        pq.write_table(pa.concat_tables(tables), joined := pa.BufferOutputStream())
+    except pa.ArrowException as error:
+        raise DataError(f"is not one table of Parquet files ({error})", urls.parent(shards[0])) from error
+    return joined.getvalue().to_pybytes()
 
 
 def _cause(error: Exception, copy: str) -> str:

@@ -71,16 +71,22 @@ def read_samples(
     selection: Selection,
     wants_payload: Callable[[Datum], bool] = lambda _: True,
     missing_autolabels_are_bad: bool = False,
+    wants_labels: Callable[[Sample, Datum, Kind, str], bool] = lambda *_: True,
 ) -> Iterator[LoadedSample]:
     """The selected sensors and labels of these samples. Bad files go to the scene's `report` and are left out.
 
     In DGP a listed autolabel without a file means that the model gave none, so by default that is no problem.
+    `wants_labels` is asked about each selected file, with its model, and can spare the reading of it.
     """
 
     def prepare(position: int) -> tuple[Sample, list[tuple[Datum, list[tuple[str, Kind, str]]]]]:
         sample = scene.sample(position)
         datums = (datum for datum in sample.datums if selection.takes_sensor(datum.sensor))
-        return sample, [(datum, selected_labels(scene, datum, selection)) for datum in datums]
+        return sample, [(datum, wanted_labels(sample, datum)) for datum in datums]
+
+    def wanted_labels(sample: Sample, datum: Datum) -> list[tuple[str, Kind, str]]:
+        listed = selected_labels(scene, datum, selection)
+        return [(model, kind, path) for model, kind, path in listed if wants_labels(sample, datum, kind, model)]
 
     def announce(wanted: list[tuple[Datum, list[tuple[str, Kind, str]]]]) -> None:
         upcoming = []

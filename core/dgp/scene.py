@@ -106,6 +106,14 @@ class Scene:
         return [sample.id.timestamp for sample in self.record.samples]
 
     @property
+    def tokens(self) -> dict[str, int]:
+        """The position of each sample that has a `Sample.token`. No datum is parsed."""
+        samples = (
+            Sample(position=0, timestamp=None, datums=[], metadata=dict(s.metadata)) for s in self.record.samples
+        )
+        return {token: position for position, sample in enumerate(samples) if (token := sample.token)}
+
+    @property
     def calibration_keys(self) -> list[str]:
         """Those that samples use, sorted."""
         return sorted({sample.calibration_key for sample in self.record.samples} - {""})

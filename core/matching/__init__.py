@@ -1,6 +1,6 @@
 """Compares two sets of boxes on the same frames.
 
-`boxes` turns label files into arrays, `matcher` pairs them, and `outcomes` applies the benchmarks' rules to predictions.
+`boxes` turns label files into arrays, `matcher` pairs them, and `outcomes` has the benchmarks' rules.
 """
 
 from .boxes import BoxSet, ClassNames, Ground

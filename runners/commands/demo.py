@@ -25,11 +25,13 @@ STEPS = (
     "export {out}/dataset -o {out}/shards --format tfrecord --annotations bounding_box_2d,bounding_box_3d",
     "verify {out}/export",
     "audit {out}/dataset -o {out}/audit",
+    "evaluate {out}/dataset -o {out}/evaluation --model detector",
     "show {out}/dataset -o {out}/sample.png",
 )
 
 _TO_OPEN = {
     "audit/report.html": "the audit, with pictures and statistics",
+    "evaluation/metrics.json": "the scores of a detector",
     "sample.png": "one sample through its cameras, and from above",
     "index/": "labels and metadata as Parquet, for `scenebeam query`",
     "shards/": "training records",

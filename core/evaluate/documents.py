@@ -1,0 +1,108 @@
+"""The last step of `evaluate`: `metrics.json`, the table `suspects`, and the lines of the summary."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from ..errors import DataError
+from ..model.labels import BOXES_3D
+from ..work.manifest import FORMAT_VERSION, pretty_json
+from ..work.pending_commit import PendingCommit, Verdict, count
+from ..work.run import Run
+from ..work.staging import stage_bytes
+from ..work.units import digest
+from ..work.workspace import stage_rows
+from .inputs import Rules
+from .job import MOST_IN_A_SAMPLE, Evaluated, SceneScore, metrics_of
+from .metrics import Curves, Json
+from .suspects import MOST_IN_A_SCENE, SUSPECTS, Suspect
+
+_FRAMES = ("frames", "frames_without_predictions", "unlabelled_frames")
+
+
+def write_evaluation(results: Sequence[Evaluated], run: Run) -> PendingCommit:
+    """Stages the job's documents."""
+    rules, scores = results[0].rules, sorted((s for result in results for s in result.scores), key=lambda s: s.name)
+    by_key = {key: [score for score in scores if score.key == key] for key in rules.classes}
+    metrics = {key: _section(own, rules, key) for key, own in by_key.items() if own}
+    if not any(section["counts"]["frames"] for section in metrics.values()):
+        return PendingCommit(verdicts=[Verdict.refusal(DataError("no selected sample has labels to be scored by"))])
+    suspects = _ranked(scores)
+    pending = PendingCommit(
+        files=[stage_bytes(run, "metrics.json", pretty_json({"format_version": FORMAT_VERSION, **metrics}))],
+        summary=[line for key, section in metrics.items() for line in _describe(key, section, rules)],
+    )
+    for splits, rows in suspects.items():
+        pending.small_files += stage_rows(SUSPECTS, rows, digest(splits)[:8], splits, run)
+    kinds = Counter(row.kind for rows in suspects.values() for row in rows)
+    pending.summary.append(f"{count(kinds.total(), 'suspect label')}{': ' if kinds else ''}{_listed(kinds)}")
+    if weaker := sum(section["counts"].get("suspects", 0) for section in metrics.values()) - kinds.total():
+        pending.summary[-1] += f". Left out {weaker:,} weaker ones, beyond the first {MOST_IN_A_SCENE} of a scene"
+    return pending
+
+
+def _section(scores: list[SceneScore], rules: Rules, key: str) -> Json:
+    counts: Json = dict.fromkeys(_FRAMES, 0)
+    for path, number in sorted(sum((Counter(score.counts) for score in scores), Counter[str]()).items()):
+        group, is_nested, name = path.partition("/")
+        counts[group] = counts.get(group, {}) | {name: number} if is_nested else number
+    metrics = metrics_of(Curves.joined([score.curves for score in scores]), rules, key)
+    return metrics.whole(every_class=rules.official) | {
+        "by_scene": {score.name: score.figures for score in scores if score.counts.get("frames")},
+        "classes": {
+            "paired": [name for name in rules.classes[key] if name not in rules.only_in_labels[key]],
+            "only_in_labels": rules.only_in_labels[key],
+            "only_in_model": rules.only_in_model[key],
+        },
+        "counts": counts,
+    }
+
+
+def _ranked(scores: list[SceneScore]) -> dict[tuple[str, ...], list[Suspect]]:
+    """The suspects of all scenes, with their ranks, by the splits that they are in."""
+    listed = [(suspect, score.splits) for score in scores for suspect in score.suspects]
+    by_splits: defaultdict[tuple[str, ...], list[Suspect]] = defaultdict(list)
+    for rank, (suspect, splits) in enumerate(sorted(listed, key=lambda item: -item[0].evidence), 1):
+        by_splits[splits].append(msgspec.structs.replace(suspect, rank=rank))
+    return by_splits
+
+
+def _listed(counts: dict[str, int]) -> str:
+    return ", ".join(f"{number:,} {name}" for name, number in sorted(counts.items(), key=lambda item: -item[1]))
+
+
+def _describe(key: str, section: Json, rules: Rules) -> Iterator[str]:
+    counts, by_class, noun = section["counts"], section["by_class"], "sample" if key == BOXES_3D else "image"
+    names = {"mean_ap": "mAP", "nd_score": "NDS"} if key == BOXES_3D else {"ap": "AP", "ap50": "AP50", "ap75": "AP75"}
+    figures = ", ".join(f"{word} {section[name]:.4f}" for name, word in names.items() if section[name] is not None)
+    protocol = ", by the rules of the nuScenes benchmark" if rules.official and key == BOXES_3D else ""
+    yield f"{key}: {figures or 'no score'}, over {count(counts['frames'], noun)}{protocol}"
+    yield "  AP by class: " + (", ".join(f"{name} {of['ap']:.3f}" for name, of in by_class.items()) or "none")
+    if section.get("tp_errors"):
+        yield "  Errors: " + ", ".join(f"{name} {error:.3f}" for name, error in section["tp_errors"].items())
+    if without := counts["frames_without_predictions"]:
+        yield f"  {count(without, f'labelled {noun}')} had no predictions, and counted as all missed"
+    if unlabelled := counts["unlabelled_frames"]:
+        yield f"  Not scored: {count(unlabelled, f'unlabelled {noun}')}"
+    if crowded := counts.get("crowded_frames"):
+        yield f"  {count(crowded, noun)} had over {MOST_IN_A_SAMPLE} predictions, which the nuScenes devkit refuses"
+    classes = section["classes"]
+    for reason, found in [
+        ("Scored 0, since there are no labels of them", [name for name, of in by_class.items() if not of["labels"]]),
+        (
+            "Scored 0, since the model predicts none",
+            [n for n, of in by_class.items() if of["labels"] and not of["predictions"]],
+        ),
+        ("Not scored, since there are no labels of them", [name for name in classes["paired"] if name not in by_class]),
+        (
+            "Not scored, since the model lacks them",
+            [name for name in classes["only_in_labels"] if name not in by_class],
+        ),
+        ("Not scored, since the labels lack them (see --class-map)", classes["only_in_model"]),
+    ]:
+        if found:
+            yield f"  {reason}: {', '.join(found)}"
+    for side in ("labels", "predictions"):
+        if ignored := counts.get(f"ignored_{side}"):
+            yield f"  Ignored {side}: {_listed(ignored)}"

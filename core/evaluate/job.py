@@ -1,0 +1,231 @@
+"""The work of `evaluate`. Each sample is matched by itself, and what it gives is joined by scene and then for all."""
+
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Annotated
+
+import msgspec
+import numpy as np
+
+from ..dgp.reader import read_samples
+from ..dgp.scan import Span, open_scenes
+from ..dgp.selection import SceneRef, require_known
+from ..errors import RunError, UsageError
+from ..limits import MB
+from ..matching.boxes import BoxSet
+from ..matching.outcomes import Cause, Matching, Outcome, Outcomes, judge
+from ..model.changes import NO_CHANGES, Changes
+from ..model.labels import BOXES_3D, Kind, label_name
+from ..model.sample import Datum, Sample, SensorType, has_own_labels
+from ..options import Option, given_options, options_of
+from ..problems import Problem
+from ..storage import urls
+from ..storage.fingerprints import version
+from ..work.job import Work
+from ..work.run import OutputSpec
+from ..work.units import Unit
+from ..work.workspace import Workspace
+from .frames import Compared, FrameReader
+from .inputs import EvaluatedScene, Rules, decide_rules, place_results, read_contents
+from .matches import MATCHES, MatchRows
+from .metrics import Curves, Json, Metrics
+from .suspects import SUSPECTS, Evidence, Suspect, gather_evidence, rank_suspects
+
+TABLES = {table.name: table for table in (MATCHES, SUSPECTS)}
+MOST_IN_A_SAMPLE = 500  # The nuScenes devkit refuses more predictions.
+_BOXES_AT_ONCE = 20_000
+
+
+class Batch(msgspec.Struct):
+    """What some frames of a scene gave under one annotation key. `counts` are by their path in the metrics."""
+
+    scene: str
+    key: str
+    curves: Curves
+    evidence: Evidence
+    counts: dict[str, int]
+
+
+class SceneScore(msgspec.Struct):
+    """The same for a whole scene. `name` tells apart the parts of a scene that a list divides between splits."""
+
+    name: str
+    splits: tuple[str, ...]
+    key: str
+    curves: Curves
+    figures: Json
+    suspects: list[Suspect]
+    counts: dict[str, int]
+
+
+class Evaluated(msgspec.Struct):
+    """A unit's result."""
+
+    rules: Rules
+    scores: list[SceneScore]
+
+
+class EvaluateWork(Work[SceneRef, EvaluatedScene, list[Batch], Evaluated], kw_only=True):
+    """Scores the autolabels of a `model`, or a nuScenes `results` file. Of the `changes`, only the classes' apply."""
+
+    model: Annotated[str | None, Option("--model")] = None
+    results: Annotated[str | None, Option("--results")] = None
+    changes: Changes = NO_CHANGES
+
+    part_type = list[Batch]
+    result_type = Evaluated
+    infers_schema = True
+
+    def __post_init__(self) -> None:
+        if bool(self.model) == bool(self.results):
+            raise UsageError("evaluate needs either --model NAME or --results FILE")
+        self.model, self.results = self.model and self.model.lower(), self.results and urls.given(self.results)
+
+    def spec(self) -> OutputSpec:
+        return OutputSpec(
+            job="evaluate",
+            reads=(self.results,) if self.results else (),
+            binding=options_of(self),
+            settings=given_options(self, self.changes),
+            tables=tuple(TABLES),
+            table_named=TABLES.__getitem__,
+            unit_size=32 * MB,
+        )
+
+    def as_input(self, ref: SceneRef) -> EvaluatedScene:
+        selection = dataclasses.replace(ref.selection, autolabels=(self.model,) if self.model else ())
+        item = EvaluatedScene.of(ref.selecting(selection), payloads=())
+        return msgspec.structs.replace(item, models=tuple(dict(ref.listing.autolabels if ref.listing else ())))
+
+    def infer_schema(self, inputs: list[EvaluatedScene]) -> list[EvaluatedScene]:
+        found = (read_contents(item.ref, self.changes, bool(self.results)) for item in inputs)
+        return [msgspec.structs.replace(item, contents=contents) for item, contents in zip(inputs, found, strict=True)]
+
+    def unify_schemas(self, inputs: list[EvaluatedScene]) -> list[EvaluatedScene]:
+        if self.model:
+            require_known("model", [self.model], {name for item in inputs for name in item.models})
+        rules = decide_rules([item.contents for item in inputs if item.contents], self.changes, bool(self.results))
+        placed = place_results(self.results, inputs) if self.results else inputs
+        return [msgspec.structs.replace(item, contents=None, rules=rules) for item in placed]
+
+    def do(self, unit: Unit[EvaluatedScene], space: Workspace) -> list[Batch]:
+        items, flawed = {item.name: item for item in unit.inputs}, set()
+
+        def report(problem: Problem) -> None:
+            flawed.add((problem.scene, problem.sample, problem.role))
+            space.report(problem)
+
+        spans = open_scenes(unit, space, report)
+        batches = [batch for span in spans for batch in self._scan(span, items[span.scene.ref.name], flawed, space)]
+        if self.results and version(self.results) != unit.inputs[0].version:
+            raise RunError(f"{self.results} has changed during the run; run the job again")
+        return batches
+
+    def _scan(
+        self, span: Span, item: EvaluatedScene, flawed: set[tuple[str, int | None, str]], space: Workspace
+    ) -> Iterator[Batch]:
+        """A sample with a bad file is left out. Scoring the rest of it would count that file's boxes as errors."""
+        scene, keys = span.scene, item.rules.classes
+
+        def is_wanted(sample: Sample, datum: Datum, kind: Kind, model: str) -> bool:
+            """Cameras' copies of the lidar's 3D labels are most of a converted dataset's files."""
+            if kind.key != BOXES_3D or model or datum.type == "point_cloud":
+                return kind.key in keys
+            chosen = (other for other in sample.datums if span.selection.takes_sensor(other.sensor))
+            labelled: set[SensorType] = {other.type for other in chosen if kind in dict(other.annotations)}
+            return kind.key in keys and has_own_labels(datum.type, labelled)
+
+        scorers = [_Scorer(FrameReader(scene, item, key, self.changes, self.results), item, key, space) for key in keys]
+        for loaded in read_samples(scene, span.chosen, span.selection, lambda _: False, wants_labels=is_wanted):
+            position = loaded.sample.position
+            for scorer in scorers:
+                roles = [label_name(model, scorer.key) for model in ("", *scene.autolabels)]
+                places = [(position, role) for role in roles] + [(None, "autolabels"), (None, "ontology")]
+                if flawed.isdisjoint((item.name, *place) for place in places):
+                    with scene.guard(scorer.key, position):
+                        scorer.add(position, list(scorer.reader.frames(loaded)))
+                if scorer.boxes >= _BOXES_AT_ONCE:
+                    yield scorer.flush()
+        yield from (scorer.flush() for scorer in scorers)
+
+    def join(self, unit: Unit[EvaluatedScene], parts: list[list[Batch]], space: Workspace) -> Evaluated:
+        rules, divided = unit.inputs[0].rules, {item.name for item in unit.inputs if item.ref.choice.is_part}
+        grouped: defaultdict[tuple[str, str], list[Batch]] = defaultdict(list)
+        for batch in (batch for part in parts for batch in part):
+            grouped[batch.scene, batch.key].append(batch)
+        scores = []
+        for (scene, key), batches in grouped.items():
+            curves = Curves.joined([batch.curves for batch in batches])
+            suspects, found = rank_suspects([batch.evidence for batch in batches], scene, key)
+            counts = sum((Counter(batch.counts) for batch in batches), Counter({"suspects": found}))
+            name = f"{scene} ({', '.join(unit.splits)})" if scene in divided else scene
+            figures = metrics_of(curves, rules, key).brief()
+            scores.append(SceneScore(name, unit.splits, key, curves, figures, suspects, dict(counts)))
+        return Evaluated(rules, scores)
+
+
+def metrics_of(curves: Curves, rules: Rules, key: str) -> Metrics:
+    return Metrics(curves, rules.classes[key], key == BOXES_3D, rules.nuscenes)
+
+
+class _Scorer:
+    """Collects the frames of one annotation key, and matches many of them at once."""
+
+    def __init__(self, reader: FrameReader, item: EvaluatedScene, key: str, space: Workspace) -> None:
+        self.reader, self.key, self._item, self._space = reader, key, item, space
+        self._start()
+
+    def _start(self) -> None:
+        nothing = BoxSet.plain(np.empty((0, 10 if self.key == BOXES_3D else 4)), np.empty(0, int))
+        self._labels, self._predictions = [nothing], [nothing]
+        self._samples: list[int] = []
+        self._counts: Counter[str] = Counter()
+        self.boxes = 0
+
+    def add(self, sample: int, frames: Sequence[Compared]) -> None:
+        for labels, predictions in frames:
+            self._counts["unlabelled_frames" if labels is None else "frames"] += 1
+            if labels is None:
+                continue
+            self._counts["frames_without_predictions"] += predictions is None
+            self._counts["crowded_frames"] += self._item.rules.official and len(predictions or ()) > MOST_IN_A_SAMPLE
+            for boxes, side in (labels, self._labels), (predictions, self._predictions):
+                if boxes is not None:
+                    boxes.frames[:] = len(self._samples)
+                    side.append(boxes)
+                    self.boxes += len(boxes)
+            self._samples.append(sample)
+
+    def flush(self) -> Batch:
+        item, names, samples = self._item, self.reader.names.names, np.array(self._samples, int)
+        matching, classes = Matching(BoxSet.joined(self._predictions), BoxSet.joined(self._labels)), item.rules.classes
+        partners = matching.partners()
+        if self.key == BOXES_3D:
+            order = np.array([place.order if (place := item.places.get(at)) else 0 for at in self._samples], int)
+            curves = Curves.of_3d(matching, partners, order, classes[self.key], item.rules.nuscenes)
+        else:
+            curves = Curves.of_2d(matching, classes[self.key])
+        judged = judge(matching, partners)
+        rows = MatchRows.of(matching, judged, item.name, self.key, samples, names)
+        if rows.size:
+            self._space.table(MATCHES).add([rows], rows.size)
+        self._count("predictions", matching.predictions, judged[0])
+        self._count("labels", matching.labels, judged[1])
+        batch = Batch(item.name, self.key, curves, gather_evidence(matching, samples, names), dict(+self._counts))
+        self._start()
+        return batch
+
+    def _count(self, side: str, boxes: BoxSet, judged: Outcomes) -> None:
+        names, ignored = self.reader.names.names, boxes.classes[judged.outcomes == Outcome.IGNORED]
+        for group, words, numbers in [
+            (side, [each.name.lower() for each in Outcome], judged.outcomes),
+            (f"causes_of_{'misses' if side == 'labels' else 'false_positives'}", _CAUSES, judged.causes),
+            (f"ignored_{side}", names, ignored),
+        ]:
+            self._counts.update(
+                {f"{group}/{word}": n for word, n in zip(words, np.bincount(numbers).tolist(), strict=False) if word}
+            )
+
+
+_CAUSES = [each.name.lower() if each else "" for each in Cause]

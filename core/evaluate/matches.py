@@ -1,0 +1,103 @@
+"""The table `matches`, which has what became of each prediction, and each label that was missed."""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Self, cast
+
+import numpy as np
+import pyarrow as pa
+
+from ..columns import FLOAT64, INT32, INT64, SAMPLE, SCENE, SENSOR, TEXT, Block, Column, Row, Table, Values, column
+from ..matching.boxes import BoxSet
+from ..matching.outcomes import Cause, Matching, Outcome, Outcomes
+
+BOX_COLUMNS = (
+    Column("x", FLOAT64, "A 3D box's centre in the sensor's frame, in metres; or a 2D box's left edge, in pixels."),
+    Column("y", FLOAT64, "The same; or a 2D box's top edge."),
+    Column("z", FLOAT64, "The same. Null for a 2D box."),
+    *(Column(f"q{axis}", FLOAT64, "A 3D box's rotation quaternion.") for axis in "wxyz"),
+    Column("length", FLOAT64, "A 3D box's, in metres."),
+    Column("width", FLOAT64, "In metres or pixels."),
+    Column("height", FLOAT64, "In metres or pixels."),
+)
+_OF_A_RECTANGLE = [0, 1, 8, 9]
+_BYTES_IN_A_ROW = 200
+
+
+def box_values(boxes: BoxSet) -> np.ndarray:
+    """N x `BOX_COLUMNS`, with NaN for null."""
+    values = np.full((len(boxes), len(BOX_COLUMNS)), np.nan)
+    values[:, slice(None) if boxes.is_3d else _OF_A_RECTANGLE] = boxes.stored
+    return values
+
+
+class _Columns(Block):
+    scene: Annotated[Values, SCENE]
+    sample: Annotated[Values, SAMPLE]
+    sensor: Annotated[Values, SENSOR]
+    annotation: Annotated[Values, column(TEXT, "`bounding_box_2d` or `bounding_box_3d`.")]
+    object: Annotated[Values, column(INT32, "Its position among the predictions, or for a miss in its label file.")]
+    outcome: Annotated[Values, column(TEXT, "`match`, `false_positive`, `miss` or `ignored`, at 2 m or an IoU of 0.5.")]
+    cause: Annotated[Values, column(TEXT, "Of an error: `wrong_class`, `misplaced`, `duplicate` or `background`.")]
+    class_name: Annotated[Values, column(TEXT, "After the class map.")]
+    score: Annotated[Values, column(FLOAT64, "Null for a miss.")]
+    label_class: Annotated[Values, column(TEXT, "Of the label that was matched, missed or mistaken.")]
+    label_instance_id: Annotated[Values, column(INT64, "Of that label.")]
+    distance: Annotated[Values, column(FLOAT64, "Of a 3D box from the vehicle, in metres, seen from above.")]
+    box: Annotated[Sequence[Values], BOX_COLUMNS]
+
+
+MATCHES = Table("matches", "A prediction, or a label that was missed.", _Columns.columns())
+
+
+class MatchRows(Row):
+    """Stands for the rows of some frames."""
+
+    block: _Columns
+
+    @classmethod
+    def transposed(cls, rows: Sequence[Row | None]) -> Iterator[Values]:
+        blocks = (row.block.values() for row in cast(Sequence[Self], rows))
+        return map(pa.concat_arrays, zip(*blocks, strict=True))
+
+    @property
+    def size(self) -> int:
+        return len(self.block.scene) * _BYTES_IN_A_ROW
+
+    @classmethod
+    def of(
+        cls,
+        matching: Matching,
+        judged: tuple[Outcomes, Outcomes],
+        scene: str,
+        key: str,
+        samples: np.ndarray,
+        names: Sequence[str],
+    ) -> Self:
+        """`samples` has the sample of each frame."""
+        labels, (predicted, labelled) = matching.labels, judged
+        missed = np.flatnonzero(labelled.outcomes == Outcome.MISS)
+        boxes = BoxSet.joined([matching.predictions, labels.take(missed)])
+        order = np.argsort(boxes.frames, kind="stable")
+        boxes, of_misses = boxes.take(order), (labelled.outcomes[missed], labelled.causes[missed], missed)
+        outcomes, causes, partners = (np.concatenate(both)[order] for both in zip(predicted, of_misses, strict=True))
+        label, class_names = pa.array(partners, mask=partners < 0), pa.array(names, TEXT)
+        columns = _Columns(
+            scene=pa.repeat(scene, len(boxes)),
+            sample=pa.array(samples[boxes.frames], INT32),
+            sensor=pa.array(boxes.sensors, TEXT),
+            annotation=pa.repeat(key, len(boxes)),
+            object=pa.array(boxes.objects, INT32),
+            outcome=pa.array([each.name.lower() for each in Outcome]).take(outcomes),
+            cause=pa.array([each.name.lower() if each else None for each in Cause]).take(causes),
+            class_name=class_names.take(boxes.classes),
+            score=_floats(boxes.scores),
+            label_class=class_names.take(labels.classes).take(label),
+            label_instance_id=pa.array(labels.instance_ids, INT64).take(label),
+            distance=_floats(boxes.distances),
+            box=[_floats(values) for values in np.ascontiguousarray(box_values(boxes).T)],
+        )
+        return cls(columns)
+
+
+def _floats(values: np.ndarray) -> pa.Array:
+    return pa.array(values, FLOAT64, mask=np.isnan(values))

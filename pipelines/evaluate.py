@@ -1,0 +1,15 @@
+"""`scenebeam evaluate`."""
+
+import apache_beam as beam
+
+from ..core.jobs import EvaluateJob
+from ..core.work.run import Run
+from ..transforms import ListScenes, WriteEvaluation
+from ..transforms.steps import PCollection
+
+__all__ = ["EvaluateJob", "build"]
+
+
+def build(pipeline: beam.Pipeline, job: EvaluateJob, run: Run) -> PCollection:
+    write = WriteEvaluation(run, model=job.work.model, results=job.work.results, changes=job.work.changes)
+    return pipeline | ListScenes(job.source, job.selection, run) | write

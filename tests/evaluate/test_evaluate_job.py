@@ -1,0 +1,145 @@
+"""Figures that follow from arithmetic. tests/integration/test_evaluate.py compares the rest with the peers'."""
+
+import json
+import math
+import shutil
+
+import numpy as np
+import pytest
+
+from scenebeam.core.errors import DataError
+from scenebeam.core.evaluate import results
+from support import detections
+from support.detections import rectangle, solid, write_results, write_scene
+from support.foreign import write_nuscenes
+from support.jobs import contents, rows, scenebeam
+
+
+def evaluate(source, out, *options, key="bounding_box_3d"):
+    ran = scenebeam(
+        "evaluate", source, "-o", out, *(options if "--results" in options else ("--model", "NET", *options))
+    )
+    return json.loads((out / "metrics.json").read_text())[key], ran.out
+
+
+def listed(out, table, columns):
+    return [tuple(row.values()) for row in rows(out, table, columns)]
+
+
+def test_3d_boxes_of_any_dataset(tmp_path, out):
+    """The model finds one of two cars, 1.5 m off. So its precision is 1 up to a recall of a half, at 2 m and 4 m."""
+    labels = [[solid(10, instance_id=7), solid(0, 9, "Sign")], [solid(40)], None]
+    found = [
+        [solid(11.5, name="CAR", score=0.2), solid(5, name="Tram", score=0.9)],
+        None,
+        [solid(0, name="CAR", score=1)],
+    ]
+    metrics, summary = evaluate(write_scene(tmp_path / "a", labels, found, model_names=("Tram", "CAR", "Bus")), out)
+    ap = 40 / 90
+    assert metrics["label_aps"] == {"Car": pytest.approx({"0.5": 0, "1.0": 0, "2.0": ap, "4.0": ap})}
+    assert metrics["tp_errors"] == {"trans_err": 1.5, "scale_err": 0, "orient_err": 0}
+    assert metrics["nd_score"] == pytest.approx((5 * ap / 2 + 2) / 8)
+    assert {band: of["mean_ap"] for band, of in metrics["by_distance"].items()} == pytest.approx(
+        {"0-15 m": 0.5, "30-50 m": 0}
+    )
+    assert [of["mean_ap"] for of in metrics["by_scene"].values()] == [metrics["mean_ap"]]
+    for words in (
+        "1 labelled sample had no",
+        "1 unlabelled",
+        "lacks them: Person, Sign",
+        "--class-map): Tram",
+        "of them: Bus",
+    ):
+        assert words in summary
+    assert listed(out, "matches", "sample, outcome, cause, class_name, label_instance_id, x") == [
+        (0, "ignored", None, "Tram", None, 5),
+        (0, "match", None, "Car", 7, 11.5),
+        (1, "miss", "background", "Car", 0, 40),
+    ]
+
+
+def test_2d_boxes_with_a_crowd_and_a_class_map(tmp_path, out):
+    """An IoU of 0.72 passes five of the ten thresholds."""
+    labels = [[rectangle(0, 0, 100, 100), rectangle(200, 0, 300, 300, iscrowd=True)]]
+    found = [[rectangle(0, 0, 100, 72, "auto", 0.5), *[rectangle(210, 0, 20, 20, "auto", 0.9)] * 2]]
+    source = write_scene(tmp_path / "a", labels, found, is_3d=False, model_names=("auto",))
+    assert "The model has: auto" in scenebeam("evaluate", source, "-o", out, "--model", "net", expect=2).err
+    metrics, _ = evaluate(source, out, "--class-map", "auto=Car", key="bounding_box_2d")
+    assert [metrics[key] for key in ("ap", "ap50", "ap75", "ap_small", "ar1", "ar10")] == [0.5, 1, 0, None, 0, 0.5]
+    assert listed(out, "matches", "outcome, height, z") == [("ignored", 20, None)] * 2 + [("match", 72, None)]
+    assert rows(out, "suspects") == []
+
+
+def test_suspects_are_tracks_and_a_list_however_the_scene_is_cut(tmp_path, out):
+    random, labels, found = np.random.default_rng(0), [], []
+    for step in range(12):
+        labels.append([solid(0, 20, instance_id=1), solid(0, 40, instance_id=2), solid(0, 60, instance_id=3)])
+        found.append([solid(0, 20, score=0.9), solid(0.5, 20, score=0.8), solid(0, 40, "Bus", score=0.5)])
+        found[-1] += [solid(3 * (step < 6), 60, score=0.9), solid(*random.uniform(100, 900, 2), score=1)]
+        found[-1] += [solid(5 * step, score=0.7)] * (step != 4)
+    source = write_scene(tmp_path / "a", labels, found)
+    evaluate(source, out)
+    first = listed(
+        out, "suspects", "rank, kind, class_name, predicted_class, instance_id, y, samples, round(evidence, 6)"
+    )
+    assert first[:4] == [
+        (1, "missing", "Car", "Car", None, 0, 11, 7.7),
+        (2, "wrong_class", "Car", "Bus", 2, 40, 12, 6),
+        (3, "misplaced", "Car", "Car", 3, 60, 6, 2.7),
+        (4, "missing", "Car", "Car", None, first[3][5], 1, 1),
+    ]
+    assert len(first) == 3 + 12
+    assert "0 of 1 unit" not in evaluate(source, tmp_path / "cut", "--unit-size", "40KB")[1]
+    assert contents(tmp_path / "cut") == contents(out)
+    assert "in 1 of those just 12 samples" in evaluate(source, tmp_path / "again", "--only", out / "suspects")[1]
+
+
+def test_a_sample_without_a_score_is_named_and_never_scored(tmp_path, out):
+    source = write_scene(tmp_path / "a", [[solid(0)]] * 3, [[solid(0, score=score)] for score in (1, None, math.nan)])
+    error = scenebeam("evaluate", source, "-o", out, "--model", "net", expect=1).err
+    assert all(f"boxes/{number}.json: box 0 has no attribute `score`" in error for number in (1, 2))
+    (source / "autolabels/net/boxes/1.json").write_text("{")
+    metrics, _ = evaluate(source, out, "--on-error", "skip")
+    assert (metrics["mean_ap"], metrics["counts"]["frames"]) == (pytest.approx(1), 1)
+    assert (
+        "the dataset has: net" in scenebeam("evaluate", source, "-o", tmp_path / "b", "--model", "nest", expect=2).err
+    )
+
+
+def test_a_results_file(tmp_path, out):
+    source, dataset = write_nuscenes(tmp_path / "nuscenes"), tmp_path / "dgp"
+    scenebeam("convert", source, "-o", dataset)
+    found = dict(detections.noisy_results(source / "v1.0-mini", 0, 20))
+    file = write_results(tmp_path / "results.json", found.items())
+    metrics, summary = evaluate(dataset, out, "--results", file, "--split", "val")
+    assert (len(metrics["mean_dist_aps"]), metrics["counts"]["frames"]) == (10, 2)
+    assert "Scored 0, since there are no labels of them: " in summary and metrics["mean_ap"] > 0
+
+    def refusal():
+        shutil.rmtree(out, ignore_errors=True)
+        return scenebeam("evaluate", dataset, "-o", out, "--results", write_results(file, found.items()), expect=1).err
+
+    first, second, third, _ = found
+    found[first][1]["translation"][0] = found[second][2]["detection_score"] = math.nan
+    del found[third][3]["detection_score"]
+    error = refusal()
+    assert f"box 1 of the sample {first} has a position" in error
+    assert f"box 2 of the sample {second} has a detection_score" in error
+    assert f"{third} are not valid: Object missing required field `detection_score` - at `$[3]`" in error
+    found["stranger"] = []
+    assert "1 token of no sample in the dataset: stranger" in refusal()
+
+
+@pytest.mark.parametrize("options", [{}, {"indent": 2}, {"separators": (",", ":"), "sort_keys": True}])
+@pytest.mark.parametrize("block", [50, 71, 1000])
+def test_each_list_of_a_results_file_is_found(tmp_path, monkeypatch, options, block):
+    monkeypatch.setattr(results, "_BLOCK", block)
+    lists = {"a": [{"size": [1, 2]}, {"parts": [{"x": []}]}], "b": [], "c": [{"score": number} for number in range(30)]}
+    data = json.dumps({"results": lists, "meta": {"notes": [{"é": "[{x}]"}]}}, ensure_ascii=False, **options)
+    (file := tmp_path / "results.json").write_bytes(data := data.replace("\n", "\r\n").encode("utf-8-sig"))
+    places = results.index_results(str(file))
+    assert {token: json.loads(data[at.start : at.end] or "[]") for token, at in places.items()} == lists
+    for damaged, cause in [(data[: places["c"].end - 20], "cut off"), (b'{"meta": {}}', "`results`"), (b"", "empty")]:
+        file.write_bytes(damaged)
+        with pytest.raises(DataError, match=cause):
+            results.index_results(str(file))

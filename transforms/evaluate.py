@@ -1,0 +1,35 @@
+"""Scores a model's boxes against the labels of scenes."""
+
+import os
+
+import apache_beam as beam
+
+from ..core.dgp.selection import SceneRef
+from ..core.evaluate.documents import write_evaluation
+from ..core.evaluate.inputs import EvaluatedScene
+from ..core.evaluate.job import Batch, Evaluated, EvaluateWork
+from ..core.model.changes import NO_CHANGES, Changes
+from ..core.work.lease import Status
+from .steps import Collected, Gather, PCollection, Step
+from .work import Out, Writer
+
+
+@beam.typehints.with_input_types(SceneRef)
+@beam.typehints.with_output_types(Status)
+class WriteEvaluation(Writer[SceneRef, EvaluatedScene, list[Batch], Evaluated]):
+    """`SceneRef` in, one `Status` out. Writes what `evaluate` does, for a `model` or a nuScenes `results` file."""
+
+    def __init__(
+        self,
+        out: Out,
+        *,
+        model: str | None = None,
+        results: str | os.PathLike[str] | None = None,
+        changes: Changes = NO_CHANGES,
+    ) -> None:
+        super().__init__(EvaluateWork(model=model, results=os.fspath(results or "") or None, changes=changes), out)
+
+    def finalize(self, done: PCollection) -> PCollection:
+        work, run = self._work, self._run
+        results = done | Gather(of=lambda each: [Collected(each.results(work))])
+        return results | "Write" >> Step(write_evaluation, run, run)
