@@ -11,6 +11,7 @@ from itertools import accumulate, combinations, islice
 from typing import NamedTuple
 
 from . import storage
+from .audit.findings import Occurrence
 from .audit.history import CommittedAudit, JudgedOccurrence, occurrences_of, open_audit
 from .audit.index import AuditedScene
 from .dgp.inputs import SceneSource
@@ -20,7 +21,7 @@ from .dgp.selection import SceneRef, Selection, Source
 from .dgp.source import Dataset, find_scenes
 from .errors import DataError, UsageError
 from .model.choice import Choice, Positions, SampleSplits, Splits, last_side, sides_of
-from .problems import Problem, raise_problem
+from .problems import raise_problem
 from .storage import urls
 from .storage.fingerprints import changed_files
 from .work.owned import differences
@@ -72,7 +73,7 @@ def choose_scenes(source: Source, selection: Selection) -> Chosen:
         dataset = find_scenes(source, selection)
         return Chosen(dataset.location, dataset.scenes, [])
     # The audit has found any flaws of the dataset JSON, and they are named with its other errors.
-    report = _ignore if selection.exclude and _is_audit(selection.exclude) else raise_problem
+    report = (lambda _: None) if selection.exclude and _is_audit(selection.exclude) else raise_problem
     dataset = find_scenes(source, Selection(selection.splits, limit=selection.limit), report)
     whole = find_scenes(source, Selection(), report) if selection.splits or selection.limit else dataset
     wanted, notes = _wanted(selection, dataset, whole)
@@ -93,10 +94,6 @@ def choose_scenes(source: Source, selection: Selection) -> Chosen:
     if not scenes:
         raise UsageError("\n".join(["no sample is left to read", *notes]))
     return Chosen(dataset.location, scenes, notes)
-
-
-def _ignore(_: Problem) -> None:
-    pass
 
 
 def _wanted(selection: Selection, dataset: Dataset, whole: Dataset) -> tuple[dict[str, SampleSplits], list[str]]:
@@ -266,8 +263,8 @@ def _require_current(audit: CommittedAudit, source: Source, whole: Dataset, want
         refuse({name for name, _ in splits.items() ^ state.measures.splits.items()}, "scene", "joined or left a split")
     refuse([name for name in wanted if name not in seen], "scene", "that it did not look at")
     refuse(seen.keys() - {ref.name for ref in whole.scenes}, "scene", "removed since")
-    surveyed = SceneSource(source=source).survey([ref for ref in whole.scenes if ref.name in seen], audit.out)
-    refuse([ref.name for ref in surveyed if not seen[ref.name].is_same_as(ref)], "scene", "changed since")
+    present = SceneSource(source=source).survey([ref for ref in whole.scenes if ref.name in seen], audit.out)
+    refuse([ref.name for ref in present if not seen[ref.name].is_same_as(ref)], "scene", "changed since")
     refuse(changed_files(state.inputs.dependencies), "file", "changed since")
 
 
@@ -309,15 +306,15 @@ class _Leaks:
         self._groups = defaultdict[object, set[_Place]](set)
         self._unaccepted: set[object] = set()
 
-    def add(self, found: JudgedOccurrence, scene: str, is_standing: bool) -> None:
+    def add(self, check: str, occurrence: Occurrence, scene: str, is_standing: bool) -> None:
         """An accepted occurrence still tells of its group, which is acted on if any other of its occurrences stands."""
-        sample, twins = found.occurrence.sample, found.occurrence.twins
+        sample, twins = occurrence.sample, occurrence.twins
         if sample is None:
             for splits in self._seen[scene].parts if is_standing and scene in self._seen else ():
                 self.sides[scene] |= sides_of(splits) - {last_side(splits)}
             return
         places = {_Place(scene, sample), *(_Place(twin.scene, twin.sample) for twin in twins)}
-        if found.check == _LEAK:
+        if check == _LEAK:
             self._groups[twins[-1]] |= places
             self._unaccepted.update(twins[-1:] if is_standing else ())
         elif is_standing:  # Only some of their images were compared, so whole scenes go.
@@ -343,19 +340,19 @@ def _of_audit(
     """An error takes out its sample, or its scene if it has no sample. One that has no scene cannot be fixed."""
     exclusions = Exclusions(lengths={name: scene.samples for name, scene in seen.items()})
     errors, unfixed, leaks, samples = Counter[str](), set[str](), _Leaks(seen), defaultdict[str, set[int]](set)
-    for found in occurrences:
-        scene, sample = found.scene, found.occurrence.sample
-        is_standing, is_leak = found.severity == "error" and found.reason is None, found.check in (_LEAK, _LOOKALIKE)
+    for found, occurrence, reason in occurrences:
+        scene, sample = found.scene, occurrence.sample
+        is_standing, is_leak = found.severity == "error" and reason is None, found.check in (_LEAK, _LOOKALIKE)
         if scene and is_leak:
-            leaks.add(found, scene, is_standing)
+            leaks.add(found.check, occurrence, scene, is_standing)
         elif scene and sample is not None:
             # The audit's list left this sample out, so it could only be context, and there it would leak.
-            leaks_as_context = found.check == _DUPLICATE and not found.reason and not seen[scene].splits.of(sample)
+            leaks_as_context = found.check == _DUPLICATE and not reason and not seen[scene].splits.of(sample)
             samples[scene].update([sample] if is_standing or leaks_as_context else [])
         elif scene and is_standing:
             exclusions.scenes.add(scene)
         elif is_standing:
-            unfixed.add(f"{found.check}: {found.occurrence.path or 'the dataset'}: {found.occurrence.message}")
+            unfixed.add(f"{found.check}: {occurrence.path or 'the dataset'}: {occurrence.message}")
         if is_standing and scene and (is_leak or scene in wanted):
             errors[found.check] += 1
     for scene, sample in leaks.samples():

@@ -11,6 +11,7 @@ from typing import Annotated, Self
 
 import msgspec
 
+from ..stats.tally import grouped
 from .findings import Finding, Occurrence, short_hash
 from .marks import Mark, count_marks
 
@@ -115,9 +116,7 @@ class Acceptances(msgspec.Struct):
 
     def unused(self, findings: Iterable[Finding]) -> list[Acceptance]:
         """The rules that cover no occurrence."""
-        by_check: dict[str, list[Finding]] = {}
-        for found in findings:
-            by_check.setdefault(found.check, []).append(found)
+        by_check = grouped((found.check, found) for found in findings)
 
         def matches(rule: Acceptance, found: Finding) -> bool:
             return (

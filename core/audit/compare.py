@@ -13,6 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ..model.sample import SENSOR_TYPES
+from ..stats.tally import grouped
 from .acceptance import Acceptances
 from .check import SEVERITIES, Check, Severity
 from .findings import EXAMPLES, Finding, Occurrence, merge_findings
@@ -148,24 +149,18 @@ def _with_status(found: Finding, before: Finding | None, acceptances: Acceptance
     return ReportedFinding(shown, status, first_seen, before.count if before else None, reason)
 
 
-class _Gaps:
-    def __init__(self, gaps: Iterable[Gap]) -> None:
-        self.by_scene: dict[str, list[Gap]] = {}
-        for gap in sorted(gaps, key=repr):
-            self.by_scene.setdefault(gap.scene, []).append(gap)
-
-    def near(self, found: Finding, check: Check) -> list[Gap]:
-        """The gaps in the finding's scene, in the indexes, and in other scenes on whose files it depends."""
-        scenes = {"", found.scene or ""}
-        if found.scene is None and check.rests_on == "dataset":
-            scenes |= self.by_scene.keys()
-        elif "copies" in check.finders:
-            originals = [str(item.value).split("/") for item in found.examples]
-            scenes |= {"/".join(parts[:length]) for parts in originals for length in range(1, len(parts))}
-        elif found.check == "log-leakage":
-            scenes |= {item.object or "" for item in found.examples}
-        scenes |= {twin.scene for item in found.examples for twin in item.twins}
-        return [gap for scene in sorted(scenes) for gap in self.by_scene.get(scene, ())]
+def _gaps_near(found: Finding, check: Check, by_scene: Mapping[str, list[Gap]]) -> list[Gap]:
+    """The gaps in the finding's scene, in the indexes, and in other scenes on whose files it depends."""
+    scenes = {"", found.scene or ""}
+    if found.scene is None and check.rests_on == "dataset":
+        scenes |= by_scene.keys()
+    elif "copies" in check.finders:
+        originals = [str(item.value).split("/") for item in found.examples]
+        scenes |= {"/".join(parts[:length]) for parts in originals for length in range(1, len(parts))}
+    elif found.check == "log-leakage":
+        scenes |= {item.object or "" for item in found.examples}
+    scenes |= {twin.scene for item in found.examples for twin in item.twins}
+    return [gap for scene in sorted(scenes) for gap in by_scene.get(scene, ())]
 
 
 def _hides_all(gap: Gap, found: Finding, check: Check) -> bool:
@@ -208,13 +203,14 @@ def find_vanished(
     earlier: Iterable[Held], now: Mapping[str, Finding], checks: Mapping[str, Check], gaps: set[Gap], old_gaps: set[Gap]
 ) -> Vanished:
     """Divides what has disappeared into held and resolved. What the earlier run saw itself is behind no gap."""
-    new_gaps, vanished = _Gaps(gaps - old_gaps), Vanished([], [])
+    new_gaps, vanished = grouped((gap.scene, gap) for gap in sorted(gaps - old_gaps, key=repr)), Vanished([], [])
     for known in earlier:
         found, check = known.finding, checks[known.finding.check]
         gone = found.without(count_marks(now[found.id].marks)) if found.id in now else found
         if gone is None:
             continue
-        if held := _hidden(gone, check, [*(gap for gap in known.behind if gap in gaps), *new_gaps.near(gone, check)]):
+        behind = [*(gap for gap in known.behind if gap in gaps), *_gaps_near(gone, check, new_gaps)]
+        if held := _hidden(gone, check, behind):
             vanished.held.append(held)
             gone = None if held.finding is gone else gone.without(count_marks(held.finding.marks))
         if gone:

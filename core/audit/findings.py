@@ -1,13 +1,11 @@
 """From hits to findings. Every occurrence goes into a table, and a finding keeps their count and the first few."""
 
-import hashlib
 import math
 import numbers
 import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import groupby
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -17,10 +15,11 @@ import pyarrow.parquet as pq
 from ..columns import FLOAT64, INT32, SCENE, TEXT, Row, Table, column
 from ..errors import DataError
 from ..model.objects import NO_INSTANCE
+from ..stats.tally import grouped
 from ..storage import urls
 from ..tables.catalog import SampleNumber, Sensor
 from .check import Check, Hit, Severity, Shape, Twin
-from .marks import NO_SAMPLE, Mark, count_marks, join_marks
+from .marks import NO_SAMPLE, Mark, count_marks, hashed, join_marks
 
 EXAMPLES = 8
 _LONGEST_TEXT = 400
@@ -134,8 +133,8 @@ class ShardRow(NamedTuple):
     occurrence: Occurrence
 
 
-def short_hash(value: object, digits: int = 12) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:digits]
+def short_hash(value: object) -> str:
+    return hashed(value, 6).hex()
 
 
 def printable(text: str) -> str:
@@ -189,8 +188,7 @@ def merge_findings(findings: Iterable[Finding]) -> list[Finding]:
     An example keeps its first twin, and the table has them all.
     """
     merged = []
-    for _, group in groupby(sorted(findings, key=lambda finding: finding.id), lambda finding: finding.id):
-        parts = list(group)
+    for _, parts in sorted(grouped((found.id, found) for found in findings).items()):
         examples = sorted((item for part in parts for item in part.examples), key=_in_order)[:EXAMPLES]
         merged.append(
             msgspec.structs.replace(

@@ -21,8 +21,7 @@ from ..work.manifest import INCOMPLETE, STATUS, File, Manifest, find_manifest, r
 from ..work.run import Run
 from ..work.staging import stage_bytes
 from .acceptance import RuleCoverage
-from .check import Severity
-from .findings import OCCURRENCES, Occurrence, read_shard, without_repeats
+from .findings import OCCURRENCES, Finding, Occurrence, read_shard, without_repeats
 from .state import State, encode_state, read_state
 
 _RECORD, _STATE, _MARKER = ".json", ".json.gz", ".unreported"
@@ -147,10 +146,7 @@ def mark_reported(run: Run) -> None:
 class JudgedOccurrence(NamedTuple):
     """`reason` is that of the rule which accepts this occurrence, even where others of its finding are not accepted."""
 
-    finding: str
-    check: str
-    severity: Severity
-    scene: str | None
+    finding: Finding
     occurrence: Occurrence
     reason: str | None
 
@@ -185,5 +181,4 @@ def occurrences_of(audit: CommittedAudit) -> Iterator[JudgedOccurrence]:
     shards = manifest.shards(OCCURRENCES.name)
     rows = (row for shard in shards for row in read_shard(read_listed(out, shard), urls.join(out, shard.path)))
     for row in without_repeats(rows):
-        found, reason = findings[row.finding], coverage(row.finding).reason_for(row.occurrence)
-        yield JudgedOccurrence(found.id, found.check, found.severity, found.scene, row.occurrence, reason)
+        yield JudgedOccurrence(findings[row.finding], row.occurrence, coverage(row.finding).reason_for(row.occurrence))

@@ -55,8 +55,8 @@ class AuditedScene(msgspec.Struct, array_like=True, frozen=True):
         """The splits of each part that a list divides it into, or else of the whole scene."""
         return self.splits.parts if self.splits.parts[1:] else [self.all_splits]
 
-    def is_same_as(self, surveyed: SceneRef) -> bool:
-        return (self.url, self.fingerprint) == (surveyed.url, surveyed.fingerprint.digest)
+    def is_same_as(self, ref: SceneRef) -> bool:
+        return (self.url, self.fingerprint) == (ref.url, ref.fingerprint.digest)
 
 
 class AuditedInputs(msgspec.Struct):

@@ -20,7 +20,7 @@ from ..storage import urls
 from .findings import Finding, short_hash
 from .runner import CheckRunner
 from .summaries.frames import Recording, Summariser, short_path
-from .tracking import BoxTracker
+from .tracking import BoxTracker, extremes_of
 from .views import FileView, FrameDigest, FrameView, Gap, LabelView, Observation, SceneFacts, SceneView
 
 
@@ -101,7 +101,7 @@ class Inspector(Consumer[ScenePartial]):
         self._recorder.check_problems(self.span.positions)
         partial.measured = self._measurer.finish()
         partial.firsts, partial.lasts = self._tracker.firsts, self._tracker.lasts
-        partial.facts.extremes = self._tracker.extremes
+        partial.facts.extremes = extremes_of(self._tracker.unranged)
         add(partial.tally, self._tracker.tally | {"not_judged": self._runner.take_not_judged()})
         return partial
 

@@ -21,7 +21,7 @@ from ..errors import UsageError
 from ..model.choice import Choice
 from ..problems import Guard
 from ..stats.job import Summary, by_split, statistics
-from ..stats.tally import Tally, add, merge
+from ..stats.tally import Tally, add, grouped, merge
 from ..storage import urls
 from ..storage.files import Files
 from ..work.manifest import File
@@ -39,7 +39,7 @@ from .runner import CheckRunner
 from .settings import Settings
 from .summaries.frames import summarise_scene
 from .tracking import TrackKey, extremes_of, track_of
-from .views import Copy, DatasetView, FrameDigest, Observation, SceneFacts, Timeline
+from .views import Copy, DatasetView, Observation, SceneFacts, Timeline
 
 FailOn = Literal["error", "warning", "info", "new", "new-error", "new-warning", "new-info", "never"]
 
@@ -241,13 +241,11 @@ def _record(singles: list[Finding], space: Workspace) -> list[Finding]:
 def _whole_scene(ref: SceneRef, partials: tuple[ScenePartial, ...], runner: CheckRunner) -> tuple[Audited, Timeline]:
     """Runs the checks that need a whole scene, which may have been read in several pieces."""
     first, lasts = partials[0], dict[TrackKey, Observation]()
-    sensors: dict[str, list[FrameDigest]] = {}
+    sensors = grouped((frame.sensor, frame) for partial in partials for frame in partial.frames)
     for partial in partials:
         moves = [(lasts[track_of(box)], box) for box in partial.firsts if track_of(box) in lasts]
         runner.run("moves", moves, ref.name)
         lasts |= {track_of(box): box for box in partial.lasts}
-        for frame in partial.frames:
-            sensors.setdefault(frame.sensor, []).append(frame)
     parts = [partial.measured for partial in partials if partial.measured]
     measured = Summary.of(parts, ()).total["all"]
     unread = {} if first.facts.readable else {"scenes": 1, "unread": {"scene": 1}}
@@ -284,12 +282,9 @@ def _listed_parts(ref: SceneRef, whole: SceneFacts, timeline: Timeline) -> Itera
     """What the checks of leakage know of the samples that a list puts in each set of splits."""
     if not (listed := ref.sample_splits):
         return
+    frames = [frame for own in timeline.sensors.values() for frame in own]
     for splits in listed.parts:
-        sensors = {
-            sensor: own
-            for sensor, frames in timeline.sensors.items()
-            if (own := [frame for frame in frames if listed.of(frame.sample) == splits])
-        }
+        sensors = grouped((frame.sensor, frame) for frame in frames if listed.of(frame.sample) == splits)
         summary = summarise_scene(sensors, {}, ())
         yield SceneFacts(ref.name, splits, whole.readable, recording=whole.recording, summary=summary)
 

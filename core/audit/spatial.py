@@ -10,6 +10,7 @@ import numpy as np
 
 from ..model.boxes import Boxes
 from ..model.sample import XYZ, Cloud
+from ..stats.tally import grouped
 
 Coordinates = Sequence[float]
 _Grid = dict[tuple[float, ...], list[int]]
@@ -45,9 +46,8 @@ class Nearby:
 
     def _grid(self, sides: tuple[float, ...]) -> _Grid:
         if sides not in self._grids:
-            grid = self._grids[sides] = {}
-            for position, point in enumerate(self._points):
-                grid.setdefault(tuple(at // side for at, side in zip(point, sides, strict=True)), []).append(position)
+            cells = (tuple(at // side for at, side in zip(point, sides, strict=True)) for point in self._points)
+            self._grids[sides] = grouped((cell, position) for position, cell in enumerate(cells))
         return self._grids[sides]
 
 

@@ -8,7 +8,7 @@ from itertools import accumulate
 from ..model.boxes import is_usable
 from ..model.objects import own_ids
 from ..schema.records import fold
-from ..stats.tally import Tally, add
+from ..stats.tally import Tally, add, grouped
 from .summaries.frames import short_path
 from .views import LabelView, Moves, Observation
 
@@ -75,57 +75,42 @@ def track_of(box: Observation) -> TrackKey:
 def extremes_of(boxes: list[Observation]) -> list[Observation]:
     """The smallest and the largest of each class. Of equals it is the first."""
     found = []
-    for _, alike in sorted(_by_class(boxes).items()):
+    for _, alike in sorted(grouped((box.class_name, box) for box in boxes).items()):
         least, most = (pick(alike, key=lambda box: box.diagonal) for pick in (min, max))
         found += [least] if least is most else [least, most]
     return found
 
 
-def _by_class(boxes: list[Observation]) -> dict[str, list[Observation]]:
-    by_class: defaultdict[str, list[Observation]] = defaultdict(list)
-    for box in boxes:
-        by_class[box.class_name].append(box)
-    return by_class
-
-
 class BoxTracker:
-    """Takes the box files of a range of samples, in order. `firsts` and `lasts` are the ends of each track."""
+    """Takes the box files of a range of samples, in order. `firsts` and `lasts` are the ends of each track.
+
+    `unranged` are the 3D boxes of classes that have no fixed range of sizes.
+    """
 
     def __init__(self) -> None:
         self.firsts: list[Observation] = []
         self._lasts: defaultdict[tuple[str, str], dict[int, Observation]] = defaultdict(dict)
-        self._rectangles: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0, 0])
-        self._unusual: list[Observation] = []
+        self._rectangles: Tally = {}
+        self.unranged: list[Observation] = []
 
     @property
     def lasts(self) -> list[Observation]:
         return [box for by_id in self._lasts.values() for box in by_id.values()]
 
     @property
-    def extremes(self) -> list[Observation]:
-        """Of the classes that have no fixed range of sizes."""
-        return extremes_of(self._unusual)
-
-    @property
     def tally(self) -> Tally:
-        tally: Tally = {}
-        for name, (count, widths, heights) in self._rectangles.items():
-            add(tally, {"rectangles": {name: {"n": count, "w": widths, "h": heights}}})
-        for name, alike in _by_class(self._unusual).items():
-            bins = Counter(diagonal_bin(box.diagonal) for box in alike)
-            add(tally, {"diagonals": {name: dict(bins)}})
-        return tally
+        bins = grouped((box.class_name, diagonal_bin(box.diagonal)) for box in self.unranged)
+        diagonals = {name: dict(Counter(found)) for name, found in bins.items()}
+        return {name: part for name, part in [("rectangles", self._rectangles), ("diagonals", diagonals)] if part}
 
     def add(self, view: LabelView) -> Moves:
         boxes = _observations(view)
         if view.rectangles:
-            for box, rectangle in zip(boxes, view.rectangles, strict=True):
-                sums = self._rectangles[box.class_name]
-                sums[0] += 1
-                sums[1] += rectangle.w
-                sums[2] += rectangle.h
+            for name, shapes in grouped((box.class_name, box.shape) for box in boxes).items():
+                _, _, widths, heights = zip(*shapes, strict=True)
+                add(self._rectangles, {name: {"n": len(shapes), "w": sum(widths), "h": sum(heights)}})
         else:
-            self._unusual += [box for box in boxes if not ranges_of(box.class_name) and min(box.size) > 0]
+            self.unranged += [box for box in boxes if not ranges_of(box.class_name) and min(box.size) > 0]
         lasts, moves = self._lasts[view.labels.kind.key, view.frame.datum.sensor.lower()], []
         for instance_id, position in own_ids([box.instance_id for box in boxes]).items():
             box = boxes[position]

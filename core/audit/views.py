@@ -19,7 +19,7 @@ from ..model.pose import Pose
 from ..model.sample import Cloud, Datum, Payload, Sample
 from ..model.surroundings import AgentGroup
 from ..stats.job import Json
-from ..stats.tally import Channels, Tally
+from ..stats.tally import Channels, Tally, grouped
 from .check import Shape
 from .spatial import count_inside
 from .summaries.frames import FrameDigest, Recording, SceneSummary
@@ -61,11 +61,12 @@ class SceneView:
     @cached_property
     def sensors(self) -> dict[str, list[Datum]]:
         """Each sensor's datums in order, by lower-case name."""
-        found: dict[str, list[Datum]] = {}
-        for sample in self.samples:
-            for datum in sample.datums:
-                found.setdefault(datum.sensor.lower(), []).append(datum)
-        return found
+        return grouped((datum.sensor.lower(), datum) for sample in self.samples for datum in sample.datums)
+
+    @cached_property
+    def datums(self) -> list[Datum]:
+        """All of them, one sensor after another."""
+        return [datum for datums in self.sensors.values() for datum in datums]
 
     @cached_property
     def period(self) -> float | None:

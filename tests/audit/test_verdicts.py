@@ -121,7 +121,8 @@ def test_a_rule_by_id_covers_what_was_there_and_a_rule_by_place_its_place(first,
     assert run(first, Acceptance("missing-file", "Lost", id_)) == ("accepted", 0)
     more, reworded = [*first, *range(30, 37)], Acceptance("missing-file", "Lost in May", id_)
     assert [run(more, reworded), run(more, reworded)] == [("new", 1), ("known", 1)]
-    judged = [(o.occurrence.sample, o.reason) for o in occurrences_of(open_audit(str(out))) if o.severity == "error"]
+    everything = occurrences_of(open_audit(str(out)))
+    judged = [(item.sample, reason) for found, item, reason in everything if found.severity == "error"]
     assert judged == [(n, "Lost in May" if n in first else None) for n in more]
     assert run(first, reworded) == run(more, Acceptance("missing-file", "Lost", sensor="f")) == ("accepted", 0)
 
@@ -131,7 +132,8 @@ def test_occurrences_are_read_back_once_whatever_their_splits(plain, out):
     for position in 3, 1:  # A deletion shifts the positions after it.
         defects.image(plain, position).unlink()
     audit_steps(plain, out, accepting(Acceptance("missing-file", "Lost", sample=3)))
-    assert sorted((o.check, o.scene, o.occurrence.sample, o.reason) for o in occurrences_of(open_audit(str(out)))) == [
+    judged = occurrences_of(open_audit(str(out)))
+    assert sorted((found.check, found.scene, item.sample, reason) for found, item, reason in judged) == [
         ("missing-file", "scene_000", 1, None),
         ("missing-file", "scene_000", 3, "Lost"),
         ("split-leakage", "scene_000", None, None),

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from ...model.labels import BOXES_2D, BOXES_3D
+from ...stats.tally import grouped
 from ..check import Hit, NotJudged, check
 from ..summaries.frames import Objects
 from ..summaries.images import changed_share
@@ -225,9 +226,7 @@ def frozen_pose(timeline: Timeline) -> Iterator[Hit | NotJudged]:
     Accumulated clouds smear, and parked cars get velocities. Solve the poses again, or cut the scene there.
     """
     steps = {sensor: list(pairwise(frames)) for sensor, frames in timeline.sensors.items()}
-    at_sample: dict[int, list[tuple[FrameDigest, FrameDigest]]] = {}
-    for step in (step for found in steps.values() for step in found):
-        at_sample.setdefault(step[1].sample, []).append(step)
+    in_span = grouped(((a.sample, b.sample), (a, b)) for found in steps.values() for a, b in found)
     verdicts: dict[tuple[int, int], bool | None] = {}
     for found in steps.values():
         runs = [(frozen, list(run)) for frozen, run in groupby(found, lambda step: _is_frozen(*step))]
@@ -236,8 +235,7 @@ def frozen_pose(timeline: Timeline) -> Iterator[Hit | NotJudged]:
                 continue
             stops_dead = number > 0 and _stops_dead(runs[number - 1][1][-1], run[0])
             spans = [(before.sample, after.sample) for before, after in run]
-            for start, end in set(spans) - verdicts.keys():
-                verdicts[start, end] = _world_moves([step for step in at_sample[end] if step[0].sample == start])
+            verdicts |= {span: _world_moves(in_span[span]) for span in spans if span not in verdicts}
             known = [moves for span in spans if (moves := verdicts[span]) is not None]
             if not known and not stops_dead:
                 yield NotJudged("a pose does not change, and neither images nor boxes tell rest from a fault")

@@ -63,14 +63,8 @@ def pixel_drift(drift: Drift, *, max_levels: float = 10.0) -> Iterator[Hit]:
             was, now = max(zip(before, after, strict=True), key=lambda pair: abs(pair[0] - pair[1]))
             if abs(now - was) > max_levels:
                 earlier, later = (", ".join(f"{level:.1f}" for level in levels) for levels in (before, after))
-                yield Hit(
-                    f"The RGB {name} was {earlier}, and is now {later}",
-                    now,
-                    was,
-                    sensor=sensor,
-                    object=name,
-                    unit="of 255",
-                )
+                message = f"The RGB {name} was {earlier}, and is now {later}"
+                yield Hit(message, now, was, sensor=sensor, object=name, unit="of 255")
 
 
 @check("training-id-drift", "warning", on="drift", needs="classes", rests_on="dataset")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from statistics import median
 from typing import get_args
 
@@ -16,6 +17,9 @@ _LEAST_OBJECTS = 3
 _LEAST_ERROR = math.radians(0.25)
 _VEHICLE_LENGTH = 3.0
 _OFF_THE_GROUND, _OUT_OF_STEP = 0.35, 0.25
+
+_timeline_check = partial(check, severity="warning", on="timeline", rests_on="scene")
+_BOTH_BOXES, _CLOUD_AND_BOXES = (BOXES_2D, BOXES_3D), ("point_cloud", BOXES_3D)
 
 
 def _boxes_are_off(timeline: Timeline) -> bool:
@@ -54,14 +58,7 @@ def _on_camera(frame: FrameDigest, match: Match, message: str, value: float, lim
     return Hit(message, value, limit, None, *place, boxes=(match.box, match.rectangle))
 
 
-@check(
-    "camera-misaligned",
-    "warning",
-    on="timeline",
-    unit="degrees",
-    needs=("bounding_box_2d", "bounding_box_3d"),
-    rests_on="scene",
-)
+@_timeline_check("camera-misaligned", unit="degrees", needs=_BOTH_BOXES)
 def camera_misaligned(timeline: Timeline, *, max_degrees: float = 1.0) -> Iterator[Hit | NotJudged]:
     """A camera that would have to turn by over `max_degrees` for the 3D boxes to fall on its 2D boxes.
 
@@ -80,14 +77,7 @@ def camera_misaligned(timeline: Timeline, *, max_degrees: float = 1.0) -> Iterat
             yield _on_camera(frame, match, message, degrees, max_degrees)
 
 
-@check(
-    "wrong-focal-length",
-    "warning",
-    on="timeline",
-    unit="share",
-    needs=("bounding_box_2d", "bounding_box_3d"),
-    rests_on="scene",
-)
+@_timeline_check("wrong-focal-length", unit="share", needs=_BOTH_BOXES)
 def wrong_focal_length(timeline: Timeline, *, max_error: float = 0.03) -> Iterator[Hit | NotJudged]:
     """A camera whose focal length would have to change by over `max_error` for the 3D boxes to fall on its 2D boxes.
 
@@ -102,7 +92,7 @@ def wrong_focal_length(timeline: Timeline, *, max_error: float = 0.03) -> Iterat
             yield _on_camera(*found[:2], message, abs(zoom), max_error)
 
 
-@check("class-mismatch", "warning", on="timeline", needs=("bounding_box_2d", "bounding_box_3d"), rests_on="scene")
+@_timeline_check("class-mismatch", needs=_BOTH_BOXES)
 def class_mismatch(timeline: Timeline) -> Iterator[Hit | NotJudged]:
     """An object whose 2D box and 3D box have the same instance id and place, and different classes.
 
@@ -115,14 +105,8 @@ def class_mismatch(timeline: Timeline) -> Iterator[Hit | NotJudged]:
             for mismatch in frame.summary.class_mismatches:
                 message = f"Instance {mismatch.instance_id} is {mismatch.class_2d} in 2D and {mismatch.class_3d} in 3D"
                 place = frame.sample, sensor, frame.summary.objects[BOXES_2D].path, mismatch.instance_id
-                yield Hit(
-                    message,
-                    mismatch.class_2d,
-                    mismatch.class_3d,
-                    None,
-                    *place,
-                    boxes=(mismatch.rectangle, mismatch.box),
-                )
+                boxes = mismatch.rectangle, mismatch.box
+                yield Hit(message, mismatch.class_2d, mismatch.class_3d, None, *place, boxes=boxes)
 
 
 def _lidars(timeline: Timeline) -> Iterator[list[FrameDigest]]:
@@ -160,7 +144,7 @@ def _true_frame(frame: FrameDigest) -> str:
     return max(winners, key=winners.__getitem__, default="")
 
 
-@check("cloud-in-wrong-frame", "warning", on="timeline", pictured=True, needs="point_cloud", rests_on="scene")
+@_timeline_check("cloud-in-wrong-frame", pictured=True, needs="point_cloud")
 def cloud_in_wrong_frame(timeline: Timeline) -> Iterator[Hit | NotJudged]:
     """A lidar sweep that is stored in the world's frame, in the vehicle's, or with turned or mirrored axes: it lies
     around its own pose or, once that is undone, most of its boxes hold more points, or their `num_points` fit.
@@ -202,15 +186,7 @@ def _out_of_step(frames: list[FrameDigest], side: Side, share: float) -> Iterato
             yield Hit(message, None, None, None, *place)
 
 
-@check(
-    "labels-out-of-step",
-    "warning",
-    on="timeline",
-    pictured=True,
-    unit="share",
-    needs=("point_cloud", "bounding_box_3d"),
-    rests_on="scene",
-)
+@_timeline_check("labels-out-of-step", pictured=True, unit="share", needs=_CLOUD_AND_BOXES)
 def labels_out_of_step(timeline: Timeline, *, least_share: float = _OUT_OF_STEP) -> Iterator[Hit | NotJudged]:
     """A lidar's boxes, of which at least `least_share` fit the points of the next or the previous sweep clearly
     better than their own, and hardly any worse. Less is enough if it is so throughout the scene, or if in most
@@ -259,7 +235,7 @@ def _hint(fit: SweepFit, usual: float) -> str:
     return ": half their height, though a box's pose is its centre" if is_half else ""
 
 
-@check("floating-boxes", "warning", on="timeline", unit="m", needs=("point_cloud", "bounding_box_3d"), rests_on="scene")
+@_timeline_check("floating-boxes", unit="m", needs=_CLOUD_AND_BOXES)
 def floating_boxes(
     timeline: Timeline, *, max_metres: float = _OFF_THE_GROUND, max_alone: float = 0.9
 ) -> Iterator[Hit | NotJudged]:
@@ -271,7 +247,7 @@ def floating_boxes(
     return _off_the_ground(timeline, 1, max_metres, max_alone)
 
 
-@check("sunken-boxes", "warning", on="timeline", unit="m", needs=("point_cloud", "bounding_box_3d"), rests_on="scene")
+@_timeline_check("sunken-boxes", unit="m", needs=_CLOUD_AND_BOXES)
 def sunken_boxes(
     timeline: Timeline, *, max_metres: float = _OFF_THE_GROUND, max_alone: float = 0.9
 ) -> Iterator[Hit | NotJudged]:

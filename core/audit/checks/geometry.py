@@ -35,7 +35,7 @@ def impossible_date(
     if not Provenance.of(view.scene.info).real_dates:
         return
     dated = [(sample.timestamp, "sample", sample.position, None, None) for sample in view.samples]
-    dated += [(d.timestamp, "datum", d.sample, d.sensor, None) for datums in view.sensors.values() for d in datums]
+    dated += [(d.timestamp, "datum", d.sample, d.sensor, None) for d in view.datums]
     for group in view.agents:
         dated += [(s.timestamp, "agent slice", n, None, group.url) for n, s in enumerate(group.slices)]
     for timestamp, what, sample, sensor, path in dated:
@@ -120,11 +120,10 @@ def sensor_out_of_step(view: SceneView, *, max_periods: float = 0.75) -> Iterato
 def _calibrations(view: SceneView) -> Iterator[tuple[Datum, Calibration]]:
     """Each entry of each calibration file that is used, with the first datum to use it."""
     seen = set()
-    for datums in view.sensors.values():
-        for datum in datums:
-            if (found := view.calibration(datum)) and id(found) not in seen:
-                seen.add(id(found))
-                yield datum, found
+    for datum in view.datums:
+        if (found := view.calibration(datum)) and id(found) not in seen:
+            seen.add(id(found))
+            yield datum, found
 
 
 def _mounts(view: SceneView) -> list[tuple[Datum, Calibration, Pose]]:
@@ -162,10 +161,9 @@ def _seconds(a: Datum, b: Datum) -> float:
 
 @files.non_finite.also("scene")
 def _non_finite_poses(view: SceneView) -> Iterator[Hit]:
-    for datums in view.sensors.values():
-        for datum in datums:
-            if datum.pose and not datum.pose.is_finite:
-                yield Hit("The pose is NaN or infinite", sample=datum.sample, sensor=datum.sensor, cause="pose")
+    for datum in view.datums:
+        if datum.pose and not datum.pose.is_finite:
+            yield Hit("The pose is NaN or infinite", sample=datum.sample, sensor=datum.sensor, cause="pose")
     for datum, found in _calibrations(view):
         if found.extrinsics and not found.extrinsics.is_finite:
             path = view.calibration_url(datum.sample)
@@ -178,11 +176,10 @@ def bad_quaternion(view: SceneView, *, tolerance: float = 0.001) -> Iterator[Hit
 
     DGP's own loader refuses it, and others scale points by it. Normalise it, and check the order qx, qy, qz, qw.
     """
-    for datums in view.sensors.values():
-        for datum in datums:
-            if datum.pose and tolerance < abs((norm := math.hypot(*datum.pose[3:])) - 1) < math.inf:
-                message = f"The pose's quaternion has length {norm:.6g}"
-                yield Hit(message, norm, 1, sample=datum.sample, sensor=datum.sensor, cause="pose")
+    for datum in view.datums:
+        if datum.pose and tolerance < abs((norm := math.hypot(*datum.pose[3:])) - 1) < math.inf:
+            message = f"The pose's quaternion has length {norm:.6g}"
+            yield Hit(message, norm, 1, sample=datum.sample, sensor=datum.sensor, cause="pose")
     for datum, found in _calibrations(view):
         if found.extrinsics and tolerance < abs((norm := math.hypot(*found.extrinsics[3:])) - 1) < math.inf:
             message, path = f"The extrinsics' quaternion has length {norm:.6g}", view.calibration_url(datum.sample)
@@ -290,7 +287,7 @@ def extrinsics_mismatch(
     inverses = {id(found): mount.inverse() for _, found, mount in _mounts(view)}
     if not inverses and len(view.sensors) > 1:
         yield _NO_EXTRINSICS
-    by_sample = {(datum.sensor, datum.sample): datum for datums in view.sensors.values() for datum in datums}
+    by_sample = {(datum.sensor, datum.sample): datum for datum in view.datums}
     for sample in view.samples:
         vehicles = [
             (datum, datum.pose @ inverse)
@@ -345,7 +342,7 @@ def vehicle_on_its_side(view: SceneView, *, max_degrees: float = 45.0) -> Iterat
     """
     inverses = {id(found): mount.inverse() for _, found, mount in _upright_mounts(view)}
     if not inverses:
-        if any(datum.pose for datums in view.sensors.values() for datum in datums):
+        if any(datum.pose for datum in view.datums):
             yield _NO_UP
         return
     for sample in view.samples:

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 from ...model.images import ImageFile
 from ...model.labels import VOID
 from ...model.objects import known_id
-from ..check import Hit, Shape, check
+from ...stats.tally import grouped
+from ..check import Hit, check
 from ..spatial import Nearby
 from ..tracking import PLAIN_NAMES, is_car_or_truck, is_within, ranges_of, usual_diagonal
 from ..views import (
@@ -118,7 +119,7 @@ def box_outside_image(view: LabelView, *, max_pixels: float = 2) -> Iterator[Hit
 
 
 def _has_unknown_lens(frame: FrameView) -> bool:
-    """Such a lens may see all round."""
+    """Such a camera may see all round."""
     camera = frame.scene.calibration_of(frame.datum).intrinsics
     return bool(camera and camera.unknown_lens)
 
@@ -172,15 +173,8 @@ def _unusual_box_size(dataset: DatasetView, *, max_ratio: float = 5.0) -> Iterat
             if (ratio := max(diagonal / median, median / diagonal)) > max_ratio:
                 size = f"{in_metres(box.size)}, where about {median:.2g} m from corner to corner is usual"
                 message = f"{object_name(box.class_name, box.instance_id)} is {size}"
-                yield Hit(
-                    message,
-                    ratio,
-                    max_ratio,
-                    scene=scene.name,
-                    cause=_OTHER_CLASSES,
-                    unit="times",
-                    **at_observation(box),
-                )
+                place = at_observation(box)
+                yield Hit(message, ratio, max_ratio, scene.name, cause=_OTHER_CLASSES, unit="times", **place)
 
 
 @check("wider-than-long", "warning", on="bounding_box_3d", per_sensor=False, unit="times")
@@ -203,9 +197,7 @@ def _overlap(a: Box2DView, b: Box2DView) -> float:
 
 def _by_class(boxes: list[AnyBox]) -> list[list[AnyBox]]:
     """Each class of which there are several, in order along x."""
-    by_class: dict[int | None, list[AnyBox]] = {}
-    for box in sorted(boxes):
-        by_class.setdefault(box.class_id, []).append(box)
+    by_class = grouped((box.class_id, box) for box in sorted(boxes))
     return [alike for alike in by_class.values() if len(alike) > 1]
 
 
@@ -264,10 +256,7 @@ def repeated_instance(view: LabelView) -> Iterator[Hit]:
     """
     boxes = view.boxes or view.rectangles
     if len({box.instance_id for box in boxes}) < len(boxes):
-        shapes: dict[int, list[Shape]] = {}
-        for box in boxes:
-            shapes.setdefault(box.instance_id, []).append(box.shape)
-        for instance, alike in shapes.items():
+        for instance, alike in grouped((box.instance_id, box.shape) for box in boxes).items():
             if known_id(instance) and len(alike) > 1:
                 message = f"{len(alike)} boxes have the instance id {instance}"
                 yield Hit(message, len(alike), 1, object=instance, cause=view.labels.kind.key, boxes=tuple(alike[:4]))
@@ -342,18 +331,18 @@ def class_absent(dataset: DatasetView, *, least_expected: float = 5.0) -> Iterat
     for split, statistics in dataset.statistics["splits"].items():
         for key, counts in statistics["classes"].items():
             here = sum(counts.values())
-            elsewhere = sum(everywhere[key].values()) - here
+            in_others = sum(everywhere[key].values()) - here
             for name, count in everywhere[key].items():
                 is_absent = count and counts.get(name) == 0 and split != "train_overfit"
-                if is_absent and (expected := here * count / elsewhere) >= least_expected:
+                if is_absent and (expected := here * count / in_others) >= least_expected:
                     message = f"{split} has no {name} in {key}; the other splits have {count:,}"
                     yield Hit(message, 0, round(expected), object=f"{key}/{name}", cause=f"{split} {name}")
 
 
-def _share_found(view: LabelView) -> float | None:
-    """How much of the declared points a file's boxes hold, as a rule."""
+def _thinning(view: LabelView) -> float | None:
+    """How much of the declared points a file's boxes hold as a rule, if that says that the cloud was thinned."""
     shares = view.shares_found()
-    return median(shares) if shares else None
+    return share if shares and 0.01 < (share := median(shares)) < 0.9 else None
 
 
 @check("point-count", "warning", on="bounding_box_3d", unit="points", needs="point_cloud")
@@ -363,14 +352,13 @@ def point_count(view: LabelView, *, max_ratio: float = 2.0, least_points: int = 
 
     The box has moved, or belongs to another sweep or frame. Check the pairing of files, then count again.
     """
-    counted, share = view.points_inside(), _share_found(view)
-    is_thinned = share is not None and 0.01 < share < 0.9
+    counted, share = view.points_inside(), _thinning(view)
     for box, found in counted:
         declared = box.num_points
         # Thinning is uneven, so a thinned cloud is allowed far more.
-        due, ratio = (declared * (share or 0), 10 * max_ratio) if is_thinned else (declared, max_ratio)
+        due, ratio = (declared * share, 10 * max_ratio) if share else (declared, max_ratio)
         too_many = found >= declared + least_points and found > max_ratio * declared
-        if too_many or (due >= least_points * (10 if is_thinned else 1) and found * ratio < due):
+        if too_many or (due >= least_points * (10 if share else 1) and found * ratio < due):
             message = f"{view.name(box)} declares {declared:,} points, but the cloud has {found:,} inside it"
             yield Hit(message, found, declared, **at_box(box))
 
@@ -381,5 +369,5 @@ def thinned_cloud(view: LabelView) -> Iterator[Hit]:
 
     It was thinned after labelling, so a filter on `num_points` keeps boxes that are nearly empty. Count again.
     """
-    if (share := _share_found(view)) is not None and 0.01 < share < 0.9:
+    if share := _thinning(view):
         yield Hit(f"The cloud holds about {share:.0%} of the points that its boxes declare", share, 1)

@@ -3,12 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import combinations, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from ...model.choice import last_side, side_rank, sides_of
+from ...stats.tally import grouped
 from ...storage import urls
 from ..check import Hit, NotJudged, Twin, check
 from ..spatial import count_near
@@ -18,6 +20,8 @@ from ..views import SECOND, Copy, DatasetView, SceneFacts
 _SCENES_THAT_LIST_MEMBERS = 8  # Or a placeholder image in every scene would give millions of occurrences.
 _LONGEST_PAUSE = 1800 * SECOND
 _FIRST_YEAR = 365 * 86_400 * SECOND  # A time before its end is counted from the start of a scene, or of a computer.
+
+_leak_check = partial(check, severity="error", on="dataset", per_sensor=False, pictured=True)
 
 
 class _Timed(NamedTuple):
@@ -52,15 +56,7 @@ def duplicate_file(copies: list[Copy]) -> Iterator[Hit]:
             yield _at(copy, message, "context", other)
 
 
-@check(
-    "split-leakage",
-    "error",
-    on="dataset",
-    per_sensor=False,
-    pictured=True,
-    compares=("sensors", "scenes"),
-    needs="listed_splits",
-)
+@_leak_check("split-leakage", needs="listed_splits", compares=("sensors", "scenes"))
 def split_leakage(dataset: DatasetView) -> Iterator[Hit]:
     """A scene or an agent group in two splits, or an image or a cloud with the same bytes as one of another split.
     `train_overfit` counts as `train`.
@@ -76,12 +72,9 @@ def split_leakage(dataset: DatasetView) -> Iterator[Hit]:
                 what = "Samples of the scene are" if scene in divided else "The scene is"
                 yield Hit(f"{what} in {' and '.join(splits)}{where}", ", ".join(splits), scene=scene)
     for index in (index for index in dataset.indexes if index.role == "agents"):
-        listed: dict[str, dict[str, None]] = {}
-        for split, paths in index.all_splits.items():
-            for path in paths:
-                listed.setdefault(path, {})[split] = None
+        listed = grouped((path, split) for split, paths in index.all_splits.items() for path in dict.fromkeys(paths))
         for path, splits in listed.items():
-            if len(sides_of(splits)) > 1 and splits.keys() & index.splits.keys():
+            if len(sides_of(splits)) > 1 and index.splits.keys() & splits:
                 message = f"The agent group is in {' and '.join(splits)} in {urls.name(index.url)}"
                 yield Hit(message, ", ".join(splits), path=index.url, object=path, cause="agents")
 
@@ -141,17 +134,7 @@ def _rivals(dataset: DatasetView) -> list[tuple[str, SceneFacts]]:
     return [("+".join(own), scene) for own, scene in scenes] if len(sides) > 1 and len(scenes) > 1 else []
 
 
-@check(
-    "near-duplicate-leakage",
-    "error",
-    on="dataset",
-    per_sensor=False,
-    pictured=True,
-    unit="bits",
-    needs=("image", "splits"),
-    compares="scenes",
-    rests_on="scene",
-)
+@_leak_check("near-duplicate-leakage", unit="bits", needs=("image", "splits"), compares="scenes", rests_on="scene")
 def near_duplicate_leakage(dataset: DatasetView, *, max_bits: int = 16) -> Iterator[Hit | NotJudged]:
     """A scene with an image that looks the same as one of a scene in another split: their perceptual hashes differ in
     at most `max_bits` of 256. Up to 64 images of each scene are compared.
@@ -247,11 +230,8 @@ def log_leakage(dataset: DatasetView, *, max_seconds: float = 5.0) -> Iterator[H
 
 def _world_frames(scenes: list[tuple[str, SceneFacts]]) -> Iterator[list[tuple[str, SceneFacts]]]:
     """The scenes of each location and, of the rest, those of each drive: a log without a long pause."""
-    located: dict[str, list[tuple[str, SceneFacts]]] = {}
-    for side, scene in scenes:
-        if scene.recording.location:
-            located.setdefault(scene.recording.location, []).append((side, scene))
-    yield from located.values()
+    located = [(side, scene) for side, scene in scenes if scene.recording.location]
+    yield from grouped((scene.recording.location, (side, scene)) for side, scene in located).values()
     for timed in _by_log(item for item in scenes if not item[1].recording.location):
         drive, end = [], timed[0].end
         for item in timed:
@@ -265,8 +245,8 @@ def _world_frames(scenes: list[tuple[str, SceneFacts]]) -> Iterator[list[tuple[s
 
 def _without_own_frames(scenes: list[tuple[str, SceneFacts]]) -> list[tuple[str, SceneFacts]]:
     """Where several scenes start at the origin, each has a frame of its own."""
-    elsewhere = [item for item in scenes if math.hypot(*item[1].summary.places[0]) > 3]
-    return scenes if len(scenes) - len(elsewhere) < 2 else elsewhere
+    off_origin = [item for item in scenes if math.hypot(*item[1].summary.places[0]) > 3]
+    return scenes if len(scenes) - len(off_origin) < 2 else off_origin
 
 
 @check("place-leakage", "warning", on="dataset", unit="share", needs="splits", compares="scenes", rests_on="dataset")

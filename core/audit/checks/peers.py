@@ -3,10 +3,12 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import groupby
 from statistics import mean, median
 from typing import NamedTuple, Self
 
+from ...stats.tally import grouped
 from ..check import Hit, NotJudged, check
 from ..summaries.frames import SceneSummary
 from ..summaries.images import ImageStatistics
@@ -16,6 +18,8 @@ _LEAST_PEERS = 2
 _LEAST_DUE = 5  # Tracks. So many are all absent by chance in under 1% of cases.
 _DARK = 50.0
 _TOO_FEW = f"a sensor has under {_LEAST_PEERS} peers"
+
+_peer_check = partial(check, severity="warning", on="dataset", compares="scenes", rests_on="scene")
 
 
 class _Reading(NamedTuple):
@@ -29,12 +33,10 @@ class _Peers:
 
     def __init__(self, readings: list[_Reading]) -> None:
         self.readings = readings
-        self._all = sorted(reading.value for reading in readings)
-        self._of_sensor: dict[str, list[float]] = {}
-        self._of_scene: dict[str, list[float]] = {}
-        for scene, sensor, value in sorted(readings, key=lambda reading: reading.value):
-            self._of_sensor.setdefault(sensor.lower(), []).append(value)
-            self._of_scene.setdefault(scene.name, []).append(value)
+        ordered = sorted(readings, key=lambda reading: reading.value)
+        self._all = [reading.value for reading in ordered]
+        self._of_sensor = grouped((sensor.lower(), value) for _, sensor, value in ordered)
+        self._of_scene = grouped((scene.name, value) for scene, _, value in ordered)
 
     def not_judged(self) -> NotJudged:
         scenes = {reading.scene.name for reading in self.readings} if len(self._all) <= _LEAST_PEERS else ()
@@ -77,16 +79,7 @@ def _lit_cameras(
     return peers, [*reasons, peers.not_judged()]
 
 
-@check(
-    "blurred-camera",
-    "warning",
-    on="dataset",
-    pictured=True,
-    unit="px",
-    needs="image",
-    compares="scenes",
-    rests_on="scene",
-)
+@_peer_check("blurred-camera", pictured=True, unit="px", needs="image")
 def blurred_camera(
     dataset: DatasetView, *, max_ratio: float = 1.7, min_pixels: float = 5.0
 ) -> Iterator[Hit | NotJudged]:
@@ -103,16 +96,7 @@ def blurred_camera(
             yield _hit(reading, message, reading.value, usual * max_ratio)
 
 
-@check(
-    "overexposed-camera",
-    "warning",
-    on="dataset",
-    pictured=True,
-    unit="share",
-    needs="image",
-    compares="scenes",
-    rests_on="scene",
-)
+@_peer_check("overexposed-camera", pictured=True, unit="share", needs="image")
 def overexposed_camera(
     dataset: DatasetView, *, max_burnt: float = 0.25, min_level: float = 150.0
 ) -> Iterator[Hit | NotJudged]:
@@ -143,7 +127,7 @@ def _naturalness(statistics: ImageStatistics) -> float | None:
     return math.log((statistics.yellow + 0.005) / (statistics.teal + 0.005)) + sky
 
 
-@check("swapped-channels", "warning", on="dataset", pictured=True, needs="image", compares="scenes", rests_on="scene")
+@_peer_check("swapped-channels", pictured=True, needs="image")
 def swapped_channels(dataset: DatasetView, *, least_evidence: float = 1.2) -> Iterator[Hit | NotJudged]:
     """A camera whose red and blue are swapped in a scene: what is yellow or leaf green in its peers is teal, and the
     sky is not blue. `least_evidence` is a logarithm of how much so. The light of dusk or of a tunnel passes.
@@ -175,7 +159,7 @@ def _other_scales(
             yield _hit(reading, message, max(value / usual, usual / value), max_ratio)
 
 
-@check("depth-scale", "warning", on="dataset", unit="times", needs="depth", compares="scenes", rests_on="scene")
+@_peer_check("depth-scale", unit="times", needs="depth")
 def depth_scale(dataset: DatasetView, *, max_ratio: float = 20.0) -> Iterator[Hit | NotJudged]:
     """A camera whose median depth in a scene is over `max_ratio` times that of most of its peers, or as much less.
 
@@ -184,9 +168,7 @@ def depth_scale(dataset: DatasetView, *, max_ratio: float = 20.0) -> Iterator[Hi
     return _other_scales(dataset, lambda summary: summary.depths, "depth", max_ratio)
 
 
-@check(
-    "intensity-scale", "warning", on="dataset", unit="times", needs="point_cloud", compares="scenes", rests_on="scene"
-)
+@_peer_check("intensity-scale", unit="times", needs="point_cloud")
 def intensity_scale(dataset: DatasetView, *, max_ratio: float = 20.0) -> Iterator[Hit | NotJudged]:
     """A lidar whose intensities in a scene are over `max_ratio` times those of most of its peers, or as much less.
 
@@ -225,10 +207,7 @@ def _batches_without(name: str, orders: Iterable[Sequence[_Counts]]) -> list[lis
 
 
 def _lost_classes(key: str, scenes: list[_Counts], least_share: float, gross_share: float) -> Iterator[Hit]:
-    shares_in: dict[str, list[float]] = {}
-    for item in scenes:
-        for name in (name for name, count in item.classes.items() if count):
-            shares_in.setdefault(name, []).append(item.classes[name] / item.total)
+    shares_in = grouped((name, count / item.total) for item in scenes for name, count in item.classes.items() if count)
     shares = {name: share for name, found in shares_in.items() if (share := median(found)) >= least_share}
     by_time = sorted(scenes, key=lambda item: item.scene.summary.span or (0, 0))
     for name, share in sorted(shares.items()):
@@ -251,7 +230,7 @@ def _lost_classes(key: str, scenes: list[_Counts], least_share: float, gross_sha
             yield Hit(message, scene=scene, object=name, cause=key)
 
 
-@check("class-lost", "warning", on="dataset", needs=("classes", "scenes"), compares="scenes", rests_on="scene")
+@_peer_check("class-lost", needs=("classes", "scenes"))
 def class_lost(
     dataset: DatasetView, *, least_share: float = 0.05, gross_share: float = 0.15
 ) -> Iterator[Hit | NotJudged]:

@@ -8,7 +8,7 @@ from ...model.objects import Object
 from ...model.surroundings import Snapshot
 from ...problems import Problem
 from ...stats.job import Json, dgp_statistics
-from ...stats.tally import Tally
+from ...stats.tally import Tally, grouped
 from ..check import Hit, check
 from ..views import DatasetView, LabelView, SceneView, Timeline, object_name, usual_ontologies
 
@@ -97,10 +97,8 @@ def missing_calibration(view: SceneView) -> Iterator[Hit]:
                 found = view.calibration(datum)
                 if not found or not found.extrinsics or (datum.type == "image" and not found.intrinsics):
                     lacks = "entry" if not found else "intrinsics" if found.extrinsics else "extrinsics"
-                    message, path = (
-                        f"The calibration has no {lacks} for {datum.sensor}",
-                        view.calibration_url(datum.sample),
-                    )
+                    message = f"The calibration has no {lacks} for {datum.sensor}"
+                    path = view.calibration_url(datum.sample)
                     yield Hit(message, sample=datum.sample, sensor=datum.sensor, path=path)
 
 
@@ -110,10 +108,9 @@ def missing_pose(view: SceneView) -> Iterator[Hit]:
 
     Its labels have no place in the world, and sweeps cannot be accumulated. Store the sensor-to-world pose.
     """
-    for datums in view.sensors.values():
-        for datum in datums:
-            if datum.pose is None and datum.type != "file_datum":
-                yield Hit("The datum has no pose", sample=datum.sample, sensor=datum.sensor)
+    for datum in view.datums:
+        if datum.pose is None and datum.type != "file_datum":
+            yield Hit("The datum has no pose", sample=datum.sample, sensor=datum.sensor)
 
 
 @check("missing-ontology", "error", on="labels", per_sensor=False, needs="classes")
@@ -157,7 +154,7 @@ def ontology_mismatch(dataset: DatasetView) -> Iterator[Hit]:
                 yield Hit(message, mine, theirs, scene=scene.name, path=path, object=key)
 
 
-def _stale(stored: Json, tally: Tally, tolerance: float) -> Iterator[Hit]:
+def _stale(stored: Json, tally: Tally, tolerance: float, path: str | None = None) -> Iterator[Hit]:
     measured = dgp_statistics(tally)
     for field, type_, noun in (
         ("image_statistics", "image", "image"),
@@ -177,7 +174,7 @@ def _stale(stored: Json, tally: Tally, tolerance: float) -> Iterator[Hit]:
                 wrong.append((name, *(", ".join(f"{number:.4g}" for number in numbers) for numbers in shown)))
         if wrong:
             details = "; ".join(f"{name} {a} stored, {b} measured" for name, a, b in wrong)
-            yield Hit(f"The stored {noun} statistics are wrong: {details}", wrong[0][1], wrong[0][2], cause=field)
+            yield Hit(f"The stored {noun} statistics are wrong: {details}", *wrong[0][1:], path=path, cause=field)
 
 
 @check(
@@ -194,16 +191,12 @@ def stale_statistics(timeline: Timeline, *, tolerance: float = 0.05) -> Iterator
 @stale_statistics.also("dataset")
 def _stale_dataset_statistics(dataset: DatasetView, *, tolerance: float = 0.05) -> Iterator[Hit]:
     for index in dataset.indexes:
-        for hit in _stale(index.stored, dataset.tally, tolerance):
-            yield Hit(hit.message, hit.value, hit.limit, path=index.url, cause=hit.cause)
+        yield from _stale(index.stored, dataset.tally, tolerance, index.url)
 
 
 def _by_place(snapshots: Iterable[Snapshot]) -> dict[tuple[int | None, str | None, bool, int], list[Object]]:
     """By sample, sensor, kind and instance id. Agents without an id share a place, so their values tell."""
-    agents: dict[tuple[int | None, str | None, bool, int], list[Object]] = {}
-    for s in snapshots:
-        agents.setdefault((s.sample, s.sensor, s.is_3d, s.box.instance_id), []).append(s.box)
-    return agents
+    return grouped(((s.sample, s.sensor, s.is_3d, s.box.instance_id), s.box) for s in snapshots)
 
 
 @check("agents-disagree", "warning", on="scene", per_sensor=False, needs="agents")

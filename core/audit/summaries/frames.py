@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from statistics import median
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -106,14 +105,6 @@ class FrameDigest(msgspec.Struct, array_like=True, gc=False):
     summary: FrameSummary = msgspec.field(default_factory=FrameSummary)
 
 
-class _Waiting(NamedTuple):
-    """A sweep whose boxes have yet to be tried in the next one."""
-
-    datum: Datum
-    sweep: BoxedCloud
-    fit: SweepFit
-
-
 def short_path(scene: Scene, url: str) -> str:
     """From the dataset's root, or else the whole URL."""
     return url.removeprefix(f"{scene.ref.root}/")
@@ -145,7 +136,7 @@ class Summariser:
         self._stride = -(-len(scene) // PROBES)
         self._frames: list[Frame] = []
         self._before: list[Frame] = []
-        self._waiting: list[_Waiting] = []
+        self._waiting: list[tuple[Datum, BoxedCloud, SweepFit]] = []  # To be tried in the next sweep.
 
     def start(self, loaded: LoadedSample) -> None:
         self._sample, self._before, self._frames = loaded.sample, self._frames, loaded.frames
@@ -233,7 +224,7 @@ class Summariser:
             return None
         fit = sweep.fit(_usable(datum.pose), self._mount(datum))
         self._try_neighbour(datum, sweep, fit, "previous")
-        self._waiting.append(_Waiting(datum, sweep, fit))
+        self._waiting.append((datum, sweep, fit))
         return fit
 
     def _try_neighbour(self, datum: Datum, sweep: BoxedCloud, fit: SweepFit, side: Side) -> None:
