@@ -226,7 +226,8 @@ class _SampleReader:
         is_first = recording is self._moment.recordings[0]
         if is_first:
             self._count_points(recording, frame)
-        if self._boxes is not None and (is_first or recording.type == "image"):
+        can_see = recording.type == "image" and recording.sensor.lower() in self._moment.calibrations
+        if self._boxes is not None and (is_first or can_see):
             boxes = self._boxes_for(recording, frame, self._boxes)
             path = f"{_BOXES.key}/{stem}.json"
             frame.labels.append(object_labels(_BOXES, boxes, self._outline.classes[BOXES_3D], recording.pose, url=path))

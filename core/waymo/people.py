@@ -181,8 +181,8 @@ def refuse_v1_frame(record: bytes, url: str) -> None:
         return
     if fields >= _V1_FRAME_FIELDS:
         raise DataError(
-            "holds frames of Waymo's Perception v1, which cannot be read. Keypoints need Perception v2's lidar_hkp and "
-            "lidar_box Parquet, and occupancy needs the motion dataset's records",
+            "holds frames of Waymo's Perception v1. For keypoints, run `scenebeam convert` on it first and give the "
+            "result; occupancy needs the motion dataset's records",
             url,
             "structure",
         )

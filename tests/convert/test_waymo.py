@@ -11,7 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from scenebeam.core.convert.job import open_source
+from scenebeam.core.convert.outline import SourceFiles, convert_samples
 from scenebeam.core.model.objects import VELOCITY_ATTRIBUTES
+from scenebeam.core.storage.files import Files
 from support import perception
 from support.jobs import contents, scenebeam
 from support.perception import NAME, converted, frames, write_v1, write_v2
@@ -180,7 +183,8 @@ def test_a_converted_segment_scores_a_pem_of_0_against_its_source(segment_a, tmp
 
 def test_the_real_frames_convert_as_far_as_they_have_data(tmp_path):
     ran = scenebeam("convert", shared(f"{DATA}/real"), "-o", tmp_path / "out")
-    assert "without their point clouds, which the source lacks (4 scenes)" in ran.out
+    assert "The source lacks point clouds; their datums name absent files (4 scenes)" in ran.out
+    assert "camera_to_lidar_box_association, which the download lacks for 1 segment" in ran.out
     for expected in json.loads(shared(f"{EXPECTED}/real.json").read_text()).values():
         check_scene(tmp_path / "out", expected)
     _, samples = converted(tmp_path / "out", "10023947602400723454_1120_000_1140_000")
@@ -217,31 +221,43 @@ def test_points_lie_on_the_floor_and_the_wall_in_any_version_and_order_of_rows(t
         assert seen.instance_id == by_id(labels_of(lidar, "bounding_box_3d"))["walker_1"].instance_id
 
 
+def read(source):
+    """Each sample's frames by sensor, and the problems, without the cost of a job."""
+    source, problems = open_source(str(source)), []
+    (scene,) = source.find()
+    files = SourceFiles(scene.root, (), Files())
+    samples = convert_samples(source.outline(scene, files, "", problems.append), files, problems.append)
+    return [{frame.datum.sensor: frame for frame in sample.loaded.frames} for sample in samples], problems
+
+
 @pytest.mark.parametrize(
     ("lacking", "on_lidar", "on_camera"),
     [
-        (["camera_*", "lidar", "lidar_[cps]*", "stats", "vehicle_pose"], {"bounding_box_3d", "key_point_3d"}, None),
-        (["lidar*", "camera_box"], set(), {"data", "pose", "key_point_2d"}),
-        (["*_box", "*_hkp"], {"data"}, {"data", "pose"}),
-        (["camera_image", "*_hkp", "lidar_box"], {"data"}, {"bounding_box_2d"}),
+        ("camera_* lidar lidar_[cps]* stats vehicle_pose", "bounding_box_3d key_point_3d", ""),
+        ("lidar* camera_box", "pose", "data pose key_point_2d"),
+        ("*_box *_hkp", "data pose", "data pose"),
+        ("camera_image *_hkp lidar_box", "data pose", "bounding_box_2d"),
+        ("camera_image camera_calibration *_hkp lidar", "pose bounding_box_3d", "bounding_box_2d"),
+        ("vehicle_pose lidar *_hkp camera_box", "bounding_box_3d", "data pose bounding_box_3d"),
     ],
 )
 def test_a_partial_download_converts_what_is_there(download, tmp_path, lacking, on_lidar, on_camera):
-    ran = scenebeam("convert", without(download, tmp_path, *lacking), "-o", tmp_path / "out")
-    assert "components that are not in the download" in ran.out
+    (first, *_), problems = read(without(download, tmp_path, *lacking.split()))
+    assert problems == []
     found = {
         name: {labels.kind.key for labels in frame.labels}
         | {part for part, value in (("data", frame.payload), ("pose", frame.datum.pose)) if value}
-        for name, frame in converted(tmp_path / "out")[1][0].items()
+        for name, frame in first.items()
     }
-    assert found["LIDAR"] == on_lidar | (set() if "vehicle_pose" in lacking else {"pose"})
-    assert found.get("CAMERA_FRONT") == on_camera
+    assert (found["LIDAR"], found.get("CAMERA_FRONT", set())) == (set(on_lidar.split()), set(on_camera.split()))
+    if "bounding_box_3d" in on_camera:
+        assert len(labels_of(first["CAMERA_FRONT"], "bounding_box_3d").objects) == 2
 
 
 @pytest.mark.parametrize("component", ["lidar_calibration", "lidar_pose", "vehicle_pose", "camera_calibration"])
 def test_data_that_cannot_be_placed_names_the_component_that_it_needs(download, tmp_path, component):
-    ran = scenebeam("convert", without(download, tmp_path, component), "-o", tmp_path / "out", expect=1)
-    assert f"{component}/{NAME}.parquet" in ran.err
+    source = without(download, tmp_path, component)
+    assert {problem.path for problem in read(source)[1]} == {f"{source}/{component}/{NAME}.parquet"}
 
 
 def changing(suffix, change):
@@ -272,11 +288,23 @@ def changing(suffix, change):
 def test_a_bad_component_is_named_and_the_rest_can_be_had(download, tmp_path, component, damage, message):
     source = without(download, tmp_path)
     damage(path := source / component / f"{NAME}.parquet")
-    error = scenebeam("convert", source, "-o", tmp_path / "out", expect=1).err
-    assert f"{path}: " in error
-    assert message in error
-    scenebeam("convert", source, "-o", tmp_path / "out", "--on-error", "skip")
-    assert len(converted(tmp_path / "out")[1]) == 3 - (component == "vehicle_pose")
+    samples, problems = read(source)
+    assert {problem.path for problem in problems} == {str(path)}
+    assert message in problems[0].reason
+    assert len(samples) == 3 - (component == "vehicle_pose")
+    files = [labels_of(sensors["LIDAR"], "bounding_box_3d") for sensors in samples]
+    assert all(labels is None or labels.objects for labels in files)
+
+
+def test_a_damaged_page_costs_only_the_images_from_there_on(download, tmp_path):
+    path = without(download, tmp_path) / "camera_image" / f"{NAME}.parquet"
+    pq.write_table(pq.ParquetFile(path).read(), path, 2, compression="none", write_page_checksum=True)
+    data = bytearray(path.read_bytes())
+    data[pq.ParquetFile(path).metadata.row_group(1).column(3).dictionary_page_offset + 900] ^= 1
+    path.write_bytes(data)
+    samples, problems = read(path.parents[1])
+    assert [bool(sensors["CAMERA_FRONT"].payload) for sensors in samples] == [True, False, False]
+    assert [problem.path for problem in problems] == [str(path)] * 2
 
 
 def test_a_damaged_record_file_is_named_and_keeps_its_whole_frames(tmp_path):

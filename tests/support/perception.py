@@ -74,7 +74,7 @@ def _ranges(laser, shape, states):
 
 def _range_images(laser, shape, number, random):
     """Arrays by component and return. The shares of pixels with a point are about those of real frames."""
-    seconds = 0.1 * number + (np.linspace(0, 0.1, shape[1]) if laser == 1 else np.full(shape[1], 0.05))
+    seconds = 0.1 * number + (np.linspace(0, 0.1, np.prod(shape)).reshape(shape, order="F") if laser == 1 else 0.05)
     states = vehicle(seconds).astype("f4") if laser == 1 else vehicle(seconds)
     ranges, arrays = _ranges(laser, shape, states), {}
     shares = (0.88, 0.07) if laser == 1 else (0.035, 0.001) if shape[0] == 200 else (0.5, 0.1)
@@ -86,7 +86,7 @@ def _range_images(laser, shape, number, random):
             ids = [random.integers(-1, 9, shape), random.integers(0, 23, shape)]
             arrays["lidar_segmentation", return_] = np.stack(ids, axis=-1).astype("i4")
     if laser == 1:
-        arrays["lidar_pose", 1] = np.ascontiguousarray(np.broadcast_to(states, (*shape, 6)))
+        arrays["lidar_pose", 1] = np.ascontiguousarray(states)
     return arrays
 
 

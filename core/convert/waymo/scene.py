@@ -1,7 +1,6 @@
 """A segment's frames as a scene's samples: range images become points, and labels get DGP's form."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any
@@ -19,7 +18,7 @@ from ...model.images import read_image
 from ...model.labels import BOXES_2D, BOXES_3D, VOID, Labels, Ontology, named_class
 from ...model.objects import Box2D, Box3D, Figure, Object, Vertex
 from ...model.pose import Pose
-from ...model.sample import LOOKING_AHEAD, SOURCE, Cloud, Provenance, SceneInfo
+from ...model.sample import LATEST_YEAR, LOOKING_AHEAD, SOURCE, Cloud, Provenance, SceneInfo, year_of
 from ...problems import Guard, Report
 from ...waymo.messages import text
 from ...waymo.people import JOINT_TYPES
@@ -30,6 +29,7 @@ LIDAR = "LIDAR"
 SENSORS = (*(f"CAMERA_{name}" for name in CAMERAS.values()), LIDAR)
 CHANNELS = ("X", "Y", "Z", "INTENSITY", "ELONGATION", "NO_LABEL_ZONE", "LASER", "RETURN", "ROW", "COLUMN")
 
+_BLOCK = 16_384  # Points, whose arrays stay in the processor's cache.
 _POINTS_2D, _POINTS_3D, _POINT_INSTANCES = "key_point_2d", "key_point_3d", "instance_segmentation_3d"
 _OBJECTS = Ontology(named_class(*item) for item in enumerate(("vehicle", "pedestrian", "sign", "cyclist"), 1))
 _JOINTS = Ontology(named_class(number, name) for name, number in JOINT_TYPES.items())
@@ -46,36 +46,46 @@ _CLASSES = dict.fromkeys((BOXES_2D, BOXES_3D), _OBJECTS) | dict.fromkeys((_POINT
 _CLASSES |= {POINT_CLASSES: _SURFACES, _POINT_INSTANCES: _SURFACES}
 
 
-def scan_points(scan: Scan, inclinations: np.ndarray, mounting: Pose, vehicle: Pose) -> np.ndarray:
-    """`CHANNELS` x N, row by row, in the frame of `vehicle`. There is an inclination for each row of the image."""
+def scan_points(scan: Scan, inclinations: np.ndarray, mounting: Pose, vehicle: Pose) -> Iterator[np.ndarray]:
+    """Blocks of `CHANNELS` x N, row by row, in the frame of `vehicle`. There is an inclination for each row.
+
+    Only distances from the vehicle are in float32, which holds them to 0.01 mm. The world's origin can be 50 km away.
+    """
     width = scan.pixels.shape[1]
-    seen = np.flatnonzero(scan.pixels[..., 0] > 0)
-    rows, columns = np.divmod(seen, width)
-    pixels = scan.pixels.reshape(-1, 4).take(seen, axis=0).T
     azimuths = math.pi * (1 - (2 * np.arange(width) + 1) / width) - mounting.yaw
-    across = pixels[0] * np.cos(inclinations)[rows]
-    local = (
-        across * np.cos(azimuths)[columns],
-        across * np.sin(azimuths)[columns],
-        pixels[0] * np.sin(inclinations)[rows],
-    )
-    points = _moved(mounting, local)
-    if scan.poses is not None:  # Each pixel was measured at its own moment, from where the vehicle was then.
-        poses = scan.poses.reshape(-1, 6).take(seen, axis=0).T.astype(np.float64, order="C")
-        for angles, (a, b) in zip(poses[:3], ((1, 2), (2, 0), (0, 1)), strict=True):
-            cos, sin = np.cos(angles), np.sin(angles)
-            points[a], points[b] = cos * points[a] - sin * points[b], sin * points[a] + cos * points[b]
-        points = _moved(vehicle.inverse(), [axis + shift for axis, shift in zip(points, poses[3:], strict=True)])
-    channels = np.empty((len(CHANNELS), len(seen)), np.float32)
-    for channel, values in zip(channels, (*points, *pixels[1:], scan.laser, scan.number, rows, columns), strict=True):
-        channel[:] = values
-    return channels
+    (level, up), (ahead, left) = _cos_sin(inclinations), _cos_sin(azimuths)
+    valid = np.flatnonzero(scan.pixels[..., 0] > 0)
+    for seen in np.array_split(valid, len(valid) // _BLOCK + 1):
+        rows = seen // width
+        columns = seen - rows * width
+        ranges, *features = scan.pixels.reshape(-1, 4).take(seen, axis=0).T
+        across = ranges * level[rows]
+        points = _moved(mounting, [across * ahead[columns], across * left[columns], ranges * up[rows]])
+        if scan.poses is not None:  # Each pixel was measured at its own moment, from where the vehicle was then.
+            poses = scan.poses.reshape(-1, 6).take(seen, axis=0).T
+            for angles, (a, b) in zip(poses[:3], ((1, 2), (2, 0), (0, 1)), strict=True):
+                cos, sin = _cos_sin(angles)
+                points[a], points[b] = cos * points[a] - sin * points[b], sin * points[a] + cos * points[b]
+            for axis, then, now in zip(points, poses[3:], vehicle.position, strict=True):
+                axis += then.astype(np.float64) - now
+            points = _moved(_rotation_of(vehicle).inverse(), points)
+        yield np.stack(np.broadcast_arrays(*points, *features, scan.laser, scan.number, rows, columns), dtype="f4")
+
+
+def _cos_sin(angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """NumPy's float32 forms differ in the last bit between processors."""
+    exact = angles.astype(np.float64)
+    return np.cos(exact).astype(np.float32), np.sin(exact).astype(np.float32)
 
 
 def _moved(pose: Pose, axes: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """`Pose.apply` for an array of each axis."""
+    """`Pose.apply` for an array of each axis, in their own type."""
     x, y, z = axes
-    return [a * x + b * y + c * z + shift for a, b, c, shift in pose.matrix[:3]]
+    return [a * x + b * y + c * z + shift for a, b, c, shift in pose.matrix[:3].tolist()]
+
+
+def _rotation_of(pose: Pose) -> Pose:
+    return pose._replace(x=0.0, y=0.0, z=0.0)
 
 
 def _pose(transform: Any, what: str, url: str) -> Pose:
@@ -99,13 +109,15 @@ class SegmentScene:
 
     def __init__(self, name: str, segment: Segment, selection: Selection, report: Report) -> None:
         self._name, self._segment, self._selection, self._report = name, segment, selection, report
-        self._position, self._absent = 0, Counter[str]()
+        self._position = 0
+        self._absent: set[str] = set()
         self._instance_ids: dict[str, int] = {}
         labels = (label for frame in segment.frames for camera in frame.camera_labels for label in camera.labels)
         self._partners = {
             label.id: label.association.laser_object_id for label in labels if label.association.laser_object_id
         }
         self._has_boxes_3d = any(label.HasField("box") for frame in segment.frames for label in frame.laser_labels)
+        self._has_poses = any(frame.HasField("pose") for frame in segment.frames)
         self._calibrations = {LIDAR.lower(): Calibration(LIDAR, Pose())}
         self._cameras: dict[int, Any] = {}
         self._lasers: dict[int, tuple[Any, Pose]] = {}
@@ -127,7 +139,7 @@ class SegmentScene:
             elif moment:
                 self.outline.empty_samples += 1
         self.outline.notes = [
-            f"Labels and poses are kept without their {what}, which the source lacks" for what in self._absent
+            f"The source lacks {what}; their datums name absent files" for what in sorted(self._absent)
         ]
 
     def _describe(self, context: Any) -> None:
@@ -148,9 +160,8 @@ class SegmentScene:
         for laser in sorted(context.laser_calibrations, key=attrgetter("name")):
             with Guard(self._report, self._name, "calibration"):
                 sensor = f"{LIDAR}_{LASERS.get(laser.name, laser.name)}"
-                mounting = _pose(
-                    laser.extrinsic, f"extrinsic matrix for {sensor}", self._segment.url("lidar_calibration")
-                )
+                url = self._segment.url("lidar_calibration")
+                mounting = _pose(laser.extrinsic, f"extrinsic matrix for {sensor}", url)
                 self._calibrations[sensor.lower()] = Calibration(sensor, mounting)
                 self._lasers[laser.name] = laser, mounting
 
@@ -161,33 +172,38 @@ class SegmentScene:
 
     def _moment(self, frame: Any) -> Moment:
         time, vehicle, url = frame.timestamp_micros, None, self._segment.url("vehicle_pose")
-        if frame.HasField("pose") or any(other.HasField("pose") for other in self._segment.frames):
+        if time < 0 or year_of(time) > LATEST_YEAR:
+            raise DataError(f"has a frame of the time {time}, which is not in microseconds since 1970", url)
+        if self._has_poses:
             vehicle = _pose(frame.pose, f"pose for the time {time}", url)
+        place = vehicle or Pose()
+        if not vehicle and frame.images:  # FRONT's pose is the frame's. It only relates the cameras to the boxes.
+            front = min(frame.images, key=attrgetter("name"))
+            place = _pose(front.pose, f"pose for the time {time}", self._segment.url("camera_image"))
         boxes = None
         if self._has_boxes_3d:
             boxes, self.outline.classes[BOXES_3D] = self._boxes_3d(frame.laser_labels, vehicle), _OBJECTS
-        recordings = [self._lidar(frame, vehicle)] if self._selection.takes_sensor(LIDAR) else []
+        recordings = [self._lidar(frame, place, vehicle)] if self._selection.takes_sensor(LIDAR) else []
         return Moment(
             timestamp=time,
-            recordings=recordings + self._images(frame, vehicle),
+            recordings=recordings + self._images(frame, place),
             calibrations=self._calibrations,
             details={"token": f"{self.outline.info.name}/{time}"},
             boxes=boxes,
-            world_from_boxes=vehicle or Pose(),
+            world_from_boxes=place,
         )
 
-    def _lidar(self, frame: Any, vehicle: Pose | None) -> Recording:
+    def _lidar(self, frame: Any, place: Pose, vehicle: Pose | None) -> Recording:
         time = frame.timestamp_micros
-        recording = Recording(
-            sensor=LIDAR, type="point_cloud", timestamp=time, pose=vehicle or Pose(), has_pose=bool(vehicle), path=""
-        )
+        recording = Recording(sensor=LIDAR, type="point_cloud", timestamp=time, pose=place, path="")
+        recording.has_pose = self._has_poses
         labels = self._key_points(_POINTS_3D, frame.laser_labels, LIDAR)
         with self._guard("point_cloud", LIDAR):
             if scans := sorted(self._segment.scans(time), key=lambda scan: scan[:2]):
                 recording.payload = self._cloud(scans, time, vehicle)
                 labels += self._segmentation(scans)
             else:
-                self._absent["point clouds"] += 1
+                self._absent.add("point clouds")
         recording.labels = labels
         return recording
 
@@ -214,7 +230,7 @@ class SegmentScene:
                     f"lacks an inclination for each of the {rows} rows of {name}", url_of("lidar_calibration")
                 )
             with np.errstate(all="ignore"):
-                parts.append(scan_points(scan, beams[::-1], mounting, vehicle or Pose()))
+                parts += scan_points(scan, beams[::-1], mounting, vehicle or Pose())
         return Cloud(dict(zip(CHANNELS, np.concatenate(parts, axis=1), strict=True)))
 
     def _segmentation(self, scans: Sequence[Scan]) -> list[Labels]:
@@ -234,49 +250,40 @@ class SegmentScene:
         self.outline.classes |= {key: _CLASSES[key] for key in ids}
         return [dense_labels(KINDS[key], Dense(values), _CLASSES[key]) for key, values in ids.items()]
 
-    def _images(self, frame: Any, vehicle: Pose | None) -> list[Recording]:
+    def _images(self, frame: Any, place: Pose) -> list[Recording]:
         images, labels = ({each.name: each for each in listed} for listed in (frame.images, frame.camera_labels))
-        recordings: dict[int, Recording] = {}
+        time, recordings = frame.timestamp_micros, dict[int, Recording]()
         for camera in sorted({*images, *labels}):
             with self._guard("image"):
                 sensor = self._sensor(camera, "camera_image" if camera in images else "camera_box")
                 if self._selection.takes_sensor(sensor):
                     recordings[camera] = self._camera(
-                        sensor, camera, images.get(camera), frame.timestamp_micros, vehicle
+                        sensor, self._cameras.get(camera), images.get(camera), time, place
                     )
                     if camera in labels:
                         recordings[camera].labels = self._labels_2d(labels[camera].labels, sensor)
         with self._guard("image"):
-            files = self._segment.images(frame.timestamp_micros) if recordings else {}
+            files = self._segment.images(time) if recordings else {}
             for camera, recording in recordings.items():
                 with self._guard("image", recording.sensor):
                     if data := files.get(camera):
                         recording.payload = read_image(data, self._segment.url("camera_image"))
                     else:
-                        self._absent["images"] += 1
+                        self._absent.add("images")
         return list(recordings.values())
 
-    def _camera(self, sensor: str, camera: int, image: Any, time: int, vehicle: Pose | None) -> Recording:
+    def _camera(self, sensor: str, calibration: Any, image: Any, time: int, place: Pose) -> Recording:
         """Without an `image` message, the moment of the exposure is not known, and so neither is the camera's pose."""
-        url, calibration = self._segment.url("camera_image"), self._cameras.get(camera)
+        url_of = self._segment.url
         if image:
             if not calibration:
-                raise DataError(
-                    f"the images of {sensor} need its calibration", self._segment.url("camera_calibration"), "missing"
-                )
+                raise DataError(f"the images of {sensor} need its calibration", url_of("camera_calibration"), "missing")
             if not abs(image.pose_timestamp - time / 1e6) < 1:
-                raise DataError(f"gives {sensor} the time {image.pose_timestamp} s in the frame of {time} µs", url)
-            own = _pose(image.pose, f"pose of {sensor} for the time {time}", url)
+                reason = f"gives {sensor} the time {image.pose_timestamp} s in the frame of {time} microseconds"
+                raise DataError(reason, url_of("camera_image"))
+            place = _pose(image.pose, f"pose of {sensor} for the time {time}", url_of("camera_image"))
             time = round(image.pose_timestamp * 1e6)
-        has_pose = bool(image and vehicle)
-        recording = Recording(
-            sensor=sensor,
-            type="image",
-            timestamp=time,
-            pose=own if has_pose else vehicle or Pose(),
-            has_pose=has_pose,
-            path="",
-        )
+        recording = Recording(sensor=sensor, type="image", timestamp=time, pose=place, has_pose=bool(image), path="")
         if calibration:
             recording.pose @= self._calibrations[sensor.lower()].extrinsics or Pose()
             recording.width, recording.height = calibration.width, calibration.height
@@ -333,9 +340,7 @@ class SegmentScene:
             height=height,
             num_points=label.num_lidar_points_in_box if is_counted else UNCOUNTED,
         )
-        return (
-            box.with_velocity(vehicle._replace(x=0, y=0, z=0).inverse().carry(speed)) if vehicle and has_speed else box
-        )
+        return box.with_velocity(_rotation_of(vehicle).inverse().carry(speed)) if vehicle and has_speed else box
 
     def _labels_2d(self, labels: Sequence[Any], sensor: str) -> list[Labels]:
         boxes, guard = [], self._guard(BOXES_2D, sensor)

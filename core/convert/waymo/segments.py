@@ -4,8 +4,9 @@ Both give v1's `Frame` messages for all that is small, and read images and range
 """
 
 import math
+import re
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
@@ -164,6 +165,8 @@ def _same(*names: str) -> dict[str, str]:
 
 
 _SEGMENT, _TIME, _CAMERA, _LASER = "segment_context_name", "frame_timestamp_micros", "camera_name", "laser_name"
+_MOST_VISIBLE = "most_visible_camera_name"
+_PREFIX = re.compile(r"^(key|\[\w+\])\.")
 _LABEL = {"type": "type"} | {
     f"difficulty_level.{task}": f"{task}_difficulty_level" for task in ("detection", "tracking")
 }
@@ -206,7 +209,7 @@ COMPONENTS = {
         | _same("num_lidar_points_in_box", "num_top_lidar_points_in_box")
         | {f"speed.{axis}": f"metadata.speed_{axis}" for axis in "xyz"},
     ),
-    "lidar_camera_synced_box": _Component(_OF_3D, _box_3d("camera_synced_box") | _same("most_visible_camera_name")),
+    "lidar_camera_synced_box": _Component(_OF_3D, _box_3d("camera_synced_box") | _same(_MOST_VISIBLE)),
     "lidar_hkp": _Component(_OF_3D, _joints("lidar", "keypoint_3d", "location_m", "xyz")),
     "camera_box": _Component(_OF_2D, _LABEL | {f"box.{column}": f"box.{field}" for column, field in _BOX_2D.items()}),
     "camera_hkp": _Component(_OF_2D, _joints("camera", "keypoint_2d", "location_px", "xy")),
@@ -220,42 +223,112 @@ class _Table:
     def __init__(self, file: BinaryIO, url: str, component: _Component) -> None:
         self.url, self._component = url, component
         limits.require_content(file.read(100), url)
-        with self._reading():
-            self._file = pq.ParquetFile(file, buffer_size=limits.MB, pre_buffer=False)
-            self._names = {
-                name.removeprefix("key.").rpartition("Component].")[2]: name for name in self._file.schema_arrow.names
-            }
-        limits.require_within(self._file.metadata.num_rows, _MOST_ROWS, "rows", url)
         wanted = [_SEGMENT, *component.keys, *component.fields]
-        if lacking := [name for name in (*wanted, *component.payload) if name not in self._names]:
-            raise DataError(f"has no column {', '.join(lacking)}", url, "structure")
         with self._reading():
+            self._file = pq.ParquetFile(file, buffer_size=limits.MB, pre_buffer=False, page_checksum_verification=True)
+            self._require_small(self._file.metadata)
+            self._names = {_PREFIX.sub("", name): name for name in self._file.schema_arrow.names}
+            if lacking := [name for name in (*wanted, *component.payload) if name not in self._names]:
+                raise DataError(f"has no column {', '.join(lacking)}", url, "structure")
             table = self._file.read([self._names[name] for name in wanted], use_threads=False)
             self.rows: list[dict[str, Any]] = table.rename_columns(wanted).to_pylist()
         self._held: defaultdict[int, dict[int, pa.RecordBatch]] = defaultdict(dict)
-        self._sizes = Counter(row.get(_TIME) for row in self.rows)
-        self._batches: Iterator[tuple[int, pa.RecordBatch]] = iter(())
+        self._batches, self._damage = self._cycle(), ""
+
+    def _require_small(self, metadata: pq.FileMetaData) -> None:
+        """In what is held at a time: one row of range images, or all of any other file."""
+        limits.require_within(metadata.num_rows, _MOST_ROWS, "rows", self.url)
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        values = sum(group.column(column).num_values for group in groups for column in range(group.num_columns))
+        parts = max(metadata.num_rows, 1) if self._component.payload else 1
+        limits.require_within(values // parts, limits.CLOUD_VALUES, "values to be held at once", self.url)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (pa.ArrowException, OSError, UnicodeError) as error:
-            raise DataError(f"is cut off, or is not a Parquet file ({str(error).splitlines()[0]})", self.url) from None
+        except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+            self._damage = f"is cut off or damaged, or is not a Parquet file ({str(error).splitlines()[0]})"
+            raise DataError(self._damage, self.url) from None
+
+    def _cycle(self) -> Iterator[tuple[dict[str, Any], pa.RecordBatch]]:
+        """Each row with its large columns, over and over. A row group can take gigabytes, so they come singly."""
+        columns = [self._names[name] for name in self._component.payload]
+        while True:
+            yield from zip(self.rows, self._file.iter_batches(1, columns=columns, use_threads=False), strict=True)
 
     def payloads(self, upcoming: Sequence[int]) -> dict[int, list[pa.Scalar]]:
-        """The large columns at the first of these times, by sensor.
-
-        A row group can take gigabytes, so rows are read singly. A file that is out of order is read several times.
-        """
-        time, columns = upcoming[0], [self._names[name] for name in self._component.payload]
-        with self._reading():
-            while len(self._held[time]) < self._sizes[time]:
-                if (found := next(self._batches, None)) is None:
-                    self._batches = enumerate(self._file.iter_batches(1, columns=columns, use_threads=False))
-                elif (row := self.rows[found[0]])[_TIME] in upcoming:
-                    self._held[row[_TIME]][row[self._component.keys[1]]] = found[1]
+        """The large columns at the first of these times, by sensor. A file that is out of order is read repeatedly."""
+        time = upcoming[0]
+        wanted = sum(row[_TIME] == time for row in self.rows)
+        while len(self._held[time]) < wanted:
+            if self._damage:
+                raise DataError(self._damage, self.url)
+            with self._reading():
+                row, batch = next(self._batches)
+            if row[_TIME] in upcoming:
+                self._held[row[_TIME]][row[self._component.keys[1]]] = batch
         return {sensor: [column[0] for column in batch.columns] for sensor, batch in self._held.pop(time).items()}
+
+
+class _Joined:
+    """The frames that the rows of some components make, by their time."""
+
+    def __init__(self, tables: Mapping[str, _Table]) -> None:
+        self.context = Frame().context
+        self.frames: dict[int, Any] = {}
+        self._messages: dict[tuple[object, ...], Any] = {}
+        for name, table in tables.items():
+            self.add(name, table)
+
+    def add(self, name: str, table: _Table) -> None:
+        keys, fields, _ = COMPONENTS[name]
+        seen = set()
+        for position, row in enumerate(table.rows):
+            try:
+                if isinstance(camera := row.get(_CAMERA), str):
+                    row[_CAMERA] = _CAMERA_NUMBERS.get(camera.upper(), camera)
+                if isinstance(camera := row.get(_MOST_VISIBLE), int):
+                    row[_MOST_VISIBLE] = CAMERAS.get(camera)
+                key = tuple(row[column] for column in keys)
+                if None in key or key in seen:
+                    raise ValueError(f"its key {key} is incomplete, or is that of an earlier row")
+                seen.add(key)
+                self.context.name = self.context.name or row[_SEGMENT]
+                if row[_SEGMENT] != self.context.name:
+                    raise ValueError(f"it is of the segment {row[_SEGMENT]}, and others are of {self.context.name}")
+                message = self._message(name, *key)
+                if name.endswith("_hkp"):
+                    _put_joints(message.laser_keypoints if keys == _OF_3D else message.camera_keypoints, fields, row)
+                else:
+                    for column, path in fields.items():
+                        _put(message, path, row[column])
+            except (TypeError, ValueError) as error:
+                raise DataError(f"row {position} is invalid: {error}", table.url) from None
+
+    def _message(self, component: str, first: int, *others: Any) -> Any:
+        """The one that a row with this key adds to."""
+        keys = COMPONENTS[component].keys
+        if _TIME not in keys:
+            listed = self.context.camera_calibrations if _CAMERA in keys else self.context.laser_calibrations
+            return listed.add(name=first)
+        if (frame := self.frames.get(first)) is None:
+            frame = self.frames[first] = Frame(context=self.context, timestamp_micros=first)
+        if keys == _OF_3D:
+            return self._one(frame.laser_labels, ("3d", first), id=others[0])
+        if keys == _OF_2D:
+            return self._one(self.camera_labels(first, others[0]).labels, ("2d", first, others[0]), id=others[1])
+        return frame.images.add(name=others[0]) if component == "camera_image" else frame
+
+    def camera_labels(self, time: int, camera: int) -> Any:
+        return self._one(self.frames[time].camera_labels, ("camera", time), name=camera)
+
+    def _one(self, repeated: Any, place: tuple[object, ...], **identity: object) -> Any:
+        """The message with this identity in a repeated field, which is added if it is not there yet."""
+        key = (*place, *identity.values())
+        if key not in self._messages:
+            self._messages[key] = repeated.add(**identity)
+        return self._messages[key]
 
 
 def _put(message: Any, path: str, value: object) -> None:
@@ -266,83 +339,42 @@ def _put(message: Any, path: str, value: object) -> None:
         if owner.DESCRIPTOR.fields_by_name[name].is_repeated:
             getattr(owner, name).extend(value if isinstance(value, list) else [value])
         else:
-            setattr(
-                owner,
-                name,
-                CAMERAS.get(value, "") if name.endswith("camera_name") and isinstance(value, int) else value,
-            )
+            setattr(owner, name, value)
+
+
+def _put_joints(person: Any, fields: Mapping[str, str], row: Mapping[str, Any]) -> None:
+    """Each column has a list, with a value for each joint."""
+    lists = {path: row[column] or [] for column, path in fields.items()}
+    for position in range(max(map(len, lists.values()))):
+        joint = person.keypoint.add()
+        for path, values in lists.items():
+            if position < len(values):
+                _put(joint, path, values[position])
+            elif values or not path.endswith("is_occluded"):
+                raise ValueError("its lists of types, coordinates and occlusion differ in length")
 
 
 class ComponentSegment(Segment):
     """v2. `files` are those of the components that the download has. A bad one is reported to `guard` and left out."""
 
     def __init__(self, files: Mapping[str, BinaryIO], urls: Mapping[str, str], guard: Guard) -> None:
-        self._urls, self._first = urls, Frame()
+        self._urls, joined = urls, _Joined({})
         self._tables: dict[str, _Table] = {}
-        self._messages: dict[tuple[object, ...], Any] = {}
-        self._frames: dict[int, Any] = {}
         for name in filter(files.__contains__, COMPONENTS):
             with guard:
                 table = _Table(files[name], urls[name], COMPONENTS[name])
-                self._add(name, table)
+                joined.add(name, table)
                 self._tables[name] = table
-        self._times = sorted(self._frames)
-        self.frames = [self._frames[time] for time in self._times]
+            if name not in self._tables:  # Half of its rows would leave frames that seem to have no objects.
+                joined = _Joined(self._tables)
+        self._times = sorted(joined.frames)
+        self.frames = [joined.frames[time] for time in self._times]
         boxes = self._tables["camera_box"].rows if "camera_box" in self._tables else []
         self.has_boxes_2d = bool(boxes)
         if boxes:  # An image without boxes has no row.
-            cameras = {row[_CAMERA] for row in boxes} | {each.name for each in self._first.context.camera_calibrations}
-            for time, camera in product(self._times, sorted(cameras)):
-                self._one(self._frames[time].camera_labels, ("labels", time), name=camera)
-
-    def _add(self, name: str, table: _Table) -> None:
-        keys, fields, _ = COMPONENTS[name]
-        seen, context = set(), self._first.context
-        for position, row in enumerate(table.rows):
-            try:
-                if isinstance(camera := row.get(_CAMERA), str):
-                    row[_CAMERA] = _CAMERA_NUMBERS.get(camera.upper(), camera)
-                key = tuple(row[column] for column in keys)
-                if None in key or key in seen:
-                    raise ValueError(f"its key {key} is incomplete, or is that of an earlier row")
-                seen.add(key)
-                context.name = context.name or row[_SEGMENT]
-                if row[_SEGMENT] != context.name:
-                    raise ValueError(f"it is of the segment {row[_SEGMENT]}, and others are of {context.name}")
-                message = self._message(name, *key)
-                if name.endswith("_hkp"):
-                    _put_joints(
-                        message.laser_keypoints if name == "lidar_hkp" else message.camera_keypoints, fields, row
-                    )
-                else:
-                    for column, path in fields.items():
-                        _put(message, path, row[column])
-            except (TypeError, ValueError) as error:
-                raise DataError(f"row {position} is invalid: {error}", table.url) from None
-
-    def _message(self, component: str, first: int, *others: Any) -> Any:
-        """The one that a row with this key adds to."""
-        if component.endswith("_calibration"):
-            context = self._first.context
-            return (context.camera_calibrations if "camera" in component else context.laser_calibrations).add(
-                name=first
-            )
-        if (frame := self._frames.get(first)) is None:
-            frame = self._frames[first] = Frame(context=self._first.context, timestamp_micros=first)
-        keys = COMPONENTS[component].keys
-        if keys == _OF_3D:
-            return self._one(frame.laser_labels, ("3d", first), id=others[0])
-        if keys == _OF_2D:
-            labels = self._one(frame.camera_labels, ("labels", first), name=others[0]).labels
-            return self._one(labels, ("2d", first, others[0]), id=others[1])
-        return frame.images.add(name=others[0]) if component == "camera_image" else frame
-
-    def _one(self, repeated: Any, place: tuple[object, ...], **identity: object) -> Any:
-        """The message with this identity in a repeated field, which is added if it is not there yet."""
-        key = (*place, *identity.values())
-        if key not in self._messages:
-            self._messages[key] = repeated.add(**identity)
-        return self._messages[key]
+            cameras = {row[_CAMERA] for row in boxes} | {each.name for each in joined.context.camera_calibrations}
+            for time, camera in product(self._times, cameras):
+                joined.camera_labels(time, camera)
 
     def url(self, component: str) -> str:
         return self._urls[component]
@@ -376,15 +408,3 @@ class ComponentSegment(Segment):
                     flat = values.values.to_numpy(zero_copy_only=False)
                     matrices[laser, number] = _shaped(flat, shape.as_py(), channels, url)
         return matrices
-
-
-def _put_joints(person: Any, fields: Mapping[str, str], row: Mapping[str, Any]) -> None:
-    """Each column has a list, with a value for each joint."""
-    lists = {path: row[column] or [] for column, path in fields.items()}
-    for position in range(max(map(len, lists.values()))):
-        joint = person.keypoint.add()
-        for path, values in lists.items():
-            if position < len(values):
-                _put(joint, path, values[position])
-            elif values or not path.endswith("is_occluded"):
-                raise ValueError("its lists of types, coordinates and occlusion differ in length")

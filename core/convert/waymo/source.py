@@ -92,9 +92,9 @@ class WaymoSource(ForeignSource, kw_only=True):
             found = [_record_file(urls.parent(self.location), file._replace(path=urls.name(self.location)))]
         elif not (found := list(_find(self.location))):
             raise UsageError(f"{self.location} has folders of Waymo's components, but no .parquet file in them")
-        lacking = Counter(name for segment in found for name in segment.lacking)
-        absent = ", ".join(f"{name} ({count(segments, 'segment')})" for name, segments in lacking.items())
-        left_out = [*_LEFT_OUT, *([f"components that are not in the download: {absent}"] if absent else [])]
+        lacking = Counter(", ".join(segment.lacking) for segment in found if segment.lacking)
+        absent = (f"{names}, which the download lacks for {count(n, 'segment')}" for names, n in lacking.items())
+        left_out = [*_LEFT_OUT, *absent]
         origin = self._origin({}, left_out, {segment.name: segment.split for segment in found})
         scenes = self._chosen(
             [
