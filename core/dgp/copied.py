@@ -6,10 +6,11 @@ from typing import NamedTuple, Self
 from .. import limits, storage
 from ..model.surroundings import AgentGroup, SceneMap
 from ..schema.records import load_json, parse
+from ..storage import patterns
 from ..storage.files import resolve
 from .scene import Scene
 from .selection import SceneRef
-from .source import identify_value
+from .source import find_scenes, identify_value
 from .writer import DatasetInfo
 
 _KEPT = ("name", "description", "creator", "creation_date", "origin", "frame_per_second", "metadata")
@@ -30,6 +31,13 @@ class SourceIndex(NamedTuple):
     def of(cls, ref: SceneRef) -> Self:
         """That which lists this scene. It says nothing if there is none."""
         url = ref.origin.source
+        if (
+            ref.listed_from
+            and patterns.is_pattern(url)
+            and (whole := find_scenes(ref.listed_from.source, report=lambda _: None)).parts
+        ):
+            ranks = {scene.url: rank for rank, scene in enumerate(whole.in_listed_order(None))}
+            return cls(DatasetInfo(), False, ranks, ("the `metadata` of the several dataset JSONs",))
         if url == ref.url or not storage.stat(url):
             return cls(DatasetInfo(), False, {})
         index = identify_value(load_json(storage.read(url, limits.JSON_BYTES), url), url)

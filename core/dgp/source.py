@@ -4,10 +4,12 @@ Scene files are opened only where their names leave a doubt, as when saving a sc
 one folder.
 """
 
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
@@ -36,11 +38,15 @@ _Capture = tuple[str, int | None, str]
 
 
 class Dataset(NamedTuple):
-    """`location` is the index file, where there is one. `listed` has each split's scene URLs, in its order."""
+    """`location` is the index file, where there is one. `listed` has each split's scene URLs, in its order.
+
+    Where a glob matches several dataset JSONs, `location` is the glob and `parts` are those files.
+    """
 
     location: str
     scenes: list[SceneRef]
     listed: Mapping[str, list[str]] = MappingProxyType({})
+    parts: tuple[str, ...] = ()
 
     def in_listed_order(self, split: str | None) -> list[SceneRef]:
         """The scenes of one split, or with `None` of each in turn. This order numbers the items of a dataset class."""
@@ -80,10 +86,17 @@ def find_scenes(source: Source, selection: Selection | None = None, report: Repo
     scenes = _each_once(_without_autolabels([item.url for item in found if item.role == "scene"]))
     if indexes and indexes[0].role == "agents" and scenes:
         indexes = []
-    if len(indexes) > 1 or (indexes and not all(urls.is_within(url, urls.parent(indexes[0].url)) for url in scenes)):
-        raise _ambiguous(source.location, [item.url for item in indexes] + scenes)
+    homes = {urls.parent(item.url) for item in indexes}
+    are_datasets = len(homes) == len(indexes) and all(item.role == "dataset" for item in indexes)
+    has_strays = bool(homes) and not all(any(urls.is_within(url, home) for home in homes) for url in scenes)
+    if has_strays or (len(indexes) > 1 and not (are_datasets and start != source.location)):
+        advice = "name one of these" + (", or all with a quoted glob" if are_datasets and not has_strays else "")
+        raise _ambiguous(source.location, [item.url for item in indexes] + scenes, advice)
+    for item in indexes:
+        urls.require_utf8(item.url)
+    if len(indexes) > 1:
+        return _combined(indexes, start, source, selection, report)
     if indexes:
-        urls.require_utf8(indexes[0].url)
         return _indexed(indexes[0], source, selection, report)
     for url in (item.url for item in found if item.role == "binary"):
         if not scenes or "dataset" not in urls.name(url).lower():
@@ -142,7 +155,7 @@ def require_own_autolabels(root: str | None, folders: Iterable[str]) -> None:
         )
 
 
-def _ambiguous(location: str, candidates: list[str], advice: str = "name one of these") -> UsageError:
+def _ambiguous(location: str, candidates: list[str], advice: str) -> UsageError:
     listed = "".join(f"\n  {url}" for url in candidates[:20]) + ("\n  ..." if len(candidates) > 20 else "")
     return UsageError(f"{location} is ambiguous; {advice}:{listed}")
 
@@ -303,6 +316,31 @@ def _indexed(index: IdentifiedFile, source: Source, selection: Selection, report
     elif groups:
         refs = [ref.replace(agent_groups=tuple(sorted(groups.get(ref.folder, ())))) for ref in refs]
     return Dataset(index.url, refs, listed if index.role == "dataset" else {})
+
+
+def _combined(
+    indexes: list[IdentifiedFile], start: str, source: Source, selection: Selection, report: Report
+) -> Dataset:
+    """Scenes are named, and files given, from `start`. Each scene's paths must still stay inside its own dataset."""
+    if source.dataset_root:
+        raise UsageError(f"--dataset-root is for one dataset, and {source.location} matches {len(indexes):,}")
+    listed: dict[str, list[str]] = {}
+    found: dict[str, SceneRef] = {}
+    for index in indexes:
+        part = _indexed(index, replace(source, autolabel_root=None), Selection(), report)
+        for split, files in part.listed.items():
+            listed.setdefault(split, []).extend(files)
+        for ref in part.scenes:
+            name = posixpath.normpath(f"{urls.relative(urls.parent(index.url), start)}/{ref.name}")
+            if ref.url in found:
+                raise _ambiguous(
+                    source.location, [item.url for item in indexes], f"two of these list {ref.url}, so name one"
+                )
+            link_roots = (*ref.link_roots, *filter(None, [source.autolabel_root]))
+            found[ref.url] = ref.replace(name=name, root=start, link_roots=link_roots, selection=selection)
+    _require_roots(source, list(found))
+    refs = [found[url].replace(splits=splits) for url, splits in _select(listed, selection).items()]
+    return Dataset(source.location, sorted(refs, key=lambda ref: ref.name), listed, tuple(item.url for item in indexes))
 
 
 def _select(listed: dict[str, list[str]], selection: Selection) -> dict[str, Names]:

@@ -221,7 +221,7 @@ class RecordsWork(Work[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome], 
             present = {name for item in inputs for name in item.cloud_sensors}
             require_known("lidar or radar", [*self.recipe.accumulate, *self.recipe.depth_from], present)
             require_changeable(self.changes, [item.changeable for item in inputs if item.changeable])
-        schema = DatasetSchema.common((item.name, item.schema) for item in inputs if item.schema)
+        schema = DatasetSchema.common({item.name: item.schema for item in inputs if item.schema})
         return [msgspec.structs.replace(item, cloud_sensors=(), schema=schema, changeable=None) for item in inputs]
 
     def do(self, unit: Unit[RecordsInput], space: Workspace) -> RecordsOutcome:

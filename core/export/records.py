@@ -4,7 +4,7 @@ The sensors and labels of the whole dataset decide the columns, so that all of i
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple, Self
 
 import msgspec
@@ -17,7 +17,7 @@ from ..dgp.kinds import kind_named
 from ..dgp.reader import selected_labels
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
-from ..errors import DataError, UsageError
+from ..errors import UsageError
 from ..model.camera import DISTORTION, Calibration
 from ..model.images import ImageFile
 from ..model.labels import BOXES_3D, Kind, Labels, is_autolabel, label_name, split_label_name
@@ -27,7 +27,7 @@ from ..storage import urls
 from ..tables import catalog
 from ..tables.labels import object_columns, object_values
 from ..tables.payloads import LIDAR, PAYLOAD_TABLES, RADAR
-from ..tables.training_ids import Numbering, numbering_of
+from ..tables.training_ids import common_numbering, numbering_of
 from .arrays import Fields
 from .assembly import Recipe, View
 
@@ -96,24 +96,18 @@ class DatasetSchema(msgspec.Struct):
         return schema
 
     @classmethod
-    def common(cls, schemas: Iterable[tuple[str, "DatasetSchema"]]) -> Self:
-        """Of named scenes. A training id must mean one class in all of them, or a model would learn nonsense."""
+    def common(cls, schemas: Mapping[str, "DatasetSchema"]) -> Self:
+        """Of scenes, by their names."""
         sensors: dict[str, SensorSchema] = {}
-        numbering: Numbering = {}
-        origins: dict[tuple[str, int], str] = {}
-        for scene, schema in schemas:
+        for schema in schemas.values():
             for name, sensor in schema.sensors.items():
                 sensors.setdefault(name, SensorSchema()).merge([sensor])
-            for label, classes in schema.classes.items():
-                for number, name in classes:
-                    origin = origins.setdefault((label, number), scene)
-                    if (first := numbering.setdefault(label, {}).setdefault(number, name)) != name:
-                        raise DataError(
-                            f"the scenes' ontologies differ: the training id {number} of {label} is {first} in {origin}"
-                            f" and {name} in {scene}. Give them one ontology, leave {label} out with"
-                            f" --{'autolabels' if is_autolabel(label) else 'annotations'}, or use --layout tables",
-                            fault="structure",
-                        )
+        numbering = common_numbering(
+            {
+                scene: {label: dict(names) for label, names in schema.classes.items()}
+                for scene, schema in schemas.items()
+            }
+        )
         classes = {label: sorted(names.items()) for label, names in sorted(numbering.items())}
         return cls(dict(sorted(sensors.items())), classes)
 

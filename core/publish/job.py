@@ -19,18 +19,19 @@ from ..dgp.writer import ListedScene, SampleEntry, text_metadata
 from ..errors import DataError
 from ..model.changes import Changes
 from ..model.images import ImageFile
-from ..model.labels import Kind, Ontology
+from ..model.labels import Kind, Ontology, label_name
 from ..model.sample import SENSOR_TYPES, Frame, LoadedSample
 from ..options import given_options
 from ..stats.collect import Collector
 from ..stats.job import dgp_statistics
 from ..stats.tally import Tally, add, merge
 from ..tables.job import table_named
+from ..tables.training_ids import Numbering, common_numbering, differing_ontologies, numbering_of
 from ..work.job import Work
 from ..work.pending_commit import PendingCommit, count, examples
 from ..work.receipts import Done
 from ..work.run import OutputSpec, Run, as_options
-from ..work.units import Unit
+from ..work.units import Unit, digest
 from ..work.workspace import Workspace
 from .staging import SceneStager, stage_dataset
 
@@ -149,13 +150,30 @@ def _ontologies(span: Span) -> list[tuple[str, Kind, Ontology]]:
 
 
 class CopyInput(SceneInput, frozen=True, kw_only=True):
-    """Every scene `is_measured` if the source's dataset JSON stores statistics."""
+    """Every scene `is_measured` if the source's dataset JSON stores statistics.
+
+    The other fields are needed only until the scenes have been compared. `ontologies` has a digest for each label.
+    """
 
     is_measured: bool = False
     changeable: Changeable | None = None
+    numbering: Numbering = msgspec.field(default_factory=dict)
+    ontologies: dict[str, str] = msgspec.field(default_factory=dict)
 
     def identity(self) -> object:
         return super().identity(), self.is_measured
+
+
+def _require_one_ontology(inputs: Sequence[CopyInput]) -> None:
+    """The dataset classes would not load scenes that differ in any class of a label, or even in its colour."""
+    numberings = {item.name: item.numbering for item in inputs}
+    common_numbering(numberings)
+    first: dict[str, CopyInput] = {}
+    for item in inputs:
+        for label, ontology in item.ontologies.items():
+            if (other := first.setdefault(label, item)).ontologies[label] != ontology:
+                conflict = f"{label} has other classes, raw ids or colours in {item.name} than in {other.name}"
+                raise differing_ontologies(conflict, label, numberings)
 
 
 class NewDataset(msgspec.Struct):
@@ -209,12 +227,9 @@ class CopyPart(msgspec.Struct):
 class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
     part_type = CopyPart
     result_type = NewDataset
+    infers_schema = True
 
     changes: Changes = Changes()
-
-    @property
-    def infers_schema(self) -> bool:  # pyright: ignore[reportIncompatibleVariableOverride]
-        return bool(self.changes)
 
     def spec(self) -> OutputSpec:
         binding, settings = {"--format": "dgp", **given_options(self.changes)}, {"format": "dgp", **as_options(self)}
@@ -224,21 +239,32 @@ class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
         return CopyInput.of(ref, SENSOR_TYPES)
 
     def infer_schema(self, inputs: list[CopyInput]) -> list[CopyInput]:
-        def with_changeable(item: CopyInput) -> CopyInput:
+        def with_classes(item: CopyInput) -> CopyInput:
             try:
                 scene = Scene(item.ref, report=lambda _: None, changes=self.changes)
             except DataError:  # The work will report it.
                 return item
-            changeable = Changeable.of(scene, with_agents=True)
-            return msgspec.structs.replace(item, changeable=changeable)
+            changeable, numbering = Changeable.of(scene, with_agents=True), numbering_of(scene, item.ref.selection)
+            ontologies = {
+                label_name(model, kind.key): digest(
+                    [each._replace(supercategory="") for each in found.classes.values()]
+                )
+                for model, kind, found in selected_ontologies(scene, item.ref.selection)
+                if found.classes
+            }
+            return msgspec.structs.replace(item, changeable=changeable, numbering=numbering, ontologies=ontologies)
 
-        return storage.concurrently(with_changeable, inputs, inputs[0].ref.folder)
+        return storage.concurrently(with_classes, inputs, inputs[0].ref.folder)
 
     def unify_schemas(self, inputs: list[CopyInput]) -> list[CopyInput]:
         if changeable := [item.changeable for item in inputs if item.changeable]:
             require_changeable(self.changes, changeable)
+        _require_one_ontology(inputs)
         is_measured = SourceIndex.of(inputs[0].ref).has_statistics
-        return [msgspec.structs.replace(item, is_measured=is_measured, changeable=None) for item in inputs]
+        return [
+            msgspec.structs.replace(item, is_measured=is_measured, changeable=None, numbering={}, ontologies={})
+            for item in inputs
+        ]
 
     def do(self, unit: Unit[CopyInput], space: Workspace) -> CopyPart:
         part, recorder = CopyPart(), SourceRecorder()

@@ -1,6 +1,7 @@
-"""Keeps a rerun from giving an output's training ids other meanings, which would spoil a model that learnt them."""
+"""Keeps a training id to one meaning, in all the scenes of an output and from one run to the next."""
 
-from collections.abc import Iterable, Iterator
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Self
 
 import msgspec
@@ -11,7 +12,7 @@ from ..dgp.reader import selected_ontologies
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import DataError, UsageError
-from ..model.labels import label_name
+from ..model.labels import VOID, is_autolabel, label_name
 from ..work.manifest import Manifest, find_manifest, read_listed
 from ..work.pending_commit import PendingCommit, Verdict
 from ..work.run import Run
@@ -32,6 +33,37 @@ def numbering_of(scene: Scene, selection: Selection) -> Numbering:
         label_name(model, kind.key): {number: ontology.label(raw) for raw, number in ontology.contiguous.items()}
         for model, kind, ontology in selected_ontologies(scene, selection)
     }
+
+
+def common_numbering(scenes: Mapping[str, Numbering]) -> Numbering:
+    """A training id must mean one class in all the scenes, or a model would learn nonsense."""
+    common: Numbering = {}
+    origins: dict[tuple[str, int], str] = {}
+    for scene, numbering in scenes.items():
+        for label, names in numbering.items():
+            for number, name in names.items():
+                origin = origins.setdefault((label, number), scene)
+                if (first := common.setdefault(label, {}).setdefault(number, name)) != name:
+                    conflict = f"the training id {number} of {label} is {first} in {origin} and {name} in {scene}"
+                    raise differing_ontologies(conflict, label, scenes)
+    return common
+
+
+def differing_ontologies(conflict: str, label: str, scenes: Mapping[str, Numbering]) -> DataError:
+    """It advises the `--classes` that drops no class of any label, and has those of this label first."""
+    names: dict[str, str] = {}
+    labels = sorted(
+        {each for numbering in scenes.values() for each in numbering}, key=lambda each: (each != label, each)
+    )
+    for classes in (numbering.get(each, {}) for each in labels for numbering in scenes.values()):
+        for name in (name for number, name in sorted(classes.items()) if number != VOID or len(classes) > VOID):
+            names.setdefault(name.lower(), name)
+    listed, option = shlex.quote(",".join(names.values())), "--autolabels" if is_autolabel(label) else "--annotations"
+    return DataError(
+        f"the scenes' ontologies differ: {conflict}. Leave {label} out with {option}, or give all scenes one ontology."
+        f" --class-map can merge classes, and this keeps them all:\n  --classes {listed}",
+        fault="structure",
+    )
 
 
 class TrainingIds(msgspec.Struct):
