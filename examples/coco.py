@@ -21,6 +21,8 @@ def main(out: str, split: str, target: str) -> None:
     categories = {name: number for number, name in enumerate(names, 1)}
 
     index, images, annotations = open_export(out, split), {}, []
+    if not index.manifest.shards(BOXES):
+        sys.exit(f"{out} has no 2D boxes, so there is nothing to write")
     for datum in index.table("datums").to_pylist():
         if BOXES in datum["annotations"]:  # To COCO, an image that nobody labelled would show nothing.
             image = {

@@ -1,14 +1,18 @@
 import gzip
 import os
+import shlex
 import shutil
 
+import numpy as np
 import pytest
 
+from scenebeam.core.datasets import SynchronizedSceneDataset
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.dgp.source import find_scenes
 from scenebeam.core.errors import DataError, UsageError
 from support import tiny
 from support.datasets import INDEX, editing, scene_file
+from support.encode import npz
 from support.jobs import scenebeam
 
 ALL = {"scene_000": ("train",), "scene_001": ("train",), "scene_002": ("val",)}
@@ -43,6 +47,44 @@ def test_two_indexes_are_ambiguous(plain):
     shutil.copy(plain / INDEX, plain / "other.json")
     with pytest.raises(UsageError, match=f"(?s)ambiguous.*other.json.*{INDEX}"):
         found(plain)
+
+
+def small_dataset(folder, splits, classes=tiny.CLASSES):
+    """Each split has one scene, with a box of the raw class 9."""
+    lidar = tiny.datum("top", "point_cloud", ("a.npz", npz(data=np.ones((1, 3)))), tiny.boxes("a.json", tiny.box(1, 9)))
+    for split in splits:
+        tiny.scene(folder / f"s{split}", [lidar], ontology={"items": classes})
+    tiny.put(folder / INDEX, {"scene_splits": {split: {"filenames": [f"s{split}/scene.json"]} for split in splits}})
+
+
+def test_a_glob_of_datasets_has_all_their_scenes_in_their_splits(tmp_path):
+    small_dataset(tmp_path / "a", [0])
+    small_dataset(tmp_path / "b", [0, 1])
+    expected = {"a/s0": ("train",), "b/s0": ("train",), "b/s1": ("val",)}
+    assert found(tmp_path / "*" / INDEX) == found(tmp_path / "*") == found(tmp_path / "**/scene*.json") == expected
+    assert list(found(tmp_path / "*", Selection(["val"]))) == ["b/s1"]
+    assert list(found(tmp_path / "*", Selection(limit=1))) == ["a/s0", "b/s1"]
+    assert find_scenes(Source(str(tmp_path / "*"))).scenes[0].roots == (str(tmp_path / "a"),)
+    with pytest.raises(UsageError, match="or all with a quoted glob"):
+        found(tmp_path)
+    tiny.put(tmp_path / "a" / INDEX, {"scene_splits": {1: {"filenames": ["../b/s0/scene.json"]}}})
+    with pytest.raises(UsageError, match="two of these list"):
+        found(tmp_path / "*", allow_roots=[str(tmp_path)])
+
+
+@pytest.mark.parametrize(
+    "classes", [tiny.CLASSES[2:], [*tiny.CLASSES, {"id": 400, "name": "Bus stop", "isthing": True}]]
+)
+def test_scenes_of_different_ontologies_are_one_dataset_only_with_the_advised_classes(tmp_path, out, classes):
+    small_dataset(tmp_path / "all/a", [0])
+    small_dataset(tmp_path / "all/b", [0], classes)
+    command = "export", tmp_path / "all/*", "-o", out, "--format", "dgp"
+    advice = shlex.split(scenebeam(*command, expect=1).err.splitlines()[-1])
+    assert not (out / INDEX).exists()
+    assert "no class named Persn" in scenebeam(*command, "--classes", "Persn,Car", expect=2).err
+    scenebeam(*command, *advice)
+    items = SynchronizedSceneDataset(out, "train", requested_annotations=["bounding_box_3d"])
+    assert [(r["scene"], *r["bounding_box_3d"].class_ids) for ((r,),) in items] == [("a/s0", 2), ("b/s0", 2)]
 
 
 def test_two_versions_of_a_scene_are_never_both_read_by_accident(plain):

@@ -1,7 +1,9 @@
 """The official devkits read generated folders, and the dataset classes give the same from their conversions."""
 
 import json
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,7 @@ from scenebeam.core.datasets.synchronized_dataset import SynchronizedSceneDatase
 from support.foreign import AV2_CAMERAS, write_av2, write_nuscenes
 from support.jobs import rows, scenebeam
 from support.protos import ROOT
+from support.shared import shared
 
 BOXES = "bounding_box_3d"
 
@@ -117,15 +120,53 @@ def test_accumulated_radar_has_the_returns_that_the_devkit_keeps(folder, officia
 
 
 def test_an_export_has_ten_sweeps_beside_the_cameras(folder, official):
-    labelled = "select distinct scene, sample from datums where len(annotations) > 0"
-    scenebeam("query", folder / "index", labelled, "-o", folder / "keys.csv")
-    options = ["--layout", "samples", "--only", folder / "keys.csv", "--accumulation-context", "lidar_top:9:0"]
+    options = ["--layout", "samples", "--only-annotated-datums", "--accumulation-context", "lidar_top:9:0"]
     scenebeam("export", folder / "nuscenes-dgp", "-o", folder / "export", *options)
     records = list(open_export(str(folder / "export")))
-    assert [record["cam_front"]["rgb"].shape for record in records] == [(180, 320, 3)] * 4
+    assert [record["cam_front"]["rgb"].shape for record in records] == [(180, 320, 3)] * 6
     for record in records:
         theirs = np.array(official["nuscenes"][str(record["timestamp"])]["ten_sweeps"])
         assert_same_points(record["lidar_top"]["point_cloud"], theirs[:, :3], 1e-4)
+
+
+def test_real_key_frames_become_records_and_a_results_file_that_the_devkit_scores(tmp_path):
+    """The tables are real. They come without lidar files, so each sweep is given one point."""
+    source = shutil.copytree(shared("sources/data/nuscenes/rebuilt-mini-val"), tmp_path / "nuscenes")
+    for row in json.loads((source / "v1.0-mini/sample_data.json").read_text()):
+        if "LIDAR" in row["filename"]:
+            (source / row["filename"]).parent.mkdir(parents=True, exist_ok=True)
+            np.full(5, 9, np.float32).tofile(source / row["filename"])
+    scenebeam("convert", source, "-o", tmp_path / "dgp", "--sweeps", "--on-error", "skip")
+    options = ["--sensors", "lidar_top", "--accumulation-context", "lidar_top:9:0", "--only-annotated-datums"]
+    scenebeam(
+        "export", tmp_path / "dgp", "-o", tmp_path / "out", "--layout", "samples", "--class-map", "nuscenes", *options
+    )
+    results = tmp_path / "results.json"
+    subprocess.run(
+        [sys.executable, ROOT / "examples/nuscenes_results.py", tmp_path / "out", "val", results], check=True
+    )
+    probe = [ROOT / ".tools/devkits/bin/python", Path(__file__).with_name("detection_probe.py")]
+    subprocess.run([*probe, source, results, tmp_path], check=True)
+    official = json.loads((tmp_path / "official.json").read_text())
+
+    lidars = {record["token"]: record["lidar_top"] for record in open_export(tmp_path / "out")}
+    assert lidars.keys() == official["boxes"].keys() and len(lidars) == 81
+    assert sorted(len(lidar["point_cloud"]) for lidar in lidars.values()) == [1, 1] + [10] * 79
+    for token, lidar in lidars.items():
+        boxes, theirs = lidar[BOXES], official["boxes"][token]
+        assert lidar["channels"]["X"].dtype == np.float32
+        assert [attributes["token"] for attributes in boxes["attributes"]] == list(theirs)
+        assert [official["classes"][number - 1] for number in boxes["contiguous_id"]] == [
+            box[0] for box in theirs.values()
+        ]
+        ours = np.column_stack([boxes[name] for name in ("yaw", "velocity_x", "velocity_y", "velocity_z")])
+        # The devkit subtracts times in seconds, which float64 holds to a quarter of a microsecond.
+        assert_allclose(ours, [box[1:] for box in theirs.values()], rtol=0, atol=1e-5)
+    # The labels are the predictions. Those with no points count as false, so precision is not quite 1.
+    metrics = official["metrics"]
+    errors = metrics["label_tp_errors"]["car"]
+    assert metrics["mean_dist_aps"]["car"] > 0.8
+    assert max(errors[name] for name in ("trans_err", "scale_err", "vel_err")) < 1e-5 and errors["orient_err"] < 0.01
 
 
 def test_nuscenes_lidarseg(folder, official):

@@ -146,6 +146,28 @@ def test_two_whole_scenes(converted):
         assert_sample(index, "scene-0103", row["sample"], sample)
 
 
+def test_nuscenes_and_the_real_dgp_scenes_become_one_dataset(converted, tmp_path, out):
+    shutil.copytree(converted("nuscenes/rebuilt-scene-0061"), tmp_path / "all/nuscenes")
+    shutil.copytree(shared("dgp/data/test_scene"), tmp_path / "all/tri")
+    command = "export", tmp_path / "all/*/scene_dataset*.json", "-o", out, "--format", "dgp"
+    assert "the training id 1 of bounding_box_3d" in scenebeam(*command, expect=1).err
+    scenebeam(*command, "--class-map", "vehicle.car=Car,human.*=Person", "--classes", "Person,Car")
+    found = Counter()
+    lidars = (SynchronizedSceneDataset(str(out), "train", [name], [BOXES]) for name in ("lidar", "lidar_top"))
+    for (records,) in (item for dataset in lidars for item in dataset):
+        boxes = records[0][BOXES]
+        found.update(
+            (records[0]["scene"].partition("/")[0], *ids)
+            for ids in zip(boxes.class_ids, boxes.class_names, strict=True)
+        )
+    scenebeam("index", tmp_path / "all/*", "-o", tmp_path / "index", "--split", "train")
+    stored = Counter()
+    for row in rows(tmp_path / "index", BOXES, "scene, class_name", "sensor_type = 'point_cloud'"):
+        if (name := row["class_name"]) in ("Car", "vehicle.car", "Person") or name.startswith("human."):
+            stored[row["scene"].partition("/")[0], *((2, "Car") if name.endswith("ar") else (1, "Person"))] += 1
+    assert found == stored and len(found) == 4
+
+
 def test_radar(tmp_path):
     for name, theirs in expected("radar").items():
         with edited(write_nuscenes(tmp_path), "sample_data") as data:
