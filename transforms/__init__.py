@@ -3,11 +3,11 @@
 from ..core.audit.findings import Finding
 from ..core.audit.settings import read_settings
 from ..core.dgp.autolabels import Prediction, write_autolabels
+from ..core.dgp.pose import Pose
 from ..core.dgp.selection import SceneRef, Selection, Source
 from ..core.export.assembly import Recipe
 from ..core.model.changes import Changes
 from ..core.model.objects import Box2D, Box3D
-from ..core.model.pose import Pose
 from ..core.model.sample import Frame, LoadedSample
 from ..core.work.lease import Status
 from ..core.work.run import Run

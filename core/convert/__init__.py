@@ -1,5 +1,20 @@
-"""Other formats, read into the model so that the DGP writer can store them."""
+"""Other formats, read into the model so that the DGP writer can store them. A `--reader` imports its classes here."""
 
+from ..dgp.pose import Pose
+from ..model.objects import Box2D, Box3D, Figure, Vertex
 from .job import ConvertJob, ConvertWork
+from .samples import Image, Lidar, Radar, Sample
 
-__all__ = ["ConvertJob", "ConvertWork"]
+__all__ = [
+    "Box2D",
+    "Box3D",
+    "ConvertJob",
+    "ConvertWork",
+    "Figure",
+    "Image",
+    "Lidar",
+    "Pose",
+    "Radar",
+    "Sample",
+    "Vertex",
+]

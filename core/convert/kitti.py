@@ -207,7 +207,7 @@ class _Label(NamedTuple):
             height=height,
             occlusion=self.occlusion,
             truncation=self.truncation,
-            num_points=UNCOUNTED,
+            num_points=0 if SCORE in self.attributes else UNCOUNTED,
         )
 
 

@@ -222,7 +222,9 @@ class _SampleReader:
             elif recording.path and self._references and recording.width:
                 self._files.require(recording.path)
             elif recording.path:
-                frame.payload = read_image(self._files.read(recording.path), self._files.url(recording.path))
+                image = read_image(self._files.read(recording.path), self._files.url(recording.path))
+                image.require_whole()
+                frame.payload = image
         is_first = recording is self._moment.recordings[0]
         if is_first:
             self._count_points(recording, frame)

@@ -39,7 +39,7 @@ from .samples import ANY_KEY, Image, Lidar, Log, Sample, SampleSource
 from .source import DEFAULT_SPLIT, ForeignScene, split_named
 
 _MACHINE_ERRORS = (errno.EIO, errno.ENOSPC, errno.ENOMEM, errno.EMFILE, errno.ESTALE, errno.EACCES, errno.ETIMEDOUT)
-_NOT_DATA = (f"{sys.prefix}/lib", f"{sys.base_prefix}/lib", "/dev/", "/proc/", "/sys/")
+_NOT_DATA = (f"{sys.prefix}/lib", f"{sys.base_prefix}/lib", "/proc/", "/sys/")
 _SCRATCH = "scenebeam-log-"
 _opened: ContextVar[set[str] | None] = ContextVar("opened", default=None)
 

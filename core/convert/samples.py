@@ -315,8 +315,10 @@ class _Outliner:
         for box in boxes:
             if not isinstance(box, Box3D):
                 raise TypeError(f"one is {_a(box)}")
-            if not box.is_finite:
-                raise ValueError(f"one has a number that is not finite: {box}")
+            if not isinstance(box.class_id, int | np.integer):
+                raise TypeError(f"one has the class_id {box.class_id!r}, which is not a position in CLASSES")
+            if not box.is_finite or min(box.size) < 0:
+                raise ValueError(f"one has a negative size, or a number that is not finite: {box}")
         boxes = [msgspec.structs.replace(box, pose=as_pose(box.pose)) for box in boxes]
         encode_labels(BOXES_3D, [msgspec.structs.replace(box, num_points=0) for box in boxes], ontology)
         self.outline.classes[BOXES_3D] = ontology
@@ -373,7 +375,9 @@ def _image(data: object) -> ImageFile:
         return encode_image(data, "png")
     if not isinstance(data, bytes | bytearray | memoryview | np.ndarray):
         raise TypeError(f"it is {_a(data)}")
-    return read_image(bytes(data), "")
+    image = read_image(bytes(data), "")
+    image.require_whole()
+    return image
 
 
 def _read_cloud(point_format: PointFormat, recording: Recording, files: SourceFiles) -> Cloud:

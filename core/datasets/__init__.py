@@ -2,6 +2,7 @@
 
 from pyquaternion import Quaternion
 
+from ..dgp.pose import Pose
 from .annotations import (
     Annotation,
     BoundingBox2DAnnotationList,
@@ -25,7 +26,7 @@ from .container import SceneContainer
 from .exports.batches import collate
 from .exports.export import Export, open_export
 from .frame_dataset import FrameScene, FrameSceneDataset
-from .geometry import Camera, Distortion, Pose, generate_depth_map
+from .geometry import Camera, Distortion, generate_depth_map
 from .objects import (
     BoundingBox2D,
     BoundingBox3D,

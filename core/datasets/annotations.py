@@ -8,12 +8,12 @@ from numpy.typing import DTypeLike
 
 from .. import storage
 from ..dgp.kinds import KINDS
+from ..dgp.pose import Pose
 from ..errors import UsageError
 from ..export.arrays import no_companion, renumber
 from ..model import objects as model
 from ..model.labels import Kind, LabelFile, Labels
 from ..storage import urls
-from .geometry import Pose
 from .messages import Message, message
 from .objects import (
     BLACK,

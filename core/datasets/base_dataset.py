@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from .. import storage
+from ..dgp.pose import Pose, pose_of
 from ..dgp.reader import read_payload, read_samples
 from ..dgp.scene import Scene
 from ..dgp.selection import Source, require_known
@@ -27,7 +28,7 @@ from ..storage import urls
 from ..storage.files import Files
 from .annotations import Annotation, annotation_of
 from .container import SceneContainer, attach_autolabels
-from .geometry import Camera, Pose, camera_of, intrinsics_of, pose_of
+from .geometry import Camera, camera_of, intrinsics_of
 from .messages import Message, content_of, message, to_message
 from .ontologies import Ontology, ontology_for
 from .requests import Location, Names, Requests, datum_name_list, listed, worded_for_python

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from .. import storage
+from ..dgp.pose import Pose, pose_of
 from ..dgp.reader import selected_labels
 from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection, Source
@@ -22,7 +23,7 @@ from ..model.sample import CLOUD_TYPES, Datum, SensorType
 from ..problems import Problem, raise_problem
 from ..storage import urls
 from ..storage.files import ConfinedFiles, Files
-from .geometry import Camera, Pose, camera_of, pose_of
+from .geometry import Camera, camera_of
 from .messages import Message, content_of, to_message
 from .requests import Location, Names, Requests, datum_name_list, listed, worded_for_python
 

@@ -10,10 +10,10 @@ from typing import ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..dgp.pose import Pose, PoseLike, is_pose, motion_of
 from ..dgp.writer.labels import COVARIANCE_FIELDS
 from ..errors import UsageError
 from ..model import objects as model
-from .geometry import Pose, PoseLike, is_pose, motion_of
 from .messages import Message, message
 
 NO_CLASS = -1

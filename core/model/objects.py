@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import msgspec
 import numpy as np
 
-from .pose import Point, Pose
+from .pose import Point, Pose, as_pose
 
 NO_INSTANCE = 0
 
@@ -100,6 +100,10 @@ class Box3D(Object, frozen=True, kw_only=True, gc=False):
     truncation: float = 0.0
     num_points: int = 0
     pose_frame: str = ""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.pose, Pose):  # A user's code gives the public `Pose`, or a matrix.
+            msgspec.structs.force_setattr(self, "pose", as_pose(self.pose))
 
     @property
     def size(self) -> Point:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain
-from typing import NamedTuple, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -136,7 +136,7 @@ class Pose(NamedTuple):
         w, x, y, z = turn = self.unit_quaternion
         a, b, c, d = other.unit_quaternion
         return type(other)(
-            *self._carry(turn, other[:3]),
+            *self._carry(turn, other.position),
             w * a - x * b - y * c - z * d,
             w * b + x * a + y * d - z * c,
             w * c - x * d + y * a + z * b,
@@ -144,11 +144,14 @@ class Pose(NamedTuple):
         )
 
 
-def as_pose(value: object) -> Pose:
+def as_pose(value: Any) -> Pose:
     """From what a user gives: a pose of ours or of `dgp`, or a matrix. Raises `ValueError` if it is no rigid motion."""
-    if not isinstance(value, Pose):
-        return Pose.from_matrix(cast(ArrayLike, getattr(value, "matrix", value)))
-    pose = Pose(*map(float, value))
+    if isinstance(value, Pose):
+        pose = Pose(*map(float, value))
+    elif hasattr(value, "quat"):
+        pose = Pose(*np.ravel(value.tvec).tolist(), *value.quat.elements.tolist())
+    else:
+        return Pose.from_matrix(value)
     if not pose.is_finite or abs(math.hypot(*pose[3:]) - 1) > _ROUNDING:
         raise ValueError(f"{pose} is not finite, or its quaternion is not of length 1")
     return pose

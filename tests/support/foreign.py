@@ -121,16 +121,17 @@ def write_av2(folder, split="val", log=AV2_LOG, **settings):
 
 
 class Read(NamedTuple):
-    """By scene: its outline, and each sample's frames by sensor."""
+    """By scene: its outline, its moments, and each sample's frames by sensor."""
 
     outlines: dict
+    moments: dict
     samples: dict
     problems: list
 
 
 def read(folder, selection=None, **options):
     """What `convert` would hand to the DGP writer, without Beam and without an OUT."""
-    source, found = open_source(str(folder), selection, **options), Read({}, {}, [])
+    source, found = open_source(str(folder), selection, **options), Read({}, {}, {}, [])
     scenes, nowhere, report = source.find(), str(folder / "no-out"), found.problems.append
     if isinstance(source, NuScenesSource):
         grouping = source.grouping()
@@ -140,6 +141,7 @@ def read(folder, selection=None, **options):
         outlines = [source.outline(s, _files(s, source), nowhere, report) for s in source.survey(scenes, nowhere)]
     for scene, outline in zip(scenes, outlines, strict=True):
         found.outlines[scene.name] = outline
+        found.moments[scene.name] = outline.moments = list(outline.moments)
         samples = convert_samples(outline, _files(scene, source), report)
         found.samples[scene.name] = [{f.datum.sensor: f for f in sample.loaded.frames} for sample in samples]
     return found

@@ -1,0 +1,224 @@
+"""`convert --reader`, its two examples, and `--payloads reference`."""
+
+import re
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from numpy.testing import assert_allclose
+from scipy.spatial.transform import Rotation
+
+from scenebeam import transforms
+from scenebeam.core import convert, datasets
+from scenebeam.core.errors import UsageError
+from support import kitti
+from support.foreign import read, write_nuscenes
+from support.jobs import scenebeam
+from support.protos import ROOT
+
+FOLDERS, BAGS = ROOT / "examples/read_folders.py", ROOT / "examples/read_rosbag.py"
+TEMPLATE = """
+import numpy as np
+from scenebeam.core.convert import *
+
+CLASSES = ["Car", "Road"]
+K, AHEAD = np.diag([9.0, 9, 1]), Pose([0.5, -0.5, 0.5, -0.5])
+PIXELS, POINTS = np.zeros((4, 6, 3), np.uint8), np.ones((5, 4))
+
+def box(**changes):
+    return Box3D(**{{"pose": Pose(1, 1, 1), "length": 1, "width": 1, "height": 1, **changes}})
+
+def sample(timestamp=200_000, camera={{}}, lidar={{}}, **others):
+    camera = Image(**{{"data": PIXELS, "intrinsics": K, "extrinsics": AHEAD, **camera}})
+    return Sample(timestamp=timestamp, sensors={{"CAM": camera, "TOP": Lidar(**{{"data": POINTS, **lidar}})}}, **others)
+
+def read(log):
+    yield sample(100_000)
+    yield {second}
+"""
+
+
+def read_with(folder, second):
+    (folder / "drive.log").write_text("")
+    (folder / "mine.py").write_text(TEMPLATE.format(second=second))
+    return read(folder / "drive.log", reader=str(folder / "mine.py"))
+
+
+def test_there_is_one_public_pose():
+    assert convert.Pose is transforms.Pose is datasets.Pose
+    for turn in Rotation.from_rotvec([*np.random.default_rng(0).normal(0, 2, (20, 3)), *np.pi * np.eye(3)]):
+        matrix, (qx, qy, qz, qw) = kitti.rigid(turn.as_matrix(), (1, 2, 3)), turn.as_quat()
+        poses = convert.Pose(1, 2, 3, qw, qx, qy, qz), convert.Pose([qw, qx, qy, qz], tvec=[1, 2, 3])
+        for pose in (*poses, convert.Pose.from_matrix(matrix), convert.Pose.from_matrix(matrix[:3].round(7))):
+            box = transforms.Box3D(pose=pose, length=1, width=1, height=1)
+            for product in box.moved(pose).pose, pose @ pose, pose * box.pose, box.pose @ pose:
+                assert_allclose(product.matrix, matrix @ matrix, atol=1e-6)
+            assert (pose.x, box.pose.z) == (1, 3)
+
+
+def test_the_example_for_folders_gives_a_dataset_and_redoes_only_what_changed(tmp_path):
+    assert len(FOLDERS.read_text().splitlines()) < 40
+    logs, out, script = kitti.write_logs(tmp_path / "logs"), tmp_path / "dgp", tmp_path / "mine.py"
+    (logs / "splits.csv").write_text("scene,split\nmonday,train\ntuesday,val\n")
+    (tmp_path / "shared.json").write_bytes((logs / "monday/calibration.json").read_bytes())
+    script.write_text(FOLDERS.read_text().replace('log / "calibration.json"', 'log.parents[1] / "shared.json"'))
+    command = "convert", logs / "*", "-o", out, "--reader", script, "--only", logs / "splits.csv"
+    assert "1 file beside the logs' folders: splits.csv" in scenebeam(*command).out
+    options = {"split": "val", "datum_names": ["camera", "lidar"], "requested_annotations": ["bounding_box_3d"]}
+    camera, lidar = datasets.SynchronizedSceneDataset(str(out / "scene_dataset_v1.0.json"), **options)[0][0]
+    points = kitti.sweep([1, 0])[:, :3]
+    assert_allclose(lidar["point_cloud"], points)
+    assert_allclose(lidar["pose"].tvec, (5, 1, 1.8), atol=1e-12)
+    assert_allclose(camera["bounding_box_3d"].boxlist[0].pose.tvec, (-1, 0.6, 8.5), atol=1e-12)
+    inside = (np.abs(points - (9, 1, -1)) <= (2, 1, 0.8)).all(axis=1).sum()
+    assert lidar["bounding_box_3d"].boxlist[0].num_points == inside > 0
+
+    with (logs / "monday/poses.csv").open("a") as file:
+        file.write("\n")
+    assert "1 of 2 units reused" in scenebeam(*command).out
+    (tmp_path / "shared.json").write_text((tmp_path / "shared.json").read_text().replace("72.0", "73.0"))
+    assert "0 of 2 units reused" in scenebeam(*command).out
+    with (logs / "monday/poses.csv").open("a") as file:
+        file.write("soon,1\n")
+    assert re.search(
+        r"log monday, sample 2: ValueError: .*'soon' \(mine.py, line \d+\)", scenebeam(*command, expect=1).err
+    )
+
+
+def test_arrays_radar_and_other_labels_are_stored(tmp_path):
+    found = read_with(
+        tmp_path,
+        """Sample(timestamp=200_000, token="abc", boxes=[box()], boxes_frame="TOP", sensors={
+            "RADAR": Radar({"rcs_dbsm": [3], "x": [1.0], "y": [2.0], "z": [0.0]}),
+            "CAM": Image(PIXELS + 7, K, [0.1, 0, 0, 0], extrinsics=AHEAD, labels={
+                "depth": np.ones((4, 6)), "v1/bounding_box_2d": [Box2D(x=1, y=1, width=2, height=2)]}),
+            "TOP": Lidar(POINTS, "x,y,z,ring", extrinsics=Pose(z=2), labels={
+                "semantic_segmentation_3d": np.ones(5, int)}),
+        })""",
+    )
+    frames, moment = found.samples["drive"][1], found.moments["drive"][1]
+    assert not found.problems
+    assert (frames["CAM"].payload.rgb() == 7).all()
+    assert (moment.calibrations["cam"].intrinsics.k1, moment.details) == (0.1, {"token": "abc"})
+    assert [list(frames[name].payload.channels) for name in ("RADAR", "TOP")] == [
+        [*"XYZ", "RCS_DBSM"],
+        [*"XYZ", "RING"],
+    ]
+    assert [(box.pose.position, box.num_points) for box in frames["TOP"].boxes()] == [((1, 1, 1), 5)]
+    assert frames["TOP"].datum.pose is None
+    assert set(found.outlines["drive"].classes) == {"bounding_box_3d", "semantic_segmentation_3d", "v1/bounding_box_2d"}
+
+
+@pytest.mark.parametrize(
+    ("second", "told"),
+    [
+        ("sample(0.2)", "`timestamp`: .*seconds.*microseconds"),
+        ("sample(1_700_000_000 * 10**9)", "`timestamp`: .*nanoseconds"),
+        ("sample(100_100)", "`timestamp`: .*not even a millisecond.*microseconds"),
+        ("sample(pose=np.eye(3))", r"`pose`: .*\(3, 3\).*metres.*x forward, y left and z up"),
+        ("sample(pose=Pose(x=5).matrix.T)", "`pose`: .*transposed"),
+        ("sample(pose=np.diag([1, -1, 1, 1]))", "`pose`: .*mirrors"),
+        ("sample(pose=Pose(x=np.nan))", "`pose`: .*not finite"),
+        ("sample(camera={'extrinsics': Pose()})", "`extrinsics` of CAM: .*straight up.*x right, y down and z forward"),
+        ("sample(camera={'intrinsics': [9, 9, 3, 2]})", "`intrinsics` of CAM: .*pixels"),
+        ("sample(camera={'distortion': [1, 2]})", "`distortion` of CAM: .*k1, k2, p1, p2"),
+        ("sample(camera={'data': PIXELS / 255})", "`data` of CAM: .*float64.*uint8"),
+        ("sample(camera={'data': b'junk'})", "`data` of CAM"),
+        ("sample(lidar={'data': POINTS.T})", r"`data` of TOP: .*\(4, 5\).*x,y,z,intensity.*metres"),
+        ("sample(boxes=[box(class_id=2)])", "`boxes`: .*class ids 2"),
+        ("sample(boxes=[box(class_id='Car')])", "`boxes`: .*Car"),
+        ("sample(boxes=[box(instance_id='a1')])", "`boxes`: .*instance"),
+        ("sample(boxes=[box(length=-1)])", "`boxes`: .*length=-1.*metres"),
+        ("sample(boxes=[(1, 2)])", "`boxes`: .*tuple.*Box3D"),
+        (
+            "sample(lidar={'labels': {'semantic_segmentation_3d': np.ones(4, int)}})",
+            r"`labels` of TOP: .*\(4,\).*\(5,\)",
+        ),
+        ("sample(camera={'labels': {'boxes': []}})", "`labels` of CAM: .*bounding_box_2d"),
+        ("{'timestamp': 1}", "of type dict, and not a Sample"),
+        ("sample(time=1)", r"TypeError: .*'time' \(mine.py, line 14\)"),
+        ("smaple()", r"NameError: .*\(mine.py, line 18\)"),
+    ],
+)
+def test_a_mistake_is_told_with_its_log_sample_and_field(second, told, tmp_path):
+    try:
+        (problem,) = read_with(tmp_path, second).problems
+    except UsageError as error:
+        problem = error
+    assert re.search(f"log drive, sample 1.*{told}", str(problem)), problem
+
+
+def write_bag(path, storage):
+    """Sweeps at 0.1 and 0.2 s, and images 20 ms after each. The vehicle drives along x at 10 m/s."""
+    from rosbags.rosbag2 import Writer
+    from rosbags.typesys import Stores, get_typestore
+
+    store = get_typestore(Stores.LATEST)
+
+    def make(name, *values):
+        return next(type_ for key, type_ in store.types.items() if key.endswith(f"/{name}"))(*values)
+
+    def header(milliseconds, frame):
+        return make("Header", make("Time", 1_700_000_000, milliseconds * 10**6), frame)
+
+    def link(parent, child, place, turn=(0, 0, 0, 1)):
+        motion = make("Transform", make("Vector3", *place), make("Quaternion", *turn))
+        return make("TransformStamped", header(0, parent), child, motion)
+
+    links = link("base", "lidar", (1, 0, 1.8)), link("lidar", "optical", (0.5, 0, -0.4), (-0.5, 0.5, -0.5, 0.5))
+    region, still = make("RegionOfInterest", 0, 0, 0, 0, False), make("Vector3", 0, 0, 0)
+    optics = np.array([0.1, 0, 0, 0, 0]), np.ravel(kitti.K), np.zeros(9), np.zeros(12)
+    sent = [
+        ("/tf_static", make("TFMessage", list(links))),
+        ("/camera/camera_info", make("CameraInfo", header(0, "optical"), 38, 124, "plumb_bob", *optics, 0, 0, region)),
+    ]
+    for time in 0, 300:
+        pose = make("Pose", make("Point", time / 100, 0, 0), make("Quaternion", 0, 0, 0, 1))
+        state = make("PoseWithCovariance", pose, np.zeros(36))
+        twist = make("TwistWithCovariance", make("Twist", still, still), np.zeros(36))
+        sent.append(("/odom", make("Odometry", header(time, "map"), "base", state, twist)))
+    fields = [make("PointField", name, 4 * place, 7, 1) for place, name in enumerate(["x", "y", "z", "intensity"])]
+    for time in 100, 200:
+        data, image = kitti.sweep(time).view(np.uint8).ravel(), np.frombuffer(kitti.picture(time, "JPEG"), np.uint8)
+        cloud = make("PointCloud2", header(time, "lidar"), 1, 900, fields, False, 16, len(data), data, True)
+        sent += [
+            ("/points", cloud),
+            ("/camera/compressed", make("CompressedImage", header(time + 20, "optical"), "jpeg", image)),
+        ]
+    with Writer(path, version=9, storage_plugin=storage) as bag:
+        topics = {
+            topic: bag.add_connection(topic, item.__msgtype__, typestore=store) for topic, item in dict(sent).items()
+        }
+        for order, (topic, item) in enumerate(sent):
+            bag.write(topics[topic], order, store.serialize_cdr(item, item.__msgtype__))
+
+
+@pytest.mark.parametrize("log", ["MCAP", "SQLITE3", "MCAP/MCAP.mcap"])
+def test_the_example_for_bags_places_each_sensor_at_its_own_time(log, tmp_path):
+    from rosbags.rosbag2 import StoragePlugin
+
+    name = log.partition("/")[0]
+    write_bag(tmp_path / name, StoragePlugin[name])
+    found = read(tmp_path / log, reader=str(BAGS))
+    assert not found.problems
+    for time, frames in zip((100, 200), found.samples[name], strict=True):
+        assert (frames["LIDAR"].payload.stack([*"XYZ", "INTENSITY"]) == kitti.sweep(time)).all()
+        assert frames["CAMERA"].payload.encoded == kitti.picture(time, "JPEG")
+        for sensor, mount, at in ("LIDAR", kitti.LIDAR_MOUNT, time), ("CAMERA", kitti.CAMERA_MOUNT, time + 20):
+            assert_allclose(
+                frames[sensor].datum.pose.matrix, kitti.rigid(np.eye(3), (at / 100, 0, 0)) @ mount, atol=1e-9
+            )
+
+
+@pytest.mark.parametrize("write", [kitti.write_drive, pytest.param(write_nuscenes, marks=pytest.mark.exhaustive)])
+def test_a_dataset_that_points_at_its_source_gives_the_records_of_a_copy(write, tmp_path):
+    source, exported = write(tmp_path / "source"), {}
+    for payloads in "copy", "reference":
+        out = tmp_path / payloads
+        told = scenebeam("convert", source, "-o", out, "--payloads", payloads, "--limit", 1, "--split", "train").out
+        assert (f"--allow-root {source}" in told) == (payloads == "reference")
+        scenebeam("export", out, "-o", f"{out}-records", "--layout", "samples", "--allow-root", source)
+        (shard,) = tmp_path.glob(f"{payloads}-records/samples/*.parquet")
+        exported[payloads] = re.sub(r"'(file|metadata)': '[^']*'", "", repr(pq.read_table(shard).to_pylist()))
+    assert exported["copy"].split(", ") == exported["reference"].split(", ")
+    assert not [*out.glob("*/rgb"), *out.glob("*/point_cloud")]
