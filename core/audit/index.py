@@ -17,7 +17,7 @@ from ..errors import DataError, UsageError
 from ..model.choice import SampleSplits, Splits
 from ..problems import Guard, Problem, Report
 from ..schema.records import load_json
-from ..storage import urls
+from ..storage import patterns, urls
 from ..storage.fingerprints import version
 from ..storage.links import Boundary
 from ..work.pending_commit import count
@@ -67,9 +67,13 @@ class AuditedInputs(msgspec.Struct):
 
     def with_indexes(self, dataset: Dataset) -> "AuditedInputs":
         """Adds the dataset JSON and the agents JSONs, and puts everything in order."""
-        indexes = [dataset.location, *_agent_indexes(dataset.location)] if storage.stat(dataset.location) else []
+        indexes = [url for own in _dataset_files(dataset) for url in (own, *_agent_indexes(own))]
         dependencies = {*self.dependencies, *((url, version(url)) for url in indexes)}
         return AuditedInputs(dict(sorted(self.scenes.items())), sorted(dependencies))
+
+
+def _dataset_files(dataset: Dataset) -> tuple[str, ...]:
+    return dataset.parts or ((dataset.location,) if storage.stat(dataset.location) else ())
 
 
 def _json_files(folder: str) -> list[str]:
@@ -105,7 +109,9 @@ def locate(source: Source, selection: Selection) -> Located:
     if not scenes:
         raise UsageError(f"--only {selection.only} leaves no scene to audit")
     notes.append(f"--only keeps {len(scenes):,} of {count(len(located.dataset.scenes), 'scene')}")
-    return located._replace(dataset=Dataset(located.dataset.location, scenes), notes=tuple(notes))
+    return located._replace(
+        dataset=Dataset(located.dataset.location, scenes, parts=located.dataset.parts), notes=tuple(notes)
+    )
 
 
 def _locate(source: Source, selection: Selection) -> Located:
@@ -117,7 +123,8 @@ def _locate(source: Source, selection: Selection) -> Located:
                 raise DataError("lists no scenes", url, "structure")
     except DataError as error:
         found = _search(source, urls.parent(error.path)) if urls.suffix(error.path) == ".json" else None
-        if found is None or selection.splits or selection.limit:
+        is_one_of_several = patterns.is_pattern(source.location) and len(patterns.expand(source.location)[1]) > 1
+        if found is None or selection.splits or selection.limit or is_one_of_several:
             raise
         problems.append(Problem("", None, None, "dataset", error.path, error.fault, error.reason))
         return Located(Dataset(error.path, found.scenes), problems, lost_index=True)
@@ -131,20 +138,20 @@ def splits_of_all(located: Located, source: Source, selection: Selection) -> dic
 
 
 def read_indexes(dataset: Dataset, selection: Selection, report: Report) -> list[tuple[IndexView, FileView]]:
-    """The dataset JSON, if the scenes came from one, and the agents JSONs beside it."""
-    location, ref, first = dataset.location, dataset.scenes[0], None
-    if storage.stat(location):
+    """The dataset JSONs, if the scenes came from any, and the agents JSONs beside them."""
+    found: list[tuple[IndexView, FileView]] = []
+    roots = {root for ref in dataset.scenes for root in (*(ref.roots or ()), *ref.link_roots)}
+    boundary = Boundary(sorted({*roots, *map(urls.parent, dataset.parts)}))
+    for location in _dataset_files(dataset):
         with suppress(DataError):  # `locate` has read it if it is an index, so this is a scene, which is audited later.
-            first = _read_index(location, selection)
-    if first is None:
-        return []
-    found = [first]
-    for url in _agent_indexes(location) if first[0].role == "dataset" else ():
+            found += filter(None, [_read_index(location, selection)])
+    for url in [url for index, _ in found if index.role == "dataset" for url in _agent_indexes(index.url)]:
         with Guard(report, "", "agents"):
-            if refusal := Boundary([*(ref.roots or ()), *ref.link_roots]).refusal(url):
+            if refusal := boundary.refusal(url):
                 raise refusal
             found += filter(None, [_read_index(url, selection)])
-    return found
+    # The statistics of one of several datasets do not describe all the scenes.
+    return [(index._replace(stored={}), file) for index, file in found] if dataset.parts else found
 
 
 def _read_index(url: str, selection: Selection) -> tuple[IndexView, FileView] | None:

@@ -12,7 +12,7 @@ from ..model.boxes import is_usable
 from ..model.labels import BOXES_3D, Labels
 from ..model.objects import VELOCITY_ATTRIBUTES, own_ids, stated_velocity
 from ..model.pose import Point
-from ..model.sample import Datum, Provenance, has_own_labels
+from ..model.sample import Datum, Provenance, SensorType, has_own_labels
 from .kinds import KINDS
 from .reader import read_labels
 from .scene import Scene
@@ -120,7 +120,7 @@ class BoxVelocities:
         """A file that cannot be read has no objects. Its own sample reports it."""
         scene, kind, sample = self._scene, KINDS[BOXES_3D], self._scene.peek(position)
         files = [(datum, path) for datum in sample.datums if (path := self._path(datum, model))]
-        labelled = {datum.type for datum, _ in files}
+        labelled: set[SensorType] = {datum.type for datum, _ in files}
         for datum, path in files:
             # nuScenes dates a box by its sample, which in Lyft's data is not the time of the lidar.
             time = sample.timestamp if self._is_nuscenes else datum.timestamp or sample.timestamp

@@ -5,6 +5,7 @@ import io
 import math
 import statistics
 import textwrap
+from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
@@ -12,20 +13,21 @@ import numpy as np
 from anyascii import anyascii
 from PIL import Image, ImageDraw, PngImagePlugin
 
-from .. import storage
+from .. import limits, storage
 from ..dgp.inputs import SceneSource
 from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection, Source
 from ..dgp.source import find_scenes
-from ..errors import UsageError
+from ..errors import DataError, UsageError
 from ..storage import urls
 from ..storage.links import RealPaths, real_folder
 from .canvas import ALERT, DEPTH, DIM, KEY_POINT, PAGE, RADAR, TEXT, Colour, Size, font, shortened
 from .panels import CameraView, above_panel, close_panel
-from .subject import SEMANTIC_MASK, NoSuchSampleError, Subject, semantic_colours
+from .subject import SEMANTIC_MASK, NoSuchSampleError, Subject, best_sample, semantic_colours
 
 _TEXT_SIZE, _LINE, _INDENT, _SWATCH, _KEY_GAP = 14, 24, 84, 18, 18
 _LONGEST_NAME = 320
+_SCENES_TRIED = 16
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 _SIGNATURE = "Drawn by scenebeam show"
@@ -198,6 +200,32 @@ def _named(refs: list[SceneRef], name: str) -> SceneRef:
     raise UsageError(f"no scene named {name} among the {len(refs):,} selected; the nearest are: {nearest}")
 
 
+def _first_worth_drawing(refs: list[SceneRef], selection: Selection) -> SceneRef:
+    """The first scene that has labels and cameras, if one of the first few has."""
+    for ref in refs[:_SCENES_TRIED]:
+        with suppress(DataError):
+            if (best := best_sample(Scene(ref), selection)).has_labels and best.has_cameras:
+                return ref
+    return refs[0]
+
+
+def _with_token(refs: list[SceneRef], token: str) -> tuple[SceneRef, int]:
+    """The first scene that has this sample, and its position there. Only files that mention it are parsed."""
+    is_plain = token.isascii() and token.isalnum()  # JSON may escape other characters.
+
+    def position_in(ref: SceneRef) -> int | None:
+        with suppress(DataError):
+            if ref.url and (not is_plain or token.encode() in storage.read(ref.url, limits.JSON_BYTES)):
+                scene = Scene(ref)
+                return next((at for at in range(len(scene)) if scene.peek(at).token == token), None)
+        return None
+
+    for ref, position in zip(refs, storage.concurrently(position_in, refs, refs[0].folder), strict=True):
+        if position is not None:
+            return ref, position
+    raise UsageError(f"no selected scene has a sample with the token {token}; give a token, or a position from 0")
+
+
 def _require_not_source(url: str, source: Source) -> None:
     """Any file where a scene may read from could be one of its images, unless it is an earlier picture of ours."""
     if not storage.stat(url):
@@ -216,8 +244,10 @@ def _is_drawn_by_show(url: str) -> bool:
     return _SIGNATURE.encode() in storage.read(url)
 
 
-def show(source: Source, selection: Selection, file: str, scene: str | None = None, sample: int | None = None) -> Shown:
-    """By default, the middle sample of the first scene. Autolabels are drawn only if the selection names them."""
+def show(
+    source: Source, selection: Selection, file: str, scene: str | None = None, sample: int | str | None = None
+) -> Shown:
+    """`sample` is a position or a token. Autolabels are drawn only if the selection names them."""
     url = urls.given(file)
     if (format_ := _FORMATS.get(urls.suffix(url))) is None:
         raise UsageError(f"the picture's name must end in .png or .jpg, and {file} does not")
@@ -226,7 +256,12 @@ def show(source: Source, selection: Selection, file: str, scene: str | None = No
     if not refs:
         raise UsageError(f"no scene of {source.location} is selected")
     _require_not_source(url, source)
-    [ref] = inputs.survey([refs[0] if scene is None else _named(refs, scene)], url)
+    refs = refs if scene is None else [_named(refs, scene)]
+    if isinstance(sample, str):
+        ref, sample = _with_token(refs, sample)
+    else:
+        ref = _first_worth_drawing(refs, selection) if sample is None and refs[1:] else refs[0]
+    [ref] = inputs.survey([ref], url)
     inputs.check([ref])
     try:
         subject = Subject(Scene(ref), sample, selection)

@@ -33,14 +33,34 @@ class Outline(NamedTuple):
     is_point: bool = False
 
 
+class BestSample(NamedTuple):
+    has_labels: bool
+    has_cameras: bool
+    position: int
+
+
+def best_sample(scene: Scene, selection: Selection) -> BestSample:
+    """The nearest to the middle that has labels and cameras, or else labels, or else cameras."""
+    middle = len(scene) // 2
+    best = BestSample(False, False, middle)
+    for position in sorted(range(len(scene)), key=lambda position: abs(position - middle)):
+        datums = [datum for datum in scene.peek(position).datums if selection.takes_sensor(datum.sensor)]
+        keys = {kind.key for datum in datums for kind, _ in datum.annotations}.intersection(DRAWN_KINDS)
+        found = any(map(selection.takes_labels, keys)), any(datum.type == "image" for datum in datums)
+        best = BestSample(*found, position) if found > best[:2] else best
+        if all(found):
+            break
+    return best
+
+
 class Subject:
     """One sample, read. What cannot be read or placed is left out, and said in `notes`."""
 
     def __init__(self, scene: Scene, position: int | None, selection: Selection) -> None:
-        """Without a `position`, it is the middle sample. Raises `NoSuchSampleError` if there is none."""
+        """Without a `position`, it is the `best_sample`. Raises `NoSuchSampleError` if there is none."""
         self._notes: dict[str, dict[str, None]] = {}
         self.scene = scene.reporting_to(lambda problem: self.note_file(problem.reason, problem.path))
-        position = len(self.scene) // 2 if position is None else position
+        position = best_sample(self.scene, selection).position if position is None else position
         if not 0 <= position < len(self.scene):
             raise NoSuchSampleError(len(self.scene))
         keys = tuple(key for key in DRAWN_KINDS if selection.takes_labels(key))

@@ -1,6 +1,7 @@
 """`scenebeam show`."""
 
 import argparse
+import re
 
 from .. import arguments
 
@@ -13,13 +14,23 @@ only if --autolabels names it.
 """
 
 
+def _sample(text: str) -> int | str:
+    """A longer number is a token, as Argoverse 2's timestamps are."""
+    return int(text) if re.fullmatch(r"\s*[-+]?[0-9]{1,9}\s*", text) else text.strip()
+
+
 def register(commands: arguments.Commands) -> None:
     usage = "%(prog)s SOURCE -o FILE [options]"
     parser = commands.add_parser("show", help="draw one sample, to check it by eye", description=_ABOUT, usage=usage)
     parser.add_argument("source", metavar="SOURCE", help="a dataset JSON, a scene JSON, a folder or a quoted glob")
     parser.add_argument("-o", "--out", required=True, metavar="FILE", help="a .png or .jpg, on disk, s3:// or gs://")
     parser.add_argument("--scene", metavar="NAME", help="default: the first")
-    parser.add_argument("--sample", type=int, metavar="N", help="its position, from 0; default: the middle one")
+    parser.add_argument(
+        "--sample",
+        type=_sample,
+        metavar="N",
+        help="its position from 0, or its token; default: one with cameras and labels",
+    )
     parser.add_argument("-v", "--verbose", action="store_true", help="show tracebacks")
     arguments.add_dataset_options(parser)
     parser.set_defaults(command=run)

@@ -10,12 +10,14 @@ from PIL import Image
 from scenebeam.core.dgp.scene import Scene
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.dgp.source import find_scenes
+from scenebeam.core.dgp.writer import text_metadata
 from scenebeam.core.drawing.canvas import Canvas, Pen, Viewport, project_lines, shortened
 from scenebeam.core.drawing.panels import CameraView, draw_above
 from scenebeam.core.drawing.sheet import draw_sample
 from scenebeam.core.drawing.subject import Subject
 from scenebeam.core.model.camera import Camera
-from support import datasets, defects
+from support import datasets, defects, tiny
+from support.datasets import editing
 from support.jobs import scenebeam
 
 
@@ -93,6 +95,17 @@ def test_what_cannot_be_drawn_is_said(plain):
 def test_a_name_is_spelled_in_the_fonts_letters_and_keeps_both_its_ends():
     assert shortened("Fußgänger\n", 14, 200) == "Fussganger"
     assert re.fullmatch(r"CAM\w*\.\.\.\w*_07", shortened(f"CAM{'X' * 5000}_07", 14, 200))
+
+
+def test_the_default_sample_has_cameras_and_labels_and_a_token_finds_its_scene(tmp_path):
+    lidar, camera = tiny.datum("top", "point_cloud", labels=tiny.boxes("a.json")), tiny.datum("front")
+    tiny.scene(tmp_path / "all/a", [camera])
+    with editing(tiny.scene(tmp_path / "all/b", [lidar, camera], [camera], [lidar], [lidar]) / "scene.json") as scene:
+        scene["samples"][3]["metadata"] = {"source": text_metadata({"token": "315966265259836000"})}
+    command = "show", tmp_path / "all", "-o", tmp_path / "a.jpg"
+    assert scenebeam(*command).out.startswith("Drew sample 0 of b ")
+    assert scenebeam(*command, "--sample", "315966265259836000").out.startswith("Drew sample 3 of b ")
+    assert "no selected scene has a sample with the token top" in scenebeam(*command, "--sample", "top", expect=2).err
 
 
 def test_the_command_draws_the_middle_of_the_first_scene_and_a_model_only_if_asked(pristine, tmp_path):
