@@ -13,9 +13,10 @@ from ..model.labels import BOXES_2D, BOXES_3D, is_autolabel
 from ..options import as_typed, given_options
 from ..stats.collect import SECTIONS
 from ..stats.tally import Tally, add
+from ..work.job import blame
 from .check import INPUTS, Check, Hit, NotJudged, Severity, thresholds_of
 from .findings import Finding, finding_of, printable
-from .settings import Settings, blame
+from .settings import Settings
 from .views import DatasetView
 
 

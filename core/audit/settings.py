@@ -1,35 +1,20 @@
 """The built-in checks, and the TOML file with an audit's thresholds, acceptances and the user's own checks."""
 
 import difflib
-import hashlib
-import json
-import sys
 import tomllib
-import traceback
 from collections.abc import Collection, Iterator
 from functools import cache
-from types import ModuleType
 from typing import Any
 
 import msgspec
 
-from .. import limits, storage
-from ..errors import DataError, UsageError
+from ..errors import UsageError
 from ..schema.records import fold
 from ..storage import urls
+from ..work.job import Script, read_text
 from .acceptance import Acceptance, NonBlank
 from .check import ACROSS_SCENES, Check, Severity, checks_in
-from .checks import (
-    continuity,
-    drift,
-    files,
-    fusion,
-    geometry,
-    labels,
-    leakage,
-    peers,
-    structure,
-)
+from .checks import continuity, drift, files, fusion, geometry, labels, leakage, peers, structure
 
 SECTIONS: dict[str, list[Check]] = {
     "Files and their content": checks_in(files),
@@ -43,17 +28,6 @@ SECTIONS: dict[str, list[Check]] = {
     "Drift and upkeep": checks_in(drift),
 }
 BUILT_IN = {check.id: check for checks in SECTIONS.values() for check in checks}
-
-
-class Script(msgspec.Struct, frozen=True):
-    """A file of the user's checks. Its text travels with the job, so workers anywhere run what the driver read."""
-
-    name: str
-    text: str
-
-    @property
-    def sha256(self) -> str:
-        return hashlib.sha256(self.text.encode()).hexdigest()
 
 
 class Tuning(msgspec.Struct, frozen=True):
@@ -90,31 +64,10 @@ class Settings(msgspec.Struct, frozen=True):
 
 @cache
 def _load(script: Script) -> list[Check]:
-    module = sys.modules.setdefault(name := f"_scenebeam_checks_{script.sha256[:16]}", ModuleType(name))
-    try:
-        exec(compile(script.text, script.name, "exec"), vars(module))
-    except Exception as error:
-        raise UsageError(f"{script.name} cannot be loaded: {blame(error, script.name)}") from error
-    found = [check for check in checks_in(module) if BUILT_IN.get(check.id) is not check]
+    found = [check for check in checks_in(script.module()) if BUILT_IN.get(check.id) is not check]
     if not found:
         raise UsageError(f"{script.name} declares no check; decorate a function with @check(...)")
     return found
-
-
-def blame(error: Exception, filename: str) -> str:
-    """An exception in one line, with the line of this file that it came through."""
-    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == filename]
-    return f"{type(error).__name__}: {error}" + (f" ({urls.name(filename)}, line {lines[-1]})" if lines else "")
-
-
-def _text(url: str) -> str:
-    try:
-        data = storage.read(url, 16 * limits.MB)
-        return data.decode(json.detect_encoding(data))
-    except DataError as error:
-        raise UsageError(str(error)) from error
-    except UnicodeError as error:
-        raise UsageError(f"{url} is not UTF-8 or UTF-16 text") from error
 
 
 def _spelt(name: object, known: Collection[str], what: str) -> str:
@@ -166,12 +119,12 @@ def _acceptance(table: object, number: int, catalogue: Collection[str]) -> Accep
 def read_settings(location: str) -> Settings:
     """Raises `UsageError` for anything that it does not understand, since a misspelt threshold would go unnoticed."""
     url = urls.given(location)
-    text = _text(url)
+    text = read_text(url)
     try:
         top = _keyed(tomllib.loads(text), ("checks", "accept", "python"), "a key of an audit's settings")
         paths = _typed(top.get("python", []), list[NonBlank] | NonBlank, "python")
         paths = [paths] if isinstance(paths, str) else paths
-        scripts = [Script(path, _text(urls.join(urls.parent(url), path)).replace("\r\n", "\n")) for path in paths]
+        scripts = [Script.read(path, urls.join(urls.parent(url), path)) for path in paths]
         catalogue = Settings(scripts=scripts).catalogue()
         tables = _keyed(top.get("checks", {}), catalogue, "a check")
         rules = _typed(top.get("accept", []), list, "write [[accept]] with double brackets")
