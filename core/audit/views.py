@@ -17,11 +17,11 @@ from ..model.labels import Labels
 from ..model.objects import Box2D, known_id
 from ..model.pose import Pose
 from ..model.sample import Cloud, Datum, Payload, Sample
+from ..model.spatial import count_inside
 from ..model.surroundings import AgentGroup
 from ..stats.job import Json
 from ..stats.tally import Channels, Tally, grouped
 from .check import Shape
-from .spatial import count_inside
 from .summaries.frames import FrameDigest, Recording, SceneSummary
 
 SECOND = 1_000_000  # Timestamps are microseconds since 1970.

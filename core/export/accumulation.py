@@ -18,8 +18,9 @@ from ..model.labels import VOID, Labels
 from ..model.objects import NO_INSTANCE
 from ..model.pose import Pose
 from ..model.sample import COVARIANCE, VELOCITY, XYZ, Cloud, Frame, Provenance
+from ..model.spatial import NO_BOX, owners_of
 from ..storage import urls
-from .following import NO_BOX, TrackedBoxes
+from .following import TrackedBoxes
 
 _VECTOR_LABELS = ("surface_normals_3d", "motion_vectors_3d", "backward_motion_vectors_3d")
 POINT_LABELS = ("semantic_segmentation_3d", "instance_segmentation_3d", "material_3d", *_VECTOR_LABELS)
@@ -78,7 +79,7 @@ class Sweep:
     def boxed_points(self) -> tuple[np.ndarray, np.ndarray]:
         """The positions of the points that are in a box, and of their boxes."""
         assert self.boxes
-        owners = self.boxes.owners(_components(self.cloud, XYZ))
+        owners = owners_of(_components(self.cloud, XYZ), self.boxes.boxes)
         rows = np.flatnonzero(owners != NO_BOX)
         return rows, owners[rows]
 

@@ -1,6 +1,5 @@
-"""What it takes for accumulated points to follow their 3D boxes: each sweep's boxes, and the box of each point."""
+"""What it takes for accumulated points to follow their 3D boxes: each sweep's boxes, by their ids."""
 
-from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple, Self
 
@@ -16,11 +15,7 @@ from ..model.pose import Pose
 from ..model.sample import CLOUD_TYPES, Datum, Frame
 from ..problems import Guard
 
-NO_BOX = -1
-
 _FARTHEST_LABELS = 100  # Samples, on either side of a sweep that has no boxes.
-_GRID_SIDE = 256  # Cells, at most.
-_MARGIN = 1e-6  # Metres. Rounding must not put a point on a face outside its box's cells.
 
 
 class TrackedBoxes(NamedTuple):
@@ -56,26 +51,6 @@ class TrackedBoxes(NamedTuple):
         geometry[:, 3:7] = _slerp(start[:, here], end[:, there], fraction).T
         return type(self)(self.ids[here], Boxes(geometry))
 
-    def owners(self, points: np.ndarray) -> np.ndarray:
-        """For 3 x N points, the position of the box that each lies in or on, or `NO_BOX`.
-
-        A point in several boxes belongs to the one that it is deepest in, relative to the box's size.
-        """
-        owners = np.full(points.shape[1], NO_BOX)
-        if not len(self.ids):
-            return owners
-        rotations, centres, halves = self.boxes.poses.rotation, self.boxes.centres.T, self.boxes.sizes.T / 2
-        reaches = np.einsum("ijn,jn->in", np.abs(rotations), halves) + _MARGIN
-        grid = _Grid((centres - reaches)[:2], (centres + reaches)[:2])
-        nearest = np.full(len(owners), np.nextafter(1.0, 2.0))
-        for rows, boxes in grid.candidates(points[:2]):
-            offsets = points.take(rows, axis=1) - centres.take(boxes, axis=1)
-            local = np.einsum("ijn,in->jn", rotations.take(boxes, axis=2), offsets)
-            distances = (np.abs(local) / halves.take(boxes, axis=1)).max(axis=0)
-            wins = np.flatnonzero(distances < nearest[rows])
-            owners[rows[wins]], nearest[rows[wins]] = boxes[wins], distances[wins]
-        return owners
-
 
 _NO_BOXES = TrackedBoxes.of(Boxes.of([]))
 
@@ -86,42 +61,6 @@ def _slerp(start: np.ndarray, end: np.ndarray, fraction: float) -> np.ndarray:
     half_turns = np.arccos(np.minimum(np.abs(cosines), 1)) / np.pi
     before, after = (share * np.sinc(share * half_turns) / np.sinc(half_turns) for share in (1 - fraction, fraction))
     return before * start + np.copysign(after, cosines) * end
-
-
-class _Grid:
-    """Rectangles, filed under the square cells that they touch, so that a point is tested only against those near it.
-
-    `lows` and `highs` are their corners, as 2 x N. A border of empty cells takes all the points that are outside.
-    """
-
-    def __init__(self, lows: np.ndarray, highs: np.ndarray) -> None:
-        typical_side = np.sqrt(np.mean((highs - lows) ** 2))
-        self._side = max(typical_side / 3, (highs.max(axis=1) - lows.min(axis=1)).max() / (_GRID_SIDE - 4))
-        self._origin = lows.min(axis=1, keepdims=True) - 1.5 * self._side
-        first = self._cells(lows)
-        widths, heights = self._cells(highs) - first + 1
-        areas = widths * heights
-        rectangles = np.repeat(np.arange(len(areas)), areas)
-        across, up = np.divmod(np.arange(len(rectangles)) - (areas.cumsum() - areas)[rectangles], heights[rectangles])
-        cells = (first[0, rectangles] + across) * _GRID_SIDE + first[1, rectangles] + up
-        self._rectangles = rectangles[np.argsort(cells.astype(np.uint16), kind="stable")]
-        self._counts = np.bincount(cells, minlength=_GRID_SIDE**2)
-        self._starts = self._counts.cumsum() - self._counts
-
-    def _cells(self, points: np.ndarray) -> np.ndarray:
-        """`fmax` and `fmin` put NaN on the border too."""
-        return np.fmin(np.fmax((points - self._origin) / self._side, 0), _GRID_SIDE - 1).astype(np.intp)
-
-    def candidates(self, points: np.ndarray) -> Iterable[tuple[np.ndarray, np.ndarray]]:
-        """Positions of points, each with the first rectangle of its cell, then with the second, and so on."""
-        across, up = self._cells(points)
-        cells = across * _GRID_SIDE + up
-        counts, turn = self._counts[cells], 0
-        rows = np.flatnonzero(counts)
-        while len(rows):
-            yield rows, self._rectangles[self._starts[cells[rows]] + turn]
-            turn += 1
-            rows = rows[counts[rows] > turn]
 
 
 class Tracks:

@@ -10,11 +10,11 @@ from scipy.spatial.distance import cdist
 
 from scenebeam.core.audit.checks import leakage
 from scenebeam.core.audit.history import open_audit
-from scenebeam.core.audit.spatial import Nearby
 from scenebeam.core.audit.summaries.frames import Recording, SceneSummary
 from scenebeam.core.audit.views import DatasetView, SceneFacts
 from scenebeam.core.demo import DemoSpec, world
 from scenebeam.core.demo.world import PEDESTRIAN
+from scenebeam.core.model.spatial import Nearby
 from scenebeam.core.work.run import Run
 from support import datasets, planting
 from support.audits import audit_steps, listed

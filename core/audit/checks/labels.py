@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 from ...model.images import ImageFile
 from ...model.labels import VOID
 from ...model.objects import known_id
+from ...model.spatial import Nearby
 from ...stats.tally import grouped
 from ..check import Hit, check
-from ..spatial import Nearby
 from ..tracking import PLAIN_NAMES, is_car_or_truck, is_within, ranges_of, usual_diagonal
 from ..views import (
     Box2DView,

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...model.choice import last_side, side_rank, sides_of
+from ...model.spatial import count_near
 from ...stats.tally import grouped
 from ...storage import urls
 from ..check import Hit, NotJudged, Twin, check
-from ..spatial import count_near
 from ..summaries.images import RECORD, Pair, near_pairs
 from ..views import SECOND, Copy, DatasetView, SceneFacts
 

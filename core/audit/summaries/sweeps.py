@@ -12,8 +12,8 @@ from ...model.boxes import Boxes
 from ...model.labels import Labels
 from ...model.pose import Pose, Poses
 from ...model.sample import XYZ, Cloud
+from ...model.spatial import count_inside
 from ..check import Shape
-from ..spatial import count_inside
 
 Side = Literal["previous", "next"]
 

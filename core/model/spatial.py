@@ -8,15 +8,16 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from ..model.boxes import Boxes
-from ..model.sample import XYZ, Cloud
-from ..stats.tally import grouped
+from .boxes import Boxes
+from .sample import XYZ, Cloud
 
 Coordinates = Sequence[float]
 _Grid = dict[tuple[float, ...], list[int]]
 
 _FEW = 16
 _STRIDE = 40_503
+
+NO_BOX = -1
 
 _CELLS = 256  # Along x and along y, so that a cell's number has 16 bits, which sort in linear time.
 _GRID_REACH = 300.0  # Metres from the nearest box. One that is absurdly far must not stretch the cells.
@@ -46,8 +47,9 @@ class Nearby:
 
     def _grid(self, sides: tuple[float, ...]) -> _Grid:
         if sides not in self._grids:
-            cells = (tuple(at // side for at, side in zip(point, sides, strict=True)) for point in self._points)
-            self._grids[sides] = grouped((cell, position) for position, cell in enumerate(cells))
+            grid = self._grids[sides] = {}
+            for position, point in enumerate(self._points):
+                grid.setdefault(tuple(at // side for at, side in zip(point, sides, strict=True)), []).append(position)
         return self._grids[sides]
 
 
@@ -102,10 +104,11 @@ class _Axis:
 
 
 class _Candidates:
-    """The points that share a cell with each of some rectangles. `sizes` says how many each rectangle has."""
+    """The points that share a cell with each box, as seen from above. `sizes` says how many each box has."""
 
-    def __init__(self, xs: np.ndarray, ys: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> None:
-        x, y = _Axis(lows[0], highs[0]), _Axis(lows[1], highs[1])
+    def __init__(self, xs: np.ndarray, ys: np.ndarray, boxes: Boxes) -> None:
+        reach = (np.abs(boxes.poses.rotation) * (boxes.sizes.T / 2 + _MARGIN)).sum(axis=1)
+        x, y = (_Axis(centre - by, centre + by) for centre, by in zip(boxes.centres.T[:2], reach[:2], strict=True))
         taken = np.zeros((_CELLS, _CELLS), bool)
         for left, right, bottom, top in np.array([x.firsts, x.lasts + 1, y.firsts, y.lasts + 1]).T.tolist():
             taken[left:right, bottom:top] = True
@@ -114,7 +117,7 @@ class _Candidates:
         self._by_cell = near.take(cells.take(near).argsort(kind="stable"))
         cells = cells.take(self._by_cell)
 
-        # In that order, what a rectangle has of one column of the grid is a run of points.
+        # In that order, what a box has of one column of the grid is a run of points.
         widths = x.lasts - x.firsts + 1
         columns = _ranges(x.firsts, widths) * _CELLS
         bottoms, tops = ((columns + rows.repeat(widths)).astype(np.uint16) for rows in (y.firsts, y.lasts))
@@ -123,9 +126,9 @@ class _Candidates:
         self._first_runs = np.append(0, widths.cumsum())
         self.sizes = np.add.reduceat(self._lengths, self._first_runs[:-1])
 
-    def positions(self, rectangles: slice) -> np.ndarray:
-        """Where the points of these rectangles are in the cloud, for one rectangle after another."""
-        runs = slice(self._first_runs[rectangles.start], self._first_runs[rectangles.stop])
+    def positions(self, boxes: slice) -> np.ndarray:
+        """Where the points of these boxes are in the cloud, for one box after another."""
+        runs = slice(self._first_runs[boxes.start], self._first_runs[boxes.stop])
         return self._by_cell.take(_ranges(self._starts[runs], self._lengths[runs]))
 
 
@@ -140,9 +143,8 @@ def _batches(sizes: np.ndarray) -> list[slice]:
 def count_inside(cloud: Cloud, boxes: Boxes) -> np.ndarray:
     """`boxes` must be usable, and there must be some."""
     centres, rotations, halves = boxes.centres.T, boxes.poses.rotation, boxes.sizes.T / 2 + _MARGIN
-    reach = (np.abs(rotations) * halves).sum(axis=1)
     coordinates = [cloud.channels[axis] for axis in XYZ]
-    candidates = _Candidates(coordinates[0], coordinates[1], centres - reach, centres + reach)
+    candidates = _Candidates(coordinates[0], coordinates[1], boxes)
     to_cubes = (rotations / halves).transpose(1, 0, 2)
     counts = np.zeros(len(boxes), np.int64)
     for batch in _batches(candidates.sizes):
@@ -157,3 +159,26 @@ def count_inside(cloud: Cloud, boxes: Boxes) -> np.ndarray:
         ends = np.flatnonzero(is_inside).searchsorted(np.append(0, sizes.cumsum()))
         counts[batch] = ends[1:] - ends[:-1]
     return counts
+
+
+@np.errstate(all="ignore")
+def owners_of(points: np.ndarray, boxes: Boxes) -> np.ndarray:
+    """For 3 x N points, the position of the usable box that each lies in or on, or `NO_BOX`.
+
+    A point in several boxes belongs to the one that it is deepest in, relative to its size, and then to the first.
+    """
+    owners = np.full(points.shape[1], NO_BOX)
+    if not len(boxes):
+        return owners
+    centres, rotations, halves = boxes.centres.T, boxes.poses.rotation, boxes.sizes.T / 2
+    candidates, nearest = _Candidates(points[0], points[1], boxes), np.full(len(owners), np.nextafter(1.0, 2.0))
+    for batch in _batches(candidates.sizes):
+        rows, sizes = candidates.positions(batch), candidates.sizes[batch]
+        offsets = points.take(rows, axis=1) - centres[:, batch].repeat(sizes, axis=1)
+        local = np.einsum("ijn,in->jn", rotations[:, :, batch].repeat(sizes, axis=2), offsets)
+        distances = (np.abs(local) / halves[:, batch].repeat(sizes, axis=1)).max(axis=0)
+        closer = np.flatnonzero(distances < nearest[rows])
+        np.minimum.at(nearest, rows[closer], distances[closer])
+        wins = closer[distances[closer] == nearest[rows[closer]]][::-1]  # Of repeated rows, the last is assigned.
+        owners[rows[wins]] = np.arange(batch.start, batch.stop).repeat(sizes)[wins]
+    return owners
