@@ -7,15 +7,18 @@ then lists them, and is replaced in one step.
 import math
 import os
 import re
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from cachetools import LRUCache
 
 from .. import storage
 from ..errors import DataError, UsageError
+from ..limits import MB
 from ..model.dense import Dense
 from ..model.images import ImageFile
 from ..model.labels import VOID, Kind, LabelFile, Labels, O, Ontology, OntologyClass
@@ -23,7 +26,7 @@ from ..model.objects import Box2D, Box3D, Figure, Object
 from ..model.sample import CLOUD_TYPES, Cloud, Datum
 from ..schema.records import Record
 from ..storage import urls
-from ..storage.files import Files
+from ..storage.fingerprints import version
 from .kinds import KINDS
 from .reader import read_payload
 from .scene import Scene
@@ -36,6 +39,7 @@ from .writer.sample import FileNamer, add_labels, autolabel_folder
 SCORE = "score"
 Classes = Sequence[str] | Mapping[int, str] | Ontology
 
+_KEPT_BYTES = 16 * MB
 _MODEL_NAME = re.compile(r"\w[\w.+-]*")
 _OBJECT_TYPES = {"bounding_box_2d": Box2D, "bounding_box_3d": Box3D, "classification": Object}
 
@@ -123,18 +127,22 @@ class AutolabelWriter:
         url = urls.join(self.folder(ref), "scene.json")
         if other := next((item.scene for item in stored if item.scene.url != ref.url), None):
             raise _shared_folder(url, ref.name, other.name)
-        with Files() as source:
-            scene = Scene(ref, source)
-            paths, files = _by_datum(scene, stored), {}
+        source_version = version(ref.url)
+        with _last_lock:
+            known = _last_written.get((url, ref.url, ref.roots, source_version))
+        known = known or _ModelScene.empty(Scene(ref))
+        paths, files = _by_datum(known.source, stored), {}
         classed = [KINDS[item.key].number for item in stored if KINDS[item.key].numbering != "none"]
         ontologies = dict.fromkeys(classed, add_ontology(files, self._ontology)) if classed else {}
-        self._write(ref, files)
         while True:  # Another round means that another writer has finished.
             found = storage.read_versioned(url)
-            listing = _Listing(paths, ontologies)
-            if found:
-                listing = listing.over(parse_scene(found.data, url, []), scene, url)
-            if storage.write_if(url, listing.scene_json(scene), found.version if found else None):
+            earlier = known.as_stored(found and found.data, url)
+            updated = earlier.with_labels(paths, ontologies, url)
+            if updated.ontologies != earlier.ontologies:
+                self._write(ref, files)
+            if storage.write_if(url, updated.data, found.version if found else None):
+                with _last_lock:
+                    _last_written[url, ref.url, ref.roots, source_version] = updated
                 return url
 
     def _write(self, scene: SceneRef, files: Encoded) -> None:
@@ -208,8 +216,8 @@ def _scored(objects: Sequence[O], scores: Sequence[float] | np.ndarray | None) -
     ]
 
 
-# The path of each label file, by its datum's key and its annotation number.
-_Paths = dict[tuple[str, int], str]
+# The path of each label file, by its datum's key and then its annotation number.
+_Paths = dict[str, dict[int, str]]
 
 
 def _by_datum(scene: Scene, stored: Iterable[StoredPrediction]) -> _Paths:
@@ -223,7 +231,7 @@ def _by_datum(scene: Scene, stored: Iterable[StoredPrediction]) -> _Paths:
             raise UsageError(f"{where} has no datum of {item.sensor}; {there}")
         if KINDS[item.key].decode and (mismatch := _size_mismatch(item, scene, datum)):
             raise UsageError(f"the {item.key} of {where}, {item.sensor} {mismatch}")
-        if paths.setdefault((datum.key, KINDS[item.key].number), item.path) != item.path:
+        if paths.setdefault(datum.key, {}).setdefault(KINDS[item.key].number, item.path) != item.path:
             raise UsageError(f"{where}, {item.sensor} has two different predictions of {item.key}; give them as one")
     return paths
 
@@ -247,38 +255,79 @@ def _shared_folder(url: str, one: str, other: str) -> UsageError:
     return UsageError(f"{url} would serve both {one} and {other}, whose folders have one name; give each its own root")
 
 
-class _Listing(NamedTuple):
-    """What a model's `scene.json` adds to its scene. `ontologies` are hashes, by annotation number."""
+class _ModelScene(NamedTuple):
+    """A model's `scene.json`, in parts, so that adding a few labels encodes only their datums.
 
+    dgp pairs datums by their position, so `datums` has all of the source's, even those that no sample lists. `head` has
+    the other fields, `ontologies` are hashes by annotation number, and `data` is the whole file, if there is one.
+    """
+
+    source: Scene
+    head: dict[str, msgspec.Raw]
+    datums: list[msgspec.Raw]
+    positions: dict[str, list[int]]
     paths: _Paths
     ontologies: dict[int, str]
+    data: bytes | None = None
 
-    def over(self, earlier: Record, scene: Scene, url: str) -> "_Listing":
-        """With what an earlier `scene.json` lists for other datums or kinds."""
-        if not scene.is_copied_by(earlier) or (
-            earlier.data and scene.positions.keys().isdisjoint(datum.key for datum in earlier.data)
-        ):
-            raise _shared_folder(url, scene.ref.name, f"the scene that it is for now ({earlier.name or 'unnamed'})")
-        kept = {
-            (datum.key, number): path
-            for datum in earlier.data
-            if (content := datum_content(datum))
-            for number, path in content.annotations.items()
-            if datum.key in scene.positions and (datum.key, number) not in self.paths
-        }
-        for number in {number for _, number in kept} & self.ontologies.keys():
-            if earlier.ontologies.get(number) != self.ontologies[number]:
+    @classmethod
+    def empty(cls, source: Scene) -> "_ModelScene":
+        fields = {name: value for name, value in vars(source.record).items() if name != "data"}
+        head = {name: msgspec.Raw(json_bytes(record_message(value, name))) for name, value in fields.items()}
+        positions: dict[str, list[int]] = {}
+        for position, key in enumerate(source.datum_keys):
+            positions.setdefault(key, []).append(position)
+        return cls(source, head, [_datum_json(datum, {}) for datum in source.record.data], positions, {}, {})
+
+    def as_stored(self, data: bytes | None, url: str) -> "_ModelScene":
+        """With the labels that the file lists now. It is parsed only if another writer has changed it."""
+        if data == self.data:
+            return self
+        scene, paths, ontologies = self.source, {}, {}
+        if data is not None:
+            earlier = parse_scene(data, url, [])
+            if not scene.is_copied_by(earlier) or (
+                earlier.data and scene.positions.keys().isdisjoint(earlier.data.keys)
+            ):
+                other = f"the scene that it is for now ({earlier.name or 'unnamed'})"
+                raise _shared_folder(url, scene.ref.name, other)
+            ontologies = dict(earlier.ontologies)
+            for datum in earlier.data:
+                if (content := datum_content(datum)) and content.annotations and datum.key in scene.positions:
+                    paths.setdefault(datum.key, {}).update(content.annotations)
+        changed = {key for key in self.paths.keys() | paths.keys() if self.paths.get(key) != paths.get(key)}
+        return self._with_paths(paths, changed)._replace(ontologies=ontologies, data=data)
+
+    def with_labels(self, paths: _Paths, ontologies: dict[int, str], url: str) -> "_ModelScene":
+        """The labels of other datums or kinds stay."""
+        for number, stem in ontologies.items():
+            kept = (key for key, own in self.paths.items() if number in own and number not in paths.get(key, ()))
+            if self.ontologies.get(number) != stem and any(True for _ in kept):
                 advice = "write them all again in one go, or use another name for the model"
                 raise UsageError(f"{url} has labels of other classes for some datums; {advice}")
-        return _Listing(kept | self.paths, dict(earlier.ontologies) | self.ontologies)
+        merged = self.paths | {key: self.paths.get(key, {}) | own for key, own in paths.items()}
+        updated, ontologies = self._with_paths(merged, paths.keys()), self.ontologies | ontologies
+        stems = {str(number): stem for number, stem in ontologies.items()}
+        data = json_bytes(self.head | {"data": updated.datums, "ontologies": stems})
+        return updated._replace(ontologies=ontologies, data=data)
 
-    def scene_json(self, scene: Scene) -> bytes:
-        """dgp pairs datums by their position, so it has all of the scene's, even those that no sample lists."""
-        by_key: dict[str, dict[int, str]] = {}
-        for (key, number), path in self.paths.items():
-            by_key.setdefault(key, {})[number] = path
-        message = record_message(scene.record)
-        for datum in message.get("data", ()):
-            for type_, value in datum.get("datum", {}).items():
-                value |= annotations_field(type_, by_key.get(datum.get("key", ""), {}))
-        return json_bytes(message | {"ontologies": {str(number): stem for number, stem in self.ontologies.items()}})
+    def _with_paths(self, paths: _Paths, changed: Iterable[str]) -> "_ModelScene":
+        datums = list(self.datums)
+        for key in changed:
+            for position in self.positions[key]:
+                datums[position] = _datum_json(self.source.record.data[position], paths.get(key, {}))
+        return self._replace(datums=datums, paths=paths)
+
+
+def _datum_json(datum: Record, paths: Mapping[int, str]) -> msgspec.Raw:
+    message = record_message(datum)
+    for type_, value in message.get("datum", {}).items():
+        value |= annotations_field(type_, paths)
+    return msgspec.Raw(json_bytes(message))
+
+
+# The files that this process wrote last, by their URL and their source's. A larger one is kept by itself.
+_last_written: LRUCache[object, _ModelScene] = LRUCache(
+    _KEPT_BYTES, lambda kept: min(len(kept.data or b""), _KEPT_BYTES)
+)
+_last_lock = threading.Lock()

@@ -6,7 +6,6 @@ the kernel's. It frees one when its process dies, so none is ever stale.
 
 import errno
 import fcntl
-import hashlib
 import io
 import os
 import stat
@@ -254,7 +253,7 @@ class Disk(Backend):
             data = self.read(url, limits.FILE_BYTES)
         except MissingFileError:
             return None
-        return Versioned(data, hashlib.sha256(data).hexdigest())
+        return Versioned(data, data.decode("latin-1"))  # The contents are quicker to compare than to hash.
 
     def write_if(self, url: str, data: bytes, expected: str | None, scratch: str) -> bool:
         folder, name = os.path.split(url)

@@ -2,6 +2,7 @@ import json
 import runpy
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -97,6 +98,27 @@ def test_writers_of_one_scene_at_the_same_time_lose_nothing(pristine, out):
     with ThreadPoolExecutor(5) as pool:
         list(pool.map(lambda sample: write_autolabels([boxes(scene, sample)], out, "mine", CLASSES), range(5)))
     assert [sample for sample, _, _ in found(pristine, out)] == [0, 1, 2, 3, 4]
+
+
+def test_calls_in_a_row_give_the_file_of_one_call_whatever_happens_between_them(plain, tmp_path):
+    """Each call builds on what the last one wrote, unless the model's file or the source has changed since."""
+    scene = first_scene(plain)
+
+    def write(root, *samples):
+        (url,) = write_autolabels([boxes(scene, sample) for sample in samples], tmp_path / root, "mine", CLASSES)
+        return Path(url)
+
+    def files(url):
+        return {name: data for name, data in snapshot(url.parent).items() if not name.startswith(".")}
+
+    earlier = write("steps", 0).read_bytes()
+    write("steps", 1).write_bytes(earlier)
+    assert files(write("steps", 2)) == files(write("once", 0, 2))
+    shutil.rmtree(tmp_path / "steps")
+    assert files(write("steps", 3)) == files(write("anew", 3))
+    with editing(scene_file(plain)) as source:
+        source["description"] = "changed"
+    assert json.loads(write("steps", 4).read_text())["description"] == "changed"
 
 
 def test_other_classes_must_replace_all_that_had_the_old_ones(pristine, out):
