@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -137,6 +137,29 @@ def _context_of_other_splits(choice: Choice, recipe: Recipe) -> set[int]:
     return {other for other, position in nearest.items() if position in choice.elsewhere}
 
 
+def _samples_near(span: Span, required: set[str], recipe: Recipe) -> dict[int, Sample]:
+    """The samples that may be drawn on, in order: the span's own, and enough on each side to settle its work.
+
+    The span reads up to a window's length beyond its ends. Those samples may be steps of windows that lie as far again,
+    and whether such a window is whole depends on a third length. Samples that lack a sensor do not count towards that.
+    """
+    scene, own, choice = span.scene, span.positions, span.scene.ref.choice
+    barred = _context_of_other_splits(choice, recipe)
+
+    def usable(positions: Iterable[int]) -> Iterator[Sample]:
+        for position in positions:
+            if not (choice.bars(position) or position in barred):
+                yield scene.sample(position) if choice.takes(position) else scene.peek(position)
+
+    samples = {sample.position: sample for sample in usable(own)}
+    for side in (reversed(range(own.start)), range(own.stop, len(scene))):
+        wanted, beyond = 3 * (len(recipe.window(0)) - 1), usable(side)
+        while wanted and (sample := next(beyond, None)):
+            samples[sample.position] = sample
+            wanted -= required <= _sensors_of(sample)
+    return dict(sorted(samples.items()))
+
+
 class SampleWindows(Consumer[None], Generic[T]):
     """Gives `emit` the window of each chosen sample, or why it has none, and holds only one window's samples.
 
@@ -151,13 +174,8 @@ class SampleWindows(Consumer[None], Generic[T]):
         super().__init__(span)
         self._scene, self._recipe, self._convert, self._emit = span.scene, recipe, convert, emit
         own, choice = span.positions, span.scene.ref.choice
-        barred = _context_of_other_splits(choice, recipe)
-        usable = (position for position in range(len(span.scene)) if not (choice.bars(position) or position in barred))
-        self._samples = {
-            position: span.scene.sample(position) if choice.takes(position) else span.scene.peek(position)
-            for position in usable
-        }
         self._required = {*(span.selection.sensors or ()), *recipe.accumulate}
+        self._samples = _samples_near(span, self._required, recipe)
         self._reasons = _reasons_to_leave_out(span, self._samples, self._required, recipe)
         kept = {position for position in choice.taken(self._samples) if not self._reasons[position]}
         self._all_steps = _around(recipe.steps, kept)
