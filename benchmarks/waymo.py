@@ -1,6 +1,6 @@
 """The Waymo steps beside Waymo's own package, and the jobs' memory at 100 and 1,000 scenarios.
 
-Run it with `make benchmark-waymo`. It prints two tables, and exits with 1 if a target is missed.
+Run it with `make benchmark-waymo`. It prints three tables, and exits with 1 if a target is missed.
 """
 
 import json
@@ -20,9 +20,10 @@ from scenebeam.core.waymo.task import Grids, pack
 from scenebeam.core.waymo.tracks import AgentType
 from support.waymo import METADATA
 from support.waymo_peer import ask, cpu_seconds
-from support.waymo_synthetic import crowd, dense_output, example_features, example_record, traffic
+from support.waymo_synthetic import crowd, dense_output, example_features, example_record, map_features, traffic
 
 SPEED_UPS = {"rendering": 50, "occupancy scoring": 10, "keypoint scoring": 50, "packing": 2.5}
+GRIDS_SPEED_UP, GRIDS_SCENARIOS = 50, 300
 EXTRA_SIZE = 0.03
 SCENARIOS = (100, 1000)
 MEMORY_GROWTH = 0.1
@@ -74,6 +75,28 @@ def measure(folder: Path, command: str) -> tuple[float, float]:
     return peak / (1e6 if sys.platform == "darwin" else 1e3), seconds
 
 
+def compare_grids() -> bool:
+    """The whole command, start-up included. Waymo's side starts from arrays in memory, and draws no map."""
+    scenarios = [traffic(seed) for seed in range(5)]
+    with tempfile.TemporaryDirectory() as folder:
+        (theirs,) = ask(("grids_seconds", list(map(example_features, scenarios)), f"{folder}/theirs"))
+        with Path(folder, "motion.tfrecord").open("wb") as records:
+            for number in range(GRIDS_SCENARIOS):
+                tracks = replace(scenarios[number % len(scenarios)], scenario_id=f"{number:016x}")
+                records.write(example_record(tracks, map_features(tracks)))
+        print(
+            "| `waymo grids` | Waymo, CPU ms | scenebeam | Times faster | Target | Peak MB |\n|---" + "|--:" * 5 + "|"
+        )
+        speed_ups = []
+        for format_ in ("parquet", "tfrecord"):
+            peak, seconds = measure(Path(folder), f"grids motion.tfrecord -o {format_} --format {format_} --workers 1")
+            speed_ups.append(theirs / (ours := seconds / GRIDS_SCENARIOS))
+            times = f"{theirs * 1e3:,.0f} | {ours * 1e3:.1f} | {speed_ups[-1]:.1f}"
+            print(f"| {format_} | {times} | {GRIDS_SPEED_UP} | {peak:.0f} |")
+    print()
+    return min(speed_ups) >= GRIDS_SPEED_UP
+
+
 def compare_memory() -> bool:
     """With one worker, all of a job is in one process."""
     commands = {
@@ -96,4 +119,4 @@ def compare_memory() -> bool:
 
 if __name__ == "__main__":
     print(f"{os.cpu_count()} cores, Python {sys.version.split()[0]}\n")
-    sys.exit(0 if all([compare_speed(), compare_memory()]) else "A target was missed.")
+    sys.exit(0 if all([compare_speed(), compare_grids(), compare_memory()]) else "A target was missed.")

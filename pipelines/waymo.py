@@ -1,9 +1,10 @@
-"""`scenebeam waymo occupancy`, `keypoints` and `score`."""
+"""`scenebeam waymo grids`, `occupancy`, `keypoints` and `score`."""
 
 import apache_beam as beam
 
 from ..core.waymo.jobs.base import FedJob
 from ..core.waymo.jobs.feeds import F, T
+from ..core.waymo.jobs.grids import GridsJob
 from ..core.waymo.jobs.score import KeypointScoreJob, OccupancyScoreJob
 from ..core.waymo.jobs.submit import KeypointsJob, OccupancyJob
 from ..core.work.run import Run
@@ -11,7 +12,7 @@ from ..transforms.steps import PCollection
 from ..transforms.waymo import WriteWaymoResult
 from ..transforms.work import ListInputs
 
-__all__ = ["KeypointScoreJob", "KeypointsJob", "OccupancyJob", "OccupancyScoreJob", "build"]
+__all__ = ["GridsJob", "KeypointScoreJob", "KeypointsJob", "OccupancyJob", "OccupancyScoreJob", "build"]
 
 
 def build(pipeline: beam.Pipeline, job: FedJob[F, T], run: Run) -> PCollection:

@@ -43,6 +43,51 @@ def render(tracks: Tracks, task: Task = CHALLENGE, agent_type: AgentType = Agent
     return Truth(observed.reshape(one), occluded.reshape(one), flow.reshape(task.shape(2)), origin.reshape(one))
 
 
+def render_past(tracks: Tracks, task: Task, agent_type: AgentType) -> np.ndarray:
+    """[step, row, column]: the occupancy of one type of agent at each past step and at the current one."""
+    tracks.require(task.num_past_steps, task)
+    steps = list(range(task.num_past_steps + 1))
+    agents = _Agents(tracks, task, agent_type, steps)
+    occupancy = np.zeros((len(steps), task.grid_height_cells * task.grid_width_cells), np.uint8)
+    for step in steps:
+        occupancy[step, _Drawing(agents, step, task).cell] = 1
+    return occupancy.reshape(len(steps), task.grid_height_cells, task.grid_width_cells)
+
+
+def render_past_flow(tracks: Tracks, task: Task) -> np.ndarray:
+    """[row, column, 2]: the vehicles' flow from the current step back by the length of one waypoint."""
+    now = task.num_past_steps
+    tracks.require(now, task)
+    agents = _Agents(tracks, task, AgentType.VEHICLE, [now - task.stride, now])
+    cells, vectors = _Drawing(agents, 1, task).flow_from(_Drawing(agents, 0, task))
+    flow = np.zeros((task.grid_height_cells * task.grid_width_cells, 2), np.float32)
+    flow[cells] = vectors
+    return flow.reshape(task.shape(2)[1:])
+
+
+def cells_of(points: np.ndarray, tracks: Tracks, task: Task) -> np.ndarray:
+    """The column and row, as whole floats that may lie off the grid, of each float32 x and y in the tracks' frame."""
+    x, y, _ = _seen_from_ego(points[:, 0], points[:, 1], np.zeros(len(points), np.float32), tracks, task)
+    return np.stack(_column_and_row(x, y, task), axis=1)
+
+
+def _seen_from_ego(
+    x: np.ndarray, y: np.ndarray, yaw: np.ndarray, tracks: Tracks, task: Task
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    now = task.num_past_steps
+    x, y = x - np.float32(tracks.x[tracks.ego, now]), y - np.float32(tracks.y[tracks.ego, now])
+    if not task.normalize_sdc_yaw:
+        return x, y, yaw
+    turn = np.float32(np.pi / 2) - np.float32(tracks.yaw[tracks.ego, now])
+    cos, sin = _cos_sin(turn)
+    return cos * x - sin * y, sin * x + cos * y, yaw + turn
+
+
+def _column_and_row(x: np.ndarray, y: np.ndarray, task: Task) -> tuple[np.ndarray, np.ndarray]:
+    scale = np.float32(task.pixels_per_meter)
+    return np.rint(x * scale) + task.sdc_x_in_grid, np.rint(y * -scale) + task.sdc_y_in_grid
+
+
 class _Agents:
     """The agents that can touch the grid, in the ego car's current frame, as [agents, chosen steps]."""
 
@@ -53,12 +98,7 @@ class _Agents:
             np.where(valid, column[:, steps], 0).astype(np.float32)
             for column in (tracks.x, tracks.y, tracks.yaw, tracks.length, tracks.width)
         )
-        x -= np.float32(tracks.x[tracks.ego, now])
-        y -= np.float32(tracks.y[tracks.ego, now])
-        if task.normalize_sdc_yaw:
-            turn = np.float32(np.pi / 2) - np.float32(tracks.yaw[tracks.ego, now])
-            cos, sin = _cos_sin(turn)
-            x, y, yaw = cos * x - sin * y, sin * x + cos * y, yaw + turn
+        x, y, yaw = _seen_from_ego(x, y, yaw, tracks, task)
 
         scale = task.pixels_per_meter
         reach = np.hypot(length, width) / 2 * scale + 2
@@ -83,9 +123,7 @@ class _Drawing:
         cos, sin, length, width = agents.cos[at], agents.sin[at], agents.length[at], agents.width[at]
         x = cos * length * u - sin * width * v + agents.x[at]
         y = sin * length * u + cos * width * v + agents.y[at]
-        scale = np.float32(task.pixels_per_meter)
-        column = np.rint(x * scale) + task.sdc_x_in_grid
-        row = np.rint(y * -scale) + task.sdc_y_in_grid
+        column, row = _column_and_row(x, y, task)
         inside = (column >= 0) & (column < task.grid_width_cells) & (row >= 0) & (row < task.grid_height_cells)
 
         self.valid = agents.valid[:, index]

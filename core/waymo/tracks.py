@@ -13,7 +13,7 @@ from .messages import Example, Scenario, text
 from .task import CHALLENGE, STEP_SECONDS, Task
 
 STATE = ("x", "y", "yaw", "length", "width", "velocity_x", "velocity_y")
-_LARGEST = 1e9  # Far beyond any real value, and far short of an overflow in the renderer.
+LARGEST = 1e9  # Far beyond any real value, and far short of an overflow in the renderer.
 
 AGENTS = 128
 _AGENTS_TO_PREDICT = 8
@@ -52,7 +52,7 @@ class Tracks:
 
     def __post_init__(self) -> None:
         for name in STATE:
-            if not (np.abs(getattr(self, name)[self.valid]) < _LARGEST).all():
+            if not (np.abs(getattr(self, name)[self.valid]) < LARGEST).all():
                 raise DataError(f"scenario {self.scenario_id}: an agent's {name} is NaN, infinite or absurdly large")
 
     def require(self, step: int, task: Task) -> None:
@@ -82,15 +82,19 @@ def constant_velocity(tracks: Tracks, task: Task = CHALLENGE) -> Tracks:
 
 
 class MotionRecord:
-    """A record in either format. Its id is cheap, so that unwanted scenarios can be passed over."""
+    """A record in either format. Its id is cheap, so that unwanted scenarios can be passed over.
+
+    It has the `features` of a tf.Example, or else a `scenario`.
+    """
 
     def __init__(self, data: bytes) -> None:
-        self._features = self._scenario = None
+        self.features: Any = None
+        self.scenario: Any = None
         if (example := _parsed(Example, data)) and "scenario/id" in example.features.feature:
-            self._features = example.features.feature
-            name = b"".join(self._features["scenario/id"].bytes_list.value)
+            self.features = example.features.feature
+            name = b"".join(self.features["scenario/id"].bytes_list.value)
         elif (scenario := _parsed(Scenario, data)) and scenario.tracks:
-            self._scenario = scenario
+            self.scenario = scenario
             name = scenario.scenario_id
         else:
             raise DataError("neither a tf.Example nor a Scenario of Waymo's motion dataset")
@@ -99,10 +103,10 @@ class MotionRecord:
             raise DataError("the record has no scenario id")
 
     def tracks(self) -> Tracks:
-        if self._features is not None:
-            return _example_tracks(self.scenario_id, self._features)
+        if self.features is not None:
+            return _example_tracks(self.scenario_id, self.features)
         with np.errstate(over="ignore", invalid="ignore"):  # Tracks refuses such values, by name.
-            return _scenario_tracks(self.scenario_id, self._scenario)
+            return _scenario_tracks(self.scenario_id, self.scenario)
 
 
 def _parsed(message_type: type[Message], data: bytes) -> Any:
@@ -112,15 +116,22 @@ def _parsed(message_type: type[Message], data: bytes) -> Any:
         return None
 
 
-def _example_tracks(scenario_id: str, features: Any) -> Tracks:
-    def values(name: str) -> np.ndarray:
-        kind = features[name].WhichOneof("kind") if name in features else None
-        if kind not in ("float_list", "int64_list"):
-            raise DataError(f"scenario {scenario_id}: the tf.Example has no numbers under {name}")
-        return np.array(getattr(features[name], kind).value, np.float32)
+def feature_values(scenario_id: str, features: Any, name: str) -> np.ndarray:
+    """The numbers of one feature of a tf.Example, as float32."""
+    kind = features[name].WhichOneof("kind") if name in features else None
+    if kind not in ("float_list", "int64_list"):
+        raise DataError(f"scenario {scenario_id}: the tf.Example has no numbers under {name}")
+    listed = getattr(features[name], kind)
+    if kind == "float_list":  # The floats end the message, and taking them from there spares a Python object for each.
+        listed.DiscardUnknownFields()
+        packed = listed.SerializeToString()
+        return np.frombuffer(packed, "<f4", offset=len(packed) - 4 * len(listed.value))
+    return np.array(listed.value[:], np.float32)
 
+
+def _example_tracks(scenario_id: str, features: Any) -> Tracks:
     def per_agent(name: str, steps: int) -> np.ndarray:
-        flat, expected = values(name), len(types) * steps
+        flat, expected = feature_values(scenario_id, features, name), len(types) * steps
         if flat.size != expected:
             raise DataError(f"scenario {scenario_id}: {name} has {flat.size} values, not {expected}")
         return flat.reshape(len(types), steps)
@@ -128,7 +139,7 @@ def _example_tracks(scenario_id: str, features: Any) -> Tracks:
     def timeline(name: str) -> np.ndarray:
         return np.hstack([per_agent(f"state/{period}/{name}", steps) for period, steps in periods.items()])
 
-    types = values("state/type")
+    types = feature_values(scenario_id, features, "state/type")
     periods = {name: steps for name, steps in _PERIODS.items() if name != "future" or "state/future/valid" in features}
     egos = np.flatnonzero(per_agent("state/is_sdc", 1) == 1)
     if len(egos) != 1:

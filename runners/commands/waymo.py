@@ -1,4 +1,4 @@
-"""`scenebeam waymo occupancy`, `keypoints`, `check` and `score`."""
+"""`scenebeam waymo grids`, `occupancy`, `keypoints`, `check` and `score`."""
 
 import argparse
 import contextlib
@@ -16,6 +16,12 @@ if TYPE_CHECKING:
     from ...core.waymo.messages import Challenge
 
 _ABOUT = "Writes, checks and scores submissions to Waymo's occupancy-flow and pose-estimation challenges."
+_GRIDS = """\
+Writes a training record for each scenario of Waymo's motion dataset: past occupancy and flow,
+the road graph and traffic lights, and the occupancy-flow targets. `open_export` reads them.
+
+  scenebeam waymo grids tf_example/training -o grids
+"""
 _OCCUPANCY = """\
 Writes and checks OUT/submission.tar.gz for the occupancy-flow challenge. --from is one of:
 
@@ -55,6 +61,15 @@ def register(commands: arguments.Commands) -> None:
     waymo = commands.add_parser("waymo", help="write, check and score Waymo challenge submissions", description=_ABOUT)
     commands = waymo.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
+    records = "motion records: a folder, a file or a quoted glob; on disk, s3:// or gs://"
+    grids = arguments.add_job(commands, "grids", "write training records for occupancy flow", _GRIDS, records)
+    formats = ("parquet", "tfrecord")
+    grids.add_argument("--format", type=str.lower, choices=formats, default="parquet", help="default: parquet")
+    grids.add_argument("--scenario-ids", metavar="FILE", help="write exactly these, listed one a line")
+    grids.add_argument("--limit", type=arguments.positive, metavar="N", help="only the first N files")
+    arguments.add_shard_size(grids)
+    grids.set_defaults(command=_write_grids)
+
     occupancy = arguments.add_job(commands, "occupancy", "write an occupancy-flow submission", _OCCUPANCY, _FILES)
     keypoints = arguments.add_job(commands, "keypoints", "write a pose-estimation submission", _KEYPOINTS, _FILES)
     for parser in (occupancy, keypoints):
@@ -85,6 +100,7 @@ def register(commands: arguments.Commands) -> None:
     for parser in (occupancy, keypoints, score):
         arguments.add_dataset_options(parser, ("sensors",))
         _add_dgp_options(parser)
+    for parser in (grids, occupancy, keypoints, score):
         arguments.add_output_options(parser)
         arguments.add_runner_options(parser)
 
@@ -135,6 +151,16 @@ def _metadata(challenge: "Challenge", args: argparse.Namespace) -> bytes:
     from ...core.waymo.messages import read_metadata
 
     return read_metadata(urls.given(args.metadata), challenge).SerializeToString()
+
+
+def _write_grids(args: argparse.Namespace) -> int:
+    from ...core.waymo.jobs.files import MotionRecords
+    from ...core.waymo.jobs.grids import GridsJob
+    from ..launch import launch
+
+    feed = MotionRecords(source=args.source, limit=args.limit)
+    job = GridsJob(feed=feed, format=args.format, shard_size=args.shard_size, scenario_ids=_scenario_ids(args))
+    return launch("waymo", job, args)
 
 
 def _write_occupancy(args: argparse.Namespace) -> int:

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ from support import datasets
 from support.datasets import nth_file
 from support.jobs import scenebeam
 from support.protos import ROOT
+from support.waymo import METADATA
+from support.waymo_synthetic import write_motion
 
 PYTHON = ROOT / ".tools/torch/bin/python"
 EXPORTS = {
@@ -111,3 +114,21 @@ def test_pycocotools_loads_the_sources_boxes(seen, source):
         wanted[f"scene_002/{image['filename']}"] = (64, 48), [(name, box, box[2] * box[3]) for name, box in boxes]
     assert seen["coco"] == wanted
     assert any(boxes for _, boxes in wanted.values())
+
+
+def test_the_occupancy_example_goes_from_motion_records_to_a_score(tmp_path):
+    """Half of the vehicles are parked, so a network that has learnt anything is far above chance, which is 0.02."""
+    if not PYTHON.exists():
+        pytest.skip("needs `make test-torch`")
+    assert not list(PYTHON.parents[1].glob("lib/*/site-packages/tensorflow"))
+    training, validation = sorted(write_motion(tmp_path / "motion", training=8, validation=2, agents=64).iterdir())
+    (tmp_path / "entry.json").write_text(json.dumps(METADATA))
+    (tmp_path / "scenebeam").symlink_to(ROOT)
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PYTHONPATH": str(tmp_path), "PATH": path, "OMP_NUM_THREADS": "1"}
+    command = [PYTHON, ROOT / "examples/occupancy.py", training, validation, "entry.json", "out", "--epochs", "10"]
+    ran = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300)
+    assert ran.returncode == 0, ran.stderr
+    assert "Checked" in ran.stdout
+    assert "Mean of 2 scenarios" in ran.stdout
+    assert json.loads((tmp_path / "out/scores/metrics.json").read_text())["vehicles_observed_auc"] > 0.15, ran.stdout

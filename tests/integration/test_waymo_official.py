@@ -5,9 +5,10 @@ import json
 import numpy as np
 import pytest
 
+from scenebeam.core.datasets import open_export
 from support.jobs import rows, scenebeam
 from support.waymo import METADATA, official_names
-from support.waymo_peer import ask
+from support.waymo_peer import ask, digest
 from support.waymo_synthetic import crowd, dense_output, example_features, example_record, traffic, write_perception
 
 SCENARIOS = [traffic(seed) for seed in range(2)]
@@ -35,11 +36,21 @@ def folder(tmp_path_factory):
 def official(folder):
     features = {tracks.scenario_id: example_features(tracks) for tracks in SCENARIOS}
     people = {time: vars(truth) for time, (truth, _) in FRAMES.items()}
-    occupancy, keypoints = ask(
+    occupancy, keypoints, grids = ask(
         ("occupancy_archive", str(folder / "occupancy/submission.tar.gz"), features),
         ("keypoints_archive", str(folder / "keypoints/submission.tar.gz"), people),
+        ("grid_digests", example_features(SCENARIOS[1])),
     )
-    return {"occupancy": occupancy, "keypoints": keypoints}
+    return {"occupancy": occupancy, "keypoints": keypoints, "grids": grids}
+
+
+@pytest.mark.parametrize("format_", ["parquet", "tfrecord"])
+def test_training_records_have_waymos_targets_and_past_bit_for_bit(folder, official, format_):
+    scenebeam("waymo", "grids", folder / "truth.tfrecord", "-o", folder / format_, "--format", format_)
+    record = open_export(folder / format_)[1]
+    assert {name: digest(record[name]) for name in official["grids"]} == official["grids"]
+    assert len(official["grids"]) == 6
+    assert record["past_occupancy"].any(axis=(1, 2)).all()
 
 
 def test_waymo_reads_the_occupancy_metadata_with_its_false_flags(official):

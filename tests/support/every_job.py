@@ -12,8 +12,10 @@ import fsspec
 from support import datasets
 from support.foreign import write_av2, write_nuscenes
 from support.jobs import contents, scenebeam
+from support.perception import write_download
 from support.waymo import METADATA
 from support.waymo_scenes import passing_car, write_scene
+from support.waymo_synthetic import write_motion
 
 # Small units, so that there are several for each worker, and some scenes are cut.
 JOBS = {
@@ -30,7 +32,9 @@ JOBS = {
     "dgp": "export {inputs}/dataset --format dgp --exclude {inputs}/excluded.csv --unit-size 128KB",
     "nuscenes": "convert {inputs}/nuscenes --sweeps",
     "av2": "convert {inputs}/av2",
+    "perception": "convert {inputs}/perception",
     "audit": "audit {inputs}/flawed --fail-on never --unit-size 128KB",
+    "grids": "waymo grids {inputs}/motion --unit-size 1",
     "occupancy": "waymo occupancy {inputs}/drives --from labels --metadata {local}/entry.json --unit-size 1",
     "keypoints": "waymo keypoints {inputs}/dataset --from labels --metadata {local}/entry.json --unit-size 1",
     "score": "waymo score {inputs}/entry/submission.tar.gz --truth {inputs}/drives --unit-size 1",
@@ -58,6 +62,8 @@ class EveryJob:
         _write_flawed(self.local / "flawed")
         for number in range(3):
             write_scene(self.local / f"drives/{number}", boxes=lambda seconds, by=number: passing_car(seconds + by))
+        write_download(self.local / "perception")
+        write_motion(self.local / "motion")
         write_nuscenes(self.local / "nuscenes")
         write_av2(self.local / "av2")
         (self.local / "chosen.csv").write_text("scene,sample,split\nscene_000,,\nscene_000,4,val\nscene_002,,\n")

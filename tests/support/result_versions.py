@@ -29,9 +29,11 @@ from scenebeam.core.work.manifest import pretty_json
 from support import datasets
 from support.foreign import write_av2, write_nuscenes
 from support.jobs import manifest, scenebeam
+from support.perception import write_download
 from support.protos import ROOT
 from support.waymo import METADATA
 from support.waymo_scenes import write_scene
+from support.waymo_synthetic import write_motion
 
 DATASET = ROOT / "tests/work/result_versions_dataset.zip"
 _ENTRY = "--metadata {inputs}/entry.json"
@@ -44,8 +46,9 @@ COMMANDS = {
         "export {inputs}/flawed --layout frames --format tfrecord --on-error skip",
     ],
     "DgpWork": ["export {inputs}/flawed --format dgp --on-error skip --unit-size 1"],
-    "ConvertWork": ["convert {inputs}/nuscenes --sweeps", "convert {inputs}/av2"],
+    "ConvertWork": ["convert {inputs}/nuscenes --sweeps", "convert {inputs}/av2", "convert {inputs}/perception"],
     "AuditWork": ["audit {inputs}/flawed --fail-on never --unit-size 1"],
+    "GridsJob": ["waymo grids {inputs}/motion"],
     "OccupancyJob": [f"waymo occupancy {{inputs}}/drive --from constant-velocity {_ENTRY}"],
     "KeypointsJob": [f"waymo keypoints {{inputs}}/dataset --from labels {_ENTRY}"],
     "OccupancyScoreJob": ["waymo score {inputs}/OccupancyJob0/submission.tar.gz --truth {inputs}/drive"],
@@ -63,6 +66,8 @@ def _write_inputs(folder):
     datasets.nth_file(flawed, "bounding_box_2d/CAMERA_LEFT", 1).write_text("[]")
     write_nuscenes(folder / "nuscenes")
     write_av2(folder / "av2")
+    write_download(folder / "perception")
+    write_motion(folder / "motion")
     write_scene(folder / "drive")
     (folder / "entry.json").write_text(json.dumps(METADATA))
 

@@ -1,5 +1,6 @@
 """Waymo's official package as a peer. `ask` runs this file in that package's own environment, which lacks scenebeam."""
 
+import hashlib
 import pickle
 import subprocess
 import sys
@@ -40,6 +41,10 @@ def _mapped(value, kind, convert):
     if isinstance(value, list | tuple):
         return [_mapped(item, kind, convert) for item in value]
     return convert(value) if isinstance(value, kind) else value
+
+
+def digest(array):
+    return array.dtype.name, array.shape, hashlib.sha256(array.tobytes()).hexdigest()
 
 
 def cpu_seconds(step, items):
@@ -109,6 +114,22 @@ class Official:
         metric.update_state([true_joints, joints, boxes])
         return {name: self._fields(shard, "pose_estimations")}, {k: float(v) for k, v in metric.result().items()}
 
+    def grid_digests(self, features):
+        """Of the arrays that `waymo grids` also has, in its shapes."""
+        return {name: digest(array) for name, array in self._training_grids(features).items()}
+
+    def grids_seconds(self, scenarios, path):
+        """CPU seconds to draw one scenario's agents and write them as a compressed tf.Example."""
+        train = self.tf.train
+
+        def write(features):
+            arrays = self._training_grids(features)
+            lists = {name: train.Feature(bytes_list={"value": [array.tobytes()]}) for name, array in arrays.items()}
+            writer.write(train.Example(features={"feature": lists}).SerializeToString())
+
+        with self.tf.io.TFRecordWriter(path, "GZIP") as writer:
+            return cpu_seconds(write, scenarios)
+
     def timings(self, scenarios, outputs, frames):
         """CPU seconds for one item of each step, and the bytes of all the packed grids."""
         truths, metric = [self._render(features) for features in scenarios], self._pose_metric()
@@ -135,10 +156,22 @@ class Official:
         listed = message.ListFields()
         return {f.name: list(v) if f.label == f.LABEL_REPEATED else v for f, v in listed if f.name != leave_out}
 
-    def _render(self, features):
+    def _steps(self, features):
         inputs = self.data.add_sdc_fields({name: self.tf.constant(values[None]) for name, values in features.items()})
-        steps = self.grids.create_ground_truth_timestep_grids(inputs, self.config)
-        return self.grids.create_ground_truth_waypoint_grids(steps, self.config)
+        return self.grids.create_ground_truth_timestep_grids(inputs, self.config)
+
+    def _render(self, features):
+        return self.grids.create_ground_truth_waypoint_grids(self._steps(features), self.config)
+
+    def _training_grids(self, features):
+        steps = self._steps(features)
+        targets = self.grids.create_ground_truth_waypoint_grids(steps, self.config).vehicles
+        arrays = {name: np.concatenate(getattr(targets, name)) for name in (*LAYERS, "flow_origin_occupancy")}
+        kinds = steps.vehicles, steps.pedestrians, steps.cyclists
+        past = [np.concatenate([kind.past_occupancy[0], kind.current_occupancy[0]], -1) for kind in kinds]
+        arrays["past_occupancy"] = np.stack(past, -1).transpose(2, 0, 1, 3)
+        arrays["past_flow"] = steps.vehicles.all_flow[0, :, :, 0].numpy()
+        return {name: array.astype("u1" if "occupancy" in name else "f4") for name, array in arrays.items()}
 
     def _waypoints(self, output):
         waypoints = self.grids.WaypointGrids()

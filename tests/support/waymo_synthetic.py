@@ -43,14 +43,35 @@ def example_features(tracks):
     return features | {"state/type": tracks.type.astype(np.float32), "state/is_sdc": is_ego}
 
 
-def example_record(tracks):
-    """A framed tf.Example."""
+def map_features(tracks, points=30_000):
+    """As many straight lines of 100 points as a real tf.Example holds, within 150 m of the ego car, and 16 lights."""
+    rng, ego = np.random.default_rng(0), np.array([tracks.x[0, 10], tracks.y[0, 10], 0])
+    lines, lights = points // 100, ego + rng.uniform(-40, 40, (16, 3))
+    xyz = ego + rng.uniform(-100, 100, (lines, 1, 3)) + rng.uniform(-0.5, 0.5, (lines, 1, 3)) * np.arange(100)[:, None]
+    ids, types = np.arange(points) // 100, rng.choice([2, 3, 6, 7, 15], lines)
+    roads = {"xyz": xyz, "dir": xyz, "id": ids, "type": types[ids], "valid": np.ones(points, int)}
+    current = {"x": lights[:, 0], "y": lights[:, 1], "state": rng.integers(9, size=16), "valid": np.ones(16, int)}
+    groups = {"roadgraph_samples": roads, "traffic_light_state/current": current}
+    return {f"{group}/{name}": values for group, arrays in groups.items() for name, values in arrays.items()}
+
+
+def example_record(tracks, more=None):
+    """A framed tf.Example, with `more` features."""
     features = {
         name: {"float_list" if values.dtype.kind == "f" else "int64_list": {"value": values.ravel().tolist()}}
-        for name, values in example_features(tracks).items()
+        for name, values in (example_features(tracks) | (more or {})).items()
     }
     features["scenario/id"] = {"bytes_list": {"value": [tracks.scenario_id.encode()]}}
     return frame(Example(features={"feature": features}).SerializeToString())
+
+
+def write_motion(folder, training=2, validation=1, agents=16):
+    """A file of tf.Examples for each split, named as Waymo names them."""
+    folder.mkdir(parents=True)
+    for split, seeds in (("training", range(training)), ("validation", range(training, training + validation))):
+        records = (example_record(tracks, map_features(tracks, 2000)) for tracks in (traffic(s, agents) for s in seeds))
+        (folder / f"{split}_tfexample.tfrecord-00000-of-00001").write_bytes(b"".join(records))
+    return folder
 
 
 def dense_output(tracks, seed=0):

@@ -1,4 +1,4 @@
-"""Reads an output of `export` or `index` back as NumPy arrays, whatever its layout and format."""
+"""Reads an output of `export`, `index` or `waymo grids` back as NumPy arrays, whatever its layout and format."""
 
 import operator
 import os
@@ -40,6 +40,7 @@ from ...tables import catalog
 from ...tables.labels import label_table, object_columns
 from ...tables.listed import open_output, parquet_tables
 from ...tables.payloads import PAYLOAD_TABLES
+from ...waymo.grids import ARRAYS, GridLayout
 from ...work.manifest import File, Manifest, read_listed
 from .shards import Columns, ShardReader
 
@@ -57,6 +58,7 @@ _DECODED = {
     **dict.fromkeys(CLOUDS, POINT_FIELDS),
 }
 
+_GRIDS_JOB = "waymo grids"
 _AGES = "accumulation_offset_t"
 
 KEYS = ("split", "scene", "sample", "sensor")
@@ -160,28 +162,14 @@ def decode_datum(row: Fields, columns: DatumColumns, wanted: Wanted = None) -> F
     return datum
 
 
-class RecordReader:
-    """The `samples` and `frames` layouts, in either format."""
+class _ListedRecords:
+    """Records in either format, which the table `records` lists."""
 
     index_table = RECORDS.name
 
-    def __init__(self, shards: ShardReader, described: File, fields: Sequence[str] | None) -> None:
-        try:
-            self.description = msgspec.json.decode(read_listed(shards.out, described), type=Description)
-        except msgspec.DecodeError as error:
-            raise DataError(f"is not a description of records: {error}", urls.join(shards.out, FEATURES)) from error
-        self._shards = shards
-        schema, revision = DatasetSchema(self.description.sensors), self.description.revision
-        self._layout = Layout(self.description.layout, schema, self.description.recipe, revision)
-        self._files = {file.path: file for file in shards.manifest.shards(self.description.layout)}
-        self._datums = dict(self._layout.places())
-        self._wanted: Mapping[str, Wanted] = dict.fromkeys(self._datums)
-        self._columns: Columns = None
-        self._of_sample = [*([catalog.TOKEN.name] if revision else ()), *(["timestamp"] if self._layout.slots else ())]
-        if fields is not None:
-            self._wanted = choose_fields(fields, self._datums, has_token=bool(revision))
-            self._of_sample = [name for name in self._of_sample if name in map(str.lower, fields)]
-            self._columns = (*self._of_sample, *self._stored(self._wanted))
+    def __init__(self, shards: ShardReader, layout: Layout, format_: str) -> None:
+        self._shards, self._layout, self._format = shards, layout, format_
+        self._files = {file.path: file for file in shards.manifest.shards(layout.table.name)}
 
     @cached_property
     def _examples(self) -> Examples:
@@ -198,6 +186,55 @@ class RecordReader:
         ends = np.array([self._files[path].bytes for path in shards.dictionary.to_pylist()], np.int64)[numbers]
         ends[:-1] = np.where(numbers[:-1] == numbers[1:], starts[1:], ends[:-1])
         return listed.drop_columns("shard").append_column("shard", shards).append_column("end", pa.array(ends))
+
+    def _row(self, file: File, place: Fields, columns: Columns) -> Fields:
+        shard = self._files[place["shard"]]
+        url = urls.join(self._shards.out, shard.path)
+        if self._format == "tfrecord":
+            row = self._examples.parse(self._shards.record(shard, place["position"], place["end"]), url, columns)
+        else:
+            row = self._shards.row(shard, place, columns)
+        if columns is None and any(place[name] != row[name] for name in KEYS[:3]):
+            raise DataError(f"does not have the records that {file.path} lists", url)
+        return row
+
+
+class GridReader(_ListedRecords):
+    """What `waymo grids` writes."""
+
+    def __init__(self, shards: ShardReader, format_: str, fields: Sequence[str] | None) -> None:
+        super().__init__(shards, GridLayout(), format_)
+        wanted = list(ARRAYS) if fields is None else [name.lower() for name in fields]
+        require_known("field", wanted, ["split", "scenario_id", *ARRAYS])
+        self._names = tuple(name for name in ARRAYS if name in wanted)
+
+    def fetch(self, file: File, place: Fields, sensor: str | None = None) -> Fields | None:
+        if sensor is not None:
+            return None
+        row = self._row(file, place, ("scenario_id", *self._names))
+        arrays = {name: row[name] and ARRAYS[name].decode(row[name], place["shard"]) for name in self._names}
+        return {"split": place["split"], "scenario_id": row["scenario_id"], **arrays}
+
+
+class RecordReader(_ListedRecords):
+    """The `samples` and `frames` layouts, in either format."""
+
+    def __init__(self, shards: ShardReader, described: File, fields: Sequence[str] | None) -> None:
+        try:
+            self.description = msgspec.json.decode(read_listed(shards.out, described), type=Description)
+        except msgspec.DecodeError as error:
+            raise DataError(f"is not a description of records: {error}", urls.join(shards.out, FEATURES)) from error
+        schema, revision = DatasetSchema(self.description.sensors), self.description.revision
+        layout = Layout(self.description.layout, schema, self.description.recipe, revision)
+        super().__init__(shards, layout, self.description.format)
+        self._datums = dict(self._layout.places())
+        self._wanted: Mapping[str, Wanted] = dict.fromkeys(self._datums)
+        self._columns: Columns = None
+        self._of_sample = [*([catalog.TOKEN.name] if revision else ()), *(["timestamp"] if self._layout.slots else ())]
+        if fields is not None:
+            self._wanted = choose_fields(fields, self._datums, has_token=bool(revision))
+            self._of_sample = [name for name in self._of_sample if name in map(str.lower, fields)]
+            self._columns = (*self._of_sample, *self._stored(self._wanted))
 
     def fetch(self, file: File, place: Fields, sensor: str | None = None) -> Fields | None:
         """The record at a place. With `sensor`, only that datum of a sample."""
@@ -229,17 +266,6 @@ class RecordReader:
             for column, fields in wanted.items()
             for name in stored_columns(self._datums[column], fields)
         )
-
-    def _row(self, file: File, place: Fields, columns: Columns) -> Fields:
-        shard = self._files[place["shard"]]
-        url = urls.join(self._shards.out, shard.path)
-        if self.description.format == "tfrecord":
-            row = self._examples.parse(self._shards.record(shard, place["position"], place["end"]), url, columns)
-        else:
-            row = self._shards.row(shard, place, columns)
-        if columns is None and any(place[name] != row[name] for name in KEYS[:3]):
-            raise DataError(f"does not have the records that {file.path} lists", url)
-        return row
 
 
 class TableReader:
@@ -336,15 +362,15 @@ def open_export(
     Only `fields` are decoded, such as `["camera_front.rgb", "lidar"]`. `[i]` and iteration give `transform(record)`.
     """
     url, manifest = open_output(out, "an export")
-    if manifest.job not in ("export", "index"):
-        raise UsageError(f"{url} is the output of `{manifest.job}`, not of `export` or `index`")
+    if manifest.job not in ("export", "index", _GRIDS_JOB):
+        raise UsageError(f"{url} is the output of `{manifest.job}`, not of `export`, `index` or `{_GRIDS_JOB}`")
     if manifest.binding.get("--format") == "dgp":
         raise UsageError(f"{url} is a DGP dataset; open it with a dataset class, such as SynchronizedSceneDataset")
     return Export(url, manifest, split, fields=fields, transform=transform)
 
 
 class Export:
-    """A sequence of samples in the `samples` layout, and otherwise of frames, by split, scene, sample and sensor.
+    """A sequence of the layout's samples, frames or motion scenarios, by split, scene, sample and sensor.
 
     It stays with the manifest that it was opened on. If a later run replaces a shard, reading that one is an error.
     """
@@ -360,16 +386,20 @@ class Export:
     ) -> None:
         self.out, self.manifest, self.transform = out, manifest, transform
         self.fields = None if fields is None else (fields,) if isinstance(fields, str) else tuple(fields)
-        self.layout = str(manifest.binding.get("--layout", "tables"))
+        self.layout = "grids" if manifest.job == _GRIDS_JOB else str(manifest.binding.get("--layout", "tables"))
         self.format = str(manifest.binding.get("--format", "parquet"))
         self.split = split and split.lower()
-        self.splits = sorted({urls.name(file.path).partition("-")[0] for file in manifest.shards("scenes")})
+        in_every_split = manifest.shards("grids" if self.layout == "grids" else "scenes")
+        self.splits = sorted({urls.name(file.path).partition("-")[0] for file in in_every_split})
         require_known("split", [self.split] if self.split else None, self.splits)
         self._shards = ShardReader(out, manifest)
         described = next((file for file in manifest.files if file.path == FEATURES), None)
-        self._reader = (
-            RecordReader(self._shards, described, self.fields) if described else TableReader(self._shards, self.fields)
-        )
+        if self.layout == "grids":
+            self._reader = GridReader(self._shards, self.format, self.fields)
+        elif described:
+            self._reader = RecordReader(self._shards, described, self.fields)
+        else:
+            self._reader = TableReader(self._shards, self.fields)
         self._listings = [file for file in manifest.shards(self._reader.index_table, self.split) if file.rows]
         self._length = sum(file.rows for file in self._listings)
 
@@ -418,7 +448,7 @@ class Export:
     def sample(self, scene: str, sample: int) -> Fields:
         """The record of a sample. In the other layouts it is put together, with a frame for each lower-case sensor."""
         places = self._places(scene, sample)
-        if self.layout == "samples":
+        if self.layout in ("samples", "grids"):
             return self._fetch(places[0])
         frames = {place["sensor"].lower(): self._fetch(place) for place in places}
         return {name: places[0][name] for name in KEYS[:3]} | frames

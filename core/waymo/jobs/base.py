@@ -12,7 +12,7 @@ from ...work.job import InputSource, Ref, Work
 from ...work.pending_commit import PendingCommit, Verdict
 from ...work.receipts import Done
 from ...work.run import OutputSpec, Run, as_options
-from ...work.units import Input, Unit
+from ...work.units import Input, Unit, digest
 from ...work.workspace import Workspace
 from ..check import some
 from .feeds import F, Notes, Scenes, T
@@ -72,6 +72,11 @@ def listing(what: str, names: Iterable[str]) -> list[str]:
     """One line about some names, or no line if there are none."""
     names = sorted(names)
     return [f"{what}: {some(names)}"] if names else []
+
+
+def describe_ids(ids: frozenset[str] | None) -> str | None:
+    """A list of scenario ids, as an output's configuration names it."""
+    return f"a list of {len(ids):,} ({digest(ids)[:8]})" if ids else None
 
 
 def repeated(keys: Iterable[str]) -> set[str]:

@@ -1,7 +1,7 @@
 """The feeds of a model's arrays, motion records and Perception Parquet, and the choice of a source's feed."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import ClassVar, TypeVar
 
@@ -25,7 +25,7 @@ from ..messages import Challenge, frame_time, id_in, require_sound_id
 from ..people import People, read_people, refuse_v1_frame
 from ..task import ModelOutput
 from ..tracks import MotionRecord, Tracks
-from .feeds import Notes, Pending, PeopleByFrame, PeopleFeed, ScenarioFeed, Scenes, rejecting
+from .feeds import Notes, Pending, PeopleByFrame, PeopleFeed, ScenarioFeed, Scenes, T, rejecting
 
 _RECORD_BYTES = 256 * MB
 
@@ -161,6 +161,9 @@ class MotionRecords(FileFeed, kw_only=True):
         return _singly(root, named)
 
     def scenarios(self, unit: FilesUnit, space: Workspace, notes: Notes, future: bool) -> Iterator[Pending[Tracks]]:
+        return self.records(unit, space, MotionRecord.tracks)
+
+    def records(self, unit: FilesUnit, space: Workspace, load: Callable[[MotionRecord], T]) -> Iterator[Pending[T]]:
         for name, url in _urls(unit):
             with rejecting(space, name, url, "records"), storage.open_file(url) as file:
                 space.files.require(url)  # So that the receipt knows which version this is.
@@ -171,7 +174,7 @@ class MotionRecords(FileFeed, kw_only=True):
                     space.files.size += len(data)
                     with rejecting(space, name, url, "records"):
                         record = MotionRecord(data)
-                        yield Pending(record.scenario_id, name, url, record.tracks)
+                        yield Pending(record.scenario_id, name, url, partial(load, record))
 
 
 def first_record(url: str) -> bytes:

@@ -26,11 +26,11 @@ from ...work.units import Input, digest
 from ...work.workspace import Workspace
 from ..archive import ARCHIVE, MESSAGE_BYTES, Shard, as_entry, write_archive
 from ..check import check_archive
-from ..messages import SUBMISSIONS, Challenge, intended_id, require_sound_id, text
+from ..messages import SUBMISSIONS, Challenge, intended_id, is_waymo_id, require_sound_id, text
 from ..render import render
 from ..task import ModelOutput, pack
 from ..tracks import Tracks, constant_velocity
-from .base import FedJob, listing, refusal, repeated
+from .base import FedJob, describe_ids, listing, refusal, repeated
 from .feeds import F, FeedUnit, Notes, Pending, PeopleFeed, ScenarioFeed, Scenes, rejecting
 from .files import OccupancyArrays, scenario_id_of
 
@@ -142,11 +142,10 @@ class SubmissionJob(FedJob[F, Packed], kw_only=True):
 
     def spec(self) -> OutputSpec:
         ids = self.scenario_ids and digest(self.scenario_ids)
-        listed = self.scenario_ids and f"a list of {len(self.scenario_ids):,} ({digest(self.scenario_ids)[:8]})"
         spec = super().spec()
         return msgspec.structs.replace(
             spec,
-            binding={"--from": self.origin, "--scenario-ids": listed},
+            binding={"--from": self.origin, "--scenario-ids": describe_ids(self.scenario_ids)},
             settings={**spec.settings, "from": self.origin, "ground_truth": self.is_truth, "scenario_ids": ids},
         )
 
@@ -168,14 +167,15 @@ class SubmissionJob(FedJob[F, Packed], kw_only=True):
         pending = assemble(self.challenge, metadata.SerializeToString(), entries, self.scenario_ids, run)
         if pending.verdicts:
             return refusal([*(verdict.message for verdict in pending.verdicts), *notes], done)
-        return PendingCommit(files=pending.files, summary=["\n".join([*pending.summary, *notes, *self._caveats()])])
+        lines = [*pending.summary, *notes, *self._caveats(entries)]
+        return PendingCommit(files=pending.files, summary=["\n".join(lines)])
 
-    def _caveats(self) -> Iterator[str]:
+    def _caveats(self, entries: Sequence[StagedEntry]) -> Iterator[str]:
         if self.is_truth:
             yield GROUND_TRUTH
         if self.origin == "lidar_hkp":
             yield "If these files are Waymo's labels, this is ground truth and not a prediction."
-        if isinstance(self.feed, Scenes):
+        if isinstance(self.feed, Scenes) and not all(is_waymo_id(entry.key.partition("/")[0]) for entry in entries):
             yield "It is in Waymo's format, but the leaderboard knows only Waymo's own scenes."
 
 
