@@ -44,7 +44,7 @@ from scenebeam.core.work.manifest import File
 
 SCENES, SAMPLES = 2, 100
 COPIES = 100
-READS, PASSES = 24, 15
+READS, PASSES = 24, 9
 CAMERA = "camera_01" if IS_REAL else "camera_front"
 SIZE = (640, 384) if IS_REAL else (212, 128)
 FORMATS = ("parquet", "tfrecord")
