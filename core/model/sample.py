@@ -177,7 +177,7 @@ class Sample(msgspec.Struct, kw_only=True):
         vehicle_from_world = vehicle and vehicle.inverse()
         return [
             vehicle_from_world @ datum.pose
-            if datum is not leading and datum.pose and vehicle_from_world
+            if leading and datum.sensor != leading.sensor and datum.pose and vehicle_from_world
             else self.extrinsics(datum, calibrations)
             for datum in datums
         ]
@@ -190,7 +190,8 @@ class Sample(msgspec.Struct, kw_only=True):
         leading = self.leading or datum
         mounting = self.extrinsics(leading, calibrations)
         if mounting is None:
-            pose = Pose() if datum is leading else leading.pose and datum.pose and leading.pose.inverse() @ datum.pose
+            relative = leading.pose and datum.pose and leading.pose.inverse() @ datum.pose
+            pose = Pose() if datum.sensor == leading.sensor else relative
         else:
             pose = self.vehicle_from_sensor(datum, calibrations)
         if pose is None or not pose.is_finite:
