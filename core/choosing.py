@@ -263,7 +263,7 @@ def _require_current(audit: CommittedAudit, source: Source, whole: Dataset, want
         refuse({name for name, _ in splits.items() ^ state.measures.splits.items()}, "scene", "joined or left a split")
     refuse([name for name in wanted if name not in seen], "scene", "that it did not look at")
     refuse(seen.keys() - {ref.name for ref in whole.scenes}, "scene", "removed since")
-    present = SceneSource(source=source).survey([ref for ref in whole.scenes if ref.name in seen], audit.out)
+    present = SceneSource(source=source).with_listings([ref for ref in whole.scenes if ref.name in seen], audit.out)
     refuse([ref.name for ref in present if not seen[ref.name].is_same_as(ref)], "scene", "changed since")
     refuse(changed_files(state.inputs.dependencies), "file", "changed since")
 

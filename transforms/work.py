@@ -85,7 +85,7 @@ def _label(transform: beam.PTransform, run: Run) -> str:
 
 
 class ListInputs(beam.PTransform, Generic[R]):
-    """A pipeline in, a surveyed reference to each input of a source out.
+    """A pipeline in, a listed reference to each input of a source out.
 
     They are spread over the workers, unless they are for a `run`, whose writer would only gather them again.
     In place of the pipeline, a collection of one element makes it wait for that.
@@ -103,8 +103,8 @@ class ListInputs(beam.PTransform, Generic[R]):
         start = input_or_inputs | beam.Impulse() if isinstance(input_or_inputs, PBegin) else input_or_inputs
         refs = (
             start
-            | "Survey" >> ForEach(lambda _: find_batches(source), source.survey, run, run.out if run else "")
-            | "Check" >> FlatStep(lambda surveyed: checked(surveyed.result, source), run)
+            | "List" >> ForEach(lambda _: find_batches(source), source.with_listings, run, run.out if run else "")
+            | "Check" >> FlatStep(lambda listed: checked(listed.result, source), run)
         )
         return refs if run else refs | beam.Reshuffle()
 

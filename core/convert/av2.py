@@ -293,10 +293,10 @@ class Av2Source(ForeignSource, kw_only=True):
         scenes = [ForeignScene(urls.name(log), _split_of(log) or DEFAULT_SPLIT, origin, log) for log in self.logs]
         return self._chosen(scenes)
 
-    def survey(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
-        return storage.concurrently(self._surveyed, refs, self.location)
+    def with_listings(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
+        return storage.concurrently(self._with_listing, refs, self.location)
 
-    def _surveyed(self, scene: ForeignScene) -> ForeignScene:
+    def _with_listing(self, scene: ForeignScene) -> ForeignScene:
         entries = _list(scene.root)
         sensors = [sensor_of(entry.path) for entry in entries]
         sizes = (e.size for e, name in zip(entries, sensors, strict=True) if name and self.selection.takes_sensor(name))

@@ -487,10 +487,10 @@ class KittiSource(SampleSource, kw_only=True):
                 break
         return scenes
 
-    def survey(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
-        return storage.concurrently(self._surveyed, cast(Sequence[_Scene], refs), self.location)
+    def with_listings(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
+        return storage.concurrently(self._with_listing, cast(Sequence[_Scene], refs), self.location)
 
-    def _surveyed(self, scene: _Scene) -> _Scene:
+    def _with_listing(self, scene: _Scene) -> _Scene:
         """It reads the labels, since a team's own classes must get the same ids in every scene."""
         names, files = set(), self._files(scene.root)
         for part in scene.label_parts:

@@ -111,13 +111,13 @@ class ReaderSource(SampleSource, kw_only=True):
             return root, folders, [urls.relative(url, root) for url in matches if is_file[url]]
         return root, is_file, []
 
-    def survey(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
-        def surveyed(scene: ForeignScene) -> ForeignScene:
+    def with_listings(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
+        def with_listing(scene: ForeignScene) -> ForeignScene:
             entries = _entries(scene.key, out)
             size = sum(entry.size for entry in entries.values())
             return replace(scene, fingerprint=Fingerprint.of(entries.items(), also=scene.key), size=size)
 
-        return storage.concurrently(surveyed, [scene for scene in refs if scene.key != out], self.location)
+        return storage.concurrently(with_listing, [scene for scene in refs if scene.key != out], self.location)
 
     def check(self, refs: Sequence[ForeignScene]) -> None:
         """Only reading a log shows its sensors."""

@@ -34,7 +34,7 @@ def split_named(name: str) -> str | None:
 class ForeignScene:
     """A scene of another format. Its files' paths start at `root`, and `key` is for its format to find it by.
 
-    The fields after those come from the survey, and are as in `Input`. A format without a fixed list of classes names
+    The fields after those come from its listing, and are as in `Input`. A format without a fixed list of classes names
     the scene's in `classes`, and is given back those of all the scenes.
     """
 
@@ -69,7 +69,7 @@ class ForeignSource(msgspec.Struct, kw_only=True):
     def find(self) -> list[ForeignScene]:
         raise NotImplementedError
 
-    def survey(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
+    def with_listings(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
         raise NotImplementedError
 
     def check(self, refs: Sequence[ForeignScene]) -> None:

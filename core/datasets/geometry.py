@@ -132,8 +132,8 @@ def _optics(camera: Camera) -> model.Camera:
     """From `K` and `D` as they are now, since programs change them. The camera may be one of `dgp`."""
     (fx, skew, cx), (_, fy, cy), _ = camera.K.tolist()
     optics = model.Camera(fx, fy, cx, cy, skew, **Distortion(camera.D))  # pyright: ignore[reportArgumentType]
-    if optics.unknown_lens:
-        raise UsageError(f"the camera model {optics.unknown_lens} cannot be projected through; only OpenCV's can")
+    if optics.unknown_model:
+        raise UsageError(f"the camera model {optics.unknown_model} cannot be projected through; only OpenCV's can")
     return optics
 
 

@@ -87,7 +87,7 @@ def _resizing(scene: Scene, frame: Frame) -> Resizing:
     elif size != calibrated:
         reason = f"is {size} but shares its calibration with an image of {calibrated}"
     elif camera and camera.fisheye in _FISHEYES_BY_TABLE:
-        reason = f"has the camera model {camera.unknown_lens}, which its intrinsics do not describe"
+        reason = f"has the camera model {camera.unknown_model}, which its intrinsics do not describe"
     else:
         return Resizing(size, scene.changes.new_size(size))
     raise DataError(f"cannot be resized: it {reason}", frame.url, "structure")

@@ -168,7 +168,7 @@ class SceneSource(msgspec.Struct, kw_only=True):
         listed = ListedFrom(self.source, dataset.location, tuple(notes))
         return [ref.replace(selection=self.selection, listed_from=listed) for ref in dataset.scenes]
 
-    def survey(self, refs: Sequence[SceneRef], out: str) -> list[SceneRef]:
+    def with_listings(self, refs: Sequence[SceneRef], out: str) -> list[SceneRef]:
         by_folder: dict[str, list[SceneRef]] = {}
         for ref in refs:
             by_folder.setdefault(ref.folder, []).append(ref)

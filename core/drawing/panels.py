@@ -56,8 +56,8 @@ class CameraView:
         place = subject.place(datum)
         self._from_vehicle = place and place.inverse()
         self.obstacle = ""
-        if self._camera.unknown_lens:
-            self.obstacle = f"the camera model {self._camera.unknown_lens} is not supported"
+        if self._camera.unknown_model:
+            self.obstacle = f"the camera model {self._camera.unknown_model} is not supported"
         elif not (self._camera.fx and self._camera.fy):
             self.obstacle = "it has no intrinsics"
         elif not place:

@@ -261,7 +261,7 @@ def show(
         ref, sample = _with_token(refs, sample)
     else:
         ref = _first_worth_drawing(refs, selection) if sample is None and refs[1:] else refs[0]
-    [ref] = inputs.survey([ref], url)
+    [ref] = inputs.with_listings([ref], url)
     inputs.check([ref])
     try:
         subject = Subject(Scene(ref), sample, selection)

@@ -78,7 +78,7 @@ class Camera(msgspec.Struct, frozen=True):
         return {name: getattr(self, name) for name in DISTORTION}
 
     @property
-    def unknown_lens(self) -> str:
+    def unknown_model(self) -> str:
         """The name of the camera model, if it is one that `project` lacks; otherwise empty."""
         if self.equirectangular:
             return "equirectangular"
@@ -89,7 +89,7 @@ class Camera(msgspec.Struct, frozen=True):
         return "field-of-view (w)" if self.w else ""
 
     def require_known_camera_model(self, path: str = "") -> None:
-        if name := self.unknown_lens:
+        if name := self.unknown_model:
             known = "OpenCV's radial, tangential and fisheye models"
             raise DataError(f"has the camera model {name}, and points are projected only by {known}", path, "structure")
 

@@ -79,7 +79,7 @@ def intended_id(name: str) -> str:
     return id_in(name)
 
 
-def require_sound_id(name: str) -> None:
+def require_valid_id(name: str) -> None:
     if (intended := intended_id(name)) != name:
         raise DataError(f"the id {name!r} should be {intended}", fault="structure")
 

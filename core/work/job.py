@@ -44,12 +44,12 @@ class InputSource(Protocol[R]):
         """The references, without reading what they refer to. Raises `UsageError` if there are none."""
         ...
 
-    def survey(self, refs: Sequence[R], out: str) -> Sequence[R]:
+    def with_listings(self, refs: Sequence[R], out: str) -> Sequence[R]:
         """Adds sizes and fingerprints to a batch of them, on a worker. The folder `out` is no part of any."""
         ...
 
     def check(self, refs: Sequence[R]) -> None:
-        """Raises `UsageError` if the selection asks for what none of all the surveyed references has."""
+        """Raises `UsageError` if the selection asks for what none of all the listed references has."""
         ...
 
 
@@ -68,7 +68,7 @@ class Work(msgspec.Struct, Generic[R, In, Part, Result], kw_only=True):
         raise NotImplementedError
 
     def as_input(self, ref: R) -> In:
-        """Costs a surveyed reference, without reading anything."""
+        """Costs a listed reference, without reading anything."""
         raise NotImplementedError
 
     def do(self, unit: Unit[In], space: Workspace) -> Part:

@@ -1,8 +1,8 @@
 """Plans a run: lists the inputs, checks OUT, and forms the units.
 
 A job's graph and `--dry-run` call the same steps, which only read. In order, they are `find_batches`, the source's
-`survey`, `checked`, `take_inventory`, `infer_schema` and `make_plan`. The graph then goes on with `start_work`, and a
-dry run with `preview`.
+`with_listings`, `checked`, `take_inventory`, `infer_schema` and `make_plan`. The graph then goes on with `start_work`,
+and a dry run with `preview`.
 """
 
 from collections import defaultdict
@@ -41,16 +41,16 @@ def find_batches(source: InputSource[R]) -> list[list[R]]:
     return _batches(source.find())
 
 
-def checked(surveyed: Iterable[Sequence[R]], source: InputSource[R]) -> list[R]:
-    """The references of all the surveyed batches, if they have what the selection names."""
-    refs = [ref for batch in surveyed for ref in batch]
+def checked(listed: Iterable[Sequence[R]], source: InputSource[R]) -> list[R]:
+    """The references of all the listed batches, if they have what the selection names."""
+    refs = [ref for batch in listed for ref in batch]
     source.check(refs)
     return refs
 
 
 def list_inputs(source: InputSource[R], out: str = "") -> list[R]:
-    """Finds, surveys and checks them in this process."""
-    return checked((source.survey(batch, out) for batch in find_batches(source)), source)
+    """Finds, lists and checks them in this process."""
+    return checked((source.with_listings(batch, out) for batch in find_batches(source)), source)
 
 
 def preflight(job: Job[R, In, Part, Result], run: Run) -> None:

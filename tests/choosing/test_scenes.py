@@ -54,7 +54,7 @@ def test_a_split_column_moves_scenes_and_samples(plain):
 def test_work_is_sized_by_the_chosen_samples(plain):
     def size(**options):
         source = ChosenScenes(source=Source(str(plain)), selection=Selection(**options))
-        return sum(amount.size for ref in source.survey(source.find(), "") for amount in ref.listing.amounts)
+        return sum(amount.size for ref in source.with_listings(source.find(), "") for amount in ref.listing.amounts)
 
     assert size(every=3) == pytest.approx(size() * 2 / 5, rel=0.01)
 

@@ -201,7 +201,7 @@ def test_a_folder_that_lists_nothing_although_its_scene_is_there_is_refused(tmp_
     refs = job.inputs.find()
     monkeypatch.setattr(storage, "walk", lambda _: iter(()))
     with pytest.raises(UsageError, match="cannot be listed"):
-        job.inputs.survey(refs, "")
+        job.inputs.with_listings(refs, "")
 
 
 @pytest.mark.parametrize(

@@ -138,7 +138,9 @@ def read(folder, selection=None, **options):
         grouped = grouping.scenes([scene.key for scene in scenes], nowhere)
         outlines = [outline_scene(rows, grouping.tables, source.point_format, report) for _, rows in grouped]
     else:
-        outlines = [source.outline(s, _files(s, source), nowhere, report) for s in source.survey(scenes, nowhere)]
+        outlines = [
+            source.outline(s, _files(s, source), nowhere, report) for s in source.with_listings(scenes, nowhere)
+        ]
     for scene, outline in zip(scenes, outlines, strict=True):
         found.outlines[scene.name] = outline
         found.moments[scene.name] = outline.moments = list(outline.moments)

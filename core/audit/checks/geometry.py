@@ -230,7 +230,7 @@ def implausible_intrinsics(
     """
     for datum, found in _calibrations(view):
         camera, defects = found.intrinsics, []
-        if camera is None or datum.type != "image" or camera.unknown_lens:
+        if camera is None or datum.type != "image" or camera.unknown_model:
             continue
         if not (0 < camera.fx < math.inf and 0 < camera.fy < math.inf):
             defects.append((f"The focal lengths are {camera.fx:g} and {camera.fy:g}", min(camera.fx, camera.fy), 0))
@@ -257,7 +257,7 @@ def unknown_lens(view: SceneView) -> Iterator[Hit]:
     can be generated. Calibrate it with one of those models, or undistort its images.
     """
     for datum, found in _calibrations(view):
-        if datum.type == "image" and found.intrinsics and (name := found.intrinsics.unknown_lens):
+        if datum.type == "image" and found.intrinsics and (name := found.intrinsics.unknown_model):
             message = f"The lens model is {name}, which scenebeam cannot project through"
             yield Hit(message, name, sensor=datum.sensor, path=view.calibration_url(datum.sample))
 
@@ -326,7 +326,7 @@ def camera_direction(view: SceneView, *, max_up: float = 45.0, max_down: float =
         yield _NO_UP
     for datum, found, mount in mounts:
         elevation = 90 - _tilt(mount)
-        may_look_down = found.intrinsics and (found.intrinsics.fisheye or found.intrinsics.unknown_lens)
+        may_look_down = found.intrinsics and (found.intrinsics.fisheye or found.intrinsics.unknown_model)
         if datum.type == "image" and (elevation > max_up or (elevation < -max_down and not may_look_down)):
             what, side, limit = ("sky", "above", max_up) if elevation > 0 else ("ground", "below", max_down)
             message = f"The camera looks at the {what}, {abs(elevation):.0f}° {side} the horizon"

@@ -121,7 +121,7 @@ def box_outside_image(view: LabelView, *, max_pixels: float = 2) -> Iterator[Hit
 def _has_unknown_lens(frame: FrameView) -> bool:
     """Such a camera may see all round."""
     camera = frame.scene.calibration_of(frame.datum).intrinsics
-    return bool(camera and camera.unknown_lens)
+    return bool(camera and camera.unknown_model)
 
 
 @check("box-behind-camera", "info", on="bounding_box_3d", unit="m", needs="image")

@@ -204,7 +204,7 @@ class Summariser:
         if datum.type != "image" or not (labels_2d := frame.find(BOXES_2D)) or not labels_2d.objects:
             return None
         camera = self._scene.calibration_of(datum).intrinsics
-        if not camera or camera.unknown_lens or not (0 < camera.fx < 1e9 and 0 < camera.fy < 1e9):
+        if not camera or camera.unknown_model or not (0 < camera.fx < 1e9 and 0 < camera.fy < 1e9):
             return None
         size = datum.width or math.ceil(2 * camera.fx), datum.height or math.ceil(2 * camera.fy)
         for lidar in (other for other in self._frames if other.datum.type == "point_cloud"):

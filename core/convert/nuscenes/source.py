@@ -148,18 +148,18 @@ class NuScenesSource(ForeignSource, kw_only=True):
     def grouping(self) -> Grouping:
         return Grouping.of(self._tables, Wanted(tuple(scene.key for scene in self.find()), self.selection, self.sweeps))
 
-    def survey(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
+    def with_listings(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
         """A scene's `key` becomes the hash of its rows."""
         lookup, files = Lookup(), SourceFiles(self._tables.root, self.allow_roots, Files())
-        surveyed = []
+        listed_scenes = []
         grouped = self.grouping().scenes([scene.key for scene in refs], out)
         for scene, (key, scene_rows) in zip(refs, grouped, strict=True):
             named = files.urls(scene_rows.paths())
             entries = lookup.entries(named)
             fingerprint = Fingerprint.of(zip(named, entries, strict=True), also=digest([key, self.tables]))
             size = sum(entry.size for entry in entries if entry)
-            surveyed.append(replace(scene, key=key, fingerprint=fingerprint, size=size))
-        return surveyed
+            listed_scenes.append(replace(scene, key=key, fingerprint=fingerprint, size=size))
+        return listed_scenes
 
     def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> SceneOutline:
         return outline_scene(load_scene(scene.key, out), self._tables, self.point_format, report)

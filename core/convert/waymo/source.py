@@ -119,7 +119,7 @@ class WaymoSource(ForeignSource, kw_only=True):
                 )
         return scenes
 
-    def survey(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
+    def with_listings(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
         """The listings that found the segments had their files' versions."""
         return list(refs)
 

@@ -21,7 +21,7 @@ from ...work.run import Origin
 from ...work.units import Input, Unit
 from ...work.workspace import Workspace
 from ..dgp_scene import DgpOptions
-from ..messages import Challenge, frame_time, id_in, require_sound_id
+from ..messages import Challenge, frame_time, id_in, require_valid_id
 from ..people import People, read_people, refuse_v1_frame
 from ..task import ModelOutput
 from ..tracks import MotionRecord, Tracks
@@ -90,7 +90,7 @@ class FileFeed(msgspec.Struct, kw_only=True):
         chosen = sorted(groups, key=lambda group: group.name)[: self.limit]
         return [msgspec.structs.replace(group, origin=origin) for group in chosen]
 
-    def survey(self, refs: Sequence[FileGroup], out: str) -> Sequence[FileGroup]:
+    def with_listings(self, refs: Sequence[FileGroup], out: str) -> Sequence[FileGroup]:
         """Their listing gave their sizes and versions."""
         return refs
 
@@ -141,7 +141,7 @@ class OccupancyArrays(FileFeed, kw_only=True):
         self, unit: FilesUnit, space: Workspace, wanted: frozenset[str] | None
     ) -> Iterator[Pending[ModelOutput]]:
         def load(url: str) -> ModelOutput:
-            require_sound_id(scenario_id_of(url))
+            require_valid_id(scenario_id_of(url))
             return (Npz if urls.suffix(url) == ".npz" else read_npy)(space.files.read(url), url)
 
         space.files.expect(url for _, url in _urls(unit) if wanted is None or scenario_id_of(url) in wanted)
@@ -209,7 +209,7 @@ class KeypointArrays(FileFeed, kw_only=True):
             data = space.files.read(url)
             if "/" in name:
                 raise DataError("is not named <segment>/<microseconds>.npz", url, "structure")
-            require_sound_id(segment := id_in(urls.name(urls.parent(url))))
+            require_valid_id(segment := id_in(urls.name(urls.parent(url))))
             return {(segment, frame_time(segment, _stem(url))): People.from_arrays(Npz(data, url))}
 
         space.files.expect(url for _, url in _urls(unit))

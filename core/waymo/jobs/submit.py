@@ -26,7 +26,7 @@ from ...work.units import Input, digest
 from ...work.workspace import Workspace
 from ..archive import ARCHIVE, MESSAGE_BYTES, Shard, as_entry, write_archive
 from ..check import check_archive
-from ..messages import SUBMISSIONS, Challenge, intended_id, is_waymo_id, require_sound_id, text
+from ..messages import SUBMISSIONS, Challenge, intended_id, is_waymo_id, require_valid_id, text
 from ..render import render
 from ..task import ModelOutput, pack
 from ..tracks import Tracks, constant_velocity
@@ -259,7 +259,7 @@ class StreamedJob(msgspec.Struct, kw_only=True):
 
     def stage_scenario(self, given_id: str | bytes, output: ModelOutput, run: Run) -> StagedEntry | None:
         """`None` for a scenario outside the list. An id may be bytes, as a `tf.Example` has it."""
-        require_sound_id(scenario_id := text(given_id))
+        require_valid_id(scenario_id := text(given_id))
         if self.scenario_ids is not None and scenario_id not in self.scenario_ids:
             return None
         try:
