@@ -42,8 +42,14 @@ _SURFACES = Ontology(
     (named_class(id_, name, is_thing=name in _THINGS) for id_, name in enumerate(("undefined", *_THINGS, *_STUFF))),
     semantic=True,
 )
-_CLASSES = dict.fromkeys((BOXES_2D, BOXES_3D), _OBJECTS) | dict.fromkeys((_POINTS_2D, _POINTS_3D), _JOINTS)
-_CLASSES |= {POINT_CLASSES: _SURFACES, _POINT_INSTANCES: _SURFACES}
+_CLASSES = {
+    BOXES_2D: _OBJECTS,
+    BOXES_3D: _OBJECTS,
+    _POINTS_2D: _JOINTS,
+    _POINTS_3D: _JOINTS,
+    POINT_CLASSES: _SURFACES,
+    _POINT_INSTANCES: _SURFACES,
+}
 
 
 def scan_points(scan: Scan, inclinations: np.ndarray, mounting: Pose, vehicle: Pose) -> Iterator[np.ndarray]:

@@ -142,7 +142,7 @@ class RecordSegment(Segment):
         if not compressed:
             return None
         try:
-            matrix = parse(message, memoryview(deflate.zlib_decompress(compressed, _MATRIX_BYTES)))
+            matrix = parse(message, bytes(deflate.zlib_decompress(compressed, _MATRIX_BYTES)))
             values = np.frombuffer(matrix.data, "<f4") if message is _FLOATS else np.array(matrix.data, np.int32)
         except (deflate.DeflateError, DataError, ValueError):
             raise DataError(f"has a range image that is damaged, or over {_MATRIX_BYTES:,} bytes", self._url) from None
@@ -344,7 +344,7 @@ def _put(message: Any, path: str, value: object) -> None:
 
 def _put_joints(person: Any, fields: Mapping[str, str], row: Mapping[str, Any]) -> None:
     """Each column has a list, with a value for each joint."""
-    lists = {path: row[column] or [] for column, path in fields.items()}
+    lists = {path: list(row[column] or ()) for column, path in fields.items()}
     for position in range(max(map(len, lists.values()))):
         joint = person.keypoint.add()
         for path, values in lists.items():
