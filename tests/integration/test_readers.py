@@ -83,9 +83,9 @@ def test_the_pages_snippets_get_the_sources_values(seen, source):
     assert_array_equal(seen["image"], pixels_in(nth_file(source, "rgb/CAMERA_FRONT")), strict=True)
     assert_array_equal(seen["points"], np.load(nth_file(source, "point_cloud/LIDAR"))["data"][:, :3])
     assert seen["boxes"].tolist() == boxes_in(nth_file(source, "bounding_box_3d/LIDAR")) != []
-    assert seen["picture"] == pixels_in(nth_file(source, "rgb/CAMERA_FRONT", 3, 2)).tobytes()
-    counts = [len(objects_in(nth_file(source, "bounding_box_3d/LIDAR", sample, 2))) for sample in (3, 4)]
-    assert seen["counts"] == [("scene_002", 3, counts[0]), ("scene_002", 4, counts[1])]
+    assert seen["picture"] == pixels_in(nth_file(source, "rgb/CAMERA_FRONT", 1, 2)).tobytes()
+    counts = {sample: len(objects_in(nth_file(source, "bounding_box_3d/LIDAR", sample, 2))) for sample in (1, 2, 3, 4)}
+    assert seen["counts"] == [("scene_002", sample, count) for sample, count in counts.items()]
 
 
 def test_tensorflow_parses_every_kind_and_what_is_absent(seen, source):

@@ -113,6 +113,10 @@ class _Footer(NamedTuple):
     metadata: pq.FileMetaData
     starts: list[int]
 
+    def cache_size(self) -> int:
+        """One that is larger than the cache is kept by itself."""
+        return min(self.metadata.serialized_size, _PARSED_BYTES)
+
 
 def _read_footer(out: str, file: File) -> _Footer:
     start = max(file.bytes - _FIRST_READ, 0)
@@ -138,7 +142,7 @@ class ShardReader:
 
     def __init__(self, out: str, manifest: Manifest) -> None:
         self.out, self.manifest = out, manifest
-        footers = LRUCache(_PARSED_BYTES, lambda footer: min(footer.metadata.serialized_size, _PARSED_BYTES))
+        footers = LRUCache(_PARSED_BYTES, _Footer.cache_size)
         self._footers = cached(footers, lock=threading.Lock())(partial(_read_footer, out))
         self._checked: set[File] = set()
         self._leaves: dict[tuple[str, Columns], list[range]] = {}
