@@ -20,7 +20,7 @@ from support.encode import npz
 from support.jobs import scenebeam
 
 SAMPLES, BOXES, POINTS_IN_A_BOX, OTHER_POINTS = 24, 500, 40, 80_000
-RECORDS, PASSES = SAMPLES - 9, 2
+ITEMS, PASSES = SAMPLES - 9, 2  # Unlike an export, the dataset classes leave out the first nine samples.
 
 
 def write_scene(folder: Path) -> Path:
@@ -58,7 +58,7 @@ def milliseconds_each(run: Callable[[Path, bool], None], scene: Path, follows: b
         start = time.process_time()
         run(scene, follows)
         times.append(time.process_time() - start)
-    return 1000 * min(times) / RECORDS
+    return 1000 * min(times) / (SAMPLES if run is export else ITEMS)
 
 
 def main() -> int:

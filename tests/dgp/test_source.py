@@ -67,6 +67,9 @@ def test_a_glob_of_datasets_has_all_their_scenes_in_their_splits(tmp_path):
     assert find_scenes(Source(str(tmp_path / "*"))).scenes[0].roots == (str(tmp_path / "a"),)
     with pytest.raises(UsageError, match="or all with a quoted glob"):
         found(tmp_path)
+    tiny.put(tmp_path / "a" / INDEX, {"scene_splits": {0: {"filenames": ["s0/scene.json"] * 2}}})
+    scenebeam("audit", tmp_path / "[ab]", "-o", tmp_path / ".audit", "--fail-on", "never")
+    assert "train lists s0/scene.json 2 times" in (tmp_path / ".audit/audit.json").read_text()
     tiny.put(tmp_path / "a" / INDEX, {"scene_splits": {1: {"filenames": ["../b/s0/scene.json"]}}})
     with pytest.raises(UsageError, match="two of these list"):
         found(tmp_path / "*", allow_roots=[str(tmp_path)])

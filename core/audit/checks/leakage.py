@@ -64,7 +64,7 @@ def split_leakage(dataset: DatasetView) -> Iterator[Hit]:
     The model is evaluated on what it was trained on, so its scores are too high. Keep each drive in one split.
     """
     named_in = [dataset.only] if dataset.only else [index.url for index in dataset.indexes if index.role == "dataset"]
-    where = "".join(f" in {urls.name(url)}" for url in named_in)
+    where = "".join(f" in {urls.name(url)}" for url in named_in if len(named_in) == 1)
     divided = {scene.name: [part.splits for part in scene.parts] for scene in dataset.scenes if scene.parts[1:]}
     for scene, all_splits in dataset.splits.items():
         for splits in divided.get(scene, [all_splits]):
