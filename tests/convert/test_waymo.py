@@ -13,6 +13,7 @@ import pytest
 
 from scenebeam.core.convert.job import open_source
 from scenebeam.core.convert.outline import SourceFiles, convert_samples
+from scenebeam.core.errors import UsageError
 from scenebeam.core.model.objects import VELOCITY_ATTRIBUTES
 from scenebeam.core.storage.files import Files
 from support import perception
@@ -322,3 +323,8 @@ def test_a_damaged_record_file_is_named_and_keeps_its_whole_frames(tmp_path):
 def test_a_segment_that_is_there_twice_is_refused(download, tmp_path):
     write_v1(without(download, tmp_path / "both/v2").parents[1] / "v1/training", frames(1))
     assert "is there twice" in scenebeam("convert", tmp_path / "both", "-o", tmp_path / "out", expect=2).err
+
+
+def test_payloads_cannot_be_referenced(download):
+    with pytest.raises(UsageError, match="needs files to point at"):
+        open_source(str(download), payloads="reference")

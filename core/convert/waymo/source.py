@@ -87,6 +87,10 @@ class WaymoSource(ForeignSource, kw_only=True):
 
     title = "Waymo Perception"
 
+    def __post_init__(self) -> None:
+        if self.references:
+            raise UsageError("--payloads reference needs files to point at, and Waymo keeps its images inside others")
+
     def find(self) -> list[ForeignScene]:
         if file := storage.stat(self.location):
             found = [_record_file(urls.parent(self.location), file._replace(path=urls.name(self.location)))]
