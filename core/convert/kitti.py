@@ -231,15 +231,14 @@ class _Scene(ForeignScene):
         return [part for part in self.folders if part == _LABELS or (part in self.files and _MODEL_FOLDER.match(part))]
 
 
-def _read_labels(scene: _Scene, part: str, files: SourceFiles, report: Report) -> tuple[str, list[_Label]]:
-    """The model, which is empty unless they are results, and the rows. The first row says whether they have scores."""
-    lines = _lines(scene.text_path(part), files)
+def _parse_labels(scene: _Scene, lines: list[_Line], report: Report) -> tuple[bool, list[_Label]]:
+    """Whether the rows have scores, which the first one decides, and the valid rows."""
     is_scored = len(lines[0].words) == _NUMBERS + (4 if scene.is_drive else 2) if lines else scene.holds_results
     labels = []
     for position, line in enumerate(lines):
         with Guard(report, scene.name, BOXES_3D):
             labels.append(_Label.of(line, position, scene.is_drive, is_scored))
-    return (part if part != _LABELS else RESULTS if is_scored else ""), labels
+    return is_scored, labels
 
 
 def _read_poses(scene: _Scene, files: SourceFiles, report: Report) -> dict[int, tuple[Pose, dict[str, str]] | None]:
@@ -282,7 +281,8 @@ class _Reader:
         self._labels: dict[str, defaultdict[int, list[_Label]]] = {}
         for part in scene.label_parts:
             with Guard(report, scene.name, BOXES_3D):
-                model, labels = _read_labels(scene, part, files, report)
+                is_scored, labels = _parse_labels(scene, _lines(scene.text_path(part), files), report)
+                model = part if part != _LABELS else RESULTS if is_scored else ""
                 by_frame = self._labels.setdefault(model, defaultdict(list))
                 for label in labels:
                     by_frame[label.frame].append(label)
@@ -482,7 +482,7 @@ class KittiSource(SampleSource, kw_only=True):
         ]
         for scene in (scene for scene in scenes if any(entry.size for entry in scene.files.get(_LABELS, ()))):
             with suppress(DataError):
-                if _read_labels(scene, _LABELS, self._files(folder.root), _ignore)[0]:
+                if _parse_labels(scene, _lines(scene.text_path(_LABELS), self._files(folder.root)), _ignore)[0]:
                     return [replace(scene, holds_results=True) for scene in scenes]
                 break
         return scenes
@@ -495,7 +495,9 @@ class KittiSource(SampleSource, kw_only=True):
         names, files = set(), self._files(scene.root)
         for part in scene.label_parts:
             with suppress(DataError):
-                names |= {label.name for label in _read_labels(scene, part, files, _ignore)[1]}
+                lines = _lines(scene.text_path(part), files)
+                unknown = (line for line in lines if _KNOWN.isdisjoint(map(str.lower, line.words[:3])))
+                names |= {label.name for label in _parse_labels(scene, lines, _ignore)[1]} if any(unknown) else set()
         entries = [(urls.join(scene.root, entry.path), entry) for part in scene.files.values() for entry in part]
         wanted = (entries for part, entries in scene.files.items() if self.selection.takes_sensor(part))
         return replace(

@@ -6,7 +6,7 @@ test fails when the results change, until `make result-versions` has recorded th
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, partial
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Generic
@@ -21,7 +21,7 @@ from .job import Part, R, Result, Work
 from .lease import require_lease
 from .manifest import FORMAT_VERSION, RECEIPTS, STAGED, File, read_note
 from .run import Run
-from .staging import SmallFile, is_stored
+from .staging import SmallFile, are_stored
 from .units import JOINED, In, In_co, Input, Unit, digest
 from .workspace import Workspace
 
@@ -109,7 +109,7 @@ def valid_receipt(unit: Unit[Input], fingerprint: str, run: Run) -> Receipt | No
         return None
     outputs = [*receipt.shards, *receipt.small_files]
     unchanged = not changed_files(receipt.dependencies.items())
-    return receipt if unchanged and all(storage.concurrently(partial(is_stored, run), outputs, run.out)) else None
+    return receipt if unchanged and are_stored(run, outputs) else None
 
 
 def reusable_on_disk(unit: Unit[In], work: Work[R, In, Part, Result], run: Run) -> Receipt | None:

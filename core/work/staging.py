@@ -3,6 +3,7 @@
 import hashlib
 import posixpath
 import re
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
 
 import msgspec
@@ -10,7 +11,9 @@ import msgspec
 from .. import storage
 from ..errors import MissingFileError, RunError
 from ..limits import MB
-from ..storage import Draft
+from ..storage import Draft, Entry
+from ..storage.fingerprints import Lookup
+from ..storage.urls import is_local
 from .manifest import COMPACTION, STAGED, File
 from .run import Run
 
@@ -78,11 +81,17 @@ def _places(run: Run, output: File | SmallFile) -> tuple[File, list[str]]:
     return output, [run.url(output.staged), run.url(output.path)]
 
 
-def is_stored(run: Run, output: File | SmallFile) -> bool:
+def are_stored(run: Run, outputs: Iterable[File | SmallFile]) -> bool:
+    """`is_stored` for all of a unit's files. On disk, the way to each folder is followed only once."""
+    stat = Lookup().entry if is_local(run.out) else None
+    return all(storage.concurrently(lambda output: is_stored(run, output, stat), outputs, run.out))
+
+
+def is_stored(run: Run, output: File | SmallFile, stat: Callable[[str], Entry | None] | None = None) -> bool:
     """Whether OUT has a file that is named by its contents. A full run checks its hash, and others only its size."""
     file, urls = _places(run, output)
     for url in urls:
-        if entry := storage.stat(url):
+        if entry := (stat or storage.stat)(url):
             return entry.size == file.bytes and (not run.full or is_intact(url, file))
     return False
 
