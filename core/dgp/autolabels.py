@@ -140,6 +140,7 @@ class AutolabelWriter:
             updated = earlier.with_labels(paths, ontologies, url)
             if updated.ontologies != earlier.ontologies:
                 self._write(ref, files)
+            assert updated.data
             if storage.write_if(url, updated.data, found.version if found else None):
                 with _last_lock:
                     _last_written[url, ref.url, ref.roots, source_version] = updated

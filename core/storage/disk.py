@@ -18,7 +18,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TypeVar
 
+import google_crc32c
 import msgspec
+from isal import isal_zlib
 
 from .. import limits
 from ..errors import DataError, MissingFileError, ScenebeamError, StorageError
@@ -253,7 +255,8 @@ class Disk(Backend):
             data = self.read(url, limits.FILE_BYTES)
         except MissingFileError:
             return None
-        return Versioned(data, data.decode("latin-1"))  # The contents are quicker to compare than to hash.
+        # Two different CRCs make 64 bits, in a fraction of the time of a cryptographic hash.
+        return Versioned(data, f"{len(data)}-{google_crc32c.value(data):08x}{isal_zlib.crc32(data):08x}")
 
     def write_if(self, url: str, data: bytes, expected: str | None, scratch: str) -> bool:
         folder, name = os.path.split(url)

@@ -116,7 +116,7 @@ class _Shape(NamedTuple):
 
 def _raster(shapes: list[_Shape], channels: dict[str, tuple[int, ...]], tracks: Tracks) -> np.ndarray:
     """Lines are one cell wide, and polygons are filled. A shape of an unknown type has no channel."""
-    images = {name: Image.new("L", _GRID[::-1]) for name in channels}
+    images = {name: Image.new("L", (_GRID[1], _GRID[0])) for name in channels}
     pens = {name: ImageDraw.Draw(image) for name, image in images.items()}
     names = {type_: name for name, types in channels.items() for type_ in types}
     points = np.concatenate([np.empty((0, 2)), *(shape.points for shape in shapes)])
