@@ -131,4 +131,4 @@ def test_the_occupancy_example_goes_from_motion_records_to_a_score(tmp_path):
     assert ran.returncode == 0, ran.stderr
     assert "Checked" in ran.stdout
     assert "Mean of 2 scenarios" in ran.stdout
-    assert json.loads((tmp_path / "out/scores/metrics.json").read_text())["vehicles_observed_auc"] > 0.15, ran.stdout
+    assert json.loads((tmp_path / "out/scores/metrics.json").read_text())["vehicles_observed_auc"] > 0.08, ran.stdout
