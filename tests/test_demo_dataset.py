@@ -333,14 +333,18 @@ def test_each_pedestrian_has_a_whole_skeleton_inside_its_box(scenes):
                 assert (person["left_hip"] - person["right_hip"]) @ matrix(boxes[key].pose)[:3, 1] > 0.1
 
 
-def test_the_detector_is_close_but_not_exact(scenes):
+def test_the_detector_is_mostly_close_but_never_exact(scenes):
+    is_right = []
     for scene in scenes:
         detector = scene.detector()
         for truth, guess in zip(scene.samples, detector.samples, strict=True):
             labels = scene.labels(truth["LIDAR"], "bounding_box_3d")
             for a, b in zip(labels, detector.labels(guess["LIDAR"], "bounding_box_3d"), strict=True):
                 assert a.instance_id == b.instance_id
-                assert 0 < np.linalg.norm(xyz(a.box.pose.translation) - xyz(b.box.pose.translation)) < 0.2
+                off = np.linalg.norm(xyz(a.box.pose.translation) - xyz(b.box.pose.translation))
+                assert 0 < off < 2.6
+                is_right.append(off < 0.2 and a.class_id == b.class_id)
+    assert 0.8 < np.mean(is_right) < 1
 
 
 def test_radar_covariances_are_positive_definite_and_the_lead_car_moves(scenes):

@@ -31,5 +31,5 @@ class WriteEvaluation(Writer[SceneRef, EvaluatedScene, list[Batch], Evaluated]):
 
     def finalize(self, done: PCollection) -> PCollection:
         work, run = self._work, self._run
-        results = done | Gather(of=lambda each: [Collected(each.results(work))])
+        results = done | Gather(of=lambda each: [Collected([*each.results(work), *(i.ref for i in each.unit.inputs)])])
         return results | "Write" >> Step(write_evaluation, run, run)

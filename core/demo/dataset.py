@@ -220,7 +220,7 @@ class DemoScene:
                 key_line_3d=labels.key_lines(world, time, to_lidar),
                 polygon_3d=labels.polygons(world, time, to_lidar),
             )
-            detected = list(labels.detections(boxes, world.rng))
+            detected = list(labels.detections(boxes, index, world.rng))
             found += _labels(
                 DETECTOR,
                 bounding_box_3d=[_as_detected(state.box(to_lidar), sweep.cloud[:, :3]) for state in detected],

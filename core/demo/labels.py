@@ -17,8 +17,10 @@ from ..model.objects import Box2D, Figure, Vertex
 from ..model.pose import Pose
 from .sensors import CAMERAS, LIDAR, OPTICAL, Hits, Renderer, Sensor, Sweep
 from .world import (
+    CAR,
     CURB,
     CURBS,
+    CYCLIST,
     JOINT_LABELS,
     LANE,
     LANE_LINE,
@@ -29,6 +31,7 @@ from .world import (
     PERIOD,
     ROAD,
     STUFF,
+    TRUCK,
     ActorState,
     World,
     hidden_joints,
@@ -37,6 +40,7 @@ from .world import (
 
 _LEAST_VISIBLE = 0.3
 _LEAST_PIXELS = 2
+_MISTAKEN = {CAR: TRUCK, TRUCK: CAR, CYCLIST: CAR}
 
 
 def image_labels(camera: Renderer, time: float, hits: Hits) -> list[Labels]:
@@ -189,10 +193,18 @@ def polygons(world: World, time: float, to_sensor: Pose, camera: Renderer | None
     return found
 
 
-def detections(boxes: Sequence[ActorState], rng: np.random.Generator) -> Iterator[ActorState]:
-    """The boxes as a good detector would find them: a few centimetres and about a degree off."""
+def detections(boxes: Sequence[ActorState], index: int, rng: np.random.Generator) -> Iterator[ActorState]:
+    """The boxes as a good detector would find them in one sample: a few centimetres and about a degree off.
+
+    Now and then it takes a vehicle for another class, or puts it some metres too far ahead.
+    """
     for (actor, pose), noise in zip(boxes, rng.normal(size=(len(boxes), 7)).tolist(), strict=True):
         x, y, z, yaw, *stretch = noise
+        turn = (index // 4 + 7 * actor.instance_id) % 23
+        if actor.label in _MISTAKEN and turn == 5:
+            actor = replace(actor, label=_MISTAKEN[actor.label])
+        elif actor.label in _MISTAKEN and turn == 16:
+            pose @= Pose.turned(0, 2.4, 0, 0)
         size = tuple(round(side * (1 + 0.015 * error), 3) for side, error in zip(actor.size, stretch, strict=True))
         yield ActorState(replace(actor, size=size), pose @ Pose.turned(0.015 * yaw, 0.03 * x, 0.03 * y, 0.01 * z))
 

@@ -97,9 +97,11 @@ GROUND: Colour = 24, 30, 42
 TEXT: Colour = 236, 240, 246
 DIM: Colour = 150, 162, 182
 ALERT: Colour = 255, 196, 84
+FALSE_POSITIVE: Colour = 255, 70, 70
 
 _FINE = 2  # Pillow's lines have hard edges, so they are drawn this much larger, and shrunk.
 _DASH = 9
+_CAPTION = 11
 
 
 class Pen(NamedTuple):
@@ -161,6 +163,27 @@ def tag(image: Image.Image, at: tuple[float, float], text: str, size: int = 14, 
     pen = ImageDraw.Draw(image, "RGBA")
     pen.rounded_rectangle((x, y, x + font(size).getlength(text) + 12, y + size + 8), 4, (*PAGE, 205))
     pen.text((x + 6, y + 4 + size / 2), text, colour, font(size), "lm")
+
+
+class Caption(NamedTuple):
+    """Words above some `lines`, which are in the units of a viewport."""
+
+    lines: Lines
+    text: str
+    colour: Colour
+
+
+def write_captions(image: Image.Image, viewport: Viewport, captions: Iterable[Caption]) -> None:
+    """One that would cover an earlier one is left out."""
+    plates = np.empty((0, 4))
+    for lines, text, colour in captions:
+        if not len(places := viewport.pixels(viewport.visible(lines)).reshape(-1, 2)):
+            continue
+        size = np.array([font(_CAPTION).getlength(text := shortened(text, _CAPTION, 180)) + 14, _CAPTION + 8])
+        corner = np.minimum(places.min(axis=0) - (0, size[1] + 1), image.size - size - 1).clip(0)
+        if not ((plates[:, :2] < corner + size) & (corner < plates[:, 2:])).all(axis=1).any():
+            tag(image, (corner[0], corner[1]), text, _CAPTION, colour)
+            plates = np.vstack([plates, [*corner, *(corner + size)]])
 
 
 class Canvas:

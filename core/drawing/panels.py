@@ -10,6 +10,7 @@ from ..errors import DataError
 from ..model.camera import Camera
 from ..model.images import ImageFile
 from ..model.objects import Box2D, Box3D
+from ..model.pose import Pose
 from ..model.sample import Frame
 from .canvas import (
     ALERT,
@@ -18,6 +19,7 @@ from .canvas import (
     HEIGHT,
     RADAR,
     Canvas,
+    Caption,
     Lines,
     Pen,
     Size,
@@ -30,6 +32,7 @@ from .canvas import (
     rectangle,
     tag,
     wireframe,
+    write_captions,
 )
 from .subject import Outline, Subject, tinted
 
@@ -108,6 +111,8 @@ class CameraView:
 
     def panel(self, size: Size) -> Image.Image:
         image, sensor = self.draw(self.whole(size), self.photograph()).finish(), self.frame.datum.sensor
+        in_3d = [item._replace(lines=self.see(item.lines)) for item in self.subject.outlines_3d if item.caption]
+        write_captions(image, self.whole(size), _captions(self.subject, self.subject.outlines_2d(self.frame) + in_3d))
         tag(image, (6, 6), sensor)
         if self.obstacle and (self.subject.outlines_3d or len(self.subject.lidar)):
             tag(image, (6, size[1] - 28), f"No 3D: {self.obstacle}", 13, ALERT)
@@ -130,6 +135,8 @@ def _draw_outlines(
     """All of one pen at once, which is many times faster. Thick lines cover thin ones, and a model's cover both."""
     alike: dict[tuple[Pen, bool], list[Lines]] = {}
     for outline in outlines:
+        if outline.is_error and not outline.model:
+            canvas.lines(see(outline.lines), Pen(ALERT, width_of(outline) + 3))
         pen = subject.pen(outline, _THIN if outline.model else width_of(outline))
         alike.setdefault((pen, outline.is_point), []).append(outline.lines)
     for pen, are_points in sorted(alike, key=lambda key: (key[0].dashed, key[1], key[0].width)):
@@ -138,6 +145,12 @@ def _draw_outlines(
             canvas.discs(lines[:, 0], pen.colour, 1.5)
         else:
             canvas.lines(lines, pen)
+
+
+def _captions(subject: Subject, outlines: Iterable[Outline]) -> list[Caption]:
+    """Those of errors come first."""
+    ordered = sorted((item for item in outlines if item.caption), key=lambda item: not item.is_error)
+    return [Caption(item.lines, item.caption, subject.pen(item, 1).colour if item.model else ALERT) for item in ordered]
 
 
 def draw_ground(subject: Subject, viewport: Viewport) -> Canvas:
@@ -182,6 +195,8 @@ def _titled_above(subject: Subject, viewport: Viewport, title: str) -> Image.Ima
         x, y = viewport.pixels(np.array([radius, 0])).tolist()
         if x < viewport.size[0]:
             ImageDraw.Draw(image).text((x - 3, y - 2), f"{radius} m", DIM, font(11), "rb")
+    outlines = (item._replace(lines=from_above(item.lines)) for item in subject.outlines_3d)
+    write_captions(image, viewport, _captions(subject, outlines))
     tag(image, (6, 6), title)
     return image
 
@@ -200,15 +215,24 @@ def above_panel(subject: Subject, size: Size) -> Image.Image:
 THUMBNAIL_SIZE = 320, 200
 # The first mark, and the others. Those are wider and behind it, so that two boxes in one place both show.
 _FIRST, _OTHERS = Pen((255, 64, 96), 2), Pen((255, 214, 0), 4)
+_AROUND = Pen((255, 255, 255), 0.5)
 _THUMBNAIL_MARGIN = 1.8
 _LEAST_METRES = 16
+
+
+def mark_of(shape: Sequence[float]) -> Box2D | Box3D:
+    """From a 2D box's four numbers, or a 3D box's ten."""
+    if len(shape) == 4:
+        x, y, width, height = map(round, shape)
+        return Box2D(x=x, y=y, width=width, height=height)
+    return Box3D(pose=Pose(*shape[:7]), length=shape[7], width=shape[8], height=shape[9])
 
 
 @np.errstate(all="ignore")
 def thumbnail(subject: Subject, frame: Frame, marks: Sequence[Box2D | Box3D], labelled: bool) -> Image.Image | None:
     """`marks` are in the frame's own pixels or metres. 3D ones are shown in a camera that sees them, or from above.
 
-    With no marks it is the whole frame: bare, or `labelled` as `show` draws it.
+    With no marks it is the whole frame: bare, or `labelled` as `show` draws it. Labels around marks are white.
     """
     place = subject.place(frame.datum)
     wireframes = [place.apply(wireframe(mark)) for mark in marks if isinstance(mark, Box3D)] if place else []
@@ -238,7 +262,9 @@ def _share_in_view(view: CameraView, lines: Lines) -> float:
     return float(((lines >= 0) & (lines <= view.size)).all(axis=2).mean()) if len(lines) else 0.0
 
 
-def _marked(canvas: Canvas, outlines: list[Lines]) -> Image.Image:
+def _marked(canvas: Canvas, outlines: list[Lines], around: list[Lines]) -> Image.Image:
+    for lines in around:
+        canvas.lines(lines, _AROUND)
     for position, lines in reversed(list(enumerate(outlines))):
         canvas.lines(lines, _OTHERS if position else _FIRST)
     return canvas.finish()
@@ -257,7 +283,9 @@ def _in_camera(view: CameraView, outlines: list[Lines], labelled: bool) -> Image
     )
     if (places >= 0).all() and (places <= size).all() and (viewport.extent <= size).all():
         viewport = viewport._replace(corner=viewport.corner.clip(0, size - viewport.extent))
-    return _marked(Canvas(viewport, photograph), outlines)
+    around = [item.lines for item in view.subject.outlines_2d(view.frame) if labelled]
+    around += [view.see(item.lines) for item in view.subject.outlines_3d if labelled]
+    return _marked(Canvas(viewport, photograph), outlines, around)
 
 
 def _above(subject: Subject, outlines: list[Lines], labelled: bool, with_vehicle: bool) -> Image.Image:
@@ -268,4 +296,5 @@ def _above(subject: Subject, outlines: list[Lines], labelled: bool, with_vehicle
     return _marked(
         draw_ground(subject, Viewport.around(np.nan_to_num(places), THUMBNAIL_SIZE, _THUMBNAIL_MARGIN, _LEAST_METRES)),
         outlines,
+        [from_above(item.lines) for item in subject.outlines_3d if labelled],
     )

@@ -5,6 +5,7 @@ import io
 import math
 import statistics
 import textwrap
+from collections import Counter
 from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
@@ -19,9 +20,11 @@ from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection, Source
 from ..dgp.source import find_scenes
 from ..errors import DataError, UsageError
+from ..model.changes import NO_CHANGES, Changes
 from ..storage import urls
 from ..storage.links import RealPaths, real_folder
-from .canvas import ALERT, DEPTH, DIM, KEY_POINT, PAGE, RADAR, TEXT, Colour, Size, font, shortened
+from ..work.pending_commit import count
+from .canvas import ALERT, DEPTH, DIM, FALSE_POSITIVE, KEY_POINT, PAGE, RADAR, TEXT, Colour, Size, font, shortened
 from .panels import CameraView, above_panel, close_panel
 from .subject import SEMANTIC_MASK, NoSuchSampleError, Subject, best_sample, semantic_colours
 
@@ -50,12 +53,17 @@ def _keys(subject: Subject) -> dict[str, list[Key]]:
         points.append(Key(f"lidar, {DEPTH.stops[0]} to {DEPTH.stops[-1]} m deep", [(r, g, b) for r, g, b in ramp]))
     if len(subject.radar):
         points.append(Key("radar", [RADAR]))
-    if any(item.is_point for item in chain(subject.outlines_3d, *map(subject.outlines_2d, cameras))):
+    outlines = list(chain(subject.outlines_3d, *map(subject.outlines_2d, cameras)))
+    if any(item.is_point for item in outlines):
         points.append(Key("key points", [KEY_POINT]))
     dashed = {model: subject.model_pen(model, 1).colour for model in subject.models}
+    limit = f", scores from {subject.min_score:g}" if math.isfinite(subject.min_score) else ""
+    errors = Counter(bool(item.model) for item in outlines if item.is_error)
+    false = Key(count(errors[True], "false positive"), [FALSE_POSITIVE, PAGE, FALSE_POSITIVE])
     return {
         "Labels": [Key(name, [colour]) for name, colour in subject.colours.items()],
-        "Models": [Key(f"{model} (dashed)", [colour, PAGE, colour]) for model, colour in dashed.items()],
+        "Models": [Key(f"{model} (dashed{limit})", [colour, PAGE, colour]) for model, colour in dashed.items()],
+        "Errors": [false, Key(count(errors[False], "missed label"), [ALERT])] if errors else [],
         "Masks": [Key(name, [colour]) for name, colour in sorted(tints.items())],
         "Points": points,
         "Not drawn": [Key(", ".join(subject.undrawn_kinds), [])] if subject.undrawn_kinds else [],
@@ -245,7 +253,13 @@ def _is_drawn_by_show(url: str) -> bool:
 
 
 def show(
-    source: Source, selection: Selection, file: str, scene: str | None = None, sample: int | str | None = None
+    source: Source,
+    selection: Selection,
+    file: str,
+    scene: str | None = None,
+    sample: int | str | None = None,
+    min_score: float = -math.inf,
+    changes: Changes = NO_CHANGES,
 ) -> Shown:
     """`sample` is a position or a token. Autolabels are drawn only if the selection names them."""
     url = urls.given(file)
@@ -264,7 +278,7 @@ def show(
     [ref] = inputs.with_listings([ref], url)
     inputs.check([ref])
     try:
-        subject = Subject(Scene(ref), sample, selection)
+        subject = Subject(Scene(ref), sample, selection, min_score, changes)
     except NoSuchSampleError as error:
         raise UsageError(f"{ref.name} has no such sample: {error}") from error
     storage.write(url, encode(draw_sample(subject), format_, comment=_SIGNATURE))

@@ -1,9 +1,11 @@
 """What there is to draw of one sample: its points and labels in the vehicle's frame, and its masks."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress, product
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +15,14 @@ from ..dgp.kinds import KINDS
 from ..dgp.reader import read_samples
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
-from ..model.labels import VOID, Labels
-from ..model.objects import Box2D, Figure, Object
+from ..matching.boxes import BoxSet, ClassNames, Ground
+from ..matching.outcomes import Matching, Outcome, judge
+from ..model.changes import NO_CHANGES, Changes, renamed
+from ..model.labels import BOXES_2D, VOID, Labels
+from ..model.objects import Box2D, Box3D, Figure, Object
 from ..model.pose import Pose
-from ..model.sample import XYZ, Cloud, Datum, Frame, SensorType, distinct_boxes, own_labels
-from .canvas import KEY_POINT, OF_MODELS, Colour, Lines, Pen, chain, class_colours, rectangle, wireframe
+from ..model.sample import XYZ, Cloud, Datum, Frame, SensorType, counted_boxes, own_labels
+from .canvas import FALSE_POSITIVE, KEY_POINT, OF_MODELS, Colour, Lines, Pen, chain, class_colours, rectangle, wireframe
 
 SEMANTIC_MASK, INSTANCE_MASK = "semantic_segmentation_2d", "instance_segmentation_2d"
 _SHAPES = ("bounding_box", "key_point", "key_line", "polygon", "probabilistic_key_line")
@@ -25,12 +30,25 @@ DRAWN_KINDS = (SEMANTIC_MASK, INSTANCE_MASK, *(key for key in KINDS if key.start
 
 
 class Outline(NamedTuple):
-    """One labelled thing, in pixels or in the vehicle's frame. A key point is one line of no length."""
+    """One labelled thing, in pixels or in the vehicle's frame. A key point is one line of no length.
+
+    A model's box has a `caption`. `is_error` marks a false positive, or a label that no model found.
+    """
 
     lines: Lines
     class_name: str
     model: str
     is_point: bool = False
+    caption: str = ""
+    is_error: bool = False
+
+
+class _Listed(NamedTuple):
+    """A file of boxes, with a flag for each box: whether it is drawn."""
+
+    frame: Frame
+    labels: Labels
+    drawn: Sequence[bool]
 
 
 class BestSample(NamedTuple):
@@ -56,8 +74,19 @@ def best_sample(scene: Scene, selection: Selection) -> BestSample:
 class Subject:
     """One sample, read. What cannot be read or placed is left out, and said in `notes`."""
 
-    def __init__(self, scene: Scene, position: int | None, selection: Selection) -> None:
-        """Without a `position`, it is the `best_sample`. Raises `NoSuchSampleError` if there is none."""
+    def __init__(
+        self,
+        scene: Scene,
+        position: int | None,
+        selection: Selection,
+        min_score: float = -math.inf,
+        changes: Changes = NO_CHANGES,
+    ) -> None:
+        """Without a `position`, it is the `best_sample`. Raises `NoSuchSampleError` if there is none.
+
+        The `changes` say how the classes of models meet those of the labels.
+        """
+        self.min_score, self._changes = min_score, changes
         self._notes: dict[str, dict[str, None]] = {}
         self.scene = scene.reporting_to(lambda problem: self.note_file(problem.reason, problem.path))
         position = best_sample(self.scene, selection).position if position is None else position
@@ -116,31 +145,74 @@ class Subject:
     @cached_property
     def outlines_3d(self) -> list[Outline]:
         """The 3D boxes and figures, each once: the labels, and then each model's."""
-        found = []
-        for model in ("", *self.models):
-            listed: list[tuple[Frame, Labels, Object, Lines]] = [
-                (item.frame, item.labels, item.box, wireframe(item.box))
-                for item in distinct_boxes(self.frames, model) or ()
-            ]
-            for key in (key for key in DRAWN_KINDS if key.endswith("3d")):
-                for frame, labels in own_labels(self.frames, key, model):
-                    listed += [(frame, labels, figure, lines) for figure, lines in _figures(labels)]
-            poses = {frame.datum.sensor: frame.datum for frame, *_ in listed}
-            placed = {sensor: self.place(datum) for sensor, datum in poses.items()}
-            for frame, labels, item, lines in listed:
-                if not np.isfinite(lines).all():
-                    self.note_file("what is not finite is not drawn", labels.url)
-                elif pose := placed[frame.datum.sensor]:
-                    found.append(_outline(pose.apply(lines), item, labels))
+        files = [_Listed(*file) for model in ("", *self.models) for file in counted_boxes(self.frames, model)]
+        listed = list(self._boxes([file for file in files if self.place(file.frame.datum)], is_3d=True))
+        for model, key in product(("", *self.models), (key for key in DRAWN_KINDS if key.endswith("3d"))):
+            for frame, labels in own_labels(self.frames, key, model):
+                listed += [(frame, labels, _outline(lines, figure, labels)) for figure, lines in _figures(labels)]
+        datums = {frame.datum.sensor: frame.datum for frame, *_ in listed}
+        placed, found = {sensor: self.place(datum) for sensor, datum in datums.items()}, []
+        for frame, labels, outline in listed:
+            if not np.isfinite(outline.lines).all():
+                self.note_file("what is not finite is not drawn", labels.url)
+            elif pose := placed[frame.datum.sensor]:
+                found.append(outline._replace(lines=pose.apply(outline.lines)))
         return found
 
     def outlines_2d(self, frame: Frame) -> list[Outline]:
         """A camera's 2D boxes and figures."""
-        found = []
+        files = [_Listed(frame, of, [True] * len(of.objects)) for of in frame.labels if of.kind.key == BOXES_2D]
+        found = [outline for *_, outline in self._boxes(files, is_3d=False)]
         for labels in (labels for labels in frame.labels if labels.kind.key.endswith("2d")):
-            found += [_outline(rectangle(box), box, labels) for box in labels.of_type(Box2D)]
             found += [_outline(lines[..., :2], figure, labels) for figure, lines in _figures(labels)]
         return found
+
+    def _boxes(self, files: list[_Listed], is_3d: bool) -> Iterator[tuple[Frame, Labels, Outline]]:
+        """Of one image, or of the whole sample in 3D. Each is in its sensor's own pixels or metres."""
+        files = [self._confident(file) if file.labels.model else file for file in files]
+        errors = self._errors(files, is_3d)
+        for frame, labels, drawn in files:
+            for box in compress(labels.of_type(Box3D) if is_3d else labels.of_type(Box2D), drawn):
+                outline = _outline(wireframe(box) if isinstance(box, Box3D) else rectangle(box), box, labels)
+                score = "" if box.score is None else f" {box.score:.2f}"
+                is_error = bool(next(errors[labels.model])) if labels.model in errors else False
+                caption = outline.class_name + score if labels.model else f"missed {outline.class_name}" * is_error
+                yield frame, labels, outline._replace(caption=caption, is_error=is_error)
+
+    def _confident(self, file: _Listed) -> _Listed:
+        is_weak = np.array(file.labels.scores, float) < self.min_score
+        return file._replace(drawn=(np.array(file.drawn, bool) & ~is_weak).tolist())
+
+    def _errors(self, files: list[_Listed], is_3d: bool) -> dict[str, Iterator[bool]]:
+        """For the labels and for each model, whether each box that is drawn is an error, as `evaluate` judges it."""
+        sides = {model: own for model in ("", *self.models) if (own := [f for f in files if f.labels.model == model])}
+        if "" not in sides or len(sides) == 1:
+            return {}
+        ground = Ground.of(self.sample, self.calibrations, sides[""][0].frame.datum) if is_3d else None
+        names, errors = ClassNames(), {}
+        labels, labelled_classes = self._box_set(sides.pop(""), names, ground)
+        is_missed, is_found = np.zeros((2, len(labels)), bool)
+        for model, own in sides.items():
+            predictions, classes = self._box_set(own, names, ground)
+            paired = list(classes & labelled_classes)
+            predictions.ignored, labels.ignored = (~np.isin(side.classes, paired) for side in (predictions, labels))
+            for number in np.intersect1d(predictions.classes[predictions.ignored], list(classes)).tolist():
+                self.note("not judged, since the labels lack such a class (see --class-map)", names.names[number])
+            predicted, labelled = judge(Matching(predictions, labels))
+            errors[model] = iter(predicted.outcomes == Outcome.FALSE_POSITIVE)
+            is_missed |= labelled.outcomes == Outcome.MISS
+            is_found |= labelled.outcomes == Outcome.MATCH
+        return errors | {"": iter(is_missed & ~is_found)}
+
+    def _box_set(self, files: list[_Listed], names: ClassNames, ground: Ground | None) -> tuple[BoxSet, set[int]]:
+        """The boxes that are drawn, and the classes that their ontologies keep."""
+        parts, classes, wanted = [], set(), {name.lower() for name in self._changes.classes}
+        for frame, labels, drawn in files:
+            kept = renamed(self._changes, labels.ontology)
+            classes.update(names.numbers([n for n in kept.values() if n.lower() in wanted or not wanted]).tolist())
+            numbers = names.numbers([kept.get(raw, "") if raw is not None else "" for raw in labels.class_ids])
+            parts.append(BoxSet.of(labels, frame.datum, numbers, 0, ground).take(np.array(drawn, bool)))
+        return BoxSet.joined(parts), classes
 
     @cached_property
     def colours(self) -> dict[str, Colour]:
@@ -151,6 +223,8 @@ class Subject:
         return class_colours(name for name, _ in counts.most_common())
 
     def pen(self, outline: Outline, width: float) -> Pen:
+        if outline.model and outline.is_error:
+            return Pen(FALSE_POSITIVE, 2 * width, dashed=True)
         if outline.model:
             return self.model_pen(outline.model, width)
         return Pen(KEY_POINT if outline.is_point else self.colours[outline.class_name], width)

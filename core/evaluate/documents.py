@@ -1,12 +1,14 @@
-"""The last step of `evaluate`: `metrics.json`, the table `suspects`, and the lines of the summary."""
+"""The last step of `evaluate`: `metrics.json`, `report.html`, the table `suspects`, and the lines of the summary."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from ..dgp.selection import SceneRef
 from ..errors import DataError
 from ..model.labels import BOXES_3D
+from ..work.lease import require_lease
 from ..work.manifest import FORMAT_VERSION, pretty_json
 from ..work.pending_commit import PendingCommit, Verdict, count
 from ..work.run import Run
@@ -16,22 +18,30 @@ from ..work.workspace import stage_rows
 from .inputs import Rules
 from .job import MOST_IN_A_SAMPLE, Evaluated, SceneScore, metrics_of
 from .metrics import Curves, Json
+from .page import HEADLINES, evaluation_page
 from .suspects import MOST_IN_A_SCENE, SUSPECTS, Suspect
 
 _FRAMES = ("frames", "frames_without_predictions", "unlabelled_frames")
 
 
-def write_evaluation(results: Sequence[Evaluated], run: Run) -> PendingCommit:
-    """Stages the job's documents."""
+def write_evaluation(done: Sequence[Evaluated | SceneRef], run: Run) -> PendingCommit:
+    """Stages the job's documents, from the units' results and their scenes."""
+    results = [item for item in done if isinstance(item, Evaluated)]
+    refs = {item.name: item for item in done if isinstance(item, SceneRef)}
     rules, scores = results[0].rules, sorted((s for result in results for s in result.scores), key=lambda s: s.name)
     by_key = {key: [score for score in scores if score.key == key] for key in rules.classes}
     metrics = {key: _section(own, rules, key) for key, own in by_key.items() if own}
     if not any(section["counts"]["frames"] for section in metrics.values()):
         return PendingCommit(verdicts=[Verdict.refusal(DataError("no selected sample has labels to be scored by"))])
     suspects = _ranked(scores)
+    lines = {key: list(_describe(key, section, rules)) for key, section in metrics.items()}
+    documents = {
+        "metrics.json": pretty_json({"format_version": FORMAT_VERSION, **metrics}),
+        "report.html": evaluation_page(metrics, lines, scores, refs, require_lease(run).binding),
+    }
     pending = PendingCommit(
-        files=[stage_bytes(run, "metrics.json", pretty_json({"format_version": FORMAT_VERSION, **metrics}))],
-        summary=[line for key, section in metrics.items() for line in _describe(key, section, rules)],
+        files=[stage_bytes(run, path, data) for path, data in documents.items()],
+        summary=[line for own in lines.values() for line in own],
     )
     for splits, rows in suspects.items():
         pending.small_files += stage_rows(SUSPECTS, rows, digest(splits)[:8], splits, run)
@@ -74,8 +84,9 @@ def _listed(counts: dict[str, int]) -> str:
 
 def _describe(key: str, section: Json, rules: Rules) -> Iterator[str]:
     counts, by_class, noun = section["counts"], section["by_class"], "sample" if key == BOXES_3D else "image"
-    names = {"mean_ap": "mAP", "nd_score": "NDS"} if key == BOXES_3D else {"ap": "AP", "ap50": "AP50", "ap75": "AP75"}
-    figures = ", ".join(f"{word} {section[name]:.4f}" for name, word in names.items() if section[name] is not None)
+    figures = ", ".join(
+        f"{word} {section[name]:.4f}" for name, word in HEADLINES[key].items() if section[name] is not None
+    )
     protocol = ", by the rules of the nuScenes benchmark" if rules.official and key == BOXES_3D else ""
     yield f"{key}: {figures or 'no score'}, over {count(counts['frames'], noun)}{protocol}"
     yield "  AP by class: " + (", ".join(f"{name} {of['ap']:.3f}" for name, of in by_class.items()) or "none")

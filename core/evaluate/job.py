@@ -28,7 +28,7 @@ from ..work.units import Unit
 from ..work.workspace import Workspace
 from .frames import Compared, FrameReader
 from .inputs import EvaluatedScene, Rules, decide_rules, place_results, read_contents
-from .matches import MATCHES, MatchRows
+from .matches import MATCHES, Example, MatchRows, errors_of, worst_errors
 from .metrics import Curves, Json, Metrics
 from .suspects import SUSPECTS, Evidence, Suspect, gather_evidence, rank_suspects
 
@@ -44,6 +44,7 @@ class Batch(msgspec.Struct):
     key: str
     curves: Curves
     evidence: Evidence
+    errors: list[Example]
     counts: dict[str, int]
 
 
@@ -56,6 +57,8 @@ class SceneScore(msgspec.Struct):
     curves: Curves
     figures: Json
     suspects: list[Suspect]
+    first_suspects: list[Example]
+    errors: list[Example]
     counts: dict[str, int]
 
 
@@ -157,11 +160,12 @@ class EvaluateWork(Work[SceneRef, EvaluatedScene, list[Batch], Evaluated], kw_on
         scores = []
         for (scene, key), batches in grouped.items():
             curves = Curves.joined([batch.curves for batch in batches])
-            suspects, found = rank_suspects([batch.evidence for batch in batches], scene, key)
+            suspects, first, found = rank_suspects([batch.evidence for batch in batches], scene, key)
             counts = sum((Counter(batch.counts) for batch in batches), Counter({"suspects": found}))
             name = f"{scene} ({', '.join(unit.splits)})" if scene in divided else scene
             figures = metrics_of(curves, rules, key).brief()
-            scores.append(SceneScore(name, unit.splits, key, curves, figures, suspects, dict(counts)))
+            errors = worst_errors(each for batch in batches for each in batch.errors)
+            scores.append(SceneScore(name, unit.splits, key, curves, figures, suspects, first, errors, dict(counts)))
         return Evaluated(rules, scores)
 
 
@@ -212,7 +216,10 @@ class _Scorer:
             self._space.table(MATCHES).add([rows], rows.size)
         self._count("predictions", matching.predictions, judged[0])
         self._count("labels", matching.labels, judged[1])
-        batch = Batch(item.name, self.key, curves, gather_evidence(matching, samples, names), dict(+self._counts))
+        errors = worst_errors(errors_of(matching, judged, item.name, self.key, samples, names))
+        batch = Batch(
+            item.name, self.key, curves, gather_evidence(matching, samples, names), errors, dict(+self._counts)
+        )
         self._start()
         return batch
 

@@ -1,7 +1,7 @@
-"""The table `matches`, which has what became of each prediction, and each label that was missed."""
+"""The table `matches`, which has what became of each prediction and each missed label, and the worst errors."""
 
-from collections.abc import Iterator, Sequence
-from typing import Annotated, Self, cast
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Annotated, NamedTuple, Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +21,7 @@ BOX_COLUMNS = (
 )
 _OF_A_RECTANGLE = [0, 1, 8, 9]
 _BYTES_IN_A_ROW = 200
+_MOST_ERRORS = 6  # Of each outcome and kind of box.
 
 
 def box_values(boxes: BoxSet) -> np.ndarray:
@@ -101,3 +102,80 @@ class MatchRows(Row):
 
 def _floats(values: np.ndarray) -> pa.Array:
     return pa.array(values, FLOAT64, mask=np.isnan(values))
+
+
+class Mark(NamedTuple):
+    """A box as a sensor's file has it."""
+
+    sensor: str
+    box: list[float]
+
+    @classmethod
+    def of(cls, boxes: BoxSet, position: int) -> Self:
+        return cls(boxes.sensors[position], boxes.stored[position].tolist())
+
+
+class Example(NamedTuple):
+    """Something for the report to draw. The first of its `marks` is the box in question. The heaviest come first."""
+
+    key: str
+    kind: str
+    title: str
+    detail: str
+    weight: float
+    scene: str
+    sample: int
+    marks: list[Mark]
+
+
+_REASONS = {
+    Cause.WRONG_CLASS: ("the label there is {}", "the model took it for {}"),
+    Cause.MISPLACED: ("its label is too far off", "the prediction is too far off"),
+    Cause.DUPLICATE: ("its label is already matched", ""),
+    Cause.BACKGROUND: ("nothing is labelled there", "nothing is predicted there"),
+}
+
+
+def errors_of(
+    matching: Matching,
+    judged: tuple[Outcomes, Outcomes],
+    scene: str,
+    key: str,
+    samples: np.ndarray,
+    names: Sequence[str],
+) -> Iterator[Example]:
+    """For each class and cause, the most confident false positive, and the nearest miss or in 2D the largest."""
+    predictions, labels = matching.predictions, matching.labels
+    sides = [
+        (Outcome.FALSE_POSITIVE, predictions, labels, predictions.scores, "It scores {:.2f}"),
+        (Outcome.MISS, labels, predictions, -labels.distances, "It is {:.0f} m away")
+        if labels.is_3d
+        else (Outcome.MISS, labels, predictions, labels.areas, "It covers {:,.0f} pixels"),
+    ]
+    for (outcome, boxes, others, weights, measure), (outcomes, causes, partners) in zip(sides, judged, strict=True):
+        wrong, is_miss = np.flatnonzero(outcomes == outcome), outcome == Outcome.MISS
+        verdict = "Missed" if is_miss else "False"
+        wrong = wrong[np.argsort(-weights[wrong], kind="stable")]
+        _, firsts = np.unique(boxes.classes[wrong] * len(Cause) + causes[wrong], return_index=True)
+        for at in wrong[firsts].tolist():
+            cause, partner, weight = Cause(causes[at]), int(partners[at]), float(weights[at])
+            reason = _REASONS[cause][is_miss].format(names[others.classes[partner]] if partner >= 0 else "")
+            yield Example(
+                key=key,
+                kind=outcome.name,
+                title=f"{verdict} {names[boxes.classes[at]]} ({cause.name.lower().replace('_', ' ')})",
+                detail=f"{measure.format(abs(weight) if is_miss else weight)}, and {reason}.",
+                weight=weight,
+                scene=scene,
+                sample=int(samples[boxes.frames[at]]),
+                marks=[Mark.of(boxes, at), *([Mark.of(others, partner)] if partner >= 0 else [])],
+            )
+
+
+def worst_errors(errors: Iterable[Example]) -> list[Example]:
+    """The heaviest of each outcome and kind of box. A scene gives one with each title, or one track would fill them."""
+    groups: dict[tuple[str, str], dict[tuple[str, str], Example]] = {}
+    for each in sorted(errors, key=lambda each: (each.key, each.kind, -each.weight, each.sample, each.title)):
+        if len(group := groups.setdefault((each.key, each.kind), {})) < _MOST_ERRORS:
+            group.setdefault((each.scene, each.title), each)
+    return [each for group in groups.values() for each in group.values()]

@@ -20,11 +20,13 @@ from ..matching.matcher import Pairs, near_pairs
 from ..matching.outcomes import Matching
 from ..model.boxes import Boxes
 from ..model.objects import NO_INSTANCE
-from .matches import BOX_COLUMNS, box_values
+from ..work.pending_commit import count
+from .matches import BOX_COLUMNS, Example, Mark, box_values
 
 Kind = Literal["missing", "wrong_class", "misplaced"]
 
 MOST_IN_A_SCENE = 200
+MOST_PICTURED = 12
 _MOST_IN_A_FRAME = 100
 _CONFIDENT = 0.3
 _IN_PLACE_METRES, _IN_PLACE_SHARE = 1.0, 0.25  # A 3D label may be off by the greater: the share is of its length.
@@ -65,13 +67,17 @@ SUSPECTS = Table.of("suspects", Suspect)
 
 
 class Observation(msgspec.Struct, array_like=True, gc=False):
-    """One frame's suspect. `view` is its camera, or empty for a 3D box. `x`, `y` and `reach` are for following it."""
+    """One frame's suspect. `view` is its camera, or empty for a 3D box. `x`, `y` and `reach` are for following it.
+
+    `prediction` is the box that disagrees with the label, if there is a label.
+    """
 
     suspect: Suspect
     view: str
     x: float
     y: float
     reach: float
+    prediction: Mark | None
 
 
 class Evidence(msgspec.Struct):
@@ -147,7 +153,8 @@ def _observe(
     classes = np.array(names, object)[boxes.classes], np.array(names, object)[guesses.classes]
     columns = samples[boxes.frames], boxes.sensors, *classes, boxes.instance_ids, guesses.scores
     values = [each.tolist() for each in (*columns, box_values(boxes), centres, reaches)]
-    for sample, sensor, class_name, predicted, instance_id, score, box, (x, y), reach in zip(*values, strict=True):
+    for at, row in enumerate(zip(*values, strict=True)):
+        sample, sensor, class_name, predicted, instance_id, score, box, (x, y), reach = row
         suspect = Suspect(
             kind=kind,
             sample=sample,
@@ -158,13 +165,16 @@ def _observe(
             score=score,
             box=box,
         )
-        yield Observation(suspect, "" if boxes.is_3d else sensor, x, y, reach)
+        yield Observation(
+            suspect, "" if boxes.is_3d else sensor, x, y, reach, None if right is None else Mark.of(guesses, at)
+        )
 
 
 class Ranked(NamedTuple):
-    """A scene's strongest `suspects`, of the `found` that it has."""
+    """A scene's strongest `suspects`, of the `found` that it has, and the `first` few to draw."""
 
     suspects: list[Suspect]
+    first: list[Example]
     found: int
 
 
@@ -184,20 +194,40 @@ def rank_suspects(parts: Sequence[Evidence], scene: str, key: str) -> Ranked:
     tracks += [(track, 1.0) for observations in by_view.values() for track in _follow(observations, steps)]
     weighed = [(share * math.fsum(each.suspect.score for each in track.seen), track) for track, share in tracks]
     weighed.sort(key=lambda item: -item[0])
-    suspects = [
-        msgspec.structs.replace(
-            surest := max((each.suspect for each in track.typical()), key=lambda suspect: suspect.score),
+    ranked = Ranked([], [], len(weighed))
+    for evidence, track in weighed[:MOST_IN_A_SCENE]:
+        surest = max(track.typical(), key=lambda each: each.suspect.score)
+        suspect = msgspec.structs.replace(
+            surest.suspect,
             scene=scene,
             annotation=key,
             evidence=evidence,
             samples=len(track.seen),
             first_sample=track.seen[0].suspect.sample,
             last_sample=track.seen[-1].suspect.sample,
-            box=tuple(None if value is None or math.isnan(value) else value for value in surest.box),
+            box=tuple(None if value is None or math.isnan(value) else value for value in surest.suspect.box),
         )
-        for evidence, track in weighed[:MOST_IN_A_SCENE]
-    ]
-    return Ranked(suspects, len(weighed))
+        ranked.suspects.append(suspect)
+        if len(ranked.first) < MOST_PICTURED:
+            ranked.first.append(_example(suspect, surest.prediction))
+    return ranked
+
+
+_TITLES = {"missing": "Unlabelled {0}", "wrong_class": "{0} may be {1}", "misplaced": "Misplaced {0}"}
+
+
+def _example(suspect: Suspect, prediction: Mark | None) -> Example:
+    own = Mark(suspect.sensor, [value for value in suspect.box if value is not None])
+    return Example(
+        key=suspect.annotation,
+        kind=suspect.kind,
+        title=_TITLES[suspect.kind].format(suspect.class_name, suspect.predicted_class),
+        detail=f"Score {suspect.score:.2f}. The model disagrees in {count(suspect.samples, 'sample')}.",
+        weight=suspect.evidence,
+        scene=suspect.scene,
+        sample=suspect.sample,
+        marks=[own, prediction] if prediction else [own],
+    )
 
 
 @dataclass(slots=True)

@@ -403,3 +403,9 @@ def _replaced(values: np.ndarray, ids: Mapping[int, int]) -> np.ndarray:
     for old, new in ids.items():
         result[values == old] = new
     return result
+
+
+def renamed(changes: Changes, ontology: Ontology) -> dict[int, str]:
+    """The name of each class after `--class-map`, by raw id. Those that it drops are left out."""
+    classes = ClassMap(changes.class_map, ontology)
+    return {raw: classes.ontology.label(new) for raw in ontology.classes if (new := classes.new_id(raw)) is not None}

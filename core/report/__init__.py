@@ -1,4 +1,4 @@
-"""`report.html`: one page that needs no network, for `stats` and for `audit`.
+"""`report.html`: one page that needs no network, for `stats`, `audit` and `evaluate`.
 
 An audit's first findings are written out whole, and all of them are in a packed index that the page's script reads.
 """
@@ -22,7 +22,7 @@ from ..stats.tally import Tally
 from ..work.pending_commit import count
 from .figures import balances, box_sizes, distributions, heat_map, sensors, splits, trends
 
-__all__ = ["render_page", "stats_page"]
+__all__ = ["render", "render_page", "stats_page"]
 
 _DATE = re.compile(rb"<time>[0-9-]+</time>")
 
@@ -75,13 +75,22 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
+def render(template: str, script: str = "", **values: object) -> bytes:
+    """The `template` extends `page.html`, which has the style, the header's frame and the links to the sections."""
+    page = _environment().get_template(template)
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    text = page.render(style=Markup(_text("report.css")), script=Markup(script), script_hash=script_hash, **values)
+    return text.encode("utf-8", "replace")
+
+
 def render_page(total: Tally, **values: object) -> bytes:
     """The figures of merged tallies by split. `values` are what else the templates name."""
-    figures, script = statistics(total), _text("report.js")
+    figures = statistics(total)
     whole = figures["all"]
     cells = total.get("all", {}).get("whole", {}).get("birds_eye", {})
-    page = _environment().get_template("page.html")
-    return page.render(
+    return render(
+        "dataset.html",
+        _text("report.js") if values["audit"] else "",
         whole=whole,
         splits=splits(figures),
         skipped=figures.get("skipped"),
@@ -90,11 +99,8 @@ def render_page(total: Tally, **values: object) -> bytes:
         sizes=box_sizes(whole),
         distributions=distributions(whole),
         heat=heat_map(cells, sum(whole["classes"].get("bounding_box_3d", {}).values())),
-        style=Markup(_text("report.css")),
-        script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         **values,
-    ).encode("utf-8", "replace")
+    )
 
 
 def stats_page(total: Tally, configuration: Mapping[str, object], day: date, earlier: bytes = b"") -> bytes:

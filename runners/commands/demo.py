@@ -31,7 +31,7 @@ STEPS = (
 
 _TO_OPEN = {
     "audit/report.html": "the audit, with pictures and statistics",
-    "evaluation/metrics.json": "the scores of a detector",
+    "evaluation/report.html": "the scores of a detector, and its worst errors",
     "sample.png": "one sample through its cameras, and from above",
     "index/": "labels and metadata as Parquet, for `scenebeam query`",
     "shards/": "training records",

@@ -6,8 +6,8 @@ from .. import arguments
 
 _ABOUT = """\
 Scores a model's boxes against the labels: 3D boxes as nuScenes does, and 2D boxes
-as COCO does. Writes OUT/metrics.json, the table `matches`, and in the table
-`suspects` the labels that are probably wrong.
+as COCO does. Writes OUT/report.html, metrics.json, the table `matches`, and in
+the table `suspects` the labels that are probably wrong.
 
   scenebeam evaluate ddad/ddad.json -o scores --model detector --split val
   scenebeam evaluate nuscenes-dgp -o scores --results results.json --split val

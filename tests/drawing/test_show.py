@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from scenebeam.core.dgp.inputs import SceneSource
 from scenebeam.core.dgp.scene import Scene
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.dgp.source import find_scenes
@@ -16,8 +17,10 @@ from scenebeam.core.drawing.panels import CameraView, draw_above
 from scenebeam.core.drawing.sheet import draw_sample
 from scenebeam.core.drawing.subject import Subject
 from scenebeam.core.model.camera import Camera
+from scenebeam.core.model.changes import Changes
 from support import datasets, defects, tiny
 from support.datasets import editing
+from support.detections import rectangle, solid, write_scene
 from support.jobs import scenebeam
 
 
@@ -145,3 +148,28 @@ def test_wrong_usage_is_named(options, message, pristine, tmp_path):
     ran = scenebeam("show", pristine / datasets.INDEX, "-o", tmp_path / "a.png", *options.split(), expect=2)
     assert message in ran.err
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("is_3d", [True, False])
+def test_predictions_have_their_class_and_score_and_errors_are_marked(tmp_path, is_3d):
+    def box(at, name="Car", score=None):
+        return solid(10 * at, name=name, score=score) if is_3d else rectangle(50 * at, 0, 40, 40, name, score)
+
+    found = [box(1, "auto", 0.9), box(2, "auto", 0.2), box(4, "auto", 0.75), box(5, "Tram", 0.8)]
+    source = write_scene(tmp_path, [[box(1), box(2), box(3, "Sign")]], [found], is_3d, model_names=("auto", "Tram"))
+
+    def marks(least):
+        inputs = SceneSource(source=Source(str(source)), selection=Selection(autolabels="net"))
+        [ref] = inputs.with_listings(inputs.find(), "")
+        subject = Subject(Scene(ref), 0, inputs.selection, least, Changes(class_map={"auto": "car"}))
+        outlines = subject.outlines_3d if is_3d else subject.outlines_2d(subject.frames[0])
+        assert "Tram: not judged" in subject.notes[-1]
+        return {item.caption: item.is_error for item in outlines if item.caption}, np.array(draw_sample(subject, 700))
+
+    always = {"auto 0.90": False, "auto 0.75": True, "Tram 0.80": False}
+    assert marks(0.2)[0] == always | {"auto 0.20": False}
+    captions, pixels = marks(0.5)
+    assert captions == always | {"missed Car": True}
+    for colour in (255, 70, 70), (255, 196, 84):
+        assert (np.abs(pixels[: -5 * 24].astype(int) - colour).max(axis=2) < 30).sum() > 10
+    assert "--autolabels" in scenebeam("show", source, "-o", tmp_path / "a.png", "--min-score", "0.5", expect=2).err

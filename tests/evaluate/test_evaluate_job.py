@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shutil
 
 import numpy as np
@@ -68,6 +69,7 @@ def test_2d_boxes_with_a_crowd_and_a_class_map(tmp_path, out):
     assert [metrics[key] for key in ("ap", "ap50", "ap75", "ap_small", "ar1", "ar10")] == [0.5, 1, 0, None, 0, 0.5]
     assert listed(out, "matches", "outcome, height, z") == [("ignored", 20, None)] * 2 + [("match", 72, None)]
     assert rows(out, "suspects") == []
+    assert '<polyline points="0,0.0 1,0.0 ' in (out / "report.html").read_text()
 
 
 def test_suspects_are_tracks_and_a_list_however_the_scene_is_cut(tmp_path, out):
@@ -89,6 +91,13 @@ def test_suspects_are_tracks_and_a_list_however_the_scene_is_cut(tmp_path, out):
         (4, "missing", "Car", "Car", None, first[3][5], 1, 1),
     ]
     assert len(first) == 3 + 12
+    page = (out / "report.html").read_text()
+    assert re.findall(r'<img src="data:image/jpeg[^>]* alt="(.*?)"', page)[:9] == [
+        *("False Car (background)", "False Car (misplaced)", "False Car (duplicate)", "False Bus (wrong class)"),
+        *("Missed Car (wrong class)", "Missed Car (misplaced)"),
+        *("1. Unlabelled Car", "2. Car may be Bus", "3. Misplaced Car"),
+    ]
+    assert "It is 40 m away, and the model took it for Bus." in page and "the first 12 of 15" in page
     assert "0 of 1 unit" not in evaluate(source, tmp_path / "cut", "--unit-size", "40KB")[1]
     assert contents(tmp_path / "cut") == contents(out)
     assert "in 1 of those just 12 samples" in evaluate(source, tmp_path / "again", "--only", out / "suspects")[1]
