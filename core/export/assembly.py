@@ -133,7 +133,8 @@ class View:
     """A sensor at one time step. If it is accumulated, `frame` has the stacked cloud and per-point labels.
 
     `offsets` then has each point's age in microseconds, which is negative for the future. In an export,
-    `viewpoints` are those of the sample's 3D boxes, by the `id` of their labels.
+    `viewpoints` are those of the sample's 3D boxes, by the `id` of their labels. It `lacks_boxes` if its points were to
+    follow boxes, and a sweep has neither boxes of its own nor interpolated ones.
     """
 
     frame: Frame
@@ -141,6 +142,7 @@ class View:
     offsets: np.ndarray | None = None
     depth: SparseDepth | None = None
     viewpoints: Mapping[int, Viewpoint] = field(default_factory=dict)
+    lacks_boxes: bool = False
 
     @property
     def payload(self) -> Payload | None:
@@ -161,12 +163,12 @@ def plain_view(scene: Scene, frame: Frame) -> View:
 
 
 class Assembler:
-    """Makes the views of one scene."""
+    """Makes the views of one scene. Boxes are not interpolated from or across `barred` samples."""
 
-    def __init__(self, scene: Scene, recipe: Recipe, selection: Selection) -> None:
+    def __init__(self, scene: Scene, recipe: Recipe, selection: Selection, barred: Collection[int] = ()) -> None:
         self._scene, self._recipe = scene, recipe
         follows = recipe.follow_boxes and selection.takes_labels(BOXES_3D)
-        self._tracks = Tracks(scene) if follows else None
+        self._tracks = Tracks(scene, barred) if follows else None
         self._latest_sweeps: dict[str, dict[int, Sweep]] = {}
 
     def view(self, frames: Frames, sensor: str, sweeps: Sequence[Frame] = ()) -> View:
@@ -180,6 +182,8 @@ class Assembler:
             }
             self._latest_sweeps[sensor] = latest
             view.frame, view.offsets = accumulate(list(latest.values()), latest[datum.sample])
+            if self._tracks and len(latest) > 1:
+                view.lacks_boxes = any(sweep.can_follow_boxes and sweep.boxes is None for sweep in latest.values())
         sources = [frames[name] for name in self._recipe.depth_from if name in frames and frames[name].payload]
         if datum.type == "image" and sources:
             with self._scene.guard("depth", datum.sample, datum.sensor):

@@ -1,5 +1,6 @@
 """What it takes for accumulated points to follow their 3D boxes: each sweep's boxes, by their ids."""
 
+from collections.abc import Collection
 from functools import lru_cache
 from typing import NamedTuple, Self
 
@@ -52,9 +53,6 @@ class TrackedBoxes(NamedTuple):
         return type(self)(self.ids[here], Boxes(geometry))
 
 
-_NO_BOXES = TrackedBoxes.of(Boxes.of([]))
-
-
 def _slerp(start: np.ndarray, end: np.ndarray, fraction: float) -> np.ndarray:
     """Between 4 x N unit quaternions. Weights written with sinc hold for an angle of zero too."""
     cosines = (start * end).sum(axis=0)
@@ -64,17 +62,21 @@ def _slerp(start: np.ndarray, end: np.ndarray, fraction: float) -> np.ndarray:
 
 
 class Tracks:
-    """Gives the stored boxes at any sweep of a scene, so that a class map has no effect on which points move."""
+    """Gives the stored boxes at any sweep of a scene, so that a class map has no effect on which points move.
 
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
+    `barred` are samples whose boxes must not be used, besides those that the scene's choice bars.
+    """
+
+    def __init__(self, scene: Scene, barred: Collection[int]) -> None:
+        self._scene, self._barred = scene, barred
         self._labelled_datums = lru_cache(2 * _FARTHEST_LABELS)(self._find_labelled_datums)
         self._read = lru_cache(8)(self._read_boxes)
 
-    def boxes_at(self, frame: Frame, guard: Guard) -> TrackedBoxes:
+    def boxes_at(self, frame: Frame, guard: Guard) -> TrackedBoxes | None:
         """In the sweep's frame. Where its sample has none, they lie between the labelled samples on either side.
 
-        A file that cannot be read is reported to `guard`, and its sample counts as not labelled.
+        A file that cannot be read is reported to `guard`, and its sample counts as not labelled. The result is `None`
+        if one side has no labelled sample.
         """
         datum = frame.datum
         assert datum.pose and datum.timestamp is not None
@@ -82,16 +84,20 @@ class Tracks:
             return _tracked(labels)
         before = self._nearest(datum, range(datum.sample, datum.sample - _FARTHEST_LABELS - 1, -1), guard)
         if before is None or before.sample == datum.sample:
-            return before.boxes if before else _NO_BOXES
+            return before.boxes if before else None
         after = self._nearest(datum, range(datum.sample + 1, datum.sample + _FARTHEST_LABELS + 1), guard)
         if after is None or not before.time <= datum.timestamp <= after.time or before.time == after.time:
-            return _NO_BOXES
+            return None
         return before.boxes.interpolated(after.boxes, (datum.timestamp - before.time) / (after.time - before.time))
 
     def _nearest(self, sweep: Datum, positions: range, guard: Guard) -> "_Labelled | None":
         """The first of these samples that has boxes: the sensor's own, or else another lidar's or radar's."""
         for position in positions:
-            if not 0 <= position < len(self._scene) or self._scene.ref.choice.bars(position):
+            if (
+                not 0 <= position < len(self._scene)
+                or self._scene.ref.choice.bars(position)
+                or position in self._barred
+            ):
                 return None
             datums = self._labelled_datums(position)
             sensor = sweep.sensor.lower() if sweep.sensor.lower() in datums else next(iter(datums), None)

@@ -27,7 +27,7 @@ from ..tables.job import card_of, misdated_summary, scene_rows, table_named, wri
 from ..tables.training_ids import TrainingIds, keep_training_ids, numbering_of
 from ..work.job import Work
 from ..work.manifest import pretty_json
-from ..work.pending_commit import PendingCommit, Verdict, count
+from ..work.pending_commit import PendingCommit, Verdict, count, examples
 from ..work.receipts import Done
 from ..work.run import SHARD_BYTES, OutputSpec, Run, as_options
 from ..work.staging import stage_bytes
@@ -46,13 +46,15 @@ _REASONS_SHOWN = 4
 class RecordsOutcome(msgspec.Struct):
     """Counts a scene once however many splits list it. `labelled_images` are the frames with an image and 2D boxes.
 
-    `misdated` names the scenes with 3D boxes whose dates are impossible.
+    `misdated` names the scenes with 3D boxes whose dates are impossible. `lacking_boxes` counts, by scene, the records
+    that have a sweep whose points had no boxes to follow.
     """
 
     records: int = 0
     labelled_images: int = 0
     left_out: dict[str, int] = {}
     misdated: set[str] = set()
+    lacking_boxes: dict[str, int] = {}
     training_ids: TrainingIds = msgspec.field(default_factory=TrainingIds)
 
     def merge(self, others: Iterable["RecordsOutcome"]) -> Self:
@@ -61,6 +63,7 @@ class RecordsOutcome(msgspec.Struct):
             self.labelled_images += other.labelled_images
             self.left_out = dict(Counter(self.left_out) + Counter(other.left_out))
             self.misdated |= other.misdated
+            self.lacking_boxes = dict(Counter(self.lacking_boxes) + Counter(other.lacking_boxes))
             self.training_ids.merge([other.training_ids])
         return self
 
@@ -76,6 +79,12 @@ class RecordsOutcome(msgspec.Struct):
         lines = [f"{count(self.records, 'record')} in {layout}/"]
         if self.left_out:
             lines += [f"Left out {self._left_out(layout)}: see the table `left_out`", *self._reasons()]
+        if self.lacking_boxes:
+            records = f"{count(sum(self.lacking_boxes.values()), 'record')} of {examples(self.lacking_boxes)}"
+            lines.append(
+                f"Moving objects are smeared in {records}: a sweep has no 3D boxes, and none could be interpolated"
+                " because it has no labelled sample to draw on before it or after it"
+            )
         return lines + misdated_summary(self.misdated, "Velocities from tracks are")
 
     def why_no_records(self, layout: LayoutName, options: str, rejected: list[str]) -> str:
@@ -128,10 +137,11 @@ _MOST_STEPS = 200
 
 
 class _Part(NamedTuple):
-    """A datum's fields, and roughly their bytes."""
+    """A datum's fields, roughly their bytes, and whether its view `lacks_boxes`."""
 
     fields: Fields
     size: int
+    lacks_boxes: bool
 
 
 class RecordsInput(SceneInput, frozen=True, kw_only=True):
@@ -279,6 +289,9 @@ class _SceneRecords:
         keys = self._keys(sample) | {"timestamp": sample.timestamp}
         fields = keys | dict.fromkeys(slots) | {name: part.fields for name, part in parts.items()}
         self._write(fields, sum(part.size for part in parts.values()))
+        if any(part.lacks_boxes for part in parts.values()):
+            counts, name = self.outcome.lacking_boxes, self.scene.ref.name
+            counts[name] = counts.get(name, 0) + 1
 
     def _keys(self, sample: Sample) -> Fields:
         return {"scene": self.scene.ref.name, "sample": sample.position, "token": sample.token}
@@ -288,7 +301,7 @@ class _SceneRecords:
         if self.format == "tfrecord" and isinstance(view.payload, ImageFile):
             frame = dataclasses.replace(view.frame, payload=decodable(view.payload))
             view = dataclasses.replace(view, frame=frame)
-        return _Part(columns.row(self.scene, view), size_of(view))
+        return _Part(columns.row(self.scene, view), size_of(view), view.lacks_boxes)
 
     def _write(self, fields: Fields, size: int, sensor: str | None = None) -> None:
         self.writer.add(fields, size, sensor)

@@ -137,14 +137,13 @@ def _context_of_other_splits(choice: Choice, recipe: Recipe) -> set[int]:
     return {other for other, position in nearest.items() if position in choice.elsewhere}
 
 
-def _samples_near(span: Span, required: set[str], recipe: Recipe) -> dict[int, Sample]:
+def _samples_near(span: Span, required: set[str], recipe: Recipe, barred: set[int]) -> dict[int, Sample]:
     """The samples that may be drawn on, in order: the span's own, and enough on each side to settle its work.
 
     The span reads up to a window's length beyond its ends. Those samples may be steps of windows that lie as far again,
     and whether such a window is whole depends on a third length. Samples that lack a sensor do not count towards that.
     """
     scene, own, choice = span.scene, span.positions, span.scene.ref.choice
-    barred = _context_of_other_splits(choice, recipe)
 
     def usable(positions: Iterable[int]) -> Iterator[Sample]:
         for position in positions:
@@ -175,7 +174,8 @@ class SampleWindows(Consumer[None], Generic[T]):
         self._scene, self._recipe, self._convert, self._emit = span.scene, recipe, convert, emit
         own, choice = span.positions, span.scene.ref.choice
         self._required = {*(span.selection.sensors or ()), *recipe.accumulate}
-        self._samples = _samples_near(span, self._required, recipe)
+        barred = _context_of_other_splits(choice, recipe)
+        self._samples = _samples_near(span, self._required, recipe, barred)
         self._reasons = _reasons_to_leave_out(span, self._samples, self._required, recipe)
         kept = {position for position in choice.taken(self._samples) if not self._reasons[position]}
         self._all_steps = _around(recipe.steps, kept)
@@ -186,7 +186,7 @@ class SampleWindows(Consumer[None], Generic[T]):
         self.positions = sorted(for_others | for_me)
         self.selection = reading(span.selection, recipe)
 
-        self._assembler = Assembler(span.scene, recipe, span.selection)
+        self._assembler = Assembler(span.scene, recipe, span.selection, barred)
         self._viewpoints = Viewpoints(span.scene)
         self._kept = sorted(kept)
         self._sizes: dict[int, dict[str, int]] = {}

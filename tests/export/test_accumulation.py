@@ -228,6 +228,30 @@ def test_a_missing_box_file_is_an_error_or_with_skipping_is_interpolated(tmp_pat
     assert found["point_cloud"].tolist() == [[30, 0, 0]] * 2
 
 
+def moving_box(folder, samples, labelled):
+    """One point, at the centre of a box that is at x = 10, 20, 30..."""
+    labels = {n: tiny.boxes(f"{n}.json", tiny.box(1, at=(10 * n + 10, 0, 0))) for n in labelled}
+    return tiny.scene(folder, *([lidar(n, [(10 * n + 10, 0, 0)], labels.get(n))] for n in range(samples)))
+
+
+FOLLOWING = "--layout", "samples", "--accumulation-context", "lidar:1:0", "--transform-accumulated-box-points"
+
+
+def test_the_summary_counts_the_records_whose_boxes_could_not_be_interpolated(tmp_path, out):
+    ran = scenebeam("export", moving_box(tmp_path / "scene", 6, [1, 3]), "-o", out, *FOLLOWING, "--unit-size", "1kB")
+    spreads = [np.ptp(record["lidar"]["point_cloud"][:, 0]) for record in open_export(out)]
+    assert spreads == [0, 10, 0, 0, 10, 10]
+    assert "Moving objects are smeared in 3 records of scene" in ran.out
+
+
+def test_boxes_are_not_interpolated_from_the_context_of_another_split(tmp_path, out):
+    (tmp_path / "list.csv").write_text("scene,sample,split\nscene,1,train\nscene,3,val\n")
+    source = moving_box(tmp_path / "scene", 4, [0, 2, 3])
+    scenebeam("export", source, "-o", out, *FOLLOWING, "--only", tmp_path / "list.csv")
+    found = {record["split"]: record["lidar"]["point_cloud"][:, 0].tolist() for record in open_export(out)}
+    assert found == {"train": [10, 20], "val": [40, 40]}
+
+
 def test_unlabelled_points_are_void_where_255_is_a_real_class(tmp_path):
     labelled = lidar("b", [(1, 0, 0)], {3: ("classes.npz", npz(data=np.array([255])))})
     ontology = {"items": [{"id": 254, "name": "Fence"}, {"id": 255, "name": "Bench"}]}
