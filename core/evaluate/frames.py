@@ -1,6 +1,6 @@
 """Reads the labels and the predictions of a scene's samples, and marks the boxes that are not to be scored."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 from ..dgp.scene import Scene
 from ..dgp.velocities import BoxVelocities
 from ..errors import DataError
-from ..matching.boxes import BoxSet, ClassNames, Ground
+from ..matching.boxes import BoxSet, ClassNames, Ground, moved
 from ..model.boxes import Boxes
 from ..model.changes import NUSCENES_CLASS_MAP, Changes
 from ..model.labels import BOXES_2D, BOXES_3D, Labels, Ontology, named_class
@@ -40,6 +40,8 @@ class FrameReader:
         self._scene, self._item, self._key, self._results = scene, item, key, results
         self._model = next(iter(scene.autolabels), None)
         self._renamed = cache(partial(renamed, changes))
+        self._by_id = cache(lambda ontology: cache(partial(self._class_of, ontology)))
+        self._by_name = cache(lambda name: self._class_of(Ontology([named_class(0, name)]), 0))
         self._velocities = BoxVelocities(scene) if key == BOXES_3D else None
         self.names = ClassNames(item.rules.classes[key])
 
@@ -75,18 +77,17 @@ class FrameReader:
                     boxes.ignored |= self._is_filtered(boxes, racks)
         return Compared(labels, predictions)
 
-    def _classify(self, ontology: Ontology, class_ids: Sequence[int | None]) -> tuple[np.ndarray, np.ndarray]:
-        """The number of each box's class, and whether it is ignored. A class that is dropped keeps its stored name."""
-        distinct, inverse = np.unique(np.array(class_ids, int), return_inverse=True)
-        kept, official = self._renamed(ontology), NUSCENES_CLASS_MAP if self._item.rules.nuscenes else {}
-        names = [kept.get(raw) or ontology.label(raw) for raw in distinct.tolist()]
-        numbers = self.names.numbers([official.get(name, name) for name in names])
-        is_dropped = np.array([raw not in kept for raw in distinct.tolist()], bool)
-        return numbers[inverse], (is_dropped | (numbers >= len(self._item.rules.classes[self._key])))[inverse]
+    def _class_of(self, ontology: Ontology, raw: int | None) -> int:
+        """Its number, inverted if it is not scored. A class that is dropped keeps its stored name."""
+        kept = self._renamed(ontology)
+        name = kept[raw] if raw in kept else ontology.label(raw)
+        (number,) = self.names.numbers([NUSCENES_CLASS_MAP.get(name, name) if self._item.rules.nuscenes else name])
+        return int(number if raw in kept and number < len(self._item.rules.classes[self._key]) else ~number)
 
     def _boxes(self, labels: Labels, datum: Datum, ground: Ground | None = None) -> BoxSet:
-        _require_numbers(labels.boxes, labels.url, "")
-        classes, ignored = self._classify(labels.ontology, labels.class_ids)
+        if ground:
+            _require_numbers(labels.boxes, labels.url, "")
+        classes, ignored = _classified(map(self._by_id(labels.ontology), labels.class_ids))
         boxes = BoxSet.of(labels, datum, classes, 0, ground)
         boxes.ignored = ignored
         if labels.model:
@@ -105,13 +106,12 @@ class FrameReader:
         found, where = read_detections(url, token, self._item.places[datum.sample]), f" of the sample {token}"
         _require_numbers(found.boxes, url, where)
         _require(np.isfinite(found.scores), "has a detection_score that is NaN or infinite", url, where)
-        ids = {name: number for number, name in enumerate(sorted(set(found.names)))}
-        classes, ignored = self._classify(_ontology_of(*ids), [ids[name] for name in found.names])
-        boxes = BoxSet.plain(found.boxes.moved(motion.inverse()).geometry, classes, 0, datum.sensor)
-        boxes.place(found.boxes, ground)
+        classes, ignored = _classified(map(self._by_name, found.names))
+        boxes = BoxSet.plain(moved(found.boxes.geometry, motion.inverse()), classes, 0, datum.sensor)
+        boxes.place(found.boxes.geometry, ground)
         boxes.scores, boxes.velocities, boxes.ignored = found.scores, found.velocities, ignored | found.is_empty
         attributes: Mapping[str, object] = {name: {ATTRIBUTE: name} for name in set(found.attribute_names)}
-        boxes.attributes[:] = [attributes[name] for name in found.attribute_names]
+        boxes.attributes = np.fromiter(map(attributes.get, found.attribute_names), object)
         return boxes
 
     def _is_filtered(self, boxes: BoxSet, racks: list[Box3D]) -> np.ndarray:
@@ -124,14 +124,15 @@ class FrameReader:
         return filtered
 
 
-@cache
-def _ontology_of(*names: str) -> Ontology:
-    return Ontology(named_class(number, name) for number, name in enumerate(names))
+def _classified(classes: Iterable[int]) -> tuple[np.ndarray, np.ndarray]:
+    """From what `_class_of` gives: each box's number, and whether it is ignored."""
+    numbers = np.fromiter(classes, int)
+    return np.maximum(numbers, ~numbers), numbers < 0
 
 
 def _racks(labels: Labels, motion: Pose) -> list[Box3D]:
-    names = map(labels.ontology.label, labels.class_ids)
-    return [labels.boxes[position].moved(motion) for position, name in enumerate(names) if name == _RACK]
+    ids = [raw for raw, item in labels.ontology.classes.items() if item.name == _RACK]
+    return [labels.boxes[position].moved(motion) for position, raw in enumerate(labels.class_ids) if raw in ids]
 
 
 def _require_numbers(boxes: Boxes, url: str, where: str) -> None:

@@ -5,7 +5,9 @@ only the lists of its own samples.
 """
 
 import json
+import math
 import re
+import struct
 from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
@@ -88,7 +90,7 @@ class _Box(msgspec.Struct, gc=False):
     rotation: tuple[float, float, float, float]
     detection_name: str
     detection_score: float
-    velocity: tuple[float | None, float | None] = (None, None)
+    velocity: tuple[float, float] = (math.nan, math.nan)
     attribute_name: str = ""
     sample_token: str = ""
     num_pts: float = -1
@@ -120,10 +122,10 @@ def read_detections(url: str, token: str, place: Place) -> Detections:
         raise DataError(f"the boxes of the sample {token} are not valid: {error}", url) from error
     if others := {box.sample_token for box in listed} - {token, ""}:
         raise DataError(f"a box under the token {token} has the sample_token {min(others)}", url, "structure")
-    numbers: list[float | None] = []
+    numbers: list[float] = []
     for box in listed:
-        numbers += (*box.translation, *box.rotation, *box.size, box.detection_score, box.num_pts, *box.velocity)
-    values = np.array(numbers, float).reshape(-1, 14)
+        numbers += box.translation + box.rotation + box.size + (box.detection_score, box.num_pts) + box.velocity
+    values = np.ndarray((len(listed), 14), np.float64, struct.pack(f"{len(numbers)}d", *numbers))
     return Detections(
         boxes=Boxes(values[:, [0, 1, 2, 3, 4, 5, 6, 8, 7, 9]]),
         names=[box.detection_name for box in listed],

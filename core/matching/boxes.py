@@ -5,18 +5,28 @@ A frame is an image for 2D boxes, and a sample for 3D boxes. Those are compared 
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
+from itertools import chain
+from operator import attrgetter
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from ..errors import DataError
-from ..model.boxes import Boxes, is_usable
+from ..model.boxes import is_usable
 from ..model.labels import BOXES_3D, Labels
-from ..model.objects import Box2D
 from ..model.pose import Pose
 from ..model.sample import Calibrations, Datum, Sample
 
 _UPRIGHT = 0.5  # The cosine of the steepest slope that a vehicle is believed to stand on.
+_numbers_of = attrgetter("x", "y", "width", "height", "area", "iscrowd")
+
+
+def moved(geometry: np.ndarray, motion: Pose) -> np.ndarray:
+    """`Boxes.moved`, as two products of matrices. It is many times faster, and may differ in the last bit."""
+    turn = np.array([(motion @ Pose(0, 0, 0, *axis))[3:] for axis in np.eye(4).tolist()])
+    rotations = geometry[:, 3:7] @ turn
+    rotations[~rotations.any(axis=1)] = turn[0]  # A quaternion of length zero is no rotation.
+    return np.concatenate([motion.apply(geometry[:, :3]), rotations, geometry[:, 7:]], axis=1)
 
 
 class ClassNames:
@@ -123,12 +133,11 @@ class BoxSet:
             if not ground or not (motion := ground.from_sensor(datum)):
                 raise DataError("has boxes of a sensor that has neither a pose nor extrinsics", labels.url, "structure")
             boxes = cls.plain(labels.boxes.geometry, classes, frame, datum.sensor)
-            boxes.place(labels.boxes.moved(motion), ground)
+            boxes.place(moved(boxes.stored, motion), ground)
             boxes.attributes[:] = labels.boxes.attributes
         else:
-            listed = labels.of_type(Box2D)
-            numbers = [(box.x, box.y, box.width, box.height, box.area, box.iscrowd) for box in listed]
-            values = np.array(numbers, np.int64).reshape(-1, 6).astype(float)
+            numbers = chain.from_iterable(map(_numbers_of, labels.objects))
+            values = np.fromiter(numbers, np.int64).reshape(-1, 6).astype(float)
             boxes = cls.plain(values[:, :4], classes, frame, datum.sensor)
             boxes.areas = np.where(values[:, 4] > 0, values[:, 4], values[:, 2] * values[:, 3])
             boxes.crowds = values[:, 5] > 0
@@ -137,9 +146,9 @@ class BoxSet:
             boxes.scores = np.array(labels.scores, float)
         return boxes
 
-    def place(self, in_ground: Boxes, ground: Ground) -> None:
+    def place(self, in_ground: np.ndarray, ground: Ground) -> None:
         """Says where 3D boxes are."""
-        self.geometry = in_ground.geometry
+        self.geometry = in_ground
         self.distances = np.linalg.norm(self.geometry[:, :2] - ground.vehicle[:2], axis=1)
 
     @classmethod

@@ -67,8 +67,13 @@ class Matching:
         crowds, (left, right, cost) = self.labels.crowds, self._candidates
         reluctance = (crowds if last_resort is None else last_resort)[right]
         pairs = self._candidates.sorted_by(self.ranks[left], reluctance, cost, right if self.labels.is_3d else -right)
-        found = [pairs.take(pairs.cost <= limit).assign(crowds) for limit in self.limits]
-        return np.array([matched.partners(len(self.predictions)) for matched in found])
+        # All thresholds are matched at once, each with a copy of the boxes.
+        copies, (thresholds, fitting) = len(self.limits), np.nonzero(pairs.cost <= self.limits[:, None])
+        left, right, cost = pairs.take(fitting)
+        copied = Pairs(left + thresholds * len(self.predictions), right + thresholds * len(crowds), cost)
+        matched = copied.assign(np.tile(crowds, copies))
+        matched = matched._replace(right=matched.right % max(len(crowds), 1))
+        return matched.partners(copies * len(self.predictions)).reshape(copies, -1)
 
 
 class Outcomes(NamedTuple):

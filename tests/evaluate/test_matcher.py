@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from scenebeam.core.matching import BoxSet, Cause, Matching, Outcome, Pairs, judge, near_pairs, overlapping_pairs
+from scenebeam.core.matching.matcher import follow
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -45,3 +46,16 @@ def test_each_error_has_its_cause():
     assert predicted.partners.tolist() == [0, 0, 1, 2, -1]
     assert labelled.outcomes.tolist() == [Outcome.MATCH, *[Outcome.MISS] * 3]
     assert (labelled.causes.tolist(), labelled.partners.tolist()) == ([Cause.NONE, *errors], [1, 2, 3, -1])
+
+
+def test_tracks_cross_gaps_and_one_another():
+    """One object passes another that is parked, which is then hidden for 25 steps. A third is of another group."""
+    passing = [(3.0 * step - 20, 0.5, step, 0) for step in range(20) if step != 12]
+    parked = [(0.1 * (step % 3), 0, step, 0) for step in [*range(15), 40]]
+    listed = sorted([*passing, *parked, (0, 0, 16, 1)], key=lambda point: point[2])
+    x, y, steps, groups = np.array(listed).T
+    tracks = follow(np.column_stack([x, y]), steps, np.full(len(x), 2.0), groups)
+    found = [
+        [point for point, track in zip(listed, tracks, strict=True) if track == each] for each in np.unique(tracks)
+    ]
+    assert found == [passing, parked, [(0, 0, 16, 1)]]

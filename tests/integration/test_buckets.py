@@ -401,7 +401,8 @@ def test_the_least_policy_serves_every_job(job, everywhere, small, s3_bucket, re
     jobs, _ = everywhere
     source, out = f"{s3_bucket}/team/ds", f"{s3_bucket}/team/out"
     command = jobs.command(job, out, source)
-    if folders := {"score": ("entry", "drives"), "chosen": ("dataset",), "dgp": ("dataset",)}.get(job):
+    several = {"score": ("entry", "drives"), "chosen": ("dataset",), "dgp": ("dataset",), "evaluate": ("scored",)}
+    if folders := several.get(job):
         for name in folders:  # These jobs have several inputs.
             upload(jobs.local / name, f"{source}/{name}")
         for listed in jobs.local.glob("*.csv"):

@@ -8,6 +8,7 @@ import numpy as np
 
 from scenebeam.core.model.changes import NUSCENES_CLASS_MAP, NUSCENES_CLASSES
 from support import tiny
+from support.jobs import scenebeam
 
 STATES = ("", "vehicle.moving", "vehicle.parked", "pedestrian.moving", "pedestrian.standing", "cycle.with_rider")
 NAMES = ("Car", "Person", "Sign", "Bus")
@@ -58,6 +59,13 @@ def write_results(path, by_token):
             file.write(f'{", " if number else ""}"{token}": {json.dumps(boxes)}')
         file.write("}}")
     return path
+
+
+def write_scored_nuscenes(source, folder):
+    """The conversion of a generated nuScenes, in `dgp`, and `results.json` for it, with few digits."""
+    scenebeam("convert", source, "-o", folder / "dgp")
+    found = json.dumps(list(noisy_results(source / "v1.0-mini", 0, 20)))
+    return write_results(folder / "results.json", json.loads(found, parse_float=lambda text: round(float(text), 3)))
 
 
 def solid(x, y=0.0, name="Car", instance_id=0, score=None):

@@ -10,6 +10,7 @@ from pathlib import Path
 import fsspec
 
 from support import datasets
+from support.detections import write_scored_nuscenes
 from support.foreign import write_av2, write_nuscenes
 from support.jobs import contents, scenebeam
 from support.perception import write_download
@@ -34,6 +35,7 @@ JOBS = {
     "av2": "convert {inputs}/av2",
     "perception": "convert {inputs}/perception",
     "audit": "audit {inputs}/flawed --fail-on never --unit-size 128KB",
+    "evaluate": "evaluate {inputs}/scored/dgp --results {inputs}/scored/results.json --unit-size 32KB",
     "grids": "waymo grids {inputs}/motion --unit-size 1",
     "occupancy": "waymo occupancy {inputs}/drives --from labels --metadata {local}/entry.json --unit-size 1",
     "keypoints": "waymo keypoints {inputs}/dataset --from labels --metadata {local}/entry.json --unit-size 1",
@@ -64,7 +66,7 @@ class EveryJob:
             write_scene(self.local / f"drives/{number}", boxes=lambda seconds, by=number: passing_car(seconds + by))
         write_download(self.local / "perception")
         write_motion(self.local / "motion")
-        write_nuscenes(self.local / "nuscenes")
+        write_scored_nuscenes(write_nuscenes(self.local / "nuscenes"), self.local / "scored")
         write_av2(self.local / "av2")
         (self.local / "chosen.csv").write_text("scene,sample,split\nscene_000,,\nscene_000,4,val\nscene_002,,\n")
         (self.local / "excluded.csv").write_text("scene,sample\nscene_002,2\n")

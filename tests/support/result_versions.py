@@ -26,7 +26,7 @@ from scenebeam.core.schema import message_class
 from scenebeam.core.waymo.messages import SUBMISSIONS
 from scenebeam.core.work import receipts
 from scenebeam.core.work.manifest import pretty_json
-from support import datasets
+from support import datasets, detections
 from support.foreign import write_av2, write_nuscenes
 from support.jobs import manifest, scenebeam
 from support.perception import write_download
@@ -48,6 +48,10 @@ COMMANDS = {
     "DgpWork": ["export {inputs}/flawed --format dgp --on-error skip --unit-size 1"],
     "ConvertWork": ["convert {inputs}/nuscenes --sweeps", "convert {inputs}/av2", "convert {inputs}/perception"],
     "AuditWork": ["audit {inputs}/flawed --fail-on never --unit-size 1"],
+    "EvaluateWork": [
+        "evaluate {inputs}/scored/dgp --results {inputs}/scored/results.json",
+        "evaluate {inputs}/images --model net --unit-size 1",
+    ],
     "GridsJob": ["waymo grids {inputs}/motion"],
     "OccupancyJob": [f"waymo occupancy {{inputs}}/drive --from constant-velocity {_ENTRY}"],
     "KeypointsJob": [f"waymo keypoints {{inputs}}/dataset --from labels {_ENTRY}"],
@@ -64,7 +68,10 @@ def _write_inputs(folder):
     flawed = shutil.copytree(folder / "dataset", folder / "flawed")
     datasets.nth_file(flawed, "rgb/CAMERA_FRONT").unlink()
     datasets.nth_file(flawed, "bounding_box_2d/CAMERA_LEFT", 1).write_text("[]")
-    write_nuscenes(folder / "nuscenes")
+    detections.write_scored_nuscenes(write_nuscenes(folder / "nuscenes"), folder / "scored")
+    labels = [detections.rectangle(0, 0, 40, 40), detections.rectangle(50, 0, 99, 99, iscrowd=True)]
+    found = [detections.rectangle(x, 0, 40, 30, score=0.5) for x in (0, 20, 60, 200)]
+    detections.write_scene(folder / "images", [labels] * 4, [found] * 4, is_3d=False)
     write_av2(folder / "av2")
     write_download(folder / "perception")
     write_motion(folder / "motion")
