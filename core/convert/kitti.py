@@ -8,6 +8,7 @@ import json
 import math
 import posixpath
 import re
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -130,7 +131,9 @@ class _Calibration:
         intrinsics = matrix[:, :3]
         if np.tril(intrinsics, -1).any() or intrinsics.diagonal().min() <= 0 or intrinsics[2, 2] != 1:
             raise line.error(f"has a {key} that is not the projection of a rectified camera")
-        return intrinsics, Pose(*(-np.linalg.solve(intrinsics, matrix[:, 3])).tolist())
+        (fx, skew, cx, across), (_, fy, cy, down), (*_, z) = matrix.tolist()
+        y = (down - cy * z) / fy
+        return intrinsics, Pose(-(across - skew * y - cx * z) / fx, -y, -z)
 
 
 class _Label(NamedTuple):
@@ -244,8 +247,10 @@ def _parse_labels(scene: _Scene, lines: list[_Line], report: Report) -> tuple[bo
 def _read_poses(scene: _Scene, files: SourceFiles, report: Report) -> dict[int, tuple[Pose, dict[str, str]] | None]:
     """The IMU's by frame, with its place on the Earth. The world is Mercator's map, moved to start at the drive."""
     lines, origin, scale = _lines(scene.text_path(_POSES), files), None, 1.0
+    if not lines:
+        raise DataError("has no poses", files.url(scene.text_path(_POSES)), "empty")
     poses: dict[int, tuple[Pose, dict[str, str]] | None] = dict.fromkeys(range(len(lines)))
-    usual = max([6, *(width for width, _ in Counter(len(line.words) for line in lines).most_common(1))])
+    usual = max(6, statistics.mode(len(line.words) for line in lines))
     for frame, line in enumerate(lines):
         with Guard(report, scene.name, "pose"):
             if len(line.words) != usual:

@@ -54,7 +54,7 @@ class Reader(NamedTuple):
 @cache
 def load_reader(script: Script) -> Reader:
     module = script.module()
-    if not callable(read := getattr(module, "read", None)):
+    if not callable(getattr(module, "read", None)):
         raise UsageError(f"{script.name} has no function `read`, which takes the path of a log and yields its samples")
     classes = getattr(module, "CLASSES", None)
     lists = classes if isinstance(classes, Mapping) else {} if classes is None else {ANY_KEY: classes}
@@ -63,7 +63,8 @@ def load_reader(script: Script) -> Reader:
         if not is_list or len(set(names)) < len(names) or key not in (ANY_KEY, *KINDS):
             expected = "a list of different names, or a dict of such lists by annotation key"
             raise UsageError(f"{script.name}: `CLASSES` must be {expected}, and not {classes!r}")
-    return Reader(read, {key: Ontology(map(named_class, range(len(names)), names)) for key, names in lists.items()})
+    ontologies = {key: Ontology(map(named_class, range(len(names)), names)) for key, names in lists.items()}
+    return Reader(module.read, ontologies)
 
 
 class ReaderSource(SampleSource, kw_only=True):

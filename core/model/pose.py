@@ -1,6 +1,7 @@
 """Rigid motions in float64. Metres, and Hamilton quaternions in the order w, x, y, z."""
 
 import math
+import operator
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import chain
@@ -48,15 +49,17 @@ class Pose(NamedTuple):
         if np.abs(rotation @ rotation.T - np.eye(3)).max() > _ROUNDING or np.linalg.det(rotation) < 0:
             raise ValueError(f"{rotation.tolist()} is not a rotation: it scales, shears or mirrors")
         (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = rotation.tolist()
+        # The quaternion is this matrix's main eigenvector (Bar-Itzhack). Iterating gives the same bits on any processor.
         fit = [
-            [xx + yy + zz, 0, 0, 0],
-            [zy - yz, xx - yy - zz, 0, 0],
-            [xz - zx, xy + yx, yy - xx - zz, 0],
-            [yx - xy, xz + zx, yz + zy, zz - xx - yy],
+            [1 + xx + yy + zz, zy - yz, xz - zx, yx - xy],
+            [zy - yz, 1 + xx - yy - zz, xy + yx, xz + zx],
+            [xz - zx, xy + yx, 1 + yy - xx - zz, yz + zy],
+            [yx - xy, xz + zx, yz + zy, 1 + zz - xx - yy],
         ]
-        quaternion = np.linalg.eigh(fit).eigenvectors[:, -1]  # Bar-Itzhack's method.
-        quaternion *= np.sign(quaternion[np.abs(quaternion).argmax()])
-        return cls(*values[:3, 3].tolist(), *(quaternion + 0.0).tolist())
+        quaternion = fit[max(range(4), key=lambda axis: fit[axis][axis])]
+        for _ in range(3):
+            quaternion = [math.fsum(map(operator.mul, row, quaternion)) for row in fit]
+        return cls(*values[:3, 3].tolist(), *(part / math.hypot(*quaternion) for part in quaternion))
 
     @property
     def position(self) -> Point:

@@ -180,6 +180,7 @@ def test_text_files_may_be_saved_as_windows_does(encoding, tmp_path):
         ("label_02/0007.txt", lambda data: data.replace(b"71.4", b"12.7", 1), "not left, top, right and bottom"),
         ("oxts/0007.txt", lambda data: data[:-9], "line 3 has 26 values"),
         ("oxts/0007.txt", lambda data: data[: data.rindex(b"\n", 0, -1)], "is cut off: it has 2 rows"),
+        ("oxts/0007.txt", lambda _: b"", "has no poses"),
         ("velodyne/0007/000001.bin", lambda data: data[:-3], "is cut off"),
         ("image_02/0007/000001.png", lambda data: data[:-500], "truncated"),
     ],

@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from scenebeam import transforms
 from scenebeam.core import convert, datasets
+from scenebeam.core.dgp.selection import Selection
 from scenebeam.core.errors import UsageError
 from support import kitti
 from support.foreign import read, write_nuscenes
@@ -38,10 +39,10 @@ def read(log):
 """
 
 
-def read_with(folder, second):
+def read_with(folder, second, selection=None):
     (folder / "drive.log").write_text("")
     (folder / "mine.py").write_text(TEMPLATE.format(second=second))
-    return read(folder / "drive.log", reader=str(folder / "mine.py"))
+    return read(folder / "drive.log", selection, reader=str(folder / "mine.py"))
 
 
 def test_there_is_one_public_pose():
@@ -146,6 +147,25 @@ def test_a_mistake_is_told_with_its_log_sample_and_field(second, told, tmp_path)
     except UsageError as error:
         problem = error
     assert re.search(f"log drive, sample 1.*{told}", str(problem)), problem
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_box_keeps_its_place_in_the_world_whichever_frame_and_sensors_are_used(seed, tmp_path):
+    dice = np.random.default_rng(seed)
+    vehicle, later, mount, place = (
+        kitti.rigid(Rotation.from_rotvec(dice.normal(0, 0.1, 3)).as_matrix(), dice.normal(0, 0.3, 3)) for _ in range(4)
+    )
+    place[0, 3] += 20
+    frame, sensors = ("", "TOP")[seed % 2], (None, "cam", "top")[seed % 3]
+    given = np.linalg.inv(vehicle @ mount if frame else vehicle) @ place
+    camera = f"{{'pose': {later.tolist()}, 'intrinsics': [[2, 0, 3], [0, 2, 2], [0, 0, 1]]}}"
+    fields = f"pose={vehicle.tolist()}, boxes=[box(pose={given.tolist()})], boxes_frame={frame!r}"
+    second = f"sample(camera={camera}, lidar={{'extrinsics': {mount.tolist()}}}, {fields})"
+    frames = read_with(tmp_path, second, Selection(sensors=sensors)).samples["drive"][1]
+    assert len(frames) == (1 if sensors else 2)
+    for frame in frames.values():
+        (box,) = frame.boxes()
+        assert_allclose((frame.datum.pose @ box.pose).matrix, place, atol=1e-9)
 
 
 def write_bag(path, storage):

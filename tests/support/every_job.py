@@ -9,11 +9,12 @@ from pathlib import Path
 
 import fsspec
 
-from support import datasets
+from support import datasets, kitti
 from support.detections import write_scored_nuscenes
 from support.foreign import write_av2, write_nuscenes
 from support.jobs import contents, scenebeam
 from support.perception import write_download
+from support.protos import ROOT
 from support.waymo import METADATA
 from support.waymo_scenes import passing_car, write_scene
 from support.waymo_synthetic import write_motion
@@ -33,6 +34,8 @@ JOBS = {
     "dgp": "export {inputs}/dataset --format dgp --exclude {inputs}/excluded.csv --unit-size 128KB",
     "nuscenes": "convert {inputs}/nuscenes --sweeps",
     "av2": "convert {inputs}/av2",
+    "kitti": "convert {inputs}/kitti --unit-size 1",
+    "reader": "convert {inputs}/logs/* --reader {local}/read_folders.py",
     "perception": "convert {inputs}/perception",
     "audit": "audit {inputs}/flawed --fail-on never --unit-size 128KB",
     "evaluate": "evaluate {inputs}/scored/dgp --results {inputs}/scored/results.json --unit-size 32KB",
@@ -67,6 +70,10 @@ class EveryJob:
         write_download(self.local / "perception")
         write_motion(self.local / "motion")
         write_scored_nuscenes(write_nuscenes(self.local / "nuscenes"), self.local / "scored")
+        kitti.write_drive(self.local / "kitti/tracking")
+        kitti.write_objects(self.local / "kitti/object")
+        kitti.write_logs(self.local / "logs")
+        shutil.copy(ROOT / "examples/read_folders.py", self.local)
         write_av2(self.local / "av2")
         (self.local / "chosen.csv").write_text("scene,sample,split\nscene_000,,\nscene_000,4,val\nscene_002,,\n")
         (self.local / "excluded.csv").write_text("scene,sample\nscene_002,2\n")

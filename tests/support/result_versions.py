@@ -26,7 +26,7 @@ from scenebeam.core.schema import message_class
 from scenebeam.core.waymo.messages import SUBMISSIONS
 from scenebeam.core.work import receipts
 from scenebeam.core.work.manifest import pretty_json
-from support import datasets, detections
+from support import datasets, detections, kitti
 from support.foreign import write_av2, write_nuscenes
 from support.jobs import manifest, scenebeam
 from support.perception import write_download
@@ -46,7 +46,13 @@ COMMANDS = {
         "export {inputs}/flawed --layout frames --format tfrecord --on-error skip",
     ],
     "DgpWork": ["export {inputs}/flawed --format dgp --on-error skip --unit-size 1"],
-    "ConvertWork": ["convert {inputs}/nuscenes --sweeps", "convert {inputs}/av2", "convert {inputs}/perception"],
+    "ConvertWork": [
+        "convert {inputs}/nuscenes --sweeps",
+        "convert {inputs}/av2",
+        "convert {inputs}/perception",
+        "convert {inputs}/kitti",
+        "convert {inputs}/logs/* --reader {inputs}/read_folders.py",
+    ],
     "AuditWork": ["audit {inputs}/flawed --fail-on never --unit-size 1"],
     "EvaluateWork": [
         "evaluate {inputs}/scored/dgp --results {inputs}/scored/results.json",
@@ -72,6 +78,10 @@ def _write_inputs(folder):
     labels = [detections.rectangle(0, 0, 40, 40), detections.rectangle(50, 0, 99, 99, iscrowd=True)]
     found = [detections.rectangle(x, 0, 40, 30, score=0.5) for x in (0, 20, 60, 200)]
     detections.write_scene(folder / "images", [labels] * 4, [found] * 4, is_3d=False)
+    kitti.write_drive(folder / "kitti/tracking")
+    kitti.write_objects(folder / "kitti/object")
+    kitti.write_logs(folder / "logs")
+    shutil.copy(ROOT / "examples/read_folders.py", folder)
     write_av2(folder / "av2")
     write_download(folder / "perception")
     write_motion(folder / "motion")

@@ -156,7 +156,8 @@ class _Join:
         first = {name: sensor for moment in reversed(moments) for name, sensor in moment.calibrations.items()}
         for moment in moments:
             moment.calibrations = dict(sorted({**first, **moment.calibrations}.items()))
-        classes = dict(zip((BOXES_3D, POINT_CLASSES), self._ontologies(), strict=True))
+        box_classes, point_classes = self._ontologies()
+        classes = {BOXES_3D: box_classes, POINT_CLASSES: point_classes}
         return SceneOutline(self._info(), moments, classes, len(groups) - len(moments), notes)
 
     def _guard(self, role: str, position: int | None = None) -> Guard:
