@@ -17,6 +17,7 @@ import msgspec
 from msgspec.structs import replace
 
 from .. import storage
+from ..drawing.closeups import CameraPictures
 from ..errors import DataError, UsageError
 from ..stats.job import Json
 from ..storage import urls
@@ -63,7 +64,7 @@ class State(msgspec.Struct, kw_only=True):
     acceptances: Acceptances = msgspec.field(default_factory=Acceptances)
     first_seen: dict[str, str] = {}
     """By a finding's id."""
-    pictures: dict[str, tuple[str, str]] = {}
+    pictures: dict[str, tuple[str, str | list[CameraPictures]]] = {}
     """The report's pictures, each after a hash of what it shows."""
     measures: Measures = msgspec.field(default_factory=Measures)
     accepted_measures: Measures = msgspec.field(default_factory=Measures)

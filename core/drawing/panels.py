@@ -2,8 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from os.path import commonprefix
+from typing import NamedTuple
 
 import numpy as np
+from anyascii import anyascii
 from PIL import Image, ImageDraw
 
 from ..errors import DataError
@@ -11,7 +15,7 @@ from ..model.camera import Camera
 from ..model.images import ImageFile
 from ..model.objects import Box2D, Box3D
 from ..model.pose import Pose
-from ..model.sample import Frame
+from ..model.sample import LOOKING_AHEAD, Frame
 from .canvas import (
     ALERT,
     DEPTH,
@@ -38,12 +42,21 @@ from .subject import Outline, Subject, tinted
 
 _UNKNOWN_SIZE = 640, 400
 _CLOSE = np.array([(-18, -22), (18, 14)])  # Metres to the right, and behind.
-_MOST_REACH = 300
+_LEAST_REACH, _MOST_REACH = 80, 300
+_AHEAD = 70  # Degrees to either side.
 _THIN, _THICK = 1, 2
 _NEAR_SCALE = 20  # Pixels for a metre, from which lines are thick.
 _RING_GAP = 56
 _RING = Pen((52, 63, 84), 1)
 _CIRCLE = chain(np.array([(math.sin(a), math.cos(a)) for a in np.linspace(0, math.tau, 121)]))
+
+
+class Located(NamedTuple):
+    """N points that an image holds: their pixels, their depths, and their places in the vehicle's frame."""
+
+    pixels: np.ndarray
+    depths: np.ndarray
+    places: np.ndarray
 
 
 class CameraView:
@@ -75,6 +88,21 @@ class CameraView:
             return np.empty((0, 2, 2))
         return project_lines(self._from_vehicle.apply(lines), self._camera)
 
+    def locate(self, places: np.ndarray) -> Located:
+        """The farthest comes first."""
+        if self.obstacle or not self._from_vehicle:
+            return Located(np.empty((0, 2)), np.empty(0), np.empty((0, 3)))
+        points = self._from_vehicle.apply(places)
+        ahead = np.flatnonzero(points[:, 2] > 0)
+        pixels = project_points(points[ahead], self._camera)
+        seen = np.flatnonzero(self.whole(self.size).holds(pixels))
+        seen = seen[np.argsort(-points[ahead[seen], 2])]
+        return Located(pixels[seen], points[ahead[seen], 2], places[ahead[seen]])
+
+    @cached_property
+    def points(self) -> Located:
+        return self.locate(self.subject.lidar)
+
     def photograph(self) -> Image.Image | None:
         if isinstance(file := self.frame.payload, ImageFile):
             try:
@@ -87,7 +115,8 @@ class CameraView:
         """The photograph, with its masks, the points and every label."""
         subject = self.subject
         canvas = Canvas(viewport, photograph and tinted(photograph, subject, self.frame))
-        self._draw_points(canvas)
+        pixels, depths, _ = self.points
+        canvas.dots(pixels, DEPTH.of(depths), _dot_width(len(pixels), viewport))
         _draw_outlines(canvas, subject, subject.outlines_2d(self.frame), lambda lines: lines, lambda _: _THIN)
         _draw_outlines(
             canvas, subject, subject.outlines_3d, self.see, lambda outline: self._width_of(outline, viewport)
@@ -99,25 +128,36 @@ class CameraView:
         distance = math.hypot(*outline.lines[0, 0].tolist())
         return _THICK if self._camera.fx * viewport.scale > _NEAR_SCALE * distance else _THIN
 
-    def _draw_points(self, canvas: Canvas) -> None:
-        if self.obstacle or not self._from_vehicle:
-            return
-        points = self._from_vehicle.apply(self.subject.lidar)
-        points = points[points[:, 2] > 0]
-        pixels = project_points(points, self._camera)
-        seen = np.flatnonzero(canvas.viewport.holds(pixels))
-        seen = seen[np.argsort(-points[seen, 2])]
-        canvas.dots(pixels[seen], DEPTH.of(points[seen, 2]), _dot_width(len(seen), canvas.viewport))
+    def _title(self, room: int) -> str:
+        """A name that is too long loses the start and the end that all the cameras share, before its middle."""
+        name, names = self.frame.datum.sensor, [frame.datum.sensor for frame in self.subject.frames_of("image")]
+        if len(names) < 2 or font(14).getlength(anyascii(name)) <= room:
+            return name
+        start, end = (max(len(commonprefix([text[::step] for text in names])) - 4, 0) for step in (1, -1))
+        return "..." * bool(start) + name[start : len(name) - end] + "..." * bool(end)
 
     def panel(self, size: Size) -> Image.Image:
         image, sensor = self.draw(self.whole(size), self.photograph()).finish(), self.frame.datum.sensor
         in_3d = [item._replace(lines=self.see(item.lines)) for item in self.subject.outlines_3d if item.caption]
         write_captions(image, self.whole(size), _captions(self.subject, self.subject.outlines_2d(self.frame) + in_3d))
-        tag(image, (6, 6), sensor)
+        tag(image, (6, 6), self._title(size[0] - 20))
         if self.obstacle and (self.subject.outlines_3d or len(self.subject.lidar)):
             tag(image, (6, size[1] - 28), f"No 3D: {self.obstacle}", 13, ALERT)
             self.subject.note(f"nothing 3D is drawn, since {self.obstacle}", sensor)
         return image
+
+
+def camera_rows(subject: Subject) -> tuple[list[CameraView], list[CameraView]]:
+    """The cameras that look ahead, and those that look aside or back, each from the vehicle's left to its right."""
+    seats = []
+    for frame in subject.frames_of("image"):
+        pose = subject.place(frame.datum) or LOOKING_AHEAD
+        ahead, left, _ = pose.rotation[:, 2].tolist()
+        bearing = round(math.degrees(math.atan2(left, ahead)), -1)  # Rounded, so that a stereo pair goes by position.
+        is_rear = abs(bearing) > _AHEAD
+        seats.append(((is_rear, bearing % 360 if is_rear else -bearing, -pose.y), CameraView(subject, frame)))
+    seats.sort(key=lambda seat: seat[0])
+    return [view for seat, view in seats if not seat[0]], [view for seat, view in seats if seat[0]]
 
 
 def _dot_width(count: int, viewport: Viewport) -> float:
@@ -179,14 +219,21 @@ def _rings(viewport: Viewport) -> range:
     return range(step, _MOST_REACH + 1, step)
 
 
+def _reach(subject: Subject) -> int:
+    """Metres past which labels are left out from above, or a few far ones would shrink all the others to specks."""
+    distances = [np.abs(outline.lines[..., :2]).max() for outline in subject.outlines_3d]
+    usual = float(np.quantile(distances, 0.75, method="lower")) if distances else 0
+    return int(round(min(max(2 * usual, _LEAST_REACH), _MOST_REACH), -1))
+
+
 def whole_above(subject: Subject, size: Size, with_labels: bool = True) -> Viewport:
-    """Holds the vehicle, most of the points, and every label but those that are absurdly far."""
+    """Holds the vehicle, most of the points, and every label but those that are unusually far."""
     places = [_CLOSE]
     places += [from_above(outline.lines).reshape(-1, 2) for outline in subject.outlines_3d if with_labels]
     if len(subject.lidar):
         places.append(np.quantile(from_above(subject.lidar), (0.05, 0.95), axis=0))
     everything = np.concatenate(places)
-    return Viewport.around(everything[np.abs(everything).max(axis=1) <= _MOST_REACH], size, 1.1)
+    return Viewport.around(everything[np.abs(everything).max(axis=1) <= _reach(subject)], size, 1.1)
 
 
 def _titled_above(subject: Subject, viewport: Viewport, title: str) -> Image.Image:
@@ -208,7 +255,7 @@ def close_panel(subject: Subject, size: Size) -> Image.Image:
 def above_panel(subject: Subject, size: Size) -> Image.Image:
     viewport = whole_above(subject, size)
     if outside := sum(not viewport.holds(from_above(outline.lines)).any() for outline in subject.outlines_3d):
-        subject.note(f"The view from above leaves out {outside:,} of the labels, over {_MOST_REACH} m away")
+        subject.note(f"The view from above leaves out {outside:,} of the labels, over {_reach(subject)} m away")
     return _titled_above(subject, viewport, "From above, ahead is up")
 
 

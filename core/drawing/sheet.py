@@ -25,7 +25,7 @@ from ..storage import urls
 from ..storage.links import RealPaths, real_folder
 from ..work.pending_commit import count
 from .canvas import ALERT, DEPTH, DIM, FALSE_POSITIVE, KEY_POINT, PAGE, RADAR, TEXT, Colour, Size, font, shortened
-from .panels import CameraView, above_panel, close_panel
+from .panels import CameraView, above_panel, camera_rows, close_panel
 from .subject import SEMANTIC_MASK, NoSuchSampleError, Subject, best_sample, semantic_colours
 
 _TEXT_SIZE, _LINE, _INDENT, _SWATCH, _KEY_GAP = 14, 24, 84, 18, 18
@@ -84,6 +84,8 @@ def _swatch_width(key: Key) -> int:
 def legend(subject: Subject, width: int) -> Image.Image:
     """Draw it last: the panels add to the notes."""
     placed, row = [], 0
+    if len(set(subject.colours.values())) < len(subject.colours):
+        subject.note(f"There are more classes than colours, so the {len(subject.colours):,} classes share colours")
     for title, keys in _keys(subject).items():
         if not keys:
             continue
@@ -113,6 +115,7 @@ def legend(subject: Subject, width: int) -> Image.Image:
 WIDTH = 1800
 _MARGIN, _GAP, _TITLE = 14, 6, 46
 _CAMERAS_SHARE = 0.7
+_RING_COLUMNS = 3, 4, 5
 _SHAPE = 0.58  # The panels' greatest height, as a share of their width.
 
 
@@ -126,10 +129,13 @@ class _Grid(NamedTuple):
         return self.rows * (self.cell[1] + _GAP) - _GAP
 
 
+def _shape(cameras: list[CameraView]) -> float:
+    return min(max(statistics.median(view.size[1] / view.size[0] for view in cameras), 0.25), 2)
+
+
 def _grid(cameras: list[CameraView], width: int, height: int) -> _Grid:
     """The grid with the largest cells that fits."""
-    shape = min(max(statistics.median(view.size[1] / view.size[0] for view in cameras), 0.25), 2)
-    grids = []
+    shape, grids = _shape(cameras), []
     for columns in range(1, len(cameras) + 1):
         rows = math.ceil(len(cameras) / columns)
         across = int(min((width + _GAP) / columns - _GAP, ((height + _GAP) / rows - _GAP) / shape))
@@ -137,12 +143,31 @@ def _grid(cameras: list[CameraView], width: int, height: int) -> _Grid:
     return max(grids, key=lambda grid: grid.cell)
 
 
+def _ring(subject: Subject, rows: list[list[CameraView]], width: int, has_above: bool) -> Image.Image:
+    """Cameras all around the vehicle keep their rows, which take the whole width. The views from above go below."""
+    across = (width + _GAP) // max(map(len, rows))
+    cell = across - _GAP, round((across - _GAP) * _shape([*chain(*rows)]))
+    top, above = len(rows) * (cell[1] + _GAP), ((width - _GAP) // 2, width // 3)
+    image = Image.new("RGB", (width, top + above[1] if has_above else top - _GAP), PAGE)
+    for row, views in enumerate(rows):
+        left = (width + _GAP - len(views) * across) // 2
+        for column, view in enumerate(views):
+            image.paste(view.panel(cell), (left + column * across, row * (cell[1] + _GAP)))
+    if has_above:
+        image.paste(above_panel(subject, above), (0, top))
+        image.paste(close_panel(subject, above), (above[0] + _GAP, top))
+    return image
+
+
 def _panels(subject: Subject, width: int) -> Image.Image:
-    cameras = [CameraView(subject, frame) for frame in subject.frames_of("image")]
+    front, rear = camera_rows(subject)
+    cameras = front + rear
     has_above = not cameras or bool(subject.outlines_3d or len(subject.lidar) or len(subject.radar))
     aim = round(width * _SHAPE)
     if not cameras:
         return above_panel(subject, (width, aim))
+    if front and rear and max(len(front), len(rear)) in _RING_COLUMNS:
+        return _ring(subject, [front, rear], width, has_above)
     grid = _grid(cameras, round(width * _CAMERAS_SHARE) if has_above else width, aim)
     image = Image.new("RGB", (width, grid.height), PAGE)
     across, down = grid.cell[0] + _GAP, grid.cell[1] + _GAP
@@ -159,7 +184,11 @@ def _panels(subject: Subject, width: int) -> Image.Image:
 
 
 def _write_title(image: Image.Image, subject: Subject) -> None:
-    facts = [f"sample {subject.sample.position} of {len(subject.scene)}", ", ".join(subject.scene.ref.splits)]
+    facts = [
+        f"sample {subject.sample.position}",
+        f"{count(len(subject.scene), 'sample')} in the scene",
+        ", ".join(subject.scene.ref.splits),
+    ]
     if subject.sample.timestamp:
         facts.append(f"{np.datetime_as_string(np.datetime64(subject.sample.timestamp, 'us'), 'ms')}Z")
     name = shortened(subject.scene.ref.name, 20, image.width / 2)

@@ -100,6 +100,24 @@ def test_a_name_is_spelled_in_the_fonts_letters_and_keeps_both_its_ends():
     assert re.fullmatch(r"CAM\w*\.\.\.\w*_07", shortened(f"CAM{'X' * 5000}_07", 14, 200))
 
 
+def test_long_names_of_cameras_keep_the_part_in_which_they_differ(tmp_path):
+    names = [f"{'A_LONG_PREFIX_' * 4}{side}{'_A_LONG_SUFFIX' * 4}" for side in ("LEFT", "RIGHT")]
+    subject = subject_of(tiny.scene(tmp_path / "a", [tiny.datum(name) for name in names]), 0)
+    left, right = (CameraView(subject, frame).panel((240, 150)) for frame in subject.frames)
+    assert left.tobytes() != right.tobytes()
+
+
+def test_a_far_box_is_left_out_from_above_and_shared_colours_are_told_of(tmp_path):
+    listed = [tiny.box(n + 1, n, (10 + n if n else 250, 0, 0)) for n in range(13)]
+    ontology = {"items": [{"id": n, "name": f"kind {n}", "isthing": True} for n in range(13)]}
+    lidar = tiny.datum("top", "point_cloud", labels=tiny.boxes("a.json", *listed))
+    draw_sample(subject := subject_of(tiny.scene(tmp_path / "a", [lidar], ontology=ontology), 0), 600)
+    assert subject.notes[-2:] == [
+        "The view from above leaves out 1 of the labels, over 80 m away",
+        "There are more classes than colours, so the 13 classes share colours",
+    ]
+
+
 def test_the_default_sample_has_cameras_and_labels_and_a_token_finds_its_scene(tmp_path):
     lidar, camera = tiny.datum("top", "point_cloud", labels=tiny.boxes("a.json")), tiny.datum("front")
     tiny.scene(tmp_path / "all/a", [camera])
