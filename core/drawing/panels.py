@@ -133,7 +133,8 @@ class CameraView:
         name, names = self.frame.datum.sensor, [frame.datum.sensor for frame in self.subject.frames_of("image")]
         if len(names) < 2 or font(14).getlength(anyascii(name)) <= room:
             return name
-        start, end = (max(len(commonprefix([text[::step] for text in names])) - 4, 0) for step in (1, -1))
+        shared = (commonprefix([text[::step] for text in names]) for step in (1, -1))  # noqa: RUF071
+        start, end = (max(len(part) - 4, 0) for part in shared)
         return "..." * bool(start) + name[start : len(name) - end] + "..." * bool(end)
 
     def panel(self, size: Size) -> Image.Image:
