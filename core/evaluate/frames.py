@@ -9,14 +9,15 @@ import numpy as np
 from ..dgp.scene import Scene
 from ..dgp.velocities import BoxVelocities
 from ..errors import DataError
+from ..limits import require_within
 from ..matching.boxes import BoxSet, ClassNames, Ground, moved
 from ..model.boxes import Boxes
-from ..model.changes import NUSCENES_CLASS_MAP, Changes
+from ..model.changes import NUSCENES_CLASS_MAP, Changes, renamed
 from ..model.labels import BOXES_2D, BOXES_3D, Labels, Ontology, named_class
 from ..model.objects import Box3D
 from ..model.pose import Pose
 from ..model.sample import Datum, LoadedSample, counted_boxes
-from .inputs import EvaluatedScene, renamed
+from .inputs import EvaluatedScene
 from .metrics import ATTRIBUTE
 from .results import read_detections
 
@@ -24,6 +25,7 @@ from .results import read_detections
 _RANGES = {"pedestrian": 40, "motorcycle": 40, "bicycle": 40, "traffic_cone": 30, "barrier": 30}
 _USUAL_RANGE = 50
 _CYCLES, _RACK = ("bicycle", "motorcycle"), "static_object.bicycle_rack"
+_MOST_PAIRS = 4_000_000  # In one frame. All of them may be close enough to match.
 
 
 class Compared(NamedTuple):
@@ -47,6 +49,12 @@ class FrameReader:
 
     def frames(self, loaded: LoadedSample) -> Iterator[Compared]:
         """The sample itself for 3D boxes, and each of its images for 2D. Every box is in frame 0."""
+        for found in self._read(loaded):
+            pairs, unit = len(found.labels or ()) * len(found.predictions or ()), "pairs of a label and a prediction"
+            require_within(pairs, _MOST_PAIRS, f"{unit} in sample {loaded.sample.position}", self._scene.ref.url)
+            yield found
+
+    def _read(self, loaded: LoadedSample) -> Iterator[Compared]:
         if self._key == BOXES_3D:
             yield self._sample(loaded)
             return

@@ -11,8 +11,8 @@ from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection, require_known
 from ..dgp.source import find_scenes
 from ..errors import DataError, UsageError
-from ..model.changes import NUSCENES_CLASS_MAP, NUSCENES_CLASSES, Changes, ClassMap
-from ..model.labels import BOXES_2D, BOXES_3D, Ontology
+from ..model.changes import NUSCENES_CLASS_MAP, NUSCENES_CLASSES, Changes, renamed
+from ..model.labels import BOXES_2D, BOXES_3D
 from ..model.sample import Provenance
 from ..problems import Guard, Problem, Report, raise_problem
 from ..storage.fingerprints import version
@@ -61,12 +61,6 @@ class EvaluatedScene(SceneInput, frozen=True, kw_only=True):
 
     def identity(self) -> object:
         return super().identity(), self.rules, self.version
-
-
-def renamed(changes: Changes, ontology: Ontology) -> dict[int, str]:
-    """The name of each class after `--class-map`, by raw id. Those that it drops are left out."""
-    classes = ClassMap(changes.class_map, ontology)
-    return {raw: classes.ontology.label(new) for raw in ontology.classes if (new := classes.new_id(raw)) is not None}
 
 
 def _detection_classes(names: Iterable[str]) -> list[str]:

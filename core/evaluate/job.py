@@ -14,7 +14,7 @@ from ..dgp.selection import SceneRef, require_known
 from ..errors import RunError, UsageError
 from ..limits import MB
 from ..matching.boxes import BoxSet
-from ..matching.outcomes import Cause, Matching, Outcome, Outcomes, judge
+from ..matching.outcomes import Matching, Outcome, judge
 from ..model.changes import NO_CHANGES, Changes
 from ..model.labels import BOXES_3D, Kind, label_name
 from ..model.sample import Datum, Sample, SensorType, has_own_labels
@@ -28,7 +28,7 @@ from ..work.units import Unit
 from ..work.workspace import Workspace
 from .frames import Compared, FrameReader
 from .inputs import EvaluatedScene, Rules, decide_rules, place_results, read_contents
-from .matches import MATCHES, Example, MatchRows, errors_of, worst_errors
+from .matches import CAUSES, MATCHES, OUTCOMES, Example, MatchRows, errors_of, worst_errors
 from .metrics import Curves, Json, Metrics
 from .suspects import SUSPECTS, Evidence, Suspect, gather_evidence, rank_suspects
 
@@ -214,25 +214,18 @@ class _Scorer:
         rows = MatchRows.of(matching, judged, item.name, self.key, samples, names)
         if rows.size:
             self._space.table(MATCHES).add([rows], rows.size)
-        self._count("predictions", matching.predictions, judged[0])
-        self._count("labels", matching.labels, judged[1])
+        sides = ("predictions", "false_positives", matching.predictions), ("labels", "misses", matching.labels)
+        for (side, mistakes, boxes), (outcomes, causes, _) in zip(sides, judged, strict=True):
+            self._count(side, OUTCOMES, outcomes)
+            self._count(f"causes_of_{mistakes}", CAUSES, causes)
+            self._count(f"ignored_{side}", names, boxes.classes[outcomes == Outcome.IGNORED])
         errors = worst_errors(errors_of(matching, judged, item.name, self.key, samples, names))
-        batch = Batch(
-            item.name, self.key, curves, gather_evidence(matching, samples, names), errors, dict(+self._counts)
-        )
+        evidence = gather_evidence(matching, samples, names)
+        batch = Batch(item.name, self.key, curves, evidence, errors, dict(+self._counts))
         self._start()
         return batch
 
-    def _count(self, side: str, boxes: BoxSet, judged: Outcomes) -> None:
-        names, ignored = self.reader.names.names, boxes.classes[judged.outcomes == Outcome.IGNORED]
-        for group, words, numbers in [
-            (side, [each.name.lower() for each in Outcome], judged.outcomes),
-            (f"causes_of_{'misses' if side == 'labels' else 'false_positives'}", _CAUSES, judged.causes),
-            (f"ignored_{side}", names, ignored),
-        ]:
-            self._counts.update(
-                {f"{group}/{word}": n for word, n in zip(words, np.bincount(numbers).tolist(), strict=False) if word}
-            )
-
-
-_CAUSES = [each.name.lower() if each else "" for each in Cause]
+    def _count(self, group: str, words: Sequence[str | None], numbers: np.ndarray) -> None:
+        for word, found in zip(words, np.bincount(numbers, minlength=len(words)).tolist(), strict=True):
+            if word:
+                self._counts[f"{group}/{word}"] = found

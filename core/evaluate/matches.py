@@ -19,6 +19,8 @@ BOX_COLUMNS = (
     Column("width", FLOAT64, "In metres or pixels."),
     Column("height", FLOAT64, "In metres or pixels."),
 )
+OUTCOMES = [each.name.lower() for each in Outcome]
+CAUSES = [each.name.lower() if each else None for each in Cause]
 _OF_A_RECTANGLE = [0, 1, 8, 9]
 _BYTES_IN_A_ROW = 200
 _MOST_ERRORS = 6  # Of each outcome and kind of box.
@@ -88,8 +90,8 @@ class MatchRows(Row):
             sensor=pa.array(boxes.sensors, TEXT),
             annotation=pa.repeat(key, len(boxes)),
             object=pa.array(boxes.objects, INT32),
-            outcome=pa.array([each.name.lower() for each in Outcome]).take(outcomes),
-            cause=pa.array([each.name.lower() if each else None for each in Cause]).take(causes),
+            outcome=pa.array(OUTCOMES).take(outcomes),
+            cause=pa.array(CAUSES).take(causes),
             class_name=class_names.take(boxes.classes),
             score=_floats(boxes.scores),
             label_class=class_names.take(labels.classes).take(label),

@@ -7,8 +7,6 @@ label's instance id, or for an object that has no label by following it from sam
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import compress, groupby
 from statistics import median
 from typing import Annotated, Literal, NamedTuple
 
@@ -16,7 +14,7 @@ import msgspec
 import numpy as np
 
 from ..columns import FLOAT64, INT32, INT64, SAMPLE, SCENE, SENSOR, TEXT, Row, Table, column
-from ..matching.matcher import Pairs, near_pairs
+from ..matching.matcher import Pairs, follow
 from ..matching.outcomes import Matching
 from ..model.boxes import Boxes
 from ..model.objects import NO_INSTANCE
@@ -24,6 +22,8 @@ from ..work.pending_commit import count
 from .matches import BOX_COLUMNS, Example, Mark, box_values
 
 Kind = Literal["missing", "wrong_class", "misplaced"]
+
+_OF_LABELS: tuple[Kind, ...] = ("wrong_class", "misplaced")
 
 MOST_IN_A_SCENE = 200
 MOST_PICTURED = 12
@@ -33,11 +33,8 @@ _IN_PLACE_METRES, _IN_PLACE_SHARE = 1.0, 0.25  # A 3D label may be off by the gr
 _IN_PLACE_IOU = 0.5
 _COVERED = 0.7  # A 2D prediction of which a label covers this share is of a part of that object.
 
-# An object may be half of its length from where it is expected in the next sample, and in 3D at least 1.5 m. It may be
-# four times as far while its speed is not known.
-_REACH_SHARE, _REACH_METRES, _FIRST_REACHES = 0.5, 1.5, 4
-_LONGEST_GAP = 20  # Samples, for an object that moves. No track outlives a gap of twice its own length.
-_RECENT, _SETTLED = 3, 10  # A speed over the last few observations follows turns, and one over more evens out noise.
+# An object may be half of its length from where it is expected in the next sample, and in 3D at least 1.5 m.
+_REACH_SHARE, _REACH_METRES = 0.5, 1.5
 
 
 class Suspect(Row, kw_only=True, array_like=True):
@@ -95,7 +92,8 @@ def gather_evidence(matching: Matching, samples: np.ndarray, names: Sequence[str
     near = matching.near.take(is_confident[matching.near.left])
     is_same = predictions.classes[near.left] == labels.classes[near.right]
     is_in_place = _is_in_place(matching, near)
-    kinds = np.select([is_in_place & is_same, is_in_place, is_same], [0, 1, 2], 3)  # The likelier comes first.
+    # 0 is an agreement, 1 and 2 are `_OF_LABELS`, and 3 is a pair of two objects. The likelier reading chooses first.
+    kinds = np.select([is_in_place & is_same, is_in_place, is_same], [0, 1, 2], 3)
     pairs = near._replace(cost=kinds).sorted_by(kinds, near.cost)
     pairs = pairs.take((pairs.cost < 3) & ~labels.crowds[pairs.right]).assign()
 
@@ -111,9 +109,6 @@ def gather_evidence(matching: Matching, samples: np.ndarray, names: Sequence[str
         left, right, _ = pairs.take((pairs.cost == number) & ~labels.ignored[pairs.right])
         found.observations += _observe(kind, matching, left, right, samples, names)
     return found
-
-
-_OF_LABELS: tuple[Kind, ...] = ("wrong_class", "misplaced")
 
 
 def _is_in_place(matching: Matching, near: Pairs) -> np.ndarray:
@@ -181,7 +176,9 @@ class Ranked(NamedTuple):
 def rank_suspects(parts: Sequence[Evidence], scene: str, key: str) -> Ranked:
     """From all the evidence of one scene and annotation key."""
     steps = {sample: step for step, sample in enumerate(sorted({sample for part in parts for sample in part.samples}))}
-    agreements = sum((Counter(part.agreements) for part in parts), Counter[str]())
+    agreements: Counter[str] = Counter()
+    for part in parts:
+        agreements.update(part.agreements)
     by_label: defaultdict[tuple[str, Kind], list[Observation]] = defaultdict(list)
     by_view: defaultdict[str, list[Observation]] = defaultdict(list)
     every = (each for part in parts for each in part.observations)
@@ -190,21 +187,21 @@ def rank_suspects(parts: Sequence[Evidence], scene: str, key: str) -> Ranked:
             by_view[each.view].append(each)
         else:
             by_label[f"{each.view}/{each.suspect.instance_id}", each.suspect.kind].append(each)
-    tracks = [(_Track(seen, []), len(seen) / (len(seen) + agreements[label])) for (label, _), seen in by_label.items()]
-    tracks += [(track, 1.0) for observations in by_view.values() for track in _follow(observations, steps)]
-    weighed = [(share * math.fsum(each.suspect.score for each in track.seen), track) for track, share in tracks]
+    tracks = [(seen, len(seen) / (len(seen) + agreements[label])) for (label, _), seen in by_label.items()]
+    tracks += [(track, 1.0) for observations in by_view.values() for track in _followed(observations, steps)]
+    weighed = [(share * math.fsum(each.suspect.score for each in track), track) for track, share in tracks]
     weighed.sort(key=lambda item: -item[0])
     ranked = Ranked([], [], len(weighed))
     for evidence, track in weighed[:MOST_IN_A_SCENE]:
-        surest = max(track.typical(), key=lambda each: each.suspect.score)
+        surest = max(_typical(track), key=lambda each: each.suspect.score)
         suspect = msgspec.structs.replace(
             surest.suspect,
             scene=scene,
             annotation=key,
             evidence=evidence,
-            samples=len(track.seen),
-            first_sample=track.seen[0].suspect.sample,
-            last_sample=track.seen[-1].suspect.sample,
+            samples=len(track),
+            first_sample=track[0].suspect.sample,
+            last_sample=track[-1].suspect.sample,
             box=tuple(None if value is None or math.isnan(value) else value for value in surest.suspect.box),
         )
         ranked.suspects.append(suspect)
@@ -230,64 +227,30 @@ def _example(suspect: Suspect, prediction: Mark | None) -> Example:
     )
 
 
-@dataclass(slots=True)
-class _Track:
-    """`steps` numbers the samples that it was `seen` in, among those that are scored. A label's track needs none."""
-
-    seen: list[Observation]
-    steps: list[int]
-
-    def expected(self, step: int) -> list[tuple[float, float, float]]:
-        """Where it may be now, and how far from there: on its way at either speed, or standing. Nowhere, once lost."""
-        last, recent, gap = self.seen[-1], self.seen[-_SETTLED:], step - self.steps[-1]
-        if gap > 2 * len(self.seen):
-            return []
-        if len(recent) == 1:
-            return [(last.x, last.y, last.reach * _FIRST_REACHES)]
-        places, middle = [], (median(each.x for each in recent), median(each.y for each in recent))
-        if gap <= _LONGEST_GAP or math.dist(middle, (self.seen[0].x, self.seen[0].y)) <= last.reach:
-            places.append((*middle, last.reach))
-        for back in {min(len(recent), _RECENT), len(recent)} if gap <= _LONGEST_GAP else ():
-            first, ahead = self.seen[-back], gap / (self.steps[-1] - self.steps[-back])
-            reach = last.reach * min(1 + ahead / 4, 2)
-            places.append((last.x + ahead * (last.x - first.x), last.y + ahead * (last.y - first.y), reach))
-        return places
-
-    def typical(self) -> list[Observation]:
-        """The half of its observations that lie best between their neighbours. A stray one may have joined the rest."""
-        if len(self.steps) < _RECENT:
-            return self.seen
-        points, steps = np.array([(each.x, each.y) for each in self.seen]), np.array(self.steps)[:, None]
-        between = points[:-2] + (points[2:] - points[:-2]) * (steps[1:-1] - steps[:-2]) / (steps[2:] - steps[:-2])
-        offsets = np.linalg.norm(points[1:-1] - between, axis=1).round(3)
-        return list(compress(self.seen[1:-1], offsets <= np.median(offsets)))
-
-
-def _follow(observations: list[Observation], steps: dict[int, int]) -> list[_Track]:
+def _followed(observations: list[Observation], steps: dict[int, int]) -> list[list[Observation]]:
     """Links the observations of one view, which are in order. A track keeps its kind and its class."""
-    tracks: list[_Track] = []
-    live: list[_Track] = []
     groups: dict[tuple[str, str], int] = {}
+    found = follow(
+        points=np.array([[each.x for each in observations], [each.y for each in observations]]).T,
+        steps=np.array([steps[each.suspect.sample] for each in observations]),
+        reaches=np.array([each.reach for each in observations]),
+        groups=np.array([groups.setdefault((o.suspect.kind, o.suspect.class_name), len(groups)) for o in observations]),
+    )
+    tracks: defaultdict[int, list[Observation]] = defaultdict(list)
+    for track, each in zip(found.tolist(), observations, strict=True):
+        tracks[track].append(each)
+    return list(tracks.values())
 
-    def group_of(each: Observation) -> int:
-        return groups.setdefault((each.suspect.kind, each.suspect.class_name), len(groups))
 
-    for step, found in groupby(observations, lambda each: steps[each.suspect.sample]):
-        here = list(found)
-        expected = [(track, places) for track in live if (places := track.expected(step))]
-        live = [track for track, _ in expected]
-        places = np.array([(*place, n) for n, (_, own) in enumerate(expected) for place in own]).reshape(-1, 4)
-        new = np.array([(each.x, each.y, group_of(each)) for each in here])
-        known = np.array([(group_of(track.seen[0]), min(len(track.seen), _SETTLED)) for track in live]).reshape(-1, 2)
-        pairs = near_pairs(new, np.zeros(len(new)), places, np.zeros(len(places)), places[:, 2].max(initial=0))
-        is_near, pairs = pairs.cost <= places[pairs.right, 2], pairs._replace(right=places[pairs.right, 3].astype(int))
-        pairs = pairs.take(is_near & (new[pairs.left, 2] == known[pairs.right, 0]))
-        linked = pairs.sorted_by(-known[pairs.right, 1], pairs.cost).assign()  # The longer track chooses first.
-        for each, partner in zip(here, linked.partners(len(here)).tolist(), strict=True):
-            if partner < 0:
-                tracks.append(track := _Track([each], [step]))
-                live.append(track)
-            else:
-                live[partner].seen.append(each)
-                live[partner].steps.append(step)
-    return tracks
+def _typical(track: list[Observation]) -> list[Observation]:
+    """The half of the observations that lie best between their neighbours. A stray one may have joined the track."""
+
+    def offset(before: Observation, each: Observation, after: Observation) -> float:
+        share = (each.suspect.sample - before.suspect.sample) / (after.suspect.sample - before.suspect.sample)
+        between = before.x + share * (after.x - before.x), before.y + share * (after.y - before.y)
+        return round(math.dist(between, (each.x, each.y)), 3)
+
+    if track[0].suspect.kind != "missing" or len(track) < 3:
+        return track
+    middle = median(offsets := list(map(offset, track, track[1:], track[2:])))
+    return [each for each, own in zip(track[1:-1], offsets, strict=True) if own <= middle]

@@ -3,14 +3,13 @@
 import json
 import math
 import re
-import shutil
 
 import numpy as np
 import pytest
 
 from scenebeam.core.errors import DataError
 from scenebeam.core.evaluate import results
-from support import detections
+from support import detections, tiny
 from support.detections import rectangle, solid, write_results, write_scene
 from support.foreign import write_nuscenes
 from support.jobs import contents, rows, scenebeam
@@ -115,6 +114,23 @@ def test_a_sample_without_a_score_is_named_and_never_scored(tmp_path, out):
     )
 
 
+def test_a_frame_with_too_many_boxes_is_refused(tmp_path, out):
+    source = write_scene(tmp_path / "a", [[solid(0)] * 2000], [[solid(0, score=1)] * 2001])
+    assert "4,002,000 pairs" in scenebeam("evaluate", source, "-o", out, "--model", "net", expect=1).err
+
+
+def test_a_cameras_boxes_are_compared_from_above_though_its_pose_has_z_ahead(tmp_path, out):
+    def ahead(z, **score):
+        return [[solid(0, **score) | {"box": tiny.box(0, at=(0, 0, z))["box"]}]]
+
+    source = write_scene(tmp_path / "a", ahead(20), ahead(23, score=1), pose={"rotation": {"qw": 1}})
+    for scene in source.rglob("scene.json"):
+        scene.write_text(scene.read_text().replace("point_cloud", "image"))
+    evaluate(source, out)
+    found = listed(out, "matches", "outcome, cause, round(distance, 6), z")
+    assert found == [("false_positive", "misplaced", 23, 23), ("miss", "misplaced", 20, 20)]
+
+
 def test_a_results_file(tmp_path, out):
     source, dataset = write_nuscenes(tmp_path / "nuscenes"), tmp_path / "dgp"
     scenebeam("convert", source, "-o", dataset)
@@ -125,16 +141,17 @@ def test_a_results_file(tmp_path, out):
     assert "Scored 0, since there are no labels of them: " in summary and metrics["mean_ap"] > 0
 
     def refusal():
-        shutil.rmtree(out, ignore_errors=True)
-        return scenebeam("evaluate", dataset, "-o", out, "--results", write_results(file, found.items()), expect=1).err
+        """A changed file is read again."""
+        write_results(file, found.items())
+        return scenebeam("evaluate", dataset, "-o", out, "--results", file, "--split", "val", expect=1).err
 
-    first, second, third, _ = found
+    *_, first, second = found
     found[first][1]["translation"][0] = found[second][2]["detection_score"] = math.nan
-    del found[third][3]["detection_score"]
     error = refusal()
     assert f"box 1 of the sample {first} has a position" in error
     assert f"box 2 of the sample {second} has a detection_score" in error
-    assert f"{third} are not valid: Object missing required field `detection_score` - at `$[3]`" in error
+    del found[first][3]["detection_score"]
+    assert f"{first} are not valid: Object missing required field `detection_score` - at `$[3]`" in refusal()
     found["stranger"] = []
     assert "1 token of no sample in the dataset: stranger" in refusal()
 

@@ -12,8 +12,10 @@ import numpy as np
 import pytest
 
 from scenebeam.core.dgp.autolabels import Prediction, write_autolabels
+from scenebeam.core.dgp.scene import Scene
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.dgp.source import find_scenes
+from scenebeam.core.model.changes import NUSCENES_CLASSES
 from scenebeam.core.model.objects import Box2D, Box3D
 from scenebeam.core.model.pose import Pose
 from support import detections
@@ -102,6 +104,32 @@ def test_the_devkit_gives_the_same_figures(nuscenes, seed, tmp_path):
     del theirs["cfg"], theirs["eval_time"]
     assert 0.05 < theirs["mean_ap"] < 0.9
     assert_same(ours, theirs, 1e-6)
+
+
+def test_autolabels_give_the_devkits_figures_too(nuscenes, tmp_path):
+    folder, dataset = nuscenes[0], tmp_path / "dgp"
+    scenebeam("convert", folder, "-o", dataset, "--on-error", "skip")
+    results, predictions = json.loads((folder / "results.json").read_text())["results"], []
+    for ref in find_scenes(Source(str(dataset)), Selection()).scenes:
+        scene = Scene(ref)
+        for token, position in scene.tokens.items():
+            lidar = scene.sample(position).leading
+            boxes = [
+                Box3D(
+                    class_id=NUSCENES_CLASSES.index(box["detection_name"]),
+                    attributes={"attributes": box["attribute_name"], "score": str(box["detection_score"])},
+                    pose=Pose(*box["translation"], *box["rotation"]),
+                    **dict(zip(("width", "length", "height"), box["size"], strict=True)),
+                )
+                .with_velocity((*box["velocity"], 0))
+                .moved(lidar.pose.inverse())
+                for box in results[token]
+            ]
+            predictions.append(Prediction(ref, position, lidar.sensor, "bounding_box_3d", boxes))
+    write_autolabels(predictions, dataset, "net", NUSCENES_CLASSES)
+    ours = evaluated(dataset, tmp_path / "out", "bounding_box_3d", "--model", "net", "--class-map", "nuscenes")
+    theirs = json.loads((folder / "official.json").read_text())
+    assert_same(ours, {key: theirs[key] for key in ("label_aps", "label_tp_errors", "nd_score")}, 1e-6)
 
 
 def assert_coco(ours, folder):
