@@ -49,7 +49,7 @@ class Pose(NamedTuple):
         if np.abs(rotation @ rotation.T - np.eye(3)).max() > _ROUNDING or np.linalg.det(rotation) < 0:
             raise ValueError(f"{rotation.tolist()} is not a rotation: it scales, shears or mirrors")
         (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = rotation.tolist()
-        # The quaternion is this matrix's main eigenvector (Bar-Itzhack). Iterating gives the same bits on any processor.
+        # The quaternion is this matrix's main eigenvector (Bar-Itzhack). Iterating gives any processor the same bits.
         fit = [
             [1 + xx + yy + zz, zy - yz, xz - zx, yx - xy],
             [zy - yz, 1 + xx - yy - zz, xy + yx, xz + zx],
