@@ -14,7 +14,20 @@ from ..core.errors import ScenebeamError, UsageError
 from ..core.memory import collect_seldom
 from .arguments import Parser
 
-COMMANDS = ("demo", "convert", "show", "stats", "index", "export", "audit", "evaluate", "query", "verify", "waymo")
+COMMANDS = (
+    "demo",
+    "convert",
+    "show",
+    "stats",
+    "index",
+    "export",
+    "audit",
+    "evaluate",
+    "diff",
+    "query",
+    "verify",
+    "waymo",
+)
 INTERRUPTED = 128 + signal.SIGINT
 
 _ABOUT = "Statistics, indices, audits and exports of driving datasets in DGP format, on one machine or a cluster."

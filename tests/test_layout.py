@@ -14,7 +14,7 @@ LAYERS = ["core", "transforms", "pipelines", "runners"]
 # From the top floor down. Each may import only those after it.
 CORE = [
     *("jobs", "datasets", "choosing", "demo", "convert", "publish", "waymo", "export"),
-    *("evaluate", "audit", "report", "drawing", "stats", "tables", "matching"),
+    *("diff", "evaluate", "audit", "report", "drawing", "stats", "tables", "matching"),
     *("dgp", "model", "work"),
     *("schema", "problems", "versions", "storage"),
     *("columns", "arrays", "tfrecord", "spreadsheets", "memory", "limits", "options", "errors"),

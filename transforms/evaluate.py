@@ -1,15 +1,17 @@
-"""Scores a model's boxes against the labels of scenes."""
+"""Scores a model's boxes against the labels of scenes, and compares two versions of the labels."""
 
 import os
 
 import apache_beam as beam
 
 from ..core.dgp.selection import SceneRef
+from ..core.diff.job import ComparedScene, Differences, DiffJob
 from ..core.evaluate.documents import write_evaluation
 from ..core.evaluate.inputs import EvaluatedScene
 from ..core.evaluate.job import Batch, Evaluated, EvaluateWork
 from ..core.model.changes import NO_CHANGES, Changes
 from ..core.work.lease import Status
+from ..core.work.run import Run
 from .steps import Collected, Gather, PCollection, Step
 from .work import Out, Writer
 
@@ -33,3 +35,15 @@ class WriteEvaluation(Writer[SceneRef, EvaluatedScene, list[Batch], Evaluated]):
         work, run = self._work, self._run
         results = done | Gather(of=lambda each: [Collected([*each.results(work), *(i.ref for i in each.unit.inputs)])])
         return results | "Write" >> Step(write_evaluation, run, run)
+
+
+class WriteChanges(Writer[ComparedScene, ComparedScene, Differences, Differences]):
+    """The scenes of a job's two indices in, one `Status` out. Writes what `diff` does."""
+
+    def __init__(self, job: DiffJob, run: Run) -> None:
+        super().__init__(job, run)
+        self._job = job
+
+    def finalize(self, done: PCollection) -> PCollection:
+        job, run = self._job, self._run
+        return done | Gather(Differences, of=lambda each: each.results(job)) | "Write" >> Step(job.finalize, run, run)

@@ -339,7 +339,7 @@ class Measures(msgspec.Struct):
     """The figures that runs are compared by: objects by key and class, (count, mean sizes), and (mean, stddev).
 
     `training_ids` are by key and class name. `splits` are those of every scene, whatever is selected; a history from
-    scenebeam 0.1 gives its scenes none.
+    scenebeam 0.1 gives its scenes none. `objects` has the `classes` of each scene whose labels could all be read.
     """
 
     classes: dict[str, dict[str, int]] = {}
@@ -347,6 +347,7 @@ class Measures(msgspec.Struct):
     pixels: dict[str, tuple[list[float], list[float]]] = {}
     training_ids: dict[str, dict[str, int]] = {}
     splits: dict[str, tuple[str, ...]] = {}
+    objects: dict[str, dict[str, dict[str, int]]] = {}
 
 
 class Drift(NamedTuple):

@@ -15,7 +15,7 @@ DISTANCES = (0.5, 1.0, 2.0, 4.0)  # Metres between the centres, seen from above.
 USUAL_DISTANCE = DISTANCES.index(2.0)
 IOUS = np.linspace(0.5, 0.95, 10)
 MOST_IN_AN_IMAGE = 100  # COCO scores this many predictions of each class.
-_LEAST_IOU = 0.1  # A box with less overlap is of something else.
+LEAST_IOU = 0.1  # A box with less overlap is of something else.
 
 
 class Outcome(IntEnum):
@@ -51,7 +51,7 @@ class Matching:
             self.limits, self.usual = np.nextafter(DISTANCES, 0), USUAL_DISTANCE
             self.scored = ~predictions.ignored
         else:
-            self.near = overlapping_pairs(*sides, _LEAST_IOU, labels.crowds)
+            self.near = overlapping_pairs(*sides, LEAST_IOU, labels.crowds)
             self.limits, self.usual = -IOUS, 0
             self.scored = ~predictions.ignored & (self.ranks < MOST_IN_AN_IMAGE)
         left, right, cost = self.near

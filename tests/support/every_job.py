@@ -38,6 +38,7 @@ JOBS = {
     "reader": "convert {inputs}/logs/* --reader {local}/read_folders.py",
     "perception": "convert {inputs}/perception",
     "audit": "audit {inputs}/flawed --fail-on never --unit-size 128KB",
+    "diff": "diff {inputs}/old-index {inputs}/new-index --unit-size 1",
     "evaluate": "evaluate {inputs}/scored/dgp --results {inputs}/scored/results.json --unit-size 32KB",
     "grids": "waymo grids {inputs}/motion --unit-size 1",
     "occupancy": "waymo occupancy {inputs}/drives --from labels --metadata {local}/entry.json --unit-size 1",
@@ -79,6 +80,8 @@ class EveryJob:
         (self.local / "excluded.csv").write_text("scene,sample\nscene_002,2\n")
         (self.local / "entry.json").write_text(json.dumps(METADATA))
         scenebeam(*self.command("occupancy", self.local / "entry", self.local), "--from", "constant-velocity")
+        scenebeam("index", self.local / "drives/0", "-o", self.local / "old-index")
+        scenebeam("index", self.local / "drives", "-o", self.local / "new-index")
         self.inputs = upload(self.local, f"{bucket}/inputs")
         self.expected = cache(self._expected)
 

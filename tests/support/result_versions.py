@@ -54,6 +54,7 @@ COMMANDS = {
         "convert {inputs}/logs/* --reader {inputs}/read_folders.py",
     ],
     "AuditWork": ["audit {inputs}/flawed --fail-on never --unit-size 1"],
+    "DiffJob": ["diff {inputs}/TablesWork0 {inputs}/whole-index"],
     "EvaluateWork": [
         "evaluate {inputs}/scored/dgp --results {inputs}/scored/results.json",
         "evaluate {inputs}/images --model net --unit-size 1",
@@ -83,6 +84,7 @@ def _write_inputs(folder):
     kitti.write_logs(folder / "logs")
     shutil.copy(ROOT / "examples/read_folders.py", folder)
     write_av2(folder / "av2")
+    scenebeam("index", folder / "dataset", "-o", folder / "whole-index")
     write_download(folder / "perception")
     write_motion(folder / "motion")
     write_scene(folder / "drive")

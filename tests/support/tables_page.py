@@ -6,6 +6,7 @@ from google.protobuf import descriptor_pb2
 from scenebeam.core.columns import SPLIT
 from scenebeam.core.dgp.kinds import KINDS
 from scenebeam.core.dgp.label_columns import CLASS_COLUMNS
+from scenebeam.core.diff.indices import CHANGES
 from scenebeam.core.evaluate.job import TABLES as EVALUATION_TABLES
 from scenebeam.core.schema import POOL
 from scenebeam.core.tables import catalog
@@ -151,8 +152,8 @@ def page():
             *map(_section, FIXED_TABLES.values()),
             "\n## Annotations\n",
             *labels,
-            "\n## Evaluation\n\n[`evaluate`](evaluate.md) writes these.\n",
-            *map(_section, EVALUATION_TABLES.values()),
+            "\n## Evaluation\n\n[`evaluate` and `diff`](evaluate.md) write these.\n",
+            *map(_section, [*EVALUATION_TABLES.values(), CHANGES]),
             f"\n## Where each DGP message goes\n\n| Messages | Tables |\n|---|---|\n{_message_rows()}",
         ]
     )

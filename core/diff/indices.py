@@ -1,0 +1,141 @@
+"""The two sides of `diff`: an index that is read a few scenes at a time, and the table `changes` that they give."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Annotated, NamedTuple, Self
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from .. import storage
+from ..columns import INT32, INT64, SCENE, TEXT, Column, Row, Table, column
+from ..errors import DataError, UsageError
+from ..evaluate.matches import BOX_COLUMNS
+from ..model.labels import BOXES_2D, BOXES_3D
+from ..storage import urls
+from ..storage.served import ServedFile, ServedFiles
+from ..tables.listed import open_output, parquet_tables, read_listed_range
+from ..work.manifest import File, Manifest
+from ..work.staging import ShardName
+
+BOXES = (BOXES_3D, BOXES_2D)
+STRUCTURE = ("scenes", "samples", "datums", "calibrations", "ontologies")
+
+Splits = tuple[str, ...]
+
+
+def _box_columns(side: str) -> tuple[Column, ...]:
+    doc = f"The box in {side.upper()}, with the columns of `matches`. Null if it is not there."
+    return tuple(each._replace(name=f"{side}_{each.name}", doc=doc) for each in BOX_COLUMNS)
+
+
+class Change(Row, kw_only=True):
+    """One difference between two indices. Its `split` is the first that its scene has in NEW, or else had in OLD."""
+
+    scene: Annotated[str, SCENE]
+    sample: Annotated[int | None, column(INT32, "Its position in NEW. Null if it is gone, or for a whole scene.")] = (
+        None
+    )
+    old_sample: Annotated[int | None, column(INT32, "The same sample's position in OLD.")] = None
+    sensor: Annotated[str | None, column(TEXT, "As NEW spells it, if it is there.")] = None
+    item: Annotated[
+        str, column(TEXT, "`box`, `scene`, `sample`, `datum`, `label file`, `pose`, `calibration` or `class`.")
+    ]
+    annotation: Annotated[str | None, column(TEXT, "The annotation key of a box, a label file or a class.")] = None
+    change: Annotated[
+        str, column(TEXT, "`added`, `removed`, `moved`, `resized`, `reclassified`, `edited`, `resplit` or `retimed`.")
+    ]
+    class_name: Annotated[str | None, column(TEXT, "In NEW, or in OLD for what was removed.")] = None
+    instance_id: Annotated[int | None, column(INT64, "Likewise.")] = None
+    old: Annotated[str | None, column(TEXT, "A box's class, the splits, or as JSON the other values that differ.")] = (
+        None
+    )
+    new: Annotated[str | None, column(TEXT, "The same in NEW.")] = None
+    old_box: Annotated[Sequence[float | None] | None, _box_columns("old")] = None
+    new_box: Annotated[Sequence[float | None] | None, _box_columns("new")] = None
+
+
+CHANGES = Table.of("changes", Change)
+
+
+class _RowGroup(NamedTuple):
+    """`scenes` are the first and the last of its scenes by name, if its file says."""
+
+    number: int
+    scenes: tuple[str, str] | None
+    size: int
+
+    def may_hold(self, ordered: Sequence[str]) -> bool:
+        if self.scenes is None:
+            return bool(ordered)
+        at = bisect_left(ordered, self.scenes[0])
+        return at < len(ordered) and ordered[at] <= self.scenes[1]
+
+
+@contextmanager
+def _opened(url: str, file: File) -> Iterator[pq.ParquetFile]:
+    served = ServedFiles({file.path: ServedFile(file.bytes, partial(read_listed_range, url, file))})
+    try:
+        with served.open(file.path) as stream:
+            yield pq.ParquetFile(stream)
+    except (pa.ArrowException, OSError) as error:
+        raise DataError(
+            f"is damaged ({error}); `scenebeam verify` checks an output", urls.join(url, file.path)
+        ) from error
+
+
+def _row_groups(url: str, file: File) -> list[_RowGroup]:
+    with _opened(url, file) as parquet:
+        found, at = [], parquet.schema.names.index(SCENE.name)
+        for number in range(parquet.num_row_groups):
+            group = parquet.metadata.row_group(number)
+            known = group.column(at).statistics
+            scenes = (known.min, known.max) if known and known.has_min_max else None
+            found.append(_RowGroup(number, scenes, group.total_byte_size))
+        return found
+
+
+class StoredIndex(NamedTuple):
+    """An output of `index` of any release, or an export of tables. `shards` are of the tables that are compared."""
+
+    url: str
+    manifest: Manifest
+    shards: dict[File, list[_RowGroup]]
+
+    @classmethod
+    def open(cls, location: str) -> Self:
+        """Reads only the manifest and the shards' footers."""
+        url, manifest = open_output(location, "an output of `scenebeam index`")
+        tables = parquet_tables(manifest.files)
+        if not tables.keys() >= set(STRUCTURE):
+            raise UsageError(f"{url} is an output of `{manifest.job}` that lacks the tables of `scenebeam index`")
+        files = [file for name in (*STRUCTURE, *BOXES) for file in tables.get(name, ())]
+        groups = storage.concurrently(partial(_row_groups, url), files, url)
+        return cls(url, msgspec.structs.replace(manifest, inputs=[]), dict(zip(files, groups, strict=True)))
+
+    def read(self, table: str, columns: Sequence[str], scenes: Mapping[str, Splits] | None = None) -> list[pa.Table]:
+        """The rows of these scenes, which are in these splits, with those of the columns that this release had."""
+        by_split: defaultdict[str, list[str]] = defaultdict(list)
+        for scene, splits in sorted((scenes or {}).items()):
+            for split in splits:
+                by_split[split].append(scene)
+        parts = []
+        for file in (file for file in self.shards if file.path.startswith(f"{table}/")):
+            names = by_split[ShardName.of(file).split]
+            if numbers := [group.number for group in self.shards[file] if scenes is None or group.may_hold(names)]:
+                with _opened(self.url, file) as parquet:
+                    stored = [name for name in columns if name in parquet.schema_arrow.names]
+                    rows = parquet.read_row_groups(numbers, stored, use_threads=False)
+                parts.append(rows if scenes is None else rows.filter(pc.field(SCENE.name).isin(names)))
+        return parts
+
+    def rows(self, table: str, columns: Sequence[str], scenes: Mapping[str, Splits] | None = None) -> Iterator[tuple]:
+        """The same, a tuple at a time. Times are microseconds, since `datetime` cannot hold them all."""
+        for part in self.read(table, columns, scenes):
+            values = (each.cast(INT64) if pa.types.is_timestamp(each.type) else each for each in part.columns)
+            yield from zip(*(each.to_pylist() for each in values), strict=True)

@@ -1,0 +1,201 @@
+"""The job `diff`. A unit compares a few scenes, and reads only the row groups that may hold them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Self
+
+import msgspec
+
+from ..audit.documents import _code as code_span
+from ..limits import MB
+from ..options import as_typed
+from ..storage.fingerprints import Fingerprint
+from ..tables.listed import parquet_tables
+from ..work.job import Work
+from ..work.pending_commit import PendingCommit, count
+from ..work.run import Origin, OutputSpec, Run
+from ..work.staging import stage_bytes
+from ..work.units import Input, Unit, digest
+from ..work.workspace import REJECTED, Workspace
+from .boxes import ComparedBoxes
+from .indices import BOXES, CHANGES, STRUCTURE, Change, Splits, StoredIndex
+from .structure import StoredScene, compare_scene, pair_samples
+
+_OF_BOXES = ("added", "removed", "moved", "resized", "reclassified", "edited")
+_MOST_CLASSES, _MOST_SCENES = 20, 5
+_SELECTING = ("--split", "--sensors", "--annotations", "--limit", "--only", "--exclude", "--every")
+
+
+class ComparedScene(Input, frozen=True, kw_only=True):
+    """A scene of either index, with its splits in each. It has none where it is absent."""
+
+    old_splits: Splits
+    new_splits: Splits
+    origin: Origin
+
+
+class Differences(msgspec.Struct):
+    """Counts, by a tab-separated key. `boxes` are by annotation key, class, and change or `old` or `new`."""
+
+    boxes: dict[str, int] = {}
+    others: dict[str, int] = {}
+    scenes: dict[str, int] = {}
+
+    def merge(self, others: Iterable["Differences"]) -> Self:
+        for other in others:
+            for own, more in zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True):
+                own.update({key: own.get(key, 0) + number for key, number in more.items()})
+        return self
+
+
+class DiffJob(Work[ComparedScene, ComparedScene, Differences, Differences], kw_only=True):
+    """It is its own source of inputs, and its own work."""
+
+    old: StoredIndex
+    new: StoredIndex
+
+    part_type = result_type = Differences
+
+    @property
+    def inputs(self) -> Self:
+        return self
+
+    @property
+    def work(self) -> Self:
+        return self
+
+    def locations(self) -> list[str]:
+        return [self.old.url, self.new.url]
+
+    def find(self) -> list[ComparedScene]:
+        """A scene's size is its share, by samples, of all the rows."""
+        was, now, samples, size = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set), Counter[str](), 0
+        for index, splits in (self.old, was), (self.new, now):
+            size += sum(group.size for groups in index.shards.values() for group in groups)
+            for scene, split, number in index.rows("scenes", ["scene", "split", "samples"]):
+                splits[scene].add(split)
+                samples[scene] += number + 1
+        origin = Origin(self.new.url, reads=(self.old.url,), binding={"OLD": self.old.url})
+        fingerprint, total = Fingerprint(digest([list(self.old.shards), list(self.new.shards)])), samples.total()
+        return [
+            ComparedScene(
+                name=scene,
+                splits=(min(now[scene] or was[scene]),),
+                root=self.new.url,
+                fingerprint=fingerprint,
+                size=size * number // total,
+                cost=size * number // total + 1,
+                old_splits=tuple(sorted(was[scene])),
+                new_splits=tuple(sorted(now[scene])),
+                origin=origin,
+            )
+            for scene, number in sorted(samples.items())
+        ]
+
+    def with_listings(self, refs: Sequence[ComparedScene], out: str) -> Sequence[ComparedScene]:
+        return refs
+
+    def check(self, refs: Sequence[ComparedScene]) -> None:
+        """There is no selection to check."""
+
+    def spec(self) -> OutputSpec:
+        return OutputSpec(
+            job="diff", tables=(CHANGES.name,), table_named={CHANGES.name: CHANGES}.__getitem__, unit_size=32 * MB
+        )
+
+    def as_input(self, ref: ComparedScene) -> ComparedScene:
+        return ref
+
+    def do(self, unit: Unit[ComparedScene], space: Workspace) -> Differences:
+        sides = {
+            "old": (self.old, {item.name: item.old_splits for item in unit.inputs}),
+            "new": (self.new, {item.name: item.new_splits for item in unit.inputs}),
+        }
+        was, now = (StoredScene.read(*side) for side in sides.values())
+        pairs = {name: pair_samples(name, was[name], now[name]) for name in was}
+        changes = [each for name in was for each in compare_scene(name, was[name], now[name], pairs[name])]
+        every_pair, boxes = [pair for own in pairs.values() for pair in own], Counter[str]()
+        for key in BOXES:
+            if compared := ComparedBoxes.read(key, sides, every_pair):
+                changes += compared.changes()
+                for side in sides:
+                    boxes.update({f"{key}\t{name}\t{side}": n for name, n in compared.totals(side == "new").items()})
+        space.table(CHANGES).add(sorted(changes, key=_order))
+        space.samples += len(every_pair)
+        # A box that has changed class is counted under the class that it had.
+        boxes.update(f"{each.annotation}\t{_class_of(each)}\t{each.change}" for each in changes if each.item == "box")
+        others = Counter(f"{each.item}\t{each.change}" for each in changes if each.item != "box")
+        return Differences(dict(boxes), dict(others), dict(Counter(each.scene for each in changes)))
+
+    def join(self, unit: Unit[ComparedScene], parts: list[Differences], space: Workspace) -> Differences:
+        return Differences().merge(parts)
+
+    def finalize(self, found: Differences, run: Run) -> PendingCommit:
+        lines = [*_summary(found), *self._limits()]
+        return PendingCommit(
+            files=[stage_bytes(run, "summary.md", "\n".join([*lines, ""]).encode())], summary=["\n".join(lines)]
+        )
+
+    def _limits(self) -> Iterator[str]:
+        manifests = {"OLD": self.old.manifest, "NEW": self.new.manifest}
+        tables = {name for manifest in manifests.values() for name in parquet_tables(manifest.files)}
+        if others := sorted(tables - {*STRUCTURE, *BOXES, "tracks", REJECTED.name}):
+            yield f"\nNot compared: {', '.join(others)}."
+        was, now = (as_typed({flag: of.binding.get(flag) for flag in _SELECTING}) for of in manifests.values())
+        if was != now:
+            was, now = (code_span(options) or "no selection" for options in (was, now))
+            yield f"\nOLD was indexed with {was} and NEW with {now}; what only one selects counts as a change."
+        for side, manifest in manifests.items():
+            if skipped := sum(file.rows for file in manifest.shards(REJECTED.name)):
+                yield f"\n{side} skipped {count(skipped, 'bad item')}, which count as absent from it."
+
+
+def _order(each: Change) -> tuple[str, int, int]:
+    return each.scene, -1 if each.sample is None else each.sample, -1 if each.old_sample is None else each.old_sample
+
+
+def _class_of(each: Change) -> str | None:
+    return each.old if each.change == "reclassified" else each.class_name
+
+
+def _summary(found: Differences) -> Iterator[str]:
+    """Markdown that is also read in a terminal."""
+    total = sum(found.scenes.values())
+    yield f"{count(total, 'change')} in {count(len(found.scenes), 'scene')}." if total else "No changes."
+    if found.others:
+        listed = ((*key.split("\t"), number) for key, number in sorted(found.others.items()))
+        yield "\n" + "\n".join(f"- {_counted(number, item)} {change}" for item, change, number in listed)
+    for key in BOXES:
+        by_class: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for path, number in sorted(found.boxes.items()):
+            if path.startswith(f"{key}\t"):
+                name, _, column = path.removeprefix(f"{key}\t").rpartition("\t")
+                by_class[name][column] = number
+        yield from _table(key, by_class)
+    if len(found.scenes) > 1:
+        most = sorted(found.scenes.items(), key=lambda item: (-item[1], item[0]))[:_MOST_SCENES]
+        yield "\nMost changed: " + ", ".join(f"{code_span(name)} ({number:,})" for name, number in most) + "."
+
+
+def _counted(number: int, item: str) -> str:
+    return f"{number:,} classes" if item == "class" and number != 1 else count(number, item)
+
+
+def _table(key: str, by_class: Mapping[str, Counter[str]]) -> Iterator[str]:
+    """Has the classes that have changed most, and the sums of all."""
+    sizes = {
+        name: sum(own[change] for change in _OF_BOXES) or abs(own["new"] - own["old"]) for name, own in by_class.items()
+    }
+    if not (names := sorted(filter(sizes.get, sizes), key=lambda name: -sizes[name])):
+        return
+    columns = ("old", "new", *_OF_BOXES)
+    shown = {code_span(name): by_class[name] for name in names[:_MOST_CLASSES]}
+    shown["All classes"] = sum(by_class.values(), Counter[str]())
+    rows = [[key, *columns], *([name, *(f"{own[column]:,}" for column in columns)] for name, own in shown.items())]
+    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
+    yield ""
+    for name, *cells in rows:
+        yield f"| {' | '.join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])} |"
+    if more := len(names[_MOST_CLASSES:]):
+        yield f"\nThe last row includes {_counted(more, 'class')} with fewer changes."
