@@ -1,7 +1,7 @@
 """`--only`, `--exclude` and `--every`: from lists and audits to the samples that a job takes of each scene.
 
-`--only` gives the wanted scenes and their splits. `--exclude` then takes scenes and samples out, from a list or from an
-audit that is still up to date. What is left of each scene becomes a `Choice` for each of its splits.
+`--only` gives the wanted scenes and their splits. `--exclude` then takes scenes and samples out, from lists or from
+audits that are still up to date. What is left of each scene becomes a `Choice` for each of its splits.
 """
 
 from collections import Counter, defaultdict
@@ -47,6 +47,15 @@ class Exclusions:
     lengths: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
+    def merge(self, other: "Exclusions") -> None:
+        self.scenes |= other.scenes
+        for scene, samples in other.samples.items():
+            self.samples[scene] = Positions.union([self.samples.get(scene, Positions()), samples])
+        for scene, sides in other.sides.items():
+            self.sides.setdefault(scene, set()).update(sides)
+        self.lengths |= other.lengths
+        self.notes += other.notes
+
     def splits_left(self, scene: str, splits: Splits) -> Splits:
         return tuple(split for split in splits if sides_of([split]).isdisjoint(self.sides.get(scene, ())))
 
@@ -73,11 +82,13 @@ def choose_scenes(source: Source, selection: Selection) -> Chosen:
         dataset = find_scenes(source, selection)
         return Chosen(dataset.location, dataset.scenes, [])
     # The audit has found any flaws of the dataset JSON, and they are named with its other errors.
-    report = (lambda _: None) if selection.exclude and _is_audit(selection.exclude) else raise_problem
+    report = (lambda _: None) if any(map(_is_audit, selection.exclude_paths)) else raise_problem
     dataset = find_scenes(source, Selection(selection.splits, limit=selection.limit), report)
     whole = find_scenes(source, Selection(), report) if selection.splits or selection.limit else dataset
     wanted, notes = _wanted(selection, dataset, whole)
-    exclusions = _read_exclusions(source, selection, whole, wanted)
+    exclusions = Exclusions()
+    for url in selection.exclude_paths:
+        exclusions.merge(_read_exclusions(url, source, selection, whole, wanted))
     thinned = Choice(every=selection.every, longest_step=_longest_step(wanted.values()))
     before = {name: _parts(name, splits, Exclusions(), thinned) for name, splits in wanted.items()}
     after = before
@@ -192,11 +203,9 @@ def _is_audit(url: str) -> bool:
 
 
 def _read_exclusions(
-    source: Source, selection: Selection, whole: Dataset, wanted: Mapping[str, SampleSplits]
+    url: str, source: Source, selection: Selection, whole: Dataset, wanted: Mapping[str, SampleSplits]
 ) -> Exclusions:
     """`whole` has all of the source's scenes, and `wanted` the splits of the samples that the job would read."""
-    if not (url := selection.exclude):
-        return Exclusions()
     if not _is_audit(url):
         return _of_list(url, whole, wanted)
     audit = open_audit(url.removesuffix("/audit.json"))

@@ -99,7 +99,10 @@ def add_choosing_options(parser: Parser, can_leave_out: bool = True) -> None:
     if not can_leave_out:
         return
     group.add_argument(
-        "--exclude", action=_Once, metavar="FILE", help="all but these; or an audit's OUT, for all but its errors"
+        "--exclude",
+        action="append",
+        metavar="FILE",
+        help="all but these; or an audit's OUT, for all but its errors; may be repeated",
     )
     group.add_argument("--every", type=positive, default=1, metavar="N", help="samples 0, N, 2N... of each scene")
 

@@ -157,7 +157,7 @@ class SceneSource(msgspec.Struct, kw_only=True):
     selection: Selection = msgspec.field(default_factory=Selection)
 
     def locations(self) -> list[str]:
-        return [*self.source.locations(), *filter(None, [self.selection.only, self.selection.exclude])]
+        return [*self.source.locations(), *filter(None, [self.selection.only, *self.selection.exclude_paths])]
 
     def find(self) -> list[SceneRef]:
         return self.refs_of(find_scenes(self.source, self.selection))

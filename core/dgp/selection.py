@@ -39,6 +39,14 @@ def _list_path(path: str | None) -> str | None:
     return None if path is None else urls.given(path)
 
 
+def _list_paths(paths: str | Names | None) -> str | Names | None:
+    """One path stays a string, as manifests record it."""
+    if not isinstance(paths, list | tuple):
+        return _list_path(paths)
+    found = sorted({*filter(None, map(_list_path, paths))})
+    return tuple(found) if found[1:] else next(iter(found), None)
+
+
 def _normalise(settings: object, **fields: object) -> None:
     """For a frozen dataclass that is being made."""
     for name, value in fields.items():
@@ -78,6 +86,7 @@ class Selection:
     """`None` takes everything. Names match in any letter case. An autolabel is `MODEL` or `MODEL/KEY`.
 
     `only` and `exclude` are the paths of lists of scenes and samples, and `exclude` may be an audit's OUT.
+    It may also be a tuple of several lists and audits.
     """
 
     splits: Annotated[Names | None, Option("--split")] = None
@@ -86,7 +95,7 @@ class Selection:
     autolabels: Annotated[Names | None, Option("--autolabels")] = None
     limit: Annotated[int | None, Option("--limit")] = None
     only: Annotated[str | None, Option("--only")] = None
-    exclude: Annotated[str | None, Option("--exclude")] = None
+    exclude: Annotated[str | Names | None, Option("--exclude")] = None
     every: Annotated[int, Option("--every", lambda step: step if step > 1 else None)] = 1
 
     def __post_init__(self) -> None:
@@ -97,7 +106,7 @@ class Selection:
             annotations=_names(self.annotations),
             autolabels=_names(self.autolabels),
             only=_list_path(self.only),
-            exclude=_list_path(self.exclude),
+            exclude=_list_paths(self.exclude),
         )
         if self.splits == () or self.sensors == ():
             raise UsageError("the list of splits or sensors is empty")
@@ -110,6 +119,10 @@ class Selection:
     def chooses(self) -> bool:
         """Whether it takes some samples and not others."""
         return bool(self.only or self.exclude or self.every > 1)
+
+    @property
+    def exclude_paths(self) -> Names:
+        return (self.exclude,) if isinstance(self.exclude, str) else self.exclude or ()
 
     def takes_sensor(self, sensor: str) -> bool:
         return self.sensors is None or sensor.lower() in self.sensors
@@ -234,5 +247,5 @@ def _origin(listed: ListedFrom, selection: Selection) -> Origin:
     settings: dict[str, object] = {"selection": as_options(selection)}
     if listed.source.time_scale:
         settings["time_scale"] = listed.source.time_scale
-    reads = (*listed.source.locations(), *filter(None, [selection.only, selection.exclude]))
+    reads = (*listed.source.locations(), *filter(None, [selection.only, *selection.exclude_paths]))
     return Origin(listed.location, reads, binding, settings, listed.notes)

@@ -109,7 +109,7 @@ def test_every_kind_is_resized_and_mapped_as_pillow_and_arithmetic_say(pristine,
         ("--layout frames --class-map Tram=Vehicle", "no class named Tram; the dataset has: Building, Car"),
         ("--resize 640", "for --resize, use --layout samples or frames"),
         ("--layout frames --class-map Car=A --class-map Car=B", "gives Car two names"),
-        ("--exclude a --exclude b", "takes one list"),
+        ("--only a --only b", "takes one list"),
         ("--only absent.csv", "absent.csv: no such file"),
     ],
 )
