@@ -22,6 +22,8 @@ from .views import Gap
 
 Status = Literal["new", "known", "accepted", "held", "resolved"]
 STATUSES: tuple[Status, ...] = get_args(Status)
+# A leak spoils every score. A relabelling spoils a whole class, and is the cause of other findings about its boxes.
+_WORST_CHECKS = {"split-leakage", "near-duplicate-leakage", "class-drift", "training-id-drift"}
 
 
 class Held(msgspec.Struct):
@@ -59,12 +61,19 @@ class ReportedFinding(NamedTuple):
 
 
 def by_urgency(entries: Iterable[ReportedFinding]) -> list[ReportedFinding]:
-    """Errors come before warnings, new findings before known ones, and accepted findings last."""
+    """Errors come before warnings, new findings before known ones, and accepted findings last.
+
+    Among equals, leaks and relabellings come first, and then the checks with the most occurrences.
+    """
+    entries, occurrences = list(entries), Counter[str]()
+    for entry in entries:
+        occurrences[entry.finding.check] += entry.finding.count if entry.status != "accepted" else 0
 
     def rank(entry: ReportedFinding) -> tuple[object, ...]:
         found = entry.finding
         urgency = entry.status == "accepted", SEVERITIES.index(found.severity), STATUSES.index(entry.status)
-        return *urgency, found.check, found.scene or "", entry.shown.place, found.id
+        harm = found.check not in _WORST_CHECKS, -occurrences[found.check]
+        return *urgency, *harm, found.check, found.scene or "", entry.shown.place, found.id
 
     return sorted(entries, key=rank)
 

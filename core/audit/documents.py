@@ -12,7 +12,7 @@ from ..stats.tally import grouped
 from ..work.manifest import FORMAT_VERSION
 from ..work.pending_commit import count
 from .check import SEVERITIES, Check
-from .compare import STATUSES, Comparison, ReportedFinding, Status, by_urgency
+from .compare import STATUSES, Comparison, ReportedFinding, Status
 from .findings import Occurrence, printable
 from .job import AuditJob
 from .runner import Coverage
@@ -24,16 +24,22 @@ MOST_SCENES = 100
 _LINES = 10
 _JUNIT_LINES = 20
 _CHANGES: dict[Status, str] = {"new": "new", "resolved": "resolved", "held": "held back", "accepted": "accepted"}
+_FITNESS = {
+    "error": "is not fit to train on until its errors are fixed, accepted or left out",
+    "warning": "can be trained on, but what the warnings describe may make a model worse",
+    None: "is fit to train on, as far as the checks that ran can tell",
+}
 _NOUNS = {"error": "error", "warning": "warning", "info": "note"}
 
 
 def abridge(entries: list[ReportedFinding], most: int = MOST_FINDINGS) -> list[ReportedFinding]:
-    """About `most` of the entries, shared fairly among the checks."""
+    """About `most` of the entries, shared fairly among the checks, in their order."""
     by_check = grouped((entry.finding.check, entry) for entry in entries)
     kept: list[ReportedFinding] = []
     for position, (_, alike) in enumerate(sorted(by_check.items(), key=lambda item: (len(item[1]), item[0]))):
         kept += alike[: max((most - len(kept)) // (len(by_check) - position), 1)]
-    return by_urgency(kept)
+    ids = {entry.finding.id for entry in kept}
+    return [entry for entry in entries if entry.finding.id in ids]
 
 
 @dataclass
@@ -82,6 +88,12 @@ class AuditResult:
             "removed": sorted(was.keys() - now.keys()),
             "changed": sorted(name for name in now.keys() & was.keys() if now[name] != was[name]),
         }
+
+    @cached_property
+    def worst(self) -> list[ReportedFinding]:
+        """The findings that stand of the check with the most urgent error or warning."""
+        standing = [e for e in self.comparison.current if e.status != "accepted" and e.finding.severity != "info"]
+        return [entry for entry in standing if entry.finding.check == standing[0].finding.check]
 
     @property
     def headline(self) -> str:
@@ -148,6 +160,21 @@ def _verdict(result: AuditResult) -> str:
     if result.before and not comparison.count(None, "new"):
         changes.insert(0, "nothing new")
     return result.headline + notes + (f" ({', '.join(changes)})" if changes else "")
+
+
+def fitness(result: AuditResult) -> str:
+    """Whether the data is fit to train on, and what that verdict does not count. Checks' ids are in backticks."""
+    data = "The audited part of the data" if result.coverage.options else "The data"
+    verdict = f"{data} {_FITNESS[result.worst[0].finding.severity if result.worst else None]}."
+    off = [f"`{id_}`" for id_, tuning in result.job.config.checks.items() if not tuning.enabled]
+    accepted, held = result.comparison.count(None, "accepted"), len(result.comparison.held)
+    left_out = [
+        (accepted, count(accepted, "accepted finding")),
+        (held, f"{count(held, 'finding')} held back by unreadable files"),
+        (len(off), f"{count(len(off), 'check')} switched off in the settings ({', '.join(off)})"),
+    ]
+    uncounted = " or ".join(words for number, words in left_out if number)
+    return verdict + (f" This verdict does not count {uncounted}." if uncounted else "")
 
 
 def _scenes(result: AuditResult) -> str:
@@ -228,7 +255,7 @@ def markdown(result: AuditResult) -> bytes:
     lines = [f"## Audit: {_verdict(result)}", "", f"{_code(state.binding['source'])}, {state.time}. {_scenes(result)}."]
     if coverage.options:
         lines += ["", f"Audited only {_code(coverage.options)}."]
-    lines += ["", f"{checks_passed(result)}.", *(f"{line}." for line in _limited_checks(coverage))]
+    lines += ["", fitness(result), "", f"{checks_passed(result)}.", *(f"{line}." for line in _limited_checks(coverage))]
     known = [entry for entry in comparison.current if (entry.status, entry.finding.severity) == ("known", "error")]
     lines += _markdown_table("New", _news(result))
     lines += _markdown_table("Errors that still stand", known)

@@ -134,7 +134,7 @@ def finalize_audit(audited: Audited, job: AuditJob, run: Run, time: str) -> Pend
     refs = {ref.name: ref for ref in located.dataset.scenes}
     pictures = draw_pictures(result, refs, audited.scenes, earlier.last.pictures if earlier.last else {})
     state.pictures = pictures.kept
-    report = report_html(result, audited.total, pictures, singles)
+    report = report_html(result, audited.total, pictures, singles, run.out)
     return PendingCommit(
         files=[*_stage_documents(result, report, run), *history.files],
         small_files=[*audited.small_files, *stage_occurrences(singles, ("0" * 8, ("all",)), run)],

@@ -94,7 +94,8 @@ def _in_order(occurrence: Occurrence) -> tuple[Place, str]:
 class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
     """The occurrences of one cause. `under` is the path that they all share.
 
-    `marks` has one for each occurrence, so that a new one shows even when old ones were fixed.
+    `marks` has one for each occurrence, so that a new one shows even when old ones were fixed. `twin_scenes` are the
+    scenes of all their twins.
     """
 
     id: str
@@ -106,6 +107,7 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
     under: str
     sensors: list[str]
     marks: bytes = b""
+    twin_scenes: tuple[str, ...] = ()
 
     @property
     def is_listed(self) -> bool:
@@ -179,7 +181,8 @@ def finding_of(
     marks = join_marks([occurrence.mark])
     sensors = [occurrence.sensor] if occurrence.sensor else []
     under = occurrence.path or ""
-    return Finding(identity, check.id, severity, scene or None, [occurrence], 1, under, sensors, marks)
+    twin_scenes = tuple(twin.scene for twin in occurrence.twins)
+    return Finding(identity, check.id, severity, scene or None, [occurrence], 1, under, sensors, marks, twin_scenes)
 
 
 def merge_findings(findings: Iterable[Finding]) -> list[Finding]:
@@ -198,6 +201,7 @@ def merge_findings(findings: Iterable[Finding]) -> list[Finding]:
                 under="/".join(posixpath.commonprefix([part.under.split("/") for part in parts])),
                 sensors=sorted({sensor for part in parts for sensor in part.sensors}),
                 marks=join_marks(count_marks(b"".join(part.marks for part in parts)).elements()),
+                twin_scenes=tuple(sorted({scene for part in parts for scene in part.twin_scenes})),
             )
         )
     return merged

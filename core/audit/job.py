@@ -160,7 +160,8 @@ class AuditWork(SceneWork[list[ScenePartial], AuditOutcome], kw_only=True):
 class AuditJob(msgspec.Struct, kw_only=True):
     """Checks a dataset, and compares it with its last audit or with the one in the folder `baseline`.
 
-    `accept_drift` makes this run's figures the baseline for drift.
+    `accept_drift` makes this run's figures the baseline for drift. `config_path` is the file that `config` was read
+    from, for the commands that the report offers.
     """
 
     source: Source
@@ -169,6 +170,7 @@ class AuditJob(msgspec.Struct, kw_only=True):
     baseline: str | None = None
     fail_on: FailOn = "error"
     accept_drift: bool = False
+    config_path: str | None = None
 
     def __post_init__(self) -> None:
         if self.fail_on not in get_args(FailOn):
@@ -177,6 +179,7 @@ class AuditJob(msgspec.Struct, kw_only=True):
             raise UsageError("an audit reads whole scenes, so it takes neither `exclude` nor `every`")
         if self.baseline is not None and self.accept_drift:
             raise UsageError("--accept-drift does not go with --baseline, which is itself the baseline for drift")
+        self.config_path = self.config_path and urls.given(self.config_path)
         if self.baseline is not None:
             self.baseline = urls.given(self.baseline).removesuffix("/audit.json")
 

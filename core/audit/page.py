@@ -4,9 +4,8 @@ Each picture is drawn once while it stays the same: a run keeps them for the nex
 """
 
 import base64
-import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -18,18 +17,17 @@ from PIL import Image
 
 from .. import storage
 from ..dgp.scene import Scene
-from ..dgp.selection import SceneRef, Selection, Source
-from ..drawing.panels import thumbnail
+from ..dgp.selection import SceneRef, Selection
+from ..drawing.panels import mark_of, thumbnail
 from ..drawing.sheet import draw_sample, encode
 from ..drawing.subject import NoSuchSampleError, Subject
 from ..errors import DataError
-from ..model.objects import Box2D, Box3D
-from ..model.pose import Pose
 from ..report import render_page
 from ..stats.tally import Tally, grouped
+from .actions import commands_of, index_of
 from .check import SEVERITIES, Check, Shape
 from .compare import STATUSES, ReportedFinding
-from .documents import AuditResult, audit_json, checks_passed
+from .documents import AuditResult, audit_json, checks_passed, fitness
 from .findings import Finding, printable, short_hash
 from .views import SceneFacts
 
@@ -127,13 +125,6 @@ def _jpeg(wanted: _Wanted, opened: Callable[[], Scene], selection: Selection) ->
     return ""
 
 
-def _mark(shape: Shape) -> Box2D | Box3D:
-    if len(shape) == 4:
-        x, y, width, height = map(round, shape)
-        return Box2D(x=x, y=y, width=width, height=height)
-    return Box3D(pose=Pose(*shape[:7]), length=shape[7], width=shape[8], height=shape[9])
-
-
 def _draw(wanted: _Wanted, scene: Scene, selection: Selection) -> Image.Image | None:
     """A frame that is itself at fault is shown bare, and any other with its labels."""
     if wanted.sensor and (wanted.boxes or not wanted.path):
@@ -144,50 +135,26 @@ def _draw(wanted: _Wanted, scene: Scene, selection: Selection) -> Image.Image | 
     for frame in subject.frames:
         if printable(frame.datum.sensor) == wanted.sensor:
             labelled = wanted.path not in (None, scene.path_from_root(frame.url))
-            marks = [_mark(shape) for shape in wanted.boxes if len(shape) in (4, 10)]
+            marks = [mark_of(shape) for shape in wanted.boxes if len(shape) in (4, 10)]
             return thumbnail(subject, frame, marks, labelled)
     return None
 
 
-def report_html(result: AuditResult, total: Tally, pictures: Pictures, singles: list[Finding]) -> bytes:
+def report_html(result: AuditResult, total: Tally, pictures: Pictures, singles: list[Finding], out: str) -> bytes:
     """`singles` are the occurrences of the checks of the whole dataset."""
-    advice = {check.id: printable((check.advice or check.finds).replace("`", "")) for check in result.checks}
     statuses = {status: result.comparison.count(None, status) for status in STATUSES}
     return render_page(
         total,
         audit=audit_json(result),
         source=result.state.binding["source"],
         headline=result.headline,
+        fitness=fitness(result),
+        worst=result.worst,
         checks=checks_passed(result),
         counts={**statuses, **{level: result.comparison.standing(level) for level in SEVERITIES}},
-        index={"findings": list(_index_rows(result, singles)), "scenes": list(result.state.scenes), "advice": advice},
+        severities={entry.finding.severity for entry in result.comparison.entries},
+        index=index_of(result, singles),
+        commands=commands_of(result.job, out),
         pictures=pictures,
-        commands=_show_commands(result.listed, result.job.source),
         runs=msgspec.to_builtins(result.state.trend),
     )
-
-
-def _index_rows(result: AuditResult, singles: Iterable[Finding]) -> Iterator[tuple[object, ...]]:
-    """Enough to count, find and list each finding, in the order that `findingOf` in `report.js` reads.
-
-    A finding of the whole dataset is indexed under the scenes that its occurrences name as their objects.
-    """
-    known = {*result.state.scenes, *(result.before.scenes if result.before else ())}
-    named = grouped((single.id, single.examples[0].object) for single in singles if not single.scene)
-    for entry in result.comparison.entries:
-        found, shown = entry.finding, entry.shown
-        scenes = [found.scene] if found.scene else sorted(known.intersection(named.get(found.id, ())))
-        place = shown.sample, shown.sensor, shown.object, shown.path
-        yield found.id, found.check, found.severity, entry.status, scenes, found.count, shown.message, *place
-
-
-def _show_commands(entries: Iterable[ReportedFinding], source: Source) -> dict[str, str]:
-    """By finding, the command that draws its sample."""
-    roots = [("--dataset-root", source.dataset_root), ("--autolabel-root", source.autolabel_root)]
-    roots += [("--allow-root", root) for root in source.allow_roots]
-    start = ["scenebeam", "show", source.location, *(f"{option}={root}" for option, root in roots if root)]
-    return {
-        entry.finding.id: shlex.join([*start, f"--scene={scene}", f"--sample={sample}", "-o", "sample.png"])
-        for entry in entries
-        if (scene := entry.finding.scene) and (sample := entry.shown.sample) is not None
-    }

@@ -51,6 +51,7 @@ def run(args: argparse.Namespace) -> int:
         baseline=args.baseline,
         fail_on=args.fail_on,
         accept_drift=args.accept_drift,
+        config_path=args.config,
     )
     if job.baseline:
         read_baseline(job.baseline)

@@ -3,20 +3,30 @@
 import base64
 import io
 import json
+import os
 import re
 import shlex
 import shutil
+import subprocess
+import sys
+import tomllib
 from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
+from scenebeam.core.audit.acceptance import Acceptance
+from scenebeam.core.audit.settings import Settings, Tuning
 from scenebeam.core.demo import DemoSpec
+from scenebeam.core.demo.world import PEDESTRIAN
+from scenebeam.core.dgp.selection import Selection
 from support import datasets, defects, tiny, wide
-from support.audits import audit_steps, document
-from support.jobs import scenebeam
+from support.audits import audit_steps, document, lacking, listed
+from support.encode import picture
+from support.jobs import rows, scenebeam
 
 SPEC = DemoSpec(samples=12, every_kind=False)
 HOSTILE = "</script><img src=x onerror=alert(1)>\"'&amp;{{ 7*7 }}" + "W" * 120
@@ -103,7 +113,33 @@ def shown(page):
 
 
 def scenes_shown(page):
-    return page.locator(".finding:visible .place a").all_inner_texts()
+    return page.locator(".finding:visible .place span:first-child a").all_inner_texts()
+
+
+def opened(card):
+    card.locator("summary").click()
+    return card
+
+
+def copied(card, name):
+    """What the clipboard holds after a click on the button of a block or command."""
+    card.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    (button := card.locator(f".copyable.{name} button")).click()
+    expect(button).to_have_text("Copied")
+    return card.page.evaluate("navigator.clipboard.readText()")
+
+
+def in_shell(command, folder, status=0):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    ran = subprocess.run(
+        ["sh", "-c", command], cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True
+    )
+    assert ran.returncode == status, ran
+    return ran.stdout
+
+
+def in_process(command, expect=0):
+    return scenebeam(*shlex.split(command)[1:], expect=expect).out
 
 
 def cells(page, selector):
@@ -170,6 +206,7 @@ def test_filters_are_in_the_url_and_survive_back_and_reload(audited, open_report
         page.wait_for_selector(".filters")
         assert (shown(page), page.input_value("[name=text]")) == (["duplicate-object"], "lidar")
     page.go_back()
+    page.go_back()
     expect(page.locator(".finding .tags code")).to_have_text(["blank-image", "duplicate-object"])
     assert (page.input_value("[name=text]"), page.is_checked("[value=warning]")) == ("", True)
 
@@ -202,6 +239,203 @@ def test_without_scripts_the_page_lists_what_it_can_and_says_so(crowded, open_re
     assert len(shown(page)) == 500
 
 
+def test_an_owner_accepts_one_finding_and_drops_anothers_samples_from_the_page_alone(tmp_path, open_report):
+    """The commands go through a real shell, and their paths are full of what a shell would act on."""
+    folder = tmp_path / 'it\'s "$(touch run)" `touch run`; <b>&'
+    root, out, work = datasets.write(folder / "data", SPEC), folder / "out", tmp_path / "work"
+    work.mkdir()
+    for position in 3, 4:
+        defects.paint(defects.image(root, position), position - 3)
+    defects.paint(defects.image(root, 2, 1), 255)
+    defects.image(root, 0, 2).unlink()
+    scenebeam("audit", root, "-o", out, expect=1)
+    before = document(out)
+    assert sorted(listed(before, "check", "count")) == [("black-image", 2), ("blank-image", 1), ("missing-file", 1)]
+
+    card = opened(open_report(out).locator("[data-check=blank-image]"))
+    with (work / card.locator("[data-for=accept] code").inner_text()).open("a") as settings:
+        settings.write(copied(card, "block"))
+    in_shell(copied(card, "audit"), work, status=1)
+    page = open_report(out)
+    assert page.inner_text("[data-check=blank-image] .reason") == "Accepted: Reviewed in the report of run 1"
+    assert page.inner_text("#fitness").endswith("This verdict does not count 1 accepted finding.")
+    card = opened(page.locator("[data-check=black-image]"))
+    assert shlex.split(card.locator(".audit pre").text_content())[-1] == f"--config={work / 'audit.toml'}"
+    in_shell(copied(card, "drop-id"), work)
+
+    scenebeam("audit", work / "clean", "-o", work / "next", "--config", work / "audit.toml")
+    assert listed(document(work / "next"), "check", "status") == [("blank-image", "accepted")]
+    page = open_report(work / "next")
+    assert page.inner_text("#fitness").startswith("The data is fit to train on")
+    assert page.locator(".totals dd").nth(1).inner_text() == str(3 * SPEC.samples - 3)
+    assert not list(tmp_path.rglob("run"))
+
+
+def test_the_verdict_is_a_sentence_that_leads_to_the_worst_problem(audited, open_report):
+    page = open_report(audited)
+    assert page.inner_text("#fitness").startswith("The data is not fit to train on until its errors are")
+    assert page.inner_text("#fitness").endswith("1 check switched off in the settings (hash-name).")
+    assert page.inner_text("#worst").startswith("Start with split-leakage, which has 1 finding: This ")
+    page.click("#worst a")
+    assert shown(page) == ["split-leakage"]
+
+
+def test_held_and_spreading_findings_are_explained_and_commands_keep_the_selection(tmp_path, out, open_report):
+    options = {"selection": Selection(sensors=("f",)), "fail_on": "new"}
+    [(id_,)] = listed(audit_steps(root := lacking(tmp_path / "scene", [1]), out, **options), "id")[:1]
+    config = Settings({"hash-name": Tuning(enabled=False)}, [Acceptance("missing-file", "Known", id_)])
+    audit_steps(root, out, config, **options)
+    audit_steps(lacking(root, [1, 2]), out, config, **options)
+    card = opened(open_report(out).locator(f"#new-{id_}"))
+    assert card.locator("h4").all_inner_texts()[:2] == ["Accept it again", "Leave it out"]
+    assert copied(card, "audit") == f"scenebeam audit {root} --sensors=f -o {out} --fail-on=new"
+    assert re.findall(r"\d\.bin", in_process(copied(card, "list"))) == ["1.bin", "2.bin"]
+    (root / "scene.json").write_text("{")
+    audit_steps(root, out, config, **options)
+    page = open_report(out)
+    assert re.match(
+        r"The audited part .* findings? held back by unreadable files or 1 check", page.inner_text("#fitness")
+    )
+    assert "It is held back" in opened(page.locator(f"#held-{id_}")).inner_text()
+
+
+def test_a_relabelling_is_named_first_and_the_pages_command_accepts_it(tmp_path, out, open_report):
+    audit_steps(root := datasets.write(tmp_path / "data", SPEC), out, Settings())
+    for box in defects.every_box(root, "*/bounding_box_*/*/*.json"):
+        box["class_id"] = 0 if box["class_id"] == PEDESTRIAN.id else box["class_id"]
+    audit_steps(root, out)
+    page = open_report(out)
+    assert shown(page)[0] == "class-drift"
+    for check in "class-drift", "box-size-drift":
+        card = page.locator(f"[data-check={check}]").first
+        assert re.search(
+            r"probably relabelled: Pedestrian has lost (\d+), and Car has gained \1$", card.locator("h3").inner_text()
+        )
+        assert card.locator(".words > .place i").all_inner_texts()[-2:] == ["now", "before"]
+    assert not opened(card).locator(".block").count()
+    in_process(copied(card, "audit"))
+    assert {status for check, status in listed(document(out), "check", "status") if "drift" in check} == {"accepted"}
+
+
+def test_a_stopped_cars_leak_has_its_true_cause(tmp_path, out, open_report):
+    scene = datasets.write(tmp_path / "data", SPEC) / "scene_000"
+    still = Image.open(defects.image(scene.parent, 5))
+    still.load()
+    still.save(defects.image(scene.parent, 6), "JPEG", quality=80)
+    (only := tmp_path / "split.csv").write_text(
+        "scene,sample,split\nscene_000,,train\n" + "".join(f"scene_000,{n},val\n" for n in range(6, 12))
+    )
+    audit_steps(scene.parent, out, selection=Selection(only=str(only)))
+    card = open_report(out).locator("[data-check=near-duplicate-leakage]")
+    assert card.locator("h3").inner_text().endswith("so the vehicle probably stood still where the drive was split")
+
+
+def test_a_leak_is_found_under_every_scene_that_it_involves(tmp_path, out, open_report):
+    """The leak has more originals than a finding has examples."""
+
+    def write(name, numbers):
+        files = [
+            (f"{n}.png", picture(np.random.default_rng(n).integers(0, 255, (8, 8, 3), np.uint8), "PNG"))
+            for n in numbers
+        ]
+        tiny.scene(tmp_path / "data" / name, *([tiny.datum("cam", file=file, width=8, height=8)] for file in files))
+        return f"{name}/scene.json"
+
+    splits = {"0": [write(f"train_{n}", [n]) for n in range(10)], "1": [write("val", range(10))]}
+    tiny.put(tmp_path / "data/index.json", {"scene_splits": {n: {"filenames": paths} for n, paths in splits.items()}})
+    audit_steps(tmp_path / "data/index.json", out)
+    page = open_report(out, anchor="#check=split-leakage")
+    assert page.locator("[name=scene] option").all_inner_texts()[1:] == [
+        *(f"train_{n} (1)" for n in range(10)),
+        "val (1)",
+    ]
+    page.select_option("[name=scene]", "train_9")
+    assert scenes_shown(page) == ["val"]
+    page.fill("[name=text]", "sample 9")
+    assert scenes_shown(page) == ["val"]
+
+
+@pytest.mark.parametrize(
+    ("text", "checks"),
+    [("sample 7", ["blank-image"]), ("Sample  2, lidar", ["duplicate-object", "empty-file"]), ("sample 0", [])],
+)
+def test_a_search_for_a_sample_means_that_sample(text, checks, audited, open_report):
+    page = open_report(audited)
+    page.fill("[name=text]", text)
+    assert shown(page) == checks
+
+
+def test_error_and_resolved_give_the_errors_that_were_resolved(audited, open_report):
+    page = open_report(audited)
+    page.check("[value=error]")
+    assert page.inner_text("label.resolved b") == "1"
+    page.check("[value=resolved]")
+    assert (shown(page), page.inner_text("label.error b"), page.inner_text("label.warning b")) == (
+        ["empty-file"],
+        "1",
+        "0",
+    )
+
+
+@pytest.mark.parametrize("width", [PHONE, LAPTOP])
+def test_back_returns_to_the_same_place_and_a_scenes_link_keeps_the_filters(width, crowded, open_report):
+    page = open_report(crowded, width, "#severity=error")
+    page.click("#show-all")
+    key = opened(page.locator(".finding").nth(450)).get_attribute("id")
+    link = page.locator(f"#{key} .place a")
+    link.evaluate("link => link.scrollIntoView({block: 'center'})")
+    top, scene = link.bounding_box()["y"], link.inner_text()
+    link.click()
+    assert (scenes_shown(page), page.is_checked("[value=error]")) == ([scene], True)
+
+    def to_a_section_and_back():
+        section = page.locator("nav a").first.bounding_box()  # A locator's own click would scroll first.
+        page.mouse.click(section["x"] + 5, section["y"] + 5)
+        page.go_back()
+
+    for come_back in page.go_back, page.reload, to_a_section_and_back:
+        come_back()
+        expect(page.locator(".finding")).to_have_count(500)
+        expect(page.locator(f"#{key} .block")).to_be_visible()
+        page.wait_for_function(
+            "([link, top]) => Math.abs(link.getBoundingClientRect().y - top) < 2", arg=[link.element_handle(), top]
+        )
+
+
+def test_a_finding_past_those_of_audit_json_opens_with_its_id(crowded, open_report):
+    scene = max({f"drive_{n}" for n in range(500)} - {found["scene"] for found in document(crowded)["findings"]})
+    [row] = rows(crowded, "occurrences", "finding", f"scene = '{scene}'")
+    card = open_report(crowded, anchor=f"#text={row['finding']}").locator(".finding")
+    assert card.locator("summary").inner_text() == f"What to do {row['finding']}"
+    [rule] = tomllib.loads(copied(opened(card), "block"))["accept"]
+    assert (rule["check"], rule["id"]) == ("missing-file", row["finding"])
+    assert copied(card, "export").endswith(f"-o clean --format dgp --exclude={crowded}")
+
+
+def test_the_pages_words_are_plain(audited, wide_audit, open_report):
+    for out in audited, wide_audit:
+        assert not re.findall(
+            r"`|(?<![\d.,])1 (?:boxes|findings|samples|scenes)\b(?! per| in \d)", open_report(out).text_content("main")
+        )
+
+
+@pytest.mark.parametrize("width", [PHONE, LAPTOP])
+def test_numbers_stay_whole_and_column_headings_stay_in_view(width, wide_audit, open_report):
+    page = open_report(wide_audit, width)
+    table = page.locator("#classes table").first
+    table.locator("tr").nth(45).evaluate("row => row.scrollIntoView()")
+    nav, heading = page.locator("nav").bounding_box(), table.locator("th:text-is('Share')").bounding_box()
+    assert heading["y"] == pytest.approx(nav["y"] + nav["height"], abs=6)
+    lines = """all => all.map(cell => {
+        cell.textContent = "1,234,567,890";
+        const range = new Range();
+        range.selectNodeContents(cell);
+        return range.getClientRects().length;
+    })"""
+    assert set(page.eval_on_selector_all(".totals dd, .bars tr:nth-child(2) td:not(.chart)", lines)) == {1}
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
 def test_thumbnails_show_the_image_and_the_box(audited, open_report):
     page = open_report(audited)
     assert thumbnail(page, "blank-image")[20:-20].min() > 245
@@ -227,7 +461,7 @@ def test_a_findings_numbers_have_units_and_its_command_draws_it(audited, open_re
     card = open_report(audited).locator("[data-check=blank-image]")
     assert card.locator(".place span").all_inner_texts()[-2:] == ["seen 0 of 255", "limit 1 of 255"]
     monkeypatch.chdir(tmp_path)
-    assert "sample 7 of scene_001" in scenebeam(*shlex.split(card.locator(".command").text_content())[1:]).out
+    assert "sample 7 of scene_001" in in_process(copied(opened(card), "show"))
 
 
 def test_a_clean_report_has_whole_samples(plain, out, open_report):

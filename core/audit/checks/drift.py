@@ -10,6 +10,18 @@ from ..views import DatasetView, Drift
 _SIDES = {"bounding_box_2d": (("width", "height"), "pixels"), "bounding_box_3d": (("length", "width", "height"), "m")}
 
 
+def _relabelling(drift: Drift, key: str, name: str) -> str:
+    """The end of a message about the class `name`, if one class has lost about as many objects as another gained."""
+    before, after = drift.before.classes.get(key, {}), drift.after.classes.get(key, {})
+    changes = sorted((after.get(each, 0) - before.get(each, 0), each) for each in before.keys() | after.keys())
+    if not changes:
+        return ""
+    (loss, old), (gain, new) = changes[0], changes[-1]
+    if name in (old, new) and min(-loss, gain) > 0.8 * max(-loss, gain):
+        return f". Objects were probably relabelled: {old} has lost {-loss:,}, and {new} has gained {gain:,}"
+    return ""
+
+
 @check("class-drift", "warning", on="drift", needs="classes", rests_on="dataset")
 def class_drift(
     drift: Drift, *, max_shift: float = 0.1, max_ratio: float = 2.0, least_objects: int = 20
@@ -26,6 +38,7 @@ def class_drift(
             low, high = sorted(shares := (was / totals[0], now / (totals[1] or 1)))
             if max(was, now) >= least_objects and (high - low > max_shift or high > max_ratio * low):
                 message = f"{name} was {shares[0]:.1%} of {key} ({was:,}), and is now {shares[1]:.1%} ({now:,})"
+                message += _relabelling(drift, key, name)
                 yield Hit(message, shares[1], shares[0], object=name, cause=key, unit="share")
 
 
@@ -34,7 +47,7 @@ def box_size_drift(drift: Drift, *, max_ratio: float = 1.25, least_objects: int 
     """A class whose mean box has grown or shrunk by over `max_ratio` times along a side. With fewer than
     `least_objects` boxes, it takes five times that.
 
-    The unit or the resolution has changed, or sides were swapped. Look at the exporter.
+    Objects were relabelled, sides were swapped, or the unit or the resolution has changed. Look at the exporter.
     """
     for key, classes in drift.before.box_sizes.items():
         sides, unit = _SIDES[key]
@@ -47,7 +60,7 @@ def box_size_drift(drift: Drift, *, max_ratio: float = 1.25, least_objects: int 
             if shifts and max(shifts)[0] > limit:
                 _, side, was, now = max(shifts, key=lambda shift: round(shift[0], 3))
                 message = f"The mean {side} of {name} in {key} was {was:.4g} {unit}, and is now {now:.4g} {unit}"
-                yield Hit(message, now, was, object=name, cause=key, unit=unit)
+                yield Hit(message + _relabelling(drift, key, name), now, was, object=name, cause=key, unit=unit)
 
 
 @check("pixel-drift", "warning", on="drift", needs="image", rests_on="dataset")
