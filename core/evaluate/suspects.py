@@ -30,8 +30,8 @@ MOST_PICTURED = 12
 _MOST_IN_A_FRAME = 100
 _CONFIDENT = 0.3
 _IN_PLACE_METRES, _IN_PLACE_SHARE = 1.0, 0.25  # A 3D label may be off by the greater: the share is of its length.
-_IN_PLACE_IOU = 0.5
-_COVERED = 0.7  # A 2D prediction of which a label covers this share is of a part of that object.
+_IN_PLACE_IOU, _MISPLACED_IOU = 0.5, 0.25  # With less overlap, the label is a neighbour's.
+_COVERED = 0.7  # A 2D prediction of which a label covers this share is of that object's visible part.
 
 # An object may be half of its length from where it is expected in the next sample, and in 3D at least 1.5 m.
 _REACH_SHARE, _REACH_METRES = 0.5, 1.5
@@ -92,10 +92,13 @@ def gather_evidence(matching: Matching, samples: np.ndarray, names: Sequence[str
     near = matching.near.take(is_confident[matching.near.left])
     is_same = predictions.classes[near.left] == labels.classes[near.right]
     is_in_place = _is_in_place(matching, near)
+    is_off = is_same if labels.is_3d else is_same & ((near.cost <= -_MISPLACED_IOU) | _is_covered(matching, near))
     # 0 is an agreement, 1 and 2 are `_OF_LABELS`, and 3 is a pair of two objects. The likelier reading chooses first.
-    kinds = np.select([is_in_place & is_same, is_in_place, is_same], [0, 1, 2], 3)
+    kinds = np.select([is_in_place & is_same, is_in_place, is_off], [0, 1, 2], 3)
     pairs = near._replace(cost=kinds).sorted_by(kinds, near.cost)
     pairs = pairs.take((pairs.cost < 3) & ~labels.crowds[pairs.right]).assign()
+    if not labels.is_3d:  # Labels often include an object's hidden parts, which a detector's boxes leave out.
+        pairs.cost[(pairs.cost == 2) & _is_covered(matching, pairs)] = 0
 
     is_unexplained = is_confident.copy()
     is_unexplained[pairs.left] = is_unexplained[near.left[_is_within(matching, near, is_same)]] = False
@@ -124,11 +127,14 @@ def _is_within(matching: Matching, near: Pairs, is_same_class: np.ndarray) -> np
         rotations = Boxes(matching.labels.geometry).poses.rotation[:2, :2, near.right]
         offsets = np.einsum("ijn,ni->nj", rotations, guess[:, :2] - truth[:, :2])
         return (np.abs(offsets) <= truth[:, 7:9] / 2).all(axis=1)
-    sides = np.minimum(guess[:, :2] + guess[:, 2:], truth[:, :2] + truth[:, 2:]) - np.maximum(
-        guess[:, :2], truth[:, :2]
-    )
-    is_covered = sides.prod(axis=1) >= _COVERED * guess[:, 2:].prod(axis=1)
-    return (near.cost <= -_IN_PLACE_IOU) | is_covered & is_same_class
+    return (near.cost <= -_IN_PLACE_IOU) | _is_covered(matching, near) & is_same_class
+
+
+def _is_covered(matching: Matching, pairs: Pairs) -> np.ndarray:
+    """Whether a 2D prediction lies mostly inside its label."""
+    guess, truth = matching.predictions.geometry[pairs.left], matching.labels.geometry[pairs.right]
+    ends = np.minimum(guess[:, :2] + guess[:, 2:], truth[:, :2] + truth[:, 2:])
+    return (ends - np.maximum(guess[:, :2], truth[:, :2])).prod(axis=1) >= _COVERED * guess[:, 2:].prod(axis=1)
 
 
 def _observe(

@@ -71,6 +71,14 @@ def test_2d_boxes_with_a_crowd_and_a_class_map(tmp_path, out):
     assert '<polyline points="0,0.0 1,0.0 ' in (out / "report.html").read_text()
 
 
+def test_a_2d_label_may_include_hidden_parts_and_a_neighbours_label_is_not_misplaced(tmp_path, out):
+    labels = [rectangle(x, 0, 100, 100) for x in (0, 200, 400)]
+    found = [rectangle(70, 20, 30, 60, score=1), rectangle(250, 0, 100, 100, score=0.9)]
+    found.append(rectangle(475, 0, 100, 100, score=0.8))
+    evaluate(write_scene(tmp_path / "a", [labels], [found], is_3d=False), out, key="bounding_box_2d")
+    assert listed(out, "suspects", "rank, kind, x") == [(1, "misplaced", 200), (2, "missing", 475)]
+
+
 def test_suspects_are_tracks_and_a_list_however_the_scene_is_cut(tmp_path, out):
     random, labels, found = np.random.default_rng(0), [], []
     for step in range(12):
