@@ -180,20 +180,19 @@ def _notes(
         notes.append(f"Nothing is left of {count(len(emptied), 'scene')}: {examples(emptied)}")
     notes += exclusions.notes
     if selection.exclude:
-        lengths = exclusions.lengths if before.keys() <= exclusions.lengths.keys() else None
-        was, now = _sizes(before, lengths), _sizes(after, lengths)
+        was, now = _sizes(before, exclusions.lengths), _sizes(after, exclusions.lengths)
         sizes = "; ".join(f"{split} {was[split]:,} and {now[split]:,}" for split in in_order(was))
-        notes.append(f"{'Samples' if lengths else 'Scenes'} before and after --exclude: {sizes}")
+        notes.append(f"Samples before and after --exclude: {sizes}")
         notes += [f"The split {split} is now empty" for split in in_order(+was) if not now[split]]
     return notes
 
 
-def _sizes(scenes: Mapping[str, Parts], lengths: Mapping[str, int] | None) -> Counter[str]:
-    """The samples in each split. Without the scenes' lengths, it counts scenes."""
+def _sizes(scenes: Mapping[str, Parts], lengths: Mapping[str, int]) -> Counter[str]:
+    """The samples in each split. A scene that cannot be read has none."""
     sizes = Counter[str]()
     for name, parts in scenes.items():
         for splits, choice in parts.items():
-            sizes.update(dict.fromkeys(splits, choice.count(lengths[name]) if lengths else 1))
+            sizes.update(dict.fromkeys(splits, choice.count(lengths[name]) if name in lengths else 0))
     return sizes
 
 
@@ -220,17 +219,16 @@ def _read_exclusions(
 
 
 def _of_list(url: str, whole: Dataset, wanted: Collection[str]) -> Exclusions:
-    """It opens the scenes that lose single samples, since a list may name samples that do not exist."""
+    """It opens the wanted scenes to count their samples: a list may name some that do not exist."""
     rows, unknown, notes = read_excluded(url, [ref.name for ref in whole.scenes])
     exclusions = Exclusions({scene for scene in rows if any(row.is_whole for row in rows[scene])}, notes=notes)
-    names = (rows.keys() - exclusions.scenes).intersection(wanted)
-    holed = [ref for ref in whole.scenes if ref.name in names]
-    absent: dict[str, int] = {}
-    for ref, length in zip(holed, storage.concurrently(_length, holed, whole.location), strict=True):
-        samples = exclusions.samples[ref.name] = Positions.union(row.samples for row in rows[ref.name])
+    refs, absent = [ref for ref in whole.scenes if ref.name in wanted], dict[str, int]()
+    for ref, length in zip(refs, storage.concurrently(_length, refs, whole.location), strict=True):
         if length is not None:
             exclusions.lengths[ref.name] = length
-            if samples.stop > length:
+        if ref.name in rows and ref.name not in exclusions.scenes:
+            samples = exclusions.samples[ref.name] = Positions.union(row.samples for row in rows[ref.name])
+            if length is not None and samples.stop > length:
                 exclusions.samples[ref.name] = samples & Positions.below(length)
                 absent[ref.name] = len(samples) - len(exclusions.samples[ref.name])
     if not rows:
@@ -349,6 +347,7 @@ def _of_audit(
     """An error takes out its sample, or its scene if it has no sample. One that has no scene cannot be fixed."""
     exclusions = Exclusions(lengths={name: scene.samples for name, scene in seen.items()})
     errors, unfixed, leaks, samples = Counter[str](), set[str](), _Leaks(seen), defaultdict[str, set[int]](set)
+    tolerated = Counter[str]()
     for found, occurrence, reason in occurrences:
         scene, sample = found.scene, occurrence.sample
         is_standing, is_leak = found.severity == "error" and reason is None, found.check in (_LEAK, _LOOKALIKE)
@@ -358,18 +357,28 @@ def _of_audit(
             # The audit's list left this sample out, so it could only be context, and there it would leak.
             leaks_as_context = found.check == _DUPLICATE and not reason and not seen[scene].splits.of(sample)
             samples[scene].update([sample] if is_standing or leaks_as_context else [])
+        elif scene and found.check == _DUPLICATE:  # The samples that the list left out look like another split's.
+            samples[scene].update(() if reason else Positions.below(seen[scene].samples) - seen[scene].splits.all_named)
         elif scene and is_standing:
             exclusions.scenes.add(scene)
         elif is_standing:
             unfixed.add(f"{found.check}: {occurrence.path or 'the dataset'}: {occurrence.message}")
         if is_standing and scene and (is_leak or scene in wanted):
             errors[found.check] += 1
+        if found.check.endswith("-leakage") and found.severity != "error" and reason is None:
+            tolerated[found.check] += 1
     for scene, sample in leaks.samples():
         samples[scene].add(sample)
     exclusions.samples = {scene: Positions.of(positions) for scene, positions in samples.items()}
     exclusions.sides = {scene: sides for scene, sides in leaks.sides.items() if sides and scene in wanted}
     exclusions.notes = _audit_notes(errors, exclusions.sides, sorted(unfixed))
+    if tolerated:
+        exclusions.notes.append(f"--exclude leaves in the leaks that are not errors: {_by_check(tolerated)}")
     return exclusions
+
+
+def _by_check(counts: Counter[str]) -> str:
+    return ", ".join(f"{check} ({number:,})" for check, number in sorted(counts.items()))
 
 
 def _audit_notes(errors: Counter[str], sides: Mapping[str, set[str]], unfixed: list[str]) -> list[str]:
@@ -378,8 +387,7 @@ def _audit_notes(errors: Counter[str], sides: Mapping[str, set[str]], unfixed: l
         leaking = [scene for scene, left in sides.items() if side in left]
         notes.append(f"Taken out of {side} because of leaks: {count(len(leaking), 'scene')}: {examples(leaking)}")
     if errors:
-        checks = ", ".join(f"{check} ({number:,})" for check, number in sorted(errors.items()))
-        notes.append(f"--exclude acts on {count(errors.total(), 'error')} of the audit: {checks}")
+        notes.append(f"--exclude acts on {count(errors.total(), 'error')} of the audit: {_by_check(errors)}")
     if unfixed:
         notes.append(f"Leaving samples out cannot fix {count(len(unfixed), 'error')} of the audit:")
         notes += [f"  {line}" for line in unfixed[:_UNFIXED_SHOWN]]

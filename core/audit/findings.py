@@ -81,7 +81,8 @@ class Occurrence(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def mark(self) -> Mark:
-        return Mark.of(*self.place)
+        """A member of a leak is told by its own path, whichever of its twins it is reported at."""
+        return Mark.of(*(self.place._replace(path="") if self.twins and self.object else self.place))
 
     def is_among(self, marks: Counter[Mark]) -> bool:
         return self.mark in marks or self.mark.frame in marks

@@ -18,7 +18,7 @@ from ..dgp.scan import SceneInput, SceneUnit, SceneWork, Span, open_scenes, scan
 from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection, Source
 from ..errors import UsageError
-from ..model.choice import Choice
+from ..model.choice import Choice, SampleSplits, Splits
 from ..problems import Guard
 from ..stats.job import Summary, by_split, statistics
 from ..stats.tally import Tally, add, grouped, merge
@@ -265,7 +265,9 @@ def _whole_scene(ref: SceneRef, partials: tuple[ScenePartial, ...], runner: Chec
         summary=summarise_scene(sensors, timeline.tally, merge_tracks([part.tracks for part in parts])),
         gaps=[gap for partial in partials for gap in partial.facts.gaps],
     )
-    facts.parts = list(_listed_parts(ref, facts, timeline))
+    if listed := ref.sample_splits:
+        facts.parts = [_listed_part(splits, listed, facts, timeline) for splits in listed.parts]
+        facts.unlisted = None if listed.rest else _listed_part((), listed, facts, timeline)
     audited = Audited([facts], ontologies=first.ontologies, training_ids=first.training_ids)
     audited.total = by_split(timeline.tally, ref.splits)
     audited.inputs.scenes[ref.name] = AuditedScene.of(ref, facts.summary.samples)
@@ -281,15 +283,14 @@ def _sample_keys(timeline: Timeline) -> bytes:
     return join_keys(keys.get(sample, SampleKey()) for sample in range(count))
 
 
-def _listed_parts(ref: SceneRef, whole: SceneFacts, timeline: Timeline) -> Iterator[SceneFacts]:
-    """What the checks of leakage know of the samples that a list puts in each set of splits."""
-    if not (listed := ref.sample_splits):
-        return
-    frames = [frame for own in timeline.sensors.values() for frame in own]
-    for splits in listed.parts:
-        sensors = grouped((frame.sensor, frame) for frame in frames if listed.of(frame.sample) == splits)
-        summary = summarise_scene(sensors, {}, ())
-        yield SceneFacts(ref.name, splits, whole.readable, recording=whole.recording, summary=summary)
+def _listed_part(splits: Splits, listed: SampleSplits, whole: SceneFacts, timeline: Timeline) -> SceneFacts:
+    """What the checks of leakage know of the samples that a list puts in `splits`.
+
+    Those that it puts in none may be context in any split of their scene.
+    """
+    frames = (frame for own in timeline.sensors.values() for frame in own if listed.of(frame.sample) == splits)
+    summary = summarise_scene(grouped((frame.sensor, frame) for frame in frames), {}, ())
+    return SceneFacts(whole.name, splits or whole.splits, whole.readable, recording=whole.recording, summary=summary)
 
 
 def _sensor_files(timeline: Timeline) -> Iterator[_SensorFile]:

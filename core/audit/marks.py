@@ -138,6 +138,16 @@ def follow_marks(earlier: bytes, current: bytes, samples: Renumbering, may_slide
     return join_marks(marks.elements())
 
 
+def follow_leak(earlier: bytes, current: bytes) -> bytes:
+    """A leak is reported at one of a scene's copies, and at another once that one is fixed. Its marks go with it."""
+
+    def anywhere(mark: Mark) -> Mark:
+        return ANYWHERE._replace(detail=mark.detail)
+
+    marks = _replace_missing(count_marks(earlier), count_marks(current), anywhere, only_placeholders=False)
+    return join_marks(marks.elements())
+
+
 def _replace_missing(
     marks: Counter[Mark], now: Counter[Mark], blur: Callable[[Mark], Mark], only_placeholders: bool
 ) -> Counter[Mark]:

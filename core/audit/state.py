@@ -27,7 +27,7 @@ from .check import Check
 from .compare import Held
 from .findings import OCCURRENCES, Finding, Occurrence, ShardRow, read_shard
 from .index import AuditedInputs
-from .marks import ANYWHERE, NO_SAMPLE, Mark, Renumbering, count_marks, follow_marks, hashed, join_marks
+from .marks import ANYWHERE, NO_SAMPLE, Mark, Renumbering, count_marks, follow_leak, follow_marks, hashed, join_marks
 from .views import Gap, Measures
 
 
@@ -92,9 +92,9 @@ def renumbered(old: State, new: State, checks: Mapping[str, Check]) -> State:
         if old.format_version < 3 and check.id == "split-leakage":
             marks = _with_members_of_leaks(marks, now.get(id_, b""))
         may_slide = bool(check.finders.keys() & {"scene", "timeline", "moves"}) and "problem" not in check.finders
-        return follow_marks(
-            marks, now.get(id_, b""), samples_of(by_id[id_].scene), may_slide, check.rests_on == "scene"
-        )
+        current = now.get(id_, b"")
+        marks = follow_marks(marks, current, samples_of(by_id[id_].scene), may_slide, check.rests_on == "scene")
+        return follow_leak(marks, current) if check.id in ("split-leakage", "near-duplicate-leakage") else marks
 
     def finding(found: Finding) -> Finding:
         examples = [replace(item, sample=position(found.scene, item.sample)) for item in found.examples]

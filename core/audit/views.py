@@ -286,7 +286,8 @@ class SceneFacts(msgspec.Struct):
     """What the checks across scenes know of one. `extremes` are the smallest and the largest 3D box of each class.
 
     `content` is a hash of its files, and `ontologies` gives the hash and the path for each annotation key.
-    If a list names single samples, `parts` has the facts of those in each set of splits.
+    If a list names single samples, `parts` has the facts of those in each set of splits, and `unlisted` those of the
+    samples that it leaves out.
     """
 
     name: str
@@ -300,6 +301,7 @@ class SceneFacts(msgspec.Struct):
     recording: Recording = Recording()
     summary: SceneSummary = msgspec.field(default_factory=SceneSummary)
     parts: list["SceneFacts"] = []
+    unlisted: "SceneFacts | None" = None
 
 
 def usual_ontologies(scenes: list[SceneFacts]) -> dict[str, str]:

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from scenebeam.core.audit.acceptance import Acceptance
-from scenebeam.core.audit.settings import Settings
+from scenebeam.core.audit.settings import Settings, Tuning
 from scenebeam.core.choosing import choose_scenes
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.errors import UsageError
@@ -101,6 +101,43 @@ def test_a_leak_that_spreads_on_the_training_side_is_new(tmp_path, out, is_accep
     tiny.put(root / "b/rgb/cam/1.png", picture(0))
     assert leaks(audit_steps(root, out, config), "id", "status", "object") == [(finding, "new", "b/rgb/cam/1.png")]
     assert kept(root, out, 2) == {("a", "train"): [1], ("b", "train"): [0], ("v", "val"): [0, 1]}
+
+
+@pytest.mark.parametrize(
+    ("fixed", "level"),
+    [("a/rgb/cam/0.png", 0), ("v/rgb/cam/0.png", 0), ("t/rgb/cam/0.png", 0), ("a/rgb/cam/0.png", 2)],
+    ids=["in train", "in val", "a frozen frame", "a lookalike"],
+)
+def test_fixing_the_first_copy_does_not_make_the_rest_of_a_leak_new(tmp_path, out, fixed, level):
+    scenes = {"a": [picture(0), picture(1)], "v": [picture(0, level), picture(1, 3) if level else picture(2)]}
+    scenes |= {"t": [picture(3)]} if level else {"v": [*scenes["v"], picture(0)], "t": [picture(0), None, picture(0)]}
+    root = write(tmp_path / "data", {"train": "a", "val": "v", "test": "t"}, **scenes)
+    audit_steps(root, out)
+    tiny.put(root / fixed, picture(9))
+    assert set(leaks(audit_steps(root, out), "status")) == {("known",)}
+
+
+def test_samples_that_a_list_leaves_out_are_no_context_if_they_look_like_another_splits(tmp_path, out):
+    scenes = {name: [picture(seed, level) for seed in range(3)] for name, level in (("a", 0), ("v", 3))}
+    root = write(tmp_path / "data", {"train": "ab", "val": "v"}, **scenes, b=[picture(8), picture(9)])
+    only = as_list(tmp_path, "scene,sample a,1 b,1 v,2")
+    assert leaks(audit_steps(root, out, selection=Selection(only=only)), "scene") == []
+    refs = choose_scenes(Source(str(root)), Selection(only=only, exclude=str(out))).scenes
+    assert {ref.name: list(ref.choice.excluded) for ref in refs} == {"a": [0, 2], "b": [], "v": [0, 1]}
+
+
+def test_leaks_that_are_warnings_are_named_and_as_errors_all_go(tmp_path, out):
+    """Both val scenes overlap the train scene, which starts last."""
+    scenes = {name: [picture(10 * n + k) for k in range(3)] for n, name in enumerate("vwa")}
+    root = write(tmp_path / "data", {"train": "a", "val": "vw"}, **scenes)
+    for n, name in enumerate(scenes):
+        text = (file := root / name / "scene.json").read_text().replace(".027901Z", f".{n}Z")
+        tiny.put(file, json.loads(text) | {"log": "drive"})
+    audit_steps(root, out)
+    notes = choose_scenes(Source(str(root)), Selection(exclude=str(out))).notes
+    assert "--exclude leaves in the leaks that are not errors: log-leakage (2)" in notes
+    audit_steps(root, out, Settings({"log-leakage": Tuning(severity="error")}))
+    assert kept(root, out, 3) == {("a", "train"): [0, 1, 2]}
 
 
 def test_a_list_needs_an_audit_of_its_own_splits(tmp_path, out):

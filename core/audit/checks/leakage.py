@@ -17,7 +17,8 @@ from ..check import Hit, NotJudged, Twin, check
 from ..summaries.images import RECORD, Pair, near_pairs
 from ..views import SECOND, Copy, DatasetView, SceneFacts
 
-_SCENES_THAT_LIST_MEMBERS = 8  # Or a placeholder image in every scene would give millions of occurrences.
+_MOST_MEMBERS_LISTED = 2000  # Of one group, or a placeholder image in every scene would give millions of occurrences.
+_MAX_BITS = 16
 _LONGEST_PAUSE = 1800 * SECOND
 _FIRST_YEAR = 365 * 86_400 * SECOND  # A time before its end is counted from the start of a scene, or of a computer.
 
@@ -38,7 +39,15 @@ def _at(copy: Copy, message: str, cause: str, *twins: Copy, object: str | None =
     return Hit(message, twins[0].path, None, *place, object=object, cause=cause, twins=frames)
 
 
-@check("duplicate-file", "warning", on="copies", per_sensor=False, pictured=True, compares=("sensors", "scenes"))
+@check(
+    "duplicate-file",
+    "warning",
+    on="copies",
+    per_sensor=False,
+    pictured=True,
+    needs="copies",
+    compares=("sensors", "scenes"),
+)
 def duplicate_file(copies: list[Copy]) -> Iterator[Hit]:
     """An image or a cloud with the same bytes as another of its split.
 
@@ -83,7 +92,7 @@ def split_leakage(dataset: DatasetView) -> Iterator[Hit]:
 def _leaked_files(copies: list[Copy]) -> Iterator[Hit]:
     """The scenes that are evaluated on get the findings, with an occurrence for each member of the group.
 
-    A member on the training side, or a frozen repeat, is the `object` of an occurrence at such a scene's first copy. So
+    A member in an earlier split, or a frozen repeat, is the `object` of an occurrence at such a scene's first copy. So
     a leak that spreads in either direction has a new occurrence in the same finding.
     """
     copies = [copy for copy in copies if copy.in_splits]
@@ -103,9 +112,10 @@ def _leaked_files(copies: list[Copy]) -> Iterator[Hit]:
         else:
             message = f"This {'+'.join(copy.in_splits)} file is the same as {original.path}, in {first}"
             yield _at(copy, message, "content", original)
-    for host in islice(hosts.values(), _SCENES_THAT_LIST_MEMBERS):
-        for member in members:
-            message = f"This {'+'.join(host.in_splits)} file has a copy in {first}: {member.path}"
+    for host in islice(hosts.values(), max(_MOST_MEMBERS_LISTED // len(copies), 1)):
+        rank = side_rank(last_side(host.in_splits))
+        for member in (copy for copy in copies if copy in members or side_rank(last_side(copy.in_splits)) < rank):
+            message = f"This {'+'.join(host.in_splits)} file has a copy in {'+'.join(member.in_splits)}: {member.path}"
             yield _at(host, message, "content", *dict.fromkeys([member, original]), object=member.path)
 
 
@@ -125,9 +135,9 @@ def _on_several_sides(dataset: DatasetView) -> NotJudged:
     return NotJudged("it is itself in two splits", sum(len(sides_of(scene.splits)) > 1 for scene in _parts(dataset)))
 
 
-def _rivals(dataset: DatasetView) -> list[tuple[str, SceneFacts]]:
+def _rivals(parts: list[SceneFacts]) -> list[tuple[str, SceneFacts]]:
     """As `_split_scenes`, with the scenes that are on several sides too. Any copy of one of those is a leak."""
-    scenes = [(sorted(sides_of(scene.splits), key=side_rank), scene) for scene in _parts(dataset)]
+    scenes = [(sorted(sides_of(scene.splits), key=side_rank), scene) for scene in parts]
     scenes = [item for item in scenes if item[0]]
     scenes.sort(key=lambda item: (side_rank(item[0][-1]), side_rank(item[0][0])))
     sides = {side for own, _ in scenes for side in own}
@@ -135,17 +145,53 @@ def _rivals(dataset: DatasetView) -> list[tuple[str, SceneFacts]]:
 
 
 @_leak_check("near-duplicate-leakage", unit="bits", needs=("image", "splits"), compares="scenes", rests_on="scene")
-def near_duplicate_leakage(dataset: DatasetView, *, max_bits: int = 16) -> Iterator[Hit | NotJudged]:
+def near_duplicate_leakage(dataset: DatasetView, *, max_bits: int = _MAX_BITS) -> Iterator[Hit | NotJudged]:
     """A scene with an image that looks the same as one of a scene in another split: their perceptual hashes differ in
     at most `max_bits` of 256. Up to 64 images of each scene are compared.
 
     One drive was imported twice and encoded again, or was split where the vehicle stood still. The model is evaluated
     on what it was trained on. Keep one of the two scenes, or put both in one split.
     """
-    scenes = _rivals(dataset)
+    scenes = _rivals(_parts(dataset))
     plain = sum(bool(scene.summary.cameras) and not scene.summary.fingerprints for _, scene in scenes)
     yield NotJudged("its images show too little to be recognised", plain)
     yield NotJudged("it has no readable images", sum(not scene.summary.cameras for _, scene in scenes))
+    for first, second, original, copy, bits, matches in _lookalikes(scenes, max_bits):
+        (first_side, earlier), (side, later) = scenes[first], scenes[second]
+        images = f"{matches} of {len(later.summary.fingerprints) // RECORD.itemsize} images tried in this {side} scene"
+        message = f"{images} look the same as images of {earlier.name}, in {first_side}{_likely_cause(earlier, later)}"
+        yield Hit(message, bits, max_bits, *copy, cause=original.scene, twins=(original,))
+
+
+@duplicate_file.also("dataset")
+def _lookalike_context(dataset: DatasetView) -> Iterator[Hit]:
+    """Samples that a list leaves out may still be context. Only some are compared, so the hit is of them all."""
+    if unlisted := {scene.name: scene.unlisted for scene in dataset.scenes if scene.unlisted}:
+        scenes, twins = _rivals([*_parts(dataset), *unlisted.values()]), dict[str, Twin]()
+        for alike in _lookalikes(scenes, _MAX_BITS):
+            for part, twin in (scenes[alike.first][1], alike.copy), (scenes[alike.second][1], alike.original):
+                if part is unlisted.get(part.name):
+                    twins.setdefault(part.name, twin)
+        for scene, twin in twins.items():
+            cause = f"one looks the same as sample {twin.sample} of {twin.scene}"
+            yield Hit(
+                f"The samples that the list leaves out would leak as context: {cause}", scene=scene, cause="alike"
+            )
+
+
+class _Alike(NamedTuple):
+    """The positions of two scenes, their closest images, and how many images of the second have a match."""
+
+    first: int
+    second: int
+    original: Twin
+    copy: Twin
+    bits: int
+    matches: int
+
+
+def _lookalikes(scenes: list[tuple[str, SceneFacts]], max_bits: int) -> Iterator[_Alike]:
+    """Every scene that looks like one of another side is in at least one pair."""
     records = np.frombuffer(b"".join(scene.summary.fingerprints for _, scene in scenes), RECORD)
     sizes = np.array([len(scene.summary.fingerprints) // RECORD.itemsize for _, scene in scenes], int)
     owners, last_of_side = np.repeat(np.arange(len(scenes)), sizes), {side: n for n, (side, _) in enumerate(scenes)}
@@ -165,11 +211,7 @@ def near_duplicate_leakage(dataset: DatasetView, *, max_bits: int = 16) -> Itera
 
     for (first, second), pairs in alike.items():
         closest = min(pairs.values(), key=lambda pair: pair.bits)
-        original, copy = frame(closest.first), frame(closest.second)
-        images = f"{len(pairs)} of {sizes[second]} images tried in this {scenes[second][0]} scene"
-        cause = _likely_cause(scenes[first][1], scenes[second][1])
-        message = f"{images} look the same as images of {original.scene}, in {scenes[first][0]}{cause}"
-        yield Hit(message, closest.bits, max_bits, *copy, cause=original.scene, twins=(original,))
+        yield _Alike(first, second, frame(closest.first), frame(closest.second), closest.bits, len(pairs))
 
 
 def _likely_cause(first: SceneFacts, second: SceneFacts) -> str:
@@ -189,6 +231,19 @@ def _by_log(scenes: Iterable[tuple[str, SceneFacts]]) -> Iterator[list[_Timed]]:
         if scene.recording.log and scene.summary.span:
             logs.setdefault(scene.recording.log, []).append(_Timed(*scene.summary.span, side, scene))
     return (sorted(timed, key=lambda item: (item.start, item.scene.name)) for timed in logs.values())
+
+
+def _neighbours(timed: list[_Timed]) -> list[tuple[_Timed, _Timed]]:
+    """Pairs each scene with two of each side: the one before it that ends last, and the next one to start."""
+    pairs, latest, following = set[tuple[int, int]](), dict[str, int](), dict[str, int]()
+    for position, item in enumerate(timed):
+        pairs.update((earlier, position) for earlier in latest.values())
+        if item.side not in latest or item.end > timed[latest[item.side]].end:
+            latest[item.side] = position
+    for position, item in reversed(list(enumerate(timed))):
+        pairs.update((position, later) for later in following.values())
+        following[item.side] = position
+    return [(timed[earlier], timed[later]) for earlier, later in sorted(pairs)]
 
 
 def _is_one_recording(earlier: _Timed, later: _Timed) -> bool:
@@ -212,20 +267,14 @@ def log_leakage(dataset: DatasetView, *, max_seconds: float = 5.0) -> Iterator[H
     yield _on_several_sides(dataset)
     yield NotJudged("it has no log or no times", sum(not (s.recording.log and s.summary.span) for _, s in scenes))
     for timed in _by_log(scenes):
-        latest: dict[str, _Timed] = {}
-        for later in timed:
-            for earlier in latest.values():
-                gap = (later.start - earlier.end) / SECOND
-                if earlier.side != later.side and gap <= max_seconds and _is_one_recording(earlier, later):
-                    other, here = sorted((earlier, later), key=lambda item: side_rank(item.side))
-                    how = f"is {gap:.3g} s from" if gap >= 0 else "overlaps in time with"
-                    log = here.scene.recording.log
-                    message = (
-                        f"This {here.side} scene {how} {other.scene.name}, in {other.side}; both are of the log {log}"
-                    )
-                    yield Hit(message, max(gap, 0), max_seconds, here.scene.name, object=other.scene.name)
-            if later.side not in latest or later.end > latest[later.side].end:
-                latest[later.side] = later
+        for earlier, later in _neighbours(timed):
+            gap = (later.start - earlier.end) / SECOND
+            if earlier.side != later.side and gap <= max_seconds and _is_one_recording(earlier, later):
+                other, here = sorted((earlier, later), key=lambda item: side_rank(item.side))
+                how = f"is {gap:.3g} s from" if gap >= 0 else "overlaps in time with"
+                log = here.scene.recording.log
+                message = f"This {here.side} scene {how} {other.scene.name}, in {other.side}; both are of the log {log}"
+                yield Hit(message, max(gap, 0), max_seconds, here.scene.name, object=other.scene.name)
 
 
 def _world_frames(scenes: list[tuple[str, SceneFacts]]) -> Iterator[list[tuple[str, SceneFacts]]]:
