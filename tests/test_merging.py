@@ -7,6 +7,7 @@ from importlib import import_module
 
 import msgspec
 import pytest
+from apache_beam.coders import registry
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import inspect
@@ -99,3 +100,8 @@ def test_any_grouping_and_order_gives_the_same_sum(type_, data):
     assert plain(in_stages) == plain(whole)
     assert plain(type_().merge(parts[:1])) == before[0], "a field is lost"
     assert list(map(plain, parts)) == before, "a part was changed"
+
+
+def test_a_list_that_starts_with_a_large_element_has_a_size_that_beam_can_hold():
+    coder = registry.get_coder(Collected)
+    assert coder.get_impl().estimate_size(Collected([bytes(1 << 20), *[b""] * 5000]), True) >= 1 << 20

@@ -130,7 +130,8 @@ class Collected(list[object]):
 
 class _CollectedCoder(BulkCoder):
     def estimate_size(self, value: Collected) -> int:
-        return len(self.encode(value[:1])) * len(value)
+        """The first element may be far larger than the rest, and Beam keeps a size in 32 bits."""
+        return min(len(self.encode(value[:1])) * len(value), 1 << 30)
 
 
 beam.coders.registry.register_coder(Collected, _CollectedCoder)

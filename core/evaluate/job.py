@@ -93,7 +93,7 @@ class EvaluateWork(Work[SceneRef, EvaluatedScene, list[Batch], Evaluated], kw_on
             settings=given_options(self, self.changes),
             tables=tuple(TABLES),
             table_named=TABLES.__getitem__,
-            unit_size=192 * MB,  # Its matches then make a shard, and are not written again by compaction.
+            unit_size=32 * MB,
         )
 
     def as_input(self, ref: SceneRef) -> EvaluatedScene:
