@@ -204,3 +204,16 @@ def test_an_audit_of_other_data_is_refused(plain, pristine, out):
     defects.split_leakage(plain)
     with pytest.raises(UsageError, match="out of date: 1 scene joined or left a split"):
         chosen(plain, exclude=out, splits=["train"])
+
+
+def test_an_audit_and_lists_are_excluded_together(plain, out, tmp_path):
+    defects.image(plain).unlink()
+    defects.split_leakage(plain)
+    audit_steps(plain, out)
+    (samples := tmp_path / "samples.csv").write_text("scene,sample\nscene_000,4\nscene_002,0\n")
+    (scenes := tmp_path / "scenes.csv").write_text("scene_001\n")
+    found = chosen(plain, exclude=(samples, out, scenes)).scenes
+    assert {(ref.name, ref.splits): ref.choice.taken(ALL) for ref in found} == {
+        ("scene_000", ("val",)): [0, 1, 3],
+        ("scene_002", ("val",)): [1, 2, 3, 4],
+    }
