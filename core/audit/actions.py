@@ -23,6 +23,9 @@ from .marks import NO_SAMPLE, count_marks
 Remedy = Literal["accept", "pinned", "drift", "exclude", "samples", "scene", "unfixable"]
 """The name of a part of the template `actions` in `findings.html`."""
 
+# A check that rests on a scene names one sample as an example, and any other names all at fault, except for these.
+_NAMES_EVERY_SAMPLE = {"emptied-labels": True, "sensor-stops": False}
+
 
 class IndexedFinding(msgspec.Struct):
     """Enough to count, find, list and act on a finding.
@@ -114,9 +117,8 @@ def _remedies(entry: ReportedFinding, check: Check, job: AuditJob, is_pinned: bo
         return [accept, "unfixable"]
     if entry.finding.severity == "error":
         return [accept, "exclude"]
-    # A check that rests on a scene names one sample as an example. Only `emptied-labels` names all that are at fault.
-    is_of_scene = check.rests_on == "scene" and check.id != "emptied-labels"
-    return [accept, "scene" if is_of_scene or entry.shown.sample is None else "samples"]
+    names_every_sample = _NAMES_EVERY_SAMPLE.get(check.id, check.rests_on != "scene")
+    return [accept, "samples" if names_every_sample and entry.shown.sample is not None else "scene"]
 
 
 class Commands(NamedTuple):
