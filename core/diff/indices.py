@@ -18,6 +18,7 @@ from ..errors import DataError, UsageError
 from ..evaluate.matches import BOX_COLUMNS
 from ..model.labels import BOXES_2D, BOXES_3D
 from ..storage import urls
+from ..storage.files import Files
 from ..storage.served import ServedFile, ServedFiles
 from ..tables.listed import open_output, parquet_tables, read_listed_range
 from ..work.manifest import File, Manifest
@@ -78,8 +79,16 @@ class _RowGroup(NamedTuple):
 
 
 @contextmanager
-def _opened(url: str, file: File) -> Iterator[pq.ParquetFile]:
-    served = ServedFiles({file.path: ServedFile(file.bytes, partial(read_listed_range, url, file))})
+def _opened(url: str, file: File, counted: Files | None = None) -> Iterator[pq.ParquetFile]:
+    def read(start: int, end: int) -> bytes:
+        data = read_listed_range(url, file, start, end)
+        if counted:
+            counted.size += len(data)
+        return data
+
+    if counted:
+        counted.count += 1
+    served = ServedFiles({file.path: ServedFile(file.bytes, read)})
     try:
         with served.open(file.path) as stream:
             yield pq.ParquetFile(stream)
@@ -101,11 +110,15 @@ def _row_groups(url: str, file: File) -> list[_RowGroup]:
 
 
 class StoredIndex(NamedTuple):
-    """An output of `index` of any release, or an export of tables. `shards` are of the tables that are compared."""
+    """An output of `index` of any release, or an export of tables.
+
+    `shards` are of the tables that are compared. What is read of them is added to the counts of `counted`.
+    """
 
     url: str
     manifest: Manifest
     shards: dict[File, list[_RowGroup]]
+    counted: Files | None = None
 
     @classmethod
     def open(cls, location: str) -> Self:
@@ -128,7 +141,7 @@ class StoredIndex(NamedTuple):
         for file in (file for file in self.shards if file.path.startswith(f"{table}/")):
             names = by_split[ShardName.of(file).split]
             if numbers := [group.number for group in self.shards[file] if scenes is None or group.may_hold(names)]:
-                with _opened(self.url, file) as parquet:
+                with _opened(self.url, file, self.counted) as parquet:
                     stored = [name for name in columns if name in parquet.schema_arrow.names]
                     rows = parquet.read_row_groups(numbers, stored, use_threads=False)
                 parts.append(rows if scenes is None else rows.filter(pc.field(SCENE.name).isin(names)))

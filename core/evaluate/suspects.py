@@ -14,7 +14,8 @@ import msgspec
 import numpy as np
 
 from ..columns import FLOAT64, INT32, INT64, SAMPLE, SCENE, SENSOR, TEXT, Row, Table, column
-from ..matching.matcher import Pairs, follow
+from ..matching.boxes import BoxSet
+from ..matching.matcher import Pairs, follow, near_pairs, overlapping_pairs
 from ..matching.outcomes import Matching
 from ..model.boxes import Boxes
 from ..model.objects import NO_INSTANCE
@@ -104,6 +105,7 @@ def gather_evidence(matching: Matching, samples: np.ndarray, names: Sequence[str
     is_unexplained[pairs.left] = is_unexplained[near.left[_is_within(matching, near, is_same)]] = False
     missing = np.flatnonzero(is_unexplained)
     missing = missing[predictions.take(missing).ranks(predictions.frames[missing]) < _MOST_IN_A_FRAME]
+    missing = np.delete(missing, _second_guesses(predictions.take(missing)))
 
     views = [""] * len(labels) if labels.is_3d else labels.sensors
     agreed = Counter(f"{views[at]}/{labels.instance_ids[at]}" for at in pairs.right[pairs.cost == 0].tolist())
@@ -112,6 +114,13 @@ def gather_evidence(matching: Matching, samples: np.ndarray, names: Sequence[str
         left, right, _ = pairs.take((pairs.cost == number) & ~labels.ignored[pairs.right])
         found.observations += _observe(kind, matching, left, right, samples, names)
     return found
+
+
+def _second_guesses(boxes: BoxSet) -> np.ndarray:
+    """The positions of those that lie on a more confident box of another class: the same object, named again."""
+    sides = boxes.geometry, boxes.frames, boxes.geometry, boxes.frames
+    left, right, _ = near_pairs(*sides, _IN_PLACE_METRES) if boxes.is_3d else overlapping_pairs(*sides, _IN_PLACE_IOU)
+    return left[(boxes.classes[left] != boxes.classes[right]) & (boxes.scores[left] < boxes.scores[right])]
 
 
 def _is_in_place(matching: Matching, near: Pairs) -> np.ndarray:

@@ -74,7 +74,7 @@ def test_2d_boxes_with_a_crowd_and_a_class_map(tmp_path, out):
 def test_a_2d_label_may_include_hidden_parts_and_a_neighbours_label_is_not_misplaced(tmp_path, out):
     labels = [rectangle(x, 0, 100, 100) for x in (0, 200, 400)]
     found = [rectangle(70, 20, 30, 60, score=1), rectangle(250, 0, 100, 100, score=0.9)]
-    found.append(rectangle(475, 0, 100, 100, score=0.8))
+    found += [rectangle(475, 0, 100, 100, name, score) for name, score in [("Car", 0.8), ("Bus", 0.5)]]
     evaluate(write_scene(tmp_path / "a", [labels], [found], is_3d=False), out, key="bounding_box_2d")
     assert listed(out, "suspects", "rank, kind, x") == [(1, "misplaced", 200), (2, "missing", 475)]
 
