@@ -1,8 +1,10 @@
 """An audit's result in each of its forms of text: `audit.json`, the terminal, Markdown and JUnit XML."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 from xml.etree import ElementTree
 
 import msgspec
@@ -22,6 +24,7 @@ MOST_FINDINGS = 400
 MOST_RESOLVED = 100
 MOST_SCENES = 100
 _LINES = 10
+_CLASSES = 4
 _JUNIT_LINES = 20
 _CHANGES: dict[Status, str] = {"new": "new", "resolved": "resolved", "held": "held back", "accepted": "accepted"}
 _FITNESS = {
@@ -40,6 +43,24 @@ def abridge(entries: list[ReportedFinding], most: int = MOST_FINDINGS) -> list[R
         kept += alike[: max((most - len(kept)) // (len(by_check) - position), 1)]
     ids = {entry.finding.id for entry in kept}
     return [entry for entry in entries if entry.finding.id in ids]
+
+
+class ObjectCounts(msgspec.Struct):
+    """A scene's objects of one kind in two runs. `classes` has what each has gained or lost, the most first."""
+
+    before: int
+    after: int
+    classes: dict[str, int]
+
+    @classmethod
+    def of(cls, before: Mapping[str, int], after: Mapping[str, int]) -> Self:
+        moves = {name: after.get(name, 0) - before.get(name, 0) for name in sorted({*before, *after})}
+        ordered = sorted(filter(moves.get, moves), key=lambda name: -abs(moves[name]))
+        return cls(sum(before.values()), sum(after.values()), {name: moves[name] for name in ordered})
+
+    def __str__(self) -> str:
+        moves = [f"{name} {move:+,}" for name, move in self.classes.items()]
+        return f"{self.before:,} to {self.after:,} ({', '.join(moves[:_CLASSES])}{', ...' if moves[_CLASSES:] else ''})"
 
 
 @dataclass
@@ -95,6 +116,28 @@ class AuditResult:
         standing = [e for e in self.comparison.current if e.status != "accepted" and e.finding.severity != "info"]
         return [entry for entry in standing if entry.finding.check == standing[0].finding.check]
 
+    @cached_property
+    def object_changes(self) -> dict[str, dict[str, ObjectCounts]]:
+        """The counts that moved in each changed scene that both runs could count. Those that moved most come first."""
+        now, was, found = self.state.measures.objects, (self.before or self.state).measures.objects, {}
+        for scene in (name for name in self.scene_changes["changed"] if name in now and name in was):
+            keys = sorted(was[scene] | now[scene])
+            counts = {key: ObjectCounts.of(was[scene].get(key, {}), now[scene].get(key, {})) for key in keys}
+            found[scene] = {key: own for key, own in counts.items() if own.classes}
+        sizes = {scene: sum(abs(n) for own in found[scene].values() for n in own.classes.values()) for scene in found}
+        return {scene: found[scene] for scene in sorted(found, key=lambda scene: -sizes[scene])}
+
+    @property
+    def object_lines(self) -> list[str]:
+        """Such as `scene_01: bounding_box_3d 286 to 218 (Car -60, Person -8)`."""
+        lines = [
+            printable(
+                f"{scene}: " + ("; ".join(f"{key} {own}" for key, own in moved.items()) or "the same counts of objects")
+            )
+            for scene, moved in self.object_changes.items()
+        ]
+        return lines[:_LINES] + ([f"and {count(len(lines) - _LINES, 'more changed scene')}"] if lines[_LINES:] else [])
+
     @property
     def headline(self) -> str:
         """Such as `2 errors and 1 warning`."""
@@ -144,6 +187,7 @@ def audit_json(result: AuditResult, with_examples: bool = True) -> Json:
             "reread": result.reread,
             **{f"{change}_count": len(names) for change, names in changes.items()},
             **{change: names[:MOST_SCENES] for change, names in changes.items()},
+            "objects": msgspec.to_builtins(dict(list(result.object_changes.items())[:MOST_SCENES])),
         },
         "findings": [_finding_json(entry, with_examples) for entry in result.listed],
         "omitted": dict(sorted((found - listed).items())),
@@ -218,6 +262,7 @@ def _news(result: AuditResult) -> list[ReportedFinding]:
 def terminal(result: AuditResult) -> list[str]:
     """Known findings are only counted, so a night on which nothing is new is quiet."""
     lines, coverage, new = [_verdict(result), _scenes(result)], result.coverage, _news(result)
+    lines += [f"  {line}" for line in result.object_lines]
     if coverage.options:
         lines += [f"Audited only {printable(coverage.options)}", *_limited_checks(coverage)]
     if result.skipped or coverage.not_judged:
@@ -235,7 +280,7 @@ def failure(result: AuditResult, report_url: str) -> str:
     return f"the audit has {found}; see {report_url}"
 
 
-def _code(text: str) -> str:
+def code_span(text: str) -> str:
     """Names from the dataset stay text: nothing in a code span becomes a link, a mention or markup."""
     return "`" + printable(text).replace("`", "'").replace("|", "\N{BROKEN BAR}") + "`" if text else ""
 
@@ -246,24 +291,30 @@ def _markdown_table(title: str, entries: list[ReportedFinding]) -> list[str]:
     lines = ["", f"### {title}", "", "| Severity | Check | What | Where |", "|---|---|---|---|"]
     for entry in entries[:_LINES]:
         found = entry.finding
-        lines.append(f"| {found.severity} | {found.check} | {_code(_what(entry))} | {_code(_where(entry))} |")
+        lines.append(f"| {found.severity} | {found.check} | {code_span(_what(entry))} | {code_span(_where(entry))} |")
     return lines + (["", f"And {len(entries) - _LINES:,} more."] if entries[_LINES:] else [])
 
 
 def markdown(result: AuditResult) -> bytes:
     state, comparison, coverage = result.state, result.comparison, result.coverage
-    lines = [f"## Audit: {_verdict(result)}", "", f"{_code(state.binding['source'])}, {state.time}. {_scenes(result)}."]
+    lines = [
+        f"## Audit: {_verdict(result)}",
+        "",
+        f"{code_span(state.binding['source'])}, {state.time}. {_scenes(result)}.",
+    ]
     if coverage.options:
-        lines += ["", f"Audited only {_code(coverage.options)}."]
+        lines += ["", f"Audited only {code_span(coverage.options)}."]
     lines += ["", fitness(result), "", f"{checks_passed(result)}.", *(f"{line}." for line in _limited_checks(coverage))]
     known = [entry for entry in comparison.current if (entry.status, entry.finding.severity) == ("known", "error")]
     lines += _markdown_table("New", _news(result))
     lines += _markdown_table("Errors that still stand", known)
     lines += _markdown_table("Held back by unreadable files", comparison.held)
     lines += _markdown_table("Resolved", comparison.resolved)
+    if result.object_lines:
+        lines += ["", "### Changed scenes", "", *(f"- {code_span(line)}" for line in result.object_lines)]
     if coverage.not_judged:
         lines += ["", "### Not judged", ""]
-        lines += [f"- {check}: {_code('; '.join(reasons))}" for check, reasons in coverage.not_judged.items()]
+        lines += [f"- {check}: {code_span('; '.join(reasons))}" for check, reasons in coverage.not_judged.items()]
     return "\n".join([*lines, ""]).encode()
 
 

@@ -3,6 +3,7 @@
 It runs the checks across scenes, measures drift, compares with an earlier run, and stages the documents.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain
@@ -11,6 +12,7 @@ from typing import NamedTuple
 import msgspec
 
 from .. import storage
+from ..dgp.kinds import KINDS
 from ..stats.job import Json, statistics
 from ..stats.tally import Tally, merge
 from ..versions import newer_datasets
@@ -33,7 +35,10 @@ from .state import State, TrendPoint, renumbered
 from .views import DatasetView, Drift, Gap, Measures, usual_ontologies
 
 TREND_RUNS = 120
+_HIDING_OBJECTS = {"datum", "ontology", *KINDS}  # The roles of the files without which a scene seems to have fewer.
 _LOCATIONS = {"source", "--dataset-root", "--autolabel-root"}
+
+ClassCounts = dict[str, dict[str, int]]
 
 
 def measures_of(audited: Audited, whole: Json, splits: dict[str, tuple[str, ...]]) -> Measures:
@@ -50,13 +55,23 @@ def measures_of(audited: Audited, whole: Json, splits: dict[str, tuple[str, ...]
             key: audited.training_ids[f"{key} {digest}"] for key, digest in usual_ontologies(audited.scenes).items()
         },
         splits=splits,
+        objects={
+            scene.name: {key: dict(+Counter(counts)) for key, counts in scene.summary.classes.items()}
+            for scene in audited.scenes
+            if scene.readable and _HIDING_OBJECTS.isdisjoint(gap.role for gap in scene.gaps)
+        },
     )
+
+
+def _with_most_objects(accepted: ClassCounts, now: ClassCounts) -> ClassCounts:
+    return accepted | {key: own for key, own in now.items() if sum(own.values()) > sum(accepted.get(key, {}).values())}
 
 
 def extended(accepted: Measures, now: Measures) -> Measures:
     """The baseline never follows the data, or a slow drift would pass. It only gains the figures that it lacks.
 
     That is a new camera, class, kind of label or scene, and the split that is left to a scene which was in two.
+    A scene's counts of objects only rise, so that a loss shows in a scene that was labelled after it had joined.
     """
     splits = dict(accepted.splits)
     for scene, found in now.splits.items():
@@ -69,6 +84,8 @@ def extended(accepted: Measures, now: Measures) -> Measures:
         training_ids=accepted.training_ids
         | {key: ids | accepted.training_ids.get(key, {}) for key, ids in now.training_ids.items()},
         splits=splits,
+        objects=accepted.objects
+        | {scene: _with_most_objects(accepted.objects.get(scene, {}), own) for scene, own in now.objects.items()},
     )
 
 

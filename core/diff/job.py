@@ -6,7 +6,7 @@ from typing import Self
 
 import msgspec
 
-from ..audit.documents import _code as code_span
+from ..audit.documents import code_span
 from ..limits import MB
 from ..options import as_typed
 from ..storage.fingerprints import Fingerprint
@@ -100,7 +100,7 @@ class DiffJob(Work[ComparedScene, ComparedScene, Differences, Differences], kw_o
 
     def spec(self) -> OutputSpec:
         return OutputSpec(
-            job="diff", tables=(CHANGES.name,), table_named={CHANGES.name: CHANGES}.__getitem__, unit_size=32 * MB
+            job="diff", tables=(CHANGES.name,), table_named={CHANGES.name: CHANGES}.__getitem__, unit_size=8 * MB
         )
 
     def as_input(self, ref: ComparedScene) -> ComparedScene:
@@ -108,8 +108,8 @@ class DiffJob(Work[ComparedScene, ComparedScene, Differences, Differences], kw_o
 
     def do(self, unit: Unit[ComparedScene], space: Workspace) -> Differences:
         sides = {
-            "old": (self.old, {item.name: item.old_splits for item in unit.inputs}),
-            "new": (self.new, {item.name: item.new_splits for item in unit.inputs}),
+            "old": (self.old._replace(counted=space.files), {item.name: item.old_splits for item in unit.inputs}),
+            "new": (self.new._replace(counted=space.files), {item.name: item.new_splits for item in unit.inputs}),
         }
         was, now = (StoredScene.read(*side) for side in sides.values())
         pairs = {name: pair_samples(name, was[name], now[name]) for name in was}

@@ -18,6 +18,7 @@ from scenebeam.core.work.run import Run
 from support import datasets, defects
 from support.audits import audit, audit_steps, document, lacking, listed
 from support.datasets import INDEX, editing, scene_file
+from support.detections import rectangle, write_scene
 from support.faults import at_call, fail
 from support.jobs import manifest, rows, scenebeam
 
@@ -125,6 +126,30 @@ def test_scenes_that_come_and_go_are_listed_and_leakage_is_found_without_rereadi
         del index["scene_splits"]["0"]["filenames"][0]
     found = audit_steps(plain, out)
     assert (found["scenes"]["removed"], listed(found, "check", of="resolved")) == (["scene_000"], [("split-leakage",)])
+
+
+def test_a_changed_scene_has_its_counts_and_a_slow_loss_of_objects_adds_up(tmp_path, out):
+    def night(cars, people, is_damaged=False):
+        shutil.rmtree(root := tmp_path / "data", ignore_errors=True)
+        boxes = [rectangle(n, 0, 5, 5, name) for n, name in enumerate(["Car"] * cars + ["Person"] * people)]
+        write_scene(root / "a", [boxes[:10], boxes[10:]], [], is_3d=False)
+        shutil.rmtree(root / "a/autolabels")
+        if is_damaged:
+            (root / "a/boxes/0.json").write_text("{")
+        found = audit_steps(root, out)
+        lost = [(each["status"], each["value"]) for each in found["findings"] if each["check"] == "objects-removed"]
+        return found["scenes"]["objects"], lost
+
+    assert night(10, 0) == ({}, [])
+    assert night(20, 0)[1] == []
+    assert night(15, 3) == (
+        {"a": {"bounding_box_2d": {"before": 20, "after": 18, "classes": {"Car": -5, "Person": 3}}}},
+        [],
+    )
+    for name in ["summary.md"]:
+        assert "a: bounding_box_2d 20 to 18 (Car -5, Person +3)" in (out / name).read_text()
+    assert night(15, 3, is_damaged=True) == ({}, [])
+    assert night(14, 3)[1] == [("new", 0.15)]
 
 
 def test_a_baseline_is_compared_with_every_time_and_drift_gives_both_numbers(plain, tmp_path, out):

@@ -667,6 +667,14 @@ def scenes_removed(root):
 
 
 @defect()
+def objects_removed(root):
+    for path in root.glob("scene_001/bounding_box_2d/*/*.json"):
+        with editing(path) as message:
+            del message["annotations"][:1]
+    return at(sample=None, scene="scene_001", limit=0.1)
+
+
+@defect()
 def split_changed(root):
     with editing(root / INDEX) as message:
         message["scene_splits"]["1"]["filenames"].append(message["scene_splits"]["0"]["filenames"].pop(0))

@@ -117,6 +117,20 @@ def scenes_removed(drift: Drift, *, max_share: float = 0.1) -> Iterator[Hit]:
                 yield Hit(message, share, max_share, object=scene, cause=split, unit="share")
 
 
+@check("objects-removed", "warning", on="drift", needs="classes", rests_on="scene")
+def objects_removed(drift: Drift, *, max_share: float = 0.1) -> Iterator[Hit]:
+    """A scene that is still there has lost over `max_share` of its objects of one kind.
+
+    Labels may have been deleted by mistake. `scenebeam diff` lists them, from an index of each version.
+    """
+    for scene in drift.before.objects.keys() & drift.after.objects.keys():
+        for key, classes in drift.before.objects[scene].items():
+            was, now = sum(classes.values()), sum(drift.after.objects[scene].get(key, {}).values())
+            if was and (share := (was - now) / was) > max_share:
+                message = f"The scene had {was:,} objects of {key}, and now has {now:,}"
+                yield Hit(message, share, max_share, scene=scene, cause=key, unit="share")
+
+
 @check("split-changed", "warning", on="drift")
 def split_changed(drift: Drift) -> Iterator[Hit]:
     """A scene that has left one split and joined another.
