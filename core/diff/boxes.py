@@ -7,11 +7,11 @@ their order in a file.
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from pyarrow import compute
 
 from ..columns import TEXT
 from ..evaluate.matches import box_values
@@ -23,6 +23,8 @@ from ..model.objects import NO_INSTANCE
 from ..model.sample import has_own_labels
 from .indices import Change, Splits, StoredIndex
 from .structure import TOLERANCE, SamplePair, StoredSample, as_text
+
+pc: Any = compute  # It makes its functions as it is imported, so a type checker sees none.
 
 _POSE = ["x", "y", "z", "qw", "qx", "qy", "qz"]
 _WORLD = [f"world_{name}" for name in _POSE]
@@ -186,7 +188,7 @@ class ComparedBoxes:
             moved = ~_is_same_pose(was, now) & (is_unplaced | ~_is_same_pose(world[old], world[new]))
         else:
             shifts = now - was
-            moved = (shifts[:, :2] * (shifts[:, :2] + shifts[:, 2:]) > 0).any(axis=1)
+            moved = (shifts[:, :2] * (shifts[:, :2] + shifts[:, 2:])).max(axis=1) > 0
         return {
             "moved": moved,
             "resized": ~_is_close(was[:, sizes], now[:, sizes]),
@@ -208,7 +210,7 @@ class ComparedBoxes:
         fields["class_name"] = self.names.take(shown).to_pylist()
         for side, boxes in sides.items():
             values = box_values(BoxSet.plain(self.geometry[boxes], boxes))
-            fields[f"{side}_box"] = np.where(np.isnan(values), None, values).tolist()
+            fields[f"{side}_box"] = np.where(np.isnan(values), np.array(None), values).tolist()
             fields[side] = self.names.take(boxes).to_pylist()
         if change == "edited":
             details = self.rows.select([name for name in _DETAILS if name in self.rows.column_names])
@@ -226,7 +228,7 @@ def _as_values(details: dict[str, object]) -> list[object]:
 
 
 def _is_close(was: np.ndarray, now: np.ndarray) -> np.ndarray:
-    return np.isclose(was, now, rtol=0, atol=TOLERANCE, equal_nan=True).all(axis=1)
+    return np.asarray(np.isclose(was, now, rtol=0, atol=TOLERANCE, equal_nan=True).all(axis=1))
 
 
 def _is_same_pose(was: np.ndarray, now: np.ndarray) -> np.ndarray:

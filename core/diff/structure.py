@@ -4,7 +4,6 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NamedTuple, Self
 
 import msgspec
@@ -67,7 +66,7 @@ class StoredScene:
 
 
 class SamplePair(NamedTuple):
-    """The two versions of a sample. One that came or went has only one."""
+    """The two versions of a sample. One that came or went has only one, and one with neither stands for its scene."""
 
     scene: str
     old: StoredSample | None
@@ -128,7 +127,7 @@ def _splits_text(was: Sequence[str], now: Sequence[str]) -> dict[str, str | None
 
 def compare_scene(name: str, old: StoredScene, new: StoredScene, pairs: Sequence[SamplePair]) -> Iterator[Change]:
     """What came or went is one change, without one for each of its parts. A scene that is absent has no splits."""
-    of_scene, splits = partial(Change, scene=name), _splits_text(old.splits, new.splits)
+    of_scene, splits = SamplePair(name, None, None).change, _splits_text(old.splits, new.splits)
     if not (old.splits and new.splits):
         yield of_scene(item="scene", change=_came_or_went(new.splits), **splits)
         return

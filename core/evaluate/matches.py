@@ -161,11 +161,11 @@ def errors_of(
         _, firsts = np.unique(boxes.classes[wrong] * len(Cause) + causes[wrong], return_index=True)
         for at in wrong[firsts].tolist():
             cause, partner, weight = Cause(causes[at]), int(partners[at]), float(weights[at])
-            reason = _REASONS[cause][is_miss].format(names[others.classes[partner]] if partner >= 0 else "")
+            reason = _REASONS[cause][is_miss].format(names[int(others.classes[partner])] if partner >= 0 else "")
             yield Example(
                 key=key,
                 kind=outcome.name,
-                title=f"{verdict} {names[boxes.classes[at]]} ({cause.name.lower().replace('_', ' ')})",
+                title=f"{verdict} {names[int(boxes.classes[at])]} ({cause.name.lower().replace('_', ' ')})",
                 detail=f"{measure.format(abs(weight) if is_miss else weight)}, and {reason}.",
                 weight=weight,
                 scene=scene,
