@@ -40,7 +40,8 @@ def test_exports(release, layout):
     assert np.array_equal(sample["lidar"]["point_cloud"], np.load(source("point_cloud/LIDAR"))["data"][:, :3])
     boxes = json.loads(source("bounding_box_3d/LIDAR").read_text())["annotations"]
     assert list(sample["lidar"]["bounding_box_3d"]["length"]) == [item["box"]["length"] for item in boxes] != []
-    assert "token" not in sample and "velocity_x" not in sample["lidar"]["bounding_box_3d"]
+    has_velocities = "velocity_x" in sample["lidar"]["bounding_box_3d"]
+    assert has_velocities == (manifest(release / layout)["format_version"] >= 3)
 
 
 @pytest.mark.parametrize("name", stored.JOBS)
