@@ -113,6 +113,9 @@ def test_what_spreads_on_the_night_of_an_upgrade_is_new(tmp_path, monkeypatch):
     assert (found["status"], found["count"], found["previous_count"]) == ("new", 12, 14)
 
 
+@pytest.mark.parametrize(
+    "release", [stored.FOLDER / "v1.zip", stored.FOLDER / "v2.zip"], ids=["v1", "v2"], indirect=True
+)
 def test_an_old_audit_is_not_trusted_to_have_seen_every_leak(release):
     ran = scenebeam("index", release / "dataset", "-o", release / "new", "--exclude", release / "audit", expect=2)
     assert "is scenebeam 0.1's" in ran.err or "is from scenebeam 0.2" in ran.err
