@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from PIL import Image
 from .. import storage
 from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection
+from ..drawing.closeups import MOST_CAMERAS, CameraPictures, camera_pictures
 from ..drawing.panels import mark_of, thumbnail
 from ..drawing.sheet import draw_sample, encode
 from ..drawing.subject import NoSuchSampleError, Subject
@@ -37,12 +38,14 @@ SAMPLES = 2
 _SAMPLE_WIDTH = 1080
 _QUALITY = 78
 
-# By what a picture is for: a hash of what it shows, and a JPEG in base64, which is empty if there was nothing to show.
-Kept = dict[str, tuple[str, str]]
+# By what a picture is for: a hash of what it shows, and a JPEG in base64 or the pictures of a sample's cameras.
+# Either is empty if there was nothing to show.
+_Drawn = str | list[CameraPictures]
+Kept = dict[str, tuple[str, _Drawn]]
 
 
 class _Wanted(NamedTuple):
-    """Without a `sample` and a `sensor`, it is the whole of the scene's middle sample. `path` is the file at fault."""
+    """Without a `sample` and a `sensor`, it is the whole of one of the scene's samples. `path` is the file at fault."""
 
     key: str
     scene: str
@@ -57,12 +60,19 @@ Picture = tuple[_Wanted, str]
 
 
 class Pictures(NamedTuple):
-    """`thumbnails` are by finding. `undrawn` counts the findings whose thumbnails are past the limit."""
+    """`thumbnails` are by finding. `undrawn` counts the findings whose thumbnails are past the limit.
+
+    `fileless` are the scenes that were chosen for `samples`, and have no picture.
+    """
 
     thumbnails: dict[str, list[Picture]]
     undrawn: int
     samples: list[Picture]
+    fileless: list[str]
+    cameras: list[CameraPictures]
+    cameras_scene: str
     kept: Kept
+    most_cameras: int = MOST_CAMERAS
 
 
 def _for_finding(entry: ReportedFinding, check: Check) -> list[_Wanted]:
@@ -95,27 +105,48 @@ def draw_pictures(
         if wanted and taken[check] < MOST_OF_A_CHECK and len(by_finding) < MOST:
             taken[check] += 1
             by_finding[entry.finding.id] = wanted
-    samples = [_Wanted(f"sample {name}", name) for name in _sample_scenes(scenes) if name in refs]
+    samples = [_Wanted(f"whole {name}", name) for name in _sample_scenes(scenes) if name in refs]
     by_scene = grouped((item.scene, item) for item in chain(samples, *by_finding.values()))
+
+    def current(wanted: _Wanted, draw: Callable[[], _Drawn]) -> tuple[str, _Drawn]:
+        content, before = (
+            short_hash((result.state.scenes.get(wanted.scene), wanted, selection)),
+            earlier.get(wanted.key),
+        )
+        return before if before and before[0] == content else (content, draw())
 
     def draw_scene(name: str) -> Kept:
         """Opening a scene costs more than a thumbnail does, so it is opened once, and only if one must be drawn."""
-        opened, drawn = cache(lambda: Scene(refs[name])), {}
-        for wanted in by_scene[name]:
-            content, before = short_hash((result.state.scenes.get(name), wanted, selection)), earlier.get(wanted.key)
-            is_current = before and before[0] == content
-            drawn[wanted.key] = before if is_current else (content, _jpeg(wanted, opened, selection))
-        return drawn
+        opened = cache(lambda: Scene(refs[name]))
+        return {item.key: current(item, partial(_jpeg, item, opened, selection)) for item in by_scene[name]}
 
     drawn = storage.concurrently(draw_scene, list(by_scene), next(iter(refs.values())).folder)
     kept = {key: picture for of_scene in drawn for key, picture in of_scene.items()}
 
     def pictures(items: list[_Wanted]) -> list[Picture]:
-        return [(item, jpeg) for item in items if (jpeg := kept[item.key][1])]
+        return [(item, jpeg) for item in items if isinstance(jpeg := kept[item.key][1], str) and jpeg]
 
+    fileless = [item.scene for item in samples if not pictures([item])]
+    scene, cameras = next((item.scene for item, _ in pictures(samples)), ""), []
+    if scene:
+        _, cameras = kept["cameras"] = current(_Wanted("cameras", scene), partial(_cameras, refs[scene], selection))
+        assert isinstance(cameras, list)
     pictured = sum(bool(_for_finding(entry, checks[entry.finding.check])) for entry in result.comparison.current)
     thumbnails = {id_: pictures(items) for id_, items in by_finding.items()}
-    return Pictures(thumbnails, pictured - len(by_finding), pictures(samples), kept)
+    return Pictures(thumbnails, pictured - len(by_finding), pictures(samples), fileless, cameras, scene, kept)
+
+
+def _with_files(scene: Scene, selection: Selection) -> Subject | None:
+    """The scene's best sample or, if none of its sensors' files can be read, its first or its last."""
+    subjects = (Subject(scene, position, selection) for position in (None, 0, len(scene) - 1))
+    return next((subject for subject in subjects if any(frame.payload for frame in subject.frames)), None)
+
+
+def _cameras(ref: SceneRef, selection: Selection) -> list[CameraPictures]:
+    with suppress(DataError, NoSuchSampleError):
+        if subject := _with_files(Scene(ref), replace(selection, autolabels=())):
+            return camera_pictures(subject)
+    return []
 
 
 def _jpeg(wanted: _Wanted, opened: Callable[[], Scene], selection: Selection) -> str:
@@ -129,9 +160,9 @@ def _draw(wanted: _Wanted, scene: Scene, selection: Selection) -> Image.Image | 
     """A frame that is itself at fault is shown bare, and any other with its labels."""
     if wanted.sensor and (wanted.boxes or not wanted.path):
         selection = replace(selection, annotations=())
-    subject = Subject(scene, wanted.sample, selection)
     if wanted.sample is None:
-        return draw_sample(subject, _SAMPLE_WIDTH) if any(frame.payload for frame in subject.frames) else None
+        return (whole := _with_files(scene, selection)) and draw_sample(whole, _SAMPLE_WIDTH)
+    subject = Subject(scene, wanted.sample, selection)
     for frame in subject.frames:
         if printable(frame.datum.sensor) == wanted.sensor:
             labelled = wanted.path not in (None, scene.path_from_root(frame.url))

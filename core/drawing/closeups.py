@@ -20,9 +20,9 @@ from .sheet import encode
 from .subject import Subject
 
 MOST_CAMERAS = 12
-_WIDTHS = 360, 880  # The least and the most of a whole view, in pixels.
+_WIDTH, _MOST_SCALE = 880, 2  # Of a whole view: its longer side in pixels, and how far a small image is enlarged.
 _CLOSE_UPS, _QUALITY = 3, 60
-_LEAST_SIDE, _MOST_SIDE, _MARGIN = 0.24, 0.6, 1.5  # A close-up's side, as shares of the image's and of its thing's.
+_LEAST_SIDE, _MOST_SIDE, _MARGIN = 0.135, 0.6, 1.5  # Times the image's longer side, its shorter, and the thing's.
 _LEAST_POINTS = 4
 _FARTHEST = 50
 _CELLS = 64  # Across an image, for finding what stands out from its background.
@@ -61,16 +61,16 @@ def _labelled(view: CameraView) -> Iterator[_Thing]:
     The nearest of each class come first, since one of a row of barriers looks like the next.
     """
     subject, seen = view.subject, view.points
-    found = []
-    for item in distinct_boxes(subject.frames, "") or ():
-        if item.box.is_finite and (place := subject.place(item.frame.datum)):
-            box = item.box.moved(place)
-            pixels, depths, _ = view.locate(np.array([box.pose.position]))
-            if len(pixels) and depths[0] < _FARTHEST:
-                found.append((float(depths[0]), box, item.labels.ontology.label(box.class_id)))
-    by_class = grouped((item[2], item) for item in sorted(found, key=lambda item: item[0]))
+    listed = [
+        (item.box.moved(place), item.labels.ontology.label(item.box.class_id))
+        for item in distinct_boxes(subject.frames) or ()
+        if item.box.is_finite and (place := subject.place(item.frame.datum))
+    ]
+    _, depths, rows = view.locate(np.reshape([box.pose.position for box, _ in listed], (-1, 3)))
+    near = [(depth, *listed[row]) for depth, row in zip(depths.tolist(), rows, strict=True) if depth < _FARTHEST]
+    by_class, places = grouped((item[2], item) for item in reversed(near)), subject.lidar[seen.rows]
     for depth, box, name in filter(None, chain(*zip_longest(*by_class.values()))):
-        points = seen.pixels[box.contains(seen.places)]
+        points = seen.pixels[box.contains(places)]
         if (len(points) >= _LEAST_POINTS or not len(seen.pixels)) and len(edges := view.see(wireframe(box)[:12])):
             yield _Thing(name, depth, points, edges)
 
@@ -96,7 +96,7 @@ def _close_ups(view: CameraView, photograph: Image.Image, side: int) -> list[Clo
     size = np.array(view.size)
     for thing in chain(_labelled(view), _unlabelled(view)):
         places = np.concatenate([thing.points, thing.edges.reshape(-1, 2)]).clip(0, size)
-        viewport = Viewport.around(places, (side, side), _MARGIN, _LEAST_SIDE * size.min())
+        viewport = Viewport.around(places, (side, side), _MARGIN, _LEAST_SIDE * size.max())
         if viewport.extent[0] > _MOST_SIDE * size.min():
             viewport = Viewport.around(places.mean(axis=0)[None], (side, side), least=_MOST_SIDE * size.min())
         if not any(taken.holds(places.mean(axis=0)) for taken, _ in chosen):
@@ -130,9 +130,9 @@ def camera_pictures(subject: Subject) -> list[CameraPictures]:
     found = []
     for row, view in [(row, view) for row, views in enumerate(camera_rows(subject)) for view in views][:MOST_CAMERAS]:
         if photograph := view.photograph():
-            scale = min(max(max(view.size), _WIDTHS[0]), _WIDTHS[1]) / max(view.size)
+            scale = min(_WIDTH / max(view.size), _MOST_SCALE)
             size = math.ceil(view.size[0] * scale), math.ceil(view.size[1] * scale)
-            close_ups = _close_ups(view, photograph, max(size) * 3 // 8)
+            close_ups = _close_ups(view, photograph, math.ceil(max(size) * 3 / 8))
             whole = _jpeg(view.draw(view.whole(size), photograph))
             sensor = view.frame.datum.sensor
             found.append(CameraPictures(sensor, subject.sample.position, row, view.obstacle, whole, close_ups))

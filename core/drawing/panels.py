@@ -52,11 +52,11 @@ _CIRCLE = chain(np.array([(math.sin(a), math.cos(a)) for a in np.linspace(0, mat
 
 
 class Located(NamedTuple):
-    """N points that an image holds: their pixels, their depths, and their places in the vehicle's frame."""
+    """N points that an image holds: their pixels, their depths, and their rows among the points that were tried."""
 
     pixels: np.ndarray
     depths: np.ndarray
-    places: np.ndarray
+    rows: np.ndarray
 
 
 class CameraView:
@@ -89,15 +89,15 @@ class CameraView:
         return project_lines(self._from_vehicle.apply(lines), self._camera)
 
     def locate(self, places: np.ndarray) -> Located:
-        """The farthest comes first."""
+        """`places` are in the vehicle's frame. The farthest comes first."""
         if self.obstacle or not self._from_vehicle:
-            return Located(np.empty((0, 2)), np.empty(0), np.empty((0, 3)))
+            return Located(np.empty((0, 2)), np.empty(0), np.empty(0, int))
         points = self._from_vehicle.apply(places)
         ahead = np.flatnonzero(points[:, 2] > 0)
         pixels = project_points(points[ahead], self._camera)
         seen = np.flatnonzero(self.whole(self.size).holds(pixels))
         seen = seen[np.argsort(-points[ahead[seen], 2])]
-        return Located(pixels[seen], points[ahead[seen], 2], places[ahead[seen]])
+        return Located(pixels[seen], points[ahead[seen], 2], ahead[seen])
 
     @cached_property
     def points(self) -> Located:

@@ -20,7 +20,7 @@ from ..options import as_typed
 from ..stats.job import statistics
 from ..stats.tally import Tally
 from ..work.pending_commit import count
-from .figures import balances, box_sizes, distributions, heat_map, sensors, splits, trends
+from .figures import balances, box_sizes, compared, distributions, heat_map, overlaps, sensors, splits, trends
 
 __all__ = ["render", "render_page", "stats_page"]
 
@@ -94,10 +94,12 @@ def render_page(total: Tally, **values: object) -> bytes:
         whole=whole,
         splits=splits(figures),
         skipped=figures.get("skipped"),
+        compared=compared(figures),
+        overlaps=overlaps(figures),
         balances=balances(figures),
         sensors=sensors(whole),
-        sizes=box_sizes(whole),
-        distributions=distributions(whole),
+        sizes=box_sizes(figures),
+        distributions=distributions(figures),
         heat=heat_map(cells, sum(whole["classes"].get("bounding_box_3d", {}).values())),
         **values,
     )

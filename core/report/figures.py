@@ -5,49 +5,71 @@ small, and counts the rows that are past it.
 """
 
 import math
-from itertools import groupby, pairwise
+from collections.abc import Mapping
+from itertools import accumulate, groupby, zip_longest
 from typing import Generic, NamedTuple, TypeVar
 
-from ..model.labels import is_autolabel
+from ..dgp.kinds import KINDS
+from ..model.labels import is_autolabel, split_label_name
 from ..stats.collect import SECTIONS
 from ..stats.job import Json
-from ..stats.tally import CELL, CELLS, Tally
+from ..stats.tally import CELL, SIZES, Tally
 
 _LEVELS = 6
 _TICK_GAP = 0.13
+_IN_VIEW = 0.98  # The view from above reaches as far as this share of the boxes.
 
 
 class _Distribution(NamedTuple):
-    """`counted` is what the bins hold, and `step` one unit of the axis."""
+    """`counted` is one of what the bins hold. Every measure that is not in metres is a whole number."""
 
     key: str
     measure: str
     title: str
     axis: str
-    counted: str
-    step: str
+    counted: str = "box"
+    is_logarithmic: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        return not self.axis.startswith("metres")
+
+    def place(self, value: float) -> float:
+        return math.log2(1 + value) if self.is_logarithmic else value
+
+    def span(self, low: float, high: float | None) -> str:
+        if high is None:
+            return f"{low:g} or more"
+        if not self.is_whole:
+            return f"{low:g} to under {high:g}"
+        return f"{low:g}" if high == low + 1 else f"{low:g} to {high - 1:g}"
+
+    def bins(self, figures: Json) -> Json:
+        return figures["histograms"].get(self.key, {}).get(self.measure, {"counts": []})
 
 
-_LOGARITHMIC = "doubling"
 _3D, _2D = "bounding_box_3d", "bounding_box_2d"
 _DISTRIBUTIONS = (
-    _Distribution(_3D, "range", "Distance of 3D boxes", "metres from the sensor", "boxes", "metre"),
-    _Distribution(_3D, "points_per_box", "Points in a 3D box", "points, as declared", "boxes", _LOGARITHMIC),
-    _Distribution(_3D, "objects_per_frame", "3D boxes in a sample", "boxes", "samples", "value"),
-    _Distribution(_3D, "length", "Length of 3D boxes", "metres", "boxes", "metre"),
-    _Distribution(_3D, "height", "Height of 3D boxes", "metres", "boxes", "metre"),
-    _Distribution(_3D, "track_length", "Length of 3D tracks", "samples", "tracks", "value"),
-    _Distribution(_2D, "pixel_width", "Width of 2D boxes", "pixels", "boxes", _LOGARITHMIC),
-    _Distribution(_2D, "pixel_height", "Height of 2D boxes", "pixels", "boxes", _LOGARITHMIC),
-    _Distribution(_2D, "objects_per_frame", "2D boxes in an image", "boxes", "images", "value"),
+    _Distribution(_3D, "range", "Distance of 3D boxes", "metres from the sensor"),
+    _Distribution(_3D, "points_per_box", "Points in a 3D box", "points, as declared", is_logarithmic=True),
+    _Distribution(_3D, "objects_per_frame", "3D boxes in a sample", "boxes", "sample"),
+    *(_Distribution(_3D, side, f"{side.capitalize()} of 3D boxes", "metres") for side in SIZES),
+    _Distribution(_3D, "track_length", "Length of 3D tracks", "samples", "track"),
+    _Distribution(_2D, "pixel_width", "Width of 2D boxes", "pixels", is_logarithmic=True),
+    _Distribution(_2D, "pixel_height", "Height of 2D boxes", "pixels", is_logarithmic=True),
+    _Distribution(_2D, "objects_per_frame", "2D boxes in an image", "boxes", "image"),
 )
 
 
 class Bar(NamedTuple):
+    """`size` is how many its bin holds, and `share` is that out of all in its series."""
+
     left: float
     width: float
     height: float
-    text: str
+    span: str
+    size: int
+    share: float
 
 
 class Tick(NamedTuple):
@@ -56,47 +78,54 @@ class Tick(NamedTuple):
 
 
 class Histogram(NamedTuple):
-    """`peak` is the value at the top of the upright axis."""
+    """`series` has the same bins for each split, on the same scales. It has no bars for a split that has no values."""
 
     title: str
     across: str
-    upright: str
-    peak: float
-    bars: list[Bar]
+    counted: str
+    series: dict[str, list[Bar]]
     ticks: list[Tick]
 
 
-def _histogram(about: _Distribution, edges: list[float], counts: list[int]) -> Histogram:
-    """Bins differ in width, so a bar is as wide as its bin and its area is its count. The empty ends are left out."""
-    is_logarithmic = about.step == _LOGARITHMIC
-    places = [math.log2(1 + edge) if is_logarithmic else edge for edge in edges]
+def _histogram(about: _Distribution, whole: Json, parts: dict[str, Json]) -> Histogram:
+    """Bins differ in width, so a bar is as wide as its bin and its area is its share. The empty ends are left out."""
+    edges, totals = about.bins(whole)["edges"], about.bins(whole)["counts"]
+    places = [about.place(edge) for edge in edges]
     places.append(2 * places[-1] - places[-2])  # The last bin has no end.
-    used = [position for position, size in enumerate(counts) if size]
-    first, end = max(used[0] - 1, 0), min(used[-1] + 2, len(counts))
-    densities = [size / (high - low) for size, (low, high) in zip(counts, pairwise(places), strict=True)]
-    at = [(place - places[first]) / (places[end] - places[first]) for place in places]
-    spans = [*(f"{low:g} to under {high:g}" for low, high in pairwise(edges)), f"{edges[-1]:g} or more"]
-    peak = max(densities)
-    bars = [
-        Bar(at[n], at[n + 1] - at[n], densities[n] / peak, f"{spans[n]}: {counts[n]:,} {about.counted}") for n in used
-    ]
+    used = [position for position, size in enumerate(totals) if size]
+    first, end = max(used[0] - 1, 0), min(used[-1] + 2, len(totals))
+    length = places[end] - places[first]
+    spans = [about.span(low, high) for low, high in zip_longest(edges, edges[1:])]
+
+    def bar(n: int, counts: list[int]) -> Bar:
+        share, width = counts[n] / sum(counts), (places[n + 1] - places[n]) / length
+        return Bar((places[n] - places[first]) / length, width, share / width, spans[n], counts[n], share)
+
+    by_split = {name: about.bins(part)["counts"] for name, part in parts.items()}
+    series = {name: [bar(n, counts) for n in used if any(counts)] for name, counts in by_split.items()}
+    peak = max((found.height for bars in series.values() for found in bars), default=1)
+    series = {
+        name: [found._replace(height=round(found.height / peak, 9)) for found in bars] for name, bars in series.items()
+    }
     ticks: list[Tick] = []
-    for n in reversed(range(first, min(end + 1, len(edges)))):
-        if n == first or not ticks or min(ticks[-1].at - at[n], at[n]) >= _TICK_GAP:
-            ticks.append(Tick(at[n], f"{edges[n]:g}{'+' if n == len(edges) - 1 else ''}"))
-    across = about.axis + (", on a log scale" if is_logarithmic else "")
-    return Histogram(about.title, across, f"{about.counted} per {about.step}", peak, bars, ticks[::-1])
+    for n in reversed(range(first, min(end + (not about.is_whole), len(edges)))):
+        # A whole number takes up the axis as far as the next one, and is written in the middle of that.
+        at = (about.place(edges[n] + about.is_whole / 2) - places[first]) / length
+        if n == first or not ticks or min(ticks[-1].at - at, at) >= _TICK_GAP:
+            ticks.append(Tick(at, f"{edges[n]:g}{'+' if n == len(edges) - 1 else ''}"))
+    across = about.axis + (", on a log scale" if about.is_logarithmic else "")
+    return Histogram(about.title, across, about.counted, series, ticks[::-1])
 
 
-def distributions(whole: Json) -> list[Histogram]:
-    found = ((about, whole["histograms"].get(about.key, {}).get(about.measure)) for about in _DISTRIBUTIONS)
-    return [_histogram(about, bins["edges"], bins["counts"]) for about, bins in found if bins and any(bins["counts"])]
+def distributions(figures: Json) -> list[Histogram]:
+    whole = figures["all"]
+    return [_histogram(about, whole, compared(figures)) for about in _DISTRIBUTIONS if any(about.bins(whole)["counts"])]
 
 
 class HeatMap(NamedTuple):
     """An SVG path for each level of a logarithmic scale, in metres with ahead as up.
 
-    `beyond` counts the boxes that are in no cell: those over `limit` metres off, or at no finite place.
+    `beyond` counts the boxes left out: those over `reach` metres ahead, behind or aside, or at no finite place.
     """
 
     paths: list[str]
@@ -106,12 +135,22 @@ class HeatMap(NamedTuple):
     drawn: int
     beyond: int
     cell: int = CELL
-    limit: int = CELL * CELLS
+
+
+def _distance(cell: str) -> float:
+    """To a cell's far side, along the axis on which it is farther."""
+    return CELL * max(abs(int(index) + 0.5) + 0.5 for index in cell.split(","))
 
 
 def heat_map(cells: Tally, boxes: int) -> HeatMap | None:
     if not boxes:
         return None
+    outwards, enough = sorted(cells, key=_distance), _IN_VIEW * sum(cells.values())
+    held = zip(outwards, accumulate(cells[cell] for cell in outwards), strict=True)
+    farthest = next((_distance(cell) for cell, size in held if size >= enough), CELL)
+    step = 25 if farthest <= 100 else 50 if farthest <= 200 else 100
+    reach = step * math.ceil(farthest / step)
+    cells = {cell: size for cell, size in cells.items() if _distance(cell) <= reach}
     peak, paths = max(cells.values(), default=1), [""] * _LEVELS
     places = sorted(
         (min(int(_LEVELS * math.log(size) / math.log(peak + 1)), _LEVELS - 1), *map(int, cell.split(",")))
@@ -122,9 +161,7 @@ def heat_map(cells: Tally, boxes: int) -> HeatMap | None:
         lefts = [left for _, (_, _, left) in run]
         width = CELL * len(lefts)
         paths[level] += f"M{-(lefts[-1] + 1) * CELL} {-(ahead + 1) * CELL}h{width}v{CELL}h-{width}z"
-    farthest = CELL * max((max(abs(ahead + 0.5), abs(left + 0.5)) + 0.5 for _, ahead, left in places), default=1)
-    step = 25 if farthest <= 100 else 50 if farthest <= 200 else 100
-    reach, drawn = step * math.ceil(farthest / step), sum(cells.values())
+    drawn = sum(cells.values())
     return HeatMap(paths, peak, reach, range(step, reach + 1, step), drawn, boxes - drawn)
 
 
@@ -174,14 +211,20 @@ def splits(figures: Json) -> dict[str, Json]:
     return dict(sorted(figures["splits"].items(), key=lambda item: _rank(item[0], _FIRST_SPLITS)))
 
 
+def compared(figures: Json) -> dict[str, Json]:
+    """What is shown side by side: the splits or, unless there are several, the whole dataset under no name."""
+    return splits(figures) if len(figures["splits"]) > 1 else {"": figures["all"]}
+
+
 class ClassRow(NamedTuple):
-    """`width` is its size as a share of the largest class's."""
+    """`shares` are of each split's own total, and `widths` are those as shares of the table's largest."""
 
     name: str
     size: int
     share: float
-    width: float
     by_split: list[int]
+    shares: list[float]
+    widths: list[float]
 
 
 class Balance(NamedTuple):
@@ -192,22 +235,45 @@ class Balance(NamedTuple):
     unused: LimitedRows[str]
 
 
+def _balance(key: str, unit: str, counts: dict[str, int], in_splits: list[dict[str, int]]) -> Balance:
+    total, totals = sum(counts.values()), [sum(split.values()) or 1 for split in in_splits]
+    peak = max(max(split.values(), default=0) / size for split, size in zip(in_splits, totals, strict=True)) or 1
+    rows = []
+    for name in sorted(filter(counts.get, counts), key=lambda name: (-counts[name], name)):
+        sizes = [split.get(name, 0) for split in in_splits]
+        shares = [size / of for size, of in zip(sizes, totals, strict=True)]
+        rows.append(ClassRow(name, counts[name], counts[name] / total, sizes, shares, [part / peak for part in shares]))
+    return Balance(key, unit, total, _limited(rows), _limited([name for name, size in counts.items() if not size]))
+
+
 def balances(figures: Json) -> list[Balance]:
-    """For each kind of label, its classes by size, each with its count in every split."""
+    """For each kind of label and of autolabel, its classes by size, each with its count in every split."""
     found = []
-    for section, unit in ("classes", "objects"), ("class_pixels", "pixels"), ("class_points", "points"):
+    for section in "classes", "class_pixels", "class_points", "autolabels":
         for key, counts in figures["all"].get(section, {}).items():
-            ranked = sorted((item for item in counts.items() if item[1]), key=lambda item: (-item[1], item[0]))
-            total = sum(counts.values())
-            in_splits = [split.get(section, {}).get(key, {}) for split in splits(figures).values()]
-            rows = [
-                ClassRow(name, size, size / total, size / ranked[0][1], [split.get(name, 0) for split in in_splits])
-                for name, size in ranked
-            ]
-            if rows:
-                unused = [name for name, size in counts.items() if not size]
-                found.append(Balance(key, unit, total, _limited(rows), _limited(unused)))
+            kind = KINDS[split_label_name(key)[1]]
+            in_splits = [split.get(section, {}).get(key, {}) for split in compared(figures).values()]
+            if any(counts.values()):
+                found.append(_balance(key, kind.unit if kind.numbering == "semantic" else "objects", counts, in_splits))
     return sorted(found, key=lambda balance: _rank(balance.key, _FIRST_KINDS))
+
+
+def _overlap(first: Mapping[T, int], second: Mapping[T, int]) -> float | None:
+    """The share that two distributions have in common: 1 if they are the same. `None` if either is empty."""
+    one, other = sum(first.values()), sum(second.values())
+    common = sum(min(size * other, second.get(key, 0) * one) for key, size in first.items())
+    return common / (one * other) if one and other else None
+
+
+def overlaps(figures: Json) -> dict[str, list[float | None]]:
+    """For each distribution, how much of it every other split has in common with the first."""
+    parts, found = list(compared(figures).values()), {}
+    for key, title in (_3D, "Classes of 3D boxes"), (_2D, "Classes of 2D boxes"):
+        found[title] = [part["classes"].get(key, {}) for part in parts]
+    for about in _DISTRIBUTIONS:
+        found[about.title] = [dict(enumerate(about.bins(part)["counts"])) for part in parts]
+    shares = {title: [_overlap(first, other) for other in others] for title, (first, *others) in found.items()}
+    return {title: row for title, row in shares.items() if any(share is not None for share in row)}
 
 
 class Channel(NamedTuple):
@@ -221,11 +287,15 @@ def _channels(moments: Json, names: list[str]) -> list[Channel]:
 
 
 class SensorRow(NamedTuple):
-    """`labelled` counts its frames by kind of label, with a zero for each kind that only its peers have."""
+    """`labelled` counts its frames by kind of label, with a zero for each kind that only its peers have.
+
+    The `channels` are measured over the frames that are `readable`.
+    """
 
     name: str
     section: str
     frames: int
+    readable: int
     channels: list[Channel]
     labelled: dict[str, int]
 
@@ -245,18 +315,22 @@ def sensors(whole: Json) -> LimitedRows[SensorRow]:
         channels = _channels(moments, moments.get("channels", list("RGB"))) if "mean" in moments else []
         keys = sorted(kinds[section], key=lambda key: _rank(key, _FIRST_KINDS))
         labelled = {key: sensor["coverage"].get(key, {}).get("labelled", 0) for key in keys}
-        rows.append(SensorRow(name, section, sensor["datums"], channels, labelled))
+        rows.append(SensorRow(name, section, sensor["datums"], moments.get("count", 0), channels, labelled))
     return _limited(rows)
 
 
 class SizeRow(NamedTuple):
+    """`by_split` has the length, width and height in each split that has the class."""
+
     name: str
-    boxes: int
-    axes: list[Channel]
+    by_split: dict[str, list[Channel]]
 
 
-def box_sizes(whole: Json) -> LimitedRows[SizeRow]:
+def box_sizes(figures: Json) -> LimitedRows[SizeRow]:
     """The commonest class first."""
-    axes = ["length", "width", "height"]
-    rows = [SizeRow(name, size["count"], _channels(size, axes)) for name, size in whole["box_sizes"].items()]
-    return _limited(sorted(rows, key=lambda row: -row.boxes))
+    whole, parts = figures["all"]["box_sizes"], {name: part["box_sizes"] for name, part in compared(figures).items()}
+    rows = [
+        SizeRow(name, {split: _channels(sizes[name], list(SIZES)) for split, sizes in parts.items() if name in sizes})
+        for name in sorted(whole, key=lambda name: -whole[name]["count"])
+    ]
+    return _limited(rows)

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 from contextlib import contextmanager, nullcontext
 
 import fsspec
@@ -10,6 +11,7 @@ import pytest
 
 from scenebeam.core import storage
 from support import servers
+from support.browser import LAPTOP
 from support.every_job import EveryJob
 from support.proxy import proxying
 
@@ -96,3 +98,39 @@ def moto(tmp_path_factory):
 @pytest.fixture(scope="session")
 def jobs(minio, tmp_path_factory):
     return EveryJob(tmp_path_factory.mktemp("jobs"), _new_bucket("s3"))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def open_report(browser):
+    """Anything that the page fetches, logs or throws fails the test."""
+    complaints = []
+
+    contexts = []
+
+    def open_(out, width=LAPTOP, anchor="", scripts=True, **options):
+        contexts.append(
+            browser.new_context(viewport={"width": width, "height": 800}, java_script_enabled=scripts, **options)
+        )
+        page, url = contexts[-1].new_page(), (out / "report.html").as_uri()
+        for event in "console", "pageerror", "dialog":
+            page.on(event, complaints.append)
+        page.on(
+            "request", lambda request: request.url.startswith((url, "data:", "blob:")) or complaints.append(request)
+        )
+        page.goto(url + anchor)
+        if scripts and page.locator(".filters").count():
+            page.wait_for_selector(".filters")
+        return page
+
+    yield open_
+    for context in contexts:
+        context.close()
+    assert not complaints

@@ -3,7 +3,7 @@
 
 test-report: .venv/.all  ## Open the report in Chromium, and validate the schedules
 	$(MAKE) --jobs=2 report-packages .tools/linters
-	$(LOOPBACK_ONLY) $(BIN)/pytest -q tests/integration/test_report.py tests/integration/test_schedules.py
+	$(LOOPBACK_ONLY) $(BIN)/pytest -q tests/integration/test_report.py tests/integration/test_figures.py tests/integration/test_schedules.py
 
 test-gcloud: .venv/.all .tools/gcloud  ## Create the Cloud Scheduler job with gcloud, which takes 1 GB and micromamba
 	$(LOOPBACK_ONLY) $(BIN)/pytest -q tests/integration/test_gcloud.py

@@ -6,7 +6,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 import tomllib
@@ -16,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from scenebeam.core.audit.acceptance import Acceptance
 from scenebeam.core.audit.settings import Settings, Tuning
@@ -25,46 +24,12 @@ from scenebeam.core.demo.world import PEDESTRIAN
 from scenebeam.core.dgp.selection import Selection
 from support import datasets, defects, tiny, wide
 from support.audits import audit_steps, document, lacking, listed
+from support.browser import LAPTOP, PHONE, cells
 from support.encode import picture
 from support.jobs import rows, scenebeam
 
 SPEC = DemoSpec(samples=12, every_kind=False)
 HOSTILE = "</script><img src=x onerror=alert(1)>\"'&amp;{{ 7*7 }}" + "W" * 120
-PHONE, LAPTOP = 360, 1280
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
-
-
-@pytest.fixture
-def open_report(browser):
-    """Anything that the page fetches, logs or throws fails the test."""
-    complaints = []
-
-    contexts = []
-
-    def open_(out, width=LAPTOP, anchor="", scripts=True, **options):
-        contexts.append(
-            browser.new_context(viewport={"width": width, "height": 800}, java_script_enabled=scripts, **options)
-        )
-        page, url = contexts[-1].new_page(), (out / "report.html").as_uri()
-        for event in "console", "pageerror", "dialog":
-            page.on(event, complaints.append)
-        page.on(
-            "request", lambda request: request.url.startswith((url, "data:", "blob:")) or complaints.append(request)
-        )
-        page.goto(url + anchor)
-        if scripts and page.locator(".filters").count():
-            page.wait_for_selector(".filters")
-        return page
-
-    yield open_
-    for context in contexts:
-        context.close()
-    assert not complaints
 
 
 @pytest.fixture(scope="module")
@@ -142,12 +107,6 @@ def in_process(command, expect=0):
     return scenebeam(*shlex.split(command)[1:], expect=expect).out
 
 
-def cells(page, selector):
-    """The texts of each row's cells, but for those that have none."""
-    script = "rows => rows.map(row => [...row.children].map(cell => cell.innerText.trim()).filter(Boolean))"
-    return page.eval_on_selector_all(selector, script)
-
-
 def pixels(image):
     assert image.evaluate("image => image.naturalWidth") >= 320
     return np.array(Image.open(io.BytesIO(base64.b64decode(image.get_attribute("src").partition(",")[2]))), int)
@@ -162,7 +121,17 @@ def test_the_verdict_comes_first_and_then_findings_and_figures(audited, open_rep
     assert page.title() == "Audit: 1 error and 2 warnings"
     assert "3 new findings and 1 resolved since run 2" in page.inner_text(".lead")
     sections = page.eval_on_selector_all("section", "all => all.map(section => section.id)")
-    assert sections == ["findings", "samples", "classes", "pixels", "coverage", "distributions", "above", "trends"]
+    assert sections == [
+        "findings",
+        "samples",
+        "splits",
+        "classes",
+        "pixels",
+        "coverage",
+        "distributions",
+        "above",
+        "trends",
+    ]
     assert page.locator(".totals dd").all_inner_texts()[:4] == ["3", "36", "72", "36"]
 
 
@@ -424,7 +393,7 @@ def test_numbers_stay_whole_and_column_headings_stay_in_view(width, wide_audit, 
     page = open_report(wide_audit, width)
     table = page.locator("#classes table").first
     table.locator("tr").nth(45).evaluate("row => row.scrollIntoView()")
-    nav, heading = page.locator("nav").bounding_box(), table.locator("th:text-is('Share')").bounding_box()
+    nav, heading = page.locator("nav").bounding_box(), table.locator("th:text-is('All')").bounding_box()
     assert heading["y"] == pytest.approx(nav["y"] + nav["height"], abs=6)
     lines = """all => all.map(cell => {
         cell.textContent = "1,234,567,890";
@@ -468,7 +437,7 @@ def test_a_clean_report_has_whole_samples(plain, out, open_report):
     audit_steps(plain, out)
     page = open_report(out)
     assert page.title() == "Audit: No errors or warnings"
-    images = page.locator("#samples img").all()
+    images = page.locator(".sample img").all()
     assert [image.get_attribute("alt").split()[4] for image in images] == ["scene_000,", "scene_002,"]
     assert all(pixels(image).std() > 30 for image in images)
 
@@ -502,17 +471,21 @@ def test_nothing_of_a_wide_dataset_is_left_out_without_a_word(wide_audit, open_r
 def test_class_counts_are_written_for_each_split_and_shares_are_rounded(wide_audit, open_report):
     page = open_report(wide_audit)
     rows = cells(page, "#classes .card:first-of-type tr")
-    assert rows[0] == ["Class", "train", "val", "All", "Share"]
-    assert (len(rows), rows[-1]) == (61, [wide.CLASSES[-1], "40", "10", "50", "1.7%"])
+    assert rows[0] == ["Class", "train", "val", "All"]
+    assert (len(rows), rows[-1]) == (61, [wide.CLASSES[-1], "40 1.7%", "10 1.7%", "50 1.7%"])
     assert page.inner_text(f".sensor:has-text('{wide.CAMERAS[0]}') .cover b") == "10.5%"
 
 
 def test_an_even_spread_looks_even_and_axes_are_labelled(wide_audit, open_report):
     chart = open_report(wide_audit).locator("#distributions figure").first
-    bars = [bar.bounding_box() for bar in chart.locator(".histogram span").all()][:-1]
-    assert [bar["height"] for bar in bars] == pytest.approx([bars[0]["height"]] * 15, abs=0.1)
+    bars = [bar.bounding_box() for bar in chart.locator(".histogram.split0 span").all()][:-2]
+    assert [bar["height"] for bar in bars] == pytest.approx([bars[0]["height"]] * 13, abs=0.1)
     assert (bars[-1]["width"] + 1) / (bars[0]["width"] + 1) == pytest.approx(5, abs=0.1)
-    assert chart.locator("p.axis").all_inner_texts() == ["10 boxes per metre", "metres from the sensor"]
+    assert chart.locator("p.axis").all_inner_texts() == [
+        "train peak at 0 to under 10: 100 boxes, 4.2%",
+        "val peak at 250 to under 300: 500 boxes, 83.3%",
+        "metres from the sensor",
+    ]
 
 
 @pytest.mark.parametrize("width", [PHONE, 800, LAPTOP])
@@ -564,8 +537,8 @@ def test_the_stats_page_names_its_dataset_and_date_and_has_the_figures_of_train(
     )
     assert page.inner_text("header time") in days
     cars = sum(box["class_id"] == 0 for box in defects.every_box(plain, "*/bounding_box_3d/LIDAR/*"))
-    name, *_, in_all, _ = cells(page, ".bars tr")[1]
-    assert (name, in_all) == ("Car", str(cars))
+    name, *_, in_all = cells(page, ".bars tr")[1]
+    assert (name, in_all.split()[0]) == ("Car", str(cars))
     header, train, *_ = cells(page, ".pixels tr")
     assert header[-4:] == ["Mean, 0 to 255", "Stddev, 0 to 255", "Mean, 0 to 1", "Stddev, 0 to 1"]
     values = np.concatenate([np.reshape(Image.open(path), (-1, 3)) for path in plain.glob("scene_00[01]/rgb/*/*")])
