@@ -187,5 +187,6 @@ def report_html(result: AuditResult, total: Tally, pictures: Pictures, singles: 
         index=index_of(result, singles),
         commands=commands_of(result.job, out),
         pictures=pictures,
+        object_lines=result.object_lines,
         runs=msgspec.to_builtins(result.state.trend),
     )
