@@ -47,7 +47,7 @@ class Exclusions:
     lengths: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
-    def merge(self, other: "Exclusions") -> None:
+    def update(self, other: "Exclusions") -> None:
         self.scenes |= other.scenes
         for scene, samples in other.samples.items():
             self.samples[scene] = Positions.union([self.samples.get(scene, Positions()), samples])
@@ -88,7 +88,7 @@ def choose_scenes(source: Source, selection: Selection) -> Chosen:
     wanted, notes = _wanted(selection, dataset, whole)
     exclusions = Exclusions()
     for url in selection.exclude_paths:
-        exclusions.merge(_read_exclusions(url, source, selection, whole, wanted))
+        exclusions.update(_read_exclusions(url, source, selection, whole, wanted))
     thinned = Choice(every=selection.every, longest_step=_longest_step(wanted.values()))
     before = {name: _parts(name, splits, Exclusions(), thinned) for name, splits in wanted.items()}
     after = before
