@@ -548,3 +548,14 @@ def test_the_stats_page_names_its_dataset_and_date_and_has_the_figures_of_train(
     assert written[:2] == pytest.approx(moments, abs=0.05)
     assert written[2:] == pytest.approx(moments / 255, abs=0.0003)
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE
+
+
+def test_a_check_that_judges_scenes_lists_them_whole(wide_audit, open_report, tmp_path, monkeypatch):
+    scenes = [
+        row["scene"] for row in rows(wide_audit, "occurrences", "distinct scene", "check_id = 'swapped-channels'")
+    ]
+    card = opened(open_report(wide_audit, anchor="#check=swapped-channels").locator(".finding").first)
+    monkeypatch.chdir(tmp_path)
+    in_process(copied(card, "drop-check").partition(" &&")[0])
+    header, *names = (tmp_path / "drop-swapped-channels.csv").read_text().split()
+    assert (header, sorted(names), len(scenes)) == ("scene", scenes, 2)
