@@ -51,7 +51,6 @@ class Reader(NamedTuple):
     classes: dict[str, Ontology]
 
 
-@cache
 def load_reader(script: Script) -> Reader:
     module = script.module()
     if not callable(getattr(module, "read", None)):
@@ -85,7 +84,7 @@ class ReaderSource(SampleSource, kw_only=True):
         if len(set(named.values())) < len(named):
             advice = "end the glob in the logs' own extension"
             raise UsageError(f"{self.location} matches files whose names differ only in their extension; {advice}")
-        splits = {name: split_named(urls.name(urls.parent(log))) for log, name in named.items()}
+        splits = {name: _split_above(log, root) for log, name in named.items()}
         left_out = [f"{count(len(beside), 'file')} beside the logs' folders: {examples(beside)}"] if beside else []
         origin = self._origin({}, left_out, splits)
         return self._chosen(
@@ -124,15 +123,18 @@ class ReaderSource(SampleSource, kw_only=True):
         """Only reading a log shows its sensors."""
 
     def read(self, scene: ForeignScene, files: SourceFiles, report: Report) -> Log:
-        log = Log((), load_reader(self.script).classes, Provenance(format="reader"))
-        log.samples = self._samples(scene, files, log.notes)
+        """The file is run anew for each log, so that what it loads once, or caches, is seen to be that log's input."""
+        with _watching_files(files):
+            reader = load_reader(self.script)
+        log = Log((), reader.classes, Provenance(format="reader"))
+        log.samples = self._samples(reader, scene, files, log.notes)
         return log
 
-    def _samples(self, scene: ForeignScene, files: SourceFiles, notes: list[str]) -> Iterator[Sample]:
+    def _samples(self, reader: Reader, scene: ForeignScene, files: SourceFiles, notes: list[str]) -> Iterator[Sample]:
         unseen = set(self.selection.sensors or ())
         with _on_disk(scene, files) as root:
             path = root / urls.relative(scene.key, scene.root)
-            for sample in self._run(scene, path, files):
+            for sample in self._run(reader, scene, path, files):
                 if isinstance(sample, Sample) and isinstance(sample.sensors, Mapping):
                     unseen -= {str(name).lower() for name in sample.sensors}
                     yield _completed(sample, path if path.is_dir() else path.parent, root)
@@ -140,11 +142,11 @@ class ReaderSource(SampleSource, kw_only=True):
                     yield sample
         notes += [f"Not every log has the sensor {name}, which --sensors names" for name in unseen]
 
-    def _run(self, scene: ForeignScene, path: Path, files: SourceFiles) -> Iterator[Sample]:
+    def _run(self, reader: Reader, scene: ForeignScene, path: Path, files: SourceFiles) -> Iterator[Sample]:
         """The user's samples. An exception is the log's fault, unless it shows a mistake in the code or the machine."""
 
         def samples() -> Iterator[Sample]:
-            yield from load_reader(self.script).read(path)
+            yield from reader.read(path)
 
         running, end = samples(), object()
         for number in itertools.count():
@@ -163,6 +165,14 @@ class ReaderSource(SampleSource, kw_only=True):
             if sample is end:
                 return
             yield cast(Sample, sample)
+
+
+def _split_above(log: str, root: str) -> str | None:
+    """That of the nearest folder which is named for one, from the log's own up to where the glob starts."""
+    folder = urls.parent(log)
+    while not (split := split_named(urls.name(folder))) and folder != root and urls.is_within(folder, root):
+        folder = urls.parent(folder)
+    return split
 
 
 def _entries(log: str, out: str = "") -> dict[str, Entry]:

@@ -120,8 +120,9 @@ class Script(msgspec.Struct, frozen=True):
         return hashlib.sha256(self.text.encode()).hexdigest()
 
     def module(self) -> ModuleType:
-        """Runs the file."""
-        module = sys.modules.setdefault(name := f"_scenebeam_script_{self.sha256[:16]}", ModuleType(name))
+        """Runs the file, with globals that no earlier run of it shares."""
+        name = f"_scenebeam_script_{self.sha256[:16]}"
+        module = sys.modules[name] = ModuleType(name)
         try:
             exec(compile(self.text, self.name, "exec"), vars(module))
         except Exception as error:
