@@ -208,6 +208,7 @@ def _check_dataset(
         splits={scene: found for scene, found in splits.items() if chosen is None or set(found) & set(chosen)},
         newer=newer_datasets(located.dataset.location),
         only=job.selection.only,
+        homes={ref.name: ref.roots[0] for ref in located.dataset.scenes if located.dataset.parts and ref.roots},
     )
     runner.run("dataset", view)
     return view, {

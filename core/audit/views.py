@@ -2,10 +2,12 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress, pairwise
 from statistics import median
+from types import MappingProxyType
 from typing import NamedTuple
 
 import msgspec
@@ -324,7 +326,8 @@ class DatasetView(NamedTuple):
     """`dataset`: all scenes. `statistics` is as in `statistics.json`, and `ontologies` has classes by hash and id.
 
     `splits` has all the splits of each scene of a selected split, and `newer` the later versions of the dataset JSON.
-    `only` is the path of the list that chose the scenes and their splits, if one did.
+    `only` is the path of the list that chose the scenes and their splits, if one did. Where a glob matches several
+    datasets, `homes` has the folder of each scene's.
     """
 
     scenes: list[SceneFacts]
@@ -335,6 +338,7 @@ class DatasetView(NamedTuple):
     splits: dict[str, tuple[str, ...]]
     newer: list[str]
     only: str | None = None
+    homes: Mapping[str, str] = MappingProxyType({})
 
 
 class Measures(msgspec.Struct):

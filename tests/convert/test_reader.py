@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from scenebeam import transforms
 from scenebeam.core import convert, datasets
+from scenebeam.core.convert.job import open_source
 from scenebeam.core.dgp.selection import Selection
 from scenebeam.core.errors import UsageError
 from support import kitti
@@ -242,3 +243,67 @@ def test_a_dataset_that_points_at_its_source_gives_the_records_of_a_copy(write, 
         exported[payloads] = re.sub(r"'(file|metadata)': '[^']*'", "", repr(pq.read_table(shard).to_pylist()))
     assert exported["copy"].split(", ") == exported["reference"].split(", ")
     assert not [*out.glob("*/rgb"), *out.glob("*/point_cloud")]
+
+
+SHARING = """
+from functools import cache
+from pathlib import Path
+from scenebeam.core.convert import Box3D, Lidar, Pose, Sample
+
+CLASSES = Path({top!r}).read_text().split()
+
+@cache
+def height():
+    return float(Path({cached!r}).read_text())
+
+def read(log):
+    lidar = Lidar([[len(str(log)), 0.0, 0.0]], extrinsics=Pose(z=height()))
+    boxes = [Box3D(class_id=CLASSES.index("Car"), pose=Pose(x=9), length=4, width=2, height=1.5)]
+    yield Sample(timestamp=100_000, pose=Pose(), sensors={{"TOP": lidar}}, boxes=boxes)
+"""
+
+
+def write_sharing(folder, *logs):
+    """A reader that loads `classes.txt` at its top, and `height.txt` only once."""
+    for log in logs:
+        (folder / log).parent.mkdir(parents=True, exist_ok=True)
+        (folder / log).write_text("")
+    (folder / "classes.txt").write_text("Car Person")
+    (folder / "height.txt").write_text("1")
+    (folder / "mine.py").write_text(SHARING.format(top=str(folder / "classes.txt"), cached=str(folder / "height.txt")))
+    return folder / "mine.py"
+
+
+def test_a_file_that_a_reader_loads_only_once_is_an_input_of_every_log(tmp_path):
+    script = write_sharing(tmp_path, "logs/a.log", "logs/b.log")
+    command = "convert", tmp_path / "logs/*", "-o", tmp_path / "dgp", "--reader", script
+    scenebeam(*command)
+    for name, text in ("classes.txt", "Bus Car"), ("height.txt", "2.5"):
+        (tmp_path / name).write_text(text)
+        assert "0 of 2 units reused" in scenebeam(*command).out
+    options = {"split": "train", "datum_names": ["top"], "requested_annotations": ["bounding_box_3d"]}
+    items = datasets.SynchronizedSceneDataset(str(tmp_path / "dgp/scene_dataset_v1.0.json"), **options)
+    found = [(top["pose"].tvec[2], top["bounding_box_3d"].boxlist[0].class_id) for [[top]] in (items[0], items[1])]
+    assert found == [(2.5, 2)] * 2
+    assert "2 of 2 units reused" in scenebeam(*command).out
+
+
+def test_a_log_is_in_the_split_of_the_nearest_folder_above_it_that_names_one(tmp_path):
+    script = write_sharing(tmp_path, "logs/val/monday/a.log", "logs/val/test/a.log", "logs/other/monday/a.log")
+    scenes = open_source(str(tmp_path / "logs/*/*/*"), reader=str(script)).find()
+    splits = {scene.name: scene.split for scene in scenes}
+    assert splits == {"val/monday/a": "val", "val/test/a": "test", "other/monday/a": "train"}
+
+
+def test_an_audit_of_several_datasets_excludes_none_for_having_other_classes(tmp_path):
+    script = write_sharing(tmp_path, "a.log", "bb.log")
+    for name, classes in ("a", "Car Person"), ("bb", "Bus Car"):
+        (tmp_path / "classes.txt").write_text(classes)
+        scenebeam("convert", tmp_path / f"{name}.log", "-o", tmp_path / "data" / name, "--reader", script)
+    source, audit, out = tmp_path / "data/*/scene_dataset*.json", tmp_path / "audit", tmp_path / "records"
+    scenebeam("audit", source, "-o", audit)
+    command = "export", source, "-o", out, "--layout", "samples", "--exclude", audit
+    assert "--classes" in scenebeam(*command, expect=None).err
+    scenebeam(*command, "--classes", "Person,Car")
+    found = {item["scene"]: list(item["top"]["bounding_box_3d"]["contiguous_id"]) for item in datasets.open_export(out)}
+    assert found == {"a/a": [2], "bb/bb": [2]}

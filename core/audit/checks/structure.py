@@ -10,7 +10,7 @@ from ...problems import Problem
 from ...stats.job import Json, dgp_statistics
 from ...stats.tally import Tally, grouped
 from ..check import Hit, check
-from ..views import DatasetView, LabelView, SceneView, Timeline, object_name, usual_ontologies
+from ..views import DatasetView, LabelView, SceneFacts, SceneView, Timeline, object_name, usual_ontologies
 
 
 @check("invalid-structure", "error", on="problem")
@@ -141,8 +141,14 @@ def ontology_mismatch(dataset: DatasetView) -> Iterator[Hit]:
     One id means two things, or training ids shift, and DGP's own loader refuses the dataset. Use one ontology and
     remap the labels.
     """
-    for key, usual in usual_ontologies(dataset.scenes).items():
-        scenes = [scene for scene in dataset.scenes if key in scene.ontologies]
+    # Several datasets need not agree: `--classes` gives them one ontology, and no export joins them without it.
+    for scenes in grouped((dataset.homes.get(scene.name), scene) for scene in dataset.scenes).values():
+        yield from _unusual_ontologies(scenes, dataset)
+
+
+def _unusual_ontologies(peers: list[SceneFacts], dataset: DatasetView) -> Iterator[Hit]:
+    for key, usual in usual_ontologies(peers).items():
+        scenes = [scene for scene in peers if key in scene.ontologies]
         count = sum(scene.ontologies[key][0] == usual for scene in scenes)
         for scene in scenes:
             digest, path = scene.ontologies[key]
