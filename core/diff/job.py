@@ -7,6 +7,7 @@ from typing import Self
 import msgspec
 
 from ..audit.documents import code_span
+from ..errors import UsageError
 from ..limits import MB
 from ..options import as_typed
 from ..storage.fingerprints import Fingerprint
@@ -75,6 +76,8 @@ class DiffJob(Work[ComparedScene, ComparedScene, Differences, Differences], kw_o
             for scene, split, number in index.rows("scenes", ["scene", "split", "samples"]):
                 splits[scene].add(split)
                 samples[scene] += number + 1
+        if not samples:
+            raise UsageError(f"there is nothing to compare: neither {self.old.url} nor {self.new.url} has a scene")
         origin = Origin(self.new.url, reads=(self.old.url,), binding={"OLD": self.old.url})
         fingerprint, total = Fingerprint(digest([list(self.old.shards), list(self.new.shards)])), samples.total()
         return [
@@ -147,7 +150,7 @@ class DiffJob(Work[ComparedScene, ComparedScene, Differences, Differences], kw_o
             yield f"\nOLD was indexed with {was} and NEW with {now}; what only one selects counts as a change."
         for side, manifest in manifests.items():
             if skipped := sum(file.rows for file in manifest.shards(REJECTED.name)):
-                yield f"\n{side} skipped {count(skipped, 'bad item')}, which count as absent from it."
+                yield f"\n{side} skipped {count(skipped, 'bad item')}; what it skipped counts as absent from it."
 
 
 def _order(each: Change) -> tuple[str, int, int]:

@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from support import datasets, stored
+from support import datasets, stored, tiny
 from support.datasets import editing
 from support.detections import NAMES, rectangle, solid, write_scene
 from support.jobs import contents, rows, scenebeam
@@ -138,3 +138,9 @@ def test_the_tables_of_earlier_releases_equal_a_new_index(tmp_path, out, version
     shard = next((tmp_path / "tables/datums").iterdir())
     shard.write_bytes(bytes(shard.stat().st_size))
     assert "is damaged" in scenebeam("diff", tmp_path / "tables", tmp_path / "index", "-o", out, expect=1).err
+
+
+def test_two_indices_without_scenes_are_refused(tmp_path, out):
+    tiny.put(tmp_path / "dataset/a/scene.json", b"{")
+    scenebeam("index", tmp_path / "dataset", "-o", index := tmp_path / "index", "--on-error", "skip")
+    assert "nothing to compare" in scenebeam("diff", index, index, "-o", out, expect=2).err
