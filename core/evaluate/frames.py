@@ -17,7 +17,7 @@ from ..model.labels import BOXES_2D, BOXES_3D, Labels, Ontology, named_class
 from ..model.objects import Box3D
 from ..model.pose import Pose
 from ..model.sample import Datum, LoadedSample, counted_boxes
-from .inputs import EvaluatedScene
+from .inputs import EvaluatedScene, changes_for
 from .metrics import ATTRIBUTE
 from .results import read_detections
 
@@ -41,7 +41,7 @@ class FrameReader:
     def __init__(self, scene: Scene, item: EvaluatedScene, key: str, changes: Changes, results: str | None) -> None:
         self._scene, self._item, self._key, self._results = scene, item, key, results
         self._model = next(iter(scene.autolabels), None)
-        self._renamed = cache(partial(renamed, changes))
+        self._renamed = cache(partial(renamed, changes_for(scene, changes)))
         self._by_id = cache(lambda ontology: cache(partial(self._class_of, ontology)))
         self._by_name = cache(lambda name: self._class_of(Ontology([named_class(0, name)]), 0))
         self._velocities = BoxVelocities(scene) if key == BOXES_3D else None

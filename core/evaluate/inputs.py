@@ -11,13 +11,13 @@ from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection, require_known
 from ..dgp.source import find_scenes
 from ..errors import DataError, UsageError
-from ..model.changes import NUSCENES_CLASS_MAP, NUSCENES_CLASSES, Changes, renamed
+from ..model.changes import NUSCENES_CLASS_MAP, NUSCENES_CLASSES, Changes, names_class, renamed
 from ..model.labels import BOXES_2D, BOXES_3D
 from ..model.sample import Provenance
 from ..problems import Guard, Problem, Report, raise_problem
 from ..storage.fingerprints import version
 from ..work.pending_commit import count, examples
-from .results import Place, index_results
+from .results import Place, index_results, predicted_classes
 
 KEYS = (BOXES_3D, BOXES_2D)
 
@@ -73,6 +73,19 @@ def _is_category(name: str) -> bool:
     return name.startswith(_NUSCENES_CATEGORIES)
 
 
+def changes_for(scene: Scene, changes: Changes) -> Changes:
+    """On nuScenes, a class map that renames `truck` also renames the labels that are scored as trucks."""
+    if Provenance.of(scene.info).format != "nuscenes":
+        return changes
+    typed = {old.lower(): new for old, new in changes.class_map.items()}
+    implied = {
+        category: typed[name]
+        for category, name in NUSCENES_CLASS_MAP.items()
+        if name in typed and not any(names_class(old, category) for old in typed)
+    }
+    return Changes(class_map=changes.class_map | implied, classes=changes.classes)
+
+
 def _opened(ref: SceneRef, report: Report = lambda _: None) -> Iterator[Scene]:
     with Guard(report, ref.name, "scene"):
         yield Scene(ref, report=report)
@@ -85,7 +98,8 @@ def read_contents(ref: SceneRef, changes: Changes, with_tokens: bool) -> Content
             listed = {kind.key for at in range(len(owner.datum_keys)) for kind, _ in owner.annotations_at(at)}
             for key in (key for key in KEYS if key in listed and ref.selection.takes_labels(key)):
                 ontology = owner.stored_ontology(KINDS[key])
-                stored, names = [item.name for item in ontology.classes.values()], renamed(changes, ontology).values()
+                stored = [item.name for item in ontology.classes.values()]
+                names = renamed(changes_for(scene, changes), ontology).values()
                 (found.labels if owner is scene else found.model)[key] = list(names)
                 found.stored_classes += stored
                 if owner is scene and key == BOXES_3D:
@@ -96,10 +110,12 @@ def read_contents(ref: SceneRef, changes: Changes, with_tokens: bool) -> Content
     return found
 
 
-def decide_rules(scenes: Sequence[Contents], changes: Changes, has_results: bool) -> Rules:
+def decide_rules(scenes: Sequence[Contents], changes: Changes, results: str | None) -> Rules:
     """A results file lists no classes, so it is taken to have those of the labels."""
-    stored = {*(name for scene in scenes for name in scene.stored_classes), *(NUSCENES_CLASSES * has_results)}
+    stored = {*(name for scene in scenes for name in scene.stored_classes), *(NUSCENES_CLASSES if results else ())}
     typed = {old: new for old, new in changes.class_map.items() if NUSCENES_CLASS_MAP.get(old) != new}
+    if results and not all(any(names_class(old, name) for name in stored) for old in typed):
+        stored |= predicted_classes(results)
     require_changeable(Changes(class_map=typed), [Changeable(frozenset(stored))])
     nuscenes = {scene.is_nuscenes for scene in scenes} - {None} == {True}
     official = nuscenes and changes.classes in ((), NUSCENES_CLASSES) and all(s.keeps_categories for s in scenes)
@@ -112,11 +128,11 @@ def decide_rules(scenes: Sequence[Contents], changes: Changes, has_results: bool
         wanted = {name.lower() for name in changes.classes or names}
         return {name.lower(): name for name in names if name.lower() in wanted}
 
-    for key in [BOXES_3D] if has_results else KEYS:
+    for key in [BOXES_3D] if results else KEYS:
         labelled = names_in((scene.labels for scene in scenes), key)
         if official and key == BOXES_3D:
             labelled = {name: name for name in NUSCENES_CLASSES}
-        predicted = labelled if has_results else names_in((scene.model for scene in scenes), key)
+        predicted = labelled if results else names_in((scene.model for scene in scenes), key)
         if labelled and predicted:
             scores_all = official and key == BOXES_3D
             rules.classes[key] = tuple(name for folded, name in labelled.items() if folded in predicted or scores_all)

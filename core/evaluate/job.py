@@ -108,7 +108,7 @@ class EvaluateWork(Work[SceneRef, EvaluatedScene, list[Batch], Evaluated], kw_on
     def unify_schemas(self, inputs: list[EvaluatedScene]) -> list[EvaluatedScene]:
         if self.model:
             require_known("model", [self.model], {name for item in inputs for name in item.models})
-        rules = decide_rules([item.contents for item in inputs if item.contents], self.changes, bool(self.results))
+        rules = decide_rules([item.contents for item in inputs if item.contents], self.changes, self.results)
         placed = place_results(self.results, inputs) if self.results else inputs
         return [msgspec.structs.replace(item, contents=None, rules=rules) for item in placed]
 
@@ -192,7 +192,7 @@ class _Scorer:
             self._counts["unlabelled_frames" if labels is None else "frames"] += 1
             if labels is None:
                 continue
-            self._counts["frames_without_predictions"] += predictions is None
+            self._counts["frames_without_predictions"] += not predictions
             self._counts["crowded_frames"] += self._item.rules.official and len(predictions or ()) > MOST_IN_A_SAMPLE
             for boxes, side in (labels, self._labels), (predictions, self._predictions):
                 if boxes is not None:

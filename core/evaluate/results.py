@@ -8,7 +8,9 @@ import json
 import math
 import re
 import struct
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
@@ -18,9 +20,11 @@ import numpy as np
 from .. import limits, storage
 from ..errors import DataError
 from ..model.boxes import Boxes
+from ..work.pending_commit import examples
 
 _BLOCK = 8 * limits.MB
 _OPENS, _CLOSES = re.compile(rb"\[\s*\{"), re.compile(rb"\}\s*\]")
+_CLASS_NAME = re.compile(rb'"detection_name"\s*:\s*("[^"]*")')
 
 
 class Place(msgspec.Struct, frozen=True, array_like=True):
@@ -62,15 +66,32 @@ def index_results(url: str) -> dict[str, Place]:
         limits.require_within(len(outline), limits.LABEL_JSON_BYTES, "or more bytes outside its lists of boxes", url)
         offset += len(block)
     try:
-        listed = msgspec.convert(json.loads(outline), _Outline).results
+        listed = msgspec.convert(json.loads(outline, object_pairs_hook=_each_once), _Outline).results
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         cause = "it is cut off" if depth > 0 else getattr(error, "msg", error)
         raise DataError(f"is not a nuScenes results file, with a list of boxes for each token: {cause}", url) from error
     return {token: Place(at.start, at.end, n) if at else Place(order=n) for n, (token, at) in enumerate(listed.items())}
 
 
+def _each_once(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """Of two lists under one token, a JSON parser would keep only the last."""
+    listed = Counter(key for key, value in pairs if isinstance(value, dict | list))
+    if repeated := [key for key, times in listed.items() if times > 1]:
+        raise ValueError(f"it lists {examples(repeated)} more than once")
+    return dict(pairs)
+
+
+def predicted_classes(url: str) -> set[str]:
+    """Streams the whole file. A name that is not valid JSON is reported when its sample is read."""
+    names = set()
+    for quoted in {name for block in _blocks(url) for name in _CLASS_NAME.findall(block)}:
+        with suppress(ValueError):
+            names.add(json.loads(quoted))
+    return names
+
+
 def _blocks(url: str) -> Iterator[bytes]:
-    """Each ends at a comma, so that neither pattern is cut in two."""
+    """Each ends at a comma, so that no pattern is cut in two."""
     with storage.open_file(url) as stream:
         limits.require_content(rest := stream.read(64), url)
         if not json.detect_encoding(rest).startswith("utf-8"):

@@ -164,6 +164,31 @@ def test_a_results_file(tmp_path, out):
     assert "1 token of no sample in the dataset: stranger" in refusal()
 
 
+def test_a_class_map_renames_a_results_files_classes_and_nuscenes_categories_alike(tmp_path, out):
+    source, dataset = write_nuscenes(tmp_path / "nuscenes"), tmp_path / "dgp"
+    scenebeam("convert", source, "-o", dataset)
+    *found, (last, _) = detections.noisy_results(source / "v1.0-mini", 0, 20)
+    file = write_results(tmp_path / "results.json", [*found, (last, [])])
+    options = "--results", file, "--split", "val"
+    plain, summary = evaluate(dataset, out, *options)
+    assert "1 labelled sample had no predictions" in summary
+
+    file.write_text(file.read_text().replace('"car"', json.dumps("véhicule")))
+    merged, summary = evaluate(dataset, tmp_path / "merged", *options, "--class-map", "véhicule=car,truck=car")
+    for side in ("labels", "predictions"):
+        car, truck = (plain["by_class"][name][side] for name in ("car", "truck"))
+        assert car and truck and merged["by_class"]["car"][side] == car + truck
+    assert "truck" not in merged["by_class"] and "rules of the nuScenes benchmark" not in summary
+    mistyped = scenebeam("evaluate", dataset, "-o", tmp_path / "typo", *options, "--class-map", "auto=car", expect=2)
+    assert "no class named auto" in mistyped.err
+
+
+def test_a_token_that_a_results_file_lists_twice_is_named(tmp_path):
+    file = write_results(tmp_path / "results.json", [("a", [{"detection_score": 1}]), ("b", []), ("a", [])])
+    with pytest.raises(DataError, match="it lists a more than once"):
+        results.index_results(str(file))
+
+
 @pytest.mark.parametrize("options", [{}, {"indent": 2}, {"separators": (",", ":"), "sort_keys": True}])
 @pytest.mark.parametrize("block", [50, 71, 1000])
 def test_each_list_of_a_results_file_is_found(tmp_path, monkeypatch, options, block):
