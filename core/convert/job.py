@@ -17,7 +17,7 @@ from ..dgp.lists import in_order
 from ..dgp.selection import Selection
 from ..dgp.writer import DatasetInfo, ListedScene
 from ..errors import UsageError
-from ..problems import Guard
+from ..problems import Guard, Problem, Report
 from ..publish.staging import SceneStager, stage_dataset
 from ..storage import urls
 from ..storage.backend import Listing
@@ -255,16 +255,28 @@ class ConvertWork(Work[ForeignScene, ConvertInput, Converted, Converted], kw_onl
     def do(self, unit: Unit[ConvertInput], space: Workspace) -> Converted:
         converted = Converted()
         for item in unit.inputs:
-            with Guard(space.report, item.name, "scene"):
-                converted.merge([self._convert(item.scene, space)])
+            converted.merge([self._guarded(item.scene, space)])
         return converted
 
-    def _convert(self, scene: ForeignScene, space: Workspace) -> Converted:
+    def _guarded(self, scene: ForeignScene, space: Workspace) -> Converted:
+        """The role `scene` tells the commit that a scene is left out, so a fault in one that is written gets `log`."""
+        converted, faults = Converted(), list[Problem]()
+
+        def report(problem: Problem) -> None:
+            (faults.append if problem.role == "scene" else space.report)(problem)
+
+        with Guard(report, scene.name, "scene"):
+            converted = self._convert(scene, space, report)
+        for problem in faults:
+            space.report(msgspec.structs.replace(problem, role="log") if converted.scenes else problem)
+        return converted
+
+    def _convert(self, scene: ForeignScene, space: Workspace, report: Report) -> Converted:
         files = SourceFiles(scene.root, self.source.allow_roots, space.files)
-        outline = self.source.outline(scene, files, space.run.out, space.report)
+        outline = self.source.outline(scene, files, space.run.out, report)
         stager = SceneStager(space, scene.name)
         references, entries, roots = self.source.references, [], []
-        for sample in convert_samples(outline, files, space.report, references):
+        for sample in convert_samples(outline, files, report, references):
             entries.append(stager.add(*sample, references=references))
             if any(frame.url for frame in sample.loaded.frames):
                 roots = [self.source.location if urls.is_within(scene.root, self.source.location) else scene.root]

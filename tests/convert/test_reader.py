@@ -15,7 +15,7 @@ from scenebeam.core.dgp.selection import Selection
 from scenebeam.core.errors import UsageError
 from support import kitti
 from support.foreign import read, write_nuscenes
-from support.jobs import scenebeam
+from support.jobs import manifest, scenebeam
 from support.protos import ROOT
 
 FOLDERS, BAGS = ROOT / "examples/read_folders.py", ROOT / "examples/read_rosbag.py"
@@ -307,3 +307,12 @@ def test_an_audit_of_several_datasets_excludes_none_for_having_other_classes(tmp
     scenebeam(*command, "--classes", "Person,Car")
     found = {item["scene"]: list(item["top"]["bounding_box_3d"]["contiguous_id"]) for item in datasets.open_export(out)}
     assert found == {"a/a": [2], "bb/bb": [2]}
+
+
+def test_a_log_that_fails_after_its_first_sample_counts_as_a_scene(tmp_path):
+    read_with(tmp_path, "1 / 0")
+    command = "convert", tmp_path / "drive.log", "-o", tmp_path / "dgp", "--reader", tmp_path / "mine.py"
+    told = scenebeam(*command, "--on-error", "skip").out
+    assert "convert: 1 scene, 1 sample;" in told
+    assert "Skipped 1 bad item" in told
+    assert list(manifest(tmp_path / "dgp")["inputs"]) == ["drive"]
