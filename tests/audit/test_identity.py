@@ -113,7 +113,8 @@ def remove_first_sample(root, number):
     [
         name if name == "frozen_frame" else pytest.param(name, marks=pytest.mark.exhaustive)
         for name in defects.DEFECTS
-        if name not in {*defects.NEED_EVERY_KIND, "missing_file__scene", "unreferenced_file"}  # Removing leaves files.
+        # Removing one of five samples leaves its files and loses a fifth of the objects. Both are true findings.
+        if name not in {*defects.NEED_EVERY_KIND, "missing_file__scene", "unreferenced_file", "objects_removed"}
     ],
 )
 def test_no_defect_is_new_because_a_sample_is_removed(name, plain, out):
