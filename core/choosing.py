@@ -89,11 +89,11 @@ def choose_scenes(source: Source, selection: Selection) -> Chosen:
     exclusions = Exclusions()
     for url in selection.exclude_paths:
         exclusions.update(_read_exclusions(url, source, selection, whole, wanted))
-    thinned = Choice(every=selection.every, longest_step=_longest_step(wanted.values()))
-    before = {name: _parts(name, splits, Exclusions(), thinned) for name, splits in wanted.items()}
+    every, step = selection.every, _longest_step(wanted.values())
+    before = {name: _parts(name, splits, Exclusions(), every, step) for name, splits in wanted.items()}
     after = before
     if selection.exclude:
-        after = {name: _parts(name, splits, exclusions, thinned) for name, splits in wanted.items()}
+        after = {name: _parts(name, splits, exclusions, every, step) for name, splits in wanted.items()}
     for name, parts in after.items():
         _require_one_part_in_each_split(name, parts)
     scenes = [
@@ -133,17 +133,20 @@ def _longest_step(scenes: Iterable[SampleSplits]) -> int | None:
     return next((2 * step for step, seen in zip(ordered, so_far, strict=True) if 2 * seen >= steps.total()), None)
 
 
-def _parts(scene: str, listed: SampleSplits, exclusions: Exclusions, thinned: Choice) -> Parts:
-    """`thinned` has what the choices of all scenes have in common."""
+def _parts(scene: str, listed: SampleSplits, exclusions: Exclusions, every: int, longest_step: int | None) -> Parts:
+    """A choice has its holes and not the step, so that a list with another usual step redoes only what it changes."""
     if scene in exclusions.scenes:
         return {}
-    excluded, every = exclusions.samples.get(scene, Positions()), thinned.every
+    excluded = exclusions.samples.get(scene, Positions())
     # Two parts of a leaking scene may be left with the same splits.
     groups = joined_by_splits((exclusions.splits_left(scene, splits), samples) for splits, samples in listed.named)
     named, has_rest = listed.all_named, bool(listed.rest)
-    longest_step = None if has_rest else thinned.longest_step
+
+    def after_holes(samples: Positions) -> Positions:
+        return samples.after_jumps(longest_step) if longest_step and not has_rest else Positions()
+
     parts = {
-        splits: Choice(samples, excluded, every, named - samples, has_rest, longest_step)
+        splits: Choice(samples, excluded, every, named - samples, has_rest, after_holes(samples))
         for splits, samples in groups.items()
         if (samples - excluded).count_multiples(every)
     }

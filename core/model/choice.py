@@ -68,6 +68,11 @@ class Positions:
         edges = np.frombuffer(self.packed, np.int32)
         return (edges[2::2] - edges[1:-1:2] + 1).tolist()
 
+    def after_jumps(self, longer_than: int) -> "Positions":
+        """The members that are more than this far from the member before them."""
+        starts = np.frombuffer(self.packed, np.int32)[2::2]
+        return Positions.of(starts[np.array(self.jumps, int) > longer_than])
+
     @property
     def stop(self) -> int:
         """One more than the highest."""
@@ -159,7 +164,7 @@ class Choice:
 
     A list may divide a scene between splits. Each part then has a choice of its own, in which `elsewhere` has the
     samples that the list names for other parts, and `has_rest_elsewhere` says that all unnamed ones are another's too.
-    Listed samples that are over `longest_step` apart have a hole between them.
+    `after_holes` has the listed samples that follow a hole in the list.
     """
 
     listed: Positions | None = None
@@ -167,7 +172,7 @@ class Choice:
     every: int = 1
     elsewhere: Positions = Positions()
     has_rest_elsewhere: bool = False
-    longest_step: int | None = None
+    after_holes: Positions = Positions()
 
     @property
     def is_part(self) -> bool:
@@ -205,11 +210,9 @@ class Choice:
         Only the first stretch of all the scene's parts has no suffix. The others are told by their first sample.
         """
         found: list[Stretch] = []
-        is_first, is_cut, last_listed = True, True, 0
+        is_first = is_cut = True
         for position in range(samples):
-            if self.longest_step and position in (self.listed or ()):
-                is_cut = is_cut or position - last_listed > self.longest_step
-                last_listed = position
+            is_cut = is_cut or position in self.after_holes
             if self.takes(position):
                 if is_cut:
                     found.append(Stretch("" if is_first else f"_from_{position}", []))
