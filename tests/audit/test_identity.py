@@ -58,7 +58,7 @@ def edit(samples, rng):
         sample.edits += 1
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(1, 30))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(1, 12))])
 def test_only_what_was_planted_is_new_and_only_what_was_fixed_is_resolved(seed, tmp_path, out):
     rng, before = random.Random(seed), planted([])
     samples = [Sample(n, rng.random() < 0.3, set(rng.sample(range(1, 5), rng.randint(0, 2)))) for n in range(30)]

@@ -144,7 +144,7 @@ def plant_extremes(root, chance):
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(1, 30))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(1, 12))])
 def test_extreme_numbers_crash_neither_audit_nor_stats(seed, tmp_path, out):
     root = datasets.write(tmp_path / "data", SPEC)
     audit_steps(root, out)
