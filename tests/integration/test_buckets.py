@@ -250,7 +250,6 @@ def test_a_server_that_ignores_conditions_is_refused(s3_bucket, monkeypatch, ign
         storage.write_if(f"{s3_bucket}/claim", b"mine", None)
 
 
-@pytest.mark.usefixtures("backend")
 def test_an_anonymous_out_is_refused(s3_bucket, monkeypatch):
     monkeypatch.setitem(fsspec.config.conf, "s3", {"anon": True})
     monkeypatch.setattr(storage, "_connected", {})
@@ -258,6 +257,7 @@ def test_an_anonymous_out_is_refused(s3_bucket, monkeypatch):
         storage.write_if(f"{s3_bucket}/out/_work/run.json", b"{}", None)
 
 
+@pytest.mark.usefixtures("backend")
 def test_a_change_whose_precondition_is_revoked_is_not_made(bucket):
     url, absent = f"{bucket}/a b+é", f"{bucket}/absent"
     storage.write(url, b"1")
