@@ -104,14 +104,14 @@ def result_at(url, folder):
 
 
 def comparable(out):
-    """Every row and every document, without the id and the time that an audit gives its run."""
+    """Every row and every document, without an audit's run id and time, and its report's commands, which name OUT."""
     found = contents(out)
     if "records" in found:  # A shard's name has a hash of its bytes, which give the version of Arrow that wrote them.
         found["records"] = [re.sub(r"-[0-9a-f]{16}\.parquet", "", row) for row in found["records"]]
     if "audit.json" not in found:
         return found
     run = status_at(str(out))["run"]
-    marks = re.compile(rf"{run}|{run[:12]}|\d{{4}}-?\d\d-?\d\d[T ]\d\d:?\d\d(:?\d\d)?")
+    marks = re.compile(rf"{run}|{run[:12]}|\d{{4}}-?\d\d-?\d\d[T ]\d\d:?\d\d(:?\d\d)?|<pre>scenebeam [^\n]*?</pre>")
 
     def plain(name, item):
         if isinstance(item, str):
