@@ -111,7 +111,7 @@ def comparable(out):
     if "audit.json" not in found:
         return found
     run = status_at(str(out))["run"]
-    marks = re.compile(rf"{run}|{run[:12]}|\d{{4}}-?\d\d-?\d\d[T ]\d\d:?\d\d(:?\d\d)?|<pre>scenebeam [^\n]*?</pre>")
+    marks = re.compile(rf"{run}|{run[:12]}|\d{{4}}-?\d\d-?\d\d[T ]\d\d:?\d\d(:?\d\d)?|<pre>scenebeam (?s:.*?)</pre>")
 
     def plain(name, item):
         if isinstance(item, str):
