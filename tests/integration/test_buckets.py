@@ -33,7 +33,7 @@ from scenebeam.core.storage.backend import Precondition, PreconditionError
 from scenebeam.core.storage.files import Files
 from scenebeam.core.storage.fingerprints import Dependencies, Fingerprint
 from support import datasets, servers
-from support.every_job import JOBS, EveryJob, comparable, result_at, upload
+from support.every_job import DISTINCT_JOBS, JOBS, EveryJob, comparable, result_at, upload
 from support.faults import visible
 from support.jobs import contents, scenebeam, snapshot
 from support.proxy import proxying
@@ -325,7 +325,7 @@ def test_the_contract_of_an_out_on_other_s3_servers(check, other_s3, request):
 
 
 @pytest.mark.parametrize("other_s3", ["moto", "ceph"], indirect=True)
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", DISTINCT_JOBS)
 def test_every_job_writes_to_other_s3_servers(job, everywhere, other_s3):
     jobs, _ = everywhere
     scenebeam(*jobs.command(job, f"{other_s3}/out", str(jobs.local)), "--unit-size", "100MB", "--workers", "1")
@@ -396,7 +396,7 @@ def restrict(minio, monkeypatch):
     return start
 
 
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", DISTINCT_JOBS)
 def test_the_least_policy_serves_every_job(job, everywhere, small, s3_bucket, restrict):
     jobs, _ = everywhere
     source, out = f"{s3_bucket}/team/ds", f"{s3_bucket}/team/out"

@@ -13,7 +13,7 @@ from scenebeam.core import storage
 from scenebeam.core.storage.disk import Disk
 from scenebeam.core.work import lease as claims
 from support import datasets
-from support.every_job import JOBS
+from support.every_job import DISTINCT_JOBS
 from support.faults import assert_never_a_mixture, assert_settled, visible
 from support.jobs import scenebeam
 from support.races import (
@@ -81,7 +81,7 @@ def test_in_a_bucket_a_paused_run_may_resume_in_the_middle_of_the_newer_one(buck
 
 
 @pytest.mark.parametrize("place", ["tmp_path", "s3_bucket"], indirect=True)
-@pytest.mark.parametrize("job", JOBS)
+@pytest.mark.parametrize("job", DISTINCT_JOBS)
 def test_every_step_may_run_twice_and_again_after_the_run_has_succeeded(job, jobs, place):
     out = f"{place}/out"
     with every_step_twice() as late_attempts:

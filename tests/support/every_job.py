@@ -45,6 +45,8 @@ JOBS = {
     "keypoints": "waymo keypoints {inputs}/dataset --from labels --metadata {local}/entry.json --unit-size 1",
     "score": "waymo score {inputs}/entry/submission.tar.gz --truth {inputs}/drives --unit-size 1",
 }
+# Without the further sources and options of a job, which commit as it does.
+DISTINCT_JOBS = [name for name in JOBS if name not in ("frames", "chosen", "av2", "kitti", "reader", "perception")]
 
 
 def upload(folder, url):
