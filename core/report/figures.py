@@ -92,7 +92,9 @@ def _histogram(about: _Distribution, whole: Json, parts: dict[str, Json]) -> His
     edges, totals = about.bins(whole)["edges"], about.bins(whole)["counts"]
     places = [about.place(edge) for edge in edges]
     places.append(2 * places[-1] - places[-2])  # The last bin has no end.
-    used = [position for position, size in enumerate(totals) if size]
+    by_split = {name: about.bins(part)["counts"] for name, part in parts.items()}
+    # A list may divide a track between splits, so a split can have a length that the whole has not.
+    used = sorted({n for counts in (totals, *by_split.values()) for n, size in enumerate(counts) if size})
     first, end = max(used[0] - 1, 0), min(used[-1] + 2, len(totals))
     length = places[end] - places[first]
     spans = [about.span(low, high) for low, high in zip_longest(edges, edges[1:])]
@@ -101,7 +103,6 @@ def _histogram(about: _Distribution, whole: Json, parts: dict[str, Json]) -> His
         share, width = counts[n] / sum(counts), (places[n + 1] - places[n]) / length
         return Bar((places[n] - places[first]) / length, width, share / width, spans[n], counts[n], share)
 
-    by_split = {name: about.bins(part)["counts"] for name, part in parts.items()}
     series = {name: [bar(n, counts) for n in used if any(counts)] for name, counts in by_split.items()}
     peak = max((found.height for bars in series.values() for found in bars), default=1)
     series = {

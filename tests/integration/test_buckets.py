@@ -116,8 +116,8 @@ def test_same_rows_from_and_to_every_storage(job, everywhere, s3_bucket, gcs_buc
     def result(inputs, out):
         scenebeam(*jobs.command(job, out, inputs), "--unit-size", "1MB")
         found = result_at(out, tmp_path / out[:2]) if "://" in out else comparable(out)
-        # An audit keeps the versions of its files. Its report quotes a path with a space, and compresses a copy of it.
-        placed = rf'{re.escape(inputs)}|&#39;|"inputs":{{"scenes":.*?"dependencies":.*?\]}}|data-index="[^"]*"'
+        # An audit keeps the versions of its files. Its report quotes a path with a space.
+        placed = rf'{re.escape(inputs)}|&#39;|"inputs":{{"scenes":.*?"dependencies":.*?\]}}'
         return {name: re.sub(placed, "", repr(items)) for name, items in found.items()}
 
     on_disk = result(str(jobs.local), str(tmp_path / "disk"))

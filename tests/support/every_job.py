@@ -113,7 +113,8 @@ def comparable(out):
     if "audit.json" not in found:
         return found
     run = status_at(str(out))["run"]
-    marks = re.compile(rf"{run}|{run[:12]}|\d{{4}}-?\d\d-?\d\d[T ]\d\d:?\d\d(:?\d\d)?|<pre>scenebeam (?s:.*?)</pre>")
+    in_report = '<pre>scenebeam (?s:.*?)</pre>|data-index="[^"]*"'  # The index is a compressed copy, with the time.
+    marks = re.compile(rf"{run}|{run[:12]}|\d{{4}}-?\d\d-?\d\d[T ]\d\d:?\d\d(:?\d\d)?|{in_report}")
 
     def plain(name, item):
         if isinstance(item, str):
