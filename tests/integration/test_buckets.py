@@ -401,8 +401,8 @@ def test_the_least_policy_serves_every_job(job, everywhere, small, s3_bucket, re
     jobs, _ = everywhere
     source, out = f"{s3_bucket}/team/ds", f"{s3_bucket}/team/out"
     command = jobs.command(job, out, source)
-    several = {"score": ("entry", "drives"), "chosen": ("dataset",), "dgp": ("dataset",), "evaluate": ("scored",)}
-    several["reader"] = ("logs",)
+    several = {"score": ("entry", "drives"), "dgp": ("dataset",), "evaluate": ("scored",)}
+    several["diff"] = ("old-index", "new-index")
     if folders := several.get(job):
         for name in folders:  # These jobs have several inputs.
             upload(jobs.local / name, f"{source}/{name}")
