@@ -1,4 +1,5 @@
 import ast
+import functools
 import graphlib
 import importlib
 import re
@@ -21,10 +22,15 @@ CORE = [
 ]
 
 
+@functools.cache
+def import_statements(path):
+    return [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Import | ast.ImportFrom)]
+
+
 def imports(path):
     """The absolute name of everything that a module imports, with the layers as top-level names."""
     package = path.relative_to(ROOT).parent.parts
-    for node in ast.walk(ast.parse(path.read_text())):
+    for node in import_statements(path):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
