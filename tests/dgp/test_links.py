@@ -119,9 +119,11 @@ def test_an_audit_draws_no_private_picture(plain, tmp_path, out):
     page = snapshot(out)["report.html"]
     assert b"outside-path" in page
     assert b"box-outside-image" in page
-    [whole_sample] = re.findall(rb'data:image/jpeg;base64,([^"]+)', page)
-    pixels = np.array(Image.open(io.BytesIO(base64.b64decode(whole_sample))), int)
-    assert (np.abs(pixels - (0, 255, 0)).max(axis=2) < 30).sum() == 0
+    pictures = re.findall(rb'data:image/jpeg;base64,([^"]+)', page)
+    assert pictures
+    for picture in pictures:
+        pixels = np.array(Image.open(io.BytesIO(base64.b64decode(picture))), int)
+        assert (np.abs(pixels - (0, 255, 0)).max(axis=2) < 30).sum() == 0
 
 
 def test_the_dataset_classes_refuse_it_too(plain, tmp_path):
