@@ -75,7 +75,7 @@ spec:
             requests: {cpu: 500m, memory: 4Gi}
         # Listens on localhost:50000 and starts one Python process for each slot. All reading and writing happens here.
         - name: python
-          image: scenebeam-worker:0.2.0
+          image: scenebeam-worker:0.3.0
           args: [--worker_pool]
           envFrom:
             - secretRef: {name: scenebeam-storage, optional: true}
