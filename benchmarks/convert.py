@@ -20,6 +20,7 @@ from support.protos import ROOT
 
 MOST_MEGABYTES = 1500
 MOST_SLOWING = 1.25
+MOST_OF_FIRST_RUN = 0.05
 WORKERS = 2
 DEVKIT = (ROOT / ".tools/devkits/bin/python", "-c")
 IMPORT = "import sys; from nuscenes.nuscenes import NuScenes"
@@ -44,7 +45,7 @@ def commands(folder: Path, with_peers: bool) -> Iterator[tuple[str, Sequence[obj
     source = folder / "source"
     convert = (*SCENEBEAM, "convert", source, "-o", folder / "dgp", "--on-error", "skip", "--workers", WORKERS)
     yield "convert", convert
-    yield "convert, again", convert
+    yield "convert, unchanged", convert
     if with_peers:
         yield (
             "plain loop",
@@ -55,7 +56,7 @@ def commands(folder: Path, with_peers: bool) -> Iterator[tuple[str, Sequence[obj
 
 
 def main(sizes: Sequence[int]) -> int:
-    converted: dict[int, Cost] = {}
+    costs: dict[tuple[str, int], Cost] = {}
 
     def table_rows() -> Iterator[list[str]]:
         for scenes in sizes:
@@ -63,8 +64,7 @@ def main(sizes: Sequence[int]) -> int:
                 source = write_tables(Path(name, "source"), scenes)
                 size = sum(path.stat().st_size for path in source.rglob("*.json")) / 1e6
                 for program, command in commands(Path(name), with_peers=scenes == sizes[0]):
-                    cost = measure(*command)
-                    converted.setdefault(scenes, cost)
+                    cost = costs[program, scenes] = measure(*command)
                     yield [
                         program,
                         str(scenes),
@@ -75,9 +75,12 @@ def main(sizes: Sequence[int]) -> int:
                     ]
 
     print_table(HEADER, table_rows())
-    first, last = (converted[scenes].cpu / scenes for scenes in (sizes[0], sizes[-1]))
+    first, last = (costs["convert", scenes].cpu / scenes for scenes in (sizes[0], sizes[-1]))
     print(f"\nCPU for a scene at the last size is {last / first:.2f} times that at the first")
-    return int(last > MOST_SLOWING * first or converted[sizes[-1]].megabytes > MOST_MEGABYTES)
+    of_first_run = max(costs["convert, unchanged", scenes].cpu / costs["convert", scenes].cpu for scenes in sizes)
+    print(f"An unchanged rerun takes at most {of_first_run:.1%} of a first run's CPU")
+    megabytes = costs["convert", sizes[-1]].megabytes
+    return int(last > MOST_SLOWING * first or megabytes > MOST_MEGABYTES or of_first_run > MOST_OF_FIRST_RUN)
 
 
 if __name__ == "__main__":

@@ -252,6 +252,9 @@ class ConvertWork(Work[ForeignScene, ConvertInput, Converted, Converted], kw_onl
             return [msgspec.structs.replace(item, scene=replace(item.scene, classes=classes)) for item in inputs]
         return inputs
 
+    def can_end_early(self, run: Run) -> bool:
+        return self.source.is_quick_to_list(run)
+
     def do(self, unit: Unit[ConvertInput], space: Workspace) -> Converted:
         converted = Converted()
         for item in unit.inputs:

@@ -15,7 +15,7 @@ from ..options import options_of
 from ..problems import Report
 from ..storage.fingerprints import Fingerprint
 from ..work.pending_commit import count, examples
-from ..work.run import Options, Origin
+from ..work.run import Options, Origin, Run
 from .outline import SceneOutline, SourceFiles
 
 SPLITS = ("train", "val", "test")
@@ -71,6 +71,10 @@ class ForeignSource(msgspec.Struct, kw_only=True):
 
     def with_listings(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
         raise NotImplementedError
+
+    def is_quick_to_list(self, run: Run) -> bool:
+        """Whether `with_listings` can do without the steps that come before it in the job's graph."""
+        return True
 
     def check(self, refs: Sequence[ForeignScene]) -> None:
         require_known("sensor", self.selection.sensors, {sensor for ref in refs for sensor in ref.sensors})

@@ -115,6 +115,12 @@ def file_at(url: str, paths: RealPaths | None = None) -> Entry | None:
     return _entry(name, status, _link_target(url)) if status and stat.S_ISREG(status.st_mode) else None
 
 
+def size_of(path: str) -> int | None:
+    """The size of the file at a path, if there is one."""
+    status = _status(path)
+    return status.st_size if status and stat.S_ISREG(status.st_mode) else None
+
+
 def children(url: str) -> Listing:
     """A dataset's root may have 100,000 folders, which the listing alone tells from files."""
     folders, others = [], []

@@ -69,7 +69,8 @@ class Dependencies:
 
     def record(self, url: str, entry: Entry | None) -> None:
         """Keeps the first version of a file that is read several times, unless the file was once absent."""
-        if entry is None or (_short_hash(_line(url, entry)) not in self._listed and url not in self.versions):
+        is_recorded_already = entry is not None and url in self.versions
+        if not is_recorded_already and _short_hash(_line(url, entry)) not in self._listed:
             self.versions[url] = version_of(entry)
 
 

@@ -17,7 +17,7 @@ from .. import limits, storage
 from ..errors import MissingFileError, RunError, UsageError
 from ..limits import MB
 from .fence import DELETE, Preconditions, fenced, settle
-from .lease import Lease, Status, mark_switched, record_status, require_lease
+from .lease import Lease, Rerun, Status, mark_switched, record_status, require_lease
 from .manifest import COMPACTION, INCOMPLETE, MANIFEST, RECEIPTS, STAGED, WORK, File, Manifest, pretty_json
 from .owned import (
     UNKNOWN,
@@ -52,6 +52,7 @@ class Commit(msgspec.Struct):
     to_publish: list[Batch] = []
     in_turn: list[File] = []
     to_sweep: list[Batch] = []
+    rerun: Rerun | None = None
 
 
 def _batches_of_files(files: list[File]) -> Iterator[Batch]:
@@ -113,7 +114,13 @@ def begin_commit(pending: PendingCommit, spec: OutputSpec, run: Run) -> Commit:
         to_publish=list(_batches_of_files([file for file in others if "/" in file.path])),
         in_turn=[*(file for file in others if "/" not in file.path), *entry_points, manifest],
         to_sweep=list(_batches_of_paths([*sorted(staged - keep), *stale])),
+        rerun=None if status.status else _rerun(pending, spec, run),
     )
+
+
+def _rerun(pending: PendingCommit, spec: OutputSpec, run: Run) -> Rerun:
+    all_reused = msgspec.structs.replace(pending, reused_units=pending.units, files_read=0, bytes_read=0)
+    return Rerun(require_lease(run).key(run, pending.receipts), all_reused.describe(spec, run, None))
 
 
 def _harms_result(pending: PendingCommit, manifest: File, path: str, target: str) -> bool:
@@ -248,7 +255,7 @@ def switch(commit: Commit, run: Run) -> Commit:
     """Once every batch is published, makes the new result the one that readers find. Gives what is left to do."""
     if commit.in_turn:
         # From here on, a second attempt at `begin_commit` must not write `_INCOMPLETE` or delete an entry point.
-        mark_switched(run, commit.in_turn[-1].sha256)
+        mark_switched(run, commit.in_turn[-1].sha256, commit.rerun)
         documents = {file.path for file in commit.in_turn}
         settle(run, lambda path, target: target == INCOMPLETE or (target == DELETE and path in documents))
     for file in commit.in_turn:

@@ -85,6 +85,10 @@ class Work(msgspec.Struct, Generic[R, In, Part, Result], kw_only=True):
         """Gives each input what it must know of all the others, or raises if they cannot make one result."""
         return inputs
 
+    def can_end_early(self, run: Run) -> bool:
+        """Whether planning is quick, and the result follows from the receipts alone. See `finish_if_unchanged`."""
+        return False
+
     def prepare(self, run: Run) -> None:
         """Stages what all units read. It runs once the run has the lease, before any unit, and again on a retry."""
 

@@ -4,17 +4,18 @@ A run takes the lease by writing its id in OUT. The newest run always gets it, s
 """
 
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import msgspec
 
 from .. import storage
 from ..errors import DataError, RunError, UsageError
 from ..storage.disk import locked
-from .manifest import LEASE, STAGED, STATUS, WORK, parse_note, pretty_json, read_note
+from .manifest import LEASE, RECEIPTS, STAGED, STATUS, WORK, parse_note, pretty_json, read_note
 from .run import JobFailed, Options, Origin, Run
+from .units import digest
 
 T = TypeVar("T")
 
@@ -24,11 +25,19 @@ _RUNS_REMEMBERED = 20
 _MOST_WRITE_ATTEMPTS = 100
 
 
+class Rerun(msgspec.Struct):
+    """A later run that has this `key` would commit the same result again, and would print this `summary`."""
+
+    key: str
+    summary: str
+
+
 class Lease(msgspec.Struct):
     """`_work/run.json`: the run that may change OUT, and the `earlier` runs that it has taken over from.
 
     `settings` and `notes` are those of the run's `Origin`, which only its plan knows and its commit needs. `switched`
     is the SHA-256 of the run's manifest, from the moment that its commit starts to put the documents in place.
+    `rerun` is set at that moment too, if the run is going to end with status 0.
     """
 
     run: str
@@ -37,6 +46,19 @@ class Lease(msgspec.Struct):
     settings: dict[str, object] = {}
     notes: tuple[str, ...] = ()
     switched: str = ""
+    rerun: Rerun | None = None
+
+    @classmethod
+    def of(cls, run: Run, configuration: Options, origin: Origin) -> Self:
+        return cls(run.id, dict(configuration), [], dict(origin.settings), origin.notes)
+
+    def key(self, run: Run, kept: Iterable[str]) -> str:
+        """A hash of all that decides a result and its summary. `kept` are the paths that a run keeps in `_work/`."""
+        receipts = sorted(path for path in kept if path.startswith(RECEIPTS))
+        return digest([run.out, run.on_error, self.binding, self.settings, self.notes, receipts])
+
+    def handed_to(self, run: Run) -> Self:
+        return msgspec.structs.replace(self, run=run.id, earlier=[*self.earlier, self.run][-_RUNS_REMEMBERED:])
 
 
 class Status(msgspec.Struct):
@@ -73,11 +95,11 @@ def take_lease(run: Run, binding: Options, origin: Origin) -> None:
     """
 
     def taken(lease: Lease | None) -> Lease:
-        mine = Lease(run.id, dict(binding), [], dict(origin.settings), origin.notes)
+        mine = Lease.of(run, binding, origin)
         if lease and run.id in (lease.run, *lease.earlier):
-            mine.earlier, mine.switched = _held(run, lease).earlier, lease.switched
+            mine.earlier, mine.switched, mine.rerun = _held(run, lease).earlier, lease.switched, lease.rerun
         elif lease:
-            mine.earlier = [*lease.earlier, lease.run][-_RUNS_REMEMBERED:]
+            mine.earlier = lease.handed_to(run).earlier
         return mine
 
     if not storage.urls.is_local(run.out):
@@ -99,9 +121,19 @@ def _try_each_request(run: Run) -> None:
     storage.delete([first, copy])
 
 
-def mark_switched(run: Run, manifest_sha256: str) -> None:
+def take_over(run: Run, finished: Lease) -> bool:
+    """Takes the lease of a run that has finished, and its result with it, unless another run has started since."""
+    mine = finished.handed_to(run)
     with commit_lock(run, shared=False):
-        _update(run, LEASE, Lease, lambda lease: msgspec.structs.replace(_held(run, lease), switched=manifest_sha256))
+        return _update(run, LEASE, Lease, lambda lease: mine if lease in (finished, None) else lease) == mine
+
+
+def mark_switched(run: Run, manifest_sha256: str, rerun: Rerun | None) -> None:
+    def marked(lease: Lease | None) -> Lease:
+        return msgspec.structs.replace(_held(run, lease), switched=manifest_sha256, rerun=rerun)
+
+    with commit_lock(run, shared=False):
+        _update(run, LEASE, Lease, marked)
 
 
 def require_lease(run: Run) -> Lease:

@@ -24,7 +24,8 @@ STAGED = f"{WORK}/staged"
 
 def is_inside(path: str) -> bool:
     """Whether a path that a stored file gives stays in the OUT that it is joined to."""
-    return "://" not in path and {"", ".", ".."}.isdisjoint(path.split("/"))
+    enclosed = f"/{path}/"
+    return "//" not in enclosed and "/./" not in enclosed and "/../" not in enclosed
 
 
 class File(msgspec.Struct, frozen=True, order=True):

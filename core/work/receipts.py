@@ -85,14 +85,14 @@ class Done(msgspec.Struct, Generic[In_co]):
 
     @property
     def path(self) -> str:
-        return _path(self.unit, self.receipt.fingerprint)
+        return receipt_path(self.unit, self.receipt.fingerprint)
 
     def results(self, work: Work[R, In, Part, Result]) -> list[Result]:
         """Its one result, or none if it is a piece."""
         return [] if self.is_piece else [work.read_result(self.receipt.result)]
 
 
-def _path(unit: Unit[Input], fingerprint: str) -> str:
+def receipt_path(unit: Unit[Input], fingerprint: str) -> str:
     return f"{RECEIPTS}/{unit.id}-{fingerprint[:16]}.json"
 
 
@@ -104,7 +104,7 @@ def fingerprint_of(unit: Unit[In], work: Work[R, In, Part, Result]) -> str:
 
 def valid_receipt(unit: Unit[Input], fingerprint: str, run: Run) -> Receipt | None:
     """The unit's receipt, if all that it read is unchanged and all that it wrote is still there."""
-    receipt = read_note(run.url(_path(unit, fingerprint)), Receipt)
+    receipt = read_note(run.url(receipt_path(unit, fingerprint)), Receipt)
     if receipt is None or receipt.fingerprint != fingerprint or (run.full and receipt.run != run.id):
         return None
     outputs = [*receipt.shards, *receipt.small_files]
@@ -137,7 +137,7 @@ def _do(unit: Unit[In], fingerprint: str, shard_size: int, run: Run, step: Calla
         bytes_read=space.files.size,
         result=msgspec.Raw(msgspec.json.encode(result)),
     )
-    storage.write(run.url(_path(unit, fingerprint)), msgspec.json.encode(receipt), run.url(STAGED))
+    storage.write(run.url(receipt_path(unit, fingerprint)), msgspec.json.encode(receipt), run.url(STAGED))
     return receipt
 
 

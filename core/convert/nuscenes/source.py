@@ -13,7 +13,7 @@ from ...schema.records import load_json
 from ...storage import urls
 from ...storage.files import Files
 from ...storage.fingerprints import Fingerprint, Lookup
-from ...work.run import Options
+from ...work.run import Options, Run
 from ...work.units import digest
 from ..outline import SceneOutline, SourceFiles
 from ..source import DEFAULT_SPLIT, ForeignScene, ForeignSource, split_named
@@ -147,6 +147,9 @@ class NuScenesSource(ForeignSource, kw_only=True):
 
     def grouping(self) -> Grouping:
         return Grouping.of(self._tables, Wanted(tuple(scene.key for scene in self.find()), self.selection, self.sweeps))
+
+    def is_quick_to_list(self, run: Run) -> bool:
+        return not self.grouping().passes_to_make(run)
 
     def with_listings(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
         """A scene's `key` becomes the hash of its rows."""
