@@ -1,4 +1,6 @@
+import importlib
 import re
+import sys
 
 import pytest
 
@@ -38,3 +40,29 @@ def test_the_stated_limits_are_the_real_ones():
     pixels = [f"{n // 10**6} million pixels" for n in (limits.IMAGE_PIXELS, limits.DEPTH_PIXELS)]
     for stated in (*sizes, *counts, *pixels, f"{limits.JSON_DEPTH} levels"):
         assert f"| {stated} |" in page
+
+
+def classes_named(name):
+    modules = [module for key, module in sys.modules.items() if key.startswith("scenebeam.core.")]
+    return {found for module in modules if isinstance(found := vars(module).get(name), type)}
+
+
+def members_of(cls):
+    declared = {name for base in cls.__mro__ for name in getattr(base, "__annotations__", ())}
+    assigned = getattr(getattr(cls.__init__, "__code__", None), "co_names", ())
+    return {*dir(cls), *declared, *assigned}
+
+
+@pytest.mark.parametrize("page", ["classes.md", "custom-checks.md"])
+def test_documented_classes_have_their_attributes(page):
+    for package in ("scenebeam.transforms", "scenebeam.core.convert"):
+        importlib.import_module(package)
+    tables = re.findall(
+        r"^\| Class \| Attributes \|\n.*\n((?:\|.*\n)+)", (ROOT / "docs" / page).read_text(), re.MULTILINE
+    )
+    rows = [row.split("|")[1:3] for table in tables for row in table.splitlines()]
+    assert len(rows) > 10
+    for names, description in rows:
+        attributes = set(re.findall(r"`(\w+)[^`]*`", description))
+        for name in re.findall(r"`(\w+)`", names):
+            assert any(attributes <= members_of(cls) for cls in classes_named(name)), name

@@ -1,5 +1,6 @@
 """The package as users get it: installed away from the checkout, running the demo and every example in the manual."""
 
+import json
 import os
 import re
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from scenebeam.core.datasets import open_export
 from support.protos import ROOT
 
 UV = Path(sys.executable).with_name("uv")
@@ -55,11 +57,47 @@ def from_wheel(tmp_path_factory):
     return folder / "work", environment
 
 
+def the_detector_scores(folder):
+    """The demo has four of the ten classes, so a perfect detector would score 0.4."""
+    assert 0.03 < json.loads((folder / "scores/metrics.json").read_text())["bounding_box_3d"]["mean_ap"] <= 0.4
+
+
+def only_the_unaccepted_error_is_left_out(folder):
+    findings = json.loads((folder / "nightly/audit.json").read_text())["findings"]
+    errors = {finding["check"]: finding["status"] for finding in findings if finding["severity"] == "error"}
+    assert errors == {"missing-file": "accepted", "empty-file": "known"}
+    assert len(open_export(folder / "clean")) == 3 * 101 - 1
+
+
+def the_logs_convert_without_faults(folder):
+    splits = json.loads((folder / "fleet-dgp/scene_dataset_v1.0.json").read_text())["scene_splits"]
+    assert [len(split["filenames"]) for split in splits.values()] == [2, 1]
+    findings = json.loads((folder / "fleet-audit/audit.json").read_text())["findings"]
+    assert {finding["severity"] for finding in findings} <= {"info"}
+
+
+def the_entry_is_packed_and_drawn(folder):
+    assert (folder / "entry/submission.tar.gz").exists() and (folder / "scores/picture.png").exists()
+
+
+WALK_THROUGH_ENDINGS = {
+    ROOT / "docs/train-a-detector.md": the_detector_scores,
+    ROOT / "docs/audit-every-night.md": only_the_unaccepted_error_is_left_out,
+    ROOT / "docs/bring-your-own-logs.md": the_logs_convert_without_faults,
+    ROOT / "docs/enter-a-waymo-challenge.md": the_entry_is_packed_and_drawn,
+}
+
+
+def test_every_walk_through_is_run():
+    assert WALK_THROUGH_ENDINGS.keys() <= set(PAGES)
+
+
 @pytest.mark.xdist_group("wheel")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, from_wheel, tmp_path):
     demo, environment = from_wheel
     (tmp_path / "scenebeam-demo").symlink_to(demo / "scenebeam-demo")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     python = ""
     for language, code in SNIPPET.findall(page.read_text()):
         python += code * (language == "python")
@@ -67,6 +105,8 @@ def test_examples_run(page, from_wheel, tmp_path):
             run("bash", "-euc", code, cwd=tmp_path, env=environment)
     (tmp_path / "example.py").write_text(python)
     run("python", "example.py", cwd=tmp_path, env=environment)
+    if check_ending := WALK_THROUGH_ENDINGS.get(page):
+        check_ending(tmp_path)
 
 
 def test_the_demo_runs_from_a_git_url_with_the_base_install_alone(tmp_path):
