@@ -22,6 +22,7 @@ from ..model.labels import BOXES_2D, VOID, Labels
 from ..model.objects import Box2D, Box3D, Figure, Object
 from ..model.pose import Pose
 from ..model.sample import XYZ, Cloud, Datum, Frame, SensorType, counted_boxes, own_labels
+from ..work.pending_commit import examples
 from .canvas import FALSE_POSITIVE, KEY_POINT, OF_MODELS, Colour, Lines, Pen, chain, class_colours, rectangle, wireframe
 
 SEMANTIC_MASK, INSTANCE_MASK = "semantic_segmentation_2d", "instance_segmentation_2d"
@@ -110,8 +111,8 @@ class Subject:
 
     @property
     def notes(self) -> list[str]:
-        """Each once, after all the sensors or files that it is about."""
-        return [f"{', '.join(about)}: {text}" if about else text for text, about in self._notes.items()]
+        """Each once, after the first few of the sensors or files that it is about."""
+        return [f"{examples(about)}: {text}" if about else text for text, about in self._notes.items()]
 
     def frames_of(self, type_: SensorType) -> list[Frame]:
         return [frame for frame in self.frames if frame.datum.type == type_]

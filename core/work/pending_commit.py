@@ -12,6 +12,7 @@ import msgspec
 
 from ..errors import DataError, ScenebeamError
 from ..problems import Problem
+from ..storage import urls
 from ..storage.links import allow_root_advice
 from .manifest import File, Manifest
 from .receipts import Done
@@ -22,6 +23,7 @@ from .units import JOINED, Input
 T = TypeVar("T")
 
 _MOST_NAMED = 10_000
+_MOST_ALIKE = 10
 _MOST_EXAMPLES = 3
 
 
@@ -149,8 +151,12 @@ class PendingCommit(msgspec.Struct, kw_only=True):
         return Verdict(worst.refuses, worst.status, "\n".join(alike))
 
     def _list_problems(self) -> str:
-        lines = sorted({str(problem) for problem in self.problems if not problem.root})
-        items = count(len(lines) + sum(group.files for group in self.outside), "bad item")
+        by_reason: defaultdict[str, set[str]] = defaultdict(set)
+        for problem in self.problems:
+            if not problem.root:
+                by_reason[problem.reason].add(problem.path)
+        lines = sorted(line for reason, paths in by_reason.items() for line in _describe_alike(paths, reason))
+        items = count(sum(map(len, by_reason.values())) + sum(group.files for group in self.outside), "bad item")
         more = [f"and {len(lines) - _MOST_NAMED:,} more"] if len(lines) > _MOST_NAMED else []
         listed = "".join(f"\n  {line}" for line in self._describe_outside() + lines[:_MOST_NAMED] + more)
         remedy = "Fix them and rerun, or add --on-error skip to leave them out and list them in the table `rejected`."
@@ -181,6 +187,17 @@ class PendingCommit(msgspec.Struct, kw_only=True):
         lines += self._describe_outside()
         written = f"{count(len(self.files), 'file')} ({size(sum(file.bytes for file in self.files))})"
         return "\n".join([*lines, f"{run.out} holds {written}"])
+
+
+def _describe_alike(paths: Collection[str], reason: str) -> list[str]:
+    """A line for each file. Many with one fault, as in a partial download, get a line for each extension instead."""
+    if len(paths) <= _MOST_ALIKE:
+        return [f"{path}: {reason}" for path in paths]
+    lines = []
+    for suffix in set(map(urls.suffix, paths)):
+        first, *others = sorted(path for path in paths if urls.suffix(path) == suffix)
+        lines.append(f"{first}: {reason}" + (f" (and {count(len(others), 'other file')} like it)" if others else ""))
+    return lines
 
 
 def examples(names: Collection[str]) -> str:

@@ -1,6 +1,7 @@
 """`scenebeam convert`, as a job."""
 
 import json
+import re
 import shutil
 
 import apache_beam as beam
@@ -59,6 +60,18 @@ def test_bad_data_commits_nothing_unless_it_is_skipped(tmp_path):
     (source / "v1.0-mini/ego_pose.json").write_text('[{"token": "a"')
     assert "ego_pose.json: is cut off" in scenebeam("convert", source, "-o", out, "--on-error", "skip", expect=1).err
     assert scenebeam("verify", out).status == 0
+
+
+def test_a_download_without_sensor_files_gets_a_line_for_each_kind_of_file(tmp_path):
+    source, out = write_nuscenes(tmp_path / "nuscenes"), tmp_path / "out"
+    shutil.rmtree(source / "samples")
+    said = scenebeam("convert", source, "-o", out, expect=1).err
+    assert "16 bad items" in said
+    assert re.findall(r"\.(\w+): no such file \(and (\d+) other", said) == [("jpg", "7"), ("bin", "3"), ("pcd", "3")]
+    assert said.count("no such file") == 3
+    scenebeam("convert", source, "-o", out, "--on-error", "skip")
+    assert len(rows(out, "rejected")) == 16
+    assert scenebeam("stats", out, "-o", tmp_path / "stats", expect=1).err.count("no such file") == 2
 
 
 def test_argoverse_2_opens_in_the_dataset_classes_and_what_is_left_out_is_told(tmp_path):
