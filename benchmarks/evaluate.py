@@ -18,7 +18,8 @@ import numpy as np
 from measuring import SCENEBEAM, peak_megabytes, print_table
 
 from scenebeam.core.evaluate.metrics import Curves, Metrics
-from scenebeam.core.matching import BoxSet, Matching
+from scenebeam.core.matching.boxes import BoxSet
+from scenebeam.core.matching.outcomes import Matching
 from scenebeam.core.model.changes import NUSCENES_CLASS_MAP, NUSCENES_CLASSES
 from support import detections
 from support.foreign import edited, table
@@ -90,7 +91,7 @@ def matching_milliseconds(scenes: int) -> float:
     for _ in range(scenes):
         predictions.scores = random.random(len(predictions)) / 2 + finds * 0.3
         matching = Matching(predictions, labels)
-        parts.append(Curves.of_3d(matching, matching.partners(), np.zeros(SAMPLES), NUSCENES_CLASSES, True))
+        parts.append(Curves.of_3d(matching, np.zeros(SAMPLES), NUSCENES_CLASSES, True))
         Metrics(parts[-1], NUSCENES_CLASSES, True, True).brief()
     Metrics(Curves.joined(parts), NUSCENES_CLASSES, True, True).whole(every_class=True)
     return (time.process_time() - start) * 1000 / (scenes * SAMPLES)

@@ -13,9 +13,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute
 
-from ..columns import TEXT
-from ..evaluate.matches import box_values
-from ..matching.boxes import BoxSet
+from ..columns import TEXT, by_row
+from ..evaluate.matches import box_columns
 from ..matching.matcher import Pairs, near_pairs, overlapping_pairs
 from ..matching.outcomes import DISTANCES, LEAST_IOU, USUAL_DISTANCE
 from ..model.labels import BOXES_3D
@@ -151,7 +150,7 @@ class ComparedBoxes:
         else:
             sides = self.geometry[old], self.frames[old], self.geometry[new], self.frames[new]
             found = overlapping_pairs(*sides, LEAST_IOU)
-        found = Pairs(old[found.left], new[found.right], found.cost)
+        found = Pairs(old[found.left], new[found.right], found.cost).sorted_by(found.left)
         is_unlike = self.classes[found.left] != self.classes[found.right]
         is_possible = ~is_unlike | (np.minimum(self.ids[found.left], self.ids[found.right]) < 0)
         return found.take(is_possible).sorted_by(is_unlike[is_possible], found.cost[is_possible]).assign()
@@ -209,8 +208,7 @@ class ComparedBoxes:
         fields = {name: self.rows[name].take(shown).to_pylist() for name in ("pair", "sensor", "instance_id")}
         fields["class_name"] = self.names.take(shown).to_pylist()
         for side, boxes in sides.items():
-            values = box_values(BoxSet.plain(self.geometry[boxes], boxes))
-            fields[f"{side}_box"] = np.where(np.isnan(values), np.array(None), values).tolist()
+            fields[f"{side}_box"] = by_row(box_columns(self.geometry[boxes]))
             fields[side] = self.names.take(boxes).to_pylist()
         if change == "edited":
             details = self.rows.select([name for name in _DETAILS if name in self.rows.column_names])

@@ -12,9 +12,8 @@ from ..dgp.reader import read_samples
 from ..dgp.scan import Span, open_scenes
 from ..dgp.selection import SceneRef, require_known
 from ..errors import RunError, UsageError
-from ..limits import MB
 from ..matching.boxes import BoxSet
-from ..matching.outcomes import Matching, Outcome, judge
+from ..matching.outcomes import Matching
 from ..model.changes import NO_CHANGES, Changes
 from ..model.labels import BOXES_3D, Kind, label_name
 from ..model.sample import Datum, Sample, SensorType, has_own_labels
@@ -28,9 +27,9 @@ from ..work.units import Unit
 from ..work.workspace import Workspace
 from .frames import Compared, FrameReader
 from .inputs import EvaluatedScene, Rules, decide_rules, place_results, read_contents
-from .matches import CAUSES, MATCHES, OUTCOMES, Example, MatchRows, errors_of, worst_errors
+from .matches import BYTES_IN_A_ROW, MATCHES, Example, Judged, worst_errors
 from .metrics import Curves, Json, Metrics
-from .suspects import SUSPECTS, Evidence, Suspect, gather_evidence, rank_suspects
+from .suspects import SUSPECTS, Evidence, Suspect, describe_tracks, find_tracks, gather_evidence
 
 TABLES = {table.name: table for table in (MATCHES, SUSPECTS)}
 MOST_IN_A_SAMPLE = 500  # The nuScenes devkit refuses more predictions.
@@ -93,7 +92,6 @@ class EvaluateWork(Work[SceneRef, EvaluatedScene, list[Batch], Evaluated], kw_on
             settings=given_options(self, self.changes),
             tables=tuple(TABLES),
             table_named=TABLES.__getitem__,
-            unit_size=32 * MB,
         )
 
     def as_input(self, ref: SceneRef) -> EvaluatedScene:
@@ -157,11 +155,11 @@ class EvaluateWork(Work[SceneRef, EvaluatedScene, list[Batch], Evaluated], kw_on
         grouped: defaultdict[tuple[str, str], list[Batch]] = defaultdict(list)
         for batch in (batch for part in parts for batch in part):
             grouped[batch.scene, batch.key].append(batch)
-        scores = []
-        for (scene, key), batches in grouped.items():
+        scores, every_track = [], find_tracks([[batch.evidence for batch in own] for own in grouped.values()])
+        for ((scene, key), batches), tracks in zip(grouped.items(), every_track, strict=True):
             curves = Curves.joined([batch.curves for batch in batches])
-            suspects, first, found = rank_suspects([batch.evidence for batch in batches], scene, key)
-            counts = sum((Counter(batch.counts) for batch in batches), Counter({"suspects": found}))
+            suspects, first = describe_tracks(tracks, scene, key)
+            counts = sum((Counter(batch.counts) for batch in batches), Counter({"suspects": len(tracks)}))
             name = f"{scene} ({', '.join(unit.splits)})" if scene in divided else scene
             figures = metrics_of(curves, rules, key).brief()
             errors = worst_errors(each for batch in batches for each in batch.errors)
@@ -202,30 +200,17 @@ class _Scorer:
             self._samples.append(sample)
 
     def flush(self) -> Batch:
-        item, names, samples = self._item, self.reader.names.names, np.array(self._samples, int)
-        matching, classes = Matching(BoxSet.joined(self._predictions), BoxSet.joined(self._labels)), item.rules.classes
-        partners = matching.partners()
+        item, classes = self._item, self._item.rules.classes[self.key]
+        matching = Matching(BoxSet.joined(self._predictions), BoxSet.joined(self._labels))
         if self.key == BOXES_3D:
             order = np.array([place.order if (place := item.places.get(at)) else 0 for at in self._samples], int)
-            curves = Curves.of_3d(matching, partners, order, classes[self.key], item.rules.nuscenes)
+            curves = Curves.of_3d(matching, order, classes, item.rules.nuscenes)
         else:
-            curves = Curves.of_2d(matching, classes[self.key])
-        judged = judge(matching, partners)
-        rows = MatchRows.of(matching, judged, item.name, self.key, samples, names)
-        if rows.size:
-            self._space.table(MATCHES).add([rows], rows.size)
-        sides = ("predictions", "false_positives", matching.predictions), ("labels", "misses", matching.labels)
-        for (side, mistakes, boxes), (outcomes, causes, _) in zip(sides, judged, strict=True):
-            self._count(side, OUTCOMES, outcomes)
-            self._count(f"causes_of_{mistakes}", CAUSES, causes)
-            self._count(f"ignored_{side}", names, boxes.classes[outcomes == Outcome.IGNORED])
-        errors = worst_errors(errors_of(matching, judged, item.name, self.key, samples, names))
-        evidence = gather_evidence(matching, samples, names)
-        batch = Batch(item.name, self.key, curves, evidence, errors, dict(+self._counts))
+            curves = Curves.of_2d(matching, classes)
+        judged = Judged(matching, item.name, self.key, np.array(self._samples, int), self.reader.names.names)
+        rows = judged.rows()
+        if size := len(rows.block.scene) * BYTES_IN_A_ROW:
+            self._space.table(MATCHES).add([rows], size)
+        counts = dict(self._counts + Counter(judged.counts()))
         self._start()
-        return batch
-
-    def _count(self, group: str, words: Sequence[str | None], numbers: np.ndarray) -> None:
-        for word, found in zip(words, np.bincount(numbers, minlength=len(words)).tolist(), strict=True):
-            if word:
-                self._counts[f"{group}/{word}"] = found
+        return Batch(item.name, self.key, curves, gather_evidence(judged), worst_errors(judged.errors()), counts)

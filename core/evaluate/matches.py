@@ -3,12 +3,14 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, NamedTuple, Self, cast
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
 from ..columns import FLOAT64, INT32, INT64, SAMPLE, SCENE, SENSOR, TEXT, Block, Column, Row, Table, Values, column
-from ..matching.boxes import BoxSet
-from ..matching.outcomes import Cause, Matching, Outcome, Outcomes
+from ..matching.boxes import BoxSet, stable_order
+from ..matching.matcher import is_first
+from ..matching.outcomes import Cause, Matching, Outcome, judge
 
 BOX_COLUMNS = (
     Column("x", FLOAT64, "A 3D box's centre in the sensor's frame, in metres; or a 2D box's left edge, in pixels."),
@@ -19,18 +21,21 @@ BOX_COLUMNS = (
     Column("width", FLOAT64, "In metres or pixels."),
     Column("height", FLOAT64, "In metres or pixels."),
 )
-OUTCOMES = [each.name.lower() for each in Outcome]
-CAUSES = [each.name.lower() if each else None for each in Cause]
-_OF_A_RECTANGLE = [0, 1, 8, 9]
-_BYTES_IN_A_ROW = 200
+_OUTCOMES = [each.name.lower() for each in Outcome]
+_CAUSES = [each.name.lower() if each else None for each in Cause]
+BYTES_IN_A_ROW = 200
 _MOST_ERRORS = 6  # Of each outcome and kind of box.
 
 
-def box_values(boxes: BoxSet) -> np.ndarray:
-    """N x `BOX_COLUMNS`, with NaN for null."""
-    values = np.full((len(boxes), len(BOX_COLUMNS)), np.nan)
-    values[:, slice(None) if boxes.is_3d else _OF_A_RECTANGLE] = boxes.stored
-    return values
+def box_columns(boxes: np.ndarray) -> list[pa.Array]:
+    """The `BOX_COLUMNS` of N x 4 or N x 10 numbers, with null for NaN."""
+    columns = list(map(_floats, np.ascontiguousarray(boxes.T)))
+    nulls = [pa.nulls(len(boxes), FLOAT64)] * (len(BOX_COLUMNS) - len(columns))
+    return [*columns[:2], *nulls, *columns[2:]]
+
+
+def _floats(values: np.ndarray) -> pa.Array:
+    return pa.array(values, FLOAT64, mask=is_null if (is_null := np.isnan(values)).any() else None)
 
 
 class _Columns(Block):
@@ -62,59 +67,16 @@ class MatchRows(Row):
         blocks = (row.block.values() for row in cast(Sequence[Self], rows))
         return map(pa.concat_arrays, zip(*blocks, strict=True))
 
-    @property
-    def size(self) -> int:
-        return len(self.block.scene) * _BYTES_IN_A_ROW
 
-    @classmethod
-    def of(
-        cls,
-        matching: Matching,
-        judged: tuple[Outcomes, Outcomes],
-        scene: str,
-        key: str,
-        samples: np.ndarray,
-        names: Sequence[str],
-    ) -> Self:
-        """`samples` has the sample of each frame."""
-        labels, (predicted, labelled) = matching.labels, judged
-        missed = np.flatnonzero(labelled.outcomes == Outcome.MISS)
-        boxes = BoxSet.joined([matching.predictions, labels.take(missed)])
-        order = np.argsort(boxes.frames, kind="stable")
-        boxes, of_misses = boxes.take(order), (labelled.outcomes[missed], labelled.causes[missed], missed)
-        outcomes, causes, partners = (np.concatenate(both)[order] for both in zip(predicted, of_misses, strict=True))
-        label, class_names = pa.array(partners, mask=partners < 0), pa.array(names, TEXT)
-        columns = _Columns(
-            scene=pa.repeat(scene, len(boxes)),
-            sample=pa.array(samples[boxes.frames], INT32),
-            sensor=pa.array(boxes.sensors, TEXT),
-            annotation=pa.repeat(key, len(boxes)),
-            object=pa.array(boxes.objects, INT32),
-            outcome=pa.array(OUTCOMES).take(outcomes),
-            cause=pa.array(CAUSES).take(causes),
-            class_name=class_names.take(boxes.classes),
-            score=_floats(boxes.scores),
-            label_class=class_names.take(labels.classes).take(label),
-            label_instance_id=pa.array(labels.instance_ids, INT64).take(label),
-            distance=_floats(boxes.distances),
-            box=[_floats(values) for values in np.ascontiguousarray(box_values(boxes).T)],
-        )
-        return cls(columns)
-
-
-def _floats(values: np.ndarray) -> pa.Array:
-    return pa.array(values, FLOAT64, mask=np.isnan(values))
-
-
-class Mark(NamedTuple):
+class Mark(msgspec.Struct, array_like=True, gc=False):
     """A box as a sensor's file has it."""
 
     sensor: str
     box: list[float]
 
     @classmethod
-    def of(cls, boxes: BoxSet, position: int) -> Self:
-        return cls(boxes.sensors[position], boxes.stored[position].tolist())
+    def of(cls, boxes: BoxSet, positions: np.ndarray | list[int]) -> list[Self]:
+        return list(map(cls, boxes.sensors[positions].tolist(), boxes.stored[positions].tolist()))
 
 
 class Example(NamedTuple):
@@ -138,40 +100,80 @@ _REASONS = {
 }
 
 
-def errors_of(
-    matching: Matching,
-    judged: tuple[Outcomes, Outcomes],
-    scene: str,
-    key: str,
-    samples: np.ndarray,
-    names: Sequence[str],
-) -> Iterator[Example]:
-    """For each class and cause, the most confident false positive, and the nearest miss or in 2D the largest."""
-    predictions, labels = matching.predictions, matching.labels
-    sides = [
-        (Outcome.FALSE_POSITIVE, predictions, labels, predictions.scores, "It scores {:.2f}"),
-        (Outcome.MISS, labels, predictions, -labels.distances, "It is {:.0f} m away")
-        if labels.is_3d
-        else (Outcome.MISS, labels, predictions, labels.areas, "It covers {:,.0f} pixels"),
-    ]
-    for (outcome, boxes, others, weights, measure), (outcomes, causes, partners) in zip(sides, judged, strict=True):
-        wrong, is_miss = np.flatnonzero(outcomes == outcome), outcome == Outcome.MISS
-        verdict = "Missed" if is_miss else "False"
-        wrong = wrong[np.argsort(-weights[wrong], kind="stable")]
-        _, firsts = np.unique(boxes.classes[wrong] * len(Cause) + causes[wrong], return_index=True)
-        for at in wrong[firsts].tolist():
-            cause, partner, weight = Cause(causes[at]), int(partners[at]), float(weights[at])
-            reason = _REASONS[cause][is_miss].format(names[int(others.classes[partner])] if partner >= 0 else "")
-            yield Example(
-                key=key,
-                kind=outcome.name,
-                title=f"{verdict} {names[int(boxes.classes[at])]} ({cause.name.lower().replace('_', ' ')})",
-                detail=f"{measure.format(abs(weight) if is_miss else weight)}, and {reason}.",
-                weight=weight,
-                scene=scene,
-                sample=int(samples[boxes.frames[at]]),
-                marks=[Mark.of(boxes, at), *([Mark.of(others, partner)] if partner >= 0 else [])],
-            )
+class Judged:
+    """What became of the boxes of some frames. `samples` has the sample of each frame, and `names` the classes."""
+
+    def __init__(self, matching: Matching, scene: str, key: str, samples: np.ndarray, names: Sequence[str]) -> None:
+        self.matching, self.scene, self.key, self.samples, self.names = matching, scene, key, samples, names
+        self._predicted, self._labelled = judge(matching)
+
+    def rows(self) -> MatchRows:
+        labels, labelled = self.matching.labels, self._labelled
+        missed = np.flatnonzero(labelled.outcomes == Outcome.MISS)
+        boxes = BoxSet.joined([self.matching.predictions, labels.take(missed)])
+        order = np.argsort(boxes.frames, kind="stable")
+        boxes, of_misses = boxes.take(order), (labelled.outcomes[missed], labelled.causes[missed], missed)
+        outcomes, causes, partners = (np.append(*both)[order] for both in zip(self._predicted, of_misses, strict=True))
+        label, class_names = pa.array(partners, mask=partners < 0), pa.array(self.names, TEXT)
+        columns = _Columns(
+            scene=pa.repeat(self.scene, len(boxes)),
+            sample=pa.array(self.samples[boxes.frames], INT32),
+            sensor=pa.array(boxes.sensors, TEXT),
+            annotation=pa.repeat(self.key, len(boxes)),
+            object=pa.array(boxes.objects, INT32),
+            outcome=pa.array(_OUTCOMES).take(outcomes),
+            cause=pa.array(_CAUSES).take(causes),
+            class_name=class_names.take(boxes.classes),
+            score=_floats(boxes.scores),
+            label_class=class_names.take(labels.classes).take(label),
+            label_instance_id=pa.array(labels.instance_ids, INT64).take(label),
+            distance=_floats(boxes.distances),
+            box=box_columns(boxes.stored),
+        )
+        return MatchRows(columns)
+
+    def counts(self) -> dict[str, int]:
+        """Of outcomes, causes and ignored classes, by their path in the metrics."""
+        counts = {}
+        for side, mistakes, boxes, (outcomes, causes, _) in [
+            ("predictions", "false_positives", self.matching.predictions, self._predicted),
+            ("labels", "misses", self.matching.labels, self._labelled),
+        ]:
+            for group, words, numbers in [
+                (side, _OUTCOMES, outcomes),
+                (f"causes_of_{mistakes}", _CAUSES, causes),
+                (f"ignored_{side}", self.names, boxes.classes[outcomes == Outcome.IGNORED]),
+            ]:
+                found = zip(words, np.bincount(numbers).tolist(), strict=False)
+                counts |= {f"{group}/{word}": number for word, number in found if word}
+        return counts
+
+    def errors(self) -> Iterator[Example]:
+        """For each class and cause, the most confident false positive, and the nearest miss or in 2D the largest."""
+        predictions, labels, names = self.matching.predictions, self.matching.labels, self.names
+        of_misses = (
+            (-labels.distances, "It is {:.0f} m away") if labels.is_3d else (labels.areas, "It covers {:,.0f} pixels")
+        )
+        for outcome, (outcomes, causes, partners), boxes, others, weights, measure in [
+            (Outcome.FALSE_POSITIVE, self._predicted, predictions, labels, predictions.scores, "It scores {:.2f}"),
+            (Outcome.MISS, self._labelled, labels, predictions, *of_misses),
+        ]:
+            wrong, is_miss = np.flatnonzero(outcomes == outcome), outcome == Outcome.MISS
+            verdict = "Missed" if is_miss else "False"
+            wrong = wrong[stable_order(-weights[wrong])]
+            for at in wrong[is_first(boxes.classes[wrong] * len(Cause) + causes[wrong])].tolist():
+                cause, partner, weight = Cause(causes[at]), int(partners[at]), float(weights[at])
+                reason = _REASONS[cause][is_miss].format(names[int(others.classes[partner])] if partner >= 0 else "")
+                yield Example(
+                    key=self.key,
+                    kind=outcome.name,
+                    title=f"{verdict} {names[int(boxes.classes[at])]} ({cause.name.lower().replace('_', ' ')})",
+                    detail=f"{measure.format(abs(weight) if is_miss else weight)}, and {reason}.",
+                    weight=weight,
+                    scene=self.scene,
+                    sample=int(self.samples[boxes.frames[at]]),
+                    marks=Mark.of(boxes, [at]) + (Mark.of(others, [partner]) if partner >= 0 else []),
+                )
 
 
 def worst_errors(errors: Iterable[Example]) -> list[Example]:

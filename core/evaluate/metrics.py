@@ -4,7 +4,7 @@ A slice is a part of the boxes that is scored by itself: all of them, and then e
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from statistics import fmean
 from typing import Any, NamedTuple, Self
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import numpy as np
 
-from ..matching.boxes import BoxSet
+from ..matching.boxes import BoxSet, stable_order
 from ..matching.outcomes import DISTANCES, IOUS, USUAL_DISTANCE, Matching
 from ..model.boxes import Boxes
 
@@ -30,73 +30,75 @@ _UNDEFINED_ERRORS = {"traffic_cone": _ERRORS[2:], "barrier": _ERRORS[3:]}
 _FIRST_RECALL, _LEAST_PRECISION, _AP_WEIGHT = 11, 0.1, 5  # nuScenes passes over recalls and precisions of up to 10%.
 
 
-def _row_type(slices: int, bits: type) -> np.dtype:
-    """A prediction. For each slice, `hits` and `counted` have a bit for each threshold.
-
-    `order` is its sample's place in a results file (3D), or its rank among those of its class in its image (2D).
-    """
-    flags = [(name, bits, slices) for name in ("hits", "counted")]
-    return np.dtype([("score", "<f8"), ("order", "<u4"), ("class", "<u2"), *flags])
-
-
-_ROW_3D, _ROW_2D = _row_type(1 + len(_BANDS), np.uint8), _row_type(len(_AREAS), np.uint16)
+# Every scored prediction has a row. One that is near no label of its class has a bit in `slices` for each slice that it
+# counts against. A contender has a record of its own, whose `hits` and `counted` have a bit for each threshold.
+# `order` is its sample's place in a results file, and `rank` its place among those of its class in its image.
+_CONTENDER = 128
+_ROW_2D = [("score", "<f8"), ("class", "<u2"), ("slices", "u1")]
+_ROW_3D = [*_ROW_2D, ("order", "<u4")]
+_CONTENDER_2D = [("hits", "<u2", len(_AREAS)), ("counted", "<u2", len(_AREAS)), ("rank", "u1")]
+_CONTENDER_3D = [("hits", "u1", 1 + len(_BANDS)), ("counted", "u1", 1 + len(_BANDS)), ("errors", "<f4", len(_ERRORS))]
 
 
 class Curves(msgspec.Struct, frozen=True):
-    """All that the metrics need of some frames.
-
-    `rows` has an entry for each scored prediction, and `errors` the five errors of each 3D match at the usual distance.
-    `labels` counts the scored labels by slice and class.
-    """
+    """All that the metrics need of some frames. `labels` counts the scored labels by slice and class."""
 
     rows: bytes
-    errors: bytes
+    contenders: bytes
     labels: list[list[int]]
 
     @classmethod
     def joined(cls, parts: Sequence["Curves"]) -> Self:
         """Those of one or more sets of frames, whose order decides between equal scores."""
         labels = np.sum([part.labels for part in parts], axis=0).tolist()
-        return cls(b"".join(part.rows for part in parts), b"".join(part.errors for part in parts), labels)
+        return cls(b"".join(part.rows for part in parts), b"".join(part.contenders for part in parts), labels)
 
     @classmethod
-    def of_3d(
-        cls, matching: Matching, partners: np.ndarray, order: np.ndarray, classes: Sequence[str], nuscenes: bool
-    ) -> Self:
+    def of_3d(cls, matching: Matching, order: np.ndarray, classes: Sequence[str], nuscenes: bool) -> Self:
         """A match is in the band of its label, and a false positive in its own. `order` has an entry for each frame."""
-        predictions, labels = matching.predictions, matching.labels
-        rows = np.zeros(len(predictions), _ROW_3D)
-        rows["score"], rows["order"], rows["class"] = predictions.scores, order[predictions.frames], predictions.classes
+        predictions, labels, partners = matching.predictions, matching.labels, matching.partners
         own_bands, label_bands = (np.digitize(boxes.distances, _BAND_STARTS) for boxes in (predictions, labels))
-        bands = np.where(partners >= 0, np.append(label_bands, 0)[partners], own_bands)
-        counts, hits = [], _bits(partners >= 0)
+        bands = np.where(partners >= 0, label_bands[partners], own_bands[matching.contenders])
+        records, counts = np.zeros(len(matching.contenders), _CONTENDER_3D), []
         for number in range(1 + len(_BANDS)):
-            counted = _bits((bands == number) | (number == 0))
-            rows["counted"][:, number], rows["hits"][:, number] = counted, counted & hits
+            counted = (bands == number) | (number == 0)
+            records["hits"][:, number], records["counted"][:, number] = _bits(counted & (partners >= 0)), _bits(counted)
             counts.append(_count(labels, (label_bands == number) | (number == 0), classes))
-        matched = np.flatnonzero(partners[matching.usual] >= 0)
-        errors = _errors(predictions.take(matched), labels.take(partners[matching.usual, matched]), classes, nuscenes)
-        return cls(rows[matching.scored].tobytes(), errors.astype("<f4").tobytes(), counts)
+        is_match = partners[matching.usual] >= 0
+        matched = predictions.take(matching.contenders[is_match]), labels.take(partners[matching.usual, is_match])
+        records["errors"][is_match] = _errors(*matched, classes, nuscenes)
+        return cls(_rows(matching, 1 | 1 << own_bands, order), records.tobytes(), counts)
 
     @classmethod
     def of_2d(cls, matching: Matching, classes: Sequence[str]) -> Self:
         """A prediction does not count if it matches a crowd or a label outside the slice, or is outside it itself."""
-        predictions, labels = matching.predictions, matching.labels
-        rows = np.zeros(len(predictions), _ROW_2D)
-        rows["score"], rows["order"], rows["class"] = predictions.scores, matching.ranks, predictions.classes
-        counts, areas = [], predictions.geometry[:, 2] * predictions.geometry[:, 3]
+        labels, areas = matching.labels, matching.predictions.geometry[:, 2] * matching.predictions.geometry[:, 3]
+        is_inside = np.array([(areas >= least) & (areas <= most) for least, most in _AREAS.values()])
+        records, counts = np.zeros(len(matching.contenders), _CONTENDER_2D), []
+        records["rank"] = matching.ranks[matching.contenders]
         for number, (least, most) in enumerate(_AREAS.values()):
             is_wanted = (labels.areas >= least) & (labels.areas <= most) & ~labels.crowds
-            partners = matching.partners(~is_wanted)
-            hits, is_inside = np.append(is_wanted, False)[partners], (areas >= least) & (areas <= most)
-            rows["hits"][:, number], rows["counted"][:, number] = _bits(hits), _bits(hits | (partners < 0) & is_inside)
+            partners = matching.partners if (is_wanted != labels.crowds).all() else matching.choices(~is_wanted)
+            hits = (partners >= 0) & is_wanted[partners]
+            counted = hits | (partners < 0) & is_inside[number, matching.contenders]
+            records["hits"][:, number], records["counted"][:, number] = _bits(hits), _bits(counted)
             counts.append(_count(labels, is_wanted, classes))
-        return cls(rows[matching.scored].tobytes(), b"", counts)
+        return cls(_rows(matching, _bits(is_inside)), records.tobytes(), counts)
+
+
+def _rows(matching: Matching, slices: np.ndarray, order: np.ndarray | None = None) -> bytes:
+    predictions = matching.predictions
+    rows = np.zeros(len(predictions), _ROW_2D if order is None else _ROW_3D)
+    rows["score"], rows["class"], rows["slices"] = predictions.scores, predictions.classes, slices
+    rows["slices"][matching.contenders] = _CONTENDER
+    if order is not None:
+        rows["order"] = order[predictions.frames]
+    return rows.compress(matching.scored).tobytes()
 
 
 def _bits(flags: np.ndarray) -> np.ndarray:
-    """From thresholds x predictions, a number for each prediction."""
-    return (1 << np.arange(len(flags))) @ flags
+    """Packs each column of flags into a number."""
+    return (flags << np.arange(len(flags), dtype=np.uint16)[:, None]).sum(axis=0, dtype=np.uint16)
 
 
 def _count(labels: BoxSet, which: np.ndarray, classes: Sequence[str]) -> list[int]:
@@ -148,25 +150,22 @@ class Metrics(NamedTuple):
 
     def _ranked(self) -> list["_Class"]:
         rows = np.frombuffer(self.curves.rows, _ROW_3D if self.is_3d else _ROW_2D)
-        errors = np.frombuffer(self.curves.errors, "<f4").reshape(-1, len(_ERRORS))
-        with_errors = np.flatnonzero(rows["hits"][:, 0] & 1 << USUAL_DISTANCE) if self.is_3d else []
-        ranked, classes = [], rows["class"].copy()
+        records = np.frombuffer(self.curves.contenders, _CONTENDER_3D if self.is_3d else _CONTENDER_2D)
+        scores, classes, slices = (rows[field].copy() for field in ("score", "class", "slices"))
+        record_of, ranked = np.cumsum(slices == _CONTENDER) - 1, []
         for number, name in enumerate(self.classes):
             own = np.flatnonzero(classes == number)
-            scores = rows["score"][own]
-            own = own[
-                np.lexsort((rows["order"][own], scores))[::-1] if self.is_3d else np.argsort(-scores, kind="stable")
-            ]
-            ordered = rows.take(own)
-            matches = own[ordered["hits"][:, 0] & 1 << USUAL_DISTANCE > 0] if self.is_3d else []
-            labels = [counts[number] for counts in self.curves.labels]
-            ranked.append(_Class(name, labels, ordered, errors[np.searchsorted(with_errors, matches)]))
+            if self.is_3d:  # Of equal scores, the devkit takes the one that comes later in the results file first.
+                own = own[np.argsort(rows["order"][own], kind="stable")][::-1]
+            own = own[stable_order(-scores[own])]
+            places, labels = np.flatnonzero(slices[own] == _CONTENDER), [each[number] for each in self.curves.labels]
+            ranked.append(_Class(name, labels, scores[own], slices[own], places, records.take(record_of[own[places]])))
         return ranked
 
     def _nuscenes(self, ranked: list["_Class"], slice_: int, every_class: bool = False) -> Json:
         """On another dataset than nuScenes, an error is left out if no match has the data for it."""
         kept = [each for each in ranked if each.labels[slice_] or every_class]
-        has_data = np.any([~np.isnan(each.errors).all(axis=0) for each in ranked], axis=0)
+        has_data = np.any([~np.isnan(each.errors(0)).all(axis=0) for each in ranked], axis=0)
         measured = [name for n, name in enumerate(_ERRORS) if self.nuscenes or n < 3 or has_data[n]]
         aps, errors, by_class = {}, {}, {}
         for each in kept:
@@ -196,33 +195,43 @@ class Metrics(NamedTuple):
 
 
 class _Class(NamedTuple):
-    """One class's `rows` by falling score, the `errors` of its matches in that order, and its `labels` by slice."""
+    """One class's predictions by falling score, and its `labels` by slice. Its `contenders` are at these `places`."""
 
     name: str
     labels: list[int]
-    rows: np.ndarray
-    errors: np.ndarray
+    scores: np.ndarray
+    slices: np.ndarray
+    places: np.ndarray
+    contenders: np.ndarray
 
-    def flags(self, field: str, slice_: int, threshold: int) -> np.ndarray:
-        return self.rows[field][:, slice_] & 1 << threshold > 0
+    def flags(self, slice_: int, threshold: int) -> tuple[np.ndarray, np.ndarray]:
+        """Whether each prediction is a hit, and whether it is counted."""
+        hits, counted = np.zeros(len(self.scores), bool), self.slices & 1 << slice_ > 0
+        hits[self.places] = self.contenders["hits"][:, slice_] & 1 << threshold
+        counted[self.places] = self.contenders["counted"][:, slice_] & 1 << threshold
+        return hits, counted
+
+    def errors(self, slice_: int) -> np.ndarray:
+        """Of the 3D matches at the usual distance."""
+        return self.contenders["errors"][self.contenders["hits"][:, slice_] & 1 << USUAL_DISTANCE > 0].astype(float)
 
     def precisions(self, slice_: int, threshold: int) -> np.ndarray:
         """At each of `_RECALLS`, as nuScenes interpolates them."""
-        found = np.cumsum(self.flags("hits", slice_, threshold)[self.flags("counted", slice_, threshold)])
+        hits, counted = self.flags(slice_, threshold)
+        found = np.cumsum(hits[counted])
         if not found.any():
             return np.zeros(len(_RECALLS))
         return np.interp(_RECALLS, found / self.labels[slice_], found / np.arange(1, len(found) + 1), right=0)
 
     def mean_errors(self, slice_: int, unknown: float | None) -> dict[str, float | None]:
         """Each is the running mean over the matches, averaged over the recalls that are reached. It is 1 if none is."""
-        counted, hits = (self.flags(field, slice_, USUAL_DISTANCE) for field in ("counted", "hits"))
+        hits, counted = self.flags(slice_, USUAL_DISTANCE)
         means: dict[str, float | None] = dict.fromkeys(_ERRORS, 1.0)
         if not hits.any():
             return means
-        scores = self.rows["score"]
+        scores, errors = self.scores, self.errors(slice_)
         at_recalls = np.interp(_RECALLS, np.cumsum(hits[counted]) / self.labels[slice_], scores[counted], right=0)
         reached = np.trim_zeros(at_recalls, "b")[_FIRST_RECALL:]
-        errors = self.errors[hits[self.flags("hits", 0, USUAL_DISTANCE)]].astype(float)
         known = np.cumsum(~np.isnan(errors), axis=0)
         running, rising = np.nancumsum(errors, axis=0) / np.maximum(known, 1), scores[hits][::-1]
         for number, name in enumerate(_ERRORS):
@@ -232,22 +241,24 @@ class _Class(NamedTuple):
                 means[name] = float(np.interp(reached, rising, running[::-1, number]).mean())
         return means
 
-    def envelopes(self, slice_: int) -> Iterator[np.ndarray]:
-        """For each IoU, COCO's precision at each of `_RECALLS`: the best at that recall or any higher."""
-        hits, counted = (self.rows[field][:, slice_].copy() for field in ("hits", "counted"))
-        for threshold in range(len(IOUS)):
-            places = np.flatnonzero(hits[counted & 1 << threshold > 0] & 1 << threshold)
-            found = np.arange(1, len(places) + 1)
-            best = np.maximum.accumulate(np.append(found / (places + 1), 0)[::-1])[::-1]
-            yield best[np.searchsorted(found / self.labels[slice_], _RECALLS)]
+    def envelopes(self, slice_: int) -> np.ndarray:
+        """IoUs x `_RECALLS`: COCO's precision, which is the best at that recall or any higher."""
+        labels, bits = self.labels[slice_], 1 << np.arange(len(IOUS))[:, None]
+        hits, counted = (self.contenders[field][:, slice_] & bits > 0 for field in ("hits", "counted"))
+        found = hits.cumsum(axis=1)
+        seen = counted.cumsum(axis=1) + np.cumsum(self.slices & 1 << slice_ > 0)[self.places]
+        by_hits = np.zeros((len(IOUS), labels + 1))
+        by_hits[hits.nonzero()[0], found[hits]] = found[hits] / seen[hits]
+        best = np.maximum.accumulate(by_hits[:, ::-1], axis=1)[:, ::-1]
+        return best.take(np.searchsorted(np.arange(labels + 1) / labels, _RECALLS), axis=1)
 
     def recall(self, slice_: int, most: int) -> float:
         """The mean over the IoUs, with at most this many predictions in an image."""
-        hits = self.rows["hits"][:, slice_][self.rows["order"] < most]
+        hits = self.contenders["hits"][:, slice_][self.contenders["rank"] < most]
         return np.count_nonzero(np.unpackbits(hits.view(np.uint8))) / len(IOUS) / self.labels[slice_]
 
     def described(self, slice_: int, ap: float, precisions: np.ndarray) -> Json:
-        counts = {"labels": self.labels[slice_], "predictions": len(self.rows)}
+        counts = {"labels": self.labels[slice_], "predictions": len(self.scores)}
         return {"ap": ap, **counts, "precision": precisions.round(4).tolist()}
 
 
@@ -262,7 +273,7 @@ def _headlines(figures: Json) -> Json:
 
 def _coco_slice(ranked: list[_Class], slice_: int) -> dict[str, np.ndarray]:
     """IoUs x recalls, for each class that has labels."""
-    return {each.name: np.array(list(each.envelopes(slice_))) for each in ranked if each.labels[slice_]}
+    return {each.name: each.envelopes(slice_) for each in ranked if each.labels[slice_]}
 
 
 def _coco_precisions(by_class: dict[str, np.ndarray]) -> Json:

@@ -7,8 +7,9 @@ label's instance id, or for an object that has no label by following it from sam
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from statistics import median
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
@@ -20,7 +21,7 @@ from ..matching.outcomes import Matching
 from ..model.boxes import Boxes
 from ..model.objects import NO_INSTANCE
 from ..work.pending_commit import count
-from .matches import BOX_COLUMNS, Example, Mark, box_values
+from .matches import BOX_COLUMNS, Example, Judged, Mark
 
 Kind = Literal["missing", "wrong_class", "misplaced"]
 
@@ -43,10 +44,10 @@ class Suspect(Row, kw_only=True, array_like=True):
 
     rank: Annotated[int, column(INT32, "From 1, by falling `evidence`.")] = 0
     kind: Annotated[Kind, column(TEXT, "`missing`, `wrong_class` or `misplaced`.")]
-    scene: Annotated[str, SCENE] = ""
+    scene: Annotated[str, SCENE]
     sample: Annotated[int, SAMPLE]
     sensor: Annotated[str, SENSOR]
-    annotation: Annotated[str, column(TEXT, "`bounding_box_2d` or `bounding_box_3d`.")] = ""
+    annotation: Annotated[str, column(TEXT, "`bounding_box_2d` or `bounding_box_3d`.")]
     class_name: Annotated[str, column(TEXT, "The label's class, or the prediction's if the label is missing.")]
     predicted_class: Annotated[str, column(TEXT, "What the model takes the object for.")]
     instance_id: Annotated[int | None, column(INT64, "The label's. Null if it is missing.")]
@@ -54,10 +55,10 @@ class Suspect(Row, kw_only=True, array_like=True):
     evidence: Annotated[
         float,
         column(FLOAT64, "The sum of the scores along the track, times the share of predictions there that disagree."),
-    ] = 0.0
-    samples: Annotated[int, column(INT32, "In how many samples the model disagrees.")] = 1
-    first_sample: Annotated[int, column(INT32, "The first of those.")] = 0
-    last_sample: Annotated[int, column(INT32, "The last of those.")] = 0
+    ]
+    samples: Annotated[int, column(INT32, "In how many samples the model disagrees.")]
+    first_sample: Annotated[int, column(INT32, "The first of those.")]
+    last_sample: Annotated[int, column(INT32, "The last of those.")]
     box: Annotated[tuple[float | None, ...], BOX_COLUMNS]
 
 
@@ -67,27 +68,34 @@ SUSPECTS = Table.of("suspects", Suspect)
 class Observation(msgspec.Struct, array_like=True, gc=False):
     """One frame's suspect. `view` is its camera, or empty for a 3D box. `x`, `y` and `reach` are for following it.
 
-    `prediction` is the box that disagrees with the label, if there is a label.
+    `mark` is the label, or the prediction if the label is missing. `prediction` is the box that disagrees with a label.
     """
 
-    suspect: Suspect
+    kind: Kind
+    sample: int
     view: str
+    class_name: str
+    predicted_class: str
+    score: float
     x: float
     y: float
     reach: float
-    prediction: Mark | None
+    mark: Mark
+    instance_id: int | None = None
+    prediction: Mark | None = None
 
 
 class Evidence(msgspec.Struct):
     """The samples and observations of some frames, and how often the model agrees with each `view/instance id`."""
 
-    samples: list[int] = []
-    observations: list[Observation] = []
-    agreements: dict[str, int] = {}
+    samples: list[int]
+    observations: list[Observation]
+    agreements: dict[str, int]
 
 
-def gather_evidence(matching: Matching, samples: np.ndarray, names: Sequence[str]) -> Evidence:
-    """`samples` has the sample of each frame. A label that is not scored still shows that its object is known."""
+def gather_evidence(judged: Judged) -> Evidence:
+    """A label that is not scored still shows that its object is known."""
+    matching = judged.matching
     predictions, labels = matching.predictions, matching.labels
     is_confident = ~predictions.ignored & (predictions.scores >= _CONFIDENT)
     near = matching.near.take(is_confident[matching.near.left])
@@ -96,8 +104,10 @@ def gather_evidence(matching: Matching, samples: np.ndarray, names: Sequence[str
     is_off = is_same if labels.is_3d else is_same & ((near.cost <= -_MISPLACED_IOU) | _is_covered(matching, near))
     # 0 is an agreement, 1 and 2 are `_OF_LABELS`, and 3 is a pair of two objects. The likelier reading chooses first.
     kinds = np.select([is_in_place & is_same, is_in_place, is_off], [0, 1, 2], 3)
-    pairs = near._replace(cost=kinds).sorted_by(kinds, near.cost)
-    pairs = pairs.take((pairs.cost < 3) & ~labels.crowds[pairs.right]).assign()
+    is_one = (kinds < 3) & ~labels.crowds[near.right]
+    pairs = (
+        near._replace(cost=kinds).take(is_one).sorted_by(kinds[is_one], near.cost[is_one], near.left[is_one]).assign()
+    )
     if not labels.is_3d:  # Labels often include an object's hidden parts, which a detector's boxes leave out.
         pairs.cost[(pairs.cost == 2) & _is_covered(matching, pairs)] = 0
 
@@ -109,11 +119,11 @@ def gather_evidence(matching: Matching, samples: np.ndarray, names: Sequence[str
 
     views = [""] * len(labels) if labels.is_3d else labels.sensors
     agreed = Counter(f"{views[at]}/{labels.instance_ids[at]}" for at in pairs.right[pairs.cost == 0].tolist())
-    found = Evidence(samples.tolist(), list(_observe("missing", matching, missing, None, samples, names)), dict(agreed))
+    observations = list(_observe("missing", judged, missing))
     for number, kind in enumerate(_OF_LABELS, 1):
         left, right, _ = pairs.take((pairs.cost == number) & ~labels.ignored[pairs.right])
-        found.observations += _observe(kind, matching, left, right, samples, names)
-    return found
+        observations += _observe(kind, judged, left, right)
+    return Evidence(judged.samples.tolist(), observations, dict(agreed))
 
 
 def _second_guesses(boxes: BoxSet) -> np.ndarray:
@@ -146,126 +156,112 @@ def _is_covered(matching: Matching, pairs: Pairs) -> np.ndarray:
     return (ends - np.maximum(guess[:, :2], truth[:, :2])).prod(axis=1) >= _COVERED * guess[:, 2:].prod(axis=1)
 
 
-def _observe(
-    kind: Kind,
-    matching: Matching,
-    left: np.ndarray,
-    right: np.ndarray | None,
-    samples: np.ndarray,
-    names: Sequence[str],
-) -> Iterator[Observation]:
+def _observe(kind: Kind, judged: Judged, left: np.ndarray, right: np.ndarray | None = None) -> Iterator[Observation]:
     """`left` are predictions, and `right` the labels that they disagree with, if there are any."""
-    guesses = matching.predictions.take(left)
-    boxes = guesses if right is None else matching.labels.take(right)
-    centres, reaches = boxes.geometry[:, :2], np.maximum(_REACH_SHARE * boxes.geometry[:, -3], _REACH_METRES)
-    if not boxes.is_3d:
-        centres, reaches = centres + boxes.geometry[:, 2:] / 2, _REACH_SHARE * boxes.geometry[:, 2:].max(axis=1)
-    classes = np.array(names, object)[boxes.classes], np.array(names, object)[guesses.classes]
-    columns = samples[boxes.frames], boxes.sensors, *classes, boxes.instance_ids, guesses.scores
-    values = [each.tolist() for each in (*columns, box_values(boxes), centres, reaches)]
-    for at, row in enumerate(zip(*values, strict=True)):
-        sample, sensor, class_name, predicted, instance_id, score, box, (x, y), reach = row
-        suspect = Suspect(
-            kind=kind,
-            sample=sample,
-            sensor=sensor,
-            class_name=class_name,
-            predicted_class=predicted,
-            instance_id=None if right is None else instance_id,
-            score=score,
-            box=box,
-        )
-        yield Observation(
-            suspect, "" if boxes.is_3d else sensor, x, y, reach, None if right is None else Mark.of(guesses, at)
-        )
+    guesses, names = judged.matching.predictions, np.array(judged.names, object)
+    boxes, own = (guesses, left) if right is None else (judged.matching.labels, right)
+    geometry = boxes.geometry[own]
+    if boxes.is_3d:
+        views, centres = np.full(len(own), ""), geometry[:, :2]
+        reaches = np.maximum(_REACH_SHARE * geometry[:, 7], _REACH_METRES)
+    else:
+        views, centres = boxes.sensors[own], geometry[:, :2] + geometry[:, 2:] / 2
+        reaches = _REACH_SHARE * geometry[:, 2:].max(axis=1)
+    classes = names[boxes.classes[own]], names[guesses.classes[left]]
+    columns = judged.samples[boxes.frames[own]], views, *classes, guesses.scores[left], *centres.T, reaches
+    of_labels = [] if right is None else [boxes.instance_ids[own].tolist(), Mark.of(guesses, left)]
+    return map(Observation, [kind] * len(own), *(each.tolist() for each in columns), Mark.of(boxes, own), *of_labels)
 
 
-class Ranked(NamedTuple):
-    """A scene's strongest `suspects`, of the `found` that it has, and the `first` few to draw."""
-
-    suspects: list[Suspect]
-    first: list[Example]
-    found: int
+Track = tuple[float, list[Observation]]
+"""The observations of one object, after their weight as evidence."""
 
 
-def rank_suspects(parts: Sequence[Evidence], scene: str, key: str) -> Ranked:
-    """From all the evidence of one scene and annotation key."""
-    steps = {sample: step for step, sample in enumerate(sorted({sample for part in parts for sample in part.samples}))}
-    agreements: Counter[str] = Counter()
-    for part in parts:
-        agreements.update(part.agreements)
-    by_label: defaultdict[tuple[str, Kind], list[Observation]] = defaultdict(list)
-    by_view: defaultdict[str, list[Observation]] = defaultdict(list)
-    every = (each for part in parts for each in part.observations)
-    for each in sorted(every, key=lambda each: (each.suspect.sample, each.suspect.kind)):
-        if each.suspect.instance_id in (None, NO_INSTANCE):
-            by_view[each.view].append(each)
-        else:
-            by_label[f"{each.view}/{each.suspect.instance_id}", each.suspect.kind].append(each)
-    tracks = [(seen, len(seen) / (len(seen) + agreements[label])) for (label, _), seen in by_label.items()]
-    tracks += [(track, 1.0) for observations in by_view.values() for track in _followed(observations, steps)]
-    weighed = [(share * math.fsum(each.suspect.score for each in track), track) for track, share in tracks]
-    weighed.sort(key=lambda item: -item[0])
-    ranked = Ranked([], [], len(weighed))
-    for evidence, track in weighed[:MOST_IN_A_SCENE]:
-        surest = max(_typical(track), key=lambda each: each.suspect.score)
-        suspect = msgspec.structs.replace(
-            surest.suspect,
-            scene=scene,
-            annotation=key,
-            evidence=evidence,
-            samples=len(track),
-            first_sample=track[0].suspect.sample,
-            last_sample=track[-1].suspect.sample,
-            box=tuple(None if value is None or math.isnan(value) else value for value in surest.suspect.box),
-        )
-        ranked.suspects.append(suspect)
-        if len(ranked.first) < MOST_PICTURED:
-            ranked.first.append(_example(suspect, surest.prediction))
-    return ranked
+def find_tracks(scenes: Sequence[Sequence[Evidence]]) -> list[list[Track]]:
+    """For each scene's evidence under one annotation key, its tracks. The strongest comes first."""
+    tracks: list[list[Track]] = [[] for _ in scenes]
+    by_view: defaultdict[tuple[int, str], list[Observation]] = defaultdict(list)
+    for scene, parts in enumerate(scenes):
+        agreements = sum((Counter(part.agreements) for part in parts), Counter[str]())
+        by_label: defaultdict[tuple[str, Kind], list[Observation]] = defaultdict(list)
+        for each in sorted((each for part in parts for each in part.observations), key=attrgetter("sample", "kind")):
+            if each.instance_id in (None, NO_INSTANCE):
+                by_view[scene, each.view].append(each)
+            else:
+                by_label[f"{each.view}/{each.instance_id}", each.kind].append(each)
+        for (label, _), seen in by_label.items():
+            tracks[scene].append((len(seen) / (len(seen) + agreements[label]) * _total_score(seen), seen))
+    samples = [np.unique([sample for part in parts for sample in part.samples]) for parts in scenes]
+    for scene, seen in _followed(by_view, samples) if by_view else ():
+        tracks[scene].append((_total_score(seen), seen))
+    return [sorted(own, key=lambda track: -track[0]) for own in tracks]
+
+
+def _total_score(seen: list[Observation]) -> float:
+    return math.fsum([each.score for each in seen])
+
+
+def _followed(
+    by_view: dict[tuple[int, str], list[Observation]], samples: list[np.ndarray]
+) -> Iterator[tuple[int, list[Observation]]]:
+    """Links the observations of each scene and view, and gives each track's scene. It keeps its kind and its class."""
+    every = [each for seen in by_view.values() for each in seen]
+    views = np.repeat(np.arange(len(by_view)), [len(seen) for seen in by_view.values()])
+    steps = [samples[scene].searchsorted([each.sample for each in seen]) for (scene, _), seen in by_view.items()]
+    numbers: dict[tuple[str, str], int] = {}
+    groups = np.array([numbers.setdefault((each.kind, each.class_name), len(numbers)) for each in every])
+    points = np.array([[each.x for each in every], [each.y for each in every]]).T
+    found = follow(points, np.concatenate(steps), np.array([each.reach for each in every]), groups, views)
+    tracks: defaultdict[int, list[Observation]] = defaultdict(list)
+    for first, each in zip(found.tolist(), every, strict=True):
+        tracks[first].append(each)
+    scenes = np.array([scene for scene, _ in by_view])[views[list(tracks)]]
+    return zip(scenes.tolist(), tracks.values(), strict=True)
 
 
 _TITLES = {"missing": "Unlabelled {0}", "wrong_class": "{0} may be {1}", "misplaced": "Misplaced {0}"}
 
 
-def _example(suspect: Suspect, prediction: Mark | None) -> Example:
-    own = Mark(suspect.sensor, [value for value in suspect.box if value is not None])
-    return Example(
-        key=suspect.annotation,
-        kind=suspect.kind,
-        title=_TITLES[suspect.kind].format(suspect.class_name, suspect.predicted_class),
-        detail=f"Score {suspect.score:.2f}. The model disagrees in {count(suspect.samples, 'sample')}.",
-        weight=suspect.evidence,
-        scene=suspect.scene,
-        sample=suspect.sample,
-        marks=[own, prediction] if prediction else [own],
-    )
-
-
-def _followed(observations: list[Observation], steps: dict[int, int]) -> list[list[Observation]]:
-    """Links the observations of one view, which are in order. A track keeps its kind and its class."""
-    groups: dict[tuple[str, str], int] = {}
-    found = follow(
-        points=np.array([[each.x for each in observations], [each.y for each in observations]]).T,
-        steps=np.array([steps[each.suspect.sample] for each in observations]),
-        reaches=np.array([each.reach for each in observations]),
-        groups=np.array([groups.setdefault((o.suspect.kind, o.suspect.class_name), len(groups)) for o in observations]),
-    )
-    tracks: defaultdict[int, list[Observation]] = defaultdict(list)
-    for track, each in zip(found.tolist(), observations, strict=True):
-        tracks[track].append(each)
-    return list(tracks.values())
+def describe_tracks(tracks: Sequence[Track], scene: str, key: str) -> tuple[list[Suspect], list[Example]]:
+    """A row for each of a scene's strongest tracks, and the first few of them to draw."""
+    suspects, examples = [], []
+    for evidence, track in tracks[:MOST_IN_A_SCENE]:
+        surest = max(_typical(track), key=attrgetter("score"))
+        box = surest.mark.box
+        suspect = Suspect(
+            kind=surest.kind,
+            scene=scene,
+            sample=surest.sample,
+            sensor=surest.mark.sensor,
+            annotation=key,
+            class_name=surest.class_name,
+            predicted_class=surest.predicted_class,
+            instance_id=surest.instance_id,
+            score=surest.score,
+            evidence=evidence,
+            samples=len(track),
+            first_sample=track[0].sample,
+            last_sample=track[-1].sample,
+            box=(*box[:2], *[None] * (len(BOX_COLUMNS) - len(box)), *box[2:]),
+        )
+        suspects.append(suspect)
+        if len(examples) < MOST_PICTURED:
+            title = _TITLES[surest.kind].format(surest.class_name, surest.predicted_class)
+            detail = f"Score {surest.score:.2f}. The model disagrees in {count(len(track), 'sample')}."
+            marks = [surest.mark, surest.prediction] if surest.prediction else [surest.mark]
+            examples.append(Example(key, surest.kind, title, detail, evidence, scene, surest.sample, marks))
+    return suspects, examples
 
 
 def _typical(track: list[Observation]) -> list[Observation]:
     """The half of the observations that lie best between their neighbours. A stray one may have joined the track."""
 
     def offset(before: Observation, each: Observation, after: Observation) -> float:
-        share = (each.suspect.sample - before.suspect.sample) / (after.suspect.sample - before.suspect.sample)
+        share = (each.sample - before.sample) / (after.sample - before.sample)
         between = before.x + share * (after.x - before.x), before.y + share * (after.y - before.y)
         return round(math.dist(between, (each.x, each.y)), 3)
 
-    if track[0].suspect.kind != "missing" or len(track) < 3:
+    if track[0].kind != "missing" or len(track) < 3:
         return track
     middle = median(offsets := list(map(offset, track, track[1:], track[2:])))
     return [each for each, own in zip(track[1:-1], offsets, strict=True) if own <= middle]

@@ -167,14 +167,23 @@ class BoxSet:
     def is_3d(self) -> bool:
         return self.stored.shape[1] > 4
 
-    def ranks(self, *groups: np.ndarray) -> np.ndarray:
-        """Each box's place, from 0, in the order of falling score among the boxes that are in the same `groups`.
+    def ranks(self, groups: np.ndarray) -> np.ndarray:
+        """Each box's place, from 0, in the order of falling score among the boxes with the same number in `groups`.
 
         Of equal scores, COCO's evaluator takes the earlier box first, and the nuScenes devkit the later.
         """
-        positions = np.arange(len(self))
-        order = np.lexsort((-positions if self.is_3d else positions, -self.scores, *groups))
-        starts = np.logical_or.reduce([np.diff(group[order], prepend=-1) != 0 for group in groups])
+        positions, scores = np.arange(len(self)), np.fmax(self.scores, -np.inf)
+        order = stable_order(scores)[::-1] if self.is_3d else stable_order(-scores)
+        order = order[np.argsort(groups[order].astype(np.min_scalar_type(groups.max(initial=0))), kind="stable")]
+        is_first = np.diff(groups[order], prepend=-1) != 0
         ranks = np.empty(len(self), int)
-        ranks[order] = positions - np.maximum.accumulate(positions * starts)
+        ranks[order] = positions - np.maximum.accumulate(positions * is_first)
         return ranks
+
+
+def stable_order(values: np.ndarray) -> np.ndarray:
+    """Gives what a stable `np.argsort` gives for values without NaN. Two unstable sorts take a third of its time."""
+    order = np.argsort(values)
+    ordered, bits = values[order], len(values).bit_length()
+    order[1:] |= np.cumsum(ordered[1:] != ordered[:-1]) << bits
+    return np.sort(order) & (1 << bits) - 1

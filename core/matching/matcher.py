@@ -7,13 +7,14 @@ The caller's order says what is best: the nearest pair first, or the most confid
 matched in one call, and no pair joins two frames.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-_COSTS_AT_ONCE = 1 << 20
+_PAIRS_AT_ONCE = 1 << 20
 _SIDES = ("left", "right")
+_SIGNS = np.array([[1], [1], [-1], [-1]])
+_ROUNDING = 1.001  # A square is made this much larger, so that rounding loses no point on its edge.
 
 _RECENT, _SETTLED = 3, 10  # A speed over a track's last few points follows turns, and one over more evens out noise.
 _FIRST_REACHES = 4  # While its speed is not known, an object may be this many times as far away.
@@ -29,7 +30,8 @@ class Pairs(NamedTuple):
 
     def take(self, which: np.ndarray) -> "Pairs":
         """The pairs at these positions, or those for which a mask is true."""
-        return Pairs(self.left[which], self.right[which], self.cost[which])
+        positions = np.flatnonzero(which) if which.dtype == bool else which
+        return Pairs(self.left[positions], self.right[positions], self.cost[positions])
 
     def sorted_by(self, *keys: np.ndarray) -> "Pairs":
         """Each key has a value for each pair. The first key decides first, and ties keep their order."""
@@ -46,22 +48,18 @@ class Pairs(NamedTuple):
         while len(remaining):
             left, right = self.left[remaining], self.right[remaining]
             is_shared = np.zeros(len(right), bool) if shared is None else shared[right]
-            wins = _is_first(left) & (_is_first(right) | is_shared)
+            wins = is_first(left) & (is_first(right) | is_shared)
             kept[remaining[wins]] = True
             remaining = remaining[~_is_among(left, wins) & ~_is_among(right, wins & ~is_shared)]
         return self.take(kept)
 
-    def partners(self, count: int) -> np.ndarray:
-        """After `assign`: for each of the `count` boxes on the left, the position of its partner, or -1."""
-        partners = np.full(count, -1)
-        partners[self.left] = self.right
-        return partners
 
-
-def _is_first(boxes: np.ndarray) -> np.ndarray:
-    positions, first = np.arange(len(boxes)), np.full(boxes.max() + 1, len(boxes))
-    np.minimum.at(first, boxes, positions)
-    return first[boxes] == positions
+def is_first(numbers: np.ndarray) -> np.ndarray:
+    """Marks the first occurrence of each number."""
+    positions, first = np.arange(len(numbers)), np.empty(numbers.max(initial=0) + 1, int)
+    first[numbers] = len(numbers)
+    np.minimum.at(first, numbers, positions)
+    return first[numbers] == positions
 
 
 def _is_among(boxes: np.ndarray, chosen: np.ndarray) -> np.ndarray:
@@ -70,23 +68,24 @@ def _is_among(boxes: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     return marked[boxes]
 
 
+@np.errstate(all="ignore")  # A cost that is NaN makes no pair.
 def near_pairs(
-    left: np.ndarray, left_frames: np.ndarray, right: np.ndarray, right_frames: np.ndarray, within: float
+    left: np.ndarray, left_frames: np.ndarray, right: np.ndarray, right_frames: np.ndarray, within: float | np.ndarray
 ) -> Pairs:
     """The pairs of points that are at most `within` apart in x and y. The cost is that distance.
 
-    Each set has a row for each point, and the number of each point's frame, in ascending order.
+    Each set has a row for each point, and the number of each point's frame, in ascending order. `within` may have a
+    value for each point on the right.
     """
-
-    one, other = np.ascontiguousarray(left.T[:2]), np.ascontiguousarray(right.T[:2])
-
-    def distances(rows: slice, columns: slice) -> np.ndarray:
-        x, y = np.square(one[:, None, rows] - other[:, columns, None])
-        return np.sqrt(x + y).T
-
-    return _pairs(left_frames, right_frames, distances, within)
+    one, other, limits = left.T[:2], right.T[:2], np.broadcast_to(within, len(right))
+    squares = np.vstack([other - limits * _ROUNDING, other + limits * _ROUNDING])
+    lefts, rights = _touching(np.vstack([one, one]), left_frames, squares, right_frames)
+    x, y = np.square(one.take(lefts, axis=1) - other.take(rights, axis=1))
+    distances = np.sqrt(x + y)
+    return Pairs(lefts, rights, distances).take(distances <= limits[rights])
 
 
+@np.errstate(all="ignore")
 def overlapping_pairs(
     left: np.ndarray,
     left_frames: np.ndarray,
@@ -99,53 +98,55 @@ def overlapping_pairs(
 
     With one of the `crowds` on the right, the overlap is the share of the left box that it covers, as in COCO.
     """
-    one, other = (np.ascontiguousarray([*boxes.T[:2], *(boxes.T[:2] + boxes.T[2:])]) for boxes in (left, right))
-    left_areas, right_areas = left[:, 2] * left[:, 3], right[:, 2] * right[:, 3]
-
-    def negative_ious(rows: slice, columns: slice) -> np.ndarray:
-        edges, others = one[:, None, rows], other[:, columns, None]
-        width, height = np.maximum(np.minimum(edges[2:], others[2:]) - np.maximum(edges[:2], others[:2]), 0)
-        rest = right_areas[columns, None] - (common := width * height)
-        return (common / (-left_areas[rows] - (rest if crowds is None else rest * ~crowds[columns, None]))).T
-
-    return _pairs(left_frames, right_frames, negative_ious, -least)
+    one, other = (np.array([*boxes.T[:2], *(boxes.T[:2] + boxes.T[2:])]) for boxes in (left, right))
+    lefts, rights = _touching(one, left_frames, other, right_frames)
+    one, other = one.take(lefts, axis=1), other.take(rights, axis=1)
+    width, height = np.minimum(one[2:], other[2:]) - np.maximum(one[:2], other[:2])
+    common = width * height
+    rest = (right[:, 2] * right[:, 3])[rights] - common
+    ious = common / ((left[:, 2] * left[:, 3])[lefts] + (rest if crowds is None else rest * ~crowds[rights]))
+    return Pairs(lefts, rights, -ious).take(ious >= least)
 
 
-@np.errstate(all="ignore")  # A cost that is NaN makes no pair.
-def _pairs(
-    left_frames: np.ndarray, right_frames: np.ndarray, costs_of: Callable[[slice, slice], np.ndarray], highest: float
-) -> Pairs:
-    """In the order of the left boxes, and then of the right ones."""
-    frames = np.concatenate([right_frames[:1], right_frames[1:][right_frames[1:] != right_frames[:-1]]])
+def _touching(left: np.ndarray, left_frames: np.ndarray, right: np.ndarray, right_frames: np.ndarray) -> np.ndarray:
+    """The positions, 2 x N, of the rectangles that touch. Each set has a row for the left, top, right and bottom edges.
+
+    The pairs of any one box are in the order of their other boxes.
+    """
+    # With these signs, two rectangles touch if each of the four numbers of one is at most that of the other.
+    lows, highs = np.ascontiguousarray(left * _SIGNS), np.ascontiguousarray(right[[2, 3, 0, 1]] * _SIGNS)
+    frames = np.unique(right_frames)
     bounds = [of.searchsorted(frames, side).tolist() for of in (left_frames, right_frames) for side in _SIDES]
-    found = [Pairs(np.empty(0, int), np.empty(0, int), np.empty(0))]
+    found = [np.empty((2, 0), int)]
     for start, end, first, last in zip(*bounds, strict=True):
-        step = max(1, _COSTS_AT_ONCE // (last - first))
+        step = max(1, _PAIRS_AT_ONCE // (last - first))
         for top in range(start, end, step):
-            costs = costs_of(slice(top, min(top + step, end)), slice(first, last))
-            rows, columns = np.divmod(np.flatnonzero(costs <= highest), last - first)
-            found.append(Pairs(rows + top, columns + first, costs[rows, columns]))
-    return Pairs(*map(np.concatenate, zip(*found, strict=True)))
+            touch = (lows[:, None, top : min(top + step, end)] <= highs[:, first:last, None]).all(axis=0)
+            places, width = touch.ravel().nonzero()[0], touch.shape[1]
+            rights = places // width
+            found.append(np.array([places - rights * width + top, rights + first]))
+    return np.concatenate(found, axis=1)
 
 
-def follow(points: np.ndarray, steps: np.ndarray, reaches: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Links N x 2 points, whose `steps` ascend, into tracks. Gives for each the position of its track's first point.
+def follow(
+    points: np.ndarray, steps: np.ndarray, reaches: np.ndarray, groups: np.ndarray, views: np.ndarray
+) -> np.ndarray:
+    """Links N x 2 points into tracks, and gives for each point the position of its track's first point.
 
-    A point continues a track of its own group if it is within reach of where the object should be: standing, or on its
-    way at either speed. The longer track chooses first.
+    A point continues a track of its own view and group if it is within reach of where the object should be: standing,
+    or on its way at either speed. The longer track chooses first. `views` must ascend. All views take each step
+    together, which is many times faster than following one after another.
     """
     tracks, lengths = np.arange(len(points)), np.ones(len(points), int)
     history = tracks[:, None].repeat(_SETTLED, axis=1)  # Of each track: its last points, padded with its first.
-    live = tracks[:0]
-    for here in np.split(np.arange(len(points)), np.flatnonzero(np.diff(steps)) + 1) if len(points) else ():
+    live, in_time = tracks[:0], np.argsort(steps, kind="stable")
+    for here in np.split(in_time, np.flatnonzero(np.diff(steps[in_time])) + 1) if len(points) else ():
         gaps = steps[here[0]] - steps[history[live, -1]]
-        live, gaps = live[is_live := gaps <= 2 * lengths[live]], gaps[is_live]
+        is_live = gaps <= 2 * lengths[live]
+        live, gaps = live[is_live], gaps[is_live]
         recent = history[live]
-        last, earlier, middle = (
-            recent[:, -1],
-            recent[:, [-_RECENT, 0]].T,
-            np.sort(points[recent], axis=1)[:, _SETTLED // 2],
-        )
+        last, earlier = recent[:, -1], recent[:, [-_RECENT, 0]].T
+        middle = np.sort(points.T.take(recent, axis=1))[..., _SETTLED // 2].T
         spans = steps[last] - steps[earlier]
         ahead = gaps / np.maximum(spans, 1)
         places = np.concatenate([middle, *(points[last] + ahead[..., None] * (points[last] - points[earlier]))])
@@ -153,12 +154,12 @@ def follow(points: np.ndarray, steps: np.ndarray, reaches: np.ndarray, groups: n
         leeway = np.where(spans > 0, np.minimum(1 + ahead / 4, 2), _FIRST_REACHES) * is_fresh
         within = (np.vstack([is_fresh | is_parked, leeway]) * reaches[last]).ravel()
 
-        pairs = near_pairs(points[here], np.zeros(len(here)), places, np.zeros(len(places)), within.max(initial=0))
-        pairs = pairs.take(pairs.cost < within[pairs.right])
-        pairs = pairs._replace(right=pairs.right % max(len(live), 1))
-        pairs = pairs.take(groups[here[pairs.left]] == groups[live[pairs.right]])
-        linked = pairs.sorted_by(-np.minimum(lengths[live[pairs.right]], _SETTLED), pairs.cost).assign()
-        added, continued = here[linked.left], live[linked.right]
+        by_view = np.argsort(np.tile(views[live], 3), kind="stable")
+        owners, within = np.tile(live, 3)[by_view], within[by_view]
+        near = near_pairs(points[here], views[here], places[by_view], views[owners], within)
+        pairs = Pairs(here[near.left], owners[near.right], near.cost)
+        pairs = pairs.take((near.cost < within[near.right]) & (groups[pairs.left] == groups[pairs.right]))
+        added, continued, _ = pairs.sorted_by(-np.minimum(lengths[pairs.right], _SETTLED), pairs.cost).assign()
         tracks[added], history[continued] = continued, np.column_stack([history[continued, 1:], added])
         lengths[continued] += 1
         live = np.concatenate([live, here[tracks[here] == here]])

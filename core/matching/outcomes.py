@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .boxes import BoxSet
-from .matcher import Pairs, near_pairs, overlapping_pairs
+from .boxes import BoxSet, stable_order
+from .matcher import Pairs, is_first, near_pairs, overlapping_pairs
 
 DISTANCES = (0.5, 1.0, 2.0, 4.0)  # Metres between the centres, seen from above.
 USUAL_DISTANCE = DISTANCES.index(2.0)
@@ -39,13 +39,16 @@ class Matching:
     """The predictions and labels of some frames. `near` has all their pairs that are close, whatever their classes.
 
     `limits` has the highest cost of a match at each of the benchmark's thresholds. `usual` is the position there of the
-    threshold that outcomes are given for: 2 m, or an IoU of 0.5.
+    threshold that outcomes are given for: 2 m, or an IoU of 0.5. The `contenders` are the positions of the few
+    predictions that are close enough to a label of their class to match it, and `partners` has their `choices`.
     """
 
     def __init__(self, predictions: BoxSet, labels: BoxSet) -> None:
         self.predictions, self.labels = predictions, labels
         sides = predictions.geometry, predictions.frames, labels.geometry, labels.frames
-        self.ranks = predictions.ranks(predictions.frames, predictions.classes)
+        self.ranks = predictions.ranks(
+            predictions.frames * (predictions.classes.max(initial=0) + 1) + predictions.classes
+        )
         if labels.is_3d:
             self.near = near_pairs(*sides, DISTANCES[-1])
             self.limits, self.usual = np.nextafter(DISTANCES, 0), USUAL_DISTANCE
@@ -57,23 +60,26 @@ class Matching:
         left, right, cost = self.near
         self.same_class = predictions.classes[left] == labels.classes[right]
         can_match = self.same_class & self.scored[left] & ~labels.ignored[right] & (cost <= self.limits.max())
-        self._candidates = self.near.take(can_match)
+        self.contenders, contender = np.unique(left[can_match], return_inverse=True)
+        self._candidates = self.near.take(can_match)._replace(left=contender)
+        self.partners = self.choices(labels.crowds)
 
-    def partners(self, last_resort: np.ndarray | None = None) -> np.ndarray:
-        """Thresholds x predictions: the position of the label that each takes, or -1.
+    def choices(self, last_resort: np.ndarray) -> np.ndarray:
+        """Thresholds x contenders: the position of the label that each takes, or -1.
 
-        The labels marked as a `last_resort`, by default the crowds, are taken only where no other label fits.
+        The labels that are marked as a `last_resort` are taken only where no other label fits.
         """
         crowds, (left, right, cost) = self.labels.crowds, self._candidates
-        reluctance = (crowds if last_resort is None else last_resort)[right]
-        pairs = self._candidates.sorted_by(self.ranks[left], reluctance, cost, right if self.labels.is_3d else -right)
+        turns = self.ranks[self.contenders[left]]
+        pairs = self._candidates.sorted_by(turns, last_resort[right], cost, right if self.labels.is_3d else -right)
         # All thresholds are matched at once, each with a copy of the boxes.
-        copies, (thresholds, fitting) = len(self.limits), np.nonzero(pairs.cost <= self.limits[:, None])
+        thresholds, fitting = np.nonzero(pairs.cost <= self.limits[:, None])
         left, right, cost = pairs.take(fitting)
-        copied = Pairs(left + thresholds * len(self.predictions), right + thresholds * len(crowds), cost)
-        matched = copied.assign(np.tile(crowds, copies))
-        matched = matched._replace(right=matched.right % max(len(crowds), 1))
-        return matched.partners(copies * len(self.predictions)).reshape(copies, -1)
+        copied = Pairs(left + thresholds * len(self.contenders), right + thresholds * len(crowds), cost)
+        matched = copied.assign(np.tile(crowds, len(self.limits)))
+        partners = np.full((len(self.limits), len(self.contenders)), -1)
+        partners.put(matched.left, matched.right % max(len(crowds), 1))
+        return partners
 
 
 class Outcomes(NamedTuple):
@@ -84,10 +90,10 @@ class Outcomes(NamedTuple):
     partners: np.ndarray
 
 
-def judge(matching: Matching, partners: np.ndarray | None = None) -> tuple[Outcomes, Outcomes]:
-    """What became of the predictions, and of the labels, at the usual threshold. `partners` are the matching's."""
-    labels, near = matching.labels, matching.near
-    taken = (matching.partners() if partners is None else partners)[matching.usual]
+def judge(matching: Matching) -> tuple[Outcomes, Outcomes]:
+    """What became of the predictions, and of the labels, at the usual threshold."""
+    labels, near, taken = matching.labels, matching.near, np.full(len(matching.predictions), -1)
+    taken[matching.contenders] = matching.partners[matching.usual]
     matched = np.flatnonzero(taken >= 0)
     takers = np.full(len(labels), -1)
     takers[taken[matched]] = matched
@@ -117,7 +123,7 @@ def _explained(outcomes: np.ndarray, partners: np.ndarray, errors: Pairs, causes
     """A box on the left of `errors` takes its cause from the best of its pairs."""
     is_error = (outcomes == Outcome.FALSE_POSITIVE) | (outcomes == Outcome.MISS)
     found = Outcomes(outcomes, np.where(is_error, Cause.BACKGROUND, Cause.NONE), partners.copy())
-    order = np.argsort(errors.cost, kind="stable")
-    boxes, first = np.unique(errors.left[order], return_index=True)
-    found.causes[boxes], found.partners[boxes] = causes[order[first]], errors.right[order[first]]
+    order = stable_order(errors.cost)
+    best = order[is_first(errors.left[order])]
+    found.causes[errors.left[best]], found.partners[errors.left[best]] = causes[best], errors.right[best]
     return found

@@ -1,8 +1,15 @@
 import numpy as np
 import pytest
 
-from scenebeam.core.matching import BoxSet, Cause, Matching, Outcome, Pairs, judge, near_pairs, overlapping_pairs
-from scenebeam.core.matching.matcher import follow
+from scenebeam.core.matching.boxes import BoxSet, stable_order
+from scenebeam.core.matching.matcher import Pairs, follow, near_pairs, overlapping_pairs
+from scenebeam.core.matching.outcomes import Cause, Matching, Outcome, judge
+
+
+@pytest.mark.parametrize("size", [0, 1, 2, 64, 1000])
+def test_the_order_of_equal_values_is_kept(size):
+    values = np.random.default_rng(size).choice([-np.inf, -0.0, 0.0, 0.5, 7], size)
+    assert stable_order(values).tolist() == sorted(range(size), key=values.__getitem__)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -54,8 +61,16 @@ def test_tracks_cross_gaps_and_one_another():
     parked = [(0.1 * (step % 3), 0, step, 0) for step in [*range(15), 40]]
     listed = sorted([*passing, *parked, (0, 0, 16, 1)], key=lambda point: point[2])
     x, y, steps, groups = np.array(listed).T
-    tracks = follow(np.column_stack([x, y]), steps, np.full(len(x), 2.0), groups)
+    tracks = follow(np.column_stack([x, y]), steps, np.full(len(x), 2.0), groups, np.zeros(len(x)))
     found = [
         [point for point, track in zip(listed, tracks, strict=True) if track == each] for each in np.unique(tracks)
     ]
     assert found == [passing, parked, [(0, 0, 16, 1)]]
+
+
+def test_views_that_are_followed_together_have_the_tracks_that_each_has_alone():
+    random = np.random.default_rng(0)
+    steps = np.concatenate([np.sort(random.integers(20, size=100)) for _ in range(3)])
+    given = random.integers(12, size=(300, 2)).astype(float), steps, np.full(300, 2.0), random.integers(2, size=300)
+    alone = [follow(*(each[at : at + 100] for each in given), np.zeros(100)) + at for at in (0, 100, 200)]
+    assert follow(*given, np.arange(300) // 100).tolist() == np.concatenate(alone).tolist()
