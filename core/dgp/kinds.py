@@ -1,8 +1,10 @@
 """Every kind of annotation, declared once. Reading, statistics, tables and the table reference follow from here."""
 
+import copyreg
+from collections.abc import Sequence
 from functools import cache, partial
 
-from ..model.labels import Kind, ObjectColumns
+from ..model.labels import ColumnGroup, Kind
 from ..storage import urls
 from . import dense
 from . import label_columns as columns
@@ -10,10 +12,10 @@ from . import object_files as files
 from .object_files import Pixel, Stored, StoredKeyLine, StoredPolygon, UncertainPoint, Vector
 
 
-def _objects(number: int, key: str, doc: str, item: str, stored: type[Stored], row: type[ObjectColumns]) -> Kind:
+def _objects(number: int, key: str, doc: str, item: str, stored: type[Stored], groups: Sequence[ColumnGroup]) -> Kind:
     message = f"{item}Annotations"
     read = partial(files.read_objects, message, stored)
-    return Kind(number, key, doc, row, message, read, tracked=hasattr(stored, "instance_id"))
+    return Kind(number, key, doc, groups, message, read, tracked=hasattr(stored, "instance_id"))
 
 
 def _opaque(number: int, key: str, doc: str) -> Kind:
@@ -22,13 +24,13 @@ def _opaque(number: int, key: str, doc: str) -> Kind:
 
 # The probabilistic messages are supersets of the plain ones, and have no annotation number of their own.
 _STANDARD = (
-    _objects(0, "bounding_box_2d", "A 2D box", "BoundingBox2D", files.StoredBox2D, columns.Box2DColumns),
-    _objects(1, "bounding_box_3d", "A 3D box", "BoundingBox3D", files.StoredBox3D, columns.Box3DColumns),
+    _objects(0, "bounding_box_2d", "A 2D box", "BoundingBox2D", files.StoredBox2D, columns.BOX_2D),
+    _objects(1, "bounding_box_3d", "A 3D box", "BoundingBox3D", files.StoredBox3D, columns.BOX_3D),
     Kind(
         2,
         "semantic_segmentation_2d",
         "A mask of classes",
-        columns.SemanticMaskColumns,
+        columns.SEMANTIC_MASK,
         decode=dense.semantic_mask,
         numbering="semantic",
     ),
@@ -36,7 +38,7 @@ _STANDARD = (
         3,
         "semantic_segmentation_3d",
         "A class for each point",
-        columns.SemanticPointsColumns,
+        columns.SEMANTIC_POINTS,
         decode=dense.semantic_points,
         numbering="semantic",
         unit="points",
@@ -45,7 +47,7 @@ _STANDARD = (
         4,
         "instance_segmentation_2d",
         "A mask of instances",
-        columns.InstanceMaskColumns,
+        columns.INSTANCE_MASK,
         decode=dense.instance_mask,
         tracked=True,
     ),
@@ -53,32 +55,28 @@ _STANDARD = (
         5,
         "instance_segmentation_3d",
         "An instance for each point",
-        columns.InstancePointsColumns,
+        columns.INSTANCE_POINTS,
         decode=dense.instance_points,
         unit="points",
         tracked=True,
     ),
-    Kind(6, "depth", "A depth map", columns.DepthColumns, decode=dense.depth_map, numbering="none"),
+    Kind(6, "depth", "A depth map", columns.DEPTH, decode=dense.depth_map, numbering="none"),
     _opaque(7, "surface_normals_3d", "Normals of points"),
     _opaque(8, "motion_vectors_2d", "Optical flow"),
     _opaque(9, "motion_vectors_3d", "Scene flow"),
-    _objects(
-        10, "key_point_2d", "A point in an image", "KeyPoint2D", files.StoredKeyPoint2D, columns.KeyPoint2DColumns
-    ),
-    _objects(11, "key_line_2d", "A line in an image", "KeyLine2D", StoredKeyLine[Pixel], columns.KeyLine2DColumns),
-    _objects(12, "polygon_2d", "A polygon in an image", "Polygon2D", StoredPolygon[Pixel], columns.Polygon2DColumns),
+    _objects(10, "key_point_2d", "A point in an image", "KeyPoint2D", files.StoredKeyPoint2D, columns.KEY_POINT_2D),
+    _objects(11, "key_line_2d", "A line in an image", "KeyLine2D", StoredKeyLine[Pixel], columns.KEY_LINE_2D),
+    _objects(12, "polygon_2d", "A polygon in an image", "Polygon2D", StoredPolygon[Pixel], columns.POLYGON_2D),
     _opaque(13, "surface_normals_2d", "Normals of pixels"),
     _opaque(14, "agent_behavior", "Agent behaviour"),
-    _objects(
-        15, "classification", "A class for a whole datum", "Classification", Stored, columns.ClassificationColumns
-    ),
+    _objects(15, "classification", "A class for a whole datum", "Classification", Stored, columns.CLASSIFICATION),
     _objects(
         16,
         "key_point_3d",
         "A point in space",
         "ProbabilisticKeyPoint3D",
         files.StoredKeyPoint3D,
-        columns.KeyPoint3DColumns,
+        columns.KEY_POINT_3D,
     ),
     _objects(
         17,
@@ -86,9 +84,9 @@ _STANDARD = (
         "A line in space",
         "ProbabilisticKeyLine3D",
         StoredKeyLine[UncertainPoint],
-        columns.KeyLine3DColumns,
+        columns.KEY_LINE_3D,
     ),
-    _objects(18, "polygon_3d", "A polygon in space", "Polygon3D", StoredPolygon[Vector], columns.Polygon3DColumns),
+    _objects(18, "polygon_3d", "A polygon in space", "Polygon3D", StoredPolygon[Vector], columns.POLYGON_3D),
 )
 _PARALLEL_DOMAIN = (
     _opaque(95, "material_3d", "Parallel Domain's materials of points"),
@@ -137,3 +135,7 @@ def kinds_of(annotations: dict[int, str]) -> list[tuple[Kind, str]]:
 def kind_named(key: str) -> Kind:
     """The kind with this key, which is either in `KINDS` or that of an unknown number."""
     return KINDS.get(key) or _unknown(int(key.removeprefix("annotation_").replace("minus_", "-")))
+
+
+# A kind holds functions that cannot be pickled, so it travels as its key.
+copyreg.pickle(Kind, lambda kind: (kind_named, (kind.key,)))

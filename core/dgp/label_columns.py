@@ -1,9 +1,9 @@
 """The columns of each kind of label, in its table and in training records alike, and the tracks that labels form."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
-from operator import attrgetter
-from typing import Annotated, Self
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -19,18 +19,15 @@ from ..columns import (
     Column,
     Row,
     Values,
-    by_column,
     column,
-    field_of,
     floats,
     pairs,
     pose_columns,
     struct_of,
 )
-from ..model.boxes import Boxes
-from ..model.labels import ClassIds, FileColumns, Labels, ObjectColumns
-from ..model.objects import NO_INSTANCE, Box2D, Figure, Object
-from ..model.pose import Poses
+from ..model.dense import Dense
+from ..model.labels import ClassIds, ColumnGroup, LabelBatch, Ontology
+from ..model.objects import NO_INSTANCE, Figure
 from ..model.sample import LoadedSample
 
 CLASS_COLUMNS = (
@@ -57,245 +54,157 @@ EXTENT = (
     Column("occlusion", INT64, "0 visible, 1 partly hidden, 2 largely hidden, 3 unknown."),
     Column("truncation", FLOAT64, "How far the object leaves the image, from 0 to 1."),
 )
-rectangle_of = attrgetter(*(column.name for column in RECTANGLE))
-extent_of = attrgetter(*(column.name for column in EXTENT))
 
 Class = Annotated[ClassIds, CLASS_COLUMNS]
 InstanceId = Annotated[int, INSTANCE_ID]
 AnnotationKey = Annotated[str, column(TEXT, "An annotation key, such as `bounding_box_3d`.")]
 
-Spread = Sequence[Values]
-Classes = Annotated[Spread, CLASS_COLUMNS]
-InstanceIds = Annotated[Values, INSTANCE_ID]
-Attributes = Annotated[Values, ATTRIBUTES]
-Keys = Annotated[Values, column(TEXT, "Links labels that belong together, such as the joints of one person.")]
-Covariances = Annotated[
-    Values,
-    column(pa.list_(FLOAT64), "xx, xy, xz, yy, yz, zz for each point in turn. Null unless the label is probabilistic."),
-]
-
 _CLASS_ID, _CONTIGUOUS_ID, _CLASS_NAME = CLASS_COLUMNS
+_KEY = Column("key", TEXT, "Links labels that belong together, such as the joints of one person.")
+_COVARIANCE = Column(
+    "covariance",
+    pa.list_(FLOAT64),
+    "xx, xy, xz, yy, yz, zz for each point in turn. Null unless the label is probabilistic.",
+)
+_BOX_3D = (
+    *pose_columns("", "The box's centre in the sensor's frame"),
+    *pose_columns("world_", "The same in the world frame, null if the datum has no pose"),
+    Column("world_yaw", FLOAT64, "Heading in the world frame: radians, anticlockwise from x."),
+    *EXTENT,
+    Column("num_points", INT64, "Lidar points inside, as the file gives it."),
+)
 
 
-def _classes(files: Sequence[Labels]) -> Spread:
-    described = [ids for labels in files for ids in map(labels.ontology.describe, labels.class_ids)]
-    return by_column(described, len(CLASS_COLUMNS))
+def _class_values(batch: LabelBatch) -> Iterator[Values]:
+    """Each class of each ontology is looked up once."""
+    numbers: dict[Ontology, int] = {}
+    of_files = np.array([numbers.setdefault(labels.ontology, len(numbers)) for labels in batch.files])
+    class_ids = np.fromiter(chain.from_iterable([labels.class_ids for labels in batch.files]), np.int64)
+    classes = pa.array(class_ids * len(numbers) + of_files[batch.places]).dictionary_encode()
+    ontologies, distinct = list(numbers), (divmod(key, len(numbers)) for key in classes.dictionary.to_pylist())
+    described = [ontologies[number].describe(class_id) for class_id, number in distinct]
+    for place, declared in enumerate(CLASS_COLUMNS):
+        yield pa.array([ids[place] for ids in described], declared.type).take(classes.indices)
 
 
-def _attributes(objects: Sequence[Object]) -> Values:
-    return [pairs(item.attributes) for item in objects]
+def _attribute_values(batch: LabelBatch) -> Iterator[Values]:
+    mappings = list(chain.from_iterable([labels.attributes for labels in batch.files]))
+    offsets = np.fromiter(chain([0], map(len, mappings)), np.int32).cumsum(dtype=np.int32)
+    items = list(chain.from_iterable(map(pairs, filter(None, mappings))))
+    yield pa.ListArray.from_arrays(pa.array(offsets), pa.array(items, PAIRS.value_type), PAIRS)
 
 
-class ClassificationColumns(ObjectColumns):
-    ids: Classes
-    attributes: Attributes
-
-    @classmethod
-    def of(cls, files: Sequence[Labels]) -> Self:
-        return cls(_classes(files), _attributes([item for labels in files for item in labels.objects]))
+def _box_2d_values(batch: LabelBatch) -> Iterator[Values]:
+    geometry = np.concatenate([labels.boxes_2d.geometry for labels in batch.files])
+    return (pa.array(values).cast(declared.type) for declared, values in zip(RECTANGLE, geometry.T, strict=True))
 
 
-class Box2DColumns(ObjectColumns):
-    ids: Classes
-    instance_id: InstanceIds
-    rectangle: Annotated[Spread, RECTANGLE]
-    attributes: Attributes
-
-    @classmethod
-    def of(cls, files: Sequence[Labels]) -> Self:
-        boxes = [box for labels in files for box in labels.of_type(Box2D)]
-        return cls(
-            ids=_classes(files),
-            instance_id=[box.instance_id for box in boxes],
-            rectangle=[field_of(boxes, column.name) for column in RECTANGLE],
-            attributes=_attributes(boxes),
-        )
+@np.errstate(all="ignore")
+def _box_3d_values(batch: LabelBatch) -> list[Values]:
+    boxes, world = batch.boxes, batch.poses @ batch.boxes.poses
+    unplaced = batch.for_each_object([labels.pose is None for labels in batch.files])
+    return [
+        *map(floats, boxes.poses),
+        *(floats(values, unplaced) for values in (*world, world.yaw)),
+        *map(floats, boxes.sizes.T),
+        boxes.occlusions,
+        boxes.truncations,
+        boxes.num_points,
+    ]
 
 
-def file_of_each(files: Sequence[Labels]) -> np.ndarray:
-    """For each object of these files, the position of its file among them."""
-    return np.repeat(np.arange(len(files)), [len(labels.objects) for labels in files])
+def _of_figures(declared: Column, value: Callable[[Figure], object]) -> ColumnGroup:
+    def values(batch: LabelBatch) -> Iterator[Values]:
+        yield [value(figure) for labels in batch.files for figure in labels.of_type(Figure)]
+
+    return ColumnGroup([declared], values)
 
 
-class Box3DColumns(ObjectColumns):
-    ids: Classes
-    instance_id: InstanceIds
-    pose: Annotated[Spread, pose_columns("", "The box's centre in the sensor's frame")]
-    world_pose: Annotated[Spread, pose_columns("world_", "The same in the world frame, null if the datum has no pose")]
-    world_yaw: Annotated[Values, column(FLOAT64, "Heading in the world frame: radians, anticlockwise from x.")]
-    extent: Annotated[Spread, EXTENT]
-    num_points: Annotated[Values, column(INT64, "Lidar points inside, as the file gives it.")]
-    attributes: Attributes
-
-    @classmethod
-    def of(cls, files: Sequence[Labels]) -> Self:
-        return cls.of_boxes(Boxes.joined([labels.boxes for labels in files]), files)
-
-    @classmethod
-    @np.errstate(all="ignore")
-    def of_boxes(cls, boxes: Boxes, files: Sequence[Labels]) -> Self:
-        """`boxes` are those of all the files."""
-        places = file_of_each(files)
-        unplaced = np.array([labels.pose is None for labels in files], bool)[places]
-        world = Poses.of([labels.pose for labels in files]).take(places) @ boxes.poses
-        return cls(
-            ids=_classes(files),
-            instance_id=boxes.instance_ids,
-            pose=[floats(values) for values in boxes.poses],
-            world_pose=[floats(values, unplaced) for values in world],
-            world_yaw=floats(world.yaw, unplaced),
-            extent=[*map(floats, boxes.sizes.T), boxes.occlusions, boxes.truncations],
-            num_points=boxes.num_points,
-            attributes=list(map(pairs, boxes.attributes)),
-        )
+def _coordinate(axis: str, dimensions: str, is_point: bool) -> ColumnGroup:
+    unit, type_ = ("pixels", INT32) if dimensions == "xy" else ("metres in the sensor's frame", FLOAT64)
+    if is_point:
+        declared = Column(axis, type_, f"Of the point, in {unit}.")
+        return _of_figures(declared, lambda figure: getattr(figure.point, axis) if figure.vertices else None)
+    declared = Column(axis, pa.list_(type_), f"Of each vertex, in {unit}.")
+    return _of_figures(declared, lambda figure: [getattr(vertex, axis) for vertex in figure.vertices])
 
 
-def _axes(axes: str, of: str, is_list: bool = False) -> tuple[Column, ...]:
-    unit, type_ = ("pixels", INT32) if axes == "xy" else ("metres in the sensor's frame", FLOAT64)
-    return tuple(Column(axis, pa.list_(type_) if is_list else type_, f"Of {of}, in {unit}.") for axis in axes)
+_CLASSES = ColumnGroup(CLASS_COLUMNS, _class_values)
+_INSTANCE_IDS = ColumnGroup([INSTANCE_ID], lambda batch: [pa.array(batch.instance_ids)])
+_ATTRIBUTES = ColumnGroup([ATTRIBUTES], _attribute_values)
+_KEYS = _of_figures(_KEY, lambda figure: figure.key)
+_COVARIANCES = _of_figures(_COVARIANCE, lambda figure: figure.covariance and list(figure.covariance))
 
 
-Points2D = Annotated[Spread, _axes("xy", "the point")]
-Points3D = Annotated[Spread, _axes("xyz", "the point")]
-Vertices2D = Annotated[Spread, _axes("xy", "each vertex", is_list=True)]
-Vertices3D = Annotated[Spread, _axes("xyz", "each vertex", is_list=True)]
+def _figure_columns(dimensions: str, *others: ColumnGroup, is_point: bool = False) -> tuple[ColumnGroup, ...]:
+    return _CLASSES, *(_coordinate(axis, dimensions, is_point) for axis in dimensions), *others, _ATTRIBUTES
 
 
-class _FigureColumns(ObjectColumns):
-    """A subclass takes the fields that its kind has, by name."""
-
-    @classmethod
-    def of(cls, files: Sequence[Labels]) -> Self:
-        axes = range(2 if files[0].kind.key.endswith("2d") else 3)
-        figures = [figure for labels in files for figure in labels.of_type(Figure)]
-        fields = {
-            "ids": _classes(files),
-            "point": [[figure.point[axis] if figure.vertices else None for figure in figures] for axis in axes],
-            "vertices": [[[vertex[axis] for vertex in figure.vertices] for figure in figures] for axis in axes],
-            "covariance": [figure.covariance and list(figure.covariance) for figure in figures],
-            "key": [figure.key for figure in figures],
-            "attributes": _attributes(figures),
-        }
-        return cls(*(fields[name] for name in cls.__struct_fields__))
+CLASSIFICATION = _CLASSES, _ATTRIBUTES
+BOX_2D = _CLASSES, _INSTANCE_IDS, ColumnGroup(RECTANGLE, _box_2d_values), _ATTRIBUTES
+BOX_3D = _CLASSES, _INSTANCE_IDS, ColumnGroup(_BOX_3D, _box_3d_values), _ATTRIBUTES
+KEY_POINT_2D = _figure_columns("xy", _KEYS, is_point=True)
+KEY_POINT_3D = _figure_columns("xyz", _COVARIANCES, _KEYS, is_point=True)
+KEY_LINE_2D = _figure_columns("xy", _KEYS)
+KEY_LINE_3D = _figure_columns("xyz", _COVARIANCES, _KEYS)
+POLYGON_2D = _figure_columns("xy")
+POLYGON_3D = _figure_columns("xyz")
 
 
-class KeyPoint2DColumns(_FigureColumns):
-    ids: Classes
-    point: Points2D
-    key: Keys
-    attributes: Attributes
+def _of_dense(columns: Sequence[Column], row: Callable[[Dense, Ontology], Sequence[object]]) -> ColumnGroup:
+    """`row` gives a file's value for each of the columns."""
+
+    def values(batch: LabelBatch) -> Iterable[Values]:
+        return zip(*(row(labels.dense, labels.ontology) for labels in batch.files if labels.dense), strict=True)
+
+    return ColumnGroup(columns, values)
 
 
-class KeyPoint3DColumns(_FigureColumns):
-    ids: Classes
-    point: Points3D
-    covariance: Covariances
-    key: Keys
-    attributes: Attributes
+def _class_sizes(unit: str) -> ColumnGroup:
+    def row(dense: Dense, ontology: Ontology) -> Sequence[object]:
+        return [[(*ontology.describe(raw), size) for raw, size in sorted(dense.class_sizes.items())]]
 
-
-class KeyLine2DColumns(_FigureColumns):
-    ids: Classes
-    vertices: Vertices2D
-    key: Keys
-    attributes: Attributes
-
-
-class KeyLine3DColumns(_FigureColumns):
-    ids: Classes
-    vertices: Vertices3D
-    covariance: Covariances
-    key: Keys
-    attributes: Attributes
-
-
-class Polygon2DColumns(_FigureColumns):
-    ids: Classes
-    vertices: Vertices2D
-    attributes: Attributes
-
-
-class Polygon3DColumns(_FigureColumns):
-    ids: Classes
-    vertices: Vertices3D
-    attributes: Attributes
-
-
-def _classes_column(unit: str) -> Column:
     type_ = pa.list_(struct_of([*CLASS_COLUMNS, Column(unit, INT64, "")]))
-    return Column("classes", type_, f"The {unit} of each class in the file.")
+    return _of_dense([Column("classes", type_, f"The {unit} of each class in the file.")], row)
 
 
-def _instances_column(unit: str) -> Column:
+def _instances(unit: str) -> ColumnGroup:
+    def row(dense: Dense, ontology: Ontology) -> Sequence[object]:
+        describe = ontology.describe
+        return [[(of.instance_id, *describe(of.class_id), of.size, pairs(of.attributes)) for of in dense.instances]]
+
     type_ = pa.list_(struct_of([INSTANCE_ID, *CLASS_COLUMNS, Column(unit, INT64, ""), ATTRIBUTES]))
-    return Column("instances", type_, "The objects in the file. Their class is null if it does not say.")
+    doc = "The objects in the file. Their class is null if it does not say."
+    return _of_dense([Column("instances", type_, doc)], row)
 
 
-Structs = list[tuple[object, ...]]
-Size = Annotated[tuple[int, ...], (Column("height", INT32, "In pixels."), Column("width", INT32, "In pixels."))]
-PointIds = Annotated[np.ndarray, column(pa.list_(INT64), "The raw id of each labelled point.")]
-PointIndex = Annotated[
-    np.ndarray | None, column(pa.list_(INT64), "Which points those are. Null if they are all, in order.")
-]
+def _point_ids(name: str) -> ColumnGroup:
+    columns = (
+        Column(name, pa.list_(INT64), "The raw id of each labelled point."),
+        Column("point_index", pa.list_(INT64), "Which points those are. Null if they are all, in order."),
+    )
+    return _of_dense(columns, lambda dense, _: (dense.values, dense.point_index))
 
 
-class _DenseColumns(FileColumns):
-    """A subclass takes the fields that its kind has, by name."""
-
-    @classmethod
-    def of(cls, labels: Labels) -> Self:
-        assert labels.dense
-        dense, describe = labels.dense, labels.ontology.describe
-        fields = {
-            "size": dense.values.shape,
-            "classes": [(*describe(raw), size) for raw, size in sorted(dense.class_sizes.items())],
-            "instances": [
-                (item.instance_id, *describe(item.class_id), item.size, pairs(item.attributes))
-                for item in dense.instances
-            ],
-            "class_ids": dense.values,
-            "instance_ids": dense.values,
-            "point_index": dense.point_index,
-        }
-        return cls(*(fields[name] for name in cls.__struct_fields__))
+def _depth_range(dense: Dense, _: Ontology) -> Sequence[object]:
+    returns = dense.values[np.isfinite(dense.values) & (dense.values > 0)]
+    return (returns.size, float(returns.min()), float(returns.max())) if returns.size else (0, None, None)
 
 
-class SemanticMaskColumns(_DenseColumns):
-    size: Size
-    classes: Annotated[Structs, _classes_column("pixels")]
+_SIZE = _of_dense(
+    [Column("height", INT32, "In pixels."), Column("width", INT32, "In pixels.")], lambda dense, _: dense.values.shape
+)
+_DEPTH_RANGE = (
+    Column("valid_pixels", INT64, "Pixels with a finite depth above 0."),
+    Column("min_depth", FLOAT64, "The least of those, in metres."),
+    Column("max_depth", FLOAT64, "The greatest."),
+)
 
-
-class InstanceMaskColumns(_DenseColumns):
-    size: Size
-    classes: Annotated[Structs, _classes_column("pixels")]
-    instances: Annotated[Structs, _instances_column("pixels")]
-
-
-class SemanticPointsColumns(_DenseColumns):
-    classes: Annotated[Structs, _classes_column("points")]
-    class_ids: PointIds
-    point_index: PointIndex
-
-
-class InstancePointsColumns(_DenseColumns):
-    instances: Annotated[Structs, _instances_column("points")]
-    instance_ids: PointIds
-    point_index: PointIndex
-
-
-class DepthColumns(FileColumns):
-    size: Size
-    valid_pixels: Annotated[int, column(INT64, "Pixels with a finite depth above 0.")]
-    min_depth: Annotated[float | None, column(FLOAT64, "The least of those, in metres.")]
-    max_depth: Annotated[float | None, column(FLOAT64, "The greatest.")]
-
-    @classmethod
-    def of(cls, labels: Labels) -> Self:
-        assert labels.dense
-        depth = labels.dense.values
-        returns = depth[np.isfinite(depth) & (depth > 0)]
-        least, most = (float(returns.min()), float(returns.max())) if returns.size else (None, None)
-        return cls(depth.shape, returns.size, least, most)
+SEMANTIC_MASK = _SIZE, _class_sizes("pixels")
+INSTANCE_MASK = _SIZE, _class_sizes("pixels"), _instances("pixels")
+SEMANTIC_POINTS = _class_sizes("points"), _point_ids("class_ids")
+INSTANCE_POINTS = _instances("points"), _point_ids("instance_ids")
+DEPTH = _SIZE, _of_dense(_DEPTH_RANGE, _depth_range)
 
 
 class Track(Row, array_like=True):
@@ -312,18 +221,18 @@ class Track(Row, array_like=True):
 
 
 class Tracker:
+    """Follows the objects of one scene. Autolabels, and objects without an id, make no tracks."""
+
     def __init__(self) -> None:
-        self._tracks: dict[str, dict[int, Track]] = {}
+        self._tracks: defaultdict[str, dict[int, Track]] = defaultdict(dict)
 
     def add(self, loaded: LoadedSample) -> None:
-        """Takes the samples of one scene, in order. Autolabels, and objects without an id, make no tracks."""
+        """Takes the samples in order."""
         position = loaded.sample.position
         for labels in (labels for frame in loaded.frames for labels in frame.labels):
             if labels.kind.tracked and not labels.model:
-                tracks = self._tracks.setdefault(labels.kind.key, {})
+                tracks = self._tracks[labels.kind.key]
                 for instance_id, class_id in zip(labels.instance_ids, labels.class_ids, strict=True):
-                    if instance_id == NO_INSTANCE:
-                        continue
                     track = tracks.get(instance_id)
                     if track is None:
                         described = labels.ontology.describe(class_id)
@@ -334,7 +243,8 @@ class Tracker:
 
     @property
     def tracks(self) -> list[Track]:
-        return [tracks[id_] for _, tracks in sorted(self._tracks.items()) for id_ in sorted(tracks)]
+        by_key = sorted(self._tracks.items())
+        return [tracks[number] for _, tracks in by_key for number in sorted(tracks) if number != NO_INSTANCE]
 
 
 def merge_tracks(ranges: Sequence[list[Track]]) -> list[Track]:

@@ -12,9 +12,9 @@ from typing import Annotated, Generic, Self, TypeVar
 import msgspec
 import numpy as np
 
-from ..model.boxes import Boxes
+from ..model.boxes import Boxes, Boxes2D
 from ..model.labels import LabelFile
-from ..model.objects import Box2D, Box3D, Figure, Object, Vertex
+from ..model.objects import Figure, Object, Vertex
 from ..schema.records import parse, plain
 
 T = TypeVar("T")
@@ -112,18 +112,17 @@ class StoredBox2D(Stored, frozen=True):
     area: UInt32 = 0
     iscrowd: bool = False
 
-    def read(self) -> Box2D:
-        box = self.box
-        return Box2D(
-            class_id=self.class_id,
-            instance_id=self.instance_id,
-            attributes=self.attributes,
-            x=box.x,
-            y=box.y,
-            width=box.w,
-            height=box.h,
-            area=self.area,
-            iscrowd=self.iscrowd,
+    @classmethod
+    def read_all(cls, items: Sequence[Self]) -> Boxes2D:  # pyright: ignore[reportIncompatibleMethodOverride]
+        numbers = []
+        for item in items:
+            box = item.box
+            numbers += box.x, box.y, box.w, box.h, item.area, item.iscrowd
+        return Boxes2D(
+            geometry=np.ndarray((len(items), 6), np.int64, struct.pack(f"{len(numbers)}q", *numbers)),
+            class_ids=[item.class_id for item in items],
+            instance_ids=[item.instance_id for item in items],
+            attributes=[item.attributes for item in items],
         )
 
 
@@ -131,9 +130,6 @@ class StoredBox3D(Stored, frozen=True):
     instance_id: UInt32 = 0
     box: _Cuboid = _Cuboid()
     num_points: UInt32 = 0
-
-    def read(self) -> Box3D:
-        return self.read_all([self])[0]
 
     @classmethod
     def read_all(cls, items: Sequence[Self]) -> Boxes:  # pyright: ignore[reportIncompatibleMethodOverride]

@@ -12,7 +12,7 @@ from ..model.labels import BOXES_3D, Kind, LabelFile, Labels, Ontology, label_na
 from ..model.sample import XYZ, Datum, Frame, LoadedSample, Payload, Sample
 from ..storage import urls
 from .clouds import read_cloud
-from .scene import BoxFile, Scene
+from .scene import Scene
 from .selection import Selection
 
 _SAMPLES_AHEAD = 128
@@ -36,16 +36,15 @@ def read_payload(scene: Scene, datum: Datum) -> Payload:
 
 def read_labels(scene: Scene, datum: Datum, kind: Kind, path: str, model: str = "") -> Labels:
     """One of a datum's annotation files, or with `model` one of its autolabel files, as it is stored."""
-    kept = scene.box_files if kind.key == BOXES_3D else None
-    if kept and (labels := kept.get(BoxFile(datum.sample, datum.sensor, model))):
+    box_files = scene.box_files if kind.key == BOXES_3D else None
+    kept = {} if box_files is None else box_files.setdefault(datum.sample, {})
+    if labels := kept.get((datum.sensor, model)):
         return labels
     owner = scene.of_model(model)
     url = owner.url(path)
     file = LabelFile(url, scene.files.read(url), owner.stored_ontology(kind), scene.files.read, [])
-    labels = kind.load(file, datum.pose, model)
+    labels = kept[datum.sensor, model] = kind.load(file, datum.pose, model)
     scene.watch(url, kind.key, file.data, file.unknown)
-    if kept is not None:
-        kept[BoxFile(datum.sample, datum.sensor, model)] = labels
     return labels
 
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import NamedTuple, Self, TypeVar
+from typing import Self, TypeVar
 
 from ..errors import DataError
 from ..model.camera import Calibration, Camera
@@ -42,14 +42,6 @@ def pose_of(pose: Record) -> Pose:
     return Pose(at.x, at.y, at.z, turn.qw, turn.qx, turn.qy, turn.qz)
 
 
-class BoxFile(NamedTuple):
-    """Names a file of 3D boxes. `model` is empty unless they are autolabels."""
-
-    sample: int
-    sensor: str
-    model: str
-
-
 class Scene:
     """Reads a scene file at once, raising `DataError` if it cannot, and the files around it when they are asked for.
 
@@ -79,7 +71,7 @@ class Scene:
         self._calibrated_sizes: dict[str, dict[str, Size]] = {}
         self._samples: dict[int, tuple[Sample, list[DataError]]] = {}
         self._samples_kept = _SAMPLES_KEPT
-        self.box_files: dict[BoxFile, Labels] | None = None
+        self.box_files: dict[int, dict[tuple[str, str], Labels]] | None = None
         self.record = record_of("dgp.proto.Scene", {})
         if ref.url:
             data, self.record, unknown = open_scene_file(ref, self.files, is_autolabel=self.files is files)
@@ -176,17 +168,18 @@ class Scene:
         return self._sample(position)[0]
 
     def _sample(self, position: int) -> tuple[Sample, list[DataError]]:
-        """Threads may share a scene, so the samples that are kept are replaced and never changed."""
-        kept = self._samples
-        if (found := kept.get(position)) is None:
-            found = self._read_sample(position)
-            self._samples = dict([*kept.items(), (position, found)][-self._samples_kept :])
+        """Threads may share a scene, so a full cache is replaced, and nothing is ever deleted from it."""
+        if (found := self._samples.get(position)) is None:
+            if len(self._samples) >= 2 * self._samples_kept:
+                self._samples = dict(list(self._samples.items())[-self._samples_kept :])
+            found = self._samples[position] = self._read_sample(position)
         return found
 
-    def keep_neighbours(self, samples: int) -> dict[BoxFile, Labels]:
+    def keep_neighbours(self, samples: int) -> dict[int, dict[tuple[str, str], Labels]]:
         """For a caller that looks this many samples ahead, so that neither they nor their 3D boxes are parsed twice.
 
-        `read_labels` keeps each file of 3D boxes in the dict that is returned, until the caller deletes it there.
+        `read_labels` keeps each file of 3D boxes in the dict that is returned, by sample and then by sensor and model,
+        until the caller deletes it there.
         """
         self._samples_kept = samples + _SAMPLES_KEPT
         self.box_files = {} if self.box_files is None else self.box_files

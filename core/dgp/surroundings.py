@@ -102,13 +102,14 @@ class _GroupReader:
     def _snapshot(self, snapshot: Record, when: Record) -> Snapshot:
         is_3d = snapshot.has("agent_snapshot_3D")
         fields = plain(snapshot.agent_snapshot_3D if is_3d else snapshot.agent_snapshot_2D)
+        stored = StoredBox3D if is_3d else StoredBox2D
         feature_type, values = _named(_FEATURE_TYPES, fields.pop("feature_type", 0)), fields.pop("features", ())
         return Snapshot(
             # A writer that copies the sample's id may copy an index that is always 0, so the time comes first.
             sample=self._samples.get(when.timestamp, min(int(when.index), 2**31 - 1)),
             timestamp=when.timestamp,
             sensor=snapshot.raw_sensor_datum_id.name or None,
-            box=msgspec.convert(fields, StoredBox3D if is_3d else StoredBox2D).read(),
+            box=stored.read_all(msgspec.convert([fields], list[stored]))[0],
             ontology=self._ontology_3d if is_3d else self._ontology_2d,
             feature_type=feature_type,
             features={self._feature_names.get((feature_type, n), str(n)): value for n, value in enumerate(values)},

@@ -1,17 +1,18 @@
 """The velocities of 3D boxes: the source's where it gives one, and otherwise from the neighbouring boxes of a track."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import DataError
 from ..model.boxes import is_usable
-from ..model.labels import BOXES_3D, Labels
-from ..model.objects import VELOCITY_ATTRIBUTES, own_ids, stated_velocity
-from ..model.pose import Point
+from ..model.labels import BOXES_3D, LabelBatch, Labels
+from ..model.objects import NO_INSTANCE, VELOCITY_ATTRIBUTES, own_ids, stated_velocity
 from ..model.sample import Datum, Provenance, SensorType, has_own_labels
 from .kinds import KINDS
 from .reader import read_labels
@@ -19,120 +20,187 @@ from .scene import Scene
 
 _LONGEST_STEP = 1.5  # Seconds. As in the nuScenes devkit, a difference across the box may span two such steps.
 _FARTHEST = 512  # Samples on either side. A nuScenes scene with its sweeps has 400.
+_SAMPLES_AT_ONCE = 32
+_SAMPLE_BITS = 24
 _UNKNOWN = (math.nan, math.nan, math.nan)
 
-Observation = tuple[int, float, float, float]
-"""An object's timestamp, and its centre in the world frame."""
+
+class _Observation(NamedTuple):
+    """A file of the boxes that say where objects were at this `time`, which is in the sample at this position."""
+
+    sample: int
+    time: int
+    labels: Labels
 
 
-class _Observed(NamedTuple):
-    """The objects of one sample, by instance id."""
+class TrackVelocities:
+    """The velocities in the world frame that tracks give to the objects of some consecutive `samples`."""
 
-    time: int | None
-    objects: dict[int, Observation]
+    def __init__(self, samples: range, keys: np.ndarray, velocities: np.ndarray) -> None:
+        """`keys` are sorted, and `velocities` are 3 x N."""
+        self.samples = samples
+        self._keys, self._velocities = np.append(keys, -1), np.column_stack([velocities, _UNKNOWN])
+
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        """3 x N, with NaN for an object that has no velocity."""
+        places = self._keys[:-1].searchsorted(keys)
+        return self._velocities.take(np.where(self._keys[places] == keys, places, -1), axis=1)
+
+
+def _keys(batch: LabelBatch, samples: Sequence[int]) -> np.ndarray:
+    """A number for each object that sorts by instance id and then by sample. `samples` are those of the files."""
+    return batch.instance_ids << _SAMPLE_BITS | np.array(samples, np.int64)[batch.places]
+
+
+@np.errstate(all="ignore")
+def velocities_of(batch: LabelBatch, samples: Sequence[int], tracks: Sequence[TrackVelocities]) -> np.ndarray:
+    """3 x N, over the ground, in metres a second along the sensor's axes, and NaN where they are not known.
+
+    Each file of the batch has its position in `samples`, and in `tracks` what `BoxVelocities.tracks` gave for it.
+    """
+    keys, parts, start = _keys(batch, samples), [], 0
+    for found, files in groupby(zip(tracks, batch.files, strict=True), lambda pair: pair[0]):
+        stop = start + sum(len(labels.objects) for _, labels in files)
+        parts.append(found.find(keys[start:stop]))
+        start = stop
+    velocities = (np.concatenate(parts, axis=1)[:, None] * batch.poses.rotation).sum(axis=0)
+    velocities[:, batch.for_each_object([not _is_placed(labels) for labels in batch.files])] = np.nan
+    boxes = batch.boxes
+    if any(VELOCITY_ATTRIBUTES[0] in attributes for attributes in filter(None, boxes.attributes)):
+        own_axes = np.array([stated_velocity(attributes) or _UNKNOWN for attributes in boxes.attributes])
+        stated = (boxes.poses.rotation * own_axes.T).sum(axis=1)
+        velocities = np.where(np.isfinite(stated).all(axis=0), stated, velocities)
+    return np.where(np.isfinite(velocities).all(axis=0), velocities, np.nan)
+
+
+def _is_placed(item: Datum | Labels) -> bool:
+    return item.pose is not None and is_usable(item.pose)
 
 
 class BoxVelocities:
-    """For the boxes of one scene, whose samples should be asked for in order.
+    """For the boxes of one scene, whose samples should be asked for in order, and before the position `stop`.
 
     Tracks come from the stored files of the sensors that own the labels, so that neither the selection of sensors nor
     a class map changes a velocity. A sample that is excluded, or in another split, counts as not labelled.
     """
 
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
-        self._kept_files = scene.keep_neighbours(_FARTHEST)
+    def __init__(self, scene: Scene, stop: int | None = None) -> None:
+        self._scene, self._stop = scene, len(scene) if stop is None else stop
+        self._kept_files = scene.keep_neighbours(_FARTHEST + _SAMPLES_AT_ONCE)
         self._is_nuscenes = Provenance.of(scene.info).format == "nuscenes"
-        self._observed: dict[tuple[int, str], _Observed] = {}
-        self._position = -1
-        self._in_world: dict[str, dict[int, Point]] = {}
+        self._observations: dict[tuple[int, str], list[_Observation]] = {}
+        self._tracks: dict[str, TrackVelocities] = {}
+
+    def of(self, datum: Datum, labels: Labels) -> np.ndarray:
+        """`velocities_of` one file, as N x 3."""
+        return velocities_of(LabelBatch([labels]), [datum.sample], [self.tracks(datum.sample, labels.model)]).T
+
+    def tracks(self, position: int, model: str) -> TrackVelocities:
+        """They are worked out for several samples at a time, starting with this one."""
+        for passed in [sample for sample in self._kept_files if sample < position]:
+            del self._kept_files[passed]
+        tracks = self._tracks.get(model)
+        if tracks is None or position not in tracks.samples:
+            samples = range(position, max(min(position + _SAMPLES_AT_ONCE, self._stop), position + 1))
+            tracks = self._tracks[model] = self._follow(samples, model)
+        return tracks
 
     @np.errstate(all="ignore")
-    def of(self, datum: Datum, labels: Labels) -> np.ndarray:
-        """N x 3, over the ground, in metres a second along the sensor's axes. A row is NaN where it is not known."""
-        boxes = labels.boxes
-        velocities = np.full((len(boxes), 3), np.nan)
-        if self._position != datum.sample:
-            self._move_to(datum.sample)
-        if len(boxes) and datum.pose and is_usable(datum.pose) and (tracked := self._tracked(labels.model)):
-            in_world = np.array([tracked.get(instance_id, _UNKNOWN) for instance_id in boxes.instance_ids])
-            velocities = (in_world[:, :, None] * datum.pose.rotation).sum(axis=1)
-        if any(VELOCITY_ATTRIBUTES[0] in attributes for attributes in boxes.attributes):
-            own_axes = np.array([stated_velocity(attributes) or _UNKNOWN for attributes in boxes.attributes])
-            stated = (boxes.poses.rotation * own_axes.T).sum(axis=1).T
-            velocities = np.where(np.isfinite(stated).all(axis=1, keepdims=True), stated, velocities)
-        return np.where(np.isfinite(velocities).all(axis=1, keepdims=True), velocities, np.nan)
+    def _follow(self, samples: range, model: str) -> TrackVelocities:
+        """A velocity comes from the box before and the box after. The box itself stands in for one that is missing."""
+        oldest, seconds_per_tick = samples.start - _FARTHEST, self._scene.seconds_per_tick
+        self._observations = {key: kept for key, kept in self._observations.items() if key[0] >= oldest}
+        if seconds_per_tick is None or not any(self._observe(position, model) for position in samples):
+            return TrackVelocities(samples, np.empty(0, np.int64), np.empty((3, 0)))
+        window = range(self._last_needed(samples, model, -1), self._last_needed(samples, model, 1) + 1)
+        files = [file for position in window for file in self._observe(position, model)]
+        batch = LabelBatch([file.labels for file in files])
+        keys = _keys(batch, [file.sample for file in files])
+        rows = _rows_of_tracks(keys, batch.places)
+        keys, times = keys[rows], np.array([file.time for file in files])[batch.places[rows]]
+        stored = np.concatenate([file.labels.boxes.centres for file in files])
+        centres = np.array(batch.poses.carry(tuple(np.ascontiguousarray(stored.T))))
+        ids, positions = np.divmod(keys, 1 << _SAMPLE_BITS)
 
-    def _move_to(self, position: int) -> None:
-        """Forgets what later samples will not need."""
-        self._position, self._in_world = position, {}
-        for key in [key for key in self._kept_files if key.sample < position]:
-            del self._kept_files[key]
-        if len(self._observed) > 4 * _FARTHEST:
-            self._observed = {key: seen for key, seen in self._observed.items() if key[0] >= position - _FARTHEST}
+        own = np.flatnonzero((positions >= samples.start) & (positions < samples.stop))
+        earliest, latest = self._bounds(samples, window).take(positions[own] - samples.start, axis=1)
+        before, after = np.maximum(own - 1, 0), np.minimum(own + 1, len(keys) - 1)
+        before = np.where((ids[before] == ids[own]) & (positions[before] > earliest), before, own)
+        after = np.where((ids[after] == ids[own]) & (positions[after] < latest), after, own)
+        seconds = (times[after] - times[before]) * seconds_per_tick
+        seconds[(seconds <= 0) | (seconds > _LONGEST_STEP * (after - before))] = np.nan
+        steps = centres.take(rows[after], axis=1) - centres.take(rows[before], axis=1)
+        return TrackVelocities(samples, keys[own], steps / seconds)
 
-    def _tracked(self, model: str) -> dict[int, Point]:
-        """The velocities in the world frame of the present sample's objects, by instance id."""
-        if model in self._in_world or (seconds_per_tick := self._scene.seconds_per_tick) is None:
-            return self._in_world.get(model, {})
-        velocities = self._in_world[model] = {}
-        now = self._observe(self._position, model)
-        before, after = (self._nearest(now, model, step, seconds_per_tick) for step in (-1, 1))
-        for instance_id, own in now.objects.items():
-            first, last = before.get(instance_id, own), after.get(instance_id, own)
-            seconds = (last[0] - first[0]) * seconds_per_tick
-            if 0 < seconds <= _LONGEST_STEP * (1 if first is own or last is own else 2):
-                x, y, z = last[1] - first[1], last[2] - first[2], last[3] - first[3]
-                velocities[instance_id] = x / seconds, y / seconds, z / seconds
-        return velocities
-
-    def _nearest(self, now: _Observed, model: str, step: int, seconds_per_tick: float) -> dict[int, Observation]:
-        """Where each object was last seen before the present sample, or with a `step` of 1 next seen after it.
-
-        A box that is too far away to give a velocity is not looked for, except in nuScenes. There the devkit gives no
-        velocity beside a long gap in a track, even if the box on the other side is near.
-        """
-        reach = math.inf if self._is_nuscenes else 2 * _LONGEST_STEP / seconds_per_tick
-        found: dict[int, Observation] = {}
-        missing = set(now.objects)
-        for position in range(self._position + step, self._position + step * (_FARTHEST + 1), step):
+    def _last_needed(self, samples: range, model: str, step: int) -> int:
+        """How far back, or with a `step` of 1 ahead, to look until each object of the samples has been seen again."""
+        missing = set().union(*(file.labels.instance_ids for at in samples for file in self._observe(at, model)))
+        missing.discard(NO_INSTANCE)
+        times, last = self._times(samples), samples[-1] if step > 0 else samples[0]
+        for position in range(last + step, last + step * (_FARTHEST + 1), step):
             if not missing or not 0 <= position < len(self._scene):
                 break
-            time, objects = self._observe(position, model)
-            if time and now.time and abs(time - now.time) > reach:
+            if self._are_too_far(times, self._times([position])).all():
                 break
-            present = missing & objects.keys()
-            found.update({instance_id: objects[instance_id] for instance_id in present})
-            missing -= present
-        return found
+            for file in self._observe(position, model):
+                missing.difference_update(own_ids(file.labels.instance_ids))
+            last = position
+        return last
 
-    def _observe(self, position: int, model: str) -> _Observed:
-        if (position, model) not in self._observed:
-            time, objects = None, {}
-            if not self._scene.ref.choice.bars(position):
-                time = self._scene.peek(position).time
-                for found in self._objects_by_file(position, model):
-                    objects = found | objects
-            self._observed[position, model] = _Observed(time, objects)
-        return self._observed[position, model]
+    def _bounds(self, samples: range, window: range) -> np.ndarray:
+        """2 x N: the nearest positions before and after each sample that are too far away to give it a velocity."""
+        positions = np.array(window)
+        offsets = positions - np.array(samples)[:, None]
+        is_far = self._are_too_far(self._times(samples)[:, None], self._times(window)) | (abs(offsets) > _FARTHEST)
+        earliest = np.where(is_far & (offsets < 0), positions, -1).max(axis=1)
+        return np.array([earliest, np.where(is_far & (offsets > 0), positions, window.stop).min(axis=1)])
 
-    def _objects_by_file(self, position: int, model: str) -> Iterator[dict[int, Observation]]:
+    def _times(self, positions: Sequence[int]) -> np.ndarray:
+        """A sample that has no time, or may not be drawn on, has 0."""
+        scene = self._scene
+        return np.array([0 if scene.ref.choice.bars(at) else scene.peek(at).time or 0 for at in positions], np.int64)
+
+    def _are_too_far(self, times: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """In nuScenes no box is. Its devkit gives no velocity beside a long gap, even if the other box is near."""
+        reach = math.inf if self._is_nuscenes else 2 * _LONGEST_STEP / (self._scene.seconds_per_tick or 1)
+        return (times != 0) & (others != 0) & (abs(times - others) > reach)
+
+    def _observe(self, position: int, model: str) -> list[_Observation]:
+        if (position, model) not in self._observations:
+            is_barred = self._scene.ref.choice.bars(position)
+            self._observations[position, model] = [] if is_barred else list(self._read(position, model))
+        return self._observations[position, model]
+
+    def _read(self, position: int, model: str) -> Iterator[_Observation]:
         """A file that cannot be read has no objects. Its own sample reports it."""
-        scene, kind, sample = self._scene, KINDS[BOXES_3D], self._scene.peek(position)
+        scene, sample = self._scene, self._scene.peek(position)
         files = [(datum, path) for datum in sample.datums if (path := self._path(datum, model))]
         labelled: set[SensorType] = {datum.type for datum, _ in files}
         for datum, path in files:
             # nuScenes dates a box by its sample, which in Lyft's data is not the time of the lidar.
             time = sample.timestamp if self._is_nuscenes else datum.timestamp or sample.timestamp
-            if has_own_labels(datum.type, labelled) and time is not None and datum.pose and is_usable(datum.pose):
+            if has_own_labels(datum.type, labelled) and time is not None and _is_placed(datum):
                 with suppress(DataError):
-                    boxes = read_labels(scene, datum, kind, path, model).boxes
-                    x, y, z = np.array(datum.pose.carry(boxes.poses.position)).tolist()
-                    yield {number: (time, x[at], y[at], z[at]) for number, at in own_ids(boxes.instance_ids).items()}
+                    labels = read_labels(scene, datum, KINDS[BOXES_3D], path, model)
+                    yield _Observation(position, time, replace(labels, encoded=b""))
 
     def _path(self, datum: Datum, model: str) -> str | None:
         """Of a datum's 3D boxes: its own, or a model's."""
         listed = datum.annotations
         if model:
             listed = [(kind, path) for name, kind, path in self._scene.autolabels_of(datum.key) if name == model]
-        return next((path for kind, path in listed if kind.key == BOXES_3D), None)
+        for kind, path in listed:
+            if kind.key == BOXES_3D:
+                return path
+        return None
+
+
+def _rows_of_tracks(keys: np.ndarray, files: np.ndarray) -> np.ndarray:
+    """The row of each object in each sample, in the order of the keys. It is from the first file that has the object.
+
+    An id that two boxes of one file have identifies neither of them.
+    """
+    rows = keys.argsort(kind="stable")
+    is_repeat = (np.diff(keys[rows], prepend=-1) == 0) & (np.diff(files[rows], prepend=-1) == 0)
+    rows = rows[~is_repeat & ~np.roll(is_repeat, -1) & (keys[rows] >> _SAMPLE_BITS != NO_INSTANCE)]
+    return rows[np.diff(keys[rows], prepend=-1) != 0]

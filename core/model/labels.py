@@ -1,17 +1,21 @@
 """Ontologies and the ids that training gives their classes, the kinds of label, and a label file that has been read."""
 
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Self, TypeVar
+from functools import cached_property
+from itertools import chain
+from typing import Literal, NamedTuple, TypeVar, cast
+
+import numpy as np
 
 from .. import limits
-from ..columns import Block, Column, Row, by_row
+from ..columns import Column, Values, by_row
 from ..limits import refuse_pointer
-from .boxes import Boxes
+from .boxes import BoxArrays, Boxes, Boxes2D
 from .dense import Dense
-from .objects import Box3D, Object, stated_score
-from .pose import Pose
+from .objects import SCORE, Box2D, Box3D, Object, stated_score
+from .pose import Pose, Poses
 
 VOID = 255
 
@@ -20,8 +24,6 @@ _VOID_NAMES = {"void", "ignore", "ignored", "unlabeled", "unlabelled", "unknown"
 O = TypeVar("O", bound=Object)  # noqa: E741
 
 BOXES_2D, BOXES_3D = "bounding_box_2d", "bounding_box_3d"
-
-_NO_BOXES = Boxes.of([])
 
 
 class OntologyClass(NamedTuple):
@@ -136,21 +138,11 @@ def require_small_json(data: bytes, url: str) -> None:
     limits.require_few_objects(data, limits.LABEL_JSON_OBJECTS, url)
 
 
-class FileColumns(Row):
-    """The own columns of a kind that has a row for each file. By itself none, as for one that is passed through."""
+class ColumnGroup(NamedTuple):
+    """Some of the columns of a kind of label, and the function that gives the values of each."""
 
-    @classmethod
-    def of(cls, labels: "Labels") -> Self:
-        return cls()
-
-
-class ObjectColumns(Block):
-    """The own columns of a kind that has a row for each object."""
-
-    @classmethod
-    def of(cls, files: Sequence["Labels"]) -> Self:
-        """For the objects of each file in turn."""
-        raise NotImplementedError
+    columns: Sequence[Column]
+    values: Callable[["LabelBatch"], Iterable[Values]]
 
 
 @dataclass(frozen=True)
@@ -163,7 +155,7 @@ class Kind:
     number: int
     key: str
     doc: str = field(compare=False)
-    row: type[FileColumns | ObjectColumns] = field(default=FileColumns, compare=False)
+    groups: Sequence[ColumnGroup] = field(default=(), compare=False)
     message: str = field(default="", compare=False)
     read_objects: Callable[[LabelFile], Sequence[Object]] | None = field(default=None, compare=False)
     decode: Callable[[LabelFile], Dense] | None = field(default=None, compare=False)
@@ -173,7 +165,7 @@ class Kind:
 
     @property
     def columns(self) -> tuple[Column, ...]:
-        return self.row.columns()
+        return tuple(column for group in self.groups for column in group.columns)
 
     def load(self, file: LabelFile, pose: Pose | None, model: str = "") -> "Labels":
         dense = self.decode(file) if self.decode else None
@@ -185,7 +177,7 @@ class Kind:
 class Labels:
     """One label file. `model` is empty unless it is an autolabel, and `pose` is its datum's.
 
-    The `objects` of a dense file are its instances, and those of a file of 3D boxes are held as `Boxes`.
+    The `objects` of a dense file are its instances, and those of a file of boxes are held as arrays.
     `unknown_fields` names its JSON fields that DGP does not define.
     """
 
@@ -208,34 +200,77 @@ class Labels:
         """The 3D boxes as arrays. A file of another kind has none."""
         if isinstance(self.objects, Boxes):
             return self.objects
-        return Boxes.of(self.of_type(Box3D)) if self.kind.key == BOXES_3D else _NO_BOXES
+        return Boxes.of(self.of_type(Box3D))
+
+    @property
+    def boxes_2d(self) -> Boxes2D:
+        """The 2D boxes as arrays. A file of another kind has none."""
+        return self.objects if isinstance(self.objects, Boxes2D) else Boxes2D.of(self.of_type(Box2D))
 
     @property
     def class_ids(self) -> Sequence[int | None]:
         """Of each object."""
-        return self.objects.class_ids if isinstance(self.objects, Boxes) else [item.class_id for item in self.objects]
+        objects = self.objects
+        return objects.class_ids if isinstance(objects, BoxArrays) else [item.class_id for item in objects]
 
     @property
     def instance_ids(self) -> Sequence[int]:
         """Of each object."""
         objects = self.objects
-        return objects.instance_ids if isinstance(objects, Boxes) else [item.instance_id for item in objects]
+        return objects.instance_ids if isinstance(objects, BoxArrays) else [item.instance_id for item in objects]
 
     @property
-    def scores(self) -> list[float | None]:
+    def attributes(self) -> Sequence[Mapping[str, str]]:
         """Of each object."""
         objects = self.objects
-        return list(map(stated_score, objects.attributes)) if isinstance(objects, Boxes) else [o.score for o in objects]
+        return objects.attributes if isinstance(objects, BoxArrays) else [item.attributes for item in objects]
+
+    @property
+    def scores(self) -> np.ndarray:
+        """Of each object. It is NaN unless the attribute `score` is a finite number."""
+        try:
+            scores = np.array([float(attributes[SCORE]) for attributes in self.attributes])
+        except (KeyError, ValueError):
+            scores = np.array(list(map(stated_score, self.attributes)), float)
+        return np.where(np.isfinite(scores), scores, np.nan)
 
     def of_type(self, type_: type[O]) -> list[O]:
         """The objects, if they are of this type, and otherwise none."""
-        if isinstance(self.objects, Boxes) and not issubclass(Box3D, type_):
-            return []
+        if isinstance(self.objects, BoxArrays):
+            held = Box3D if isinstance(self.objects, Boxes) else Box2D
+            return cast(list[O], list(self.objects)) if issubclass(held, type_) else []
         return [item for item in self.objects if isinstance(item, type_)]
 
     def rows(self) -> list[tuple[object, ...]]:
         """Values for `kind.columns`: a row for each object, or one for the whole of any other file."""
-        row = self.kind.row
-        if issubclass(row, ObjectColumns):
-            return by_row(row.of([self]).values())
-        return by_row(row.transposed([row.of(self)])) or [()]
+        return by_row(LabelBatch([self]).values()) if self.kind.groups else [()]
+
+
+class LabelBatch:
+    """Label files of one kind, whose columns are worked out together. `places` has the file of each object."""
+
+    def __init__(self, files: Sequence[Labels]) -> None:
+        self.files = files
+        self.places = np.repeat(np.arange(len(files)), [len(labels.objects) for labels in files])
+
+    @cached_property
+    def boxes(self) -> Boxes:
+        return Boxes.joined([labels.boxes for labels in self.files])
+
+    @cached_property
+    def instance_ids(self) -> np.ndarray:
+        return np.fromiter(chain.from_iterable([labels.instance_ids for labels in self.files]), np.int64)
+
+    @cached_property
+    def poses(self) -> Poses:
+        """From the sensor of each object to the world."""
+        return Poses.of([labels.pose for labels in self.files]).take(self.places)
+
+    def for_each_object(self, flags: Sequence[bool]) -> np.ndarray:
+        """Takes a flag for each file."""
+        return np.array(flags, bool)[self.places]
+
+    def values(self) -> Iterator[Values]:
+        """Of each of the kind's columns."""
+        for group in self.files[0].kind.groups:
+            yield from group.values(self)

@@ -172,8 +172,8 @@ class Poses(Pose):
 
     def take(self, places: np.ndarray) -> Self:
         """The poses at these positions, which may repeat."""
-        taken = type(self)(*np.array(self)[:, places])
-        vars(taken)["unit_quaternion"] = tuple(np.array(self.unit_quaternion)[:, places])
+        taken = type(self)(*np.array(self).take(places, axis=1))
+        vars(taken)["unit_quaternion"] = tuple(np.array(self.unit_quaternion).take(places, axis=1))
         return taken
 
     def yaws(self, in_camera: np.ndarray) -> np.ndarray:

@@ -13,7 +13,6 @@ import numkong
 import numpy as np
 
 from ..model.labels import BOXES_2D, BOXES_3D, Labels
-from ..model.objects import Box2D
 
 Tally = dict[str, Any]
 K = TypeVar("K")
@@ -139,8 +138,7 @@ def measures(labels: Labels) -> dict[str, Sequence[float]]:
     """The values that a file of objects adds to each histogram."""
     found: dict[str, Sequence[float]] = {"objects_per_frame": [len(labels.objects)]}
     if labels.kind.key == BOXES_2D:
-        rectangles = labels.of_type(Box2D)
-        found |= {"pixel_width": [box.width for box in rectangles], "pixel_height": [box.height for box in rectangles]}
+        found |= zip(("pixel_width", "pixel_height"), labels.boxes_2d.geometry[:, 2:4].T.tolist(), strict=True)
     elif labels.kind.key == BOXES_3D:
         boxes = labels.boxes
         found |= zip(SIZES, boxes.sizes.T.tolist(), strict=True)

@@ -193,7 +193,7 @@ class Rows(NamedTuple):
     """Some rows for a table. `size` is about the bytes that they hold, beyond a few values each."""
 
     table: Table
-    rows: Sequence[Row]
+    rows: Sequence[Row] | Sequence[tuple[object, ...]]
     size: int = 0
 
 

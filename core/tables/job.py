@@ -160,7 +160,7 @@ class SceneTables(Consumer[list[Track]]):
     def __init__(self, span: Span, payloads: Payloads, write: Callable[[Iterable[Rows]], None]) -> None:
         super().__init__(span)
         self._payloads: Payloads = payloads
-        self._write, self._tracker, self._viewpoints = write, Tracker(), Viewpoints(span.scene)
+        self._write, self._tracker, self._viewpoints = write, Tracker(), Viewpoints(span.scene, span.positions.stop)
 
     def wants_payload(self, datum: Datum) -> bool:
         return self._payloads == "embed"

@@ -1,6 +1,7 @@
 """The tables of a scene's agents and maps."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Annotated, Self
 
 import pyarrow as pa
@@ -20,7 +21,7 @@ from ..columns import (
     pose_columns,
     struct_of,
 )
-from ..dgp.label_columns import EXTENT, RECTANGLE, Class, InstanceId, extent_of, rectangle_of
+from ..dgp.label_columns import EXTENT, RECTANGLE, Class, InstanceId
 from ..dgp.scene import Scene
 from ..dgp.surroundings import read_agents, read_maps
 from ..model.choice import EVERY_SAMPLE, Choice
@@ -31,6 +32,8 @@ from .catalog import FilePath, MetadataText, Rows, SampleNumber, SceneName, Time
 
 _LINE = pa.struct([*((axis, pa.list_(FLOAT64)) for axis in "xyz"), ("type", TEXT), ("color", TEXT), ("material", TEXT)])
 _LANE_LINES = tuple(Column(name, _LINE, "A polyline, or null.") for name in Lane._fields[1:])
+_rectangle_of = attrgetter(*(column.name for column in RECTANGLE))
+_extent_of = attrgetter(*(column.name for column in EXTENT))
 
 FeatureType = Annotated[str, column(TEXT, "`agent_3d`, `parked_car` and so on.")]
 AsStored = Annotated[str, column(TEXT, "As stored.")]
@@ -88,8 +91,8 @@ class AgentSliceRow(Row):
             instance_id=box.instance_id,
             ids=snapshot.ontology.describe(box.class_id),
             pose=box.pose if isinstance(box, Box3D) else None,
-            extent=extent_of(box) if isinstance(box, Box3D) else None,
-            box_2d=rectangle_of(box) if isinstance(box, Box2D) else None,
+            extent=_extent_of(box) if isinstance(box, Box3D) else None,
+            box_2d=_rectangle_of(box) if isinstance(box, Box2D) else None,
             feature_type=snapshot.feature_type,
             features=pairs(snapshot.features),
         )

@@ -69,7 +69,9 @@ def test_boxes_as_arrays_agree_with_boxes_one_by_one():
     ]
     boxes, motion = Boxes.of(listed), Pose(*random.normal(size=7))
     assert list(boxes) == listed
-    assert list(boxes.moved(motion)) == [box.moved(motion) for box in listed]
+    moved, expected = boxes.moved(motion), Boxes.of(box.moved(motion) for box in listed)
+    np.testing.assert_allclose(moved.geometry, expected.geometry, rtol=0, atol=1e-14)
+    assert list(moved.with_geometry(expected.poses)) == list(expected)
     assert list(Boxes.joined([boxes.take([3, 1]), Boxes.of([]), boxes.take([])])) == [listed[3], listed[1]]
     np.testing.assert_allclose(boxes.corners, [box.corners for box in listed], atol=1e-12)
     assert Boxes.of([]).moved(motion).corners.shape == (0, 8, 3)

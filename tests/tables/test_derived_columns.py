@@ -1,14 +1,17 @@
 """The columns that no file holds: where a box is for the vehicle, which row counts, and how fast things go."""
 
 import math
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
 
 from scenebeam.core.datasets import open_export
+from scenebeam.core.dgp.reader import read_samples
 from scenebeam.core.dgp.scene import Scene
-from scenebeam.core.dgp.selection import Source
+from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.dgp.source import find_scenes
+from scenebeam.core.dgp.velocities import BoxVelocities
 from scenebeam.core.model.objects import Box3D
 from scenebeam.core.model.pose import Pose
 from support import tiny
@@ -107,6 +110,45 @@ def test_the_source_s_velocity_wins_and_a_track_is_followed_over_short_gaps_only
     found = rows(out, "bounding_box_3d", "instance_id, sample, round(velocity_x, 9), round(velocity_z, 9)")
     expected = [(3, 0), (3, 0), (None, None)] + [(None, None)] * 2 + [(None, None), (3, 0), (3, 0)] + [(5, 7)] * 2
     assert [tuple(row.values())[2:] for row in found] == expected
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(1, 30))])
+def test_velocities_are_those_of_a_plain_search_wherever_the_work_starts(tmp_path, seed):
+    """Objects come and go over 60 samples. A few share their id with another box, and a few times are far off."""
+    random, count = np.random.default_rng(seed), 60
+    times = np.cumsum(random.integers(1, 9, count)) * 100_000 + 20_000_000 * (random.random(count) < 0.05)
+    ids = [random.integers(0, 9, random.integers(0, 6)).tolist() for _ in range(count)]
+    places = [random.normal(size=len(listed)).tolist() for listed in ids]
+
+    def lidar(n):
+        boxes = (tiny.box(id_, at=(x, 0, 0)) for id_, x in zip(ids[n], places[n], strict=True))
+        return [tiny.datum("top", "point_cloud", labels=tiny.boxes(f"{n}.json", *boxes), pose=pose())]
+
+    def neighbour(n, id_, step):
+        for other in range(n + step, count if step > 0 else -1, step):
+            if abs(times[other] - times[n]) > 3_000_000:
+                break
+            if ids[other].count(id_) == 1:
+                return other
+        return n
+
+    def expected(n, id_):
+        first, last = neighbour(n, id_, -1), neighbour(n, id_, 1)
+        seconds = (times[last] - times[first]) * 1e-6
+        if not id_ or ids[n].count(id_) > 1 or not 0 < seconds <= (1.5 if n in (first, last) else 3):
+            return math.nan
+        return (places[last][ids[last].index(id_)] - places[first][ids[first].index(id_)]) / seconds
+
+    file = tiny.scene(tmp_path, *map(lidar, range(count))) / "scene.json"
+    with editing(file) as stored:
+        for datum, time in zip(stored["data"], times.tolist(), strict=True):
+            datum["id"]["timestamp"] = (datetime(2020, 1, 1, tzinfo=UTC) + timedelta(microseconds=time)).isoformat()
+    for start, step in (0, 1), (17, 1), (5, 40):
+        scene = Scene(find_scenes(Source(str(file))).scenes[0])
+        velocities = BoxVelocities(scene)
+        for _, (frame,) in read_samples(scene, range(start, count, step), Selection(), lambda _: False):
+            n, found = frame.datum.sample, velocities.of(frame.datum, frame.labels[0])
+            np.testing.assert_allclose(found[:, 0], [expected(n, id_) for id_ in ids[n]], rtol=1e-12)
 
 
 def test_autolabels_have_a_numeric_score(tmp_path, out):
