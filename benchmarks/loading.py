@@ -138,7 +138,8 @@ def grown(records: Export, out: Path) -> Export:
     pq.write_table(pa.concat_tables(parts), listing := out / "records/train-all.parquet")
     data = listing.read_bytes()
     files.append(File(f"records/{listing.name}", len(index) * COPIES, len(data), hashlib.sha256(data).hexdigest()))
-    return Export(str(out), msgspec.structs.replace(records.manifest, files=files), "train")
+    (out / "manifest.json").write_bytes(msgspec.json.encode(msgspec.structs.replace(records.manifest, files=files)))
+    return open_export(out, "train")
 
 
 def growing(records: Export, scratch: Path) -> bool:

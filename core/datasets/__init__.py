@@ -1,105 +1,44 @@
 """DGP scenes as indexable datasets, with the API of `dgp.datasets`, and the reader of scenebeam's own exports."""
 
-from pyquaternion import Quaternion
+from pyquaternion import Quaternion as Quaternion
 
-from ..dgp.pose import Pose
-from .annotations import (
-    Annotation,
-    BoundingBox2DAnnotationList,
-    BoundingBox3DAnnotationList,
-    ClassificationAnnotationList,
-    DenseDepthAnnotation,
-    InstanceSegmentation3DAnnotation,
-    KeyLine2DAnnotationList,
-    KeyLine3DAnnotationList,
-    KeyPoint2DAnnotationList,
-    KeyPoint3DAnnotationList,
-    PanopticSegmentation2DAnnotation,
-    Polygon2DAnnotationList,
-    Polygon3DAnnotationList,
-    RawAnnotation,
-    SemanticSegmentation2DAnnotation,
-    SemanticSegmentation3DAnnotation,
-)
-from .base_dataset import BaseDataset, DatasetMetadata
-from .container import SceneContainer
-from .exports.batches import collate
-from .exports.export import Export, open_export
-from .frame_dataset import FrameScene, FrameSceneDataset
-from .geometry import Camera, Distortion, generate_depth_map
-from .objects import (
-    BoundingBox2D,
-    BoundingBox3D,
-    InstanceMask,
-    InstanceMask2D,
-    KeyLine,
-    KeyLine2D,
-    KeyLine3D,
-    KeyPoint,
-    KeyPoint2D,
-    KeyPoint3D,
-)
-from .ontologies import (
-    AgentBehaviorOntology,
-    BoundingBoxOntology,
-    InstanceSegmentationOntology,
-    KeyLineOntology,
-    KeyPointOntology,
-    Ontology,
-    SemanticSegmentationOntology,
-)
-from .pd_dataset import ParallelDomainScene, ParallelDomainSceneDataset
-from .synchronized_dataset import SynchronizedScene, SynchronizedSceneDataset
-
-__all__ = [
-    "AgentBehaviorOntology",
-    "Annotation",
-    "BaseDataset",
-    "BoundingBox2D",
-    "BoundingBox2DAnnotationList",
-    "BoundingBox3D",
-    "BoundingBox3DAnnotationList",
-    "BoundingBoxOntology",
-    "Camera",
-    "ClassificationAnnotationList",
-    "DatasetMetadata",
-    "DenseDepthAnnotation",
-    "Distortion",
-    "Export",
-    "FrameScene",
-    "FrameSceneDataset",
-    "InstanceMask",
-    "InstanceMask2D",
-    "InstanceSegmentation3DAnnotation",
-    "InstanceSegmentationOntology",
-    "KeyLine",
-    "KeyLine2D",
-    "KeyLine2DAnnotationList",
-    "KeyLine3D",
-    "KeyLine3DAnnotationList",
-    "KeyLineOntology",
-    "KeyPoint",
-    "KeyPoint2D",
-    "KeyPoint2DAnnotationList",
-    "KeyPoint3D",
-    "KeyPoint3DAnnotationList",
-    "KeyPointOntology",
-    "Ontology",
-    "PanopticSegmentation2DAnnotation",
-    "ParallelDomainScene",
-    "ParallelDomainSceneDataset",
-    "Polygon2DAnnotationList",
-    "Polygon3DAnnotationList",
-    "Pose",
-    "Quaternion",
-    "RawAnnotation",
-    "SceneContainer",
-    "SemanticSegmentation2DAnnotation",
-    "SemanticSegmentation3DAnnotation",
-    "SemanticSegmentationOntology",
-    "SynchronizedScene",
-    "SynchronizedSceneDataset",
-    "collate",
-    "generate_depth_map",
-    "open_export",
-]
+from ..dgp.pose import Pose as Pose
+from .annotations import Annotation as Annotation
+from .annotations import BoundingBox2DAnnotationList as BoundingBox2DAnnotationList
+from .annotations import BoundingBox3DAnnotationList as BoundingBox3DAnnotationList
+from .annotations import DenseDepthAnnotation as DenseDepthAnnotation
+from .annotations import KeyLine2DAnnotationList as KeyLine2DAnnotationList
+from .annotations import KeyLine3DAnnotationList as KeyLine3DAnnotationList
+from .annotations import KeyPoint2DAnnotationList as KeyPoint2DAnnotationList
+from .annotations import KeyPoint3DAnnotationList as KeyPoint3DAnnotationList
+from .annotations import PanopticSegmentation2DAnnotation as PanopticSegmentation2DAnnotation
+from .annotations import SemanticSegmentation2DAnnotation as SemanticSegmentation2DAnnotation
+from .base_dataset import BaseDataset as BaseDataset
+from .base_dataset import DatasetMetadata as DatasetMetadata
+from .container import SceneContainer as SceneContainer
+from .exports.batches import collate as collate
+from .exports.export import Export as Export
+from .exports.export import open_export as open_export
+from .frame_dataset import FrameScene as FrameScene
+from .frame_dataset import FrameSceneDataset as FrameSceneDataset
+from .geometry import Camera as Camera
+from .geometry import Distortion as Distortion
+from .geometry import generate_depth_map as generate_depth_map
+from .objects import BoundingBox2D as BoundingBox2D
+from .objects import BoundingBox3D as BoundingBox3D
+from .objects import InstanceMask2D as InstanceMask2D
+from .objects import KeyLine2D as KeyLine2D
+from .objects import KeyLine3D as KeyLine3D
+from .objects import KeyPoint2D as KeyPoint2D
+from .objects import KeyPoint3D as KeyPoint3D
+from .ontologies import AgentBehaviorOntology as AgentBehaviorOntology
+from .ontologies import BoundingBoxOntology as BoundingBoxOntology
+from .ontologies import InstanceSegmentationOntology as InstanceSegmentationOntology
+from .ontologies import KeyLineOntology as KeyLineOntology
+from .ontologies import KeyPointOntology as KeyPointOntology
+from .ontologies import Ontology as Ontology
+from .ontologies import SemanticSegmentationOntology as SemanticSegmentationOntology
+from .pd_dataset import ParallelDomainScene as ParallelDomainScene
+from .pd_dataset import ParallelDomainSceneDataset as ParallelDomainSceneDataset
+from .synchronized_dataset import SynchronizedScene as SynchronizedScene
+from .synchronized_dataset import SynchronizedSceneDataset as SynchronizedSceneDataset

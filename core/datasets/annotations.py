@@ -8,28 +8,14 @@ from numpy.typing import DTypeLike
 
 from .. import storage
 from ..dgp.kinds import KINDS
-from ..dgp.pose import Pose
 from ..errors import UsageError
 from ..export.arrays import no_companion, renumber
 from ..model import objects as model
 from ..model.labels import Kind, LabelFile, Labels
 from ..storage import urls
+from . import objects
 from .messages import Message, message
-from .objects import (
-    BLACK,
-    NO_CLASS,
-    BoundingBox2D,
-    BoundingBox3D,
-    InstanceMask,
-    InstanceMask2D,
-    KeyLine,
-    KeyLine2D,
-    KeyLine3D,
-    KeyPoint,
-    KeyPoint2D,
-    KeyPoint3D,
-    Label,
-)
+from .objects import BLACK, NO_CLASS, InstanceMask, KeyLine, KeyPoint, Label
 from .ontologies import Ontology
 from .requests import Location
 
@@ -145,14 +131,11 @@ ITEMS = property(lambda self: self.items, lambda self, items: setattr(self, "ite
 
 
 class _Objects(LabelList[L]):
-    @classmethod
-    def of(cls, labels: Labels, ontology: Ontology) -> Self:
-        return cls(ontology, (classified(cls._label(item), item, ontology) for item in labels.objects))
+    _label_class: type[L]
 
     @classmethod
-    def _label(cls, item: model.Object) -> L:
-        """All of a label but its class and attributes."""
-        raise NotImplementedError
+    def of(cls, labels: Labels, ontology: Ontology) -> Self:
+        return cls(ontology, (classified(cls._label_class.of(item), item, ontology) for item in labels.objects))
 
     def to_proto(self) -> Message:
         """The message of its file, with raw class ids. A 3D point or line is probabilistic only if it must be."""
@@ -168,9 +151,7 @@ class _Objects(LabelList[L]):
 
 
 class ClassificationAnnotationList(_Objects[Label], key="classification"):
-    @classmethod
-    def _label(cls, item: model.Object) -> Label:
-        return Label()
+    _label_class = Label
 
 
 class _Boxes(_Objects[L]):
@@ -180,37 +161,19 @@ class _Boxes(_Objects[L]):
     boxlist = ITEMS
 
 
-class BoundingBox2DAnnotationList(_Boxes[BoundingBox2D], key="bounding_box_2d"):
+class BoundingBox2DAnnotationList(_Boxes[objects.BoundingBox2D], key="bounding_box_2d"):
+    _label_class = objects.BoundingBox2D
     ltrb = property(lambda self: self._array("ltrb", np.float32, 4))
     ltwh = property(lambda self: self._array("ltwh", np.float32, 4))
 
-    @classmethod
-    def _label(cls, item: model.Object) -> BoundingBox2D:
-        assert isinstance(item, model.Box2D)
-        ltwh = np.array([item.x, item.y, item.width, item.height], np.float32)
-        return BoundingBox2D(ltwh, instance_id=item.instance_id, iscrowd=item.iscrowd)
 
-
-class BoundingBox3DAnnotationList(_Boxes[BoundingBox3D], key="bounding_box_3d"):
+class BoundingBox3DAnnotationList(_Boxes[objects.BoundingBox3D], key="bounding_box_3d"):
+    _label_class = objects.BoundingBox3D
     poses = property(lambda self: [box.pose for box in self.items])
     sizes = property(lambda self: self._array("sizes", np.float64, 3))
 
-    @classmethod
-    def _label(cls, item: model.Object) -> BoundingBox3D:
-        assert isinstance(item, model.Box3D)
-        return BoundingBox3D(
-            Pose.of(item.pose, item.pose_frame),
-            (item.width, item.length, item.height),
-            instance_id=item.instance_id,
-            num_points=item.num_points,
-            occlusion=item.occlusion,
-            truncation=item.truncation,
-        )
-
 
 class _Points(_Objects[KeyPoint]):
-    _point_class: ClassVar[type[KeyPoint]]
-
     def __init__(self, ontology: Ontology, pointlist: Iterable[KeyPoint]) -> None:
         super().__init__(ontology, pointlist)
 
@@ -218,16 +181,8 @@ class _Points(_Objects[KeyPoint]):
     xy = property(lambda self: self._array("xy", np.float64, 2))
     xyz = property(lambda self: self._array("xyz", np.float64, 3))
 
-    @classmethod
-    def _label(cls, item: model.Object) -> KeyPoint:
-        assert isinstance(item, model.Figure)
-        (width,) = cls._point_class.widths
-        return cls._point_class(item.point[:width], cov6=item.covariance, key=item.key)
-
 
 class _Lines(_Objects[KeyLine]):
-    _line_class: ClassVar[type[KeyLine]]
-
     def __init__(self, ontology: Ontology, linelist: Iterable[KeyLine]) -> None:
         super().__init__(ontology, linelist)
 
@@ -239,36 +194,29 @@ class _Lines(_Objects[KeyLine]):
         lines = [getattr(line, name) for line in self.items]
         return np.array(lines) if len({line.shape for line in lines}) < 2 else lines
 
-    @classmethod
-    def _label(cls, item: model.Object) -> KeyLine:
-        assert isinstance(item, model.Figure)
-        (width,) = cls._line_class.widths
-        cov6 = None if item.covariance is None else np.reshape(item.covariance, (-1, 6))
-        return cls._line_class(np.reshape(item.vertices, (-1, 3))[:, :width], cov6=cov6, key=item.key)
-
 
 class KeyPoint2DAnnotationList(_Points, key="key_point_2d"):
-    _point_class = KeyPoint2D
+    _label_class = objects.KeyPoint2D
 
 
 class KeyPoint3DAnnotationList(_Points, key="key_point_3d"):
-    _point_class = KeyPoint3D
+    _label_class = objects.KeyPoint3D
 
 
 class KeyLine2DAnnotationList(_Lines, key="key_line_2d"):
-    _line_class = KeyLine2D
+    _label_class = objects.KeyLine2D
 
 
 class KeyLine3DAnnotationList(_Lines, key="key_line_3d"):
-    _line_class = KeyLine3D
+    _label_class = objects.KeyLine3D
 
 
 class Polygon2DAnnotationList(_Lines, key="polygon_2d"):
-    _line_class = KeyLine2D
+    _label_class = objects.KeyLine2D
 
 
 class Polygon3DAnnotationList(_Lines, key="polygon_3d"):
-    _line_class = KeyLine3D
+    _label_class = objects.KeyLine3D
 
 
 class Segment(TypedDict):
@@ -289,9 +237,8 @@ class _Instances(LabelList[InstanceMask]):
     ids: np.ndarray
     point_index: np.ndarray | None = None
 
-    def _masks(self, mask_class: type[InstanceMask], objects: Iterable[model.Object]) -> list[InstanceMask]:
-        labels = (classified(Label(instance_id=item.instance_id), item, self.ontology) for item in objects)
-        return [mask_class.among(self.ids, label) for label in labels]
+    def _masks(self, mask_class: type[InstanceMask], found: Iterable[model.Object]) -> list[InstanceMask]:
+        return [classified(mask_class.among(self.ids, item.instance_id), item, self.ontology) for item in found]
 
     @property
     def instances(self) -> np.ndarray:
@@ -324,14 +271,14 @@ class PanopticSegmentation2DAnnotation(_Instances, key="instance_segmentation_2d
             if isinstance(segments, Sequence)
             for one in segments
         )
-        self.items = self._masks(InstanceMask2D, things)
+        self.items = self._masks(objects.InstanceMask2D, things)
 
     @classmethod
     def of(cls, labels: Labels, ontology: Ontology) -> Self:
         assert labels.dense
         ids = labels.dense.values
         loaded = cls(ontology, ids, {}, np.uint16 if ids.max(initial=0) < 1 << 16 else np.uint32)
-        loaded.items = loaded._masks(InstanceMask2D, labels.objects)
+        loaded.items = loaded._masks(objects.InstanceMask2D, labels.objects)
         loaded.index_to_label = _segments_of(loaded.class_names, loaded.items)
         return loaded
 

@@ -2,10 +2,10 @@
 
 import copy
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar, overload
+from functools import cached_property, partialmethod
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -27,7 +27,7 @@ from ..model.sample import CLOUD_TYPES, XYZ, Cloud, Datum, Frame, SensorType
 from ..storage import urls
 from ..storage.files import Files
 from .annotations import Annotation, annotation_of
-from .container import SceneContainer, attach_autolabels
+from .container import SceneContainer, open_scenes
 from .geometry import Camera, camera_of, intrinsics_of
 from .messages import Message, content_of, message, to_message
 from .ontologies import Ontology, ontology_for
@@ -43,14 +43,6 @@ Sensors = TypeVar("Sensors")
 Item = TypeVar("Item")
 DatumRecord = OrderedDict[str, Any]
 Annotations = dict[str, Annotation | None]
-
-
-class ImageStatistics(NamedTuple):
-    """Of R, G and B, from 0 to 255."""
-
-    images: int
-    mean: np.ndarray
-    stddev: np.ndarray
 
 
 class DatasetMetadata:
@@ -80,7 +72,7 @@ class DatasetMetadata:
             require_own_autolabels(urls.normalize(autolabel_root), (scene.directory for scene in scene_containers))
 
         def read(container: SceneContainer) -> list[tuple[str, Kind, stored.Ontology]]:
-            attach_autolabels(container, requests.autolabels, autolabel_root)
+            container.attach_autolabels(requests.autolabels, autolabel_root)
             return _ontologies(container, requests)
 
         for ontologies in storage.concurrently(read, scene_containers if requests.names else (), folder):
@@ -101,24 +93,17 @@ class DatasetMetadata:
         return [split for split in SPLITS.values() if split in present] + sorted(present - {*SPLITS.values()})
 
     @cached_property
-    def image_statistics(self) -> ImageStatistics | None:
-        """The count, mean and stddev that the scenes store, pooled; `None` if none of them stores any."""
+    def metadata(self) -> Message:
+        """A `DatasetMetadata` message with the image statistics that the scenes store, pooled."""
         found = [to_message(scene.open().record.statistics).image_statistics for scene in self.scenes]
         found = [item for item in found if item.count > 0 and len(item.mean) == len(item.stddev) == 3]
         if not found:
-            return None
+            return message("DatasetMetadata")
         counts = [int(item.count) for item in found]
         means, stddevs = np.array([item.mean for item in found]), np.array([item.stddev for item in found])
         mean = np.average(means, axis=0, weights=counts)
         variance = np.average(stddevs**2 + (means - mean) ** 2, axis=0, weights=counts)
-        return ImageStatistics(sum(counts), mean, np.sqrt(variance))
-
-    @property
-    def metadata(self) -> Message:
-        """A `DatasetMetadata` message that holds the pooled statistics."""
-        if self.image_statistics is None:
-            return message("DatasetMetadata")
-        pooled = dict(zip(("count", "mean", "stddev"), self.image_statistics, strict=True))
+        pooled = {"count": sum(counts), "mean": mean, "stddev": np.sqrt(variance)}
         return message("DatasetMetadata", statistics={"image_statistics": pooled})
 
 
@@ -153,6 +138,8 @@ class BaseDataset(Generic[Sensors, Item]):
     to a table with a column `scene_name`, which `metadata_index` joins.
     """
 
+    _is_one_scene: ClassVar[bool] = False
+
     def __init__(
         self,
         dataset_metadata: DatasetMetadata,
@@ -172,7 +159,7 @@ class BaseDataset(Generic[Sensors, Item]):
         self.additional_metadata: DataFrame | None = None
         self.autolabel_root = autolabel_root
         self.ignore_raw_datum = list(Recipe(ignore_raw=tuple(listed(ignore_raw_datum))).ignore_raw)
-        self._for_each_scene(lambda scene: attach_autolabels(scene, self.requested_autolabels, autolabel_root))
+        self._for_each_scene(lambda scene: scene.attach_autolabels(self.requested_autolabels, autolabel_root))
         self._for_each_scene(lambda scene: (scene.sensor_types, scene.calibration_keys, scene.metadata_index))
         self.datum_names = self._default_names() if datum_names is None else datum_name_list(datum_names)
         self._require_sensors(self.datum_names)
@@ -180,6 +167,19 @@ class BaseDataset(Generic[Sensors, Item]):
             scene.select_datums(self.datum_names, *self.requests)
         self._for_each_scene(lambda scene: scene.rows)
         self.dataset_item_index = self._build_item_index()
+
+    def _open(
+        self,
+        location: Location,
+        split: str | None,
+        root: Location | None,
+        allow_roots: Iterable[Location],
+        **options: bool,
+    ) -> list[SceneContainer]:
+        scenes = open_scenes(location, split, root, allow_roots, **options)
+        if self._is_one_scene and len(scenes) != 1:
+            raise UsageError(f"{location} holds {len(scenes)} scenes; name one scene JSON, or use a Dataset class")
+        return scenes
 
     def _for_each_scene(self, call: Callable[[SceneContainer], T]) -> list[T]:
         return storage.concurrently(call, self.scenes, self.scenes[0].directory) if self.scenes else []
@@ -232,19 +232,15 @@ class BaseDataset(Generic[Sensors, Item]):
         added = {row["scene_name"]: row for row in rows}
         return {key: {**own, **added[own["scene_name"]]} for key, own in index.items() if own["scene_name"] in added}
 
-    def _stored_statistics(self) -> ImageStatistics:
-        if self.dataset_metadata.image_statistics is None:
+    def _image_statistic(self, name: str) -> np.ndarray:
+        """For R, G and B, from 0 to 255."""
+        pooled = self.dataset_metadata.metadata.statistics.image_statistics
+        if not pooled.count:
             raise DataError("no scene stores image statistics; `scenebeam stats` computes them", fault="missing")
-        return self.dataset_metadata.image_statistics
+        return np.array(getattr(pooled, name), np.float32)
 
-    @property
-    def image_mean(self) -> np.ndarray:
-        """R, G and B from 0 to 255, pooled from what the scenes store."""
-        return self._stored_statistics().mean.astype(np.float32)
-
-    @property
-    def image_stddev(self) -> np.ndarray:
-        return self._stored_statistics().stddev.astype(np.float32)
+    image_mean = property(lambda self: self._image_statistic("mean"))
+    image_stddev = property(lambda self: self._image_statistic("stddev"))
 
     def get_sample(self, scene_idx: int, sample_idx_in_scene: int) -> Message:
         return self.scenes[scene_idx].get_sample(sample_idx_in_scene)
@@ -347,48 +343,32 @@ class BaseDataset(Generic[Sensors, Item]):
         record.update(scene=scene.ref.name, sample=datum.sample)
         return record
 
-    def _get(self, type_: SensorType, scene_idx: int, row: int, datum_name: str) -> tuple[DatumRecord, Annotations]:
-        datum = self.scenes[scene_idx].find_datum(row, datum_name)
+    def _plain_record(self, scene_idx: int, row: int, datum_name: str) -> DatumRecord:
+        scene, frame = self._read_frame(scene_idx, row, datum_name)
+        return self._record(scene, plain_view(scene, frame))
+
+    def _get(
+        self, type_: SensorType, scene_idx: int, sample_idx_in_scene: int, datum_name: str
+    ) -> tuple[DatumRecord, Annotations]:
+        """The record of a datum of this type, and what `load_annotations` gives."""
+        datum = self.scenes[scene_idx].find_datum(sample_idx_in_scene, datum_name)
         if datum.type != type_:
             raise TypeError(f"{datum.sensor} is of the type {datum.type}, not {type_}")
-        scene, frame = self._read_frame(scene_idx, row, datum_name)
-        record = self._record(scene, plain_view(scene, frame))
+        record = self._plain_record(scene_idx, sample_idx_in_scene, datum_name)
         return record, {name: record[name] for name in self.requests.names}
 
-    def get_image_from_datum(
-        self, scene_idx: int, sample_idx_in_scene: int, datum_name: str
-    ) -> tuple[DatumRecord, Annotations]:
-        """The datum's record, and what `load_annotations` gives. So too for the other types of datum."""
-        return self._get("image", scene_idx, sample_idx_in_scene, datum_name)
+    get_image_from_datum = partialmethod(_get, "image")
+    get_radar_point_cloud_from_datum = partialmethod(_get, "radar_point_cloud")
+    get_file_meta_from_datum = partialmethod(_get, "file_datum")
 
     def get_datum_index_for_datum_name(self, scene_idx: int, sample_idx_in_scene: int, datum_name: str) -> int:
         """A datum's position in its sample, for `get_point_cloud_from_datum`."""
         scene = self.scenes[scene_idx]
         return scene.datums_of(sample_idx_in_scene).index(scene.find_datum(sample_idx_in_scene, datum_name))
 
-    @overload
-    def get_point_cloud_from_datum(self, scene_idx: int, sample_idx_in_scene: int, datum_name: int) -> DatumRecord: ...
-
-    @overload
-    def get_point_cloud_from_datum(
-        self, scene_idx: int, sample_idx_in_scene: int, datum_name: str
-    ) -> tuple[DatumRecord, Annotations]: ...
-
-    def get_point_cloud_from_datum(
-        self, scene_idx: int, sample_idx_in_scene: int, datum_name: str | int
-    ) -> tuple[DatumRecord, Annotations] | DatumRecord:
-        """For a position in place of a name, which is how packnet-sfm asks, the record alone."""
+    def get_point_cloud_from_datum(self, scene_idx: int, sample_idx_in_scene: int, datum_name: str | int) -> Any:
+        """Like `get_image_from_datum`. For a position, which packnet-sfm gives, the result is the record alone."""
         if isinstance(datum_name, str):
             return self._get("point_cloud", scene_idx, sample_idx_in_scene, datum_name)
         datum = self.scenes[scene_idx].datums_of(sample_idx_in_scene)[datum_name]
         return self._get("point_cloud", scene_idx, sample_idx_in_scene, datum.sensor)[0]
-
-    def get_radar_point_cloud_from_datum(
-        self, scene_idx: int, sample_idx_in_scene: int, datum_name: str
-    ) -> tuple[DatumRecord, Annotations]:
-        return self._get("radar_point_cloud", scene_idx, sample_idx_in_scene, datum_name)
-
-    def get_file_meta_from_datum(
-        self, scene_idx: int, sample_idx_in_scene: int, datum_name: str
-    ) -> tuple[DatumRecord, Annotations]:
-        return self._get("file_datum", scene_idx, sample_idx_in_scene, datum_name)

@@ -7,6 +7,7 @@ import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
+from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -84,28 +85,25 @@ class SceneContainer:
             self._kept = self._read()
         return self._kept
 
-    def beside(self, scene_path: str) -> "SceneContainer":
-        """A model's copy of this scene. If it lies in this scene's folder, it may read only what this scene may."""
-        other = SceneContainer(scene_path, allow_roots=self._roots, link_roots=self._link_roots)
-        if urls.is_within(scene_path, self.directory):
-            other._roots = self._roots
-        return other
-
-    def add_autolabels(self, name: str, scene: "SceneContainer") -> None:
-        self.autolabeled_scenes[name], self._kept = scene, None
+    def attach_autolabels(self, names: Sequence[str], autolabel_root: Location | None) -> None:
+        """Finds each model's copy of this scene. With `skip_missing_data`, a copy may be absent."""
+        home = (
+            urls.join(urls.normalize(autolabel_root), urls.name(self.directory)) if autolabel_root else self.directory
+        )
+        for name in (name for name in names if name not in self.autolabeled_scenes):
+            url = urls.join(home, f"autolabels/{split_label_name(name)[0]}/scene.json")
+            if storage.stat(url):
+                other = SceneContainer(url, allow_roots=self._roots, link_roots=self._link_roots)
+                if urls.is_within(url, self.directory):  # Then it may read only what this scene may.
+                    other._roots = self._roots
+                self.autolabeled_scenes[name], self._kept = other, None
+            elif not self.skip_missing_data:
+                raise MissingFileError(f"no such file, so {self.name} has no autolabels {name}", url)
 
     def _read(self) -> Scene:
         models = {split_label_name(name)[0]: other.directory for name, other in self.autolabeled_scenes.items()}
-        home = self.directory
-        ref = SceneRef(
-            self.name,
-            self.scene_path,
-            home,
-            home,
-            roots=self._roots,
-            autolabels=tuple(models.items()),
-            link_roots=self._link_roots,
-        )
+        ref = SceneRef(self.name, self.scene_path, self.directory, self.directory, roots=self._roots)
+        ref = ref.replace(autolabels=tuple(models.items()), link_roots=self._link_roots)
         with worded_for_python():
             scene = Scene(ref, report=self._report, watch=self._require_unchanged)
         _ = scene.positions, scene.autolabels  # Copies of the scene then share them.
@@ -133,22 +131,14 @@ class SceneContainer:
         return f"SceneContainer({self.scene_path!r})"
 
     def select_datums(
-        self,
-        datum_names: Sequence[str],
-        requested_annotations: Names = None,
-        requested_autolabels: Names = None,
+        self, datum_names: Sequence[str], requested_annotations: Names = None, requested_autolabels: Names = None
     ) -> None:
         self.selected_datums = sorted(datum_name_list(datum_names))
         self.requests = Requests.of(requested_annotations, requested_autolabels)
         self._index = None
 
-    @property
-    def requested_annotations(self) -> tuple[str, ...]:
-        return self.requests.annotations
-
-    @property
-    def requested_autolabels(self) -> tuple[str, ...]:
-        return self.requests.autolabels
+    requested_annotations = property(lambda self: self.requests.annotations)
+    requested_autolabels = property(lambda self: self.requests.autolabels)
 
     @cached_property
     def sensor_types(self) -> dict[str, SensorType]:
@@ -228,24 +218,20 @@ class SceneContainer:
             values[position] = [name in found for name in names]
         return _labelled(values, datums=range(len(values)), annotations=names)
 
-    def position_of(self, sample_idx_in_scene: int) -> int:
-        """A row's position in `samples`."""
-        return self.rows[sample_idx_in_scene]
-
     def datums_of(self, sample_idx_in_scene: int) -> list[Datum]:
         """All of a row's datums, selected or not."""
-        return self.open().sample(self.position_of(sample_idx_in_scene)).datums
+        return self.open().sample(self.rows[sample_idx_in_scene]).datums
 
     def find_datum(self, sample_idx_in_scene: int, datum_name: str) -> Datum:
         datums = self.datums_of(sample_idx_in_scene)
         for datum in datums:
             if datum.sensor.lower() == datum_name.lower():
                 return datum
-        position, there = self.position_of(sample_idx_in_scene), ", ".join(datum.sensor for datum in datums) or "none"
+        position, there = self.rows[sample_idx_in_scene], ", ".join(datum.sensor for datum in datums) or "none"
         raise UsageError(f"sample {position} of {self.name} has no datum of {datum_name}; it has: {there}")
 
     def get_sample(self, sample_idx_in_scene: int) -> Message:
-        return to_message(self.open().record.samples[self.position_of(sample_idx_in_scene)])
+        return to_message(self.open().record.samples[self.rows[sample_idx_in_scene]])
 
     def get_datum(self, sample_idx_in_scene: int, datum_name: str) -> Message:
         return to_message(self.open().record.data[self.find_datum(sample_idx_in_scene, datum_name).position])
@@ -340,30 +326,14 @@ def _labelled(values: np.ndarray, **axes: Sequence[int | str]) -> "DataArray":
     return xarray.DataArray(values, dims=list(axes), coords={name: list(labels) for name, labels in axes.items()})
 
 
-def attach_autolabels(container: SceneContainer, names: Sequence[str], autolabel_root: Location | None) -> None:
-    """Finds each model's copy of a scene. With `skip_missing_data`, a scene that has none stays as it is."""
-    home = container.directory
-    if autolabel_root:
-        home = urls.join(urls.normalize(autolabel_root), urls.name(home))
-    for name in names:
-        if name not in container.autolabeled_scenes:
-            url = urls.join(home, f"autolabels/{split_label_name(name)[0]}/scene.json")
-            if storage.stat(url):
-                container.add_autolabels(name, container.beside(url))
-            elif not container.skip_missing_data:
-                raise MissingFileError(f"no such file, so {container.name} has no autolabels {name}", url)
-
-
-def open_dataset(
+def open_scenes(
     location: Location,
     split: str | None,
     dataset_root: Location | None,
     allow_roots: Iterable[Location],
-    synchronized: bool,
-    use_diskcache: bool,
-    skip_missing_data: bool,
+    **options: bool,
 ) -> list[SceneContainer]:
-    """The scenes of a split, or with `None` all of them."""
+    """The scenes of a split, or with `None` all of them. The `options` are those of `SceneContainer`."""
     split = split and split.lower()
     root = urls.normalize(dataset_root) if dataset_root else None
     source = Source(urls.normalize(location), root, None, tuple(map(urls.normalize, listed(allow_roots))))
@@ -372,20 +342,12 @@ def open_dataset(
     if lacking := [ref.folder for ref in dataset.scenes if not ref.url]:
         raise UsageError(f"{lacking[0]} has agents and no scene JSON; `scenebeam index` reads agents into tables")
     refs = dataset.in_listed_order(split)
-    if skip_missing_data:
+    if options["skip_missing_data"]:
         found = storage.concurrently(storage.stat, [ref.url for ref in refs], refs[0].folder)
-        refs = [ref for ref, entry in zip(refs, found, strict=True) if entry]
-    options = synchronized, use_diskcache, skip_missing_data
+        refs = list(compress(refs, found))
     return [
         SceneContainer(
-            ref.url, None, None, *options, allow_roots=ref.roots or (), link_roots=ref.link_roots, name=ref.name
+            ref.url, None, None, **options, allow_roots=ref.roots or (), link_roots=ref.link_roots, name=ref.name
         )
         for ref in refs
     ]
-
-
-def open_scene(location: Location, allow_roots: Iterable[Location], *options: bool) -> list[SceneContainer]:
-    scenes = open_dataset(location, None, None, allow_roots, *options)
-    if len(scenes) != 1:
-        raise UsageError(f"{location} holds {len(scenes)} scenes; name one scene JSON, or use a Dataset class")
-    return scenes

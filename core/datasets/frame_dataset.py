@@ -1,26 +1,33 @@
 """Datasets whose items are single datums."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from ..export.assembly import plain_view
 from .base_dataset import BaseDataset, DatasetMetadata, DatumRecord
-from .container import SceneContainer, open_dataset, open_scene
 from .requests import Location, Names, Requests
 
 
-class _Frames(BaseDataset[str, DatumRecord]):
-    """An item is one record. They are in the order of scene, lower-case sensor name and sample."""
+class FrameSceneDataset(BaseDataset[str, DatumRecord]):
+    """An item is the record of one datum. Items are in the order of scene, lower-case sensor name and sample."""
 
     def __init__(
         self,
-        scenes: Sequence[SceneContainer],
-        datum_names: Names,
-        requests: Requests,
-        only_annotated_datums: bool,
-        autolabel_root: Location | None,
-        split: str | None = None,
+        scene_dataset_json: Location,
+        split: str | None = "train",
+        datum_names: Names = None,
+        requested_annotations: Names = None,
+        requested_autolabels: Names = None,
+        only_annotated_datums: bool = False,
+        use_diskcache: bool = True,
+        skip_missing_data: bool = False,
+        *,
+        dataset_root: Location | None = None,
+        autolabel_root: Location | None = None,
+        allow_roots: Iterable[Location] = (),
     ) -> None:
         self.only_annotated_datums = only_annotated_datums
+        requests = Requests.of(requested_annotations, requested_autolabels)
+        options = {"use_diskcache": use_diskcache, "skip_missing_data": skip_missing_data}
+        scenes = self._open(scene_dataset_json, split, dataset_root, allow_roots, **options)
         metadata = DatasetMetadata.from_scene_containers(scenes, *requests, autolabel_root)
         super().__init__(metadata, scenes, datum_names, *requests, split, autolabel_root)
 
@@ -41,36 +48,13 @@ class _Frames(BaseDataset[str, DatumRecord]):
         return items
 
     def __getitem__(self, index: int) -> DatumRecord:
-        scene, frame = self._read_frame(*self.dataset_item_index[index])
-        return self._record(scene, plain_view(scene, frame))
+        return self._plain_record(*self.dataset_item_index[index])
 
 
-class FrameSceneDataset(_Frames):
-    """The datums of one split of a dataset JSON."""
-
-    def __init__(
-        self,
-        scene_dataset_json: Location,
-        split: str | None = "train",
-        datum_names: Names = None,
-        requested_annotations: Names = None,
-        requested_autolabels: Names = None,
-        only_annotated_datums: bool = False,
-        use_diskcache: bool = True,
-        skip_missing_data: bool = False,
-        *,
-        dataset_root: Location | None = None,
-        autolabel_root: Location | None = None,
-        allow_roots: Iterable[Location] = (),
-    ) -> None:
-        requests = Requests.of(requested_annotations, requested_autolabels)
-        options = False, use_diskcache, skip_missing_data
-        scenes = open_dataset(scene_dataset_json, split, dataset_root, allow_roots, *options)
-        super().__init__(scenes, datum_names, requests, only_annotated_datums, autolabel_root, split)
-
-
-class FrameScene(_Frames):
+class FrameScene(FrameSceneDataset):
     """The datums of one scene JSON."""
+
+    _is_one_scene = True
 
     def __init__(
         self,
@@ -85,6 +69,6 @@ class FrameScene(_Frames):
         autolabel_root: Location | None = None,
         allow_roots: Iterable[Location] = (),
     ) -> None:
-        requests = Requests.of(requested_annotations, requested_autolabels)
-        scenes = open_scene(scene_json, allow_roots, False, use_diskcache, skip_missing_data)
-        super().__init__(scenes, datum_names, requests, only_annotated_datums, autolabel_root)
+        chosen = datum_names, requested_annotations, requested_autolabels, only_annotated_datums
+        options = use_diskcache, skip_missing_data
+        super().__init__(scene_json, None, *chosen, *options, autolabel_root=autolabel_root, allow_roots=allow_roots)

@@ -5,7 +5,7 @@ The keyword-only arguments are ours alone.
 
 import copy
 from collections.abc import Mapping
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -43,6 +43,11 @@ class Label:
         self.color = color
         self.attributes = dict(attributes or {})
         self.raw_class_id = raw_class_id
+
+    @classmethod
+    def of(cls, item: model.Object) -> Self:
+        """The label for one of the model's objects, without its class and attributes, which `classified` adds."""
+        return cls()
 
     def stored_fields(self) -> dict[str, object]:
         """The fields of its annotation message, besides the class and the attributes."""
@@ -93,6 +98,12 @@ class BoundingBox2D(Label):
         self.l, self.t = numbers[:2]
         self.w, self.h = numbers[2:] - numbers[:2] if mode == "ltrb" else numbers[2:]
         self.iscrowd = iscrowd
+
+    @classmethod
+    def of(cls, item: model.Object) -> Self:
+        assert isinstance(item, model.Box2D)
+        ltwh = np.array([item.x, item.y, item.width, item.height], np.float32)
+        return cls(ltwh, instance_id=item.instance_id, iscrowd=item.iscrowd)
 
     @property
     def area(self) -> float:
@@ -151,6 +162,19 @@ class BoundingBox3D(Label):
         self.feature_ontology_type = feature_ontology_type
         self.sample_idx = sample_idx
 
+    @classmethod
+    def of(cls, item: model.Object) -> Self:
+        assert isinstance(item, model.Box3D)
+        pose, sizes = Pose.of(item.pose, item.pose_frame), (item.width, item.length, item.height)
+        return cls(
+            pose,
+            sizes,
+            instance_id=item.instance_id,
+            num_points=item.num_points,
+            occlusion=item.occlusion,
+            truncation=item.truncation,
+        )
+
     # dgp's own helpers, such as `accumulate_points`, move a box by assigning to this.
     _pose = property(lambda self: self.pose, lambda self, pose: setattr(self, "pose", pose))
 
@@ -204,10 +228,10 @@ class InstanceMask(Label):
         self._marker: int | None = None
 
     @classmethod
-    def among(cls, ids: np.ndarray, label: Label) -> Self:
-        """The object with the label's instance id. All of a file's objects share `ids`, so a crowd takes no memory."""
-        mask = cls(ids, label.class_id, label.instance_id, label.color, label.attributes)
-        mask.raw_class_id, mask._marker = label.raw_class_id, label.instance_id
+    def among(cls, ids: np.ndarray, instance_id: int) -> Self:
+        """The object with this id. All of a file's objects share `ids`, so a crowd takes no memory."""
+        mask = cls(ids, instance_id=instance_id)
+        mask._marker = instance_id
         return mask
 
     @property
@@ -226,21 +250,37 @@ class InstanceMask2D(InstanceMask):
 class Figure(Label):
     """`coordinates` has one point, or a row for each vertex. `cov6` has xx, xy, xz, yy, yz, zz for each, if stored."""
 
-    widths: ClassVar[tuple[int, ...]] = (2, 3)
-    coordinates: np.ndarray
-    cov6: np.ndarray | None
-    key: str
+    _axes: ClassVar[int]
+    _dimensions: ClassVar[int]
 
-    def _place(self, coordinates: ArrayLike, dimensions: int, cov6: ArrayLike | None, key: str) -> None:
+    def __init__(
+        self,
+        coordinates: ArrayLike,
+        class_id: int = 1,
+        instance_id: int | None = None,
+        color: Color = BLACK,
+        attributes: Attributes = None,
+        *,
+        cov6: ArrayLike | None = None,
+        key: str = "",
+        raw_class_id: int | None = None,
+    ) -> None:
+        super().__init__(class_id, instance_id, color, attributes, raw_class_id=raw_class_id)
         self.coordinates = as_floats(coordinates)
         self.cov6 = None if cov6 is None else as_floats(cov6)
         self.key = key
-        if self.coordinates.ndim != dimensions or self.coordinates.shape[-1] not in self.widths:
+        if self.coordinates.ndim != self._dimensions or self.coordinates.shape[-1] != self._axes:
             raise UsageError(f"an array of the shape {self.coordinates.shape} makes no {type(self).__name__}")
 
-    @property
-    def _is_3d(self) -> bool:
-        return self.coordinates.shape[-1] == 3
+    @classmethod
+    def of(cls, item: model.Object) -> Self:
+        assert isinstance(item, model.Figure)
+        vertices = np.reshape(item.vertices, (-1, 3))[:, : cls._axes]
+        if cls._dimensions == 1:
+            return cls(vertices[0], cov6=item.covariance, key=item.key)
+        return cls(
+            vertices, cov6=None if item.covariance is None else np.reshape(item.covariance, (-1, 6)), key=item.key
+        )
 
     x = property(lambda self: self.coordinates.T[0])
     y = property(lambda self: self.coordinates.T[1])
@@ -250,7 +290,7 @@ class Figure(Label):
     @property
     def xyz(self) -> np.ndarray:
         """Like `xy`, with z."""
-        if not self._is_3d:
+        if self._axes == 2:
             raise AttributeError("a label in an image has no z")
         return self.coordinates.T
 
@@ -264,7 +304,7 @@ class Figure(Label):
         return matrices
 
     def __rmul__(self, pose: PoseLike) -> Self:
-        if not is_pose(pose) or not self._is_3d:
+        if not is_pose(pose) or self._axes == 2:
             return NotImplemented
         motion, moved = motion_of(pose), copy.copy(self)
         moved.coordinates, moved.attributes = motion.apply(self.coordinates), dict(self.attributes)
@@ -277,30 +317,19 @@ class Figure(Label):
     def _stored_points(self) -> list[dict[str, float]]:
         """The fields of each point's message, which holds whole pixels."""
         rows = np.atleast_2d(self.coordinates if self.cov6 is None else np.hstack([self.coordinates, self.cov6]))
-        rows = rows if self._is_3d else rows.round().astype(int)
+        rows = rows if self._axes == 3 else rows.round().astype(int)
         return [dict(zip(_POINT_FIELDS, row, strict=False)) for row in rows.tolist()]
 
     def _point_messages(self) -> list[Message]:
-        name = "KeyPoint3D" if self._is_3d else "KeyPoint2D"
-        name = name if self.cov6 is None else f"Probabilistic{name}"
+        name = f"KeyPoint{self._axes}D" if self.cov6 is None else f"ProbabilisticKeyPoint{self._axes}D"
         return [message(name, **fields) for fields in self._stored_points()]
 
 
 class KeyPoint(Figure):
-    def __init__(
-        self,
-        point: ArrayLike,
-        class_id: int = 1,
-        instance_id: int | None = None,
-        color: Color = BLACK,
-        attributes: Attributes = None,
-        *,
-        cov6: ArrayLike | None = None,
-        key: str = "",
-        raw_class_id: int | None = None,
-    ) -> None:
-        super().__init__(class_id, instance_id, color, attributes, raw_class_id=raw_class_id)
-        self._place(point, 1, cov6, key)
+    _dimensions = 1
+
+    def __init__(self, point: ArrayLike, *values: Any, **named: Any) -> None:
+        super().__init__(point, *values, **named)
 
     point = property(lambda self: self.coordinates)
 
@@ -314,20 +343,10 @@ class KeyPoint(Figure):
 class KeyLine(Figure):
     """Also a polygon, whose `key` is empty."""
 
-    def __init__(
-        self,
-        line: ArrayLike,
-        class_id: int = 1,
-        instance_id: int | None = None,
-        color: Color = BLACK,
-        attributes: Attributes = None,
-        *,
-        cov6: ArrayLike | None = None,
-        key: str = "",
-        raw_class_id: int | None = None,
-    ) -> None:
-        super().__init__(class_id, instance_id, color, attributes, raw_class_id=raw_class_id)
-        self._place(line, 2, cov6, key)
+    _dimensions = 2
+
+    def __init__(self, line: ArrayLike, *values: Any, **named: Any) -> None:
+        super().__init__(line, *values, **named)
 
     line = vertices = property(lambda self: self.coordinates)
 
@@ -339,17 +358,17 @@ class KeyLine(Figure):
 
 
 class KeyPoint2D(KeyPoint):
-    widths = (2,)
+    _axes = 2
 
 
 class KeyPoint3D(KeyPoint):
-    widths = (3,)
+    _axes = 3
     xyzw = property(lambda self: np.append(self.xyz, 1))
 
 
 class KeyLine2D(KeyLine):
-    widths = (2,)
+    _axes = 2
 
 
 class KeyLine3D(KeyLine):
-    widths = (3,)
+    _axes = 3

@@ -15,9 +15,8 @@ from ..model.labels import BOXES_3D, Labels, split_label_name
 from ..model.pose import Pose
 from ..model.sample import Cloud, Frame, distinct_boxes
 from .base_dataset import DatumRecord
-from .container import open_dataset, open_scene
 from .requests import Location, Names, datum_name_list, listed
-from .synchronized_dataset import Accumulation, Synchronized
+from .synchronized_dataset import Accumulation, SynchronizedSceneDataset
 
 COALESCED_LIDAR_DATUM_NAME = "lidar"
 _CAMERAS_OF_LIDAR = {"02": 3, "03": 3, "04": 3, "05": 3, "11": 1, "12": 1, "13": 1, "14": 1}
@@ -27,18 +26,56 @@ VIRTUAL_CAMERA_DATUM_NAMES = [
 ]
 
 
-class _ParallelDomain(Synchronized):
+class ParallelDomainSceneDataset(SynchronizedSceneDataset):
     """With `lidar` among the names, records are in the order of the request, and the virtual cameras follow."""
 
-    use_virtual_camera_datums: bool
-
-    def _sensors_to_select(self, datum_names: Names) -> Names:
+    def __init__(
+        self,
+        scene_dataset_json: Location,
+        split: str | None = "train",
+        datum_names: Names = None,
+        requested_annotations: Names = None,
+        requested_autolabels: Names = None,
+        backward_context: int = 0,
+        forward_context: int = 0,
+        generate_depth_from_datum: str | None = None,
+        only_annotated_datums: bool = False,
+        use_virtual_camera_datums: bool = True,
+        skip_missing_data: bool = False,
+        accumulation_context: Accumulation = None,
+        dataset_root: Location | None = None,
+        transform_accumulated_box_points: bool = False,
+        use_diskcache: bool = True,
+        autolabel_root: Location | None = None,
+        *,
+        strict_windows: bool = False,
+        allow_roots: Iterable[Location] = (),
+    ) -> None:
+        self.use_virtual_camera_datums = use_virtual_camera_datums
         self.coalesce_point_cloud = COALESCED_LIDAR_DATUM_NAME in listed(datum_names)
-        if not self.coalesce_point_cloud:
-            return datum_names
-        cameras = VIRTUAL_CAMERA_DATUM_NAMES if self.use_virtual_camera_datums else []
-        self._order = list(dict.fromkeys([*datum_name_list(datum_names), *cameras]))
-        return list(dict.fromkeys(sensor for name in self._order for sensor in self._sensors_meant_by(name)))
+        if self.coalesce_point_cloud:
+            cameras = VIRTUAL_CAMERA_DATUM_NAMES if use_virtual_camera_datums else []
+            self._order = list(dict.fromkeys([*datum_name_list(datum_names), *cameras]))
+            datum_names = list(dict.fromkeys(sensor for name in self._order for sensor in self._sensors_meant_by(name)))
+        super().__init__(
+            scene_dataset_json,
+            split,
+            datum_names=datum_names,
+            requested_annotations=requested_annotations,
+            requested_autolabels=requested_autolabels,
+            backward_context=backward_context,
+            forward_context=forward_context,
+            accumulation_context=accumulation_context,
+            generate_depth_from_datum=generate_depth_from_datum,
+            only_annotated_datums=only_annotated_datums,
+            skip_missing_data=skip_missing_data,
+            transform_accumulated_box_points=transform_accumulated_box_points,
+            use_diskcache=use_diskcache,
+            autolabel_root=autolabel_root,
+            strict_windows=strict_windows,
+            allow_roots=allow_roots,
+            dataset_root=dataset_root,
+        )
 
     def _sensors_meant_by(self, name: str) -> list[str]:
         """Where nothing is merged, a sensor that is really named `lidar` is itself."""
@@ -93,54 +130,10 @@ def _merged_boxes(first_file: Labels, frames: Sequence[Frame], mounts: Mapping[s
     return replace(first_file, objects=[item.box.moved(mounts[item.frame.datum.sensor]) for item in listed])
 
 
-class ParallelDomainSceneDataset(_ParallelDomain):
-    """`SynchronizedSceneDataset` with the merged `lidar`."""
-
-    def __init__(
-        self,
-        scene_dataset_json: Location,
-        split: str | None = "train",
-        datum_names: Names = None,
-        requested_annotations: Names = None,
-        requested_autolabels: Names = None,
-        backward_context: int = 0,
-        forward_context: int = 0,
-        generate_depth_from_datum: str | None = None,
-        only_annotated_datums: bool = False,
-        use_virtual_camera_datums: bool = True,
-        skip_missing_data: bool = False,
-        accumulation_context: Accumulation = None,
-        dataset_root: Location | None = None,
-        transform_accumulated_box_points: bool = False,
-        use_diskcache: bool = True,
-        autolabel_root: Location | None = None,
-        *,
-        strict_windows: bool = False,
-        allow_roots: Iterable[Location] = (),
-    ) -> None:
-        self.use_virtual_camera_datums = use_virtual_camera_datums
-        scenes = open_dataset(
-            scene_dataset_json, split, dataset_root, allow_roots, True, use_diskcache, skip_missing_data
-        )
-        super().__init__(
-            scenes,
-            datum_names=datum_names,
-            requested_annotations=requested_annotations,
-            requested_autolabels=requested_autolabels,
-            backward_context=backward_context,
-            forward_context=forward_context,
-            accumulation_context=accumulation_context,
-            generate_depth_from_datum=generate_depth_from_datum,
-            only_annotated_datums=only_annotated_datums,
-            transform_accumulated_box_points=transform_accumulated_box_points,
-            autolabel_root=autolabel_root,
-            strict_windows=strict_windows,
-            split=split,
-        )
-
-
-class ParallelDomainScene(_ParallelDomain):
+class ParallelDomainScene(ParallelDomainSceneDataset):
     """`SynchronizedScene` with the merged `lidar`."""
+
+    _is_one_scene = True
 
     def __init__(
         self,
@@ -162,10 +155,9 @@ class ParallelDomainScene(_ParallelDomain):
         strict_windows: bool = False,
         allow_roots: Iterable[Location] = (),
     ) -> None:
-        scenes = open_scene(scene_json, allow_roots, True, use_diskcache, skip_missing_data)
-        self.use_virtual_camera_datums = use_virtual_camera_datums
         super().__init__(
-            scenes,
+            scene_json,
+            split=None,
             datum_names=datum_names,
             requested_annotations=requested_annotations,
             requested_autolabels=requested_autolabels,
@@ -174,7 +166,11 @@ class ParallelDomainScene(_ParallelDomain):
             accumulation_context=accumulation_context,
             generate_depth_from_datum=generate_depth_from_datum,
             only_annotated_datums=only_annotated_datums,
+            skip_missing_data=skip_missing_data,
             transform_accumulated_box_points=transform_accumulated_box_points,
+            use_diskcache=use_diskcache,
             autolabel_root=autolabel_root,
             strict_windows=strict_windows,
+            allow_roots=allow_roots,
+            use_virtual_camera_datums=use_virtual_camera_datums,
         )

@@ -12,7 +12,7 @@ from ..export.assembly import Assembler, Frames, Recipe, UsableSamples, View, by
 from ..model.labels import split_label_name
 from ..model.sample import CLOUD_TYPES, Datum
 from .base_dataset import BaseDataset, DatasetMetadata, DatumRecord
-from .container import SceneContainer, open_dataset, open_scene
+from .container import SceneContainer
 from .requests import Location, Names, Requests, listed
 
 Accumulation = Mapping[str, tuple[int, int]] | None
@@ -30,7 +30,7 @@ def _of_points(selection: Selection) -> Selection:
     return replace(selection, annotations=annotations, autolabels=autolabels)
 
 
-class Synchronized(BaseDataset[list[str], list[list[DatumRecord]]]):
+class SynchronizedSceneDataset(BaseDataset[list[str], list[list[DatumRecord]]]):
     """An item is a list over time, oldest first, of lists of records in the order of their lower-case names.
 
     Samples that lack a sensor are dropped. Time steps jump over them, unless `strict_windows` leaves that item out.
@@ -39,22 +39,32 @@ class Synchronized(BaseDataset[list[str], list[list[DatumRecord]]]):
 
     def __init__(
         self,
-        scenes: Sequence[SceneContainer],
-        *,
-        datum_names: Names,
-        requested_annotations: Names,
-        requested_autolabels: Names,
-        backward_context: int,
-        forward_context: int,
-        accumulation_context: Accumulation,
-        generate_depth_from_datum: str | None,
-        only_annotated_datums: bool,
-        transform_accumulated_box_points: bool,
-        autolabel_root: Location | None,
-        strict_windows: bool,
+        scene_dataset_json: Location,
+        split: str | None = "train",
+        datum_names: Names = None,
+        requested_annotations: Names = None,
+        requested_autolabels: Names = None,
+        backward_context: int = 0,
+        forward_context: int = 0,
+        accumulation_context: Accumulation = None,
+        generate_depth_from_datum: str | None = None,
+        only_annotated_datums: bool = False,
+        skip_missing_data: bool = False,
+        dataset_root: Location | None = None,
+        transform_accumulated_box_points: bool = False,
+        use_diskcache: bool = True,
+        autolabel_root: Location | None = None,
         ignore_raw_datum: Names = None,
-        split: str | None = None,
+        *,
+        strict_windows: bool = False,
+        allow_roots: Iterable[Location] = (),
     ) -> None:
+        options = {
+            "is_datums_synchronized": True,
+            "use_diskcache": use_diskcache,
+            "skip_missing_data": skip_missing_data,
+        }
+        scenes = self._open(scene_dataset_json, split, dataset_root, allow_roots, **options)
         requests = Requests.of(requested_annotations, requested_autolabels)
         self.backward_context, self.forward_context = backward_context, forward_context
         self.accumulation_context = accumulation_context and dict(accumulation_context)
@@ -63,11 +73,7 @@ class Synchronized(BaseDataset[list[str], list[list[DatumRecord]]]):
         self.transform_accumulated_box_points = transform_accumulated_box_points
         self.strict_windows = strict_windows
         metadata = DatasetMetadata.from_scene_containers(scenes, *requests, autolabel_root)
-        names = self._sensors_to_select(datum_names)
-        super().__init__(metadata, scenes, names, *requests, split, autolabel_root, ignore_raw_datum)
-
-    def _sensors_to_select(self, datum_names: Names) -> Names:
-        return datum_names
+        super().__init__(metadata, scenes, datum_names, *requests, split, autolabel_root, ignore_raw_datum)
 
     def _sensors_meant_by(self, name: str) -> list[str]:
         return [name]
@@ -128,7 +134,7 @@ class Synchronized(BaseDataset[list[str], list[list[DatumRecord]]]):
         sweeps = _sweeps_in(container, recipe)
         if recipe.why_left_out(UsableSamples(container.rows, sweeps), row, strict=False):
             raise UsageError(f"the window of item {index} leaves its scene; change the context with set_context")
-        steps = [container.position_of(step) for step in recipe.steps(row)]
+        steps = [container.rows[step] for step in recipe.steps(row)]
         accumulated, selection = tuple(name for name in names if name in sweeps), container.selection(names)
         swept = {(step, name): recipe.own_sweeps(name, step, sweeps[name]) for step in steps for name in accumulated}
         with self._reading(scene_idx) as scene:
@@ -171,54 +177,10 @@ class Synchronized(BaseDataset[list[str], list[list[DatumRecord]]]):
         return record
 
 
-class SynchronizedSceneDataset(Synchronized):
-    """The synchronized samples of one split of a dataset JSON."""
-
-    def __init__(
-        self,
-        scene_dataset_json: Location,
-        split: str | None = "train",
-        datum_names: Names = None,
-        requested_annotations: Names = None,
-        requested_autolabels: Names = None,
-        backward_context: int = 0,
-        forward_context: int = 0,
-        accumulation_context: Accumulation = None,
-        generate_depth_from_datum: str | None = None,
-        only_annotated_datums: bool = False,
-        skip_missing_data: bool = False,
-        dataset_root: Location | None = None,
-        transform_accumulated_box_points: bool = False,
-        use_diskcache: bool = True,
-        autolabel_root: Location | None = None,
-        ignore_raw_datum: Names = None,
-        *,
-        strict_windows: bool = False,
-        allow_roots: Iterable[Location] = (),
-    ) -> None:
-        scenes = open_dataset(
-            scene_dataset_json, split, dataset_root, allow_roots, True, use_diskcache, skip_missing_data
-        )
-        super().__init__(
-            scenes,
-            datum_names=datum_names,
-            requested_annotations=requested_annotations,
-            requested_autolabels=requested_autolabels,
-            backward_context=backward_context,
-            forward_context=forward_context,
-            accumulation_context=accumulation_context,
-            generate_depth_from_datum=generate_depth_from_datum,
-            only_annotated_datums=only_annotated_datums,
-            transform_accumulated_box_points=transform_accumulated_box_points,
-            autolabel_root=autolabel_root,
-            strict_windows=strict_windows,
-            ignore_raw_datum=ignore_raw_datum,
-            split=split,
-        )
-
-
-class SynchronizedScene(Synchronized):
+class SynchronizedScene(SynchronizedSceneDataset):
     """The synchronized samples of one scene JSON."""
+
+    _is_one_scene = True
 
     def __init__(
         self,
@@ -240,9 +202,9 @@ class SynchronizedScene(Synchronized):
         strict_windows: bool = False,
         allow_roots: Iterable[Location] = (),
     ) -> None:
-        scenes = open_scene(scene_json, allow_roots, True, use_diskcache, skip_missing_data)
         super().__init__(
-            scenes,
+            scene_json,
+            split=None,
             datum_names=datum_names,
             requested_annotations=requested_annotations,
             requested_autolabels=requested_autolabels,
@@ -251,8 +213,11 @@ class SynchronizedScene(Synchronized):
             accumulation_context=accumulation_context,
             generate_depth_from_datum=generate_depth_from_datum,
             only_annotated_datums=only_annotated_datums,
+            skip_missing_data=skip_missing_data,
             transform_accumulated_box_points=transform_accumulated_box_points,
+            use_diskcache=use_diskcache,
             autolabel_root=autolabel_root,
             strict_windows=strict_windows,
+            allow_roots=allow_roots,
             ignore_raw_datum=ignore_raw_datum,
         )

@@ -47,7 +47,7 @@ def test_indexing(number):
     dataset = opened(case)
     is_frames = case["class"].startswith("Frame")
     items = [
-        [scene, row, dataset.scenes[scene].position_of(row), *([names] if is_frames else [])]
+        [scene, row, dataset.scenes[scene].rows[row], *([names] if is_frames else [])]
         for scene, row, names in dataset.dataset_item_index
     ]
     assert (len(dataset), items) == (case["length"], case["items"])

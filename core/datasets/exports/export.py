@@ -11,7 +11,6 @@ from typing import Any
 import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ... import storage
 from ...columns import Table
@@ -41,7 +40,7 @@ from ...tables.labels import label_table, object_columns
 from ...tables.listed import open_output, parquet_tables
 from ...tables.payloads import PAYLOAD_TABLES
 from ...waymo.grids import ARRAYS, GridLayout
-from ...work.manifest import File, Manifest, read_listed
+from ...work.manifest import File, read_listed
 from .shards import Columns, ShardReader
 
 Wanted = frozenset[str] | None
@@ -51,7 +50,8 @@ IDENTITY = ("sensor", "sensor_type", "timestamp", "file")
 """What every datum comes with, whatever is asked for."""
 POINT_FIELDS = ("point_cloud", "extra_channels", "channels", "velocity", "covariance")
 
-_RECORD_KEYS = ("split", "scene", "sample")
+KEYS = ("split", "scene", "sample", "sensor")
+_SAMPLE_KEYS = KEYS[:3]
 _DECODED = {
     "image": ("rgb", "encoded"),
     "file_datum": ("encoded",),
@@ -60,10 +60,6 @@ _DECODED = {
 
 _GRIDS_JOB = "waymo grids"
 _AGES = "accumulation_offset_t"
-
-KEYS = ("split", "scene", "sample", "sensor")
-
-Transform = Callable[[Fields], object]
 
 
 def _fields_by_column(datum: DatumColumns) -> dict[str, tuple[str, ...]]:
@@ -96,7 +92,7 @@ def choose_fields(
         for field in fields:
             for name in (field, column, f"{column}.{field}", f"{column}/{field}") if column else (field,):
                 meanings[name.lower()].append((column, field))
-    meanings |= {key: [] for key in (*_RECORD_KEYS, "timestamp", *([catalog.TOKEN.name] if has_token else ()))}
+    meanings |= {key: [] for key in (*_SAMPLE_KEYS, "timestamp", *([catalog.TOKEN.name] if has_token else ()))}
     chosen: defaultdict[str, set[str]] = defaultdict(set)
     for name in names:
         if name.lower() not in meanings:
@@ -194,7 +190,7 @@ class _ListedRecords:
             row = self._examples.parse(self._shards.record(shard, place["position"], place["end"]), url, columns)
         else:
             row = self._shards.row(shard, place, columns)
-        if columns is None and any(place[name] != row[name] for name in KEYS[:3]):
+        if columns is None and any(place[name] != row[name] for name in _SAMPLE_KEYS):
             raise DataError(f"does not have the records that {file.path} lists", url)
         return row
 
@@ -244,11 +240,10 @@ class RecordReader(_ListedRecords):
             wanted = {column: wanted.get(column, frozenset()) for column in own}
             columns = self._stored(wanted)
         row = self._row(file, place, columns)
-        keys = {name: place[name] for name in KEYS[:3]}
+        keys = {name: place[name] for name in _SAMPLE_KEYS}
+        of_sample = {name: row[name] for name in self._of_sample} if sensor is None or not slots else {}
         if self.description.layout == "frames":
-            return (
-                keys | {name: row[name] for name in self._of_sample} | decode_datum(row, self._datums[""], wanted[""])
-            )
+            return keys | of_sample | decode_datum(row, self._datums[""], wanted[""])
         found = {
             column: row[column]
             and keys
@@ -256,9 +251,7 @@ class RecordReader(_ListedRecords):
             | decode_datum(row[column], self._datums[column], fields)
             for column, fields in wanted.items()
         }
-        if sensor is not None:
-            return next(iter(found.values()), None)
-        return keys | {name: row[name] for name in self._of_sample} | found
+        return keys | of_sample | found if sensor is None else next(iter(found.values()), None)
 
     def _stored(self, wanted: Mapping[str, Wanted]) -> tuple[str, ...]:
         return tuple(
@@ -304,7 +297,7 @@ class TableReader:
         payloads = self._shards.matching(PAYLOAD_TABLES[type_].name, split, **keys) if type_ in needed else None
         content = fields_at(payloads, 0) if payloads else {}
         row = datum | placement(_pose(datum, "pose_"), self._calibration(split, datum))
-        head = {name: datum[name] for name in KEYS[:3]}
+        head = {name: datum[name] for name in _SAMPLE_KEYS}
         if content.get("url"):
             head["url"] = content["url"]
         elif content:
@@ -329,10 +322,8 @@ class TableReader:
     def _no_rows(self, table: Table) -> pa.Table:
         """With the columns that were stored, which an earlier release had fewer of."""
         if table.name not in self._empty:
-            schema = table.schema
-            for file in self._shards.manifest.shards(table.name)[:1]:
-                with storage.open_file(urls.join(self._shards.out, file.path)) as stream:
-                    schema = pq.read_schema(stream)
+            stored = self._shards.manifest.shards(table.name)
+            schema = self._shards.footer(stored[0]).metadata.schema.to_arrow_schema() if stored else table.schema
             self._empty[table.name] = schema.empty_table()
         return self._empty[table.name]
 
@@ -350,40 +341,27 @@ def _pose(row: Fields, prefix: str) -> Pose | None:
     return None if row[f"{prefix}x"] is None else Pose(*(row[prefix + name] for name in Pose._fields))
 
 
-def open_export(
-    out: str | os.PathLike[str],
-    split: str | None = None,
-    *,
-    fields: Iterable[str] | None = None,
-    transform: Transform | None = None,
-) -> "Export":
-    """The result that the manifest in `out` lists now: one split of it, or all.
-
-    Only `fields` are decoded, such as `["camera_front.rgb", "lidar"]`. `[i]` and iteration give `transform(record)`.
-    """
-    url, manifest = open_output(out, "an export")
-    if manifest.job not in ("export", "index", _GRIDS_JOB):
-        raise UsageError(f"{url} is the output of `{manifest.job}`, not of `export`, `index` or `{_GRIDS_JOB}`")
-    if manifest.binding.get("--format") == "dgp":
-        raise UsageError(f"{url} is a DGP dataset; open it with a dataset class, such as SynchronizedSceneDataset")
-    return Export(url, manifest, split, fields=fields, transform=transform)
-
-
 class Export:
     """A sequence of the layout's samples, frames or motion scenarios, by split, scene, sample and sensor.
 
-    It stays with the manifest that it was opened on. If a later run replaces a shard, reading that one is an error.
+    It has one split of the result that the manifest in `out` lists now, or all. If a later run replaces a shard,
+    reading that shard is an error. Only `fields` are decoded, such as `["camera_front.rgb", "lidar"]`. `[i]` and
+    iteration give `transform(record)`.
     """
 
     def __init__(
         self,
-        out: str,
-        manifest: Manifest,
+        out: str | os.PathLike[str],
         split: str | None = None,
         *,
         fields: Iterable[str] | None = None,
-        transform: Transform | None = None,
+        transform: Callable[[Fields], object] | None = None,
     ) -> None:
+        out, manifest = open_output(out, "an export")
+        if manifest.job not in ("export", "index", _GRIDS_JOB):
+            raise UsageError(f"{out} is the output of `{manifest.job}`, not of `export`, `index` or `{_GRIDS_JOB}`")
+        if manifest.binding.get("--format") == "dgp":
+            raise UsageError(f"{out} is a DGP dataset; open it with a dataset class, such as SynchronizedSceneDataset")
         self.out, self.manifest, self.transform = out, manifest, transform
         self.fields = None if fields is None else (fields,) if isinstance(fields, str) else tuple(fields)
         self.layout = "grids" if manifest.job == _GRIDS_JOB else str(manifest.binding.get("--layout", "tables"))
@@ -436,7 +414,7 @@ class Export:
 
     def _places(self, scene: str, sample: int) -> list[Fields]:
         def key(position: int) -> tuple[str | int, ...]:
-            return tuple(self._index[name][position].as_py() for name in KEYS[:3])
+            return tuple(self._index[name][position].as_py() for name in _SAMPLE_KEYS)
 
         rows = range(len(self))
         for split in self.splits:
@@ -451,7 +429,7 @@ class Export:
         if self.layout in ("samples", "grids"):
             return self._fetch(places[0])
         frames = {place["sensor"].lower(): self._fetch(place) for place in places}
-        return {name: places[0][name] for name in KEYS[:3]} | frames
+        return {name: places[0][name] for name in _SAMPLE_KEYS} | frames
 
     def frame(self, scene: str, sample: int, sensor: str) -> Fields:
         """One sensor's part of a sample. It costs one row group of sensor data, or one TFRecord."""
@@ -466,3 +444,6 @@ class Export:
         files = self.manifest.shards(name.lower(), self.split)
         parts = storage.concurrently(lambda file: self._shards.whole(file, columns), files, self.out)
         return pa.concat_tables(parts or [self._shards.whole(self.manifest.shards(name.lower())[0], columns)[:0]])
+
+
+open_export = Export

@@ -30,8 +30,6 @@ from ...work.manifest import File, Manifest, read_listed
 _LARGEST_GAP = 1 << 17  # Unwanted bytes between two columns that cost less than another request would.
 
 _PARSED_BYTES = 16 * MB  # As stored. Parsed, they take ten times that.
-_FIRST_READ = 1 << 16
-_TRAILER = 8  # The footer's length, and "PAR1".
 
 compute: Any = pyarrow.compute  # Its functions are made when it is imported.
 
@@ -73,35 +71,39 @@ def _ranges_of(group: pq.RowGroupMetaData, runs: list[range]) -> list[_ByteRange
     return ranges
 
 
-class _Fetched(io.RawIOBase):
-    """A file of which only some ranges are at hand. Arrow takes them through `read_buffer`, without a copy."""
+class _ShardFile:
+    """A shard as a file for Arrow, which reads through `read_buffer` without a copy.
 
-    def __init__(self, size: int, parts: dict[_ByteRange, pa.Buffer]) -> None:
-        self._size, self._parts, self._position = size, parts, 0
+    What lies in one of the `fetched` ranges comes from memory, and anything else takes a request.
+    """
 
-    def readable(self) -> bool:
-        return True
+    closed = False
 
-    def seekable(self) -> bool:
-        return True
+    def __init__(self, out: str, file: File) -> None:
+        self._out, self._file, self._position = out, file, 0
+        self.fetched: dict[_ByteRange, pa.Buffer] = {}
 
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
+    def fetch(self, part: _ByteRange) -> pa.Buffer:
+        self.fetched[part] = pa.py_buffer(read_listed_range(self._out, self._file, *part))
+        return self.fetched[part]
+
+    def tell(self) -> int:
         return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> None:
+        self._position = offset + (0, self._position, self._file.bytes)[whence]
 
     def read_buffer(self, size: int) -> pa.Buffer:
         start, self._position = self._position, self._position + size
-        for part, data in self._parts.items():
+        for part, data in self.fetched.items():
             if part.start <= start and self._position <= part.end:
                 return data.slice(start - part.start, size)
-        raise OSError("a column lies outside its row group")
+        return self.fetch(_ByteRange(start, self._position))
+
+    read = read_buffer
 
 
-def _fetch(out: str, file: File, part: _ByteRange) -> pa.Buffer:
-    return pa.py_buffer(read_listed_range(out, file, *part))
-
-
-def _decode(metadata: pq.FileMetaData, number: int, source: _Fetched, leaves: list[int] | None = None) -> pa.Table:
+def _decode(metadata: pq.FileMetaData, number: int, source: _ShardFile, leaves: list[int] | None = None) -> pa.Table:
     reader = pq.ParquetReader()
     reader.open(source, metadata=metadata, pre_buffer=False)
     return reader.read_row_group(number, leaves, use_threads=False)
@@ -119,12 +121,7 @@ class _Footer(NamedTuple):
 
 
 def _read_footer(out: str, file: File) -> _Footer:
-    start = max(file.bytes - _FIRST_READ, 0)
-    tail = read_listed_range(out, file, start, file.bytes)
-    if not tail.endswith(b"PAR1"):
-        raise pa.ArrowInvalid("it does not end as a Parquet file does")
-    size = min(int.from_bytes(tail[-_TRAILER:-4], "little") + _TRAILER, file.bytes)
-    metadata = pq.read_metadata(pa.BufferReader(read_listed_range(out, file, file.bytes - size, start) + tail))
+    metadata = pq.read_metadata(_ShardFile(out, file))
     rows = [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)]
     return _Footer(metadata, [0, *accumulate(rows[:-1])])
 
@@ -175,7 +172,7 @@ class ShardReader:
             framed = io.BytesIO(read_listed_range(self.out, file, start, end))
         return next(tfrecord.read_records(framed, urls.join(self.out, file.path)))
 
-    def _footer(self, file: File) -> _Footer:
+    def footer(self, file: File) -> _Footer:
         with self._reading(file):
             return self._footers(file)
 
@@ -190,19 +187,17 @@ class ShardReader:
         return group
 
     def _read_group(self, file: File, at: int | RowGroupPlace, columns: Columns) -> pa.Table:
-        fetch = partial(_fetch, self.out, file)
+        source = _ShardFile(self.out, file)
         if isinstance(at, int):
             metadata, number = self._footers(file).metadata, at
         else:
-            data = fetch(part := _ByteRange(at.start if columns is None else at.footer, at.end))
+            data = source.fetch(_ByteRange(at.start if columns is None else at.footer, at.end))
             metadata, number = pq.read_metadata(pa.BufferReader(data)), 0
             if columns is None:
-                return _decode(metadata, number, _Fetched(file.bytes, {part: data}))
+                return _decode(metadata, number, source)
         if (key := (file.path.partition("/")[0], columns)) not in self._leaves:  # A table's shards have one schema.
             self._leaves[key] = [range(metadata.num_columns)] if columns is None else _leaves_under(metadata, columns)
-        ranges = _ranges_of(metadata.row_group(number), self._leaves[key])
-        parts = [fetch(ranges[0])] if len(ranges) == 1 else storage.concurrently(fetch, ranges, self.out)
-        source = _Fetched(file.bytes, dict(zip(ranges, parts, strict=True)))
+        storage.concurrently(source.fetch, _ranges_of(metadata.row_group(number), self._leaves[key]), self.out)
         return _decode(metadata, number, source, [leaf for run in self._leaves[key] for leaf in run])
 
     def row(self, file: File, place: Fields, columns: Columns = None) -> Fields:
@@ -210,7 +205,7 @@ class ShardReader:
         if own := place.get("row_group"):
             at = RowGroupPlace(**own)
             return fields_at(self._group(file, at, columns), place["position"] - at.first_row)
-        starts = self._footer(file).starts
+        starts = self.footer(file).starts
         number = bisect_right(starts, place["position"]) - 1
         return fields_at(self._group(file, number, columns), place["position"] - starts[number])
 
@@ -228,7 +223,7 @@ class ShardReader:
         return pa.concat_tables(rows) if rows else None
 
     def _bounds_of(self, file: File) -> list[_RowGroup]:
-        footer, groups = self._footer(file).metadata, []
+        footer, groups = self.footer(file).metadata, []
         for number in range(footer.num_row_groups):
             group = footer.row_group(number)
             columns = (group.column(position) for position in range(group.num_columns))
