@@ -1,12 +1,15 @@
 """A job is a source of inputs, and the work to do on them. This package plans, resumes and commits any such pair."""
 
+import ast
+import builtins
 import hashlib
 import json
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from types import ModuleType
-from typing import ClassVar, Generic, Protocol, Self, TypeVar, cast
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar, cast
 
 import msgspec
 
@@ -109,35 +112,73 @@ class Job(Protocol[R, In, Part, Result]):
     def work(self) -> Work[R, In, Part, Result]: ...
 
 
+class _Import(NamedTuple):
+    """A Python file beside a script, which the script imports."""
+
+    name: str
+    url: str
+    text: str
+
+
 class Script(msgspec.Struct, frozen=True):
-    """A user's Python file. Its text travels with the job, so workers anywhere run what the driver read."""
+    """A user's Python file. It travels with the job, as do its `imports`, so workers run what the driver read."""
 
     name: str
     text: str
+    imports: tuple[_Import, ...] = ()
 
     @classmethod
     def read(cls, name: str, url: str) -> Self:
-        return cls(name, read_text(url).replace("\r\n", "\n"))
+        files = [_Import(urls.name(url).removesuffix(".py"), url, read_text(url).replace("\r\n", "\n"))]
+        for file in files:  # The list grows, since these files may import others.
+            for module in sorted(_imported_by(file.text) - {other.name for other in files}):
+                if storage.stat(beside := urls.join(urls.parent(url), f"{module}.py")):
+                    files.append(_Import(module, beside, read_text(beside).replace("\r\n", "\n")))
+        return cls(name, files[0].text, tuple(files[1:]))
 
     @property
     def sha256(self) -> str:
-        return hashlib.sha256(self.text.encode()).hexdigest()
+        return hashlib.sha256("\0".join([self.text, *(file.text for file in self.imports)]).encode()).hexdigest()
 
     def module(self) -> ModuleType:
-        """Runs the file, with globals that no earlier run of it shares."""
-        name = f"_scenebeam_script_{self.sha256[:16]}"
-        module = sys.modules[name] = ModuleType(name)
+        """Runs the file and those that it imports, with globals that no earlier run of them shares."""
+        files, loaded = {file.name: file for file in self.imports}, dict[str, ModuleType]()
+
+        def run(name: str, url: str, text: str) -> ModuleType:
+            module = loaded[name] = sys.modules[name] = ModuleType(name)
+            vars(module).update(__builtins__=vars(builtins) | {"__import__": import_})
+            vars(module).update({"__file__": url} if name in files else {})
+            exec(compile(text, url, "exec"), vars(module))
+            return module
+
+        def import_(name: str, *args: Any, **options: Any) -> ModuleType:
+            return (loaded.get(name) or run(*files[name])) if name in files else __import__(name, *args, **options)
+
         try:
-            exec(compile(self.text, self.name, "exec"), vars(module))
+            return run(f"_scenebeam_script_{self.sha256[:16]}", self.name, self.text)
         except Exception as error:
             raise UsageError(f"{self.name} cannot be loaded: {blame(error, self.name)}") from error
-        return module
+
+
+def _imported_by(text: str) -> set[str]:
+    """The modules outside the standard library that some code names. A syntax error is told when the code is run."""
+    names = set()
+    with suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(text)):
+            if isinstance(node, ast.Import):
+                names |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and node.module:
+                names.add(node.module)
+    return names - sys.stdlib_module_names
 
 
 def blame(error: BaseException, filename: str) -> str:
     """An exception in one line, with the line of this file that it came through."""
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == filename]
-    return f"{type(error).__name__}: {error}" + (f" ({urls.name(filename)}, line {lines[-1]})" if lines else "")
+    told = f"{type(error).__name__}: {error}" + (f" ({urls.name(filename)}, line {lines[-1]})" if lines else "")
+    if isinstance(error, ModuleNotFoundError):
+        return f"{told}. Only the .py files beside it travel with the job; install any package on every worker"
+    return told
 
 
 def read_text(url: str) -> str:
