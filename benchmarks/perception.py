@@ -17,7 +17,6 @@ from scenebeam.core.convert.outline import SourceFiles
 from scenebeam.core.dgp.selection import Selection
 from scenebeam.core.memory import arrow_allocator, keep_freed_memory
 from scenebeam.core.problems import raise_problem
-from scenebeam.core.storage.files import Files
 from support.perception import REAL, frames, write_v1, write_v2
 from support.perception_peer import official
 
@@ -31,8 +30,9 @@ def to_points(location: Path) -> tuple[float, float]:
     source = open_source(str(location), Selection(sensors=("lidar",)))
     (scene,) = source.find()
     start = time.process_time()
-    outline = source.outline(scene, SourceFiles(scene.root, (), Files()), "", raise_problem)
-    points = sum(moment.recordings[0].payload.points for moment in outline.moments)
+    with SourceFiles(scene.root, ()) as files:
+        outline = source.outline(scene, files, "", raise_problem)
+        points = sum(moment.recordings[0].payload.points for moment in outline.moments)
     return (time.process_time() - start) / FRAMES, points / FRAMES
 
 

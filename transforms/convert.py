@@ -1,17 +1,13 @@
 """Datasets of other formats, into DGP."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-from itertools import chain
-
 import apache_beam as beam
 from apache_beam.pvalue import PBegin
 
 from ..core.convert.job import Converted, ConvertWork, finalize
-from ..core.convert.nuscenes.grouped import Grouping, Pass, Spilled, finish_grouping, store_scene
+from ..core.convert.nuscenes.grouped import Grouping, Pass, by_scene, store_scene
 from ..core.convert.nuscenes.source import NuScenesSource
 from ..core.convert.source import ForeignSource
-from ..core.work.lease import take_lease
+from ..core.work.lease import require_lease, take_lease
 from ..core.work.owned import check_out
 from ..core.work.run import Run
 from .parallel import ForEach
@@ -38,21 +34,19 @@ class GroupTables(beam.PTransform):
             take_lease(run, check_out(ConvertWork(source=source).spec(), run, origin, names), origin)
             return source.grouping()
 
+        def finish(grouping: Grouping, keys: dict[str, str]) -> None:
+            if keys:
+                require_lease(run)
+                grouping.finish(keys, run)
+
         return (
             input_or_inputs
             | beam.Impulse()
             | "Lease" >> Step(begin, run)
             | "Stream" >> ForEach(lambda grouping: grouping.passes_to_make(run), Pass.make, run, run)
-            | "Store" >> ForEach(lambda streamed: _by_scene(streamed.result), store_scene, run, run)
-            | "Index" >> Step(lambda stored: finish_grouping([stored.given.given, *stored.result], run), run)
+            | "Store" >> ForEach(lambda streamed: by_scene(streamed.result), store_scene, run, run)
+            | "Index" >> Step(lambda stored: finish(stored.given.given, dict(stored.result)), run)
         )
-
-
-def _by_scene(passes: list[list[Spilled]]) -> Iterable[list[Spilled]]:
-    scenes: defaultdict[str, list[Spilled]] = defaultdict(list)
-    for batch in chain.from_iterable(passes):
-        scenes[batch.scene].append(batch)
-    return scenes.values()
 
 
 class WriteConverted(Writer):

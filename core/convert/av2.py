@@ -2,29 +2,29 @@
 
 import re
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from .. import limits, storage
 from ..dgp.selection import Selection
-from ..dgp.writer import text_metadata
 from ..errors import DataError, RunError
 from ..limits import require_content
 from ..model.camera import Calibration, Camera
 from ..model.labels import BOXES_3D, Ontology, named_class
 from ..model.objects import Box3D
 from ..model.pose import Pose
-from ..model.sample import SOURCE, Cloud, Provenance, SceneInfo
-from ..problems import Guard, Report
+from ..model.sample import Cloud, Provenance, SensorType
+from ..problems import Report
 from ..storage import Entry, urls
 from ..storage.fingerprints import Fingerprint
 from ..work.units import digest
 from .outline import UNCOUNTED, Moment, Recording, SceneOutline, SourceFiles
-from .source import DEFAULT_SPLIT, SPLITS, ForeignScene, ForeignSource
+from .source import SPLITS, ForeignScene, ForeignSource
 
 # What a column must hold, as the kinds of NumPy type that will do.
 NUMBERS, INTEGERS, TEXT = "fiu", "iu", "O"
@@ -100,39 +100,30 @@ def _column(column: pa.ChunkedArray, name: str, kinds: str | None, url: str) -> 
     return values
 
 
-def sensor_of(path: str) -> str | None:
-    """The sensor whose file this is, given its path in a log."""
-    match = _SENSOR_FILE.fullmatch(path)
-    return match and (match[2] or LIDAR)
-
-
-def outline_log(
-    name: str, paths: Collection[str], files: SourceFiles, selection: Selection, report: Report
-) -> SceneOutline:
-    """`paths` are those of the log's files. A sample is each time that has a sweep or labels."""
-    return _Log(name, paths, files, selection, report).outline()
-
-
-def read_sweep(recording: Recording, files: SourceFiles) -> Cloud:
+def _read_sweep(files: SourceFiles, nanoseconds: int, path: str) -> Cloud:
     """TIMESTAMP is each point's time in whole microseconds, as DGP has it, and OFFSET_NS keeps the rest."""
-    columns = read_feather(files.read(recording.path), files.url(recording.path), dict.fromkeys("xyz", NUMBERS))
+    columns = read_feather(files.read(path), files.url(path), dict.fromkeys("xyz", NUMBERS))
     channels = {name.upper(): values for name, values in columns.items()}
     known = {name: channels.pop(name) for name in ("X", "Y", "Z", "INTENSITY") if name in channels}
     if "LASER_NUMBER" in channels:
         known["RING"] = channels.pop("LASER_NUMBER")
     if (offsets := channels.get("OFFSET_NS")) is not None and offsets.dtype.kind in INTEGERS:
-        within = int(recording.details[_NANOSECONDS]) % 1000
-        known["TIMESTAMP"] = recording.timestamp + (within + offsets.astype(np.int64)) // 1000
+        known["TIMESTAMP"] = nanoseconds // 1000 + (nanoseconds % 1000 + offsets.astype(np.int64)) // 1000
     for name in "XYZ":  # Arithmetic in float16 would lose decimetres.
         known[name] = known[name].astype(np.promote_types(known[name].dtype, np.float32))
     return Cloud(known | channels)
 
 
-class _Log:
+class _Log(SceneOutline):
+    """`paths` are those of the log's files. A sample is each time that has a sweep or labels."""
+
     def __init__(
         self, name: str, paths: Collection[str], files: SourceFiles, selection: Selection, report: Report
     ) -> None:
-        self._name, self._paths, self._files, self._selection, self._report = name, paths, files, selection, report
+        super().__init__(name, files, selection, report)
+        city = next((match[1] for path in sorted(paths) if (match := _CITY.match(path))), "")
+        self.describe(name, Provenance(city, real_dates=False, format="av2"))
+        self.classes, self._paths = {BOXES_3D: CLASSES}, paths
         self._sweeps: dict[int, str] = {}
         self._images: defaultdict[str, dict[int, str]] = defaultdict(dict)
         for match in filter(None, map(_SENSOR_FILE.fullmatch, sorted(paths))):
@@ -143,33 +134,35 @@ class _Log:
         self._poses = {time: Pose(*pose) for time, *pose in self._table(POSES, {_NANOSECONDS: INTEGERS} | _POSE)}
         self._calibrations = {LIDAR.lower(): Calibration(LIDAR, Pose())}
         self._sizes: dict[str, tuple[int, int]] = {}
+        self.moments = list(self.moments)
 
-    def outline(self) -> SceneOutline:
+    def read_moments(self) -> Iterator[Moment]:
         boxes = None
         if _EXTRINSICS in self._paths or self._images:
-            with Guard(self._report, self._name, "calibration"):
+            with self.guard("calibration"):
                 self._calibrate()
         if ANNOTATIONS in self._paths:
-            with Guard(self._report, self._name, "bounding_box_3d"):
+            with self.guard(BOXES_3D):
                 boxes = self._boxes()
-        image_times = {camera: sorted(self._images[camera]) for camera in self._calibrated_cameras()}
-        moments: list[Moment] = []
-        empty_samples = 0
+        image_times = {}
+        for camera, images in self._images.items():
+            with self.guard("calibration", sensor=camera):
+                if camera.lower() not in self._calibrations or camera.upper() == LIDAR:
+                    raise DataError(f"has no row for the camera {camera}", self.files.url(_EXTRINSICS), "structure")
+                image_times[camera] = sorted(images)
         for time in sorted({*self._sweeps, *(boxes or ())}):
-            with Guard(self._report, self._name, "sample", len(moments)):
-                moment = self._moment(time, image_times, len(moments))
-                moment.boxes = None if boxes is None else boxes.get(time, [])
-                if moment.recordings:
-                    moments.append(moment)
-                else:
-                    empty_samples += 1
-        city = next((match[1] for path in sorted(self._paths) if (match := _CITY.match(path))), "")
-        details = {"format": "av2"} | Provenance(city, real_dates=False).attributes()
-        info = SceneInfo(name=self._name, log=self._name, metadata={SOURCE: text_metadata(details)})
-        return SceneOutline(info, moments, {BOXES_3D: CLASSES}, empty_samples)
+            with self.guard("sample", self.position):
+                yield Moment(
+                    timestamp=time // 1000,
+                    world_from_boxes=self._vehicle(time),
+                    recordings=list(self._recordings(time, image_times)),
+                    calibrations=self._calibrations,
+                    details={_NANOSECONDS: str(time), "token": str(time)},
+                    boxes=None if boxes is None else boxes.get(time, []),
+                )
 
     def _columns(self, path: str, required: Mapping[str, str]) -> dict[str, np.ndarray]:
-        return read_feather(self._files.read(path), self._files.url(path), required)
+        return read_feather(self.files.read(path), self.files.url(path), required)
 
     def _table(self, path: str, required: Mapping[str, str]) -> Iterator[tuple]:
         return _rows(self._columns(path, required), required)
@@ -185,15 +178,6 @@ class _Log:
                     self._calibrations[name.lower()] = sensor._replace(intrinsics=Camera(*pinhole))
                     self._sizes[name.lower()] = width, height
 
-    def _calibrated_cameras(self) -> list[str]:
-        cameras = []
-        for camera in self._images:
-            with Guard(self._report, self._name, "calibration", sensor=camera):
-                if camera.lower() not in self._calibrations or camera.upper() == LIDAR:
-                    raise DataError(f"has no row for the camera {camera}", self._files.url(_EXTRINSICS), "structure")
-                cameras.append(camera)
-        return cameras
-
     def _boxes(self) -> dict[int, list[Box3D]]:
         """By their time, in the vehicle's frame."""
         columns = self._columns(ANNOTATIONS, _BOX)
@@ -201,7 +185,7 @@ class _Log:
         counts = np.where((counts >= 0) & (counts < 2**32), counts, UNCOUNTED).astype(np.int64).tolist()
         boxes: dict[int, list[Box3D]] = {}
         instance_ids: dict[str, int] = {}
-        guard = Guard(self._report, self._name, "bounding_box_3d")
+        guard = self.guard(BOXES_3D)
         for (time, track, category, length, width, height, *pose), count in zip(
             _rows(columns, _BOX), counts, strict=True
         ):
@@ -209,7 +193,7 @@ class _Log:
             with guard:
                 if (class_id := _CLASS_IDS.get(category.upper())) is None:
                     reason = f"has boxes of the category {category!r}, which is not one of Argoverse 2's"
-                    raise DataError(reason, self._files.url(ANNOTATIONS))
+                    raise DataError(reason, self.files.url(ANNOTATIONS))
                 box = Box3D(
                     class_id=class_id,
                     instance_id=instance_ids.setdefault(track, len(instance_ids) + 1),
@@ -225,48 +209,29 @@ class _Log:
 
     def _vehicle(self, time: int) -> Pose:
         if (pose := self._poses.get(time)) is None:
-            raise DataError(f"has no pose for the time {time}", self._files.url(POSES), "structure")
+            raise DataError(f"has no pose for the time {time}", self.files.url(POSES), "structure")
         return pose
 
-    def _moment(self, time: int, image_times: Mapping[str, Sequence[int]], position: int) -> Moment:
-        vehicle, details, recordings = self._vehicle(time), {_NANOSECONDS: str(time)}, []
-        if self._selection.takes_sensor(LIDAR):
-            sweep = Recording(
-                sensor=LIDAR,
-                type="point_cloud",
-                timestamp=time // 1000,
-                pose=vehicle,
-                path=self._sweeps.get(time, f"sensors/lidar/{time}.feather"),
-                details=details,
-                read_cloud=read_sweep,
-            )
-            recordings.append(sweep)
+    def _recordings(self, time: int, image_times: Mapping[str, Sequence[int]]) -> Iterator[Recording]:
+        """The sweep of this time, and each camera's nearest image."""
+        if self.selection.takes_sensor(LIDAR):
+            sweep = self._recording(LIDAR, "point_cloud", time, self._sweeps.get(time, f"sensors/lidar/{time}.feather"))
+            sweep.read_cloud = partial(_read_sweep, self.files, time)
+            yield sweep
         for camera, times in image_times.items():
             after = bisect_left(times, time)
             nearest = min(times[max(after - 1, 0) : after + 1], key=lambda other: abs(other - time))
             if abs(nearest - time) <= _FURTHEST_IMAGE:
-                with Guard(self._report, self._name, "image", position, camera):
-                    recordings.append(self._image(camera, nearest))
-        return Moment(
-            timestamp=time // 1000,
-            recordings=recordings,
-            calibrations=self._calibrations,
-            details=details | {"token": str(time)},
-            world_from_boxes=vehicle,
-        )
+                with self.guard("image", self.position, camera):
+                    image = self._recording(camera, "image", nearest, self._images[camera][nearest])
+                    image.pose @= self._calibrations[camera.lower()].extrinsics or Pose()
+                    image.width, image.height = self._sizes.get(camera.lower(), (0, 0))
+                    yield image
 
-    def _image(self, camera: str, time: int) -> Recording:
-        width, height = self._sizes.get(camera.lower(), (0, 0))
-        return Recording(
-            sensor=camera,
-            type="image",
-            timestamp=time // 1000,
-            pose=self._vehicle(time) @ (self._calibrations[camera.lower()].extrinsics or Pose()),
-            path=self._images[camera][time],
-            details={_NANOSECONDS: str(time)},
-            width=width,
-            height=height,
-        )
+    def _recording(self, sensor: str, type_: SensorType, time: int, path: str) -> Recording:
+        """With the vehicle's pose."""
+        pose, details = self._vehicle(time), {_NANOSECONDS: str(time)}
+        return Recording(sensor=sensor, type=type_, timestamp=time // 1000, pose=pose, path=path, details=details)
 
 
 def _rows(columns: Mapping[str, np.ndarray], names: Collection[str]) -> Iterator[tuple]:
@@ -289,35 +254,32 @@ class Av2Source(ForeignSource, kw_only=True):
 
     def find(self) -> list[ForeignScene]:
         left_out = [*_LEFT_OUT, *(f"{name}/, which is another dataset" for name in self.passed_over)]
-        origin = self._origin({}, left_out, {urls.name(log): _split_of(log) for log in self.logs})
-        scenes = [ForeignScene(urls.name(log), _split_of(log) or DEFAULT_SPLIT, origin, log) for log in self.logs]
-        return self._chosen(scenes)
+        return self._chosen([ForeignScene(urls.name(log), _split_of(log), log) for log in self.logs], left_out)
 
-    def with_listings(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
-        return storage.concurrently(self._with_listing, refs, self.location)
-
-    def _with_listing(self, scene: ForeignScene) -> ForeignScene:
+    def _with_listing(self, scene: ForeignScene, out: str) -> ForeignScene:
         entries = _list(scene.root)
-        sensors = [sensor_of(entry.path) for entry in entries]
-        sizes = (e.size for e, name in zip(entries, sensors, strict=True) if name and self.selection.takes_sensor(name))
+        sizes: Counter[str] = Counter({LIDAR: 0})
+        for entry in entries:
+            if match := _SENSOR_FILE.fullmatch(entry.path):
+                sizes[match[2] or LIDAR] += entry.size
         return replace(
             scene,
             key=digest(entries),
             fingerprint=Fingerprint.of((urls.join(scene.root, entry.path), entry) for entry in entries),
-            size=sum(sizes),
-            sensors=tuple(sorted({LIDAR, *filter(None, sensors)})),
+            size=sum(size for sensor, size in sizes.items() if self.selection.takes_sensor(sensor)),
+            sensors=tuple(sorted(sizes)),
         )
 
     def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> SceneOutline:
         entries = _list(scene.root)
         if digest(entries) != scene.key:
             raise RunError(f"{scene.root} changed during the run; run the job again")
-        return outline_log(scene.name, {entry.path for entry in entries}, files, self.selection, report)
+        return _Log(scene.name, {entry.path for entry in entries}, files, self.selection, report)
 
 
-def _split_of(log: str) -> str | None:
+def _split_of(log: str) -> str:
     above = urls.name(urls.parent(log)).lower()
-    return above if above in SPLITS else None
+    return above if above in SPLITS else ""
 
 
 def _list(log: str) -> list[Entry]:

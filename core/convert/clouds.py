@@ -14,11 +14,13 @@ from ..dgp.clouds import PointFormat, read_bin, read_cloud
 from ..errors import DataError
 from ..model.sample import VELOCITY, XYZ, Cloud, SensorType
 from ..storage import urls
+from .outline import SourceFiles
 
-LIDAR_CHANNELS = (*XYZ, "INTENSITY", "RING", "R", "G", "B")
-RADAR_CHANNELS = (*XYZ, *VELOCITY, "RCS_DBSM")
-
-_FIRST_CHANNELS = {"point_cloud": LIDAR_CHANNELS, "radar_point_cloud": RADAR_CHANNELS}
+# The channels that DGP has names for, which must come before the others.
+_FIRST_CHANNELS = {
+    "point_cloud": (*XYZ, "INTENSITY", "RING", "R", "G", "B"),
+    "radar_point_cloud": (*XYZ, *VELOCITY, "RCS_DBSM"),
+}
 
 _PCD_START = re.compile(rb"(?:\xef\xbb\xbf)?(?:#.*\n|[ \t\r]*\n)*+(?:VERSION|FIELDS)[ \t]")
 _DATA_LINE = re.compile(rb"^DATA[ \t]+(\w+)[ \t\r]*\n", re.MULTILINE)
@@ -29,24 +31,21 @@ _COMPRESSED_SIZES = struct.Struct("<2I")
 _COLOUR_SHIFTS = {"R": 16, "G": 8, "B": 0, "A": 24}
 
 
-def cloud_of(channels: Mapping[str, np.ndarray], first: tuple[str, ...], url: str) -> Cloud:
-    """`first` are the channels that DGP has names for, which must come before the others."""
+def cloud_of(channels: Mapping[str, np.ndarray], type_: SensorType, url: str = "") -> Cloud:
     if lacking := [name for name in XYZ if name not in channels]:
         raise DataError(f"has no field {lacking[0].lower()}", url)
-    return Cloud({name: channels[name] for name in (*first, *channels) if name in channels})
+    return Cloud({name: channels[name] for name in (*_FIRST_CHANNELS[type_], *channels) if name in channels})
 
 
-def read_cloud_file(data: bytes, url: str, point_format: PointFormat, type_: SensorType) -> Cloud:
+def read_cloud_file(files: SourceFiles, point_format: PointFormat, type_: SensorType, path: str) -> Cloud:
     """A PCD, `.bin`, PLY or NumPy file. `point_format` is for those that do not name their columns."""
+    data, url = files.read(path), files.url(path)
     limits.require_content(data, url)
     if is_pcd(data) or urls.suffix(url) == ".pcd":
-        channels = read_pcd(data, url)
-    elif urls.suffix(url) == ".bin":
-        cloud = cloud_of(read_bin(data, point_format, url), _FIRST_CHANNELS[type_], url)
-        return cloud._replace(point_format=str(point_format))
-    else:
-        channels = read_cloud(data, url, point_format.columns).channels
-    return cloud_of(channels, _FIRST_CHANNELS[type_], url)
+        return cloud_of(read_pcd(data, url), type_, url)
+    if urls.suffix(url) == ".bin":
+        return cloud_of(read_bin(data, point_format, url), type_, url)._replace(point_format=str(point_format))
+    return cloud_of(read_cloud(data, url, point_format.columns).channels, type_, url)
 
 
 def cloud_from_array(data: object, point_format: PointFormat, type_: SensorType) -> Cloud:
@@ -60,7 +59,7 @@ def cloud_from_array(data: object, point_format: PointFormat, type_: SensorType)
         else:
             raise TypeError(f"its shape is {rows.shape}, and `columns` is {','.join(columns).lower()}")
     channels = {name.upper(): np.ascontiguousarray(values) for name, values in data.items()}
-    cloud = cloud_of(channels, _FIRST_CHANNELS[type_], "")
+    cloud = cloud_of(channels, type_)
     for name, values in channels.items():
         if values.dtype.kind not in "biuf" or values.shape != (cloud.points,):
             raise TypeError(f"{name} is {values.dtype} of shape {values.shape}, and not a number for each point")
@@ -78,6 +77,7 @@ def read_pcd(data: bytes, url: str) -> dict[str, np.ndarray]:
     A field of several numbers becomes several channels, with their positions after its name. A packed colour becomes
     `R`, `G` and `B`. Real files have bytes after the last point.
     """
+    limits.require_content(data, url)
     if not (is_pcd(data) and (last := _DATA_LINE.search(data, 0, _LONGEST_HEADER))):
         raise DataError("is not a PCD file, or is cut off in its header", url)
     try:

@@ -7,7 +7,8 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Literal, NamedTuple, Self, TypedDict
+from itertools import compress
+from typing import Any, Literal, NamedTuple, Self
 
 import msgspec
 
@@ -17,7 +18,7 @@ from ..dgp.lists import in_order
 from ..dgp.selection import Selection
 from ..dgp.writer import DatasetInfo, ListedScene
 from ..errors import UsageError
-from ..problems import Guard, Problem, Report
+from ..problems import Guard, Problem
 from ..publish.staging import SceneStager, stage_dataset
 from ..storage import urls
 from ..storage.backend import Listing
@@ -28,7 +29,7 @@ from ..work.units import Input, Unit
 from ..work.workspace import Workspace
 from . import av2, kitti
 from .nuscenes import source as nuscenes
-from .outline import SourceFiles, convert_samples
+from .outline import SceneOutline, SourceFiles
 from .reader import ReaderSource
 from .source import ForeignScene, ForeignSource
 from .waymo import source as waymo
@@ -71,15 +72,6 @@ _FORMATS: dict[Format, _Format] = {
 }
 
 
-class _Common(TypedDict):
-    """The fields of every `ForeignSource`."""
-
-    location: str
-    selection: Selection
-    allow_roots: tuple[str, ...]
-    references: bool
-
-
 def open_source(
     location: str,
     selection: Selection | None = None,
@@ -96,15 +88,16 @@ def open_source(
     location, selection = urls.given(location), selection or Selection()
     if payloads not in ("copy", "reference"):
         raise UsageError(f"payloads is `copy` or `reference`, not {payloads!r}")
-    roots = tuple(sorted(map(urls.given, allow_roots)))
-    common = _Common(location=location, selection=selection, allow_roots=roots, references=payloads == "reference")
     columns = None if point_format is None else PointFormat.parse(point_format)
+    roots = tuple(sorted(map(urls.given, allow_roots)))
+    common: dict[str, Any] = {"location": location, "selection": selection, "allow_roots": roots}
+    common |= {"references": payloads == "reference", "point_format": columns}
     if reader is not None:
         if format or version or sweeps:
             raise UsageError(
                 "--reader takes the place of a format, so it goes with none of --from, --version, --sweeps"
             )
-        return ReaderSource(**common, script=Script.read(urls.name(reader), urls.given(reader)), point_format=columns)
+        return ReaderSource(**common, script=Script.read(urls.name(reader), urls.given(reader)))
     format, marked, beside = _search(location, [format] if format else list(_FORMATS))
     for option, value in ("--version", version), ("--sweeps", sweeps), ("--point-format", point_format):
         if value and option not in _FORMATS[format].options:
@@ -113,15 +106,15 @@ def open_source(
     if format == "waymo":
         return waymo.WaymoSource(**common)
     if format == "kitti":
-        return kitti.KittiSource(**common, folders=tuple(marked), point_format=columns)
+        return kitti.KittiSource(**common, folders=tuple(marked))
     if format == "nuscenes":
-        tables = _choose_version(location, marked, version)
-        return nuscenes.NuScenesSource(**common, tables=tables, sweeps=sweeps, point_format=columns)
+        return nuscenes.NuScenesSource(**common, tables=_choose_version(location, marked, version), sweeps=sweeps)
     chosen, others = _choose_av2_dataset(location, marked)
     if chosen != location:
         _, marked, beside = _search(chosen, ["av2"])
-    logs = tuple(sorted({*marked, *_those(av2.is_log, sorted({*beside} - {*marked}), location)}))
-    return av2.Av2Source(**common, logs=logs, passed_over=others)
+    unmarked = sorted({*beside} - {*marked})
+    logs = [*marked, *compress(unmarked, storage.concurrently(av2.is_log, unmarked, location))]
+    return av2.Av2Source(**common, logs=tuple(sorted(logs)), passed_over=others)
 
 
 def _choose_av2_dataset(location: str, logs: Sequence[str]) -> tuple[str, tuple[str, ...]]:
@@ -177,11 +170,6 @@ def _inside(folders: Sequence[str], near: str) -> list[str]:
         for name in sorted(listing.folders)
         if not name.startswith(".")
     ]
-
-
-def _those(holds: Callable[[str], bool], folders: Sequence[str], near: str) -> list[str]:
-    answers = storage.concurrently(holds, folders, near)
-    return [folder for folder, answer in zip(folders, answers, strict=True) if answer]
 
 
 def _choose_version(location: str, folders: Sequence[str], version: str | None) -> str:
@@ -256,10 +244,7 @@ class ConvertWork(Work[ForeignScene, ConvertInput, Converted, Converted], kw_onl
         return self.source.is_quick_to_list(run)
 
     def do(self, unit: Unit[ConvertInput], space: Workspace) -> Converted:
-        converted = Converted()
-        for item in unit.inputs:
-            converted.merge([self._guarded(item.scene, space)])
-        return converted
+        return Converted().merge(self._guarded(item.scene, space) for item in unit.inputs)
 
     def _guarded(self, scene: ForeignScene, space: Workspace) -> Converted:
         """The role `scene` tells the commit that a scene is left out, so a fault in one that is written gets `log`."""
@@ -268,27 +253,25 @@ class ConvertWork(Work[ForeignScene, ConvertInput, Converted, Converted], kw_onl
         def report(problem: Problem) -> None:
             (faults.append if problem.role == "scene" else space.report)(problem)
 
-        with Guard(report, scene.name, "scene"):
-            converted = self._convert(scene, space, report)
+        with Guard(report, scene.name, "scene"), SourceFiles(scene.root, self.source.allow_roots, space.files) as files:
+            converted = self._convert(scene, self.source.outline(scene, files, space.run.out, report), space)
         for problem in faults:
             space.report(msgspec.structs.replace(problem, role="log") if converted.scenes else problem)
         return converted
 
-    def _convert(self, scene: ForeignScene, space: Workspace, report: Report) -> Converted:
-        files = SourceFiles(scene.root, self.source.allow_roots, space.files)
-        outline = self.source.outline(scene, files, space.run.out, report)
+    def _convert(self, scene: ForeignScene, outline: SceneOutline, space: Workspace) -> Converted:
         stager = SceneStager(space, scene.name)
         references, entries, roots = self.source.references, [], []
-        for sample in convert_samples(outline, files, report, references):
-            entries.append(stager.add(*sample, references=references))
-            if any(frame.url for frame in sample.loaded.frames):
+        for loaded, calibrations in outline.samples(references):
+            entries.append(stager.add(loaded, calibrations, references=references))
+            if any(frame.url for frame in loaded.frames):
                 roots = [self.source.location if urls.is_within(scene.root, self.source.location) else scene.root]
                 roots += self.source.allow_roots
         if not entries:
-            return Converted(empty_scenes=[scene.name], notes=list(outline.notes))
+            return Converted(empty_scenes=[scene.name], notes=outline.notes)
         space.samples += len(entries)
         listed = stager.finish(outline.info, (scene.split,), entries, outline.ontologies())
-        return Converted([listed], empty_samples=outline.empty_samples, notes=list(outline.notes), roots=roots)
+        return Converted([listed], empty_samples=outline.empty_samples, notes=outline.notes, roots=roots)
 
     def join(self, unit: Unit[ConvertInput], parts: list[Converted], space: Workspace) -> Converted:
         return parts[0]

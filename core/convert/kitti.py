@@ -10,10 +10,11 @@ import posixpath
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self, cast
+from functools import partial
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -22,18 +23,16 @@ from ..errors import DataError, RunError, UsageError
 from ..model.labels import BOXES_2D, BOXES_3D, Ontology, label_name, named_class
 from ..model.objects import SCORE, Box2D, Box3D
 from ..model.pose import Pose
-from ..model.sample import Provenance
+from ..model.sample import LOOKING_AHEAD, Provenance
 from ..problems import Guard, Problem, Report
 from ..storage import Entry, urls
 from ..storage.backend import Listing
-from ..storage.files import Files
 from ..storage.fingerprints import Fingerprint
 from ..work.pending_commit import count, examples
-from ..work.run import Origin
 from ..work.units import digest
-from .outline import UNCOUNTED, SourceFiles
-from .samples import Image, Lidar, Log, Sample, SampleSource
-from .source import DEFAULT_SPLIT, SPLITS, ForeignScene, split_named
+from .outline import SceneOutline, SourceFiles
+from .samples import Image, Lidar, Sample, SampleOutline
+from .source import SPLITS, ForeignScene, ForeignSource, split_named
 
 CLASSES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc")
 DONT_CARE = "DontCare"
@@ -136,23 +135,13 @@ class _Calibration:
         return intrinsics, Pose(-(across - skew * y - cx * z) / fx, -y, -z)
 
 
-class _Label(NamedTuple):
-    """A row of a label file. `edges` are left, top, right and bottom, and `size` is height, width and length."""
+class _Label:
+    """A row of a label file. The object dataset has no ids, so a row's `position` ties its 2D box to its 3D box.
 
-    frame: int
-    instance_id: int
-    name: str
-    truncation: float
-    occlusion: int
-    edges: list[float]
-    size: list[float]
-    bottom: list[float]
-    rotation_y: float
-    attributes: dict[str, str]
+    `edges` are left, top, right and bottom, `size` is height, width and length, and `bottom` is the base's centre.
+    """
 
-    @classmethod
-    def of(cls, line: _Line, position: int, is_drive: bool, is_scored: bool) -> Self:
-        """The object dataset has no ids, so a row's `position` ties its 2D box to its 3D box."""
+    def __init__(self, line: _Line, position: int, is_drive: bool, is_scored: bool) -> None:
         start = 3 if is_drive else 1
         if len(line.words) != (expected := start + _NUMBERS + is_scored):
             kind = "a result with its score" if is_scored else "a label"
@@ -161,27 +150,19 @@ class _Label(NamedTuple):
         truncation, occlusion, alpha, *values = line.numbers(start)
         if frame % 1 or track % 1 or not (0 <= frame < 10**9 and -1 <= track < 2**32 - 1):
             raise line.error("does not start with a frame and a track id, which are whole numbers from 0")
-        edges = values[:4]
-        if edges[2] < edges[0] or edges[3] < edges[1] or max(map(abs, edges)) >= 2**30:
-            raise line.error(f"has the 2D box {edges}, which is not left, top, right and bottom in pixels")
-        attributes = {"truncated": f"{truncation:g}", "occluded": f"{occlusion:g}", "alpha": repr(alpha)}
-        attributes |= {SCORE: repr(values[11])} if is_scored else {}
-        truncation = min(max(truncation / 2 if is_drive else truncation, 0), 1)
-        known = truncation, int(min(max(occlusion, 0), 3)), edges, values[4:7], values[7:10], values[10]
-        return cls(int(frame), int(track) + 1, line.words[start - 1], *known, attributes)
-
-    @property
-    def is_region(self) -> bool:
-        return self.name.lower() == DONT_CARE.lower()
-
-    @property
-    def has_2d_box(self) -> bool:
-        """A writer without one of the boxes fills its place with 0, -1 or -1000."""
-        return len(set(self.edges)) > 1
-
-    @property
-    def has_3d_box(self) -> bool:
-        return not self.is_region and max(self.size) > 0 and self.bottom != [-1000] * 3
+        left, top, right, bottom = self.edges = values[:4]
+        if right < left or bottom < top or max(map(abs, self.edges)) >= 2**30:
+            raise line.error(f"has the 2D box {self.edges}, which is not left, top, right and bottom in pixels")
+        self.frame, self.instance_id, self.name = int(frame), int(track) + 1, line.words[start - 1]
+        self.size, self.bottom, self.rotation_y = values[4:7], values[7:10], values[10]
+        self.truncation = min(max(truncation / 2 if is_drive else truncation, 0), 1)
+        self.occlusion = int(min(max(occlusion, 0), 3))
+        self.attributes = {"truncated": f"{truncation:g}", "occluded": f"{occlusion:g}", "alpha": repr(alpha)}
+        self.attributes |= {SCORE: repr(values[11])} if is_scored else {}
+        self.is_region = self.name.lower() == DONT_CARE.lower()
+        # A writer without one of the boxes fills its place with 0, -1 or -1000.
+        self.has_2d_box = len(set(self.edges)) > 1
+        self.has_3d_box = not self.is_region and max(self.size) > 0 and self.bottom != [-1000] * 3
 
     def box_2d(self, class_id: int) -> Box2D:
         left, top, right, bottom = map(round, self.edges)
@@ -210,7 +191,6 @@ class _Label(NamedTuple):
             height=height,
             occlusion=self.occlusion,
             truncation=self.truncation,
-            num_points=0 if SCORE in self.attributes else UNCOUNTED,
         )
 
 
@@ -240,7 +220,7 @@ def _parse_labels(scene: _Scene, lines: list[_Line], report: Report) -> tuple[bo
     labels = []
     for position, line in enumerate(lines):
         with Guard(report, scene.name, BOXES_3D):
-            labels.append(_Label.of(line, position, scene.is_drive, is_scored))
+            labels.append(_Label(line, position, scene.is_drive, is_scored))
     return is_scored, labels
 
 
@@ -270,32 +250,39 @@ def _read_poses(scene: _Scene, files: SourceFiles, report: Report) -> dict[int, 
     return poses
 
 
-class _Reader:
+class _Outline(SampleOutline):
     """Reads a scene's text files. The vehicle's frame is the IMU's where there are poses, and else the Velodyne's."""
 
-    def __init__(self, scene: _Scene, files: SourceFiles, report: Report) -> None:
-        self._scene, self._report, self._files = scene, report, files
+    provenance = Provenance(real_dates=False, format="kitti")
+
+    def __init__(self, scene: _Scene, source: ForeignSource, files: SourceFiles, report: Report) -> None:
+        super().__init__(scene, source, files, report)
+        self._scene = scene
         others = {name.lower(): name for name in sorted(scene.classes, reverse=True)}
-        self._names = [*CLASSES, *(others[name] for name in sorted(others)), DONT_CARE]
-        self._ids = {name.lower(): class_id for class_id, name in enumerate(self._names)}
+        names = [*CLASSES, *(others[name] for name in sorted(others)), DONT_CARE]
+        classes = [named_class(class_id, name) for class_id, name in enumerate(names)]
+        self._ids = {item.name.lower(): item.id for item in classes}
         self._poses = {}
         if scene.is_drive and _POSES in scene.folders:
-            with Guard(report, scene.name, "pose"):
+            with self.guard("pose"):
                 self._poses = _read_poses(scene, files, report)
         self._calibrate(_Calibration(scene.text_path(_CALIBRATION), files))
-        self._labels: dict[str, defaultdict[int, list[_Label]]] = {}
+        self._rows: dict[str, defaultdict[int, list[_Label]]] = {}
         for part in scene.label_parts:
-            with Guard(report, scene.name, BOXES_3D):
+            with self.guard(BOXES_3D):
                 is_scored, labels = _parse_labels(scene, _lines(scene.text_path(part), files), report)
                 model = part if part != _LABELS else RESULTS if is_scored else ""
-                by_frame = self._labels.setdefault(model, defaultdict(list))
+                by_frame = self._rows.setdefault(model, defaultdict(list))
                 for label in labels:
                     by_frame[label.frame].append(label)
         self._paths = {part: self._by_frame(scene.files.get(part, ())) for part in _SENSORS}
+        ontologies = {BOXES_3D: Ontology(classes[:-1]), BOXES_2D: Ontology(classes)}
+        self.classes = {label_name(model, key): ontologies[key] for model in self._rows for key in ontologies}
+        self.notes = [f"Results became the autolabels of the model `{model}`" for model in self._rows if model]
 
     def _calibrate(self, calibration: _Calibration) -> None:
         """A folder of cameras alone may lack the Velodyne's matrix, and then its vehicle looks along the cameras."""
-        lidar_from_rectified = Pose(0, 0, 0, 0.5, -0.5, 0.5, -0.5)
+        lidar_from_rectified = LOOKING_AHEAD
         if LIDAR in self._scene.sensors or self._poses or calibration.has("Tr_velo_to_cam"):
             lidar_from_rectified = (calibration.pose("R0_rect", 3) @ calibration.pose("Tr_velo_to_cam")).inverse()
         vehicle_from_lidar = calibration.pose("Tr_imu_to_velo").inverse() if self._poses else Pose()
@@ -307,22 +294,17 @@ class _Reader:
     def _by_frame(self, entries: Sequence[Entry]) -> dict[int, str]:
         paths: dict[int, str] = {}
         for entry in entries:
-            with Guard(self._report, self._scene.name, "sample"):
+            with self.guard("sample"):
                 stem = _stem(entry.path) if self._scene.is_drive else "0"
                 if not re.fullmatch("[0-9]{1,9}", stem):
-                    raise DataError("is not named by the number of its frame", self._files.url(entry.path))
+                    raise DataError("is not named by the number of its frame", self.files.url(entry.path))
                 if (other := paths.setdefault(int(stem), entry.path)) != entry.path:
-                    raise DataError(f"is of the same frame as {other}", self._files.url(entry.path))
+                    raise DataError(f"is of the same frame as {other}", self.files.url(entry.path))
         return paths
 
-    def log(self) -> Log:
-        classes = [named_class(class_id, name) for class_id, name in enumerate(self._names)]
-        ontologies = {BOXES_3D: Ontology(classes[:-1]), BOXES_2D: Ontology(classes)}
-        named = {label_name(model, key): ontologies[key] for model in self._labels for key in ontologies}
-        notes = [f"Results became the autolabels of the model `{model}`" for model in self._labels if model]
-        frames = sorted({*self._poses}.union(*self._paths.values(), *self._labels.values()))
-        frames = frames if self._scene.is_drive else [0]
-        return Log(map(self._sample, frames), named, Provenance(real_dates=False, format="kitti"), notes=notes)
+    def read_samples(self) -> Iterable[Sample]:
+        frames = sorted({*self._poses}.union(*self._paths.values(), *self._rows.values()))
+        return map(self._sample, frames if self._scene.is_drive else [0])
 
     def _path(self, sensor: str, frame: int) -> str | None:
         """A file that is not there is reported under its usual name, unless its whole folder was left out."""
@@ -336,15 +318,15 @@ class _Reader:
         sensors: dict[str, Image | Lidar] = {}
         labelled: defaultdict[str, dict[str, Sequence[Box2D] | Sequence[Box3D]]] = defaultdict(dict)
         boxes, holder = None, scene.sensors[0]
-        for model, by_frame in self._labels.items():
+        for model, by_frame in self._rows.items():
             rows = [(label, self._class_id(label)) for label in by_frame.get(frame, ())]
             labelled["CAMERA_2"][label_name(model, BOXES_2D)] = [row.box_2d(id_) for row, id_ in rows if row.has_2d_box]
             motion = self._mounts[holder].inverse() @ self._rectified
-            solids = [row.box_3d(id_, motion) for row, id_ in rows if row.has_3d_box]
+            boxes_3d = [row.box_3d(id_, motion) for row, id_ in rows if row.has_3d_box]
             if model:
-                labelled[holder][label_name(model, BOXES_3D)] = solids
+                labelled[holder][label_name(model, BOXES_3D)] = boxes_3d
             else:
-                boxes = solids
+                boxes = boxes_3d
         for name in scene.sensors:
             path, mount, labels = self._path(name, frame), self._mounts[name], labelled[name]
             if name == LIDAR:
@@ -352,9 +334,9 @@ class _Reader:
             else:
                 sensors[name] = Image(path, self._intrinsics[name], extrinsics=mount, labels=labels)
         if self._poses and frame not in self._poses:
-            with Guard(self._report, scene.name, "pose"):
+            with self.guard("pose"):
                 reason = f"is cut off: it has {count(len(self._poses), 'row')}, and the drive has more frames"
-                raise DataError(reason, self._files.url(scene.text_path(_POSES)))
+                raise DataError(reason, self.files.url(scene.text_path(_POSES)))
         pose, place = self._poses.get(frame) or (None if scene.is_drive else Pose(), {})  # A lone frame is its world.
         return Sample(
             timestamp=_START + frame * _FRAME_MICROSECONDS,
@@ -417,6 +399,19 @@ class _Folder:
                     self.parts[part], found = path, True
         return found
 
+    def scenes(self, splits: dict[str, str], files: SourceFiles) -> list[_Scene]:
+        folders, sensors = {_CALIBRATION: f"{self.prefix}calib"} | self.parts, _sensors(list(self.parts))
+        scene_of = partial(_Scene, root=self.root, sensors=sensors, is_drive=self.is_drive, folders=folders)
+        scenes = [
+            scene_of(f"{self.name}-{key}", splits.get(key, ""), key=key, files=self.files[key]) for key in self.keys
+        ]
+        for scene in (scene for scene in scenes if any(entry.size for entry in scene.files.get(_LABELS, ()))):
+            with suppress(DataError):
+                if _parse_labels(scene, _lines(scene.text_path(_LABELS), files), _ignore)[0]:
+                    return [replace(scene, holds_results=True) for scene in scenes]
+                break
+        return scenes
+
 
 def _listed_splits(folder: _Folder, files: SourceFiles) -> tuple[dict[str, str], list[str]]:
     """The split of each frame that `ImageSets` lists, and those listed for train or val that are not there.
@@ -438,7 +433,7 @@ def _listed_splits(folder: _Folder, files: SourceFiles) -> tuple[dict[str, str],
     return splits, absent
 
 
-class KittiSource(SampleSource, kw_only=True):
+class KittiSource(ForeignSource, kw_only=True):
     """`folders` are those that hold the parts, such as `training` and `testing`."""
 
     title = "KITTI"
@@ -448,56 +443,23 @@ class KittiSource(SampleSource, kw_only=True):
 
     def find(self) -> list[ForeignScene]:
         folders = [_Folder(url, self.location) for url in self.folders]
-        found = [(folder, key) for folder in folders for key in folder.keys]
-        names = Counter(f"{folder.name}-{key}" for folder, key in found)
-        if not found:
+        names = Counter(f"{folder.name}-{key}" for folder in folders for key in folder.keys)
+        if not names:
             raise DataError("has KITTI's folders, but no image, sweep or label file in them", self.location, "empty")
         if max(names.values()) > 1:
             roots = ", ".join(sorted({folder.root for folder in folders}))
             raise UsageError(f"{self.location} holds several datasets whose scenes share names; give one of: {roots}")
-        left_out = [name for folder in folders for name in folder.others]
-        splits: dict[str, str | None] = {}
+        scenes, left_out = [], [name for folder in folders for name in folder.others]
         for folder in folders:
-            usual = split_named(folder.name)
-            listed, absent = ({}, []) if usual in ("val", "test") else _listed_splits(folder, self._files(folder.root))
-            splits |= {f"{folder.name}-{key}": listed.get(key) if listed else usual for key in folder.keys}
+            files, usual = SourceFiles(folder.root, self.allow_roots), split_named(folder.name)
+            listed, absent = ({}, []) if usual in ("val", "test") else _listed_splits(folder, files)
+            scenes += folder.scenes(listed or dict.fromkeys(folder.keys, usual), files)
             left_out += [f"what ImageSets lists and {folder.name}/ lacks: {examples(absent)}"] if absent else []
-        origin = self._origin({}, left_out, splits)
-        scenes = [scene for folder in folders for scene in self._scenes(folder, splits, origin)]
-        return self._chosen(scenes)
+        return self._chosen(scenes, left_out)
 
-    def _files(self, root: str) -> SourceFiles:
-        return SourceFiles(root, self.allow_roots, Files())
-
-    def _scenes(self, folder: _Folder, splits: dict[str, str | None], origin: Origin) -> list[_Scene]:
-        folders, sensors = {_CALIBRATION: f"{folder.prefix}calib"} | folder.parts, _sensors(list(folder.parts))
-        scenes = [
-            _Scene(
-                name := f"{folder.name}-{key}",
-                splits[name] or DEFAULT_SPLIT,
-                origin,
-                folder.root,
-                key,
-                sensors=sensors,
-                is_drive=folder.is_drive,
-                folders=folders,
-                files=folder.files[key],
-            )
-            for key in folder.keys
-        ]
-        for scene in (scene for scene in scenes if any(entry.size for entry in scene.files.get(_LABELS, ()))):
-            with suppress(DataError):
-                if _parse_labels(scene, _lines(scene.text_path(_LABELS), self._files(folder.root)), _ignore)[0]:
-                    return [replace(scene, holds_results=True) for scene in scenes]
-                break
-        return scenes
-
-    def with_listings(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
-        return storage.concurrently(self._with_listing, cast(Sequence[_Scene], refs), self.location)
-
-    def _with_listing(self, scene: _Scene) -> _Scene:
+    def _with_listing(self, scene: ForeignScene, out: str) -> ForeignScene:
         """It reads the labels, since a team's own classes must get the same ids in every scene."""
-        names, files = set(), self._files(scene.root)
+        scene, names, files = cast(_Scene, scene), set(), SourceFiles(scene.root, self.allow_roots)
         for part in scene.label_parts:
             with suppress(DataError):
                 lines = _lines(scene.text_path(part), files)
@@ -512,8 +474,8 @@ class KittiSource(SampleSource, kw_only=True):
             classes=tuple(sorted(name for name in names if name.lower() not in _KNOWN)),
         )
 
-    def read(self, scene: ForeignScene, files: SourceFiles, report: Report) -> Log:
-        return _Reader(cast(_Scene, scene), files, report).log()
+    def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> SceneOutline:
+        return _Outline(cast(_Scene, scene), self, files, report)
 
 
 def _ignore(_: Problem) -> None:

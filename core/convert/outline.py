@@ -1,15 +1,20 @@
-"""What every format gives: the outline of a scene, which names its sensor files without holding them.
+"""The one route from any format into DGP's model.
 
-Reading those files from the source's folder gives the model's samples.
+A format subclasses `SceneOutline` and yields a `Moment` for each sample, which names the sensors' files without holding
+them. `SceneOutline.samples` then reads those files and gives each sensor its boxes.
 """
 
 import math
 import os
+import shutil
+import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from typing import BinaryIO, NamedTuple
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 import numpy as np
@@ -17,8 +22,9 @@ import numpy as np
 from .. import limits, storage
 from ..dgp.kinds import KINDS
 from ..dgp.scene_file import SENSOR_FOLDERS
+from ..dgp.selection import Selection
 from ..dgp.writer import dense_labels, object_labels, text_metadata
-from ..errors import DataError, MissingFileError
+from ..errors import DataError
 from ..model.camera import Calibration, Camera
 from ..model.dense import Dense
 from ..model.images import ImageFile, read_image
@@ -34,36 +40,41 @@ from ..model.sample import (
     Datum,
     Frame,
     LoadedSample,
+    Metadata,
+    Provenance,
     Sample,
     SceneInfo,
     SensorType,
 )
 from ..problems import Guard, Report
 from ..storage import urls
+from ..storage.backend import writing
 from ..storage.files import ConfinedFiles, Files, resolve
 from ..storage.links import Boundary
 
 UNCOUNTED = -1  # A box's `num_points`, where the source has none.
 
 POINT_CLASSES = "semantic_segmentation_3d"
+SCRATCH = "scenebeam-log-"  # How the name of a temporary copy starts.
 
 _BOXES = KINDS[BOXES_3D]
 _NEAREST_CORNER, _NEAREST_SEEN = 0.1, 1.0
 
 
-class SourceFiles:
+class SourceFiles(ExitStack):
     """Reads by the path from `root`. A path or a link may lead only under it, or under one of `allow_roots`.
 
-    `copy` is a folder on disk that has some of the files under `root`, which are then not fetched again.
+    Leaving it as a context closes the files that it has opened, and deletes those that it has copied to disk.
     """
 
-    def __init__(self, root: str, allow_roots: Sequence[str], files: Files) -> None:
-        self._root, self._roots = root, (root, *allow_roots)
-        self.copy = ""
+    def __init__(self, root: str, allow_roots: Sequence[str], files: Files | None = None) -> None:
+        super().__init__()
+        self.root, self._roots, self._copy = root, (root, *allow_roots), ""
+        files = files or Files()
         self._files = ConfinedFiles(files, Boundary(self._roots, files.paths))
 
     def url(self, path: str) -> str:
-        return resolve(self._root, path, self._roots)
+        return resolve(self.root, path, self._roots)
 
     def urls(self, paths: Iterable[str]) -> list[str]:
         """Leaves out the paths that `read` will refuse."""
@@ -74,51 +85,69 @@ class SourceFiles:
         return found
 
     def expect(self, paths: Iterable[str]) -> None:
-        self._files.expect(self.urls(() if self.copy else paths))
+        self._files.expect(self.urls(() if self._copy else paths))
 
     def depend_on(self, url: str) -> None:
         """For a file that other code has read."""
         self._files.unconfined.depend_on(url)
 
     def read(self, path: str) -> bytes:
-        url = self.url(path)
-        if self.copy and urls.is_within(url, self._root):
-            with suppress(MissingFileError):
-                return storage.read(urls.join(self.copy, urls.relative(url, self._root)), limits.DATA_FILE_BYTES)
-        return self._files.read(url)
+        copy = self._copy_of(url := self.url(path))
+        return storage.read(copy, limits.DATA_FILE_BYTES) if copy else self._files.read(url)
 
-    @contextmanager
-    def open(self, path: str) -> Iterator[BinaryIO]:
+    def open(self, path: str) -> BinaryIO:
         """A seekable stream, for a file too large to hold."""
-        with storage.open_file(url := self.require(path)) as file:
-            self._files.count_as_read(url, file.seek(0, os.SEEK_END))
-            file.seek(0)
-            yield file
+        url = self.require(path)
+        file = self.enter_context(storage.open_file(self._copy_of(url) or url))
+        self._files.count_as_read(url, file.seek(0, os.SEEK_END))
+        file.seek(0)
+        return file
 
     def require(self, path: str) -> str:
         """The URL of a file that is there, and may be opened."""
         self._files.require(url := self.url(path))
         return url
 
+    def on_disk(self, paths: Iterable[str]) -> Path:
+        """A folder on disk that stands for `root`. From a bucket these files are copied there, and read from there."""
+        if urls.is_local(self.root):
+            return Path(self.root)
+        scratch = self.enter_context(tempfile.TemporaryDirectory(prefix=SCRATCH))
+        self._copy = os.path.join(scratch, urls.name(self.root) or "logs")
+
+        def download(path: str) -> None:
+            copy = Path(self._copy, urls.relative(url := self.require(path), self.root))
+            with storage.open_file(url) as source, writing(scratch):
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                with copy.open("wb") as target:
+                    shutil.copyfileobj(source, target, 8 * limits.MB)
+
+        storage.concurrently(download, paths, self.root)
+        return Path(self._copy)
+
+    def _copy_of(self, url: str) -> str | None:
+        copy = self._copy and urls.is_within(url, self.root) and urls.join(self._copy, urls.relative(url, self.root))
+        return copy if copy and storage.stat(copy) else None
+
 
 class Recording(msgspec.Struct, kw_only=True):
     """One sensor's file. Paths are from the source's root, and `pose` maps the sensor to the world.
 
-    `read_cloud` is for all but images. `point_classes` names a file with a byte for each point. A recording without a
-    `path` has its `payload` already, or has only `labels`. Without `has_pose`, `pose` only relates it to the
-    sample's boxes, and is not stored.
+    `read_cloud` reads any file that is not an image. `point_classes` names a file with a byte for each point.
+    A recording without a `path` has its `payload` already, or has only `labels`. Without `has_pose`, `pose` only
+    relates the sensor to the sample's boxes, and is not stored.
     """
 
     sensor: str
     type: SensorType
     timestamp: int
     pose: Pose
-    path: str
+    path: str = ""
     key: str = ""
     details: Mapping[str, str] = {}
     width: int = 0
     height: int = 0
-    read_cloud: Callable[["Recording", SourceFiles], Cloud] | None = None
+    read_cloud: Callable[[str], Cloud] | None = None
     point_classes: str = ""
     payload: ImageFile | Cloud | None = None
     labels: Sequence[Labels] = ()
@@ -129,8 +158,8 @@ class Recording(msgspec.Struct, kw_only=True):
 class Moment(msgspec.Struct, kw_only=True):
     """A sample. `boxes` is `None` if it is not labelled, and `world_from_boxes` says what frame they are in.
 
-    The first recording holds all the boxes unless it is a camera's. A camera holds those that it sees, or all if it
-    says so.
+    The first recording holds all the boxes unless it is a camera's. A camera holds the boxes that it sees, or all of
+    them if it has `holds_all_boxes`.
     """
 
     timestamp: int
@@ -141,54 +170,69 @@ class Moment(msgspec.Struct, kw_only=True):
     world_from_boxes: Pose = Pose()
 
 
-@dataclass
 class SceneOutline:
-    """`moments` are in the order of time. `empty_samples` counts those left out for having no recording.
+    """One scene of another format. The fields are complete only once the last of the `moments` has been taken.
 
     `classes` has an ontology for each annotation key, or `<model>/<key>`. `notes` are lines for the run's summary.
-    If `moments` is an iterator, the other fields are complete only once it has ended.
+    `position` is that of the moment that is being made, and `empty_samples` counts those that had no recording.
+    A format whose moments hold no payloads makes a list of `moments`, so that all its files can be fetched ahead.
     """
 
-    info: SceneInfo
-    moments: list[Moment] | Iterator[Moment]
-    classes: dict[str, Ontology]
-    empty_samples: int = 0
-    notes: Sequence[str] = ()
+    def __init__(self, name: str, files: SourceFiles, selection: Selection, report: Report) -> None:
+        self.name, self.files, self.selection = name, files, selection
+        self.guard = partial(Guard, report, name)
+        self.info = SceneInfo(name=name)
+        self.classes: dict[str, Ontology] = {}
+        self.notes: list[str] = []
+        self.position = self.empty_samples = 0
+        self.moments: Iterable[Moment] = self._moments_with_data()
+
+    def read_moments(self) -> Iterator[Moment]:
+        """In the order of time."""
+        raise NotImplementedError
+
+    def _moments_with_data(self) -> Iterator[Moment]:
+        for moment in self.read_moments():
+            if moment.recordings:
+                yield moment
+                self.position += 1
+            else:
+                self.empty_samples += 1
+
+    def describe(self, name: str, provenance: Provenance, **details: str) -> None:
+        """Sets `info` for a scene that is a whole log."""
+        self.info = SceneInfo(name=name, log=name, metadata=_source_metadata(details | provenance.attributes()))
 
     def ontologies(self) -> list[tuple[str, Kind, Ontology]]:
         """As the DGP writer takes them."""
         names = ((*split_label_name(name), ontology) for name, ontology in self.classes.items())
         return [(model, KINDS[key], ontology) for model, key, ontology in names]
 
+    def samples(self, references: bool = False) -> Iterator[tuple[LoadedSample, Calibrations]]:
+        """A file that is absent or bad is reported, and its datum stays, with its pose and its labels.
 
-class ConvertedSample(NamedTuple):
-    loaded: LoadedSample
-    calibrations: Calibrations
+        With `references`, a frame whose file DGP can read where it lies has that file's `url`, and no payload.
+        """
+        if is_listed := isinstance(self.moments, list):
+            self.files.expect(path for moment in self.moments for path in _paths(moment, references))
+        uses: Counter[str] = Counter()
+        for position, moment in enumerate(self.moments):
+            self.files.expect(() if is_listed else _paths(moment, references))
+            reader = _SampleReader(self, moment, position, references)
+            frames = [reader.frame(recording, _file_stem(recording, uses)) for recording in moment.recordings]
+            frames.sort(key=lambda frame: frame.datum.sensor.lower())
+            sample = Sample(
+                position=position,
+                timestamp=moment.timestamp,
+                datums=[frame.datum for frame in frames],
+                metadata=_source_metadata(moment.details),
+                log=self.info.log,
+            )
+            yield LoadedSample(sample, frames), moment.calibrations
 
 
-def convert_samples(
-    outline: SceneOutline, files: SourceFiles, report: Report, references: bool = False
-) -> Iterator[ConvertedSample]:
-    """A file that is absent or bad is reported, and its datum stays, with its pose and its labels.
-
-    With `references`, a frame whose file DGP can read where it lies has that file's `url`, and no payload.
-    """
-    if is_listed := isinstance(outline.moments, list):
-        files.expect(path for moment in outline.moments for path in _paths(moment, references))
-    uses: Counter[str] = Counter()
-    for position, moment in enumerate(outline.moments):
-        files.expect(() if is_listed else _paths(moment, references))
-        reader = _SampleReader(outline, moment, position, files, report, references)
-        frames = [reader.frame(recording, _file_stem(recording, uses)) for recording in moment.recordings]
-        frames.sort(key=lambda frame: frame.datum.sensor.lower())
-        sample = Sample(
-            position=position,
-            timestamp=moment.timestamp,
-            datums=[frame.datum for frame in frames],
-            metadata={SOURCE: text_metadata(moment.details)} if moment.details else {},
-            log=outline.info.log,
-        )
-        yield ConvertedSample(LoadedSample(sample, frames), moment.calibrations)
+def _source_metadata(details: Mapping[str, str]) -> Metadata:
+    return {SOURCE: text_metadata(details)} if details else {}
 
 
 def _paths(moment: Moment, references: bool) -> list[str]:
@@ -205,26 +249,24 @@ def _file_stem(recording: Recording, uses: Counter[str]) -> str:
 
 
 class _SampleReader:
-    def __init__(
-        self, outline: SceneOutline, moment: Moment, position: int, files: SourceFiles, report: Report, references: bool
-    ) -> None:
-        self._outline, self._position, self._files, self._report = outline, position, files, report
-        self._moment, self._references = moment, references
-        self._boxes = self._moment.boxes
+    """Turns the recordings of one moment into frames."""
+
+    def __init__(self, outline: SceneOutline, moment: Moment, position: int, references: bool) -> None:
+        self._outline, self._files, self._position = outline, outline.files, position
+        self._moment, self._boxes, self._references = moment, moment.boxes, references
         self._corners = np.array([box.corners for box in self._boxes or ()]).reshape(-1, 3)
 
     def frame(self, recording: Recording, stem: str) -> Frame:
         """Recordings are read in their order, since the first may have to count the points in the boxes."""
         frame = Frame(self._datum(recording, stem), "", recording.payload, [])
-        with self._guard(recording, recording.type):
+        guard = partial(self._outline.guard, sample=self._position, sensor=recording.sensor)
+        with guard(recording.type):
             if recording.read_cloud:
-                frame.payload = recording.read_cloud(recording, self._files)
+                frame.payload = recording.read_cloud(recording.path)
             elif recording.path and self._references and recording.width:
                 self._files.require(recording.path)
             elif recording.path:
-                image = read_image(self._files.read(recording.path), self._files.url(recording.path))
-                image.require_whole()
-                frame.payload = image
+                frame.payload = whole_image(self._files.read(recording.path), self._files.url(recording.path))
         is_first = recording is self._moment.recordings[0]
         if is_first:
             self._count_points(recording, frame)
@@ -234,14 +276,14 @@ class _SampleReader:
             path = f"{_BOXES.key}/{stem}.json"
             frame.labels.append(object_labels(_BOXES, boxes, self._outline.classes[BOXES_3D], recording.pose, url=path))
         if recording.point_classes:
-            with self._guard(recording, POINT_CLASSES):
+            with guard(POINT_CLASSES):
                 frame.labels.append(self._point_classes(recording, frame, stem))
         for labels in recording.labels:
-            with self._guard(recording, labels.name):
+            with guard(labels.name):
                 self._require_fit(labels, recording, frame)
                 frame.labels.append(replace(labels, url=f"{labels.kind.key}/{stem}{urls.suffix(labels.url)}"))
         if self._references and recording.path:
-            with self._guard(recording, recording.type):
+            with guard(recording.type):
                 self._refer(recording, frame)
         return frame
 
@@ -250,7 +292,7 @@ class _SampleReader:
         datum, payload = frame.datum, frame.payload
         if isinstance(payload, Cloud) and payload.point_format:
             details = {"filename": recording.path, **recording.details, POINT_FORMAT: payload.point_format}
-            datum.channels, datum.metadata = tuple(payload.channels), {SOURCE: text_metadata(details)}
+            datum.channels, datum.metadata = tuple(payload.channels), _source_metadata(details)
         elif isinstance(payload, ImageFile):
             datum.width, datum.height, datum.depth = payload.width, payload.height, payload.channels
         elif recording.type != "image":
@@ -266,9 +308,6 @@ class _SampleReader:
                 place = f"log {self._outline.info.name}, sample {self._position}, `labels` of {recording.sensor}"
                 reason = f"{place}: {labels.name} has the shape {labels.dense.values.shape}, and its data {shape}"
                 raise DataError(reason, self._files.url(recording.path or "."))
-
-    def _guard(self, recording: Recording, role: str) -> Guard:
-        return Guard(self._report, self._outline.info.name, role, self._position, recording.sensor)
 
     def _datum(self, recording: Recording, stem: str) -> Datum:
         is_image = recording.type == "image"
@@ -287,7 +326,7 @@ class _SampleReader:
             height=recording.height,
             depth=3 if is_image else 0,
             channels=() if is_image else XYZ,
-            metadata={SOURCE: text_metadata(details)} if details else {},
+            metadata=_source_metadata(details),
         )
 
     def _sensor_from_boxes(self, recording: Recording) -> Pose:
@@ -328,6 +367,12 @@ class _SampleReader:
         return dense_labels(
             KINDS[POINT_CLASSES], Dense(ids), self._outline.classes[POINT_CLASSES], recording.pose, url=path
         )
+
+
+def whole_image(data: bytes, url: str = "") -> ImageFile:
+    image = read_image(data, url)
+    image.require_whole()
+    return image
 
 
 def _in_view(corners: np.ndarray, camera: Camera, size: tuple[int, int]) -> list[int]:

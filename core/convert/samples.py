@@ -1,6 +1,6 @@
 """The samples that a reader yields, and how they become a scene's outline.
 
-A user's `--reader` and the built-in formats that stream their samples share these classes. Nothing in them is trusted:
+A user's `--reader` and the reader of KITTI share these classes. Nothing in them is trusted:
 each field is checked, and a message names the log, the sample and the field.
 """
 
@@ -18,25 +18,21 @@ from numpy.typing import ArrayLike
 
 from ..dgp.autolabels import encode_labels
 from ..dgp.clouds import PointFormat
-from ..dgp.selection import Selection
-from ..dgp.writer import encode_image, text_metadata
+from ..dgp.writer import encode_image
 from ..errors import DataError, UsageError
 from ..model.camera import OPENCV_LENGTHS, OPENCV_ORDER, Calibration, Camera
 from ..model.dense import Dense
-from ..model.images import ImageFile, read_image
+from ..model.images import ImageFile
 from ..model.labels import BOXES_3D, Labels, Ontology, split_label_name
 from ..model.objects import Box3D, Object
 from ..model.pose import Pose, as_pose
-from ..model.sample import EARLIEST_YEAR, LATEST_YEAR, SOURCE, Cloud, Provenance, SceneInfo, SensorType, year_of
-from ..problems import Guard, Report
-from ..work.run import Options
+from ..model.sample import EARLIEST_YEAR, LATEST_YEAR, Provenance, SensorType, year_of
+from ..problems import Report
 from .clouds import cloud_from_array, read_cloud_file
-from .outline import Moment, Recording, SceneOutline, SourceFiles
+from .outline import UNCOUNTED, Moment, Recording, SceneOutline, SourceFiles, whole_image
 from .source import ForeignScene, ForeignSource
 
 FilePath = str | os.PathLike[str]
-
-ANY_KEY = ""  # In `Log.classes`, the ontology of the labels that have none of their own.
 
 _SENSOR_NAME = re.compile(r"\w[\w.+-]*")
 _SHORTEST_INTERVAL = 1000  # Microseconds. Samples that are closer have a clock that counts in a larger unit.
@@ -123,60 +119,30 @@ class Sample:
     metadata: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass
-class Log:
-    """A scene as a reader gives it. `samples` are taken one at a time, and may add to `notes` for the summary.
+class SampleOutline(SceneOutline):
+    """A scene whose format yields `Sample`s. `default_classes` is for the labels that have no entry in `classes`."""
 
-    `classes` has an ontology for each annotation key. A `DataError` from `samples` ends the scene there.
-    `details` go into the scene's metadata.
-    """
+    provenance: ClassVar[Provenance]
+    default_classes: Ontology | None = None
 
-    samples: Iterable[Sample]
-    classes: Mapping[str, Ontology]
-    provenance: Provenance = field(default_factory=Provenance)
-    description: str = ""
-    details: Mapping[str, str] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    def __init__(self, scene: ForeignScene, source: ForeignSource, files: SourceFiles, report: Report) -> None:
+        super().__init__(scene.name, files, source.selection, report)
+        self.sensors_seen: set[str] = set()
+        self._point_format, self._number, self._last_time = source.point_format, 0, None
 
-
-class SampleSource(ForeignSource, kw_only=True):
-    """A format whose scenes are read as a stream of samples. `point_format` overrules their clouds' `columns`."""
-
-    point_format: PointFormat | None = None
-
-    def settings(self) -> Options:
-        return {**super().settings(), "point_format": self.point_format}
-
-    def read(self, scene: ForeignScene, files: SourceFiles, report: Report) -> Log:
-        """Paths in the samples are from the scene's `root`. The sensors that are not selected may be left in."""
+    def read_samples(self) -> Iterable[Sample]:
+        """A `DataError` ends the scene there. The sensors that are not selected may be left in."""
         raise NotImplementedError
 
-    def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> SceneOutline:
-        return _Outliner(scene, self.read(scene, files, report), self.selection, self.point_format, report).outline
+    def path_from_root(self, path: str) -> str:
+        """For a path that a sample has."""
+        return path
 
-
-class _Outliner:
-    """Fills in an outline while its moments are being taken."""
-
-    def __init__(
-        self, scene: ForeignScene, log: Log, selection: Selection, point_format: PointFormat | None, report: Report
-    ) -> None:
-        self._scene, self._log, self._report = scene, log, report
-        self._selection, self._point_format = selection, point_format
-        self._number, self._last_time = 0, None
-        classes = {key: ontology for key, ontology in log.classes.items() if key != ANY_KEY}
-        self.outline = SceneOutline(SceneInfo(name=scene.name), self._moments(), classes, notes=log.notes)
-
-    def _moments(self) -> Iterator[Moment]:
-        with Guard(self._report, self._scene.name, "scene"):
-            for self._number, sample in enumerate(self._log.samples):  # noqa: B020
-                moment = None
-                with Guard(self._report, self._scene.name, "sample", self._number):
-                    moment = self._moment(sample)
-                if moment and moment.recordings:
-                    yield moment
-                elif moment:
-                    self.outline.empty_samples += 1
+    def read_moments(self) -> Iterator[Moment]:
+        with self.guard("scene"):
+            for self._number, sample in enumerate(self.read_samples()):  # noqa: B020
+                with self.guard("sample", self._number):
+                    yield self._moment(sample)
 
     @contextmanager
     def _field(self, name: str, sensor: str = "") -> Iterator[None]:
@@ -184,16 +150,16 @@ class _Outliner:
         try:
             yield
         except (TypeError, AttributeError, ValueError, OverflowError, DataError) as error:
-            place = f"log {self._scene.name}, sample {self._number}, `{name}`" + (f" of {sensor}" if sensor else "")
+            place = f"log {self.name}, sample {self._number}, `{name}`" + (f" of {sensor}" if sensor else "")
             cause = error.reason if isinstance(error, DataError) else error
             reason = f"{place}: {cause}. Expected: {_EXPECTED[name]}"
             if isinstance(error, TypeError | AttributeError):
                 raise UsageError(reason) from error
-            raise DataError(reason, self._scene.root) from error
+            raise DataError(reason, self.files.root) from error
 
     def _moment(self, sample: Sample) -> Moment:
         if not isinstance(sample, Sample):
-            raise UsageError(f"log {self._scene.name}, sample {self._number} is {_a(sample)}, and not a Sample")
+            raise UsageError(f"log {self.name}, sample {self._number} is {_a(sample)}, and not a Sample")
         with self._field("timestamp"):
             time = _microseconds(sample.timestamp)
             if self._last_time is not None and time - self._last_time < _SHORTEST_INTERVAL:
@@ -202,6 +168,7 @@ class _Outliner:
             vehicle = Pose() if sample.pose is None else as_pose(sample.pose)
         with self._field("sensors"):
             sensors = _in_order(sample.sensors)
+        self.sensors_seen.update(name.lower() for name in sensors)
         with self._field("metadata"):
             details = _text(sample.metadata) | ({"token": str(sample.token)} if sample.token != "" else {})
         calibrations = {name.lower(): self._calibration(name, sensor) for name, sensor in sensors.items()}
@@ -217,22 +184,17 @@ class _Outliner:
             recording.holds_all_boxes = place == 0
             recording.has_pose = sample.pose is not None or sensors[name].pose is not None
         if self._last_time is None:
-            self.outline.info = self._info(time)
+            real_dates = self.provenance.real_dates and year_of(time) >= EARLIEST_YEAR
+            self.describe(self.name, self.provenance._replace(real_dates=real_dates))
         self._last_time = time
         return Moment(
             timestamp=time,
-            recordings=[recording for name, recording in recordings.items() if self._selection.takes_sensor(name)],
+            recordings=[recording for name, recording in recordings.items() if self.selection.takes_sensor(name)],
             calibrations=calibrations,
             details=details,
             boxes=boxes,
             world_from_boxes=recordings[sample.boxes_frame].pose if sample.boxes_frame else vehicle,
         )
-
-    def _info(self, first_time: int) -> SceneInfo:
-        log, name = self._log, self._scene.name
-        real_dates = log.provenance.real_dates and year_of(first_time) >= EARLIEST_YEAR
-        details = {**log.details, **log.provenance._replace(real_dates=real_dates).attributes()}
-        return SceneInfo(name=name, log=name, description=log.description, metadata={SOURCE: text_metadata(details)})
 
     def _calibration(self, name: str, sensor: Image | Lidar) -> Calibration:
         with self._field("extrinsics", name):
@@ -267,8 +229,8 @@ class _Outliner:
             details = _text(sensor.metadata)
         mounting = calibration.extrinsics or Pose()
         pose = vehicle if mounting == Pose() else vehicle @ mounting
-        recording = Recording(sensor=name, type=sensor.type, timestamp=time, pose=pose, path="", details=details)
-        if self._selection.takes_sensor(name):
+        recording = Recording(sensor=name, type=sensor.type, timestamp=time, pose=pose, details=details)
+        if self.selection.takes_sensor(name):
             with self._field("data", name):
                 self._add_data(recording, sensor)
             with self._field("labels", name):
@@ -277,19 +239,19 @@ class _Outliner:
 
     def _add_data(self, recording: Recording, sensor: Image | Lidar) -> None:
         if isinstance(sensor.data, str | os.PathLike):
-            recording.path = os.fspath(sensor.data)
+            recording.path = self.path_from_root(os.fspath(sensor.data))
         if isinstance(sensor, Image):
             recording.width, recording.height = int(sensor.width), int(sensor.height)
             if not recording.path and sensor.data is not None:
                 recording.payload = _image(sensor.data)
         elif recording.path:
-            recording.read_cloud = partial(_read_cloud, self._point_format or PointFormat.parse(sensor.columns))
+            point_format = self._point_format or PointFormat.parse(sensor.columns)
+            recording.read_cloud = partial(read_cloud_file, self.files, point_format, sensor.type)
         elif sensor.data is not None:
             recording.payload = cloud_from_array(sensor.data, PointFormat.parse(sensor.columns), sensor.type)
 
     def _ontology(self, name: str) -> Ontology:
-        classes = self._log.classes
-        found = classes.get(name) or classes.get(split_label_name(name)[1]) or classes.get(ANY_KEY)
+        found = self.classes.get(name) or self.classes.get(split_label_name(name)[1]) or self.default_classes
         if found is None and name != "depth":
             raise TypeError(f"CLASSES has no list for {name}")
         return found or Ontology()
@@ -306,11 +268,11 @@ class _Outliner:
             raise ValueError(f"{name}: {error.reason}") from error
         labels.model = model
         if labels.kind.numbering != "none":
-            self.outline.classes[name] = labels.ontology
+            self.classes[name] = labels.ontology
         return labels
 
     def _boxes(self, given: Sequence[Box3D]) -> list[Box3D]:
-        """Encoding them finds what DGP cannot hold."""
+        """Encoding them finds what DGP cannot hold. A box without `num_points` will have its points counted."""
         boxes, ontology = list(given), self._ontology(BOXES_3D)
         for box in boxes:
             if not isinstance(box, Box3D):
@@ -321,8 +283,8 @@ class _Outliner:
                 raise ValueError(f"one has a negative size, or a number that is not finite: {box}")
         boxes = [msgspec.structs.replace(box, pose=as_pose(box.pose)) for box in boxes]
         encode_labels(BOXES_3D, [msgspec.structs.replace(box, num_points=0) for box in boxes], ontology)
-        self.outline.classes[BOXES_3D] = ontology
-        return boxes
+        self.classes[BOXES_3D] = ontology
+        return [msgspec.structs.replace(box, num_points=box.num_points or UNCOUNTED) for box in boxes]
 
 
 def _a(value: object) -> str:
@@ -375,10 +337,4 @@ def _image(data: object) -> ImageFile:
         return encode_image(data, "png")
     if not isinstance(data, bytes | bytearray | memoryview | np.ndarray):
         raise TypeError(f"it is {_a(data)}")
-    image = read_image(bytes(data), "")
-    image.require_whole()
-    return image
-
-
-def _read_cloud(point_format: PointFormat, recording: Recording, files: SourceFiles) -> Cloud:
-    return read_cloud_file(files.read(recording.path), files.url(recording.path), point_format, recording.type)
+    return whole_image(bytes(data))

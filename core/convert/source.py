@@ -2,12 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import msgspec
 
+from .. import storage
+from ..dgp.clouds import PointFormat
 from ..dgp.lists import read_only
 from ..dgp.selection import Selection, require_known
 from ..errors import UsageError
@@ -24,29 +26,29 @@ DEFAULT_SPLIT = "train"
 _SPLIT_WORDS = {**{split: split for split in SPLITS}, "training": "train", "validation": "val", "testing": "test"}
 
 
-def split_named(name: str) -> str | None:
-    """The one split that a name such as `v1.0-test` or `mini_val` has as a word."""
+def split_named(name: str) -> str:
+    """The one split that a name such as `v1.0-test` or `mini_val` has as a word, or nothing."""
     named = {_SPLIT_WORDS[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLIT_WORDS}
-    return named.pop() if len(named) == 1 else None
+    return named.pop() if len(named) == 1 else ""
 
 
 @dataclass(frozen=True)
 class ForeignScene:
     """A scene of another format. Its files' paths start at `root`, and `key` is for its format to find it by.
 
-    The fields after those come from its listing, and are as in `Input`. A format without a fixed list of classes names
-    the scene's in `classes`, and is given back those of all the scenes.
+    A format leaves `split` empty if the source does not say. `fingerprint` and `size` are as in `Input`. A format
+    without a fixed list of classes names the scene's in `classes`, and is given back those of all the scenes.
     """
 
     name: str
     split: str
-    origin: Origin
     root: str
     key: str = ""
     fingerprint: Fingerprint = field(default_factory=Fingerprint)
     size: int = 0
     sensors: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
+    origin: Origin = field(default_factory=lambda: Origin(""))
 
 
 class ForeignSource(msgspec.Struct, kw_only=True):
@@ -62,6 +64,7 @@ class ForeignSource(msgspec.Struct, kw_only=True):
     selection: Selection = msgspec.field(default_factory=Selection)
     allow_roots: tuple[str, ...] = ()
     references: bool = False
+    point_format: PointFormat | None = None
 
     def locations(self) -> list[str]:
         return [self.location, *self.allow_roots]
@@ -70,7 +73,11 @@ class ForeignSource(msgspec.Struct, kw_only=True):
         raise NotImplementedError
 
     def with_listings(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
-        raise NotImplementedError
+        return storage.concurrently(lambda scene: self._with_listing(scene, out), refs, self.location)
+
+    def _with_listing(self, scene: ForeignScene, out: str) -> ForeignScene:
+        """Adds what `find` has left out because it takes a listing of the scene's files."""
+        return scene
 
     def is_quick_to_list(self, run: Run) -> bool:
         """Whether `with_listings` can do without the steps that come before it in the job's graph."""
@@ -86,19 +93,8 @@ class ForeignSource(msgspec.Struct, kw_only=True):
     def settings(self) -> Options:
         """All that changes a converted scene, apart from its files."""
         settings = {"format": self.title, "sensors": self.selection.sensors, "allow_roots": self.allow_roots}
+        settings |= {"point_format": self.point_format} if self.point_format else {}
         return settings | {"payloads": "reference"} if self.references else settings
-
-    def _origin(self, binding: Options, left_out: Sequence[str], splits: Mapping[str, str | None]) -> Origin:
-        """`splits` has each scene's, or `None` where the source does not say."""
-        notes = [f"Not carried over: {'; '.join(left_out)}"] if left_out else []
-        listed = self._listed_splits(splits)
-        if unsplit := [name for name in listed if not (listed[name] or splits[name])]:
-            some = count(len(unsplit), "scene")
-            notes.append(f"The source has {some} of no known split, taken for {DEFAULT_SPLIT}: {examples(unsplit)}")
-        chosen = self.selection
-        binding = {**options_of(chosen), **binding}
-        settings = {"splits": chosen.splits, "limit": chosen.limit}
-        return Origin(self.location, tuple(self.locations()), binding, settings, tuple(notes))
 
     def _listed_splits(self, names: Collection[str]) -> dict[str, str]:
         """The scenes that `--only` takes, each with the split that it gives, if any."""
@@ -115,16 +111,22 @@ class ForeignSource(msgspec.Struct, kw_only=True):
             raise UsageError(f"{url} lists no scene")
         return listed
 
-    def _chosen(self, scenes: Collection[ForeignScene]) -> list[ForeignScene]:
-        """In the order of their names."""
-        listed = self._listed_splits([scene.name for scene in scenes])
-        scenes = [replace(s, split=listed[s.name]) if listed[s.name] else s for s in scenes if s.name in listed]
-        splits, limit = self.selection.splits, self.selection.limit
-        require_known("split", splits, {scene.split for scene in scenes})
+    def _chosen(self, found: Sequence[ForeignScene], left_out: Sequence[str], **binding: object) -> list[ForeignScene]:
+        """The selected scenes in the order of their names, each with its split and the `origin` that they share."""
+        selection, listed = self.selection, self._listed_splits([scene.name for scene in found])
+        scenes = sorted((scene for scene in found if scene.name in listed), key=lambda scene: scene.name)
+        notes = [f"Not carried over: {'; '.join(left_out)}"] if left_out else []
+        if unsplit := {scene.name for scene in scenes if not (listed[scene.name] or scene.split)}:
+            some = count(len(unsplit), "scene")
+            notes.append(f"The source has {some} of no known split, taken for {DEFAULT_SPLIT}: {examples(unsplit)}")
+        settings = {"splits": selection.splits, "limit": selection.limit}
+        origin = Origin(self.location, tuple(self.locations()), options_of(selection) | binding, settings, tuple(notes))
         seen: Counter[str] = Counter()
         chosen = []
-        for scene in sorted(scenes, key=lambda scene: scene.name):
-            seen[scene.split] += 1
-            if (splits is None or scene.split in splits) and (limit is None or seen[scene.split] <= limit):
-                chosen.append(scene)
+        for scene in scenes:
+            seen[split := listed[scene.name] or scene.split or DEFAULT_SPLIT] += 1
+            is_within_limit = selection.limit is None or seen[split] <= selection.limit
+            if is_within_limit and (selection.splits is None or split in selection.splits):
+                chosen.append(replace(scene, split=split, origin=origin))
+        require_known("split", selection.splits, set(seen))
         return chosen

@@ -8,7 +8,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from scenebeam.core.convert.job import open_source
-from scenebeam.core.convert.nuscenes import tables
+from scenebeam.core.convert.nuscenes import grouped
 from scenebeam.core.convert.nuscenes.source import official_split
 from scenebeam.core.convert.outline import _in_view
 from scenebeam.core.dgp.selection import Selection
@@ -128,7 +128,7 @@ def test_a_scene_has_the_same_key_wherever_its_batches_are_cut(folder, monkeypat
         return [scene.key for scene in source.with_listings(source.find(), str(folder / "out"))]
 
     before = keys()
-    monkeypatch.setattr(tables, "_ROWS_HELD", 7)
+    monkeypatch.setattr(grouped, "_ROWS_HELD", 7)
     assert keys() == before
 
 

@@ -1,5 +1,6 @@
 """`convert --reader`, its two examples, and `--payloads reference`."""
 
+import pickle
 import re
 
 import numpy as np
@@ -11,8 +12,12 @@ from scipy.spatial.transform import Rotation
 from scenebeam import transforms
 from scenebeam.core import convert, datasets
 from scenebeam.core.convert.job import open_source
+from scenebeam.core.convert.outline import SourceFiles
 from scenebeam.core.dgp.selection import Selection
 from scenebeam.core.errors import UsageError
+from scenebeam.core.problems import raise_problem
+from scenebeam.core.storage.files import Files
+from scenebeam.core.storage.fingerprints import Dependencies
 from support import kitti
 from support.foreign import read, write_nuscenes
 from support.jobs import manifest, scenebeam
@@ -286,6 +291,36 @@ def test_a_file_that_a_reader_loads_only_once_is_an_input_of_every_log(tmp_path)
     found = [(top["pose"].tvec[2], top["bounding_box_3d"].boxlist[0].class_id) for [[top]] in (items[0], items[1])]
     assert found == [(2.5, 2)] * 2
     assert "2 of 2 units reused" in scenebeam(*command).out
+
+
+def test_the_files_that_a_reader_imports_from_its_folder_travel_with_it_and_redo_its_logs(tmp_path):
+    (tmp_path / "rig_of_test.py").write_text("def height():\n    import sizes_of_test\n    return sizes_of_test.ROOF")
+    (tmp_path / "sizes_of_test.py").write_text("ROOF = 1.5")
+    second = "sample(pose=Pose(), lidar={'extrinsics': Pose(z=height())})\nfrom rig_of_test import height"
+    assert read_with(tmp_path, second).samples["drive"][1]["TOP"].datum.pose.z == 1.5
+    command = "convert", tmp_path / "drive.log", "-o", tmp_path / "dgp", "--reader", tmp_path / "mine.py"
+    scenebeam(*command)
+    (tmp_path / "sizes_of_test.py").write_text("ROOF = 2.5")
+    assert "0 of 1 unit reused" in scenebeam(*command).out
+
+    source = pickle.loads(pickle.dumps(open_source(str(tmp_path / "drive.log"), reader=str(tmp_path / "mine.py"))))
+    for path in tmp_path.glob("*.py"):  # As on a cluster's worker.
+        path.unlink()
+    assert source.script.module().height() == 2.5
+    with pytest.raises(UsageError, match=r"No module named 'absent_package'.*install any package on every worker"):
+        read_with(tmp_path, "sample()\nimport absent_package.rig")
+
+
+def test_a_module_from_elsewhere_is_an_input_of_every_log_unless_it_is_installed(tmp_path, monkeypatch):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/library_of_test.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path / "lib")
+    read_with(tmp_path, "sample()\nimport library_of_test")  # Python will not open its file again.
+    source, recorded = open_source(str(tmp_path / "drive.log"), reader=str(tmp_path / "mine.py")), Dependencies([])
+    with SourceFiles(str(tmp_path), (), Files(recorded)) as files:
+        list(source.outline(source.find()[0], files, "", raise_problem).moments)
+    assert str(tmp_path / "lib/library_of_test.py") in recorded.versions
+    assert recorded.versions.keys().isdisjoint([np.__file__, re.__file__, convert.__file__])
 
 
 def test_a_log_is_in_the_split_of_the_nearest_folder_above_it_that_names_one(tmp_path):

@@ -5,17 +5,19 @@ import json
 import random
 import shutil
 import zlib
+from contextlib import contextmanager
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from scenebeam.core import storage
 from scenebeam.core.convert.job import open_source
-from scenebeam.core.convert.outline import SourceFiles, convert_samples
+from scenebeam.core.convert.outline import SourceFiles
 from scenebeam.core.errors import UsageError
 from scenebeam.core.model.objects import VELOCITY_ATTRIBUTES
-from scenebeam.core.storage.files import Files
 from support import perception
 from support.jobs import contents, scenebeam
 from support.perception import NAME, converted, frames, write_v1, write_v2
@@ -226,9 +228,9 @@ def read(source):
     """Each sample's frames by sensor, and the problems, without the cost of a job."""
     source, problems = open_source(str(source)), []
     (scene,) = source.find()
-    files = SourceFiles(scene.root, (), Files())
-    samples = convert_samples(source.outline(scene, files, "", problems.append), files, problems.append)
-    return [{frame.datum.sensor: frame for frame in sample.loaded.frames} for sample in samples], problems
+    with SourceFiles(scene.root, ()) as files:
+        samples = source.outline(scene, files, "", problems.append).samples()
+        return [{frame.datum.sensor: frame for frame in loaded.frames} for loaded, _ in samples], problems
 
 
 @pytest.mark.parametrize(
@@ -318,6 +320,23 @@ def test_a_damaged_record_file_is_named_and_keeps_its_whole_frames(tmp_path):
     assert f"{path}: has a range image that is damaged, or over" in error
     scenebeam("convert", path.parent, "-o", tmp_path / "out", "--on-error", "skip")
     assert [bool(sensors["LIDAR"].payload) for sensors in converted(tmp_path / "out")[1]] == [False, True]
+
+
+def test_a_record_file_in_a_bucket_is_fetched_once(tmp_path, monkeypatch):
+    path, fetched, open_file = write_v1(tmp_path / "training", frames()), [], storage.open_file
+    storage.write(url := f"memory://{tmp_path.name}/training/{path.name}", path.read_bytes())
+
+    @contextmanager
+    def counting(opened):
+        with open_file(opened) as file:
+            if opened == url:
+                file = Mock(wraps=file, read=lambda size, read=file.read: fetched.append(read(size)) or fetched[-1])
+            yield file
+
+    monkeypatch.setattr(storage, "open_file", counting)
+    samples, problems = read(url)
+    assert (problems, [bool(sensors["LIDAR"].payload) for sensors in samples]) == ([], [True] * 3)
+    assert b"".join(fetched) == path.read_bytes()
 
 
 def test_a_segment_that_is_there_twice_is_refused(download, tmp_path):

@@ -1,6 +1,7 @@
 """Small folders in the formats that `convert` reads."""
 
 import json
+import tempfile
 from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
@@ -10,14 +11,13 @@ import pyarrow as pa
 from pyarrow import feather
 
 from scenebeam.core.convert.job import open_source
-from scenebeam.core.convert.nuscenes.scene import outline_scene
 from scenebeam.core.convert.nuscenes.source import NuScenesSource
-from scenebeam.core.convert.outline import SourceFiles, convert_samples
+from scenebeam.core.convert.outline import SourceFiles
 from scenebeam.core.demo.nuscenes import VERSION, generate_nuscenes
 from scenebeam.core.demo.sensors import CAMERAS, LIDAR, Renderer, lidar_sweep
 from scenebeam.core.demo.world import World
 from scenebeam.core.dgp.writer import encode_image
-from scenebeam.core.storage.files import Files
+from scenebeam.core.work.run import Run
 
 AV2_LOG = "00000000-1111-2222-3333-444444444444"
 AV2_START = 315_969_904_359_876_321  # Nanoseconds. It reads as January 1980, and no float64 holds it.
@@ -132,22 +132,14 @@ class Read(NamedTuple):
 def read(folder, selection=None, **options):
     """What `convert` would hand to the DGP writer, without Beam and without an OUT."""
     source, found = open_source(str(folder), selection, **options), Read({}, {}, {}, [])
-    scenes, nowhere, report = source.find(), str(folder / "no-out"), found.problems.append
-    if isinstance(source, NuScenesSource):
-        grouping = source.grouping()
-        grouped = grouping.scenes([scene.key for scene in scenes], nowhere)
-        outlines = [outline_scene(rows, grouping.tables, source.point_format, report) for _, rows in grouped]
-    else:
-        outlines = [
-            source.outline(s, _files(s, source), nowhere, report) for s in source.with_listings(scenes, nowhere)
-        ]
-    for scene, outline in zip(scenes, outlines, strict=True):
-        found.outlines[scene.name] = outline
-        found.moments[scene.name] = outline.moments = list(outline.moments)
-        samples = convert_samples(outline, _files(scene, source), report)
-        found.samples[scene.name] = [{f.datum.sensor: f for f in sample.loaded.frames} for sample in samples]
+    with tempfile.TemporaryDirectory() as out:
+        if isinstance(source, NuScenesSource):
+            grouping = source.grouping()
+            grouping.finish(grouping.make(Run(out=out)), Run(out=out))
+        for scene in source.with_listings(source.find(), out):
+            with SourceFiles(scene.root, source.allow_roots) as files:
+                found.outlines[scene.name] = outline = source.outline(scene, files, out, found.problems.append)
+                found.moments[scene.name] = outline.moments = list(outline.moments)
+                samples = (loaded.frames for loaded, _ in outline.samples())
+                found.samples[scene.name] = [{frame.datum.sensor: frame for frame in frames} for frames in samples]
     return found
-
-
-def _files(scene, source):
-    return SourceFiles(scene.root, source.allow_roots, Files())

@@ -1,29 +1,43 @@
-"""Keeps each scene's rows under `OUT/_work/`, so that tables which have not changed are not read again."""
+"""Groups the rows of nuScenes' tables by scene.
+
+Each large table is streamed once, and its rows are dealt out to the scenes that need them. Each scene's rows are then
+kept under `OUT/_work/`, so that tables which have not changed are not read again.
+"""
 
 import hashlib
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, pairwise
-from typing import NamedTuple, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import accumulate, chain, pairwise
+from typing import NamedTuple
 
 import msgspec
 
 from ... import storage
+from ...dgp.selection import Selection
 from ...errors import MissingFileError, RunError
-from ...limits import MB
 from ...storage import urls
 from ...storage.fingerprints import version
-from ...work.lease import require_lease
 from ...work.manifest import STAGED, WORK, read_note
+from ...work.pending_commit import compress, decompress
 from ...work.run import Run
 from ...work.units import digest
-from .rows import SceneRows
-from .tables import PASSES, ROW_TYPES, Batch, Tables, Wanted, merge
+from . import rows
+from .rows import Row, SceneRows, Stray
+from .tables import ROW_TYPES, Tables
 
 _FOLDER = f"{WORK}/scenes"
 _INDEX = "index.json"
-_SPILL_BYTES = 8 * MB
+_ROWS_HELD = 50_000
+
+
+class Batch(NamedTuple):
+    """Where some rows of one scene wait in OUT, as compressed `SceneRows`. Only this crosses the shuffle."""
+
+    scene: str
+    file: str
+    start: int
+    end: int
 
 
 class _Index(msgspec.Struct):
@@ -34,114 +48,212 @@ class _Index(msgspec.Struct):
 
 
 class Grouping(NamedTuple):
-    """The work of grouping some tables by scene. `stamp` changes when its result may."""
+    """The work of grouping some tables. `scenes` are tokens, and the first is told of the rows that have no scene."""
 
     tables: Tables
-    wanted: Wanted
+    selection: Selection
+    sweeps: bool
     stamp: str
-
-    @classmethod
-    def of(cls, tables: Tables, wanted: Wanted) -> Self:
-        versions = [version(tables.url(row_type.table)) for row_type in ROW_TYPES]
-        fields = [row_type.__struct_fields__ for row_type in (*ROW_TYPES, SceneRows)]
-        return cls(tables, wanted, digest([tables, wanted, versions, fields, tables.moved_folders()]))
+    scenes: tuple[str, ...]
 
     def passes_to_make(self, run: Run) -> list["Pass"]:
-        """All, or none if OUT has their result."""
-        return [] if not run.full and self._index(run.out) else [Pass(self, deal) for deal in PASSES]
+        """All, or none if OUT has their result. They share no table's rows, so they may run at once."""
+        if not run.full and tuple(stored_keys(self.stamp, run.out)) == self.scenes:
+            return []
+        return [Pass(self, deal) for deal in (_deal_sensor_data, _deal_boxes, _deal_scenes)]
 
-    def scenes(self, tokens: Sequence[str], out: str) -> Iterator[tuple[str, SceneRows]]:
-        """The key and the rows of each. A dry run stores nothing, so it may have to group them here."""
-        if index := self._index(out):
-            return ((index.keys[token], load_scene(index.keys[token], out)) for token in tokens)
-        batches: defaultdict[str, list[Batch]] = defaultdict(list)
-        for deal in PASSES:
-            for batch in deal(self.tables, self.wanted):
-                batches[batch.scene].append(batch)
-        return ((_key(merged), merged) for merged in (merge(batches[token]) for token in tokens))
+    def finish(self, keys: Mapping[str, str], run: Run) -> None:
+        """Lists the scenes that were stored, and deletes the batches and the scenes of earlier tables."""
+        _write(_INDEX, msgspec.json.encode(_Index(self.stamp, {token: keys[token] for token in self.scenes})), run)
+        storage.delete([_url(run.out, name) for name in sorted(_stored(run.out) - {_INDEX, *keys.values()})])
 
-    def _index(self, out: str) -> _Index | None:
-        index = read_note(_url(out, _INDEX), _Index)
-        return index if index and index.stamp == self.stamp and _stored(out) >= {*index.keys.values()} else None
+    def make(self, run: Run) -> dict[str, str]:
+        """Does in this process what a job spreads over its workers, and gives the key of each scene."""
+        batches = by_scene(each.make(run) for each in self.passes_to_make(run))
+        return dict(store_scene(some, run) for some in batches)
 
 
-class Spilled(NamedTuple):
-    """Where a `Batch` waits. Only this crosses the shuffle, of which the local runner would hold several copies."""
+def stamp_of(tables: Tables, selection: Selection, sweeps: bool) -> str:
+    """It changes whenever the rows of a scene may."""
+    versions = [version(tables.url(row_type.table)) for row_type in ROW_TYPES]
+    fields = [row_type.__struct_fields__ for row_type in (*ROW_TYPES, SceneRows)]
+    return digest([tables, selection, sweeps, versions, fields, tables.moved_folders()])
 
-    scene: str
-    number: int
-    file: str
-    start: int
-    end: int
+
+def stored_keys(stamp: str, out: str) -> dict[str, str]:
+    """The key of each scene by its token, or nothing unless OUT has all the scenes of a grouping with this stamp."""
+    index = read_note(_url(out, _INDEX), _Index)
+    return index.keys if index and index.stamp == stamp and _stored(out) >= {*index.keys.values()} else {}
 
 
 class Pass(NamedTuple):
     grouping: Grouping
-    deal: Callable[[Tables, Wanted], Iterator[Batch]]
+    deal: Callable[[Grouping, "_Dealer"], None]
 
-    def make(self, run: Run) -> list[Spilled]:
-        spilled: list[Spilled] = []
-        waiting: list[Batch] = []
-        size = 0
-        for batch in self.deal(self.grouping.tables, self.grouping.wanted):
-            waiting.append(batch)
-            if (size := size + len(batch.rows)) >= _SPILL_BYTES:
-                spilled += _spill(waiting, run)
-                waiting, size = [], 0
-        return spilled + _spill(waiting, run) if waiting else spilled
+    def make(self, run: Run) -> list[Batch]:
+        dealer = _Dealer(run)
+        self.deal(self.grouping, dealer)
+        dealer.held[self.grouping.scenes[0]].strays += dealer.strays.values()
+        dealer.spill()
+        return dealer.batches
 
 
-def _spill(batches: Sequence[Batch], run: Run) -> list[Spilled]:
-    data = b"".join(batch.rows for batch in batches)
-    file = f"{hashlib.sha256(data).hexdigest()}.spill"
-    storage.write(_url(run.out, file), data, run.url(STAGED))
-    spans = pairwise(accumulate((len(batch.rows) for batch in batches), initial=0))
-    return [Spilled(batch.scene, batch.number, file, *span) for batch, span in zip(batches, spans, strict=True)]
+def by_scene(passes: Iterable[list[Batch]]) -> list[list[Batch]]:
+    scenes: defaultdict[str, list[Batch]] = defaultdict(list)
+    for batch in chain.from_iterable(passes):
+        scenes[batch.scene].append(batch)
+    return list(scenes.values())
 
 
-class StoredRow(NamedTuple):
-    token: str
-    key: str
-
-
-def store_scene(spilled: Iterable[Spilled], run: Run) -> StoredRow:
-    """Takes all the batches of one scene."""
-
-    def fetch(item: Spilled) -> Batch:
-        return Batch(item.scene, item.number, storage.read_range(_url(run.out, item.file), item.start, item.end))
-
-    batches = sorted(storage.concurrently(fetch, spilled, run.out))
-    key = _key(merge(batches))
-    storage.write(_url(run.out, key), msgspec.msgpack.encode(batches), run.url(STAGED))
-    return StoredRow(batches[0].scene, key)
-
-
-def finish_grouping(gathered: Sequence[Grouping | StoredRow], run: Run) -> None:
-    """Lists the scenes that were stored, if any were, and deletes the spills and the scenes of earlier tables."""
-    if keys := dict(sorted(item for item in gathered if isinstance(item, StoredRow))):
-        require_lease(run)
-        stamp = next(item.stamp for item in gathered if isinstance(item, Grouping))
-        storage.write(_url(run.out, _INDEX), msgspec.json.encode(_Index(stamp, keys)), run.url(STAGED))
-        storage.delete([_url(run.out, name) for name in sorted(_stored(run.out) - {_INDEX, *keys.values()})])
+def store_scene(batches: Sequence[Batch], run: Run) -> tuple[str, str]:
+    """Takes all the batches of one scene, and gives its token and its key."""
+    parts = storage.concurrently(
+        lambda at: storage.read_range(_url(run.out, at.file), at.start, at.end), batches, run.out
+    )
+    merged = SceneRows.merged(decompress(part, SceneRows) for part in parts)
+    key = hashlib.sha256(msgspec.msgpack.encode(merged)).hexdigest()
+    _write(key, compress(merged), run)
+    return batches[0].scene, key
 
 
 def load_scene(key: str, out: str) -> SceneRows:
     url = _url(out, key)
     try:
-        return merge(msgspec.msgpack.decode(storage.read(url), type=list[Batch]))
+        return decompress(storage.read(url), SceneRows)
     except MissingFileError:
         raise RunError(f"{url} is gone, or the tables changed during the run; run the job again") from None
     except (msgspec.DecodeError, zlib.error) as error:
         raise RunError(f"{url} is damaged; run the job again with --full") from error
 
 
-def _key(scene_rows: SceneRows) -> str:
-    return hashlib.sha256(msgspec.msgpack.encode(scene_rows)).hexdigest()
-
-
 def _url(out: str, name: str) -> str:
     return urls.join(out, f"{_FOLDER}/{name}")
 
 
+def _write(name: str, data: bytes, run: Run) -> None:
+    storage.write(_url(run.out, name), data, run.url(STAGED))
+
+
 def _stored(out: str) -> set[str]:
     return {entry.path for entry in storage.list_files(urls.join(out, _FOLDER))}
+
+
+class _Links:
+    """The scenes that link to each token. There may be a million tokens, so equal tuples of scenes are shared."""
+
+    def __init__(self) -> None:
+        self.scenes: dict[str, tuple[str, ...]] = {}
+        self._shared: dict[tuple[str, ...], tuple[str, ...]] = {}
+
+    def add(self, token: str, scene: str) -> None:
+        if scene not in (scenes := self.scenes.get(token, ())):
+            scenes += (scene,)
+            self.scenes[token] = self._shared.setdefault(scenes, scenes)
+
+
+class _Dealer:
+    """Holds rows by scene until there are enough to be worth a file."""
+
+    def __init__(self, run: Run) -> None:
+        self.held: defaultdict[str, SceneRows] = defaultdict(SceneRows)
+        self.strays: dict[tuple[str, bool], Stray] = {}
+        self.batches: list[Batch] = []
+        self._run, self._count = run, 0
+
+    def give(self, scene: str, row: Row) -> None:
+        if self._count >= _ROWS_HELD:
+            self.spill()
+        getattr(self.held[scene], row.table).append(row)
+        self._count += 1
+
+    def give_linked(self, linked: Iterable[Row], links: _Links) -> None:
+        """Gives each row to the scenes that link to it."""
+        for row in linked:
+            for scene in links.scenes.get(row.token, ()):
+                self.give(scene, row)
+
+    def stray(self, row: Row, field: str) -> None:
+        kind, target = (row.table, bool(row.invalid)), getattr(row, field) or ""
+        first = self.strays.get(kind) or Stray(row.table, field, row.token, target, row.invalid, 0)
+        self.strays[kind] = msgspec.structs.replace(first, count=first.count + 1)
+
+    def spill(self) -> None:
+        parts = list(map(compress, self.held.values()))
+        file = f"{hashlib.sha256(data := b''.join(parts)).hexdigest()}.spill"
+        _write(file, data, self._run)
+        spans = pairwise(accumulate(map(len, parts), initial=0))
+        self.batches += [Batch(scene, file, *span) for scene, span in zip(self.held, spans, strict=True)]
+        self.held, self._count = defaultdict(SceneRows), 0
+
+
+def _deal_scenes(grouping: Grouping, dealer: _Dealer) -> None:
+    """Each scene's own row, its log and its samples, and the tables of names."""
+    tables, wanted, logs = grouping.tables, set(grouping.scenes), _Links()
+    scenes = {row.token: row for row in tables.load(rows.Scene)}
+    names = list(chain.from_iterable(map(tables.load, (rows.Sensor, rows.Category, rows.Attribute, rows.Visibility))))
+    for token in grouping.scenes:
+        logs.add(scenes[token].log_token or "", token)
+        for row in scenes[token], *names:
+            dealer.give(token, row)
+    dealer.give_linked(tables.stream(rows.Log), logs)
+    for sample in tables.stream(rows.Sample):
+        if sample.scene_token in wanted:
+            dealer.give(sample.scene_token, sample)
+        elif sample.scene_token not in scenes:
+            dealer.stray(sample, "scene_token")
+
+
+def _deal_sensor_data(grouping: Grouping, dealer: _Dealer) -> None:
+    """Key frames, and lidar sweeps if they are wanted, with their poses, calibrations and lidarseg files."""
+    tables, wanted, poses, calibrations = grouping.tables, set(grouping.scenes), _Links(), _Links()
+    scene_of, sensors = _scenes_by_sample(tables), {row.token: row for row in tables.load(rows.Sensor)}
+    if len(scenes := set(scene_of.values())) == 1:  # T4's sweeps name no sample, and its tables hold one scene.
+        scene_of[""] = scenes.pop()
+    calibrated = {row.token: row for row in tables.load(rows.CalibratedSensor)}.values()  # Merged tables repeat rows.
+    known = {row.token: sensors[row.sensor_token] for row in calibrated if row.sensor_token in sensors}
+    takes = grouping.selection.takes_sensor
+    unselected = {token for token, sensor in known.items() if sensor.is_unsupported or not takes(sensor.channel)}
+    lidars = {token for token, sensor in known.items() if sensor.modality == "lidar"}
+    scene_of_cloud: dict[str, str] = {}
+    moved = tables.moved_folders()
+    for row in tables.stream(rows.SampleData):
+        calibration = row.calibrated_sensor_token
+        is_sweep_to_keep = grouping.sweeps and (calibration in lidars or calibration not in known)
+        if not (row.is_key_frame or is_sweep_to_keep) or calibration in unselected or not row.is_valid:
+            continue
+        if (scene := scene_of.get(row.sample_token or "")) is None:
+            dealer.stray(row, "sample_token")
+        elif scene in wanted:
+            poses.add(row.ego_pose_token, scene)
+            calibrations.add(calibration, scene)
+            if calibration in lidars:
+                scene_of_cloud[row.token] = scene
+            if (top := row.filename.partition("/")[0]) in moved:
+                row.filename = moved[top] + row.filename.removeprefix(top)
+            dealer.give(scene, row)
+    dealer.give_linked(calibrated, calibrations)
+    dealer.give_linked(tables.stream(rows.EgoPose), poses)
+    for row in tables.stream(rows.Lidarseg) if scene_of_cloud else ():
+        if row.sample_data_token in scene_of_cloud:
+            dealer.give(scene_of_cloud[row.sample_data_token], row)
+
+
+def _deal_boxes(grouping: Grouping, dealer: _Dealer) -> None:
+    """Boxes, with their instances."""
+    tables, wanted, instances, has_boxes = grouping.tables, set(grouping.scenes), _Links(), False
+    scene_of = _scenes_by_sample(tables)
+    for row in tables.stream(rows.Annotation):
+        if (scene := scene_of.get(row.sample_token)) is None:
+            dealer.stray(row, "sample_token")
+            continue
+        has_boxes = True
+        if scene in wanted:
+            instances.add(row.instance_token, scene)
+            dealer.give(scene, row)
+    dealer.give_linked(tables.stream(rows.Instance), instances)
+    for scene in grouping.scenes:
+        dealer.held[scene].has_boxes = has_boxes
+
+
+def _scenes_by_sample(tables: Tables) -> dict[str, str]:
+    return {row.token: row.scene_token for row in tables.load(rows.Sample)}

@@ -1,6 +1,7 @@
 """The rows of nuScenes' tables, with the fields that are carried over. An empty token links to nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import product
 from typing import Annotated, ClassVar, Self
 
 import msgspec
@@ -179,7 +180,7 @@ class Lidarseg(Row, kw_only=True):
     filename: str
 
 
-class Stray(msgspec.Struct, frozen=True):
+class Stray(msgspec.Struct, frozen=True, order=True):
     """Rows of a table that belong to no scene, since their `field` dangles.
 
     `token`, `target` and `invalid` are the first's. An invalid row may have lost its link, so those are counted apart.
@@ -212,10 +213,15 @@ class SceneRows(msgspec.Struct, omit_defaults=True):
     strays: list[Stray] = []
     has_boxes: bool = False  # Whether the dataset has any. In a test split no sample is labelled.
 
-    def extend(self, other: "SceneRows") -> None:
-        for name in self.__struct_fields__:
-            mine, theirs = getattr(self, name), getattr(other, name)
-            setattr(self, name, mine + theirs if isinstance(mine, list) else mine or theirs)
+    @classmethod
+    def merged(cls, batches: Iterable[Self]) -> Self:
+        """Takes each table's batches in their order. The result is the same wherever they were cut."""
+        merged = cls()
+        for batch, name in product(batches, cls.__struct_fields__):
+            mine, theirs = getattr(merged, name), getattr(batch, name)
+            setattr(merged, name, mine + theirs if isinstance(mine, list) else mine or theirs)
+        merged.strays.sort()
+        return merged
 
     def paths(self) -> list[str]:
         """The files that these rows name."""

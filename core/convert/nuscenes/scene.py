@@ -4,9 +4,9 @@ Rows are joined by token and sorted by time, because `prev` and `next` dangle in
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import Annotated, Generic, NamedTuple, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -14,28 +14,25 @@ import numpy as np
 from ... import limits
 from ...dgp.clouds import PointFormat
 from ...dgp.writer import text_metadata
-from ...errors import DataError
-from ...limits import require_content
+from ...errors import DataError, Fault
 from ...model.camera import OPENCV_LENGTHS, OPENCV_ORDER, Calibration, Camera
 from ...model.labels import BOXES_3D, Ontology, named_class
 from ...model.objects import Box3D
-from ...model.sample import SOURCE, XYZ, Cloud, Provenance, SceneInfo, SensorType
+from ...model.sample import SOURCE, VELOCITY, XYZ, Cloud, Provenance, SceneInfo, SensorType
 from ...problems import Guard, Report
 from ...schema.records import load_json
 from ...storage import urls
 from ...work.pending_commit import count
-from ..clouds import LIDAR_CHANNELS, RADAR_CHANNELS, cloud_of, is_pcd, read_cloud_file, read_pcd
+from ..clouds import cloud_of, read_cloud_file, read_pcd
 from ..outline import POINT_CLASSES, Moment, Recording, SceneOutline, SourceFiles
+from ..source import ForeignSource
 from . import rows
 from .rows import Row, SceneRows
-from .tables import DESCRIPTIVE, Tables
-
-INFO = "info_filename"
+from .tables import DESCRIPTIVE, ROW_TYPES, Tables
 
 _USUAL_COLUMNS = (*XYZ, "INTENSITY", "RING")
-_VELOCITY = ("V_X", "V_Y", "V_Z")
 # The first that a file has becomes DGP's velocity. That without the vehicle's own motion is preferred.
-_VELOCITY_FIELDS = (_VELOCITY, ("VX_COMP", "VY_COMP", "VZ_COMP"), ("VREL_X", "VREL_Y", "VREL_Z"), ("VX", "VY", "VZ"))
+_VELOCITY_FIELDS = (VELOCITY, ("VX_COMP", "VY_COMP", "VZ_COMP"), ("VREL_X", "VREL_Y", "VREL_Z"), ("VX", "VY", "VZ"))
 
 R = TypeVar("R", bound=Row)
 
@@ -54,62 +51,29 @@ class _Info(msgspec.Struct):
     num_pts_feats: Annotated[int, msgspec.Meta(ge=3, le=limits.CLOUD_CHANNELS)] = len(_USUAL_COLUMNS)
 
 
-def read_lidar(point_format: PointFormat | None, recording: Recording, files: SourceFiles) -> Cloud:
-    """A PCD file, or a .bin file. `point_format` is the user's, and wins over what the dataset says."""
-    data, url = files.read(recording.path), files.url(recording.path)
-    require_content(data, url)
-    if is_pcd(data) or urls.suffix(url) != ".bin":
-        return cloud_of(read_pcd(data, url), LIDAR_CHANNELS, url)
-    return read_cloud_file(data, url, point_format or _declared_format(recording, files), recording.type)
+def _read_lidar(files: SourceFiles, point_format: PointFormat | None, info: str | None, path: str) -> Cloud:
+    """A PCD file, or a .bin file. `point_format` is the user's, and wins over what the file `info` says."""
+    if urls.suffix(path) != ".bin":
+        return cloud_of(read_pcd(files.read(path), files.url(path)), "point_cloud", files.url(path))
+    if not point_format:
+        width = (load_json(files.read(info), files.url(info), _Info) if info else _Info()).num_pts_feats
+        further = (f"CHANNEL_{column}" for column in range(len(_USUAL_COLUMNS), width))
+        point_format = PointFormat((*_USUAL_COLUMNS[:width], *further))
+    return read_cloud_file(files, point_format, "point_cloud", path)
 
 
-def _declared_format(recording: Recording, files: SourceFiles) -> PointFormat:
-    info = recording.details.get(INFO)
-    width = (load_json(files.read(info), files.url(info), _Info) if info else _Info()).num_pts_feats
-    further = (f"CHANNEL_{column}" for column in range(len(_USUAL_COLUMNS), width))
-    return PointFormat((*_USUAL_COLUMNS[:width], *further))
-
-
-def read_radar(recording: Recording, files: SourceFiles) -> Cloud:
+def _read_radar(files: SourceFiles, path: str) -> Cloud:
     """Every return, unfiltered."""
-    data, url = files.read(recording.path), files.url(recording.path)
-    require_content(data, url)
-    stored = read_pcd(data, url)
+    stored = read_pcd(files.read(path), url := files.url(path))
     velocity = next((names for names in _VELOCITY_FIELDS if stored.keys() >= set(names[:2])), ())
-    renamed = {"RCS": "RCS_DBSM", **dict(zip(velocity, _VELOCITY, strict=False))}
+    renamed = {"RCS": "RCS_DBSM", **dict(zip(velocity, VELOCITY, strict=False))}
     channels = {renamed.get(name, name): values for name, values in stored.items()}
     if velocity:
         channels.setdefault("V_Z", np.zeros_like(channels["V_X"]))  # DGP gives no velocity without all three.
-    cloud = cloud_of(channels, RADAR_CHANNELS, url)
+    cloud = cloud_of(channels, "radar_point_cloud", url)
     if cloud.points and any(np.isnan(values[0]) for values in channels.values()):  # The mark of an empty scan.
         return Cloud({name: values[:0] for name, values in cloud.channels.items()})
     return cloud
-
-
-def outline_scene(
-    scene_rows: SceneRows, tables: Tables, point_format: PointFormat | None, report: Report
-) -> SceneOutline:
-    """A row that is invalid, or whose token dangles, is reported. What cannot be placed or named then is left out."""
-    return _Join(scene_rows, tables, point_format, report).outline()
-
-
-def _valid(row: R, tables: Tables) -> R:
-    if row.invalid:
-        raise DataError(f"row {row.token} is not valid: {row.invalid}", tables.url(row.table))
-    return row
-
-
-class _ByToken(Generic[R]):
-    def __init__(self, listed: Iterable[R], row_type: type[R], tables: Tables) -> None:
-        self._rows = {row.token: row for row in listed}
-        self._table, self._tables = row_type.table, tables
-
-    def follow(self, row: Row, token: str) -> R:
-        """The row that another names."""
-        if (found := self._rows.get(token)) is None:
-            reason = f"row {row.token} names the {self._table} {token!r}, which {self._table}.json does not have"
-            raise DataError(reason, self._tables.url(row.table), "structure")
-        return _valid(found, self._tables)
 
 
 class _Group(NamedTuple):
@@ -120,78 +84,81 @@ class _Group(NamedTuple):
     data: list[rows.SampleData]
 
 
-class _Join:
-    def __init__(self, scene_rows: SceneRows, tables: Tables, point_format: PointFormat | None, report: Report) -> None:
-        self._rows, self._tables, self._report = scene_rows, tables, report
-        self._scene = scene_rows.scene[0]
+class JoinedScene(SceneOutline):
+    """A row that is invalid, or whose token dangles, is reported. What cannot be placed or named then is left out."""
+
+    def __init__(
+        self, scene_rows: SceneRows, tables: Tables, source: ForeignSource, files: SourceFiles, report: Report
+    ) -> None:
+        super().__init__(scene_rows.scene[0].name, files, source.selection, report)
+        self._rows, self._tables, self._point_format = scene_rows, tables, source.point_format
+        self._by_token = {type_: {row.token: row for row in getattr(scene_rows, type_.table)} for type_ in ROW_TYPES}
         self._absent = {row_type for row_type in DESCRIPTIVE if not tables.has(row_type.table)}
-        self._cloud_readers = {"lidar": partial(read_lidar, point_format), "radar": read_radar}
-        self._poses = _ByToken(scene_rows.ego_pose, rows.EgoPose, tables)
-        self._calibrated = _ByToken(scene_rows.calibrated_sensor, rows.CalibratedSensor, tables)
-        self._sensors = _ByToken(scene_rows.sensor, rows.Sensor, tables)
-        self._instances = _ByToken(scene_rows.instance, rows.Instance, tables)
-        self._categories = _ByToken(scene_rows.category, rows.Category, tables)
-        self._attributes = _ByToken(scene_rows.attribute, rows.Attribute, tables)
-        self._visibilities = _ByToken(scene_rows.visibility, rows.Visibility, tables)
         self._lidarseg = self._lidarseg_files()
         self._class_ids = _class_ids(scene_rows.category)
         self._instance_ids: dict[str, int] = {}
         self._calibrations: dict[str, Calibration] = {}
-
-    def outline(self) -> SceneOutline:
-        notes = self._strays()
-        boxes: defaultdict[str, list[rows.Annotation]] = defaultdict(list)
-        for row in self._rows.sample_annotation:
-            boxes[row.sample_token].append(row)
-        moments: list[Moment] = []
-        for group in (groups := self._groups()):
-            if recordings := self._recordings(group, len(moments)):
-                moment = Moment(timestamp=group.timestamp, recordings=recordings, calibrations=dict(self._calibrations))
-                if group.key_frame:
-                    moment.details = {"token": group.key_frame.token}
-                if group.key_frame and self._rows.has_boxes:
-                    moment.boxes = self._boxes(boxes[group.key_frame.token], len(moments))
-                moments.append(moment)
+        self._tell_of_strays()
+        self.moments = moments = list(self.moments)
         # A sample's calibration has every sensor of the scene, so that it changes only when a sensor does.
         first = {name: sensor for moment in reversed(moments) for name, sensor in moment.calibrations.items()}
         for moment in moments:
             moment.calibrations = dict(sorted({**first, **moment.calibrations}.items()))
-        box_classes, point_classes = self._ontologies()
-        classes = {BOXES_3D: box_classes, POINT_CLASSES: point_classes}
-        return SceneOutline(self._info(), moments, classes, len(groups) - len(moments), notes)
+        self.info, self.classes = self._info(), self._ontologies()
 
-    def _guard(self, role: str, position: int | None = None) -> Guard:
-        return Guard(self._report, self._scene.name, role, position)
+    def read_moments(self) -> Iterator[Moment]:
+        boxes: defaultdict[str, list[rows.Annotation]] = defaultdict(list)
+        for row in self._rows.sample_annotation:
+            boxes[row.sample_token].append(row)
+        for group in self._groups():
+            recordings = self._recordings(group)
+            moment = Moment(timestamp=group.timestamp, recordings=recordings, calibrations=dict(self._calibrations))
+            if recordings and group.key_frame:
+                moment.details = {"token": group.key_frame.token}
+                moment.boxes = self._boxes(boxes[group.key_frame.token]) if self._rows.has_boxes else None
+            yield moment
+
+    def _error(self, table: str, reason: str, fault: Fault = "malformed") -> DataError:
+        return DataError(reason, self._tables.url(table), fault)
+
+    def _valid(self, row: R) -> R:
+        if row.invalid:
+            raise self._error(row.table, f"row {row.token} is not valid: {row.invalid}")
+        return row
+
+    def _follow(self, row: Row, target: type[R], token: str) -> R:
+        """The row of the table `target` that another row names."""
+        if (found := self._by_token[target].get(token)) is None:
+            reason = f"row {row.token} names the {target.table} {token!r}, which {target.table}.json does not have"
+            raise self._error(row.table, reason, "structure")
+        return self._valid(found)
 
     def _lidarseg_files(self) -> dict[str, str]:
         """lidarseg comes with its own category.json. With the one that it replaces, points would get wrong names."""
-        with self._guard(rows.Lidarseg.table):
+        with self.guard(rows.Lidarseg.table):
             if self._rows.lidarseg and all(row.index is None for row in self._rows.category):
                 reason = "gives no class the index that lidarseg needs; unpack lidarseg's category.json over it"
-                raise DataError(reason, self._tables.url(rows.Category.table), "structure")
-            return {row.sample_data_token: _valid(row, self._tables).filename for row in self._rows.lidarseg}
+                raise self._error(rows.Category.table, reason, "structure")
+            return {row.sample_data_token: self._valid(row).filename for row in self._rows.lidarseg}
         return {}
 
-    def _strays(self) -> list[str]:
+    def _tell_of_strays(self) -> None:
         """No datum needs a row of no scene, so the summary names those. An invalid one may have lost its scene."""
-        notes = []
         for stray in self._rows.strays:
             if stray.invalid:
                 more = f"; {stray.count:,} rows of no scene are not valid" if stray.count > 1 else ""
-                with self._guard(stray.table):
-                    reason = f"row {stray.token} is not valid: {stray.invalid}{more}"
-                    raise DataError(reason, self._tables.url(stray.table))
+                with self.guard(stray.table):
+                    raise self._error(stray.table, f"row {stray.token} is not valid: {stray.invalid}{more}")
             else:
                 table, some = stray.field.removesuffix("_token"), count(stray.count, "row")
                 cause = f"row {stray.token} names the {table} {stray.target!r}, which {table}.json does not have"
-                notes.append(f"Left out {some} of {stray.table}.json without a scene: {cause}")
-        return notes
+                self.notes.append(f"Left out {some} of {stray.table}.json without a scene: {cause}")
 
     def _info(self) -> SceneInfo:
-        scene, log = self._scene, rows.Log(token="")
+        scene, log = self._rows.scene[0], rows.Log(token="")
         if scene.log_token and rows.Log not in self._absent:
-            with self._guard("log"):
-                log = _ByToken(self._rows.log, rows.Log, self._tables).follow(scene, scene.log_token)
+            with self.guard("log"):
+                log = self._follow(scene, rows.Log, scene.log_token)
         details = {"format": "nuscenes", "token": scene.token, "log_token": scene.log_token or ""}
         details |= {"vehicle": log.vehicle or "", "date_captured": log.date_captured or log.data_captured or ""}
         return SceneInfo(
@@ -201,20 +168,20 @@ class _Join:
             metadata={SOURCE: text_metadata(details | Provenance(log.location or "").attributes())},
         )
 
-    def _ontologies(self) -> tuple[Ontology, Ontology]:
+    def _ontologies(self) -> dict[str, Ontology]:
         classes = [
             named_class(self._class_ids[row.token], row.name, _supercategory(row.name), row.name not in _STUFF)
             for row in self._rows.category
             if not row.invalid
         ]
         things = Ontology(item for item in classes if item.is_thing)
-        return things, Ontology(classes if self._lidarseg else (), semantic=True)
+        return {BOXES_3D: things, POINT_CLASSES: Ontology(classes if self._lidarseg else (), semantic=True)}
 
     def _groups(self) -> list[_Group]:
         key_frames = {row.token: _Group(int(row.timestamp), row, []) for row in self._rows.sample}
         for sample in self._rows.sample:
-            with self._guard(sample.table):
-                _valid(sample, self._tables)
+            with self.guard(sample.table):
+                self._valid(sample)
         sweeps: dict[int, _Group] = {}
         for row in self._rows.sample_data:
             if not row.is_key_frame:
@@ -222,22 +189,22 @@ class _Join:
             elif group := key_frames.get(row.sample_token or ""):
                 group.data.append(row)
             else:
-                with self._guard(row.table):
-                    raise DataError(f"row {row.token} is a key frame of no sample", self._tables.url(row.table))
+                with self.guard(row.table):
+                    raise self._error(row.table, f"row {row.token} is a key frame of no sample")
         valid = (group for group in key_frames.values() if not (group.key_frame and group.key_frame.invalid))
         return sorted([*valid, *sweeps.values()], key=lambda group: group.timestamp)
 
-    def _recordings(self, group: _Group, position: int) -> list[Recording]:
+    def _recordings(self, group: _Group) -> list[Recording]:
         """With the sensor that the boxes belong to first. Of two for one sensor, the nearer in time stays."""
         found: dict[str, Recording] = {}
         for row in sorted(group.data, key=lambda row: abs(row.timestamp - group.timestamp)):
-            with self._guard(row.table, position):
-                calibrated = self._calibrated.follow(_valid(row, self._tables), row.calibrated_sensor_token)
-                sensor = self._sensors.follow(calibrated, calibrated.sensor_token)
+            with self.guard(row.table, self.position):
+                calibrated = self._follow(self._valid(row), rows.CalibratedSensor, row.calibrated_sensor_token)
+                sensor = self._follow(calibrated, rows.Sensor, calibrated.sensor_token)
                 name = sensor.channel.lower()
                 if name in found:
                     reason = f"rows {found[name].key} and {row.token} are both {sensor.channel} of the same sample"
-                    raise DataError(reason, self._tables.url(row.table), "structure")
+                    raise self._error(row.table, reason, "structure")
                 camera = self._camera(calibrated) if sensor.modality == "camera" else None
                 found[name] = self._recording(row, calibrated, sensor)
                 self._calibrations[name] = Calibration(sensor.channel, calibrated.pose, camera)
@@ -245,17 +212,21 @@ class _Join:
         return sorted(found.values(), key=lambda r: (types.index(r.type), r.sensor not in _MAIN_LIDARS, r.sensor))
 
     def _recording(self, row: rows.SampleData, calibrated: rows.CalibratedSensor, sensor: rows.Sensor) -> Recording:
+        cloud_readers = {
+            "lidar": partial(_read_lidar, self.files, self._point_format, row.info_filename),
+            "radar": partial(_read_radar, self.files),
+        }
         return Recording(
             sensor=sensor.channel,
             type=_TYPES[sensor.modality],
             timestamp=int(row.timestamp),
-            pose=self._poses.follow(row, row.ego_pose_token).pose @ calibrated.pose,
+            pose=self._follow(row, rows.EgoPose, row.ego_pose_token).pose @ calibrated.pose,
             path=row.filename,
             key=row.token,
-            details={INFO: row.info_filename} if row.info_filename else {},
+            details={"info_filename": row.info_filename} if row.info_filename else {},
             width=row.width or 0,
             height=row.height or 0,
-            read_cloud=self._cloud_readers.get(sensor.modality),
+            read_cloud=cloud_readers.get(sensor.modality),
             point_classes=self._lidarseg.get(row.token, ""),
         )
 
@@ -265,16 +236,16 @@ class _Join:
             return None
         if len(matrix) != 3 or len(distortion) not in OPENCV_LENGTHS:
             reason = f"row {row.token} needs a 3 x 3 camera_intrinsic, and 0, 4, 5, 8, 12 or 14 numbers of distortion"
-            raise DataError(reason, self._tables.url(row.table))
+            raise self._error(row.table, reason)
         (fx, skew, cx), (_, fy, cy), _ = matrix
         return Camera(fx, fy, cx, cy, skew, **dict(zip(OPENCV_ORDER, distortion, strict=False)))
 
-    def _boxes(self, listed: Iterable[rows.Annotation], position: int) -> list[Box3D]:
-        boxes, guard = [], self._guard(rows.Annotation.table, position)
+    def _boxes(self, listed: Iterable[rows.Annotation]) -> list[Box3D]:
+        boxes, guard = [], self.guard(rows.Annotation.table, self.position)
         for row in listed:
             with guard:
-                instance = self._instances.follow(_valid(row, self._tables), row.instance_token)
-                category = self._categories.follow(instance, instance.category_token)
+                instance = self._follow(self._valid(row), rows.Instance, row.instance_token)
+                category = self._follow(instance, rows.Category, instance.category_token)
                 width, length, height = row.size
                 box = Box3D(
                     class_id=self._class_ids[category.token],
@@ -293,12 +264,12 @@ class _Join:
         attributes, names = {"token": row.token, "instance_token": row.instance_token}, []
         for token in () if rows.Attribute in self._absent else filter(None, row.attribute_tokens):
             with guard:
-                names.append(self._attributes.follow(row, token).name)
+                names.append(self._follow(row, rows.Attribute, token).name)
         if names:
             attributes["attributes"] = ",".join(names)
         if row.visibility_token and rows.Visibility not in self._absent:
             with guard:
-                attributes["visibility"] = str(self._visibilities.follow(row, row.visibility_token).level)
+                attributes["visibility"] = str(self._follow(row, rows.Visibility, row.visibility_token).level)
         if row.num_radar_pts >= 0:
             attributes["num_radar_pts"] = str(row.num_radar_pts)
         if row.automatic_annotation:

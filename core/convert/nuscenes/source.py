@@ -1,26 +1,25 @@
 """Lists the scenes of a dataset in nuScenes' format, finds the split of each, and fingerprints its files."""
 
 import re
+import tempfile
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ...dgp.clouds import PointFormat
 from ...dgp.selection import require_known
 from ...errors import DataError
 from ...problems import Report
 from ...schema.records import load_json
 from ...storage import urls
-from ...storage.files import Files
 from ...storage.fingerprints import Fingerprint, Lookup
 from ...work.run import Options, Run
 from ...work.units import digest
 from ..outline import SceneOutline, SourceFiles
-from ..source import DEFAULT_SPLIT, ForeignScene, ForeignSource, split_named
+from ..source import ForeignScene, ForeignSource, split_named
 from . import rows
-from .grouped import Grouping, load_scene
-from .scene import outline_scene
-from .tables import DESCRIPTIVE, Tables, Wanted
+from .grouped import Grouping, load_scene, stamp_of, stored_keys
+from .scene import JoinedScene
+from .tables import DESCRIPTIVE, Tables
 
 SPLITS_FILE = "splits"
 
@@ -56,51 +55,25 @@ def official_split(scene: str, version: str) -> str:
     return "train" if "mini" in version.lower() and scene in _IN_MINI_TRAIN else _SPLITS.get(scene, "train")
 
 
-def scene_splits(scenes: Sequence[rows.Scene], tables: Tables) -> dict[str, str | None]:
-    """By scene name: from splits.json, or else the official lists, or else the name of the tables' folder.
+def _custom_splits(tables: Tables) -> tuple[dict[str, str], list[str]]:
+    """From the devkit's splits.json: each scene's split by its name, and the names of the lists that are not used.
 
-    Other datasets name their scenes as nuScenes does, so only a scene's log shows that the official lists are for it.
+    A list such as `mini_val` stands for val only if none is called plain `val`.
     """
-    listed = _listed_splits(tables)
-    own_logs = {log.token for log in tables.stream(rows.Log) if _OFFICIAL_LOG.fullmatch(log.logfile or "")}
-
-    def usual(scene: rows.Scene) -> str | None:
-        if scene.log_token in own_logs and re.fullmatch("scene-[0-9]{4}", scene.name):
-            return official_split(scene.name, tables.folder)
-        return split_named(tables.folder)
-
-    return {scene.name: listed.get(scene.name) or usual(scene) for scene in scenes}
-
-
-def unused_lists(tables: Tables) -> list[str]:
-    """The names in splits.json that give no scene its split."""
-    lists = _read_lists(tables)
-    return sorted(lists.keys() - _used(lists).keys())
-
-
-def _read_lists(tables: Tables) -> dict[str, list[str]]:
-    """The devkit's file of custom splits: the names of scenes, by the name of a split."""
     if not tables.has(SPLITS_FILE):
-        return {}
-    return load_json(tables.read(SPLITS_FILE), tables.url(SPLITS_FILE), dict[str, list[str]])
-
-
-def _used(names: Iterable[str]) -> dict[str, str]:
-    """The split that each list stands for. A list such as `mini_val` counts only if none is called plain `val`."""
-    splits = {name: split for name in names if (split := split_named(name))}
-    plain = {split for name, split in splits.items() if name.lower() == split}
-    return {name: split for name, split in splits.items() if name.lower() == split or split not in plain}
-
-
-def _listed_splits(tables: Tables) -> dict[str, str]:
-    lists, first_list = _read_lists(tables), {}
-    used = _used(lists)
+        return {}, []
+    lists = load_json(tables.read(SPLITS_FILE), tables.url(SPLITS_FILE), dict[str, list[str]])
+    plain = {name.lower() for name in lists}
+    used = {
+        name: split for name in lists if (split := split_named(name)) and (name.lower() == split or split not in plain)
+    }
+    first_list: dict[str, str] = {}
     for name, split in used.items():
         for scene in lists[name]:
             if used[other := first_list.setdefault(scene, name)] != split:
                 reason = f"lists {scene} under both {other} and {name}; a scene can be in only one split"
                 raise DataError(reason, tables.url(SPLITS_FILE), "structure")
-    return {scene: used[name] for scene, name in first_list.items()}
+    return {scene: used[name] for scene, name in first_list.items()}, sorted(lists.keys() - used.keys())
 
 
 class NuScenesSource(ForeignSource, kw_only=True):
@@ -110,7 +83,6 @@ class NuScenesSource(ForeignSource, kw_only=True):
 
     tables: str
     sweeps: bool = False
-    point_format: PointFormat | None = None
 
     @property
     def _tables(self) -> Tables:
@@ -121,15 +93,17 @@ class NuScenesSource(ForeignSource, kw_only=True):
         tables.require_all()
         sensors = tuple(sorted({row.channel for row in tables.load(rows.Sensor) if not row.is_unsupported}))
         require_known("sensor", self.selection.sensors, sensors)
+        listed, (custom, unused_lists) = _distinct_scenes(tables), _custom_splits(tables)
+        # Other datasets name their scenes as nuScenes does, so only the log shows that the official lists apply.
+        own_logs = {log.token for log in tables.stream(rows.Log) if _OFFICIAL_LOG.fullmatch(log.logfile or "")}
+        scenes = []
+        for row in listed:
+            is_official = row.log_token in own_logs and re.fullmatch("scene-[0-9]{4}", row.name)
+            usual = official_split(row.name, tables.folder) if is_official else split_named(tables.folder)
+            scenes.append(ForeignScene(row.name, custom.get(row.name, usual), tables.root, row.token, sensors=sensors))
+        left_out = [*self._left_out(), *(f"the list {name} of splits.json" for name in unused_lists)]
         binding = {"--version": urls.relative(self.tables, self.location), "--sweeps": self.sweeps or None}
-        listed = _distinct_scenes(tables)
-        splits = scene_splits(listed, tables)
-        origin = self._origin(binding, self._left_out(), splits)
-        scenes = [
-            ForeignScene(row.name, splits[row.name] or DEFAULT_SPLIT, origin, tables.root, row.token, sensors=sensors)
-            for row in listed
-        ]
-        return self._chosen(scenes)
+        return self._chosen(scenes, left_out, **binding)
 
     def _left_out(self) -> list[str]:
         sweeps = "the sweeps of cameras and radars" if self.sweeps else "sweeps (--sweeps adds the lidar's)"
@@ -139,33 +113,38 @@ class NuScenesSource(ForeignSource, kw_only=True):
             f"each {t.table}, as there is no {t.table}.json" for t in DESCRIPTIVE if not self._tables.has(t.table)
         ]
         sensors = [f"the {row.modality} {row.channel}" for row in self._tables.load(rows.Sensor) if row.is_unsupported]
-        lists = [f"the list {name} of splits.json" for name in unused_lists(self._tables)]
-        return ["maps", sweeps, *tables, *boxes, *absent, *sensors, *lists]
+        return ["maps", sweeps, *tables, *boxes, *absent, *sensors]
 
     def settings(self) -> Options:
         return {**super().settings(), "sweeps": self.sweeps, "point_format": self.point_format}
 
     def grouping(self) -> Grouping:
-        return Grouping.of(self._tables, Wanted(tuple(scene.key for scene in self.find()), self.selection, self.sweeps))
+        stamp = stamp_of(self._tables, self.selection, self.sweeps)
+        return Grouping(self._tables, self.selection, self.sweeps, stamp, tuple(scene.key for scene in self.find()))
 
     def is_quick_to_list(self, run: Run) -> bool:
         return not self.grouping().passes_to_make(run)
 
     def with_listings(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
-        """A scene's `key` becomes the hash of its rows."""
-        lookup, files = Lookup(), SourceFiles(self._tables.root, self.allow_roots, Files())
-        listed_scenes = []
-        grouped = self.grouping().scenes([scene.key for scene in refs], out)
-        for scene, (key, scene_rows) in zip(refs, grouped, strict=True):
-            named = files.urls(scene_rows.paths())
+        """A scene's `key` becomes the hash of its rows. A dry run stores nothing in OUT, so it may group them aside."""
+        keys = stored_keys(stamp_of(self._tables, self.selection, self.sweeps), out)
+        if all(scene.key in keys for scene in refs):
+            return self._fingerprinted(refs, keys, out)
+        with tempfile.TemporaryDirectory() as aside:
+            return self._fingerprinted(refs, self.grouping().make(Run(out=aside)), aside)
+
+    def _fingerprinted(self, refs: Sequence[ForeignScene], keys: Mapping[str, str], out: str) -> list[ForeignScene]:
+        lookup, files, scenes = Lookup(), SourceFiles(self._tables.root, self.allow_roots), []
+        for scene in refs:
+            named = files.urls(load_scene(key := keys[scene.key], out).paths())
             entries = lookup.entries(named)
             fingerprint = Fingerprint.of(zip(named, entries, strict=True), also=digest([key, self.tables]))
             size = sum(entry.size for entry in entries if entry)
-            listed_scenes.append(replace(scene, key=key, fingerprint=fingerprint, size=size))
-        return listed_scenes
+            scenes.append(replace(scene, key=key, fingerprint=fingerprint, size=size))
+        return scenes
 
     def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> SceneOutline:
-        return outline_scene(load_scene(scene.key, out), self._tables, self.point_format, report)
+        return JoinedScene(load_scene(scene.key, out), self._tables, self, files, report)
 
 
 def _distinct_scenes(tables: Tables) -> list[rows.Scene]:

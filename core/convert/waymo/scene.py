@@ -10,19 +10,19 @@ import numpy as np
 from ... import limits
 from ...dgp.kinds import KINDS
 from ...dgp.selection import Selection
-from ...dgp.writer import dense_labels, object_labels, text_metadata
-from ...errors import DataError
+from ...dgp.writer import dense_labels, object_labels
+from ...errors import DataError, Fault
 from ...model.camera import OPENCV_ORDER, Calibration, Camera
 from ...model.dense import Dense
 from ...model.images import read_image
 from ...model.labels import BOXES_2D, BOXES_3D, VOID, Labels, Ontology, named_class
 from ...model.objects import Box2D, Box3D, Figure, Object, Vertex
 from ...model.pose import Pose
-from ...model.sample import LATEST_YEAR, LOOKING_AHEAD, SOURCE, Cloud, Provenance, SceneInfo, year_of
-from ...problems import Guard, Report
+from ...model.sample import LATEST_YEAR, LOOKING_AHEAD, Cloud, Provenance, year_of
+from ...problems import Report
 from ...waymo.messages import text
 from ...waymo.people import JOINT_TYPES
-from ..outline import POINT_CLASSES, UNCOUNTED, Moment, Recording, SceneOutline
+from ..outline import POINT_CLASSES, UNCOUNTED, Moment, Recording, SceneOutline, SourceFiles
 from .segments import CAMERAS, LASERS, TOP, Scan, Segment
 
 LIDAR = "LIDAR"
@@ -94,14 +94,6 @@ def _rotation_of(pose: Pose) -> Pose:
     return pose._replace(x=0.0, y=0.0, z=0.0)
 
 
-def _pose(transform: Any, what: str, url: str) -> Pose:
-    try:
-        return Pose.from_matrix(np.reshape(transform.transform, (4, 4)))
-    except ValueError as error:
-        reason = f"has an invalid {what}: {error}" if transform.transform else f"has no {what}"
-        raise DataError(reason, url, "structure") from None
-
-
 def _listed(values: Iterable[float]) -> str:
     return ",".join(map(repr, values))
 
@@ -110,12 +102,12 @@ def _box_numbers(box: Any) -> tuple[float, ...]:
     return box.center_x, box.center_y, box.center_z, box.length, box.width, box.height, box.heading
 
 
-class SegmentScene:
-    """Its `outline` reads the frames' images and range images as its moments are taken."""
+class SegmentScene(SceneOutline):
+    """It reads each frame's images and range images as its moment is taken."""
 
-    def __init__(self, name: str, segment: Segment, selection: Selection, report: Report) -> None:
-        self._name, self._segment, self._selection, self._report = name, segment, selection, report
-        self._position = 0
+    def __init__(self, name: str, segment: Segment, files: SourceFiles, selection: Selection, report: Report) -> None:
+        super().__init__(name, files, selection, report)
+        self._segment = segment
         self._absent: set[str] = set()
         self._instance_ids: dict[str, int] = {}
         labels = (label for frame in segment.frames for camera in frame.camera_labels for label in camera.labels)
@@ -127,84 +119,78 @@ class SegmentScene:
         self._calibrations = {LIDAR.lower(): Calibration(LIDAR, Pose())}
         self._cameras: dict[int, Any] = {}
         self._lasers: dict[int, tuple[Any, Pose]] = {}
-        self.outline = SceneOutline(SceneInfo(name=name), self._moments(), {})
+        if segment.frames:
+            self._calibrate(context := segment.frames[0].context)
+            provenance = Provenance(text(context.stats.location), format="waymo")
+            weather, time_of_day = text(context.stats.weather), text(context.stats.time_of_day)
+            self.describe(text(context.name), provenance, weather=weather, time_of_day=time_of_day)
 
-    def _guard(self, role: str, sensor: str | None = None) -> Guard:
-        return Guard(self._report, self._name, role, self._position, sensor)
-
-    def _moments(self) -> Iterator[Moment]:
-        for frame in self._segment.frames[:1]:
-            self._describe(frame.context)
+    def read_moments(self) -> Iterator[Moment]:
         for frame in self._segment.frames:
-            moment = None
-            with self._guard("sample"):
-                moment = self._moment(frame)
-            if moment and moment.recordings:
-                yield moment
-                self._position += 1
-            elif moment:
-                self.outline.empty_samples += 1
-        self.outline.notes = [
-            f"The source lacks {what}; their datums name absent files" for what in sorted(self._absent)
-        ]
+            with self.guard("sample", self.position):
+                yield self._moment(frame)
+        self.notes = [f"The source lacks {what}; their datums name absent files" for what in sorted(self._absent)]
 
-    def _describe(self, context: Any) -> None:
-        stats, name = context.stats, text(context.name)
-        details = {"time_of_day": text(stats.time_of_day), "weather": text(stats.weather)}
-        details |= Provenance(text(stats.location), format="waymo").attributes()
-        self.outline.info = SceneInfo(name=name, log=name, metadata={SOURCE: text_metadata(details)})
+    def _error(self, component: str, reason: str, fault: Fault = "malformed") -> DataError:
+        return DataError(reason, self._segment.url(component), fault)
+
+    def _pose(self, component: str, transform: Any, what: str) -> Pose:
+        try:
+            return Pose.from_matrix(np.reshape(transform.transform, (4, 4)))
+        except ValueError as error:
+            reason = f"has an invalid {what}: {error}" if transform.transform else f"has no {what}"
+            raise self._error(component, reason, "structure") from None
+
+    def _calibrate(self, context: Any) -> None:
         for camera in sorted(context.camera_calibrations, key=attrgetter("name")):
-            with Guard(self._report, self._name, "calibration"):
-                sensor, url = self._sensor(camera.name, "camera_calibration"), self._segment.url("camera_calibration")
-                mounting = _pose(camera.extrinsic, f"extrinsic matrix for {sensor}", url) @ LOOKING_AHEAD
+            with self.guard("calibration"):
+                sensor = self._sensor(camera.name, "camera_calibration")
+                mounting = self._pose("camera_calibration", camera.extrinsic, f"extrinsic matrix for {sensor}")
                 values = list(camera.intrinsic)
                 if len(values) != 9 or not np.isfinite(values).all() or min(values[:2]) <= 0:
-                    raise DataError(f"has invalid intrinsics for {sensor}: {values}", url)
+                    raise self._error("camera_calibration", f"has invalid intrinsics for {sensor}: {values}")
                 intrinsics = Camera(*values[:4], **dict(zip(OPENCV_ORDER, values[4:], strict=False)))
-                self._calibrations[sensor.lower()] = Calibration(sensor, mounting, intrinsics)
+                self._calibrations[sensor.lower()] = Calibration(sensor, mounting @ LOOKING_AHEAD, intrinsics)
                 self._cameras[camera.name] = camera
         for laser in sorted(context.laser_calibrations, key=attrgetter("name")):
-            with Guard(self._report, self._name, "calibration"):
+            with self.guard("calibration"):
                 sensor = f"{LIDAR}_{LASERS.get(laser.name, laser.name)}"
-                url = self._segment.url("lidar_calibration")
-                mounting = _pose(laser.extrinsic, f"extrinsic matrix for {sensor}", url)
+                mounting = self._pose("lidar_calibration", laser.extrinsic, f"extrinsic matrix for {sensor}")
                 self._calibrations[sensor.lower()] = Calibration(sensor, mounting)
                 self._lasers[laser.name] = laser, mounting
 
     def _sensor(self, camera: int, component: str) -> str:
         if camera not in CAMERAS:
-            raise DataError(f"has a camera {camera}, which is not one of Waymo's", self._segment.url(component))
+            raise self._error(component, f"has a camera {camera}, which is not one of Waymo's")
         return f"CAMERA_{CAMERAS[camera]}"
 
     def _moment(self, frame: Any) -> Moment:
-        time, vehicle, url = frame.timestamp_micros, None, self._segment.url("vehicle_pose")
+        time = frame.timestamp_micros
         if time < 0 or year_of(time) > LATEST_YEAR:
-            raise DataError(f"has a frame of the time {time}, which is not in microseconds since 1970", url)
-        if self._has_poses:
-            vehicle = _pose(frame.pose, f"pose for the time {time}", url)
+            raise self._error("vehicle_pose", f"has a frame of the time {time}, not in microseconds since 1970")
+        vehicle = self._pose("vehicle_pose", frame.pose, f"pose for the time {time}") if self._has_poses else None
         place = vehicle or Pose()
         if not vehicle and frame.images:  # FRONT's pose is the frame's. It only relates the cameras to the boxes.
             front = min(frame.images, key=attrgetter("name"))
-            place = _pose(front.pose, f"pose for the time {time}", self._segment.url("camera_image"))
+            place = self._pose("camera_image", front.pose, f"pose for the time {time}")
         boxes = None
         if self._has_boxes_3d:
-            boxes, self.outline.classes[BOXES_3D] = self._boxes_3d(frame.laser_labels, vehicle), _OBJECTS
-        recordings = [self._lidar(frame, place, vehicle)] if self._selection.takes_sensor(LIDAR) else []
+            boxes, self.classes[BOXES_3D] = self._boxes_3d(frame.laser_labels, vehicle), _OBJECTS
+        recordings = [self._lidar(frame, place, vehicle)] if self.selection.takes_sensor(LIDAR) else []
         return Moment(
             timestamp=time,
             recordings=recordings + self._images(frame, place),
             calibrations=self._calibrations,
-            details={"token": f"{self.outline.info.name}/{time}"},
+            details={"token": f"{self.info.name}/{time}"},
             boxes=boxes,
             world_from_boxes=place,
         )
 
     def _lidar(self, frame: Any, place: Pose, vehicle: Pose | None) -> Recording:
         time = frame.timestamp_micros
-        recording = Recording(sensor=LIDAR, type="point_cloud", timestamp=time, pose=place, path="")
-        recording.has_pose = self._has_poses
+        recording = Recording(sensor=LIDAR, type="point_cloud", timestamp=time, pose=place, has_pose=self._has_poses)
         labels = self._key_points(_POINTS_3D, frame.laser_labels, LIDAR)
-        with self._guard("point_cloud", LIDAR):
+        with self.guard("point_cloud", self.position, LIDAR):
             if scans := sorted(self._segment.scans(time), key=lambda scan: scan[:2]):
                 recording.payload = self._cloud(scans, time, vehicle)
                 labels += self._segmentation(scans)
@@ -214,27 +200,23 @@ class SegmentScene:
         return recording
 
     def _cloud(self, scans: Sequence[Scan], time: int, vehicle: Pose | None) -> Cloud:
-        url_of, parts = self._segment.url, []
-        limits.require_cloud_size(sum(scan.pixels[..., 0].size for scan in scans), len(CHANNELS), url_of("lidar"))
+        parts, pixels = [], sum(scan.pixels[..., 0].size for scan in scans)
+        limits.require_cloud_size(pixels, len(CHANNELS), self._segment.url("lidar"))
         for scan in scans:
             name, size = f"the lidar {LASERS.get(scan.laser, scan.laser)}", scan.pixels.shape[:2]
             if scan.laser not in self._lasers:
-                raise DataError(
-                    f"the range images of {name} need its calibration", url_of("lidar_calibration"), "missing"
-                )
+                raise self._error("lidar_calibration", f"the range images of {name} need its calibration", "missing")
             if (scan.laser == TOP and scan.poses is None) or (scan.poses is not None and not vehicle):
                 reason = f"the points of {name} cannot be placed without the poses for the time {time}"
-                raise DataError(reason, url_of("lidar_pose" if scan.poses is None else "vehicle_pose"), "missing")
+                raise self._error("lidar_pose" if scan.poses is None else "vehicle_pose", reason, "missing")
             for component, image in ("lidar_pose", scan.poses), ("lidar_segmentation", scan.segments):
                 if image is not None and image.shape[:2] != size:
-                    raise DataError(f"has {image.shape[:2]} pixels for the {size} of {name}", url_of(component))
+                    raise self._error(component, f"has {image.shape[:2]} pixels for the {size} of {name}")
             laser, mounting = self._lasers[scan.laser]
             low, high, rows = laser.beam_inclination_min, laser.beam_inclination_max, size[0]
             beams = np.array(laser.beam_inclinations or low + (np.arange(rows) + 0.5) / rows * (high - low))
             if len(beams) != rows or not np.isfinite(beams).all():
-                raise DataError(
-                    f"lacks an inclination for each of the {rows} rows of {name}", url_of("lidar_calibration")
-                )
+                raise self._error("lidar_calibration", f"lacks an inclination for each of the {rows} rows of {name}")
             with np.errstate(all="ignore"):
                 parts += scan_points(scan, beams[::-1], mounting, vehicle or Pose())
         return Cloud(dict(zip(CHANNELS, np.concatenate(parts, axis=1), strict=True)))
@@ -249,29 +231,27 @@ class SegmentScene:
             parts.append(np.full((seen.sum(), 2), (-1, VOID)) if scan.segments is None else scan.segments[seen])
         instances, classes = np.concatenate(parts).T
         if not (np.isin(classes, [*_SURFACES.classes, VOID]).all() and (instances >= -1).all()):
-            raise DataError(
-                "gives a point a class or an instance that is not Waymo's", self._segment.url("lidar_segmentation")
-            )
+            raise self._error("lidar_segmentation", "gives a point a class or an instance that is not Waymo's")
         ids = {POINT_CLASSES: classes.astype(np.uint8), _POINT_INSTANCES: (instances + 1).astype(np.uint32)}
-        self.outline.classes |= {key: _CLASSES[key] for key in ids}
+        self.classes |= {key: _CLASSES[key] for key in ids}
         return [dense_labels(KINDS[key], Dense(values), _CLASSES[key]) for key, values in ids.items()]
 
     def _images(self, frame: Any, place: Pose) -> list[Recording]:
         images, labels = ({each.name: each for each in listed} for listed in (frame.images, frame.camera_labels))
         time, recordings = frame.timestamp_micros, dict[int, Recording]()
         for camera in sorted({*images, *labels}):
-            with self._guard("image"):
+            with self.guard("image", self.position):
                 sensor = self._sensor(camera, "camera_image" if camera in images else "camera_box")
-                if self._selection.takes_sensor(sensor):
+                if self.selection.takes_sensor(sensor):
                     recordings[camera] = self._camera(
                         sensor, self._cameras.get(camera), images.get(camera), time, place
                     )
                     if camera in labels:
                         recordings[camera].labels = self._labels_2d(labels[camera].labels, sensor)
-        with self._guard("image"):
+        with self.guard("image", self.position):
             files = self._segment.images(time) if recordings else {}
             for camera, recording in recordings.items():
-                with self._guard("image", recording.sensor):
+                with self.guard("image", self.position, recording.sensor):
                     if data := files.get(camera):
                         recording.payload = read_image(data, self._segment.url("camera_image"))
                     else:
@@ -280,16 +260,15 @@ class SegmentScene:
 
     def _camera(self, sensor: str, calibration: Any, image: Any, time: int, place: Pose) -> Recording:
         """Without an `image` message, the moment of the exposure is not known, and so neither is the camera's pose."""
-        url_of = self._segment.url
         if image:
             if not calibration:
-                raise DataError(f"the images of {sensor} need its calibration", url_of("camera_calibration"), "missing")
+                raise self._error("camera_calibration", f"the images of {sensor} need its calibration", "missing")
             if not abs(image.pose_timestamp - time / 1e6) < 1:
                 reason = f"gives {sensor} the time {image.pose_timestamp} s in the frame of {time} microseconds"
-                raise DataError(reason, url_of("camera_image"))
-            place = _pose(image.pose, f"pose of {sensor} for the time {time}", url_of("camera_image"))
+                raise self._error("camera_image", reason)
+            place = self._pose("camera_image", image.pose, f"pose of {sensor} for the time {time}")
             time = round(image.pose_timestamp * 1e6)
-        recording = Recording(sensor=sensor, type="image", timestamp=time, pose=place, has_pose=bool(image), path="")
+        recording = Recording(sensor=sensor, type="image", timestamp=time, pose=place, has_pose=bool(image))
         if calibration:
             recording.pose @= self._calibrations[sensor.lower()].extrinsics or Pose()
             recording.width, recording.height = calibration.width, calibration.height
@@ -309,14 +288,14 @@ class SegmentScene:
             reason = (
                 f"the box {text(label.id)} is invalid: its type is {label.type} and its numbers are {_listed(numbers)}"
             )
-            raise DataError(reason, self._segment.url(component))
+            raise self._error(component, reason)
         levels = {
             f"{task}_difficulty_level": getattr(label, f"{task}_difficulty_level") for task in ("detection", "tracking")
         }
         return {"id": text(label.id)} | {name: str(level) for name, level in levels.items() if level}
 
     def _boxes_3d(self, labels: Iterable[Any], vehicle: Pose | None) -> list[Box3D]:
-        boxes, guard = [], self._guard(BOXES_3D, LIDAR)
+        boxes, guard = [], self.guard(BOXES_3D, self.position, LIDAR)
         for label in _by_id(labels):
             if label.HasField("box") or label.type:
                 with guard:
@@ -349,7 +328,7 @@ class SegmentScene:
         return box.with_velocity(_rotation_of(vehicle).inverse().carry(speed)) if vehicle and has_speed else box
 
     def _labels_2d(self, labels: Sequence[Any], sensor: str) -> list[Labels]:
-        boxes, guard = [], self._guard(BOXES_2D, sensor)
+        boxes, guard = [], self.guard(BOXES_2D, self.position, sensor)
         for label in _by_id(labels):
             if label.HasField("box") or label.type:
                 with guard:
@@ -382,10 +361,10 @@ class SegmentScene:
             for joint in (label.camera_keypoints if in_image else label.laser_keypoints).keypoint:
                 point = joint.keypoint_2d if in_image else joint.keypoint_3d
                 given = [value for _, value in (point.location_px if in_image else point.location_m).ListFields()]
-                with self._guard(key, sensor):
+                with self.guard(key, self.position, sensor):
                     if not joint.type or len(given) != 3 - in_image or not all(abs(value) < 2**30 for value in given):
                         reason = f"{text(label.id)} has a key point of no known type, or at {given}"
-                        raise DataError(reason, self._segment.url("camera_hkp" if in_image else "lidar_hkp"))
+                        raise self._error("camera_hkp" if in_image else "lidar_hkp", reason)
                     attributes = {"id": text(label.id), "occluded": str(point.visibility.is_occluded).lower()}
                     figure = Figure(
                         class_id=joint.type,
@@ -397,7 +376,7 @@ class SegmentScene:
         return [self._file(key, figures)] if figures else []
 
     def _file(self, key: str, objects: Sequence[Object]) -> Labels:
-        self.outline.classes[key] = _CLASSES[key]
+        self.classes[key] = _CLASSES[key]
         return object_labels(KINDS[key], objects, _CLASSES[key])
 
 

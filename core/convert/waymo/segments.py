@@ -1,6 +1,7 @@
 """The two containers of a Waymo Perception segment: v1's TFRecord file, and v2's Parquet file for each component.
 
 Both give v1's `Frame` messages for all that is small, and read images and range images one frame at a time.
+The `frames` are in the order of time, and `images` and `scans` are quickest when they are called in that order.
 """
 
 import math
@@ -24,6 +25,7 @@ from ...problems import Guard
 from ...schema import message_class
 from ...tfrecord import read_records
 from ...waymo.messages import parse, text
+from ..outline import SourceFiles
 
 Frame, _FLOATS, _INTEGERS = (message_class(f"waymo.perception.{n}") for n in ("Frame", "MatrixFloat", "MatrixInt32"))
 
@@ -51,24 +53,6 @@ class Scan(NamedTuple):
     segments: np.ndarray | None
 
 
-class Segment:
-    """`frames` are in the order of time, and `images` and `scans` are quickest when called in that order."""
-
-    frames: list[Any]
-    has_boxes_2d = True
-
-    def url(self, component: str) -> str:
-        """The file that holds what v2 has in this component."""
-        raise NotImplementedError
-
-    def images(self, time: int) -> dict[int, bytes]:
-        """By camera."""
-        raise NotImplementedError
-
-    def scans(self, time: int) -> list[Scan]:
-        raise NotImplementedError
-
-
 def _shaped(values: np.ndarray, shape: Sequence[int] | None, channels: int, url: str) -> np.ndarray:
     shape = list(shape or ())
     if len(shape) != 3 or not all(size and size > 0 for size in shape) or math.prod(shape) != len(values):
@@ -90,16 +74,22 @@ def read_frames(file: BinaryIO, url: str) -> Iterator[Any]:
         yield frame
 
 
-class RecordSegment(Segment):
-    """v1. The file is read twice, because a track's id and whether a frame is labelled depend on later frames.
+class RecordSegment:
+    """v1. Damage is reported to `guard`, and the frames before it are kept.
 
-    Damage is reported to `guard`, and the frames before it are kept.
+    A first pass takes the labels, because a track's id and whether a frame is labelled depend on later frames. So that
+    a file in a bucket is fetched only once, both passes read a copy on disk.
     """
 
-    def __init__(self, file: BinaryIO, url: str, guard: Guard) -> None:
+    has_boxes_2d = True
+
+    def __init__(self, path: str, files: SourceFiles, guard: Guard) -> None:
+        files.on_disk([path])
+        file, url = files.open(path), files.url(path)
         self._file, self._url, self._whole = file, url, Frame()
         self._offsets: dict[int, int] = {}
-        self.frames, offset = [], 0
+        self.frames: list[Any] = []
+        offset = 0
         with guard:
             limits.require_content(file.read(100), url)
             file.seek(0)
@@ -354,15 +344,17 @@ def _put_joints(person: Any, fields: Mapping[str, str], row: Mapping[str, Any]) 
                 raise ValueError("its lists of types, coordinates and occlusion differ in length")
 
 
-class ComponentSegment(Segment):
-    """v2. `files` are those of the components that the download has. A bad one is reported to `guard` and left out."""
+class ComponentSegment:
+    """v2. `paths` are those of the components that the download has. A bad one is reported to `guard` and left out."""
 
-    def __init__(self, files: Mapping[str, BinaryIO], urls: Mapping[str, str], guard: Guard) -> None:
-        self._urls, joined = urls, _Joined({})
+    def __init__(self, segment: str, paths: Sequence[str], files: SourceFiles, guard: Guard) -> None:
+        present, joined = {path.partition("/")[0]: path for path in paths}, _Joined({})
+        self._urls = {name: files.url(present.get(name, f"{name}/{segment}.parquet")) for name in COMPONENTS}
         self._tables: dict[str, _Table] = {}
-        for name in filter(files.__contains__, COMPONENTS):
+        for name in filter(present.__contains__, COMPONENTS):
+            file = files.open(present[name])
             with guard:
-                table = _Table(files[name], urls[name], COMPONENTS[name])
+                table = _Table(file, self._urls[name], COMPONENTS[name])
                 joined.add(name, table)
                 self._tables[name] = table
             if name not in self._tables:  # Half of its rows would leave frames that seem to have no objects.
@@ -377,6 +369,7 @@ class ComponentSegment(Segment):
                 joined.camera_labels(time, camera)
 
     def url(self, component: str) -> str:
+        """The file of a component, whether or not the download has it."""
         return self._urls[component]
 
     def _payloads(self, component: str, time: int) -> dict[int, list[pa.Scalar]]:
@@ -408,3 +401,6 @@ class ComponentSegment(Segment):
                     flat = values.values.to_numpy(zero_copy_only=False)
                     matrices[laser, number] = _shaped(flat, shape.as_py(), channels, url)
         return matrices
+
+
+Segment = RecordSegment | ComponentSegment

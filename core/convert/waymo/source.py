@@ -1,8 +1,8 @@
 """Finds the segments of a Waymo Perception download, in either version, and opens them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,8 +14,8 @@ from ...storage.backend import Listing
 from ...storage.fingerprints import Fingerprint
 from ...waymo.messages import id_in, is_waymo_id, text
 from ...work.pending_commit import count
-from ..outline import Moment, SceneOutline, SourceFiles
-from ..source import DEFAULT_SPLIT, ForeignScene, ForeignSource, split_named
+from ..outline import SceneOutline, SourceFiles
+from ..source import ForeignScene, ForeignSource, split_named
 from .scene import SENSORS, SegmentScene
 from .segments import COMPONENTS, ComponentSegment, RecordSegment, read_frames
 
@@ -49,7 +49,7 @@ class _Found(NamedTuple):
     files: list[Entry]
 
     @property
-    def split(self) -> str | None:
+    def split(self) -> str:
         name = urls.name(self.folder)
         return split_named(urls.name(urls.parent(self.folder)) if name == "unlabeled" else name)
 
@@ -58,6 +58,12 @@ class _Found(NamedTuple):
         """The components of v2 that were not downloaded."""
         there = {file.path.rpartition("/")[0] for file in self.files}
         return [] if there == {""} else [name for name in COMPONENTS if name not in there]
+
+    def scene(self) -> ForeignScene:
+        """The listing that found the segment had its files' versions, so the scene is complete."""
+        key, size = "\n".join(file.path for file in self.files), sum(file.size for file in self.files)
+        fingerprint = Fingerprint.of((urls.join(self.folder, file.path), file) for file in self.files)
+        return ForeignScene(self.name, self.split, self.folder, key, fingerprint, size, SENSORS)
 
 
 def _find(folder: str, depth: int = 0) -> Iterator[_Found]:
@@ -98,23 +104,7 @@ class WaymoSource(ForeignSource, kw_only=True):
             raise UsageError(f"{self.location} has folders of Waymo's components, but no .parquet file in them")
         lacking = Counter(", ".join(segment.lacking) for segment in found if segment.lacking)
         absent = (f"{names}, which the download lacks for {count(n, 'segment')}" for names, n in lacking.items())
-        left_out = [*_LEFT_OUT, *absent]
-        origin = self._origin({}, left_out, {segment.name: segment.split for segment in found})
-        scenes = self._chosen(
-            [
-                ForeignScene(
-                    name=segment.name,
-                    split=segment.split or DEFAULT_SPLIT,
-                    origin=origin,
-                    root=segment.folder,
-                    key="\n".join(file.path for file in segment.files),
-                    fingerprint=Fingerprint.of((urls.join(segment.folder, file.path), file) for file in segment.files),
-                    size=sum(file.size for file in segment.files),
-                    sensors=SENSORS,
-                )
-                for segment in found
-            ]
-        )
+        scenes = self._chosen([segment.scene() for segment in found], [*_LEFT_OUT, *absent])
         for first, second in pairwise(scenes):
             if first.name == second.name:
                 places = " and as ".join(urls.join(scene.root, scene.key.split("\n")[0]) for scene in (first, second))
@@ -123,25 +113,10 @@ class WaymoSource(ForeignSource, kw_only=True):
                 )
         return scenes
 
-    def with_listings(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
-        """The listings that found the segments had their files' versions."""
-        return list(refs)
-
     def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> SceneOutline:
         guard = Guard(report, scene.name, "scene")
-        with ExitStack() as stack:
-            if urls.suffix(scene.key) == RECORDS:
-                segment = RecordSegment(stack.enter_context(files.open(scene.key)), files.url(scene.key), guard)
-            else:
-                paths = {path.partition("/")[0]: path for path in scene.key.split("\n")}
-                opened = {name: stack.enter_context(files.open(path)) for name, path in paths.items()}
-                every = {name: files.url(paths.get(name, f"{name}/{scene.name}.parquet")) for name in COMPONENTS}
-                segment = ComponentSegment(opened, every, guard)
-            outline = SegmentScene(scene.name, segment, self.selection, report).outline
-            outline.moments = _then_closing(outline.moments, stack.pop_all())
-        return outline
-
-
-def _then_closing(moments: Iterable[Moment], files: ExitStack) -> Iterator[Moment]:
-    with files:
-        yield from moments
+        if urls.suffix(scene.key) == RECORDS:
+            segment = RecordSegment(scene.key, files, guard)
+        else:
+            segment = ComponentSegment(scene.name, scene.key.split("\n"), files, guard)
+        return SegmentScene(scene.name, segment, files, self.selection, report)
