@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import Annotated, NamedTuple, Self, cast, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -82,12 +82,12 @@ class Row(_Group):
         """The values of each of `columns` in these rows."""
         has_nulls = not all(rows)
         for name, field in zip(cls.__struct_fields__, _fields(cls), strict=True):
-            values = [row and getattr(row, name) for row in rows] if has_nulls else field_of(rows, name)
+            values = [row and getattr(row, name) for row in rows] if has_nulls else list(map(attrgetter(name), rows))
             if field.row:
                 yield from field.row.transposed(cast(Sequence[Row | None], values))
             elif field.is_spread:
                 nulls = (None,) * len(field.columns)
-                yield from by_column([cast(tuple[object, ...], value or nulls) for value in values], len(nulls))
+                yield from zip(*(cast(tuple[object, ...], value or nulls) for value in values), strict=True)
             else:
                 yield values
 
@@ -102,15 +102,6 @@ class Block(_Group):
         """Of each of `columns`."""
         for field, stored in zip(_fields(type(self)), msgspec.structs.astuple(self), strict=True):
             yield from stored if field.is_spread else [stored]
-
-
-def field_of(items: Iterable[object], name: str) -> list[object]:
-    return list(map(attrgetter(name), items))
-
-
-def by_column(rows: Sequence[Sequence[object]], width: int) -> list[Sequence[object]]:
-    (width,) = set(map(len, rows)) or {width}  # Rows of different widths are an error.
-    return [list(map(itemgetter(place), rows)) for place in range(width)]
 
 
 def by_row(columns: Iterable[Values]) -> list[tuple[object, ...]]:

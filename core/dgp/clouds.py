@@ -277,7 +277,7 @@ def _words_outside_lists(line: str, element: _Element) -> str:
 def _binary_vertices(header: _Header, body: memoryview) -> np.ndarray:
     vertices = header.vertices
     for element in header.before:
-        body = _take_rows(element, body).rest
+        _, body = _take_rows(element, body)
     rows, rest = _take_rows(vertices, body)
     if len(rest) <= len(b"\r\n") or any(element.rows for element in header.after):
         return np.frombuffer(rows, vertices.row_type)
@@ -288,18 +288,13 @@ def _binary_vertices(header: _Header, body: memoryview) -> np.ndarray:
     return np.frombuffer(body, doubles)
 
 
-class _Taken(NamedTuple):
-    rows: memoryview
-    rest: memoryview
-
-
-def _take_rows(element: _Element, body: memoryview) -> _Taken:
+def _take_rows(element: _Element, body: memoryview) -> tuple[memoryview, memoryview]:
     """The bytes of an element's rows without their lists, and what follows the element."""
     if not element.has_lists:
         size = element.row_type.itemsize
         if len(body) < element.rows * size:
             raise element.cut_short(len(body) // size)
-        return _Taken(body[: element.rows * size], body[element.rows * size :])
+        return body[: element.rows * size], body[element.rows * size :]
     kept, end = bytearray(), 0
     for row in range(element.rows):
         for _, type_, length_type in element.properties:
@@ -313,4 +308,4 @@ def _take_rows(element: _Element, body: memoryview) -> _Taken:
                 end += int.from_bytes(body[start:end], order) * type_.itemsize
         if end > len(body):
             raise element.cut_short(row)
-    return _Taken(memoryview(kept), body[end:])
+    return memoryview(kept), body[end:]

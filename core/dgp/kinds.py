@@ -1,21 +1,29 @@
 """Every kind of annotation, declared once. Reading, statistics, tables and the table reference follow from here."""
 
 import copyreg
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 
-from ..model.labels import ColumnGroup, Kind
+from ..model.dense import Dense
+from ..model.labels import ColumnGroup, Kind, LabelFile
 from ..storage import urls
 from . import dense
 from . import label_columns as columns
-from . import object_files as files
-from .object_files import Pixel, Stored, StoredKeyLine, StoredPolygon, UncertainPoint, Vector
+from .object_files import read_objects
 
 
-def _objects(number: int, key: str, doc: str, item: str, stored: type[Stored], groups: Sequence[ColumnGroup]) -> Kind:
+def _objects(number: int, key: str, doc: str, item: str, groups: Sequence[ColumnGroup]) -> Kind:
     message = f"{item}Annotations"
-    read = partial(files.read_objects, message, stored)
-    return Kind(number, key, doc, groups, message, read, tracked=hasattr(stored, "instance_id"))
+    return Kind(number, key, doc, groups, message, partial(read_objects, message), tracked="Box" in item)
+
+
+def _masks(
+    number: int, key: str, doc: str, decode: Callable[[LabelFile], Dense], groups: Sequence[ColumnGroup]
+) -> Kind:
+    """A segmentation, which is either semantic or of instances."""
+    is_semantic = key.startswith("semantic")
+    numbering, unit = "semantic" if is_semantic else "things", "points" if key.endswith("3d") else "pixels"
+    return Kind(number, key, doc, groups, decode=decode, numbering=numbering, unit=unit, tracked=not is_semantic)
 
 
 def _opaque(number: int, key: str, doc: str) -> Kind:
@@ -24,69 +32,25 @@ def _opaque(number: int, key: str, doc: str) -> Kind:
 
 # The probabilistic messages are supersets of the plain ones, and have no annotation number of their own.
 _STANDARD = (
-    _objects(0, "bounding_box_2d", "A 2D box", "BoundingBox2D", files.StoredBox2D, columns.BOX_2D),
-    _objects(1, "bounding_box_3d", "A 3D box", "BoundingBox3D", files.StoredBox3D, columns.BOX_3D),
-    Kind(
-        2,
-        "semantic_segmentation_2d",
-        "A mask of classes",
-        columns.SEMANTIC_MASK,
-        decode=dense.semantic_mask,
-        numbering="semantic",
-    ),
-    Kind(
-        3,
-        "semantic_segmentation_3d",
-        "A class for each point",
-        columns.SEMANTIC_POINTS,
-        decode=dense.semantic_points,
-        numbering="semantic",
-        unit="points",
-    ),
-    Kind(
-        4,
-        "instance_segmentation_2d",
-        "A mask of instances",
-        columns.INSTANCE_MASK,
-        decode=dense.instance_mask,
-        tracked=True,
-    ),
-    Kind(
-        5,
-        "instance_segmentation_3d",
-        "An instance for each point",
-        columns.INSTANCE_POINTS,
-        decode=dense.instance_points,
-        unit="points",
-        tracked=True,
-    ),
+    _objects(0, "bounding_box_2d", "A 2D box", "BoundingBox2D", columns.BOX_2D),
+    _objects(1, "bounding_box_3d", "A 3D box", "BoundingBox3D", columns.BOX_3D),
+    _masks(2, "semantic_segmentation_2d", "A mask of classes", dense.semantic_mask, columns.SEMANTIC_MASK),
+    _masks(3, "semantic_segmentation_3d", "A class for each point", dense.semantic_points, columns.SEMANTIC_POINTS),
+    _masks(4, "instance_segmentation_2d", "A mask of instances", dense.instance_mask, columns.INSTANCE_MASK),
+    _masks(5, "instance_segmentation_3d", "An instance for each point", dense.instance_points, columns.INSTANCE_POINTS),
     Kind(6, "depth", "A depth map", columns.DEPTH, decode=dense.depth_map, numbering="none"),
     _opaque(7, "surface_normals_3d", "Normals of points"),
     _opaque(8, "motion_vectors_2d", "Optical flow"),
     _opaque(9, "motion_vectors_3d", "Scene flow"),
-    _objects(10, "key_point_2d", "A point in an image", "KeyPoint2D", files.StoredKeyPoint2D, columns.KEY_POINT_2D),
-    _objects(11, "key_line_2d", "A line in an image", "KeyLine2D", StoredKeyLine[Pixel], columns.KEY_LINE_2D),
-    _objects(12, "polygon_2d", "A polygon in an image", "Polygon2D", StoredPolygon[Pixel], columns.POLYGON_2D),
+    _objects(10, "key_point_2d", "A point in an image", "KeyPoint2D", columns.KEY_POINT_2D),
+    _objects(11, "key_line_2d", "A line in an image", "KeyLine2D", columns.KEY_LINE_2D),
+    _objects(12, "polygon_2d", "A polygon in an image", "Polygon2D", columns.POLYGON_2D),
     _opaque(13, "surface_normals_2d", "Normals of pixels"),
     _opaque(14, "agent_behavior", "Agent behaviour"),
-    _objects(15, "classification", "A class for a whole datum", "Classification", Stored, columns.CLASSIFICATION),
-    _objects(
-        16,
-        "key_point_3d",
-        "A point in space",
-        "ProbabilisticKeyPoint3D",
-        files.StoredKeyPoint3D,
-        columns.KEY_POINT_3D,
-    ),
-    _objects(
-        17,
-        "key_line_3d",
-        "A line in space",
-        "ProbabilisticKeyLine3D",
-        StoredKeyLine[UncertainPoint],
-        columns.KEY_LINE_3D,
-    ),
-    _objects(18, "polygon_3d", "A polygon in space", "Polygon3D", StoredPolygon[Vector], columns.POLYGON_3D),
+    _objects(15, "classification", "A class for a whole datum", "Classification", columns.CLASSIFICATION),
+    _objects(16, "key_point_3d", "A point in space", "ProbabilisticKeyPoint3D", columns.KEY_POINT_3D),
+    _objects(17, "key_line_3d", "A line in space", "ProbabilisticKeyLine3D", columns.KEY_LINE_3D),
+    _objects(18, "polygon_3d", "A polygon in space", "Polygon3D", columns.POLYGON_3D),
 )
 _PARALLEL_DOMAIN = (
     _opaque(95, "material_3d", "Parallel Domain's materials of points"),
@@ -137,5 +101,5 @@ def kind_named(key: str) -> Kind:
     return KINDS.get(key) or _unknown(int(key.removeprefix("annotation_").replace("minus_", "-")))
 
 
-# A kind holds functions that cannot be pickled, so it travels as its key.
+# There is one object for each kind, so a kind is pickled as its key.
 copyreg.pickle(Kind, lambda kind: (kind_named, (kind.key,)))

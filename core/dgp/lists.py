@@ -132,9 +132,11 @@ def _match(option: str, url: str, scenes: Collection[str]) -> SceneList:
 
 
 def _ignored_columns(option: str, header: list[str]) -> list[str]:
+    """Other columns are named only if one of ours is missing, as it may then be misspelt."""
     used = _COLUMNS if option == "--only" else ("scene", "sample")
     folded = {name.strip().lower(): name.strip()[:80] for name in header if name.strip()}
-    if not (ignored := [name for key, name in folded.items() if key not in used]):
+    ignored = [name for key, name in folded.items() if key not in used]
+    if not ignored or folded.keys() >= set(used):
         return []
     effect = "" if "sample" in folded else ". It has no column `sample`, so each row stands for a whole scene"
     return [f"{option} ignores {count(len(ignored), 'column')} of its list: {', '.join(ignored)}{effect}"]

@@ -4,11 +4,13 @@ A scene is read within the boundary of its dataset, once for all the pieces that
 room than its text takes.
 """
 
+import threading
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import msgspec
+from cachetools import LRUCache, cached
 
 from ..errors import DataError
 from ..limits import MB
@@ -26,10 +28,6 @@ from .selection import SceneRef
 _SCENE, _DATUM = "dgp.proto.Scene", "dgp.proto.Datum"
 KEPT_PARSED = 1000
 SENSOR_FOLDERS = {"image": "rgb", "point_cloud": "point_cloud", "radar_point_cloud": "radar_point_cloud"}
-
-_KEPT_FILES, _KEPT_BYTES = 16, MB
-
-_kept_classes: dict[bytes, tuple[list[OntologyClass], list[str]]] = {}
 
 
 class Datums(Sequence[Record]):
@@ -186,20 +184,17 @@ def _read(ref: SceneRef, files: ConfinedFiles) -> SceneFile:
 
 
 def parse_classes(data: bytes, url: str, unknown: list[str] | None = None) -> list[OntologyClass]:
-    """Each scene of a dataset has a copy of the same few files, so those are parsed once."""
-    if (found := _kept_classes.get(data)) is None:
-        fields: list[str] = []
-        found = _parse_classes(data, url, fields), fields
-        if len(_kept_classes) >= _KEPT_FILES:
-            _kept_classes.clear()
-        if len(data) <= _KEPT_BYTES:
-            _kept_classes[data] = found
+    """The classes in an ontology file."""
+    _, classes, fields = _parse_classes(data, url)
     if unknown is not None:
-        unknown += found[1]
-    return list(found[0])
+        unknown += fields
+    return list(classes)
 
 
-def _parse_classes(data: bytes, url: str, unknown: list[str]) -> list[OntologyClass]:
+@cached(LRUCache(4 * MB, lambda parsed: parsed[0]), key=lambda data, _: data, lock=threading.Lock())
+def _parse_classes(data: bytes, url: str) -> tuple[int, list[OntologyClass], list[str]]:
+    """The file's size, classes and unknown fields. Each scene has a copy of the same few files, so they are cached."""
+    unknown: list[str] = []
     value = load_json(data, url)
     if isinstance(value, dict) and {"nametoid", "idtoname"} & set(map(fold, value)):
         old = from_json("dgp.proto.Ontology", value, url, unknown)
@@ -222,4 +217,4 @@ def _parse_classes(data: bytes, url: str, unknown: list[str]) -> list[OntologyCl
     for item in classes:
         if named.setdefault(item.id, item.name) != item.name:
             raise DataError(f"gives the id {item.id} to both {named[item.id]} and {item.name}", url, "structure")
-    return classes
+    return len(data), classes, unknown

@@ -1,12 +1,14 @@
 """Reads what a scene has besides its samples: its agents, its maps, and the weather that Parallel Domain stores."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 import msgspec
 
+from ..columns import pairs
 from ..errors import DataError
 from ..model.labels import Ontology
+from ..model.objects import Box2D, Box3D
 from ..model.surroundings import (
     AgentGroup,
     AgentMetadata,
@@ -22,7 +24,7 @@ from ..model.surroundings import (
 )
 from ..schema import POOL, enum_numbers
 from ..schema.records import Record, as_text, from_json, plain, record_of
-from .object_files import StoredBox2D, StoredBox3D
+from .object_files import objects_from_json
 from .scene import Scene, pose_of
 
 _FEATURE_TYPES = {number: name.lower() for name, number in enum_numbers("dgp.proto.FeatureType").items()}
@@ -102,14 +104,15 @@ class _GroupReader:
     def _snapshot(self, snapshot: Record, when: Record) -> Snapshot:
         is_3d = snapshot.has("agent_snapshot_3D")
         fields = plain(snapshot.agent_snapshot_3D if is_3d else snapshot.agent_snapshot_2D)
-        stored = StoredBox3D if is_3d else StoredBox2D
         feature_type, values = _named(_FEATURE_TYPES, fields.pop("feature_type", 0)), fields.pop("features", ())
+        (box,) = objects_from_json(f"BoundingBox{3 if is_3d else 2}DAnnotations", {"annotations": [fields]})
+        assert isinstance(box, Box2D | Box3D)
         return Snapshot(
             # A writer that copies the sample's id may copy an index that is always 0, so the time comes first.
             sample=self._samples.get(when.timestamp, min(int(when.index), 2**31 - 1)),
             timestamp=when.timestamp,
             sensor=snapshot.raw_sensor_datum_id.name or None,
-            box=stored.read_all(msgspec.convert([fields], list[stored]))[0],
+            box=box,
             ontology=self._ontology_3d if is_3d else self._ontology_2d,
             feature_type=feature_type,
             features={self._feature_names.get((feature_type, n), str(n)): value for n, value in enumerate(values)},
@@ -144,11 +147,12 @@ def _zone(zone: Record) -> Zone:
     return Zone(zone.id, zone.type, [list(map(_polyline, boundary.edges)) for boundary in zone.boundaries])
 
 
-def read_weather(scene: Scene) -> list[object] | None:
-    """The value of each field of the message. It is found by its type, since writers differ on the key."""
+def read_weather(scene: Scene) -> tuple[object, ...] | None:
+    """The value of each field, with maps as pairs. The message is found by its type, as writers differ on the key."""
     for _, value in sorted(scene.info.metadata.items()):
         if str(value.get("@type")).endswith(f"/{WEATHER_MESSAGE.full_name}"):
             with suppress(DataError):  # Metadata never fails a read.
                 record = from_json(WEATHER_MESSAGE.full_name, msgspec.json.decode(as_text(value)), scene.ref.url)
-                return [getattr(record, field.name) for field in WEATHER_MESSAGE.fields]
+                values = (getattr(record, field.name) for field in WEATHER_MESSAGE.fields)
+                return tuple(pairs(item) if isinstance(item, Mapping) else item for item in values)
     return None

@@ -110,7 +110,7 @@ class BoxVelocities:
         """A velocity comes from the box before and the box after. The box itself stands in for one that is missing."""
         oldest, seconds_per_tick = samples.start - _FARTHEST, self._scene.seconds_per_tick
         self._observations = {key: kept for key, kept in self._observations.items() if key[0] >= oldest}
-        if seconds_per_tick is None or not any(self._observe(position, model) for position in samples):
+        if len(self._scene) < 2 or not seconds_per_tick or not any(self._observe(at, model) for at in samples):
             return TrackVelocities(samples, np.empty(0, np.int64), np.empty((3, 0)))
         window = range(self._last_needed(samples, model, -1), self._last_needed(samples, model, 1) + 1)
         files = [file for position in window for file in self._observe(position, model)]

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from typing import Literal, NamedTuple, TypeVar, cast
@@ -145,7 +145,7 @@ class ColumnGroup(NamedTuple):
     values: Callable[["LabelBatch"], Iterable[Values]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Kind:
     """A kind has `read_objects` if its files list objects, `decode` if they are dense, and neither for bytes.
 
@@ -154,14 +154,14 @@ class Kind:
 
     number: int
     key: str
-    doc: str = field(compare=False)
-    groups: Sequence[ColumnGroup] = field(default=(), compare=False)
-    message: str = field(default="", compare=False)
-    read_objects: Callable[[LabelFile], Sequence[Object]] | None = field(default=None, compare=False)
-    decode: Callable[[LabelFile], Dense] | None = field(default=None, compare=False)
-    numbering: Literal["things", "semantic", "none"] = field(default="things", compare=False)
-    unit: Literal["pixels", "points"] = field(default="pixels", compare=False)
-    tracked: bool = field(default=False, compare=False)
+    doc: str
+    groups: Sequence[ColumnGroup] = ()
+    message: str = ""
+    read_objects: Callable[[LabelFile], Sequence[Object]] | None = None
+    decode: Callable[[LabelFile], Dense] | None = None
+    numbering: Literal["things", "semantic", "none"] = "things"
+    unit: Literal["pixels", "points"] = "pixels"
+    tracked: bool = False
 
     @property
     def columns(self) -> tuple[Column, ...]:

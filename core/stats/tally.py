@@ -86,11 +86,6 @@ class Moments(NamedTuple):
     squares: int = 0
 
     @classmethod
-    def of_sums(cls, n: int, total: int, squares: int) -> Self:
-        """From the sums of whole numbers."""
-        return cls(n, total * _ONE, squares * _ONE**2)
-
-    @classmethod
     def of(cls, values: np.ndarray) -> Self:
         """From the values of a 1-D array, taken about their own mean.
 
@@ -131,7 +126,9 @@ def measure_pixels(pixels: np.ndarray) -> Channels:
     blocks = (rows[start : start + _BLOCK_PIXELS] for start in range(0, len(rows), _BLOCK_PIXELS))
     sums = np.array([[numkong.moments(channel) for channel in block.T] for block in blocks], np.int64)
     totals = sums.reshape(-1, 3, 2).sum(axis=0).tolist()
-    return {name: Moments.of_sums(len(rows), *pair) for name, pair in zip(RGB, totals, strict=True)}
+    return dict(
+        zip(RGB, (Moments(len(rows), total * _ONE, squares * _ONE**2) for total, squares in totals), strict=True)
+    )
 
 
 def measures(labels: Labels) -> dict[str, Sequence[float]]:

@@ -2,18 +2,18 @@
 table for `ReadTable`.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Self, get_args
 
 import msgspec
 
-from ..columns import Table, pairs
+from ..columns import Table
 from ..dgp.kinds import KINDS, kind_named
 from ..dgp.label_columns import Track, Tracker, merge_tracks
-from ..dgp.reader import selected_ontologies
-from ..dgp.scan import Consumer, SceneInput, SceneUnit, SceneWork, Span, open_scenes, scan
+from ..dgp.reader import read_samples, selected_ontologies
+from ..dgp.scan import SceneInput, SceneUnit, SceneWork, Span, open_scenes
 from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection
 from ..dgp.surroundings import read_weather
@@ -26,18 +26,7 @@ from ..work.pending_commit import PendingCommit, count, examples
 from ..work.run import SHARD_BYTES, OutputSpec, Run, as_options
 from ..work.workspace import REJECTED, Workspace
 from . import catalog, surroundings
-from .catalog import (
-    CalibrationRow,
-    DatumKeys,
-    DatumRow,
-    OntologyRow,
-    Payloads,
-    Rows,
-    SampleRow,
-    SceneRow,
-    TrackRow,
-    as_json,
-)
+from .catalog import DatumKeys, Payloads, Rows, as_json
 from .labels import Viewpoints, label_rows, label_table
 from .listed import CARD, dataset_card
 from .payloads import PAYLOAD_TABLES, payload_rows
@@ -61,7 +50,7 @@ def scene_rows(scene: Scene, selection: Selection) -> Iterator[Rows]:
     name = scene.ref.name
     yield Rows(catalog.SCENES, [_scene_row(scene)])
     calibrations = [
-        CalibrationRow(name, key, sensor, extrinsics, camera and msgspec.structs.astuple(camera))
+        catalog.CalibrationRow(name, key, sensor, extrinsics, camera and msgspec.structs.astuple(camera))
         for key in scene.calibration_keys
         for sensor, extrinsics, camera in sorted(scene.calibration(key).values(), key=lambda entry: entry.sensor)
         if selection.takes_sensor(sensor)
@@ -69,7 +58,7 @@ def scene_rows(scene: Scene, selection: Selection) -> Iterator[Rows]:
     yield Rows(catalog.CALIBRATIONS, calibrations)
     ontologies = sorted(selected_ontologies(scene, selection), key=lambda found: (found[0], found[1].key))
     classes = [
-        OntologyRow(
+        catalog.OntologyRow(
             name, model or None, kind.key, ontology.describe(item.id), item.is_thing, item.supercategory, item.color
         )
         for model, kind, ontology in ontologies
@@ -78,9 +67,9 @@ def scene_rows(scene: Scene, selection: Selection) -> Iterator[Rows]:
     yield Rows(catalog.ONTOLOGIES, classes)
 
 
-def _scene_row(scene: Scene) -> SceneRow:
+def _scene_row(scene: Scene) -> catalog.SceneRow:
     info, times = scene.info, scene.times or [None]
-    return SceneRow(
+    return catalog.SceneRow(
         scene=scene.ref.name,
         file=scene.path_from_root(scene.ref.url),
         name=info.name,
@@ -91,20 +80,15 @@ def _scene_row(scene: Scene) -> SceneRow:
         end_timestamp=times[-1],
         creation_date=info.creation_date,
         metadata=as_json(info.metadata),
-        parallel_domain=_weather(scene),
+        parallel_domain=read_weather(scene),
         statistics=None if info.statistics is None else as_text(info.statistics),
     )
 
 
-def _weather(scene: Scene) -> tuple[object, ...] | None:
-    found = read_weather(scene)
-    return tuple(pairs(item) if isinstance(item, Mapping) else item for item in found) if found else None
-
-
-def sample_rows(scene: Scene, loaded: LoadedSample) -> Iterator[Rows]:
+def _sample_rows(scene: Scene, loaded: LoadedSample) -> Iterator[Rows]:
     """A sample and its datums."""
     sample = loaded.sample
-    row = SampleRow(
+    row = catalog.SampleRow(
         scene=scene.ref.name,
         sample=sample.position,
         timestamp=sample.timestamp,
@@ -119,10 +103,10 @@ def sample_rows(scene: Scene, loaded: LoadedSample) -> Iterator[Rows]:
     yield Rows(catalog.DATUMS, [_datum_row(scene, frame) for frame in loaded.frames])
 
 
-def _datum_row(scene: Scene, frame: Frame) -> DatumRow:
+def _datum_row(scene: Scene, frame: Frame) -> catalog.DatumRow:
     datum = frame.datum
     is_image = datum.type == "image"
-    return DatumRow(
+    return catalog.DatumRow(
         keys=DatumKeys.of(scene.ref.name, datum),
         file=scene.path_from_root(frame.url),
         position=datum.position,
@@ -142,10 +126,6 @@ def _datum_row(scene: Scene, frame: Frame) -> DatumRow:
     )
 
 
-def track_rows(scene: str, tracks: Iterable[Track]) -> list[TrackRow]:
-    return [TrackRow(scene, track) for track in tracks]
-
-
 def table_named(name: str) -> Table:
     """Any table of the `tables` layout."""
     key = name.removeprefix("autolabel_")
@@ -154,26 +134,17 @@ def table_named(name: str) -> Table:
     return FIXED_TABLES.get(name) or label_table(kind_named(key), key != name)
 
 
-class SceneTables(Consumer[list[Track]]):
-    """Gives `write` the rows of a span as they come. Tracks cross spans, so they are what it finishes with."""
-
-    def __init__(self, span: Span, payloads: Payloads, write: Callable[[Iterable[Rows]], None]) -> None:
-        super().__init__(span)
-        self._payloads: Payloads = payloads
-        self._write, self._tracker, self._viewpoints = write, Tracker(), Viewpoints(span.scene, span.positions.stop)
-
-    def wants_payload(self, datum: Datum) -> bool:
-        return self._payloads == "embed"
-
-    def add(self, loaded: LoadedSample) -> None:
-        self._tracker.add(loaded)
-        self._write(sample_rows(self.span.scene, loaded))
-        self._write(label_rows(self.span.scene, loaded, self._payloads, self._viewpoints))
-        for frame in loaded.frames if self._payloads != "none" else ():
-            self._write(payload_rows(self.span.scene, frame, self._payloads))
-
-    def finish(self) -> list[Track]:
-        return self._tracker.tracks
+def span_rows(
+    span: Span, selection: Selection, payloads: Payloads, wants_payload: Callable[[Datum], bool], tracker: Tracker
+) -> Iterator[Rows]:
+    """The rows of a span's samples, as they are read. Tracks cross spans, so they are left in the `tracker`."""
+    scene, viewpoints = span.scene, Viewpoints(span.scene, span.positions.stop)
+    for loaded in read_samples(scene, span.chosen, selection, wants_payload):
+        tracker.add(loaded)
+        yield from _sample_rows(scene, loaded)
+        yield from label_rows(scene, loaded, payloads, viewpoints)
+        for frame in loaded.frames if payloads != "none" else ():
+            yield from payload_rows(scene, frame, payloads)
 
 
 def whole_scene_rows(span: Span) -> Iterator[Rows]:
@@ -256,15 +227,17 @@ class TablesWork(SceneWork[TablesPart, TablesOutcome], kw_only=True):
         return SceneInput.of(ref, SENSOR_TYPES if self.payloads == "embed" else ())
 
     def do(self, unit: SceneUnit, space: Workspace) -> TablesPart:
-        part, write = TablesPart(), partial(write_rows, space=space)
+        part = TablesPart()
         for span in open_scenes(unit, space):
-            name = span.scene.ref.name
+            name, tracker = span.scene.ref.name, Tracker()
             if span.is_first:
-                write(whole_scene_rows(span))
+                write_rows(whole_scene_rows(span), space)
                 part.outcome.training_ids.add(name, numbering_of(span.scene, span.selection))
                 if span.scene.seconds_per_tick is None:
                     part.outcome.misdated.add(name)
-            part.tracks[name] = scan(SceneTables(span, self.payloads, write))
+            rows = span_rows(span, span.selection, self.payloads, lambda _: self.payloads == "embed", tracker)
+            write_rows(rows, space)
+            part.tracks[name] = tracker.tracks
         return part
 
     def join(self, unit: SceneUnit, parts: list[TablesPart], space: Workspace) -> TablesOutcome:
@@ -272,26 +245,8 @@ class TablesWork(SceneWork[TablesPart, TablesOutcome], kw_only=True):
             space.table(table_named(key))  # A table that was asked for gets a shard even if it has no rows.
         for item in unit.inputs:
             tracks = merge_tracks([part.tracks.get(item.name, []) for part in parts])
-            space.table(catalog.TRACKS).add(track_rows(item.name, tracks))
+            space.table(catalog.TRACKS).add([catalog.TrackRow(item.name, track) for track in tracks])
         return TablesOutcome().merge(part.outcome for part in parts)
-
-
-class _OneTable(SceneTables):
-    """Leaves rows `waiting` to be taken."""
-
-    def __init__(self, span: Span, table: Table) -> None:
-        self.waiting: list[Rows] = []
-        super().__init__(span, "embed", self.waiting.extend)
-        self._table = table
-        if table.name not in FIXED_TABLES:
-            key = table.name.removeprefix("autolabel_")
-            autolabels = self.selection.autolabels if key != table.name else ()
-            self.selection = replace(self.selection, annotations=(key,), autolabels=autolabels)
-        elif table not in (catalog.DATUMS, catalog.TRACKS):
-            self.selection = replace(self.selection, annotations=(), autolabels=())
-
-    def wants_payload(self, datum: Datum) -> bool:
-        return PAYLOAD_TABLES[datum.type] is self._table
 
 
 def scene_table(span: Span, table: Table) -> Iterator[dict[str, object]]:
@@ -302,13 +257,16 @@ def scene_table(span: Span, table: Table) -> Iterator[dict[str, object]]:
             yield from ({"split": split, **row} for row in table.batch(rows).to_pylist() for split in splits)
 
 
-def _candidates(span: Span, table: Table) -> Iterable[Rows]:
+def _candidates(span: Span, table: Table) -> Iterator[Rows]:
+    """Rows of this table and of others, from no more files than this one needs."""
     if table.name in FIXED_TABLES and table not in _OF_SAMPLES:
         yield from whole_scene_rows(span)
         return
-    consumer = _OneTable(span, table)
-    for loaded in consumer.samples():
-        consumer.add(loaded)
-        yield from consumer.waiting
-        consumer.waiting.clear()
-    yield Rows(catalog.TRACKS, track_rows(span.scene.ref.name, consumer.finish()))
+    selection, tracker = span.selection, Tracker()
+    if table.name not in FIXED_TABLES:
+        key = table.name.removeprefix("autolabel_")
+        selection = replace(selection, annotations=(key,), autolabels=selection.autolabels if key != table.name else ())
+    elif table not in (catalog.DATUMS, catalog.TRACKS):
+        selection = replace(selection, annotations=(), autolabels=())
+    yield from span_rows(span, selection, "embed", lambda datum: PAYLOAD_TABLES[datum.type] is table, tracker)
+    yield Rows(catalog.TRACKS, [catalog.TrackRow(span.scene.ref.name, track) for track in tracker.tracks])

@@ -1,12 +1,13 @@
 """The tables of sensor data, which only `export` writes."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import astuple
 
-from ..columns import FLOAT64, INT32, INT64, TEXT, Column, Row, Table, column, numpy_type
+from ..columns import FLOAT64, INT32, INT64, TEXT, Column, Table, numpy_type
 from ..dgp.scene import Scene
 from ..model.images import ImageFile
 from ..model.sample import Cloud, Frame
@@ -76,68 +77,36 @@ class CloudColumns:
 LIDAR = CloudColumns("dgp.proto.PointCloud.ChannelType")
 RADAR = CloudColumns("dgp.proto.RadarPointCloud.ChannelType")
 
-
-class _Source(Row):
-    keys: DatumKeys
-    location: Location
-
-
-class ImageRow(Row):
-    """A camera image, never re-encoded."""
-
-    source: _Source
-    format: Annotated[str | None, column(TEXT, "`jpeg`, `png` and so on, from the bytes.")] = None
-    width: Annotated[int | None, column(INT32, "From the bytes.")] = None
-    height: Annotated[int | None, column(INT32, "From the bytes.")] = None
-    encoded: Annotated[bytes | None, ENCODED] = None
-
-
-class PointCloudRow(Row):
-    """A lidar sweep, in the sensor's frame."""
-
-    source: _Source
-    cloud: Annotated[tuple[object, ...] | None, LIDAR.columns] = None
-
-
-class RadarRow(Row):
-    """A radar scan, in the sensor's frame."""
-
-    source: _Source
-    cloud: Annotated[tuple[object, ...] | None, RADAR.columns] = None
-
-
-class FileRow(Row):
-    """A file datum."""
-
-    source: _Source
-    encoded: Annotated[bytes | None, ENCODED] = None
-
-
-_ROWS = {"image": ImageRow, "point_cloud": PointCloudRow, "radar_point_cloud": RadarRow, "file_datum": FileRow}
+_SOURCE = (*DatumKeys.columns(), *Location.columns())
+_IMAGE = (
+    Column("format", TEXT, "`jpeg`, `png` and so on, from the bytes."),
+    Column("width", INT32, "From the bytes."),
+    Column("height", INT32, "From the bytes."),
+    ENCODED,
+)
 PAYLOAD_TABLES = {
-    "image": Table.of("images", ImageRow),
-    "point_cloud": Table.of("point_clouds", PointCloudRow),
-    "radar_point_cloud": Table.of("radar_point_clouds", RadarRow),
-    "file_datum": Table.of("files", FileRow),
+    "image": Table("images", "A camera image, never re-encoded.", (*_SOURCE, *_IMAGE)),
+    "point_cloud": Table("point_clouds", "A lidar sweep, in the sensor's frame.", (*_SOURCE, *LIDAR.columns)),
+    "radar_point_cloud": Table(
+        "radar_point_clouds", "A radar scan, in the sensor's frame.", (*_SOURCE, *RADAR.columns)
+    ),
+    "file_datum": Table("files", "A file datum.", (*_SOURCE, ENCODED)),
 }
 
 
 def payload_rows(scene: Scene, frame: Frame, payloads: Payloads) -> Iterator[Rows]:
-    datum, payload = frame.datum, frame.payload
-    table = PAYLOAD_TABLES[datum.type]
-    source = _Source(DatumKeys.of(scene.ref.name, datum), Location.of(scene, frame.url, payloads))
-    if isinstance(payload, ImageFile):
-        with scene.guard(datum.type, datum.sample, datum.sensor):
+    datum, payload, table = frame.datum, frame.payload, PAYLOAD_TABLES[frame.datum.type]
+    source = *astuple(DatumKeys.of(scene.ref.name, datum)), *astuple(Location.of(scene, frame.url, payloads))
+    with scene.guard(datum.type, datum.sample, datum.sensor):
+        if isinstance(payload, ImageFile):
             payload.require_whole()
-            row = ImageRow(source, payload.format, payload.width, payload.height, payload.encoded)
+            row = *source, payload.format, payload.width, payload.height, payload.encoded
             yield Rows(table, [row], len(payload.encoded))
-    elif isinstance(payload, Cloud):
-        is_lidar = datum.type == "point_cloud"
-        row = PointCloudRow(source, LIDAR.values(payload)) if is_lidar else RadarRow(source, RADAR.values(payload))
-        yield Rows(table, [row], 8 * payload.points * len(payload.channels))
-    elif payload is not None:
-        yield Rows(table, [FileRow(source, payload)], len(payload))
-    elif payloads == "reference" and frame.url:
-        with scene.guard(datum.type, datum.sample, datum.sensor):
+        elif isinstance(payload, Cloud):
+            values = (LIDAR if datum.type == "point_cloud" else RADAR).values(payload)
+            yield Rows(table, [(*source, *values)], 8 * payload.points * len(payload.channels))
+        elif payload is not None:
+            yield Rows(table, [(*source, payload)], len(payload))
+        elif payloads == "reference" and frame.url:
             scene.files.require(frame.url)
-            yield Rows(table, [_ROWS[datum.type](source)])
+            yield Rows(table, [(*source, *[None] * (len(table.columns) - len(source)))])
