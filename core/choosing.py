@@ -6,13 +6,14 @@ audits that are still up to date. What is left of each scene becomes a `Choice` 
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
 from itertools import accumulate, combinations, islice
 from typing import NamedTuple
 
+import msgspec
+
 from . import storage
 from .audit.findings import Occurrence
-from .audit.history import CommittedAudit, JudgedOccurrence, occurrences_of, open_audit
+from .audit.history import CommittedAudit, occurrences_of, open_audit
 from .audit.index import AuditedScene
 from .dgp.inputs import SceneSource
 from .dgp.lists import in_order, joined_by_splits, read_excluded, read_only, sample_splits
@@ -22,6 +23,7 @@ from .dgp.source import Dataset, find_scenes
 from .errors import DataError, UsageError
 from .model.choice import Choice, Positions, SampleSplits, Splits, last_side, sides_of
 from .problems import raise_problem
+from .stats.tally import grouped
 from .storage import urls
 from .storage.fingerprints import changed_files
 from .work.owned import differences
@@ -30,34 +32,28 @@ from .work.pending_commit import count, examples
 _LEAK, _LOOKALIKE, _DUPLICATE = "split-leakage", "near-duplicate-leakage", "duplicate-file"
 _UNFIXED_SHOWN = 20
 
+_Sample = tuple[str, int]  # A scene, and a position in it.
 Parts = dict[Splits, Choice]
 """The samples that are taken of one scene, for each set of splits that has some."""
 
 
-@dataclass
-class Exclusions:
-    """Whole `scenes`, `samples` of others, and the `sides` that a scene leaves because it leaks from them.
+class Exclusions(msgspec.Struct):
+    """Whole `scenes`, `samples` of others, and in `sides` each scene with a side that it leaves because of a leak.
 
     `lengths` has the number of samples in each scene for which that is known.
     """
 
-    scenes: set[str] = field(default_factory=set)
-    samples: dict[str, Positions] = field(default_factory=dict)
-    sides: dict[str, set[str]] = field(default_factory=dict)
-    lengths: dict[str, int] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    scenes: set[str] = set()
+    samples: dict[str, Positions] = {}
+    sides: set[tuple[str, str]] = set()
+    lengths: dict[str, int] = {}
+    notes: list[str] = []
 
-    def update(self, other: "Exclusions") -> None:
-        self.scenes |= other.scenes
-        for scene, samples in other.samples.items():
-            self.samples[scene] = Positions.union([self.samples.get(scene, Positions()), samples])
-        for scene, sides in other.sides.items():
-            self.sides.setdefault(scene, set()).update(sides)
-        self.lengths |= other.lengths
-        self.notes += other.notes
+    def drop(self, scene: str, samples: Positions) -> None:
+        self.samples[scene] = Positions.union([self.samples.get(scene, Positions()), samples])
 
     def splits_left(self, scene: str, splits: Splits) -> Splits:
-        return tuple(split for split in splits if sides_of([split]).isdisjoint(self.sides.get(scene, ())))
+        return tuple(split for split in splits if (scene, last_side([split])) not in self.sides)
 
 
 class Chosen(NamedTuple):
@@ -88,7 +84,14 @@ def choose_scenes(source: Source, selection: Selection) -> Chosen:
     wanted, notes = _wanted(selection, dataset, whole)
     exclusions = Exclusions()
     for url in selection.exclude_paths:
-        exclusions.update(_read_exclusions(url, source, selection, whole, wanted))
+        if _is_audit(url):
+            audit = open_audit(url.removesuffix("/audit.json"))
+            _require_current(audit, source, whole, wanted)
+            _require_same_splits(audit, selection, wanted)
+            _exclude_errors(audit, wanted, exclusions)
+            exclusions.notes += _blind_spots(audit, selection, whole)
+        else:
+            _exclude_listed(url, whole, wanted, exclusions)
     every, step = selection.every, _longest_step(wanted.values())
     before = {name: _parts(name, splits, Exclusions(), every, step) for name, splits in wanted.items()}
     after = before
@@ -204,43 +207,28 @@ def _is_audit(url: str) -> bool:
     return urls.name(url) == "audit.json" or (not storage.stat(url) and any(storage.children(url)))
 
 
-def _read_exclusions(
-    url: str, source: Source, selection: Selection, whole: Dataset, wanted: Mapping[str, SampleSplits]
-) -> Exclusions:
-    """`whole` has all of the source's scenes, and `wanted` the splits of the samples that the job would read."""
-    if not _is_audit(url):
-        return _of_list(url, whole, wanted)
-    audit = open_audit(url.removesuffix("/audit.json"))
-    if not audit.state.inputs.scenes:
-        raise UsageError(f"the audit in {audit.out} is from scenebeam 0.2, which missed some leaks. Run it again")
-    _require_same_source(audit, source, whole)
-    _require_current(audit, source, whole, wanted)
-    _require_same_splits(audit, selection, wanted)
-    exclusions = _of_audit(occurrences_of(audit), audit.state.inputs.scenes, wanted)
-    exclusions.notes += _blind_spots(audit, selection, whole)
-    return exclusions
-
-
-def _of_list(url: str, whole: Dataset, wanted: Collection[str]) -> Exclusions:
+def _exclude_listed(url: str, whole: Dataset, wanted: Collection[str], exclusions: Exclusions) -> None:
     """It opens the wanted scenes to count their samples: a list may name some that do not exist."""
     rows, unknown, notes = read_excluded(url, [ref.name for ref in whole.scenes])
-    exclusions = Exclusions({scene for scene in rows if any(row.is_whole for row in rows[scene])}, notes=notes)
+    entire = {scene for scene in rows if any(row.is_whole for row in rows[scene])}
     refs, absent = [ref for ref in whole.scenes if ref.name in wanted], dict[str, int]()
     for ref, length in zip(refs, storage.concurrently(_length, refs, whole.location), strict=True):
         if length is not None:
             exclusions.lengths[ref.name] = length
-        if ref.name in rows and ref.name not in exclusions.scenes:
-            samples = exclusions.samples[ref.name] = Positions.union(row.samples for row in rows[ref.name])
+        if ref.name in rows and ref.name not in entire:
+            samples = Positions.union(row.samples for row in rows[ref.name])
             if length is not None and samples.stop > length:
-                exclusions.samples[ref.name] = samples & Positions.below(length)
-                absent[ref.name] = len(samples) - len(exclusions.samples[ref.name])
+                absent[ref.name] = len(samples - Positions.below(length))
+                samples &= Positions.below(length)
+            exclusions.drop(ref.name, samples)
     if not rows:
         notes.append(f"--exclude leaves out nothing: {url} is empty")
     if unknown:
         notes.append(f"--exclude has {count(len(unknown), 'name')} of no scene: {examples(unknown)}")
     if absent:
         notes.append(f"--exclude lists {count(sum(absent.values()), 'sample')} past the end of {examples(absent)}")
-    return exclusions
+    exclusions.scenes |= entire
+    exclusions.notes += notes
 
 
 def _length(ref: SceneRef) -> int | None:
@@ -250,23 +238,21 @@ def _length(ref: SceneRef) -> int | None:
         return None
 
 
-def _require_same_source(audit: CommittedAudit, source: Source, whole: Dataset) -> None:
+def _require_current(audit: CommittedAudit, source: Source, whole: Dataset, wanted: Collection[str]) -> None:
+    """All the audited scenes count, wanted or not: a change in val can make a sample of train leak."""
+    state, seen = audit.state, audit.state.inputs.scenes
+    if not seen:
+        raise UsageError(f"the audit in {audit.out} is from scenebeam 0.2, which missed some leaks. Run it again")
     here = {"source": whole.location, "--dataset-root": source.dataset_root, "--autolabel-root": source.autolabel_root}
-    there = {key: audit.state.binding.get(key) for key in here}
+    there = {key: state.binding.get(key) for key in here}
     if keys := differences(there, here):
         told = "; ".join(f"{key} is {there[key] or 'not set'} there and {here[key] or 'not set'} here" for key in keys)
         raise UsageError(f"the audit in {audit.out} is of another dataset: {told}")
 
-
-def _require_current(audit: CommittedAudit, source: Source, whole: Dataset, wanted: Collection[str]) -> None:
-    """All the audited scenes count, wanted or not: a change in val can make a sample of train leak."""
-    state, seen = audit.state, audit.state.inputs.scenes
-    remedy = "Run it again; it reads only what it must"
-
     def refuse(names: Collection[str], noun: str, what: str) -> None:
         if names:
-            told = f"{count(len(names), noun)} {what}: {examples(names)}"
-            raise UsageError(f"the audit in {audit.out} is out of date: {told}. {remedy}")
+            told = f"{count(len(names), noun)} {what}: {examples(names)}. Run it again; it reads only what it must"
+            raise UsageError(f"the audit in {audit.out} is out of date: {told}")
 
     if not state.binding.get("--only"):
         splits = {ref.name: ref.all_splits for ref in whole.scenes}
@@ -274,7 +260,8 @@ def _require_current(audit: CommittedAudit, source: Source, whole: Dataset, want
     refuse([name for name in wanted if name not in seen], "scene", "that it did not look at")
     refuse(seen.keys() - {ref.name for ref in whole.scenes}, "scene", "removed since")
     present = SceneSource(source=source).with_listings([ref for ref in whole.scenes if ref.name in seen], audit.out)
-    refuse([ref.name for ref in present if not seen[ref.name].is_same_as(ref)], "scene", "changed since")
+    same = {(name, scene.url, scene.fingerprint) for name, scene in seen.items()}
+    refuse([r.name for r in present if (r.name, r.url, r.fingerprint.digest) not in same], "scene", "changed since")
     refuse(changed_files(state.inputs.dependencies), "file", "changed since")
 
 
@@ -302,56 +289,12 @@ def _blind_spots(audit: CommittedAudit, selection: Selection, whole: Dataset) ->
     return notes
 
 
-class _Place(NamedTuple):
-    scene: str
-    sample: int
-
-
-class _Leaks:
-    """A leak is a group of places that share content. The content stays only on the group's last side."""
-
-    def __init__(self, seen: Mapping[str, AuditedScene]) -> None:
-        self._seen = seen
-        self.sides = defaultdict[str, set[str]](set)
-        self._groups = defaultdict[object, set[_Place]](set)
-        self._unaccepted: set[object] = set()
-
-    def add(self, check: str, occurrence: Occurrence, scene: str, is_standing: bool) -> None:
-        """An accepted occurrence still tells of its group, which is acted on if any other of its occurrences stands."""
-        sample, twins = occurrence.sample, occurrence.twins
-        if sample is None:
-            for splits in self._seen[scene].parts if is_standing and scene in self._seen else ():
-                self.sides[scene] |= sides_of(splits) - {last_side(splits)}
-            return
-        places = {_Place(scene, sample), *(_Place(twin.scene, twin.sample) for twin in twins)}
-        if check == _LEAK:
-            self._groups[twins[-1]] |= places
-            self._unaccepted.update(twins[-1:] if is_standing else ())
-        elif is_standing:  # Only some of their images were compared, so whole scenes go.
-            for place, sides in self._sides_to_leave(places).items():
-                self.sides[place.scene] |= sides
-
-    def samples(self) -> Iterable[_Place]:
-        """Those that would still leak once whole scenes have left their `sides`."""
-        for original in self._unaccepted:
-            for place, sides in self._sides_to_leave(self._groups[original]).items():
-                if sides.difference(self.sides.get(place.scene, ())):
-                    yield place
-
-    def _sides_to_leave(self, group: set[_Place]) -> dict[_Place, set[str]]:
-        sides = {place: sides_of(self._seen[place.scene].splits.of(place.sample)) for place in group}
-        kept = last_side(side for own in sides.values() for side in own)
-        return {place: own - {kept} for place, own in sides.items()}
-
-
-def _of_audit(
-    occurrences: Iterable[JudgedOccurrence], seen: Mapping[str, AuditedScene], wanted: Collection[str]
-) -> Exclusions:
+def _exclude_errors(audit: CommittedAudit, wanted: Collection[str], exclusions: Exclusions) -> None:
     """An error takes out its sample, or its scene if it has no sample. One that has no scene cannot be fixed."""
-    exclusions = Exclusions(lengths={name: scene.samples for name, scene in seen.items()})
-    errors, unfixed, leaks, samples = Counter[str](), set[str](), _Leaks(seen), defaultdict[str, set[int]](set)
-    tolerated = Counter[str]()
-    for found, occurrence, reason in occurrences:
+    seen = audit.state.inputs.scenes
+    leaks, samples = _Leaks(seen), defaultdict[str, set[int]](set)
+    errors, tolerated, unfixed = Counter[str](), Counter[str](), set[str]()
+    for found, occurrence, reason in occurrences_of(audit):
         scene, sample = found.scene, occurrence.sample
         is_standing, is_leak = found.severity == "error" and reason is None, found.check in (_LEAK, _LOOKALIKE)
         if scene and is_leak:
@@ -372,28 +315,61 @@ def _of_audit(
             tolerated[found.check] += 1
     for scene, sample in leaks.samples():
         samples[scene].add(sample)
-    exclusions.samples = {scene: Positions.of(positions) for scene, positions in samples.items()}
-    exclusions.sides = {scene: sides for scene, sides in leaks.sides.items() if sides and scene in wanted}
-    exclusions.notes = _audit_notes(errors, exclusions.sides, sorted(unfixed))
+    for scene, positions in samples.items():
+        exclusions.drop(scene, Positions.of(positions))
+    exclusions.lengths |= {name: scene.samples for name, scene in seen.items()}
+    leaving = grouped((side, scene) for scene, sides in leaks.sides.items() if scene in wanted for side in sides)
+    notes = exclusions.notes
+    for side, scenes in sorted(leaving.items()):
+        exclusions.sides.update((scene, side) for scene in scenes)
+        notes.append(f"Taken out of {side} because of leaks: {count(len(scenes), 'scene')}: {examples(scenes)}")
+    if errors:
+        notes.append(f"--exclude acts on {count(errors.total(), 'error')} of the audit: {_by_check(errors)}")
+    if unfixed:
+        notes.append(f"Leaving samples out cannot fix {count(len(unfixed), 'error')} of the audit:")
+        notes += [f"  {line}" for line in sorted(unfixed)[:_UNFIXED_SHOWN]]
+    if len(unfixed) > _UNFIXED_SHOWN:
+        notes.append(f"  and {len(unfixed) - _UNFIXED_SHOWN:,} more: see its table `occurrences`")
     if tolerated:
-        exclusions.notes.append(f"--exclude leaves in the leaks that are not errors: {_by_check(tolerated)}")
-    return exclusions
+        notes.append(f"--exclude leaves in the leaks that are not errors: {_by_check(tolerated)}")
 
 
 def _by_check(counts: Counter[str]) -> str:
     return ", ".join(f"{check} ({number:,})" for check, number in sorted(counts.items()))
 
 
-def _audit_notes(errors: Counter[str], sides: Mapping[str, set[str]], unfixed: list[str]) -> list[str]:
-    notes = []
-    for side in sorted({side for left in sides.values() for side in left}):
-        leaking = [scene for scene, left in sides.items() if side in left]
-        notes.append(f"Taken out of {side} because of leaks: {count(len(leaking), 'scene')}: {examples(leaking)}")
-    if errors:
-        notes.append(f"--exclude acts on {count(errors.total(), 'error')} of the audit: {_by_check(errors)}")
-    if unfixed:
-        notes.append(f"Leaving samples out cannot fix {count(len(unfixed), 'error')} of the audit:")
-        notes += [f"  {line}" for line in unfixed[:_UNFIXED_SHOWN]]
-        if len(unfixed) > _UNFIXED_SHOWN:
-            notes.append(f"  and {len(unfixed) - _UNFIXED_SHOWN:,} more: see its table `occurrences`")
-    return notes
+class _Leaks:
+    """A leak is a group of samples that share content. The content stays only on the group's last side."""
+
+    def __init__(self, seen: Mapping[str, AuditedScene]) -> None:
+        self._seen = seen
+        self.sides = defaultdict[str, set[str]](set)
+        self._groups = defaultdict[object, set[_Sample]](set)
+        self._unaccepted: set[object] = set()
+
+    def add(self, check: str, occurrence: Occurrence, scene: str, is_standing: bool) -> None:
+        """An accepted occurrence still tells of its group, which is acted on if any other of its occurrences stands."""
+        sample, twins = occurrence.sample, occurrence.twins
+        if sample is None:
+            for splits in self._seen[scene].parts if is_standing and scene in self._seen else ():
+                self.sides[scene] |= sides_of(splits) - {last_side(splits)}
+            return
+        group = {(scene, sample), *((twin.scene, twin.sample) for twin in twins)}
+        if check == _LEAK:
+            self._groups[twins[-1]] |= group
+            self._unaccepted.update(twins[-1:] if is_standing else ())
+        elif is_standing:  # Only some of their images were compared, so whole scenes go.
+            for (name, _), sides in self._sides_to_leave(group).items():
+                self.sides[name] |= sides
+
+    def samples(self) -> Iterable[_Sample]:
+        """Those that would still leak once whole scenes have left their `sides`."""
+        for original in self._unaccepted:
+            for (scene, sample), sides in self._sides_to_leave(self._groups[original]).items():
+                if sides.difference(self.sides.get(scene, ())):
+                    yield scene, sample
+
+    def _sides_to_leave(self, group: set[_Sample]) -> dict[_Sample, set[str]]:
+        sides = {(scene, sample): sides_of(self._seen[scene].splits.of(sample)) for scene, sample in group}
+        kept = last_side(side for own in sides.values() for side in own)
+        return {sample: own - {kept} for sample, own in sides.items()}

@@ -5,113 +5,62 @@ comes from the user or the dataset is quoted here.
 """
 
 import shlex
-from collections.abc import Iterable, Mapping
-from typing import Literal, NamedTuple
-
-import msgspec
+from collections.abc import Iterable
 
 from ..options import given_options
 from ..report import quantity, when
+from ..stats.job import Json
 from ..stats.tally import grouped
-from .check import Check, Severity
-from .compare import ReportedFinding, Status
-from .documents import AuditResult
+from .check import Check
+from .compare import ReportedFinding
+from .documents import AuditResult, finding_json
 from .findings import Finding, printable
 from .job import AuditJob
 from .marks import NO_SAMPLE, count_marks
-
-Remedy = Literal["accept", "pinned", "drift", "exclude", "samples", "scene", "unfixable"]
-"""The name of a part of the template `actions` in `findings.html`."""
 
 # A check that rests on a scene names one sample as an example, and any other names all at fault, except for these.
 _NAMES_EVERY_SAMPLE = {"emptied-labels": True, "sensor-stops": False}
 
 
-class IndexedFinding(msgspec.Struct):
-    """Enough to count, find, list and act on a finding.
+def index_of(result: AuditResult, singles: Iterable[Finding]) -> Json:
+    """Every finding as in `audit.json`, with what the script needs to find it, list it and act on it.
 
-    `scenes` are all that it involves, and `samples` all that it occurs in. `figures` are what was seen and what that
-    was compared with, by their labels. `show` has the options that make `scenebeam show` draw its first example.
+    `singles` are the occurrences of the checks of the whole dataset, which may name scenes as their objects.
     """
-
-    id: str
-    check: str
-    severity: Severity
-    status: Status
-    count: int
-    first_seen: str
-    reason: str | None
-    scene: str | None
-    scenes: list[str]
-    samples: list[int]
-    message: str
-    sample: int | None
-    sensor: str | None
-    object: str | None
-    path: str | None
-    figures: dict[str, str]
-    show: str
-    remedies: list[Remedy]
-
-
-class Index(msgspec.Struct):
-    """`scenes` are the names of the dataset's scenes, and `advice` is by check."""
-
-    findings: list[IndexedFinding]
-    scenes: list[str]
-    advice: dict[str, str]
-
-
-def index_of(result: AuditResult, singles: Iterable[Finding]) -> Index:
-    """`singles` are the occurrences of the checks of the whole dataset, which may name scenes as their objects."""
-    job, checks = result.job, result.job.config.catalogue()
     known = {*result.state.scenes, *(result.before.scenes if result.before else ())}
     objects = grouped((single.id, single.examples[0].object) for single in singles)
-    pinned = {rule.id for rule in job.config.accept}
+    pinned = {rule.id for rule in result.job.config.accept}
 
-    def indexed(entry: ReportedFinding) -> IndexedFinding:
-        found, shown, check = entry.finding, entry.shown, checks[entry.finding.check]
+    def indexed(entry: ReportedFinding) -> Json:
+        found, sample, check = entry.finding, entry.shown.sample, result.checks[entry.finding.check]
         scenes = {*found.twin_scenes, *([found.scene] if found.scene else [])}
         if not found.scene or found.check == "log-leakage":
             scenes |= known.intersection(objects.get(found.id) or (item.object for item in found.examples))
-        is_drawable = found.scene and shown.sample is not None
-        return IndexedFinding(
-            id=found.id,
-            check=found.check,
-            severity=found.severity,
-            status=entry.status,
-            count=found.count,
-            first_seen=when(entry.first_seen),
-            reason=entry.reason,
-            scene=found.scene,
-            scenes=sorted(scenes),
-            samples=sorted({mark.sample for mark in count_marks(found.marks)} - {NO_SAMPLE}),
-            message=shown.message,
-            sample=shown.sample,
-            sensor=shown.sensor,
-            object=shown.object,
-            path=shown.path,
-            figures=_figures(entry, check),
-            show=_typed({"--scene": found.scene, "--sample": shown.sample}) if is_drawable else "",
-            remedies=_remedies(entry, check, job, found.id in pinned),
-        )
+        return finding_json(entry, with_examples=False) | {
+            "first_seen": when(entry.first_seen),
+            "scenes": sorted(scenes),
+            "samples": sorted({mark.sample for mark in count_marks(found.marks)} - {NO_SAMPLE}),
+            "figures": _figures(entry, check),
+            "show": _typed({"--scene": found.scene, "--sample": sample}) if found.scene and sample is not None else "",
+            "remedies": _remedies(entry, check, result.job, found.id in pinned),
+        }
 
-    advice = {id_: printable(check.advice or check.finds) for id_, check in checks.items()}
-    return Index([*map(indexed, result.comparison.entries)], list(result.state.scenes), advice)
+    advice = {id_: printable(check.advice or check.finds) for id_, check in result.checks.items()}
+    return {"findings": [*map(indexed, result.entries)], "scenes": list(result.state.scenes), "advice": advice}
 
 
 def _figures(entry: ReportedFinding, check: Check) -> dict[str, str]:
     """Drift is compared with an earlier figure, and all else with a threshold, as is the share of scenes removed."""
-    shown, is_drift = entry.shown, "drift" in check.finders and check.id != "scenes-removed"
+    shown, is_drift = entry.shown, check.is_on("drift") and check.id != "scenes-removed"
     pairs = zip(("now", "before") if is_drift else ("seen", "limit"), (shown.value, shown.limit), strict=True)
     return {label: quantity(n, shown.unit) for label, n in pairs if shown.unit and isinstance(n, int | float)}
 
 
-def _remedies(entry: ReportedFinding, check: Check, job: AuditJob, is_pinned: bool) -> list[Remedy]:
-    """How to accept a finding that stands, and how to get a copy of the dataset without it."""
+def _remedies(entry: ReportedFinding, check: Check, job: AuditJob, is_pinned: bool) -> list[str]:
+    """The parts of the template `actions` that show how to accept a finding, and how to export without it."""
     if entry.status not in ("new", "known"):
         return []
-    is_drift = "drift" in check.finders
+    is_drift = check.is_on("drift")
     accept = "drift" if is_drift and not job.baseline else "pinned" if is_pinned else "accept"
     if is_drift or not entry.finding.scene:
         return [accept, "unfixable"]
@@ -121,21 +70,7 @@ def _remedies(entry: ReportedFinding, check: Check, job: AuditJob, is_pinned: bo
     return [accept, "samples" if names_every_sample and entry.shown.sample is not None else "scene"]
 
 
-class Commands(NamedTuple):
-    """The start of each command, quoted for a POSIX shell. `config` is the path of the settings, which is not quoted.
-
-    `audit` repeats this run, and `audit_with_config` also reads `config` if this run had no settings.
-    """
-
-    audit: str
-    audit_with_config: str
-    config: str
-    export: str
-    query: str
-    show: str
-
-
-def _typed(options: Mapping[str, object]) -> str:
+def _typed(options: Json) -> str:
     """The options that are set. `=` keeps a value that starts with a hyphen from being taken for an option."""
     words = []
     for flag, value in options.items():
@@ -145,7 +80,12 @@ def _typed(options: Mapping[str, object]) -> str:
     return " ".join(words)
 
 
-def commands_of(job: AuditJob, out: str) -> Commands:
+def commands_of(job: AuditJob, out: str) -> dict[str, str]:
+    """The start of each command, quoted for a POSIX shell. `config` is the path of the settings, which is not quoted.
+
+    `audit` repeats this run, and `audit_with_config` also reads `config` if this run had no settings.
+    """
+
     def joined(*parts: str) -> str:
         return " ".join(filter(None, parts))
 
@@ -156,11 +96,11 @@ def commands_of(job: AuditJob, out: str) -> Commands:
     audit = joined("scenebeam audit", selected, "-o", shlex.quote(out), _typed(judging))
     config = job.config_path or "audit.toml"
     with_config = joined(audit, _typed({"--config": config}))
-    return Commands(
-        audit=with_config if job.config_path else audit,
-        audit_with_config=with_config,
-        config=config,
-        export=joined("scenebeam export", selected, "-o clean --format dgp", _typed({"--exclude": out})),
-        query=f"scenebeam query {shlex.quote(out)}",
-        show=f"scenebeam show {source}",
-    )
+    return {
+        "audit": with_config if job.config_path else audit,
+        "audit_with_config": with_config,
+        "config": config,
+        "export": joined("scenebeam export", selected, "-o clean --format dgp", _typed({"--exclude": out})),
+        "query": f"scenebeam query {shlex.quote(out)}",
+        "show": f"scenebeam show {source}",
+    }

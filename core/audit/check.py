@@ -3,9 +3,9 @@
 import inspect
 import re
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
-from typing import Literal, NamedTuple, TypeVar, get_args
+from typing import Literal, NamedTuple, get_args
 
 from ..dgp.kinds import KINDS
 from ..errors import UsageError
@@ -14,7 +14,6 @@ from ..model.sample import SENSOR_TYPES
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 Shape = tuple[float, ...]
-Name = TypeVar("Name", bound=str)
 
 # Checks on these see no scene's files, so they are run afresh every time and are in no fingerprint.
 ACROSS_SCENES = ("copies", "dataset", "drift", "unused_acceptance")
@@ -46,9 +45,6 @@ INPUTS = {
     "unused_acceptance": "acceptances",
 }
 """What a check can need, with the words that complete "the audit saw no". Some are also scopes."""
-
-Compared = Literal["sensors", "scenes"]
-Evidence = Literal["place", "scene", "dataset"]
 
 
 class Twin(NamedTuple):
@@ -96,59 +92,7 @@ Finder = Callable[..., Iterable[Hit | NotJudged] | None]
 
 @dataclass(eq=False)
 class Check:
-    id: str
-    severity: Severity
-    finds: str
-    advice: str
-    per_sensor: bool
-    pictured: bool
-    unit: str
-    needs: tuple[str, ...]
-    compares: tuple[Compared, ...]
-    rests_on: Evidence
-    finders: dict[str, Finder]
-
-    @property
-    def thresholds(self) -> dict[str, object]:
-        return {name: value for finder in self.finders.values() for name, value in thresholds_of(finder).items()}
-
-    def also(self, *scopes: str) -> Callable[[Finder], Finder]:
-        """Decorates a function that looks for the same defect in another view."""
-
-        def attach(finder: Finder) -> Finder:
-            for scope in scopes:
-                _require_known(scope, SCOPES, f"the check {self.id} is on")
-                self.finders[scope] = finder
-            return finder
-
-        return attach
-
-
-def _require_known(name: str, known: Collection[str], statement: str) -> None:
-    if name not in known:
-        raise UsageError(f"{statement} {name!r}; choose from: {', '.join(known)}")
-
-
-def _listed(names: Name | Iterable[Name]) -> tuple[Name, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)  # pyright: ignore[reportReturnType]
-
-
-def thresholds_of(finder: Finder) -> dict[str, object]:
-    return finder.__kwdefaults__ or {}
-
-
-def check(
-    id: str,
-    severity: Severity,
-    on: str | tuple[str, ...],
-    per_sensor: bool = True,
-    pictured: bool = False,
-    unit: str = "",
-    needs: str | tuple[str, ...] = (),
-    compares: Compared | tuple[Compared, ...] = (),
-    rests_on: Evidence = "place",
-) -> Callable[[Finder], Check]:
-    """Declares a check. Its function takes the view that `on` names, and yields a `Hit` for each occurrence.
+    """Declares a check, as `@check(...)`. Its function takes the view that `on` names, and yields hits.
 
     Keyword-only parameters are thresholds, which a settings file can change. The docstring's first paragraph says what
     is found, and the rest why it matters and how to fix it. `pictured` asks for a thumbnail even without boxes.
@@ -158,25 +102,59 @@ def check(
     `compares` says what it compares with each other, so that a selection of those is reported as a partial run.
     `rests_on` says which unreadable files can hide a hit: those at its place, any of its scene, or any of the dataset.
     """
-    if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", id):
-        raise UsageError(f"a check's id is lower-case words joined by hyphens, not {id!r}")
-    _require_known(severity, SEVERITIES, f"the check {id} has the severity")
-    _require_known(rests_on, get_args(Evidence), f"the check {id} rests on")
-    for name in _listed(needs):
-        _require_known(name, INPUTS, f"the check {id} needs")
-    for name in _listed(compares):
-        _require_known(name, get_args(Compared), f"the check {id} compares")
 
-    def declare(finder: Finder) -> Check:
-        finds, _, advice = (" ".join(text.split()) for text in (inspect.getdoc(finder) or id).partition("\n\n"))
-        declared = Check(
-            id, severity, finds, advice, per_sensor, pictured, unit, _listed(needs), _listed(compares), rests_on, {}
-        )
-        declared.also(*_listed(on))(finder)
+    id: str
+    severity: Severity
+    on: Collection[str]
+    per_sensor: bool = True
+    pictured: bool = False
+    unit: str = ""
+    needs: Collection[str] = ()
+    compares: Collection[str] = ()
+    rests_on: Literal["place", "scene", "dataset"] = "place"
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", self.id):
+            raise UsageError(f"a check's id is lower-case words joined by hyphens, not {self.id!r}")
+        self._known([self.severity], SEVERITIES, "has the severity")
+        self._known([self.rests_on], ("place", "scene", "dataset"), "rests on")
+        self.needs = self._known(self.needs, INPUTS, "needs")
+        self.compares = self._known(self.compares, ("sensors", "scenes"), "compares")
+        self.finds, self.advice, self.finders = "", "", dict[str, Finder]()
+
+    def __call__(self, finder: Finder) -> "Check":
+        declared, paragraphs = replace(self), (inspect.getdoc(finder) or self.id).partition("\n\n")
+        declared.finds, _, declared.advice = (" ".join(text.split()) for text in paragraphs)
+        declared.also(*self._known(self.on, SCOPES, "is on"))(finder)
         return declared
 
-    return declare
+    @property
+    def thresholds(self) -> dict[str, object]:
+        return {key: value for finder in self.finders.values() for key, value in (finder.__kwdefaults__ or {}).items()}
+
+    def is_on(self, *scopes: str) -> bool:
+        return any(scope in self.finders for scope in scopes)
+
+    def also(self, *scopes: str) -> Callable[[Finder], Finder]:
+        """Decorates a function that looks for the same defect in another view."""
+
+        def attach(finder: Finder) -> Finder:
+            self.finders |= dict.fromkeys(self._known(scopes, SCOPES, "is on"), finder)
+            return finder
+
+        return attach
+
+    def _known(self, given: Collection[str], known: Collection[str], verb: str) -> tuple[str, ...]:
+        """One name or several, as a tuple. A name that is not among the `known` ones is refused."""
+        names = (given,) if isinstance(given, str) else tuple(given)
+        for name in names:
+            if name not in known:
+                raise UsageError(f"the check {self.id} {verb} {name!r}; choose from: {', '.join(known)}")
+        return names
+
+
+check = Check
 
 
 def checks_in(module: ModuleType) -> list[Check]:
-    return list(dict.fromkeys(value for value in vars(module).values() if isinstance(value, Check)))
+    return list(dict.fromkeys(value for value in vars(module).values() if isinstance(value, Check) and value.finders))

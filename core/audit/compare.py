@@ -7,37 +7,23 @@ there when the occurrence was seen cannot be what hides it, so only new gaps hol
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from typing import Literal, NamedTuple, get_args
 
-import msgspec
 from msgspec.structs import replace
 
 from ..model.sample import SENSOR_TYPES
 from ..stats.tally import grouped
-from .acceptance import Acceptances
-from .check import SEVERITIES, Check, Severity
+from .check import SEVERITIES, Check
 from .findings import EXAMPLES, Finding, Occurrence, merge_findings
-from .marks import Mark, count_marks
+from .marks import NO_SAMPLE, Mark, Renumbering, count_marks, follow_marks
+from .state import Held, State, with_members_of_leaks
 from .views import Gap
 
 Status = Literal["new", "known", "accepted", "held", "resolved"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 # A leak spoils every score. A relabelling spoils a whole class, and is the cause of other findings about its boxes.
 _WORST_CHECKS = {"split-leakage", "near-duplicate-leakage", "class-drift", "training-id-drift"}
-
-
-class Held(msgspec.Struct):
-    """The occurrences of a finding that could not be looked for, and the gaps that hide them."""
-
-    finding: Finding
-    behind: list[Gap]
-
-
-class Vanished(NamedTuple):
-    """The occurrences that an earlier run knew and this run has not found."""
-
-    held: list[Held]
-    resolved: list[Finding]
 
 
 class ReportedFinding(NamedTuple):
@@ -60,7 +46,7 @@ class ReportedFinding(NamedTuple):
         return SEVERITIES.index(self.finding.severity) <= SEVERITIES.index(level)
 
 
-def by_urgency(entries: Iterable[ReportedFinding]) -> list[ReportedFinding]:
+def _by_urgency(entries: Iterable[ReportedFinding]) -> list[ReportedFinding]:
     """Errors come before warnings, new findings before known ones, and accepted findings last.
 
     Among equals, leaks and relabellings come first, and then the checks with the most occurrences.
@@ -78,50 +64,90 @@ def by_urgency(entries: Iterable[ReportedFinding]) -> list[ReportedFinding]:
     return sorted(entries, key=rank)
 
 
-class Comparison(NamedTuple):
-    """`current` has the findings that this run made. Each list is in order of urgency."""
+def renumbered(old: State, new: State, checks: Mapping[str, Check]) -> State:
+    """An earlier state, in which the occurrences and gaps have the sample numbers and the marks of a new one."""
+    now = {found.id: found.marks for found in new.findings}
+    by_id = {held.finding.id: held.finding for held in (*old.known, *new.known)}
+    samples_of = cache(lambda scene: Renumbering(old.samples.get(scene, b""), new.samples.get(scene, b"")))
 
-    current: list[ReportedFinding]
-    held: list[ReportedFinding]
-    resolved: list[ReportedFinding]
+    def position(scene: str | None, sample: int | None) -> int | None:
+        return None if sample is None or (moved := samples_of(scene).position(sample)) == NO_SAMPLE else moved
 
-    @property
-    def entries(self) -> list[ReportedFinding]:
-        return [*self.current, *self.held, *self.resolved]
+    def follow(id_: str, marks: bytes) -> bytes:
+        if id_ not in by_id or (check := checks.get(by_id[id_].check)) is None:
+            return marks
+        if old.format_version < 3 and check.id == "split-leakage":
+            marks = with_members_of_leaks(marks, now.get(id_, b""))
+        return follow_marks(marks, now.get(id_, b""), samples_of(by_id[id_].scene), check)
 
-    def count(self, severity: Severity | None = None, *statuses: Status) -> int:
-        """How many findings have one of the statuses, and the severity if one is given."""
-        return sum(entry.status in statuses and severity in (None, entry.finding.severity) for entry in self.entries)
+    def finding(found: Finding) -> Finding:
+        return replace(found, examples=[replace(e, sample=position(found.scene, e.sample)) for e in found.examples])
 
-    def standing(self, severity: Severity) -> int:
-        """How many findings of a severity count towards the verdict."""
-        return self.count(severity, "new", "known")
+    def gaps(listed: list[Gap]) -> list[Gap]:
+        moved = ((gap, position(gap.scene, gap.sample)) for gap in listed)
+        return [replace(gap, sample=sample) for gap, sample in moved if sample is not None or gap.sample is None]
 
-
-ReadOccurrences = Callable[[list[Finding]], Iterable[tuple[str, Occurrence]]]
-"""Gives every occurrence of some findings, each after its finding's id."""
+    held = [Held(finding(held.finding), gaps(held.behind)) for held in old.held]
+    return replace(old, findings=[*map(finding, old.findings)], held=held, gaps=gaps(old.gaps)).with_marks(follow)
 
 
-def compare(
-    found: list[Finding],
-    known: Iterable[Held],
-    vanished: Vanished,
-    acceptances: Acceptances,
-    first_seen: Mapping[str, str],
-    read_occurrences: ReadOccurrences,
-) -> Comparison:
-    """`known` is all that the earlier run knew."""
-    earlier = {item.id: item for item in merge_findings(item.finding for item in known)}
-    current = (
-        _with_status(item, earlier.get(item.id), acceptances, first_seen[item.id])
-        for item in _with_added_occurrences(found, earlier, read_occurrences)
-    )
+class Comparison:
+    """Compares `state` with an earlier state that has been renumbered, for the findings of `checks` only."""
 
-    def gone(parts: Iterable[Finding], status: Status) -> list[ReportedFinding]:
-        return by_urgency(ReportedFinding(item, status, first_seen.get(item.id, "")) for item in merge_findings(parts))
+    def __init__(self, state: State, before: State | None, checks: Mapping[str, Check]) -> None:
+        self._state, self._checks = state, checks
+        self._known = [known for known in before.known if known.finding.check in checks] if before else []
+        self._old_gaps = set(before.gaps if before else ())
 
-    held = gone((item.finding for item in vanished.held), "held")
-    return Comparison(by_urgency(current), held, gone(vanished.resolved, "resolved"))
+    def vanished(self) -> tuple[list[Held], list[Finding]]:
+        """The occurrences that the earlier run knew and this one has not found: those held back, and the resolved."""
+        now, gaps = {found.id: found for found in self._state.findings}, set(self._state.gaps)
+        new_gaps = grouped((gap.scene, gap) for gap in sorted(gaps - self._old_gaps, key=repr))
+        held, resolved = [], []
+        for known in self._known:
+            found, check = known.finding, self._checks[known.finding.check]
+            if gone := found.without(count_marks(now[found.id].marks)) if found.id in now else found:
+                behind = [*(gap for gap in known.behind if gap in gaps), *_gaps_near(gone, check, new_gaps)]
+                if hidden := _hidden(gone, check, behind):
+                    held.append(hidden)
+                    gone = gone.without(count_marks(hidden.finding.marks))
+            if gone:
+                resolved.append(gone)
+        return held, resolved
+
+    def report(
+        self, first_seen: Mapping[str, str], read: Callable[[list[Finding]], Iterable[tuple[str, Occurrence]]]
+    ) -> list[ReportedFinding]:
+        """This run's findings, then those held back, and then the resolved ones, each in order of urgency.
+
+        It records in the state what is held back, and when each finding was first seen. `read` gives the occurrences
+        of some findings, each after its finding's id, and is used where a finding has spread past its examples.
+        """
+        state, earlier = self._state, {item.id: item for item in merge_findings(k.finding for k in self._known)}
+        added = {found.id: _added(found, earlier.get(found.id)) for found in state.findings}
+        unlisted = {found.id: added[found.id].keys() - {e.mark for e in found.examples} for found in state.findings}
+        rows = read([found for found in state.findings if unlisted[found.id]])
+        more = grouped((id_, item) for id_, item in rows if unlisted.get(id_) and item.mark in unlisted[id_])
+
+        def current(found: Finding) -> ReportedFinding:
+            """A known finding is new again when it spreads to another place, or becomes more severe."""
+            examples = found.examples + [replace(item, unit=found.examples[0].unit) for item in more.get(found.id, ())]
+            before, coverage = earlier.get(found.id), state.acceptances.coverage(replace(found, examples=examples))
+            accepted = Counter(item.mark for item in examples if coverage.reason_for(item) is not None)
+            new, reason = added[found.id] - accepted, coverage.reason()
+            is_new = before is None or new or SEVERITIES.index(found.severity) < SEVERITIES.index(before.severity)
+            status = "accepted" if reason is not None else "new" if is_new else "known"
+            examples.sort(key=lambda item: (item.mark not in new, item.mark in accepted, item.place))
+            shown, since = replace(found, examples=examples[:EXAMPLES]), first_seen.get(found.id, state.time)
+            return ReportedFinding(shown, status, since, before.count if before else None, reason)
+
+        def gone(parts: Iterable[Finding], status: Status) -> list[ReportedFinding]:
+            return _by_urgency(ReportedFinding(f, status, first_seen.get(f.id, "")) for f in merge_findings(parts))
+
+        state.held, resolved = self.vanished()
+        entries = _by_urgency(map(current, state.findings)) + gone((held.finding for held in state.held), "held")
+        state.first_seen = {entry.finding.id: entry.first_seen for entry in entries}
+        return entries + gone(resolved, "resolved")
 
 
 def _added(found: Finding, before: Finding | None) -> Counter[Mark]:
@@ -129,41 +155,12 @@ def _added(found: Finding, before: Finding | None) -> Counter[Mark]:
     return count_marks(found.marks) - count_marks(before.marks) if before and before.marks != found.marks else Counter()
 
 
-def _with_added_occurrences(
-    found: list[Finding], earlier: Mapping[str, Finding], read: ReadOccurrences
-) -> list[Finding]:
-    """Where a finding has spread past its examples, the new occurrences are read and added to them."""
-    unlisted = {
-        item.id: marks
-        for item in found
-        if (marks := _added(item, earlier.get(item.id)).keys() - {example.mark for example in item.examples})
-    }
-    examples = {item.id: list(item.examples) for item in found}
-    for id_, occurrence in read([item for item in found if item.id in unlisted]):
-        if occurrence.mark in unlisted[id_]:
-            examples[id_].append(replace(occurrence, unit=examples[id_][0].unit))
-    return [replace(item, examples=examples[item.id]) for item in found]
-
-
-def _with_status(found: Finding, before: Finding | None, acceptances: Acceptances, first_seen: str) -> ReportedFinding:
-    """A known finding is new again when it spreads to another place, or becomes more severe."""
-    coverage = acceptances.coverage(found)
-    accepted = Counter(item.mark for item in found.examples if coverage.reason_for(item) is not None)
-    new = _added(found, before) - accepted
-    is_new = before is None or new or SEVERITIES.index(found.severity) < SEVERITIES.index(before.severity)
-    reason = coverage.reason()
-    status = "accepted" if reason is not None else "new" if is_new else "known"
-    examples = sorted(found.examples, key=lambda item: (item.mark not in new, item.mark in accepted, item.place))
-    shown = replace(found, examples=examples[:EXAMPLES])
-    return ReportedFinding(shown, status, first_seen, before.count if before else None, reason)
-
-
 def _gaps_near(found: Finding, check: Check, by_scene: Mapping[str, list[Gap]]) -> list[Gap]:
     """The gaps in the finding's scene, in the indexes, and in other scenes on whose files it depends."""
     scenes = {"", found.scene or ""}
     if found.scene is None and check.rests_on == "dataset":
         scenes |= by_scene.keys()
-    elif "copies" in check.finders:
+    elif check.is_on("copies"):
         originals = [str(item.value).split("/") for item in found.examples]
         scenes |= {"/".join(parts[:length]) for parts in originals for length in range(1, len(parts))}
     elif found.check == "log-leakage":
@@ -173,18 +170,19 @@ def _gaps_near(found: Finding, check: Check, by_scene: Mapping[str, list[Gap]]) 
 
 
 def _hides_all(gap: Gap, found: Finding, check: Check) -> bool:
-    scopes = check.finders.keys()
     if not gap.scene:
-        return found.scene is None or (gap.role == "dataset" and bool(scopes & {"dataset", "copies", "drift"}))
+        return found.scene is None or (gap.role == "dataset" and check.is_on("dataset", "copies", "drift"))
     if gap.scene != found.scene:
         return found.scene is None or gap.role in ("scene", *SENSOR_TYPES)
     if check.rests_on == "scene":
         return True
     if gap.sample is None:
-        return gap.role == "scene" or "problem" not in scopes
+        return gap.role == "scene" or not check.is_on("problem")
     # These compare a frame with its neighbours, or sum up a scene.
     is_its_sensor = gap.sensor is None or not found.sensors or gap.sensor in found.sensors
-    return is_its_sensor and ("moves" in scopes or ("timeline" in scopes and gap.role in ("datum", *SENSOR_TYPES)))
+    return is_its_sensor and (
+        check.is_on("moves") or (check.is_on("timeline") and gap.role in ("datum", *SENSOR_TYPES))
+    )
 
 
 def _hides_its_frame(gap: Gap, found: Finding, check: Check) -> bool:
@@ -201,27 +199,6 @@ def _hidden(gone: Finding, check: Check, gaps: list[Gap]) -> Held | None:
     behind = list(dict.fromkeys(gap for gap in gaps if _hides_its_frame(gap, gone, check)))
     samples = {gap.sample for gap in behind if gap.role == "datum"}
     frames = {Mark.of(gap.sample or 0, gap.sensor or "").frame for gap in behind}
-    visible = (
-        mark for mark in count_marks(gone.marks).elements() if not (mark.sample in samples or mark.frame in frames)
-    )
+    visible = {m: n for m, n in count_marks(gone.marks).items() if m.sample not in samples and m.frame not in frames}
     part = gone.without(Counter(visible))
     return part and Held(part, behind)
-
-
-def find_vanished(
-    earlier: Iterable[Held], now: Mapping[str, Finding], checks: Mapping[str, Check], gaps: set[Gap], old_gaps: set[Gap]
-) -> Vanished:
-    """Divides what has disappeared into held and resolved. What the earlier run saw itself is behind no gap."""
-    new_gaps, vanished = grouped((gap.scene, gap) for gap in sorted(gaps - old_gaps, key=repr)), Vanished([], [])
-    for known in earlier:
-        found, check = known.finding, checks[known.finding.check]
-        gone = found.without(count_marks(now[found.id].marks)) if found.id in now else found
-        if gone is None:
-            continue
-        behind = [*(gap for gap in known.behind if gap in gaps), *_gaps_near(gone, check, new_gaps)]
-        if held := _hidden(gone, check, behind):
-            vanished.held.append(held)
-            gone = None if held.finding is gone else gone.without(count_marks(held.finding.marks))
-        if gone:
-            vanished.resolved.append(gone)
-    return vanished

@@ -1,10 +1,9 @@
 """An audit's result in each of its forms of text: `audit.json`, the terminal, Markdown and JUnit XML."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 from xml.etree import ElementTree
 
 import msgspec
@@ -13,8 +12,8 @@ from ..stats.job import Json
 from ..stats.tally import grouped
 from ..work.manifest import FORMAT_VERSION
 from ..work.pending_commit import count
-from .check import SEVERITIES, Check
-from .compare import STATUSES, Comparison, ReportedFinding, Status
+from .check import SEVERITIES, Check, Severity
+from .compare import STATUSES, ReportedFinding, Status
 from .findings import Occurrence, printable
 from .job import AuditJob
 from .runner import Coverage
@@ -35,7 +34,7 @@ _FITNESS = {
 _NOUNS = {"error": "error", "warning": "warning", "info": "note"}
 
 
-def abridge(entries: list[ReportedFinding], most: int = MOST_FINDINGS) -> list[ReportedFinding]:
+def _abridge(entries: list[ReportedFinding], most: int = MOST_FINDINGS) -> list[ReportedFinding]:
     """About `most` of the entries, shared fairly among the checks, in their order."""
     by_check = grouped((entry.finding.check, entry) for entry in entries)
     kept: list[ReportedFinding] = []
@@ -45,22 +44,24 @@ def abridge(entries: list[ReportedFinding], most: int = MOST_FINDINGS) -> list[R
     return [entry for entry in entries if entry.finding.id in ids]
 
 
-class ObjectCounts(msgspec.Struct):
-    """A scene's objects of one kind in two runs. `classes` has what each has gained or lost, the most first."""
+def _first(lines: list[str], most: int) -> list[str]:
+    return lines[:most] + ([f"and {len(lines) - most:,} more"] if lines[most:] else [])
 
-    before: int
-    after: int
-    classes: dict[str, int]
 
-    @classmethod
-    def of(cls, before: Mapping[str, int], after: Mapping[str, int]) -> Self:
-        moves = {name: after.get(name, 0) - before.get(name, 0) for name in sorted({*before, *after})}
-        ordered = sorted(filter(moves.get, moves), key=lambda name: -abs(moves[name]))
-        return cls(sum(before.values()), sum(after.values()), {name: moves[name] for name in ordered})
+def _object_changes(before: Json, after: Json) -> Iterator[tuple[str, Json]]:
+    """For each kind of label whose counts moved in a scene, both totals and each class's change, the largest first."""
+    for key in sorted(before | after):
+        was, now = Counter(before.get(key, {})), Counter(after.get(key, {}))
+        moves = [(name, now[name] - was[name]) for name in sorted({*was, *now}) if now[name] != was[name]]
+        if classes := dict(sorted(moves, key=lambda move: -abs(move[1]))):
+            yield key, {"before": was.total(), "after": now.total(), "classes": classes}
 
-    def __str__(self) -> str:
-        moves = [f"{name} {move:+,}" for name, move in self.classes.items()]
-        return f"{self.before:,} to {self.after:,} ({', '.join(moves[:_CLASSES])}{', ...' if moves[_CLASSES:] else ''})"
+
+def _object_words(key: str, change: Json) -> str:
+    """Such as `bounding_box_3d 286 to 218 (Car -60, Person -8)`."""
+    moves = [f"{name} {move:+,}" for name, move in change["classes"].items()]
+    listed = ", ".join(moves[:_CLASSES]) + (", ..." if moves[_CLASSES:] else "")
+    return f"{key} {change['before']:,} to {change['after']:,} ({listed})"
 
 
 @dataclass
@@ -70,36 +71,26 @@ class AuditResult:
     job: AuditJob
     state: State
     before: State | None
-    comparison: Comparison
+    entries: list[ReportedFinding]
     coverage: Coverage
     reread: int
 
-    @cached_property
-    def checks(self) -> list[Check]:
-        return list(self.job.config.catalogue().values())
-
-    @cached_property
-    def skipped(self) -> dict[str, str]:
-        """The checks that have no findings and yet have not passed, each with the reason."""
-        found = {entry.finding.check for entry in self.comparison.current}
-        return {
-            check.id: why
-            for check in self.checks
-            if check.id not in found and (why := self.coverage.shortfall(check.id))
-        }
-
-    @property
-    def passed(self) -> int:
-        return len(self.checks) - len(self.skipped) - len({entry.finding.check for entry in self.comparison.current})
-
-    @cached_property
-    def listed(self) -> list[ReportedFinding]:
+    def __post_init__(self) -> None:
+        self.checks = self.job.config.catalogue()
+        self.current = self.having("new", "known", "accepted")
+        self.listed = _abridge(self.current)
         """The findings that `audit.json` has room for."""
-        return abridge(self.comparison.current)
+        self.failing = [entry for entry in self.current if entry.fails(self.job.fail_on)]
+        self.found = Counter(entry.finding.check for entry in self.current)
+        self.skipped = {c: why for c in self.checks if c not in self.found and (why := self.coverage.shortfall(c))}
+        """The checks that have no findings and yet have not passed, each with the reason."""
 
-    @cached_property
-    def failing(self) -> list[ReportedFinding]:
-        return [entry for entry in self.comparison.current if entry.fails(self.job.fail_on)]
+    def having(self, *statuses: Status, severity: Severity | None = None) -> list[ReportedFinding]:
+        return [e for e in self.entries if e.status in statuses and severity in (None, e.finding.severity)]
+
+    def standing(self, severity: Severity) -> int:
+        """How many findings of a severity count towards the verdict."""
+        return len(self.having("new", "known", severity=severity))
 
     @cached_property
     def scene_changes(self) -> dict[str, list[str]]:
@@ -112,36 +103,30 @@ class AuditResult:
 
     @cached_property
     def worst(self) -> list[ReportedFinding]:
-        """The findings that stand of the check with the most urgent error or warning."""
-        standing = [e for e in self.comparison.current if e.status != "accepted" and e.finding.severity != "info"]
+        """The new and known findings of the check with the most urgent error or warning."""
+        standing = [entry for entry in self.having("new", "known") if entry.finding.severity != "info"]
         return [entry for entry in standing if entry.finding.check == standing[0].finding.check]
 
     @cached_property
-    def object_changes(self) -> dict[str, dict[str, ObjectCounts]]:
+    def object_changes(self) -> list[tuple[str, Json]]:
         """The counts that moved in each changed scene that both runs could count. Those that moved most come first."""
-        now, was, found = self.state.measures.objects, (self.before or self.state).measures.objects, {}
-        for scene in (name for name in self.scene_changes["changed"] if name in now and name in was):
-            keys = sorted(was[scene] | now[scene])
-            counts = {key: ObjectCounts.of(was[scene].get(key, {}), now[scene].get(key, {})) for key in keys}
-            found[scene] = {key: own for key, own in counts.items() if own.classes}
-        sizes = {scene: sum(abs(n) for own in found[scene].values() for n in own.classes.values()) for scene in found}
-        return {scene: found[scene] for scene in sorted(found, key=lambda scene: -sizes[scene])}
+        now, was = self.state.measures.objects, (self.before or self.state).measures.objects
+        scenes = (scene for scene in self.scene_changes["changed"] if scene in now and scene in was)
+        found = [(scene, dict(_object_changes(was[scene], now[scene]))) for scene in scenes]
+        return sorted(found, key=lambda item: -sum(abs(n) for own in item[1].values() for n in own["classes"].values()))
 
     @property
     def object_lines(self) -> list[str]:
-        """Such as `scene_01: bounding_box_3d 286 to 218 (Car -60, Person -8)`."""
-        lines = [
-            printable(
-                f"{scene}: " + ("; ".join(f"{key} {own}" for key, own in moved.items()) or "the same counts of objects")
-            )
-            for scene, moved in self.object_changes.items()
-        ]
+        lines = []
+        for scene, changes in self.object_changes:
+            words = "; ".join(_object_words(key, change) for key, change in changes.items())
+            lines.append(printable(f"{scene}: {words or 'the same counts of objects'}"))
         return lines[:_LINES] + ([f"and {count(len(lines) - _LINES, 'more changed scene')}"] if lines[_LINES:] else [])
 
     @property
     def headline(self) -> str:
         """Such as `2 errors and 1 warning`."""
-        standing = [count(n, level) for level in SEVERITIES[:2] if (n := self.comparison.standing(level))]
+        standing = [count(n, level) for level in SEVERITIES[:2] if (n := self.standing(level))]
         return " and ".join(standing) or "No errors or warnings"
 
 
@@ -149,7 +134,7 @@ def _occurrence_json(occurrence: Occurrence) -> Json:
     return {name: getattr(occurrence, name) for name in occurrence.__struct_fields__ if name not in ("boxes", "twins")}
 
 
-def _finding_json(entry: ReportedFinding, with_examples: bool) -> Json:
+def finding_json(entry: ReportedFinding, with_examples: bool) -> Json:
     found = entry.finding
     examples = [_occurrence_json(item) for item in found.examples if found.count > 1]
     return {
@@ -169,8 +154,7 @@ def _finding_json(entry: ReportedFinding, with_examples: bool) -> Json:
 
 def audit_json(result: AuditResult, with_examples: bool = True) -> Json:
     """`audit.json`. The records in `runs/` are without examples, so that a year of them stays small."""
-    state, before, comparison, changes = result.state, result.before, result.comparison, result.scene_changes
-    found, listed = (Counter(entry.finding.check for entry in part) for part in (comparison.current, result.listed))
+    state, before, changes = result.state, result.before, result.scene_changes
     return {
         "format_version": FORMAT_VERSION,
         "run": {"id": state.run, "number": state.number, "time": state.time},
@@ -178,30 +162,31 @@ def audit_json(result: AuditResult, with_examples: bool = True) -> Json:
         "selection": msgspec.to_builtins(result.coverage),
         "compared_with": before
         and {"id": before.run, "number": before.number, "time": before.time, "baseline": result.job.baseline},
-        "verdict": next((f"{level}s" for level in SEVERITIES[:2] if comparison.standing(level)), "clean"),
+        "verdict": f"{result.worst[0].finding.severity}s" if result.worst else "clean",
         "fail_on": result.job.fail_on,
         "failing": len(result.failing),
-        "counts": {level: {status: comparison.count(level, status) for status in STATUSES} for level in SEVERITIES},
+        "counts": {level: {s: len(result.having(s, severity=level)) for s in STATUSES} for level in SEVERITIES},
         "scenes": {
             "total": len(state.scenes),
             "reread": result.reread,
             **{f"{change}_count": len(names) for change, names in changes.items()},
             **{change: names[:MOST_SCENES] for change, names in changes.items()},
-            "objects": msgspec.to_builtins(dict(list(result.object_changes.items())[:MOST_SCENES])),
+            "objects": dict(result.object_changes[:MOST_SCENES]),
         },
-        "findings": [_finding_json(entry, with_examples) for entry in result.listed],
-        "omitted": dict(sorted((found - listed).items())),
-        "resolved": [_finding_json(entry, with_examples) for entry in abridge(comparison.resolved, MOST_RESOLVED)],
-        "held": [_finding_json(entry, with_examples) for entry in abridge(comparison.held, MOST_RESOLVED)],
+        "findings": [finding_json(entry, with_examples) for entry in result.listed],
+        "omitted": dict(sorted((result.found - Counter(entry.finding.check for entry in result.listed)).items())),
+        "resolved": [
+            finding_json(entry, with_examples) for entry in _abridge(result.having("resolved"), MOST_RESOLVED)
+        ],
+        "held": [finding_json(entry, with_examples) for entry in _abridge(result.having("held"), MOST_RESOLVED)],
     }
 
 
 def _verdict(result: AuditResult) -> str:
     """Such as `2 errors, 1 note (1 new, 3 resolved)`."""
-    comparison = result.comparison
-    notes = f", {count(n, 'note')}" if (n := comparison.standing("info")) else ""
-    changes = [f"{n:,} {words}" for status, words in _CHANGES.items() if (n := comparison.count(None, status))]
-    if result.before and not comparison.count(None, "new"):
+    notes = f", {count(n, 'note')}" if (n := result.standing("info")) else ""
+    changes = [f"{n:,} {words}" for status, words in _CHANGES.items() if (n := len(result.having(status)))]
+    if result.before and not result.having("new"):
         changes.insert(0, "nothing new")
     return result.headline + notes + (f" ({', '.join(changes)})" if changes else "")
 
@@ -211,7 +196,7 @@ def fitness(result: AuditResult) -> str:
     data = "The audited part of the data" if result.coverage.options else "The data"
     verdict = f"{data} {_FITNESS[result.worst[0].finding.severity if result.worst else None]}."
     off = [f"`{id_}`" for id_, tuning in result.job.config.checks.items() if not tuning.enabled]
-    accepted, held = result.comparison.count(None, "accepted"), len(result.comparison.held)
+    accepted, held = len(result.having("accepted")), len(result.having("held"))
     left_out = [
         (accepted, count(accepted, "accepted finding")),
         (held, f"{count(held, 'finding')} held back by unreadable files"),
@@ -231,7 +216,8 @@ def checks_passed(result: AuditResult) -> str:
     """Such as `70 of 94 checks passed, 12 did not run, 3 could not judge everything`."""
     short = {"did not run": result.coverage.not_run, "could not judge everything": result.coverage.not_judged}
     others = [f"{len(checks)} {words}" for words, checks in short.items() if checks]
-    return ", ".join([f"{result.passed} of {len(result.checks)} checks passed", *others])
+    passed = len(result.checks) - len(result.skipped) - len(result.found)
+    return ", ".join([f"{passed} of {len(result.checks)} checks passed", *others])
 
 
 def _limited_checks(coverage: Coverage) -> list[str]:
@@ -256,21 +242,18 @@ def _line(entry: ReportedFinding) -> str:
 
 def _news(result: AuditResult) -> list[ReportedFinding]:
     """The new errors and warnings."""
-    return [entry for entry in result.comparison.current if entry.status == "new" and entry.finding.severity != "info"]
+    return [entry for entry in result.having("new") if entry.finding.severity != "info"]
 
 
 def terminal(result: AuditResult) -> list[str]:
     """Known findings are only counted, so a night on which nothing is new is quiet."""
-    lines, coverage, new = [_verdict(result), _scenes(result)], result.coverage, _news(result)
+    lines, coverage = [_verdict(result), _scenes(result)], result.coverage
     lines += [f"  {line}" for line in result.object_lines]
     if coverage.options:
         lines += [f"Audited only {printable(coverage.options)}", *_limited_checks(coverage)]
     if result.skipped or coverage.not_judged:
         lines.append(f"{checks_passed(result)}; the report says why")
-    lines += [f"  {_line(entry)}" for entry in new[:_LINES]]
-    if new[_LINES:]:
-        lines.append(f"  and {len(new) - _LINES:,} more")
-    return lines
+    return lines + [f"  {line}" for line in _first([*map(_line, _news(result))], _LINES)]
 
 
 def failure(result: AuditResult, report_url: str) -> str:
@@ -296,20 +279,16 @@ def _markdown_table(title: str, entries: list[ReportedFinding]) -> list[str]:
 
 
 def markdown(result: AuditResult) -> bytes:
-    state, comparison, coverage = result.state, result.comparison, result.coverage
-    lines = [
-        f"## Audit: {_verdict(result)}",
-        "",
-        f"{code_span(state.binding['source'])}, {state.time}. {_scenes(result)}.",
-    ]
+    state, coverage = result.state, result.coverage
+    source = code_span(state.binding["source"])
+    lines = [f"## Audit: {_verdict(result)}", "", f"{source}, {state.time}. {_scenes(result)}."]
     if coverage.options:
         lines += ["", f"Audited only {code_span(coverage.options)}."]
     lines += ["", fitness(result), "", f"{checks_passed(result)}.", *(f"{line}." for line in _limited_checks(coverage))]
-    known = [entry for entry in comparison.current if (entry.status, entry.finding.severity) == ("known", "error")]
     lines += _markdown_table("New", _news(result))
-    lines += _markdown_table("Errors that still stand", known)
-    lines += _markdown_table("Held back by unreadable files", comparison.held)
-    lines += _markdown_table("Resolved", comparison.resolved)
+    lines += _markdown_table("Errors that still stand", result.having("known", severity="error"))
+    lines += _markdown_table("Held back by unreadable files", result.having("held"))
+    lines += _markdown_table("Resolved", result.having("resolved"))
     if result.object_lines:
         lines += ["", "### Changed scenes", "", *(f"- {code_span(line)}" for line in result.object_lines)]
     if coverage.not_judged:
@@ -320,15 +299,14 @@ def markdown(result: AuditResult) -> bytes:
 
 def junit(result: AuditResult) -> bytes:
     """A test for each check, which fails if its findings fail the audit. Its other findings are its output."""
-    fail_on = result.job.fail_on
-    found = grouped(((entry.finding.check, entry.fails(fail_on)), entry) for entry in result.comparison.current)
+    found = grouped(((entry.finding.check, entry.fails(result.job.fail_on)), entry) for entry in result.current)
     failures = {entry.finding.check for entry in result.failing}
     totals = {"tests": str(len(result.checks)), "failures": str(len(failures)), "errors": "0"}
     root, time = ElementTree.Element("testsuites", totals), result.state.time.removesuffix("Z")
     suite = ElementTree.SubElement(
         root, "testsuite", totals, name="scenebeam audit", skipped=str(len(result.skipped)), timestamp=time
     )
-    for check in result.checks:
+    for check in result.checks.values():
         case = ElementTree.SubElement(suite, "testcase", classname="audit", name=check.id)
         if check.id in result.skipped:
             ElementTree.SubElement(case, "skipped", message=result.skipped[check.id])
@@ -342,5 +320,4 @@ def junit(result: AuditResult) -> bytes:
 
 
 def _junit_text(check: Check, entries: list[ReportedFinding]) -> str:
-    more = [f"and {len(entries) - _JUNIT_LINES:,} more"] if entries[_JUNIT_LINES:] else []
-    return "\n".join([*map(_line, entries[:_JUNIT_LINES]), *more, printable(check.advice)])
+    return "\n".join([*_first([*map(_line, entries)], _JUNIT_LINES), printable(check.advice)])

@@ -22,6 +22,7 @@ from .check import Check, Hit, Severity, Shape, Twin
 from .marks import NO_SAMPLE, Mark, count_marks, hashed, join_marks
 
 EXAMPLES = 8
+WHOLE_DATASET = "all"  # The split of the occurrences that the last step finds.
 _LONGEST_TEXT = 400
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 _TWINS = pa.list_(pa.struct([("scene", TEXT), ("sample", INT32), ("sensor", TEXT)]))
@@ -128,14 +129,6 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
         return msgspec.structs.replace(self, examples=examples, count=left.total(), marks=part)
 
 
-class ShardRow(NamedTuple):
-    """A row of `OCCURRENCES`, read back."""
-
-    finding: str
-    split: str
-    occurrence: Occurrence
-
-
 def short_hash(value: object) -> str:
     return hashed(value, 6).hex()
 
@@ -221,19 +214,20 @@ def occurrence_rows(singles: Iterable[Finding]) -> list[OccurrenceRow]:
     return rows
 
 
-def read_shard(data: bytes, url: str) -> Iterator[ShardRow]:
+def read_occurrences(shards: Iterable[tuple[str, bytes]]) -> Iterator[tuple[str, Occurrence]]:
+    """Gives each occurrence in these files of the table once, after its finding's id. A file is a URL and its bytes.
+
+    The table repeats an occurrence in each split of its scene, unless a check of the whole dataset found it.
+    """
     columns = ["finding", "split", "message", "sample", "sensor", "path", "object", "value", "limit_value"]
-    try:
-        for batch in pq.ParquetFile(pa.BufferReader(data)).iter_batches(columns=[*columns, "twins"]):
-            listed = batch["twins"].to_pylist() if "twins" in batch.schema.names else [[]] * len(batch)  # 0.1 had none.
-            values = (batch[name].to_pylist() for name in columns)
-            for finding, split, *fields, twins in zip(*values, listed, strict=True):
-                yield ShardRow(finding, split, Occurrence(*fields, twins=tuple(Twin(**twin) for twin in twins)))
-    except (pa.ArrowException, OSError, KeyError) as error:
-        raise DataError(f"is not a table of occurrences: {error}", url) from error
-
-
-def without_repeats(rows: Iterable[ShardRow]) -> Iterator[ShardRow]:
-    """The table repeats a finding in each split of its scene. This keeps the rows of one split."""
     split_of: dict[str, str] = {}
-    return (row for row in rows if split_of.setdefault(row.finding, row.split) == row.split)
+    for url, data in shards:
+        try:
+            for batch in pq.ParquetFile(pa.BufferReader(data)).iter_batches(columns=[*columns, "twins"]):
+                listed = batch["twins"].to_pylist() if "twins" in batch.schema.names else [[]] * len(batch)  # From 0.2.
+                values = (batch[name].to_pylist() for name in columns)
+                for finding, split, *fields, twins in zip(*values, listed, strict=True):
+                    if split == WHOLE_DATASET or split_of.setdefault(finding, split) == split:
+                        yield finding, Occurrence(*fields, twins=tuple(Twin(**twin) for twin in twins))
+        except (pa.ArrowException, OSError, KeyError) as error:
+            raise DataError(f"is not a table of occurrences: {error}", url) from error

@@ -5,6 +5,7 @@ it removes the marker once it has reported its verdict. A run that still has its
 findings, so nothing is compared with it.
 """
 
+import gzip
 import hashlib
 import re
 from collections.abc import Iterator
@@ -20,9 +21,8 @@ from ..work.lease import last_finished
 from ..work.manifest import INCOMPLETE, STATUS, File, Manifest, find_manifest, read_listed, read_note
 from ..work.run import Run
 from ..work.staging import stage_bytes
-from .acceptance import RuleCoverage
-from .findings import OCCURRENCES, Finding, Occurrence, read_shard, without_repeats
-from .state import State, encode_state, read_state
+from .findings import OCCURRENCES, Finding, Occurrence, read_occurrences
+from .state import State, read_state
 
 _RECORD, _STATE, _MARKER = ".json", ".json.gz", ".unreported"
 _NAME = re.compile(r"(?P<number>\d+)-\w+-(?P<run>[0-9a-f]+)(?P<suffix>\..+)")
@@ -64,20 +64,6 @@ def _as_file(out: str, file: _HistoryFile) -> File:
     return File(file.path, 0, len(data), hashlib.sha256(data).hexdigest())
 
 
-def _files_to_keep(
-    out: str, records: list[_HistoryFile], states: list[_HistoryFile], last: _HistoryFile | None
-) -> list[File]:
-    """If the manifest is lost, every file is listed again, so that later commits know that it is ours."""
-    manifest = find_manifest(out)
-    if manifest is None:
-        return storage.concurrently(lambda file: _as_file(out, file), [*records, *states], out)
-    sizes = {record.path: record.size for record in records}
-    return [
-        *(file for file in manifest.files if sizes.get(file.path) == file.bytes),
-        *([_as_file(out, last)] if last else []),
-    ]
-
-
 def _version_1_was_reported(state: State, out: str) -> bool:
     """For the newest state of an OUT. Version 1 had no markers, and named the last run to finish in `_status.json`."""
     if status := read_note(urls.join(out, STATUS), _Version1Status):
@@ -90,19 +76,24 @@ def read_history(run: Run) -> History:
 
     A runner may start `run` again after its commit. So its own files are ignored, and the state before it is kept.
     """
-    files = [file for folder in ("runs", "state") for file in _list(run.out, folder) if not run.id.startswith(file.run)]
+    out = run.out
+    files = [file for folder in ("runs", "state") for file in _list(out, folder) if not run.id.startswith(file.run)]
     records, states, markers = ([file for file in files if file.suffix == end] for end in (_RECORD, _STATE, _MARKER))
-    unreported = {marker.run for marker in markers}
-    number = max((file.number for file in (*records, *states)), default=0)
-    newest = None
+    unreported, last, newest, kept = {marker.run for marker in markers}, None, None, []
     for file in states:
-        if state := read_state(run.out, file.path):
+        if state := read_state(out, file.path):
             newest = newest or state
-            if state.format_version == 1 and file is states[0] and not _version_1_was_reported(state, run.out):
-                _put_marker(run, file.path.removesuffix(_STATE))
+            if state.format_version == 1 and file is states[0] and not _version_1_was_reported(state, out):
+                storage.write(run.url(file.path.removesuffix(_STATE) + _MARKER), b"")
             elif file.run not in unreported:
-                return History(state, newest, _files_to_keep(run.out, records, states, file), number)
-    return History(None, newest, _files_to_keep(run.out, records, states, None), number)
+                last, kept = state, [_as_file(out, file)]
+                break
+    if manifest := find_manifest(out):
+        sizes = {record.path: record.size for record in records}
+        kept = [*(file for file in manifest.files if sizes.get(file.path) == file.bytes), *kept]
+    else:  # Every file is listed again, so that later commits know that it is ours.
+        kept = storage.concurrently(lambda file: _as_file(out, file), [*records, *states], out)
+    return History(last, newest, kept, max((file.number for file in (*records, *states)), default=0))
 
 
 def read_baseline(out: str, run: Run | None = None) -> State:
@@ -117,18 +108,14 @@ def read_baseline(out: str, run: Run | None = None) -> State:
     return state
 
 
-def _put_marker(run: Run, stem: str) -> None:
-    storage.write(run.url(stem + _MARKER), b"")
-
-
 def stage_history(state: State, record: bytes, run: Run) -> list[File]:
     """Stages this run's record and state, and marks the run as not yet reported."""
     name = f"{state.number:06d}-{re.sub('[-:]', '', state.time)}-{run.id[:_ID_DIGITS]}"
     if last_finished(run.out) != run.id:  # A late second attempt must not mark a run that has been reported.
-        _put_marker(run, f"state/{name}")
+        storage.write(run.url(f"state/{name}{_MARKER}"), b"")
     return [
         stage_bytes(run, f"runs/{name}{_RECORD}", record),
-        stage_bytes(run, f"state/{name}{_STATE}", encode_state(state)),
+        stage_bytes(run, f"state/{name}{_STATE}", gzip.compress(msgspec.json.encode(state), 6, mtime=0)),
     ]
 
 
@@ -141,14 +128,6 @@ def mark_reported(run: Run) -> None:
         spent = [marker for marker in markers if marker.number < own[0].number and marker.run not in stored]
         for group in spent, own:
             storage.delete([run.url(marker.path) for marker in group])
-
-
-class JudgedOccurrence(NamedTuple):
-    """`reason` is that of the rule which accepts this occurrence, even where others of its finding are not accepted."""
-
-    finding: Finding
-    occurrence: Occurrence
-    reason: str | None
 
 
 class CommittedAudit(NamedTuple):
@@ -169,16 +148,14 @@ def open_audit(out: str) -> CommittedAudit:
     return CommittedAudit(out, manifest, state)
 
 
-def occurrences_of(audit: CommittedAudit) -> Iterator[JudgedOccurrence]:
-    """Each occurrence once, with one shard in memory at a time."""
+def occurrences_of(audit: CommittedAudit) -> Iterator[tuple[Finding, Occurrence, str | None]]:
+    """Each occurrence once, between its finding and the reason for which it is accepted, if it is.
+
+    Only one shard is in memory at a time.
+    """
     out, manifest, state = audit
     findings = {found.id: found for found in state.findings}
-
-    @lru_cache(maxsize=256)
-    def coverage(finding: str) -> RuleCoverage:
-        return state.acceptances.coverage(findings[finding])
-
-    shards = manifest.shards(OCCURRENCES.name)
-    rows = (row for shard in shards for row in read_shard(read_listed(out, shard), urls.join(out, shard.path)))
-    for row in without_repeats(rows):
-        yield JudgedOccurrence(findings[row.finding], row.occurrence, coverage(row.finding).reason_for(row.occurrence))
+    coverage = lru_cache(maxsize=256)(lambda id_: state.acceptances.coverage(findings[id_]))
+    shards = ((urls.join(out, shard.path), read_listed(out, shard)) for shard in manifest.shards(OCCURRENCES.name))
+    for id_, occurrence in read_occurrences(shards):
+        yield findings[id_], occurrence, coverage(id_).reason_for(occurrence)

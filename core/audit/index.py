@@ -10,18 +10,19 @@ import msgspec
 from .. import limits, storage
 from ..dgp.inputs import AGENT_GROUP
 from ..dgp.lists import in_order, read_only, sample_splits
-from ..dgp.selection import SceneRef, Selection, Source
+from ..dgp.selection import Selection, Source
 from ..dgp.source import Dataset, find_scenes, identify_value, json_names
 from ..dgp.writer.messages import sha1
 from ..errors import DataError, UsageError
 from ..model.choice import SampleSplits, Splits
-from ..problems import Guard, Problem, Report
+from ..problems import Guard, Problem
 from ..schema.records import load_json
 from ..storage import patterns, urls
 from ..storage.fingerprints import version
 from ..storage.links import Boundary
 from ..work.pending_commit import count
-from .views import FileView, IndexView
+from .runner import CheckRunner
+from .views import FileView, Gap, IndexView
 
 _DEPTHS = ("*", "*/*", "*/*/*")
 
@@ -44,19 +45,10 @@ class AuditedScene(msgspec.Struct, array_like=True, frozen=True):
     splits: SampleSplits
     all_splits: Splits
 
-    @classmethod
-    def of(cls, ref: SceneRef, samples: int) -> "AuditedScene":
-        return cls(
-            ref.url, ref.fingerprint.digest, samples, ref.sample_splits or SampleSplits(ref.splits), ref.all_splits
-        )
-
     @property
     def parts(self) -> list[Splits]:
         """The splits of each part that a list divides it into, or else of the whole scene."""
         return self.splits.parts if self.splits.parts[1:] else [self.all_splits]
-
-    def is_same_as(self, ref: SceneRef) -> bool:
-        return (self.url, self.fingerprint) == (ref.url, ref.fingerprint.digest)
 
 
 class AuditedInputs(msgspec.Struct):
@@ -103,15 +95,13 @@ def locate(source: Source, selection: Selection) -> Located:
     for ref in (ref for ref in located.dataset.scenes if ref.name in rows):
         selected, stored = (sample_splits(rows[ref.name], splits) for splits in (ref.splits, ref.all_splits))
         splits, all_splits = (in_order(chain.from_iterable(each.parts)) for each in (selected, stored))
-        scenes.append(
-            ref.replace(splits=splits, all_splits=all_splits, sample_splits=selected if selected.named else None)
-        )
+        divided = selected if selected.named else None
+        scenes.append(ref.replace(splits=splits, all_splits=all_splits, sample_splits=divided))
     if not scenes:
         raise UsageError(f"--only {selection.only} leaves no scene to audit")
     notes.append(f"--only keeps {len(scenes):,} of {count(len(located.dataset.scenes), 'scene')}")
-    return located._replace(
-        dataset=Dataset(located.dataset.location, scenes, parts=located.dataset.parts), notes=tuple(notes)
-    )
+    dataset = Dataset(located.dataset.location, scenes, parts=located.dataset.parts)
+    return located._replace(dataset=dataset, notes=tuple(notes))
 
 
 def _locate(source: Source, selection: Selection) -> Located:
@@ -137,34 +127,34 @@ def splits_of_all(located: Located, source: Source, selection: Selection) -> dic
     return {ref.name: ref.splits for ref in whole.dataset.scenes}
 
 
-def read_indexes(dataset: Dataset, selection: Selection, report: Report) -> list[tuple[IndexView, FileView]]:
-    """The dataset JSONs, if the scenes came from any, and the agents JSONs beside them."""
-    found: list[tuple[IndexView, FileView]] = []
+def check_indexes(located: Located, selection: Selection, runner: CheckRunner) -> tuple[list[IndexView], set[Gap]]:
+    """Checks the dataset JSONs, if the scenes came from any, and the agents JSONs beside them.
+
+    It gives those that could be read, and a gap for each kind that could not.
+    """
+    dataset, problems, indexes = located.dataset, list(located.problems), list[IndexView]()
+    # Stored statistics describe all the scenes of one dataset.
+    is_whole = not (dataset.parts or selection.splits or selection.limit or selection.sensors or selection.only)
+
+    def read(url: str) -> None:
+        data, unknown = storage.read(url, limits.JSON_BYTES), []
+        if (found := identify_value(load_json(data, url), url, unknown)).is_index:
+            runner.run("file", FileView(url, found.role, data, sha1(data), unknown), url=url)
+            listed, chosen = dict(found.listed), selection.splits
+            splits = {name: paths[: selection.limit] for name, paths in listed.items() if not chosen or name in chosen}
+            stored = found.metadata.get("statistics", {}) if is_whole and found.role == "dataset" else {}
+            indexes.append(IndexView(url, found.role, splits, msgspec.json.decode(msgspec.json.encode(stored)), listed))
+
+    for url in () if located.lost_index else _dataset_files(dataset):
+        with suppress(DataError):  # `locate` has read it if it is an index, so this is a scene, which is audited later.
+            read(url)
     roots = {root for ref in dataset.scenes for root in (*(ref.roots or ()), *ref.link_roots)}
     boundary = Boundary(sorted({*roots, *map(urls.parent, dataset.parts)}))
-    for location in _dataset_files(dataset):
-        with suppress(DataError):  # `locate` has read it if it is an index, so this is a scene, which is audited later.
-            found += filter(None, [_read_index(location, selection)])
-    for url in [url for index, _ in found if index.role == "dataset" for url in _agent_indexes(index.url)]:
-        with Guard(report, "", "agents"):
+    for url in [url for index in indexes if index.role == "dataset" for url in _agent_indexes(index.url)]:
+        with Guard(problems.append, "", "agents"):
             if refusal := boundary.refusal(url):
                 raise refusal
-            found += filter(None, [_read_index(url, selection)])
-    # The statistics of one of several datasets do not describe all the scenes.
-    return [(index._replace(stored={}), file) for index, file in found] if dataset.parts else found
-
-
-def _read_index(url: str, selection: Selection) -> tuple[IndexView, FileView] | None:
-    data, unknown = storage.read(url, limits.JSON_BYTES), []
-    found = identify_value(load_json(data, url), url, unknown)
-    if not found.is_index:
-        return None
-    role, all_splits, statistics = found.role, dict(found.listed), found.metadata.get("statistics", {})
-    splits = {
-        name: paths[: selection.limit] for name, paths in all_splits.items() if name in (selection.splits or [name])
-    }
-    describes_all = role == "dataset" and not (
-        selection.splits or selection.limit or selection.sensors or selection.only
-    )
-    stored = msgspec.json.decode(msgspec.json.encode(statistics)) if describes_all else {}
-    return IndexView(url, role, splits, stored, all_splits), FileView(url, role, data, sha1(data), unknown)
+            read(url)
+    for problem in dict.fromkeys(problems):
+        runner.run("problem", problem, url=problem.path)
+    return indexes, {Gap("", problem.role) for problem in problems if problem.role != "dataset" or located.lost_index}

@@ -25,10 +25,7 @@ from .views import FileView, FrameDigest, FrameView, Gap, LabelView, Observation
 
 
 class ScenePartial(msgspec.Struct):
-    """What a range of a scene's samples gave. A track's first and last box are kept, to follow it across a cut.
-
-    `singles` are occurrences that are not yet in the table, and `findings` sum up those that are.
-    """
+    """What a range of a scene's samples gave. A track's first and last box are kept, to follow it across a cut."""
 
     facts: SceneFacts
     measured: ScenePart | None = None
@@ -39,7 +36,6 @@ class ScenePartial(msgspec.Struct):
     frames: list[FrameDigest] = []
     firsts: list[Observation] = []
     lasts: list[Observation] = []
-    singles: list[Finding] = []
     findings: list[Finding] = []
 
 
@@ -86,8 +82,9 @@ class Inspector(Consumer[ScenePartial]):
     def add(self, loaded: LoadedSample) -> None:
         self._summariser.start(loaded)
         self._measurer.add(loaded)
-        self._summariser.end_pixels()
-        labelled: set[SensorType] = {frame.datum.type for frame in loaded.frames if _has_boxes(frame)}
+        # This goes by the listed files: if a lidar's cannot be read, the cameras' copies must not start tracks.
+        datums = (frame.datum for frame in loaded.frames)
+        labelled: set[SensorType] = {d.type for d in datums for kind, _ in d.annotations if kind.key == BOXES_3D}
         for frame, values in zip(loaded.frames, self._measurer.measured, strict=True):
             self._inspect_frame(frame, values, has_own_labels(frame.datum.type, labelled))
         self._recorder.files.clear()
@@ -100,7 +97,7 @@ class Inspector(Consumer[ScenePartial]):
         partial.facts.gaps = [Gap(self._name, problem.role, problem.sample, problem.sensor) for problem in own]
         self._recorder.check_problems(self.span.positions)
         partial.measured = self._measurer.finish()
-        partial.firsts, partial.lasts = self._tracker.firsts, self._tracker.lasts
+        partial.firsts, partial.lasts = self._tracker.firsts, list(self._tracker.lasts.values())
         partial.facts.extremes = extremes_of(self._tracker.unranged)
         add(partial.tally, self._tracker.tally | {"not_judged": self._runner.take_not_judged()})
         return partial
@@ -189,11 +186,6 @@ class Inspector(Consumer[ScenePartial]):
             hashes = digest, f"{hash((summary.checksum, *channels.values())):x}"
         path = short_path(self._scene, frame.url)
         self._partial.frames.append(FrameDigest(datum.sample, datum.sensor, path, *hashes, keys, summary))
-
-
-def _has_boxes(frame: Frame) -> bool:
-    """As listed. A lidar's file that cannot be read is a finding, and its copies must not start tracks of their own."""
-    return any(kind.key == BOXES_3D for kind, _ in frame.datum.annotations)
 
 
 def _require_whole(labels: Labels) -> None:

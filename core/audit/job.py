@@ -5,13 +5,12 @@ It also finishes an audit that has no OUT, in a pipeline of the user's own.
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Literal, Self, get_args
 
 import msgspec
 
-from ..columns import Table
 from ..dgp.inputs import SceneSource
 from ..dgp.label_columns import merge_tracks
 from ..dgp.scan import SceneInput, SceneUnit, SceneWork, Span, open_scenes, scan
@@ -34,12 +33,12 @@ from .acceptance import Acceptances
 from .findings import OCCURRENCES, Finding, merge_findings, occurrence_rows
 from .index import AuditedInputs, AuditedScene, locate
 from .inspector import FileRecorder, Inspector, ScenePartial
-from .marks import SampleKey, join_keys
+from .marks import sample_key
 from .runner import CheckRunner
 from .settings import Settings
 from .summaries.frames import summarise_scene
-from .tracking import TrackKey, extremes_of, track_of
-from .views import Copy, DatasetView, Observation, SceneFacts, Timeline
+from .tracking import BoxTracker, extremes_of
+from .views import Copy, DatasetView, SceneFacts, Timeline
 
 FailOn = Literal["error", "warning", "info", "new", "new-error", "new-warning", "new-info", "never"]
 
@@ -49,13 +48,12 @@ NO_ROOT = os.devnull
 """For checks across scenes, whose paths already start at their dataset's root."""
 
 
-class UnitRows(msgspec.Struct):
-    """The files that a unit wrote for the table `occurrences`."""
+class TableFiles(msgspec.Struct):
+    """Files of the table `occurrences`, and the scenes that they may have rows of."""
 
-    unit: str
-    scenes: list[str]
+    scenes: set[str]
     small_files: list[SmallFile]
-    shards: list[File]
+    shards: list[File] = []
 
 
 class Audited(msgspec.Struct):
@@ -71,7 +69,7 @@ class Audited(msgspec.Struct):
     ontologies: dict[str, dict[int, str]] = {}
     training_ids: dict[str, dict[str, int]] = {}
     samples: dict[str, bytes] = {}
-    rows: list[UnitRows] = []
+    rows: list[TableFiles] = []
     small_files: list[SmallFile] = []
     inputs: AuditedInputs = msgspec.field(default_factory=AuditedInputs)
     reread: int = 0
@@ -91,28 +89,21 @@ class Audited(msgspec.Struct):
             self.reread += other.reread
         return self
 
-
-class _SensorFile(msgspec.Struct, array_like=True, gc=False):
-    digest: str
-    sample: int
-    sensor: str
-    path: str
-    is_repeat: bool
+    def view(self) -> DatasetView:
+        """What the checks across scenes are shown, as far as the scenes themselves tell it."""
+        scenes = sorted(self.scenes, key=lambda scene: scene.name)
+        splits = {scene.name: scene.splits for scene in scenes}
+        return DatasetView(scenes, [], statistics(self.total), self.total["all"], self.ontologies, splits, [])
 
 
 class AuditOutcome(msgspec.Struct):
-    """A unit's result. `files` has each scene's images and clouds."""
+    """A unit's result. `files` has its images and clouds, each after its hash."""
 
     audited: Audited
-    files: dict[str, list[_SensorFile]]
+    files: list[tuple[str, Copy]]
 
     def copies(self, unit: str = "") -> Iterator[tuple[str, Copy]]:
-        """Its files, by their hashes."""
-        for scene in self.audited.scenes:
-            splits = self.audited.inputs.scenes[scene.name].splits
-            for file in self.files[scene.name]:
-                place = scene.name, file.sample, file.sensor, file.path
-                yield file.digest, Copy(*place, scene.splits, splits.of(file.sample), file.is_repeat, unit)
+        return ((digest, msgspec.structs.replace(copy, unit=unit)) for digest, copy in self.files)
 
 
 class AuditedScenes(SceneSource, kw_only=True):
@@ -121,10 +112,6 @@ class AuditedScenes(SceneSource, kw_only=True):
     def find(self) -> list[SceneRef]:
         located = locate(self.source, self.selection)
         return self.refs_of(located.dataset, located.notes)
-
-
-def _occurrences_table(_: str) -> Table:
-    return OCCURRENCES
 
 
 class AuditWork(SceneWork[list[ScenePartial], AuditOutcome], kw_only=True):
@@ -140,21 +127,17 @@ class AuditWork(SceneWork[list[ScenePartial], AuditOutcome], kw_only=True):
             reads=(self.baseline,) if self.baseline else (),
             settings=self.config.fingerprint(),
             tables=(OCCURRENCES.name,),
-            table_named=_occurrences_table,
+            table_named={OCCURRENCES.name: OCCURRENCES}.__getitem__,
             on_reported=history.mark_reported,
         )
 
     def do(self, unit: SceneUnit, space: Workspace) -> list[ScenePartial]:
         recorder = FileRecorder(CheckRunner(self.config, unit.inputs[0].root), unit.piece == 0)
         spans = open_scenes(unit, space, recorder.report, recorder.watch)
-        partials = _inspect([item.ref for item in unit.inputs], spans, recorder, space.run.out)
-        for partial in partials if unit.pieces > 1 else ():
-            partial.findings, partial.singles = _record(partial.singles, space), []
-        return partials
+        return _inspect([item.ref for item in unit.inputs], spans, recorder, space)
 
     def join(self, unit: SceneUnit, parts: list[list[ScenePartial]], space: Workspace) -> AuditOutcome:
-        runner = CheckRunner(self.config, unit.inputs[0].root)
-        return _join([item.ref for item in unit.inputs], parts, runner, lambda singles: _record(singles, space))
+        return _join([item.ref for item in unit.inputs], parts, CheckRunner(self.config, unit.inputs[0].root), space)
 
 
 class AuditJob(msgspec.Struct, kw_only=True):
@@ -199,56 +182,47 @@ def audit_scene(ref: SceneRef, config: Settings) -> AuditOutcome:
     with Files() as files:
         with Guard(recorder.report, ref.name, "scene"):
             spans.append(Span.of(Scene(ref, files, recorder.report, recorder.watch)))
-        return _join([ref], [_inspect([ref], spans, recorder, "")], runner, merge_findings)
+        return _join([ref], [_inspect([ref], spans, recorder, None)], runner, None)
 
 
-def _inspect(refs: list[SceneRef], spans: Iterable[Span], recorder: FileRecorder, out: str) -> list[ScenePartial]:
-    """A partial for each of the scenes. `spans` are of those that could be opened."""
-    partials = {ref.name: ScenePartial(SceneFacts(ref.name, ref.splits)) for ref in refs}
-    for span in spans:
-        if listed := span.scene.ref.sample_splits:
-            Choice(listed.all_named).require_within(len(span.scene), span.scene.ref.name)
-        partials[span.scene.ref.name] = scan(Inspector(span, recorder, out))
-    recorder.check_problems()
-    for found in recorder.runner.take():
-        partials.get(found.scene or "", partials[refs[0].name]).singles.append(found)
-    return list(partials.values())
-
-
-def _join(
-    refs: list[SceneRef],
-    parts: list[list[ScenePartial]],
-    runner: CheckRunner,
-    record: Callable[[list[Finding]], list[Finding]],
-) -> AuditOutcome:
-    """`record` makes findings of occurrences."""
-    outcome = AuditOutcome(Audited(), {})
-    for ref, partials in zip(refs, zip(*parts, strict=True), strict=True):
-        audited, timeline = _whole_scene(ref, partials, runner)
-        singles = [*(found for partial in partials for found in partial.singles), *runner.take()]
-        recorded = (found for partial in partials for found in partial.findings)
-        audited.findings = merge_findings([*recorded, *record(singles)])
-        audited.samples = {ref.name: _sample_keys(timeline)}
-        outcome.audited.merge([audited])
-        outcome.files[ref.name] = list(_sensor_files(timeline))
-    return outcome
-
-
-def _record(singles: list[Finding], space: Workspace) -> list[Finding]:
-    """Writes occurrences to the table, and gives their findings."""
-    if singles:
+def _record(runner: CheckRunner, space: Workspace | None) -> list[Finding]:
+    """Writes the occurrences found so far to the table, if there is one, and gives their findings."""
+    if (singles := runner.take()) and space:
         space.table(OCCURRENCES).add(occurrence_rows(singles))
     return merge_findings(singles)
 
 
-def _whole_scene(ref: SceneRef, partials: tuple[ScenePartial, ...], runner: CheckRunner) -> tuple[Audited, Timeline]:
+def _inspect(
+    refs: list[SceneRef], spans: Iterable[Span], recorder: FileRecorder, space: Workspace | None
+) -> list[ScenePartial]:
+    """A partial for each of the scenes, of which the first has all findings. `spans` are of the readable scenes."""
+    partials = {ref.name: ScenePartial(SceneFacts(ref.name, ref.splits)) for ref in refs}
+    for span in spans:
+        if listed := span.scene.ref.sample_splits:
+            Choice(listed.all_named).require_within(len(span.scene), span.scene.ref.name)
+        partials[span.scene.ref.name] = scan(Inspector(span, recorder, space.run.out if space else ""))
+    recorder.check_problems()
+    partials[refs[0].name].findings = _record(recorder.runner, space)
+    return list(partials.values())
+
+
+def _join(
+    refs: list[SceneRef], parts: list[list[ScenePartial]], runner: CheckRunner, space: Workspace | None
+) -> AuditOutcome:
+    scenes = [_whole_scene(ref, own, runner) for ref, own in zip(refs, zip(*parts, strict=True), strict=True)]
+    audited = Audited().merge(scene.audited for scene in scenes)
+    recorded = (found for part in parts for partial in part for found in partial.findings)
+    audited.findings = merge_findings([*recorded, *_record(runner, space)])
+    return AuditOutcome(audited, [file for scene in scenes for file in scene.files])
+
+
+def _whole_scene(ref: SceneRef, partials: tuple[ScenePartial, ...], runner: CheckRunner) -> AuditOutcome:
     """Runs the checks that need a whole scene, which may have been read in several pieces."""
-    first, lasts = partials[0], dict[TrackKey, Observation]()
+    first, tracker = partials[0], BoxTracker()
     sensors = grouped((frame.sensor, frame) for partial in partials for frame in partial.frames)
     for partial in partials:
-        moves = [(lasts[track_of(box)], box) for box in partial.firsts if track_of(box) in lasts]
-        runner.run("moves", moves, ref.name)
-        lasts |= {track_of(box): box for box in partial.lasts}
+        runner.run("moves", tracker.follow(partial.firsts), ref.name)
+        tracker.follow(partial.lasts)
     parts = [partial.measured for partial in partials if partial.measured]
     measured = Summary.of(parts, ()).total["all"]
     unread = {} if first.facts.readable else {"scenes": 1, "unread": {"scene": 1}}
@@ -270,17 +244,19 @@ def _whole_scene(ref: SceneRef, partials: tuple[ScenePartial, ...], runner: Chec
         facts.unlisted = None if listed.rest else _listed_part((), listed, facts, timeline)
     audited = Audited([facts], ontologies=first.ontologies, training_ids=first.training_ids)
     audited.total = by_split(timeline.tally, ref.splits)
-    audited.inputs.scenes[ref.name] = AuditedScene.of(ref, facts.summary.samples)
-    return audited, timeline
+    audited.samples[ref.name] = _sample_keys(timeline)
+    splits, digest = listed or SampleSplits(ref.splits), ref.fingerprint.digest
+    audited.inputs.scenes[ref.name] = AuditedScene(ref.url, digest, facts.summary.samples, splits, ref.all_splits)
+    return AuditOutcome(audited, list(_sensor_files(timeline, ref, splits)))
 
 
 def _sample_keys(timeline: Timeline) -> bytes:
     """A sample's key comes from the first of its sensors by name."""
     frames = (frame for sensor in sorted(timeline.sensors, reverse=True) for frame in timeline.sensors[sensor])
     firsts = {frame.sample: frame for frame in frames}
-    keys = {sample: SampleKey.of(frame.file, frame.path, frame.summary.timestamp) for sample, frame in firsts.items()}
+    keys = {sample: sample_key(frame.file, frame.path, frame.summary.timestamp) for sample, frame in firsts.items()}
     count = max(timeline.tally.get("samples", 0), max(keys, default=-1) + 1)
-    return join_keys(keys.get(sample, SampleKey()) for sample in range(count))
+    return b"".join(keys.get(sample, sample_key()) for sample in range(count))
 
 
 def _listed_part(splits: Splits, listed: SampleSplits, whole: SceneFacts, timeline: Timeline) -> SceneFacts:
@@ -293,19 +269,20 @@ def _listed_part(splits: Splits, listed: SampleSplits, whole: SceneFacts, timeli
     return SceneFacts(whole.name, splits or whole.splits, whole.readable, recording=whole.recording, summary=summary)
 
 
-def _sensor_files(timeline: Timeline) -> Iterator[_SensorFile]:
+def _sensor_files(timeline: Timeline, ref: SceneRef, splits: SampleSplits) -> Iterator[tuple[str, Copy]]:
     """A frozen frame leaks whenever the frame that it repeats does, so it also comes under that one's hash."""
     for frames in timeline.sensors.values():
         for _, alike in groupby(frames, lambda frame: frame.values):
             first, *repeats = alike
             for frame in (first, *repeats) if first.file else ():
-                for digest in dict.fromkeys([first.file, frame.file]):
-                    yield _SensorFile(digest, frame.sample, frame.sensor, frame.path, frame is not first)
+                place = ref.name, frame.sample, frame.sensor, frame.path
+                copy = Copy(*place, ref.splits, splits.of(frame.sample), frame is not first)
+                yield from dict.fromkeys([first.file, frame.file], copy).items()
 
 
 def audited_in(done: Done[SceneInput], work: AuditWork) -> Iterator[Audited]:
-    scenes = [item.name for item in done.unit.inputs]
-    rows = UnitRows(done.unit.id, scenes, done.receipt.small_files, done.receipt.shards)
+    scenes = {item.name for item in done.unit.inputs}
+    rows = TableFiles(scenes, done.receipt.small_files, done.receipt.shards)
     yield Audited(rows=[rows], inputs=AuditedInputs(dependencies=list(done.receipt.dependencies.items())))
     for outcome in done.results(work):
         yield msgspec.structs.replace(outcome.audited, reread=0 if done.reused else len(scenes))
@@ -333,7 +310,8 @@ def stage_occurrences(singles: list[Finding], home: Home, run: Run) -> list[Smal
 
 def record_copies(group: tuple[Home, Iterable[Finding]], run: Run) -> Audited:
     home, singles = group[0], list(group[1])
-    return Audited(findings=merge_findings(singles), small_files=stage_occurrences(singles, home, run))
+    rows = TableFiles({found.scene or "" for found in singles}, stage_occurrences(singles, home, run))
+    return Audited(findings=merge_findings(singles), rows=[rows], small_files=rows.small_files)
 
 
 def all_findings(audited: Audited, config: Settings) -> list[Finding]:
@@ -341,17 +319,8 @@ def all_findings(audited: Audited, config: Settings) -> list[Finding]:
 
     The scenes may be any part of a dataset, so they are not compared with its JSON.
     """
-    scenes, runner = sorted(audited.scenes, key=lambda scene: scene.name), CheckRunner(config, NO_ROOT)
-    view = DatasetView(
-        scenes=scenes,
-        indexes=[],
-        statistics=statistics(audited.total),
-        tally=audited.total["all"],
-        ontologies=audited.ontologies,
-        splits={scene.name: scene.splits for scene in scenes},
-        newer=[],
-    )
-    runner.run("dataset", view)
+    runner = CheckRunner(config, NO_ROOT)
+    runner.run("dataset", audited.view())
     found = merge_findings([*audited.findings, *runner.take()])
-    acceptances = Acceptances.pinned(config.accept, {}, {item.id: item for item in found})
+    acceptances = Acceptances.pinned(config.accept, {}, found)
     return [item for item in found if acceptances.coverage(item).reason() is None]

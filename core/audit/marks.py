@@ -14,9 +14,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
 
+from ..stats.tally import grouped
+from .check import Check
+
 NO_SAMPLE = -1
 _MARK, _SAMPLE_KEY = struct.Struct(">i2s6s"), struct.Struct("4s4s4s")
-_ANY_DETAIL, _NO_KEY = bytes(6), bytes(4)
+_CONTENT, _PATH, _TIME = range(3)  # The parts of a sample's key.
+_ANY_DETAIL, _UNKNOWN = bytes(6), bytes(4)
 _HASH_IN_NAME = re.compile(r"_[0-9a-f]{40}(?=\.json$)")  # As in the names of scene files and agent files.
 
 
@@ -38,12 +42,12 @@ class Mark(NamedTuple):
 
     @property
     def frame(self) -> "Mark":
-        """A mark that stands for any one occurrence in the same sample and sensor. Migrations make these."""
+        """A placeholder for any one occurrence in the same sample and sensor. Migrations make these."""
         return self._replace(detail=_ANY_DETAIL)
 
 
 ANYWHERE = Mark(NO_SAMPLE, bytes(2), _ANY_DETAIL)
-"""Stands for one occurrence whose place is not known. Migrations make these."""
+"""A placeholder for one occurrence whose place is not known. Migrations make these."""
 
 
 def join_marks(marks: Iterable[Mark]) -> bytes:
@@ -55,27 +59,16 @@ def count_marks(joined: bytes) -> Counter[Mark]:
     return Counter(map(Mark._make, _MARK.iter_unpack(joined)))
 
 
-class SampleKey(NamedTuple):
-    """Hashes of the file's bytes, of the path and of the time of a sample's first frame. Each is zeros if unknown."""
-
-    content: bytes = _NO_KEY
-    path: bytes = _NO_KEY
-    time: bytes = _NO_KEY
-
-    @classmethod
-    def of(cls, file_hash: str, path: str, time: int | None) -> Self:
-        return cls(*(hashed(part, 4) if part not in ("", None) else _NO_KEY for part in (file_hash, path, time)))
+def sample_key(file_hash: str = "", path: str = "", time: int | None = None) -> bytes:
+    """Recognises a sample by the content, the path and the time of its first frame, as far as they are known."""
+    return b"".join(_UNKNOWN if part in ("", None) else hashed(part, 4) for part in (file_hash, path, time))
 
 
-def join_keys(keys: Iterable[SampleKey]) -> bytes:
-    return b"".join(_SAMPLE_KEY.pack(*key) for key in keys)
-
-
-def _unique_positions(keys: bytes, fields: tuple[str, ...]) -> dict[tuple[bytes, ...], int]:
-    """The position of each sample that these fields of its key tell from all others."""
-    values = [tuple(getattr(SampleKey._make(key), name) for name in fields) for key in _SAMPLE_KEY.iter_unpack(keys)]
+def _unique_positions(keys: bytes, parts: tuple[int, ...]) -> dict[tuple[bytes, ...], int]:
+    """The position of each sample that these parts of its key tell from all others."""
+    values = [tuple(key[part] for part in parts) for key in _SAMPLE_KEY.iter_unpack(keys)]
     counts = Counter(values)
-    return {value: position for position, value in enumerate(values) if counts[value] == 1 and _NO_KEY not in value}
+    return {value: position for position, value in enumerate(values) if counts[value] == 1 and _UNKNOWN not in value}
 
 
 class Renumbering:
@@ -91,9 +84,9 @@ class Renumbering:
                 self._positions[old] = new
                 free.remove(new)
 
-        for fields in [("path", "time"), ("content",), ("path",), ("time",)] if self._count else []:
-            current = _unique_positions(now, fields)
-            for value, old in _unique_positions(before, fields).items():
+        for parts in [(_PATH, _TIME), (_CONTENT,), (_PATH,), (_TIME,)] if self._count else []:
+            current = _unique_positions(now, parts)
+            for value, old in _unique_positions(before, parts).items():
                 match(old, current.get(value))
         for old in range(self._count):  # A sample that was rewritten altogether still follows the one before it.
             match(old, self.successor(old))
@@ -110,56 +103,38 @@ class Renumbering:
         return next((self._positions[n] + 1 for n in reversed(range(old)) if n in self._positions), 0)
 
 
-def follow_marks(earlier: bytes, current: bytes, samples: Renumbering, may_slide: bool, may_move: bool) -> bytes:
-    """An earlier run's marks of a finding, as this run would make them. `current` are this run's marks.
-
-    Some checks report a defect of several samples at one of them, and choose another when the samples change. With
-    `may_slide`, an occurrence in a removed sample may turn up in the next one. With `may_move`, it may turn up in any,
-    or not at all: such a finding is not partly resolved just because its scene has fewer samples.
-    """
+def follow_marks(earlier: bytes, current: bytes, samples: Renumbering, check: Check) -> bytes:
+    """An earlier run's marks of a finding, as this run would make them. `current` are this run's marks."""
     if earlier == current and not samples.has_changed:
         return earlier
-    now, marks = count_marks(current), Counter[Mark]()
-    removed = []
+    now, marks, removed = count_marks(current), Counter[Mark](), []
     for old in count_marks(earlier).elements():
         if (sample := samples.position(old.sample)) == NO_SAMPLE != old.sample:
             removed.append(old)
         else:
             marks[old._replace(sample=sample)] += 1
+    # A check that compares neighbouring samples may report a removed sample's defect at the next one.
+    may_slide = check.is_on("scene", "timeline", "moves") and not check.is_on("problem")
     for old in removed:
         slid = old._replace(sample=samples.successor(old.sample))
         marks[slid if may_slide and marks[slid] < now[slid] else old._replace(sample=NO_SAMPLE)] += 1
-    marks = _replace_missing(marks, now, lambda mark: mark.frame, only_placeholders=True)
-    marks = _replace_missing(marks, now, lambda _: ANYWHERE, only_placeholders=True)
-    if may_move and samples.has_changed and now:
-        marks = now & _replace_missing(
-            marks, now, lambda mark: mark._replace(sample=NO_SAMPLE), only_placeholders=False
-        )
+    marks = _matched(marks, now, lambda mark: mark.frame, only_placeholders=True)
+    marks = _matched(marks, now, lambda _: ANYWHERE, only_placeholders=True)
+    # A verdict on a whole scene may be reported at any sample, and is not partly resolved when there are fewer.
+    if check.rests_on == "scene" and samples.has_changed and now:
+        marks = now & _matched(marks, now, lambda mark: mark._replace(sample=NO_SAMPLE))
+    # A leak is reported at one of a scene's copies, and at another once that one is fixed.
+    if check.id in ("split-leakage", "near-duplicate-leakage"):
+        marks = _matched(marks, now, lambda mark: mark.detail)
     return join_marks(marks.elements())
 
 
-def follow_leak(earlier: bytes, current: bytes) -> bytes:
-    """A leak is reported at one of a scene's copies, and at another once that one is fixed. Its marks go with it."""
-
-    def anywhere(mark: Mark) -> Mark:
-        return ANYWHERE._replace(detail=mark.detail)
-
-    marks = _replace_missing(count_marks(earlier), count_marks(current), anywhere, only_placeholders=False)
-    return join_marks(marks.elements())
-
-
-def _replace_missing(
-    marks: Counter[Mark], now: Counter[Mark], blur: Callable[[Mark], Mark], only_placeholders: bool
+def _matched(
+    marks: Counter[Mark], now: Counter[Mark], key: Callable[[Mark], object], only_placeholders: bool = False
 ) -> Counter[Mark]:
-    """Replaces each mark that is not there `now` by a new one that is the same once both are blurred.
-
-    A placeholder is a mark that is already blurred.
-    """
-    new: dict[Mark, list[Mark]] = {}
-    for mark in (now - marks).elements():
-        new.setdefault(blur(mark), []).append(mark)
-    replaced = marks & now
+    """Replaces each mark that is not there `now` by a new one with the same key. A placeholder is its own key."""
+    new, matched = grouped((key(mark), mark) for mark in (now - marks).elements()), marks & now
     for mark in (marks - now).elements():
-        alike = new.get(mark if only_placeholders else blur(mark))
-        replaced[alike.pop() if alike else mark] += 1
-    return replaced
+        alike = new.get(mark if only_placeholders else key(mark))
+        matched[alike.pop() if alike else mark] += 1
+    return matched

@@ -55,26 +55,6 @@ class _Wanted(NamedTuple):
     path: str | None = None
 
 
-Picture = tuple[_Wanted, str]
-"""What is shown, and its JPEG in base64."""
-
-
-class Pictures(NamedTuple):
-    """`thumbnails` are by finding. `undrawn` counts the findings whose thumbnails are past the limit.
-
-    `fileless` are the scenes that were chosen for `samples`, and have no picture.
-    """
-
-    thumbnails: dict[str, list[Picture]]
-    undrawn: int
-    samples: list[Picture]
-    fileless: list[str]
-    cameras: list[CameraPictures]
-    cameras_scene: str
-    kept: Kept
-    most_cameras: int = MOST_CAMERAS
-
-
 def _for_finding(entry: ReportedFinding, check: Check) -> list[_Wanted]:
     found, shown = entry.finding, entry.shown
     # An occurrence that was read back from the table has no boxes, so its frame is drawn with all its labels.
@@ -92,48 +72,54 @@ def _sample_scenes(scenes: Sequence[SceneFacts]) -> list[str]:
     return list(dict.fromkeys(scene.name for scene in [*readable[:1], *reversed(others or readable)]))[:SAMPLES]
 
 
-def draw_pictures(
-    result: AuditResult, refs: dict[str, SceneRef], scenes: Sequence[SceneFacts], earlier: Kept
-) -> Pictures:
-    """Only the findings that `audit.json` lists have room for a thumbnail."""
-    checks, selection = result.job.config.catalogue(), result.job.selection
-    taken: Counter[str] = Counter()
-    by_finding: dict[str, list[_Wanted]] = {}
-    for entry in result.listed:
-        check = entry.finding.check
-        wanted = [item for item in _for_finding(entry, checks[check]) if item.scene in refs]
-        if wanted and taken[check] < MOST_OF_A_CHECK and len(by_finding) < MOST:
-            taken[check] += 1
-            by_finding[entry.finding.id] = wanted
-    samples = [_Wanted(f"whole {name}", name) for name in _sample_scenes(scenes) if name in refs]
-    by_scene = grouped((item.scene, item) for item in chain(samples, *by_finding.values()))
+class Pictures:
+    """Draws the report's pictures, except those that an `earlier` run has kept. Its attributes are for the templates.
 
-    def current(wanted: _Wanted, draw: Callable[[], _Drawn]) -> tuple[str, _Drawn]:
-        content, before = (
-            short_hash((result.state.scenes.get(wanted.scene), wanted, selection)),
-            earlier.get(wanted.key),
-        )
-        return before if before and before[0] == content else (content, draw())
+    `thumbnails` are by finding, and `undrawn` counts the findings whose thumbnails are past the limit. `fileless` are
+    the scenes that were chosen for `samples`, and have no picture.
+    """
 
-    def draw_scene(name: str) -> Kept:
-        """Opening a scene costs more than a thumbnail does, so it is opened once, and only if one must be drawn."""
-        opened = cache(lambda: Scene(refs[name]))
-        return {item.key: current(item, partial(_jpeg, item, opened, selection)) for item in by_scene[name]}
+    most_cameras = MOST_CAMERAS
 
-    drawn = storage.concurrently(draw_scene, list(by_scene), next(iter(refs.values())).folder)
-    kept = {key: picture for of_scene in drawn for key, picture in of_scene.items()}
+    def __init__(self, result: AuditResult, refs: list[SceneRef], scenes: list[SceneFacts], earlier: Kept) -> None:
+        self._result, self._refs, self._earlier = result, {ref.name: ref for ref in refs}, earlier
+        self.kept: Kept = {}
+        by_finding, taken = dict[str, list[_Wanted]](), Counter[str]()
+        for entry in result.listed:
+            check = result.checks[entry.finding.check]
+            wanted = [item for item in _for_finding(entry, check) if item.scene in self._refs]
+            if wanted and taken[check.id] < MOST_OF_A_CHECK and len(by_finding) < MOST:
+                taken[check.id] += 1
+                by_finding[entry.finding.id] = wanted
+        samples = [_Wanted(f"whole {name}", name) for name in _sample_scenes(scenes) if name in self._refs]
+        by_scene = grouped((item.scene, item) for item in chain(samples, *by_finding.values()))
+        for drawn in storage.concurrently(partial(self._draw, _jpeg), by_scene.values(), refs[0].folder):
+            self.kept |= drawn
+        self.thumbnails = {id_: self._jpegs(items) for id_, items in by_finding.items()}
+        pictured = sum(bool(_for_finding(entry, result.checks[entry.finding.check])) for entry in result.current)
+        self.undrawn = pictured - len(by_finding)
+        self.samples = self._jpegs(samples)
+        self.fileless = [item.scene for item in samples if not self._jpegs([item])]
+        self.cameras_scene, self.cameras = "", []
+        if self.samples:
+            self.cameras_scene = self.samples[0][0].scene
+            self.kept |= self._draw(_cameras, [_Wanted("cameras", self.cameras_scene)])
+            self.cameras = self.kept["cameras"][1]
 
-    def pictures(items: list[_Wanted]) -> list[Picture]:
-        return [(item, jpeg) for item in items if isinstance(jpeg := kept[item.key][1], str) and jpeg]
+    def _jpegs(self, items: list[_Wanted]) -> list[tuple[_Wanted, _Drawn]]:
+        return [(item, jpeg) for item in items if (jpeg := self.kept[item.key][1])]
 
-    fileless = [item.scene for item in samples if not pictures([item])]
-    scene, cameras = next((item.scene for item, _ in pictures(samples)), ""), []
-    if scene:
-        _, cameras = kept["cameras"] = current(_Wanted("cameras", scene), partial(_cameras, refs[scene], selection))
-        assert isinstance(cameras, list)
-    pictured = sum(bool(_for_finding(entry, checks[entry.finding.check])) for entry in result.comparison.current)
-    thumbnails = {id_: pictures(items) for id_, items in by_finding.items()}
-    return Pictures(thumbnails, pictured - len(by_finding), pictures(samples), fileless, cameras, scene, kept)
+    def _draw(self, draw: Callable[[_Wanted, Scene, Selection], _Drawn], items: list[_Wanted]) -> Kept:
+        """The items are of one scene. Opening it costs more than a thumbnail, so that is done at most once."""
+        selection, opened, kept = self._result.job.selection, cache(lambda name: Scene(self._refs[name])), Kept()
+        for item in items:
+            content = short_hash((self._result.state.scenes.get(item.scene), item, selection))
+            kept[item.key] = self._earlier.get(item.key, ("", ""))
+            if kept[item.key][0] != content:
+                kept[item.key] = content, ""
+                with suppress(DataError, NoSuchSampleError):  # The audit has findings that say so.
+                    kept[item.key] = content, draw(item, opened(item.scene), replace(selection, autolabels=()))
+        return kept
 
 
 def _with_files(scene: Scene, selection: Selection) -> Subject | None:
@@ -142,21 +128,16 @@ def _with_files(scene: Scene, selection: Selection) -> Subject | None:
     return next((subject for subject in subjects if any(frame.payload for frame in subject.frames)), None)
 
 
-def _cameras(ref: SceneRef, selection: Selection) -> list[CameraPictures]:
-    with suppress(DataError, NoSuchSampleError):
-        if subject := _with_files(Scene(ref), replace(selection, autolabels=())):
-            return camera_pictures(subject)
-    return []
+def _cameras(_: _Wanted, scene: Scene, selection: Selection) -> list[CameraPictures]:
+    return camera_pictures(subject) if (subject := _with_files(scene, selection)) else []
 
 
-def _jpeg(wanted: _Wanted, opened: Callable[[], Scene], selection: Selection) -> str:
-    with suppress(DataError, NoSuchSampleError):  # The audit has findings that say so.
-        if image := _draw(wanted, opened(), replace(selection, autolabels=())):
-            return base64.b64encode(encode(image, "JPEG", _QUALITY)).decode()
-    return ""
+def _jpeg(wanted: _Wanted, scene: Scene, selection: Selection) -> str:
+    image = _image(wanted, scene, selection)
+    return base64.b64encode(encode(image, "JPEG", _QUALITY)).decode() if image else ""
 
 
-def _draw(wanted: _Wanted, scene: Scene, selection: Selection) -> Image.Image | None:
+def _image(wanted: _Wanted, scene: Scene, selection: Selection) -> Image.Image | None:
     """A frame that is itself at fault is shown bare, and any other with its labels."""
     if wanted.sensor and (wanted.boxes or not wanted.path):
         selection = replace(selection, annotations=())
@@ -173,7 +154,7 @@ def _draw(wanted: _Wanted, scene: Scene, selection: Selection) -> Image.Image | 
 
 def report_html(result: AuditResult, total: Tally, pictures: Pictures, singles: list[Finding], out: str) -> bytes:
     """`singles` are the occurrences of the checks of the whole dataset."""
-    statuses = {status: result.comparison.count(None, status) for status in STATUSES}
+    statuses = {status: len(result.having(status)) for status in STATUSES}
     return render_page(
         total,
         audit=audit_json(result),
@@ -182,8 +163,8 @@ def report_html(result: AuditResult, total: Tally, pictures: Pictures, singles: 
         fitness=fitness(result),
         worst=result.worst,
         checks=checks_passed(result),
-        counts={**statuses, **{level: result.comparison.standing(level) for level in SEVERITIES}},
-        severities={entry.finding.severity for entry in result.comparison.entries},
+        counts={**statuses, **{level: result.standing(level) for level in SEVERITIES}},
+        severities={entry.finding.severity for entry in result.entries},
         index=index_of(result, singles),
         commands=commands_of(result.job, out),
         pictures=pictures,

@@ -14,7 +14,7 @@ from ..options import as_typed, given_options
 from ..stats.collect import SECTIONS
 from ..stats.tally import Tally, add
 from ..work.job import blame
-from .check import INPUTS, Check, Hit, NotJudged, Severity, thresholds_of
+from .check import INPUTS, Check, Hit, NotJudged, Severity
 from .findings import Finding, finding_of, printable
 from .settings import Settings
 from .views import DatasetView
@@ -30,7 +30,7 @@ class CheckRunner:
         self._on: dict[str, list[tuple[Check, Severity, partial[Any]]]] = {}
         for check, tuning in settings.enabled():
             for scope, finder in check.finders.items():
-                thresholds = {name: tuning.limits[name] for name in thresholds_of(finder) if name in tuning.limits}
+                thresholds = {name: n for name, n in tuning.limits.items() if name in (finder.__kwdefaults__ or ())}
                 entry = check, tuning.severity or check.severity, partial(finder, **thresholds)
                 self._on.setdefault(scope, []).append(entry)
 

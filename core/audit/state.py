@@ -1,17 +1,12 @@
-"""What one run of an audit stores for the next to compare itself with, and how an earlier state is brought up to date.
-
-A state is brought up to date twice: to this release's format when it is read, and to the dataset's present samples
-before it is compared.
-"""
+"""What one run of an audit stores for the next to compare itself with, and the migrations of its older formats."""
 
 import gzip
 import re
 import zlib
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
-from itertools import chain
+from typing import Self
 
 import msgspec
 from msgspec.structs import replace
@@ -23,12 +18,20 @@ from ..stats.job import Json
 from ..storage import urls
 from ..work.manifest import FORMAT_VERSION
 from .acceptance import Acceptances
-from .check import Check
-from .compare import Held
-from .findings import OCCURRENCES, Finding, Occurrence, ShardRow, read_shard
+from .findings import OCCURRENCES, Finding, Occurrence, read_occurrences
 from .index import AuditedInputs
-from .marks import ANYWHERE, NO_SAMPLE, Mark, Renumbering, count_marks, follow_leak, follow_marks, hashed, join_marks
+from .marks import ANYWHERE, NO_SAMPLE, Mark, count_marks, hashed, join_marks
 from .views import Gap, Measures
+
+# Since version 2, these checks name the objects of some occurrences differently.
+_RENAMED_OBJECTS = {"unknown-class", "non-finite"}
+
+
+class Held(msgspec.Struct):
+    """The occurrences of a finding that could not be looked for, and the gaps that hide them."""
+
+    finding: Finding
+    behind: list[Gap]
 
 
 class TrendPoint(msgspec.Struct):
@@ -57,7 +60,7 @@ class State(msgspec.Struct, kw_only=True):
     inputs: AuditedInputs = msgspec.field(default_factory=AuditedInputs)
     """What the run read, which tells whether the audit is out of date."""
     samples: dict[str, bytes] = {}
-    """The `SampleKey` of each sample, by scene."""
+    """The `sample_key` of each sample, by scene."""
     findings: list[Finding] = []
     held: list[Held] = []
     gaps: list[Gap] = []
@@ -73,52 +76,28 @@ class State(msgspec.Struct, kw_only=True):
     """Whether the drift findings were made against that baseline, and so are known to the next run."""
     trend: list[TrendPoint] = []
 
+    @property
+    def known(self) -> list[Held]:
+        """All the findings, whether held back or not. Those that the run saw itself are behind no gap."""
+        return [*(Held(found, []) for found in self.findings), *self.held]
 
-def renumbered(old: State, new: State, checks: Mapping[str, Check]) -> State:
-    """An earlier state, in which the occurrences and gaps have the sample numbers and the marks of a new one."""
-    now = {found.id: found.marks for found in new.findings}
-    by_id = {found.id: found for found in (*old.findings, *(held.finding for held in old.held), *new.findings)}
+    def with_marks(self, change: Callable[[str, bytes], bytes]) -> Self:
+        """A copy in which `change`, which takes a finding's id and some of its marks, has replaced all marks."""
 
-    @cache
-    def samples_of(scene: str | None) -> Renumbering:
-        return Renumbering(old.samples.get(scene or "", b""), new.samples.get(scene or "", b""))
+        def changed(found: Finding) -> Finding:
+            return replace(found, marks=change(found.id, found.marks))
 
-    def position(scene: str | None, sample: int | None) -> int | None:
-        return None if sample is None or (moved := samples_of(scene).position(sample)) == NO_SAMPLE else moved
-
-    def marks_of(id_: str, marks: bytes) -> bytes:
-        if id_ not in by_id or (check := checks.get(by_id[id_].check)) is None:
-            return marks
-        if old.format_version < 3 and check.id == "split-leakage":
-            marks = _with_members_of_leaks(marks, now.get(id_, b""))
-        may_slide = bool(check.finders.keys() & {"scene", "timeline", "moves"}) and "problem" not in check.finders
-        current = now.get(id_, b"")
-        marks = follow_marks(marks, current, samples_of(by_id[id_].scene), may_slide, check.rests_on == "scene")
-        return follow_leak(marks, current) if check.id in ("split-leakage", "near-duplicate-leakage") else marks
-
-    def finding(found: Finding) -> Finding:
-        examples = [replace(item, sample=position(found.scene, item.sample)) for item in found.examples]
-        return replace(found, examples=examples, marks=marks_of(found.id, found.marks))
-
-    def gaps(listed: list[Gap]) -> list[Gap]:
-        moved = ((gap, position(gap.scene, gap.sample)) for gap in listed)
-        return [replace(gap, sample=sample) for gap, sample in moved if sample is not None or gap.sample is None]
-
-    return replace(
-        old,
-        findings=[finding(found) for found in old.findings],
-        held=[Held(finding(held.finding), gaps(held.behind)) for held in old.held],
-        gaps=gaps(old.gaps),
-        acceptances=old.acceptances.with_pins(marks_of),
-    )
+        rules, pins = self.acceptances.rules, self.acceptances.pins
+        return replace(
+            self,
+            findings=[changed(found) for found in self.findings],
+            held=[Held(changed(held.finding), held.behind) for held in self.held],
+            acceptances=Acceptances(rules, {rule.key: change(rule.id, pins[rule.key]) for rule in rules if rule.id}),
+        )
 
 
 class _Header(msgspec.Struct):
     format_version: int
-
-
-def encode_state(state: State) -> bytes:
-    return gzip.compress(msgspec.json.encode(state), 6, mtime=0)
 
 
 def read_state(out: str, path: str) -> State | None:
@@ -132,17 +111,20 @@ def read_state(out: str, path: str) -> State | None:
     except (DataError, msgspec.DecodeError, gzip.BadGzipFile, EOFError, zlib.error):
         return None
     if version == 1:
-        return _from_version_1(state, msgspec.json.decode(data, type=_Version1), out)
+        return _from_version_1(state, msgspec.json.decode(data), out)
     return _from_version_2(state, out) if version == 2 else state
 
 
-def _stored_rows(out: str) -> Iterator[ShardRow]:
-    """The table of occurrences, as far as it can be read. It may be a later run's than the state."""
-    folder = urls.join(out, OCCURRENCES.name)
-    for entry in storage.children(folder).files:
+def _stored_occurrences(state: State, out: str) -> dict[str, list[Occurrence]]:
+    """Each finding's rows in the table, as far as it can be read. The table may be a later run's than the state."""
+    stored: dict[str, list[Occurrence]] = {held.finding.id: [] for held in state.known}
+    if not all(held.finding.is_listed for held in state.known):
+        folder = urls.join(out, OCCURRENCES.name)
+        shards = [urls.join(folder, entry.path) for entry in storage.children(folder).files]
         with suppress(DataError):
-            url = urls.join(folder, entry.path)
-            yield from read_shard(storage.read(url), url)
+            for id_, item in read_occurrences((url, storage.read(url)) for url in shards if url.endswith(".parquet")):
+                stored.get(id_, []).append(item)
+    return stored
 
 
 def _old_detail(item: Occurrence, name: str) -> bytes:
@@ -151,15 +133,11 @@ def _old_detail(item: Occurrence, name: str) -> bytes:
     return hashed((sample, sensor, re.sub(r"scene_[0-9a-f]{40}\.json$", "scene.json", path), name), 6)
 
 
-def _migrated_mark(check: str, item: Occurrence) -> Mark:
-    return item.mark.frame if check in _RENAMED_OBJECTS else item.mark
+def _migrated_mark(found: Finding, item: Occurrence) -> Mark:
+    return item.mark.frame if found.check in _RENAMED_OBJECTS else item.mark
 
 
-# Since version 2, these checks name the objects of some occurrences differently.
-_RENAMED_OBJECTS = {"unknown-class", "non-finite"}
-
-
-def _with_members_of_leaks(old: bytes, now: bytes) -> bytes:
+def with_members_of_leaks(old: bytes, now: bytes) -> bytes:
     """Until version 3, a leaked file was one occurrence. Now each of its copies is another one, in the same frame."""
     marks = count_marks(old)
     frames = {mark.frame for mark in marks if mark.sample != NO_SAMPLE}
@@ -170,55 +148,26 @@ def _with_members_of_leaks(old: bytes, now: bytes) -> bytes:
 
 def _from_version_2(state: State, out: str) -> State:
     """Marks are made again from the examples and the table. Of other marks, only the sample and sensor carry over."""
-    known = [*state.findings, *(held.finding for held in state.held)]
-    checks = {found.id: found.check for found in known}
-    items = [(found.id, item) for found in known for item in found.examples]
-    rows = () if all(found.is_listed for found in known) else _stored_rows(out)
-    marks: dict[tuple[str, bytes], Mark] = {}
-    for id_, item in chain(items, ((row.finding, row.occurrence) for row in rows if row.finding in checks)):
-        marks[id_, _old_detail(item, item.place.name)] = _migrated_mark(checks[id_], item)
-
-    def marks_of(id_: str, old: bytes) -> bytes:
-        return join_marks(marks.get((id_, mark.detail), mark.frame) for mark in count_marks(old).elements())
-
-    def finding(found: Finding) -> Finding:
-        return replace(found, marks=marks_of(found.id, found.marks))
-
-    return replace(
-        state,
-        findings=[finding(found) for found in state.findings],
-        held=[Held(finding(held.finding), held.behind) for held in state.held],
-        acceptances=state.acceptances.with_pins(marks_of),
+    stored, marks = _stored_occurrences(state, out), dict[tuple[str, bytes], Mark]()
+    for found in (held.finding for held in state.known):
+        for item in *found.examples, *stored[found.id]:
+            marks[found.id, _old_detail(item, item.place.name)] = _migrated_mark(found, item)
+    return state.with_marks(
+        lambda id_, old: join_marks(marks.get((id_, mark.detail), mark.frame) for mark in count_marks(old).elements())
     )
 
 
-class _Version1Finding(msgspec.Struct):
-    """`places` is the sum of the hashes of its occurrences' places."""
+def _from_version_1(state: State, document: Json, out: str) -> State:
+    """Version 1 had no baseline for drift, no scene's splits, and a sum of hashes, `places`, instead of marks.
 
-    places: int
-
-
-class _Version1(msgspec.Struct):
-    findings: list[_Version1Finding] = []
-
-
-def _from_version_1(state: State, stored: _Version1, out: str) -> State:
-    """Version 1 had no mark for each occurrence, no baseline for drift, and no scene's splits.
-
-    Marks are made from a split's rows in the table if their places add up, and otherwise from the examples. The
-    pictures took no account of the camera model, and are drawn again.
+    Marks are made from the table if its rows have that sum, and otherwise from the examples. The pictures took no
+    account of the camera model, and are drawn again.
     """
-    table: dict[str, dict[str, list[Occurrence]]] = defaultdict(lambda: defaultdict(list))
-    for row in () if all(found.is_listed for found in state.findings) else _stored_rows(out):
-        table[row.finding][row.split].append(row.occurrence)
-
-    def places(items: list[Occurrence]) -> int:
-        return sum(int.from_bytes(_old_detail(item, item.object or "")) for item in items) % 2**48
-
-    findings = []
-    for found, old in zip(state.findings, stored.findings, strict=True):
-        items = next((items for items in table[found.id].values() if places(items) == old.places), found.examples)
-        marks = [_migrated_mark(found.check, item) for item in items] + [ANYWHERE] * (found.count - len(items))
-        findings.append(replace(found, marks=join_marks(marks)))
+    stored, marks = _stored_occurrences(state, out), {}
+    for found, old in zip(state.findings, document.get("findings", []), strict=True):
+        places = sum(int.from_bytes(_old_detail(item, item.object or "")) for item in stored[found.id]) % 2**48
+        items = stored[found.id] if places == old["places"] else found.examples
+        marks[found.id] = [_migrated_mark(found, item) for item in items] + [ANYWHERE] * (found.count - len(items))
     measures = replace(state.measures, splits=dict.fromkeys(state.scenes, ()))
-    return replace(state, findings=findings, pictures={}, measures=measures, accepted_measures=measures)
+    state = state.with_marks(lambda id_, _: join_marks(marks[id_]))
+    return replace(state, pictures={}, measures=measures, accepted_measures=measures)

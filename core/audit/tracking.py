@@ -1,7 +1,8 @@
 """Follows boxes from one sample to the next, and knows what size a box of each class should be."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import accumulate
 
@@ -37,8 +38,6 @@ _RANGES = PLAIN_NAMES | {
     **dict.fromkeys(("ambulance", "boxtruck", "largevehicle", "schoolbus", "articulatedbus"), _TRUCK),
 }
 
-TrackKey = tuple[str, str, int]
-
 
 @lru_cache(maxsize=1024)
 def ranges_of(class_name: str) -> Ranges | None:
@@ -56,20 +55,12 @@ def is_within(size: tuple[float, float, float], ranges: Ranges) -> bool:
     return shortest <= size[0] <= longest and narrowest <= size[1] <= widest and lowest <= size[2] <= highest
 
 
-def diagonal_bin(diagonal: float) -> str:
-    return str(round(_STEPS_PER_DOUBLING * math.log2(diagonal)))
-
-
 def usual_diagonal(bins: Tally) -> float:
-    """The median, to a tenth, from counts by `diagonal_bin`."""
+    """The median, to a tenth, from a class's part of the tally `diagonals`."""
     steps = sorted(map(int, bins))
     totals = list(accumulate(bins[str(step)] for step in steps))
     middle = next(step for step, total in zip(steps, totals, strict=True) if 2 * total >= totals[-1])
     return 2 ** (middle / _STEPS_PER_DOUBLING)
-
-
-def track_of(box: Observation) -> TrackKey:
-    return box.annotation, box.sensor.lower(), box.instance_id
 
 
 def extremes_of(boxes: list[Observation]) -> list[Observation]:
@@ -89,18 +80,14 @@ class BoxTracker:
 
     def __init__(self) -> None:
         self.firsts: list[Observation] = []
-        self._lasts: defaultdict[tuple[str, str], dict[int, Observation]] = defaultdict(dict)
+        self.lasts: dict[tuple[str, str, int], Observation] = {}
         self._rectangles: Tally = {}
         self.unranged: list[Observation] = []
 
     @property
-    def lasts(self) -> list[Observation]:
-        return [box for by_id in self._lasts.values() for box in by_id.values()]
-
-    @property
     def tally(self) -> Tally:
-        bins = grouped((box.class_name, diagonal_bin(box.diagonal)) for box in self.unranged)
-        diagonals = {name: dict(Counter(found)) for name, found in bins.items()}
+        bins = grouped((b.class_name, round(_STEPS_PER_DOUBLING * math.log2(b.diagonal))) for b in self.unranged)
+        diagonals = {name: dict(Counter(map(str, steps))) for name, steps in bins.items()}
         return {name: part for name, part in [("rectangles", self._rectangles), ("diagonals", diagonals)] if part}
 
     def add(self, view: LabelView) -> Moves:
@@ -111,14 +98,18 @@ class BoxTracker:
                 add(self._rectangles, {name: {"n": len(shapes), "w": sum(widths), "h": sum(heights)}})
         else:
             self.unranged += [box for box in boxes if not ranges_of(box.class_name) and min(box.size) > 0]
-        lasts, moves = self._lasts[view.labels.kind.key, view.frame.datum.sensor.lower()], []
-        for instance_id, position in own_ids([box.instance_id for box in boxes]).items():
-            box = boxes[position]
-            if (before := lasts.get(instance_id)) is None:
+        return self.follow(boxes[position] for position in own_ids([box.instance_id for box in boxes]).values())
+
+    def follow(self, boxes: Iterable[Observation]) -> Moves:
+        """Adds each box to its track, and pairs it with the one before it."""
+        moves = []
+        for box in boxes:
+            track = box.annotation, box.sensor.lower(), box.instance_id
+            if (before := self.lasts.get(track)) is None:
                 self.firsts.append(box)
             else:
                 moves.append((before, box))
-            lasts[instance_id] = box
+            self.lasts[track] = box
         return moves
 
 
@@ -127,13 +118,8 @@ def _observations(view: LabelView) -> list[Observation]:
     place = datum.sample, datum.sensor, labels.kind.key, short_path(view.frame.scene, labels.url), datum.timestamp
     names = {raw: labels.ontology.label(raw) for raw in set(labels.class_ids)}
     if view.rectangles:
-        return [
-            Observation(*place, rectangle.instance_id, names[rectangle.class_id], rectangle[:4], None)
-            for rectangle in view.rectangles
-        ]
+        return [Observation(*place, box.instance_id, names[box.class_id], box[:4], None) for box in view.rectangles]
     boxes = labels.boxes if labels.boxes.in_range.all() else labels.boxes.take(labels.boxes.in_range)
     centres = datum.pose.apply(boxes.centres).tolist() if datum.pose and is_usable(datum.pose) else [None] * len(boxes)
     rows = zip(boxes.instance_ids, boxes.class_ids, boxes.geometry.tolist(), centres, strict=True)
-    return [
-        Observation(*place, instance_id, names[raw], tuple(shape), centre) for instance_id, raw, shape, centre in rows
-    ]
+    return [Observation(*place, id_, names[raw], tuple(shape), centre) for id_, raw, shape, centre in rows]

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import compress, pairwise
 from statistics import median
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
@@ -27,6 +27,7 @@ from .check import Shape
 from .summaries.frames import FrameDigest, Recording, SceneSummary
 
 SECOND = 1_000_000  # Timestamps are microseconds since 1970.
+AnyPayload = TypeVar("AnyPayload", bound=Payload | None)
 
 
 def seconds_between(before: int | None, after: int | None) -> float:
@@ -84,7 +85,7 @@ class SceneView:
         return self.scene.calibration_url(self.samples[sample].calibration_key)
 
 
-class FrameView(NamedTuple):
+class FrameView(NamedTuple, Generic[AnyPayload]):
     """`frame`: one sensor in one sample. `image`, `point_cloud` and the other sensor types: the same, if readable.
 
     `payload` is an `ImageFile`, a `Cloud` or bytes, and `channels` has the moments of each of its channels.
@@ -94,7 +95,7 @@ class FrameView(NamedTuple):
     scene: Scene
     datum: Datum
     url: str
-    payload: Payload | None
+    payload: AnyPayload
     channels: Channels
     labels: list[Labels]
     has_the_boxes: bool
@@ -159,12 +160,8 @@ class LabelView:
     `boxes` or `rectangles` has its objects, if it is a file of 3D or of 2D boxes.
     """
 
-    __slots__ = ("_counted", "_shares", "boxes", "frame", "labels", "rectangles")
-
     def __init__(self, frame: FrameView, labels: Labels) -> None:
         self.frame, self.labels = frame, labels
-        self._counted: list[tuple[Box3DView, int]] | None = None
-        self._shares: list[float] | None = None
         self.boxes: list[Box3DView] = []
         if boxes := labels.boxes:
             columns = *boxes.geometry.T.tolist(), boxes.num_points, boxes.instance_ids, boxes.class_ids
@@ -173,6 +170,7 @@ class LabelView:
             Box2DView._make((box.x, box.y, box.width, box.height, box.instance_id, box.class_id))
             for box in labels.of_type(Box2D)
         ]
+        self._counted: list[tuple[Box3DView, int]] | None = None
 
     def name(self, box: Box3DView | Box2DView) -> str:
         """Such as `Car 17`."""
@@ -192,9 +190,7 @@ class LabelView:
 
     def shares_found(self) -> list[float]:
         """How much of its declared points each box holds, from least to most. Boxes with few do not count."""
-        if self._shares is None:
-            self._shares = sorted(found / box.num_points for box, found in self.points_inside() if box.num_points >= 20)
-        return self._shares
+        return sorted(found / box.num_points for box, found in self.points_inside() if box.num_points >= 20)
 
     def lacks_points(self) -> bool:
         """Whether many boxes lack more of their points than a thinning of the whole cloud would explain."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 
-from scenebeam.core.audit.marks import NO_SAMPLE, Renumbering, SampleKey, join_keys
+from scenebeam.core.audit.marks import NO_SAMPLE, Renumbering, sample_key
 from scenebeam.core.audit.settings import Acceptance, Settings
 from support import defects, tiny
 from support.audits import NAMES_ASIDE, audit_steps, listed
@@ -163,7 +163,7 @@ def test_a_fault_in_a_calibration_file_stays_known_when_the_file_is_renamed(plai
 )
 def test_a_sample_is_recognised_by_whatever_is_left_of_it(now, positions):
     def keys(samples):
-        return join_keys(SampleKey.of(content, path, int(time)) for content, path, time in map(str.split, samples))
+        return b"".join(sample_key(content, path, int(time)) for content, path, time in map(str.split, samples))
 
     renumbering = Renumbering(keys(["a 0.png 0", "b 1.png 1", "c 2.png 2"]), keys(now))
     assert [renumbering.position(old) for old in range(3)] == positions

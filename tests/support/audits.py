@@ -35,7 +35,7 @@ def audit_steps(source, out, config=NAMES_ASIDE, run=None, **settings):
     job = AuditJob(source=Source(str(source)), config=config, **settings)
     with (
         mock.patch("scenebeam.transforms.audit._now", return_value="2030-01-02T03:04:05Z"),
-        mock.patch("scenebeam.core.audit.finalize.statistics", wraps=statistics) as summed_up,
+        mock.patch("scenebeam.core.audit.job.statistics", wraps=statistics) as summed_up,
     ):
         status = run_graph(build, job, run or Run(out=str(out))).status
     return {**document(out), "status": status, "tally": summed_up.call_args.args[0]}

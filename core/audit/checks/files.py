@@ -89,12 +89,11 @@ def damaged_file(problem: Problem) -> Iterator[Hit]:
 
 
 @check("decoder-warning", "warning", on="image", pictured=True)
-def decoder_warning(frame: FrameView) -> Iterator[Hit]:
+def decoder_warning(frame: FrameView[ImageFile]) -> Iterator[Hit]:
     """An image that its decoder complains of, such as a JPEG with extraneous bytes, though all its pixels can be read.
 
     Strict loaders refuse it, and others print a warning at every epoch. Copy it again, or encode it again.
     """
-    assert isinstance(frame.payload, ImageFile)
     if complaint := frame.payload.complaint():
         yield Hit(f"The decoder complains: {complaint}", complaint)
 
@@ -111,50 +110,46 @@ def outside_path(problem: Problem) -> Iterator[Hit]:
 
 
 @check("image-size", "error", on="image", pictured=True)
-def image_size(frame: FrameView) -> Iterator[Hit]:
+def image_size(frame: FrameView[ImageFile]) -> Iterator[Hit]:
     """An image whose width or height is not the declared one.
 
     It was probably resized without its intrinsics and boxes. Restore it, or rescale those and the declaration.
     """
     image, declared = frame.payload, frame.datum
-    assert isinstance(image, ImageFile)
     if (declared.width or image.width, declared.height or image.height) != (image.width, image.height):
         real, said = f"{image.width} x {image.height}", f"{declared.width} x {declared.height}"
         yield Hit(f"The image is {real}, but the scene declares {said}", real, said)
 
 
 @check("image-channels", "warning", on="image", pictured=True, unit="channels")
-def image_channels(frame: FrameView) -> Iterator[Hit]:
+def image_channels(frame: FrameView[ImageFile]) -> Iterator[Hit]:
     """An image whose number of channels is not the declared one.
 
     A loader that trusts the declaration gets the wrong shape. Convert the image, or correct `channels`.
     """
     image, declared = frame.payload, frame.datum.depth
-    assert isinstance(image, ImageFile)
     if declared and declared != image.channels:
         yield Hit(f"Channels: {image.channels} in the image, {declared} declared", image.channels, declared)
 
 
 @check("exif-orientation", "warning", on="image", pictured=True)
-def exif_orientation(frame: FrameView) -> Iterator[Hit]:
+def exif_orientation(frame: FrameView[ImageFile]) -> Iterator[Hit]:
     """An image whose EXIF orientation says that it is turned or mirrored.
 
     OpenCV obeys it and Pillow does not, so labels fit in only one of them. Store the pixels as they were labelled, and
     remove the tag.
     """
-    assert isinstance(frame.payload, ImageFile)
     if (orientation := frame.payload.orientation()) != 1:
         yield Hit(f"The image has the EXIF orientation {orientation}, which only some loaders apply", orientation, 1)
 
 
 @check("point-columns", "error", on=("point_cloud", "radar_point_cloud"), unit="columns")
-def point_columns(frame: FrameView) -> Iterator[Hit]:
+def point_columns(frame: FrameView[Cloud]) -> Iterator[Hit]:
     """A cloud with more or fewer columns than its `point_format` names, or without a channel that it names.
 
     Columns are read under the wrong names, or are not there. Correct `point_format`, or export the cloud again.
     """
     cloud, declared = frame.payload, len(frame.datum.channels)
-    assert isinstance(cloud, Cloud)
     if declared and (real := len(cloud.channels)) != declared:
         lacks = f"; it lacks {', '.join(cloud.lacking)}" if cloud.lacking else ""
         yield Hit(f"The cloud has {real} columns, but the scene declares {declared}{lacks}", real, declared)
@@ -185,20 +180,15 @@ def label_size(view: LabelView) -> Iterator[Hit]:
 
 
 @check("non-finite", "error", on=("point_cloud", "radar_point_cloud"), needs="frame")
-def non_finite(frame: FrameView) -> Iterator[Hit]:
+def non_finite(frame: FrameView[Cloud]) -> Iterator[Hit]:
     """NaN or infinity in a cloud, a pose, a 3D box or a 3D vertex, and NaN in a depth map. The same goes for a
     number that is too large to compute with, from 1e12 in a box and from 1e100 in a cloud.
 
     One such value turns a loss into NaN. Drop those points or objects, and store missing depth as 0.
     """
-    assert isinstance(frame.payload, Cloud)
     bad = {name: n for name, moments in frame.channels.items() if (n := frame.payload.points - moments.n)}
-    if bad:
-        yield Hit(
-            f"Values that are NaN, infinite or absurdly large: {sum(bad.values()):,}, in {', '.join(bad)}",
-            sum(bad.values()),
-            0,
-        )
+    if count := sum(bad.values()):
+        yield Hit(f"Values that are NaN, infinite or absurdly large: {count:,}, in {', '.join(bad)}", count, 0)
 
 
 @non_finite.also("labels")
@@ -221,7 +211,8 @@ def hash_name(file: FileView) -> Iterator[Hit]:
     It was edited or swapped after it was named, so caches keyed by name serve old content. Rename it and what points
     to it.
     """
-    if (named := _hash_in_name(file.url)) and named != file.sha1 and not _is_named_by_content(file, named):
+    named = match[1].lower() if (match := _NAMED.fullmatch(file.url)) else file.sha1
+    if named != file.sha1 and named not in map(sha1, _forms(file)):
         yield Hit(f"The name says {named[:10]}…, but the content hashes to {file.sha1[:10]}…", file.sha1, named)
 
 
@@ -297,12 +288,11 @@ def black_image(frame: FrameView, *, min_level: float = _BLACK) -> Iterator[Hit]
 
 
 @check("empty-cloud", "warning", on="point_cloud", unit="points")
-def empty_cloud(frame: FrameView) -> Iterator[Hit]:
+def empty_cloud(frame: FrameView[Cloud]) -> Iterator[Hit]:
     """A lidar sweep without points, or with all of them in one place.
 
     The sensor dropped out, and voxelisers fail on it. Restore the sweep, or drop the sample.
     """
-    assert isinstance(frame.payload, Cloud)
     points = frame.payload.points
     if not points or (points > 1 and all(frame.channels[axis].stddev == 0 for axis in "XYZ")):
         yield Hit(f"All {points:,} points are in one place" if points else "The cloud has no points", points)
@@ -321,11 +311,6 @@ def frozen_frame(timeline: Timeline) -> Iterator[Hit]:
                 yield Hit(message, sample=after.sample, sensor=sensor, path=after.path)
 
 
-def _hash_in_name(url: str) -> str | None:
-    match = _NAMED.fullmatch(url)
-    return match[1].lower() if match else None
-
-
 def _canonical(value: object) -> bytes:
     """What `json.dumps(value, indent=2, sort_keys=True)` gives, several times sooner."""
     return msgspec.json.format(json.dumps(value, sort_keys=True).encode(), indent=2)
@@ -333,12 +318,14 @@ def _canonical(value: object) -> bytes:
 
 def _forms(file: FileView) -> Iterator[bytes]:
     """DGP's writers disagree on what they hash. This gives all that one may have hashed, with the cheapest first."""
+    if file.role not in _MESSAGES:
+        return  # A file datum may hold anything, so it has only its bytes.
     yield file.data.decode(json.detect_encoding(file.data)).replace("\r\n", "\n").strip().encode()
     value = load_json(file.data, file.url)
     yield (canonical := _canonical(value))
     if len(file.data) > _SMALL and canonical == file.data:
         return  # Protobuf's JSON parser is slow. DGP's writer made this, and uses the wire form only for calibrations.
-    for name in _MESSAGES.get(file.role, ()):
+    for name in _MESSAGES[file.role]:
         with suppress(json_format.Error, TypeError, ValueError, AttributeError, OverflowError):
             message = json_format.ParseDict(value, message_class(f"dgp.proto.{name}")(), descriptor_pool=POOL)
             yield message.SerializeToString(deterministic=True)
@@ -349,8 +336,3 @@ def _forms(file: FileView) -> Iterator[bytes]:
                 descriptor_pool=POOL,
             )
             yield _canonical(spelt_out)
-
-
-def _is_named_by_content(file: FileView, named: str) -> bool:
-    """Whether this is the hash of its text or of its message. A file datum, which may hold anything, has only bytes."""
-    return file.role in _MESSAGES and any(sha1(form) == named for form in _forms(file))

@@ -160,10 +160,6 @@ def cloud_in_wrong_frame(timeline: Timeline) -> Iterator[Hit | NotJudged]:
                 yield Hit(message, true_frame, sample=frame.sample, sensor=frame.sensor, path=frame.path)
 
 
-def _pooled(votes: list[Votes]) -> Votes:
-    return Votes(sum(v.boxes for v in votes), sum(v.better for v in votes), sum(v.worse for v in votes))
-
-
 def _is_proof(votes: Votes, share: float) -> bool:
     """By a sign test, since noise makes a few boxes vote either way where nothing moves."""
     cast = votes.better + votes.worse
@@ -174,7 +170,9 @@ def _out_of_step(frames: list[FrameDigest], side: Side, share: float) -> Iterato
     """In slow traffic no one sweep is proof, and all of them together are."""
     fits = [(frame, frame.summary.fit) for frame in frames if frame.summary.fit and not _true_frame(frame)]
     polls = [(frame, fit.neighbours[side]) for frame, fit in fits if side in fit.neighbours]
-    throughout = _is_proof(_pooled([votes for _, votes in polls[:200]]), share / 2.5)
+    cast = [votes for _, votes in polls[:200]]
+    pooled = Votes(sum(v.boxes for v in cast), sum(v.better for v in cast), sum(v.worse for v in cast))
+    throughout = _is_proof(pooled, share / 2.5)
     as_declared = {frame.sample for frame, votes in polls if votes.is_as_declared and votes.better >= votes.worse}
     for frame, votes in polls:
         place = frame.sample, frame.sensor, frame.summary.objects[BOXES_3D].path

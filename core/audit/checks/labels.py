@@ -18,7 +18,6 @@ from ..views import (
     Box2DView,
     Box3DView,
     DatasetView,
-    FrameView,
     LabelView,
     Moves,
     Observation,
@@ -118,26 +117,19 @@ def box_outside_image(view: LabelView, *, max_pixels: float = 2) -> Iterator[Hit
             yield Hit(message, beyond, max_pixels, **at_box(box))
 
 
-def _has_unknown_lens(frame: FrameView) -> bool:
-    """Such a camera may see all round."""
-    camera = frame.scene.calibration_of(frame.datum).intrinsics
-    return bool(camera and camera.unknown_model)
-
-
 @check("box-behind-camera", "info", on="bounding_box_3d", unit="m", needs="image")
 def box_behind_camera(view: LabelView) -> Iterator[Hit]:
     """A camera's 3D box that lies wholly behind it.
 
     It projects, mirrored, onto an image that cannot show it. Filter such boxes by depth.
     """
-    for box in view.boxes if view.frame.datum.type == "image" else ():
-        if box.z < 0 and box.z < -math.hypot(*box.size) / 2 and not _has_unknown_lens(view.frame):
+    camera = view.frame.scene.calibration_of(view.frame.datum).intrinsics
+    if view.frame.datum.type != "image" or (camera and camera.unknown_model):
+        return  # A camera of an unknown model may see all round.
+    for box in view.boxes:
+        if box.z < 0 and box.z < -math.hypot(*box.size) / 2:
             message = f"{view.name(box)} is {-box.z:.3g} m behind the camera"
             yield Hit(message, box.z, 0, **at_box(box))
-
-
-def _class_names(view: LabelView) -> dict[int | None, str]:
-    return {raw: view.labels.ontology.label(raw) for raw in set(view.labels.class_ids)}
 
 
 @check("box-size", "warning", on="bounding_box_3d", per_sensor=False, unit="m", needs="bounding_box_3d")
@@ -148,7 +140,7 @@ def box_size(view: LabelView, *, slack: float = 1.0) -> Iterator[Hit]:
 
     The unit or the class is wrong, and either skews anchors and regression. Label it again, or convert to metres.
     """
-    names = _class_names(view)
+    names = {raw: view.labels.ontology.label(raw) for raw in set(view.labels.class_ids)}
     for box in view.boxes:
         sides = ranges_of(names[box.class_id])
         if not sides or (slack >= 1 and is_within(box.size, sides)) or min(box.size) <= 0:
@@ -211,10 +203,8 @@ def _doubled_boxes(view: LabelView, max_offset: float) -> Iterator[Hit]:
                 if (metres := math.dist(box[:3], other[:3])) < limit:
                     first, second = sorted((box, other), key=lambda box: box.instance_id)
                     message = f"{view.name(first)} and {view.name(second)} are {100 * metres:.1f} cm apart"
-                    shapes = box.shape, other.shape
-                    yield Hit(
-                        message, metres, limit, object=known_id(second.instance_id), cause="3d", boxes=shapes, unit="m"
-                    )
+                    shapes, name = (box.shape, other.shape), known_id(second.instance_id)
+                    yield Hit(message, metres, limit, object=name, cause="3d", boxes=shapes, unit="m")
                     break
 
 
@@ -228,10 +218,8 @@ def _doubled_rectangles(view: LabelView, min_iou: float) -> Iterator[Hit]:
                 twin = alike[later]
                 if (iou := _overlap(rectangle, twin)) >= min_iou:
                     message = f"{view.name(rectangle)} and {view.name(twin)} overlap by {iou:.0%}"
-                    shapes = rectangle.shape, twin.shape
-                    yield Hit(
-                        message, iou, min_iou, object=known_id(twin.instance_id), cause="2d", boxes=shapes, unit="share"
-                    )
+                    shapes, name = (rectangle.shape, twin.shape), known_id(twin.instance_id)
+                    yield Hit(message, iou, min_iou, object=name, cause="2d", boxes=shapes, unit="share")
                     break
 
 
@@ -285,10 +273,8 @@ def track_teleport(moves: Moves, *, max_speed: float = 70.0, min_metres: float =
         if before.world and after.world and (metres := math.dist(before.world, after.world)) > min_metres:
             seconds = seconds_between(before.timestamp, after.timestamp)
             if seconds > 0 and (speed := metres / seconds) > max_speed:
-                move = f"{metres:.4g} m in the {seconds:g} s since sample {before.sample}"
-                yield Hit(
-                    f"{after.class_name} {after.instance_id} moves {move}", speed, max_speed, **at_observation(after)
-                )
+                move = f"moves {metres:.4g} m in the {seconds:g} s since sample {before.sample}"
+                yield Hit(f"{after.class_name} {after.instance_id} {move}", speed, max_speed, **at_observation(after))
 
 
 @check("label-coverage", "warning", on="timeline", pictured=True, needs="labels")

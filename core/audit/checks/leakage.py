@@ -39,15 +39,7 @@ def _at(copy: Copy, message: str, cause: str, *twins: Copy, object: str | None =
     return Hit(message, twins[0].path, None, *place, object=object, cause=cause, twins=frames)
 
 
-@check(
-    "duplicate-file",
-    "warning",
-    on="copies",
-    per_sensor=False,
-    pictured=True,
-    needs="copies",
-    compares=("sensors", "scenes"),
-)
+@_leak_check("duplicate-file", severity="warning", on="copies", needs="copies", compares=("sensors", "scenes"))
 def duplicate_file(copies: list[Copy]) -> Iterator[Hit]:
     """An image or a cloud with the same bytes as another of its split.
 
@@ -173,10 +165,8 @@ def _lookalike_context(dataset: DatasetView) -> Iterator[Hit]:
                 if part is unlisted.get(part.name):
                     twins.setdefault(part.name, twin)
         for scene, twin in twins.items():
-            cause = f"one looks the same as sample {twin.sample} of {twin.scene}"
-            yield Hit(
-                f"The samples that the list leaves out would leak as context: {cause}", scene=scene, cause="alike"
-            )
+            why = f"one looks the same as sample {twin.sample} of {twin.scene}"
+            yield Hit(f"The samples that the list leaves out would leak as context: {why}", scene=scene, cause="alike")
 
 
 class _Alike(NamedTuple):
@@ -226,10 +216,8 @@ def _likely_cause(first: SceneFacts, second: SceneFacts) -> str:
 
 def _by_log(scenes: Iterable[tuple[str, SceneFacts]]) -> Iterator[list[_Timed]]:
     """The scenes of each log, in order of time."""
-    logs: dict[str, list[_Timed]] = {}
-    for side, scene in scenes:
-        if scene.recording.log and scene.summary.span:
-            logs.setdefault(scene.recording.log, []).append(_Timed(*scene.summary.span, side, scene))
+    logs = grouped((s.recording.log, _Timed(*s.summary.span, side, s)) for side, s in scenes if s.summary.span)
+    logs.pop("", None)
     return (sorted(timed, key=lambda item: (item.start, item.scene.name)) for timed in logs.values())
 
 

@@ -152,9 +152,8 @@ def _other_scales(
     yield peers.not_judged()
     for reading in peers.readings:
         value = reading.value
-        if usual := peers.usual(reading, 0, value / max_ratio, 0.5) or peers.usual(
-            reading, value * max_ratio, math.inf, 0.5
-        ):
+        smaller = peers.usual(reading, 0, value / max_ratio, 0.5)
+        if usual := smaller or peers.usual(reading, value * max_ratio, math.inf, 0.5):
             message = f"The usual {what} is {value:.4g}, and {usual:.4g} in most of its peers"
             yield _hit(reading, message, max(value / usual, usual / value), max_ratio)
 
@@ -241,11 +240,8 @@ def class_lost(
 
     A labelling job or a conversion dropped the class, and it is trained as background there. Label it again.
     """
-    by_key: dict[str, list[_Counts]] = {}
-    for scene in dataset.scenes:
-        for key, classes in scene.summary.classes.items():
-            if any(classes.values()):
-                by_key.setdefault(key, []).append(_Counts.of(scene, key))
+    labelled = ((key, s) for s in dataset.scenes for key, classes in s.summary.classes.items() if any(classes.values()))
+    by_key = grouped((key, _Counts.of(scene, key)) for key, scene in labelled)
     lonely = {item.scene.name for scenes in by_key.values() if len(scenes) <= _LEAST_PEERS for item in scenes}
     yield NotJudged(f"under {_LEAST_PEERS} other scenes have its kind of label", len(lonely))
     for key, scenes in by_key.items():

@@ -10,6 +10,7 @@ from statistics import median
 
 import msgspec
 import numpy as np
+from msgspec.structs import astuple
 
 from ...dgp.label_columns import Track
 from ...dgp.reader import read_payload
@@ -21,17 +22,9 @@ from ...model.objects import NO_INSTANCE
 from ...model.pose import Pose
 from ...model.sample import XYZ, Cloud, Datum, Frame, LoadedSample, Provenance, Sample, SceneInfo
 from ...stats.tally import Channels, Tally, add
-from .images import (
-    ImageDigest,
-    ImageStatistics,
-    Subsample,
-    checksum_of,
-    fingerprints_of,
-    image_statistics_of,
-    median_statistics,
-)
+from .images import ImageStatistics, checksum_of, fingerprints_of, image_statistics_of, subsample
 from .projection import ClassMismatch, Match, Projection
-from .sweeps import BoxedCloud, Side, SweepFit
+from .sweeps import BoxedCloud, Side, SweepFit, nearest_boxes
 
 PROBES = 6
 """Costly figures are taken from about this many samples of a scene, and from sweeps whose boxes lack their points."""
@@ -126,7 +119,7 @@ def _lies_in_world(channels: Channels, pose: Pose) -> bool:
 
 
 class Summariser:
-    """Give each sample to `start`, and its images' pixels to `add_pixels`. After `end_pixels`, `summarise` each frame.
+    """Give each sample to `start`, and its images' pixels to `add_pixels`. Then `summarise` each frame.
 
     The summaries are complete after `finish`.
     """
@@ -141,7 +134,6 @@ class Summariser:
     def start(self, loaded: LoadedSample) -> None:
         self._sample, self._before, self._frames = loaded.sample, self._frames, loaded.frames
         self._summaries = {frame.datum.sensor: FrameSummary() for frame in loaded.frames}
-        self._subsamples: dict[str, Subsample] = {}
         position = loaded.sample.position
         self._previous = {datum.sensor: datum for datum in self._datums(position - 1)}
         self.finish()
@@ -152,15 +144,10 @@ class Summariser:
         self._waiting.clear()
 
     def add_pixels(self, datum: Datum, pixels: np.ndarray) -> None:
-        self._subsamples[datum.sensor] = Subsample.of(pixels)
+        summary = self._summaries[datum.sensor]
+        summary.thumbnail, summary.checksum = subsample(pixels)
         if self._is_probe(datum):
-            self._summaries[datum.sensor].image_statistics = image_statistics_of(pixels)
-
-    def end_pixels(self) -> None:
-        """Decoding an image empties the processor's caches, so the thumbnails are far sooner made all together."""
-        for sensor, subsample in self._subsamples.items():
-            summary = self._summaries[sensor]
-            summary.thumbnail, summary.checksum = subsample.thumbnail(), subsample.checksum
+            summary.image_statistics = image_statistics_of(pixels)
 
     def summarise(self, frame: Frame, channels: Channels, is_suspect: bool) -> FrameSummary:
         """`is_suspect` says that its boxes do not hold the points that they declare."""
@@ -220,9 +207,10 @@ class Summariser:
         return None
 
     def _fit(self, datum: Datum, cloud: Cloud, labels: Labels) -> SweepFit | None:
-        if (sweep := BoxedCloud.of(cloud, labels)) is None:
+        if not (nearest := nearest_boxes(labels.boxes)):
             return None
-        fit = sweep.fit(_usable(datum.pose), self._mount(datum))
+        sweep = BoxedCloud(cloud, nearest)
+        fit = sweep.fit(labels, _usable(datum.pose), self._mount(datum))
         self._try_neighbour(datum, sweep, fit, "previous")
         self._waiting.append((datum, sweep, fit))
         return fit
@@ -300,17 +288,15 @@ def summarise_scene(
             if (pose := frame.summary.pose) and (frame.sample not in places or frame.summary.type == "point_cloud"):
                 places[frame.sample] = pose.x, pose.y
         if seen := [frame for frame in frames if frame.summary.thumbnail and frame.file]:
-            pictures += [
-                ImageDigest(frame.summary.thumbnail, frame.file, frame.sample, len(summary.cameras)) for frame in seen
-            ]
+            pictures += [(frame.summary.thumbnail, frame.file, frame.sample, len(summary.cameras)) for frame in seen]
             summary.cameras.append(sensor)
-        if image_statistics := [frame.summary.image_statistics for frame in seen if frame.summary.image_statistics]:
-            summary.image_statistics[sensor] = median_statistics(image_statistics)
+        if figures := [astuple(frame.summary.image_statistics) for frame in seen if frame.summary.image_statistics]:
+            summary.image_statistics[sensor] = ImageStatistics(*map(median, zip(*figures, strict=True)))
         if depths := [frame.depth for frame in summaries if frame.depth]:
             summary.depths[sensor] = median(depths)
         if intensities := [frame.intensity for frame in summaries if frame.intensity]:
             summary.intensities[sensor] = median(intensities)
     summary.span = (min(times), max(times)) if times else None
     summary.route = np.array([places[sample] for sample in sorted(places)], "<f8").tobytes()
-    summary.fingerprints = fingerprints_of(pictures) if pictures else b""
+    summary.fingerprints = fingerprints_of(*zip(*pictures, strict=True)) if pictures else b""
     return summary

@@ -1,8 +1,7 @@
 """Sums up an image in a few statistics and a perceptual hash, and finds the hashes that nearly agree."""
 
 from collections.abc import Iterable, Sequence
-from statistics import median
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import deflate
 import msgspec
@@ -48,26 +47,16 @@ def _spaced(size: int, most: int) -> np.ndarray:
     return (2 * np.arange(count) + 1) * size // (2 * count)
 
 
-class Subsample(NamedTuple):
-    """What is kept of an image's pixels: about 128 x 128 of its green ones, and a checksum of about 64 whole rows.
+def subsample(pixels: np.ndarray) -> tuple[bytes, int]:
+    """From H x W x 3 contiguous bytes, a thumbnail of 32 x 32 bytes and a checksum of about 64 whole rows.
 
-    Green has most of the light, and is the same in RGB and BGR.
+    Both read the same rows, since fetching those is most of the cost. The thumbnail is of the green channel, which has
+    most of the light and is the same in RGB and BGR.
     """
-
-    green: np.ndarray
-    checksum: int
-
-    @classmethod
-    def of(cls, pixels: np.ndarray) -> Self:
-        """From H x W x 3 contiguous bytes. Both parts read the same rows, since fetching those is most of the cost."""
-        down, across = (max(size // (4 * SIDE), 1) for size in pixels.shape[:2])
-        rows = pixels[down // 2 :: down]
-        green = np.ascontiguousarray(rows[:, across // 2 :: across, 1])
-        return cls(green, checksum_of(rows[:: max(len(rows) // 64, 1)]))
-
-    def thumbnail(self) -> bytes:
-        """32 x 32 bytes."""
-        return Image.fromarray(self.green).resize((SIDE, SIDE), Image.Resampling.BOX).tobytes()
+    down, across = (max(size // (4 * SIDE), 1) for size in pixels.shape[:2])
+    rows = pixels[down // 2 :: down]
+    green = Image.fromarray(np.ascontiguousarray(rows[:, across // 2 :: across, 1]))
+    return green.resize((SIDE, SIDE), Image.Resampling.BOX).tobytes(), checksum_of(rows[:: max(len(rows) // 64, 1)])
 
 
 def checksum_of(arrays: Iterable[np.ndarray]) -> int:
@@ -107,11 +96,6 @@ def image_statistics_of(pixels: np.ndarray) -> ImageStatistics:
     )
 
 
-def median_statistics(image_statistics: Sequence[ImageStatistics]) -> ImageStatistics:
-    """The median of each figure."""
-    return ImageStatistics(*map(median, zip(*map(msgspec.structs.astuple, image_statistics), strict=True)))
-
-
 def as_levels(thumbnails: Sequence[bytes]) -> np.ndarray:
     """N x 32 x 32."""
     return np.frombuffer(b"".join(thumbnails), np.uint8).reshape(-1, SIDE, SIDE).astype(np.float64)
@@ -124,15 +108,6 @@ def changed_share(before: bytes, after: bytes) -> float:
     return float(np.mean((first - second).std(axis=1) > 0.02))
 
 
-class ImageDigest(NamedTuple):
-    """`file` is a hash of its bytes in hex, and `sensor` the number of its camera in its scene."""
-
-    thumbnail: bytes
-    file: str
-    sample: int
-    sensor: int
-
-
 class Pair(NamedTuple):
     """The positions of two records, and in how many bits they differ."""
 
@@ -141,22 +116,22 @@ class Pair(NamedTuple):
     bits: int
 
 
-def fingerprints_of(pictures: Sequence[ImageDigest]) -> bytes:
+def fingerprints_of(
+    thumbnails: Sequence[bytes], file_hashes: Sequence[str], samples: Sequence[int], cameras: Sequence[int]
+) -> bytes:
     """Records of up to `KEPT` images. Their coarsest bits choose them, so two cuts of a drive keep the same ones.
 
     A hash has the signs of the 16 x 16 lowest cosines of a thumbnail. Encoding a real image again at another size or
     quality changes up to 9 of the 256 bits, and images of different drives differ in 59 or more.
     """
-    cosines = _COSINES @ as_levels([picture.thumbnail for picture in pictures]) @ _COSINES.T
+    cosines = _COSINES @ as_levels(thumbnails) @ _COSINES.T
     signs = (cosines > 0).reshape(-1, 256)
-    records = np.zeros(len(pictures), RECORD)
+    records = np.zeros(len(thumbnails), RECORD)
     # Each of the eight words gets both coarse and fine bits, so that none is the same in all pictures of a road.
-    records["hash"] = (
-        np.packbits(signs[:, np.argsort(np.arange(256) * 17 // 16 % 8, kind="stable")]).view("<u4").reshape(-1, 8)
-    )
-    records["file"] = [int(picture.file[:8], 16) for picture in pictures]
-    records["sample"] = [picture.sample for picture in pictures]
-    records["sensor"] = [picture.sensor for picture in pictures]
+    interleaved = np.argsort(np.arange(256) * 17 // 16 % 8, kind="stable")
+    records["hash"] = np.packbits(signs[:, interleaved]).view("<u4").reshape(-1, 8)
+    records["file"] = [int(digest[:8], 16) for digest in file_hashes]
+    records["sample"], records["sensor"] = samples, cameras
     detailed = np.count_nonzero(np.abs(cosines) >= _LEAST_DETAIL, axis=(1, 2)) >= 128
     keys = np.packbits(cosines[:, :4, :8] > 0).view("<u4") * _SCRAMBLE
     _, firsts = np.unique(keys[detailed], return_index=True)

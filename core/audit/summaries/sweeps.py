@@ -99,41 +99,29 @@ def _bear_out(declared: np.ndarray, counts: np.ndarray) -> bool:
     return telling >= _TELLING_BOXES and counts.sum() >= _TELLING_POINTS and _misfit(declared, counts) <= 3 * telling
 
 
-def _count_in_and_around(cloud: Cloud, boxes: Boxes) -> tuple[_Counts, np.ndarray]:
-    """`boxes` are as in `BoxedCloud`."""
-    upper = boxes.take(slice(len(boxes) // 2, None))
-    widened = upper.with_geometry(sizes=np.add(upper.sizes, (2 * _SURROUNDINGS, 2 * _SURROUNDINGS, 0)))
-    whole, raised, around = count_inside(cloud, Boxes.joined([boxes, widened])).reshape(3, -1)
-    return _Counts(whole, raised), around
+def nearest_boxes(boxes: Boxes) -> Boxes:
+    """Those that are worth trying in a cloud."""
+    tall = boxes.take(boxes.usable & (boxes.sizes[:, 2] > 2 * _GROUND_MARGIN))
+    return tall.take(np.argsort(tall.ranges, kind="stable")[:_MOST_BOXES])
 
 
-class BoxedCloud(NamedTuple):
-    """A cloud with its nearest boxes. `boxes` has them whole, and then raised: less the ground in them.
+class BoxedCloud:
+    """A cloud with its nearest boxes. Each box is counted whole, raised clear of the ground, and also widened."""
 
-    `around` counts the points in and near each raised box, and `declared` has their `num_points`.
-    """
+    def __init__(self, cloud: Cloud, nearest: Boxes) -> None:
+        raised = _raised(nearest)
+        self.cloud, self.nearest, self.boxes = cloud, nearest, Boxes.joined([nearest, raised])
+        self.widened = raised.with_geometry(sizes=np.add(raised.sizes, (2 * _SURROUNDINGS, 2 * _SURROUNDINGS, 0)))
+        self.declared = np.array(nearest.num_points, np.float64).clip(0)
+        self.counts, self.around = self._count_in_and_around(cloud)
 
-    cloud: Cloud
-    labels: Labels
-    nearest: Boxes
-    boxes: Boxes
-    counts: _Counts
-    around: np.ndarray
-    declared: np.ndarray
-
-    @classmethod
-    def of(cls, cloud: Cloud, labels: Labels) -> "BoxedCloud | None":
-        tall = labels.boxes.take(labels.boxes.usable & (labels.boxes.sizes[:, 2] > 2 * _GROUND_MARGIN))
-        if not tall:
-            return None
-        nearest = tall.take(np.argsort(tall.ranges, kind="stable")[:_MOST_BOXES])
-        boxes = Boxes.joined([nearest, _raised(nearest)])
-        declared = np.array(nearest.num_points, np.float64).clip(0)
-        return cls(cloud, labels, nearest, boxes, *_count_in_and_around(cloud, boxes), declared)
+    def _count_in_and_around(self, cloud: Cloud) -> tuple[_Counts, np.ndarray]:
+        whole, raised, around = count_inside(cloud, Boxes.joined([self.boxes, self.widened])).reshape(3, -1)
+        return _Counts(whole, raised), around
 
     def against(self, neighbour: Cloud) -> Votes:
         """Boxes vote by the share that they hold of the points around them, which range and occlusion hardly change."""
-        other, around_other = _count_in_and_around(neighbour, self.boxes)
+        other, around_other = self._count_in_and_around(neighbour)
         fewest = np.minimum(self.around, around_other)
         gain = other.raised / np.maximum(around_other, 1) - self.counts.raised / np.maximum(self.around, 1)
         is_clear = (fewest >= _ENOUGH_POINTS) & (np.abs(gain) > 0.06) & (np.abs(gain) * fewest >= 2)
@@ -146,9 +134,9 @@ class BoxedCloud(NamedTuple):
         is_clear = _misfit(declared, own) >= 2 * _misfit(declared, other.whole) + _CLEAR_MISFIT
         return bool(is_clear and other.whole.sum() >= own.sum() and _bear_out(declared, other.whole))
 
-    def fit(self, pose: Pose | None, extrinsics: Pose | None) -> SweepFit:
+    def fit(self, labels: Labels, pose: Pose | None, extrinsics: Pose | None) -> SweepFit:
         mount = extrinsics or Pose()
-        return SweepFit(list(self._clearances(mount)), self._frames(pose, extrinsics), {}, mount.z)
+        return SweepFit(list(self._clearances(labels, mount)), self._frames(pose, extrinsics), {}, mount.z)
 
     def _frames(self, pose: Pose | None, extrinsics: Pose | None) -> dict[str, Votes]:
         """Another frame can win most boxes only if most are short of points, so a good fit is tried no further."""
@@ -166,12 +154,12 @@ class BoxedCloud(NamedTuple):
             for name, other in counts.items()
         }
 
-    def _clearances(self, mount: Pose) -> Iterator[Clearance]:
+    def _clearances(self, labels: Labels, mount: Pose) -> Iterator[Clearance]:
         """Of the boxes that ought to stand on the ground, where enough of it is seen."""
         upright = Pose(0, 0, 0, *mount.unit_quaternion)
         lowest = _lowest_points(self.cloud, upright)
         for box in self.nearest:
-            name, (x, y, z) = self.labels.ontology.label(box.class_id), upright.carry(box.pose.position)
+            name, (x, y, z) = labels.ontology.label(box.class_id), upright.carry(box.pose.position)
             stands = box.height >= 1 and min(box.length, box.width) >= 0.3 and not _HANGING.search(name)
             if stands and math.hypot(x, y) <= _GROUND_RANGE:
                 reach = min(max(box.length, box.width) / 2 + 2, 6)
