@@ -10,6 +10,11 @@ _OPENING = """\
 What `scenebeam audit` looks for. An **error** breaks training or invalidates its results, a **warning** is likely to
 bias them, and **info** is worth knowing. [audit.md](audit.md#settings) shows how to change a threshold or a severity,
 turn a check off, and add your own.
+
+A name in backticks, such as `max_speed`, is one of the check's thresholds, and the last column has its default. A
+*frame* is one sensor's data in one sample, and a *share* is a number from 0 to 1. A sensor's *peers* are the same sensor
+in other scenes, and the other sensors of its type in its own scene. The checks for drift compare with a *baseline*,
+which at first is the first audit in the output folder.
 """
 
 

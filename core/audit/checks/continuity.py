@@ -36,10 +36,10 @@ def _rate_holes(absent: list[int], samples: int) -> set[int]:
 
 @check("missing-sensor", "warning", on="scene", needs="sequence")
 def missing_sensor(view: SceneView, *, least_share: float = 0.6) -> Iterator[Hit]:
-    """A sample that lacks a sensor which at least `least_share` of its scene's samples have. A sensor at a steady lower
-    rate, such as two samples in three, passes.
+    """A sample lacks a sensor that at least `least_share` of its scene's samples have. A sensor that runs at a steady
+    lower rate, such as two samples in three, is not reported.
 
-    Synchronized loaders drop the sample, and their windows jump over the hole. Restore the datum, or cut the scene.
+    Synchronized loaders drop the sample, and their sequences skip over the gap. Restore the datum, or cut the scene.
     """
     for datums in view.sensors.values():
         if len(datums) >= least_share * len(view.samples):
@@ -51,8 +51,8 @@ def missing_sensor(view: SceneView, *, least_share: float = 0.6) -> Iterator[Hit
 
 @check("sensor-stops", "warning", on="scene", unit="samples", needs="sequence")
 def sensor_stops(view: SceneView) -> Iterator[Hit]:
-    """A camera, lidar or radar that stops part-way: it is absent to the scene's end, for at least twice as long as
-    between any two of its datums.
+    """A camera, lidar or radar stops before its scene ends. It is absent from the last samples for at least twice as
+    long as between any two of its datums.
 
     The rest of the scene trains without it, or is dropped by synchronized loaders. Cut the scene where it stops.
     """
@@ -73,10 +73,10 @@ def _soon_after(moves: Moves) -> Iterator[tuple[Observation, Observation]]:
 
 @check("heading-flip", "warning", on="moves", unit="degrees", needs="tracks_3d")
 def heading_flip(moves: Moves, *, max_degrees: float = 120.0) -> Iterator[Hit]:
-    """A 3D box at least 1.5 m long, and longer than it is wide, that turns by over `max_degrees` in one step of its
-    track. People and cones may face anywhere.
+    """A 3D box turns by more than `max_degrees` from one sample to the next. Only boxes that are at least 1.5 m long,
+    and longer than they are wide, are checked, since people and cones may face anywhere.
 
-    Its front and back were mistaken, which ruins the heading loss and velocities. Turn it round.
+    The object's front and back were confused, which ruins the heading loss and velocities. Turn the box round.
     """
     least_change = math.sin(math.radians(min(max_degrees, 180)) / 2)  # Of a quaternion, for any turn by that much.
     for before, after in _soon_after(moves):
@@ -90,8 +90,8 @@ def heading_flip(moves: Moves, *, max_degrees: float = 120.0) -> Iterator[Hit]:
 
 @check("size-jitter", "warning", on="moves", unit="share", needs="tracks_3d")
 def size_jitter(moves: Moves, *, max_change: float = 0.1, min_metres: float = 0.15) -> Iterator[Hit]:
-    """A 3D box at least 2 m long of which a side changes by over `max_change`, and by over `min_metres`, in one step of
-    its track.
+    """A side of a 3D box changes from one sample to the next by a share of more than `max_change`, and by more than
+    `min_metres`. Only boxes that are at least 2 m long are checked.
 
     Vehicles are rigid, so the change is noise that the model must fit. Give the track one size.
     """
@@ -127,8 +127,8 @@ def _shared(first: Objects, second: Objects) -> int:
 
 @check("unstable-ids", "warning", on="timeline", per_sensor=False, needs="boxes", rests_on="scene")
 def unstable_ids(timeline: Timeline, *, least_share: float = 0.5) -> Iterator[Hit | NotJudged]:
-    """A sensor whose boxes keep none of their instance ids from one frame to the next, in at least `least_share` of its
-    steps. Boxes without ids pass.
+    """In at least `least_share` of a sensor's frames, no box has an instance id from the frame before. Boxes without
+    ids are not reported.
 
     Every track is one frame long, so tracking and forecasting learn nothing. Link the boxes, or set the ids to 0.
     """
@@ -148,8 +148,8 @@ def unstable_ids(timeline: Timeline, *, least_share: float = 0.5) -> Iterator[Hi
 
 @check("emptied-labels", "warning", on="timeline", pictured=True, unit="objects", needs="boxes", rests_on="scene")
 def emptied_labels(timeline: Timeline, *, least_objects: int = 8) -> Iterator[Hit]:
-    """A file without boxes, where the frames just before and after it show the same two objects, or where each frame
-    beside it has `least_objects`. A road that empties passes.
+    """A label file has no boxes, although the frames just before and after it show the same two objects, or each have
+    `least_objects` or more. A road that gradually empties is not reported.
 
     Everything in the frame is trained as background. Restore the labels, or take the file out of the scene.
     """
@@ -220,8 +220,9 @@ def _view_moves(before: FrameDigest, after: FrameDigest) -> bool | None:
 
 @check("frozen-pose", "warning", on="timeline", per_sensor=False, needs=("poses", "sequence"), rests_on="scene")
 def frozen_pose(timeline: Timeline) -> Iterator[Hit | NotJudged]:
-    """A pose that stays the same while the vehicle drives: the others of its rig move on, it stops faster than brakes
-    can, most boxes move backwards as one, or most of each camera's view changes. A vehicle at rest in traffic passes.
+    """A sensor's pose stays the same while the vehicle drives. The audit concludes that it drives if other sensors'
+    poses move, if the stop is too sudden for any brakes, if most boxes move backwards together, or if most of each
+    camera's view changes. A vehicle that stands in moving traffic is not reported.
 
     Accumulated clouds smear, and parked cars get velocities. Solve the poses again, or cut the scene there.
     """

@@ -26,7 +26,8 @@ def _relabelling(drift: Drift, key: str, name: str) -> str:
 def class_drift(
     drift: Drift, *, max_shift: float = 0.1, max_ratio: float = 2.0, least_objects: int = 20
 ) -> Iterator[Hit]:
-    """A class with `least_objects` or more whose share has moved by over `max_shift`, or by over `max_ratio` times.
+    """A class's share of the objects has changed from the baseline by more than `max_shift`, or by more than
+    `max_ratio` times. Classes that never have `least_objects` objects are not checked.
 
     A labelling rule or an id mapping may have changed. Look at the scenes that were added or changed.
     """
@@ -44,8 +45,8 @@ def class_drift(
 
 @check("box-size-drift", "warning", on="drift", needs="boxes", rests_on="dataset")
 def box_size_drift(drift: Drift, *, max_ratio: float = 1.25, least_objects: int = 20) -> Iterator[Hit]:
-    """A class whose mean box has grown or shrunk by over `max_ratio` times along a side. With fewer than
-    `least_objects` boxes, it takes five times that.
+    """A side of a class's mean box has grown or shrunk from the baseline by more than `max_ratio` times. For a class
+    with fewer than `least_objects` boxes, the threshold is five times as high.
 
     Objects were relabelled, sides were swapped, or the unit or the resolution has changed. Look at the exporter.
     """
@@ -65,7 +66,7 @@ def box_size_drift(drift: Drift, *, max_ratio: float = 1.25, least_objects: int 
 
 @check("pixel-drift", "warning", on="drift", needs="image", rests_on="dataset")
 def pixel_drift(drift: Drift, *, max_levels: float = 10.0) -> Iterator[Hit]:
-    """A camera whose mean or stddev has moved by over `max_levels`, of 255, in any channel.
+    """The mean or standard deviation of one of a camera's channels has changed by more than `max_levels` of 255.
 
     Exposure, channel order or encoding has changed, and normalisation is out of date. Compare old and new images.
     """
@@ -82,9 +83,9 @@ def pixel_drift(drift: Drift, *, max_levels: float = 10.0) -> Iterator[Hit]:
 
 @check("training-id-drift", "warning", on="drift", needs="classes", rests_on="dataset")
 def training_id_drift(drift: Drift) -> Iterator[Hit]:
-    """A class whose training id has changed, as it does when a class with a lower raw id is added or taken out.
+    """A class's training id has changed, as happens when a class with a lower raw id is added or removed.
 
-    Trained models and earlier exports now mean another class by that number. Give a new class the highest raw id.
+    That id means another class in trained models and earlier exports. Give a new class the highest raw id.
     """
     for key, before in drift.before.training_ids.items():
         for name, now in drift.after.training_ids.get(key, {}).items():
@@ -99,7 +100,7 @@ def _is_selected(drift: Drift, split: str) -> bool:
 
 @check("scenes-removed", "warning", on="drift")
 def scenes_removed(drift: Drift, *, max_share: float = 0.1) -> Iterator[Hit]:
-    """Over `max_share` of a split's scenes are no longer in the dataset.
+    """More than `max_share` of a split's scenes are no longer in the dataset.
 
     Training has less data, and scores are not comparable with earlier ones. Look at what wrote the dataset JSON.
     """
@@ -119,9 +120,9 @@ def scenes_removed(drift: Drift, *, max_share: float = 0.1) -> Iterator[Hit]:
 
 @check("objects-removed", "warning", on="drift", needs="classes", rests_on="scene")
 def objects_removed(drift: Drift, *, max_share: float = 0.1) -> Iterator[Hit]:
-    """A scene that is still there has lost over `max_share` of its objects of one kind.
+    """A scene has lost more than `max_share` of its objects of one kind, such as its 3D boxes.
 
-    Labels may have been deleted by mistake. `scenebeam diff` lists them, from an index of each version.
+    Labels may have been deleted by mistake. To list them, index both versions and run `scenebeam diff`.
     """
     for scene in drift.before.objects.keys() & drift.after.objects.keys():
         for key, classes in drift.before.objects[scene].items():
@@ -133,7 +134,7 @@ def objects_removed(drift: Drift, *, max_share: float = 0.1) -> Iterator[Hit]:
 
 @check("split-changed", "warning", on="drift")
 def split_changed(drift: Drift) -> Iterator[Hit]:
-    """A scene that has left one split and joined another.
+    """A scene has left one split and joined another.
 
     A model that was trained before the move may now be evaluated on what it saw. Move it back, or train again.
     """
@@ -147,9 +148,9 @@ def split_changed(drift: Drift) -> Iterator[Hit]:
 
 @check("newer-dataset", "info", on="dataset")
 def newer_dataset(dataset: DatasetView) -> Iterator[Hit]:
-    """A dataset JSON with a higher version in its name, beside the one that is audited.
+    """The folder has a dataset JSON with a higher version in its name than the one that is audited.
 
-    Training may have moved on to data that nobody checks. Name the newer file: the history goes on in the same folder.
+    Training may have moved on to data that nobody checks. Audit the newer file into the same OUT to keep the history.
     """
     for url in dataset.newer:
         yield Hit(f"{urls.name(url)} is newer than the dataset JSON that was audited", path=url)
@@ -157,9 +158,9 @@ def newer_dataset(dataset: DatasetView) -> Iterator[Hit]:
 
 @check("unused-acceptance", "info", on="unused_acceptance")
 def unused_acceptance(rule: Acceptance) -> Iterator[Hit]:
-    """A rule of `[[accept]]` that matches nothing.
+    """An `[[accept]]` rule in the settings matches no finding.
 
-    It is misspelt, or its finding was fixed and it would hide the next one. Correct it, or delete it.
+    The rule is misspelt, or its finding was fixed and it would hide the next one. Correct the rule, or delete it.
     """
     given = {name: getattr(rule, name) for name in ("check", "id", "scene", "sample", "sensor", "path")}
     described = ", ".join(f"{name} = {value}" for name, value in given.items() if value is not None)

@@ -50,9 +50,9 @@ def _unreadable(problem: Problem) -> Hit:
 
 @check("missing-file", "error", on="problem")
 def missing_file(problem: Problem) -> Iterator[Hit]:
-    """A scene, sensor, label, calibration, ontology or agent file that is listed but is not there.
+    """A scene, sensor, label, calibration, ontology or agent file is listed but does not exist.
 
-    Training stops when it gets there. Restore the file, or take its entry out.
+    Training stops when it reaches the file. Restore the file, or remove its entry.
     """
     if problem.fault == "missing" and not is_autolabel(problem.role):
         yield Hit(f"The {problem.role.replace('_', ' ')} file is missing", cause=problem.role)
@@ -60,9 +60,9 @@ def missing_file(problem: Problem) -> Iterator[Hit]:
 
 @check("missing-autolabel", "warning", on="problem", needs="autolabels")
 def missing_autolabel(problem: Problem) -> Iterator[Hit]:
-    """An autolabel file that is listed but is not there.
+    """An autolabel file is listed but does not exist.
 
-    Loaders take it for a frame without labels, and say nothing. Run the model on that frame again.
+    Loaders silently treat the frame as unlabelled. Run the model on that frame again.
     """
     if problem.fault == "missing" and is_autolabel(problem.role):
         yield Hit(f"The autolabel file of {problem.role} is missing", cause=problem.role)
@@ -70,9 +70,9 @@ def missing_autolabel(problem: Problem) -> Iterator[Hit]:
 
 @check("empty-file", "error", on="problem")
 def empty_file(problem: Problem) -> Iterator[Hit]:
-    """A file of zero bytes.
+    """A file has zero bytes.
 
-    A copy was cut short or a disk was full, and no loader can read it. Copy it again.
+    A copy was interrupted or a disk was full, and no loader can read the file. Copy it again.
     """
     if problem.fault == "empty":
         yield _unreadable(problem)
@@ -80,9 +80,9 @@ def empty_file(problem: Problem) -> Iterator[Hit]:
 
 @check("damaged-file", "error", on="problem")
 def damaged_file(problem: Problem) -> Iterator[Hit]:
-    """A file that is truncated, cannot be decoded, has a value of the wrong type, or is over the size limits.
+    """A file is truncated, cannot be decoded, has a value of the wrong type, or is over the size limits.
 
-    Training stops there, or goes on with half an image. Copy it again, or export it again.
+    Training stops at the file, or goes on with half an image. Copy it again, or export it again.
     """
     if problem.fault in ("malformed", "too-large"):
         yield _unreadable(problem)
@@ -90,9 +90,9 @@ def damaged_file(problem: Problem) -> Iterator[Hit]:
 
 @check("decoder-warning", "warning", on="image", pictured=True)
 def decoder_warning(frame: FrameView[ImageFile]) -> Iterator[Hit]:
-    """An image that its decoder complains of, such as a JPEG with extraneous bytes, though all its pixels can be read.
+    """An image's pixels can be read, but its decoder gives a warning, as for a JPEG with extraneous bytes.
 
-    Strict loaders refuse it, and others print a warning at every epoch. Copy it again, or encode it again.
+    Strict loaders refuse the image, and others print a warning at every epoch. Copy it again, or encode it again.
     """
     if complaint := frame.payload.complaint():
         yield Hit(f"The decoder complains: {complaint}", complaint)
@@ -100,7 +100,7 @@ def decoder_warning(frame: FrameView[ImageFile]) -> Iterator[Hit]:
 
 @check("outside-path", "error", on="problem")
 def outside_path(problem: Problem) -> Iterator[Hit]:
-    """A stored path that leads out of the dataset.
+    """A stored path leads out of the dataset's folder.
 
     The dataset breaks when it is moved, and the file is not audited. Make the path relative, or add `--allow-root`.
     """
@@ -111,9 +111,9 @@ def outside_path(problem: Problem) -> Iterator[Hit]:
 
 @check("image-size", "error", on="image", pictured=True)
 def image_size(frame: FrameView[ImageFile]) -> Iterator[Hit]:
-    """An image whose width or height is not the declared one.
+    """An image's width or height differs from the one that its scene declares.
 
-    It was probably resized without its intrinsics and boxes. Restore it, or rescale those and the declaration.
+    The image was probably resized. Restore it, or rescale its intrinsics, its boxes and the declared size.
     """
     image, declared = frame.payload, frame.datum
     if (declared.width or image.width, declared.height or image.height) != (image.width, image.height):
@@ -123,7 +123,7 @@ def image_size(frame: FrameView[ImageFile]) -> Iterator[Hit]:
 
 @check("image-channels", "warning", on="image", pictured=True, unit="channels")
 def image_channels(frame: FrameView[ImageFile]) -> Iterator[Hit]:
-    """An image whose number of channels is not the declared one.
+    """An image's number of channels differs from the one that its scene declares.
 
     A loader that trusts the declaration gets the wrong shape. Convert the image, or correct `channels`.
     """
@@ -134,10 +134,10 @@ def image_channels(frame: FrameView[ImageFile]) -> Iterator[Hit]:
 
 @check("exif-orientation", "warning", on="image", pictured=True)
 def exif_orientation(frame: FrameView[ImageFile]) -> Iterator[Hit]:
-    """An image whose EXIF orientation says that it is turned or mirrored.
+    """An image has an EXIF tag which says that it should be rotated or mirrored.
 
-    OpenCV obeys it and Pillow does not, so labels fit in only one of them. Store the pixels as they were labelled, and
-    remove the tag.
+    OpenCV obeys the tag and Pillow does not, so the labels fit in only one of them. Store the pixels as they were
+    labelled, and remove the tag.
     """
     if (orientation := frame.payload.orientation()) != 1:
         yield Hit(f"The image has the EXIF orientation {orientation}, which only some loaders apply", orientation, 1)
@@ -145,9 +145,9 @@ def exif_orientation(frame: FrameView[ImageFile]) -> Iterator[Hit]:
 
 @check("point-columns", "error", on=("point_cloud", "radar_point_cloud"), unit="columns")
 def point_columns(frame: FrameView[Cloud]) -> Iterator[Hit]:
-    """A cloud with more or fewer columns than its `point_format` names, or without a channel that it names.
+    """A point cloud has more or fewer columns than its `point_format` names, or lacks a channel that is named there.
 
-    Columns are read under the wrong names, or are not there. Correct `point_format`, or export the cloud again.
+    Loaders read columns under the wrong names, or miss them. Correct `point_format`, or export the cloud again.
     """
     cloud, declared = frame.payload, len(frame.datum.channels)
     if declared and (real := len(cloud.channels)) != declared:
@@ -160,7 +160,7 @@ def point_columns(frame: FrameView[Cloud]) -> Iterator[Hit]:
 
 @check("label-size", "warning", on="labels", pictured=True, needs="dense")
 def label_size(view: LabelView) -> Iterator[Hit]:
-    """A mask or depth map of another size than its image, or per-point labels that do not fit their cloud.
+    """A mask or depth map differs in size from its image, or per-point labels differ in number from their points.
 
     Labels land on the wrong pixels or points. Make them again from the data as it is now.
     """
@@ -181,8 +181,8 @@ def label_size(view: LabelView) -> Iterator[Hit]:
 
 @check("non-finite", "error", on=("point_cloud", "radar_point_cloud"), needs="frame")
 def non_finite(frame: FrameView[Cloud]) -> Iterator[Hit]:
-    """NaN or infinity in a cloud, a pose, a 3D box or a 3D vertex, and NaN in a depth map. The same goes for a
-    number that is too large to compute with, from 1e12 in a box and from 1e100 in a cloud.
+    """A point cloud, pose, 3D box or 3D vertex contains NaN or infinity, or a depth map contains NaN. Numbers that are
+    too large to compute with count too: from 1e12 in a box, and from 1e100 in a cloud.
 
     One such value turns a loss into NaN. Drop those points or objects, and store missing depth as 0.
     """
@@ -206,10 +206,10 @@ def _non_finite_labels(view: LabelView) -> Iterator[Hit]:
 
 @check("hash-name", "warning", on="file", per_sensor=False)
 def hash_name(file: FileView) -> Iterator[Hit]:
-    """A JSON file named by a SHA-1 that is not that of its bytes, its canonical JSON or its wire form.
+    """A JSON file is named by a SHA-1 hash that does not match its bytes, its canonical JSON or its binary protobuf.
 
-    It was edited or swapped after it was named, so caches keyed by name serve old content. Rename it and what points
-    to it.
+    The file was edited or swapped after it was named, so caches that go by name serve old content. Rename the file, and
+    update the references to it.
     """
     named = match[1].lower() if (match := _NAMED.fullmatch(file.url)) else file.sha1
     if named != file.sha1 and named not in map(sha1, _forms(file)):
@@ -218,9 +218,9 @@ def hash_name(file: FileView) -> Iterator[Hit]:
 
 @check("unreferenced-file", "info", on="scene")
 def unreferenced_file(view: SceneView) -> Iterator[Hit]:
-    """A file in a scene's folder that nothing points to.
+    """A file lies in a scene's folder, but nothing in the scene refers to it.
 
-    It takes room, or is a label that was meant to be used. List it in the scene, or delete it.
+    It wastes space, or is a label that was meant to be used. List it in the scene, or delete it.
     """
     scene = view.scene
     if scene.ref.sharing > 1 or "agents" in view.bad.values() or not scene.ref.url:
@@ -238,9 +238,9 @@ def unreferenced_file(view: SceneView) -> Iterator[Hit]:
 
 @check("unreferenced-datum", "warning", on="scene", per_sensor=False, needs="frame")
 def unreferenced_datum(view: SceneView) -> Iterator[Hit]:
-    """An entry of `Scene.data` that no sample lists.
+    """An entry of `Scene.data` is not listed by any sample.
 
-    It is never trained on, and DGP's own loader refuses the scene. Add it to a sample, or take it out.
+    The datum is never trained on, and DGP's own loader refuses the scene. Add it to a sample, or remove it.
     """
     listed = {key for sample in view.scene.record.samples for key in sample.datum_keys}
     for position, key in enumerate(view.scene.datum_keys):
@@ -250,7 +250,7 @@ def unreferenced_datum(view: SceneView) -> Iterator[Hit]:
 
 @check("unknown-field", "warning", on="file", per_sensor=False)
 def unknown_field(file: FileView) -> Iterator[Hit]:
-    """A JSON field or enum name that DGP's schema does not have.
+    """A JSON file has a field or an enum name that is not in DGP's schema.
 
     DGP's own loader refuses the file, and others ignore the value. Correct the spelling, or move it into `metadata`.
     """
@@ -266,7 +266,7 @@ def _levels(frame: FrameView) -> tuple[float, float]:
 
 @check("blank-image", "warning", on="image", pictured=True, unit="of 255")
 def blank_image(frame: FrameView, *, min_stddev: float = 1.0) -> Iterator[Hit]:
-    """An image of one colour other than black: no channel's stddev reaches `min_stddev`, of 255.
+    """An image is all one colour other than black: no channel's standard deviation reaches `min_stddev` of 255.
 
     Its labels teach the model to see things that are not there. Restore the image, or drop the frame.
     """
@@ -278,7 +278,8 @@ def blank_image(frame: FrameView, *, min_stddev: float = 1.0) -> Iterator[Hit]:
 
 @check("black-image", "warning", on="image", pictured=True, unit="of 255")
 def black_image(frame: FrameView, *, min_level: float = _BLACK) -> Iterator[Hit]:
-    """An image in which no channel's mean or stddev reaches `min_level`, of 255. A night with lights in it passes.
+    """An image is black: no channel's mean or standard deviation reaches `min_level` of 255. A night scene with lights
+    in it is not reported.
 
     The camera was covered or off. Drop the frame.
     """
@@ -289,9 +290,9 @@ def black_image(frame: FrameView, *, min_level: float = _BLACK) -> Iterator[Hit]
 
 @check("empty-cloud", "warning", on="point_cloud", unit="points")
 def empty_cloud(frame: FrameView[Cloud]) -> Iterator[Hit]:
-    """A lidar sweep without points, or with all of them in one place.
+    """A lidar sweep has no points, or has all of them in one place.
 
-    The sensor dropped out, and voxelisers fail on it. Restore the sweep, or drop the sample.
+    The sensor dropped out, and voxelisers fail on such a cloud. Restore the sweep, or drop the sample.
     """
     points = frame.payload.points
     if not points or (points > 1 and all(frame.channels[axis].stddev == 0 for axis in "XYZ")):
@@ -300,9 +301,10 @@ def empty_cloud(frame: FrameView[Cloud]) -> Iterator[Hit]:
 
 @check("frozen-frame", "warning", on="timeline", pictured=True, needs="sequence")
 def frozen_frame(timeline: Timeline) -> Iterator[Hit]:
-    """An image or a cloud with the same values as its sensor's last. A vehicle that stands still does not cause this.
+    """An image or a point cloud has exactly the values of its sensor's previous one, which standing still does not
+    cause.
 
-    The driver repeated a buffer while the labels moved on. Drop the repeats.
+    The sensor's driver repeated a buffer while the labels moved on. Drop the repeated frames.
     """
     for sensor, frames in timeline.sensors.items():
         for before, after in pairwise(frames):

@@ -60,7 +60,8 @@ def _on_camera(frame: FrameDigest, match: Match, message: str, value: float, lim
 
 @_timeline_check("camera-misaligned", unit="degrees", needs=_BOTH_BOXES)
 def camera_misaligned(timeline: Timeline, *, max_degrees: float = 1.0) -> Iterator[Hit | NotJudged]:
-    """A camera that would have to turn by over `max_degrees` for the 3D boxes to fall on its 2D boxes.
+    """The audit projects the 3D boxes into each camera. They would match the camera's 2D boxes only if it were rotated
+    by more than `max_degrees`.
 
     Points and 3D labels land beside their objects in the image, even if poses and extrinsics agree with each other.
     Calibrate the camera's rotation and its principal point again.
@@ -79,9 +80,10 @@ def camera_misaligned(timeline: Timeline, *, max_degrees: float = 1.0) -> Iterat
 
 @_timeline_check("wrong-focal-length", unit="share", needs=_BOTH_BOXES)
 def wrong_focal_length(timeline: Timeline, *, max_error: float = 0.03) -> Iterator[Hit | NotJudged]:
-    """A camera whose focal length would have to change by over `max_error` for the 3D boxes to fall on its 2D boxes.
+    """The audit projects the 3D boxes into each camera. They would match the camera's 2D boxes only if its focal length
+    changed by a share of more than `max_error`.
 
-    Projections miss more and more towards the edges, and depth from size is biased. Use the intrinsics of this lens,
+    Projections miss more towards the edges, and depth estimated from size is biased. Use the intrinsics of this camera
     at this resolution.
     """
     for found in _cameras(timeline):
@@ -94,7 +96,7 @@ def wrong_focal_length(timeline: Timeline, *, max_error: float = 0.03) -> Iterat
 
 @_timeline_check("class-mismatch", needs=_BOTH_BOXES)
 def class_mismatch(timeline: Timeline) -> Iterator[Hit | NotJudged]:
-    """An object whose 2D box and 3D box have the same instance id and place, and different classes.
+    """A 2D box and a 3D box have the same instance id and cover the same object, but have different classes.
 
     A model that learns from both is taught two answers. Correct one, or check how the class ids were mapped.
     """
@@ -146,10 +148,11 @@ def _true_frame(frame: FrameDigest) -> str:
 
 @_timeline_check("cloud-in-wrong-frame", pictured=True, needs="point_cloud")
 def cloud_in_wrong_frame(timeline: Timeline) -> Iterator[Hit | NotJudged]:
-    """A lidar sweep that is stored in the world's frame, in the vehicle's, or with turned or mirrored axes: it lies
-    around its own pose or, once that is undone, most of its boxes hold more points, or their `num_points` fit.
+    """A lidar sweep is stored in the world's or the vehicle's coordinate frame, or with rotated or mirrored axes. The
+    audit tries each of these, and reports one that puts more points into most boxes or makes their `num_points` right.
+    It also reports a cloud that lies around the sensor's position in the world.
 
-    DGP's points are in the sensor's frame, so boxes are empty and projections miss. Transform the points back.
+    DGP expects points in the sensor's frame, so boxes are empty and projections miss. Transform the points back.
     """
     for frames in _lidars(timeline):
         if not any(frame.summary.fit for frame in frames):
@@ -186,11 +189,11 @@ def _out_of_step(frames: list[FrameDigest], side: Side, share: float) -> Iterato
 
 @_timeline_check("labels-out-of-step", pictured=True, unit="share", needs=_CLOUD_AND_BOXES)
 def labels_out_of_step(timeline: Timeline, *, least_share: float = _OUT_OF_STEP) -> Iterator[Hit | NotJudged]:
-    """A lidar's boxes, of which at least `least_share` fit the points of the next or the previous sweep clearly
-    better than their own, and hardly any worse. Less is enough if it is so throughout the scene, or if in most
-    sweeps it is that neighbour which bears out their `num_points`.
+    """A lidar's boxes belong to the next or the previous sweep: at least `least_share` of them fit its points clearly
+    better than their own, and hardly any fit worse. A smaller share is enough if that holds throughout the scene, or if
+    in most sweeps the boxes' `num_points` match only the neighbouring sweep.
 
-    Labels and sweeps are paired off by one, so boxes trail or lead their objects. Pair the files by timestamp.
+    Labels and sweeps are off by one, so boxes trail or lead their objects. Pair the files by timestamp.
     """
     for frames in filter(_is_labelled, _lidars(timeline)):
         polls = [votes for frame in frames if frame.summary.fit for votes in frame.summary.fit.neighbours.values()]
@@ -237,8 +240,8 @@ def _hint(fit: SweepFit, usual: float) -> str:
 def floating_boxes(
     timeline: Timeline, *, max_metres: float = _OFF_THE_GROUND, max_alone: float = 0.9
 ) -> Iterator[Hit | NotJudged]:
-    """A sweep whose nearby boxes are, as a rule, over `max_metres` above the ground around them, or one vehicle that is
-    over `max_alone` above it. Signs and lights do not count.
+    """The audit finds the ground around the boxes near a lidar. Their median height above it is more than `max_metres`,
+    or one vehicle is more than `max_alone` above it. Signs and lights are not counted.
 
     Heights are learnt wrong, and boxes lose their points. Check that a box's pose is its centre, in the sensor's frame.
     """
@@ -249,8 +252,8 @@ def floating_boxes(
 def sunken_boxes(
     timeline: Timeline, *, max_metres: float = _OFF_THE_GROUND, max_alone: float = 0.9
 ) -> Iterator[Hit | NotJudged]:
-    """A sweep whose nearby boxes reach, as a rule, over `max_metres` below the ground around them, or one vehicle that
-    reaches over `max_alone` below it.
+    """The audit finds the ground around the boxes near a lidar. Their median depth below it is more than `max_metres`,
+    or one vehicle reaches more than `max_alone` below it.
 
     Heights are learnt wrong, and boxes fill with road. Check that a box's pose is its centre, and not its bottom.
     """

@@ -26,11 +26,11 @@ _HIGHEST_ROAD = 10_000.0  # Metres. A greater z is from an Earth-centred frame, 
 def impossible_date(
     view: SceneView, *, earliest_year: int = EARLIEST_YEAR, latest_year: int = LATEST_YEAR
 ) -> Iterator[Hit]:
-    """A sample, datum or agent slice dated before `earliest_year` or after `latest_year`. A converted scene
-    whose source has no real dates passes.
+    """A sample, datum or agent slice is dated before `earliest_year` or after `latest_year`. A scene that was converted
+    from a source without real dates is not reported.
 
-    The unit is probably wrong, and with it every speed; dates after 2262 also overflow NumPy's and pandas' nanoseconds.
-    Store microseconds since 1970.
+    The timestamps probably have the wrong unit, which makes every speed wrong. Dates after 2262 also overflow in NumPy
+    and pandas. Store microseconds since 1970.
     """
     if not Provenance.of(view.scene.info).real_dates:
         return
@@ -48,9 +48,9 @@ def impossible_date(
 
 @check("missing-timestamp", "warning", on="scene", per_sensor=False)
 def missing_timestamp(view: SceneView) -> Iterator[Hit]:
-    """A sample or a datum without a timestamp.
+    """A sample or a datum has no timestamp.
 
-    Loaders read it as 1970, so speeds and synchronisation are wrong. Store the time.
+    Loaders read the time as 1970, so speeds and synchronisation are wrong. Store the timestamp.
     """
     for sample in view.samples:
         if sample.timestamp is None:
@@ -70,9 +70,9 @@ def _steps(view: SceneView) -> dict[int, int]:
 
 @check("time-order", "error", on="scene", per_sensor=False, unit="s", needs="sequence")
 def time_order(view: SceneView) -> Iterator[Hit]:
-    """A sample that is not later than the one before it, or a datum that is earlier than its sensor's last.
+    """A sample is not later than the one before it, or a datum is earlier than its sensor's previous one.
 
-    Windows and tracks run backwards. Sort the samples by time, and drop repeats.
+    Sequences and tracks run backwards in time. Sort the samples by time, and drop repeats.
     """
     late = {position: step for position, step in _steps(view).items() if step <= 0}
     for position, step in late.items():
@@ -88,7 +88,7 @@ def time_order(view: SceneView) -> Iterator[Hit]:
 
 @check("time-gap", "warning", on="scene", unit="s", needs="sequence")
 def time_gap(view: SceneView, *, max_periods: float = 1.8) -> Iterator[Hit]:
-    """A pause between samples of over `max_periods` times the scene's usual one.
+    """The time between two samples is more than `max_periods` times the scene's usual time between samples.
 
     Samples were dropped, and models that assume a steady rate see a jump. Restore them, or cut the scene there.
     """
@@ -103,10 +103,10 @@ def time_gap(view: SceneView, *, max_periods: float = 1.8) -> Iterator[Hit]:
 
 @check("sensor-out-of-step", "warning", on="scene", unit="s", needs="frame")
 def sensor_out_of_step(view: SceneView, *, max_periods: float = 0.75) -> Iterator[Hit]:
-    """A datum more than `max_periods` sample periods from its sample's time. A lone sample's period counts as 1 s, and
-    that of a sensor which is in every Nth sample is N times as long.
+    """A datum's time is more than `max_periods` periods away from its sample's time. The period is the usual time
+    between the samples that have this sensor, or 1 s in a scene of one sample.
 
-    It shows another moment than the labels of the other sensors. Pair it with the nearest sample.
+    The datum shows a different moment from the other sensors and their labels. Put it in the nearest sample.
     """
     for datums in view.sensors.values():
         every = median_low([b.sample - a.sample for a, b in pairwise(datums)] or [1])
@@ -172,9 +172,9 @@ def _non_finite_poses(view: SceneView) -> Iterator[Hit]:
 
 @check("bad-quaternion", "error", on="scene", needs="frame")
 def bad_quaternion(view: SceneView, *, tolerance: float = 0.001) -> Iterator[Hit]:
-    """A rotation of a pose, of extrinsics or of a 3D box whose length is off 1 by over `tolerance`.
+    """The quaternion of a pose, of extrinsics or of a 3D box has a length that differs from 1 by over `tolerance`.
 
-    DGP's own loader refuses it, and others scale points by it. Normalise it, and check the order qx, qy, qz, qw.
+    DGP's own loader refuses it, and other loaders scale the points. Normalise it, and check the order qx, qy, qz, qw.
     """
     for datum in view.datums:
         if datum.pose and tolerance < abs((norm := math.hypot(*datum.pose[3:])) - 1) < math.inf:
@@ -196,7 +196,7 @@ def _bad_box_quaternion(view: LabelView, *, tolerance: float = 0.001) -> Iterato
 
 @check("pose-jump", "warning", on="scene", per_sensor=False, needs=("poses", "sequence"))
 def pose_jump(view: SceneView, *, max_speed: float = 70.0, max_turn_rate: float = 180.0) -> Iterator[Hit]:
-    """A sensor that moves faster than `max_speed` m/s, or turns faster than `max_turn_rate` degrees a second.
+    """A sensor's pose moves faster than `max_speed` m/s, or turns faster than `max_turn_rate` degrees a second.
 
     Localisation slipped, so accumulated clouds smear and tracks jump. Solve the poses again, or cut the scene there.
     """
@@ -223,8 +223,9 @@ def implausible_intrinsics(
     min_fov: float = 5.0,
     max_fov: float = 170.0,
 ) -> Iterator[Hit]:
-    """Focal lengths that are not positive or differ by over `max_aspect` times, a principal point over
-    `max_off_centre` of the image from its middle, or a pinhole camera's view outside `min_fov` to `max_fov` degrees.
+    """A camera's intrinsics cannot be right for its images. A focal length is not positive, or the two differ by more
+    than `max_aspect` times, or the principal point is more than `max_off_centre` of the image away from the middle, or
+    a pinhole camera's field of view is not between `min_fov` and `max_fov` degrees.
 
     The intrinsics belong to another resolution or camera, so projections miss. Rescale them, or calibrate again.
     """
@@ -251,10 +252,10 @@ def implausible_intrinsics(
 
 @check("unknown-lens", "info", on="scene", needs="image")
 def unknown_lens(view: SceneView) -> Iterator[Hit]:
-    """A camera whose lens model is not OpenCV's radial, tangential or fisheye model.
+    """A camera's distortion model is not OpenCV's radial, tangential or fisheye model.
 
-    Nothing can be projected through it, so its intrinsics and its boxes' places in view are not checked, and no depth
-    can be generated. Calibrate it with one of those models, or undistort its images.
+    scenebeam cannot project into this camera, so it cannot generate depth or check the intrinsics and the places of
+    boxes. Calibrate the camera with one of those models, or undistort its images.
     """
     for datum, found in _calibrations(view):
         if datum.type == "image" and found.intrinsics and (name := found.intrinsics.unknown_model):
@@ -278,8 +279,8 @@ def _motion(datum: Datum, by_sample: dict[tuple[str, int], Datum]) -> tuple[floa
 def extrinsics_mismatch(
     view: SceneView, *, max_metres: float = 0.25, max_degrees: float = 2.0
 ) -> Iterator[Hit | NotJudged]:
-    """A sensor whose pose and extrinsics put the vehicle elsewhere than the other sensors' do, by over `max_metres` or
-    `max_degrees` beyond what it travelled between their timestamps.
+    """Each sensor's pose and extrinsics together say where the vehicle is. One sensor disagrees with the others by more
+    than `max_metres` or `max_degrees`, after allowing for the vehicle's motion between their timestamps.
 
     Fusion by extrinsics and fusion by poses give different answers. Check that extrinsics map sensor to vehicle, and
     are those that the poses were made with.
@@ -316,8 +317,8 @@ def extrinsics_mismatch(
 
 @check("camera-direction", "warning", on="scene", unit="degrees", needs="image")
 def camera_direction(view: SceneView, *, max_up: float = 45.0, max_down: float = 75.0) -> Iterator[Hit | NotJudged]:
-    """A camera whose extrinsics point it over `max_up` degrees above the horizon or, unless it is a fisheye, over
-    `max_down` degrees below it.
+    """A camera's extrinsics point it more than `max_up` degrees above the horizon, or more than `max_down` degrees
+    below it. A fisheye camera may look straight down.
 
     Nothing projects into its images. Check the order of the quaternion's parts, and that the camera's z is forward.
     """
@@ -335,7 +336,7 @@ def camera_direction(view: SceneView, *, max_up: float = 45.0, max_down: float =
 
 @check("vehicle-on-its-side", "warning", on="scene", per_sensor=False, unit="degrees", needs="poses")
 def vehicle_on_its_side(view: SceneView, *, max_degrees: float = 45.0) -> Iterator[Hit | NotJudged]:
-    """The recording vehicle, or the 3D box of a car, truck or bus, leans by over `max_degrees`.
+    """The recording vehicle, or the 3D box of a car, truck or bus, leans by more than `max_degrees`.
 
     A quaternion was probably written as x, y, z, w and read as w, x, y, z, so headings are wrong too. Check the order,
     and that the world's z axis points up.

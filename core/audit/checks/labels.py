@@ -48,9 +48,9 @@ def in_metres(size: tuple[float, ...]) -> str:
 
 @check("unknown-class", "error", on="labels", pictured=True, needs="classes")
 def unknown_class(view: LabelView) -> Iterator[Hit]:
-    """A class id that the ontology lacks, on an object, on an agent, or on pixels or points of a mask.
+    """An object, an agent, or a mask's pixels or points have a class id that is not in the ontology.
 
-    Loaders crash on it, or silently turn it into void. Remap the id, or add the class.
+    Loaders crash on the id, or silently treat it as void. Remap the id, or add the class.
     """
     labels = view.labels
     known, key = labels.ontology.classes, labels.kind.key
@@ -85,9 +85,9 @@ def _unknown_agent_class(view: SceneView) -> Iterator[Hit]:
 
 @check("degenerate-box", "error", on=_BOXES)
 def degenerate_box(view: LabelView) -> Iterator[Hit]:
-    """A box with a side of zero or less.
+    """A box has a side whose length is zero or negative.
 
-    Its logarithm and its IoU are NaN. Delete it, or label it again.
+    Losses that take the box's logarithm or IoU become NaN. Delete the box, or label it again.
     """
     for rectangle in view.rectangles:
         if not (rectangle.w and rectangle.h):
@@ -101,9 +101,9 @@ def degenerate_box(view: LabelView) -> Iterator[Hit]:
 
 @check("box-outside-image", "warning", on="bounding_box_2d", unit="px")
 def box_outside_image(view: LabelView, *, max_pixels: float = 2) -> Iterator[Hit]:
-    """A 2D box that reaches over `max_pixels` beyond its image. Touching the border is fine.
+    """A 2D box reaches more than `max_pixels` beyond the edge of its image.
 
-    Crops and augmentations fail on it, and it may be meant for another resolution. Clip it, or rescale the labels.
+    Crops and augmentations fail on the box, and it may be meant for another resolution. Clip or rescale the labels.
     """
     image, declared = view.frame.payload, view.frame.datum
     if view.frame.datum.type != "image":
@@ -119,9 +119,9 @@ def box_outside_image(view: LabelView, *, max_pixels: float = 2) -> Iterator[Hit
 
 @check("box-behind-camera", "info", on="bounding_box_3d", unit="m", needs="image")
 def box_behind_camera(view: LabelView) -> Iterator[Hit]:
-    """A camera's 3D box that lies wholly behind it.
+    """A camera has a 3D box that lies wholly behind it.
 
-    It projects, mirrored, onto an image that cannot show it. Filter such boxes by depth.
+    The box is projected, mirrored, onto an image that cannot show it. Filter such boxes by depth.
     """
     camera = view.frame.scene.calibration_of(view.frame.datum).intrinsics
     if view.frame.datum.type != "image" or (camera and camera.unknown_model):
@@ -134,11 +134,11 @@ def box_behind_camera(view: LabelView) -> Iterator[Hit]:
 
 @check("box-size", "warning", on="bounding_box_3d", per_sensor=False, unit="m", needs="bounding_box_3d")
 def box_size(view: LabelView, *, slack: float = 1.0) -> Iterator[Hit]:
-    """A 3D box far off for its class. Cars, people, cycles, trucks and buses have fixed ranges, which `slack` widens,
-    also under their names in nuScenes, Argoverse 2, KITTI and Waymo. For other classes, a scene's largest and smallest
-    box may differ from the dataset's median by `max_ratio` times.
+    """A 3D box is far too large or too small for its class. Cars, people, cycles, trucks and buses have fixed ranges of
+    size, also under their names in nuScenes, Argoverse 2, KITTI and Waymo, and `slack` widens the ranges. For other
+    classes, a scene's largest and smallest box may differ from the dataset's median by `max_ratio` times.
 
-    The unit or the class is wrong, and either skews anchors and regression. Label it again, or convert to metres.
+    The unit or the class is wrong, which skews anchors and regression. Label the box again, or convert it to metres.
     """
     names = {raw: view.labels.ontology.label(raw) for raw in set(view.labels.class_ids)}
     for box in view.boxes:
@@ -171,7 +171,7 @@ def _unusual_box_size(dataset: DatasetView, *, max_ratio: float = 5.0) -> Iterat
 
 @check("wider-than-long", "warning", on="bounding_box_3d", per_sensor=False, unit="times")
 def wider_than_long(view: LabelView, *, max_ratio: float = 1.25, min_width: float = 3.0) -> Iterator[Hit]:
-    """A car, truck or bus that is over `min_width` metres wide, and over `max_ratio` times as wide as it is long.
+    """A car, truck or bus is more than `min_width` metres wide, and more than `max_ratio` times as wide as it is long.
 
     Its length and width are swapped, as when nuScenes' order (width, length, height) is read as DGP's. Swap them back.
     """
@@ -225,11 +225,10 @@ def _doubled_rectangles(view: LabelView, min_iou: float) -> Iterator[Hit]:
 
 @check("duplicate-object", "warning", on=_BOXES)
 def duplicate_object(view: LabelView, *, max_offset: float = 0.2, min_iou: float = 0.97) -> Iterator[Hit]:
-    """One object labelled twice: 3D boxes of one class whose centres are within `max_offset` of their shortest side,
-    or 2D boxes of one class and at least 20 x 20 pixels that overlap by `min_iou`. A pile of N boxes is N - 1
-    occurrences.
+    """One object is labelled twice. Two 3D boxes of one class count if their centres are closer than `max_offset` times
+    the shortest side. Two 2D boxes of one class, of at least 20 x 20 pixels, count if their IoU reaches `min_iou`.
 
-    A correct detection is scored as a miss of the second box. Delete one, and join their tracks.
+    A correct detection is scored as a miss of the second box. Delete one box, and join the two tracks.
     """
     if view.frame.has_the_boxes:
         yield from _doubled_boxes(view, max_offset)
@@ -238,7 +237,7 @@ def duplicate_object(view: LabelView, *, max_offset: float = 0.2, min_iou: float
 
 @check("repeated-instance", "warning", on=_BOXES, unit="boxes")
 def repeated_instance(view: LabelView) -> Iterator[Hit]:
-    """An instance id on two boxes of one file. The id 0 counts as none.
+    """Two boxes in one file have the same instance id. The id 0 means that a box has no id, and may repeat.
 
     Trackers and their metrics merge the two objects. Give each its own id.
     """
@@ -252,7 +251,7 @@ def repeated_instance(view: LabelView) -> Iterator[Hit]:
 
 @check("track-class-change", "warning", on="moves")
 def track_class_change(moves: Moves) -> Iterator[Hit]:
-    """An instance whose class differs from that of its last box.
+    """A tracked object has a different class from the one in its previous box.
 
     One of the labels is wrong, or an id was used again. Correct the class, or split the track.
     """
@@ -265,7 +264,7 @@ def track_class_change(moves: Moves) -> Iterator[Hit]:
 
 @check("track-teleport", "warning", on="moves", unit="m/s", needs=("tracks_3d", "poses"))
 def track_teleport(moves: Moves, *, max_speed: float = 70.0, min_metres: float = 3.0) -> Iterator[Hit]:
-    """A 3D box that moves through the world by over `min_metres`, and faster than `max_speed` m/s.
+    """Between two samples, a 3D box moves more than `min_metres` in the world, and faster than `max_speed` m/s.
 
     Two objects have swapped ids, which ruins velocities and forecasts. Split the track there.
     """
@@ -279,9 +278,9 @@ def track_teleport(moves: Moves, *, max_speed: float = 70.0, min_metres: float =
 
 @check("label-coverage", "warning", on="timeline", pictured=True, needs="labels")
 def label_coverage(timeline: Timeline, *, least_share: float = 0.75) -> Iterator[Hit]:
-    """A frame without a kind of label that at least `least_share` of its sensor's frames in the scene have.
+    """A frame lacks a kind of label that at least `least_share` of its sensor's frames in the scene have.
 
-    Loaders skip it, or take it for a frame without objects. Label it; an empty file says that there is nothing to see.
+    Loaders skip the frame, or treat it as having no objects. Label it, with an empty file if it shows nothing.
     """
     for sensor, frames in timeline.sensors.items():
         for key, count in Counter(key for frame in frames for key in frame.annotations).items():
@@ -293,9 +292,9 @@ def label_coverage(timeline: Timeline, *, least_share: float = 0.75) -> Iterator
 
 @check("unlabelled-scene", "info", on="dataset", needs=("labels", "scenes"))
 def unlabelled_scene(dataset: DatasetView, *, least_share: float = 0.5) -> Iterator[Hit]:
-    """A scene without a kind of label that at least `least_share` of the scenes of its split have.
+    """A scene lacks a kind of label that at least `least_share` of the scenes in its split have.
 
-    It adds nothing to that task. Label it, or leave it out when you train.
+    The scene adds nothing to that task. Label it, or leave it out when you train.
     """
     scenes = [scene for scene in dataset.scenes if scene.readable]
     sizes = Counter(scene.splits for scene in scenes)
@@ -309,9 +308,10 @@ def unlabelled_scene(dataset: DatasetView, *, least_share: float = 0.5) -> Itera
 
 @check("class-absent", "warning", on="dataset", needs=("classes", "splits"), rests_on="dataset")
 def class_absent(dataset: DatasetView, *, least_expected: float = 5.0) -> Iterator[Hit]:
-    """A class with no objects in a split, where its share of the other splits would give `least_expected` or more.
+    """A split has no objects of a class, although the other splits suggest that it should have `least_expected` or
+    more.
 
-    It is trained and never evaluated, or the reverse. Move scenes that show it into that split.
+    The class is trained and never evaluated, or the reverse. Move scenes that show it into that split.
     """
     everywhere = dataset.statistics["all"]["classes"]
     for split, statistics in dataset.statistics["splits"].items():
@@ -333,10 +333,10 @@ def _thinning(view: LabelView) -> float | None:
 
 @check("point-count", "warning", on="bounding_box_3d", unit="points", needs="point_cloud")
 def point_count(view: LabelView, *, max_ratio: float = 2.0, least_points: int = 20) -> Iterator[Hit]:
-    """A lidar box that holds `least_points` more than its `num_points` and over `max_ratio` times as many, or far
-    fewer than the thinning of its cloud explains.
+    """Each lidar box records in `num_points` how many points it holds, and the audit counts them again. A box holds
+    `least_points` more and over `max_ratio` times as many, or far fewer than a downsampled cloud would explain.
 
-    The box has moved, or belongs to another sweep or frame. Check the pairing of files, then count again.
+    The box has moved, or belongs to another sweep or coordinate frame. Check how the files are paired, and recount.
     """
     counted, share = view.points_inside(), _thinning(view)
     for box, found in counted:
@@ -351,9 +351,9 @@ def point_count(view: LabelView, *, max_ratio: float = 2.0, least_points: int = 
 
 @check("thinned-cloud", "info", on="bounding_box_3d", per_sensor=False, unit="share", needs="point_cloud")
 def thinned_cloud(view: LabelView) -> Iterator[Hit]:
-    """A cloud whose boxes, as a rule, hold fewer points than their `num_points` says.
+    """Most boxes of a point cloud hold fewer points than their `num_points` says.
 
-    It was thinned after labelling, so a filter on `num_points` keeps boxes that are nearly empty. Count again.
+    The cloud was downsampled after labelling, so a filter on `num_points` keeps nearly empty boxes. Recount the points.
     """
     if share := _thinning(view):
         yield Hit(f"The cloud holds about {share:.0%} of the points that its boxes declare", share, 1)

@@ -41,7 +41,7 @@ def _at(copy: Copy, message: str, cause: str, *twins: Copy, object: str | None =
 
 @_leak_check("duplicate-file", severity="warning", on="copies", needs="copies", compares=("sensors", "scenes"))
 def duplicate_file(copies: list[Copy]) -> Iterator[Hit]:
-    """An image or a cloud with the same bytes as another of its split.
+    """An image or a point cloud has the same bytes as another one in its split.
 
     It is trained on twice, perhaps with different labels. Drop the copy, or the scene that was imported twice.
     """
@@ -59,8 +59,8 @@ def duplicate_file(copies: list[Copy]) -> Iterator[Hit]:
 
 @_leak_check("split-leakage", needs="listed_splits", compares=("sensors", "scenes"))
 def split_leakage(dataset: DatasetView) -> Iterator[Hit]:
-    """A scene or an agent group in two splits, or an image or a cloud with the same bytes as one of another split.
-    `train_overfit` counts as `train`.
+    """A scene or an agent group is in two splits, or an image or a point cloud has the same bytes as one in another
+    split. `train_overfit` counts as `train`.
 
     The model is evaluated on what it was trained on, so its scores are too high. Keep each drive in one split.
     """
@@ -138,8 +138,8 @@ def _rivals(parts: list[SceneFacts]) -> list[tuple[str, SceneFacts]]:
 
 @_leak_check("near-duplicate-leakage", unit="bits", needs=("image", "splits"), compares="scenes", rests_on="scene")
 def near_duplicate_leakage(dataset: DatasetView, *, max_bits: int = _MAX_BITS) -> Iterator[Hit | NotJudged]:
-    """A scene with an image that looks the same as one of a scene in another split: their perceptual hashes differ in
-    at most `max_bits` of 256. Up to 64 images of each scene are compared.
+    """Two scenes in different splits have images that look the same: their perceptual hashes differ in at most
+    `max_bits` of 256 bits. Up to 64 images of each scene are compared.
 
     One drive was imported twice and encoded again, or was split where the vehicle stood still. The model is evaluated
     on what it was trained on. Keep one of the two scenes, or put both in one split.
@@ -246,8 +246,8 @@ def _is_one_recording(earlier: _Timed, later: _Timed) -> bool:
 
 @check("log-leakage", "warning", on="dataset", unit="s", needs="splits", compares="scenes")
 def log_leakage(dataset: DatasetView, *, max_seconds: float = 5.0) -> Iterator[Hit | NotJudged]:
-    """A scene that overlaps, or is within `max_seconds` of, a scene of the same log in another split. A shared log name
-    alone passes, since it is often a placeholder.
+    """Two scenes in different splits come from the same log, and overlap in time or are within `max_seconds` of each
+    other. A shared log name alone is not reported, since it is often a placeholder.
 
     They are one drive, with the same street, light and traffic, so scores are too high. Split by log.
     """
@@ -288,9 +288,9 @@ def _without_own_frames(scenes: list[tuple[str, SceneFacts]]) -> list[tuple[str,
 
 @check("place-leakage", "warning", on="dataset", unit="share", needs="splits", compares="scenes", rests_on="dataset")
 def place_leakage(dataset: DatasetView, *, max_metres: float = 5.0) -> Iterator[Hit | NotJudged]:
-    """Samples of one split within `max_metres` of a sample of another: one finding for each pair of splits, with an
-    occurrence for each scene. Places are compared within one `location` or one drive, and not between scenes that each
-    start at the origin.
+    """Samples of one split were recorded within `max_metres` of samples of another. Each pair of splits is one finding,
+    with an occurrence for each scene. Positions are compared only within one `location` or one drive, and not between
+    scenes that each start at the origin.
 
     A model can learn the place by heart, which inflates scores for maps, depth and localisation. Split by area.
     """

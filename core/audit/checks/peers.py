@@ -83,10 +83,10 @@ def _lit_cameras(
 def blurred_camera(
     dataset: DatasetView, *, max_ratio: float = 1.7, min_pixels: float = 5.0
 ) -> Iterator[Hit | NotJudged]:
-    """A camera whose strongest edges in a scene are at least `min_pixels` wide, and over `max_ratio` times as wide as
-    its peers'.
+    """A camera's images in a scene are blurred: their strongest edges are at least `min_pixels` wide, and more than
+    `max_ratio` times as wide as in its peers.
 
-    It was out of focus or dirty, or its images were enlarged, and small objects are lost. Restore or drop the images.
+    The camera was out of focus or dirty, or its images were enlarged, so small objects are lost. Restore or drop them.
     """
     peers, not_judged = _lit_cameras(dataset, lambda statistics: statistics.edge_width or None)
     yield from not_judged
@@ -100,10 +100,10 @@ def blurred_camera(
 def overexposed_camera(
     dataset: DatasetView, *, max_burnt: float = 0.25, min_level: float = 150.0
 ) -> Iterator[Hit | NotJudged]:
-    """A camera of whose pixels over `max_burnt` are white throughout a scene, and whose mean level is over `min_level`
-    of 255 and a third above its peers'. A white sky, or a tunnel's exit, passes.
+    """More than `max_burnt` of a camera's pixels are white throughout a scene, and its mean level is above `min_level`
+    of 255 and a third higher than its peers'. A white sky or the exit of a tunnel is not reported.
 
-    What is burnt out is labelled and cannot be seen. Restore or drop the images.
+    Objects in the white areas are labelled but cannot be seen. Restore or drop the images.
     """
     peers, not_judged = _lit_cameras(dataset, lambda statistics: statistics.level)
     yield from not_judged
@@ -129,8 +129,8 @@ def _naturalness(statistics: ImageStatistics) -> float | None:
 
 @_peer_check("swapped-channels", pictured=True, needs="image")
 def swapped_channels(dataset: DatasetView, *, least_evidence: float = 1.2) -> Iterator[Hit | NotJudged]:
-    """A camera whose red and blue are swapped in a scene: what is yellow or leaf green in its peers is teal, and the
-    sky is not blue. `least_evidence` is a logarithm of how much so. The light of dusk or of a tunnel passes.
+    """A camera's red and blue channels are swapped in a scene: it shows teal where its peers show yellow and leaf
+    green, and its sky is not blue. A higher `least_evidence` reports fewer cameras. Dusk and tunnels are not reported.
 
     The images were saved as BGR, as OpenCV holds them, and every colour is learnt wrong. Save them again as RGB.
     """
@@ -160,18 +160,20 @@ def _other_scales(
 
 @_peer_check("depth-scale", unit="times", needs="depth")
 def depth_scale(dataset: DatasetView, *, max_ratio: float = 20.0) -> Iterator[Hit | NotJudged]:
-    """A camera whose median depth in a scene is over `max_ratio` times that of most of its peers, or as much less.
+    """A camera's median depth in a scene is more than `max_ratio` times larger or smaller than that of most of its
+    peers.
 
-    It is in another unit, such as millimetres or 1/256 m, and swamps the loss. Convert it to metres.
+    The depth is in another unit, such as millimetres or 1/256 m, and swamps the loss. Convert it to metres.
     """
     return _other_scales(dataset, lambda summary: summary.depths, "depth", max_ratio)
 
 
 @_peer_check("intensity-scale", unit="times", needs="point_cloud")
 def intensity_scale(dataset: DatasetView, *, max_ratio: float = 20.0) -> Iterator[Hit | NotJudged]:
-    """A lidar whose intensities in a scene are over `max_ratio` times those of most of its peers, or as much less.
+    """A lidar's intensities in a scene are more than `max_ratio` times larger or smaller than those of most of its
+    peers.
 
-    One runs to 255 and the others to 1, so the feature means two things. Put them on one scale.
+    Some intensities run to 255 and others to 1, so the feature means two things. Put them on one scale.
     """
     return _other_scales(dataset, lambda summary: summary.intensities, "intensity", max_ratio)
 
@@ -233,10 +235,10 @@ def _lost_classes(key: str, scenes: list[_Counts], least_share: float, gross_sha
 def class_lost(
     dataset: DatasetView, *, least_share: float = 0.05, gross_share: float = 0.15
 ) -> Iterator[Hit | NotJudged]:
-    """Three or more scenes, next to each other by name or by time, without a class that nearly all others have as
-    `least_share` of their tracks. One scene is enough from `gross_share`, or if another kind of its labels has the
-    class. They must keep every other usual class, have enough tracks, and show fewer objects than is usual, so an empty
-    road and a pedestrian street pass.
+    """Three or more scenes in a row, by name or by time, lack a class that makes up at least `least_share` of the
+    tracks in nearly all others. One scene is enough if that share reaches `gross_share`, or if its other labels have
+    the class. An empty road or a pedestrian street is not reported, because the scenes must have enough tracks, keep
+    every other usual class, and show fewer objects than usual.
 
     A labelling job or a conversion dropped the class, and it is trained as background there. Label it again.
     """

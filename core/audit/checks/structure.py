@@ -15,9 +15,9 @@ from ..views import DatasetView, LabelView, SceneFacts, SceneView, Timeline, obj
 
 @check("invalid-structure", "error", on="problem")
 def invalid_structure(problem: Problem) -> Iterator[Hit]:
-    """A file that parses but makes no sense: not a scene, lists that cannot be paired, one id for two classes.
+    """A file can be parsed but makes no sense. For example, it is not a scene, or it gives one id to two classes.
 
-    Loaders fail on it, or guess. Export it again.
+    Loaders fail on the file, or guess what it means. Export it again.
     """
     if problem.fault == "structure" and problem.role != "datum":
         yield Hit(f"The {problem.role.replace('_', ' ')} entry {problem.reason}", cause=problem.role)
@@ -25,9 +25,9 @@ def invalid_structure(problem: Problem) -> Iterator[Hit]:
 
 @check("dangling-key", "error", on="problem")
 def dangling_key(problem: Problem) -> Iterator[Hit]:
-    """A sample's key that leads to no datum, to several, to an empty one, or to a second datum of one sensor.
+    """A sample lists a key that leads to no datum, to several, to an empty one, or to a second datum of one sensor.
 
-    The sample cannot be loaded. Give each datum a key of its own, and list only those.
+    The sample cannot be loaded. Give each datum a key of its own, and list only those keys.
     """
     if problem.role == "datum":
         yield Hit(problem.reason[:1].upper() + problem.reason[1:])
@@ -35,7 +35,7 @@ def dangling_key(problem: Problem) -> Iterator[Hit]:
 
 @check("repeated-key", "warning", on="scene", needs="frame")
 def repeated_key(view: SceneView) -> Iterator[Hit]:
-    """A datum that `Scene.data` holds twice, or that a sample lists twice.
+    """`Scene.data` holds a datum twice, or a sample lists a datum twice.
 
     DGP's own loader refuses the scene. Delete the repeat.
     """
@@ -50,7 +50,7 @@ def repeated_key(view: SceneView) -> Iterator[Hit]:
 
 @check("repeated-scene", "warning", on="dataset", needs="index")
 def repeated_scene(dataset: DatasetView) -> Iterator[Hit]:
-    """A file that a split lists twice.
+    """A split lists the same file twice.
 
     Other loaders give that scene twice the weight. Delete the repeat.
     """
@@ -64,10 +64,10 @@ def repeated_scene(dataset: DatasetView) -> Iterator[Hit]:
 
 @check("broken-link", "warning", on="scene", per_sensor=False, needs="sequence")
 def broken_link(view: SceneView) -> Iterator[Hit]:
-    """A `next_key` or `prev_key` that is not the same sensor's datum in the next or previous sample.
+    """A datum's `next_key` or `prev_key` does not name the same sensor's datum in the next or previous sample. A scene
+    may have no links at all, and the links at its two ends are not checked.
 
-    Code that follows links gets the wrong frame, or none. Rebuild them from the samples. A scene without any links,
-    and links at its two ends, are fine.
+    Code that follows the links gets the wrong frame, or none. Rebuild the links from the samples.
     """
     data = view.scene.record.data
     pairs = [(a, b) for datums in view.sensors.values() for a, b in pairwise(datums) if b.sample == a.sample + 1]
@@ -84,7 +84,7 @@ def broken_link(view: SceneView) -> Iterator[Hit]:
 
 @check("missing-calibration", "error", on="scene", needs="frame")
 def missing_calibration(view: SceneView) -> Iterator[Hit]:
-    """A sample without a calibration key, or a sensor without extrinsics or a camera without intrinsics in its file.
+    """A sample names no calibration, or its calibration lacks a sensor's extrinsics or a camera's intrinsics.
 
     Nothing can be projected, and DGP's own loader may silently use identity poses. Add the sensor's calibration.
     """
@@ -104,7 +104,7 @@ def missing_calibration(view: SceneView) -> Iterator[Hit]:
 
 @check("missing-pose", "warning", on="scene", needs="frame")
 def missing_pose(view: SceneView) -> Iterator[Hit]:
-    """An image or a cloud without a pose.
+    """An image or a point cloud has no pose.
 
     Its labels have no place in the world, and sweeps cannot be accumulated. Store the sensor-to-world pose.
     """
@@ -115,7 +115,7 @@ def missing_pose(view: SceneView) -> Iterator[Hit]:
 
 @check("missing-ontology", "error", on="labels", per_sensor=False, needs="classes")
 def missing_ontology(view: LabelView) -> Iterator[Hit]:
-    """Labels with class ids, in a scene that names no ontology for their kind, or one without classes.
+    """Labels have class ids, but the scene names no ontology for their kind, or the ontology has no classes.
 
     The ids cannot be turned into names or training ids. Add the ontology to `Scene.ontologies`.
     """
@@ -136,10 +136,10 @@ def _empty_ontology(view: SceneView) -> Iterator[Hit]:
 
 @check("ontology-mismatch", "error", on="dataset", needs=("classes", "scenes"), compares="scenes")
 def ontology_mismatch(dataset: DatasetView) -> Iterator[Hit]:
-    """A scene whose ontology differs from most scenes' in an id, a name, a colour or `isthing`.
+    """A scene's ontology differs from that of most scenes in an id, a name, a colour or `isthing`.
 
-    One id means two things, or training ids shift, and DGP's own loader refuses the dataset. Use one ontology and
-    remap the labels.
+    One id means two things, or training ids shift, and DGP's own loader refuses the dataset. Use one ontology and remap
+    the labels.
     """
     # Several datasets need not agree: `--classes` gives them one ontology, and no export joins them without it.
     for scenes in grouped((dataset.homes.get(scene.name), scene) for scene in dataset.scenes).values():
@@ -187,9 +187,10 @@ def _stale(stored: Json, tally: Tally, tolerance: float, path: str | None = None
     "stale-statistics", "warning", on="timeline", needs="statistics", compares=("sensors", "scenes"), rests_on="dataset"
 )
 def stale_statistics(timeline: Timeline, *, tolerance: float = 0.05) -> Iterator[Hit]:
-    """A stored count that is wrong, or a stored mean or stddev that is off by over `tolerance` stddevs.
+    """The statistics stored in a scene or dataset JSON are out of date: a count is wrong, or a mean or standard
+    deviation is off by more than `tolerance` standard deviations.
 
-    Inputs are normalised with the wrong numbers. Paste in those that `scenebeam stats` writes.
+    Inputs are normalised with the wrong numbers. Replace them with those that `scenebeam stats` writes.
     """
     yield from _stale(timeline.stored, timeline.tally, tolerance)
 
@@ -207,7 +208,7 @@ def _by_place(snapshots: Iterable[Snapshot]) -> dict[tuple[int | None, str | Non
 
 @check("agents-disagree", "warning", on="scene", per_sensor=False, needs="agents")
 def agents_disagree(view: SceneView) -> Iterator[Hit]:
-    """An agent's snapshot that is in the tracks file or the slices file, but is absent from the other or differs there.
+    """The agents' tracks file and slices file disagree: a snapshot is missing from one of them, or differs there.
 
     Results depend on which of the two a loader reads. Write both again from the same snapshots.
     """
@@ -226,9 +227,9 @@ def agents_disagree(view: SceneView) -> Iterator[Hit]:
 
 @check("empty-scene", "warning", on="scene")
 def empty_scene(view: SceneView) -> Iterator[Hit]:
-    """A scene without samples, or a sample without datums.
+    """A scene has no samples, or a sample has no datums.
 
-    It adds nothing, and some loaders fail on it. Export it again, or take it out.
+    It adds nothing, and some loaders fail on it. Export it again, or remove it.
     """
     if not view.samples and view.scene.ref.url:
         yield Hit("The scene has no samples")
@@ -239,9 +240,9 @@ def empty_scene(view: SceneView) -> Iterator[Hit]:
 
 @check("constant-index", "info", on="scene", needs="sequence")
 def constant_index(view: SceneView) -> Iterator[Hit]:
-    """`Sample.id.index` is the same on every sample.
+    """Every sample of a scene has the same `Sample.id.index`.
 
-    A join on it, such as with agent slices, pairs everything with one sample. Join by position or by timestamp.
+    A join on the index, such as with agent slices, pairs everything with one sample. Join by position or by timestamp.
     """
     indexes = {sample.index for sample in view.samples}
     if len(view.samples) > 1 and len(indexes) == 1:
@@ -250,7 +251,7 @@ def constant_index(view: SceneView) -> Iterator[Hit]:
 
 @check("empty-scene-name", "info", on="scene")
 def empty_scene_name(view: SceneView) -> Iterator[Hit]:
-    """A scene whose `name` is empty.
+    """A scene's `name` is empty.
 
     Code that groups by name merges such scenes. Name it, or identify scenes by their path.
     """
