@@ -1,6 +1,7 @@
 import pytest
 
 from scenebeam.core.audit import page
+from support.audits import SharedAudit
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -9,3 +10,14 @@ def no_whole_samples():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(page, "SAMPLES", 0)
         yield
+
+
+@pytest.fixture(scope="session")
+def shared_audit(tmp_path_factory):
+    return SharedAudit(tmp_path_factory.mktemp("shared"))
+
+
+@pytest.fixture
+def fresh(shared_audit):
+    """The plain dataset in `root`. Its next `audit` into `out` has no history, but reuses the unedited scenes' work."""
+    return shared_audit.reset()

@@ -69,20 +69,20 @@ def test_a_terminal_that_lacks_a_letter_still_gets_the_verdict(tmp_path, out, mo
     assert rb"[\u6771/scene.json]" in written.getvalue()
 
 
-def test_junit_and_markdown_keep_names_as_text(plain, out):
-    defects.blank_image(plain)
-    with defects.scene(plain) as message:
+def test_junit_and_markdown_keep_names_as_text(fresh):
+    defects.blank_image(fresh.root)
+    with defects.scene(fresh.root) as message:
         datasets.datums_of(message, "LIDAR")[0]["filename"] = "<b>&`|\x01@team\n.npz"
-    audit_steps(plain, out)
+    fresh.audit()
 
-    suite = ElementTree.parse(out / "junit.xml").find("testsuite")
+    suite = ElementTree.parse(fresh.out / "junit.xml").find("testsuite")
     assert [case.get("name") for case in suite] == list(BUILT_IN)
     assert "switched off" in suite.find("*[@name='hash-name']/skipped").get("message")
     assert (suite.get("tests"), suite.get("failures")) == (str(len(suite)), "1")
     assert "scene_000/<b>&`|\ufffd@team\ufffd.npz" in suite.find("*[@name='missing-file']/failure").text
     assert "blank" in suite.find("*[@name='blank-image']/system-out").text
 
-    lines = (out / "summary.md").read_text().splitlines()
+    lines = (fresh.out / "summary.md").read_text().splitlines()
     assert lines[0] == "## Audit: 1 error and 1 warning, 1 note (3 new)"
     place = "`scene_000/<b>&'¦\ufffd@team\ufffd.npz, sample 0, LIDAR`"
     assert f"| error | missing-file | `The point cloud file is missing` | {place} |" in lines

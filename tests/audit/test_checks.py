@@ -11,7 +11,7 @@ from scenebeam.core.dgp.selection import Selection
 from scenebeam.core.model.boxes import Boxes
 from scenebeam.core.model.spatial import count_inside
 from support import datasets, subtle, tiny
-from support.audits import NAMES_ASIDE, audit_steps, listed
+from support.audits import NAMES_ASIDE, SharedAudit, audit_steps, listed
 from support.defects import DEFECTS, NEED_EVERY_KIND
 from support.encode import npz
 
@@ -27,18 +27,26 @@ def test_generated_data_is_clean(pristine, out):
     assert (found["status"], found["verdict"], found["findings"]) == (0, "clean", [])
 
 
+STRAY = "scene_002/zzz.txt"
+
+
+@pytest.fixture(scope="module")
+def with_stray(tmp_path_factory):
+    """By whether the dataset has every kind of data. The stray file shows that the audit got to the last scene."""
+    specs = {False: datasets.PLAIN, True: datasets.SMALL}
+    return {key: SharedAudit(tmp_path_factory.mktemp("shared"), spec, [STRAY]) for key, spec in specs.items()}
+
+
 @pytest.mark.parametrize("name", DEFECTS)
-def test_a_planted_defect_is_found_in_its_place_and_the_rest_is_audited(name, tmp_path, out):
+def test_a_planted_defect_is_found_in_its_place_and_the_rest_is_audited(name, with_stray):
     plant, check, side_effects = DEFECTS[name]
-    root = datasets.write(tmp_path / "data", datasets.SMALL if name in NEED_EVERY_KIND else datasets.PLAIN)
-    if "drift" in BUILT_IN[check].finders:
-        audit_steps(root, out)
-    (root / "scene_002/zzz.txt").touch()
+    shared = with_stray[name in NEED_EVERY_KIND].reset(with_history=BUILT_IN[check].is_on("drift"))
+    root = shared.root
     place = {key: v.relative_to(root).as_posix() if isinstance(v, Path) else v for key, v in plant(root).items()}
 
-    found = audit_steps(root, out, Settings() if check == "hash-name" else NAMES_ASIDE)
+    found = shared.audit(Settings() if check == "hash-name" else NAMES_ASIDE)
 
-    others = [finding for finding in found["findings"] if finding["path"] != "scene_002/zzz.txt"]
+    others = [finding for finding in found["findings"] if finding["path"] != STRAY]
     assert len(others) == len(found["findings"]) - 1
     assert [{key: finding[key] for key in place} for finding in others if finding["check"] == check] == [place] * (
         2 if check == "training-id-drift" else 1  # Its ontology serves both 2D and 3D boxes.
@@ -77,7 +85,7 @@ def test_an_ontology_that_is_named_with_its_extension_is_referenced_even_if_unre
     assert [path for check, path in found if check == "unreferenced-file"] == ["stray.txt"]
 
 
-def test_a_scene_in_two_splits_is_said_not_to_be_judged_by_log_or_place(plain, out):
-    DEFECTS["split_leakage"][0](plain)
-    not_judged = audit_steps(plain, out)["selection"]["not_judged"]
+def test_a_scene_in_two_splits_is_said_not_to_be_judged_by_log_or_place(fresh):
+    DEFECTS["split_leakage"][0](fresh.root)
+    not_judged = fresh.audit()["selection"]["not_judged"]
     assert "1 scene: it is itself in two splits" in set(not_judged["log-leakage"]) & set(not_judged["place-leakage"])

@@ -67,17 +67,18 @@ def test_a_known_finding_is_quiet_and_fails_only_while_errors_count(plain, out):
     assert audit_steps(plain, out)["status"] == 1
 
 
-@pytest.mark.parametrize(
-    ("fail_on", "failing"),
-    [("never", 0), ("error", 1), ("warning", 2), ("info", 3), ("new-error", 0), ("new", 1), ("new-info", 2)],
-)
-def test_fail_on(fail_on, failing, plain, out):
-    defects.empty_file(plain)
-    audit_steps(plain, out)
-    defects.blank_image(plain)
-    defects.empty_scene_name(plain)
-    found = audit_steps(plain, out, fail_on=fail_on)
-    assert (found["failing"], found["status"]) == (failing, int(failing > 0))
+def test_fail_on(fresh, tmp_path):
+    defects.empty_file(fresh.root)
+    fresh.audit()
+    defects.blank_image(fresh.root)
+    defects.empty_scene_name(fresh.root)
+    first = shutil.copytree(fresh.out / "state", tmp_path / "state")
+    levels = {"never": 0, "error": 1, "warning": 2, "info": 3, "new-error": 0, "new": 1, "new-info": 2}
+    for fail_on, failing in levels.items():
+        shutil.rmtree(fresh.out / "state")
+        shutil.copytree(first, fresh.out / "state")
+        found = fresh.audit(fail_on=fail_on)
+        assert (found["failing"], found["status"]) == (failing, int(failing > 0)), fail_on
 
 
 @pytest.mark.parametrize(
@@ -102,14 +103,14 @@ def test_a_finding_is_new_again_when_it_spreads_even_if_it_shrinks_elsewhere(bef
     assert [row["sample"] for row in rows(out, "occurrences", "sample", "check_id = 'missing-file'")] == list(after)
 
 
-def test_an_unreadable_scene_resolves_nothing_and_its_findings_return_as_known(plain, out):
-    defects.blank_image(plain)
-    audit_steps(plain, out)
-    whole = scene_file(plain).read_bytes()
-    scene_file(plain).write_bytes(whole[:50])
-    assert audit_steps(plain, out)["resolved"] == []
-    scene_file(plain).write_bytes(whole)
-    assert listed(audit_steps(plain, out), "check", "status") == [("blank-image", "known")]
+def test_an_unreadable_scene_resolves_nothing_and_its_findings_return_as_known(fresh):
+    defects.blank_image(fresh.root)
+    fresh.audit()
+    whole = scene_file(fresh.root).read_bytes()
+    scene_file(fresh.root).write_bytes(whole[:50])
+    assert fresh.audit()["resolved"] == []
+    scene_file(fresh.root).write_bytes(whole)
+    assert listed(fresh.audit(), "check", "status") == [("blank-image", "known")]
 
 
 def test_scenes_that_come_and_go_are_listed_and_leakage_is_found_without_rereading(plain, out):

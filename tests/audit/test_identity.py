@@ -138,14 +138,14 @@ def test_a_verdict_on_a_whole_scene_is_neither_new_nor_resolved_when_a_sample_is
     assert ("frozen-pose",) not in listed(found, "check", of="resolved")
 
 
-def test_a_fault_in_a_calibration_file_stays_known_when_the_file_is_renamed(plain, out):
-    with defects.calibration(plain) as calibration:
+def test_a_fault_in_a_calibration_file_stays_known_when_the_file_is_renamed(fresh):
+    with defects.calibration(fresh.root) as calibration:
         calibration["extrinsics"][0]["rotation"] = {"qw": 2}
-    audit_steps(plain, out)
-    old = nth_file(plain, "calibration")
+    fresh.audit()
+    old = nth_file(fresh.root, "calibration")
     old.rename(old.with_stem("0" * 40))
-    scene_file(plain).write_text(scene_file(plain).read_text().replace(old.stem, "0" * 40))
-    found = audit_steps(plain, out)
+    scene_file(fresh.root).write_text(scene_file(fresh.root).read_text().replace(old.stem, "0" * 40))
+    found = fresh.audit()
     assert ("bad-quaternion", "known") in listed(found, "check", "status") and not found["resolved"]
 
 

@@ -1,9 +1,9 @@
 import pytest
 
-from scenebeam.core.audit.settings import read_settings
+from scenebeam.core.audit.settings import Settings, read_settings
 from scenebeam.core.errors import UsageError
 from support import defects
-from support.audits import audit, audit_steps, listed
+from support.audits import NAMES_ASIDE, audit, audit_steps, listed
 from support.jobs import scenebeam
 
 TOML = """\
@@ -124,10 +124,11 @@ def test_tuning_rereads_the_scenes_and_accepting_does_not(plain, out, settings):
         ("sample = 2", "new"),
     ],
 )
-def test_a_finding_is_accepted_only_if_all_its_occurrences_are(narrowed, status, plain, out, settings):
+def test_a_finding_is_accepted_only_if_all_its_occurrences_are(narrowed, status, fresh, settings):
     for position in 3, 2:
-        defects.image(plain, position).unlink()
-    found = audit_steps(plain, out, settings(f'[[accept]]\ncheck = "missing-file"\nreason = "Lost"\n{narrowed}'))
+        defects.image(fresh.root, position).unlink()
+    rule = f'[[accept]]\ncheck = "missing-file"\nreason = "Lost"\n{narrowed}'
+    found = fresh.audit(Settings(NAMES_ASIDE.checks, settings(rule).accept))
     note = [("new", None)] if status == "new" and narrowed != "sample = 2" else []  # The rule matches nothing.
     assert listed(found, "status", "sample") == [(status, 3 if narrowed == "sample = 2" else 2), *note]
 

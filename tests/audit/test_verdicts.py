@@ -81,33 +81,33 @@ def unknown_class_in(root, position):
     ],
     ids=["its labels", "their ontology", "its image", "the frame before", "the original"],
 )
-def test_a_finding_behind_an_unreadable_file_is_held_back_and_returns_as_known(check, plant, hiding, plain, out):
-    path = hiding(plain, plant(plain))
-    assert news(audit_steps(plain, out)) == [(check, "new")]
+def test_a_finding_behind_an_unreadable_file_is_held_back_and_returns_as_known(check, plant, hiding, fresh):
+    path = hiding(fresh.root, plant(fresh.root))
+    assert news(fresh.audit()) == [(check, "new")]
     whole = path.read_bytes()
     for spoil in lambda: path.write_bytes(whole[:40]), path.unlink:
         spoil()
-        found = audit_steps(plain, out)
+        found = fresh.audit()
         assert listed(found, "check", of="held") == [(check,)]
         assert (check,) not in listed(found, "check", of="resolved")
-    assert "1 held back" in (out / "summary.md").read_text()
+    assert "1 held back" in (fresh.out / "summary.md").read_text()
     path.write_bytes(whole)
-    assert news(audit_steps(plain, out)) == [(check, "known")]
+    assert news(fresh.audit()) == [(check, "known")]
 
 
-def test_only_what_a_new_gap_hides_is_held_back(plain, out):
-    defects.cloud(plain).unlink()  # The labels of this frame are read all the same.
-    sound = {n: datasets.nth_file(plain, "bounding_box_3d/LIDAR", n).read_bytes() for n in (1, 2)}
-    paths = {n: unknown_class_in(plain, n) for n in (1, 2, 3, 4)}
-    audit_steps(plain, out)
+def test_only_what_a_new_gap_hides_is_held_back(fresh):
+    defects.cloud(fresh.root).unlink()  # The labels of this frame are read all the same.
+    sound = {n: datasets.nth_file(fresh.root, "bounding_box_3d/LIDAR", n).read_bytes() for n in (1, 2)}
+    paths = {n: unknown_class_in(fresh.root, n) for n in (1, 2, 3, 4)}
+    fresh.audit()
     for n, data in sound.items():
         paths[n].write_bytes(data)
     whole = paths[3].read_bytes()
     paths[3].write_bytes(whole[:40])
-    found = audit_steps(plain, out)
+    found = fresh.audit()
     assert [listed(found, "sample", "count", of=part) for part in ("held", "resolved")] == [[(3, 1)], [(1, 2)]]
     paths[3].write_bytes(whole)
-    assert of_check(audit_steps(plain, out), "unknown-class", "status", "count") == [("known", 2)]
+    assert of_check(fresh.audit(), "unknown-class", "status", "count") == [("known", 2)]
 
 
 @pytest.mark.parametrize("first", [[1], range(20)], ids=["listed", "past its examples"])
@@ -127,12 +127,12 @@ def test_a_rule_by_id_covers_what_was_there_and_a_rule_by_place_its_place(first,
     assert run(first, reworded) == run(more, Acceptance("missing-file", "Lost", sensor="f")) == ("accepted", 0)
 
 
-def test_occurrences_are_read_back_once_whatever_their_splits(plain, out):
-    defects.split_leakage(plain)
+def test_occurrences_are_read_back_once_whatever_their_splits(fresh):
+    defects.split_leakage(fresh.root)
     for position in 3, 1:  # A deletion shifts the positions after it.
-        defects.image(plain, position).unlink()
-    audit_steps(plain, out, accepting(Acceptance("missing-file", "Lost", sample=3)))
-    judged = occurrences_of(open_audit(str(out)))
+        defects.image(fresh.root, position).unlink()
+    fresh.audit(accepting(Acceptance("missing-file", "Lost", sample=3)))
+    judged = occurrences_of(open_audit(str(fresh.out)))
     assert sorted((found.check, found.scene, item.sample, reason) for found, item, reason in judged) == [
         ("missing-file", "scene_000", 1, None),
         ("missing-file", "scene_000", 3, "Lost"),
@@ -140,16 +140,27 @@ def test_occurrences_are_read_back_once_whatever_their_splits(plain, out):
     ]
 
 
-def test_a_rule_that_matches_nothing_is_a_note(plain, out):
-    defects.missing_file(plain)
+def test_occurrences_from_a_scene_and_from_the_whole_dataset_are_all_read_back(tmp_path, out):
+    """A car has a fixed range of sizes, and a cone is compared with the dataset's other cones."""
+    names = {"items": [{"id": n, "name": name, "isthing": True} for n, name in enumerate(["vehicle.car", "cone"])]}
+    cones = [tiny.box(n, 1, (9 * n, 0, 0), (0.3, 0.3, 50 if n == 2 else 0.7)) for n in range(2, 7)]
+    labels = tiny.boxes("b.json", tiny.box(1, 0, size=(0.4, 0.2, 0.2)), *cones)
+    audit_steps(tiny.scene(tmp_path / "scene", [tiny.datum("L", "point_cloud", CLOUD, labels)], ontology=names), out)
+    assert of_check(document(out), "box-size", "count") == [(2,)]
+    judged = occurrences_of(open_audit(str(out)))
+    assert sorted(item.object for found, item, _ in judged if found.check == "box-size") == ["1", "2"]
+
+
+def test_a_rule_that_matches_nothing_is_a_note(fresh):
+    defects.missing_file(fresh.root)
     rules = accepting(*(Acceptance("missing-file", "Lost", scene=scene) for scene in ("scene_000", "scene_00")))
-    found = audit_steps(plain, out, rules)
+    found = fresh.audit(rules)
     assert (listed(found, "check", "severity", "status"), found["status"]) == (
         [("unused-acceptance", "info", "new"), ("missing-file", "error", "accepted")],
         0,
     )
     assert found["findings"][0]["message"].endswith("check = missing-file, scene = scene_00")
-    assert news(again := audit_steps(plain, out, rules))[0] == ("unused-acceptance", "known") and not again["resolved"]
+    assert news(again := fresh.audit(rules))[0] == ("unused-acceptance", "known") and not again["resolved"]
 
 
 def fleet(root, *trucks):

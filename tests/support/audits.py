@@ -12,7 +12,7 @@ from scenebeam.core.stats.job import statistics
 from scenebeam.core.work.run import Run
 from scenebeam.pipelines.audit import build
 
-from . import tiny
+from . import datasets, tiny
 from .in_memory import run_graph
 from .jobs import scenebeam
 
@@ -39,6 +39,45 @@ def audit_steps(source, out, config=NAMES_ASIDE, run=None, **settings):
     ):
         status = run_graph(build, job, run or Run(out=str(out))).status
     return {**document(out), "status": status, "tally": summed_up.call_args.args[0]}
+
+
+class SharedAudit:
+    """A generated dataset and its first audit. Tests share them, and so reread only the scenes that they edit."""
+
+    def __init__(self, folder, spec=datasets.PLAIN, strays=()):
+        self.root, self.out, self._first = folder / "data", folder / "out", folder / "first"
+        datasets.write(self.root, spec)
+        for path in strays:
+            (self.root / path).touch()
+        self._files = _contents(self.root)
+        scenes = (_contents(scene).values() for scene in self.root.glob("scene_00?"))
+        self._unit_size = max(sum(len(data) + 4096 for data in files) for files in scenes)
+
+    def reset(self, with_history=False):
+        """Undoes the last test's edits. Without the history, the next audit is a first one."""
+        found = _contents(self.root)
+        edited = {path for path, _ in found.items() ^ self._files.items()}
+        for path in edited:
+            path.unlink(missing_ok=True)
+            tiny.put(path, self._files.get(path))
+        shutil.rmtree(self.out, ignore_errors=True)
+        if self._first.exists():
+            shutil.copytree(self._first, self.out)
+        # A restored file has a new time, so every later test would reread its scene. Most edit the first anyway.
+        if not self._first.exists() or any({"scene_001", "scene_002"} & {*path.parts} for path in edited):
+            self.audit()
+            shutil.rmtree(self._first, ignore_errors=True)
+            shutil.copytree(self.out, self._first)
+        for folder in () if with_history else ("runs", "state"):
+            shutil.rmtree(self.out / folder)
+        return self
+
+    def audit(self, config=NAMES_ASIDE, **settings):
+        return audit_steps(self.root, self.out, config, Run(out=str(self.out), unit_size=self._unit_size), **settings)
+
+
+def _contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def lacking(folder, missing, samples=40):

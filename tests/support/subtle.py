@@ -3,6 +3,7 @@
 A defect is named after its check, up to a double underscore.
 """
 
+import hashlib
 import shutil
 from datetime import timedelta
 from pathlib import Path
@@ -128,10 +129,22 @@ def check_of(defect):
     return defect.partition("__")[0]
 
 
+_AUDITED = {}
+
+
+def _audited(ref):
+    """Most tests edit one scene of the same dataset. What the others give depends only on their files and splits."""
+    files = sorted(path for path in Path(ref.folder).rglob("*") if path.is_file())
+    contents = tuple((path.relative_to(ref.root), hashlib.sha1(path.read_bytes()).digest()) for path in files)
+    if (key := (ref.name, ref.splits, contents)) not in _AUDITED:
+        _AUDITED[key] = audit_scene(ref, NAMES_ASIDE).audited
+    return _AUDITED[key]
+
+
 def findings_in(root):
     """Those of each scene and those across scenes, without a graph or an OUT."""
     refs = find_scenes(Source(str(root)), Selection()).scenes
-    return all_findings(Audited().merge(audit_scene(ref, NAMES_ASIDE).audited for ref in refs), NAMES_ASIDE)
+    return all_findings(Audited().merge(map(_audited, refs)), NAMES_ASIDE)
 
 
 def copy_of(source, root):
