@@ -12,9 +12,9 @@ bias them, and **info** is worth knowing. [audit.md](audit.md#settings) shows ho
 turn a check off, and add your own.
 
 A name in backticks, such as `max_speed`, is one of the check's thresholds, and the last column has its default. A
-*frame* is one sensor's data in one sample, and a *share* is a number from 0 to 1. A sensor's *peers* are the same sensor
-in other scenes, and the other sensors of its type in its own scene. The checks for drift compare with a *baseline*,
-which at first is the first audit in the output folder.
+*frame* is one sensor's data in one sample, and a *share* is a number from 0 to 1. A sensor's *peers* are the same
+sensor in other scenes, and the other sensors of its type in its own scene. The checks for drift compare with a
+*baseline*, which at first is the first audit in the output folder.
 """
 
 
