@@ -15,7 +15,7 @@ const element = (name, textContent, rest) => Object.assign(document.createElemen
 const keyOf = (found) => `${found.status}-${found.id}`;
 const stands = (found) => found.status === "new" || found.status === "known";
 
-// Adds to an `IndexedFinding` its `card`, if the page has it written out, and the `values` and `text` for the filters.
+// Adds to an indexed finding its `card`, if the page has it written out, and the `values` and `text` for the filters.
 function findingOf(found) {
   const { id, check, severity, status, scenes, message, sensor, object, path, reason } = found;
   const card = byId(keyOf(found));
