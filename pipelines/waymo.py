@@ -2,8 +2,7 @@
 
 import apache_beam as beam
 
-from ..core.waymo.jobs.base import FedJob
-from ..core.waymo.jobs.feeds import F, T
+from ..core.waymo.jobs.base import F, T, WaymoJob
 from ..core.waymo.jobs.grids import GridsJob
 from ..core.waymo.jobs.score import KeypointScoreJob, OccupancyScoreJob
 from ..core.waymo.jobs.submit import KeypointsJob, OccupancyJob
@@ -15,5 +14,5 @@ from ..transforms.work import ListInputs
 __all__ = ["GridsJob", "KeypointScoreJob", "KeypointsJob", "OccupancyJob", "OccupancyScoreJob", "build"]
 
 
-def build(pipeline: beam.Pipeline, job: FedJob[F, T], run: Run) -> PCollection:
+def build(pipeline: beam.Pipeline, job: WaymoJob[F, T], run: Run) -> PCollection:
     return pipeline | ListInputs(job.inputs, run) | WriteWaymoResult(job, run)

@@ -1,44 +1,50 @@
-"""The options that commands share, and the settings that they stand for."""
+"""How a command is declared, the options that commands share, and the settings that those options stand for."""
 
 import argparse
+import inspect
 import re
-from typing import TYPE_CHECKING, Any, NoReturn
+import textwrap
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+from ..core.errors import UsageError
 
 if TYPE_CHECKING:
     from ..core.dgp.selection import Selection, Source
     from ..core.model.changes import Changes
 
-Commands = Any  # argparse does not export the type of `add_subparsers()`.
+Action = Callable[[argparse.Namespace], int | None]
+"""Runs a command, and gives its exit status unless that is 0."""
 
-RUNNERS = ("direct", "prism", "flink", "dataflow")
 _UNITS = {"": 0, "k": 10, "m": 20, "g": 30}
 
 
-class Parser(argparse.ArgumentParser):
-    """Takes no abbreviations, since what it does not know goes to Beam, and keeps the layout of descriptions."""
-
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
-
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
-
-
-def positive(text: str) -> int:
-    if not text.isascii() or not text.isdigit() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a whole number from 1, not {text!r}")
+def whole_number(text: str, least: int = 0) -> int:
+    if not text.isascii() or not text.isdigit() or int(text) < least:
+        raise argparse.ArgumentTypeError(f"expected a whole number from {least}, not {text!r}")
     return int(text)
 
 
-def byte_size(text: str) -> int:
+def _byte_size(text: str) -> int:
     match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([kmg]?)(?:i?b)?", text.strip().lower())
     if not match or (size := int(float(match[1]) * 2 ** _UNITS[match[2]])) < 1:
         raise argparse.ArgumentTypeError(f"expected a size such as 256MB, not {text!r}")
     return size
 
 
-def names(text: str) -> list[str]:
+def _names(text: str) -> list[str]:
     return [] if text.strip().lower() == "none" else text.split(",")
+
+
+def _pairs(text: str, presets: tuple[str, ...] = ()) -> list[tuple[str, str]]:
+    """Each name with its value. One of the `presets`, which stands for a whole map, comes with an empty name."""
+    pairs = [(name.strip(), value.strip()) for name, _, value in (part.rpartition("=") for part in text.split(","))]
+    pairs = [pair for pair in pairs if any(pair)]
+    if not pairs or not all(value if name else value.lower() in presets for name, value in pairs):
+        expected = " or ".join(["NAME=VALUE pairs with commas between them", *presets])
+        raise argparse.ArgumentTypeError(f"expected {expected}, not {text!r}")
+    return pairs
 
 
 def _runner(text: str) -> str:
@@ -46,183 +52,219 @@ def _runner(text: str) -> str:
     return "direct" if name == "fnapi" else name
 
 
-def add_job(commands: Commands, name: str, summary: str, description: str, source: str = "") -> Parser:
-    """A command that reads SOURCE and writes OUT. By default SOURCE is a DGP dataset."""
-    usage = "%(prog)s SOURCE -o OUT [options]"
-    parser = commands.add_parser(name, help=summary, description=description, usage=usage)
-    source = source or "a dataset JSON, a scene JSON, a folder or a quoted glob; on disk, s3:// or gs://"
-    parser.add_argument("source", metavar="SOURCE", help=source)
-    parser.add_argument("-o", "--out", required=True, help="the folder to write, on disk, s3:// or gs://")
-    return parser
+# How an option is parsed, by the word for its value. Any other word stands for text.
+_VALUES: dict[str, dict[str, Any]] = {
+    "": {"action": "store_true"},
+    "N": {"type": partial(whole_number, least=1)},
+    "X": {"type": float},
+    "SIZE": {"type": _byte_size},
+    "LIST": {"type": _names, "action": "extend"},
+    "PAIRS": {"type": _pairs, "action": "extend", "default": []},
+}
 
 
-def add_dataset_options(parser: Parser, selectors: tuple[str, ...] = ("sensors", "annotations", "autolabels")) -> None:
-    group = parser.add_argument_group("what to read (by default, everything; lists are comma-separated)")
-    helps = {
-        "split": "such as train,val",
-        "sensors": "such as lidar,camera_01, in any letter case",
-        "annotations": "such as bounding_box_3d,depth; or none",
-        "autolabels": "each MODEL or MODEL/KEY; or none",
-    }
-    for name in ("split", *selectors):
-        group.add_argument(f"--{name}", type=names, action="extend", metavar="LIST", help=helps[name])
-    group.add_argument("--limit", type=positive, metavar="N", help="only the first N scenes of each split")
-    group.add_argument("--dataset-root", metavar="DIR", help="where scene paths start, if not beside the dataset JSON")
-    group.add_argument("--autolabel-root", metavar="DIR", help="where <scene>/autolabels/ is, if not in the scene")
-    group.add_argument(
-        "--allow-root", action="append", default=[], metavar="DIR", help="let paths in the dataset lead under DIR too"
-    )
+class Arg:
+    """An argument, spelt as the help shows it: `SOURCE`, `--full`, `-o --out FILE` or `--format {parquet,dgp}`.
+
+    `settings` are those of `add_argument`, and overrule what follows from the spelling.
+    """
+
+    def __init__(self, spelling: str, about: str, **settings: Any) -> None:
+        flags = [word for word in spelling.split() if word.startswith("-")]
+        value = "".join(spelling.split()[len(flags) :])
+        if not flags:
+            self.usage, implied = value, {"dest": value.lower(), "metavar": value}
+        else:
+            self.usage = f"{flags[0]} {value}" if settings.get("required") else ""
+            implied = _VALUES.get(value, {}) | ({"metavar": value} if value else {})
+        if value.startswith("{"):
+            implied = {"type": str.lower, "choices": value.strip("{}").split(",")}
+        self.flags, self.settings = flags, {**implied, **settings, "help": about}
 
 
-class _Once(argparse.Action):
-    """By default a second list would silently replace the first."""
+class Command(NamedTuple):
+    """`about` is a line for the list of commands, and then the command's own help.
 
-    def __call__(
-        self,
-        parser: argparse.ArgumentParser,
-        namespace: argparse.Namespace,
-        values: object,
-        option_string: str | None = None,
-    ) -> None:
-        if getattr(namespace, self.dest) is not None:
-            parser.error(f"{option_string} takes one list; join yours into one file")
-        setattr(namespace, self.dest, values)
+    Among the `parts`, a string is the heading of the options after it. A command without an `action` only holds others.
+    """
+
+    name: str
+    about: str
+    parts: "tuple[str | Arg | Command, ...]"
+    action: Action | None = None
+
+    def configure(self, parser: argparse.ArgumentParser) -> None:
+        """Adds its options, or its commands, to its parser."""
+        group = parser
+        commands = None if self.action else parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+        for part in self.parts:
+            if isinstance(part, str):
+                group = parser.add_argument_group(part)
+            elif isinstance(part, Arg):
+                group.add_argument(*part.flags, **part.settings)
+            elif commands:
+                summary, _, description = inspect.cleandoc(part.about).partition("\n\n")
+                part.configure(commands.add_parser(part.name, help=summary, description=description))
+        if self.action:
+            required = [part.usage for part in self.parts if isinstance(part, Arg) and part.usage]
+            parser.usage = " ".join(["%(prog)s", *required, "[options]"])
+            parser.set_defaults(command=self.action)
 
 
-def add_choosing_options(parser: Parser, can_leave_out: bool = True) -> None:
-    group = parser.add_argument_group(
-        "which samples (FILE has a column `scene` and perhaps `sample`, or a scene a line)"
-    )
-    group.add_argument(
-        "--only", action=_Once, metavar="FILE", help="only these; a column `split` puts them in that split"
-    )
-    if not can_leave_out:
-        return
-    group.add_argument(
-        "--exclude",
+def command(name: str, *parts: str | Arg) -> Callable[[Action], Command]:
+    """Makes a command of a function, whose docstring is its help."""
+    return lambda action: Command(name, action.__doc__ or "", parts, action)
+
+
+class _Formatter(argparse.HelpFormatter):
+    """Never breaks a flag at a hyphen, and keeps the lines of indented paragraphs, which are examples and tables."""
+
+    def _split_lines(self, text: str, width: int) -> list[str]:
+        return textwrap.wrap(" ".join(text.split()), width, break_on_hyphens=False, break_long_words=False)
+
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        paragraphs = text.split("\n\n")
+        return "\n\n".join(each if each[0] == " " else "\n".join(self._split_lines(each, width)) for each in paragraphs)
+
+
+class Parser(argparse.ArgumentParser):
+    """Takes no abbreviations, since the options that it does not know go to Beam."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(allow_abbrev=False, formatter_class=_Formatter, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
+
+
+SOURCE = Arg(
+    "SOURCE",
+    "The DGP dataset to read: a dataset JSON, a scene JSON, a folder, or a glob in quotes. "
+    "It may be on disk, or at an s3:// or gs:// address.",
+)
+OUT = Arg("-o --out OUT", "The folder to write, on disk or at an s3:// or gs:// address.", required=True)
+VERBOSE = Arg("-v --verbose", "Show tracebacks, and Beam's log if the command runs a job.")
+SHARD_SIZE = Arg("--shard-size SIZE", "Aim at output files of this size. The default is 256MB.", default="256MB")
+TIME_SCALE = Arg(
+    "--time-scale X",
+    "Multiply the times between samples by X, for a dataset whose clock is wrong. "
+    "DDAD's clock runs ten times too fast, so it needs 0.1.",
+)
+SELECTING = (
+    "what to read (by default, everything)",
+    Arg("--split LIST", "Read only these splits, such as train,val."),
+    Arg("--limit N", "Read only the first N scenes of each split."),
+    Arg("--sensors LIST", "Read only these sensors, such as lidar,camera_01. Letter case does not matter."),
+)
+ANNOTATIONS = Arg("--annotations LIST", "Read only these kinds of label, such as bounding_box_3d,depth, or `none`.")
+AUTOLABELS = Arg(
+    "--autolabels LIST",
+    "Read only these autolabels, which are a model's predictions stored with the dataset. "
+    "Name a model, or one kind of its labels as in detector/bounding_box_3d, or `none`.",
+)
+ALLOW_ROOT = Arg(
+    "--allow-root DIR",
+    "Also read the files under DIR that the dataset names or links to. Without this, a file outside the dataset's "
+    "folder is bad data. It may be repeated.",
+    action="append",
+    default=[],
+)
+ROOTS = (
+    "where the dataset's files are",
+    Arg("--dataset-root DIR", "Where the dataset JSON's paths start. The default is the folder that it is in."),
+    Arg("--autolabel-root DIR", "Also look for each scene's autolabels in DIR/<scene>/autolabels/."),
+    ALLOW_ROOT,
+)
+ONLY = Arg(
+    "--only FILE",
+    "Read only what FILE lists. It is a text file with a scene on each line, or a CSV or Parquet file with the column "
+    "`scene`. A column `sample` picks samples by their position from 0, and a column `split` gives them a new split.",
+    action="append",
+)
+CHOOSING = (
+    ONLY,
+    Arg(
+        "--exclude FILE",
+        "Leave out the scenes or samples that FILE lists, in the form that --only takes. If FILE is the output folder "
+        "of an audit, leave out everything that has an error there. It may be repeated.",
         action="append",
-        metavar="FILE",
-        help="all but these; or an audit's OUT, for all but its errors; may be repeated",
-    )
-    group.add_argument("--every", type=positive, default=1, metavar="N", help="samples 0, N, 2N... of each scene")
-
-
-def _image_size(text: str) -> int | tuple[int, int]:
-    if not (match := re.fullmatch(r"\s*([0-9]{1,9})\s*(?:[xX\u00d7]\s*([0-9]{1,9})\s*)?", text)):
-        raise argparse.ArgumentTypeError(f"expected WIDTHxHEIGHT, such as 640x384, or the longer side, not {text!r}")
-    return (int(match[1]), int(match[2])) if match[2] else int(match[1])
-
-
-def _renamings(text: str) -> list[tuple[str, str]]:
-    """The name of a whole map comes with an empty old name."""
-    parts = [part.strip() for part in text.split(",") if part.strip()]
-    presets = [("", part) for part in parts if part.lower() == "nuscenes"]
-    pairs = [[name.strip() for name in part.split("=")] for part in parts if part.lower() != "nuscenes"]
-    if not parts or not all(len(pair) == 2 and all(pair) for pair in pairs):
-        raise argparse.ArgumentTypeError(
-            f"expected OLD=NEW pairs, such as Car=Vehicle,Train=ignore, or nuscenes; not {text!r}"
-        )
-    return presets + [(old, new) for old, new in pairs]
-
-
-def add_class_options(group: "argparse._ActionsContainer") -> None:  # pyright: ignore[reportPrivateUsage]
-    group.add_argument(
-        "--class-map",
-        type=_renamings,
-        action="extend",
-        default=[],
-        metavar="OLD=NEW",
-        help="rename, merge and drop classes, such as 'vehicle.bus.*=Bus,Train=ignore'; or nuscenes, for its ten",
-    )
-    group.add_argument(
-        "--classes",
+    ),
+    Arg("--every N", "Take every Nth sample of each scene, starting with the first.", default=1),
+)
+CLASSES = (
+    Arg(
+        "--class-map PAIRS",
+        "Rename, merge or drop classes, as in 'Truck=Car,vehicle.bus.*=Bus,Train=ignore'. "
+        "The word `nuscenes` stands for nuScenes' official map to its ten detection classes.",
+        type=partial(_pairs, presets=("nuscenes",)),
+    ),
+    Arg(
+        "--classes LIST",
+        "Keep exactly these classes, after --class-map has been applied, and give them training ids in this order.",
         type=lambda text: text.split(","),
-        action="extend",
-        default=[],
-        metavar="LIST",
-        help="after the class map, keep exactly these, with training ids in this order",
-    )
+    ),
+)
+ON_ERROR = Arg(
+    "--on-error {fail,skip}",
+    "What to do about bad data, such as a missing file. With `fail`, the default, the job names every bad item and "
+    "saves no result. With `skip`, it leaves those items out and lists them in the table `rejected`.",
+    default="fail",
+)
+RUNNING = (
+    "running again into the same OUT (by default, only what has changed is redone)",
+    Arg("--dry-run", "Show what would be read, reused and deleted, and change nothing."),
+    Arg("--full", "Do all the work again, and reuse nothing from earlier runs."),
+    Arg("--replace", "Overwrite a result in OUT that came from another command, source or selection."),
+    "where to run (Beam's own options, such as --flink_master, are passed on to Beam)",
+    Arg(
+        "--runner {direct,prism,flink,dataflow}",
+        "The Beam runner. The default, `direct`, runs on this machine and needs no setup.",
+        type=_runner,
+        default="direct",
+    ),
+    Arg("--workers N", "How many processes, Flink slots or Dataflow machines to use. The default is all cores."),
+    Arg("--unit-size SIZE", "How much input a worker takes at a time, such as 64MB. A rerun reuses whole units."),
+    Arg("--no-wait", "On a cluster, return once the job is submitted. It writes its outcome to OUT/_status.json."),
+    VERBOSE,
+)
 
 
-def add_changing_options(parser: Parser) -> None:
-    group = parser.add_argument_group("what to change (by default, nothing), in samples, frames and --format dgp")
-    group.add_argument(
-        "--resize",
-        type=_image_size,
-        metavar="WxH",
-        help="every image, with its labels and intrinsics: such as 640x384, or 640 for the longer side",
-    )
-    add_class_options(group)
-    group.add_argument(
-        "--image-format",
-        type=lambda text: text.lower().replace("jpg", "jpeg"),
-        choices=("jpeg",),
-        help="by default each image keeps its format",
-    )
+def as_map(flag: str, pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """The pairs of an option such as `--class-map`, without any preset."""
+    names: dict[str, str] = {}
+    for old, new in pairs:
+        if old and names.setdefault(old, new) != new:
+            raise UsageError(f"{flag} gives {old} two names: {names[old]} and {new}")
+    return names
 
 
 def changes_of(args: argparse.Namespace) -> "Changes":
-    from ..core.errors import UsageError
     from ..core.model.changes import NUSCENES_CLASS_MAP, NUSCENES_CLASSES, Changes
 
-    names: dict[str, str] = {}
-    for old, new in args.class_map:
-        if old and names.setdefault(old, new) != new:
-            raise UsageError(f"--class-map gives {old} two names: {names[old]} and {new}")
-    classes = tuple(args.classes)
+    names, classes = as_map("--class-map", args.class_map), tuple(args.classes or ())
     if any(not old for old, _ in args.class_map):
         names, classes = NUSCENES_CLASS_MAP | names, classes or NUSCENES_CLASSES
-    resize, image_format = getattr(args, "resize", None), getattr(args, "image_format", None)
-    return Changes(resize=resize, class_map=names, classes=classes, image_format=image_format)
-
-
-def add_shard_size(parser: Parser) -> None:
-    parser.add_argument(
-        "--shard-size", type=byte_size, default="256MB", metavar="SIZE", help="what shards aim at; default: 256MB"
-    )
-
-
-def add_output_options(parser: Parser, on_error: bool = True) -> None:
-    group = parser.add_argument_group("what to do with OUT (by default, redo only what changed)")
-    if on_error:
-        group.add_argument(
-            "--on-error",
-            type=str.lower,
-            choices=("fail", "skip"),
-            default="fail",
-            help="on bad data, commit nothing (the default), or leave it out and list it in the table `rejected`",
-        )
-    group.add_argument("--dry-run", action="store_true", help="only show what would be read, reused and deleted")
-    group.add_argument("--full", action="store_true", help="ignore earlier work")
-    group.add_argument("--replace", action="store_true", help="overwrite the result of another job or selection")
-
-
-def add_runner_options(parser: Parser) -> None:
-    group = parser.add_argument_group("where to run (Beam's own options, such as --flink_master, pass through)")
-    group.add_argument(
-        "--runner", type=_runner, choices=RUNNERS, default="direct", help="default: direct, this machine"
-    )
-    group.add_argument("--workers", type=positive, metavar="N", help="default: every core")
-    group.add_argument("--unit-size", type=byte_size, metavar="SIZE", help="input for one unit of work, such as 64MB")
-    group.add_argument("--no-wait", action="store_true", help="on a cluster, return once the job is submitted")
-    group.add_argument("-v", "--verbose", action="store_true", help="show Beam's log, and tracebacks")
-
-
-def add_time_scale(parser: Parser) -> None:
-    about = "for speeds and velocities where the clock is wrong, multiply times by this: 0.1 for DDAD"
-    parser.add_argument("--time-scale", type=float, metavar="X", help=about)
+    return Changes(class_map=names, classes=classes, **given(args, "resize", "image_format"))
 
 
 def source_of(args: argparse.Namespace) -> "Source":
     from ..core.dgp.selection import Source
 
-    roots = args.dataset_root, args.autolabel_root, tuple(args.allow_root)
-    return Source(args.source, *roots, time_scale=getattr(args, "time_scale", None))
+    return Source(
+        args.source, allow_roots=args.allow_root, **given(args, "dataset_root", "autolabel_root", "time_scale")
+    )
 
 
 def selection_of(args: argparse.Namespace) -> "Selection":
     from ..core.dgp.selection import Selection
 
-    sensors, annotations, autolabels = (getattr(args, name, None) for name in ("sensors", "annotations", "autolabels"))
-    choosing = {name: getattr(args, name) for name in ("only", "exclude", "every") if name in args}
-    return Selection(args.split, sensors, annotations, autolabels, args.limit, **choosing)
+    only, *others = vars(args).get("only") or [None]
+    if others:
+        raise UsageError("--only takes one list; join yours into one file")
+    chosen = given(args, "sensors", "annotations", "autolabels", "limit", "exclude", "every")
+    return Selection(splits=args.split, only=only, **chosen)
+
+
+def given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """The values of those of these options that the command has, and that are set."""
+    return {name: value for name in names if (value := vars(args).get(name)) is not None}

@@ -7,36 +7,29 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
-from importlib import import_module
 
 from .. import core
 from ..core.errors import ScenebeamError, UsageError
 from ..core.memory import collect_seldom
-from .arguments import Parser
+from .arguments import Command, Parser
+from .commands.datasets import audit, convert, diff, evaluate, export, index, query, show, stats, verify
+from .commands.demo import demo
+from .commands.waymo import waymo
 
-COMMANDS = (
-    "demo",
-    "convert",
-    "show",
-    "stats",
-    "index",
-    "export",
-    "audit",
-    "evaluate",
-    "diff",
-    "query",
-    "verify",
-    "waymo",
-)
+COMMANDS = (demo, convert, show, stats, index, export, audit, evaluate, diff, query, verify, waymo)
 INTERRUPTED = 128 + signal.SIGINT
 
-_ABOUT = "Statistics, indices, audits and exports of driving datasets in DGP format, on one machine or a cluster."
+_ABOUT = """\
+Converts, checks and exports driving datasets, and scores models on them, on one machine or a cluster. The commands
+read DGP, the format of Toyota Research Institute's Dataset Governance Policy, and `convert` makes DGP of other formats.
+"""
 _CLOSING = """\
-Start with `scenebeam demo`. `scenebeam COMMAND --help` gives a command's options.
+Start with `scenebeam demo`. `scenebeam COMMAND --help` explains a command and its options. The exit status is:
 
-exit status:
-  0  done                 1  the data is at fault
-  2  wrong usage          3  the run failed (storage, runner)
+  0  The command succeeded.
+  1  The data is bad, or an audit or a check has found something.
+  2  The command or its options are wrong.
+  3  The run failed for another reason, such as storage or the runner.
 """
 
 
@@ -49,9 +42,7 @@ class _Version(argparse.Action):
 def make_parser() -> Parser:
     parser = Parser(prog="scenebeam", description=_ABOUT, epilog=_CLOSING)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name in COMMANDS:
-        import_module(f".commands.{name}", __package__).register(commands)
+    Command("scenebeam", _ABOUT, COMMANDS).configure(parser)
     return parser
 
 
@@ -68,7 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         verbose = getattr(args, "verbose", False)
         if unknown and not hasattr(args, "runner"):
             raise UsageError(f"unknown arguments: {' '.join(unknown)}")
-        args.beam_options = unknown
+        args.beam_options, args.main = unknown, main  # `demo` runs other commands through `main`.
         return args.command(args) or 0
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else UsageError.status

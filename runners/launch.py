@@ -9,9 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from importlib import import_module
-from typing import NamedTuple, TextIO
 
 from tqdm import tqdm
 
@@ -21,9 +19,11 @@ from ..core.work.lease import Status, read_status, record_status
 from ..core.work.manifest import STATUS
 from ..core.work.pending_commit import count, size
 from ..core.work.plan import preflight, preview
-from ..core.work.run import Advanced, Event, OutputSpec, Planned, Run, Waiting, find_failure, listening
+from ..core.work.run import Advanced, Event, Planned, Run, Waiting, find_failure, listening
+from ..core.work.unchanged import finish_if_unchanged
 from ..core.work.units import In
 from . import engines
+from .arguments import given
 
 _AGAIN_AFTER_SECONDS = 0.01
 
@@ -69,6 +69,8 @@ def interruptible(signals: list[signal.Signals]) -> Iterator[None]:
 
 
 class _Display:
+    """A bar on a terminal. A log gets a line for each tenth of the work, unless the last line is recent."""
+
     def __init__(self, title: str) -> None:
         self._title, self._stream = title, sys.stderr
         self._plan = Planned("", 0, 0)
@@ -127,56 +129,52 @@ def showing_progress(title: str) -> Iterator[None]:
             display.bar.close()
 
 
-class Ending(NamedTuple):
-    """What a command has to tell. `on_reported` is to be called once it has."""
-
-    status: int
-    summary: str
-    message: str = ""
-    on_reported: Callable[[], None] | None = None
-
-
-def launch(pipeline: str, job: Job[R, In, Part, Result], args: argparse.Namespace) -> int:
-    """Runs a job, tells how it ended, and gives the exit status."""
-    return report(run_job(pipeline, job, args))
-
-
-def run_job(pipeline: str, job: Job[R, In, Part, Result], args: argparse.Namespace) -> Ending:
-    """Runs `scenebeam.pipelines.<pipeline>.build`, which is imported, with Beam, only once all else is in order."""
+def launch(
+    pipeline: str, job: Job[R, In, Part, Result], args: argparse.Namespace, show: Callable[[str], None] = print
+) -> int:
+    """Runs a job, has `show` print its summary, and gives its exit status."""
     spec = job.work.spec()
     with _beam_log(args.verbose):
         engine = engines.choose(args)
         run = Run(
-            out=args.out,
-            on_error=getattr(args, "on_error", "fail"),
-            full=args.full,
-            replace=args.replace,
+            **given(args, "out", "on_error", "full", "replace", "unit_size"),
             workers=engine.pool_size,
-            unit_size=args.unit_size,
             restarts=engine.restarts,
             awaited=engine.waits,
         )
         if args.dry_run:
-            return Ending(0, preview(job, run))
+            show(preview(job, run))
+            return 0
         engine.check([*job.inputs.locations(), *spec.reads, run.out])
-        preflight(job, run)
-        # SIGTERM ends a direct run's workers by itself. Any other runner has to be told.
-        signals = [signal.SIGINT] if args.runner == "direct" else [signal.SIGINT, signal.SIGTERM]
-        name = re.sub("[^a-z0-9]+", "-", f"scenebeam {spec.job} {run.id[:8]}")
-        try:
-            with interruptible(signals), showing_progress(spec.job):
-                build = import_module(f"..pipelines.{pipeline}", __package__).build
-                finished = engine.run(lambda root: build(root, job, run), name)
-        except ScenebeamError:
-            raise
-        except Exception as error:
-            if args.verbose:
-                logging.exception("the job failed")
-            return _ending(_failure(run, error, args.runner), spec, run)
+        status = finish_if_unchanged(job, run)
+        if status is None:
+            preflight(job, run)
+            status = _run_pipeline(pipeline, job, run, engine)
+    report(status, show)
+    if status.committed and spec.on_reported:
+        spec.on_reported(run)
+    return RunError.status if status.status is None else status.status
+
+
+def _run_pipeline(pipeline: str, job: Job[R, In, Part, Result], run: Run, engine: engines.Engine) -> Status:
+    """Runs `scenebeam.pipelines.<pipeline>.build`. Only here is Beam imported, once all else is in order."""
+    title, runner = job.work.spec().job, engine.args.runner
+    # SIGTERM ends a direct run's workers by itself. Any other runner has to be told.
+    signals = [signal.SIGINT] if runner == "direct" else [signal.SIGINT, signal.SIGTERM]
+    name = re.sub("[^a-z0-9]+", "-", f"scenebeam {title} {run.id[:8]}")
+    try:
+        with interruptible(signals), showing_progress(title):
+            build = import_module(f"..pipelines.{pipeline}", __package__).build
+            finished = engine.run(lambda root: build(root, job, run), name)
+    except ScenebeamError:
+        raise
+    except Exception as error:
+        logging.exception("the job failed")  # The log is on only with --verbose.
+        return _failure(run, error, runner)
     if not finished:
-        return Ending(0, f"When the job ends, its exit status and message will be in {run.url(STATUS)}")
+        return Status(run.id, 0, summary=f"When the job ends, its exit status and message will be in {run.url(STATUS)}")
     if status := read_status(run):
-        return _ending(status, spec, run)
+        return status
     raise RunError(f"the job ended, but {run.out} has no record of it; has a newer run taken over?")
 
 
@@ -202,22 +200,13 @@ def _without_traceback(account: str) -> str:
     return lines[-1] if "Traceback" in account else " ".join(lines)[:1000]
 
 
-def _ending(status: Status, spec: OutputSpec, run: Run) -> Ending:
-    on_reported = partial(spec.on_reported, run) if status.committed and spec.on_reported else None
-    return Ending(
-        RunError.status if status.status is None else status.status, status.summary, status.message, on_reported
-    )
-
-
-def report(ending: Ending, summary_to: TextIO | None = None) -> int:
-    """Gives the exit status. By default the summary goes to stdout."""
-    if ending.summary:
-        print(ending.summary, file=summary_to, flush=True)
-    if ending.status:
-        print(f"scenebeam: {ending.message}", file=sys.stderr, flush=True)
-    if ending.on_reported:
-        ending.on_reported()
-    return ending.status
+def report(status: Status, show: Callable[[str], None]) -> None:
+    """Tells the user how a job ended. Everything has been written when this returns."""
+    if status.summary:
+        show(status.summary)
+        sys.stdout.flush()
+    if status.status != 0:
+        print(f"scenebeam: {status.message}", file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -15,7 +15,7 @@ def test_help_and_usage_errors_import_nothing_heavy(argv):
     assert not imported & {"apache_beam", "numpy", "pyarrow", "fsspec"}
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", [command.name for command in COMMANDS])
 def test_every_command_has_help(command):
     assert scenebeam(command, "--help").out.startswith(f"usage: scenebeam {command}")
 

@@ -7,20 +7,15 @@ from typing import Generic
 import apache_beam as beam
 from apache_beam.pvalue import AsList
 
-from ..core.errors import UsageError
-from ..core.storage import urls
-from ..core.waymo.jobs.base import FedJob
-from ..core.waymo.jobs.feeds import F, T
+from ..core.waymo.jobs.base import F, T, WaymoJob
 from ..core.waymo.jobs.submit import StagedEntry, StreamedJob
-from ..core.waymo.messages import metadata_message, read_metadata, read_scenario_ids
+from ..core.waymo.messages import Location, read_metadata, read_scenario_ids
 from ..core.waymo.task import ModelOutput
 from ..core.work.job import Ref
 from ..core.work.run import Run
 from ..core.work.units import Input
 from .steps import FlatStep, Gather, PCollection, Step
 from .work import CommitOutput, Writer
-
-Location = str | os.PathLike[str]
 
 
 class WriteOccupancySubmission(beam.PTransform):
@@ -47,15 +42,7 @@ class WriteOccupancySubmission(beam.PTransform):
         replace: bool = False,
     ) -> None:
         super().__init__()
-        if isinstance(metadata, Mapping):
-            message = metadata_message(metadata, "occupancy")
-        else:
-            message = read_metadata(urls.given(os.fspath(metadata)), "occupancy")
-        if isinstance(scenario_ids, str | os.PathLike):
-            scenario_ids = read_scenario_ids(urls.given(os.fspath(scenario_ids)))
-        ids = None if scenario_ids is None else frozenset(scenario_ids)
-        if ids is not None and not ids:
-            raise UsageError("the list of scenario ids is empty")
+        message, ids = read_metadata(metadata, "occupancy"), read_scenario_ids(scenario_ids)
         self._job = StreamedJob(metadata=message.SerializeToString(), logits=logits, scenario_ids=ids)
         self._run = Run(out=os.fspath(out), replace=replace)
 
@@ -79,7 +66,7 @@ class WriteOccupancySubmission(beam.PTransform):
 class WriteWaymoResult(Writer[Ref, Input, T, T], Generic[F, T]):
     """The references of a job's feed in, one `Status` out. Writes its submission or its scores."""
 
-    def __init__(self, job: FedJob[F, T], run: Run) -> None:
+    def __init__(self, job: WaymoJob[F, T], run: Run) -> None:
         super().__init__(job, run)
         self._job = job
 

@@ -1,8 +1,13 @@
 """Waymo's occupancy-flow and pose-estimation challenges: rendering, packing, checking and scoring, without Beam."""
 
-from ..tfrecord import read_records
-from .dgp_people import CameraPeople, read_camera_keypoints
-from .dgp_scene import DgpOptions
-from .grids import scenario_grids
+from importlib import import_module
+from typing import Any
 
-__all__ = ["CameraPeople", "DgpOptions", "read_camera_keypoints", "read_records", "scenario_grids"]
+_EXPORTS = {"read_camera_keypoints": ".dgp_people", "read_records": "..tfrecord", "scenario_grids": ".grids"}
+
+
+def __getattr__(name: str) -> Any:
+    """These are imported only when they are asked for, so that `convert` and `waymo check` start quickly."""
+    if name not in _EXPORTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_EXPORTS[name], __name__), name)

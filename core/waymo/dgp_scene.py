@@ -185,9 +185,8 @@ class WaymoScene:
         return self._calibrated(datum, sample.world_from_vehicle(self.scene.calibration(sample.calibration_key)))
 
     def vehicle_from_sensor(self, sample: Sample, datum: Datum) -> Pose:
-        return self._calibrated(
-            datum, sample.vehicle_from_sensor(datum, self.scene.calibration(sample.calibration_key))
-        )
+        calibration = self.scene.calibration(sample.calibration_key)
+        return self._calibrated(datum, sample.vehicle_from_sensor(datum, calibration))
 
     def _calibrated(self, datum: Datum, pose: Pose | None) -> Pose:
         if pose is None:

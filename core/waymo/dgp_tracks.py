@@ -11,10 +11,9 @@ from ..model.objects import Box3D
 from ..model.pose import Pose
 from ..model.sample import distinct_boxes
 from .dgp_scene import WaymoScene
-from .task import CHALLENGE, STEP_SECONDS
+from .task import NOW, STEP_SECONDS, STEPS, WAYPOINT_STEPS
 from .tracks import STATE, AgentType, Tracks
 
-_NOW = CHALLENGE.num_past_steps
 _STEP = round(STEP_SECONDS * 1e6)
 _TOLERANCE = _STEP // 2
 _EGO = -1
@@ -40,9 +39,9 @@ def scene_tracks(source: WaymoScene, *, future: bool = True, agents: bool = Fals
     if not boxes:
         raise source.flaw("has no agent tracks" if agents else "has no 3D boxes in the samples that a scenario needs")
     for step, position in samples.items():
-        if step >= _NOW and position not in boxes:
-            raise source.flaw(f"sample {position}, at {(step - _NOW) * STEP_SECONDS:+.0f} s, has no 3D box labels")
-    if not future and boxes.keys() == {samples[_NOW]}:
+        if step >= NOW and position not in boxes:
+            raise source.flaw(f"sample {position}, at {(step - NOW) * STEP_SECONDS:+.0f} s, has no 3D box labels")
+    if not future and boxes.keys() == {samples[NOW]}:
         raise source.flaw("has no labelled sample in the second before the present, so nothing has a velocity")
 
     length, width, ahead = source.options.ego_box
@@ -52,10 +51,19 @@ def scene_tracks(source: WaymoScene, *, future: bool = True, agents: bool = Fals
     for step, position in samples.items():
         ego = source.world_from_vehicle(source.scene.sample(position)) @ Pose(ahead)
         states[_EGO, step] = ego.x, ego.y, ego.yaw, length, width
-        for box, ontology in _distinct(source, boxes.get(position, []), position):
+        first: dict[int, Box3D] = {}
+        for box, ontology in boxes.get(position, []):
             if not box.has_id:
-                untracked.add(_untracked_type(source, box, ontology, position))
+                # Only vehicles are drawn, so only they need an id. Without one, they would seem hidden and at rest.
+                untracked.add(kind := source.agent_type(ontology, box.class_id))
+                if kind == AgentType.VEHICLE:
+                    what = f"a {ontology.label(box.class_id)} with the instance id 0, which means none"
+                    raise source.flaw(f"sample {position} has {what}, and flow needs tracks")
                 continue
+            known = first.setdefault(box.instance_id, box)
+            if known is not box and (known.pose, known.size) != (box.pose, box.size):
+                what = f"the instance id {box.instance_id} to several boxes"
+                raise source.flaw(f"sample {position} gives {what}, and flow needs tracks")
             if box.instance_id not in types:
                 types[box.instance_id] = source.agent_type(ontology, box.class_id)
             states[box.instance_id, step] = box.pose.x, box.pose.y, box.pose.yaw, box.length, box.width
@@ -69,7 +77,7 @@ def _samples_by_step(source: WaymoScene, future: bool) -> dict[int, int]:
     """The sample nearest in time to each step that is needed. Only history may have gaps."""
     times = np.array(source.times) - min(source.times)
     start = round(source.options.current_time * 1e6)
-    needed = start + future * CHALLENGE.num_future_steps * _STEP
+    needed = start + future * (STEPS - 1 - NOW) * _STEP
     if times.max() < needed - _TOLERANCE:
         raise source.flaw(
             f"is too short: it spans {times.max() / 1e6:.1f} s, and a scenario needs {needed / 1e6:.1f} s "
@@ -77,12 +85,12 @@ def _samples_by_step(source: WaymoScene, future: bool) -> dict[int, int]:
         )
     now = times[np.abs(times - start).argmin()]
     samples = {}
-    for step in [*range(_NOW + 1), *(CHALLENGE.waypoint_steps if future else ())]:
-        gaps = np.abs(times - (now + (step - _NOW) * _STEP))
+    for step in [*range(NOW + 1), *(WAYPOINT_STEPS if future else ())]:
+        gaps = np.abs(times - (now + (step - NOW) * _STEP))
         if gaps.min() <= _TOLERANCE:
             samples[step] = int(gaps.argmin())
-        elif step > _NOW:
-            when = (step - _NOW) * STEP_SECONDS
+        elif step > NOW:
+            when = (step - NOW) * STEP_SECONDS
             raise source.flaw(f"has no sample within {_TOLERANCE // 1000} ms of the waypoint at {when:+.0f} s")
     return samples
 
@@ -114,29 +122,6 @@ def _agent_boxes(source: WaymoScene, positions: list[int]) -> dict[int, list[_Wo
     return {position: list(moved.values()) for position, moved in boxes.items()}
 
 
-def _distinct(source: WaymoScene, moved: list[_WorldBox], position: int) -> Iterator[_WorldBox]:
-    first: dict[int, Box3D] = {}
-    for each in moved:
-        box = each.box
-        if not box.has_id or (known := first.setdefault(box.instance_id, box)) is box:
-            yield each
-        elif (known.pose, known.size) != (box.pose, box.size):
-            raise source.flaw(
-                f"sample {position} gives the instance id {box.instance_id} to several boxes, and flow needs tracks"
-            )
-
-
-def _untracked_type(source: WaymoScene, box: Box3D, ontology: Ontology, position: int) -> AgentType | None:
-    """Only vehicles are drawn, so only they need an id. Without one, a vehicle would seem hidden and at rest."""
-    kind = source.agent_type(ontology, box.class_id)
-    if kind == AgentType.VEHICLE:
-        name = ontology.label(box.class_id)
-        raise source.flaw(
-            f"sample {position} has a {name} with the instance id 0, which means none, and flow needs tracks"
-        )
-    return kind
-
-
 def _table(
     scenario_id: str,
     types: dict[int, AgentType | None],
@@ -144,16 +129,16 @@ def _table(
     times: dict[int, int],
 ) -> Tracks:
     rows = {instance: row for row, instance in enumerate(types)}
-    table = np.zeros((len(rows), CHALLENGE.steps, len(STATE)))
+    table = np.zeros((len(rows), STEPS, len(STATE)))
     valid = np.zeros(table.shape[:2], bool)
     for (instance, step), state in states.items():
         table[rows[instance], step, : len(state)], valid[rows[instance], step] = state, True
     # The world's origin may be kilometres away, where float32 is coarser than a cell allows.
-    table[..., :2] -= table[0, _NOW, :2].copy()
-    for row in np.flatnonzero(valid[:, _NOW]):
-        if earlier := [step for step in np.flatnonzero(valid[row, :_NOW]).tolist() if times[step] < times[_NOW]]:
-            seconds = (times[_NOW] - times[earlier[-1]]) / 1e6
-            table[row, _NOW, -2:] = (table[row, _NOW, :2] - table[row, earlier[-1], :2]) / seconds
+    table[..., :2] -= table[0, NOW, :2].copy()
+    for row in np.flatnonzero(valid[:, NOW]):
+        if earlier := [step for step in np.flatnonzero(valid[row, :NOW]).tolist() if times[step] < times[NOW]]:
+            seconds = (times[NOW] - times[earlier[-1]]) / 1e6
+            table[row, NOW, -2:] = (table[row, NOW, :2] - table[row, earlier[-1], :2]) / seconds
     with np.errstate(over="ignore"):
         columns = {name: table[..., index].astype(np.float32) for index, name in enumerate(STATE)}
     return Tracks(scenario_id, 0, np.array([kind or AgentType.OTHER for kind in types.values()]), valid, **columns)

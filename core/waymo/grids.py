@@ -4,7 +4,6 @@ The agents are drawn by `render`, as Waymo draws them. Waymo's package has no ra
 """
 
 import math
-from collections.abc import Iterator
 from itertools import pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -18,8 +17,8 @@ from ..columns import BYTES, TEXT, Column, Table
 from ..errors import DataError
 from ..export.records import Layout
 from .render import cells_of, render, render_past, render_past_flow
-from .task import CHALLENGE
-from .tracks import LARGEST, AgentType, MotionRecord, Tracks, feature_values
+from .task import NOW, SIDE, grid_shape
+from .tracks import LARGEST, AgentType, MotionRecord, Tracks
 
 _AGENT_TYPES = (AgentType.VEHICLE, AgentType.PEDESTRIAN, AgentType.CYCLIST)
 # Each channel of the two rasters, with the numbers that a tf.Example has for it.
@@ -38,9 +37,6 @@ _LIGHT_STATES = {"stop": (1, 4, 7), "caution": (2, 5, 8), "go": (3, 6)}
 _POLYGONS = ("crosswalk", "speed_bump", "driveway")
 _FIRST_ROAD_LINE = 5  # A tf.Example adds this to the type that a line has in a Scenario.
 _FARTHEST_CELL = 1 << 12  # Drawing takes time for each cell of a line, even off the grid.
-
-_NOW = CHALLENGE.num_past_steps
-_GRID = CHALLENGE.grid_height_cells, CHALLENGE.grid_width_cells
 _xy = attrgetter("x", "y")
 
 
@@ -64,14 +60,16 @@ class StoredArray(NamedTuple):
 
 
 ARRAYS = {
-    "past_occupancy": StoredArray("u1", (_NOW + 1, *_GRID, len(_AGENT_TYPES)), "Each type of agent, up to now."),
-    "past_flow": StoredArray("<f4", (*_GRID, 2), "The vehicles' flow from now back to a second ago."),
-    "road_graph": StoredArray("u1", (*_GRID, len(_ROAD_TYPES)), f"The channels are {', '.join(_ROAD_TYPES)}."),
-    "traffic_lights": StoredArray("u1", (*_GRID, len(_LIGHT_STATES)), f"The channels are {', '.join(_LIGHT_STATES)}."),
-    "observed_occupancy": StoredArray("u1", CHALLENGE.shape(1), "Vehicles that have been seen by now."),
-    "occluded_occupancy": StoredArray("u1", CHALLENGE.shape(1), "Vehicles that have not."),
-    "flow": StoredArray("<f4", CHALLENGE.shape(2), "From each waypoint back to the one before it."),
-    "flow_origin_occupancy": StoredArray("u1", CHALLENGE.shape(1), "All vehicles, one waypoint earlier."),
+    "past_occupancy": StoredArray("u1", (NOW + 1, SIDE, SIDE, len(_AGENT_TYPES)), "Each type of agent, up to now."),
+    "past_flow": StoredArray("<f4", (SIDE, SIDE, 2), "The vehicles' flow from now back to a second ago."),
+    "road_graph": StoredArray("u1", (SIDE, SIDE, len(_ROAD_TYPES)), f"The channels are {', '.join(_ROAD_TYPES)}."),
+    "traffic_lights": StoredArray(
+        "u1", (SIDE, SIDE, len(_LIGHT_STATES)), f"The channels are {', '.join(_LIGHT_STATES)}."
+    ),
+    "observed_occupancy": StoredArray("u1", grid_shape(1), "Vehicles that have been seen by now."),
+    "occluded_occupancy": StoredArray("u1", grid_shape(1), "Vehicles that have not."),
+    "flow": StoredArray("<f4", grid_shape(2), "From each waypoint back to the one before it."),
+    "flow_origin_occupancy": StoredArray("u1", grid_shape(1), "All vehicles, one waypoint earlier."),
 }
 
 
@@ -96,15 +94,15 @@ def scenario_grids(record: bytes) -> dict[str, Any]:
 def draw_grids(record: MotionRecord) -> dict[str, np.ndarray]:
     """Those of `ARRAYS` that the record gives."""
     tracks = record.tracks()
-    past = [render_past(tracks, CHALLENGE, agent_type) for agent_type in _AGENT_TYPES]
+    past = [render_past(tracks, agent_type) for agent_type in _AGENT_TYPES]
     roads, lights = _example_map(record) if record.scenario is None else _scenario_map(record.scenario)
     inputs = {
         "past_occupancy": np.stack(past, axis=-1),
-        "past_flow": render_past_flow(tracks, CHALLENGE),
+        "past_flow": render_past_flow(tracks),
         "road_graph": _raster(roads, _ROAD_TYPES, tracks),
         "traffic_lights": _raster(lights, _LIGHT_STATES, tracks),
     }
-    return inputs | vars(render(tracks)) if tracks.valid[:, _NOW + 1 :].any() else inputs
+    return inputs | vars(render(tracks)) if tracks.valid[:, NOW + 1 :].any() else inputs
 
 
 class _Shape(NamedTuple):
@@ -116,13 +114,13 @@ class _Shape(NamedTuple):
 
 def _raster(shapes: list[_Shape], channels: dict[str, tuple[int, ...]], tracks: Tracks) -> np.ndarray:
     """Lines are one cell wide, and polygons are filled. A shape of an unknown type has no channel."""
-    images = {name: Image.new("L", (_GRID[1], _GRID[0])) for name in channels}
+    images = {name: Image.new("L", (SIDE, SIDE)) for name in channels}
     pens = {name: ImageDraw.Draw(image) for name, image in images.items()}
     names = {type_: name for name, types in channels.items() for type_ in types}
     points = np.concatenate([np.empty((0, 2)), *(shape.points for shape in shapes)])
     if not (np.abs(points) < LARGEST).all():
         raise DataError(f"scenario {tracks.scenario_id}: a point of the map is NaN, infinite or absurdly large")
-    cells = cells_of(points.astype(np.float32), tracks, CHALLENGE).clip(-_FARTHEST_CELL, _FARTHEST_CELL)
+    cells = cells_of(points.astype(np.float32), tracks).clip(-_FARTHEST_CELL, _FARTHEST_CELL)
     ends = np.cumsum([0, *(len(shape.points) for shape in shapes)])
     for shape, (start, end) in zip(shapes, pairwise(ends), strict=True):
         if (name := names.get(shape.type)) and start < end:
@@ -139,23 +137,17 @@ def _raster(shapes: list[_Shape], channels: dict[str, tuple[int, ...]], tracks: 
 def _example_map(record: MotionRecord) -> tuple[list[_Shape], list[_Shape]]:
     """The road graph, in which a run of points with one id is a shape, and the current traffic lights."""
 
-    def valid_rows(group: str, **widths: int) -> Iterator[np.ndarray]:
+    def valid_rows(group: str, **widths: int) -> list[np.ndarray]:
         """A group of features may be absent as a whole."""
-        is_present = any(f"{group}/{name}" in record.features for name in ("valid", *widths))
-        valid, *columns = (
-            feature_values(record.scenario_id, record.features, f"{group}/{name}") if is_present else np.empty(0)
-            for name in ("valid", *widths)
-        )
-        for (name, width), values in zip(widths.items(), columns, strict=True):
-            if values.size != valid.size * width:
-                counts = f"{values.size} values, not {valid.size * width}"
-                raise DataError(f"scenario {record.scenario_id}: {group}/{name} has {counts}")
-            yield values.reshape(valid.size, width)[valid > 0]
+        if not any(f"{group}/{name}" in record.features for name in ("valid", *widths)):
+            return [np.empty((0, width)) for width in widths.values()]
+        valid = record.values(f"{group}/valid") > 0
+        return [record.values(f"{group}/{name}", len(valid), width)[valid] for name, width in widths.items()]
 
     xyz, types, ids = valid_rows("roadgraph_samples", xyz=3, type=1, id=1)
     starts = np.flatnonzero(np.diff(ids[:, 0], prepend=np.nan))
     roads = [_Shape(types[start, 0], xyz[start:end, :2]) for start, end in pairwise([*starts, len(ids)])]
-    lights = np.hstack([*valid_rows("traffic_light_state/current", state=1, x=1, y=1)])
+    lights = np.hstack(valid_rows("traffic_light_state/current", state=1, x=1, y=1))
     return roads, [_Shape(light[0], light[None, 1:]) for light in lights]
 
 
@@ -178,5 +170,5 @@ def _scenario_map(scenario: Any) -> tuple[list[_Shape], list[_Shape]]:
             roads.append(shape(_ROAD_TYPES[kind][0], [feature.stop_sign.position]))
         elif kind in _POLYGONS:
             roads.append(shape(_ROAD_TYPES[kind][0], getattr(feature, kind).polygon))
-    current = (light for step in scenario.dynamic_map_states[_NOW : _NOW + 1] for light in step.lane_states)
+    current = (light for step in scenario.dynamic_map_states[NOW : NOW + 1] for light in step.lane_states)
     return roads, [shape(light.state, [light.stop_point]) for light in current]

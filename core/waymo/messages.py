@@ -3,20 +3,20 @@
 The messages come from a private pool, so exchange bytes with Waymo's own classes.
 """
 
-import json
+import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
 
-from .. import limits, storage
 from ..errors import DataError, UsageError
 from ..schema import message_class
 from ..schema.records import fold, load_json
 from ..storage import urls
+from ..work.job import read_text
 
 ChallengeSubmission = message_class("waymo.open_dataset.occupancy_flow.ChallengeSubmission")
 ScenarioPrediction = message_class("waymo.open_dataset.occupancy_flow.ScenarioPrediction")
@@ -39,12 +39,12 @@ _EXTENSIONS = re.compile(r"(\.(npy|npz|pkl|pt|tfrecord|parquet))+$", re.IGNORECA
 _CALENDAR_TIMES = range(10**14, 10**17)  # From 1973. Seconds and milliseconds lie below, and nanoseconds above.
 _TIMES_FROM_ZERO = range(10**4, 10**9)  # A simulator's clock: from 10 ms, which no frame number reaches, to 1,000 s.
 
+Location = str | os.PathLike[str]
 Challenge = Literal["occupancy", "keypoints"]
 SUBMISSIONS: dict[Challenge, Any] = {"occupancy": ChallengeSubmission, "keypoints": PoseEstimationSubmission}
 
 _FLAGS = ("uses_lidar_data", "uses_camera_data", "uses_public_model_pretraining")
 _FIELDS = {fold(field.name): field.name for field in ChallengeSubmission.DESCRIPTOR.fields if not field.message_type}
-_FILE_BYTES = 16 * limits.MB
 
 
 def parse(message_type: type[Message], data: bytes) -> Any:
@@ -101,22 +101,22 @@ def frame_time(segment: str, file_stem: str) -> int:
     )
 
 
-def read_metadata(url: str, challenge: Challenge) -> Message:
-    """The submission message, without predictions, that a TOML or JSON file describes."""
+def read_metadata(source: Mapping[str, object] | Location, challenge: Challenge) -> Message:
+    """A valid submission message without predictions, from its fields or from a TOML or JSON file of them."""
+    if isinstance(source, Mapping):
+        return _metadata_message(source, challenge)
+    content = read_text(url := urls.given(source))
     try:
-        content = _read_text(url)
-        values = load_json(content.encode(), url) if urls.suffix(url) == ".json" else tomllib.loads(content)
-        return metadata_message(values, challenge)
-    except DataError as error:
-        raise UsageError(f"metadata {url}: {error.reason}") from None
+        values = load_json(content.encode(), "") if urls.suffix(url) == ".json" else tomllib.loads(content)
+        return _metadata_message(values, challenge)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"metadata {url}: is not valid TOML ({error}); JSON needs a name that ends in .json") from None
-    except UsageError as error:
+    except (DataError, UsageError) as error:
         raise UsageError(f"metadata {url}: {error}") from None
 
 
-def metadata_message(values: Mapping[str, object], challenge: Challenge) -> Message:
-    """A valid submission message, or a UsageError. Keypoints pass over occupancy's fields, so one file serves both."""
+def _metadata_message(values: object, challenge: Challenge) -> Message:
+    """Keypoints pass over occupancy's fields, so one file serves both challenges."""
     if not isinstance(values, Mapping):
         raise UsageError("expected field names with their values")
     if unknown := [key for key in values if fold(key) not in _FIELDS]:
@@ -166,20 +166,12 @@ def metadata_doubts(submission: Any) -> list[str]:
     return doubts
 
 
-def read_scenario_ids(url: str) -> frozenset[str]:
-    """The ids in a text file, one a line."""
-    try:
-        ids = frozenset(line.strip() for line in _read_text(url).splitlines()) - {""}
-    except DataError as error:
-        raise UsageError(f"scenario ids {url}: {error.reason}") from None
+def read_scenario_ids(source: Iterable[str] | Location | None) -> frozenset[str] | None:
+    """The ids that are given, or those in a text file that has one on each line."""
+    if source is None:
+        return None
+    is_file = isinstance(source, str | os.PathLike)
+    ids = {line.strip() for line in read_text(urls.given(source)).splitlines()} - {""} if is_file else set(source)
     if not ids:
-        raise UsageError(f"scenario ids {url}: lists no ids")
-    return ids
-
-
-def _read_text(url: str) -> str:
-    data = storage.read(url, _FILE_BYTES)
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeError:
-        raise DataError("is not UTF-8 or UTF-16 text", url) from None
+        raise UsageError(f"{source} lists no scenario ids" if is_file else "the list of scenario ids is empty")
+    return frozenset(ids)

@@ -9,7 +9,7 @@ from google.protobuf.message import Message
 from PIL import Image, ImageDraw, ImageFont
 
 from .messages import OccupancyFlowMetrics
-from .task import CHALLENGE, Grids, Truth
+from .task import EGO_COLUMN, EGO_ROW, SIDE, Grids, Truth
 
 METRICS = (
     "vehicles_observed_auc",
@@ -105,13 +105,12 @@ def _end_point_error(true_flow: np.ndarray, flow: np.ndarray) -> float:
 
 def _warp(origin: np.ndarray, flow: np.ndarray) -> np.ndarray:
     """`origin` sampled bilinearly at each cell plus its flow, flattened. Beyond the grid it is zero."""
-    height, width = origin.shape
-    pitch = width + 3
-    padded = np.zeros((height + 3, pitch), np.uint8)
+    pitch = SIDE + 3
+    padded = np.zeros((pitch, pitch), np.uint8)
     padded[1:-2, 1:-2] = origin
     padded = padded.ravel()
-    x = (np.arange(width, dtype=np.float32) + flow[..., 0] + 1).clip(0, width + 1).ravel()
-    y = (np.arange(height, dtype=np.float32)[:, None] + flow[..., 1] + 1).clip(0, height + 1).ravel()
+    x = (np.arange(SIDE, dtype=np.float32) + flow[..., 0] + 1).clip(0, SIDE + 1).ravel()
+    y = (np.arange(SIDE, dtype=np.float32)[:, None] + flow[..., 1] + 1).clip(0, SIDE + 1).ravel()
     corners = y.astype(np.int32) * pitch + x.astype(np.int32)
 
     # Most samples fall among four empty cells, and one look-up rules them out.
@@ -121,14 +120,14 @@ def _warp(origin: np.ndarray, flow: np.ndarray) -> np.ndarray:
     right, down = x - np.floor(x), y - np.floor(y)
     top = padded[corner] * (1 - right) + padded[corner + 1] * right
     bottom = padded[corner + pitch] * (1 - right) + padded[corner + pitch + 1] * right
-    warped = np.zeros(height * width, np.float32)
+    warped = np.zeros(SIDE * SIDE, np.float32)
     warped[cells] = top * (1 - down) + bottom * down
     return warped
 
 
 def draw_comparison(scenario_id: str, prediction: Grids, truth: Grids) -> bytes:
     """A PNG with a row for each of three waypoints."""
-    side = CHALLENGE.grid_width_cells * _ZOOM + _MARGIN
+    side = SIDE * _ZOOM + _MARGIN
     size = _MARGIN + len(_TITLES) * side, _HEADING + len(_WAYPOINTS) * side
     picture = Image.new("RGB", size, (45, 45, 50))
     pen, font = ImageDraw.Draw(picture), ImageFont.load_default(18)
@@ -140,7 +139,7 @@ def draw_comparison(scenario_id: str, prediction: Grids, truth: Grids) -> bytes:
             left, top = _MARGIN + column * side, _HEADING + row * side
             picture.paste(panel, (left, top))
             pen.text((left + 6, top + 4), f"+{k + 1} s, {title}", font=font, stroke_width=2, stroke_fill="black")
-            x, y = left + CHALLENGE.sdc_x_in_grid * _ZOOM, top + CHALLENGE.sdc_y_in_grid * _ZOOM
+            x, y = left + EGO_COLUMN * _ZOOM, top + EGO_ROW * _ZOOM
             pen.line([(x - 6, y), (x + 6, y), (x, y), (x, y - 6), (x, y + 6)], _EGO, 2)
     encoded = io.BytesIO()
     picture.save(encoded, "PNG")

@@ -9,9 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from google.protobuf.empty_pb2 import Empty
-from google.protobuf.message import DecodeError, Message
-from google.protobuf.unknown_fields import UnknownFieldSet
+from google.protobuf.message import Message
 
 from ..errors import DataError
 from ..schema import enum_numbers
@@ -39,19 +37,20 @@ FrameKey = tuple[str, int]
 
 Read = Callable[[str], bytes]
 
-_KEYS = ["key.segment_context_name", "key.frame_timestamp_micros", "key.laser_object_id"]
-_JOINT_COLUMNS = [
-    f"[LiDARHumanKeypointsComponent].lidar_keypoints[*].{name}"
-    for name in ("type", *(f"keypoint_3d.location_m.{axis}" for axis in "xyz"), "keypoint_3d.visibility.is_occluded")
-]
-_BOX_TYPE = "[LiDARBoxComponent].type"
-_BOX_COLUMNS = [
-    f"[LiDARBoxComponent].box.{name}"
-    for name in (*(f"{part}.{axis}" for part in ("center", "size") for axis in "xyz"), "heading")
-]
+_FRAME_COLUMNS = {"key.segment_context_name": pa.string(), "key.frame_timestamp_micros": pa.int64()}
+_KEY_COLUMNS = _FRAME_COLUMNS | {"key.laser_object_id": pa.string()}
+_JOINT, _BOX = "[LiDARHumanKeypointsComponent].lidar_keypoints[*]", "[LiDARBoxComponent]"
+_JOINT_COLUMNS = {
+    f"{_JOINT}.type": pa.list_(pa.int32()),
+    **{f"{_JOINT}.keypoint_3d.location_m.{axis}": pa.list_(pa.float64()) for axis in "xyz"},
+    f"{_JOINT}.keypoint_3d.visibility.is_occluded": pa.list_(pa.bool_()),
+}
+_BOX_COLUMNS = {
+    **{f"{_BOX}.box.{part}.{axis}": pa.float64() for part in ("center", "size") for axis in "xyz"},
+    f"{_BOX}.box.heading": pa.float64(),
+    f"{_BOX}.type": pa.int32(),
+}
 _HUMAN_TYPES = (2, 4)  # Pedestrian and cyclist. The motion dataset numbers them differently.
-# The number and wire type of a v1 Frame's context and timestamp_micros. A Scenario's field 2 is no integer.
-_V1_FRAME_FIELDS = {(1, 2), (2, 0)}
 
 
 class Joint(NamedTuple):
@@ -173,21 +172,6 @@ def _box(box: np.ndarray) -> dict[str, object] | None:
     return {"center": _vector(numbers[:3]), "size": _vector(numbers[3:]), "heading": heading}
 
 
-def refuse_v1_frame(record: bytes, url: str) -> None:
-    """Perception v1 comes as TFRecord files too, and so is easily given in place of what can be read."""
-    try:
-        fields = {(field.field_number, field.wire_type) for field in UnknownFieldSet(Empty.FromString(record))}
-    except DecodeError:
-        return
-    if fields >= _V1_FRAME_FIELDS:
-        raise DataError(
-            "holds frames of Waymo's Perception v1. For keypoints, run `scenebeam convert` on it first and give the "
-            "result; occupancy needs the motion dataset's records",
-            url,
-            "structure",
-        )
-
-
 def read_people(keypoints_url: str, boxes_url: str | None, as_truth: bool, read: Read) -> dict[FrameKey, People]:
     """Each frame's people, from a pair of files that cover the same segments.
 
@@ -199,9 +183,9 @@ def read_people(keypoints_url: str, boxes_url: str | None, as_truth: bool, read:
         joints.setdefault((segment, timestamp), {})[person] = _joints(lists, keypoints_url)
     boxes: dict[FrameKey, dict[str, Sequence[float]]] = {}
     if boxes_url:
-        table = _read(boxes_url, [*_BOX_COLUMNS, _BOX_TYPE], read)
-        boxes = {key: {} for key in _rows(table.select(_KEYS[:2]).group_by(_KEYS[:2]).aggregate([]), boxes_url)}
-        humans = table.filter(pc.field(_BOX_TYPE).isin(_HUMAN_TYPES))
+        table, frame = _read(boxes_url, _BOX_COLUMNS, read), list(_FRAME_COLUMNS)
+        boxes = {key: {} for key in _rows(table.select(frame).group_by(frame).aggregate([]), boxes_url)}
+        humans = table.filter(pc.field(f"{_BOX}.type").isin(_HUMAN_TYPES))
         for segment, timestamp, person, *box, _ in _rows(humans, boxes_url):
             boxes[segment, timestamp][person] = box
     if as_truth and (unboxed := [key for key in joints if key not in boxes]):
@@ -217,29 +201,21 @@ def read_people(keypoints_url: str, boxes_url: str | None, as_truth: bool, read:
     return frames
 
 
-def _read(url: str, columns: list[str], read: Read) -> pa.Table:
+def _read(url: str, types: Mapping[str, pa.DataType], read: Read) -> pa.Table:
     """Columns are picked from the whole table, since Arrow would read the dots in their names as paths."""
     try:
         table = pq.ParquetFile(pa.BufferReader(read(url))).read(use_threads=False)
     except (pa.ArrowException, OSError) as error:
         raise DataError(f"is not a readable Parquet file ({error})", url) from None
-    if missing := [name for name in _KEYS + columns if name not in table.column_names]:
-        raise DataError(f"has no column {missing[0]}", url, "structure")
-    table = table.select(_KEYS + columns)
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        wanted = _type_of(name)
+    columns = {}
+    for name, wanted in {**_KEY_COLUMNS, **types}.items():
+        if name not in table.column_names:
+            raise DataError(f"has no column {name}", url, "structure")
         try:
-            table = table.set_column(table.column_names.index(name), name, column.cast(wanted))
+            columns[name] = table[name].cast(wanted)
         except pa.ArrowException:
-            raise DataError(f"its column {name} holds {column.type}, not {wanted}", url, "structure") from None
-    return table
-
-
-def _type_of(name: str) -> pa.DataType:
-    last = name.rpartition(".")[2]
-    scalar = {"type": pa.int32(), "is_occluded": pa.bool_(), "frame_timestamp_micros": pa.int64()}.get(last)
-    scalar = scalar or (pa.string() if name in _KEYS else pa.float64())
-    return pa.list_(scalar) if "[*]" in name else scalar
+            raise DataError(f"its column {name} holds {table[name].type}, not {wanted}", url, "structure") from None
+    return pa.table(columns)
 
 
 def _rows(table: pa.Table, url: str) -> Iterator[tuple[Any, ...]]:

@@ -8,54 +8,21 @@ import deflate
 import numpy as np
 from google.protobuf.message import Message
 
-from ..errors import DataError, UsageError
+from ..errors import DataError
 from .messages import ScenarioPrediction
 
+# The values of Waymo's OccupancyFlowTaskConfig in the challenge. A scenario has ten past steps, the current one and 80
+# future ones. Every tenth future step is a waypoint, at which a square grid of cells is predicted.
 STEP_SECONDS = 0.1
+STEPS, NOW, STRIDE = 91, 10, 10
+WAYPOINT_STEPS = range(NOW + STRIDE, STEPS, STRIDE)
+WAYPOINTS = len(WAYPOINT_STEPS)
+SIDE, EGO_COLUMN, EGO_ROW = 256, 128, 192
+CELLS_PER_METRE = 3.2
 
 
-@dataclass(frozen=True)
-class Task:
-    """The fields of Waymo's OccupancyFlowTaskConfig. The defaults are the challenge's."""
-
-    num_past_steps: int = 10
-    num_future_steps: int = 80
-    num_waypoints: int = 8
-    cumulative_waypoints: bool = False
-    normalize_sdc_yaw: bool = True
-    grid_height_cells: int = 256
-    grid_width_cells: int = 256
-    sdc_y_in_grid: int = 192
-    sdc_x_in_grid: int = 128
-    pixels_per_meter: float = 3.2
-    agent_points_per_side_length: int = 48
-    agent_points_per_side_width: int = 16
-
-    def __post_init__(self) -> None:
-        if not 0 < self.num_waypoints <= self.num_future_steps or self.num_future_steps % self.num_waypoints:
-            raise UsageError("num_future_steps must be a multiple of num_waypoints")
-        if self.cumulative_waypoints and self.stride > self.num_past_steps + 1:
-            raise UsageError("cumulative waypoints need a waypoint's length of history")
-
-    @property
-    def stride(self) -> int:
-        """Steps from one waypoint to the next."""
-        return self.num_future_steps // self.num_waypoints
-
-    @property
-    def steps(self) -> int:
-        """Past, current and future steps. The current one has the index `num_past_steps`."""
-        return self.num_past_steps + 1 + self.num_future_steps
-
-    @property
-    def waypoint_steps(self) -> range:
-        return range(self.num_past_steps + self.stride, self.steps, self.stride)
-
-    def shape(self, channels: int) -> tuple[int, int, int, int]:
-        return self.num_waypoints, self.grid_height_cells, self.grid_width_cells, channels
-
-
-CHALLENGE = Task()
+def grid_shape(channels: int) -> tuple[int, int, int, int]:
+    return WAYPOINTS, SIDE, SIDE, channels
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,58 +58,57 @@ _LEVEL = 5  # On dense output, the fastest level that stays within 3% of the siz
 _OVERSIZE = 16  # A stream is inflated up to this many times the right size, so that its real size can be named.
 
 
-def pack(scenario_id: str, output: ModelOutput, *, logits: bool = False, task: Task = CHALLENGE) -> Message:
+def pack(scenario_id: str, output: ModelOutput, *, logits: bool = False) -> Message:
     """A ScenarioPrediction. NaN, a wrong shape or a probability outside 0..1 is a DataError."""
     prediction = ScenarioPrediction(scenario_id=scenario_id)
-    waypoints = [prediction.waypoints.add() for _ in range(task.num_waypoints)]
-    for name, array in _named_arrays(output, task).items():
+    waypoints = [prediction.waypoints.add() for _ in range(WAYPOINTS)]
+    for name, array in _named_arrays(output).items():
         field, channels = _LAYERS[name]
-        for waypoint, grid in zip(waypoints, _shaped(name, array, task.shape(channels)), strict=True):
+        for waypoint, grid in zip(waypoints, _shaped(name, array, grid_shape(channels)), strict=True):
             quantised = _quantise_flow(grid) if name == "flow" else _quantise_occupancy(name, grid, logits)
             setattr(waypoint, field, bytes(deflate.zlib_compress(quantised.tobytes(), _LEVEL)))
     return prediction
 
 
-def unpack(prediction: Message, task: Task = CHALLENGE) -> Grids:
+def unpack(prediction: Message) -> Grids:
     """The float32 grids that a ScenarioPrediction stands for."""
-    observed, occluded, flow = inflate(prediction, task)
+    observed, occluded, flow = inflate(prediction)
     return Grids(observed / np.float32(255), occluded / np.float32(255), flow.astype(np.float32))
 
 
-def inflate(prediction: Any, task: Task = CHALLENGE) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def inflate(prediction: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """A ScenarioPrediction's bytes: uint8 observed and occluded occupancy, and int8 flow."""
-    if len(prediction.waypoints) != task.num_waypoints:
-        raise DataError(f"wrong number of waypoints: {len(prediction.waypoints)}, not {task.num_waypoints}")
+    if len(prediction.waypoints) != WAYPOINTS:
+        raise DataError(f"wrong number of waypoints: {len(prediction.waypoints)}, not {WAYPOINTS}")
     observed, occluded, flow = (
-        np.stack([_inflate(waypoint, field, task.shape(channels)[1:]) for waypoint in prediction.waypoints])
+        np.stack([_inflate(waypoint, field, channels) for waypoint in prediction.waypoints])
         for field, channels in _LAYERS.values()
     )
     return observed, occluded, flow.view(np.int8)
 
 
-def _inflate(waypoint: Message, field: str, shape: tuple[int, int, int]) -> np.ndarray:
+def _inflate(waypoint: Message, field: str, channels: int) -> np.ndarray:
     if not waypoint.HasField(field):
         raise DataError(f"a waypoint has no {field}")
-    size, grid = shape[0] * shape[1] * shape[2], " x ".join(map(str, shape))
+    size, grid = SIDE * SIDE * channels, f"{SIDE} x {SIDE} x {channels}"
     try:
         data = deflate.zlib_decompress(getattr(waypoint, field), size * _OVERSIZE)
     except deflate.DeflateError:
         raise DataError(f"{field} is not a zlib stream, or its grid size is far over {grid}") from None
     if len(data) != size:
         raise DataError(f"wrong grid size: {field} holds {len(data):,} bytes, not {size:,} ({grid}, a byte each)")
-    return np.frombuffer(data, np.uint8).reshape(shape)
+    return np.frombuffer(data, np.uint8).reshape(SIDE, SIDE, channels)
 
 
-def _named_arrays(output: ModelOutput, task: Task) -> dict[str, object]:
+def _named_arrays(output: ModelOutput) -> dict[str, object]:
     if isinstance(output, Grids):
         return {name: getattr(output, name) for name in _LAYERS}
     if isinstance(output, Mapping):
         if missing := [name for name in _LAYERS if name not in output]:
             raise DataError(f"no array named {' or '.join(missing)}; found: {', '.join(output) or 'none'}")
         return {name: output[name] for name in _LAYERS}
-    waypoints, height, width, _ = task.shape(1)
-    stacked = _shaped("the array", output, (height, width, 4 * waypoints))
-    layers = np.ascontiguousarray(stacked.reshape(height, width, waypoints, 4).transpose(2, 0, 1, 3))
+    stacked = _shaped("the array", output, (SIDE, SIDE, 4 * WAYPOINTS))
+    layers = np.ascontiguousarray(stacked.reshape(SIDE, SIDE, WAYPOINTS, 4).transpose(2, 0, 1, 3))
     return dict(zip(_LAYERS, np.split(layers, [1, 2], axis=3), strict=True))
 
 

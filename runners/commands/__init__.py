@@ -1,1 +1,1 @@
-"""One module for each command. `register` adds its options; heavy imports wait until it runs."""
+"""The commands. Each imports what it needs only when it runs, so that the help is quick."""

@@ -3,12 +3,7 @@
 import argparse
 import shlex
 
-from .. import arguments
-
-_ABOUT = """\
-Generates a small DGP dataset in OUT/dataset, runs every job on it, and says where to look.
-Each command is shown as you would type it.
-"""
+from ..arguments import VERBOSE, Arg, command
 
 STEPS = (
     "waymo occupancy {out}/dataset --from constant-velocity -o {out}/occupancy --metadata {out}/entry.toml",
@@ -48,19 +43,21 @@ num_model_parameters = "0K"
 """
 
 
-def register(commands: arguments.Commands) -> None:
-    parser = commands.add_parser("demo", help="generate a small dataset and run every job on it", description=_ABOUT)
-    parser.add_argument("-o", "--out", default="scenebeam-demo", help="default: scenebeam-demo")
-    parser.add_argument("-v", "--verbose", action="store_true", help="show Beam's log, and tracebacks")
-    parser.set_defaults(command=run)
+@command(
+    "demo",
+    Arg("-o --out OUT", "The folder to write. The default is scenebeam-demo.", default="scenebeam-demo"),
+    VERBOSE,
+)
+def demo(args: argparse.Namespace) -> int:
+    """Generate a small dataset and run the other commands on it.
 
-
-def run(args: argparse.Namespace) -> int:
+    Generates a small DGP dataset in OUT/dataset, runs the other commands on it, and says which results to look at.
+    Each command is shown as you would type it. Nothing is downloaded.
+    """
     from ...core import storage
     from ...core.demo import DemoSpec
     from ...core.demo.dataset import write_dataset, write_nuscenes
     from ...core.storage import urls
-    from ..cli import main
 
     out = urls.given(args.out)
     shown = args.out.rstrip("/")
@@ -72,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
     for line in STEPS:
         argv = [word.format(out=shown) for word in line.split()]
         print(f"\n$ scenebeam {shlex.join(argv)}", flush=True)
-        if status := main([*argv, *(["--verbose"] if args.verbose else [])]):
+        if status := args.main([*argv, *(["--verbose"] if args.verbose else [])]):
             return status
     width = max(map(len, _TO_OPEN))
     print("\nLook at:", *(f"  {shown}/{path:{width}}  {what}" for path, what in _TO_OPEN.items()), sep="\n")

@@ -1,245 +1,247 @@
-"""`scenebeam waymo grids`, `occupancy`, `keypoints`, `check` and `score`."""
+"""The commands under `scenebeam waymo`."""
 
 import argparse
-import contextlib
 import sys
 import tempfile
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from ...core.errors import UsageError
 from .. import arguments
+from ..arguments import ON_ERROR, OUT, RUNNING, SHARD_SIZE, VERBOSE, Arg, Command, as_map, command, given
 
 if TYPE_CHECKING:
-    from ...core.dgp.selection import Selection, Source
-    from ...core.waymo.dgp_scene import DgpOptions
-    from ...core.waymo.jobs.score import ScoreJob
-    from ...core.waymo.messages import Challenge
-
-_ABOUT = "Writes, checks and scores submissions to Waymo's occupancy-flow and pose-estimation challenges."
-_GRIDS = """\
-Writes a training record for each scenario of Waymo's motion dataset: past occupancy and flow,
-the road graph and traffic lights, and the occupancy-flow targets. `open_export` reads them.
-
-  scenebeam waymo grids tf_example/training -o grids
-"""
-_OCCUPANCY = """\
-Writes and checks OUT/submission.tar.gz for the occupancy-flow challenge. --from is one of:
-
-  arrays             <scenario_id>.npz with observed_occupancy, occluded_occupancy and flow,
-                     or <scenario_id>.npy of 256 x 256 x 32 (the default)
-  constant-velocity  a baseline from the history of DGP scenes or Waymo motion records
-  autolabels/MODEL   a model's 3D boxes in a DGP dataset
-  labels             ground truth, from DGP 3D boxes or Waymo motion records
-  agents             ground truth, from DGP agent tracks
-
-  scenebeam waymo occupancy predictions -o entry --metadata entry.toml --scenario-ids ids.txt
-"""
-_KEYPOINTS = """\
-Writes and checks OUT/submission.tar.gz for the pose-estimation challenge. --from is one of:
-
-  arrays            <segment>/<microseconds>.npz with locations, visibility and boxes (the default)
-  autolabels/MODEL  a model's 3D key points in a DGP dataset
-  labels            ground truth, from DGP 3D key points
-  lidar_hkp         Parquet in the schema of Waymo's component of that name
-
-  scenebeam waymo keypoints poses -o entry --metadata entry.toml
-"""
-_CHECK = """\
-Names what would get an archive rejected, whoever made it. Reads it as a stream and extracts nothing.
-Exits with 1 if it finds anything.
-"""
-_SCORE = """\
-Scores an archive of either challenge with Waymo's metrics. With -o it also saves them and, for
-occupancy, a table of scenarios and a picture of one beside the truth.
-
-  scenebeam waymo score entry/submission.tar.gz --truth tf_example/validation
-"""
-_FILES = "a folder, a file or a quoted glob, or a DGP dataset; on disk, s3:// or gs://"
-
-
-def register(commands: arguments.Commands) -> None:
-    waymo = commands.add_parser("waymo", help="write, check and score Waymo challenge submissions", description=_ABOUT)
-    commands = waymo.add_subparsers(title="commands", metavar="COMMAND", required=True)
-
-    records = "motion records: a folder, a file or a quoted glob; on disk, s3:// or gs://"
-    grids = arguments.add_job(commands, "grids", "write training records for occupancy flow", _GRIDS, records)
-    formats = ("parquet", "tfrecord")
-    grids.add_argument("--format", type=str.lower, choices=formats, default="parquet", help="default: parquet")
-    grids.add_argument("--scenario-ids", metavar="FILE", help="write exactly these, listed one a line")
-    grids.add_argument("--limit", type=arguments.positive, metavar="N", help="only the first N files")
-    arguments.add_shard_size(grids)
-    grids.set_defaults(command=_write_grids)
-
-    occupancy = arguments.add_job(commands, "occupancy", "write an occupancy-flow submission", _OCCUPANCY, _FILES)
-    keypoints = arguments.add_job(commands, "keypoints", "write a pose-estimation submission", _KEYPOINTS, _FILES)
-    for parser in (occupancy, keypoints):
-        parser.add_argument("--metadata", required=True, metavar="FILE", help="TOML or JSON: account_name and so on")
-        parser.add_argument("--from", dest="origin", default="arrays", metavar="KIND", help="default: arrays")
-    occupancy.add_argument("--logits", action="store_true", help="the occupancy arrays are logits")
-    occupancy.add_argument("--scenario-ids", metavar="FILE", help="submit exactly these, listed one a line")
-    occupancy.set_defaults(command=_write_occupancy)
-    keypoints.set_defaults(command=_write_keypoints)
-
-    check = commands.add_parser("check", help="find what would get an archive rejected", description=_CHECK)
-    check.add_argument("archive", metavar="ARCHIVE")
-    check.add_argument("--scenario-ids", metavar="FILE", help="it must hold exactly these, listed one a line")
-    check.add_argument("-v", "--verbose", action="store_true", help="show tracebacks")
-    check.set_defaults(command=_check)
-
-    usage = "%(prog)s ARCHIVE --truth PATH [options]"
-    score = commands.add_parser("score", help="score an archive against labels", description=_SCORE, usage=usage)
-    score.add_argument("archive", metavar="ARCHIVE")
-    truths = "motion records, a folder with lidar_hkp and lidar_box, or a DGP dataset"
-    score.add_argument("--truth", dest="source", required=True, metavar="PATH", help=truths)
-    score.add_argument("--json", action="store_true", help="print the metrics message as JSON")
-    score.add_argument("-o", "--out", help="a folder to save the scores in")
-    score.add_argument("--scenario-ids", metavar="FILE", help="score exactly these, listed one a line")
-    score.add_argument("--picture", metavar="ID", help="the scenario for OUT/picture.png; default: the first")
-    score.set_defaults(command=_score)
-
-    for parser in (occupancy, keypoints, score):
-        arguments.add_dataset_options(parser, ("sensors",))
-        _add_dgp_options(parser)
-    for parser in (grids, occupancy, keypoints, score):
-        arguments.add_output_options(parser)
-        arguments.add_runner_options(parser)
-
-
-def _pairs(text: str) -> list[tuple[str, str]]:
-    pairs = [pair.rpartition("=") for pair in text.split(",") if pair.strip()]
-    if not pairs or not all(name.strip() for name, _, _ in pairs):
-        raise argparse.ArgumentTypeError(f"expected NAME=VALUE pairs, comma-separated, not {text!r}")
-    return [(name, value) for name, _, value in pairs]
+    from ...core.waymo.jobs.feeds import Scenes
 
 
 def _ego_box(text: str) -> tuple[float, ...]:
-    with contextlib.suppress(ValueError):
+    with suppress(ValueError):
         if len(numbers := tuple(map(float, text.split(",")))) in (2, 3):
             return (*numbers, 0.0)[:3]
     raise argparse.ArgumentTypeError(f"expected LENGTH,WIDTH or LENGTH,WIDTH,AHEAD in metres, not {text!r}")
 
 
-def _add_dgp_options(parser: arguments.Parser) -> None:
-    add = parser.add_argument_group("how to read DGP (give `score` the same)").add_argument
-    add("--time-scale", type=float, metavar="X", help="multiply timestamps by this: 0.1 for DDAD")
-    add("--current-time", type=float, metavar="SECONDS", help="the present, after a scene's start; default: 1")
-    add("--ego-box", type=_ego_box, metavar="L,W[,AHEAD]", help="the ego car in metres; default: 5.286,2.332,0")
-    add("--class-map", type=_pairs, action="extend", metavar="PAIRS", help="such as Lorry=vehicle,Trailer=ignore")
-    add("--joint-map", type=_pairs, action="extend", metavar="PAIRS", help="such as LHand=left_wrist,Head=head_center")
+_ARCHIVE = Arg("ARCHIVE", "A submission's .tar.gz file, for either challenge, on disk or in a bucket.")
+_SUBMITTING = (
+    Arg("SOURCE", "A folder, a file or a glob in quotes, on disk or in a bucket. --from says what it holds."),
+    OUT,
+    Arg(
+        "--metadata FILE",
+        "A TOML or JSON file that describes the entry. It needs account_name and unique_method_name. Occupancy also "
+        "needs num_model_parameters, uses_lidar_data, uses_camera_data and uses_public_model_pretraining.",
+        required=True,
+    ),
+    Arg("--from KIND", "What SOURCE holds, as listed above. The default is arrays.", dest="origin", default="arrays"),
+    ON_ERROR,
+)
+_READING_DGP = (
+    *arguments.SELECTING,
+    *arguments.ROOTS,
+    "how to read a DGP dataset (give the same options when you write a submission and when you score it)",
+    arguments.TIME_SCALE,
+    Arg("--current-time X", "Take the present to be X seconds after a scene's first sample. The default is 1."),
+    Arg(
+        "--ego-box L,W[,AHEAD]",
+        "The ego car's length and width, and how far its centre is ahead of the vehicle frame's origin, in metres. "
+        "The default is 5.286,2.332,0.",
+        type=_ego_box,
+    ),
+    Arg("--class-map PAIRS", "Treat classes as vehicle, pedestrian, cyclist or ignore, as in Lorry=vehicle."),
+    Arg("--joint-map PAIRS", "Treat key point classes as Waymo's joints, as in LHand=left_wrist,Eye=ignore."),
+)
 
 
-def _reading(args: argparse.Namespace) -> "tuple[Source, Selection, DgpOptions]":
-    """What to read, and how."""
+def _scenes(args: argparse.Namespace) -> "Scenes":
+    """The source as it would be read if it is a DGP dataset."""
     from ...core.waymo.dgp_scene import DgpOptions
+    from ...core.waymo.jobs.feeds import Scenes
 
-    given = {name: getattr(args, name) for name in ("time_scale", "current_time", "ego_box")}
-    maps = dict(args.class_map or ()), dict(args.joint_map or ())
-    options = DgpOptions(**{k: v for k, v in given.items() if v is not None}, class_map=maps[0], joint_map=maps[1])
-    return arguments.source_of(args), arguments.selection_of(args), options
-
-
-def _scenario_ids(args: argparse.Namespace) -> frozenset[str] | None:
-    from ...core.storage import urls
-    from ...core.waymo.messages import read_scenario_ids
-
-    return None if args.scenario_ids is None else read_scenario_ids(urls.given(args.scenario_ids))
-
-
-def _metadata(challenge: "Challenge", args: argparse.Namespace) -> bytes:
-    """Read before the source, so that no work is lost to it."""
-    from ...core.storage import urls
-    from ...core.waymo.messages import read_metadata
-
-    return read_metadata(urls.given(args.metadata), challenge).SerializeToString()
-
-
-def _write_grids(args: argparse.Namespace) -> int:
-    from ...core.waymo.jobs.files import MotionRecords
-    from ...core.waymo.jobs.grids import GridsJob
-    from ..launch import launch
-
-    feed = MotionRecords(source=args.source, limit=args.limit)
-    job = GridsJob(feed=feed, format=args.format, shard_size=args.shard_size, scenario_ids=_scenario_ids(args))
-    return launch("waymo", job, args)
-
-
-def _write_occupancy(args: argparse.Namespace) -> int:
-    from ...core.waymo.jobs.files import occupancy_feed, tidy_origin
-    from ...core.waymo.jobs.submit import OccupancyJob
-    from ..launch import launch
-
-    metadata, origin = _metadata("occupancy", args), tidy_origin("occupancy", args.origin)
-    feed = occupancy_feed(origin, *_reading(args))
-    job = OccupancyJob(
-        metadata=metadata, origin=origin, feed=feed, logits=args.logits, scenario_ids=_scenario_ids(args)
+    options = DgpOptions(
+        class_map=as_map("--class-map", args.class_map),
+        joint_map=as_map("--joint-map", args.joint_map),
+        **given(args, "time_scale", "current_time", "ego_box"),
     )
-    return launch("waymo", job, args)
-
-
-def _write_keypoints(args: argparse.Namespace) -> int:
-    from ...core.waymo.jobs.files import people_feed, tidy_origin
-    from ...core.waymo.jobs.submit import KeypointsJob
-    from ..launch import launch
-
-    metadata, origin = _metadata("keypoints", args), tidy_origin("keypoints", args.origin)
-    job = KeypointsJob(metadata=metadata, origin=origin, feed=people_feed(origin, *_reading(args)))
-    return launch("waymo", job, args)
+    return Scenes(source=arguments.source_of(args), selection=arguments.selection_of(args), options=options)
 
 
 def _archive(args: argparse.Namespace) -> str:
     from ...core import storage
 
-    url = storage.urls.given(args.archive)
-    if not storage.stat(url):
+    if not storage.stat(url := storage.urls.given(args.archive)):
         raise UsageError(f"{url} is not a file; name an archive, such as OUT/submission.tar.gz")
     return url
 
 
-def _check(args: argparse.Namespace) -> None:
+@command(
+    "grids",
+    Arg("SOURCE", "Waymo's motion records: a folder, a file or a glob in quotes, on disk or in a bucket."),
+    OUT,
+    Arg("--format {parquet,tfrecord}", "The format to write. The default is parquet.", default="parquet"),
+    Arg("--scenario-ids FILE", "Write exactly the scenarios in FILE, which has an id on each line."),
+    Arg("--limit N", "Read only the first N files."),
+    SHARD_SIZE,
+    ON_ERROR,
+    *RUNNING,
+)
+def grids(args: argparse.Namespace) -> int:
+    """Write training records for the occupancy-flow challenge.
+
+    Writes a training record for each scenario of Waymo's motion dataset. A record has the model's inputs (past
+    occupancy and flow, the road graph and the traffic lights) and its targets (future occupancy and flow). Read the
+    records in Python with scenebeam.core.datasets.open_export.
+
+      scenebeam waymo grids tf_example/training -o grids
+    """
+    from ...core.waymo.jobs.feeds import MotionRecords
+    from ...core.waymo.jobs.grids import GridsJob
+    from ...core.waymo.messages import read_scenario_ids
+    from ..launch import launch
+
+    feed, ids = MotionRecords(source=args.source, limit=args.limit), read_scenario_ids(args.scenario_ids)
+    return launch("waymo", GridsJob(feed=feed, format=args.format, shard_size=args.shard_size, scenario_ids=ids), args)
+
+
+@command(
+    "occupancy",
+    *_SUBMITTING,
+    Arg("--logits", "Apply a sigmoid to the occupancy arrays, because they hold logits and not probabilities."),
+    Arg("--scenario-ids FILE", "Submit exactly the scenarios in FILE, such as Waymo's testing_scenario_ids.txt."),
+    *_READING_DGP,
+    *RUNNING,
+)
+def occupancy(args: argparse.Namespace) -> int:
+    """Write a submission to the occupancy-flow challenge.
+
+    Writes OUT/submission.tar.gz, and checks it as `scenebeam waymo check` does. --from says what SOURCE holds:
+
+      arrays             Your model's output: <scenario_id>.npz files with the arrays
+                         observed_occupancy, occluded_occupancy and flow, or
+                         <scenario_id>.npy files of shape 256 x 256 x 32.
+      constant-velocity  Motion records or DGP. Submits a baseline forecast.
+      autolabels/MODEL   DGP. Submits the 3D boxes that this model predicted.
+      labels             Motion records or DGP. Submits the ground truth.
+      agents             DGP with agent tracks. Submits the ground truth.
+
+      scenebeam waymo occupancy predictions -o entry --metadata entry.toml --scenario-ids ids.txt
+    """
+    from ...core.waymo.jobs.feeds import OccupancyArrays, scenario_feed, tidy_origin
+    from ...core.waymo.jobs.submit import OccupancyJob
+    from ...core.waymo.messages import read_metadata, read_scenario_ids
+    from ..launch import launch
+
+    metadata = read_metadata(args.metadata, "occupancy").SerializeToString()
+    origin, scenes, ids = tidy_origin("occupancy", args.origin), _scenes(args), read_scenario_ids(args.scenario_ids)
+    feed = OccupancyArrays.instead_of(scenes) if origin == "arrays" else scenario_feed(origin, scenes)
+    job = OccupancyJob(metadata=metadata, origin=origin, feed=feed, logits=args.logits, scenario_ids=ids)
+    return launch("waymo", job, args)
+
+
+@command("keypoints", *_SUBMITTING, *_READING_DGP, *RUNNING)
+def keypoints(args: argparse.Namespace) -> int:
+    """Write a submission to the pose-estimation challenge.
+
+    Writes OUT/submission.tar.gz, and checks it as `scenebeam waymo check` does. --from says what SOURCE holds:
+
+      arrays            Your model's output: <segment>/<microseconds>.npz files with
+                        the arrays locations, visibility and optionally boxes.
+      autolabels/MODEL  DGP. Submits the 3D key points that this model predicted.
+      labels            DGP with 3D key points. Submits the ground truth.
+      lidar_hkp         Parquet files like those of Waymo Perception's lidar_hkp.
+
+      scenebeam waymo keypoints poses -o entry --metadata entry.toml
+    """
+    from ...core.waymo.jobs.feeds import people_feed, tidy_origin
+    from ...core.waymo.jobs.submit import KeypointsJob
+    from ...core.waymo.messages import read_metadata
+    from ..launch import launch
+
+    metadata = read_metadata(args.metadata, "keypoints").SerializeToString()
+    origin = tidy_origin("keypoints", args.origin)
+    job = KeypointsJob(metadata=metadata, origin=origin, feed=people_feed(origin, _scenes(args)))
+    return launch("waymo", job, args)
+
+
+@command(
+    "check",
+    _ARCHIVE,
+    Arg("--scenario-ids FILE", "Require exactly the scenarios in FILE, such as Waymo's testing_scenario_ids.txt."),
+    VERBOSE,
+)
+def check(args: argparse.Namespace) -> None:
+    """Find what would make Waymo reject a submission.
+
+    Checks the file names, the metadata and every prediction in an archive, which need not have been written by
+    scenebeam. It exits with 1 if it finds an error, and with 0 if there are only warnings. Nothing is extracted.
+    """
     from ...core.waymo.check import check_archive, rejection
+    from ...core.waymo.messages import read_scenario_ids
 
-    ids = _scenario_ids(args)
-    verdict = check_archive(_archive(args), ids)
-    for warning in verdict.warnings:
+    ids = read_scenario_ids(args.scenario_ids)
+    report = check_archive(_archive(args), ids)
+    for warning in report.warnings:
         print(f"Warning: {warning}")
-    if verdict.errors:
-        raise rejection(args.archive, verdict, "would be rejected")
-    print(f"{args.archive} is a well-formed {verdict.challenge} submission: {verdict.contents}")
-    if verdict.challenge == "occupancy" and ids is None:
-        print("Its ids were not compared with Waymo's list; --scenario-ids does that.")
+    if report.errors:
+        raise rejection(args.archive, report, "would be rejected")
+    print(f"{args.archive} is a well-formed {report.challenge} submission: {report.contents}")
+    if report.challenge == "occupancy" and ids is None:
+        print("To compare its scenario ids with Waymo's list, add --scenario-ids FILE.")
 
 
-def _score_job(args: argparse.Namespace) -> "ScoreJob":
-    from ...core.waymo.check import challenge_in
-    from ...core.waymo.jobs.files import people_feed, scenario_feed
-    from ...core.waymo.jobs.score import KeypointScoreJob, OccupancyScoreJob
+@command(
+    "score",
+    _ARCHIVE,
+    Arg(
+        "--truth PATH",
+        "The labels. For occupancy, they are Waymo's motion records or a DGP dataset. For keypoints, they are a folder "
+        "with Waymo Perception's lidar_hkp and lidar_box, or a DGP dataset.",
+        dest="source",
+        required=True,
+    ),
+    Arg("-o --out OUT", "Also save the scores in this folder, on disk or in a bucket."),
+    Arg("--json", "Print the metrics as JSON, and send the summary to stderr."),
+    Arg("--scenario-ids FILE", "Score exactly the scenarios in FILE, which has an id on each line."),
+    Arg("--picture ID", "The scenario to draw in OUT/picture.png. The default is the first."),
+    ON_ERROR,
+    *_READING_DGP,
+    *RUNNING,
+)
+def score(args: argparse.Namespace) -> int:
+    """Score a submission against labels, with Waymo's metrics.
 
-    if args.out is None and (args.picture or args.no_wait or args.runner in ("flink", "dataflow")):
-        raise UsageError("--picture, --no-wait and a cluster each need a folder to write to; add -o")
-    archive = _archive(args)
-    if challenge_in(archive) == "occupancy":
-        picture = None if args.out is None else args.picture or ""
-        feed = scenario_feed("labels", *_reading(args))
-        return OccupancyScoreJob(archive=archive, feed=feed, picture=picture, scenario_ids=_scenario_ids(args))
-    if args.picture or args.scenario_ids:
-        raise UsageError("--picture and --scenario-ids are for occupancy, and this archive holds keypoints")
-    return KeypointScoreJob(archive=archive, feed=people_feed("labels", *_reading(args)))
+    Prints the scores of an archive for either challenge. With -o it saves them in OUT/metrics.json. For occupancy it
+    then also writes the table `scores`, with a row for each scenario, and draws one scenario beside the truth. The
+    labels must cover the whole archive, unless you add --on-error skip or --scenario-ids.
 
-
-def _score(args: argparse.Namespace) -> int:
-    """Without -o the job runs in a temporary folder, of which the summary then says nothing."""
+      scenebeam waymo score entry/submission.tar.gz --truth tf_example/validation
+    """
     from ...core import storage
-    from ...core.waymo.jobs.score import METRICS_FILE
-    from ..launch import report, run_job
+    from ...core.waymo.jobs.score import METRICS_FILE, score_job
+    from ...core.waymo.messages import read_scenario_ids
+    from ..launch import launch
 
-    job = _score_job(args)
-    as_json = args.json and not args.dry_run and not args.no_wait
+    is_saved, as_json = args.out is not None, args.json and not args.dry_run and not args.no_wait
+    if not is_saved and (args.picture or args.no_wait or args.runner in ("flink", "dataflow")):
+        raise UsageError("--picture, --no-wait and a cluster each need a folder to write to; add -o")
+    picture = (args.picture or "") if is_saved else None
+    job = score_job(_archive(args), _scenes(args), picture, read_scenario_ids(args.scenario_ids))
+
+    def show(summary: str) -> None:
+        """Without -o the job runs in a temporary folder, which the summary must not point at."""
+        unsaved = () if is_saved else (args.out, "the table `rejected`")
+        lines = [line for line in summary.splitlines() if not any(mention in line for mention in unsaved)]
+        print(*lines, sep="\n", file=sys.stderr if as_json else sys.stdout)
+
     with tempfile.TemporaryDirectory(prefix="scenebeam-") as scratch:
-        unsaved = (scratch, "the table `rejected`") if args.out is None else ()
-        args.out = scratch if args.out is None else args.out
-        ending = run_job("waymo", job, args)
-        lines = [line for line in ending.summary.splitlines() if not any(mention in line for mention in unsaved)]
-        status = report(ending._replace(summary="\n".join(lines)), sys.stderr if as_json else sys.stdout)
+        args.out = args.out if is_saved else scratch
+        status = launch("waymo", job, args, show)
         if as_json and not status:
             print(storage.read(storage.urls.join(storage.urls.given(args.out), METRICS_FILE)).decode(), end="")
     return status
+
+
+_ABOUT = """Write, check and score submissions to Waymo's challenges.
+
+Writes training records, and writes, checks and scores submissions, for the occupancy-flow and pose-estimation
+challenges of the Waymo Open Dataset. It does not need TensorFlow.
+"""
+waymo = Command("waymo", _ABOUT, (grids, occupancy, keypoints, check, score))

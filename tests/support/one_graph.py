@@ -12,14 +12,13 @@ import apache_beam as beam
 
 from scenebeam.core.work.run import Run
 from scenebeam.runners import cli, engines
-from scenebeam.runners.launch import Ending
 
 
 def parse(argv):
     """The function that builds a command's graph, its job, and its arguments."""
-    with mock.patch("scenebeam.runners.launch.run_job", return_value=Ending(0, "")) as launch:
+    with mock.patch("scenebeam.runners.launch.launch", return_value=0) as launch:
         assert cli.main(argv) == 0
-    module, job, args = launch.call_args.args
+    module, job, args, *_ = launch.call_args.args
     return import_module(f"scenebeam.pipelines.{module}").build, job, args
 
 

@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from scenebeam.core.waymo.people import People
-from scenebeam.core.waymo.task import Grids, Task
+from scenebeam.core.waymo.task import Grids
 from scenebeam.core.waymo.tracks import STATE, Tracks
 
 from .shared import shared
@@ -29,12 +29,12 @@ def expected_json(name):
 
 
 def occupancy_case(name):
-    """A case's record in cases.json, its task and its tracks."""
+    """A case's record in cases.json and its tracks."""
     case = expected_json("occupancy/cases.json")[name]
     arrays = np.load(expected(f"occupancy/{case['tracks']}"))
     state = {key: arrays["bbox_yaw" if key == "yaw" else key] for key in STATE}
     tracks = Tracks(case["scenario_id"], int(arrays["sdc_index"]), arrays["type"], arrays["valid"], **state)
-    return case, Task(**case["config"]), tracks
+    return case, tracks
 
 
 def stored_prediction(case, kind):

@@ -27,7 +27,7 @@ def record(path):
     ],
 )
 def test_both_formats_give_the_official_tracks(case, path):
-    _, _, official = occupancy_case(case)
+    _, official = occupancy_case(case)
     tracks, agents = MotionRecord(record(path)).tracks(), len(official.type)
     assert (tracks.scenario_id, tracks.ego) == (official.scenario_id, official.ego)
     assert np.array_equal(tracks.type[:agents], official.type)

@@ -7,30 +7,30 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from scenebeam.core.errors import DataError, UsageError
+from scenebeam.core.errors import DataError
 from scenebeam.core.waymo.occupancy_metrics import COUNTERS, METRICS, mean_metrics, score_occupancy
 from scenebeam.core.waymo.render import render
-from scenebeam.core.waymo.task import Task, inflate, pack, unpack
+from scenebeam.core.waymo.task import inflate, pack, unpack
 from scenebeam.core.waymo.tracks import AgentType, Tracks, constant_velocity
 from support.waymo import expected, occupancy_case, stored_prediction
 
-SCORED = ["example", "scenario", "synthetic", "synthetic_short"]
+SCORED = ["example", "scenario", "synthetic"]
 FIELDS = {
     "observed_occupancy": "observed_vehicles_occupancy",
     "occluded_occupancy": "occluded_vehicles_occupancy",
     "flow": "all_vehicles_flow",
 }
-TINY = Task(num_future_steps=20, num_waypoints=2, grid_height_cells=2, grid_width_cells=3)
+GRIDS = (8, 256, 256)
 
 
-@pytest.mark.parametrize("name", [*SCORED, "example_cumulative"])
+@pytest.mark.parametrize("name", SCORED)
 def test_grids_match_waymo_s_bit_for_bit(name):
-    _, task, tracks = occupancy_case(name)
+    _, tracks = occupancy_case(name)
     official = np.load(expected(f"occupancy/{name}.truth.npz"))
     ours = {
         f"{kind.name.lower()}s_{layer}": grid
         for kind in (AgentType.VEHICLE, AgentType.PEDESTRIAN, AgentType.CYCLIST)
-        for layer, grid in vars(render(tracks, task, kind)).items()
+        for layer, grid in vars(render(tracks, kind)).items()
     }
     assert set(ours) == set(official)
     for key, grid in official.items():
@@ -41,14 +41,14 @@ def test_grids_match_waymo_s_bit_for_bit(name):
 @pytest.mark.parametrize("kind", ["perfect", "smooth", "blocks"])
 @pytest.mark.parametrize("name", SCORED)
 def test_packed_bytes_and_scores_match_waymo_s(name, kind):
-    case, task, tracks = occupancy_case(name)
-    official, prediction, truth = case["predictions"][kind], stored_prediction(name, kind), render(tracks, task)
-    packed = pack("id", prediction, task=task)
+    case, tracks = occupancy_case(name)
+    official, prediction, truth = case["predictions"][kind], stored_prediction(name, kind), render(tracks)
+    packed = pack("id", prediction)
     for layer, field in FIELDS.items():
         decoded = b"".join(zlib.decompress(getattr(waypoint, field)) for waypoint in packed.waypoints)
         assert hashlib.sha256(decoded).hexdigest() == official["quantised_sha256"][layer]
     assert score_occupancy(truth, prediction) == pytest.approx(official["float"], abs=1e-5, rel=1e-6)
-    assert score_occupancy(truth, unpack(packed, task)) == pytest.approx(official["quantised"], abs=1e-5, rel=1e-6)
+    assert score_occupancy(truth, unpack(packed)) == pytest.approx(official["quantised"], abs=1e-5, rel=1e-6)
 
 
 def convoy(steps=91):
@@ -90,50 +90,45 @@ def test_a_valid_state_must_be_finite():
         replace(convoy(), yaw=np.full((2, 91), np.nan, np.float32))
 
 
-def test_waypoints_must_divide_the_future():
-    with pytest.raises(UsageError, match="multiple"):
-        Task(num_waypoints=7)
-
-
 def test_scenarios_are_averaged_and_their_waypoints_counted():
     scenarios = [dict.fromkeys(METRICS, value) | dict.fromkeys(COUNTERS, 8) for value in (0.25, 1.0)]
     metrics = mean_metrics(scenarios)
     assert (metrics.vehicles_flow_epe, metrics.num_waypoints_with_flow) == (0.625, 16)
 
 
-def tiny(**changes):
-    blank = np.zeros((2, 2, 3), np.float32)
-    return {"observed_occupancy": blank, "occluded_occupancy": blank, "flow": np.zeros((2, 2, 3, 2))} | changes
+def blank(**changes):
+    empty = np.zeros(GRIDS, np.float32)
+    return {"observed_occupancy": empty, "occluded_occupancy": empty, "flow": np.zeros((*GRIDS, 2))} | changes
 
 
 def test_the_tutorial_s_layout_interleaves_four_channels_a_waypoint():
-    output = np.zeros((1, 2, 3, 8), np.float32)
-    output[0, 1, 2, 4:] = [np.log(3), -np.inf, -2.5, 300]
-    observed, occluded, flow = inflate(pack("id", output, logits=True, task=TINY), TINY)
+    output = np.zeros((1, 256, 256, 32), np.float32)
+    output[0, 1, 2, 4:8] = [np.log(3), -np.inf, -2.5, 300]
+    observed, occluded, flow = inflate(pack("id", output, logits=True))
     assert (observed[1, 1, 2, 0], occluded[1, 1, 2, 0], flow[1, 1, 2].tolist()) == (191, 0, [-2, 127])
     assert (observed[0] == 128).all()
 
 
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.float16, ">f8"])
 def test_any_real_type_in_any_memory_order_packs_alike(dtype):
-    grid = (np.arange(12).reshape(2, 2, 3) % 5 == 0).astype(dtype, order="F")
-    observed, _, _ = inflate(pack("id", tiny(observed_occupancy=grid), task=TINY), TINY)
-    assert np.flatnonzero(observed == 255).tolist() == [0, 5, 10]
+    grid = np.isin(np.arange(2**19), [0, 5, 300, 70_000]).reshape(GRIDS).astype(dtype, order="F")
+    observed, _, _ = inflate(pack("id", blank(observed_occupancy=grid)))
+    assert np.flatnonzero(observed == 255).tolist() == [0, 5, 300, 70_000]
 
 
 @pytest.mark.parametrize(
     ("output", "message"),
     [
-        (tiny(observed_occupancy=np.full((2, 2, 3), 1.01)), "observed_occupancy .* outside 0..1.*--logits"),
-        (tiny(occluded_occupancy=np.full((2, 2, 3), -0.01)), "occluded_occupancy .* outside 0..1"),
-        (tiny(observed_occupancy=np.full((2, 2, 3), np.nan)), "observed_occupancy holds NaN"),
-        (tiny(flow=np.full((2, 2, 3, 2), np.inf)), "flow holds NaN or infinity"),
-        (tiny(flow=np.zeros((2, 2, 2, 3))), r"flow has the shape \(2, 2, 2, 3\), not \(2, 2, 3, 2\)"),
-        (tiny(flow=np.zeros((2, 2, 3, 2), complex)), "not real numbers"),
+        (blank(observed_occupancy=np.broadcast_to(1.01, GRIDS)), "observed_occupancy .* outside 0..1.*--logits"),
+        (blank(occluded_occupancy=np.broadcast_to(-0.01, GRIDS)), "occluded_occupancy .* outside 0..1"),
+        (blank(observed_occupancy=np.broadcast_to(np.nan, GRIDS)), "observed_occupancy holds NaN"),
+        (blank(flow=np.broadcast_to(np.inf, (*GRIDS, 2))), "flow holds NaN or infinity"),
+        (blank(flow=np.zeros((2, *GRIDS))), r"flow has the shape \(2, 8, 256, 256\), not \(8, 256, 256, 2\)"),
+        (blank(flow=np.zeros((*GRIDS, 2), complex)), "not real numbers"),
         ({"observed_occupancy": 0, "arr_0": 0}, "no array named occluded_occupancy or flow; found: .*arr_0"),
-        (np.zeros((8, 2, 3)), r"the array has the shape \(8, 2, 3\), not \(2, 3, 8\)"),
+        (np.zeros((32, 256, 256)), r"the array has the shape \(32, 256, 256\), not \(256, 256, 32\)"),
     ],
 )
 def test_bad_output_is_refused(output, message):
     with pytest.raises(DataError, match=message):
-        pack("id", output, task=TINY)
+        pack("id", output)

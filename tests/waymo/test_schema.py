@@ -1,11 +1,9 @@
-import dataclasses
-
 import numpy as np
 import pytest
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
 
 from scenebeam.core.schema import enum_numbers, message_class
-from scenebeam.core.waymo.task import CHALLENGE
+from scenebeam.core.waymo import task
 from support.protos import SHIPPED
 from support.waymo import expected_json
 
@@ -73,7 +71,10 @@ def test_the_perception_messages_have_the_official_numbers():
         compare(message_class(f"waymo.perception.{name}").DESCRIPTOR, f"waymo.open_dataset.{name}")
 
 
-def test_the_default_task_is_the_config_message_s_default():
+def test_the_task_is_the_config_message_s_default():
     config = message_class("waymo.open_dataset.OccupancyFlowTaskConfig")()
-    defaults = {field.name: field.default_value for field in config.DESCRIPTOR.fields}
-    assert dataclasses.asdict(CHALLENGE) == pytest.approx(defaults)
+    timeline = config.num_past_steps, config.num_past_steps + 1 + config.num_future_steps, config.num_waypoints
+    assert timeline == (task.NOW, task.STEPS, task.WAYPOINTS)
+    assert config.grid_height_cells == config.grid_width_cells == task.SIDE
+    place = config.sdc_x_in_grid, config.sdc_y_in_grid, config.pixels_per_meter
+    assert place == pytest.approx((task.EGO_COLUMN, task.EGO_ROW, task.CELLS_PER_METRE))

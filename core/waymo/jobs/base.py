@@ -2,26 +2,36 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import ClassVar, Generic, Self
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import msgspec
 
 from ...dgp.selection import require_known
 from ...errors import DataError
-from ...work.job import InputSource, Ref, Work
+from ...work.job import InputSource, Work
 from ...work.pending_commit import PendingCommit, Verdict
 from ...work.receipts import Done
-from ...work.run import OutputSpec, Run, as_options
+from ...work.run import Options, OutputSpec, Run, as_options
 from ...work.units import Input, Unit, digest
 from ...work.workspace import Workspace
 from ..check import some
-from .feeds import F, Notes, Scenes, T
+from .feeds import FileFeed, Notes, Scenes
 
 _SKIPPED_SHOWN = 20
 
 
-class FedJob(Work[Ref, Input, T, T], Generic[F, T], kw_only=True):
-    """A job that is its own work, and whose `feed` lists and reads the source.
+class UnitResult(msgspec.Struct, kw_only=True):
+    """Each job adds fields of its own."""
+
+    notes: Notes = msgspec.field(default_factory=Notes)
+
+
+F = TypeVar("F", bound=Scenes | FileFeed)
+T = TypeVar("T", bound=UnitResult)
+
+
+class WaymoJob(Work[Any, Input, T, T], Generic[F, T], kw_only=True):
+    """A job that is its own work, and whose `feed` lists and reads the source. It takes only the `scenario_ids`.
 
     A scene is never cut, and one that two splits list is done once.
     """
@@ -29,20 +39,30 @@ class FedJob(Work[Ref, Input, T, T], Generic[F, T], kw_only=True):
     name: ClassVar[str]
 
     feed: F
+    scenario_ids: frozenset[str] | None = None
 
     @property
-    def inputs(self) -> InputSource[Ref]:
+    def inputs(self) -> InputSource[Any]:
         return self.feed
 
     @property
     def work(self) -> Self:
         return self
 
-    def spec(self) -> OutputSpec:
-        fields = {name: value for name, value in as_options(self.feed).items() if name != "source"}
-        return OutputSpec(job=self.name, noun=self.feed.noun, settings={"input": type(self.feed).__name__, **fields})
+    @property
+    def ids_option(self) -> Options:
+        """The list of scenario ids, as an output's configuration names it."""
+        ids = self.scenario_ids
+        return {"--scenario-ids": f"a list of {len(ids):,} ({digest(ids)[:8]})" if ids else None}
 
-    def as_input(self, ref: Ref) -> Input:
+    def spec_with(self, settings: Options, **fields: Any) -> OutputSpec:
+        """From the settings and the fields of the `OutputSpec` that are particular to one job."""
+        feed = {name: value for name, value in as_options(self.feed).items() if name != "source"}
+        ids = self.scenario_ids and digest(self.scenario_ids)
+        settings = {"input": type(self.feed).__name__, **feed, **settings, "scenario_ids": ids}
+        return OutputSpec(job=self.name, noun=self.feed.noun, settings=settings, **fields)
+
+    def as_input(self, ref: Any) -> Input:
         item = self.feed.as_input(ref)
         return msgspec.structs.replace(item, splits=item.splits[:1], most_pieces=1)
 
@@ -54,18 +74,15 @@ class FedJob(Work[Ref, Input, T, T], Generic[F, T], kw_only=True):
         if run.on_error == "fail" and any(each.receipt.problems for each in done):
             return PendingCommit()
         done = sorted(done, key=lambda each: (each.unit.splits, each.unit.inputs[0].name))
-        return self.finish(done, [result for each in done for result in each.results(self)], run)
+        results = [result for each in done for result in each.results(self)]
+        notes = Notes().merge(result.notes for result in results)
+        if notes.classes and isinstance(self.feed, Scenes):  # Only now can a misspelt class in a map be told.
+            require_known("class", [*self.feed.options.class_map, *self.feed.options.joint_map], notes.classes)
+        return self.finish(done, results, notes, run)
 
-    def finish(self, done: list[Done[Input]], results: list[T], run: Run) -> PendingCommit:
-        """Is given each unit and its result, in the order of the source."""
+    def finish(self, done: list[Done[Input]], results: list[T], notes: Notes, run: Run) -> PendingCommit:
+        """Is given each unit and its result, in the order of the source, and the notes of them all."""
         raise NotImplementedError
-
-    def merged_notes(self, notes: Iterable[Notes]) -> Notes:
-        """Only now are all class names known, so this is where a misspelt one in a map is refused."""
-        whole = Notes().merge(notes)
-        if whole.classes and isinstance(self.feed, Scenes):
-            require_known("class", [*self.feed.options.class_map, *self.feed.options.joint_map], whole.classes)
-        return whole
 
 
 def listing(what: str, names: Iterable[str]) -> list[str]:
@@ -74,9 +91,8 @@ def listing(what: str, names: Iterable[str]) -> list[str]:
     return [f"{what}: {some(names)}"] if names else []
 
 
-def describe_ids(ids: frozenset[str] | None) -> str | None:
-    """A list of scenario ids, as an output's configuration names it."""
-    return f"a list of {len(ids):,} ({digest(ids)[:8]})" if ids else None
+def missing_ids(wanted: frozenset[str] | None, present: Iterable[str]) -> list[str]:
+    return listing("scenario ids of the list are missing", set(wanted or ()).difference(present))
 
 
 def repeated(keys: Iterable[str]) -> set[str]:

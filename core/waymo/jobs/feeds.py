@@ -1,43 +1,77 @@
-"""What a Waymo job asks of its source, which is called a feed, and the feed of DGP scenes."""
+"""The sources of the Waymo jobs, which are called feeds: DGP scenes, a model's arrays, motion records and Parquet.
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+A feed lists its inputs as any `InputSource` does. It then gives the `scenarios` or the `frames` of a unit of them.
+"""
+
+import posixpath
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import msgspec
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.unknown_fields import UnknownFieldSet
 
+from ... import storage
+from ...arrays import Npz, read_npy
 from ...dgp.inputs import SceneSource
 from ...dgp.kinds import KINDS
-from ...dgp.scan import SceneInput, SceneUnit, open_scenes
-from ...dgp.scene import Scene
-from ...dgp.selection import SceneRef
-from ...errors import DataError
+from ...dgp.scan import SceneInput, open_scenes
+from ...dgp.selection import UNSPLIT, SceneRef, Selection, Source
+from ...dgp.source import find_scenes
+from ...errors import DataError, MissingFileError, UsageError
+from ...limits import MB
 from ...model.labels import BOXES_3D
-from ...problems import Guard, Problem, Report, raise_problem
-from ...work.job import InputSource
+from ...problems import Guard, Problem, raise_problem
+from ...schema.records import fold
+from ...storage import Entry, patterns, urls
+from ...storage.fingerprints import Fingerprint
+from ...tfrecord import read_records
 from ...work.pending_commit import count
+from ...work.run import Origin
 from ...work.units import Input, Unit
 from ...work.workspace import Workspace
 from ..dgp_people import scene_people
 from ..dgp_scene import DgpOptions, WaymoScene
 from ..dgp_tracks import scene_tracks
-from ..people import FrameKey, People
-from ..tracks import Tracks
+from ..messages import Challenge, frame_time, id_in, parse, require_valid_id
+from ..people import FrameKey, People, read_people
+from ..task import ModelOutput
+from ..tracks import MotionRecord, Tracks
+
+_RECORD_BYTES = 256 * MB
+# The number and wire type of a v1 Frame's context and timestamp_micros. A Scenario's field 2 is no integer.
+_V1_FRAME_FIELDS = {(1, 2), (2, 0)}
+_ORIGINS: dict[Challenge, tuple[str, ...]] = {
+    "occupancy": ("arrays", "labels", "agents", "autolabels/MODEL", "constant-velocity"),
+    "keypoints": ("arrays", "labels", "autolabels/MODEL", "lidar_hkp"),
+}
 
 T = TypeVar("T")
-PeopleByFrame = dict[FrameKey, People | None]
+FeedUnit = Unit[Any]
+"""Of the inputs that the same feed made."""
+Frames = dict[FrameKey, People | None]
 """`None` marks a frame that has no key point labels, which differs from one with no people."""
 
 
-class Pending(NamedTuple, Generic[T]):
-    """A scenario or some frames, loaded only if wanted. `input` names the scene or file, and `path` is to blame."""
+class Item(NamedTuple, Generic[T]):
+    """A scenario or some frames, loaded only if wanted. A `DataError` within its `guard` rejects this item alone."""
 
     key: str
-    input: str
-    path: str
+    guard: AbstractContextManager[None]
     load: Callable[[], T]
+
+
+@contextmanager
+def _guard(space: Workspace, input_name: str, path: str, role: str) -> Iterator[None]:
+    """`path` is blamed for an error that names no file."""
+    with Guard(space.report, input_name, role):
+        try:
+            yield
+        except DataError as error:
+            raise DataError(error.reason, error.path or path, error.fault) from None
 
 
 class Notes(msgspec.Struct):
@@ -48,58 +82,24 @@ class Notes(msgspec.Struct):
 
     def merge(self, others: Iterable["Notes"]) -> Self:
         for other in others:
-            self.note_classes(other.classes)
+            for name, use in other.classes.items():
+                self.classes[name] = max(use, self.classes.get(name, ""))
             self.unwanted += other.unwanted
         return self
 
-    def note_classes(self, classes: dict[str, str]) -> None:
-        for name, use in classes.items():
-            self.classes[name] = max(use, self.classes.get(name, ""))
+    def only(self, wanted: Container[str] | None, items: Iterable[Item[T]]) -> Iterator[Item[T]]:
+        """The items that are wanted, or with `None` all. The others are counted."""
+        for item in items:
+            if wanted is None or item.key in wanted:
+                yield item
+            else:
+                self.unwanted += 1
 
-    def lines(self, why_unwanted: str) -> list[str]:
+    def lines(self, why_unwanted: str = "outside the list") -> list[str]:
         titles = {"vehicle": "Drawn as vehicles", "joint": "Taken as joints", "ignored": "Classes left out"}
         by_use = {use: sorted(name for name in self.classes if self.classes[name] == use) for use in titles}
         lines = [f"{titles[use]}: {', '.join(names)}" for use, names in by_use.items() if names]
         return lines + [f"Left out {count(self.unwanted, 'scenario')} {why_unwanted}"] * bool(self.unwanted)
-
-
-FeedUnit = Unit[Any]
-"""Of the inputs that the same feed made."""
-
-
-class Feed(InputSource[Any], Protocol):
-    """A source that also costs its references, which are of a type of its own."""
-
-    noun: ClassVar[str]
-
-    def as_input(self, ref: Any) -> Input: ...
-
-
-F = TypeVar("F", bound=Feed)
-
-
-class ScenarioFeed(Feed, Protocol):
-    def scenarios(self, unit: FeedUnit, space: Workspace, notes: Notes, future: bool) -> Iterator[Pending[Tracks]]:
-        """A unit's scenarios. Without `future`, only their history need exist."""
-        ...
-
-
-class PeopleFeed(Feed, Protocol):
-    def frames(
-        self, unit: FeedUnit, space: Workspace, notes: Notes, as_truth: bool
-    ) -> Iterator[Pending[PeopleByFrame]]:
-        """A unit's frames. Truth also has the people without joints, and a box for everyone."""
-        ...
-
-
-@contextmanager
-def rejecting(space: Workspace, name: str, path: str, role: str) -> Iterator[None]:
-    """A `DataError` in the block rejects this item, and the unit goes on to the next."""
-    with Guard(space.report, name, role):
-        try:
-            yield
-        except DataError as error:
-            raise DataError(error.reason, error.path or path, error.fault) from None
 
 
 class Scenes(SceneSource, kw_only=True):
@@ -111,59 +111,341 @@ class Scenes(SceneSource, kw_only=True):
     model: str = ""
     agents: bool = False
 
-    def __post_init__(self) -> None:
-        self.selection = replace(self.selection, autolabels=(self.model,) if self.model else ())
+    def read_as(self, origin: str) -> Self:
+        """With the labels that a value of `--from` asks for."""
+        model = origin.partition("/")[2]
+        selection = replace(self.selection, autolabels=(model,) if model else ())
+        return msgspec.structs.replace(self, selection=selection, model=model, agents=origin == "agents")
 
     def as_input(self, ref: SceneRef) -> SceneInput:
         return SceneInput.of(ref, payloads=())
 
-    def scenarios(self, unit: SceneUnit, space: Workspace, notes: Notes, future: bool) -> Iterator[Pending[Tracks]]:
-        return self._items(unit, space, notes, partial(scene_tracks, future=future, agents=self.agents))
+    def scenarios(self, unit: FeedUnit, space: Workspace, notes: Notes, future: bool) -> Iterator[Item[Tracks]]:
+        """Without `future`, only the scenarios' history need exist."""
+        return self._items(unit, space, notes, "scenario", partial(scene_tracks, future=future, agents=self.agents))
 
-    def frames(
-        self, unit: SceneUnit, space: Workspace, notes: Notes, as_truth: bool
-    ) -> Iterator[Pending[PeopleByFrame]]:
-        def read(source: WaymoScene) -> PeopleByFrame:
+    def frames(self, unit: FeedUnit, space: Workspace, notes: Notes, as_truth: bool) -> Iterator[Item[Frames]]:
+        """Truth also has the people without joints, and a box for everyone."""
+
+        def read(source: WaymoScene) -> Frames:
             return {(source.id, time): people for time, people in scene_people(source, as_truth=as_truth)}
 
-        return self._items(unit, space, notes, read)
+        return self._items(unit, space, notes, "people", read)
 
     def _items(
-        self, unit: SceneUnit, space: Workspace, notes: Notes, read: Callable[[WaymoScene], T]
-    ) -> Iterator[Pending[T]]:
+        self, unit: FeedUnit, space: Workspace, notes: Notes, role: str, read: Callable[[WaymoScene], T]
+    ) -> Iterator[Item[T]]:
+        def load(source: WaymoScene, problems: list[Problem]) -> T:
+            """Any bad file rejects its scene, since the rest would pass for the whole truth. All are reported."""
+            try:
+                loaded = read(source)
+                notes.merge([Notes(self._mappable_classes(source))])
+            except DataError:
+                _reject(problems, space)
+                raise
+            _reject(problems, space)
+            notes.merge([Notes(source.classes)])
+            return loaded
+
         for span in open_scenes(unit, space):
             problems: list[Problem] = []
-            scene = span.scene.reporting_to(problems.append)
+            ref, scene = span.scene.ref, span.scene.reporting_to(problems.append)
             source = WaymoScene(scene, self.options, self.model, self.selection.sensors)
-            load = partial(_load, source, read, notes, problems, space.report)
-            yield Pending(source.id, scene.ref.name, scene.ref.url or scene.ref.folder, load)
+            yield Item(source.id, _guard(space, ref.name, ref.url or ref.folder, role), partial(load, source, problems))
+
+    def _mappable_classes(self, source: WaymoScene) -> dict[str, str]:
+        """The classes that a map may name, whether or not any label has them."""
+        has_map = self.options.class_map or self.options.joint_map
+        owners = (source.scene, *source.scene.autolabels.values()) if has_map else ()
+        ontologies = (owner.ontology(KINDS[key]) for owner in owners for key in (BOXES_3D, "key_point_3d"))
+        return {item.name: "" for ontology in ontologies for item in ontology.classes.values()}
 
 
-def _load(
-    source: WaymoScene, read: Callable[[WaymoScene], T], notes: Notes, problems: list[Problem], report: Report
-) -> T:
-    """Every bad file is reported, and any one of them rejects the scene: the rest would pass for the whole truth."""
-    try:
-        loaded = read(source)
-        if source.options.class_map or source.options.joint_map:
-            notes.note_classes(dict.fromkeys(_class_names(source.scene), ""))
-    except DataError:
-        _reject(problems, report)
-        raise
-    _reject(problems, report)
-    notes.note_classes(source.classes)
-    return loaded
-
-
-def _class_names(scene: Scene) -> Iterator[str]:
-    for owner in (scene, *scene.autolabels.values()):
-        for key in (BOXES_3D, "key_point_3d"):
-            yield from (item.name for item in owner.ontology(KINDS[key]).classes.values())
-
-
-def _reject(problems: list[Problem], report: Report) -> None:
+def _reject(problems: list[Problem], space: Workspace) -> None:
     """Raises the first of any problems, and reports the others."""
     for problem in problems[1:]:
-        report(problem)
+        space.report(problem)
     if problems:
         raise_problem(problems[0])
+
+
+class FileGroup(Input, frozen=True, kw_only=True):
+    """Files that are read together, by their whole URLs. A listing tells all about them, so it is its own reference."""
+
+    files: tuple[Entry, ...]
+    origin: Origin
+
+
+def _find_files(location: str, deep: bool) -> tuple[str, list[Entry]]:
+    """The folder where a file, folder or glob starts, and its files that are not hidden, by whole URL."""
+    storage.require_readable(location)
+    if entry := storage.stat(location):
+        return urls.parent(location), [entry._replace(path=location)]
+    if any(listing := storage.children(location)):
+        entries = storage.walk(location) if deep else listing.files
+        shown = (entry for entry in entries if "/." not in f"/{entry.path}")
+        return location, [entry._replace(path=urls.join(location, entry.path)) for entry in shown]
+    if not patterns.is_pattern(location):
+        storage.require_bucket(location)
+        raise UsageError(f"{location} does not exist, or is empty")
+    root, matches = patterns.expand(location)
+    found = storage.concurrently(lambda url: _find_files(url, deep)[1], matches, root)
+    return root, sorted({entry for entries in found for entry in entries})
+
+
+class FileFeed(msgspec.Struct, kw_only=True):
+    """`source` is a file, a folder or a glob. `limit` takes its first few inputs."""
+
+    noun: ClassVar[str] = "file"
+    expected: ClassVar[str]
+    """What the source should hold, for the message if it holds none."""
+    is_nested: ClassVar[bool] = False
+    least_cost: ClassVar[int] = MB // 16
+    """What a file costs, however small it is."""
+
+    source: str
+    limit: int | None = None
+
+    def __post_init__(self) -> None:
+        self.source = urls.given(self.source)
+
+    @classmethod
+    def instead_of(cls, scenes: Scenes) -> Self:
+        """The same source, read as files."""
+        location, limit = scenes.source.location, scenes.selection.limit
+        if scenes != Scenes(source=Source(location), selection=Selection(limit=limit)):
+            raise UsageError(f"options such as --split and --time-scale are for DGP, which {location} is not read as")
+        return cls(source=location, limit=limit)
+
+    @classmethod
+    def found_in(cls, location: str) -> dict[str, list[Entry]]:
+        """The groups that it would read there."""
+        return cls(source=location).group(*_find_files(location, cls.is_nested))
+
+    def group(self, root: str, files: list[Entry]) -> dict[str, list[Entry]]:
+        """Of all the files in the source, those to read together, by the URL that names each group."""
+        raise NotImplementedError
+
+    def locations(self) -> list[str]:
+        return [self.source]
+
+    def find(self) -> list[FileGroup]:
+        root, listed = _find_files(self.source, self.is_nested)
+        if not (groups := self.group(root, listed)):
+            raise UsageError(f"{self.source} holds no {self.expected}")
+        origin = Origin(self.source, (self.source,), {"--limit": self.limit})
+        return [
+            FileGroup(
+                name=name,
+                files=tuple(files),
+                origin=origin,
+                splits=(UNSPLIT,),
+                root=root,
+                fingerprint=Fingerprint.of((file.path, file) for file in files),
+                size=sum(file.size for file in files),
+                cost=sum(max(file.size, self.least_cost) for file in files),
+            )
+            for name, files in sorted((urls.relative(url, root), groups[url]) for url in groups)[: self.limit]
+        ]
+
+    def with_listings(self, refs: Sequence[FileGroup], out: str) -> Sequence[FileGroup]:
+        return refs
+
+    def check(self, refs: Sequence[FileGroup]) -> None:
+        """Files offer no names to select by."""
+
+    def as_input(self, ref: FileGroup) -> FileGroup:
+        return ref
+
+
+def _stem(url: str) -> str:
+    return posixpath.splitext(urls.name(url))[0]
+
+
+def scenario_id_of(url: str) -> str:
+    """The id that a file of arrays is named after."""
+    return id_in(_stem(url))
+
+
+def _urls(unit: Unit[FileGroup]) -> list[tuple[str, str]]:
+    """Each file of a unit, after the name of its input."""
+    return [(item.name, file.path) for item in unit.inputs for file in item.files]
+
+
+class OccupancyArrays(FileFeed, kw_only=True):
+    """`<scenario_id>.npz` or `.npy`."""
+
+    expected: ClassVar[str] = "<scenario_id>.npz or .npy files; for a DGP dataset or motion records, give --from"
+    least_cost: ClassVar[int] = 8 * MB
+
+    def group(self, root: str, files: list[Entry]) -> dict[str, list[Entry]]:
+        return {file.path: [file] for file in files if urls.suffix(file.path) in (".npz", ".npy")}
+
+    def outputs(self, unit: FeedUnit, space: Workspace, wanted: frozenset[str] | None) -> Iterator[Item[ModelOutput]]:
+        def load(url: str) -> ModelOutput:
+            require_valid_id(scenario_id_of(url))
+            return (Npz if urls.suffix(url) == ".npz" else read_npy)(space.files.read(url), url)
+
+        space.files.expect(url for _, url in _urls(unit) if wanted is None or scenario_id_of(url) in wanted)
+        for name, url in _urls(unit):
+            yield Item(scenario_id_of(url), _guard(space, name, url, "scenario"), partial(load, url))
+
+
+class MotionRecords(FileFeed, kw_only=True):
+    """TFRecord files of `tf.Example` or `Scenario`. In a folder, they are those with `tfrecord` in their names."""
+
+    expected: ClassVar[str] = "motion records: files with `tfrecord` in their names, directly in the folder"
+
+    def group(self, root: str, files: list[Entry]) -> dict[str, list[Entry]]:
+        named = [file for file in files if "tfrecord" in urls.name(file.path).lower()]
+        if not named and root != self.source and files and _first_record(files[0].path):
+            named = files
+        return {file.path: [file] for file in named}
+
+    def scenarios(self, unit: FeedUnit, space: Workspace, notes: Notes, future: bool) -> Iterator[Item[Tracks]]:
+        return self.records(unit, space, MotionRecord.tracks)
+
+    def records(self, unit: FeedUnit, space: Workspace, load: Callable[[MotionRecord], T]) -> Iterator[Item[T]]:
+        for name, url in _urls(unit):
+            with _guard(space, name, url, "records"), storage.open_file(url) as file:
+                space.files.require(url)  # So that the receipt knows which version this is.
+                space.files.count += 1
+                for position, data in enumerate(read_records(file, url, _RECORD_BYTES)):
+                    if position == 0:
+                        _refuse_v1_frame(data, url)
+                    space.files.size += len(data)
+                    with _guard(space, name, url, "records"):
+                        record = MotionRecord(data)
+                        yield Item(record.scenario_id, _guard(space, name, url, "scenario"), partial(load, record))
+
+
+def _first_record(url: str) -> bytes:
+    """Empty unless the file is a TFRecord file."""
+    with storage.open_file(url) as file, suppress(DataError):
+        return next(read_records(file, url, _RECORD_BYTES), b"")
+    return b""
+
+
+def _refuse_v1_frame(record: bytes, url: str) -> None:
+    """Perception v1 comes as TFRecord files too, and so is easily given in place of what can be read."""
+    try:
+        fields = {(field.field_number, field.wire_type) for field in UnknownFieldSet(parse(Empty, record))}
+    except DataError:
+        return
+    if fields >= _V1_FRAME_FIELDS:
+        remedy = "For keypoints, run `scenebeam convert` on it first and give the result; occupancy needs the motion"
+        raise DataError(f"holds frames of Waymo's Perception v1. {remedy} dataset's records", url, "structure")
+
+
+class KeypointArrays(FileFeed, kw_only=True):
+    """`<segment>/<microseconds>.npz`."""
+
+    noun: ClassVar[str] = "segment"
+    expected: ClassVar[str] = "<segment>/<microseconds>.npz files; for a DGP dataset or Parquet, give --from"
+    is_nested: ClassVar[bool] = True
+
+    def group(self, root: str, files: list[Entry]) -> dict[str, list[Entry]]:
+        folders: dict[str, list[Entry]] = {}
+        for file in files:
+            if urls.suffix(file.path) == ".npz":
+                folders.setdefault(urls.parent(file.path), []).append(file)
+        return {} if all(urls.relative(first.path, root).count("/") > 1 for first, *_ in folders.values()) else folders
+
+    def frames(self, unit: FeedUnit, space: Workspace, notes: Notes, as_truth: bool) -> Iterator[Item[Frames]]:
+        def load(name: str, url: str) -> Frames:
+            data = space.files.read(url)
+            if "/" in name:
+                raise DataError("is not named <segment>/<microseconds>.npz", url, "structure")
+            require_valid_id(segment := id_in(urls.name(urls.parent(url))))
+            return {(segment, frame_time(segment, _stem(url))): People.from_arrays(Npz(data, url))}
+
+        space.files.expect(url for _, url in _urls(unit))
+        return (Item(name, _guard(space, name, url, "people"), partial(load, name, url)) for name, url in _urls(unit))
+
+
+class PerceptionTables(FileFeed, kw_only=True):
+    """`lidar_hkp` Parquet files, each with the `lidar_box` file that is named and placed like it, if there is one."""
+
+    expected: ClassVar[str] = "lidar_hkp Parquet files"
+    is_nested: ClassVar[bool] = True
+    least_cost: ClassVar[int] = 4 * MB
+
+    def group(self, root: str, files: list[Entry]) -> dict[str, list[Entry]]:
+        tables = {file.path: file for file in files if urls.suffix(file.path) == ".parquet"}
+        chosen = [url for url in tables if _boxes_url(url) != url or url == self.source]
+
+        def with_boxes(url: str) -> tuple[str, list[Entry]]:
+            boxes_url = _boxes_url(url)
+            boxes = (tables.get(boxes_url) or storage.stat(boxes_url)) if boxes_url != url else None
+            return url, [tables[url], boxes._replace(path=boxes_url)] if boxes else [tables[url]]
+
+        return dict(storage.concurrently(with_boxes, chosen, root))
+
+    def frames(self, unit: FeedUnit, space: Workspace, notes: Notes, as_truth: bool) -> Iterator[Item[Frames]]:
+        def load(keypoints: Entry, boxes: Entry | None = None) -> Frames:
+            if as_truth and not boxes:
+                raise MissingFileError("scoring needs lidar_box as well as lidar_hkp", _boxes_url(keypoints.path))
+            return {**read_people(keypoints.path, boxes.path if boxes else None, as_truth, space.files.read)}
+
+        space.files.expect(url for _, url in _urls(unit))
+        for pair in unit.inputs:
+            yield Item(pair.name, _guard(space, pair.name, pair.files[0].path, "people"), partial(load, *pair.files))
+
+
+def _boxes_url(url: str) -> str:
+    """The component is named by a file's folder, by its own name, or by both."""
+    above = urls.parent(urls.parent(url))
+    return urls.join(above, urls.relative(url, above).replace("lidar_hkp", "lidar_box"))
+
+
+ScenarioFeed = Scenes | MotionRecords
+PeopleFeed = Scenes | KeypointArrays | PerceptionTables
+
+
+def tidy_origin(challenge: Challenge, origin: str) -> str:
+    """The one spelling of a value of `--from`."""
+    kind, _, model = origin.strip().partition("/")
+    if kind.lower() == "autolabels" and model and "/" not in model:
+        return f"autolabels/{model.lower()}"
+    for known in _ORIGINS[challenge]:
+        if fold(origin) == fold(known):
+            return known
+    raise UsageError(f"--from is one of {', '.join(_ORIGINS[challenge])}; not {origin!r}")
+
+
+def scenario_feed(origin: str, scenes: Scenes) -> ScenarioFeed:
+    """Labels and forecasts come from motion records if the source holds any, and otherwise from DGP."""
+    if origin in ("labels", "constant-velocity"):
+        if MotionRecords.found_in(scenes.source.location):
+            return MotionRecords.instead_of(scenes)
+        _require_scenes(scenes.source, MotionRecords.expected)
+    return scenes.read_as(origin)
+
+
+def people_feed(origin: str, scenes: Scenes) -> PeopleFeed:
+    """Labels come from Perception Parquet if the source holds any, and otherwise from DGP."""
+    location = scenes.source.location
+    if origin == "arrays":
+        return KeypointArrays.instead_of(scenes)
+    if origin in ("labels", "lidar_hkp"):
+        holds_tables = not _looks_like_dgp(location) and PerceptionTables.found_in(location)
+        if not holds_tables and (url := next(iter(MotionRecords.found_in(location)), None)):
+            _refuse_v1_frame(_first_record(url), url)
+        if holds_tables or origin == "lidar_hkp":
+            return PerceptionTables.instead_of(scenes)
+        _require_scenes(scenes.source, PerceptionTables.expected)
+    return scenes.read_as(origin)
+
+
+def _require_scenes(source: Source, alternative: str) -> None:
+    try:
+        find_scenes(source, report=lambda _: None)
+    except UsageError as error:
+        raise UsageError(f"{error}\nNor does it hold {alternative}.") from None
+
+
+def _looks_like_dgp(folder: str) -> bool:
+    """A folder with a JSON file at its top is not searched in depth, as a DGP dataset may hold millions of files."""
+    listing = storage.children(folder)
+    names = [*listing.folders, *(file.path for file in listing.files)]
+    return any(urls.suffix(name) == ".json" for name in names) and not any("lidar_hkp" in name for name in names)

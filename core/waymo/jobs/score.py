@@ -28,15 +28,15 @@ from ...work.run import OutputSpec, Run
 from ...work.staging import new_draft, stage_bytes
 from ...work.units import Input, digest
 from ...work.workspace import Workspace
-from ..check import check_archive, rejection
+from ..check import challenge_in, check_archive, rejection
 from ..keypoint_metrics import Tally, score_frame
 from ..messages import Challenge, PoseEstimation, ScenarioPrediction
 from ..occupancy_metrics import COUNTERS, METRICS, draw_comparison, mean_metrics, score_occupancy
 from ..people import People
 from ..render import render
 from ..task import unpack
-from .base import FedJob, listing, refusal, repeated, skipped
-from .feeds import F, FeedUnit, Notes, PeopleFeed, ScenarioFeed, Scenes, T, rejecting
+from .base import F, T, UnitResult, WaymoJob, listing, missing_ids, refusal, repeated, skipped
+from .feeds import FeedUnit, Notes, PeopleFeed, ScenarioFeed, Scenes, people_feed, scenario_feed
 
 METRICS_FILE, PICTURE_FILE = "metrics.json", "picture.png"
 SCORES = Table(
@@ -70,31 +70,31 @@ class Spool(msgspec.Struct):
         return entries
 
 
-def _scores_table(_: str) -> Table:
-    return SCORES
-
-
-class ScoreJob(FedJob[F, T], kw_only=True):
-    """`feed` gives the truth."""
+class ScoreJob(WaymoJob[F, T], kw_only=True):
+    """`feed` gives the truth. For occupancy, `picture` is the id of the scenario to draw, or empty for the first."""
 
     name: ClassVar[str] = "waymo score"
+    tables: ClassVar[dict[str, Table]] = {}
 
     archive: str
     archive_version: str = ""
+    picture: str | None = ""
 
     def __post_init__(self) -> None:
         self.archive = urls.given(self.archive)
         self.archive_version = self.archive_version or version(self.archive)
 
     def spec(self) -> OutputSpec:
-        spec = super().spec()
-        settings = {**spec.settings, "archive": self.archive, "archive_version": self.archive_version}
-        return msgspec.structs.replace(
-            spec, reads=(self.archive,), binding={"archive": self.archive}, settings=settings
+        return self.spec_with(
+            {"archive": self.archive, "archive_version": self.archive_version, "picture": self.picture},
+            binding={"archive": self.archive},
+            reads=(self.archive,),
+            tables=tuple(self.tables),
+            table_named=self.tables.__getitem__,
         )
 
     def prepare(self, run: Run) -> None:
-        """Writes the spool."""
+        """Writes the spool, and refuses options that name scenarios which the archive lacks."""
         url, ranges = self._spool_url(run, "tfrecord"), {}
         with new_draft(run) as draft:
 
@@ -107,6 +107,10 @@ class ScoreJob(FedJob[F, T], kw_only=True):
             if not report.is_scorable:
                 raise rejection(self.archive, report)
             draft.publish(url)
+        for line in missing_ids(self.scenario_ids, ranges):
+            raise DataError(line, self.archive, "missing")
+        if self.picture and self.picture not in (self.scenario_ids or ranges):
+            raise UsageError(*listing(f"no scenario named {self.picture} to draw; there are", ranges))
         complaints = [*(f"Waymo would reject the archive: {line}" for line in report.errors), *report.warnings]
         storage.write(self._spool_url(run, "json"), msgspec.json.encode(Spool(url, ranges, complaints)))
 
@@ -126,52 +130,29 @@ class ScoreJob(FedJob[F, T], kw_only=True):
             faults += [*unscored, "Give all of the truth, or add --on-error skip to score only what it covers."]
         return faults, [f"Not scored, since {line}" for line in unscored]
 
-    def _stage_metrics(
-        self, metrics: Message, lines: list[str], run: Run, documents: dict[str, bytes]
-    ) -> PendingCommit:
+    def _stage(self, metrics: Message, lines: list[str], run: Run, picture: bytes = b"") -> PendingCommit:
         text = json.dumps(MessageToDict(metrics, preserving_proto_field_name=True), indent=2) + "\n"
-        files = [stage_bytes(run, path, data) for path, data in {METRICS_FILE: text.encode(), **documents}.items()]
-        return PendingCommit(
-            files=files, summary=["\n".join([*lines, *(f"Warning: {c}" for c in self._spool(run).complaints)])]
-        )
+        documents = {METRICS_FILE: text.encode(), PICTURE_FILE: picture}
+        files = [stage_bytes(run, path, data) for path, data in documents.items() if data]
+        warnings = [f"Warning: {complaint}" for complaint in self._spool(run).complaints]
+        return PendingCommit(files=files, summary=["\n".join(lines + warnings)])
 
 
-class ScenarioScores(msgspec.Struct):
-    scores: list[tuple[str, dict[str, int | float]]] = []
+class ScenarioScores(UnitResult):
+    scores: list[tuple[str, dict[str, int | float]]] = msgspec.field(default_factory=list)
     picture: bytes = b""
-    notes: Notes = msgspec.field(default_factory=Notes)
 
 
 class OccupancyScoreJob(ScoreJob[ScenarioFeed, ScenarioScores], kw_only=True):
-    """`picture` is the id of the scenario to draw, or empty for the first. `scenario_ids` narrows what is scored."""
-
+    tables: ClassVar[dict[str, Table]] = {SCORES.name: SCORES}
     part_type = result_type = ScenarioScores
-
-    picture: str | None = ""
-    scenario_ids: frozenset[str] | None = None
-
-    def spec(self) -> OutputSpec:
-        spec, ids = super().spec(), self.scenario_ids and digest(self.scenario_ids)
-        settings = {**spec.settings, "picture": self.picture, "scenario_ids": ids}
-        return msgspec.structs.replace(spec, settings=settings, tables=(SCORES.name,), table_named=_scores_table)
-
-    def prepare(self, run: Run) -> None:
-        super().prepare(run)
-        predicted = set(self._spool(run).ranges)
-        for line in listing("scenario ids of the list are missing", (self.scenario_ids or set()) - predicted):
-            raise DataError(line, self.archive, "missing")
-        if self.picture and self.picture not in (self.scenario_ids or predicted):
-            raise UsageError(*listing(f"no scenario named {self.picture} to draw; there are", predicted))
 
     def do(self, unit: FeedUnit, space: Workspace) -> ScenarioScores:
         spool, result = self._spool(space.run), ScenarioScores()
         wanted = self.scenario_ids or spool.ranges
         to_draw = min(wanted) if self.picture == "" else self.picture
-        for item in self.feed.scenarios(unit, space, result.notes, future=True):
-            if item.key not in wanted:
-                result.notes.unwanted += 1
-                continue
-            with rejecting(space, item.input, item.path, "scenario"):
+        for item in result.notes.only(wanted, self.feed.scenarios(unit, space, result.notes, future=True)):
+            with item.guard:
                 truth, prediction = render(item.load()), unpack(ScenarioPrediction.FromString(*spool.entries(item.key)))
                 result.scores.append((item.key, score_occupancy(truth, prediction)))
                 if item.key == to_draw:
@@ -179,24 +160,18 @@ class OccupancyScoreJob(ScoreJob[ScenarioFeed, ScenarioScores], kw_only=True):
         space.table(SCORES).add(sorted((key, *scores.values()) for key, scores in result.scores))
         return result
 
-    def finish(self, done: list[Done[Input]], results: list[ScenarioScores], run: Run) -> PendingCommit:
-        notes = self.merged_notes(result.notes for result in results)
+    def finish(self, done: list[Done[Input]], results: list[ScenarioScores], notes: Notes, run: Run) -> PendingCommit:
         scores = [pair for result in results for pair in result.scores]
-        faults, lines = self._coverage(
-            "scenario", self.scenario_ids or self._spool(run).ranges, [key for key, _ in scores], run
-        )
+        wanted = self.scenario_ids or self._spool(run).ranges
+        faults, lines = self._coverage("scenario", wanted, [key for key, _ in scores], run)
         if faults:
             return refusal(faults, done)
         metrics = mean_metrics([values for _, values in scores])
-        table = [
-            f"Mean of {count(len(scores), 'scenario')}:",
-            *(f"  {n:<36}{getattr(metrics, n):8.4f}" for n in METRICS),
-        ]
+        title = f"Mean of {count(len(scores), 'scenario')} (higher is better, except for the flow error, `epe`):"
+        table = [f"  {name:<36}{getattr(metrics, name):8.4f}" for name in METRICS]
         lines += notes.lines("of the truth, outside the " + ("list" if self.scenario_ids else "archive"))
         picture = max(result.picture for result in results)
-        return self._stage_metrics(
-            metrics, table + lines + skipped(done), run, {PICTURE_FILE: picture} if picture else {}
-        )
+        return self._stage(metrics, [title, *table, *lines, *skipped(done)], run, picture)
 
 
 class SegmentScore(msgspec.Struct):
@@ -208,9 +183,8 @@ class SegmentScore(msgspec.Struct):
     sums: list[list[list[float]]]
 
 
-class SegmentScores(msgspec.Struct):
-    segments: list[SegmentScore] = []
-    notes: Notes = msgspec.field(default_factory=Notes)
+class SegmentScores(UnitResult):
+    segments: list[SegmentScore] = msgspec.field(default_factory=list)
 
 
 class KeypointScoreJob(ScoreJob[PeopleFeed, SegmentScores], kw_only=True):
@@ -219,7 +193,7 @@ class KeypointScoreJob(ScoreJob[PeopleFeed, SegmentScores], kw_only=True):
     def do(self, unit: FeedUnit, space: Workspace) -> SegmentScores:
         spool, result = self._spool(space.run), SegmentScores()
         for item in self.feed.frames(unit, space, result.notes, as_truth=True):
-            with rejecting(space, item.input, item.path, "people"):
+            with item.guard:
                 frames = item.load()
                 for segment, keys in groupby(sorted(frames), lambda key: key[0]):
                     truth = {key[1]: frames[key] for key in keys}
@@ -241,21 +215,20 @@ class KeypointScoreJob(ScoreJob[PeopleFeed, SegmentScores], kw_only=True):
             segment, len(labelled), len(poses.keys() - labelled.keys()), sum(tallies, Tally()).sums.tolist()
         )
 
-    def finish(self, done: list[Done[Input]], results: list[SegmentScores], run: Run) -> PendingCommit:
-        notes = self.merged_notes(result.notes for result in results)
+    def finish(self, done: list[Done[Input]], results: list[SegmentScores], notes: Notes, run: Run) -> PendingCommit:
         segments = sorted((each for result in results for each in result.segments), key=lambda each: each.segment)
         predicted = self._spool(run).ranges
         faults, lines = self._coverage("segment", predicted, [each.segment for each in segments], run)
         tally = sum((Tally(np.array(each.sums)) for each in segments), Tally())
         if faults or not tally.visible_joints:
-            return refusal(faults or ["the truth has no visible joints", *notes.lines("")], done)
+            return refusal(faults or ["the truth has no visible joints", *notes.lines()], done)
         missed = (each.segment for each in segments if each.frames and each.segment not in predicted)
         lines += listing("Counted as missed, since the archive has no people in them", missed)
         if unlabelled := sum(each.unlabelled for each in segments):
             lines.append(f"Not scored, since they have no key point labels: {count(unlabelled, 'predicted frame')}")
         metrics, frames = tally.metrics(), count(sum(each.frames for each in segments), "frame")
-        lines += [*notes.lines(""), *skipped(done)]
-        return self._stage_metrics(metrics, _keypoint_table(metrics, frames) + lines, run, {})
+        lines += [*notes.lines(), *skipped(done)]
+        return self._stage(metrics, _keypoint_table(metrics, frames) + lines, run)
 
 
 def _keypoint_table(metrics: Any, frames: str) -> list[str]:
@@ -264,4 +237,15 @@ def _keypoint_table(metrics: Any, frames: str) -> list[str]:
     columns |= {"precision": metrics.precision, "recall": metrics.recall}
     rows = zip(*columns.values(), strict=True)
     lines = [f"  {row[0].group_name:<12}" + "".join(f"{entry.value:10.4f}" for entry in row) for row in rows]
-    return [f"{frames:<14}" + "".join(f"{title:>10}" for title in columns), *lines]
+    legend = "PEM, which ranks the leaderboard, and MPJPE are errors in metres. For the others, higher is better."
+    return [f"{frames:<14}" + "".join(f"{title:>10}" for title in columns), *lines, legend]
+
+
+def score_job(archive: str, truth: Scenes, picture: str | None, ids: frozenset[str] | None) -> ScoreJob[Any, Any]:
+    """The job for the challenge that an archive is for. `truth` is read as files if it holds Waymo's."""
+    if challenge_in(archive) == "occupancy":
+        feed = scenario_feed("labels", truth)
+        return OccupancyScoreJob(archive=archive, feed=feed, picture=picture, scenario_ids=ids)
+    if picture or ids:
+        raise UsageError("--picture and --scenario-ids are for occupancy, and this archive holds keypoints")
+    return KeypointScoreJob(archive=archive, feed=people_feed("labels", truth))

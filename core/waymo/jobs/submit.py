@@ -4,7 +4,7 @@ Each unit packs its entries into a part. Parts hold no metadata, so new metadata
 """
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby, pairwise
 from typing import ClassVar, NamedTuple
@@ -22,17 +22,16 @@ from ...work.pending_commit import PendingCommit
 from ...work.receipts import Done
 from ...work.run import Origin, OutputSpec, Run
 from ...work.staging import new_draft, stage, stage_bytes
-from ...work.units import Input, digest
+from ...work.units import Input
 from ...work.workspace import Workspace
 from ..archive import ARCHIVE, MESSAGE_BYTES, Shard, as_entry, write_archive
 from ..check import check_archive
 from ..messages import SUBMISSIONS, Challenge, intended_id, is_waymo_id, require_valid_id, text
 from ..render import render
 from ..task import ModelOutput, pack
-from ..tracks import Tracks, constant_velocity
-from .base import FedJob, describe_ids, listing, refusal, repeated
-from .feeds import F, FeedUnit, Notes, Pending, PeopleFeed, ScenarioFeed, Scenes, rejecting
-from .files import OccupancyArrays, scenario_id_of
+from ..tracks import constant_velocity
+from .base import F, UnitResult, WaymoJob, listing, missing_ids, refusal, repeated
+from .feeds import FeedUnit, Notes, OccupancyArrays, PeopleFeed, ScenarioFeed, Scenes, scenario_id_of
 
 _USUAL_SHARDS = 150  # The one count that Waymo's server is known to take.
 _MOST_IN_A_SHARD = 256  # A scenario packs to 2.1 MB at worst, so a shard stays far below 2 GiB.
@@ -52,18 +51,13 @@ class StagedEntry(NamedTuple):
     size: int
 
 
-def assemble(
-    challenge: Challenge,
-    metadata: bytes,
-    entries: Sequence[StagedEntry],
-    scenario_ids: Collection[str] | None,
-    run: Run,
+def _assemble(
+    challenge: Challenge, metadata: bytes, entries: Sequence[StagedEntry], ids: frozenset[str] | None, run: Run
 ) -> PendingCommit:
     """Stages the archive, or says why there can be none. `metadata` is a serialized submission without entries."""
     what = "scenario ids" if challenge == "occupancy" else "frames"
     keys = [entry.key for entry in entries]
-    refusals = listing(f"{what} are repeated", repeated(keys))
-    refusals += listing("scenario ids of the list are missing", set(scenario_ids or ()) - set(keys))
+    refusals = listing(f"{what} are repeated", repeated(keys)) + missing_ids(ids, keys)
     if not entries and not refusals:
         refusals.append(f"the source gave no {'scenarios' if challenge == 'occupancy' else 'people with joints'}")
     shards = [
@@ -78,7 +72,7 @@ def assemble(
     with new_draft(run) as draft:
         write_archive(draft, challenge, shards)
         file = stage(run, draft, ARCHIVE)
-    report = check_archive(run.url(file.staged), scenario_ids, name=ARCHIVE)
+    report = check_archive(run.url(file.staged), ids, name=ARCHIVE)
     if report.errors:
         return refusal([f"the archive failed its check: {error}" for error in report.errors])
     lines = [f"Checked {run.url(ARCHIVE)}: {report.contents}", *(f"Warning: {line}" for line in report.warnings)]
@@ -101,11 +95,10 @@ def _chunks(metadata: bytes, entries: Sequence[StagedEntry]) -> Iterator[bytes]:
                 yield data
 
 
-class Packed(msgspec.Struct):
+class Packed(UnitResult):
     """The key and size of each entry in a unit's part, in order."""
 
-    entries: list[tuple[str, int]] = []
-    notes: Notes = msgspec.field(default_factory=Notes)
+    entries: list[tuple[str, int]] = msgspec.field(default_factory=list)
 
 
 class _PartSink:
@@ -126,7 +119,7 @@ class _PartSink:
     abandon = close
 
 
-class SubmissionJob(FedJob[F, Packed], kw_only=True):
+class SubmissionJob(WaymoJob[F, Packed], kw_only=True):
     """`origin` is the value of `--from`, and `metadata` a serialized submission without entries."""
 
     challenge: ClassVar[Challenge]
@@ -134,49 +127,35 @@ class SubmissionJob(FedJob[F, Packed], kw_only=True):
 
     origin: str
     metadata: bytes
-    scenario_ids: frozenset[str] | None = None
+    logits: bool = False
+
+    def __post_init__(self) -> None:
+        if self.logits and self.origin != "arrays":
+            raise UsageError("--logits is for --from arrays")
 
     @property
     def is_truth(self) -> bool:
         return self.origin in ("labels", "agents")
 
     def spec(self) -> OutputSpec:
-        ids = self.scenario_ids and digest(self.scenario_ids)
-        spec = super().spec()
-        return msgspec.structs.replace(
-            spec,
-            binding={"--from": self.origin, "--scenario-ids": describe_ids(self.scenario_ids)},
-            settings={**spec.settings, "from": self.origin, "ground_truth": self.is_truth, "scenario_ids": ids},
-        )
+        settings = {"from": self.origin, "ground_truth": self.is_truth, "logits": self.logits}
+        return self.spec_with(settings, binding={"--from": self.origin, **self.ids_option})
 
-    def do(self, unit: FeedUnit, space: Workspace) -> Packed:
-        packed = Packed()
-        self.fill(unit, space, space.open(PARTS, "entries", partial(_PartSink, packed)), packed.notes)
-        return packed
-
-    def fill(self, unit: FeedUnit, space: Workspace, part: _PartSink, notes: Notes) -> None:
-        raise NotImplementedError
-
-    def finish(self, done: list[Done[Input]], results: list[Packed], run: Run) -> PendingCommit:
+    def finish(self, done: list[Done[Input]], results: list[Packed], notes: Notes, run: Run) -> PendingCommit:
         """Stages the archive."""
-        notes = self.merged_notes(packed.notes for packed in results).lines("outside the list")
-        metadata = SUBMISSIONS[self.challenge].FromString(self.metadata)
+        metadata, lines = SUBMISSIONS[self.challenge].FromString(self.metadata), notes.lines()
+        entries = [entry for each, packed in zip(done, results, strict=True) for entry in _entries(each, packed, run)]
         if self.is_truth:
             metadata.description = f"{metadata.description} {GROUND_TRUTH}".strip()
-        entries = [entry for each, packed in zip(done, results, strict=True) for entry in _entries(each, packed, run)]
-        pending = assemble(self.challenge, metadata.SerializeToString(), entries, self.scenario_ids, run)
-        if pending.verdicts:
-            return refusal([*(verdict.message for verdict in pending.verdicts), *notes], done)
-        lines = [*pending.summary, *notes, *self._caveats(entries)]
-        return PendingCommit(files=pending.files, summary=["\n".join(lines)])
-
-    def _caveats(self, entries: Sequence[StagedEntry]) -> Iterator[str]:
-        if self.is_truth:
-            yield GROUND_TRUTH
+            lines.append(GROUND_TRUTH)
         if self.origin == "lidar_hkp":
-            yield "If these files are Waymo's labels, this is ground truth and not a prediction."
+            lines.append("If these files are Waymo's labels, this is ground truth and not a prediction.")
         if isinstance(self.feed, Scenes) and not all(is_waymo_id(entry.key.partition("/")[0]) for entry in entries):
-            yield "It is in Waymo's format, but the leaderboard knows only Waymo's own scenes."
+            lines.append("You can score this archive here, but the leaderboard knows only Waymo's own scenes.")
+        pending = _assemble(self.challenge, metadata.SerializeToString(), entries, self.scenario_ids, run)
+        if pending.verdicts:
+            return refusal([*(verdict.message for verdict in pending.verdicts), *notes.lines()], done)
+        return PendingCommit(files=pending.files, summary=["\n".join([*pending.summary, *lines])])
 
 
 def _entries(done: Done[Input], packed: Packed, run: Run) -> Iterator[StagedEntry]:
@@ -191,55 +170,43 @@ class OccupancyJob(SubmissionJob[OccupancyArrays | ScenarioFeed], kw_only=True):
     name: ClassVar[str] = "waymo occupancy"
     challenge: ClassVar[Challenge] = "occupancy"
 
-    logits: bool = False
-
-    def __post_init__(self) -> None:
-        if self.logits and self.origin != "arrays":
-            raise UsageError("--logits is for --from arrays")
-
-    def spec(self) -> OutputSpec:
-        spec = super().spec()
-        return msgspec.structs.replace(spec, settings={**spec.settings, "logits": self.logits})
-
     def unify_schemas(self, inputs: list[Input]) -> list[Input]:
         """Files are named by their ids, so one that is missing can be told before any is packed."""
         if self.scenario_ids and isinstance(self.feed, OccupancyArrays):
             present = {scenario_id_of(item.name) for item in inputs}
             if missing := self.scenario_ids - present:
                 slips = (f"{name} should be {intended_id(name)}" for name in present if intended_id(name) in missing)
-                lines = listing("scenario ids of the list are missing", missing) + listing("files are misnamed", slips)
+                lines = missing_ids(self.scenario_ids, present) + listing("files are misnamed", slips)
                 raise DataError("; ".join(lines), self.feed.source, "missing")
         return inputs
 
-    def fill(self, unit: FeedUnit, space: Workspace, part: _PartSink, notes: Notes) -> None:
-        for item in self._outputs(unit, space, notes):
-            if self.scenario_ids is not None and item.key not in self.scenario_ids:
-                notes.unwanted += 1
-                continue
-            with rejecting(space, item.input, item.path, "scenario"):
-                part.add(item.key, [pack(item.key, item.load(), logits=self.logits)])
-
-    def _outputs(self, unit: FeedUnit, space: Workspace, notes: Notes) -> Iterator[Pending[ModelOutput]]:
+    def do(self, unit: FeedUnit, space: Workspace) -> Packed:
+        packed, forecast = Packed(), self.origin == "constant-velocity"
+        part = space.open(PARTS, "entries", partial(_PartSink, packed))
         if isinstance(self.feed, OccupancyArrays):
-            return self.feed.outputs(unit, space, self.scenario_ids)
-        forecast = self.origin == "constant-velocity"
-
-        def draw(item: Pending[Tracks]) -> ModelOutput:
-            return render(constant_velocity(item.load()) if forecast else item.load())
-
-        scenarios = self.feed.scenarios(unit, space, notes, future=not forecast)
-        return (Pending(item.key, item.input, item.path, partial(draw, item)) for item in scenarios)
+            for item in packed.notes.only(self.scenario_ids, self.feed.outputs(unit, space, self.scenario_ids)):
+                with item.guard:
+                    part.add(item.key, [pack(item.key, item.load(), logits=self.logits)])
+            return packed
+        for item in packed.notes.only(self.scenario_ids, self.feed.scenarios(unit, space, packed.notes, not forecast)):
+            with item.guard:
+                tracks = constant_velocity(item.load()) if forecast else item.load()
+                part.add(item.key, [pack(item.key, render(tracks))])
+        return packed
 
 
 class KeypointsJob(SubmissionJob[PeopleFeed], kw_only=True):
     name: ClassVar[str] = "waymo keypoints"
     challenge: ClassVar[Challenge] = "keypoints"
 
-    def fill(self, unit: FeedUnit, space: Workspace, part: _PartSink, notes: Notes) -> None:
-        for item in self.feed.frames(unit, space, notes, as_truth=False):
-            with rejecting(space, item.input, item.path, "people"):
+    def do(self, unit: FeedUnit, space: Workspace) -> Packed:
+        packed = Packed()
+        part = space.open(PARTS, "entries", partial(_PartSink, packed))
+        for item in self.feed.frames(unit, space, packed.notes, as_truth=False):
+            with item.guard:
                 for (segment, time), people in item.load().items():
                     part.add(f"{segment}/{time}", people.estimations(segment, time) if people else [])
+        return packed
 
 
 class StreamedJob(msgspec.Struct, kw_only=True):
@@ -271,5 +238,5 @@ class StreamedJob(msgspec.Struct, kw_only=True):
     def finish(self, entries: list[StagedEntry], run: Run) -> PendingCommit:
         ids = [entry.key for entry in entries]
         check_out(self.spec(), run, _ORIGIN, ids)
-        pending = assemble("occupancy", self.metadata, sorted(entries), self.scenario_ids, run)
+        pending = _assemble("occupancy", self.metadata, sorted(entries), self.scenario_ids, run)
         return msgspec.structs.replace(pending, inputs=ids)
