@@ -89,6 +89,9 @@ class SimulatedBucket:
         draft.seek(0)
         self.put(url, draft.read(), "other")
 
+    def write(self, url: str, data: bytes, scratch: str) -> None:
+        self.put(url, data, "other")
+
     def discard(self, draft: BinaryIO) -> None:
         draft.close()
 

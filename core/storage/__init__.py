@@ -11,41 +11,26 @@ import hashlib
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from concurrent.futures import Future
 from typing import BinaryIO, Self, TypeVar
 
 from .. import limits
 from ..errors import ScenebeamError, StorageError, UsageError
 from . import urls
-from .backend import CONNECTIONS, EXTRAS, Backend, Entry, Fetched, Listing, Precondition, Versioned, unwritable, writing
+from .backend import (
+    CONNECTIONS,
+    EXTRAS,
+    Backend,
+    Entry,
+    Fetched,
+    Listing,
+    Precondition,
+    Versioned,
+    in_threads,
+    unwritable,
+    writing_draft,
+)
 from .disk import Disk, batched_syncs
-
-__all__ = [
-    "Draft",
-    "Entry",
-    "children",
-    "concurrently",
-    "delete",
-    "fetch",
-    "list_files",
-    "open_file",
-    "preconditions",
-    "promote",
-    "read",
-    "read_range",
-    "read_versioned",
-    "require_bucket",
-    "require_readable",
-    "require_writable",
-    "revoke",
-    "start_read",
-    "stat",
-    "urls",
-    "walk",
-    "write",
-    "write_if",
-]
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -107,7 +92,7 @@ def start_read(url: str, limit: int, with_entry: bool) -> Future[Fetched | None]
         return None
 
 
-def open_file(url: str) -> AbstractContextManager[BinaryIO]:
+def open_file(url: str) -> BinaryIO:
     """A seekable stream, for a file too large to hold."""
     return _backend(url).open(url)
 
@@ -179,9 +164,7 @@ def write_if(url: str, data: bytes, expected: str | None, scratch: str | None = 
 
 def write(url: str, data: bytes, scratch: str | None = None) -> None:
     """Replaces a file all at once. On disk it is first written in the folder `scratch`, by default its own."""
-    with Draft(scratch or urls.parent(url), hashed=False) as draft:
-        draft.write(data)
-        draft.publish(url)
+    _backend(url).write(url, data, scratch or urls.parent(url))
 
 
 def promote(source: str, target: str, precondition: Precondition | None = None) -> None:
@@ -215,8 +198,7 @@ def concurrently(request: Callable[[T], R], items: Iterable[T], near: str) -> li
     if urls.is_local(near):
         with batched_syncs():
             return [request(item) for item in items]
-    with ThreadPoolExecutor(CONNECTIONS // 4) as pool:
-        return list(pool.map(request, items))
+    return in_threads(request, items, CONNECTIONS // 4)
 
 
 class Draft:
@@ -224,9 +206,7 @@ class Draft:
 
     closed = False  # pyarrow and tarfile ask.
 
-    def __init__(self, folder: str, hashed: bool = True) -> None:
-        """Unless it is `hashed`, its `sha256` means nothing."""
-        self._hashed = hashed
+    def __init__(self, folder: str) -> None:
         self._backend = _backend(folder)
         self._folder = folder
         self._file = self._backend.draft(folder)
@@ -238,10 +218,9 @@ class Draft:
         return self._hash.hexdigest()
 
     def write(self, data: bytes | bytearray | memoryview) -> int:
-        with writing(self._folder if urls.is_local(self._folder) else "a temporary file"):
+        with writing_draft(self._folder):
             written = self._file.write(data)
-        if self._hashed:
-            self._hash.update(data)
+        self._hash.update(data)
         self.size += written
         return written
 
@@ -254,12 +233,9 @@ class Draft:
     def publish(self, url: str) -> None:
         self._backend.publish(self._file, url)
 
-    def discard(self) -> None:
-        """Drops the draft, unless it has been published."""
-        self._backend.discard(self._file)
-
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.discard()
+        """Drops the draft, unless it has been published."""
+        self._backend.discard(self._file)

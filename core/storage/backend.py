@@ -2,14 +2,17 @@
 
 import errno
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, TypeVar
 
 from ..errors import DataError, StorageError, UsageError
 from ..limits import MB
 from . import urls
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 EXTRAS = {"s3": "s3", "gs": "gcp"}  # The schemes of buckets, and the extra that installs the client of each.
 CONNECTIONS = 64
@@ -83,7 +86,7 @@ class Backend(ABC):
     def read_range(self, url: str, start: int, end: int) -> bytes: ...
 
     @abstractmethod
-    def open(self, url: str) -> AbstractContextManager[BinaryIO]: ...
+    def open(self, url: str) -> BinaryIO: ...
 
     @abstractmethod
     def stat(self, url: str) -> Entry | None: ...
@@ -111,6 +114,15 @@ class Backend(ABC):
     def discard(self, draft: BinaryIO) -> None:
         with suppress(OSError):
             draft.close()
+
+    def write(self, url: str, data: bytes, scratch: str) -> None:
+        draft = self.draft(scratch)
+        try:
+            with writing_draft(scratch):
+                draft.write(data)
+            self.publish(draft, url)
+        finally:
+            self.discard(draft)
 
     # Only storage that can hold a job's output has the methods below.
 
@@ -156,3 +168,14 @@ def writing(path: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise storage_error(error, "write", path) from error
+
+
+def writing_draft(folder: str) -> AbstractContextManager[None]:
+    """A draft for a bucket is a local file too, and its name would tell the user nothing."""
+    return writing(folder if urls.is_local(folder) else "a temporary file")
+
+
+def in_threads(call: Callable[[T], R], items: Iterable[T], threads: int = CONNECTIONS // 2) -> list[R]:
+    """The results, in order. After a failure no more calls are started."""
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(call, items))

@@ -6,25 +6,33 @@ the kernel's. It frees one when its process dies, so none is ever stale.
 
 import errno
 import fcntl
+import hashlib
 import io
 import os
 import stat
 import time
 import uuid
 import zlib
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
+from operator import attrgetter
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TypeVar
 
-import google_crc32c
-import msgspec
-from isal import isal_zlib
-
 from .. import limits
-from ..errors import DataError, MissingFileError, ScenebeamError, StorageError
-from .backend import ABSENT, Backend, Entry, Listing, Precondition, Versioned, storage_error, too_large, writing
+from ..errors import DataError, MissingFileError, StorageError
+from .backend import (
+    ABSENT,
+    Backend,
+    Entry,
+    Fetched,
+    Listing,
+    Precondition,
+    Versioned,
+    storage_error,
+    too_large,
+    writing,
+)
 from .links import RealPaths
 
 if TYPE_CHECKING:
@@ -45,7 +53,7 @@ _waiting: ContextVar[set[str] | None] = ContextVar("folders to sync", default=No
 
 
 class Tree(NamedTuple):
-    """Paths are from the folder."""
+    """What is under a folder, with paths from there."""
 
     files: list[Entry]
     linked_folders: list[str]
@@ -71,37 +79,54 @@ def _link_target(path: str) -> str:
     return "" if real == path else real
 
 
-class _Child(msgspec.Struct, order=True, gc=False):
-    name: str
-    status: os.stat_result
-    target: str
-    is_link: bool
-
-    def entry(self, prefix: str = "") -> Entry:
-        return _entry(prefix + self.name, self.status, self.target)
-
-
 def _items(folder: str) -> Iterator[os.DirEntry[str]]:
     """What is in a folder, in any order."""
     try:
-        with os.scandir(folder) as items:
+        with os.scandir(folder or "/") as items:
             yield from items
     except OSError as error:
         if error.errno not in ABSENT:
             raise storage_error(error, "list", folder) from error
 
 
-def _stat_each(items: Iterable[os.DirEntry[str]], folder_target: str) -> Iterator[_Child]:
-    for item in items:
-        if status := _status(item.path):
-            if item.is_symlink():
-                yield _Child(item.name, status, _link_target(item.path), True)
-            else:
-                yield _Child(item.name, status, folder_target and f"{folder_target}/{item.name}", False)
+def _file_entry(item: os.DirEntry[str], folder_target: str, prefix: str = "") -> Entry | None:
+    """The entry of a regular file, or of a link to one."""
+    status = _status(item.path)
+    if status is None or not stat.S_ISREG(status.st_mode):
+        return None
+    target = _link_target(item.path) if item.is_symlink() else folder_target and f"{folder_target}/{item.name}"
+    return _entry(prefix + item.name, status, target)
 
 
-def _scan(folder: str, folder_target: str) -> list[_Child]:
-    return sorted(_stat_each(_items(folder), folder_target))
+def _is_linked_folder(item: os.DirEntry[str]) -> bool:
+    return item.is_symlink() and os.path.isdir(item.path)
+
+
+def _descend(folder: str, start: str, target: str, enters: Callable[[str], bool], linked: list[str]) -> Iterator[Entry]:
+    """The files under `folder/start`, in a fixed order. Linked folders are not entered, but added to `linked`.
+
+    Any other folder is entered if `enters` accepts its path, which like `start` is empty or ends in a slash.
+    """
+    waiting = [(start, target)]
+    while waiting:
+        prefix, target = waiting.pop()
+        items = sorted(_items(f"{folder}/{prefix}".rstrip("/")), key=attrgetter("name")) if enters(prefix) else []
+        below = []
+        for item in items:
+            if item.is_dir(follow_symlinks=False):
+                below.append((f"{prefix}{item.name}/", target and f"{target}/{item.name}"))
+            elif entry := _file_entry(item, target, prefix):
+                yield entry
+            elif _is_linked_folder(item):
+                linked.append(prefix + item.name)
+        waiting += reversed(below)
+
+
+def tree(folder: str, skipped: str, paths: RealPaths) -> Tree:
+    """Enters no linked folder, nor the sub-folder `skipped`, which ends in a slash."""
+    real, linked = paths.folder(folder), []
+    files = _descend(folder, "", "" if real == folder.rstrip("/") else real, lambda prefix: prefix != skipped, linked)
+    return Tree(list(files), linked)
 
 
 def file_at(url: str, paths: RealPaths | None = None) -> Entry | None:
@@ -121,106 +146,65 @@ def size_of(path: str) -> int | None:
     return status.st_size if status and stat.S_ISREG(status.st_mode) else None
 
 
-def children(url: str) -> Listing:
-    """A dataset's root may have 100,000 folders, which the listing alone tells from files."""
-    folders, others = [], []
-    for item in _items(url):
-        (folders if item.is_dir(follow_symlinks=False) else others).append(item)
-    found = sorted(_stat_each(others, _link_target(url)))
-    files = [child.entry() for child in found if stat.S_ISREG(child.status.st_mode)]
-    linked = [child for child in found if stat.S_ISDIR(child.status.st_mode)]
-    return Listing(files, sorted(item.name for item in (*folders, *linked)))
-
-
-def list_files(url: str, prefix: str) -> Iterator[Entry]:
-    found = _stat_each((item for item in _items(url) if item.name.startswith(prefix)), _link_target(url))
-    return (child.entry() for child in found if stat.S_ISREG(child.status.st_mode))
-
-
-def walk(url: str) -> Iterator[Entry]:
-    """Enters each real folder once, or links between folders would multiply. Its own name goes before a link's."""
-    seen: set[tuple[int, int]] = set()
-    linked = deque([("", top, _link_target(url))] if (top := _status(url)) else [])
-
-    def descend(prefix: str, status: os.stat_result, target: str) -> Iterator[Entry]:
-        if (status.st_dev, status.st_ino) in seen:
-            return
-        seen.add((status.st_dev, status.st_ino))
-        for child in _scan(f"{url}/{prefix}".removesuffix("/"), target):
-            below = f"{prefix}{child.name}/", child.status, child.target
-            if stat.S_ISREG(child.status.st_mode):
-                yield child.entry(prefix)
-            elif stat.S_ISDIR(child.status.st_mode) and child.is_link:
-                linked.append(below)
-            elif stat.S_ISDIR(child.status.st_mode):
-                yield from descend(*below)
-
-    while linked:
-        yield from descend(*linked.popleft())
-
-
-def tree(folder: str, skipped: str, paths: RealPaths) -> Tree:
-    """Enters no linked folder, nor the sub-folder `skipped`, which ends in a slash."""
-    real = paths.folder(folder)
-    files, linked = [], []
-    waiting = [("", "" if real == folder.rstrip("/") else real)]
-    while waiting:
-        prefix, target = waiting.pop()
-        for child in _scan(f"{folder}/{prefix}".rstrip("/") or "/", target):
-            if stat.S_ISREG(child.status.st_mode):
-                files.append(child.entry(prefix))
-            elif stat.S_ISDIR(child.status.st_mode) and child.is_link:
-                linked.append(prefix + child.name)
-            elif stat.S_ISDIR(child.status.st_mode) and (below := f"{prefix}{child.name}/") != skipped:
-                waiting.append((below, child.target))
-    return Tree(files, linked)
+def fetch_unless_link(url: str, real_path: str, limit: int) -> Fetched | None:
+    """Reads the usual file with no system call but those of reading. Gives `None` for a link, and after any failure."""
+    try:
+        status, data = _read(url, limit, os.O_NOFOLLOW)
+    except (OSError, DataError):
+        return None
+    return Fetched(_entry(url.rpartition("/")[2], status, "" if real_path == url else real_path), data)
 
 
 class Disk(Backend):
     """The storage of absolute paths. Symbolic links are followed."""
 
     def read(self, url: str, limit: int) -> bytes:
-        try:
-            descriptor, size = _open_regular(url)
-            try:
-                if size > limit:
-                    raise too_large(url, limit)
-                data = os.read(descriptor, size + 1)  # A file object would make twice the system calls.
-                return data if len(data) == size else data + io.FileIO(descriptor, closefd=False).readall()
-            finally:
-                os.close(descriptor)
-        except OSError as error:
-            raise _read_error(error, url) from error
+        with _reading(url):
+            return _read(url, limit)[1]
 
     def read_range(self, url: str, start: int, end: int) -> bytes:
-        try:
-            descriptor, size = _open_regular(url)
+        with _reading(url):
+            descriptor, status = _open_regular(url)
             with open(descriptor, "rb") as file:
                 file.seek(start)
-                return file.read(max(min(end, size) - start, 0))
-        except OSError as error:
-            raise _read_error(error, url) from error
+                return file.read(max(min(end, status.st_size) - start, 0))
 
-    @contextmanager
-    def open(self, url: str) -> Iterator[BinaryIO]:
-        try:
-            descriptor, _ = _open_regular(url)
-        except OSError as error:
-            raise _read_error(error, url) from error
-        with open(url, "rb", opener=lambda *_: descriptor) as file:
-            yield file
+    def open(self, url: str) -> BinaryIO:
+        with _reading(url):
+            return open(url, "rb", opener=lambda *_: _open_regular(url)[0])
 
     def stat(self, url: str) -> Entry | None:
         return file_at(url)
 
     def children(self, url: str) -> Listing:
-        return children(url)
+        """A dataset's root may have 100,000 folders, which the listing alone tells from files."""
+        listing, target = Listing([], []), _link_target(url)
+        for item in sorted(_items(url), key=attrgetter("name")):
+            if item.is_dir(follow_symlinks=False) or _is_linked_folder(item):
+                listing.folders.append(item.name)
+            elif entry := _file_entry(item, target):
+                listing.files.append(entry)
+        return listing
 
     def list_files(self, url: str, prefix: str) -> Iterator[Entry]:
-        return list_files(url, prefix)
+        target = _link_target(url)
+        return filter(None, (_file_entry(item, target) for item in _items(url) if item.name.startswith(prefix)))
 
     def walk(self, url: str) -> Iterator[Entry]:
-        return walk(url)
+        """Enters each real folder once, or links between folders would multiply. Its own name goes before a link's."""
+        seen: set[tuple[int, int]] = set()
+
+        def is_new(prefix: str) -> bool:
+            status = _status(f"{url}/{prefix}")
+            if status is None or (status.st_dev, status.st_ino) in seen:
+                return False
+            seen.add((status.st_dev, status.st_ino))
+            return True
+
+        linked: list[str] = []
+        yield from _descend(url, "", _link_target(url), is_new, linked)
+        for path in linked:  # The list grows as more links are met.
+            yield from _descend(url, f"{path}/", _link_target(f"{url}/{path}"), is_new, linked)
 
     def draft(self, folder: str) -> BinaryIO:
         with writing(folder):
@@ -261,8 +245,7 @@ class Disk(Backend):
             data = self.read(url, limits.FILE_BYTES)
         except MissingFileError:
             return None
-        # Two different CRCs make 64 bits, in a fraction of the time of a cryptographic hash.
-        return Versioned(data, f"{len(data)}-{google_crc32c.value(data):08x}{isal_zlib.crc32(data):08x}")
+        return Versioned(data, hashlib.sha256(data).hexdigest())
 
     def write_if(self, url: str, data: bytes, expected: str | None, scratch: str) -> bool:
         folder, name = os.path.split(url)
@@ -272,28 +255,37 @@ class Disk(Backend):
             found = self.read_versioned(url)
             if expected != (found.version if found else None):
                 return False
-            draft = self.draft(scratch)
-            try:
-                with writing(url):
-                    draft.write(data)
-                self.publish(draft, url)
-            finally:
-                self.discard(draft)
+            self.write(url, data, scratch)
         return True
 
 
-def _open_regular(path: str) -> tuple[int, int]:
-    """A descriptor and the file's size. Opening does not block, so a named pipe cannot hang a job."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+def _open_regular(path: str, flags: int = 0) -> tuple[int, os.stat_result]:
+    """A descriptor and the file's status. Opening does not block, so a named pipe cannot hang a job."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | flags)
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode):
         os.close(descriptor)
         raise DataError("is not a regular file", path, "missing")
-    return descriptor, status.st_size
+    return descriptor, status
 
 
-def _read_error(error: OSError, path: str) -> ScenebeamError:
-    return MissingFileError(path=path) if error.errno in ABSENT else storage_error(error, "read", path)
+def _read(path: str, limit: int, flags: int = 0) -> tuple[os.stat_result, bytes]:
+    descriptor, status = _open_regular(path, flags)
+    try:
+        if status.st_size > limit:
+            raise too_large(path, limit)
+        data = os.read(descriptor, status.st_size + 1)  # A file object would make twice the system calls.
+        return status, data if len(data) == status.st_size else data + io.FileIO(descriptor, closefd=False).readall()
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise (MissingFileError(path=path) if error.errno in ABSENT else storage_error(error, "read", path)) from error
 
 
 class _DraftFile(io.BufferedWriter):

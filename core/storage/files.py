@@ -9,6 +9,7 @@ from .. import limits
 from ..errors import DataError, MissingFileError
 from . import fetch, read, start_read, stat, urls
 from .backend import CONNECTIONS, Entry, Fetched
+from .disk import fetch_unless_link
 from .fingerprints import Dependencies, Lookup
 from .links import Boundary, OutsideRootError, RealPaths
 
@@ -62,9 +63,18 @@ class Files:
                 self._waiting.append(url)
         self._top_up()
 
-    def read(self, url: str) -> bytes:
-        future = self._take(url) if self._expected else None
-        data = self._finish(url, future.result() if future else None)
+    def read(self, url: str, boundary: Boundary | None = None) -> bytes:
+        try:
+            entry, data = self._fetch_local(url, boundary) if urls.is_local(url) else self._fetch_remote(url)
+            if data is None:
+                raise MissingFileError(path=url)
+        except DataError as error:
+            if error.fault == "missing":
+                self._record(url, None)
+            else:
+                self.depend_on(url)
+            raise
+        self._record(url, entry)
         self.count += 1
         self.size += len(data)
         if self._expected:
@@ -88,31 +98,25 @@ class Files:
         if self.dependencies:
             self.dependencies.record(url, entry)
 
-    def _finish(self, url: str, fetched: Fetched | None) -> bytes:
-        try:
-            entry, data = fetched or self._fetch(url)
-            if data is None:
-                raise MissingFileError(path=url)
-        except DataError as error:
-            if error.fault == "missing":
-                self._record(url, None)
-            else:
-                self.depend_on(url)
-            raise
-        self._record(url, entry)
-        return data
+    def _fetch_local(self, url: str, boundary: Boundary | None) -> Fetched:
+        """Most files are no links, so the first attempt assumes that."""
+        folder, _, name = url.rpartition("/")
+        real_path = f"{self.paths.folder(folder)}/{name}"
+        is_admitted = boundary is None or boundary.admits(real_path)
+        if is_admitted and (fetched := fetch_unless_link(url, real_path, _limit(url))):
+            return fetched
+        if boundary and (refusal := boundary.refusal(url)):
+            raise refusal
+        return Fetched(self._lookup.entry(url), read(url, _limit(url)))
 
-    def _fetch(self, url: str) -> Fetched:
-        if self.dependencies and not urls.is_local(url):
-            return fetch(url, _limit(url))
-        return Fetched(self._lookup.entry(url) if self.dependencies else None, read(url, _limit(url)))
-
-    def _take(self, url: str) -> Future[Fetched | None] | None:
+    def _fetch_remote(self, url: str) -> Fetched:
         self._expected.discard(url)
         future, reserved = self._started.pop(url, (None, 0))
         self._reserved -= reserved
         self._top_up()
-        return future
+        if future and (fetched := future.result()):
+            return fetched
+        return fetch(url, _limit(url)) if self.dependencies else Fetched(None, read(url, _limit(url)))
 
     def _top_up(self) -> None:
         while self._waiting and self._reserved < READ_AHEAD_BYTES and len(self._started) < 4 * CONNECTIONS:
@@ -148,8 +152,7 @@ class ConfinedFiles:
         self.unconfined.expect(upcoming)
 
     def read(self, url: str) -> bytes:
-        self._require_inside(url)
-        return self.unconfined.read(url)
+        return self.unconfined.read(url, self.boundary)
 
     def require(self, url: str) -> None:
         self._require_inside(url)

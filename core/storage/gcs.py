@@ -10,7 +10,7 @@ from gcsfs.core import GCSFileSystem
 
 from ..errors import MissingFileError
 from . import urls
-from .backend import Entry, Fetched, Precondition, PreconditionError
+from .backend import Entry, Fetched, Precondition, PreconditionError, in_threads
 from .remote import (
     CONNECT_SECONDS,
     SILENCE_SECONDS,
@@ -23,7 +23,6 @@ from .remote import (
     content_type,
     folder_key,
     http_status,
-    in_threads,
     is_absent,
     retried,
     split,

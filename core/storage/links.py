@@ -98,8 +98,11 @@ class Boundary:
         if urls.is_local(url):
             self._prefixes += (self._paths.file(url).rpartition("/")[0] + "/",)
 
+    def admits(self, real_path: str) -> bool:
+        return real_path.startswith(self._prefixes)
+
     def refusal(self, url: str) -> OutsideRootError | None:
-        if not urls.is_local(url) or (target := self._paths.file(url)).startswith(self._prefixes):
+        if not urls.is_local(url) or self.admits(target := self._paths.file(url)):
             return None
         cache = _HASH_FOLDERS.search(target)
         root = target[: cache.start()] if cache else urls.parent(target)

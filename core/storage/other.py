@@ -9,7 +9,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
@@ -252,10 +252,10 @@ class _Archive:
     def __init__(self, scheme: str, backend: Backend, location: str, version: str) -> None:
         self.scheme, self._location = scheme, location
         self._lock = threading.Lock()
-        stack = ExitStack()
-        finalize(self, stack.close)
+        file = backend.open(location)
+        finalize(self, file.close)
         with self._reading():
-            self._fs = fsspec.filesystem(scheme, fo=stack.enter_context(backend.open(location)))
+            self._fs = fsspec.filesystem(scheme, fo=file)
             self._fs.ls("")  # Fills `dir_cache`.
         self._members: dict[str, str] = {}
         self._files: defaultdict[str, dict[str, Entry]] = defaultdict(dict)

@@ -9,8 +9,8 @@ import re
 import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from concurrent.futures import Future
+from contextlib import suppress
 from functools import wraps
 from typing import Any, BinaryIO, NamedTuple, ParamSpec, TypeVar
 
@@ -20,7 +20,6 @@ from .. import limits
 from ..errors import MissingFileError, ScenebeamError, StorageError, UsageError
 from . import urls
 from .backend import (
-    CONNECTIONS,
     EXTRAS,
     Backend,
     Entry,
@@ -29,6 +28,7 @@ from .backend import (
     Precondition,
     PreconditionError,
     Versioned,
+    in_threads,
     too_large,
     unwritable,
     writing,
@@ -176,13 +176,11 @@ class Remote(Backend):
         draft.seek(0)
         self.upload(url, f"/dev/fd/{draft.fileno()}")
 
-    @contextmanager
-    def open(self, url: str) -> Iterator[BinaryIO]:
+    def open(self, url: str) -> BinaryIO:
         entry = self.stat(url)
         if entry is None:
             raise MissingFileError(path=url)
-        with io.BufferedReader(_RangeReader(self, url, entry.size), _BUFFER_BYTES) as file:
-            yield file
+        return io.BufferedReader(_RangeReader(self, url, entry.size), _BUFFER_BYTES)
 
 
 class Writable(Remote):
@@ -280,11 +278,6 @@ def folder_key(url: str) -> str:
     return f"{split(url)[1]}/".lstrip("/")
 
 
-def in_threads(request: Callable[[Any], T], items: Sequence[object], threads: int = CONNECTIONS // 2) -> list[T]:
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(request, items))
-
-
 class _RangeReader(io.RawIOBase):
     """A seekable view of an object in which every read is a retried range request."""
 
@@ -328,16 +321,7 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def http_status(error: BaseException) -> int | None:
-    for link in _chain(error):
-        response = getattr(link, "response", None)
-        status = response.get("ResponseMetadata", {}).get("HTTPStatusCode") if isinstance(response, dict) else None
-        if isinstance(status := status or getattr(link, "status", None) or getattr(link, "code", None), int):
-            return status
-    return None
-
-
-def s3_answer(error: BaseException) -> Answer:
+def _s3_answer(error: BaseException) -> Answer:
     """The response behind an error; empty if it did not come from S3."""
     responses = (getattr(link, "response", None) for link in _chain(error))
     return next((response for response in responses if isinstance(response, dict)), {})
@@ -345,7 +329,13 @@ def s3_answer(error: BaseException) -> Answer:
 
 def s3_code(error: BaseException) -> str:
     """S3's name for an error, such as `InvalidObjectState`; empty if it did not come from S3."""
-    return s3_answer(error).get("Error", {}).get("Code") or ""
+    return _s3_answer(error).get("Error", {}).get("Code") or ""
+
+
+def http_status(error: BaseException) -> int | None:
+    from_s3 = _s3_answer(error).get("ResponseMetadata", {}).get("HTTPStatusCode")
+    from_others = (getattr(link, "status", None) or getattr(link, "code", None) for link in _chain(error))
+    return from_s3 or next((status for status in from_others if isinstance(status, int)), None)
 
 
 def _is_named(error: BaseException, names: set[str]) -> bool:

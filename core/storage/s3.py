@@ -16,7 +16,7 @@ from botocore.utils import parse_timestamp
 from ..errors import MissingFileError, StorageError, UsageError
 from ..limits import MB
 from . import urls
-from .backend import CONNECTIONS, Entry, Fetched, Precondition, PreconditionError
+from .backend import CONNECTIONS, Entry, Fetched, Precondition, PreconditionError, in_threads
 from .remote import (
     COPY_SILENCE_SECONDS,
     UNCACHED,
@@ -27,7 +27,6 @@ from .remote import (
     content_type,
     folder_key,
     http_status,
-    in_threads,
     is_absent,
     retried,
     s3_code,
