@@ -11,7 +11,8 @@ from typing import Generic, TypeVar
 
 import apache_beam as beam
 
-from ..core.work.pool import dismiss_workers, map_in_processes, map_in_threads
+from ..core import storage
+from ..core.work.pool import dismiss_workers, map_in_processes
 from ..core.work.run import Run
 from .steps import BulkCoder, FlatMap, FlatStep, PCollection, Step
 
@@ -86,11 +87,12 @@ class ForEach(beam.PTransform):
 
     def expand(self, input_or_inputs: PCollection) -> PCollection:
         items, call, run, args = self._items, self._call, self._run, self._args
-        local_map = map_in_threads if self._in_threads else map_in_processes
-        workers = run.workers if run else 0
+        workers, in_threads = run.workers if run else 0, self._in_threads
 
         def in_pool(value: object) -> Mapped[object, list[object]]:
-            return Mapped(value, [result for _, result in local_map(call, list(items(value)), workers, *args)])
+            if in_threads:
+                return Mapped(value, storage.in_threads(lambda item: call(item, *args), items(value), workers))
+            return Mapped(value, [result for _, result in map_in_processes(call, list(items(value)), workers, *args)])
 
         def do(group: tuple[int, Iterable[object]]) -> tuple[int, tuple[int, object]]:
             """The value travels as item 0, so that the last shuffle gives an element even if there are no items."""

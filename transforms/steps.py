@@ -95,7 +95,7 @@ def reporting(run: Run | None) -> Iterator[None]:
                     record_status(run, None, f"a step failed, and the runner may try it again: {error}")
                 else:
                     record_status(run, error.status, str(error))
-        raise JobFailed.because(error) from error
+        raise JobFailed.of(error.status, str(error)) from error
 
 
 def FlatStep(call: Callable[..., Iterable[object]], run: Run | None, *args: object) -> beam.ParDo:

@@ -30,7 +30,7 @@ from .backend import (
     unwritable,
     writing_draft,
 )
-from .disk import Disk, batched_syncs
+from .disk import Disk, batched_syncs, size_of
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -102,6 +102,13 @@ def stat(url: str) -> Entry | None:
     return _backend(url).stat(url)
 
 
+def size(url: str) -> int | None:
+    """The size that `stat` would give. On disk it costs less, since it needs no version."""
+    if urls.is_local(url):
+        return size_of(url)
+    return entry.size if (entry := stat(url)) else None
+
+
 def children(url: str) -> Listing:
     return _backend(url).children(url)
 
@@ -165,6 +172,11 @@ def write_if(url: str, data: bytes, expected: str | None, scratch: str | None = 
 def write(url: str, data: bytes, scratch: str | None = None) -> None:
     """Replaces a file all at once. On disk it is first written in the folder `scratch`, by default its own."""
     _backend(url).write(url, data, scratch or urls.parent(url))
+
+
+def write_all(files: Mapping[str, bytes], scratch: str) -> None:
+    """`write` for each URL, in any order and at less cost. On disk, all of the files are open at once."""
+    _backend(scratch).write_all(files, scratch)
 
 
 def promote(source: str, target: str, precondition: Precondition | None = None) -> None:

@@ -124,6 +124,9 @@ class Backend(ABC):
         finally:
             self.discard(draft)
 
+    def write_all(self, files: Mapping[str, bytes], scratch: str) -> None:
+        in_threads(lambda url: self.write(url, files[url], scratch), files, CONNECTIONS // 4)
+
     # Only storage that can hold a job's output has the methods below.
 
     def promote(self, source: str, target: str, precondition: Precondition | None) -> None:
@@ -177,5 +180,8 @@ def writing_draft(folder: str) -> AbstractContextManager[None]:
 
 def in_threads(call: Callable[[T], R], items: Iterable[T], threads: int = CONNECTIONS // 2) -> list[R]:
     """The results, in order. After a failure no more calls are started."""
+    items = list(items)
+    if min(threads, len(items)) < 2:
+        return list(map(call, items))
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(call, items))

@@ -220,6 +220,22 @@ class Disk(Backend):
             draft.close()
             _move(draft.name, url)
 
+    def write_all(self, files: Mapping[str, bytes], scratch: str) -> None:
+        """All are on their way to the disk before the first is synced, so that they share the file system's commit."""
+        with batched_syncs(), ExitStack() as stack, writing(scratch):
+            drafts = {}
+            for url, data in files.items():
+                draft = drafts[url] = self.draft(scratch)
+                stack.callback(self.discard, draft)
+                draft.write(data)
+                draft.flush()
+                _uncache(draft)
+            for draft in drafts.values():
+                os.fsync(draft.fileno())
+                draft.close()
+            for url, draft in drafts.items():
+                _move(draft.name, url)
+
     def discard(self, draft: BinaryIO) -> None:
         super().discard(draft)
         with suppress(OSError):

@@ -7,10 +7,6 @@ A job is an `InputSource` and a `Work` (`job`), and a `Run` is one attempt at it
    `parquet` for tables and `staging` to keep files under `OUT/_work/`. On one machine, `pool` spreads the units.
 3. `compaction` merges the small files of each table into shards.
 4. `commit` moves the staged files into place, and writes the `manifest` last.
+
+A rerun of `convert` that has nothing to do ends in `unchanged`, before any of these steps.
 """
-
-from .job import InputSource, Work
-from .manifest import Manifest, read_manifest
-from .run import OutputSpec, Run
-
-__all__ = ["InputSource", "Manifest", "OutputSpec", "Run", "Work", "read_manifest"]

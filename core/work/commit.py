@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import msgspec
+from more_itertools import chunked, constrained_batches
 
 from .. import limits, storage
 from ..errors import MissingFileError, RunError, UsageError
@@ -55,23 +56,6 @@ class Commit(msgspec.Struct):
     rerun: Rerun | None = None
 
 
-def _batches_of_files(files: list[File]) -> Iterator[Batch]:
-    batch: list[File] = []
-    size = 0
-    for file in files:
-        if batch and (len(batch) == _BATCH_FILES or size + file.bytes > _BATCH_BYTES):
-            yield compress(batch)
-            batch, size = [], 0
-        batch.append(file)
-        size += file.bytes
-    if batch:
-        yield compress(batch)
-
-
-def _batches_of_paths(paths: list[str]) -> Iterator[Batch]:
-    return (compress(paths[start : start + _BATCH_FILES]) for start in range(0, len(paths), _BATCH_FILES))
-
-
 def begin_commit(pending: PendingCommit, spec: OutputSpec, run: Run) -> Commit:
     """Stages the manifest too, so that a full disk is met before the earlier result is touched."""
     summary = [*require_lease(run).notes, *pending.summary]
@@ -109,11 +93,13 @@ def begin_commit(pending: PendingCommit, spec: OutputSpec, run: Run) -> Commit:
     others = [file for file in moving if file.path not in pending.entry_points]
     if entry_points and any(file.path in replaced for file in others):
         _delete([file.path for file in entry_points], run, unless=is_late)
+    in_folders = (file for file in others if "/" in file.path)
+    batches = constrained_batches(in_folders, _BATCH_BYTES, _BATCH_FILES, lambda file: file.bytes, strict=False)
     return Commit(
         status,
-        to_publish=list(_batches_of_files([file for file in others if "/" in file.path])),
+        to_publish=list(map(compress, batches)),
         in_turn=[*(file for file in others if "/" not in file.path), *entry_points, manifest],
-        to_sweep=list(_batches_of_paths([*sorted(staged - keep), *stale])),
+        to_sweep=list(map(compress, chunked([*sorted(staged - keep), *stale], _BATCH_FILES))),
         rerun=None if status.status else _rerun(pending, spec, run),
     )
 
@@ -269,8 +255,7 @@ def sweep(batch: Batch, run: Run) -> None:
 
 def finish_commit(commit: Commit, run: Run) -> Status:
     """Follows the last batch that is swept."""
-    if commit.status.committed:
+    ended = commit.status
+    if ended.committed:
         _delete([INCOMPLETE], run)
-    return record_status(
-        run, commit.status.status, commit.status.message, commit.status.summary, commit.status.committed
-    )
+    return record_status(run, ended.status, ended.message, ended.summary, ended.committed)

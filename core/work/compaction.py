@@ -4,10 +4,10 @@ The small files that make one shard are a compaction group. They stay under `_wo
 that names their shard. So a later run merges only the groups that have changed, and needs no scene for that.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 import msgspec
+from more_itertools import chunked, map_reduce
 
 from .. import storage
 from ..columns import Table
@@ -36,11 +36,11 @@ class _GroupReceipt(msgspec.Struct, kw_only=True):
 
 
 def compaction_groups(small_files: list[SmallFile], shard_size: int) -> Iterator[CompactionGroup]:
-    tables: defaultdict[tuple[str, str], list[SmallFile]] = defaultdict(list)
-    for small in sorted(small_files, key=lambda small: (small.position, small.file)):
-        name = ShardName.of(small.file)
-        tables[name.folder, name.split].append(small)
-    for files in tables.values():
+    def table_and_split(small: SmallFile) -> tuple[str, str]:
+        return ShardName.of(small.file)[:2]
+
+    ordered = sorted(small_files, key=lambda small: (small.position, small.file))
+    for files in map_reduce(ordered, table_and_split).values():
         yield from stable_groups(files, shard_size, lambda small: small.weight, lambda small: small.position)
 
 
@@ -83,8 +83,7 @@ def _write_shard(group: CompactionGroup, spec: OutputSpec, run: Run) -> File:
 
 
 def _contents(group: CompactionGroup, run: Run) -> Iterator[bytes]:
-    for start in range(0, len(group), _READ_AT_ONCE):
-        some = group[start : start + _READ_AT_ONCE]
+    for some in chunked(group, _READ_AT_ONCE):
         yield from storage.concurrently(lambda small: read_output(run, small), some, run.out)
 
 

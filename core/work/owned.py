@@ -15,7 +15,6 @@ import msgspec
 from .. import storage
 from ..errors import DataError, UsageError
 from ..storage import urls
-from ..storage.disk import size_of
 from ..versions import same_dataset
 from .lease import Lease, Status, last_finished
 from .manifest import (
@@ -96,7 +95,7 @@ def recover_shards(out: str, wanted: Collection[str]) -> dict[str, str]:
 def sizes_in(out: str, paths: Iterable[str]) -> dict[str, int]:
     """The sizes of those of these files that are there. In a bucket, each top folder is listed whole."""
     if urls.is_local(out):
-        return {path: size for path in paths if (size := size_of(f"{out}/{path}")) is not None}
+        return {path: size for path in paths if (size := storage.size(f"{out}/{path}")) is not None}
     asked = {path: path for path in paths}  # So that the result shares their strings.
     nested = {_top_folder(path) for path in asked if path.count("/") > 1}
 

@@ -5,9 +5,10 @@ A job's graph and `--dry-run` call the same steps, which only read. In order, th
 and a dry run with `preview`.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple
+
+from more_itertools import chunked, map_reduce
 
 from .. import storage
 from ..errors import UsageError
@@ -20,9 +21,7 @@ from .receipts import Done, fingerprint_of, joined_unit, valid_receipt
 from .run import Options, Origin, OutputSpec, Planned, Run, announce
 from .units import In, InputKey, Unit, form_units
 
-T = TypeVar("T")
-
-_BATCH = 256
+_BATCH = 256  # Inputs that are worth a worker's while.
 
 
 class Inventory(NamedTuple, Generic[In]):
@@ -32,13 +31,8 @@ class Inventory(NamedTuple, Generic[In]):
     inputs: list[In]
 
 
-def _batches(items: Sequence[T]) -> list[list[T]]:
-    """Each is worth a worker's while."""
-    return [list(items[start : start + _BATCH]) for start in range(0, len(items), _BATCH)]
-
-
 def find_batches(source: InputSource[R]) -> list[list[R]]:
-    return _batches(source.find())
+    return list(chunked(source.find(), _BATCH))
 
 
 def checked(listed: Iterable[Sequence[R]], source: InputSource[R]) -> list[R]:
@@ -66,7 +60,7 @@ def take_inventory(refs: Sequence[R], work: Work[R, In, Part, Result]) -> list[I
         pair = f"{refs[0].name} of {origin.source} and {other.name} of {other.origin.source}"
         raise UsageError(f"an output has one source and one selection, but {pair} were listed with different ones")
     inputs = {item.key: item for item in map(work.as_input, refs)}
-    return [Inventory(origin, batch) for batch in _batches(list(inputs.values()))]
+    return [Inventory(origin, batch) for batch in chunked(inputs.values(), _BATCH)]
 
 
 def infer_schema(batch: Inventory[In], work: Work[R, In, Part, Result]) -> Inventory[In]:
@@ -134,11 +128,8 @@ def preview(job: Job[R, In, Part, Result], run: Run) -> str:
 
 def _joined(done: list[Done[In]], redone: set[InputKey], run: Run) -> Iterator[Done[In] | None]:
     """For each input whose pieces are all reused, the unit that joins them, if that is reused too."""
-    pieces: defaultdict[InputKey, list[Done[In]]] = defaultdict(list)
-    for piece in done:
-        if piece.is_piece and piece.unit.place not in redone:
-            pieces[piece.unit.place].append(piece)
-    for of_one_input in pieces.values():
+    pieces = (piece for piece in done if piece.is_piece and piece.unit.place not in redone)
+    for of_one_input in map_reduce(pieces, lambda piece: piece.unit.place).values():
         unit, fingerprint = joined_unit(sorted(of_one_input, key=lambda piece: piece.unit.piece))
         receipt = valid_receipt(unit, fingerprint, run)
         yield receipt and Done(unit, receipt, reused=True)

@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -118,12 +118,3 @@ def map_in_processes(call: Callable[..., R], items: Sequence[T], workers: int, *
         raise
     if idle is None or idle.setdefault(workers, pool) is not pool:
         pool.dismiss()
-
-
-def map_in_threads(call: Callable[..., R], items: Sequence[T], workers: int, *args: object) -> Iterator[tuple[T, R]]:
-    """Each item with `call(item, *args)`, in order. After a failure no more are started."""
-    if min(workers, len(items)) < 2:
-        yield from ((item, call(item, *args)) for item in items)
-        return
-    with ThreadPoolExecutor(workers) as pool:
-        yield from pool.map(lambda item: (item, call(item, *args)), items)

@@ -6,7 +6,7 @@ test fails when the results change, until `make result-versions` has recorded th
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
 from typing import Generic
@@ -21,7 +21,7 @@ from .job import Part, R, Result, Work
 from .lease import require_lease
 from .manifest import FORMAT_VERSION, RECEIPTS, STAGED, File, read_note
 from .run import Run
-from .staging import SmallFile, are_stored
+from .staging import SmallFile, is_stored
 from .units import JOINED, In, In_co, Input, Unit, digest
 from .workspace import Workspace
 
@@ -107,9 +107,10 @@ def valid_receipt(unit: Unit[Input], fingerprint: str, run: Run) -> Receipt | No
     receipt = read_note(run.url(receipt_path(unit, fingerprint)), Receipt)
     if receipt is None or receipt.fingerprint != fingerprint or (run.full and receipt.run != run.id):
         return None
+    if changed_files(receipt.dependencies.items()):
+        return None
     outputs = [*receipt.shards, *receipt.small_files]
-    unchanged = not changed_files(receipt.dependencies.items())
-    return receipt if unchanged and are_stored(run, outputs) else None
+    return receipt if all(storage.concurrently(partial(is_stored, run), outputs, run.out)) else None
 
 
 def reusable_on_disk(unit: Unit[In], work: Work[R, In, Part, Result], run: Run) -> Receipt | None:
@@ -123,14 +124,14 @@ def _do(unit: Unit[In], fingerprint: str, shard_size: int, run: Run, step: Calla
     require_lease(run)
     with collecting_seldom(), Workspace(run, unit, shard_size) as space:
         result = step(space)
-        written, problems = space.finish()
+        problems = space.finish()
     receipt = Receipt(
         fingerprint=fingerprint,
         run=run.id,
         dependencies=dict(sorted(space.dependencies.versions.items())),
-        shards=written.shards,
-        small_files=written.small_files,
-        empty_tables=written.empty_tables,
+        shards=space.shards,
+        small_files=space.small_files,
+        empty_tables=sorted(space.empty_tables),
         problems=problems,
         samples=space.samples,
         files_read=space.files.count,

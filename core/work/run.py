@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from ..columns import Table
-from ..errors import ScenebeamError, UsageError
+from ..errors import UsageError
 from ..limits import MB
 from ..storage import urls
 from .manifest import File
@@ -100,13 +100,11 @@ def as_options(settings: object) -> dict[str, object]:
 
 
 class JobFailed(RuntimeError):
+    """Carries an exit status and a message through a runner, which passes on only the text of an exception."""
+
     @classmethod
     def of(cls, status: int, message: str) -> "JobFailed":
         return cls(_MARK + json.dumps({"status": status, "message": message[:_LONGEST_MESSAGE]}))
-
-    @classmethod
-    def because(cls, error: ScenebeamError) -> "JobFailed":
-        return cls.of(error.status, str(error))
 
 
 def find_failure(text: str) -> tuple[int, str] | None:

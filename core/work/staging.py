@@ -3,7 +3,6 @@
 import hashlib
 import posixpath
 import re
-from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
 
 import msgspec
@@ -11,9 +10,7 @@ import msgspec
 from .. import storage
 from ..errors import MissingFileError, RunError
 from ..limits import MB
-from ..storage import Draft, Entry
-from ..storage.fingerprints import Lookup
-from ..storage.urls import is_local
+from ..storage import Draft
 from .manifest import COMPACTION, STAGED, File
 from .run import Run
 
@@ -81,18 +78,12 @@ def _places(run: Run, output: File | SmallFile) -> tuple[File, list[str]]:
     return output, [run.url(output.staged), run.url(output.path)]
 
 
-def are_stored(run: Run, outputs: Iterable[File | SmallFile]) -> bool:
-    """`is_stored` for all of a unit's files. On disk, the way to each folder is followed only once."""
-    stat = Lookup().entry if is_local(run.out) else None
-    return all(storage.concurrently(lambda output: is_stored(run, output, stat), outputs, run.out))
-
-
-def is_stored(run: Run, output: File | SmallFile, stat: Callable[[str], Entry | None] | None = None) -> bool:
+def is_stored(run: Run, output: File | SmallFile) -> bool:
     """Whether OUT has a file that is named by its contents. A full run checks its hash, and others only its size."""
     file, urls = _places(run, output)
     for url in urls:
-        if entry := (stat or storage.stat)(url):
-            return entry.size == file.bytes and (not run.full or is_intact(url, file))
+        if (size := storage.size(url)) is not None:
+            return size == file.bytes and (not run.full or is_intact(url, file))
     return False
 
 

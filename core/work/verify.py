@@ -1,7 +1,8 @@
 """Checks an output against its manifest."""
 
 import posixpath
-from concurrent.futures import ThreadPoolExecutor
+
+from more_itertools import chunked
 
 from .. import storage
 from ..errors import DataError, MissingFileError, UsageError
@@ -34,10 +35,8 @@ def verify(out: str) -> str:
             raise
         raise DataError(f"{error}\nRun the job again to rewrite it.") from error
     damaged: list[str] = []
-    with ThreadPoolExecutor(4) as pool:
-        for start in range(0, len(manifest.files), _FILES_AT_ONCE):
-            batch = manifest.files[start : start + _FILES_AT_ONCE]
-            damaged += filter(None, pool.map(lambda file: _fault(out, file), batch))
+    for batch in chunked(manifest.files, _FILES_AT_ONCE):
+        damaged += filter(None, storage.in_threads(lambda file: _fault(out, file), batch, threads=4))
     listed = {file.path for file in manifest.files}
     faults += _strays(out, listed)
     if faults or damaged:

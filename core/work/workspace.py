@@ -1,10 +1,9 @@
 """What a job works with while it does one unit: files to read, outputs to write, and a place to report bad data."""
 
 import hashlib
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from typing import Annotated, NamedTuple, Protocol, Self, TypeVar
 
 from .. import storage
@@ -14,14 +13,14 @@ from ..problems import Problem
 from ..storage import Draft, urls
 from ..storage.files import Files
 from ..storage.fingerprints import Dependencies
-from .manifest import File
+from .manifest import STAGED, File
 from .parquet import Drafts, TableWriter
 from .run import Run
 from .staging import ShardName, SmallFile, is_stored, new_draft, stage_shard
 from .units import JOINED, Input, Unit
 
 _SMALLEST_SHARD = 8 * MB
-_BATCH_FILES = 256
+_BATCH_FILES = 100  # On disk they are all open at once, and macOS allows a process 256.
 _BATCH_BYTES = 16 * MB
 
 
@@ -58,96 +57,36 @@ class Sink(Protocol):
 S = TypeVar("S", bound=Sink)
 
 
-class Written(NamedTuple):
-    """What a unit wrote. `shards` are staged for the commit. `empty_tables` were opened but got no rows."""
+class _Output(NamedTuple):
+    """An open sink, whose files will be `<folder>/<split>-*.<extension>`."""
 
-    shards: list[File]
-    small_files: list[SmallFile]
-    empty_tables: list[str]
-
-
-class _Sinks:
-    """The open sinks of one unit. Nothing is stored before `finish`, and an exception leaves no draft behind."""
-
-    def __init__(self, run: Run, unit_id: str, stack: ExitStack) -> None:
-        self._run, self._unit_id, self._stack = run, unit_id, stack
-        self._open: list[tuple[str, str, Sink, dict[str, Draft]]] = []
-
-    def open(self, folder: str, extension: str, splits: Sequence[str], make: Callable[[Drafts], S]) -> S:
-        drafts: dict[str, Draft] = {}
-        discarding = self._stack.enter_context(ExitStack())
-
-        def get_drafts() -> dict[str, Draft]:
-            if not drafts:
-                drafts.update((split, discarding.enter_context(new_draft(self._run))) for split in splits)
-            return drafts
-
-        sink = make(get_drafts)
-        self._stack.callback(sink.abandon)
-        self._open.append((folder, extension, sink, drafts))
-        return sink
-
-    def finish(self, smallest_shard: int, position: tuple[str, int]) -> Written:
-        """A table's file of under `smallest_shard` bytes is kept as a small file. Every other file is a shard."""
-        shards, small_files, empty_tables = [], [], set()
-        for folder, extension, sink, drafts in self._open:
-            sink.close()
-            if isinstance(sink, TableWriter) and not sink.rows:
-                empty_tables.add(folder)
-            for split, draft in drafts.items():
-                name = ShardName(folder, split, self._unit_id, extension)
-                if isinstance(sink, TableWriter) and sink.weight < smallest_shard:
-                    small_files.append(small := SmallFile(name.file(draft, sink.rows), sink.weight, position))
-                    if not is_stored(self._run, small):
-                        draft.publish(self._run.url(small.path))
-                else:
-                    shards.append(stage_shard(self._run, draft, name, sink.rows))
-        return Written(shards, small_files, sorted(empty_tables))
-
-
-class _NamedFiles:
-    """Stages whole files in batches: at the same time in a bucket, and with one sync of the folder on disk."""
-
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._files: set[File] = set()
-        self._waiting: dict[File, bytes] = {}
-        self._waiting_bytes = 0
-
-    def put(self, path: str, data: bytes) -> None:
-        """The same file may be put again, at the cost of its hash."""
-        file = File(path, 0, len(data), hashlib.sha256(data).hexdigest())
-        if file not in self._files:
-            self._files.add(file)
-            self._waiting[file] = data
-            self._waiting_bytes += len(data)
-        if len(self._waiting) >= _BATCH_FILES or self._waiting_bytes >= _BATCH_BYTES:
-            self._flush()
-
-    def finish(self) -> list[File]:
-        self._flush()
-        return sorted(self._files)
-
-    def _flush(self) -> None:
-        run, waiting = self._run, self._waiting
-        if waiting:
-            storage.concurrently(lambda file: storage.write(run.url(file.staged), waiting[file]), waiting, run.out)
-        self._waiting, self._waiting_bytes = {}, 0
+    folder: str
+    extension: str
+    sink: Sink
+    drafts: Drafts
 
 
 class Workspace:
-    """A job reads through `files`, writes through `table`, `open` and `put`, and counts what it did in `samples`."""
+    """A job reads through `files`, writes through `table`, `open` and `put`, and counts what it did in `samples`.
+
+    After `finish`, `shards` are staged for the commit, and `empty_tables` are those that were opened but got no rows.
+    An exception leaves no draft behind.
+    """
 
     def __init__(self, run: Run, unit: Unit[Input], shard_size: int) -> None:
         self.run = run
         self.samples = 0
-        self._unit, self._shard_size = unit, shard_size
-        self._stack = ExitStack()
         self.dependencies = Dependencies(item.fingerprint for item in unit.inputs)
-        self.files = self._stack.enter_context(Files(self.dependencies))
-        self._sinks = _Sinks(run, unit.id, self._stack)
+        self.files = Files(self.dependencies)
+        self.shards: list[File] = []
+        self.small_files: list[SmallFile] = []
+        self.empty_tables: set[str] = set()
+        self._unit, self._shard_size = unit, shard_size
+        self._drafts = ExitStack()
+        self._outputs: list[_Output] = []
         self._tables: dict[tuple[str, str | None], TableWriter] = {}
-        self._named = _NamedFiles(run)
+        self._whole_files: set[File] = set()
+        self._waiting: dict[str, bytes] = {}
         self._problems: set[Problem] = set()
 
     def report(self, problem: Problem) -> None:
@@ -162,32 +101,72 @@ class Workspace:
         """
         key = table.name, split
         if key not in self._tables:
-            splits = (split,) if split else self._unit.splits
-            self._tables[key] = self._sinks.open(table.name, "parquet", splits, partial(TableWriter, table))
+            self._tables[key] = self.open(table.name, "parquet", partial(TableWriter, table), split)
         return self._tables[key]
 
-    def open(self, folder: str, extension: str, make: Callable[[Drafts], S]) -> S:
+    def open(self, folder: str, extension: str, make: Callable[[Drafts], S], split: str | None = None) -> S:
         """A sink of any format, whose shards will be `<folder>/<split>-*.<extension>` just as it wrote them."""
-        return self._sinks.open(folder, extension, self._unit.splits, make)
+
+        @cache
+        def drafts() -> dict[str, Draft]:
+            splits = (split,) if split else self._unit.splits
+            return {name: self._drafts.enter_context(new_draft(self.run)) for name in splits}
+
+        sink = make(drafts)
+        self._outputs.append(_Output(folder, extension, sink, drafts))
+        return sink
 
     def put(self, path: str, data: bytes) -> None:
-        """A whole file, which will be `OUT/<path>`."""
-        self._named.put(path, data)
+        """A whole file, which will be `OUT/<path>`. The same file may be put again, at the cost of its hash."""
+        file = File(path, 0, len(data), hashlib.sha256(data).hexdigest())
+        if file not in self._whole_files:
+            self._whole_files.add(file)
+            self._waiting[self.run.url(file.staged)] = data
+        if len(self._waiting) >= _BATCH_FILES or sum(map(len, self._waiting.values())) >= _BATCH_BYTES:
+            self._stage_waiting()
 
-    def finish(self) -> tuple[Written, list[Problem]]:
-        """Stores what was written, with a row in the table `rejected` for each problem."""
-        first = self._unit.inputs[0]
+    def _stage_waiting(self) -> None:
+        if self._waiting:
+            storage.write_all(self._waiting, self.run.url(STAGED))
+            self._waiting = {}
+
+    def finish(self) -> list[Problem]:
+        """Stores what was written, with a row in the table `rejected` for each problem, and gives the problems."""
         if problems := sorted(self._problems, key=_problem_order):
-            self.table(REJECTED).add([RejectedRow.of(problem, first.root) for problem in problems])
-        written = self._sinks.finish(min(_SMALLEST_SHARD, self._shard_size // 3), (first.name, self._unit.piece))
-        written.shards.extend(self._named.finish())
-        return written, problems
+            self.table(REJECTED).add([RejectedRow.of(problem, self._unit.inputs[0].root) for problem in problems])
+        for output in self._outputs:
+            self._store(output)
+        self._stage_waiting()
+        self.shards += sorted(self._whole_files)
+        return problems
+
+    def _store(self, output: _Output) -> None:
+        """A table's file that is too small for a shard is kept as a small file. Every other file is a shard."""
+        unit, sink = self._unit, output.sink
+        sink.close()
+        if isinstance(sink, TableWriter) and not sink.rows:
+            self.empty_tables.add(output.folder)
+        for split, draft in output.drafts().items() if sink.rows else ():
+            name = ShardName(output.folder, split, unit.id, output.extension)
+            if isinstance(sink, TableWriter) and sink.weight < min(_SMALLEST_SHARD, self._shard_size // 3):
+                self.small_files.append(_keep_small(self.run, draft, name, sink, (unit.inputs[0].name, unit.piece)))
+            else:
+                self.shards.append(stage_shard(self.run, draft, name, sink.rows))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stack.close()
+        with self.files, self._drafts:
+            for output in self._outputs:
+                output.sink.abandon()
+
+
+def _keep_small(run: Run, draft: Draft, name: ShardName, writer: TableWriter, position: tuple[str, int]) -> SmallFile:
+    small = SmallFile(name.file(draft, writer.rows), writer.weight, position)
+    if not is_stored(run, small):
+        draft.publish(run.url(small.path))
+    return small
 
 
 def _problem_order(problem: Problem) -> tuple[str, int, str, str, str, str]:
@@ -198,6 +177,13 @@ def _problem_order(problem: Problem) -> tuple[str, int, str, str, str, str]:
 def stage_rows(table: Table, rows: Sequence[object], unit_id: str, splits: Sequence[str], run: Run) -> list[SmallFile]:
     """Stores rows that were found after the units' work, as small files for the commit. It can be repeated."""
     with ExitStack() as stack:
-        sinks = _Sinks(run, unit_id, stack)
-        sinks.open(table.name, "parquet", splits, partial(TableWriter, table)).add(rows)
-        return sinks.finish(sys.maxsize, (unit_id, JOINED)).small_files
+        drafts = {split: stack.enter_context(new_draft(run)) for split in splits if rows}
+        writer = TableWriter(table, lambda: drafts)
+        stack.callback(writer.abandon)
+        writer.add(rows)
+        writer.close()
+        position = unit_id, JOINED
+        return [
+            _keep_small(run, draft, ShardName(table.name, split, unit_id), writer, position)
+            for split, draft in drafts.items()
+        ]
