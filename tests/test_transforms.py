@@ -4,6 +4,8 @@ import json
 import math
 import runpy
 import shutil
+import subprocess
+import sys
 from collections import Counter
 from typing import Any
 
@@ -185,3 +187,12 @@ def test_the_example(pristine, tmp_path):
     found = list(csv.DictReader((tmp_path / "top.csv").read_text().splitlines()))
     assert [int(row["objects"]) for row in found] == [near[row["scene"], row["sample"]] for row in found]
     assert [int(row["objects"]) for row in found] == sorted(near.values(), reverse=True)[:10]
+
+
+@pytest.mark.parametrize(
+    "absent", [[], ["apitools", "boto3", "botocore", "gcsfs", "google.auth", "google.cloud", "s3fs"]]
+)
+def test_importing_prints_nothing_with_or_without_the_cloud_extras(absent):
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); from scenebeam.transforms import *"
+    ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert (ran.returncode, ran.stdout, ran.stderr) == (0, "", "")

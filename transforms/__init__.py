@@ -1,5 +1,8 @@
 """Public Beam transforms, and the values that they take and give."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from ..core.audit.findings import Finding
 from ..core.audit.settings import read_settings
 from ..core.dgp.autolabels import Prediction, write_autolabels
@@ -11,12 +14,23 @@ from ..core.model.objects import Box2D, Box3D
 from ..core.model.sample import Frame, LoadedSample
 from ..core.work.lease import Status
 from ..core.work.run import Run
-from .audit import AuditScenes
+from . import quiet_beam  # noqa: F401
 from .datasets import WriteAutolabels, WriteDgp, WriteRecords, WriteTables
-from .evaluate import WriteEvaluation
 from .scenes import ListScenes, ReadSamples, ReadTable
-from .stats import ComputeStatistics, WriteStatistics
-from .waymo import WriteOccupancySubmission
+
+if TYPE_CHECKING:
+    from .audit import AuditScenes
+    from .evaluate import WriteEvaluation
+    from .stats import ComputeStatistics, WriteStatistics
+    from .waymo import WriteOccupancySubmission
+
+_IMPORTED_ON_USE = {
+    "AuditScenes": "audit",
+    "ComputeStatistics": "stats",
+    "WriteEvaluation": "evaluate",
+    "WriteOccupancySubmission": "waymo",
+    "WriteStatistics": "stats",
+}
 
 __all__ = [
     "AuditScenes",
@@ -48,3 +62,10 @@ __all__ = [
     "read_settings",
     "write_autolabels",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """The modules of these transforms are slow to import, and other jobs do not need them."""
+    if name not in _IMPORTED_ON_USE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_IMPORTED_ON_USE[name]}", __name__), name)

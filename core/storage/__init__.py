@@ -30,19 +30,18 @@ from .backend import (
     unwritable,
     writing_draft,
 )
-from .disk import Disk, batched_syncs, size_of
+from .disk import DISK, batched_syncs
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_DISK = Disk()
 _connected: dict[tuple[int, str], Backend] = {}  # By process and scheme, since a client does not survive a fork.
 _connecting = threading.Lock()
 
 
 def _backend(url: str) -> Backend:
     if urls.is_local(url):
-        return _DISK
+        return DISK
     scheme = urls.scheme(url)
     key = os.getpid(), scheme
     with _connecting:
@@ -104,9 +103,7 @@ def stat(url: str) -> Entry | None:
 
 def size(url: str) -> int | None:
     """The size that `stat` would give. On disk it costs less, since it needs no version."""
-    if urls.is_local(url):
-        return size_of(url)
-    return entry.size if (entry := stat(url)) else None
+    return _backend(url).size(url)
 
 
 def children(url: str) -> Listing:

@@ -91,6 +91,9 @@ class Backend(ABC):
     @abstractmethod
     def stat(self, url: str) -> Entry | None: ...
 
+    def size(self, url: str) -> int | None:
+        return entry.size if (entry := self.stat(url)) else None
+
     @abstractmethod
     def children(self, url: str) -> Listing: ...
 

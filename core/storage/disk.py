@@ -140,27 +140,20 @@ def file_at(url: str, paths: RealPaths | None = None) -> Entry | None:
     return _entry(name, status, _link_target(url)) if status and stat.S_ISREG(status.st_mode) else None
 
 
-def size_of(path: str) -> int | None:
-    """The size of the file at a path, if there is one."""
-    status = _status(path)
-    return status.st_size if status and stat.S_ISREG(status.st_mode) else None
-
-
-def fetch_unless_link(url: str, real_path: str, limit: int) -> Fetched | None:
-    """Reads the usual file with no system call but those of reading. Gives `None` for a link, and after any failure."""
-    try:
-        status, data = _read(url, limit, os.O_NOFOLLOW)
-    except (OSError, DataError):
-        return None
-    return Fetched(_entry(url.rpartition("/")[2], status, "" if real_path == url else real_path), data)
-
-
 class Disk(Backend):
     """The storage of absolute paths. Symbolic links are followed."""
 
     def read(self, url: str, limit: int) -> bytes:
         with _reading(url):
             return _read(url, limit)[1]
+
+    def fetch_unless_link(self, url: str, real_path: str, limit: int) -> Fetched | None:
+        """Reads a file with no system call but those of reading. Gives `None` for a link, and after any failure."""
+        try:
+            status, data = _read(url, limit, os.O_NOFOLLOW)
+        except (OSError, DataError):
+            return None
+        return Fetched(_entry(url.rpartition("/")[2], status, "" if real_path == url else real_path), data)
 
     def read_range(self, url: str, start: int, end: int) -> bytes:
         with _reading(url):
@@ -175,6 +168,10 @@ class Disk(Backend):
 
     def stat(self, url: str) -> Entry | None:
         return file_at(url)
+
+    def size(self, url: str) -> int | None:
+        status = _status(url)
+        return status.st_size if status and stat.S_ISREG(status.st_mode) else None
 
     def children(self, url: str) -> Listing:
         """A dataset's root may have 100,000 folders, which the listing alone tells from files."""
@@ -273,6 +270,9 @@ class Disk(Backend):
                 return False
             self.write(url, data, scratch)
         return True
+
+
+DISK = Disk()
 
 
 def _open_regular(path: str, flags: int = 0) -> tuple[int, os.stat_result]:

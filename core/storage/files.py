@@ -9,7 +9,7 @@ from .. import limits
 from ..errors import DataError, MissingFileError
 from . import fetch, read, start_read, stat, urls
 from .backend import CONNECTIONS, Entry, Fetched
-from .disk import fetch_unless_link
+from .disk import DISK
 from .fingerprints import Dependencies, Lookup
 from .links import Boundary, OutsideRootError, RealPaths
 
@@ -103,7 +103,7 @@ class Files:
         folder, _, name = url.rpartition("/")
         real_path = f"{self.paths.folder(folder)}/{name}"
         is_admitted = boundary is None or boundary.admits(real_path)
-        if is_admitted and (fetched := fetch_unless_link(url, real_path, _limit(url))):
+        if is_admitted and (fetched := DISK.fetch_unless_link(url, real_path, _limit(url))):
             return fetched
         if boundary and (refusal := boundary.refusal(url)):
             raise refusal

@@ -12,6 +12,7 @@ from scenebeam.core.storage.backend import Backend
 from scenebeam.core.work.commit import begin_commit, finish_commit, publish, sweep, switch
 
 CALLS = [name for name in vars(Backend) if not name.startswith("_") and name != "discard"]
+CALLS += ["fetch_unless_link"]  # Only a disk has it.
 
 
 @contextmanager
@@ -40,8 +41,9 @@ def at_call(number, action, backends, after=False):
         return call
 
     for backend, name in itertools.product(backends, CALLS):
-        originals.append((backend, name, getattr(backend, name)))
-        setattr(backend, name, wrap(getattr(backend, name)))
+        if hasattr(backend, name):
+            originals.append((backend, name, getattr(backend, name)))
+            setattr(backend, name, wrap(getattr(backend, name)))
     try:
         yield fired
     finally:

@@ -30,15 +30,15 @@ def test_a_newer_run_may_overtake_at_any_moment(tmp_path, monkeypatch):
 
 def on_first_label(monkeypatch, action):
     """Runs `action` once, in the middle of a unit's work."""
-    read = Disk.read
+    read = Disk.fetch_unless_link
 
-    def interrupted(self, url, limit):
+    def interrupted(self, url, *args):
         if "/bounding_box_3d/LIDAR/" in url:
-            monkeypatch.setattr(Disk, "read", read)
+            monkeypatch.setattr(Disk, "fetch_unless_link", read)
             action()
-        return read(self, url, limit)
+        return read(self, url, *args)
 
-    monkeypatch.setattr(Disk, "read", interrupted)
+    monkeypatch.setattr(Disk, "fetch_unless_link", interrupted)
 
 
 def test_a_superseded_run_exits_3(plain, out, monkeypatch):
