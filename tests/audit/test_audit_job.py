@@ -56,8 +56,8 @@ def test_an_out_inside_the_scene_is_not_audited(plain):
 
 
 def test_a_storage_fault_is_status_3_and_no_finding(plain, out, monkeypatch):
-    read = Disk.read
-    monkeypatch.setattr(Disk, "read", lambda *args: fail() if ".jpg" in str(args) else read(*args))
+    read = Disk.fetch_unless_link
+    monkeypatch.setattr(Disk, "fetch_unless_link", lambda *args: fail() if ".jpg" in str(args) else read(*args))
     assert "the storage is down" in scenebeam("audit", plain, "-o", out, expect=3).err
     assert not (out / "audit.json").exists()
 
