@@ -14,7 +14,7 @@ import numpy as np
 
 from .. import storage
 from ..dgp.pose import Pose, pose_of
-from ..dgp.reader import selected_labels
+from ..dgp.reader import selected_labels, selected_ontologies
 from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection, Source
 from ..dgp.source import find_scenes
@@ -275,13 +275,8 @@ class SceneContainer:
     @property
     def ontology_files(self) -> dict[str, str]:
         """By annotation key, and by `<model>/<key>` for the autolabels in `autolabeled_scenes`."""
-        scene = self.open()
-        return {
-            name: owner.ontology(kind).url
-            for model, owner in [("", scene), *scene.autolabels.items()]
-            for kind in owner.ontology_kinds()
-            if (name := label_name(model, kind.key)) in self.autolabeled_scenes or not model
-        }
+        found = selected_ontologies(self.open(), Selection(autolabels=tuple(self.autolabeled_scenes)))
+        return {label_name(model, kind.key): ontology.url for model, kind, ontology in found}
 
     @cached_property
     def metadata_index(self) -> dict[str, str | int | None]:

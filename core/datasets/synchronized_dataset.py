@@ -8,7 +8,7 @@ from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import UsageError
 from ..export.accumulation import POINT_LABELS
-from ..export.assembly import Assembler, Frames, Recipe, UsableSamples, View, by_sensor, reading
+from ..export.assembly import Assembler, Frames, Recipe, View, around, by_sensor, has_gap, reading
 from ..model.labels import split_label_name
 from ..model.sample import CLOUD_TYPES, Datum
 from .base_dataset import BaseDataset, DatasetMetadata, DatumRecord
@@ -21,6 +21,15 @@ Accumulation = Mapping[str, tuple[int, int]] | None
 def _sweeps_in(scene: SceneContainer, recipe: Recipe) -> dict[str, list[int]]:
     """A sensor that is not selected gives no record, but as in dgp its context still leaves out a scene's ends."""
     return {name: scene.positions_with(name) if name in scene.columns else scene.rows for name in recipe.accumulate}
+
+
+def _window(
+    scene: SceneContainer, recipe: Recipe, sweeps: Mapping[str, list[int]], row: int
+) -> tuple[Sequence[int], dict[tuple[int, str], Sequence[int]]]:
+    """The positions of an item's time steps, and of the sweeps that each sensor accumulates at each step."""
+    steps = around(scene.rows, scene.rows[row], recipe.backward, recipe.forward)
+    spans = recipe.accumulate.items()
+    return steps, {(step, name): around(sweeps[name], step, *span) for step in steps for name, span in spans}
 
 
 def _of_points(selection: Selection) -> Selection:
@@ -120,26 +129,26 @@ class SynchronizedSceneDataset(BaseDataset[list[str], list[list[DatumRecord]]]):
             for name in sweeping:
                 if (type_ := scene.get_datum_type(name)) not in (None, *CLOUD_TYPES):
                     raise UsageError(f"{name} is of the type {type_}; only lidar and radar accumulate or give depth")
-            usable = UsableSamples(scene.rows, _sweeps_in(scene, recipe), unlabelled[scene_idx])
-            items += [
-                (scene_idx, row, names)
-                for row in range(len(scene.rows))
-                if not recipe.why_left_out(usable, row, self.strict_windows)
-            ]
+            sweeps = _sweeps_in(scene, recipe)
+            for row in range(len(scene.rows)):
+                steps, swept = _window(scene, recipe, sweeps, row)
+                runs = [steps, *swept.values()]
+                is_whole = all(runs) and not (self.strict_windows and any(map(has_gap, runs)))
+                if is_whole and all(map(unlabelled[scene_idx].isdisjoint, runs)):
+                    items.append((scene_idx, row, names))
         return items
 
     def __getitem__(self, index: int) -> list[list[DatumRecord]]:
         scene_idx, row, names = self.dataset_item_index[index]
         container, recipe = self.scenes[scene_idx], self.recipe
-        sweeps = _sweeps_in(container, recipe)
-        if recipe.why_left_out(UsableSamples(container.rows, sweeps), row, strict=False):
+        steps, swept = _window(container, recipe, _sweeps_in(container, recipe), row)
+        if not (steps and all(swept.values())):
             raise UsageError(f"the window of item {index} leaves its scene; change the context with set_context")
-        steps = [container.rows[step] for step in recipe.steps(row)]
-        accumulated, selection = tuple(name for name in names if name in sweeps), container.selection(names)
-        swept = {(step, name): recipe.own_sweeps(name, step, sweeps[name]) for step in steps for name in accumulated}
+        accumulated, selection = tuple(name for name in names if name in recipe.accumulate), container.selection(names)
+        needed = {position for (_, name), positions in swept.items() if name in names for position in positions}
         with self._reading(scene_idx) as scene:
             found = self._read(scene, steps, reading(selection, recipe))
-            if beyond := sorted({position for positions in swept.values() for position in positions} - found.keys()):
+            if beyond := sorted(needed - found.keys()):
                 found |= self._read(scene, beyond, _of_points(replace(selection, sensors=accumulated)))
             assembler = Assembler(scene, recipe, selection)
 

@@ -22,7 +22,7 @@ from ..limits import MB
 from ..model.dense import Dense
 from ..model.images import ImageFile
 from ..model.labels import VOID, Kind, LabelFile, Labels, O, Ontology, OntologyClass
-from ..model.objects import Box2D, Box3D, Figure, Object
+from ..model.objects import SCORE, Box2D, Box3D, Figure, Object
 from ..model.sample import CLOUD_TYPES, Cloud, Datum
 from ..schema.records import Record
 from ..storage import urls
@@ -36,7 +36,6 @@ from .writer import dense_labels, object_labels
 from .writer.messages import Encoded, add_ontology, annotations_field, json_bytes, record_message
 from .writer.sample import FileNamer, add_labels, autolabel_folder
 
-SCORE = "score"
 Classes = Sequence[str] | Mapping[int, str] | Ontology
 
 _KEPT_BYTES = 16 * MB

@@ -130,12 +130,9 @@ class Motion:
         return cls(pose, _Followers(rows[follows], rotations.take(boxes, axis=2), translations.take(boxes, axis=1)))
 
     def vectors(self, vectors: np.ndarray) -> np.ndarray:
-        return self._apply(vectors, translate=False)
+        return self.points(vectors, translate=False)
 
-    def points(self, points: np.ndarray) -> np.ndarray:
-        return self._apply(points, translate=True)
-
-    def _apply(self, values: np.ndarray, translate: bool) -> np.ndarray:
+    def points(self, values: np.ndarray, translate: bool = True) -> np.ndarray:
         result = self.pose.rotation @ values
         if translate:
             result += np.array(self.pose.position)[:, None]

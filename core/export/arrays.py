@@ -5,7 +5,7 @@ A struct is a dict. A list of objects is a dict of arrays, one for each field, i
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,19 +24,12 @@ _EMPTY = {pa.string(): "", pa.binary(): b""}
 _LARGEST_TABLE = 1 << 16
 
 
-class ArrayType(NamedTuple):
-    """How an array holds a plain Arrow type, and what stands for a null in it."""
-
-    dtype: np.dtype
-    null: object
-
-
 @cache
-def array_type(type_: pa.DataType) -> ArrayType:
-    """Times and integers are int64, apart from uint64, which does not fit."""
+def array_type(type_: pa.DataType) -> tuple[np.dtype, object]:
+    """The NumPy type for a plain Arrow type, and its null. Times, and integers other than uint64, are int64."""
     is_whole = pa.types.is_timestamp(type_) or (pa.types.is_integer(type_) and type_ != pa.uint64())
     dtype = np.dtype(np.int64 if is_whole else object if type_ in _EMPTY else numpy_type(type_))
-    return ArrayType(dtype, _EMPTY.get(type_, {"i": -1, "f": np.nan, "b": False}.get(dtype.kind, 0)))
+    return dtype, _EMPTY.get(type_, {"i": -1, "f": np.nan, "b": False}.get(dtype.kind, 0))
 
 
 def cloud_arrays(cloud: Cloud, wants: Callable[[str], bool] = lambda _: True) -> dict[str, object]:

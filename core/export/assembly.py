@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -27,8 +27,6 @@ from .following import Tracks
 # One sample's frames, by the lower-case name of their sensor.
 Frames = Mapping[str, Frame]
 
-JUMPS_A_SAMPLE = "its window would jump a sample that was left out"
-
 
 def _count(value: object, what: str) -> int:
     if not isinstance(value, Integral) or int(value) < 0:
@@ -38,18 +36,6 @@ def _count(value: object, what: str) -> int:
 
 def _spans_text(spans: Mapping[str, tuple[int, int]]) -> list[str] | None:
     return [f"{sensor}:{back}:{ahead}" for sensor, (back, ahead) in spans.items()] or None
-
-
-class UsableSamples(NamedTuple):
-    """Positions in a scene, in order. `rows` have every sensor that is asked for, and may be time steps.
-
-    `sweeps` has those of each accumulated sensor, whatever else they lack. `unlabelled` are the rows that lack labels,
-    where those are required.
-    """
-
-    rows: Sequence[int]
-    sweeps: Mapping[str, Sequence[int]]
-    unlabelled: Collection[int] = ()
 
 
 class Recipe(msgspec.Struct, kw_only=True):
@@ -100,32 +86,15 @@ class Recipe(msgspec.Struct, kw_only=True):
         """All the rows that an item draws on."""
         return range(self.sweeps(row - self.backward).start, self.sweeps(row + self.forward).stop)
 
-    def own_sweeps(self, sensor: str, step: int, positions: Sequence[int]) -> Sequence[int]:
-        """Those that a sensor accumulates at a step, of the `positions` that have it. Empty if there are too few."""
-        return _run(positions, bisect_left(positions, step), *self.accumulate[sensor])
 
-    def why_left_out(self, samples: UsableSamples, row: int, strict: bool) -> str:
-        """Why a row makes no item; empty if it does. A `strict` window holds consecutive samples only."""
-        steps = _run(samples.rows, row, self.backward, self.forward)
-        runs = [
-            steps,
-            *(self.own_sweeps(name, step, samples.sweeps[name]) for name in self.accumulate for step in steps),
-        ]
-        if not all(runs):
-            return "too few samples before or after it"
-        if strict and any(run[-1] - run[0] >= len(run) for run in runs):
-            return JUMPS_A_SAMPLE
-        if any(position in samples.unlabelled for run in runs for position in run):
-            return (
-                "not annotated"
-                if samples.rows[row] in samples.unlabelled
-                else "a sample in its window is not annotated"
-            )
-        return ""
+def around(positions: Sequence[int], middle: int, back: int, ahead: int) -> Sequence[int]:
+    """`middle` with this many of the sorted `positions` before and after it, or nothing if there are too few."""
+    index = bisect_left(positions, middle)
+    return positions[index - back : index + ahead + 1] if back <= index < len(positions) - ahead else ()
 
 
-def _run(positions: Sequence[int], middle: int, back: int, ahead: int) -> Sequence[int]:
-    return positions[middle - back : middle + ahead + 1] if back <= middle < len(positions) - ahead else ()
+def has_gap(positions: Sequence[int]) -> bool:
+    return positions[-1] - positions[0] >= len(positions)
 
 
 @dataclass(slots=True)

@@ -7,15 +7,15 @@ instead. Cameras also get the features of the Object Detection API.
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
-from typing import Any, NamedTuple
+from itertools import chain, product
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from google.protobuf import text_encoding
 from google.protobuf.message import DecodeError
 
-from ..columns import INT64, SPLIT
+from ..columns import INT64, SPLIT, TEXT, Column
 from ..dgp.kinds import KINDS
 from ..errors import DataError
 from ..model.images import ImageFile
@@ -26,6 +26,7 @@ from .records import MATRICES, Layout, struct
 
 Flat = dict[str, np.ndarray]
 
+_FLOAT32 = pa.float32()
 _EDGES = ("xmin", "xmax", "ymin", "ymax")
 
 # A feature's numbers are 32-bit floats or signed integers, so these go as their little-endian bytes.
@@ -33,46 +34,15 @@ _RAW = (np.dtype(np.float64), np.dtype(np.uint64))
 _DEFAULTS = {"bytes": "", "int64": -1, "float": 0.0}
 
 
-class Leaf(NamedTuple):
-    """`repeated` is false for one that has a single value."""
+class _Feature:
+    """A column or field of a plain type. It is `nested` if it lies in a list, and so has a value for each item."""
 
-    path: str
-    dtype: np.dtype
-    is_text: bool
-    repeated: bool
-    doc: str
-
-
-class Node:
-    """One column or field. It is `nested` if it lies in a list, and so has a value for each of that list's items."""
-
-    def __init__(self, path: str, type_: pa.DataType, doc: str = "", nested: bool = False) -> None:
-        self.path, self.type, self.doc, self.nested = path, type_, doc, nested
-
-    def leaves(self) -> Iterator[Leaf]:
-        raise NotImplementedError
-
-    def flatten(self, values: Sequence[Any], flat: Flat) -> None:
-        """Adds the values, of which there is one unless it is nested."""
-        raise NotImplementedError
-
-    def gather(self, flat: Flat) -> Any:
-        """The value; if it is nested, an array or list of them. A list of structs becomes a dict of its fields."""
-        raise NotImplementedError
-
-
-def node(path: str, type_: pa.DataType, doc: str = "", nested: bool = False) -> Node:
-    made = _Struct if pa.types.is_struct(type_) else _List if pa.types.is_list(type_) else _Scalar
-    return made(path, type_, doc, nested)
-
-
-class _Scalar(Node):
-    def __init__(self, path: str, type_: pa.DataType, doc: str = "", nested: bool = False) -> None:
-        super().__init__(path, type_, doc, nested)
+    def __init__(self, path: str, type_: pa.DataType, doc: str, nested: bool) -> None:
+        self.path, self.doc, self.nested = path, doc, nested
         self.dtype, self.null = array_type(type_)
-
-    def leaves(self) -> Iterator[Leaf]:
-        yield Leaf(self.path, self.dtype, self.type == pa.string(), self.nested, self.doc)
+        self.is_text, self.is_raw = type_ == TEXT, self.dtype in _RAW
+        self.list_type = "bytes" if self.is_raw else {"O": "bytes", "f": "float"}.get(self.dtype.kind, "int64")
+        self.features = [self]
 
     def flatten(self, values: Sequence[object] | np.ndarray, flat: Flat) -> None:
         if isinstance(values, np.ndarray):
@@ -80,21 +50,43 @@ class _Scalar(Node):
         elif self.nested or values[0] is not None:
             flat[self.path] = np.array([self.null if value is None else value for value in values], self.dtype)
 
-    def gather(self, flat: Flat) -> object:
+    def gather(self, flat: Flat) -> Any:
         values = flat.get(self.path)
         return values if self.nested or values is None else values.item()
 
+    def write(self, values: np.ndarray, message: Any) -> None:
+        """Fills a `tf.train.Feature`."""
+        if self.is_raw:
+            message.bytes_list.value.append(values.astype(self.dtype.newbyteorder("<"), copy=False).tobytes())
+        elif self.list_type == "bytes":
+            message.bytes_list.value.extend([text.encode() for text in values] if self.is_text else values.tolist())
+        elif self.list_type == "float":
+            # Packed floats have the wire form of one bytes value, which spares making a Python float of each.
+            packed = message_class("tensorflow.BytesList")(value=[values.astype("<f4").tobytes()])
+            message.float_list.MergeFromString(packed.SerializeToString())
+        else:
+            message.int64_list.value.extend(values.astype(np.int64, copy=False).tolist())
 
-class _Struct(Node):
-    def __init__(self, path: str, type_: pa.DataType, doc: str = "", nested: bool = False) -> None:
-        super().__init__(path, type_, doc, nested)
-        self.fields = {
-            field.name: node(f"{path}/{field.name}" if path else field.name, field.type, _doc(field) or doc, nested)
-            for field in type_
-        }
+    def read(self, message: Any) -> np.ndarray:
+        values = getattr(message, f"{self.list_type}_list").value
+        if self.is_raw:
+            return np.frombuffer(values[0], self.dtype.newbyteorder("<")).astype(self.dtype)
+        return np.array([text.decode() for text in values] if self.is_text else values[:], self.dtype)
 
-    def leaves(self) -> Iterator[Leaf]:
-        return chain.from_iterable(field.leaves() for field in self.fields.values())
+    def describe(self) -> dict[str, object]:
+        repeated, shape = self.nested and not self.is_raw, MATRICES.get(self.path.rpartition("/")[2], (-1,))
+        default = {} if repeated else {"default": _DEFAULTS[self.list_type]}
+        raw = {"raw": self.dtype.name, "shape": shape} if self.is_raw else {}
+        return {"type": self.list_type, "repeated": repeated, **default, **raw, "doc": self.doc}
+
+
+class _Struct:
+    def __init__(self, path: str, type_: pa.DataType, doc: str, nested: bool) -> None:
+        self.nested, self.fields = nested, {}
+        for field in type_:
+            own_doc = (field.metadata or {}).get(b"doc", b"").decode() or doc
+            self.fields[field.name] = _node(f"{path}/{field.name}" if path else field.name, field.type, own_doc, nested)
+        self.features: list[_Feature] = [feature for field in self.fields.values() for feature in field.features]
 
     def flatten(self, values: Sequence[Any], flat: Flat) -> None:
         if self.nested or values[0] is not None:
@@ -103,25 +95,18 @@ class _Struct(Node):
             for field, column in zip(self.fields.values(), columns, strict=True):
                 field.flatten(column, flat)
 
-    def gather(self, flat: Flat) -> dict[str, object] | None:
+    def gather(self, flat: Flat) -> Any:
         found = {name: field.gather(flat) for name, field in self.fields.items()}
         return found if any(value is not None for value in found.values()) else None
 
 
-def _doc(field: pa.Field) -> str:
-    return (field.metadata or {}).get(b"doc", b"").decode()
-
-
-class _List(Node):
-    def __init__(self, path: str, type_: pa.DataType, doc: str = "", nested: bool = False) -> None:
-        super().__init__(path, type_, doc, nested)
-        self.item = node(path, type_.value_type, doc, nested=True)
+class _List:
+    def __init__(self, path: str, type_: pa.DataType, doc: str, nested: bool) -> None:
+        self.type, self.nested, self.item = type_, nested, _node(path, type_.value_type, doc, nested=True)
         counted = "For each item of the list around it, the length of this one" if nested else "The list's length"
         is_counted = nested or isinstance(self.item, _Struct)
-        self.count = _Scalar(f"{path}/count", INT64, f"{counted}; -1 if it is null.", nested) if is_counted else None
-
-    def leaves(self) -> Iterator[Leaf]:
-        return chain(self.count.leaves() if self.count else (), self.item.leaves())
+        self.count = _Feature(f"{path}/count", INT64, f"{counted}; -1 if it is null.", nested) if is_counted else None
+        self.features: list[_Feature] = [self.count, *self.item.features] if self.count else self.item.features
 
     def flatten(self, values: Sequence[Any], flat: Flat) -> None:
         lists = [value for value in values if value is not None]
@@ -134,30 +119,30 @@ class _List(Node):
         if self.count and self.count.path not in flat:
             return None
         items = self.item.gather(flat)
-        if not (self.nested and self.count):
-            return items
-        return cut(items, flat[self.count.path].tolist(), self.type)
+        return cut(items, flat[self.count.path].tolist(), self.type) if self.nested and self.count else items
 
 
-def _leaf(path: str, dtype: type, doc: str, repeated: bool = True) -> Leaf:
-    return Leaf(path, np.dtype(object if dtype is str else dtype), dtype is str, repeated, doc)
+def _node(path: str, type_: pa.DataType, doc: str, nested: bool) -> _Feature | _Struct | _List:
+    """A column or field. Its `flatten` puts values into its `features`, and `gather` takes them out again."""
+    made = _Struct if pa.types.is_struct(type_) else _List if pa.types.is_list(type_) else _Feature
+    return made(path, type_, doc, nested)
 
 
 # By the feature that they are made from. Those under `image/` have the Object Detection API's names.
-DETECTION_LEAVES = {
+_DETECTION_COLUMNS = {
     "image/encoded": (
-        _leaf("image/filename", str, "Path from the dataset's root.", False),
-        _leaf("image/source_id", str, "A whole number from the image's path, as text.", False),
-        _leaf("image/key/sha256", str, "Of the image's bytes.", False),
+        Column("image/filename", TEXT, "Path from the dataset's root."),
+        Column("image/source_id", TEXT, "A whole number from the image's path, as text."),
+        Column("image/key/sha256", TEXT, "Of the image's bytes."),
     ),
     f"{BOXES_2D}/count": (
-        *(_leaf(f"image/object/bbox/{edge}", np.float32, "As a share of the image, from 0 to 1.") for edge in _EDGES),
-        _leaf("image/object/class/label", np.int64, "The id in label_map.pbtxt. Boxes that have none are not here."),
-        _leaf("image/object/class/text", str, "The class's name."),
-        _leaf("image/object/area", np.float32, "Width times height, in pixels."),
-        _leaf("image/object/is_crowd", np.int64, "1 if the box covers a crowd."),
+        *(Column(f"image/object/bbox/{edge}", _FLOAT32, "As a share of the image, from 0 to 1.") for edge in _EDGES),
+        Column("image/object/class/label", INT64, "The id in label_map.pbtxt. Boxes that have none are not here."),
+        Column("image/object/class/text", TEXT, "The class's name."),
+        Column("image/object/area", _FLOAT32, "Width times height, in pixels."),
+        Column("image/object/is_crowd", INT64, "1 if the box covers a crowd."),
     ),
-    "depth/encoded": (_leaf("depth/values", np.float32, "The stored depth in float32, row by row."),),
+    "depth/encoded": (Column("depth/values", _FLOAT32, "The stored depth in float32, row by row."),),
 }
 
 
@@ -213,88 +198,45 @@ def label_map(classes: Mapping[int, str]) -> bytes:
     return "".join(f'item {{\n  id: {number}\n  name: "{name}"\n}}\n' for number, name in names.items()).encode()
 
 
-def _list_type(leaf: Leaf) -> str:
-    return "bytes" if leaf.dtype in _RAW or leaf.dtype.kind == "O" else "float" if leaf.dtype.kind == "f" else "int64"
-
-
 class Examples:
     """The features of a layout: those of its columns, and those of the Object Detection API for each camera."""
 
     def __init__(self, layout: Layout) -> None:
-        self.root = node("", struct((SPLIT, *layout.table.columns)))
-        self.leaves = {leaf.path: leaf for leaf in self.root.leaves()}
-        self._cameras = [f"{column}/" if column else "" for column, _ in layout.places()]
-        self._cameras = [prefix for prefix in self._cameras if f"{prefix}image/encoded" in self.leaves]
-        self._added = {
-            prefix + leaf.path: leaf._replace(path=prefix + leaf.path)
-            for prefix in self._cameras
-            for needed, leaves in DETECTION_LEAVES.items()
-            if prefix + needed in self.leaves
-            for leaf in leaves
-        }
-        self._all = self.leaves | self._added
-        self._chosen: dict[tuple[str, ...], dict[str, Leaf]] = {}
+        self._root = _Struct("", struct((SPLIT, *layout.table.columns)), "", nested=False)
+        self._features = {feature.path: feature for feature in self._root.features}
+        self._readable: dict[tuple[str, ...] | None, dict[str, _Feature]] = {None: dict(self._features)}
+        prefixes = (f"{column}/" if column else "" for column, _ in layout.places())
+        self._cameras = [prefix for prefix in prefixes if f"{prefix}image/encoded" in self._features]
+        for prefix, (source, columns) in product(self._cameras, _DETECTION_COLUMNS.items()):
+            for name, type_, doc, _ in columns if prefix + source in self._features else ():
+                self._features[prefix + name] = _Feature(prefix + name, type_, doc, nested=source != "image/encoded")
 
     def describe(self) -> dict[str, dict[str, object]]:
         """All that it takes to build a parse spec."""
-        described = {}
-        for path, leaf in self._all.items():
-            type_, is_raw = _list_type(leaf), leaf.dtype in _RAW
-            repeated = leaf.repeated and not is_raw
-            described[path] = {
-                "type": type_,
-                "repeated": repeated,
-                **({} if repeated else {"default": _DEFAULTS[type_]}),
-                **({"raw": leaf.dtype.name, "shape": MATRICES.get(path.rpartition("/")[2], (-1,))} if is_raw else {}),
-                "doc": leaf.doc,
-            }
-        return described
+        return {path: feature.describe() for path, feature in self._features.items()}
 
     def serialize(self, record: Fields, splits: Iterable[str]) -> Iterator[bytes]:
         """The record once for each split."""
         flat: Flat = {}
-        self.root.flatten([record], flat)
+        self._root.flatten([record], flat)
         for prefix in self._cameras:
             flat |= {prefix + path: values for path, values in detection_features(flat, prefix).items()}
         example = message_class("tensorflow.Example")()
-        features = example.features.feature
+        messages = example.features.feature
         for path, values in flat.items():
-            leaf, feature = self._all[path], features[path]
-            if leaf.dtype in _RAW:
-                feature.bytes_list.value.append(values.astype(leaf.dtype.newbyteorder("<"), copy=False).tobytes())
-            elif leaf.dtype.kind == "O":
-                feature.bytes_list.value.extend([text.encode() for text in values] if leaf.is_text else values.tolist())
-            elif leaf.dtype.kind == "f":
-                # Packed floats have the wire form of one bytes value, which spares making a Python float of each.
-                packed = message_class("tensorflow.BytesList")(value=[values.astype("<f4").tobytes()])
-                feature.float_list.MergeFromString(packed.SerializeToString())
-            else:
-                feature.int64_list.value.extend(values.astype(np.int64, copy=False).tolist())
+            self._features[path].write(values, messages[path])
         for split in splits:
-            features[SPLIT.name].bytes_list.value[:] = [split.encode()]
+            messages[SPLIT.name].bytes_list.value[:] = [split.encode()]
             yield example.SerializeToString(deterministic=True)
 
     def parse(self, data: bytes, url: str, columns: tuple[str, ...] | None = None) -> Fields:
         """With `columns`, which are names or paths such as `lidar.pose`, all others are null."""
-        leaves = self.leaves if columns is None else self._leaves_under(columns)
+        if columns not in self._readable:
+            prefixes = tuple(f"{column.replace('.', '/')}/" for column in columns or ())
+            self._readable[columns] = {f.path: f for f in self._root.features if f"{f.path}/".startswith(prefixes)}
         try:
-            features = message_class("tensorflow.Example").FromString(data).features.feature
+            messages = message_class("tensorflow.Example").FromString(data).features.feature
         except DecodeError as error:
             raise DataError("holds a record that is not a tf.train.Example", url) from error
-        flat = {}
-        for path in features:
-            if leaf := leaves.get(path):
-                values = getattr(features[path], f"{_list_type(leaf)}_list").value
-                if leaf.dtype in _RAW:
-                    flat[path] = np.frombuffer(values[0], leaf.dtype.newbyteorder("<")).astype(leaf.dtype)
-                else:
-                    flat[path] = np.array([text.decode() for text in values] if leaf.is_text else values[:], leaf.dtype)
-        return self.root.gather(flat)
-
-    def _leaves_under(self, columns: tuple[str, ...]) -> dict[str, Leaf]:
-        if columns not in self._chosen:
-            prefixes = tuple(f"{column.replace('.', '/')}/" for column in columns)
-            self._chosen[columns] = {
-                path: leaf for path, leaf in self.leaves.items() if f"{path}/".startswith(prefixes)
-            }
-        return self._chosen[columns]
+        wanted = self._readable[columns]
+        return self._root.gather({path: wanted[path].read(messages[path]) for path in messages if path in wanted})

@@ -10,7 +10,7 @@ from ..dgp.kinds import KINDS
 from ..dgp.reader import read_labels
 from ..dgp.scene import Scene
 from ..model.boxes import Boxes
-from ..model.labels import BOXES_3D, Labels
+from ..model.labels import BOXES_3D
 from ..model.objects import NO_INSTANCE
 from ..model.pose import Pose
 from ..model.sample import CLOUD_TYPES, Datum, Frame
@@ -81,7 +81,7 @@ class Tracks:
         datum = frame.datum
         assert datum.pose and datum.timestamp is not None
         if not self._scene.changes.maps_classes and (labels := frame.find(BOXES_3D)):
-            return _tracked(labels)
+            return TrackedBoxes.of(labels.boxes)
         before = self._nearest(datum, range(datum.sample, datum.sample - _FARTHEST_LABELS - 1, -1), guard)
         if before is None or before.sample == datum.sample:
             return before.boxes if before else None
@@ -92,12 +92,9 @@ class Tracks:
 
     def _nearest(self, sweep: Datum, positions: range, guard: Guard) -> "_Labelled | None":
         """The first of these samples that has boxes: the sensor's own, or else another lidar's or radar's."""
+        scene = self._scene
         for position in positions:
-            if (
-                not 0 <= position < len(self._scene)
-                or self._scene.ref.choice.bars(position)
-                or position in self._barred
-            ):
+            if not 0 <= position < len(scene) or scene.ref.choice.bars(position) or position in self._barred:
                 return None
             datums = self._labelled_datums(position)
             sensor = sweep.sensor.lower() if sweep.sensor.lower() in datums else next(iter(datums), None)
@@ -123,7 +120,7 @@ class Tracks:
 
     def _read_boxes(self, position: int, sensor: str) -> TrackedBoxes:
         datum, kind = self._labelled_datums(position)[sensor], KINDS[BOXES_3D]
-        return _tracked(read_labels(self._scene, datum, kind, dict(datum.annotations)[kind]))
+        return TrackedBoxes.of(read_labels(self._scene, datum, kind, dict(datum.annotations)[kind]).boxes)
 
 
 class _Labelled(NamedTuple):
@@ -132,7 +129,3 @@ class _Labelled(NamedTuple):
     sample: int
     time: int
     boxes: TrackedBoxes
-
-
-def _tracked(labels: Labels) -> TrackedBoxes:
-    return TrackedBoxes.of(labels.boxes)

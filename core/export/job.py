@@ -1,19 +1,17 @@
-"""The work of `export --layout samples` and `export --layout frames`, and the documents, summary or refusal that follow
-from it.
-"""
+"""The work of `export --layout samples` and `export --layout frames`, with its documents and summary."""
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Annotated, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import msgspec
 
 from .. import storage
-from ..columns import TEXT, Row, Table, column
+from ..columns import Table
 from ..dgp.changed import Changeable, require_changeable
-from ..dgp.scan import SceneInput, open_scenes, scan
+from ..dgp.scan import SceneInput, Span, open_scenes
 from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection, require_known
 from ..errors import DataError, UsageError
@@ -22,11 +20,9 @@ from ..model.images import ImageFile
 from ..model.labels import BOXES_2D, BOXES_3D, is_autolabel
 from ..model.sample import CLOUD_TYPES, SENSOR_TYPES, Sample
 from ..options import as_typed, given_options
-from ..tables import catalog
 from ..tables.job import card_of, misdated_summary, scene_rows, table_named, write_rows
 from ..tables.training_ids import TrainingIds, keep_training_ids, numbering_of
 from ..work.job import Work
-from ..work.manifest import pretty_json
 from ..work.pending_commit import PendingCommit, Verdict, count, examples
 from ..work.receipts import Done
 from ..work.run import SHARD_BYTES, OutputSpec, Run, as_options
@@ -36,11 +32,20 @@ from ..work.workspace import Workspace
 from .arrays import Fields
 from .assembly import Recipe, View, reading
 from .examples import decodable, is_labelled_image, label_map
-from .records import DatasetSchema, DatumColumns, Layout, LayoutName, size_of
-from .sinks import FEATURES, RECORDS, Description, Format, RecordWriter
-from .windows import FrameViews, LeftOut, SampleWindows, Window
+from .records import DatasetSchema, DatumColumns, Layout, LayoutName, frame_bytes
+from .sinks import FEATURES, RECORDS, Format, RecordWriter, features_json
+from .windows import LEFT_OUT, LeftOut, SampleWindows, frame_views
 
 _REASONS_SHOWN = 4
+_MOST_STEPS = 200
+
+
+class _Record(NamedTuple):
+    """A record, or one sensor's part of a record. `size` is roughly its bytes, and `lacks_boxes` is as in `View`."""
+
+    fields: Fields
+    size: int
+    lacks_boxes: bool
 
 
 class RecordsOutcome(msgspec.Struct):
@@ -67,18 +72,18 @@ class RecordsOutcome(msgspec.Struct):
             self.training_ids.merge([other.training_ids])
         return self
 
-    def leave_out(self, reason: str) -> None:
-        self.left_out[reason] = self.left_out.get(reason, 0) + 1
-
-    @property
-    def suits_object_detection(self) -> bool:
-        """That API takes every record for a labelled image, and would learn that the others show nothing."""
-        return self.labelled_images == self.records
+    def add(self, record: _Record | LeftOut) -> None:
+        if isinstance(record, LeftOut):
+            self.left_out[record.reason] = self.left_out.get(record.reason, 0) + 1
+            return
+        self.records += 1
+        self.labelled_images += is_labelled_image(record.fields)
+        if record.lacks_boxes:
+            self.lacking_boxes[record.fields["scene"]] = self.lacking_boxes.get(record.fields["scene"], 0) + 1
 
     def summary(self, layout: LayoutName) -> list[str]:
         lines = [f"{count(self.records, 'record')} in {layout}/"]
-        if self.left_out:
-            lines += [f"Left out {self._left_out(layout)}: see the table `left_out`", *self._reasons()]
+        lines += self._left_out(layout, ": see the table `left_out`")
         if self.lacking_boxes:
             records = f"{count(sum(self.lacking_boxes.values()), 'record')} of {examples(self.lacking_boxes)}"
             lines.append(
@@ -90,8 +95,7 @@ class RecordsOutcome(msgspec.Struct):
     def why_no_records(self, layout: LayoutName, options: str, rejected: list[str]) -> str:
         """`options` are as they were typed, and `rejected` the bad items that were skipped."""
         lines = ["there are no records, so nothing was committed"]
-        if self.left_out:
-            lines += [f"Left out {self._left_out(layout)}{f' under {options}' if options else ''}:", *self._reasons()]
+        lines += self._left_out(layout, f" under {options}:" if options else ":")
         if rejected:
             lines.append(f"Skipped {count(len(rejected), 'bad item')}, such as {min(rejected)}")
         if not self.left_out and not rejected:
@@ -112,40 +116,18 @@ class RecordsOutcome(msgspec.Struct):
         advice = f"For the Object Detection API, export to another folder with {flags}"
         return f"No label_map.pbtxt, since {cause}" + (f". {advice}" if cameras else "")
 
-    def _left_out(self, layout: LayoutName) -> str:
-        return count(sum(self.left_out.values()), "datum" if layout == "frames" else "sample")
-
-    def _reasons(self) -> list[str]:
+    def _left_out(self, layout: LayoutName, ending: str) -> list[str]:
+        """A line that counts what was left out, and a line for each of the commonest reasons."""
+        total = count(sum(self.left_out.values()), "datum" if layout == "frames" else "sample")
         reasons = sorted(self.left_out.items(), key=lambda item: (-item[1], item[0]))
         lines = [f"  {number:,}: {reason}" for reason, number in reasons[:_REASONS_SHOWN]]
         if rest := sum(number for _, number in reasons[_REASONS_SHOWN:]):
             lines.append(f"  {rest:,}: other reasons")
-        return lines
-
-
-class LeftOutRow(Row):
-    """A sample that `--layout samples` made no record of, or a datum that `--layout frames` made none of."""
-
-    scene: catalog.SceneName
-    sample: catalog.SampleNumber
-    sensor: catalog.Sensor
-    reason: Annotated[str, column(TEXT, "Why, in words.")]
-
-
-LEFT_OUT = Table.of("left_out", LeftOutRow)
-_MOST_STEPS = 200
-
-
-class _Part(NamedTuple):
-    """A datum's fields, roughly their bytes, and whether its view `lacks_boxes`."""
-
-    fields: Fields
-    size: int
-    lacks_boxes: bool
+        return [f"Left out {total}{ending}", *lines] if lines else []
 
 
 class RecordsInput(SceneInput, frozen=True, kw_only=True):
-    """`schema` is the scene's own once it is examined, and all scenes' once they are aligned.
+    """`schema` is the scene's own after `infer_schema`, and that of all scenes after `unify_schemas`.
 
     `cloud_sensors` are its lidars and radars, if the recipe names any.
     """
@@ -243,74 +225,57 @@ class RecordsWork(Work[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome], 
                 outcome.training_ids.add(span.scene.ref.name, numbering_of(span.scene, span.selection))
                 if span.scene.seconds_per_tick is None and BOXES_3D in _schema_of(unit).any_sensor.labels:
                     outcome.misdated.add(span.scene.ref.name)
-            records = _SceneRecords(span.scene, layout, self.format, writer, space, outcome)
-            if self.layout == "frames":
-                scan(FrameViews(span, self.recipe, records.add_frame))
-            else:
-                scan(SampleWindows(span, self.recipe, records.of_sensor, records.add_sample))
+            for record in (self._frames if self.layout == "frames" else self._samples)(span, layout):
+                outcome.add(record)
+                if isinstance(record, LeftOut):
+                    space.table(LEFT_OUT).add([record])
+                else:
+                    writer.add(record.fields, record.size, record.fields["sensor"] if self.layout == "frames" else None)
         writer.finish_shard()
         return outcome
 
     def join(self, unit: Unit[RecordsInput], parts: list[RecordsOutcome], space: Workspace) -> RecordsOutcome:
         return RecordsOutcome().merge(parts)
 
+    def _frames(self, span: Span, layout: Layout) -> Iterator[_Record | LeftOut]:
+        for found in frame_views(span, self.recipe):
+            if isinstance(found, LeftOut):
+                yield found
+                continue
+            (sample, view), scene = found, span.scene
+            with scene.guard(view.frame.datum.type, sample.position, view.frame.datum.sensor):
+                part = self._part(scene, view, layout.datums[""])
+                yield part._replace(fields=_keys(scene, sample) | part.fields)
 
-@dataclasses.dataclass
-class _SceneRecords:
-    """Makes records of a scene's views or windows, and writes and counts them."""
+    def _samples(self, span: Span, layout: Layout) -> Iterator[_Record | LeftOut]:
+        def part_of(view: View) -> _Record:
+            return self._part(span.scene, view, layout.datums[view.frame.datum.sensor.lower()])
 
-    scene: Scene
-    layout: Layout
-    format: Format
-    writer: RecordWriter
-    space: Workspace
-    outcome: RecordsOutcome
+        for found in SampleWindows(span, self.recipe, part_of):
+            if isinstance(found, LeftOut):
+                yield found
+                continue
+            sample, steps = found
+            parts = {
+                name: steps[step][sensor] for name, (sensor, step) in layout.slots.items() if sensor in steps[step]
+            }
+            keys = _keys(span.scene, sample) | {"timestamp": sample.timestamp}
+            yield _Record(
+                keys | {name: part.fields for name, part in parts.items()},
+                sum(part.size for part in parts.values()),
+                any(part.lacks_boxes for part in parts.values()),
+            )
 
-    def add_frame(self, sample: Sample, view: View | LeftOut) -> None:
-        if isinstance(view, LeftOut):
-            self._leave_out(view)
-            return
-        datum, part = view.frame.datum, None
-        with self.scene.guard(datum.type, datum.sample, datum.sensor):
-            part = self._datum(view, self.layout.datums[""])
-        if part:
-            self._write(self._keys(sample) | part.fields, part.size, datum.sensor)
-
-    def of_sensor(self, view: View) -> _Part:
-        """One sensor's part of a record of `samples`."""
-        return self._datum(view, self.layout.datums[view.frame.datum.sensor.lower()])
-
-    def add_sample(self, window: Window[_Part] | LeftOut) -> None:
-        if isinstance(window, LeftOut):
-            self._leave_out(window)
-            return
-        (sample, steps), slots = window, self.layout.slots
-        parts = {name: steps[step][sensor] for name, (sensor, step) in slots.items() if sensor in steps[step]}
-        keys = self._keys(sample) | {"timestamp": sample.timestamp}
-        fields = keys | dict.fromkeys(slots) | {name: part.fields for name, part in parts.items()}
-        self._write(fields, sum(part.size for part in parts.values()))
-        if any(part.lacks_boxes for part in parts.values()):
-            counts, name = self.outcome.lacking_boxes, self.scene.ref.name
-            counts[name] = counts.get(name, 0) + 1
-
-    def _keys(self, sample: Sample) -> Fields:
-        return {"scene": self.scene.ref.name, "sample": sample.position, "token": sample.token}
-
-    def _datum(self, view: View, columns: DatumColumns) -> _Part:
+    def _part(self, scene: Scene, view: View, columns: DatumColumns) -> _Record:
         """A datum's fields, as the format can hold them."""
         if self.format == "tfrecord" and isinstance(view.payload, ImageFile):
-            frame = dataclasses.replace(view.frame, payload=decodable(view.payload))
-            view = dataclasses.replace(view, frame=frame)
-        return _Part(columns.row(self.scene, view), size_of(view), view.lacks_boxes)
+            view.frame = dataclasses.replace(view.frame, payload=decodable(view.payload))
+        depth_bytes = view.depth.pixels.nbytes + view.depth.values.nbytes if view.depth else 0
+        return _Record(columns.row(scene, view), frame_bytes(view.frame) + depth_bytes, view.lacks_boxes)
 
-    def _write(self, fields: Fields, size: int, sensor: str | None = None) -> None:
-        self.writer.add(fields, size, sensor)
-        self.outcome.records += 1
-        self.outcome.labelled_images += is_labelled_image(fields)
 
-    def _leave_out(self, item: LeftOut) -> None:
-        self.space.table(LEFT_OUT).add([LeftOutRow(self.scene.ref.name, item.sample, item.sensor, item.reason)])
-        self.outcome.leave_out(item.reason)
+def _keys(scene: Scene, sample: Sample) -> Fields:
+    return {"scene": scene.ref.name, "sample": sample.position, "token": sample.token}
 
 
 def describe_records(done: list[Done[RecordsInput]], work: RecordsWork, run: Run) -> PendingCommit:
@@ -325,10 +290,11 @@ def describe_records(done: list[Done[RecordsInput]], work: RecordsWork, run: Run
             verdicts=[Verdict.refusal(DataError(outcome.why_no_records(work.layout, options, problems)))]
         )
     schema = _schema_of(done[0].unit)
-    description = Description.of(work.layout, work.format, schema, work.recipe, work.changes)
-    files, summary = [stage_bytes(run, FEATURES, pretty_json(description.plain()))], outcome.summary(work.layout)
-    if work.format == "tfrecord" and (classes := description.classes.get(BOXES_2D)):
-        if outcome.suits_object_detection:
+    described = features_json(work.layout, work.format, schema, work.recipe, work.changes)
+    files, summary = [stage_bytes(run, FEATURES, described)], outcome.summary(work.layout)
+    if work.format == "tfrecord" and (classes := dict(schema.classes.get(BOXES_2D, ()))):
+        # The Object Detection API takes every record for a labelled image, and would learn that others show nothing.
+        if outcome.labelled_images == outcome.records:
             files.append(stage_bytes(run, "label_map.pbtxt", label_map(classes)))
         else:
             summary.append(outcome.why_no_label_map(work.layout, schema, work.recipe))

@@ -217,11 +217,6 @@ def frame_bytes(frame: Frame) -> int:
     return size + sum(len(labels.encoded) for labels in frame.labels)
 
 
-def size_of(view: View) -> int:
-    """Roughly the bytes of a view's row."""
-    return frame_bytes(view.frame) + (view.depth.pixels.nbytes + view.depth.values.nbytes if view.depth else 0)
-
-
 def require_record_fits(size: int, scene: str, sample: int) -> None:
     if size > limits.FILE_BYTES:
         limit = f"over the limit of {limits.FILE_BYTES // limits.MB:,} MB"
@@ -264,6 +259,3 @@ class Layout:
             yield "", self.datums[""]
         for column, slot in self.slots.items():
             yield column, self.datums[slot.sensor]
-
-    def values(self, record: Fields) -> tuple[object, ...]:
-        return tuple(record.get(column.name) for column in self.table.columns)

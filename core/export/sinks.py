@@ -22,7 +22,7 @@ from ..limits import MB
 from ..model.changes import Changes
 from ..storage import Draft
 from ..tables import catalog
-from ..work.manifest import FORMAT_VERSION
+from ..work.manifest import FORMAT_VERSION, pretty_json
 from ..work.parquet import Drafts, stored_leaves
 from ..work.staging import shard_path
 from ..work.units import Unit
@@ -127,7 +127,7 @@ class ParquetRecords:
         is_large = size > ROW_GROUP_BYTES / 2
         if is_large or self._pending_bytes + size > ROW_GROUP_BYTES:
             self._write_row_group()
-        self._pending.append(self._layout.values(record))
+        self._pending.append(tuple(record.get(column.name) for column in self._layout.table.columns))
         self._pending_bytes += size
         self.rows += 1
         if is_large:
@@ -169,26 +169,21 @@ class Description(msgspec.Struct, kw_only=True):
     columns: dict[str, dict[str, object]]
     features: dict[str, dict[str, object]]
 
-    @classmethod
-    def of(
-        cls, name: LayoutName, format_: Format, schema: DatasetSchema, recipe: Recipe, changes: Changes
-    ) -> "Description":
-        layout = Layout(name, schema, recipe)
-        return cls(
-            revision=REVISION,
-            layout=name,
-            format=format_,
-            recipe=recipe,
-            changes=changes,
-            sensors=schema.sensors,
-            classes={label: dict(names) for label, names in schema.classes.items()},
-            columns={column: slot._asdict() for column, slot in layout.slots.items()},
-            features=Examples(layout).describe() if format_ == "tfrecord" else {},
-        )
 
-    def plain(self) -> dict[str, object]:
-        """With its sets as sorted lists."""
-        return msgspec.to_builtins(self) | {"sensors": msgspec.to_builtins(self.sensors, order="sorted")}
+def features_json(name: LayoutName, format_: Format, schema: DatasetSchema, recipe: Recipe, changes: Changes) -> bytes:
+    layout = Layout(name, schema, recipe)
+    description = Description(
+        revision=REVISION,
+        layout=name,
+        format=format_,
+        recipe=recipe,
+        changes=changes,
+        sensors=msgspec.to_builtins(schema.sensors, order="sorted"),  # This sorts their sets.
+        classes={label: dict(names) for label, names in schema.classes.items()},
+        columns={column: slot._asdict() for column, slot in layout.slots.items()},
+        features=Examples(layout).describe() if format_ == "tfrecord" else {},
+    )
+    return pretty_json(description)
 
 
 _ROW_GROUP = pa.struct(dict.fromkeys(RowGroupPlace._fields, INT64))

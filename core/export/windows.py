@@ -3,30 +3,37 @@
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Generic, NamedTuple, TypeVar
+from typing import Annotated, Generic, NamedTuple, TypeVar
 
-import msgspec
-
-from ..dgp.reader import selected_labels
-from ..dgp.scan import Consumer, Span
+from ..columns import TEXT, Row, Table, column
+from ..dgp.changed import change_sample
+from ..dgp.reader import read_samples, selected_labels
+from ..dgp.scan import Span
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..model.choice import Choice
 from ..model.images import ImageFile
 from ..model.sample import Datum, Frame, LoadedSample, Sample
+from ..tables import catalog
 from ..tables.labels import Viewpoints
-from .assembly import JUMPS_A_SAMPLE, Assembler, Frames, Recipe, UsableSamples, View, by_sensor, reading
+from .assembly import Assembler, Frames, Recipe, View, around, by_sensor, has_gap, reading
 from .records import frame_bytes, require_record_fits
 
 T = TypeVar("T")
 
+_JUMPS_A_SAMPLE = "its window would jump a sample that was left out"
 
-class LeftOut(NamedTuple):
-    """A sample that makes no record, or with `sensor` a datum that makes none."""
 
-    sample: int
-    sensor: str | None
-    reason: str
+class LeftOut(Row):
+    """A sample that `--layout samples` made no record of, or a datum that `--layout frames` made none of."""
+
+    scene: catalog.SceneName
+    sample: catalog.SampleNumber
+    sensor: catalog.Sensor
+    reason: Annotated[str, column(TEXT, "Why, in words.")]
+
+
+LEFT_OUT = Table.of("left_out", LeftOut)
 
 
 class Window(NamedTuple, Generic[T]):
@@ -36,16 +43,17 @@ class Window(NamedTuple, Generic[T]):
     steps: dict[int, dict[str, T]]
 
 
-def _valid(scene: Scene, frames: list[Frame], recipe: Recipe) -> list[Frame]:
-    """The frames whose sensor data was read and is whole, or is not needed."""
-    kept = []
-    for frame in frames:
-        with scene.guard(frame.datum.type, frame.datum.sample, frame.datum.sensor):
-            if isinstance(frame.payload, ImageFile):
-                frame.payload.require_whole()
-            if frame.payload is not None or (frame.url and not recipe.reads(frame.datum)):
-                kept.append(frame)
-    return kept
+def is_whole(scene: Scene, frame: Frame) -> bool:
+    """Whether its sensor data was read and is not damaged. Damage is reported."""
+    with scene.guard(frame.datum.type, frame.datum.sample, frame.datum.sensor):
+        if isinstance(frame.payload, ImageFile):
+            frame.payload.require_whole()
+        return frame.payload is not None
+    return False
+
+
+def _is_valid(scene: Scene, frame: Frame, recipe: Recipe) -> bool:
+    return is_whole(scene, frame) if recipe.reads(frame.datum) else bool(frame.url)
 
 
 def _is_labelled(scene: Scene, frame: Frame, selection: Selection) -> bool:
@@ -54,28 +62,21 @@ def _is_labelled(scene: Scene, frame: Frame, selection: Selection) -> bool:
     return selection.takes_sensor(frame.datum.sensor) and (bool(frame.labels) or is_guessed)
 
 
-class FrameViews(Consumer[None]):
-    """Gives `emit` each datum's sample, and its view or why it makes no record."""
+def frame_views(span: Span, recipe: Recipe) -> Iterator[tuple[Sample, View] | LeftOut]:
+    """Each datum's sample and view, or why it makes no record."""
+    scene, selection, viewpoints = span.scene, span.selection, Viewpoints(span.scene)
 
-    def __init__(self, span: Span, recipe: Recipe, emit: Callable[[Sample, View | LeftOut], None]) -> None:
-        super().__init__(span)
-        self._scene, self._recipe, self._emit = span.scene, recipe, emit
-        self._viewpoints = Viewpoints(span.scene)
+    def wants_payload(datum: Datum) -> bool:
+        return recipe.reads(datum) and (not recipe.only_annotated or bool(selected_labels(scene, datum, selection)))
 
-    def wants_payload(self, datum: Datum) -> bool:
-        is_wanted = not self._recipe.only_annotated or bool(selected_labels(self._scene, datum, self.selection))
-        return is_wanted and self._recipe.reads(datum)
-
-    def add(self, loaded: LoadedSample) -> None:
-        sample, viewpoints = loaded.sample, self._viewpoints.of(*loaded)
-        for frame in loaded.frames:
-            if self._recipe.only_annotated and not _is_labelled(self._scene, frame, self.selection):
-                self._emit(sample, LeftOut(sample.position, frame.datum.sensor, "not annotated"))
-            elif _valid(self._scene, [frame], self._recipe):
-                self._emit(sample, View(frame, self._scene.calibration_of(frame.datum), viewpoints=viewpoints))
-
-    def finish(self) -> None:
-        """Nothing is held back."""
+    for loaded in read_samples(scene, span.chosen, selection, wants_payload):
+        sample, frames = change_sample(scene, loaded)
+        of_boxes = viewpoints.of(sample, frames)
+        for frame in frames:
+            if recipe.only_annotated and not _is_labelled(scene, frame, selection):
+                yield LeftOut(scene.ref.name, sample.position, frame.datum.sensor, "not annotated")
+            elif _is_valid(scene, frame, recipe):
+                yield sample, View(frame, scene.calibration_of(frame.datum), viewpoints=of_boxes)
 
 
 def _sensors_of(sample: Sample) -> set[str]:
@@ -96,26 +97,30 @@ def _reasons_to_leave_out(span: Span, samples: dict[int, Sample], required: set[
         swept = _in_scene(recipe.sweeps(step, sensor), span.scene)
         return all(position in lacking and sensor not in lacking[position] for position in swept)
 
+    def reason(position: int) -> str:
+        if lacking[position]:
+            return f"lacks {', '.join(sorted(lacking[position]))}"
+        if not (steps := around(rows, position, recipe.backward, recipe.forward)):
+            return "too few samples before or after it"
+        if has_gap(steps):
+            return _JUMPS_A_SAMPLE
+        if not unlabelled.isdisjoint(steps):
+            return "not annotated" if position in unlabelled else "a sample in its window is not annotated"
+        return (
+            "" if all(has_sweeps(step, sensor) for step in steps for sensor in recipe.accumulate) else _JUMPS_A_SAMPLE
+        )
+
     lacking = {position: required - _sensors_of(sample) for position, sample in samples.items()}
     rows = [position for position in samples if not lacking[position]]
-    usable = UsableSamples(
-        rows, {}, {position for position in rows if recipe.only_annotated and not is_annotated(position)}
-    )
-    context = msgspec.structs.replace(recipe, accumulate={})
-    reasons = {position: f"lacks {', '.join(sorted(names))}" for position, names in lacking.items() if names}
-    for row, position in enumerate(rows):
-        reasons[position] = context.why_left_out(usable, row, strict=True)
-        is_swept = all(has_sweeps(step, sensor) for step in recipe.steps(position) for sensor in recipe.accumulate)
-        if not reasons[position] and not is_swept:
-            reasons[position] = JUMPS_A_SAMPLE
-    return reasons
+    unlabelled = {position for position in rows if recipe.only_annotated and not is_annotated(position)}
+    return {position: reason(position) for position in samples}
 
 
 def _in_scene(positions: range, scene: Scene) -> range:
     return range(max(positions.start, 0), min(positions.stop, len(scene)))
 
 
-def _around(spread: Callable[[int], range], positions: Iterable[int]) -> set[int]:
+def _drawn_on(spread: Callable[[int], range], positions: Iterable[int]) -> set[int]:
     return {other for position in positions for other in spread(position)}
 
 
@@ -159,75 +164,63 @@ def _samples_near(span: Span, required: set[str], recipe: Recipe, barred: set[in
     return dict(sorted(samples.items()))
 
 
-class SampleWindows(Consumer[None], Generic[T]):
-    """Gives `emit` the window of each chosen sample, or why it has none, and holds only one window's samples.
+class SampleWindows(Generic[T]):
+    """Iterating gives the window of each chosen sample, or why it has none. Only one window's samples are held.
 
     `convert` is called once for each view, however many windows share it. Samples just outside the span are read for
     context. Whatever of the span any window of the scene needs is read and assembled here, even if that window is
     another span's, so that each problem is met by the span that reports it.
     """
 
-    def __init__(
-        self, span: Span, recipe: Recipe, convert: Callable[[View], T], emit: Callable[[Window[T] | LeftOut], None]
-    ) -> None:
-        super().__init__(span)
-        self._scene, self._recipe, self._convert, self._emit = span.scene, recipe, convert, emit
-        own, choice = span.positions, span.scene.ref.choice
+    def __init__(self, span: Span, recipe: Recipe, convert: Callable[[View], T]) -> None:
+        self._span, self._scene, self._recipe, self._convert = span, span.scene, recipe, convert
         self._required = {*(span.selection.sensors or ()), *recipe.accumulate}
-        barred = _context_of_other_splits(choice, recipe)
+        barred = _context_of_other_splits(span.scene.ref.choice, recipe)
         self._samples = _samples_near(span, self._required, recipe, barred)
         self._reasons = _reasons_to_leave_out(span, self._samples, self._required, recipe)
-        kept = {position for position in choice.taken(self._samples) if not self._reasons[position]}
-        self._all_steps = _around(recipe.steps, kept)
-        self._my_steps = self._all_steps.intersection(own) | _around(recipe.steps, kept.intersection(own))
-
-        for_others = _around(recipe.sweeps, self._all_steps).intersection(own)
-        for_me = _around(lambda step: _in_scene(recipe.sweeps(step), span.scene), self._my_steps)
-        self.positions = sorted(for_others | for_me)
-        self.selection = reading(span.selection, recipe)
-
+        self._kept = [
+            position for position in span.scene.ref.choice.taken(self._samples) if not self._reasons[position]
+        ]
         self._assembler = Assembler(span.scene, recipe, span.selection, barred)
         self._viewpoints = Viewpoints(span.scene)
-        self._kept = sorted(kept)
-        self._sizes: dict[int, dict[str, int]] = {}
-        self._unread = deque(self.positions)
-        self._to_do = deque(range(own.start - recipe.backward, own.stop + recipe.forward))
         self._rows: dict[int, Frames] = {}
+        self._sizes: dict[int, dict[str, int]] = {}
         self._unlabelled: set[int] = set()
         self._steps: dict[int, dict[str, T] | None] = {}
 
-    def wants_payload(self, datum: Datum) -> bool:
-        is_needed = datum.sample in self._all_steps or datum.sensor.lower() in self._recipe.accumulate
-        return is_needed and self._recipe.reads(datum)
+    def __iter__(self) -> Iterator[Window[T] | LeftOut]:
+        scene, recipe, own = self._scene, self._recipe, self._span.positions
+        all_steps = _drawn_on(recipe.steps, self._kept)
+        my_steps = all_steps.intersection(own) | _drawn_on(recipe.steps, set(self._kept).intersection(own))
+        for_others = _drawn_on(recipe.sweeps, all_steps).intersection(own)
+        for_me = _drawn_on(lambda step: _in_scene(recipe.sweeps(step), scene), my_steps)
 
-    def add(self, loaded: LoadedSample) -> None:
-        row, scene = self._unread.popleft(), self._scene
-        self._rows[row] = by_sensor(_valid(scene, loaded.frames, self._recipe))
-        self._sizes[row] = {name: frame_bytes(frame) for name, frame in self._rows[row].items()}
-        labelled = (_is_labelled(scene, frame, self.span.selection) for frame in loaded.frames)
-        if self._recipe.only_annotated and self._required <= _sensors_of(loaded.sample) and not any(labelled):
-            self._unlabelled.add(row)
-        self._advance()
+        def wants_payload(datum: Datum) -> bool:
+            return recipe.reads(datum) and (datum.sample in all_steps or datum.sensor.lower() in recipe.accumulate)
 
-    def finish(self) -> None:
-        self._advance()
-
-    def _advance(self) -> None:
-        """Does each time step whose sweeps have all been read, and each window that this completes."""
-        recipe = self._recipe
-        while self._to_do:
-            self._require_room(self._to_do[0])
-            if self._unread and self._unread[0] < recipe.sweeps(self._to_do[0]).stop:
-                return
-            step = self._to_do.popleft()
-            if step in self._my_steps:
+        unread = deque(sorted(for_others | for_me))
+        stored = read_samples(scene, list(unread), reading(self._span.selection, recipe), wants_payload)
+        for step in range(own.start - recipe.backward, own.stop + recipe.forward):
+            self._require_room(step)
+            while unread and unread[0] < recipe.sweeps(step).stop:
+                self._hold(unread.popleft(), change_sample(scene, next(stored)))
+                self._require_room(step)
+            if step in my_steps:
                 self._steps[step] = self._assembled(step)
             position = step - recipe.forward
-            if position in self.span.positions and self._scene.ref.choice.takes(position):
-                self._emit(self._window(position))
+            if position in own and scene.ref.choice.takes(position):
+                yield self._window(position)
             self._rows.pop(recipe.sweeps(step).start, None)
             self._steps.pop(position - recipe.backward, None)
             self._sizes.pop(recipe.window(position).start, None)
+
+    def _hold(self, row: int, loaded: LoadedSample) -> None:
+        scene, recipe = self._scene, self._recipe
+        self._rows[row] = by_sensor([frame for frame in loaded.frames if _is_valid(scene, frame, recipe)])
+        self._sizes[row] = {name: frame_bytes(frame) for name, frame in self._rows[row].items()}
+        labelled = (_is_labelled(scene, frame, self._span.selection) for frame in loaded.frames)
+        if recipe.only_annotated and self._required <= _sensors_of(loaded.sample) and not any(labelled):
+            self._unlabelled.add(row)
 
     def _require_room(self, step: int) -> None:
         """Refuses the next record to be finished as soon as what has been read for it is too large."""
@@ -239,13 +232,13 @@ class SampleWindows(Consumer[None], Generic[T]):
                 for each in recipe.steps(position)
                 for row in recipe.sweeps(each)
                 for sensor, size in self._sizes.get(row, {}).items()
-                if row in recipe.sweeps(each, sensor) and self.span.selection.takes_sensor(sensor)
+                if row in recipe.sweeps(each, sensor) and self._span.selection.takes_sensor(sensor)
             )
             require_record_fits(size, self._scene.ref.name, position)
 
     def _assembled(self, step: int) -> dict[str, T] | None:
         rows, found = self._rows, {}
-        frames = {sensor: frame for sensor, frame in rows[step].items() if self.span.selection.takes_sensor(sensor)}
+        frames = {sensor: frame for sensor, frame in rows[step].items() if self._span.selection.takes_sensor(sensor)}
         viewpoints = self._viewpoints.of(self._samples[step], list(frames.values()))
         for sensor in frames:
             swept = _in_scene(self._recipe.sweeps(step, sensor), self._scene)
@@ -258,9 +251,9 @@ class SampleWindows(Consumer[None], Generic[T]):
 
     def _window(self, position: int) -> Window[T] | LeftOut:
         if reason := self._reasons[position]:
-            return LeftOut(position, None, reason)
+            return LeftOut(self._scene.ref.name, position, None, reason)
         window = {other - position: self._steps.get(other) for other in self._recipe.steps(position)}
         whole = {offset: found for offset, found in window.items() if found is not None}
         if len(whole) < len(window) or self._unlabelled.intersection(self._recipe.steps(position)):
-            return LeftOut(position, None, "a datum that it needs was rejected")
+            return LeftOut(self._scene.ref.name, position, None, "a datum that it needs was rejected")
         return Window(self._samples[position], whole)

@@ -1,7 +1,7 @@
 """The work of `export --format dgp`, which turns each scene that is read into one or more scenes of a new dataset."""
 
 import posixpath
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -17,6 +17,7 @@ from ..dgp.selection import SceneRef
 from ..dgp.surroundings import read_agents, read_maps
 from ..dgp.writer import ListedScene, SampleEntry, text_metadata
 from ..errors import DataError
+from ..export.windows import is_whole
 from ..model.changes import Changes
 from ..model.images import ImageFile
 from ..model.labels import Kind, Ontology, label_name
@@ -110,21 +111,13 @@ class SampleCopier(Consumer[list[CopiedSamples]]):
         if self.selection.chooses:
             origin = text_metadata({"scene": scene.ref.name, "sample": str(sample.position)})
             sample = msgspec.structs.replace(sample, metadata={**sample.metadata, SOURCE_SAMPLE: origin})
-        frames = self._recorder.renamed(self._readable(loaded.frames))
+        # A datum whose own file is bad is left out whole, so that the new dataset names no file that it lacks.
+        frames = self._recorder.renamed(frame for frame in loaded.frames if is_whole(scene, frame))
         if self._measures:
             frames = self._measured(suffix, LoadedSample(sample, frames))
         stager = SceneStager(self._space, scene.ref.name, suffix)
         entry = stager.add(LoadedSample(sample, frames), scene.calibration(sample.calibration_key), self._sources)
         self._samples.setdefault(suffix, []).append(entry)
-
-    def _readable(self, frames: Sequence[Frame]) -> Iterator[Frame]:
-        """A datum whose own file is bad is left out whole, so that the new dataset names no file that it lacks."""
-        for frame in frames:
-            with self.span.scene.guard(frame.datum.type, frame.datum.sample, frame.datum.sensor):
-                if isinstance(frame.payload, ImageFile):
-                    frame.payload.require_whole()
-                if frame.payload is not None:
-                    yield frame
 
     def _measured(self, suffix: str, loaded: LoadedSample) -> list[Frame]:
         """The frames that could be decoded."""
@@ -162,6 +155,10 @@ class CopyInput(SceneInput, frozen=True, kw_only=True):
 
     def identity(self) -> object:
         return super().identity(), self.is_measured
+
+
+def _digest(ontology: Ontology) -> str:
+    return digest([each._replace(supercategory="") for each in ontology.classes.values()])
 
 
 def _require_one_ontology(inputs: Sequence[CopyInput]) -> None:
@@ -245,13 +242,8 @@ class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
             except DataError:  # The work will report it.
                 return item
             changeable, numbering = Changeable.of(scene, with_agents=True), numbering_of(scene, item.ref.selection)
-            ontologies = {
-                label_name(model, kind.key): digest(
-                    [each._replace(supercategory="") for each in found.classes.values()]
-                )
-                for model, kind, found in selected_ontologies(scene, item.ref.selection)
-                if found.classes
-            }
+            found = selected_ontologies(scene, item.ref.selection)
+            ontologies = {label_name(model, kind.key): _digest(each) for model, kind, each in found if each.classes}
             return msgspec.structs.replace(item, changeable=changeable, numbering=numbering, ontologies=ontologies)
 
         return storage.concurrently(with_classes, inputs, inputs[0].ref.folder)

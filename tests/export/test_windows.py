@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from scenebeam.core.dgp.scan import Span, scan
+from scenebeam.core.dgp.scan import Span
 from scenebeam.core.dgp.scene import Scene
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.dgp.source import find_scenes
@@ -40,7 +40,7 @@ def test_pieces_that_see_only_their_surroundings_give_the_windows_of_the_whole_s
         found = []
         for start, stop in pairwise([0, *cuts, LENGTH]):
             span = Span.of(scene, range(start, stop))
-            scan(SampleWindows(span, recipe, lambda view: (view.frame.datum.key, view.payload.points), found.append))
+            found += SampleWindows(span, recipe, lambda view: (view.frame.datum.key, view.payload.points))
         return found
 
     whole = emitted()

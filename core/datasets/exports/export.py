@@ -34,6 +34,7 @@ from ...model.camera import DISTORTION, Calibration, Camera, SparseDepth
 from ...model.images import read_image
 from ...model.labels import split_label_name
 from ...model.pose import Pose
+from ...model.sample import Cloud
 from ...storage import urls
 from ...tables import catalog
 from ...tables.labels import label_table, object_columns
@@ -113,12 +114,11 @@ def _what_there_is(name: str, offered: dict[str, list[str]]) -> str:
     return f"a record has: {fields}" if "" in offered else f"a record has: {listed(offered)}; and they have: {fields}"
 
 
-def _cloud_row(columns: Fields) -> Fields:
-    """`other_channels` as the list of structs that it was."""
+def _cloud(type_: str, columns: Fields) -> Cloud:
+    """`other_channels` has been read as a dict of lists, and was stored as a list of structs."""
     others = columns["other_channels"]
-    return columns | {
-        "other_channels": [dict(zip(others, row, strict=True)) for row in zip(*others.values(), strict=True)]
-    }
+    structs = [dict(zip(others, row, strict=True)) for row in zip(*others.values(), strict=True)]
+    return CLOUDS[type_].cloud(columns | {"other_channels": structs})
 
 
 def decode_datum(row: Fields, columns: DatumColumns, wanted: Wanted = None) -> Fields:
@@ -143,7 +143,7 @@ def decode_datum(row: Fields, columns: DatumColumns, wanted: Wanted = None) -> F
             datum["generated_depth"] = row["generated_depth"] and SparseDepth(**row["generated_depth"]).dense()
     if type_ in CLOUDS:
         if any(map(wants, POINT_FIELDS)):
-            arrays = cloud_arrays(CLOUDS[type_].cloud(_cloud_row(content)), wants) if content else unread_arrays(type_)
+            arrays = cloud_arrays(_cloud(type_, content), wants) if content else unread_arrays(type_)
             datum |= {name: array for name, array in arrays.items() if wants(name)}
         if wants(_AGES) and _AGES in row:
             datum[_AGES] = row[_AGES]

@@ -1,6 +1,7 @@
 """The files that belong to a whole scene (its JSON, agents and maps), and the JSON files at the root of a dataset."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
 import msgspec
 
@@ -57,8 +58,9 @@ def encode_scene(
     for model, kind, ontology in ontologies:
         if ontology.classes:
             hashes.setdefault(model, {})[str(kind.number)] = add_ontology(files, ontology, autolabel_folder(model))
-    keys = list(_keys(info, samples))
-    linked = _linked(samples, keys)
+    by_sample = list(_linked(info, samples))
+    keys = [[fields["key"] for _, fields in datums] for datums in by_sample]
+    linked = sorted(chain.from_iterable(by_sample), key=lambda pair: pair[0].position)
     sample_messages = [
         {"id": _sample_id(sample, index), "datum_keys": keys[index], "calibration_key": sample.calibration_key}
         | metadata_field(sample.metadata)
@@ -81,18 +83,6 @@ def encode_scene(
     return SceneEntry(f"scene_{add_hashed(files, 'scene_', labelled_by(''))}.json", tuple(groups), tuple(types)), files
 
 
-def _keys(info: SceneInfo, samples: Sequence[SampleEntry]) -> Iterator[list[str]]:
-    """Each sample's datum keys. A datum keeps its key, unless it has none or an earlier one has the same."""
-    taken = {""}
-    for index, sample in enumerate(samples):
-        keys = []
-        for datum in sample.datums:
-            fresh = f"{info.log or info.name}/{datum.sensor}/{index}"
-            keys.append(sha1(f"{datum.key}{fresh}".encode()) if datum.key in taken else datum.key)
-            taken.add(keys[-1])
-        yield keys
-
-
 def _sample_id(sample: SampleEntry, index: int) -> Message:
     return datum_id(sample.log, "", sample.timestamp, index)
 
@@ -101,19 +91,22 @@ def _datum_value(datum: DatumEntry, model: str) -> Message:
     return {datum.type: datum.value | annotations_field(datum.type, datum.annotations.get(model, {}))}
 
 
-def _linked(samples: Sequence[SampleEntry], keys: Sequence[list[str]]) -> list[tuple[DatumEntry, Message]]:
-    """Each datum with its id, key and links: in the order of their `position`, or else as they come."""
-    linked: list[tuple[DatumEntry, Message]] = []
+def _linked(info: SceneInfo, samples: Sequence[SampleEntry]) -> Iterator[list[tuple[DatumEntry, Message]]]:
+    """Each sample's datums, with their ids, keys and links. A datum whose key is empty or taken gets a new one."""
+    taken = {""}
     latest: dict[str, Message] = {}
     for index, sample in enumerate(samples):
-        for datum, key in zip(sample.datums, keys[index], strict=True):
+        linked = []
+        for datum in sample.datums:
+            fresh = f"{datum.key}{info.log or info.name}/{datum.sensor}/{index}"
+            taken.add(key := sha1(fresh.encode()) if datum.key in taken else datum.key)
             identity = datum_id(datum.log, datum.sensor, datum.timestamp, index)
             fields: Message = {"id": identity, "key": key, "prev_key": "", "next_key": ""}
             if before := latest.get(datum.sensor.lower()):
                 before["next_key"], fields["prev_key"] = key, before["key"]
             latest[datum.sensor.lower()] = fields
             linked.append((datum, fields))
-    return sorted(linked, key=lambda pair: pair[0].position)
+        yield linked
 
 
 def _add_agents(files: Encoded, group: AgentGroup, info: SceneInfo, samples: Sequence[SampleEntry]) -> str:
