@@ -32,7 +32,6 @@ _KIND_NAMES = {NUMBERS: "numbers", INTEGERS: "whole numbers", TEXT: "text"}
 
 LIDAR = "LIDAR"
 POSES, ANNOTATIONS = "city_SE3_egovehicle.feather", "annotations.feather"
-MARKS = (POSES, ANNOTATIONS)
 # The folders of Argoverse 2's top folder whose logs have the same layout.
 SENSOR_DATASET = "sensor"
 DATASETS = (SENSOR_DATASET, "lidar", "tbv")
@@ -122,7 +121,7 @@ class _Log(SceneOutline):
     ) -> None:
         super().__init__(name, files, selection, report)
         city = next((match[1] for path in sorted(paths) if (match := _CITY.match(path))), "")
-        self.describe(name, Provenance(city, real_dates=False, format="av2"))
+        self.describe(name, name, Provenance(city, real_dates=False, format="av2"))
         self.classes, self._paths = {BOXES_3D: CLASSES}, paths
         self._sweeps: dict[int, str] = {}
         self._images: defaultdict[str, dict[int, str]] = defaultdict(dict)
@@ -161,11 +160,8 @@ class _Log(SceneOutline):
                     boxes=None if boxes is None else boxes.get(time, []),
                 )
 
-    def _columns(self, path: str, required: Mapping[str, str]) -> dict[str, np.ndarray]:
-        return read_feather(self.files.read(path), self.files.url(path), required)
-
     def _table(self, path: str, required: Mapping[str, str]) -> Iterator[tuple]:
-        return _rows(self._columns(path, required), required)
+        return _rows(read_feather(self.files.read(path), self.files.url(path), required), required)
 
     def _calibrate(self) -> None:
         """Images are undistorted already, so k1 to k3, which describe the raw ones, are not copied."""
@@ -180,11 +176,10 @@ class _Log(SceneOutline):
 
     def _boxes(self) -> dict[int, list[Box3D]]:
         """By their time, in the vehicle's frame."""
-        columns = self._columns(ANNOTATIONS, _BOX)
+        columns = read_feather(self.files.read(ANNOTATIONS), url := self.files.url(ANNOTATIONS), _BOX)
         counts = columns.get("num_interior_pts", np.full(len(columns["category"]), UNCOUNTED))
         counts = np.where((counts >= 0) & (counts < 2**32), counts, UNCOUNTED).astype(np.int64).tolist()
         boxes: dict[int, list[Box3D]] = {}
-        instance_ids: dict[str, int] = {}
         guard = self.guard(BOXES_3D)
         for (time, track, category, length, width, height, *pose), count in zip(
             _rows(columns, _BOX), counts, strict=True
@@ -192,11 +187,10 @@ class _Log(SceneOutline):
             listed = boxes.setdefault(time, [])
             with guard:
                 if (class_id := _CLASS_IDS.get(category.upper())) is None:
-                    reason = f"has boxes of the category {category!r}, which is not one of Argoverse 2's"
-                    raise DataError(reason, self.files.url(ANNOTATIONS))
+                    raise DataError(f"has boxes of the category {category!r}, which is not one of Argoverse 2's", url)
                 box = Box3D(
                     class_id=class_id,
-                    instance_id=instance_ids.setdefault(track, len(instance_ids) + 1),
+                    instance_id=self.instance_id(track),
                     attributes={"track_uuid": track},
                     pose=Pose(*pose),
                     length=length,
@@ -240,14 +234,16 @@ def _rows(columns: Mapping[str, np.ndarray], names: Collection[str]) -> Iterator
 
 def is_log(folder: str) -> bool:
     """One that has lost its tables counts too, so that their loss is told."""
-    files, folders = storage.children(folder)
-    return "sensors" in folders or any(file.path in MARKS for file in files)
+    listing = storage.children(folder)
+    return "sensors" in listing.folders or Av2Source.is_marked(listing)
 
 
 class Av2Source(ForeignSource, kw_only=True):
     """`logs` are their folders, and `passed_over` names the other datasets beside the one that they are of."""
 
     title = "Argoverse 2"
+    looked_for = f"Argoverse 2's logs (such as val/<log>/{POSES})"
+    marks = (POSES, ANNOTATIONS)
 
     logs: tuple[str, ...]
     passed_over: tuple[str, ...] = ()

@@ -5,10 +5,10 @@ It tells a folder's format from what is in it, and writes the folder's scenes as
 
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import msgspec
 
@@ -21,54 +21,27 @@ from ..errors import UsageError
 from ..problems import Guard, Problem
 from ..publish.staging import SceneStager, stage_dataset
 from ..storage import urls
-from ..storage.backend import Listing
 from ..work.job import Script, Work
 from ..work.pending_commit import PendingCommit, count, examples
 from ..work.run import OutputSpec, Run
 from ..work.units import Input, Unit
 from ..work.workspace import Workspace
-from . import av2, kitti
-from .nuscenes import source as nuscenes
+from . import av2
+from .kitti import KittiSource
+from .nuscenes.source import NuScenesSource
 from .outline import SceneOutline, SourceFiles
 from .reader import ReaderSource
 from .source import ForeignScene, ForeignSource
-from .waymo import source as waymo
+from .waymo.source import RECORDS, WaymoSource
 
 Format = Literal["nuscenes", "av2", "kitti", "waymo"]
 
 _DEEPEST = 3
-
-
-class _Format(NamedTuple):
-    """`is_marked` tells from a folder's listing that it is of this format. Only some formats take the `options`."""
-
-    title: str
-    looked_for: str
-    is_marked: Callable[[Listing], bool]
-    options: tuple[str, ...] = ()
-
-
-def _has_any(names: Sequence[str]) -> Callable[[Listing], bool]:
-    return lambda listing: any(file.path in names for file in listing.files)
-
-
-_FORMATS: dict[Format, _Format] = {
-    "nuscenes": _Format(
-        "nuScenes",
-        "nuScenes' tables (such as v1.0-mini/sample.json, or annotation/sample.json for T4)",
-        _has_any(nuscenes.MARKS),
-        ("--version", "--sweeps", "--point-format"),
-    ),
-    "av2": _Format("Argoverse 2", f"Argoverse 2's logs (such as val/<log>/{av2.MARKS[0]})", _has_any(av2.MARKS)),
-    "kitti": _Format(
-        "KITTI",
-        "KITTI's folders (such as training/image_2/ or training/label_02/)",
-        kitti.is_marked,
-        ("--point-format",),
-    ),
-    "waymo": _Format(
-        "Waymo Perception", "Waymo's segments (such as training/*.tfrecord or training/lidar_box/)", waymo.is_marked
-    ),
+_FORMATS: dict[Format, type[ForeignSource]] = {
+    "nuscenes": NuScenesSource,
+    "av2": av2.Av2Source,
+    "kitti": KittiSource,
+    "waymo": WaymoSource,
 }
 
 
@@ -104,11 +77,11 @@ def open_source(
             formats = " or ".join(other.title for other in _FORMATS.values() if option in other.options)
             raise UsageError(f"{option} is for the format of {formats}, and {location} holds {_FORMATS[format].title}")
     if format == "waymo":
-        return waymo.WaymoSource(**common)
+        return WaymoSource(**common)
     if format == "kitti":
-        return kitti.KittiSource(**common, folders=tuple(marked))
+        return KittiSource(**common, folders=tuple(marked))
     if format == "nuscenes":
-        return nuscenes.NuScenesSource(**common, tables=_choose_version(location, marked, version), sweeps=sweeps)
+        return NuScenesSource(**common, tables=_choose_version(location, marked, version), sweeps=sweeps)
     chosen, others = _choose_av2_dataset(location, marked)
     if chosen != location:
         _, marked, beside = _search(chosen, ["av2"])
@@ -139,7 +112,7 @@ def _search(location: str, formats: Sequence[Format]) -> tuple[Format, list[str]
     """The format that is met first, the folders that have its marks, and all the folders of that depth."""
     storage.require_readable(location)
     if storage.stat(location):
-        if "waymo" in formats and urls.suffix(location) == waymo.RECORDS:
+        if "waymo" in formats and urls.suffix(location) == RECORDS:
             return "waymo", [], []
         raise UsageError(f"{location} is a file; give the dataset's folder, after unpacking it if it is an archive")
     level = [location]

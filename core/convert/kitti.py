@@ -56,10 +56,6 @@ _EARTH_RADIUS = 6_378_137
 _TEXT_BYTES = 256 * limits.MB
 
 
-def is_marked(listing: Listing) -> bool:
-    return any(_PARTS.get(name.lower()) in (*_SENSORS, _LABELS) for name in listing.folders)
-
-
 class _Line(NamedTuple):
     """A line of a text file that is neither blank nor a comment."""
 
@@ -437,9 +433,15 @@ class KittiSource(ForeignSource, kw_only=True):
     """`folders` are those that hold the parts, such as `training` and `testing`."""
 
     title = "KITTI"
+    looked_for = "KITTI's folders (such as training/image_2/ or training/label_02/)"
+    options = ("--point-format",)
     unit_size = 128 * limits.MB
 
     folders: tuple[str, ...]
+
+    @classmethod
+    def is_marked(cls, listing: Listing) -> bool:
+        return any(_PARTS.get(name.lower()) in (*_SENSORS, _LABELS) for name in listing.folders)
 
     def find(self) -> list[ForeignScene]:
         folders = [_Folder(url, self.location) for url in self.folders]

@@ -173,8 +173,10 @@ class Moment(msgspec.Struct, kw_only=True):
 class SceneOutline:
     """One scene of another format. The fields are complete only once the last of the `moments` has been taken.
 
-    `classes` has an ontology for each annotation key, or `<model>/<key>`. `notes` are lines for the run's summary.
-    `position` is that of the moment that is being made, and `empty_samples` counts those that had no recording.
+    `classes` has an ontology for each annotation key, or `<model>/<key>`, and gains those of the recordings' labels.
+    `notes` are lines for the run's summary. `position` is that of the moment that is being made, and `empty_samples`
+    counts the moments that had no recording.
+
     A format whose moments hold no payloads makes a list of `moments`, so that all its files can be fetched ahead.
     """
 
@@ -185,6 +187,7 @@ class SceneOutline:
         self.classes: dict[str, Ontology] = {}
         self.notes: list[str] = []
         self.position = self.empty_samples = 0
+        self._instance_ids: dict[str, int] = {}
         self.moments: Iterable[Moment] = self._moments_with_data()
 
     def read_moments(self) -> Iterator[Moment]:
@@ -193,15 +196,23 @@ class SceneOutline:
 
     def _moments_with_data(self) -> Iterator[Moment]:
         for moment in self.read_moments():
+            for labels in (labels for recording in moment.recordings for labels in recording.labels):
+                if labels.kind.numbering != "none":
+                    self.classes[labels.name] = labels.ontology
             if moment.recordings:
                 yield moment
                 self.position += 1
             else:
                 self.empty_samples += 1
 
-    def describe(self, name: str, provenance: Provenance, **details: str) -> None:
-        """Sets `info` for a scene that is a whole log."""
-        self.info = SceneInfo(name=name, log=name, metadata=_source_metadata(details | provenance.attributes()))
+    def instance_id(self, track: str) -> int:
+        """Tracks are numbered from 1, in the order in which they are met."""
+        return self._instance_ids.setdefault(track, len(self._instance_ids) + 1)
+
+    def describe(self, name: str, log: str, provenance: Provenance, description: str = "", **details: str) -> None:
+        """Sets `info`."""
+        metadata = _source_metadata(details | provenance.attributes())
+        self.info = SceneInfo(name=name, log=log, description=description, metadata=metadata)
 
     def ontologies(self) -> list[tuple[str, Kind, Ontology]]:
         """As the DGP writer takes them."""

@@ -185,7 +185,7 @@ class SampleOutline(SceneOutline):
             recording.has_pose = sample.pose is not None or sensors[name].pose is not None
         if self._last_time is None:
             real_dates = self.provenance.real_dates and year_of(time) >= EARLIEST_YEAR
-            self.describe(self.name, self.provenance._replace(real_dates=real_dates))
+            self.describe(self.name, self.name, self.provenance._replace(real_dates=real_dates))
         self._last_time = time
         return Moment(
             timestamp=time,
@@ -267,8 +267,6 @@ class SampleOutline(SceneOutline):
         except DataError as error:
             raise ValueError(f"{name}: {error.reason}") from error
         labels.model = model
-        if labels.kind.numbering != "none":
-            self.classes[name] = labels.ontology
         return labels
 
     def _boxes(self, given: Sequence[Box3D]) -> list[Box3D]:

@@ -15,6 +15,7 @@ from ..dgp.selection import Selection, require_known
 from ..errors import UsageError
 from ..options import options_of
 from ..problems import Report
+from ..storage.backend import Listing
 from ..storage.fingerprints import Fingerprint
 from ..work.pending_commit import count, examples
 from ..work.run import Options, Origin, Run
@@ -54,10 +55,16 @@ class ForeignScene:
 class ForeignSource(msgspec.Struct, kw_only=True):
     """A dataset in another format, and the part of it that is wanted. It is an `InputSource`.
 
+    A folder is of the format if it has a file that is named in `marks`, and `looked_for` describes such a folder.
+    `options` are those of the command that only some formats take.
+
     By default each scene is a unit, and is redone alone. A format of tiny scenes has a larger `unit_size`.
     """
 
     title: ClassVar[str]
+    looked_for: ClassVar[str]
+    marks: ClassVar[tuple[str, ...]]
+    options: ClassVar[tuple[str, ...]] = ()
     unit_size: ClassVar[int] = 1
 
     location: str
@@ -65,6 +72,10 @@ class ForeignSource(msgspec.Struct, kw_only=True):
     allow_roots: tuple[str, ...] = ()
     references: bool = False
     point_format: PointFormat | None = None
+
+    @classmethod
+    def is_marked(cls, listing: Listing) -> bool:
+        return any(file.path in cls.marks for file in listing.files)
 
     def locations(self) -> list[str]:
         return [self.location, *self.allow_roots]

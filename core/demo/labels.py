@@ -15,7 +15,8 @@ from ..model.dense import Dense, Instance
 from ..model.labels import Labels, Ontology
 from ..model.objects import Box2D, Figure, Vertex
 from ..model.pose import Pose
-from .sensors import CAMERAS, LIDAR, OPTICAL, Hits, Renderer, Sensor, Sweep
+from ..model.sample import LOOKING_AHEAD
+from .sensors import CAMERAS, LIDAR, Hits, Renderer, Sensor, Sweep
 from .world import (
     CAR,
     CURB,
@@ -53,7 +54,7 @@ def image_labels(camera: Renderer, time: float, hits: Hits) -> list[Labels]:
         _dense("depth", Dense(depth * solid)),
     ]
     if camera.sensor == CAMERAS[0]:
-        points = OPTICAL.inverse().apply(camera.rays.points(depth))
+        points = LOOKING_AHEAD.inverse().apply(camera.rays.points(depth))
         flow = camera.project(_moved(camera.world, camera.sensor, time, hits, points)) - camera.project(points)
         share = np.clip(flow * solid[..., None] / camera.size / 2 + 0.5, 0, 1)
         normals = _normals(points) * solid[..., None]

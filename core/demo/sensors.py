@@ -13,6 +13,7 @@ import numpy as np
 from ..dgp.writer.messages import Message, rfc3339
 from ..model.camera import Camera
 from ..model.pose import Pose
+from ..model.sample import LOOKING_AHEAD
 from .world import (
     CAR,
     CYCLIST,
@@ -30,8 +31,6 @@ from .world import (
 # An actor's surface lies this far inside its box, so that noisy returns stay inside too.
 _MARGIN = 0.03
 
-# A camera's axes (right, down, forward) within its mount's (forward, left, up).
-OPTICAL = Pose(qw=0.5, qx=-0.5, qy=0.5, qz=-0.5)
 LIDAR_FORMAT = ["X", "Y", "Z", "INTENSITY"]
 RADAR_FORMAT = ["X", "Y", "Z", "V_X", "V_Y", "V_Z", "RCS_DBSM", *(f"COV_{a}{b}" for a in "XYZ" for b in "XYZ")]
 
@@ -162,8 +161,8 @@ class Sensor:
 
 
 CAMERAS = (
-    Sensor("CAMERA_FRONT", Pose(1.7, 0.0, 1.65), OPTICAL, 0.002),
-    Sensor("CAMERA_LEFT", Pose.turned(math.radians(55), 1.5, 0.5, 1.65), OPTICAL, -0.003),
+    Sensor("CAMERA_FRONT", Pose(1.7, 0.0, 1.65), LOOKING_AHEAD, 0.002),
+    Sensor("CAMERA_LEFT", Pose.turned(math.radians(55), 1.5, 0.5, 1.65), LOOKING_AHEAD, -0.003),
 )
 LIDAR = Sensor("LIDAR", Pose(1.2, 0.0, 1.9), Pose())
 RADAR = Sensor("RADAR", Pose(3.6, 0.0, 0.5), Pose())

@@ -13,12 +13,11 @@ import numpy as np
 
 from ... import limits
 from ...dgp.clouds import PointFormat
-from ...dgp.writer import text_metadata
 from ...errors import DataError, Fault
 from ...model.camera import OPENCV_LENGTHS, OPENCV_ORDER, Calibration, Camera
 from ...model.labels import BOXES_3D, Ontology, named_class
 from ...model.objects import Box3D
-from ...model.sample import SOURCE, VELOCITY, XYZ, Cloud, Provenance, SceneInfo, SensorType
+from ...model.sample import VELOCITY, XYZ, Cloud, Provenance, SensorType
 from ...problems import Guard, Report
 from ...schema.records import load_json
 from ...storage import urls
@@ -96,7 +95,6 @@ class JoinedScene(SceneOutline):
         self._absent = {row_type for row_type in DESCRIPTIVE if not tables.has(row_type.table)}
         self._lidarseg = self._lidarseg_files()
         self._class_ids = _class_ids(scene_rows.category)
-        self._instance_ids: dict[str, int] = {}
         self._calibrations: dict[str, Calibration] = {}
         self._tell_of_strays()
         self.moments = moments = list(self.moments)
@@ -104,7 +102,8 @@ class JoinedScene(SceneOutline):
         first = {name: sensor for moment in reversed(moments) for name, sensor in moment.calibrations.items()}
         for moment in moments:
             moment.calibrations = dict(sorted({**first, **moment.calibrations}.items()))
-        self.info, self.classes = self._info(), self._ontologies()
+        self._describe(scene_rows.scene[0])
+        self.classes = self._ontologies()
 
     def read_moments(self) -> Iterator[Moment]:
         boxes: defaultdict[str, list[rows.Annotation]] = defaultdict(list)
@@ -154,19 +153,15 @@ class JoinedScene(SceneOutline):
                 cause = f"row {stray.token} names the {table} {stray.target!r}, which {table}.json does not have"
                 self.notes.append(f"Left out {some} of {stray.table}.json without a scene: {cause}")
 
-    def _info(self) -> SceneInfo:
-        scene, log = self._rows.scene[0], rows.Log(token="")
+    def _describe(self, scene: rows.Scene) -> None:
+        log = rows.Log(token="")
         if scene.log_token and rows.Log not in self._absent:
             with self.guard("log"):
                 log = self._follow(scene, rows.Log, scene.log_token)
-        details = {"format": "nuscenes", "token": scene.token, "log_token": scene.log_token or ""}
+        details = {"token": scene.token, "log_token": scene.log_token or ""}
         details |= {"vehicle": log.vehicle or "", "date_captured": log.date_captured or log.data_captured or ""}
-        return SceneInfo(
-            name=scene.name,
-            description=scene.description or "",
-            log=log.logfile or scene.log_token or "",
-            metadata={SOURCE: text_metadata(details | Provenance(log.location or "").attributes())},
-        )
+        provenance = Provenance(log.location or "", format="nuscenes")
+        self.describe(scene.name, log.logfile or details["log_token"], provenance, scene.description or "", **details)
 
     def _ontologies(self) -> dict[str, Ontology]:
         classes = [
@@ -249,7 +244,7 @@ class JoinedScene(SceneOutline):
                 width, length, height = row.size
                 box = Box3D(
                     class_id=self._class_ids[category.token],
-                    instance_id=self._instance_ids.setdefault(instance.token, len(self._instance_ids) + 1),
+                    instance_id=self.instance_id(instance.token),
                     attributes=self._box_attributes(row, guard),
                     pose=row.pose,
                     length=length,

@@ -37,8 +37,6 @@ _NUMBERS = {
 }
 _IN_MINI_TRAIN = ("scene-0553", "scene-0796")  # The full dataset has them in val.
 
-MARKS = ("sample.json", "sample_data.json")
-
 _NOT_READ = {"object_ann": "2D boxes and masks", "surface_ann": "2D surfaces", "panoptic": "panoptic labels"}
 
 
@@ -80,6 +78,9 @@ class NuScenesSource(ForeignSource, kw_only=True):
     """`tables` is their folder. The paths in them start at the folder above it."""
 
     title = "nuScenes"
+    looked_for = "nuScenes' tables (such as v1.0-mini/sample.json, or annotation/sample.json for T4)"
+    marks = ("sample.json", "sample_data.json")
+    options = ("--version", "--sweeps", "--point-format")
 
     tables: str
     sweeps: bool = False

@@ -1,9 +1,10 @@
 """A segment's frames as a scene's samples: range images become points, and labels get DGP's form."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from ...model.camera import OPENCV_ORDER, Calibration, Camera
 from ...model.dense import Dense
 from ...model.images import read_image
 from ...model.labels import BOXES_2D, BOXES_3D, VOID, Labels, Ontology, named_class
-from ...model.objects import Box2D, Box3D, Figure, Object, Vertex
+from ...model.objects import Box2D, Box3D, Figure, Vertex
 from ...model.pose import Pose
 from ...model.sample import LATEST_YEAR, LOOKING_AHEAD, Cloud, Provenance, year_of
 from ...problems import Report
@@ -24,6 +25,8 @@ from ...waymo.messages import text
 from ...waymo.people import JOINT_TYPES
 from ..outline import POINT_CLASSES, UNCOUNTED, Moment, Recording, SceneOutline, SourceFiles
 from .segments import CAMERAS, LASERS, TOP, Scan, Segment
+
+Box = TypeVar("Box", Box2D, Box3D)
 
 LIDAR = "LIDAR"
 SENSORS = (*(f"CAMERA_{name}" for name in CAMERAS.values()), LIDAR)
@@ -42,14 +45,6 @@ _SURFACES = Ontology(
     (named_class(id_, name, is_thing=name in _THINGS) for id_, name in enumerate(("undefined", *_THINGS, *_STUFF))),
     semantic=True,
 )
-_CLASSES = {
-    BOXES_2D: _OBJECTS,
-    BOXES_3D: _OBJECTS,
-    _POINTS_2D: _JOINTS,
-    _POINTS_3D: _JOINTS,
-    POINT_CLASSES: _SURFACES,
-    _POINT_INSTANCES: _SURFACES,
-}
 
 
 def scan_points(scan: Scan, inclinations: np.ndarray, mounting: Pose, vehicle: Pose) -> Iterator[np.ndarray]:
@@ -109,7 +104,6 @@ class SegmentScene(SceneOutline):
         super().__init__(name, files, selection, report)
         self._segment = segment
         self._absent: set[str] = set()
-        self._instance_ids: dict[str, int] = {}
         labels = (label for frame in segment.frames for camera in frame.camera_labels for label in camera.labels)
         self._partners = {
             label.id: label.association.laser_object_id for label in labels if label.association.laser_object_id
@@ -117,13 +111,13 @@ class SegmentScene(SceneOutline):
         self._has_boxes_3d = any(label.HasField("box") for frame in segment.frames for label in frame.laser_labels)
         self._has_poses = any(frame.HasField("pose") for frame in segment.frames)
         self._calibrations = {LIDAR.lower(): Calibration(LIDAR, Pose())}
-        self._cameras: dict[int, Any] = {}
+        self._cameras: dict[str, Any] = {}
         self._lasers: dict[int, tuple[Any, Pose]] = {}
         if segment.frames:
             self._calibrate(context := segment.frames[0].context)
             provenance = Provenance(text(context.stats.location), format="waymo")
             weather, time_of_day = text(context.stats.weather), text(context.stats.time_of_day)
-            self.describe(text(context.name), provenance, weather=weather, time_of_day=time_of_day)
+            self.describe(text(context.name), text(context.name), provenance, weather=weather, time_of_day=time_of_day)
 
     def read_moments(self) -> Iterator[Moment]:
         for frame in self._segment.frames:
@@ -151,7 +145,7 @@ class SegmentScene(SceneOutline):
                     raise self._error("camera_calibration", f"has invalid intrinsics for {sensor}: {values}")
                 intrinsics = Camera(*values[:4], **dict(zip(OPENCV_ORDER, values[4:], strict=False)))
                 self._calibrations[sensor.lower()] = Calibration(sensor, mounting @ LOOKING_AHEAD, intrinsics)
-                self._cameras[camera.name] = camera
+                self._cameras[sensor] = camera
         for laser in sorted(context.laser_calibrations, key=attrgetter("name")):
             with self.guard("calibration"):
                 sensor = f"{LIDAR}_{LASERS.get(laser.name, laser.name)}"
@@ -175,7 +169,8 @@ class SegmentScene(SceneOutline):
             place = self._pose("camera_image", front.pose, f"pose for the time {time}")
         boxes = None
         if self._has_boxes_3d:
-            boxes, self.classes[BOXES_3D] = self._boxes_3d(frame.laser_labels, vehicle), _OBJECTS
+            self.classes[BOXES_3D] = _OBJECTS
+            boxes = self._boxes(frame.laser_labels, partial(self._box_3d, vehicle=vehicle), BOXES_3D, LIDAR)
         recordings = [self._lidar(frame, place, vehicle)] if self.selection.takes_sensor(LIDAR) else []
         return Moment(
             timestamp=time,
@@ -233,8 +228,7 @@ class SegmentScene(SceneOutline):
         if not (np.isin(classes, [*_SURFACES.classes, VOID]).all() and (instances >= -1).all()):
             raise self._error("lidar_segmentation", "gives a point a class or an instance that is not Waymo's")
         ids = {POINT_CLASSES: classes.astype(np.uint8), _POINT_INSTANCES: (instances + 1).astype(np.uint32)}
-        self.classes |= {key: _CLASSES[key] for key in ids}
-        return [dense_labels(KINDS[key], Dense(values), _CLASSES[key]) for key, values in ids.items()]
+        return [dense_labels(KINDS[key], Dense(values), _SURFACES) for key, values in ids.items()]
 
     def _images(self, frame: Any, place: Pose) -> list[Recording]:
         images, labels = ({each.name: each for each in listed} for listed in (frame.images, frame.camera_labels))
@@ -243,9 +237,7 @@ class SegmentScene(SceneOutline):
             with self.guard("image", self.position):
                 sensor = self._sensor(camera, "camera_image" if camera in images else "camera_box")
                 if self.selection.takes_sensor(sensor):
-                    recordings[camera] = self._camera(
-                        sensor, self._cameras.get(camera), images.get(camera), time, place
-                    )
+                    recordings[camera] = self._camera(sensor, images.get(camera), time, place)
                     if camera in labels:
                         recordings[camera].labels = self._labels_2d(labels[camera].labels, sensor)
         with self.guard("image", self.position):
@@ -258,8 +250,9 @@ class SegmentScene(SceneOutline):
                         self._absent.add("images")
         return list(recordings.values())
 
-    def _camera(self, sensor: str, calibration: Any, image: Any, time: int, place: Pose) -> Recording:
+    def _camera(self, sensor: str, image: Any, time: int, place: Pose) -> Recording:
         """Without an `image` message, the moment of the exposure is not known, and so neither is the camera's pose."""
+        calibration = self._cameras.get(sensor)
         if image:
             if not calibration:
                 raise self._error("camera_calibration", f"the images of {sensor} need its calibration", "missing")
@@ -275,12 +268,10 @@ class SegmentScene(SceneOutline):
             recording.details = {"rolling_shutter_direction": str(calibration.rolling_shutter_direction)}
         return recording
 
-    def _instance_id(self, label: Any) -> int:
+    def _track_id(self, label: Any) -> int:
         """A 2D track takes the id of the 3D track that it is associated with, in this frame or in any other."""
         partner = label.association.laser_object_id if hasattr(label, "association") else ""
-        return self._instance_ids.setdefault(
-            partner or self._partners.get(label.id, label.id), len(self._instance_ids) + 1
-        )
+        return self.instance_id(partner or self._partners.get(label.id, label.id))
 
     def _attributes(self, label: Any, numbers: Sequence[float], component: str) -> dict[str, str]:
         """Those that 2D and 3D boxes share. It refuses a box that DGP cannot hold."""
@@ -294,12 +285,13 @@ class SegmentScene(SceneOutline):
         }
         return {"id": text(label.id)} | {name: str(level) for name, level in levels.items() if level}
 
-    def _boxes_3d(self, labels: Iterable[Any], vehicle: Pose | None) -> list[Box3D]:
-        boxes, guard = [], self.guard(BOXES_3D, self.position, LIDAR)
+    def _boxes(self, labels: Iterable[Any], make: Callable[[Any], Box], key: str, sensor: str) -> list[Box]:
+        """A label of v2 that has only key points has no box."""
+        boxes, guard = [], self.guard(key, self.position, sensor)
         for label in _by_id(labels):
             if label.HasField("box") or label.type:
                 with guard:
-                    boxes.append(self._box_3d(label, vehicle))
+                    boxes.append(make(label))
         return boxes
 
     def _box_3d(self, label: Any, vehicle: Pose | None) -> Box3D:
@@ -317,7 +309,7 @@ class SegmentScene(SceneOutline):
         is_counted = label.HasField("num_lidar_points_in_box") and label.num_lidar_points_in_box >= 0
         box = Box3D(
             class_id=label.type,
-            instance_id=self._instance_id(label),
+            instance_id=self._track_id(label),
             attributes=attributes,
             pose=Pose.turned(heading, x, y, z),
             length=length,
@@ -328,12 +320,8 @@ class SegmentScene(SceneOutline):
         return box.with_velocity(_rotation_of(vehicle).inverse().carry(speed)) if vehicle and has_speed else box
 
     def _labels_2d(self, labels: Sequence[Any], sensor: str) -> list[Labels]:
-        boxes, guard = [], self.guard(BOXES_2D, self.position, sensor)
-        for label in _by_id(labels):
-            if label.HasField("box") or label.type:
-                with guard:
-                    boxes.append(self._box_2d(label))
-        files = [self._file(BOXES_2D, boxes)] if self._segment.has_boxes_2d else []
+        boxes = self._boxes(labels, self._box_2d, BOXES_2D, sensor)
+        files = [object_labels(KINDS[BOXES_2D], boxes, _OBJECTS)] if self._segment.has_boxes_2d else []
         return files + self._key_points(_POINTS_2D, labels, sensor)
 
     def _box_2d(self, label: Any) -> Box2D:
@@ -345,7 +333,7 @@ class SegmentScene(SceneOutline):
         width, height = max(round(x + across / 2) - left, across > 0), max(round(y + down / 2) - top, down > 0)
         return Box2D(
             class_id=label.type,
-            instance_id=self._instance_id(label),
+            instance_id=self._track_id(label),
             attributes=attributes,
             x=left,
             y=top,
@@ -370,14 +358,10 @@ class SegmentScene(SceneOutline):
                         class_id=joint.type,
                         attributes=attributes | {"location": _listed(given)} if in_image else attributes,
                         vertices=(Vertex(*given),),
-                        key=str(self._instance_id(label)),
+                        key=str(self._track_id(label)),
                     )
                     figures.append(figure)
-        return [self._file(key, figures)] if figures else []
-
-    def _file(self, key: str, objects: Sequence[Object]) -> Labels:
-        self.classes[key] = _CLASSES[key]
-        return object_labels(KINDS[key], objects, _CLASSES[key])
+        return [object_labels(KINDS[key], figures, _JOINTS)] if figures else []
 
 
 def _by_id(labels: Iterable[Any]) -> list[Any]:

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
-from typing import NamedTuple
 
 from ... import storage
 from ...errors import DataError, UsageError
@@ -31,42 +30,25 @@ _LEFT_OUT = (
 )
 
 
-def is_marked(listing: Listing) -> bool:
-    """Whether a folder is a split of v1 or v2. Other formats have folders named `lidar` and `stats` too."""
-    has_components = any("_" in name and name in COMPONENTS for name in listing.folders)
-    return has_components or bool(_with_suffix(listing, RECORDS))
-
-
 def _with_suffix(listing: Listing, suffix: str) -> list[Entry]:
     return [file for file in listing.files if urls.suffix(file.path) == suffix and not file.path.startswith(".")]
 
 
-class _Found(NamedTuple):
-    """A segment. The paths of its `files` are from `folder`."""
-
-    name: str
-    folder: str
-    files: list[Entry]
-
-    @property
-    def split(self) -> str:
-        name = urls.name(self.folder)
-        return split_named(urls.name(urls.parent(self.folder)) if name == "unlabeled" else name)
-
-    @property
-    def lacking(self) -> list[str]:
-        """The components of v2 that were not downloaded."""
-        there = {file.path.rpartition("/")[0] for file in self.files}
-        return [] if there == {""} else [name for name in COMPONENTS if name not in there]
-
-    def scene(self) -> ForeignScene:
-        """The listing that found the segment had its files' versions, so the scene is complete."""
-        key, size = "\n".join(file.path for file in self.files), sum(file.size for file in self.files)
-        fingerprint = Fingerprint.of((urls.join(self.folder, file.path), file) for file in self.files)
-        return ForeignScene(self.name, self.split, self.folder, key, fingerprint, size, SENSORS)
+def _segment(name: str, folder: str, files: list[Entry]) -> ForeignScene:
+    """The paths of its `files` are from `folder`. Their listing had their versions, so no other is needed."""
+    split = split_named(urls.name(urls.parent(folder) if urls.name(folder) == "unlabeled" else folder))
+    key, size = "\n".join(file.path for file in files), sum(file.size for file in files)
+    fingerprint = Fingerprint.of((urls.join(folder, file.path), file) for file in files)
+    return ForeignScene(name, split, folder, key, fingerprint, size, SENSORS)
 
 
-def _find(folder: str, depth: int = 0) -> Iterator[_Found]:
+def _lacking(segment: ForeignScene) -> str:
+    """The components of v2 that were not downloaded."""
+    there = {path.rpartition("/")[0] for path in segment.key.split("\n")}
+    return "" if there == {""} else ", ".join(name for name in COMPONENTS if name not in there)
+
+
+def _find(folder: str, depth: int = 0) -> Iterator[ForeignScene]:
     listing = storage.children(folder)
     yield from (_record_file(folder, file) for file in _with_suffix(listing, RECORDS))
     segments: defaultdict[str, list[Entry]] = defaultdict(list)
@@ -76,35 +58,42 @@ def _find(folder: str, depth: int = 0) -> Iterator[_Found]:
                 segments[file.path.rpartition(".")[0]].append(file._replace(path=f"{name}/{file.path}"))
         elif depth < _DEEPEST and not name.startswith("."):
             yield from _find(urls.join(folder, name), depth + 1)
-    yield from (_Found(name, folder, files) for name, files in segments.items())
+    yield from (_segment(name, folder, files) for name, files in segments.items())
 
 
-def _record_file(folder: str, file: Entry) -> _Found:
+def _record_file(folder: str, file: Entry) -> ForeignScene:
     """Only a file that has lost its segment's name is opened. If it is damaged, converting it says so."""
     name, url = id_in(file.path.rpartition(".")[0]), urls.join(folder, file.path)
     if not is_waymo_id(name):
         with suppress(DataError), storage.open_file(url) as records:
             name = next((text(frame.context.name) for frame in read_frames(records, url)), name)
-    return _Found(name, folder, [file])
+    return _segment(name, folder, [file])
 
 
 class WaymoSource(ForeignSource, kw_only=True):
     """`location` is a folder, or one file of v1. A scene's `key` lists the paths of its files, one a line."""
 
     title = "Waymo Perception"
+    looked_for = "Waymo's segments (such as training/*.tfrecord or training/lidar_box/)"
 
     def __post_init__(self) -> None:
         if self.references:
             raise UsageError("--payloads reference needs files to point at, and Waymo keeps its images inside others")
+
+    @classmethod
+    def is_marked(cls, listing: Listing) -> bool:
+        """Whether a folder is a split of v1 or v2. Other formats have folders named `lidar` and `stats` too."""
+        has_components = any("_" in name and name in COMPONENTS for name in listing.folders)
+        return has_components or bool(_with_suffix(listing, RECORDS))
 
     def find(self) -> list[ForeignScene]:
         if file := storage.stat(self.location):
             found = [_record_file(urls.parent(self.location), file._replace(path=urls.name(self.location)))]
         elif not (found := list(_find(self.location))):
             raise UsageError(f"{self.location} has folders of Waymo's components, but no .parquet file in them")
-        lacking = Counter(", ".join(segment.lacking) for segment in found if segment.lacking)
+        lacking = Counter(filter(None, map(_lacking, found)))
         absent = (f"{names}, which the download lacks for {count(n, 'segment')}" for names, n in lacking.items())
-        scenes = self._chosen([segment.scene() for segment in found], [*_LEFT_OUT, *absent])
+        scenes = self._chosen(found, [*_LEFT_OUT, *absent])
         for first, second in pairwise(scenes):
             if first.name == second.name:
                 places = " and as ".join(urls.join(scene.root, scene.key.split("\n")[0]) for scene in (first, second))
