@@ -187,7 +187,7 @@ def _notes(
     notes += exclusions.notes
     if selection.exclude:
         was, now = _sizes(before, exclusions.lengths), _sizes(after, exclusions.lengths)
-        sizes = "; ".join(f"{split} {was[split]:,} and {now[split]:,}" for split in in_order(was))
+        sizes = "; ".join(f"{split} from {was[split]:,} to {now[split]:,}" for split in in_order(was))
         notes.append(f"Samples before and after --exclude: {sizes}")
         notes += [f"The split {split} is now empty" for split in in_order(+was) if not now[split]]
     return notes

@@ -4,7 +4,7 @@ import argparse
 import inspect
 import re
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
@@ -229,13 +229,13 @@ RUNNING = (
 )
 
 
-def as_map(flag: str, pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """The pairs of an option such as `--class-map`, without any preset."""
-    names: dict[str, str] = {}
+def as_map(flag: str, pairs: list[tuple[str, str]]) -> dict[str, str]:
+    """The pairs of an option such as `--class-map`, without any preset. Its names match in any letter case."""
+    first: dict[str, str] = {}
     for old, new in pairs:
-        if old and names.setdefault(old, new) != new:
-            raise UsageError(f"{flag} gives {old} two names: {names[old]} and {new}")
-    return names
+        if old and first.setdefault(old.lower(), new) != new:
+            raise UsageError(f"{flag} gives {old} two names: {first[old.lower()]} and {new}")
+    return {old: new for old, new in pairs if old}
 
 
 def changes_of(args: argparse.Namespace) -> "Changes":

@@ -91,7 +91,8 @@ class _Display:
         self._plan, self._inputs, self._bytes = plan, 0.0, 0
         self._started = time.monotonic()
         if not self._stream.isatty():
-            print(f"{self._title}: {count(plan.inputs, plan.noun)}, about {size(plan.size)}", file=self._stream)
+            amount = f"{count(plan.inputs, plan.noun)}, about {size(plan.size)}"
+            print(f"{self._title}: starting on {amount}", file=self._stream)
         elif self.bar is None:
             self.bar = tqdm(
                 desc=self._title,

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from scenebeam.runners.cli import COMMANDS
+from scenebeam.runners.commands.waymo import waymo
 from support.jobs import scenebeam
 
 
@@ -15,9 +16,18 @@ def test_help_and_usage_errors_import_nothing_heavy(argv):
     assert not imported & {"apache_beam", "numpy", "pyarrow", "fsspec"}
 
 
-@pytest.mark.parametrize("command", [command.name for command in COMMANDS])
-def test_every_command_has_help(command):
-    assert scenebeam(command, "--help").out.startswith(f"usage: scenebeam {command}")
+@pytest.mark.parametrize(
+    "command", [*(each.name for each in COMMANDS), *(f"waymo {each.name}" for each in waymo.parts)]
+)
+def test_every_command_has_help_in_which_no_flag_is_broken(command):
+    text = scenebeam(*command.split(), "--help").out
+    assert text.startswith(f"usage: scenebeam {command}")
+    assert "-\n" not in text
+
+
+@pytest.mark.parametrize("command", ["convert", "index"])
+def test_a_second_list_does_not_replace_the_first(command, tmp_path, out):
+    assert "takes one list" in scenebeam(command, tmp_path, "-o", out, "--only", "a", "--only", "b", expect=2).err
 
 
 @pytest.mark.parametrize(

@@ -160,7 +160,7 @@ class PendingCommit(msgspec.Struct, kw_only=True):
         more = [f"and {len(lines) - _MOST_NAMED:,} more"] if len(lines) > _MOST_NAMED else []
         listed = "".join(f"\n  {line}" for line in self._describe_outside() + lines[:_MOST_NAMED] + more)
         remedy = "Fix them and rerun, or add --on-error skip to leave them out and list them in the table `rejected`."
-        return f"{items}, so nothing was committed:{listed}\n{remedy}"
+        return f"{items}, so no result was saved:{listed}\n{remedy}"
 
     def _describe_outside(self) -> list[str]:
         """One line for any number of files, or none."""
@@ -174,10 +174,8 @@ class PendingCommit(msgspec.Struct, kw_only=True):
         """The summary of a committed run, which replaces the result `earlier`."""
         what = count(len(self.kept), spec.noun) + (f", {count(self.samples, 'sample')}" if self.samples else "")
         read = f"{count(self.files_read, 'file')} read ({size(self.bytes_read)})"
-        lines = [
-            f"{spec.job}: {what}; {read}; {self.reused_units:,} of {count(self.units, 'unit')} reused",
-            *self.summary,
-        ]
+        reused = f"{self.reused_units:,} of {count(self.units, 'unit')} reused from earlier runs"
+        lines = [f"{spec.job}: {what}; {read}; {reused}", *self.summary]
         if several := self.in_several_splits:
             lines.append(f"In more than one split: {count(len(several), spec.noun)}: {examples(several)}")
         if earlier and earlier.job == spec.job and (dropped := set(earlier.inputs) - set(self.kept)):

@@ -72,7 +72,7 @@ def test_every_copy_of_a_drive_leaves_the_earlier_splits(tmp_path, out):
     audit_steps(root := write(tmp_path / "data", splits, **drive, o=[picture(9)]), out)
     assert kept(root, out, 1) == {("o", "train"): [0], ("t", "test"): [0]}
     assert choose_scenes(Source(str(root)), Selection(exclude=str(out))).notes[-2:] == [
-        "Samples before and after --exclude: train 5 and 1; val 2 and 0; test 2 and 2",
+        "Samples before and after --exclude: train from 5 to 1; val from 2 to 0; test from 2 to 2",
         "The split val is now empty",
     ]
 

@@ -82,7 +82,7 @@ def test_the_summary_names_ignored_columns_and_a_split_that_is_now_empty(plain):
         "Nothing is left of 1 scene: scene_002",
         "--exclude ignores 2 columns of its list: Frame, split. It has no column `sample`, so each row stands for a"
         " whole scene",
-        "Samples before and after --exclude: train 10 and 10; val 5 and 0",
+        "Samples before and after --exclude: train from 10 to 10; val from 5 to 0",
         "The split val is now empty",
     ]
     assert chosen(plain, only="scene,sample,why scene_000,1,").notes[0] == "--only ignores 1 column of its list: why"

@@ -18,7 +18,7 @@ def test_a_log_gets_a_line_for_each_tenth(monkeypatch, capsys):
     monkeypatch.setattr(launch, "time", SimpleNamespace(monotonic=itertools.count(step=6).__next__))
     do_a_hundred_scenes()
     lines = capsys.readouterr().err.splitlines()
-    assert (len(lines), lines[0]) == (10, "index: 100 scenes, about 100.0 kB")
+    assert (len(lines), lines[0]) == (10, "index: starting on 100 scenes, about 100.0 kB")
     assert lines[5] == "index: 50 of 100 scenes, 50.0 kB, 05:00 left"
 
 

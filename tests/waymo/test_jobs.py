@@ -148,6 +148,7 @@ def test_a_rerun_reuses_packed_work_and_a_failed_one_keeps_the_archive(tmp_path,
         (("--from", "oracle"), {}, "--from is one of arrays, labels"),
         (("--time-scale", "0.1"), {}, "are for DGP"),
         (("--class-map", "Car"), {}, "NAME=VALUE"),
+        (("--class-map", "Car=vehicle,CAR=ignore"), {}, "gives CAR two names"),
         (("--from", "labels"), {}, "Nor does it hold motion records"),
     ],
 )
@@ -196,7 +197,7 @@ def test_dgp_labels_are_called_ground_truth_and_a_short_scene_is_reported(tmp_pa
     assert "--time-scale" in write("occupancy", source, "--from", "labels", expect=1).err
     assert "short/scene.json: is too short" in write("occupancy", source, "--from", "labels", *scaled, expect=1).err
     ran = write("occupancy", source, "--from", "labels", *scaled, "--on-error", "skip")
-    assert all(part in ran.out for part in ("ground truth", "Drawn as vehicles: Car", "knows only Waymo's"))
+    assert all(part in ran.out for part in ("ground truth", "Classes drawn as vehicles: Car", "knows only Waymo's"))
     assert manifest(out)["settings"]["ground_truth"]
     assert all("ground truth" in shard.description for shard in shards(out).values())
     assert [row["scene"] for row in rows(out, "rejected")] == ["short"]

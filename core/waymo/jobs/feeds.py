@@ -96,9 +96,9 @@ class Notes(msgspec.Struct):
                 self.unwanted += 1
 
     def lines(self, why_unwanted: str = "outside the list") -> list[str]:
-        titles = {"vehicle": "Drawn as vehicles", "joint": "Taken as joints", "ignored": "Classes left out"}
+        titles = {"vehicle": "drawn as vehicles", "joint": "used as joints", "ignored": "left out"}
         by_use = {use: sorted(name for name in self.classes if self.classes[name] == use) for use in titles}
-        lines = [f"{titles[use]}: {', '.join(names)}" for use, names in by_use.items() if names]
+        lines = [f"Classes {titles[use]}: {', '.join(names)}" for use, names in by_use.items() if names]
         return lines + [f"Left out {count(self.unwanted, 'scenario')} {why_unwanted}"] * bool(self.unwanted)
 
 
