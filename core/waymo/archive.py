@@ -72,8 +72,8 @@ def read_members(file: IO[bytes]) -> Iterator[tuple[tarfile.TarInfo, IO[bytes] |
     stream: Any = gzip.GzipFile(fileobj=file, mode="rb") if is_gzipped(file) else file
     bounded: Any = _Bounded(stream)
     with _damage(), tarfile.open(fileobj=bounded, mode="r|", errors="replace") as tar:
-        for count, member in enumerate(iter(tar.next, None)):
-            if count == _MEMBERS:
+        for position, member in enumerate(iter(tar.next, None)):
+            if position == _MEMBERS:
                 raise DataError(f"holds over {_MEMBERS:,} files", fault="too-large")
             if member.size < 0 or len(member.name) > _NAME_LENGTH:
                 raise tarfile.ReadError("a file has an impossible size or name")

@@ -87,12 +87,12 @@ def check_archive(
     """
     check = _Check(keep)
     with storage.open_file(url) as file:
-        is_gzipped = archive.is_gzipped(file)
-        if is_gzipped and not (name or url).endswith(".tar.gz"):
+        is_compressed = archive.is_gzipped(file)
+        if is_compressed and not (name or url).endswith(".tar.gz"):
             check.packaging.add("the archive's name must end in .tar.gz")
         try:
             for member, content in archive.read_members(file):
-                if not is_gzipped:
+                if not is_compressed:
                     check.packaging.add("the archive is not gzipped: upload a .tar.gz, not a plain .tar")
                 check.member(member.name, member.size, content)
         except DataError as error:
