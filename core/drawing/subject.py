@@ -15,7 +15,7 @@ from ..dgp.kinds import KINDS
 from ..dgp.reader import read_samples
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
-from ..matching.boxes import BoxSet, ClassNames, Ground
+from ..matching.boxes import BoxSet, ClassNames, Ground, numbered
 from ..matching.outcomes import Matching, Outcome, judge
 from ..model.changes import NO_CHANGES, Changes, renamed
 from ..model.labels import BOXES_2D, VOID, Labels
@@ -210,9 +210,9 @@ class Subject:
         parts, classes, wanted = [], set(), {name.lower() for name in self._changes.classes}
         for frame, labels, drawn in files:
             kept = renamed(self._changes, labels.ontology)
-            classes.update(names.numbers([n for n in kept.values() if n.lower() in wanted or not wanted]).tolist())
-            numbers = names.numbers([kept.get(raw, "") if raw is not None else "" for raw in labels.class_ids])
-            parts.append(BoxSet.of(labels, frame.datum, numbers, 0, ground).take(np.array(drawn, bool)))
+            classes.update(names.number(name) for name in kept.values() if name.lower() in wanted or not wanted)
+            numbers = numbered([kept.get(raw, "") if raw is not None else "" for raw in labels.class_ids], names.number)
+            parts.append(BoxSet.of(labels, frame.datum, numbers, ground).take(np.array(drawn, bool)))
         return BoxSet.joined(parts), classes
 
     @cached_property

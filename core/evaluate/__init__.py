@@ -3,7 +3,3 @@
 `job` drives the rest. `inputs` decides which classes are scored, `frames` reads the boxes, `results` streams a nuScenes
 results file, `metrics` and `suspects` work on the matches, and `documents` writes what they found.
 """
-
-from .job import EvaluateWork
-
-__all__ = ["EvaluateWork"]

@@ -15,8 +15,9 @@ from ..work.run import Run
 from ..work.staging import stage_bytes
 from ..work.units import digest
 from ..work.workspace import stage_rows
+from .frames import MOST_IN_A_SAMPLE
 from .inputs import Rules
-from .job import MOST_IN_A_SAMPLE, Evaluated, SceneScore, metrics_of
+from .job import Evaluated, SceneScore, metrics_of
 from .metrics import Curves, Json
 from .page import HEADLINES, evaluation_page
 from .suspects import MOST_IN_A_SCENE, SUSPECTS, Suspect

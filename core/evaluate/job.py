@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Annotated
 
 import msgspec
@@ -12,8 +12,6 @@ from ..dgp.reader import read_samples
 from ..dgp.scan import Span, open_scenes
 from ..dgp.selection import SceneRef, require_known
 from ..errors import RunError, UsageError
-from ..matching.boxes import BoxSet
-from ..matching.outcomes import Matching
 from ..model.changes import NO_CHANGES, Changes
 from ..model.labels import BOXES_3D, Kind, label_name
 from ..model.sample import Datum, Sample, SensorType, has_own_labels
@@ -25,14 +23,13 @@ from ..work.job import Work
 from ..work.run import OutputSpec
 from ..work.units import Unit
 from ..work.workspace import Workspace
-from .frames import Compared, FrameReader
+from .frames import Frames
 from .inputs import EvaluatedScene, Rules, decide_rules, place_results, read_contents
 from .matches import BYTES_IN_A_ROW, MATCHES, Example, Judged, worst_errors
 from .metrics import Curves, Json, Metrics
 from .suspects import SUSPECTS, Evidence, Suspect, describe_tracks, find_tracks, gather_evidence
 
 TABLES = {table.name: table for table in (MATCHES, SUSPECTS)}
-MOST_IN_A_SAMPLE = 500  # The nuScenes devkit refuses more predictions.
 _BOXES_AT_ONCE = 20_000
 
 
@@ -137,18 +134,18 @@ class EvaluateWork(Work[SceneRef, EvaluatedScene, list[Batch], Evaluated], kw_on
             labelled: set[SensorType] = {other.type for other in chosen if kind in dict(other.annotations)}
             return kind.key in keys and has_own_labels(datum.type, labelled)
 
-        scorers = [_Scorer(FrameReader(scene, item, key, self.changes, self.results), item, key, space) for key in keys]
+        collected = [Frames(span, item, key, self.changes, self.results) for key in keys]
         for loaded in read_samples(scene, span.chosen, span.selection, lambda _: False, wants_labels=is_wanted):
             position = loaded.sample.position
-            for scorer in scorers:
-                roles = [label_name(model, scorer.key) for model in ("", *scene.autolabels)]
+            for frames in collected:
+                roles = [label_name(model, frames.key) for model in ("", *scene.autolabels)]
                 places = [(position, role) for role in roles] + [(None, "autolabels"), (None, "ontology")]
                 if flawed.isdisjoint((item.name, *place) for place in places):
-                    with scene.guard(scorer.key, position):
-                        scorer.add(position, list(scorer.reader.frames(loaded)))
-                if scorer.boxes >= _BOXES_AT_ONCE:
-                    yield scorer.flush()
-        yield from (scorer.flush() for scorer in scorers)
+                    with scene.guard(frames.key, position):
+                        frames.add(loaded)
+                if frames.boxes >= _BOXES_AT_ONCE:
+                    yield _scored(frames.judge(), item, space)
+        yield from (_scored(frames.judge(), item, space) for frames in collected)
 
     def join(self, unit: Unit[EvaluatedScene], parts: list[list[Batch]], space: Workspace) -> Evaluated:
         rules, divided = unit.inputs[0].rules, {item.name for item in unit.inputs if item.ref.choice.is_part}
@@ -171,46 +168,14 @@ def metrics_of(curves: Curves, rules: Rules, key: str) -> Metrics:
     return Metrics(curves, rules.classes[key], key == BOXES_3D, rules.nuscenes)
 
 
-class _Scorer:
-    """Collects the frames of one annotation key, and matches many of them at once."""
-
-    def __init__(self, reader: FrameReader, item: EvaluatedScene, key: str, space: Workspace) -> None:
-        self.reader, self.key, self._item, self._space = reader, key, item, space
-        self._start()
-
-    def _start(self) -> None:
-        nothing = BoxSet.plain(np.empty((0, 10 if self.key == BOXES_3D else 4)), np.empty(0, int))
-        self._labels, self._predictions = [nothing], [nothing]
-        self._samples: list[int] = []
-        self._counts: Counter[str] = Counter()
-        self.boxes = 0
-
-    def add(self, sample: int, frames: Sequence[Compared]) -> None:
-        for labels, predictions in frames:
-            self._counts["unlabelled_frames" if labels is None else "frames"] += 1
-            if labels is None:
-                continue
-            self._counts["frames_without_predictions"] += not predictions
-            self._counts["crowded_frames"] += self._item.rules.official and len(predictions or ()) > MOST_IN_A_SAMPLE
-            for boxes, side in (labels, self._labels), (predictions, self._predictions):
-                if boxes is not None:
-                    boxes.frames[:] = len(self._samples)
-                    side.append(boxes)
-                    self.boxes += len(boxes)
-            self._samples.append(sample)
-
-    def flush(self) -> Batch:
-        item, classes = self._item, self._item.rules.classes[self.key]
-        matching = Matching(BoxSet.joined(self._predictions), BoxSet.joined(self._labels))
-        if self.key == BOXES_3D:
-            order = np.array([place.order if (place := item.places.get(at)) else 0 for at in self._samples], int)
-            curves = Curves.of_3d(matching, order, classes, item.rules.nuscenes)
-        else:
-            curves = Curves.of_2d(matching, classes)
-        judged = Judged(matching, item.name, self.key, np.array(self._samples, int), self.reader.names.names)
-        rows = judged.rows()
-        if size := len(rows.block.scene) * BYTES_IN_A_ROW:
-            self._space.table(MATCHES).add([rows], size)
-        counts = dict(self._counts + Counter(judged.counts()))
-        self._start()
-        return Batch(item.name, self.key, curves, gather_evidence(judged), worst_errors(judged.errors()), counts)
+def _scored(judged: Judged, item: EvaluatedScene, space: Workspace) -> Batch:
+    """Also writes the rows of `matches`."""
+    rows, classes = judged.rows(), item.rules.classes[judged.key]
+    if size := len(rows.block.scene) * BYTES_IN_A_ROW:
+        space.table(MATCHES).add([rows], size)
+    if judged.key == BOXES_3D:
+        order = np.array([place.order if (place := item.places.get(at)) else 0 for at in judged.samples.tolist()], int)
+        curves = Curves.of_3d(judged.matching, order, classes, item.rules.nuscenes)
+    else:
+        curves = Curves.of_2d(judged.matching, classes)
+    return Batch(item.name, judged.key, curves, gather_evidence(judged), worst_errors(judged.errors()), judged.counts())

@@ -1,6 +1,8 @@
 """The table `matches`, which has what became of each prediction and each missed label, and the worst errors."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Annotated, NamedTuple, Self, cast
 
 import msgspec
@@ -100,12 +102,19 @@ _REASONS = {
 }
 
 
+@dataclass
 class Judged:
     """What became of the boxes of some frames. `samples` has the sample of each frame, and `names` the classes."""
 
-    def __init__(self, matching: Matching, scene: str, key: str, samples: np.ndarray, names: Sequence[str]) -> None:
-        self.matching, self.scene, self.key, self.samples, self.names = matching, scene, key, samples, names
-        self._predicted, self._labelled = judge(matching)
+    matching: Matching
+    scene: str
+    key: str
+    samples: np.ndarray
+    names: Sequence[str]
+    frame_counts: Counter[str]
+
+    def __post_init__(self) -> None:
+        self._predicted, self._labelled = judge(self.matching)
 
     def rows(self) -> MatchRows:
         labels, labelled = self.matching.labels, self._labelled
@@ -133,8 +142,8 @@ class Judged:
         return MatchRows(columns)
 
     def counts(self) -> dict[str, int]:
-        """Of outcomes, causes and ignored classes, by their path in the metrics."""
-        counts = {}
+        """Of frames, outcomes, causes and ignored classes, by their path in the metrics."""
+        counts = self.frame_counts.copy()
         for side, mistakes, boxes, (outcomes, causes, _) in [
             ("predictions", "false_positives", self.matching.predictions, self._predicted),
             ("labels", "misses", self.matching.labels, self._labelled),
@@ -145,8 +154,8 @@ class Judged:
                 (f"ignored_{side}", self.names, boxes.classes[outcomes == Outcome.IGNORED]),
             ]:
                 found = zip(words, np.bincount(numbers).tolist(), strict=False)
-                counts |= {f"{group}/{word}": number for word, number in found if word}
-        return counts
+                counts.update({f"{group}/{word}": number for word, number in found if word})
+        return dict(+counts)
 
     def errors(self) -> Iterator[Example]:
         """For each class and cause, the most confident false positive, and the nearest miss or in 2D the largest."""

@@ -18,8 +18,6 @@ from ..model.boxes import Boxes
 
 Json = dict[str, Any]
 
-ATTRIBUTE = "attributes"  # Where a converted nuScenes keeps a box's state, such as `vehicle.parked`.
-
 _BAND_STARTS = (0, 15, 30, 50)
 _BANDS = [*(f"{near}-{far} m" for near, far in pairwise(_BAND_STARTS)), f"over {_BAND_STARTS[-1]} m"]
 _AREAS = {"": (0, 1e10), "_small": (0, 32**2), "_medium": (32**2, 96**2), "_large": (96**2, 1e10)}
@@ -112,9 +110,7 @@ def _errors(predictions: BoxSet, labels: BoxSet, classes: Sequence[str], nuscene
     common = np.minimum(guess.sizes, truth.sizes).prod(axis=1)
     union = guess.sizes.prod(axis=1) + truth.sizes.prod(axis=1) - common
     period = np.array([math.pi if nuscenes and name == "barrier" else math.tau for name in classes])[labels.classes]
-    guessed, true = (
-        np.array([of.get(ATTRIBUTE, "") for of in boxes.attributes], str) for boxes in (predictions, labels)
-    )
+    guessed, true = predictions.states, labels.states
     return np.column_stack(
         [
             np.linalg.norm(guess.centres[:, :2] - truth.centres[:, :2], axis=1),
@@ -126,58 +122,73 @@ def _errors(predictions: BoxSet, labels: BoxSet, classes: Sequence[str], nuscene
     )
 
 
-class Metrics(NamedTuple):
-    """The curves of one annotation key. `nuscenes` says that the classes are those of that benchmark."""
+class Metrics:
+    """The figures of one annotation key. `nuscenes` says that the classes are those of that benchmark."""
 
-    curves: Curves
-    classes: Sequence[str]
-    is_3d: bool
-    nuscenes: bool = False
+    def __init__(self, curves: Curves, classes: Sequence[str], is_3d: bool, nuscenes: bool = False) -> None:
+        self._is_3d, self._is_nuscenes = is_3d, nuscenes
+        self._classes: list[_Class] = []
+        rows = np.frombuffer(curves.rows, _ROW_3D if is_3d else _ROW_2D)
+        records = np.frombuffer(curves.contenders, _CONTENDER_3D if is_3d else _CONTENDER_2D)
+        scores, numbers, slices = (rows[field].copy() for field in ("score", "class", "slices"))
+        record_of = np.cumsum(slices == _CONTENDER) - 1
+        for number, name in enumerate(classes):
+            own = np.flatnonzero(numbers == number)
+            if is_3d:  # Of equal scores, the devkit takes the one that comes later in the results file first.
+                own = own[np.argsort(rows["order"][own], kind="stable")][::-1]
+            own = own[stable_order(-scores[own])]
+            places, labels = np.flatnonzero(slices[own] == _CONTENDER), [each[number] for each in curves.labels]
+            contenders = records.take(record_of[own[places]])
+            self._classes.append(_Class(name, labels, scores[own], slices[own], places, contenders))
 
     def whole(self, every_class: bool) -> Json:
         """With `every_class`, one that has no labels scores 0, as in the nuScenes devkit, and is not left out."""
-        ranked = self._ranked()
-        if not self.is_3d:
-            return _coco(ranked)
-        bands = {name: self._nuscenes(ranked, number) for number, name in enumerate(_BANDS, 1)}
+        if not self._is_3d:
+            return self._coco()
+        bands = {name: self._nuscenes(number) for number, name in enumerate(_BANDS, 1)}
         found = {name: _headlines(band) for name, band in bands.items() if band["by_class"]}
-        return self._nuscenes(ranked, 0, every_class) | {"by_distance": found}
+        return self._nuscenes(0, every_class) | {"by_distance": found}
 
     def brief(self) -> Json:
         """The main figures, over the classes that have labels."""
-        ranked = self._ranked()
-        return _headlines(self._nuscenes(ranked, 0)) if self.is_3d else _coco_precisions(_coco_slice(ranked, 0))
+        return _headlines(self._nuscenes(0)) if self._is_3d else _coco_precisions(self._envelopes(0))
 
-    def _ranked(self) -> list["_Class"]:
-        rows = np.frombuffer(self.curves.rows, _ROW_3D if self.is_3d else _ROW_2D)
-        records = np.frombuffer(self.curves.contenders, _CONTENDER_3D if self.is_3d else _CONTENDER_2D)
-        scores, classes, slices = (rows[field].copy() for field in ("score", "class", "slices"))
-        record_of, ranked = np.cumsum(slices == _CONTENDER) - 1, []
-        for number, name in enumerate(self.classes):
-            own = np.flatnonzero(classes == number)
-            if self.is_3d:  # Of equal scores, the devkit takes the one that comes later in the results file first.
-                own = own[np.argsort(rows["order"][own], kind="stable")][::-1]
-            own = own[stable_order(-scores[own])]
-            places, labels = np.flatnonzero(slices[own] == _CONTENDER), [each[number] for each in self.curves.labels]
-            ranked.append(_Class(name, labels, scores[own], slices[own], places, records.take(record_of[own[places]])))
-        return ranked
+    def _labelled(self, slice_: int) -> list["_Class"]:
+        return [each for each in self._classes if each.labels[slice_]]
 
-    def _nuscenes(self, ranked: list["_Class"], slice_: int, every_class: bool = False) -> Json:
+    def _envelopes(self, slice_: int) -> list[np.ndarray]:
+        return [each.envelopes(slice_) for each in self._labelled(slice_)]
+
+    def _recall(self, slice_: int, most: int) -> float | None:
+        return _mean([each.recall(slice_, most) for each in self._labelled(slice_)])
+
+    def _coco(self) -> Json:
+        whole, areas = self._envelopes(0), list(enumerate(_AREAS))[1:]
+        return {
+            **_coco_precisions(whole),
+            **{f"ap{area}": _coco_precisions(self._envelopes(number))["ap"] for number, area in areas},
+            **{f"ar{most}": self._recall(0, most) for most in (1, 10, 100)},
+            **{f"ar{area}": self._recall(number, 100) for number, area in areas},
+            "by_class": {
+                each.name: _coco_precisions([own]) | each.described(0, own[0])
+                for each, own in zip(self._labelled(0), whole, strict=True)
+            },
+        }
+
+    def _nuscenes(self, slice_: int, every_class: bool = False) -> Json:
         """On another dataset than nuScenes, an error is left out if no match has the data for it."""
-        kept = [each for each in ranked if each.labels[slice_] or every_class]
-        has_data = np.any([~np.isnan(each.errors(0)).all(axis=0) for each in ranked], axis=0)
-        measured = [name for n, name in enumerate(_ERRORS) if self.nuscenes or n < 3 or has_data[n]]
+        has_data = np.any([~np.isnan(each.errors(0)).all(axis=0) for each in self._classes], axis=0)
+        measured = [name for n, name in enumerate(_ERRORS) if self._is_nuscenes or n < 3 or has_data[n]]
         aps, errors, by_class = {}, {}, {}
-        for each in kept:
+        for each in self._classes if every_class else self._labelled(slice_):
             precisions = [each.precisions(slice_, threshold) for threshold in range(len(DISTANCES))]
             above = (np.maximum(precisions, _LEAST_PRECISION) - _LEAST_PRECISION)[:, _FIRST_RECALL:]
-            aps[each.name] = dict(
-                zip(map(str, DISTANCES), (above.mean(1) / (1 - _LEAST_PRECISION)).tolist(), strict=True)
-            )
-            undefined = _UNDEFINED_ERRORS.get(each.name, ()) if self.nuscenes else ()
-            found = each.mean_errors(slice_, unknown=1.0 if self.nuscenes else None)
+            by_distance = (above.mean(axis=1) / (1 - _LEAST_PRECISION)).tolist()
+            aps[each.name] = dict(zip(map(str, DISTANCES), by_distance, strict=True))
+            undefined = _UNDEFINED_ERRORS.get(each.name, ()) if self._is_nuscenes else ()
+            found = each.mean_errors(slice_, unknown=1.0 if self._is_nuscenes else None)
             errors[each.name] = {name: None if name in undefined else found[name] for name in measured}
-            by_class[each.name] = each.described(slice_, fmean(aps[each.name].values()), precisions[USUAL_DISTANCE])
+            by_class[each.name] = {"ap": fmean(by_distance)} | each.described(slice_, precisions[USUAL_DISTANCE])
         mean_ap = _mean([figures["ap"] for figures in by_class.values()])
         means = {name: _mean([of[name] for of in errors.values()]) for name in measured}
         scores = {name: max(0.0, 1 - error) for name, error in means.items() if error is not None}
@@ -257,9 +268,12 @@ class _Class(NamedTuple):
         hits = self.contenders["hits"][:, slice_][self.contenders["rank"] < most]
         return np.count_nonzero(np.unpackbits(hits.view(np.uint8))) / len(IOUS) / self.labels[slice_]
 
-    def described(self, slice_: int, ap: float, precisions: np.ndarray) -> Json:
-        counts = {"labels": self.labels[slice_], "predictions": len(self.scores)}
-        return {"ap": ap, **counts, "precision": precisions.round(4).tolist()}
+    def described(self, slice_: int, precisions: np.ndarray) -> Json:
+        return {
+            "labels": self.labels[slice_],
+            "predictions": len(self.scores),
+            "precision": precisions.round(4).tolist(),
+        }
 
 
 def _mean(values: Sequence[float | None]) -> float | None:
@@ -271,30 +285,7 @@ def _headlines(figures: Json) -> Json:
     return {key: figures[key] for key in ("mean_ap", "nd_score", "tp_errors", "mean_dist_aps")}
 
 
-def _coco_slice(ranked: list[_Class], slice_: int) -> dict[str, np.ndarray]:
-    """IoUs x recalls, for each class that has labels."""
-    return {each.name: each.envelopes(slice_) for each in ranked if each.labels[slice_]}
-
-
-def _coco_precisions(by_class: dict[str, np.ndarray]) -> Json:
+def _coco_precisions(envelopes: list[np.ndarray]) -> Json:
+    """The means over some classes."""
     ious = {"ap": slice(None), "ap50": 0, "ap75": 5}
-    return {key: _mean([float(each[which].mean()) for each in by_class.values()]) for key, which in ious.items()}
-
-
-def _coco(ranked: list[_Class]) -> Json:
-    def recall(slice_: int, most: int) -> float | None:
-        return _mean([each.recall(slice_, most) for each in ranked if each.labels[slice_]])
-
-    whole, areas = _coco_slice(ranked, 0), list(enumerate(_AREAS))[1:]
-    by_class = {
-        each.name: _coco_precisions({"": own}) | each.described(0, float(own.mean()), own[0])
-        for each in ranked
-        if (own := whole.get(each.name)) is not None
-    }
-    return {
-        **_coco_precisions(whole),
-        **{f"ap{area}": _coco_precisions(_coco_slice(ranked, number))["ap"] for number, area in areas},
-        **{f"ar{most}": recall(0, most) for most in (1, 10, 100)},
-        **{f"ar{area}": recall(number, 100) for number, area in areas},
-        "by_class": by_class,
-    }
+    return {key: _mean([float(each[which].mean()) for each in envelopes]) for key, which in ious.items()}

@@ -9,17 +9,16 @@ import math
 import re
 import struct
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from .. import limits, storage
 from ..errors import DataError
-from ..model.boxes import Boxes
+from ..matching.boxes import BoxSet, numbered
 from ..work.pending_commit import examples
 
 _BLOCK = 8 * limits.MB
@@ -120,18 +119,8 @@ class _Box(msgspec.Struct, gc=False):
 _DECODER = msgspec.json.Decoder(list[_Box])
 
 
-class Detections(NamedTuple):
-    """One sample's boxes, in the world's frame. `is_empty` marks those that are said to hold no points."""
-
-    boxes: Boxes
-    names: list[str]
-    scores: np.ndarray
-    velocities: np.ndarray
-    attribute_names: list[str]
-    is_empty: np.ndarray
-
-
-def read_detections(url: str, token: str, place: Place) -> Detections:
+def read_detections(url: str, token: str, place: Place, class_of: Callable[[str], int], sensor: str) -> BoxSet:
+    """One sample's boxes, in the world's frame. Those that are said to hold no points are ignored."""
     limits.require_within(place.end - place.start, limits.LABEL_JSON_BYTES, f"bytes for the sample {token}", url)
     data = storage.read_range(url, place.start, place.end) or b"[]"
     try:
@@ -147,11 +136,9 @@ def read_detections(url: str, token: str, place: Place) -> Detections:
     for box in listed:
         numbers += box.translation + box.rotation + box.size + (box.detection_score, box.num_pts) + box.velocity
     values = np.ndarray((len(listed), 14), np.float64, struct.pack(f"{len(numbers)}d", *numbers))
-    return Detections(
-        boxes=Boxes(values[:, [0, 1, 2, 3, 4, 5, 6, 8, 7, 9]]),
-        names=[box.detection_name for box in listed],
-        scores=values[:, 10],
-        velocities=np.where(np.isfinite(values[:, 12:]), values[:, 12:], np.nan),
-        attribute_names=[box.attribute_name for box in listed],
-        is_empty=values[:, 11] == 0,
-    )
+    classes = numbered([box.detection_name for box in listed], class_of)
+    boxes = BoxSet.plain(values.take([0, 1, 2, 3, 4, 5, 6, 8, 7, 9], axis=1), classes, sensor)
+    boxes.scores, boxes.ignored = values[:, 10], values[:, 11] == 0
+    boxes.velocities = np.where(np.isfinite(values[:, 12:]), values[:, 12:], np.nan)
+    boxes.states[:] = [box.attribute_name for box in listed]
+    return boxes

@@ -3,48 +3,41 @@
 A frame is an image for 2D boxes, and a sample for 3D boxes. Those are compared from above, in the sample's `Ground`.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields
-from itertools import chain
-from operator import attrgetter
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from ..errors import DataError
 from ..model.boxes import is_usable
-from ..model.labels import BOXES_3D, Labels
+from ..model.labels import Labels
 from ..model.pose import Pose
 from ..model.sample import Calibrations, Datum, Sample
 
 _UPRIGHT = 0.5  # The cosine of the steepest slope that a vehicle is believed to stand on.
-_numbers_of = attrgetter("x", "y", "width", "height", "area", "iscrowd")
+
+K = TypeVar("K", bound=Hashable)
 
 
-def moved(geometry: np.ndarray, motion: Pose) -> np.ndarray:
-    """`Boxes.moved`, as two products of matrices. It is many times faster, and may differ in the last bit."""
-    turn = np.array([(motion @ Pose(0, 0, 0, *axis))[3:] for axis in np.eye(4).tolist()])
-    rotations = geometry[:, 3:7] @ turn
-    rotations[~rotations.any(axis=1)] = turn[0]  # A quaternion of length zero is no rotation.
-    return np.concatenate([motion.apply(geometry[:, :3]), rotations, geometry[:, 7:]], axis=1)
+def numbered(keys: Sequence[K], number_of: Callable[[K], int]) -> np.ndarray:
+    """The number of each key. `number_of` is called once for each distinct one."""
+    found = {key: number_of(key) for key in dict.fromkeys(keys)}
+    return np.fromiter(map(found.__getitem__, keys), int, len(keys))
 
 
 class ClassNames:
     """Numbers classes by their names, in any letter case, so that the classes of different ontologies meet."""
 
     def __init__(self, names: Iterable[str] = ()) -> None:
-        self.names: list[str] = []
-        self._numbers: dict[str, int] = {}
-        self.numbers(list(names))
+        self.names = list(names)
+        self._numbers = {name.lower(): number for number, name in enumerate(self.names)}
 
-    def numbers(self, names: Sequence[str]) -> np.ndarray:
+    def number(self, name: str) -> int:
         """A new name gets the next number."""
-        found = {}
-        for name in dict.fromkeys(names):
-            found[name] = self._numbers.setdefault(name.lower(), len(self.names))
-            if found[name] == len(self.names):
-                self.names.append(name)
-        return np.fromiter(map(found.__getitem__, names), int, len(names))
+        if (number := self._numbers.setdefault(name.lower(), len(self.names))) == len(self.names):
+            self.names.append(name)
+        return number
 
 
 class Ground(NamedTuple):
@@ -83,6 +76,8 @@ class BoxSet:
         frames: The number of each box's frame. Only boxes with the same number are compared.
         classes: Numbers from one `ClassNames`.
         objects: Positions in their files.
+        instance_ids: Of labels. A prediction's is not used.
+        states: Of 3D boxes: nuScenes' attribute, such as `vehicle.parked`, or an empty text.
         scores: NaN for a box without one.
         ignored: Boxes that are left out of the scoring.
         areas: Of 2D boxes: as the file gives it, or else width times height.
@@ -97,7 +92,7 @@ class BoxSet:
     sensors: np.ndarray
     objects: np.ndarray
     instance_ids: np.ndarray
-    attributes: np.ndarray
+    states: np.ndarray
     scores: np.ndarray
     ignored: np.ndarray
     crowds: np.ndarray
@@ -106,44 +101,44 @@ class BoxSet:
     velocities: np.ndarray
 
     @classmethod
-    def plain(cls, stored: np.ndarray, classes: np.ndarray, frame: int = 0, sensor: str = "") -> Self:
-        """One frame's boxes, with nothing else known of them."""
+    def plain(cls, stored: np.ndarray, classes: np.ndarray, sensor: str = "") -> Self:
+        """The boxes of frame 0, with nothing else known of them."""
         count = len(stored)
+        unknown = np.full((5, count), np.nan)
         return cls(
             stored=stored,
             geometry=stored,
-            frames=np.full(count, frame),
+            frames=np.zeros(count, int),
             classes=classes,
             sensors=np.array([sensor], object).repeat(count),
             objects=np.arange(count),
             instance_ids=np.zeros(count, int),
-            attributes=np.array([{}], object).repeat(count),
-            scores=np.full(count, np.nan),
+            states=np.array([""], object).repeat(count),
+            scores=unknown[0],
             ignored=np.zeros(count, bool),
             crowds=np.zeros(count, bool),
-            areas=np.full(count, np.nan),
-            distances=np.full(count, np.nan),
-            velocities=np.full((count, 2), np.nan),
+            areas=unknown[1],
+            distances=unknown[2],
+            velocities=unknown[3:].T,
         )
 
     @classmethod
-    def of(cls, labels: Labels, datum: Datum, classes: np.ndarray, frame: int, ground: Ground | None = None) -> Self:
+    def of(cls, labels: Labels, datum: Datum, classes: np.ndarray, ground: Ground | None = None) -> Self:
         """The boxes of one file, whose `classes` the caller has numbered. 3D boxes need their sample's `ground`."""
-        if labels.kind.key == BOXES_3D:
-            if not ground or not (motion := ground.from_sensor(datum)):
+        if ground:
+            if not (motion := ground.from_sensor(datum)):
                 raise DataError("has boxes of a sensor that has neither a pose nor extrinsics", labels.url, "structure")
-            boxes = cls.plain(labels.boxes.geometry, classes, frame, datum.sensor)
-            boxes.place(moved(boxes.stored, motion), ground)
-            boxes.attributes[:] = labels.boxes.attributes
+            boxes = cls.plain(labels.boxes.geometry, classes, datum.sensor)
+            boxes.place(labels.boxes.moved(motion).geometry, ground)
         else:
-            numbers = chain.from_iterable(map(_numbers_of, labels.objects))
-            values = np.fromiter(numbers, np.int64).reshape(-1, 6).astype(float)
-            boxes = cls.plain(values[:, :4], classes, frame, datum.sensor)
+            values = labels.boxes_2d.geometry.astype(float)
+            boxes = cls.plain(values[:, :4], classes, datum.sensor)
             boxes.areas = np.where(values[:, 4] > 0, values[:, 4], values[:, 2] * values[:, 3])
             boxes.crowds = values[:, 5] > 0
-        boxes.instance_ids[:] = labels.instance_ids
         if labels.model:
-            boxes.scores = np.array(labels.scores, float)
+            boxes.scores = labels.scores
+        else:
+            boxes.instance_ids[:] = labels.instance_ids
         return boxes
 
     def place(self, in_ground: np.ndarray, ground: Ground) -> None:
@@ -158,7 +153,8 @@ class BoxSet:
 
     def take(self, which: np.ndarray) -> Self:
         """The boxes at these positions, or those for which a mask is true."""
-        return type(self)(*(getattr(self, field.name)[which] for field in fields(self)))
+        positions = np.flatnonzero(which) if which.dtype == bool else which
+        return type(self)(*(getattr(self, field.name).take(positions, axis=0) for field in fields(self)))
 
     def __len__(self) -> int:
         return len(self.frames)

@@ -101,7 +101,7 @@ def overlapping_pairs(
     one, other = (np.array([*boxes.T[:2], *(boxes.T[:2] + boxes.T[2:])]) for boxes in (left, right))
     lefts, rights = _touching(one, left_frames, other, right_frames)
     one, other = one.take(lefts, axis=1), other.take(rights, axis=1)
-    width, height = np.minimum(one[2:], other[2:]) - np.maximum(one[:2], other[:2])
+    width, height = np.maximum(np.minimum(one[2:], other[2:]) - np.maximum(one[:2], other[:2]), 0)
     common = width * height
     rest = (right[:, 2] * right[:, 3])[rights] - common
     ious = common / ((left[:, 2] * left[:, 3])[lefts] + (rest if crowds is None else rest * ~crowds[rights]))
@@ -111,10 +111,11 @@ def overlapping_pairs(
 def _touching(left: np.ndarray, left_frames: np.ndarray, right: np.ndarray, right_frames: np.ndarray) -> np.ndarray:
     """The positions, 2 x N, of the rectangles that touch. Each set has a row for the left, top, right and bottom edges.
 
-    The pairs of any one box are in the order of their other boxes.
+    It compares in single precision, which is faster, and may add rectangles that nearly touch. The pairs of any one box
+    are in the order of their other boxes.
     """
     # With these signs, two rectangles touch if each of the four numbers of one is at most that of the other.
-    lows, highs = np.ascontiguousarray(left * _SIGNS), np.ascontiguousarray(right[[2, 3, 0, 1]] * _SIGNS)
+    lows, highs = (np.ascontiguousarray(edges * _SIGNS, np.float32) for edges in (left, right[[2, 3, 0, 1]]))
     frames = np.unique(right_frames)
     bounds = [of.searchsorted(frames, side).tolist() for of in (left_frames, right_frames) for side in _SIDES]
     found = [np.empty((2, 0), int)]
