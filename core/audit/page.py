@@ -3,7 +3,6 @@
 Each picture is drawn once while it stays the same: a run keeps them for the next, with a hash of what they show.
 """
 
-import base64
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -18,9 +17,10 @@ from PIL import Image
 from .. import storage
 from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection
+from ..drawing.canvas import inline_jpeg
 from ..drawing.closeups import MOST_CAMERAS, CameraPictures, camera_pictures
 from ..drawing.panels import mark_of, thumbnail
-from ..drawing.sheet import draw_sample, encode
+from ..drawing.sheet import draw_sample
 from ..drawing.subject import NoSuchSampleError, Subject
 from ..errors import DataError
 from ..report import render_page
@@ -36,7 +36,6 @@ MOST = 24
 MOST_OF_A_CHECK = 6
 SAMPLES = 2
 _SAMPLE_WIDTH = 1080
-_QUALITY = 78
 
 # By what a picture is for: a hash of what it shows, and a JPEG in base64 or the pictures of a sample's cameras.
 # Either is empty if there was nothing to show.
@@ -134,7 +133,7 @@ def _cameras(_: _Wanted, scene: Scene, selection: Selection) -> list[CameraPictu
 
 def _jpeg(wanted: _Wanted, scene: Scene, selection: Selection) -> str:
     image = _image(wanted, scene, selection)
-    return base64.b64encode(encode(image, "JPEG", _QUALITY)).decode() if image else ""
+    return inline_jpeg(image) if image else ""
 
 
 def _image(wanted: _Wanted, scene: Scene, selection: Selection) -> Image.Image | None:
@@ -147,7 +146,7 @@ def _image(wanted: _Wanted, scene: Scene, selection: Selection) -> Image.Image |
     for frame in subject.frames:
         if printable(frame.datum.sensor) == wanted.sensor:
             labelled = wanted.path not in (None, scene.path_from_root(frame.url))
-            marks = [mark_of(shape) for shape in wanted.boxes if len(shape) in (4, 10)]
+            marks = [mark_of(subject, frame, shape) for shape in wanted.boxes if len(shape) in (4, 10)]
             return thumbnail(subject, frame, marks, labelled)
     return None
 

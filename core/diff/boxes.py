@@ -5,9 +5,8 @@ their order in a file.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +19,7 @@ from ..matching.outcomes import DISTANCES, LEAST_IOU, USUAL_DISTANCE
 from ..model.labels import BOXES_3D
 from ..model.objects import NO_INSTANCE
 from ..model.sample import has_own_labels
-from .indices import Change, Splits, StoredIndex
+from .indices import Change, StoredIndex
 from .structure import TOLERANCE, SamplePair, StoredSample, as_text
 
 pc: Any = compute  # It makes its functions as it is imported, so a type checker sees none.
@@ -67,12 +66,10 @@ def _counted(rows: pa.Table, samples: Sequence[StoredSample]) -> list[bool]:
     return flags
 
 
-def _read(
-    index: StoredIndex, key: str, scenes: Mapping[str, Splits], pairs: Sequence[SamplePair], side: str
-) -> pa.Table | None:
-    """One side's boxes without their copies. `pair` is the position of each one's sample in `pairs`."""
-    if not (parts := index.read(key, _COLUMNS, scenes)):
-        return None
+def read_boxes(index: StoredIndex, key: str, pairs: Sequence[SamplePair], side: str) -> list[pa.Table]:
+    """The boxes of the `old` or the `new` side, without their copies. `pair` is the position of a sample in `pairs`."""
+    if not (parts := index.read(key, _COLUMNS)):
+        return []
     own = {at: sample for at, pair in enumerate(pairs) if (sample := getattr(pair, side))}
     names = [f"{min(sample.splits)}\0{pairs[at].scene}\0{sample.position}" for at, sample in own.items()]
     rows = pa.concat_tables(parts)
@@ -82,49 +79,25 @@ def _read(
         rows = rows.filter(rows["counts"]).drop_columns("counts")
     elif key == BOXES_3D:
         rows = rows.filter(pa.array(_counted(rows, [own[at] for at in rows["pair"].to_pylist()]), pa.bool_()))
-    return rows.append_column("is_new", pa.repeat(side == "new", len(rows)))
+    return [rows.append_column("is_new", pa.repeat(side == "new", len(rows)))]
 
 
-@dataclass
 class ComparedBoxes:
     """The boxes of both sides in one table, with an entry for each in every array. A frame is a sample's sensor."""
 
-    key: str
-    pairs: Sequence[SamplePair]
-    rows: pa.Table
-    is_new: np.ndarray
-    geometry: np.ndarray
-    frames: np.ndarray
-    names: pa.ChunkedArray
-    classes: np.ndarray
-    ids: np.ndarray
-    details: np.ndarray
-
-    @classmethod
-    def read(
-        cls, key: str, sides: Mapping[str, tuple[StoredIndex, Mapping[str, Splits]]], pairs: Sequence[SamplePair]
-    ) -> Self | None:
-        """`sides` has the index and its scenes under `old` and `new`. It is `None` if neither has any boxes."""
-        parts = [rows for side, (index, scenes) in sides.items() if (rows := _read(index, key, scenes, pairs, side))]
-        if not parts:
-            return None
+    def __init__(self, key: str, parts: list[pa.Table], pairs: Sequence[SamplePair]) -> None:
         rows = pa.concat_tables(parts, promote_options="permissive").combine_chunks()  # 0.1 had narrower integers.
+        self.key, self.pairs, self.rows = key, pairs, rows
+        self.is_new = rows["is_new"].to_numpy()
+        self.geometry = _numbers(rows, _SOLID if key == BOXES_3D else _RECTANGLE)
+        self.frames = _row_codes(rows["pair"].to_numpy(), _codes(pc.utf8_lower(rows["sensor"])))
+        self.names = pc.coalesce(rows["class_name"], rows["class_id"].cast(TEXT), "")
+        self.classes = _codes(self.names)
+        ids, others = _codes(rows["instance_id"]), [name for name in _DETAILS[2:] if name in rows.column_names]
+        self.ids = np.where(rows["instance_id"].to_numpy() == NO_INSTANCE, -1, ids)
         listed = rows["attributes"].chunk(0)
         attributes = pa.ListArray.from_arrays(listed.offsets, _joined(*listed.values.flatten()))
-        ids, others = _codes(rows["instance_id"]), [name for name in _DETAILS[2:] if name in rows.column_names]
-        names = pc.coalesce(rows["class_name"], rows["class_id"].cast(TEXT), "")
-        return cls(
-            key=key,
-            pairs=pairs,
-            rows=rows,
-            is_new=rows["is_new"].to_numpy(),
-            geometry=_numbers(rows, _SOLID if key == BOXES_3D else _RECTANGLE),
-            frames=_row_codes(rows["pair"].to_numpy(), _codes(pc.utf8_lower(rows["sensor"]))),
-            names=names,
-            classes=_codes(names),
-            ids=np.where(rows["instance_id"].to_numpy() == NO_INSTANCE, -1, ids),
-            details=_row_codes(ids, _codes(pc.binary_join(attributes, "\0")), _numbers(rows, others)),
-        )
+        self.details = _row_codes(ids, _codes(pc.binary_join(attributes, "\0")), _numbers(rows, others))
 
     def totals(self, is_new: bool) -> dict[str, int]:
         """How many boxes one side has of each class."""

@@ -112,12 +112,14 @@ def _row_groups(url: str, file: File) -> list[_RowGroup]:
 class StoredIndex(NamedTuple):
     """An output of `index` of any release, or an export of tables.
 
-    `shards` are of the tables that are compared. What is read of them is added to the counts of `counted`.
+    `shards` are of the tables that are compared. With `scenes`, it gives only the rows of those scenes, which are in
+    those splits. What is read of them is added to the counts of `counted`.
     """
 
     url: str
     manifest: Manifest
     shards: dict[File, list[_RowGroup]]
+    scenes: Mapping[str, Splits] | None = None
     counted: Files | None = None
 
     @classmethod
@@ -131,9 +133,9 @@ class StoredIndex(NamedTuple):
         groups = storage.concurrently(partial(_row_groups, url), files, url)
         return cls(url, msgspec.structs.replace(manifest, inputs=[]), dict(zip(files, groups, strict=True)))
 
-    def read(self, table: str, columns: Sequence[str], scenes: Mapping[str, Splits] | None = None) -> list[pa.Table]:
-        """The rows of these scenes, which are in these splits, with those of the columns that this release had."""
-        by_split: defaultdict[str, list[str]] = defaultdict(list)
+    def read(self, table: str, columns: Sequence[str]) -> list[pa.Table]:
+        """The rows of a table, with those of the columns that this release had."""
+        scenes, by_split = self.scenes, defaultdict[str, list[str]](list)
         for scene, splits in sorted((scenes or {}).items()):
             for split in splits:
                 by_split[split].append(scene)
@@ -147,8 +149,8 @@ class StoredIndex(NamedTuple):
                 parts.append(rows if scenes is None else rows.filter(pc.field(SCENE.name).isin(names)))
         return parts
 
-    def rows(self, table: str, columns: Sequence[str], scenes: Mapping[str, Splits] | None = None) -> Iterator[tuple]:
-        """The same, a tuple at a time. Times are microseconds, since `datetime` cannot hold them all."""
-        for part in self.read(table, columns, scenes):
+    def rows(self, table: str, columns: Sequence[str]) -> Iterator[tuple]:
+        """The same as tuples, each beginning with its scene. Times are microseconds: some fit no `datetime`."""
+        for part in self.read(table, [SCENE.name, *columns]):
             values = (each.cast(INT64) if pa.types.is_timestamp(each.type) else each for each in part.columns)
             yield from zip(*(each.to_pylist() for each in values), strict=True)

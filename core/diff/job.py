@@ -18,9 +18,9 @@ from ..work.run import Origin, OutputSpec, Run
 from ..work.staging import stage_bytes
 from ..work.units import Input, Unit, digest
 from ..work.workspace import REJECTED, Workspace
-from .boxes import ComparedBoxes
+from .boxes import ComparedBoxes, read_boxes
 from .indices import BOXES, CHANGES, STRUCTURE, Change, Splits, StoredIndex
-from .structure import StoredScene, compare_scene, pair_samples
+from .structure import compare_scene, pair_samples, read_scenes
 
 _OF_BOXES = ("added", "removed", "moved", "resized", "reclassified", "edited")
 _MOST_CLASSES, _MOST_SCENES = 20, 5
@@ -73,7 +73,7 @@ class DiffJob(Work[ComparedScene, ComparedScene, Differences, Differences], kw_o
         was, now, samples, size = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set), Counter[str](), 0
         for index, splits in (self.old, was), (self.new, now):
             size += sum(group.size for groups in index.shards.values() for group in groups)
-            for scene, split, number in index.rows("scenes", ["scene", "split", "samples"]):
+            for scene, split, number in index.rows("scenes", ["split", "samples"]):
                 splits[scene].add(split)
                 samples[scene] += number + 1
         if not samples:
@@ -111,15 +111,16 @@ class DiffJob(Work[ComparedScene, ComparedScene, Differences, Differences], kw_o
 
     def do(self, unit: Unit[ComparedScene], space: Workspace) -> Differences:
         sides = {
-            "old": (self.old._replace(counted=space.files), {item.name: item.old_splits for item in unit.inputs}),
-            "new": (self.new._replace(counted=space.files), {item.name: item.new_splits for item in unit.inputs}),
+            "old": self.old._replace(scenes={item.name: item.old_splits for item in unit.inputs}, counted=space.files),
+            "new": self.new._replace(scenes={item.name: item.new_splits for item in unit.inputs}, counted=space.files),
         }
-        was, now = (StoredScene.read(*side) for side in sides.values())
+        was, now = map(read_scenes, sides.values())
         pairs = {name: pair_samples(name, was[name], now[name]) for name in was}
         changes = [each for name in was for each in compare_scene(name, was[name], now[name], pairs[name])]
         every_pair, boxes = [pair for own in pairs.values() for pair in own], Counter[str]()
         for key in BOXES:
-            if compared := ComparedBoxes.read(key, sides, every_pair):
+            if parts := [rows for side, index in sides.items() for rows in read_boxes(index, key, every_pair, side)]:
+                compared = ComparedBoxes(key, parts, every_pair)
                 changes += compared.changes()
                 for side in sides:
                     boxes.update({f"{key}\t{name}\t{side}": n for name, n in compared.totals(side == "new").items()})

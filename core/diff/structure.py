@@ -2,9 +2,8 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import msgspec
 
@@ -16,6 +15,7 @@ TOLERANCE = 1e-4  # Of metres, pixels and a quaternion's parts. Less is rounding
 
 _POSE, _EXTRINSICS = ([each.name for each in pose_columns(prefix, "")] for prefix in ("pose_", ""))
 _CALIBRATION = [*_EXTRINSICS, *(each.name for each in INTRINSICS)]
+_DATUM = ("sensor", "sensor_type", "calibration_key", "annotations")
 _CLASS = ("class_id", "contiguous_id", "isthing", "supercategory", "color")
 
 
@@ -27,42 +27,37 @@ class StoredDatum(NamedTuple):
     pose: Sequence[float | None]
 
 
-@dataclass(slots=True)
-class StoredSample:
+class StoredSample(msgspec.Struct):
     """Its `datums` are by sensor, in lower case. A sample has the same rows under each of its `splits`."""
 
     position: int
     timestamp: int | None
-    splits: list[str] = field(default_factory=list)
-    datums: dict[str, StoredDatum] = field(default_factory=dict)
+    splits: list[str] = []
+    datums: dict[str, StoredDatum] = {}
 
 
-@dataclass(slots=True)
-class StoredScene:
+class StoredScene(msgspec.Struct):
     """`calibrations` are by key and sensor, and `classes` by annotation key and name."""
 
     splits: Splits
-    samples: dict[int, StoredSample] = field(default_factory=dict)
-    calibrations: dict[tuple[str, str], Sequence[object]] = field(default_factory=dict)
-    classes: dict[tuple[str, str], Sequence[object]] = field(default_factory=dict)
+    samples: dict[int, StoredSample] = {}
+    calibrations: dict[tuple[str, str], Sequence[object]] = {}
+    classes: dict[tuple[str, str], Sequence[object]] = {}
 
-    @classmethod
-    def read(cls, index: StoredIndex, splits: Mapping[str, Splits]) -> dict[str, Self]:
-        scenes = {name: cls(own) for name, own in splits.items()}
-        for scene, at, split, time in index.rows("samples", ["scene", "sample", "split", "timestamp"], splits):
-            scenes[scene].samples.setdefault(at, StoredSample(at, time)).splits.append(split)
-        columns = ["scene", "sample", "sensor", "sensor_type", "calibration_key", "annotations", *_POSE]
-        for scene, at, sensor, type_, key, annotations, *pose in index.rows("datums", columns, splits):
-            if sample := scenes[scene].samples.get(at):
-                sample.datums[sensor.lower()] = StoredDatum(sensor, type_, key, annotations, pose)
-        columns = ["scene", "calibration_key", "sensor", *_CALIBRATION]
-        for scene, key, sensor, *values in index.rows("calibrations", columns, splits):
-            scenes[scene].calibrations[key, sensor.lower()] = values
-        columns = ["scene", "model", "annotation", "class_name", *_CLASS]
-        for scene, model, key, name, *values in index.rows("ontologies", columns, splits):
-            if not model:
-                scenes[scene].classes[key, name] = values
-        return scenes
+
+def read_scenes(index: StoredIndex) -> dict[str, StoredScene]:
+    scenes = {name: StoredScene(splits) for name, splits in (index.scenes or {}).items()}
+    for scene, at, split, time in index.rows("samples", ["sample", "split", "timestamp"]):
+        scenes[scene].samples.setdefault(at, StoredSample(at, time)).splits.append(split)
+    for scene, at, sensor, type_, key, annotations, *pose in index.rows("datums", ["sample", *_DATUM, *_POSE]):
+        if sample := scenes[scene].samples.get(at):
+            sample.datums[sensor.lower()] = StoredDatum(sensor, type_, key, annotations, pose)
+    for scene, key, sensor, *values in index.rows("calibrations", ["calibration_key", "sensor", *_CALIBRATION]):
+        scenes[scene].calibrations[key, sensor.lower()] = values
+    for scene, model, key, name, *values in index.rows("ontologies", ["model", "annotation", "class_name", *_CLASS]):
+        if not model:
+            scenes[scene].classes[key, name] = values
+    return scenes
 
 
 class SamplePair(NamedTuple):

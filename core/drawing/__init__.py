@@ -1,6 +1,1 @@
-"""Pictures of samples, for `show` and for the audit's report."""
-
-from .sheet import draw_sample
-from .subject import Subject
-
-__all__ = ["Subject", "draw_sample"]
+"""Pictures of samples, for `show` and for the reports of `audit` and `evaluate`."""

@@ -3,6 +3,8 @@
 `Lines` are N x 2 x D: the two ends of each straight piece.
 """
 
+import base64
+import io
 import math
 import zlib
 from collections.abc import Iterable
@@ -15,7 +17,7 @@ from anyascii import anyascii
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from ..model.camera import Camera
-from ..model.objects import BOX_EDGES, Box2D, Box3D
+from ..model.objects import BOX_EDGES, Box3D
 
 Lines = np.ndarray
 
@@ -29,9 +31,10 @@ def chain(vertices: np.ndarray, closed: bool = False) -> Lines:
     return np.stack([vertices, ends], axis=1)[: None if closed else -1]
 
 
-def rectangle(box: Box2D) -> Lines:
-    left, top, right, bottom = box.edges
-    return chain(np.array([(left, top), (right, top), (right, bottom), (left, bottom)], np.float64), closed=True)
+def rectangle(x: float, y: float, width: float, height: float) -> Lines:
+    return chain(
+        np.array([(0, 0), (width, 0), (width, height), (0, height)], np.float64) + np.array([x, y]), closed=True
+    )
 
 
 def wireframe(box: Box3D) -> Lines:
@@ -101,7 +104,6 @@ FALSE_POSITIVE: Colour = 255, 70, 70
 
 _FINE = 2  # Pillow's lines have hard edges, so they are drawn this much larger, and shrunk.
 _DASH = 9
-_CAPTION = 11
 
 
 class Pen(NamedTuple):
@@ -165,25 +167,10 @@ def tag(image: Image.Image, at: tuple[float, float], text: str, size: int = 14, 
     pen.text((x + 6, y + 4 + size / 2), text, colour, font(size), "lm")
 
 
-class Caption(NamedTuple):
-    """Words above some `lines`, which are in the units of a viewport."""
-
-    lines: Lines
-    text: str
-    colour: Colour
-
-
-def write_captions(image: Image.Image, viewport: Viewport, captions: Iterable[Caption]) -> None:
-    """One that would cover an earlier one is left out."""
-    plates = np.empty((0, 4))
-    for lines, text, colour in captions:
-        if not len(places := viewport.pixels(viewport.visible(lines)).reshape(-1, 2)):
-            continue
-        size = np.array([font(_CAPTION).getlength(text := shortened(text, _CAPTION, 180)) + 14, _CAPTION + 8])
-        corner = np.minimum(places.min(axis=0) - (0, size[1] + 1), image.size - size - 1).clip(0)
-        if not ((plates[:, :2] < corner + size) & (corner < plates[:, 2:])).all(axis=1).any():
-            tag(image, (corner[0], corner[1]), text, _CAPTION, colour)
-            plates = np.vstack([plates, [*corner, *(corner + size)]])
+def inline_jpeg(image: Image.Image, quality: int = 78) -> str:
+    """In base64, for a page. Colour is kept at full resolution, or thin lines would lose theirs."""
+    image.save(file := io.BytesIO(), "JPEG", quality=quality, subsampling=0)
+    return base64.b64encode(file.getvalue()).decode()
 
 
 class Canvas:
@@ -196,15 +183,11 @@ class Canvas:
         )
         self._image = Image.new("RGB", self._fine.size, GROUND)
         if photograph:
-            self._paste(photograph)
-
-    def _paste(self, photograph: Image.Image) -> None:
-        corner = self.viewport.corner
-        low, high = corner.clip(0, photograph.size), (corner + self.viewport.extent).clip(0, photograph.size)
-        (left, top), (right, bottom) = np.rint(self._fine.pixels(np.array([low, high]))).astype(int).tolist()
-        if right > left and bottom > top:
-            part = photograph.resize((right - left, bottom - top), Image.Resampling.BILINEAR, (*low, *high), 1.0)
-            self._image.paste(part, (left, top))
+            edges = np.array([viewport.corner, viewport.corner + viewport.extent]).clip(0, photograph.size)
+            left, top, right, bottom = np.rint(self._fine.pixels(edges)).astype(int).ravel().tolist()
+            if right > left and bottom > top:
+                part = photograph.resize((right - left, bottom - top), Image.Resampling.BILINEAR, (*edges.flat,), 1.0)
+                self._image.paste(part, (left, top))
 
     def lines(self, lines: Lines, pen: Pen) -> None:
         lines = self._fine.pixels(self._fine.visible(lines))

@@ -3,7 +3,6 @@
 A close-up has the lidar's points of one thing only. Among all the others, nobody could tell where they should fall.
 """
 
-import base64
 import math
 from collections.abc import Iterator
 from itertools import chain, zip_longest
@@ -14,9 +13,8 @@ from PIL import Image
 
 from ..model.sample import distinct_boxes
 from ..stats.tally import grouped
-from .canvas import PAGE, Canvas, Lines, Pen, Viewport, wireframe
+from .canvas import PAGE, Canvas, Lines, Pen, Viewport, inline_jpeg, wireframe
 from .panels import CameraView, camera_rows
-from .sheet import encode
 from .subject import Subject
 
 MOST_CAMERAS = 12
@@ -115,11 +113,7 @@ def _close_up(view: CameraView, photograph: Image.Image, viewport: Viewport, thi
     width = min(max(viewport.size[0] / 4 / math.sqrt(len(points) + 1), 1.5), 4)
     canvas.dots(points, np.tile(PAGE, (len(points), 1)), width + 1.5)
     canvas.dots(points, np.tile(_POINT, (len(points), 1)), width)
-    return CloseUp(f"{thing.name or 'Points'} at {thing.depth:.0f} m", _jpeg(canvas))
-
-
-def _jpeg(canvas: Canvas) -> str:
-    return base64.b64encode(encode(canvas.finish(), "JPEG", _QUALITY)).decode()
+    return CloseUp(f"{thing.name or 'Points'} at {thing.depth:.0f} m", inline_jpeg(canvas.finish(), _QUALITY))
 
 
 @np.errstate(all="ignore")
@@ -133,7 +127,7 @@ def camera_pictures(subject: Subject) -> list[CameraPictures]:
             scale = min(_WIDTH / max(view.size), _MOST_SCALE)
             size = math.ceil(view.size[0] * scale), math.ceil(view.size[1] * scale)
             close_ups = _close_ups(view, photograph, math.ceil(max(size) * 3 / 8))
-            whole = _jpeg(view.draw(view.whole(size), photograph))
+            whole = inline_jpeg(view.draw(view.whole(size), photograph).finish(), _QUALITY)
             sensor = view.frame.datum.sensor
             found.append(CameraPictures(sensor, subject.sample.position, row, view.obstacle, whole, close_ups))
     return found

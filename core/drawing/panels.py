@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 from ..errors import DataError
 from ..model.camera import Camera
 from ..model.images import ImageFile
-from ..model.objects import Box2D, Box3D
+from ..model.objects import Box3D
 from ..model.pose import Pose
 from ..model.sample import LOOKING_AHEAD, Frame
 from .canvas import (
@@ -23,7 +23,6 @@ from .canvas import (
     HEIGHT,
     RADAR,
     Canvas,
-    Caption,
     Lines,
     Pen,
     Size,
@@ -34,9 +33,9 @@ from .canvas import (
     project_lines,
     project_points,
     rectangle,
+    shortened,
     tag,
     wireframe,
-    write_captions,
 )
 from .subject import Outline, Subject, tinted
 
@@ -46,6 +45,7 @@ _LEAST_REACH, _MOST_REACH = 80, 300
 _AHEAD = 70  # Degrees to either side.
 _THIN, _THICK = 1, 2
 _NEAR_SCALE = 20  # Pixels for a metre, from which lines are thick.
+_CAPTION = 11  # The size of its letters.
 _RING_GAP = 56
 _RING = Pen((52, 63, 84), 1)
 _CIRCLE = chain(np.array([(math.sin(a), math.cos(a)) for a in np.linspace(0, math.tau, 121)]))
@@ -69,14 +69,13 @@ class CameraView:
         self.size: Size = size if min(size) > 0 else _UNKNOWN_SIZE
         calibration = subject.calibrations.get(datum.sensor.lower())
         self._camera = (calibration and calibration.intrinsics) or Camera()
-        place = subject.place(datum)
-        self._from_vehicle = place and place.inverse()
+        self._place = subject.place(datum)
         self.obstacle = ""
         if self._camera.unknown_model:
             self.obstacle = f"the camera model {self._camera.unknown_model} is not supported"
         elif not (self._camera.fx and self._camera.fy):
             self.obstacle = "it has no intrinsics"
-        elif not place:
+        elif not self._place:
             self.obstacle = "it has no pose"
 
     def whole(self, size: Size) -> Viewport:
@@ -84,15 +83,15 @@ class CameraView:
 
     def see(self, lines: Lines) -> Lines:
         """Lines in the vehicle's frame, in the image's pixels."""
-        if self.obstacle or not self._from_vehicle:
+        if self.obstacle or not self._place:
             return np.empty((0, 2, 2))
-        return project_lines(self._from_vehicle.apply(lines), self._camera)
+        return project_lines(self._place.inverse().apply(lines), self._camera)
 
     def locate(self, places: np.ndarray) -> Located:
         """`places` are in the vehicle's frame. The farthest comes first."""
-        if self.obstacle or not self._from_vehicle:
+        if self.obstacle or not self._place:
             return Located(np.empty((0, 2)), np.empty(0), np.empty(0, int))
-        points = self._from_vehicle.apply(places)
+        points = self._place.inverse().apply(places)
         ahead = np.flatnonzero(points[:, 2] > 0)
         pixels = project_points(points[ahead], self._camera)
         seen = np.flatnonzero(self.whole(self.size).holds(pixels))
@@ -140,7 +139,7 @@ class CameraView:
     def panel(self, size: Size) -> Image.Image:
         image, sensor = self.draw(self.whole(size), self.photograph()).finish(), self.frame.datum.sensor
         in_3d = [item._replace(lines=self.see(item.lines)) for item in self.subject.outlines_3d if item.caption]
-        write_captions(image, self.whole(size), _captions(self.subject, self.subject.outlines_2d(self.frame) + in_3d))
+        _write_captions(image, self.whole(size), self.subject, self.subject.outlines_2d(self.frame) + in_3d)
         tag(image, (6, 6), self._title(size[0] - 20))
         if self.obstacle and (self.subject.outlines_3d or len(self.subject.lidar)):
             tag(image, (6, size[1] - 28), f"No 3D: {self.obstacle}", 13, ALERT)
@@ -188,10 +187,18 @@ def _draw_outlines(
             canvas.lines(lines, pen)
 
 
-def _captions(subject: Subject, outlines: Iterable[Outline]) -> list[Caption]:
-    """Those of errors come first."""
-    ordered = sorted((item for item in outlines if item.caption), key=lambda item: not item.is_error)
-    return [Caption(item.lines, item.caption, subject.pen(item, 1).colour if item.model else ALERT) for item in ordered]
+def _write_captions(image: Image.Image, viewport: Viewport, subject: Subject, outlines: Iterable[Outline]) -> None:
+    """Each goes above its outline. Those of errors come first, and one that would cover an earlier one is left out."""
+    plates = np.empty((0, 4))
+    for item in sorted((item for item in outlines if item.caption), key=lambda item: not item.is_error):
+        if not len(places := viewport.pixels(viewport.visible(item.lines)).reshape(-1, 2)):
+            continue
+        text = shortened(item.caption, _CAPTION, 180)
+        size = np.array([font(_CAPTION).getlength(text) + 14, _CAPTION + 8])
+        corner = np.minimum(places.min(axis=0) - (0, size[1] + 1), image.size - size - 1).clip(0)
+        if not ((plates[:, :2] < corner + size) & (corner < plates[:, 2:])).all(axis=1).any():
+            tag(image, (corner[0], corner[1]), text, _CAPTION, subject.pen(item, 1).colour if item.model else ALERT)
+            plates = np.vstack([plates, [*corner, *(corner + size)]])
 
 
 def draw_ground(subject: Subject, viewport: Viewport) -> Canvas:
@@ -244,7 +251,7 @@ def _titled_above(subject: Subject, viewport: Viewport, title: str) -> Image.Ima
         if x < viewport.size[0]:
             ImageDraw.Draw(image).text((x - 3, y - 2), f"{radius} m", DIM, font(11), "rb")
     outlines = (item._replace(lines=from_above(item.lines)) for item in subject.outlines_3d)
-    write_captions(image, viewport, _captions(subject, outlines))
+    _write_captions(image, viewport, subject, outlines)
     tag(image, (6, 6), title)
     return image
 
@@ -268,30 +275,28 @@ _THUMBNAIL_MARGIN = 1.8
 _LEAST_METRES = 16
 
 
-def mark_of(shape: Sequence[float]) -> Box2D | Box3D:
-    """From a 2D box's four numbers, or a 3D box's ten."""
+@np.errstate(all="ignore")
+def mark_of(subject: Subject, frame: Frame, shape: Sequence[float]) -> Lines:
+    """A 2D box's four numbers as lines in pixels, or a 3D box's ten as lines in the vehicle's frame.
+
+    A 3D box of a sensor that cannot be placed has no lines.
+    """
     if len(shape) == 4:
-        x, y, width, height = map(round, shape)
-        return Box2D(x=x, y=y, width=width, height=height)
-    return Box3D(pose=Pose(*shape[:7]), length=shape[7], width=shape[8], height=shape[9])
+        return rectangle(*map(round, shape))
+    box = Box3D(pose=Pose(*shape[:7]), length=shape[7], width=shape[8], height=shape[9])
+    return place.apply(wireframe(box)) if (place := subject.place(frame.datum)) else np.empty((0, 2, 3))
 
 
 @np.errstate(all="ignore")
-def thumbnail(subject: Subject, frame: Frame, marks: Sequence[Box2D | Box3D], labelled: bool) -> Image.Image | None:
-    """`marks` are in the frame's own pixels or metres. 3D ones are shown in a camera that sees them, or from above.
+def thumbnail(subject: Subject, frame: Frame, marks: Sequence[Lines], labelled: bool) -> Image.Image | None:
+    """The `marks` come from `mark_of`. 3D ones are shown in a camera that sees them, or from above.
 
     With no marks it is the whole frame: bare, or `labelled` as `show` draws it. Labels around marks are white.
     """
-    place = subject.place(frame.datum)
-    wireframes = [place.apply(wireframe(mark)) for mark in marks if isinstance(mark, Box3D)] if place else []
+    wireframes = [lines for lines in marks if lines.shape[2] == 3 and len(lines)]
     if frame.datum.type == "image":
         view = CameraView(subject, frame)
-        outlines: list[Lines] = []
-        for mark in marks:
-            if isinstance(mark, Box2D):
-                outlines.append(rectangle(mark))
-            elif place:
-                outlines.append(view.see(place.apply(wireframe(mark))))
+        outlines = [view.see(lines) if lines.shape[2] == 3 else lines for lines in marks]
         if len(wireframes) < len(marks) or not wireframes or _share_in_view(view, outlines[0]):
             return _in_camera(view, outlines, labelled)
     elif wireframes:
@@ -311,8 +316,7 @@ def _share_in_view(view: CameraView, lines: Lines) -> float:
 
 
 def _marked(canvas: Canvas, outlines: list[Lines], around: list[Lines]) -> Image.Image:
-    for lines in around:
-        canvas.lines(lines, _AROUND)
+    canvas.lines(np.concatenate([np.empty((0, 2, 2)), *around]), _AROUND)
     for position, lines in reversed(list(enumerate(outlines))):
         canvas.lines(lines, _OTHERS if position else _FIRST)
     return canvas.finish()

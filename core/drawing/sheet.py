@@ -6,9 +6,9 @@ import math
 import statistics
 import textwrap
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 from anyascii import anyascii
@@ -24,163 +24,134 @@ from ..model.changes import NO_CHANGES, Changes
 from ..storage import urls
 from ..storage.links import RealPaths, real_folder
 from ..work.pending_commit import count
-from .canvas import ALERT, DEPTH, DIM, FALSE_POSITIVE, KEY_POINT, PAGE, RADAR, TEXT, Colour, Size, font, shortened
+from .canvas import ALERT, DEPTH, DIM, FALSE_POSITIVE, KEY_POINT, PAGE, RADAR, TEXT, Colour, font, shortened
 from .panels import CameraView, above_panel, camera_rows, close_panel
-from .subject import SEMANTIC_MASK, NoSuchSampleError, Subject, best_sample, semantic_colours
+from .subject import SEMANTIC_MASK, Subject, best_sample, semantic_colours
 
 _TEXT_SIZE, _LINE, _INDENT, _SWATCH, _KEY_GAP = 14, 24, 84, 18, 18
 _LONGEST_NAME = 320
+_MARGIN, _GAP, _TITLE = 14, 6, 46
+_CAMERAS_SHARE = 0.7
+_RING_COLUMNS = 3, 4, 5
+_SHAPE = 0.58  # The panels' greatest height, as a share of their width.
 _SCENES_TRIED = 16
 
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 _SIGNATURE = "Drawn by scenebeam show"
 
 
-class Key(NamedTuple):
-    """A name, after a swatch of these colours from left to right."""
+_Keys = dict[str, list[Colour]]
+"""Names in the legend, each with the colours of its swatch from left to right."""
 
-    name: str
-    colours: list[Colour]
+_Panels = Iterator[tuple[int, int, Image.Image]]
+"""Pictures, each after the place of its left and its top edge."""
 
 
-def _keys(subject: Subject) -> dict[str, list[Key]]:
+def _keys(subject: Subject) -> dict[str, _Keys]:
     cameras = subject.frames_of("image")
     masks = [labels for frame in cameras if (labels := frame.find(SEMANTIC_MASK))]
     tints = {labels.ontology.label(raw): colour for labels in masks for raw, colour in semantic_colours(labels).items()}
-    points = []
-    if cameras and len(subject.lidar):
-        ramp = DEPTH.of(np.geomspace(DEPTH.stops[0], DEPTH.stops[-1], 4 * _SWATCH)).tolist()
-        points.append(Key(f"lidar, {DEPTH.stops[0]} to {DEPTH.stops[-1]} m deep", [(r, g, b) for r, g, b in ramp]))
-    if len(subject.radar):
-        points.append(Key("radar", [RADAR]))
     outlines = list(chain(subject.outlines_3d, *map(subject.outlines_2d, cameras)))
+    points: _Keys = {}
+    if cameras and len(subject.lidar):
+        ramp = DEPTH.of(np.geomspace(DEPTH.stops[0], DEPTH.stops[-1], 4 * _SWATCH))
+        points[f"lidar, {DEPTH.stops[0]} to {DEPTH.stops[-1]} m deep"] = ramp.tolist()
+    if len(subject.radar):
+        points["radar"] = [RADAR]
     if any(item.is_point for item in outlines):
-        points.append(Key("key points", [KEY_POINT]))
+        points["key points"] = [KEY_POINT]
     dashed = {model: subject.model_pen(model, 1).colour for model in subject.models}
     limit = f", scores from {subject.min_score:g}" if math.isfinite(subject.min_score) else ""
     errors = Counter(bool(item.model) for item in outlines if item.is_error)
-    false = Key(count(errors[True], "false positive"), [FALSE_POSITIVE, PAGE, FALSE_POSITIVE])
+    false, missed = count(errors[True], "false positive"), count(errors[False], "missed label")
     return {
-        "Labels": [Key(name, [colour]) for name, colour in subject.colours.items()],
-        "Models": [Key(f"{model} (dashed{limit})", [colour, PAGE, colour]) for model, colour in dashed.items()],
-        "Errors": [false, Key(count(errors[False], "missed label"), [ALERT])] if errors else [],
-        "Masks": [Key(name, [colour]) for name, colour in sorted(tints.items())],
+        "Labels": {name: [colour] for name, colour in subject.colours.items()},
+        "Models": {f"{model} (dashed{limit})": [colour, PAGE, colour] for model, colour in dashed.items()},
+        "Errors": {false: [FALSE_POSITIVE, PAGE, FALSE_POSITIVE], missed: [ALERT]} if errors else {},
+        "Masks": {name: [colour] for name, colour in sorted(tints.items())},
         "Points": points,
-        "Not drawn": [Key(", ".join(subject.undrawn_kinds), [])] if subject.undrawn_kinds else [],
+        "Not drawn": {", ".join(subject.undrawn_kinds): []} if subject.undrawn_kinds else {},
     }
 
 
-class _LaidOutKey(NamedTuple):
-    x: float
-    row: int
-    key: Key
-    colour: Colour
+def _legend(subject: Subject, width: int) -> list[Image.Image]:
+    """A picture for each of its lines. Draw it last: the panels add to the notes."""
+    lines: list[Image.Image] = []
 
+    def write(text: str, colour: Colour, x: float = 0) -> None:
+        if x == 0:
+            lines.append(Image.new("RGB", (width, _LINE), PAGE))
+        ImageDraw.Draw(lines[-1]).text((x, _LINE // 2), text, colour, font(_TEXT_SIZE), "lm")
 
-def _swatch_width(key: Key) -> int:
-    return max(_SWATCH, len(key.colours)) + 6 if key.colours else 0
-
-
-def legend(subject: Subject, width: int) -> Image.Image:
-    """Draw it last: the panels add to the notes."""
-    placed, row = [], 0
     if len(set(subject.colours.values())) < len(subject.colours):
         subject.note(f"There are more classes than colours, so the {len(subject.colours):,} classes share colours")
     for title, keys in _keys(subject).items():
-        if not keys:
-            continue
-        placed.append(_LaidOutKey(0, row, Key(title, []), DIM))
+        if keys:
+            write(title, DIM)
         x = _INDENT
-        for key in keys:
-            key = key._replace(name=shortened(key.name, _TEXT_SIZE, _LONGEST_NAME if key.colours else width - x))
-            length = _swatch_width(key) + font(_TEXT_SIZE).getlength(key.name)
+        for name, colours in keys.items():
+            text = shortened(name, _TEXT_SIZE, _LONGEST_NAME if colours else width - x)
+            indent = max(_SWATCH, len(colours)) + 6 if colours else 0
+            length = indent + font(_TEXT_SIZE).getlength(text)
             if x > _INDENT and x + length > width:
-                x, row = _INDENT, row + 1
-            placed.append(_LaidOutKey(x, row, key, TEXT if key.colours else DIM))
+                write("", DIM)
+                x = _INDENT
+            if colours:
+                swatch = Image.fromarray(np.array([colours]).clip(0, 255).astype(np.uint8))
+                lines[-1].paste(swatch.resize((indent - 6, 10), Image.Resampling.NEAREST), (round(x), _LINE // 2 - 5))
+            write(text, TEXT if colours else DIM, x + indent)
             x += length + _KEY_GAP
-        row += 1
     for line in (line for note in subject.notes for line in textwrap.wrap(anyascii(note), width // 9)):
-        placed.append(_LaidOutKey(0, row, Key(line, []), ALERT))
-        row += 1
-    image = Image.new("RGB", (width, row * _LINE), PAGE)
-    for x, line, key, colour in placed:
-        middle = line * _LINE + _LINE // 2
-        if key.colours:
-            swatch = Image.fromarray(np.array([key.colours]).clip(0, 255).astype(np.uint8))
-            image.paste(swatch.resize((_swatch_width(key) - 6, 10), Image.Resampling.NEAREST), (round(x), middle - 5))
-        ImageDraw.Draw(image).text((x + _swatch_width(key), middle), key.name, colour, font(_TEXT_SIZE), "lm")
-    return image
-
-
-WIDTH = 1800
-_MARGIN, _GAP, _TITLE = 14, 6, 46
-_CAMERAS_SHARE = 0.7
-_RING_COLUMNS = 3, 4, 5
-_SHAPE = 0.58  # The panels' greatest height, as a share of their width.
-
-
-class _Grid(NamedTuple):
-    columns: int
-    rows: int
-    cell: Size
-
-    @property
-    def height(self) -> int:
-        return self.rows * (self.cell[1] + _GAP) - _GAP
+        write(line, ALERT)
+    return lines
 
 
 def _shape(cameras: list[CameraView]) -> float:
     return min(max(statistics.median(view.size[1] / view.size[0] for view in cameras), 0.25), 2)
 
 
-def _grid(cameras: list[CameraView], width: int, height: int) -> _Grid:
-    """The grid with the largest cells that fits."""
-    shape, grids = _shape(cameras), []
-    for columns in range(1, len(cameras) + 1):
-        rows = math.ceil(len(cameras) / columns)
-        across = int(min((width + _GAP) / columns - _GAP, ((height + _GAP) / rows - _GAP) / shape))
-        grids.append(_Grid(columns, rows, (across, round(across * shape))))
-    return max(grids, key=lambda grid: grid.cell)
-
-
-def _ring(subject: Subject, rows: list[list[CameraView]], width: int, has_above: bool) -> Image.Image:
+def _in_ring(subject: Subject, rows: list[list[CameraView]], width: int, has_above: bool) -> _Panels:
     """Cameras all around the vehicle keep their rows, which take the whole width. The views from above go below."""
     across = (width + _GAP) // max(map(len, rows))
     cell = across - _GAP, round((across - _GAP) * _shape([*chain(*rows)]))
-    top, above = len(rows) * (cell[1] + _GAP), ((width - _GAP) // 2, width // 3)
-    image = Image.new("RGB", (width, top + above[1] if has_above else top - _GAP), PAGE)
     for row, views in enumerate(rows):
         left = (width + _GAP - len(views) * across) // 2
         for column, view in enumerate(views):
-            image.paste(view.panel(cell), (left + column * across, row * (cell[1] + _GAP)))
+            yield left + column * across, row * (cell[1] + _GAP), view.panel(cell)
     if has_above:
-        image.paste(above_panel(subject, above), (0, top))
-        image.paste(close_panel(subject, above), (above[0] + _GAP, top))
-    return image
+        top, size = len(rows) * (cell[1] + _GAP), ((width - _GAP) // 2, width // 3)
+        yield 0, top, above_panel(subject, size)
+        yield size[0] + _GAP, top, close_panel(subject, size)
 
 
-def _panels(subject: Subject, width: int) -> Image.Image:
-    front, rear = camera_rows(subject)
-    cameras = front + rear
-    has_above = not cameras or bool(subject.outlines_3d or len(subject.lidar) or len(subject.radar))
-    aim = round(width * _SHAPE)
-    if not cameras:
-        return above_panel(subject, (width, aim))
-    if front and rear and max(len(front), len(rear)) in _RING_COLUMNS:
-        return _ring(subject, [front, rear], width, has_above)
-    grid = _grid(cameras, round(width * _CAMERAS_SHARE) if has_above else width, aim)
-    image = Image.new("RGB", (width, grid.height), PAGE)
-    across, down = grid.cell[0] + _GAP, grid.cell[1] + _GAP
+def _in_grid(subject: Subject, cameras: list[CameraView], width: int, has_above: bool) -> _Panels:
+    """The cameras take the grid with the largest cells that fits. The view from above goes on their right."""
+    room, height, shape = round(width * _CAMERAS_SHARE) if has_above else width, round(width * _SHAPE), _shape(cameras)
+
+    def cell_width(columns: int) -> int:
+        rows = math.ceil(len(cameras) / columns)
+        return int(min((room + _GAP) / columns - _GAP, ((height + _GAP) / rows - _GAP) / shape))
+
+    columns = max(range(1, len(cameras) + 1), key=cell_width)
+    cell = cell_width(columns), round(cell_width(columns) * shape)
+    across, down, rows = cell[0] + _GAP, cell[1] + _GAP, math.ceil(len(cameras) / columns)
     for position, view in enumerate(cameras):
-        row, column = divmod(position, grid.columns)
-        image.paste(view.panel(grid.cell), (column * across, row * down))
+        yield position % columns * across, position // columns * down, view.panel(cell)
     if has_above:
-        left = grid.columns * across
-        image.paste(above_panel(subject, (width - left, grid.height)), (left, 0))
-        if column := len(cameras) % grid.columns:
-            spare = (grid.columns - column) * across - _GAP, grid.cell[1]
-            image.paste(close_panel(subject, spare), (column * across, (grid.rows - 1) * down))
-    return image
+        yield columns * across, 0, above_panel(subject, (width - columns * across, rows * down - _GAP))
+        if column := len(cameras) % columns:
+            spare = (columns - column) * across - _GAP, cell[1]
+            yield column * across, (rows - 1) * down, close_panel(subject, spare)
+
+
+def _panels(subject: Subject, width: int) -> _Panels:
+    front, rear = camera_rows(subject)
+    if not front and not rear:
+        return iter([(0, 0, above_panel(subject, (width, round(width * _SHAPE))))])
+    has_above = bool(subject.outlines_3d or len(subject.lidar) or len(subject.radar))
+    if front and rear and max(len(front), len(rear)) in _RING_COLUMNS:
+        return _in_ring(subject, [front, rear], width, has_above)
+    return _in_grid(subject, front + rear, width, has_above)
 
 
 def _write_title(image: Image.Image, subject: Subject) -> None:
@@ -198,30 +169,17 @@ def _write_title(image: Image.Image, subject: Subject) -> None:
 
 
 @np.errstate(all="ignore")
-def draw_sample(subject: Subject, width: int = WIDTH) -> Image.Image:
-    panels = _panels(subject, width - 2 * _MARGIN)
-    keys = legend(subject, panels.width)
-    image = Image.new("RGB", (width, _TITLE + panels.height + keys.height + _MARGIN + _GAP), PAGE)
+def draw_sample(subject: Subject, width: int = 1800) -> Image.Image:
+    panels = list(_panels(subject, width - 2 * _MARGIN))
+    bottom = _TITLE + max(top + panel.height for _, top, panel in panels)
+    legend = _legend(subject, width - 2 * _MARGIN)
+    image = Image.new("RGB", (width, bottom + len(legend) * _LINE + _MARGIN + _GAP), PAGE)
     _write_title(image, subject)
-    image.paste(panels, (_MARGIN, _TITLE))
-    image.paste(keys, (_MARGIN, _TITLE + panels.height + 10))
+    for left, top, panel in panels:
+        image.paste(panel, (_MARGIN + left, _TITLE + top))
+    for number, line in enumerate(legend):
+        image.paste(line, (_MARGIN, bottom + 10 + number * _LINE))
     return image
-
-
-def encode(image: Image.Image, format_: str, quality: int = 90, comment: str = "") -> bytes:
-    """Colour is kept at full resolution, or thin lines would lose theirs."""
-    notes = PngImagePlugin.PngInfo()
-    notes.add_text("Comment", comment)
-    image.save(file := io.BytesIO(), format_, quality=quality, subsampling=0, comment=comment, pnginfo=notes)
-    return file.getvalue()
-
-
-class Shown(NamedTuple):
-    """`notes` say what the picture leaves out, and why."""
-
-    scene: str
-    sample: int
-    notes: list[str]
 
 
 def _named(refs: list[SceneRef], name: str) -> SceneRef:
@@ -241,7 +199,7 @@ def _first_worth_drawing(refs: list[SceneRef], selection: Selection) -> SceneRef
     """The first scene that has labels and cameras, if one of the first few has."""
     for ref in refs[:_SCENES_TRIED]:
         with suppress(DataError):
-            if (best := best_sample(Scene(ref), selection)).has_labels and best.has_cameras:
+            if best_sample(Scene(ref), selection)[1]:
                 return ref
     return refs[0]
 
@@ -253,8 +211,7 @@ def _with_token(refs: list[SceneRef], token: str) -> tuple[SceneRef, int]:
     def position_in(ref: SceneRef) -> int | None:
         with suppress(DataError):
             if ref.url and (not is_plain or token.encode() in storage.read(ref.url, limits.JSON_BYTES)):
-                scene = Scene(ref)
-                return next((at for at in range(len(scene)) if scene.peek(at).token == token), None)
+                return Scene(ref).tokens.get(token)
         return None
 
     for ref, position in zip(refs, storage.concurrently(position_in, refs, refs[0].folder), strict=True):
@@ -273,12 +230,9 @@ def _require_not_source(url: str, source: Source) -> None:
         roots.update(ref.roots or (), ref.link_roots, [ref.folder, real_folder(ref.url) if ref.url else ref.folder])
     names = url, urls.join(paths.folder(urls.parent(url)), urls.name(url)), paths.file(url)
     roots |= set(map(paths.folder, roots))
-    if any(urls.is_within(name, root) for root in roots for name in names) and not _is_drawn_by_show(url):
+    is_inside = any(urls.is_within(name, root) for root in roots for name in names)
+    if is_inside and _SIGNATURE.encode() not in storage.read(url):
         raise UsageError(f"{url} is a file of the source, which is never overwritten; choose another name")
-
-
-def _is_drawn_by_show(url: str) -> bool:
-    return _SIGNATURE.encode() in storage.read(url)
 
 
 def show(
@@ -289,7 +243,7 @@ def show(
     sample: int | str | None = None,
     min_score: float = -math.inf,
     changes: Changes = NO_CHANGES,
-) -> Shown:
+) -> Subject:
     """`sample` is a position or a token. Autolabels are drawn only if the selection names them."""
     url = urls.given(file)
     if (format_ := _FORMATS.get(urls.suffix(url))) is None:
@@ -306,9 +260,9 @@ def show(
         ref = _first_worth_drawing(refs, selection) if sample is None and refs[1:] else refs[0]
     [ref] = inputs.with_listings([ref], url)
     inputs.check([ref])
-    try:
-        subject = Subject(Scene(ref), sample, selection, min_score, changes)
-    except NoSuchSampleError as error:
-        raise UsageError(f"{ref.name} has no such sample: {error}") from error
-    storage.write(url, encode(draw_sample(subject), format_, comment=_SIGNATURE))
-    return Shown(ref.name, subject.sample.position, subject.notes)
+    subject = Subject(Scene(ref), sample, selection, min_score, changes)
+    data, notes = io.BytesIO(), PngImagePlugin.PngInfo()
+    notes.add_text("Comment", _SIGNATURE)
+    draw_sample(subject).save(data, format_, quality=90, subsampling=0, comment=_SIGNATURE, pnginfo=notes)
+    storage.write(url, data.getvalue())
+    return subject

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import compress, product
@@ -15,6 +15,7 @@ from ..dgp.kinds import KINDS
 from ..dgp.reader import read_samples
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
+from ..errors import UsageError
 from ..matching.boxes import BoxSet, ClassNames, Ground, numbered
 from ..matching.outcomes import Matching, Outcome, judge
 from ..model.changes import NO_CHANGES, Changes, renamed
@@ -49,27 +50,26 @@ class _Listed(NamedTuple):
 
     frame: Frame
     labels: Labels
-    drawn: Sequence[bool]
+    drawn: np.ndarray
 
 
-class BestSample(NamedTuple):
-    has_labels: bool
-    has_cameras: bool
-    position: int
+class NoSuchSampleError(UsageError):
+    pass
 
 
-def best_sample(scene: Scene, selection: Selection) -> BestSample:
-    """The nearest to the middle that has labels and cameras, or else labels, or else cameras."""
+def best_sample(scene: Scene, selection: Selection) -> tuple[int, bool]:
+    """The position nearest to the middle with labels and cameras, or else with one of them; and if it has both."""
     middle = len(scene) // 2
-    best = BestSample(False, False, middle)
+    best, has = middle, (False, False)
     for position in sorted(range(len(scene)), key=lambda position: abs(position - middle)):
         datums = [datum for datum in scene.peek(position).datums if selection.takes_sensor(datum.sensor)]
         keys = {kind.key for datum in datums for kind, _ in datum.annotations}.intersection(DRAWN_KINDS)
         found = any(map(selection.takes_labels, keys)), any(datum.type == "image" for datum in datums)
-        best = BestSample(*found, position) if found > best[:2] else best
         if all(found):
-            break
-    return best
+            return position, True
+        if found > has:
+            best, has = position, found
+    return best, False
 
 
 class Subject:
@@ -90,12 +90,14 @@ class Subject:
         self.min_score, self._changes = min_score, changes
         self._notes: dict[str, dict[str, None]] = {}
         self.scene = scene.reporting_to(lambda problem: self.note_file(problem.reason, problem.path))
-        position = best_sample(self.scene, selection).position if position is None else position
+        position = best_sample(self.scene, selection)[0] if position is None else position
         if not 0 <= position < len(self.scene):
-            raise NoSuchSampleError(len(self.scene))
+            samples = f"its samples are 0 to {len(scene) - 1}" if len(scene) else "it has no samples"
+            raise NoSuchSampleError(f"{scene.ref.name} has no such sample: {samples}")
         keys = tuple(key for key in DRAWN_KINDS if selection.takes_labels(key))
         drawn = replace(selection, annotations=keys, autolabels=selection.autolabels or ())
-        self.sample, self.frames = next(read_samples(self.scene, [position], drawn, _is_sensor))
+        loaded = read_samples(self.scene, [position], drawn, lambda datum: datum.type != "file_datum")
+        self.sample, self.frames = next(loaded)
         self.calibrations = self.scene.calibration(self.sample.calibration_key)
         self.models = sorted({labels.model for frame in self.frames for labels in frame.labels} - {""})
         listed = {kind.key for frame in self.frames for kind, _ in frame.datum.annotations}
@@ -146,7 +148,7 @@ class Subject:
     @cached_property
     def outlines_3d(self) -> list[Outline]:
         """The 3D boxes and figures, each once: the labels, and then each model's."""
-        files = [_Listed(*file) for model in ("", *self.models) for file in counted_boxes(self.frames, model)]
+        files = [self._listed(*file) for model in ("", *self.models) for file in counted_boxes(self.frames, model)]
         listed = list(self._boxes([file for file in files if self.place(file.frame.datum)], is_3d=True))
         for model, key in product(("", *self.models), (key for key in DRAWN_KINDS if key.endswith("3d"))):
             for frame, labels in own_labels(self.frames, key, model):
@@ -162,7 +164,7 @@ class Subject:
 
     def outlines_2d(self, frame: Frame) -> list[Outline]:
         """A camera's 2D boxes and figures."""
-        files = [_Listed(frame, of, [True] * len(of.objects)) for of in frame.labels if of.kind.key == BOXES_2D]
+        files = [self._listed(frame, of) for of in frame.labels if of.kind.key == BOXES_2D]
         found = [outline for *_, outline in self._boxes(files, is_3d=False)]
         for labels in (labels for labels in frame.labels if labels.kind.key.endswith("2d")):
             found += [_outline(lines[..., :2], figure, labels) for figure, lines in _figures(labels)]
@@ -170,19 +172,19 @@ class Subject:
 
     def _boxes(self, files: list[_Listed], is_3d: bool) -> Iterator[tuple[Frame, Labels, Outline]]:
         """Of one image, or of the whole sample in 3D. Each is in its sensor's own pixels or metres."""
-        files = [self._confident(file) if file.labels.model else file for file in files]
         errors = self._errors(files, is_3d)
         for frame, labels, drawn in files:
             for box in compress(labels.of_type(Box3D) if is_3d else labels.of_type(Box2D), drawn):
-                outline = _outline(wireframe(box) if isinstance(box, Box3D) else rectangle(box), box, labels)
+                lines = wireframe(box) if isinstance(box, Box3D) else rectangle(box.x, box.y, box.width, box.height)
+                outline = _outline(lines, box, labels)
                 score = "" if box.score is None else f" {box.score:.2f}"
                 is_error = bool(next(errors[labels.model])) if labels.model in errors else False
                 caption = outline.class_name + score if labels.model else f"missed {outline.class_name}" * is_error
                 yield frame, labels, outline._replace(caption=caption, is_error=is_error)
 
-    def _confident(self, file: _Listed) -> _Listed:
-        is_weak = np.array(file.labels.scores, float) < self.min_score
-        return file._replace(drawn=(np.array(file.drawn, bool) & ~is_weak).tolist())
+    def _listed(self, frame: Frame, labels: Labels, counted: list[bool] | bool = True) -> _Listed:
+        is_weak = (labels.scores < self.min_score) & bool(labels.model)
+        return _Listed(frame, labels, np.array(counted, bool) & ~is_weak)
 
     def _errors(self, files: list[_Listed], is_3d: bool) -> dict[str, Iterator[bool]]:
         """For the labels and for each model, whether each box that is drawn is an error, as `evaluate` judges it."""
@@ -212,7 +214,7 @@ class Subject:
             kept = renamed(self._changes, labels.ontology)
             classes.update(names.number(name) for name in kept.values() if name.lower() in wanted or not wanted)
             numbers = numbered([kept.get(raw, "") if raw is not None else "" for raw in labels.class_ids], names.number)
-            parts.append(BoxSet.of(labels, frame.datum, numbers, ground).take(np.array(drawn, bool)))
+            parts.append(BoxSet.of(labels, frame.datum, numbers, ground).take(drawn))
         return BoxSet.joined(parts), classes
 
     @cached_property
@@ -232,15 +234,6 @@ class Subject:
 
     def model_pen(self, model: str, width: float) -> Pen:
         return Pen(OF_MODELS[self.models.index(model) % len(OF_MODELS)], width, dashed=True)
-
-
-class NoSuchSampleError(IndexError):
-    def __init__(self, samples: int) -> None:
-        super().__init__(f"its samples are 0 to {samples - 1}" if samples else "it has no samples")
-
-
-def _is_sensor(datum: Datum) -> bool:
-    return datum.type != "file_datum"
 
 
 def _is_point(item: Object) -> bool:

@@ -1,22 +1,20 @@
 """The `report.html` of `evaluate`: its tables, its curves, and pictures of the worst errors and the first suspects."""
 
-import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from typing import NamedTuple
 
 from .. import storage
 from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef
+from ..drawing.canvas import inline_jpeg
 from ..drawing.panels import mark_of, thumbnail
-from ..drawing.sheet import encode
 from ..drawing.subject import NoSuchSampleError, Subject
 from ..errors import DataError
 from ..model.labels import BOXES_2D, BOXES_3D
-from ..model.objects import Box3D
 from ..options import as_typed
 from ..report import render
 from ..report.figures import MOST_ROWS
@@ -30,7 +28,6 @@ HEADLINES = {BOXES_3D: {"mean_ap": "mAP", "nd_score": "NDS"}, BOXES_2D: {"ap": "
 _THRESHOLDS = {BOXES_3D: "3D boxes, within 2 m", BOXES_2D: "2D boxes, at an IoU of 0.5"}
 _SIZES = ("small", "medium", "large")
 _MOST_SCENES = 10
-_QUALITY = 78
 
 
 class _Table(NamedTuple):
@@ -42,12 +39,12 @@ class _Table(NamedTuple):
 
 
 class _Kind(NamedTuple):
-    """The figures of 2D or of 3D boxes. Each class's curve is an SVG polyline in a 100 x 100 box."""
+    """The figures of 2D or of 3D boxes. Each class in `by_class` has a curve."""
 
     lines: Sequence[str]
     tables: list[_Table]
     threshold: str
-    curves: dict[str, str]
+    by_class: Json
 
 
 def _tables(key: str, section: Json) -> list[_Table]:
@@ -78,38 +75,19 @@ def _tables(key: str, section: Json) -> list[_Table]:
     ]
 
 
-def _curves(section: Json) -> dict[str, str]:
-    return {
-        name: " ".join(f"{recall},{100 - 100 * precision:.1f}" for recall, precision in enumerate(figures["precision"]))
-        for name, figures in islice(section["by_class"].items(), MOST_ROWS)
-    }
-
-
-def _draw(example: Example, scene: Scene) -> str:
+def _draw(example: Example, opened: Callable[[str], Scene]) -> str:
     """A JPEG in base64, or nothing where there is no image to draw on."""
-    own = example.marks[0]
-    selection = replace(scene.ref.selection, annotations=(example.key,), autolabels=())
-    if example.key == BOXES_2D:
-        selection = replace(selection, sensors=(own.sensor,))
-    subject = Subject(scene, example.sample, selection)
-    frames = {frame.datum.sensor: frame for frame in subject.frames}
-    places, marks = {mark.sensor: subject.place(frames[mark.sensor].datum) for mark in example.marks}, []
-    for mark in example.marks:
-        box, source, target = mark_of(mark.box), places[mark.sensor], places[own.sensor]
-        marks.append(box.moved(target.inverse() @ source) if isinstance(box, Box3D) and source and target else box)
-    image = thumbnail(subject, frames[own.sensor], marks, labelled=True)
-    return base64.b64encode(encode(image, "JPEG", _QUALITY)).decode() if image else ""
-
-
-def _pictured(examples: Sequence[Example], refs: Mapping[str, SceneRef]) -> list[tuple[Example, str]]:
-    opened = cache(lambda name: Scene(refs[name]))
-
-    def picture(example: Example) -> tuple[Example, str]:
-        with suppress(DataError, NoSuchSampleError, KeyError):  # The scene has changed since it was scored.
-            return example, _draw(example, opened(example.scene))
-        return example, ""
-
-    return storage.concurrently(picture, examples, next(iter(refs.values())).folder)
+    with suppress(DataError, NoSuchSampleError, KeyError):  # The scene has changed since it was scored.
+        scene, sensor = opened(example.scene), example.marks[0].sensor
+        selection = replace(scene.ref.selection, annotations=(example.key,), autolabels=())
+        if example.key == BOXES_2D:
+            selection = replace(selection, sensors=(sensor,))
+        subject = Subject(scene, example.sample, selection)
+        frames = {frame.datum.sensor: frame for frame in subject.frames}
+        marks = [mark_of(subject, frames[mark.sensor], mark.box) for mark in example.marks]
+        if image := thumbnail(subject, frames[sensor], marks, labelled=True):
+            return inline_jpeg(image)
+    return ""
 
 
 def evaluation_page(
@@ -124,8 +102,10 @@ def evaluation_page(
     suspects = [each for score in scores for each in score.first_suspects]
     suspects = sorted(suspects, key=lambda each: -each.weight)[:MOST_PICTURED]
     suspects = [each._replace(title=f"{rank}. {each.title}") for rank, each in enumerate(suspects, 1)]
-    pictures, counts = _pictured(errors + suspects, refs), [section["counts"] for section in metrics.values()]
-    found = sum(len(score.suspects) for score in scores)
+    draw = partial(_draw, opened=cache(lambda name: Scene(refs[name])))
+    jpegs = storage.concurrently(draw, errors + suspects, next(iter(refs.values())).folder)
+    pictures = list(zip(errors + suspects, jpegs, strict=True))
+    counts, found = [section["counts"] for section in metrics.values()], sum(len(score.suspects) for score in scores)
     totals = [
         (word, f"{section[name]:.3f}")
         for key, section in metrics.items()
@@ -142,7 +122,7 @@ def evaluation_page(
         source=configuration["source"],
         options=as_typed(configuration),
         totals=[*totals, ("Suspect labels", found)],
-        kinds=[_Kind(lines[key], _tables(key, of), _THRESHOLDS[key], _curves(of)) for key, of in metrics.items()],
+        kinds=[_Kind(lines[key], _tables(key, of), _THRESHOLDS[key], of["by_class"]) for key, of in metrics.items()],
         errors=pictures[: len(errors)],
         suspects=pictures[len(errors) :],
         found=found,

@@ -20,9 +20,7 @@ from ..options import as_typed
 from ..stats.job import statistics
 from ..stats.tally import Tally
 from ..work.pending_commit import count
-from .figures import balances, box_sizes, compared, distributions, heat_map, overlaps, sensors, splits, trends
-
-__all__ = ["render", "render_page", "stats_page"]
+from . import figures
 
 _DATE = re.compile(rb"<time>[0-9-]+</time>")
 
@@ -71,13 +69,13 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(number=number, percent=percent, quantity=quantity, when=when, count_of=count)
-    environment.globals.update(packed=packed, trends_of=trends)
+    environment.globals.update(packed=packed, trends_of=figures.trends, polyline=figures.polyline)
     return environment
 
 
 def render(template: str, script: str = "", **values: object) -> bytes:
     """The `template` extends `page.html`, which has the style, the header's frame and the links to the sections."""
-    page = _environment().get_template(template)
+    page = _environment().get_template(template, globals={"most_rows": figures.MOST_ROWS})
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     text = page.render(style=Markup(_text("report.css")), script=Markup(script), script_hash=script_hash, **values)
     return text.encode("utf-8", "replace")
@@ -85,22 +83,22 @@ def render(template: str, script: str = "", **values: object) -> bytes:
 
 def render_page(total: Tally, **values: object) -> bytes:
     """The figures of merged tallies by split. `values` are what else the templates name."""
-    figures = statistics(total)
-    whole = figures["all"]
+    stats = statistics(total)
+    whole = stats["all"]
     cells = total.get("all", {}).get("whole", {}).get("birds_eye", {})
     return render(
         "dataset.html",
         _text("report.js") if values["audit"] else "",
         whole=whole,
-        splits=splits(figures),
-        skipped=figures.get("skipped"),
-        compared=compared(figures),
-        overlaps=overlaps(figures),
-        balances=balances(figures),
-        sensors=sensors(whole),
-        sizes=box_sizes(figures),
-        distributions=distributions(figures),
-        heat=heat_map(cells, sum(whole["classes"].get("bounding_box_3d", {}).values())),
+        splits=figures.splits(stats),
+        skipped=stats.get("skipped"),
+        compared=figures.compared(stats),
+        overlaps=figures.overlaps(stats),
+        balances=figures.balances(stats),
+        sensors=figures.sensors(whole),
+        sizes=figures.box_sizes(stats),
+        distributions=figures.distributions(stats),
+        heat=figures.heat_map(cells, sum(whole["classes"].get("bounding_box_3d", {}).values())),
         **values,
     )
 

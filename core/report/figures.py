@@ -1,16 +1,16 @@
 """From statistics to the page's charts and tables.
 
-Positions and sizes in a chart are shares of it, from 0 to 1. Each table has a limit on its rows, so that the page stays
-small, and counts the rows that are past it.
+Positions and sizes in a chart are shares of it, from 0 to 1. The page shows the first `MOST_ROWS` of a table,
+so that it stays small, and counts the rest.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, groupby, zip_longest
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from ..dgp.kinds import KINDS
-from ..model.labels import is_autolabel, split_label_name
+from ..model.labels import BOXES_2D, BOXES_3D, is_autolabel, split_label_name
 from ..stats.collect import SECTIONS
 from ..stats.job import Json
 from ..stats.tally import CELL, SIZES, Tally
@@ -48,16 +48,15 @@ class _Distribution(NamedTuple):
         return figures["histograms"].get(self.key, {}).get(self.measure, {"counts": []})
 
 
-_3D, _2D = "bounding_box_3d", "bounding_box_2d"
 _DISTRIBUTIONS = (
-    _Distribution(_3D, "range", "Distance of 3D boxes", "metres from the sensor"),
-    _Distribution(_3D, "points_per_box", "Points in a 3D box", "points, as declared", is_logarithmic=True),
-    _Distribution(_3D, "objects_per_frame", "3D boxes in a sample", "boxes", "sample"),
-    *(_Distribution(_3D, side, f"{side.capitalize()} of 3D boxes", "metres") for side in SIZES),
-    _Distribution(_3D, "track_length", "Length of 3D tracks", "samples", "track"),
-    _Distribution(_2D, "pixel_width", "Width of 2D boxes", "pixels", is_logarithmic=True),
-    _Distribution(_2D, "pixel_height", "Height of 2D boxes", "pixels", is_logarithmic=True),
-    _Distribution(_2D, "objects_per_frame", "2D boxes in an image", "boxes", "image"),
+    _Distribution(BOXES_3D, "range", "Distance of 3D boxes", "metres from the sensor"),
+    _Distribution(BOXES_3D, "points_per_box", "Points in a 3D box", "points, as declared", is_logarithmic=True),
+    _Distribution(BOXES_3D, "objects_per_frame", "3D boxes in a sample", "boxes", "sample"),
+    *(_Distribution(BOXES_3D, side, f"{side.capitalize()} of 3D boxes", "metres") for side in SIZES),
+    _Distribution(BOXES_3D, "track_length", "Length of 3D tracks", "samples", "track"),
+    _Distribution(BOXES_2D, "pixel_width", "Width of 2D boxes", "pixels", is_logarithmic=True),
+    _Distribution(BOXES_2D, "pixel_height", "Height of 2D boxes", "pixels", is_logarithmic=True),
+    _Distribution(BOXES_2D, "objects_per_frame", "2D boxes in an image", "boxes", "image"),
 )
 
 
@@ -72,19 +71,17 @@ class Bar(NamedTuple):
     share: float
 
 
-class Tick(NamedTuple):
-    at: float
-    text: str
-
-
 class Histogram(NamedTuple):
-    """`series` has the same bins for each split, on the same scales. It has no bars for a split that has no values."""
+    """`series` has the same bins for each split, on the same scales. It has no bars for a split that has no values.
+
+    `ticks` has the text at each marked position.
+    """
 
     title: str
     across: str
     counted: str
     series: dict[str, list[Bar]]
-    ticks: list[Tick]
+    ticks: dict[float, str]
 
 
 def _histogram(about: _Distribution, whole: Json, parts: dict[str, Json]) -> Histogram:
@@ -108,14 +105,14 @@ def _histogram(about: _Distribution, whole: Json, parts: dict[str, Json]) -> His
     series = {
         name: [found._replace(height=round(found.height / peak, 9)) for found in bars] for name, bars in series.items()
     }
-    ticks: list[Tick] = []
+    ticks: dict[float, str] = {}
     for n in reversed(range(first, min(end + (not about.is_whole), len(edges)))):
         # A whole number takes up the axis as far as the next one, and is written in the middle of that.
         at = (about.place(edges[n] + about.is_whole / 2) - places[first]) / length
-        if n == first or not ticks or min(ticks[-1].at - at, at) >= _TICK_GAP:
-            ticks.append(Tick(at, f"{edges[n]:g}{'+' if n == len(edges) - 1 else ''}"))
+        if n == first or not ticks or min(min(ticks) - at, at) >= _TICK_GAP:
+            ticks[at] = f"{edges[n]:g}{'+' if n == len(edges) - 1 else ''}"
     across = about.axis + (", on a log scale" if about.is_logarithmic else "")
-    return Histogram(about.title, across, about.counted, series, ticks[::-1])
+    return Histogram(about.title, across, about.counted, series, ticks)
 
 
 def distributions(figures: Json) -> list[Histogram]:
@@ -174,33 +171,24 @@ class Trend(NamedTuple):
     line: str
 
 
+def polyline(heights: Sequence[float]) -> str:
+    """The points of an SVG polyline in a 100 x 100 box, for two or more evenly spaced heights from 0 to 1."""
+    return " ".join(f"{100 * n / (len(heights) - 1):.1f},{100 - 100 * height:.1f}" for n, height in enumerate(heights))
+
+
 def trends(points: list[Json]) -> list[Trend]:
-    if len(points) < 2:
-        return []
     found = []
-    for key in "errors", "warnings", "samples", "objects":
+    for key in ("errors", "warnings", "samples", "objects") if len(points) > 1 else ():
         values = [point[key] for point in points]
-        places = [
-            (100 * n / (len(values) - 1), 100 - 100 * value / (max(values) or 1)) for n, value in enumerate(values)
-        ]
-        found.append(Trend(key, values, " ".join(f"{x:.1f},{y:.1f}" for x, y in places)))
+        found.append(Trend(key, values, polyline([value / (max(values) or 1) for value in values])))
     return found
 
 
 T = TypeVar("T")
 
 MOST_ROWS = 200
-_FIRST_KINDS = ("bounding_box_3d", "bounding_box_2d")
+_FIRST_KINDS = (BOXES_3D, BOXES_2D)
 _FIRST_SPLITS = ("train", "val", "test")
-
-
-class LimitedRows(NamedTuple, Generic[T]):
-    shown: list[T]
-    more: int
-
-
-def _limited(rows: list[T]) -> LimitedRows[T]:
-    return LimitedRows(rows[:MOST_ROWS], len(rows[MOST_ROWS:]))
 
 
 def _rank(name: str, first: tuple[str, ...]) -> tuple[int, bool, str]:
@@ -232,8 +220,8 @@ class Balance(NamedTuple):
     key: str
     unit: str
     total: int
-    rows: LimitedRows[ClassRow]
-    unused: LimitedRows[str]
+    rows: list[ClassRow]
+    unused: list[str]
 
 
 def _balance(key: str, unit: str, counts: dict[str, int], in_splits: list[dict[str, int]]) -> Balance:
@@ -244,7 +232,7 @@ def _balance(key: str, unit: str, counts: dict[str, int], in_splits: list[dict[s
         sizes = [split.get(name, 0) for split in in_splits]
         shares = [size / of for size, of in zip(sizes, totals, strict=True)]
         rows.append(ClassRow(name, counts[name], counts[name] / total, sizes, shares, [part / peak for part in shares]))
-    return Balance(key, unit, total, _limited(rows), _limited([name for name, size in counts.items() if not size]))
+    return Balance(key, unit, total, rows, [name for name, size in counts.items() if not size])
 
 
 def balances(figures: Json) -> list[Balance]:
@@ -269,7 +257,7 @@ def _overlap(first: Mapping[T, int], second: Mapping[T, int]) -> float | None:
 def overlaps(figures: Json) -> dict[str, list[float | None]]:
     """For each distribution, how much of it every other split has in common with the first."""
     parts, found = list(compared(figures).values()), {}
-    for key, title in (_3D, "Classes of 3D boxes"), (_2D, "Classes of 2D boxes"):
+    for key, title in (BOXES_3D, "Classes of 3D boxes"), (BOXES_2D, "Classes of 2D boxes"):
         found[title] = [part["classes"].get(key, {}) for part in parts]
     for about in _DISTRIBUTIONS:
         found[about.title] = [dict(enumerate(about.bins(part)["counts"])) for part in parts]
@@ -277,31 +265,21 @@ def overlaps(figures: Json) -> dict[str, list[float | None]]:
     return {title: row for title, row in shares.items() if any(share is not None for share in row)}
 
 
-class Channel(NamedTuple):
-    name: str
-    mean: float | None
-    stddev: float | None
-
-
-def _channels(moments: Json, names: list[str]) -> list[Channel]:
-    return list(map(Channel, names, moments["mean"], moments["stddev"]))
-
-
 class SensorRow(NamedTuple):
     """`labelled` counts its frames by kind of label, with a zero for each kind that only its peers have.
 
-    The `channels` are measured over the frames that are `readable`.
+    The mean and the stddev of each of the `channels` are measured over the frames that are `readable`.
     """
 
     name: str
     section: str
     frames: int
     readable: int
-    channels: list[Channel]
+    channels: dict[str, tuple[float | None, float | None]]
     labelled: dict[str, int]
 
 
-def sensors(whole: Json) -> LimitedRows[SensorRow]:
+def sensors(whole: Json) -> list[SensorRow]:
     sections = {
         name: next((section for section in SECTIONS.values() if section in sensor), "")
         for name, sensor in whole["sensors"].items()
@@ -313,25 +291,16 @@ def sensors(whole: Json) -> LimitedRows[SensorRow]:
     for name, section in sections.items():
         sensor = whole["sensors"][name]
         moments = sensor.get(section, {})
-        channels = _channels(moments, moments.get("channels", list("RGB"))) if "mean" in moments else []
+        spreads = zip(moments.get("mean", ()), moments.get("stddev", ()), strict=True)
+        channels = dict(zip(moments.get("channels", "RGB"), spreads, strict=False))
         keys = sorted(kinds[section], key=lambda key: _rank(key, _FIRST_KINDS))
         labelled = {key: sensor["coverage"].get(key, {}).get("labelled", 0) for key in keys}
         rows.append(SensorRow(name, section, sensor["datums"], moments.get("count", 0), channels, labelled))
-    return _limited(rows)
+    return rows
 
 
-class SizeRow(NamedTuple):
-    """`by_split` has the length, width and height in each split that has the class."""
-
-    name: str
-    by_split: dict[str, list[Channel]]
-
-
-def box_sizes(figures: Json) -> LimitedRows[SizeRow]:
-    """The commonest class first."""
+def box_sizes(figures: Json) -> list[tuple[str, dict[str, Json]]]:
+    """Each class, the commonest first, with the moments of its length, width and height in each split that has it."""
     whole, parts = figures["all"]["box_sizes"], {name: part["box_sizes"] for name, part in compared(figures).items()}
-    rows = [
-        SizeRow(name, {split: _channels(sizes[name], list(SIZES)) for split, sizes in parts.items() if name in sizes})
-        for name in sorted(whole, key=lambda name: -whole[name]["count"])
-    ]
-    return _limited(rows)
+    names = sorted(whole, key=lambda name: -whole[name]["count"])
+    return [(name, {split: sizes[name] for split, sizes in parts.items() if name in sizes}) for name in names]

@@ -130,7 +130,7 @@ def show(args: argparse.Namespace) -> None:
     if not selection.autolabels and (args.min_score != -math.inf or args.class_map or args.classes):
         raise UsageError("--min-score, --class-map and --classes are for a model's boxes; name it with --autolabels")
     shown = sheet.show(source, selection, args.out, args.scene, args.sample, args.min_score, changes)
-    print(f"Drew sample {shown.sample} of {shown.scene} in {args.out}", *shown.notes, sep="\n  ")
+    print(f"Drew sample {shown.sample.position} of {shown.scene.ref.name} in {args.out}", *shown.notes, sep="\n  ")
 
 
 @command("stats", SOURCE, OUT, ON_ERROR, *_READING, *CHOOSING, *ROOTS, *RUNNING)

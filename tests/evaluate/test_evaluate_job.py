@@ -68,7 +68,7 @@ def test_2d_boxes_with_a_crowd_and_a_class_map(tmp_path, out):
     assert [metrics[key] for key in ("ap", "ap50", "ap75", "ap_small", "ar1", "ar10")] == [0.5, 1, 0, None, 0, 0.5]
     assert listed(out, "matches", "outcome, height, z") == [("ignored", 20, None)] * 2 + [("match", 72, None)]
     assert rows(out, "suspects") == []
-    assert '<polyline points="0,0.0 1,0.0 ' in (out / "report.html").read_text()
+    assert '<polyline points="0.0,0.0 1.0,0.0 ' in (out / "report.html").read_text()
 
 
 def test_a_2d_label_may_include_hidden_parts_and_a_neighbours_label_is_not_misplaced(tmp_path, out):
@@ -107,7 +107,8 @@ def test_suspects_are_tracks_and_a_list_however_the_scene_is_cut(tmp_path, out):
     assert "It is 40 m away, and the model took it for Bus." in page and "the first 12 of 15" in page
     assert "0 of 1 unit" not in evaluate(source, tmp_path / "cut", "--unit-size", "40KB")[1]
     assert contents(tmp_path / "cut") == contents(out)
-    assert "in 1 of those just 12 samples" in evaluate(source, tmp_path / "again", "--only", out / "suspects")[1]
+    _, summary = evaluate(source, tmp_path / "again", "--only", out / "suspects")
+    assert "in 1 of those just 12 samples" in summary and "ignores" not in summary
 
 
 def test_a_sample_without_a_score_is_named_and_never_scored(tmp_path, out):
