@@ -16,10 +16,10 @@ from .. import storage
 from ..dgp.clouds import PointFormat
 from ..dgp.lists import in_order
 from ..dgp.selection import Selection
-from ..dgp.writer import DatasetInfo, ListedScene
+from ..dgp.writer import DatasetInfo, ListedScene, encode_sample, encode_scene
 from ..errors import UsageError
 from ..problems import Guard, Problem
-from ..publish.staging import SceneStager, stage_dataset
+from ..publish.staging import scene_folder, stage_dataset, stage_files
 from ..storage import urls
 from ..work.job import Script, Work
 from ..work.pending_commit import PendingCommit, count, examples
@@ -233,17 +233,21 @@ class ConvertWork(Work[ForeignScene, ConvertInput, Converted, Converted], kw_onl
         return converted
 
     def _convert(self, scene: ForeignScene, outline: SceneOutline, space: Workspace) -> Converted:
-        stager = SceneStager(space, scene.name)
+        folder = scene_folder(scene.name)
         references, entries, roots = self.source.references, [], []
         for loaded, calibrations in outline.samples(references):
-            entries.append(stager.add(loaded, calibrations, references=references))
+            entry, files = encode_sample(loaded, calibrations, references=references)
+            stage_files(space, folder, files)
+            entries.append(entry)
             if any(frame.url for frame in loaded.frames):
                 roots = [self.source.location if urls.is_within(scene.root, self.source.location) else scene.root]
                 roots += self.source.allow_roots
         if not entries:
             return Converted(empty_scenes=[scene.name], notes=outline.notes)
         space.samples += len(entries)
-        listed = stager.finish(outline.info, (scene.split,), entries, outline.ontologies())
+        scene_entry, files = encode_scene(outline.info, entries, outline.ontologies())
+        stage_files(space, folder, files)
+        listed = ListedScene(folder, (scene.split,), scene_entry)
         return Converted([listed], empty_samples=outline.empty_samples, notes=outline.notes, roots=roots)
 
     def join(self, unit: Unit[ConvertInput], parts: list[Converted], space: Workspace) -> Converted:

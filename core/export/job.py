@@ -94,7 +94,7 @@ class RecordsOutcome(msgspec.Struct):
 
     def why_no_records(self, layout: LayoutName, options: str, rejected: list[str]) -> str:
         """`options` are as they were typed, and `rejected` the bad items that were skipped."""
-        lines = ["there are no records, so nothing was committed"]
+        lines = ["there are no records, so no result was saved"]
         lines += self._left_out(layout, f" under {options}:" if options else ":")
         if rejected:
             lines.append(f"Skipped {count(len(rejected), 'bad item')}, such as {min(rejected)}")
@@ -118,12 +118,12 @@ class RecordsOutcome(msgspec.Struct):
 
     def _left_out(self, layout: LayoutName, ending: str) -> list[str]:
         """A line that counts what was left out, and a line for each of the commonest reasons."""
-        total = count(sum(self.left_out.values()), "datum" if layout == "frames" else "sample")
+        noun = "datum" if layout == "frames" else "sample"
         reasons = sorted(self.left_out.items(), key=lambda item: (-item[1], item[0]))
-        lines = [f"  {number:,}: {reason}" for reason, number in reasons[:_REASONS_SHOWN]]
+        lines = [f"  {count(number, noun)}: {reason}" for reason, number in reasons[:_REASONS_SHOWN]]
         if rest := sum(number for _, number in reasons[_REASONS_SHOWN:]):
-            lines.append(f"  {rest:,}: other reasons")
-        return [f"Left out {total}{ending}", *lines] if lines else []
+            lines.append(f"  {count(rest, noun)}: other reasons")
+        return [f"Left out {count(sum(self.left_out.values()), noun)}{ending}", *lines] if lines else []
 
 
 class RecordsInput(SceneInput, frozen=True, kw_only=True):

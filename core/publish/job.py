@@ -15,7 +15,7 @@ from ..dgp.scan import Consumer, SceneInput, Span, open_scenes, scan
 from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef
 from ..dgp.surroundings import read_agents, read_maps
-from ..dgp.writer import ListedScene, SampleEntry, text_metadata
+from ..dgp.writer import ListedScene, SampleEntry, encode_sample, encode_scene, text_metadata
 from ..errors import DataError
 from ..export.windows import is_whole
 from ..model.changes import Changes
@@ -34,7 +34,7 @@ from ..work.receipts import Done
 from ..work.run import OutputSpec, Run, as_options
 from ..work.units import Unit, digest
 from ..work.workspace import Workspace
-from .staging import SceneStager, stage_dataset
+from .staging import scene_folder, stage_dataset, stage_files
 
 SOURCE_SAMPLE = "source_sample"
 
@@ -115,8 +115,9 @@ class SampleCopier(Consumer[list[CopiedSamples]]):
         frames = self._recorder.renamed(frame for frame in loaded.frames if is_whole(scene, frame))
         if self._measures:
             frames = self._measured(suffix, LoadedSample(sample, frames))
-        stager = SceneStager(self._space, scene.ref.name, suffix)
-        entry = stager.add(LoadedSample(sample, frames), scene.calibration(sample.calibration_key), self._sources)
+        calibrations = scene.calibration(sample.calibration_key)
+        entry, files = encode_sample(LoadedSample(sample, frames), calibrations, self._sources)
+        stage_files(self._space, scene_folder(scene.ref.name) + suffix, files)
         self._samples.setdefault(suffix, []).append(entry)
 
     def _measured(self, suffix: str, loaded: LoadedSample) -> list[Frame]:
@@ -204,10 +205,9 @@ class NewDataset(msgspec.Struct):
                     name=(stored.name or ref.name) + suffix if suffix else stored.name,
                     statistics=stored.statistics and dgp_statistics(merge(part.tally for part in parts)),
                 )
-                listed = SceneStager(space, ref.name, suffix).finish(
-                    info, ref.splits, samples, ontologies, agents, maps
-                )
-                self.scenes.append(NewScene(ref.url, samples[0].position, listed))
+                entry, files = encode_scene(info, samples, ontologies, agents, maps)
+                stage_files(space, folder := scene_folder(ref.name) + suffix, files)
+                self.scenes.append(NewScene(ref.url, samples[0].position, ListedScene(folder, ref.splits, entry)))
         if not any(sample.datums for part in copied for sample in part.samples):
             self.empty.append(ref.name)
         for part in copied:

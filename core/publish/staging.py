@@ -1,17 +1,12 @@
 """Stages a DGP dataset for the commit, wherever its samples come from."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from urllib.parse import quote
 
-from ..dgp import writer
 from ..dgp.selection import UNSPLIT
-from ..dgp.writer import DATASET_JSON, DatasetInfo, ListedScene, SampleEntry
-from ..dgp.writer.scene import AGENTS_JSON
+from ..dgp.writer.scene import AGENTS_JSON, DATASET_JSON, DatasetInfo, ListedScene, encode_dataset
 from ..errors import DataError, UsageError
-from ..model.labels import Kind, Ontology
-from ..model.sample import Calibrations, LoadedSample, SceneInfo
-from ..model.surroundings import AgentGroup, SceneMap
 from ..work.manifest import INCOMPLETE, MANIFEST, STATUS, WORK
 from ..work.pending_commit import PendingCommit, Verdict, count, examples
 from ..work.run import Run
@@ -30,53 +25,22 @@ def scene_folder(name: str) -> str:
     return "/".join(parts)
 
 
-class SceneStager:
-    """Stages one scene's files. Its pieces each add their samples, and one then finishes it with all their entries."""
-
-    def __init__(self, space: Workspace, name: str, suffix: str = "") -> None:
-        self._space, self._folder = space, scene_folder(name) + suffix
-
-    def add(
-        self,
-        loaded: LoadedSample,
-        calibrations: Calibrations,
-        sources: Mapping[str, str] | None = None,
-        references: bool = False,
-    ) -> SampleEntry:
-        """See `encode_sample`."""
-        entry, files = writer.encode_sample(loaded, calibrations, sources, references)
-        self._put(files)
-        return entry
-
-    def finish(
-        self,
-        info: SceneInfo,
-        splits: tuple[str, ...],
-        samples: Sequence[SampleEntry],
-        ontologies: Iterable[tuple[str, Kind, Ontology]] = (),
-        agents: Iterable[AgentGroup] = (),
-        maps: Iterable[SceneMap] = (),
-    ) -> ListedScene:
-        """See `encode_scene`."""
-        entry, files = writer.encode_scene(info, samples, ontologies, agents, maps)
-        self._put(files)
-        return ListedScene(self._folder, splits, entry)
-
-    def _put(self, files: writer.Encoded) -> None:
-        for path, data in files.items():
-            self._space.put(f"{self._folder}/{path}", data)
+def stage_files(space: Workspace, folder: str, files: Mapping[str, bytes]) -> None:
+    """Stages files by their paths in a scene's folder."""
+    for path, data in files.items():
+        space.put(f"{folder}/{path}", data)
 
 
 def stage_dataset(info: DatasetInfo, scenes: Sequence[ListedScene], run: Run) -> PendingCommit:
     """The last step before the commit: the JSON files that list the scenes, in this order."""
     if not scenes:
-        error = DataError("no scene has a chosen sample with a sensor file that can be read, so nothing was committed")
+        error = DataError("no scene has a chosen sample with a sensor file that can be read, so no result was saved")
         return PendingCommit(verdicts=[Verdict.refusal(error)])
     folders = Counter(scene.folder for scene in scenes)
     if shared := [folder for folder, users in folders.items() if users > 1]:
         error = UsageError(f"two scenes would be written to {examples(shared)}; rename one, or leave it out")
         return PendingCommit(verdicts=[Verdict.refusal(error)])
-    files = [stage_bytes(run, path, data) for path, data in writer.encode_dataset(info, scenes).items()]
+    files = [stage_bytes(run, path, data) for path, data in encode_dataset(info, scenes).items()]
     summary = [f"The dataset has {count(len(scenes), 'scene')}: {run.url(DATASET_JSON)}"]
     if unsplit := sum(UNSPLIT in scene.splits for scene in scenes):
         summary.append(f"Put {count(unsplit, 'scene')} without a split in train, as DGP has no `{UNSPLIT}`")

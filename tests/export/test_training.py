@@ -90,7 +90,7 @@ def test_no_records_is_an_error_that_says_what_left_them_out(tmp_path, out):
     argv += "--sensors", "L"
     error = scenebeam(*argv, "--backward-context", 1, expect=1).err
     assert "Left out 10 samples under --sensors l --backward-context 1 --only-annotated-datums" in error
-    assert "8: not annotated" in error and "1: a sample in its window is not annotated" in error
+    assert "8 samples: not annotated" in error and "1 sample: a sample in its window is not annotated" in error
     assert not (out / "manifest.json").exists()
     assert "2 records" in scenebeam(*argv).out
     (tmp_path / "s/c.npz").unlink()
