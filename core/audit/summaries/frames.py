@@ -11,6 +11,7 @@ from statistics import median
 import msgspec
 import numpy as np
 from msgspec.structs import astuple
+from PIL import Image
 
 from ...dgp.label_columns import Track
 from ...dgp.reader import read_payload
@@ -22,7 +23,7 @@ from ...model.objects import NO_INSTANCE
 from ...model.pose import Pose
 from ...model.sample import XYZ, Cloud, Datum, Frame, LoadedSample, Provenance, Sample, SceneInfo
 from ...stats.tally import Channels, Tally, add
-from .images import ImageStatistics, checksum_of, fingerprints_of, image_statistics_of, subsample
+from .images import SIDE, ImageStatistics, checksum_of, fingerprints_of, image_statistics_of, subsample
 from .projection import ClassMismatch, Match, Projection
 from .sweeps import BoxedCloud, Side, SweepFit, nearest_boxes
 
@@ -134,8 +135,8 @@ class Summariser:
     def start(self, loaded: LoadedSample) -> None:
         self._sample, self._before, self._frames = loaded.sample, self._frames, loaded.frames
         self._summaries = {frame.datum.sensor: FrameSummary() for frame in loaded.frames}
-        position = loaded.sample.position
-        self._previous = {datum.sensor: datum for datum in self._datums(position - 1)}
+        self._greens: dict[str, np.ndarray] = {}
+        self._previous = {datum.sensor: datum for datum in self._datums(loaded.sample.position - 1)}
         self.finish()
 
     def finish(self) -> None:
@@ -145,7 +146,7 @@ class Summariser:
 
     def add_pixels(self, datum: Datum, pixels: np.ndarray) -> None:
         summary = self._summaries[datum.sensor]
-        summary.thumbnail, summary.checksum = subsample(pixels)
+        self._greens[datum.sensor], summary.checksum = subsample(pixels)
         if self._is_probe(datum):
             summary.image_statistics = image_statistics_of(pixels)
 
@@ -154,6 +155,9 @@ class Summariser:
         datum, summary = frame.datum, self._summaries[frame.datum.sensor]
         summary.type, summary.pose = datum.type, _usable(datum.pose)
         summary.timestamp = self._sample.timestamp if datum.timestamp is None else datum.timestamp
+        # Decoding an image empties the processor's caches, so its thumbnail waits until the sample is decoded.
+        if (green := self._greens.get(datum.sensor)) is not None:
+            summary.thumbnail = Image.fromarray(green).resize((SIDE, SIDE), Image.Resampling.BOX).tobytes()
         if isinstance(frame.payload, Cloud):
             summary.checksum = checksum_of(frame.payload.channels.values())
         mount = self._mount(datum) or Pose() if datum.type == "point_cloud" else None

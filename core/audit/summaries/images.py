@@ -6,7 +6,6 @@ from typing import NamedTuple
 import deflate
 import msgspec
 import numpy as np
-from PIL import Image
 
 SIDE = 32
 
@@ -47,16 +46,14 @@ def _spaced(size: int, most: int) -> np.ndarray:
     return (2 * np.arange(count) + 1) * size // (2 * count)
 
 
-def subsample(pixels: np.ndarray) -> tuple[bytes, int]:
-    """From H x W x 3 contiguous bytes, a thumbnail of 32 x 32 bytes and a checksum of about 64 whole rows.
+def subsample(pixels: np.ndarray) -> tuple[np.ndarray, int]:
+    """From H x W x 3 contiguous bytes, about 128 x 128 green pixels and a checksum of about 64 whole rows.
 
-    Both read the same rows, since fetching those is most of the cost. The thumbnail is of the green channel, which has
-    most of the light and is the same in RGB and BGR.
+    Both read the same rows, since fetching those is most of the cost. Green is the same in RGB and BGR.
     """
     down, across = (max(size // (4 * SIDE), 1) for size in pixels.shape[:2])
     rows = pixels[down // 2 :: down]
-    green = Image.fromarray(np.ascontiguousarray(rows[:, across // 2 :: across, 1]))
-    return green.resize((SIDE, SIDE), Image.Resampling.BOX).tobytes(), checksum_of(rows[:: max(len(rows) // 64, 1)])
+    return np.ascontiguousarray(rows[:, across // 2 :: across, 1]), checksum_of(rows[:: max(len(rows) // 64, 1)])
 
 
 def checksum_of(arrays: Iterable[np.ndarray]) -> int:

@@ -146,7 +146,8 @@ class BoxedCloud:
         motions = {WORLD: pose, VEHICLE: extrinsics, **_OTHER_AXES}
         trials = {name: self.boxes.moved(motion) for name, motion in motions.items() if motion}
         trials["axes with y mirrored"] = _mirrored(self.boxes)
-        counts = {name: _Counts(*count_inside(self.cloud, boxes).reshape(2, -1)) for name, boxes in trials.items()}
+        inside = count_inside(self.cloud, Boxes.joined(list(trials.values()))).reshape(len(trials), 2, -1)
+        counts = {name: _Counts(*halves) for name, halves in zip(trials, inside, strict=True)}
         most = np.max([own, *(other.raised for other in counts.values())], axis=0)
         voters = max(int(np.sum(most >= _ENOUGH_POINTS)), len(most) // 2)
         return {
