@@ -188,22 +188,23 @@ def test_an_audit_that_is_stopped_anywhere_leaves_a_new_finding_new(is_first, tm
     assert committed > 3
 
 
-def test_a_failed_run_in_between_changes_nothing(plain, out):
-    defects.missing_file(plain)
-    audit_steps(plain, out, run=(run := Run(out=str(out))))
+def test_a_failed_run_in_between_changes_nothing(fresh):
+    defects.missing_file(fresh.root)
+    fresh.audit()
+    out = fresh.out
     claim = json.loads((out / "_work/run.json").read_text())
     (out / "_work/run.json").write_text(json.dumps({**claim, "run": "failed"}))
-    record_status(Run(out=run.out, id="failed"), 3, "the storage is down")
-    assert listed(audit_steps(plain, out), "status") == [("known",)]
+    record_status(Run(out=str(out), id="failed"), 3, "the storage is down")
+    assert listed(fresh.audit(), "status") == [("known",)]
 
 
-def test_a_run_that_is_started_again_after_its_commit_gives_the_same(plain, out):
-    audit_steps(plain, out)
-    defects.missing_file(plain)
-    audit_steps(plain, out, run=(run := Run(out=str(out))))
-    first = manifest(out)
-    assert listed(audit_steps(plain, out, run=run), "status") == [("new",)]
-    assert manifest(out) == first
+def test_a_run_that_is_started_again_after_its_commit_gives_the_same(shared_audit):
+    shared = shared_audit.reset(with_history=True)
+    defects.missing_file(shared.root)
+    shared.audit(run=(run := shared.new_run()))
+    first = manifest(shared.out)
+    assert listed(shared.audit(run=run), "status") == [("new",)]
+    assert manifest(shared.out) == first
 
 
 def test_history_from_a_later_release_is_refused_and_kept(tmp_path, out):

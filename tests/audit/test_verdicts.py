@@ -224,16 +224,20 @@ def without_val(root):
     return index
 
 
-def test_a_damaged_index_neither_mends_drift_nor_moves_scenes(plain, out):
-    audit_steps(plain / INDEX, out)
-    defects.split_changed(plain)
-    audit_steps(plain / INDEX, out)
-    whole = (plain / INDEX).read_bytes()
-    defects.damaged_file__index(plain)
-    found = audit_steps(plain / INDEX, out)
+def test_a_damaged_index_neither_mends_drift_nor_moves_scenes(shared_audit):
+    def run():
+        return audit_steps(index, shared.out, run=shared.new_run())
+
+    shared = shared_audit.reset(with_history=True)
+    index = shared.root / INDEX
+    defects.split_changed(shared.root)
+    run()
+    whole = index.read_bytes()
+    defects.damaged_file__index(shared.root)
+    found = run()
     assert (news(found), found["resolved"]) == ([("damaged-file", "new")], [])
-    (plain / INDEX).write_bytes(whole)
-    assert news(audit_steps(plain / INDEX, out)) == [("split-changed", "known")]
+    index.write_bytes(whole)
+    assert news(run()) == [("split-changed", "known")]
 
 
 def as_version_1(out):
@@ -309,12 +313,12 @@ def test_history_needs_only_its_state(loss, tmp_path, out):
     scenebeam("verify", out)
 
 
-def test_a_newer_dataset_json_is_a_note_and_continues_the_history(plain, out):
-    defects.missing_file(plain)
-    newer = shutil.copy(plain / INDEX, plain / "scene_dataset_v1.10.json")
-    found = audit_steps(plain / INDEX, out)
+def test_a_newer_dataset_json_is_a_note_and_continues_the_history(fresh):
+    defects.missing_file(fresh.root)
+    newer = shutil.copy(fresh.root / INDEX, fresh.root / "scene_dataset_v1.10.json")
+    found = audit_steps(fresh.root / INDEX, fresh.out, run=fresh.new_run())
     assert of_check(found, "newer-dataset", "severity", "path") == [("info", newer.name)]
-    assert news(audit_steps(newer, out)) == [("missing-file", "known")]
+    assert news(audit_steps(newer, fresh.out, run=fresh.new_run())) == [("missing-file", "known")]
 
 
 def test_a_frame_is_frozen_by_its_pixels_and_not_by_their_moments_or_its_bytes(tmp_path, out):

@@ -72,8 +72,12 @@ class SharedAudit:
             shutil.rmtree(self.out / folder)
         return self
 
-    def audit(self, config=NAMES_ASIDE, **settings):
-        return audit_steps(self.root, self.out, config, Run(out=str(self.out), unit_size=self._unit_size), **settings)
+    def new_run(self):
+        """It has a unit for each scene."""
+        return Run(out=str(self.out), unit_size=self._unit_size)
+
+    def audit(self, config=NAMES_ASIDE, run=None, **settings):
+        return audit_steps(self.root, self.out, config, run or self.new_run(), **settings)
 
 
 def _contents(folder):

@@ -53,6 +53,8 @@ def run_graph(build, job, run):
         mock.patch.object(PBegin, "__or__", lambda begin, transform: _apply(transform, begin)),
         mock.patch.object(beam.PTransform, "__ror__", _apply),
         mock.patch.object(_NamedPTransform, "__ror__", _apply),
+        # Beam parses the source of every step again, only to warn of `yield` beside `return`.
+        mock.patch("apache_beam.transforms.core._check_fn_use_yield_and_return", lambda _: False, create=True),
     ):
         try:
             (status,) = build(PBegin(None), job, run)

@@ -1,1 +1,1 @@
-"""The built-in checks. Their ids and the names of their limits are stable, and their docstrings are the docs."""
+"""The built-in checks. Their ids and the names of their thresholds are stable, and users read their docstrings."""

@@ -65,7 +65,7 @@ def sensor_stops(view: SceneView) -> Iterator[Hit]:
 
 
 def _soon_after(moves: Moves) -> Iterator[tuple[Observation, Observation]]:
-    """The steps of 3D boxes."""
+    """The moves of 3D boxes between samples that are close in time."""
     for before, after in moves:
         if after.annotation == BOXES_3D and abs(seconds_between(before.timestamp, after.timestamp)) <= _SOON:
             yield before, after
@@ -248,7 +248,7 @@ def frozen_pose(timeline: Timeline) -> Iterator[Hit | NotJudged]:
 
 
 def _world_moves(steps: list[tuple[FrameDigest, FrameDigest]]) -> bool | None:
-    """From every sensor's step between the same two samples."""
+    """Whether the vehicle drives, judged by every sensor's step between two samples. `None` if nothing tells."""
     poses = [(a.summary.pose, b.summary.pose) for a, b in steps]
     if any(first and second and math.dist(first[:3], second[:3]) > _MOVED for first, second in poses):
         return True

@@ -23,7 +23,7 @@ _BOTH_BOXES, _CLOUD_AND_BOXES = (BOXES_2D, BOXES_3D), ("point_cloud", BOXES_3D)
 
 
 def _boxes_are_off(timeline: Timeline) -> bool:
-    """Whether that is so in most of the sweeps that were tried."""
+    """Whether a lidar's boxes are off the ground or out of step in most of the sweeps that were tried."""
     for frames in _lidars(timeline):
         fits = {frame.sample: frame.summary.fit for frame in frames if frame.summary.fit}
         off = {sample for sample, fit in fits.items() if abs(_usual_clearance(fit) or 0) > _OFF_THE_GROUND}
@@ -124,13 +124,13 @@ def _wins(votes: Votes, share: float) -> bool:
 
 
 def _usual_clearance(fit: SweepFit) -> float | None:
-    """The median. Of only two boxes, it is what they have in common."""
+    """The boxes' median height above the ground. For two boxes it is the smaller, or 0 if their signs differ."""
     metres = [item.metres for item in fit.clearances]
     return median([*metres, 0.0] if len(metres) == 2 else metres) if len(metres) >= 2 else None
 
 
 def _true_frame(frame: FrameDigest) -> str:
-    """What the cloud is in, if that is not its sensor's frame."""
+    """The coordinate frame that the cloud is really in, or nothing if that is its sensor's."""
     if frame.summary.in_world:
         return WORLD
     if not (fit := frame.summary.fit):
@@ -164,13 +164,13 @@ def cloud_in_wrong_frame(timeline: Timeline) -> Iterator[Hit | NotJudged]:
 
 
 def _is_proof(votes: Votes, share: float) -> bool:
-    """By a sign test, since noise makes a few boxes vote either way where nothing moves."""
+    """Whether the vote passes a sign test. Where nothing moves, noise makes a few boxes vote either way."""
     cast = votes.better + votes.worse
     return _wins(votes, share) and 50 * sum(math.comb(cast, n) for n in range(votes.worse + 1)) <= 2**cast
 
 
 def _out_of_step(frames: list[FrameDigest], side: Side, share: float) -> Iterator[Hit]:
-    """In slow traffic no one sweep is proof, and all of them together are."""
+    """In slow traffic no single sweep has enough votes, so the votes of all sweeps are also added up."""
     fits = [(frame, frame.summary.fit) for frame in frames if frame.summary.fit and not _true_frame(frame)]
     polls = [(frame, fit.neighbours[side]) for frame, fit in fits if side in fit.neighbours]
     cast = [votes for _, votes in polls[:200]]

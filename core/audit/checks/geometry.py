@@ -150,7 +150,7 @@ def _is_rigid(pose: Pose) -> bool:
 
 
 def _apart(a: Pose, b: Pose) -> tuple[float, float]:
-    """In metres and degrees."""
+    """The distance between two poses in metres, and the angle between them in degrees."""
     cosine = abs(sum([p * q for p, q in zip(a[3:], b[3:], strict=True)])) / math.hypot(*a[3:]) / math.hypot(*b[3:])
     return math.dist(a[:3], b[:3]), math.degrees(2 * math.acos(min(cosine, 1)))
 

@@ -123,7 +123,7 @@ def _split_scenes(dataset: DatasetView) -> list[tuple[str, SceneFacts]]:
 
 
 def _on_several_sides(dataset: DatasetView) -> NotJudged:
-    """Those that `_split_scenes` leaves out."""
+    """Counts the scenes that `_split_scenes` leaves out."""
     return NotJudged("it is itself in two splits", sum(len(sides_of(scene.splits)) > 1 for scene in _parts(dataset)))
 
 

@@ -10,7 +10,7 @@ from ...problems import Problem
 from ...stats.job import Json, dgp_statistics
 from ...stats.tally import Tally, grouped
 from ..check import Hit, check
-from ..views import DatasetView, LabelView, SceneFacts, SceneView, Timeline, object_name, usual_ontologies
+from ..views import DatasetView, LabelView, SceneView, Timeline, object_name, usual_ontologies
 
 
 @check("invalid-structure", "error", on="problem")
@@ -142,30 +142,21 @@ def ontology_mismatch(dataset: DatasetView) -> Iterator[Hit]:
     the labels.
     """
     # Several datasets need not agree: `--classes` gives them one ontology, and no export joins them without it.
-    for scenes in grouped((dataset.homes.get(scene.name), scene) for scene in dataset.scenes).values():
-        yield from _unusual_ontologies(scenes, dataset)
-
-
-def _unusual_ontologies(peers: list[SceneFacts], dataset: DatasetView) -> Iterator[Hit]:
-    for key, usual in usual_ontologies(peers).items():
-        scenes = [scene for scene in peers if key in scene.ontologies]
-        count = sum(scene.ontologies[key][0] == usual for scene in scenes)
-        for scene in scenes:
-            digest, path = scene.ontologies[key]
-            if digest != usual:
+    for peers in grouped((dataset.homes.get(scene.name), scene) for scene in dataset.scenes).values():
+        for key, usual in usual_ontologies(peers).items():
+            used = {scene.name: scene.ontologies[key] for scene in peers if key in scene.ontologies}
+            others = {scene: (digest, path) for scene, (digest, path) in used.items() if digest != usual}
+            for scene, (digest, path) in others.items():
                 here, there = dataset.ontologies[digest], dataset.ontologies[usual]
-                raw = min(raw for raw in here.keys() | there.keys() if here.get(raw) != there.get(raw))
-                mine, theirs = here.get(raw, "absent"), there.get(raw, "absent")
-                message = f"In {key}, class {raw} is {mine} here, and {theirs} in {count} of {len(scenes)} scenes"
-                yield Hit(message, mine, theirs, scene=scene.name, path=path, object=key)
+                raw = min(raw for raw, _ in here.items() ^ there.items())
+                mine, theirs, count = here.get(raw, "absent"), there.get(raw, "absent"), len(used) - len(others)
+                message = f"In {key}, class {raw} is {mine} here, and {theirs} in {count} of {len(used)} scenes"
+                yield Hit(message, mine, theirs, scene=scene, path=path, object=key)
 
 
 def _stale(stored: Json, tally: Tally, tolerance: float, path: str | None = None) -> Iterator[Hit]:
     measured = dgp_statistics(tally)
-    for field, type_, noun in (
-        ("image_statistics", "image", "image"),
-        ("pointcloud_statistics", "point_cloud", "point cloud"),
-    ):
+    for field, type_ in ("image_statistics", "image"), ("pointcloud_statistics", "point_cloud"):
         said, real = stored.get(field, {}), measured.get(field)
         if not real or tally.get("unread", {}).keys() & {type_, "scene"} or not any(said.values()):
             continue
@@ -180,7 +171,8 @@ def _stale(stored: Json, tally: Tally, tolerance: float, path: str | None = None
                 wrong.append((name, *(", ".join(f"{number:.4g}" for number in numbers) for numbers in shown)))
         if wrong:
             details = "; ".join(f"{name} {a} stored, {b} measured" for name, a, b in wrong)
-            yield Hit(f"The stored {noun} statistics are wrong: {details}", *wrong[0][1:], path=path, cause=field)
+            message = f"The stored {type_.replace('_', ' ')} statistics are wrong: {details}"
+            yield Hit(message, *wrong[0][1:], path=path, cause=field)
 
 
 @check(

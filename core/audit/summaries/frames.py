@@ -100,7 +100,7 @@ class FrameDigest(msgspec.Struct, array_like=True, gc=False):
 
 
 def short_path(scene: Scene, url: str) -> str:
-    """From the dataset's root, or else the whole URL."""
+    """The path from the dataset's root, or the whole URL of a file outside it."""
     return url.removeprefix(f"{scene.ref.root}/")
 
 
@@ -204,7 +204,7 @@ class Summariser:
         return Projection(camera, *size, labels_2d, own) if (own := frame.find(BOXES_3D)) else None
 
     def _poses(self, camera: Datum, lidar: Datum) -> tuple[Pose, Pose] | None:
-        """Both in the world, or else both in the vehicle. If both are the identity, they are placeholders."""
+        """The sensors' poses in the world, or else their extrinsics. Two identities are only placeholders."""
         for first, second in (_usable(camera.pose), _usable(lidar.pose)), (self._mount(camera), self._mount(lidar)):
             if first and second and not (first.is_identity and second.is_identity):
                 return first, second
@@ -225,7 +225,7 @@ class Summariser:
             fit.neighbours[side] = sweep.against(cloud)
 
     def _cloud(self, sensor: str, position: int) -> object:
-        """One that is beyond a cut is read for this. If it is bad, the piece that it belongs to says so."""
+        """A cloud that belongs to another piece of the scene is read here. If it is bad, that piece reports it."""
         for frame in (*self._before, *self._frames):
             if (frame.datum.sensor, frame.datum.sample, frame.datum.type) == (sensor, position, "point_cloud"):
                 return frame.payload

@@ -116,7 +116,7 @@ class Pair(NamedTuple):
 def fingerprints_of(
     thumbnails: Sequence[bytes], file_hashes: Sequence[str], samples: Sequence[int], cameras: Sequence[int]
 ) -> bytes:
-    """Records of up to `KEPT` images. Their coarsest bits choose them, so two cuts of a drive keep the same ones.
+    """Packed records of up to `KEPT` images. They are chosen by content, so two cuts of a drive keep the same ones.
 
     A hash has the signs of the 16 x 16 lowest cosines of a thumbnail. Encoding a real image again at another size or
     quality changes up to 9 of the 256 bits, and images of different drives differ in 59 or more.

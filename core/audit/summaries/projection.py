@@ -100,7 +100,7 @@ class Projection(NamedTuple):
     def _likely_pairs(
         self, boxes_2d: list[Box2D], drawn: np.ndarray, boxes: Boxes, projected: np.ndarray
     ) -> list[tuple[int, int]]:
-        """Those of which each is the other's nearest, once what most are off by is taken away."""
+        """Pairs the boxes that are each other's nearest, after removing the offset that most pairs share."""
         names_2d = np.array([self.labels_2d.ontology.label(box_2d.class_id).lower() for box_2d in boxes_2d])
         names_3d = np.array([self.labels_3d.ontology.label(class_id).lower() for class_id in boxes.class_ids])
         ratios = (drawn[:, None, 2:] - drawn[:, None, :2]) / (projected[:, 2:] - projected[:, :2])

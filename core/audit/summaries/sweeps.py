@@ -93,14 +93,14 @@ def _misfit(declared: np.ndarray, counts: np.ndarray) -> float:
     return 4 * float(np.square(np.sqrt(counts) - np.sqrt(due)).sum())
 
 
-def _bear_out(declared: np.ndarray, counts: np.ndarray) -> bool:
-    """Whether they are in proportion, in enough boxes for that to be no accident."""
+def _are_in_proportion(declared: np.ndarray, counts: np.ndarray) -> bool:
+    """The counts must follow `num_points` in enough boxes for that to be no accident."""
     telling = int(np.sum((declared > 0) & (counts > 0)))
     return telling >= _TELLING_BOXES and counts.sum() >= _TELLING_POINTS and _misfit(declared, counts) <= 3 * telling
 
 
 def nearest_boxes(boxes: Boxes) -> Boxes:
-    """Those that are worth trying in a cloud."""
+    """The usable boxes nearest to the sensor that are tall enough to hold points above the ground."""
     tall = boxes.take(boxes.usable & (boxes.sizes[:, 2] > 2 * _GROUND_MARGIN))
     return tall.take(np.argsort(tall.ranges, kind="stable")[:_MOST_BOXES])
 
@@ -132,7 +132,7 @@ class BoxedCloud:
         """Whether `num_points` came from these counts, and clearly not from the cloud's own."""
         own, declared = self.counts.whole, self.declared
         is_clear = _misfit(declared, own) >= 2 * _misfit(declared, other.whole) + _CLEAR_MISFIT
-        return bool(is_clear and other.whole.sum() >= own.sum() and _bear_out(declared, other.whole))
+        return bool(is_clear and other.whole.sum() >= own.sum() and _are_in_proportion(declared, other.whole))
 
     def fit(self, labels: Labels, pose: Pose | None, extrinsics: Pose | None) -> SweepFit:
         mount = extrinsics or Pose()
@@ -156,7 +156,7 @@ class BoxedCloud:
         }
 
     def _clearances(self, labels: Labels, mount: Pose) -> Iterator[Clearance]:
-        """Of the boxes that ought to stand on the ground, where enough of it is seen."""
+        """Measures each box that ought to stand on the ground, if enough of the ground around it is seen."""
         upright = Pose(0, 0, 0, *mount.unit_quaternion)
         lowest = _lowest_points(self.cloud, upright)
         for box in self.nearest:
