@@ -81,7 +81,7 @@ def matching_milliseconds(scenes: int) -> float:
     for count in (LABELS, PREDICTIONS):
         geometry = np.tile([0.0, 0, 0, 1, 0, 0, 0, 4, 2, 2], (SAMPLES * count, 1))
         geometry[:, :2] = random.uniform(-35, 35, (len(geometry), 2))
-        sides.append(boxes := BoxSet.plain(geometry, random.integers(10, size=len(geometry))))
+        sides.append(boxes := BoxSet.joined([BoxSet.plain(geometry, random.integers(10, size=len(geometry)))]))
         boxes.frames, boxes.distances = np.arange(len(boxes)) // count, np.hypot(*geometry[:, :2].T)
     labels, predictions = sides
     finds = np.arange(len(predictions)) % PREDICTIONS < LABELS

@@ -210,12 +210,12 @@ class Subject:
     def _box_set(self, files: list[_Listed], names: ClassNames, ground: Ground | None) -> tuple[BoxSet, set[int]]:
         """The boxes that are drawn, and the classes that their ontologies keep."""
         parts, classes, wanted = [], set(), {name.lower() for name in self._changes.classes}
-        for frame, labels, drawn in files:
+        for frame, labels, _ in files:
             kept = renamed(self._changes, labels.ontology)
             classes.update(names.number(name) for name in kept.values() if name.lower() in wanted or not wanted)
             numbers = numbered([kept.get(raw, "") if raw is not None else "" for raw in labels.class_ids], names.number)
-            parts.append(BoxSet.of(labels, frame.datum, numbers, ground).take(drawn))
-        return BoxSet.joined(parts), classes
+            parts.append(BoxSet.of(labels, frame.datum, numbers, ground))
+        return BoxSet.joined(parts).take(np.concatenate([file.drawn for file in files])), classes
 
     @cached_property
     def colours(self) -> dict[str, Colour]:

@@ -23,6 +23,13 @@ from .page import HEADLINES, evaluation_page
 from .suspects import MOST_IN_A_SCENE, SUSPECTS, Suspect
 
 _FRAMES = ("frames", "frames_without_predictions", "unlabelled_frames")
+_ERRORS = {
+    "trans_err": "position {:.3f} m",
+    "scale_err": "size {:.3f} (1 - IoU)",
+    "orient_err": "heading {:.3f} rad",
+    "vel_err": "velocity {:.3f} m/s",
+    "attr_err": "attribute {:.3f} (the share that is wrong)",
+}
 
 
 def write_evaluation(done: Sequence[Evaluated | SceneRef], run: Run) -> PendingCommit:
@@ -47,7 +54,9 @@ def write_evaluation(done: Sequence[Evaluated | SceneRef], run: Run) -> PendingC
     for splits, rows in suspects.items():
         pending.small_files += stage_rows(SUSPECTS, rows, digest(splits)[:8], splits, run)
     kinds = Counter(row.kind for rows in suspects.values() for row in rows)
-    pending.summary.append(f"{count(kinds.total(), 'suspect label')}{': ' if kinds else ''}{_listed(kinds)}")
+    pending.summary.append(
+        f"{count(kinds.total(), 'suspect label')}{', in the table suspects: ' if kinds else ''}{_listed(kinds)}"
+    )
     if weaker := sum(section["counts"].get("suspects", 0) for section in metrics.values()) - kinds.total():
         pending.summary[-1] += f". Left out {weaker:,} weaker ones, beyond the first {MOST_IN_A_SCENE} of a scene"
     return pending
@@ -92,7 +101,8 @@ def _describe(key: str, section: Json, rules: Rules) -> Iterator[str]:
     yield f"{key}: {figures or 'no score'}, over {count(counts['frames'], noun)}{protocol}"
     yield "  AP by class: " + (", ".join(f"{name} {of['ap']:.3f}" for name, of in by_class.items()) or "none")
     if section.get("tp_errors"):
-        yield "  Errors: " + ", ".join(f"{name} {error:.3f}" for name, error in section["tp_errors"].items())
+        errors = (_ERRORS[name].format(error) for name, error in section["tp_errors"].items())
+        yield f"  Mean errors of the matched boxes: {', '.join(errors)}"
     if without := counts["frames_without_predictions"]:
         yield f"  {count(without, f'labelled {noun}')} had no predictions, and counted as all missed"
     if unlabelled := counts["unlabelled_frames"]:

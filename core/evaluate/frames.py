@@ -74,17 +74,28 @@ class Frames:
             self._counts["crowded_frames"] += self._item.rules.official and len(predictions or ()) > MOST_IN_A_SAMPLE
             for boxes, side in (labels, self._labels), (predictions, self._predictions):
                 if boxes is not None:
-                    boxes.frames[:] = len(self._samples)
+                    boxes.frames = np.array([len(self._samples)])
                     side.append(boxes)
                     self.boxes += len(boxes)
             self._samples.append(loaded.sample.position)
 
     def judge(self) -> Judged:
         """Matches the frames that have been added, and starts afresh."""
-        matching, samples = Matching(BoxSet.joined(self._predictions), BoxSet.joined(self._labels)), self._samples
-        judged = Judged(matching, self._item.name, self.key, np.array(samples, int), self._names.names, self._counts)
+        matching = Matching(self._joined(self._predictions), self._joined(self._labels))
+        samples = np.array(self._samples, int)
+        judged = Judged(matching, self._item.name, self.key, samples, self._names.names, self._counts)
         self._start()
         return judged
+
+    def _joined(self, parts: list[BoxSet]) -> BoxSet:
+        """Ignores the boxes whose numbers `_class_of` has inverted, and on nuScenes those that are out of range."""
+        boxes = BoxSet.joined(parts)
+        boxes.ignored |= boxes.classes < 0
+        boxes.classes = np.maximum(boxes.classes, ~boxes.classes)
+        if self._item.rules.nuscenes:
+            ranges = np.array([_RANGES.get(name, _USUAL_RANGE) for name in self._names.names])
+            boxes.ignored |= boxes.distances >= ranges[boxes.classes]
+        return boxes
 
     def _images(self, loaded: LoadedSample) -> Iterator[_Compared]:
         for frame in loaded.frames:
@@ -105,10 +116,10 @@ class Frames:
             predictions = self._each_once(counted_boxes(loaded.frames, self._model), ground)
         if self._results and sample.position in self._item.places:
             predictions = self._from_results(self._results, datum, ground)
-        if self._item.rules.nuscenes:
-            racks = [box for frame, of, _ in files for box in _racks(of, ground.from_sensor(frame.datum) or Pose())]
+        for rack in _racks(files, ground) if self._item.rules.nuscenes else ():
+            cycles = [number for number, name in enumerate(self._names.names) if name in _CYCLES]
             for boxes in filter(None, (labels, predictions)):
-                boxes.ignored |= self._is_filtered(boxes, racks)
+                boxes.ignored = boxes.ignored | np.isin(boxes.classes, cycles) & rack.contains(boxes.geometry[:, :3])
         return _Compared(labels, predictions)
 
     def _each_once(self, files: list[tuple[Frame, Labels, list[bool]]], ground: Ground) -> BoxSet | None:
@@ -132,11 +143,11 @@ class Frames:
             _require(np.isfinite(boxes.scores), "has no attribute `score` that is a finite number", labels.url)
         if ground and self._velocities and (motion := ground.from_sensor(datum)):
             boxes.velocities = (self._velocities.of(datum, labels) @ motion.rotation.T)[:, :2]
-            boxes.states[:] = [attributes.get(_STATE, "") for attributes in labels.attributes]
+            boxes.states = np.fromiter([attributes.get(_STATE, "") for attributes in labels.attributes], object)
         if ground and self._item.rules.nuscenes and not labels.model:
             no_radar = np.array([attributes.get("num_radar_pts", "0") == "0" for attributes in labels.attributes], bool)
             boxes.ignored = no_radar & (np.array(labels.boxes.num_points) == 0)
-        return _ignoring_unscored(boxes)
+        return boxes
 
     def _from_results(self, url: str, datum: Datum, ground: Ground) -> BoxSet:
         token = ground.sample.token or ""
@@ -148,27 +159,14 @@ class Frames:
         _require(np.isfinite(boxes.scores), "has a detection_score that is NaN or infinite", url, where)
         boxes.place(in_world.geometry, ground)
         boxes.stored = in_world.moved(motion.inverse()).geometry
-        return _ignoring_unscored(boxes)
-
-    def _is_filtered(self, boxes: BoxSet, racks: list[Box3D]) -> np.ndarray:
-        names = self._names.names
-        filtered = boxes.distances >= np.array([_RANGES.get(name, _USUAL_RANGE) for name in names])[boxes.classes]
-        for rack in racks:
-            is_cycle = np.array([name in _CYCLES for name in names])[boxes.classes]
-            filtered |= is_cycle & rack.contains(boxes.geometry[:, :3])
-        return filtered
+        return boxes
 
 
-def _ignoring_unscored(boxes: BoxSet) -> BoxSet:
-    """Ignores the boxes whose numbers `_class_of` has inverted, and gives them their real numbers."""
-    boxes.ignored |= boxes.classes < 0
-    boxes.classes = np.maximum(boxes.classes, ~boxes.classes)
-    return boxes
-
-
-def _racks(labels: Labels, motion: Pose) -> list[Box3D]:
-    ids = [raw for raw, item in labels.ontology.classes.items() if item.name == _RACK]
-    return [labels.boxes[position].moved(motion) for position, raw in enumerate(labels.class_ids) if raw in ids]
+def _racks(files: list[tuple[Frame, Labels, list[bool]]], ground: Ground) -> Iterator[Box3D]:
+    for frame, labels, _ in files:
+        ids = [raw for raw, item in labels.ontology.classes.items() if item.name == _RACK]
+        for position in (position for position, raw in enumerate(labels.class_ids) if raw in ids):
+            yield labels.boxes[position].moved(ground.from_sensor(frame.datum) or Pose())
 
 
 def _require_numbers(boxes: Boxes, url: str, where: str = "") -> None:

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import FLOAT64, INT32, INT64, SAMPLE, SCENE, SENSOR, TEXT, Block, Column, Row, Table, Values, column
-from ..matching.boxes import BoxSet, stable_order
-from ..matching.matcher import is_first
+from ..matching.boxes import BoxSet
+from ..matching.matcher import best_of_each
 from ..matching.outcomes import Cause, Matching, Outcome, judge
 
 BOX_COLUMNS = (
@@ -169,8 +169,7 @@ class Judged:
         ]:
             wrong, is_miss = np.flatnonzero(outcomes == outcome), outcome == Outcome.MISS
             verdict = "Missed" if is_miss else "False"
-            wrong = wrong[stable_order(-weights[wrong])]
-            for at in wrong[is_first(boxes.classes[wrong] * len(Cause) + causes[wrong])].tolist():
+            for at in wrong[best_of_each(boxes.classes[wrong] * len(Cause) + causes[wrong], -weights[wrong])].tolist():
                 cause, partner, weight = Cause(causes[at]), int(partners[at]), float(weights[at])
                 reason = _REASONS[cause][is_miss].format(names[int(others.classes[partner])] if partner >= 0 else "")
                 yield Example(

@@ -140,5 +140,5 @@ def read_detections(url: str, token: str, place: Place, class_of: Callable[[str]
     boxes = BoxSet.plain(values.take([0, 1, 2, 3, 4, 5, 6, 8, 7, 9], axis=1), classes, sensor)
     boxes.scores, boxes.ignored = values[:, 10], values[:, 11] == 0
     boxes.velocities = np.where(np.isfinite(values[:, 12:]), values[:, 12:], np.nan)
-    boxes.states[:] = [box.attribute_name for box in listed]
+    boxes.states = np.fromiter([box.attribute_name for box in listed], object)
     return boxes

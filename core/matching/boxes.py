@@ -4,9 +4,9 @@ A frame is an image for 2D boxes, and a sample for 3D boxes. Those are compared 
 """
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, fields
 from typing import NamedTuple, Self, TypeVar
 
+import msgspec
 import numpy as np
 
 from ..errors import DataError
@@ -66,9 +66,11 @@ class Ground(NamedTuple):
         return upright and self.vehicle @ upright
 
 
-@dataclass
-class BoxSet:
+class BoxSet(msgspec.Struct, gc=False):
     """Each field has an entry for each box, and the boxes are in the order of their `frames`.
+
+    Until the boxes of a file have been `joined`, a field may have one entry that holds for all of them. Filling those
+    for many files at once is much faster.
 
     Attributes:
         stored: As in the file. N x 4 for 2D boxes (x, y, width, height), and N x 10 for 3D, as `Boxes.geometry`.
@@ -80,65 +82,47 @@ class BoxSet:
         states: Of 3D boxes: nuScenes' attribute, such as `vehicle.parked`, or an empty text.
         scores: NaN for a box without one.
         ignored: Boxes that are left out of the scoring.
-        areas: Of 2D boxes: as the file gives it, or else width times height.
+        areas: Of 2D labels: as the file gives it, or else width times height.
         distances: Of 3D boxes from the vehicle, seen from above.
         velocities: Of 3D boxes, N x 2 in their `Ground`. NaN where they are not known.
     """
 
     stored: np.ndarray
     geometry: np.ndarray
-    frames: np.ndarray
     classes: np.ndarray
-    sensors: np.ndarray
-    objects: np.ndarray
-    instance_ids: np.ndarray
-    states: np.ndarray
-    scores: np.ndarray
-    ignored: np.ndarray
-    crowds: np.ndarray
-    areas: np.ndarray
-    distances: np.ndarray
-    velocities: np.ndarray
+    sensors: np.ndarray = np.array([""], object)
+    frames: np.ndarray = np.array([0])
+    objects: np.ndarray = np.array([0])
+    instance_ids: np.ndarray = np.array([0])
+    states: np.ndarray = np.array([""], object)
+    scores: np.ndarray = np.array([np.nan])
+    ignored: np.ndarray = np.array([False])
+    crowds: np.ndarray = np.array([False])
+    areas: np.ndarray = np.array([np.nan])
+    distances: np.ndarray = np.array([np.nan])
+    velocities: np.ndarray = np.array([[np.nan, np.nan]])
 
     @classmethod
     def plain(cls, stored: np.ndarray, classes: np.ndarray, sensor: str = "") -> Self:
-        """The boxes of frame 0, with nothing else known of them."""
-        count = len(stored)
-        unknown = np.full((5, count), np.nan)
-        return cls(
-            stored=stored,
-            geometry=stored,
-            frames=np.zeros(count, int),
-            classes=classes,
-            sensors=np.array([sensor], object).repeat(count),
-            objects=np.arange(count),
-            instance_ids=np.zeros(count, int),
-            states=np.array([""], object).repeat(count),
-            scores=unknown[0],
-            ignored=np.zeros(count, bool),
-            crowds=np.zeros(count, bool),
-            areas=unknown[1],
-            distances=unknown[2],
-            velocities=unknown[3:].T,
-        )
+        """The boxes of one file, with nothing else known of them."""
+        return cls(stored, stored, classes, np.array([sensor], object), objects=np.arange(len(stored)))
 
     @classmethod
     def of(cls, labels: Labels, datum: Datum, classes: np.ndarray, ground: Ground | None = None) -> Self:
         """The boxes of one file, whose `classes` the caller has numbered. 3D boxes need their sample's `ground`."""
+        values = labels.boxes.geometry if ground else labels.boxes_2d.geometry.astype(float)
+        boxes = cls.plain(values if ground else values[:, :4], classes, datum.sensor)
         if ground:
             if not (motion := ground.from_sensor(datum)):
                 raise DataError("has boxes of a sensor that has neither a pose nor extrinsics", labels.url, "structure")
-            boxes = cls.plain(labels.boxes.geometry, classes, datum.sensor)
             boxes.place(labels.boxes.moved(motion).geometry, ground)
-        else:
-            values = labels.boxes_2d.geometry.astype(float)
-            boxes = cls.plain(values[:, :4], classes, datum.sensor)
-            boxes.areas = np.where(values[:, 4] > 0, values[:, 4], values[:, 2] * values[:, 3])
+        elif not labels.model:
+            boxes.areas = np.where(values[:, 4], values[:, 4], values[:, 2] * values[:, 3])
             boxes.crowds = values[:, 5] > 0
         if labels.model:
             boxes.scores = labels.scores
         else:
-            boxes.instance_ids[:] = labels.instance_ids
+            boxes.instance_ids = np.array(labels.instance_ids, int)
         return boxes
 
     def place(self, in_ground: np.ndarray, ground: Ground) -> None:
@@ -148,16 +132,22 @@ class BoxSet:
 
     @classmethod
     def joined(cls, parts: Sequence["BoxSet"]) -> Self:
-        """One or more sets, in turn."""
-        return cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
+        """One or more sets, in turn, with an entry for each box in every field."""
+        counts, filled = list(map(len, parts)), []
+        for field in zip(*map(msgspec.structs.astuple, parts), strict=True):
+            values, sizes = np.concatenate(field), list(map(len, field))
+            if sizes != counts:
+                values = values.repeat(np.repeat(np.floor_divide(counts, np.maximum(sizes, 1)), sizes), axis=0)
+            filled.append(values)
+        return cls(*filled)
 
     def take(self, which: np.ndarray) -> Self:
         """The boxes at these positions, or those for which a mask is true."""
         positions = np.flatnonzero(which) if which.dtype == bool else which
-        return type(self)(*(getattr(self, field.name).take(positions, axis=0) for field in fields(self)))
+        return type(self)(*(field.take(positions, axis=0) for field in msgspec.structs.astuple(self)))
 
     def __len__(self) -> int:
-        return len(self.frames)
+        return len(self.stored)
 
     @property
     def is_3d(self) -> bool:

@@ -48,14 +48,21 @@ class Pairs(NamedTuple):
         while len(remaining):
             left, right = self.left[remaining], self.right[remaining]
             is_shared = np.zeros(len(right), bool) if shared is None else shared[right]
-            wins = is_first(left) & (is_first(right) | is_shared)
+            wins = _is_first(left) & (_is_first(right) | is_shared)
             kept[remaining[wins]] = True
             remaining = remaining[~_is_among(left, wins) & ~_is_among(right, wins & ~is_shared)]
         return self.take(kept)
 
 
-def is_first(numbers: np.ndarray) -> np.ndarray:
-    """Marks the first occurrence of each number."""
+def best_of_each(groups: np.ndarray, costs: np.ndarray) -> np.ndarray:
+    """The position of the lowest cost of each group, and of equal ones the first."""
+    lowest = np.full(groups.max(initial=0) + 1, np.inf)
+    np.minimum.at(lowest, groups, costs)
+    best = np.flatnonzero(costs == lowest[groups])
+    return best[_is_first(groups[best])]
+
+
+def _is_first(numbers: np.ndarray) -> np.ndarray:
     positions, first = np.arange(len(numbers)), np.empty(numbers.max(initial=0) + 1, int)
     first[numbers] = len(numbers)
     np.minimum.at(first, numbers, positions)
@@ -122,8 +129,9 @@ def _touching(left: np.ndarray, left_frames: np.ndarray, right: np.ndarray, righ
     for start, end, first, last in zip(*bounds, strict=True):
         step = max(1, _PAIRS_AT_ONCE // (last - first))
         for top in range(start, end, step):
-            touch = (lows[:, None, top : min(top + step, end)] <= highs[:, first:last, None]).all(axis=0)
-            places, width = touch.ravel().nonzero()[0], touch.shape[1]
+            width = min(step, end - top)
+            touch = (lows[:, None, top : top + width] <= highs[:, first:last, None]).all(axis=0)
+            places = touch.ravel().nonzero()[0]
             rights = places // width
             found.append(np.array([places - rights * width + top, rights + first]))
     return np.concatenate(found, axis=1)

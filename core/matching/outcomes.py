@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .boxes import BoxSet, stable_order
-from .matcher import Pairs, is_first, near_pairs, overlapping_pairs
+from .boxes import BoxSet
+from .matcher import Pairs, best_of_each, near_pairs, overlapping_pairs
 
 DISTANCES = (0.5, 1.0, 2.0, 4.0)  # Metres between the centres, seen from above.
 USUAL_DISTANCE = DISTANCES.index(2.0)
@@ -123,7 +123,6 @@ def _explained(outcomes: np.ndarray, partners: np.ndarray, errors: Pairs, causes
     """A box on the left of `errors` takes its cause from the best of its pairs."""
     is_error = (outcomes == Outcome.FALSE_POSITIVE) | (outcomes == Outcome.MISS)
     found = Outcomes(outcomes, np.where(is_error, Cause.BACKGROUND, Cause.NONE), partners.copy())
-    order = stable_order(errors.cost)
-    best = order[is_first(errors.left[order])]
+    best = best_of_each(errors.left, errors.cost)
     found.causes[errors.left[best]], found.partners[errors.left[best]] = causes[best], errors.right[best]
     return found

@@ -40,7 +40,19 @@ def along_a_road(*boxes):
     xs, classes, scores = zip(*boxes, strict=True)
     found = BoxSet.plain(np.array([[x, 0, 0, 1, 0, 0, 0, 4, 2, 2] for x in xs], float), np.array(classes))
     found.scores = np.array(scores, float)
-    return found
+    return BoxSet.joined([found])
+
+
+def test_a_value_that_holds_for_a_whole_file_is_given_to_each_of_its_boxes():
+    files = [
+        BoxSet.plain(np.zeros((size, 4)), np.arange(size), sensor)
+        for size, sensor in zip((0, 2, 1, 3), "abcd", strict=True)
+    ]
+    files[3].scores = np.array([0.1, 0.2, 0.3])
+    boxes = BoxSet.joined(files)
+    assert ("".join(boxes.sensors), boxes.objects.tolist()) == ("bbcddd", [0, 1, 0, 0, 1, 2])
+    np.testing.assert_equal(boxes.scores, [np.nan] * 3 + [0.1, 0.2, 0.3])
+    assert BoxSet.joined(files[:2]).sensors.tolist() == ["b", "b"]
 
 
 def test_each_error_has_its_cause():
