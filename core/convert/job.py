@@ -16,7 +16,8 @@ from .. import storage
 from ..dgp.clouds import PointFormat
 from ..dgp.lists import in_order
 from ..dgp.selection import Selection
-from ..dgp.writer import DatasetInfo, ListedScene, encode_sample, encode_scene
+from ..dgp.writer.sample import encode_sample
+from ..dgp.writer.scene import DatasetInfo, ListedScene, encode_scene
 from ..errors import UsageError
 from ..problems import Guard, Problem
 from ..publish.staging import scene_folder, stage_dataset, stage_files

@@ -23,7 +23,8 @@ from .. import limits, storage
 from ..dgp.kinds import KINDS
 from ..dgp.scene_file import SENSOR_FOLDERS
 from ..dgp.selection import Selection
-from ..dgp.writer import dense_labels, object_labels, text_metadata
+from ..dgp.writer.labels import dense_labels, object_labels
+from ..dgp.writer.messages import text_metadata
 from ..errors import DataError
 from ..model.camera import Calibration, Camera
 from ..model.dense import Dense

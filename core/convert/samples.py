@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 
 from ..dgp.autolabels import encode_labels
 from ..dgp.clouds import PointFormat
-from ..dgp.writer import encode_image
+from ..dgp.writer.sample import encode_image
 from ..errors import DataError, UsageError
 from ..model.camera import OPENCV_LENGTHS, OPENCV_ORDER, Calibration, Camera
 from ..model.dense import Dense

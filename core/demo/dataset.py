@@ -8,11 +8,12 @@ import msgspec
 import numpy as np
 
 from .. import storage
-from ..dgp import writer
 from ..dgp.kinds import KINDS
 from ..dgp.scene_file import SENSOR_FOLDERS
-from ..dgp.writer import DATASET_JSON, encode_image, object_labels, opaque_labels
-from ..dgp.writer.messages import json_bytes, rfc3339
+from ..dgp.writer.labels import object_labels, opaque_labels
+from ..dgp.writer.messages import Encoded, json_bytes, rfc3339
+from ..dgp.writer.sample import encode_image, encode_sample
+from ..dgp.writer.scene import DATASET_JSON, DatasetInfo, ListedScene, SceneEntry, encode_dataset, encode_scene
 from ..errors import UsageError
 from ..model.camera import Calibration
 from ..model.labels import BOXES_2D, BOXES_3D, Kind, Labels, Ontology
@@ -275,8 +276,8 @@ def generate(spec: DemoSpec) -> Iterator[tuple[str, bytes]]:
         scene = DemoScene(spec, index)
         created = scene.created
         entry = yield from _scene_files(scene)
-        listed.append(writer.ListedScene(scene.info.name, ("train" if index < spec.scenes - in_val else "val",), entry))
-    info = writer.DatasetInfo(
+        listed.append(ListedScene(scene.info.name, ("train" if index < spec.scenes - in_val else "val",), entry))
+    info = DatasetInfo(
         name="scenebeam_demo",
         creation_date=rfc3339(created)[:10],
         creator="scenebeam",
@@ -284,26 +285,26 @@ def generate(spec: DemoSpec) -> Iterator[tuple[str, bytes]]:
         origin="PUBLIC",
         frame_per_second=1 / PERIOD,
     )
-    yield from writer.encode_dataset(info, listed).items()
+    yield from encode_dataset(info, listed).items()
 
 
-def _scene_files(scene: DemoScene) -> Generator[tuple[str, bytes], None, writer.SceneEntry]:
+def _scene_files(scene: DemoScene) -> Generator[tuple[str, bytes], None, SceneEntry]:
     given: set[str] = set()
 
-    def new(files: writer.Encoded) -> list[tuple[str, bytes]]:
+    def new(files: Encoded) -> list[tuple[str, bytes]]:
         found = [(f"{scene.info.name}/{path}", data) for path, data in files.items() if path not in given]
         given.update(files)
         return found
 
     calibrations, samples = scene.calibrations(), []
     for loaded in scene.samples():
-        sample, files = writer.encode_sample(loaded, calibrations)
+        sample, files = encode_sample(loaded, calibrations)
         samples.append(sample)
         yield from new(files)
     groups, maps = [], []
     if scene.spec.every_kind:
         groups, maps = [agents(scene.world, scene.spec.samples)], [street_map(scene.world)]
-    entry, files = writer.encode_scene(scene.info, samples, scene.ontologies(), groups, maps)
+    entry, files = encode_scene(scene.info, samples, scene.ontologies(), groups, maps)
     yield from new(files)
     return entry
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..dgp.kinds import KINDS
-from ..dgp.writer import dense_labels, opaque_labels
+from ..dgp.writer.labels import dense_labels, opaque_labels
 from ..dgp.writer.sample import npz_bytes, png_bytes
 from ..model.dense import Dense, Instance
 from ..model.labels import Labels, Ontology

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 from PIL import Image
 
-from ..dgp.writer import encode_image
+from ..dgp.writer.sample import encode_image
 from ..model.pose import Pose
 from .labels import point_counts
 from .sensors import CAMERAS, LIDAR, RADAR, Renderer, Sensor, Sweep, lidar_sweep, radar_sweep

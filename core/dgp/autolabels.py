@@ -32,7 +32,7 @@ from .reader import read_payload
 from .scene import Scene
 from .scene_file import datum_content, parse_scene
 from .selection import SceneRef
-from .writer import dense_labels, object_labels
+from .writer.labels import dense_labels, object_labels
 from .writer.messages import Encoded, add_ontology, annotations_field, json_bytes, record_message
 from .writer.sample import FileNamer, add_labels, autolabel_folder
 

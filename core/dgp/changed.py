@@ -24,11 +24,11 @@ from ..model.labels import Kind, Labels, label_name
 from ..model.objects import Box2D, Figure, Object
 from ..model.sample import Frame, LoadedSample
 from ..model.surroundings import AgentGroup, Snapshot
-from . import writer
 from .reader import selected_labels, selected_ontologies
 from .scene import Scene
 from .selection import require_known
 from .surroundings import agent_ontologies
+from .writer.labels import dense_labels, object_labels, with_unknown_fields
 
 _FISHEYES_BY_TABLE = (2, 3)
 
@@ -103,8 +103,8 @@ def _labels(labels: Labels, classes: ClassMap, resizing: Resizing | None) -> Lab
         objects = [_resized(item, resizing) for item in objects] if resizing else objects
         if objects == list(labels.objects):
             return dataclasses.replace(labels, ontology=ontology)
-        changed = writer.object_labels(kind, objects, ontology, labels.pose, labels.model, labels.url)
-        return writer.with_unknown_fields(changed, labels, classes.keeps(labels.objects))
+        changed = object_labels(kind, objects, ontology, labels.pose, labels.model, labels.url)
+        return with_unknown_fields(changed, labels, classes.keeps(labels.objects))
     if not classes.changes_nothing:
         dense = classes.semantic(dense) if kind.numbering == "semantic" else classes.instances(dense)
     if resizing:
@@ -115,10 +115,10 @@ def _labels(labels: Labels, classes: ClassMap, resizing: Resizing | None) -> Lab
         dense = dataclasses.replace(dense, values=resize(dense.values))
     if dense is labels.dense:
         return dataclasses.replace(labels, ontology=ontology)
-    changed = writer.dense_labels(kind, dense, ontology, labels.pose, labels.model, labels.url)
+    changed = dense_labels(kind, dense, ontology, labels.pose, labels.model, labels.url)
     if labels.dense and dense.point_index is not None:
         stay = np.ones(len(dense.values), bool) if kind.numbering == "semantic" else classes.points_kept(labels.dense)
-        return writer.with_unknown_fields(changed, labels, stay)
+        return with_unknown_fields(changed, labels, stay)
     return changed
 
 

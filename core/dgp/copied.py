@@ -11,7 +11,7 @@ from ..storage.files import resolve
 from .scene import Scene
 from .selection import SceneRef
 from .source import find_scenes, identify_value
-from .writer import DatasetInfo
+from .writer.scene import DatasetInfo
 
 _KEPT = ("name", "description", "creator", "creation_date", "origin", "frame_per_second", "metadata")
 _PLACES = ("bucket_path", "raw_path")  # They say where the source is, and a copy is elsewhere.

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from ..arrays import Npz, read_array
-from ..dgp.writer import dense_labels, opaque_labels
+from ..dgp.writer.labels import dense_labels, opaque_labels
 from ..dgp.writer.sample import npz_bytes
 from ..errors import DataError
 from ..model.dense import Dense, ListedPoint

@@ -1,21 +1,24 @@
 """The work of `export --format dgp`, which turns each scene that is read into one or more scenes of a new dataset."""
 
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 import msgspec
 
 from .. import storage
 from ..arrays import Npz
-from ..dgp.changed import Changeable, change_agents, require_changeable
+from ..dgp.changed import Changeable, change_agents, change_sample, require_changeable
 from ..dgp.copied import SourceIndex, uncopied_in_file, uncopied_in_sample, uncopied_in_scene
-from ..dgp.reader import selected_ontologies
-from ..dgp.scan import Consumer, SceneInput, Span, open_scenes, scan
+from ..dgp.reader import read_samples, selected_ontologies
+from ..dgp.scan import SceneInput, Span, open_scenes
 from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef
 from ..dgp.surroundings import read_agents, read_maps
-from ..dgp.writer import ListedScene, SampleEntry, encode_sample, encode_scene, text_metadata
+from ..dgp.writer.messages import text_metadata
+from ..dgp.writer.sample import SampleEntry, encode_sample
+from ..dgp.writer.scene import ListedScene, encode_scene
 from ..errors import DataError
 from ..export.windows import is_whole
 from ..model.changes import Changes
@@ -91,46 +94,30 @@ class SourceRecorder:
         return posixpath.basename(url)
 
 
-class SampleCopier(Consumer[list[CopiedSamples]]):
-    """Stages a span's samples. It measures them if the scene stores statistics, or with `measures`."""
-
-    def __init__(self, span: Span, space: Workspace, recorder: SourceRecorder, measures: bool) -> None:
-        super().__init__(span)
-        scene, self._space, self._recorder = span.scene, space, recorder
-        stretches = scene.ref.choice.stretches(len(scene))
-        self._suffixes = {position: suffix for suffix, positions in stretches for position in positions}
-        self._sources = {"": scene.ref.folder, **dict(scene.ref.autolabels)}
-        self._measures = measures or bool(scene.info.statistics)
-        self._samples: dict[str, list[SampleEntry]] = {}
-        self._collectors: dict[str, Collector] = {}
-
-    def add(self, loaded: LoadedSample) -> None:
-        scene, sample = self.span.scene, loaded.sample
-        suffix = self._suffixes[sample.position]
-        self._recorder.uncopied.update(uncopied_in_sample(scene, sample.position))
-        if self.selection.chooses:
-            origin = text_metadata({"scene": scene.ref.name, "sample": str(sample.position)})
-            sample = msgspec.structs.replace(sample, metadata={**sample.metadata, SOURCE_SAMPLE: origin})
-        # A datum whose own file is bad is left out whole, so that the new dataset names no file that it lacks.
-        frames = self._recorder.renamed(frame for frame in loaded.frames if is_whole(scene, frame))
-        if self._measures:
-            frames = self._measured(suffix, LoadedSample(sample, frames))
-        calibrations = scene.calibration(sample.calibration_key)
-        entry, files = encode_sample(LoadedSample(sample, frames), calibrations, self._sources)
-        stage_files(self._space, scene_folder(scene.ref.name) + suffix, files)
-        self._samples.setdefault(suffix, []).append(entry)
-
-    def _measured(self, suffix: str, loaded: LoadedSample) -> list[Frame]:
-        """The frames that could be decoded."""
-        if suffix not in self._collectors:
-            self._collectors[suffix] = Collector(self.span.scene, self.selection, first=False)
-        unlabelled = [replace(frame, labels=[]) for frame in loaded.frames]
-        measured = self._collectors[suffix].add(LoadedSample(loaded.sample, unlabelled))
-        return [frame for frame, moments in zip(loaded.frames, measured, strict=True) if moments is not None]
-
-    def finish(self) -> list[CopiedSamples]:
-        tallies = {suffix: collector.finish() for suffix, collector in self._collectors.items()}
-        return [CopiedSamples(suffix, samples, tallies.get(suffix, {})) for suffix, samples in self._samples.items()]
+def _copy_samples(span: Span, space: Workspace, recorder: SourceRecorder, measures: bool) -> Iterator[CopiedSamples]:
+    """Stages a span's samples, for one new scene after another. With `measures` it also tallies their sensor data."""
+    scene, ref = span.scene, span.scene.ref
+    suffixes = {position: suffix for suffix, positions in ref.choice.stretches(len(scene)) for position in positions}
+    sources = {"": ref.folder, **dict(ref.autolabels)}
+    changed = (change_sample(scene, loaded) for loaded in read_samples(scene, span.chosen, span.selection))
+    for suffix, stretch in groupby(changed, lambda loaded: suffixes[loaded.sample.position]):
+        entries, collector = [], Collector(scene, span.selection, first=False) if measures else None
+        for sample, frames in stretch:
+            recorder.uncopied.update(uncopied_in_sample(scene, sample.position))
+            if span.selection.chooses:
+                origin = text_metadata({"scene": ref.name, "sample": str(sample.position)})
+                sample = msgspec.structs.replace(sample, metadata={**sample.metadata, SOURCE_SAMPLE: origin})
+            # A datum whose own file is bad is left out whole, so that the new dataset names no file that it lacks.
+            frames = recorder.renamed(frame for frame in frames if is_whole(scene, frame))
+            if collector:
+                measured = collector.add(LoadedSample(sample, [replace(frame, labels=[]) for frame in frames]))
+                frames = [frame for frame, moments in zip(frames, measured, strict=True) if moments is not None]
+            entry, files = encode_sample(
+                LoadedSample(sample, frames), scene.calibration(sample.calibration_key), sources
+            )
+            stage_files(space, scene_folder(ref.name) + suffix, files)
+            entries.append(entry)
+        yield CopiedSamples(suffix, entries, collector.finish() if collector else {})
 
 
 def _ontologies(span: Span) -> list[tuple[str, Kind, Ontology]]:
@@ -261,7 +248,8 @@ class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
     def do(self, unit: Unit[CopyInput], space: Workspace) -> CopyPart:
         part, recorder = CopyPart(), SourceRecorder()
         for span in open_scenes(unit, space, watch=recorder.watch, changes=self.changes):
-            copied = scan(SampleCopier(span, space, recorder, unit.inputs[0].is_measured))
+            measures = unit.inputs[0].is_measured or bool(span.scene.info.statistics)
+            copied = list(_copy_samples(span, space, recorder, measures))
             if unit.pieces == 1:
                 part.finished.add(span, copied, space)
                 continue

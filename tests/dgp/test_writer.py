@@ -10,8 +10,11 @@ import pytest
 from google.protobuf import json_format
 from PIL import Image
 
-from scenebeam.core.dgp import writer
 from scenebeam.core.dgp.kinds import KINDS
+from scenebeam.core.dgp.writer.labels import dense_labels, object_labels
+from scenebeam.core.dgp.writer.messages import text_metadata
+from scenebeam.core.dgp.writer.sample import encode_sample
+from scenebeam.core.dgp.writer.scene import DatasetInfo, ListedScene, encode_dataset, encode_scene
 from scenebeam.core.errors import DataError, MissingFileError
 from scenebeam.core.model.camera import Calibration, Camera
 from scenebeam.core.model.dense import Dense, Instance
@@ -54,14 +57,14 @@ def read_back(labels):
 
 @pytest.mark.parametrize("key", [key for key, kind in KINDS.items() if kind.read_objects])
 def test_objects_are_valid_and_come_back(key):
-    labels = writer.object_labels(KINDS[key], [OBJECTS[key]], CLASSES)
+    labels = object_labels(KINDS[key], [OBJECTS[key]], CLASSES)
     assert strictly(labels.encoded, KINDS[key].message).annotations[0].attributes == {"colour": "red"}
     assert read_back(labels).objects == [OBJECTS[key]]
 
 
 def test_numbers_that_are_not_finite_stay_so():
     box = Box3D(pose=Pose(math.nan, np.float32(0.5)), length=math.inf, width=-math.inf, height=1)
-    labels = writer.object_labels(KINDS["bounding_box_3d"], [box], CLASSES)
+    labels = object_labels(KINDS["bounding_box_3d"], [box], CLASSES)
     stored = strictly(labels.encoded, "BoundingBox3DAnnotations").annotations[0].box
     assert math.isnan(stored.pose.translation.x)
     assert (stored.pose.translation.y, stored.length, stored.width) == (0.5, math.inf, -math.inf)
@@ -90,7 +93,7 @@ def road(index):
     ],
 )
 def test_dense_labels_are_what_their_file_gives(key, dense):
-    labels = writer.dense_labels(KINDS[key], dense, CLASSES)
+    labels = dense_labels(KINDS[key], dense, CLASSES)
     made, found = labels.dense, read_back(labels).dense
     assert found.values.tolist() == dense.values.tolist()
     assert (found.class_sizes, found.instances, found.stuff) == (made.class_sizes, made.instances, made.stuff)
@@ -99,7 +102,7 @@ def test_dense_labels_are_what_their_file_gives(key, dense):
 
 def test_two_segments_of_one_class_of_stuff_become_one():
     dense = Dense(np.array([[1, 5, 6]]), instances=[car(1)], stuff=[road(5), road(6)])
-    labels = writer.dense_labels(KINDS["instance_segmentation_2d"], dense, CLASSES)
+    labels = dense_labels(KINDS["instance_segmentation_2d"], dense, CLASSES)
     assert np.asarray(Image.open(io.BytesIO(labels.encoded))).tolist() == [[1, 5, 5]]
     assert json.loads(labels.dense.sidecar) == {
         "Car": [{"index": 1, "attributes": {"n": "1"}}],
@@ -110,7 +113,7 @@ def test_two_segments_of_one_class_of_stuff_become_one():
 @pytest.mark.parametrize("ids", [[[2**24]], [[-1]], [[0.5]], [1]])
 def test_a_mask_that_png_cannot_hold_is_refused(ids):
     with pytest.raises(DataError, match=r"a PNG holds|whole numbers"):
-        writer.dense_labels(KINDS["semantic_segmentation_2d"], Dense(np.array(ids)), CLASSES)
+        dense_labels(KINDS["semantic_segmentation_2d"], Dense(np.array(ids)), CLASSES)
 
 
 def frame(sensor="RADAR", type_="radar_point_cloud", payload=None, path="", labels=(), **fields):
@@ -120,7 +123,7 @@ def frame(sensor="RADAR", type_="radar_point_cloud", payload=None, path="", labe
 
 def encoded(*frames, position=0, calibrations=None):
     sample = Sample(position=position, timestamp=position, datums=[item.datum for item in frames])
-    return writer.encode_sample(LoadedSample(sample, list(frames)), calibrations or {})
+    return encode_sample(LoadedSample(sample, list(frames)), calibrations or {})
 
 
 def test_a_cloud_is_a_plain_array_unless_that_would_lose_digits():
@@ -143,17 +146,17 @@ def test_a_path_that_leaves_the_scene_or_has_a_meaning_there_is_replaced(path):
 
 
 def test_a_name_that_is_a_wrong_hash_is_put_right():
-    labels = writer.object_labels(KINDS["classification"], [], CLASSES, url=f"labels/{'0' * 40}.json")
+    labels = object_labels(KINDS["classification"], [], CLASSES, url=f"labels/{'0' * 40}.json")
     assert list(encoded(frame(labels=[labels]))[1]) == [f"labels/{hashlib.sha1(labels.encoded).hexdigest()}.json"]
 
 
 def test_a_scene_is_numbered_and_linked_and_keeps_a_datum_without_its_file():
-    boxes = writer.object_labels(KINDS["bounding_box_2d"], [OBJECTS["bounding_box_2d"]], CLASSES)
+    boxes = object_labels(KINDS["bounding_box_2d"], [OBJECTS["bounding_box_2d"]], CLASSES)
     camera = frame("CAM", "image", None, "rgb/absent.jpg", [boxes], width=8, height=4, key="same")
     lens = {"cam": Calibration("CAM", Pose(2.0), Camera(fx=5, fy=5, k1=0.25))}
     samples = [encoded(camera, position=position, calibrations=lens) for position in (4, 9)]
-    info = SceneInfo(name="a", metadata={"source": writer.text_metadata({"location": "boston"})})
-    entry, files = writer.encode_scene(info, [sample for sample, _ in samples], [("", boxes.kind, CLASSES)])
+    info = SceneInfo(name="a", metadata={"source": text_metadata({"location": "boston"})})
+    entry, files = encode_scene(info, [sample for sample, _ in samples], [("", boxes.kind, CLASSES)])
 
     scene = strictly(files[entry.path], "Scene")
     first, second = scene.data
@@ -167,7 +170,7 @@ def test_a_scene_is_numbered_and_linked_and_keeps_a_datum_without_its_file():
     assert strictly(samples[0][1][calibration], "SampleCalibration").intrinsics[0].k1 == 0.25
     assert json.loads(files[entry.path])["metadata"]["source"]["attributes"] == {"location": "boston"}
 
-    listed = [writer.ListedScene("a", ("unsplit", "train", "split_9"), entry)]
-    (index,) = writer.encode_dataset(writer.DatasetInfo(), listed).values()
+    listed = [ListedScene("a", ("unsplit", "train", "split_9"), entry)]
+    (index,) = encode_dataset(DatasetInfo(), listed).values()
     splits = strictly(index, "SceneDataset").scene_splits
     assert {n: list(split.filenames) for n, split in splits.items()} == {n: [f"a/{entry.path}"] for n in (0, 9)}

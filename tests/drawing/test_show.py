@@ -11,7 +11,7 @@ from scenebeam.core.dgp.inputs import SceneSource
 from scenebeam.core.dgp.scene import Scene
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.dgp.source import find_scenes
-from scenebeam.core.dgp.writer import text_metadata
+from scenebeam.core.dgp.writer.messages import text_metadata
 from scenebeam.core.drawing.canvas import Canvas, Pen, Viewport, project_lines, shortened
 from scenebeam.core.drawing.panels import CameraView, draw_above
 from scenebeam.core.drawing.sheet import draw_sample

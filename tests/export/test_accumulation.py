@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation, Slerp
 
 from scenebeam.core import limits
 from scenebeam.core.datasets import SynchronizedScene, open_export
-from scenebeam.core.dgp.writer import text_metadata
+from scenebeam.core.dgp.writer.messages import text_metadata
 from scenebeam.core.errors import DataError
 from support import tiny
 from support.encode import npz

@@ -16,7 +16,7 @@ from scenebeam.core.convert.outline import SourceFiles
 from scenebeam.core.demo.nuscenes import VERSION, generate_nuscenes
 from scenebeam.core.demo.sensors import CAMERAS, LIDAR, Renderer, lidar_sweep
 from scenebeam.core.demo.world import World
-from scenebeam.core.dgp.writer import encode_image
+from scenebeam.core.dgp.writer.sample import encode_image
 from scenebeam.core.work.run import Run
 
 AV2_LOG = "00000000-1111-2222-3333-444444444444"

@@ -11,7 +11,7 @@ import numpy as np
 from ... import limits
 from ...dgp.kinds import KINDS
 from ...dgp.selection import Selection
-from ...dgp.writer import dense_labels, object_labels
+from ...dgp.writer.labels import dense_labels, object_labels
 from ...errors import DataError, Fault
 from ...model.camera import OPENCV_ORDER, Calibration, Camera
 from ...model.dense import Dense

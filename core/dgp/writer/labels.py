@@ -6,7 +6,7 @@
 import dataclasses
 import math
 import posixpath
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import compress
 
 import msgspec
@@ -38,7 +38,15 @@ def dense_labels(
     kind: Kind, dense: Dense, ontology: Ontology, pose: Pose | None = None, model: str = "", url: str = ""
 ) -> Labels:
     """A mask, a depth map or the ids of points. The sizes of its classes and instances are counted anew."""
-    suffix, data, dense = _DENSE_ENCODERS[kind.key](dense, ontology, url)
+    if kind.key == "depth":
+        suffix, data, dense = ".npz", npz_bytes(dense.values), Dense(dense.values)
+    elif kind.unit == "points":
+        suffix, data, dense = (_semantic_points if kind.numbering == "semantic" else _instance_points)(dense, url)
+    elif kind.numbering == "semantic":
+        suffix, data = ".png", _mask_bytes(dense.values, np.uint8, url)
+        dense = Dense(dense.values, count_values(dense.values, url))
+    else:
+        suffix, data, dense = _instance_mask(dense, ontology, url)
     return Labels(kind, model, _with_suffix(url, suffix), data, ontology, pose, dense.instances, dense)
 
 
@@ -134,10 +142,6 @@ def _mask_bytes(ids: np.ndarray, least: type[np.unsignedinteger], url: str) -> b
     return png_bytes(np.stack([ids >> shift for shift in (0, 8, 16)], axis=-1).astype(np.uint8))
 
 
-def _semantic_mask(dense: Dense, _: Ontology, url: str) -> _DenseFile:
-    return ".png", _mask_bytes(dense.values, np.uint8, url), Dense(dense.values, count_values(dense.values, url))
-
-
 def _instance_mask(dense: Dense, ontology: Ontology, url: str) -> _DenseFile:
     """Instances with a class go into the sidecar. It has one index for each class of stuff, so the others join it."""
     ids, stuff = dense.values, {}
@@ -169,10 +173,6 @@ def _resized(instances: Sequence[Instance], sizes: dict[int, int]) -> list[Insta
     return [msgspec.structs.replace(item, size=sizes.get(item.instance_id, 0)) for item in instances]
 
 
-def _depth_map(dense: Dense, _: Ontology, __: str) -> _DenseFile:
-    return ".npz", npz_bytes(dense.values), Dense(dense.values)
-
-
 def _points_file(points: list[ListedPoint], positions: np.ndarray, id_field: str, ids: np.ndarray) -> bytes:
     def message(point: ListedPoint, position: int, id_: int) -> Message:
         place = {"point": dict(zip("xyz", map(number, point.place), strict=True))} if point.place else {}
@@ -182,7 +182,7 @@ def _points_file(points: list[ListedPoint], positions: np.ndarray, id_field: str
     return json_bytes({"annotations": list(map(message, points, positions.tolist(), ids.tolist()))})
 
 
-def _semantic_points(dense: Dense, _: Ontology, url: str) -> _DenseFile:
+def _semantic_points(dense: Dense, url: str) -> _DenseFile:
     counted = Dense(dense.values, count_values(dense.values, url), point_index=dense.point_index, points=dense.points)
     if dense.point_index is None:
         return ".npz", npz_bytes(dense.values), counted
@@ -190,7 +190,7 @@ def _semantic_points(dense: Dense, _: Ontology, url: str) -> _DenseFile:
     return ".json", _points_file(points, dense.point_index, "class_id", dense.values), counted
 
 
-def _instance_points(dense: Dense, _: Ontology, url: str) -> _DenseFile:
+def _instance_points(dense: Dense, url: str) -> _DenseFile:
     """An array has no place for classes, so points that have any are listed in JSON."""
     sizes = count_values(dense.values, url)
     classed = {item.instance_id: item for item in dense.instances if item.class_id is not None}
@@ -203,12 +203,3 @@ def _instance_points(dense: Dense, _: Ontology, url: str) -> _DenseFile:
     instances = _resized([item for item in owners.values() if item.has_id], sizes)
     counted = Dense(dense.values, class_sizes_of(points), instances, positions, points=points)
     return ".json", _points_file(points, positions, "instance_id", dense.values), counted
-
-
-_DENSE_ENCODERS: dict[str, Callable[[Dense, Ontology, str], _DenseFile]] = {
-    "semantic_segmentation_2d": _semantic_mask,
-    "instance_segmentation_2d": _instance_mask,
-    "depth": _depth_map,
-    "semantic_segmentation_3d": _semantic_points,
-    "instance_segmentation_3d": _instance_points,
-}
