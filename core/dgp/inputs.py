@@ -61,7 +61,8 @@ def _looks_whole(listing: Tree) -> bool:
 
 def _models(folder: str, listing: Tree) -> dict[str, str]:
     """The name and folder of each model that has autolabels in a listed folder."""
-    names = [match[1] for entry in listing.files if (match := _AUTOLABEL.fullmatch(entry.path))]
+    scenes = (entry.path for entry in listing.files if entry.path.endswith("/scene.json"))
+    names = [match[1] for path in scenes if (match := _AUTOLABEL.fullmatch(path))]
     home = urls.join(folder, "autolabels")
     if any(path.partition("/")[0] == "autolabels" for path in listing.linked_folders):
         names += [name for name in storage.children(home).folders if storage.stat(f"{home}/{name}/scene.json")]
@@ -69,7 +70,8 @@ def _models(folder: str, listing: Tree) -> dict[str, str]:
 
 
 def _matching(pattern: re.Pattern[str], folder: str, listing: Tree) -> tuple[str, ...]:
-    return tuple(sorted(urls.join(folder, entry.path) for entry in listing.files if pattern.fullmatch(entry.path)))
+    at_top = (entry.path for entry in listing.files if "/" not in entry.path)
+    return tuple(sorted(urls.join(folder, name) for name in at_top if pattern.fullmatch(name)))
 
 
 def _require_absent(ref: SceneRef) -> None:
@@ -182,17 +184,19 @@ class SceneSource(msgspec.Struct, kw_only=True):
 
 def _amounts(files: Iterable[Entry], selection: Selection, choice: Choice) -> tuple[Amount, ...]:
     """A guess from the usual `<kind>/<sensor>/<file>`. A wrong one changes only how the work is cut."""
-    sizes: defaultdict[SensorType | None, list[int]] = defaultdict(list)
-    in_folder: defaultdict[tuple[str, str], int] = defaultdict(int)
+    by_folder: defaultdict[str, list[int]] = defaultdict(list)
     for entry in files:
-        parts = entry.path.split("/")
-        if len(parts) == 3 and parts[0] != "autolabels":
-            in_folder[parts[0], parts[1]] += 1
-            if not selection.takes_sensor(parts[1]):
+        by_folder[entry.path.rpartition("/")[0]].append(entry.size)
+    sizes: defaultdict[SensorType | None, list[int]] = defaultdict(list)
+    samples = 0
+    for folder, found in by_folder.items():
+        kind, *below = folder.split("/")
+        if len(below) == 1 and kind != "autolabels":
+            samples = max(samples, len(found))
+            if not selection.takes_sensor(below[0]):
                 continue
-        if parts[0] not in KINDS or selection.takes_labels(parts[0]):
-            sizes[_PAYLOAD_IN.get(parts[0])].append(entry.size)
-    samples = max(in_folder.values(), default=0)
+        if kind not in KINDS or selection.takes_labels(kind):
+            sizes[_PAYLOAD_IN.get(kind)] += found
     share = len(choice.taken(range(samples))) / samples if samples and choice != EVERY_SAMPLE else 1
     payloads = sorted(sizes, key=str)
     return tuple(Amount(each, round(share * len(sizes[each])), round(share * sum(sizes[each]))) for each in payloads)

@@ -70,6 +70,7 @@ class Scene:
         self._class_maps: dict[Ontology, ClassMap] = {}
         self._calibrated_sizes: dict[str, dict[str, Size]] = {}
         self._samples: dict[int, tuple[Sample, list[DataError]]] = {}
+        self._vehicle_poses: dict[int, Pose | None] = {}
         self._samples_kept = _SAMPLES_KEPT
         self.box_files: dict[int, dict[tuple[str, str], Labels]] | None = None
         self.record = record_of("dgp.proto.Scene", {})
@@ -232,9 +233,15 @@ class Scene:
 
     def _vehicle_at(self, position: int) -> tuple[int, Point] | None:
         """When the vehicle was where."""
-        sample = self.peek(position)
-        pose = sample.world_from_vehicle(self.stored_calibration(sample.calibration_key))
-        return (sample.time, pose.position) if pose and sample.time is not None else None
+        time, pose = self.peek(position).time, self.world_from_vehicle(position)
+        return (time, pose.position) if pose and time is not None else None
+
+    def world_from_vehicle(self, position: int) -> Pose | None:
+        """The vehicle's pose in a sample."""
+        if position not in self._vehicle_poses:
+            sample = self.peek(position)
+            self._vehicle_poses[position] = sample.world_from_vehicle(self.stored_calibration(sample.calibration_key))
+        return self._vehicle_poses[position]
 
     def _error(self, reason: str) -> DataError:
         return DataError(reason, self.ref.url, "structure")

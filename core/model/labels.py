@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import Literal, NamedTuple, TypeVar, cast
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -198,9 +198,7 @@ class Labels:
     @property
     def boxes(self) -> Boxes:
         """The 3D boxes as arrays. A file of another kind has none."""
-        if isinstance(self.objects, Boxes):
-            return self.objects
-        return Boxes.of(self.of_type(Box3D))
+        return self.objects if isinstance(self.objects, Boxes) else Boxes.of(self.of_type(Box3D))
 
     @property
     def boxes_2d(self) -> Boxes2D:
@@ -209,21 +207,19 @@ class Labels:
 
     @property
     def class_ids(self) -> Sequence[int | None]:
-        """Of each object."""
-        objects = self.objects
-        return objects.class_ids if isinstance(objects, BoxArrays) else [item.class_id for item in objects]
+        return self._of_each("class_id", "class_ids")
 
     @property
     def instance_ids(self) -> Sequence[int]:
-        """Of each object."""
-        objects = self.objects
-        return objects.instance_ids if isinstance(objects, BoxArrays) else [item.instance_id for item in objects]
+        return self._of_each("instance_id", "instance_ids")
 
     @property
     def attributes(self) -> Sequence[Mapping[str, str]]:
-        """Of each object."""
-        objects = self.objects
-        return objects.attributes if isinstance(objects, BoxArrays) else [item.attributes for item in objects]
+        return self._of_each("attributes", "attributes")
+
+    def _of_each(self, field: str, array: str) -> Sequence[Any]:
+        """A field of each object. `BoxArrays` have it ready under the name `array`."""
+        return getattr(self.objects, array, None) or [getattr(item, field) for item in self.objects]
 
     @property
     def scores(self) -> np.ndarray:

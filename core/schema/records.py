@@ -64,7 +64,9 @@ class Mismatch(Exception):
 def _integer_reader(low: int, high: int, flag: bool = False) -> Reader:
     def read(value: object, _: list[str]) -> int:
         number = value
-        if type(number) is not int:
+        if type(number) is str and len(number) < 40 and number.isascii() and number.isdigit():
+            number = int(number)  # This is how JSON holds 64-bit numbers and the keys of maps.
+        elif type(number) is not int:
             if type(number) is str and len(number) < 40 and _NUMBER.fullmatch(number):
                 number = int(number) if number.lstrip("+-").isdigit() else float(number)
             if (type(number) is float and number.is_integer()) or (flag and type(number) is bool):

@@ -96,7 +96,7 @@ def _sample_rows(scene: Scene, loaded: LoadedSample) -> Iterator[Rows]:
         calibration_key=sample.calibration_key,
         sensors=[frame.datum.sensor for frame in loaded.frames],
         metadata=as_json(sample.metadata),
-        pose=sample.world_from_vehicle(scene.calibration(sample.calibration_key)),
+        pose=scene.world_from_vehicle(sample.position),
         speed=scene.speed(sample.position),
     )
     yield Rows(catalog.SAMPLES, [row])
