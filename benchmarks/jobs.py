@@ -25,7 +25,8 @@ STOCK_EXPORT_SCENES = 4  # Stock Beam holds its rows in memory, at several MB a 
 SMALL_UNITS = {"index": "8MB"} if IS_REAL else {"index": "2MB", "stats": "24MB", "export": "24MB"}
 # Against the plain loop.
 WALL_TARGETS = {"stats": 0.5, "export": 1.0}
-CPU_TARGETS = {"index": 4.0, "stats": 0.79, "export": 1.5}
+# dgp 2.2.0 takes 31 times the CPU of the loop to load the labels, and `index` should take a tenth of that.
+CPU_TARGETS = {"index": 3.1, "stats": 0.79, "export": 1.5}
 
 
 class Benchmark:
@@ -62,11 +63,13 @@ class Benchmark:
         return [*cells, f"{loop['wall']:.1f} / {loop['cpu']:.1f}", wall, cpu]
 
     def speed(self) -> None:
-        source, idle = self.dataset(), self.run("index", self.dataset(2, 1), "--unit-size", "64KB")
+        """Start-up is the cost of a job with one sample. That starts no worker, so starting workers counts as work."""
+        source, idle = self.dataset(), self.run("index", self.dataset(1, 1))
 
         def rows() -> Iterator[list[str]]:
             alone = self.run("index", source, "--workers", "1")
-            yield ["`index --workers 1`", f"{alone.wall:.1f}", f"{alone.cpu:.1f}", "", "", ""]
+            net = Seconds(alone.wall - idle.wall, alone.cpu - idle.cpu)
+            yield ["`index --workers 1`, start-up aside", *self.against_loop("index", source, net, False)]
             ours = self.ours["index"] = self.run("index", source)
             yield ["`index`", f"{ours.wall:.1f}", f"{ours.cpu:.1f}", "", "", ""]
             net = Seconds(ours.wall - idle.wall, ours.cpu - idle.cpu)

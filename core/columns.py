@@ -62,20 +62,16 @@ def pairs(mapping: Mapping[str, str]) -> Pairs:
     return sorted(mapping.items()) if mapping else []
 
 
-class _Group(msgspec.Struct, gc=False):
-    """A field is one column (`Annotated[..., column(...)]`), or is spread over several: a tuple such as a pose,
-    annotated with a tuple of columns, or another group."""
+class Row(msgspec.Struct, gc=False):
+    """A row of a table, or a group of columns that several tables share. Its docstring says what a row is.
+
+    A field is one column (`Annotated[..., column(...)]`), or is spread over several: a tuple such as a pose, annotated
+    with a tuple of columns, or another `Row`. A field that is spread may be `None`, and then all its columns are null.
+    """
 
     @classmethod
     def columns(cls) -> tuple[Column, ...]:
         return tuple(column for field in _fields(cls) for column in field.columns)
-
-
-class Row(_Group):
-    """A row of a table, or a group of columns that several tables share. Its docstring says what a row is.
-
-    A field that is spread may be `None`, and then all its columns are null.
-    """
 
     @classmethod
     def transposed(cls, rows: Sequence["Row | None"]) -> Iterator[Values]:
@@ -92,14 +88,14 @@ class Row(_Group):
                 yield values
 
 
-class Block(_Group):
-    """Many rows of a group of columns, for labels, which are too many to have a `Row` each.
+class Block(Row):
+    """Many rows at once, for a table that has too many to make an object of each.
 
     A field has its column's `Values`, or if it is spread the `Values` of each of its columns.
     """
 
     def values(self) -> Iterator[Values]:
-        """Of each of `columns`."""
+        """The values of each of `columns`."""
         for field, stored in zip(_fields(type(self)), msgspec.structs.astuple(self), strict=True):
             yield from stored if field.is_spread else [stored]
 
@@ -122,7 +118,7 @@ class _Field(NamedTuple):
 
 
 @cache
-def _fields(row: type[_Group]) -> list[_Field]:
+def _fields(row: type[Row]) -> list[_Field]:
     hints = get_type_hints(row, include_extras=True)
     return [_field(name, hints[name]) for name in row.__struct_fields__]
 
@@ -155,7 +151,7 @@ class Table:
         return pa.schema([(column.name, column.type) for column in (SPLIT, *self.columns)])
 
     def batch(self, rows: Sequence[Row] | Sequence[tuple[object, ...]]) -> pa.RecordBatch:
-        """One or more rows in Arrow's form, without `split`. A table whose columns follow a dataset has tuples."""
+        """One or more rows in Arrow's form, without `split`. A row is a `Row`, or a tuple of its values."""
         first = rows[0]
         transposed = first.transposed(cast(Sequence[Row], rows)) if isinstance(first, Row) else zip(*rows, strict=True)
         columns = zip(self.columns, transposed, strict=True)

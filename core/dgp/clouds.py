@@ -99,7 +99,7 @@ class PointFormat(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """From the text of `--point-format`, such as `x,y,z,intensity:float64`."""
+        """Reads the text of `--point-format`, such as `x,y,z,intensity:float64`."""
         names, _, type_ = text.partition(":")
         columns, type_ = tuple(names.upper().replace(",", " ").split()), type_.strip().lower() or "float32"
         if type_ not in ("float32", "float64"):
@@ -181,7 +181,7 @@ class _Element(NamedTuple):
 
     @property
     def row_type(self) -> np.dtype:
-        """Of a row without its lists."""
+        """The type of a row without its lists."""
         return np.dtype([(item.name, item.type) for item in self.properties if item.length_type is None])
 
     def cut_short(self, found: int) -> ValueError:

@@ -109,7 +109,7 @@ class SceneLister:
         return scenes
 
     def _list_shared(self, home: str) -> Tree:
-        """Of a folder that scenes share: the autolabels, and the files at its top but for its many scene files."""
+        """Lists only the autolabels, agents and maps of a folder that scenes share, and not its many scene files."""
         top = storage.children(home).files
         files = [entry for entry in top if AGENT_GROUP.fullmatch(entry.path) or _MAP.fullmatch(entry.path)]
         below = list_folder(urls.join(home, "autolabels"), self._out, self._paths)
@@ -132,7 +132,7 @@ class SceneLister:
         return ref.replace(listing=listing).selecting(ref.selection)
 
     def _unlisted_files(self, ref: SceneRef, own: Tree) -> dict[str, str]:
-        """Those of `_named_files` that a listing of the scene's folder does not speak for."""
+        """The files that a scene names and that the listing of its folder does not include."""
         is_plain = ref.sharing == 1 and not own.linked_folders
         if not ref.url or (is_plain and _looks_whole(own)):
             return {}
@@ -221,7 +221,7 @@ def offered_by(ref: SceneRef) -> Offered | None:
 
 
 def require_offered(offers: Iterable[Offered | None], selection: Selection) -> None:
-    """Where no scene could be opened, the work will say why."""
+    """Refuses a selected name that no scene has. If no scene could be opened, the work will say why."""
     if distinct := set(filter(None, offers)):
         require_known("sensor", selection.sensors, {name for item in distinct for name in item.sensors})
         require_known("annotation", selection.annotations, {name for item in distinct for name in item.annotations})

@@ -56,7 +56,6 @@ EXTENT = (
 )
 
 Class = Annotated[ClassIds, CLASS_COLUMNS]
-InstanceId = Annotated[int, INSTANCE_ID]
 AnnotationKey = Annotated[str, column(TEXT, "An annotation key, such as `bounding_box_3d`.")]
 
 _CLASS_ID, _CONTIGUOUS_ID, _CLASS_NAME = CLASS_COLUMNS
@@ -211,7 +210,7 @@ class Track(Row, array_like=True):
     """An instance under one annotation key, over all sensors. Its class is the one that it first had."""
 
     annotation: AnnotationKey
-    instance_id: InstanceId
+    instance_id: Annotated[int, INSTANCE_ID]
     class_id: Annotated[int | None, _CLASS_ID]
     contiguous_id: Annotated[int | None, _CONTIGUOUS_ID]
     class_name: Annotated[str | None, _CLASS_NAME]

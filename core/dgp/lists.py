@@ -78,7 +78,7 @@ def read_only(url: str, scenes: Collection[str]) -> SceneList:
 
 
 def read_excluded(url: str, scenes: Collection[str]) -> SceneList:
-    """It may name scenes that have since been removed, but not only those, nor a row that was taken for one name."""
+    """Unknown scenes may have been removed, so they pass, unless all are unknown or a name holds a separator."""
     listed = _match("--exclude", url, scenes)
     if doubtful := [name for name in listed.unknown if not listed.rows or set(name) & set(",;|\t")]:
         raise _unknown("--exclude", url, doubtful, scenes)

@@ -39,7 +39,7 @@ class Span:
 
     @classmethod
     def of(cls, scene: Scene, positions: range | None = None, is_first: bool = True) -> Self:
-        """By default, of the whole scene."""
+        """Without `positions`, the span is the whole scene."""
         scene.ref.choice.require_within(len(scene), scene.ref.name)
         return cls(scene, range(len(scene)) if positions is None else positions, is_first)
 
@@ -94,7 +94,7 @@ class SceneInput(Input, frozen=True, kw_only=True):
 
     @classmethod
     def of(cls, ref: SceneRef, payloads: Collection[SensorType]) -> Self:
-        """For work that reads the sensor data of these types."""
+        """The scene as an input of work that reads the sensor data of these types."""
         if ref.listing is None:
             raise UsageError(f"the files of the scene {ref.name} have not been listed; take it from ListScenes")
         read = [amount for amount in ref.listing.amounts if amount.payload is None or amount.payload in payloads]

@@ -37,7 +37,7 @@ _SHARED_NUMBERS = range(10, 16)
 
 
 def pose_of(pose: Record) -> Pose:
-    """From a `dgp.proto.Pose`."""
+    """Converts a `dgp.proto.Pose`."""
     at, turn = pose.translation, pose.rotation
     return Pose(at.x, at.y, at.z, turn.qw, turn.qx, turn.qy, turn.qz)
 
@@ -108,7 +108,7 @@ class Scene:
 
     @property
     def calibration_keys(self) -> list[str]:
-        """Those that samples use, sorted."""
+        """The calibration keys that samples use, sorted."""
         return sorted({sample.calibration_key for sample in self.record.samples} - {""})
 
     def reporting_to(self, report: Report) -> Self:
@@ -129,7 +129,7 @@ class Scene:
         return self.url(calibration_path(key))
 
     def stored_paths(self) -> list[str]:
-        """Of every file that the scene file names, whether or not a sample lists its datum."""
+        """The path of every file that the scene file names, whether or not a sample lists its datum."""
         return [path for path in named_paths(self.record) if path]
 
     def path_from_root(self, url: str) -> str | None:
@@ -177,7 +177,7 @@ class Scene:
         return found
 
     def keep_neighbours(self, samples: int) -> dict[int, dict[tuple[str, str], Labels]]:
-        """For a caller that looks this many samples ahead, so that neither they nor their 3D boxes are parsed twice.
+        """Lets a caller look this many samples ahead without parsing them or their 3D boxes twice.
 
         `read_labels` keeps each file of 3D boxes in the dict that is returned, by sample and then by sensor and model,
         until the caller deletes it there.
@@ -220,7 +220,7 @@ class Scene:
         return 1e-6 if is_possible or not Provenance.of(self.info).real_dates else None
 
     def speed(self, position: int) -> float | None:
-        """The vehicle's, in metres a second, between the samples on either side; at either end, from this one."""
+        """The vehicle's speed in metres a second, between the samples on either side, or this one at an end."""
         if self.seconds_per_tick is None:
             return None
         around = range(max(position - 1, 0), min(position + 2, len(self)))
@@ -232,7 +232,7 @@ class Scene:
         return math.dist(first[1], last[1]) / ((last[0] - first[0]) * self.seconds_per_tick)
 
     def _vehicle_at(self, position: int) -> tuple[int, Point] | None:
-        """When the vehicle was where."""
+        """The time of a sample, and the vehicle's position then."""
         time, pose = self.peek(position).time, self.world_from_vehicle(position)
         return (time, pose.position) if pose and time is not None else None
 
@@ -295,7 +295,7 @@ class Scene:
         return self._calibrations[key]
 
     def calibration(self, key: str) -> dict[str, Calibration]:
-        """The same for resized images. A camera that has no image under this calibration stays as it is."""
+        """A calibration after `--resize`. A camera that has no image under this calibration stays as it is."""
         if not self.changes.resize:
             return self.stored_calibration(key)
         sensors = dict(self.stored_calibration(key))
@@ -337,7 +337,7 @@ class Scene:
         return Size(image.width, image.height)
 
     def calibration_of(self, datum: Datum) -> Calibration:
-        """It has neither extrinsics nor intrinsics if the sample's calibration lacks the sensor."""
+        """A datum's calibration, which is empty if the sample's calibration file lacks the sensor."""
         return self.calibration(datum.calibration_key).get(datum.sensor.lower()) or Calibration(datum.sensor)
 
     def stored_camera(self, datum: Datum) -> Camera | None:
@@ -366,7 +366,7 @@ class Scene:
         return [kind for kind in kinds if kind.numbering != "none"]
 
     def opaque_ontologies(self) -> dict[Kind, Ontology]:
-        """Those that the scene names for kinds whose classes are not read. No change applies to them."""
+        """The ontologies of kinds whose classes are not read. No change applies to them."""
         named = {self._kind_numbered(number): stem for number, stem in sorted(self.record.ontologies.items()) if stem}
         return {kind: self.ontology_file(stem) for kind, stem in named.items() if kind.numbering == "none"}
 

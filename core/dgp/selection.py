@@ -48,7 +48,7 @@ def _list_paths(paths: str | Names | None) -> str | Names | None:
 
 
 def _normalise(settings: object, **fields: object) -> None:
-    """For a frozen dataclass that is being made."""
+    """Sets fields of a frozen dataclass that is being made."""
     for name, value in fields.items():
         object.__setattr__(settings, name, value)
 
@@ -229,7 +229,7 @@ class SceneRef:
         return changed
 
     def selecting(self, selection: Selection) -> Self:
-        """With this selection, and those of the scene's autolabels that it takes."""
+        """A copy that has this selection, and only the autolabels that the selection takes."""
         found = self.listing.autolabels if self.listing else self.autolabels
         autolabels = tuple(item for item in found if selection.takes_model(item[0]))
         return self.replace(selection=selection, autolabels=autolabels)

@@ -1,4 +1,4 @@
-"""From a SOURCE to the list of its scenes.
+"""Finds the scenes of a SOURCE.
 
 Scene files are opened only where their names leave a doubt, as when saving a scene again has left two versions of it in
 one folder.
@@ -190,7 +190,7 @@ def _identify(url: str) -> IdentifiedFile:
 
 
 def _identify_found(url: str, root: str) -> IdentifiedFile:
-    """The same for a file that the user did not name. A parser's complaint quotes it, so a link must not get one."""
+    """Identifies a file that the user did not name. A parser's error would quote a linked file from outside."""
     try:
         return _identify(url)
     except DataError as error:
@@ -198,7 +198,7 @@ def _identify_found(url: str, root: str) -> IdentifiedFile:
 
 
 def identify_value(value: object, url: str, unknown: list[str] | None = None) -> IdentifiedFile:
-    """The same for a file's JSON value. An index's unknown fields are added to `unknown`."""
+    """Identifies a file from its JSON value. An index's unknown fields are added to `unknown`."""
     keys = {fold(key): item for key, item in value.items()} if isinstance(value, dict) else {}
     if "scenesplits" in keys:
         index = from_json("dgp.proto.SceneDataset", value, url, unknown)

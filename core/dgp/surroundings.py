@@ -44,7 +44,7 @@ def read_agents(scene: Scene) -> Iterator[AgentGroup]:
 
 
 def agent_ontologies(scene: Scene) -> Iterator[Ontology]:
-    """Without reading any track."""
+    """The ontologies of the scene's agents. No track is read."""
     for url in scene.ref.agent_groups or ():
         with scene.guard("agents"):
             yield from map(
@@ -85,7 +85,7 @@ class _GroupReader:
         )
 
     def _named_file(self, path: str, message: str) -> Record:
-        """It is empty if there is none, or it is bad."""
+        """The record in a file that the group names. It is empty if there is no file, or the file is bad."""
         if path:
             with self._scene.guard("agents"):
                 return self._scene.read_record(message, self._scene.url(path), "agents")
@@ -97,7 +97,7 @@ class _GroupReader:
         return AgentTrack(track.instance_id, track.class_id, ontology, snapshots, track.metadata or {})
 
     def _snapshots(self, holder: Record, slice_id: Record | None = None) -> list[Snapshot]:
-        """Those of a track or a slice."""
+        """The snapshots of a track or a slice."""
         stored = (s for s in holder.agent_snapshots if s.has("agent_snapshot_3D") or s.has("agent_snapshot_2D"))
         return [self._snapshot(s, s.slice_id if s.has("slice_id") or slice_id is None else slice_id) for s in stored]
 
@@ -124,7 +124,7 @@ def _named(names: dict[int, str], number: int) -> str:
 
 
 def read_maps(scene: Scene) -> Iterator[SceneMap]:
-    """Those that are bad are reported and left out."""
+    """Maps that are bad are reported and left out."""
     for url in scene.ref.maps:
         with scene.guard("map"):
             record = scene.read_record("SceneMap", url, "map")

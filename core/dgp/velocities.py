@@ -78,7 +78,7 @@ def _is_placed(item: Datum | Labels) -> bool:
 
 
 class BoxVelocities:
-    """For the boxes of one scene, whose samples should be asked for in order, and before the position `stop`.
+    """Follows the boxes of one scene, whose samples should be asked for in order, and before the position `stop`.
 
     Tracks come from the stored files of the sensors that own the labels, so that neither the selection of sensors nor
     a class map changes a velocity. A sample that is excluded, or in another split, counts as not labelled.
@@ -96,7 +96,7 @@ class BoxVelocities:
         return velocities_of(LabelBatch([labels]), [datum.sample], [self.tracks(datum.sample, labels.model)]).T
 
     def tracks(self, position: int, model: str) -> TrackVelocities:
-        """They are worked out for several samples at a time, starting with this one."""
+        """Velocities are worked out for several samples at a time, starting with this one."""
         for passed in [sample for sample in self._kept_files if sample < position]:
             del self._kept_files[passed]
         tracks = self._tracks.get(model)
@@ -161,7 +161,7 @@ class BoxVelocities:
         return np.array([0 if scene.ref.choice.bars(at) else scene.peek(at).time or 0 for at in positions], np.int64)
 
     def _are_too_far(self, times: np.ndarray, others: np.ndarray) -> np.ndarray:
-        """In nuScenes no box is. Its devkit gives no velocity beside a long gap, even if the other box is near."""
+        """Nothing is too far in nuScenes, whose devkit gives no velocity to a box beside a long gap in its track."""
         reach = math.inf if self._is_nuscenes else 2 * _LONGEST_STEP / (self._scene.seconds_per_tick or 1)
         return (times != 0) & (others != 0) & (abs(times - others) > reach)
 
@@ -185,7 +185,7 @@ class BoxVelocities:
                     yield _Observation(position, time, replace(labels, encoded=b""))
 
     def _path(self, datum: Datum, model: str) -> str | None:
-        """Of a datum's 3D boxes: its own, or a model's."""
+        """The stored path of a datum's own 3D boxes, or of a model's."""
         listed = datum.annotations
         if model:
             listed = [(kind, path) for name, kind, path in self._scene.autolabels_of(datum.key) if name == model]

@@ -193,7 +193,7 @@ class Resizing(NamedTuple):
         return np.where(np.isfinite(nearest), nearest, 0).astype(depth.dtype)
 
     def generated_depth(self, depth: SparseDepth) -> SparseDepth:
-        """For depth that was projected at the stored size. Each return goes where a stored map's would."""
+        """Resizes depth that was projected at the stored size. Each return goes where a stored map's would."""
         rows, columns = np.divmod(depth.pixels, depth.width)
         places = _rescaled(columns, depth.width, self.new.width), _rescaled(rows, depth.height, self.new.height)
         return SparseDepth.nearest(np.column_stack(places), depth.values, self.new.height, self.new.width)

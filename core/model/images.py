@@ -133,7 +133,7 @@ class ImageFile:
             self.rgb()
 
     def loaded(self) -> Image.Image:
-        """In Pillow, which forgives some damage."""
+        """The image as Pillow decodes it. Pillow forgives some damage."""
         with _opened(self.encoded, self.url) as image:
             image.load()
             return image

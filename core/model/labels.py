@@ -105,7 +105,7 @@ def split_label_name(name: str) -> tuple[str, str]:
 
 
 def model_asked_for(name: str) -> str:
-    """By `<model>/<key>`, or by `<model>` for all its keys."""
+    """The model in `<model>/<key>`, or in `<model>` alone, which asks for all its keys."""
     return split_label_name(name)[0] or name
 
 
@@ -223,7 +223,7 @@ class Labels:
 
     @property
     def scores(self) -> np.ndarray:
-        """Of each object. It is NaN unless the attribute `score` is a finite number."""
+        """The score of each object. It is NaN unless the attribute `score` is a finite number."""
         try:
             scores = np.array([float(attributes[SCORE]) for attributes in self.attributes])
         except (KeyError, ValueError):
@@ -259,14 +259,14 @@ class LabelBatch:
 
     @cached_property
     def poses(self) -> Poses:
-        """From the sensor of each object to the world."""
+        """The pose in the world of each object's sensor."""
         return Poses.of([labels.pose for labels in self.files]).take(self.places)
 
     def for_each_object(self, flags: Sequence[bool]) -> np.ndarray:
-        """Takes a flag for each file."""
+        """Repeats the flag of each file for each of its objects."""
         return np.array(flags, bool)[self.places]
 
     def values(self) -> Iterator[Values]:
-        """Of each of the kind's columns."""
+        """The values of each of the kind's columns."""
         for group in self.files[0].kind.groups:
             yield from group.values(self)

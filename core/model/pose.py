@@ -165,7 +165,7 @@ class Poses(Pose):
 
     @classmethod
     def of(cls, poses: Sequence[Pose | None]) -> Self:
-        """`None` stands still."""
+        """A pose that is `None` becomes the identity."""
         still = Pose()
         values = np.fromiter(chain.from_iterable([pose or still for pose in poses]), np.float64, 7 * len(poses))
         return cls(*np.ascontiguousarray(values.reshape(-1, 7).T))

@@ -293,7 +293,7 @@ def _identity(box: Box3D, labels: Labels) -> Hashable:
 
 
 def year_of(timestamp: int) -> int:
-    """By years of average length, since `datetime` cannot hold every timestamp."""
+    """It counts years of average length, since `datetime` cannot hold every timestamp."""
     return 1970 + timestamp // _MICROSECONDS_A_YEAR
 
 

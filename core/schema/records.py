@@ -302,7 +302,7 @@ def _field_reader(field: Any) -> tuple[type | None, Reader, object]:
 
 
 def _value_reader(field: Any) -> tuple[type | None, Reader, object]:
-    """The same for one value, which may be an item of a list or a map."""
+    """Like `_field_reader`, for one value, which may be an item of a list or a map."""
     if field.enum_type:
         return None, _enum_reader(field.enum_type), field.enum_type.values[0].name
     if field.message_type:

@@ -87,7 +87,7 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, values: np.ndarray) -> Self:
-        """From the values of a 1-D array, taken about their own mean.
+        """The moments of a 1-D array, taken about their own mean.
 
         Values that are NaN, or so large that their squares could overflow, are left out.
         """
@@ -111,7 +111,7 @@ class Moments(NamedTuple):
 
     @property
     def stddev(self) -> float | None:
-        """Of the population."""
+        """The standard deviation of the population."""
         if not self.n:
             return None
         return math.sqrt(max(self.n * self.squares - self.total**2, 0) / (self.n * _ONE) ** 2)
@@ -121,7 +121,7 @@ Channels = dict[str, Moments]
 
 
 def measure_pixels(pixels: np.ndarray) -> Channels:
-    """From H x W x 3 bytes. numkong sums them exactly, in a third of NumPy's time: a fifth less CPU for `stats`."""
+    """The moments of H x W x 3 bytes. numkong sums them exactly in a third of NumPy's time."""
     rows = pixels.reshape(-1, 3)
     blocks = (rows[start : start + _BLOCK_PIXELS] for start in range(0, len(rows), _BLOCK_PIXELS))
     sums = np.array([[numkong.moments(channel) for channel in block.T] for block in blocks], np.int64)

@@ -40,6 +40,7 @@ TIMESTAMP = Column("timestamp", TIME, "Microseconds, UTC. In a datum's rows it i
 TOKEN = Column("token", TEXT, "The sample's id in the dataset that it was converted from. Null if it had none.")
 SENSOR_TYPE = Column("sensor_type", TEXT, "`image`, `point_cloud`, `radar_point_cloud` or `file_datum`.")
 FILE = Column("file", TEXT, "Path from the dataset's root.")
+METADATA = Column("metadata", TEXT, "The message's metadata as JSON. Null if it has none.")
 URL = Column("url", TEXT, "Where the file is. Set only by `--payloads reference`.")
 ENCODED = Column("encoded", BYTES, "The file's bytes. Null in `index`, and with `--payloads reference`.", bulk=True)
 
@@ -48,7 +49,7 @@ SampleNumber = Annotated[int | None, SAMPLE]
 Sensor = Annotated[str | None, SENSOR]
 Timestamp = Annotated[int | None, TIMESTAMP]
 FilePath = Annotated[str | None, FILE]
-MetadataText = Annotated[str | None, column(TEXT, "The message's metadata as JSON. Null if it has none.")]
+MetadataText = Annotated[str | None, METADATA]
 
 Payloads = Literal["embed", "reference", "none"]
 

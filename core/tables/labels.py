@@ -46,13 +46,13 @@ class Viewpoint(msgspec.Struct, gc=False):
 
 
 class Viewpoints:
-    """Of one scene, whose samples should come in order, and before the position `stop`."""
+    """Makes the viewpoints of one scene, whose samples should come in order, and before the position `stop`."""
 
     def __init__(self, scene: Scene, stop: int | None = None) -> None:
         self._scene, self._velocities = scene, BoxVelocities(scene, stop)
 
     def of(self, sample: Sample, frames: Sequence[Frame]) -> dict[int, Viewpoint]:
-        """By the `id` of their labels."""
+        """The viewpoint of each file of 3D boxes in a sample, by the `id` of its `Labels`."""
         files = [(frame.datum, labels) for frame in frames for labels in frame.labels if labels.kind.key == BOXES_3D]
         if not files:
             return {}
@@ -95,7 +95,7 @@ def object_columns(kind: Kind, autolabel: bool) -> tuple[Column, ...]:
 
 
 def object_values(files: Sequence[Labels], views: Sequence[Viewpoint]) -> Iterator[Values]:
-    """Of `object_columns`, for the objects of each file in turn. Files of 3D boxes need their `views`."""
+    """The values of `object_columns` for the objects of each file in turn. Files of 3D boxes need their `views`."""
     batch = LabelBatch(files)
     yield from batch.values()
     if views:

@@ -22,7 +22,7 @@ from .catalog import ONTOLOGIES
 ClassNames = dict[int, str]
 """The name of each training id."""
 Numbering = dict[str, ClassNames]
-"""By label, which is `<key>` or `<model>/<key>`."""
+"""The class names of each label, which is `<key>` or `<model>/<key>`."""
 
 _COLUMNS = ["scene", "model", "annotation", "contiguous_id", "class_name"]
 _SHIFTS_SHOWN = 20
@@ -50,7 +50,7 @@ def common_numbering(scenes: Mapping[str, Numbering]) -> Numbering:
 
 
 def differing_ontologies(conflict: str, label: str, scenes: Mapping[str, Numbering]) -> DataError:
-    """It advises the `--classes` that drops no class of any label, and has those of this label first."""
+    """The error advises the `--classes` that drops no class of any label, and has those of this label first."""
     names: dict[str, str] = {}
     labels = sorted(
         {each for numbering in scenes.values() for each in numbering}, key=lambda each: (each != label, each)
@@ -115,7 +115,7 @@ def _shifts(before: ClassNames, now: ClassNames) -> Iterator[str]:
 
 
 def stored_training_ids(out: str, manifest: Manifest) -> TrainingIds:
-    """From the table `ontologies`, which every layout of every release has."""
+    """Reads the table `ontologies`, which every layout of every release has."""
     stored = TrainingIds()
     for file in manifest.shards(ONTOLOGIES.name):
         numberings: dict[str, Numbering] = {}
