@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any, Literal, NamedTuple, TypeVar, cast
 
+import msgspec
 import numpy as np
 
 from .. import limits
@@ -225,8 +226,8 @@ class Labels:
     def scores(self) -> np.ndarray:
         """The score of each object. It is NaN unless the attribute `score` is a finite number."""
         try:
-            scores = np.array([float(attributes[SCORE]) for attributes in self.attributes])
-        except (KeyError, ValueError):
+            scores = np.array(msgspec.convert([each[SCORE] for each in self.attributes], list[float], strict=False))
+        except (KeyError, msgspec.ValidationError):
             scores = np.array(list(map(stated_score, self.attributes)), float)
         return np.where(np.isfinite(scores), scores, np.nan)
 
