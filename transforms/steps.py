@@ -177,7 +177,7 @@ class Gather(beam.PTransform):
     ) -> None:
         super().__init__()
         self._empty = empty
-        self._of = of or (_collected if empty is Collected else _itself)
+        self._of = of or (lambda element: [Collected([element]) if empty is Collected else element])
 
     def expand(self, input_or_inputs: PCollection) -> PCollection:
         empty, of = self._empty, self._of
@@ -192,11 +192,3 @@ class Gather(beam.PTransform):
         joined = keyed[0] if len(keyed) == 1 else tuple(keyed) | beam.Flatten()
         merge = FlatMap(lambda group: [empty().merge(group[1])]).with_output_types(type_)
         return joined | beam.GroupByKey() | "Merge all" >> merge
-
-
-def _collected(element: object) -> list[Collected]:
-    return [Collected([element])]
-
-
-def _itself(element: Mergeable) -> list[Mergeable]:
-    return [element]

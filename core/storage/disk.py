@@ -232,6 +232,7 @@ class Disk(Backend):
                 draft.close()
             for url, draft in drafts.items():
                 _move(draft.name, url)
+            stack.pop_all()
 
     def discard(self, draft: BinaryIO) -> None:
         super().discard(draft)
@@ -324,9 +325,12 @@ def _uncache(file: BinaryIO) -> None:
 
 
 def _move(source: str, target: str) -> None:
-    os.lstat(source)  # Without a source, no folder is made for it.
     folder = os.path.dirname(target)
-    _in_folder(folder, lambda: os.replace(source, target))
+    try:
+        os.replace(source, target)
+    except FileNotFoundError:
+        os.lstat(source)  # Without a source, no folder is made for it.
+        _in_folder(folder, lambda: os.replace(source, target))
     _sync_folder(folder)
 
 
@@ -356,12 +360,12 @@ def _sync_folder(folder: str) -> None:
 
 
 def _in_folder(folder: str, create: Callable[[], T]) -> T:
-    """Makes a folder and then a file in it; again, if another worker has removed the empty folder in between."""
-    for _ in range(_FOLDER_ATTEMPTS - 1):
+    """Creates a file, and its folder if need be. Another worker may remove the empty folder in between."""
+    for _ in range(_FOLDER_ATTEMPTS):
+        with suppress(FileNotFoundError):
+            return create()
         with suppress(FileNotFoundError):
             _make_folder(folder)
-            return create()
-    _make_folder(folder)
     return create()
 
 

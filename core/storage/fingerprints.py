@@ -20,13 +20,13 @@ from .backend import Entry
 from .disk import file_at
 from .links import RealPaths
 
-_HASH_BYTES = 5  # A plan holds one for each file. Among a scene's 10,000, a stranger passes once in 100 million.
+_HASH_BYTES = 5  # A plan holds one for each file. Among a scene's 10,000, another matches once in 100 million.
 _FILES_WORTH_A_LISTING = 4
 _FOLDERS_KEPT = 256
 
 
 def version_of(entry: Entry | None) -> str:
-    """Changes whenever a file may have, or comes or goes: so every time, where storage gives it no version."""
+    """A string that differs whenever the file may have changed. Where storage keeps no versions, it always differs."""
     if entry is None:
         return ""
     return f"{entry.size}:{entry.version or (uuid.uuid4().hex if entry.size else '')}"

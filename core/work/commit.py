@@ -44,9 +44,9 @@ Batch = bytes
 
 
 class Commit(msgspec.Struct):
-    """A commit that has begun; or, if its status is not `committed`, one that was refused and has nothing to do.
+    """What is left to do of a commit. If its status is not `committed`, it was refused, and nothing is left.
 
-    `to_publish` may move in any order. `in_turn` then move one by one, and end with the manifest.
+    The files `to_publish` may move in any order. Those `in_turn` then move one by one, with the manifest last.
     """
 
     status: Status
@@ -57,12 +57,11 @@ class Commit(msgspec.Struct):
 
 
 def begin_commit(pending: PendingCommit, spec: OutputSpec, run: Run) -> Commit:
-    """Stages the manifest too, so that a full disk is met before the earlier result is touched."""
-    summary = [*require_lease(run).notes, *pending.summary]
-    documents = spec.describe(pending.files) if spec.describe and pending.files else {}
-    files = {*pending.files, *(stage_bytes(run, path, data) for path, data in documents.items())}
-    pending = msgspec.structs.replace(pending, files=sorted(files), summary=summary)
-    del files
+    """Decides whether the result may be committed, and if so writes `_INCOMPLETE` and lists what must change.
+
+    The manifest is staged first, so that a full disk shows before the earlier result is touched.
+    """
+    pending = _completed(pending, spec, run)
     if (verdict := pending.verdict()) and verdict.refuses:
         return Commit(Status(run.id, verdict.status, verdict.message))
     manifest = _stage_manifest(pending, spec, run)
@@ -85,7 +84,7 @@ def begin_commit(pending: PendingCommit, spec: OutputSpec, run: Run) -> Commit:
         return lease.switched == manifest.sha256
 
     _move([journal], run, unless=is_late)
-    # No receipt may outlive the contents that it names, and under a fixed name they are about to be replaced.
+    # A receipt must not outlive the files that it names, and those with fixed names are about to be replaced.
     outdated = [path for folder in (RECEIPTS, COMPACTION) for path in _work_files(run, folder) if path not in keep]
     _delete(outdated, run)
 
@@ -102,6 +101,14 @@ def begin_commit(pending: PendingCommit, spec: OutputSpec, run: Run) -> Commit:
         to_sweep=list(map(compress, chunked([*sorted(staged - keep), *stale], _BATCH_FILES))),
         rerun=None if status.status else _rerun(pending, spec, run),
     )
+
+
+def _completed(pending: PendingCommit, spec: OutputSpec, run: Run) -> PendingCommit:
+    """Adds the source's notes and the documents that describe the other files, and sorts the files by path."""
+    summary = [*require_lease(run).notes, *pending.summary]
+    documents = spec.describe(pending.files) if spec.describe and pending.files else {}
+    files = {*pending.files, *(stage_bytes(run, path, data) for path, data in documents.items())}
+    return msgspec.structs.replace(pending, files=sorted(files), summary=summary)
 
 
 def _rerun(pending: PendingCommit, spec: OutputSpec, run: Run) -> Rerun:
@@ -131,7 +138,7 @@ def _judge(pending: PendingCommit, spec: OutputSpec, run: Run) -> tuple[Status, 
 
 
 def _refuse_to_replace(earlier: Manifest | None, pending: PendingCommit, spec: OutputSpec, run: Run) -> Verdict | None:
-    """What planning checked, again: inputs may have proved unreadable, and another run may have committed since."""
+    """Repeats the checks of planning, since inputs may have proved unreadable, or another run may have committed."""
     if earlier is None:
         return None
     error = configuration_error(run, "a result", earlier.binding, require_lease(run).binding)
@@ -156,7 +163,7 @@ def _stage_manifest(pending: PendingCommit, spec: OutputSpec, run: Run) -> File:
 
 
 def _stage_journal(files: list[File], replaced: set[str], stale: list[str], run: Run) -> File:
-    """It lists the files that stay where they are too, since only an earlier journal may have had them."""
+    """The journal also lists the files that do not move, as the journal it replaces may be their only record."""
     hashes = {file.path: file.sha256 for file in files if not (file.path in replaced or is_shard(file.path))}
     journal = Journal.of(run.id, require_lease(run).binding, [*(file.path for file in files), *stale], hashes)
     return _stage_list(INCOMPLETE, journal, run)
@@ -184,7 +191,7 @@ def _work_files(run: Run, folder: str) -> Iterator[str]:
 
 
 def _to_move(files: list[File], ours: dict[str, str], staged: set[str], run: Run) -> list[File]:
-    """The files that are staged, and those in place whose contents nothing vouches for: `publish` checks them."""
+    """The files that are staged, and those in place whose contents are not on record, which `publish` will check."""
     present = sizes_in(run.out, (file.path for file in files))
     moving = []
     for file in files:
@@ -254,7 +261,7 @@ def sweep(batch: Batch, run: Run) -> None:
 
 
 def finish_commit(commit: Commit, run: Run) -> Status:
-    """Follows the last batch that is swept."""
+    """Removes `_INCOMPLETE` and records the status. It must wait until every batch is swept."""
     ended = commit.status
     if ended.committed:
         _delete([INCOMPLETE], run)

@@ -78,7 +78,7 @@ class Status(msgspec.Struct):
 
 @contextmanager
 def commit_lock(run: Run, shared: bool) -> Iterator[None]:
-    """On disk, keeps a write of the lease apart from the changes of a commit's workers, who share the lock."""
+    """On disk, a commit's workers share this lock while they change OUT, and a writer of the lease holds it alone."""
     if not storage.urls.is_local(run.out):
         yield
         return
@@ -89,9 +89,9 @@ def commit_lock(run: Run, shared: bool) -> Iterator[None]:
 
 
 def take_lease(run: Run, binding: Options, origin: Origin) -> None:
-    """A second attempt keeps the lease, and never takes it back from a newer run.
+    """Makes this run the one that may change OUT. A second attempt never takes the lease back from a newer run.
 
-    A run that its runner has restarted stops here if it had reached a verdict.
+    A run that its runner has restarted stops here if it had already failed on its data or its settings.
     """
 
     def taken(lease: Lease | None) -> Lease:

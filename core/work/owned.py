@@ -84,7 +84,7 @@ def is_shard(path: str) -> bool:
 
 
 def recover_shards(out: str, wanted: Collection[str]) -> dict[str, str]:
-    """Stands in for a lost manifest: the other files in the folders of these shards whose names hold their own hash."""
+    """Finds the earlier shards without a manifest: the files beside the `wanted` whose names hold their own hash."""
     folders = sorted({posixpath.dirname(path) for path in wanted if is_shard(path)})
     found = (f"{folder}/{entry.path}" for folder in folders for entry in storage.list_files(urls.join(out, folder)))
     others = [path for path in found if path not in wanted and is_shard(path)]
@@ -108,7 +108,7 @@ def sizes_in(out: str, paths: Iterable[str]) -> dict[str, int]:
 
 
 def _top_folder(path: str) -> str:
-    """With its slash, or empty for a file at the top."""
+    """The first folder of a path, with its slash. It is empty for a file at the top."""
     return path[: path.find("/") + 1]
 
 
@@ -147,7 +147,7 @@ def _unfinished_configuration(run: Run) -> Options:
 
 
 def has_lost_manifest(out: str) -> bool:
-    """Of an OUT of ours that has no manifest that can be read: whether it once had."""
+    """Whether an OUT of ours, which has no readable manifest, once had one."""
     return bool(storage.stat(urls.join(out, MANIFEST)) or last_finished(out))
 
 
@@ -169,8 +169,7 @@ def _require_no_input(reads: list[str], run: Run, manifest: Manifest) -> None:
     listed, out = {file.path for file in manifest.files}, real(run.out)
     for url in reads:
         path = urls.relative(real(url), out)
-        is_inside = urls.is_within(real(url), out)
-        if is_inside and (path == "." or any(_takes_in(path, file) for file in listed)):
+        if urls.is_within(real(url), out) and (path == "." or any(_takes_in(path, file) for file in listed)):
             raise UsageError(f"writing to {run.out} would delete {url}, which this job reads; choose another folder")
 
 

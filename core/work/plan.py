@@ -54,7 +54,7 @@ def preflight(job: Job[R, In, Part, Result], run: Run) -> None:
 
 
 def take_inventory(refs: Sequence[R], work: Work[R, In, Part, Result]) -> list[Inventory[In]]:
-    """A reference that comes twice counts once."""
+    """Turns references into batches of inputs. A reference that comes twice counts once."""
     origin = refs[0].origin
     if other := next((ref for ref in refs if ref.origin != origin), None):
         pair = f"{refs[0].name} of {origin.source} and {other.name} of {other.origin.source}"
@@ -103,6 +103,7 @@ def start_work(plan: Plan[In], work: Work[R, In, Part, Result], run: Run) -> lis
 
 
 def preview(job: Job[R, In, Part, Result], run: Run) -> str:
+    """The text of `--dry-run`: what the run would read, reuse and delete."""
     work, spec = job.work, job.work.spec()
     origin, _, units = plan_here(job, run)
     receipts = [valid_receipt(unit, fingerprint_of(unit, work), run) for unit in units]

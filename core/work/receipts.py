@@ -48,9 +48,9 @@ def result_version(work: str) -> str:
 
 
 class Receipt(msgspec.Struct, kw_only=True):
-    """What came of a unit.
+    """The record of a unit that is done.
 
-    `dependencies` has the versions of the files that it read and its inputs' fingerprints lack, absent ones included.
+    `dependencies` has the version of each file that it read or found absent, unless its inputs' fingerprints have it.
     `result` is the job's `Part` for a piece, and otherwise its `Result`, as JSON.
     """
 
@@ -69,7 +69,7 @@ class Receipt(msgspec.Struct, kw_only=True):
 
 
 class Done(msgspec.Struct, Generic[In_co]):
-    """A unit with its receipt: all that crosses a shuffle."""
+    """A unit with its receipt. Nothing else of a unit's work crosses a shuffle."""
 
     unit: Unit[In_co]
     receipt: Receipt

@@ -55,7 +55,7 @@ def _no_table(name: str) -> Table:
 
 
 class OutputSpec(msgspec.Struct, frozen=True, kw_only=True):
-    """The job's side of an OUT. Its functions must be importable from `core`.
+    """What a job says about its output. Its functions must be importable from `core`.
 
     Attributes:
         job: Its name in manifests and messages.
@@ -63,11 +63,11 @@ class OutputSpec(msgspec.Struct, frozen=True, kw_only=True):
         reads: What workers read besides the source.
         binding: The output's configuration: the settings that a later run must match, by the name of their option.
         settings: All that changes a unit's result apart from its inputs. It goes into fingerprints and the manifest.
-        tables: Those that get a shard even if they have no rows.
-        table_named: Gives one of those, or one that a unit opened.
+        tables: The tables that get a shard even if they have no rows.
+        table_named: Gives one of those tables by its name, or any that a unit opened.
         shard_size: The bytes that a table's shards aim at.
         unit_size: The cost that a unit aims at.
-        describe: Gives documents, by their paths, that tell of all the other files of a result.
+        describe: Takes the files of a result, and gives the documents that describe them, by path.
         on_reported: Called last of all, once a run is committed and its verdict has been told. It may be repeated.
     """
 
@@ -85,7 +85,7 @@ class OutputSpec(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Origin(msgspec.Struct, frozen=True):
-    """The source's side of an OUT, which adds to that of the `OutputSpec`. `notes` are lines for the run's summary."""
+    """What a source adds to the `OutputSpec` fields of the same names. `notes` are lines for the run's summary."""
 
     source: str
     reads: tuple[str, ...] = ()
@@ -119,13 +119,15 @@ def find_failure(text: str) -> tuple[int, str] | None:
 
 
 class Planned(NamedTuple):
+    """The work is about to start, on this number of inputs and bytes."""
+
     noun: str
     inputs: int
     size: int
 
 
 class Advanced(NamedTuple):
-    """`inputs` is a fraction for a piece."""
+    """A unit is done. `inputs` is a fraction if the unit is a piece of an input."""
 
     inputs: float
     size: int

@@ -40,7 +40,7 @@ class Input(msgspec.Struct, frozen=True, kw_only=True):
         return self.name, self.splits
 
     def identity(self) -> object:
-        """All of it that decides a result, for its unit's fingerprint. A subclass adds its own fields."""
+        """The values that decide its result, for its unit's fingerprint. A subclass adds its own fields."""
         return self.name, self.splits, self.root, self.fingerprint.digest
 
 
@@ -66,7 +66,7 @@ class Unit(msgspec.Struct, Generic[In_co], frozen=True):
 
     @property
     def place(self) -> InputKey:
-        """What the pieces of an input have in common, and no other unit has."""
+        """A key that a unit shares only with the other pieces of its input."""
         return self.inputs[0].key
 
     @property
@@ -85,10 +85,10 @@ class Unit(msgspec.Struct, Generic[In_co], frozen=True):
 def stable_groups(
     items: Iterable[T], target: int, weight_of: Callable[[T], int], name_of: Callable[[T], object]
 ) -> Iterator[list[T]]:
-    """Runs of the items, each of half the target to one and a half, where the items allow.
+    """Divides the items, in order, into groups that weigh between half the target and one and a half times it.
 
-    Once a group is half full, each item ends it with a chance that follows its weight. The dice are the hash of its
-    name, so groups that a change has disturbed soon fall back into step.
+    Once a group is half full, the hash of each item's name decides whether it ends the group, and a heavier item is
+    more likely to. So when an item is added or removed, only the groups near it change.
     """
     group: list[T] = []
     total = 0

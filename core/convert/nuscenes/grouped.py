@@ -9,7 +9,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate, chain, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -25,6 +25,8 @@ from ...work.units import digest
 from . import rows
 from .rows import Row, SceneRows, Stray
 from .tables import ROW_TYPES, Tables
+
+T = TypeVar("T")
 
 _FOLDER = f"{WORK}/scenes"
 _INDEX = "index.json"
@@ -45,6 +47,13 @@ class _Index(msgspec.Struct):
 
     stamp: str
     keys: dict[str, str]
+
+
+class _StoredScene(msgspec.Struct):
+    """A scene's rows, and the paths of the files that they name. Each is compressed, so a rerun can skip the rows."""
+
+    rows: bytes
+    paths: bytes
 
 
 class Grouping(NamedTuple):
@@ -76,7 +85,7 @@ class Grouping(NamedTuple):
 def stamp_of(tables: Tables, selection: Selection, sweeps: bool) -> str:
     """It changes whenever the rows of a scene may."""
     versions = [version(tables.url(row_type.table)) for row_type in ROW_TYPES]
-    fields = [row_type.__struct_fields__ for row_type in (*ROW_TYPES, SceneRows)]
+    fields = [row_type.__struct_fields__ for row_type in (*ROW_TYPES, SceneRows, _StoredScene)]
     return digest([tables, selection, sweeps, versions, fields, tables.moved_folders()])
 
 
@@ -112,14 +121,21 @@ def store_scene(batches: Sequence[Batch], run: Run) -> tuple[str, str]:
     )
     merged = SceneRows.merged(decompress(part, SceneRows) for part in parts)
     key = hashlib.sha256(msgspec.msgpack.encode(merged)).hexdigest()
-    _write(key, compress(merged), run)
+    _write(key, msgspec.msgpack.encode(_StoredScene(compress(merged), compress(merged.paths()))), run)
     return batches[0].scene, key
 
 
 def load_scene(key: str, out: str) -> SceneRows:
-    url = _url(out, key)
+    return _load(_url(out, key), lambda stored: decompress(stored.rows, SceneRows))
+
+
+def load_paths(key: str, out: str) -> list[str]:
+    return _load(_url(out, key), lambda stored: decompress(stored.paths, list[str]))
+
+
+def _load(url: str, part_of: Callable[[_StoredScene], T]) -> T:
     try:
-        return decompress(storage.read(url), SceneRows)
+        return part_of(msgspec.msgpack.decode(storage.read(url), type=_StoredScene))
     except MissingFileError:
         raise RunError(f"{url} is gone, or the tables changed during the run; run the job again") from None
     except (msgspec.DecodeError, zlib.error) as error:

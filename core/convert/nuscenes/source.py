@@ -17,7 +17,7 @@ from ...work.units import digest
 from ..outline import SceneOutline, SourceFiles
 from ..source import ForeignScene, ForeignSource, split_named
 from . import rows
-from .grouped import Grouping, load_scene, stamp_of, stored_keys
+from .grouped import Grouping, load_paths, load_scene, stamp_of, stored_keys
 from .scene import JoinedScene
 from .tables import DESCRIPTIVE, Tables
 
@@ -137,7 +137,7 @@ class NuScenesSource(ForeignSource, kw_only=True):
     def _fingerprinted(self, refs: Sequence[ForeignScene], keys: Mapping[str, str], out: str) -> list[ForeignScene]:
         lookup, files, scenes = Lookup(), SourceFiles(self._tables.root, self.allow_roots), []
         for scene in refs:
-            named = files.urls(load_scene(key := keys[scene.key], out).paths())
+            named = files.urls(load_paths(key := keys[scene.key], out))
             entries = lookup.entries(named)
             fingerprint = Fingerprint.of(zip(named, entries, strict=True), also=digest([key, self.tables]))
             size = sum(entry.size for entry in entries if entry)
