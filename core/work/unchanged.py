@@ -1,7 +1,4 @@
-"""Ends a rerun that has nothing to do before its graph is built, since starting Beam would be most of its cost.
-
-It plans as the graph does, and writes only the lease and the status. If anything differs, the graph runs as usual.
-"""
+"""Ends a rerun that has nothing to do before its graph is built, since starting Beam would be most of its cost."""
 
 from contextlib import suppress
 
@@ -20,7 +17,10 @@ from .units import In
 
 
 def finish_if_unchanged(job: Job[R, In, Part, Result], run: Run) -> Status | None:
-    """Gives the run's status if OUT already holds its result, and `None` if the graph has to run."""
+    """Gives the run's status if OUT already holds its result, and `None` if the graph has to run.
+
+    It plans as the graph does, and writes only the lease and the status.
+    """
     is_local = run.workers and all(map(urls.is_local, [run.out, *job.inputs.locations()]))
     if run.full or not is_local:
         return None
