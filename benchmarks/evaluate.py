@@ -2,6 +2,10 @@
 
     PYTHONPATH=tests python benchmarks/evaluate.py [SCENES]
 
+Both sides run from their files to their figures in a process of their own, and start-up counts. The devkit reads
+nuScenes' tables and `evaluate` their conversion, which is not timed. Only `evaluate` also writes tables, suspects and a
+report. The targets are for CPU time, although the peers use one core and `evaluate` has two workers.
+
 It needs about 3 GB of disk, and the devkit 6 GB of memory. It exits with 1 if a target is missed.
 """
 

@@ -5,11 +5,12 @@ import os
 import apache_beam as beam
 
 from ..core.dgp.selection import SceneRef
-from ..core.diff.job import ComparedScene, Differences, DiffJob
+from ..core.diff.job import ComparedScene, DiffJob
 from ..core.evaluate.documents import write_evaluation
 from ..core.evaluate.inputs import EvaluatedScene
-from ..core.evaluate.job import Batch, Evaluated, EvaluateWork
+from ..core.evaluate.job import Batch, EvaluateWork, SceneScore
 from ..core.model.changes import NO_CHANGES, Changes
+from ..core.stats.tally import Tally
 from ..core.work.lease import Status
 from ..core.work.run import Run
 from .steps import Collected, Gather, PCollection, Step
@@ -18,7 +19,7 @@ from .work import Out, Writer
 
 @beam.typehints.with_input_types(SceneRef)
 @beam.typehints.with_output_types(Status)
-class WriteEvaluation(Writer[SceneRef, EvaluatedScene, list[Batch], Evaluated]):
+class WriteEvaluation(Writer[SceneRef, EvaluatedScene, list[Batch], list[SceneScore]]):
     """`SceneRef` in, one `Status` out. Writes what `evaluate` does, for a `model` or a nuScenes `results` file."""
 
     def __init__(
@@ -32,12 +33,10 @@ class WriteEvaluation(Writer[SceneRef, EvaluatedScene, list[Batch], Evaluated]):
         super().__init__(EvaluateWork(model=model, results=os.fspath(results or "") or None, changes=changes), out)
 
     def finalize(self, done: PCollection) -> PCollection:
-        work, run = self._work, self._run
-        results = done | Gather(of=lambda each: [Collected([*each.results(work), *(i.ref for i in each.unit.inputs)])])
-        return results | "Write" >> Step(write_evaluation, run, run)
+        return done | Gather() | "Write" >> Step(write_evaluation, self._run, self._work, self._run)
 
 
-class WriteChanges(Writer[ComparedScene, ComparedScene, Differences, Differences]):
+class WriteChanges(Writer[ComparedScene, ComparedScene, Tally, Tally]):
     """The scenes of a job's two indices in, one `Status` out. Writes what `diff` does."""
 
     def __init__(self, job: DiffJob, run: Run) -> None:
@@ -46,4 +45,4 @@ class WriteChanges(Writer[ComparedScene, ComparedScene, Differences, Differences
 
     def finalize(self, done: PCollection) -> PCollection:
         job, run = self._job, self._run
-        return done | Gather(Differences, of=lambda each: each.results(job)) | "Write" >> Step(job.finalize, run, run)
+        return done | Gather(of=lambda each: [Collected(each.results(job))]) | "Write" >> Step(job.finalize, run, run)

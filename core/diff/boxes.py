@@ -181,7 +181,7 @@ class ComparedBoxes:
         fields = {name: self.rows[name].take(shown).to_pylist() for name in ("pair", "sensor", "instance_id")}
         fields["class_name"] = self.names.take(shown).to_pylist()
         for side, boxes in sides.items():
-            fields[f"{side}_box"] = by_row(box_columns(self.geometry[boxes]))
+            fields[f"{side}_box"] = by_row(box_columns(self.geometry[boxes]).values())
             fields[side] = self.names.take(boxes).to_pylist()
         if change == "edited":
             details = self.rows.select([name for name in _DETAILS if name in self.rows.column_names])

@@ -1,15 +1,14 @@
 """The job `diff`. A unit compares a few scenes, and reads only the row groups that may hold them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Self
-
-import msgspec
 
 from ..audit.documents import code_span
 from ..errors import UsageError
 from ..limits import MB
 from ..options import as_typed
+from ..stats.tally import Tally, add, merge
 from ..storage.fingerprints import Fingerprint
 from ..tables.listed import parquet_tables
 from ..work.job import Work
@@ -35,27 +34,17 @@ class ComparedScene(Input, frozen=True, kw_only=True):
     origin: Origin
 
 
-class Differences(msgspec.Struct):
-    """Counts, by a tab-separated key. `boxes` are by annotation key, class, and change or `old` or `new`."""
+class DiffJob(Work[ComparedScene, ComparedScene, Tally, Tally], kw_only=True):
+    """It is its own source of inputs, and its own work.
 
-    boxes: dict[str, int] = {}
-    others: dict[str, int] = {}
-    scenes: dict[str, int] = {}
-
-    def merge(self, others: Iterable["Differences"]) -> Self:
-        for other in others:
-            for own, more in zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True):
-                own.update({key: own.get(key, 0) + number for key, number in more.items()})
-        return self
-
-
-class DiffJob(Work[ComparedScene, ComparedScene, Differences, Differences], kw_only=True):
-    """It is its own source of inputs, and its own work."""
+    Its result counts changes by `scenes`, and `others` than those of boxes by item and change. Under an annotation key
+    it counts boxes by class, and then by change or as `old` or `new`.
+    """
 
     old: StoredIndex
     new: StoredIndex
 
-    part_type = result_type = Differences
+    part_type = result_type = Tally
 
     @property
     def inputs(self) -> Self:
@@ -109,7 +98,7 @@ class DiffJob(Work[ComparedScene, ComparedScene, Differences, Differences], kw_o
     def as_input(self, ref: ComparedScene) -> ComparedScene:
         return ref
 
-    def do(self, unit: Unit[ComparedScene], space: Workspace) -> Differences:
+    def do(self, unit: Unit[ComparedScene], space: Workspace) -> Tally:
         sides = {
             "old": self.old._replace(scenes={item.name: item.old_splits for item in unit.inputs}, counted=space.files),
             "new": self.new._replace(scenes={item.name: item.new_splits for item in unit.inputs}, counted=space.files),
@@ -117,25 +106,26 @@ class DiffJob(Work[ComparedScene, ComparedScene, Differences, Differences], kw_o
         was, now = map(read_scenes, sides.values())
         pairs = {name: pair_samples(name, was[name], now[name]) for name in was}
         changes = [each for name in was for each in compare_scene(name, was[name], now[name], pairs[name])]
-        every_pair, boxes = [pair for own in pairs.values() for pair in own], Counter[str]()
+        every_pair, found = [pair for own in pairs.values() for pair in own], Tally()
         for key in BOXES:
             if parts := [rows for side, index in sides.items() for rows in read_boxes(index, key, every_pair, side)]:
                 compared = ComparedBoxes(key, parts, every_pair)
                 changes += compared.changes()
                 for side in sides:
-                    boxes.update({f"{key}\t{name}\t{side}": n for name, n in compared.totals(side == "new").items()})
+                    add(found, {key: {name: {side: n} for name, n in compared.totals(side == "new").items()}})
         space.table(CHANGES).add(sorted(changes, key=_order))
         space.samples += len(every_pair)
-        # A box that has changed class is counted under the class that it had.
-        boxes.update(f"{each.annotation}\t{_class_of(each)}\t{each.change}" for each in changes if each.item == "box")
-        others = Counter(f"{each.item}\t{each.change}" for each in changes if each.item != "box")
-        return Differences(dict(boxes), dict(others), dict(Counter(each.scene for each in changes)))
+        for each in changes:
+            name = each.old if each.change == "reclassified" else each.class_name  # The class that it had.
+            group, item = (str(each.annotation), name) if each.item == "box" else ("others", each.item)
+            add(found, {"scenes": {each.scene: 1}, group: {item: {each.change: 1}}})
+        return found
 
-    def join(self, unit: Unit[ComparedScene], parts: list[Differences], space: Workspace) -> Differences:
-        return Differences().merge(parts)
+    def join(self, unit: Unit[ComparedScene], parts: list[Tally], space: Workspace) -> Tally:
+        return merge(parts)
 
-    def finalize(self, found: Differences, run: Run) -> PendingCommit:
-        lines = [*_summary(found), *self._limits()]
+    def finalize(self, parts: list[Tally], run: Run) -> PendingCommit:
+        lines = [*_summary(merge(parts)), *self._limits()]
         return PendingCommit(
             files=[stage_bytes(run, "summary.md", "\n".join([*lines, ""]).encode())], summary=["\n".join(lines)]
         )
@@ -158,34 +148,20 @@ def _order(each: Change) -> tuple[str, int, int]:
     return each.scene, -1 if each.sample is None else each.sample, -1 if each.old_sample is None else each.old_sample
 
 
-def _class_of(each: Change) -> str | None:
-    return each.old if each.change == "reclassified" else each.class_name
-
-
-def _summary(found: Differences) -> Iterator[str]:
+def _summary(found: Tally) -> Iterator[str]:
     """Markdown that is also read in a terminal."""
-    total = sum(found.scenes.values())
-    yield f"{count(total, 'change')} in {count(len(found.scenes), 'scene')}." if total else "No changes."
-    if found.others:
-        listed = ((*key.split("\t"), number) for key, number in sorted(found.others.items()))
-        yield "\n" + "\n".join(f"- {_counted(number, item)} {change}" for item, change, number in listed)
+    scenes = found.get("scenes", {})
+    yield f"{count(sum(scenes.values()), 'change')} in {count(len(scenes), 'scene')}." if scenes else "No changes."
+    if others := sorted((item, *each) for item, own in found.get("others", {}).items() for each in own.items()):
+        yield "\n" + "\n".join(f"- {count(number, item)} {change}" for item, change, number in others)
     for key in BOXES:
-        by_class: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for path, number in sorted(found.boxes.items()):
-            if path.startswith(f"{key}\t"):
-                name, _, column = path.removeprefix(f"{key}\t").rpartition("\t")
-                by_class[name][column] = number
-        yield from _table(key, by_class)
-    if len(found.scenes) > 1:
-        most = sorted(found.scenes.items(), key=lambda item: (-item[1], item[0]))[:_MOST_SCENES]
+        yield from _table(key, {name: Counter(own) for name, own in sorted(found.get(key, {}).items())})
+    if len(scenes) > 1:
+        most = sorted(scenes.items(), key=lambda item: (-item[1], item[0]))[:_MOST_SCENES]
         yield "\nMost changed: " + ", ".join(f"{code_span(name)} ({number:,})" for name, number in most) + "."
 
 
-def _counted(number: int, item: str) -> str:
-    return f"{number:,} classes" if item == "class" and number != 1 else count(number, item)
-
-
-def _table(key: str, by_class: Mapping[str, Counter[str]]) -> Iterator[str]:
+def _table(key: str, by_class: dict[str, Counter[str]]) -> Iterator[str]:
     """Has the classes that have changed most, and the sums of all."""
     sizes = {
         name: sum(own[change] for change in _OF_BOXES) or abs(own["new"] - own["old"]) for name, own in by_class.items()
@@ -202,4 +178,4 @@ def _table(key: str, by_class: Mapping[str, Counter[str]]) -> Iterator[str]:
     for name, *cells in rows:
         yield f"| {' | '.join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])])} |"
     if more := len(names[_MOST_CLASSES:]):
-        yield f"\nThe last row includes {_counted(more, 'class')} with fewer changes."
+        yield f"\nThe last row includes {count(more, 'class')} with fewer changes."

@@ -1,24 +1,26 @@
 """The last step of `evaluate`: `metrics.json`, `report.html`, the table `suspects`, and the lines of the summary."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 
 import msgspec
 
-from ..dgp.selection import SceneRef
 from ..errors import DataError
 from ..model.labels import BOXES_3D
+from ..stats.tally import grouped, merge
 from ..work.lease import require_lease
 from ..work.manifest import FORMAT_VERSION, pretty_json
 from ..work.pending_commit import PendingCommit, Verdict, count
+from ..work.receipts import Done
 from ..work.run import Run
 from ..work.staging import stage_bytes
 from ..work.units import digest
 from ..work.workspace import stage_rows
 from .frames import MOST_IN_A_SAMPLE
-from .inputs import Rules
-from .job import Evaluated, SceneScore, metrics_of
-from .metrics import Curves, Json
+from .inputs import EvaluatedScene, Rules
+from .job import EvaluateWork, SceneScore
+from .metrics import Curves, Json, Metrics
 from .page import HEADLINES, evaluation_page
 from .suspects import MOST_IN_A_SCENE, SUSPECTS, Suspect
 
@@ -32,13 +34,13 @@ _ERRORS = {
 }
 
 
-def write_evaluation(done: Sequence[Evaluated | SceneRef], run: Run) -> PendingCommit:
-    """Stages the job's documents, from the units' results and their scenes."""
-    results = [item for item in done if isinstance(item, Evaluated)]
-    refs = {item.name: item for item in done if isinstance(item, SceneRef)}
-    rules, scores = results[0].rules, sorted((s for result in results for s in result.scores), key=lambda s: s.name)
-    by_key = {key: [score for score in scores if score.key == key] for key in rules.classes}
-    metrics = {key: _section(own, rules, key) for key, own in by_key.items() if own}
+def write_evaluation(done: Sequence[Done[EvaluatedScene]], work: EvaluateWork, run: Run) -> PendingCommit:
+    """Stages the job's documents. The results are decoded only here, since their objects would be slow to pass on."""
+    refs = {item.name: item.ref for each in done for item in each.unit.inputs}
+    rules = done[0].unit.inputs[0].rules
+    scores = sorted((score for each in done for own in each.results(work) for score in own), key=attrgetter("name"))
+    by_key = grouped((score.key, score) for score in scores)
+    metrics = {key: _section(by_key[key], rules, key) for key in rules.classes if key in by_key}
     if not any(section["counts"]["frames"] for section in metrics.values()):
         return PendingCommit(verdicts=[Verdict.refusal(DataError("no selected sample has labels to be scored by"))])
     suspects = _ranked(scores)
@@ -63,11 +65,9 @@ def write_evaluation(done: Sequence[Evaluated | SceneRef], run: Run) -> PendingC
 
 
 def _section(scores: list[SceneScore], rules: Rules, key: str) -> Json:
-    counts: Json = dict.fromkeys(_FRAMES, 0)
-    for path, number in sorted(sum((Counter(score.counts) for score in scores), Counter[str]()).items()):
-        group, is_nested, name = path.partition("/")
-        counts[group] = counts.get(group, {}) | {name: number} if is_nested else number
-    metrics = metrics_of(Curves.joined([score.curves for score in scores]), rules, key)
+    counts = dict.fromkeys(_FRAMES, 0) | msgspec.to_builtins(merge(score.counts for score in scores), order="sorted")
+    curves = Curves.joined([score.curves for score in scores])
+    metrics = Metrics(curves, rules.classes[key], key == BOXES_3D, rules.nuscenes)
     return metrics.whole(every_class=rules.official) | {
         "by_scene": {score.name: score.figures for score in scores if score.counts.get("frames")},
         "classes": {
@@ -82,10 +82,8 @@ def _section(scores: list[SceneScore], rules: Rules, key: str) -> Json:
 def _ranked(scores: list[SceneScore]) -> dict[tuple[str, ...], list[Suspect]]:
     """The suspects of all scenes, with their ranks, by the splits that they are in."""
     listed = [(suspect, score.splits) for score in scores for suspect in score.suspects]
-    by_splits: defaultdict[tuple[str, ...], list[Suspect]] = defaultdict(list)
-    for rank, (suspect, splits) in enumerate(sorted(listed, key=lambda item: -item[0].evidence), 1):
-        by_splits[splits].append(msgspec.structs.replace(suspect, rank=rank))
-    return by_splits
+    ranked = enumerate(sorted(listed, key=lambda item: -item[0].evidence), 1)
+    return grouped((splits, msgspec.structs.replace(suspect, rank=rank)) for rank, (suspect, splits) in ranked)
 
 
 def _listed(counts: dict[str, int]) -> str:

@@ -1,7 +1,6 @@
 """The work of `evaluate`. Each sample is matched by itself, and what it gives is joined by scene and then for all."""
 
 import dataclasses
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -17,6 +16,7 @@ from ..model.labels import BOXES_3D, Kind, label_name
 from ..model.sample import Datum, Sample, SensorType, has_own_labels
 from ..options import Option, given_options, options_of
 from ..problems import Problem
+from ..stats.tally import Tally, grouped, merge
 from ..storage import urls
 from ..storage.fingerprints import version
 from ..work.job import Work
@@ -24,8 +24,8 @@ from ..work.run import OutputSpec
 from ..work.units import Unit
 from ..work.workspace import Workspace
 from .frames import Frames
-from .inputs import EvaluatedScene, Rules, decide_rules, place_results, read_contents
-from .matches import BYTES_IN_A_ROW, MATCHES, Example, Judged, worst_errors
+from .inputs import EvaluatedScene, decide_rules, place_results, read_contents
+from .matches import MATCHES, Example, Judged, worst_errors
 from .metrics import Curves, Json, Metrics
 from .suspects import SUSPECTS, Evidence, Suspect, describe_tracks, find_tracks, gather_evidence
 
@@ -34,14 +34,14 @@ _BOXES_AT_ONCE = 20_000
 
 
 class Batch(msgspec.Struct):
-    """What some frames of a scene gave under one annotation key. `counts` are by their path in the metrics."""
+    """What some frames of a scene gave under one annotation key."""
 
     scene: str
     key: str
     curves: Curves
     evidence: Evidence
     errors: list[Example]
-    counts: dict[str, int]
+    counts: Tally
 
 
 class SceneScore(msgspec.Struct):
@@ -55,17 +55,10 @@ class SceneScore(msgspec.Struct):
     suspects: list[Suspect]
     first_suspects: list[Example]
     errors: list[Example]
-    counts: dict[str, int]
+    counts: Tally
 
 
-class Evaluated(msgspec.Struct):
-    """A unit's result."""
-
-    rules: Rules
-    scores: list[SceneScore]
-
-
-class EvaluateWork(Work[SceneRef, EvaluatedScene, list[Batch], Evaluated], kw_only=True):
+class EvaluateWork(Work[SceneRef, EvaluatedScene, list[Batch], list[SceneScore]], kw_only=True):
     """Scores the autolabels of a `model`, or a nuScenes `results` file. Of the `changes`, only the classes' apply."""
 
     model: Annotated[str | None, Option("--model")] = None
@@ -73,7 +66,7 @@ class EvaluateWork(Work[SceneRef, EvaluatedScene, list[Batch], Evaluated], kw_on
     changes: Changes = NO_CHANGES
 
     part_type = list[Batch]
-    result_type = Evaluated
+    result_type = list[SceneScore]
     infers_schema = True
 
     def __post_init__(self) -> None:
@@ -147,32 +140,25 @@ class EvaluateWork(Work[SceneRef, EvaluatedScene, list[Batch], Evaluated], kw_on
                     yield _scored(frames.judge(), item, space)
         yield from (_scored(frames.judge(), item, space) for frames in collected)
 
-    def join(self, unit: Unit[EvaluatedScene], parts: list[list[Batch]], space: Workspace) -> Evaluated:
+    def join(self, unit: Unit[EvaluatedScene], parts: list[list[Batch]], space: Workspace) -> list[SceneScore]:
         rules, divided = unit.inputs[0].rules, {item.name for item in unit.inputs if item.ref.choice.is_part}
-        grouped: defaultdict[tuple[str, str], list[Batch]] = defaultdict(list)
-        for batch in (batch for part in parts for batch in part):
-            grouped[batch.scene, batch.key].append(batch)
-        scores, every_track = [], find_tracks([[batch.evidence for batch in own] for own in grouped.values()])
-        for ((scene, key), batches), tracks in zip(grouped.items(), every_track, strict=True):
+        by_scene = grouped(((batch.scene, batch.key), batch) for part in parts for batch in part)
+        scores, every_track = [], find_tracks([[batch.evidence for batch in own] for own in by_scene.values()])
+        for ((scene, key), batches), tracks in zip(by_scene.items(), every_track, strict=True):
             curves = Curves.joined([batch.curves for batch in batches])
             suspects, first = describe_tracks(tracks, scene, key)
-            counts = sum((Counter(batch.counts) for batch in batches), Counter({"suspects": len(tracks)}))
+            counts = merge(batch.counts for batch in batches) | ({"suspects": len(tracks)} if tracks else {})
             name = f"{scene} ({', '.join(unit.splits)})" if scene in divided else scene
-            figures = metrics_of(curves, rules, key).brief()
+            figures = Metrics(curves, rules.classes[key], key == BOXES_3D, rules.nuscenes).brief()
             errors = worst_errors(each for batch in batches for each in batch.errors)
-            scores.append(SceneScore(name, unit.splits, key, curves, figures, suspects, first, errors, dict(counts)))
-        return Evaluated(rules, scores)
-
-
-def metrics_of(curves: Curves, rules: Rules, key: str) -> Metrics:
-    return Metrics(curves, rules.classes[key], key == BOXES_3D, rules.nuscenes)
+            scores.append(SceneScore(name, unit.splits, key, curves, figures, suspects, first, errors, counts))
+        return scores
 
 
 def _scored(judged: Judged, item: EvaluatedScene, space: Workspace) -> Batch:
     """Also writes the rows of `matches`."""
-    rows, classes = judged.rows(), item.rules.classes[judged.key]
-    if size := len(rows.block.scene) * BYTES_IN_A_ROW:
-        space.table(MATCHES).add([rows], size)
+    space.table(MATCHES).add_batch(judged.rows())
+    classes = item.rules.classes[judged.key]
     if judged.key == BOXES_3D:
         order = np.array([place.order if (place := item.places.get(at)) else 0 for at in judged.samples.tolist()], int)
         curves = Curves.of_3d(judged.matching, order, classes, item.rules.nuscenes)

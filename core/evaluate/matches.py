@@ -1,18 +1,18 @@
 """The table `matches`, which has what became of each prediction and each missed label, and the worst errors."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple, Self, cast
+from typing import NamedTuple, Self
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 
-from ..columns import FLOAT64, INT32, INT64, SAMPLE, SCENE, SENSOR, TEXT, Block, Column, Row, Table, Values, column
+from ..columns import FLOAT64, INT32, INT64, SAMPLE, SCENE, SENSOR, TEXT, Column, Table
 from ..matching.boxes import BoxSet
 from ..matching.matcher import best_of_each
 from ..matching.outcomes import Cause, Matching, Outcome, judge
+from ..stats.tally import Tally, branch
 
 BOX_COLUMNS = (
     Column("x", FLOAT64, "A 3D box's centre in the sensor's frame, in metres; or a 2D box's left edge, in pixels."),
@@ -23,51 +23,36 @@ BOX_COLUMNS = (
     Column("width", FLOAT64, "In metres or pixels."),
     Column("height", FLOAT64, "In metres or pixels."),
 )
+_COLUMNS = (
+    SCENE,
+    SAMPLE,
+    SENSOR,
+    Column("annotation", TEXT, "`bounding_box_2d` or `bounding_box_3d`."),
+    Column("object", INT32, "Its position among the predictions, or for a miss in its label file."),
+    Column("outcome", TEXT, "`match`, `false_positive`, `miss` or `ignored`, at 2 m or an IoU of 0.5."),
+    Column("cause", TEXT, "Of an error: `wrong_class`, `misplaced`, `duplicate` or `background`."),
+    Column("class_name", TEXT, "After the class map."),
+    Column("score", FLOAT64, "Null for a miss."),
+    Column("label_class", TEXT, "Of the label that was matched, missed or mistaken."),
+    Column("label_instance_id", INT64, "Of that label."),
+    Column("distance", FLOAT64, "Of a 3D box from the vehicle, in metres, seen from above."),
+)
+MATCHES = Table("matches", "A prediction, or a label that was missed.", _COLUMNS + BOX_COLUMNS)
+
 _OUTCOMES = [each.name.lower() for each in Outcome]
 _CAUSES = [each.name.lower() if each else None for each in Cause]
-BYTES_IN_A_ROW = 200
 _MOST_ERRORS = 6  # Of each outcome and kind of box.
 
 
-def box_columns(boxes: np.ndarray) -> list[pa.Array]:
+def box_columns(boxes: np.ndarray) -> dict[str, pa.Array]:
     """The `BOX_COLUMNS` of N x 4 or N x 10 numbers, with null for NaN."""
     columns = list(map(_floats, np.ascontiguousarray(boxes.T)))
     nulls = [pa.nulls(len(boxes), FLOAT64)] * (len(BOX_COLUMNS) - len(columns))
-    return [*columns[:2], *nulls, *columns[2:]]
+    return dict(zip((each.name for each in BOX_COLUMNS), [*columns[:2], *nulls, *columns[2:]], strict=True))
 
 
 def _floats(values: np.ndarray) -> pa.Array:
     return pa.array(values, FLOAT64, mask=is_null if (is_null := np.isnan(values)).any() else None)
-
-
-class _Columns(Block):
-    scene: Annotated[Values, SCENE]
-    sample: Annotated[Values, SAMPLE]
-    sensor: Annotated[Values, SENSOR]
-    annotation: Annotated[Values, column(TEXT, "`bounding_box_2d` or `bounding_box_3d`.")]
-    object: Annotated[Values, column(INT32, "Its position among the predictions, or for a miss in its label file.")]
-    outcome: Annotated[Values, column(TEXT, "`match`, `false_positive`, `miss` or `ignored`, at 2 m or an IoU of 0.5.")]
-    cause: Annotated[Values, column(TEXT, "Of an error: `wrong_class`, `misplaced`, `duplicate` or `background`.")]
-    class_name: Annotated[Values, column(TEXT, "After the class map.")]
-    score: Annotated[Values, column(FLOAT64, "Null for a miss.")]
-    label_class: Annotated[Values, column(TEXT, "Of the label that was matched, missed or mistaken.")]
-    label_instance_id: Annotated[Values, column(INT64, "Of that label.")]
-    distance: Annotated[Values, column(FLOAT64, "Of a 3D box from the vehicle, in metres, seen from above.")]
-    box: Annotated[Sequence[Values], BOX_COLUMNS]
-
-
-MATCHES = Table("matches", "A prediction, or a label that was missed.", _Columns.columns())
-
-
-class MatchRows(Row):
-    """Stands for the rows of some frames."""
-
-    block: _Columns
-
-    @classmethod
-    def transposed(cls, rows: Sequence[Row | None]) -> Iterator[Values]:
-        blocks = (row.block.values() for row in cast(Sequence[Self], rows))
-        return map(pa.concat_arrays, zip(*blocks, strict=True))
 
 
 class Mark(msgspec.Struct, array_like=True, gc=False):
@@ -111,12 +96,13 @@ class Judged:
     key: str
     samples: np.ndarray
     names: Sequence[str]
-    frame_counts: Counter[str]
+    frame_counts: dict[str, int]
 
     def __post_init__(self) -> None:
         self._predicted, self._labelled = judge(self.matching)
 
-    def rows(self) -> MatchRows:
+    def rows(self) -> pa.RecordBatch:
+        """Of `MATCHES`."""
         labels, labelled = self.matching.labels, self._labelled
         missed = np.flatnonzero(labelled.outcomes == Outcome.MISS)
         boxes = BoxSet.joined([self.matching.predictions, labels.take(missed)])
@@ -124,26 +110,25 @@ class Judged:
         boxes, of_misses = boxes.take(order), (labelled.outcomes[missed], labelled.causes[missed], missed)
         outcomes, causes, partners = (np.append(*both)[order] for both in zip(self._predicted, of_misses, strict=True))
         label, class_names = pa.array(partners, mask=partners < 0), pa.array(self.names, TEXT)
-        columns = _Columns(
-            scene=pa.repeat(self.scene, len(boxes)),
-            sample=pa.array(self.samples[boxes.frames], INT32),
-            sensor=pa.array(boxes.sensors, TEXT),
-            annotation=pa.repeat(self.key, len(boxes)),
-            object=pa.array(boxes.objects, INT32),
-            outcome=pa.array(_OUTCOMES).take(outcomes),
-            cause=pa.array(_CAUSES).take(causes),
-            class_name=class_names.take(boxes.classes),
-            score=_floats(boxes.scores),
-            label_class=class_names.take(labels.classes).take(label),
-            label_instance_id=pa.array(labels.instance_ids, INT64).take(label),
-            distance=_floats(boxes.distances),
-            box=box_columns(boxes.stored),
-        )
-        return MatchRows(columns)
+        columns = {
+            "scene": pa.repeat(self.scene, len(boxes)),
+            "sample": pa.array(self.samples[boxes.frames], INT32),
+            "sensor": pa.array(boxes.sensors, TEXT),
+            "annotation": pa.repeat(self.key, len(boxes)),
+            "object": pa.array(boxes.objects, INT32),
+            "outcome": pa.array(_OUTCOMES).take(outcomes),
+            "cause": pa.array(_CAUSES).take(causes),
+            "class_name": class_names.take(boxes.classes),
+            "score": _floats(boxes.scores),
+            "label_class": class_names.take(labels.classes).take(label),
+            "label_instance_id": pa.array(labels.instance_ids, INT64).take(label),
+            "distance": _floats(boxes.distances),
+        }
+        return pa.record_batch(columns | box_columns(boxes.stored))
 
-    def counts(self) -> dict[str, int]:
-        """Of frames, outcomes, causes and ignored classes, by their path in the metrics."""
-        counts = self.frame_counts.copy()
+    def counts(self) -> Tally:
+        """Of frames, outcomes, causes and ignored classes. None of them is zero."""
+        counts: Tally = {name: number for name, number in self.frame_counts.items() if number}
         for side, mistakes, boxes, (outcomes, causes, _) in [
             ("predictions", "false_positives", self.matching.predictions, self._predicted),
             ("labels", "misses", self.matching.labels, self._labelled),
@@ -153,9 +138,10 @@ class Judged:
                 (f"causes_of_{mistakes}", _CAUSES, causes),
                 (f"ignored_{side}", self.names, boxes.classes[outcomes == Outcome.IGNORED]),
             ]:
-                found = zip(words, np.bincount(numbers).tolist(), strict=False)
-                counts.update({f"{group}/{word}": number for word, number in found if word})
-        return dict(+counts)
+                for word, number in zip(words, np.bincount(numbers).tolist(), strict=False):
+                    if word and number:
+                        branch(counts, group)[word] = number
+        return counts
 
     def errors(self) -> Iterator[Example]:
         """For each class and cause, the most confident false positive, and the nearest miss or in 2D the largest."""

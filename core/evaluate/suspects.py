@@ -20,6 +20,7 @@ from ..matching.matcher import Pairs, follow, near_pairs, overlapping_pairs
 from ..matching.outcomes import Matching
 from ..model.boxes import Boxes
 from ..model.objects import NO_INSTANCE
+from ..stats.tally import grouped, merge
 from ..work.pending_commit import count
 from .matches import BOX_COLUMNS, Example, Judged, Mark
 
@@ -182,7 +183,7 @@ def find_tracks(scenes: Sequence[Sequence[Evidence]]) -> list[list[Track]]:
     tracks: list[list[Track]] = [[] for _ in scenes]
     by_view: defaultdict[tuple[int, str], list[Observation]] = defaultdict(list)
     for scene, parts in enumerate(scenes):
-        agreements = sum((Counter(part.agreements) for part in parts), Counter[str]())
+        agreements = merge(part.agreements for part in parts)
         by_label: defaultdict[tuple[str, Kind], list[Observation]] = defaultdict(list)
         for each in sorted((each for part in parts for each in part.observations), key=attrgetter("sample", "kind")):
             if each.instance_id in (None, NO_INSTANCE):
@@ -190,7 +191,7 @@ def find_tracks(scenes: Sequence[Sequence[Evidence]]) -> list[list[Track]]:
             else:
                 by_label[f"{each.view}/{each.instance_id}", each.kind].append(each)
         for (label, _), seen in by_label.items():
-            tracks[scene].append((len(seen) / (len(seen) + agreements[label]) * _total_score(seen), seen))
+            tracks[scene].append((len(seen) / (len(seen) + agreements.get(label, 0)) * _total_score(seen), seen))
     samples = [np.unique([sample for part in parts for sample in part.samples]) for parts in scenes]
     for scene, seen in _followed(by_view, samples) if by_view else ():
         tracks[scene].append((_total_score(seen), seen))
@@ -212,9 +213,7 @@ def _followed(
     groups = np.array([numbers.setdefault((each.kind, each.class_name), len(numbers)) for each in every])
     points = np.array([[each.x for each in every], [each.y for each in every]]).T
     found = follow(points, np.concatenate(steps), np.array([each.reach for each in every]), groups, views)
-    tracks: defaultdict[int, list[Observation]] = defaultdict(list)
-    for first, each in zip(found.tolist(), every, strict=True):
-        tracks[first].append(each)
+    tracks = grouped(zip(found.tolist(), every, strict=True))
     scenes = np.array([scene for scene, _ in by_view])[views[list(tracks)]]
     return zip(scenes.tolist(), tracks.values(), strict=True)
 

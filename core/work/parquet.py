@@ -81,14 +81,19 @@ class TableWriter:
         self._pending_bytes += size
         if len(self._pending) >= _BATCH_ROWS or self._pending_bytes >= MB:
             self._convert()
-            if self._batch_bytes >= ROW_GROUP_BYTES:
-                self._write_row_group()
+
+    def add_batch(self, batch: pa.RecordBatch) -> None:
+        """Takes rows that are already in Arrow's form, without `split`. Do not also `add` rows to the same table."""
+        if len(batch):
+            self._batches.append(batch)
+            self.rows += len(batch)
+            self._batch_bytes += batch.get_total_buffer_size()
+        if self._batch_bytes >= ROW_GROUP_BYTES:
+            self._write_row_group()
 
     def _convert(self) -> None:
         if self._pending:
-            self._batches.append(self._table.batch(cast(list[Row], self._pending)))
-            self.rows += len(self._batches[-1])
-            self._batch_bytes += self._batches[-1].get_total_buffer_size()
+            self.add_batch(self._table.batch(cast(list[Row], self._pending)))
             self._pending, self._pending_bytes = [], 0
 
     def _write_row_group(self) -> None:

@@ -204,7 +204,7 @@ def examples(names: Collection[str]) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('x') else 's'}"
+    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith(('x', 'ss')) else 's'}"
 
 
 def size(bytes_: float) -> str:
