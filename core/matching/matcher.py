@@ -159,9 +159,10 @@ def follow(
         spans = steps[last] - steps[earlier]
         ahead = gaps / np.maximum(spans, 1)
         places = np.concatenate([middle, *(points[last] + ahead[..., None] * (points[last] - points[earlier]))])
-        is_fresh, is_parked = gaps <= _LONGEST_GAP, np.hypot(*(middle - points[live]).T) <= reaches[last]
+        is_parked, has_stopped = (np.hypot(*(middle - points[end]).T) <= reaches[last] for end in (live, last))
+        is_fresh = gaps <= _LONGEST_GAP
         leeway = np.where(spans > 0, np.minimum(1 + ahead / 4, 2), _FIRST_REACHES) * is_fresh
-        within = (np.vstack([is_fresh | is_parked, leeway]) * reaches[last]).ravel()
+        within = (np.vstack([is_parked | is_fresh & has_stopped, leeway]) * reaches[last]).ravel()
 
         by_view = np.argsort(np.tile(views[live], 3), kind="stable")
         owners, within = np.tile(live, 3)[by_view], within[by_view]

@@ -86,3 +86,9 @@ def test_views_that_are_followed_together_have_the_tracks_that_each_has_alone():
     given = random.integers(12, size=(300, 2)).astype(float), steps, np.full(300, 2.0), random.integers(2, size=300)
     alone = [follow(*(each[at : at + 100] for each in given), np.zeros(100)) + at for at in (0, 100, 200)]
     assert follow(*given, np.arange(300) // 100).tolist() == np.concatenate(alone).tolist()
+
+
+def test_a_stray_point_where_a_fast_object_once_was_does_not_join_its_track():
+    points = np.array([(2.0 * step - 10 * (step == 12), 0) for step in range(20)])
+    tracks = follow(points, np.arange(20), np.full(20, 2.0), np.zeros(20), np.zeros(20))
+    assert tracks.tolist() == [0] * 12 + [12] + [0] * 7
