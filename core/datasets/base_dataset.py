@@ -159,8 +159,7 @@ class BaseDataset(Generic[Sensors, Item]):
         self.additional_metadata: DataFrame | None = None
         self.autolabel_root = autolabel_root
         self.ignore_raw_datum = list(Recipe(ignore_raw=tuple(listed(ignore_raw_datum))).ignore_raw)
-        self._for_each_scene(lambda scene: scene.attach_autolabels(self.requested_autolabels, autolabel_root))
-        self._for_each_scene(lambda scene: (scene.sensor_types, scene.calibration_keys, scene.metadata_index))
+        self._for_each_scene(self._prepare)
         self.datum_names = self._default_names() if datum_names is None else datum_name_list(datum_names)
         self._require_sensors(self.datum_names)
         for scene in self.scenes:
@@ -180,6 +179,12 @@ class BaseDataset(Generic[Sensors, Item]):
         if self._is_one_scene and len(scenes) != 1:
             raise UsageError(f"{location} holds {len(scenes)} scenes; name one scene JSON, or use a Dataset class")
         return scenes
+
+    def _prepare(self, scene: SceneContainer) -> None:
+        """Fills in what a scene keeps in memory."""
+        scene.attach_autolabels(self.requested_autolabels, self.autolabel_root)
+        scene.open()  # In Python 3.11, a cached property that did this would hold one lock for all scenes.
+        _ = scene.sensor_types, scene.calibration_keys, scene.metadata_index
 
     def _for_each_scene(self, call: Callable[[SceneContainer], T]) -> list[T]:
         return storage.concurrently(call, self.scenes, self.scenes[0].directory) if self.scenes else []

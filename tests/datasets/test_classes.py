@@ -6,6 +6,7 @@ import json
 import multiprocessing
 import pickle
 import shutil
+import threading
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
@@ -14,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from scenebeam.core import datasets as api
+from scenebeam.core import storage
 from scenebeam.core.datasets import FrameScene, FrameSceneDataset, SynchronizedScene, SynchronizedSceneDataset
 from scenebeam.core.errors import DataError, UsageError
 from support import tiny
@@ -350,3 +352,17 @@ def test_it_pickles_small_into_worker_processes(pristine):
 def test_agents_without_scenes_are_refused_by_name():
     with pytest.raises(UsageError, match="scene_01 has agents and no scene JSON"):
         SynchronizedSceneDataset(shared("dgp/data/agents_2021"))
+
+
+def test_scenes_in_a_bucket_are_opened_at_the_same_time(plain, tmp_path, monkeypatch):
+    home, both = f"memory://{tmp_path.name}", threading.Barrier(2, timeout=10)
+    for path in plain.rglob("*.json"):
+        storage.write(f"{home}/{path.relative_to(plain)}", path.read_bytes())
+    read = api.SceneContainer._read
+
+    def read_once_both_wait(container):
+        both.wait()
+        return read(container)
+
+    monkeypatch.setattr(api.SceneContainer, "_read", read_once_both_wait)
+    assert len(SynchronizedSceneDataset(f"{home}/{INDEX}").scenes) == 2
