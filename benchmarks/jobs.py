@@ -26,7 +26,8 @@ SMALL_UNITS = {"index": "8MB"} if IS_REAL else {"index": "2MB", "stats": "24MB",
 # Against the plain loop.
 WALL_TARGETS = {"stats": 0.5, "export": 1.0}
 # dgp 2.2.0 takes 31 times the CPU of the loop to load the labels, and `index` should take a tenth of that.
-CPU_TARGETS = {"index": 3.1, "stats": 0.79, "export": 1.5}
+CPU_TARGETS = {"index": 3.1, "stats": 0.79, "export": 1.18}
+MOST_MEGABYTES = 426
 
 
 class Benchmark:
@@ -120,7 +121,7 @@ class Benchmark:
         def row(job: str) -> list[str]:
             command = [*SCENEBEAM, job, *(["--unit-size", SMALL_UNITS[job]] if job in SMALL_UNITS else [])]
             peaks = [peak_megabytes(*command, self.dataset(*shape), "-o", self.fresh_out()) for shape in shapes]
-            highest = self.judge(f"{job} memory", max(peaks), 600, 0)
+            highest = self.judge(f"{job} memory", max(peaks), MOST_MEGABYTES, 0)
             growth = self.judge(f"{job} memory growth", max(peaks[1:]) / peaks[0], 1.2)
             return [f"`{job}`", *(f"{peak:.0f}" for peak in peaks), highest, growth]
 

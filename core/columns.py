@@ -16,6 +16,8 @@ TIME = pa.timestamp("us", tz="UTC")
 # A list of pairs and not a map, which Hugging Face datasets cannot load.
 PAIRS = pa.list_(pa.struct([("key", TEXT), ("value", TEXT)]))
 
+_LONG_VALUE = 4096  # Bytes, or numbers in an array.
+
 Pairs = list[tuple[str, str]]
 Values = Sequence[object] | pa.Array
 
@@ -150,20 +152,27 @@ class Table:
     def schema(self) -> pa.Schema:
         return pa.schema([(column.name, column.type) for column in (SPLIT, *self.columns)])
 
-    def batch(self, rows: Sequence[Row] | Sequence[tuple[object, ...]]) -> pa.RecordBatch:
+    def batch(self, rows: Sequence[Row] | Sequence[tuple[object, ...]]) -> pa.Table:
         """One or more rows in Arrow's form, without `split`. A row is a `Row`, or a tuple of its values."""
         first = rows[0]
         transposed = first.transposed(cast(Sequence[Row], rows)) if isinstance(first, Row) else zip(*rows, strict=True)
         columns = zip(self.columns, transposed, strict=True)
-        return pa.record_batch({column.name: _array(values, column.type) for column, values in columns})
+        return pa.table({column.name: _array(values, column.type) for column, values in columns})
 
 
-def _array(values: Values, type_: pa.DataType) -> pa.Array:
-    """A cloud is large enough to be a batch by itself, and so is an image, so they need no copy."""
+def _array(values: Values, type_: pa.DataType) -> pa.Array | pa.ChunkedArray:
+    """Images and clouds are not copied: each becomes a chunk by itself."""
     if isinstance(values, pa.Array):
         return values
-    if len(values) == 1 and isinstance(only := values[0], np.ndarray):
-        return pa.ListArray.from_arrays([0, len(only)], pa.array(only, type_.value_type), type_)
-    if len(values) == 1 and isinstance(only := values[0], bytes) and type_ == BYTES:
-        return pa.Array.from_buffers(type_, 1, [None, pa.array([0, len(only)], INT32).buffers()[1], pa.py_buffer(only)])
+    if values and isinstance(values[0], bytes | np.ndarray) and len(values[0]) >= _LONG_VALUE:
+        return pa.chunked_array([_chunk(value, type_) for value in values], type_)
     return pa.array(values, type_)
+
+
+def _chunk(value: object, type_: pa.DataType) -> pa.Array:
+    if isinstance(value, np.ndarray):
+        return pa.ListArray.from_arrays([0, len(value)], pa.array(value, type_.value_type), type_)
+    if isinstance(value, bytes):
+        offsets = np.array([0, len(value)], np.int32)
+        return pa.Array.from_buffers(type_, 1, [None, pa.py_buffer(offsets), pa.py_buffer(value)])
+    return pa.array([value], type_)

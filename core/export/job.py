@@ -24,6 +24,7 @@ from ..tables.job import card_of, misdated_summary, scene_rows, table_named, wri
 from ..tables.training_ids import TrainingIds, keep_training_ids, numbering_of
 from ..work.job import Work
 from ..work.pending_commit import PendingCommit, Verdict, count, examples
+from ..work.pool import do_without_pandas
 from ..work.receipts import Done
 from ..work.run import SHARD_BYTES, OutputSpec, Run, as_options
 from ..work.staging import stage_bytes
@@ -217,6 +218,7 @@ class RecordsWork(Work[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome], 
         return [msgspec.structs.replace(item, cloud_sensors=(), schema=schema, changeable=None) for item in inputs]
 
     def do(self, unit: Unit[RecordsInput], space: Workspace) -> RecordsOutcome:
+        do_without_pandas()
         layout = Layout(self.layout, _schema_of(unit), self.recipe)
         outcome, writer = RecordsOutcome(), RecordWriter(layout, self.format, self.shard_size, unit, space)
         for span in open_scenes(unit, space, changes=self.changes):

@@ -91,7 +91,7 @@ class _Shard:
         self._metadata = pq.read_metadata(empty)
         draft.write(b"PAR1")
 
-    def write(self, group: pa.RecordBatch) -> RowGroupPlace:
+    def write(self, group: pa.Table) -> RowGroupPlace:
         """Arrow cannot append to a file. So it writes a new one, of which we discard as much as the shard has."""
         start, sink, kept = self._draft.size, SimpleNamespace(write=len, closed=False), io.BytesIO()
         stream = pa.PythonFile(sink, "w")
@@ -99,7 +99,7 @@ class _Shard:
             while missing := start - stream.tell():
                 stream.write(np.empty(min(missing, _LONGEST_SKIP), np.uint8))
             sink.write = kept.write
-            writer.write_batch(group, len(group))
+            writer.write_table(group, len(group))
             footer = stream.tell()
         self._draft.write(kept.getvalue())
         place = RowGroupPlace(self._metadata.num_rows, start, footer, self._draft.size)

@@ -23,6 +23,7 @@ from ..model.sample import CLOUD_TYPES, SENSOR_TYPES, Datum, Frame, LoadedSample
 from ..schema.records import as_text
 from ..work.manifest import File
 from ..work.pending_commit import PendingCommit, count, examples
+from ..work.pool import do_without_pandas
 from ..work.run import SHARD_BYTES, OutputSpec, Run, as_options
 from ..work.workspace import REJECTED, Workspace
 from . import catalog, surroundings
@@ -227,6 +228,7 @@ class TablesWork(SceneWork[TablesPart, TablesOutcome], kw_only=True):
         return SceneInput.of(ref, SENSOR_TYPES if self.payloads == "embed" else ())
 
     def do(self, unit: SceneUnit, space: Workspace) -> TablesPart:
+        do_without_pandas()
         part = TablesPart()
         for span in open_scenes(unit, space):
             name, tracker = span.scene.ref.name, Tracker()

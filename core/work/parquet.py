@@ -68,24 +68,27 @@ class TableWriter:
         self.weight = 0
         self._memory = 0
         self._table = table
+        self._has_bulk = any(column.bulk for column in table.columns)
         self._drafts = drafts
         self._writers: dict[str, pq.ParquetWriter] = {}
         self._pending: list[object] = []
         self._pending_bytes = 0
-        self._batches: list[pa.RecordBatch] = []
+        self._batches: list[pa.Table] = []
         self._batch_bytes = 0
 
     def add(self, rows: Sequence[object], size: int = 0) -> None:
         """The rows have the form that the table declares. `size` is about their bytes, beyond a few values each."""
         self._pending += rows
         self._pending_bytes += size
-        if len(self._pending) >= _BATCH_ROWS or self._pending_bytes >= MB:
+        # Sensor data takes no more room in Python than in Arrow, so it can wait until it fills the row group.
+        room = ROW_GROUP_BYTES - self._batch_bytes if self._has_bulk else MB
+        if len(self._pending) >= _BATCH_ROWS or self._pending_bytes >= room:
             self._convert()
 
-    def add_batch(self, batch: pa.RecordBatch) -> None:
+    def add_batch(self, batch: pa.RecordBatch | pa.Table) -> None:
         """Takes rows that are already in Arrow's form, without `split`. Do not also `add` rows to the same table."""
         if len(batch):
-            self._batches.append(batch)
+            self._batches.append(pa.table(batch))
             self.rows += len(batch)
             self._batch_bytes += batch.get_total_buffer_size()
         if self._batch_bytes >= ROW_GROUP_BYTES:
@@ -101,7 +104,7 @@ class TableWriter:
             self._writers = self._writers or {
                 split: _new_writer(self._table, draft) for split, draft in self._drafts().items()
             }
-            group = pa.Table.from_batches(self._batches)
+            group = pa.concat_tables(self._batches)
             for split, writer in self._writers.items():
                 writer.write_table(group.add_column(0, SPLIT.name, pa.repeat(split, len(group))), len(group))
             self._memory += self._batch_bytes

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
@@ -19,6 +20,8 @@ from ..memory import arrow_allocator, collect_seldom, keep_freed_memory
 T = TypeVar("T")
 R = TypeVar("R")
 
+_in_worker = threading.Event()
+
 
 def _start_worker(lifeline: Connection) -> None:
     """The worker ends as soon as the parent lets go of the other end, whether it chose to or was killed."""
@@ -30,7 +33,24 @@ def _start_worker(lifeline: Connection) -> None:
 
     collect_seldom()
     keep_freed_memory()
+    _in_worker.set()
     threading.Thread(target=watch, daemon=True).start()
+
+
+class _WithoutPandas:
+    @staticmethod
+    def find_spec(name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("this job's workers do without pandas", name=name)
+
+
+def do_without_pandas() -> None:
+    """For a job that runs none of the user's code. It affects only a worker of the pool, which ends with the job.
+
+    Arrow imports pandas if it can, only to ask whether values are pandas's. That takes 0.3 s and 30 MB in each worker.
+    """
+    if _in_worker.is_set() and _WithoutPandas not in sys.meta_path:
+        sys.meta_path.insert(0, _WithoutPandas)  # pyright: ignore[reportArgumentType]
 
 
 @contextmanager

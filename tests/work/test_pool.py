@@ -22,6 +22,17 @@ def test_workers_import_no_beam():
     assert os.getpid() not in {pid for _, pid in answers}
 
 
+def test_only_workers_do_without_pandas():
+    pytest.importorskip("pandas")
+    probe = (
+        "__import__('scenebeam.core.work.pool').core.work.pool.do_without_pandas(),"
+        "__import__('pyarrow').array([1]).to_pylist(), 'pandas' in __import__('sys').modules"
+    )
+    assert [answer for _, answer in map_in_processes(eval, [probe] * 2, 2)] == [(None, [1], False)] * 2
+    finders = list(sys.meta_path)
+    assert eval(probe) == (None, [1], True) and sys.meta_path == finders
+
+
 def test_a_dead_worker_is_an_error():
     with pytest.raises(RunError, match="a worker process died"):
         list(map_in_processes(os._exit, [1, 1], 2))
@@ -55,7 +66,7 @@ def test_ctrl_c_stops_quietly(pristine, out, workers):
         workers,
     ]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
-        assert process.stderr.readline().startswith("export: 3 scenes")
+        assert process.stderr.readline().startswith("export: starting on 3 scenes")
         time.sleep(0.2)
         os.killpg(process.pid, signal.SIGINT)
         rest = process.stderr.read()  # Ends only when the workers, which share the pipe, have gone too.
