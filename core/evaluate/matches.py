@@ -144,7 +144,7 @@ class Judged:
         return counts
 
     def errors(self) -> Iterator[Example]:
-        """For each class and cause, the most confident false positive, and the nearest miss or in 2D the largest."""
+        """The most confident false positives, and the nearest misses or in 2D the largest: one a class and cause."""
         predictions, labels, names = self.matching.predictions, self.matching.labels, self.names
         of_misses = (
             (-labels.distances, "It is {:.0f} m away") if labels.is_3d else (labels.areas, "It covers {:,.0f} pixels")
@@ -155,7 +155,8 @@ class Judged:
         ]:
             wrong, is_miss = np.flatnonzero(outcomes == outcome), outcome == Outcome.MISS
             verdict = "Missed" if is_miss else "False"
-            for at in wrong[best_of_each(boxes.classes[wrong] * len(Cause) + causes[wrong], -weights[wrong])].tolist():
+            worst = wrong[best_of_each(boxes.classes[wrong] * len(Cause) + causes[wrong], -weights[wrong])]
+            for at in worst[weights[worst] >= np.sort(weights[worst])[-_MOST_ERRORS:][:1]].tolist():
                 cause, partner, weight = Cause(causes[at]), int(partners[at]), float(weights[at])
                 reason = _REASONS[cause][is_miss].format(names[int(others.classes[partner])] if partner >= 0 else "")
                 yield Example(
