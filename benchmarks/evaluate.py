@@ -19,7 +19,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
-from measuring import SCENEBEAM, peak_megabytes, print_table
+from measuring import SCENEBEAM, Seconds, peak_megabytes, print_table, timed
 
 from scenebeam.core.evaluate.metrics import Curves, Metrics
 from scenebeam.core.matching.boxes import BoxSet
@@ -36,10 +36,11 @@ LEAST_SPEEDUP, MOST_MEGABYTES, MOST_MILLISECONDS = 10, 1000, 1
 PROBE = ROOT / "tests/integration/evaluate_probe.py"
 
 
-def measure(*command: object) -> tuple[float, float]:
-    """CPU seconds and megabytes."""
+def measure(*command: object) -> tuple[Seconds, float]:
+    """The time and the megabytes of one run of a peer, which leaves a core free for the sampling of its memory."""
     before, megabytes, after = os.times(), peak_megabytes(*command), os.times()
-    return after.children_user + after.children_system - before.children_user - before.children_system, megabytes
+    cpu = after.children_user + after.children_system - before.children_user - before.children_system
+    return Seconds(after.elapsed - before.elapsed, cpu), megabytes
 
 
 def write_3d(folder: Path, scenes: int) -> None:
@@ -65,7 +66,7 @@ def write_3d(folder: Path, scenes: int) -> None:
     tokens = [row["token"] for row in table(folder, "sample", VERSION)]
     results = ((token, [box | {"sample_token": token} for box in next(distinct)[1]]) for token in tokens)
     detections.write_results(folder / "results.json", results)
-    measure(*SCENEBEAM, "convert", folder, "-o", folder.with_name("3d"), "--on-error", "skip")
+    timed(*SCENEBEAM, "convert", folder, "-o", folder.with_name("3d"), "--on-error", "skip")
 
 
 def write_2d(folder: Path, scenes: int) -> None:
@@ -111,21 +112,25 @@ def main(scenes: int) -> int:
             ("3d", tables, ("--results", tables / "results.json"), "devkits", ("nuscenes", VERSION, "scored")),
             ("2d", coco, ("--model", "net"), "torch", ("coco",)),
         ]:
-            ours = measure(*SCENEBEAM, "evaluate", root / kind, "-o", root / f"{kind}-out", *options, "--workers", 2)
-            yield [f"`evaluate`, {kind.upper()}", f"{ours[0]:.1f}", f"{ours[1]:,.0f}", ""]
-            theirs = measure(ROOT / f".tools/{peer}/bin/python", PROBE, *arguments, folder)
-            yield [arguments[0], f"{theirs[0]:.1f}", f"{theirs[1]:,.0f}", f"{theirs[0] / ours[0]:.1f}"]
+            command = *SCENEBEAM, "evaluate", root / kind, *options, "--workers", 2, "-o"
+            ours, megabytes = timed(*command, root / f"{kind}-out"), peak_megabytes(*command, root / f"{kind}-again")
+            yield [f"`evaluate`, {kind.upper()}", f"{ours.cpu:.1f}", f"{ours.wall:.1f}", f"{megabytes:,.0f}", "", ""]
+            theirs, used = measure(ROOT / f".tools/{peer}/bin/python", PROBE, *arguments, folder)
+            times = f"{theirs.cpu / ours.cpu:.1f}", f"{theirs.wall / ours.wall:.1f}"
+            yield [arguments[0], f"{theirs.cpu:.1f}", f"{theirs.wall:.1f}", f"{used:,.0f}", *times]
             found = json.loads((root / f"{kind}-out/metrics.json").read_text())[f"bounding_box_{kind}"]
             official, key = json.loads((folder / "official.json").read_text()), "nd_score" if kind == "3d" else "ap"
             differs = abs(found[key] - official[key]) > 1e-6
-            missed.append(differs or theirs[0] < LEAST_SPEEDUP * ours[0] or ours[1] > MOST_MEGABYTES)
+            missed.append(differs or theirs.cpu < LEAST_SPEEDUP * ours.cpu or megabytes > MOST_MEGABYTES)
             if "eval_time" in official:
-                yield ["of which matching and metrics", f"{official['eval_time']:.1f}", "", ""]
+                yield ["of which matching and metrics", f"{official['eval_time']:.1f}", "", "", "", ""]
 
     milliseconds = matching_milliseconds(scenes)
     print(f"Matching and metrics take {milliseconds:.2f} ms a frame")
     with tempfile.TemporaryDirectory() as name:
-        print_table(("Program", "CPU s", "Peak MB", "Times ours"), table_rows(Path(name)))
+        print_table(
+            ("Program", "CPU s", "Wall s", "Peak MB", "Times our CPU", "Times our wall"), table_rows(Path(name))
+        )
     return int(any(missed) or milliseconds > MOST_MILLISECONDS)
 
 
