@@ -90,18 +90,6 @@ class Row(msgspec.Struct, gc=False):
                 yield values
 
 
-class Block(Row):
-    """Many rows at once, for a table that has too many to make an object of each.
-
-    A field has its column's `Values`, or if it is spread the `Values` of each of its columns.
-    """
-
-    def values(self) -> Iterator[Values]:
-        """The values of each of `columns`."""
-        for field, stored in zip(_fields(type(self)), msgspec.structs.astuple(self), strict=True):
-            yield from stored if field.is_spread else [stored]
-
-
 def by_row(columns: Iterable[Values]) -> list[tuple[object, ...]]:
     """Each row's values, as Arrow takes those of a struct."""
     listed = (cast(pa.Array, values).to_pylist() if isinstance(values, pa.Array) else values for values in columns)

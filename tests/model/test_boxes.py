@@ -3,9 +3,9 @@ import math
 import numpy as np
 
 from scenebeam.core.dgp.kinds import KINDS
-from scenebeam.core.model.boxes import Boxes
+from scenebeam.core.model.boxes import Boxes, Boxes2D
 from scenebeam.core.model.labels import BOXES_3D, Labels, Ontology
-from scenebeam.core.model.objects import BOX_EDGES, Box3D
+from scenebeam.core.model.objects import BOX_EDGES, Box2D, Box3D
 from scenebeam.core.model.pose import Pose, Poses
 from scenebeam.core.model.sample import Datum, Frame, distinct_boxes
 
@@ -59,6 +59,15 @@ def test_many_poses_give_what_each_does_alone():
     expected = [(*pose, pose.yaw, pose.yaw) for pose in alone]
     np.testing.assert_array_equal(np.transpose([*together, together.yaw, together.yaws(np.False_)]), expected)
     assert Poses.of(parents).take(np.array([3, 3, 0])).yaw.tolist() == [parents[at].yaw for at in (3, 3, 0)]
+
+
+def test_2d_boxes_as_arrays_give_back_the_same_boxes():
+    crowd = Box2D(class_id=3, instance_id=2**32 - 1, x=-4, y=5, width=6, height=7, area=8, iscrowd=True)
+    listed = [crowd, Box2D(attributes={"score": "0.5"}, x=1, y=2, width=3, height=4)]
+    boxes = Boxes2D.of(listed)
+    assert boxes.geometry.tolist() == [[-4, 5, 6, 7, 8, 1], [1, 2, 3, 4, 0, 0]]
+    assert list(boxes) == listed
+    assert list(Boxes2D.joined([boxes, Boxes2D.of([]), boxes]).take([3, 0])) == listed[::-1]
 
 
 def test_boxes_as_arrays_agree_with_boxes_one_by_one():
