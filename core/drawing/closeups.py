@@ -3,9 +3,9 @@
 A close-up has the lidar's points of one thing only. Among all the others, nobody could tell where they should fall.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
-from itertools import chain, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -67,7 +67,7 @@ def _labelled(view: CameraView) -> Iterator[_Thing]:
     _, depths, rows = view.locate(np.reshape([box.pose.position for box, _ in listed], (-1, 3)))
     near = [(depth, *listed[row]) for depth, row in zip(depths.tolist(), rows, strict=True) if depth < _FARTHEST]
     by_class, places = grouped((item[2], item) for item in reversed(near)), subject.lidar[seen.rows]
-    for depth, box, name in filter(None, chain(*zip_longest(*by_class.values()))):
+    for depth, box, name in filter(None, itertools.chain(*itertools.zip_longest(*by_class.values()))):
         points = seen.pixels[box.contains(places)]
         if (len(points) >= _LEAST_POINTS or not len(seen.pixels)) and len(edges := view.see(wireframe(box)[:12])):
             yield _Thing(name, depth, points, edges)
@@ -92,7 +92,7 @@ def _close_ups(view: CameraView, photograph: Image.Image, side: int) -> list[Clo
     """Of different parts of the image, from left to right."""
     chosen: list[tuple[Viewport, _Thing]] = []
     size = np.array(view.size)
-    for thing in chain(_labelled(view), _unlabelled(view)):
+    for thing in itertools.chain(_labelled(view), _unlabelled(view)):
         places = np.concatenate([thing.points, thing.edges.reshape(-1, 2)]).clip(0, size)
         viewport = Viewport.around(places, (side, side), _MARGIN, _LEAST_SIDE * size.max())
         if viewport.extent[0] > _MOST_SIDE * size.min():
