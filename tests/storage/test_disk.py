@@ -38,6 +38,12 @@ def test_contents_are_synced_before_the_name_and_the_name_before_the_call_return
     assert events == ["sync .", "sync a", "sync 3 bytes", "name a/b/file", "sync a/b"]
 
 
+def test_files_written_together_are_all_synced_before_any_is_named(events, tmp_path):
+    storage.write_all({f"{tmp_path}/x": b"1", f"{tmp_path}/y": b"22"}, str(tmp_path))
+    assert events == ["sync 1 bytes", "sync 2 bytes", "name x", "name y", "sync ."]
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"x": b"1", "y": b"22"}
+
+
 def test_a_batch_syncs_each_folder_once(events, tmp_path):
     for name in "xy":
         (tmp_path / name).touch()

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -40,6 +42,14 @@ def test_it_gives_what_the_graph_gives(source, out):
     assert json.loads((out / "_status.json").read_text())["finished"] == second.run
     assert (first.status, first.committed) == (0, True)
     assert first.summary == second.summary == convert(source, out).summary
+
+
+def test_the_command_does_not_import_beam(source, out):
+    argv = ["convert", str(source), "-o", str(out)]
+    code = f"import sys; from scenebeam.runners.cli import main; print(main({argv}), 'apache_beam' in sys.modules)"
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert "1 of 1 unit reused" in printed
+    assert printed.endswith("\n0 False\n")
 
 
 def test_other_options_need_the_graph(source, out):
