@@ -7,6 +7,7 @@ from operator import attrgetter
 import msgspec
 
 from ..errors import DataError
+from ..matching.outcomes import MOST_IN_AN_IMAGE
 from ..model.labels import BOXES_3D
 from ..stats.tally import grouped, merge
 from ..work.lease import require_lease
@@ -100,7 +101,7 @@ def _describe(key: str, section: Json, rules: Rules) -> Iterator[str]:
     yield "  AP by class: " + (", ".join(f"{name} {of['ap']:.3f}" for name, of in by_class.items()) or "none")
     if section.get("tp_errors"):
         errors = (_ERRORS[name].format(error) for name, error in section["tp_errors"].items())
-        yield f"  Mean errors of the matched boxes: {', '.join(errors)}"
+        yield f"  Mean errors, where a class without matches counts as 1: {', '.join(errors)}"
     if without := counts["frames_without_predictions"]:
         yield f"  {count(without, f'labelled {noun}')} had no predictions, and counted as all missed"
     if unlabelled := counts["unlabelled_frames"]:
@@ -109,12 +110,15 @@ def _describe(key: str, section: Json, rules: Rules) -> Iterator[str]:
         yield f"  {count(crowded, noun)} had over {MOST_IN_A_SAMPLE} predictions, which the nuScenes devkit refuses"
     classes = section["classes"]
     for reason, found in [
-        ("Scored 0, since there are no labels of them", [name for name, of in by_class.items() if not of["labels"]]),
+        ("Scored 0, since they have no labels to score", [name for name, of in by_class.items() if not of["labels"]]),
         (
             "Scored 0, since the model predicts none",
             [n for n, of in by_class.items() if of["labels"] and not of["predictions"]],
         ),
-        ("Not scored, since there are no labels of them", [name for name in classes["paired"] if name not in by_class]),
+        (
+            "Not scored, since they have no labels to score",
+            [name for name in classes["paired"] if name not in by_class],
+        ),
         (
             "Not scored, since the model lacks them",
             [name for name in classes["only_in_labels"] if name not in by_class],
@@ -125,4 +129,12 @@ def _describe(key: str, section: Json, rules: Rules) -> Iterator[str]:
             yield f"  {reason}: {', '.join(found)}"
     for side in ("labels", "predictions"):
         if ignored := counts.get(f"ignored_{side}"):
-            yield f"  Ignored {side}: {_listed(ignored)}"
+            yield f"  Ignored {side} ({_why_ignored(side, key, rules)}): {_listed(ignored)}"
+
+
+def _why_ignored(side: str, key: str, rules: Rules) -> str:
+    if key == BOXES_3D:
+        filters = "out of range, without points or in a bicycle rack, " if rules.nuscenes else ""
+    else:
+        filters = "crowds, " if side == "labels" else f"on a crowd, past an image's first {MOST_IN_AN_IMAGE}, "
+    return f"{filters}{'or ' if filters else ''}of a class that is not scored"

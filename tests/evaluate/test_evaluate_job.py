@@ -48,7 +48,8 @@ def test_3d_boxes_of_any_dataset(tmp_path, out):
         "1 unlabelled",
         "lacks them: Person, Sign",
         "--class-map): Tram",
-        "of them: Bus",
+        "no labels to score: Bus",
+        "Ignored predictions (of a class that is not scored): 1 Tram",
     ):
         assert words in summary
     assert listed(out, "matches", "sample, outcome, cause, class_name, label_instance_id, x") == [
@@ -64,7 +65,8 @@ def test_2d_boxes_with_a_crowd_and_a_class_map(tmp_path, out):
     found = [[rectangle(0, 0, 100, 72, "auto", 0.5), *[rectangle(210, 0, 20, 20, "auto", 0.9)] * 2]]
     source = write_scene(tmp_path / "a", labels, found, is_3d=False, model_names=("auto",))
     assert "The model has: auto" in scenebeam("evaluate", source, "-o", out, "--model", "net", expect=2).err
-    metrics, _ = evaluate(source, out, "--class-map", "auto=Car", key="bounding_box_2d")
+    metrics, summary = evaluate(source, out, "--class-map", "auto=Car", key="bounding_box_2d")
+    assert "Ignored labels (crowds, or of a class that is not scored): 1 Car" in summary
     assert [metrics[key] for key in ("ap", "ap50", "ap75", "ap_small", "ar1", "ar10")] == [0.5, 1, 0, None, 0, 0.5]
     assert listed(out, "matches", "outcome, height, z") == [("ignored", 20, None)] * 2 + [("match", 72, None)]
     assert rows(out, "suspects") == []
@@ -147,7 +149,7 @@ def test_a_results_file(tmp_path, out):
     file = write_results(tmp_path / "results.json", found.items())
     metrics, summary = evaluate(dataset, out, "--results", file, "--split", "val")
     assert (len(metrics["mean_dist_aps"]), metrics["counts"]["frames"]) == (10, 2)
-    assert "Scored 0, since there are no labels of them: " in summary and metrics["mean_ap"] > 0
+    assert "Scored 0, since they have no labels to score: " in summary and metrics["mean_ap"] > 0
 
     def refusal():
         """A changed file is read again."""
