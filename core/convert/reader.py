@@ -19,6 +19,7 @@ from .. import storage
 from ..dgp.kinds import KINDS
 from ..errors import DataError, RunError, StorageError, UsageError
 from ..model.labels import Ontology, named_class
+from ..model.pose import large_yaws
 from ..model.sample import Provenance
 from ..problems import Report
 from ..storage import Entry, patterns, urls
@@ -115,7 +116,8 @@ class _Log(SampleOutline):
     def __init__(self, scene: ForeignScene, source: ReaderSource, files: SourceFiles, report: Report) -> None:
         super().__init__(scene, source, files, report)
         self._url, self._script = scene.key, source.script.name
-        with _watching_files(files):
+        self._large_yaws: list[float] = []
+        with self._watching():
             self._read, self.classes = _load(source.script)
         self.default_classes = self.classes.pop("", None)
         self._root = files.on_disk(() if urls.is_local(scene.key) else _entries(scene.key))
@@ -142,12 +144,29 @@ class _Log(SampleOutline):
             yield from taken
         unseen = set(self.selection.sensors or ()) - self.sensors_seen
         self.notes += [f"Not every log has the sensor {name}, which --sensors names" for name in unseen]
+        if self._large_yaws:
+            advice = "If they are in degrees, the poses are wrong; give math.radians(yaw)"
+            self.notes.append(f"Warning: Pose.turned takes radians, and got angles of over two turns. {advice}")
+
+    @contextmanager
+    def _watching(self) -> Iterator[None]:
+        """A reader may open files outside its log, such as a shared calibration. A change to one must redo the log."""
+        _install_hook()
+        files_token, yaws_token = _opened.set(opened := set()), large_yaws.set(self._large_yaws)
+        try:
+            yield
+        finally:
+            _opened.reset(files_token)
+            large_yaws.reset(yaws_token)
+            for path in opened:
+                if not (path.startswith(_NOT_DATA) or path.endswith((".py", ".pyc")) or SCRATCH in path):
+                    self.files.depend_on(path)
 
     @contextmanager
     def _running(self, number: int) -> Iterator[None]:
         """An exception in the user's code is the log's fault, unless it shows a mistake in the code or the machine."""
         try:
-            with _watching_files(self.files):
+            with self._watching():
                 yield
         except StorageError:
             raise
@@ -181,20 +200,6 @@ def _uninstalled_modules() -> list[str]:
     loaded = ((name, getattr(module, "__dict__", {}).get("__file__")) for name, module in sys.modules.copy().items())
     paths = (path for name, path in loaded if isinstance(path, str) and not name.startswith(("scenebeam", "__")))
     return [os.path.abspath(path) for path in paths if not (path.startswith(_NOT_DATA) or "-packages/" in path)]
-
-
-@contextmanager
-def _watching_files(files: SourceFiles) -> Iterator[None]:
-    """A reader may open files outside its log, such as a shared calibration. A change to one must redo the log."""
-    _install_hook()
-    token = _opened.set(opened := set())
-    try:
-        yield
-    finally:
-        _opened.reset(token)
-        for path in opened:
-            if not (path.startswith(_NOT_DATA) or path.endswith((".py", ".pyc")) or SCRATCH in path):
-                files.depend_on(path)
 
 
 @cache

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Sequence
+from contextvars import ContextVar
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple, Self, cast
@@ -13,6 +14,10 @@ from numpy.typing import ArrayLike
 Point = tuple[float, float, float]
 
 _ROUNDING = 0.02  # How far from a rotation a matrix or a quaternion that was printed with two decimals may be.
+
+# While a user's reader runs, this list gets each yaw of over two turns. It is probably in degrees, but it cannot be
+# refused, since a heading that is never wrapped grows without a limit.
+large_yaws: ContextVar[list[float]] = ContextVar("large_yaws")
 
 
 class Pose(NamedTuple):
@@ -32,7 +37,9 @@ class Pose(NamedTuple):
 
     @classmethod
     def turned(cls, yaw: float, x: float = 0.0, y: float = 0.0, z: float = 0.0) -> Self:
-        """Upright at a place, with this heading."""
+        """Upright at a place, with this heading in radians."""
+        if abs(yaw) > 2 * math.tau:
+            large_yaws.get([]).append(yaw)
         return cls(x, y, z, math.cos(yaw / 2), 0.0, 0.0, math.sin(yaw / 2))
 
     @classmethod

@@ -351,3 +351,12 @@ def test_a_log_that_fails_after_its_first_sample_counts_as_a_scene(tmp_path):
     assert "convert: 1 scene, 1 sample;" in told
     assert "Skipped 1 bad item" in told
     assert list(manifest(tmp_path / "dgp")["inputs"]) == ["drive"]
+
+
+@pytest.mark.parametrize(("yaw", "is_told"), [(-12.5, False), (12.6, True), (-90, True)])
+def test_a_yaw_of_over_two_turns_is_kept_and_the_summary_says_that_it_must_be_in_radians(yaw, is_told, tmp_path):
+    found = read_with(tmp_path, f"sample(boxes=[box(pose=Pose.turned({yaw}) @ Pose(x=1))])")
+    (box,) = found.samples["drive"][1]["TOP"].boxes()
+    assert_allclose(box.pose.position, (np.cos(yaw), np.sin(yaw), 0), atol=1e-12)
+    assert not found.problems
+    assert ["takes radians" in note for note in found.outlines["drive"].notes] == [True] * is_told
