@@ -38,6 +38,7 @@ from .waymo.source import RECORDS, WaymoSource
 Format = Literal["nuscenes", "av2", "kitti", "waymo"]
 
 _DEEPEST = 3
+_SENSOR_FILES = {"image": "images", "point_cloud": "point clouds", "radar_point_cloud": "radar scans"}
 _FORMATS: dict[Format, type[ForeignSource]] = {
     "nuscenes": NuScenesSource,
     "av2": av2.Av2Source,
@@ -246,6 +247,9 @@ class ConvertWork(Work[ForeignScene, ConvertInput, Converted, Converted], kw_onl
         if not entries:
             return Converted(empty_scenes=[scene.name], notes=outline.notes)
         space.samples += len(entries)
+        if absent := [_SENSOR_FILES[type_] for type_ in sorted(outline.absent)]:
+            outline.notes += [f"The dataset names {what} that were missing or bad in the source" for what in absent]
+            outline.notes.append("To pass over those, later jobs such as stats and export need --on-error skip")
         scene_entry, files = encode_scene(outline.info, entries, outline.ontologies())
         stage_files(space, folder, files)
         listed = ListedScene(folder, (scene.split,), scene_entry)

@@ -73,6 +73,7 @@ class SourceFiles(ExitStack):
         self.root, self._roots, self._copy = root, (root, *allow_roots), ""
         files = files or Files()
         self._files = ConfinedFiles(files, Boundary(self._roots, files.paths))
+        self._counted: set[str] = set()
 
     def url(self, path: str) -> str:
         return resolve(self.root, path, self._roots)
@@ -89,8 +90,14 @@ class SourceFiles(ExitStack):
         self._files.expect(self.urls(() if self._copy else paths))
 
     def depend_on(self, url: str) -> None:
-        """For a file that other code has read."""
         self._files.unconfined.depend_on(url)
+
+    def count_as_read(self, url: str, size: int) -> None:
+        """For the summary, which counts a file once however often other code opens it."""
+        if url not in self._counted:
+            self._counted.add(url)
+            self._files.unconfined.count += 1
+            self._files.unconfined.size += size
 
     def read(self, path: str) -> bytes:
         copy = self._copy_of(url := self.url(path))
@@ -100,7 +107,7 @@ class SourceFiles(ExitStack):
         """A seekable stream, for a file too large to hold."""
         url = self.require(path)
         file = self.enter_context(storage.open_file(self._copy_of(url) or url))
-        self._files.count_as_read(url, file.seek(0, os.SEEK_END))
+        self.count_as_read(url, file.seek(0, os.SEEK_END))
         file.seek(0)
         return file
 
@@ -116,14 +123,16 @@ class SourceFiles(ExitStack):
         scratch = self.enter_context(tempfile.TemporaryDirectory(prefix=SCRATCH))
         self._copy = os.path.join(scratch, urls.name(self.root) or "logs")
 
-        def download(path: str) -> None:
+        def download(path: str) -> tuple[str, int]:
             copy = Path(self._copy, urls.relative(url := self.require(path), self.root))
             with storage.open_file(url) as source, writing(scratch):
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 with copy.open("wb") as target:
                     shutil.copyfileobj(source, target, 8 * limits.MB)
+                    return url, target.tell()
 
-        storage.concurrently(download, paths, self.root)
+        for url, size in storage.concurrently(download, paths, self.root):
+            self.count_as_read(url, size)
         return Path(self._copy)
 
     def _copy_of(self, url: str) -> str | None:
@@ -176,17 +185,19 @@ class SceneOutline:
 
     `classes` has an ontology for each annotation key, or `<model>/<key>`, and gains those of the recordings' labels.
     `notes` are lines for the run's summary. `position` is that of the moment that is being made, and `empty_samples`
-    counts the moments that had no recording.
+    counts the moments that had no recording. `absent` has the types of the datums that got no file. `url` is the file
+    or folder that an error names, if no single file is at fault.
 
     A format whose moments hold no payloads makes a list of `moments`, so that all its files can be fetched ahead.
     """
 
     def __init__(self, name: str, files: SourceFiles, selection: Selection, report: Report) -> None:
-        self.name, self.files, self.selection = name, files, selection
+        self.name, self.url, self.files, self.selection = name, files.root, files, selection
         self.guard = partial(Guard, report, name)
         self.info = SceneInfo(name=name)
         self.classes: dict[str, Ontology] = {}
         self.notes: list[str] = []
+        self.absent: set[SensorType] = set()
         self.position = self.empty_samples = 0
         self._instance_ids: dict[str, int] = {}
         self.moments: Iterable[Moment] = self._moments_with_data()
@@ -272,6 +283,7 @@ class _SampleReader:
         """Recordings are read in their order, since the first may have to count the points in the boxes."""
         frame = Frame(self._datum(recording, stem), "", recording.payload, [])
         guard = partial(self._outline.guard, sample=self._position, sensor=recording.sensor)
+        has_file = False
         with guard(recording.type):
             if recording.read_cloud:
                 frame.payload = recording.read_cloud(recording.path)
@@ -279,6 +291,9 @@ class _SampleReader:
                 self._files.require(recording.path)
             elif recording.path:
                 frame.payload = whole_image(self._files.read(recording.path), self._files.url(recording.path))
+            has_file = bool(recording.path or recording.payload)
+        if not has_file:
+            self._outline.absent.add(recording.type)
         is_first = recording is self._moment.recordings[0]
         if is_first:
             self._count_points(recording, frame)
@@ -319,7 +334,7 @@ class _SampleReader:
             if labels.dense.values.shape != shape:
                 place = f"log {self._outline.info.name}, sample {self._position}, `labels` of {recording.sensor}"
                 reason = f"{place}: {labels.name} has the shape {labels.dense.values.shape}, and its data {shape}"
-                raise DataError(reason, self._files.url(recording.path or "."))
+                raise DataError(reason, self._files.url(recording.path) if recording.path else self._outline.url)
 
     def _datum(self, recording: Recording, stem: str) -> Datum:
         is_image = recording.type == "image"

@@ -73,6 +73,9 @@ class ReaderSource(ForeignSource, kw_only=True):
         left_out = [f"{count(len(beside), 'file')} beside the logs' folders: {examples(beside)}"] if beside else []
         return self._chosen(scenes, left_out)
 
+    def _file_name(self, scene: ForeignScene) -> str:
+        return scene.name if scene.key == scene.root else urls.relative(scene.key, scene.root)
+
     def _logs(self) -> tuple[str, dict[str, bool], list[str]]:
         """The folder that holds them all, whether each is a file, and the names of the files that are no logs."""
         location = self.location
@@ -115,13 +118,18 @@ class _Log(SampleOutline):
 
     def __init__(self, scene: ForeignScene, source: ReaderSource, files: SourceFiles, report: Report) -> None:
         super().__init__(scene, source, files, report)
-        self._url, self._script = scene.key, source.script.name
+        self.url, self._script = scene.key, source.script.name
         self._large_yaws: list[float] = []
         with self._watching():
             self._read, self.classes = _load(source.script)
         self.default_classes = self.classes.pop("", None)
         self._root = files.on_disk(() if urls.is_local(scene.key) else _entries(scene.key))
         self._path = self._root / urls.relative(scene.key, scene.root)
+        self._count_as_read(self.url)  # A library such as SQLite opens it without Python's `open`.
+
+    def _count_as_read(self, url: str) -> None:
+        if entry := storage.stat(url):
+            self.files.count_as_read(url, entry.size)
 
     def path_from_root(self, path: str) -> str:
         """A reader's paths may start at the log's folder."""
@@ -161,10 +169,14 @@ class _Log(SampleOutline):
             for path in opened:
                 if not (path.startswith(_NOT_DATA) or path.endswith((".py", ".pyc")) or SCRATCH in path):
                     self.files.depend_on(path)
+                    self._count_as_read(path)
 
     @contextmanager
     def _running(self, number: int) -> Iterator[None]:
-        """An exception in the user's code is the log's fault, unless it shows a mistake in the code or the machine."""
+        """An exception in the user's code is the log's fault, unless a package or the machine is to blame.
+
+        Those must not be stored as bad data, because fixing them changes nothing that would redo the log.
+        """
         try:
             with self._watching():
                 yield
@@ -172,11 +184,11 @@ class _Log(SampleOutline):
             raise
         except (Exception, SystemExit) as error:
             reason = f"log {self.name}, sample {number}: {blame(error, self._script)}"
-            if isinstance(error, NameError | ImportError):
+            if isinstance(error, ImportError):
                 raise UsageError(reason) from error
             if isinstance(error, MemoryError) or getattr(error, "errno", None) in _MACHINE_ERRORS:
                 raise RunError(reason) from error
-            raise DataError(reason.replace(str(self._path), self._url), self._url) from error
+            raise DataError(reason.replace(str(self._path), self.url), self.url) from error
 
 
 def _split_above(log: str, root: str) -> str:

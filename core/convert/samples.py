@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike
 from ..dgp.autolabels import encode_labels
 from ..dgp.clouds import PointFormat
 from ..dgp.writer.sample import encode_image
-from ..errors import DataError, UsageError
+from ..errors import DataError
 from ..model.camera import OPENCV_LENGTHS, OPENCV_ORDER, Calibration, Camera
 from ..model.dense import Dense
 from ..model.images import ImageFile
@@ -141,12 +141,15 @@ class SampleOutline(SceneOutline):
     def read_moments(self) -> Iterator[Moment]:
         with self.guard("scene"):
             for self._number, sample in enumerate(self.read_samples()):  # noqa: B020
-                with self.guard("sample", self._number):
-                    yield self._moment(sample)
+                try:
+                    with self.guard("sample", self._number):
+                        yield self._moment(sample)
+                except TypeError as error:
+                    raise DataError(str(error), self.url) from error
 
     @contextmanager
     def _field(self, name: str, sensor: str = "") -> Iterator[None]:
-        """A wrong type is a mistake in the reader, which stops the job. A wrong value may be the data's fault."""
+        """A wrong value loses its sample. A wrong type would come again in every sample, so it ends the scene."""
         try:
             yield
         except (TypeError, AttributeError, ValueError, OverflowError, DataError) as error:
@@ -154,12 +157,12 @@ class SampleOutline(SceneOutline):
             cause = error.reason if isinstance(error, DataError) else error
             reason = f"{place}: {cause}. Expected: {_EXPECTED[name]}"
             if isinstance(error, TypeError | AttributeError):
-                raise UsageError(reason) from error
-            raise DataError(reason, self.files.root) from error
+                raise TypeError(reason) from error
+            raise DataError(reason, self.url) from error
 
     def _moment(self, sample: Sample) -> Moment:
         if not isinstance(sample, Sample):
-            raise UsageError(f"log {self.name}, sample {self._number} is {_a(sample)}, and not a Sample")
+            raise TypeError(f"log {self.name}, sample {self._number} is {_a(sample)}, and not a Sample")
         with self._field("timestamp"):
             time = _microseconds(sample.timestamp)
             if self._last_time is not None and time - self._last_time < _SHORTEST_INTERVAL:

@@ -1,8 +1,8 @@
 """What a format must say for its scenes to be listed, fingerprinted and read."""
 
 import re
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
@@ -10,7 +10,7 @@ import msgspec
 
 from .. import storage
 from ..dgp.clouds import PointFormat
-from ..dgp.lists import read_only
+from ..dgp.lists import Listed, read_only
 from ..dgp.selection import Selection, require_known
 from ..errors import UsageError
 from ..options import options_of
@@ -107,12 +107,15 @@ class ForeignSource(msgspec.Struct, kw_only=True):
         settings |= {"point_format": self.point_format} if self.point_format else {}
         return settings | {"payloads": "reference"} if self.references else settings
 
-    def _listed_splits(self, names: Collection[str]) -> dict[str, str]:
-        """The scenes that `--only` takes, each with the split that it gives, if any."""
+    def _listed_splits(self, scenes: Sequence[ForeignScene]) -> tuple[dict[str, str], list[str]]:
+        """The scenes that `--only` takes, each with the split that it gives, if any, and lines for the summary."""
         if not (url := self.selection.only):
-            return dict.fromkeys(names, "")
-        listed = {}
-        for name, rows in read_only(url, names).rows.items():
+            return {scene.name: "" for scene in scenes}, []
+        names = {self._file_name(scene): scene.name for scene in scenes} | {scene.name: scene.name for scene in scenes}
+        only, by_scene, listed = read_only(url, names), defaultdict[str, list[Listed]](list), {}
+        for spelling, rows in only.rows.items():
+            by_scene[names[spelling]] += rows
+        for name, rows in by_scene.items():
             splits = {row.split for row in rows} - {""}
             if len(splits) > 1 or any(row.samples for row in rows):
                 advice = "convert takes whole scenes, so divide this one afterwards with export --format dgp --only"
@@ -120,13 +123,17 @@ class ForeignSource(msgspec.Struct, kw_only=True):
             listed[name] = min(splits, default="")
         if not listed:
             raise UsageError(f"{url} lists no scene")
-        return listed
+        return listed, [*only.notes, f"--only keeps {len(listed):,} of {count(len(scenes), 'scene')}"]
+
+    def _file_name(self, scene: ForeignScene) -> str:
+        """Another name that `--only` may give for a scene."""
+        return scene.name
 
     def _chosen(self, found: Sequence[ForeignScene], left_out: Sequence[str], **binding: object) -> list[ForeignScene]:
         """The selected scenes in the order of their names, each with its split and the `origin` that they share."""
-        selection, listed = self.selection, self._listed_splits([scene.name for scene in found])
+        selection, (listed, notes) = self.selection, self._listed_splits(found)
         scenes = sorted((scene for scene in found if scene.name in listed), key=lambda scene: scene.name)
-        notes = [f"Not carried over: {'; '.join(left_out)}"] if left_out else []
+        notes += [f"Not carried over: {'; '.join(left_out)}"] if left_out else []
         if unsplit := {scene.name for scene in scenes if not (listed[scene.name] or scene.split)}:
             some = count(len(unsplit), "scene")
             notes.append(f"The source has {some} of no known split, taken for {DEFAULT_SPLIT}: {examples(unsplit)}")

@@ -193,6 +193,10 @@ def _encode_objects(kind: Kind, objects: Sequence[Object], ontology: Ontology) -
     expected = _OBJECT_TYPES.get(kind.key, Figure)
     if not kind.read_objects or any(type(item) is not expected for item in objects):
         raise DataError(f"these labels are {f'a list of {expected.__name__}' if kind.read_objects else 'an array'}")
+    for item in objects:
+        if isinstance(item, Box2D | Box3D) and not str(item.instance_id).removesuffix(".0").isdigit():
+            advice = "number the tracks from 1, and keep their own ids in `attributes`"
+            raise DataError(f"an instance_id is a whole number from 0, and one is {item.instance_id!r}; {advice}")
     labels = object_labels(kind, list(map(_with_area, objects)), ontology)
     kind.read_objects(LabelFile(labels.url, labels.encoded, ontology, storage.read, []))
     return labels

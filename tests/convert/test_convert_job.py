@@ -20,6 +20,7 @@ def test_a_rerun_reads_no_large_table_and_a_changed_scene_is_redone_alone(tmp_pa
     assert not out.exists()
     first = scenebeam("convert", source, "-o", out).out
     assert "convert: 2 scenes, 4 samples" in first
+    assert "--on-error" not in first
     assert "Splits: train has 1 scene, val has 1 scene" in first
     assert "Not carried over: maps; sweeps (--sweeps adds the lidar's)" in first
     splits = json.loads((out / "scene_dataset_v1.0.json").read_text())["scene_splits"]
@@ -69,7 +70,9 @@ def test_a_download_without_sensor_files_gets_a_line_for_each_kind_of_file(tmp_p
     assert "16 bad items" in said
     assert re.findall(r"\.(\w+): no such file \(and (\d+) other", said) == [("jpg", "7"), ("bin", "3"), ("pcd", "3")]
     assert said.count("no such file") == 3
-    scenebeam("convert", source, "-o", out, "--on-error", "skip")
+    told = scenebeam("convert", source, "-o", out, "--on-error", "skip").out
+    assert re.findall("names (.*) that were missing", told) == ["images", "point clouds", "radar scans"]
+    assert "later jobs such as stats and export need --on-error skip" in told
     assert len(rows(out, "rejected")) == 16
     assert scenebeam("stats", out, "-o", tmp_path / "stats", expect=1).err.count("no such file") == 2
 

@@ -134,7 +134,11 @@ def test_arrays_radar_and_other_labels_are_stored(tmp_path):
         ("sample(lidar={'data': POINTS.T})", r"`data` of TOP: .*\(4, 5\).*x,y,z,intensity.*metres"),
         ("sample(boxes=[box(class_id=2)])", "`boxes`: .*class ids 2"),
         ("sample(boxes=[box(class_id='Car')])", "`boxes`: .*Car"),
-        ("sample(boxes=[box(instance_id='a1')])", "`boxes`: .*instance"),
+        ("sample(boxes=[box(instance_id='a1')])", "`boxes`: an instance_id is a whole number.*'a1'; number the tracks"),
+        (
+            "sample(camera={'labels': {'bounding_box_2d': [Box2D(instance_id=-1, x=1, y=1, width=2, height=2)]}})",
+            "`labels` of CAM: bounding_box_2d: an instance_id is a whole number.*-1",
+        ),
         ("sample(boxes=[box(length=-1)])", "`boxes`: .*length=-1.*metres"),
         ("sample(boxes=[(1, 2)])", "`boxes`: .*tuple.*Box3D"),
         (
@@ -148,11 +152,39 @@ def test_arrays_radar_and_other_labels_are_stored(tmp_path):
     ],
 )
 def test_a_mistake_is_told_with_its_log_sample_and_field(second, told, tmp_path):
-    try:
-        (problem,) = read_with(tmp_path, second).problems
-    except UsageError as error:
-        problem = error
-    assert re.search(f"log drive, sample 1.*{told}", str(problem)), problem
+    (problem,) = read_with(tmp_path, second).problems
+    assert re.search(f"log drive, sample 1.*{told}", problem.reason), problem
+    assert problem.path == str(tmp_path / "drive.log")
+
+
+@pytest.mark.parametrize(
+    ("second", "status", "told"),
+    [
+        ("from map(sample, [0.2, 0.3, 0.4])", 1, "1 bad item"),
+        ("from map(sample, [100_100, 100_200])", 1, "2 bad items"),
+        ("smaple()", 1, "NameError"),
+        ("__import__('absent_package')", 2, "install any package on every worker"),
+        ("sample(", 2, "mine.py cannot be loaded"),
+    ],
+)
+def test_only_a_reader_that_cannot_be_loaded_is_wrong_usage(second, status, told, tmp_path):
+    (log := tmp_path / "drive.log").write_text("")
+    (script := tmp_path / "mine.py").write_text(TEMPLATE.format(second=second))
+    assert told in scenebeam("convert", log, "-o", tmp_path / "dgp", "--reader", script, expect=status).err
+
+
+def test_a_list_may_name_a_log_with_its_extension_and_the_summary_counts_what_is_kept_and_read(tmp_path):
+    script = write_sharing(tmp_path, "logs/mon.db", "logs/tue.db", "logs/wed.db")
+    (tmp_path / "logs/mon.db").write_bytes(bytes(100))
+    (only := tmp_path / "splits.csv").write_text("scene,split\nmon.db,val\ntue,test\n")
+    command = "convert", tmp_path / "logs/*", "-o", tmp_path / "dgp", "--reader", script, "--only", only
+    told = scenebeam(*command).out
+    assert "--only keeps 2 of 3 scenes" in told
+    assert "Splits: val has 1 scene, test has 1 scene" in told
+    assert "6 files read (122 B)" in told  # For each log: itself, and the 11 bytes of classes.txt and height.txt.
+    assert list(manifest(tmp_path / "dgp")["inputs"]) == ["mon", "tue"]
+    only.write_text("scene,split\nmon.db,val\nmon,test\n")
+    assert "gives mon several splits" in scenebeam(*command, expect=2).err
 
 
 @pytest.mark.parametrize("seed", range(8))

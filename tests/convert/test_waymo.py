@@ -186,7 +186,7 @@ def test_a_converted_segment_scores_a_pem_of_0_against_its_source(segment_a, tmp
 
 def test_the_real_frames_convert_as_far_as_they_have_data(tmp_path):
     ran = scenebeam("convert", shared(f"{DATA}/real"), "-o", tmp_path / "out")
-    assert "The source lacks point clouds; their datums name absent files (4 scenes)" in ran.out
+    assert "The dataset names point clouds that were missing or bad in the source (4 scenes)" in ran.out
     assert "camera_to_lidar_box_association, which the download lacks for 1 segment" in ran.out
     for expected in json.loads(shared(f"{EXPECTED}/real.json").read_text()).values():
         check_scene(tmp_path / "out", expected)

@@ -103,7 +103,6 @@ class SegmentScene(SceneOutline):
     def __init__(self, name: str, segment: Segment, files: SourceFiles, selection: Selection, report: Report) -> None:
         super().__init__(name, files, selection, report)
         self._segment = segment
-        self._absent: set[str] = set()
         labels = (label for frame in segment.frames for camera in frame.camera_labels for label in camera.labels)
         self._partners = {
             label.id: label.association.laser_object_id for label in labels if label.association.laser_object_id
@@ -123,7 +122,6 @@ class SegmentScene(SceneOutline):
         for frame in self._segment.frames:
             with self.guard("sample", self.position):
                 yield self._moment(frame)
-        self.notes = [f"The source lacks {what}; their datums name absent files" for what in sorted(self._absent)]
 
     def _error(self, component: str, reason: str, fault: Fault = "malformed") -> DataError:
         return DataError(reason, self._segment.url(component), fault)
@@ -189,8 +187,6 @@ class SegmentScene(SceneOutline):
             if scans := sorted(self._segment.scans(time), key=lambda scan: scan[:2]):
                 recording.payload = self._cloud(scans, time, vehicle)
                 labels += self._segmentation(scans)
-            else:
-                self._absent.add("point clouds")
         recording.labels = labels
         return recording
 
@@ -246,8 +242,6 @@ class SegmentScene(SceneOutline):
                 with self.guard("image", self.position, recording.sensor):
                     if data := files.get(camera):
                         recording.payload = read_image(data, self._segment.url("camera_image"))
-                    else:
-                        self._absent.add("images")
         return list(recordings.values())
 
     def _camera(self, sensor: str, image: Any, time: int, place: Pose) -> Recording:
