@@ -6,7 +6,7 @@ import shutil
 
 import apache_beam as beam
 
-from scenebeam.core.convert.nuscenes import tables
+from scenebeam.core.convert.nuscenes import rows as tables
 from scenebeam.core.datasets.synchronized_dataset import SynchronizedSceneDataset
 from scenebeam.core.work.run import Run
 from scenebeam.pipelines.convert import ConvertJob, build, open_source

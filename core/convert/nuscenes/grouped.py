@@ -23,8 +23,7 @@ from ...work.pending_commit import compress, decompress
 from ...work.run import Run
 from ...work.units import digest
 from . import rows
-from .rows import Row, SceneRows, Stray
-from .tables import ROW_TYPES, Tables
+from .rows import ROW_TYPES, Row, SceneRows, Stray, Tables
 
 T = TypeVar("T")
 

@@ -1,25 +1,54 @@
-"""Lists the scenes of a dataset in nuScenes' format, finds the split of each, and fingerprints its files."""
+"""Lists the scenes of a dataset in nuScenes' format, finds their splits, and joins each one's rows into its outline.
+
+Rows are joined by token and sorted by time, because `prev` and `next` dangle in real files.
+"""
 
 import re
 import tempfile
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Annotated, NamedTuple, TypeVar
 
+import msgspec
+import numpy as np
+
+from ... import limits
+from ...dgp.clouds import PointFormat
 from ...dgp.selection import require_known
-from ...errors import DataError
-from ...problems import Report
+from ...errors import DataError, Fault
+from ...model.camera import OPENCV_LENGTHS, OPENCV_ORDER, Calibration, Camera
+from ...model.labels import BOXES_3D, Ontology, named_class
+from ...model.objects import Box3D
+from ...model.sample import VELOCITY, XYZ, Cloud, Provenance, SensorType
+from ...problems import Guard, Report
 from ...schema.records import load_json
 from ...storage import urls
 from ...storage.fingerprints import Fingerprint, Lookup
+from ...work.pending_commit import count
 from ...work.run import Options, Run
 from ...work.units import digest
-from ..outline import SceneOutline, SourceFiles
+from ..clouds import cloud_of, read_cloud_file, read_pcd
+from ..outline import POINT_CLASSES, Moment, Recording, SceneOutline, SourceFiles
 from ..source import ForeignScene, ForeignSource, split_named
 from . import rows
 from .grouped import Grouping, load_paths, load_scene, stamp_of, stored_keys
-from .scene import JoinedScene
-from .tables import DESCRIPTIVE, Tables
+from .rows import DESCRIPTIVE, ROW_TYPES, Row, SceneRows, Tables
+
+_USUAL_COLUMNS = (*XYZ, "INTENSITY", "RING")
+# The first that a file has becomes DGP's velocity. That without the vehicle's own motion is preferred.
+_VELOCITY_FIELDS = (VELOCITY, ("VX_COMP", "VY_COMP", "VZ_COMP"), ("VREL_X", "VREL_Y", "VREL_Z"), ("VX", "VY", "VZ"))
+
+R = TypeVar("R", bound=Row)
+
+_TYPES: dict[str, SensorType] = {"lidar": "point_cloud", "camera": "image", "radar": "radar_point_cloud"}
+_MAIN_LIDARS = ("LIDAR_CONCAT", "LIDAR_TOP")
+# The classes that lidarseg adds, which no box has.
+_STUFF = frozenset(
+    {"noise", "flat.driveable_surface", "flat.other", "flat.sidewalk", "flat.terrain"}
+    | {"static.manmade", "static.other", "static.vegetation", "vehicle.ego"}
+)
 
 SPLITS_FILE = "splits"
 
@@ -38,6 +67,245 @@ _NUMBERS = {
 _IN_MINI_TRAIN = ("scene-0553", "scene-0796")  # The full dataset has them in val.
 
 _NOT_READ = {"object_ann": "2D boxes and masks", "surface_ann": "2D surfaces", "panoptic": "panoptic labels"}
+
+
+class _Info(msgspec.Struct):
+    """T4's description of a lidar file."""
+
+    num_pts_feats: Annotated[int, msgspec.Meta(ge=3, le=limits.CLOUD_CHANNELS)] = len(_USUAL_COLUMNS)
+
+
+def _read_lidar(files: SourceFiles, point_format: PointFormat | None, info: str | None, path: str) -> Cloud:
+    """A PCD file, or a .bin file. `point_format` is the user's, and wins over what the file `info` says."""
+    if urls.suffix(path) != ".bin":
+        return cloud_of(read_pcd(files.read(path), files.url(path)), "point_cloud", files.url(path))
+    if not point_format:
+        width = (load_json(files.read(info), files.url(info), _Info) if info else _Info()).num_pts_feats
+        further = (f"CHANNEL_{column}" for column in range(len(_USUAL_COLUMNS), width))
+        point_format = PointFormat((*_USUAL_COLUMNS[:width], *further))
+    return read_cloud_file(files, point_format, "point_cloud", path)
+
+
+def _read_radar(files: SourceFiles, path: str) -> Cloud:
+    """Every return, unfiltered."""
+    stored = read_pcd(files.read(path), url := files.url(path))
+    velocity = next((names for names in _VELOCITY_FIELDS if stored.keys() >= set(names[:2])), ())
+    renamed = {"RCS": "RCS_DBSM", **dict(zip(velocity, VELOCITY, strict=False))}
+    channels = {renamed.get(name, name): values for name, values in stored.items()}
+    if velocity:
+        channels.setdefault("V_Z", np.zeros_like(channels["V_X"]))  # DGP gives no velocity without all three.
+    cloud = cloud_of(channels, "radar_point_cloud", url)
+    if cloud.points and any(np.isnan(values[0]) for values in channels.values()):  # The mark of an empty scan.
+        return Cloud({name: values[:0] for name, values in cloud.channels.items()})
+    return cloud
+
+
+class _Group(NamedTuple):
+    """The rows of one sample. Lidar sweeps of the same time make one that has no `key_frame`."""
+
+    timestamp: int
+    key_frame: rows.Sample | None
+    data: list[rows.SampleData]
+
+
+class JoinedScene(SceneOutline):
+    """A row that is invalid, or whose token dangles, is reported. What cannot be placed or named then is left out."""
+
+    def __init__(
+        self, scene_rows: SceneRows, tables: Tables, source: ForeignSource, files: SourceFiles, report: Report
+    ) -> None:
+        super().__init__(scene_rows.scene[0].name, files, source.selection, report)
+        self._rows, self._tables, self._point_format = scene_rows, tables, source.point_format
+        self._by_token = {type_: {row.token: row for row in getattr(scene_rows, type_.table)} for type_ in ROW_TYPES}
+        self._absent = {row_type for row_type in DESCRIPTIVE if not tables.has(row_type.table)}
+        self._lidarseg = self._lidarseg_files()
+        self._class_ids = _class_ids(scene_rows.category)
+        self._calibrations: dict[str, Calibration] = {}
+        self._tell_of_strays()
+        self.moments = moments = list(self.moments)
+        # A sample's calibration has every sensor of the scene, so that it changes only when a sensor does.
+        first = {name: sensor for moment in reversed(moments) for name, sensor in moment.calibrations.items()}
+        for moment in moments:
+            moment.calibrations = dict(sorted({**first, **moment.calibrations}.items()))
+        self._describe(scene_rows.scene[0])
+        self.classes = self._ontologies()
+
+    def read_moments(self) -> Iterator[Moment]:
+        boxes: defaultdict[str, list[rows.Annotation]] = defaultdict(list)
+        for row in self._rows.sample_annotation:
+            boxes[row.sample_token].append(row)
+        for group in self._groups():
+            recordings = self._recordings(group)
+            moment = Moment(timestamp=group.timestamp, recordings=recordings, calibrations=dict(self._calibrations))
+            if recordings and group.key_frame:
+                moment.details = {"token": group.key_frame.token}
+                moment.boxes = self._boxes(boxes[group.key_frame.token]) if self._rows.has_boxes else None
+            yield moment
+
+    def _error(self, table: str, reason: str, fault: Fault = "malformed") -> DataError:
+        return DataError(reason, self._tables.url(table), fault)
+
+    def _valid(self, row: R) -> R:
+        if row.invalid:
+            raise self._error(row.table, f"row {row.token} is not valid: {row.invalid}")
+        return row
+
+    def _follow(self, row: Row, target: type[R], token: str) -> R:
+        """The row of the table `target` that another row names."""
+        if (found := self._by_token[target].get(token)) is None:
+            reason = f"row {row.token} names the {target.table} {token!r}, which {target.table}.json does not have"
+            raise self._error(row.table, reason, "structure")
+        return self._valid(found)
+
+    def _lidarseg_files(self) -> dict[str, str]:
+        """lidarseg comes with its own category.json. With the one that it replaces, points would get wrong names."""
+        with self.guard(rows.Lidarseg.table):
+            if self._rows.lidarseg and all(row.index is None for row in self._rows.category):
+                reason = "gives no class the index that lidarseg needs; unpack lidarseg's category.json over it"
+                raise self._error(rows.Category.table, reason, "structure")
+            return {row.sample_data_token: self._valid(row).filename for row in self._rows.lidarseg}
+        return {}
+
+    def _tell_of_strays(self) -> None:
+        """No datum needs a row of no scene, so the summary names those. An invalid one may have lost its scene."""
+        for stray in self._rows.strays:
+            if stray.invalid:
+                more = f"; {stray.count:,} rows of no scene are not valid" if stray.count > 1 else ""
+                with self.guard(stray.table):
+                    raise self._error(stray.table, f"row {stray.token} is not valid: {stray.invalid}{more}")
+            else:
+                table, some = stray.field.removesuffix("_token"), count(stray.count, "row")
+                cause = f"row {stray.token} names the {table} {stray.target!r}, which {table}.json does not have"
+                self.notes.append(f"Left out {some} of {stray.table}.json without a scene: {cause}")
+
+    def _describe(self, scene: rows.Scene) -> None:
+        log = rows.Log(token="")
+        if scene.log_token and rows.Log not in self._absent:
+            with self.guard("log"):
+                log = self._follow(scene, rows.Log, scene.log_token)
+        details = {"token": scene.token, "log_token": scene.log_token or ""}
+        details |= {"vehicle": log.vehicle or "", "date_captured": log.date_captured or log.data_captured or ""}
+        provenance = Provenance(log.location or "", format="nuscenes")
+        self.describe(scene.name, log.logfile or details["log_token"], provenance, scene.description or "", **details)
+
+    def _ontologies(self) -> dict[str, Ontology]:
+        classes = [
+            named_class(self._class_ids[row.token], row.name, _supercategory(row.name), row.name not in _STUFF)
+            for row in self._rows.category
+            if not row.invalid
+        ]
+        things = Ontology(item for item in classes if item.is_thing)
+        return {BOXES_3D: things, POINT_CLASSES: Ontology(classes if self._lidarseg else (), semantic=True)}
+
+    def _groups(self) -> list[_Group]:
+        key_frames = {row.token: _Group(int(row.timestamp), row, []) for row in self._rows.sample}
+        for sample in self._rows.sample:
+            with self.guard(sample.table):
+                self._valid(sample)
+        sweeps: dict[int, _Group] = {}
+        for row in self._rows.sample_data:
+            if not row.is_key_frame:
+                sweeps.setdefault(int(row.timestamp), _Group(int(row.timestamp), None, [])).data.append(row)
+            elif group := key_frames.get(row.sample_token or ""):
+                group.data.append(row)
+            else:
+                with self.guard(row.table):
+                    raise self._error(row.table, f"row {row.token} is a key frame of no sample")
+        valid = (group for group in key_frames.values() if not (group.key_frame and group.key_frame.invalid))
+        return sorted([*valid, *sweeps.values()], key=lambda group: group.timestamp)
+
+    def _recordings(self, group: _Group) -> list[Recording]:
+        """With the sensor that the boxes belong to first. Of two for one sensor, the nearer in time stays."""
+        found: dict[str, Recording] = {}
+        for row in sorted(group.data, key=lambda row: abs(row.timestamp - group.timestamp)):
+            with self.guard(row.table, self.position):
+                calibrated = self._follow(self._valid(row), rows.CalibratedSensor, row.calibrated_sensor_token)
+                sensor = self._follow(calibrated, rows.Sensor, calibrated.sensor_token)
+                name = sensor.channel.lower()
+                if name in found:
+                    reason = f"rows {found[name].key} and {row.token} are both {sensor.channel} of the same sample"
+                    raise self._error(row.table, reason, "structure")
+                camera = self._camera(calibrated) if sensor.modality == "camera" else None
+                found[name] = self._recording(row, calibrated, sensor)
+                self._calibrations[name] = Calibration(sensor.channel, calibrated.pose, camera)
+        types = list(_TYPES.values())
+        return sorted(found.values(), key=lambda r: (types.index(r.type), r.sensor not in _MAIN_LIDARS, r.sensor))
+
+    def _recording(self, row: rows.SampleData, calibrated: rows.CalibratedSensor, sensor: rows.Sensor) -> Recording:
+        cloud_readers = {
+            "lidar": partial(_read_lidar, self.files, self._point_format, row.info_filename),
+            "radar": partial(_read_radar, self.files),
+        }
+        return Recording(
+            sensor=sensor.channel,
+            type=_TYPES[sensor.modality],
+            timestamp=int(row.timestamp),
+            pose=self._follow(row, rows.EgoPose, row.ego_pose_token).pose @ calibrated.pose,
+            path=row.filename,
+            key=row.token,
+            details={"info_filename": row.info_filename} if row.info_filename else {},
+            width=row.width or 0,
+            height=row.height or 0,
+            read_cloud=cloud_readers.get(sensor.modality),
+            point_classes=self._lidarseg.get(row.token, ""),
+        )
+
+    def _camera(self, row: rows.CalibratedSensor) -> Camera | None:
+        matrix, distortion = row.camera_intrinsic, row.camera_distortion or ()
+        if not matrix:
+            return None
+        if len(matrix) != 3 or len(distortion) not in OPENCV_LENGTHS:
+            reason = f"row {row.token} needs a 3 x 3 camera_intrinsic, and 0, 4, 5, 8, 12 or 14 numbers of distortion"
+            raise self._error(row.table, reason)
+        (fx, skew, cx), (_, fy, cy), _ = matrix
+        return Camera(fx, fy, cx, cy, skew, **dict(zip(OPENCV_ORDER, distortion, strict=False)))
+
+    def _boxes(self, listed: Iterable[rows.Annotation]) -> list[Box3D]:
+        boxes, guard = [], self.guard(rows.Annotation.table, self.position)
+        for row in listed:
+            with guard:
+                instance = self._follow(self._valid(row), rows.Instance, row.instance_token)
+                category = self._follow(instance, rows.Category, instance.category_token)
+                width, length, height = row.size
+                box = Box3D(
+                    class_id=self._class_ids[category.token],
+                    instance_id=self.instance_id(instance.token),
+                    attributes=self._box_attributes(row, guard),
+                    pose=row.pose,
+                    length=length,
+                    width=width,
+                    height=height,
+                    num_points=row.num_lidar_pts,
+                )
+                boxes.append(box)
+        return boxes
+
+    def _box_attributes(self, row: rows.Annotation, guard: Guard) -> dict[str, str]:
+        attributes, names = {"token": row.token, "instance_token": row.instance_token}, []
+        for token in () if rows.Attribute in self._absent else filter(None, row.attribute_tokens):
+            with guard:
+                names.append(self._follow(row, rows.Attribute, token).name)
+        if names:
+            attributes["attributes"] = ",".join(names)
+        if row.visibility_token and rows.Visibility not in self._absent:
+            with guard:
+                attributes["visibility"] = str(self._follow(row, rows.Visibility, row.visibility_token).level)
+        if row.num_radar_pts >= 0:
+            attributes["num_radar_pts"] = str(row.num_radar_pts)
+        if row.automatic_annotation:
+            attributes["automatic_annotation"] = "true"
+        return attributes
+
+
+def _class_ids(categories: Sequence[rows.Category]) -> dict[str, int]:
+    """lidarseg's index where a class has one. The others are numbered after those, in the table's order."""
+    ids = {row.token: row.index for row in categories if row.index is not None}
+    others = (row.token for row in categories if row.index is None)
+    return ids | {token: number for number, token in enumerate(others, max(ids.values(), default=-1) + 1)}
+
+
+def _supercategory(name: str) -> str:
+    return name.partition(".")[0] if "." in name else ""
 
 
 def _names(ranges: str) -> list[str]:
