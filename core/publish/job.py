@@ -23,7 +23,7 @@ from ..errors import DataError
 from ..export.windows import is_whole
 from ..model.changes import Changes
 from ..model.images import ImageFile
-from ..model.labels import Kind, Ontology, label_name
+from ..model.labels import Kind, Labels, Ontology, label_name
 from ..model.sample import SENSOR_TYPES, Frame, LoadedSample
 from ..options import given_options
 from ..stats.collect import Collector
@@ -58,57 +58,40 @@ class NewScene(msgspec.Struct):
     listed: ListedScene
 
 
-class SourceRecorder:
-    """Sees the files that are read for a sample, to tell afterwards which of them have been changed.
+def _renamed(frame: Frame, stored: Frame, uncopied: set[str]) -> Frame:
+    """A changed file loses its folder, so that it is named by its hash. Its old name may be one, or be shared."""
+    before = {labels.url: labels.encoded for labels in stored.labels}
 
-    `uncopied` names what the source stores and the new dataset will lack.
-    """
+    def rename(labels: Labels) -> Labels:
+        if (data := before.get(labels.url, b"")) == labels.encoded:
+            return labels
+        if data.startswith(b"PK") and len(Npz(data, labels.url)) > 1:
+            uncopied.add("the other arrays in .npz labels that were changed")
+        return replace(labels, url=posixpath.basename(labels.url))
 
-    def __init__(self) -> None:
-        self.uncopied: set[str] = set()
-        self._read: dict[str, bytes] = {}
-
-    def watch(self, url: str, role: str, data: bytes, unknown: list[str]) -> None:
-        self._read[url] = data
-        self.uncopied.update(uncopied_in_file(url, role, data, unknown))
-
-    def renamed(self, frames: Iterable[Frame]) -> list[Frame]:
-        """A changed file loses its folder, so that it is named by its hash. Its old name may be one, or be shared."""
-        renamed = [
-            replace(
-                frame,
-                url=self._url(frame.url, frame.payload.encoded) if isinstance(frame.payload, ImageFile) else frame.url,
-                labels=[replace(labels, url=self._url(labels.url, labels.encoded)) for labels in frame.labels],
-            )
-            for frame in frames
-        ]
-        self._read.clear()
-        return renamed
-
-    def _url(self, url: str, data: bytes) -> str:
-        stored = self._read.get(url, b"")
-        if stored == data:
-            return url
-        if stored.startswith(b"PK") and len(Npz(stored, url)) > 1:
-            self.uncopied.add("the other arrays in .npz labels that were changed")
-        return posixpath.basename(url)
+    old, new = stored.payload, frame.payload
+    is_changed = isinstance(old, ImageFile) and isinstance(new, ImageFile) and old.encoded != new.encoded
+    url = posixpath.basename(frame.url) if is_changed else frame.url
+    return replace(frame, url=url, labels=list(map(rename, frame.labels)))
 
 
-def _copy_samples(span: Span, space: Workspace, recorder: SourceRecorder, measures: bool) -> Iterator[CopiedSamples]:
+def _copy_samples(span: Span, space: Workspace, uncopied: set[str], measures: bool) -> Iterator[CopiedSamples]:
     """Stages a span's samples, for one new scene after another. With `measures` it also tallies their sensor data."""
     scene, ref = span.scene, span.scene.ref
     suffixes = {position: suffix for suffix, positions in ref.choice.stretches(len(scene)) for position in positions}
     sources = {"": ref.folder, **dict(ref.autolabels)}
-    changed = (change_sample(scene, loaded) for loaded in read_samples(scene, span.chosen, span.selection))
-    for suffix, stretch in groupby(changed, lambda loaded: suffixes[loaded.sample.position]):
+    samples = read_samples(scene, span.chosen, span.selection)
+    for suffix, stretch in groupby(samples, lambda loaded: suffixes[loaded.sample.position]):
         entries, collector = [], Collector(scene, span.selection, first=False) if measures else None
-        for sample, frames in stretch:
-            recorder.uncopied.update(uncopied_in_sample(scene, sample.position))
+        for stored in stretch:
+            sample, frames = change_sample(scene, stored)
+            uncopied.update(uncopied_in_sample(scene, sample.position))
             if span.selection.chooses:
                 origin = text_metadata({"scene": ref.name, "sample": str(sample.position)})
                 sample = msgspec.structs.replace(sample, metadata={**sample.metadata, SOURCE_SAMPLE: origin})
             # A datum whose own file is bad is left out whole, so that the new dataset names no file that it lacks.
-            frames = recorder.renamed(frame for frame in frames if is_whole(scene, frame))
+            pairs = zip(frames, stored.frames, strict=True)
+            frames = [_renamed(frame, before, uncopied) for frame, before in pairs if is_whole(scene, frame)]
             if collector:
                 measured = collector.add(LoadedSample(sample, [replace(frame, labels=[]) for frame in frames]))
                 frames = [frame for frame, moments in zip(frames, measured, strict=True) if moments is not None]
@@ -246,17 +229,21 @@ class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
         ]
 
     def do(self, unit: Unit[CopyInput], space: Workspace) -> CopyPart:
-        part, recorder = CopyPart(), SourceRecorder()
-        for span in open_scenes(unit, space, watch=recorder.watch, changes=self.changes):
+        part, uncopied = CopyPart(), set[str]()
+
+        def watch(url: str, role: str, data: bytes, unknown: list[str]) -> None:
+            uncopied.update(uncopied_in_file(url, role, data, unknown))
+
+        for span in open_scenes(unit, space, watch=watch, changes=self.changes):
             measures = unit.inputs[0].is_measured or bool(span.scene.info.statistics)
-            copied = list(_copy_samples(span, space, recorder, measures))
+            copied = list(_copy_samples(span, space, uncopied, measures))
             if unit.pieces == 1:
                 part.finished.add(span, copied, space)
                 continue
             part.copied = copied
             if span.is_first:  # It reports the problems of the whole scene. Without samples, nothing is staged.
                 NewDataset().add(span, [], space)
-        part.finished.lacks(recorder.uncopied)
+        part.finished.lacks(uncopied)
         return part
 
     def join(self, unit: Unit[CopyInput], parts: list[CopyPart], space: Workspace) -> NewDataset:
