@@ -21,23 +21,9 @@ from ..model.objects import SCORE, Box3D, Object
 from ..model.sample import Calibrations, Cloud, Datum, Frame, LoadedSample, Payload, Sample, SceneInfo, SensorType
 from ..model.surroundings import AgentGroup, AgentSlice, AgentTrack, Feature, Lane, Polyline, SceneMap, Snapshot, Zone
 from ..storage import urls
-from . import labels
+from . import sensors
 from .nuscenes import LAST_FILE, generate_nuscenes
-from .sensors import (
-    CAMERAS,
-    GPS,
-    LIDAR,
-    LIDAR_FORMAT,
-    RADAR,
-    RADAR_FORMAT,
-    Hits,
-    Renderer,
-    Sensor,
-    Sweep,
-    gps_fix,
-    lidar_sweep,
-    radar_sweep,
-)
+from .sensors import CAMERAS, GPS, LIDAR, LIDAR_FORMAT, RADAR, RADAR_FORMAT, Hits, Renderer, Sensor, Sweep
 from .world import CURBS, DAY, LABEL_RANGE, LANE_LINES, ONTOLOGIES, PERIOD, WALLS, Actor, World
 
 _FEATURE_TYPE = "agent_3d"
@@ -158,28 +144,44 @@ class DemoScene:
         )
         self._cameras = [Renderer(self.world, sensor, spec.image_size) for sensor in CAMERAS]
 
-    def calibrations(self) -> Calibrations:
-        models = {camera.sensor: camera.intrinsics() for camera in self._cameras}
-        sensors = [*CAMERAS, LIDAR, RADAR] if self.spec.every_kind else [*CAMERAS, LIDAR]
-        return {s.name.lower(): Calibration(s.name, s.extrinsics, models.get(s)) for s in sensors}
+    def files(self) -> Generator[tuple[str, bytes], None, SceneEntry]:
+        """Each file once, with its path from the dataset's root."""
+        spec, world, given = self.spec, self.world, set[str]()
 
-    def ontologies(self) -> list[tuple[str, Kind, Ontology]]:
+        def new(files: Encoded) -> list[tuple[str, bytes]]:
+            found = [(f"{self.info.name}/{path}", data) for path, data in files.items() if path not in given]
+            given.update(files)
+            return found
+
+        calibrations, entries = self._calibrations(), []
+        for index in range(spec.samples):
+            frames = list(self._frames(index))
+            datums, timestamp = [frame.datum for frame in frames], world.timestamp(index * PERIOD)
+            sample = Sample(position=index, timestamp=timestamp, datums=datums, log=self.info.log)
+            entry, files = encode_sample(LoadedSample(sample, frames), calibrations)
+            entries.append(entry)
+            yield from new(files)
+        groups, maps = ([agents(world, spec.samples)], [street_map(world)]) if spec.every_kind else ([], [])
+        scene_entry, files = encode_scene(self.info, entries, self._ontologies(), groups, maps)
+        yield from new(files)
+        return scene_entry
+
+    def _calibrations(self) -> Calibrations:
+        models = {camera.sensor: camera.intrinsics() for camera in self._cameras}
+        mounted = [*CAMERAS, LIDAR, RADAR] if self.spec.every_kind else [*CAMERAS, LIDAR]
+        return {s.name.lower(): Calibration(s.name, s.extrinsics, models.get(s)) for s in mounted}
+
+    def _ontologies(self) -> list[tuple[str, Kind, Ontology]]:
         keys = {"": (BOXES_2D, BOXES_3D)}
         if self.spec.every_kind:
             keys = {"": ONTOLOGIES, DETECTOR: (BOXES_3D, "key_point_3d")}
         return [(model, KINDS[key], ONTOLOGIES[key]) for model in keys for key in keys[model]]
 
-    def samples(self) -> Iterator[LoadedSample]:
-        for index in range(self.spec.samples):
-            frames = list(self._frames(index))
-            datums, timestamp = [frame.datum for frame in frames], self.world.timestamp(index * PERIOD)
-            yield LoadedSample(Sample(position=index, timestamp=timestamp, datums=datums, log=self.info.log), frames)
-
     def _frames(self, index: int) -> Iterator[Frame]:
         spec, world, time = self.spec, self.world, index * PERIOD
         boxes = world.boxes(time)
-        sweep = lidar_sweep(world, time, boxes, spec.points)
-        counts = labels.point_counts(sweep)
+        sweep = sensors.lidar_sweep(world, time, boxes, spec.points)
+        counts = sensors.point_counts(sweep)
         for camera in self._cameras:
             hits = camera.rays.cast(time + camera.sensor.delay, boxes)
             image = encode_image(camera.render(hits), "png" if spec.image_format == "png" else "jpeg")
@@ -188,27 +190,27 @@ class DemoScene:
         found = self._lidar_labels(index, sweep, counts)
         yield self._frame(index, LIDAR, "point_cloud", "npz", _cloud(sweep.cloud, LIDAR_FORMAT), found)
         if spec.every_kind:
-            returns = _cloud(radar_sweep(world, time, boxes), RADAR_FORMAT)
+            returns = _cloud(sensors.radar_sweep(world, time, boxes), RADAR_FORMAT)
             yield self._frame(index, RADAR, "radar_point_cloud", "npz", returns, [])
-            yield self._frame(index, GPS, "file_datum", "json", json_bytes(gps_fix(world, time)), [])
+            yield self._frame(index, GPS, "file_datum", "json", json_bytes(sensors.gps_fix(world, time)), [])
 
     def _image_labels(self, index: int, camera: Renderer, hits: Hits, counts: Sequence[int]) -> list[Labels]:
         world, time, boxes = self.world, index * PERIOD, hits.boxes
         to_camera = camera.sensor.pose(world, time).inverse()
-        in_view = labels.boxes_2d(hits, to_camera)
+        in_view = sensors.boxes_2d(hits, to_camera)
         found = _labels(
             bounding_box_2d=list(in_view.values()),
             bounding_box_3d=[boxes[i].box(to_camera, counts[i]) for i in in_view],
         )
         if self.spec.every_kind:
             found += _labels(
-                key_point_2d=labels.key_points([boxes[i] for i in in_view], time, to_camera, camera),
-                key_line_2d=labels.key_lines(world, time, to_camera, camera),
-                polygon_2d=labels.polygons(world, time, to_camera, camera),
+                key_point_2d=sensors.key_points([boxes[i] for i in in_view], time, to_camera, camera),
+                key_line_2d=sensors.key_lines(world, time, to_camera, camera),
+                polygon_2d=sensors.polygons(world, time, to_camera, camera),
                 classification=[Object(class_id=DAY.id)],
             )
             if index % _DENSE_EVERY == 0:
-                found += labels.image_labels(camera, time, hits)
+                found += sensors.image_labels(camera, time, hits)
         return found
 
     def _lidar_labels(self, index: int, sweep: Sweep, counts: Sequence[int]) -> list[Labels]:
@@ -217,19 +219,19 @@ class DemoScene:
         found = _labels(bounding_box_3d=[box.box(to_lidar, count) for box, count in zip(boxes, counts, strict=True)])
         if self.spec.every_kind:
             found += _labels(
-                key_point_3d=labels.key_points(boxes, time, to_lidar),
-                key_line_3d=labels.key_lines(world, time, to_lidar),
-                polygon_3d=labels.polygons(world, time, to_lidar),
+                key_point_3d=sensors.key_points(boxes, time, to_lidar),
+                key_line_3d=sensors.key_lines(world, time, to_lidar),
+                polygon_3d=sensors.polygons(world, time, to_lidar),
             )
-            detected = list(labels.detections(boxes, index, world.rng))
+            detected = list(sensors.detections(boxes, index, world.rng))
             found += _labels(
                 DETECTOR,
                 bounding_box_3d=[_as_detected(state.box(to_lidar), sweep.cloud[:, :3]) for state in detected],
-                key_point_3d=labels.key_points(detected, time, to_lidar),
+                key_point_3d=sensors.key_points(detected, time, to_lidar),
             )
             if index % _DENSE_EVERY == 0:
                 behaviors = json_bytes({str(box.actor.instance_id): box.actor.behavior for box in boxes})
-                found += labels.cloud_labels(world, time, sweep)
+                found += sensors.cloud_labels(world, time, sweep)
                 found.append(opaque_labels(KINDS["agent_behavior"], behaviors, "behaviors.json"))
         return found
 
@@ -275,7 +277,7 @@ def generate(spec: DemoSpec) -> Iterator[tuple[str, bytes]]:
     for index in range(spec.scenes):
         scene = DemoScene(spec, index)
         created = scene.created
-        entry = yield from _scene_files(scene)
+        entry = yield from scene.files()
         listed.append(ListedScene(scene.info.name, ("train" if index < spec.scenes - in_val else "val",), entry))
     info = DatasetInfo(
         name="scenebeam_demo",
@@ -286,27 +288,6 @@ def generate(spec: DemoSpec) -> Iterator[tuple[str, bytes]]:
         frame_per_second=1 / PERIOD,
     )
     yield from encode_dataset(info, listed).items()
-
-
-def _scene_files(scene: DemoScene) -> Generator[tuple[str, bytes], None, SceneEntry]:
-    given: set[str] = set()
-
-    def new(files: Encoded) -> list[tuple[str, bytes]]:
-        found = [(f"{scene.info.name}/{path}", data) for path, data in files.items() if path not in given]
-        given.update(files)
-        return found
-
-    calibrations, samples = scene.calibrations(), []
-    for loaded in scene.samples():
-        sample, files = encode_sample(loaded, calibrations)
-        samples.append(sample)
-        yield from new(files)
-    groups, maps = [], []
-    if scene.spec.every_kind:
-        groups, maps = [agents(scene.world, scene.spec.samples)], [street_map(scene.world)]
-    entry, files = encode_scene(scene.info, samples, scene.ontologies(), groups, maps)
-    yield from new(files)
-    return entry
 
 
 def write_dataset(folder: str, spec: DemoSpec) -> None:

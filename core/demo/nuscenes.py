@@ -1,7 +1,6 @@
 """The demo's streets in nuScenes' format, for `convert` to read. It shares no code with the converter."""
 
 import hashlib
-import io
 import json
 import math
 from collections import defaultdict
@@ -9,12 +8,10 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
-from PIL import Image
 
-from ..dgp.writer.sample import encode_image
+from ..dgp.writer.sample import encode_image, png_bytes
 from ..model.pose import Pose
-from .labels import point_counts
-from .sensors import CAMERAS, LIDAR, RADAR, Renderer, Sensor, Sweep, lidar_sweep, radar_sweep
+from .sensors import CAMERAS, LIDAR, RADAR, Renderer, Sensor, Sweep, lidar_sweep, point_counts, radar_sweep
 from .world import CAR, CYCLIST, PEDESTRIAN, PERIOD, SIDEWALK, STUFF, TRUCK, ActorState, World
 
 VERSION = "v1.0-mini"
@@ -72,8 +69,7 @@ def generate_nuscenes(key_frames: int = 4) -> Iterator[File]:
         yield from _Drive(name, index, key_frames, tables).files()
     logs = [log["token"] for log in tables["log"]]
     tables["map"] = [{"token": _token("map"), "log_tokens": logs, "filename": "maps/street.png"}]
-    Image.new("L", (8, 8)).save(mask := io.BytesIO(), "PNG")
-    yield "maps/street.png", mask.getvalue()
+    yield "maps/street.png", png_bytes(np.zeros((8, 8), np.uint8))
     yield f"{VERSION}/splits.json", json.dumps({split: [name] for name, split in _SCENES.items()}).encode()
     for name in sorted(tables, key=lambda name: name == "scene"):
         yield f"{VERSION}/{name}.json", json.dumps(tables[name], indent=0).encode()
