@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from scenebeam.core.datasets import open_export
+from scenebeam.core.errors import ScenebeamError
 
 BOXES = "bounding_box_2d"
 
@@ -48,10 +49,14 @@ def main(out: str, split: str, target: str) -> None:
     listed = [{"id": number, "name": name} for name, number in categories.items()]
     coco = {"info": {}, "images": list(images.values()), "annotations": annotations, "categories": listed}
     Path(target).write_text(json.dumps(coco))
-    print(
-        f"{len(images)} images, {len(annotations)} boxes; {len(boxes) - len(annotations)} left out with no training id"
-    )
+    left_out = len(boxes) - len(annotations)
+    print(f"Images: {len(images)}, boxes: {len(annotations)}, boxes left out for having no training id: {left_out}")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    if len(sys.argv) != 4:
+        sys.exit(__doc__)
+    try:
+        main(*sys.argv[1:])
+    except ScenebeamError as error:
+        sys.exit(str(error))

@@ -12,6 +12,7 @@ from PIL import Image
 
 from scenebeam.core.convert import Pose
 from scenebeam.core.datasets import open_export
+from scenebeam.core.errors import ScenebeamError
 
 SAMPLES = 10
 POSE_COLUMNS = ("x", "y", "z", "qw", "qx", "qy", "qz")
@@ -71,4 +72,9 @@ def main(out: str, target: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    try:
+        main(*sys.argv[1:])
+    except ScenebeamError as error:
+        sys.exit(str(error))

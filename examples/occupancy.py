@@ -8,6 +8,7 @@ It needs `torch`, and no TensorFlow. docs/waymo.md says what `entry.toml` holds.
 
 import argparse
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -77,7 +78,9 @@ def predict(network: Network, grids: Path, folder: Path) -> None:
 
 
 def waymo(*arguments: str | Path) -> None:
-    subprocess.run(["scenebeam", "waymo", *arguments], check=True)
+    """A command that fails has printed why."""
+    if status := subprocess.run(["scenebeam", "waymo", *arguments]).returncode:
+        sys.exit(status)
 
 
 def main() -> None:

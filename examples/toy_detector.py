@@ -18,6 +18,7 @@ from scipy import ndimage
 from scipy.spatial import KDTree
 
 from scenebeam.core.datasets import open_export
+from scenebeam.core.errors import ScenebeamError
 
 LIDAR = "lidar_top"
 REACH, CELL = 50.0, 0.4  # Metres. Points are clustered on a grid around the lidar, seen from above.
@@ -76,7 +77,9 @@ def clusters(lidar: dict) -> Iterator[Cluster]:
 def train(records: Iterable[dict]) -> Model:
     features, names, sizes = [], [], {}
     for record in records:
-        boxes = record[LIDAR]["bounding_box_3d"]
+        boxes = record[LIDAR].get("bounding_box_3d")
+        if boxes is None:  # The sweep is not labelled.
+            continue
         centres = np.column_stack([boxes["x"], boxes["y"]])
         for name, *size in zip(boxes["class_name"], boxes["length"], boxes["width"], boxes["height"], strict=True):
             sizes.setdefault(name, []).append(size)
@@ -85,7 +88,9 @@ def train(records: Iterable[dict]) -> Model:
             is_object = (distances < boxes["length"] / 2 + CELL).any()
             features.append(cluster.features)
             names.append(boxes["class_name"][distances.argmin()] if is_object else "")
-    print(f"Trained on {len(names)} clusters, of which {np.count_nonzero(names)} are objects")
+    if len(names) < NEIGHBOURS:
+        sys.exit(f"Training needs {NEIGHBOURS} clusters of points, and the labelled sweeps have {len(names)}")
+    print(f"Trained on {len(names)} clusters, with an object in {np.count_nonzero(names)} of them")
     return Model(KDTree(features), np.array(names), {name: np.mean(seen, axis=0) for name, seen in sizes.items()})
 
 
@@ -116,6 +121,8 @@ def as_result(found: Detection, token: str, world_from_lidar: np.ndarray) -> dic
 
 
 def main(shards: str, target: str) -> None:
+    if not {"train", "val"} <= set(splits := open_export(shards).splits):
+        sys.exit(f"The detector needs the splits train and val, and {shards} has: {', '.join(splits)}")
     model = train(open_export(shards, "train", fields=[LIDAR]))
     results = {}
     for record in open_export(shards, "val", fields=["token", LIDAR]):
@@ -124,8 +131,13 @@ def main(shards: str, target: str) -> None:
         results[token] = [as_result(found, token, lidar["pose"]) for found in best]
     meta = {"use_lidar": True} | dict.fromkeys(["use_camera", "use_radar", "use_map", "use_external"], False)
     Path(target).write_text(json.dumps({"meta": meta, "results": results}))
-    print(f"Wrote {sum(map(len, results.values()))} boxes for {len(results)} samples to {target}")
+    print(f"Wrote {target}. Samples: {len(results)}, boxes: {sum(map(len, results.values()))}")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    try:
+        main(*sys.argv[1:])
+    except ScenebeamError as error:
+        sys.exit(str(error))

@@ -9,6 +9,7 @@ It needs `torch` and `torchdata`. Stop it at any time: the same command goes on 
 import argparse
 import json
 import os
+import sys
 from pathlib import Path
 
 import torch
@@ -17,6 +18,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 from torchdata.stateful_dataloader.sampler import StatefulDistributedSampler
 
 from scenebeam.core.datasets import collate, open_export
+from scenebeam.core.errors import ScenebeamError
 
 FIELDS = ["camera_front.rgb", "lidar.point_cloud", "lidar.bounding_box_3d"]
 
@@ -51,9 +53,9 @@ def save(checkpoint: Path, epoch: int, model: nn.Module, optimizer: torch.optim.
 
 
 def train(out: str, checkpoint: Path, epochs: int, rendezvous: str) -> None:
+    export = open_export(out, "train", fields=FIELDS)
     rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     distributed.init_process_group("gloo", rendezvous, rank=rank, world_size=ranks)
-    export = open_export(out, "train", fields=FIELDS)
     sampler = StatefulDistributedSampler(export)
     loader = StatefulDataLoader(export, batch_size=2, sampler=sampler, num_workers=2, collate_fn=collate)
     torch.manual_seed(0)
@@ -87,4 +89,10 @@ if __name__ == "__main__":
     parser.add_argument("checkpoint", type=Path)
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--rendezvous", default="env://", help="how the ranks find each other; default: torchrun's way")
-    train(**vars(parser.parse_args()))
+    arguments = parser.parse_args()
+    if "RANK" not in os.environ:
+        parser.error("start it with torchrun")
+    try:
+        train(**vars(arguments))
+    except ScenebeamError as error:
+        sys.exit(str(error))

@@ -73,3 +73,27 @@ def test_yolo(tmp_path, out, example):
         np.loadtxt(folder / "labels/unsplit/000000.txt"), [[1, 0.3, 0.4, 0.4, 0.4], [0, 0.1, 0.4, 0.2, 0.4]]
     )
     assert json.loads((folder / "data.yaml").read_text())["names"] == ["Car", "Person", "Sign"]
+
+
+@pytest.mark.parametrize("name", ["coco", "lidar_detectors", "make_logs", "nuscenes_results", "toy_detector", "yolo"])
+def test_without_arguments_an_example_shows_its_usage(name, example):
+    with pytest.raises(SystemExit, match=f"{name}.py"):
+        example(name)
+
+
+def test_an_export_that_does_not_suit_an_example_ends_in_a_message(lidar_scene, out, tmp_path, example):
+    scenebeam("export", lidar_scene, "-o", out, "--layout", "samples")
+    target = tmp_path / "target"
+    for arguments, words in [
+        (("toy_detector", out, target), "needs the splits train and val, and .* has: unsplit"),
+        (("nuscenes_results", out, "val", target), "no split named val"),
+        (("nuscenes_results", out, "unsplit", target), "no field named lidar_top"),
+        (("coco", out, "val", target), "no split named val"),
+        (("lidar_detectors", out, "roof", target, "openpcdet"), "no field named roof"),
+        (("lidar_detectors", out, "top", target, "detectron"), "Usage"),
+        (("yolo", out, target), "no field named encoded"),
+        (("make_logs", lidar_scene, target), "not an export"),
+    ]:
+        with pytest.raises(SystemExit, match=words):
+            example(*arguments)
+    assert not target.exists()

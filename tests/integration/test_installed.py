@@ -59,7 +59,8 @@ def from_wheel(tmp_path_factory):
 
 def the_detector_scores(folder):
     """The demo has four of the ten classes, so a perfect detector would score 0.4."""
-    assert 0.03 < json.loads((folder / "scores/metrics.json").read_text())["bounding_box_3d"]["mean_ap"] <= 0.4
+    metrics = json.loads((folder / "detector-scores/metrics.json").read_text())
+    assert 0.03 < metrics["bounding_box_3d"]["mean_ap"] <= 0.4
 
 
 def only_the_unaccepted_error_is_left_out(folder):
