@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partialmethod
+from itertools import compress
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from .. import storage
 from ..dgp.pose import Pose, pose_of
 from ..dgp.reader import read_payload, read_samples
 from ..dgp.scene import Scene
-from ..dgp.selection import Source, require_known
+from ..dgp.selection import SceneRef, Selection, Source, require_known
 from ..dgp.source import SPLITS, find_scenes, require_own_autolabels
 from ..errors import DataError, UsageError
 from ..export.arrays import cloud_arrays, unread_arrays
@@ -27,7 +28,7 @@ from ..model.sample import CLOUD_TYPES, XYZ, Cloud, Datum, Frame, SensorType
 from ..storage import urls
 from ..storage.files import Files
 from .annotations import Annotation, annotation_of
-from .container import SceneContainer, open_scenes
+from .container import SceneContainer
 from .geometry import Camera, camera_of, intrinsics_of
 from .messages import Message, content_of, message, to_message
 from .ontologies import Ontology, ontology_for
@@ -138,8 +139,6 @@ class BaseDataset(Generic[Sensors, Item]):
     to a table with a column `scene_name`, which `metadata_index` joins.
     """
 
-    _is_one_scene: ClassVar[bool] = False
-
     def __init__(
         self,
         dataset_metadata: DatasetMetadata,
@@ -166,19 +165,6 @@ class BaseDataset(Generic[Sensors, Item]):
             scene.select_datums(self.datum_names, *self.requests)
         self._for_each_scene(lambda scene: scene.rows)
         self.dataset_item_index = self._build_item_index()
-
-    def _open(
-        self,
-        location: Location,
-        split: str | None,
-        root: Location | None,
-        allow_roots: Iterable[Location],
-        **options: bool,
-    ) -> list[SceneContainer]:
-        scenes = open_scenes(location, split, root, allow_roots, **options)
-        if self._is_one_scene and len(scenes) != 1:
-            raise UsageError(f"{location} holds {len(scenes)} scenes; name one scene JSON, or use a Dataset class")
-        return scenes
 
     def _prepare(self, scene: SceneContainer) -> None:
         """Fills in what a scene keeps in memory."""
@@ -377,3 +363,55 @@ class BaseDataset(Generic[Sensors, Item]):
             return self._get("point_cloud", scene_idx, sample_idx_in_scene, datum_name)
         datum = self.scenes[scene_idx].datums_of(sample_idx_in_scene)[datum_name]
         return self._get("point_cloud", scene_idx, sample_idx_in_scene, datum.sensor)[0]
+
+
+class StoredDataset(BaseDataset[Sensors, Item]):
+    """A dataset that opens its own scenes: those of `split`, or with `None` all of them.
+
+    dgp's classes take much the same arguments, but each in an order of its own. So each is a dataclass that declares
+    only those, and an argument that it lacks has the value given here.
+    """
+
+    _is_one_scene: ClassVar[bool] = False
+    _is_synchronized: ClassVar[bool] = False
+
+    split: str | None = None
+    dataset_root: Location | None = None
+    ignore_raw_datum: Names = None
+    only_annotated_datums: bool
+    use_diskcache: bool
+    skip_missing_data: bool
+
+    def __post_init__(self, location: Location, allow_roots: Iterable[Location]) -> None:
+        scenes = [self._container(ref) for ref in self._find_scenes(location, allow_roots)]
+        if self._is_one_scene and len(scenes) != 1:
+            raise UsageError(f"{location} holds {len(scenes)} scenes; name one scene JSON, or use a Dataset class")
+        requests = Requests.of(self.requested_annotations, self.requested_autolabels)
+        metadata = DatasetMetadata.from_scene_containers(scenes, *requests, self.autolabel_root)
+        BaseDataset.__init__(
+            self, metadata, scenes, self.datum_names, *requests, self.split, self.autolabel_root, self.ignore_raw_datum
+        )
+
+    def _find_scenes(self, location: Location, allow_roots: Iterable[Location]) -> list[SceneRef]:
+        split = self.split and self.split.lower()
+        root = urls.normalize(self.dataset_root) if self.dataset_root else None
+        source = Source(urls.normalize(location), root, None, tuple(map(urls.normalize, listed(allow_roots))))
+        with worded_for_python():
+            dataset = find_scenes(source, Selection((split,) if split else None))
+        if lacking := [ref.folder for ref in dataset.scenes if not ref.url]:
+            raise UsageError(f"{lacking[0]} has agents and no scene JSON; `scenebeam index` reads agents into tables")
+        refs = dataset.in_listed_order(split)
+        if self.skip_missing_data:
+            return list(compress(refs, storage.concurrently(storage.stat, [ref.url for ref in refs], refs[0].folder)))
+        return refs
+
+    def _container(self, ref: SceneRef) -> SceneContainer:
+        return SceneContainer(
+            ref.url,
+            is_datums_synchronized=self._is_synchronized,
+            use_diskcache=self.use_diskcache,
+            skip_missing_data=self.skip_missing_data,
+            allow_roots=ref.roots or (),
+            link_roots=ref.link_roots,
+            name=ref.name,
+        )

@@ -7,7 +7,6 @@ import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
-from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -16,8 +15,7 @@ from .. import storage
 from ..dgp.pose import Pose, pose_of
 from ..dgp.reader import selected_labels, selected_ontologies
 from ..dgp.scene import Scene
-from ..dgp.selection import SceneRef, Selection, Source
-from ..dgp.source import find_scenes
+from ..dgp.selection import SceneRef, Selection
 from ..errors import DataError, MissingFileError, UsageError
 from ..model.labels import label_name, split_label_name
 from ..model.sample import CLOUD_TYPES, Datum, SensorType
@@ -319,30 +317,3 @@ def _labelled(values: np.ndarray, **axes: Sequence[int | str]) -> "DataArray":
     except ImportError as error:
         raise UsageError("this index is an xarray.DataArray: install scenebeam with its [xarray] extra") from error
     return xarray.DataArray(values, dims=list(axes), coords={name: list(labels) for name, labels in axes.items()})
-
-
-def open_scenes(
-    location: Location,
-    split: str | None,
-    dataset_root: Location | None,
-    allow_roots: Iterable[Location],
-    **options: bool,
-) -> list[SceneContainer]:
-    """The scenes of a split, or with `None` all of them. The `options` are those of `SceneContainer`."""
-    split = split and split.lower()
-    root = urls.normalize(dataset_root) if dataset_root else None
-    source = Source(urls.normalize(location), root, None, tuple(map(urls.normalize, listed(allow_roots))))
-    with worded_for_python():
-        dataset = find_scenes(source, Selection((split,) if split else None))
-    if lacking := [ref.folder for ref in dataset.scenes if not ref.url]:
-        raise UsageError(f"{lacking[0]} has agents and no scene JSON; `scenebeam index` reads agents into tables")
-    refs = dataset.in_listed_order(split)
-    if options["skip_missing_data"]:
-        found = storage.concurrently(storage.stat, [ref.url for ref in refs], refs[0].folder)
-        refs = list(compress(refs, found))
-    return [
-        SceneContainer(
-            ref.url, None, None, **options, allow_roots=ref.roots or (), link_roots=ref.link_roots, name=ref.name
-        )
-        for ref in refs
-    ]

@@ -1,35 +1,14 @@
 """Datasets whose items are single datums."""
 
 from collections.abc import Iterable
+from dataclasses import KW_ONLY, InitVar, dataclass
 
-from .base_dataset import BaseDataset, DatasetMetadata, DatumRecord
-from .requests import Location, Names, Requests
+from .base_dataset import DatumRecord, StoredDataset
+from .requests import Location, Names
 
 
-class FrameSceneDataset(BaseDataset[str, DatumRecord]):
+class FrameDataset(StoredDataset[str, DatumRecord]):
     """An item is the record of one datum. Items are in the order of scene, lower-case sensor name and sample."""
-
-    def __init__(
-        self,
-        scene_dataset_json: Location,
-        split: str | None = "train",
-        datum_names: Names = None,
-        requested_annotations: Names = None,
-        requested_autolabels: Names = None,
-        only_annotated_datums: bool = False,
-        use_diskcache: bool = True,
-        skip_missing_data: bool = False,
-        *,
-        dataset_root: Location | None = None,
-        autolabel_root: Location | None = None,
-        allow_roots: Iterable[Location] = (),
-    ) -> None:
-        self.only_annotated_datums = only_annotated_datums
-        requests = Requests.of(requested_annotations, requested_autolabels)
-        options = {"use_diskcache": use_diskcache, "skip_missing_data": skip_missing_data}
-        scenes = self._open(scene_dataset_json, split, dataset_root, allow_roots, **options)
-        metadata = DatasetMetadata.from_scene_containers(scenes, *requests, autolabel_root)
-        super().__init__(metadata, scenes, datum_names, *requests, split, autolabel_root)
 
     def _default_names(self) -> list[str]:
         return sorted({name for scene in self.scenes for name in scene.datum_names})
@@ -51,24 +30,37 @@ class FrameSceneDataset(BaseDataset[str, DatumRecord]):
         return self._plain_record(*self.dataset_item_index[index])
 
 
-class FrameScene(FrameSceneDataset):
+@dataclass(eq=False, repr=False)
+class FrameSceneDataset(FrameDataset):
+    """The datums of a split's scenes."""
+
+    scene_dataset_json: InitVar[Location]
+    split: str | None = "train"
+    datum_names: Names = None
+    requested_annotations: Names = None
+    requested_autolabels: Names = None
+    only_annotated_datums: bool = False
+    use_diskcache: bool = True
+    skip_missing_data: bool = False
+    _: KW_ONLY
+    dataset_root: Location | None = None
+    autolabel_root: Location | None = None
+    allow_roots: InitVar[Iterable[Location]] = ()
+
+
+@dataclass(eq=False, repr=False)
+class FrameScene(FrameDataset):
     """The datums of one scene JSON."""
 
     _is_one_scene = True
 
-    def __init__(
-        self,
-        scene_json: Location,
-        datum_names: Names = None,
-        requested_annotations: Names = None,
-        requested_autolabels: Names = None,
-        only_annotated_datums: bool = False,
-        use_diskcache: bool = True,
-        skip_missing_data: bool = False,
-        *,
-        autolabel_root: Location | None = None,
-        allow_roots: Iterable[Location] = (),
-    ) -> None:
-        chosen = datum_names, requested_annotations, requested_autolabels, only_annotated_datums
-        options = use_diskcache, skip_missing_data
-        super().__init__(scene_json, None, *chosen, *options, autolabel_root=autolabel_root, allow_roots=allow_roots)
+    scene_json: InitVar[Location]
+    datum_names: Names = None
+    requested_annotations: Names = None
+    requested_autolabels: Names = None
+    only_annotated_datums: bool = False
+    use_diskcache: bool = True
+    skip_missing_data: bool = False
+    _: KW_ONLY
+    autolabel_root: Location | None = None
+    allow_roots: InitVar[Iterable[Location]] = ()

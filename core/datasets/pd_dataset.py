@@ -1,7 +1,7 @@
 """Parallel Domain's synthetic scenes, in which the name `lidar` stands for eight lidars merged into one."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, InitVar, dataclass, replace
 
 import msgspec
 import numpy as np
@@ -16,7 +16,7 @@ from ..model.pose import Pose
 from ..model.sample import Cloud, Frame, distinct_boxes
 from .base_dataset import DatumRecord
 from .requests import Location, Names, datum_name_list, listed
-from .synchronized_dataset import Accumulation, SynchronizedSceneDataset
+from .synchronized_dataset import Accumulation, SynchronizedDataset
 
 COALESCED_LIDAR_DATUM_NAME = "lidar"
 _CAMERAS_OF_LIDAR = {"02": 3, "03": 3, "04": 3, "05": 3, "11": 1, "12": 1, "13": 1, "14": 1}
@@ -26,56 +26,19 @@ VIRTUAL_CAMERA_DATUM_NAMES = [
 ]
 
 
-class ParallelDomainSceneDataset(SynchronizedSceneDataset):
+class ParallelDomainDataset(SynchronizedDataset):
     """With `lidar` among the names, records are in the order of the request, and the virtual cameras follow."""
 
-    def __init__(
-        self,
-        scene_dataset_json: Location,
-        split: str | None = "train",
-        datum_names: Names = None,
-        requested_annotations: Names = None,
-        requested_autolabels: Names = None,
-        backward_context: int = 0,
-        forward_context: int = 0,
-        generate_depth_from_datum: str | None = None,
-        only_annotated_datums: bool = False,
-        use_virtual_camera_datums: bool = True,
-        skip_missing_data: bool = False,
-        accumulation_context: Accumulation = None,
-        dataset_root: Location | None = None,
-        transform_accumulated_box_points: bool = False,
-        use_diskcache: bool = True,
-        autolabel_root: Location | None = None,
-        *,
-        strict_windows: bool = False,
-        allow_roots: Iterable[Location] = (),
-    ) -> None:
-        self.use_virtual_camera_datums = use_virtual_camera_datums
-        self.coalesce_point_cloud = COALESCED_LIDAR_DATUM_NAME in listed(datum_names)
+    use_virtual_camera_datums: bool
+
+    def __post_init__(self, location: Location, allow_roots: Iterable[Location]) -> None:
+        self.coalesce_point_cloud = COALESCED_LIDAR_DATUM_NAME in listed(self.datum_names)
         if self.coalesce_point_cloud:
-            cameras = VIRTUAL_CAMERA_DATUM_NAMES if use_virtual_camera_datums else []
-            self._order = list(dict.fromkeys([*datum_name_list(datum_names), *cameras]))
-            datum_names = list(dict.fromkeys(sensor for name in self._order for sensor in self._sensors_meant_by(name)))
-        super().__init__(
-            scene_dataset_json,
-            split,
-            datum_names=datum_names,
-            requested_annotations=requested_annotations,
-            requested_autolabels=requested_autolabels,
-            backward_context=backward_context,
-            forward_context=forward_context,
-            accumulation_context=accumulation_context,
-            generate_depth_from_datum=generate_depth_from_datum,
-            only_annotated_datums=only_annotated_datums,
-            skip_missing_data=skip_missing_data,
-            transform_accumulated_box_points=transform_accumulated_box_points,
-            use_diskcache=use_diskcache,
-            autolabel_root=autolabel_root,
-            strict_windows=strict_windows,
-            allow_roots=allow_roots,
-            dataset_root=dataset_root,
-        )
+            cameras = VIRTUAL_CAMERA_DATUM_NAMES if self.use_virtual_camera_datums else []
+            self._order = list(dict.fromkeys([*datum_name_list(self.datum_names), *cameras]))
+            sensors = (sensor for name in self._order for sensor in self._sensors_meant_by(name))
+            self.datum_names = list(dict.fromkeys(sensors))
+        super().__post_init__(location, allow_roots)
 
     def _sensors_meant_by(self, name: str) -> list[str]:
         """Where nothing is merged, a sensor that is really named `lidar` is itself."""
@@ -130,47 +93,51 @@ def _merged_boxes(first_file: Labels, frames: Sequence[Frame], mounts: Mapping[s
     return replace(first_file, objects=[item.box.moved(mounts[item.frame.datum.sensor]) for item in listed])
 
 
-class ParallelDomainScene(ParallelDomainSceneDataset):
+@dataclass(eq=False, repr=False)
+class ParallelDomainSceneDataset(ParallelDomainDataset):
+    """`SynchronizedSceneDataset` with the merged `lidar`."""
+
+    scene_dataset_json: InitVar[Location]
+    split: str | None = "train"
+    datum_names: Names = None
+    requested_annotations: Names = None
+    requested_autolabels: Names = None
+    backward_context: int = 0
+    forward_context: int = 0
+    generate_depth_from_datum: str | None = None
+    only_annotated_datums: bool = False
+    use_virtual_camera_datums: bool = True
+    skip_missing_data: bool = False
+    accumulation_context: Accumulation = None
+    dataset_root: Location | None = None
+    transform_accumulated_box_points: bool = False
+    use_diskcache: bool = True
+    autolabel_root: Location | None = None
+    _: KW_ONLY
+    strict_windows: bool = False
+    allow_roots: InitVar[Iterable[Location]] = ()
+
+
+@dataclass(eq=False, repr=False)
+class ParallelDomainScene(ParallelDomainDataset):
     """`SynchronizedScene` with the merged `lidar`."""
 
     _is_one_scene = True
 
-    def __init__(
-        self,
-        scene_json: Location,
-        datum_names: Names = None,
-        requested_annotations: Names = None,
-        requested_autolabels: Names = None,
-        backward_context: int = 0,
-        forward_context: int = 0,
-        generate_depth_from_datum: str | None = None,
-        only_annotated_datums: bool = False,
-        use_virtual_camera_datums: bool = True,
-        skip_missing_data: bool = False,
-        accumulation_context: Accumulation = None,
-        transform_accumulated_box_points: bool = False,
-        use_diskcache: bool = True,
-        autolabel_root: Location | None = None,
-        *,
-        strict_windows: bool = False,
-        allow_roots: Iterable[Location] = (),
-    ) -> None:
-        super().__init__(
-            scene_json,
-            split=None,
-            datum_names=datum_names,
-            requested_annotations=requested_annotations,
-            requested_autolabels=requested_autolabels,
-            backward_context=backward_context,
-            forward_context=forward_context,
-            accumulation_context=accumulation_context,
-            generate_depth_from_datum=generate_depth_from_datum,
-            only_annotated_datums=only_annotated_datums,
-            skip_missing_data=skip_missing_data,
-            transform_accumulated_box_points=transform_accumulated_box_points,
-            use_diskcache=use_diskcache,
-            autolabel_root=autolabel_root,
-            strict_windows=strict_windows,
-            allow_roots=allow_roots,
-            use_virtual_camera_datums=use_virtual_camera_datums,
-        )
+    scene_json: InitVar[Location]
+    datum_names: Names = None
+    requested_annotations: Names = None
+    requested_autolabels: Names = None
+    backward_context: int = 0
+    forward_context: int = 0
+    generate_depth_from_datum: str | None = None
+    only_annotated_datums: bool = False
+    use_virtual_camera_datums: bool = True
+    skip_missing_data: bool = False
+    accumulation_context: Accumulation = None
+    transform_accumulated_box_points: bool = False
+    use_diskcache: bool = True
+    autolabel_root: Location | None = None
+    _: KW_ONLY
+    strict_windows: bool = False
+    allow_roots: InitVar[Iterable[Location]] = ()

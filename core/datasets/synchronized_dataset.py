@@ -1,7 +1,7 @@
 """Datasets whose items are whole samples, with the samples around them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import KW_ONLY, InitVar, dataclass, replace
 
 from ..dgp.reader import read_samples
 from ..dgp.scene import Scene
@@ -11,9 +11,9 @@ from ..export.accumulation import POINT_LABELS
 from ..export.assembly import Assembler, Frames, Recipe, View, around, by_sensor, has_gap, reading
 from ..model.labels import split_label_name
 from ..model.sample import CLOUD_TYPES, Datum
-from .base_dataset import BaseDataset, DatasetMetadata, DatumRecord
+from .base_dataset import DatumRecord, StoredDataset
 from .container import SceneContainer
-from .requests import Location, Names, Requests, listed
+from .requests import Location, Names, listed
 
 Accumulation = Mapping[str, tuple[int, int]] | None
 
@@ -39,50 +39,23 @@ def _of_points(selection: Selection) -> Selection:
     return replace(selection, annotations=annotations, autolabels=autolabels)
 
 
-class SynchronizedSceneDataset(BaseDataset[list[str], list[list[DatumRecord]]]):
+class SynchronizedDataset(StoredDataset[list[str], list[list[DatumRecord]]]):
     """An item is a list over time, oldest first, of lists of records in the order of their lower-case names.
 
     Samples that lack a sensor are dropped. Time steps jump over them, unless `strict_windows` leaves that item out.
     A sensor accumulates its own nearest sweeps, those of dropped samples too.
     """
 
-    def __init__(
-        self,
-        scene_dataset_json: Location,
-        split: str | None = "train",
-        datum_names: Names = None,
-        requested_annotations: Names = None,
-        requested_autolabels: Names = None,
-        backward_context: int = 0,
-        forward_context: int = 0,
-        accumulation_context: Accumulation = None,
-        generate_depth_from_datum: str | None = None,
-        only_annotated_datums: bool = False,
-        skip_missing_data: bool = False,
-        dataset_root: Location | None = None,
-        transform_accumulated_box_points: bool = False,
-        use_diskcache: bool = True,
-        autolabel_root: Location | None = None,
-        ignore_raw_datum: Names = None,
-        *,
-        strict_windows: bool = False,
-        allow_roots: Iterable[Location] = (),
-    ) -> None:
-        options = {
-            "is_datums_synchronized": True,
-            "use_diskcache": use_diskcache,
-            "skip_missing_data": skip_missing_data,
-        }
-        scenes = self._open(scene_dataset_json, split, dataset_root, allow_roots, **options)
-        requests = Requests.of(requested_annotations, requested_autolabels)
-        self.backward_context, self.forward_context = backward_context, forward_context
-        self.accumulation_context = accumulation_context and dict(accumulation_context)
-        self.generate_depth_from_datum = generate_depth_from_datum
-        self.only_annotated_datums = only_annotated_datums
-        self.transform_accumulated_box_points = transform_accumulated_box_points
-        self.strict_windows = strict_windows
-        metadata = DatasetMetadata.from_scene_containers(scenes, *requests, autolabel_root)
-        super().__init__(metadata, scenes, datum_names, *requests, split, autolabel_root, ignore_raw_datum)
+    _is_synchronized = True
+
+    accumulation_context: Accumulation
+    generate_depth_from_datum: str | None
+    transform_accumulated_box_points: bool
+    strict_windows: bool
+
+    def __post_init__(self, location: Location, allow_roots: Iterable[Location]) -> None:
+        self.accumulation_context = self.accumulation_context and dict(self.accumulation_context)
+        super().__post_init__(location, allow_roots)
 
     def _sensors_meant_by(self, name: str) -> list[str]:
         return [name]
@@ -186,47 +159,51 @@ class SynchronizedSceneDataset(BaseDataset[list[str], list[list[DatumRecord]]]):
         return record
 
 
-class SynchronizedScene(SynchronizedSceneDataset):
+@dataclass(eq=False, repr=False)
+class SynchronizedSceneDataset(SynchronizedDataset):
+    """The synchronized samples of a split's scenes."""
+
+    scene_dataset_json: InitVar[Location]
+    split: str | None = "train"
+    datum_names: Names = None
+    requested_annotations: Names = None
+    requested_autolabels: Names = None
+    backward_context: int = 0
+    forward_context: int = 0
+    accumulation_context: Accumulation = None
+    generate_depth_from_datum: str | None = None
+    only_annotated_datums: bool = False
+    skip_missing_data: bool = False
+    dataset_root: Location | None = None
+    transform_accumulated_box_points: bool = False
+    use_diskcache: bool = True
+    autolabel_root: Location | None = None
+    ignore_raw_datum: Names = None
+    _: KW_ONLY
+    strict_windows: bool = False
+    allow_roots: InitVar[Iterable[Location]] = ()
+
+
+@dataclass(eq=False, repr=False)
+class SynchronizedScene(SynchronizedDataset):
     """The synchronized samples of one scene JSON."""
 
     _is_one_scene = True
 
-    def __init__(
-        self,
-        scene_json: Location,
-        datum_names: Names = None,
-        requested_annotations: Names = None,
-        requested_autolabels: Names = None,
-        backward_context: int = 0,
-        forward_context: int = 0,
-        accumulation_context: Accumulation = None,
-        generate_depth_from_datum: str | None = None,
-        only_annotated_datums: bool = False,
-        transform_accumulated_box_points: bool = False,
-        use_diskcache: bool = True,
-        autolabel_root: Location | None = None,
-        ignore_raw_datum: Names = None,
-        *,
-        skip_missing_data: bool = False,
-        strict_windows: bool = False,
-        allow_roots: Iterable[Location] = (),
-    ) -> None:
-        super().__init__(
-            scene_json,
-            split=None,
-            datum_names=datum_names,
-            requested_annotations=requested_annotations,
-            requested_autolabels=requested_autolabels,
-            backward_context=backward_context,
-            forward_context=forward_context,
-            accumulation_context=accumulation_context,
-            generate_depth_from_datum=generate_depth_from_datum,
-            only_annotated_datums=only_annotated_datums,
-            skip_missing_data=skip_missing_data,
-            transform_accumulated_box_points=transform_accumulated_box_points,
-            use_diskcache=use_diskcache,
-            autolabel_root=autolabel_root,
-            strict_windows=strict_windows,
-            allow_roots=allow_roots,
-            ignore_raw_datum=ignore_raw_datum,
-        )
+    scene_json: InitVar[Location]
+    datum_names: Names = None
+    requested_annotations: Names = None
+    requested_autolabels: Names = None
+    backward_context: int = 0
+    forward_context: int = 0
+    accumulation_context: Accumulation = None
+    generate_depth_from_datum: str | None = None
+    only_annotated_datums: bool = False
+    transform_accumulated_box_points: bool = False
+    use_diskcache: bool = True
+    autolabel_root: Location | None = None
+    ignore_raw_datum: Names = None
+    _: KW_ONLY
+    skip_missing_data: bool = False
+    strict_windows: bool = False
+    allow_roots: InitVar[Iterable[Location]] = ()
