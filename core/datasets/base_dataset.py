@@ -18,8 +18,8 @@ from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection, Source, require_known
 from ..dgp.source import SPLITS, find_scenes, require_own_autolabels
 from ..errors import DataError, UsageError
-from ..export.arrays import cloud_arrays, unread_arrays
-from ..export.assembly import Recipe, View, plain_view
+from ..export.arrays import cloud_arrays
+from ..export.assembly import Recipe, View
 from ..model import labels as stored
 from ..model.camera import Calibration
 from ..model.images import ImageFile
@@ -284,12 +284,15 @@ class BaseDataset(Generic[Sensors, Item]):
     def _wants_payload(self, datum: Datum) -> bool:
         return datum.type not in (*self.ignore_raw_datum, "file_datum")
 
-    def _read_frame(self, scene_idx: int, row: int, datum_name: str, payload: bool = True) -> tuple[Scene, Frame]:
+    def _read_frames(
+        self, scene_idx: int, row: int, sensors: Sequence[str], wants_payload: Callable[[Datum], bool]
+    ) -> tuple[Scene, list[Frame]]:
+        """Of one row, which must have the first of the sensors."""
         container = self.scenes[scene_idx]
-        position, selection = container.find_datum(row, datum_name).sample, container.selection([datum_name])
+        position = container.find_datum(row, sensors[0]).sample
         with self._reading(scene_idx) as scene:
-            (loaded,) = read_samples(scene, [position], selection, lambda datum: payload and self._wants_payload(datum))
-        return scene, loaded.frames[0]
+            (loaded,) = read_samples(scene, [position], container.selection(sensors), wants_payload)
+        return scene, loaded.frames
 
     def load_datum(self, scene_idx: int, sample_idx_in_scene: int, datum_name: str) -> Image.Image | np.ndarray | str:
         """An RGB image, a float64 array with X, Y and Z before the other channels, or a file datum's stored path."""
@@ -302,7 +305,8 @@ class BaseDataset(Generic[Sensors, Item]):
 
     def load_annotations(self, scene_idx: int, sample_idx_in_scene: int, datum_name: str) -> Annotations:
         """Everything requested, with `None` for what the datum lacks."""
-        return self._annotations(self._read_frame(scene_idx, sample_idx_in_scene, datum_name, payload=False)[1])
+        _, (frame,) = self._read_frames(scene_idx, sample_idx_in_scene, [datum_name], lambda _: False)
+        return self._annotations(frame)
 
     def _annotations(self, frame: Frame) -> Annotations:
         found = {labels.name: labels for labels in frame.labels}
@@ -315,7 +319,7 @@ class BaseDataset(Generic[Sensors, Item]):
         return annotation_of(labels, ontology)
 
     def _record(self, scene: Scene, view: View) -> DatumRecord:
-        datum, (_, extrinsics, camera) = view.frame.datum, view.calibration
+        datum, (_, extrinsics, camera) = view.frame.datum, scene.calibration_of(view.frame.datum)
         record: DatumRecord = OrderedDict(timestamp=datum.timestamp, datum_name=datum.sensor)
         payload = view.payload if self._wants_payload(datum) else None
         if datum.type == "file_datum":
@@ -327,7 +331,7 @@ class BaseDataset(Generic[Sensors, Item]):
         if datum.type != "file_datum":
             record.update(extrinsics=pose_of(extrinsics), pose=pose_of(datum.pose, datum.pose_frame))
         if datum.type in CLOUD_TYPES:
-            record |= cloud_arrays(payload) if isinstance(payload, Cloud) else unread_arrays(datum.type)
+            record |= cloud_arrays(datum.type, payload if isinstance(payload, Cloud) else None)
         record.update(self._annotations(view.frame))
         if view.offsets is not None:
             record["accumulation_offset_t"] = view.offsets
@@ -335,8 +339,8 @@ class BaseDataset(Generic[Sensors, Item]):
         return record
 
     def _plain_record(self, scene_idx: int, row: int, datum_name: str) -> DatumRecord:
-        scene, frame = self._read_frame(scene_idx, row, datum_name)
-        return self._record(scene, plain_view(scene, frame))
+        scene, (frame,) = self._read_frames(scene_idx, row, [datum_name], self._wants_payload)
+        return self._record(scene, View(frame))
 
     def _get(
         self, type_: SensorType, scene_idx: int, sample_idx_in_scene: int, datum_name: str

@@ -161,11 +161,6 @@ class SceneContainer:
         """Each row's position in `samples`."""
         return self._indexed().rows
 
-    @property
-    def datum_positions(self) -> np.ndarray:
-        """For each row and column a position in `data`, or -1."""
-        return self._indexed().datums[self.rows]
-
     def positions_with(self, sensor: str) -> list[int]:
         """The samples that have a selected sensor, with those that were dropped for lacking another."""
         return np.flatnonzero(self._indexed().datums[:, self.columns.index(sensor)] >= 0).tolist()
@@ -203,7 +198,7 @@ class SceneContainer:
     @property
     def datum_index(self) -> "DataArray":
         """An `xarray.DataArray` of positions in `data`, by sample and sensor."""
-        return _labelled(self.datum_positions, samples=self.rows, datums=self.columns)
+        return _labelled(self._indexed().datums[self.rows], samples=self.rows, datums=self.columns)
 
     @property
     def annotation_index(self) -> "DataArray":

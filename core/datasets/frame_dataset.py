@@ -16,14 +16,10 @@ class FrameDataset(StoredDataset[str, DatumRecord]):
     def _build_item_index(self) -> list[tuple[int, int, str]]:
         items = []
         for scene_idx, scene in enumerate(self.scenes):
-            samples, positions = scene.rows, scene.datum_positions
             annotated = scene.annotated() if self.only_annotated_datums and self.requests.names else None
-            items += [
-                (scene_idx, row, name)
-                for column, name in enumerate(scene.columns)
-                for row, sample in enumerate(samples)
-                if positions[row, column] >= 0 and (annotated is None or (sample, name) in annotated)
-            ]
+            for name in scene.columns:
+                rows = scene.positions_with(name)  # No sample is dropped, so its position is its row.
+                items += [(scene_idx, row, name) for row in rows if annotated is None or (row, name) in annotated]
         return items
 
     def __getitem__(self, index: int) -> DatumRecord:

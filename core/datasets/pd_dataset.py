@@ -6,11 +6,11 @@ from dataclasses import KW_ONLY, InitVar, dataclass, replace
 import msgspec
 import numpy as np
 
+from ..dgp.pose import pose_of
 from ..dgp.scene import Scene
 from ..errors import DataError
 from ..export.accumulation import Motion, stacked
 from ..export.assembly import View
-from ..model.camera import Calibration
 from ..model.labels import BOXES_3D, Labels, split_label_name
 from ..model.pose import Pose
 from ..model.sample import Cloud, Frame, distinct_boxes
@@ -62,10 +62,11 @@ class ParallelDomainDataset(SynchronizedDataset):
         """One record in the vehicle's frame. Labels other than 3D boxes stay apart, as a list over the lidars."""
         mounts, clouds, ages = {}, [], []
         for view in views:
-            if view.calibration.extrinsics is None or not isinstance(view.payload, Cloud):
+            mount = scene.calibration_of(view.frame.datum).extrinsics
+            if mount is None or not isinstance(view.payload, Cloud):
                 raise DataError("cannot be merged: it is not a calibrated point cloud", view.frame.url, "structure")
-            mounts[view.frame.datum.sensor] = view.calibration.extrinsics
-            clouds.append(Motion(view.calibration.extrinsics).cloud(view.payload))
+            mounts[view.frame.datum.sensor] = mount
+            clouds.append(Motion(mount).cloud(view.payload))
             ages.append(np.zeros(view.payload.points, np.int64) if view.offsets is None else view.offsets)
         offsets = np.concatenate(ages) if any(view.offsets is not None for view in views) else None
 
@@ -73,10 +74,10 @@ class ParallelDomainDataset(SynchronizedDataset):
         first = frames[0]
         vehicle = first.datum.pose and first.datum.pose @ mounts[first.datum.sensor].inverse()
         datum = msgspec.structs.replace(first.datum, sensor=COALESCED_LIDAR_DATUM_NAME, pose=vehicle)
-        cloud = stacked(clouds, first.url)
-        whole = View(Frame(datum, first.url, cloud, []), Calibration(datum.sensor, Pose()), offsets)
+        whole = View(Frame(datum, first.url, stacked(clouds, first.url), []), offsets)
 
         record = self._record(scene, whole)
+        record["extrinsics"] = pose_of(Pose())
         for name in self.requests.names:
             model, key = split_label_name(name)
             files = [frame.find(key, model) for frame in frames]

@@ -1,16 +1,15 @@
 """Datasets whose items are whole samples, with the samples around them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, InitVar, dataclass, replace
+from dataclasses import KW_ONLY, InitVar, dataclass
 
 from ..dgp.reader import read_samples
 from ..dgp.scene import Scene
-from ..dgp.selection import Selection
 from ..errors import UsageError
 from ..export.accumulation import POINT_LABELS
-from ..export.assembly import Assembler, Frames, Recipe, View, around, by_sensor, has_gap, reading
-from ..model.labels import split_label_name
-from ..model.sample import CLOUD_TYPES, Datum
+from ..export.assembly import Assembler, Recipe, View, around, by_sensor, has_gap, reading
+from ..model.labels import Kind
+from ..model.sample import CLOUD_TYPES, Datum, Sample
 from .base_dataset import DatumRecord, StoredDataset
 from .container import SceneContainer
 from .requests import Location, Names, listed
@@ -32,11 +31,9 @@ def _window(
     return steps, {(step, name): around(sweeps[name], step, *span) for step in steps for name, span in spans}
 
 
-def _of_points(selection: Selection) -> Selection:
-    """With only the labels that are accumulated together with the points."""
-    annotations = tuple(key for key in POINT_LABELS if selection.takes_labels(key))
-    autolabels = tuple(name for name in selection.autolabels or () if split_label_name(name)[1] in POINT_LABELS)
-    return replace(selection, annotations=annotations, autolabels=autolabels)
+def _is_per_point(sample: Sample, datum: Datum, kind: Kind, model: str) -> bool:
+    """A sweep that is only accumulated gives no other labels."""
+    return kind.key in POINT_LABELS
 
 
 class SynchronizedDataset(StoredDataset[list[str], list[list[DatumRecord]]]):
@@ -71,6 +68,7 @@ class SynchronizedDataset(StoredDataset[list[str], list[list[DatumRecord]]]):
             follow_boxes=self.transform_accumulated_box_points,
             depth_from=tuple(sensor for name in listed(source or None) for sensor in self._sensors_meant_by(name)),
             only_annotated=self.only_annotated_datums and bool(self.requests.names),
+            ignore_raw=(*listed(self.ignore_raw_datum), "file_datum"),
         )
 
     def set_context(self, backward: int = 1, forward: int = 1, accumulation_context: Accumulation = None) -> None:
@@ -117,12 +115,14 @@ class SynchronizedDataset(StoredDataset[list[str], list[list[DatumRecord]]]):
         steps, swept = _window(container, recipe, _sweeps_in(container, recipe), row)
         if not (steps and all(swept.values())):
             raise UsageError(f"the window of item {index} leaves its scene; change the context with set_context")
-        accumulated, selection = tuple(name for name in names if name in recipe.accumulate), container.selection(names)
+        selection = container.selection(names)
         needed = {position for (_, name), positions in swept.items() if name in names for position in positions}
         with self._reading(scene_idx) as scene:
-            found = self._read(scene, steps, reading(selection, recipe))
-            if beyond := sorted(needed - found.keys()):
-                found |= self._read(scene, beyond, _of_points(replace(selection, sensors=accumulated)))
+            loaded = list(read_samples(scene, steps, reading(selection, recipe), recipe.reads))
+            if beyond := sorted(needed.difference(steps)):
+                sweeps = container.selection([name for name in names if name in recipe.accumulate])
+                loaded += read_samples(scene, beyond, sweeps, recipe.reads, wants_labels=_is_per_point)
+            found = {sample.position: by_sensor(frames) for sample, frames in loaded}
             assembler = Assembler(scene, recipe, selection)
 
             def view(step: int, name: str) -> View:
@@ -132,21 +132,9 @@ class SynchronizedDataset(StoredDataset[list[str], list[list[DatumRecord]]]):
 
     def get_datum_data(self, scene_idx: int, sample_idx_in_scene: int, datum_name: str) -> DatumRecord:
         """One sensor's record, with generated depth but without accumulation."""
-        container, name, recipe = self.scenes[scene_idx], datum_name.lower(), Recipe(depth_from=self.recipe.depth_from)
-        position = container.find_datum(sample_idx_in_scene, name).sample
-        with self._reading(scene_idx) as scene:
-            selection = reading(container.selection([name]), recipe)
-            frames = self._read(scene, [position], selection)[position]
-            return self._record(scene, Assembler(scene, recipe, selection).view(frames, name))
-
-    def _read(self, scene: Scene, positions: Sequence[int], selection: Selection) -> dict[int, Frames]:
-        depth_from = self.recipe.depth_from
-
-        def wants_payload(datum: Datum) -> bool:
-            return self._wants_payload(datum) or datum.sensor.lower() in depth_from
-
-        loaded = read_samples(scene, positions, selection, wants_payload)
-        return {sample.position: by_sensor(frames) for sample, frames in loaded}
+        name, recipe = datum_name.lower(), self.recipe
+        scene, frames = self._read_frames(scene_idx, sample_idx_in_scene, [name, *recipe.depth_from], recipe.reads)
+        return self._record(scene, Assembler(scene, recipe, scene.ref.selection).view(by_sensor(frames), name))
 
     def _step(self, scene: Scene, views: dict[str, View]) -> list[DatumRecord]:
         return [self._record(scene, view) for view in views.values()]

@@ -32,8 +32,11 @@ def array_type(type_: pa.DataType) -> tuple[np.dtype, object]:
     return dtype, _EMPTY.get(type_, {"i": -1, "f": np.nan, "b": False}.get(dtype.kind, 0))
 
 
-def cloud_arrays(cloud: Cloud, wants: Callable[[str], bool] = lambda _: True) -> dict[str, object]:
+def cloud_arrays(type_: str, cloud: Cloud | None, wants: Callable[[str], bool] = lambda _: True) -> Fields:
     """Each complete group of channels, and the rest as `extra_channels`, in float64. `channels` has all as stored."""
+    if cloud is None:  # It was not read.
+        groups = _GROUPS if type_ == "radar_point_cloud" else ["point_cloud"]
+        return dict.fromkeys([*groups, "extra_channels", "channels"])
     arrays, used = {}, set()
     for key, (names, shape) in _GROUPS.items():
         if cloud.has(names):
@@ -43,13 +46,6 @@ def cloud_arrays(cloud: Cloud, wants: Callable[[str], bool] = lambda _: True) ->
     if wants("extra_channels"):
         arrays["extra_channels"] = cloud.stack([name for name in cloud.channels if name not in used])
     return {**arrays, "channels": dict(cloud.channels)}
-
-
-def unread_arrays(type_: str) -> dict[str, None]:
-    """What stands for `cloud_arrays` where a sweep of this type was not read."""
-    return dict.fromkeys(
-        (*(_GROUPS if type_ == "radar_point_cloud" else ["point_cloud"]), "extra_channels", "channels")
-    )
 
 
 def fields_at(table: pa.Table, position: int) -> Fields:

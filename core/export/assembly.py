@@ -15,7 +15,7 @@ import numpy as np
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import DataError, UsageError
-from ..model.camera import Calibration, Camera, SparseDepth
+from ..model.camera import Camera, SparseDepth
 from ..model.images import ImageFile
 from ..model.labels import BOXES_3D
 from ..model.sample import SENSOR_TYPES, XYZ, Datum, Frame, Payload, Provenance
@@ -107,7 +107,6 @@ class View:
     """
 
     frame: Frame
-    calibration: Calibration
     offsets: np.ndarray | None = None
     depth: SparseDepth | None = None
     viewpoints: Mapping[int, Viewpoint] = field(default_factory=dict)
@@ -127,10 +126,6 @@ def reading(selection: Selection, recipe: Recipe) -> Selection:
     return replace(selection, sensors=selection.sensors and (*selection.sensors, *recipe.depth_from))
 
 
-def plain_view(scene: Scene, frame: Frame) -> View:
-    return View(frame, scene.calibration_of(frame.datum))
-
-
 class Assembler:
     """Makes the views of one scene. Boxes are not interpolated from or across `barred` samples."""
 
@@ -142,7 +137,7 @@ class Assembler:
 
     def view(self, frames: Frames, sensor: str, sweeps: Sequence[Frame] = ()) -> View:
         """A sensor's view at the sample of `frames`. `sweeps` are those that it accumulates, its own among them."""
-        view = plain_view(self._scene, frames[sensor])
+        view = View(frames[sensor])
         datum = view.frame.datum
         if sweeps and sensor in self._recipe.accumulate and view.payload is not None:
             earlier = self._latest_sweeps.get(sensor, {})

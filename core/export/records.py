@@ -190,7 +190,7 @@ class DatumColumns:
             "sensor_type": datum.type,
             "timestamp": datum.timestamp,
             "file": urls.relative(view.frame.url, root),
-            **placement(datum.pose, view.calibration),
+            **placement(datum.pose, scene.calibration_of(datum)),
             datum.type: content,
             "accumulation_offset_t": view.offsets,
             "generated_depth": view.depth and tuple(view.depth),

@@ -76,7 +76,7 @@ def frame_views(span: Span, recipe: Recipe) -> Iterator[tuple[Sample, View] | Le
             if recipe.only_annotated and not _is_labelled(scene, frame, selection):
                 yield LeftOut(scene.ref.name, sample.position, frame.datum.sensor, "not annotated")
             elif _is_valid(scene, frame, recipe):
-                yield sample, View(frame, scene.calibration_of(frame.datum), viewpoints=of_boxes)
+                yield sample, View(frame, viewpoints=of_boxes)
 
 
 def _sensors_of(sample: Sample) -> set[str]:

@@ -16,7 +16,7 @@ from ... import storage
 from ...columns import Table
 from ...dgp.selection import require_known
 from ...errors import DataError, UsageError
-from ...export.arrays import Fields, cloud_arrays, dense_values, fields_at, objects_in, unread_arrays
+from ...export.arrays import Fields, cloud_arrays, dense_values, fields_at, objects_in
 from ...export.assembly import Recipe
 from ...export.examples import Examples
 from ...export.records import (
@@ -143,7 +143,7 @@ def decode_datum(row: Fields, columns: DatumColumns, wanted: Wanted = None) -> F
             datum["generated_depth"] = row["generated_depth"] and SparseDepth(**row["generated_depth"]).dense()
     if type_ in CLOUDS:
         if any(map(wants, POINT_FIELDS)):
-            arrays = cloud_arrays(_cloud(type_, content), wants) if content else unread_arrays(type_)
+            arrays = cloud_arrays(type_, _cloud(type_, content) if content else None, wants)
             datum |= {name: array for name, array in arrays.items() if wants(name)}
         if wants(_AGES) and _AGES in row:
             datum[_AGES] = row[_AGES]
