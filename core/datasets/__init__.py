@@ -3,16 +3,23 @@
 from pyquaternion import Quaternion as Quaternion
 
 from ..dgp.pose import Pose as Pose
+from .annotations import AgentBehaviorOntology as AgentBehaviorOntology
 from .annotations import Annotation as Annotation
 from .annotations import BoundingBox2DAnnotationList as BoundingBox2DAnnotationList
 from .annotations import BoundingBox3DAnnotationList as BoundingBox3DAnnotationList
+from .annotations import BoundingBoxOntology as BoundingBoxOntology
 from .annotations import DenseDepthAnnotation as DenseDepthAnnotation
+from .annotations import InstanceSegmentationOntology as InstanceSegmentationOntology
 from .annotations import KeyLine2DAnnotationList as KeyLine2DAnnotationList
 from .annotations import KeyLine3DAnnotationList as KeyLine3DAnnotationList
+from .annotations import KeyLineOntology as KeyLineOntology
 from .annotations import KeyPoint2DAnnotationList as KeyPoint2DAnnotationList
 from .annotations import KeyPoint3DAnnotationList as KeyPoint3DAnnotationList
+from .annotations import KeyPointOntology as KeyPointOntology
+from .annotations import Ontology as Ontology
 from .annotations import PanopticSegmentation2DAnnotation as PanopticSegmentation2DAnnotation
 from .annotations import SemanticSegmentation2DAnnotation as SemanticSegmentation2DAnnotation
+from .annotations import SemanticSegmentationOntology as SemanticSegmentationOntology
 from .base_dataset import BaseDataset as BaseDataset
 from .base_dataset import DatasetMetadata as DatasetMetadata
 from .container import SceneContainer as SceneContainer
@@ -31,13 +38,6 @@ from .objects import KeyLine2D as KeyLine2D
 from .objects import KeyLine3D as KeyLine3D
 from .objects import KeyPoint2D as KeyPoint2D
 from .objects import KeyPoint3D as KeyPoint3D
-from .ontologies import AgentBehaviorOntology as AgentBehaviorOntology
-from .ontologies import BoundingBoxOntology as BoundingBoxOntology
-from .ontologies import InstanceSegmentationOntology as InstanceSegmentationOntology
-from .ontologies import KeyLineOntology as KeyLineOntology
-from .ontologies import KeyPointOntology as KeyPointOntology
-from .ontologies import Ontology as Ontology
-from .ontologies import SemanticSegmentationOntology as SemanticSegmentationOntology
 from .pd_dataset import ParallelDomainScene as ParallelDomainScene
 from .pd_dataset import ParallelDomainSceneDataset as ParallelDomainSceneDataset
 from .synchronized_dataset import SynchronizedScene as SynchronizedScene

@@ -18,8 +18,8 @@ from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection, Source, require_known
 from ..dgp.source import SPLITS, find_scenes, require_own_autolabels
 from ..errors import DataError, UsageError
-from ..export.arrays import cloud_arrays
 from ..export.assembly import Recipe, View
+from ..export.records import cloud_arrays
 from ..model import labels as stored
 from ..model.camera import Calibration
 from ..model.images import ImageFile
@@ -27,12 +27,10 @@ from ..model.labels import Kind, Labels, label_name
 from ..model.sample import CLOUD_TYPES, XYZ, Cloud, Datum, Frame, SensorType
 from ..storage import urls
 from ..storage.files import Files
-from .annotations import Annotation, annotation_of
-from .container import SceneContainer
+from .annotations import Annotation, Ontology, annotation_of, ontology_for
+from .container import Location, Names, Requests, SceneContainer, datum_name_list, listed, worded_for_python
 from .geometry import Camera, camera_of, intrinsics_of
 from .messages import Message, content_of, message, to_message
-from .ontologies import Ontology, ontology_for
-from .requests import Location, Names, Requests, datum_name_list, listed, worded_for_python
 
 if TYPE_CHECKING:
     from pandas import DataFrame

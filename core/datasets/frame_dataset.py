@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import KW_ONLY, InitVar, dataclass
 
 from .base_dataset import DatumRecord, StoredDataset
-from .requests import Location, Names
+from .container import Location, Names
 
 
 class FrameDataset(StoredDataset[str, DatumRecord]):

@@ -15,7 +15,7 @@ from ..model.labels import BOXES_3D, Labels, split_label_name
 from ..model.pose import Pose
 from ..model.sample import Cloud, Frame, distinct_boxes
 from .base_dataset import DatumRecord
-from .requests import Location, Names, datum_name_list, listed
+from .container import Location, Names, datum_name_list, listed
 from .synchronized_dataset import Accumulation, SynchronizedDataset
 
 COALESCED_LIDAR_DATUM_NAME = "lidar"

@@ -11,8 +11,7 @@ from ..export.assembly import Assembler, Recipe, View, around, by_sensor, has_ga
 from ..model.labels import Kind
 from ..model.sample import CLOUD_TYPES, Datum, Sample
 from .base_dataset import DatumRecord, StoredDataset
-from .container import SceneContainer
-from .requests import Location, Names, listed
+from .container import Location, Names, SceneContainer, listed
 
 Accumulation = Mapping[str, tuple[int, int]] | None
 

@@ -21,8 +21,7 @@ from ..errors import DataError
 from ..model.images import ImageFile
 from ..model.labels import BOXES_2D
 from ..schema import message_class
-from .arrays import Fields, array_type, cut, dense_values
-from .records import MATRICES, Layout, struct
+from .records import MATRICES, Fields, Layout, array_type, cut, dense_values, struct
 
 Flat = dict[str, np.ndarray]
 

@@ -30,10 +30,9 @@ from ..work.run import SHARD_BYTES, OutputSpec, Run, as_options
 from ..work.staging import stage_bytes
 from ..work.units import Unit, digest
 from ..work.workspace import Workspace
-from .arrays import Fields
 from .assembly import Recipe, View, reading
 from .examples import decodable, is_labelled_image, label_map
-from .records import DatasetSchema, DatumColumns, Layout, LayoutName, frame_bytes
+from .records import DatasetSchema, DatumColumns, Fields, Layout, LayoutName, frame_bytes
 from .sinks import FEATURES, RECORDS, Format, RecordWriter, features_json
 from .windows import LEFT_OUT, LeftOut, SampleWindows, frame_views
 

@@ -27,10 +27,9 @@ from ..work.parquet import Drafts, stored_leaves
 from ..work.staging import shard_path
 from ..work.units import Unit
 from ..work.workspace import Workspace
-from .arrays import Fields
 from .assembly import Recipe
 from .examples import Examples
-from .records import MATRICES, REVISION, DatasetSchema, Layout, LayoutName, SensorSchema, require_record_fits
+from .records import MATRICES, REVISION, DatasetSchema, Fields, Layout, LayoutName, SensorSchema, require_record_fits
 
 ROW_GROUP_BYTES = MB
 """A record of over half this is a row group by itself. Each costs about 20 kB of footers, so smaller ones share."""

@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...dgp.kinds import KINDS
-from ...export.arrays import Fields, objects_in
-from ...export.records import struct
+from ...export.records import Fields, objects_in, struct
 from ...model.labels import VOID, Kind, is_autolabel, split_label_name
 from ...tables.labels import object_columns
 from .export import POINT_FIELDS

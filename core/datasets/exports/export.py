@@ -16,7 +16,6 @@ from ... import storage
 from ...columns import Table
 from ...dgp.selection import require_known
 from ...errors import DataError, UsageError
-from ...export.arrays import Fields, cloud_arrays, dense_values, fields_at, objects_in
 from ...export.assembly import Recipe
 from ...export.examples import Examples
 from ...export.records import (
@@ -24,9 +23,14 @@ from ...export.records import (
     MATRICES,
     DatasetSchema,
     DatumColumns,
+    Fields,
     Layout,
     SensorSchema,
+    cloud_arrays,
+    dense_values,
+    fields_at,
     kind_of_label,
+    objects_in,
     placement,
 )
 from ...export.sinks import FEATURES, RECORDS, Description

@@ -20,7 +20,7 @@ from cachetools import LRUCache, cached
 
 from ... import storage, tfrecord
 from ...errors import DataError
-from ...export.arrays import Fields, fields_at
+from ...export.records import Fields, fields_at
 from ...export.sinks import RowGroupPlace
 from ...limits import MB
 from ...storage import urls
