@@ -30,19 +30,13 @@ class Label:
     """All that a classification has. `class_id` is the training id, and -1 where `raw_class_id` has none."""
 
     def __init__(
-        self,
-        class_id: int = 1,
-        instance_id: int | None = None,
-        color: Color = BLACK,
-        attributes: Attributes = None,
-        *,
-        raw_class_id: int | None = None,
+        self, class_id: int = 1, instance_id: int | None = None, color: Color = BLACK, attributes: Attributes = None
     ) -> None:
         self.class_id = class_id
         self.instance_id = instance_id
         self.color = color
         self.attributes = dict(attributes or {})
-        self.raw_class_id = raw_class_id
+        self.raw_class_id: int | None = None
 
     @classmethod
     def of(cls, item: model.Object) -> Self:
@@ -88,9 +82,8 @@ class BoundingBox2D(Label):
         mode: str = "ltwh",
         *,
         iscrowd: bool = False,
-        raw_class_id: int | None = None,
     ) -> None:
-        super().__init__(class_id, instance_id, color, attributes, raw_class_id=raw_class_id)
+        super().__init__(class_id, instance_id, color, attributes)
         if mode not in ("ltwh", "ltrb"):
             raise UsageError(f"the mode of a box is 'ltwh' or 'ltrb', not {mode!r}")
         if (numbers := as_floats(box)).shape != (4,):
@@ -148,10 +141,8 @@ class BoundingBox3D(Label):
         truncation: float = 0.0,
         feature_ontology_type: int | None = None,
         sample_idx: int | None = None,
-        *,
-        raw_class_id: int | None = None,
     ) -> None:
-        super().__init__(class_id, instance_id, color, attributes, raw_class_id=raw_class_id)
+        super().__init__(class_id, instance_id, color, attributes)
         self.pose = pose if isinstance(pose, Pose) else Pose(pose.quat, pose.tvec, pose.reference_coordinate_system)
         self.sizes = as_floats(sizes)
         if self.sizes.shape != (3,):
@@ -220,10 +211,8 @@ class InstanceMask(Label):
         instance_id: int | None = None,
         color: Color = BLACK,
         attributes: Attributes = None,
-        *,
-        raw_class_id: int | None = None,
     ) -> None:
-        super().__init__(class_id, instance_id, color, attributes, raw_class_id=raw_class_id)
+        super().__init__(class_id, instance_id, color, attributes)
         self._mask = np.asarray(mask)
         self._marker: int | None = None
 
@@ -263,9 +252,8 @@ class Figure(Label):
         *,
         cov6: ArrayLike | None = None,
         key: str = "",
-        raw_class_id: int | None = None,
     ) -> None:
-        super().__init__(class_id, instance_id, color, attributes, raw_class_id=raw_class_id)
+        super().__init__(class_id, instance_id, color, attributes)
         self.coordinates = as_floats(coordinates)
         self.cov6 = None if cov6 is None else as_floats(cov6)
         self.key = key
