@@ -371,21 +371,20 @@ class StoredDataset(BaseDataset[Sensors, Item]):
     """A dataset that opens its own scenes: those of `split`, or with `None` all of them.
 
     dgp's classes take much the same arguments, but each in an order of its own. So each is a dataclass that declares
-    only those, and an argument that it lacks has the value given here.
+    its own, and this class reads them as attributes.
     """
 
     _is_one_scene: ClassVar[bool] = False
     _is_synchronized: ClassVar[bool] = False
 
-    split: str | None = None
-    dataset_root: Location | None = None
     ignore_raw_datum: Names = None
     only_annotated_datums: bool
     use_diskcache: bool
     skip_missing_data: bool
 
-    def __post_init__(self, location: Location, allow_roots: Iterable[Location]) -> None:
-        scenes = [self._container(ref) for ref in self._find_scenes(location, allow_roots)]
+    def __post_init__(self, location: Location, root: Location | None, allow_roots: Iterable[Location]) -> None:
+        self.split = None if self._is_one_scene else self.split
+        scenes = [self._container(ref) for ref in self._find_scenes(location, root, allow_roots)]
         if self._is_one_scene and len(scenes) != 1:
             raise UsageError(f"{location} holds {len(scenes)} scenes; name one scene JSON, or use a Dataset class")
         requests = Requests.of(self.requested_annotations, self.requested_autolabels)
@@ -394,9 +393,11 @@ class StoredDataset(BaseDataset[Sensors, Item]):
             self, metadata, scenes, self.datum_names, *requests, self.split, self.autolabel_root, self.ignore_raw_datum
         )
 
-    def _find_scenes(self, location: Location, allow_roots: Iterable[Location]) -> list[SceneRef]:
+    def _find_scenes(
+        self, location: Location, root: Location | None, allow_roots: Iterable[Location]
+    ) -> list[SceneRef]:
         split = self.split and self.split.lower()
-        root = urls.normalize(self.dataset_root) if self.dataset_root else None
+        root = urls.normalize(root) if root else None
         source = Source(urls.normalize(location), root, None, tuple(map(urls.normalize, listed(allow_roots))))
         with worded_for_python():
             dataset = find_scenes(source, Selection((split,) if split else None))

@@ -39,7 +39,7 @@ class FrameSceneDataset(FrameDataset):
     use_diskcache: bool = True
     skip_missing_data: bool = False
     _: KW_ONLY
-    dataset_root: Location | None = None
+    dataset_root: InitVar[Location | None] = None
     autolabel_root: Location | None = None
     allow_roots: InitVar[Iterable[Location]] = ()
 
@@ -60,3 +60,6 @@ class FrameScene(FrameDataset):
     _: KW_ONLY
     autolabel_root: Location | None = None
     allow_roots: InitVar[Iterable[Location]] = ()
+
+    def __post_init__(self, scene_json: Location, allow_roots: Iterable[Location]) -> None:
+        super().__post_init__(scene_json, None, allow_roots)

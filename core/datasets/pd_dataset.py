@@ -31,14 +31,14 @@ class ParallelDomainDataset(SynchronizedDataset):
 
     use_virtual_camera_datums: bool
 
-    def __post_init__(self, location: Location, allow_roots: Iterable[Location]) -> None:
+    def __post_init__(self, location: Location, root: Location | None, allow_roots: Iterable[Location]) -> None:
         self.coalesce_point_cloud = COALESCED_LIDAR_DATUM_NAME in listed(self.datum_names)
         if self.coalesce_point_cloud:
             cameras = VIRTUAL_CAMERA_DATUM_NAMES if self.use_virtual_camera_datums else []
             self._order = list(dict.fromkeys([*datum_name_list(self.datum_names), *cameras]))
             sensors = (sensor for name in self._order for sensor in self._sensors_meant_by(name))
             self.datum_names = list(dict.fromkeys(sensors))
-        super().__post_init__(location, allow_roots)
+        super().__post_init__(location, root, allow_roots)
 
     def _sensors_meant_by(self, name: str) -> list[str]:
         """Where nothing is merged, a sensor that is really named `lidar` is itself."""
@@ -110,7 +110,7 @@ class ParallelDomainSceneDataset(ParallelDomainDataset):
     use_virtual_camera_datums: bool = True
     skip_missing_data: bool = False
     accumulation_context: Accumulation = None
-    dataset_root: Location | None = None
+    dataset_root: InitVar[Location | None] = None
     transform_accumulated_box_points: bool = False
     use_diskcache: bool = True
     autolabel_root: Location | None = None
@@ -142,3 +142,6 @@ class ParallelDomainScene(ParallelDomainDataset):
     _: KW_ONLY
     strict_windows: bool = False
     allow_roots: InitVar[Iterable[Location]] = ()
+
+    def __post_init__(self, scene_json: Location, allow_roots: Iterable[Location]) -> None:
+        super().__post_init__(scene_json, None, allow_roots)

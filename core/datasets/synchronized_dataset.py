@@ -49,9 +49,9 @@ class SynchronizedDataset(StoredDataset[list[str], list[list[DatumRecord]]]):
     transform_accumulated_box_points: bool
     strict_windows: bool
 
-    def __post_init__(self, location: Location, allow_roots: Iterable[Location]) -> None:
+    def __post_init__(self, location: Location, root: Location | None, allow_roots: Iterable[Location]) -> None:
         self.accumulation_context = self.accumulation_context and dict(self.accumulation_context)
-        super().__post_init__(location, allow_roots)
+        super().__post_init__(location, root, allow_roots)
 
     def _sensors_meant_by(self, name: str) -> list[str]:
         return [name]
@@ -161,7 +161,7 @@ class SynchronizedSceneDataset(SynchronizedDataset):
     generate_depth_from_datum: str | None = None
     only_annotated_datums: bool = False
     skip_missing_data: bool = False
-    dataset_root: Location | None = None
+    dataset_root: InitVar[Location | None] = None
     transform_accumulated_box_points: bool = False
     use_diskcache: bool = True
     autolabel_root: Location | None = None
@@ -194,3 +194,6 @@ class SynchronizedScene(SynchronizedDataset):
     skip_missing_data: bool = False
     strict_windows: bool = False
     allow_roots: InitVar[Iterable[Location]] = ()
+
+    def __post_init__(self, scene_json: Location, allow_roots: Iterable[Location]) -> None:
+        super().__post_init__(scene_json, None, allow_roots)

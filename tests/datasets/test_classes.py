@@ -72,6 +72,16 @@ def test_signatures_and_members_are_the_specifications():
     assert seen > 40
 
 
+def test_a_subclass_keeps_its_own_dataset_root(pristine):
+    class Wrapped(SynchronizedSceneDataset):
+        def __init__(self, dataset_root):
+            self.dataset_root = dataset_root
+            super().__init__(dataset_root / INDEX, "val")
+
+    dataset = Wrapped(pristine)
+    assert (dataset.dataset_root, dataset.split, len(dataset.scenes)) == (pristine, "val", 1)
+
+
 def test_b1_b2_stored_statistics_are_pooled(plain):
     for number, (count, mean, stddev) in enumerate([(1, 0, 3), (3, 40, 5)]):
         with editing(scene_file(plain, number)) as scene:
