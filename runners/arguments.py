@@ -223,7 +223,7 @@ RUNNING = (
         default="direct",
     ),
     Arg("--workers N", "How many processes, Flink slots or Dataflow machines to use. The default is all cores."),
-    Arg("--unit-size SIZE", "How much input a worker takes at a time, such as 64MB. A rerun reuses whole units."),
+    Arg("--unit-size SIZE", "The size of a work unit, such as 64MB. A rerun reuses or redoes each unit as a whole."),
     Arg("--no-wait", "On a cluster, return once the job is submitted. It writes its outcome to OUT/_status.json."),
     VERBOSE,
 )

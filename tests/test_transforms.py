@@ -141,7 +141,7 @@ def test_writers_take_filtered_scenes_and_the_commands_reuse_their_work(plain, t
     for name, options in ("tables", []), ("records", ["--format", "tfrecord"]):
         assert manifest(tmp_path / name)["inputs"] == ["scene_002"]
         scenebeam("verify", tmp_path / name)
-        assert "1 of 2 units reused" in scenebeam("export", plain, "-o", tmp_path / name, *options).out
+        assert "1 of 2 work units reused" in scenebeam("export", plain, "-o", tmp_path / name, *options).out
 
 
 def test_a_writer_refuses_no_scenes_and_scenes_of_two_selections(plain, out):

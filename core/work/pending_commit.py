@@ -173,9 +173,11 @@ class PendingCommit(msgspec.Struct, kw_only=True):
     def describe(self, spec: OutputSpec, run: Run, earlier: Manifest | None) -> str:
         """The summary of a committed run, which replaces the result `earlier`."""
         what = count(len(self.kept), spec.noun) + (f", {count(self.samples, 'sample')}" if self.samples else "")
-        read = f"{count(self.files_read, 'file')} read ({size(self.bytes_read)})"
-        reused = f"{self.reused_units:,} of {count(self.units, 'unit')} reused from earlier runs"
-        lines = [f"{spec.job}: {what}; {read}; {reused}", *self.summary]
+        if self.files_read:
+            what += f"; {count(self.files_read, 'file')} read ({size(self.bytes_read)})"
+        if self.reused_units:
+            what += f"; {self.reused_units:,} of {count(self.units, 'work unit')} reused from earlier runs"
+        lines = [f"{spec.job}: {what}", *self.summary]
         if several := self.in_several_splits:
             lines.append(f"In more than one split: {count(len(several), spec.noun)}: {examples(several)}")
         if earlier and earlier.job == spec.job and (dropped := set(earlier.inputs) - set(self.kept)):

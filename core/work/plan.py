@@ -116,7 +116,7 @@ def preview(job: Job[R, In, Part, Result], run: Run) -> str:
     ]
     lines += origin.notes
     total = size(sum(item.size for item in inputs.values()))
-    reused = f"{sum(map(bool, receipts)):,} of {count(len(units), 'unit')} would be reused"
+    reused = f"{sum(map(bool, receipts)):,} of {count(len(units), 'work unit')} would be reused"
     lines.append(f"{spec.job}: {count(len(names), spec.noun)}, {total}; {reused}")
     done = [Done(unit, receipt, reused=True) for unit, receipt in zip(units, receipts, strict=True) if receipt]
     joined = list(_joined(done, redone, run))

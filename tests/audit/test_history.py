@@ -47,7 +47,7 @@ def test_a_damaged_file_is_new_then_resolved_and_only_its_scene_is_reread(plain,
     )
     assert mended["resolved"][0]["id"] == damaged["findings"][0]["id"]
     for said, found in (ran.out, damaged), (again.out, mended):
-        assert f"{files} files read" in said and "2 of 3 units reused" in said
+        assert f"{files} files read" in said and "2 of 3 work units reused" in said
         assert (found["scenes"]["reread"], found["scenes"]["changed"]) == (1, ["scene_001"])
 
     records = [json.loads(path.read_text()) for path in sorted((out / "runs").iterdir())]

@@ -16,7 +16,7 @@ from support.jobs import contents, rows, scenebeam
 
 def test_a_rerun_reads_no_large_table_and_a_changed_scene_is_redone_alone(tmp_path, monkeypatch):
     source, out = write_nuscenes(tmp_path / "nuscenes"), tmp_path / "out"
-    assert "0 of 2 units would be reused" in scenebeam("convert", source, "-o", out, "--dry-run").out
+    assert "0 of 2 work units would be reused" in scenebeam("convert", source, "-o", out, "--dry-run").out
     assert not out.exists()
     first = scenebeam("convert", source, "-o", out).out
     assert "convert: 2 scenes, 4 samples" in first
@@ -31,18 +31,18 @@ def test_a_rerun_reads_no_large_table_and_a_changed_scene_is_redone_alone(tmp_pa
     monkeypatch.setattr(
         tables, "stream_rows", lambda url, row, salvage: streamed.add(row.table) or stream_rows(url, row)
     )
-    assert "0 files read (0 B); 2 of 2 units reused" in scenebeam("convert", source, "-o", out).out
+    assert "samples; 2 of 2 work units reused" in scenebeam("convert", source, "-o", out).out
     assert (streamed, contents(out)) == ({"scene", "sensor", "log"}, before)
 
     with edited(source, "sample_annotation") as boxes:
         boxes[-1]["size"][0] = 1.25
-    assert "1 of 2 units reused" in scenebeam("convert", source, "-o", out).out
+    assert "1 of 2 work units reused" in scenebeam("convert", source, "-o", out).out
     changed = {path for path, data in contents(out).items() if data != before.get(path)}
     assert {path.partition("/")[0] for path in changed} == {"scene-0103"}
     assert len(list((out / "_work/scenes").iterdir())) == 3
 
     (source / table(source, "sample_data")[0]["filename"]).write_bytes(bytes(40))
-    assert "1 of 2 units would be reused" in scenebeam("convert", source, "-o", out, "--dry-run").out
+    assert "1 of 2 work units would be reused" in scenebeam("convert", source, "-o", out, "--dry-run").out
     assert "--sweeps is not set there" in scenebeam("convert", source, "-o", out, "--sweeps", expect=2).err
 
 

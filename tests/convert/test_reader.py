@@ -82,9 +82,9 @@ def test_the_example_for_folders_gives_a_dataset_and_redoes_only_what_changed(tm
 
     with (logs / "monday/poses.csv").open("a") as file:
         file.write("\n")
-    assert "1 of 2 units reused" in scenebeam(*command).out
+    assert "1 of 2 work units reused" in scenebeam(*command).out
     (tmp_path / "shared.json").write_text((tmp_path / "shared.json").read_text().replace("72.0", "73.0"))
-    assert "0 of 2 units reused" in scenebeam(*command).out
+    assert "reused from" not in scenebeam(*command).out
     with (logs / "monday/poses.csv").open("a") as file:
         file.write("soon,1\n")
     assert re.search(
@@ -317,12 +317,12 @@ def test_a_file_that_a_reader_loads_only_once_is_an_input_of_every_log(tmp_path)
     scenebeam(*command)
     for name, text in ("classes.txt", "Bus Car"), ("height.txt", "2.5"):
         (tmp_path / name).write_text(text)
-        assert "0 of 2 units reused" in scenebeam(*command).out
+        assert "reused from" not in scenebeam(*command).out
     options = {"split": "train", "datum_names": ["top"], "requested_annotations": ["bounding_box_3d"]}
     items = datasets.SynchronizedSceneDataset(str(tmp_path / "dgp/scene_dataset_v1.0.json"), **options)
     found = [(top["pose"].tvec[2], top["bounding_box_3d"].boxlist[0].class_id) for [[top]] in (items[0], items[1])]
     assert found == [(2.5, 2)] * 2
-    assert "2 of 2 units reused" in scenebeam(*command).out
+    assert "2 of 2 work units reused" in scenebeam(*command).out
 
 
 def test_the_files_that_a_reader_imports_from_its_folder_travel_with_it_and_redo_its_logs(tmp_path):
@@ -333,7 +333,7 @@ def test_the_files_that_a_reader_imports_from_its_folder_travel_with_it_and_redo
     command = "convert", tmp_path / "drive.log", "-o", tmp_path / "dgp", "--reader", tmp_path / "mine.py"
     scenebeam(*command)
     (tmp_path / "sizes_of_test.py").write_text("ROOF = 2.5")
-    assert "0 of 1 unit reused" in scenebeam(*command).out
+    assert "reused from" not in scenebeam(*command).out
 
     source = pickle.loads(pickle.dumps(open_source(str(tmp_path / "drive.log"), reader=str(tmp_path / "mine.py"))))
     for path in tmp_path.glob("*.py"):  # As on a cluster's worker.

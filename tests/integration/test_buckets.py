@@ -145,7 +145,7 @@ def test_each_file_is_fetched_once_and_a_rerun_only_lists(small, bucket, through
         scenebeam("export", source, "-o", out)
     assert fetched(proxy) == Counter(snapshot(small).keys() - {datasets.INDEX})
     with through() as proxy:
-        assert "2 of 2 units reused" in scenebeam("export", source, "-o", out).out
+        assert "2 of 2 work units reused" in scenebeam("export", source, "-o", out).out
     assert not fetched(proxy)
     assert len(proxy.requests) < 30
 
@@ -153,7 +153,7 @@ def test_each_file_is_fetched_once_and_a_rerun_only_lists(small, bucket, through
     storage.write(
         f"{source}/{label.relative_to(small)}", label.read_bytes().replace(b'"class_id": 0', b'"class_id": 4')
     )
-    assert "1 of 2 units reused" in scenebeam("export", source, "-o", out).out
+    assert "1 of 2 work units reused" in scenebeam("export", source, "-o", out).out
 
 
 def test_a_tenth_of_requests_failing_changes_nothing(small, bucket, through, tmp_path):

@@ -107,7 +107,7 @@ def test_a_converted_dataset_follows_its_source_and_can_be_changed(tmp_path, out
         write_av2(source, log=log)
     scenebeam("convert", source, "-o", out)
     shutil.rmtree(source / "val/dropped")
-    assert "1 of 1 unit reused" in scenebeam("convert", source, "-o", out).out
+    assert "1 of 1 work unit reused" in scenebeam("convert", source, "-o", out).out
     assert not (out / "dropped").exists()
     export(out, changed := tmp_path / "changed", "--resize", "32", "--class-map", "regular_vehicle=Car")
     (scene,) = scenes_of(changed).values()

@@ -90,7 +90,7 @@ def test_bad_files_are_all_named_and_nothing_is_committed(job, damaged, plain, o
     assert {path.name for path in out.iterdir()} == {"_work", "_status.json"}
 
     ran = scenebeam(job, plain, "-o", out, "--unit-size", "40KB", "--on-error", "skip")
-    assert "0 files read" in ran.out
+    assert " read (" not in ran.out
     found = rows(out, "rejected", "path, sample, role, fault")
     kinds = [("point_cloud", "malformed"), ("image", "missing"), ("bounding_box_3d", "malformed")]
     assert [tuple(row.values()) for row in found] == [

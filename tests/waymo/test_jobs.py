@@ -133,7 +133,7 @@ def test_a_rerun_reuses_packed_work_and_a_failed_one_keeps_the_archive(tmp_path,
     first = (out / "submission.tar.gz").read_bytes()
     write("occupancy", source, "--full")
     assert (out / "submission.tar.gz").read_bytes() == first
-    assert "1 of 1 unit reused" in write("occupancy", source, description="Second try").out
+    assert "1 of 1 work unit reused" in write("occupancy", source, description="Second try").out
     assert [shard.description for shard in shards(out).values()] == ["Second try"]
     second = (out / "submission.tar.gz").read_bytes()
     shutil.copyfile(source / "a.npy", source / "a.NPY")

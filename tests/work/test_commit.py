@@ -206,7 +206,7 @@ def test_a_dry_run_counts_what_a_killed_commit_has_yet_to_delete(plain, out, mon
     scenebeam("index", plain, "-o", out, expect=3)
     before, said = shards_in(out), scenebeam("index", plain, "-o", out, "--dry-run").out
     scenebeam("index", plain, "-o", out)
-    assert "2 of 2 units would be reused" in said
+    assert "2 of 2 work units would be reused" in said
     assert int(said.partition("Up to ")[2].split()[0]) >= len(before - shards_in(out)) > 0
 
 

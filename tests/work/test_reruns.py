@@ -12,15 +12,18 @@ from support.datasets import INDEX, datums_of, editing, nth_file, scene_file
 from support.jobs import contents, manifest, rows, scenebeam, snapshot
 
 
+ALL = "all"
+
+
 @pytest.fixture
 def export(plain, out):
-    """Exports with one unit for each scene, and gives how many of them were redone."""
+    """Exports with one unit for each scene, and gives how many of them were redone, or `ALL`."""
     size = sum(path.stat().st_size + 4096 for path in (plain / "scene_000").rglob("*") if path.is_file())
 
     def run(*options, to=out):
         summary = scenebeam("export", plain, "-o", to, "--unit-size", size, *options).out
-        reused, units = map(int, re.search(r"(\d+) of (\d+) units? reused", summary).groups())
-        return units - reused
+        reused = re.search(r"(\d+) of (\d+) work units? reused", summary)
+        return int(reused[2]) - int(reused[1]) if reused else ALL
 
     return run
 
@@ -32,7 +35,7 @@ def assert_like_a_fresh_run(export, out, tmp_path, *options):
 
 
 def test_an_unchanged_rerun_reads_nothing_and_starts_no_worker(export, plain, out, monkeypatch):
-    assert export() == 3
+    assert export() == ALL
     before = {path: path.stat().st_ino for path in out.glob("*/*.parquet")}
     monkeypatch.delattr(pool, "ProcessPoolExecutor")
     assert export("--workers", "2") == 0
@@ -81,7 +84,7 @@ def test_a_new_result_version_or_new_settings_redo_everything(export, monkeypatc
     monkeypatch.setitem(receipts.recorded_versions(), "StatsWork", receipts.ResultVersion(0, ""))
     assert export() == 0
     monkeypatch.setitem(receipts.recorded_versions(), "TablesWork", receipts.ResultVersion(0, ""))
-    assert export() == 3
+    assert export() == ALL
     assert export("--payloads", "reference") >= 2
 
 
@@ -94,7 +97,7 @@ def test_a_lost_shard_is_rewritten_and_a_damaged_one_with_full(export, out):
     assert f"{lost.name}: is missing" in report
     assert f"{damaged.name}: has other contents" in report
     assert export() == 0, "the lost shard is made again from its small file"
-    assert export("--full") == 3
+    assert export("--full") == ALL
     scenebeam("verify", out)
 
 
@@ -108,7 +111,7 @@ def test_bad_data_leaves_the_earlier_result(export, plain, out):
 
 
 def test_dry_run_writes_nothing(plain, out):
-    assert "0 of 2 units would be reused" in scenebeam("index", plain, "-o", out, "--dry-run").out
+    assert "0 of 2 work units would be reused" in scenebeam("index", plain, "-o", out, "--dry-run").out
     assert not out.exists()
     scenebeam("index", plain, "-o", out)
     nth_file(plain, "bounding_box_3d/LIDAR", number=2).touch()
@@ -171,7 +174,7 @@ def test_files_that_we_did_not_write_are_never_touched(plain, out):
 def test_the_source_is_not_written_to_and_may_hold_the_output(plain):
     before = snapshot(plain)
     scenebeam("stats", plain / "scene_000", "-o", plain / "scene_000/out")
-    assert "1 of 1 unit reused" in scenebeam("stats", plain / "scene_000", "-o", plain / "scene_000/out").out
+    assert "1 of 1 work unit reused" in scenebeam("stats", plain / "scene_000", "-o", plain / "scene_000/out").out
     assert {path: data for path, data in snapshot(plain).items() if "/out/" not in path} == before
 
 

@@ -25,5 +25,5 @@ def test_results_do_not_depend_on_workers_units_or_retries(job, pristine, tmp_pa
 def test_the_same_work_gives_the_same_bytes(plain, out):
     scenebeam("export", plain, "-o", out)
     first = manifest(out)
-    assert "0 of 2 units reused" in scenebeam("export", plain, "-o", out, "--full").out
+    assert "reused from" not in scenebeam("export", plain, "-o", out, "--full").out
     assert manifest(out) == first

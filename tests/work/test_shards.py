@@ -82,7 +82,7 @@ def test_shards_approach_their_size_and_one_change_rewrites_few(many, out, tmp_p
 
     before = {file["path"] for file in manifest(out)["files"]}
     write_scene(many, 11, seed=1)
-    assert f"{SCENES - 1} of {SCENES} units reused" in index(many, out)
+    assert f"{SCENES - 1} of {SCENES} work units reused" in index(many, out)
     new = {file["path"] for file in manifest(out)["files"]} - before
     assert 1 <= sum(path.startswith("bounding_box_3d/") for path in new) <= 2
 
@@ -100,24 +100,24 @@ def few(tmp_path):
 def test_an_unchanged_rerun_opens_no_shard(few, out, monkeypatch):
     index(few, out)
     monkeypatch.setattr(storage, "open_file", lambda url: pytest.fail(f"{url} was opened"))
-    assert "3 of 3 units reused" in index(few, out)
+    assert "3 of 3 work units reused" in index(few, out)
 
 
 def test_a_small_file_that_is_left_alone_gets_the_bytes_of_a_fresh_run(few, out, tmp_path):
     index(few, out)
     for name in "000", "002":
         shutil.rmtree(few / name)
-    assert "1 of 1 unit reused" in index(few, out, replace=True)
+    assert "1 of 1 work unit reused" in index(few, out, replace=True)
     index(few, tmp_path / "fresh")
     assert manifest(out) == manifest(tmp_path / "fresh")
-    assert "1 of 1 unit reused" in index(few, out)
+    assert "1 of 1 work unit reused" in index(few, out)
 
 
 def test_a_lost_merged_shard_is_merged_again_without_reading_a_scene(few, out):
     index(few, out)
     before = manifest(out)
     (out / shards(out, "scenes")[0]["path"]).unlink()
-    assert "3 of 3 units reused" in index(few, out)
+    assert "3 of 3 work units reused" in index(few, out)
     assert manifest(out) == before
     scenebeam("verify", out)
 
@@ -126,7 +126,7 @@ def test_a_lost_small_file_is_written_again_and_an_outdated_one_is_deleted(few, 
     index(few, out)
     small_file(out, "bounding_box_3d", "000").unlink()
     write_scene(few, 1, seed=1)
-    assert "1 of 3 units reused" in index(few, out)
+    assert "1 of 3 work units reused" in index(few, out)
     index(few, tmp_path / "fresh")
     assert snapshot(out / "_work/packs") == snapshot(tmp_path / "fresh/_work/packs")
 
@@ -153,7 +153,7 @@ def test_redone_work_stages_no_shard_that_is_in_place(plain, out, written, shard
     job = TablesExportJob(source=Source(str(plain)), shard_size=shard_size)
     run_graph(build_export, job, Run(out=out, unit_size=size))
     written.clear()
-    assert "0 of 3 units reused" in run_graph(build_export, job, Run(out=out, unit_size=size, full=True)).summary
+    assert "reused from" not in run_graph(build_export, job, Run(out=out, unit_size=size, full=True)).summary
     assert sum("/staged/" in url for url in written) <= 3, "only the card, the manifest and the list of our files"
     assert not any(url.endswith(".parquet") for url in written), "no small file"
 

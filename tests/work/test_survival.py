@@ -58,7 +58,7 @@ def test_a_killed_commit_is_reported_and_cleared(plain, out, monkeypatch):
         patch.setattr(Disk, "delete", lambda *_: fail())
         scenebeam("index", plain, "-o", out, expect=3)
     assert "_INCOMPLETE" in scenebeam("verify", out, expect=1).err
-    assert "2 of 2 units reused" in scenebeam("index", plain, "-o", out).out
+    assert "2 of 2 work units reused" in scenebeam("index", plain, "-o", out).out
     scenebeam("verify", out)
 
 

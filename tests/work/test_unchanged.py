@@ -48,7 +48,7 @@ def test_the_command_does_not_import_beam(source, out):
     argv = ["convert", str(source), "-o", str(out)]
     code = f"import sys; from scenebeam.runners.cli import main; print(main({argv}), 'apache_beam' in sys.modules)"
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert "1 of 1 unit reused" in printed
+    assert "1 of 1 work unit reused" in printed
     assert printed.endswith("\n0 False\n")
 
 
