@@ -107,7 +107,8 @@ def test_suspects_are_tracks_and_a_list_however_the_scene_is_cut(tmp_path, out):
         *("1. Unlabelled Car", "2. Car may be Bus", "3. Misplaced Car"),
     ]
     assert "It is 40 m away, and the model took it for Bus." in page and "the first 12 of 15" in page
-    assert "0 of 1 unit" not in evaluate(source, tmp_path / "cut", "--unit-size", "40KB")[1]
+    evaluate(source, tmp_path / "cut", "--unit-size", "40KB")
+    assert len(list((tmp_path / "cut/_work/receipts").iterdir())) > 1
     assert contents(tmp_path / "cut") == contents(out)
     _, summary = evaluate(source, tmp_path / "again", "--only", out / "suspects")
     assert "in 1 of those just 12 samples" in summary and "ignores" not in summary

@@ -53,7 +53,7 @@ def only_file(out, pattern):
 
 def test_rare_fields_are_kept_or_named_however_the_scene_is_cut(rare, out):
     ran = export(rare, out, "--resize", "20", "--class-map", "Person=Car", "--on-error", "skip", "--unit-size", "1")
-    assert "of 1 unit" not in ran.out
+    assert len(list((out / "_work/receipts").iterdir())) > 1
     (told,) = (line for line in ran.out.splitlines() if line.startswith("Not copied"))
     for words in "not define", "`name`", "extrinsics", "bucket_path", "agents' snapshots", "maps' transforms":
         assert words in told

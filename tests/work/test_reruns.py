@@ -11,7 +11,6 @@ from support import tiny
 from support.datasets import INDEX, datums_of, editing, nth_file, scene_file
 from support.jobs import contents, manifest, rows, scenebeam, snapshot
 
-
 ALL = "all"
 
 
@@ -85,7 +84,7 @@ def test_a_new_result_version_or_new_settings_redo_everything(export, monkeypatc
     assert export() == 0
     monkeypatch.setitem(receipts.recorded_versions(), "TablesWork", receipts.ResultVersion(0, ""))
     assert export() == ALL
-    assert export("--payloads", "reference") >= 2
+    assert export("--payloads", "reference") in (2, ALL)
 
 
 def test_a_lost_shard_is_rewritten_and_a_damaged_one_with_full(export, out):

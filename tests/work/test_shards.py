@@ -71,7 +71,8 @@ def written(monkeypatch):
 
 
 def test_shards_approach_their_size_and_one_change_rewrites_few(many, out, tmp_path):
-    assert f"0 of {SCENES} units" in index(many, out)
+    index(many, out)
+    assert len(list((out / "_work/receipts").iterdir())) == SCENES
     assert len(shards(out, "scenes")) == 1
     sizes = [file["bytes"] for file in shards(out, "bounding_box_3d")]
     assert 2 <= len(sizes) <= SCENES / 3
