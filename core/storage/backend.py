@@ -7,8 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import BinaryIO, NamedTuple, TypeVar
 
-from ..errors import DataError, StorageError, UsageError
-from ..limits import MB
+from ..errors import DataError, MissingFileError, StorageError, UsageError
+from ..limits import FILE_BYTES, MB
 from . import urls
 
 T = TypeVar("T")
@@ -17,6 +17,7 @@ R = TypeVar("R")
 EXTRAS = {"s3": "s3", "gs": "gcp"}  # The schemes of buckets, and the extra that installs the client of each.
 CONNECTIONS = 64
 ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG}
+_NO_SUCH_VERSION = "1"
 
 
 class Entry(NamedTuple):
@@ -110,9 +111,9 @@ class Backend(ABC):
     def draft(self, folder: str) -> BinaryIO:
         """A new file to write, which nobody else can see."""
 
+    @abstractmethod
     def publish(self, draft: BinaryIO, url: str) -> None:
         """Gives a draft its name, all at once."""
-        raise unwritable(url)
 
     def discard(self, draft: BinaryIO) -> None:
         with suppress(OSError):
@@ -130,7 +131,7 @@ class Backend(ABC):
     def write_all(self, files: Mapping[str, bytes], scratch: str) -> None:
         in_threads(lambda url: self.write(url, files[url], scratch), files, CONNECTIONS // 4)
 
-    # Only storage that can hold a job's output has the methods below.
+    # Only storage that can hold a job's output needs the methods below, and it must define the first three.
 
     def promote(self, source: str, target: str, precondition: Precondition | None) -> None:
         raise unwritable(target)
@@ -138,17 +139,27 @@ class Backend(ABC):
     def delete(self, files: Sequence[str], root: str | None, preconditions: Mapping[str, Precondition]) -> None:
         raise unwritable(files[0])
 
-    def read_versioned(self, url: str) -> Versioned | None:
-        raise unwritable(url)
-
     def write_if(self, url: str, data: bytes, expected: str | None, scratch: str) -> bool:
         raise unwritable(url)
 
+    def read_versioned(self, url: str) -> Versioned | None:
+        try:
+            entry, data = self.fetch(url, FILE_BYTES)
+        except MissingFileError:
+            return None
+        return Versioned(data or b"", entry.version) if entry else None
+
     def preconditions(self, files: Sequence[str]) -> list[Precondition]:
-        raise unwritable(files[0])
+        """Unless a subclass says otherwise, a precondition is a version."""
+        return [Precondition(entry.version if entry else _NO_SUCH_VERSION) for entry in in_threads(self.stat, files)]
 
     def revoke(self, preconditions: Mapping[str, Precondition]) -> float:
-        raise unwritable(next(iter(preconditions)))
+        def give_new_version(url: str) -> None:
+            with suppress(MissingFileError, PreconditionError):
+                self.promote(url, url, preconditions[url])
+
+        in_threads(give_new_version, list(preconditions))
+        return 0
 
 
 def unwritable(url: str) -> UsageError:

@@ -66,13 +66,8 @@ class Gcs(Bucket):
         return Fetched(Entry(urls.name(url), size, headers.get("X-Goog-Generation", "")), data)
 
     @retried("read")
-    def stat(self, url: str) -> Entry | None:
-        try:
-            return _entry(urls.name(url), self._call("GET", _OBJECT, *split(url))) if split(url)[1] else None
-        except FileNotFoundError as error:
-            if is_absent(error, url):
-                return None
-            raise
+    def find(self, url: str) -> Entry | None:
+        return _entry(urls.name(url), self._call("GET", _OBJECT, *split(url))) if split(url)[1] else None
 
     @retried("list")
     def list_page(self, url: str, query: Query) -> Page:

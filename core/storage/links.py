@@ -49,10 +49,6 @@ def allow_root_advice(roots: Iterable[str], dataset: str) -> str:
     return f"if you trust the dataset to read there, add {flags}{more}"
 
 
-def is_link(url: str) -> bool:
-    return urls.is_local(url) and os.path.islink(url)
-
-
 class RealPaths:
     """`os.path.realpath` that remembers folders, so that a file costs one system call. A URL is its own real path."""
 
@@ -78,7 +74,7 @@ class RealPaths:
         """How many of the parts of a folder's path are links."""
         if self.folder(folder) == folder.rstrip("/"):
             return 0
-        return is_link(folder) + self.links_in(urls.parent(folder))
+        return os.path.islink(folder) + self.links_in(urls.parent(folder))
 
 
 def real_folder(url: str) -> str:

@@ -23,7 +23,7 @@ from fsspec.implementations.cached import CachingFileSystem
 from ..errors import DataError, MissingFileError, ScenebeamError, StorageError, UsageError
 from . import urls
 from .backend import CONNECTIONS, Backend, Entry, Fetched, Precondition, PreconditionError, too_large, unwritable
-from .remote import CONNECT_SECONDS, SILENCE_SECONDS, Page, Query, Remote, Writable, http_status, is_absent, retried
+from .remote import CONNECT_SECONDS, SILENCE_SECONDS, Page, Query, Remote, http_status, retried
 
 Info = Mapping[str, object]
 
@@ -90,14 +90,9 @@ class Generic(Remote):
         return self._readers.submit(attempt) if isinstance(self._locate(url)[0], AsyncFileSystem) else None
 
     @retried("read")
-    def stat(self, url: str) -> Entry | None:
+    def find(self, url: str) -> Entry | None:
         fs, path = self._locate(url)
-        try:
-            info = fs.info(path)
-        except Exception as error:
-            if is_absent(error, url):
-                return None
-            raise
+        info = fs.info(path)
         return self._entry(url, posixpath.basename(path), info) if info["type"] == "file" else None
 
     @retried("list")
@@ -124,7 +119,7 @@ class Generic(Remote):
         fs.put_file(local, path)
 
 
-class Memory(Generic, Writable):
+class Memory(Generic):
     """fsspec's store in this process. Each write makes a new file, so the time of its creation is its version."""
 
     version_keys = ("created",)
@@ -177,7 +172,7 @@ class Http(Generic):
         return self._fs, url
 
     @retried("read")
-    def stat(self, url: str) -> Entry | None:
+    def find(self, url: str) -> Entry | None:
         try:
             info = self._fs.info(url)
         except FileNotFoundError as error:  # fsspec says this of every failure.
@@ -228,11 +223,9 @@ class Archives(Remote):
         return archive.read(path, start, end)
 
     @retried("read")
-    def stat(self, url: str) -> Entry | None:
-        with suppress(MissingFileError):
-            archive, path = self._locate(url)
-            return archive.stat(path)
-        return None
+    def find(self, url: str) -> Entry | None:
+        archive, path = self._locate(url)
+        return archive.stat(path)
 
     @retried("list")
     def list_page(self, url: str, query: Query) -> Page:

@@ -8,7 +8,7 @@ import os
 import re
 import tempfile
 from abc import abstractmethod
-from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import wraps
@@ -16,23 +16,9 @@ from typing import Any, BinaryIO, NamedTuple, ParamSpec, TypeVar
 
 import tenacity
 
-from .. import limits
 from ..errors import MissingFileError, ScenebeamError, StorageError, UsageError
 from . import urls
-from .backend import (
-    EXTRAS,
-    Backend,
-    Entry,
-    Fetched,
-    Listing,
-    Precondition,
-    PreconditionError,
-    Versioned,
-    in_threads,
-    too_large,
-    unwritable,
-    writing,
-)
+from .backend import EXTRAS, Backend, Entry, Fetched, Listing, too_large, unwritable, writing
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -43,7 +29,6 @@ SILENCE_SECONDS = 60
 COPY_SILENCE_SECONDS = 300  # A server may say nothing until it has copied all of an object.
 _SLOWEST_UPLOAD_BYTES_PER_SECOND = 50_000
 _BUFFER_BYTES = 1 << 20
-_NO_SUCH_VERSION = "1"
 
 UNCACHED = {"use_listings_cache": False, "skip_instance_cache": True}  # A cached listing would go stale.
 
@@ -127,6 +112,15 @@ class Remote(Backend):
     """Storage behind a URL. No method expands a glob, or publishes part of a file."""
 
     @abstractmethod
+    def find(self, url: str) -> Entry | None:
+        """`stat`, except that it may also raise `MissingFileError`, as a `retried` method does for an absent file."""
+
+    def stat(self, url: str) -> Entry | None:
+        with suppress(MissingFileError):
+            return self.find(url)
+        return None
+
+    @abstractmethod
     def list_page(self, url: str, query: Query) -> Page: ...
 
     def upload(self, url: str, local: str) -> None:
@@ -183,29 +177,7 @@ class Remote(Backend):
         return io.BufferedReader(_RangeReader(self, url, entry.size), _BUFFER_BYTES)
 
 
-class Writable(Remote):
-    """Remote storage that can hold a job's output. Unless a subclass says otherwise, a precondition is a version."""
-
-    def read_versioned(self, url: str) -> Versioned | None:
-        try:
-            entry, data = self.fetch(url, limits.FILE_BYTES)
-        except MissingFileError:
-            return None
-        return Versioned(data or b"", entry.version) if entry else None
-
-    def preconditions(self, files: Sequence[str]) -> list[Precondition]:
-        return [Precondition(entry.version if entry else _NO_SUCH_VERSION) for entry in in_threads(self.stat, files)]
-
-    def revoke(self, preconditions: Mapping[str, Precondition]) -> float:
-        def give_new_version(url: str) -> None:
-            with suppress(MissingFileError, PreconditionError):
-                self.promote(url, url, preconditions[url])
-
-        in_threads(give_new_version, list(preconditions))
-        return 0
-
-
-class Bucket(Writable):
+class Bucket(Remote):
     """What S3 and GCS share. They make their own requests, as fsspec's `info` looks at parents that a policy may deny.
 
     `fs` is the asynchronous file system of s3fs or gcsfs. By fsspec's convention, its coroutines have the names of its
@@ -357,10 +329,6 @@ def _cannot_load_credentials(error: BaseException, url: str) -> bool:
     return _is_named(error, _BAD_CREDENTIALS) and not getattr(error, "retryable", False)
 
 
-def _is_denied(error: BaseException) -> bool:
-    return isinstance(error, PermissionError) or http_status(error) in (401, 403) or str(error).startswith("Forbidden")
-
-
 def is_absent(error: BaseException, url: str) -> bool:
     """Whether storage answered that there is no such object."""
     if urls.scheme(url) in EXTRAS:
@@ -376,9 +344,7 @@ def _is_passing(error: BaseException, url: str) -> bool:
         return False
     if isinstance(error, ScenebeamError | ImportError | KeyError | ValueError | TypeError | NotImplementedError):
         return False
-    if _lacks_bucket(error) or _is_named(error, _NO_CREDENTIALS) or _cannot_load_credentials(error, url):
-        return False
-    if _is_denied(error) or getattr(error, "errno", None) == errno.ENOSPC:
+    if _refusal(error, url) or getattr(error, "errno", None) == errno.ENOSPC:
         return False
     if s3_code(error) in ("RequestTimeout", "ConditionalRequestConflict"):
         return True
@@ -394,25 +360,29 @@ def _reason_given(error: BaseException) -> str:
     return ": ".join(filter(None, [s3_code(error), words]))
 
 
+def _refusal(error: BaseException, url: str) -> str:
+    """Why storage will not serve this client, however often it asks; empty for any other kind of error."""
+    if _is_named(error, _NO_CREDENTIALS):
+        return f"no credentials were found; {_CREDENTIAL_HINTS.get(urls.scheme(url), 'configure them for fsspec')}"
+    if _cannot_load_credentials(error, url):
+        return f"the credentials cannot be loaded: {_reason_given(error)}"
+    if _lacks_bucket(error):
+        return f"the bucket {split(url)[0]} does not exist"
+    if isinstance(error, PermissionError) or http_status(error) in (401, 403) or str(error).startswith("Forbidden"):
+        return f"access is denied: {_reason_given(error) or 'check the credentials in use and their permissions'}"
+    return ""
+
+
 def _explain(error: BaseException, action: str, url: str) -> ScenebeamError:
     """One line on what went wrong, and what to do where that is known."""
-    scheme, _, path = url.partition("://")
     if is_absent(error, url):
         return MissingFileError(path=url)
     if isinstance(error, ImportError):
+        scheme = urls.scheme(url)
         remedy = f"install scenebeam with its [{EXTRAS[scheme]}] extra" if scheme in EXTRAS else str(error)
         return UsageError(f"{scheme}:// is not available: {remedy}")
-    given = _reason_given(error)
-    if _is_named(error, _NO_CREDENTIALS):
-        reason = f"no credentials were found; {_CREDENTIAL_HINTS.get(scheme, 'configure them for fsspec')}"
-    elif _cannot_load_credentials(error, url):
-        reason = f"the credentials cannot be loaded: {given}"
-    elif _lacks_bucket(error):
-        reason = f"the bucket {path.partition('/')[0]} does not exist"
-    elif _is_denied(error):
-        reason = f"access is denied: {given or 'check the credentials in use and their permissions'}"
-    elif isinstance(error, TimeoutError):
+    if isinstance(error, TimeoutError):
         reason = "the server did not answer in time"
     else:
-        reason = given if s3_code(error) else f"{type(error).__name__}: {given}"
-    return StorageError(f"cannot {action} {url}: {reason}")
+        reason = _reason_given(error) if s3_code(error) else f"{type(error).__name__}: {_reason_given(error)}"
+    return StorageError(f"cannot {action} {url}: {_refusal(error, url) or reason}")

@@ -27,7 +27,6 @@ from .remote import (
     content_type,
     folder_key,
     http_status,
-    is_absent,
     retried,
     s3_code,
     split,
@@ -94,7 +93,7 @@ class S3(Bucket):
         return Fetched(Entry(urls.name(url), len(data), _version(answer)), data)
 
     @retried("read")
-    def stat(self, url: str) -> Entry | None:
+    def find(self, url: str) -> Entry | None:
         """The answer to a HEAD has no reason in it, so after a refusal a listing finds the file or the reason."""
         if not split(url)[1]:
             return None
@@ -102,8 +101,6 @@ class S3(Bucket):
             answer = self._call("head_object", **_object(url))
             return Entry(urls.name(url), answer["ContentLength"], _version(answer))
         except OSError as error:
-            if is_absent(error, url):
-                return None
             if http_status(error) not in (400, 403):
                 raise
         try:

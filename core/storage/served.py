@@ -26,25 +26,18 @@ class ServedFiles(AbstractFileSystem):
 
     def __init__(self, files: Mapping[str, ServedFile]) -> None:
         super().__init__()
-        self._files = files
+        self.files = files
         self.failure: ScenebeamError | None = None
 
     def info(self, path: str, **_: object) -> dict[str, object]:
         name = str(self._strip_protocol(path))
-        if name not in self._files:
+        if name not in self.files:
             raise FileNotFoundError(path)
-        return {"name": name, "size": self._files[name].size, "type": "file"}
+        return {"name": name, "size": self.files[name].size, "type": "file"}
 
     def modified(self, path: str) -> datetime:
         """They never change."""
         return datetime.fromtimestamp(0, UTC)
-
-    def read_range(self, name: str, start: int, end: int) -> bytes:
-        try:
-            return self._files[name].read(start, end)
-        except ScenebeamError as error:
-            self.failure = error
-            raise
 
     def _open(self, path: str, mode: str = "rb", *_: object, **__: object) -> AbstractBufferedFile:
         if mode != "rb":
@@ -54,4 +47,8 @@ class ServedFiles(AbstractFileSystem):
 
 class _Stream(AbstractBufferedFile):
     def _fetch_range(self, start: int, end: int) -> bytes:
-        return self.fs.read_range(self.path, start, end)
+        try:
+            return self.fs.files[self.path].read(start, end)
+        except ScenebeamError as error:
+            self.fs.failure = error
+            raise
