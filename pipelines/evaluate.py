@@ -3,8 +3,7 @@
 import apache_beam as beam
 
 from ..core.jobs import EvaluateJob
-from ..core.work.run import Run
-from ..transforms import ListScenes, WriteEvaluation
+from ..transforms import ListScenes, Run, WriteEvaluation
 from ..transforms.steps import PCollection
 
 __all__ = ["EvaluateJob", "build"]

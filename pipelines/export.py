@@ -3,12 +3,8 @@
 import apache_beam as beam
 from msgspec.structs import asdict
 
-from ..core.export.assembly import Recipe
 from ..core.jobs import DgpExportJob, RecordsExportJob, TablesExportJob
-from ..core.model.changes import Changes
-from ..core.work.run import Run
-from ..transforms import ListScenes, WriteRecords, WriteTables
-from ..transforms.datasets import WriteDgp
+from ..transforms import Changes, ListScenes, Recipe, Run, WriteDgp, WriteRecords, WriteTables
 from ..transforms.steps import PCollection
 
 __all__ = ["Changes", "DgpExportJob", "Recipe", "RecordsExportJob", "TablesExportJob", "build"]

@@ -3,8 +3,7 @@
 import apache_beam as beam
 
 from ..core.jobs import IndexJob
-from ..core.work.run import Run
-from ..transforms import ListScenes, WriteTables
+from ..transforms import ListScenes, Run, WriteTables
 from ..transforms.steps import PCollection
 
 __all__ = ["IndexJob", "build"]

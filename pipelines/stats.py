@@ -3,8 +3,7 @@
 import apache_beam as beam
 
 from ..core.jobs import StatsJob
-from ..core.work.run import Run
-from ..transforms import ListScenes, WriteStatistics
+from ..transforms import ListScenes, Run, WriteStatistics
 from ..transforms.steps import PCollection
 
 __all__ = ["StatsJob", "build"]

@@ -18,9 +18,8 @@ from ..core.work.job import Job, Part, R, Result
 from ..core.work.lease import Status, read_status, record_status
 from ..core.work.manifest import STATUS
 from ..core.work.pending_commit import count, size
-from ..core.work.plan import preflight, preview
-from ..core.work.run import Advanced, Event, Planned, Run, Waiting, find_failure, listening
-from ..core.work.unchanged import finish_if_unchanged
+from ..core.work.plan import finish_if_unchanged, preflight, preview
+from ..core.work.run import Run, find_failure, watchers
 from ..core.work.units import In
 from . import engines
 from .arguments import given
@@ -68,66 +67,61 @@ def interruptible(signals: list[signal.Signals]) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-class _Display:
-    """A bar on a terminal. A log gets a line for each tenth of the work, unless the last line is recent."""
+class Progress:
+    """Watches the run in its block.
+
+    A terminal gets a bar. A log gets a line for each tenth of the work, unless the last line is recent.
+    """
 
     def __init__(self, title: str) -> None:
         self._title, self._stream = title, sys.stderr
-        self._plan = Planned("", 0, 0)
+        self._logged_step, self._logged_at = 0, time.monotonic()
+        self._bar: tqdm | None = None
+        self._total_bytes = 0
+
+    def __enter__(self) -> None:
+        watchers.append(self)
+
+    def __exit__(self, *_: object) -> None:
+        watchers.remove(self)
+        if self._bar is not None:
+            self._bar.close()
+
+    def start(self, noun: str, inputs: int, total_bytes: int) -> None:
+        self._all_inputs, self._total_bytes = count(inputs, noun), total_bytes
         self._inputs, self._bytes = 0.0, 0
-        self._started = self._logged_at = time.monotonic()
-        self._logged_step = 0
-        self.bar: tqdm | None = None
-
-    def __call__(self, event: Event) -> None:
-        if isinstance(event, Planned):
-            self._start(event)
-        elif isinstance(event, Waiting):
-            tqdm.write(f"{self._title}: {event.message}", file=self._stream)
-        elif self._plan.size:
-            self._advance(event)
-
-    def _start(self, plan: Planned) -> None:
-        self._plan, self._inputs, self._bytes = plan, 0.0, 0
         self._started = time.monotonic()
         if not self._stream.isatty():
-            amount = f"{count(plan.inputs, plan.noun)}, about {size(plan.size)}"
-            print(f"{self._title}: starting on {amount}", file=self._stream)
-        elif self.bar is None:
-            self.bar = tqdm(
+            print(f"{self._title}: starting on {self._all_inputs}, about {size(total_bytes)}", file=self._stream)
+        elif self._bar is None:
+            self._bar = tqdm(
                 desc=self._title,
                 file=self._stream,
-                total=plan.size,
+                total=total_bytes,
                 unit="B",
                 unit_scale=True,
                 leave=False,
                 smoothing=0,
             )
 
-    def _advance(self, event: Advanced) -> None:
-        self._inputs += event.inputs
-        self._bytes += event.size
-        done = f"{int(self._inputs + 1e-6):,} of {count(self._plan.inputs, self._plan.noun)}"
-        if self.bar is not None:
-            self.bar.set_postfix_str(done, refresh=False)
-            self.bar.update(event.size)
+    def advance(self, inputs: float, bytes_: int) -> None:
+        if not self._total_bytes:
             return
-        now, step = time.monotonic(), _LOG_STEPS * self._bytes // self._plan.size
+        self._inputs += inputs
+        self._bytes += bytes_
+        done = f"{int(self._inputs + 1e-6):,} of {self._all_inputs}"
+        if self._bar is not None:
+            self._bar.set_postfix_str(done, refresh=False)
+            self._bar.update(bytes_)
+            return
+        now, step = time.monotonic(), _LOG_STEPS * self._bytes // self._total_bytes
         if self._logged_step < step < _LOG_STEPS and now - self._logged_at > _LOG_PAUSE_SECONDS:
             self._logged_step, self._logged_at = step, now
-            left = tqdm.format_interval((now - self._started) * (self._plan.size / self._bytes - 1))
+            left = tqdm.format_interval((now - self._started) * (self._total_bytes / self._bytes - 1))
             print(f"{self._title}: {done}, {size(self._bytes)}, {left} left", file=self._stream)
 
-
-@contextmanager
-def showing_progress(title: str) -> Iterator[None]:
-    display = _Display(title)
-    try:
-        with listening(display):
-            yield
-    finally:
-        if display.bar is not None:
-            display.bar.close()
+    def wait(self, reason: str) -> None:
+        tqdm.write(f"{self._title}: {reason}", file=self._stream)
 
 
 def launch(
@@ -164,7 +158,7 @@ def _run_pipeline(pipeline: str, job: Job[R, In, Part, Result], run: Run, engine
     signals = [signal.SIGINT] if runner == "direct" else [signal.SIGINT, signal.SIGTERM]
     name = re.sub("[^a-z0-9]+", "-", f"scenebeam {title} {run.id[:8]}")
     try:
-        with interruptible(signals), showing_progress(title):
+        with interruptible(signals), Progress(title):
             build = import_module(f"..pipelines.{pipeline}", __package__).build
             finished = engine.run(lambda root: build(root, job, run), name)
     except ScenebeamError:

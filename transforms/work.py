@@ -15,13 +15,12 @@ from apache_beam.pvalue import AsList, PBegin
 from ..core.errors import UsageError
 from ..core.storage import urls
 from ..core.work.commit import Commit, begin_commit, finish_commit, publish, sweep, switch
-from ..core.work.compaction import CompactionGroup, compact, compaction_groups, finish_tables
 from ..core.work.job import InputSource, Part, R, Result, Work
 from ..core.work.lease import Status
-from ..core.work.pending_commit import PendingCommit
+from ..core.work.pending_commit import CompactionGroup, PendingCommit, compact, compaction_groups, finish_tables
 from ..core.work.plan import checked, find_batches, infer_schema, make_plan, start_work, take_inventory
 from ..core.work.receipts import Done, Receipt, join_pieces, process_unit, reusable_on_disk
-from ..core.work.run import Advanced, JobFailed, OutputSpec, Run, announce
+from ..core.work.run import JobFailed, OutputSpec, Run, watchers
 from ..core.work.units import In, Input, Unit, digest
 from .parallel import ForEach, Mapped, ParallelMap
 from .steps import BulkCoder, FlatStep, Gather, ListStep, PCollection, Step
@@ -109,38 +108,6 @@ class ListInputs(beam.PTransform, Generic[R]):
         return refs if run else refs | beam.Reshuffle()
 
 
-class ProcessUnits(beam.PTransform, Generic[R, In, Part, Result]):
-    """References in, a `Done` for each unit out. Takes the lease on OUT, and does or reuses the units.
-
-    Only references, receipts and summaries cross a shuffle. Shards wait under `OUT/_work/` for `CommitOutput`.
-    """
-
-    def __init__(self, work: Work[R, In, Part, Result], run: Run) -> None:
-        super().__init__()
-        self._work, self._run = work, run
-
-    def expand(self, input_or_inputs: PCollection) -> PCollection:
-        work, run = self._work, self._run
-        refs = input_or_inputs | Gather()
-        counts = AsList(refs | "Count" >> Step(len, None))
-        _ = refs.pipeline | "Start" >> beam.Impulse() | "Require some" >> Step(_require_some, run, counts, work)
-        batches = refs | "Cost" >> ListStep(take_inventory, run, work)
-        if work.infers_schema:
-            batches = (
-                batches
-                | "Infer schema" >> ForEach(iter, infer_schema, run, work)
-                | "Inferred" >> ListStep(attrgetter("result"), run)
-            )
-        return (
-            batches
-            | "Plan" >> ListStep(lambda found: start_work(make_plan(found, work, run), work, run), run)
-            | "Work" >> ParallelMap(process_unit, run, work, run, known=reusable_on_disk)
-            | "Done" >> Step(_counted, run, run).with_output_types(tuple[str, Done])
-            | "By input" >> beam.GroupByKey()
-            | "Join" >> FlatStep(lambda group: join_pieces(group[1], work, run), run).with_output_types(Done)
-        )
-
-
 def _require_some(_: object, counts: list[int], work: Work[R, In, Part, Result]) -> None:
     """Without references no other step runs, and the job would seem to have succeeded."""
     if not counts:
@@ -162,7 +129,8 @@ def _counted(finished: Mapped[Unit[In], Receipt], run: Run) -> tuple[str, Done[I
     }
     for name, number in counts.items():
         Metrics.counter("scenebeam", name).inc(number)
-    announce(Advanced(len(unit.inputs) / unit.pieces, unit.size))
+    for watcher in watchers:
+        watcher.advance(len(unit.inputs) / unit.pieces, unit.size)
     return digest(unit.place), done
 
 
@@ -181,8 +149,33 @@ class Writer(beam.PTransform, Generic[R, In, Part, Result]):
         return _label(self, self._run)
 
     def expand(self, input_or_inputs: PCollection) -> PCollection:
-        done = input_or_inputs | ProcessUnits(self._work, self._run)
+        done = self._process_units(input_or_inputs)
         return (done, self.finalize(done)) | CommitOutput(self._work.spec(), self._run)
+
+    def _process_units(self, references: PCollection) -> PCollection:
+        """Takes the lease on OUT, does or reuses the units, and gives a `Done` for each.
+
+        Only references, receipts and summaries cross a shuffle. Shards wait under `OUT/_work/` for `CommitOutput`.
+        """
+        work, run = self._work, self._run
+        refs = references | "Inputs" >> Gather()
+        counts = AsList(refs | "Count" >> Step(len, None))
+        _ = refs.pipeline | "Start" >> beam.Impulse() | "Require some" >> Step(_require_some, run, counts, work)
+        batches = refs | "Cost" >> ListStep(take_inventory, run, work)
+        if work.infers_schema:
+            batches = (
+                batches
+                | "Infer schema" >> ForEach(iter, infer_schema, run, work)
+                | "Inferred" >> ListStep(attrgetter("result"), run)
+            )
+        return (
+            batches
+            | "Plan" >> ListStep(lambda found: start_work(make_plan(found, work, run), work, run), run)
+            | "Work" >> ParallelMap(process_unit, run, work, run, known=reusable_on_disk)
+            | "Done" >> Step(_counted, run, run).with_output_types(tuple[str, Done])
+            | "By input" >> beam.GroupByKey()
+            | "Join" >> FlatStep(lambda group: join_pieces(group[1], work, run), run).with_output_types(Done)
+        )
 
     def finalize(self, done: PCollection) -> PCollection:
         """`Done` in, `PendingCommit`s out, with the job's documents and its verdict."""

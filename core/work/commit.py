@@ -1,4 +1,4 @@
-"""Makes staged files the result, in steps that are each safe to repeat, even late (see `fence`).
+"""Makes staged files the result, in steps that are each safe to repeat, even late (see `lease`).
 
 1. `begin_commit` decides what moves and what goes, and writes that in `_INCOMPLETE`.
 2. `publish`, on any number of workers, moves the files of folders into place.
@@ -8,7 +8,7 @@
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import msgspec
@@ -17,21 +17,9 @@ from more_itertools import chunked, constrained_batches
 from .. import limits, storage
 from ..errors import MissingFileError, RunError, UsageError
 from ..limits import MB
-from .fence import DELETE, Preconditions, fenced, settle
-from .lease import Lease, Rerun, Status, mark_switched, record_status, require_lease
+from .lease import DELETE, Preconditions, Rerun, Status, fenced, mark_switched, record_status, require_lease, settle
 from .manifest import COMPACTION, INCOMPLETE, MANIFEST, RECEIPTS, STAGED, WORK, File, Manifest, pretty_json
-from .owned import (
-    UNKNOWN,
-    Journal,
-    Owned,
-    configuration_error,
-    drops_most,
-    find_owned,
-    has_lost_manifest,
-    is_shard,
-    recover_shards,
-    sizes_in,
-)
+from .owned import Journal, configuration_error, drops_most, find_owned, is_shard, sizes_in
 from .pending_commit import PendingCommit, Verdict, compress, count, decompress
 from .run import OutputSpec, Run
 from .staging import is_intact, stage_bytes
@@ -76,14 +64,11 @@ def begin_commit(pending: PendingCommit, spec: OutputSpec, run: Run) -> Commit:
     keep = {*(file.path for file in pending.files), *pending.receipts}
     stale = sorted(ours.keys() - keep)
     del ours  # It may have millions of entries.
-    journal = _stage_journal(pending.files, replaced, stale, run)
+    journal = _stage_list(INCOMPLETE, Journal.of(run, pending.files, replaced, stale), run)
     staged |= {manifest.staged, journal.staged}
 
-    def is_late(lease: Lease) -> bool:
-        """Whether another attempt at this step has let the commit go on, so that these changes would undo it."""
-        return lease.switched == manifest.sha256
-
-    _move([journal], run, unless=is_late)
+    # Another attempt at this step may have let the commit switch to the manifest, which these changes would undo.
+    _move([journal], run, until=manifest)
     # A receipt must not outlive the files that it names, and those with fixed names are about to be replaced.
     outdated = [path for folder in (RECEIPTS, COMPACTION) for path in _work_files(run, folder) if path not in keep]
     _delete(outdated, run)
@@ -91,7 +76,7 @@ def begin_commit(pending: PendingCommit, spec: OutputSpec, run: Run) -> Commit:
     entry_points = [file for file in moving if file.path in pending.entry_points]
     others = [file for file in moving if file.path not in pending.entry_points]
     if entry_points and any(file.path in replaced for file in others):
-        _delete([file.path for file in entry_points], run, unless=is_late)
+        _delete([file.path for file in entry_points], run, until=manifest)
     in_folders = (file for file in others if "/" in file.path)
     batches = constrained_batches(in_folders, _BATCH_BYTES, _BATCH_FILES, lambda file: file.bytes, strict=False)
     return Commit(
@@ -134,7 +119,7 @@ def _judge(pending: PendingCommit, spec: OutputSpec, run: Run) -> tuple[Status, 
     if verdict and verdict.refuses:
         return Status(run.id, status, message), {}
     summary = pending.describe(spec, run, owned.manifest)
-    return Status(run.id, status, message, summary, committed=True), _ours(owned, pending.files, run)
+    return Status(run.id, status, message, summary, committed=True), owned.hashes_for(pending.files, run)
 
 
 def _refuse_to_replace(earlier: Manifest | None, pending: PendingCommit, spec: OutputSpec, run: Run) -> Verdict | None:
@@ -162,13 +147,6 @@ def _stage_manifest(pending: PendingCommit, spec: OutputSpec, run: Run) -> File:
     return _stage_list(MANIFEST, manifest, run)
 
 
-def _stage_journal(files: list[File], replaced: set[str], stale: list[str], run: Run) -> File:
-    """The journal also lists the files that do not move, as the journal it replaces may be their only record."""
-    hashes = {file.path: file.sha256 for file in files if not (file.path in replaced or is_shard(file.path))}
-    journal = Journal.of(run.id, require_lease(run).binding, [*(file.path for file in files), *stale], hashes)
-    return _stage_list(INCOMPLETE, journal, run)
-
-
 def _stage_list(path: str, listed: Manifest | Journal, run: Run) -> File:
     """Refuses to write what could not be read back."""
     data = pretty_json(listed)
@@ -176,14 +154,6 @@ def _stage_list(path: str, listed: Manifest | Journal, run: Run) -> File:
         too_long = f"{run.url(path)} would be over the limit of {limits.FILE_BYTES // MB:,} MB for a file"
         raise UsageError(f"{too_long}, as the result has too many files; write each part of it to a folder of its own")
     return stage_bytes(run, path, data)
-
-
-def _ours(owned: Owned, files: list[File], run: Run) -> dict[str, str]:
-    """If the manifest is lost, a job that goes on as before takes the files that it writes to be its own."""
-    if owned.manifest or not has_lost_manifest(run.out):
-        return owned.hashes
-    wanted = dict.fromkeys((file.path for file in files), UNKNOWN)
-    return recover_shards(run.out, wanted) | ({} if run.replace else wanted) | owned.hashes
 
 
 def _work_files(run: Run, folder: str) -> Iterator[str]:
@@ -214,7 +184,7 @@ def _vanished(run: Run, url: str) -> RunError:
     return RunError(f"{url} vanished or changed before it was committed; run the job again, with --full if this recurs")
 
 
-def _move(files: list[File], run: Run, unless: Callable[[Lease], bool] | None = None) -> None:
+def _move(files: list[File], run: Run, until: File | None = None) -> None:
     """Moves staged files into place. One that is no longer staged must be there already."""
     waiting = {run.url(file.staged): file for file in files}
 
@@ -230,14 +200,14 @@ def _move(files: list[File], run: Run, unless: Callable[[Lease], bool] | None = 
     def promote_all(preconditions: Preconditions) -> None:
         storage.concurrently(partial(promote, preconditions), list(waiting), run.out)
 
-    fenced(run, {file.staged: file.path for file in files}, promote_all, unless)
+    fenced(run, {file.staged: file.path for file in files}, promote_all, until)
 
 
-def _delete(paths: list[str], run: Run, unless: Callable[[Lease], bool] | None = None) -> None:
+def _delete(paths: list[str], run: Run, until: File | None = None) -> None:
     """A late deletion under `_work/` is not guarded against: at worst a newer run has work to redo."""
     if paths:
         guarded = {path: DELETE for path in paths if not path.startswith(f"{WORK}/")}
-        fenced(run, guarded, partial(storage.delete, [run.url(path) for path in paths], run.out), unless)
+        fenced(run, guarded, partial(storage.delete, [run.url(path) for path in paths], run.out), until)
 
 
 def publish(batch: Batch, run: Run) -> None:

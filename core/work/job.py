@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from types import ModuleType
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar, cast
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import msgspec
 
@@ -63,8 +63,8 @@ class Work(msgspec.Struct, Generic[R, In, Part, Result], kw_only=True):
     that was not cut, and when all its pieces are done for one that was. Both are stored in receipts as JSON.
     """
 
-    part_type: ClassVar[type]
-    result_type: ClassVar[type]
+    part_type: ClassVar[type[Any]]
+    result_type: ClassVar[type[Any]]
     infers_schema: ClassVar[bool] = False
 
     def spec(self) -> OutputSpec:
@@ -94,12 +94,6 @@ class Work(msgspec.Struct, Generic[R, In, Part, Result], kw_only=True):
 
     def prepare(self, run: Run) -> None:
         """Stages what all units read. It runs once the run has the lease, before any unit, and again on a retry."""
-
-    def read_part(self, stored: msgspec.Raw) -> Part:
-        return cast(Part, msgspec.json.decode(stored, type=self.part_type))
-
-    def read_result(self, stored: msgspec.Raw) -> Result:
-        return cast(Result, msgspec.json.decode(stored, type=self.result_type))
 
 
 class Job(Protocol[R, In, Part, Result]):

@@ -1,20 +1,34 @@
-"""The lease, which says which run may change an OUT, and the status that the run leaves there.
+"""The lease, which says which run may change an OUT, the fence against late changes, and the run's status.
 
 A run takes the lease by writing its id in OUT. The newest run always gets it, so one that was killed never blocks OUT.
+
+A run checks its lease before each change to OUT, but it may stall for any time between the check and the change.
+Meanwhile a newer run may have committed, or a second attempt at the same step may have let its own run go on.
+
+On disk, the check and the change happen under a lock, and whoever writes the lease waits for that lock.
+
+A bucket has no locks, so there each copy and deletion has a `Precondition`. A run announces its changes and their
+preconditions in `_work/changing/`, and only then checks the lease. Whoever has written the lease calls `settle` before
+relying on OUT. So a stalled run either fails its check, or has an announcement that `settle` finds. On GCS, `settle`
+makes the preconditions fail at once. On S3 only time does that, so it waits, but only for a change that would do harm.
 """
 
+import logging
+import math
+import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Self, TypeVar
 
 import msgspec
 
 from .. import storage
-from ..errors import DataError, RunError, UsageError
+from ..errors import DataError, RunError, StorageError, UsageError
+from ..storage.backend import Precondition, PreconditionError
 from ..storage.disk import locked
-from .manifest import LEASE, RECEIPTS, STAGED, STATUS, WORK, parse_note, pretty_json, read_note
-from .run import JobFailed, Options, Origin, Run
+from .manifest import LEASE, RECEIPTS, STAGED, STATUS, WORK, File, is_inside, parse_note, pretty_json, read_note
+from .run import JobFailed, Options, Origin, Run, watchers
 from .units import digest
 
 T = TypeVar("T")
@@ -23,6 +37,9 @@ _LOCK = f"{WORK}/commit.lock"
 LOCK_WAIT_SECONDS = 60.0
 _RUNS_REMEMBERED = 20
 _MOST_WRITE_ATTEMPTS = 100
+_ANNOUNCEMENTS = f"{WORK}/changing"
+_POLL_SECONDS = 1.0
+_MOST_RENEWALS = 20
 
 
 class Rerun(msgspec.Struct):
@@ -77,7 +94,7 @@ class Status(msgspec.Struct):
 
 
 @contextmanager
-def commit_lock(run: Run, shared: bool) -> Iterator[None]:
+def _commit_lock(run: Run, shared: bool) -> Iterator[None]:
     """On disk, a commit's workers share this lock while they change OUT, and a writer of the lease holds it alone."""
     if not storage.urls.is_local(run.out):
         yield
@@ -104,8 +121,7 @@ def take_lease(run: Run, binding: Options, origin: Origin) -> None:
 
     if not storage.urls.is_local(run.out):
         _try_each_request(run)
-    with commit_lock(run, shared=False):
-        _update(run, LEASE, Lease, taken)
+    _update_lease(run, taken)
     status = read_status(run) if run.restarts else None
     if status and status.status and status.status in (DataError.status, UsageError.status):
         raise JobFailed.of(status.status, status.message)
@@ -124,16 +140,16 @@ def _try_each_request(run: Run) -> None:
 def take_over(run: Run, finished: Lease) -> bool:
     """Takes the lease of a run that has finished, and its result with it, unless another run has started since."""
     mine = finished.handed_to(run)
-    with commit_lock(run, shared=False):
-        return _update(run, LEASE, Lease, lambda lease: mine if lease in (finished, None) else lease) == mine
+    return _update_lease(run, lambda lease: mine if lease in (finished, None) else lease) == mine
 
 
 def mark_switched(run: Run, manifest_sha256: str, rerun: Rerun | None) -> None:
-    def marked(lease: Lease | None) -> Lease:
-        return msgspec.structs.replace(_held(run, lease), switched=manifest_sha256, rerun=rerun)
+    _update_lease(run, lambda lease: msgspec.structs.replace(_held(run, lease), switched=manifest_sha256, rerun=rerun))
 
-    with commit_lock(run, shared=False):
-        _update(run, LEASE, Lease, marked)
+
+def _update_lease(run: Run, change: Callable[[Lease | None], Lease]) -> Lease:
+    with _commit_lock(run, shared=False):
+        return _update(run, LEASE, Lease, change)
 
 
 def require_lease(run: Run) -> Lease:
@@ -194,3 +210,90 @@ def read_status(run: Run) -> Status | None:
     """This run's status, if it got as far as recording one."""
     status = read_note(run.url(STATUS), Status)
     return status if status and status.run == run.id else None
+
+
+DELETE = ""
+Changes = Mapping[str, str]
+"""Paths in OUT, each with the path that it is copied to, or with `DELETE`."""
+
+Preconditions = Mapping[str, Precondition]
+"""By URL. There are none on disk."""
+
+
+class _Change(msgspec.Struct, array_like=True):
+    """An announcement has one of these for each path. Release 0.2.0 wrote only the first two fields."""
+
+    version: str
+    deadline: int
+    target: str = DELETE
+
+
+def fenced(run: Run, changes: Changes, make: Callable[[Preconditions], object], until: File | None = None) -> None:
+    """Calls `make` to make the changes, unless the commit has already switched to the manifest `until`.
+
+    Raises `RunError` if a newer run has taken over. If a precondition fails while this run still holds the lease,
+    `make` is called again with new ones.
+    """
+
+    def attempt() -> None:
+        with _commit_lock(run, shared=True), _announcing(run, changes) as preconditions:
+            lease = require_lease(run)
+            if until is None or lease.switched != until.sha256:
+                make(preconditions)
+
+    for _ in range(_MOST_RENEWALS):
+        with suppress(PreconditionError):
+            return attempt()
+    return attempt()
+
+
+@contextmanager
+def _announcing(run: Run, changes: Changes) -> Iterator[Preconditions]:
+    """After a storage fault or a missed deadline the announcement stays, since a request may still be on its way."""
+    if storage.urls.is_local(run.out) or not changes:
+        yield {}
+        return
+    files = [run.url(path) for path in changes]
+    preconditions = storage.preconditions(files)
+    announced = {path: _Change(*held, changes[path]) for path, held in zip(changes, preconditions, strict=True)}
+    url = run.url(f"{_ANNOUNCEMENTS}/{uuid.uuid4().hex}.json")
+    storage.write(url, msgspec.json.encode(announced))
+    try:
+        yield dict(zip(files, preconditions, strict=True))
+    except Exception as error:
+        if not isinstance(error, StorageError):
+            storage.delete([url])
+        raise
+    storage.delete([url])
+
+
+def settle(run: Run, is_harmful: Callable[[str, str], bool]) -> None:
+    """Returns once no harmful change that was announced can still be made. `is_harmful` takes an item of `Changes`.
+
+    An announcement of harmless changes stays until they are too late, since they may harm the next run's result.
+    """
+    if not storage.urls.is_local(run.out):
+        for entry in list(storage.list_files(run.url(_ANNOUNCEMENTS))):
+            _settle_one(run.url(f"{_ANNOUNCEMENTS}/{entry.path}"), run, is_harmful)
+
+
+def _settle_one(url: str, run: Run, is_harmful: Callable[[str, str], bool]) -> None:
+    polls = 0
+    while announced := read_note(url, dict[str, _Change]):  # A run that is alive soon deletes its own.
+        inside = {path: change for path, change in announced.items() if is_inside(path)}
+        seconds = storage.revoke({run.url(path): Precondition(c.version, c.deadline) for path, c in inside.items()})
+        if seconds <= 0:
+            break
+        if not any(is_harmful(path, change.target) for path, change in inside.items()):
+            return
+        require_lease(run)
+        if (polls := polls + 1) == 3:
+            message = (
+                f"waiting up to {math.ceil(seconds / 60)} min: a commit was interrupted, and its last requests "
+                f"could still change this result. If you know that its run has ended, delete {url} to go on at once"
+            )
+            logging.warning(message)  # For the log of a cluster's worker.
+            for watcher in watchers:
+                watcher.wait(message)
+        time.sleep(min(seconds, _POLL_SECONDS))
+    storage.delete([url])

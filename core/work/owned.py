@@ -16,7 +16,7 @@ from .. import storage
 from ..errors import DataError, UsageError
 from ..storage import urls
 from ..versions import same_dataset
-from .lease import Lease, Status, last_finished
+from .lease import Lease, Status, last_finished, require_lease
 from .manifest import (
     FORMAT_VERSION,
     INCOMPLETE,
@@ -24,6 +24,7 @@ from .manifest import (
     MANIFEST,
     STATUS,
     WORK,
+    File,
     Manifest,
     find_manifest,
     is_inside,
@@ -32,7 +33,7 @@ from .manifest import (
 from .run import Options, Origin, OutputSpec, Run, as_options
 from .staging import SHARD_NAME, sha256_of
 
-UNKNOWN = ""
+_UNKNOWN = ""
 _LITTER = {".DS_Store", "lost+found"}
 
 
@@ -51,30 +52,44 @@ class Journal(msgspec.Struct, kw_only=True, omit_defaults=True):
     hashes: dict[str, str] = {}
 
     @classmethod
-    def of(cls, run_id: str, binding: dict[str, object], paths: list[str], hashes: dict[str, str]) -> Self:
-        note = "A commit is under way or was killed. Run the job again to finish it."
-        return cls(note=note, format_version=FORMAT_VERSION, run=run_id, binding=binding, paths=paths, hashes=hashes)
+    def of(cls, run: Run, files: list[File], replaced: set[str], stale: list[str]) -> Self:
+        """It also lists the files that do not move, as the journal that it replaces may be their only record."""
+        return cls(
+            note="A commit is under way or was killed. Run the job again to finish it.",
+            format_version=FORMAT_VERSION,
+            run=run.id,
+            binding=require_lease(run).binding,
+            paths=[*(file.path for file in files), *stale],
+            hashes={file.path: file.sha256 for file in files if not (file.path in replaced or is_shard(file.path))},
+        )
 
 
 class Owned(NamedTuple):
-    """`hashes` has every path that is on record, with the SHA-256 that it has if it is there, or `UNKNOWN`."""
+    """`hashes` has every path that is on record, with the SHA-256 that it has if it is there, or `_UNKNOWN`."""
 
     manifest: Manifest | None
     is_unfinished: bool
     hashes: dict[str, str]
 
+    def hashes_for(self, files: list[File], run: Run) -> dict[str, str]:
+        """If the manifest is lost, a job that goes on as before takes the `files` that it writes to be its own too."""
+        if self.manifest or not has_lost_manifest(run.out):
+            return self.hashes
+        wanted = dict.fromkeys((file.path for file in files), _UNKNOWN)
+        return _recover_shards(run.out, wanted) | ({} if run.replace else wanted) | self.hashes
 
-def read_journal(out: str) -> Journal | None:
+
+def _read_journal(out: str) -> Journal | None:
     return read_note(urls.join(out, INCOMPLETE), Journal)
 
 
 def find_owned(out: str) -> Owned:
-    manifest, journal = find_manifest(out), read_journal(out)
+    manifest, journal = find_manifest(out), _read_journal(out)
     hashes = {file.path: file.sha256 for file in manifest.files} if manifest else {}
     if journal:
         for path in filter(is_inside, journal.paths):
-            sha256 = journal.hashes.get(path, UNKNOWN)
-            hashes[path] = sha256 if hashes.get(path, sha256) == sha256 else UNKNOWN
+            sha256 = journal.hashes.get(path, _UNKNOWN)
+            hashes[path] = sha256 if hashes.get(path, sha256) == sha256 else _UNKNOWN
     return Owned(manifest, journal is not None, hashes)
 
 
@@ -83,7 +98,7 @@ def is_shard(path: str) -> bool:
     return SHARD_NAME.fullmatch(posixpath.basename(path)) is not None
 
 
-def recover_shards(out: str, wanted: Collection[str]) -> dict[str, str]:
+def _recover_shards(out: str, wanted: Collection[str]) -> dict[str, str]:
     """Finds the earlier shards without a manifest: the files beside the `wanted` whose names hold their own hash."""
     folders = sorted({posixpath.dirname(path) for path in wanted if is_shard(path)})
     found = (f"{folder}/{entry.path}" for folder in folders for entry in storage.list_files(urls.join(out, folder)))
@@ -134,7 +149,7 @@ def _unfinished_configuration(run: Run) -> Options:
     """The configuration of an OUT that has no manifest, if it has one. Refuses a folder that is not ours."""
     # Listed first: a run that starts meanwhile writes its lease before anything else.
     is_vacant = _is_vacant(run)
-    lease, journal = read_note(run.url(LEASE), Lease), read_journal(run.out)
+    lease, journal = read_note(run.url(LEASE), Lease), _read_journal(run.out)
     status = read_note(run.url(STATUS), Status)
     has_committed = bool(journal or (status and status.finished))
     has_strange_manifest = status and not has_committed and storage.stat(run.url(MANIFEST))

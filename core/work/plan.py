@@ -2,23 +2,27 @@
 
 A job's graph and `--dry-run` call the same steps, which only read. In order, they are `find_batches`, the source's
 `with_listings`, `checked`, `take_inventory`, `infer_schema` and `make_plan`. The graph then goes on with `start_work`,
-and a dry run with `preview`.
+a dry run with `preview`, and a rerun that has nothing to do with `finish_if_unchanged`.
 """
 
 from collections.abc import Iterable, Iterator, Sequence, Set
+from contextlib import suppress
 from typing import Generic, NamedTuple
 
 from more_itertools import chunked, map_reduce
 
 from .. import storage
-from ..errors import UsageError
-from .compaction import compacted_shard, compaction_groups
+from ..errors import DataError, UsageError
+from ..storage import urls
+from ..storage.fingerprints import changed_files
 from .job import InputSource, Job, Part, R, Result, Work
-from .lease import take_lease
+from .lease import Lease, Rerun, Status, last_finished, record_status, take_lease, take_over
+from .manifest import INCOMPLETE, LEASE, MANIFEST, read_manifest, read_note
 from .owned import check_out, find_owned, has_lost_manifest, is_shard, sizes_in
-from .pending_commit import count, examples, size
-from .receipts import Done, fingerprint_of, joined_unit, valid_receipt
-from .run import Options, Origin, OutputSpec, Planned, Run, announce
+from .pending_commit import compacted_shard, compaction_groups, count, examples, size
+from .receipts import Done, Receipt, fingerprint_of, joined_unit, receipt_path, valid_receipt
+from .run import Options, Origin, OutputSpec, Run, watchers
+from .staging import sha256_of
 from .units import In, InputKey, Unit, form_units
 
 _BATCH = 256  # Inputs that are worth a worker's while.
@@ -98,7 +102,8 @@ def start_work(plan: Plan[In], work: Work[R, In, Part, Result], run: Run) -> lis
     take_lease(run, plan.configuration, plan.origin)
     work.prepare(run)
     inputs = sum(len(unit.inputs) for unit in plan.units if unit.piece == 0)
-    announce(Planned(work.spec().noun, inputs, sum(unit.size for unit in plan.units)))
+    for watcher in watchers:
+        watcher.start(work.spec().noun, inputs, sum(unit.size for unit in plan.units))
     return plan.units
 
 
@@ -164,3 +169,39 @@ def _losses(run: Run, names: Set[str], kept: set[str], is_all_reused: bool) -> I
         yield "No shard would be deleted"
     if others := [path for path in going if not is_shard(path)]:
         yield f"Up to {count(len(others), 'other file')} would be rewritten or deleted: {examples(others)}"
+
+
+def finish_if_unchanged(job: Job[R, In, Part, Result], run: Run) -> Status | None:
+    """Gives the run's status if OUT already holds its result, and `None` if the graph has to run.
+
+    Starting Beam would be most of such a rerun's cost. This plans as the graph does, and writes only lease and status.
+    """
+    is_local = run.workers and all(map(urls.is_local, [run.out, *job.inputs.locations()]))
+    if run.full or not is_local:
+        return None
+    lease = read_note(run.url(LEASE), Lease)
+    if not (lease and lease.rerun and lease.run == last_finished(run.out)):
+        return None
+    with suppress(DataError, UsageError):  # The graph reports these.
+        receipts = _same_receipts(job, run, lease.rerun) if job.work.can_end_early(run) else []
+        if receipts and _is_up_to_date(receipts, lease, run) and take_over(run, lease):
+            return record_status(run, 0, summary=lease.rerun.summary, committed=True)
+    return None
+
+
+def _same_receipts(job: Job[R, In, Part, Result], run: Run, rerun: Rerun) -> list[str]:
+    """The paths of this run's receipts, if they are those from which the result was made. Otherwise none."""
+    plan, work = plan_here(job, run), job.work
+    paths = [receipt_path(unit, fingerprint_of(unit, work)) for unit in plan.units]
+    return paths if Lease.of(run, plan.configuration, plan.origin).key(run, paths) == rerun.key else []
+
+
+def _is_up_to_date(receipts: list[str], lease: Lease, run: Run) -> bool:
+    """Whether OUT has all that the holder of the lease committed, and no dependency of a receipt has changed."""
+    files = set(read_manifest(run.out).files)
+    for path in receipts:
+        receipt = read_note(run.url(path), Receipt)
+        if not receipt or not files.issuperset(receipt.shards) or changed_files(receipt.dependencies.items()):
+            return False
+    sizes = {file.path: file.bytes for file in files}
+    return sha256_of(run.url(MANIFEST)) == lease.switched and sizes_in(run.out, [INCOMPLETE, *sizes]) == sizes

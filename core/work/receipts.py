@@ -89,7 +89,7 @@ class Done(msgspec.Struct, Generic[In_co]):
 
     def results(self, work: Work[R, In, Part, Result]) -> list[Result]:
         """Its one result, or none if it is a piece."""
-        return [] if self.is_piece else [work.read_result(self.receipt.result)]
+        return [] if self.is_piece else [msgspec.json.decode(self.receipt.result, type=work.result_type)]
 
 
 def receipt_path(unit: Unit[Input], fingerprint: str) -> str:
@@ -170,7 +170,8 @@ def join_pieces(group: Iterable[Done[In]], work: Work[R, In, Part, Result], run:
     unit, fingerprint = joined_unit(pieces)
 
     def step(space: Workspace) -> Result:
-        return work.join(unit, [work.read_part(done.receipt.result) for done in pieces], space)
+        parts = [msgspec.json.decode(done.receipt.result, type=work.part_type) for done in pieces]
+        return work.join(unit, parts, space)
 
     yield Done.of(unit, _do(unit, fingerprint, work.spec().shard_size, run, step), run)
     for done in pieces:

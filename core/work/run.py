@@ -2,9 +2,8 @@
 
 import json
 import uuid
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Literal, Protocol
 
 import msgspec
 
@@ -118,41 +117,17 @@ def find_failure(text: str) -> tuple[int, str] | None:
     return None
 
 
-class Planned(NamedTuple):
-    """The work is about to start, on this number of inputs and bytes."""
+class Watcher(Protocol):
+    """Is told how a run is going, while it is among the `watchers` of the process that takes the run's steps."""
 
-    noun: str
-    inputs: int
-    size: int
+    def start(self, noun: str, inputs: int, total_bytes: int) -> None:
+        """The work is about to start, on this number of inputs and bytes."""
 
+    def advance(self, inputs: float, bytes_: int) -> None:
+        """A unit is done. `inputs` is a fraction if the unit is a piece of an input."""
 
-class Advanced(NamedTuple):
-    """A unit is done. `inputs` is a fraction if the unit is a piece of an input."""
-
-    inputs: float
-    size: int
+    def wait(self, reason: str) -> None:
+        """The job will stand still for a while."""
 
 
-class Waiting(NamedTuple):
-    """Why the job will stand still for a while."""
-
-    message: str
-
-
-Event = Planned | Advanced | Waiting
-Listener = Callable[[Event], None]
-_listeners: list[Listener] = []
-
-
-@contextmanager
-def listening(listener: Listener) -> Iterator[None]:
-    _listeners.append(listener)
-    try:
-        yield
-    finally:
-        _listeners.remove(listener)
-
-
-def announce(event: Event) -> None:
-    for listener in _listeners:
-        listener(event)
+watchers: list[Watcher] = []

@@ -29,7 +29,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_f
 from ...core.errors import RunError, UsageError
 from ...core.storage import urls
 from ...core.storage.backend import EXTRAS
-from .base import Build, Engine, new_pipeline, tell
+from . import Build, Engine, new_pipeline, tell
 
 _LAYERS = ("core", "transforms", "pipelines", "runners")
 _WHEEL = b"Wheel-Version: 1.0\nGenerator: scenebeam\nRoot-Is-Purelib: true\nTag: py3-none-any\n"

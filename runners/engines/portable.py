@@ -1,18 +1,40 @@
 """Prism and Flink both take their jobs through a job server, which Beam fetches and starts."""
 
+import argparse
+import io
+import json
+import shutil
+import sys
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from apache_beam.options.pipeline_options import PipelineOptions, PortableOptions
+import requests
+from apache_beam.options.pipeline_options import FlinkRunnerOptions, PipelineOptions, PortableOptions
+from apache_beam.runners.portability.flink_runner import MAGIC_HOST_NAMES, FlinkRunner
 from apache_beam.runners.portability.portable_runner import PortableRunner
+from apache_beam.runners.portability.prism_runner import PrismRunner
+from apache_beam.runners.runner import PipelineState
 
-from ...core.errors import RunError
-from .base import Build, new_pipeline
+from ...core.errors import RunError, UsageError
+from ...core.storage import urls
+from . import Build, Engine, cores, new_pipeline, tell
+from .worker_pool import worker_pool
+
+_PRISM_REMEDY = "Beam downloads Prism from its GitHub releases. To use a copy of your own, add --prism_location FILE."
+_FLINK_REMEDY = "Beam downloads it from Maven Central. To use a copy of your own, add --flink_job_server_jar FILE."
+_SIDECAR = "localhost:50000"
+# Flink reports metrics only when a bundle ends, and Beam's default of 1,000 units would be all of most jobs.
+_BUNDLE = 10
+# After a failure Flink runs steps again, and receipts stand in for checkpoints.
+_RESTARTS = {"number_of_execution_retries": 3, "execution_retry_delay": 5000}
 
 
 @contextmanager
-def submitted(base: type[PortableRunner], options: PipelineOptions, build: Build, remedy: str) -> Iterator[Any]:
+def _submitted(base: type[PortableRunner], options: PipelineOptions, build: Build, remedy: str) -> Iterator[Any]:
     """Gives the result of a running job. Its job server stops on the way out, and not only when Python exits."""
     with ExitStack() as stack:
         server = None
@@ -29,3 +51,161 @@ def submitted(base: type[PortableRunner], options: PipelineOptions, build: Build
                 return server
 
         yield new_pipeline(Served(), options, build).run()
+
+
+class Prism(Engine):
+    """Beam's portable runner for one machine. It runs the graph that a cluster would, in threads of this process."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        super().__init__(args)
+        self.pool_size = args.workers or 0  # Prism has no setting for the number of its threads.
+
+    def run(self, build: Build, name: str) -> bool:
+        options = self.options("--experiments=disable_prism_server_singleton", job_name=name)
+        # Beam's worker threads print the traceback of any failure.
+        quiet = redirect_stderr(sys.stderr if self.args.verbose else io.StringIO())
+        with quiet, _submitted(PrismRunner, options, build, _PRISM_REMEDY) as result:
+            result.wait_until_finish()
+        return True
+
+
+class FlinkCluster:
+    def __init__(self, master: str) -> None:
+        self.url = (master if "://" in master else f"http://{master}").rstrip("/")
+
+    def version(self) -> str:
+        """Such as `2.0`."""
+        return ".".join(self._ask("config", "flink-version").split(".")[:2])
+
+    def slots(self) -> list[tuple[int, int]]:
+        """How many each task manager has, and how many of them are free."""
+        return [(node["slotsNumber"], node["freeSlots"]) for node in self._ask("taskmanagers", "taskmanagers")]
+
+    def job_ids(self, name: str) -> set[str]:
+        return {job["jid"] for job in self._ask("jobs/overview", "jobs") if job["name"] == name}
+
+    def page_of(self, job_id: str) -> str:
+        return f"{self.url}/#/job/running/{job_id}/overview"
+
+    def cancel(self, job_id: str) -> None:
+        self._ask(f"jobs/{job_id}?mode=cancel", method="PATCH")
+
+    def _ask(self, path: str, field: str = "", method: str = "GET") -> Any:
+        try:
+            response = requests.request(method, f"{self.url}/{path}", timeout=30)
+            response.raise_for_status()
+            return response.json()[field] if field else None
+        except (requests.RequestException, KeyError, TypeError) as error:
+            raise RunError(f"no Flink job manager answers at {self.url} ({type(error).__name__})") from error
+
+
+class Flink(Engine):
+    """The cluster at `--flink_master`, or else the one embedded in Beam's job server."""
+
+    restarts = True
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        super().__init__(args)
+        master = self.given.get("flink_master", "[local]").strip()
+        if urls.holds_secret(f"://{master.rpartition('://')[2]}"):
+            raise UsageError("--flink_master holds a password, which would be stored with the job")
+        self._cluster = None if master in MAGIC_HOST_NAMES else FlinkCluster(master)
+        self.is_remote = bool(self._cluster) or "job_endpoint" in self.given
+        self._parallelism: int | None = self.given.get("parallelism", args.workers)
+
+    def check(self, locations: list[str]) -> None:
+        super().check(locations)
+        java = self.given.get("job_server_java_launcher", "java")
+        if not self.given.keys() & {"job_endpoint", "flink_submit_uber_jar"} and not shutil.which(java):
+            raise UsageError(f"--runner flink needs Java 17 for Beam's job server, and `{java}` was not found")
+        jar = self.given.get("flink_job_server_jar")
+        if jar and "://" not in jar and not Path(jar).is_file():
+            raise UsageError(f"--flink_job_server_jar {jar}: no such file")
+
+    def run(self, build: Build, name: str) -> bool:
+        if self._cluster:
+            return self._run_on(self._cluster, build, self.given.get("job_name", name))
+        if self.is_remote:
+            options = self._options(
+                name, _SIDECAR, parallelism=self._parallelism, sdk_worker_parallelism=0, **_RESTARTS
+            )
+            with _submitted(FlinkRunner, options, build, _FLINK_REMEDY) as result:
+                tell(f"Submitted {self.given.get('job_name', name)} to the job server at {self.given['job_endpoint']}")
+                return not self.args.no_wait and bool(result.wait_until_finish())
+        return self._run_embedded(build, name)
+
+    def _options(self, name: str, pool: str, **defaults: object) -> Any:
+        """Workers come from `pool` unless the user has named another source of them."""
+        if self.given.get("environment_type", "EXTERNAL") == "EXTERNAL" and "environment_options" not in self.given:
+            defaults |= {"environment_config": pool}
+        return self.options(job_name=name, environment_type="EXTERNAL", max_bundle_size=_BUNDLE, **defaults)
+
+    def _run_embedded(self, build: Build, name: str) -> bool:
+        workers = self._parallelism or cores()
+        with TemporaryDirectory() as folder, worker_pool(self.args.verbose) as pool:
+            Path(folder, "config.yaml").write_text(json.dumps(embedded_configuration(workers)))
+            options = self._options(
+                name,
+                pool,
+                flink_master="[local]",
+                flink_conf_dir=folder,
+                parallelism=workers,
+                sdk_worker_parallelism=workers,
+            )
+            with _submitted(FlinkRunner, options, build, _FLINK_REMEDY) as result:
+                tell(f"Running {name} on embedded Flink, which has no console")
+                result.wait_until_finish()
+        return True
+
+    def _run_on(self, cluster: FlinkCluster, build: Build, name: str) -> bool:
+        options = self._options(name, _SIDECAR, **self._fit_to(cluster), **_RESTARTS)
+        earlier = cluster.job_ids(name)
+        with _submitted(FlinkRunner, options, build, _FLINK_REMEDY) as result:
+            while not (new := cluster.job_ids(name) - earlier):
+                if PipelineState.is_terminal(result.state):
+                    return bool(result.wait_until_finish())
+                time.sleep(0.5)
+            job_id = new.pop()
+            try:
+                tell(f"Submitted Flink job {job_id}; watch it at {cluster.page_of(job_id)}")
+                return not self.args.no_wait and _wait(result)
+            except KeyboardInterrupt:
+                cluster.cancel(job_id)
+                tell(f"Cancelled Flink job {job_id}")
+                raise
+
+    def _fit_to(self, cluster: FlinkCluster) -> dict[str, object]:
+        """The job server for the cluster's version, every free slot, and a Python process for each slot of a node."""
+        version, slots = cluster.version(), cluster.slots()
+        published = FlinkRunnerOptions.PUBLISHED_FLINK_VERSIONS
+        if version not in published and not self.given.keys() & {"flink_version", "flink_job_server_jar"}:
+            raise UsageError(f"{cluster.url} is Flink {version}, and this Beam runs on {', '.join(published)}")
+        parallelism = self._parallelism or sum(free for _, free in slots)
+        if not parallelism:
+            raise RunError(f"{cluster.url} has no free slot; if it starts task managers on demand, add --workers N")
+        return {
+            "flink_version": version if version in published else None,
+            "parallelism": parallelism,
+            "sdk_worker_parallelism": min(parallelism, max((total for total, _ in slots), default=0)),
+        }
+
+
+def embedded_configuration(workers: int) -> dict[str, object]:
+    """Each shuffle needs buffers for every pair of workers. What crosses one is small, so the buffers can be too."""
+    network = f"{64 + workers**2 // 2}m"
+    return {
+        "taskmanager.numberOfTaskSlots": workers,
+        "taskmanager.memory.segment-size": "4kb",
+        "taskmanager.memory.network.min": network,
+        "taskmanager.memory.network.max": network,
+    }
+
+
+def _wait(result: Any) -> bool:
+    try:
+        return bool(result.wait_until_finish())
+    except RuntimeError as error:
+        if "Connection refused" not in str(error) or "Traceback" in str(error):
+            raise
+        hint = f"Does a pool of Python workers listen beside each task manager? The default is {_SIDECAR}."
+        raise RunError(f"{error}\n{hint}") from error

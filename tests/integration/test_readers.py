@@ -15,7 +15,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from scenebeam.runners.commands.demo import STEPS
+from scenebeam.runners.cli import STEPS
 from support import datasets
 from support.datasets import datums_of, editing, nth_file, scene_file
 from support.jobs import scenebeam

@@ -3,15 +3,16 @@ import itertools
 import sys
 from types import SimpleNamespace
 
-from scenebeam.core.work.run import Advanced, Planned, announce
+from scenebeam.core.work.run import watchers
 from scenebeam.runners import launch
 
 
 def do_a_hundred_scenes():
-    with launch.showing_progress("index"):
-        announce(Planned("scene", 100, 100_000))
+    with launch.Progress("index"):
+        (watcher,) = watchers
+        watcher.start("scene", 100, 100_000)
         for _ in range(100):
-            announce(Advanced(1, 1000))
+            watcher.advance(1, 1000)
 
 
 def test_a_log_gets_a_line_for_each_tenth(monkeypatch, capsys):

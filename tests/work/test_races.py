@@ -12,7 +12,7 @@ from scenebeam.core.errors import RunError, StorageError
 from scenebeam.core.storage.backend import Precondition, PreconditionError
 from scenebeam.core.storage.disk import Disk
 from scenebeam.core.storage.other import Memory
-from scenebeam.core.work import fence, lease, run
+from scenebeam.core.work import lease
 from support.faults import commit_steps, fail
 from support.races import (
     FIRST,
@@ -49,7 +49,7 @@ def clock(monkeypatch):
     monkeypatch.setattr(Memory, "_require", require)
     monkeypatch.setattr(Memory, "preconditions", lambda _, files: [Precondition(deadline=clock.now + 4)] * len(files))
     monkeypatch.setattr(Memory, "revoke", lambda _, held: max(held.values()).deadline - clock.now)
-    monkeypatch.setattr(fence, "time", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(lease, "time", SimpleNamespace(sleep=sleep))
     return clock
 
 
@@ -139,18 +139,18 @@ def interrupt(out, files, method, path):
         ("delete", "labels"),
     ],
 )
-def test_only_a_run_that_conflicts_with_an_interrupted_commit_waits(memory, clock, method, path):
+def test_only_a_run_that_conflicts_with_an_interrupted_commit_waits(memory, clock, method, path, monkeypatch):
     commit_files(memory, FIRST)
     interrupt(memory, SECOND, method, path)
-    events = []
-    with run.listening(events.append):
-        commit_files(memory, SECOND)
-        assert_holds(memory, SECOND)
-        assert (clock.now, events) == (0, [])
-        commit_files(memory, THIRD)
+    reasons = []
+    monkeypatch.setattr(lease, "watchers", [SimpleNamespace(wait=reasons.append)])
+    commit_files(memory, SECOND)
+    assert_holds(memory, SECOND)
+    assert (clock.now, reasons) == (0, [])
+    commit_files(memory, THIRD)
     assert_holds(memory, THIRD)
     assert clock.now == 4
-    assert ["was interrupted" in event.message for event in events] == [True]
+    assert ["was interrupted" in reason for reason in reasons] == [True]
     assert list(storage.walk(f"{memory}/_work/changing")) == []
 
 

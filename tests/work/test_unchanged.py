@@ -11,8 +11,8 @@ from scenebeam.core.convert.job import ConvertJob, open_source
 from scenebeam.core.dgp.selection import Selection
 from scenebeam.core.work.lease import Lease, take_lease, take_over
 from scenebeam.core.work.manifest import LEASE, read_note
+from scenebeam.core.work.plan import finish_if_unchanged
 from scenebeam.core.work.run import Origin, Run
-from scenebeam.core.work.unchanged import finish_if_unchanged
 from scenebeam.pipelines.convert import build
 from support import kitti
 from support.foreign import edited, write_nuscenes
