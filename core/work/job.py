@@ -63,8 +63,8 @@ class Work(msgspec.Struct, Generic[R, In, Part, Result], kw_only=True):
     that was not cut, and when all its pieces are done for one that was. Both are stored in receipts as JSON.
     """
 
-    part_type: ClassVar[type[Any]]
-    result_type: ClassVar[type[Any]]
+    part_type: ClassVar[Any]
+    result_type: ClassVar[Any]
     infers_schema: ClassVar[bool] = False
 
     def spec(self) -> OutputSpec:
