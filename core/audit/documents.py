@@ -25,7 +25,7 @@ MOST_SCENES = 100
 _LINES = 10
 _CLASSES = 4
 _JUNIT_LINES = 20
-_CHANGES: dict[Status, str] = {"new": "new", "resolved": "resolved", "held": "held back", "accepted": "accepted"}
+_CHANGES: dict[Status, str] = {"new": "new", "resolved": "resolved", "held": "not rechecked", "accepted": "accepted"}
 _FITNESS = {
     "error": "is not fit to train on until its errors are fixed, accepted or left out",
     "warning": "can be trained on, but what the warnings describe may make a model worse",
@@ -120,7 +120,7 @@ class AuditResult:
         lines = []
         for scene, changes in self.object_changes:
             words = "; ".join(_object_words(key, change) for key, change in changes.items())
-            lines.append(printable(f"{scene}: {words or 'the same counts of objects'}"))
+            lines.append(printable(f"{scene}: {words or 'no class gained or lost objects'}"))
         return lines[:_LINES] + ([f"and {count(len(lines) - _LINES, 'more changed scene')}"] if lines[_LINES:] else [])
 
     @property
@@ -199,7 +199,7 @@ def fitness(result: AuditResult) -> str:
     accepted, held = len(result.having("accepted")), len(result.having("held"))
     left_out = [
         (accepted, count(accepted, "accepted finding")),
-        (held, f"{count(held, 'finding')} held back by unreadable files"),
+        (held, f"{count(held, 'finding')} that unreadable files kept from being rechecked"),
         (len(off), f"{count(len(off), 'check')} switched off in the settings ({', '.join(off)})"),
     ]
     uncounted = " or ".join(words for number, words in left_out if number)
@@ -240,11 +240,6 @@ def _line(entry: ReportedFinding) -> str:
     return f"{entry.status} {entry.finding.severity} {entry.finding.check}: {_what(entry)}{where}"
 
 
-def _news(result: AuditResult) -> list[ReportedFinding]:
-    """The new errors and warnings."""
-    return [entry for entry in result.having("new") if entry.finding.severity != "info"]
-
-
 def terminal(result: AuditResult) -> list[str]:
     """Known findings are only counted, so a night on which nothing is new is quiet."""
     lines, coverage = [_verdict(result), _scenes(result)], result.coverage
@@ -253,7 +248,7 @@ def terminal(result: AuditResult) -> list[str]:
         lines += [f"Audited only {printable(coverage.options)}", *_limited_checks(coverage)]
     if result.skipped or coverage.not_judged:
         lines.append(f"{checks_passed(result)}; the report says why")
-    return lines + [f"  {line}" for line in _first([*map(_line, _news(result))], _LINES)]
+    return lines + [f"  {line}" for line in _first([*map(_line, result.having("new"))], _LINES)]
 
 
 def failure(result: AuditResult, report_url: str) -> str:
@@ -285,9 +280,9 @@ def markdown(result: AuditResult) -> bytes:
     if coverage.options:
         lines += ["", f"Audited only {code_span(coverage.options)}."]
     lines += ["", fitness(result), "", f"{checks_passed(result)}.", *(f"{line}." for line in _limited_checks(coverage))]
-    lines += _markdown_table("New", _news(result))
+    lines += _markdown_table("New", result.having("new"))
     lines += _markdown_table("Errors that still stand", result.having("known", severity="error"))
-    lines += _markdown_table("Held back by unreadable files", result.having("held"))
+    lines += _markdown_table("Not rechecked, because files are unreadable", result.having("held"))
     lines += _markdown_table("Resolved", result.having("resolved"))
     if result.object_lines:
         lines += ["", "### Changed scenes", "", *(f"- {code_span(line)}" for line in result.object_lines)]

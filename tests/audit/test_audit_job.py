@@ -88,6 +88,14 @@ def test_junit_and_markdown_keep_names_as_text(fresh):
     assert f"| error | missing-file | `The point cloud file is missing` | {place} |" in lines
 
 
+def test_a_new_note_is_named_once(plain, tmp_path, out):
+    (config := tmp_path / "audit.toml").write_text('[[accept]]\ncheck = "blank-image"\nreason = "Fog"')
+    for is_new in True, False:
+        printed = scenebeam("audit", plain, "-o", out, "--config", config).out
+        assert ("new info unused-acceptance: No finding matches" in printed) == is_new
+        assert ("| info | unused-acceptance | `No finding matches" in (out / "summary.md").read_text()) == is_new
+
+
 def test_documents_stay_small_and_the_table_has_everything(tmp_path, out):
     paths = [f"{number}/scene.json" for number in range(1200)]
     tiny.put(tmp_path / "data/index.json", {"scene_splits": {"0": {"filenames": [*paths, paths[0]]}}})

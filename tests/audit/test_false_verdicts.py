@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 
 from scenebeam.core.audit.tracking import ranges_of
 from support import datasets, tiny
@@ -59,6 +60,42 @@ def test_identity_extrinsics_are_not_judged(plain, out):
     assert {"extrinsics-mismatch", "camera-direction", "vehicle-on-its-side"} <= audited["selection"][
         "not_judged"
     ].keys()
+
+
+@pytest.mark.parametrize(
+    ("yaw", "pitch", "roll", "place", "inverted_roll"),
+    [
+        (0, 0, 0, (1.7, 0, 1.5), 90),
+        (0, 0, 0, (0, 0, 0), 90),
+        (0, -10, 0, (0.3, 0, -0.1), 90),
+        (55, 0, 0, (1.5, 0.5, 1.5), 145),
+        (-55, 0, 0, (1.5, -0.5, 1.5), 35),
+        (180, 0, 0, (1.1, 0, 1.5), 90),
+        (0, 0, 90, (1.7, 0, 1.5), None),
+        (-90, 0, 90, (1.3, -0.3, 1.5), None),
+        (-90, 0, 180, (1.3, 0, 1.5), None),
+        (-90, -30, 0, (2, -1, 1), None),
+    ],
+    ids=str,
+)
+def test_inverted_extrinsics_are_named_and_portrait_is_not(yaw, pitch, roll, place, inverted_roll, tmp_path):
+    """An upright camera's inverse is rolled by 90° more than the camera's yaw."""
+
+    def said(turn, place):
+        mount = {"rotation": dict(zip(("qx", "qy", "qz", "qw"), turn.as_quat().tolist(), strict=True))}
+        mount["translation"] = dict(zip("xyz", map(float, place), strict=True))
+        tiny.put(tmp_path / "calibration/c.json", {"names": ["CAM"], "intrinsics": [{}], "extrinsics": [mount]})
+        return [item.examples[0] for item in found(tmp_path, "camera-direction")]
+
+    tiny.scene(tmp_path, [tiny.datum("CAM")])
+    with datasets.editing(tmp_path / "scene.json") as message:
+        message["samples"][0]["calibration_key"] = "c"
+    forwards = Rotation.from_matrix([[0, 0, 1], [-1, 0, 0], [0, -1, 0]])
+    turn = Rotation.from_euler("ZYX", [yaw, -pitch, roll], degrees=True) * forwards
+    assert said(turn, place) == []
+    if inverted_roll:
+        (hit,) = said(turn.inv(), -turn.inv().apply(place))
+        assert hit.value == pytest.approx(inverted_roll) and "extrinsics are probably inverted" in hit.message
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def test_a_finding_behind_an_unreadable_file_is_held_back_and_returns_as_known(c
         found = fresh.audit()
         assert listed(found, "check", of="held") == [(check,)]
         assert (check,) not in listed(found, "check", of="resolved")
-    assert "1 held back" in (fresh.out / "summary.md").read_text()
+    assert "1 not rechecked" in (fresh.out / "summary.md").read_text()
     path.write_bytes(whole)
     assert news(fresh.audit()) == [(check, "known")]
 

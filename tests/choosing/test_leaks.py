@@ -175,7 +175,7 @@ def test_a_leaking_agent_group_is_blamed_on_the_agents_json(tmp_path, out):
     root = write(tmp_path / "data", {"train": "a", "val": "v"}, a=[picture(0)], v=[picture(1)])
     tiny.put(root / "a/agents_0a.json", {})
     tiny.put(root / "agents.json", {"agents_splits": {n: {"filenames": ["a/agents_0a.json"]} for n in (0, 1)}})
-    expected = [("agents.json", "The agent group is in train and val in agents.json")]
+    expected = [("agents.json", "The agent file is in train and val in agents.json")]
     assert leaks(audit_steps(root, out), "path", "message") == expected
     assert "The splits are listed in" not in (out / "report.html").read_text()
 

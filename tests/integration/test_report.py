@@ -263,9 +263,10 @@ def test_held_and_spreading_findings_are_explained_and_commands_keep_the_selecti
     audit_steps(root, out, config, **options)
     page = open_report(out)
     assert re.match(
-        r"The audited part .* findings? held back by unreadable files or 1 check", page.inner_text("#fitness")
+        r"The audited part .* findings? that unreadable files kept from being rechecked or 1 check",
+        page.inner_text("#fitness"),
     )
-    assert "It is held back" in opened(page.locator(f"#held-{id_}")).inner_text()
+    assert "It was not rechecked" in opened(page.locator(f"#held-{id_}")).inner_text()
 
 
 def test_a_relabelling_is_named_first_and_the_pages_command_accepts_it(tmp_path, out, open_report):

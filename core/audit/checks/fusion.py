@@ -183,7 +183,7 @@ def _out_of_step(frames: list[FrameDigest], side: Side, share: float) -> Iterato
             message = f"{votes.better} of {votes.boxes} boxes fit the {side} sweep better than their own"
             yield Hit(message, votes.better / votes.boxes, share, None, *place)
         elif frame.sample in as_declared and len(as_declared) > max(len(polls) / 2, 1):
-            message = f"The boxes' num_points are borne out by the {side} sweep, and not by their own"
+            message = f"The boxes' num_points match the {side} sweep, and not their own"
             yield Hit(message, None, None, None, *place)
 
 
@@ -215,7 +215,7 @@ def _off_the_ground(timeline: Timeline, sign: int, max_metres: float, max_alone:
                 continue
             place = frame.sample, frame.sensor, frame.summary.objects[BOXES_3D].path
             if sign * usual > max_metres:
-                message = f"The boxes' bottoms are {abs(usual):.2f} m {where} the ground, as a rule{_hint(fit, usual)}"
+                message = f"The boxes' bottoms are typically {abs(usual):.2f} m {where} the ground{_hint(fit, usual)}"
                 yield Hit(message, abs(usual), max_metres, None, *place, boxes=tuple(c.box for c in fit.clearances[:4]))
             elif abs(usual) <= max_metres:
                 for item in (item for item in fit.clearances if _is_sure(item, fit) and sign * item.metres > max_alone):

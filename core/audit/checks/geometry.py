@@ -20,14 +20,15 @@ _UNKNOWN_MOTION = 40.0, 60.0
 _NO_EXTRINSICS = NotJudged("its extrinsics are absent or all the identity, so none were given")
 _NO_UP = NotJudged("it has no extrinsics, or they start from a camera, so they do not say which way is up")
 _HIGHEST_ROAD = 10_000.0  # Metres. A greater z is from an Earth-centred frame, whose z axis does not point up.
+_LOWEST_CAMERA = 0.3  # Metres above the origin of the vehicle's frame.
 
 
 @check("impossible-date", "warning", on="scene", per_sensor=False)
 def impossible_date(
     view: SceneView, *, earliest_year: int = EARLIEST_YEAR, latest_year: int = LATEST_YEAR
 ) -> Iterator[Hit]:
-    """A sample, datum or agent slice is dated before `earliest_year` or after `latest_year`. A scene that was converted
-    from a source without real dates is not reported.
+    """A sample, a datum or an entry of an agent file is dated before `earliest_year` or after `latest_year`. A scene
+    that was converted from a source without real dates is not reported.
 
     The timestamps probably have the wrong unit, which makes every speed wrong. Dates after 2262 also overflow in NumPy
     and pandas. Store microseconds since 1970.
@@ -37,11 +38,11 @@ def impossible_date(
     dated = [(sample.timestamp, "sample", sample.position, None, None) for sample in view.samples]
     dated += [(d.timestamp, "datum", d.sample, d.sensor, None) for d in view.datums]
     for group in view.agents:
-        dated += [(s.timestamp, "agent slice", n, None, group.url) for n, s in enumerate(group.slices)]
+        dated += [(s.timestamp, "agent file's entry", n, None, group.url) for n, s in enumerate(group.slices)]
     for timestamp, what, sample, sensor, path in dated:
         if timestamp is not None and not earliest_year <= (year := year_of(timestamp)) <= latest_year:
             tenth = year_of(timestamp // 10)
-            hint = f"; as ticks of 100 ns it would be {tenth}" if earliest_year <= tenth <= latest_year else ""
+            hint = f"; its timestamp divided by 10 is in {tenth}" if earliest_year <= tenth <= latest_year else ""
             limit = earliest_year if year < earliest_year else latest_year
             yield Hit(f"The {what} is dated {year}{hint}", year, limit, sample=sample, sensor=sensor, path=path)
 
@@ -142,6 +143,22 @@ def _tilt(pose: Pose) -> float:
     """The degrees between its z axis and that of its parent frame."""
     _, x, y, _ = pose.unit_quaternion
     return math.degrees(2 * math.asin(min(math.hypot(x, y), 1)))
+
+
+def _roll(camera: Pose) -> float:
+    """The degrees by which a camera is turned about its line of sight. In an upright camera, y points down."""
+    x_up, y_up, _ = camera.rotation[2]
+    return abs(math.degrees(math.atan2(x_up, -y_up)))
+
+
+def _seems_inverted(camera: Pose, max_roll: float) -> bool:
+    """The inverse of any upright camera is a rolled one that looks to the right.
+
+    A camera in portrait may truly do that. But then it is above the road, and its inverse is not.
+    """
+    inverse = camera.inverse()
+    is_rolled = _roll(camera) > max_roll and 30 < _tilt(camera) < 150  # Straight up or down, roll means nothing.
+    return is_rolled and _roll(inverse) < max_roll / 2 and not inverse.z < _LOWEST_CAMERA < camera.z
 
 
 def _is_rigid(pose: Pose) -> bool:
@@ -259,7 +276,7 @@ def unknown_lens(view: SceneView) -> Iterator[Hit]:
     """
     for datum, found in _calibrations(view):
         if datum.type == "image" and found.intrinsics and (name := found.intrinsics.unknown_model):
-            message = f"The lens model is {name}, which scenebeam cannot project through"
+            message = f"The camera model is {name}, which scenebeam does not support"
             yield Hit(message, name, sensor=datum.sensor, path=view.calibration_url(datum.sample))
 
 
@@ -316,22 +333,30 @@ def extrinsics_mismatch(
 
 
 @check("camera-direction", "warning", on="scene", unit="degrees", needs="image")
-def camera_direction(view: SceneView, *, max_up: float = 45.0, max_down: float = 75.0) -> Iterator[Hit | NotJudged]:
+def camera_direction(
+    view: SceneView, *, max_up: float = 45.0, max_down: float = 75.0, max_roll: float = 20.0
+) -> Iterator[Hit | NotJudged]:
     """A camera's extrinsics point it more than `max_up` degrees above the horizon, or more than `max_down` degrees
-    below it. A fisheye camera may look straight down.
+    below it, or they roll it by more than `max_roll` degrees while their inverse is an upright camera. A fisheye camera
+    may look straight down, and a camera may be mounted in portrait.
 
-    Nothing projects into its images. Check the order of the quaternion's parts, and that the camera's z is forward.
+    Nothing projects into its images. Check that the extrinsics map camera to vehicle, that the camera's z is forward,
+    and the order of the quaternion's parts.
     """
     mounts = _upright_mounts(view)
     if not mounts and any(datums[0].type == "image" for datums in view.sensors.values()):
         yield _NO_UP
-    for datum, found, mount in mounts:
-        elevation = 90 - _tilt(mount)
+    for datum, found, mount in (entry for entry in mounts if entry[0].type == "image"):
+        elevation, path = 90 - _tilt(mount), view.calibration_url(datum.sample)
         may_look_down = found.intrinsics and (found.intrinsics.fisheye or found.intrinsics.unknown_model)
-        if datum.type == "image" and (elevation > max_up or (elevation < -max_down and not may_look_down)):
+        if elevation > max_up or (elevation < -max_down and not may_look_down):
             what, side, limit = ("sky", "above", max_up) if elevation > 0 else ("ground", "below", max_down)
             message = f"The camera looks at the {what}, {abs(elevation):.0f}° {side} the horizon"
-            yield Hit(message, abs(elevation), limit, sensor=datum.sensor, path=view.calibration_url(datum.sample))
+            yield Hit(message, abs(elevation), limit, sensor=datum.sensor, path=path)
+        elif _seems_inverted(mount, max_roll):
+            cause = "Its extrinsics are probably inverted: they must map camera to vehicle"
+            message = f"The camera is rolled by {_roll(mount):.0f}° and looks sideways. {cause}"
+            yield Hit(message, _roll(mount), max_roll, sensor=datum.sensor, path=path)
 
 
 @check("vehicle-on-its-side", "warning", on="scene", per_sensor=False, unit="degrees", needs="poses")

@@ -326,7 +326,7 @@ def class_absent(dataset: DatasetView, *, least_expected: float = 5.0) -> Iterat
 
 
 def _thinning(view: LabelView) -> float | None:
-    """How much of the declared points a file's boxes hold as a rule, if that says that the cloud was thinned."""
+    """How much of the declared points a file's boxes typically hold, if that says that the cloud was thinned."""
     shares = view.shares_found()
     return share if shares and 0.01 < (share := median(shares)) < 0.9 else None
 

@@ -59,7 +59,7 @@ def duplicate_file(copies: list[Copy]) -> Iterator[Hit]:
 
 @_leak_check("split-leakage", needs="listed_splits", compares=("sensors", "scenes"))
 def split_leakage(dataset: DatasetView) -> Iterator[Hit]:
-    """A scene or an agent group is in two splits, or an image or a point cloud has the same bytes as one in another
+    """A scene or an agent file is in two splits, or an image or a point cloud has the same bytes as one in another
     split. `train_overfit` counts as `train`.
 
     The model is evaluated on what it was trained on, so its scores are too high. Keep each drive in one split.
@@ -76,7 +76,7 @@ def split_leakage(dataset: DatasetView) -> Iterator[Hit]:
         listed = grouped((path, split) for split, paths in index.all_splits.items() for path in dict.fromkeys(paths))
         for path, splits in listed.items():
             if len(sides_of(splits)) > 1 and index.splits.keys() & splits:
-                message = f"The agent group is in {' and '.join(splits)} in {urls.name(index.url)}"
+                message = f"The agent file is in {' and '.join(splits)} in {urls.name(index.url)}"
                 yield Hit(message, ", ".join(splits), path=index.url, object=path, cause="agents")
 
 

@@ -234,7 +234,7 @@ def empty_scene(view: SceneView) -> Iterator[Hit]:
 def constant_index(view: SceneView) -> Iterator[Hit]:
     """Every sample of a scene has the same `Sample.id.index`.
 
-    A join on the index, such as with agent slices, pairs everything with one sample. Join by position or by timestamp.
+    A join on the index, such as with agent files, pairs everything with one sample. Join by position or by timestamp.
     """
     indexes = {sample.index for sample in view.samples}
     if len(view.samples) > 1 and len(indexes) == 1:
