@@ -4,51 +4,21 @@ Files are grouped by their hashes, so no worker sees more than the copies of one
 scene reach the last step.
 """
 
-from collections.abc import Iterable
 from datetime import UTC, datetime
-from functools import cached_property
 
 import apache_beam as beam
 
 from ..core.audit.finalize import finalize_audit
 from ..core.audit.findings import Finding
-from ..core.audit.inspector import ScenePartial
-from ..core.audit.job import (
-    NO_ROOT,
-    Audited,
-    AuditJob,
-    AuditOutcome,
-    Home,
-    all_findings,
-    audit_scene,
-    audited_in,
-    files_in,
-    judge_copies,
-    record_copies,
-)
-from ..core.audit.runner import CheckRunner
+from ..core.audit.job import Audited, AuditJob, AuditOutcome, CopyJudge, all_findings, audit_scene, record_copies
+from ..core.audit.runner import ScenePartial
 from ..core.audit.settings import Settings
-from ..core.audit.views import Copy
 from ..core.dgp.scan import SceneInput
 from ..core.dgp.selection import SceneRef
 from ..core.work.lease import Status
 from ..core.work.run import Run
 from .steps import FlatMap, FlatStep, Gather, PCollection, Step
 from .work import Writer
-
-
-class _CopyJudge:
-    """Sets the checks up once on each worker, and not for each hash."""
-
-    def __init__(self, config: Settings) -> None:
-        self._config = config
-
-    @cached_property
-    def _runner(self) -> CheckRunner:
-        return CheckRunner(self._config, NO_ROOT)
-
-    def __call__(self, group: tuple[str, Iterable[Copy]]) -> list[tuple[Home, Finding]]:
-        return judge_copies(group[1], self._runner)
 
 
 @beam.typehints.with_input_types(SceneRef)
@@ -70,7 +40,7 @@ class AuditScenes(beam.PTransform):
             outcomes
             | "Files" >> FlatMap(AuditOutcome.copies)
             | "By content" >> beam.GroupByKey()
-            | "Judge" >> FlatMap(_CopyJudge(config))
+            | "Judge" >> FlatMap(CopyJudge(config))
             | "Copies" >> Step(lambda found: Audited(findings=[found[1]]), None)
         )
         scenes = outcomes | "Scenes" >> Step(lambda outcome: outcome.audited, None)
@@ -94,11 +64,11 @@ class WriteAudit(Writer[SceneRef, SceneInput, list[ScenePartial], AuditOutcome])
         job, work, run = self._job, self._job.work, self._run
         copies = (
             done
-            | "Files" >> FlatMap(files_in, work)
+            | "Files" >> FlatMap(work.files_in)
             | "By content" >> beam.GroupByKey()
-            | "Judge" >> FlatStep(_CopyJudge(job.config), run)
+            | "Judge" >> FlatStep(CopyJudge(job.config), run)
             | "By unit" >> beam.GroupByKey()
             | "Record" >> Step(record_copies, run, run)
         )
-        scenes = done | "Scenes" >> FlatMap(audited_in, work)
+        scenes = done | "Scenes" >> FlatMap(work.audited_in)
         return (scenes, copies) | Gather(Audited) | "Write" >> Step(finalize_audit, run, job, run, self._time)

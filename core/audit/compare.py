@@ -16,8 +16,8 @@ from ..model.sample import SENSOR_TYPES
 from ..stats.tally import grouped
 from .check import SEVERITIES, Check
 from .findings import EXAMPLES, Finding, Occurrence, merge_findings
-from .marks import NO_SAMPLE, Mark, Renumbering, count_marks, follow_marks
-from .state import Held, State, with_members_of_leaks
+from .history import Held, State
+from .marks import NO_SAMPLE, Mark, Renumbering, count_marks, follow_marks, with_members_of_leaks
 from .views import Gap
 
 Status = Literal["new", "known", "accepted", "held", "resolved"]

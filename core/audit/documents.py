@@ -15,9 +15,9 @@ from ..work.pending_commit import count
 from .check import SEVERITIES, Check, Severity
 from .compare import STATUSES, ReportedFinding, Status
 from .findings import Occurrence, printable
+from .history import State
 from .job import AuditJob
 from .runner import Coverage
-from .state import State
 
 MOST_FINDINGS = 400
 MOST_RESOLVED = 100

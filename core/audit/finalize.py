@@ -17,15 +17,13 @@ from ..work.pending_commit import PendingCommit, Verdict
 from ..work.run import Run
 from ..work.staging import read_output, stage_bytes
 from . import documents
-from .acceptance import Acceptance, Acceptances
 from .compare import Comparison, renumbered
-from .findings import WHOLE_DATASET, Finding, Occurrence, merge_findings, read_occurrences, short_hash
-from .history import read_baseline, read_history, stage_history
+from .findings import Acceptance, Acceptances, Finding, Occurrence, merge_findings, read_occurrences, short_hash
+from .history import State, TrendPoint, read_baseline, read_history, stage_history
 from .index import Located, check_indexes, locate, splits_of_all
 from .job import Audited, AuditJob, stage_occurrences
 from .page import Pictures, report_html
 from .runner import CheckRunner, coverage_of, inputs_of
-from .state import State, TrendPoint
 from .views import DatasetView, Drift, Gap, Measures, usual_ontologies
 
 TREND_RUNS = 120
@@ -102,7 +100,7 @@ def finalize_audit(audited: Audited, job: AuditJob, run: Run, time: str) -> Pend
     staged += stage_history(state, msgspec.json.encode(documents.audit_json(result, with_examples=False)), run)
     return PendingCommit(
         files=[*staged, *history.files],
-        small_files=[*audited.small_files, *stage_occurrences(singles, ("0" * 8, (WHOLE_DATASET,)), run)],
+        small_files=[*audited.small_files, *stage_occurrences(singles, run)],
         summary=documents.terminal(result),
         verdicts=[Verdict.failure(documents.failure(result, run.url("report.html")))] if result.failing else [],
     )

@@ -6,6 +6,7 @@ It also finishes an audit that has no OUT, in a pipeline of the user's own.
 
 import os
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import groupby
 from typing import Literal, Self, get_args
 
@@ -29,22 +30,19 @@ from ..work.run import OutputSpec, Run
 from ..work.staging import SmallFile
 from ..work.workspace import Workspace, stage_rows
 from . import history
-from .acceptance import Acceptances
-from .findings import OCCURRENCES, Finding, merge_findings, occurrence_rows
+from .findings import OCCURRENCES, WHOLE_DATASET, Acceptances, Finding, merge_findings, occurrence_rows
 from .index import AuditedInputs, AuditedScene, locate
-from .inspector import FileRecorder, Inspector, ScenePartial
 from .marks import sample_key
-from .runner import CheckRunner
+from .runner import BoxTracker, CheckRunner, FileRecorder, Inspector, ScenePartial, extremes_of
 from .settings import Settings
 from .summaries.frames import summarise_scene
-from .tracking import BoxTracker, extremes_of
 from .views import Copy, DatasetView, SceneFacts, Timeline
 
 FailOn = Literal["error", "warning", "info", "new", "new-error", "new-warning", "new-info", "never"]
 
-Home = tuple[str, tuple[str, ...]]
+_Home = tuple[str, tuple[str, ...]]
 
-NO_ROOT = os.devnull
+_NO_ROOT = os.devnull
 """For checks across scenes, whose paths already start at their dataset's root."""
 
 
@@ -138,6 +136,17 @@ class AuditWork(SceneWork[list[ScenePartial], AuditOutcome], kw_only=True):
 
     def join(self, unit: SceneUnit, parts: list[list[ScenePartial]], space: Workspace) -> AuditOutcome:
         return _join([item.ref for item in unit.inputs], parts, CheckRunner(self.config, unit.inputs[0].root), space)
+
+    def audited_in(self, done: Done[SceneInput]) -> Iterator[Audited]:
+        scenes = {item.name for item in done.unit.inputs}
+        rows = TableFiles(scenes, done.receipt.small_files, done.receipt.shards)
+        yield Audited(rows=[rows], inputs=AuditedInputs(dependencies=list(done.receipt.dependencies.items())))
+        for outcome in done.results(self):
+            yield msgspec.structs.replace(outcome.audited, reread=0 if done.reused else len(scenes))
+
+    def files_in(self, done: Done[SceneInput]) -> Iterator[tuple[str, Copy]]:
+        for outcome in done.results(self):
+            yield from outcome.copies(done.unit.id)
 
 
 class AuditJob(msgspec.Struct, kw_only=True):
@@ -280,37 +289,34 @@ def _sensor_files(timeline: Timeline, ref: SceneRef, splits: SampleSplits) -> It
                 yield from dict.fromkeys([first.file, frame.file], copy).items()
 
 
-def audited_in(done: Done[SceneInput], work: AuditWork) -> Iterator[Audited]:
-    scenes = {item.name for item in done.unit.inputs}
-    rows = TableFiles(scenes, done.receipt.small_files, done.receipt.shards)
-    yield Audited(rows=[rows], inputs=AuditedInputs(dependencies=list(done.receipt.dependencies.items())))
-    for outcome in done.results(work):
-        yield msgspec.structs.replace(outcome.audited, reread=0 if done.reused else len(scenes))
+class CopyJudge:
+    """Checks the files that have one hash. It sets the checks up once on each worker, and not for each hash."""
+
+    def __init__(self, config: Settings) -> None:
+        self._config = config
+
+    @cached_property
+    def _runner(self) -> CheckRunner:
+        return CheckRunner(self._config, _NO_ROOT)
+
+    def __call__(self, group: tuple[str, Iterable[Copy]]) -> list[tuple[_Home, Finding]]:
+        """Gives each occurrence under the id and the splits of its scene's unit."""
+        copies = sorted(group[1], key=msgspec.structs.astuple)
+        if len(copies) < 2:
+            return []
+        self._runner.run("copies", copies, copies[0].scene)
+        homes = {copy.scene: (copy.unit, copy.splits) for copy in copies}
+        return [(homes.get(found.scene or "", homes[copies[0].scene]), found) for found in self._runner.take()]
 
 
-def files_in(done: Done[SceneInput], work: AuditWork) -> Iterator[tuple[str, Copy]]:
-    for outcome in done.results(work):
-        yield from outcome.copies(done.unit.id)
-
-
-def judge_copies(group: Iterable[Copy], runner: CheckRunner) -> list[tuple[Home, Finding]]:
-    """The occurrences among the files of one hash, each under the id and the splits of its scene's unit."""
-    copies = sorted(group, key=msgspec.structs.astuple)
-    if len(copies) < 2:
-        return []
-    runner.run("copies", copies, copies[0].scene)
-    homes = {copy.scene: (copy.unit, copy.splits) for copy in copies}
-    return [(homes.get(found.scene or "", homes[copies[0].scene]), found) for found in runner.take()]
-
-
-def stage_occurrences(singles: list[Finding], home: Home, run: Run) -> list[SmallFile]:
+def stage_occurrences(singles: list[Finding], run: Run, home: _Home = ("0" * 8, (WHOLE_DATASET,))) -> list[SmallFile]:
     """For occurrences that no unit's work found. It can be repeated."""
     return stage_rows(OCCURRENCES, occurrence_rows(singles), *home, run) if singles else []
 
 
-def record_copies(group: tuple[Home, Iterable[Finding]], run: Run) -> Audited:
+def record_copies(group: tuple[_Home, Iterable[Finding]], run: Run) -> Audited:
     home, singles = group[0], list(group[1])
-    rows = TableFiles({found.scene or "" for found in singles}, stage_occurrences(singles, home, run))
+    rows = TableFiles({found.scene or "" for found in singles}, stage_occurrences(singles, run, home))
     return Audited(findings=merge_findings(singles), rows=[rows], small_files=rows.small_files)
 
 
@@ -319,7 +325,7 @@ def all_findings(audited: Audited, config: Settings) -> list[Finding]:
 
     The scenes may be any part of a dataset, so they are not compared with its JSON.
     """
-    runner = CheckRunner(config, NO_ROOT)
+    runner = CheckRunner(config, _NO_ROOT)
     runner.run("dataset", audited.view())
     found = merge_findings([*audited.findings, *runner.take()])
     acceptances = Acceptances.pinned(config.accept, {}, found)

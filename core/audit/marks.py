@@ -138,3 +138,12 @@ def _matched(
         alike = new.get(mark if only_placeholders else key(mark))
         matched[alike.pop() if alike else mark] += 1
     return matched
+
+
+def with_members_of_leaks(old: bytes, now: bytes) -> bytes:
+    """Until version 3, a leaked file was one occurrence. Now each of its copies is another one, in the same frame."""
+    marks = count_marks(old)
+    frames = {mark.frame for mark in marks if mark.sample != NO_SAMPLE}
+    members = Counter(mark for mark in count_marks(now).elements() if mark.frame in frames)
+    present = {mark.frame for mark in members}
+    return join_marks([*members.elements(), *(mark for mark in marks.elements() if mark.frame not in present)])

@@ -1,10 +1,12 @@
-"""An audit's `report.html`, with a thumbnail for each of the first findings, and a few whole samples.
+"""An audit's `report.html`: its pictures, the index that its script reads, and the commands that it offers.
 
 Each picture is drawn once while it stays the same: a run keeps them for the next, with a hash of what they show.
+Whatever a command takes from the user or the dataset is quoted here.
 """
 
+import shlex
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -12,7 +14,6 @@ from itertools import chain
 from typing import NamedTuple
 
 import msgspec
-from PIL import Image
 
 from .. import storage
 from ..dgp.scene import Scene
@@ -23,13 +24,16 @@ from ..drawing.panels import mark_of, thumbnail
 from ..drawing.sheet import draw_sample
 from ..drawing.subject import NoSuchSampleError, Subject
 from ..errors import DataError
-from ..report import render_page
+from ..options import given_options
+from ..report import quantity, render_page, when
+from ..stats.job import Json
 from ..stats.tally import Tally, grouped
-from .actions import commands_of, index_of
 from .check import SEVERITIES, Check, Shape
 from .compare import STATUSES, ReportedFinding
-from .documents import AuditResult, audit_json, checks_passed, fitness
+from .documents import AuditResult, audit_json, checks_passed, finding_json, fitness
 from .findings import Finding, printable, short_hash
+from .job import AuditJob
+from .marks import NO_SAMPLE, count_marks
 from .views import SceneFacts
 
 MOST = 24
@@ -41,6 +45,9 @@ _SAMPLE_WIDTH = 1080
 # Either is empty if there was nothing to show.
 _Drawn = str | list[CameraPictures]
 Kept = dict[str, tuple[str, _Drawn]]
+
+# A check that rests on a scene names one sample as an example, and any other names all at fault, except for these.
+_NAMES_EVERY_SAMPLE = {"emptied-labels": True, "sensor-stops": False}
 
 
 class _Wanted(NamedTuple):
@@ -132,23 +139,103 @@ def _cameras(_: _Wanted, scene: Scene, selection: Selection) -> list[CameraPictu
 
 
 def _jpeg(wanted: _Wanted, scene: Scene, selection: Selection) -> str:
-    image = _image(wanted, scene, selection)
-    return inline_jpeg(image) if image else ""
-
-
-def _image(wanted: _Wanted, scene: Scene, selection: Selection) -> Image.Image | None:
     """A frame that is itself at fault is shown bare, and any other with its labels."""
     if wanted.sensor and (wanted.boxes or not wanted.path):
         selection = replace(selection, annotations=())
     if wanted.sample is None:
-        return (whole := _with_files(scene, selection)) and draw_sample(whole, _SAMPLE_WIDTH)
+        return inline_jpeg(draw_sample(whole, _SAMPLE_WIDTH)) if (whole := _with_files(scene, selection)) else ""
     subject = Subject(scene, wanted.sample, selection)
     for frame in subject.frames:
         if printable(frame.datum.sensor) == wanted.sensor:
             labelled = wanted.path not in (None, scene.path_from_root(frame.url))
             marks = [mark_of(subject, frame, shape) for shape in wanted.boxes if len(shape) in (4, 10)]
-            return thumbnail(subject, frame, marks, labelled)
-    return None
+            return inline_jpeg(image) if (image := thumbnail(subject, frame, marks, labelled)) else ""
+    return ""
+
+
+def _index_of(result: AuditResult, singles: Iterable[Finding]) -> Json:
+    """Every finding as in `audit.json`, with what the script needs to find it, list it and act on it.
+
+    `singles` are the occurrences of the checks of the whole dataset, which may name scenes as their objects.
+    """
+    known = {*result.state.scenes, *(result.before.scenes if result.before else ())}
+    objects = grouped((single.id, single.examples[0].object) for single in singles)
+    pinned = {rule.id for rule in result.job.config.accept}
+
+    def indexed(entry: ReportedFinding) -> Json:
+        found, sample, check = entry.finding, entry.shown.sample, result.checks[entry.finding.check]
+        scenes = {*found.twin_scenes, *([found.scene] if found.scene else [])}
+        if not found.scene or found.check == "log-leakage":
+            scenes |= known.intersection(objects.get(found.id) or (item.object for item in found.examples))
+        return finding_json(entry, with_examples=False) | {
+            "first_seen": when(entry.first_seen),
+            "scenes": sorted(scenes),
+            "samples": sorted({mark.sample for mark in count_marks(found.marks)} - {NO_SAMPLE}),
+            "figures": _figures(entry, check),
+            "show": _typed({"--scene": found.scene, "--sample": sample}) if found.scene and sample is not None else "",
+            "remedies": _remedies(entry, check, result.job, found.id in pinned),
+        }
+
+    advice = {id_: printable(check.advice or check.finds) for id_, check in result.checks.items()}
+    return {"findings": [*map(indexed, result.entries)], "scenes": list(result.state.scenes), "advice": advice}
+
+
+def _figures(entry: ReportedFinding, check: Check) -> dict[str, str]:
+    """Drift is compared with an earlier figure, and all else with a threshold, as is the share of scenes removed."""
+    shown, is_drift = entry.shown, check.is_on("drift") and check.id != "scenes-removed"
+    pairs = zip(("now", "before") if is_drift else ("seen", "limit"), (shown.value, shown.limit), strict=True)
+    return {label: quantity(n, shown.unit) for label, n in pairs if shown.unit and isinstance(n, int | float)}
+
+
+def _remedies(entry: ReportedFinding, check: Check, job: AuditJob, is_pinned: bool) -> list[str]:
+    """The parts of the template `actions` that show how to accept a finding, and how to export without it."""
+    if entry.status not in ("new", "known"):
+        return []
+    is_drift = check.is_on("drift")
+    accept = "drift" if is_drift and not job.baseline else "pinned" if is_pinned else "accept"
+    if is_drift or not entry.finding.scene:
+        return [accept, "unfixable"]
+    if entry.finding.severity == "error":
+        return [accept, "exclude"]
+    names_every_sample = _NAMES_EVERY_SAMPLE.get(check.id, check.rests_on != "scene")
+    return [accept, "samples" if names_every_sample and entry.shown.sample is not None else "scene"]
+
+
+def _typed(options: Json) -> str:
+    """The options that are set. `=` keeps a value that starts with a hyphen from being taken for an option."""
+    words = []
+    for flag, value in options.items():
+        if value is not None:
+            text = (",".join(value) or "none") if isinstance(value, list | tuple) else str(value)
+            words.append(f"{flag}={shlex.quote(text)}")
+    return " ".join(words)
+
+
+def _commands_of(job: AuditJob, out: str) -> dict[str, str]:
+    """The start of each command, quoted for a POSIX shell. `config` is the path of the settings, which is not quoted.
+
+    `audit` repeats this run, and `audit_with_config` also reads `config` if this run had no settings. `findings.html`
+    completes each command with a finding's id or check, neither of which needs quoting.
+    """
+
+    def joined(*parts: str) -> str:
+        return " ".join(filter(None, parts))
+
+    allowed = (_typed({"--allow-root": root}) for root in job.source.allow_roots)
+    source = joined(shlex.quote(job.source.location), _typed(given_options(job.source)), *allowed)
+    selected = joined(source, _typed(given_options(job.selection)))
+    judging = {"--baseline": job.baseline, "--fail-on": None if job.fail_on == "error" else job.fail_on}
+    audit = joined("scenebeam audit", selected, "-o", shlex.quote(out), _typed(judging))
+    config = job.config_path or "audit.toml"
+    with_config = joined(audit, _typed({"--config": config}))
+    return {
+        "audit": with_config if job.config_path else audit,
+        "audit_with_config": with_config,
+        "config": config,
+        "export": joined("scenebeam export", selected, "-o clean --format dgp", _typed({"--exclude": out})),
+        "query": f"scenebeam query {shlex.quote(out)}",
+        "show": f"scenebeam show {source}",
+    }
 
 
 def report_html(result: AuditResult, total: Tally, pictures: Pictures, singles: list[Finding], out: str) -> bytes:
@@ -164,8 +251,8 @@ def report_html(result: AuditResult, total: Tally, pictures: Pictures, singles: 
         checks=checks_passed(result),
         counts={**statuses, **{level: result.standing(level) for level in SEVERITIES}},
         severities={entry.finding.severity for entry in result.entries},
-        index=index_of(result, singles),
-        commands=commands_of(result.job, out),
+        index=_index_of(result, singles),
+        commands=_commands_of(result.job, out),
         pictures=pictures,
         object_lines=result.object_lines,
         runs=msgspec.to_builtins(result.state.trend),

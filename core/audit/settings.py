@@ -12,9 +12,9 @@ from ..errors import UsageError
 from ..schema.records import fold
 from ..storage import urls
 from ..work.job import Script, read_text
-from .acceptance import Acceptance, NonBlank
 from .check import ACROSS_SCENES, Check, Severity, checks_in
 from .checks import continuity, drift, files, fusion, geometry, labels, leakage, peers, structure
+from .findings import Acceptance, NonBlank
 
 SECTIONS: dict[str, list[Check]] = {
     "Files and their content": checks_in(files),

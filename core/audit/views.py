@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import compress, pairwise
 from statistics import median
 from types import MappingProxyType
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
@@ -24,15 +24,10 @@ from ..model.surroundings import AgentGroup
 from ..stats.job import Json
 from ..stats.tally import Channels, Tally, grouped
 from .check import Shape
-from .summaries.frames import FrameDigest, Recording, SceneSummary
+from .summaries.frames import FrameDigest, FrameSummary, Recording, SceneSummary
 
 SECOND = 1_000_000  # Timestamps are microseconds since 1970.
 AnyPayload = TypeVar("AnyPayload", bound=Payload | None)
-
-
-def seconds_between(before: int | None, after: int | None) -> float:
-    """It is 0 if either time is unknown."""
-    return 0 if before is None or after is None else (after - before) / SECOND
 
 
 class FileView(NamedTuple):
@@ -241,9 +236,26 @@ class Observation(msgspec.Struct, array_like=True, gc=False):
     def diagonal(self) -> float:
         return math.hypot(*self.size)
 
+    @property
+    def name(self) -> str:
+        return object_name(self.class_name, self.instance_id)
+
+    @property
+    def place(self) -> dict[str, Any]:
+        """The fields of a `Hit` that name the box and draw it."""
+        place = {"sample": self.sample, "sensor": self.sensor, "path": self.path}
+        return {**place, "object": known_id(self.instance_id), "boxes": (self.shape,)}
+
 
 Moves = list[tuple[Observation, Observation]]
 """`moves`: some of a scene's boxes, each after the one before it in its track."""
+
+Timed = Sample | Datum | Observation | FrameSummary
+
+
+def seconds_between(before: Timed, after: Timed) -> float:
+    """It is 0 if either time is unknown."""
+    return 0 if before.timestamp is None or after.timestamp is None else (after.timestamp - before.timestamp) / SECOND
 
 
 class Timeline(NamedTuple):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from scenebeam.core.audit.tracking import ranges_of
+from scenebeam.core.audit.checks.labels import ranges_of
 from support import datasets, tiny
 from support.audits import audit_steps
 from support.encode import npz

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from scenebeam.core.audit.acceptance import Acceptance
-from scenebeam.core.audit.settings import Settings, Tuning
+from scenebeam.core.audit.settings import Acceptance, Settings, Tuning
 from scenebeam.core.choosing import choose_scenes
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.errors import UsageError

@@ -17,8 +17,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from scenebeam.core.audit.acceptance import Acceptance
-from scenebeam.core.audit.settings import Settings, Tuning
+from scenebeam.core.audit.settings import Acceptance, Settings, Tuning
 from scenebeam.core.demo import DemoSpec
 from scenebeam.core.demo.world import PEDESTRIAN
 from scenebeam.core.dgp.selection import Selection

@@ -14,7 +14,7 @@ from ..check import Hit, NotJudged, check
 from ..summaries.frames import Objects
 from ..summaries.images import changed_share
 from ..views import FrameDigest, Moves, Observation, SceneView, Timeline, seconds_between
-from .labels import at_observation, in_metres
+from .labels import in_metres
 
 _SOON = 1.5  # Seconds. In a longer time, the objects in view may truly all have changed, or turned round.
 _LEAST_OBJECTS = 3
@@ -67,7 +67,7 @@ def sensor_stops(view: SceneView) -> Iterator[Hit]:
 def _soon_after(moves: Moves) -> Iterator[tuple[Observation, Observation]]:
     """The moves of 3D boxes between samples that are close in time."""
     for before, after in moves:
-        if after.annotation == BOXES_3D and abs(seconds_between(before.timestamp, after.timestamp)) <= _SOON:
+        if after.annotation == BOXES_3D and abs(seconds_between(before, after)) <= _SOON:
             yield before, after
 
 
@@ -84,8 +84,8 @@ def heading_flip(moves: Moves, *, max_degrees: float = 120.0) -> Iterator[Hit]:
         if math.dist(was, now) > least_change * math.hypot(*was) and after.length >= max(1.5, 1.2 * after.width):
             first, second = before.pose.heading, after.pose.heading
             if (degrees := math.degrees(2 * math.asin(min(math.dist(first, second) / 2, 1)))) > max_degrees:
-                message = f"{after.class_name} {after.instance_id} turns by {degrees:.0f}° since sample {before.sample}"
-                yield Hit(message, degrees, max_degrees, **at_observation(after))
+                message = f"{after.name} turns by {degrees:.0f}° since sample {before.sample}"
+                yield Hit(message, degrees, max_degrees, **after.place)
 
 
 @check("size-jitter", "warning", on="moves", unit="share", needs="tracks_3d")
@@ -102,8 +102,8 @@ def size_jitter(moves: Moves, *, max_change: float = 0.1, min_metres: float = 0.
             change = max((high / low - 1 for low, high in sides if high - low > min_metres), default=0)
             if change > max_change:
                 sizes = f"{in_metres(was)} in sample {before.sample} to {in_metres(now)}"
-                message = f"{after.class_name} {after.instance_id} changes from {sizes}"
-                yield Hit(message, change, max_change, **at_observation(after))
+                message = f"{after.name} changes from {sizes}"
+                yield Hit(message, change, max_change, **after.place)
 
 
 _Labelled = tuple[FrameDigest, Objects]
@@ -118,7 +118,7 @@ def _label_files(timeline: Timeline) -> Iterator[tuple[str, list[_Labelled]]]:
 
 
 def _is_soon(before: FrameDigest, after: FrameDigest) -> bool:
-    return abs(seconds_between(before.summary.timestamp, after.summary.timestamp)) <= _SOON
+    return abs(seconds_between(before.summary, after.summary)) <= _SOON
 
 
 def _shared(first: Objects, second: Objects) -> int:
@@ -158,10 +158,8 @@ def emptied_labels(timeline: Timeline, *, least_objects: int = 8) -> Iterator[Hi
         for number, run in enumerate(runs):
             if run[0][1].count or len(runs) == 1:
                 continue
-            beside = [
-                *(runs[number - 1][-1:] if number else ()),
-                *(later[0] for later in runs[number + 1 : number + 2]),
-            ]
+            beside = [runs[number - 1][-1]] if number else []
+            beside += [later[0] for later in runs[number + 1 : number + 2]]
             fewest = min(boxes.count for _, boxes in beside)
             lasting = len(beside) == 2 and _shared(beside[0][1], beside[1][1]) >= 2
             is_brief = all(_is_soon(near, frame) for near, _ in beside for frame, _ in (run[0], run[-1]))
@@ -182,7 +180,7 @@ def _is_frozen(before: FrameDigest, after: FrameDigest) -> bool:
 def _stops_dead(moving: tuple[FrameDigest, FrameDigest], frozen: tuple[FrameDigest, FrameDigest]) -> bool:
     """Whether no vehicle could brake, or pull away, between these two steps."""
     first, second = (frame.summary.pose for frame in moving)
-    seconds = [seconds_between(a.summary.timestamp, b.summary.timestamp) for a, b in (moving, frozen)]
+    seconds = [seconds_between(a.summary, b.summary) for a, b in (moving, frozen)]
     if not (first and second) or min(seconds) <= 0:
         return False
     # One wrong pose is a jump, and localisation may well jump a little at rest.

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from ...storage import urls
-from ..acceptance import Acceptance
 from ..check import Hit, check
+from ..findings import Acceptance
 from ..views import DatasetView, Drift
 
 _SIDES = {"bounding_box_2d": (("width", "height"), "pixels"), "bounding_box_3d": (("length", "width", "height"), "m")}

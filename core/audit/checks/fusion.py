@@ -9,8 +9,7 @@ from typing import get_args
 from ...model.labels import BOXES_2D, BOXES_3D
 from ...model.objects import known_id
 from ..check import Hit, NotJudged, check
-from ..summaries.projection import CameraCorrection, Match, fit_correction
-from ..summaries.sweeps import VEHICLE, WORLD, Clearance, Side, SweepFit, Votes
+from ..summaries.fusion import VEHICLE, WORLD, CameraCorrection, Clearance, Match, Side, SweepFit, Votes, fit_correction
 from ..views import FrameDigest, Timeline, object_name
 
 _LEAST_OBJECTS = 3

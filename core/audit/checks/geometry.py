@@ -10,10 +10,9 @@ from ...model.camera import Calibration
 from ...model.pose import Pose
 from ...model.sample import EARLIEST_YEAR, LATEST_YEAR, Datum, Provenance, year_of
 from ..check import Hit, NotJudged, check
-from ..tracking import is_car_or_truck
 from ..views import SECOND, LabelView, SceneView, seconds_between
 from . import files
-from .labels import at_box
+from .labels import at_box, is_car_or_truck
 
 # How fast a vehicle is taken to move and to turn where its scene does not show it: m/s and degrees/s.
 _UNKNOWN_MOTION = 40.0, 60.0
@@ -81,7 +80,7 @@ def time_order(view: SceneView) -> Iterator[Hit]:
         yield Hit(f"The sample is {when} the one before it", step / SECOND, 0, sample=position)
     for datums in view.sensors.values():
         for before, after in pairwise(datum for datum in datums if datum.timestamp is not None):
-            step = seconds_between(before.timestamp, after.timestamp)
+            step = seconds_between(before, after)
             if step < 0 and after.sample not in late:
                 message = f"The datum is {-step:g} s earlier than that of sample {before.sample}"
                 yield Hit(message, step, 0, sample=after.sample, sensor=after.sensor)
@@ -113,7 +112,7 @@ def sensor_out_of_step(view: SceneView, *, max_periods: float = 0.75) -> Iterato
         every = median_low([b.sample - a.sample for a, b in pairwise(datums)] or [1])
         limit = max_periods * every * (view.period or SECOND) / SECOND
         for datum in datums:
-            if abs(offset := seconds_between(view.samples[datum.sample].timestamp, datum.timestamp)) > limit:
+            if abs(offset := seconds_between(view.samples[datum.sample], datum)) > limit:
                 message = f"The datum is {abs(offset):g} s {'after' if offset > 0 else 'before'} its sample"
                 yield Hit(message, abs(offset), limit, sample=datum.sample, sensor=datum.sensor)
 
@@ -172,10 +171,6 @@ def _apart(a: Pose, b: Pose) -> tuple[float, float]:
     return math.dist(a[:3], b[:3]), math.degrees(2 * math.acos(min(cosine, 1)))
 
 
-def _seconds(a: Datum, b: Datum) -> float:
-    return seconds_between(a.timestamp, b.timestamp)
-
-
 @files.non_finite.also("scene")
 def _non_finite_poses(view: SceneView) -> Iterator[Hit]:
     for datum in view.datums:
@@ -219,7 +214,7 @@ def pose_jump(view: SceneView, *, max_speed: float = 70.0, max_turn_rate: float 
     """
     for datums in view.sensors.values():
         for before, after in pairwise(datum for datum in datums if datum.pose and _is_rigid(datum.pose)):
-            if before.pose and after.pose and (seconds := _seconds(before, after)) > 0:
+            if before.pose and after.pose and (seconds := seconds_between(before, after)) > 0:
                 metres, degrees = _apart(before.pose, after.pose)
                 for amount, how, limit, unit in (
                     (metres, "moves {:.4g} m", max_speed, "m/s"),
@@ -284,8 +279,8 @@ def _motion(datum: Datum, by_sample: dict[tuple[str, int], Datum]) -> tuple[floa
     """The fastest that a sensor moves and turns on either side of a sample, with room for acceleration."""
     rates = []
     for step in -1, 1:
-        other = by_sample.get((datum.sensor, datum.sample + step))
-        if datum.pose and other and other.pose and is_usable(other.pose) and (seconds := abs(_seconds(datum, other))):
+        other = by_sample.get((datum.sensor, datum.sample + step), datum)
+        if (seconds := abs(seconds_between(datum, other))) and datum.pose and other.pose and is_usable(other.pose):
             rates.append([amount / seconds for amount in _apart(datum.pose, other.pose)])
     if not rates:
         return _UNKNOWN_MOTION
@@ -320,7 +315,7 @@ def extrinsics_mismatch(
         speed, turn_rate = _motion(trusted, by_sample)
         for datum, vehicle in vehicles:
             metres, degrees = _apart(centre, vehicle)
-            seconds = abs(_seconds(trusted, datum))
+            seconds = abs(seconds_between(trusted, datum))
             for value, limit, unit in (
                 (metres, max_metres + speed * seconds, "m"),
                 (degrees, max_degrees + turn_rate * seconds, "degrees"),

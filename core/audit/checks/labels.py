@@ -3,7 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from itertools import pairwise
+from functools import lru_cache
+from itertools import accumulate, pairwise
 from statistics import median
 from typing import Any, TypeVar
 
@@ -11,30 +12,62 @@ from ...model.images import ImageFile
 from ...model.labels import VOID
 from ...model.objects import known_id
 from ...model.spatial import Nearby
-from ...stats.tally import grouped
+from ...schema.records import fold
+from ...stats.tally import Tally, grouped
 from ..check import Hit, check
-from ..tracking import PLAIN_NAMES, is_car_or_truck, is_within, ranges_of, usual_diagonal
-from ..views import (
-    Box2DView,
-    Box3DView,
-    DatasetView,
-    LabelView,
-    Moves,
-    Observation,
-    SceneView,
-    Timeline,
-    object_name,
-    seconds_between,
-)
+from ..views import Box2DView, Box3DView, DatasetView, LabelView, Moves, SceneView, Timeline, seconds_between
 
 _BOXES = ("bounding_box_2d", "bounding_box_3d")
 _OTHER_CLASSES = "for the dataset"  # Stored histories have this cause for every class without a plain name.
 AnyBox = TypeVar("AnyBox", Box3DView, Box2DView)
+Ranges = tuple[tuple[float, float], ...]
+
+STEPS_PER_DOUBLING = 4  # Of the bins in which the diagonals of boxes are counted.
+
+_CAR = (1.0, 10), (0.7, 4), (0.6, 4.5)
+_PERSON = (0.1, 3), (0.1, 3), (0.3, 3)
+_CYCLE = (0.3, 5), (0.1, 3), (0.3, 3.5)
+_TRUCK = (1.5, 35), (1.0, 6), (1.0, 7)
+
+_PLAIN_NAMES: dict[str, Ranges] = {
+    **dict.fromkeys(("car", "van", "suv"), _CAR),
+    **dict.fromkeys(("pedestrian", "person"), _PERSON),
+    **dict.fromkeys(("bicycle", "cyclist", "bicyclist", "motorcycle", "motorcyclist"), _CYCLE),
+    **dict.fromkeys(("truck", "bus", "bus/rv/caravan"), _TRUCK),
+}
+"""The least and the greatest length, width and height in metres. They are wide: only nonsense should fall outside."""
+
+# With the names that nuScenes, Argoverse 2, KITTI and Waymo have for these classes, as `fold` spells them.
+_RANGES = _PLAIN_NAMES | {
+    "regularvehicle": _CAR,
+    **dict.fromkeys(("officialsignaler", "wheeledrider", "personsitting", "typepedestrian"), _PERSON),
+    "typecyclist": _CYCLE,
+    **dict.fromkeys(("ambulance", "boxtruck", "largevehicle", "schoolbus", "articulatedbus"), _TRUCK),
+}
 
 
-def at_observation(observation: Observation) -> dict[str, Any]:
-    place = {"sample": observation.sample, "sensor": observation.sensor, "path": observation.path}
-    return {**place, "object": known_id(observation.instance_id), "boxes": (observation.shape,)}
+@lru_cache(maxsize=1024)
+def ranges_of(class_name: str) -> Ranges | None:
+    """In a name such as `vehicle.bus.rigid`, the last part that is known decides."""
+    return next(filter(None, map(_RANGES.get, reversed(fold(class_name).split(".")))), None)
+
+
+def is_car_or_truck(class_name: str) -> bool:
+    """Vans and buses count."""
+    return ranges_of(class_name) in (_CAR, _TRUCK)
+
+
+def _is_within(size: tuple[float, float, float], ranges: Ranges) -> bool:
+    (shortest, longest), (narrowest, widest), (lowest, highest) = ranges
+    return shortest <= size[0] <= longest and narrowest <= size[1] <= widest and lowest <= size[2] <= highest
+
+
+def _usual_diagonal(bins: Tally) -> float:
+    """The median, to a tenth, from a class's part of the tally `diagonals`."""
+    steps = sorted(map(int, bins))
+    totals = list(accumulate(bins[str(step)] for step in steps))
+    middle = next(step for step, total in zip(steps, totals, strict=True) if 2 * total >= totals[-1])
+    return 2 ** (middle / STEPS_PER_DOUBLING)
 
 
 def at_box(box: Box3DView | Box2DView) -> dict[str, Any]:
@@ -143,9 +176,9 @@ def box_size(view: LabelView, *, slack: float = 1.0) -> Iterator[Hit]:
     names = {raw: view.labels.ontology.label(raw) for raw in set(view.labels.class_ids)}
     for box in view.boxes:
         sides = ranges_of(names[box.class_id])
-        if not sides or (slack >= 1 and is_within(box.size, sides)) or min(box.size) <= 0:
+        if not sides or (slack >= 1 and _is_within(box.size, sides)) or min(box.size) <= 0:
             continue
-        cause = "" if names[box.class_id].lower() in PLAIN_NAMES else _OTHER_CLASSES
+        cause = "" if names[box.class_id].lower() in _PLAIN_NAMES else _OTHER_CLASSES
         if cause and not view.frame.has_the_boxes:
             continue
         for name, side, (low, high) in zip(("length", "width", "height"), box.size, sides, strict=True):
@@ -158,15 +191,14 @@ def box_size(view: LabelView, *, slack: float = 1.0) -> Iterator[Hit]:
 
 @box_size.also("dataset")
 def _unusual_box_size(dataset: DatasetView, *, max_ratio: float = 5.0) -> Iterator[Hit]:
-    usual = {name: usual_diagonal(bins) for name, bins in dataset.tally.get("diagonals", {}).items()}
+    usual = {name: _usual_diagonal(bins) for name, bins in dataset.tally.get("diagonals", {}).items()}
     for scene in dataset.scenes:
         for box in scene.extremes:
             diagonal, median = box.diagonal, usual[box.class_name]
             if (ratio := max(diagonal / median, median / diagonal)) > max_ratio:
                 size = f"{in_metres(box.size)}, where about {median:.2g} m from corner to corner is usual"
-                message = f"{object_name(box.class_name, box.instance_id)} is {size}"
-                place = at_observation(box)
-                yield Hit(message, ratio, max_ratio, scene.name, cause=_OTHER_CLASSES, unit="times", **place)
+                message = f"{box.name} is {size}"
+                yield Hit(message, ratio, max_ratio, scene.name, cause=_OTHER_CLASSES, unit="times", **box.place)
 
 
 @check("wider-than-long", "warning", on="bounding_box_3d", per_sensor=False, unit="times")
@@ -259,7 +291,7 @@ def track_class_change(moves: Moves) -> Iterator[Hit]:
         if before.class_name != after.class_name:
             change = f"{before.class_name} in sample {before.sample} to {after.class_name}"
             message = f"Instance {after.instance_id} changes from {change}"
-            yield Hit(message, after.class_name, before.class_name, cause=after.annotation, **at_observation(after))
+            yield Hit(message, after.class_name, before.class_name, cause=after.annotation, **after.place)
 
 
 @check("track-teleport", "warning", on="moves", unit="m/s", needs=("tracks_3d", "poses"))
@@ -270,10 +302,10 @@ def track_teleport(moves: Moves, *, max_speed: float = 70.0, min_metres: float =
     """
     for before, after in moves:
         if before.world and after.world and (metres := math.dist(before.world, after.world)) > min_metres:
-            seconds = seconds_between(before.timestamp, after.timestamp)
+            seconds = seconds_between(before, after)
             if seconds > 0 and (speed := metres / seconds) > max_speed:
                 move = f"moves {metres:.4g} m in the {seconds:g} s since sample {before.sample}"
-                yield Hit(f"{after.class_name} {after.instance_id} {move}", speed, max_speed, **at_observation(after))
+                yield Hit(f"{after.name} {move}", speed, max_speed, **after.place)
 
 
 @check("label-coverage", "warning", on="timeline", pictured=True, needs="labels")

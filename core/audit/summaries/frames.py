@@ -23,9 +23,8 @@ from ...model.objects import NO_INSTANCE
 from ...model.pose import Pose
 from ...model.sample import XYZ, Cloud, Datum, Frame, LoadedSample, Provenance, Sample, SceneInfo
 from ...stats.tally import Channels, Tally, add
+from .fusion import BoxedCloud, ClassMismatch, Match, Projection, Side, SweepFit, nearest_boxes
 from .images import SIDE, ImageStatistics, checksum_of, fingerprints_of, image_statistics_of, subsample
-from .projection import ClassMismatch, Match, Projection
-from .sweeps import BoxedCloud, Side, SweepFit, nearest_boxes
 
 PROBES = 6
 """Costly figures are taken from about this many samples of a scene, and from sweeps whose boxes lack their points."""
