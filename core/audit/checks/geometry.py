@@ -333,7 +333,8 @@ def camera_direction(
 ) -> Iterator[Hit | NotJudged]:
     """A camera's extrinsics point it more than `max_up` degrees above the horizon, or more than `max_down` degrees
     below it, or they roll it by more than `max_roll` degrees while their inverse is an upright camera. A fisheye camera
-    may look straight down, and a camera may be mounted in portrait.
+    may look straight down, and a camera may be mounted in portrait. Inverted extrinsics do not show in a camera that
+    faces right, because its inverse is upright too.
 
     Nothing projects into its images. Check that the extrinsics map camera to vehicle, that the camera's z is forward,
     and the order of the quaternion's parts.
