@@ -192,8 +192,8 @@ def check(args: argparse.Namespace) -> None:
     _ARCHIVE,
     Arg(
         "--truth PATH",
-        "The labels. For occupancy, they are Waymo's motion records or a DGP dataset. For keypoints, they are a folder "
-        "with Waymo Perception's lidar_hkp and lidar_box, or a DGP dataset.",
+        "The labels. For occupancy, they are Waymo's original motion TFRecords or a DGP dataset. For keypoints, they "
+        "are a folder with Waymo Perception's lidar_hkp and lidar_box, or a DGP dataset.",
         dest="source",
         required=True,
     ),

@@ -20,7 +20,7 @@ from support.shared import shared
 from support.waymo import METADATA, expected, expected_json, official_names, people_arrays
 from support.waymo_scenes import START, passing_car, turning_ego, write_scene
 from support.waymo_scenes import pose as placed
-from support.waymo_synthetic import example_record, traffic
+from support.waymo_synthetic import example_record, traffic, write_motion
 
 CASES = ("example", "scenario", "synthetic")
 FIELDS = ("observed_vehicles_occupancy", "occluded_vehicles_occupancy", "all_vehicles_flow")
@@ -187,6 +187,17 @@ def test_a_score_of_part_of_an_archive_must_be_asked_for(tmp_path):
     assert alone == pytest.approx(example["predictions"]["smooth"]["quantised"], abs=1e-5)
     (tmp_path / "cut.tar.gz").write_bytes(archive.read_bytes()[:150_000])
     assert "is damaged" in score(tmp_path / "cut.tar.gz", truth, expect=1).err
+
+
+@pytest.mark.parametrize("format_", ["parquet", "tfrecord"])
+def test_training_records_are_not_the_truth_and_the_message_names_what_is(tmp_path, out, write, format_):
+    motion, grids = write_motion(tmp_path / "motion"), tmp_path / "grids"
+    scenebeam("waymo", "grids", motion, "-o", grids, "--format", format_, "--limit", 1)
+    write("occupancy", arrays(tmp_path / "in", a=0))
+    message = f"is Waymo's original motion TFRecords; these records were made from {motion}"
+    for truth in grids, grids / "grids", grids / f"grids/*.{format_}", next((grids / "grids").iterdir()):
+        assert message in score(out / "submission.tar.gz", truth, expect=2).err
+    assert message in write("occupancy", grids, "--from", "labels", expect=2).err
 
 
 def test_dgp_labels_are_called_ground_truth_and_a_short_scene_is_reported(tmp_path, out, write):

@@ -29,6 +29,7 @@ from ...schema.records import fold
 from ...storage import Entry, patterns, urls
 from ...storage.fingerprints import Fingerprint
 from ...tfrecord import read_records
+from ...work.manifest import MANIFEST, Manifest, read_note
 from ...work.pending_commit import count
 from ...work.run import Origin
 from ...work.units import Input, Unit
@@ -297,6 +298,7 @@ class MotionRecords(FileFeed, kw_only=True):
     expected: ClassVar[str] = "motion records: files with `tfrecord` in their names, directly in the folder"
 
     def group(self, root: str, files: list[Entry]) -> dict[str, list[Entry]]:
+        _refuse_training_records(root, files)
         named = [file for file in files if "tfrecord" in urls.name(file.path).lower()]
         if not named and root != self.source and files and _first_record(files[0].path):
             named = files
@@ -317,6 +319,18 @@ class MotionRecords(FileFeed, kw_only=True):
                     with _guard(space, name, url, "records"):
                         record = MotionRecord(data)
                         yield Item(record.scenario_id, _guard(space, name, url, "scenario"), partial(load, record))
+
+
+def _refuse_training_records(folder: str, files: list[Entry]) -> None:
+    """An output of `waymo grids`, or its folder of shards, holds the targets and so is easily taken for the truth."""
+    has_manifest = any(urls.name(file.path) == MANIFEST for file in files)
+    if has_manifest or urls.name(folder) == "grids":
+        out = folder if has_manifest else urls.parent(folder)
+        if (manifest := read_note(urls.join(out, MANIFEST), Manifest)) and manifest.job == "waymo grids":
+            raise UsageError(
+                f"{out} is an output of `scenebeam waymo grids`, whose records are only for training. The truth for "
+                f"occupancy is Waymo's original motion TFRecords; these records were made from {manifest.source}"
+            )
 
 
 def _first_record(url: str) -> bytes:
