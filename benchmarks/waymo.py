@@ -14,10 +14,8 @@ from pathlib import Path
 import numpy as np
 
 from scenebeam.core.waymo.keypoint_metrics import score_frame
+from scenebeam.core.waymo.occupancy import AgentType, Grids, pack, render
 from scenebeam.core.waymo.occupancy_metrics import score_occupancy
-from scenebeam.core.waymo.render import render
-from scenebeam.core.waymo.task import Grids, pack
-from scenebeam.core.waymo.tracks import AgentType
 from support.waymo import METADATA
 from support.waymo_peer import ask, cpu_seconds
 from support.waymo_synthetic import crowd, dense_output, example_features, example_record, map_features, traffic

@@ -10,7 +10,7 @@ from apache_beam.pvalue import AsList
 from ..core.waymo.jobs.base import F, T, WaymoJob
 from ..core.waymo.jobs.submit import StagedEntry, StreamedJob
 from ..core.waymo.messages import Location, read_metadata, read_scenario_ids
-from ..core.waymo.task import ModelOutput
+from ..core.waymo.occupancy import ModelOutput
 from ..core.work.job import Ref
 from ..core.work.run import Run
 from ..core.work.units import Input

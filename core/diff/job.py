@@ -17,9 +17,8 @@ from ..work.run import Origin, OutputSpec, Run
 from ..work.staging import stage_bytes
 from ..work.units import Input, Unit, digest
 from ..work.workspace import REJECTED, Workspace
-from .boxes import ComparedBoxes, read_boxes
+from .compare import ComparedBoxes, compare_scene, pair_samples, read_boxes, read_scenes
 from .indices import BOXES, CHANGES, STRUCTURE, Change, Splits, StoredIndex
-from .structure import compare_scene, pair_samples, read_scenes
 
 _OF_BOXES = ("added", "removed", "moved", "resized", "reclassified", "edited")
 _MOST_CLASSES, _MOST_SCENES = 20, 5

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-_EXPORTS = {"read_camera_keypoints": ".dgp_people", "read_records": "..tfrecord", "scenario_grids": ".grids"}
+_EXPORTS = {"read_camera_keypoints": ".scenes", "read_records": "..tfrecord", "scenario_grids": ".grids"}
 
 
 def __getattr__(name: str) -> Any:

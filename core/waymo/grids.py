@@ -16,9 +16,19 @@ from PIL import Image, ImageDraw
 from ..columns import BYTES, TEXT, Column, Table
 from ..errors import DataError
 from ..export.records import Layout
-from .render import cells_of, render, render_past, render_past_flow
-from .task import NOW, SIDE, grid_shape
-from .tracks import LARGEST, AgentType, MotionRecord, Tracks
+from .occupancy import (
+    LARGEST,
+    NOW,
+    SIDE,
+    AgentType,
+    MotionRecord,
+    Tracks,
+    cells_of,
+    grid_shape,
+    render,
+    render_past,
+    render_past_flow,
+)
 
 _AGENT_TYPES = (AgentType.VEHICLE, AgentType.PEDESTRIAN, AgentType.CYCLIST)
 # Each channel of the two rasters, with the numbers that a tf.Example has for it.

@@ -9,7 +9,7 @@ from google.protobuf.message import Message
 from PIL import Image, ImageDraw, ImageFont
 
 from .messages import OccupancyFlowMetrics
-from .task import EGO_COLUMN, EGO_ROW, SIDE, Grids, Truth
+from .occupancy import EGO_COLUMN, EGO_ROW, SIDE, Grids, Truth
 
 METRICS = (
     "vehicles_observed_auc",

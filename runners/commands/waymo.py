@@ -53,8 +53,8 @@ _READING_DGP = (
 
 def _scenes(args: argparse.Namespace) -> "Scenes":
     """The source as it would be read if it is a DGP dataset."""
-    from ...core.waymo.dgp_scene import DgpOptions
     from ...core.waymo.jobs.feeds import Scenes
+    from ...core.waymo.scenes import DgpOptions
 
     options = DgpOptions(
         class_map=as_map("--class-map", args.class_map),
@@ -173,7 +173,7 @@ def check(args: argparse.Namespace) -> None:
     Checks the file names, the metadata and every prediction in an archive, which need not have been written by
     scenebeam. It exits with 1 if it finds an error, and with 0 if there are only warnings. Nothing is extracted.
     """
-    from ...core.waymo.check import check_archive, rejection
+    from ...core.waymo.archive import check_archive, rejection
     from ...core.waymo.messages import read_scenario_ids
 
     ids = read_scenario_ids(args.scenario_ids)

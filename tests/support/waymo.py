@@ -4,9 +4,8 @@ import json
 
 import numpy as np
 
+from scenebeam.core.waymo.occupancy import STATE, Grids, Tracks
 from scenebeam.core.waymo.people import People
-from scenebeam.core.waymo.task import Grids
-from scenebeam.core.waymo.tracks import STATE, Tracks
 
 from .shared import shared
 

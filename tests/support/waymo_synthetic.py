@@ -8,9 +8,8 @@ from scipy.special import expit
 
 from scenebeam.core.tfrecord import frame
 from scenebeam.core.waymo.messages import Example
+from scenebeam.core.waymo.occupancy import STATE, Tracks, constant_velocity, render
 from scenebeam.core.waymo.people import SLOTS, People
-from scenebeam.core.waymo.render import render
-from scenebeam.core.waymo.tracks import STATE, Tracks, constant_velocity
 
 _PERIODS = {"past": slice(10), "current": slice(10, 11), "future": slice(11, None)}
 

@@ -10,7 +10,7 @@ import pytest
 
 from scenebeam.core.errors import UsageError
 from scenebeam.core.tfrecord import frame
-from scenebeam.core.waymo.check import check_archive
+from scenebeam.core.waymo.archive import check_archive
 from scenebeam.core.waymo.messages import (
     ChallengeSubmission,
     PoseEstimationSubmission,

@@ -12,11 +12,10 @@ import pytest
 
 from scenebeam.core.arrays import Npz
 from scenebeam.core.errors import DataError
-from scenebeam.core.waymo.check import check_archive
+from scenebeam.core.waymo.archive import check_archive
 from scenebeam.core.waymo.messages import PoseEstimationSubmission
+from scenebeam.core.waymo.occupancy import MotionRecord, constant_velocity, render
 from scenebeam.core.waymo.people import People
-from scenebeam.core.waymo.render import render
-from scenebeam.core.waymo.tracks import MotionRecord, constant_velocity
 from support.waymo_synthetic import crowd, example_record, traffic
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -10,11 +10,8 @@ from scenebeam.core.dgp.scene import Scene
 from scenebeam.core.dgp.selection import SceneRef
 from scenebeam.core.errors import DataError, UsageError
 from scenebeam.core.model.labels import LabelFile, Ontology, OntologyClass
-from scenebeam.core.waymo.dgp_people import camera_keypoints, scene_people
-from scenebeam.core.waymo.dgp_scene import DgpOptions, WaymoScene
-from scenebeam.core.waymo.dgp_tracks import scene_tracks
-from scenebeam.core.waymo.render import render
-from scenebeam.core.waymo.tracks import AgentType, constant_velocity
+from scenebeam.core.waymo.occupancy import AgentType, constant_velocity, render
+from scenebeam.core.waymo.scenes import DgpOptions, WaymoScene, camera_keypoints, scene_people, scene_tracks
 from support.shared import shared
 from support.waymo_scenes import HERE, START, passing_car, pose, turning_ego, write_scene
 

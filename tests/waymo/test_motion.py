@@ -4,8 +4,7 @@ import pytest
 from scenebeam.core.errors import DataError
 from scenebeam.core.tfrecord import read_records
 from scenebeam.core.waymo.messages import Example, Scenario
-from scenebeam.core.waymo.render import render
-from scenebeam.core.waymo.tracks import STATE, MotionRecord, constant_velocity
+from scenebeam.core.waymo.occupancy import STATE, MotionRecord, constant_velocity, render
 from support.shared import shared
 from support.waymo import occupancy_case
 

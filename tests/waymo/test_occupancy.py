@@ -8,10 +8,8 @@ import numpy as np
 import pytest
 
 from scenebeam.core.errors import DataError
+from scenebeam.core.waymo.occupancy import AgentType, Tracks, constant_velocity, inflate, pack, render, unpack
 from scenebeam.core.waymo.occupancy_metrics import COUNTERS, METRICS, mean_metrics, score_occupancy
-from scenebeam.core.waymo.render import render
-from scenebeam.core.waymo.task import inflate, pack, unpack
-from scenebeam.core.waymo.tracks import AgentType, Tracks, constant_velocity
 from support.waymo import expected, occupancy_case, stored_prediction
 
 SCORED = ["example", "scenario", "synthetic"]

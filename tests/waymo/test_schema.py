@@ -3,7 +3,7 @@ import pytest
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorSet
 
 from scenebeam.core.schema import enum_numbers, message_class
-from scenebeam.core.waymo import task
+from scenebeam.core.waymo import occupancy
 from support.protos import SHIPPED
 from support.waymo import expected_json
 
@@ -74,7 +74,7 @@ def test_the_perception_messages_have_the_official_numbers():
 def test_the_task_is_the_config_message_s_default():
     config = message_class("waymo.open_dataset.OccupancyFlowTaskConfig")()
     timeline = config.num_past_steps, config.num_past_steps + 1 + config.num_future_steps, config.num_waypoints
-    assert timeline == (task.NOW, task.STEPS, task.WAYPOINTS)
-    assert config.grid_height_cells == config.grid_width_cells == task.SIDE
+    assert timeline == (occupancy.NOW, occupancy.STEPS, occupancy.WAYPOINTS)
+    assert config.grid_height_cells == config.grid_width_cells == occupancy.SIDE
     place = config.sdc_x_in_grid, config.sdc_y_in_grid, config.pixels_per_meter
-    assert place == pytest.approx((task.EGO_COLUMN, task.EGO_ROW, task.CELLS_PER_METRE))
+    assert place == pytest.approx((occupancy.EGO_COLUMN, occupancy.EGO_ROW, occupancy.CELLS_PER_METRE))

@@ -14,7 +14,7 @@ from ...work.receipts import Done
 from ...work.run import Options, OutputSpec, Run, as_options
 from ...work.units import Input, Unit, digest
 from ...work.workspace import Workspace
-from ..check import some
+from ..archive import some
 from .feeds import FileFeed, Notes, Scenes
 
 _SKIPPED_SHOWN = 20

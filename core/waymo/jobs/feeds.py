@@ -34,13 +34,10 @@ from ...work.pending_commit import count
 from ...work.run import Origin
 from ...work.units import Input, Unit
 from ...work.workspace import Workspace
-from ..dgp_people import scene_people
-from ..dgp_scene import DgpOptions, WaymoScene
-from ..dgp_tracks import scene_tracks
 from ..messages import Challenge, frame_time, id_in, parse, require_valid_id
+from ..occupancy import ModelOutput, MotionRecord, Tracks
 from ..people import FrameKey, People, read_people
-from ..task import ModelOutput
-from ..tracks import MotionRecord, Tracks
+from ..scenes import DgpOptions, WaymoScene, scene_people, scene_tracks
 
 _RECORD_BYTES = 256 * MB
 # The number and wire type of a v1 Frame's context and timestamp_micros. A Scenario's field 2 is no integer.

@@ -28,13 +28,12 @@ from ...work.run import OutputSpec, Run
 from ...work.staging import new_draft, stage_bytes
 from ...work.units import Input, digest
 from ...work.workspace import Workspace
-from ..check import challenge_in, check_archive, rejection
+from ..archive import challenge_in, check_archive, rejection
 from ..keypoint_metrics import Tally, score_frame
 from ..messages import Challenge, PoseEstimation, ScenarioPrediction
+from ..occupancy import render, unpack
 from ..occupancy_metrics import COUNTERS, METRICS, draw_comparison, mean_metrics, score_occupancy
 from ..people import People
-from ..render import render
-from ..task import unpack
 from .base import F, T, UnitResult, WaymoJob, listing, missing_ids, refusal, repeated, skipped
 from .feeds import FeedUnit, Notes, PeopleFeed, ScenarioFeed, Scenes, people_feed, scenario_feed
 

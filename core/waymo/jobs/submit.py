@@ -24,12 +24,9 @@ from ...work.run import Origin, OutputSpec, Run
 from ...work.staging import new_draft, stage, stage_bytes
 from ...work.units import Input
 from ...work.workspace import Workspace
-from ..archive import ARCHIVE, MESSAGE_BYTES, Shard, as_entry, write_archive
-from ..check import check_archive
+from ..archive import ARCHIVE, MESSAGE_BYTES, Shard, as_entry, check_archive, write_archive
 from ..messages import SUBMISSIONS, Challenge, intended_id, is_waymo_id, require_valid_id, text
-from ..render import render
-from ..task import ModelOutput, pack
-from ..tracks import constant_velocity
+from ..occupancy import ModelOutput, constant_velocity, pack, render
 from .base import F, UnitResult, WaymoJob, listing, missing_ids, refusal, repeated
 from .feeds import FeedUnit, Notes, OccupancyArrays, PeopleFeed, ScenarioFeed, Scenes, scenario_id_of
 
