@@ -32,9 +32,8 @@ def chain(vertices: np.ndarray, closed: bool = False) -> Lines:
 
 
 def rectangle(x: float, y: float, width: float, height: float) -> Lines:
-    return chain(
-        np.array([(0, 0), (width, 0), (width, height), (0, height)], np.float64) + np.array([x, y]), closed=True
-    )
+    corners = np.array([(0, 0), (width, 0), (width, height), (0, height)], np.float64) + np.array([x, y])
+    return chain(corners, closed=True)
 
 
 def wireframe(box: Box3D) -> Lines:

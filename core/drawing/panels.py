@@ -201,8 +201,8 @@ def _write_captions(image: Image.Image, viewport: Viewport, subject: Subject, ou
             plates = np.vstack([plates, [*corner, *(corner + size)]])
 
 
-def draw_ground(subject: Subject, viewport: Viewport) -> Canvas:
-    """The view from above without its labels: rings of distance, the points and the vehicle."""
+def draw_above(subject: Subject, viewport: Viewport, labelled: bool = True) -> Canvas:
+    """The view from above: rings of distance, the points, the vehicle and, if `labelled`, the labels."""
     canvas = Canvas(viewport)
     for radius in _rings(viewport):
         canvas.lines(_CIRCLE * radius, _RING)
@@ -213,12 +213,8 @@ def draw_ground(subject: Subject, viewport: Viewport) -> Canvas:
         canvas.dots(from_above(points), HEIGHT.of(heights), min(_dot_width(len(points), viewport), 2))
     canvas.discs(from_above(subject.radar), RADAR, 2.5)
     canvas.arrow(np.zeros(2))
-    return canvas
-
-
-def draw_above(subject: Subject, viewport: Viewport) -> Canvas:
-    canvas = draw_ground(subject, viewport)
-    _draw_outlines(canvas, subject, subject.outlines_3d, from_above, lambda _: 1.5 if viewport.scale > 5 else _THIN)
+    if labelled:
+        _draw_outlines(canvas, subject, subject.outlines_3d, from_above, lambda _: 1.5 if viewport.scale > 5 else _THIN)
     return canvas
 
 
@@ -343,10 +339,8 @@ def _in_camera(view: CameraView, outlines: list[Lines], labelled: bool) -> Image
 def _above(subject: Subject, outlines: list[Lines], labelled: bool, with_vehicle: bool) -> Image.Image:
     if not outlines:
         viewport = whole_above(subject, THUMBNAIL_SIZE, with_labels=False)
-        return (draw_above if labelled else draw_ground)(subject, viewport).finish()
+        return draw_above(subject, viewport, labelled).finish()
     places = np.concatenate([*outlines, np.zeros((int(with_vehicle), 2, 2))]).reshape(-1, 2)
-    return _marked(
-        draw_ground(subject, Viewport.around(np.nan_to_num(places), THUMBNAIL_SIZE, _THUMBNAIL_MARGIN, _LEAST_METRES)),
-        outlines,
-        [from_above(item.lines) for item in subject.outlines_3d if labelled],
-    )
+    viewport = Viewport.around(np.nan_to_num(places), THUMBNAIL_SIZE, _THUMBNAIL_MARGIN, _LEAST_METRES)
+    around = [from_above(item.lines) for item in subject.outlines_3d if labelled]
+    return _marked(draw_above(subject, viewport, labelled=False), outlines, around)
