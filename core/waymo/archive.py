@@ -44,7 +44,7 @@ OCCUPANCY_SHARD = re.compile(r"occupancy_flow_submission\.binproto-([0-9]{5})-of
 MESSAGE_BYTES = 2**31 - 1
 """Protobuf parses nothing larger."""
 
-Keep = Callable[[Challenge, str, bytes], None]
+Keep = Callable[[str, bytes], None]
 """Takes each valid entry, serialized, with its scenario id or segment name."""
 
 _ENTRY_BYTES = 16 * limits.MB
@@ -333,7 +333,7 @@ class _Check:
             self.content.add(error.reason, place)
         else:
             if self._keep:
-                self._keep(self.challenge, key, data)
+                self._keep(key, data)
 
     def _id(self, key: str) -> None:
         """Judges a scenario id or a segment's name, when it is first met."""

@@ -16,21 +16,8 @@ from PIL import Image, ImageDraw
 from ..columns import BYTES, TEXT, Column, Table
 from ..errors import DataError
 from ..export.records import Layout
-from .occupancy import (
-    LARGEST,
-    NOW,
-    SIDE,
-    AgentType,
-    MotionRecord,
-    Tracks,
-    cells_of,
-    grid_shape,
-    render,
-    render_past,
-    render_past_flow,
-)
+from .occupancy import LARGEST, NOW, PAST_SHAPE, SIDE, MotionRecord, Tracks, cells_of, grid_shape, render, render_past
 
-_AGENT_TYPES = (AgentType.VEHICLE, AgentType.PEDESTRIAN, AgentType.CYCLIST)
 # Each channel of the two rasters, with the numbers that a tf.Example has for it.
 _ROAD_TYPES = {
     "lane": (0, 1, 2),
@@ -70,7 +57,7 @@ class StoredArray(NamedTuple):
 
 
 ARRAYS = {
-    "past_occupancy": StoredArray("u1", (NOW + 1, SIDE, SIDE, len(_AGENT_TYPES)), "Each type of agent, up to now."),
+    "past_occupancy": StoredArray("u1", PAST_SHAPE, "Each type of agent, up to now."),
     "past_flow": StoredArray("<f4", (SIDE, SIDE, 2), "The vehicles' flow from now back to a second ago."),
     "road_graph": StoredArray("u1", (SIDE, SIDE, len(_ROAD_TYPES)), f"The channels are {', '.join(_ROAD_TYPES)}."),
     "traffic_lights": StoredArray(
@@ -104,11 +91,11 @@ def scenario_grids(record: bytes) -> dict[str, Any]:
 def draw_grids(record: MotionRecord) -> dict[str, np.ndarray]:
     """Those of `ARRAYS` that the record gives."""
     tracks = record.tracks()
-    past = [render_past(tracks, agent_type) for agent_type in _AGENT_TYPES]
+    past_occupancy, past_flow = render_past(tracks)
     roads, lights = _example_map(record) if record.scenario is None else _scenario_map(record.scenario)
     inputs = {
-        "past_occupancy": np.stack(past, axis=-1),
-        "past_flow": render_past_flow(tracks),
+        "past_occupancy": past_occupancy,
+        "past_flow": past_flow,
         "road_graph": _raster(roads, _ROAD_TYPES, tracks),
         "traffic_lights": _raster(lights, _LIGHT_STATES, tracks),
     }

@@ -29,6 +29,7 @@ WAYPOINT_STEPS = range(NOW + STRIDE, STEPS, STRIDE)
 WAYPOINTS = len(WAYPOINT_STEPS)
 SIDE, EGO_COLUMN, EGO_ROW = 256, 128, 192
 CELLS_PER_METRE = 3.2
+PAST_SHAPE = NOW + 1, SIDE, SIDE, 3  # The channels are vehicles, pedestrians and cyclists.
 
 
 def grid_shape(channels: int) -> tuple[int, int, int, int]:
@@ -322,20 +323,15 @@ def render(tracks: Tracks, agent_type: AgentType = AgentType.VEHICLE) -> Truth:
     return Truth(observed, occluded, flow, origin)
 
 
-def render_past(tracks: Tracks, agent_type: AgentType) -> np.ndarray:
-    """[step, row, column]: the occupancy of one type of agent at each past step and at the current one."""
-    occupancy = np.zeros((NOW + 1, SIDE, SIDE), np.uint8)
-    for step, drawing in enumerate(_draw(tracks, agent_type, range(NOW + 1))):
-        occupancy[step].ravel()[drawing.cell] = 1
-    return occupancy
-
-
-def render_past_flow(tracks: Tracks) -> np.ndarray:
-    """[row, column, 2]: the vehicles' flow from the current step back to a second ago."""
+def render_past(tracks: Tracks) -> tuple[np.ndarray, np.ndarray]:
+    """Each type of agent's occupancy at each step up to now, and the vehicles' flow from now back to a second ago."""
+    occupancy, flow = np.zeros(PAST_SHAPE, np.uint8), np.zeros((SIDE, SIDE, 2), np.float32)
+    for channel, agent_type in enumerate((AgentType.VEHICLE, AgentType.PEDESTRIAN, AgentType.CYCLIST)):
+        for step, drawing in enumerate(_draw(tracks, agent_type, range(NOW + 1))):
+            occupancy[step].reshape(SIDE * SIDE, -1)[drawing.cell, channel] = 1
     before, now = _draw(tracks, AgentType.VEHICLE, [NOW - STRIDE, NOW])
-    flow = np.zeros((SIDE, SIDE, 2), np.float32)
     now.draw_flow(before, flow)
-    return flow
+    return occupancy, flow
 
 
 def cells_of(points: np.ndarray, tracks: Tracks) -> np.ndarray:

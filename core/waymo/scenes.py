@@ -210,11 +210,8 @@ class WaymoScene:
         return pose
 
 
-class _WorldBox(NamedTuple):
-    """A box or an agent's snapshot, in the world frame."""
-
-    box: Box3D
-    ontology: Ontology
+_WorldBox = tuple[Box3D, Ontology]
+"""A box or an agent's snapshot in the world frame, with the ontology of its class."""
 
 
 def scene_tracks(source: WaymoScene, *, future: bool = True, agents: bool = False) -> Tracks:
@@ -288,11 +285,8 @@ def _samples_by_step(source: WaymoScene, future: bool) -> dict[int, int]:
 
 def _boxes(source: WaymoScene, positions: list[int]) -> Iterator[tuple[int, list[_WorldBox]]]:
     for sample, frames in source.samples(positions, BOXES_3D):
-        if (listed := distinct_boxes(frames, source.model)) is not None:
-            moved = [
-                _WorldBox(each.box.moved(source.world_from_sensor(each.frame.datum)), each.labels.ontology)
-                for each in listed
-            ]
+        if (own := distinct_boxes(frames, source.model)) is not None:
+            moved = [(each.box.moved(source.world_from_sensor(each.frame.datum)), each.labels.ontology) for each in own]
             yield sample.position, moved
 
 
@@ -308,7 +302,7 @@ def _agent_boxes(source: WaymoScene, positions: list[int]) -> dict[int, list[_Wo
             if isinstance(box := snapshot.box, Box3D) and (sample := samples.get(snapshot.sample)):
                 named = (datum for datum in sample.datums if datum.sensor.lower() == (snapshot.sensor or "").lower())
                 to_world = source.world_from_sensor(next(named, None) or source.leading_datum(sample))
-                moved = _WorldBox(box.moved(to_world), snapshot.ontology)
+                moved = box.moved(to_world), snapshot.ontology
                 boxes.setdefault(sample.position, {}).setdefault(box.instance_id if box.has_id else -number, moved)
     return {position: list(moved.values()) for position, moved in boxes.items()}
 

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 import msgspec
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
+from more_itertools import map_reduce
 
 from ... import storage
 from ...arrays import Npz, read_npy
@@ -356,10 +357,8 @@ class KeypointArrays(FileFeed, kw_only=True):
     is_nested: ClassVar[bool] = True
 
     def group(self, root: str, files: list[Entry]) -> dict[str, list[Entry]]:
-        folders: dict[str, list[Entry]] = {}
-        for file in files:
-            if urls.suffix(file.path) == ".npz":
-                folders.setdefault(urls.parent(file.path), []).append(file)
+        arrays = (file for file in files if urls.suffix(file.path) == ".npz")
+        folders = map_reduce(arrays, lambda file: urls.parent(file.path))
         return {} if all(urls.relative(first.path, root).count("/") > 1 for first, *_ in folders.values()) else folders
 
     def frames(self, unit: FeedUnit, space: Workspace, notes: Notes, as_truth: bool) -> Iterator[Item[Frames]]:

@@ -14,6 +14,7 @@ import msgspec
 import numpy as np
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
+from more_itertools import map_reduce
 
 from ... import storage
 from ...columns import FLOAT64, INT32, TEXT, Column, Table
@@ -30,7 +31,7 @@ from ...work.units import Input, digest
 from ...work.workspace import Workspace
 from ..archive import challenge_in, check_archive, rejection
 from ..keypoint_metrics import Tally, score_frame
-from ..messages import Challenge, PoseEstimation, ScenarioPrediction
+from ..messages import PoseEstimation, ScenarioPrediction
 from ..occupancy import render, unpack
 from ..occupancy_metrics import COUNTERS, METRICS, draw_comparison, mean_metrics, score_occupancy
 from ..people import People
@@ -97,7 +98,7 @@ class ScoreJob(WaymoJob[F, T], kw_only=True):
         url, ranges = self._spool_url(run, "tfrecord"), {}
         with new_draft(run) as draft:
 
-            def keep(_: Challenge, key: str, data: bytes) -> None:
+            def keep(key: str, data: bytes) -> None:
                 start, known = draft.size, ranges.setdefault(key, [])
                 draft.write(frame(data))
                 known.append((known.pop()[0] if known and known[-1][1] == start else start, draft.size))
@@ -201,9 +202,7 @@ class KeypointScoreJob(ScoreJob[PeopleFeed, SegmentScores], kw_only=True):
 
     def _score_segment(self, segment: str, truth: dict[int, People | None], entries: list[bytes]) -> SegmentScore:
         """Parquet has no row for a frame without objects, so there an unknown time is a frame with nobody in it."""
-        poses: dict[int, list[Message]] = {}
-        for pose in map(PoseEstimation.FromString, entries):
-            poses.setdefault(pose.key.frame_timestamp_micros, []).append(pose)
+        poses = map_reduce(map(PoseEstimation.FromString, entries), lambda pose: pose.key.frame_timestamp_micros)
         unknown = sorted(poses.keys() - truth.keys())
         if unknown and (isinstance(self.feed, Scenes) or len(unknown) == len(poses)):
             raise DataError(f"{segment} has no frame at {unknown[0]} microseconds, where the archive has people")
