@@ -1,7 +1,4 @@
-"""Each camera of a sample, large and with close-ups of near things, so that a calibration can be judged by eye.
-
-A close-up has the lidar's points of one thing only. Among all the others, nobody could tell where they should fall.
-"""
+"""Each camera of a sample, large and with close-ups of near things, so that a calibration can be judged by eye."""
 
 import itertools
 import math
@@ -9,10 +6,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from more_itertools import interleave_longest, map_reduce
 from PIL import Image
 
 from ..model.sample import distinct_boxes
-from ..stats.tally import grouped
 from .canvas import PAGE, Canvas, Lines, Pen, Viewport, inline_jpeg, wireframe
 from .panels import CameraView, camera_rows
 from .subject import Subject
@@ -66,8 +63,8 @@ def _labelled(view: CameraView) -> Iterator[_Thing]:
     ]
     _, depths, rows = view.locate(np.reshape([box.pose.position for box, _ in listed], (-1, 3)))
     near = [(depth, *listed[row]) for depth, row in zip(depths.tolist(), rows, strict=True) if depth < _FARTHEST]
-    by_class, places = grouped((item[2], item) for item in reversed(near)), subject.lidar[seen.rows]
-    for depth, box, name in filter(None, itertools.chain(*itertools.zip_longest(*by_class.values()))):
+    by_class, places = map_reduce(reversed(near), lambda item: item[2]), subject.lidar[seen.rows]
+    for depth, box, name in interleave_longest(*by_class.values()):
         points = seen.pixels[box.contains(places)]
         if (len(points) >= _LEAST_POINTS or not len(seen.pixels)) and len(edges := view.see(wireframe(box)[:12])):
             yield _Thing(name, depth, points, edges)
@@ -105,6 +102,7 @@ def _close_ups(view: CameraView, photograph: Image.Image, side: int) -> list[Clo
 
 
 def _close_up(view: CameraView, photograph: Image.Image, viewport: Viewport, thing: _Thing) -> CloseUp:
+    """Has the lidar's points of this thing only. Among all the others, nobody could tell where they should fall."""
     canvas, points = Canvas(viewport, photograph), thing.points
     if not thing.name:  # An edge is shown with the surface that it belongs to.
         points = view.points.pixels[np.abs(np.log(view.points.depths / thing.depth)) < math.log(_STEP) / 2]
