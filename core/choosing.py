@@ -30,7 +30,12 @@ from .work.owned import differences
 from .work.pending_commit import count, examples
 
 _LEAK, _LOOKALIKE, _DUPLICATE = "split-leakage", "near-duplicate-leakage", "duplicate-file"
+_UNREADABLE = {"missing-file", "empty-file", "damaged-file", "outside-path", "invalid-structure", "dangling-key"}
 _UNFIXED_SHOWN = 20
+_NEW_SPLITS = (
+    "It shares content with a later split, so choose new splits: list each `scene` and its `split` in splits.csv, and"
+    " give --only splits.csv to the audit and to this command"
+)
 
 _Sample = tuple[str, int]  # A scene, and a position in it.
 Parts = dict[Splits, Choice]
@@ -40,13 +45,15 @@ Parts = dict[Splits, Choice]
 class Exclusions(msgspec.Struct):
     """Whole `scenes`, `samples` of others, and in `sides` each scene with a side that it leaves because of a leak.
 
-    `lengths` has the number of samples in each scene for which that is known.
+    `lengths` has the number of samples in each scene for which that is known. `leaking` has the sides that lose
+    scenes or samples because of leaks.
     """
 
     scenes: set[str] = set()
     samples: dict[str, Positions] = {}
     sides: set[tuple[str, str]] = set()
     lengths: dict[str, int] = {}
+    leaking: set[str] = set()
     notes: list[str] = []
 
     def drop(self, scene: str, samples: Positions) -> None:
@@ -189,7 +196,9 @@ def _notes(
         was, now = _sizes(before, exclusions.lengths), _sizes(after, exclusions.lengths)
         sizes = "; ".join(f"{split} from {was[split]:,} to {now[split]:,}" for split in in_order(was))
         notes.append(f"Samples before and after --exclude: {sizes}")
-        notes += [f"The split {split} is now empty" for split in in_order(+was) if not now[split]]
+        for split in (split for split in in_order(+was) if not now[split]):
+            advice = f". {_NEW_SPLITS}" if last_side([split]) in exclusions.leaking else ""
+            notes.append(f"Warning: --exclude leaves the split {split} empty{advice}")
     return notes
 
 
@@ -293,7 +302,7 @@ def _exclude_errors(audit: CommittedAudit, wanted: Collection[str], exclusions: 
     """An error takes out its sample, or its scene if it has no sample. One that has no scene cannot be fixed."""
     seen = audit.state.inputs.scenes
     leaks, samples = _Leaks(seen), defaultdict[str, set[int]](set)
-    errors, tolerated, unfixed = Counter[str](), Counter[str](), set[str]()
+    errors, accepted, tolerated, unfixed = Counter[str](), Counter[str](), Counter[str](), set[str]()
     for found, occurrence, reason in occurrences_of(audit):
         scene, sample = found.scene, occurrence.sample
         is_standing, is_leak = found.severity == "error" and reason is None, found.check in (_LEAK, _LOOKALIKE)
@@ -309,12 +318,13 @@ def _exclude_errors(audit: CommittedAudit, wanted: Collection[str], exclusions: 
             exclusions.scenes.add(scene)
         elif is_standing:
             unfixed.add(f"{found.check}: {occurrence.path or 'the dataset'}: {occurrence.message}")
-        if is_standing and scene and (is_leak or scene in wanted):
-            errors[found.check] += 1
+        if found.severity == "error" and scene and (is_leak or scene in wanted):
+            (errors if is_standing else accepted)[found.check] += 1
         if found.check.endswith("-leakage") and found.severity != "error" and reason is None:
             tolerated[found.check] += 1
     for scene, sample in leaks.samples():
         samples[scene].add(sample)
+        exclusions.leaking |= sides_of(seen[scene].splits.of(sample))
     for scene, positions in samples.items():
         exclusions.drop(scene, Positions.of(positions))
     exclusions.lengths |= {name: scene.samples for name, scene in seen.items()}
@@ -322,6 +332,7 @@ def _exclude_errors(audit: CommittedAudit, wanted: Collection[str], exclusions: 
     notes = exclusions.notes
     for side, scenes in sorted(leaving.items()):
         exclusions.sides.update((scene, side) for scene in scenes)
+        exclusions.leaking.add(side)
         notes.append(f"Taken out of {side} because of leaks: {count(len(scenes), 'scene')}: {examples(scenes)}")
     if errors:
         notes.append(f"--exclude acts on {count(errors.total(), 'error')} of the audit: {_by_check(errors)}")
@@ -330,6 +341,10 @@ def _exclude_errors(audit: CommittedAudit, wanted: Collection[str], exclusions: 
         notes += [f"  {line}" for line in sorted(unfixed)[:_UNFIXED_SHOWN]]
     if len(unfixed) > _UNFIXED_SHOWN:
         notes.append(f"  and {len(unfixed) - _UNFIXED_SHOWN:,} more: see its table `occurrences`")
+    if accepted:
+        notes.append(f"--exclude does not act on {count(accepted.total(), 'accepted error')}: {_by_check(accepted)}")
+    if accepted.keys() & _UNREADABLE:
+        notes.append("  A job that reads such a file needs --on-error skip, or an audit without that [[accept]] rule")
     if tolerated:
         notes.append(f"--exclude leaves in the leaks that are not errors: {_by_check(tolerated)}")
 

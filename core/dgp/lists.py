@@ -13,12 +13,14 @@ from unicodedata import normalize
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from more_itertools import rstrip
 
 from .. import limits, storage
 from ..errors import DataError, UsageError
 from ..model.choice import Positions, SampleSplits, Splits
 from ..spreadsheets import sql_name, unescaped_sql
 from ..storage import urls
+from ..work.manifest import MANIFEST
 from ..work.pending_commit import count, examples
 from .selection import UNSPLIT
 from .source import SPLITS
@@ -128,18 +130,26 @@ def _match(option: str, url: str, scenes: Collection[str]) -> SceneList:
             raise UsageError(f"{url} lists {row.scene}, but the scene is named {meant}; {advice}")
         else:
             unknown.add(row.scene)
-    return SceneList(dict(rows), sorted(unknown), _ignored_columns(option, header))
+    return SceneList(dict(rows), sorted(unknown), _ignored_columns(option, url, header))
 
 
-def _ignored_columns(option: str, header: list[str]) -> list[str]:
-    """Other columns are named only if one of ours is missing, as it may then be misspelt."""
+def _ignored_columns(option: str, url: str, header: list[str]) -> list[str]:
+    """Any other column may have been meant to choose, as `sensor` or `keep` would, so all are named.
+
+    The exception is a table of samples that a job wrote, such as `suspects/`, whose columns the user did not pick.
+    """
     used = _COLUMNS if option == "--only" else ("scene", "sample")
-    folded = {name.strip().lower(): name.strip()[:80] for name in header if name.strip()}
+    names = [name.strip()[:80] or f"(unnamed column {place})" for place, name in enumerate(header, 1)]
+    folded = {name.lower(): name for name in names}
     ignored = [name for key, name in folded.items() if key not in used]
-    if not ignored or folded.keys() >= set(used):
+    if not ignored or ("sample" in folded and _is_table_of_output(url)):
         return []
     effect = "" if "sample" in folded else ". It has no column `sample`, so each row stands for a whole scene"
     return [f"{option} ignores {count(len(ignored), 'column')} of its list: {', '.join(ignored)}{effect}"]
+
+
+def _is_table_of_output(url: str) -> bool:
+    return not storage.stat(url) and storage.stat(urls.join(urls.parent(url), MANIFEST)) is not None
 
 
 def _folded(name: str) -> str:
@@ -234,11 +244,11 @@ def _load_text(database: "DuckDBPyConnection", path: str, url: str, is_scene: Ca
     for row, *cells in top:
         if row < header and is_scene(name := cells[found["scene"]] or ""):
             raise UsageError(f"{url} has the scene {name} above its header; put the header first")
-    if header >= 0:
-        width = max(place for place, cell in enumerate(top[header][1:], 1) if cell)
-        _require_empty(database, names[width:], header, url)
+    titles = [cell or "" for cell in rstrip(top[header][1:], lambda cell: not cell)] if header >= 0 else []
+    if titles:
+        _require_empty(database, names[len(titles) :], header, url)
     _define_rows(database, {column: names[place] for column, place in found.items()}, f"rowid > {header}")
-    return [cell or "" for cell in top[header][1:]] if header >= 0 else []
+    return titles
 
 
 def _require_empty(database: "DuckDBPyConnection", unnamed: list[str], header: int, url: str) -> None:

@@ -21,6 +21,10 @@ from support.in_memory import run_graph
 
 LEAKS = ("split-leakage", "near-duplicate-leakage")
 NUMBERS = {"train": 0, "val": 1, "test": 2, "train_overfit": 3}
+NEW_SPLITS = (
+    "It shares content with a later split, so choose new splits: list each `scene` and its `split` in splits.csv, and"
+    " give --only splits.csv to the audit and to this command"
+)
 LENS = {"fx": 64, "fy": 64, "cx": 32, "cy": 32}
 
 
@@ -72,8 +76,28 @@ def test_every_copy_of_a_drive_leaves_the_earlier_splits(tmp_path, out):
     assert kept(root, out, 1) == {("o", "train"): [0], ("t", "test"): [0]}
     assert choose_scenes(Source(str(root)), Selection(exclude=str(out))).notes[-2:] == [
         "Samples before and after --exclude: train from 5 to 1; val from 2 to 0; test from 2 to 2",
-        "The split val is now empty",
+        f"Warning: --exclude leaves the split val empty. {NEW_SPLITS}",
     ]
+
+
+def test_a_split_whose_every_sample_leaks_ends_the_notes_with_a_warning(tmp_path, out):
+    shown = [picture(0), picture(1)]
+    audit_steps(root := write(tmp_path / "data", {"train": "a", "val": "v"}, a=shown, v=shown), out)
+    notes = choose_scenes(Source(str(root)), Selection(exclude=str(out))).notes
+    assert notes[-1] == f"Warning: --exclude leaves the split train empty. {NEW_SPLITS}"
+
+
+def test_an_accepted_missing_file_stays_in_until_it_is_skipped(tmp_path, out):
+    root = write(tmp_path / "data", {"train": "a"}, a=[picture(0), picture(1), picture(2)])
+    (root / "a/rgb/cam/1.png").unlink()
+    audit_steps(root, out, Settings(accept=[Acceptance("missing-file", "lost")]))
+    job = DgpExportJob(source=Source(str(root)), selection=Selection(exclude=str(out)))
+    failed = run_graph(export.build, job, Run(out=str(tmp_path / "copy")))
+    assert failed.status == 1 and "--on-error skip" in failed.message
+    skipped = run_graph(export.build, job, Run(out=str(tmp_path / "copy"), on_error="skip"))
+    assert "--exclude does not act on 1 accepted error: missing-file (1)" in skipped.summary
+    assert "needs --on-error skip, or an audit without that [[accept]] rule" in skipped.summary
+    assert skipped.status == 0 and len(list(tmp_path.glob("copy/*/rgb/cam/*"))) == 2
 
 
 def test_the_frozen_frames_of_a_slow_camera_go_with_the_first(tmp_path, out):

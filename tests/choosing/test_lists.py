@@ -121,6 +121,33 @@ def test_a_list_that_could_be_misread_is_refused_with_the_cause(tmp_path, conten
         read(tmp_path, content, reader=reader)
 
 
+@pytest.mark.parametrize(
+    ("reader", "content", "ignored"),
+    [
+        (read_only, "scene,sample,split,keep\n#7,1,val,no\n", "1 column of its list: keep"),
+        (read_excluded, "scene,sample,sensor\n#7,1,CAM\n", "1 column of its list: sensor"),
+        (read_excluded, "scene,sample,split\n#7,1,val\n", "1 column of its list: split"),
+        (read_excluded, "scene,frame\n#7,1\n", "1 column of its list: frame. It has no column `sample`"),
+        (read_only, ",scene,,\n3,#7,,\n", "1 column of its list: (unnamed column 1). It has no column `sample`"),
+    ],
+)
+def test_every_ignored_column_is_named(tmp_path, reader, content, ignored):
+    (note,) = read(tmp_path, content, reader=reader).notes
+    assert f"ignores {ignored}" in note
+
+
+@pytest.mark.parametrize(
+    ("columns", "is_ours", "is_named"),
+    [("sample", False, True), ("sample", True, False), ("first_sample", True, True)],
+)
+def test_only_a_jobs_own_table_of_samples_has_no_columns_named(tmp_path, columns, is_ours, is_named):
+    (table := tmp_path / "table").mkdir()
+    duckdb.execute(f"copy (select '#7' as scene, 'CAM' as sensor, 1 as \"{columns}\") to '{table}/0.parquet'")
+    if is_ours:
+        (tmp_path / "manifest.json").write_text("{}")
+    assert any("sensor" in note for note in read_only(str(table), SCENES).notes) == is_named
+
+
 def test_only_exclude_may_name_a_scene_that_is_gone(tmp_path):
     assert read(tmp_path, "gone\n#7\n", reader=read_excluded).unknown == ["gone"]
     with pytest.raises(UsageError, match="lacks: 'gone'"):

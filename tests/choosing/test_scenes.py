@@ -83,7 +83,7 @@ def test_the_summary_names_ignored_columns_and_a_split_that_is_now_empty(plain):
         "--exclude ignores 2 columns of its list: Frame, split. It has no column `sample`, so each row stands for a"
         " whole scene",
         "Samples before and after --exclude: train from 10 to 10; val from 5 to 0",
-        "The split val is now empty",
+        "Warning: --exclude leaves the split val empty",
     ]
     assert chosen(plain, only="scene,sample,why scene_000,1,").notes[0] == "--only ignores 1 column of its list: why"
 
