@@ -1,24 +1,20 @@
-"""How a job works on DGP scenes.
-
-Each is costed and opened, and then its samples are chosen, read, changed and given to a consumer.
-"""
+"""How a job works on DGP scenes: each is costed and opened, and its chosen samples are given to a consumer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Generic, Self, TypeVar
 
 from ..errors import UsageError
 from ..model.changes import NO_CHANGES, Changes
-from ..model.sample import SENSOR_TYPES, Datum, LoadedSample, SensorType
+from ..model.sample import SENSOR_TYPES, LoadedSample, SensorType
 from ..problems import Guard, Problem, Report
 from ..storage import urls
 from ..storage.fingerprints import Fingerprint
 from ..work.job import Part, Result, Work
 from ..work.units import Input, Unit
 from ..work.workspace import Workspace
-from .changed import change_sample
 from .reader import read_samples
 from .scene import Scene
 from .selection import SceneRef, Selection
@@ -53,28 +49,14 @@ class Span:
 
 
 class Consumer(ABC, Generic[T_co]):
-    """Is started on a span, takes its samples in order, and finishes with a value that merges with other spans'.
-
-    It is given the chosen samples with all that is selected, unless it asks for something else: other `positions`,
-    such as context, another `selection`, or only some payloads.
-    """
+    """Is started on a span, takes its chosen samples in order, and finishes with a value that merges with others."""
 
     needs_listed_autolabels = False
     """Whether an autolabel that is listed but has no file is bad data."""
 
     def __init__(self, span: Span) -> None:
         self.span = span
-        self.positions: Sequence[int] = span.chosen
         self.selection = span.selection
-
-    def wants_payload(self, datum: Datum) -> bool:
-        return True
-
-    def samples(self) -> Iterator[LoadedSample]:
-        """Reads and changes what it has asked for."""
-        scene = self.span.scene
-        stored = read_samples(scene, self.positions, self.selection, self.wants_payload, self.needs_listed_autolabels)
-        return (change_sample(scene, loaded) for loaded in stored)
 
     @abstractmethod
     def add(self, loaded: LoadedSample) -> None: ...
@@ -84,7 +66,8 @@ class Consumer(ABC, Generic[T_co]):
 
 
 def scan(consumer: Consumer[T_co]) -> T_co:
-    for loaded in consumer.samples():
+    span, is_strict = consumer.span, consumer.needs_listed_autolabels
+    for loaded in read_samples(span.scene, span.chosen, span.selection, missing_autolabels_are_bad=is_strict):
         consumer.add(loaded)
     return consumer.finish()
 
