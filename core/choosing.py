@@ -7,7 +7,6 @@ audits that are still up to date. What is left of each scene becomes a `Choice` 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from itertools import accumulate, combinations, islice
-from typing import NamedTuple
 
 import msgspec
 
@@ -63,27 +62,21 @@ class Exclusions(msgspec.Struct):
         return tuple(split for split in splits if (scene, last_side([split])) not in self.sides)
 
 
-class Chosen(NamedTuple):
-    """A scene that a list divides between splits is among `scenes` once for each part. `notes` are for the summary."""
-
-    location: str
-    scenes: list[SceneRef]
-    notes: list[str]
-
-
 class ChosenScenes(SceneSource, kw_only=True):
     """The lists are read where the scenes are listed, so only their paths are in a job's graph."""
 
     def find(self) -> list[SceneRef]:
-        location, scenes, notes = choose_scenes(self.source, self.selection)
-        return self.refs_of(Dataset(location, scenes), notes)
+        dataset = choose_scenes(self.source, self.selection)
+        return self.refs_of(dataset, dataset.notes)
 
 
-def choose_scenes(source: Source, selection: Selection) -> Chosen:
-    """`--split` and `--limit` come first, and go by the source's own splits. The lists choose among what they leave."""
+def choose_scenes(source: Source, selection: Selection) -> Dataset:
+    """`--split` and `--limit` come first, and go by the source's own splits. The lists choose among what they leave.
+
+    A scene that a list divides between splits is in the result once for each part.
+    """
     if not selection.chooses:
-        dataset = find_scenes(source, selection)
-        return Chosen(dataset.location, dataset.scenes, [])
+        return find_scenes(source, selection)
     # The audit has found any flaws of the dataset JSON, and they are named with its other errors.
     report = (lambda _: None) if any(map(_is_audit, selection.exclude_paths)) else raise_problem
     dataset = find_scenes(source, Selection(selection.splits, limit=selection.limit), report)
@@ -114,7 +107,7 @@ def choose_scenes(source: Source, selection: Selection) -> Chosen:
     notes += _notes(selection, before, after, exclusions)
     if not scenes:
         raise UsageError("\n".join(["no sample is left to read", *notes]))
-    return Chosen(dataset.location, scenes, notes)
+    return Dataset(dataset.location, scenes, notes=notes)
 
 
 def _wanted(selection: Selection, dataset: Dataset, whole: Dataset) -> tuple[dict[str, SampleSplits], list[str]]:

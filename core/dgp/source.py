@@ -7,7 +7,7 @@ one folder.
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from types import MappingProxyType
@@ -40,13 +40,15 @@ _Capture = tuple[str, int | None, str]
 class Dataset(NamedTuple):
     """`location` is the index file, where there is one. `listed` has each split's scene URLs, in its order.
 
-    Where a glob matches several dataset JSONs, `location` is the glob and `parts` are those files.
+    Where a glob matches several dataset JSONs, `location` is the glob and `parts` are those files. `notes` are
+    lines for a run's summary.
     """
 
     location: str
     scenes: list[SceneRef]
     listed: Mapping[str, list[str]] = MappingProxyType({})
     parts: tuple[str, ...] = ()
+    notes: Sequence[str] = ()
 
     def in_listed_order(self, split: str | None) -> list[SceneRef]:
         """The scenes of one split, or with `None` of each in turn. This order numbers the items of a dataset class."""

@@ -45,7 +45,7 @@ class Positions:
 
     @classmethod
     def below(cls, stop: int) -> Self:
-        return cls._of_edges([0, stop] if stop else [])
+        return cls(array("i", [0, stop] if stop else []).tobytes())
 
     @classmethod
     def union(cls, sets: Iterable["Positions"]) -> "Positions":
@@ -54,12 +54,8 @@ class Positions:
             joined = joined._combined(positions, or_) if joined else positions
         return joined
 
-    @classmethod
-    def _of_edges(cls, edges: list[int]) -> Self:
-        return cls(array("i", edges).tobytes())
-
     @property
-    def _edges(self) -> Sequence[int]:
+    def edges(self) -> Sequence[int]:
         return memoryview(self.packed).cast("i")
 
     @property
@@ -76,7 +72,7 @@ class Positions:
     @property
     def stop(self) -> int:
         """One more than the highest."""
-        return self._edges[-1] if self else 0
+        return self.edges[-1] if self else 0
 
     def count_multiples(self, step: int) -> int:
         below = -(-np.frombuffer(self.packed, np.int32).astype(np.int64) // min(step, 2**31))
@@ -86,13 +82,13 @@ class Positions:
         return bool(self.packed)
 
     def __contains__(self, position: int) -> bool:
-        return bool(self.packed) and bisect_right(self._edges, position) % 2 == 1
+        return bool(self.packed) and bisect_right(self.edges, position) % 2 == 1
 
     def __iter__(self) -> Iterator[int]:
-        return chain.from_iterable(map(range, self._edges[::2], self._edges[1::2]))
+        return chain.from_iterable(map(range, self.edges[::2], self.edges[1::2]))
 
     def __len__(self) -> int:
-        return sum(self._edges[1::2]) - sum(self._edges[::2])
+        return sum(self.edges[1::2]) - sum(self.edges[::2])
 
     def __and__(self, other: "Positions") -> Self:
         return self if self == other else self._combined(other, and_)
@@ -103,15 +99,15 @@ class Positions:
         return self._combined(other, lambda is_mine, is_theirs: is_mine and not is_theirs)
 
     def _combined(self, other: "Positions", keeps: Callable[[bool, bool], bool]) -> Self:
-        mine, theirs = set(self._edges), set(other._edges)
-        edges: list[int] = []
+        mine, theirs = set(self.edges), set(other.edges)
+        edges = array("i")
         is_mine = is_theirs = False
         for edge in sorted(mine | theirs):
             is_mine ^= edge in mine
             is_theirs ^= edge in theirs
             if keeps(is_mine, is_theirs) != len(edges) % 2:
                 edges.append(edge)
-        return self._of_edges(edges)
+        return type(self)(edges.tobytes())
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,17 +134,10 @@ class SampleSplits:
 
     def is_within(self, other: "SampleSplits") -> bool:
         """Whether `other` has each of these samples on all the sides that it has here."""
-        for splits in self.parts:
-            sides = sides_of(splits)
-            own = Positions.union(samples for key, samples in self.named if key == splits)
-            fitting = Positions.union(samples for key, samples in other.named if sides <= sides_of(key))
-            unfitting = other.all_named - fitting
-            if not sides <= sides_of(other.rest):
-                if splits == self.rest or own - fitting:
-                    return False
-            elif unfitting and (own & unfitting or (splits == self.rest and unfitting - self.all_named)):
-                return False
-        return True
+        if self == other:
+            return True
+        starts_of_runs = {0}.union(*(samples.edges for _, samples in (*self.named, *other.named)))
+        return all(sides_of(self.of(position)) <= sides_of(other.of(position)) for position in starts_of_runs)
 
 
 class Stretch(NamedTuple):
@@ -185,10 +174,8 @@ class Choice:
 
     def bars(self, position: int) -> bool:
         """Whether not even context or accumulation may draw on it. Another split's sample would leak."""
-        return position in self.excluded or self._is_elsewhere(position)
-
-    def _is_elsewhere(self, position: int) -> bool:
-        return position in self.elsewhere or (self.has_rest_elsewhere and position not in (self.listed or ()))
+        is_elsewhere = position in self.elsewhere or (self.has_rest_elsewhere and position not in (self.listed or ()))
+        return is_elsewhere or position in self.excluded
 
     def taken(self, positions: Iterable[int]) -> list[int]:
         return [position for position in positions if self.takes(position)]
