@@ -10,13 +10,13 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import msgspec
+from more_itertools import map_reduce
 
 from .. import limits, storage
 from ..errors import DataError, UsageError
 from ..model.choice import EVERY_SAMPLE, Choice
 from ..model.labels import label_name
 from ..model.sample import SENSOR_TYPES, SensorType
-from ..schema.records import Record
 from ..storage import Entry, urls
 from ..storage.disk import Tree, tree
 from ..storage.files import resolve
@@ -44,15 +44,6 @@ def list_folder(folder: str, without: str = "", paths: RealPaths | None = None) 
     return Tree([entry for entry in storage.walk(folder) if not entry.path.startswith(skipped)], [])
 
 
-def _named_files(ref: SceneRef, scene: Record) -> dict[str, str]:
-    """The URL of each file that a scene names, with the path that it would have in the usual layout."""
-    named = {}
-    for path, usual in named_paths(scene).items():
-        with suppress(DataError):  # The work will report it.
-            named[resolve(ref.folder, path, ref.roots)] = usual
-    return named
-
-
 def _looks_whole(listing: Tree) -> bool:
     """Whether a folder has images, clouds and labels of its own. If it lacks some, they may be in a pool."""
     folders = {entry.path.partition("/")[0] for entry in listing.files}
@@ -72,12 +63,6 @@ def _models(folder: str, listing: Tree) -> dict[str, str]:
 def _matching(pattern: re.Pattern[str], folder: str, listing: Tree) -> tuple[str, ...]:
     at_top = (entry.path for entry in listing.files if "/" not in entry.path)
     return tuple(sorted(urls.join(folder, name) for name in at_top if pattern.fullmatch(name)))
-
-
-def _require_absent(ref: SceneRef) -> None:
-    """The folder's listing is empty. If the scene is there all the same, its fingerprint would never change."""
-    if not urls.is_local(ref.url) and storage.stat(ref.url):
-        raise UsageError(f"{ref.folder} cannot be listed, so a rerun could not tell what has changed in it")
 
 
 class SceneLister:
@@ -118,8 +103,9 @@ class SceneLister:
 
     def _list_scene(self, ref: SceneRef, listings: dict[str, Tree]) -> SceneRef:
         own = listings[ref.folder]
-        if ref.sharing == 1 and ref.url and not own.files:
-            _require_absent(ref)
+        # If the scene is there although its folder's listing is empty, its fingerprint would never change.
+        if ref.sharing == 1 and ref.url and not own.files and not urls.is_local(ref.url) and storage.stat(ref.url):
+            raise UsageError(f"{ref.folder} cannot be listed, so a rerun could not tell what has changed in it")
         files = [entry for listing in listings.values() for entry in listing.files]
         found = [(f"{folder}/{entry.path}", entry) for folder, listing in listings.items() for entry in listing.files]
         unlisted = self._unlisted_files(ref, own)
@@ -132,7 +118,7 @@ class SceneLister:
         return ref.replace(listing=listing).selecting(ref.selection)
 
     def _unlisted_files(self, ref: SceneRef, own: Tree) -> dict[str, str]:
-        """The files that a scene names and that the listing of its folder does not include."""
+        """The URL of each file that a scene names and its folder's listing lacks, with its path in the usual layout."""
         is_plain = ref.sharing == 1 and not own.linked_folders
         if not ref.url or (is_plain and _looks_whole(own)):
             return {}
@@ -141,15 +127,16 @@ class SceneLister:
             text = data.replace(b"\0", b"")  # UTF-16
             if is_plain and not any(way in text for way in _WAYS_OUT):
                 return {}
-            named = _named_files(ref, parse_scene(data, ref.url, []))
+            named = named_paths(parse_scene(data, ref.url, []))
         except DataError:  # The work will report it.
             return {}
-        linked = tuple(f"{ref.folder}/{path}/" for path in own.linked_folders)
-        return {
-            url: usual
-            for url, usual in named.items()
-            if ref.sharing > 1 or not urls.is_within(url, ref.folder) or url.startswith(linked)
-        }
+        unlisted, linked = {}, tuple(f"{ref.folder}/{path}/" for path in own.linked_folders)
+        for path, usual in named.items():
+            with suppress(DataError):  # Likewise.
+                url = resolve(ref.folder, path, ref.roots)
+                if ref.sharing > 1 or not urls.is_within(url, ref.folder) or url.startswith(linked):
+                    unlisted[url] = usual
+        return unlisted
 
 
 class SceneSource(msgspec.Struct, kw_only=True):
@@ -171,9 +158,7 @@ class SceneSource(msgspec.Struct, kw_only=True):
         return [ref.replace(selection=self.selection, listed_from=listed) for ref in dataset.scenes]
 
     def with_listings(self, refs: Sequence[SceneRef], out: str) -> list[SceneRef]:
-        by_folder: dict[str, list[SceneRef]] = {}
-        for ref in refs:
-            by_folder.setdefault(ref.folder, []).append(ref)
+        by_folder = map_reduce(refs, lambda ref: ref.folder)
         lister = SceneLister(self.source.autolabel_root, out)
         listed = storage.concurrently(lister.listed, by_folder.values(), refs[0].folder)
         return [ref for group in listed for ref in group]

@@ -13,6 +13,8 @@ from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
+from more_itertools import map_reduce
+
 from .. import limits, storage
 from ..errors import DataError, UsageError
 from ..problems import Guard, Report, raise_problem
@@ -94,8 +96,8 @@ def find_scenes(source: Source, selection: Selection | None = None, report: Repo
     if has_strays or (len(indexes) > 1 and not (are_datasets and start != source.location)):
         advice = "name one of these" + (", or all with a quoted glob" if are_datasets and not has_strays else "")
         raise _ambiguous(source.location, [item.url for item in indexes] + scenes, advice)
-    for item in indexes:
-        urls.require_utf8(item.url)
+    for url in [item.url for item in indexes] or scenes:
+        urls.require_utf8(url)
     if len(indexes) > 1:
         return _combined(indexes, start, source, selection, report)
     if indexes:
@@ -108,8 +110,6 @@ def find_scenes(source: Source, selection: Selection | None = None, report: Repo
             f"no DGP dataset JSON or scene JSON found at {source.location}\n"
             "If it holds nuScenes or Argoverse 2, run `scenebeam convert` on it first."
         )
-    for url in scenes:
-        urls.require_utf8(url)
     _require_roots(source, scenes)
     require_distinct(scenes)
     link_roots = (source.autolabel_root,) if source.autolabel_root else ()
@@ -146,9 +146,7 @@ def require_own_autolabels(root: str | None, folders: Iterable[str]) -> None:
     """Refuses scene folders such as `train/0001` and `val/0001`, for which an autolabel root has only `0001`."""
     if not root:
         return
-    by_name: dict[str, list[str]] = {}
-    for folder in sorted(set(folders)):
-        by_name.setdefault(urls.name(folder), []).append(folder)
+    by_name = map_reduce(sorted(set(folders)), urls.name)
     shared = {name for name, found in by_name.items() if len(found) > 1}
     if shared and (name := min(shared.intersection(storage.children(root).folders), default=None)):
         raise UsageError(
@@ -157,7 +155,7 @@ def require_own_autolabels(root: str | None, folders: Iterable[str]) -> None:
         )
 
 
-def _ambiguous(location: str, candidates: list[str], advice: str) -> UsageError:
+def _ambiguous(location: str, candidates: Sequence[str], advice: str) -> UsageError:
     listed = "".join(f"\n  {url}" for url in candidates[:20]) + ("\n  ..." if len(candidates) > 20 else "")
     return UsageError(f"{location} is ambiguous; {advice}:{listed}")
 
@@ -328,6 +326,7 @@ def _combined(
         raise UsageError(f"--dataset-root is for one dataset, and {source.location} matches {len(indexes):,}")
     listed: dict[str, list[str]] = {}
     found: dict[str, SceneRef] = {}
+    parts = tuple(item.url for item in indexes)
     for index in indexes:
         part = _indexed(index, replace(source, autolabel_root=None), Selection(), report)
         for split, files in part.listed.items():
@@ -335,14 +334,12 @@ def _combined(
         for ref in part.scenes:
             name = posixpath.normpath(f"{urls.relative(urls.parent(index.url), start)}/{ref.name}")
             if ref.url in found:
-                raise _ambiguous(
-                    source.location, [item.url for item in indexes], f"two of these list {ref.url}, so name one"
-                )
+                raise _ambiguous(source.location, parts, f"two of these list {ref.url}, so name one")
             link_roots = (*ref.link_roots, *filter(None, [source.autolabel_root]))
             found[ref.url] = ref.replace(name=name, root=start, link_roots=link_roots, selection=selection)
     _require_roots(source, list(found))
     refs = [found[url].replace(splits=splits) for url, splits in _select(listed, selection).items()]
-    return Dataset(source.location, sorted(refs, key=lambda ref: ref.name), listed, tuple(item.url for item in indexes))
+    return Dataset(source.location, sorted(refs, key=lambda ref: ref.name), listed, parts)
 
 
 def _select(listed: dict[str, list[str]], selection: Selection) -> dict[str, Names]:
@@ -391,10 +388,7 @@ def _captures(url: str) -> set[_Capture]:
 
 def require_distinct(scenes: list[str]) -> None:
     """Refuses two scene files in one folder if most of the datums of either are the other's too."""
-    by_folder: dict[str, list[str]] = {}
-    for url in scenes:
-        by_folder.setdefault(urls.parent(url), []).append(url)
-    for neighbours in (found for found in by_folder.values() if len(found) > 1):
+    for neighbours in (found for found in map_reduce(scenes, urls.parent).values() if len(found) > 1):
         owners: dict[_Capture, str] = {}
         sizes: dict[str, int] = {}
         for url in neighbours:
