@@ -28,7 +28,8 @@ from ..columns import (
     column,
     pose_columns,
 )
-from ..dgp.label_columns import AnnotationKey, Class, Track
+from ..dgp.kinds import AnnotationKey, Class
+from ..dgp.label_columns import Track
 from ..dgp.scene import Scene
 from ..dgp.surroundings import WEATHER_MESSAGE
 from ..model.camera import Camera

@@ -6,7 +6,7 @@ from operator import attrgetter
 import pyarrow as pa
 
 from ..columns import FLOAT64, INT32, INT64, PAIRS, SAMPLE, SCENE, TEXT, Column, Table, pairs, pose_columns, struct_of
-from ..dgp.label_columns import CLASS_COLUMNS, EXTENT, INSTANCE_ID, RECTANGLE
+from ..dgp.kinds import CLASS_COLUMNS, EXTENT, INSTANCE_ID, RECTANGLE
 from ..dgp.scene import Scene
 from ..dgp.surroundings import read_agents, read_maps
 from ..model.choice import EVERY_SAMPLE, Choice

@@ -4,8 +4,7 @@ import pyarrow as pa
 from google.protobuf import descriptor_pb2
 
 from scenebeam.core.columns import SPLIT
-from scenebeam.core.dgp.kinds import KINDS
-from scenebeam.core.dgp.label_columns import CLASS_COLUMNS
+from scenebeam.core.dgp.kinds import CLASS_COLUMNS, KINDS
 from scenebeam.core.diff.indices import CHANGES
 from scenebeam.core.evaluate.job import TABLES as EVALUATION_TABLES
 from scenebeam.core.schema import POOL
