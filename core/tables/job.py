@@ -12,119 +12,27 @@ import msgspec
 from ..columns import Table
 from ..dgp.kinds import KINDS, kind_named
 from ..dgp.label_columns import Track, Tracker, merge_tracks
-from ..dgp.reader import read_samples, selected_ontologies
+from ..dgp.reader import read_samples
 from ..dgp.scan import SceneInput, SceneUnit, SceneWork, Span, open_scenes
-from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection
-from ..dgp.surroundings import read_weather
 from ..errors import UsageError
 from ..limits import MB
-from ..model.sample import CLOUD_TYPES, SENSOR_TYPES, Datum, Frame, LoadedSample
-from ..schema.records import as_text
+from ..model.sample import SENSOR_TYPES, Datum
 from ..work.manifest import File
 from ..work.pending_commit import PendingCommit, count, examples
 from ..work.pool import do_without_pandas
 from ..work.run import SHARD_BYTES, OutputSpec, Run, as_options
 from ..work.workspace import REJECTED, Workspace
-from . import catalog, surroundings
-from .catalog import DatumKeys, Payloads, Rows, as_json
+from . import catalog
+from .catalog import CORE_TABLES, SURROUNDINGS, Payloads, Rows, sample_rows, scene_rows
 from .labels import Viewpoints, label_rows, label_table
 from .listed import CARD, dataset_card
 from .payloads import PAYLOAD_TABLES, payload_rows
 from .training_ids import TrainingIds, keep_training_ids, numbering_of
 
-CORE_TABLES = (
-    catalog.SCENES,
-    catalog.SAMPLES,
-    catalog.DATUMS,
-    catalog.CALIBRATIONS,
-    catalog.ONTOLOGIES,
-    catalog.TRACKS,
-)
-FIXED_TABLES = {table.name: table for table in (*CORE_TABLES, *PAYLOAD_TABLES.values(), *surroundings.TABLES, REJECTED)}
+FIXED_TABLES = {table.name: table for table in (*CORE_TABLES, *PAYLOAD_TABLES.values(), *SURROUNDINGS, REJECTED)}
 
 _OF_SAMPLES = (catalog.SAMPLES, catalog.DATUMS, catalog.TRACKS, *PAYLOAD_TABLES.values())
-
-
-def scene_rows(scene: Scene, selection: Selection) -> Iterator[Rows]:
-    """What belongs to the scene as a whole."""
-    name = scene.ref.name
-    yield Rows(catalog.SCENES, [_scene_row(scene)])
-    calibrations = [
-        catalog.CalibrationRow(name, key, sensor, extrinsics, camera and msgspec.structs.astuple(camera))
-        for key in scene.calibration_keys
-        for sensor, extrinsics, camera in sorted(scene.calibration(key).values(), key=lambda entry: entry.sensor)
-        if selection.takes_sensor(sensor)
-    ]
-    yield Rows(catalog.CALIBRATIONS, calibrations)
-    ontologies = sorted(selected_ontologies(scene, selection), key=lambda found: (found[0], found[1].key))
-    classes = [
-        catalog.OntologyRow(
-            name, model or None, kind.key, ontology.describe(item.id), item.is_thing, item.supercategory, item.color
-        )
-        for model, kind, ontology in ontologies
-        for item in ontology.classes.values()
-    ]
-    yield Rows(catalog.ONTOLOGIES, classes)
-
-
-def _scene_row(scene: Scene) -> catalog.SceneRow:
-    info, times = scene.info, scene.times or [None]
-    return catalog.SceneRow(
-        scene=scene.ref.name,
-        file=scene.path_from_root(scene.ref.url),
-        name=info.name,
-        description=info.description,
-        log=info.log,
-        samples=len(scene),
-        timestamp=times[0],
-        end_timestamp=times[-1],
-        creation_date=info.creation_date,
-        metadata=as_json(info.metadata),
-        parallel_domain=read_weather(scene),
-        statistics=None if info.statistics is None else as_text(info.statistics),
-    )
-
-
-def _sample_rows(scene: Scene, loaded: LoadedSample) -> Iterator[Rows]:
-    """A sample and its datums."""
-    sample = loaded.sample
-    row = catalog.SampleRow(
-        scene=scene.ref.name,
-        sample=sample.position,
-        timestamp=sample.timestamp,
-        token=sample.token,
-        calibration_key=sample.calibration_key,
-        sensors=[frame.datum.sensor for frame in loaded.frames],
-        metadata=as_json(sample.metadata),
-        pose=scene.world_from_vehicle(sample.position),
-        speed=scene.speed(sample.position),
-    )
-    yield Rows(catalog.SAMPLES, [row])
-    yield Rows(catalog.DATUMS, [_datum_row(scene, frame) for frame in loaded.frames])
-
-
-def _datum_row(scene: Scene, frame: Frame) -> catalog.DatumRow:
-    datum = frame.datum
-    is_image = datum.type == "image"
-    return catalog.DatumRow(
-        keys=DatumKeys.of(scene.ref.name, datum),
-        file=scene.path_from_root(frame.url),
-        position=datum.position,
-        key=datum.key,
-        prev_key=datum.prev_key,
-        next_key=datum.next_key,
-        calibration_key=datum.calibration_key,
-        annotations=[labels.name for labels in frame.labels if not labels.model],
-        autolabels=[labels.name for labels in frame.labels if labels.model],
-        pose=datum.pose,
-        pose_frame=datum.pose_frame or None,
-        width=datum.width if is_image else None,
-        height=datum.height if is_image else None,
-        channels=datum.depth if is_image else None,
-        point_format=list(datum.channels) if datum.type in CLOUD_TYPES else None,
-        metadata=as_json(datum.metadata),
-    )
 
 
 def table_named(name: str) -> Table:
@@ -142,7 +50,7 @@ def span_rows(
     scene, viewpoints = span.scene, Viewpoints(span.scene, span.positions.stop)
     for loaded in read_samples(scene, span.chosen, selection, wants_payload):
         tracker.add(loaded)
-        yield from _sample_rows(scene, loaded)
+        yield from sample_rows(scene, loaded)
         yield from label_rows(scene, loaded, payloads, viewpoints)
         for frame in loaded.frames if payloads != "none" else ():
             yield from payload_rows(scene, frame, payloads)
@@ -150,8 +58,8 @@ def span_rows(
 
 def whole_scene_rows(span: Span) -> Iterator[Rows]:
     yield from scene_rows(span.scene, span.selection)
-    yield from surroundings.agent_rows(span.scene)
-    yield from surroundings.map_rows(span.scene)
+    yield from catalog.agent_rows(span.scene)
+    yield from catalog.map_rows(span.scene)
 
 
 def write_rows(found: Iterable[Rows], space: Workspace) -> None:
