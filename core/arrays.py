@@ -17,7 +17,6 @@ from . import limits
 from .errors import DataError
 from .limits import require_content
 
-_HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
 _LONGEST_HEADER = 1 << 16
 _DEFLATE_RATIO = 1032  # The most that the format allows.
 _ZIP_HEADER = struct.Struct("<26xHH")
@@ -39,7 +38,8 @@ def read_npy(data: bytes | bytearray, url: str) -> np.ndarray:
     require_content(data, url)
     with _damage("a .npy array", url):
         header = io.BytesIO(data[:_LONGEST_HEADER])
-        shape, fortran, dtype = _HEADER_READERS.get(npy.read_magic(header), npy.read_array_header_2_0)(header)
+        read_header = npy.read_array_header_1_0 if npy.read_magic(header) == (1, 0) else npy.read_array_header_2_0
+        shape, fortran, dtype = read_header(header)
         if dtype.hasobject:
             raise DataError("holds pickled Python objects, which are never loaded", url)
         if min(shape, default=0) < 0 or not dtype.itemsize:
@@ -78,9 +78,8 @@ class Npz(Mapping[str, np.ndarray]):
             limit = limits.ARRAY_BYTES // limits.MB
             raise DataError(f"holds an array over the limit of {limit} MB", self._url, "too-large")
         with _damage("an .npz archive", self._url):
-            start = (
-                member.header_offset + _ZIP_HEADER.size + sum(_ZIP_HEADER.unpack_from(self._data, member.header_offset))
-            )
+            name_size, extra_size = _ZIP_HEADER.unpack_from(self._data, member.header_offset)
+            start = member.header_offset + _ZIP_HEADER.size + name_size + extra_size
             stored = memoryview(self._data)[start : start + member.compress_size]
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise ValueError("compressed in a way that NumPy does not write")

@@ -45,9 +45,9 @@ SAMPLE = Column("sample", INT32, "Position in `Scene.samples`, from 0.")
 SENSOR = Column("sensor", TEXT, "As the scene spells it.")
 
 
-def column(type_: pa.DataType, doc: str, bulk: bool = False) -> Column:
+def column(type_: pa.DataType, doc: str) -> Column:
     """A column that takes the name of the field that it annotates."""
-    return Column("", type_, doc, bulk)
+    return Column("", type_, doc)
 
 
 def pose_columns(prefix: str, doc: str) -> tuple[Column, ...]:

@@ -58,10 +58,8 @@ def read_cloud(data: bytes, url: str, declared: Sequence[str] = (), point_format
         array = array.reshape(0, len(declared or XYZ))
     if array.dtype.names and array.ndim and array.size == len(array):
         limits.require_cloud_size(len(array), len(array.dtype.names), url)
-        names, columns = (
-            array.dtype.names,
-            [array[name].reshape(len(array), *array.dtype[name].shape) for name in array.dtype.names],
-        )
+        names = array.dtype.names
+        columns = [array[name].reshape(len(array), *array.dtype[name].shape) for name in names]
     elif array.ndim == 2 and not array.dtype.names and array.shape[1]:
         limits.require_cloud_size(len(array), array.shape[1], url)
         names = [*(declared or XYZ), *(f"CHANNEL_{n}" for n in range(len(declared or XYZ), array.shape[1]))]

@@ -47,9 +47,8 @@ def agent_ontologies(scene: Scene) -> Iterator[Ontology]:
     """The ontologies of the scene's agents. No track is read."""
     for url in scene.ref.agent_groups or ():
         with scene.guard("agents"):
-            yield from map(
-                scene.ontology_file, scene.read_record("AgentGroup", url, "agents").agent_ontologies.values()
-            )
+            group = scene.read_record("AgentGroup", url, "agents")
+            yield from map(scene.ontology_file, group.agent_ontologies.values())
 
 
 class _GroupReader:

@@ -129,11 +129,10 @@ class _ObjectFile(Row):
 @cache
 def label_table(kind: Kind, autolabel: bool) -> Table:
     keys = (*DatumKeys.columns(), *([_MODEL] if autolabel else ()))
-    own = (
-        (_OBJECT, *object_columns(kind, autolabel))
-        if kind.read_objects
-        else (*Location.columns(), ENCODED, *kind.columns)
-    )
+    if kind.read_objects:
+        own = _OBJECT, *object_columns(kind, autolabel)
+    else:
+        own = *Location.columns(), ENCODED, *kind.columns
     return Table(f"autolabel_{kind.key}" if autolabel else kind.key, f"{kind.doc}.", (*keys, *own))
 
 

@@ -25,9 +25,8 @@ def _exactly(values: np.ndarray, type_: pa.DataType) -> np.ndarray | None:
         return values.astype(dtype, copy=False)
     with np.errstate(invalid="ignore"):
         cast = values.astype(dtype)
-        return (
-            cast if np.array_equal(cast.astype(values.dtype), values) and np.array_equal(cast < 0, values < 0) else None
-        )
+        is_exact = np.array_equal(cast.astype(values.dtype), values) and np.array_equal(cast < 0, values < 0)
+    return cast if is_exact else None
 
 
 class CloudColumns:
