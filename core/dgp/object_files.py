@@ -1,7 +1,7 @@
 """Label files that list objects: their JSON, as typed structs, and the model's objects from those.
 
-A file in DGP's usual spelling is decoded straight into the structs. Any other goes through the schema's parser first,
-which respells it or says what is wrong with it.
+A file of objects in DGP's usual spelling is decoded straight into typed structs. Any other goes through the schema's
+parser first, which respells it or says what is wrong with it.
 """
 
 import struct
