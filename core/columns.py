@@ -152,7 +152,7 @@ def _array(values: Values, type_: pa.DataType) -> pa.Array | pa.ChunkedArray:
     """Images and clouds are not copied: each becomes a chunk by itself."""
     if isinstance(values, pa.Array):
         return values
-    if values and isinstance(values[0], bytes | np.ndarray) and len(values[0]) >= _LONG_VALUE:
+    if values and isinstance(first := values[0], bytes | np.ndarray) and len(first) >= _LONG_VALUE:
         return pa.chunked_array([_chunk(value, type_) for value in values], type_)
     return pa.array(values, type_)
 
