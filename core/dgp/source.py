@@ -16,13 +16,14 @@ from typing import Any, Literal, NamedTuple
 from more_itertools import map_reduce
 
 from .. import limits, storage
-from ..errors import DataError, UsageError
+from ..errors import DataError, StorageError, UsageError
 from ..problems import Guard, Report, raise_problem
 from ..schema import enum_numbers
 from ..schema.records import BINARY_FORM, Record, fold, from_json, load_json, plain
 from ..storage import patterns, urls
 from ..storage.files import resolve
 from ..storage.links import Boundary, OutsideRootError, RealPaths, fewest_roots, real_folder
+from ..work.manifest import LEASE, MANIFEST, STATUS
 from .scene_file import datum_content, parse_scene
 from .selection import UNSPLIT, Names, SceneRef, Selection, Source, require_known
 
@@ -84,6 +85,8 @@ def find_scenes(source: Source, selection: Selection | None = None, report: Repo
     for url in source.locations():
         storage.require_readable(url)
     start, found = _locate(source.location)
+    if not found:
+        _refuse_unfinished(start)
     indexes = [item for item in found if item.role == "dataset"] or [item for item in found if item.role == "agents"]
     real_indexes = _each_once([item.url for item in indexes])
     indexes = [item for item in indexes if item.url in real_indexes]
@@ -173,6 +176,7 @@ def _locate(location: str) -> tuple[str, list[IdentifiedFile]]:
         return location, _search(location, _SEARCH_DEPTH)
     if not patterns.is_pattern(location):
         storage.require_bucket(location)
+        _refuse_unfinished(urls.parent(location))
         raise UsageError(f"{location} does not exist, or is empty")
     start, matches = patterns.expand(location)
 
@@ -180,6 +184,16 @@ def _locate(location: str) -> tuple[str, list[IdentifiedFile]]:
         return [_identify_found(url, start)] if urls.suffix(url) == ".json" else _search(url, 0)
 
     return start, [item for found in storage.concurrently(look, matches, start) for item in found]
+
+
+def _refuse_unfinished(folder: str) -> None:
+    """A job's OUT that has no result yet. The folder above a SOURCE may not be ours to read."""
+    with suppress(StorageError):
+        if storage.stat(urls.join(folder, LEASE)) and not storage.stat(urls.join(folder, MANIFEST)):
+            raise UsageError(
+                f"{folder} has no dataset, because the job that writes it has failed or is still running; {STATUS} "
+                "there says why it failed. Run it again, with --on-error skip if it converts a partial download"
+            )
 
 
 def _identify(url: str) -> IdentifiedFile:

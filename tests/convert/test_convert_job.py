@@ -70,6 +70,9 @@ def test_a_download_without_sensor_files_gets_a_line_for_each_kind_of_file(tmp_p
     assert "16 bad items" in said
     assert re.findall(r"\.(\w+): no such file \(and (\d+) other", said) == [("jpg", "7"), ("bin", "3"), ("pcd", "3")]
     assert said.count("no such file") == 3
+    for unfinished in out, out / "scene_dataset_v1.0.json":
+        said = scenebeam("stats", unfinished, "-o", tmp_path / "stats", expect=2).err
+        assert re.search("the job that writes it has failed .* again, with --on-error skip", said)
     told = scenebeam("convert", source, "-o", out, "--on-error", "skip").out
     assert re.findall("names (.*) that were missing", told) == ["images", "point clouds", "radar scans"]
     assert "later jobs such as stats and export need --on-error skip" in told
