@@ -24,7 +24,7 @@ from .model.choice import Choice, Positions, SampleSplits, Splits, last_side, si
 from .problems import raise_problem
 from .stats.tally import grouped
 from .storage import urls
-from .storage.fingerprints import changed_files
+from .storage.files import changed_files
 from .work.owned import differences
 from .work.pending_commit import count, examples
 

@@ -3,9 +3,8 @@
 import apache_beam as beam
 
 from ..core.waymo.jobs.base import F, T, WaymoJob
-from ..core.waymo.jobs.grids import GridsJob
 from ..core.waymo.jobs.score import KeypointScoreJob, OccupancyScoreJob
-from ..core.waymo.jobs.submit import KeypointsJob, OccupancyJob
+from ..core.waymo.jobs.write import GridsJob, KeypointsJob, OccupancyJob
 from ..core.work.run import Run
 from ..transforms.steps import PCollection
 from ..transforms.waymo import WriteWaymoResult

@@ -19,8 +19,7 @@ from ..core.work.lease import Status, read_status, record_status
 from ..core.work.manifest import STATUS
 from ..core.work.pending_commit import count, size
 from ..core.work.plan import finish_if_unchanged, preflight, preview
-from ..core.work.run import Run, find_failure, watchers
-from ..core.work.units import In
+from ..core.work.run import In, Run, find_failure, watchers
 from . import engines
 from .arguments import given
 

@@ -15,8 +15,7 @@ from ..core.model.sample import Frame, LoadedSample
 from ..core.work.lease import Status
 from ..core.work.run import Run
 from . import quiet_beam  # noqa: F401
-from .datasets import WriteAutolabels, WriteDgp, WriteRecords, WriteTables
-from .scenes import ListScenes, ReadSamples, ReadTable
+from .scenes import ListScenes, ReadSamples, ReadTable, WriteAutolabels, WriteDgp, WriteRecords, WriteTables
 
 if TYPE_CHECKING:
     from .audit import AuditScenes

@@ -13,7 +13,7 @@ from ..core.audit.findings import Finding
 from ..core.audit.job import Audited, AuditJob, AuditOutcome, CopyJudge, all_findings, audit_scene, record_copies
 from ..core.audit.runner import ScenePartial
 from ..core.audit.settings import Settings
-from ..core.dgp.scan import SceneInput
+from ..core.dgp.inputs import SceneInput
 from ..core.dgp.selection import SceneRef
 from ..core.work.lease import Status
 from ..core.work.run import Run

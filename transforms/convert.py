@@ -10,8 +10,7 @@ from ..core.convert.source import ForeignSource
 from ..core.work.lease import require_lease, take_lease
 from ..core.work.owned import check_out
 from ..core.work.run import Run
-from .parallel import ForEach
-from .steps import Gather, PCollection, Step
+from .steps import ForEach, Gather, PCollection, Step
 from .work import Writer
 
 

@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime
 import apache_beam as beam
 
 from ..core import storage
-from ..core.dgp.scan import SceneInput, Span, scan
+from ..core.dgp.inputs import SceneInput, Span, scan
 from ..core.dgp.scene import Scene
 from ..core.dgp.selection import SceneRef
 from ..core.errors import DataError
@@ -16,7 +16,7 @@ from ..core.storage.files import Files
 from ..core.work.lease import Status, require_lease
 from ..core.work.pending_commit import PendingCommit
 from ..core.work.run import Run
-from ..core.work.staging import stage_bytes
+from ..core.work.workspace import stage_bytes
 from .scenes import OverScenes
 from .steps import Gather, PCollection, Step
 from .work import Out, Writer

@@ -8,12 +8,11 @@ import apache_beam as beam
 from apache_beam.pvalue import AsList
 
 from ..core.waymo.jobs.base import F, T, WaymoJob
-from ..core.waymo.jobs.submit import StagedEntry, StreamedJob
+from ..core.waymo.jobs.write import StagedEntry, StreamedJob
 from ..core.waymo.messages import Location, read_metadata, read_scenario_ids
 from ..core.waymo.occupancy import ModelOutput
 from ..core.work.job import Ref
-from ..core.work.run import Run
-from ..core.work.units import Input
+from ..core.work.run import Input, Run
 from .steps import FlatStep, Gather, PCollection, Step
 from .work import CommitOutput, Writer
 

@@ -20,10 +20,8 @@ from ..core.work.lease import Status
 from ..core.work.pending_commit import CompactionGroup, PendingCommit, compact, compaction_groups, finish_tables
 from ..core.work.plan import checked, find_batches, infer_schema, make_plan, start_work, take_inventory
 from ..core.work.receipts import Done, Receipt, join_pieces, process_unit, reusable_on_disk
-from ..core.work.run import JobFailed, OutputSpec, Run, watchers
-from ..core.work.units import In, Input, Unit, digest
-from .parallel import ForEach, Mapped, ParallelMap
-from .steps import BulkCoder, FlatStep, Gather, ListStep, PCollection, Step
+from ..core.work.run import In, Input, JobFailed, OutputSpec, Run, Unit, digest, watchers
+from .steps import BulkCoder, FlatStep, ForEach, Gather, ListStep, Mapped, ParallelMap, PCollection, Step
 
 Out = str | os.PathLike[str] | Run
 """A folder to write, or a `Run`, which also says how."""

@@ -15,7 +15,7 @@ from ..work.manifest import pretty_json
 from ..work.owned import differences
 from ..work.pending_commit import PendingCommit, Verdict
 from ..work.run import Run
-from ..work.staging import read_output, stage_bytes
+from ..work.workspace import read_output, stage_bytes
 from . import documents
 from .compare import Comparison, renumbered
 from .findings import Acceptance, Acceptances, Finding, Occurrence, merge_findings, read_occurrences, short_hash

@@ -18,14 +18,14 @@ import msgspec
 from msgspec.structs import replace
 
 from .. import storage
-from ..drawing.closeups import CameraPictures
+from ..drawing.panels import CameraPictures
 from ..errors import DataError, UsageError
 from ..stats.job import Json
 from ..storage import urls
 from ..work.lease import last_finished
 from ..work.manifest import FORMAT_VERSION, INCOMPLETE, STATUS, File, Manifest, find_manifest, read_listed, read_note
 from ..work.run import Run
-from ..work.staging import stage_bytes
+from ..work.workspace import stage_bytes
 from .findings import OCCURRENCES, Acceptances, Finding, Occurrence, read_occurrences
 from .index import AuditedInputs
 from .marks import ANYWHERE, Mark, count_marks, hashed, join_marks

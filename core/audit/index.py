@@ -18,7 +18,7 @@ from ..model.choice import SampleSplits, Splits
 from ..problems import Guard, Problem
 from ..schema.records import load_json
 from ..storage import patterns, urls
-from ..storage.fingerprints import version
+from ..storage.files import version
 from ..storage.links import Boundary
 from ..work.pending_commit import count
 from .runner import CheckRunner

@@ -12,11 +12,10 @@ from typing import Literal, Self, get_args
 
 import msgspec
 
-from ..dgp.inputs import SceneSource
-from ..dgp.label_columns import merge_tracks
-from ..dgp.scan import SceneInput, SceneUnit, SceneWork, Span, open_scenes, scan
+from ..dgp.inputs import SceneInput, SceneSource, SceneUnit, SceneWork, Span, open_scenes, scan
 from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection, Source
+from ..dgp.tracks import merge_tracks
 from ..errors import UsageError
 from ..model.choice import Choice, SampleSplits, Splits
 from ..problems import Guard
@@ -27,8 +26,7 @@ from ..storage.files import Files
 from ..work.manifest import File
 from ..work.receipts import Done
 from ..work.run import OutputSpec, Run
-from ..work.staging import SmallFile
-from ..work.workspace import Workspace, stage_rows
+from ..work.workspace import SmallFile, Workspace, stage_rows
 from . import history
 from .findings import OCCURRENCES, WHOLE_DATASET, Acceptances, Finding, merge_findings, occurrence_rows
 from .index import AuditedInputs, AuditedScene, locate

@@ -19,8 +19,7 @@ from .. import storage
 from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection
 from ..drawing.canvas import inline_jpeg
-from ..drawing.closeups import MOST_CAMERAS, CameraPictures, camera_pictures
-from ..drawing.panels import mark_of, thumbnail
+from ..drawing.panels import MOST_CAMERAS, CameraPictures, camera_pictures, mark_of, thumbnail
 from ..drawing.sheet import draw_sample
 from ..drawing.subject import NoSuchSampleError, Subject
 from ..errors import DataError

@@ -12,24 +12,21 @@ from typing import Any
 import msgspec
 
 from ..arrays import Npz
-from ..dgp.inputs import list_folder
+from ..dgp.inputs import Consumer, Span, list_folder
 from ..dgp.reader import selected_ontologies
-from ..dgp.scan import Consumer, Span
 from ..dgp.selection import Selection
 from ..dgp.surroundings import read_agents, read_maps
 from ..dgp.writer.messages import sha1
 from ..errors import DataError, RunError, ScenebeamError
-from ..model.boxes import is_usable
 from ..model.choice import sides_of
 from ..model.images import ImageFile, read_image
 from ..model.labels import BOXES_2D, BOXES_3D, Labels, is_autolabel
-from ..model.objects import own_ids
+from ..model.objects import is_usable, own_ids
 from ..model.sample import Frame, LoadedSample, SensorType, has_own_labels
 from ..options import as_typed, given_options
 from ..problems import Problem
 from ..schema.records import load_json
-from ..stats.collect import SECTIONS
-from ..stats.job import Json, Measurer, ScenePart
+from ..stats.job import SECTIONS, Json, Measurer, ScenePart
 from ..stats.tally import Channels, Tally, add, grouped
 from ..storage import urls
 from ..work.job import blame

@@ -13,14 +13,13 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import msgspec
 
 from ..dgp.scene import Scene
-from ..model.boxes import Boxes
+from ..dgp.surroundings import AgentGroup
 from ..model.camera import Calibration
 from ..model.labels import Labels
-from ..model.objects import Box2D, known_id
+from ..model.objects import Box2D, Boxes, known_id
 from ..model.pose import Pose
 from ..model.sample import Cloud, Datum, Payload, Sample
 from ..model.spatial import count_inside
-from ..model.surroundings import AgentGroup
 from ..stats.job import Json
 from ..stats.tally import Channels, Tally, grouped
 from .check import Shape

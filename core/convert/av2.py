@@ -21,8 +21,8 @@ from ..model.pose import Pose
 from ..model.sample import Cloud, Provenance, SensorType
 from ..problems import Report
 from ..storage import Entry, urls
-from ..storage.fingerprints import Fingerprint
-from ..work.units import digest
+from ..storage.files import Fingerprint
+from ..work.run import digest
 from .outline import UNCOUNTED, Moment, Recording, SceneOutline, SourceFiles
 from .source import SPLITS, ForeignScene, ForeignSource
 

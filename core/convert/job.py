@@ -24,8 +24,7 @@ from ..publish.staging import scene_folder, stage_dataset, stage_files
 from ..storage import urls
 from ..work.job import Script, Work
 from ..work.pending_commit import PendingCommit, count, examples
-from ..work.run import OutputSpec, Run
-from ..work.units import Input, Unit
+from ..work.run import Input, OutputSpec, Run, Unit
 from ..work.workspace import Workspace
 from . import av2
 from .kitti import KittiSource

@@ -27,9 +27,9 @@ from ..model.sample import LOOKING_AHEAD, Provenance
 from ..problems import Guard, Problem, Report
 from ..storage import Entry, urls
 from ..storage.backend import Listing
-from ..storage.fingerprints import Fingerprint
+from ..storage.files import Fingerprint
 from ..work.pending_commit import count, examples
-from ..work.units import digest
+from ..work.run import digest
 from .outline import SceneOutline, SourceFiles
 from .samples import Image, Lidar, Sample, SampleOutline
 from .source import SPLITS, ForeignScene, ForeignSource, split_named

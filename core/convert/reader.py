@@ -23,7 +23,7 @@ from ..model.pose import large_yaws
 from ..model.sample import Provenance
 from ..problems import Report
 from ..storage import Entry, patterns, urls
-from ..storage.fingerprints import Fingerprint
+from ..storage.files import Fingerprint
 from ..work.job import Script, blame
 from ..work.pending_commit import count, examples
 from ..work.run import Options

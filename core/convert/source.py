@@ -16,7 +16,7 @@ from ..errors import UsageError
 from ..options import options_of
 from ..problems import Report
 from ..storage.backend import Listing
-from ..storage.fingerprints import Fingerprint
+from ..storage.files import Fingerprint
 from ..work.pending_commit import count, examples
 from ..work.run import Options, Origin, Run
 from .outline import SceneOutline, SourceFiles

@@ -10,6 +10,7 @@ import numpy as np
 from .. import storage
 from ..dgp.kinds import KINDS
 from ..dgp.scene_file import SENSOR_FOLDERS
+from ..dgp.surroundings import AgentGroup, AgentSlice, AgentTrack, Feature, Lane, Polyline, SceneMap, Snapshot, Zone
 from ..dgp.writer.labels import object_labels, opaque_labels
 from ..dgp.writer.messages import Encoded, json_bytes, rfc3339
 from ..dgp.writer.sample import encode_image, encode_sample
@@ -19,7 +20,6 @@ from ..model.camera import Calibration
 from ..model.labels import BOXES_2D, BOXES_3D, Kind, Labels, Ontology
 from ..model.objects import SCORE, Box3D, Object
 from ..model.sample import Calibrations, Cloud, Datum, Frame, LoadedSample, Payload, Sample, SceneInfo, SensorType
-from ..model.surroundings import AgentGroup, AgentSlice, AgentTrack, Feature, Lane, Polyline, SceneMap, Snapshot, Zone
 from ..storage import urls
 from . import sensors
 from .nuscenes import LAST_FILE, generate_nuscenes

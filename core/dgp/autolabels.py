@@ -26,7 +26,7 @@ from ..model.objects import SCORE, Box2D, Box3D, Figure, Object
 from ..model.sample import CLOUD_TYPES, Cloud, Datum
 from ..schema.records import Record
 from ..storage import urls
-from ..storage.fingerprints import version
+from ..storage.files import version
 from .kinds import KINDS
 from .reader import read_payload
 from .scene import Scene

@@ -23,11 +23,10 @@ from ..model.images import ImageFile
 from ..model.labels import Kind, Labels, label_name
 from ..model.objects import Box2D, Figure, Object
 from ..model.sample import Frame, LoadedSample
-from ..model.surroundings import AgentGroup, Snapshot
 from .reader import selected_labels, selected_ontologies
 from .scene import Scene
 from .selection import require_known
-from .surroundings import agent_ontologies
+from .surroundings import AgentGroup, Snapshot, agent_ontologies
 from .writer.labels import dense_labels, object_labels, with_unknown_fields
 
 _FISHEYES_BY_TABLE = (2, 3)

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Self
 
 from .. import limits, storage
-from ..model.surroundings import AgentGroup, SceneMap
 from ..schema.records import load_json, parse
 from ..storage import patterns
 from ..storage.files import resolve
 from .scene import Scene
 from .selection import SceneRef
 from .source import find_scenes, identify_value
+from .surroundings import AgentGroup, SceneMap
 from .writer.scene import DatasetInfo
 
 _KEPT = ("name", "description", "creator", "creation_date", "origin", "frame_per_second", "metadata")

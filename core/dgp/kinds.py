@@ -28,8 +28,7 @@ from ..model.dense import Dense
 from ..model.labels import ClassIds, ColumnGroup, Kind, LabelBatch, LabelFile, Ontology
 from ..model.objects import Figure
 from ..storage import urls
-from .dense import depth_map, instance_mask, instance_points, semantic_mask, semantic_points
-from .object_files import read_objects
+from .label_files import depth_map, instance_mask, instance_points, read_objects, semantic_mask, semantic_points
 
 CLASS_COLUMNS = (
     Column("class_id", INT64, "The raw id in the file."),

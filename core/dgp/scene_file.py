@@ -18,11 +18,10 @@ from ..model.labels import OntologyClass
 from ..model.sample import SENSOR_TYPES, SensorType
 from ..schema.records import Record, fold, from_json, load_json, parse
 from ..storage import urls
-from ..storage.files import ConfinedFiles, Files
-from ..storage.fingerprints import version
+from ..storage.files import ConfinedFiles, Files, version
 from ..storage.links import Boundary
-from .dense import sidecar
 from .kinds import kinds_of
+from .label_files import sidecar
 from .selection import SceneRef
 
 _SCENE, _DATUM = "dgp.proto.Scene", "dgp.proto.Datum"

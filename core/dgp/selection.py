@@ -16,7 +16,7 @@ from ..model.labels import label_name, model_asked_for
 from ..model.sample import SensorType
 from ..options import Option, options_of
 from ..storage import urls
-from ..storage.fingerprints import Fingerprint
+from ..storage.files import Fingerprint
 from ..work.run import Origin, as_options
 
 Names = tuple[str, ...]

@@ -22,7 +22,7 @@ from ..storage.files import Files
 from ..storage.served import ServedFile, ServedFiles
 from ..tables.listed import open_output, parquet_tables, read_listed_range
 from ..work.manifest import File, Manifest
-from ..work.staging import ShardName
+from ..work.workspace import ShardName
 
 BOXES = (BOXES_3D, BOXES_2D)
 STRUCTURE = ("scenes", "samples", "datums", "calibrations", "ontologies")

@@ -9,14 +9,12 @@ from ..errors import UsageError
 from ..limits import MB
 from ..options import as_typed
 from ..stats.tally import Tally, add, merge
-from ..storage.fingerprints import Fingerprint
+from ..storage.files import Fingerprint
 from ..tables.listed import parquet_tables
 from ..work.job import Work
 from ..work.pending_commit import PendingCommit, count
-from ..work.run import Origin, OutputSpec, Run
-from ..work.staging import stage_bytes
-from ..work.units import Input, Unit, digest
-from ..work.workspace import REJECTED, Workspace
+from ..work.run import Input, Origin, OutputSpec, Run, Unit, digest
+from ..work.workspace import REJECTED, Workspace, stage_bytes
 from .compare import ComparedBoxes, compare_scene, pair_samples, read_boxes, read_scenes
 from .indices import BOXES, CHANGES, STRUCTURE, Change, Splits, StoredIndex
 

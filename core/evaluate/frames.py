@@ -7,16 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..dgp.scan import Span
-from ..dgp.velocities import BoxVelocities
+from ..dgp.inputs import Span
+from ..dgp.tracks import BoxVelocities
 from ..errors import DataError
 from ..limits import require_within
 from ..matching.boxes import BoxSet, ClassNames, Ground, numbered
 from ..matching.outcomes import Matching
-from ..model.boxes import Boxes
 from ..model.changes import NUSCENES_CLASS_MAP, Changes, renamed
 from ..model.labels import BOXES_2D, BOXES_3D, Labels, Ontology, named_class
-from ..model.objects import Box3D
+from ..model.objects import Box3D, Boxes
 from ..model.pose import Pose
 from ..model.sample import Datum, Frame, LoadedSample, counted_boxes
 from .inputs import EvaluatedScene, changes_for

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import msgspec
 
 from ..dgp.changed import Changeable, require_changeable
+from ..dgp.inputs import SceneInput
 from ..dgp.kinds import KINDS
-from ..dgp.scan import SceneInput
 from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection, require_known
 from ..dgp.source import find_scenes
@@ -15,7 +15,7 @@ from ..model.changes import NUSCENES_CLASS_MAP, NUSCENES_CLASSES, Changes, names
 from ..model.labels import BOXES_2D, BOXES_3D
 from ..model.sample import Provenance
 from ..problems import Guard, Problem, Report, raise_problem
-from ..storage.fingerprints import version
+from ..storage.files import version
 from ..work.pending_commit import count, examples
 from .results import Place, index_results, predicted_classes
 

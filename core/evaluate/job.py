@@ -7,8 +7,8 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
+from ..dgp.inputs import Span, open_scenes
 from ..dgp.reader import read_samples
-from ..dgp.scan import Span, open_scenes
 from ..dgp.selection import SceneRef, require_known
 from ..errors import RunError, UsageError
 from ..model.changes import NO_CHANGES, Changes
@@ -18,10 +18,9 @@ from ..options import Option, given_options, options_of
 from ..problems import Problem
 from ..stats.tally import Tally, grouped, merge
 from ..storage import urls
-from ..storage.fingerprints import version
+from ..storage.files import version
 from ..work.job import Work
-from ..work.run import OutputSpec
-from ..work.units import Unit
+from ..work.run import OutputSpec, Unit
 from ..work.workspace import Workspace
 from .frames import Frames
 from .inputs import EvaluatedScene, decide_rules, place_results, read_contents

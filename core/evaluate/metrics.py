@@ -14,7 +14,7 @@ import numpy as np
 
 from ..matching.boxes import BoxSet, stable_order
 from ..matching.outcomes import DISTANCES, IOUS, USUAL_DISTANCE, Matching
-from ..model.boxes import Boxes
+from ..model.objects import Boxes
 
 Json = dict[str, Any]
 

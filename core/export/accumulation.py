@@ -19,10 +19,9 @@ from ..dgp.scene import Scene
 from ..dgp.writer.labels import dense_labels, opaque_labels
 from ..dgp.writer.sample import npz_bytes
 from ..errors import DataError
-from ..model.boxes import Boxes
 from ..model.dense import Dense, ListedPoint
 from ..model.labels import BOXES_3D, VOID, Labels
-from ..model.objects import NO_INSTANCE
+from ..model.objects import NO_INSTANCE, Boxes
 from ..model.pose import Pose
 from ..model.sample import CLOUD_TYPES, COVARIANCE, VELOCITY, XYZ, Cloud, Datum, Frame, Provenance
 from ..model.spatial import NO_BOX, owners_of

@@ -20,7 +20,7 @@ from ..model.images import ImageFile
 from ..model.labels import BOXES_3D
 from ..model.sample import SENSOR_TYPES, XYZ, Datum, Frame, Payload, Provenance
 from ..options import Option, if_set
-from ..tables.labels import Viewpoint
+from ..tables.files import Viewpoint
 from .accumulation import Sweep, Tracks, accumulate, cloud_for, pose_for
 
 # One sample's frames, by the lower-case name of their sensor.

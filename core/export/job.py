@@ -11,7 +11,7 @@ import msgspec
 from .. import storage
 from ..columns import Table
 from ..dgp.changed import Changeable, require_changeable
-from ..dgp.scan import SceneInput, Span, open_scenes
+from ..dgp.inputs import SceneInput, Span, open_scenes
 from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection, require_known
 from ..errors import DataError, UsageError
@@ -26,10 +26,8 @@ from ..work.job import Work
 from ..work.pending_commit import PendingCommit, Verdict, count, examples
 from ..work.pool import do_without_pandas
 from ..work.receipts import Done
-from ..work.run import SHARD_BYTES, OutputSpec, Run, as_options
-from ..work.staging import stage_bytes
-from ..work.units import Unit, digest
-from ..work.workspace import Workspace
+from ..work.run import SHARD_BYTES, OutputSpec, Run, Unit, as_options, digest
+from ..work.workspace import Workspace, stage_bytes
 from .assembly import Recipe, View, reading
 from .examples import decodable, is_labelled_image, label_map
 from .records import DatasetSchema, DatumColumns, Fields, Layout, LayoutName, frame_bytes

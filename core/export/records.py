@@ -40,8 +40,7 @@ from ..model.pose import Pose
 from ..model.sample import COVARIANCE, SENSOR_TYPES, VELOCITY, XYZ, Cloud, Frame
 from ..storage import urls
 from ..tables import catalog
-from ..tables.labels import object_columns, object_values
-from ..tables.payloads import LIDAR, PAYLOAD_TABLES, RADAR
+from ..tables.files import LIDAR, PAYLOAD_TABLES, RADAR, object_columns, object_values
 from ..tables.training_ids import common_numbering, numbering_of
 from .assembly import Recipe, View
 

@@ -24,9 +24,8 @@ from ..storage import Draft
 from ..tables import catalog
 from ..work.manifest import FORMAT_VERSION, pretty_json
 from ..work.parquet import Drafts, stored_leaves
-from ..work.staging import shard_path
-from ..work.units import Unit
-from ..work.workspace import Workspace
+from ..work.run import Unit
+from ..work.workspace import Workspace, shard_path
 from .assembly import Recipe
 from .examples import Examples
 from .records import MATRICES, REVISION, DatasetSchema, Fields, Layout, LayoutName, SensorSchema, require_record_fits

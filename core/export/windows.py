@@ -7,15 +7,15 @@ from typing import Annotated, Generic, NamedTuple, TypeVar
 
 from ..columns import TEXT, Row, Table, column
 from ..dgp.changed import change_sample
+from ..dgp.inputs import Span
 from ..dgp.reader import read_samples, selected_labels
-from ..dgp.scan import Span
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..model.choice import Choice
 from ..model.images import ImageFile
 from ..model.sample import Datum, Frame, LoadedSample, Sample
 from ..tables import catalog
-from ..tables.labels import Viewpoints
+from ..tables.files import Viewpoints
 from .assembly import Assembler, Frames, Recipe, View, around, by_sensor, has_gap, reading
 from .records import frame_bytes, require_record_fits
 

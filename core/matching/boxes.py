@@ -10,8 +10,8 @@ import msgspec
 import numpy as np
 
 from ..errors import DataError
-from ..model.boxes import is_usable
 from ..model.labels import Labels
+from ..model.objects import is_usable
 from ..model.pose import Pose
 from ..model.sample import Calibrations, Datum, Sample
 

@@ -13,9 +13,8 @@ import numpy as np
 from .. import limits
 from ..columns import Column, Values, by_row
 from ..limits import refuse_pointer
-from .boxes import BoxArrays, Boxes, Boxes2D
 from .dense import Dense
-from .objects import SCORE, Box2D, Box3D, Object, stated_score
+from .objects import SCORE, Box2D, Box3D, BoxArrays, Boxes, Boxes2D, Object, stated_score
 from .pose import Pose, Poses
 
 VOID = 255

@@ -8,7 +8,7 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from .boxes import Boxes
+from .objects import Boxes
 from .sample import XYZ, Cloud
 
 Coordinates = Sequence[float]

@@ -11,8 +11,8 @@ from .. import storage
 from ..arrays import Npz
 from ..dgp.changed import Changeable, change_agents, change_sample, require_changeable
 from ..dgp.copied import SourceIndex, uncopied_in_file, uncopied_in_sample, uncopied_in_scene
+from ..dgp.inputs import SceneInput, Span, open_scenes
 from ..dgp.reader import read_samples, selected_ontologies
-from ..dgp.scan import SceneInput, Span, open_scenes
 from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef
 from ..dgp.surroundings import read_agents, read_maps
@@ -26,16 +26,14 @@ from ..model.images import ImageFile
 from ..model.labels import Kind, Labels, Ontology, label_name
 from ..model.sample import SENSOR_TYPES, Frame, LoadedSample
 from ..options import given_options
-from ..stats.collect import Collector
-from ..stats.job import dgp_statistics
+from ..stats.job import Collector, dgp_statistics
 from ..stats.tally import Tally, add, merge
 from ..tables.job import table_named
 from ..tables.training_ids import Numbering, common_numbering, differing_ontologies, numbering_of
 from ..work.job import Work
 from ..work.pending_commit import PendingCommit, count, examples
 from ..work.receipts import Done
-from ..work.run import OutputSpec, Run, as_options
-from ..work.units import Unit, digest
+from ..work.run import OutputSpec, Run, Unit, as_options, digest
 from ..work.workspace import Workspace
 from .staging import scene_folder, stage_dataset, stage_files
 

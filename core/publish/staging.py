@@ -10,8 +10,7 @@ from ..errors import DataError, UsageError
 from ..work.manifest import INCOMPLETE, MANIFEST, STATUS, WORK
 from ..work.pending_commit import PendingCommit, Verdict, count, examples
 from ..work.run import Run
-from ..work.staging import stage_bytes
-from ..work.workspace import REJECTED, Workspace
+from ..work.workspace import REJECTED, Workspace, stage_bytes
 
 _TAKEN = {name.lower() for name in (WORK, MANIFEST, INCOMPLETE, STATUS, DATASET_JSON, AGENTS_JSON, REJECTED.name)}
 

@@ -11,8 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from ..dgp.kinds import KINDS
 from ..model.labels import BOXES_2D, BOXES_3D, is_autolabel, split_label_name
-from ..stats.collect import SECTIONS
-from ..stats.job import Json
+from ..stats.job import SECTIONS, Json
 from ..stats.tally import CELL, SIZES, Tally
 
 _LEVELS = 6

@@ -29,17 +29,26 @@ from ..columns import (
     struct_of,
 )
 from ..dgp.kinds import CLASS_COLUMNS, EXTENT, INSTANCE_ID, RECTANGLE, AnnotationKey, Class
-from ..dgp.label_columns import Track
 from ..dgp.reader import selected_ontologies
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
-from ..dgp.surroundings import WEATHER_MESSAGE, read_agents, read_maps, read_weather
+from ..dgp.surroundings import (
+    WEATHER_MESSAGE,
+    AgentGroup,
+    AgentTrack,
+    EarthPose,
+    Lane,
+    Snapshot,
+    read_agents,
+    read_maps,
+    read_weather,
+)
+from ..dgp.tracks import Track
 from ..model.camera import Camera
 from ..model.choice import EVERY_SAMPLE, Choice
 from ..model.objects import Box3D
 from ..model.pose import Pose
 from ..model.sample import CLOUD_TYPES, Datum, Frame, LoadedSample
-from ..model.surroundings import AgentGroup, AgentTrack, EarthPose, Lane, Snapshot
 from ..schema.records import as_text
 
 TIMESTAMP = Column("timestamp", TIME, "Microseconds, UTC. In a datum's rows it is the datum's own.")

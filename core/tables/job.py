@@ -10,11 +10,11 @@ from typing import Self, get_args
 import msgspec
 
 from ..columns import Table
+from ..dgp.inputs import SceneInput, SceneUnit, SceneWork, Span, open_scenes
 from ..dgp.kinds import KINDS, kind_named
-from ..dgp.label_columns import Track, Tracker, merge_tracks
 from ..dgp.reader import read_samples
-from ..dgp.scan import SceneInput, SceneUnit, SceneWork, Span, open_scenes
 from ..dgp.selection import SceneRef, Selection
+from ..dgp.tracks import Track, Tracker, merge_tracks
 from ..errors import UsageError
 from ..limits import MB
 from ..model.sample import SENSOR_TYPES, Datum
@@ -25,9 +25,8 @@ from ..work.run import SHARD_BYTES, OutputSpec, Run, as_options
 from ..work.workspace import REJECTED, Workspace
 from . import catalog
 from .catalog import CORE_TABLES, SURROUNDINGS, Payloads, Rows, sample_rows, scene_rows
-from .labels import Viewpoints, label_rows, label_table
+from .files import PAYLOAD_TABLES, Viewpoints, label_rows, label_table, payload_rows
 from .listed import CARD, dataset_card
-from .payloads import PAYLOAD_TABLES, payload_rows
 from .training_ids import TrainingIds, keep_training_ids, numbering_of
 
 FIXED_TABLES = {table.name: table for table in (*CORE_TABLES, *PAYLOAD_TABLES.values(), *SURROUNDINGS, REJECTED)}

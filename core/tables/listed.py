@@ -9,7 +9,7 @@ from ..errors import DataError, MissingFileError, UsageError
 from ..storage import urls
 from ..work.manifest import MANIFEST, File, Manifest, listed_but_missing, read_manifest
 from ..work.owned import is_shard
-from ..work.staging import ShardName
+from ..work.workspace import ShardName
 
 CARD = "README.md"
 _MAIN_TABLES = {"tables": "datums", "samples": "samples", "frames": "frames"}

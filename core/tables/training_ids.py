@@ -15,8 +15,7 @@ from ..errors import DataError, UsageError
 from ..model.labels import VOID, is_autolabel, label_name
 from ..work.manifest import Manifest, find_manifest, read_listed
 from ..work.pending_commit import PendingCommit, Verdict
-from ..work.run import Run
-from ..work.units import digest
+from ..work.run import Run, digest
 from .catalog import ONTOLOGIES
 
 ClassNames = dict[int, str]

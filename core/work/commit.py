@@ -22,7 +22,7 @@ from .manifest import COMPACTION, INCOMPLETE, MANIFEST, RECEIPTS, STAGED, WORK, 
 from .owned import Journal, configuration_error, drops_most, find_owned, is_shard, sizes_in
 from .pending_commit import PendingCommit, Verdict, compress, count, decompress
 from .run import OutputSpec, Run
-from .staging import is_intact, stage_bytes
+from .workspace import is_intact, stage_bytes
 
 _BATCH_FILES = 1000  # What S3 deletes in one request.
 _BATCH_BYTES = 1000 * MB

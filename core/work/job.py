@@ -16,8 +16,7 @@ import msgspec
 from .. import limits, storage
 from ..errors import DataError, UsageError
 from ..storage import urls
-from .run import Origin, OutputSpec, Run
-from .units import In, Unit
+from .run import In, Origin, OutputSpec, Run, Unit
 from .workspace import Workspace
 
 

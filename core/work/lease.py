@@ -28,8 +28,7 @@ from ..errors import DataError, RunError, StorageError, UsageError
 from ..storage.backend import Precondition, PreconditionError
 from ..storage.disk import locked
 from .manifest import LEASE, RECEIPTS, STAGED, STATUS, WORK, File, is_inside, parse_note, pretty_json, read_note
-from .run import JobFailed, Options, Origin, Run, watchers
-from .units import digest
+from .run import JobFailed, Options, Origin, Run, digest, watchers
 
 T = TypeVar("T")
 

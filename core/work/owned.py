@@ -31,7 +31,7 @@ from .manifest import (
     read_note,
 )
 from .run import Options, Origin, OutputSpec, Run, as_options
-from .staging import SHARD_NAME, sha256_of
+from .workspace import SHARD_NAME, sha256_of
 
 _UNKNOWN = ""
 _LITTER = {".DS_Store", "lost+found"}

@@ -25,10 +25,8 @@ from .lease import require_lease
 from .manifest import COMPACTION, FORMAT_VERSION, STAGED, File, Manifest, read_note
 from .parquet import concatenate
 from .receipts import Done
-from .run import OutputSpec, Run
-from .staging import ShardName, SmallFile, is_stored, new_draft, read_output, stage_bytes, stage_shard
-from .units import JOINED, Input, digest, stable_groups
-from .workspace import REJECTED
+from .run import JOINED, Input, OutputSpec, Run, digest, stable_groups
+from .workspace import REJECTED, ShardName, SmallFile, is_stored, new_draft, read_output, stage_bytes, stage_shard
 
 T = TypeVar("T")
 

@@ -14,16 +14,15 @@ from more_itertools import chunked, map_reduce
 from .. import storage
 from ..errors import DataError, UsageError
 from ..storage import urls
-from ..storage.fingerprints import changed_files
+from ..storage.files import changed_files
 from .job import InputSource, Job, Part, R, Result, Work
 from .lease import Lease, Rerun, Status, last_finished, record_status, take_lease, take_over
 from .manifest import INCOMPLETE, LEASE, MANIFEST, read_manifest, read_note
 from .owned import check_out, find_owned, has_lost_manifest, is_shard, sizes_in
 from .pending_commit import compacted_shard, compaction_groups, count, examples, size
 from .receipts import Done, Receipt, fingerprint_of, joined_unit, receipt_path, valid_receipt
-from .run import Options, Origin, OutputSpec, Run, watchers
-from .staging import sha256_of
-from .units import In, InputKey, Unit, form_units
+from .run import In, InputKey, Options, Origin, OutputSpec, Run, Unit, form_units, watchers
+from .workspace import sha256_of
 
 _BATCH = 256  # Inputs that are worth a worker's while.
 

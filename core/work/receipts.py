@@ -16,14 +16,12 @@ import msgspec
 from .. import storage
 from ..memory import collecting_seldom
 from ..problems import Problem
-from ..storage.fingerprints import changed_files
+from ..storage.files import changed_files
 from .job import Part, R, Result, Work
 from .lease import require_lease
 from .manifest import FORMAT_VERSION, RECEIPTS, STAGED, File, read_note
-from .run import Run
-from .staging import SmallFile, is_stored
-from .units import JOINED, In, In_co, Input, Unit, digest
-from .workspace import Workspace
+from .run import JOINED, In, In_co, Input, Run, Unit, digest
+from .workspace import SmallFile, Workspace, is_stored
 
 RECORD = Path(__file__).with_name("result_versions.json")
 

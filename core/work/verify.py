@@ -10,7 +10,7 @@ from ..storage import urls
 from .manifest import INCOMPLETE, MANIFEST, STATUS, WORK, File, read_manifest
 from .owned import is_shard
 from .pending_commit import count, size
-from .staging import sha256_of
+from .workspace import sha256_of
 
 _FILES_AT_ONCE = 1000
 

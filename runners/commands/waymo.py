@@ -93,7 +93,7 @@ def grids(args: argparse.Namespace) -> int:
       scenebeam waymo grids tf_example/training -o grids
     """
     from ...core.waymo.jobs.feeds import MotionRecords
-    from ...core.waymo.jobs.grids import GridsJob
+    from ...core.waymo.jobs.write import GridsJob
     from ...core.waymo.messages import read_scenario_ids
     from ..launch import launch
 
@@ -125,7 +125,7 @@ def occupancy(args: argparse.Namespace) -> int:
       scenebeam waymo occupancy predictions -o entry --metadata entry.toml --scenario-ids ids.txt
     """
     from ...core.waymo.jobs.feeds import OccupancyArrays, scenario_feed, tidy_origin
-    from ...core.waymo.jobs.submit import OccupancyJob
+    from ...core.waymo.jobs.write import OccupancyJob
     from ...core.waymo.messages import read_metadata, read_scenario_ids
     from ..launch import launch
 
@@ -151,7 +151,7 @@ def keypoints(args: argparse.Namespace) -> int:
       scenebeam waymo keypoints poses -o entry --metadata entry.toml
     """
     from ...core.waymo.jobs.feeds import people_feed, tidy_origin
-    from ...core.waymo.jobs.submit import KeypointsJob
+    from ...core.waymo.jobs.write import KeypointsJob
     from ...core.waymo.messages import read_metadata
     from ..launch import launch
 

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 from scenebeam.core.audit.settings import BUILT_IN, Settings
 from scenebeam.core.dgp.clouds import read_cloud
 from scenebeam.core.dgp.selection import Selection
-from scenebeam.core.model.boxes import Boxes
+from scenebeam.core.model.objects import Boxes
 from scenebeam.core.model.spatial import count_inside
 from support import datasets, subtle, tiny
 from support.audits import NAMES_ASIDE, SharedAudit, audit_steps, listed

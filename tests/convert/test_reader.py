@@ -16,8 +16,7 @@ from scenebeam.core.convert.outline import SourceFiles
 from scenebeam.core.dgp.selection import Selection
 from scenebeam.core.errors import UsageError
 from scenebeam.core.problems import raise_problem
-from scenebeam.core.storage.files import Files
-from scenebeam.core.storage.fingerprints import Dependencies
+from scenebeam.core.storage.files import Dependencies, Files
 from support import kitti
 from support.foreign import read, write_nuscenes
 from support.jobs import manifest, scenebeam

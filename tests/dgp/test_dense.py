@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from scenebeam.core import limits
-from scenebeam.core.dgp.dense import count_values, depth_map, instance_mask, instance_points, semantic_mask
+from scenebeam.core.dgp.label_files import count_values, depth_map, instance_mask, instance_points, semantic_mask
 from scenebeam.core.errors import DataError, MissingFileError
 from scenebeam.core.model.labels import LabelFile, Ontology, OntologyClass
 from support.encode import npz, picture

@@ -11,8 +11,7 @@ import pytest
 from PIL import Image
 
 from scenebeam.core.datasets import SynchronizedSceneDataset
-from scenebeam.core.dgp.inputs import SceneSource
-from scenebeam.core.dgp.scan import SceneInput
+from scenebeam.core.dgp.inputs import SceneInput, SceneSource
 from scenebeam.core.dgp.selection import Source
 from scenebeam.core.errors import DataError
 from scenebeam.core.storage.links import fewest_roots

@@ -19,7 +19,7 @@ from scenebeam.core.dgp import scene_file
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.errors import UsageError
 from scenebeam.core.jobs import IndexJob, TablesExportJob
-from scenebeam.core.storage import Entry, fingerprints
+from scenebeam.core.storage import Entry, files
 from scenebeam.core.work.plan import list_inputs, plan_here, start_work
 from scenebeam.core.work.receipts import Done, process_unit
 from scenebeam.core.work.run import Run
@@ -114,8 +114,8 @@ def test_an_object_that_only_the_work_saw_is_not_reused(tmp_path, out, layout, b
 def test_a_remote_pool_is_listed_and_not_asked_for_file_by_file(tmp_path, monkeypatch):
     home, _ = write_remote(tmp_path, "pool")
     listed = Counter()
-    monkeypatch.setattr(fingerprints, "stat", None)
-    monkeypatch.setattr(fingerprints, "children", lambda url: listed.update([url]) or storage.children(url))
+    monkeypatch.setattr(files, "stat", None)
+    monkeypatch.setattr(files, "children", lambda url: listed.update([url]) or storage.children(url))
     job = TablesExportJob(source=Source(home))
     assert [item.size // BYTES for item in [job.work.as_input(ref) for ref in list_inputs(job.inputs)]] == [
         SAMPLES
@@ -124,7 +124,7 @@ def test_a_remote_pool_is_listed_and_not_asked_for_file_by_file(tmp_path, monkey
 
 
 def test_a_file_without_a_version_is_never_taken_for_unchanged():
-    assert fingerprints.version_of(Entry("a", 5, "")) != fingerprints.version_of(Entry("a", 5, ""))
+    assert files.version_of(Entry("a", 5, "")) != files.version_of(Entry("a", 5, ""))
 
 
 @pytest.mark.parametrize("payloads", ["embed", "reference"])

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from scenebeam.core.dgp.scan import Span
+from scenebeam.core.dgp.inputs import Span
 from scenebeam.core.dgp.scene import Scene
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.dgp.source import find_scenes

@@ -30,8 +30,7 @@ from scenebeam.core.datasets import SynchronizedSceneDataset, open_export
 from scenebeam.core.errors import DataError, MissingFileError, StorageError, UsageError
 from scenebeam.core.storage import patterns, remote, s3
 from scenebeam.core.storage.backend import Precondition, PreconditionError
-from scenebeam.core.storage.files import Files
-from scenebeam.core.storage.fingerprints import Dependencies, Fingerprint
+from scenebeam.core.storage.files import Dependencies, Files, Fingerprint
 from support import datasets, servers
 from support.every_job import DISTINCT_JOBS, JOBS, EveryJob, comparable, result_at, upload
 from support.faults import visible

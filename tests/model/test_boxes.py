@@ -3,9 +3,8 @@ import math
 import numpy as np
 
 from scenebeam.core.dgp.kinds import KINDS
-from scenebeam.core.model.boxes import Boxes, Boxes2D
 from scenebeam.core.model.labels import BOXES_3D, Labels, Ontology
-from scenebeam.core.model.objects import BOX_EDGES, Box2D, Box3D
+from scenebeam.core.model.objects import BOX_EDGES, Box2D, Box3D, Boxes, Boxes2D
 from scenebeam.core.model.pose import Pose, Poses
 from scenebeam.core.model.sample import Datum, Frame, distinct_boxes
 

@@ -15,8 +15,8 @@ from scenebeam.core.work.manifest import File
 from scenebeam.core.work.owned import check_out
 from scenebeam.core.work.pending_commit import PendingCommit
 from scenebeam.core.work.run import Origin, OutputSpec, Run
-from scenebeam.core.work.staging import stage_bytes
 from scenebeam.core.work.verify import verify
+from scenebeam.core.work.workspace import stage_bytes
 
 from .faults import at_call, commit_steps, steps_of_commit, take_steps, visible
 

@@ -9,8 +9,8 @@ from scenebeam.core.diff.indices import CHANGES
 from scenebeam.core.evaluate.job import TABLES as EVALUATION_TABLES
 from scenebeam.core.schema import POOL
 from scenebeam.core.tables import catalog
+from scenebeam.core.tables.files import label_table
 from scenebeam.core.tables.job import FIXED_TABLES
-from scenebeam.core.tables.labels import label_table
 from support.protos import SHIPPED
 
 _INTRO = """\

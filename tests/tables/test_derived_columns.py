@@ -11,7 +11,7 @@ from scenebeam.core.dgp.reader import read_samples
 from scenebeam.core.dgp.scene import Scene
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.dgp.source import find_scenes
-from scenebeam.core.dgp.velocities import BoxVelocities
+from scenebeam.core.dgp.tracks import BoxVelocities
 from scenebeam.core.model.objects import Box3D
 from scenebeam.core.model.pose import Pose
 from support import tiny

@@ -7,8 +7,7 @@ import pytest
 from apache_beam.pipeline import PipelineVisitor
 
 from scenebeam.core.work.run import Run
-from scenebeam.transforms.parallel import ForEach, ParallelMap
-from scenebeam.transforms.steps import RememberingOptions
+from scenebeam.transforms.steps import ForEach, ParallelMap, RememberingOptions
 from support import tiny
 from support.every_job import JOBS
 from support.foreign import write_nuscenes

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from scenebeam.core.storage.fingerprints import Fingerprint
-from scenebeam.core.work.units import Input, form_units
+from scenebeam.core.storage.files import Fingerprint
+from scenebeam.core.work.run import Input, form_units
 
 
 def scene(name, cost, splits=("train",)):

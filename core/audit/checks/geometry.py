@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 from statistics import median_low
 
-from ...model.boxes import is_usable
 from ...model.camera import Calibration
+from ...model.objects import is_usable
 from ...model.pose import Pose
 from ...model.sample import EARLIEST_YEAR, LATEST_YEAR, Datum, Provenance, year_of
 from ..check import Hit, NotJudged, check

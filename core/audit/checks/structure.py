@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
+from ...dgp.surroundings import Snapshot
 from ...model.objects import Object
-from ...model.surroundings import Snapshot
 from ...problems import Problem
 from ...stats.job import Json, dgp_statistics
 from ...stats.tally import Tally, grouped

@@ -13,13 +13,12 @@ import numpy as np
 from msgspec.structs import astuple
 from PIL import Image
 
-from ...dgp.label_columns import Track
 from ...dgp.reader import read_payload
 from ...dgp.scene import Scene
+from ...dgp.tracks import Track
 from ...errors import DataError
-from ...model.boxes import is_usable
 from ...model.labels import BOXES_2D, BOXES_3D, Labels
-from ...model.objects import NO_INSTANCE
+from ...model.objects import NO_INSTANCE, is_usable
 from ...model.pose import Pose
 from ...model.sample import XYZ, Cloud, Datum, Frame, LoadedSample, Provenance, Sample, SceneInfo
 from ...stats.tally import Channels, Tally, add

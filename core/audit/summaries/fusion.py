@@ -12,10 +12,9 @@ from typing import Literal, NamedTuple
 import msgspec
 import numpy as np
 
-from ...model.boxes import Boxes
 from ...model.camera import Camera
 from ...model.labels import Labels
-from ...model.objects import NO_INSTANCE, Box2D, own_ids
+from ...model.objects import NO_INSTANCE, Box2D, Boxes, own_ids
 from ...model.pose import Pose, Poses
 from ...model.sample import XYZ, Cloud
 from ...model.spatial import count_inside

@@ -17,11 +17,10 @@ from ... import storage
 from ...dgp.selection import Selection
 from ...errors import MissingFileError, RunError
 from ...storage import urls
-from ...storage.fingerprints import version
+from ...storage.files import version
 from ...work.manifest import STAGED, WORK, read_note
 from ...work.pending_commit import compress, decompress
-from ...work.run import Run
-from ...work.units import digest
+from ...work.run import Run, digest
 from . import rows
 from .rows import ROW_TYPES, Row, SceneRows, Stray, Tables
 

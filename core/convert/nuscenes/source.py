@@ -25,10 +25,9 @@ from ...model.sample import VELOCITY, XYZ, Cloud, Provenance, SensorType
 from ...problems import Guard, Report
 from ...schema.records import load_json
 from ...storage import urls
-from ...storage.fingerprints import Fingerprint, Lookup
+from ...storage.files import Fingerprint, Lookup
 from ...work.pending_commit import count
-from ...work.run import Options, Run
-from ...work.units import digest
+from ...work.run import Options, Run, digest
 from ..clouds import cloud_of, read_cloud_file, read_pcd
 from ..outline import POINT_CLASSES, Moment, Recording, SceneOutline, SourceFiles
 from ..source import ForeignScene, ForeignSource, split_named

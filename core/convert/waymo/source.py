@@ -29,7 +29,7 @@ from ...model.sample import LATEST_YEAR, LOOKING_AHEAD, Cloud, Provenance, year_
 from ...problems import Guard, Report
 from ...storage import Entry, urls
 from ...storage.backend import Listing
-from ...storage.fingerprints import Fingerprint
+from ...storage.files import Fingerprint
 from ...waymo.messages import id_in, is_waymo_id, text
 from ...waymo.people import JOINT_TYPES
 from ...work.pending_commit import count

@@ -11,7 +11,7 @@ import pyarrow as pa
 from ...dgp.kinds import KINDS
 from ...export.records import Fields, objects_in, struct
 from ...model.labels import VOID, Kind, is_autolabel, split_label_name
-from ...tables.labels import object_columns
+from ...tables.files import object_columns
 from .export import POINT_FIELDS
 
 _PER_POINT = (*POINT_FIELDS, "accumulation_offset_t")

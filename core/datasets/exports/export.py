@@ -41,9 +41,8 @@ from ...model.pose import Pose
 from ...model.sample import Cloud
 from ...storage import urls
 from ...tables import catalog
-from ...tables.labels import label_table, object_columns
+from ...tables.files import PAYLOAD_TABLES, label_table, object_columns
 from ...tables.listed import open_output, parquet_tables
-from ...tables.payloads import PAYLOAD_TABLES
 from ...waymo.grids import ARRAYS, GridLayout
 from ...work.manifest import File, read_listed
 from .shards import Columns, ShardReader

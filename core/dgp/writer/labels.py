@@ -18,7 +18,7 @@ from ...model.labels import Kind, Labels, Ontology
 from ...model.objects import Box2D, Box3D, Figure, Object
 from ...model.pose import Pose
 from ...schema.records import fold, load_json
-from ..dense import class_sizes_of, count_values, unclassed
+from ..label_files import class_sizes_of, count_values, unclassed
 from .messages import Message, json_bytes, number, pose_message
 from .sample import npz_bytes, png_bytes
 

@@ -21,7 +21,7 @@ from ...model.labels import Labels
 from ...model.sample import Calibrations, Cloud, Frame, LoadedSample, SensorType
 from ...schema import enum_numbers
 from ...storage import urls
-from ..dense import sidecar
+from ..label_files import sidecar
 from ..scene_file import SENSOR_FOLDERS
 from .messages import Encoded, Message, add_hashed, calibration_message, metadata_field, pose_message, sha1
 

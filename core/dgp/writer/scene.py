@@ -7,10 +7,10 @@ import msgspec
 
 from ...model.labels import Kind, Ontology
 from ...model.sample import SceneInfo
-from ...model.surroundings import AgentGroup, Feature, Lane, Polyline, SceneMap, Snapshot, Zone
 from ...schema import enum_numbers
 from ..selection import UNSPLIT
 from ..source import SPLITS
+from ..surroundings import AgentGroup, Feature, Lane, Polyline, SceneMap, Snapshot, Zone
 from .labels import box_fields
 from .messages import (
     Encoded,

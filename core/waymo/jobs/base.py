@@ -11,8 +11,7 @@ from ...errors import DataError
 from ...work.job import InputSource, Work
 from ...work.pending_commit import PendingCommit, Verdict
 from ...work.receipts import Done
-from ...work.run import Options, OutputSpec, Run, as_options
-from ...work.units import Input, Unit, digest
+from ...work.run import Input, Options, OutputSpec, Run, Unit, as_options, digest
 from ...work.workspace import Workspace
 from ..archive import some
 from .feeds import FileFeed, Notes, Scenes

@@ -17,9 +17,8 @@ from more_itertools import map_reduce
 
 from ... import storage
 from ...arrays import Npz, read_npy
-from ...dgp.inputs import SceneSource
+from ...dgp.inputs import SceneInput, SceneSource, open_scenes
 from ...dgp.kinds import KINDS
-from ...dgp.scan import SceneInput, open_scenes
 from ...dgp.selection import UNSPLIT, SceneRef, Selection, Source
 from ...dgp.source import find_scenes
 from ...errors import DataError, MissingFileError, UsageError
@@ -28,12 +27,11 @@ from ...model.labels import BOXES_3D
 from ...problems import Guard, Problem, raise_problem
 from ...schema.records import fold
 from ...storage import Entry, patterns, urls
-from ...storage.fingerprints import Fingerprint
+from ...storage.files import Fingerprint
 from ...tfrecord import read_records
 from ...work.manifest import MANIFEST, Manifest, read_note
 from ...work.pending_commit import count
-from ...work.run import Origin
-from ...work.units import Input, Unit
+from ...work.run import Input, Origin, Unit
 from ...work.workspace import Workspace
 from ..messages import Challenge, frame_time, id_in, parse, require_valid_id
 from ..occupancy import ModelOutput, MotionRecord, Tracks

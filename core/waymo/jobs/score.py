@@ -20,15 +20,13 @@ from ... import storage
 from ...columns import FLOAT64, INT32, TEXT, Column, Table
 from ...errors import DataError, UsageError
 from ...storage import urls
-from ...storage.fingerprints import version
+from ...storage.files import version
 from ...tfrecord import frame, read_records
 from ...work.manifest import STAGED
 from ...work.pending_commit import PendingCommit, count
 from ...work.receipts import Done
-from ...work.run import OutputSpec, Run
-from ...work.staging import new_draft, stage_bytes
-from ...work.units import Input, digest
-from ...work.workspace import Workspace
+from ...work.run import Input, OutputSpec, Run, digest
+from ...work.workspace import Workspace, new_draft, stage_bytes
 from ..archive import challenge_in, check_archive, rejection
 from ..keypoint_metrics import Tally, score_frame
 from ..messages import PoseEstimation, ScenarioPrediction

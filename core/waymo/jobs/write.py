@@ -1,34 +1,99 @@
-"""The jobs that write and check `submission.tar.gz`, from a source or from a Beam collection.
+"""The jobs that write training records and checked submissions.
 
-Each unit packs its entries into a part. Parts hold no metadata, so new metadata costs only a new archive.
+Each unit of a submission packs its entries into a part without metadata, so new metadata costs only a new archive.
 """
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby, pairwise
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 from google.protobuf.message import Message
 
 from ... import storage
 from ...errors import DataError, RunError, UsageError
+from ...export.sinks import RECORDS, Format, RecordWriter
+from ...storage import urls
 from ...work.lease import take_lease
 from ...work.manifest import find_manifest
 from ...work.owned import check_out
 from ...work.parquet import Drafts
-from ...work.pending_commit import PendingCommit
+from ...work.pending_commit import PendingCommit, count
 from ...work.receipts import Done
-from ...work.run import Origin, OutputSpec, Run
-from ...work.staging import new_draft, stage, stage_bytes
-from ...work.units import Input
-from ...work.workspace import Workspace
+from ...work.run import SHARD_BYTES, Input, Origin, OutputSpec, Run
+from ...work.workspace import Workspace, new_draft, stage, stage_bytes
 from ..archive import ARCHIVE, MESSAGE_BYTES, Shard, as_entry, check_archive, write_archive
+from ..grids import ARRAYS, GridLayout, draw_grids
 from ..messages import SUBMISSIONS, Challenge, intended_id, is_waymo_id, require_valid_id, text
 from ..occupancy import ModelOutput, constant_velocity, pack, render
 from .base import F, UnitResult, WaymoJob, listing, missing_ids, refusal, repeated
-from .feeds import FeedUnit, Notes, OccupancyArrays, PeopleFeed, ScenarioFeed, Scenes, scenario_id_of
+from .feeds import FeedUnit, MotionRecords, Notes, OccupancyArrays, PeopleFeed, ScenarioFeed, Scenes, scenario_id_of
+
+_SPLITS = {"training": "train", "validation": "val", "testing": "test"}
+
+
+class GridsWritten(UnitResult):
+    """`hidden` counts the scenarios that have no future, and so no targets, and `unmapped` those without roads."""
+
+    scenario_ids: list[str] = msgspec.field(default_factory=list)
+    hidden: int = 0
+    unmapped: int = 0
+
+
+class GridsJob(WaymoJob[MotionRecords, GridsWritten], kw_only=True):
+    """The table `records` lists a scenario as sample 0 of a scene that is named by its id."""
+
+    name: ClassVar[str] = "waymo grids"
+    part_type = result_type = GridsWritten
+
+    format: Format = "parquet"
+    shard_size: int = SHARD_BYTES
+
+    def spec(self) -> OutputSpec:
+        return self.spec_with(
+            {"format": self.format, "shard_size": self.shard_size},
+            binding={"--format": self.format, **self.ids_option},
+            table_named={RECORDS.name: RECORDS}.__getitem__,
+            shard_size=self.shard_size,
+        )
+
+    def as_input(self, ref: Any) -> Input:
+        """Waymo's file names begin with their split, as in `validation_tfexample.tfrecord-00000-of-00150`."""
+        item = super().as_input(ref)
+        split = _SPLITS.get(re.split(r"[^a-z]", urls.name(item.name).lower())[0])
+        return msgspec.structs.replace(item, splits=(split,)) if split else item
+
+    def do(self, unit: FeedUnit, space: Workspace) -> GridsWritten:
+        written, writer = GridsWritten(), RecordWriter(GridLayout(), self.format, self.shard_size, unit, space)
+        for item in written.notes.only(self.scenario_ids, self.feed.records(unit, space, draw_grids)):
+            with item.guard:
+                grids = item.load()
+                record = {name: ARRAYS[name].encode(grid) for name, grid in grids.items()}
+                keys = {"scene": item.key, "sample": 0, "scenario_id": item.key}
+                writer.add(keys | record, sum(grid.nbytes for grid in grids.values()))
+                written.scenario_ids.append(item.key)
+                written.hidden += "flow" not in grids
+                written.unmapped += not grids["road_graph"].any()
+        writer.finish_shard()
+        return written
+
+    def finish(self, done: list[Done[Input]], results: list[GridsWritten], notes: Notes, run: Run) -> PendingCommit:
+        ids = [key for result in results for key in result.scenario_ids]
+        faults = missing_ids(self.scenario_ids, ids)
+        if faults or not ids:
+            return refusal(faults or ["the source gave no scenarios"], done)
+        lines = [f"{count(len(ids), 'record')} in grids/"]
+        if hidden := sum(result.hidden for result in results):
+            lines.append(f"Only inputs for {count(hidden, 'scenario')} whose future is hidden")
+        if unmapped := sum(result.unmapped for result in results):
+            lines.append(f"No road graph on the grid of {count(unmapped, 'scenario')}")
+        lines += notes.lines()
+        lines += listing("Warning: scenario ids are repeated, and each copy is a record", repeated(ids))
+        return PendingCommit(summary=["\n".join(lines)])
+
 
 _USUAL_SHARDS = 150  # The one count that Waymo's server is known to take.
 _MOST_IN_A_SHARD = 256  # A scenario packs to 2.1 MB at worst, so a shard stays far below 2 GiB.

@@ -1,22 +1,80 @@
-"""The velocities of 3D boxes: the source's where it gives one, and otherwise from the neighbouring boxes of a track."""
+"""The tracks that labels form, and the velocities of 3D boxes: the source's, or else from their tracks."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import groupby
-from typing import NamedTuple
+from itertools import chain, groupby
+from typing import Annotated, NamedTuple
 
+import msgspec
 import numpy as np
 
+from ..columns import INT32, Row, column
 from ..errors import DataError
-from ..model.boxes import is_usable
 from ..model.labels import BOXES_3D, LabelBatch, Labels
-from ..model.objects import NO_INSTANCE, VELOCITY_ATTRIBUTES, own_ids, stated_velocity
-from ..model.sample import Datum, Provenance, SensorType, has_own_labels
-from .kinds import KINDS
+from ..model.objects import NO_INSTANCE, VELOCITY_ATTRIBUTES, is_usable, own_ids, stated_velocity
+from ..model.sample import Datum, LoadedSample, Provenance, SensorType, has_own_labels
+from .kinds import CLASS_COLUMNS, INSTANCE_ID, KINDS, AnnotationKey
 from .reader import read_labels
 from .scene import Scene
+
+_CLASS_ID, _CONTIGUOUS_ID, _CLASS_NAME = CLASS_COLUMNS
+
+
+class Track(Row, array_like=True):
+    """An instance under one annotation key, over all sensors. Its class is the one that it first had."""
+
+    annotation: AnnotationKey
+    instance_id: Annotated[int, INSTANCE_ID]
+    class_id: Annotated[int | None, _CLASS_ID]
+    contiguous_id: Annotated[int | None, _CONTIGUOUS_ID]
+    class_name: Annotated[str | None, _CLASS_NAME]
+    first_sample: Annotated[int, column(INT32, "Where it first appears.")]
+    last_sample: Annotated[int, column(INT32, "Where it last appears.")]
+    count: Annotated[int, column(INT32, "The samples that it appears in.")]
+
+
+class Tracker:
+    """Follows the objects of one scene. Autolabels, and objects without an id, make no tracks."""
+
+    def __init__(self) -> None:
+        self._tracks: defaultdict[str, dict[int, Track]] = defaultdict(dict)
+
+    def add(self, loaded: LoadedSample) -> None:
+        """Takes the samples in order."""
+        position = loaded.sample.position
+        for labels in (labels for frame in loaded.frames for labels in frame.labels):
+            if labels.kind.tracked and not labels.model:
+                tracks = self._tracks[labels.kind.key]
+                for instance_id, class_id in zip(labels.instance_ids, labels.class_ids, strict=True):
+                    track = tracks.get(instance_id)
+                    if track is None:
+                        described = labels.ontology.describe(class_id)
+                        tracks[instance_id] = Track(labels.kind.key, instance_id, *described, position, position, 1)
+                    elif track.last_sample != position:
+                        track.last_sample = position
+                        track.count += 1
+
+    @property
+    def tracks(self) -> list[Track]:
+        by_key = sorted(self._tracks.items())
+        return [tracks[number] for _, tracks in by_key for number in sorted(tracks) if number != NO_INSTANCE]
+
+
+def merge_tracks(ranges: Sequence[list[Track]]) -> list[Track]:
+    """Joins the `Tracker.tracks` of ranges of one scene that do not overlap."""
+    if len(ranges) == 1:
+        return ranges[0]
+    merged: dict[tuple[str, int], Track] = {}
+    for part in sorted(chain(*ranges), key=lambda track: track.first_sample):
+        key = part.annotation, part.instance_id
+        if track := merged.get(key):
+            part = msgspec.structs.replace(track, last_sample=part.last_sample, count=track.count + part.count)
+        merged[key] = part
+    return [track for _, track in sorted(merged.items())]
+
 
 _LONGEST_STEP = 1.5  # Seconds. As in the nuScenes devkit, a difference across the box may span two such steps.
 _FARTHEST = 512  # Samples on either side. A nuScenes scene with its sweeps has 400.
