@@ -12,7 +12,7 @@ from ..errors import ScenebeamError
 from ..limits import MB
 from ..storage import Draft
 
-ROW_GROUP_BYTES = 16 * MB
+ROW_GROUP_BYTES = 8 * MB
 MERGED_ROW_GROUP_BYTES = 4 * MB  # A reader of one sample decodes a whole row group, and these span many scenes.
 _BATCH_ROWS = 2048  # Python objects take ten times the room of Arrow's, so they are converted early.
 
