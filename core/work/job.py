@@ -149,7 +149,7 @@ class Script(msgspec.Struct, frozen=True):
 
         try:
             return run(f"_scenebeam_script_{self.sha256[:16]}", self.name, self.text)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise UsageError(f"{self.name} cannot be loaded: {blame(error, self.name)}") from error
 
 

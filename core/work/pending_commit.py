@@ -196,7 +196,8 @@ class PendingCommit(msgspec.Struct, kw_only=True):
             lines.append(f"Skipped {count(self.rejected, 'bad item')}: see the table `rejected`")
         lines += self._describe_outside()
         written = f"{count(len(self.files), 'file')} ({size(sum(file.bytes for file in self.files))})"
-        return "\n".join([*lines, f"{run.out} holds {written}"])
+        lines.append(f"{run.out} holds {written}")
+        return "\n".join(sorted(lines, key=lambda line: line.startswith("Warning: ")))  # Warnings come last.
 
 
 def _describe_alike(paths: Collection[str], reason: str) -> list[str]:

@@ -172,6 +172,13 @@ def test_only_a_reader_that_cannot_be_loaded_is_wrong_usage(second, status, told
     assert told in scenebeam("convert", log, "-o", tmp_path / "dgp", "--reader", script, expect=status).err
 
 
+def test_a_reader_that_exits_while_it_loads_is_named(tmp_path):
+    (log := tmp_path / "drive.log").write_text("")
+    (script := tmp_path / "mine.py").write_text("import sys\nsys.exit(0)\n")
+    said = scenebeam("convert", log, "-o", tmp_path / "dgp", "--reader", script, expect=2).err
+    assert "mine.py cannot be loaded: SystemExit" in said
+
+
 def test_a_list_may_name_a_log_with_its_extension_and_the_summary_counts_what_is_kept_and_read(tmp_path):
     script = write_sharing(tmp_path, "logs/mon.db", "logs/tue.db", "logs/wed.db")
     (tmp_path / "logs/mon.db").write_bytes(bytes(100))
