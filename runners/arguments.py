@@ -195,7 +195,7 @@ CLASSES = (
     Arg(
         "--class-map PAIRS",
         "Rename, merge or drop classes, as in 'Truck=Car,vehicle.bus.*=Bus,Train=ignore'. "
-        "The word `nuscenes` stands for nuScenes' official map to its ten detection classes.",
+        "The word `nuscenes` stands for nuScenes' official map to its ten detection classes, and drops all others.",
         type=partial(_pairs, presets=("nuscenes",)),
     ),
     Arg(

@@ -245,7 +245,7 @@ def terminal(result: AuditResult) -> list[str]:
     lines, coverage = [_verdict(result), _scenes(result)], result.coverage
     lines += [f"  {line}" for line in result.object_lines]
     if coverage.options:
-        lines += [f"Audited only {printable(coverage.options)}", *_limited_checks(coverage)]
+        lines += [f"Audited only what is chosen by {printable(coverage.options)}", *_limited_checks(coverage)]
     if result.skipped or coverage.not_judged:
         lines.append(f"{checks_passed(result)}; the report says why")
     return lines + [f"  {line}" for line in _first([*map(_line, result.having("new"))], _LINES)]
@@ -278,7 +278,7 @@ def markdown(result: AuditResult) -> bytes:
     source = code_span(state.binding["source"])
     lines = [f"## Audit: {_verdict(result)}", "", f"{source}, {state.time}. {_scenes(result)}."]
     if coverage.options:
-        lines += ["", f"Audited only {code_span(coverage.options)}."]
+        lines += ["", f"Audited only what is chosen by {code_span(coverage.options)}."]
     lines += ["", fitness(result), "", f"{checks_passed(result)}.", *(f"{line}." for line in _limited_checks(coverage))]
     lines += _markdown_table("New", result.having("new"))
     lines += _markdown_table("Errors that still stand", result.having("known", severity="error"))

@@ -248,7 +248,7 @@ class ConvertWork(Work[ForeignScene, ConvertInput, Converted, Converted], kw_onl
         space.samples += len(entries)
         if absent := [_SENSOR_FILES[type_] for type_ in sorted(outline.absent)]:
             outline.notes += [f"The dataset names {what} that were missing or bad in the source" for what in absent]
-            outline.notes.append("To pass over those, later jobs such as stats and export need --on-error skip")
+            outline.notes.append("Later jobs such as stats and export need --on-error skip because of those files")
         scene_entry, files = encode_scene(outline.info, entries, outline.ontologies())
         stage_files(space, folder, files)
         listed = ListedScene(folder, (scene.split,), scene_entry)

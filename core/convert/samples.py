@@ -166,7 +166,8 @@ class SampleOutline(SceneOutline):
         with self._field("timestamp"):
             time = _microseconds(sample.timestamp)
             if self._last_time is not None and time - self._last_time < _SHORTEST_INTERVAL:
-                raise ValueError(f"{time} is not even a millisecond after the last sample's {self._last_time}")
+                advice = "; if it is in milliseconds, give time * 1000" if time > self._last_time else ""
+                raise ValueError(f"{time} is not even a millisecond after the last sample's {self._last_time}{advice}")
         with self._field("pose"):
             vehicle = Pose() if sample.pose is None else as_pose(sample.pose)
         with self._field("sensors"):

@@ -16,6 +16,7 @@ from ..model.changes import (
     ClassMap,
     Resizing,
     Size,
+    is_nuscenes_category,
     names_class,
     transcoded,
 )
@@ -23,6 +24,7 @@ from ..model.images import ImageFile
 from ..model.labels import Kind, Labels, label_name
 from ..model.objects import Box2D, Figure, Object
 from ..model.sample import Frame, LoadedSample
+from ..work.pending_commit import count
 from .reader import selected_labels, selected_ontologies
 from .scene import Scene
 from .selection import require_known
@@ -172,12 +174,14 @@ class Changeable(msgspec.Struct, frozen=True):
 
     `classes` are the stored names in the selected ontologies, and `mapped` each label with its names after the map.
     `fixed` are the selected labels of images that cannot be resized, and `others` the annotation keys of the rest.
+    `dropped` are the stored names of the classes that the changes leave out.
     """
 
     classes: frozenset[str] = frozenset()
     mapped: frozenset[tuple[str, str]] = frozenset()
     fixed: frozenset[str] = frozenset()
     others: frozenset[str] = frozenset()
+    dropped: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, scene: Scene, with_agents: bool = False) -> "Changeable":
@@ -202,7 +206,13 @@ class Changeable(msgspec.Struct, frozen=True):
             for label, ontology in ontologies
             for item in ClassMap(changes.class_map, ontology).ontology.classes.values()
         )
-        return cls(frozenset(classes), frozenset(mapped), frozenset(fixed), frozenset(others))
+        dropped = (
+            item.name
+            for _, ontology in ontologies
+            for raw, item in ontology.classes.items()
+            if scene.class_map(ontology).new_id(raw) is None
+        )
+        return cls(frozenset(classes), frozenset(mapped), frozenset(fixed), frozenset(others), frozenset(dropped))
 
 
 def _require_classes(classes: Sequence[str], mapped: Collection[tuple[str, str]]) -> None:
@@ -229,3 +239,16 @@ def require_changeable(changes: Changes, scenes: Collection[Changeable]) -> None
         others = sorted({key for scene in scenes for key in scene.others} - set(fixed))
         advice = f"leave {'it' if len(fixed) == 1 else 'them'} out with --annotations {','.join(others) or 'none'}"
         raise UsageError(f"--resize cannot resize {', '.join(fixed)} rightly; {advice}")
+
+
+def describe_dropped(changes: Changes, scenes: Iterable[Changeable]) -> tuple[str, ...]:
+    """Lines for the summary. nuScenes' map on another dataset would drop classes that the user never named."""
+    dropped = sorted({name for scene in scenes for name in scene.dropped})
+    lines = [f"Dropped the labels of {count(len(dropped), 'class')}: {', '.join(dropped)}"] if dropped else []
+    unnamed = [name for name in dropped if not any(names_class(old, name) for old in changes.class_map)]
+    if changes.classes == NUSCENES_CLASSES and (foreign := [n for n in unnamed if not is_nuscenes_category(n)]):
+        lines.append(
+            f"Warning: --class-map nuscenes does not know, and so drops, {', '.join(foreign)}. "
+            "To keep a class, add a pair, as in nuscenes,OLD=car"
+        )
+    return tuple(lines)

@@ -110,7 +110,10 @@ def _describe(key: str, section: Json, rules: Rules) -> Iterator[str]:
         f"{word} {section[name]:.4f}" for name, word in HEADLINES[key].items() if section[name] is not None
     )
     protocol = ", by the rules of the nuScenes benchmark" if rules.official and key == BOXES_3D else ""
-    yield f"{key}: {figures or 'no score'}, over {count(counts['frames'], noun)}{protocol}"
+    scored = f"{count(counts['frames'], noun)} and {count(len(by_class), 'class')}"
+    if lacking := [name for name in section["classes"]["only_in_labels"] if name not in by_class]:
+        scored += f", without {len(lacking):,} that the model lacks"
+    yield f"{key}: {figures or 'no score'}, over {scored}{protocol}"
     yield "  AP by class: " + (", ".join(f"{name} {of['ap']:.3f}" for name, of in by_class.items()) or "none")
     if section.get("tp_errors"):
         errors = (_ERRORS[name].format(error) for name, error in section["tp_errors"].items())
@@ -132,10 +135,7 @@ def _describe(key: str, section: Json, rules: Rules) -> Iterator[str]:
             "Not scored, since they have no labels to score",
             [name for name in classes["paired"] if name not in by_class],
         ),
-        (
-            "Not scored, since the model lacks them",
-            [name for name in classes["only_in_labels"] if name not in by_class],
-        ),
+        ("Not scored, since the model lacks them", lacking),
         ("Not scored, since the labels lack them (see --class-map)", classes["only_in_model"]),
     ]:
         if found:

@@ -11,7 +11,7 @@ from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection, require_known
 from ..dgp.source import find_scenes
 from ..errors import DataError, UsageError
-from ..model.changes import NUSCENES_CLASS_MAP, NUSCENES_CLASSES, Changes, names_class, renamed
+from ..model.changes import NUSCENES_CLASS_MAP, NUSCENES_CLASSES, Changes, is_nuscenes_category, names_class, renamed
 from ..model.labels import BOXES_2D, BOXES_3D
 from ..model.sample import Provenance
 from ..problems import Guard, Problem, Report, raise_problem
@@ -20,9 +20,6 @@ from ..work.pending_commit import count, examples
 from .results import Place, index_results, predicted_classes
 
 KEYS = (BOXES_3D, BOXES_2D)
-
-# Lyft's and T4's data have nuScenes' format, with other classes than these.
-_NUSCENES_CATEGORIES = ("animal", "human.", "movable_object.", "static_object.", "vehicle.")
 
 
 class Rules(msgspec.Struct, frozen=True):
@@ -64,13 +61,8 @@ class EvaluatedScene(SceneInput, frozen=True, kw_only=True):
 
 
 def _detection_classes(names: Iterable[str]) -> list[str]:
-    return [
-        NUSCENES_CLASS_MAP.get(name, name) for name in names if name in NUSCENES_CLASS_MAP or not _is_category(name)
-    ]
-
-
-def _is_category(name: str) -> bool:
-    return name.startswith(_NUSCENES_CATEGORIES)
+    scored = (name for name in names if name in NUSCENES_CLASS_MAP or not is_nuscenes_category(name))
+    return [NUSCENES_CLASS_MAP.get(name, name) for name in scored]
 
 
 def changes_for(scene: Scene, changes: Changes) -> Changes:
@@ -103,7 +95,7 @@ def read_contents(ref: SceneRef, changes: Changes, with_tokens: bool) -> Content
                 (found.labels if owner is scene else found.model)[key] = list(names)
                 found.stored_classes += stored
                 if owner is scene and key == BOXES_3D:
-                    is_known = all(_is_category(name) or name in NUSCENES_CLASSES for name in stored)
+                    is_known = all(is_nuscenes_category(name) or name in NUSCENES_CLASSES for name in stored)
                     found.is_nuscenes = is_known and Provenance.of(scene.info).format == "nuscenes"
                     found.keeps_categories = set(_detection_classes(stored)) == set(_detection_classes(names))
         found.tokens = scene.tokens if with_tokens else {}

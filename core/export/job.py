@@ -10,7 +10,7 @@ import msgspec
 
 from .. import storage
 from ..columns import Table
-from ..dgp.changed import Changeable, require_changeable
+from ..dgp.changed import Changeable, describe_dropped, require_changeable
 from ..dgp.inputs import SceneInput, Span, open_scenes
 from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection, require_known
@@ -127,12 +127,13 @@ class RecordsOutcome(msgspec.Struct):
 class RecordsInput(SceneInput, frozen=True, kw_only=True):
     """`schema` is the scene's own after `infer_schema`, and that of all scenes after `unify_schemas`.
 
-    `cloud_sensors` are its lidars and radars, if the recipe names any.
+    `cloud_sensors` are its lidars and radars, if the recipe names any. `notes` say which classes are dropped.
     """
 
     schema: DatasetSchema | None = None
     cloud_sensors: tuple[str, ...] = ()
     changeable: Changeable | None = None
+    notes: tuple[str, ...] = ()
 
     def identity(self) -> object:
         return super().identity(), self.schema
@@ -207,12 +208,16 @@ class RecordsWork(Work[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome], 
 
     def unify_schemas(self, inputs: list[RecordsInput]) -> list[RecordsInput]:
         self.require_suited(inputs[0].ref.selection)
-        if any(item.schema for item in inputs):
+        if changeable := [item.changeable for item in inputs if item.changeable]:
             present = {name for item in inputs for name in item.cloud_sensors}
             require_known("lidar or radar", [*self.recipe.accumulate, *self.recipe.depth_from], present)
-            require_changeable(self.changes, [item.changeable for item in inputs if item.changeable])
+            require_changeable(self.changes, changeable)
         schema = DatasetSchema.common({item.name: item.schema for item in inputs if item.schema})
-        return [msgspec.structs.replace(item, cloud_sensors=(), schema=schema, changeable=None) for item in inputs]
+        notes = describe_dropped(self.changes, changeable)
+        return [
+            msgspec.structs.replace(item, cloud_sensors=(), schema=schema, changeable=None, notes=notes)
+            for item in inputs
+        ]
 
     def do(self, unit: Unit[RecordsInput], space: Workspace) -> RecordsOutcome:
         do_without_pandas()
@@ -297,7 +302,7 @@ def describe_records(done: list[Done[RecordsInput]], work: RecordsWork, run: Run
             files.append(stage_bytes(run, "label_map.pbtxt", label_map(classes)))
         else:
             summary.append(outcome.why_no_label_map(work.layout, schema, work.recipe))
-    return PendingCommit(files=files, summary=["\n".join(summary)]).merge(
+    return PendingCommit(files=files, summary=["\n".join(summary), *done[0].unit.inputs[0].notes]).merge(
         [keep_training_ids(outcome.training_ids, run)]
     )
 

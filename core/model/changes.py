@@ -42,6 +42,8 @@ NUSCENES_CLASS_MAP = {
     "movable_object.trafficcone": "traffic_cone",
     "movable_object.barrier": "barrier",
 }
+# Lyft's and T4's data have nuScenes' format, with other classes than these.
+_NUSCENES_CATEGORIES = ("animal", "human.", "movable_object.", "static_object.", "vehicle.")
 
 _LONGEST_SIDE = 16_383  # WebP holds no more.
 
@@ -62,6 +64,10 @@ class Size(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.width} x {self.height}"
+
+
+def is_nuscenes_category(name: str) -> bool:
+    return name.startswith(_NUSCENES_CATEGORIES)
 
 
 def _size_text(size: int | tuple[int, int] | None) -> str | None:

@@ -9,7 +9,7 @@ import msgspec
 
 from .. import storage
 from ..arrays import Npz
-from ..dgp.changed import Changeable, change_agents, change_sample, require_changeable
+from ..dgp.changed import Changeable, change_agents, change_sample, describe_dropped, require_changeable
 from ..dgp.copied import SourceIndex, uncopied_in_file, uncopied_in_sample, uncopied_in_scene
 from ..dgp.inputs import SceneInput, Span, open_scenes
 from ..dgp.reader import read_samples, selected_ontologies
@@ -112,12 +112,13 @@ def _ontologies(span: Span) -> list[tuple[str, Kind, Ontology]]:
 
 
 class CopyInput(SceneInput, frozen=True, kw_only=True):
-    """Every scene `is_measured` if the source's dataset JSON stores statistics.
+    """Every scene `is_measured` if the source's dataset JSON stores statistics. `notes` name dropped classes.
 
     The other fields are needed only until the scenes have been compared. `ontologies` has a digest for each label.
     """
 
     is_measured: bool = False
+    notes: tuple[str, ...] = ()
     changeable: Changeable | None = None
     numbering: Numbering = msgspec.field(default_factory=dict)
     ontologies: dict[str, str] = msgspec.field(default_factory=dict)
@@ -220,9 +221,11 @@ class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
         if changeable := [item.changeable for item in inputs if item.changeable]:
             require_changeable(self.changes, changeable)
         _require_one_ontology(inputs)
-        is_measured = SourceIndex.of(inputs[0].ref).has_statistics
+        is_measured, notes = SourceIndex.of(inputs[0].ref).has_statistics, describe_dropped(self.changes, changeable)
         return [
-            msgspec.structs.replace(item, is_measured=is_measured, changeable=None, numbering={}, ontologies={})
+            msgspec.structs.replace(
+                item, is_measured=is_measured, notes=notes, changeable=None, numbering={}, ontologies={}
+            )
             for item in inputs
         ]
 
@@ -266,6 +269,7 @@ def finalize_dataset(done: Sequence[Done[CopyInput]], work: DgpWork, run: Run) -
     scenes = [scene for result in results for scene in result.scenes]
     scenes.sort(key=lambda scene: (index.ranks.get(scene.url, 0), scene.url, scene.start))
     pending = stage_dataset(info, [scene.listed for scene in scenes], run)
+    pending.summary += done[0].unit.inputs[0].notes
     if empty := {name for result in results for name in result.empty}:
         pending.summary.append(
             f"Left out {count(len(empty), 'scene')} without samples, with any agents: {examples(empty)}"

@@ -222,7 +222,7 @@ def configuration_error(run: Run, what: str, there: Options, here: Options) -> s
     if run.replace or not keys:
         return ""
     changes = "; ".join(f"{key} is {_show(there.get(key))} there and {_show(here.get(key))} here" for key in keys)
-    return f"{run.out} holds {what} of another kind: {changes}. Choose another folder, or add --replace"
+    return f"{run.out} holds {what} with other settings: {changes}. Choose another folder, or add --replace"
 
 
 def _show(value: object) -> str:

@@ -98,6 +98,35 @@ def test_inverted_extrinsics_are_named_and_portrait_is_not(yaw, pitch, roll, pla
         assert hit.value == pytest.approx(inverted_roll) and "extrinsics are probably inverted" in hit.message
 
 
+@pytest.mark.parametrize("heading", [30, 90, 140, -110])
+@pytest.mark.parametrize(("speed", "turning"), [(5, 0), (-3, 0), (4, 0.4)], ids=["straight", "reversing", "turning"])
+def test_inverted_poses_are_named_and_turning_and_reversing_are_not(heading, speed, turning, tmp_path):
+    """The inverse of a straight drive slides at the angle between its heading and the world's x axis."""
+    yaws = np.radians(heading) + turning * np.arange(5)
+    middles = yaws[:-1] + turning / 2
+    places = np.cumsum([(300, -200, 0), *(speed * np.array([np.cos(a), np.sin(a), 0]) for a in middles)], axis=0)
+    turns = Rotation.from_euler("z", yaws[:, None])
+
+    def said(turns, places):
+        def datum(number):
+            pose = {"rotation": dict(zip(("qx", "qy", "qz", "qw"), turns[number].as_quat().tolist(), strict=True))}
+            pose["translation"] = dict(zip("xyz", (places[number] + (0, 0, 2)).tolist(), strict=True))
+            return [tiny.datum("LIDAR", "point_cloud", (f"{number}.npz", npz(data=np.eye(3) + number)), pose=pose)]
+
+        tiny.scene(tmp_path, *map(datum, range(5)))
+        mount = {"translation": {"z": 2}, "rotation": {"qw": 1}}
+        tiny.put(tmp_path / "calibration/c.json", {"names": ["LIDAR"], "intrinsics": [{}], "extrinsics": [mount]})
+        with datasets.editing(tmp_path / "scene.json") as message:
+            for sample in message["samples"]:
+                sample["calibration_key"] = "c"
+        return [item.examples[0] for item in found(tmp_path, "inverted-poses")]
+
+    assert said(turns, places) == []
+    (hit,) = said(turns.inv(), -turns.inv().apply(places))
+    assert "poses are probably inverted" in hit.message
+    assert turning or hit.value == pytest.approx(min(abs(heading), 180 - abs(heading)))
+
+
 @pytest.mark.parametrize(
     ("steps", "is_frozen"),
     [

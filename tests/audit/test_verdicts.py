@@ -45,7 +45,9 @@ def test_a_selected_split_still_leaks_and_every_document_states_the_selection(pl
     assert "split-leakage" in selection["partly_run"]
     for text in ran.out, (out / "summary.md").read_text(), (out / "report.html").read_text():
         text = text.replace("`", "").replace("<code>", "")
-        assert "Audited only --split val" in text and re.search("Not run: [a-z, -]*class-absent", text)
+        assert "Audited only what is chosen by --split val" in text and re.search(
+            "Not run: [a-z, -]*class-absent", text
+        )
 
 
 @pytest.mark.parametrize(

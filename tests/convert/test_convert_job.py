@@ -75,7 +75,7 @@ def test_a_download_without_sensor_files_gets_a_line_for_each_kind_of_file(tmp_p
         assert re.search("the job that writes it has failed .* again, with --on-error skip", said)
     told = scenebeam("convert", source, "-o", out, "--on-error", "skip").out
     assert re.findall("names (.*) that were missing", told) == ["images", "point clouds", "radar scans"]
-    assert "later jobs such as stats and export need --on-error skip" in told
+    assert "Later jobs such as stats and export need --on-error skip" in told
     assert len(rows(out, "rejected")) == 16
     assert scenebeam("stats", out, "-o", tmp_path / "stats", expect=1).err.count("no such file") == 2
 

@@ -120,7 +120,7 @@ def test_arrays_radar_and_other_labels_are_stored(tmp_path):
     [
         ("sample(0.2)", "`timestamp`: .*seconds.*microseconds"),
         ("sample(1_700_000_000 * 10**9)", "`timestamp`: .*nanoseconds"),
-        ("sample(100_100)", "`timestamp`: .*not even a millisecond.*microseconds"),
+        ("sample(100_100)", "`timestamp`: .*not even a millisecond.*give time . 1000.*microseconds"),
         ("sample(pose=np.eye(3))", r"`pose`: .*\(3, 3\).*metres.*x forward, y left and z up"),
         ("sample(pose=Pose(x=5).matrix.T)", "`pose`: .*transposed"),
         ("sample(pose=np.diag([1, -1, 1, 1]))", "`pose`: .*mirrors"),
@@ -177,6 +177,18 @@ def test_a_reader_that_exits_while_it_loads_is_named(tmp_path):
     (script := tmp_path / "mine.py").write_text("import sys\nsys.exit(0)\n")
     said = scenebeam("convert", log, "-o", tmp_path / "dgp", "--reader", script, expect=2).err
     assert "mine.py cannot be loaded: SystemExit" in said
+
+
+@pytest.mark.parametrize("form", [("--layout", "samples"), ("--format", "dgp")])
+def test_the_nuscenes_map_names_the_foreign_classes_that_it_drops(form, tmp_path):
+    script = write_sharing(tmp_path, "a.log")
+    (tmp_path / "classes.txt").write_text("Car REGULAR_VEHICLE animal Cow")
+    scenebeam("convert", tmp_path / "a.log", "-o", tmp_path / "dgp", "--reader", script)
+    command = "export", tmp_path / "dgp", "-o", tmp_path / "out", *form, "--class-map", "nuscenes,Cow=ignore"
+    for _ in "first", "reused":
+        *lines, last = scenebeam(*command).out.splitlines()
+        assert "Dropped the labels of 3 classes: Cow, REGULAR_VEHICLE, animal" in lines
+        assert last.startswith("Warning: --class-map nuscenes does not know, and so drops, REGULAR_VEHICLE. ")
 
 
 def test_a_list_may_name_a_log_with_its_extension_and_the_summary_counts_what_is_kept_and_read(tmp_path):
@@ -377,7 +389,7 @@ def test_an_audit_of_several_datasets_excludes_none_for_having_other_classes(tmp
     scenebeam("audit", source, "-o", audit)
     command = "export", source, "-o", out, "--layout", "samples", "--exclude", audit
     assert "--classes" in scenebeam(*command, expect=None).err
-    scenebeam(*command, "--classes", "Person,Car")
+    assert "Dropped the labels of 1 class: Bus" in scenebeam(*command, "--classes", "Person,Car").out
     found = {item["scene"]: list(item["top"]["bounding_box_3d"]["contiguous_id"]) for item in datasets.open_export(out)}
     assert found == {"a/a": [2], "bb/bb": [2]}
 

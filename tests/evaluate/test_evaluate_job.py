@@ -46,6 +46,7 @@ def test_3d_boxes_of_any_dataset(tmp_path, out):
     for words in (
         "1 labelled sample had no",
         "1 unlabelled",
+        "over 2 samples and 1 class, without 2 that the model lacks",
         "lacks them: Person, Sign",
         "--class-map): Tram",
         "no labels to score: Bus",

@@ -433,6 +433,30 @@ def camera_direction(root):
     return at(LEFT, nth_file(root, "calibration"), None, value=90)
 
 
+@defect()
+def inverted_poses(root):
+    """The world is turned so that the vehicle heads 60° from its x axis. Then each pose of the vehicle is inverted."""
+
+    def matrix(pose):
+        turn, found = pose["rotation"], np.eye(4)
+        found[:3, :3] = Rotation.from_quat([turn.get(f"q{axis}", 0) for axis in "xyzw"]).as_matrix()
+        found[:3, 3] = [pose["translation"].get(axis, 0) for axis in "xyz"]
+        return found
+
+    with calibration(root) as message:
+        mounts = dict(zip(message["names"], map(matrix, message["extrinsics"]), strict=True))
+    with scene(root) as message:
+        start = matrix(datums_of(message, LIDAR)[0]["pose"]) @ np.linalg.inv(mounts[LIDAR])
+        turned = matrix({"rotation": {"qw": 3**0.5 / 2, "qz": 0.5}, "translation": {}}) @ np.linalg.inv(start)
+        for sensor, mount in mounts.items():
+            for datum in datums_of(message, sensor):
+                wrong = np.linalg.inv(turned @ matrix(datum["pose"]) @ np.linalg.inv(mount)) @ mount
+                turn = Rotation.from_matrix(wrong[:3, :3]).as_quat().tolist()
+                datum["pose"]["rotation"] = dict(zip(("qx", "qy", "qz", "qw"), turn, strict=True))
+                datum["pose"]["translation"] = dict(zip("xyz", wrong[:3, 3].tolist(), strict=True))
+    return at(sample=None, limit=20)
+
+
 @defect("pose-jump", "track-teleport")
 def vehicle_on_its_side(root):
     """The sample's poses are rolled by 90° about the world's x axis."""

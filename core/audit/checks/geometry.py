@@ -1,7 +1,7 @@
 """Timestamps, poses, extrinsics and intrinsics."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from statistics import median_low
 
@@ -353,6 +353,35 @@ def camera_direction(
             cause = "Its extrinsics are probably inverted: they must map camera to vehicle"
             message = f"The camera is rolled by {_roll(mount):.0f}° and looks sideways. {cause}"
             yield Hit(message, _roll(mount), max_roll, sensor=datum.sensor, path=path)
+
+
+def _travel(poses: Sequence[Pose]) -> tuple[float, float]:
+    """The metres that a vehicle moves along its x axis, and along its y axis. A steady turn adds nothing to those."""
+    steps = [(before.inverse() @ after, after.inverse() @ before) for before, after in pairwise(poses)]
+    return sum(abs(on.x - back.x) for on, back in steps) / 2, sum(abs(on.y - back.y) for on, back in steps) / 2
+
+
+@check("inverted-poses", "warning", on="scene", per_sensor=False, unit="degrees", needs=("poses", "sequence"))
+def inverted_poses(view: SceneView, *, max_degrees: float = 20.0, min_metres: float = 2.0) -> Iterator[Hit | NotJudged]:
+    """The recording vehicle slides sideways by at least `min_metres`, at more than `max_degrees` to its heading, while
+    with the inverse of each pose it would drive forwards or backwards. A straight drive along the world's x axis does
+    not show this, because its inverse is a drive in reverse.
+
+    Accumulated clouds smear, and velocities are wrong. Check that each pose maps the vehicle's frame to the world's.
+    """
+    mounts = _upright_mounts(view)
+    if not mounts and any(datum.pose for datum in view.datums):
+        yield _NO_UP
+    for first, found, mount in mounts[:1]:
+        own = (datum for datum in view.datums if datum.sensor == first.sensor and view.calibration(datum) is found)
+        from_vehicle = mount.inverse()
+        poses = [datum.pose @ from_vehicle for datum in own if datum.pose and is_usable(datum.pose)]
+        along, across = _travel(poses)
+        if across >= min_metres and (degrees := math.degrees(math.atan2(across, along))) > max_degrees:
+            along_if_inverted, across_if_inverted = _travel([pose.inverse() for pose in poses])
+            if math.degrees(math.atan2(across_if_inverted, along_if_inverted)) < max_degrees / 2:
+                cause = "Its poses are probably inverted: they must map vehicle to world"
+                yield Hit(f"The vehicle slides {across:,.1f} m sideways. {cause}", degrees, max_degrees)
 
 
 @check("vehicle-on-its-side", "warning", on="scene", per_sensor=False, unit="degrees", needs="poses")
