@@ -21,9 +21,9 @@ test-prism-dataflow: .tools/bin/prism .tools/staged .tools/bin/minio
 test-deploy: .tools/linters .tools/worker .tools/flink/pyflink
 	$(CLUSTER_PYTEST) tests/integration/test_deploy.py
 
-benchmark-scale: .venv/.all .tools/bin/minio  ## Index 100,000 scenes, and measure what a sample costs in a bucket
-	PYTHONPATH=tests $(BIN)/python benchmarks/many_scenes.py
-	PYTHONPATH=tests $(BIN)/python benchmarks/unit_costs.py
+benchmark-scale: .tools/benchmark/.installed .tools/bin/minio  ## Index 100,000 scenes, and measure what a sample costs in a bucket
+	PYTHONPATH=tests .tools/benchmark/bin/python benchmarks/many_scenes.py
+	PYTHONPATH=tests .tools/benchmark/bin/python benchmarks/unit_costs.py
 
 .tools/worker: .venv/.all
 	$(BIN)/python tests/support/worker_image.py $@ $(CLUSTER_BEAM)

@@ -7,8 +7,8 @@ DEVKITS_INSTALL := $(BIN)/uv pip install --quiet --python $(DEVKITS)/bin/python
 test-devkits: .venv/.test $(DEVKITS)/.installed  ## Have the nuScenes and Argoverse 2 devkits read what we convert
 	$(BIN)/pytest -q tests/integration/test_devkits.py tests/integration/test_real_sources.py
 
-benchmark-convert: .venv/.all $(DEVKITS)/.installed  ## Convert tables of trainval's size, beside a plain loop and the devkit
-	PYTHONPATH=tests $(BIN)/python benchmarks/convert.py
+benchmark-convert: .tools/benchmark/.installed $(DEVKITS)/.installed  ## Convert tables of trainval's size, beside a plain loop and the devkit
+	PYTHONPATH=tests .tools/benchmark/bin/python benchmarks/convert.py
 
 # Only what their readers import: av2 asks for PyTorch and much else. nuscenes-devkit needs NumPy 1.
 $(DEVKITS)/.installed: tests/integration/devkits.mk | $(BIN)/uv

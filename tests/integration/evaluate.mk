@@ -6,5 +6,5 @@ PEERS := .tools/devkits/.installed .tools/torch/.installed
 test-evaluate: .venv/.test $(PEERS)  ## Compare our scores with those of the nuScenes devkit and pycocotools
 	$(BIN)/pytest -q tests/integration/test_evaluate.py
 
-benchmark-evaluate: .venv/.all $(PEERS)  ## Score a set of nuScenes val's size, beside those two
-	PYTHONPATH=tests $(BIN)/python benchmarks/evaluate.py
+benchmark-evaluate: .tools/benchmark/.installed $(PEERS)  ## Score a set of nuScenes val's size, beside those two
+	PYTHONPATH=tests .tools/benchmark/bin/python benchmarks/evaluate.py

@@ -327,7 +327,7 @@ def test_the_contract_of_an_out_on_other_s3_servers(check, other_s3, request):
 @pytest.mark.parametrize("job", DISTINCT_JOBS)
 def test_every_job_writes_to_other_s3_servers(job, everywhere, other_s3):
     jobs, _ = everywhere
-    scenebeam(*jobs.command(job, f"{other_s3}/out", str(jobs.local)), "--unit-size", "100MB", "--workers", "1")
+    scenebeam(*jobs.small_command(job, f"{other_s3}/out", str(jobs.local)), "--unit-size", "100MB", "--workers", "1")
     scenebeam("verify", f"{other_s3}/out")
 
 
@@ -399,7 +399,7 @@ def restrict(minio, monkeypatch):
 def test_the_least_policy_serves_every_job(job, everywhere, small, s3_bucket, restrict):
     jobs, _ = everywhere
     source, out = f"{s3_bucket}/team/ds", f"{s3_bucket}/team/out"
-    command = jobs.command(job, out, source)
+    command = jobs.small_command(job, out, source)
     several = {"score": ("entry", "drives"), "dgp": ("dataset",), "evaluate": ("scored",)}
     several["diff"] = ("old-index", "new-index")
     if folders := several.get(job):

@@ -85,7 +85,7 @@ def test_in_a_bucket_a_paused_run_may_resume_in_the_middle_of_the_newer_one(buck
 def test_every_step_may_run_twice_and_again_after_the_run_has_succeeded(job, jobs, place):
     out = f"{place}/out"
     with every_step_twice() as late_attempts:
-        scenebeam(*jobs.command(job, out, jobs.local), "--workers", "1")
+        scenebeam(*jobs.small_command(job, out, jobs.local), "--workers", "1")
     scenebeam("verify", out)
     result, status = visible(out), storage.read(f"{out}/_status.json")
     assert len(late_attempts) > 6

@@ -7,11 +7,11 @@ WAYMO_INSTALL := $(BIN)/uv pip install --quiet --python $(WAYMO)/bin/python
 test-waymo: .venv/.test $(WAYMO)/.installed  ## Have Waymo's own package parse and score what we write
 	$(BIN)/pytest -q tests/integration/test_waymo_official.py tests/integration/test_perception_official.py
 
-benchmark-waymo: .venv/.all $(WAYMO)/.installed  ## Time the Waymo jobs beside Waymo's package, and measure their memory
-	PYTHONPATH=tests $(BIN)/python benchmarks/waymo.py
+benchmark-waymo: .tools/benchmark/.installed $(WAYMO)/.installed  ## Time the Waymo jobs beside Waymo's package, and measure their memory
+	PYTHONPATH=tests .tools/benchmark/bin/python benchmarks/waymo.py
 
-benchmark-perception: .venv/.all $(WAYMO)/.installed  ## Time Waymo Perception's conversion beside Waymo's package
-	PYTHONPATH=tests $(BIN)/python benchmarks/perception.py
+benchmark-perception: .tools/benchmark/.installed $(WAYMO)/.installed  ## Time Waymo Perception's conversion beside Waymo's package
+	PYTHONPATH=tests .tools/benchmark/bin/python benchmarks/perception.py
 
 $(WAYMO)/.installed: tests/integration/waymo.mk | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python 3.11 $(WAYMO)

@@ -91,6 +91,11 @@ class EveryJob:
         words = JOBS[name].split()
         return [*(word.format(inputs=inputs or self.inputs, local=self.local) for word in words), "-o", str(out)]
 
+    def small_command(self, name, out, inputs=None):
+        """With fewer kinds of label, for tests whose time grows with the number of files that are committed."""
+        fewer = ["--annotations", "bounding_box_3d", "--sensors", "lidar"] if name in ("index", "export", "dgp") else []
+        return [*self.command(name, out, inputs), *fewer]
+
     def _expected(self, name):
         out = self._folder / name
         scenebeam(*self.command(name, out))
