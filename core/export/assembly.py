@@ -20,7 +20,7 @@ from ..model.images import ImageFile
 from ..model.labels import BOXES_3D
 from ..model.sample import SENSOR_TYPES, XYZ, Datum, Frame, Payload, Provenance
 from ..options import Option, if_set
-from ..tables.files import Viewpoint
+from ..tables.files import ObjectRows
 from .accumulation import Sweep, Tracks, accumulate, cloud_for, pose_for
 
 # One sample's frames, by the lower-case name of their sensor.
@@ -100,15 +100,15 @@ def has_gap(positions: Sequence[int]) -> bool:
 class View:
     """A sensor at one time step. If it is accumulated, `frame` has the stacked cloud and per-point labels.
 
-    `offsets` then has each point's age in microseconds, which is negative for the future. In an export,
-    `viewpoints` are those of the sample's 3D boxes, by the `id` of their labels. It `lacks_boxes` if its points were to
-    follow boxes, and a sweep has neither boxes of its own nor interpolated ones.
+    `offsets` then has each point's age in microseconds, which is negative for the future. In an export, `objects` are
+    those of the whole sample. It `lacks_boxes` if its points were to follow boxes, and a sweep has neither boxes of its
+    own nor interpolated ones.
     """
 
     frame: Frame
     offsets: np.ndarray | None = None
     depth: SparseDepth | None = None
-    viewpoints: Mapping[int, Viewpoint] = field(default_factory=dict)
+    objects: ObjectRows = field(default_factory=dict)
     lacks_boxes: bool = False
 
     @property

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from .. import limits
-from ..columns import FLOAT64, INT32, INT64, PAIRS, SPLIT, Column, Table, by_row, numpy_type
+from ..columns import FLOAT64, INT32, INT64, PAIRS, SPLIT, Column, Table, numpy_type
 from ..dgp.kinds import kind_named
 from ..dgp.reader import selected_labels
 from ..dgp.scene import Scene
@@ -25,7 +25,6 @@ from ..errors import MissingFileError, UsageError
 from ..model.camera import DISTORTION, Calibration
 from ..model.images import ImageFile
 from ..model.labels import (
-    BOXES_3D,
     VOID,
     Kind,
     LabelFile,
@@ -40,7 +39,7 @@ from ..model.pose import Pose
 from ..model.sample import COVARIANCE, SENSOR_TYPES, VELOCITY, XYZ, Cloud, Frame
 from ..storage import urls
 from ..tables import catalog
-from ..tables.files import LIDAR, PAYLOAD_TABLES, RADAR, object_columns, object_values
+from ..tables.files import LIDAR, PAYLOAD_TABLES, RADAR, object_columns
 from ..tables.training_ids import common_numbering, numbering_of
 from .assembly import Recipe, View
 
@@ -223,8 +222,7 @@ class DatumColumns:
 def _label_value(labels: Labels, view: View, root: str) -> object:
     if not labels.kind.read_objects:
         return urls.relative(labels.url, root), labels.encoded, *labels.rows()[0]
-    viewpoints = [view.viewpoints[id(labels)]] if labels.kind.key == BOXES_3D else []
-    return by_row(object_values([labels], viewpoints)) if labels.objects else []
+    return view.objects[id(labels)] if labels.objects else []
 
 
 def frame_bytes(frame: Frame) -> int:

@@ -59,9 +59,8 @@ def _options(table: Table) -> dict[str, Any]:
     arrays = {path for path, type_ in leaves if _is_large_array(path, type_)}
     has_sensor_data = any(path.endswith(("image.encoded", "point_cloud.points")) for path, _ in leaves)
     compressed = arrays if has_sensor_data else {path for path, type_ in leaves if not pa.types.is_binary(type_)}
-    codec = "lz4" if has_sensor_data else "zstd"
     return {
-        "compression": {path: codec if path in compressed else "none" for path, _ in leaves},
+        "compression": dict.fromkeys(compressed, "lz4" if has_sensor_data else "zstd"),
         "use_byte_stream_split": [path for path, type_ in leaves if path in arrays and pa.types.is_floating(type_)],
         "use_dictionary": False,
         "write_statistics": [SPLIT.name, "scene", "sample", "sensor", "timestamp"],

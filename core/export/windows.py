@@ -15,7 +15,7 @@ from ..model.choice import Choice
 from ..model.images import ImageFile
 from ..model.sample import Datum, Frame, LoadedSample, Sample
 from ..tables import catalog
-from ..tables.files import Viewpoints
+from ..tables.files import Viewpoints, object_rows
 from .assembly import Assembler, Frames, Recipe, View, around, by_sensor, has_gap, reading
 from .records import frame_bytes, require_record_fits
 
@@ -71,12 +71,12 @@ def frame_views(span: Span, recipe: Recipe) -> Iterator[tuple[Sample, View] | Le
 
     for loaded in read_samples(scene, span.chosen, selection, wants_payload):
         sample, frames = change_sample(scene, loaded)
-        of_boxes = viewpoints.of(sample, frames)
+        objects = object_rows(sample, frames, viewpoints)
         for frame in frames:
             if recipe.only_annotated and not _is_labelled(scene, frame, selection):
                 yield LeftOut(scene.ref.name, sample.position, frame.datum.sensor, "not annotated")
             elif _is_valid(scene, frame, recipe):
-                yield sample, View(frame, viewpoints=of_boxes)
+                yield sample, View(frame, objects=objects)
 
 
 def _sensors_of(sample: Sample) -> set[str]:
@@ -239,13 +239,13 @@ class SampleWindows(Generic[T]):
     def _assembled(self, step: int) -> dict[str, T] | None:
         rows, found = self._rows, {}
         frames = {sensor: frame for sensor, frame in rows[step].items() if self._span.selection.takes_sensor(sensor)}
-        viewpoints = self._viewpoints.of(self._samples[step], list(frames.values()))
+        objects = object_rows(self._samples[step], list(frames.values()), self._viewpoints)
         for sensor in frames:
             swept = _in_scene(self._recipe.sweeps(step, sensor), self._scene)
             if all(sensor in rows[row] for row in swept):
                 with self._scene.guard("accumulation", step, rows[step][sensor].datum.sensor):
                     view = self._assembler.view(rows[step], sensor, [rows[row][sensor] for row in swept])
-                    view.viewpoints = viewpoints
+                    view.objects = objects
                     found[sensor] = self._convert(view)
         return found if found.keys() >= self._required else None
 

@@ -1,8 +1,9 @@
 """The tables of a datum's files: one for each kind of label, and those of sensor data, which only `export` writes."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, Self, cast
 
 import msgspec
@@ -10,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import astuple
 
-from ..columns import FLAG, FLOAT64, INT32, INT64, TEXT, Column, Row, Table, Values, floats, numpy_type
+from ..columns import FLAG, FLOAT64, INT32, INT64, TEXT, Column, Row, Table, Values, by_row, floats, numpy_type
 from ..dgp.scene import Scene
 from ..dgp.tracks import BoxVelocities, TrackVelocities, velocities_of
 from ..model.images import ImageFile
@@ -96,7 +97,7 @@ def object_columns(kind: Kind, autolabel: bool) -> tuple[Column, ...]:
     return (*kind.columns, *(_BOX_CONTEXT if kind.key == BOXES_3D else ()), *([_SCORE] if autolabel else ()))
 
 
-def object_values(files: Sequence[Labels], views: Sequence[Viewpoint]) -> Iterator[Values]:
+def _object_values(files: Sequence[Labels], views: Sequence[Viewpoint]) -> Iterator[Values]:
     """The values of `object_columns` for the objects of each file in turn. Files of 3D boxes need their `views`."""
     batch = LabelBatch(files)
     yield from batch.values()
@@ -105,6 +106,22 @@ def object_values(files: Sequence[Labels], views: Sequence[Viewpoint]) -> Iterat
     if files[0].model:
         scores = np.concatenate([labels.scores for labels in files])
         yield floats(scores, np.isnan(scores))
+
+
+ObjectRows = Mapping[int, list[tuple[object, ...]]]
+"""Each object's values for `object_columns`, by the `id` of its `Labels`. A file without objects is absent."""
+
+
+def object_rows(sample: Sample, frames: Sequence[Frame], viewpoints: Viewpoints) -> ObjectRows:
+    """A sample's files of one kind are worked out together, which takes little longer than one of them."""
+    views, alike, found = viewpoints.of(sample, frames), defaultdict(list), {}
+    for labels in chain.from_iterable(frame.labels for frame in frames):
+        if labels.kind.read_objects and labels.objects:
+            alike[labels.name].append(labels)
+    for files in alike.values():
+        rows = iter(by_row(_object_values(files, [views[id(labels)] for labels in files if id(labels) in views])))
+        found |= {id(labels): list(islice(rows, len(labels.objects))) for labels in files}
+    return found
 
 
 class _ObjectFile(Row):
@@ -125,7 +142,7 @@ class _ObjectFile(Row):
         for declared, values in of_files:
             yield pa.array(values, declared.type).take(places)
         yield pa.array(np.arange(len(places)) - np.searchsorted(places, places), INT32)
-        yield from object_values(files, [row.view for row in listed if row.view])
+        yield from _object_values(files, [row.view for row in listed if row.view])
 
 
 @cache
