@@ -16,6 +16,7 @@ from ..errors import DataError
 from ..model.labels import BOXES_3D, LabelBatch, Labels
 from ..model.objects import NO_INSTANCE, VELOCITY_ATTRIBUTES, is_usable, own_ids, stated_velocity
 from ..model.sample import Datum, LoadedSample, Provenance, SensorType, has_own_labels
+from ..storage import urls
 from .kinds import CLASS_COLUMNS, INSTANCE_ID, KINDS, AnnotationKey
 from .reader import read_labels
 from .scene import Scene
@@ -168,7 +169,7 @@ class BoxVelocities:
         """A velocity comes from the box before and the box after. The box itself stands in for one that is missing."""
         oldest, seconds_per_tick = samples.start - _FARTHEST, self._scene.seconds_per_tick
         self._observations = {key: kept for key, kept in self._observations.items() if key[0] >= oldest}
-        if len(self._scene) < 2 or not seconds_per_tick or not any(self._observe(at, model) for at in samples):
+        if len(self._scene) < 2 or not seconds_per_tick or not self._observe_together(samples, model):
             return TrackVelocities(samples, np.empty(0, np.int64), np.empty((3, 0)))
         window = range(self._last_needed(samples, model, -1), self._last_needed(samples, model, 1) + 1)
         files = [file for position in window for file in self._observe(position, model)]
@@ -223,24 +224,39 @@ class BoxVelocities:
         reach = math.inf if self._is_nuscenes else 2 * _LONGEST_STEP / (self._scene.seconds_per_tick or 1)
         return (times != 0) & (others != 0) & (abs(times - others) > reach)
 
+    def _observe_together(self, samples: range, model: str) -> list[_Observation]:
+        """In a bucket, waiting for one file after another would take longer than all the rest of a job."""
+        owner = self._scene.of_model(model)
+        if not urls.is_local(owner.ref.folder):
+            unseen = (self._files(at, model) for at in samples if (at, model) not in self._observations)
+            for datum, path, _ in chain.from_iterable(unseen):
+                if (datum.sensor, model) not in self._kept_files.get(datum.sample, ()):
+                    with suppress(DataError):
+                        self._scene.files.unconfined.fetch_now(owner.url(path))
+        return [file for position in samples for file in self._observe(position, model)]
+
     def _observe(self, position: int, model: str) -> list[_Observation]:
+        """A file that cannot be read has no objects. Its own sample reports it."""
         if (position, model) not in self._observations:
-            is_barred = self._scene.ref.choice.bars(position)
-            self._observations[position, model] = [] if is_barred else list(self._read(position, model))
+            found = self._observations[position, model] = []
+            for datum, path, time in self._files(position, model):
+                with suppress(DataError):
+                    labels = read_labels(self._scene, datum, KINDS[BOXES_3D], path, model)
+                    found.append(_Observation(position, time, replace(labels, encoded=b"")))
         return self._observations[position, model]
 
-    def _read(self, position: int, model: str) -> Iterator[_Observation]:
-        """A file that cannot be read has no objects. Its own sample reports it."""
-        scene, sample = self._scene, self._scene.peek(position)
+    def _files(self, position: int, model: str) -> Iterator[tuple[Datum, str, int]]:
+        """The datum, stored path and time of each file that says where a sample's objects were."""
+        if self._scene.ref.choice.bars(position):
+            return
+        sample = self._scene.peek(position)
         files = [(datum, path) for datum in sample.datums if (path := self._path(datum, model))]
         labelled: set[SensorType] = {datum.type for datum, _ in files}
         for datum, path in files:
             # nuScenes dates a box by its sample, which in Lyft's data is not the time of the lidar.
             time = sample.timestamp if self._is_nuscenes else datum.timestamp or sample.timestamp
             if has_own_labels(datum.type, labelled) and time is not None and _is_placed(datum):
-                with suppress(DataError):
-                    labels = read_labels(scene, datum, KINDS[BOXES_3D], path, model)
-                    yield _Observation(position, time, replace(labels, encoded=b""))
+                yield datum, path, time
 
     def _path(self, datum: Datum, model: str) -> str | None:
         """The stored path of a datum's own 3D boxes, or of a model's."""

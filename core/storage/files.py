@@ -223,14 +223,16 @@ class Files:
 
     def _top_up(self) -> None:
         while self._waiting and self._reserved < READ_AHEAD_BYTES and len(self._started) < 4 * CONNECTIONS:
-            url = self._waiting.popleft()
-            if url not in self._expected or url in self._started:
-                continue
-            if future := start_read(url, _limit(url), bool(self.dependencies)):
-                suffix = urls.suffix(url)
-                guess = self._largest.get(suffix) or _FIRST_GUESS.get(suffix, _FIRST_GUESS_OTHERWISE)
-                self._started[url] = future, guess
-                self._reserved += guess
+            if (url := self._waiting.popleft()) in self._expected:
+                self.fetch_now(url)
+
+    def fetch_now(self, url: str) -> None:
+        """Starts to fetch a remote file that is about to be read, even if those announced before it fill the budget."""
+        if url not in self._started and (future := start_read(url, _limit(url), bool(self.dependencies))):
+            suffix = urls.suffix(url)
+            guess = self._largest.get(suffix) or _FIRST_GUESS.get(suffix, _FIRST_GUESS_OTHERWISE)
+            self._started[url] = future, guess
+            self._reserved += guess
 
     def __enter__(self) -> Self:
         return self

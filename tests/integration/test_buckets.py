@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from importlib import import_module
 from pathlib import Path
@@ -153,6 +154,17 @@ def test_each_file_is_fetched_once_and_a_rerun_only_lists(small, bucket, through
         f"{source}/{label.relative_to(small)}", label.read_bytes().replace(b'"class_id": 0', b'"class_id": 4')
     )
     assert "1 of 2 work units reused" in scenebeam("export", source, "-o", out).out
+
+
+def test_boxes_that_are_read_early_for_their_velocities_are_fetched_once(bucket, through, tmp_path):
+    long = datasets.write(tmp_path / "long", replace(datasets.PLAIN, scenes=1, samples=70))
+    scenebeam("index", long, "-o", tmp_path / "disk")
+    source = upload(long, f"{bucket}/data")
+    with through() as proxy:
+        scenebeam("index", source, "-o", tmp_path / "remote", "--workers", "1")
+    fetched = [path for _, path in proxy.requests if "bounding_box_3d" in path and ".json" in path]
+    assert len(fetched) == len(set(fetched)) == len(list(long.glob("*/bounding_box_3d/*/*.json")))
+    assert contents(tmp_path / "remote") == contents(tmp_path / "disk")
 
 
 def test_a_tenth_of_requests_failing_changes_nothing(small, bucket, through, tmp_path):
