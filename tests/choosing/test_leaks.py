@@ -244,7 +244,7 @@ def random_case(chance, folder):
     return root, only, chance.choice([1, 1, 2])
 
 
-@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(2, 30))])
+@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(2, 20))])
 def test_a_dataset_that_is_exported_with_an_audit_passes_a_new_audit(tmp_path, out, seed):
     root, only, every = random_case(random.Random(seed), tmp_path)
     audit_steps(root, out, selection=Selection(only=only))

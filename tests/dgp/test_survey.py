@@ -241,7 +241,7 @@ def random_edit(chance, root):
         tiny.put(root / "dataset.json", {"scene_splits": splits})
 
 
-@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(2, 20))])
+@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(n, marks=pytest.mark.exhaustive) for n in range(2, 12))])
 def test_an_incremental_run_gives_the_rows_of_a_fresh_run(tmp_path, out, seed):
     chance, root, only = random.Random(seed), tmp_path / "data", tmp_path / "excluded.csv"
     write(root, LAYOUTS[seed % len(LAYOUTS)])

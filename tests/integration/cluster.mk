@@ -40,7 +40,7 @@ benchmark-scale: .tools/benchmark/.installed .tools/bin/minio  ## Index 100,000 
 
 # The entry point of Beam's Python worker image, known there as `boot`.
 .tools/bin/container: | .tools/bin/prism
-	GOBIN=$(CURDIR)/$(@D) go install github.com/apache/beam/sdks/v2/python/container@v2.79.0
+	$(GO_INSTALL) github.com/apache/beam/sdks/v2/python/container@v2.79.0
 
 .tools/linters: | $(BIN)/uv
 	$(BIN)/uv venv --quiet --python $(BIN)/python $@

@@ -19,7 +19,7 @@ import pytest
 from scenebeam.runners.engines import dataflow
 from support import datasets, staged
 from support.dataflow import dataflow_service
-from support.every_job import JOBS, result_at, status_at, upload
+from support.every_job import DISTINCT_JOBS, JOBS, result_at, status_at, upload
 from support.jobs import scenebeam
 from support.servers import S3_KEY, S3_SECRET, require_private_network, tool, wait_until
 
@@ -75,7 +75,7 @@ def unpacked(graph):
     return b"".join(found)
 
 
-@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize("name", DISTINCT_JOBS)
 def test_every_job_passes_beams_dry_run(name, jobs, service, s3_bucket):
     assert "dry run passed" in scenebeam(*jobs.command(name, s3_bucket), *dry_run()).err
     assert service.requests == []

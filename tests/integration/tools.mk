@@ -1,5 +1,7 @@
 # Servers that the integration tests start. Installing them needs micromamba and Go.
 TOOLS := $(CURDIR)/.tools
+# These servers do little work, so a quick build matters more than inlining or debugging information.
+GO_INSTALL := GOBIN=$(TOOLS)/bin go install -gcflags='all=-l -dwarf=false' -ldflags='-s -w'
 
 .tools/bin/minio:
 	micromamba create --quiet --yes --prefix $(TOOLS)/minio --channel conda-forge minio-server
@@ -7,7 +9,7 @@ TOOLS := $(CURDIR)/.tools
 	ln -sf ../minio/bin/minio $@
 
 .tools/bin/fake-gcs-server:
-	GOBIN=$(TOOLS)/bin go install github.com/fsouza/fake-gcs-server@v1.56.1
+	$(GO_INSTALL) github.com/fsouza/fake-gcs-server@v1.56.1
 
 .tools/bin/prism:
-	GOBIN=$(TOOLS)/bin go install github.com/apache/beam/sdks/v2/go/cmd/prism@v2.79.0
+	$(GO_INSTALL) github.com/apache/beam/sdks/v2/go/cmd/prism@v2.79.0
