@@ -100,7 +100,7 @@ def small(tmp_path_factory):
     return datasets.write(tmp_path_factory.mktemp("small"), datasets.PLAIN)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")  # A worker may leave this module and come back, and the buckets stay.
 def everywhere(minio, gcs, tmp_path_factory):
     """Every job's inputs on disk, in S3 and in GCS, under a name that a glob would misread."""
     for protocol in "s3", "gs":
