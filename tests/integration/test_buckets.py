@@ -114,7 +114,7 @@ def test_same_rows_from_and_to_every_storage(job, everywhere, s3_bucket, gcs_buc
     jobs, in_gcs = everywhere
 
     def result(inputs, out):
-        scenebeam(*jobs.small_command(job, out, inputs), "--unit-size", "1MB", "--workers", "1")
+        scenebeam(*jobs.command(job, out, inputs), "--unit-size", "1MB", "--workers", "1")
         found = result_at(out, tmp_path / out[:2]) if "://" in out else comparable(out)
         # An audit keeps the versions of its files. Its report quotes a path with a space.
         placed = rf'{re.escape(inputs)}|&#39;|"inputs":{{"scenes":.*?"dependencies":.*?\]}}'
