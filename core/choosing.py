@@ -20,9 +20,9 @@ from .dgp.scene import Scene
 from .dgp.selection import SceneRef, Selection, Source
 from .dgp.source import Dataset, find_scenes
 from .errors import DataError, UsageError
+from .merging import grouped
 from .model.choice import Choice, Positions, SampleSplits, Splits, last_side, sides_of
 from .problems import raise_problem
-from .stats.tally import grouped
 from .storage import urls
 from .storage.files import changed_files
 from .work.owned import differences

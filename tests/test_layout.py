@@ -18,7 +18,7 @@ CORE = [
     *("diff", "evaluate", "audit", "report", "drawing", "stats", "tables", "matching"),
     *("dgp", "model", "work"),
     *("schema", "problems", "versions", "storage"),
-    *("columns", "arrays", "tfrecord", "spreadsheets", "memory", "limits", "options", "errors"),
+    *("merging", "columns", "arrays", "tfrecord", "spreadsheets", "memory", "limits", "options", "errors"),
 ]
 
 

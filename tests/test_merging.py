@@ -26,8 +26,11 @@ def mergeable_types():
         if module.name.endswith((".storage.s3", ".storage.gcs")):  # They need the extras.
             continue
         members = vars(import_module(module.name)).values()
-        found |= {member for member in members if isinstance(member, type) and "merge" in vars(member)}
-    return sorted(found, key=lambda type_: (type_.__module__, type_.__name__))
+        found |= {member for member in members if isinstance(member, type) and hasattr(member, "merge")}
+    return sorted(
+        (type_ for type_ in found if getattr(type_, "__struct_fields__", ())),
+        key=lambda type_: (type_.__module__, type_.__name__),
+    )
 
 
 def values(type_, depth=0):

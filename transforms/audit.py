@@ -11,11 +11,8 @@ import apache_beam as beam
 from ..core.audit.finalize import finalize_audit
 from ..core.audit.findings import Finding
 from ..core.audit.job import Audited, AuditJob, AuditOutcome, CopyJudge, all_findings, audit_scene, record_copies
-from ..core.audit.runner import ScenePartial
 from ..core.audit.settings import Settings
-from ..core.dgp.inputs import SceneInput
 from ..core.dgp.selection import SceneRef
-from ..core.work.lease import Status
 from ..core.work.run import Run
 from .steps import FlatMap, FlatStep, Gather, PCollection, Step
 from .work import Writer
@@ -52,15 +49,14 @@ def _now() -> str:
 
 
 @beam.typehints.with_input_types(SceneRef)
-@beam.typehints.with_output_types(Status)
-class WriteAudit(Writer[SceneRef, SceneInput, list[ScenePartial], AuditOutcome]):
+class WriteAudit(Writer):
     """All of a job's scenes in, one `Status` out. A retry, even after the commit, gives the same history."""
 
     def __init__(self, job: AuditJob, run: Run) -> None:
-        super().__init__(job.work, run)
+        super().__init__(job.work, run, finalize_audit)
         self._job, self._time = job, _now()
 
-    def finalize(self, done: PCollection) -> PCollection:
+    def _documents(self, done: PCollection) -> PCollection:
         job, work, run = self._job, self._job.work, self._run
         copies = (
             done
@@ -71,4 +67,4 @@ class WriteAudit(Writer[SceneRef, SceneInput, list[ScenePartial], AuditOutcome])
             | "Record" >> Step(record_copies, run, run)
         )
         scenes = done | "Scenes" >> FlatMap(work.audited_in)
-        return (scenes, copies) | Gather(Audited) | "Write" >> Step(finalize_audit, run, job, run, self._time)
+        return (scenes, copies) | Gather(Audited) | "Write" >> Step(self._finalize, run, job, run, self._time)

@@ -1,17 +1,15 @@
-"""Datasets of other formats, into DGP."""
+"""The step of `convert` that only nuScenes' format needs."""
 
 import apache_beam as beam
 from apache_beam.pvalue import PBegin
 
-from ..core.convert.job import Converted, ConvertWork, finalize
+from ..core.convert.job import ConvertWork
 from ..core.convert.nuscenes.grouped import Grouping, Pass, by_scene, store_scene
 from ..core.convert.nuscenes.source import NuScenesSource
-from ..core.convert.source import ForeignSource
 from ..core.work.lease import require_lease, take_lease
 from ..core.work.owned import check_out
 from ..core.work.run import Run
-from .steps import ForEach, Gather, PCollection, Step
-from .work import Writer
+from .steps import ForEach, PCollection, Step
 
 
 class GroupTables(beam.PTransform):
@@ -46,16 +44,3 @@ class GroupTables(beam.PTransform):
             | "Store" >> ForEach(lambda streamed: by_scene(streamed.result), store_scene, run, run)
             | "Index" >> Step(lambda stored: finish(stored.given.given, dict(stored.result)), run)
         )
-
-
-class WriteConverted(Writer):
-    """Scenes of another format in, one `Status` out. OUT becomes a DGP dataset."""
-
-    def __init__(self, source: ForeignSource, run: Run) -> None:
-        super().__init__(ConvertWork(source=source), run)
-        self._title = source.title
-
-    def finalize(self, done: PCollection) -> PCollection:
-        work = self._work
-        converted = done | Gather(Converted, of=lambda each: each.results(work))
-        return converted | "Dataset" >> Step(finalize, self._run, self._title, self._run)

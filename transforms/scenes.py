@@ -12,21 +12,20 @@ from apache_beam.typehints.row_type import RowTypeConstraint
 
 from ..core.choosing import ChosenScenes
 from ..core.dgp.autolabels import AutolabelWriter, Classes
-from ..core.dgp.inputs import SceneInput, Span, offered_by, require_offered
+from ..core.dgp.inputs import Span, offered_by, require_offered
 from ..core.dgp.reader import read_samples
 from ..core.dgp.scene import Scene
 from ..core.dgp.selection import SceneRef, Selection, Source
 from ..core.export.assembly import Recipe
-from ..core.export.job import RecordsInput, RecordsOutcome, RecordsWork, describe_records
+from ..core.export.job import RecordsWork, describe_records
 from ..core.export.records import LayoutName
 from ..core.export.sinks import Format
 from ..core.model.changes import Changes
 from ..core.model.sample import LoadedSample
-from ..core.publish.job import CopyInput, CopyPart, DgpWork, NewDataset, finalize_dataset
+from ..core.publish.job import DgpWork, finalize_dataset
 from ..core.storage.files import Files
 from ..core.tables.catalog import Payloads
-from ..core.tables.job import TablesOutcome, TablesPart, TablesWork, conclude_tables, scene_table, table_named
-from ..core.work.lease import Status
+from ..core.tables.job import TablesOutcome, TablesWork, finalize_tables, scene_table, table_named
 from ..core.work.run import SHARD_BYTES, Run
 from .steps import Gather, PCollection, Step
 from .work import ListInputs, Out, Writer
@@ -149,22 +148,15 @@ def _read_table(ref: SceneRef, table: str) -> Iterator[dict[str, object]]:
 
 
 @beam.typehints.with_input_types(SceneRef)
-@beam.typehints.with_output_types(Status)
-class WriteTables(Writer[SceneRef, SceneInput, TablesPart, TablesOutcome]):
+class WriteTables(Writer):
     """`SceneRef` in, one `Status` out. Writes what `export` does, or with `payloads="none"` what `index` does."""
 
     def __init__(self, out: Out, payloads: Payloads = "embed", shard_size: int = SHARD_BYTES) -> None:
-        super().__init__(TablesWork(payloads=payloads, shard_size=shard_size), out)
-
-    def finalize(self, done: PCollection) -> PCollection:
-        work, run = self._work, self._run
-        outcome = done | Gather(TablesOutcome, of=lambda each: each.results(work))
-        return outcome | "Finalize" >> Step(conclude_tables, run, run)
+        super().__init__(TablesWork(payloads=payloads, shard_size=shard_size), out, finalize_tables, TablesOutcome)
 
 
 @beam.typehints.with_input_types(SceneRef)
-@beam.typehints.with_output_types(Status)
-class WriteRecords(Writer[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome]):
+class WriteRecords(Writer):
     """`SceneRef` in, one `Status` out. Writes what `export` does with this `layout` and `format`."""
 
     def __init__(
@@ -178,22 +170,15 @@ class WriteRecords(Writer[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome
     ) -> None:
         recipe, changes = recipe or Recipe(), changes or Changes()
         work = RecordsWork(layout=layout, format=format, recipe=recipe, shard_size=shard_size, changes=changes)
-        super().__init__(work, out)
-
-    def finalize(self, done: PCollection) -> PCollection:
-        return done | Gather() | "Describe" >> Step(describe_records, self._run, self._work, self._run)
+        super().__init__(work, out, describe_records)
 
 
 @beam.typehints.with_input_types(SceneRef)
-@beam.typehints.with_output_types(Status)
-class WriteDgp(Writer[SceneRef, CopyInput, CopyPart, NewDataset]):
+class WriteDgp(Writer):
     """`SceneRef` in, one `Status` out. Writes what `export --format dgp` does."""
 
     def __init__(self, out: Out, changes: Changes | None = None) -> None:
-        super().__init__(DgpWork(changes=changes or Changes()), out)
-
-    def finalize(self, done: PCollection) -> PCollection:
-        return done | Gather() | "List scenes" >> Step(finalize_dataset, self._run, self._work, self._run)
+        super().__init__(DgpWork(changes=changes or Changes()), out, finalize_dataset)
 
 
 class WriteAutolabels(beam.PTransform):

@@ -6,14 +6,14 @@ from datetime import UTC, date, datetime
 import apache_beam as beam
 
 from ..core import storage
-from ..core.dgp.inputs import SceneInput, Span, scan
+from ..core.dgp.inputs import Span, scan
 from ..core.dgp.scene import Scene
 from ..core.dgp.selection import SceneRef
 from ..core.errors import DataError
 from ..core.report import stats_page
-from ..core.stats.job import Measurer, ScenePart, StatsWork, Summary, statistics, write_statistics
+from ..core.stats.job import Measurer, StatsWork, Summary, statistics, write_statistics
 from ..core.storage.files import Files
-from ..core.work.lease import Status, require_lease
+from ..core.work.lease import require_lease
 from ..core.work.pending_commit import PendingCommit
 from ..core.work.run import Run
 from ..core.work.workspace import stage_bytes
@@ -41,19 +41,18 @@ def _summarize(ref: SceneRef) -> Summary:
 
 
 @beam.typehints.with_input_types(SceneRef)
-@beam.typehints.with_output_types(Status)
-class WriteStatistics(Writer[SceneRef, SceneInput, list[ScenePart], Summary]):
+class WriteStatistics(Writer):
     """`SceneRef` in, one `Status` out. Writes what `stats` does."""
 
     def __init__(self, out: Out) -> None:
-        super().__init__(StatsWork(), out)
+        super().__init__(StatsWork(), out, _write)
 
-    def finalize(self, done: PCollection) -> PCollection:
+    def _documents(self, done: PCollection) -> PCollection:
         work, run = self._work, self._run
         summary = done | Gather(
             Summary, of=lambda each: [*each.results(work), Summary.of_skipped(each.receipt.problems)]
         )
-        return summary | "Write" >> Step(_write, run, run, datetime.now(UTC).date())
+        return summary | "Write" >> Step(self._finalize, run, run, datetime.now(UTC).date())
 
 
 def _write(summary: Summary, run: Run, day: date) -> PendingCommit:

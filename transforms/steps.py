@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import starmap
 from operator import itemgetter
-from typing import Any, Generic, Protocol, Self, TypeAlias, TypeVar
+from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
@@ -121,12 +121,6 @@ def Step(call: Callable[..., object], run: Run | None, *args: object) -> beam.Pa
     return FlatStep(lambda *given: [call(*given)], run, *args)
 
 
-class Mergeable(Protocol):
-    def merge(self, others: Iterable[Self]) -> Self:
-        """Adds the others to this value, and leaves them as they were."""
-        ...
-
-
 class Collected(list[object]):
     """Elements that merge by standing side by side, in no order."""
 
@@ -153,9 +147,9 @@ def ListStep(call: Callable[..., Iterable[object]], run: Run | None, *args: obje
 class _MergeBundle(PlainDoFn):
     """Merges what a worker has before the shuffle, as `beam.CombinePerKey` does, which takes twice as long to start."""
 
-    def __init__(self, empty: Callable[[], Mergeable], of: Callable[..., Iterable[Mergeable]]) -> None:
+    def __init__(self, empty: Callable[[], Any], of: Callable[..., Iterable[object]]) -> None:
         self._empty, self._of = empty, of
-        self._merged: Mergeable | None = None
+        self._merged: Any = None
 
     def start_bundle(self) -> None:
         self._merged = None
@@ -171,7 +165,7 @@ class _MergeBundle(PlainDoFn):
 
 
 class Gather(beam.PTransform):
-    """One or several collections in, one element out: a list of their elements, or the sum of values that merge.
+    """One or several collections in, one element out: a list of their elements, or the sum of `Mergeable` values.
 
     No elements give nothing.
 
@@ -180,9 +174,7 @@ class Gather(beam.PTransform):
         of: Gives the values that an element stands for; by default, itself.
     """
 
-    def __init__(
-        self, empty: Callable[[], Mergeable] = Collected, of: Callable[..., Iterable[Mergeable]] | None = None
-    ) -> None:
+    def __init__(self, empty: Callable[[], Any] = Collected, of: Callable[..., Iterable[object]] | None = None) -> None:
         super().__init__()
         self._empty = empty
         self._of = of or (lambda element: [Collected([element]) if empty is Collected else element])

@@ -1,20 +1,17 @@
-"""Waymo submissions and scores: from a model that runs in Beam, or from a source."""
+"""A Waymo submission from a model that runs in Beam."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Generic
 
 import apache_beam as beam
 from apache_beam.pvalue import AsList
 
-from ..core.waymo.jobs.base import F, T, WaymoJob
 from ..core.waymo.jobs.write import StagedEntry, StreamedJob
 from ..core.waymo.messages import Location, read_metadata, read_scenario_ids
 from ..core.waymo.occupancy import ModelOutput
-from ..core.work.job import Ref
-from ..core.work.run import Input, Run
+from ..core.work.run import Run
 from .steps import FlatStep, Gather, PCollection, Step
-from .work import CommitOutput, Writer
+from .work import CommitOutput
 
 
 class WriteOccupancySubmission(beam.PTransform):
@@ -60,14 +57,3 @@ class WriteOccupancySubmission(beam.PTransform):
             | "Assemble" >> Step(lambda found: job.finish(list(filter(None, found)), run), run)
             | CommitOutput(job.spec(), run)
         )
-
-
-class WriteWaymoResult(Writer[Ref, Input, T, T], Generic[F, T]):
-    """The references of a job's feed in, one `Status` out. Writes its submission or its scores."""
-
-    def __init__(self, job: WaymoJob[F, T], run: Run) -> None:
-        super().__init__(job, run)
-        self._job = job
-
-    def finalize(self, done: PCollection) -> PCollection:
-        return done | Gather() | "Finalize" >> Step(self._job.finalize, self._run, self._run)

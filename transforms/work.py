@@ -4,7 +4,7 @@ Each step is safe to retry.
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Generic
 
@@ -13,6 +13,7 @@ from apache_beam.metrics import Metrics
 from apache_beam.pvalue import AsList, PBegin
 
 from ..core.errors import UsageError
+from ..core.merging import Mergeable
 from ..core.storage import urls
 from ..core.work.commit import Commit, begin_commit, finish_commit, publish, sweep, switch
 from ..core.work.job import InputSource, Part, R, Result, Work
@@ -132,15 +133,25 @@ def _counted(finished: Mapped[Unit[In], Receipt], run: Run) -> tuple[str, Done[I
     return digest(unit.place), done
 
 
-class Writer(beam.PTransform, Generic[R, In, Part, Result]):
+@beam.typehints.with_output_types(Status)
+class Writer(beam.PTransform):
     """References in, one `Status` out: does or reuses the units of some work, writes its documents, and commits.
+
+    `finalize` takes the list of every `Done`, the work and the run, and stages the job's documents. If the units'
+    results merge into a `total`, it takes that in place of the list, which is far smaller.
 
     A status other than 0 fails the pipeline. A retry, or a later run, reuses whatever is done.
     """
 
-    def __init__(self, work: Work[R, In, Part, Result], out: Out) -> None:
+    def __init__(
+        self,
+        work: Work[R, In, Part, Result],
+        out: Out,
+        finalize: Callable[..., PendingCommit],
+        total: type[Mergeable] | None = None,
+    ) -> None:
         super().__init__()
-        self._work = work
+        self._work, self._finalize, self._total = work, finalize, total
         self._run = out if isinstance(out, Run) else Run(out=os.fspath(out))
 
     def default_label(self) -> str:
@@ -148,7 +159,7 @@ class Writer(beam.PTransform, Generic[R, In, Part, Result]):
 
     def expand(self, input_or_inputs: PCollection) -> PCollection:
         done = self._process_units(input_or_inputs)
-        return (done, self.finalize(done)) | CommitOutput(self._work.spec(), self._run)
+        return (done, self._documents(done)) | CommitOutput(self._work.spec(), self._run)
 
     def _process_units(self, references: PCollection) -> PCollection:
         """Takes the lease on OUT, does or reuses the units, and gives a `Done` for each.
@@ -175,6 +186,8 @@ class Writer(beam.PTransform, Generic[R, In, Part, Result]):
             | "Join" >> FlatStep(lambda group: join_pieces(group[1], work, run), run).with_output_types(Done)
         )
 
-    def finalize(self, done: PCollection) -> PCollection:
+    def _documents(self, done: PCollection) -> PCollection:
         """`Done` in, `PendingCommit`s out, with the job's documents and its verdict."""
-        raise NotImplementedError
+        work, run = self._work, self._run
+        gather = Gather(self._total, of=lambda each: each.results(work)) if self._total else Gather()
+        return done | gather | "Finalize" >> Step(self._finalize, run, work, run)

@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple, get_args
 
 from msgspec.structs import replace
 
+from ..merging import grouped
 from ..model.sample import SENSOR_TYPES
-from ..stats.tally import grouped
 from .check import SEVERITIES, Check
 from .findings import EXAMPLES, Finding, Occurrence, merge_findings
 from .history import Held, State

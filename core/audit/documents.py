@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 import msgspec
 
+from ..merging import grouped
 from ..stats.job import Json
-from ..stats.tally import grouped
 from ..work.manifest import FORMAT_VERSION
 from ..work.pending_commit import count
 from .check import SEVERITIES, Check, Severity

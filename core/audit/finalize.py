@@ -8,7 +8,7 @@ import msgspec
 
 from .. import storage
 from ..dgp.kinds import KINDS
-from ..stats.tally import merge
+from ..merging import merge
 from ..versions import newer_datasets
 from ..work.lease import require_lease
 from ..work.manifest import pretty_json

@@ -18,8 +18,8 @@ import pyarrow.parquet as pq
 
 from ..columns import FLOAT64, INT32, SCENE, TEXT, Row, Table, column
 from ..errors import DataError
+from ..merging import grouped
 from ..model.objects import NO_INSTANCE
-from ..stats.tally import grouped
 from ..storage import urls
 from ..tables.catalog import SampleNumber, Sensor
 from .check import Check, Hit, Severity, Shape, Twin

@@ -14,6 +14,7 @@ from ..dgp.selection import Selection, Source
 from ..dgp.source import Dataset, find_scenes, identify_value, json_names
 from ..dgp.writer.messages import sha1
 from ..errors import DataError, UsageError
+from ..merging import Mergeable
 from ..model.choice import SampleSplits, Splits
 from ..problems import Guard, Problem
 from ..schema.records import load_json
@@ -51,7 +52,7 @@ class AuditedScene(msgspec.Struct, array_like=True, frozen=True):
         return self.splits.parts if self.splits.parts[1:] else [self.all_splits]
 
 
-class AuditedInputs(msgspec.Struct):
+class AuditedInputs(Mergeable):
     """What an audit read. `dependencies` are the URL and version of each file that no scene's fingerprint has."""
 
     scenes: dict[str, AuditedScene] = {}

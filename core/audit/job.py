@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import groupby
-from typing import Literal, Self, get_args
+from typing import Literal, get_args
 
 import msgspec
 
@@ -17,10 +17,10 @@ from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection, Source
 from ..dgp.tracks import merge_tracks
 from ..errors import UsageError
+from ..merging import Mergeable, Tally, grouped, merge
 from ..model.choice import Choice, SampleSplits, Splits
 from ..problems import Guard
 from ..stats.job import Summary, by_split, statistics
-from ..stats.tally import Tally, add, grouped, merge
 from ..storage import urls
 from ..storage.files import Files
 from ..work.manifest import File
@@ -52,7 +52,7 @@ class TableFiles(msgspec.Struct):
     shards: list[File] = []
 
 
-class Audited(msgspec.Struct):
+class Audited(Mergeable):
     """Some whole scenes, as a value that merges. `total` is their tally by split, as in `stats`.
 
     `ontologies` are by their hash, and `training_ids` by an annotation key and that hash. `samples` has the keys
@@ -69,21 +69,7 @@ class Audited(msgspec.Struct):
     small_files: list[SmallFile] = []
     inputs: AuditedInputs = msgspec.field(default_factory=AuditedInputs)
     reread: int = 0
-
-    def merge(self, others: Iterable["Audited"]) -> Self:
-        for other in others:
-            self.scenes += other.scenes
-            self.findings += other.findings
-            add(self.total, other.total)
-            self.ontologies |= other.ontologies
-            self.training_ids |= other.training_ids
-            self.samples |= other.samples
-            self.rows += other.rows
-            self.small_files += other.small_files
-            self.inputs.scenes |= other.inputs.scenes
-            self.inputs.dependencies += other.inputs.dependencies
-            self.reread += other.reread
-        return self
+    tallies = ("total",)
 
     def view(self) -> DatasetView:
         """What the checks across scenes are shown, as far as the scenes themselves tell it."""

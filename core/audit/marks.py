@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
 
-from ..stats.tally import grouped
+from ..merging import grouped
 from .check import Check
 
 NO_SAMPLE = -1

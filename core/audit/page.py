@@ -23,10 +23,10 @@ from ..drawing.panels import MOST_CAMERAS, CameraPictures, camera_pictures, mark
 from ..drawing.sheet import draw_sample
 from ..drawing.subject import NoSuchSampleError, Subject
 from ..errors import DataError
+from ..merging import Tally, grouped
 from ..options import given_options
 from ..report import quantity, render_page, when
 from ..stats.job import Json
-from ..stats.tally import Tally, grouped
 from .check import SEVERITIES, Check, Shape
 from .compare import STATUSES, ReportedFinding
 from .documents import AuditResult, audit_json, checks_passed, finding_json, fitness

@@ -18,6 +18,7 @@ from ..dgp.selection import Selection
 from ..dgp.surroundings import read_agents, read_maps
 from ..dgp.writer.messages import sha1
 from ..errors import DataError, RunError, ScenebeamError
+from ..merging import Tally, add, grouped
 from ..model.choice import sides_of
 from ..model.images import ImageFile, read_image
 from ..model.labels import BOXES_2D, BOXES_3D, Labels, is_autolabel
@@ -27,7 +28,7 @@ from ..options import as_typed, given_options
 from ..problems import Problem
 from ..schema.records import load_json
 from ..stats.job import SECTIONS, Json, Measurer, ScenePart
-from ..stats.tally import Channels, Tally, add, grouped
+from ..stats.tally import Channels
 from ..storage import urls
 from ..work.job import blame
 from .check import INPUTS, Check, Hit, NotJudged, Severity

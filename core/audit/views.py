@@ -14,6 +14,7 @@ import msgspec
 
 from ..dgp.scene import Scene
 from ..dgp.surroundings import AgentGroup
+from ..merging import Tally, grouped
 from ..model.camera import Calibration
 from ..model.labels import Labels
 from ..model.objects import Box2D, Boxes, known_id
@@ -21,7 +22,7 @@ from ..model.pose import Pose
 from ..model.sample import Cloud, Datum, Payload, Sample
 from ..model.spatial import count_inside
 from ..stats.job import Json
-from ..stats.tally import Channels, Tally, grouped
+from ..stats.tally import Channels
 from .check import Shape
 from .summaries.frames import FrameDigest, FrameSummary, Recording, SceneSummary
 

@@ -5,10 +5,10 @@ It tells a folder's format from what is in it, and writes the folder's scenes as
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import msgspec
 
@@ -19,6 +19,7 @@ from ..dgp.selection import Selection
 from ..dgp.writer.sample import encode_sample
 from ..dgp.writer.scene import DatasetInfo, ListedScene, encode_scene
 from ..errors import UsageError
+from ..merging import Mergeable
 from ..problems import Guard, Problem
 from ..publish.staging import scene_folder, stage_dataset, stage_files
 from ..storage import urls
@@ -159,7 +160,7 @@ def _choose_version(location: str, folders: Sequence[str], version: str | None) 
     raise UsageError(f"no version named {version}; {location} has: {there}")
 
 
-class Converted(msgspec.Struct):
+class Converted(Mergeable):
     """The scenes that were written, and what was left out for having no sensor data. `notes` name the rest.
 
     `roots` are the folders that hold the files which the scenes point at.
@@ -170,15 +171,6 @@ class Converted(msgspec.Struct):
     empty_samples: int = 0
     notes: list[str] = []
     roots: list[str] = []
-
-    def merge(self, others: Iterable["Converted"]) -> Self:
-        for other in others:
-            self.scenes += other.scenes
-            self.empty_scenes += other.empty_scenes
-            self.empty_samples += other.empty_samples
-            self.notes += other.notes
-            self.roots = sorted({*self.roots, *other.roots})
-        return self
 
 
 class ConvertInput(Input, frozen=True, kw_only=True):
@@ -268,8 +260,9 @@ class ConvertJob(msgspec.Struct):
         return ConvertWork(source=self.inputs)
 
 
-def finalize(converted: Converted, title: str, run: Run) -> PendingCommit:
-    """Stages the dataset's JSON. `title` names the format that it came from."""
+def finalize(converted: Converted, work: ConvertWork, run: Run) -> PendingCommit:
+    """Stages the dataset's JSON."""
+    title = work.source.title
     info = DatasetInfo(name=title, description=f"Converted from the format of {title}", creator="scenebeam")
     pending = stage_dataset(info, sorted(converted.scenes, key=lambda scene: scene.folder), run)
     if sizes := Counter(split for scene in converted.scenes for split in scene.splits):
@@ -278,7 +271,7 @@ def finalize(converted: Converted, title: str, run: Run) -> PendingCommit:
     notes = sorted(Counter(converted.notes).items())
     pending.summary += [f"{note} ({count(scenes, 'scene')})" if scenes > 1 else note for note, scenes in notes]
     if converted.roots:
-        flags = " ".join(f"--allow-root {shlex.quote(root)}" for root in converted.roots)
+        flags = " ".join(f"--allow-root {shlex.quote(root)}" for root in sorted(set(converted.roots)))
         pending.summary.append(
             f"The dataset points at the source's sensor files. Keep them, and give later jobs {flags}"
         )

@@ -7,12 +7,13 @@ from typing import Self
 from ..audit.documents import code_span
 from ..errors import UsageError
 from ..limits import MB
+from ..merging import Tally, add, merge
 from ..options import as_typed
-from ..stats.tally import Tally, add, merge
 from ..storage.files import Fingerprint
 from ..tables.listed import parquet_tables
 from ..work.job import Work
 from ..work.pending_commit import PendingCommit, count
+from ..work.receipts import Done
 from ..work.run import Input, Origin, OutputSpec, Run, Unit, digest
 from ..work.workspace import REJECTED, Workspace, stage_bytes
 from .compare import ComparedBoxes, compare_scene, pair_samples, read_boxes, read_scenes
@@ -121,13 +122,7 @@ class DiffJob(Work[ComparedScene, ComparedScene, Tally, Tally], kw_only=True):
     def join(self, unit: Unit[ComparedScene], parts: list[Tally], space: Workspace) -> Tally:
         return merge(parts)
 
-    def finalize(self, parts: list[Tally], run: Run) -> PendingCommit:
-        lines = [*_summary(merge(parts)), *self._limits()]
-        return PendingCommit(
-            files=[stage_bytes(run, "summary.md", "\n".join([*lines, ""]).encode())], summary=["\n".join(lines)]
-        )
-
-    def _limits(self) -> Iterator[str]:
+    def limits(self) -> Iterator[str]:
         manifests = {"OLD": self.old.manifest, "NEW": self.new.manifest}
         tables = {name for manifest in manifests.values() for name in parquet_tables(manifest.files)}
         if others := sorted(tables - {*STRUCTURE, *BOXES, "tracks", REJECTED.name}):
@@ -139,6 +134,11 @@ class DiffJob(Work[ComparedScene, ComparedScene, Tally, Tally], kw_only=True):
         for side, manifest in manifests.items():
             if skipped := sum(file.rows for file in manifest.shards(REJECTED.name)):
                 yield f"\n{side} skipped {count(skipped, 'bad item')}; what it skipped counts as absent from it."
+
+
+def write_summary(done: list[Done[ComparedScene]], job: DiffJob, run: Run) -> PendingCommit:
+    text = "\n".join([*_summary(merge(result for each in done for result in each.results(job))), *job.limits()])
+    return PendingCommit(files=[stage_bytes(run, "summary.md", f"{text}\n".encode())], summary=[text])
 
 
 def _order(each: Change) -> tuple[str, int, int]:

@@ -19,11 +19,11 @@ from ..drawing.panels import mark_of, thumbnail
 from ..drawing.subject import NoSuchSampleError, Subject
 from ..errors import DataError
 from ..matching.outcomes import MOST_IN_AN_IMAGE
+from ..merging import grouped, merge
 from ..model.labels import BOXES_2D, BOXES_3D
 from ..options import as_typed
 from ..report import render
 from ..report.figures import MOST_ROWS
-from ..stats.tally import grouped, merge
 from ..storage import urls
 from ..work.lease import require_lease
 from ..work.manifest import FORMAT_VERSION, pretty_json

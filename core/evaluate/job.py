@@ -11,12 +11,12 @@ from ..dgp.inputs import Span, open_scenes
 from ..dgp.reader import read_samples
 from ..dgp.selection import SceneRef, require_known
 from ..errors import RunError, UsageError
+from ..merging import Tally, grouped, merge
 from ..model.changes import NO_CHANGES, Changes
 from ..model.labels import BOXES_3D, Kind, label_name
 from ..model.sample import Datum, Sample, SensorType, has_own_labels
 from ..options import Option, given_options, options_of
 from ..problems import Problem
-from ..stats.tally import Tally, grouped, merge
 from ..storage import urls
 from ..storage.files import version
 from ..work.job import Work

@@ -12,7 +12,7 @@ from ..columns import FLOAT64, INT32, INT64, SAMPLE, SCENE, SENSOR, TEXT, Column
 from ..matching.boxes import BoxSet
 from ..matching.matcher import best_of_each
 from ..matching.outcomes import Cause, Matching, Outcome, judge
-from ..stats.tally import Tally, branch
+from ..merging import Tally, branch
 
 BOX_COLUMNS = (
     Column("x", FLOAT64, "A 3D box's centre in the sensor's frame, in metres; or a 2D box's left edge, in pixels."),

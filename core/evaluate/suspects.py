@@ -18,8 +18,8 @@ from ..columns import FLOAT64, INT32, INT64, SAMPLE, SCENE, SENSOR, TEXT, Row, T
 from ..matching.boxes import BoxSet
 from ..matching.matcher import Pairs, follow, near_pairs, overlapping_pairs
 from ..matching.outcomes import Matching
+from ..merging import grouped, merge
 from ..model.objects import NO_INSTANCE, Boxes
-from ..stats.tally import grouped, merge
 from ..work.pending_commit import count
 from .matches import BOX_COLUMNS, Example, Judged, Mark
 

@@ -1,10 +1,9 @@
 """The work of `export --layout samples` and `export --layout frames`, with its documents and summary."""
 
 import dataclasses
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import msgspec
 
@@ -15,6 +14,7 @@ from ..dgp.inputs import SceneInput, Span, open_scenes
 from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection, require_known
 from ..errors import DataError, UsageError
+from ..merging import Mergeable
 from ..model.changes import Changes
 from ..model.images import ImageFile
 from ..model.labels import BOXES_2D, BOXES_3D, is_autolabel
@@ -46,7 +46,7 @@ class _Record(NamedTuple):
     lacks_boxes: bool
 
 
-class RecordsOutcome(msgspec.Struct):
+class RecordsOutcome(Mergeable):
     """Counts a scene once however many splits list it. `labelled_images` are the frames with an image and 2D boxes.
 
     `misdated` names the scenes with 3D boxes whose dates are impossible. `lacking_boxes` counts, by scene, the records
@@ -59,16 +59,7 @@ class RecordsOutcome(msgspec.Struct):
     misdated: set[str] = set()
     lacking_boxes: dict[str, int] = {}
     training_ids: TrainingIds = msgspec.field(default_factory=TrainingIds)
-
-    def merge(self, others: Iterable["RecordsOutcome"]) -> Self:
-        for other in others:
-            self.records += other.records
-            self.labelled_images += other.labelled_images
-            self.left_out = dict(Counter(self.left_out) + Counter(other.left_out))
-            self.misdated |= other.misdated
-            self.lacking_boxes = dict(Counter(self.lacking_boxes) + Counter(other.lacking_boxes))
-            self.training_ids.merge([other.training_ids])
-        return self
+    tallies = ("left_out", "lacking_boxes")
 
     def add(self, record: _Record | LeftOut) -> None:
         if isinstance(record, LeftOut):

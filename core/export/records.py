@@ -22,6 +22,7 @@ from ..dgp.reader import selected_labels
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import MissingFileError, UsageError
+from ..merging import Mergeable
 from ..model.camera import DISTORTION, Calibration
 from ..model.images import ImageFile
 from ..model.labels import (
@@ -81,17 +82,11 @@ _EMPTY = {pa.string(): "", pa.binary(): b""}
 _LARGEST_TABLE = 1 << 16
 
 
-class SensorSchema(msgspec.Struct):
+class SensorSchema(Mergeable):
     """The types of datum that a sensor has, and its labels, each `<key>` or `<model>/<key>`."""
 
     types: set[str] = set()
     labels: set[str] = set()
-
-    def merge(self, others: Iterable["SensorSchema"]) -> Self:
-        for other in others:
-            self.types |= other.types
-            self.labels |= other.labels
-        return self
 
 
 class DatasetSchema(msgspec.Struct):

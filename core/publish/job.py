@@ -21,13 +21,13 @@ from ..dgp.writer.sample import SampleEntry, encode_sample
 from ..dgp.writer.scene import ListedScene, encode_scene
 from ..errors import DataError
 from ..export.windows import is_whole
+from ..merging import Tally, add, merge
 from ..model.changes import Changes
 from ..model.images import ImageFile
 from ..model.labels import Kind, Labels, Ontology, label_name
 from ..model.sample import SENSOR_TYPES, Frame, LoadedSample
 from ..options import given_options
 from ..stats.job import Collector, dgp_statistics
-from ..stats.tally import Tally, add, merge
 from ..tables.job import table_named
 from ..tables.training_ids import Numbering, common_numbering, differing_ontologies, numbering_of
 from ..work.job import Work

@@ -16,9 +16,9 @@ import jinja2
 import msgspec
 from markupsafe import Markup
 
+from ..merging import Tally
 from ..options import as_typed
 from ..stats.job import statistics
-from ..stats.tally import Tally
 from ..work.pending_commit import count
 from . import figures
 

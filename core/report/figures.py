@@ -10,9 +10,10 @@ from itertools import accumulate, groupby, zip_longest
 from typing import NamedTuple, TypeVar
 
 from ..dgp.kinds import KINDS
+from ..merging import Tally
 from ..model.labels import BOXES_2D, BOXES_3D, is_autolabel, split_label_name
 from ..stats.job import SECTIONS, Json
-from ..stats.tally import CELL, SIZES, Tally
+from ..stats.tally import CELL, SIZES
 
 _LEVELS = 6
 _TICK_GAP = 0.13

@@ -14,6 +14,7 @@ from ..dgp.reader import selected_ontologies
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..dgp.tracks import Track, Tracker, merge_tracks
+from ..merging import Mergeable, Tally, add, branch, grouped, merge
 from ..model.images import ImageFile
 from ..model.labels import BOXES_3D, VOID, Kind, Labels, Ontology, label_name
 from ..model.objects import Boxes
@@ -24,22 +25,7 @@ from ..work.manifest import FORMAT_VERSION, pretty_json
 from ..work.pending_commit import PendingCommit, count
 from ..work.run import OutputSpec, Run
 from ..work.workspace import Workspace, stage_bytes
-from .tally import (
-    RGB,
-    SIZES,
-    Channels,
-    Moments,
-    Tally,
-    add,
-    binned,
-    birds_eye,
-    branch,
-    grouped,
-    histogram,
-    measure_pixels,
-    measures,
-    merge,
-)
+from .tally import RGB, SIZES, Channels, Moments, binned, birds_eye, histogram, measure_pixels, measures
 
 SECTIONS = {
     "image": "images",
@@ -304,11 +290,12 @@ class ScenePart(msgspec.Struct, omit_defaults=True):
     divided: str = ""
 
 
-class Summary(msgspec.Struct):
+class Summary(Mergeable):
     """Whole scenes: their tally by split, and each one's `DatasetStatistics`."""
 
     total: Tally = {}
     scenes: dict[str, Json] = {}
+    tallies = ("total",)
 
     @classmethod
     def of(cls, parts: Iterable[ScenePart], splits: tuple[str, ...]) -> Self:
@@ -328,12 +315,6 @@ class Summary(msgspec.Struct):
     def of_skipped(cls, problems: Iterable[Problem]) -> Self:
         """What `--on-error skip` left out of the figures."""
         return cls({"skipped": dict(Counter(problem.role for problem in problems))})
-
-    def merge(self, others: Iterable["Summary"]) -> Self:
-        for other in others:
-            add(self.total, other.total)
-            self.scenes.update(other.scenes)
-        return self
 
 
 class Measurer(Consumer[ScenePart]):

@@ -1,22 +1,15 @@
-"""The one kind of summary: a tree of whole numbers, such as moments and histograms, that merges by adding.
-
-Addition of integers has no rounding, so a result does not depend on how work was cut or in what order it came back.
-Histograms have fixed edges, so that any two merge.
-"""
+"""What statistics are made of: moments and histograms, as whole numbers. Histograms have fixed edges, so they merge."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import numkong
 import numpy as np
 
+from ..merging import Tally
 from ..model.labels import BOXES_2D, BOXES_3D, Labels
-
-Tally = dict[str, Any]
-K = TypeVar("K")
-V = TypeVar("V")
 
 _ONE = 1 << 96  # Real numbers are fixed-point, with this as their unit.
 _LARGEST = 1e100
@@ -40,37 +33,6 @@ EDGES = {
 }
 CELL, CELLS = 3, 100  # The bird's-eye grid: metres a cell, and cells from the vehicle to an edge.
 SIZES = ("length", "width", "height")
-
-
-def branch(tally: Tally, *path: str) -> Tally:
-    for key in path:
-        tally = tally.setdefault(key, {})
-    return tally
-
-
-def add(tally: Tally, other: Tally) -> Tally:
-    """Adds `other` into `tally`, which never comes to share a branch with it."""
-    for key, value in other.items():
-        if type(value) is dict:
-            add(tally.setdefault(key, {}), value)
-        else:
-            tally[key] = tally.get(key, 0) + value
-    return tally
-
-
-def merge(tallies: Iterable[Tally]) -> Tally:
-    total: Tally = {}
-    for tally in tallies:
-        add(total, tally)
-    return total
-
-
-def grouped(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
-    """The values of each key, in the order in which they come."""
-    groups: dict[K, list[V]] = {}
-    for key, value in pairs:
-        groups.setdefault(key, []).append(value)
-    return groups
 
 
 def _fixed(value: float) -> int:

@@ -5,7 +5,7 @@ table for `ReadTable`.
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Self, get_args
+from typing import get_args
 
 import msgspec
 
@@ -17,6 +17,7 @@ from ..dgp.selection import SceneRef, Selection
 from ..dgp.tracks import Track, Tracker, merge_tracks
 from ..errors import UsageError
 from ..limits import MB
+from ..merging import Mergeable
 from ..model.sample import SENSOR_TYPES, Datum
 from ..work.manifest import File
 from ..work.pending_commit import PendingCommit, count, examples
@@ -70,17 +71,11 @@ def card_of(layout: str, files: list[File]) -> dict[str, bytes]:
     return {CARD: dataset_card(layout, files)}
 
 
-class TablesOutcome(msgspec.Struct):
+class TablesOutcome(Mergeable):
     """`misdated` names the scenes whose dates are impossible, so that they have no speeds or velocities."""
 
     training_ids: TrainingIds = msgspec.field(default_factory=TrainingIds)
     misdated: set[str] = set()
-
-    def merge(self, others: Iterable["TablesOutcome"]) -> Self:
-        for other in others:
-            self.training_ids.merge([other.training_ids])
-            self.misdated |= other.misdated
-        return self
 
 
 def misdated_summary(scenes: set[str], nulls: str) -> list[str]:
@@ -92,7 +87,7 @@ def misdated_summary(scenes: set[str], nulls: str) -> list[str]:
     return [line] if scenes else []
 
 
-def conclude_tables(outcome: TablesOutcome, run: Run) -> PendingCommit:
+def finalize_tables(outcome: TablesOutcome, _: "TablesWork", run: Run) -> PendingCommit:
     pending = keep_training_ids(outcome.training_ids, run)
     pending.summary += misdated_summary(outcome.misdated, "`samples.speed` and velocities from tracks are")
     return pending

@@ -1,10 +1,8 @@
 """Keeps a training id to one meaning, in all the scenes of an output and from one run to the next."""
 
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Self
+from collections.abc import Iterator, Mapping
 
-import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -12,6 +10,7 @@ from ..dgp.reader import selected_ontologies
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import DataError, UsageError
+from ..merging import Mergeable
 from ..model.labels import VOID, is_autolabel, label_name
 from ..work.manifest import Manifest, find_manifest, read_listed
 from ..work.pending_commit import PendingCommit, Verdict
@@ -65,7 +64,7 @@ def differing_ontologies(conflict: str, label: str, scenes: Mapping[str, Numberi
     )
 
 
-class TrainingIds(msgspec.Struct):
+class TrainingIds(Mergeable):
     """Each scene's numbering. Most scenes have the same one, so `scenes` gives only its key in `numberings`."""
 
     scenes: dict[str, str] = {}
@@ -76,12 +75,6 @@ class TrainingIds(msgspec.Struct):
         if key is None or self.numberings[key] != numbering:
             key = digest({label: sorted(names.items()) for label, names in numbering.items()})[:16]
         self.scenes[scene], self.numberings[key] = key, numbering
-
-    def merge(self, others: Iterable["TrainingIds"]) -> Self:
-        for other in others:
-            self.scenes |= other.scenes
-            self.numberings |= other.numberings
-        return self
 
     def of_label(self, label: str) -> dict[str, str]:
         """`scenes`, without those that number no class of this label."""

@@ -18,6 +18,7 @@ from more_itertools import chunked, map_reduce
 from .. import storage
 from ..columns import Table
 from ..errors import DataError, RunError, ScenebeamError
+from ..merging import Mergeable
 from ..problems import Problem
 from ..storage import urls
 from ..storage.links import allow_root_advice
@@ -80,7 +81,7 @@ class Outside(msgspec.Struct, frozen=True, order=True):
         return [cls(min(lines), len(lines), root, dataset) for root, lines in by_root.items()]
 
 
-class PendingCommit(msgspec.Struct, kw_only=True):
+class PendingCommit(Mergeable, kw_only=True):
     """Units add their receipts. A job's last step adds its documents, lines for the summary, and perhaps a verdict.
 
     Each of the `files` is staged or already in place. `receipts` are the paths under `_work/` to keep.
@@ -128,14 +129,6 @@ class PendingCommit(msgspec.Struct, kw_only=True):
             files_read=0 if done.reused else receipt.files_read,
             bytes_read=0 if done.reused else receipt.bytes_read,
         )
-
-    def merge(self, others: Iterable["PendingCommit"]) -> Self:
-        for other in others:
-            for name in self.__struct_fields__:
-                mine, theirs = getattr(self, name), getattr(other, name)
-                mine += theirs
-                setattr(self, name, mine)
-        return self
 
     def __reduce__(self) -> tuple[Callable[[bytes, type[Self]], Self], tuple[bytes, type[Self]]]:
         """Pickling each file by itself would take several times the memory that the files do."""

@@ -8,8 +8,8 @@ from typing import Literal
 
 import numpy as np
 
+from ...merging import grouped
 from ...model.labels import BOXES_2D, BOXES_3D
-from ...stats.tally import grouped
 from ..check import Hit, NotJudged, check
 from ..summaries.frames import Objects
 from ..summaries.images import changed_share

@@ -8,12 +8,12 @@ from itertools import accumulate, pairwise
 from statistics import median
 from typing import Any, TypeVar
 
+from ...merging import Tally, grouped
 from ...model.images import ImageFile
 from ...model.labels import VOID
 from ...model.objects import known_id
 from ...model.spatial import Nearby
 from ...schema.records import fold
-from ...stats.tally import Tally, grouped
 from ..check import Hit, check
 from ..views import Box2DView, Box3DView, DatasetView, LabelView, Moves, SceneView, Timeline, seconds_between
 

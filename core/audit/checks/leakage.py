@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...merging import grouped
 from ...model.choice import last_side, side_rank, sides_of
 from ...model.spatial import count_near
-from ...stats.tally import grouped
 from ...storage import urls
 from ..check import Hit, NotJudged, Twin, check
 from ..summaries.images import RECORD, Pair, near_pairs

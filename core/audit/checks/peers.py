@@ -8,7 +8,7 @@ from itertools import groupby
 from statistics import mean, median
 from typing import NamedTuple, Self
 
-from ...stats.tally import grouped
+from ...merging import grouped
 from ..check import Hit, NotJudged, check
 from ..summaries.frames import SceneSummary
 from ..summaries.images import ImageStatistics

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 from ...dgp.surroundings import Snapshot
+from ...merging import Tally, grouped
 from ...model.objects import Object
 from ...problems import Problem
 from ...stats.job import Json, dgp_statistics
-from ...stats.tally import Tally, grouped
 from ..check import Hit, check
 from ..views import DatasetView, LabelView, SceneView, Timeline, object_name, usual_ontologies
 

@@ -68,20 +68,21 @@ class WaymoJob(Work[Any, Input, T, T], Generic[F, T], kw_only=True):
     def join(self, unit: Unit[Input], parts: list[T], space: Workspace) -> T:
         return parts[0]
 
-    def finalize(self, done: list[Done[Input]], run: Run) -> PendingCommit:
-        """Stages the documents, unless bad data will stop the commit."""
-        if run.on_error == "fail" and any(each.receipt.problems for each in done):
-            return PendingCommit()
-        done = sorted(done, key=lambda each: (each.unit.splits, each.unit.inputs[0].name))
-        results = [result for each in done for result in each.results(self)]
-        notes = Notes().merge(result.notes for result in results)
-        if notes.classes and isinstance(self.feed, Scenes):  # Only now can a misspelt class in a map be told.
-            require_known("class", [*self.feed.options.class_map, *self.feed.options.joint_map], notes.classes)
-        return self.finish(done, results, notes, run)
-
     def finish(self, done: list[Done[Input]], results: list[T], notes: Notes, run: Run) -> PendingCommit:
         """Is given each unit and its result, in the order of the source, and the notes of them all."""
         raise NotImplementedError
+
+
+def finalize(done: list[Done[Input]], job: WaymoJob[F, T], run: Run) -> PendingCommit:
+    """Stages the documents, unless bad data will stop the commit."""
+    if run.on_error == "fail" and any(each.receipt.problems for each in done):
+        return PendingCommit()
+    done = sorted(done, key=lambda each: (each.unit.splits, each.unit.inputs[0].name))
+    results = [result for each in done for result in each.results(job)]
+    notes = Notes().merge(result.notes for result in results)
+    if notes.classes and isinstance(job.feed, Scenes):  # Only now can a misspelt class in a map be told.
+        require_known("class", [*job.feed.options.class_map, *job.feed.options.joint_map], notes.classes)
+    return job.finish(done, results, notes, run)
 
 
 def listing(what: str, names: Iterable[str]) -> list[str]:
