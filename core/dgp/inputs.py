@@ -14,10 +14,10 @@ from functools import partial
 from typing import Generic, Self, TypeVar
 
 import msgspec
-from more_itertools import map_reduce
 
 from .. import limits, storage
 from ..errors import DataError, UsageError
+from ..merging import grouped
 from ..model.changes import NO_CHANGES, Changes
 from ..model.choice import EVERY_SAMPLE, Choice
 from ..model.labels import label_name
@@ -167,7 +167,7 @@ class SceneSource(msgspec.Struct, kw_only=True):
         return [ref.replace(selection=self.selection, listed_from=listed) for ref in dataset.scenes]
 
     def with_listings(self, refs: Sequence[SceneRef], out: str) -> list[SceneRef]:
-        by_folder = map_reduce(refs, lambda ref: ref.folder)
+        by_folder = grouped((ref.folder, ref) for ref in refs)
         lister = SceneLister(self.source.autolabel_root, out)
         listed = storage.concurrently(lister.listed, by_folder.values(), refs[0].folder)
         return [ref for group in listed for ref in group]
@@ -178,9 +178,7 @@ class SceneSource(msgspec.Struct, kw_only=True):
 
 def _amounts(files: Iterable[Entry], selection: Selection, choice: Choice) -> tuple[Amount, ...]:
     """A guess from the usual `<kind>/<sensor>/<file>`. A wrong one changes only how the work is cut."""
-    by_folder: defaultdict[str, list[int]] = defaultdict(list)
-    for entry in files:
-        by_folder[entry.path.rpartition("/")[0]].append(entry.size)
+    by_folder = grouped((entry.path.rpartition("/")[0], entry.size) for entry in files)
     sizes: defaultdict[SensorType | None, list[int]] = defaultdict(list)
     samples = 0
     for folder, found in by_folder.items():

@@ -35,7 +35,7 @@ _SCALARS = {
     FieldDescriptor.CPPTYPE_BOOL: (bool, False),
     FieldDescriptor.CPPTYPE_STRING: (str, ""),
 }
-_COVARIANCE = ("var_x", "cov_xy", "cov_xz", "var_y", "cov_yz", "var_z")
+COVARIANCE_FIELDS = ("var_x", "cov_xy", "cov_xz", "var_y", "cov_yz", "var_z")
 
 
 @cache
@@ -48,7 +48,7 @@ def _struct(message: Descriptor) -> Any:
 def _type_and_default(field: Any) -> tuple[Any, object]:
     if field.name == "attributes":
         return dict[str, str], {}
-    if field.name in _COVARIANCE:  # A label is probabilistic if it has any of these, even as a zero.
+    if field.name in COVARIANCE_FIELDS:  # A label is probabilistic if it has any of these, even as a zero.
         return float | None, None
     if field.message_type:
         item = _struct(field.message_type)

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from typing import Self, TypeVar
 
 from ..errors import DataError
+from ..merging import grouped
 from ..model.camera import Calibration, Camera
 from ..model.changes import NO_CHANGES, Changes, ClassMap, Size
 from ..model.images import read_image
@@ -323,11 +324,8 @@ class Scene:
 
     @cached_property
     def _samples_by_calibration(self) -> dict[str, list[int]]:
-        found: dict[str, list[int]] = {}
-        for position, sample in enumerate(self.record.samples):
-            if position not in self.ref.choice.excluded:
-                found.setdefault(sample.calibration_key, []).append(position)
-        return found
+        keys = ((sample.calibration_key, position) for position, sample in enumerate(self.record.samples))
+        return grouped((key, position) for key, position in keys if position not in self.ref.choice.excluded)
 
     def image_size(self, datum: Datum) -> Size:
         """The size that a stored image is declared to have, or where there is none that of its file."""

@@ -21,13 +21,13 @@ from ..dgp.writer.sample import SampleEntry, encode_sample
 from ..dgp.writer.scene import ListedScene, encode_scene
 from ..errors import DataError
 from ..export.windows import is_whole
-from ..merging import Tally, add, merge
+from ..merging import Tally, add, grouped, merge
 from ..model.changes import Changes
 from ..model.images import ImageFile
 from ..model.labels import Kind, Labels, Ontology, label_name
 from ..model.sample import SENSOR_TYPES, Frame, LoadedSample
 from ..options import given_options
-from ..stats.job import Collector, dgp_statistics
+from ..stats.job import Measurer, dgp_statistics
 from ..tables.job import table_named
 from ..tables.training_ids import Numbering, common_numbering, differing_ontologies, numbering_of
 from ..work.job import Work
@@ -80,7 +80,7 @@ def _copy_samples(span: Span, space: Workspace, uncopied: set[str], measures: bo
     sources = {"": ref.folder, **dict(ref.autolabels)}
     samples = read_samples(scene, span.chosen, span.selection)
     for suffix, stretch in groupby(samples, lambda loaded: suffixes[loaded.sample.position]):
-        entries, collector = [], Collector(scene, span.selection, first=False) if measures else None
+        entries, measurer = [], Measurer(replace(span, is_first=False)) if measures else None
         for stored in stretch:
             sample, frames = change_sample(scene, stored)
             uncopied.update(uncopied_in_sample(scene, sample.position))
@@ -90,15 +90,15 @@ def _copy_samples(span: Span, space: Workspace, uncopied: set[str], measures: bo
             # A datum whose own file is bad is left out whole, so that the new dataset names no file that it lacks.
             pairs = zip(frames, stored.frames, strict=True)
             frames = [_renamed(frame, before, uncopied) for frame, before in pairs if is_whole(scene, frame)]
-            if collector:
-                measured = collector.add(LoadedSample(sample, [replace(frame, labels=[]) for frame in frames]))
-                frames = [frame for frame, moments in zip(frames, measured, strict=True) if moments is not None]
+            if measurer:
+                measurer.add(LoadedSample(sample, [replace(frame, labels=[]) for frame in frames]))
+                frames = [frame for frame, found in zip(frames, measurer.measured, strict=True) if found is not None]
             entry, files = encode_sample(
                 LoadedSample(sample, frames), scene.calibration(sample.calibration_key), sources
             )
             stage_files(space, scene_folder(ref.name) + suffix, files)
             entries.append(entry)
-        yield CopiedSamples(suffix, entries, collector.finish() if collector else {})
+        yield CopiedSamples(suffix, entries, measurer.finish().tally if measurer else {})
 
 
 def _ontologies(span: Span) -> list[tuple[str, Kind, Ontology]]:
@@ -163,10 +163,7 @@ class NewDataset(msgspec.Struct):
         groups, maps, ontologies = list(read_agents(scene)), list(read_maps(scene)), _ontologies(span)
         self.lacks(uncopied_in_scene(scene, groups, maps))
         agents = [change_agents(scene, group) for group in groups]
-        by_suffix: dict[str, list[CopiedSamples]] = {}
-        for part in copied:
-            by_suffix.setdefault(part.suffix, []).append(part)
-        for suffix, parts in by_suffix.items():
+        for suffix, parts in grouped((part.suffix, part) for part in copied).items():
             samples = [sample for part in parts for sample in part.samples]
             if any(sample.datums for sample in samples):
                 info = msgspec.structs.replace(

@@ -11,14 +11,12 @@ import numpy as np
 
 from ..dgp.inputs import Consumer, SceneUnit, SceneWork, Span, open_scenes, scan
 from ..dgp.reader import selected_ontologies
-from ..dgp.scene import Scene
-from ..dgp.selection import Selection
 from ..dgp.tracks import Track, Tracker, merge_tracks
 from ..merging import Mergeable, Tally, add, branch, grouped, merge
 from ..model.images import ImageFile
 from ..model.labels import BOXES_3D, VOID, Kind, Labels, Ontology, label_name
 from ..model.objects import Boxes
-from ..model.sample import Cloud, Datum, Frame, LoadedSample, Payload, Sample, counted_boxes
+from ..model.sample import Cloud, Datum, Frame, LoadedSample, Sample, counted_boxes
 from ..problems import Problem
 from ..schema import enum_numbers
 from ..work.manifest import FORMAT_VERSION, pretty_json
@@ -38,44 +36,35 @@ _Place = tuple[str, ...]
 _WHOLE: _Place = ("whole",)
 
 
-PixelWatcher = Callable[[Datum, np.ndarray], None]
+class ScenePart(msgspec.Struct, omit_defaults=True):
+    """What a range of a scene's samples gave. Where a list divides a scene between splits, `divided` is its name."""
+
+    scene: str
+    tally: Tally
+    tracks: list[Track]
+    divided: str = ""
 
 
-def _measure(datum: Datum, payload: Payload, watch_pixels: PixelWatcher | None) -> Channels:
-    """The moments of each channel: R, G and B on the 0..255 scale for an image, and none for a file datum."""
-    if isinstance(payload, Cloud):
-        return {name: Moments.of(values) for name, values in payload.channels.items()}
-    if not isinstance(payload, ImageFile):
-        return {}
-    channels = measure_pixels(pixels := payload.rgb())
-    if watch_pixels:
-        watch_pixels(datum, np.ascontiguousarray(pixels))
-    return channels
+class Measurer(Consumer[ScenePart]):
+    """The tally has `scenes`, `samples`, a branch for each sensor under `sensors`, and `whole` for labels over all.
 
+    `measured` has the moments of each frame of the last sample, or `None` for one without a readable payload.
+    """
 
-def _class_section(kind: Kind, model: str) -> str:
-    if model:
-        return "autolabels"
-    return f"class_{kind.unit}" if kind.numbering == "semantic" else "classes"
-
-
-class Collector:
-    """The tally has `scenes`, `samples`, a branch for each sensor under `sensors`, and `whole` for labels over all."""
-
-    def __init__(
-        self, scene: Scene, selection: Selection, first: bool, watch_pixels: PixelWatcher | None = None
-    ) -> None:
-        self._scene, self._watch_pixels = scene, watch_pixels
-        self._tally: Tally = {"scenes": int(first), "samples": 0}
+    def __init__(self, span: Span, watch_pixels: Callable[[Datum, np.ndarray], None] | None = None) -> None:
+        super().__init__(span)
+        self.measured: list[Channels | None] = []
+        self._scene, self._watch_pixels, self._tracker = span.scene, watch_pixels, Tracker()
+        self._tally: Tally = {"scenes": int(span.is_first), "samples": 0}
         self._values: dict[tuple[_Place, str, str], array[float]] = defaultdict(lambda: array("d"))
         self._listed: set[tuple[_Place, str]] = set()
-        for model, kind, ontology in selected_ontologies(scene, selection):
+        for model, kind, ontology in selected_ontologies(span.scene, span.selection):
             self._classes(_WHOLE, kind, model, ontology)
 
-    def add(self, loaded: LoadedSample) -> list[Channels | None]:
-        """Gives each frame's moments, or `None` for a frame without a readable payload."""
+    def add(self, loaded: LoadedSample) -> None:
         self._tally["samples"] += 1
-        measured = [self._add_payload(frame) for frame in loaded.frames]
+        self._tracker.add(loaded)
+        self.measured = [self._add_payload(frame) for frame in loaded.frames]
         titles, models = set(), set()
         for frame in loaded.frames:
             place = ("sensors", frame.datum.sensor)
@@ -89,32 +78,39 @@ class Collector:
         add(branch(self._tally, *_WHOLE, "labelled"), dict.fromkeys(titles, 1))
         for model in models:
             self._add_boxes(loaded, model)
-        return measured
 
-    def finish(self) -> Tally:
+    def finish(self) -> ScenePart:
         for (place, title, name), values in self._values.items():
             add(branch(self._tally, *place, "histograms", title, name), binned(name, values))
-        self._values.clear()
-        return self._tally
+        ref, tally, tracks = self._scene.ref, self._tally, self._tracker.tracks
+        if ref.choice.is_part:
+            return ScenePart(f"{ref.name} ({', '.join(ref.splits)})", tally, tracks, divided=ref.name)
+        return ScenePart(ref.name, tally, tracks)
 
     def _add_payload(self, frame: Frame) -> Channels | None:
-        datum, payload = frame.datum, frame.payload
-        if payload is not None:
-            with self._scene.guard(datum.type, datum.sample, datum.sensor):
-                channels = _measure(datum, payload, self._watch_pixels)
-                size = payload.points if isinstance(payload, Cloud) else channels["R"].n if channels else 0
-                moments = {name: found._asdict() for name, found in channels.items()}
-                section = branch(self._tally, "sensors", datum.sensor, SECTIONS[datum.type])
-                add(section, {"count": 1, "size": size, "channels": moments})
-                if isinstance(payload, Cloud):
-                    add(section, {"non_finite": sum(size - found.n for found in channels.values())})
-                return channels
+        """The moments of each channel: R, G and B on the 0..255 scale for an image, and none for a file datum."""
+        datum, payload, channels, counts = frame.datum, frame.payload, Channels(), {"size": 0}
+        if payload is None:
+            return None
+        with self._scene.guard(datum.type, datum.sample, datum.sensor):
+            if isinstance(payload, Cloud):
+                channels = {name: Moments.of(values) for name, values in payload.channels.items()}
+                counts = {"size": payload.points, "non_finite": sum(payload.points - m.n for m in channels.values())}
+            elif isinstance(payload, ImageFile):
+                channels = measure_pixels(pixels := payload.rgb())
+                counts = {"size": channels["R"].n}
+                if self._watch_pixels:
+                    self._watch_pixels(datum, np.ascontiguousarray(pixels))
+            moments = {name: found._asdict() for name, found in channels.items()}
+            section = branch(self._tally, "sensors", datum.sensor, SECTIONS[datum.type])
+            add(section, {"count": 1, **counts, "channels": moments})
+            return channels
         return None
 
     def _classes(self, place: _Place, kind: Kind, model: str, ontology: Ontology) -> Tally:
         """Where a kind's classes are counted. Every class of the ontology is there, if only with a zero."""
-        title = label_name(model, kind.key)
-        counts = branch(self._tally, *place, _class_section(kind, model), title)
+        title, own = label_name(model, kind.key), f"class_{kind.unit}" if kind.numbering == "semantic" else "classes"
+        counts = branch(self._tally, *place, "autolabels" if model else own, title)
         if (place, title) not in self._listed:
             self._listed.add((place, title))
             add(counts, {ontology.label(raw): 0 for raw in ontology.classes})
@@ -144,9 +140,7 @@ class Collector:
             for frame, part in distinct:
                 if part:
                     self._add_centres(loaded.sample, frame.datum, part.centres)
-            by_class = defaultdict(list)
-            for position, class_id in enumerate(boxes.class_ids):
-                by_class[labels.ontology.label(class_id)].append(position)
+            by_class = grouped((labels.ontology.label(raw), position) for position, raw in enumerate(boxes.class_ids))
             for name, positions in by_class.items():
                 sides = zip(SIZES, boxes.sizes[positions].T, strict=True)
                 moments = {axis: Moments.of(values)._asdict() for axis, values in sides}
@@ -281,15 +275,6 @@ def dgp_statistics(tally: Tally) -> Json:
     return message
 
 
-class ScenePart(msgspec.Struct, omit_defaults=True):
-    """What a range of a scene's samples gave. Where a list divides a scene between splits, `divided` is its name."""
-
-    scene: str
-    tally: Tally
-    tracks: list[Track]
-    divided: str = ""
-
-
 class Summary(Mergeable):
     """Whole scenes: their tally by split, and each one's `DatasetStatistics`."""
 
@@ -315,27 +300,6 @@ class Summary(Mergeable):
     def of_skipped(cls, problems: Iterable[Problem]) -> Self:
         """What `--on-error skip` left out of the figures."""
         return cls({"skipped": dict(Counter(problem.role for problem in problems))})
-
-
-class Measurer(Consumer[ScenePart]):
-    """`measured` has the moments of each frame of the last sample."""
-
-    def __init__(self, span: Span, watch_pixels: PixelWatcher | None = None) -> None:
-        super().__init__(span)
-        self._collector = Collector(span.scene, span.selection, span.is_first, watch_pixels)
-        self._tracker = Tracker()
-        self.measured: list[Channels | None] = []
-
-    def add(self, loaded: LoadedSample) -> None:
-        self.measured = self._collector.add(loaded)
-        self._tracker.add(loaded)
-
-    def finish(self) -> ScenePart:
-        ref = self.span.scene.ref
-        tally, tracks = self._collector.finish(), self._tracker.tracks
-        if ref.choice.is_part:
-            return ScenePart(f"{ref.name} ({', '.join(ref.splits)})", tally, tracks, divided=ref.name)
-        return ScenePart(ref.name, tally, tracks)
 
 
 class StatsWork(SceneWork[list[ScenePart], Summary]):

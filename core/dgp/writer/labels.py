@@ -13,16 +13,16 @@ import msgspec
 import numpy as np
 
 from ...errors import DataError
+from ...merging import grouped
 from ...model.dense import Dense, Instance, ListedPoint
 from ...model.labels import Kind, Labels, Ontology
 from ...model.objects import Box2D, Box3D, Figure, Object
 from ...model.pose import Pose
 from ...schema.records import fold, load_json
-from ..label_files import class_sizes_of, count_values, unclassed
+from ..label_files import COVARIANCE_FIELDS, class_sizes_of, count_values, unclassed
 from .messages import Message, json_bytes, number, pose_message
 from .sample import npz_bytes, png_bytes
 
-COVARIANCE_FIELDS = ("var_x", "cov_xy", "cov_xz", "var_y", "cov_yz", "var_z")
 _MOST_IN_PNG = 2**24 - 1
 
 
@@ -155,9 +155,7 @@ def _instance_mask(dense: Dense, ontology: Ontology, url: str) -> _DenseFile:
     # A class is listed as either things or stuff.
     classed += [stuff.pop(class_id) for class_id in {item.class_id: None for item in classed} if class_id in stuff]
     mask = Dense(ids, instances=_resized(classed, sizes), stuff=_resized(list(stuff.values()), sizes))
-    things: dict[str, list[Message]] = {}
-    for item in mask.instances:
-        things.setdefault(ontology.label(item.class_id), []).append(_segment(item))
+    things = grouped((ontology.label(item.class_id), _segment(item)) for item in mask.instances)
     mask.sidecar = json_bytes(things | {ontology.label(item.class_id): _segment(item) for item in mask.stuff})
     for item in (*mask.instances, *mask.stuff):
         if item.class_id is not None:

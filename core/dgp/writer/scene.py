@@ -5,6 +5,7 @@ from itertools import chain
 
 import msgspec
 
+from ...merging import grouped
 from ...model.labels import Kind, Ontology
 from ...model.sample import SceneInfo
 from ...schema import enum_numbers
@@ -118,9 +119,7 @@ def _add_agents(files: Encoded, group: AgentGroup, info: SceneInfo, samples: Seq
         """Those of other samples are left out."""
         return [_snapshot(each, *numbered[each.sample], feature_ids) for each in snapshots if each.sample in numbered]
 
-    by_sample: dict[int, list[Snapshot]] = {}
-    for snapshot in group.snapshots():
-        by_sample.setdefault(snapshot.sample, []).append(snapshot)
+    by_sample = grouped((snapshot.sample, snapshot) for snapshot in group.snapshots())
     slices = [
         {"slice_id": _sample_id(sample, index), "agent_snapshots": messages(by_sample.get(sample.position, ()))}
         for index, sample in enumerate(samples)
@@ -238,17 +237,12 @@ class ListedScene(msgspec.Struct, frozen=True):
     entry: SceneEntry
 
 
-def encode_dataset(info: DatasetInfo, scenes: Iterable[ListedScene]) -> Encoded:
+def encode_dataset(info: DatasetInfo, scenes: Sequence[ListedScene]) -> Encoded:
     """`agents_v1.0.json` if any scene has agents, and last `scene_dataset_v1.0.json`. Scenes keep their order."""
-    scene_files: dict[str, list[str]] = {}
-    agent_files: dict[str, list[str]] = {}
-    types: set[int] = set()
-    for scene in scenes:
-        types.update(scene.entry.annotation_types)
-        for split in dict.fromkeys(map(_split_number, scene.splits)):
-            scene_files.setdefault(split, []).append(f"{scene.folder}/{scene.entry.path}")
-            for path in scene.entry.agent_groups:
-                agent_files.setdefault(split, []).append(f"{scene.folder}/{path}")
+    in_splits = [(split, scene) for scene in scenes for split in dict.fromkeys(map(_split_number, scene.splits))]
+    scene_files = grouped((split, f"{scene.folder}/{scene.entry.path}") for split, scene in in_splits)
+    agent_files = grouped((split, f"{s.folder}/{path}") for split, s in in_splits for path in s.entry.agent_groups)
+    types = {number for scene in scenes for number in scene.entry.annotation_types}
     metadata = msgspec.to_builtins(info) | {"version": "1.0", "available_annotation_types": sorted(types)}
 
     def index(field: str, listed: dict[str, list[str]]) -> bytes:
