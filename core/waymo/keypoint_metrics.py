@@ -10,27 +10,17 @@ from google.protobuf.message import Message
 from scipy.optimize import linear_sum_assignment
 
 from .messages import KeypointMetrics
-from .people import ABSENT, JOINTS, VISIBLE, People
+from .people import ABSENT, JOINTS, PAIRS, VISIBLE, People
 
 PENALTY = np.float32(0.25)
 """Metres. The cost of a joint that is visible on one side only, and the most that any joint costs."""
 _INSIDE = 1e-5
 
-_GROUP_SLOTS = {
-    "ALL": range(len(JOINTS)),
-    "HEAD": (0, 13),
-    "SHOULDERS": (1, 2),
-    "ELBOWS": (3, 4),
-    "WRISTS": (5, 6),
-    "HIPS": (7, 8),
-    "KNEES": (9, 10),
-    "ANKLES": (11, 12),
-}
-GROUPS = tuple(_GROUP_SLOTS)
+GROUPS = {"ALL": JOINTS, "HEAD": ("nose", "head_center")} | {f"{part.upper()}S": pair for part, pair in PAIRS.items()}
 PCK_THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5)
 OKS_THRESHOLDS = tuple(percent / 100 for percent in range(50, 100, 5))
 
-_MEMBERS = np.array([[slot in slots for slots in _GROUP_SLOTS.values()] for slot in range(len(JOINTS))], np.float64)
+_MEMBERS = np.array([[joint in group for group in GROUPS.values()] for joint in JOINTS], np.float64)
 _SCALES = np.array([0.052, *np.repeat([0.158, 0.144, 0.124, 0.214, 0.174, 0.178], 2), 0.158], np.float32)
 _RATIOS = [
     *((name, None) for name in ("mpjpe", "pem", "precision", "recall")),

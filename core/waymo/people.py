@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -20,10 +21,8 @@ JOINT_TYPES = {
     for name, number in enum_numbers("waymo.open_dataset.keypoints.KeypointType").items()
     if number
 }
-_LIMBS = [
-    f"{side}_{part}" for part in ("shoulder", "elbow", "wrist", "hip", "knee", "ankle") for side in ("left", "right")
-]
-JOINTS = ("nose", *_LIMBS, "head_center")
+PAIRS = {part: (f"left_{part}", f"right_{part}") for part in ("shoulder", "elbow", "wrist", "hip", "knee", "ankle")}
+JOINTS = ("nose", *chain(*PAIRS.values()), "head_center")
 """The order of the 14 slots. In an image the last one is the forehead."""
 SLOTS = {JOINT_TYPES[name]: slot for slot, name in enumerate(JOINTS)}
 
@@ -115,11 +114,7 @@ class People:
         poses = []
         for row in np.flatnonzero(self.visibility.any(axis=1)):
             slots = zip(SLOTS, self.locations[row].tolist(), self.visibility[row].tolist(), strict=True)
-            keypoints = [
-                {"type": number, "keypoint_3d": _keypoint("location_m", location, state == OCCLUDED)}
-                for number, location, state in slots
-                if state != ABSENT
-            ]
+            keypoints = [_keypoint(number, at, state == OCCLUDED) for number, at, state in slots if state != ABSENT]
             poses.append(PoseEstimation(key=key, laser_keypoints={"keypoint": keypoints}, box=_box(self.boxes[row])))
         return poses
 
@@ -136,12 +131,7 @@ def laser_joints(estimation: Any) -> list[Joint]:
 
 def camera_message(joints: Iterable[Joint]) -> Message:
     """One person's joints, in pixels, as CameraKeypoints."""
-    return CameraKeypoints(
-        keypoint=[
-            {"type": joint.type, "keypoint_2d": _keypoint("location_px", joint.location, joint.occluded)}
-            for joint in joints
-        ]
-    )
+    return CameraKeypoints(keypoint=[_keypoint(*joint) for joint in joints])
 
 
 def _array(arrays: Mapping[str, object], name: str, each: tuple[int, ...]) -> np.ndarray:
@@ -155,8 +145,10 @@ def _array(arrays: Mapping[str, object], name: str, each: tuple[int, ...]) -> np
     return array.astype(np.float64).reshape(-1, *each)
 
 
-def _keypoint(field: str, location: Sequence[float], occluded: bool) -> dict[str, object]:
-    return {field: _vector(location), "visibility": {"is_occluded": occluded}}
+def _keypoint(type_: int, location: Sequence[float], occluded: bool) -> dict[str, object]:
+    """The fields of a LaserKeypoint, or for a location in an image those of a CameraKeypoint."""
+    point, unit = ("keypoint_3d", "location_m") if len(location) == 3 else ("keypoint_2d", "location_px")
+    return {"type": type_, point: {unit: _vector(location), "visibility": {"is_occluded": occluded}}}
 
 
 def _vector(values: Iterable[float]) -> dict[str, float]:
