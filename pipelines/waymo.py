@@ -2,9 +2,8 @@
 
 import apache_beam as beam
 
-from ..core.waymo.jobs.base import F, T, WaymoJob, finalize
-from ..core.waymo.jobs.score import KeypointScoreJob, OccupancyScoreJob
-from ..core.waymo.jobs.write import GridsJob, KeypointsJob, OccupancyJob
+from ..core.waymo.jobs import F, GridsJob, KeypointsJob, OccupancyJob, T, WaymoJob, finalize
+from ..core.waymo.score import KeypointScoreJob, OccupancyScoreJob
 from ..core.work.run import Run
 from ..transforms.steps import PCollection
 from ..transforms.work import ListInputs, Writer

@@ -1,14 +1,13 @@
 """A Waymo submission from a model that runs in Beam."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 import apache_beam as beam
 from apache_beam.pvalue import AsList
 
-from ..core.waymo.jobs.write import StagedEntry, StreamedJob
+from ..core.waymo.jobs import StreamedJob
 from ..core.waymo.messages import Location, read_metadata, read_scenario_ids
-from ..core.waymo.occupancy import ModelOutput
 from ..core.work.run import Run
 from .steps import FlatStep, Gather, PCollection, Step
 from .work import CommitOutput
@@ -44,13 +43,8 @@ class WriteOccupancySubmission(beam.PTransform):
 
     def expand(self, input_or_inputs: PCollection) -> PCollection:
         job, run = self._job, self._run
-
-        def stage(scenario: tuple[str | bytes, ModelOutput], _claimed: list[None]) -> Iterator[StagedEntry]:
-            if entry := job.stage_scenario(*scenario, run):
-                yield entry
-
         claimed = input_or_inputs.pipeline | beam.Impulse() | "Lease" >> Step(lambda _: job.begin(run), run)
-        entries = input_or_inputs | "Pack" >> FlatStep(stage, run, AsList(claimed))
+        entries = input_or_inputs | "Pack" >> FlatStep(lambda pair, _: job.stage(pair, run), run, AsList(claimed))
         return (
             (claimed, entries)
             | Gather()

@@ -6,35 +6,24 @@ is written and read an entry at a time.
 """
 
 import gzip
+import math
 import posixpath
 import re
 import tarfile
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import groupby
 from typing import IO, Any, NamedTuple
 
 import msgspec
 from google.protobuf.message import DecodeError, Message
 
 from .. import limits, storage
-from ..errors import DataError
+from ..errors import DataError, RunError
 from ..work.pending_commit import count
-from .messages import (
-    SUBMISSIONS,
-    Challenge,
-    ChallengeSubmission,
-    PoseEstimation,
-    PoseEstimationSubmission,
-    ScenarioPrediction,
-    can_be_time,
-    intended_id,
-    is_waymo_id,
-    metadata_doubts,
-    metadata_faults,
-    parse,
-    text,
-)
+from . import messages
+from .messages import Challenge, PoseEstimation, ScenarioPrediction, is_waymo_id, parse
 from .occupancy import inflate
 from .people import LARGEST, SLOTS, laser_joints
 
@@ -55,6 +44,8 @@ _ENTRIES = 7
 _VARINT, _LENGTH_DELIMITED, _FIXED_WIDTHS = 0, 2, {1: 8, 5: 4}
 # Grids are zlib streams already, and a second pass over gigabytes of them would take minutes and gain nothing.
 _GZIP_LEVELS: dict[Challenge, int] = {"occupancy": 0, "keypoints": 6}
+_USUAL_SHARDS = 150  # The one count that Waymo's server is known to take.
+_MOST_IN_A_SHARD = 256  # A scenario packs to 2.1 MB at worst, so a shard stays far below 2 GiB.
 
 _EXAMPLES = 5
 _CAUSES = 50
@@ -64,30 +55,47 @@ _JOINTS = 1000
 _METADATA_BYTES = 16 * limits.MB
 
 
-class Shard(NamedTuple):
+class StagedEntry(NamedTuple):
+    """Where a scenario, or a frame's people, wait as serialized entries."""
+
+    key: str
+    url: str
+    start: int
     size: int
-    chunks: Iterable[bytes]
 
 
 def as_entry(message: Message) -> bytes:
     """A ScenarioPrediction or PoseEstimation as it stands in a shard."""
     if isinstance(message, ScenarioPrediction):
-        return ChallengeSubmission(scenario_predictions=[message]).SerializeToString()
-    return PoseEstimationSubmission(pose_estimations=[message]).SerializeToString()
+        return messages.ChallengeSubmission(scenario_predictions=[message]).SerializeToString()
+    return messages.PoseEstimationSubmission(pose_estimations=[message]).SerializeToString()
 
 
-def write_archive(sink: Any, challenge: Challenge, shards: list[Shard]) -> None:
-    """Writes a flat, gzipped tar. Equal shards give equal bytes."""
+def write_archive(sink: Any, challenge: Challenge, metadata: bytes, entries: Sequence[StagedEntry]) -> None:
+    """Writes a flat, gzipped tar. Equal metadata and entries give equal bytes."""
+    shards = 1
+    if challenge == "occupancy" and len(entries) >= _USUAL_SHARDS:
+        shards = max(_USUAL_SHARDS, math.ceil(len(entries) / _MOST_IN_A_SHARD))
     with gzip.GzipFile("", "wb", _GZIP_LEVELS[challenge], sink, mtime=0) as tar:
-        for index, shard in enumerate(shards):
-            numbered = f"occupancy_flow_submission.binproto-{index:05}-of-{len(shards):05}"
+        for index in range(shards):
+            shard = entries[len(entries) * index // shards : len(entries) * (index + 1) // shards]
+            numbered = f"occupancy_flow_submission.binproto-{index:05}-of-{shards:05}"
             header = tarfile.TarInfo(numbered if challenge == "occupancy" else KEYPOINTS_SHARD)
-            header.size = shard.size
-            tar.write(header.tobuf(tarfile.USTAR_FORMAT))
-            for chunk in shard.chunks:
-                tar.write(chunk)
-            tar.write(bytes(-shard.size % tarfile.BLOCKSIZE))
+            header.size = len(metadata) + sum(entry.size for entry in shard)
+            tar.writelines([header.tobuf(tarfile.USTAR_FORMAT), metadata])
+            tar.writelines(_read_staged(shard))
+            tar.write(bytes(-header.size % tarfile.BLOCKSIZE))
         tar.write(bytes(2 * tarfile.BLOCKSIZE))
+
+
+def _read_staged(entries: Sequence[StagedEntry]) -> Iterator[bytes]:
+    for url, group in groupby(entries, lambda entry: entry.url):
+        with storage.open_file(url) as file:
+            for entry in group:
+                file.seek(entry.start)
+                if len(data := file.read(entry.size)) < entry.size:
+                    raise RunError(f"{url} has been cut short; run the job again with --full")
+                yield data
 
 
 def _is_gzipped(file: IO[bytes]) -> bool:
@@ -253,7 +261,7 @@ def check_archive(
 def _key(value: str | bytes) -> str:
     if len(value) > _KEY_LENGTH:
         raise DataError(f"an id or a segment's name has over {_KEY_LENGTH} characters")
-    return text(value)
+    return messages.text(value)
 
 
 class _Causes:
@@ -340,7 +348,7 @@ class _Check:
         if key in self._ids:
             return
         self._ids.add(key)
-        if (intended := intended_id(key)) != key:
+        if (intended := messages.intended_id(key)) != key:
             self.content.add("ids hold more than the id, such as part of a file's name", f"{key} should be {intended}")
         elif not is_waymo_id(key):
             self.doubts.add("ids are not Waymo's, so the leaderboard will not know them", key)
@@ -359,7 +367,7 @@ class _Check:
         if not pose.key.context_name or not pose.key.HasField("frame_timestamp_micros"):
             raise DataError("the key lacks context_name or frame_timestamp_micros")
         self._id(key)
-        if is_waymo_id(key) and not can_be_time(key, pose.key.frame_timestamp_micros):
+        if is_waymo_id(key) and not messages.can_be_time(key, pose.key.frame_timestamp_micros):
             raise DataError("frame_timestamp_micros cannot be a time in microseconds")
         if len(pose.laser_keypoints.keypoint) > _JOINTS:
             raise DataError(f"a pose has over {_JOINTS:,} joints; each person needs a pose of their own")
@@ -398,14 +406,14 @@ class _Check:
         versions = set()
         for data, paths in self._metadata.items():
             try:
-                metadata = parse(SUBMISSIONS[challenge], data)
+                metadata = parse(messages.SUBMISSIONS[challenge], data)
             except DataError as error:
                 self.packaging.add(error.reason, *paths)
                 continue
             versions.add(metadata.SerializeToString())
-            for fault in metadata_faults(metadata):
+            for fault in messages.metadata_faults(metadata):
                 self.packaging.add(fault, *paths)
-            for doubt in metadata_doubts(metadata):
+            for doubt in messages.metadata_doubts(metadata):
                 self.doubts.add(doubt)
         if len(versions) > 1:
             self.doubts.add("the shards differ in their metadata; are they all from one run?")
@@ -419,7 +427,5 @@ class _Check:
         totals = {int(match[2]) for match in matches.values() if match}
         if len(totals) > 1 or len(matches) < len(self.names):
             self.packaging.add("shards are misnamed: their names repeat, or differ in the number of shards")
-        elif totals:
-            absent = set(range(max(totals))) - {int(match[1]) for match in matches.values() if match}
-            if absent:
-                self.packaging.add(f"shards are missing, of {max(totals)}", *(f"{n:05}" for n in sorted(absent)))
+        elif absent := set(range(max(totals, default=0))) - {int(match[1]) for match in matches.values() if match}:
+            self.packaging.add(f"shards are missing, of {max(totals)}", *(f"{n:05}" for n in sorted(absent)))

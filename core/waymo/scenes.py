@@ -7,15 +7,17 @@ a key point's class is its joint, and its `key` its person.
 import math
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from dataclasses import replace
 from fractions import Fraction
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 from google.protobuf.message import Message
 
+from ..dgp.kinds import KINDS
 from ..dgp.reader import read_samples
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection, Source
@@ -55,6 +57,8 @@ _EGO = -1
 _POINTS = "key_point_3d"
 _TRUTH_VALUES = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False, "": False}
 _PADDING = 0.1  # Metres around the joints of a true person who has no box.
+
+T = TypeVar("T")
 
 
 class DgpOptions(msgspec.Struct):
@@ -117,14 +121,11 @@ class WaymoScene:
     `classes` notes each class that was met, with what became of it.
     """
 
-    def __init__(
-        self, scene: Scene, options: DgpOptions, model: str = "", sensors: Iterable[str] | None = None
-    ) -> None:
+    def __init__(self, scene: Scene, options: DgpOptions, model: str = "") -> None:
         self.scene = scene
         self.options = options
         self._model = model.lower()
         self.classes: dict[str, str] = {}
-        self._sensors = None if sensors is None else tuple(sensors)
 
     def flaw(self, reason: str) -> DataError:
         return DataError(reason, self.scene.ref.url or self.scene.ref.folder, "structure")
@@ -162,23 +163,28 @@ class WaymoScene:
     def _time(self, position: int, time: int | None) -> int:
         if time is None and (datum := self.scene.sample(position).leading):
             time = datum.timestamp
-        if time is None:
-            raise self.flaw(f"sample {position} has no timestamp")
-        return time
+        return self._required(time, f"sample {position} has no timestamp")
 
     @cached_property
     def model(self) -> str:
         """As the scene spells it. Empty for the scene's own labels."""
-        found = next((name for name in self.scene.autolabels if name.lower() == self._model), "") if self._model else ""
-        if self._model and not found:
-            raise self.flaw(f"has no autolabels from {self._model}")
-        return found
+        if not self._model:
+            return ""
+        found = next((name for name in self.scene.autolabels if name.lower() == self._model), None)
+        return self._required(found, f"has no autolabels from {self._model}")
 
     def samples(self, positions: Iterable[int], *keys: str) -> Iterator[LoadedSample]:
         """These samples, with their labels of these annotation keys and no sensor data."""
         autolabels = tuple(label_name(self.model, key) for key in keys if self.model)
-        selection = Selection(sensors=self._sensors, annotations=() if self.model else keys, autolabels=autolabels)
+        selection = replace(self.scene.ref.selection, annotations=() if self.model else keys, autolabels=autolabels)
         return read_samples(self.scene, positions, selection, wants_payload=lambda _: False)
+
+    def mappable_classes(self) -> list[str]:
+        """The classes that a map may name, whether or not any label has them."""
+        has_map = self.options.class_map or self.options.joint_map
+        owners = (self.scene, *self.scene.autolabels.values()) if has_map else ()
+        ontologies = (owner.ontology(KINDS[key]) for owner in owners for key in (BOXES_3D, _POINTS))
+        return [item.name for ontology in ontologies for item in ontology.classes.values()]
 
     def agent_type(self, ontology: Ontology, class_id: int | None) -> AgentType | None:
         kind = self.options.agent_type(ontology, class_id)
@@ -186,28 +192,23 @@ class WaymoScene:
         return kind
 
     def world_from_sensor(self, datum: Datum) -> Pose:
-        if datum.pose is None:
-            raise self.flaw(f"{datum.sensor} has no pose in sample {datum.sample}")
-        return datum.pose
+        return self._required(datum.pose, f"{datum.sensor} has no pose in sample {datum.sample}")
 
     def leading_datum(self, sample: Sample) -> Datum:
-        if sample.leading is None:
-            raise self.flaw(f"sample {sample.position} has no lidar, camera or radar")
-        return sample.leading
+        return self._required(sample.leading, f"sample {sample.position} has no lidar, camera or radar")
 
     def world_from_vehicle(self, sample: Sample) -> Pose:
         datum = self.leading_datum(sample)
-        self.world_from_sensor(datum)  # Tells a missing pose from missing extrinsics.
-        return self._calibrated(datum, sample.world_from_vehicle(self.scene.calibration(sample.calibration_key)))
+        return self.world_from_sensor(datum) @ self.vehicle_from_sensor(sample, datum).inverse()
 
     def vehicle_from_sensor(self, sample: Sample, datum: Datum) -> Pose:
-        calibration = self.scene.calibration(sample.calibration_key)
-        return self._calibrated(datum, sample.vehicle_from_sensor(datum, calibration))
+        pose = sample.vehicle_from_sensor(datum, self.scene.calibration(sample.calibration_key))
+        return self._required(pose, f"{datum.sensor} has no extrinsics in sample {datum.sample}")
 
-    def _calibrated(self, datum: Datum, pose: Pose | None) -> Pose:
-        if pose is None:
-            raise self.flaw(f"{datum.sensor} has no extrinsics in sample {datum.sample}")
-        return pose
+    def _required(self, value: T | None, reason: str) -> T:
+        if value is None:
+            raise self.flaw(reason)
+        return value
 
 
 _WorldBox = tuple[Box3D, Ontology]
@@ -329,18 +330,6 @@ def _table(
     return Tracks(scenario_id, 0, np.array([kind or AgentType.OTHER for kind in types.values()]), valid, **columns)
 
 
-class _Candidate(NamedTuple):
-    """A box in the vehicle frame that may be a person's: its class is human, or is not known."""
-
-    box: Box3D
-    is_human: bool
-
-    @property
-    def numbers(self) -> tuple[float, ...]:
-        """As a row of `People.boxes`."""
-        return (*self.box.pose.position, *self.box.size, self.box.pose.yaw)
-
-
 class CameraPeople(NamedTuple):
     """The people in one image, each a CameraKeypoints message under its `key`."""
 
@@ -377,16 +366,15 @@ def scene_people(source: WaymoScene, *, as_truth: bool = False) -> Iterator[tupl
             yield times[sample.position], None
             continue
         people = _people(source, sample, files)
-        boxes = _candidates(source, sample, frames)
-        owned = {key: boxes.pop(key) for key in people if key in boxes}
+        owned, others = _human_boxes(source, sample, frames, people)
         rows = []
         for key, joints in people.items():
             points = np.array([joint.location for joint in joints])
-            box = owned.get(key) or _take_box(boxes, points)
-            rows.append(box.numbers if box else _around(points) if as_truth else NO_BOX)
-        others = [box.numbers for box in boxes.values() if box.is_human and as_truth]
+            box = owned.get(key) or _take_box(others, points)
+            rows.append(_box_row(box) if box else _around(points) if as_truth else NO_BOX)
+        jointless = [_box_row(box) for box in others if as_truth]
         try:
-            everyone = People.from_joints([*people.values(), *[[]] * len(others)], rows + others)
+            everyone = People.from_joints([*people.values(), *[[]] * len(jointless)], rows + jointless)
         except DataError as error:
             raise source.flaw(f"sample {sample.position}: {error.reason}") from None
         yield times[sample.position], everyone
@@ -428,24 +416,30 @@ def _occluded(attributes: Mapping[str, str], url: str) -> bool:
     return False
 
 
-def _candidates(source: WaymoScene, sample: Sample, frames: list[Frame]) -> dict[str | int, _Candidate]:
-    """By instance id as text, which may be a person's key. Those with no id of their own go by a number."""
-    boxes: dict[str | int, _Candidate] = {}
+def _human_boxes(
+    source: WaymoScene, sample: Sample, frames: list[Frame], keys: Container[str]
+) -> tuple[dict[str, Box3D], list[Box3D]]:
+    """The boxes whose instance id is a person's key, even if their class is not known, and the other human ones."""
+    owned, others = {}, []
     for listed in distinct_boxes(frames, source.model) or ():
-        box = listed.box
-        kind = source.options.agent_type(listed.labels.ontology, box.class_id)
-        is_human = kind in (AgentType.PEDESTRIAN, AgentType.CYCLIST)
-        if is_human or kind is None:
-            name = str(box.instance_id) if box.has_id and str(box.instance_id) not in boxes else len(boxes)
-            boxes[name] = _Candidate(box.moved(source.vehicle_from_sensor(sample, listed.frame.datum)), is_human)
-    return boxes
+        kind = source.options.agent_type(listed.labels.ontology, listed.box.class_id)
+        if kind in (AgentType.PEDESTRIAN, AgentType.CYCLIST, None):
+            box = listed.box.moved(source.vehicle_from_sensor(sample, listed.frame.datum))
+            if box.has_id and (key := str(box.instance_id)) in keys and key not in owned:
+                owned[key] = box
+            elif kind is not None:
+                others.append(box)
+    return owned, others
 
 
-def _take_box(boxes: dict[str | int, _Candidate], points: np.ndarray) -> _Candidate | None:
-    """Takes the human box that holds the most of these joints, if it holds at least half."""
-    held = {name: each.box.contains(points).mean() for name, each in boxes.items() if each.is_human}
-    best = max(held, key=held.__getitem__, default=None)
-    return boxes.pop(best) if best is not None and held[best] >= 0.5 else None
+def _take_box(boxes: list[Box3D], points: np.ndarray) -> Box3D | None:
+    """Takes the box that holds the most of these joints, if it holds at least half."""
+    held = [box.contains(points).mean() for box in boxes]
+    return boxes.pop(np.argmax(held)) if max(held, default=0) >= 0.5 else None
+
+
+def _box_row(box: Box3D) -> tuple[float, ...]:
+    return (*box.pose.position, *box.size, box.pose.yaw)
 
 
 def _around(points: np.ndarray) -> tuple[float, ...]:

@@ -11,7 +11,7 @@ from .. import arguments
 from ..arguments import ON_ERROR, OUT, RUNNING, SHARD_SIZE, VERBOSE, Arg, Command, as_map, command, given
 
 if TYPE_CHECKING:
-    from ...core.waymo.jobs.feeds import Scenes
+    from ...core.waymo.feeds import Scenes
 
 
 def _ego_box(text: str) -> tuple[float, ...]:
@@ -53,7 +53,7 @@ _READING_DGP = (
 
 def _scenes(args: argparse.Namespace) -> "Scenes":
     """The source as it would be read if it is a DGP dataset."""
-    from ...core.waymo.jobs.feeds import Scenes
+    from ...core.waymo.feeds import Scenes
     from ...core.waymo.scenes import DgpOptions
 
     options = DgpOptions(
@@ -92,13 +92,12 @@ def grids(args: argparse.Namespace) -> int:
 
       scenebeam waymo grids tf_example/training -o grids
     """
-    from ...core.waymo.jobs.feeds import MotionRecords
-    from ...core.waymo.jobs.write import GridsJob
-    from ...core.waymo.messages import read_scenario_ids
+    from ...core.waymo import feeds, jobs, messages
     from ..launch import launch
 
-    feed, ids = MotionRecords(source=args.source, limit=args.limit), read_scenario_ids(args.scenario_ids)
-    return launch("waymo", GridsJob(feed=feed, format=args.format, shard_size=args.shard_size, scenario_ids=ids), args)
+    feed, ids = feeds.MotionRecords(source=args.source, limit=args.limit), messages.read_scenario_ids(args.scenario_ids)
+    job = jobs.GridsJob(feed=feed, format=args.format, shard_size=args.shard_size, scenario_ids=ids)
+    return launch("waymo", job, args)
 
 
 @command(
@@ -124,15 +123,14 @@ def occupancy(args: argparse.Namespace) -> int:
 
       scenebeam waymo occupancy predictions -o entry --metadata entry.toml --scenario-ids ids.txt
     """
-    from ...core.waymo.jobs.feeds import OccupancyArrays, scenario_feed, tidy_origin
-    from ...core.waymo.jobs.write import OccupancyJob
-    from ...core.waymo.messages import read_metadata, read_scenario_ids
+    from ...core.waymo import feeds, jobs, messages
     from ..launch import launch
 
-    metadata = read_metadata(args.metadata, "occupancy").SerializeToString()
-    origin, scenes, ids = tidy_origin("occupancy", args.origin), _scenes(args), read_scenario_ids(args.scenario_ids)
-    feed = OccupancyArrays.instead_of(scenes) if origin == "arrays" else scenario_feed(origin, scenes)
-    job = OccupancyJob(metadata=metadata, origin=origin, feed=feed, logits=args.logits, scenario_ids=ids)
+    metadata = messages.read_metadata(args.metadata, "occupancy").SerializeToString()
+    origin, scenes = feeds.tidy_origin("occupancy", args.origin), _scenes(args)
+    ids = messages.read_scenario_ids(args.scenario_ids)
+    feed = feeds.OccupancyArrays.instead_of(scenes) if origin == "arrays" else feeds.scenario_feed(origin, scenes)
+    job = jobs.OccupancyJob(metadata=metadata, origin=origin, feed=feed, logits=args.logits, scenario_ids=ids)
     return launch("waymo", job, args)
 
 
@@ -150,14 +148,12 @@ def keypoints(args: argparse.Namespace) -> int:
 
       scenebeam waymo keypoints poses -o entry --metadata entry.toml
     """
-    from ...core.waymo.jobs.feeds import people_feed, tidy_origin
-    from ...core.waymo.jobs.write import KeypointsJob
-    from ...core.waymo.messages import read_metadata
+    from ...core.waymo import feeds, jobs, messages
     from ..launch import launch
 
-    metadata = read_metadata(args.metadata, "keypoints").SerializeToString()
-    origin = tidy_origin("keypoints", args.origin)
-    job = KeypointsJob(metadata=metadata, origin=origin, feed=people_feed(origin, _scenes(args)))
+    metadata = messages.read_metadata(args.metadata, "keypoints").SerializeToString()
+    origin = feeds.tidy_origin("keypoints", args.origin)
+    job = jobs.KeypointsJob(metadata=metadata, origin=origin, feed=feeds.people_feed(origin, _scenes(args)))
     return launch("waymo", job, args)
 
 
@@ -215,8 +211,8 @@ def score(args: argparse.Namespace) -> int:
       scenebeam waymo score entry/submission.tar.gz --truth tf_example/validation
     """
     from ...core import storage
-    from ...core.waymo.jobs.score import METRICS_FILE, score_job
     from ...core.waymo.messages import read_scenario_ids
+    from ...core.waymo.score import METRICS_FILE, score_job
     from ..launch import launch
 
     is_saved, as_json = args.out is not None, args.json and not args.dry_run and not args.no_wait

@@ -234,6 +234,15 @@ def test_a_bad_label_file_rejects_its_whole_scene(tmp_path, out, write):
     assert sorted(row["path"] for row in rows(out, "rejected")) == ["bad/boxes/0.json", "bad/boxes/4.json"]
 
 
+def test_a_label_file_outside_the_dataset_comes_with_the_option_that_allows_it(tmp_path, write):
+    scene, pool = write_scene(tmp_path / "dgp", range(10)), tmp_path / "pool"
+    pool.mkdir()
+    label = tmp_path / "dgp/boxes/4.json"
+    label.symlink_to(label.rename(pool / "4.json"))
+    assert f"--allow-root {pool}" in write("occupancy", scene, "--from", "labels", expect=1).err
+    write("occupancy", scene, "--from", "labels", "--allow-root", pool)
+
+
 def test_a_misspelt_class_is_refused_and_an_unused_one_is_not(tmp_path, write):
     scene = write_scene(tmp_path / "dgp", range(2))
     options = "occupancy", scene, "--from", "constant-velocity", "--class-map"

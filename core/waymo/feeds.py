@@ -3,11 +3,11 @@
 A feed lists its inputs as any `InputSource` does. It then gives the `scenarios` or the `frames` of a unit of them.
 """
 
-import posixpath
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import PurePosixPath
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import msgspec
@@ -15,28 +15,27 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 from more_itertools import map_reduce
 
-from ... import storage
-from ...arrays import Npz, read_npy
-from ...dgp.inputs import SceneInput, SceneSource, open_scenes
-from ...dgp.kinds import KINDS
-from ...dgp.selection import UNSPLIT, SceneRef, Selection, Source
-from ...dgp.source import find_scenes
-from ...errors import DataError, MissingFileError, UsageError
-from ...limits import MB
-from ...model.labels import BOXES_3D
-from ...problems import Guard, Problem, raise_problem
-from ...schema.records import fold
-from ...storage import Entry, patterns, urls
-from ...storage.files import Fingerprint
-from ...tfrecord import read_records
-from ...work.manifest import MANIFEST, Manifest, read_note
-from ...work.pending_commit import count
-from ...work.run import Input, Origin, Unit
-from ...work.workspace import Workspace
-from ..messages import Challenge, frame_time, id_in, parse, require_valid_id
-from ..occupancy import ModelOutput, MotionRecord, Tracks
-from ..people import FrameKey, People, read_people
-from ..scenes import DgpOptions, WaymoScene, scene_people, scene_tracks
+from .. import storage
+from ..arrays import Npz, read_npy
+from ..dgp.inputs import SceneSource, open_scenes
+from ..dgp.selection import UNSPLIT, Selection, Source
+from ..dgp.source import find_scenes
+from ..errors import DataError, MissingFileError, UsageError
+from ..limits import MB
+from ..merging import Mergeable
+from ..problems import Guard, Problem, raise_problem
+from ..schema.records import fold
+from ..storage import Entry, patterns, urls
+from ..storage.files import Fingerprint
+from ..tfrecord import read_records
+from ..work.manifest import MANIFEST, Manifest, read_note
+from ..work.pending_commit import count
+from ..work.run import Input, Origin, Unit
+from ..work.workspace import Workspace
+from .messages import Challenge, frame_time, id_in, parse, require_valid_id
+from .occupancy import ModelOutput, MotionRecord, Tracks
+from .people import FrameKey, People, read_people
+from .scenes import DgpOptions, WaymoScene, scene_people, scene_tracks
 
 _RECORD_BYTES = 256 * MB
 # The number and wire type of a v1 Frame's context and timestamp_micros. A Scenario's field 2 is no integer.
@@ -47,37 +46,33 @@ _ORIGINS: dict[Challenge, tuple[str, ...]] = {
 }
 
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 FeedUnit = Unit[Any]
 """Of the inputs that the same feed made."""
-Frames = dict[FrameKey, People | None]
+Frames = Mapping[FrameKey, People | None]
 """`None` marks a frame that has no key point labels, which differs from one with no people."""
 
 
-class Item(NamedTuple, Generic[T]):
+class Item(NamedTuple, Generic[T_co]):
     """A scenario or some frames, loaded only if wanted. A `DataError` within its `guard` rejects this item alone."""
 
     key: str
-    guard: AbstractContextManager[None]
-    load: Callable[[], T]
+    guard: Guard
+    load: Callable[[], T_co]
 
 
-@contextmanager
-def _guard(space: Workspace, input_name: str, path: str, role: str) -> Iterator[None]:
+def _guard(space: Workspace, input_name: str, path: str, role: str) -> Guard:
     """`path` is blamed for an error that names no file."""
-    with Guard(space.report, input_name, role):
-        try:
-            yield
-        except DataError as error:
-            raise DataError(error.reason, error.path or path, error.fault) from None
+    return Guard(lambda met: space.report(msgspec.structs.replace(met, path=met.path or path)), input_name, role)
 
 
-class Notes(msgspec.Struct):
+class Notes(Mergeable):
     """What became of the input. `classes` gives each DGP class its use, or "" if it was not met."""
 
     classes: dict[str, str] = {}
     unwanted: int = 0
 
-    def merge(self, others: Iterable["Notes"]) -> Self:
+    def merge(self, others: Iterable[Any]) -> Self:
         for other in others:
             for name, use in other.classes.items():
                 self.classes[name] = max(use, self.classes.get(name, ""))
@@ -114,9 +109,6 @@ class Scenes(SceneSource, kw_only=True):
         selection = replace(self.selection, autolabels=(model,) if model else ())
         return msgspec.structs.replace(self, selection=selection, model=model, agents=origin == "agents")
 
-    def as_input(self, ref: SceneRef) -> SceneInput:
-        return SceneInput.of(ref, payloads=())
-
     def scenarios(self, unit: FeedUnit, space: Workspace, notes: Notes, future: bool) -> Iterator[Item[Tracks]]:
         """Without `future`, only the scenarios' history need exist."""
         return self._items(unit, space, notes, "scenario", partial(scene_tracks, future=future, agents=self.agents))
@@ -136,7 +128,7 @@ class Scenes(SceneSource, kw_only=True):
             """Any bad file rejects its scene, since the rest would pass for the whole truth. All are reported."""
             try:
                 loaded = read(source)
-                notes.merge([Notes(self._mappable_classes(source))])
+                notes.merge([Notes(dict.fromkeys(source.mappable_classes(), ""))])
             except DataError:
                 _reject(problems, space)
                 raise
@@ -147,15 +139,8 @@ class Scenes(SceneSource, kw_only=True):
         for span in open_scenes(unit, space):
             problems: list[Problem] = []
             ref, scene = span.scene.ref, span.scene.reporting_to(problems.append)
-            source = WaymoScene(scene, self.options, self.model, self.selection.sensors)
+            source = WaymoScene(scene, self.options, self.model)
             yield Item(source.id, _guard(space, ref.name, ref.url or ref.folder, role), partial(load, source, problems))
-
-    def _mappable_classes(self, source: WaymoScene) -> dict[str, str]:
-        """The classes that a map may name, whether or not any label has them."""
-        has_map = self.options.class_map or self.options.joint_map
-        owners = (source.scene, *source.scene.autolabels.values()) if has_map else ()
-        ontologies = (owner.ontology(KINDS[key]) for owner in owners for key in (BOXES_3D, "key_point_3d"))
-        return {item.name: "" for ontology in ontologies for item in ontology.classes.values()}
 
 
 def _reject(problems: list[Problem], space: Workspace) -> None:
@@ -251,17 +236,10 @@ class FileFeed(msgspec.Struct, kw_only=True):
     def check(self, refs: Sequence[FileGroup]) -> None:
         """Files offer no names to select by."""
 
-    def as_input(self, ref: FileGroup) -> FileGroup:
-        return ref
-
-
-def _stem(url: str) -> str:
-    return posixpath.splitext(urls.name(url))[0]
-
 
 def scenario_id_of(url: str) -> str:
     """The id that a file of arrays is named after."""
-    return id_in(_stem(url))
+    return id_in(PurePosixPath(url).stem)
 
 
 def _urls(unit: Unit[FileGroup]) -> list[tuple[str, str]]:
@@ -365,7 +343,7 @@ class KeypointArrays(FileFeed, kw_only=True):
             if "/" in name:
                 raise DataError("is not named <segment>/<microseconds>.npz", url, "structure")
             require_valid_id(segment := id_in(urls.name(urls.parent(url))))
-            return {(segment, frame_time(segment, _stem(url))): People.from_arrays(Npz(data, url))}
+            return {(segment, frame_time(segment, PurePosixPath(url).stem)): People.from_arrays(Npz(data, url))}
 
         space.files.expect(url for _, url in _urls(unit))
         return (Item(name, _guard(space, name, url, "people"), partial(load, name, url)) for name, url in _urls(unit))
@@ -393,7 +371,7 @@ class PerceptionTables(FileFeed, kw_only=True):
         def load(keypoints: Entry, boxes: Entry | None = None) -> Frames:
             if as_truth and not boxes:
                 raise MissingFileError("scoring needs lidar_box as well as lidar_hkp", _boxes_url(keypoints.path))
-            return {**read_people(keypoints.path, boxes.path if boxes else None, as_truth, space.files.read)}
+            return read_people(keypoints.path, boxes.path if boxes else None, as_truth, space.files.read)
 
         space.files.expect(url for _, url in _urls(unit))
         for pair in unit.inputs:

@@ -6,7 +6,7 @@ the archive is unpacked once for all the units.
 
 import io
 import json
-from collections.abc import Collection
+from collections.abc import Set
 from itertools import groupby
 from typing import Any, ClassVar
 
@@ -14,27 +14,27 @@ import msgspec
 import numpy as np
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
-from more_itertools import map_reduce
+from more_itertools import duplicates_everseen, map_reduce
 
-from ... import storage
-from ...columns import FLOAT64, INT32, TEXT, Column, Table
-from ...errors import DataError, UsageError
-from ...storage import urls
-from ...storage.files import version
-from ...tfrecord import frame, read_records
-from ...work.manifest import STAGED
-from ...work.pending_commit import PendingCommit, count
-from ...work.receipts import Done
-from ...work.run import Input, OutputSpec, Run, digest
-from ...work.workspace import Workspace, new_draft, stage_bytes
-from ..archive import challenge_in, check_archive, rejection
-from ..keypoint_metrics import Tally, score_frame
-from ..messages import PoseEstimation, ScenarioPrediction
-from ..occupancy import render, unpack
-from ..occupancy_metrics import COUNTERS, METRICS, draw_comparison, mean_metrics, score_occupancy
-from ..people import People
-from .base import F, T, UnitResult, WaymoJob, listing, missing_ids, refusal, repeated, skipped
-from .feeds import FeedUnit, Notes, PeopleFeed, ScenarioFeed, Scenes, people_feed, scenario_feed
+from .. import storage
+from ..columns import FLOAT64, INT32, TEXT, Column, Table
+from ..errors import DataError, UsageError
+from ..storage import urls
+from ..storage.files import version
+from ..tfrecord import frame, read_records
+from ..work.manifest import STAGED
+from ..work.pending_commit import PendingCommit, count
+from ..work.receipts import Done
+from ..work.run import Input, OutputSpec, Run, digest
+from ..work.workspace import Workspace, new_draft, stage_bytes
+from .archive import challenge_in, check_archive, rejection
+from .feeds import FeedUnit, PeopleFeed, ScenarioFeed, Scenes, people_feed, scenario_feed
+from .jobs import F, T, UnitResult, WaymoJob, listing, missing_ids, refusal, skipped
+from .keypoint_metrics import Tally, score_frame
+from .messages import PoseEstimation, ScenarioPrediction
+from .occupancy import render, unpack
+from .occupancy_metrics import COUNTERS, METRICS, draw_comparison, mean_metrics, score_occupancy
+from .people import People
 
 METRICS_FILE, PICTURE_FILE = "metrics.json", "picture.png"
 SCORES = Table(
@@ -71,7 +71,6 @@ class Spool(msgspec.Struct):
 class ScoreJob(WaymoJob[F, T], kw_only=True):
     """`feed` gives the truth. For occupancy, `picture` is the id of the scenario to draw, or empty for the first."""
 
-    name: ClassVar[str] = "waymo score"
     tables: ClassVar[dict[str, Table]] = {}
 
     archive: str
@@ -84,6 +83,7 @@ class ScoreJob(WaymoJob[F, T], kw_only=True):
 
     def spec(self) -> OutputSpec:
         return self.spec_with(
+            "waymo score",
             {"archive": self.archive, "archive_version": self.archive_version, "picture": self.picture},
             binding={"archive": self.archive},
             reads=(self.archive,),
@@ -118,13 +118,11 @@ class ScoreJob(WaymoJob[F, T], kw_only=True):
     def _spool(self, run: Run) -> Spool:
         return msgspec.json.decode(storage.read(self._spool_url(run, "json")), type=Spool)
 
-    def _coverage(
-        self, what: str, predicted: Collection[str], true: list[str], run: Run
-    ) -> tuple[list[str], list[str]]:
+    def _coverage(self, what: str, predicted: Set[str], true: list[str], run: Run) -> tuple[list[str], list[str]]:
         """Reasons to give no score, and lines for the summary. A score of part of an archive must be asked for."""
-        faults = listing(f"{what}s are repeated in the truth", repeated(true))
-        unscored = listing(f"the truth lacks {what}s of the archive", set(predicted) - set(true))
-        if unscored and (run.on_error == "fail" or not set(predicted) & set(true)):
+        faults = listing(f"{what}s are repeated in the truth", duplicates_everseen(true))
+        unscored = listing(f"the truth lacks {what}s of the archive", predicted - set(true))
+        if unscored and (run.on_error == "fail" or predicted.isdisjoint(true)):
             faults += [*unscored, "Give all of the truth, or add --on-error skip to score only what it covers."]
         return faults, [f"Not scored, since {line}" for line in unscored]
 
@@ -137,7 +135,7 @@ class ScoreJob(WaymoJob[F, T], kw_only=True):
 
 
 class ScenarioScores(UnitResult):
-    scores: list[tuple[str, dict[str, int | float]]] = msgspec.field(default_factory=list)
+    scores: list[tuple[str, dict[str, int | float]]] = []
     picture: bytes = b""
 
 
@@ -158,18 +156,16 @@ class OccupancyScoreJob(ScoreJob[ScenarioFeed, ScenarioScores], kw_only=True):
         space.table(SCORES).add(sorted((key, *scores.values()) for key, scores in result.scores))
         return result
 
-    def finish(self, done: list[Done[Input]], results: list[ScenarioScores], notes: Notes, run: Run) -> PendingCommit:
-        scores = [pair for result in results for pair in result.scores]
-        wanted = self.scenario_ids or self._spool(run).ranges
-        faults, lines = self._coverage("scenario", wanted, [key for key, _ in scores], run)
+    def finish(self, total: ScenarioScores, done: list[Done[Input]], run: Run) -> PendingCommit:
+        wanted = self.scenario_ids or self._spool(run).ranges.keys()
+        faults, lines = self._coverage("scenario", wanted, [key for key, _ in total.scores], run)
         if faults:
             return refusal(faults, done)
-        metrics = mean_metrics([values for _, values in scores])
-        title = f"Mean of {count(len(scores), 'scenario')} (higher is better, except for the flow error, `epe`):"
+        metrics = mean_metrics([values for _, values in total.scores])
+        title = f"Mean of {count(len(total.scores), 'scenario')} (higher is better, except for the flow error, `epe`):"
         table = [f"  {name:<36}{getattr(metrics, name):8.4f}" for name in METRICS]
-        lines += notes.lines("of the truth, outside the " + ("list" if self.scenario_ids else "archive"))
-        picture = max(result.picture for result in results)
-        return self._stage(metrics, [title, *table, *lines, *skipped(done)], run, picture)
+        lines += total.notes.lines("of the truth, outside the " + ("list" if self.scenario_ids else "archive"))
+        return self._stage(metrics, [title, *table, *lines, *skipped(done)], run, total.picture)
 
 
 class SegmentScore(msgspec.Struct):
@@ -182,7 +178,7 @@ class SegmentScore(msgspec.Struct):
 
 
 class SegmentScores(UnitResult):
-    segments: list[SegmentScore] = msgspec.field(default_factory=list)
+    segments: list[SegmentScore] = []
 
 
 class KeypointScoreJob(ScoreJob[PeopleFeed, SegmentScores], kw_only=True):
@@ -207,23 +203,22 @@ class KeypointScoreJob(ScoreJob[PeopleFeed, SegmentScores], kw_only=True):
         frames = dict.fromkeys(unknown, People.from_estimations([])) | truth
         labelled = {time: people for time, people in sorted(frames.items()) if people is not None}
         tallies = (score_frame(true, People.from_estimations(poses.get(time, []))) for time, true in labelled.items())
-        return SegmentScore(
-            segment, len(labelled), len(poses.keys() - labelled.keys()), sum(tallies, Tally()).sums.tolist()
-        )
+        sums = sum(tallies, Tally()).sums.tolist()
+        return SegmentScore(segment, len(labelled), len(poses.keys() - labelled.keys()), sums)
 
-    def finish(self, done: list[Done[Input]], results: list[SegmentScores], notes: Notes, run: Run) -> PendingCommit:
-        segments = sorted((each for result in results for each in result.segments), key=lambda each: each.segment)
-        predicted = self._spool(run).ranges
+    def finish(self, total: SegmentScores, done: list[Done[Input]], run: Run) -> PendingCommit:
+        segments = sorted(total.segments, key=lambda each: each.segment)
+        predicted = self._spool(run).ranges.keys()
         faults, lines = self._coverage("segment", predicted, [each.segment for each in segments], run)
         tally = sum((Tally(np.array(each.sums)) for each in segments), Tally())
         if faults or not tally.visible_joints:
-            return refusal(faults or ["the truth has no visible joints", *notes.lines()], done)
+            return refusal(faults or ["the truth has no visible joints", *total.notes.lines()], done)
         missed = (each.segment for each in segments if each.frames and each.segment not in predicted)
         lines += listing("Counted as missed, since the archive has no people in them", missed)
         if unlabelled := sum(each.unlabelled for each in segments):
             lines.append(f"Not scored, since they have no key point labels: {count(unlabelled, 'predicted frame')}")
         metrics, frames = tally.metrics(), count(sum(each.frames for each in segments), "frame")
-        lines += [*notes.lines(), *skipped(done)]
+        lines += [*total.notes.lines(), *skipped(done)]
         return self._stage(metrics, _keypoint_table(metrics, frames) + lines, run)
 
 

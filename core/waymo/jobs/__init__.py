@@ -1,1 +1,0 @@
-"""The Waymo jobs, on the common plan, receipts and commit. A job takes its items from a feed: DGP scenes, or files."""
