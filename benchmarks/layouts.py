@@ -23,11 +23,11 @@ from measuring import print_table
 from scenebeam.core import storage
 from scenebeam.core.dgp.selection import Source
 from scenebeam.core.jobs import IndexJob, TablesExportJob
-from scenebeam.core.storage.other import Memory
 from scenebeam.core.work.plan import plan_here, start_work
 from scenebeam.core.work.receipts import Done, process_unit
 from scenebeam.core.work.run import Run
 from support import tiny
+from support.memory import Memory, register
 
 LENGTHS = (1000, 6000)
 SENSORS = 4
@@ -129,6 +129,7 @@ def missed(milliseconds: list[float], reruns: list[Rerun]) -> list[str]:
 
 
 if __name__ == "__main__":
+    register()
     lengths = sorted(map(int, sys.argv[1:])) or LENGTHS
     with tempfile.TemporaryDirectory() as scratch:
         index_long_scene(Path(scratch, "warm-up"), 10)

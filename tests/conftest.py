@@ -4,9 +4,10 @@ import shutil
 import pytest
 from hypothesis import HealthCheck, settings
 
-from support import datasets
+from support import datasets, memory
 
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true", GCSFS_NO_TELEMETRY="1")
+memory.register()
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

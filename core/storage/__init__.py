@@ -12,28 +12,13 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from typing import BinaryIO, Self, TypeVar
+from typing import BinaryIO, Self
 
 from .. import limits
 from ..errors import ScenebeamError, StorageError, UsageError
-from . import urls
-from .backend import (
-    CONNECTIONS,
-    EXTRAS,
-    Backend,
-    Entry,
-    Fetched,
-    Listing,
-    Precondition,
-    Versioned,
-    in_threads,
-    unwritable,
-    writing_draft,
-)
+from . import backend, urls
+from .backend import CONNECTIONS, EXTRAS, Backend, Entry, Fetched, Listing, Precondition, R, T, Versioned, in_threads
 from .disk import DISK, batched_syncs
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _connected: dict[tuple[int, str], Backend] = {}  # By process and scheme, since a client does not survive a fork.
 _connecting = threading.Lock()
@@ -46,14 +31,14 @@ def _backend(url: str) -> Backend:
     key = os.getpid(), scheme
     with _connecting:
         if key not in _connected:
-            from .remote import connect
+            from .remote import retried
 
-            _connected[key] = connect(lambda: _new_backend(scheme), url)
+            _connected[key] = retried("reach")(_new_backend)(scheme, url)
         return _connected[key]
 
 
-def _new_backend(scheme: str) -> Backend:
-    """A client library loads only when a URL needs it."""
+def _new_backend(scheme: str, _url: str) -> Backend:
+    """A client library loads only when a URL needs it. It may be missing, or may look for credentials at once."""
     if scheme == "s3":
         from .s3 import S3
 
@@ -62,11 +47,11 @@ def _new_backend(scheme: str) -> Backend:
         from .gcs import Gcs
 
         return Gcs()
-    from .other import Archives, Generic, Http, Memory
+    from .other import Archives, Generic, Http
 
     if scheme in ("zip", "tar"):
         return Archives(_backend)
-    return {"memory": Memory, "http": Http, "https": Http}.get(scheme, Generic)()
+    return Http() if scheme in ("http", "https") else Generic()
 
 
 def read(url: str, limit: int = limits.FILE_BYTES) -> bytes:
@@ -143,8 +128,8 @@ def _any_file(folder: str) -> Entry | None:
 
 def require_writable(url: str) -> None:
     """Refuses a job's output on storage that lacks `promote` or `write_if`. It makes no request."""
-    if not urls.is_local(url) and urls.scheme(url) not in (*EXTRAS, "memory"):
-        raise unwritable(url)
+    if not urls.is_local(url) and urls.scheme(url) not in EXTRAS:
+        raise backend.unwritable(url)
 
 
 def read_versioned(url: str) -> Versioned | None:
@@ -157,10 +142,9 @@ def write_if(url: str, data: bytes, expected: str | None, scratch: str | None = 
     Gives `False` if another writer came first. A file that already holds `data` counts as written, because a retry
     after a lost answer meets its own write. So `data` must say who wrote it.
     """
-    backend = _backend(url)
-    if backend.write_if(url, data, expected, scratch or urls.parent(url)):
+    if _backend(url).write_if(url, data, expected, scratch or urls.parent(url)):
         return True
-    found = backend.read_versioned(url)
+    found = read_versioned(url)
     if found and found.data != data and found.version == expected:
         raise StorageError(f"cannot write {url}: the server refuses a conditional write whose condition holds")
     return found is not None and found.data == data
@@ -227,7 +211,7 @@ class Draft:
         return self._hash.hexdigest()
 
     def write(self, data: bytes | bytearray | memoryview) -> int:
-        with writing_draft(self._folder):
+        with backend.writing_draft(self._folder):
             written = self._file.write(data)
         self._hash.update(data)
         self.size += written

@@ -1,11 +1,10 @@
 """The one interface that every kind of storage implements, and the values that pass through it."""
 
 import errno
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import BinaryIO, NamedTuple, TypeVar
+from typing import BinaryIO, NamedTuple, Protocol, TypeVar
 
 from ..errors import DataError, MissingFileError, StorageError, UsageError
 from ..limits import FILE_BYTES, MB
@@ -16,7 +15,6 @@ R = TypeVar("R")
 
 EXTRAS = {"s3": "s3", "gs": "gcp"}  # The schemes of buckets, and the extra that installs the client of each.
 CONNECTIONS = 64
-ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG}
 _NO_SUCH_VERSION = "1"
 
 
@@ -68,13 +66,12 @@ class PreconditionError(StorageError):
         return cls(f"cannot copy or delete {url}: it keeps changing, or the server does not take the request in time")
 
 
-class Backend(ABC):
+class Backend(Protocol):
     """A kind of storage. The functions of this package call the methods of the same names, and describe them.
 
     Absence is `MissingFileError`, `None` or an empty listing. Every other failure is a `StorageError`.
     """
 
-    @abstractmethod
     def read(self, url: str, limit: int) -> bytes: ...
 
     def fetch(self, url: str, limit: int) -> Fetched:
@@ -83,35 +80,27 @@ class Backend(ABC):
     def start_read(self, url: str, limit: int, with_entry: bool) -> Future[Fetched | None] | None:
         return None
 
-    @abstractmethod
     def read_range(self, url: str, start: int, end: int) -> bytes: ...
 
-    @abstractmethod
     def open(self, url: str) -> BinaryIO: ...
 
-    @abstractmethod
     def stat(self, url: str) -> Entry | None: ...
 
     def size(self, url: str) -> int | None:
         return entry.size if (entry := self.stat(url)) else None
 
-    @abstractmethod
     def children(self, url: str) -> Listing: ...
 
-    @abstractmethod
     def list_files(self, url: str, prefix: str) -> Iterator[Entry]: ...
 
-    @abstractmethod
     def walk(self, url: str) -> Iterator[Entry]: ...
 
     def require_bucket(self, url: str) -> None:
         return None
 
-    @abstractmethod
     def draft(self, folder: str) -> BinaryIO:
         """A new file to write, which nobody else can see."""
 
-    @abstractmethod
     def publish(self, draft: BinaryIO, url: str) -> None:
         """Gives a draft its name, all at once."""
 

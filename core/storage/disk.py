@@ -17,29 +17,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from operator import attrgetter
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from .. import limits
 from ..errors import DataError, MissingFileError, StorageError
-from .backend import (
-    ABSENT,
-    Backend,
-    Entry,
-    Fetched,
-    Listing,
-    Precondition,
-    Versioned,
-    storage_error,
-    too_large,
-    writing,
-)
+from .backend import Backend, Entry, Fetched, Listing, Precondition, T, Versioned, storage_error, too_large, writing
 from .links import RealPaths
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
-T = TypeVar("T")
-
+_ABSENT = {errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG}
 _LOCK_SECONDS = 60
 _POLL_SECONDS = 0.005
 _NO_LOCKS = {errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP}
@@ -63,7 +51,7 @@ def _status(path: str, follow_symlinks: bool = True) -> os.stat_result | None:
     try:
         return os.stat(path, follow_symlinks=follow_symlinks)
     except OSError as error:
-        if error.errno in ABSENT:
+        if error.errno in _ABSENT:
             return None
         raise storage_error(error, "read", path) from error
 
@@ -85,7 +73,7 @@ def _items(folder: str) -> Iterator[os.DirEntry[str]]:
         with os.scandir(folder or "/") as items:
             yield from items
     except OSError as error:
-        if error.errno not in ABSENT:
+        if error.errno not in _ABSENT:
             raise storage_error(error, "list", folder) from error
 
 
@@ -302,7 +290,7 @@ def _reading(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise (MissingFileError(path=path) if error.errno in ABSENT else storage_error(error, "read", path)) from error
+        raise (MissingFileError(path=path) if error.errno in _ABSENT else storage_error(error, "read", path)) from error
 
 
 class _DraftFile(io.BufferedWriter):

@@ -2,31 +2,15 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
 import aiohttp
 import fsspec.config
 from gcsfs.core import GCSFileSystem
 
-from ..errors import MissingFileError
-from . import urls
+from ..errors import StorageError
+from . import remote, urls
 from .backend import Entry, Fetched, Precondition, PreconditionError, in_threads
-from .remote import (
-    CONNECT_SECONDS,
-    SILENCE_SECONDS,
-    UNCACHED,
-    Answer,
-    Bucket,
-    NoSuchBucketError,
-    Page,
-    Query,
-    content_type,
-    folder_key,
-    http_status,
-    is_absent,
-    retried,
-    split,
-)
+from .remote import Answer, Bucket, Page, Query, content_type, folder_key, http_status, is_absent, retried, split
 
 _OBJECT = "b/{}/o/{}"
 _LISTED_FIELDS = "items(name,size,generation),prefixes,nextPageToken"
@@ -46,13 +30,13 @@ class Gcs(Bucket):
         # Unless it is asked for, not the experimental class.
         asked = "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT" in os.environ
         make = fsspec.get_filesystem_class("gs") if asked else GCSFileSystem
+        timeout = aiohttp.ClientTimeout(sock_connect=remote.CONNECT_SECONDS, sock_read=remote.SILENCE_SECONDS)
         defaults = {
             # Left to itself, gcsfs goes on anonymously when it finds no credentials.
             "token": "anon" if os.environ.get("STORAGE_EMULATOR_HOST") else "google_default",
-            # Before 2026.12, gcsfs waits for ever.
-            "requests_timeout": aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
+            "requests_timeout": timeout,  # Before 2026.12, gcsfs waits for ever.
         }
-        self.fs = make(**{**defaults, **fsspec.config.apply_config(make, {}), **UNCACHED})
+        self.fs = make(**{**defaults, **fsspec.config.apply_config(make, {}), **remote.UNCACHED})
         self._endpoint = self.fs.base.removesuffix("/storage/v1/")
 
     def _call(self, method: str, template: str, *names: str, **parameters: object) -> Answer:
@@ -65,8 +49,8 @@ class Gcs(Bucket):
         size = int(headers.get("X-Goog-Stored-Content-Length", len(data)))  # It may be stored compressed.
         return Fetched(Entry(urls.name(url), size, headers.get("X-Goog-Generation", "")), data)
 
-    @retried("read")
-    def find(self, url: str) -> Entry | None:
+    @retried("read", absent_ok=True)
+    def stat(self, url: str) -> Entry | None:
         return _entry(urls.name(url), self._call("GET", _OBJECT, *split(url))) if split(url)[1] else None
 
     @retried("list")
@@ -77,7 +61,7 @@ class Gcs(Bucket):
             answer = self._call("GET", "b/{}/o", bucket, prefix=folder + query.prefix, fields=_LISTED_FIELDS, **options)
         except FileNotFoundError as error:
             if is_absent(error, url):
-                raise NoSuchBucketError from error
+                raise StorageError(f"cannot list {url}: the bucket {bucket} does not exist") from error
             raise
         return Page(
             [_entry(item["name"][len(folder) :], item) for item in answer.get("items") or ()],
@@ -118,13 +102,9 @@ class Gcs(Bucket):
             answer = self._change(source, "POST", template, *split(target), rewriteToken=token, **options)
 
     def delete(self, files: Sequence[str], root: str | None, preconditions: Mapping[str, Precondition]) -> None:
-        def delete_if_there(url: str) -> None:
-            with suppress(MissingFileError):
-                self._delete_one(url, preconditions.get(url))
+        in_threads(lambda url: self._delete_one(url, preconditions.get(url)), files)
 
-        in_threads(delete_if_there, files)
-
-    @retried("delete")
+    @retried("delete", absent_ok=True)
     def _delete_one(self, url: str, precondition: Precondition | None) -> None:
         self._change(url, "DELETE", _OBJECT, ifGenerationMatch=precondition.version if precondition else None)
 

@@ -1,13 +1,12 @@
-"""Storage that is neither a disk nor a bucket: any fsspec file system, `memory://`, HTTP, and zip and tar archives."""
+"""Storage that is neither a disk nor a bucket: any fsspec file system, HTTP, and zip and tar archives."""
 
-import os
 import posixpath
 import tarfile
 import threading
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -22,7 +21,7 @@ from fsspec.implementations.cached import CachingFileSystem
 
 from ..errors import DataError, MissingFileError, ScenebeamError, StorageError, UsageError
 from . import urls
-from .backend import CONNECTIONS, Backend, Entry, Fetched, Precondition, PreconditionError, too_large, unwritable
+from .backend import CONNECTIONS, Backend, Entry, Fetched, too_large, unwritable
 from .remote import CONNECT_SECONDS, SILENCE_SECONDS, Page, Query, Remote, http_status, retried
 
 Info = Mapping[str, object]
@@ -34,8 +33,6 @@ _ARCHIVES_KEPT_OPEN = 8
 
 class Generic(Remote):
     """Any fsspec file system, through the calls that all of them have."""
-
-    version_keys: Sequence[str] = _VERSION_KEYS
 
     def __init__(self) -> None:
         self._readers = ThreadPoolExecutor(CONNECTIONS // 2)
@@ -60,7 +57,7 @@ class Generic(Remote):
             raise UsageError(
                 f"{urls.scheme(url)}:// does not give the size of {info['name']}; copy the data to a disk or a bucket"
             )
-        version = next((info[key] for key in self.version_keys if info.get(key)), "")
+        version = next((info[key] for key in _VERSION_KEYS if info.get(key)), "")
         return Entry(
             path, int(str(info["size"])), str(version.timestamp() if isinstance(version, datetime) else version)
         )
@@ -89,8 +86,8 @@ class Generic(Remote):
 
         return self._readers.submit(attempt) if isinstance(self._locate(url)[0], AsyncFileSystem) else None
 
-    @retried("read")
-    def find(self, url: str) -> Entry | None:
+    @retried("read", absent_ok=True)
+    def stat(self, url: str) -> Entry | None:
         fs, path = self._locate(url)
         info = fs.info(path)
         return self._entry(url, posixpath.basename(path), info) if info["type"] == "file" else None
@@ -119,43 +116,6 @@ class Generic(Remote):
         fs.put_file(local, path)
 
 
-class Memory(Generic):
-    """fsspec's store in this process. Each write makes a new file, so the time of its creation is its version."""
-
-    version_keys = ("created",)
-    _lock = threading.Lock()
-    _fs = fsspec.filesystem("memory")
-
-    def upload(self, url: str, local: str) -> None:
-        with open(local, "rb") as file:
-            self._fs.pipe_file(url, file.read())
-
-    def _version(self, url: str) -> str | None:
-        return self._entry(url, "", self._fs.info(url)).version if self._fs.isfile(url) else None
-
-    def _require(self, url: str, precondition: Precondition | None) -> None:
-        if precondition and self._version(url) not in (None, precondition.version):
-            raise PreconditionError.at(url)
-
-    @retried("copy")
-    def promote(self, source: str, target: str, precondition: Precondition | None) -> None:
-        with self._lock:
-            self._require(source, precondition)
-            self._fs.pipe_file(target, self._fs.cat_file(source))
-
-    def delete(self, files: Sequence[str], root: str | None, preconditions: Mapping[str, Precondition]) -> None:
-        for url in files:
-            with self._lock, suppress(FileNotFoundError):
-                self._require(url, preconditions.get(url))
-                self._fs.rm_file(url)
-
-    def write_if(self, url: str, data: bytes, expected: str | None, scratch: str) -> bool:
-        with self._lock:
-            if holds := expected == self._version(url):
-                self._fs.pipe_file(url, data)
-        return holds
-
-
 class Http(Generic):
     """Single files. A folder's index is only a page, which may be missing or leave files out."""
 
@@ -171,8 +131,8 @@ class Http(Generic):
     def _locate(self, url: str) -> tuple[Any, str]:
         return self._fs, url
 
-    @retried("read")
-    def find(self, url: str) -> Entry | None:
+    @retried("read", absent_ok=True)
+    def stat(self, url: str) -> Entry | None:
         try:
             info = self._fs.info(url)
         except FileNotFoundError as error:  # fsspec says this of every failure.
@@ -198,6 +158,7 @@ class Archives(Remote):
     def __init__(self, backend_of: Callable[[str], Backend]) -> None:
         """`backend_of` gives the storage that holds an archive."""
         self._backend_of = backend_of
+        self._opened = lru_cache(_ARCHIVES_KEPT_OPEN)(_Archive)  # Not global: a fork would share a file's position.
 
     def _locate(self, url: str) -> tuple["_Archive", str]:
         """The archive, and the path within it."""
@@ -210,20 +171,15 @@ class Archives(Remote):
         entry = backend.stat(location)
         if entry is None:
             raise MissingFileError(path=url)
-        return _opened(scheme, backend, location, entry.version, os.getpid()), path.strip("/")
-
-    def read(self, url: str, limit: int) -> bytes:
-        if len(data := self.read_range(url, 0, limit + 1)) > limit:
-            raise too_large(url, limit)
-        return data
+        return self._opened(scheme, backend, location, entry.version), path.strip("/")
 
     @retried("read")
     def read_range(self, url: str, start: int, end: int) -> bytes:
         archive, path = self._locate(url)
         return archive.read(path, start, end)
 
-    @retried("read")
-    def find(self, url: str) -> Entry | None:
+    @retried("read", absent_ok=True)
+    def stat(self, url: str) -> Entry | None:
         archive, path = self._locate(url)
         return archive.stat(path)
 
@@ -231,12 +187,6 @@ class Archives(Remote):
     def list_page(self, url: str, query: Query) -> Page:
         archive, path = self._locate(url)
         return archive.list_page(path, query)
-
-
-@lru_cache(_ARCHIVES_KEPT_OPEN)
-def _opened(scheme: str, backend: Backend, location: str, version: str, _process: int) -> "_Archive":
-    """A forked process opens its own, or the two would share a position in the file."""
-    return _Archive(scheme, backend, location, version)
 
 
 class _Archive:
@@ -272,7 +222,7 @@ class _Archive:
         try:
             with self._lock:
                 yield
-        except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError) as error:
+        except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError, ValueError) as error:
             raise DataError(f"cannot be read as a {self.scheme} archive: {error}", self._location) from error
 
     def read(self, path: str, start: int, end: int) -> bytes:

@@ -10,23 +10,21 @@ import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import wraps
-from typing import Any, BinaryIO, NamedTuple, ParamSpec, TypeVar
+from typing import Any, BinaryIO, NamedTuple, ParamSpec, cast
 
 import tenacity
 
 from ..errors import MissingFileError, ScenebeamError, StorageError, UsageError
 from . import urls
-from .backend import EXTRAS, Backend, Entry, Fetched, Listing, too_large, unwritable, writing
+from .backend import EXTRAS, Backend, Entry, Fetched, Listing, T, too_large, unwritable, writing
+from .served import RangeReader
 
 P = ParamSpec("P")
-T = TypeVar("T")
 Answer = dict[str, Any]  # A response in the provider's own form.
 
 CONNECT_SECONDS = 30
 SILENCE_SECONDS = 60
-COPY_SILENCE_SECONDS = 300  # A server may say nothing until it has copied all of an object.
 _SLOWEST_UPLOAD_BYTES_PER_SECOND = 50_000
 _BUFFER_BYTES = 1 << 20
 
@@ -62,10 +60,11 @@ _CONTENT_TYPES = {
 _GCS_REQUEST = re.compile(r"^(Forbidden|Bad Request): .*\n")
 
 
-def retried(action: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """Wraps a method that makes one attempt through a client library, and whose argument after `self` is a URL.
+def retried(action: str, absent_ok: bool = False) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Wraps a method that makes one attempt through a client library, and whose second argument is a URL.
 
     It is called again after a passing fault. Any other exception becomes one of our errors, which names the URL.
+    With `absent_ok`, a file that is not there gives `None`.
     """
 
     def decorate(method: Callable[P, T]) -> Callable[P, T]:
@@ -75,20 +74,16 @@ def retried(action: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
             retrying = _retrying.copy(retry=tenacity.retry_if_exception(lambda error: _is_passing(error, url)))
             try:
                 return retrying(method, *args, **kwargs)
-            except ScenebeamError:
-                raise
             except Exception as error:
+                if absent_ok and (isinstance(error, MissingFileError) or is_absent(error, url)):
+                    return cast(T, None)
+                if isinstance(error, ScenebeamError):
+                    raise
                 raise _explain(error, action, url) from error
 
         return call
 
     return decorate
-
-
-@retried("reach")
-def connect(make: Callable[[], Backend], url: str) -> Backend:
-    """Makes a backend, whose library may be missing or may look for credentials at once."""
-    return make()
 
 
 class Query(NamedTuple):
@@ -112,16 +107,12 @@ class Remote(Backend):
     """Storage behind a URL. No method expands a glob, or publishes part of a file."""
 
     @abstractmethod
-    def find(self, url: str) -> Entry | None:
-        """`stat`, except that it may also raise `MissingFileError`, as a `retried` method does for an absent file."""
-
-    def stat(self, url: str) -> Entry | None:
-        with suppress(MissingFileError):
-            return self.find(url)
-        return None
-
-    @abstractmethod
     def list_page(self, url: str, query: Query) -> Page: ...
+
+    def read(self, url: str, limit: int) -> bytes:
+        if len(data := self.read_range(url, 0, limit + 1)) > limit:
+            raise too_large(url, limit)
+        return data
 
     def upload(self, url: str, local: str) -> None:
         raise unwritable(url)
@@ -174,7 +165,7 @@ class Remote(Backend):
         entry = self.stat(url)
         if entry is None:
             raise MissingFileError(path=url)
-        return io.BufferedReader(_RangeReader(self, url, entry.size), _BUFFER_BYTES)
+        return io.BufferedReader(RangeReader(self, url, cache_type="none", size=entry.size), _BUFFER_BYTES)
 
 
 class Bucket(Remote):
@@ -210,9 +201,6 @@ class Bucket(Remote):
 
     def raise_if_absent(self, url: str, error: Exception) -> None:
         """For a server whose refusal may only mean that the object is not there."""
-
-    def read(self, url: str, limit: int) -> bytes:
-        return self.fetch(url, limit).data or b""
 
     def fetch(self, url: str, limit: int) -> Fetched:
         fetched = self._fetch_range(url, 0, limit + 1)
@@ -250,41 +238,9 @@ def folder_key(url: str) -> str:
     return f"{split(url)[1]}/".lstrip("/")
 
 
-class _RangeReader(io.RawIOBase):
-    """A seekable view of an object in which every read is a retried range request."""
-
-    def __init__(self, backend: Backend, url: str, size: int) -> None:
-        self._backend, self.name, self._size, self._position = backend, url, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def readinto(self, buffer: memoryview) -> int:  # pyright: ignore[reportIncompatibleMethodOverride]
-        start, end = self._position, min(self._position + len(buffer), self._size)
-        if start >= end:
-            return 0
-        data = self._backend.read_range(self.name, start, end)
-        if len(data) != end - start:
-            raise StorageError(f"cannot read {self.name}: it has changed, or its server does not serve byte ranges")
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
-
-
 def content_type(name: str) -> str:
     suffix = urls.suffix(name)
     return _CONTENT_TYPES.get(suffix) or mimetypes.types_map.get(suffix, "application/octet-stream")
-
-
-class NoSuchBucketError(Exception):
-    """GCS answers 404 both for an object and for its bucket. This is the second."""
 
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
@@ -314,10 +270,6 @@ def _is_named(error: BaseException, names: set[str]) -> bool:
     return any(type(link).__name__ in names for link in _chain(error))
 
 
-def _lacks_bucket(error: BaseException) -> bool:
-    return isinstance(error, NoSuchBucketError) or s3_code(error) == "NoSuchBucket"
-
-
 def _cannot_load_credentials(error: BaseException, url: str) -> bool:
     """The only local files that a bucket's client opens by name are tokens, keys and credential programs."""
     if urls.scheme(url) not in EXTRAS:
@@ -332,9 +284,8 @@ def _cannot_load_credentials(error: BaseException, url: str) -> bool:
 def is_absent(error: BaseException, url: str) -> bool:
     """Whether storage answered that there is no such object."""
     if urls.scheme(url) in EXTRAS:
-        return isinstance(error, FileNotFoundError) and not (
-            _lacks_bucket(error) or _cannot_load_credentials(error, url)
-        )
+        has_bucket = s3_code(error) != "NoSuchBucket"
+        return isinstance(error, FileNotFoundError) and has_bucket and not _cannot_load_credentials(error, url)
     return isinstance(error, FileNotFoundError | NotADirectoryError | IsADirectoryError | KeyError)
 
 
@@ -366,7 +317,7 @@ def _refusal(error: BaseException, url: str) -> str:
         return f"no credentials were found; {_CREDENTIAL_HINTS.get(urls.scheme(url), 'configure them for fsspec')}"
     if _cannot_load_credentials(error, url):
         return f"the credentials cannot be loaded: {_reason_given(error)}"
-    if _lacks_bucket(error):
+    if s3_code(error) == "NoSuchBucket":
         return f"the bucket {split(url)[0]} does not exist"
     if isinstance(error, PermissionError) or http_status(error) in (401, 403) or str(error).startswith("Forbidden"):
         return f"access is denied: {_reason_given(error) or 'check the credentials in use and their permissions'}"

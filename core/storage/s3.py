@@ -15,26 +15,14 @@ from botocore.utils import parse_timestamp
 
 from ..errors import MissingFileError, StorageError, UsageError
 from ..limits import MB
-from . import urls
+from . import remote, urls
 from .backend import CONNECTIONS, Entry, Fetched, Precondition, PreconditionError, in_threads
-from .remote import (
-    COPY_SILENCE_SECONDS,
-    UNCACHED,
-    Answer,
-    Bucket,
-    Page,
-    Query,
-    content_type,
-    folder_key,
-    http_status,
-    retried,
-    s3_code,
-    split,
-)
+from .remote import Answer, Bucket, Page, Query, content_type, folder_key, http_status, retried, s3_code, split
 
 SIGNING_SECONDS = 120  # From taking a precondition to its deadline.
 LATE_SECONDS = 18 * 60  # S3 refuses a request 15 minutes after it was signed, and gets 3 more to finish one.
 
+_COPY_SILENCE_SECONDS = 300  # A server may say nothing until it has copied all of an object.
 _PART_BYTES = 500 * MB
 _DELETES_PER_REQUEST = 1000
 _WRONG_ETAG = '"00000000000000000000000000000000"'
@@ -56,7 +44,7 @@ class S3(Bucket):
     @cached_property
     def _patient_fs(self) -> Any:
         """A second client, for copies and deletions, since botocore has one timeout for all requests of a client."""
-        return _file_system(read_timeout=COPY_SILENCE_SECONDS)
+        return _file_system(read_timeout=_COPY_SILENCE_SECONDS)
 
     def _call(self, operation: str, **parameters: object) -> Answer:
         return self.run(_request(self.fs, operation, **parameters))
@@ -92,8 +80,8 @@ class S3(Bucket):
             data = await answer["Body"].read()
         return Fetched(Entry(urls.name(url), len(data), _version(answer)), data)
 
-    @retried("read")
-    def find(self, url: str) -> Entry | None:
+    @retried("read", absent_ok=True)
+    def stat(self, url: str) -> Entry | None:
         """The answer to a HEAD has no reason in it, so after a refusal a listing finds the file or the reason."""
         if not split(url)[1]:
             return None
@@ -260,7 +248,7 @@ def _file_system(**tuning: object) -> Any:
         "parameter_validation": False,
         **configured.get("config_kwargs", {}),
     }
-    fs = make(**{"max_concurrency": 1, **configured, "config_kwargs": tuning, **UNCACHED})
+    fs = make(**{"max_concurrency": 1, **configured, "config_kwargs": tuning, **remote.UNCACHED})
     fs.connect()
     fs.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_parse_date)
     return fs

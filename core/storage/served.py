@@ -1,4 +1,4 @@
-"""Lends files to a library that reads through fsspec, such as DuckDB, so that it needs no storage client of its own."""
+"""Lends files to a library that reads streams or through fsspec, such as DuckDB, so that it needs no storage client."""
 
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
-from ..errors import ScenebeamError
+from ..errors import ScenebeamError, StorageError
 
 SCHEME = "scenebeam"
 
@@ -42,13 +42,27 @@ class ServedFiles(AbstractFileSystem):
     def _open(self, path: str, mode: str = "rb", *_: object, **__: object) -> AbstractBufferedFile:
         if mode != "rb":
             raise PermissionError(f"{path} is read-only")
-        return _Stream(self, path, cache_type="none")
+        return RangeReader(self, path, cache_type="none")
 
-
-class _Stream(AbstractBufferedFile):
-    def _fetch_range(self, start: int, end: int) -> bytes:
+    def read_range(self, path: str, start: int, end: int) -> bytes:
         try:
-            return self.fs.files[self.path].read(start, end)
+            return self.files[path].read(start, end)
         except ScenebeamError as error:
-            self.fs.failure = error
+            self.failure = error
             raise
+
+
+class RangeReader(AbstractBufferedFile):
+    """A seekable view of a file, in which every read calls the `read_range` of its `fs`."""
+
+    @property
+    def name(self) -> str:
+        """A tar archive's compression is told from it."""
+        return self.path
+
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        end = min(end, self.size)
+        data = self.fs.read_range(self.path, start, end)
+        if len(data) != end - start:
+            raise StorageError(f"cannot read {self.path}: it has changed, or its server does not serve byte ranges")
+        return data

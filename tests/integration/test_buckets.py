@@ -532,7 +532,7 @@ def test_a_silent_server_times_out(scheme, minio, gcs, monkeypatch):
     monkeypatch.setattr("s3fs.S3FileSystem.read_timeout", 0.2)
     monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
-    monkeypatch.setattr("scenebeam.core.storage.gcs.SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr("scenebeam.core.storage.remote.SILENCE_SECONDS", 0.2)
     monkeypatch.setattr("gcsfs.retry.is_retriable", lambda _: False)
     monkeypatch.setattr(remote._retrying, "stop", tenacity.stop_after_attempt(1))
     monkeypatch.setattr(storage, "_connected", {})

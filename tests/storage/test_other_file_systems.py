@@ -123,7 +123,17 @@ def test_a_replaced_archive_is_seen(tmp_path):
     assert storage.read(f"zip://d/edited::{tmp_path}/a.zip") == b"3"
 
 
-def test_a_bad_archive_is_bad_data(tmp_path):
-    (tmp_path / "a.zip").write_bytes(b"not a zip")
+@pytest.mark.parametrize("scheme", ["", "memory:/"])
+def test_a_bad_archive_is_bad_data(scheme, tmp_path):
+    storage.write(archive := f"{scheme}{tmp_path}/a.zip", b"not a zip")
     with pytest.raises(DataError, match="cannot be read as a zip archive"):
-        storage.children(f"zip://::{tmp_path}/a.zip")
+        storage.children(f"zip://::{archive}")
+
+
+@pytest.mark.parametrize(("kind", "format_"), [("zip", "zip"), ("tar", "gztar")])
+def test_a_compressed_archive_is_read_through_ranges(kind, format_, tmp_path):
+    storage.write(f"{tmp_path}/d/file", data := os.urandom(3 << 20))
+    archive = shutil.make_archive(tmp_path / "all", format_, tmp_path, "d")
+    storage.write(f"memory:/{archive}", storage.read(archive))
+    assert storage.read(f"{kind}://d/file::memory:/{archive}") == data
+    assert storage.stat(f"{kind}://d/none::memory:/{archive}") is None

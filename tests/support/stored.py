@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from scenebeam.core import storage
-from support import datasets
+from support import datasets, memory
 from support.jobs import scenebeam, snapshot
 from support.protos import ROOT
 
@@ -59,4 +59,5 @@ def main(name):
 
 
 if __name__ == "__main__":
+    memory.register()
     main(sys.argv[1])

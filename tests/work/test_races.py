@@ -11,9 +11,9 @@ from scenebeam.core import storage
 from scenebeam.core.errors import RunError, StorageError
 from scenebeam.core.storage.backend import Precondition, PreconditionError
 from scenebeam.core.storage.disk import Disk
-from scenebeam.core.storage.other import Memory
 from scenebeam.core.work import lease
 from support.faults import commit_steps, fail
+from support.memory import Memory
 from support.races import (
     FIRST,
     ORIGIN,
