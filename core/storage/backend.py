@@ -100,9 +100,11 @@ class Backend(Protocol):
 
     def draft(self, folder: str) -> BinaryIO:
         """A new file to write, which nobody else can see."""
+        ...
 
     def publish(self, draft: BinaryIO, url: str) -> None:
         """Gives a draft its name, all at once."""
+        ...
 
     def discard(self, draft: BinaryIO) -> None:
         with suppress(OSError):

@@ -60,7 +60,7 @@ class Gcs(Bucket):
         try:
             answer = self._call("GET", "b/{}/o", bucket, prefix=folder + query.prefix, fields=_LISTED_FIELDS, **options)
         except FileNotFoundError as error:
-            if is_absent(error, url):
+            if is_absent(error, url):  # An empty folder is no error, so the 404 is for the bucket.
                 raise StorageError(f"cannot list {url}: the bucket {bucket} does not exist") from error
             raise
         return Page(
