@@ -1,7 +1,6 @@
 """Dataset JSONs whose names differ only in a version, such as `ddad_v1.0.json` and `ddad_v1.1.json`."""
 
 import re
-from typing import NamedTuple
 
 from .storage import children, urls
 
@@ -9,19 +8,13 @@ from .storage import children, urls
 _VERSION = re.compile(r"(?:^|[_. -])(?:v(\d+(?:[._]\d+)*)|(\d{1,3}(?:\.\d{1,3})+))(?=[_. -])")
 
 
-class _Name(NamedTuple):
-    """`family` is the name without its version. A name that has none is older than all that have one."""
-
-    family: str
-    version: tuple[int, ...]
-
-
-def _parse(url: str) -> _Name:
+def _parse(url: str) -> tuple[str, tuple[int, ...]]:
+    """The name without its version, and the version. A name that has none is older than all that have one."""
     name = urls.name(url).lower()
     if not (matches := list(_VERSION.finditer(name))):
-        return _Name(name, ())
+        return name, ()
     last = matches[-1]
-    return _Name(name[: last.start()] + name[last.end() :], tuple(map(int, re.findall(r"\d+", last[0]))))
+    return name[: last.start()] + name[last.end() :], tuple(map(int, re.findall(r"\d+", last[0])))
 
 
 def same_dataset(one: str, other: str) -> bool:
@@ -29,7 +22,7 @@ def same_dataset(one: str, other: str) -> bool:
     if one == other:
         return True
     are_neighbours = urls.parent(one) == urls.parent(other) and urls.suffix(one) == urls.suffix(other) == ".json"
-    return are_neighbours and _parse(one).family == _parse(other).family
+    return are_neighbours and _parse(one)[0] == _parse(other)[0]
 
 
 def newer_datasets(url: str) -> list[str]:
@@ -38,5 +31,5 @@ def newer_datasets(url: str) -> list[str]:
         return []
     folder = urls.parent(url)
     beside = (urls.join(folder, file.path) for file in children(folder).files)
-    newer = (other for other in beside if same_dataset(url, other) and _parse(other).version > _parse(url).version)
+    newer = (other for other in beside if same_dataset(url, other) and _parse(other) > _parse(url))
     return sorted(newer, key=_parse)

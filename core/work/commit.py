@@ -20,7 +20,7 @@ from ..limits import MB
 from .lease import DELETE, Preconditions, Rerun, Status, fenced, mark_switched, record_status, require_lease, settle
 from .manifest import COMPACTION, INCOMPLETE, MANIFEST, RECEIPTS, STAGED, WORK, File, Manifest, pretty_json
 from .owned import Journal, configuration_error, drops_most, find_owned, is_shard, sizes_in
-from .pending_commit import PendingCommit, Verdict, compress, count, decompress
+from .pending_commit import PendingCommit, compress, count, decompress
 from .run import OutputSpec, Run
 from .workspace import is_intact, stage_bytes
 
@@ -50,20 +50,23 @@ def begin_commit(pending: PendingCommit, spec: OutputSpec, run: Run) -> Commit:
     The manifest is staged first, so that a full disk shows before the earlier result is touched.
     """
     pending = _completed(pending, spec, run)
-    if (verdict := pending.verdict()) and verdict.refuses:
+    verdict = pending.verdict()
+    if verdict.refuses:
         return Commit(Status(run.id, verdict.status, verdict.message))
     manifest = _stage_manifest(pending, spec, run)
     settle(run, partial(_harms_result, pending, manifest))
-    status, ours = _judge(pending, spec, run)
-    if not status.committed:
-        return Commit(status)
+    owned = find_owned(run.out)
+    if owned.manifest and (error := _replacement_error(owned.manifest, pending, spec, run)):
+        return Commit(Status(run.id, UsageError.status, error))
+    summary, ours = pending.describe(spec, run, owned.manifest), owned.hashes_for(pending.files, run)
+    del owned  # Like `ours`, it may have millions of entries.
 
     staged = set(_work_files(run, STAGED))
     moving = _to_move(pending.files, ours, staged, run)
     replaced = {file.path for file in moving if ours.get(file.path, file.sha256) != file.sha256}
     keep = {*(file.path for file in pending.files), *pending.receipts}
     stale = sorted(ours.keys() - keep)
-    del ours  # It may have millions of entries.
+    del ours
     journal = _stage_list(INCOMPLETE, Journal.of(run, pending.files, replaced, stale), run)
     staged |= {manifest.staged, journal.staged}
 
@@ -80,11 +83,11 @@ def begin_commit(pending: PendingCommit, spec: OutputSpec, run: Run) -> Commit:
     in_folders = (file for file in others if "/" in file.path)
     batches = constrained_batches(in_folders, _BATCH_BYTES, _BATCH_FILES, lambda file: file.bytes, strict=False)
     return Commit(
-        status,
+        Status(run.id, verdict.status, verdict.message, summary, committed=True),
         to_publish=list(map(compress, batches)),
         in_turn=[*(file for file in others if "/" not in file.path), *entry_points, manifest],
         to_sweep=list(map(compress, chunked([*sorted(staged - keep), *stale], _BATCH_FILES))),
-        rerun=None if status.status else _rerun(pending, spec, run),
+        rerun=None if verdict.status else _rerun(pending, spec, run),
     )
 
 
@@ -111,26 +114,13 @@ def _harms_result(pending: PendingCommit, manifest: File, path: str, target: str
     return bool(wanted) if target == DELETE else wanted != [path]
 
 
-def _judge(pending: PendingCommit, spec: OutputSpec, run: Run) -> tuple[Status, dict[str, str]]:
-    """The status that the run will end with and, unless it is refused, the hashes of the files that are ours."""
-    owned = find_owned(run.out)
-    verdict = _refuse_to_replace(owned.manifest, pending, spec, run) or pending.verdict()
-    status, message = (verdict.status, verdict.message) if verdict else (0, "")
-    if verdict and verdict.refuses:
-        return Status(run.id, status, message), {}
-    summary = pending.describe(spec, run, owned.manifest)
-    return Status(run.id, status, message, summary, committed=True), owned.hashes_for(pending.files, run)
-
-
-def _refuse_to_replace(earlier: Manifest | None, pending: PendingCommit, spec: OutputSpec, run: Run) -> Verdict | None:
+def _replacement_error(earlier: Manifest, pending: PendingCommit, spec: OutputSpec, run: Run) -> str:
     """Repeats the checks of planning, since inputs may have proved unreadable, or another run may have committed."""
-    if earlier is None:
-        return None
     error = configuration_error(run, "a result", earlier.binding, require_lease(run).binding)
     if not error and (error := drops_most(spec, run, earlier, pending.kept)) and pending.unreadable:
         cause = f"{count(len(pending.unreadable), spec.noun)} cannot be read, such as {min(pending.unreadable)}"
         error = f"{cause}, so {error}"
-    return Verdict.refusal(UsageError(error)) if error else None
+    return error
 
 
 def _stage_manifest(pending: PendingCommit, spec: OutputSpec, run: Run) -> File:

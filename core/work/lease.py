@@ -151,8 +151,18 @@ def _update_lease(run: Run, change: Callable[[Lease | None], Lease]) -> Lease:
         return _update(run, LEASE, Lease, change)
 
 
+def find_lease(run: Run) -> Lease | None:
+    return read_note(run.url(LEASE), Lease)
+
+
+def was_emptied(run: Run) -> bool:
+    """Release 0.1.0 did not sync its files, so a power cut could leave the lease and all others without contents."""
+    entry = storage.stat(run.url(LEASE))
+    return entry is not None and entry.size == 0
+
+
 def require_lease(run: Run) -> Lease:
-    return _held(run, read_note(run.url(LEASE), Lease))
+    return _held(run, find_lease(run))
 
 
 def _held(run: Run, lease: Lease | None) -> Lease:
@@ -179,7 +189,7 @@ def blaming_newer_run(run: Run) -> Iterator[None]:
     try:
         yield
     except DataError:
-        lease = read_note(run.url(LEASE), Lease)
+        lease = find_lease(run)
         if lease and run.id in lease.earlier:
             require_lease(run)
         raise
@@ -200,14 +210,17 @@ def record_status(
     return _update(run, STATUS, Status, recorded)
 
 
+def find_status(out: str) -> Status | None:
+    return read_note(storage.urls.join(out, STATUS), Status)
+
+
 def last_finished(out: str) -> str:
-    status = read_note(storage.urls.join(out, STATUS), Status)
-    return status.finished if status else ""
+    return status.finished if (status := find_status(out)) else ""
 
 
 def read_status(run: Run) -> Status | None:
     """This run's status, if it got as far as recording one."""
-    status = read_note(run.url(STATUS), Status)
+    status = find_status(run.out)
     return status if status and status.run == run.id else None
 
 

@@ -16,20 +16,8 @@ from .. import storage
 from ..errors import DataError, UsageError
 from ..storage import urls
 from ..versions import same_dataset
-from .lease import Lease, Status, last_finished, require_lease
-from .manifest import (
-    FORMAT_VERSION,
-    INCOMPLETE,
-    LEASE,
-    MANIFEST,
-    STATUS,
-    WORK,
-    File,
-    Manifest,
-    find_manifest,
-    is_inside,
-    read_note,
-)
+from .lease import find_lease, find_status, last_finished, require_lease, was_emptied
+from .manifest import FORMAT_VERSION, INCOMPLETE, MANIFEST, WORK, File, Manifest, find_manifest, is_inside, read_note
 from .run import Options, Origin, OutputSpec, Run, as_options
 from .workspace import SHARD_NAME, sha256_of
 
@@ -149,11 +137,10 @@ def _unfinished_configuration(run: Run) -> Options:
     """The configuration of an OUT that has no manifest, if it has one. Refuses a folder that is not ours."""
     # Listed first: a run that starts meanwhile writes its lease before anything else.
     is_vacant = _is_vacant(run)
-    lease, journal = read_note(run.url(LEASE), Lease), _read_journal(run.out)
-    status = read_note(run.url(STATUS), Status)
+    lease, journal, status = find_lease(run), _read_journal(run.out), find_status(run.out)
     has_committed = bool(journal or (status and status.finished))
     has_strange_manifest = status and not has_committed and storage.stat(run.url(MANIFEST))
-    if has_strange_manifest or not (is_vacant or lease or has_committed or _was_emptied(run)):
+    if has_strange_manifest or not (is_vacant or lease or has_committed or was_emptied(run)):
         raise UsageError(f"{run.out} is not empty and was not written by scenebeam; choose a new or empty folder")
     if journal and journal.binding:
         return journal.binding
@@ -199,12 +186,6 @@ def _is_vacant(run: Run) -> bool:
     if {*(file.path for file in files), *folders} - _LITTER - {WORK}:
         return False
     return all(entry.path.endswith((".draft", ".lock")) for entry in storage.walk(run.url(WORK)))
-
-
-def _was_emptied(run: Run) -> bool:
-    """Release 0.1.0 did not sync its files, so a power cut could leave all of them without contents."""
-    entry = storage.stat(run.url(LEASE))
-    return entry is not None and entry.size == 0
 
 
 def differences(there: Options, here: Options) -> list[str]:

@@ -8,17 +8,15 @@ shard. So a later run merges only the groups that have changed, and needs no sce
 """
 
 import zlib
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Self, TypeVar
 
 import msgspec
-from more_itertools import chunked, map_reduce
+from more_itertools import chunked
 
 from .. import storage
-from ..columns import Table
 from ..errors import DataError, RunError, ScenebeamError
-from ..merging import Mergeable
+from ..merging import Mergeable, grouped
 from ..problems import Problem
 from ..storage import urls
 from ..storage.links import allow_root_advice
@@ -47,7 +45,7 @@ def decompress(data: bytes, type_: type[T]) -> T:
 
 
 class Verdict(msgspec.Struct, frozen=True, order=True):
-    """Why a run ends with a `status` other than 0. Unless it `refuses`, the result is committed all the same."""
+    """The `status` that a run ends with, and why if it is not 0. Unless it `refuses`, the result is committed."""
 
     refuses: bool
     status: int
@@ -74,10 +72,7 @@ class Outside(msgspec.Struct, frozen=True, order=True):
 
     @classmethod
     def among(cls, problems: Iterable[Problem], dataset: str) -> list[Self]:
-        by_root: defaultdict[str, set[str]] = defaultdict(set)
-        for problem in problems:
-            if problem.root:
-                by_root[problem.root].add(str(problem))
+        by_root = grouped(sorted({(problem.root, str(problem)) for problem in problems if problem.root}))
         return [cls(min(lines), len(lines), root, dataset) for root, lines in by_root.items()]
 
 
@@ -139,7 +134,7 @@ class PendingCommit(Mergeable, kw_only=True):
         """The inputs that are in the result, which those skipped whole are not."""
         return sorted(set(self.inputs) - set(self.unreadable))
 
-    def verdict(self) -> Verdict | None:
+    def verdict(self) -> Verdict:
         """The most severe verdict, with the messages of all that are as severe. A refusal comes before any other.
 
         Bad data that is not being skipped refuses alone, since what a last step made of the rest may be untrue.
@@ -147,17 +142,12 @@ class PendingCommit(Mergeable, kw_only=True):
         if self.problems:
             return Verdict.refusal(DataError(self._list_problems()))
         verdicts = set(self.verdicts)
-        if not verdicts:
-            return None
-        worst = max(verdicts)
+        worst = max(verdicts, default=Verdict(refuses=False, status=0, message=""))
         alike = (v.message for v in sorted(verdicts) if (v.refuses, v.status) == (worst.refuses, worst.status))
         return Verdict(worst.refuses, worst.status, "\n".join(alike))
 
     def _list_problems(self) -> str:
-        by_reason: defaultdict[str, set[str]] = defaultdict(set)
-        for problem in self.problems:
-            if not problem.root:
-                by_reason[problem.reason].add(problem.path)
+        by_reason = grouped({(problem.reason, problem.path) for problem in self.problems if not problem.root})
         lines = sorted(line for reason, paths in by_reason.items() for line in _describe_alike(paths, reason))
         items = count(sum(map(len, by_reason.values())) + sum(group.files for group in self.outside), "bad item")
         more = [f"and {len(lines) - _MOST_NAMED:,} more"] if len(lines) > _MOST_NAMED else []
@@ -233,11 +223,9 @@ class _GroupReceipt(msgspec.Struct, kw_only=True):
 
 
 def compaction_groups(small_files: list[SmallFile], shard_size: int) -> Iterator[CompactionGroup]:
-    def table_and_split(small: SmallFile) -> tuple[str, str]:
-        return ShardName.of(small.file)[:2]
-
     ordered = sorted(small_files, key=lambda small: (small.position, small.file))
-    for files in map_reduce(ordered, table_and_split).values():
+    by_table_and_split = grouped((ShardName.of(small.file)[:2], small) for small in ordered)
+    for files in by_table_and_split.values():
         yield from stable_groups(files, shard_size, lambda small: small.weight, lambda small: small.position)
 
 
@@ -270,10 +258,7 @@ def _write_shard(group: CompactionGroup, spec: OutputSpec, run: Run) -> File:
     first = group[0].file
     if len(group) == 1:
         return stage_bytes(run, first.path, read_output(run, group[0]), first.rows)
-    name = ShardName.of(first)
-    with new_draft(run) as draft:
-        concatenate(_table_named(name.folder, spec), _contents(group, run), draft)
-        shard = stage_shard(run, draft, name, sum(small.file.rows for small in group))
+    shard = _stage_merged(ShardName.of(first), group, spec, run)
     receipt = _GroupReceipt(path=_receipt_path(group), shard=shard)
     storage.write(run.url(receipt.path), msgspec.json.encode(receipt), run.url(STAGED))
     return shard
@@ -284,8 +269,11 @@ def _contents(group: CompactionGroup, run: Run) -> Iterator[bytes]:
         yield from storage.concurrently(lambda small: read_output(run, small), some, run.out)
 
 
-def _table_named(name: str, spec: OutputSpec) -> Table:
-    return REJECTED if name == REJECTED.name else spec.table_named(name)
+def _stage_merged(name: ShardName, group: CompactionGroup, spec: OutputSpec, run: Run) -> File:
+    table = REJECTED if name.folder == REJECTED.name else spec.table_named(name.folder)
+    with new_draft(run) as draft:
+        concatenate(table, _contents(group, run), draft)
+        return stage_shard(run, draft, name, sum(small.file.rows for small in group))
 
 
 def finish_tables(pending: PendingCommit, compacted: list[PendingCommit], spec: OutputSpec, run: Run) -> PendingCommit:
@@ -297,7 +285,5 @@ def finish_tables(pending: PendingCommit, compacted: list[PendingCommit], spec: 
     expected = {*spec.tables, *pending.empty_tables, *([REJECTED.name] if run.on_error == "skip" else [])}
     split = min((ShardName.of(file).split for file in pending.files if file.rows), default="all")
     for table in sorted(expected - {file.path.rpartition("/")[0] for file in pending.files}):
-        with new_draft(run) as draft:
-            concatenate(_table_named(table, spec), [], draft)
-            pending.files.append(stage_shard(run, draft, ShardName(table, split, _NO_UNIT), 0))
+        pending.files.append(_stage_merged(ShardName(table, split, _NO_UNIT), [], spec, run))
     return pending

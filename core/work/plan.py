@@ -16,8 +16,8 @@ from ..errors import DataError, UsageError
 from ..storage import urls
 from ..storage.files import changed_files
 from .job import InputSource, Job, Part, R, Result, Work
-from .lease import Lease, Rerun, Status, last_finished, record_status, take_lease, take_over
-from .manifest import INCOMPLETE, LEASE, MANIFEST, read_manifest, read_note
+from .lease import Lease, Rerun, Status, find_lease, last_finished, record_status, take_lease, take_over
+from .manifest import INCOMPLETE, MANIFEST, read_manifest, read_note
 from .owned import check_out, find_owned, has_lost_manifest, is_shard, sizes_in
 from .pending_commit import compacted_shard, compaction_groups, count, examples, size
 from .receipts import Done, Receipt, fingerprint_of, joined_unit, receipt_path, valid_receipt
@@ -43,11 +43,6 @@ def checked(listed: Iterable[Sequence[R]], source: InputSource[R]) -> list[R]:
     refs = [ref for batch in listed for ref in batch]
     source.check(refs)
     return refs
-
-
-def list_inputs(source: InputSource[R], out: str = "") -> list[R]:
-    """Finds, lists and checks them in this process."""
-    return checked((source.with_listings(batch, out) for batch in find_batches(source)), source)
 
 
 def preflight(job: Job[R, In, Part, Result], run: Run) -> None:
@@ -91,8 +86,9 @@ def make_plan(batches: list[Inventory[In]], work: Work[R, In, Part, Result], run
 
 def plan_here(job: Job[R, In, Part, Result], run: Run) -> Plan[In]:
     """All the steps of planning, one after another in this process."""
-    work = job.work
-    batches = take_inventory(list_inputs(job.inputs, run.out), work)
+    source, work = job.inputs, job.work
+    refs = checked((source.with_listings(batch, run.out) for batch in find_batches(source)), source)
+    batches = take_inventory(refs, work)
     return make_plan([infer_schema(batch, work) for batch in batches], work, run)
 
 
@@ -178,7 +174,7 @@ def finish_if_unchanged(job: Job[R, In, Part, Result], run: Run) -> Status | Non
     is_local = run.workers and all(map(urls.is_local, [run.out, *job.inputs.locations()]))
     if run.full or not is_local:
         return None
-    lease = read_note(run.url(LEASE), Lease)
+    lease = find_lease(run)
     if not (lease and lease.rerun and lease.run == last_finished(run.out)):
         return None
     with suppress(DataError, UsageError):  # The graph reports these.

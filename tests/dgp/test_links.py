@@ -15,10 +15,10 @@ from scenebeam.core.dgp.inputs import SceneInput, SceneSource
 from scenebeam.core.dgp.selection import Source
 from scenebeam.core.errors import DataError
 from scenebeam.core.storage.links import fewest_roots
-from scenebeam.core.work.plan import list_inputs
 from support import tiny
 from support.datasets import INDEX, editing, nth_file, scene_file
 from support.jobs import contents, rows, scenebeam, snapshot
+from support.listing import list_inputs
 
 
 def move_and_link(path, target):

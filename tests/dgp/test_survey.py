@@ -20,13 +20,14 @@ from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.errors import UsageError
 from scenebeam.core.jobs import IndexJob, TablesExportJob
 from scenebeam.core.storage import Entry, files
-from scenebeam.core.work.plan import list_inputs, plan_here, start_work
+from scenebeam.core.work.plan import plan_here, start_work
 from scenebeam.core.work.receipts import Done, process_unit
 from scenebeam.core.work.run import Run
 from scenebeam.pipelines import index
 from support import tiny
 from support.in_memory import run_graph
 from support.jobs import rows, scenebeam
+from support.listing import list_inputs
 
 SCENES, SAMPLES, BYTES = "abc", 4, 50_000
 LAYOUTS = "usual", "pool", "shared", "linked"
