@@ -7,32 +7,11 @@ import shutil
 import sys
 
 from ...core.errors import UsageError
-from ..arguments import (
-    ALLOW_ROOT,
-    ANNOTATIONS,
-    AUTOLABELS,
-    CHOOSING,
-    CLASSES,
-    ON_ERROR,
-    ONLY,
-    OUT,
-    ROOTS,
-    RUNNING,
-    SELECTING,
-    SHARD_SIZE,
-    SOURCE,
-    TIME_SCALE,
-    VERBOSE,
-    Arg,
-    changes_of,
-    command,
-    given,
-    selection_of,
-    source_of,
-    whole_number,
-)
+from .. import arguments
+from ..arguments import ON_ERROR, OUT, RUNNING, SOURCE, Arg, command, given, selection_of, source_of, whole_number
 
-_READING = (*SELECTING, ANNOTATIONS, AUTOLABELS)
+_READING = (*arguments.SELECTING, arguments.ANNOTATIONS, arguments.AUTOLABELS)
+_SCENES = (*_READING, *arguments.CHOOSING, *arguments.ROOTS)
 _RESULT = Arg("OUT", "The output folder of any job, on disk or at an s3:// or gs:// address.")
 _PIPE_WIDTH = 1000
 
@@ -53,7 +32,7 @@ _PIPE_WIDTH = 1000
         "source's images and .bin sweeps, and later commands need --allow-root SOURCE.",
     ),
     ON_ERROR,
-    *SELECTING,
+    *arguments.SELECTING,
     Arg(
         "--only FILE",
         "Convert only the scenes that FILE lists. It is a text file with a scene on each line, or a CSV or Parquet "
@@ -67,7 +46,7 @@ _PIPE_WIDTH = 1000
         "The columns of .bin sweeps, such as x,y,z,intensity, if they are not the format's usual ones. "
         "Add :float64 if the numbers are not float32.",
     ),
-    ALLOW_ROOT,
+    arguments.ALLOW_ROOT,
     *RUNNING,
 )
 def convert(args: argparse.Namespace) -> int:
@@ -107,14 +86,14 @@ def _position_or_token(text: str) -> int | str:
         "converted. The default is one near the middle that has cameras and labels.",
         type=_position_or_token,
     ),
-    VERBOSE,
-    *SELECTING,
-    ANNOTATIONS,
+    arguments.VERBOSE,
+    *arguments.SELECTING,
+    arguments.ANNOTATIONS,
     "comparing a model's predictions with the labels",
     Arg("--autolabels LIST", "Also draw these models' autolabels, the predictions stored with the dataset."),
     Arg("--min-score X", "Leave out the model's boxes whose score is below X.", default=-math.inf),
-    *CLASSES,
-    *ROOTS,
+    *arguments.CLASSES,
+    *arguments.ROOTS,
 )
 def show(args: argparse.Namespace) -> None:
     """Draw one sample, to check it by eye.
@@ -126,14 +105,14 @@ def show(args: argparse.Namespace) -> None:
     """
     from ...core.drawing import sheet
 
-    source, selection, changes = source_of(args), selection_of(args), changes_of(args)
+    source, selection, changes = source_of(args), selection_of(args), arguments.changes_of(args)
     if not selection.autolabels and (args.min_score != -math.inf or args.class_map or args.classes):
         raise UsageError("--min-score, --class-map and --classes are for a model's boxes; name it with --autolabels")
     shown = sheet.show(source, selection, args.out, args.scene, args.sample, args.min_score, changes)
     print(f"Drew sample {shown.sample.position} of {shown.scene.ref.name} in {args.out}", *shown.notes, sep="\n  ")
 
 
-@command("stats", SOURCE, OUT, ON_ERROR, *_READING, *CHOOSING, *ROOTS, *RUNNING)
+@command("stats", SOURCE, OUT, ON_ERROR, *_SCENES, *RUNNING)
 def stats(args: argparse.Namespace) -> int:
     """Compute pixel and point statistics, class counts and histograms.
 
@@ -149,7 +128,7 @@ def stats(args: argparse.Namespace) -> int:
     return launch("stats", StatsJob(source=source_of(args), selection=selection_of(args)), args)
 
 
-@command("index", SOURCE, OUT, SHARD_SIZE, TIME_SCALE, ON_ERROR, *_READING, *CHOOSING, *ROOTS, *RUNNING)
+@command("index", SOURCE, OUT, arguments.SHARD_SIZE, arguments.TIME_SCALE, ON_ERROR, *_SCENES, *RUNNING)
 def index(args: argparse.Namespace) -> int:
     """Write the labels and metadata as Parquet tables.
 
@@ -189,12 +168,10 @@ def _sweep_counts(text: str) -> list[tuple[str, tuple[int, int]]]:
         "With `embed`, the default, the output holds the images and point clouds. With `reference`, it holds only "
         "their paths, which needs --layout tables.",
     ),
-    SHARD_SIZE,
-    TIME_SCALE,
+    arguments.SHARD_SIZE,
+    arguments.TIME_SCALE,
     ON_ERROR,
-    *_READING,
-    *CHOOSING,
-    *ROOTS,
+    *_SCENES,
     "what to change, with --layout samples, --layout frames or --format dgp",
     Arg(
         "--resize WxH",
@@ -202,14 +179,18 @@ def _sweep_counts(text: str) -> list[tuple[str, tuple[int, int]]]:
         "Its labels and camera intrinsics are scaled to match.",
         type=_image_size,
     ),
-    *CLASSES,
+    *arguments.CLASSES,
     Arg(
         "--image-format {jpeg}",
         "Write every image as JPEG. By default each image keeps its format.",
         type=lambda text: text.lower().replace("jpg", "jpeg"),
     ),
     "what a record holds, with --layout samples",
-    Arg("--backward-context N", "Add the N earlier samples, as columns such as lidar_prev_1.", type=whole_number),
+    Arg(
+        "--backward-context N",
+        "Add the N earlier samples, as columns such as lidar_prev_1.",
+        type=whole_number,
+    ),
     Arg("--forward-context N", "Add the N later samples, as columns such as lidar_next_1.", type=whole_number),
     Arg(
         "--accumulation-context SENSOR:B:F",
@@ -258,7 +239,7 @@ def export(args: argparse.Namespace) -> int:
         only_annotated=args.only_annotated_datums,
         ignore_raw=tuple(args.ignore_raw_datum or ()),
     )
-    source, selection, changes = source_of(args), selection_of(args), changes_of(args)
+    source, selection, changes = source_of(args), selection_of(args), arguments.changes_of(args)
     if args.format == "dgp":
         if source.time_scale:
             raise UsageError("--time-scale corrects speeds and velocities, which --format dgp does not write")
@@ -277,8 +258,7 @@ def export(args: argparse.Namespace) -> int:
     if args.payloads == "reference":
         raise UsageError(f"--payloads reference needs --layout tables: records of {layout} always hold their data")
     settings = {"layout": layout, "recipe": recipe, "changes": changes, **given(args, "format", "shard_size")}
-    job = RecordsExportJob(source=source, selection=selection, **settings)
-    return launch("export", job, args)
+    return launch("export", RecordsExportJob(source=source, selection=selection, **settings), args)
 
 
 @command(
@@ -296,8 +276,8 @@ def export(args: argparse.Namespace) -> int:
         metavar="LEVEL",
     ),
     *_READING,
-    ONLY,
-    *ROOTS,
+    arguments.ONLY,
+    *arguments.ROOTS,
     *RUNNING,
 )
 def audit(args: argparse.Namespace) -> int:
@@ -330,16 +310,16 @@ def audit(args: argparse.Namespace) -> int:
     "evaluate",
     SOURCE,
     OUT,
-    TIME_SCALE,
+    arguments.TIME_SCALE,
     ON_ERROR,
     "what to score (give either --model or --results)",
     Arg("--model NAME", "Score this model's autolabels, which are its predictions stored with the dataset."),
     Arg("--results FILE", "Score a nuScenes results file. SOURCE must have been converted from nuScenes."),
-    *CLASSES,
-    *SELECTING,
-    ANNOTATIONS,
-    *CHOOSING,
-    *ROOTS,
+    *arguments.CLASSES,
+    *arguments.SELECTING,
+    arguments.ANNOTATIONS,
+    *arguments.CHOOSING,
+    *arguments.ROOTS,
     *RUNNING,
 )
 def evaluate(args: argparse.Namespace) -> int:
@@ -355,8 +335,8 @@ def evaluate(args: argparse.Namespace) -> int:
     from ...core.jobs import EvaluateJob
     from ..launch import launch
 
-    settings = given(args, "model", "results")
-    job = EvaluateJob(source=source_of(args), selection=selection_of(args), changes=changes_of(args), **settings)
+    changes, settings = arguments.changes_of(args), given(args, "model", "results")
+    job = EvaluateJob(source=source_of(args), selection=selection_of(args), changes=changes, **settings)
     return launch("evaluate", job, args)
 
 
@@ -388,7 +368,7 @@ def diff(args: argparse.Namespace) -> int:
     _RESULT,
     Arg("SQL", "The query, in quotes."),
     Arg("-o --out FILE", "Write all rows to this .parquet or .csv file, and print none.", dest="target"),
-    VERBOSE,
+    arguments.VERBOSE,
 )
 def query(args: argparse.Namespace) -> None:
     """Run SQL over the tables that a job wrote.
@@ -406,7 +386,7 @@ def query(args: argparse.Namespace) -> None:
     print(show(args.out, args.sql, width) if args.target is None else save(args.out, args.sql, args.target))
 
 
-@command("verify", _RESULT, VERBOSE)
+@command("verify", _RESULT, arguments.VERBOSE)
 def verify(args: argparse.Namespace) -> None:
     """Check that a job's output is complete and undamaged.
 

@@ -125,6 +125,18 @@ class Engine(ABC):
     def run(self, build: Build, name: str) -> bool:
         """Builds a pipeline and runs it under a name. Raises if it fails, and gives `False` if it has not yet run."""
 
+    def follow(self, job: str, page: str, wait: Callable[[], object], cancel: Callable[[], object]) -> bool:
+        """Says where to watch a job that a cluster has taken, and gives whether it has ended. Ctrl-C cancels it."""
+        try:
+            tell(f"Submitted {job}; watch it at {page}")
+            if self.waits:
+                wait()
+        except KeyboardInterrupt:
+            cancel()
+            tell(f"Cancelled {job}")
+            raise
+        return self.waits
+
     def options(self, *flags: str, **defaults: object) -> "PipelineOptions":
         """Beam's options: the user's, after our defaults.
 

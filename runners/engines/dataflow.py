@@ -18,13 +18,9 @@ from typing import cast
 
 from apache_beam.options.pipeline_options import GoogleCloudOptions, SetupOptions
 from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
-from apache_beam.runners.dataflow.dataflow_runner import (
-    DataflowPipelineResult,
-    DataflowRunner,
-    DataflowRuntimeException,
-)
+from apache_beam.runners.dataflow import dataflow_runner
 from apache_beam.runners.runner import PipelineState
-from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
+from tenacity import Retrying, stop_after_delay, wait_fixed
 
 from ...core.errors import RunError, UsageError
 from ...core.storage import urls
@@ -48,13 +44,15 @@ def pack(folder: Path, extras: Collection[str]) -> Path:
     files = _package_files()
     files[f"{name}.dist-info/METADATA"] = _metadata(distribution, extras)
     files[f"{name}.dist-info/WHEEL"] = _WHEEL
-    record = f"{name}.dist-info/RECORD"
-    files[record] = "".join([*(_record_line(*file) for file in files.items()), f"{record},,\n"]).encode()
 
     path = folder / f"{name}-py3-none-any.whl"
+    record, lines = f"{name}.dist-info/RECORD", []
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as wheel:
         for member, data in files.items():
             wheel.writestr(member, data)
+            digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+            lines.append(f"{member},sha256={digest},{len(data)}\n")
+        wheel.writestr(record, "".join([*lines, f"{record},,\n"]))
     return path
 
 
@@ -78,17 +76,12 @@ def _metadata(distribution: metadata.Distribution, extras: Collection[str]) -> b
     return "\n".join([*lines, ""]).encode()
 
 
-def _record_line(member: str, data: bytes) -> str:
-    digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
-    return f"{member},sha256={digest},{len(data)}\n"
-
-
 class Dataflow(Engine):
     is_remote = True
 
     def __init__(self, args: argparse.Namespace) -> None:
         super().__init__(args)
-        self._runner = DataflowRunner()
+        self._runner = dataflow_runner.DataflowRunner()
         self._has_image = bool(self.given.keys() & {"sdk_container_image", "worker_harness_container_image"})
         self._extras = {"gcp"}
         # `num_workers` alone is only where Dataflow starts from. A user's own scaling options say that it may scale.
@@ -133,46 +126,32 @@ class Dataflow(Engine):
             if not self._has_image:
                 setup = self._options.view_as(SetupOptions)
                 setup.extra_packages = [str(pack(Path(folder), self._extras)), *(setup.extra_packages or [])]
-            result = new_pipeline(self._runner, self._options, build).run()
+            pipeline = new_pipeline(self._runner, self._options, build)
+            result = cast(dataflow_runner.DataflowPipelineResult, pipeline.run())
         if self.given.get("dry_run"):
             tell("Beam's dry run passed; nothing was submitted")
             return False
         if self._cloud.template_location:
             tell(f"Wrote the job to {self._cloud.template_location}; nothing was submitted")
             return False
-        return self._follow(cast(DataflowPipelineResult, result))
-
-    def _follow(self, result: DataflowPipelineResult) -> bool:
         job_id = result.job_id()
-        try:
-            tell(f"Submitted Dataflow job {job_id}; watch it at {_CONSOLE.format(cloud=self._cloud, job_id=job_id)}")
-            if self.args.no_wait:
-                return False
-            if (state := _final_state(result)) != PipelineState.DONE:
-                raise DataflowRuntimeException(f"job {job_id} ended as {state}", result)
-        except KeyboardInterrupt:
-            result.cancel()
-            tell(f"Cancelled Dataflow job {job_id}")
-            raise
-        return True
+        page = _CONSOLE.format(cloud=self._cloud, job_id=job_id)
+        return self.follow(f"Dataflow job {job_id}", page, lambda: _wait(result), result.cancel)
 
 
-def _final_state(result: DataflowPipelineResult) -> str:
+def _wait(result: dataflow_runner.DataflowPipelineResult) -> None:
     """Beam stops waiting when its polling thread dies. That says nothing of the job, so this waits again."""
-    while True:
+    state = PipelineState.RUNNING
+    while not PipelineState.is_terminal(state):
         with suppress(AssertionError):  # Beam's way to say that it stopped before the job did.
             result.wait_until_finish()
-        if PipelineState.is_terminal(state := _ask_state(result)):
-            return state
+        state = _ask_state(result)
+    if state != PipelineState.DONE:
+        raise dataflow_runner.DataflowRuntimeException(f"job {result.job_id()} ended as {state}", result)
 
 
-def _ask_state(result: DataflowPipelineResult) -> str:
-    patient = Retrying(
-        retry=retry_if_exception_type(Exception),
-        stop=stop_after_delay(_PATIENCE_SECONDS),
-        wait=wait_fixed(_POLL_SECONDS),
-        reraise=True,
-    )
+def _ask_state(result: dataflow_runner.DataflowPipelineResult) -> str:
+    patient = Retrying(stop=stop_after_delay(_PATIENCE_SECONDS), wait=wait_fixed(_POLL_SECONDS), reraise=True)
     try:
         return patient(lambda: result.state)
     except Exception as error:

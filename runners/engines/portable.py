@@ -7,7 +7,7 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr
+from contextlib import AbstractContextManager, ExitStack, contextmanager, redirect_stderr
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -84,9 +84,6 @@ class FlinkCluster:
     def job_ids(self, name: str) -> set[str]:
         return {job["jid"] for job in self._ask("jobs/overview", "jobs") if job["name"] == name}
 
-    def page_of(self, job_id: str) -> str:
-        return f"{self.url}/#/job/running/{job_id}/overview"
-
     def cancel(self, job_id: str) -> None:
         self._ask(f"jobs/{job_id}?mode=cancel", method="PATCH")
 
@@ -123,56 +120,43 @@ class Flink(Engine):
             raise UsageError(f"--flink_job_server_jar {jar}: no such file")
 
     def run(self, build: Build, name: str) -> bool:
+        name = self.given.get("job_name", name)
         if self._cluster:
-            return self._run_on(self._cluster, build, self.given.get("job_name", name))
-        if self.is_remote:
-            options = self._options(
-                name, _SIDECAR, parallelism=self._parallelism, sdk_worker_parallelism=0, **_RESTARTS
-            )
-            with _submitted(FlinkRunner, options, build, _FLINK_REMEDY) as result:
-                tell(f"Submitted {self.given.get('job_name', name)} to the job server at {self.given['job_endpoint']}")
-                return not self.args.no_wait and bool(result.wait_until_finish())
-        return self._run_embedded(build, name)
+            return self._run_on(self._cluster, build, name)
+        if not self.is_remote:
+            return self._run_embedded(build, name)
+        with self._submitted(build, name, _SIDECAR, parallelism=self._parallelism, sdk_worker_parallelism=0) as result:
+            tell(f"Submitted {name} to the job server at {self.given['job_endpoint']}")
+            return self.waits and bool(result.wait_until_finish())
 
-    def _options(self, name: str, pool: str, **defaults: object) -> Any:
+    def _submitted(self, build: Build, name: str, pool: str, **defaults: object) -> AbstractContextManager[Any]:
         """Workers come from `pool` unless the user has named another source of them."""
         if self.given.get("environment_type", "EXTERNAL") == "EXTERNAL" and "environment_options" not in self.given:
             defaults |= {"environment_config": pool}
-        return self.options(job_name=name, environment_type="EXTERNAL", max_bundle_size=_BUNDLE, **defaults)
+        defaults |= _RESTARTS if self.is_remote else {"flink_master": "[local]"}
+        options = self.options(job_name=name, environment_type="EXTERNAL", max_bundle_size=_BUNDLE, **defaults)
+        return _submitted(FlinkRunner, options, build, _FLINK_REMEDY)
 
     def _run_embedded(self, build: Build, name: str) -> bool:
         workers = self._parallelism or cores()
         with TemporaryDirectory() as folder, worker_pool(self.args.verbose) as pool:
             Path(folder, "config.yaml").write_text(json.dumps(embedded_configuration(workers)))
-            options = self._options(
-                name,
-                pool,
-                flink_master="[local]",
-                flink_conf_dir=folder,
-                parallelism=workers,
-                sdk_worker_parallelism=workers,
-            )
-            with _submitted(FlinkRunner, options, build, _FLINK_REMEDY) as result:
+            defaults = {"flink_conf_dir": folder, "parallelism": workers, "sdk_worker_parallelism": workers}
+            with self._submitted(build, name, pool, **defaults) as result:
                 tell(f"Running {name} on embedded Flink, which has no console")
                 result.wait_until_finish()
         return True
 
     def _run_on(self, cluster: FlinkCluster, build: Build, name: str) -> bool:
-        options = self._options(name, _SIDECAR, **self._fit_to(cluster), **_RESTARTS)
-        earlier = cluster.job_ids(name)
-        with _submitted(FlinkRunner, options, build, _FLINK_REMEDY) as result:
+        defaults, earlier = self._fit_to(cluster), cluster.job_ids(name)
+        with self._submitted(build, name, _SIDECAR, **defaults) as result:
             while not (new := cluster.job_ids(name) - earlier):
                 if PipelineState.is_terminal(result.state):
                     return bool(result.wait_until_finish())
                 time.sleep(0.5)
             job_id = new.pop()
-            try:
-                tell(f"Submitted Flink job {job_id}; watch it at {cluster.page_of(job_id)}")
-                return not self.args.no_wait and _wait(result)
-            except KeyboardInterrupt:
-                cluster.cancel(job_id)
-                tell(f"Cancelled Flink job {job_id}")
-                raise
+            page = f"{cluster.url}/#/job/running/{job_id}/overview"
+            return self.follow(f"Flink job {job_id}", page, lambda: _wait(result), lambda: cluster.cancel(job_id))
 
     def _fit_to(self, cluster: FlinkCluster) -> dict[str, object]:
         """The job server for the cluster's version, every free slot, and a Python process for each slot of a node."""
@@ -201,9 +185,9 @@ def embedded_configuration(workers: int) -> dict[str, object]:
     }
 
 
-def _wait(result: Any) -> bool:
+def _wait(result: Any) -> None:
     try:
-        return bool(result.wait_until_finish())
+        result.wait_until_finish()
     except RuntimeError as error:
         if "Connection refused" not in str(error) or "Traceback" in str(error):
             raise
