@@ -31,36 +31,13 @@ _IMPORTED_ON_USE = {
     "WriteStatistics": "stats",
 }
 
-__all__ = [
-    "AuditScenes",
-    "Box2D",
-    "Box3D",
-    "Changes",
-    "ComputeStatistics",
-    "Finding",
-    "Frame",
-    "ListScenes",
-    "LoadedSample",
-    "Pose",
-    "Prediction",
-    "ReadSamples",
-    "ReadTable",
-    "Recipe",
-    "Run",
-    "SceneRef",
-    "Selection",
-    "Source",
-    "Status",
-    "WriteAutolabels",
-    "WriteDgp",
-    "WriteEvaluation",
-    "WriteOccupancySubmission",
-    "WriteRecords",
-    "WriteStatistics",
-    "WriteTables",
-    "read_settings",
-    "write_autolabels",
-]
+__all__ = ["AuditScenes", "ComputeStatistics", "ListScenes", "ReadSamples", "ReadTable"]
+__all__ += ["WriteDgp", "WriteEvaluation", "WriteRecords", "WriteStatistics", "WriteTables"]
+# Their settings, and their results.
+__all__ += ["Changes", "Recipe", "Run", "Selection", "Source", "read_settings"]
+__all__ += ["Box2D", "Box3D", "Finding", "Frame", "LoadedSample", "Pose", "SceneRef", "Status"]
+# For a model's output.
+__all__ += ["Prediction", "WriteAutolabels", "WriteOccupancySubmission", "write_autolabels"]
 
 
 def __getattr__(name: str) -> object:

@@ -28,7 +28,7 @@ from ..core.tables.catalog import Payloads
 from ..core.tables.job import TablesOutcome, TablesWork, finalize_tables, scene_table, table_named
 from ..core.work.run import SHARD_BYTES, Run
 from .steps import Gather, PCollection, Step
-from .work import ListInputs, Out, Writer
+from .work import ListInputs, Location, Out, Writer
 
 _ENCODER, _DECODER = msgspec.msgpack.Encoder(), msgspec.msgpack.Decoder(SceneRef)
 _ROW_TYPES = {
@@ -68,9 +68,7 @@ class ListScenes(ListInputs[SceneRef]):
     over the workers, unless they go straight to a writer, whose `run` is given here too.
     """
 
-    def __init__(
-        self, source: str | os.PathLike[str] | Source, selection: Selection | None = None, run: Run | None = None
-    ) -> None:
+    def __init__(self, source: Location | Source, selection: Selection | None = None, run: Run | None = None) -> None:
         source = source if isinstance(source, Source) else Source(os.fspath(source))
         super().__init__(ChosenScenes(source=source, selection=selection or Selection()), run)
 
@@ -187,7 +185,7 @@ class WriteAutolabels(beam.PTransform):
     Labels are written where they are made, and only their paths cross a shuffle. A retry writes the same files again.
     """
 
-    def __init__(self, root: str | os.PathLike[str], model: str, classes: Classes) -> None:
+    def __init__(self, root: Location, model: str, classes: Classes) -> None:
         super().__init__()
         self._writer = AutolabelWriter(root, model, classes)
 

@@ -1,18 +1,14 @@
-"""What the other transforms are made of: a step that keeps an error's exit status, a way to gather, and parallel maps.
+"""What other transforms are made of: a step that keeps an error's exit status, a way to gather, and a parallel map.
 
 They are written to be quick to build and to start, and nothing of Beam's is patched.
-
-Only the parallel map knows about the local process pool. With `run.workers`, one step hands the items to the pool.
-Without, a shuffle deals them to the runner's workers.
 """
 
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import starmap
 from operator import itemgetter
-from typing import Any, Generic, Self, TypeAlias, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
@@ -23,7 +19,8 @@ from apache_beam.utils.windowed_value import WindowedValue
 from ..core import storage
 from ..core.errors import RunError, ScenebeamError
 from ..core.work.lease import blaming_newer_run, record_status
-from ..core.work.pool import dismiss_workers, map_in_processes
+from ..core.work.pool import map_in_processes
+from ..core.work.receipts import Done
 from ..core.work.run import JobFailed, Run
 
 _Options = TypeVar("_Options", bound=PipelineOptions)
@@ -32,8 +29,14 @@ PCollection: TypeAlias = Any
 """Beam's `|` has no useful annotation. The types of elements are declared with Beam's own hints."""
 
 
-class PlainDoFn(beam.DoFn):
+class _Call(beam.DoFn):
     """A `DoFn` without state, timers or inferred types, which Beam is slow to look for."""
+
+    def __init__(self, call: Callable[..., Iterable[object]]) -> None:
+        self._call = call
+
+    def process(self, element: object, *args: object, **_: object) -> Iterable[object]:
+        return self._call(element, *args)
 
     def __dir__(self) -> list[str]:
         """Beam reads the signature of every method that this lists, eight times for each step, to look for state."""
@@ -46,30 +49,9 @@ class PlainDoFn(beam.DoFn):
         return beam.typehints.Any
 
 
-class _Call(PlainDoFn):
-    def __init__(self, call: Callable[..., Iterable[object]]) -> None:
-        self._call = call
-
-    def process(self, element: object, *args: object, **_: object) -> Iterable[object]:
-        return self._call(element, *args)
-
-
 def FlatMap(call: Callable[..., Iterable[object]], *args: object) -> beam.ParDo:
     """`beam.FlatMap` without its inference of types, which is several times as quick to build and to start."""
     return beam.ParDo(_Call(call), *args)
-
-
-class BulkCoder(beam.coders.Coder):
-    """Pickles values that hold many inputs. A subclass gives `estimate_size`.
-
-    Without that, Beam encodes the first elements of every collection whole, just to learn their size.
-    """
-
-    def encode(self, value: object) -> bytes:
-        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-
-    def decode(self, encoded: bytes) -> object:
-        return pickle.loads(encoded)
 
 
 class RememberingOptions(PipelineOptions):
@@ -130,32 +112,24 @@ class Collected(list[object]):
         return self
 
 
-class _CollectedCoder(BulkCoder):
-    def estimate_size(self, value: Collected) -> int:
-        """The first element may be far larger than the rest, and Beam keeps a size in 32 bits."""
-        return min(len(self.encode(value[:1])) * len(value), 1 << 30)
-
-
-beam.coders.registry.register_coder(Collected, _CollectedCoder)
-
-
 def ListStep(call: Callable[..., Iterable[object]], run: Run | None, *args: object) -> beam.ParDo:
     """A `Step` that gives a long list."""
     return Step(lambda *given: Collected(call(*given)), run, *args).with_output_types(Collected)
 
 
-class _MergeBundle(PlainDoFn):
+class _MergeBundle(_Call):
     """Merges what a worker has before the shuffle, as `beam.CombinePerKey` does, which takes twice as long to start."""
 
     def __init__(self, empty: Callable[[], Any], of: Callable[..., Iterable[object]]) -> None:
-        self._empty, self._of = empty, of
+        super().__init__(of)
+        self._empty = empty
         self._merged: Any = None
 
     def start_bundle(self) -> None:
         self._merged = None
 
     def process(self, element: object, *_: object, **__: object) -> tuple[()]:
-        for value in self._of(element):
+        for value in self._call(element):
             self._merged = (self._empty() if self._merged is None else self._merged).merge([value])
         return ()
 
@@ -194,62 +168,44 @@ class Gather(beam.PTransform):
         return joined | beam.GroupByKey() | "Merge all" >> merge
 
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 _NUMBERED = tuple[int, beam.typehints.Any]
 
 
 @dataclass
-class Mapped(Generic[T, R]):
-    """What a parallel map was `given`, and its `result`."""
+class Mapped:
+    """The value that `ForEach` was `given`, and as its `result` a list of what the calls gave, in no order."""
 
-    given: T
-    result: R
-
-
-class _MappedCoder(BulkCoder):
-    def estimate_size(self, value: Mapped[object, object]) -> int:
-        """It goes straight to the next step, so nothing depends on its size."""
-        return 1
+    given: object
+    result: list[object]
 
 
-beam.coders.registry.register_coder(Mapped, _MappedCoder)
+class _BulkCoder(beam.coders.Coder):
+    """Pickles values that hold many inputs."""
+
+    def encode(self, value: object) -> bytes:
+        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+
+    def decode(self, encoded: bytes) -> object:
+        return pickle.loads(encoded)
+
+    def estimate_size(self, value: object) -> int:
+        """Without this, Beam encodes the first elements of every collection whole, just to learn their size."""
+        if isinstance(value, Collected):  # Its first element may dwarf the rest, and Beam keeps a size in 32 bits.
+            return min(len(self.encode(value[:1])) * len(value), 1 << 30)
+        if isinstance(value, Done):
+            return len(value.receipt.result) + len(self.encode(value.unit.inputs[0])) * len(value.unit.inputs)
+        return 1  # A `Mapped` goes straight to the next step, so nothing depends on its size.
 
 
-class ParallelMap(beam.PTransform):
-    """Lists in, a `Mapped` out for each item, with `call(item, *args)`. The results stay spread over the workers.
-
-    `known(item, *args)` gives an item's result if that is quick to find, and otherwise `None`. A process takes half a
-    second to start, so the pool is started only once an item has no known result.
-    """
-
-    def __init__(self, call: Callable[..., object], run: Run, *args: object, known: Callable[..., object]) -> None:
-        super().__init__()
-        self._call, self._run, self._args, self._known = call, run, args, known
-
-    def expand(self, input_or_inputs: PCollection) -> PCollection:
-        call, run, args, known = self._call, self._run, self._args, self._known
-
-        def in_pool(items: list[object]) -> Iterator[Mapped[object, object]]:
-            for number, item in enumerate(items):
-                if (result := known(item, *args)) is None:
-                    yield from starmap(Mapped, map_in_processes(call, items[number:], run.workers, *args))
-                    break
-                yield Mapped(item, result)
-            dismiss_workers()
-
-        if run.workers:
-            return input_or_inputs | "In pool" >> FlatStep(in_pool, run).with_output_types(Mapped)
-        items = input_or_inputs | "Deal" >> FlatMap(iter) | beam.Reshuffle()
-        return items | "Do" >> Step(lambda item: Mapped(item, call(item, *args)), run).with_output_types(Mapped)
+for bulk_type in Collected, Done, Mapped:
+    beam.coders.registry.register_coder(bulk_type, _BulkCoder)
 
 
 class ForEach(beam.PTransform):
     """One value in, and one `Mapped` out once `call(item, *args)` has ended for each item of `items(value)`.
 
-    It has the value, and a list of the results in no order. `in_threads` is for calls that spend their time outside
-    Python, in Arrow or in storage, and so need no process of the pool.
+    With `run.workers`, one step hands the items to the local pool. Without, a shuffle deals them to the runner's
+    workers. `in_threads` is for calls that spend their time in Arrow or in storage, and so need no process of the pool.
     """
 
     def __init__(
@@ -267,7 +223,7 @@ class ForEach(beam.PTransform):
         items, call, run, args = self._items, self._call, self._run, self._args
         workers, in_threads = run.workers if run else 0, self._in_threads
 
-        def in_pool(value: object) -> Mapped[object, list[object]]:
+        def in_pool(value: object) -> Mapped:
             if in_threads:
                 return Mapped(value, storage.in_threads(lambda item: call(item, *args), items(value), workers))
             return Mapped(value, [result for _, result in map_in_processes(call, list(items(value)), workers, *args)])
@@ -289,6 +245,6 @@ class ForEach(beam.PTransform):
         )
 
 
-def _collect(group: tuple[int, Iterable[tuple[int, object]]]) -> Mapped[object, list[object]]:
+def _collect(group: tuple[int, Iterable[tuple[int, object]]]) -> Mapped:
     value, *results = (item for _, item in sorted(group[1], key=itemgetter(0)))
     return Mapped(value, results)

@@ -4,9 +4,9 @@ Each step is safe to retry.
 """
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
-from typing import Generic
+from typing import Any, Generic
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
@@ -20,11 +20,13 @@ from ..core.work.job import InputSource, Part, R, Result, Work
 from ..core.work.lease import Status
 from ..core.work.pending_commit import CompactionGroup, PendingCommit, compact, compaction_groups, finish_tables
 from ..core.work.plan import checked, find_batches, infer_schema, make_plan, start_work, take_inventory
+from ..core.work.pool import dismiss_workers, map_in_processes
 from ..core.work.receipts import Done, Receipt, join_pieces, process_unit, reusable_on_disk
 from ..core.work.run import In, Input, JobFailed, OutputSpec, Run, Unit, digest, watchers
-from .steps import BulkCoder, FlatStep, ForEach, Gather, ListStep, Mapped, ParallelMap, PCollection, Step
+from .steps import FlatMap, FlatStep, ForEach, Gather, ListStep, PCollection, Step
 
-Out = str | os.PathLike[str] | Run
+Location = str | os.PathLike[str]
+Out = Location | Run
 """A folder to write, or a `Run`, which also says how."""
 
 
@@ -69,14 +71,6 @@ def _finish(commit: Commit, spec: OutputSpec, run: Run) -> Status:
     return status
 
 
-class _DoneCoder(BulkCoder):
-    def estimate_size(self, value: Done[Input]) -> int:
-        return len(value.receipt.result) + len(self.encode(value.unit.inputs[0])) * len(value.unit.inputs)
-
-
-beam.coders.registry.register_coder(Done, _DoneCoder)
-
-
 def _label(transform: beam.PTransform, run: Run) -> str:
     """Jobs on one pipeline write different folders, so their steps get different names."""
     return f"{type(transform).__name__}({urls.name(run.out)}-{digest(run.out)[:6]})"
@@ -113,9 +107,8 @@ def _require_some(_: object, counts: list[int], work: Work[R, In, Part, Result])
         raise UsageError(f"there are no {work.spec().noun}s to write: the collection is empty")
 
 
-def _counted(finished: Mapped[Unit[In], Receipt], run: Run) -> tuple[str, Done[In]]:
+def _counted(unit: Unit[In], receipt: Receipt, run: Run) -> tuple[str, Done[In]]:
     """Counts a unit as done, and gives it a key that it shares only with other pieces of its input."""
-    unit, receipt = finished.given, finished.result
     done = Done.of(unit, receipt, run)
     counts = {
         "scenes": len(unit.inputs) if unit.piece == 0 else 0,
@@ -131,6 +124,32 @@ def _counted(finished: Mapped[Unit[In], Receipt], run: Run) -> tuple[str, Done[I
     for watcher in watchers:
         watcher.advance(len(unit.inputs) / unit.pieces, unit.size)
     return digest(unit.place), done
+
+
+class ProcessUnits(beam.PTransform):
+    """Lists of units in, a keyed `Done` out for each. Unlike those of `ForEach`, its results are not gathered."""
+
+    def __init__(self, work: Work[R, In, Part, Result], run: Run) -> None:
+        super().__init__()
+        self._work, self._run = work, run
+
+    def expand(self, input_or_inputs: PCollection) -> PCollection:
+        work, run, keyed = self._work, self._run, tuple[str, Done]
+
+        def in_pool(units: list[Unit[Any]]) -> Iterator[tuple[str, Done[Input]]]:
+            """A process takes half a second to start, so the pool is started only once a unit cannot be reused."""
+            for number, unit in enumerate(units):
+                if (receipt := reusable_on_disk(unit, work, run)) is None:
+                    for finished in map_in_processes(process_unit, units[number:], run.workers, work, run):
+                        yield _counted(*finished, run)
+                    break
+                yield _counted(unit, receipt, run)
+            dismiss_workers()
+
+        if run.workers:
+            return input_or_inputs | "In pool" >> FlatStep(in_pool, run).with_output_types(keyed)
+        do = Step(lambda unit: _counted(unit, process_unit(unit, work, run), run), run).with_output_types(keyed)
+        return input_or_inputs | "Deal" >> FlatMap(iter) | beam.Reshuffle() | "Do" >> do
 
 
 @beam.typehints.with_output_types(Status)
@@ -180,8 +199,7 @@ class Writer(beam.PTransform):
         return (
             batches
             | "Plan" >> ListStep(lambda found: start_work(make_plan(found, work, run), work, run), run)
-            | "Work" >> ParallelMap(process_unit, run, work, run, known=reusable_on_disk)
-            | "Done" >> Step(_counted, run, run).with_output_types(tuple[str, Done])
+            | "Work" >> ProcessUnits(work, run)
             | "By input" >> beam.GroupByKey()
             | "Join" >> FlatStep(lambda group: join_pieces(group[1], work, run), run).with_output_types(Done)
         )

@@ -7,7 +7,8 @@ import pytest
 from apache_beam.pipeline import PipelineVisitor
 
 from scenebeam.core.work.run import Run
-from scenebeam.transforms.steps import ForEach, ParallelMap, RememberingOptions
+from scenebeam.transforms.steps import ForEach, RememberingOptions
+from scenebeam.transforms.work import ProcessUnits
 from support import tiny
 from support.every_job import JOBS
 from support.foreign import write_nuscenes
@@ -28,12 +29,12 @@ class Steps(PipelineVisitor):
 
     def visit_transform(self, node):
         self.leaves += 1
-        is_mapping = isinstance(node.parent.transform, ForEach | ParallelMap) or "/Reshuffle/" in node.full_label
+        is_mapping = isinstance(node.parent.transform, ForEach | ProcessUnits) or "/Reshuffle/" in node.full_label
         if not is_mapping:
             self.outline.append(node.full_label)
 
     def enter_composite_transform(self, node):
-        if isinstance(node.transform, ForEach | ParallelMap | beam.Reshuffle) and "/Work/" not in node.full_label:
+        if isinstance(node.transform, ForEach | ProcessUnits | beam.Reshuffle) and "/Work/" not in node.full_label:
             self.outline.append(node.full_label)
 
 
