@@ -20,8 +20,7 @@ from measuring import print_table
 from PIL import Image
 
 from scenebeam.core.dgp.lists import read_list
-from scenebeam.core.model.changes import Size, transcoded
-from scenebeam.core.model.images import read_image
+from scenebeam.core.model.images import Size, read_image, transcoded
 
 DATASET = Path(__file__).resolve().parents[2] / "shared/dgp/data/test_scene"
 SIZE = Size(640, 384)

@@ -19,6 +19,7 @@ from cachetools import LRUCache
 from .. import storage
 from ..errors import DataError, UsageError
 from ..limits import MB
+from ..merging import grouped
 from ..model.dense import Dense
 from ..model.images import ImageFile
 from ..model.labels import VOID, Kind, LabelFile, Labels, O, Ontology, OntologyClass
@@ -83,9 +84,7 @@ def write_autolabels(
     a scene may be written in several calls, even at the same time.
     """
     writer = AutolabelWriter(root, model, classes)
-    by_folder: dict[str, list[StoredPrediction]] = {}
-    for prediction in predictions:
-        by_folder.setdefault(writer.folder(prediction.scene), []).append(writer.store(prediction))
+    by_folder = grouped((writer.folder(prediction.scene), writer.store(prediction)) for prediction in predictions)
     return [writer.publish(stored) for stored in by_folder.values()]
 
 
@@ -278,9 +277,7 @@ class _ModelScene(NamedTuple):
     def empty(cls, source: Scene) -> "_ModelScene":
         fields = {name: value for name, value in vars(source.record).items() if name != "data"}
         head = {name: msgspec.Raw(json_bytes(record_message(value, name))) for name, value in fields.items()}
-        positions: dict[str, list[int]] = {}
-        for position, key in enumerate(source.datum_keys):
-            positions.setdefault(key, []).append(position)
+        positions = grouped((key, position) for position, key in enumerate(source.datum_keys))
         return cls(source, head, [_datum_json(datum, {}) for datum in source.record.data], positions, {}, {})
 
     def as_stored(self, data: bytes | None, url: str) -> "_ModelScene":

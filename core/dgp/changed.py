@@ -9,18 +9,8 @@ import numpy as np
 
 from .. import limits
 from ..errors import DataError, UsageError
-from ..model.changes import (
-    NUSCENES_CLASS_MAP,
-    NUSCENES_CLASSES,
-    Changes,
-    ClassMap,
-    Resizing,
-    Size,
-    is_nuscenes_category,
-    names_class,
-    transcoded,
-)
-from ..model.images import ImageFile
+from ..model.changes import NUSCENES_CLASSES, Changes, ClassMap, Resizing, is_nuscenes_category, names_class
+from ..model.images import ImageFile, Size, transcoded
 from ..model.labels import Kind, Labels, label_name
 from ..model.objects import Box2D, Figure, Object
 from ..model.sample import Frame, LoadedSample
@@ -200,18 +190,12 @@ class Changeable(msgspec.Struct, frozen=True):
                         fixed.add(label_name(model, kind.key))
                     else:
                         others.add(kind.key)
-        classes = (item.name for _, ontology in ontologies for item in ontology.classes.values())
-        mapped = (
-            (label, item.name)
-            for label, ontology in ontologies
-            for item in ClassMap(changes.class_map, ontology).ontology.classes.values()
-        )
-        dropped = (
-            item.name
-            for _, ontology in ontologies
-            for raw, item in ontology.classes.items()
-            if scene.class_map(ontology).new_id(raw) is None
-        )
+        classes, mapped, dropped = set(), set(), set()
+        for label, ontology in ontologies:
+            new_id, renamed = scene.class_map(ontology).new_id, ClassMap(changes.class_map, ontology).ontology
+            classes |= {item.name for item in ontology.classes.values()}
+            mapped |= {(label, item.name) for item in renamed.classes.values()}
+            dropped |= {item.name for raw, item in ontology.classes.items() if new_id(raw) is None}
         return cls(frozenset(classes), frozenset(mapped), frozenset(fixed), frozenset(others), frozenset(dropped))
 
 
@@ -231,8 +215,8 @@ def _require_classes(classes: Sequence[str], mapped: Collection[tuple[str, str]]
 
 def require_changeable(changes: Changes, scenes: Collection[Changeable]) -> None:
     stored = {name for scene in scenes for name in scene.classes}
-    typed = (old for old, new in changes.class_map.items() if NUSCENES_CLASS_MAP.get(old) != new or not changes.classes)
-    require_known("class", [old for old in typed if not any(names_class(old, name) for name in stored)], stored)
+    unmatched = [old for old in changes.typed_names if not any(names_class(old, name) for name in stored)]
+    require_known("class", unmatched, stored)
     if changes.classes:
         _require_classes(changes.classes, {pair for scene in scenes for pair in scene.mapped})
     if fixed := sorted({label for scene in scenes for label in scene.fixed}):

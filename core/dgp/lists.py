@@ -17,6 +17,7 @@ from more_itertools import rstrip
 
 from .. import limits, storage
 from ..errors import DataError, UsageError
+from ..merging import grouped
 from ..model.choice import Positions, SampleSplits, Splits
 from ..spreadsheets import sql_name, unescaped_sql
 from ..storage import urls
@@ -105,17 +106,12 @@ def sample_splits(rows: list[Listed], stored: Splits) -> SampleSplits:
 
 def joined_by_splits(groups: Iterable[tuple[Splits, Positions]]) -> dict[Splits, Positions]:
     """Joins the groups of samples that have the same splits, and drops the empty ones."""
-    joined: dict[Splits, Positions] = {}
-    for splits, samples in groups:
-        if samples:
-            joined[splits] = Positions.union([joined.get(splits, Positions()), samples])
-    return dict(sorted(joined.items()))
+    found = grouped((splits, samples) for splits, samples in groups if samples)
+    return {splits: Positions.union(found[splits]) for splits in sorted(found)}
 
 
 def _match(option: str, url: str, scenes: Collection[str]) -> SceneList:
-    exact, alike = set(scenes), defaultdict[str, list[str]](list)
-    for scene in scenes:
-        alike[_folded(scene)].append(scene)
+    exact, alike = set(scenes), grouped((_folded(scene), scene) for scene in scenes)
     shortened = {scene.lstrip("0") or "0": scene for scene in scenes if scene.isdigit()}
     rows, unknown = defaultdict[str, list[Listed]](list), set[str]()
     listed, header = read_list(url, lambda name: _folded(name) in alike)
@@ -142,14 +138,11 @@ def _ignored_columns(option: str, url: str, header: list[str]) -> list[str]:
     names = [name.strip()[:80] or f"(unnamed column {place})" for place, name in enumerate(header, 1)]
     folded = {name.lower(): name for name in names}
     ignored = [name for key, name in folded.items() if key not in used]
-    if not ignored or ("sample" in folded and _is_table_of_output(url)):
+    manifest = urls.join(urls.parent(url), MANIFEST)
+    if not ignored or ("sample" in folded and not storage.stat(url) and storage.stat(manifest)):
         return []
     effect = "" if "sample" in folded else ". It has no column `sample`, so each row stands for a whole scene"
     return [f"{option} ignores {count(len(ignored), 'column')} of its list: {', '.join(ignored)}{effect}"]
-
-
-def _is_table_of_output(url: str) -> bool:
-    return not storage.stat(url) and storage.stat(urls.join(urls.parent(url), MANIFEST)) is not None
 
 
 def _folded(name: str) -> str:
@@ -173,14 +166,14 @@ def read_list(url: str, is_scene: Callable[[str], bool] = lambda _: False) -> tu
     import duckdb
 
     try:
-        shards = [] if storage.stat(url) else _shards_in(url)
-        data = _joined(shards) if shards else storage.read(url, LIST_BYTES)
+        data = b"" if storage.stat(url) else _joined_shards(url)
+        is_parquet = bool(data) or urls.suffix(url) in (".parquet", ".pq")
+        data = data or storage.read(url, LIST_BYTES)
     except DataError as error:
         raise UsageError(f"the list {error}") from error
     with tempfile.TemporaryDirectory() as folder:
         settings = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": folder}
         copy = Path(folder, "list")  # DuckDB reads no bucket of ours, and takes some names for patterns.
-        is_parquet = bool(shards) or urls.suffix(url) in (".parquet", ".pq")
         if not is_parquet:  # Appending to a list may mix its line ends, which DuckDB refuses.
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") + f"\n{_LAST_ROW}\n".encode()
         copy.write_bytes(data)
@@ -192,25 +185,22 @@ def read_list(url: str, is_scene: Callable[[str], bool] = lambda _: False) -> tu
                 else:
                     header = _load_text(database, str(copy), url, is_scene)
                 _require_valid_samples(database, url)
-                return list(_grouped(database, url, is_escaped=not is_parquet)), header
+                return list(_listed(database, url, is_escaped=not is_parquet)), header
             except duckdb.Error as error:
                 raise UsageError(f"{url} cannot be read ({_cause(error, str(copy))}); {FORMS}") from error
 
 
-def _shards_in(folder: str) -> list[str]:
-    """A list may be a table of ours, such as the `suspects/` of `evaluate`."""
+def _joined_shards(folder: str) -> bytes:
+    """One Parquet file with the rows of a table, such as the `suspects/` of `evaluate`. It is empty for no table."""
     files = [entry for entry in storage.children(folder).files if urls.suffix(entry.path) == ".parquet"]
     limits.require_within(sum(entry.size for entry in files), LIST_BYTES, "bytes", folder)
-    return sorted(urls.join(folder, entry.path) for entry in files)
-
-
-def _joined(shards: list[str]) -> bytes:
-    """One Parquet file with the rows of all."""
+    if not (shards := sorted(urls.join(folder, entry.path) for entry in files)):
+        return b""
     try:
         tables = [pq.ParquetFile(pa.BufferReader(storage.read(url))).read() for url in shards]
         pq.write_table(pa.concat_tables(tables), joined := pa.BufferOutputStream())
     except pa.ArrowException as error:
-        raise DataError(f"is not one table of Parquet files ({error})", urls.parent(shards[0])) from error
+        raise DataError(f"is not one table of Parquet files ({error})", folder) from error
     return joined.getvalue().to_pybytes()
 
 
@@ -287,7 +277,7 @@ def _require_valid_samples(database: "DuckDBPyConnection", url: str) -> None:
         raise UsageError(f"{url} has the sample {sample!r} for {scene!r}; a sample is {wanted}, or empty for all")
 
 
-def _grouped(database: "DuckDBPyConnection", url: str, is_escaped: bool) -> Iterator[Listed]:
+def _listed(database: "DuckDBPyConnection", url: str, is_escaped: bool) -> Iterator[Listed]:
     groups = database.execute(
         f"""
         select {unescaped_sql("scene") if is_escaped else "scene"}, split, whole, numbers

@@ -13,7 +13,7 @@ from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
-from more_itertools import map_reduce
+from more_itertools import map_reduce, unique_everseen
 
 from .. import limits, storage
 from ..errors import DataError, StorageError, UsageError
@@ -122,11 +122,9 @@ def find_scenes(source: Source, selection: Selection | None = None, report: Repo
 def _each_once(found: list[str]) -> list[str]:
     """A file that is also found through a linked folder, such as `latest`, counts once, under its real name."""
     paths = RealPaths()
-    real = {url: (paths.folder(urls.parent(url)), urls.name(url)) for url in found}
-    kept: dict[tuple[str, str], str] = {}
-    for url in sorted(found, key=lambda url: (paths.links_in(urls.parent(url)), url)):
-        kept.setdefault(real[url], url)
-    return [url for url in found if kept[real[url]] == url]
+    real_first = sorted(found, key=lambda url: (paths.links_in(urls.parent(url)), url))
+    kept = set(unique_everseen(real_first, lambda url: (paths.folder(urls.parent(url)), urls.name(url))))
+    return [url for url in found if url in kept]
 
 
 def _without_autolabels(scenes: list[str]) -> list[str]:
@@ -264,16 +262,14 @@ def _search(folder: str, depth: int) -> list[IdentifiedFile]:
     found = _identify_all(folder, names)
     if indexes := [item for item in found if item.role == "dataset"]:
         return indexes
-    scenes = [item for item in found if item.role == "scene"]
+    scenes = [item.url for item in found if item.role == "scene"]
     if len(scenes) > 1:
-        require_distinct([item.url for item in scenes])
-        advice = "name one of these scenes, or all with a quoted glob that ends in .json"
-        raise _ambiguous(folder, [item.url for item in scenes], advice)
+        require_distinct(scenes)
+        raise _ambiguous(folder, scenes, "name one of these scenes, or all with a quoted glob that ends in .json")
     if scenes:
-        return scenes
-    found += [
-        IdentifiedFile(urls.join(folder, file.path), "binary") for file in files if _BINARY_NAME.fullmatch(file.path)
-    ]
+        return [IdentifiedFile(scenes[0], "scene")]
+    binaries = (urls.join(folder, file.path) for file in files if _BINARY_NAME.fullmatch(file.path))
+    found += [IdentifiedFile(url, "binary") for url in binaries]
     if not depth:
         return found
     below = [urls.join(folder, name) for name in folders if not name.startswith(".")]

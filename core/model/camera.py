@@ -114,17 +114,13 @@ class Camera(msgspec.Struct, frozen=True):
         x, y, z = np.asarray(points, np.float64).reshape(-1, 3).T
         with np.errstate(all="ignore"):
             z = np.where((z > 0) & np.isfinite(x + y + z), z, np.nan)
-            if self._distorts:
+            if any(value for name, value in self.distortion.items() if name != "fov"):
                 x, y, z = *self._distorted(x / z, y / z), 1.0
             return np.column_stack([(self.fx * x + self.skew * y) / z + self.cx, self.fy * y / z + self.cy])
 
     def depth(self, points: np.ndarray, height: int, width: int) -> SparseDepth:
         """The z of the nearest of the points in each pixel of an image."""
         return SparseDepth.nearest(self.project(points), points[:, 2], height, width)
-
-    @property
-    def _distorts(self) -> bool:
-        return any(value for name, value in self.distortion.items() if name != "fov")
 
     def _radial(self, radius: np.ndarray) -> np.ndarray:
         """What the distortion multiplies a distance from the optical axis by, in the plane z = 1."""

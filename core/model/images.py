@@ -1,4 +1,4 @@
-"""Camera images and masks.
+"""Camera images and masks: decoding, checking and resizing them.
 
 JPEG is decoded by libjpeg, whose warnings tell of damage. PNG is decoded by libspng, which unlike Pillow keeps 16-bit
 colour and refuses pixel data that ends early.
@@ -9,7 +9,7 @@ import re
 import struct
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -48,6 +48,22 @@ _PNG_HEADER = struct.Struct(">8sBB3s")  # Width and height, bit depth, colour ty
 _GREY, _RGB, _GREY_ALPHA, _RGBA = 0, 2, 4, 6
 _NO_FILTER = b"\0"
 
+JPEG_QUALITY = 90
+_SAVING: dict[str, dict[str, object]] = {
+    "jpeg": {"quality": JPEG_QUALITY},
+    "png": {"compress_level": 1},
+    "tiff": {"compression": "tiff_adobe_deflate"},
+}
+_EIGHTHS = 8
+
+
+class Size(NamedTuple):
+    width: int
+    height: int
+
+    def __str__(self) -> str:
+        return f"{self.width} x {self.height}"
+
 
 @dataclass(slots=True)
 class ImageFile:
@@ -64,7 +80,7 @@ class ImageFile:
     def rgb(self) -> np.ndarray:
         """The pixels as H x W x 3 bytes, or a `DataError` if any are lost. No alpha, and 16 bits keep their high 8."""
         if self.format == "png":
-            _require_whole_png(self.encoded, self.url)
+            _checked_chunks(self.encoded, self.url)
             return _decode_png(self.encoded, self.url, "RGB")
         if self.format == "jpeg":
             pixels, self._complaint = _decode_jpeg(self.encoded, self.url, is_cmyk=self.channels == 4)
@@ -105,8 +121,10 @@ class ImageFile:
 
     def orientation(self) -> int:
         """The EXIF orientation, from 1 to 8. With any but 1, some libraries turn the image and others do not."""
-        if self.format == "jpeg" and self.encoded.find(b"Exif\0\0", 0, _jpeg_header(self.encoded).end) < 0:
-            return _UPRIGHT  # Searching its header is far faster than opening it.
+        if self.format == "jpeg":  # Searching its header is far faster than opening it.
+            _, end = _jpeg_header(self.encoded)
+            if self.encoded.find(b"Exif\0\0", 0, end) < 0:
+                return _UPRIGHT
         with warnings.catch_warnings(action="ignore"), _opened(self.encoded, self.url) as image:
             exif = image.getexif() if self.format == "tiff" else Image.Exif()
             with suppress(SyntaxError, struct.error):  # EXIF that cannot be read turns nothing.
@@ -128,8 +146,8 @@ class ImageFile:
     def require_whole(self) -> None:
         """Refuses a damaged file, but decodes no PNG, and no JPEG that looks whole: that would double an export."""
         if self.format == "png":
-            _require_whole_png(self.encoded, self.url)
-        elif self.format != "jpeg" or not _jpeg_looks_whole(self.encoded):
+            _checked_chunks(self.encoded, self.url)
+        elif self.format != "jpeg" or not self.encoded.endswith(_JPEG_END) or _has_lost_block(self.encoded):
             self.rgb()
 
     def loaded(self) -> Image.Image:
@@ -195,14 +213,9 @@ def _decode_jpeg(data: bytes, url: str, is_cmyk: bool) -> tuple[np.ndarray | Non
     return None, complaint
 
 
-def _jpeg_looks_whole(data: bytes) -> bool:
-    """Whether it ends as it should, and its scan has no block of zeros. Only decoding can tell more."""
-    return data.endswith(_JPEG_END) and not _has_lost_block(data)
-
-
 def _has_lost_block(data: bytes) -> bool:
     """Zeros decode as many short blocks, which leaves real ones over. Those just before the end mark are padding."""
-    start = _jpeg_header(data).end
+    _, start = _jpeg_header(data)
     if data.find(_LOST_DISK_BLOCK, start) < 0:
         return False
     return _LOST_DISK_BLOCK in data[start:].partition(_JPEG_END)[0].rstrip(b"\0")
@@ -213,14 +226,8 @@ def _refuse_damage(complaint: str, url: str) -> None:
         raise DataError(f"is a damaged image: {complaint}", url)
 
 
-class _JpegHeader(NamedTuple):
+def _jpeg_header(data: bytes) -> tuple[list[bytes], int]:
     """The segments that decoding needs, up to and with the first scan's own, and where that scan's data starts."""
-
-    segments: list[bytes]
-    end: int
-
-
-def _jpeg_header(data: bytes) -> _JpegHeader:
     segments, end = [], len(_JPEG_START)
     while found := _SEGMENT.search(data, end):
         marker, end = found[1][0], found.start(2) + max(int.from_bytes(found[2]), 2)
@@ -228,7 +235,7 @@ def _jpeg_header(data: bytes) -> _JpegHeader:
             segments.append(data[found.start() : end])
         if marker == _START_OF_SCAN:
             break
-    return _JpegHeader(segments, end)
+    return segments, end
 
 
 def _tidied(data: bytes) -> bytes:
@@ -239,12 +246,6 @@ def _tidied(data: bytes) -> bytes:
     return b"".join([_JPEG_START, *segments, data[end:], _JPEG_END])
 
 
-def _require_whole_png(data: bytes, url: str) -> None:
-    """Checks the pixel data against its checksums, which neither decoder does, and that the file has its end."""
-    for _ in _pixel_chunks(data, url):
-        pass
-
-
 def _png_integers(data: bytes, url: str) -> np.ndarray:
     """The numbers in the file, without alpha: H x W for grey or for a palette's indices, and H x W x 3 for colour."""
     _, depth, colour_type, _ = _png_header(data)
@@ -253,35 +254,15 @@ def _png_integers(data: bytes, url: str) -> np.ndarray:
     if colour_type == _GREY_ALPHA:  # pyspng has no way to return these as they are.
         if depth == 8:
             return _decode_png_as(data, url, depth, colour_type, "RGB")[..., 0].copy()
-        return deep_png_channels(data, url)[..., 0].copy()
+        return _deep_grey_alpha(data, url)[..., 0].copy()
     grey = _decode_png_as(data, url, depth, _GREY)
     if depth == 16:
         return np.ascontiguousarray(np.atleast_3d(grey)[..., 0])
     return grey if depth == 8 else grey >> (8 - depth)  # Fewer bits were stretched to 0..255, by repeating them.
 
 
-def is_deep_png(data: bytes) -> bool:
-    """Whether it has several channels of 16 bits, of which Pillow would keep 8."""
-    _, depth, colour_type, _ = _png_header(data)
-    return depth == 16 and colour_type != _GREY
-
-
-def deep_png_channels(data: bytes, url: str) -> np.ndarray:
-    """All of a file that `is_deep_png`, alpha included: H x W x channels."""
-    colour_type = _png_header(data)[2]
-    if colour_type == _GREY_ALPHA:
-        return _decode_png_as(data, url, 8, _RGBA).view(">u2").astype(np.uint16)
-    return _decode_png_as(data, url, 16, colour_type)[..., : 3 if colour_type == _RGB else 4]
-
-
-def encode_deep_png(channels: np.ndarray) -> bytes:
-    """The inverse of `deep_png_channels`."""
-    height, width, count = channels.shape
-    colour_type = {2: _GREY_ALPHA, 3: _RGB, 4: _RGBA}[count]
-    header = _PNG_HEADER.pack(struct.pack(">II", width, height), 16, colour_type, bytes(3))
-    rows = b"".join(_NO_FILTER + row.tobytes() for row in channels.astype(">u2"))
-    chunks = _chunk(b"IHDR", header), _chunk(b"IDAT", zlib.compress(rows, 1)), _chunk(b"IEND", b"")
-    return b"".join([_PNG_SIGNATURE, *chunks])
+def _deep_grey_alpha(data: bytes, url: str) -> np.ndarray:
+    return _decode_png_as(data, url, 8, _RGBA).view(">u2").astype(np.uint16)
 
 
 def _png_header(data: bytes) -> tuple[bytes, int, int, bytes]:
@@ -291,10 +272,12 @@ def _png_header(data: bytes) -> tuple[bytes, int, int, bytes]:
 def _decode_png_as(data: bytes, url: str, depth: int, colour_type: int, channels: str | None = None) -> np.ndarray:
     """Pixels of one width in bits are stored alike, whatever the header says that they mean."""
     size, _, _, methods = _png_header(data)
-    header = _chunk(b"IHDR", _PNG_HEADER.pack(size, depth, colour_type, methods))
-    return _decode_png(
-        b"".join([_PNG_SIGNATURE, header, *_pixel_chunks(data, url), _chunk(b"IEND", b"")]), url, channels
-    )
+    header = _PNG_HEADER.pack(size, depth, colour_type, methods)
+    return _decode_png(_png_file(header, _checked_chunks(data, url)), url, channels)
+
+
+def _png_file(header: bytes, pixel_chunks: Iterable[bytes | memoryview]) -> bytes:
+    return b"".join([_PNG_SIGNATURE, _chunk(b"IHDR", header), *pixel_chunks, _chunk(b"IEND", b"")])
 
 
 def _decode_png(data: bytes, url: str, channels: str | None) -> np.ndarray:
@@ -308,17 +291,98 @@ def _chunk(name: bytes, content: bytes) -> bytes:
     return _CHUNK_START.pack(len(content), name) + content + deflate.crc32(name + content).to_bytes(_CHECKSUM_BYTES)
 
 
-def _pixel_chunks(data: bytes, url: str) -> Iterator[memoryview]:
-    view, start = memoryview(data), len(_PNG_SIGNATURE)
+def _checked_chunks(data: bytes, url: str) -> list[memoryview]:
+    """A PNG's pixel data. Checks its checksums, which neither decoder does, and that the file has its end."""
+    view, start, chunks = memoryview(data), len(_PNG_SIGNATURE), []
     while start + _CHUNK_START.size <= len(data):
         length, name = _CHUNK_START.unpack_from(data, start)
         if name == b"IEND":
-            return
+            return chunks
         end = start + _CHUNK_START.size + length + _CHECKSUM_BYTES
         if name == b"IDAT" and end <= len(data):
             chunk = view[start:end]
             if deflate.crc32(chunk[4:-_CHECKSUM_BYTES]) != int.from_bytes(chunk[-_CHECKSUM_BYTES:]):
                 raise DataError("is a damaged image: its pixel data does not match its checksum", url)
-            yield chunk
+            chunks.append(chunk)
         start = end
     raise DataError("is a damaged image: the file is truncated", url)
+
+
+def transcoded(image: ImageFile, size: Size, format_: str | None = None) -> ImageFile:
+    """The image keeps its format unless one is given, and its bytes if nothing changes.
+
+    The filter is Pillow's bilinear one, which widens when it shrinks, so that fine detail does not alias.
+    """
+    format_ = format_ or image.format
+    if (image.width, image.height, image.format) == (*size, format_):
+        return image
+    if format_ == "png":
+        _, depth, colour_type, _ = _png_header(image.encoded)
+        if depth == 16 and colour_type != _GREY:
+            return _resized_deep_png(image, size, colour_type)
+    picture = _decoded_small(image, size) or _resized(_decoded(image, format_), size)
+    options = _SAVING.get(format_, {})
+    if format_ == "webp":
+        options = {"lossless": b"VP8L" in image.encoded, "quality": JPEG_QUALITY, "exact": True}
+    picture.save(file := io.BytesIO(), format_, **options)
+    return read_image(file.getvalue(), image.url)
+
+
+def _resized_deep_png(image: ImageFile, size: Size, colour_type: int) -> ImageFile:
+    """For several channels of 16 bits, of which Pillow would keep 8."""
+    if colour_type == _GREY_ALPHA:
+        stored = _deep_grey_alpha(image.encoded, image.url)
+    else:
+        stored = _decode_png_as(image.encoded, image.url, 16, colour_type)[..., : 3 if colour_type == _RGB else 4]
+    bands = [np.asarray(_resized(Image.fromarray(band), size)) for band in np.moveaxis(stored, -1, 0)]
+    rows = b"".join(_NO_FILTER + row.tobytes() for row in np.stack(bands, axis=-1).astype(">u2"))
+    header = _PNG_HEADER.pack(struct.pack(">II", *size), 16, colour_type, bytes(3))
+    return read_image(_png_file(header, [_chunk(b"IDAT", zlib.compress(rows, 1))]), image.url)
+
+
+def _decoded_small(image: ImageFile, size: Size) -> Image.Image | None:
+    """libjpeg can decode at some eighths of the size, which spares most of the work of decoding and of resizing.
+
+    `None` for any other file, and for one that it complains of: decoding that in full tells whether it is damaged.
+    """
+    if image.format != "jpeg" or image.channels == 4:
+        return None
+    needed = max(-(-_EIGHTHS * size.width // image.width), -(-_EIGHTHS * size.height // image.height))
+    eighths = min(needed, _EIGHTHS)
+    width, height = image.width * eighths / _EIGHTHS, image.height * eighths / _EIGHTHS
+    shape = int(np.ceil(height)), int(np.ceil(width))
+    with suppress(ValueError):
+        colours = "GRAY" if image.channels == 1 else "RGB"
+        pixels = simplejpeg.decode_jpeg(image.encoded, colours, min_height=shape[0], min_width=shape[1])
+        if pixels.shape[:2] == shape and min(image.width, image.height) >= _EIGHTHS:
+            # libjpeg rounds the size up. Stretching the part of a pixel that it adds would shift the picture.
+            picture = Image.fromarray(pixels[..., 0] if image.channels == 1 else pixels)
+            return picture.resize(size, Image.Resampling.BILINEAR, box=(0, 0, width, height))
+    return None
+
+
+def _decoded(image: ImageFile, format_: str) -> Image.Image:
+    """Grey stays grey. Alpha and 16-bit grey stay too, except in a JPEG."""
+    if image.format == "jpeg" or format_ == "jpeg" or (image.format, image.channels) == ("png", 3):
+        picture = Image.fromarray(image.rgb())
+        is_grey = image.channels <= 2 and image.loaded().mode not in ("P", "PA")
+        return picture.getchannel(0) if is_grey else picture
+    image.rgb()  # It refuses damage that Pillow would not.
+    picture = image.loaded()
+    is_tiff = isinstance(picture, TiffImagePlugin.TiffImageFile)
+    if is_tiff and image.channels > 1 and max(picture.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE, (1,))) > 8:
+        raise DataError(
+            "is a TIFF with 16-bit colour, which resizing would cut to 8; add --image-format jpeg", image.url
+        )
+    if picture.mode.startswith("I;16"):
+        return Image.fromarray(np.asarray(picture).astype(np.uint16))
+    if picture.mode in ("L", "LA", "RGB", "RGBA", "I", "F"):
+        return picture
+    return picture.convert("L" if picture.mode == "1" else "RGBA" if picture.has_transparency_data else "RGB")
+
+
+def _resized(picture: Image.Image, size: Size) -> Image.Image:
+    """Pillow would weigh colours by their alpha, which readers ignore."""
+    if picture.mode in ("LA", "RGBA"):
+        return Image.merge(picture.mode, [_resized(band, size) for band in picture.split()])
+    return picture.resize(size, Image.Resampling.BILINEAR)

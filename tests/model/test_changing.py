@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 from scenebeam.core.errors import DataError, UsageError
-from scenebeam.core.model.changes import Changes, ClassMap, Resizing, Size, transcoded
+from scenebeam.core.model.changes import Changes, ClassMap, Resizing
 from scenebeam.core.model.dense import Dense, Instance
-from scenebeam.core.model.images import read_image
+from scenebeam.core.model.images import Size, read_image, transcoded
 from scenebeam.core.model.labels import Ontology, OntologyClass
 from scenebeam.core.model.objects import Box2D, Figure, Object, Vertex
 

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from scenebeam.core.errors import DataError
-from scenebeam.core.model.changes import Size, transcoded
-from scenebeam.core.model.images import read_image
+from scenebeam.core.model.images import Size, read_image, transcoded
 
 
 @pytest.mark.parametrize("channels", [3, 4])
