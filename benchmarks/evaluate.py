@@ -22,8 +22,7 @@ import numpy as np
 from measuring import SCENEBEAM, Seconds, peak_megabytes, print_table, timed
 
 from scenebeam.core.evaluate.metrics import Curves, Metrics
-from scenebeam.core.matching.boxes import BoxSet
-from scenebeam.core.matching.outcomes import Matching
+from scenebeam.core.matching import BoxSet, Matching
 from scenebeam.core.model.changes import NUSCENES_CLASS_MAP, NUSCENES_CLASSES
 from support import detections
 from support.foreign import edited, table

@@ -16,8 +16,7 @@ from pyarrow import compute
 
 from ..columns import TEXT, by_row, pose_columns
 from ..evaluate.matches import box_columns
-from ..matching.matcher import Pairs, near_pairs, overlapping_pairs
-from ..matching.outcomes import DISTANCES, LEAST_IOU, USUAL_DISTANCE
+from ..matching import DISTANCES, LEAST_IOU, USUAL_DISTANCE, Pairs, near_pairs, overlapping_pairs
 from ..model.labels import BOXES_3D
 from ..model.objects import NO_INSTANCE
 from ..model.sample import has_own_labels

@@ -16,8 +16,7 @@ from ..dgp.reader import read_samples
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import UsageError
-from ..matching.boxes import BoxSet, ClassNames, Ground, numbered
-from ..matching.outcomes import Matching, Outcome, judge
+from ..matching import BoxSet, ClassNames, Ground, Matching, Outcome, judge, numbered
 from ..model.changes import NO_CHANGES, Changes, renamed
 from ..model.labels import BOXES_2D, VOID, Labels
 from ..model.objects import Box2D, Box3D, Figure, Object

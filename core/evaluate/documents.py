@@ -1,7 +1,7 @@
 """The last step of `evaluate`: `metrics.json`, the table `suspects`, the lines of the summary, and `report.html`."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -18,7 +18,7 @@ from ..drawing.canvas import inline_jpeg
 from ..drawing.panels import mark_of, thumbnail
 from ..drawing.subject import NoSuchSampleError, Subject
 from ..errors import DataError
-from ..matching.outcomes import MOST_IN_AN_IMAGE
+from ..matching import MOST_IN_AN_IMAGE
 from ..merging import grouped, merge
 from ..model.labels import BOXES_2D, BOXES_3D
 from ..options import as_typed
@@ -31,12 +31,10 @@ from ..work.pending_commit import PendingCommit, Verdict, count
 from ..work.receipts import Done
 from ..work.run import Run, digest
 from ..work.workspace import stage_bytes, stage_rows
-from .frames import MOST_IN_A_SAMPLE
-from .inputs import EvaluatedScene, Rules
-from .job import EvaluateWork, SceneScore
+from .job import MOST_IN_A_SAMPLE, EvaluatedScene, EvaluateWork, Rules, SceneScore
 from .matches import Example, worst_errors
 from .metrics import Curves, Json, Metrics
-from .suspects import MOST_IN_A_SCENE, MOST_PICTURED, SUSPECTS, Suspect
+from .suspects import MOST_IN_A_SCENE, MOST_PICTURED, SUSPECTS
 
 _FRAMES = ("frames", "frames_without_predictions", "unlabelled_frames")
 _ERRORS = {
@@ -57,23 +55,26 @@ def write_evaluation(done: Sequence[Done[EvaluatedScene]], work: EvaluateWork, r
     metrics = {key: _section(by_key[key], rules, key) for key in rules.classes if key in by_key}
     if not any(section["counts"]["frames"] for section in metrics.values()):
         return PendingCommit(verdicts=[Verdict.refusal(DataError("no selected sample has labels to be scored by"))])
-    suspects = _ranked(scores)
     lines = {key: list(_describe(key, section, rules)) for key, section in metrics.items()}
     documents = {
         "metrics.json": pretty_json({"format_version": FORMAT_VERSION, **metrics}),
-        "report.html": evaluation_page(metrics, lines, scores, refs, require_lease(run).binding),
+        "report.html": _page(metrics, lines, scores, refs, run),
     }
     pending = PendingCommit(
         files=[stage_bytes(run, path, data) for path, data in documents.items()],
         summary=[line for own in lines.values() for line in own],
     )
-    for splits, rows in suspects.items():
+    suspects = [(score.splits, suspect) for score in scores for suspect in score.suspects]
+    suspects.sort(key=lambda item: -item[1].evidence)
+    for rank, (_, suspect) in enumerate(suspects, 1):
+        suspect.rank = rank
+    by_splits = grouped(suspects)
+    for splits, rows in by_splits.items():
         pending.small_files += stage_rows(SUSPECTS, rows, digest(splits)[:8], splits, run)
-    kinds = Counter(row.kind for rows in suspects.values() for row in rows)
-    pending.summary.append(
-        f"{count(kinds.total(), 'suspect label')}{', in the table suspects: ' if kinds else ''}{_listed(kinds)}"
-    )
-    if weaker := sum(section["counts"].get("suspects", 0) for section in metrics.values()) - kinds.total():
+    kinds = Counter(row.kind for rows in by_splits.values() for row in rows)
+    where = f", in the table suspects: {_listed(kinds)}" if kinds else ""
+    pending.summary.append(count(len(suspects), "suspect label") + where)
+    if weaker := sum(section["counts"].get("suspects", 0) for section in metrics.values()) - len(suspects):
         pending.summary[-1] += f". Left out {weaker:,} weaker ones, beyond the first {MOST_IN_A_SCENE} of a scene"
     return pending
 
@@ -93,27 +94,19 @@ def _section(scores: list[SceneScore], rules: Rules, key: str) -> Json:
     }
 
 
-def _ranked(scores: list[SceneScore]) -> dict[tuple[str, ...], list[Suspect]]:
-    """The suspects of all scenes, with their ranks, by the splits that they are in."""
-    listed = [(suspect, score.splits) for score in scores for suspect in score.suspects]
-    ranked = enumerate(sorted(listed, key=lambda item: -item[0].evidence), 1)
-    return grouped((splits, msgspec.structs.replace(suspect, rank=rank)) for rank, (suspect, splits) in ranked)
-
-
 def _listed(counts: dict[str, int]) -> str:
     return ", ".join(f"{number:,} {name}" for name, number in sorted(counts.items(), key=lambda item: -item[1]))
 
 
 def _describe(key: str, section: Json, rules: Rules) -> Iterator[str]:
-    counts, by_class, noun = section["counts"], section["by_class"], "sample" if key == BOXES_3D else "image"
-    figures = ", ".join(
-        f"{word} {section[name]:.4f}" for name, word in HEADLINES[key].items() if section[name] is not None
-    )
+    counts, classes, by_class = section["counts"], section["classes"], section["by_class"]
+    noun = "sample" if key == BOXES_3D else "image"
+    figures = [f"{word} {section[name]:.4f}" for name, word in HEADLINES[key].items() if section[name] is not None]
     protocol = ", by the rules of the nuScenes benchmark" if rules.official and key == BOXES_3D else ""
     scored = f"{count(counts['frames'], noun)} and {count(len(by_class), 'class')}"
-    if lacking := [name for name in section["classes"]["only_in_labels"] if name not in by_class]:
+    if lacking := [name for name in classes["only_in_labels"] if name not in by_class]:
         scored += f", without {len(lacking):,} that the model lacks"
-    yield f"{key}: {figures or 'no score'}, over {scored}{protocol}"
+    yield f"{key}: {', '.join(figures) or 'no score'}, over {scored}{protocol}"
     yield "  AP by class: " + (", ".join(f"{name} {of['ap']:.3f}" for name, of in by_class.items()) or "none")
     if section.get("tp_errors"):
         errors = (_ERRORS[name].format(error) for name, error in section["tp_errors"].items())
@@ -124,20 +117,14 @@ def _describe(key: str, section: Json, rules: Rules) -> Iterator[str]:
         yield f"  Not scored: {count(unlabelled, f'unlabelled {noun}')}"
     if crowded := counts.get("crowded_frames"):
         yield f"  {count(crowded, noun)} had over {MOST_IN_A_SAMPLE} predictions, which the nuScenes devkit refuses"
-    classes = section["classes"]
-    for reason, found in [
-        ("Scored 0, since they have no labels to score", [name for name, of in by_class.items() if not of["labels"]]),
-        (
-            "Scored 0, since the model predicts none",
-            [n for n, of in by_class.items() if of["labels"] and not of["predictions"]],
-        ),
-        (
-            "Not scored, since they have no labels to score",
-            [name for name in classes["paired"] if name not in by_class],
-        ),
-        ("Not scored, since the model lacks them", lacking),
-        ("Not scored, since the labels lack them (see --class-map)", classes["only_in_model"]),
-    ]:
+    labelled = [name for name, of in by_class.items() if of["labels"]]
+    for reason, found in {
+        "Scored 0, since they have no labels to score": [name for name in by_class if name not in labelled],
+        "Scored 0, since the model predicts none": [name for name in labelled if not by_class[name]["predictions"]],
+        "Not scored, since they have no labels to score": [name for name in classes["paired"] if name not in by_class],
+        "Not scored, since the model lacks them": lacking,
+        "Not scored, since the labels lack them (see --class-map)": classes["only_in_model"],
+    }.items():
         if found:
             yield f"  {reason}: {', '.join(found)}"
     for side in ("labels", "predictions"):
@@ -167,15 +154,6 @@ class _Table(NamedTuple):
     most: int = MOST_ROWS
 
 
-class _Kind(NamedTuple):
-    """The figures of 2D or of 3D boxes. Each class in `by_class` has a curve."""
-
-    lines: Sequence[str]
-    tables: list[_Table]
-    threshold: str
-    by_class: Json
-
-
 def _tables(key: str, section: Json) -> list[_Table]:
     def headlines(figures: Json) -> Json:
         return {word: figures[name] for name, word in HEADLINES[key].items()} | figures.get("tp_errors", {})
@@ -188,10 +166,8 @@ def _tables(key: str, section: Json) -> list[_Table]:
         return counts | {"AP": figures["ap"]} | by_distance | section["label_tp_errors"][name]
 
     counts, score = section["counts"], next(iter(HEADLINES[key]))
-    errors = {
-        "False positives": counts.get("causes_of_false_positives", {}),
-        "Misses": counts.get("causes_of_misses", {}),
-    }
+    sides = {"False positives": "causes_of_false_positives", "Misses": "causes_of_misses"}
+    errors = {title: counts.get(group, {}) for title, group in sides.items()}
     causes = sorted({cause for own in errors.values() for cause in own})
     scenes = sorted(section["by_scene"].items(), key=lambda item: (item[1][score] is None, item[1][score]))
     areas = {size: {"AP": section.get(f"ap_{size}"), "AR": section.get(f"ar_{size}")} for size in _SIZES}
@@ -219,13 +195,7 @@ def _draw(example: Example, opened: Callable[[str], Scene]) -> str:
     return ""
 
 
-def evaluation_page(
-    metrics: Mapping[str, Json],
-    lines: Mapping[str, Sequence[str]],
-    scores: Sequence[SceneScore],
-    refs: Mapping[str, SceneRef],
-    configuration: Mapping[str, object],
-) -> bytes:
+def _page(metrics: Json, lines: Json, scores: list[SceneScore], refs: dict[str, SceneRef], run: Run) -> bytes:
     """The `metrics` and the summary's `lines` are by annotation key, and the `refs` by scene."""
     errors = worst_errors(each for score in scores for each in score.errors)
     suspects = [each for score in scores for each in score.first_suspects]
@@ -245,13 +215,18 @@ def evaluation_page(
         (word, sum(own.get(side, {}).get(outcome, 0) for own in counts))
         for word, side, outcome in [("False positives", "predictions", "false_positive"), ("Misses", "labels", "miss")]
     ]
+    kinds = [
+        {"lines": lines[key], "tables": _tables(key, of), "threshold": _THRESHOLDS[key], "by_class": of["by_class"]}
+        for key, of in metrics.items()
+    ]
+    configuration = require_lease(run).binding
     return render(
         "evaluation.html",
         model=configuration.get("--model") or urls.name(str(configuration["--results"])),
         source=configuration["source"],
         options=as_typed(configuration),
         totals=[*totals, ("Suspect labels", found)],
-        kinds=[_Kind(lines[key], _tables(key, of), _THRESHOLDS[key], of["by_class"]) for key, of in metrics.items()],
+        kinds=kinds,
         errors=pictures[: len(errors)],
         suspects=pictures[len(errors) :],
         found=found,

@@ -9,9 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..columns import FLOAT64, INT32, INT64, SAMPLE, SCENE, SENSOR, TEXT, Column, Table
-from ..matching.boxes import BoxSet
-from ..matching.matcher import best_of_each
-from ..matching.outcomes import Cause, Matching, Outcome, judge
+from ..matching import BoxSet, Cause, Matching, Outcome, best_of_each, judge
 from ..merging import Tally, branch
 
 BOX_COLUMNS = (
@@ -96,7 +94,6 @@ class Judged:
     key: str
     samples: np.ndarray
     names: Sequence[str]
-    frame_counts: dict[str, int]
 
     def __post_init__(self) -> None:
         self._predicted, self._labelled = judge(self.matching)
@@ -127,8 +124,8 @@ class Judged:
         return pa.record_batch(columns | box_columns(boxes.stored))
 
     def counts(self) -> Tally:
-        """Of frames, outcomes, causes and ignored classes. None of them is zero."""
-        counts: Tally = {name: number for name, number in self.frame_counts.items() if number}
+        """Of outcomes, causes and ignored classes. None of them is zero."""
+        counts: Tally = {}
         for side, mistakes, boxes, (outcomes, causes, _) in [
             ("predictions", "false_positives", self.matching.predictions, self._predicted),
             ("labels", "misses", self.matching.labels, self._labelled),
@@ -146,12 +143,10 @@ class Judged:
     def errors(self) -> Iterator[Example]:
         """The most confident false positives, and the nearest misses or in 2D the largest: one a class and cause."""
         predictions, labels, names = self.matching.predictions, self.matching.labels, self.names
-        of_misses = (
-            (-labels.distances, "It is {:.0f} m away") if labels.is_3d else (labels.areas, "It covers {:,.0f} pixels")
-        )
+        nearest, largest = (-labels.distances, "It is {:.0f} m away"), (labels.areas, "It covers {:,.0f} pixels")
         for outcome, (outcomes, causes, partners), boxes, others, weights, measure in [
             (Outcome.FALSE_POSITIVE, self._predicted, predictions, labels, predictions.scores, "It scores {:.2f}"),
-            (Outcome.MISS, self._labelled, labels, predictions, *of_misses),
+            (Outcome.MISS, self._labelled, labels, predictions, *(nearest if labels.is_3d else largest)),
         ]:
             wrong, is_miss = np.flatnonzero(outcomes == outcome), outcome == Outcome.MISS
             verdict = "Missed" if is_miss else "False"

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 import numpy as np
 
-from ..matching.boxes import BoxSet, stable_order
-from ..matching.outcomes import DISTANCES, IOUS, USUAL_DISTANCE, Matching
+from ..matching import DISTANCES, IOUS, USUAL_DISTANCE, BoxSet, Matching, stable_order
 from ..model.objects import Boxes
 
 Json = dict[str, Any]
@@ -111,15 +110,14 @@ def _errors(predictions: BoxSet, labels: BoxSet, classes: Sequence[str], nuscene
     union = guess.sizes.prod(axis=1) + truth.sizes.prod(axis=1) - common
     period = np.array([math.pi if nuscenes and name == "barrier" else math.tau for name in classes])[labels.classes]
     guessed, true = predictions.states, labels.states
-    return np.column_stack(
-        [
-            np.linalg.norm(guess.centres[:, :2] - truth.centres[:, :2], axis=1),
-            1 - common / union,
-            np.abs((truth.poses.yaw - guess.poses.yaw + period / 2) % period - period / 2),
-            np.linalg.norm(predictions.velocities - labels.velocities, axis=1),
-            np.where((true != "") & ((guessed != "") | nuscenes), guessed != true, np.nan),
-        ]
-    )
+    errors = [
+        np.linalg.norm(guess.centres[:, :2] - truth.centres[:, :2], axis=1),
+        1 - common / union,
+        np.abs((truth.poses.yaw - guess.poses.yaw + period / 2) % period - period / 2),
+        np.linalg.norm(predictions.velocities - labels.velocities, axis=1),
+        np.where((true != "") & ((guessed != "") | nuscenes), guessed != true, np.nan),
+    ]
+    return np.column_stack(errors)
 
 
 class Metrics:
@@ -269,11 +267,8 @@ class _Class(NamedTuple):
         return np.count_nonzero(np.unpackbits(hits.view(np.uint8))) / len(IOUS) / self.labels[slice_]
 
     def described(self, slice_: int, precisions: np.ndarray) -> Json:
-        return {
-            "labels": self.labels[slice_],
-            "predictions": len(self.scores),
-            "precision": precisions.round(4).tolist(),
-        }
+        curve = precisions.round(4).tolist()
+        return {"labels": self.labels[slice_], "predictions": len(self.scores), "precision": curve}
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

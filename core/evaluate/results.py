@@ -11,14 +11,13 @@ import struct
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import chain
 
 import msgspec
 import numpy as np
 
 from .. import limits, storage
 from ..errors import DataError
-from ..matching.boxes import BoxSet, numbered
+from ..matching import BoxSet, numbered
 from ..work.pending_commit import examples
 
 _BLOCK = 8 * limits.MB
@@ -26,21 +25,16 @@ _OPENS, _CLOSES = re.compile(rb"\[\s*\{"), re.compile(rb"\}\s*\]")
 _CLASS_NAME = re.compile(rb'"detection_name"\s*:\s*("[^"]*")')
 
 
-class Place(msgspec.Struct, frozen=True, array_like=True):
+class Place(msgspec.Struct, frozen=True):
     """The bytes of one sample's list, and the sample's position among the file's."""
 
-    start: int = 0
-    end: int = 0
+    start: int
+    end: int
     order: int = 0
 
 
-class _Bytes(msgspec.Struct):
-    start: int
-    end: int
-
-
 class _Outline(msgspec.Struct):
-    results: dict[str, _Bytes | tuple[()]]
+    results: dict[str, Place | tuple[()]]
 
 
 def index_results(url: str) -> dict[str, Place]:
@@ -48,17 +42,15 @@ def index_results(url: str) -> dict[str, Place]:
     outline, depth, offset, start = bytearray(), 0, 0, 0
     for block in _blocks(url):
         copied = 0
-        opens, closes = (
-            ((m.start(), 1) for m in _OPENS.finditer(block)),
-            ((m.end(), -1) for m in _CLOSES.finditer(block)),
-        )
-        for position, step in sorted(chain(opens, closes)):
+        opens = [(match.start(), 1) for match in _OPENS.finditer(block)]
+        closes = [(match.end(), -1) for match in _CLOSES.finditer(block)]
+        for position, step in sorted(opens + closes):
             depth += step
             if (depth, step) == (1, 1):
                 outline += block[copied:position]
                 start = offset + position
             elif (depth, step) == (0, -1):
-                outline += msgspec.json.encode(_Bytes(start, offset + position))
+                outline += msgspec.json.encode(Place(start, offset + position))
                 copied = position
         if depth <= 0:
             outline += block[copied:]
@@ -69,7 +61,7 @@ def index_results(url: str) -> dict[str, Place]:
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         cause = "it is cut off" if depth > 0 else getattr(error, "msg", error)
         raise DataError(f"is not a nuScenes results file, with a list of boxes for each token: {cause}", url) from error
-    return {token: Place(at.start, at.end, n) if at else Place(order=n) for n, (token, at) in enumerate(listed.items())}
+    return {token: Place(at.start, at.end, n) if at else Place(0, 0, n) for n, (token, at) in enumerate(listed.items())}
 
 
 def _each_once(pairs: list[tuple[str, object]]) -> dict[str, object]:

@@ -15,10 +15,8 @@ import msgspec
 import numpy as np
 
 from ..columns import FLOAT64, INT32, INT64, SAMPLE, SCENE, SENSOR, TEXT, Row, Table, column
-from ..matching.boxes import BoxSet
-from ..matching.matcher import Pairs, follow, near_pairs, overlapping_pairs
-from ..matching.outcomes import Matching
-from ..merging import grouped, merge
+from ..matching import BoxSet, Pairs, near_pairs, overlapping_pairs
+from ..merging import Mergeable, grouped
 from ..model.objects import NO_INSTANCE, Boxes
 from ..work.pending_commit import count
 from .matches import BOX_COLUMNS, Example, Judged, Mark
@@ -37,6 +35,9 @@ _COVERED = 0.7  # A 2D prediction of which a label covers this share is of that 
 
 # An object may be half of its length from where it is expected in the next sample, and in 3D at least 1.5 m.
 _REACH_SHARE, _REACH_METRES = 0.5, 1.5
+_RECENT, _SETTLED = 3, 10  # A speed over a track's last few points follows turns, and one over more evens out noise.
+_FIRST_REACHES = 4  # While its speed is not known, an object may be this many times as far away.
+_LONGEST_GAP = 20  # Steps, for an object that moves. No track outlives a gap of twice its own length.
 
 
 class Suspect(Row, kw_only=True, array_like=True):
@@ -85,34 +86,44 @@ class Observation(msgspec.Struct, array_like=True, gc=False):
     prediction: Mark | None = None
 
 
-class Evidence(msgspec.Struct):
+class Evidence(Mergeable):
     """The samples and observations of some frames, and how often the model agrees with each `view/instance id`."""
 
-    samples: list[int]
-    observations: list[Observation]
-    agreements: dict[str, int]
+    samples: list[int] = []
+    observations: list[Observation] = []
+    agreements: dict[str, int] = {}
+
+    tallies = ("agreements",)
 
 
 def gather_evidence(judged: Judged) -> Evidence:
     """A label that is not scored still shows that its object is known."""
-    matching = judged.matching
-    predictions, labels = matching.predictions, matching.labels
+    predictions, labels, near = judged.matching.predictions, judged.matching.labels, judged.matching.near
     is_confident = ~predictions.ignored & (predictions.scores >= _CONFIDENT)
-    near = matching.near.take(is_confident[matching.near.left])
+    near = near.take(is_confident[near.left])
+    guess, truth = predictions.geometry[near.left], labels.geometry[near.right]
     is_same = predictions.classes[near.left] == labels.classes[near.right]
-    is_in_place = _is_in_place(matching, near)
-    is_off = is_same if labels.is_3d else is_same & ((near.cost <= -_MISPLACED_IOU) | _is_covered(matching, near))
+    if labels.is_3d:
+        is_in_place = near.cost <= np.maximum(_IN_PLACE_METRES, _IN_PLACE_SHARE * truth[:, 7])
+        is_off, is_visible_part = is_same, False
+        rotations = Boxes(labels.geometry).poses.rotation[:2, :2, near.right]
+        offsets = np.einsum("ijn,ni->nj", rotations, guess[:, :2] - truth[:, :2])
+        is_on_object = (np.abs(offsets) <= truth[:, 7:9] / 2).all(axis=1)  # Its centre is inside, seen from above.
+    else:  # Labels often include an object's hidden parts, which a detector's boxes leave out.
+        ends = np.minimum(guess[:, :2] + guess[:, 2:], truth[:, :2] + truth[:, 2:])
+        common = (ends - np.maximum(guess[:, :2], truth[:, :2])).prod(axis=1)
+        is_visible_part = is_same & (common >= _COVERED * guess[:, 2:].prod(axis=1))
+        is_in_place = near.cost <= -_IN_PLACE_IOU
+        is_off, is_on_object = is_visible_part | is_same & (near.cost <= -_MISPLACED_IOU), is_in_place | is_visible_part
+
     # 0 is an agreement, 1 and 2 are `_OF_LABELS`, and 3 is a pair of two objects. The likelier reading chooses first.
     kinds = np.select([is_in_place & is_same, is_in_place, is_off], [0, 1, 2], 3)
     is_one = (kinds < 3) & ~labels.crowds[near.right]
-    pairs = (
-        near._replace(cost=kinds).take(is_one).sorted_by(kinds[is_one], near.cost[is_one], near.left[is_one]).assign()
-    )
-    if not labels.is_3d:  # Labels often include an object's hidden parts, which a detector's boxes leave out.
-        pairs.cost[(pairs.cost == 2) & _is_covered(matching, pairs)] = 0
+    pairs = near._replace(cost=np.where(is_visible_part, 0, kinds)).take(is_one)
+    pairs = pairs.sorted_by(kinds[is_one], near.cost[is_one], pairs.left).assign()
 
-    is_unexplained = is_confident.copy()
-    is_unexplained[pairs.left] = is_unexplained[near.left[_is_within(matching, near, is_same)]] = False
+    is_unexplained = is_confident.copy()  # A second box on a labelled object is no sign of a missing label.
+    is_unexplained[pairs.left] = is_unexplained[near.left[is_on_object]] = False
     missing = np.flatnonzero(is_unexplained)
     missing = missing[predictions.take(missing).ranks(predictions.frames[missing]) < _MOST_IN_A_FRAME]
     missing = np.delete(missing, _second_guesses(predictions.take(missing)))
@@ -131,29 +142,6 @@ def _second_guesses(boxes: BoxSet) -> np.ndarray:
     sides = boxes.geometry, boxes.frames, boxes.geometry, boxes.frames
     left, right, _ = near_pairs(*sides, _IN_PLACE_METRES) if boxes.is_3d else overlapping_pairs(*sides, _IN_PLACE_IOU)
     return left[(boxes.classes[left] != boxes.classes[right]) & (boxes.scores[left] < boxes.scores[right])]
-
-
-def _is_in_place(matching: Matching, near: Pairs) -> np.ndarray:
-    if not matching.labels.is_3d:
-        return near.cost <= -_IN_PLACE_IOU
-    return near.cost <= np.maximum(_IN_PLACE_METRES, _IN_PLACE_SHARE * matching.labels.geometry[near.right, 7])
-
-
-def _is_within(matching: Matching, near: Pairs, is_same_class: np.ndarray) -> np.ndarray:
-    """Whether a prediction is a second box on a labelled object. In 3D its centre is then inside, seen from above."""
-    guess, truth = matching.predictions.geometry[near.left], matching.labels.geometry[near.right]
-    if matching.labels.is_3d:
-        rotations = Boxes(matching.labels.geometry).poses.rotation[:2, :2, near.right]
-        offsets = np.einsum("ijn,ni->nj", rotations, guess[:, :2] - truth[:, :2])
-        return (np.abs(offsets) <= truth[:, 7:9] / 2).all(axis=1)
-    return (near.cost <= -_IN_PLACE_IOU) | _is_covered(matching, near) & is_same_class
-
-
-def _is_covered(matching: Matching, pairs: Pairs) -> np.ndarray:
-    """Whether a 2D prediction lies mostly inside its label."""
-    guess, truth = matching.predictions.geometry[pairs.left], matching.labels.geometry[pairs.right]
-    ends = np.minimum(guess[:, :2] + guess[:, 2:], truth[:, :2] + truth[:, 2:])
-    return (ends - np.maximum(guess[:, :2], truth[:, :2])).prod(axis=1) >= _COVERED * guess[:, 2:].prod(axis=1)
 
 
 def _observe(kind: Kind, judged: Judged, left: np.ndarray, right: np.ndarray | None = None) -> Iterator[Observation]:
@@ -177,28 +165,25 @@ Track = tuple[float, list[Observation]]
 """The observations of one object, after their weight as evidence."""
 
 
-def find_tracks(scenes: Sequence[Sequence[Evidence]]) -> list[list[Track]]:
+def find_tracks(scenes: Sequence[Evidence]) -> list[list[Track]]:
     """For each scene's evidence under one annotation key, its tracks. The strongest comes first."""
     tracks: list[list[Track]] = [[] for _ in scenes]
     by_view: defaultdict[tuple[int, str], list[Observation]] = defaultdict(list)
-    for scene, parts in enumerate(scenes):
-        agreements = merge(part.agreements for part in parts)
+    for scene, evidence in enumerate(scenes):
         by_label: defaultdict[tuple[str, Kind], list[Observation]] = defaultdict(list)
-        for each in sorted((each for part in parts for each in part.observations), key=attrgetter("sample", "kind")):
+        for each in sorted(evidence.observations, key=attrgetter("sample", "kind")):
             if each.instance_id in (None, NO_INSTANCE):
                 by_view[scene, each.view].append(each)
             else:
                 by_label[f"{each.view}/{each.instance_id}", each.kind].append(each)
-        for (label, _), seen in by_label.items():
-            tracks[scene].append((len(seen) / (len(seen) + agreements.get(label, 0)) * _total_score(seen), seen))
-    samples = [np.unique([sample for part in parts for sample in part.samples]) for parts in scenes]
-    for scene, seen in _followed(by_view, samples) if by_view else ():
-        tracks[scene].append((_total_score(seen), seen))
+        tracks[scene] += [_weighed(seen, evidence.agreements.get(label, 0)) for (label, _), seen in by_label.items()]
+    for scene, seen in _followed(by_view, [np.unique(evidence.samples) for evidence in scenes]) if by_view else ():
+        tracks[scene].append(_weighed(seen))
     return [sorted(own, key=lambda track: -track[0]) for own in tracks]
 
 
-def _total_score(seen: list[Observation]) -> float:
-    return math.fsum([each.score for each in seen])
+def _weighed(seen: list[Observation], agreements: int = 0) -> Track:
+    return len(seen) / (len(seen) + agreements) * math.fsum([each.score for each in seen]), seen
 
 
 def _followed(
@@ -215,6 +200,45 @@ def _followed(
     tracks = grouped(zip(found.tolist(), every, strict=True))
     scenes = np.array([scene for scene, _ in by_view])[views[list(tracks)]]
     return zip(scenes.tolist(), tracks.values(), strict=True)
+
+
+def follow(
+    points: np.ndarray, steps: np.ndarray, reaches: np.ndarray, groups: np.ndarray, views: np.ndarray
+) -> np.ndarray:
+    """Links N x 2 points into tracks, and gives for each point the position of its track's first point.
+
+    A point continues a track of its own view and group if it is within reach of where the object should be: standing,
+    or on its way at either speed. The longer track chooses first. `views` must ascend. All views take each step
+    together, which is many times faster than following one after another.
+    """
+    tracks, lengths = np.arange(len(points)), np.ones(len(points), int)
+    history = tracks[:, None].repeat(_SETTLED, axis=1)  # Of each track: its last points, padded with its first.
+    live, in_time = tracks[:0], np.argsort(steps, kind="stable")
+    for here in np.split(in_time, np.flatnonzero(np.diff(steps[in_time])) + 1) if len(points) else ():
+        gaps = steps[here[0]] - steps[history[live, -1]]
+        is_live = gaps <= 2 * lengths[live]
+        live, gaps = live[is_live], gaps[is_live]
+        recent = history[live]
+        last, earlier = recent[:, -1], recent[:, [-_RECENT, 0]].T
+        middle = np.sort(points.T.take(recent, axis=1))[..., _SETTLED // 2].T
+        spans = steps[last] - steps[earlier]
+        ahead = gaps / np.maximum(spans, 1)
+        places = np.concatenate([middle, *(points[last] + ahead[..., None] * (points[last] - points[earlier]))])
+        is_parked, has_stopped = (np.hypot(*(middle - points[end]).T) <= reaches[last] for end in (live, last))
+        is_fresh = gaps <= _LONGEST_GAP
+        leeway = np.where(spans > 0, np.minimum(1 + ahead / 4, 2), _FIRST_REACHES) * is_fresh
+        within = (np.vstack([is_parked | is_fresh & has_stopped, leeway]) * reaches[last]).ravel()
+
+        by_view = np.argsort(np.tile(views[live], 3), kind="stable")
+        owners, within = np.tile(live, 3)[by_view], within[by_view]
+        near = near_pairs(points[here], views[here], places[by_view], views[owners], within)
+        pairs = Pairs(here[near.left], owners[near.right], near.cost)
+        pairs = pairs.take((near.cost < within[near.right]) & (groups[pairs.left] == groups[pairs.right]))
+        added, continued, _ = pairs.sorted_by(-np.minimum(lengths[pairs.right], _SETTLED), pairs.cost).assign()
+        tracks[added], history[continued] = continued, np.column_stack([history[continued, 1:], added])
+        lengths[continued] += 1
+        live = np.concatenate([live, here[tracks[here] == here]])
+    return tracks
 
 
 _TITLES = {"missing": "Unlabelled {0}", "wrong_class": "{0} may be {1}", "misplaced": "Misplaced {0}"}

@@ -1,9 +1,18 @@
 import numpy as np
 import pytest
 
-from scenebeam.core.matching.boxes import BoxSet, stable_order
-from scenebeam.core.matching.matcher import Pairs, follow, near_pairs, overlapping_pairs
-from scenebeam.core.matching.outcomes import Cause, Matching, Outcome, judge
+from scenebeam.core.evaluate.suspects import follow
+from scenebeam.core.matching import (
+    BoxSet,
+    Cause,
+    Matching,
+    Outcome,
+    Pairs,
+    judge,
+    near_pairs,
+    overlapping_pairs,
+    stable_order,
+)
 
 
 @pytest.mark.parametrize("size", [0, 1, 2, 64, 1000])

@@ -1,1 +1,0 @@
-"""Compares two sets of boxes on the same frames, for `evaluate`, `diff` and `show`."""
