@@ -31,9 +31,8 @@ def chain(vertices: np.ndarray, closed: bool = False) -> Lines:
     return np.stack([vertices, ends], axis=1)[: None if closed else -1]
 
 
-def rectangle(x: float, y: float, width: float, height: float) -> Lines:
-    corners = np.array([(0, 0), (width, 0), (width, height), (0, height)], np.float64) + np.array([x, y])
-    return chain(corners, closed=True)
+def rectangle(left: float, top: float, right: float, bottom: float) -> Lines:
+    return chain(np.array([(left, top), (right, top), (right, bottom), (left, bottom)], np.float64), closed=True)
 
 
 def wireframe(box: Box3D) -> Lines:
@@ -176,13 +175,11 @@ class Canvas:
     """Starts as the part of `photograph` that the viewport shows, or else empty."""
 
     def __init__(self, viewport: Viewport, photograph: Image.Image | None = None) -> None:
-        self.viewport = viewport
-        self._fine = Viewport(
-            (viewport.size[0] * _FINE, viewport.size[1] * _FINE), viewport.corner, viewport.scale * _FINE
-        )
+        (width, height), corner, scale = viewport
+        self._fine = Viewport((width * _FINE, height * _FINE), corner, scale * _FINE)
         self._image = Image.new("RGB", self._fine.size, GROUND)
         if photograph:
-            edges = np.array([viewport.corner, viewport.corner + viewport.extent]).clip(0, photograph.size)
+            edges = np.array([corner, corner + viewport.extent]).clip(0, photograph.size)
             left, top, right, bottom = np.rint(self._fine.pixels(edges)).astype(int).ravel().tolist()
             if right > left and bottom > top:
                 part = photograph.resize((right - left, bottom - top), Image.Resampling.BILINEAR, (*edges.flat,), 1.0)
@@ -212,7 +209,7 @@ class Canvas:
 
     def arrow(self, place: np.ndarray) -> None:
         """The vehicle, heading up."""
-        if self.viewport.holds(place):
+        if self._fine.holds(place):
             outline = self._fine.pixels(place) + _FINE * np.array([(0, -8), (5.5, 6), (0, 3), (-5.5, 6)])
             ImageDraw.Draw(self._image).polygon(outline.ravel().tolist(), TEXT, PAGE)
 

@@ -1,9 +1,9 @@
 """A sample through its cameras and from above: as whole panels, as thumbnails, and as close-ups of near things."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain, repeat
 from os.path import commonprefix
 from typing import NamedTuple
 
@@ -18,29 +18,8 @@ from ..model.images import ImageFile
 from ..model.objects import Box3D
 from ..model.pose import Pose
 from ..model.sample import LOOKING_AHEAD, Frame, distinct_boxes
-from .canvas import (
-    ALERT,
-    DEPTH,
-    DIM,
-    HEIGHT,
-    PAGE,
-    RADAR,
-    Canvas,
-    Lines,
-    Pen,
-    Size,
-    Viewport,
-    chain,
-    font,
-    from_above,
-    inline_jpeg,
-    project_lines,
-    project_points,
-    rectangle,
-    shortened,
-    tag,
-    wireframe,
-)
+from . import canvas
+from .canvas import ALERT, DEPTH, DIM, HEIGHT, PAGE, RADAR, Canvas, Lines, Pen, Size, Viewport, from_above
 from .subject import Outline, Subject, tinted
 
 _UNKNOWN_SIZE = 640, 400
@@ -52,7 +31,7 @@ _NEAR_SCALE = 20  # Pixels for a metre, from which lines are thick.
 _CAPTION = 11  # The size of its letters.
 _RING_GAP = 56
 _RING = Pen((52, 63, 84), 1)
-_CIRCLE = chain(np.array([(math.sin(a), math.cos(a)) for a in np.linspace(0, math.tau, 121)]))
+_CIRCLE = canvas.chain(np.array([(math.sin(a), math.cos(a)) for a in np.linspace(0, math.tau, 121)]))
 
 
 class Located(NamedTuple):
@@ -89,7 +68,7 @@ class CameraView:
         """Lines in the vehicle's frame, in the image's pixels."""
         if self.obstacle or not self._place:
             return np.empty((0, 2, 2))
-        return project_lines(self._place.inverse().apply(lines), self._camera)
+        return canvas.project_lines(self._place.inverse().apply(lines), self._camera)
 
     def locate(self, places: np.ndarray) -> Located:
         """`places` are in the vehicle's frame. The farthest comes first."""
@@ -97,7 +76,7 @@ class CameraView:
             return Located(np.empty((0, 2)), np.empty(0), np.empty(0, int))
         points = self._place.inverse().apply(places)
         ahead = np.flatnonzero(points[:, 2] > 0)
-        pixels = project_points(points[ahead], self._camera)
+        pixels = canvas.project_points(points[ahead], self._camera)
         seen = np.flatnonzero(self.whole(self.size).holds(pixels))
         seen = seen[np.argsort(-points[ahead[seen], 2])]
         return Located(pixels[seen], points[ahead[seen], 2], ahead[seen])
@@ -117,24 +96,20 @@ class CameraView:
     def draw(self, viewport: Viewport, photograph: Image.Image | None) -> Canvas:
         """The photograph, with its masks, the points and every label."""
         subject = self.subject
-        canvas = Canvas(viewport, photograph and tinted(photograph, subject, self.frame))
+        drawing = Canvas(viewport, photograph and tinted(photograph, subject, self.frame))
         pixels, depths, _ = self.points
-        canvas.dots(pixels, DEPTH.of(depths), _dot_width(len(pixels), viewport))
-        _draw_outlines(canvas, subject, subject.outlines_2d(self.frame), lambda lines: lines, lambda _: _THIN)
-        _draw_outlines(
-            canvas, subject, subject.outlines_3d, self.see, lambda outline: self._width_of(outline, viewport)
-        )
-        return canvas
-
-    def _width_of(self, outline: Outline, viewport: Viewport) -> float:
-        """Far things get thinner lines, or a row of cars would be one blot."""
-        distance = math.hypot(*outline.lines[0, 0].tolist())
-        return _THICK if self._camera.fx * viewport.scale > _NEAR_SCALE * distance else _THIN
+        drawing.dots(pixels, DEPTH.of(depths), _dot_width(len(pixels), viewport))
+        _draw_outlines(drawing, subject.outlines_2d(self.frame), lambda lines: lines, repeat(_THIN))
+        # Far things get thinner lines, or a row of cars would be one blot.
+        distances = (math.hypot(*outline.lines[0, 0].tolist()) for outline in subject.outlines_3d)
+        widths = (_THICK if self._camera.fx * viewport.scale > _NEAR_SCALE * metres else _THIN for metres in distances)
+        _draw_outlines(drawing, subject.outlines_3d, self.see, widths)
+        return drawing
 
     def _title(self, room: int) -> str:
         """A name that is too long loses the start and the end that all the cameras share, before its middle."""
         name, names = self.frame.datum.sensor, [frame.datum.sensor for frame in self.subject.frames_of("image")]
-        if len(names) < 2 or font(14).getlength(anyascii(name)) <= room:
+        if len(names) < 2 or canvas.font(14).getlength(anyascii(name)) <= room:
             return name
         shared = (commonprefix([text[::step] for text in names]) for step in (1, -1))  # noqa: RUF071
         start, end = (max(len(part) - 4, 0) for part in shared)
@@ -143,10 +118,10 @@ class CameraView:
     def panel(self, size: Size) -> Image.Image:
         image, sensor = self.draw(self.whole(size), self.photograph()).finish(), self.frame.datum.sensor
         in_3d = [item._replace(lines=self.see(item.lines)) for item in self.subject.outlines_3d if item.caption]
-        _write_captions(image, self.whole(size), self.subject, self.subject.outlines_2d(self.frame) + in_3d)
-        tag(image, (6, 6), self._title(size[0] - 20))
+        _write_captions(image, self.whole(size), self.subject.outlines_2d(self.frame) + in_3d)
+        canvas.tag(image, (6, 6), self._title(size[0] - 20))
         if self.obstacle and (self.subject.outlines_3d or len(self.subject.lidar)):
-            tag(image, (6, size[1] - 28), f"No 3D: {self.obstacle}", 13, ALERT)
+            canvas.tag(image, (6, size[1] - 28), f"No 3D: {self.obstacle}", 13, ALERT)
             self.subject.note(f"nothing 3D is drawn, since {self.obstacle}", sensor)
         return image
 
@@ -170,56 +145,53 @@ def _dot_width(count: int, viewport: Viewport) -> float:
 
 
 def _draw_outlines(
-    canvas: Canvas,
-    subject: Subject,
-    outlines: Iterable[Outline],
-    see: Callable[[Lines], Lines],
-    width_of: Callable[[Outline], float],
+    drawing: Canvas, outlines: list[Outline], see: Callable[[Lines], Lines], widths: Iterable[float]
 ) -> None:
     """All of one pen at once, which is many times faster. Thick lines cover thin ones, and a model's cover both."""
     alike: dict[tuple[Pen, bool], list[Lines]] = {}
-    for outline in outlines:
-        if outline.is_error and not outline.model:
-            canvas.lines(see(outline.lines), Pen(ALERT, width_of(outline) + 3))
-        pen = subject.pen(outline, _THIN if outline.model else width_of(outline))
-        alike.setdefault((pen, outline.is_point), []).append(outline.lines)
+    for outline, width in zip(outlines, widths, strict=False):
+        if outline.model:
+            width = _THICK if outline.is_error else _THIN
+        elif outline.is_error:
+            drawing.lines(see(outline.lines), Pen(ALERT, width + 3))
+        alike.setdefault((Pen(outline.colour, width, bool(outline.model)), outline.is_point), []).append(outline.lines)
     for pen, are_points in sorted(alike, key=lambda key: (key[0].dashed, key[1], key[0].width)):
         lines = see(np.concatenate(alike[pen, are_points]))
         if are_points:
-            canvas.discs(lines[:, 0], pen.colour, 1.5)
+            drawing.discs(lines[:, 0], pen.colour, 1.5)
         else:
-            canvas.lines(lines, pen)
+            drawing.lines(lines, pen)
 
 
-def _write_captions(image: Image.Image, viewport: Viewport, subject: Subject, outlines: Iterable[Outline]) -> None:
+def _write_captions(image: Image.Image, viewport: Viewport, outlines: Iterable[Outline]) -> None:
     """Each goes above its outline. Those of errors come first, and one that would cover an earlier one is left out."""
     plates = np.empty((0, 4))
     for item in sorted((item for item in outlines if item.caption), key=lambda item: not item.is_error):
         if not len(places := viewport.pixels(viewport.visible(item.lines)).reshape(-1, 2)):
             continue
-        text = shortened(item.caption, _CAPTION, 180)
-        size = np.array([font(_CAPTION).getlength(text) + 14, _CAPTION + 8])
+        text = canvas.shortened(item.caption, _CAPTION, 180)
+        size = np.array([canvas.font(_CAPTION).getlength(text) + 14, _CAPTION + 8])
         corner = np.minimum(places.min(axis=0) - (0, size[1] + 1), image.size - size - 1).clip(0)
         if not ((plates[:, :2] < corner + size) & (corner < plates[:, 2:])).all(axis=1).any():
-            tag(image, (corner[0], corner[1]), text, _CAPTION, subject.pen(item, 1).colour if item.model else ALERT)
+            canvas.tag(image, (corner[0], corner[1]), text, _CAPTION, item.colour if item.model else ALERT)
             plates = np.vstack([plates, [*corner, *(corner + size)]])
 
 
 def draw_above(subject: Subject, viewport: Viewport, labelled: bool = True) -> Canvas:
     """The view from above: rings of distance, the points, the vehicle and, if `labelled`, the labels."""
-    canvas = Canvas(viewport)
+    drawing = Canvas(viewport)
     for radius in _rings(viewport):
-        canvas.lines(_CIRCLE * radius, _RING)
+        drawing.lines(_CIRCLE * radius, _RING)
     points = subject.lidar[viewport.holds(from_above(subject.lidar))]
     if len(points):
         points = points[np.argsort(points[:, 2])]
         heights = points[:, 2] - points[len(points) // 10, 2]
-        canvas.dots(from_above(points), HEIGHT.of(heights), min(_dot_width(len(points), viewport), 2))
-    canvas.discs(from_above(subject.radar), RADAR, 2.5)
-    canvas.arrow(np.zeros(2))
+        drawing.dots(from_above(points), HEIGHT.of(heights), min(_dot_width(len(points), viewport), 2))
+    drawing.discs(from_above(subject.radar), RADAR, 2.5)
+    drawing.arrow(np.zeros(2))
     if labelled:
-        _draw_outlines(canvas, subject, subject.outlines_3d, from_above, lambda _: 1.5 if viewport.scale > 5 else _THIN)
-    return canvas
+        _draw_outlines(drawing, subject.outlines_3d, from_above, repeat(1.5 if viewport.scale > 5 else _THIN))
+    return drawing
 
 
 def _rings(viewport: Viewport) -> range:
@@ -249,10 +221,9 @@ def _titled_above(subject: Subject, viewport: Viewport, title: str) -> Image.Ima
     for radius in _rings(viewport):
         x, y = viewport.pixels(np.array([radius, 0])).tolist()
         if x < viewport.size[0]:
-            ImageDraw.Draw(image).text((x - 3, y - 2), f"{radius} m", DIM, font(11), "rb")
-    outlines = (item._replace(lines=from_above(item.lines)) for item in subject.outlines_3d)
-    _write_captions(image, viewport, subject, outlines)
-    tag(image, (6, 6), title)
+            ImageDraw.Draw(image).text((x - 3, y - 2), f"{radius} m", DIM, canvas.font(11), "rb")
+    _write_captions(image, viewport, (item._replace(lines=from_above(item.lines)) for item in subject.outlines_3d))
+    canvas.tag(image, (6, 6), title)
     return image
 
 
@@ -282,9 +253,10 @@ def mark_of(subject: Subject, frame: Frame, shape: Sequence[float]) -> Lines:
     A 3D box of a sensor that cannot be placed has no lines.
     """
     if len(shape) == 4:
-        return rectangle(*map(round, shape))
+        x, y, width, height = map(round, shape)
+        return canvas.rectangle(x, y, x + width, y + height)
     box = Box3D(pose=Pose(*shape[:7]), length=shape[7], width=shape[8], height=shape[9])
-    return place.apply(wireframe(box)) if (place := subject.place(frame.datum)) else np.empty((0, 2, 3))
+    return place.apply(canvas.wireframe(box)) if (place := subject.place(frame.datum)) else np.empty((0, 2, 3))
 
 
 @np.errstate(all="ignore")
@@ -315,11 +287,11 @@ def _share_in_view(view: CameraView, lines: Lines) -> float:
     return float(((lines >= 0) & (lines <= view.size)).all(axis=2).mean()) if len(lines) else 0.0
 
 
-def _marked(canvas: Canvas, outlines: list[Lines], around: list[Lines]) -> Image.Image:
-    canvas.lines(np.concatenate([np.empty((0, 2, 2)), *around]), _AROUND)
+def _marked(drawing: Canvas, outlines: list[Lines], around: list[Lines]) -> Image.Image:
+    drawing.lines(np.concatenate([np.empty((0, 2, 2)), *around]), _AROUND)
     for position, lines in reversed(list(enumerate(outlines))):
-        canvas.lines(lines, _OTHERS if position else _FIRST)
-    return canvas.finish()
+        drawing.lines(lines, _OTHERS if position else _FIRST)
+    return drawing.finish()
 
 
 def _in_camera(view: CameraView, outlines: list[Lines], labelled: bool) -> Image.Image | None:
@@ -330,9 +302,8 @@ def _in_camera(view: CameraView, outlines: list[Lines], labelled: bool) -> Image
         return (view.draw(viewport, photograph) if labelled else Canvas(viewport, photograph)).finish()
     size = np.array(view.size)
     places = np.concatenate(outlines).reshape(-1, 2).clip(-size / 3, size * 4 / 3)
-    viewport = Viewport.around(
-        places, THUMBNAIL_SIZE, _THUMBNAIL_MARGIN, min(size[0], max(size[0] / 8, THUMBNAIL_SIZE[0] / 2.5))
-    )
+    least = min(size[0], max(size[0] / 8, THUMBNAIL_SIZE[0] / 2.5))
+    viewport = Viewport.around(places, THUMBNAIL_SIZE, _THUMBNAIL_MARGIN, least)
     if (places >= 0).all() and (places <= size).all() and (viewport.extent <= size).all():
         viewport = viewport._replace(corner=viewport.corner.clip(0, size - viewport.extent))
     around = [item.lines for item in view.subject.outlines_2d(view.frame) if labelled]
@@ -342,8 +313,7 @@ def _in_camera(view: CameraView, outlines: list[Lines], labelled: bool) -> Image
 
 def _above(subject: Subject, outlines: list[Lines], labelled: bool, with_vehicle: bool) -> Image.Image:
     if not outlines:
-        viewport = whole_above(subject, THUMBNAIL_SIZE, with_labels=False)
-        return draw_above(subject, viewport, labelled).finish()
+        return draw_above(subject, whole_above(subject, THUMBNAIL_SIZE, with_labels=False), labelled).finish()
     places = np.concatenate([*outlines, np.zeros((int(with_vehicle), 2, 2))]).reshape(-1, 2)
     viewport = Viewport.around(np.nan_to_num(places), THUMBNAIL_SIZE, _THUMBNAIL_MARGIN, _LEAST_METRES)
     around = [from_above(item.lines) for item in subject.outlines_3d if labelled]
@@ -402,7 +372,8 @@ def _labelled(view: CameraView) -> Iterator[_Thing]:
     by_class, places = map_reduce(reversed(near), lambda item: item[2]), subject.lidar[seen.rows]
     for depth, box, name in interleave_longest(*by_class.values()):
         points = seen.pixels[box.contains(places)]
-        if (len(points) >= _LEAST_POINTS or not len(seen.pixels)) and len(edges := view.see(wireframe(box)[:12])):
+        has_points = len(points) >= _LEAST_POINTS or not len(seen.pixels)
+        if has_points and len(edges := view.see(canvas.wireframe(box)[:12])):
             yield _Thing(name, depth, points, edges)
 
 
@@ -425,7 +396,7 @@ def _close_ups(view: CameraView, photograph: Image.Image, side: int) -> list[Clo
     """Of different parts of the image, from left to right."""
     chosen: list[tuple[Viewport, _Thing]] = []
     size = np.array(view.size)
-    for thing in itertools.chain(_labelled(view), _unlabelled(view)):
+    for thing in chain(_labelled(view), _unlabelled(view)):
         places = np.concatenate([thing.points, thing.edges.reshape(-1, 2)]).clip(0, size)
         viewport = Viewport.around(places, (side, side), _MARGIN, _LEAST_SIDE * size.max())
         if viewport.extent[0] > _MOST_SIDE * size.min():
@@ -439,15 +410,15 @@ def _close_ups(view: CameraView, photograph: Image.Image, side: int) -> list[Clo
 
 def _close_up(view: CameraView, photograph: Image.Image, viewport: Viewport, thing: _Thing) -> CloseUp:
     """Has the lidar's points of this thing only. Among all the others, nobody could tell where they should fall."""
-    canvas, points = Canvas(viewport, photograph), thing.points
+    drawing, points = Canvas(viewport, photograph), thing.points
     if not thing.name:  # An edge is shown with the surface that it belongs to.
         points = view.points.pixels[np.abs(np.log(view.points.depths / thing.depth)) < math.log(_STEP) / 2]
-    canvas.lines(thing.edges, _BOX)
+    drawing.lines(thing.edges, _BOX)
     points = points[viewport.holds(points)]
     width = min(max(viewport.size[0] / 4 / math.sqrt(len(points) + 1), 1.5), 4)
-    canvas.dots(points, np.tile(PAGE, (len(points), 1)), width + 1.5)
-    canvas.dots(points, np.tile(_POINT, (len(points), 1)), width)
-    return CloseUp(f"{thing.name or 'Points'} at {thing.depth:.0f} m", inline_jpeg(canvas.finish(), _QUALITY))
+    drawing.dots(points, np.tile(PAGE, (len(points), 1)), width + 1.5)
+    drawing.dots(points, np.tile(_POINT, (len(points), 1)), width)
+    return CloseUp(f"{thing.name or 'Points'} at {thing.depth:.0f} m", canvas.inline_jpeg(drawing.finish(), _QUALITY))
 
 
 @np.errstate(all="ignore")
@@ -461,7 +432,7 @@ def camera_pictures(subject: Subject) -> list[CameraPictures]:
             scale = min(_WIDTH / max(view.size), _MOST_SCALE)
             size = math.ceil(view.size[0] * scale), math.ceil(view.size[1] * scale)
             close_ups = _close_ups(view, photograph, math.ceil(max(size) * 3 / 8))
-            whole = inline_jpeg(view.draw(view.whole(size), photograph).finish(), _QUALITY)
+            whole = canvas.inline_jpeg(view.draw(view.whole(size), photograph).finish(), _QUALITY)
             sensor = view.frame.datum.sensor
             found.append(CameraPictures(sensor, subject.sample.position, row, view.obstacle, whole, close_ups))
     return found

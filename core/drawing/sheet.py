@@ -60,13 +60,12 @@ def _keys(subject: Subject) -> dict[str, _Keys]:
         points["radar"] = [RADAR]
     if any(item.is_point for item in outlines):
         points["key points"] = [KEY_POINT]
-    dashed = {model: subject.model_pen(model, 1).colour for model in subject.models}
     limit = f", scores from {subject.min_score:g}" if math.isfinite(subject.min_score) else ""
     errors = Counter(bool(item.model) for item in outlines if item.is_error)
     false, missed = count(errors[True], "false positive"), count(errors[False], "missed label")
     return {
         "Labels": {name: [colour] for name, colour in subject.colours.items()},
-        "Models": {f"{model} (dashed{limit})": [colour, PAGE, colour] for model, colour in dashed.items()},
+        "Models": {f"{model} (dashed{limit})": [colour, PAGE, colour] for model, colour in subject.models.items()},
         "Errors": {false: [FALSE_POSITIVE, PAGE, FALSE_POSITIVE], missed: [ALERT]} if errors else {},
         "Masks": {name: [colour] for name, colour in sorted(tints.items())},
         "Points": points,

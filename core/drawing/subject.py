@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import compress, product
+from itertools import compress, cycle, product
 from typing import NamedTuple
 
 import numpy as np
@@ -17,17 +17,20 @@ from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import UsageError
 from ..matching import BoxSet, ClassNames, Ground, Matching, Outcome, judge, numbered
+from ..merging import grouped
 from ..model.changes import NO_CHANGES, Changes, renamed
-from ..model.labels import BOXES_2D, VOID, Labels
+from ..model.labels import BOXES_2D, BOXES_3D, VOID, Labels
 from ..model.objects import Box2D, Box3D, Figure, Object
 from ..model.pose import Pose
 from ..model.sample import XYZ, Cloud, Datum, Frame, SensorType, counted_boxes, own_labels
 from ..work.pending_commit import examples
-from .canvas import FALSE_POSITIVE, KEY_POINT, OF_MODELS, Colour, Lines, Pen, chain, class_colours, rectangle, wireframe
+from .canvas import FALSE_POSITIVE, KEY_POINT, OF_MODELS, Colour, Lines, chain, class_colours, rectangle, wireframe
 
 SEMANTIC_MASK, INSTANCE_MASK = "semantic_segmentation_2d", "instance_segmentation_2d"
-_SHAPES = ("bounding_box", "key_point", "key_line", "polygon", "probabilistic_key_line")
-DRAWN_KINDS = (SEMANTIC_MASK, INSTANCE_MASK, *(key for key in KINDS if key.startswith(_SHAPES)))
+_FIGURES = [key for key in KINDS if key.startswith(("key_point", "key_line", "polygon", "probabilistic_key_line"))]
+DRAWN_KINDS = (SEMANTIC_MASK, INSTANCE_MASK, BOXES_2D, BOXES_3D, *_FIGURES)
+
+_File = tuple[Frame, Labels]
 
 
 class Outline(NamedTuple):
@@ -37,19 +40,11 @@ class Outline(NamedTuple):
     """
 
     lines: Lines
-    class_name: str
+    colour: Colour
     model: str
     is_point: bool = False
     caption: str = ""
     is_error: bool = False
-
-
-class _Listed(NamedTuple):
-    """A file of boxes, with a flag for each box: whether it is drawn."""
-
-    frame: Frame
-    labels: Labels
-    drawn: np.ndarray
 
 
 class NoSuchSampleError(UsageError):
@@ -72,7 +67,7 @@ def best_sample(scene: Scene, selection: Selection) -> tuple[int, bool]:
 
 
 class Subject:
-    """One sample, read. What cannot be read or placed is left out, and said in `notes`."""
+    """One sample, read. What cannot be read or placed is left out, and said in `notes`. `models` have their colours."""
 
     def __init__(
         self,
@@ -98,7 +93,8 @@ class Subject:
         loaded = read_samples(self.scene, [position], drawn, lambda datum: datum.type != "file_datum")
         self.sample, self.frames = next(loaded)
         self.calibrations = self.scene.calibration(self.sample.calibration_key)
-        self.models = sorted({labels.model for frame in self.frames for labels in frame.labels} - {""})
+        models = sorted({labels.model for frame in self.frames for labels in frame.labels} - {""})
+        self.models = dict(zip(models, cycle(OF_MODELS)))
         listed = {kind.key for frame in self.frames for kind, _ in frame.datum.annotations}
         self.undrawn_kinds = sorted(key for key in listed - set(keys) if selection.takes_labels(key))
         if selection.autolabels and not self.models:
@@ -147,54 +143,58 @@ class Subject:
     @cached_property
     def outlines_3d(self) -> list[Outline]:
         """The 3D boxes and figures, each once: the labels, and then each model's."""
-        files = [self._listed(*file) for model in ("", *self.models) for file in counted_boxes(self.frames, model)]
-        listed = list(self._boxes([file for file in files if self.place(file.frame.datum)], is_3d=True))
-        for model, key in product(("", *self.models), (key for key in DRAWN_KINDS if key.endswith("3d"))):
-            for frame, labels in own_labels(self.frames, key, model):
-                listed += [(frame, labels, _outline(lines, figure, labels)) for figure, lines in _figures(labels)]
-        datums = {frame.datum.sensor: frame.datum for frame, *_ in listed}
-        placed, found = {sensor: self.place(datum) for sensor, datum in datums.items()}, []
-        for frame, labels, outline in listed:
-            if not np.isfinite(outline.lines).all():
-                self.note_file("what is not finite is not drawn", labels.url)
-            elif pose := placed[frame.datum.sensor]:
-                found.append(outline._replace(lines=pose.apply(outline.lines)))
+        owners, keys = ("", *self.models), [key for key in _FIGURES if key.endswith("3d")]
+        counted = [file for model in owners for file in counted_boxes(self.frames, model)]
+        boxes = [(frame, self._drawn(labels, flags)) for frame, labels, flags in counted if self.place(frame.datum)]
+        figures = [file for model, key in product(owners, keys) for file in own_labels(self.frames, key, model)]
+        errors, found = self._errors(boxes, is_3d=True), []
+        for frame, labels in boxes + figures:
+            if labels.objects and (pose := self.place(frame.datum)):
+                for outline in self._outlines(labels, errors):
+                    if np.isfinite(outline.lines).all():
+                        found.append(outline._replace(lines=pose.apply(outline.lines)))
+                    else:
+                        self.note_file("what is not finite is not drawn", labels.url)
         return found
 
     def outlines_2d(self, frame: Frame) -> list[Outline]:
         """A camera's 2D boxes and figures."""
-        files = [self._listed(frame, of) for of in frame.labels if of.kind.key == BOXES_2D]
-        found = [outline for *_, outline in self._boxes(files, is_3d=False)]
-        for labels in (labels for labels in frame.labels if labels.kind.key.endswith("2d")):
-            found += [_outline(lines[..., :2], figure, labels) for figure, lines in _figures(labels)]
-        return found
+        boxes = [self._drawn(labels) for labels in frame.labels if labels.kind.key == BOXES_2D]
+        figures = [labels for labels in frame.labels if labels.kind.key in _FIGURES and labels.kind.key.endswith("2d")]
+        errors = self._errors([(frame, labels) for labels in boxes], is_3d=False)
+        return [outline for labels in boxes + figures for outline in self._outlines(labels, errors)]
 
-    def _boxes(self, files: list[_Listed], is_3d: bool) -> Iterator[tuple[Frame, Labels, Outline]]:
-        """Of one image, or of the whole sample in 3D. Each is in its sensor's own pixels or metres."""
-        errors = self._errors(files, is_3d)
-        for frame, labels, drawn in files:
-            for box in compress(labels.of_type(Box3D) if is_3d else labels.of_type(Box2D), drawn):
-                lines = wireframe(box) if isinstance(box, Box3D) else rectangle(box.x, box.y, box.width, box.height)
-                outline = _outline(lines, box, labels)
-                score = "" if box.score is None else f" {box.score:.2f}"
-                is_error = bool(next(errors[labels.model])) if labels.model in errors else False
-                caption = outline.class_name + score if labels.model else f"missed {outline.class_name}" * is_error
-                yield frame, labels, outline._replace(caption=caption, is_error=is_error)
-
-    def _listed(self, frame: Frame, labels: Labels, counted: list[bool] | bool = True) -> _Listed:
+    def _drawn(self, labels: Labels, counted: list[bool] | bool = True) -> Labels:
+        """A file of boxes, without those that are not `counted`, or that a model scores too low."""
         is_weak = (labels.scores < self.min_score) & bool(labels.model)
-        return _Listed(frame, labels, np.array(counted, bool) & ~is_weak)
+        return replace(labels, objects=list(compress(labels.objects, np.array(counted, bool) & ~is_weak)))
 
-    def _errors(self, files: list[_Listed], is_3d: bool) -> dict[str, Iterator[bool]]:
-        """For the labels and for each model, whether each box that is drawn is an error, as `evaluate` judges it."""
-        sides = {model: own for model in ("", *self.models) if (own := [f for f in files if f.labels.model == model])}
+    def _outlines(self, labels: Labels, errors: dict[str, Iterator[bool]]) -> Iterator[Outline]:
+        """Of a file of boxes or figures, in its sensor's own pixels or metres."""
+        model, key = labels.model, labels.kind.key
+        for item in labels.objects:
+            name, is_point = labels.ontology.label(item.class_id), _is_point(item)
+            colour = self.models.get(model) or (KEY_POINT if is_point else self.colours[name])
+            if isinstance(item, Box2D | Box3D):
+                lines = wireframe(item) if isinstance(item, Box3D) else rectangle(*item.edges)
+                is_error = model in errors and bool(next(errors[model]))
+                score = "" if item.score is None else f" {item.score:.2f}"
+                caption = name + score if model else f"missed {name}" * is_error
+                yield Outline(lines, FALSE_POSITIVE if model and is_error else colour, model, False, caption, is_error)
+            elif isinstance(item, Figure) and item.vertices:
+                vertices = np.array(item.vertices, np.float64)[:, : 2 if key.endswith("2d") else 3]
+                yield Outline(chain(vertices, closed=is_point or key.startswith("polygon")), colour, model, is_point)
+
+    def _errors(self, files: list[_File], is_3d: bool) -> dict[str, Iterator[bool]]:
+        """For the labels and for each model, whether each box is an error, as `evaluate` judges it."""
+        sides = grouped((labels.model, (frame, labels)) for frame, labels in files)
         if "" not in sides or len(sides) == 1:
             return {}
-        ground = Ground.of(self.sample, self.calibrations, sides[""][0].frame.datum) if is_3d else None
-        names, errors = ClassNames(), {}
-        labels, labelled_classes = self._box_set(sides.pop(""), names, ground)
+        labelled_files, names, errors = sides.pop(""), ClassNames(), {}
+        ground = Ground.of(self.sample, self.calibrations, labelled_files[0][0].datum) if is_3d else None
+        labels, labelled_classes = self._box_set(labelled_files, names, ground)
         is_missed, is_found = np.zeros((2, len(labels)), bool)
-        for model, own in sides.items():
+        for model, own in sorted(sides.items()):
             predictions, classes = self._box_set(own, names, ground)
             paired = list(classes & labelled_classes)
             predictions.ignored, labels.ignored = (~np.isin(side.classes, paired) for side in (predictions, labels))
@@ -206,15 +206,15 @@ class Subject:
             is_found |= labelled.outcomes == Outcome.MATCH
         return errors | {"": iter(is_missed & ~is_found)}
 
-    def _box_set(self, files: list[_Listed], names: ClassNames, ground: Ground | None) -> tuple[BoxSet, set[int]]:
-        """The boxes that are drawn, and the classes that their ontologies keep."""
+    def _box_set(self, files: list[_File], names: ClassNames, ground: Ground | None) -> tuple[BoxSet, set[int]]:
+        """The boxes, and the classes that their ontologies keep."""
         parts, classes, wanted = [], set(), {name.lower() for name in self._changes.classes}
-        for frame, labels, _ in files:
+        for frame, labels in files:
             kept = renamed(self._changes, labels.ontology)
             classes.update(names.number(name) for name in kept.values() if name.lower() in wanted or not wanted)
             numbers = numbered([kept.get(raw, "") if raw is not None else "" for raw in labels.class_ids], names.number)
             parts.append(BoxSet.of(labels, frame.datum, numbers, ground))
-        return BoxSet.joined(parts).take(np.concatenate([file.drawn for file in files])), classes
+        return BoxSet.joined(parts), classes
 
     @cached_property
     def colours(self) -> dict[str, Colour]:
@@ -224,30 +224,9 @@ class Subject:
         counts = Counter(labels.ontology.label(item.class_id) for labels, item in items)
         return class_colours(name for name, _ in counts.most_common())
 
-    def pen(self, outline: Outline, width: float) -> Pen:
-        if outline.model and outline.is_error:
-            return Pen(FALSE_POSITIVE, 2 * width, dashed=True)
-        if outline.model:
-            return self.model_pen(outline.model, width)
-        return Pen(KEY_POINT if outline.is_point else self.colours[outline.class_name], width)
-
-    def model_pen(self, model: str, width: float) -> Pen:
-        return Pen(OF_MODELS[self.models.index(model) % len(OF_MODELS)], width, dashed=True)
-
 
 def _is_point(item: Object) -> bool:
     return isinstance(item, Figure) and len(item.vertices) == 1
-
-
-def _outline(lines: Lines, item: Object, labels: Labels) -> Outline:
-    return Outline(lines, labels.ontology.label(item.class_id), labels.model, _is_point(item))
-
-
-def _figures(labels: Labels) -> Iterator[tuple[Figure, Lines]]:
-    for figure in labels.of_type(Figure):
-        if figure.vertices:
-            closed = labels.kind.key.startswith("polygon") or _is_point(figure)
-            yield figure, chain(np.array(figure.vertices, np.float64), closed)
 
 
 _OPACITY = {SEMANTIC_MASK: 52, INSTANCE_MASK: 44}
