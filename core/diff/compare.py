@@ -7,6 +7,7 @@ their order in a file.
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import count, zip_longest
 from typing import Any, NamedTuple
 
 import msgspec
@@ -93,11 +94,8 @@ class SamplePair(NamedTuple):
 
 def _by_time(scene: StoredScene) -> dict[tuple[int | None, int], StoredSample]:
     """Samples of one time are told apart by their order."""
-    found, seen = {}, Counter[int | None]()
-    for _, sample in sorted(scene.samples.items()):
-        found[sample.timestamp, seen[sample.timestamp]] = sample
-        seen[sample.timestamp] += 1
-    return found
+    turns = defaultdict(count)
+    return {(sample.timestamp, next(turns[sample.timestamp])): sample for _, sample in sorted(scene.samples.items())}
 
 
 def pair_samples(name: str, old: StoredScene, new: StoredScene) -> list[SamplePair]:
@@ -115,10 +113,10 @@ def _is_same(was: object, now: object) -> bool:
 
 
 def _as_text(names: Sequence[str], was: Sequence[object], now: Sequence[object]) -> dict[str, str]:
-    """`old` and `new` of a `Change`, with the values that differ. It is empty if none does."""
+    """`old` and `new` of a `Change`, with the values that differ. It is empty if none does. A side may have none."""
     if was == now:
         return {}
-    differing = [values for values in zip(names, was, now, strict=True) if not _is_same(*values[1:])]
+    differing = [values for values in zip_longest(names, was, now) if not _is_same(*values[1:])]
     sides = {"old": {name: old for name, old, _ in differing}, "new": {name: new for name, _, new in differing}}
     return {side: msgspec.json.encode(values).decode() for side, values in sides.items() if values}
 
@@ -151,9 +149,8 @@ def compare_scene(name: str, old: StoredScene, new: StoredScene, pairs: Sequence
         if before and after and (times := _as_text(["timestamp"], [before.timestamp], [after.timestamp])):
             yield of_scene(item="scene", change="retimed", **times)
     for key in sorted(old.classes | new.classes, key=str):
-        was, now = old.classes.get(key), new.classes.get(key)
-        values = _as_text(_CLASS, was or [None] * len(_CLASS), now or [None] * len(_CLASS))
-        if values:
+        was, now = old.classes.get(key, ()), new.classes.get(key, ())
+        if values := _as_text(_CLASS, was, now):
             change = "edited" if was and now else _came_or_went(now)
             yield of_scene(item="class", annotation=key[0], class_name=key[1], change=change, **values)
     compared: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
@@ -169,9 +166,8 @@ def compare_scene(name: str, old: StoredScene, new: StoredScene, pairs: Sequence
             yield from _compare_datum(pair, before, after)
             if before and after and (keys := (before.calibration_key, after.calibration_key)) not in compared[sensor]:
                 compared[sensor].add(keys)
-                was, now = old.calibrations.get((keys[0], sensor)), new.calibrations.get((keys[1], sensor))
-                nothing = [None] * len(_CALIBRATION)
-                if values := _posed_text(_CALIBRATION, was or nothing, now or nothing):
+                was, now = old.calibrations.get((keys[0], sensor), ()), new.calibrations.get((keys[1], sensor), ())
+                if values := _posed_text(_CALIBRATION, was, now):
                     yield pair.change(sensor=after.sensor, item="calibration", change="edited", **values)
 
 
@@ -324,14 +320,13 @@ class ComparedBoxes:
 
     def changes(self) -> Iterator[Change]:
         (old, new, _), alone = self._match()
-        yield from self._rows("removed", alone[~self.is_new[alone]], None)
-        yield from self._rows("added", None, alone[self.is_new[alone]])
+        yield from self._rows("removed", old=alone[~self.is_new[alone]])
+        yield from self._rows("added", new=alone[self.is_new[alone]])
         for change, which in self._differences(old, new).items():
-            yield from self._rows(change, old[which], new[which])
+            yield from self._rows(change, old=old[which], new=new[which])
 
-    def _rows(self, change: str, old: np.ndarray | None, new: np.ndarray | None) -> Iterator[Change]:
-        sides = {side: boxes for side, boxes in (("old", old), ("new", new)) if boxes is not None}
-        shown = [*sides.values()][-1]
+    def _rows(self, change: str, **sides: np.ndarray) -> Iterator[Change]:
+        shown = sides["new"] if "new" in sides else sides["old"]
         fields = {name: self.rows[name].take(shown).to_pylist() for name in ("pair", "sensor", "instance_id")}
         fields["class_name"] = self.names.take(shown).to_pylist()
         for side, boxes in sides.items():

@@ -1,6 +1,7 @@
 """The two sides of `diff`: an index that is read a few scenes at a time, and the table `changes` that they give."""
 
-from bisect import bisect_left
+import sys
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -65,47 +66,40 @@ CHANGES = Table.of("changes", Change)
 
 
 class _RowGroup(NamedTuple):
-    """`scenes` are the first and the last of its scenes by name, if its file says."""
+    """Its `first` and its `last` scene by name. If its file does not say, they span every name."""
 
-    number: int
-    scenes: tuple[str, str] | None
     size: int
+    first: str = ""
+    last: str = chr(sys.maxunicode)
 
     def may_hold(self, ordered: Sequence[str]) -> bool:
-        if self.scenes is None:
-            return bool(ordered)
-        at = bisect_left(ordered, self.scenes[0])
-        return at < len(ordered) and ordered[at] <= self.scenes[1]
+        return bisect_left(ordered, self.first) < bisect_right(ordered, self.last)
 
 
 @contextmanager
-def _opened(url: str, file: File, counted: Files | None = None) -> Iterator[pq.ParquetFile]:
+def _opened(url: str, file: File, counted: Files) -> Iterator[pq.ParquetFile]:
     def read(start: int, end: int) -> bytes:
         data = read_listed_range(url, file, start, end)
-        if counted:
-            counted.size += len(data)
+        counted.size += len(data)
         return data
 
-    if counted:
-        counted.count += 1
+    counted.count += 1
     served = ServedFiles({file.path: ServedFile(file.bytes, read)})
     try:
         with served.open(file.path) as stream:
             yield pq.ParquetFile(stream)
     except (pa.ArrowException, OSError) as error:
-        raise DataError(
-            f"is damaged ({error}); `scenebeam verify` checks an output", urls.join(url, file.path)
-        ) from error
+        reason = f"is damaged ({error}); `scenebeam verify` checks an output"
+        raise DataError(reason, urls.join(url, file.path)) from error
 
 
 def _row_groups(url: str, file: File) -> list[_RowGroup]:
-    with _opened(url, file) as parquet:
+    with _opened(url, file, Files()) as parquet:
         found, at = [], parquet.schema.names.index(SCENE.name)
-        for number in range(parquet.num_row_groups):
-            group = parquet.metadata.row_group(number)
+        for group in map(parquet.metadata.row_group, range(parquet.num_row_groups)):
             known = group.column(at).statistics
-            scenes = (known.min, known.max) if known and known.has_min_max else None
-            found.append(_RowGroup(number, scenes, group.total_byte_size))
+            scenes = (known.min, known.max) if known and known.has_min_max else ()
+            found.append(_RowGroup(group.total_byte_size, *scenes))
         return found
 
 
@@ -142,8 +136,8 @@ class StoredIndex(NamedTuple):
         parts = []
         for file in (file for file in self.shards if file.path.startswith(f"{table}/")):
             names = by_split[ShardName.of(file).split]
-            if numbers := [group.number for group in self.shards[file] if scenes is None or group.may_hold(names)]:
-                with _opened(self.url, file, self.counted) as parquet:
+            if numbers := [at for at, group in enumerate(self.shards[file]) if scenes is None or group.may_hold(names)]:
+                with _opened(self.url, file, self.counted or Files()) as parquet:
                     stored = [name for name in columns if name in parquet.schema_arrow.names]
                     rows = parquet.read_row_groups(numbers, stored, use_threads=False)
                 parts.append(rows if scenes is None else rows.filter(pc.field(SCENE.name).isin(names)))
