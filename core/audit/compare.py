@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from ..merging import grouped
 from ..model.sample import SENSOR_TYPES
 from .check import SEVERITIES, Check
-from .findings import EXAMPLES, Finding, Occurrence, merge_findings
+from .findings import EXAMPLES, Finding, Occurrence, merge_findings, printable
 from .history import Held, State
 from .marks import NO_SAMPLE, Mark, Renumbering, count_marks, follow_marks, with_members_of_leaks
 from .views import Gap
@@ -38,6 +38,19 @@ class ReportedFinding(NamedTuple):
     @property
     def shown(self) -> Occurrence:
         return self.finding.examples[0]
+
+    @property
+    def where(self) -> str:
+        sample = None if self.shown.sample is None else f"sample {self.shown.sample}"
+        return printable(", ".join(filter(None, [self.shown.path or self.finding.scene, sample, self.shown.sensor])))
+
+    @property
+    def what(self) -> str:
+        return self.shown.message + (f" (and {more:,} more)" if (more := self.finding.count - 1) else "")
+
+    def __str__(self) -> str:
+        where = f" [{self.where}]" if self.where else ""
+        return f"{self.status} {self.finding.severity} {self.finding.check}: {self.what}{where}"
 
     def fails(self, fail_on: str) -> bool:
         if fail_on == "never" or self.status == "accepted" or (fail_on.startswith("new") and self.status != "new"):

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import msgspec
 
 from ..merging import grouped
+from ..report import render
 from ..stats.job import Json
 from ..work.manifest import FORMAT_VERSION
 from ..work.pending_commit import count
@@ -44,8 +45,8 @@ def _abridge(entries: list[ReportedFinding], most: int = MOST_FINDINGS) -> list[
     return [entry for entry in entries if entry.finding.id in ids]
 
 
-def _first(lines: list[str], most: int) -> list[str]:
-    return lines[:most] + ([f"and {len(lines) - most:,} more"] if lines[most:] else [])
+def _lines(entries: list[ReportedFinding], most: int) -> list[str]:
+    return [*map(str, entries[:most])] + ([f"and {len(entries) - most:,} more"] if entries[most:] else [])
 
 
 def _object_changes(before: Json, after: Json) -> Iterator[tuple[str, Json]]:
@@ -84,6 +85,15 @@ class AuditResult:
         self.found = Counter(entry.finding.check for entry in self.current)
         self.skipped = {c: why for c in self.checks if c not in self.found and (why := self.coverage.shortfall(c))}
         """The checks that have no findings and yet have not passed, each with the reason."""
+        serious = [entry for entry in self.having("new", "known") if entry.finding.severity != "info"]
+        self.worst = [entry for entry in serious if entry.finding.check == serious[0].finding.check]
+        """The new and known findings of the check with the most urgent error or warning."""
+        now, was = self.state.scenes, (self.before or self.state).scenes
+        self.scene_changes = {
+            "added": sorted(now.keys() - was.keys()),
+            "removed": sorted(was.keys() - now.keys()),
+            "changed": sorted(name for name in now.keys() & was.keys() if now[name] != was[name]),
+        }
 
     def having(self, *statuses: Status, severity: Severity | None = None) -> list[ReportedFinding]:
         return [e for e in self.entries if e.status in statuses and severity in (None, e.finding.severity)]
@@ -91,21 +101,6 @@ class AuditResult:
     def standing(self, severity: Severity) -> int:
         """How many findings of a severity count towards the verdict."""
         return len(self.having("new", "known", severity=severity))
-
-    @cached_property
-    def scene_changes(self) -> dict[str, list[str]]:
-        now, was = self.state.scenes, (self.before or self.state).scenes
-        return {
-            "added": sorted(now.keys() - was.keys()),
-            "removed": sorted(was.keys() - now.keys()),
-            "changed": sorted(name for name in now.keys() & was.keys() if now[name] != was[name]),
-        }
-
-    @cached_property
-    def worst(self) -> list[ReportedFinding]:
-        """The new and known findings of the check with the most urgent error or warning."""
-        standing = [entry for entry in self.having("new", "known") if entry.finding.severity != "info"]
-        return [entry for entry in standing if entry.finding.check == standing[0].finding.check]
 
     @cached_property
     def object_changes(self) -> list[tuple[str, Json]]:
@@ -128,6 +123,48 @@ class AuditResult:
         """Such as `2 errors and 1 warning`."""
         standing = [count(n, level) for level in SEVERITIES[:2] if (n := self.standing(level))]
         return " and ".join(standing) or "No errors or warnings"
+
+    @property
+    def verdict(self) -> str:
+        """Such as `2 errors, 1 note (1 new, 3 resolved)`."""
+        notes = f", {count(n, 'note')}" if (n := self.standing("info")) else ""
+        changes = [f"{n:,} {words}" for status, words in _CHANGES.items() if (n := len(self.having(status)))]
+        if self.before and not self.having("new"):
+            changes.insert(0, "nothing new")
+        return self.headline + notes + (f" ({', '.join(changes)})" if changes else "")
+
+    @property
+    def fitness(self) -> str:
+        """Whether the data is fit to train on, and what that verdict does not count. Checks' ids are in backticks."""
+        data = "The audited part of the data" if self.coverage.options else "The data"
+        verdict = f"{data} {_FITNESS[self.worst[0].finding.severity if self.worst else None]}."
+        uncounted = []
+        if accepted := self.having("accepted"):
+            uncounted.append(count(len(accepted), "accepted finding"))
+        if held := self.having("held"):
+            uncounted.append(f"{count(len(held), 'finding')} that unreadable files kept from being rechecked")
+        if off := [f"`{id_}`" for id_, tuning in self.job.config.checks.items() if not tuning.enabled]:
+            uncounted.append(f"{count(len(off), 'check')} switched off in the settings ({', '.join(off)})")
+        return verdict + (f" This verdict does not count {' or '.join(uncounted)}." if uncounted else "")
+
+    @property
+    def scenes_reread(self) -> str:
+        """Such as `1 of 3 scenes reread; 1 changed`."""
+        changes = [f"{len(names):,} {change}" for change, names in self.scene_changes.items() if names]
+        return "; ".join([f"{self.reread:,} of {count(len(self.state.scenes), 'scene')} reread", *changes])
+
+    @property
+    def checks_passed(self) -> str:
+        """Such as `70 of 94 checks passed, 12 did not run, 3 could not judge everything`."""
+        short = {"did not run": self.coverage.not_run, "could not judge everything": self.coverage.not_judged}
+        others = [f"{len(checks)} {words}" for words, checks in short.items() if checks]
+        passed = len(self.checks) - len(self.skipped) - len(self.found)
+        return ", ".join([f"{passed} of {len(self.checks)} checks passed", *others])
+
+    @property
+    def limited_checks(self) -> list[str]:
+        limited = {"Not run": self.coverage.not_run, "Run in part": self.coverage.partly_run}
+        return [f"{title}: {', '.join(checks)}" for title, checks in limited.items() if checks]
 
 
 def _occurrence_json(occurrence: Occurrence) -> Json:
@@ -155,6 +192,7 @@ def finding_json(entry: ReportedFinding, with_examples: bool) -> Json:
 def audit_json(result: AuditResult, with_examples: bool = True) -> Json:
     """`audit.json`. The records in `runs/` are without examples, so that a year of them stays small."""
     state, before, changes = result.state, result.before, result.scene_changes
+    resolved, held = (_abridge(result.having(status), MOST_RESOLVED) for status in ("resolved", "held"))
     return {
         "format_version": FORMAT_VERSION,
         "run": {"id": state.run, "number": state.number, "time": state.time},
@@ -175,80 +213,19 @@ def audit_json(result: AuditResult, with_examples: bool = True) -> Json:
         },
         "findings": [finding_json(entry, with_examples) for entry in result.listed],
         "omitted": dict(sorted((result.found - Counter(entry.finding.check for entry in result.listed)).items())),
-        "resolved": [
-            finding_json(entry, with_examples) for entry in _abridge(result.having("resolved"), MOST_RESOLVED)
-        ],
-        "held": [finding_json(entry, with_examples) for entry in _abridge(result.having("held"), MOST_RESOLVED)],
+        "resolved": [finding_json(entry, with_examples) for entry in resolved],
+        "held": [finding_json(entry, with_examples) for entry in held],
     }
-
-
-def _verdict(result: AuditResult) -> str:
-    """Such as `2 errors, 1 note (1 new, 3 resolved)`."""
-    notes = f", {count(n, 'note')}" if (n := result.standing("info")) else ""
-    changes = [f"{n:,} {words}" for status, words in _CHANGES.items() if (n := len(result.having(status)))]
-    if result.before and not result.having("new"):
-        changes.insert(0, "nothing new")
-    return result.headline + notes + (f" ({', '.join(changes)})" if changes else "")
-
-
-def fitness(result: AuditResult) -> str:
-    """Whether the data is fit to train on, and what that verdict does not count. Checks' ids are in backticks."""
-    data = "The audited part of the data" if result.coverage.options else "The data"
-    verdict = f"{data} {_FITNESS[result.worst[0].finding.severity if result.worst else None]}."
-    off = [f"`{id_}`" for id_, tuning in result.job.config.checks.items() if not tuning.enabled]
-    accepted, held = len(result.having("accepted")), len(result.having("held"))
-    left_out = [
-        (accepted, count(accepted, "accepted finding")),
-        (held, f"{count(held, 'finding')} that unreadable files kept from being rechecked"),
-        (len(off), f"{count(len(off), 'check')} switched off in the settings ({', '.join(off)})"),
-    ]
-    uncounted = " or ".join(words for number, words in left_out if number)
-    return verdict + (f" This verdict does not count {uncounted}." if uncounted else "")
-
-
-def _scenes(result: AuditResult) -> str:
-    """Such as `1 of 3 scenes reread; 1 changed`."""
-    changes = [f"{len(names):,} {change}" for change, names in result.scene_changes.items() if names]
-    return "; ".join([f"{result.reread:,} of {count(len(result.state.scenes), 'scene')} reread", *changes])
-
-
-def checks_passed(result: AuditResult) -> str:
-    """Such as `70 of 94 checks passed, 12 did not run, 3 could not judge everything`."""
-    short = {"did not run": result.coverage.not_run, "could not judge everything": result.coverage.not_judged}
-    others = [f"{len(checks)} {words}" for words, checks in short.items() if checks]
-    passed = len(result.checks) - len(result.skipped) - len(result.found)
-    return ", ".join([f"{passed} of {len(result.checks)} checks passed", *others])
-
-
-def _limited_checks(coverage: Coverage) -> list[str]:
-    limited = {"Not run": coverage.not_run, "Run in part": coverage.partly_run}
-    return [f"{title}: {', '.join(checks)}" for title, checks in limited.items() if checks]
-
-
-def _where(entry: ReportedFinding) -> str:
-    shown = entry.shown
-    sample = None if shown.sample is None else f"sample {shown.sample}"
-    return printable(", ".join(filter(None, [shown.path or entry.finding.scene, sample, shown.sensor])))
-
-
-def _what(entry: ReportedFinding) -> str:
-    return entry.shown.message + (f" (and {more:,} more)" if (more := entry.finding.count - 1) else "")
-
-
-def _line(entry: ReportedFinding) -> str:
-    where = f" [{at}]" if (at := _where(entry)) else ""
-    return f"{entry.status} {entry.finding.severity} {entry.finding.check}: {_what(entry)}{where}"
 
 
 def terminal(result: AuditResult) -> list[str]:
     """Known findings are only counted, so a night on which nothing is new is quiet."""
-    lines, coverage = [_verdict(result), _scenes(result)], result.coverage
-    lines += [f"  {line}" for line in result.object_lines]
-    if coverage.options:
-        lines += [f"Audited only what is chosen by {printable(coverage.options)}", *_limited_checks(coverage)]
-    if result.skipped or coverage.not_judged:
-        lines.append(f"{checks_passed(result)}; the report says why")
-    return lines + [f"  {line}" for line in _first([*map(_line, result.having("new"))], _LINES)]
+    lines = [result.verdict, result.scenes_reread, *(f"  {line}" for line in result.object_lines)]
+    if options := result.coverage.options:
+        lines += [f"Audited only what is chosen by {printable(options)}", *result.limited_checks]
+    if result.skipped or result.coverage.not_judged:
+        lines.append(f"{result.checks_passed}; the report says why")
+    return lines + [f"  {line}" for line in _lines(result.having("new"), _LINES)]
 
 
 def failure(result: AuditResult, report_url: str) -> str:
@@ -263,33 +240,8 @@ def code_span(text: str) -> str:
     return "`" + printable(text).replace("`", "'").replace("|", "\N{BROKEN BAR}") + "`" if text else ""
 
 
-def _markdown_table(title: str, entries: list[ReportedFinding]) -> list[str]:
-    if not entries:
-        return []
-    lines = ["", f"### {title}", "", "| Severity | Check | What | Where |", "|---|---|---|---|"]
-    for entry in entries[:_LINES]:
-        found = entry.finding
-        lines.append(f"| {found.severity} | {found.check} | {code_span(_what(entry))} | {code_span(_where(entry))} |")
-    return lines + (["", f"And {len(entries) - _LINES:,} more."] if entries[_LINES:] else [])
-
-
 def markdown(result: AuditResult) -> bytes:
-    state, coverage = result.state, result.coverage
-    source = code_span(state.binding["source"])
-    lines = [f"## Audit: {_verdict(result)}", "", f"{source}, {state.time}. {_scenes(result)}."]
-    if coverage.options:
-        lines += ["", f"Audited only what is chosen by {code_span(coverage.options)}."]
-    lines += ["", fitness(result), "", f"{checks_passed(result)}.", *(f"{line}." for line in _limited_checks(coverage))]
-    lines += _markdown_table("New", result.having("new"))
-    lines += _markdown_table("Errors that still stand", result.having("known", severity="error"))
-    lines += _markdown_table("Not rechecked, because files are unreadable", result.having("held"))
-    lines += _markdown_table("Resolved", result.having("resolved"))
-    if result.object_lines:
-        lines += ["", "### Changed scenes", "", *(f"- {code_span(line)}" for line in result.object_lines)]
-    if coverage.not_judged:
-        lines += ["", "### Not judged", ""]
-        lines += [f"- {check}: {code_span('; '.join(reasons))}" for check, reasons in coverage.not_judged.items()]
-    return "\n".join([*lines, ""]).encode()
+    return render("summary.md", result=result, code=code_span, most=_LINES)
 
 
 def junit(result: AuditResult) -> bytes:
@@ -315,4 +267,4 @@ def junit(result: AuditResult) -> bytes:
 
 
 def _junit_text(check: Check, entries: list[ReportedFinding]) -> str:
-    return "\n".join([*_first([*map(_line, entries)], _JUNIT_LINES), printable(check.advice)])
+    return "\n".join([*_lines(entries, _JUNIT_LINES), printable(check.advice)])

@@ -13,8 +13,6 @@ from functools import cache, partial
 from itertools import chain
 from typing import NamedTuple
 
-import msgspec
-
 from .. import storage
 from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection
@@ -29,7 +27,7 @@ from ..report import quantity, render_page, when
 from ..stats.job import Json
 from .check import SEVERITIES, Check, Shape
 from .compare import STATUSES, ReportedFinding
-from .documents import AuditResult, audit_json, checks_passed, finding_json, fitness
+from .documents import AuditResult, audit_json, finding_json
 from .findings import Finding, printable, short_hash
 from .job import AuditJob
 from .marks import NO_SAMPLE, count_marks
@@ -81,35 +79,30 @@ class Pictures:
     """Draws the report's pictures, except those that an `earlier` run has kept. Its attributes are for the templates.
 
     `thumbnails` are by finding, and `undrawn` counts the findings whose thumbnails are past the limit. `fileless` are
-    the scenes that were chosen for `samples`, and have no picture.
+    the scenes that were chosen for `samples`, and have no picture. `cameras` are of the first of the `samples`.
     """
-
-    most_cameras = MOST_CAMERAS
 
     def __init__(self, result: AuditResult, refs: list[SceneRef], scenes: list[SceneFacts], earlier: Kept) -> None:
         self._result, self._refs, self._earlier = result, {ref.name: ref for ref in refs}, earlier
         self.kept: Kept = {}
+        pictured = {e.finding.id: _for_finding(e, result.checks[e.finding.check]) for e in result.current}
         by_finding, taken = dict[str, list[_Wanted]](), Counter[str]()
-        for entry in result.listed:
-            check = result.checks[entry.finding.check]
-            wanted = [item for item in _for_finding(entry, check) if item.scene in self._refs]
-            if wanted and taken[check.id] < MOST_OF_A_CHECK and len(by_finding) < MOST:
-                taken[check.id] += 1
-                by_finding[entry.finding.id] = wanted
+        for found in (entry.finding for entry in result.listed):
+            wanted = [item for item in pictured[found.id] if item.scene in self._refs]
+            if wanted and taken[found.check] < MOST_OF_A_CHECK and len(by_finding) < MOST:
+                taken[found.check] += 1
+                by_finding[found.id] = wanted
         samples = [_Wanted(f"whole {name}", name) for name in _sample_scenes(scenes) if name in self._refs]
         by_scene = grouped((item.scene, item) for item in chain(samples, *by_finding.values()))
         for drawn in storage.concurrently(partial(self._draw, _jpeg), by_scene.values(), refs[0].folder):
             self.kept |= drawn
         self.thumbnails = {id_: self._jpegs(items) for id_, items in by_finding.items()}
-        pictured = sum(bool(_for_finding(entry, result.checks[entry.finding.check])) for entry in result.current)
-        self.undrawn = pictured - len(by_finding)
+        self.undrawn = sum(map(bool, pictured.values())) - len(by_finding)
         self.samples = self._jpegs(samples)
         self.fileless = [item.scene for item in samples if not self._jpegs([item])]
-        self.cameras_scene, self.cameras = "", []
         if self.samples:
-            self.cameras_scene = self.samples[0][0].scene
-            self.kept |= self._draw(_cameras, [_Wanted("cameras", self.cameras_scene)])
-            self.cameras = self.kept["cameras"][1]
+            self.kept |= self._draw(_cameras, [_Wanted("cameras", self.samples[0][0].scene)])
+        self.cameras = self.kept["cameras"][1] if self.samples else []
 
     def _jpegs(self, items: list[_Wanted]) -> list[tuple[_Wanted, _Drawn]]:
         return [(item, jpeg) for item in items if (jpeg := self.kept[item.key][1])]
@@ -200,9 +193,9 @@ def _remedies(entry: ReportedFinding, check: Check, job: AuditJob, is_pinned: bo
     return [accept, "samples" if names_every_sample and entry.shown.sample is not None else "scene"]
 
 
-def _typed(options: Json) -> str:
+def _typed(options: Json, after: str = "") -> str:
     """The options that are set. `=` keeps a value that starts with a hyphen from being taken for an option."""
-    words = []
+    words = [after] if after else []
     for flag, value in options.items():
         if value is not None:
             text = (",".join(value) or "none") if isinstance(value, list | tuple) else str(value)
@@ -216,22 +209,18 @@ def _commands_of(job: AuditJob, out: str) -> dict[str, str]:
     `audit` repeats this run, and `audit_with_config` also reads `config` if this run had no settings. `findings.html`
     completes each command with a finding's id or check, neither of which needs quoting.
     """
-
-    def joined(*parts: str) -> str:
-        return " ".join(filter(None, parts))
-
-    allowed = (_typed({"--allow-root": root}) for root in job.source.allow_roots)
-    source = joined(shlex.quote(job.source.location), _typed(given_options(job.source)), *allowed)
-    selected = joined(source, _typed(given_options(job.selection)))
+    source = _typed(given_options(job.source), after=shlex.quote(job.source.location))
+    source += "".join(f" --allow-root={shlex.quote(root)}" for root in job.source.allow_roots)
+    selected = _typed(given_options(job.selection), after=source)
     judging = {"--baseline": job.baseline, "--fail-on": None if job.fail_on == "error" else job.fail_on}
-    audit = joined("scenebeam audit", selected, "-o", shlex.quote(out), _typed(judging))
+    audit = _typed(judging, after=f"scenebeam audit {selected} -o {shlex.quote(out)}")
     config = job.config_path or "audit.toml"
-    with_config = joined(audit, _typed({"--config": config}))
+    with_config = f"{audit} --config={shlex.quote(config)}"
     return {
         "audit": with_config if job.config_path else audit,
         "audit_with_config": with_config,
         "config": config,
-        "export": joined("scenebeam export", selected, "-o clean --format dgp", _typed({"--exclude": out})),
+        "export": f"scenebeam export {selected} -o clean --format dgp --exclude={shlex.quote(out)}",
         "query": f"scenebeam query {shlex.quote(out)}",
         "show": f"scenebeam show {source}",
     }
@@ -244,15 +233,11 @@ def report_html(result: AuditResult, total: Tally, pictures: Pictures, singles: 
         total,
         audit=audit_json(result),
         source=result.state.binding["source"],
-        headline=result.headline,
-        fitness=fitness(result),
-        worst=result.worst,
-        checks=checks_passed(result),
+        result=result,
         counts={**statuses, **{level: result.standing(level) for level in SEVERITIES}},
         severities={entry.finding.severity for entry in result.entries},
         index=_index_of(result, singles),
         commands=_commands_of(result.job, out),
         pictures=pictures,
-        object_lines=result.object_lines,
-        runs=msgspec.to_builtins(result.state.trend),
+        most_cameras=MOST_CAMERAS,
     )

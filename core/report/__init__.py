@@ -1,4 +1,4 @@
-"""`report.html`: one page that needs no network, for `stats`, `audit` and `evaluate`.
+"""`report.html`: one page that needs no network, for `stats`, `audit` and `evaluate`. Also an audit's `summary.md`.
 
 An audit's first findings are written out whole, and all of them are in a packed index that the page's script reads.
 """
@@ -9,7 +9,6 @@ import hashlib
 import re
 from collections.abc import Mapping
 from datetime import date
-from functools import cache
 from importlib.resources import files
 
 import jinja2
@@ -18,7 +17,6 @@ from markupsafe import Markup
 
 from ..merging import Tally
 from ..options import as_typed
-from ..stats.job import statistics
 from ..work.pending_commit import count
 from . import figures
 
@@ -59,48 +57,27 @@ def _text(name: str) -> str:
     return (files(__name__) / name).read_text("utf-8")
 
 
-@cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(_text),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(number=number, percent=percent, quantity=quantity, when=when, count_of=count)
-    environment.globals.update(packed=packed, trends_of=figures.trends, polyline=figures.polyline)
-    return environment
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FunctionLoader(_text),
+    autoescape=jinja2.select_autoescape(),
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(number=number, percent=percent, when=when, count_of=count)
+_TEMPLATES.globals.update(packed=packed, polyline=figures.polyline, most_rows=figures.MOST_ROWS)
 
 
 def render(template: str, script: str = "", **values: object) -> bytes:
-    """The `template` extends `page.html`, which has the style, the header's frame and the links to the sections."""
-    page = _environment().get_template(template, globals={"most_rows": figures.MOST_ROWS})
+    """An HTML `template` is escaped, and extends `page.html`, which has the style, the header and the links."""
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    text = page.render(style=Markup(_text("report.css")), script=Markup(script), script_hash=script_hash, **values)
-    return text.encode("utf-8", "replace")
+    values |= {"style": Markup(_text("report.css")), "script": Markup(script), "script_hash": script_hash}
+    return _TEMPLATES.get_template(template).render(values).encode("utf-8", "replace")
 
 
 def render_page(total: Tally, **values: object) -> bytes:
     """The figures of merged tallies by split. `values` are what else the templates name."""
-    stats = statistics(total)
-    whole = stats["all"]
-    cells = total.get("all", {}).get("whole", {}).get("birds_eye", {})
-    return render(
-        "dataset.html",
-        _text("report.js") if values["audit"] else "",
-        whole=whole,
-        splits=figures.splits(stats),
-        skipped=stats.get("skipped"),
-        compared=figures.compared(stats),
-        overlaps=figures.overlaps(stats),
-        balances=figures.balances(stats),
-        sensors=figures.sensors(whole),
-        sizes=figures.box_sizes(stats),
-        distributions=figures.distributions(stats),
-        heat=figures.heat_map(cells, sum(whole["classes"].get("bounding_box_3d", {}).values())),
-        **values,
-    )
+    return render("dataset.html", _text("report.js") if values["audit"] else "", **figures.of(total), **values)
 
 
 def stats_page(total: Tally, configuration: Mapping[str, object], day: date, earlier: bytes = b"") -> bytes:

@@ -5,16 +5,22 @@ so that it stays small, and counts the rest.
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from itertools import accumulate, groupby, zip_longest
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate, groupby, pairwise, zip_longest
 from typing import NamedTuple, TypeVar
 
 from ..dgp.kinds import KINDS
 from ..merging import Tally
 from ..model.labels import BOXES_2D, BOXES_3D, is_autolabel, split_label_name
-from ..stats.job import SECTIONS, Json
+from ..stats.job import SECTIONS, Json, statistics
 from ..stats.tally import CELL, SIZES
 
+T = TypeVar("T")
+
+MOST_ROWS = 200
+_FIRST_KINDS = (BOXES_3D, BOXES_2D)
+_FIRST_SPLITS = ("train", "val", "test")
 _LEVELS = 6
 _TICK_GAP = 0.13
 _IN_VIEW = 0.98  # The view from above reaches as far as this share of the boxes.
@@ -71,68 +77,39 @@ class Bar(NamedTuple):
     share: float
 
 
-class Histogram(NamedTuple):
-    """`series` has the same bins for each split, on the same scales. It has no bars for a split that has no values.
+class Histogram:
+    """Bins differ in width, so a bar is as wide as its bin and its area is its share. The empty ends are left out.
 
+    `series` has the same bins for each split, on the same scales. It has no bars for a split that has no values.
     `ticks` has the text at each marked position.
     """
 
-    title: str
-    across: str
-    counted: str
-    series: dict[str, list[Bar]]
-    ticks: dict[float, str]
+    def __init__(self, about: _Distribution, whole: Json, parts: dict[str, Json]) -> None:
+        self.title, self.counted = about.title, about.counted
+        self.across = about.axis + (", on a log scale" if about.is_logarithmic else "")
+        edges, totals = about.bins(whole)["edges"], about.bins(whole)["counts"]
+        places = [about.place(edge) for edge in edges]
+        places.append(2 * places[-1] - places[-2])  # The last bin has no end.
+        by_split = {name: about.bins(part)["counts"] for name, part in parts.items()}
+        # A list may divide a track between splits, so a split can have a length that the whole has not.
+        used = sorted({n for counts in (totals, *by_split.values()) for n, size in enumerate(counts) if size})
+        first, end = max(used[0] - 1, 0), min(used[-1] + 2, len(totals))
+        length = places[end] - places[first]
+        widths = [(high - low) / length for low, high in pairwise(places)]
+        spans = [about.span(low, high) for low, high in zip_longest(edges, edges[1:])]
+        peak = max((own[n] / sum(own) / widths[n] for own in by_split.values() if any(own) for n in used), default=1)
 
+        def bar(n: int, counts: list[int]) -> Bar:
+            left, share = (places[n] - places[first]) / length, counts[n] / sum(counts)
+            return Bar(left, widths[n], round(share / widths[n] / peak, 9), spans[n], counts[n], share)
 
-def _histogram(about: _Distribution, whole: Json, parts: dict[str, Json]) -> Histogram:
-    """Bins differ in width, so a bar is as wide as its bin and its area is its share. The empty ends are left out."""
-    edges, totals = about.bins(whole)["edges"], about.bins(whole)["counts"]
-    places = [about.place(edge) for edge in edges]
-    places.append(2 * places[-1] - places[-2])  # The last bin has no end.
-    by_split = {name: about.bins(part)["counts"] for name, part in parts.items()}
-    # A list may divide a track between splits, so a split can have a length that the whole has not.
-    used = sorted({n for counts in (totals, *by_split.values()) for n, size in enumerate(counts) if size})
-    first, end = max(used[0] - 1, 0), min(used[-1] + 2, len(totals))
-    length = places[end] - places[first]
-    spans = [about.span(low, high) for low, high in zip_longest(edges, edges[1:])]
-
-    def bar(n: int, counts: list[int]) -> Bar:
-        share, width = counts[n] / sum(counts), (places[n + 1] - places[n]) / length
-        return Bar((places[n] - places[first]) / length, width, share / width, spans[n], counts[n], share)
-
-    series = {name: [bar(n, counts) for n in used if any(counts)] for name, counts in by_split.items()}
-    peak = max((found.height for bars in series.values() for found in bars), default=1)
-    series = {
-        name: [found._replace(height=round(found.height / peak, 9)) for found in bars] for name, bars in series.items()
-    }
-    ticks: dict[float, str] = {}
-    for n in reversed(range(first, min(end + (not about.is_whole), len(edges)))):
-        # A whole number takes up the axis as far as the next one, and is written in the middle of that.
-        at = (about.place(edges[n] + about.is_whole / 2) - places[first]) / length
-        if n == first or not ticks or min(min(ticks) - at, at) >= _TICK_GAP:
-            ticks[at] = f"{edges[n]:g}{'+' if n == len(edges) - 1 else ''}"
-    across = about.axis + (", on a log scale" if about.is_logarithmic else "")
-    return Histogram(about.title, across, about.counted, series, ticks)
-
-
-def distributions(figures: Json) -> list[Histogram]:
-    whole = figures["all"]
-    return [_histogram(about, whole, compared(figures)) for about in _DISTRIBUTIONS if any(about.bins(whole)["counts"])]
-
-
-class HeatMap(NamedTuple):
-    """An SVG path for each level of a logarithmic scale, in metres with ahead as up.
-
-    `beyond` counts the boxes left out: those over `reach` metres ahead, behind or aside, or at no finite place.
-    """
-
-    paths: list[str]
-    peak: int
-    reach: int
-    rings: range
-    drawn: int
-    beyond: int
-    cell: int = CELL
+        self.series = {name: [bar(n, counts) for n in used if any(counts)] for name, counts in by_split.items()}
+        self.ticks: dict[float, str] = {}
+        for n in reversed(range(first, min(end + (not about.is_whole), len(edges)))):
+            # A whole number takes up the axis as far as the next one, and is written in the middle of that.
+            at = (about.place(edges[n] + about.is_whole / 2) - places[first]) / length
+            if n == first or not self.ticks or min(min(self.ticks) - at, at) >= _TICK_GAP:
+                self.ticks[at] = f"{edges[n]:g}{'+' if n == len(edges) - 1 else ''}"
 
 
 def _distance(cell: str) -> float:
@@ -140,111 +117,67 @@ def _distance(cell: str) -> float:
     return CELL * max(abs(int(index) + 0.5) + 0.5 for index in cell.split(","))
 
 
-def heat_map(cells: Tally, boxes: int) -> HeatMap | None:
-    if not boxes:
-        return None
-    outwards, enough = sorted(cells, key=_distance), _IN_VIEW * sum(cells.values())
-    held = zip(outwards, accumulate(cells[cell] for cell in outwards), strict=True)
-    farthest = next((_distance(cell) for cell, size in held if size >= enough), CELL)
-    step = 25 if farthest <= 100 else 50 if farthest <= 200 else 100
-    reach = step * math.ceil(farthest / step)
-    cells = {cell: size for cell, size in cells.items() if _distance(cell) <= reach}
-    peak, paths = max(cells.values(), default=1), [""] * _LEVELS
-    places = sorted(
-        (min(int(_LEVELS * math.log(size) / math.log(peak + 1)), _LEVELS - 1), *map(int, cell.split(",")))
-        for cell, size in cells.items()
-    )
-    # Neighbours in a row that have one level are one rectangle.
-    for (level, ahead, _), run in groupby(enumerate(places), lambda item: (*item[1][:2], item[1][2] - item[0])):
-        lefts = [left for _, (_, _, left) in run]
-        width = CELL * len(lefts)
-        paths[level] += f"M{-(lefts[-1] + 1) * CELL} {-(ahead + 1) * CELL}h{width}v{CELL}h-{width}z"
-    drawn = sum(cells.values())
-    return HeatMap(paths, peak, reach, range(step, reach + 1, step), drawn, boxes - drawn)
+class HeatMap:
+    """`paths` has an SVG path for each level of a logarithmic scale, in metres with ahead as up.
+
+    `beyond` counts the boxes left out: those over `reach` metres ahead, behind or aside, or at no finite place.
+    """
+
+    def __init__(self, cells: Tally, boxes: int) -> None:
+        outwards, enough = sorted(cells, key=_distance), _IN_VIEW * sum(cells.values())
+        held = zip(outwards, accumulate(cells[cell] for cell in outwards), strict=True)
+        farthest = next((_distance(cell) for cell, size in held if size >= enough), CELL)
+        step = 25 if farthest <= 100 else 50 if farthest <= 200 else 100
+        self.reach = step * math.ceil(farthest / step)
+        self.cell, self.rings = CELL, range(step, self.reach + 1, step)
+        cells = {cell: size for cell, size in cells.items() if _distance(cell) <= self.reach}
+        self.drawn, self.beyond = sum(cells.values()), boxes - sum(cells.values())
+        self.peak, self.paths = max(cells.values(), default=1), [""] * _LEVELS
+        places = sorted(
+            (min(int(_LEVELS * math.log(size) / math.log(self.peak + 1)), _LEVELS - 1), *map(int, cell.split(",")))
+            for cell, size in cells.items()
+        )
+        # Neighbours in a row that have one level are one rectangle.
+        for (level, ahead, _), run in groupby(enumerate(places), lambda item: (*item[1][:2], item[1][2] - item[0])):
+            lefts = [left for _, (_, _, left) in run]
+            width = CELL * len(lefts)
+            self.paths[level] += f"M{-(lefts[-1] + 1) * CELL} {-(ahead + 1) * CELL}h{width}v{CELL}h-{width}z"
 
 
-class Trend(NamedTuple):
-    """`line` is an SVG polyline in a 100 x 100 box that starts at zero."""
-
-    key: str
-    values: list[int]
-    line: str
-
-
-def polyline(heights: Sequence[float]) -> str:
-    """The points of an SVG polyline in a 100 x 100 box, for two or more evenly spaced heights from 0 to 1."""
-    return " ".join(f"{100 * n / (len(heights) - 1):.1f},{100 - 100 * height:.1f}" for n, height in enumerate(heights))
-
-
-def trends(points: list[Json]) -> list[Trend]:
-    found = []
-    for key in ("errors", "warnings", "samples", "objects") if len(points) > 1 else ():
-        values = [point[key] for point in points]
-        found.append(Trend(key, values, polyline([value / (max(values) or 1) for value in values])))
-    return found
-
-
-T = TypeVar("T")
-
-MOST_ROWS = 200
-_FIRST_KINDS = (BOXES_3D, BOXES_2D)
-_FIRST_SPLITS = ("train", "val", "test")
+def polyline(values: Sequence[float], top: float = 1) -> str:
+    """The points of an SVG polyline in a 100 x 100 box, for two or more evenly spaced values from 0 to `top`."""
+    return " ".join(f"{100 * n / (len(values) - 1):.1f},{100 - 100 * (y / top):.1f}" for n, y in enumerate(values))
 
 
 def _rank(name: str, first: tuple[str, ...]) -> tuple[int, bool, str]:
     return first.index(name) if name in first else len(first), is_autolabel(name), name
 
 
-def splits(figures: Json) -> dict[str, Json]:
-    """Each split's statistics, train first."""
-    return dict(sorted(figures["splits"].items(), key=lambda item: _rank(item[0], _FIRST_SPLITS)))
+class Balance:
+    """The classes of one kind of label or autolabel. `names` are those that occur, the commonest first.
+
+    `peak` is the largest share that any class has of its split.
+    """
+
+    def __init__(self, key: str, counts: dict[str, int], in_splits: list[dict[str, int]]) -> None:
+        kind = KINDS[split_label_name(key)[1]]
+        self.key, self.unit = key, kind.unit if kind.numbering == "semantic" else "objects"
+        self.counts, self.total = counts, sum(counts.values())
+        self.names = sorted(filter(counts.get, counts), key=lambda name: (-counts[name], name))
+        self.unused = [name for name, size in counts.items() if not size]
+        self._splits = [(split, sum(split.values()) or 1) for split in in_splits]
+        self.peak = max(max(split.values(), default=0) / total for split, total in self._splits) or 1
+
+    def by_split(self, name: str) -> list[tuple[int, float]]:
+        """A class's count in each split, and its share of that split's own total."""
+        return [(split.get(name, 0), split.get(name, 0) / total) for split, total in self._splits]
 
 
-def compared(figures: Json) -> dict[str, Json]:
-    """What is shown side by side: the splits or, unless there are several, the whole dataset under no name."""
-    return splits(figures) if len(figures["splits"]) > 1 else {"": figures["all"]}
-
-
-class ClassRow(NamedTuple):
-    """`shares` are of each split's own total, and `widths` are those as shares of the table's largest."""
-
-    name: str
-    size: int
-    share: float
-    by_split: list[int]
-    shares: list[float]
-    widths: list[float]
-
-
-class Balance(NamedTuple):
-    key: str
-    unit: str
-    total: int
-    rows: list[ClassRow]
-    unused: list[str]
-
-
-def _balance(key: str, unit: str, counts: dict[str, int], in_splits: list[dict[str, int]]) -> Balance:
-    total, totals = sum(counts.values()), [sum(split.values()) or 1 for split in in_splits]
-    peak = max(max(split.values(), default=0) / size for split, size in zip(in_splits, totals, strict=True)) or 1
-    rows = []
-    for name in sorted(filter(counts.get, counts), key=lambda name: (-counts[name], name)):
-        sizes = [split.get(name, 0) for split in in_splits]
-        shares = [size / of for size, of in zip(sizes, totals, strict=True)]
-        rows.append(ClassRow(name, counts[name], counts[name] / total, sizes, shares, [part / peak for part in shares]))
-    return Balance(key, unit, total, rows, [name for name, size in counts.items() if not size])
-
-
-def balances(figures: Json) -> list[Balance]:
-    """For each kind of label and of autolabel, its classes by size, each with its count in every split."""
-    found = []
+def _balances(whole: Json, parts: list[Json]) -> Iterator[Balance]:
     for section in "classes", "class_pixels", "class_points", "autolabels":
-        for key, counts in figures["all"].get(section, {}).items():
-            kind = KINDS[split_label_name(key)[1]]
-            in_splits = [split.get(section, {}).get(key, {}) for split in compared(figures).values()]
+        for key, counts in whole.get(section, {}).items():
             if any(counts.values()):
-                found.append(_balance(key, kind.unit if kind.numbering == "semantic" else "objects", counts, in_splits))
-    return sorted(found, key=lambda balance: _rank(balance.key, _FIRST_KINDS))
+                yield Balance(key, counts, [part.get(section, {}).get(key, {}) for part in parts])
 
 
 def _overlap(first: Mapping[T, int], second: Mapping[T, int]) -> float | None:
@@ -254,9 +187,9 @@ def _overlap(first: Mapping[T, int], second: Mapping[T, int]) -> float | None:
     return common / (one * other) if one and other else None
 
 
-def overlaps(figures: Json) -> dict[str, list[float | None]]:
+def _overlaps(parts: list[Json]) -> dict[str, list[float | None]]:
     """For each distribution, how much of it every other split has in common with the first."""
-    parts, found = list(compared(figures).values()), {}
+    found = {}
     for key, title in (BOXES_3D, "Classes of 3D boxes"), (BOXES_2D, "Classes of 2D boxes"):
         found[title] = [part["classes"].get(key, {}) for part in parts]
     for about in _DISTRIBUTIONS:
@@ -265,42 +198,55 @@ def overlaps(figures: Json) -> dict[str, list[float | None]]:
     return {title: row for title, row in shares.items() if any(share is not None for share in row)}
 
 
-class SensorRow(NamedTuple):
-    """`labelled` counts its frames by kind of label, with a zero for each kind that only its peers have.
+class SensorRow:
+    """`labelled` counts its frames by kind of label, with a zero for each of the `kinds` that only its peers have.
 
     The mean and the stddev of each of the `channels` are measured over the frames that are `readable`.
     """
 
-    name: str
-    section: str
-    frames: int
-    readable: int
-    channels: dict[str, tuple[float | None, float | None]]
-    labelled: dict[str, int]
-
-
-def sensors(whole: Json) -> list[SensorRow]:
-    sections = {
-        name: next((section for section in SECTIONS.values() if section in sensor), "")
-        for name, sensor in whole["sensors"].items()
-    }
-    kinds: dict[str, set[str]] = {}
-    for name, section in sections.items():
-        kinds.setdefault(section, set()).update(whole["sensors"][name]["coverage"])
-    rows = []
-    for name, section in sections.items():
-        sensor = whole["sensors"][name]
+    def __init__(self, name: str, sensor: Json, section: str, kinds: set[str]) -> None:
         moments = sensor.get(section, {})
+        self.name, self.section = name, section
+        self.frames, self.readable = sensor["datums"], moments.get("count", 0)
         spreads = zip(moments.get("mean", ()), moments.get("stddev", ()), strict=True)
-        channels = dict(zip(moments.get("channels", "RGB"), spreads, strict=False))
-        keys = sorted(kinds[section], key=lambda key: _rank(key, _FIRST_KINDS))
-        labelled = {key: sensor["coverage"].get(key, {}).get("labelled", 0) for key in keys}
-        rows.append(SensorRow(name, section, sensor["datums"], moments.get("count", 0), channels, labelled))
-    return rows
+        self.channels = dict(zip(moments.get("channels", "RGB"), spreads, strict=False))
+        keys = sorted(kinds, key=lambda key: _rank(key, _FIRST_KINDS))
+        self.labelled = {key: sensor["coverage"].get(key, {}).get("labelled", 0) for key in keys}
 
 
-def box_sizes(figures: Json) -> list[tuple[str, dict[str, Json]]]:
+def _sensor_rows(sensors: dict[str, Json]) -> list[SensorRow]:
+    sections, kinds = {}, defaultdict[str, set[str]](set)
+    for name, sensor in sensors.items():
+        sections[name] = next((section for section in SECTIONS.values() if section in sensor), "")
+        kinds[sections[name]].update(sensor["coverage"])
+    return [SensorRow(name, sensors[name], section, kinds[section]) for name, section in sections.items()]
+
+
+def _box_sizes(whole: Json, compared: dict[str, Json]) -> Iterator[tuple[str, dict[str, Json]]]:
     """Each class, the commonest first, with the moments of its length, width and height in each split that has it."""
-    whole, parts = figures["all"]["box_sizes"], {name: part["box_sizes"] for name, part in compared(figures).items()}
-    names = sorted(whole, key=lambda name: -whole[name]["count"])
-    return [(name, {split: sizes[name] for split, sizes in parts.items() if name in sizes}) for name in names]
+    for name in sorted(whole["box_sizes"], key=lambda name: -whole["box_sizes"][name]["count"]):
+        yield name, {split: part["box_sizes"][name] for split, part in compared.items() if name in part["box_sizes"]}
+
+
+def of(total: Tally) -> Json:
+    """What the templates show of merged tallies by split.
+
+    The parts that are `compared` side by side are the splits or, unless there are several, the whole under no name.
+    """
+    stats = statistics(total)
+    whole, splits = stats["all"], dict(sorted(stats["splits"].items(), key=lambda item: _rank(item[0], _FIRST_SPLITS)))
+    compared = splits if len(splits) > 1 else {"": whole}
+    measured = (about for about in _DISTRIBUTIONS if any(about.bins(whole)["counts"]))
+    boxes = sum(whole["classes"].get(BOXES_3D, {}).values())
+    return {
+        "whole": whole,
+        "splits": splits,
+        "skipped": stats.get("skipped"),
+        "compared": compared,
+        "overlaps": _overlaps([*compared.values()]),
+        "balances": sorted(_balances(whole, [*compared.values()]), key=lambda each: _rank(each.key, _FIRST_KINDS)),
+        "sensors": _sensor_rows(whole["sensors"]),
+        "sizes": list(_box_sizes(whole, compared)),
+        "distributions": [Histogram(about, whole, compared) for about in measured],
+        "heat": HeatMap(total.get("all", {}).get("whole", {}).get("birds_eye", {}), boxes) if boxes else None,
+    }
