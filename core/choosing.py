@@ -5,14 +5,14 @@ audits that are still up to date. What is left of each scene becomes a `Choice` 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import accumulate, combinations, islice
 
 import msgspec
 
 from . import storage
 from .audit.findings import Occurrence
-from .audit.history import CommittedAudit, occurrences_of, open_audit
+from .audit.history import CommittedAudit
 from .audit.index import AuditedScene
 from .dgp.inputs import SceneSource
 from .dgp.lists import in_order, joined_by_splits, read_excluded, read_only, sample_splits
@@ -85,7 +85,7 @@ def choose_scenes(source: Source, selection: Selection) -> Dataset:
     exclusions = Exclusions()
     for url in selection.exclude_paths:
         if _is_audit(url):
-            audit = open_audit(url.removesuffix("/audit.json"))
+            audit = CommittedAudit(url.removesuffix("/audit.json"))
             _require_current(audit, source, whole, wanted)
             _require_same_splits(audit, selection, wanted)
             _exclude_errors(audit, wanted, exclusions)
@@ -93,18 +93,15 @@ def choose_scenes(source: Source, selection: Selection) -> Dataset:
         else:
             _exclude_listed(url, whole, wanted, exclusions)
     every, step = selection.every, _longest_step(wanted.values())
-    before = {name: _parts(name, splits, Exclusions(), every, step) for name, splits in wanted.items()}
-    after = before
+    after = {name: _parts(name, splits, exclusions, every, step) for name, splits in wanted.items()}
+    scenes = []
+    for ref in (ref for ref in dataset.scenes if ref.name in after):
+        _require_one_part_in_each_split(ref.name, after[ref.name])
+        scenes += [ref.replace(splits=splits, choice=choice) for splits, choice in after[ref.name].items()]
+    notes += _left_out_notes(every, after, exclusions)
     if selection.exclude:
-        after = {name: _parts(name, splits, exclusions, every, step) for name, splits in wanted.items()}
-    for name, parts in after.items():
-        _require_one_part_in_each_split(name, parts)
-    scenes = [
-        ref.replace(splits=splits, choice=choice)
-        for ref in dataset.scenes
-        for splits, choice in after.get(ref.name, {}).items()
-    ]
-    notes += _notes(selection, before, after, exclusions)
+        before = {name: _parts(name, splits, Exclusions(), every, step) for name, splits in wanted.items()}
+        notes += _size_notes(before, after, exclusions)
     if not scenes:
         raise UsageError("\n".join(["no sample is left to read", *notes]))
     return Dataset(dataset.location, scenes, notes=notes)
@@ -144,15 +141,11 @@ def _parts(scene: str, listed: SampleSplits, exclusions: Exclusions, every: int,
     # Two parts of a leaking scene may be left with the same splits.
     groups = joined_by_splits((exclusions.splits_left(scene, splits), samples) for splits, samples in listed.named)
     named, has_rest = listed.all_named, bool(listed.rest)
-
-    def after_holes(samples: Positions) -> Positions:
-        return samples.after_jumps(longest_step) if longest_step and not has_rest else Positions()
-
-    parts = {
-        splits: Choice(samples, excluded, every, named - samples, has_rest, after_holes(samples))
-        for splits, samples in groups.items()
-        if (samples - excluded).count_multiples(every)
-    }
+    parts = {}
+    for splits, samples in groups.items():
+        if (samples - excluded).count_multiples(every):
+            after_holes = samples.after_jumps(longest_step) if longest_step and not has_rest else Positions()
+            parts[splits] = Choice(samples, excluded, every, named - samples, has_rest, after_holes)
     if has_rest:
         usual = exclusions.splits_left(scene, listed.rest)
         parts[usual] = Choice(None, excluded, every, named - groups.get(usual, Positions()))
@@ -172,36 +165,29 @@ def _require_one_part_in_each_split(scene: str, choices: Parts) -> None:
             )
 
 
-def _notes(
-    selection: Selection, before: Mapping[str, Parts], after: Mapping[str, Parts], exclusions: Exclusions
-) -> list[str]:
-    """`before` and `after` are without and with the exclusions."""
-    notes = []
-    if selection.every > 1:
-        notes.append(f"--every keeps samples 0, {selection.every}, {2 * selection.every}... of each scene")
+def _left_out_notes(every: int, after: Mapping[str, Parts], exclusions: Exclusions) -> Iterator[str]:
+    if every > 1:
+        yield f"--every keeps samples 0, {every}, {2 * every}... of each scene"
     if holed := {name: samples for name, samples in exclusions.samples.items() if samples and after.get(name)}:
         some = count(sum(map(len, holed.values())), "sample")
-        notes.append(f"--exclude leaves out {some} of {count(len(holed), 'scene')}: {examples(holed)}")
+        yield f"--exclude leaves out {some} of {count(len(holed), 'scene')}: {examples(holed)}"
     if emptied := [name for name, parts in after.items() if not parts]:
-        notes.append(f"Nothing is left of {count(len(emptied), 'scene')}: {examples(emptied)}")
-    notes += exclusions.notes
-    if selection.exclude:
-        was, now = _sizes(before, exclusions.lengths), _sizes(after, exclusions.lengths)
-        sizes = "; ".join(f"{split} from {was[split]:,} to {now[split]:,}" for split in in_order(was))
-        notes.append(f"Samples before and after --exclude: {sizes}")
-        for split in (split for split in in_order(+was) if not now[split]):
-            advice = f". {_NEW_SPLITS}" if last_side([split]) in exclusions.leaking else ""
-            notes.append(f"Warning: --exclude leaves the split {split} empty{advice}")
-    return notes
+        yield f"Nothing is left of {count(len(emptied), 'scene')}: {examples(emptied)}"
+    yield from exclusions.notes
 
 
-def _sizes(scenes: Mapping[str, Parts], lengths: Mapping[str, int]) -> Counter[str]:
-    """The samples in each split. A scene that cannot be read has none."""
-    sizes = Counter[str]()
-    for name, parts in scenes.items():
-        for splits, choice in parts.items():
-            sizes.update(dict.fromkeys(splits, choice.count(lengths[name]) if name in lengths else 0))
-    return sizes
+def _size_notes(before: Mapping[str, Parts], after: Mapping[str, Parts], exclusions: Exclusions) -> Iterator[str]:
+    """`before` and `after` are without and with the exclusions. A scene that cannot be read has no samples."""
+    was, now, lengths = Counter[str](), Counter[str](), exclusions.lengths
+    for totals, scenes in (was, before), (now, after):
+        for name, parts in scenes.items():
+            for splits, choice in parts.items():
+                totals.update(dict.fromkeys(splits, choice.count(lengths[name]) if name in lengths else 0))
+    sizes = "; ".join(f"{split} from {was[split]:,} to {now[split]:,}" for split in in_order(was))
+    yield f"Samples before and after --exclude: {sizes}"
+    for split in (split for split in in_order(+was) if not now[split]):
+        advice = f". {_NEW_SPLITS}" if last_side([split]) in exclusions.leaking else ""
+        yield f"Warning: --exclude leaves the split {split} empty{advice}"
 
 
 def _is_audit(url: str) -> bool:
@@ -278,17 +264,15 @@ def _require_same_splits(audit: CommittedAudit, selection: Selection, wanted: Ma
         )
 
 
-def _blind_spots(audit: CommittedAudit, selection: Selection, whole: Dataset) -> list[str]:
+def _blind_spots(audit: CommittedAudit, selection: Selection, whole: Dataset) -> Iterator[str]:
     """Notes on what the audit's own selection kept it from seeing."""
-    notes = []
     for option in ("sensors", "annotations", "autolabels"):
         audited, read = audit.state.binding.get(f"--{option}"), getattr(selection, option)
         if audited is not None and (read is None or not set(read) <= set(audited)):
-            notes.append(f"The audit had --{option} {','.join(audited) or 'none'}: others' errors are not excluded")
+            yield f"The audit had --{option} {','.join(audited) or 'none'}: others' errors are not excluded"
     unseen = sum(ref.name not in audit.state.inputs.scenes for ref in whole.scenes)
     if unseen and any(map(audit.state.binding.get, ("--split", "--limit"))):
-        notes.append(f"The audit left out {count(unseen, 'scene')}: what leaks into those is not excluded")
-    return notes
+        yield f"The audit left out {count(unseen, 'scene')}: what leaks into those is not excluded"
 
 
 def _exclude_errors(audit: CommittedAudit, wanted: Collection[str], exclusions: Exclusions) -> None:
@@ -296,7 +280,7 @@ def _exclude_errors(audit: CommittedAudit, wanted: Collection[str], exclusions: 
     seen = audit.state.inputs.scenes
     leaks, samples = _Leaks(seen), defaultdict[str, set[int]](set)
     errors, accepted, tolerated, unfixed = Counter[str](), Counter[str](), Counter[str](), set[str]()
-    for found, occurrence, reason in occurrences_of(audit):
+    for found, occurrence, reason in audit.occurrences():
         scene, sample = found.scene, occurrence.sample
         is_standing, is_leak = found.severity == "error" and reason is None, found.check in (_LEAK, _LOOKALIKE)
         if scene and is_leak:

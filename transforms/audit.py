@@ -10,7 +10,7 @@ import apache_beam as beam
 
 from ..core.audit.finalize import finalize_audit
 from ..core.audit.findings import Finding
-from ..core.audit.job import Audited, AuditJob, AuditOutcome, CopyJudge, all_findings, audit_scene, record_copies
+from ..core.audit.job import Audited, AuditJob, CopyJudge, all_findings, audit_scene, record_copies
 from ..core.audit.settings import Settings
 from ..core.dgp.selection import SceneRef
 from ..core.work.run import Run
@@ -35,7 +35,7 @@ class AuditScenes(beam.PTransform):
         outcomes = input_or_inputs | "Inspect" >> Step(audit_scene, None, config)
         copies = (
             outcomes
-            | "Files" >> FlatMap(AuditOutcome.copies)
+            | "Files" >> FlatMap(lambda outcome: outcome.files)
             | "By content" >> beam.GroupByKey()
             | "Judge" >> FlatMap(CopyJudge(config))
             | "Copies" >> Step(lambda found: Audited(findings=[found[1]]), None)

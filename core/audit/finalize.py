@@ -8,6 +8,7 @@ import msgspec
 
 from .. import storage
 from ..dgp.kinds import KINDS
+from ..dgp.selection import Selection
 from ..merging import merge
 from ..versions import newer_datasets
 from ..work.lease import require_lease
@@ -19,8 +20,8 @@ from ..work.workspace import read_output, stage_bytes
 from . import documents
 from .compare import Comparison, renumbered
 from .findings import Acceptance, Acceptances, Finding, Occurrence, merge_findings, read_occurrences, short_hash
-from .history import State, TrendPoint, read_baseline, read_history, stage_history
-from .index import Located, check_indexes, locate, splits_of_all
+from .history import History, State, TrendPoint, read_baseline, stage_history
+from .index import Located, check_indexes, locate
 from .job import Audited, AuditJob, stage_occurrences
 from .page import Pictures, report_html
 from .runner import CheckRunner, coverage_of, inputs_of
@@ -33,9 +34,10 @@ _LOCATIONS = {"source", "--dataset-root", "--autolabel-root"}
 
 def finalize_audit(audited: Audited, job: AuditJob, run: Run, time: str) -> PendingCommit:
     """Stages every document. It ignores this run's own history, so it is safe to repeat, even after the commit."""
-    history, located = read_history(run), locate(job.source, job.selection)
+    history, selection, located = History(run), job.selection, locate(job.source, job.selection)
     runner = CheckRunner(job.config, located.dataset.scenes[0].root)
-    splits = splits_of_all(located, job.source, job.selection)
+    whole = locate(job.source, Selection(only=selection.only)) if selection.splits or selection.limit else located
+    splits = {ref.name: ref.splits for ref in whole.dataset.scenes}  # Of every scene, whatever is selected.
     read = audited.inputs.with_indexes(located.dataset)  # Versions are taken before the indexes are checked.
     dataset, gaps = _check_dataset(audited, located, splits, job, runner)
     measures = _measures_of(dataset, audited, splits)
@@ -76,7 +78,7 @@ def finalize_audit(audited: Audited, job: AuditJob, run: Run, time: str) -> Pend
 
     inputs = {*inputs_of(dataset), *(["drift"] if drift else []), *(["unused_acceptance"] if job.config.accept else [])}
     not_judged = merge([dataset.tally.get("not_judged", {}), runner.take_not_judged()])
-    coverage = coverage_of(job.selection, job.config, inputs, {found.check for found in state.findings}, not_judged)
+    coverage = coverage_of(selection, job.config, inputs, {found.check for found in state.findings}, not_judged)
     result = documents.AuditResult(job, state, before, entries, coverage, audited.reread)
     point = TrendPoint(
         number=state.number,

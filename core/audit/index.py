@@ -34,7 +34,6 @@ class Located(NamedTuple):
     dataset: Dataset
     problems: list[Problem]
     lost_index: bool = False
-    notes: tuple[str, ...] = ()
 
 
 class AuditedScene(msgspec.Struct, array_like=True, frozen=True):
@@ -101,8 +100,7 @@ def locate(source: Source, selection: Selection) -> Located:
     if not scenes:
         raise UsageError(f"--only {selection.only} leaves no scene to audit")
     notes.append(f"--only keeps {len(scenes):,} of {count(len(located.dataset.scenes), 'scene')}")
-    dataset = Dataset(located.dataset.location, scenes, parts=located.dataset.parts)
-    return located._replace(dataset=dataset, notes=tuple(notes))
+    return located._replace(dataset=Dataset(located.dataset.location, scenes, parts=located.dataset.parts, notes=notes))
 
 
 def _locate(source: Source, selection: Selection) -> Located:
@@ -120,12 +118,6 @@ def _locate(source: Source, selection: Selection) -> Located:
         problems.append(Problem("", None, None, "dataset", error.path, error.fault, error.reason))
         return Located(Dataset(error.path, found.scenes), problems, lost_index=True)
     return Located(dataset, problems)
-
-
-def splits_of_all(located: Located, source: Source, selection: Selection) -> dict[str, tuple[str, ...]]:
-    """The splits of every scene, whatever is selected."""
-    whole = locate(source, Selection(only=selection.only)) if selection.splits or selection.limit else located
-    return {ref.name: ref.splits for ref in whole.dataset.scenes}
 
 
 def check_indexes(located: Located, selection: Selection, runner: CheckRunner) -> tuple[list[IndexView], set[Gap]]:

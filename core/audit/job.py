@@ -84,16 +84,13 @@ class AuditOutcome(msgspec.Struct):
     audited: Audited
     files: list[tuple[str, Copy]]
 
-    def copies(self, unit: str = "") -> Iterator[tuple[str, Copy]]:
-        return ((digest, msgspec.structs.replace(copy, unit=unit)) for digest, copy in self.files)
-
 
 class AuditedScenes(SceneSource, kw_only=True):
     """Finds scenes even if their index is broken."""
 
     def find(self) -> list[SceneRef]:
-        located = locate(self.source, self.selection)
-        return self.refs_of(located.dataset, located.notes)
+        dataset = locate(self.source, self.selection).dataset
+        return self.refs_of(dataset, dataset.notes)
 
 
 class AuditWork(SceneWork[list[ScenePartial], AuditOutcome], kw_only=True):
@@ -130,7 +127,7 @@ class AuditWork(SceneWork[list[ScenePartial], AuditOutcome], kw_only=True):
 
     def files_in(self, done: Done[SceneInput]) -> Iterator[tuple[str, Copy]]:
         for outcome in done.results(self):
-            yield from outcome.copies(done.unit.id)
+            yield from ((digest, msgspec.structs.replace(copy, unit=done.unit.id)) for digest, copy in outcome.files)
 
 
 class AuditJob(msgspec.Struct, kw_only=True):

@@ -25,8 +25,8 @@ from ..merging import Tally, grouped
 from ..options import given_options
 from ..report import quantity, render_page, when
 from ..stats.job import Json
-from .check import SEVERITIES, Check, Shape
-from .compare import STATUSES, ReportedFinding
+from .check import Check, Shape
+from .compare import ReportedFinding
 from .documents import AuditResult, audit_json, finding_json
 from .findings import Finding, printable, short_hash
 from .job import AuditJob
@@ -228,14 +228,11 @@ def _commands_of(job: AuditJob, out: str) -> dict[str, str]:
 
 def report_html(result: AuditResult, total: Tally, pictures: Pictures, singles: list[Finding], out: str) -> bytes:
     """`singles` are the occurrences of the checks of the whole dataset."""
-    statuses = {status: len(result.having(status)) for status in STATUSES}
     return render_page(
         total,
         audit=audit_json(result),
         source=result.state.binding["source"],
         result=result,
-        counts={**statuses, **{level: result.standing(level) for level in SEVERITIES}},
-        severities={entry.finding.severity for entry in result.entries},
         index=_index_of(result, singles),
         commands=_commands_of(result.job, out),
         pictures=pictures,

@@ -9,7 +9,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from scenebeam.core.audit.checks import leakage
-from scenebeam.core.audit.history import open_audit
+from scenebeam.core.audit.history import CommittedAudit
 from scenebeam.core.audit.summaries.frames import Recording, SceneSummary
 from scenebeam.core.audit.views import DatasetView, SceneFacts
 from scenebeam.core.demo import DemoSpec, world
@@ -150,6 +150,6 @@ def test_the_report_draws_these_findings(tmp_path, out):
     for name in "camera-misaligned", "near-duplicate-leakage", "blurred-camera":
         DEFECTS[name](site._replace(camera="CAMERA_LEFT") if name == "blurred-camera" else site)
     found = audit_steps(site.scene.parent, out)
-    pictures = open_audit(str(out)).state.pictures
+    pictures = CommittedAudit(str(out)).state.pictures
     drawn = {item["check"] for item in found["findings"] if pictures.get(item["id"], ("", ""))[1]}
     assert drawn == {"camera-misaligned", "near-duplicate-leakage", "blurred-camera"}

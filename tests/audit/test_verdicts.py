@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from scenebeam.core.audit.history import occurrences_of, open_audit
+from scenebeam.core.audit.history import CommittedAudit
 from scenebeam.core.audit.settings import Acceptance, Settings
 from scenebeam.core.dgp.selection import Selection
 from scenebeam.core.work.run import Run
@@ -123,7 +123,7 @@ def test_a_rule_by_id_covers_what_was_there_and_a_rule_by_place_its_place(first,
     assert run(first, Acceptance("missing-file", "Lost", id_)) == ("accepted", 0)
     more, reworded = [*first, *range(30, 37)], Acceptance("missing-file", "Lost in May", id_)
     assert [run(more, reworded), run(more, reworded)] == [("new", 1), ("known", 1)]
-    everything = occurrences_of(open_audit(str(out)))
+    everything = CommittedAudit(str(out)).occurrences()
     judged = [(item.sample, reason) for found, item, reason in everything if found.severity == "error"]
     assert judged == [(n, "Lost in May" if n in first else None) for n in more]
     assert run(first, reworded) == run(more, Acceptance("missing-file", "Lost", sensor="f")) == ("accepted", 0)
@@ -134,7 +134,7 @@ def test_occurrences_are_read_back_once_whatever_their_splits(fresh):
     for position in 3, 1:  # A deletion shifts the positions after it.
         defects.image(fresh.root, position).unlink()
     fresh.audit(accepting(Acceptance("missing-file", "Lost", sample=3)))
-    judged = occurrences_of(open_audit(str(fresh.out)))
+    judged = CommittedAudit(str(fresh.out)).occurrences()
     assert sorted((found.check, found.scene, item.sample, reason) for found, item, reason in judged) == [
         ("missing-file", "scene_000", 1, None),
         ("missing-file", "scene_000", 3, "Lost"),
@@ -149,7 +149,7 @@ def test_occurrences_from_a_scene_and_from_the_whole_dataset_are_all_read_back(t
     labels = tiny.boxes("b.json", tiny.box(1, 0, size=(0.4, 0.2, 0.2)), *cones)
     audit_steps(tiny.scene(tmp_path / "scene", [tiny.datum("L", "point_cloud", CLOUD, labels)], ontology=names), out)
     assert of_check(document(out), "box-size", "count") == [(2,)]
-    judged = occurrences_of(open_audit(str(out)))
+    judged = CommittedAudit(str(out)).occurrences()
     assert sorted(item.object for found, item, _ in judged if found.check == "box-size") == ["1", "2"]
 
 
