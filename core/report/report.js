@@ -1,4 +1,5 @@
 // Filters the findings, and offers what to do about each. The URL holds the filters, and the controls and the list are both set from it.
+// It also steps between the enlarged cameras.
 const FIRST = 20;
 const MORE = 1000;
 const OTHER_SCENES = 3;
@@ -246,4 +247,28 @@ async function start(form) {
   readUrl();
 }
 
+// Buttons and arrow keys go from an enlarged camera to its neighbour on the page, and from the last to the first.
+function linkCameras(views) {
+  const move = (step) => {
+    const position = views.findIndex((view) => view.matches(":popover-open"));
+    if (position < 0) return false;
+    const next = views.at((position + step) % views.length);
+    views[position].hidePopover();
+    next.previousElementSibling.focus({ preventScroll: true }); // Closing a popover gives the focus back.
+    next.showPopover();
+    next.querySelector(`[data-step="${step}"]`).focus();
+    return true;
+  };
+  for (const button of document.querySelectorAll(".camera [data-step]")) {
+    button.addEventListener("click", () => move(Number(button.dataset.step)));
+    button.hidden = false;
+  }
+  document.addEventListener("keydown", (event) => {
+    const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    const isPlain = !(event.altKey || event.ctrlKey || event.metaKey || event.shiftKey);
+    if (step && isPlain && move(step)) event.preventDefault();
+  });
+}
+
 if (document.querySelector(".filters")) start(document.querySelector(".filters"));
+if (document.querySelector(".camera [data-step]")) linkCameras([...document.querySelectorAll(".camera [popover]")]);

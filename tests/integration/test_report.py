@@ -442,6 +442,47 @@ def test_a_clean_report_has_whole_samples(plain, out, open_report):
     assert all(pixels(image).std() > 30 for image in images)
 
 
+@pytest.mark.parametrize("width", [PHONE, LAPTOP])
+def test_buttons_and_arrow_keys_move_between_enlarged_cameras(width, wide_audit, open_report):
+    page = open_report(wide_audit, width)
+    names, enlarged = page.locator(".camera h3 span").all_inner_texts(), page.locator(":popover-open h3 span")
+    assert len(names) > 2
+    page.keyboard.press("ArrowRight")
+    expect(enlarged).to_have_count(0)
+    page.get_by_label(f"Enlarge {names[0]}", exact=True).click()
+    button = page.get_by_role("button", name="Next camera").bounding_box()
+    for name in *names[1:], names[0]:
+        page.mouse.click(button["x"] + button["width"] / 2, button["y"] + button["height"] / 2)
+        expect(enlarged).to_have_text([name])
+    page.get_by_role("button", name="Previous camera").click()
+    expect(enlarged).to_have_text([names[-1]])
+    for key, position in ("Enter", -2), ("ArrowLeft", -3), ("ArrowRight", -2), ("Shift+ArrowRight", -2):
+        page.keyboard.press(key)
+        expect(enlarged).to_have_text([names[position]])
+    page.keyboard.press("Escape")
+    expect(enlarged).to_have_count(0)
+    expect(page.get_by_label(f"Enlarge {names[-2]}", exact=True)).to_be_focused()
+
+
+def test_without_scripts_an_enlarged_camera_has_only_the_button_that_works(audited, open_report):
+    page = open_report(audited, scripts=False)
+    page.locator(".camera > button").first.click()
+    assert page.locator(":popover-open button:visible").all_inner_texts() == ["Close"]
+    page.click(":popover-open >> text=Close")
+    assert page.locator(":popover-open").count() == 0
+
+
+def test_the_checks_that_did_not_run_are_folded_except_on_paper(audited, open_report):
+    page, selection = open_report(audited), document(audited)["selection"]
+    checks = {*selection["not_run"], *selection["partly_run"], *selection["not_judged"]}
+    assert page.inner_text("#limited") == f"{len(checks)} checks did not run, or not on everything"
+    page.emulate_media(media="print")
+    assert "Not run: hash-name (it is switched off in the settings)." in page.inner_text("#limited")
+    page.emulate_media(media="screen")
+    page.click("#limited summary")
+    assert checks <= set(page.locator("#limited code:visible").all_inner_texts())
+
+
 def test_trends_have_dates_and_a_scale(audited, open_report):
     page = open_report(audited)
     assert page.get_attribute(".trend.warnings polyline", "points") == "0.0,100.0 50.0,100.0 100.0,0.0"
