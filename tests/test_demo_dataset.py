@@ -21,7 +21,7 @@ from scenebeam.core.demo import DemoSpec, generate
 from scenebeam.core.schema import POOL, enum_numbers, message_class
 
 SMALL = DemoSpec(samples=5, image_size=(64, 48), points=300)
-LONG = DemoSpec(scenes=1, samples=31, seed=7, image_size=(160, 96), points=1000, image_format="png")
+LONG = DemoSpec(scenes=1, samples=31, seed=7, image_size=(160, 96), points=1000)
 TYPES = {name.lower(): number for name, number in enum_numbers("dgp.proto.AnnotationType").items()}
 MESSAGES = {
     f"{key}_{n}d": f"{name}{n}DAnnotations"
@@ -151,7 +151,7 @@ def test_the_last_third_is_val(count, sizes):
     assert folders == [f"scene_{i:03d}" for i in range(count)]
 
 
-@pytest.mark.parametrize("change", [{"scenes": 0}, {"points": 3}, {"image_size": (64, 0)}, {"image_format": "gif"}])
+@pytest.mark.parametrize("change", [{"scenes": 0}, {"points": 3}, {"image_size": (64, 0)}])
 def test_a_bad_spec_is_refused_by_name(change):
     with pytest.raises(ValueError, match=next(iter(change))):
         DemoSpec(**change)

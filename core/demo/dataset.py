@@ -1,25 +1,27 @@
 """A generated dataset: its settings, its samples, scenes, agents and maps, and the files that hold them."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
 
 import msgspec
 import numpy as np
+from more_itertools import unique_everseen
 
 from .. import storage
 from ..dgp.kinds import KINDS
 from ..dgp.scene_file import SENSOR_FOLDERS
 from ..dgp.surroundings import AgentGroup, AgentSlice, AgentTrack, Feature, Lane, Polyline, SceneMap, Snapshot, Zone
-from ..dgp.writer.labels import object_labels, opaque_labels
-from ..dgp.writer.messages import Encoded, json_bytes, rfc3339
+from ..dgp.writer.labels import dense_labels, object_labels, opaque_labels
+from ..dgp.writer.messages import json_bytes, rfc3339
 from ..dgp.writer.sample import encode_image, encode_sample
-from ..dgp.writer.scene import DATASET_JSON, DatasetInfo, ListedScene, SceneEntry, encode_dataset, encode_scene
+from ..dgp.writer.scene import DATASET_JSON, DatasetInfo, ListedScene, encode_dataset, encode_scene
 from ..errors import UsageError
 from ..model.camera import Calibration
-from ..model.labels import BOXES_2D, BOXES_3D, Kind, Labels, Ontology
+from ..model.dense import Dense
+from ..model.labels import BOXES_2D, BOXES_3D, Labels, Ontology, split_label_name
 from ..model.objects import SCORE, Box3D, Object
-from ..model.sample import Calibrations, Cloud, Datum, Frame, LoadedSample, Payload, Sample, SceneInfo, SensorType
+from ..model.sample import Cloud, Datum, Frame, LoadedSample, Payload, Sample, SceneInfo, SensorType
 from ..storage import urls
 from . import sensors
 from .nuscenes import LAST_FILE, generate_nuscenes
@@ -29,13 +31,18 @@ from .world import CURBS, DAY, LABEL_RANGE, LANE_LINES, ONTOLOGIES, PERIOD, WALL
 _FEATURE_TYPE = "agent_3d"
 _FEATURES = [Feature(_FEATURE_TYPE, i, name, "numeric") for i, name in enumerate(("Speed", "Parked"))]
 
+_UNMARKED = ("TYPE_UNKNOWN", "COLOR_UNKNOWN", "MATERIAL_UNKNOWN")
+_CURB = ("TYPE_CURB", "COLOR_UNKNOWN", "MATERIAL_UNKNOWN")
 _WHITE = ("TYPE_SINGLE_SOLID", "COLOR_WHITE", "MATERIAL_PAINT")
 _YELLOW = ("TYPE_SINGLE_DASHED", "COLOR_YELLOW", "MATERIAL_PAINT")
 
-DETECTOR = "detector"
 _DENSE_EVERY = 10
 
 _MARK = ".scenebeam-demo"
+
+# What a label file holds: objects, a dense array, or the bytes of a kind that DGP does not define.
+_Content = Iterable[Object] | Dense | bytes
+_OPAQUE_FORMATS = {"2d": "png", "3d": "npz", "behavior": "json"}  # By the last word of the annotation key.
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,6 @@ class DemoSpec:
         image_size: Width and height in pixels.
         points: Roughly how many points a lidar sweep has.
         every_kind: False leaves only the cameras, the lidar and their boxes.
-        image_format: How camera images are encoded.
     """
 
     scenes: int = 3
@@ -58,7 +64,6 @@ class DemoSpec:
     image_size: tuple[int, int] = (320, 192)
     points: int = 2000
     every_kind: bool = True
-    image_format: Literal["jpg", "png"] = "jpg"
 
     def __post_init__(self) -> None:
         for name, least in (("scenes", 1), ("samples", 1), ("seed", 0), ("points", 50)):
@@ -66,8 +71,6 @@ class DemoSpec:
                 raise ValueError(f"{name} must be at least {least}, not {getattr(self, name)}")
         if min(self.image_size) < 16:
             raise ValueError(f"image_size must be at least 16 x 16, not {self.image_size}")
-        if self.image_format not in ("jpg", "png"):
-            raise ValueError(f"image_format must be 'jpg' or 'png', not {self.image_format!r}")
 
 
 def agents(world: World, samples: int) -> AgentGroup:
@@ -97,37 +100,40 @@ def street_map(world: World) -> SceneMap:
     def lane(name: str, edge: float, step: int) -> Lane:
         centre = LANE_LINES[1]
         middle = _polyline(line((centre + edge) / 2, step))
-        return Lane(name, middle, _polyline(line(centre, step), *_YELLOW), _polyline(line(edge, step), *_WHITE))
+        return Lane(name, middle, _polyline(line(centre, step), _YELLOW), _polyline(line(edge, step), _WHITE))
 
     def sidewalk(name: str, curb: float, wall: float) -> Zone:
         near, far = line(curb), line(wall, -1)
-        return Zone(name, "sidewalk", [[_polyline(near, "TYPE_CURB"), _polyline(np.vstack([near[-1], far, near[0]]))]])
+        return Zone(name, "sidewalk", [[_polyline(near, _CURB), _polyline(np.vstack([near[-1], far, near[0]]))]])
 
     lanes = [lane("ego", LANE_LINES[0], 1), lane("oncoming", LANE_LINES[2], -1)]
     zones = [sidewalk("right_sidewalk", CURBS[0], WALLS[0]), sidewalk("left_sidewalk", CURBS[1], WALLS[1])]
     return SceneMap("", lanes, zones, [], None)
 
 
-def _polyline(
-    points: np.ndarray, type_: str = "TYPE_UNKNOWN", color: str = "COLOR_UNKNOWN", material: str = "MATERIAL_UNKNOWN"
-) -> Polyline:
+def _polyline(points: np.ndarray, style: tuple[str, str, str] = _UNMARKED) -> Polyline:
     x, y, z = points.round(4).T.tolist()
-    return Polyline(x, y, z, type_, color, material)
+    return Polyline(x, y, z, *style)
 
 
 def _cloud(rows: np.ndarray, channels: Sequence[str]) -> Cloud:
     return Cloud(dict(zip(channels, rows.T.copy(), strict=True)))
 
 
-def _as_detected(box: Box3D, points: np.ndarray) -> Box3D:
+def _as_detected(box: Box3D, cloud: np.ndarray) -> Box3D:
     """The more points there are in a box, the surer the detector is."""
-    inside = int(box.contains(points).sum())
+    inside = int(box.contains(cloud[:, :3]).sum())
     score = round((inside + 1) / (inside + 5), 3)
     return msgspec.structs.replace(box, num_points=inside, attributes={**box.attributes, SCORE: str(score)})
 
 
-def _labels(model: str = "", **objects: Sequence[Object]) -> list[Labels]:
-    return [object_labels(KINDS[key], items, ONTOLOGIES[key], model=model) for key, items in objects.items()]
+def _labels(name: str, content: _Content, stem: str) -> Labels:
+    model, key = split_label_name(name)
+    if isinstance(content, bytes):
+        return opaque_labels(KINDS[key], content, f"{key}/{stem}.{_OPAQUE_FORMATS[key.rpartition('_')[2]]}")
+    if isinstance(content, Dense):
+        return dense_labels(KINDS[key], content, ONTOLOGIES.get(key, Ontology()), url=f"{key}/{stem}")
+    return object_labels(KINDS[key], list(content), ONTOLOGIES[key], model=model, url=f"{key}/{stem}")
 
 
 class DemoScene:
@@ -144,38 +150,26 @@ class DemoScene:
         )
         self._cameras = [Renderer(self.world, sensor, spec.image_size) for sensor in CAMERAS]
 
-    def files(self) -> Generator[tuple[str, bytes], None, SceneEntry]:
-        """Each file once, with its path from the dataset's root."""
-        spec, world, given = self.spec, self.world, set[str]()
+    def files(self) -> Iterator[tuple[str, bytes]]:
+        """With their paths from the scene's folder. Every sample repeats the calibration. After them `entry` is set."""
+        spec, world = self.spec, self.world
+        models = {camera.sensor: camera.intrinsics() for camera in self._cameras}
+        mounted = [*CAMERAS, LIDAR, RADAR] if spec.every_kind else [*CAMERAS, LIDAR]
+        calibrations = {s.name.lower(): Calibration(s.name, s.extrinsics, models.get(s)) for s in mounted}
 
-        def new(files: Encoded) -> list[tuple[str, bytes]]:
-            found = [(f"{self.info.name}/{path}", data) for path, data in files.items() if path not in given]
-            given.update(files)
-            return found
-
-        calibrations, entries = self._calibrations(), []
+        entries, first_labels = [], []
         for index in range(spec.samples):
             frames = list(self._frames(index))
+            first_labels = first_labels or [labels for frame in frames for labels in frame.labels]  # Of every kind.
             datums, timestamp = [frame.datum for frame in frames], world.timestamp(index * PERIOD)
             sample = Sample(position=index, timestamp=timestamp, datums=datums, log=self.info.log)
             entry, files = encode_sample(LoadedSample(sample, frames), calibrations)
             entries.append(entry)
-            yield from new(files)
+            yield from files.items()
+        ontologies = [(labels.model, labels.kind, labels.ontology) for labels in first_labels]
         groups, maps = ([agents(world, spec.samples)], [street_map(world)]) if spec.every_kind else ([], [])
-        scene_entry, files = encode_scene(self.info, entries, self._ontologies(), groups, maps)
-        yield from new(files)
-        return scene_entry
-
-    def _calibrations(self) -> Calibrations:
-        models = {camera.sensor: camera.intrinsics() for camera in self._cameras}
-        mounted = [*CAMERAS, LIDAR, RADAR] if self.spec.every_kind else [*CAMERAS, LIDAR]
-        return {s.name.lower(): Calibration(s.name, s.extrinsics, models.get(s)) for s in mounted}
-
-    def _ontologies(self) -> list[tuple[str, Kind, Ontology]]:
-        keys = {"": (BOXES_2D, BOXES_3D)}
-        if self.spec.every_kind:
-            keys = {"": ONTOLOGIES, DETECTOR: (BOXES_3D, "key_point_3d")}
-        return [(model, KINDS[key], ONTOLOGIES[key]) for model in keys for key in keys[model]]
+        self.entry, files = encode_scene(self.info, entries, ontologies, groups, maps)
+        yield from files.items()
 
     def _frames(self, index: int) -> Iterator[Frame]:
         spec, world, time = self.spec, self.world, index * PERIOD
@@ -184,61 +178,46 @@ class DemoScene:
         counts = sensors.point_counts(sweep)
         for camera in self._cameras:
             hits = camera.rays.cast(time + camera.sensor.delay, boxes)
-            image = encode_image(camera.render(hits), "png" if spec.image_format == "png" else "jpeg")
-            found = self._image_labels(index, camera, hits, counts)
-            yield self._frame(index, camera.sensor, "image", spec.image_format, image, found)
-        found = self._lidar_labels(index, sweep, counts)
-        yield self._frame(index, LIDAR, "point_cloud", "npz", _cloud(sweep.cloud, LIDAR_FORMAT), found)
+            image = encode_image(camera.render(hits), "jpeg")
+            yield self._frame(index, camera.sensor, "image", image, self._image_labels(index, camera, hits, counts))
+        cloud = _cloud(sweep.cloud, LIDAR_FORMAT)
+        yield self._frame(index, LIDAR, "point_cloud", cloud, self._lidar_labels(index, sweep, counts))
         if spec.every_kind:
             returns = _cloud(sensors.radar_sweep(world, time, boxes), RADAR_FORMAT)
-            yield self._frame(index, RADAR, "radar_point_cloud", "npz", returns, [])
-            yield self._frame(index, GPS, "file_datum", "json", json_bytes(sensors.gps_fix(world, time)), [])
+            yield self._frame(index, RADAR, "radar_point_cloud", returns, {})
+            yield self._frame(index, GPS, "file_datum", json_bytes(sensors.gps_fix(world, time)), {})
 
-    def _image_labels(self, index: int, camera: Renderer, hits: Hits, counts: Sequence[int]) -> list[Labels]:
+    def _image_labels(self, index: int, camera: Renderer, hits: Hits, counts: Sequence[int]) -> dict[str, _Content]:
         world, time, boxes = self.world, index * PERIOD, hits.boxes
         to_camera = camera.sensor.pose(world, time).inverse()
         in_view = sensors.boxes_2d(hits, to_camera)
-        found = _labels(
-            bounding_box_2d=list(in_view.values()),
-            bounding_box_3d=[boxes[i].box(to_camera, counts[i]) for i in in_view],
-        )
+        found = {BOXES_2D: in_view.values(), BOXES_3D: [boxes[i].box(to_camera, counts[i]) for i in in_view]}
         if self.spec.every_kind:
-            found += _labels(
-                key_point_2d=sensors.key_points([boxes[i] for i in in_view], time, to_camera, camera),
-                key_line_2d=sensors.key_lines(world, time, to_camera, camera),
-                polygon_2d=sensors.polygons(world, time, to_camera, camera),
-                classification=[Object(class_id=DAY.id)],
-            )
+            found["key_point_2d"] = sensors.key_points([boxes[i] for i in in_view], time, to_camera, camera)
+            found["key_line_2d"] = sensors.key_lines(world, time, to_camera, camera)
+            found["polygon_2d"] = sensors.polygons(world, time, to_camera, camera)
+            found["classification"] = [Object(class_id=DAY.id)]
             if index % _DENSE_EVERY == 0:
-                found += sensors.image_labels(camera, time, hits)
+                found |= sensors.image_labels(camera, time, hits)
         return found
 
-    def _lidar_labels(self, index: int, sweep: Sweep, counts: Sequence[int]) -> list[Labels]:
+    def _lidar_labels(self, index: int, sweep: Sweep, counts: Sequence[int]) -> dict[str, _Content]:
         world, time, boxes = self.world, index * PERIOD, sweep.hits.boxes
         to_lidar = LIDAR.pose(world, time).inverse()
-        found = _labels(bounding_box_3d=[box.box(to_lidar, count) for box, count in zip(boxes, counts, strict=True)])
+        found: dict[str, _Content] = {BOXES_3D: [box.box(to_lidar, n) for box, n in zip(boxes, counts, strict=True)]}
         if self.spec.every_kind:
-            found += _labels(
-                key_point_3d=sensors.key_points(boxes, time, to_lidar),
-                key_line_3d=sensors.key_lines(world, time, to_lidar),
-                polygon_3d=sensors.polygons(world, time, to_lidar),
-            )
+            found["key_point_3d"] = sensors.key_points(boxes, time, to_lidar, None)
+            found["key_line_3d"] = sensors.key_lines(world, time, to_lidar, None)
+            found["polygon_3d"] = sensors.polygons(world, time, to_lidar, None)
             detected = list(sensors.detections(boxes, index, world.rng))
-            found += _labels(
-                DETECTOR,
-                bounding_box_3d=[_as_detected(state.box(to_lidar), sweep.cloud[:, :3]) for state in detected],
-                key_point_3d=sensors.key_points(detected, time, to_lidar),
-            )
+            found["detector/bounding_box_3d"] = [_as_detected(box.box(to_lidar), sweep.cloud) for box in detected]
+            found["detector/key_point_3d"] = sensors.key_points(detected, time, to_lidar, None)
             if index % _DENSE_EVERY == 0:
-                behaviors = json_bytes({str(box.actor.instance_id): box.actor.behavior for box in boxes})
-                found += sensors.cloud_labels(world, time, sweep)
-                found.append(opaque_labels(KINDS["agent_behavior"], behaviors, "behaviors.json"))
+                found |= sensors.cloud_labels(world, time, sweep)
         return found
 
-    def _frame(
-        self, index: int, sensor: Sensor, type_: SensorType, extension: str, payload: Payload, found: list[Labels]
-    ) -> Frame:
-        """Its files are named by its time."""
+    def _frame(self, index: int, sensor: Sensor, type_: SensorType, data: Payload, found: dict[str, _Content]) -> Frame:
+        """Its files are named by its time. The writer gives an image or a cloud the extension of its format."""
         timestamp = self.world.timestamp(index * PERIOD + sensor.delay)
         stem = f"{sensor.name}/{timestamp}"
         datum = Datum(
@@ -248,10 +227,9 @@ class DemoScene:
             timestamp=timestamp,
             log=self.info.log,
             pose=sensor.pose(self.world, index * PERIOD),
-            path=f"{SENSOR_FOLDERS.get(type_, 'files')}/{stem}.{extension}",
+            path=f"files/{stem}.json" if type_ == "file_datum" else f"{SENSOR_FOLDERS[type_]}/{stem}",
         )
-        named = [replace(item, url=f"{item.kind.key}/{stem}{urls.suffix(item.url)}") for item in found]
-        return Frame(datum, "", payload, named)
+        return Frame(datum, "", data, [_labels(name, content, stem) for name, content in found.items()])
 
     def _weather(self) -> dict[str, object]:
         cloud_cover = self.world.cloud_cover
@@ -277,8 +255,9 @@ def generate(spec: DemoSpec) -> Iterator[tuple[str, bytes]]:
     for index in range(spec.scenes):
         scene = DemoScene(spec, index)
         created = scene.created
-        entry = yield from scene.files()
-        listed.append(ListedScene(scene.info.name, ("train" if index < spec.scenes - in_val else "val",), entry))
+        for path, data in unique_everseen(scene.files(), itemgetter(0)):
+            yield f"{scene.info.name}/{path}", data
+        listed.append(ListedScene(scene.info.name, ("train" if index < spec.scenes - in_val else "val",), scene.entry))
     info = DatasetInfo(
         name="scenebeam_demo",
         creation_date=rfc3339(created)[:10],

@@ -94,10 +94,11 @@ class _Drive:
         self._chains: defaultdict[object, list[Row]] = defaultdict(list)
 
     def files(self) -> Iterator[File]:
-        for sensor in (_LIDAR, _RADAR):
-            self._calibrate(sensor, [])
-        for camera in self._cameras:
-            self._calibrate(camera.sensor, camera.intrinsics().matrix.tolist())
+        matrices = {camera.sensor: camera.intrinsics().matrix.tolist() for camera in self._cameras}
+        for sensor in (_LIDAR, _RADAR, *_CAMERAS):
+            row: Row = {"token": _token(self._name, sensor.name), "sensor_token": _token(sensor.name)}
+            row |= _pose_fields(sensor.extrinsics) | {"camera_intrinsic": matrices.get(sensor, [])}
+            self._tables["calibrated_sensor"].append(row)
         for step in range((self._key_frames - 1) * _SWEEPS + 1):
             yield from self._step(step)
         for chain in self._chains.values():
@@ -115,10 +116,6 @@ class _Drive:
         row |= {"prev": "", "next": ""}
         self._tables[table].append(row)
         self._chains[chain].append(row)
-
-    def _calibrate(self, sensor: Sensor, matrix: list[list[float]]) -> None:
-        row: Row = {"token": _token(self._name, sensor.name), "sensor_token": _token(sensor.name)}
-        self._tables["calibrated_sensor"].append(row | _pose_fields(sensor.extrinsics) | {"camera_intrinsic": matrix})
 
     def _step(self, step: int) -> Iterator[File]:
         world, time = self._world, step * _SWEEP_PERIOD
@@ -146,9 +143,8 @@ class _Drive:
         folder = "samples" if is_key_frame else "sweeps"
         path = f"{folder}/{sensor.name}/{self._log}__{sensor.name}__{timestamp}.{extension}"
         width, height = _IMAGE_SIZE if extension == "jpg" else (0, 0)
-        self._tables["ego_pose"].append(
-            {"token": token, "timestamp": timestamp} | _pose_fields(self._world.vehicle(time))
-        )
+        vehicle = _pose_fields(self._world.vehicle(time))
+        self._tables["ego_pose"].append({"token": token, "timestamp": timestamp} | vehicle)
         row: Row = {
             "token": token,
             "sample_token": _token(self._name, math.ceil(step / _SWEEPS)),

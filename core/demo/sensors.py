@@ -11,41 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..dgp.kinds import KINDS
-from ..dgp.writer.labels import dense_labels, opaque_labels
-from ..dgp.writer.messages import Message, rfc3339
+from ..dgp.writer.messages import Message, json_bytes, rfc3339
 from ..dgp.writer.sample import npz_bytes, png_bytes
 from ..model.camera import Camera
 from ..model.dense import Dense, Instance
-from ..model.labels import Labels, Ontology
 from ..model.objects import Box2D, Figure, Vertex
 from ..model.pose import Pose
 from ..model.sample import LOOKING_AHEAD
-from .world import (
-    CAR,
-    CURB,
-    CURBS,
-    CYCLIST,
-    JOINT_LABELS,
-    LANE,
-    LANE_LINE,
-    LANE_LINES,
-    MARKING,
-    MATERIAL_CLASSES,
-    MATERIAL_COLORS,
-    ONTOLOGIES,
-    OPEN_SKY,
-    PEDESTRIAN,
-    PERIOD,
-    ROAD,
-    STUFF,
-    TRUCK,
-    WALLS,
-    ActorState,
-    World,
-    hidden_joints,
-    walking_joints,
-)
+from . import world
+from .world import CAR, CYCLIST, PEDESTRIAN, PERIOD, TRUCK, ActorState, World
 
 # An actor's surface lies this far inside its box, so that noisy returns stay inside too.
 _MARGIN = 0.03
@@ -89,12 +63,11 @@ class Hits(NamedTuple):
     silhouettes: dict[int, Silhouette]
 
     def solid(self) -> np.ndarray:
-        return (self.owner >= 0) | (self.material != OPEN_SKY)
+        return (self.owner >= 0) | (self.material != world.OPEN_SKY)
 
     def classes(self) -> np.ndarray:
-        return np.where(
-            self.owner >= 0, self.spread([box.actor.label.id for box in self.boxes]), MATERIAL_CLASSES[self.material]
-        )
+        of_actors = self.spread([box.actor.label.id for box in self.boxes])
+        return np.where(self.owner >= 0, of_actors, world.MATERIAL_CLASSES[self.material])
 
     def spread(self, values: Sequence) -> np.ndarray:
         """For each ray, the value of the box that it met, or zero."""
@@ -105,14 +78,14 @@ class Hits(NamedTuple):
 class Rays:
     """The ray of a row and a column is (forward[column], left[column], up[row]) in the frame of `mount`."""
 
-    def __init__(self, world: World, mount: Pose, forward: np.ndarray, left: np.ndarray, up: np.ndarray) -> None:
-        self._world, self._mount = world, mount
+    def __init__(self, drive: World, mount: Pose, forward: np.ndarray, left: np.ndarray, up: np.ndarray) -> None:
+        self._drive, self._mount = drive, mount
         self._forward, self._left, self.up = forward, left, up
         x, y, z = mount.position
         dx, dy = _turn(forward, left, mount.yaw)
         to_ground = np.where(up < 0, z / np.maximum(-up, 1e-9), np.inf)
-        self._distance = np.minimum(to_ground[:, None], world.street.wall_distance(x, y, dx, dy))
-        self._cells = world.street.cells(
+        self._distance = np.minimum(to_ground[:, None], drive.street.wall_distance(x, y, dx, dy))
+        self._cells = drive.street.cells(
             x + self._distance * dx, y + self._distance * dy, z + self._distance * up[:, None]
         )
 
@@ -121,10 +94,10 @@ class Rays:
         return np.stack([distance * self._forward, distance * self._left, distance * self.up[:, None]], axis=-1)
 
     def cast(self, time: float, boxes: Sequence[ActorState]) -> Hits:
-        world = self._world
-        material = world.street.materials(self._cells, world.speed * time)
+        drive = self._drive
+        material = drive.street.materials(self._cells, drive.speed * time)
         hits = Hits(boxes, self._distance.copy(), material, np.full(material.shape, -1, np.int8), {})
-        sensor = world.vehicle(time) @ self._mount
+        sensor = drive.vehicle(time) @ self._mount
         seen_from = [box.pose.inverse() @ sensor for box in boxes]
         origin = np.array([pose.position for pose in seen_from]).T[..., None]
         half = np.array([box.actor.size for box in boxes]).T[..., None] / 2 - _MARGIN
@@ -179,8 +152,8 @@ class Sensor:
     def extrinsics(self) -> Pose:
         return self.mount @ self.axes
 
-    def pose(self, world: World, sample_time: float) -> Pose:
-        return world.vehicle(sample_time + self.delay) @ self.extrinsics
+    def pose(self, drive: World, sample_time: float) -> Pose:
+        return drive.vehicle(sample_time + self.delay) @ self.extrinsics
 
 
 CAMERAS = (
@@ -195,28 +168,22 @@ GPS = Sensor("GPS", Pose(), Pose())
 class Renderer:
     """A pinhole camera. Pixel (column, row) covers u from column to column + 1, and v likewise."""
 
-    def __init__(self, world: World, sensor: Sensor, size: tuple[int, int]) -> None:
-        self.world, self.sensor, self.size = world, sensor, size
+    def __init__(self, drive: World, sensor: Sensor, size: tuple[int, int]) -> None:
+        self.drive, self.sensor, self.size = drive, sensor, size
         width, height = size
         self._focal = round(width / 2 / math.tan(_FIELD_OF_VIEW / 2), 2)
         left, up = ((side / 2 - 0.5 - np.arange(side)) / self._focal for side in size)
-        self.rays = Rays(world, sensor.mount, np.ones(width), left, up)
-        blue = np.clip(2 * up, 0, 1)[:, None] * (1 - world.cloud_cover)
+        self.rays = Rays(drive, sensor.mount, np.ones(width), left, up)
+        blue = np.clip(2 * up, 0, 1)[:, None] * (1 - drive.cloud_cover)
         sky = ((1 - blue) * (204, 218, 232) + blue * (70, 130, 214)).astype(np.uint8)
         # Each row has a palette of its own, for the sake of the sky's gradient.
-        palettes = np.tile(MATERIAL_COLORS, (height, 1, 1))
-        palettes[:, OPEN_SKY] = sky
+        palettes = np.tile(world.MATERIAL_COLORS, (height, 1, 1))
+        palettes[:, world.OPEN_SKY] = sky
         self._palettes = palettes.reshape(-1, 3)
-        self._palette_starts = np.arange(height)[:, None] * len(MATERIAL_COLORS)
+        self._palette_starts = np.arange(height)[:, None] * len(world.MATERIAL_COLORS)
 
     def intrinsics(self) -> Camera:
         return Camera(self._focal, self._focal, self.size[0] / 2, self.size[1] / 2)
-
-    def project(self, points: np.ndarray) -> np.ndarray:
-        """The u, v of points in the camera's frame. Those behind it land far outside the image."""
-        depth = points[..., 2:]
-        offsets = np.where(depth > 0.1, self._focal * points[..., :2] / np.maximum(depth, 0.1), -1e6)
-        return offsets + np.divide(self.size, 2)
 
     def render(self, hits: Hits) -> np.ndarray:
         pixels = self._palettes.take(self._palette_starts + hits.material, axis=0)
@@ -231,7 +198,7 @@ class Renderer:
             shades = np.concatenate([0.75 * colors, colors]).astype(np.uint8)
             pixels[rows, columns][row, column] = shades.take(band + len(bands) * end_on[column], axis=0)
         # No colour is within 3 of white, so the grain cannot overflow.
-        grain = np.frombuffer(self.world.rng.bytes(pixels.size), np.uint8) & 3
+        grain = np.frombuffer(self.drive.rng.bytes(pixels.size), np.uint8) & 3
         return pixels + grain.reshape(pixels.shape)
 
 
@@ -244,29 +211,30 @@ class Sweep(NamedTuple):
     cloud: np.ndarray
 
 
-def lidar_sweep(world: World, time: float, boxes: Sequence[ActorState], points: int) -> Sweep:
+def lidar_sweep(drive: World, time: float, boxes: Sequence[ActorState], points: int) -> Sweep:
     """Rings crowd at the horizon and one column aims at each actor, so that even a thin sweep finds the traffic."""
     rings = min(max(round(math.sqrt(points / 8)), 6), 128)
-    to_lidar = LIDAR.pose(world, time).inverse()
+    to_lidar = LIDAR.pose(drive, time).inverse()
     centres = to_lidar.apply(np.array([box.pose.position for box in boxes]))
     regular = np.linspace(-math.pi, math.pi, max(points // rings - len(boxes), 4), endpoint=False)
     azimuth = np.sort(np.concatenate([regular, np.arctan2(centres[:, 1], centres[:, 0])]))
-    rays = Rays(world, LIDAR.mount, np.cos(azimuth), np.sin(azimuth), 0.03 - 0.45 * np.linspace(0, 1, rings) ** 2)
+    rays = Rays(drive, LIDAR.mount, np.cos(azimuth), np.sin(azimuth), 0.03 - 0.45 * np.linspace(0, 1, rings) ** 2)
     hits = rays.cast(time, boxes)
-    grid = rays.points(hits.distance + world.rng.uniform(-0.01, 0.01, hits.distance.shape))
-    intensity = np.where(hits.owner >= 0, 0.5, np.where(hits.classes() == MARKING.id, 0.8, 0.15))
-    intensity += world.rng.uniform(-0.1, 0.1, intensity.shape)
+    grid = rays.points(hits.distance + drive.rng.uniform(-0.01, 0.01, hits.distance.shape))
+    intensity = np.where(hits.owner >= 0, 0.5, np.where(hits.classes() == world.MARKING.id, 0.8, 0.15))
+    intensity += drive.rng.uniform(-0.1, 0.1, intensity.shape)
     returned = hits.solid()
     # Real exports hold single-precision measurements in doubles.
     cloud = np.column_stack([grid[returned], intensity[returned]]).astype(np.float32).astype(np.float64)
     return Sweep(hits, grid, returned, cloud)
 
 
-def radar_sweep(world: World, time: float, boxes: Sequence[ActorState]) -> np.ndarray:
+def radar_sweep(drive: World, time: float, boxes: Sequence[ActorState]) -> np.ndarray:
     """Returns from the actors and walls ahead, in RADAR_FORMAT. Velocity is over the ground, in the radar's axes."""
-    rng = world.rng
-    to_radar = RADAR.pose(world, time).inverse()
-    walls = world.street.line(world.speed * time + rng.uniform(12, 60, 16), np.tile(WALLS, 8)) + np.array([0, 0, 1])
+    rng = drive.rng
+    to_radar = RADAR.pose(drive, time).inverse()
+    walls = drive.street.line(drive.speed * time + rng.uniform(12, 60, 16), np.tile(world.WALLS, 8))
+    walls[:, 2] += 1
     position = to_radar.apply(np.vstack([[box.pose.position for box in boxes], walls]))
     velocity = np.vstack([[box.velocity() for box in boxes], np.zeros_like(walls)])
     velocity = velocity @ to_radar.rotation.T
@@ -279,87 +247,74 @@ def radar_sweep(world: World, time: float, boxes: Sequence[ActorState]) -> np.nd
     return np.column_stack([measured, covariance.reshape(-1, 9)])[position[:, 0] > abs(position[:, 1]) / 2]
 
 
-def gps_fix(world: World, time: float) -> Message:
+def gps_fix(drive: World, time: float) -> Message:
     """The world's x points east and its y north, from a spot in northern California."""
-    vehicle = world.vehicle(time)
+    vehicle = drive.vehicle(time)
     east, north, up = vehicle.position
     return {
-        "time": rfc3339(world.timestamp(time)),
+        "time": rfc3339(drive.timestamp(time)),
         "latitude": round(37.4 + north / 110_990, 8),
         "longitude": round(-122.1 + east / 88_540, 8),
         "altitude": round(up, 2),
         "course": round((90 - math.degrees(vehicle.yaw)) % 360, 2),
-        "speed": round(world.speed, 2),
+        "speed": round(drive.speed, 2),
     }
 
 
-def image_labels(camera: Renderer, time: float, hits: Hits) -> list[Labels]:
+def image_labels(camera: Renderer, time: float, hits: Hits) -> dict[str, Dense | bytes]:
     """Masks and depth, and for the front camera flow and normals too. The sky has zero depth, flow and normal."""
     solid, classes = hits.solid(), hits.classes().astype(np.uint8)
     depth = hits.distance.astype(np.float32)
-    labels = [
-        _dense("semantic_segmentation_2d", Dense(classes)),
-        _dense("instance_segmentation_2d", _panoptic(hits, classes)),
-        _dense("depth", Dense(depth * solid)),
-    ]
+    labels: dict[str, Dense | bytes] = {
+        "semantic_segmentation_2d": Dense(classes),
+        "instance_segmentation_2d": _panoptic(hits, classes),
+        "depth": Dense(depth * solid),
+    }
     if camera.sensor == CAMERAS[0]:
-        points = LOOKING_AHEAD.inverse().apply(camera.rays.points(depth))
-        flow = camera.project(_moved(camera.world, camera.sensor, time, hits, points)) - camera.project(points)
-        share = np.clip(flow * solid[..., None] / camera.size / 2 + 0.5, 0, 1)
+        points, project = LOOKING_AHEAD.inverse().apply(camera.rays.points(depth)), camera.intrinsics().project
+        flow = project(_moved(camera.drive, camera.sensor, time, hits, points)) - project(points)
+        share = np.clip(flow.reshape(*solid.shape, 2) * solid[..., None] / camera.size / 2 + 0.5, 0, 1)
         normals = _normals(points) * solid[..., None]
-        labels += [
-            _picture("motion_vectors_2d", (share * 65535).round().astype("<u2").view(np.uint8)),
-            _picture("surface_normals_2d", (normals * 127 + 128).round().astype(np.uint8)),
-        ]
+        labels["motion_vectors_2d"] = png_bytes((share * 65535).round().astype("<u2").view(np.uint8))
+        labels["surface_normals_2d"] = png_bytes((normals * 127 + 128).round().astype(np.uint8))
     return labels
 
 
-def cloud_labels(world: World, time: float, sweep: Sweep) -> list[Labels]:
+def cloud_labels(drive: World, time: float, sweep: Sweep) -> dict[str, Dense | bytes]:
     """Paint counts as road: a thin sweep meets it so seldom that a split could lack the class."""
     hits, grid, returned, _ = sweep
     classes = hits.classes()[returned].astype(np.uint32)
-    classes[classes == MARKING.id] = ROAD.id
+    classes[classes == world.MARKING.id] = world.ROAD.id
     instances = hits.spread([box.actor.instance_id for box in hits.boxes])
-    flow = _moved(world, LIDAR, time, hits, grid) - grid
-    return [
-        _dense("semantic_segmentation_3d", Dense(classes)),
-        _dense("instance_segmentation_3d", Dense(instances[returned].astype(np.uint32))),
-        _vectors("motion_vectors_3d", flow[returned]),
-        _vectors("surface_normals_3d", _normals(grid)[returned]),
-    ]
-
-
-def _dense(key: str, dense: Dense) -> Labels:
-    return dense_labels(KINDS[key], dense, ONTOLOGIES.get(key) or Ontology())
-
-
-def _picture(key: str, pixels: np.ndarray) -> Labels:
-    return opaque_labels(KINDS[key], png_bytes(pixels), f"{key}.png")
-
-
-def _vectors(key: str, vectors: np.ndarray) -> Labels:
-    return opaque_labels(KINDS[key], npz_bytes(vectors.astype(np.float32), key.removesuffix("_3d")), f"{key}.npz")
+    flow = _moved(drive, LIDAR, time, hits, grid) - grid
+    return {
+        "semantic_segmentation_3d": Dense(classes),
+        "instance_segmentation_3d": Dense(instances[returned].astype(np.uint32)),
+        "motion_vectors_3d": npz_bytes(flow[returned].astype(np.float32), "motion_vectors"),
+        "surface_normals_3d": npz_bytes(_normals(grid)[returned].astype(np.float32), "surface_normals"),
+        "agent_behavior": json_bytes({str(box.actor.instance_id): box.actor.behavior for box in hits.boxes}),
+    }
 
 
 def _panoptic(hits: Hits, classes: np.ndarray) -> Dense:
     """A mask in which stuff is numbered by its class id and things from 100."""
     first_thing = 100
     mask = Dense(np.where(hits.owner >= 0, hits.owner.astype(np.uint16) + first_thing, classes).astype(np.uint16))
-    present = np.flatnonzero(np.bincount(mask.values.ravel())).tolist()
-    mask.stuff = [Instance(instance_id=label.id, class_id=label.id, size=0) for label in STUFF if label.id in present]
-    for index in present:
-        if index >= first_thing:
+    for index in np.flatnonzero(np.bincount(mask.values.ravel())).tolist():
+        if index < first_thing:
+            mask.stuff.append(Instance(instance_id=index, class_id=index, size=0))
+        else:
             actor = hits.boxes[index - first_thing].actor
             attributes = {"instance_id": str(actor.instance_id)}
             mask.instances.append(Instance(instance_id=index, class_id=actor.label.id, size=0, attributes=attributes))
     return mask
 
 
-def _moved(world: World, sensor: Sensor, time: float, hits: Hits, points: np.ndarray) -> np.ndarray:
+def _moved(drive: World, sensor: Sensor, time: float, hits: Hits, points: np.ndarray) -> np.ndarray:
     """Where the sensor will find those points one sample later."""
-    to_next = sensor.pose(world, time + PERIOD).inverse()
+    to_next = sensor.pose(drive, time + PERIOD).inverse()
     steps = PERIOD * np.array([box.velocity() for box in hits.boxes]) @ to_next.rotation.T
-    return (to_next @ sensor.pose(world, time)).apply(points) + hits.spread(steps.tolist())
+    return (to_next @ sensor.pose(drive, time)).apply(points) + hits.spread(steps.tolist())
 
 
 def _normals(grid: np.ndarray) -> np.ndarray:
@@ -395,52 +350,36 @@ def boxes_2d(hits: Hits, to_camera: Pose) -> dict[int, Box2D]:
     return found
 
 
-def key_points(
-    boxes: Sequence[ActorState], time: float, to_sensor: Pose, camera: Renderer | None = None
-) -> list[Figure]:
+def key_points(boxes: Sequence[ActorState], time: float, to_sensor: Pose, camera: Renderer | None) -> Iterator[Figure]:
     """Pedestrians' joints in the sensor's frame or, given a camera, those in its image."""
-    found = []
-    for actor, pose in boxes:
-        if actor.label == PEDESTRIAN:
-            in_sensor = to_sensor @ pose
-            joints = in_sensor.apply(walking_joints(actor.size[2], actor.start + actor.speed * time))
-            hidden = hidden_joints(in_sensor.inverse().position[1])
-            found += [
-                Figure(
-                    class_id=label.id,
-                    vertices=(point,),
-                    key=str(actor.instance_id),
-                    attributes={"occluded": str(occluded).lower()},
-                )
-                for label, point, occluded in zip(JOINT_LABELS, _seen(joints, camera), hidden, strict=True)
-                if point
-            ]
-    return found
+    for actor, pose in (box for box in boxes if box.actor.label == PEDESTRIAN):
+        in_sensor = to_sensor @ pose
+        joints = in_sensor.apply(world.walking_joints(actor.size[2], actor.start + actor.speed * time))
+        far_side = "right" if in_sensor.inverse().y > 0 else "left"
+        behind_torso = f"{far_side}_elbow", f"{far_side}_hip"
+        for label, point in zip(world.JOINTS, _seen(joints, camera), strict=True):
+            if point:
+                attributes = {"occluded": str(label.name in behind_torso).lower()}
+                yield Figure(class_id=label.id, vertices=(point,), key=str(actor.instance_id), attributes=attributes)
 
 
-def key_lines(world: World, time: float, to_sensor: Pose, camera: Renderer | None = None) -> list[Figure]:
+def key_lines(drive: World, time: float, to_sensor: Pose, camera: Renderer | None) -> Iterator[Figure]:
     """The lane lines and curbs ahead."""
-    lines = [(LANE_LINE, left) for left in LANE_LINES] + [(CURB, left) for left in CURBS]
-    along, across = np.meshgrid(world.speed * time + np.array([4, 7, 11, 18, 30]), [left for _, left in lines])
-    found = []
-    for i, points in enumerate(to_sensor.apply(world.street.line(along, across))):
+    lines = [(world.LANE_LINE, left) for left in world.LANE_LINES] + [(world.CURB, left) for left in world.CURBS]
+    along, across = np.meshgrid(drive.speed * time + np.array([4, 7, 11, 18, 30]), [left for _, left in lines])
+    for i, points in enumerate(to_sensor.apply(drive.street.line(along, across))):
         seen = tuple(filter(None, _seen(points, camera)))
         if len(seen) >= 2:
-            found.append(Figure(class_id=lines[i][0].id, vertices=seen, key=f"line_{i}"))
-    return found
+            yield Figure(class_id=lines[i][0].id, vertices=seen, key=f"line_{i}")
 
 
-def polygons(world: World, time: float, to_sensor: Pose, camera: Renderer | None = None) -> list[Figure]:
-    """The next stretch of each lane."""
-    along = world.speed * time + np.array([9, 16, 16, 9])
-    found = []
-    for direction, edges in (("same", LANE_LINES[:2]), ("oncoming", LANE_LINES[1:])):
-        seen = _seen(to_sensor.apply(world.street.line(along, np.repeat(edges, 2))), camera)
-        if all(seen):
-            found.append(
-                Figure(class_id=LANE.id, vertices=tuple(filter(None, seen)), attributes={"direction": direction})
-            )
-    return found
+def polygons(drive: World, time: float, to_sensor: Pose, camera: Renderer | None) -> Iterator[Figure]:
+    """The next stretch of each lane, if all of it is seen."""
+    along = drive.speed * time + np.array([9, 16, 16, 9])
+    for direction, edges in (("same", world.LANE_LINES[:2]), ("oncoming", world.LANE_LINES[1:])):
+        seen = tuple(filter(None, _seen(to_sensor.apply(drive.street.line(along, np.repeat(edges, 2))), camera)))
+        if len(seen) == len(along):
+            yield Figure(class_id=world.LANE.id, vertices=seen, attributes={"direction": direction})
 
 
 def detections(boxes: Sequence[ActorState], index: int, rng: np.random.Generator) -> Iterator[ActorState]:
@@ -464,5 +403,5 @@ def _seen(points: np.ndarray, camera: Renderer | None) -> Sequence[Vertex | None
     if camera is None:
         return [Vertex(*point) for point in points.round(4).tolist()]
     width, height = camera.size
-    pixels = np.floor(camera.project(points)).astype(int).tolist()
-    return [Vertex(x, y) if 0 <= x < width and 0 <= y < height else None for x, y in pixels]
+    pixels = camera.intrinsics().project(points).tolist()
+    return [Vertex(int(x), int(y)) if 0 <= x < width and 0 <= y < height else None for x, y in pixels]

@@ -32,8 +32,6 @@ _BODY = {
 _SHAPE = np.array(list(_BODY.values()))
 _STRIDE = 1.4
 
-JOINTS = tuple(_BODY)
-
 WALLS = (-9.0, 11.0)
 CURBS = (-5.8, 7.8)
 LANE_LINES = (-1.75, 1.75, 5.25)
@@ -53,35 +51,25 @@ def walking_joints(height: float, walked: float) -> np.ndarray:
     return points * height
 
 
-def hidden_joints(viewer_left: float) -> list[bool]:
-    """Which joints the torso hides from a viewer who stands that far to the person's left."""
-    far_side = "right" if viewer_left > 0 else "left"
-    return [name in (f"{far_side}_elbow", f"{far_side}_hip") for name in JOINTS]
-
-
-def _label(name: str, id_: int, color: tuple[int, int, int], group: str, isthing: bool = True) -> OntologyClass:
-    return OntologyClass(id_, name, isthing, group, color)
-
-
-CAR = _label("Car", 0, (40, 110, 230), "Vehicle")
-TRUCK = _label("Truck", 4, (150, 70, 200), "Vehicle")
-PEDESTRIAN = _label("Pedestrian", 7, (230, 50, 70), "Person")
-CYCLIST = _label("Cyclist", 12, (250, 160, 30), "Person")
+CAR = OntologyClass(0, "Car", True, "Vehicle", (40, 110, 230))
+TRUCK = OntologyClass(4, "Truck", True, "Vehicle", (150, 70, 200))
+PEDESTRIAN = OntologyClass(7, "Pedestrian", True, "Person", (230, 50, 70))
+CYCLIST = OntologyClass(12, "Cyclist", True, "Person", (250, 160, 30))
 THINGS = (CAR, TRUCK, PEDESTRIAN, CYCLIST)
 
-ROAD = _label("Road", 20, (110, 80, 120), "Ground", isthing=False)
-MARKING = _label("LaneMarking", 21, (240, 240, 240), "Ground", isthing=False)
-SIDEWALK = _label("Sidewalk", 23, (220, 130, 210), "Ground", isthing=False)
-BUILDING = _label("Building", 30, (90, 90, 90), "Structure", isthing=False)
-SKY = _label("Sky", 40, (110, 170, 220), "Sky", isthing=False)
+ROAD = OntologyClass(20, "Road", False, "Ground", (110, 80, 120))
+MARKING = OntologyClass(21, "LaneMarking", False, "Ground", (240, 240, 240))
+SIDEWALK = OntologyClass(23, "Sidewalk", False, "Ground", (220, 130, 210))
+BUILDING = OntologyClass(30, "Building", False, "Structure", (90, 90, 90))
+SKY = OntologyClass(40, "Sky", False, "Sky", (110, 170, 220))
 STUFF = (ROAD, MARKING, SIDEWALK, BUILDING, SKY)
 
-JOINT_LABELS = tuple(_label(name, 1 + 2 * i, (255 - 15 * i, 15 * i, 120), "Joint") for i, name in enumerate(JOINTS))
-LANE_LINE = _label("LaneLine", 2, (250, 220, 60), "Line")
-CURB = _label("Curb", 5, (160, 160, 160), "Line")
-LANE = _label("Lane", 3, (60, 190, 120), "Area")
-DAY = _label("Day", 1, (250, 230, 140), "Light")
-NIGHT = _label("Night", 6, (20, 30, 80), "Light")
+JOINTS = [OntologyClass(1 + 2 * i, name, True, "Joint", (255 - 15 * i, 15 * i, 120)) for i, name in enumerate(_BODY)]
+LANE_LINE = OntologyClass(2, "LaneLine", True, "Line", (250, 220, 60))
+CURB = OntologyClass(5, "Curb", True, "Line", (160, 160, 160))
+LANE = OntologyClass(3, "Lane", True, "Area", (60, 190, 120))
+DAY = OntologyClass(1, "Day", True, "Light", (250, 230, 140))
+NIGHT = OntologyClass(6, "Night", True, "Light", (20, 30, 80))
 
 _CLASSES = {
     f"{kind}_{dimensions}": labels
@@ -90,7 +78,7 @@ _CLASSES = {
         "bounding_box": THINGS,
         "semantic_segmentation": THINGS + STUFF,
         "instance_segmentation": THINGS + STUFF,
-        "key_point": JOINT_LABELS,
+        "key_point": JOINTS,
         "key_line": (LANE_LINE, CURB),
         "polygon": (LANE,),
     }.items()
@@ -238,16 +226,6 @@ class ActorState(NamedTuple):
         return speed * math.cos(yaw), speed * math.sin(yaw), 0.0
 
 
-class _Stream(NamedTuple):
-    """Actors that share a line and a speed, and so never meet. One of them starts exactly at `anchor`."""
-
-    label: OntologyClass
-    left: float
-    speed: float
-    anchor: float
-    spacing: float
-
-
 class World:
     """Times are in seconds from the first sample."""
 
@@ -277,35 +255,34 @@ class World:
                 boxes.append(ActorState(actor, self.street.pose(along, actor.left, up, yaw)))
         return boxes
 
-    def _streams(self) -> list[_Stream]:
-        """The anchors put every class in plain view at the start, and bring one car into range half way through."""
+    def _traffic(self) -> list[Actor]:
+        """The actors of a stream share a line and a speed, and so never meet. One starts exactly at its anchor.
+
+        The anchors put every class in plain view at the start, and bring one car into range half way through.
+        """
         uniform = self.rng.uniform
         oncoming = uniform(7, 10)
-        return [
-            _Stream(CAR, 0.0, self.speed, uniform(17, 21), 90),
-            _Stream(CAR, 3.5, -oncoming, LABEL_RANGE + (self.speed + oncoming) * (self.duration + PERIOD / 2) / 2, 55),
-            _Stream(CAR, -4.6, 0.0, uniform(24, 27), 28),
-            _Stream(TRUCK, 6.5, 0.0, uniform(14, 17), 65),
-            _Stream(CYCLIST, -2.6, uniform(4, 5.5), uniform(10, 11), 70),
-            _Stream(PEDESTRIAN, -6.8, uniform(1.1, 1.5), uniform(13, 14), 60),
-            _Stream(PEDESTRIAN, 9.2, -uniform(1.1, 1.5), uniform(7, 9), 60),
-        ]
-
-    def _traffic(self) -> list[Actor]:
         places = []
-        for stream in self._streams():
-            gained = (self.speed - stream.speed) * self.duration
-            first = math.floor((-LABEL_RANGE - stream.anchor) / stream.spacing)
-            last = math.ceil((LABEL_RANGE + gained - stream.anchor) / stream.spacing)
+        for label, left, speed, anchor, spacing in [
+            (CAR, 0.0, self.speed, uniform(17, 21), 90),
+            (CAR, 3.5, -oncoming, LABEL_RANGE + (self.speed + oncoming) * (self.duration + PERIOD / 2) / 2, 55),
+            (CAR, -4.6, 0.0, uniform(24, 27), 28),
+            (TRUCK, 6.5, 0.0, uniform(14, 17), 65),
+            (CYCLIST, -2.6, uniform(4, 5.5), uniform(10, 11), 70),
+            (PEDESTRIAN, -6.8, uniform(1.1, 1.5), uniform(13, 14), 60),
+            (PEDESTRIAN, 9.2, -uniform(1.1, 1.5), uniform(7, 9), 60),
+        ]:
+            gained = (self.speed - speed) * self.duration
+            first = math.floor((-LABEL_RANGE - anchor) / spacing)
+            last = math.ceil((LABEL_RANGE + gained - anchor) / spacing)
             for step in range(first, last + 1):
-                jitter = self.rng.uniform(-0.15, 0.15) if step else 0.0
-                places.append((stream, stream.anchor + (step + jitter) * stream.spacing))
+                jitter = uniform(-0.15, 0.15) if step else 0.0
+                places.append((label, anchor + (step + jitter) * spacing, left, speed))
         ids = (1 + self.rng.choice(2**31 - 1, len(places), replace=False)).tolist()
         actors = []
-        for i, (stream, start) in enumerate(places):
-            length, width, height = (round(side * self.rng.uniform(0.94, 1.06), 2) for side in _SIZES[stream.label])
+        for i, (label, start, left, speed) in enumerate(places):
+            length, width, height = (round(side * uniform(0.94, 1.06), 2) for side in _SIZES[label])
             paint = _PAINTS[self.rng.integers(len(_PAINTS))]
             instance_id = ids[i] + (i % 2 << 31)
-            size = (length, width, height)
-            actors.append(Actor(stream.label, instance_id, size, paint, start, stream.left, stream.speed))
+            actors.append(Actor(label, instance_id, (length, width, height), paint, start, left, speed))
         return actors
