@@ -94,10 +94,7 @@ class _Collator:
         arrays = [np.asarray(v) if isinstance(v, _NUMBERS) or hasattr(v, "__array__") else v for v in values]
         if all(map(_is_numeric, arrays)) and len({array.shape for array in arrays}) == 1:
             return self._tensor(np.stack(arrays, dtype=_tensor_type(arrays), casting="unsafe"))
-        return [self._alone(value) for value in values]
-
-    def _alone(self, value: Any) -> object:
-        return self._tensor(value.astype(_tensor_type([value]))) if _is_numeric(value) else value
+        return [self._tensor(value.astype(_tensor_type([value]))) if _is_numeric(value) else value for value in values]
 
     def _record(self, named: dict[str, list[object]]) -> dict[str, object]:
         batch: dict[str, object] = {}

@@ -4,13 +4,14 @@ import operator
 import os
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+from more_itertools import flatten
 
 from ... import storage
 from ...columns import Table
@@ -34,6 +35,7 @@ from ...export.records import (
     placement,
 )
 from ...export.sinks import FEATURES, RECORDS, Description
+from ...merging import grouped
 from ...model.camera import DISTORTION, Calibration, Camera, SparseDepth
 from ...model.images import read_image
 from ...model.labels import split_label_name
@@ -80,41 +82,30 @@ def stored_columns(datum: DatumColumns, wanted: Wanted) -> list[str]:
     ]
 
 
-def choose_fields(
-    names: Iterable[str], datums: dict[str, DatumColumns], has_token: bool = False
-) -> dict[str, frozenset[str]]:
+def choose_fields(names: Sequence[str], datums: dict[str, DatumColumns], has_token: bool = False) -> dict[str, Wanted]:
     """What the names ask of each datum. `datums` go by their column, which is empty where a record is one datum.
 
     A name is a field, of every datum that has it; a column, for all of its fields; or `<column>.<field>`.
     """
-    offered = {
-        column: list(dict.fromkeys(field for fields in _fields_by_column(datum).values() for field in fields))
-        for column, datum in datums.items()
-    }
+    offered = {column: set(flatten(_fields_by_column(datum).values())) for column, datum in datums.items()}
     meanings: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
     for column, fields in offered.items():
         for field in fields:
             for name in (field, column, f"{column}.{field}", f"{column}/{field}") if column else (field,):
                 meanings[name.lower()].append((column, field))
     meanings |= {key: [] for key in (*_SAMPLE_KEYS, "timestamp", *([catalog.TOKEN.name] if has_token else ()))}
-    chosen: defaultdict[str, set[str]] = defaultdict(set)
-    for name in names:
-        if name.lower() not in meanings:
-            raise UsageError(f"no field named {name}; {_what_there_is(name, offered)}")
-        for column, field in meanings[name.lower()]:
-            chosen[column].add(field)
-    return {column: frozenset(chosen[column]) for column in datums if column in chosen or not column}
+    if unknown := [name for name in names if name.lower() not in meanings]:
+        raise UsageError(f"no field named {unknown[0]}; {_what_there_is(unknown[0], offered)}")
+    chosen = grouped(flatten(meanings[name.lower()] for name in names))
+    return {column: frozenset(chosen.get(column, ())) for column in datums if column in chosen or not column}
 
 
-def _what_there_is(name: str, offered: dict[str, list[str]]) -> str:
-    def listed(names: Collection[str]) -> str:
-        return ", ".join(sorted(names))
-
+def _what_there_is(name: str, offered: dict[str, set[str]]) -> str:
     column = name.lower().replace("/", ".").partition(".")[0]
     if column and column in offered:
-        return f"{column} has: {listed(offered[column])}"
-    fields = listed({field for fields in offered.values() for field in fields})
-    return f"a record has: {fields}" if "" in offered else f"a record has: {listed(offered)}; and they have: {fields}"
+        return f"{column} has: {', '.join(sorted(offered[column]))}"
+    columns, fields = ", ".join(sorted(offered)), ", ".join(sorted(set(flatten(offered.values()))))
+    return f"a record has: {fields}" if "" in offered else f"a record has: {columns}; and they have: {fields}"
 
 
 def _cloud(type_: str, columns: Fields) -> Cloud:
@@ -167,12 +158,9 @@ class _ListedRecords:
     index_table = RECORDS.name
 
     def __init__(self, shards: ShardReader, layout: Layout, format_: str) -> None:
-        self._shards, self._layout, self._format = shards, layout, format_
+        self._shards, self._layout = shards, layout
+        self._examples = Examples(layout) if format_ == "tfrecord" else None
         self._files = {file.path: file for file in shards.manifest.shards(layout.table.name)}
-
-    @cached_property
-    def _examples(self) -> Examples:
-        return Examples(self._layout)
 
     def places(self, file: File) -> pa.Table:
         """The keys of the records that a shard of the index lists, and where each one is.
@@ -189,7 +177,7 @@ class _ListedRecords:
     def _row(self, file: File, place: Fields, columns: Columns) -> Fields:
         shard = self._files[place["shard"]]
         url = urls.join(self._shards.out, shard.path)
-        if self._format == "tfrecord":
+        if self._examples:
             row = self._examples.parse(self._shards.record(shard, place["position"], place["end"]), url, columns)
         else:
             row = self._shards.row(shard, place, columns)
@@ -326,7 +314,7 @@ class TableReader:
         """With the columns that were stored, which an earlier release had fewer of."""
         if table.name not in self._empty:
             stored = self._shards.manifest.shards(table.name)
-            schema = self._shards.footer(stored[0]).metadata.schema.to_arrow_schema() if stored else table.schema
+            schema = self._shards.footer(stored[0]).schema.to_arrow_schema() if stored else table.schema
             self._empty[table.name] = schema.empty_table()
         return self._empty[table.name]
 

@@ -7,11 +7,11 @@ only their shard's footer, so the latest of those are kept. A row group is read 
 import io
 import threading
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute
@@ -39,36 +39,29 @@ Columns = tuple[str, ...] | None
 _SMALL_BYTES = 8 * MB
 _BOUNDED = ("scene", "sample")
 
+# A row group's shard and number, and the least and the greatest scene and sample in it.
+_RowGroup = tuple[File, int, dict[str, tuple[Any, Any]]]
 
-class _ByteRange(NamedTuple):
-    start: int
-    end: int
+
+def _joined(parts: Iterable[range], largest_gap: int) -> list[range]:
+    joined: list[range] = []
+    for part in parts:
+        is_near = joined and part.start - joined[-1].stop <= largest_gap
+        joined.append(range(joined.pop().start, part.stop) if is_near else part)
+    return joined
 
 
 def _leaves_under(metadata: pq.FileMetaData, columns: Sequence[str]) -> list[range]:
     """The runs of stored columns that make up these, each a name or a path such as `lidar.pose`."""
     prefixes, schema = tuple(f"{column}." for column in columns), metadata.schema
-    runs: list[range] = []
-    for leaf in range(len(schema)):
-        if f"{schema.column(leaf).path}.".startswith(prefixes):
-            runs.append(range(runs.pop().start if runs and runs[-1].stop == leaf else leaf, leaf + 1))
-    return runs
+    leaves = (leaf for leaf in range(len(schema)) if f"{schema.column(leaf).path}.".startswith(prefixes))
+    return _joined((range(leaf, leaf + 1) for leaf in leaves), 0)
 
 
-def _range_of(group: pq.RowGroupMetaData, leaf: int) -> _ByteRange:
-    chunk = group.column(leaf)
-    start = chunk.dictionary_page_offset if chunk.has_dictionary_page else chunk.data_page_offset
-    return _ByteRange(start, start + chunk.total_compressed_size)
-
-
-def _ranges_of(group: pq.RowGroupMetaData, runs: list[range]) -> list[_ByteRange]:
-    ranges: list[_ByteRange] = []
-    for run in runs:
-        part = _ByteRange(_range_of(group, run[0]).start, _range_of(group, run[-1]).end)
-        if ranges and part.start - ranges[-1].end <= _LARGEST_GAP:
-            part = _ByteRange(ranges.pop().start, part.end)
-        ranges.append(part)
-    return ranges
+def _bytes_of(group: pq.RowGroupMetaData, run: range) -> range:
+    ends = group.column(run[0]), group.column(run[-1])
+    starts = [chunk.dictionary_page_offset if chunk.has_dictionary_page else chunk.data_page_offset for chunk in ends]
+    return range(starts[0], starts[1] + ends[1].total_compressed_size)
 
 
 class _ShardFile:
@@ -81,10 +74,10 @@ class _ShardFile:
 
     def __init__(self, out: str, file: File) -> None:
         self._out, self._file, self._position = out, file, 0
-        self.fetched: dict[_ByteRange, pa.Buffer] = {}
+        self.fetched: dict[range, pa.Buffer] = {}
 
-    def fetch(self, part: _ByteRange) -> pa.Buffer:
-        self.fetched[part] = pa.py_buffer(read_listed_range(self._out, self._file, *part))
+    def fetch(self, part: range) -> pa.Buffer:
+        self.fetched[part] = pa.py_buffer(read_listed_range(self._out, self._file, part.start, part.stop))
         return self.fetched[part]
 
     def tell(self) -> int:
@@ -96,9 +89,9 @@ class _ShardFile:
     def read_buffer(self, size: int) -> pa.Buffer:
         start, self._position = self._position, self._position + size
         for part, data in self.fetched.items():
-            if part.start <= start and self._position <= part.end:
+            if part.start <= start and self._position <= part.stop:
                 return data.slice(start - part.start, size)
-        return self.fetch(_ByteRange(start, self._position))
+        return self.fetch(range(start, self._position))
 
     read = read_buffer
 
@@ -109,29 +102,9 @@ def _decode(metadata: pq.FileMetaData, number: int, source: _ShardFile, leaves: 
     return reader.read_row_group(number, leaves, use_threads=False)
 
 
-class _Footer(NamedTuple):
-    """Of a whole shard. `starts` has the first row of each row group."""
-
-    metadata: pq.FileMetaData
-    starts: list[int]
-
-    def cache_size(self) -> int:
-        """One that is larger than the cache is kept by itself."""
-        return min(self.metadata.serialized_size, _PARSED_BYTES)
-
-
-def _read_footer(out: str, file: File) -> _Footer:
-    metadata = pq.read_metadata(_ShardFile(out, file))
-    rows = [metadata.row_group(number).num_rows for number in range(metadata.num_row_groups)]
-    return _Footer(metadata, [0, *accumulate(rows[:-1])])
-
-
-class _RowGroup(NamedTuple):
-    """`bounds` has the least and the greatest scene and sample in it."""
-
-    file: File
-    number: int
-    bounds: dict[str, tuple[Any, Any]]
+def _size_in_cache(footer: pq.FileMetaData) -> int:
+    """One that is larger than the cache is kept by itself."""
+    return min(footer.serialized_size, _PARSED_BYTES)
 
 
 class ShardReader:
@@ -139,8 +112,9 @@ class ShardReader:
 
     def __init__(self, out: str, manifest: Manifest) -> None:
         self.out, self.manifest = out, manifest
-        footers = LRUCache(_PARSED_BYTES, _Footer.cache_size)
-        self._footers = cached(footers, lock=threading.Lock())(partial(_read_footer, out))
+        footers = LRUCache(_PARSED_BYTES, _size_in_cache)
+        self._footers = cached(footers, lock=threading.Lock())(lambda file: pq.read_metadata(_ShardFile(out, file)))
+        self._first_rows: dict[File, list[int]] = {}
         self._checked: set[File] = set()
         self._leaves: dict[tuple[str, Columns], list[range]] = {}
         self._groups: dict[tuple[str, bool], tuple[object, pa.Table]] = {}
@@ -172,7 +146,7 @@ class ShardReader:
             framed = io.BytesIO(read_listed_range(self.out, file, start, end))
         return next(tfrecord.read_records(framed, urls.join(self.out, file.path)))
 
-    def footer(self, file: File) -> _Footer:
+    def footer(self, file: File) -> pq.FileMetaData:
         with self._reading(file):
             return self._footers(file)
 
@@ -189,15 +163,16 @@ class ShardReader:
     def _read_group(self, file: File, at: int | RowGroupPlace, columns: Columns) -> pa.Table:
         source = _ShardFile(self.out, file)
         if isinstance(at, int):
-            metadata, number = self._footers(file).metadata, at
+            metadata, number = self._footers(file), at
         else:
-            data = source.fetch(_ByteRange(at.start if columns is None else at.footer, at.end))
+            data = source.fetch(range(at.start if columns is None else at.footer, at.end))
             metadata, number = pq.read_metadata(pa.BufferReader(data)), 0
             if columns is None:
                 return _decode(metadata, number, source)
         if (key := (file.path.partition("/")[0], columns)) not in self._leaves:  # A table's shards have one schema.
             self._leaves[key] = [range(metadata.num_columns)] if columns is None else _leaves_under(metadata, columns)
-        storage.concurrently(source.fetch, _ranges_of(metadata.row_group(number), self._leaves[key]), self.out)
+        parts = map(partial(_bytes_of, metadata.row_group(number)), self._leaves[key])
+        storage.concurrently(source.fetch, _joined(parts, _LARGEST_GAP), self.out)
         return _decode(metadata, number, source, [leaf for run in self._leaves[key] for leaf in run])
 
     def row(self, file: File, place: Fields, columns: Columns = None) -> Fields:
@@ -205,7 +180,10 @@ class ShardReader:
         if own := place.get("row_group"):
             at = RowGroupPlace(**own)
             return fields_at(self._group(file, at, columns), place["position"] - at.first_row)
-        starts = self.footer(file).starts
+        if not (starts := self._first_rows.get(file)):
+            footer = self.footer(file)
+            rows = [footer.row_group(number).num_rows for number in range(footer.num_row_groups)]
+            starts = self._first_rows[file] = [0, *accumulate(rows[:-1])]
         number = bisect_right(starts, place["position"]) - 1
         return fields_at(self._group(file, number, columns), place["position"] - starts[number])
 
@@ -223,10 +201,10 @@ class ShardReader:
         return pa.concat_tables(rows) if rows else None
 
     def _bounds_of(self, file: File) -> list[_RowGroup]:
-        footer, groups = self.footer(file).metadata, []
+        footer, groups = self.footer(file), []
         for number in range(footer.num_row_groups):
             group = footer.row_group(number)
             columns = (group.column(position) for position in range(group.num_columns))
             known = {c.path_in_schema: c.statistics for c in columns if c.path_in_schema in _BOUNDED and c.is_stats_set}
-            groups.append(_RowGroup(file, number, {name: (s.min, s.max) for name, s in known.items() if s.has_min_max}))
+            groups.append((file, number, {name: (s.min, s.max) for name, s in known.items() if s.has_min_max}))
         return groups
