@@ -14,6 +14,7 @@ from ..dgp.scene_file import parse_classes
 from ..dgp.writer.messages import ontology_message
 from ..errors import UsageError
 from ..export.records import no_companion, renumber
+from ..merging import grouped
 from ..model import labels as model
 from ..model.labels import Kind, LabelFile, Labels
 from ..model.objects import Object
@@ -176,15 +177,6 @@ class RawAnnotation(Annotation):
         return cls(labels.url, labels.encoded)
 
 
-def classified(label: L, item: Object, ontology: Ontology) -> L:
-    """Gives a label the class, colour and attributes of the object that it stands for."""
-    label.raw_class_id, label.attributes = item.class_id, dict(item.attributes)
-    contiguous_id = ontology.stored.describe(item.class_id).contiguous_id
-    label.class_id = NO_CLASS if contiguous_id is None else contiguous_id
-    label.color = BLACK if item.class_id is None else ontology.colormap.get(item.class_id, BLACK)
-    return label
-
-
 class LabelList(Annotation, Generic[L]):
     """A sequence of labels, with their fields side by side."""
 
@@ -193,6 +185,16 @@ class LabelList(Annotation, Generic[L]):
     def __init__(self, ontology: Ontology, items: Iterable[L]) -> None:
         super().__init__(ontology)
         self.items = list(items)
+
+    @classmethod
+    def _classified(cls, item: Object, label: L, ontology: Ontology) -> L:
+        """Gives a label the class, id, colour and attributes of the object that it stands for."""
+        label.raw_class_id, label.attributes = item.class_id, dict(item.attributes)
+        label.instance_id = item.instance_id if cls.kind.tracked else None
+        contiguous_id = ontology.stored.describe(item.class_id).contiguous_id
+        label.class_id = NO_CLASS if contiguous_id is None else contiguous_id
+        label.color = BLACK if item.class_id is None else ontology.colormap.get(item.class_id, BLACK)
+        return label
 
     def __len__(self) -> int:
         return len(self.items)
@@ -240,7 +242,7 @@ class _Objects(LabelList[L]):
 
     @classmethod
     def of(cls, labels: Labels, ontology: Ontology) -> Self:
-        return cls(ontology, (classified(cls._label_class.of(item), item, ontology) for item in labels.objects))
+        return cls(ontology, (cls._classified(item, cls._label_class.of(item), ontology) for item in labels.objects))
 
     def to_proto(self) -> Message:
         """The message of its file, with raw class ids. A 3D point or line is probabilistic only if it must be."""
@@ -343,7 +345,7 @@ class _Instances(LabelList[InstanceMask]):
     point_index: np.ndarray | None = None
 
     def _masks(self, mask_class: type[InstanceMask], found: Iterable[Object]) -> list[InstanceMask]:
-        return [classified(mask_class.among(self.ids, item.instance_id), item, self.ontology) for item in found]
+        return [self._classified(item, mask_class.among(self.ids, item.instance_id), self.ontology) for item in found]
 
     @property
     def instances(self) -> np.ndarray:
@@ -425,10 +427,8 @@ class PanopticSegmentation2DAnnotation(_Instances, key="instance_segmentation_2d
 
 
 def _segments_of(class_names: Sequence[str], masks: Sequence[InstanceMask]) -> Segments:
-    segments: dict[str, list[Segment]] = {}
-    for name, mask in zip(class_names, masks, strict=True):
-        segments.setdefault(name, []).append(Segment(index=mask.instance_id or 0, attributes=mask.attributes))
-    return segments
+    segments = (Segment(index=mask.instance_id or 0, attributes=mask.attributes) for mask in masks)
+    return grouped(zip(class_names, segments, strict=True))
 
 
 class InstanceSegmentation3DAnnotation(_Instances, key="instance_segmentation_3d"):

@@ -4,18 +4,20 @@ import copy
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import KW_ONLY, InitVar, dataclass
 from functools import cached_property, partialmethod
 from itertools import compress
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
+from more_itertools import always_iterable
 from PIL import Image
 
 from .. import storage
 from ..dgp.pose import Pose, pose_of
 from ..dgp.reader import read_payload, read_samples
 from ..dgp.scene import Scene
-from ..dgp.selection import SceneRef, Selection, Source, require_known
+from ..dgp.selection import Selection, Source, require_known
 from ..dgp.source import SPLITS, find_scenes, require_own_autolabels
 from ..errors import DataError, UsageError
 from ..export.assembly import Recipe, View
@@ -28,7 +30,7 @@ from ..model.sample import CLOUD_TYPES, XYZ, Cloud, Datum, Frame, SensorType
 from ..storage import urls
 from ..storage.files import Files
 from .annotations import Annotation, Ontology, annotation_of, ontology_for
-from .container import Location, Names, Requests, SceneContainer, datum_name_list, listed, worded_for_python
+from .container import Location, Names, Requests, SceneContainer, datum_name_list, worded_for_python
 from .geometry import Camera, camera_of, intrinsics_of
 from .messages import Message, content_of, message, to_message
 
@@ -155,13 +157,13 @@ class BaseDataset(Generic[Sensors, Item]):
         self.split = split
         self.additional_metadata: DataFrame | None = None
         self.autolabel_root = autolabel_root
-        self.ignore_raw_datum = list(Recipe(ignore_raw=tuple(listed(ignore_raw_datum))).ignore_raw)
+        self.ignore_raw_datum = list(Recipe(ignore_raw=tuple(always_iterable(ignore_raw_datum))).ignore_raw)
         self._for_each_scene(self._prepare)
         self.datum_names = self._default_names() if datum_names is None else datum_name_list(datum_names)
         self._require_sensors(self.datum_names)
         for scene in self.scenes:
             scene.select_datums(self.datum_names, *self.requests)
-        self._for_each_scene(lambda scene: scene.rows)
+        self._for_each_scene(SceneContainer.datum_positions)
         self.dataset_item_index = self._build_item_index()
 
     def _prepare(self, scene: SceneContainer) -> None:
@@ -367,14 +369,38 @@ class BaseDataset(Generic[Sensors, Item]):
         return self._get("point_cloud", scene_idx, sample_idx_in_scene, datum.sensor)[0]
 
 
-class StoredDataset(BaseDataset[Sensors, Item]):
-    """A dataset that opens its own scenes: those of `split`, or with `None` all of them.
+@dataclass(eq=False, repr=False)
+class SplitArguments:
+    """The first arguments of every class that reads the scenes of `split`, or with `None` all of them."""
 
-    dgp's classes take much the same arguments, but each in an order of its own. So each is a dataclass that declares
-    its own, and this class reads them as attributes.
+    scene_dataset_json: InitVar[Location]
+    split: str | None = "train"
+    datum_names: Names = None
+    requested_annotations: Names = None
+    requested_autolabels: Names = None
+    _: KW_ONLY
+    allow_roots: InitVar[Iterable[Location]] = ()
+
+
+@dataclass(eq=False, repr=False)
+class SceneArguments:
+    """The first arguments of every class that reads one scene."""
+
+    scene_json: InitVar[Location]
+    datum_names: Names = None
+    requested_annotations: Names = None
+    requested_autolabels: Names = None
+    _: KW_ONLY
+    allow_roots: InitVar[Iterable[Location]] = ()
+
+
+class StoredDataset(BaseDataset[Sensors, Item]):
+    """A dataset that opens its own scenes.
+
+    dgp's classes take much the same arguments, but each in an order of its own. So each is a dataclass, and this class
+    reads them as attributes. A dataclass takes the arguments of its last base first, and its own last.
     """
 
-    _is_one_scene: ClassVar[bool] = False
     _is_synchronized: ClassVar[bool] = False
 
     ignore_raw_datum: Names = None
@@ -382,10 +408,13 @@ class StoredDataset(BaseDataset[Sensors, Item]):
     use_diskcache: bool
     skip_missing_data: bool
 
-    def __post_init__(self, location: Location, root: Location | None, allow_roots: Iterable[Location]) -> None:
-        self.split = None if self._is_one_scene else self.split
-        scenes = [self._container(ref) for ref in self._find_scenes(location, root, allow_roots)]
-        if self._is_one_scene and len(scenes) != 1:
+    def __post_init__(self, location: Location, allow_roots: Iterable[Location], root: Location | None = None) -> None:
+        is_one_scene = isinstance(self, SceneArguments)
+        self.split = None if is_one_scene else self.split
+        root = urls.normalize(root) if root else None
+        allowed = tuple(map(urls.normalize, always_iterable(allow_roots)))
+        scenes = self._find_scenes(Source(urls.normalize(location), root, None, allowed))
+        if is_one_scene and len(scenes) != 1:
             raise UsageError(f"{location} holds {len(scenes)} scenes; name one scene JSON, or use a Dataset class")
         requests = Requests.of(self.requested_annotations, self.requested_autolabels)
         metadata = DatasetMetadata.from_scene_containers(scenes, *requests, self.autolabel_root)
@@ -393,28 +422,24 @@ class StoredDataset(BaseDataset[Sensors, Item]):
             self, metadata, scenes, self.datum_names, *requests, self.split, self.autolabel_root, self.ignore_raw_datum
         )
 
-    def _find_scenes(
-        self, location: Location, root: Location | None, allow_roots: Iterable[Location]
-    ) -> list[SceneRef]:
+    def _find_scenes(self, source: Source) -> list[SceneContainer]:
         split = self.split and self.split.lower()
-        root = urls.normalize(root) if root else None
-        source = Source(urls.normalize(location), root, None, tuple(map(urls.normalize, listed(allow_roots))))
         with worded_for_python():
             dataset = find_scenes(source, Selection((split,) if split else None))
         if lacking := [ref.folder for ref in dataset.scenes if not ref.url]:
             raise UsageError(f"{lacking[0]} has agents and no scene JSON; `scenebeam index` reads agents into tables")
         refs = dataset.in_listed_order(split)
         if self.skip_missing_data:
-            return list(compress(refs, storage.concurrently(storage.stat, [ref.url for ref in refs], refs[0].folder)))
-        return refs
-
-    def _container(self, ref: SceneRef) -> SceneContainer:
-        return SceneContainer(
-            ref.url,
-            is_datums_synchronized=self._is_synchronized,
-            use_diskcache=self.use_diskcache,
-            skip_missing_data=self.skip_missing_data,
-            allow_roots=ref.roots or (),
-            link_roots=ref.link_roots,
-            name=ref.name,
-        )
+            refs = compress(refs, storage.concurrently(storage.stat, [ref.url for ref in refs], refs[0].folder))
+        return [
+            SceneContainer(
+                ref.url,
+                is_datums_synchronized=self._is_synchronized,
+                use_diskcache=self.use_diskcache,
+                skip_missing_data=self.skip_missing_data,
+                allow_roots=ref.roots or (),
+                link_roots=ref.link_roots,
+                name=ref.name,
+            )
+            for ref in refs
+        ]

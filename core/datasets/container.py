@@ -9,15 +9,17 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar, cast
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
+from more_itertools import always_iterable
 
 from .. import storage
 from ..dgp.kinds import KINDS
 from ..dgp.pose import Pose, pose_of
 from ..dgp.reader import selected_labels, selected_ontologies
 from ..dgp.scene import Scene
+from ..dgp.scene_file import datum_content
 from ..dgp.selection import SceneRef, Selection
 from ..errors import DataError, MissingFileError, UsageError
 from ..model.labels import label_name, split_label_name
@@ -27,27 +29,19 @@ from ..storage import urls
 from ..storage.files import ConfinedFiles, Files
 from ..storage.links import OutsideRootError
 from .geometry import Camera, camera_of
-from .messages import Message, content_of, to_message
+from .messages import Message, to_message
 
 if TYPE_CHECKING:
     from xarray import DataArray
 
-T = TypeVar("T")
 Location = str | os.PathLike[str]
 Names = Sequence[str] | None
 
 _SCENES_KEPT = 256
 
 
-def listed(given: Iterable[T] | T | None) -> list[T]:
-    """One name stands for a list of it, which `("lidar")` is easily taken for."""
-    if given is None:
-        return []
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [cast(T, given)]
-
-
 def datum_name_list(datum_names: Names) -> list[str]:
-    names = [str(name).lower() for name in listed(datum_names)]
+    names = [str(name).lower() for name in always_iterable(datum_names)]
     if not names:
         raise UsageError("datum_names is empty")
     if repeated := sorted({name for name in names if names.count(name) > 1}):
@@ -75,8 +69,8 @@ class Requests(NamedTuple):
     @classmethod
     def of(cls, annotations: Names, autolabels: Names) -> Self:
         return cls(
-            tuple(dict.fromkeys(map(_key, listed(annotations)))),
-            tuple(dict.fromkeys(map(_autolabel, listed(autolabels)))),
+            tuple(dict.fromkeys(map(_key, always_iterable(annotations)))),
+            tuple(dict.fromkeys(map(_autolabel, always_iterable(autolabels)))),
         )
 
     @property
@@ -92,13 +86,6 @@ def worded_for_python() -> Iterator[None]:
     except OutsideRootError as error:
         reason = f"{error.reason}; if you trust it, put {error.root} in allow_roots"
         raise DataError(reason, error.path, error.fault) from None
-
-
-class _DatumPositions(NamedTuple):
-    """`datums` has a position in `data`, or -1, for each sample and column. `rows` are the samples that are kept."""
-
-    datums: np.ndarray
-    rows: list[int]
 
 
 class SceneContainer:
@@ -131,11 +118,11 @@ class SceneContainer:
         self.skip_missing_data = skip_missing_data
         self.selected_datums: list[str] | None = None
         self.requests = Requests()
-        self._roots = (self.directory, *map(urls.normalize, listed(allow_roots)))
+        self._roots = (self.directory, *map(urls.normalize, always_iterable(allow_roots)))
         self._link_roots = tuple(link_roots)
         self._digest = b""
         self._kept: Scene | None = None
-        self._index: _DatumPositions | None = None
+        self._index: np.ndarray | None = None
 
     def open(self) -> Scene:
         """The reader's view of the scene."""
@@ -196,6 +183,7 @@ class SceneContainer:
         self.selected_datums = sorted(datum_name_list(datum_names))
         self.requests = Requests.of(requested_annotations, requested_autolabels)
         self._index = None
+        vars(self).pop("rows", None)
 
     requested_annotations = property(lambda self: self.requests.annotations)
     requested_autolabels = property(lambda self: self.requests.autolabels)
@@ -218,16 +206,18 @@ class SceneContainer:
     def columns(self) -> list[str]:
         return self.selected_datums or self.datum_names
 
-    @property
+    @cached_property
     def rows(self) -> list[int]:
         """Each row's position in `samples`."""
-        return self._indexed().rows
+        is_whole = (self.datum_positions() >= 0).all(axis=1)
+        return np.flatnonzero(is_whole | (not self.is_datums_synchronized)).tolist()
 
     def positions_with(self, sensor: str) -> list[int]:
         """The samples that have a selected sensor, with those that were dropped for lacking another."""
-        return np.flatnonzero(self._indexed().datums[:, self.columns.index(sensor)] >= 0).tolist()
+        return np.flatnonzero(self.datum_positions()[:, self.columns.index(sensor)] >= 0).tolist()
 
-    def _indexed(self) -> _DatumPositions:
+    def datum_positions(self) -> np.ndarray:
+        """A position in `data`, or -1, for each sample and column."""
         if self._index is None:
             scene, columns = self.open(), self.columns
             files = scene.files.through(Files())
@@ -237,8 +227,7 @@ class SceneContainer:
                     name = datum.sensor.lower()
                     if name in columns and (not self.skip_missing_data or _exists(files, scene, datum.path)):
                         values[position, columns.index(name)] = datum.position
-            kept = (values >= 0).all(axis=1) if self.is_datums_synchronized else np.ones(len(scene), bool)
-            self._index = _DatumPositions(values, np.flatnonzero(kept).tolist())
+            self._index = values
         return self._index
 
     def annotated(self) -> set[tuple[int, str]]:
@@ -260,7 +249,7 @@ class SceneContainer:
     @property
     def datum_index(self) -> "DataArray":
         """An `xarray.DataArray` of positions in `data`, by sample and sensor."""
-        return _labelled(self._indexed().datums[self.rows], samples=self.rows, datums=self.columns)
+        return _labelled(self.datum_positions()[self.rows], samples=self.rows, datums=self.columns)
 
     @property
     def annotation_index(self) -> "DataArray":
@@ -345,9 +334,8 @@ class SceneContainer:
 
     def check_datum_file(self, datum_idx_in_scene: int) -> bool:
         scene = self.open()
-        datum = to_message(scene.record.data[datum_idx_in_scene])
-        file = content_of(datum).datum if datum.datum.HasField("file_datum") else content_of(datum)
-        return storage.stat(scene.url(file.filename)) is not None
+        content = datum_content(scene.record.data[datum_idx_in_scene])
+        return content is not None and storage.stat(scene.url(content.path)) is not None
 
     def check_files(self) -> bool:
         """Whether the scene file and its calibration files exist."""

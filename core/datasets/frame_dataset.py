@@ -1,14 +1,20 @@
 """Datasets whose items are single datums."""
 
-from collections.abc import Iterable
 from dataclasses import KW_ONLY, InitVar, dataclass
 
-from .base_dataset import DatumRecord, StoredDataset
-from .container import Location, Names
+from .base_dataset import DatumRecord, SceneArguments, SplitArguments, StoredDataset
+from .container import Location
 
 
+@dataclass(eq=False, repr=False)
 class FrameDataset(StoredDataset[str, DatumRecord]):
     """An item is the record of one datum. Items are in the order of scene, lower-case sensor name and sample."""
+
+    only_annotated_datums: bool = False
+    use_diskcache: bool = True
+    skip_missing_data: bool = False
+    _: KW_ONLY
+    autolabel_root: Location | None = None
 
     def _default_names(self) -> list[str]:
         return sorted({name for scene in self.scenes for name in scene.datum_names})
@@ -27,39 +33,13 @@ class FrameDataset(StoredDataset[str, DatumRecord]):
 
 
 @dataclass(eq=False, repr=False)
-class FrameSceneDataset(FrameDataset):
+class FrameSceneDataset(FrameDataset, SplitArguments):
     """The datums of a split's scenes."""
 
-    scene_dataset_json: InitVar[Location]
-    split: str | None = "train"
-    datum_names: Names = None
-    requested_annotations: Names = None
-    requested_autolabels: Names = None
-    only_annotated_datums: bool = False
-    use_diskcache: bool = True
-    skip_missing_data: bool = False
     _: KW_ONLY
     dataset_root: InitVar[Location | None] = None
-    autolabel_root: Location | None = None
-    allow_roots: InitVar[Iterable[Location]] = ()
 
 
 @dataclass(eq=False, repr=False)
-class FrameScene(FrameDataset):
+class FrameScene(FrameDataset, SceneArguments):
     """The datums of one scene JSON."""
-
-    _is_one_scene = True
-
-    scene_json: InitVar[Location]
-    datum_names: Names = None
-    requested_annotations: Names = None
-    requested_autolabels: Names = None
-    only_annotated_datums: bool = False
-    use_diskcache: bool = True
-    skip_missing_data: bool = False
-    _: KW_ONLY
-    autolabel_root: Location | None = None
-    allow_roots: InitVar[Iterable[Location]] = ()
-
-    def __post_init__(self, scene_json: Location, allow_roots: Iterable[Location]) -> None:
-        super().__post_init__(scene_json, None, allow_roots)

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from google.protobuf import json_format
 
+from ..dgp.scene_file import Datums
 from ..schema import POOL, message_class
 from ..schema.records import Record
 
@@ -19,9 +20,28 @@ def message(name: str, **fields: object) -> Message:
 
 def to_message(record: Record) -> Message:
     """The record as its message, less what that cannot hold: unknown enum names, and an `Any` of an unknown type."""
-    result = message_class(record.full_name)()
-    _fill(result, record)
-    return result
+    class_ = message_class(record.full_name)
+    fields = class_.DESCRIPTOR.fields_by_name
+    return class_(**{name: _argument(fields[name], value) for name, value in vars(record).items()})
+
+
+def _argument(field: Any, value: Any) -> object:
+    """A field's value, or an item of it, as a message's constructor takes it. That ignores `None`."""
+    type_name = field.message_type and field.message_type.full_name
+    if isinstance(value, Record):
+        return to_message(value)
+    if type_name == "google.protobuf.Timestamp":
+        return dict(zip(("seconds", "nanos"), divmod(value * 1000, 10**9), strict=True))
+    if type_name == "google.protobuf.Any":
+        packed = message_class(type_name)()
+        with suppress(json_format.ParseError, TypeError, AttributeError):
+            json_format.ParseDict(value, packed, ignore_unknown_fields=True, descriptor_pool=POOL)
+        return packed
+    if isinstance(value, dict):
+        return {key: _argument(field.message_type.fields_by_name["value"], item) for key, item in value.items()}
+    if isinstance(value, list | Datums):
+        return [known for item in value if (known := _argument(field, item)) is not None]
+    return None if field.enum_type and value not in field.enum_type.values_by_name else value
 
 
 def content_of(datum: Message) -> Message:
@@ -29,36 +49,3 @@ def content_of(datum: Message) -> Message:
     for _, content in datum.datum.ListFields():
         return content
     raise TypeError("the datum holds no image, point cloud or file")
-
-
-def _fill(target: Message, value: Any) -> None:
-    target.SetInParent()
-    if target.DESCRIPTOR.full_name == "google.protobuf.Timestamp":
-        target.FromMicroseconds(value)
-    elif target.DESCRIPTOR.full_name == "google.protobuf.Any":
-        with suppress(json_format.ParseError, TypeError, AttributeError):
-            json_format.ParseDict(value, target, ignore_unknown_fields=True, descriptor_pool=POOL)
-    else:
-        for name, item in vars(value).items():
-            _set(target, target.DESCRIPTOR.fields_by_name[name], item)
-
-
-def _set(target: Message, field: Any, value: Any) -> None:
-    held = getattr(target, field.name)
-    if isinstance(value, dict) and field.is_repeated:
-        for key, item in value.items():
-            if field.message_type.fields_by_name["value"].message_type:
-                _fill(held[key], item)
-            else:
-                held[key] = item
-    elif field.message_type:
-        for item in value if field.is_repeated else [value]:
-            _fill(held.add() if field.is_repeated else held, item)
-    else:
-        items = value if field.is_repeated else [value]
-        if field.enum_type:
-            items = [known.number for name in items if (known := field.enum_type.values_by_name.get(name))]
-        if field.is_repeated:
-            held.extend(items)
-        elif items:
-            setattr(target, field.name, items[0])

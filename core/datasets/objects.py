@@ -40,7 +40,7 @@ class Label:
 
     @classmethod
     def of(cls, item: model.Object) -> Self:
-        """The label for one of the model's objects, without its class and attributes, which `classified` adds."""
+        """The label for one of the model's objects, without what all objects have, which its list adds."""
         return cls()
 
     def stored_fields(self) -> dict[str, object]:
@@ -50,17 +50,11 @@ class Label:
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self) or vars(self).keys() != vars(other).keys():
             return False
-        return all(_same(value, vars(other)[name]) for name, value in vars(self).items())
+        return all(np.array_equal(value, vars(other)[name]) for name, value in vars(self).items())
 
     def __repr__(self) -> str:
         fields = (f"{name}={value!r}" for name, value in vars(self).items() if not name.startswith("_"))
         return f"{type(self).__name__}({', '.join(fields)})"
-
-
-def _same(mine: object, theirs: object) -> bool:
-    if isinstance(mine, np.ndarray) or isinstance(theirs, np.ndarray):
-        return np.array_equal(np.asarray(mine), np.asarray(theirs))
-    return mine == theirs
 
 
 def as_floats(values: ArrayLike) -> np.ndarray:
@@ -95,8 +89,7 @@ class BoundingBox2D(Label):
     @classmethod
     def of(cls, item: model.Object) -> Self:
         assert isinstance(item, model.Box2D)
-        ltwh = np.array([item.x, item.y, item.width, item.height], np.float32)
-        return cls(ltwh, instance_id=item.instance_id, iscrowd=item.iscrowd)
+        return cls(np.array([item.x, item.y, item.width, item.height], np.float32), iscrowd=item.iscrowd)
 
     @property
     def area(self) -> float:
@@ -157,14 +150,7 @@ class BoundingBox3D(Label):
     def of(cls, item: model.Object) -> Self:
         assert isinstance(item, model.Box3D)
         pose, sizes = Pose.of(item.pose, item.pose_frame), (item.width, item.length, item.height)
-        return cls(
-            pose,
-            sizes,
-            instance_id=item.instance_id,
-            num_points=item.num_points,
-            occlusion=item.occlusion,
-            truncation=item.truncation,
-        )
+        return cls(pose, sizes, num_points=item.num_points, occlusion=item.occlusion, truncation=item.truncation)
 
     # dgp's own helpers, such as `accumulate_points`, move a box by assigning to this.
     _pose = property(lambda self: self.pose, lambda self, pose: setattr(self, "pose", pose))
@@ -242,19 +228,9 @@ class Figure(Label):
     _axes: ClassVar[int]
     _dimensions: ClassVar[int]
 
-    def __init__(
-        self,
-        coordinates: ArrayLike,
-        class_id: int = 1,
-        instance_id: int | None = None,
-        color: Color = BLACK,
-        attributes: Attributes = None,
-        *,
-        cov6: ArrayLike | None = None,
-        key: str = "",
-    ) -> None:
-        super().__init__(class_id, instance_id, color, attributes)
-        self.coordinates = as_floats(coordinates)
+    def __init__(self, at: ArrayLike, *values: Any, cov6: ArrayLike | None = None, key: str = "", **named: Any) -> None:
+        super().__init__(*values, **named)
+        self.coordinates = as_floats(at)
         self.cov6 = None if cov6 is None else as_floats(cov6)
         self.key = key
         if self.coordinates.ndim != self._dimensions or self.coordinates.shape[-1] != self._axes:
@@ -263,12 +239,9 @@ class Figure(Label):
     @classmethod
     def of(cls, item: model.Object) -> Self:
         assert isinstance(item, model.Figure)
-        vertices = np.reshape(item.vertices, (-1, 3))[:, : cls._axes]
-        if cls._dimensions == 1:
-            return cls(vertices[0], cov6=item.covariance, key=item.key)
-        return cls(
-            vertices, cov6=None if item.covariance is None else np.reshape(item.covariance, (-1, 6)), key=item.key
-        )
+        rows = 0 if cls._dimensions == 1 else slice(None)
+        cov6 = None if item.covariance is None else np.reshape(item.covariance, (-1, 6))[rows]
+        return cls(np.reshape(item.vertices, (-1, 3))[rows, : cls._axes], cov6=cov6, key=item.key)
 
     x = property(lambda self: self.coordinates.T[0])
     y = property(lambda self: self.coordinates.T[1])
@@ -308,7 +281,8 @@ class Figure(Label):
         rows = rows if self._axes == 3 else rows.round().astype(int)
         return [dict(zip(_POINT_FIELDS, row, strict=False)) for row in rows.tolist()]
 
-    def _point_messages(self) -> list[Message]:
+    def to_proto(self) -> Message:
+        """A list with the message of each vertex."""
         name = f"KeyPoint{self._axes}D" if self.cov6 is None else f"ProbabilisticKeyPoint{self._axes}D"
         return [message(name, **fields) for fields in self._stored_points()]
 
@@ -322,7 +296,7 @@ class KeyPoint(Figure):
     point = property(lambda self: self.coordinates)
 
     def to_proto(self) -> Message:
-        return self._point_messages()[0]
+        return super().to_proto()[0]
 
     def stored_fields(self) -> dict[str, object]:
         return {"point": self._stored_points()[0], "key": self.key}
@@ -337,9 +311,6 @@ class KeyLine(Figure):
         super().__init__(line, *values, **named)
 
     line = vertices = property(lambda self: self.coordinates)
-
-    def to_proto(self) -> list[Message]:
-        return self._point_messages()
 
     def stored_fields(self) -> dict[str, object]:
         return {"vertices": self._stored_points(), "key": self.key or None}

@@ -1,21 +1,22 @@
 """Parallel Domain's synthetic scenes, in which the name `lidar` stands for eight lidars merged into one."""
 
-from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, InitVar, dataclass, replace
+from typing import Any
 
 import msgspec
 import numpy as np
+from more_itertools import always_iterable
 
 from ..dgp.pose import pose_of
 from ..dgp.scene import Scene
 from ..errors import DataError
 from ..export.accumulation import Motion, stacked
 from ..export.assembly import View
-from ..model.labels import BOXES_3D, Labels, split_label_name
+from ..model.labels import BOXES_3D, split_label_name
 from ..model.pose import Pose
 from ..model.sample import Cloud, Frame, distinct_boxes
-from .base_dataset import DatumRecord
-from .container import Location, Names, datum_name_list, listed
+from .base_dataset import DatumRecord, SceneArguments, SplitArguments
+from .container import Location, datum_name_list
 from .synchronized_dataset import Accumulation, SynchronizedDataset
 
 COALESCED_LIDAR_DATUM_NAME = "lidar"
@@ -26,19 +27,28 @@ VIRTUAL_CAMERA_DATUM_NAMES = [
 ]
 
 
+@dataclass(eq=False, repr=False)
 class ParallelDomainDataset(SynchronizedDataset):
     """With `lidar` among the names, records are in the order of the request, and the virtual cameras follow."""
 
-    use_virtual_camera_datums: bool
+    backward_context: int = 0
+    forward_context: int = 0
+    generate_depth_from_datum: str | None = None
+    only_annotated_datums: bool = False
+    use_virtual_camera_datums: bool = True
+    skip_missing_data: bool = False
+    accumulation_context: Accumulation = None
+    _: KW_ONLY
+    strict_windows: bool = False
 
-    def __post_init__(self, location: Location, root: Location | None, allow_roots: Iterable[Location]) -> None:
-        self.coalesce_point_cloud = COALESCED_LIDAR_DATUM_NAME in listed(self.datum_names)
+    def __post_init__(self, *locations: Any) -> None:
+        self.coalesce_point_cloud = COALESCED_LIDAR_DATUM_NAME in always_iterable(self.datum_names)
         if self.coalesce_point_cloud:
             cameras = VIRTUAL_CAMERA_DATUM_NAMES if self.use_virtual_camera_datums else []
             self._order = list(dict.fromkeys([*datum_name_list(self.datum_names), *cameras]))
             sensors = (sensor for name in self._order for sensor in self._sensors_meant_by(name))
             self.datum_names = list(dict.fromkeys(sensors))
-        super().__post_init__(location, root, allow_roots)
+        super().__post_init__(*locations)
 
     def _sensors_meant_by(self, name: str) -> list[str]:
         """Where nothing is merged, a sensor that is really named `lidar` is itself."""
@@ -59,7 +69,7 @@ class ParallelDomainDataset(SynchronizedDataset):
         ]
 
     def _merged(self, scene: Scene, views: list[View]) -> DatumRecord:
-        """One record in the vehicle's frame. Labels other than 3D boxes stay apart, as a list over the lidars."""
+        """One record in the vehicle's frame. It has each 3D box once, and other labels as a list over the lidars."""
         mounts, clouds, ages = {}, [], []
         for view in views:
             mount = scene.calibration_of(view.frame.datum).extrinsics
@@ -82,66 +92,27 @@ class ParallelDomainDataset(SynchronizedDataset):
             model, key = split_label_name(name)
             files = [frame.find(key, model) for frame in frames]
             if key == BOXES_3D and (first_file := next(filter(None, files), None)):
-                record[name] = self._annotation(name, _merged_boxes(first_file, frames, mounts))
+                boxes = [one.box.moved(mounts[one.frame.datum.sensor]) for one in distinct_boxes(frames, model) or ()]
+                record[name] = self._annotation(name, replace(first_file, objects=boxes))
             elif any(files):
                 record[name] = [labels and self._annotation(name, labels) for labels in files]
         return record
 
 
-def _merged_boxes(first_file: Labels, frames: Sequence[Frame], mounts: Mapping[str, Pose]) -> Labels:
-    """Each box once, in the vehicle's frame."""
-    listed = distinct_boxes(frames, first_file.model) or []
-    return replace(first_file, objects=[item.box.moved(mounts[item.frame.datum.sensor]) for item in listed])
-
-
 @dataclass(eq=False, repr=False)
-class ParallelDomainSceneDataset(ParallelDomainDataset):
+class ParallelDomainSceneDataset(ParallelDomainDataset, SplitArguments):
     """`SynchronizedSceneDataset` with the merged `lidar`."""
 
-    scene_dataset_json: InitVar[Location]
-    split: str | None = "train"
-    datum_names: Names = None
-    requested_annotations: Names = None
-    requested_autolabels: Names = None
-    backward_context: int = 0
-    forward_context: int = 0
-    generate_depth_from_datum: str | None = None
-    only_annotated_datums: bool = False
-    use_virtual_camera_datums: bool = True
-    skip_missing_data: bool = False
-    accumulation_context: Accumulation = None
     dataset_root: InitVar[Location | None] = None
     transform_accumulated_box_points: bool = False
     use_diskcache: bool = True
     autolabel_root: Location | None = None
-    _: KW_ONLY
-    strict_windows: bool = False
-    allow_roots: InitVar[Iterable[Location]] = ()
 
 
 @dataclass(eq=False, repr=False)
-class ParallelDomainScene(ParallelDomainDataset):
+class ParallelDomainScene(ParallelDomainDataset, SceneArguments):
     """`SynchronizedScene` with the merged `lidar`."""
 
-    _is_one_scene = True
-
-    scene_json: InitVar[Location]
-    datum_names: Names = None
-    requested_annotations: Names = None
-    requested_autolabels: Names = None
-    backward_context: int = 0
-    forward_context: int = 0
-    generate_depth_from_datum: str | None = None
-    only_annotated_datums: bool = False
-    use_virtual_camera_datums: bool = True
-    skip_missing_data: bool = False
-    accumulation_context: Accumulation = None
     transform_accumulated_box_points: bool = False
     use_diskcache: bool = True
     autolabel_root: Location | None = None
-    _: KW_ONLY
-    strict_windows: bool = False
-    allow_roots: InitVar[Iterable[Location]] = ()
-
-    def __post_init__(self, scene_json: Location, allow_roots: Iterable[Location]) -> None:
-        super().__post_init__(scene_json, None, allow_roots)

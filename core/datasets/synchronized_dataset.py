@@ -1,7 +1,9 @@
 """Datasets whose items are whole samples, with the samples around them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, InitVar, dataclass
+
+from more_itertools import always_iterable, flatten
 
 from ..dgp.reader import read_samples
 from ..dgp.scene import Scene
@@ -10,24 +12,21 @@ from ..export.accumulation import POINT_LABELS
 from ..export.assembly import Assembler, Recipe, View, around, by_sensor, has_gap, reading
 from ..model.labels import Kind
 from ..model.sample import CLOUD_TYPES, Datum, Sample
-from .base_dataset import DatumRecord, StoredDataset
-from .container import Location, Names, SceneContainer, listed
+from .base_dataset import DatumRecord, SceneArguments, SplitArguments, StoredDataset
+from .container import Location, Names, SceneContainer
 
 Accumulation = Mapping[str, tuple[int, int]] | None
+_Swept = dict[tuple[int, str], Sequence[int]]
 
 
-def _sweeps_in(scene: SceneContainer, recipe: Recipe) -> dict[str, list[int]]:
-    """A sensor that is not selected gives no record, but as in dgp its context still leaves out a scene's ends."""
-    return {name: scene.positions_with(name) if name in scene.columns else scene.rows for name in recipe.accumulate}
-
-
-def _window(
-    scene: SceneContainer, recipe: Recipe, sweeps: Mapping[str, list[int]], row: int
-) -> tuple[Sequence[int], dict[tuple[int, str], Sequence[int]]]:
-    """The positions of an item's time steps, and of the sweeps that each sensor accumulates at each step."""
-    steps = around(scene.rows, scene.rows[row], recipe.backward, recipe.forward)
+def _windows(scene: SceneContainer, recipe: Recipe, rows: Iterable[int]) -> Iterator[tuple[Sequence[int], _Swept]]:
+    """For the item at each row, the positions of its time steps, and of the sweeps that sensors accumulate at each."""
     spans = recipe.accumulate.items()
-    return steps, {(step, name): around(sweeps[name], step, *span) for step in steps for name, span in spans}
+    # A sensor that is not selected gives no record, but as in dgp its context still leaves out a scene's ends.
+    sweeps = {name: scene.positions_with(name) if name in scene.columns else scene.rows for name, _ in spans}
+    for row in rows:
+        steps = around(scene.rows, scene.rows[row], recipe.backward, recipe.forward)
+        yield steps, {(step, name): around(sweeps[name], step, *span) for step in steps for name, span in spans}
 
 
 def _is_per_point(sample: Sample, datum: Datum, kind: Kind, model: str) -> bool:
@@ -49,10 +48,6 @@ class SynchronizedDataset(StoredDataset[list[str], list[list[DatumRecord]]]):
     transform_accumulated_box_points: bool
     strict_windows: bool
 
-    def __post_init__(self, location: Location, root: Location | None, allow_roots: Iterable[Location]) -> None:
-        self.accumulation_context = self.accumulation_context and dict(self.accumulation_context)
-        super().__post_init__(location, root, allow_roots)
-
     def _sensors_meant_by(self, name: str) -> list[str]:
         return [name]
 
@@ -65,16 +60,15 @@ class SynchronizedDataset(StoredDataset[list[str], list[list[DatumRecord]]]):
             forward=self.forward_context,
             accumulate={sensor: span for name, span in spans.items() for sensor in self._sensors_meant_by(name)},
             follow_boxes=self.transform_accumulated_box_points,
-            depth_from=tuple(sensor for name in listed(source or None) for sensor in self._sensors_meant_by(name)),
+            depth_from=tuple(flatten(map(self._sensors_meant_by, always_iterable(source or None)))),
             only_annotated=self.only_annotated_datums and bool(self.requests.names),
-            ignore_raw=(*listed(self.ignore_raw_datum), "file_datum"),
+            ignore_raw=(*always_iterable(self.ignore_raw_datum), "file_datum"),
         )
 
     def set_context(self, backward: int = 1, forward: int = 1, accumulation_context: Accumulation = None) -> None:
         """Changes the window and numbers the items anew, so that each still has all of its steps."""
         before = self.backward_context, self.forward_context, self.accumulation_context
-        self.backward_context, self.forward_context = backward, forward
-        self.accumulation_context = accumulation_context and dict(accumulation_context)
+        self.backward_context, self.forward_context, self.accumulation_context = backward, forward, accumulation_context
         try:
             self.dataset_item_index = self._build_item_index()
         except UsageError:
@@ -86,6 +80,7 @@ class SynchronizedDataset(StoredDataset[list[str], list[list[DatumRecord]]]):
         return list(self.recipe.steps(sample_idx))
 
     def _build_item_index(self) -> list[tuple[int, int, list[str]]]:
+        self.accumulation_context = self.accumulation_context and dict(self.accumulation_context)  # Not the caller's.
         recipe = self.recipe
         sweeping = [*recipe.accumulate, *recipe.depth_from]
         self._require_sensors(sweeping)
@@ -99,9 +94,7 @@ class SynchronizedDataset(StoredDataset[list[str], list[list[DatumRecord]]]):
             for name in sweeping:
                 if (type_ := scene.get_datum_type(name)) not in (None, *CLOUD_TYPES):
                     raise UsageError(f"{name} is of the type {type_}; only lidar and radar accumulate or give depth")
-            sweeps = _sweeps_in(scene, recipe)
-            for row in range(len(scene.rows)):
-                steps, swept = _window(scene, recipe, sweeps, row)
+            for row, (steps, swept) in enumerate(_windows(scene, recipe, range(len(scene.rows)))):
                 runs = [steps, *swept.values()]
                 is_whole = all(runs) and not (self.strict_windows and any(map(has_gap, runs)))
                 if is_whole and all(map(unlabelled[scene_idx].isdisjoint, runs)):
@@ -111,7 +104,7 @@ class SynchronizedDataset(StoredDataset[list[str], list[list[DatumRecord]]]):
     def __getitem__(self, index: int) -> list[list[DatumRecord]]:
         scene_idx, row, names = self.dataset_item_index[index]
         container, recipe = self.scenes[scene_idx], self.recipe
-        steps, swept = _window(container, recipe, _sweeps_in(container, recipe), row)
+        steps, swept = next(_windows(container, recipe, [row]))
         if not (steps and all(swept.values())):
             raise UsageError(f"the window of item {index} leaves its scene; change the context with set_context")
         selection = container.selection(names)
@@ -147,53 +140,35 @@ class SynchronizedDataset(StoredDataset[list[str], list[list[DatumRecord]]]):
 
 
 @dataclass(eq=False, repr=False)
-class SynchronizedSceneDataset(SynchronizedDataset):
-    """The synchronized samples of a split's scenes."""
-
-    scene_dataset_json: InitVar[Location]
-    split: str | None = "train"
-    datum_names: Names = None
-    requested_annotations: Names = None
-    requested_autolabels: Names = None
+class _WindowArguments:
     backward_context: int = 0
     forward_context: int = 0
     accumulation_context: Accumulation = None
     generate_depth_from_datum: str | None = None
     only_annotated_datums: bool = False
+    _: KW_ONLY
+    strict_windows: bool = False
+
+
+@dataclass(eq=False, repr=False)
+class SynchronizedSceneDataset(SynchronizedDataset, _WindowArguments, SplitArguments):
+    """The synchronized samples of a split's scenes."""
+
     skip_missing_data: bool = False
     dataset_root: InitVar[Location | None] = None
     transform_accumulated_box_points: bool = False
     use_diskcache: bool = True
     autolabel_root: Location | None = None
     ignore_raw_datum: Names = None
-    _: KW_ONLY
-    strict_windows: bool = False
-    allow_roots: InitVar[Iterable[Location]] = ()
 
 
 @dataclass(eq=False, repr=False)
-class SynchronizedScene(SynchronizedDataset):
+class SynchronizedScene(SynchronizedDataset, _WindowArguments, SceneArguments):
     """The synchronized samples of one scene JSON."""
 
-    _is_one_scene = True
-
-    scene_json: InitVar[Location]
-    datum_names: Names = None
-    requested_annotations: Names = None
-    requested_autolabels: Names = None
-    backward_context: int = 0
-    forward_context: int = 0
-    accumulation_context: Accumulation = None
-    generate_depth_from_datum: str | None = None
-    only_annotated_datums: bool = False
     transform_accumulated_box_points: bool = False
     use_diskcache: bool = True
     autolabel_root: Location | None = None
     ignore_raw_datum: Names = None
     _: KW_ONLY
     skip_missing_data: bool = False
-    strict_windows: bool = False
-    allow_roots: InitVar[Iterable[Location]] = ()
-
-    def __post_init__(self, scene_json: Location, allow_roots: Iterable[Location]) -> None:
-        super().__post_init__(scene_json, None, allow_roots)

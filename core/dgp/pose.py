@@ -84,6 +84,7 @@ class Pose:
 
     x, y, z, qw, qx, qy, qz = map(_from_motion, ModelPose._fields)
     position, yaw, unit_quaternion, apply = map(_from_motion, ("position", "yaw", "unit_quaternion", "apply"))
+    matrix, rotation_matrix = map(_from_motion, ("matrix", "rotation"))
 
     @property
     def rotation(self) -> Quaternion:
@@ -92,14 +93,6 @@ class Pose:
     @property
     def translation(self) -> np.ndarray:
         return self.tvec
-
-    @property
-    def matrix(self) -> np.ndarray:
-        return motion_of(self).matrix
-
-    @property
-    def rotation_matrix(self) -> np.ndarray:
-        return motion_of(self).rotation
 
     def inverse(self, new_reference_coordinate_system: str = "") -> Self:
         return self.of(motion_of(self).inverse(), new_reference_coordinate_system)
@@ -124,18 +117,16 @@ class Pose:
     def __mul__(self, other: np.ndarray | PoseLike | ModelPose) -> np.ndarray | Self:
         if isinstance(other, np.ndarray):
             return motion_of(self).apply(other)
-        return self._product(self, other) if is_pose(other) or isinstance(other, ModelPose) else NotImplemented
+        if not (is_pose(other) or isinstance(other, ModelPose)):
+            return NotImplemented
+        return self.of(motion_of(self) @ motion_of(other), self.reference_coordinate_system)
 
     __matmul__ = __mul__
 
     def __rmul__(self, other: PoseLike) -> Self:
         if not is_pose(other):
             return NotImplemented
-        return self._product(other, self)
-
-    @classmethod
-    def _product(cls, left: PoseLike, right: PoseLike | ModelPose) -> Self:
-        return cls.of(motion_of(left) @ motion_of(right), left.reference_coordinate_system)
+        return self.of(motion_of(other) @ motion_of(self), other.reference_coordinate_system)
 
     def __eq__(self, other: object) -> bool:
         return (

@@ -229,6 +229,16 @@ def test_b12_b19_b20_b26_channels_go_by_name(tmp_path):
     assert dataset.get_datum_pose(dataset.get_datum(0, 0, "radar")).tvec.tolist() == [1, 0, 0]
 
 
+def test_a_message_leaves_out_what_it_cannot_hold(tmp_path):
+    sweep = lidar("a", (1, 2, 3, 4), point_format=["X", "Y", "NOVEL", "Z"], pose={})
+    fields = {"metadata": {"x": {"@type": "type.googleapis.com/not.Known"}}, "creation_date": "1969-12-31T23:59:59.5Z"}
+    (container,) = FrameScene(tiny.scene(tmp_path, [sweep], **fields)).scenes
+    scene, cloud = container.scene, container.data[0].datum.point_cloud
+    assert (list(cloud.point_format), cloud.HasField("pose"), container.check_datum_file(0)) == ([0, 1, 2], True, True)
+    assert (list(scene.metadata), scene.metadata["x"].type_url) == (["x"], "")
+    assert scene.creation_date.ToMicroseconds() == -500_000
+
+
 def test_b14_b21_b25_b26_labels_load_whole(tmp_path):
     crowd = {"class_id": 5, "box": {"x": 1, "y": 2, "w": 3, "h": 4}, "iscrowd": True}
     lines = [{"key": "kerb", "vertices": [{"x": 1, "y": 2}] * count} for count in (2, 3)]
