@@ -3,22 +3,22 @@
 import heapq
 import math
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise, product
+from operator import floordiv
 
 import numpy as np
 
+from ..merging import grouped
 from .objects import Boxes
 from .sample import XYZ, Cloud
 
 Coordinates = Sequence[float]
-_Grid = dict[tuple[float, ...], list[int]]
-
-_FEW = 16
-_STRIDE = 40_503
 
 NO_BOX = -1
 
+_FEW = 16
+_STRIDE = 40_503  # Between the numbers of two columns of squares. Squares far apart may share a number.
 _CELLS = 256  # Along x and along y, so that a cell's number has 16 bits, which sort in linear time.
 _GRID_REACH = 300.0  # Metres from the nearest box. One that is absurdly far must not stretch the cells.
 _MARGIN = 1e-4  # Points on a face count, whatever rounding did to them.
@@ -31,7 +31,7 @@ class Nearby:
     def __init__(self, points: Sequence[Coordinates]) -> None:
         self._points = points
         self._firsts = [point[0] for point in points]
-        self._grids: dict[tuple[float, ...], _Grid] = {}
+        self._grids: dict[Coordinates, dict[Coordinates, list[int]]] = {}
 
     def after(self, position: int, reach: Coordinates) -> Iterable[int]:
         """In order, the later points that are within `reach` of this one along each axis, and a few that are not."""
@@ -40,34 +40,22 @@ class Nearby:
         if stop - position <= _FEW:
             return range(position + 1, stop)
         sides = tuple(2.0 ** min(math.frexp(distance)[1] + 1, 1000) for distance in reach)
-        grid = self._grid(sides)
+        if not (grid := self._grids.get(sides)):
+            cells = (tuple(map(floordiv, other, sides)) for other in self._points)
+            grid = self._grids[sides] = grouped((cell, number) for number, cell in enumerate(cells))
         spans = ({(at - by) // side, (at + by) // side} for at, by, side in zip(point, reach, sides, strict=True))
         cells = [grid[cell] for cell in product(*spans) if cell in grid]
         return heapq.merge(*(map(cell.__getitem__, range(bisect_right(cell, position), len(cell))) for cell in cells))
-
-    def _grid(self, sides: tuple[float, ...]) -> _Grid:
-        if sides not in self._grids:
-            grid = self._grids[sides] = {}
-            for position, point in enumerate(self._points):
-                grid.setdefault(tuple(at // side for at, side in zip(point, sides, strict=True)), []).append(position)
-        return self._grids[sides]
-
-
-def _cells(places: np.ndarray, side: float) -> np.ndarray:
-    """A number for the square that each place is in. Squares far apart may share one."""
-    columns, rows = np.floor(places / side).astype(np.int64).T
-    return columns * _STRIDE + rows
 
 
 def count_near(known: Sequence[np.ndarray], routes: Sequence[np.ndarray], metres: float) -> list[int]:
     """How many places of each route are within `metres` of one of the `known` routes. All are N x 2."""
     places, tried = np.concatenate(known), np.concatenate(routes)
     side, taken = max(metres, 0.01), np.zeros(32 * len(tried) + 1, bool)
-    for step in (columns * _STRIDE + rows for columns, rows in product((-1, 0, 1), repeat=2)):
-        taken[(_cells(tried, side) + step) % len(taken)] = True
-    places = places[taken[_cells(places, side) % len(taken)]]
-    if not len(places):
-        return [0] * len(routes)
+    squares, tried_squares = (np.floor(each / side).astype(np.int64) @ (_STRIDE, 1) for each in (places, tried))
+    for columns, rows in product((-1, 0, 1), repeat=2):
+        taken[(tried_squares + columns * _STRIDE + rows) % len(taken)] = True
+    places = places[taken[squares % len(taken)]]
     if len(places) * len(tried) <= 1e6:
         is_near = (np.hypot(*(tried[:, None] - places).T) < metres).any(axis=0)
     else:
@@ -85,79 +73,72 @@ def _ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.arange(ends[-1]) + (starts - ends + lengths).repeat(lengths)
 
 
-class _Axis:
-    """Divides what the boxes span of one axis into cells. The first and the last have all that is beyond."""
+def _cells(places: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> Iterator[np.ndarray]:
+    """Divides what the boxes span of one axis into cells, and gives the cells of the three arrays in turn.
 
-    def __init__(self, lows: np.ndarray, highs: np.ndarray) -> None:
-        nearest = min(max(float(lows[np.abs(lows).argmin()]), -1e9), 1e9)
-        least, most = max(float(lows.min()), nearest - _GRID_REACH), min(float(highs.max()), nearest + _GRID_REACH)
-        side = max(most - least, 1) / (_CELLS - 4)
-        self._start, self._scale = np.float32(min(least, nearest) - 2 * side), np.float32(1 / side)
-        self.firsts, self.lasts = self.cells(np.array([lows, highs])).astype(np.intp)
-
-    def cells(self, values: np.ndarray) -> np.ndarray:
-        """Rounding keeps the order of values, so no point of a box gets a cell outside the box's."""
-        places = values.astype(np.float32)
-        places -= self._start
-        places *= self._scale
-        return places.clip(0, _CELLS - 1, out=places).astype(np.uint16)
+    The first and the last cell have all that is beyond. Rounding keeps the order of values, so no point of a box gets
+    a cell outside the box's.
+    """
+    nearest = min(max(float(lows[np.abs(lows).argmin()]), -1e9), 1e9)
+    least, most = max(float(lows.min()), nearest - _GRID_REACH), min(float(highs.max()), nearest + _GRID_REACH)
+    side = max(most - least, 1) / (_CELLS - 4)
+    for values, type_ in (places, np.uint16), (lows, np.intp), (highs, np.intp):
+        scaled = values.astype(np.float32)
+        scaled -= np.float32(min(least, nearest) - 2 * side)
+        scaled *= np.float32(1 / side)
+        yield scaled.clip(0, _CELLS - 1, out=scaled).astype(type_)
 
 
-class _Candidates:
-    """The points that share a cell with each box, as seen from above. `sizes` says how many each box has."""
+def _candidates(xs: np.ndarray, ys: np.ndarray, boxes: Boxes) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """The points that share a cell with each box, as seen from above. Boxes may all hold all of the cloud.
 
-    def __init__(self, xs: np.ndarray, ys: np.ndarray, boxes: Boxes) -> None:
-        reach = (np.abs(boxes.poses.rotation) * (boxes.sizes.T / 2 + _MARGIN)).sum(axis=1)
-        x, y = (_Axis(centre - by, centre + by) for centre, by in zip(boxes.centres.T[:2], reach[:2], strict=True))
-        taken = np.zeros((_CELLS, _CELLS), bool)
-        for left, right, bottom, top in np.array([x.firsts, x.lasts + 1, y.firsts, y.lasts + 1]).T.tolist():
-            taken[left:right, bottom:top] = True
-        cells = x.cells(xs) << 8 | y.cells(ys)
-        near = np.flatnonzero(taken.take(cells))
-        self._by_cell = near.take(cells.take(near).argsort(kind="stable"))
-        cells = cells.take(self._by_cell)
+    So it gives a batch of boxes at a time, how many points each has, and their positions, for one box after another.
+    """
+    reach = (np.abs(boxes.poses.rotation) * (boxes.sizes.T / 2 + _MARGIN)).sum(axis=1)
+    lows, highs = boxes.centres.T - reach, boxes.centres.T + reach
+    (columns, lefts, rights), (rows, bottoms, tops) = _cells(xs, lows[0], highs[0]), _cells(ys, lows[1], highs[1])
+    taken = np.zeros((_CELLS, _CELLS), bool)
+    for left, right, bottom, top in np.array([lefts, rights + 1, bottoms, tops + 1]).T.tolist():
+        taken[left:right, bottom:top] = True
+    cells = columns << 8 | rows
+    near = np.flatnonzero(taken.take(cells))
+    by_cell = near.take(cells.take(near).argsort(kind="stable"))
+    cells = cells.take(by_cell)
 
-        # In that order, what a box has of one column of the grid is a run of points.
-        widths = x.lasts - x.firsts + 1
-        columns = _ranges(x.firsts, widths) * _CELLS
-        bottoms, tops = ((columns + rows.repeat(widths)).astype(np.uint16) for rows in (y.firsts, y.lasts))
-        self._starts = cells.searchsorted(bottoms)
-        self._lengths = cells.searchsorted(tops, "right") - self._starts
-        self._first_runs = np.append(0, widths.cumsum())
-        self.sizes = np.add.reduceat(self._lengths, self._first_runs[:-1])
+    # In that order, what a box has of one column of the grid is a run of points.
+    widths = rights - lefts + 1
+    spanned = _ranges(lefts, widths) * _CELLS
+    firsts, lasts = ((spanned + ends.repeat(widths)).astype(np.uint16) for ends in (bottoms, tops))
+    starts = cells.searchsorted(firsts)
+    lengths = cells.searchsorted(lasts, "right") - starts
+    first_runs = np.append(0, widths.cumsum())
+    sizes = np.add.reduceat(lengths, first_runs[:-1])
 
-    def positions(self, boxes: slice) -> np.ndarray:
-        """Where the points of these boxes are in the cloud, for one box after another."""
-        runs = slice(self._first_runs[boxes.start], self._first_runs[boxes.stop])
-        return self._by_cell.take(_ranges(self._starts[runs], self._lengths[runs]))
+    cuts = np.flatnonzero(np.diff(sizes.cumsum() // _TRIALS_AT_ONCE)) + 1
+    for start, stop in pairwise([0, *cuts.tolist(), len(boxes)]):
+        runs = slice(first_runs[start], first_runs[stop])
+        yield slice(start, stop), sizes[start:stop], by_cell.take(_ranges(starts[runs], lengths[runs]))
 
 
-def _batches(sizes: np.ndarray) -> list[slice]:
-    """Boxes may all hold all of the cloud, so they are not all tried at once."""
-    numbers = (sizes.cumsum() // _TRIALS_AT_ONCE).tolist()
-    cuts = [position for position, (before, after) in enumerate(pairwise(numbers), 1) if before != after]
-    return [slice(start, stop) for start, stop in pairwise([0, *cuts, len(sizes)])]
+def _trials(points: Sequence[np.ndarray], boxes: Boxes, margin: float) -> Iterator[tuple[np.ndarray, ...]]:
+    """Batches of pairs: the positions of the points and of the boxes, and a distance that is 1 on the box's faces."""
+    to_cubes = (boxes.poses.rotation / (boxes.sizes.T / 2 + margin)).transpose(1, 0, 2)
+    for batch, sizes, rows in _candidates(points[0], points[1], boxes):
+        centres = boxes.centres[batch].T
+        x, y, z = (values.take(rows) - centre.repeat(sizes) for values, centre in zip(points, centres, strict=True))
+        distances = np.zeros(len(rows))
+        for by_x, by_y, by_z in to_cubes[:, :, batch]:
+            along = by_x.repeat(sizes) * x + by_y.repeat(sizes) * y + by_z.repeat(sizes) * z
+            np.maximum(distances, np.abs(along, out=along), out=distances)
+        yield rows, np.arange(batch.start, batch.stop).repeat(sizes), distances
 
 
 @np.errstate(all="ignore")
 def count_inside(cloud: Cloud, boxes: Boxes) -> np.ndarray:
     """`boxes` must be usable, and there must be some."""
-    centres, rotations, halves = boxes.centres.T, boxes.poses.rotation, boxes.sizes.T / 2 + _MARGIN
-    coordinates = [cloud.channels[axis] for axis in XYZ]
-    candidates = _Candidates(coordinates[0], coordinates[1], boxes)
-    to_cubes = (rotations / halves).transpose(1, 0, 2)
     counts = np.zeros(len(boxes), np.int64)
-    for batch in _batches(candidates.sizes):
-        positions, sizes = candidates.positions(batch), candidates.sizes[batch]
-        x, y, z = (
-            values.take(positions) - centre[batch].repeat(sizes)
-            for values, centre in zip(coordinates, centres, strict=True)
-        )
-        is_inside = np.ones(len(positions), bool)
-        for by_x, by_y, by_z in to_cubes[:, :, batch]:
-            is_inside &= np.abs(by_x.repeat(sizes) * x + by_y.repeat(sizes) * y + by_z.repeat(sizes) * z) <= 1
-        ends = np.flatnonzero(is_inside).searchsorted(np.append(0, sizes.cumsum()))
-        counts[batch] = ends[1:] - ends[:-1]
+    for _, tried, distances in _trials([cloud.channels[axis] for axis in XYZ], boxes, _MARGIN):
+        counts += np.bincount(tried.compress(distances <= 1), minlength=len(boxes))
     return counts
 
 
@@ -167,18 +148,10 @@ def owners_of(points: np.ndarray, boxes: Boxes) -> np.ndarray:
 
     A point in several boxes belongs to the one that it is deepest in, relative to its size, and then to the first.
     """
-    owners = np.full(points.shape[1], NO_BOX)
-    if not len(boxes):
-        return owners
-    centres, rotations, halves = boxes.centres.T, boxes.poses.rotation, boxes.sizes.T / 2
-    candidates, nearest = _Candidates(points[0], points[1], boxes), np.full(len(owners), np.nextafter(1.0, 2.0))
-    for batch in _batches(candidates.sizes):
-        rows, sizes = candidates.positions(batch), candidates.sizes[batch]
-        offsets = points.take(rows, axis=1) - centres[:, batch].repeat(sizes, axis=1)
-        local = np.einsum("ijn,in->jn", rotations[:, :, batch].repeat(sizes, axis=2), offsets)
-        distances = (np.abs(local) / halves[:, batch].repeat(sizes, axis=1)).max(axis=0)
+    owners, nearest = np.full(points.shape[1], NO_BOX), np.full(points.shape[1], np.nextafter(1.0, 2.0))
+    for rows, tried, distances in _trials(list(points), boxes, margin=0) if boxes else ():
         closer = np.flatnonzero(distances < nearest[rows])
         np.minimum.at(nearest, rows[closer], distances[closer])
         wins = closer[distances[closer] == nearest[rows[closer]]][::-1]  # Of repeated rows, the last is assigned.
-        owners[rows[wins]] = np.arange(batch.start, batch.stop).repeat(sizes)[wins]
+        owners[rows[wins]] = tried[wins]
     return owners
