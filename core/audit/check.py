@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Literal, NamedTuple, get_args
@@ -87,6 +87,7 @@ class NotJudged:
     scenes: int = 1
 
 
+Hits = Iterator[Hit | NotJudged]
 Finder = Callable[..., Iterable[Hit | NotJudged] | None]
 
 

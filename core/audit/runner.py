@@ -4,7 +4,6 @@ It also records which inputs there were, so that a check which was off or saw to
 """
 
 import math
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -18,7 +17,7 @@ from ..dgp.selection import Selection
 from ..dgp.surroundings import read_agents, read_maps
 from ..dgp.writer.messages import sha1
 from ..errors import DataError, RunError, ScenebeamError
-from ..merging import Tally, add, grouped
+from ..merging import Tally, add, branch, grouped
 from ..model.choice import sides_of
 from ..model.images import ImageFile, read_image
 from ..model.labels import BOXES_2D, BOXES_3D, Labels, is_autolabel
@@ -64,7 +63,6 @@ class CheckRunner:
     ) -> None:
         """A check that raises fails the run: its silence would otherwise pass for clean data."""
         for check, severity, find in self._on.get(scope, ()):
-            reasons: dict[str, int] = {}
             try:
                 for hit in find(view) or ():
                     if isinstance(hit, Hit):
@@ -72,14 +70,12 @@ class CheckRunner:
                     elif not isinstance(hit, NotJudged):
                         raise TypeError(f"it gave a {type(hit).__name__}, not a Hit")
                     elif hit.scenes:
-                        reasons[printable(hit.reason)] = int(hit.scenes)
+                        branch(self._not_judged, check.id)[printable(hit.reason)] = int(hit.scenes)
             except Exception as error:
                 if isinstance(error, RunError):
                     raise
                 reason = error if isinstance(error, ScenebeamError) else blame(error, find.func.__code__.co_filename)
                 raise RunError(f"the check {check.id} failed on {url or scene or 'the dataset'}: {reason}") from error
-            if reasons:
-                add(self._not_judged, {check.id: reasons})
 
     def take(self) -> list[Finding]:
         """A finding for each occurrence since the last call."""
@@ -110,23 +106,20 @@ class BoxTracker:
     def __init__(self) -> None:
         self.firsts: list[Observation] = []
         self.lasts: dict[tuple[str, str, int], Observation] = {}
-        self._rectangles: Tally = {}
         self.unranged: list[Observation] = []
-
-    @property
-    def tally(self) -> Tally:
-        bins = grouped((b.class_name, round(STEPS_PER_DOUBLING * math.log2(b.diagonal))) for b in self.unranged)
-        diagonals = {name: dict(Counter(map(str, steps))) for name, steps in bins.items()}
-        return {name: part for name, part in [("rectangles", self._rectangles), ("diagonals", diagonals)] if part}
+        self.tally: Tally = {}
 
     def add(self, view: LabelView) -> Moves:
         boxes = _observations(view)
         if view.rectangles:
             for name, shapes in grouped((box.class_name, box.shape) for box in boxes).items():
                 _, _, widths, heights = zip(*shapes, strict=True)
-                add(self._rectangles, {name: {"n": len(shapes), "w": sum(widths), "h": sum(heights)}})
+                add(branch(self.tally, "rectangles", name), {"n": len(shapes), "w": sum(widths), "h": sum(heights)})
         else:
-            self.unranged += [box for box in boxes if not ranges_of(box.class_name) and min(box.size) > 0]
+            for box in (box for box in boxes if not ranges_of(box.class_name) and min(box.size) > 0):
+                self.unranged.append(box)
+                step = round(STEPS_PER_DOUBLING * math.log2(box.diagonal))
+                add(branch(self.tally, "diagonals", box.class_name), {str(step): 1})
         return self.follow(boxes[position] for position in own_ids([box.instance_id for box in boxes]).values())
 
     def follow(self, boxes: Iterable[Observation]) -> Moves:
@@ -143,9 +136,8 @@ class BoxTracker:
 
 
 def _observations(view: LabelView) -> list[Observation]:
-    datum, labels = view.frame.datum, view.labels
+    datum, labels, names = view.frame.datum, view.labels, view.class_names
     place = datum.sample, datum.sensor, labels.kind.key, short_path(view.frame.scene, labels.url), datum.timestamp
-    names = {raw: labels.ontology.label(raw) for raw in set(labels.class_ids)}
     if view.rectangles:
         return [Observation(*place, box.instance_id, names[box.class_id], box[:4], None) for box in view.rectangles]
     boxes = labels.boxes if labels.boxes.in_range.all() else labels.boxes.take(labels.boxes.in_range)

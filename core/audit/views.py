@@ -11,6 +11,7 @@ from types import MappingProxyType
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
+from more_itertools import unique_everseen
 
 from ..dgp.scene import Scene
 from ..dgp.surroundings import AgentGroup
@@ -73,11 +74,18 @@ class SceneView:
         steps = [after - before for before, after in pairwise(times) if after > before]
         return median(steps) if steps else None
 
+    @cached_property
+    def calibrations(self) -> list[tuple[Datum, Calibration]]:
+        """Each entry of each calibration file that is used, with the first datum to use it."""
+        firsts = unique_everseen(self.datums, lambda datum: (datum.calibration_key, datum.sensor.lower()))
+        return [(datum, found) for datum in firsts if (found := self.calibration(datum))]
+
     def calibration(self, datum: Datum) -> Calibration | None:
         return self.scene.calibration(datum.calibration_key).get(datum.sensor.lower())
 
-    def calibration_url(self, sample: int) -> str:
-        return self.scene.calibration_url(self.samples[sample].calibration_key)
+    def at_calibration(self, datum: Datum) -> dict[str, Any]:
+        """The fields of a `Hit` that name a sensor's entry in a calibration file."""
+        return {"sensor": datum.sensor, "path": self.scene.calibration_url(datum.calibration_key)}
 
 
 class FrameView(NamedTuple, Generic[AnyPayload]):
@@ -152,11 +160,12 @@ def object_name(class_name: str, instance_id: int) -> str:
 class LabelView:
     """`labels`: any label or autolabel file. An annotation key, such as `bounding_box_3d`: a label file of that kind.
 
-    `boxes` or `rectangles` has its objects, if it is a file of 3D or of 2D boxes.
+    `boxes` or `rectangles` has its objects, if it is a file of 3D or of 2D boxes. `class_names` are by raw id.
     """
 
     def __init__(self, frame: FrameView, labels: Labels) -> None:
         self.frame, self.labels = frame, labels
+        self.class_names = {raw: labels.ontology.label(raw) for raw in set(labels.class_ids)}
         self.boxes: list[Box3DView] = []
         if boxes := labels.boxes:
             columns = *boxes.geometry.T.tolist(), boxes.num_points, boxes.instance_ids, boxes.class_ids
@@ -169,7 +178,7 @@ class LabelView:
 
     def name(self, box: Box3DView | Box2DView) -> str:
         """Such as `Car 17`."""
-        return object_name(self.labels.ontology.label(box.class_id), box.instance_id)
+        return object_name(self.class_names[box.class_id], box.instance_id)
 
     def points_inside(self) -> list[tuple[Box3DView, int]]:
         """Each usable box with the lidar points that it really holds. It is empty if no box declares any."""
@@ -370,3 +379,6 @@ class Drift(NamedTuple):
     before: Measures
     after: Measures
     splits: tuple[str, ...] | None = None
+
+    def is_selected(self, split: str) -> bool:
+        return self.splits is None or split in self.splits

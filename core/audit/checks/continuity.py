@@ -7,10 +7,11 @@ from statistics import median
 from typing import Literal
 
 import numpy as np
+from more_itertools import triplewise
 
 from ...merging import grouped
 from ...model.labels import BOXES_2D, BOXES_3D
-from ..check import Hit, NotJudged, check
+from ..check import Hit, Hits, NotJudged, check
 from ..summaries.frames import Objects
 from ..summaries.images import changed_share
 from ..views import FrameDigest, Moves, Observation, SceneView, Timeline, seconds_between
@@ -35,7 +36,7 @@ def _rate_holes(absent: list[int], samples: int) -> set[int]:
 
 
 @check("missing-sensor", "warning", on="scene", needs="sequence")
-def missing_sensor(view: SceneView, *, least_share: float = 0.6) -> Iterator[Hit]:
+def missing_sensor(view: SceneView, *, least_share: float = 0.6) -> Hits:
     """A sample lacks a sensor that at least `least_share` of its scene's samples have. A sensor that runs at a steady
     lower rate, such as two samples in three, is not reported.
 
@@ -50,7 +51,7 @@ def missing_sensor(view: SceneView, *, least_share: float = 0.6) -> Iterator[Hit
 
 
 @check("sensor-stops", "warning", on="scene", unit="samples", needs="sequence")
-def sensor_stops(view: SceneView) -> Iterator[Hit]:
+def sensor_stops(view: SceneView) -> Hits:
     """A camera, lidar or radar stops before its scene ends. It is absent from the last samples for at least twice as
     long as between any two of its datums.
 
@@ -72,7 +73,7 @@ def _soon_after(moves: Moves) -> Iterator[tuple[Observation, Observation]]:
 
 
 @check("heading-flip", "warning", on="moves", unit="degrees", needs="tracks_3d")
-def heading_flip(moves: Moves, *, max_degrees: float = 120.0) -> Iterator[Hit]:
+def heading_flip(moves: Moves, *, max_degrees: float = 120.0) -> Hits:
     """A 3D box turns by more than `max_degrees` from one sample to the next. Only boxes that are at least 1.5 m long,
     and longer than they are wide, are checked, since people and cones may face anywhere.
 
@@ -89,7 +90,7 @@ def heading_flip(moves: Moves, *, max_degrees: float = 120.0) -> Iterator[Hit]:
 
 
 @check("size-jitter", "warning", on="moves", unit="share", needs="tracks_3d")
-def size_jitter(moves: Moves, *, max_change: float = 0.1, min_metres: float = 0.15) -> Iterator[Hit]:
+def size_jitter(moves: Moves, *, max_change: float = 0.1, min_metres: float = 0.15) -> Hits:
     """A side of a 3D box changes from one sample to the next by a share of more than `max_change`, and by more than
     `min_metres`. Only boxes that are at least 2 m long are checked.
 
@@ -126,7 +127,7 @@ def _shared(first: Objects, second: Objects) -> int:
 
 
 @check("unstable-ids", "warning", on="timeline", per_sensor=False, needs="boxes", rests_on="scene")
-def unstable_ids(timeline: Timeline, *, least_share: float = 0.5) -> Iterator[Hit | NotJudged]:
+def unstable_ids(timeline: Timeline, *, least_share: float = 0.5) -> Hits:
     """In at least `least_share` of a sensor's frames, no box has an instance id from the frame before. Boxes without
     ids are not reported.
 
@@ -143,11 +144,11 @@ def unstable_ids(timeline: Timeline, *, least_share: float = 0.5) -> Iterator[Hi
         if len(broken) >= max(least_share * len(close), 2):
             for before, frame, boxes in broken:
                 message = f"None of the {boxes.count} boxes has an instance id that sample {before.sample} has"
-                yield Hit(message, sample=frame.sample, sensor=frame.sensor, path=boxes.path, cause=key)
+                yield Hit(message, cause=key, **frame.place(key))
 
 
 @check("emptied-labels", "warning", on="timeline", pictured=True, unit="objects", needs="boxes", rests_on="scene")
-def emptied_labels(timeline: Timeline, *, least_objects: int = 8) -> Iterator[Hit]:
+def emptied_labels(timeline: Timeline, *, least_objects: int = 8) -> Hits:
     """A label file has no boxes, although the frames just before and after it show the same two objects, or each have
     `least_objects` or more. A road that gradually empties is not reported.
 
@@ -155,19 +156,17 @@ def emptied_labels(timeline: Timeline, *, least_objects: int = 8) -> Iterator[Hi
     """
     for key, files in _label_files(timeline):
         runs = [list(run) for _, run in groupby(files, lambda file: file[1].count > 0)]
-        for number, run in enumerate(runs):
-            if run[0][1].count or len(runs) == 1:
+        for earlier, run, later in triplewise([[], *runs, []]):
+            beside = earlier[-1:] + later[:1]
+            if run[0][1].count or not beside:
                 continue
-            beside = [runs[number - 1][-1]] if number else []
-            beside += [later[0] for later in runs[number + 1 : number + 2]]
             fewest = min(boxes.count for _, boxes in beside)
             lasting = len(beside) == 2 and _shared(beside[0][1], beside[1][1]) >= 2
             is_brief = all(_is_soon(near, frame) for near, _ in beside for frame, _ in (run[0], run[-1]))
             if is_brief and (lasting or (fewest >= least_objects and len(run) == 1)):
                 counts = " and ".join(f"sample {near.sample} has {boxes.count}" for near, boxes in beside)
-                for frame, boxes in run:
-                    message = f"The file has no boxes, though {counts}"
-                    yield Hit(message, 0, fewest, None, frame.sample, frame.sensor, boxes.path, cause=key)
+                for frame, _ in run:
+                    yield Hit(f"The file has no boxes, though {counts}", 0, fewest, cause=key, **frame.place(key))
 
 
 def _is_frozen(before: FrameDigest, after: FrameDigest) -> bool:
@@ -217,7 +216,7 @@ def _view_moves(before: FrameDigest, after: FrameDigest) -> bool | None:
 
 
 @check("frozen-pose", "warning", on="timeline", per_sensor=False, needs=("poses", "sequence"), rests_on="scene")
-def frozen_pose(timeline: Timeline) -> Iterator[Hit | NotJudged]:
+def frozen_pose(timeline: Timeline) -> Hits:
     """A sensor's pose stays the same while the vehicle drives. The audit concludes that it drives if other sensors'
     poses move, if the stop is too sudden for any brakes, if most boxes move backwards together, or if most of each
     camera's view changes. A vehicle that stands in moving traffic is not reported.

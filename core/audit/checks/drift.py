@@ -1,9 +1,7 @@
 """What has changed since the baseline, and notes on an audit's own settings that have become outdated."""
 
-from collections.abc import Iterator
-
 from ...storage import urls
-from ..check import Hit, check
+from ..check import Hit, Hits, check
 from ..findings import Acceptance
 from ..views import DatasetView, Drift
 
@@ -13,19 +11,15 @@ _SIDES = {"bounding_box_2d": (("width", "height"), "pixels"), "bounding_box_3d":
 def _relabelling(drift: Drift, key: str, name: str) -> str:
     """The end of a message about the class `name`, if one class has lost about as many objects as another gained."""
     before, after = drift.before.classes.get(key, {}), drift.after.classes.get(key, {})
-    changes = sorted((after.get(each, 0) - before.get(each, 0), each) for each in before.keys() | after.keys())
-    if not changes:
-        return ""
-    (loss, old), (gain, new) = changes[0], changes[-1]
+    changes = [(after.get(each, 0) - before.get(each, 0), each) for each in before.keys() | after.keys()]
+    (loss, old), (gain, new) = min(changes, default=(0, "")), max(changes, default=(0, ""))
     if name in (old, new) and min(-loss, gain) > 0.8 * max(-loss, gain):
         return f". Objects were probably relabelled: {old} has lost {-loss:,}, and {new} has gained {gain:,}"
     return ""
 
 
 @check("class-drift", "warning", on="drift", needs="classes", rests_on="dataset")
-def class_drift(
-    drift: Drift, *, max_shift: float = 0.1, max_ratio: float = 2.0, least_objects: int = 20
-) -> Iterator[Hit]:
+def class_drift(drift: Drift, *, max_shift: float = 0.1, max_ratio: float = 2.0, least_objects: int = 20) -> Hits:
     """A class's share of the objects has changed from the baseline by more than `max_shift`, or by more than
     `max_ratio` times. Classes that never have `least_objects` objects are not checked.
 
@@ -44,7 +38,7 @@ def class_drift(
 
 
 @check("box-size-drift", "warning", on="drift", needs="boxes", rests_on="dataset")
-def box_size_drift(drift: Drift, *, max_ratio: float = 1.25, least_objects: int = 20) -> Iterator[Hit]:
+def box_size_drift(drift: Drift, *, max_ratio: float = 1.25, least_objects: int = 20) -> Hits:
     """A side of a class's mean box has grown or shrunk from the baseline by more than `max_ratio` times. For a class
     with fewer than `least_objects` boxes, the threshold is five times as high.
 
@@ -65,15 +59,14 @@ def box_size_drift(drift: Drift, *, max_ratio: float = 1.25, least_objects: int 
 
 
 @check("pixel-drift", "warning", on="drift", needs="image", rests_on="dataset")
-def pixel_drift(drift: Drift, *, max_levels: float = 10.0) -> Iterator[Hit]:
+def pixel_drift(drift: Drift, *, max_levels: float = 10.0) -> Hits:
     """The mean or standard deviation of one of a camera's channels has changed by more than `max_levels` of 255.
 
     Exposure, channel order or encoding has changed, and normalisation is out of date. Compare old and new images.
     """
     for sensor in drift.before.pixels.keys() & drift.after.pixels.keys():
-        for name, before, after in zip(
-            ("mean", "stddev"), drift.before.pixels[sensor], drift.after.pixels[sensor], strict=True
-        ):
+        figures = zip(("mean", "stddev"), drift.before.pixels[sensor], drift.after.pixels[sensor], strict=True)
+        for name, before, after in figures:
             was, now = max(zip(before, after, strict=True), key=lambda pair: abs(pair[0] - pair[1]))
             if abs(now - was) > max_levels:
                 earlier, later = (", ".join(f"{level:.1f}" for level in levels) for levels in (before, after))
@@ -82,7 +75,7 @@ def pixel_drift(drift: Drift, *, max_levels: float = 10.0) -> Iterator[Hit]:
 
 
 @check("training-id-drift", "warning", on="drift", needs="classes", rests_on="dataset")
-def training_id_drift(drift: Drift) -> Iterator[Hit]:
+def training_id_drift(drift: Drift) -> Hits:
     """A class's training id has changed, as happens when a class with a lower raw id is added or removed.
 
     That id means another class in trained models and earlier exports. Give a new class the highest raw id.
@@ -94,19 +87,15 @@ def training_id_drift(drift: Drift) -> Iterator[Hit]:
                 yield Hit(message, now, was, object=name, cause=key)
 
 
-def _is_selected(drift: Drift, split: str) -> bool:
-    return drift.splits is None or split in drift.splits
-
-
 @check("scenes-removed", "warning", on="drift")
-def scenes_removed(drift: Drift, *, max_share: float = 0.1) -> Iterator[Hit]:
+def scenes_removed(drift: Drift, *, max_share: float = 0.1) -> Hits:
     """More than `max_share` of a split's scenes are no longer in the dataset.
 
     Training has less data, and scores are not comparable with earlier ones. Look at what wrote the dataset JSON.
     """
     members: dict[str, list[str]] = {}
     for scene, splits in drift.before.splits.items():
-        for split in [split for split in splits if _is_selected(drift, split)] if splits else ["the dataset"]:
+        for split in filter(drift.is_selected, splits) if splits else ["the dataset"]:
             members.setdefault(split, []).append(scene)
     # A history from scenebeam 0.1 gives no splits. Those of its scenes that are left have since been given theirs.
     sizes = {split: len(scenes) for split, scenes in members.items()} | {"the dataset": len(drift.before.splits)}
@@ -119,7 +108,7 @@ def scenes_removed(drift: Drift, *, max_share: float = 0.1) -> Iterator[Hit]:
 
 
 @check("objects-removed", "warning", on="drift", needs="classes", rests_on="scene")
-def objects_removed(drift: Drift, *, max_share: float = 0.1) -> Iterator[Hit]:
+def objects_removed(drift: Drift, *, max_share: float = 0.1) -> Hits:
     """A scene has lost more than `max_share` of its objects of one kind, such as its 3D boxes.
 
     Labels may have been deleted by mistake. To list them, index both versions and run `scenebeam diff`.
@@ -133,7 +122,7 @@ def objects_removed(drift: Drift, *, max_share: float = 0.1) -> Iterator[Hit]:
 
 
 @check("split-changed", "warning", on="drift")
-def split_changed(drift: Drift) -> Iterator[Hit]:
+def split_changed(drift: Drift) -> Hits:
     """A scene has left one split and joined another.
 
     A model that was trained before the move may now be evaluated on what it saw. Move it back, or train again.
@@ -141,13 +130,13 @@ def split_changed(drift: Drift) -> Iterator[Hit]:
     for scene, before in drift.before.splits.items():
         after = drift.after.splits.get(scene, before)
         left, joined = set(before) - set(after), set(after) - set(before)
-        if left and joined and any(_is_selected(drift, split) for split in left | joined):
+        if left and joined and any(map(drift.is_selected, left | joined)):
             was, now = ", ".join(before), ", ".join(after)
             yield Hit(f"The scene was in {was}, and is now in {now}", now, was, scene=scene, object=now)
 
 
 @check("newer-dataset", "info", on="dataset")
-def newer_dataset(dataset: DatasetView) -> Iterator[Hit]:
+def newer_dataset(dataset: DatasetView) -> Hits:
     """The folder has a dataset JSON with a higher version in its name than the one that is audited.
 
     Training may have moved on to data that nobody checks. Audit the newer file into the same OUT to keep the history.
@@ -157,7 +146,7 @@ def newer_dataset(dataset: DatasetView) -> Iterator[Hit]:
 
 
 @check("unused-acceptance", "info", on="unused_acceptance")
-def unused_acceptance(rule: Acceptance) -> Iterator[Hit]:
+def unused_acceptance(rule: Acceptance) -> Hits:
     """An `[[accept]]` rule in the settings matches no finding.
 
     The rule is misspelt, or its finding was fixed and it would hide the next one. Correct the rule, or delete it.

@@ -23,7 +23,7 @@ from ...schema import POOL, message_class
 from ...schema.records import load_json
 from ...storage import urls
 from ...storage.links import allow_root_advice
-from ..check import Hit, check
+from ..check import Hit, Hits, check
 from ..views import FileView, FrameView, LabelView, SceneView, Timeline
 
 _NOT_THE_SCENES = re.compile(r"(.*/)?\..*|autolabels/.*|[^/]*(dataset|agents)[^/]*\.json", re.IGNORECASE | re.DOTALL)
@@ -49,7 +49,7 @@ def _unreadable(problem: Problem) -> Hit:
 
 
 @check("missing-file", "error", on="problem")
-def missing_file(problem: Problem) -> Iterator[Hit]:
+def missing_file(problem: Problem) -> Hits:
     """A scene, sensor, label, calibration, ontology or agent file is listed but does not exist.
 
     Training stops when it reaches the file. Restore the file, or remove its entry.
@@ -59,7 +59,7 @@ def missing_file(problem: Problem) -> Iterator[Hit]:
 
 
 @check("missing-autolabel", "warning", on="problem", needs="autolabels")
-def missing_autolabel(problem: Problem) -> Iterator[Hit]:
+def missing_autolabel(problem: Problem) -> Hits:
     """An autolabel file is listed but does not exist.
 
     Loaders silently treat the frame as unlabelled. Run the model on that frame again.
@@ -69,7 +69,7 @@ def missing_autolabel(problem: Problem) -> Iterator[Hit]:
 
 
 @check("empty-file", "error", on="problem")
-def empty_file(problem: Problem) -> Iterator[Hit]:
+def empty_file(problem: Problem) -> Hits:
     """A file has zero bytes.
 
     A copy was interrupted or a disk was full, and no loader can read the file. Copy it again.
@@ -79,7 +79,7 @@ def empty_file(problem: Problem) -> Iterator[Hit]:
 
 
 @check("damaged-file", "error", on="problem")
-def damaged_file(problem: Problem) -> Iterator[Hit]:
+def damaged_file(problem: Problem) -> Hits:
     """A file is truncated, cannot be decoded, has a value of the wrong type, or is over the size limits.
 
     Training stops at the file, or goes on with half an image. Copy it again, or export it again.
@@ -89,7 +89,7 @@ def damaged_file(problem: Problem) -> Iterator[Hit]:
 
 
 @check("decoder-warning", "warning", on="image", pictured=True)
-def decoder_warning(frame: FrameView[ImageFile]) -> Iterator[Hit]:
+def decoder_warning(frame: FrameView[ImageFile]) -> Hits:
     """An image's pixels can be read, but its decoder gives a warning, as for a JPEG with extraneous bytes.
 
     Strict loaders refuse the image, and others print a warning at every epoch. Copy it again, or encode it again.
@@ -99,7 +99,7 @@ def decoder_warning(frame: FrameView[ImageFile]) -> Iterator[Hit]:
 
 
 @check("outside-path", "error", on="problem")
-def outside_path(problem: Problem) -> Iterator[Hit]:
+def outside_path(problem: Problem) -> Hits:
     """A stored path leads out of the dataset's folder.
 
     The dataset breaks when it is moved, and the file is not audited. Make the path relative, or add `--allow-root`.
@@ -110,7 +110,7 @@ def outside_path(problem: Problem) -> Iterator[Hit]:
 
 
 @check("image-size", "error", on="image", pictured=True)
-def image_size(frame: FrameView[ImageFile]) -> Iterator[Hit]:
+def image_size(frame: FrameView[ImageFile]) -> Hits:
     """An image's width or height differs from the one that its scene declares.
 
     The image was probably resized. Restore it, or rescale its intrinsics, its boxes and the declared size.
@@ -122,7 +122,7 @@ def image_size(frame: FrameView[ImageFile]) -> Iterator[Hit]:
 
 
 @check("image-channels", "warning", on="image", pictured=True, unit="channels")
-def image_channels(frame: FrameView[ImageFile]) -> Iterator[Hit]:
+def image_channels(frame: FrameView[ImageFile]) -> Hits:
     """An image's number of channels differs from the one that its scene declares.
 
     A loader that trusts the declaration gets the wrong shape. Convert the image, or correct `channels`.
@@ -133,7 +133,7 @@ def image_channels(frame: FrameView[ImageFile]) -> Iterator[Hit]:
 
 
 @check("exif-orientation", "warning", on="image", pictured=True)
-def exif_orientation(frame: FrameView[ImageFile]) -> Iterator[Hit]:
+def exif_orientation(frame: FrameView[ImageFile]) -> Hits:
     """An image has an EXIF tag which says that it should be rotated or mirrored.
 
     OpenCV obeys the tag and Pillow does not, so the labels fit in only one of them. Store the pixels as they were
@@ -144,7 +144,7 @@ def exif_orientation(frame: FrameView[ImageFile]) -> Iterator[Hit]:
 
 
 @check("point-columns", "error", on=("point_cloud", "radar_point_cloud"), unit="columns")
-def point_columns(frame: FrameView[Cloud]) -> Iterator[Hit]:
+def point_columns(frame: FrameView[Cloud]) -> Hits:
     """A point cloud has more or fewer columns than its `point_format` names, or lacks a channel that is named there.
 
     Loaders read columns under the wrong names, or miss them. Correct `point_format`, or export the cloud again.
@@ -159,7 +159,7 @@ def point_columns(frame: FrameView[Cloud]) -> Iterator[Hit]:
 
 
 @check("label-size", "warning", on="labels", pictured=True, needs="dense")
-def label_size(view: LabelView) -> Iterator[Hit]:
+def label_size(view: LabelView) -> Hits:
     """A mask or depth map differs in size from its image, or per-point labels differ in number from their points.
 
     Labels land on the wrong pixels or points. Make them again from the data as it is now.
@@ -180,7 +180,7 @@ def label_size(view: LabelView) -> Iterator[Hit]:
 
 
 @check("non-finite", "error", on=("point_cloud", "radar_point_cloud"), needs="frame")
-def non_finite(frame: FrameView[Cloud]) -> Iterator[Hit]:
+def non_finite(frame: FrameView[Cloud]) -> Hits:
     """A point cloud, pose, 3D box or 3D vertex contains NaN or infinity, or a depth map contains NaN. Numbers that are
     too large to compute with count too: from 1e12 in a box, and from 1e100 in a cloud.
 
@@ -192,7 +192,7 @@ def non_finite(frame: FrameView[Cloud]) -> Iterator[Hit]:
 
 
 @non_finite.also("labels")
-def _non_finite_labels(view: LabelView) -> Iterator[Hit]:
+def _non_finite_labels(view: LabelView) -> Hits:
     labels, key = view.labels, view.labels.kind.key
     for box in compress(view.boxes, ~labels.boxes.in_range) if view.boxes else ():
         message = f"The box of {view.name(box)} is NaN, infinite or absurdly large"
@@ -205,7 +205,7 @@ def _non_finite_labels(view: LabelView) -> Iterator[Hit]:
 
 
 @check("hash-name", "warning", on="file", per_sensor=False)
-def hash_name(file: FileView) -> Iterator[Hit]:
+def hash_name(file: FileView) -> Hits:
     """A JSON file is named by a SHA-1 hash that does not match its bytes, its canonical JSON or its binary protobuf.
 
     The file was edited or swapped after it was named, so caches that go by name serve old content. Rename the file, and
@@ -217,7 +217,7 @@ def hash_name(file: FileView) -> Iterator[Hit]:
 
 
 @check("unreferenced-file", "info", on="scene")
-def unreferenced_file(view: SceneView) -> Iterator[Hit]:
+def unreferenced_file(view: SceneView) -> Hits:
     """A file lies in a scene's folder, but nothing in the scene refers to it.
 
     It wastes space, or is a label that was meant to be used. List it in the scene, or delete it.
@@ -237,7 +237,7 @@ def unreferenced_file(view: SceneView) -> Iterator[Hit]:
 
 
 @check("unreferenced-datum", "warning", on="scene", per_sensor=False, needs="frame")
-def unreferenced_datum(view: SceneView) -> Iterator[Hit]:
+def unreferenced_datum(view: SceneView) -> Hits:
     """An entry of `Scene.data` is not listed by any sample.
 
     The datum is never trained on, and DGP's own loader refuses the scene. Add it to a sample, or remove it.
@@ -249,7 +249,7 @@ def unreferenced_datum(view: SceneView) -> Iterator[Hit]:
 
 
 @check("unknown-field", "warning", on="file", per_sensor=False)
-def unknown_field(file: FileView) -> Iterator[Hit]:
+def unknown_field(file: FileView) -> Hits:
     """A JSON file has a field or an enum name that is not in DGP's schema.
 
     DGP's own loader refuses the file, and others ignore the value. Correct the spelling, or move it into `metadata`.
@@ -265,7 +265,7 @@ def _levels(frame: FrameView) -> tuple[float, float]:
 
 
 @check("blank-image", "warning", on="image", pictured=True, unit="of 255")
-def blank_image(frame: FrameView, *, min_stddev: float = 1.0) -> Iterator[Hit]:
+def blank_image(frame: FrameView, *, min_stddev: float = 1.0) -> Hits:
     """An image is all one colour other than black: no channel's standard deviation reaches `min_stddev` of 255.
 
     Its labels teach the model to see things that are not there. Restore the image, or drop the frame.
@@ -277,7 +277,7 @@ def blank_image(frame: FrameView, *, min_stddev: float = 1.0) -> Iterator[Hit]:
 
 
 @check("black-image", "warning", on="image", pictured=True, unit="of 255")
-def black_image(frame: FrameView, *, min_level: float = _BLACK) -> Iterator[Hit]:
+def black_image(frame: FrameView, *, min_level: float = _BLACK) -> Hits:
     """An image is black: no channel's mean or standard deviation reaches `min_level` of 255. A night scene with lights
     in it is not reported.
 
@@ -289,7 +289,7 @@ def black_image(frame: FrameView, *, min_level: float = _BLACK) -> Iterator[Hit]
 
 
 @check("empty-cloud", "warning", on="point_cloud", unit="points")
-def empty_cloud(frame: FrameView[Cloud]) -> Iterator[Hit]:
+def empty_cloud(frame: FrameView[Cloud]) -> Hits:
     """A lidar sweep has no points, or has all of them in one place.
 
     The sensor dropped out, and voxelisers fail on such a cloud. Restore the sweep, or drop the sample.
@@ -300,17 +300,16 @@ def empty_cloud(frame: FrameView[Cloud]) -> Iterator[Hit]:
 
 
 @check("frozen-frame", "warning", on="timeline", pictured=True, needs="sequence")
-def frozen_frame(timeline: Timeline) -> Iterator[Hit]:
+def frozen_frame(timeline: Timeline) -> Hits:
     """An image or a point cloud has exactly the values of its sensor's previous one, which standing still does not
     cause.
 
     The sensor's driver repeated a buffer while the labels moved on. Drop the repeated frames.
     """
-    for sensor, frames in timeline.sensors.items():
+    for frames in timeline.sensors.values():
         for before, after in pairwise(frames):
             if after.values and after.values == before.values:
-                message = f"The frame is the same as that of sample {before.sample}"
-                yield Hit(message, sample=after.sample, sensor=sensor, path=after.path)
+                yield Hit(f"The frame is the same as that of sample {before.sample}", **after.place())
 
 
 def _canonical(value: object) -> bytes:

@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator
 from functools import partial
 from statistics import median
-from typing import get_args
+from typing import Any, get_args
 
 from ...model.labels import BOXES_2D, BOXES_3D
 from ...model.objects import known_id
-from ..check import Hit, NotJudged, check
-from ..summaries.fusion import VEHICLE, WORLD, CameraCorrection, Clearance, Match, Side, SweepFit, Votes, fit_correction
+from ...model.sample import SensorType
+from ..check import Hit, Hits, NotJudged, check
+from ..summaries.fusion import VEHICLE, WORLD, CameraCorrection, Clearance, Side, SweepFit, Votes, fit_correction
 from ..views import FrameDigest, Timeline, object_name
 
 _LEAST_OBJECTS = 3
@@ -21,9 +22,13 @@ _timeline_check = partial(check, severity="warning", on="timeline", rests_on="sc
 _BOTH_BOXES, _CLOUD_AND_BOXES = (BOXES_2D, BOXES_3D), ("point_cloud", BOXES_3D)
 
 
+def _sensors(timeline: Timeline, type_: SensorType) -> Iterator[list[FrameDigest]]:
+    return (frames for frames in timeline.sensors.values() if frames[0].summary.type == type_)
+
+
 def _boxes_are_off(timeline: Timeline) -> bool:
     """Whether a lidar's boxes are off the ground or out of step in most of the sweeps that were tried."""
-    for frames in _lidars(timeline):
+    for frames in _sensors(timeline, "point_cloud"):
         fits = {frame.sample: frame.summary.fit for frame in frames if frame.summary.fit}
         off = {sample for sample, fit in fits.items() if abs(_usual_clearance(fit) or 0) > _OFF_THE_GROUND}
         off |= {hit.sample for side in get_args(Side) for hit in _out_of_step(frames, side, _OUT_OF_STEP)}
@@ -32,86 +37,74 @@ def _boxes_are_off(timeline: Timeline) -> bool:
     return False
 
 
-def _cameras(timeline: Timeline) -> Iterator[tuple[FrameDigest, Match, CameraCorrection] | NotJudged]:
-    """Each camera's correction, with a frame and an object that show why it is needed."""
-    boxes_are_off = _boxes_are_off(timeline)
-    for frames in timeline.sensors.values():
-        if frames[0].summary.type != "image":
-            continue
+def _cameras(timeline: Timeline) -> tuple[list[tuple[CameraCorrection, dict[str, Any]]], list[NotJudged]]:
+    """Each camera's correction, with the place of an object that shows the need for it, and why others have none."""
+    corrections, reasons, boxes_are_off = [], [], _boxes_are_off(timeline)
+    for frames in _sensors(timeline, "image"):
         seen = [(frame, match) for frame in frames for match in frame.summary.matches]
         if all(frame.summary.shares_ids is None for frame in frames):
-            yield NotJudged("a camera has no 2D boxes, or no 3D boxes can be projected onto them")
+            reasons.append("a camera has no 2D boxes, or no 3D boxes can be projected onto them")
         elif boxes_are_off:
-            yield NotJudged("the 3D boxes do not fit their own sweeps, so they cannot test a camera")
+            reasons.append("the 3D boxes do not fit their own sweeps, so they cannot test a camera")
         elif len({known_id(match.instance_id) or match.rectangle for _, match in seen}) < _LEAST_OBJECTS:
-            yield NotJudged(f"a camera has under {_LEAST_OBJECTS} objects wholly in view with both a 2D and a 3D box")
+            reasons.append(f"a camera has under {_LEAST_OBJECTS} objects wholly in view with both a 2D and a 3D box")
         elif (fit := fit_correction([match for _, match in seen], _LEAST_ERROR)).after > 8 * _LEAST_ERROR:
-            yield NotJudged("a camera's 2D and 3D boxes disagree in a way that no turn or focal length explains")
+            reasons.append("a camera's 2D and 3D boxes disagree in a way that no turn or focal length explains")
         else:
             seen.sort(key=lambda item: math.dist(item[1].projected, item[1].drawn))
-            yield *seen[len(seen) * 2 // 3], fit
-
-
-def _on_camera(frame: FrameDigest, match: Match, message: str, value: float, limit: float) -> Hit:
-    place = frame.sample, frame.sensor, frame.summary.objects[BOXES_2D].path
-    return Hit(message, value, limit, None, *place, boxes=(match.box, match.rectangle))
+            frame, match = seen[len(seen) * 2 // 3]
+            corrections.append((fit, frame.place(BOXES_2D) | {"boxes": (match.box, match.rectangle)}))
+    return corrections, list(map(NotJudged, reasons))
 
 
 @_timeline_check("camera-misaligned", unit="degrees", needs=_BOTH_BOXES)
-def camera_misaligned(timeline: Timeline, *, max_degrees: float = 1.0) -> Iterator[Hit | NotJudged]:
+def camera_misaligned(timeline: Timeline, *, max_degrees: float = 1.0) -> Hits:
     """The audit projects the 3D boxes into each camera. They would match the camera's 2D boxes only if it were rotated
     by more than `max_degrees`.
 
     Points and 3D labels land beside their objects in the image, even if poses and extrinsics agree with each other.
     Calibrate the camera's rotation and its principal point again.
     """
-    for found in _cameras(timeline):
-        if isinstance(found, NotJudged):
-            yield found
-            continue
-        frame, match, fit = found
+    corrections, not_judged = _cameras(timeline)
+    yield from not_judged
+    for fit, place in corrections:
         turns = {name: abs(math.degrees(getattr(fit, name))) for name in ("yaw", "pitch", "roll")}
         if (degrees := math.hypot(*turns.values())) > max_degrees:
             turn = f"{degrees:.1f}°, mostly in {max(turns, key=turns.__getitem__)}"
             message = f"Projected 3D boxes miss their 2D boxes as if the camera were turned by {turn}"
-            yield _on_camera(frame, match, message, degrees, max_degrees)
+            yield Hit(message, degrees, max_degrees, **place)
 
 
 @_timeline_check("wrong-focal-length", unit="share", needs=_BOTH_BOXES)
-def wrong_focal_length(timeline: Timeline, *, max_error: float = 0.03) -> Iterator[Hit | NotJudged]:
+def wrong_focal_length(timeline: Timeline, *, max_error: float = 0.03) -> Hits:
     """The audit projects the 3D boxes into each camera. They would match the camera's 2D boxes only if its focal length
     changed by a share of more than `max_error`.
 
     Projections miss more towards the edges, and depth estimated from size is biased. Use the intrinsics of this camera
     at this resolution.
     """
-    for found in _cameras(timeline):
-        if isinstance(found, NotJudged):
-            yield found
-        elif abs(zoom := found[2].zoom) > max_error:
-            message = f"Projected 3D boxes would fall on their 2D boxes with {1 + zoom:.2f} times the focal length"
-            yield _on_camera(*found[:2], message, abs(zoom), max_error)
+    corrections, not_judged = _cameras(timeline)
+    yield from not_judged
+    for fit, place in corrections:
+        if abs(fit.zoom) > max_error:
+            message = f"Projected 3D boxes would fall on their 2D boxes with {1 + fit.zoom:.2f} times the focal length"
+            yield Hit(message, abs(fit.zoom), max_error, **place)
 
 
 @_timeline_check("class-mismatch", needs=_BOTH_BOXES)
-def class_mismatch(timeline: Timeline) -> Iterator[Hit | NotJudged]:
+def class_mismatch(timeline: Timeline) -> Hits:
     """A 2D box and a 3D box have the same instance id and cover the same object, but have different classes.
 
     A model that learns from both is taught two answers. Correct one, or check how the class ids were mapped.
     """
-    for sensor, frames in timeline.sensors.items():
+    for frames in timeline.sensors.values():
         if {frame.summary.shares_ids for frame in frames} - {None} == {False}:
             yield NotJudged("a camera's 2D boxes share no instance id with the 3D boxes")
         for frame in frames:
             for mismatch in frame.summary.class_mismatches:
                 message = f"Instance {mismatch.instance_id} is {mismatch.class_2d} in 2D and {mismatch.class_3d} in 3D"
-                place = frame.sample, sensor, frame.summary.objects[BOXES_2D].path, mismatch.instance_id
-                boxes = mismatch.rectangle, mismatch.box
-                yield Hit(message, mismatch.class_2d, mismatch.class_3d, None, *place, boxes=boxes)
-
-
-def _lidars(timeline: Timeline) -> Iterator[list[FrameDigest]]:
-    return (frames for frames in timeline.sensors.values() if frames[0].summary.type == "point_cloud")
+                values, boxes = (mismatch.class_2d, mismatch.class_3d), (mismatch.rectangle, mismatch.box)
+                yield Hit(message, *values, object=mismatch.instance_id, boxes=boxes, **frame.place(BOXES_2D))
 
 
 def _is_labelled(frames: list[FrameDigest]) -> bool:
@@ -146,20 +139,20 @@ def _true_frame(frame: FrameDigest) -> str:
 
 
 @_timeline_check("cloud-in-wrong-frame", pictured=True, needs="point_cloud")
-def cloud_in_wrong_frame(timeline: Timeline) -> Iterator[Hit | NotJudged]:
+def cloud_in_wrong_frame(timeline: Timeline) -> Hits:
     """A lidar sweep is stored in the world's or the vehicle's coordinate frame, or with rotated or mirrored axes. The
     audit tries each of these, and reports one that puts more points into most boxes or makes their `num_points` right.
     It also reports a cloud that lies around the sensor's position in the world.
 
     DGP expects points in the sensor's frame, so boxes are empty and projections miss. Transform the points back.
     """
-    for frames in _lidars(timeline):
+    for frames in _sensors(timeline, "point_cloud"):
         if not any(frame.summary.fit for frame in frames):
             yield NotJudged("a lidar has no readable sweep with 3D boxes, so only the world's frame would show")
         for frame in frames:
             if true_frame := _true_frame(frame):
                 message = f"The points are in {true_frame}, and not in the sensor's frame"
-                yield Hit(message, true_frame, sample=frame.sample, sensor=frame.sensor, path=frame.path)
+                yield Hit(message, true_frame, **frame.place())
 
 
 def _is_proof(votes: Votes, share: float) -> bool:
@@ -177,24 +170,22 @@ def _out_of_step(frames: list[FrameDigest], side: Side, share: float) -> Iterato
     throughout = _is_proof(pooled, share / 2.5)
     as_declared = {frame.sample for frame, votes in polls if votes.is_as_declared and votes.better >= votes.worse}
     for frame, votes in polls:
-        place = frame.sample, frame.sensor, frame.summary.objects[BOXES_3D].path
         if _is_proof(votes, share) or (throughout and votes.better > votes.worse):
             message = f"{votes.better} of {votes.boxes} boxes fit the {side} sweep better than their own"
-            yield Hit(message, votes.better / votes.boxes, share, None, *place)
+            yield Hit(message, votes.better / votes.boxes, share, **frame.place(BOXES_3D))
         elif frame.sample in as_declared and len(as_declared) > max(len(polls) / 2, 1):
-            message = f"The boxes' num_points match the {side} sweep, and not their own"
-            yield Hit(message, None, None, None, *place)
+            yield Hit(f"The boxes' num_points match the {side} sweep, and not their own", **frame.place(BOXES_3D))
 
 
 @_timeline_check("labels-out-of-step", pictured=True, unit="share", needs=_CLOUD_AND_BOXES)
-def labels_out_of_step(timeline: Timeline, *, least_share: float = _OUT_OF_STEP) -> Iterator[Hit | NotJudged]:
+def labels_out_of_step(timeline: Timeline, *, least_share: float = _OUT_OF_STEP) -> Hits:
     """A lidar's boxes belong to the next or the previous sweep: at least `least_share` of them fit its points clearly
     better than their own, and hardly any fit worse. A smaller share is enough if that holds throughout the scene, or if
     in most sweeps the boxes' `num_points` match only the neighbouring sweep.
 
     Labels and sweeps are off by one, so boxes trail or lead their objects. Pair the files by timestamp.
     """
-    for frames in filter(_is_labelled, _lidars(timeline)):
+    for frames in filter(_is_labelled, _sensors(timeline, "point_cloud")):
         polls = [votes for frame in frames if frame.summary.fit for votes in frame.summary.fit.neighbours.values()]
         hits = [hit for side in get_args(Side) for hit in _out_of_step(frames, side, least_share)]
         if not hits and sum(votes.better + votes.worse for votes in polls) < 12:
@@ -202,26 +193,28 @@ def labels_out_of_step(timeline: Timeline, *, least_share: float = _OUT_OF_STEP)
         yield from {hit.sample: hit for hit in sorted(hits, key=lambda hit: hit.value or 0)}.values()
 
 
-def _off_the_ground(timeline: Timeline, sign: int, max_metres: float, max_alone: float) -> Iterator[Hit | NotJudged]:
+def _off_the_ground(timeline: Timeline, sign: int, max_metres: float, max_alone: float) -> Hits:
     """`sign` is 1 for above the ground, and -1 for below."""
     where = "above" if sign > 0 else "below"
-    for frames in filter(_is_labelled, _lidars(timeline)):
+    for frames in filter(_is_labelled, _sensors(timeline, "point_cloud")):
         fits = [(frame, fit) for frame in frames if (fit := frame.summary.fit) and not _true_frame(frame)]
         if all(_usual_clearance(fit) is None for _, fit in fits):
             yield NotJudged("no readable sweep of a lidar shows the ground around several of its boxes")
         for frame, fit in fits:
             if (usual := _usual_clearance(fit)) is None:
                 continue
-            place = frame.sample, frame.sensor, frame.summary.objects[BOXES_3D].path
+            place = frame.place(BOXES_3D)
             if sign * usual > max_metres:
-                message = f"The boxes' bottoms are typically {abs(usual):.2f} m {where} the ground{_hint(fit, usual)}"
-                yield Hit(message, abs(usual), max_metres, None, *place, boxes=tuple(c.box for c in fit.clearances[:4]))
+                message = f"The boxes' bottoms are typically {abs(usual):.2f} m {where} the ground"
+                if abs(abs(usual) - median(item.box[9] for item in fit.clearances) / 2) < 0.15:
+                    message += ": half their height, though a box's pose is its centre"
+                yield Hit(message, abs(usual), max_metres, boxes=tuple(c.box for c in fit.clearances[:4]), **place)
             elif abs(usual) <= max_metres:
                 for item in (item for item in fit.clearances if _is_sure(item, fit) and sign * item.metres > max_alone):
                     name = object_name(item.class_name, item.instance_id)
                     message = f"The bottom of {name} is {abs(item.metres):.2f} m {where} the ground"
                     object_ = known_id(item.instance_id)
-                    yield Hit(message, abs(item.metres), max_alone, None, *place, object_, boxes=(item.box,))
+                    yield Hit(message, abs(item.metres), max_alone, object=object_, boxes=(item.box,), **place)
 
 
 def _is_sure(item: Clearance, fit: SweepFit) -> bool:
@@ -230,15 +223,8 @@ def _is_sure(item: Clearance, fit: SweepFit) -> bool:
     return item.box[7] >= _VEHICLE_LENGTH and abs(item.ground - level) < 0.4
 
 
-def _hint(fit: SweepFit, usual: float) -> str:
-    is_half = abs(abs(usual) - median(item.box[9] for item in fit.clearances) / 2) < 0.15
-    return ": half their height, though a box's pose is its centre" if is_half else ""
-
-
 @_timeline_check("floating-boxes", unit="m", needs=_CLOUD_AND_BOXES)
-def floating_boxes(
-    timeline: Timeline, *, max_metres: float = _OFF_THE_GROUND, max_alone: float = 0.9
-) -> Iterator[Hit | NotJudged]:
+def floating_boxes(timeline: Timeline, *, max_metres: float = _OFF_THE_GROUND, max_alone: float = 0.9) -> Hits:
     """The audit finds the ground around the boxes near a lidar. Their median height above it is more than `max_metres`,
     or one vehicle is more than `max_alone` above it. Signs and lights are not counted.
 
@@ -248,9 +234,7 @@ def floating_boxes(
 
 
 @_timeline_check("sunken-boxes", unit="m", needs=_CLOUD_AND_BOXES)
-def sunken_boxes(
-    timeline: Timeline, *, max_metres: float = _OFF_THE_GROUND, max_alone: float = 0.9
-) -> Iterator[Hit | NotJudged]:
+def sunken_boxes(timeline: Timeline, *, max_metres: float = _OFF_THE_GROUND, max_alone: float = 0.9) -> Hits:
     """The audit finds the ground around the boxes near a lidar. Their median depth below it is more than `max_metres`,
     or one vehicle reaches more than `max_alone` below it.
 

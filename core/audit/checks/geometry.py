@@ -1,7 +1,7 @@
 """Timestamps, poses, extrinsics and intrinsics."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from statistics import median_low
 
@@ -9,7 +9,7 @@ from ...model.camera import Calibration
 from ...model.objects import is_usable
 from ...model.pose import Pose
 from ...model.sample import EARLIEST_YEAR, LATEST_YEAR, Datum, Provenance, year_of
-from ..check import Hit, NotJudged, check
+from ..check import Hit, Hits, NotJudged, check
 from ..views import SECOND, LabelView, SceneView, seconds_between
 from . import files
 from .labels import at_box, is_car_or_truck
@@ -23,9 +23,7 @@ _LOWEST_CAMERA = 0.3  # Metres above the origin of the vehicle's frame.
 
 
 @check("impossible-date", "warning", on="scene", per_sensor=False)
-def impossible_date(
-    view: SceneView, *, earliest_year: int = EARLIEST_YEAR, latest_year: int = LATEST_YEAR
-) -> Iterator[Hit]:
+def impossible_date(view: SceneView, *, earliest_year: int = EARLIEST_YEAR, latest_year: int = LATEST_YEAR) -> Hits:
     """A sample, a datum or an entry of an agent file is dated before `earliest_year` or after `latest_year`. A scene
     that was converted from a source without real dates is not reported.
 
@@ -47,7 +45,7 @@ def impossible_date(
 
 
 @check("missing-timestamp", "warning", on="scene", per_sensor=False)
-def missing_timestamp(view: SceneView) -> Iterator[Hit]:
+def missing_timestamp(view: SceneView) -> Hits:
     """A sample or a datum has no timestamp.
 
     Loaders read the time as 1970, so speeds and synchronisation are wrong. Store the timestamp.
@@ -69,7 +67,7 @@ def _steps(view: SceneView) -> dict[int, int]:
 
 
 @check("time-order", "error", on="scene", per_sensor=False, unit="s", needs="sequence")
-def time_order(view: SceneView) -> Iterator[Hit]:
+def time_order(view: SceneView) -> Hits:
     """A sample is not later than the one before it, or a datum is earlier than its sensor's previous one.
 
     Sequences and tracks run backwards in time. Sort the samples by time, and drop repeats.
@@ -87,7 +85,7 @@ def time_order(view: SceneView) -> Iterator[Hit]:
 
 
 @check("time-gap", "warning", on="scene", unit="s", needs="sequence")
-def time_gap(view: SceneView, *, max_periods: float = 1.8) -> Iterator[Hit]:
+def time_gap(view: SceneView, *, max_periods: float = 1.8) -> Hits:
     """The time between two samples is more than `max_periods` times the scene's usual time between samples.
 
     Samples were dropped, and models that assume a steady rate see a jump. Restore them, or cut the scene there.
@@ -102,7 +100,7 @@ def time_gap(view: SceneView, *, max_periods: float = 1.8) -> Iterator[Hit]:
 
 
 @check("sensor-out-of-step", "warning", on="scene", unit="s", needs="frame")
-def sensor_out_of_step(view: SceneView, *, max_periods: float = 0.75) -> Iterator[Hit]:
+def sensor_out_of_step(view: SceneView, *, max_periods: float = 0.75) -> Hits:
     """A datum's time is more than `max_periods` periods away from its sample's time. The period is the usual time
     between the samples that have this sensor, or 1 s in a scene of one sample.
 
@@ -117,25 +115,14 @@ def sensor_out_of_step(view: SceneView, *, max_periods: float = 0.75) -> Iterato
                 yield Hit(message, abs(offset), limit, sample=datum.sample, sensor=datum.sensor)
 
 
-def _calibrations(view: SceneView) -> Iterator[tuple[Datum, Calibration]]:
-    """Each entry of each calibration file that is used, with the first datum to use it."""
-    seen = set()
-    for datum in view.datums:
-        if (found := view.calibration(datum)) and id(found) not in seen:
-            seen.add(id(found))
-            yield datum, found
+def _mounts(view: SceneView, upright: bool = False) -> list[tuple[Datum, Calibration, Pose]]:
+    """The calibrations with usable extrinsics. It is empty if all are the identity, which is a placeholder.
 
-
-def _mounts(view: SceneView) -> list[tuple[Datum, Calibration, Pose]]:
-    """As `_calibrations`, with usable extrinsics. It is empty if all are the identity, which is a placeholder."""
-    mounts = [(datum, c, c.extrinsics) for datum, c in _calibrations(view) if c.extrinsics and is_usable(c.extrinsics)]
-    return [] if all(mount.is_identity for *_, mount in mounts) else mounts
-
-
-def _upright_mounts(view: SceneView) -> list[tuple[Datum, Calibration, Pose]]:
-    """As `_mounts`, if they lead to a vehicle's frame, where z is up, and not to one of the cameras."""
-    mounts = _mounts(view)
-    return [] if any(datum.type == "image" and mount.is_identity for datum, _, mount in mounts) else mounts
+    With `upright` they must lead to a vehicle's frame, where z is up, and not to one of the cameras.
+    """
+    mounts = [(datum, c, c.extrinsics) for datum, c in view.calibrations if c.extrinsics and is_usable(c.extrinsics)]
+    at_origin = [datum.type for datum, _, mount in mounts if mount.is_identity]
+    return [] if len(at_origin) == len(mounts) or (upright and "image" in at_origin) else mounts
 
 
 def _tilt(pose: Pose) -> float:
@@ -172,18 +159,17 @@ def _apart(a: Pose, b: Pose) -> tuple[float, float]:
 
 
 @files.non_finite.also("scene")
-def _non_finite_poses(view: SceneView) -> Iterator[Hit]:
+def _non_finite_poses(view: SceneView) -> Hits:
     for datum in view.datums:
         if datum.pose and not datum.pose.is_finite:
             yield Hit("The pose is NaN or infinite", sample=datum.sample, sensor=datum.sensor, cause="pose")
-    for datum, found in _calibrations(view):
+    for datum, found in view.calibrations:
         if found.extrinsics and not found.extrinsics.is_finite:
-            path = view.calibration_url(datum.sample)
-            yield Hit("The extrinsics are NaN or infinite", sensor=datum.sensor, path=path, cause="extrinsics")
+            yield Hit("The extrinsics are NaN or infinite", cause="extrinsics", **view.at_calibration(datum))
 
 
 @check("bad-quaternion", "error", on="scene", needs="frame")
-def bad_quaternion(view: SceneView, *, tolerance: float = 0.001) -> Iterator[Hit]:
+def bad_quaternion(view: SceneView, *, tolerance: float = 0.001) -> Hits:
     """The quaternion of a pose, of extrinsics or of a 3D box has a length that differs from 1 by over `tolerance`.
 
     DGP's own loader refuses it, and other loaders scale the points. Normalise it, and check the order qx, qy, qz, qw.
@@ -192,14 +178,14 @@ def bad_quaternion(view: SceneView, *, tolerance: float = 0.001) -> Iterator[Hit
         if datum.pose and tolerance < abs((norm := math.hypot(*datum.pose[3:])) - 1) < math.inf:
             message = f"The pose's quaternion has length {norm:.6g}"
             yield Hit(message, norm, 1, sample=datum.sample, sensor=datum.sensor, cause="pose")
-    for datum, found in _calibrations(view):
+    for datum, found in view.calibrations:
         if found.extrinsics and tolerance < abs((norm := math.hypot(*found.extrinsics[3:])) - 1) < math.inf:
-            message, path = f"The extrinsics' quaternion has length {norm:.6g}", view.calibration_url(datum.sample)
-            yield Hit(message, norm, 1, sensor=datum.sensor, path=path, cause="extrinsics")
+            message = f"The extrinsics' quaternion has length {norm:.6g}"
+            yield Hit(message, norm, 1, cause="extrinsics", **view.at_calibration(datum))
 
 
 @bad_quaternion.also("bounding_box_3d")
-def _bad_box_quaternion(view: LabelView, *, tolerance: float = 0.001) -> Iterator[Hit]:
+def _bad_box_quaternion(view: LabelView, *, tolerance: float = 0.001) -> Hits:
     for box in view.boxes:
         if tolerance < abs((norm := math.hypot(*box[3:7])) - 1) < math.inf:
             message = f"The quaternion of {view.name(box)} has length {norm:.6g}"
@@ -207,7 +193,7 @@ def _bad_box_quaternion(view: LabelView, *, tolerance: float = 0.001) -> Iterato
 
 
 @check("pose-jump", "warning", on="scene", per_sensor=False, needs=("poses", "sequence"))
-def pose_jump(view: SceneView, *, max_speed: float = 70.0, max_turn_rate: float = 180.0) -> Iterator[Hit]:
+def pose_jump(view: SceneView, *, max_speed: float = 70.0, max_turn_rate: float = 180.0) -> Hits:
     """A sensor's pose moves faster than `max_speed` m/s, or turns faster than `max_turn_rate` degrees a second.
 
     Localisation slipped, so accumulated clouds smear and tracks jump. Solve the poses again, or cut the scene there.
@@ -234,45 +220,43 @@ def implausible_intrinsics(
     max_off_centre: float = 0.35,
     min_fov: float = 5.0,
     max_fov: float = 170.0,
-) -> Iterator[Hit]:
+) -> Hits:
     """A camera's intrinsics cannot be right for its images. A focal length is not positive, or the two differ by more
     than `max_aspect` times, or the principal point is more than `max_off_centre` of the image away from the middle, or
     a pinhole camera's field of view is not between `min_fov` and `max_fov` degrees.
 
     The intrinsics belong to another resolution or camera, so projections miss. Rescale them, or calibrate again.
     """
-    for datum, found in _calibrations(view):
-        camera, defects = found.intrinsics, []
+    for datum, found in view.calibrations:
+        camera, place = found.intrinsics, view.at_calibration(datum)
         if camera is None or datum.type != "image" or camera.unknown_model:
             continue
         if not (0 < camera.fx < math.inf and 0 < camera.fy < math.inf):
-            defects.append((f"The focal lengths are {camera.fx:g} and {camera.fy:g}", min(camera.fx, camera.fy), 0))
+            yield Hit(f"The focal lengths are {camera.fx:g} and {camera.fy:g}", min(camera.fx, camera.fy), 0, **place)
         elif (aspect := max(camera.fx / camera.fy, camera.fy / camera.fx)) > max_aspect:
-            defects.append((f"fx is {camera.fx:g}, but fy is {camera.fy:g}", aspect, max_aspect))
+            yield Hit(f"fx is {camera.fx:g}, but fy is {camera.fy:g}", aspect, max_aspect, **place)
         elif (width := datum.width) > 0 and (height := datum.height) > 0:
-            for off in abs(camera.cx / width - 0.5), abs(camera.cy / height - 0.5):
-                if not off <= max_off_centre:
-                    message = f"The principal point is ({camera.cx:g}, {camera.cy:g}) in an image of {width} x {height}"
-                    defects.append((message, off, max_off_centre))
+            offsets = abs(camera.cx / width - 0.5), abs(camera.cy / height - 0.5)
             fov = math.degrees(2 * math.atan2(width / 2, camera.fx))
-            if not min_fov <= fov <= max_fov and not camera.fisheye:
+            if too_far := [offset for offset in offsets if not offset <= max_off_centre]:
+                message = f"The principal point is ({camera.cx:g}, {camera.cy:g}) in an image of {width} x {height}"
+                yield Hit(message, too_far[0], max_off_centre, **place)
+            elif not min_fov <= fov <= max_fov and not camera.fisheye:
                 message = f"fx is {camera.fx:g}, which gives a view of {fov:.3g}° across {width} pixels"
-                defects.append((message, fov, min_fov if fov < min_fov else max_fov))
-        if defects:
-            yield Hit(*defects[0], sensor=datum.sensor, path=view.calibration_url(datum.sample))
+                yield Hit(message, fov, min_fov if fov < min_fov else max_fov, **place)
 
 
 @check("unknown-lens", "info", on="scene", needs="image")
-def unknown_lens(view: SceneView) -> Iterator[Hit]:
+def unknown_lens(view: SceneView) -> Hits:
     """A camera's distortion model is not OpenCV's radial, tangential or fisheye model.
 
     scenebeam cannot project into this camera, so it cannot generate depth or check the intrinsics and the places of
     boxes. Calibrate the camera with one of those models, or undistort its images.
     """
-    for datum, found in _calibrations(view):
+    for datum, found in view.calibrations:
         if datum.type == "image" and found.intrinsics and (name := found.intrinsics.unknown_model):
             message = f"The camera model is {name}, which scenebeam does not support"
-            yield Hit(message, name, sensor=datum.sensor, path=view.calibration_url(datum.sample))
+            yield Hit(message, name, **view.at_calibration(datum))
 
 
 def _motion(datum: Datum, by_sample: dict[tuple[str, int], Datum]) -> tuple[float, float]:
@@ -288,9 +272,7 @@ def _motion(datum: Datum, by_sample: dict[tuple[str, int], Datum]) -> tuple[floa
 
 
 @check("extrinsics-mismatch", "warning", on="scene", needs=("poses", "sensors"), compares="sensors")
-def extrinsics_mismatch(
-    view: SceneView, *, max_metres: float = 0.25, max_degrees: float = 2.0
-) -> Iterator[Hit | NotJudged]:
+def extrinsics_mismatch(view: SceneView, *, max_metres: float = 0.25, max_degrees: float = 2.0) -> Hits:
     """Each sensor's pose and extrinsics together say where the vehicle is. One sensor disagrees with the others by more
     than `max_metres` or `max_degrees`, after allowing for the vehicle's motion between their timestamps.
 
@@ -322,15 +304,12 @@ def extrinsics_mismatch(
             ):
                 if value > limit:
                     message = f"It puts the vehicle {metres:.3g} m and {degrees:.1f}° from where {trusted.sensor} does"
-                    path = view.calibration_url(datum.sample)
-                    yield Hit(message, value, limit, sample=datum.sample, sensor=datum.sensor, path=path, unit=unit)
+                    yield Hit(message, value, limit, sample=datum.sample, unit=unit, **view.at_calibration(datum))
                     break
 
 
 @check("camera-direction", "warning", on="scene", unit="degrees", needs="image")
-def camera_direction(
-    view: SceneView, *, max_up: float = 45.0, max_down: float = 75.0, max_roll: float = 20.0
-) -> Iterator[Hit | NotJudged]:
+def camera_direction(view: SceneView, *, max_up: float = 45.0, max_down: float = 75.0, max_roll: float = 20.0) -> Hits:
     """A camera's extrinsics point it more than `max_up` degrees above the horizon, or more than `max_down` degrees
     below it, or they roll it by more than `max_roll` degrees while their inverse is an upright camera. A fisheye camera
     may look straight down, and a camera may be mounted in portrait. Inverted extrinsics do not show in a camera that
@@ -339,20 +318,20 @@ def camera_direction(
     Nothing projects into its images. Check that the extrinsics map camera to vehicle, that the camera's z is forward,
     and the order of the quaternion's parts.
     """
-    mounts = _upright_mounts(view)
+    mounts = _mounts(view, upright=True)
     if not mounts and any(datums[0].type == "image" for datums in view.sensors.values()):
         yield _NO_UP
     for datum, found, mount in (entry for entry in mounts if entry[0].type == "image"):
-        elevation, path = 90 - _tilt(mount), view.calibration_url(datum.sample)
+        elevation = 90 - _tilt(mount)
         may_look_down = found.intrinsics and (found.intrinsics.fisheye or found.intrinsics.unknown_model)
         if elevation > max_up or (elevation < -max_down and not may_look_down):
             what, side, limit = ("sky", "above", max_up) if elevation > 0 else ("ground", "below", max_down)
             message = f"The camera looks at the {what}, {abs(elevation):.0f}° {side} the horizon"
-            yield Hit(message, abs(elevation), limit, sensor=datum.sensor, path=path)
+            yield Hit(message, abs(elevation), limit, **view.at_calibration(datum))
         elif _seems_inverted(mount, max_roll):
             cause = "Its extrinsics are probably inverted: they must map camera to vehicle"
             message = f"The camera is rolled by {_roll(mount):.0f}° and looks sideways. {cause}"
-            yield Hit(message, _roll(mount), max_roll, sensor=datum.sensor, path=path)
+            yield Hit(message, _roll(mount), max_roll, **view.at_calibration(datum))
 
 
 def _travel(poses: Sequence[Pose]) -> tuple[float, float]:
@@ -362,14 +341,14 @@ def _travel(poses: Sequence[Pose]) -> tuple[float, float]:
 
 
 @check("inverted-poses", "warning", on="scene", per_sensor=False, unit="degrees", needs=("poses", "sequence"))
-def inverted_poses(view: SceneView, *, max_degrees: float = 20.0, min_metres: float = 2.0) -> Iterator[Hit | NotJudged]:
+def inverted_poses(view: SceneView, *, max_degrees: float = 20.0, min_metres: float = 2.0) -> Hits:
     """The recording vehicle slides sideways by at least `min_metres`, at more than `max_degrees` to its heading, while
     with the inverse of each pose it would drive forwards or backwards. A straight drive along the world's x axis does
     not show this, because its inverse is a drive in reverse.
 
     Accumulated clouds smear, and velocities are wrong. Check that each pose maps the vehicle's frame to the world's.
     """
-    mounts = _upright_mounts(view)
+    mounts = _mounts(view, upright=True)
     if not mounts and any(datum.pose for datum in view.datums):
         yield _NO_UP
     for first, found, mount in mounts[:1]:
@@ -385,18 +364,16 @@ def inverted_poses(view: SceneView, *, max_degrees: float = 20.0, min_metres: fl
 
 
 @check("vehicle-on-its-side", "warning", on="scene", per_sensor=False, unit="degrees", needs="poses")
-def vehicle_on_its_side(view: SceneView, *, max_degrees: float = 45.0) -> Iterator[Hit | NotJudged]:
+def vehicle_on_its_side(view: SceneView, *, max_degrees: float = 45.0) -> Hits:
     """The recording vehicle, or the 3D box of a car, truck or bus, leans by more than `max_degrees`.
 
     A quaternion was probably written as x, y, z, w and read as w, x, y, z, so headings are wrong too. Check the order,
     and that the world's z axis points up.
     """
-    inverses = {id(found): mount.inverse() for _, found, mount in _upright_mounts(view)}
-    if not inverses:
-        if any(datum.pose for datum in view.datums):
-            yield _NO_UP
-        return
-    for sample in view.samples:
+    inverses = {id(found): mount.inverse() for _, found, mount in _mounts(view, upright=True)}
+    if not inverses and any(datum.pose for datum in view.datums):
+        yield _NO_UP
+    for sample in view.samples if inverses else ():
         # One sensor with a wrong mount is `extrinsics-mismatch`, so every sensor must say that the vehicle leans.
         tilts = (
             _tilt(datum.pose @ inverse)
@@ -410,20 +387,18 @@ def vehicle_on_its_side(view: SceneView, *, max_degrees: float = 45.0) -> Iterat
 
 
 @vehicle_on_its_side.also("bounding_box_3d")
-def _box_on_its_side(view: LabelView, *, max_degrees: float = 45.0) -> Iterator[Hit]:
+def _box_on_its_side(view: LabelView, *, max_degrees: float = 45.0) -> Hits:
     """The box must lean both in the vehicle's frame and in the world's, or else it is a pose that is wrong."""
     datum = view.frame.datum
-    if not view.frame.has_the_boxes:
-        return
     frames = [view.frame.scene.calibration_of(datum).extrinsics, datum.pose]
     frames = [frame for frame in frames if frame and is_usable(frame) and not frame.is_identity]
     if datum.type != "image" and len(frames) < 2:
         frames.append(Pose())  # A lidar without a mount or a pose is taken to be upright.
-    if not frames:
+    if not (frames and view.frame.has_the_boxes):
         return
     leeway = math.sin(math.radians(max(max_degrees - _tilt(frames[0]), 0)) / 2)  # Spares most boxes the arithmetic.
     for box in view.boxes:
         if math.hypot(box.qx, box.qy) >= leeway and is_usable(pose := box.pose):
             degrees = min(_tilt(frame @ pose) for frame in frames)
-            if degrees > max_degrees and is_car_or_truck(view.labels.ontology.label(box.class_id)):
+            if degrees > max_degrees and is_car_or_truck(view.class_names[box.class_id]):
                 yield Hit(f"{view.name(box)} leans by {degrees:.0f}°", degrees, max_degrees, cause="box", **at_box(box))

@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
 from functools import lru_cache
 from itertools import accumulate, pairwise
 from statistics import median
@@ -14,7 +13,7 @@ from ...model.labels import VOID
 from ...model.objects import known_id
 from ...model.spatial import Nearby
 from ...schema.records import fold
-from ..check import Hit, check
+from ..check import Hit, Hits, check
 from ..views import Box2DView, Box3DView, DatasetView, LabelView, Moves, SceneView, Timeline, seconds_between
 
 _BOXES = ("bounding_box_2d", "bounding_box_3d")
@@ -80,7 +79,7 @@ def in_metres(size: tuple[float, ...]) -> str:
 
 
 @check("unknown-class", "error", on="labels", pictured=True, needs="classes")
-def unknown_class(view: LabelView) -> Iterator[Hit]:
+def unknown_class(view: LabelView) -> Hits:
     """An object, an agent, or a mask's pixels or points have a class id that is not in the ontology.
 
     Loaders crash on the id, or silently treat it as void. Remap the id, or add the class.
@@ -107,7 +106,7 @@ def unknown_class(view: LabelView) -> Iterator[Hit]:
 
 
 @unknown_class.also("scene")
-def _unknown_agent_class(view: SceneView) -> Iterator[Hit]:
+def _unknown_agent_class(view: SceneView) -> Hits:
     for group in view.agents:
         known = {raw for ontology in group.ontologies for raw in ontology.classes}
         for track in group.tracks:
@@ -117,7 +116,7 @@ def _unknown_agent_class(view: SceneView) -> Iterator[Hit]:
 
 
 @check("degenerate-box", "error", on=_BOXES)
-def degenerate_box(view: LabelView) -> Iterator[Hit]:
+def degenerate_box(view: LabelView) -> Hits:
     """A box has a side whose length is zero or negative.
 
     Losses that take the box's logarithm or IoU become NaN. Delete the box, or label it again.
@@ -133,25 +132,23 @@ def degenerate_box(view: LabelView) -> Iterator[Hit]:
 
 
 @check("box-outside-image", "warning", on="bounding_box_2d", unit="px")
-def box_outside_image(view: LabelView, *, max_pixels: float = 2) -> Iterator[Hit]:
+def box_outside_image(view: LabelView, *, max_pixels: float = 2) -> Hits:
     """A 2D box reaches more than `max_pixels` beyond the edge of its image.
 
     Crops and augmentations fail on the box, and it may be meant for another resolution. Clip or rescale the labels.
     """
     image, declared = view.frame.payload, view.frame.datum
-    if view.frame.datum.type != "image":
-        return
     width, height = declared.width, declared.height
     if isinstance(image, ImageFile):
         width, height = width or image.width, height or image.height
-    for box in view.rectangles if width > 0 and height > 0 else ():
+    for box in view.rectangles if declared.type == "image" and width > 0 and height > 0 else ():
         if (beyond := max(-box.x, -box.y, box.x + box.w - width, box.y + box.h - height)) > max_pixels:
             message = f"{view.name(box)} reaches {beyond:,} pixels beyond the {width} x {height} image"
             yield Hit(message, beyond, max_pixels, **at_box(box))
 
 
 @check("box-behind-camera", "info", on="bounding_box_3d", unit="m", needs="image")
-def box_behind_camera(view: LabelView) -> Iterator[Hit]:
+def box_behind_camera(view: LabelView) -> Hits:
     """A camera has a 3D box that lies wholly behind it.
 
     The box is projected, mirrored, onto an image that cannot show it. Filter such boxes by depth.
@@ -166,19 +163,18 @@ def box_behind_camera(view: LabelView) -> Iterator[Hit]:
 
 
 @check("box-size", "warning", on="bounding_box_3d", per_sensor=False, unit="m", needs="bounding_box_3d")
-def box_size(view: LabelView, *, slack: float = 1.0) -> Iterator[Hit]:
+def box_size(view: LabelView, *, slack: float = 1.0) -> Hits:
     """A 3D box is far too large or too small for its class. Cars, people, cycles, trucks and buses have fixed ranges of
     size, also under their names in nuScenes, Argoverse 2, KITTI and Waymo, and `slack` widens the ranges. For other
     classes, a scene's largest and smallest box may differ from the dataset's median by `max_ratio` times.
 
     The unit or the class is wrong, which skews anchors and regression. Label the box again, or convert it to metres.
     """
-    names = {raw: view.labels.ontology.label(raw) for raw in set(view.labels.class_ids)}
     for box in view.boxes:
-        sides = ranges_of(names[box.class_id])
+        sides = ranges_of(view.class_names[box.class_id])
         if not sides or (slack >= 1 and _is_within(box.size, sides)) or min(box.size) <= 0:
             continue
-        cause = "" if names[box.class_id].lower() in _PLAIN_NAMES else _OTHER_CLASSES
+        cause = "" if view.class_names[box.class_id].lower() in _PLAIN_NAMES else _OTHER_CLASSES
         if cause and not view.frame.has_the_boxes:
             continue
         for name, side, (low, high) in zip(("length", "width", "height"), box.size, sides, strict=True):
@@ -190,7 +186,7 @@ def box_size(view: LabelView, *, slack: float = 1.0) -> Iterator[Hit]:
 
 
 @box_size.also("dataset")
-def _unusual_box_size(dataset: DatasetView, *, max_ratio: float = 5.0) -> Iterator[Hit]:
+def _unusual_box_size(dataset: DatasetView, *, max_ratio: float = 5.0) -> Hits:
     usual = {name: _usual_diagonal(bins) for name, bins in dataset.tally.get("diagonals", {}).items()}
     for scene in dataset.scenes:
         for box in scene.extremes:
@@ -202,14 +198,14 @@ def _unusual_box_size(dataset: DatasetView, *, max_ratio: float = 5.0) -> Iterat
 
 
 @check("wider-than-long", "warning", on="bounding_box_3d", per_sensor=False, unit="times")
-def wider_than_long(view: LabelView, *, max_ratio: float = 1.25, min_width: float = 3.0) -> Iterator[Hit]:
+def wider_than_long(view: LabelView, *, max_ratio: float = 1.25, min_width: float = 3.0) -> Hits:
     """A car, truck or bus is more than `min_width` metres wide, and more than `max_ratio` times as wide as it is long.
 
     Its length and width are swapped, as when nuScenes' order (width, length, height) is read as DGP's. Swap them back.
     """
     for box in view.boxes if view.frame.has_the_boxes else ():
         is_wide = min_width < box.width < math.inf and box.width > max_ratio * box.length > 0
-        if is_wide and is_car_or_truck(view.labels.ontology.label(box.class_id)):
+        if is_wide and is_car_or_truck(view.class_names[box.class_id]):
             message = f"{view.name(box)} is {box.width:.3g} m wide and only {box.length:.3g} m long"
             yield Hit(message, box.width / box.length, max_ratio, **at_box(box))
 
@@ -225,7 +221,7 @@ def _by_class(boxes: list[AnyBox]) -> list[list[AnyBox]]:
     return [alike for alike in by_class.values() if len(alike) > 1]
 
 
-def _doubled_boxes(view: LabelView, max_offset: float) -> Iterator[Hit]:
+def _doubled_boxes(view: LabelView, max_offset: float) -> Hits:
     for alike in _by_class([box for box in view.boxes if box.is_finite]):
         nearby = Nearby([box[:3] for box in alike])
         for position, (box, next_along_x) in enumerate(pairwise(alike)):
@@ -240,7 +236,7 @@ def _doubled_boxes(view: LabelView, max_offset: float) -> Iterator[Hit]:
                     break
 
 
-def _doubled_rectangles(view: LabelView, min_iou: float) -> Iterator[Hit]:
+def _doubled_rectangles(view: LabelView, min_iou: float) -> Hits:
     slack = (1 - min_iou) / max(min_iou, 0.001)  # The most that an edge or a side can differ, as a share of the side.
     for alike in _by_class([rectangle for rectangle in view.rectangles if min(rectangle.w, rectangle.h) >= 20]):
         nearby = Nearby([rectangle.shape for rectangle in alike])
@@ -256,7 +252,7 @@ def _doubled_rectangles(view: LabelView, min_iou: float) -> Iterator[Hit]:
 
 
 @check("duplicate-object", "warning", on=_BOXES)
-def duplicate_object(view: LabelView, *, max_offset: float = 0.2, min_iou: float = 0.97) -> Iterator[Hit]:
+def duplicate_object(view: LabelView, *, max_offset: float = 0.2, min_iou: float = 0.97) -> Hits:
     """One object is labelled twice. Two 3D boxes of one class count if their centres are closer than `max_offset` times
     the shortest side. Two 2D boxes of one class, of at least 20 x 20 pixels, count if their IoU reaches `min_iou`.
 
@@ -268,7 +264,7 @@ def duplicate_object(view: LabelView, *, max_offset: float = 0.2, min_iou: float
 
 
 @check("repeated-instance", "warning", on=_BOXES, unit="boxes")
-def repeated_instance(view: LabelView) -> Iterator[Hit]:
+def repeated_instance(view: LabelView) -> Hits:
     """Two boxes in one file have the same instance id. The id 0 means that a box has no id, and may repeat.
 
     Trackers and their metrics merge the two objects. Give each its own id.
@@ -282,7 +278,7 @@ def repeated_instance(view: LabelView) -> Iterator[Hit]:
 
 
 @check("track-class-change", "warning", on="moves")
-def track_class_change(moves: Moves) -> Iterator[Hit]:
+def track_class_change(moves: Moves) -> Hits:
     """A tracked object has a different class from the one in its previous box.
 
     One of the labels is wrong, or an id was used again. Correct the class, or split the track.
@@ -295,7 +291,7 @@ def track_class_change(moves: Moves) -> Iterator[Hit]:
 
 
 @check("track-teleport", "warning", on="moves", unit="m/s", needs=("tracks_3d", "poses"))
-def track_teleport(moves: Moves, *, max_speed: float = 70.0, min_metres: float = 3.0) -> Iterator[Hit]:
+def track_teleport(moves: Moves, *, max_speed: float = 70.0, min_metres: float = 3.0) -> Hits:
     """Between two samples, a 3D box moves more than `min_metres` in the world, and faster than `max_speed` m/s.
 
     Two objects have swapped ids, which ruins velocities and forecasts. Split the track there.
@@ -309,21 +305,21 @@ def track_teleport(moves: Moves, *, max_speed: float = 70.0, min_metres: float =
 
 
 @check("label-coverage", "warning", on="timeline", pictured=True, needs="labels")
-def label_coverage(timeline: Timeline, *, least_share: float = 0.75) -> Iterator[Hit]:
+def label_coverage(timeline: Timeline, *, least_share: float = 0.75) -> Hits:
     """A frame lacks a kind of label that at least `least_share` of its sensor's frames in the scene have.
 
     Loaders skip the frame, or treat it as having no objects. Label it, with an empty file if it shows nothing.
     """
-    for sensor, frames in timeline.sensors.items():
+    for frames in timeline.sensors.values():
         for key, count in Counter(key for frame in frames for key in frame.annotations).items():
             if least_share * len(frames) <= count < len(frames):
                 message = f"The frame has no {key}, which {count} of this sensor's {len(frames)} frames have"
                 for frame in (frame for frame in frames if key not in frame.annotations):
-                    yield Hit(message, sample=frame.sample, sensor=sensor, path=frame.path, cause=key)
+                    yield Hit(message, cause=key, **frame.place())
 
 
 @check("unlabelled-scene", "info", on="dataset", needs=("labels", "scenes"))
-def unlabelled_scene(dataset: DatasetView, *, least_share: float = 0.5) -> Iterator[Hit]:
+def unlabelled_scene(dataset: DatasetView, *, least_share: float = 0.5) -> Hits:
     """A scene lacks a kind of label that at least `least_share` of the scenes in its split have.
 
     The scene adds nothing to that task. Label it, or leave it out when you train.
@@ -339,7 +335,7 @@ def unlabelled_scene(dataset: DatasetView, *, least_share: float = 0.5) -> Itera
 
 
 @check("class-absent", "warning", on="dataset", needs=("classes", "splits"), rests_on="dataset")
-def class_absent(dataset: DatasetView, *, least_expected: float = 5.0) -> Iterator[Hit]:
+def class_absent(dataset: DatasetView, *, least_expected: float = 5.0) -> Hits:
     """A split has no objects of a class, although the other splits suggest that it should have `least_expected` or
     more.
 
@@ -364,7 +360,7 @@ def _thinning(view: LabelView) -> float | None:
 
 
 @check("point-count", "warning", on="bounding_box_3d", unit="points", needs="point_cloud")
-def point_count(view: LabelView, *, max_ratio: float = 2.0, least_points: int = 20) -> Iterator[Hit]:
+def point_count(view: LabelView, *, max_ratio: float = 2.0, least_points: int = 20) -> Hits:
     """Each lidar box records in `num_points` how many points it holds, and the audit counts them again. A box holds
     `least_points` more and over `max_ratio` times as many, or far fewer than a downsampled cloud would explain.
 
@@ -382,7 +378,7 @@ def point_count(view: LabelView, *, max_ratio: float = 2.0, least_points: int = 
 
 
 @check("thinned-cloud", "info", on="bounding_box_3d", per_sensor=False, unit="share", needs="point_cloud")
-def thinned_cloud(view: LabelView) -> Iterator[Hit]:
+def thinned_cloud(view: LabelView) -> Hits:
     """Most boxes of a point cloud hold fewer points than their `num_points` says.
 
     The cloud was downsampled after labelling, so a filter on `num_points` keeps nearly empty boxes. Recount the points.

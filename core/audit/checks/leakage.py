@@ -8,12 +8,13 @@ from itertools import combinations, islice
 from typing import NamedTuple
 
 import numpy as np
+from more_itertools import partition
 
 from ...merging import grouped
 from ...model.choice import last_side, side_rank, sides_of
 from ...model.spatial import count_near
 from ...storage import urls
-from ..check import Hit, NotJudged, Twin, check
+from ..check import Hit, Hits, NotJudged, Twin, check
 from ..summaries.images import RECORD, Pair, near_pairs
 from ..views import SECOND, Copy, DatasetView, SceneFacts
 
@@ -22,6 +23,7 @@ _MAX_BITS = 16
 _LONGEST_PAUSE = 1800 * SECOND
 _FIRST_YEAR = 365 * 86_400 * SECOND  # A time before its end is counted from the start of a scene, or of a computer.
 
+_Sided = tuple[str, SceneFacts]  # A side, and a scene that is on it.
 _leak_check = partial(check, severity="error", on="dataset", per_sensor=False, pictured=True)
 
 
@@ -40,7 +42,7 @@ def _at(copy: Copy, message: str, cause: str, *twins: Copy, object: str | None =
 
 
 @_leak_check("duplicate-file", severity="warning", on="copies", needs="copies", compares=("sensors", "scenes"))
-def duplicate_file(copies: list[Copy]) -> Iterator[Hit]:
+def duplicate_file(copies: list[Copy]) -> Hits:
     """An image or a point cloud has the same bytes as another one in its split.
 
     It is trained on twice, perhaps with different labels. Drop the copy, or the scene that was imported twice.
@@ -58,7 +60,7 @@ def duplicate_file(copies: list[Copy]) -> Iterator[Hit]:
 
 
 @_leak_check("split-leakage", needs="listed_splits", compares=("sensors", "scenes"))
-def split_leakage(dataset: DatasetView) -> Iterator[Hit]:
+def split_leakage(dataset: DatasetView) -> Hits:
     """A scene or an agent file is in two splits, or an image or a point cloud has the same bytes as one in another
     split. `train_overfit` counts as `train`.
 
@@ -81,7 +83,7 @@ def split_leakage(dataset: DatasetView) -> Iterator[Hit]:
 
 
 @split_leakage.also("copies")
-def _leaked_files(copies: list[Copy]) -> Iterator[Hit]:
+def _leaked_files(copies: list[Copy]) -> Hits:
     """The scenes that are evaluated on get the findings, with an occurrence for each member of the group.
 
     A member in an earlier split, or a frozen repeat, is the `object` of an occurrence at such a scene's first copy. So
@@ -116,28 +118,22 @@ def _parts(dataset: DatasetView) -> list[SceneFacts]:
     return [part for scene in dataset.scenes if scene.readable for part in scene.parts or [scene]]
 
 
-def _split_scenes(dataset: DatasetView) -> list[tuple[str, SceneFacts]]:
-    """Each scene with its side, from train to test, if there are two sides. A scene on both is `split-leakage`."""
-    found = [(min(sides), scene) for scene in _parts(dataset) if len(sides := sides_of(scene.splits)) == 1]
-    return sorted(found, key=lambda item: side_rank(item[0])) if len({side for side, _ in found}) > 1 else []
-
-
-def _on_several_sides(dataset: DatasetView) -> NotJudged:
-    """Counts the scenes that `_split_scenes` leaves out."""
-    return NotJudged("it is itself in two splits", sum(len(sides_of(scene.splits)) > 1 for scene in _parts(dataset)))
-
-
-def _rivals(parts: list[SceneFacts]) -> list[tuple[str, SceneFacts]]:
-    """As `_split_scenes`, with the scenes that are on several sides too. Any copy of one of those is a leak."""
-    scenes = [(sorted(sides_of(scene.splits), key=side_rank), scene) for scene in parts]
-    scenes = [item for item in scenes if item[0]]
+def _rivals(parts: list[SceneFacts]) -> list[_Sided]:
+    """Each scene with its side, from train to test, if there are two sides. Some may be on several, as `train+val`."""
+    scenes = [(sorted(sides_of(scene.splits), key=side_rank), scene) for scene in parts if scene.splits]
     scenes.sort(key=lambda item: (side_rank(item[0][-1]), side_rank(item[0][0])))
     sides = {side for own, _ in scenes for side in own}
     return [("+".join(own), scene) for own, scene in scenes] if len(sides) > 1 and len(scenes) > 1 else []
 
 
+def _one_sided(dataset: DatasetView) -> tuple[list[_Sided], NotJudged]:
+    """The rivals that are on one side each, and a count of the others. Those are `split-leakage`."""
+    single, several = map(list, partition(lambda scene: len(sides_of(scene.splits)) > 1, _parts(dataset)))
+    return _rivals(single), NotJudged("it is itself in two splits", len(several))
+
+
 @_leak_check("near-duplicate-leakage", unit="bits", needs=("image", "splits"), compares="scenes", rests_on="scene")
-def near_duplicate_leakage(dataset: DatasetView, *, max_bits: int = _MAX_BITS) -> Iterator[Hit | NotJudged]:
+def near_duplicate_leakage(dataset: DatasetView, *, max_bits: int = _MAX_BITS) -> Hits:
     """Two scenes in different splits have images that look the same: their perceptual hashes differ in at most
     `max_bits` of 256 bits. Up to 64 images of each scene are compared.
 
@@ -156,7 +152,7 @@ def near_duplicate_leakage(dataset: DatasetView, *, max_bits: int = _MAX_BITS) -
 
 
 @duplicate_file.also("dataset")
-def _lookalike_context(dataset: DatasetView) -> Iterator[Hit]:
+def _lookalike_context(dataset: DatasetView) -> Hits:
     """Samples that a list leaves out may still be context. Only some are compared, so the hit is of them all."""
     if unlisted := {scene.name: scene.unlisted for scene in dataset.scenes if scene.unlisted}:
         scenes, twins = _rivals([*_parts(dataset), *unlisted.values()]), dict[str, Twin]()
@@ -180,7 +176,7 @@ class _Alike(NamedTuple):
     matches: int
 
 
-def _lookalikes(scenes: list[tuple[str, SceneFacts]], max_bits: int) -> Iterator[_Alike]:
+def _lookalikes(scenes: list[_Sided], max_bits: int) -> Iterator[_Alike]:
     """Every scene that looks like one of another side is in at least one pair."""
     records = np.frombuffer(b"".join(scene.summary.fingerprints for _, scene in scenes), RECORD)
     sizes = np.array([len(scene.summary.fingerprints) // RECORD.itemsize for _, scene in scenes], int)
@@ -214,7 +210,7 @@ def _likely_cause(first: SceneFacts, second: SceneFacts) -> str:
     return ". They have the same times, so the drive was probably encoded again" if earlier == later else ""
 
 
-def _by_log(scenes: Iterable[tuple[str, SceneFacts]]) -> Iterator[list[_Timed]]:
+def _by_log(scenes: Iterable[_Sided]) -> Iterator[list[_Timed]]:
     """The scenes of each log, in order of time."""
     logs = grouped((s.recording.log, _Timed(*s.summary.span, side, s)) for side, s in scenes if s.summary.span)
     logs.pop("", None)
@@ -245,14 +241,14 @@ def _is_one_recording(earlier: _Timed, later: _Timed) -> bool:
 
 
 @check("log-leakage", "warning", on="dataset", unit="s", needs="splits", compares="scenes")
-def log_leakage(dataset: DatasetView, *, max_seconds: float = 5.0) -> Iterator[Hit | NotJudged]:
+def log_leakage(dataset: DatasetView, *, max_seconds: float = 5.0) -> Hits:
     """Two scenes in different splits come from the same log, and overlap in time or are within `max_seconds` of each
     other. A shared log name alone is not reported, since it is often a placeholder.
 
     They are one drive, with the same street, light and traffic, so scores are too high. Split by log.
     """
-    scenes = _split_scenes(dataset)
-    yield _on_several_sides(dataset)
+    scenes, not_judged = _one_sided(dataset)
+    yield not_judged
     yield NotJudged("it has no log or no times", sum(not (s.recording.log and s.summary.span) for _, s in scenes))
     for timed in _by_log(scenes):
         for earlier, later in _neighbours(timed):
@@ -265,7 +261,7 @@ def log_leakage(dataset: DatasetView, *, max_seconds: float = 5.0) -> Iterator[H
                 yield Hit(message, max(gap, 0), max_seconds, here.scene.name, object=other.scene.name)
 
 
-def _world_frames(scenes: list[tuple[str, SceneFacts]]) -> Iterator[list[tuple[str, SceneFacts]]]:
+def _world_frames(scenes: list[_Sided]) -> Iterator[list[_Sided]]:
     """The scenes of each location and, of the rest, those of each drive: a log without a long pause."""
     located = [(side, scene) for side, scene in scenes if scene.recording.location]
     yield from grouped((scene.recording.location, (side, scene)) for side, scene in located).values()
@@ -280,22 +276,22 @@ def _world_frames(scenes: list[tuple[str, SceneFacts]]) -> Iterator[list[tuple[s
         yield drive
 
 
-def _without_own_frames(scenes: list[tuple[str, SceneFacts]]) -> list[tuple[str, SceneFacts]]:
+def _without_own_frames(scenes: list[_Sided]) -> list[_Sided]:
     """Where several scenes start at the origin, each has a frame of its own."""
     off_origin = [item for item in scenes if math.hypot(*item[1].summary.places[0]) > 3]
     return scenes if len(scenes) - len(off_origin) < 2 else off_origin
 
 
 @check("place-leakage", "warning", on="dataset", unit="share", needs="splits", compares="scenes", rests_on="dataset")
-def place_leakage(dataset: DatasetView, *, max_metres: float = 5.0) -> Iterator[Hit | NotJudged]:
+def place_leakage(dataset: DatasetView, *, max_metres: float = 5.0) -> Hits:
     """Samples of one split were recorded within `max_metres` of samples of another. Each pair of splits is one finding,
     with an occurrence for each scene. Positions are compared only within one `location` or one drive, and not between
     scenes that each start at the origin.
 
     A model can learn the place by heart, which inflates scores for maps, depth and localisation. Split by area.
     """
-    scenes = _split_scenes(dataset)
-    yield _on_several_sides(dataset)
+    scenes, not_judged = _one_sided(dataset)
+    yield not_judged
     posed = [item for item in scenes if item[1].summary.route]
     frames = [_without_own_frames(frame) for frame in _world_frames(posed)]
     judged = sum(len(frame) for frame in frames if frame and (frame[1:] or frame[0][1].recording.location))

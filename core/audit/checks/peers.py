@@ -2,14 +2,14 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from statistics import mean, median
 from typing import NamedTuple, Self
 
 from ...merging import grouped
-from ..check import Hit, NotJudged, check
+from ..check import Hit, Hits, NotJudged, check
 from ..summaries.frames import SceneSummary
 from ..summaries.images import ImageStatistics
 from ..views import DatasetView, SceneFacts
@@ -27,20 +27,21 @@ class _Reading(NamedTuple):
     sensor: str
     value: float
 
+    def hit(self, message: str, value: float | None = None, limit: float | None = None) -> Hit:
+        sample, path = self.scene.summary.examples[self.sensor]
+        return Hit(message, value, limit, self.scene.name, sample, self.sensor, path)
+
 
 class _Peers:
     """A sensor that is in under three scenes is compared with every sensor of its type instead."""
 
-    def __init__(self, readings: list[_Reading]) -> None:
-        self.readings = readings
+    def __init__(self, readings: list[_Reading], *left_out: NotJudged) -> None:
+        lonely = {reading.scene.name for reading in readings} if len(readings) <= _LEAST_PEERS else ()
+        self.readings, self.not_judged = readings, [*left_out, NotJudged(_TOO_FEW, len(lonely))]
         ordered = sorted(readings, key=lambda reading: reading.value)
         self._all = [reading.value for reading in ordered]
         self._of_sensor = grouped((sensor.lower(), value) for _, sensor, value in ordered)
         self._of_scene = grouped((scene.name, value) for scene, _, value in ordered)
-
-    def not_judged(self) -> NotJudged:
-        scenes = {reading.scene.name for reading in self.readings} if len(self._all) <= _LEAST_PEERS else ()
-        return NotJudged(_TOO_FEW, len(scenes))
 
     def of_its_scene(self, reading: _Reading) -> float:
         return median(self._of_scene[reading.scene.name])
@@ -55,15 +56,7 @@ class _Peers:
         return None
 
 
-def _hit(reading: _Reading, message: str, value: float | None, limit: float | None) -> Hit:
-    scene, sensor, _ = reading
-    sample, path = scene.summary.examples[sensor]
-    return Hit(message, value, limit, scene.name, sample, sensor, path)
-
-
-def _lit_cameras(
-    dataset: DatasetView, figure: Callable[[ImageStatistics], float | None]
-) -> tuple[_Peers, list[NotJudged]]:
+def _lit_cameras(dataset: DatasetView, figure: Callable[[ImageStatistics], float | None]) -> _Peers:
     """By night, exposures are long and lamps colour everything, so dark cameras are neither judged nor peers."""
     readings, dark, plain = [], set(), set()
     for scene in dataset.scenes:
@@ -74,46 +67,41 @@ def _lit_cameras(
                 plain.add(scene.name)
             else:
                 readings.append(_Reading(scene, sensor, value))
-    peers = _Peers(readings)
     reasons = NotJudged("a camera is too dark to tell", len(dark)), NotJudged("a camera shows too little", len(plain))
-    return peers, [*reasons, peers.not_judged()]
+    return _Peers(readings, *reasons)
 
 
 @_peer_check("blurred-camera", pictured=True, unit="px", needs="image")
-def blurred_camera(
-    dataset: DatasetView, *, max_ratio: float = 1.7, min_pixels: float = 5.0
-) -> Iterator[Hit | NotJudged]:
+def blurred_camera(dataset: DatasetView, *, max_ratio: float = 1.7, min_pixels: float = 5.0) -> Hits:
     """A camera's images in a scene are blurred: their strongest edges are at least `min_pixels` wide, and more than
     `max_ratio` times as wide as in its peers.
 
     The camera was out of focus or dirty, or its images were enlarged, so small objects are lost. Restore or drop them.
     """
-    peers, not_judged = _lit_cameras(dataset, lambda statistics: statistics.edge_width or None)
-    yield from not_judged
+    peers = _lit_cameras(dataset, lambda statistics: statistics.edge_width or None)
+    yield from peers.not_judged
     for reading in peers.readings:
         if reading.value >= min_pixels and (usual := peers.usual(reading, 0, reading.value / max_ratio, 1 / 3)):
             message = f"The images are blurred: edges are {reading.value:.1f} pixels wide, and {usual:.1f} in its peers"
-            yield _hit(reading, message, reading.value, usual * max_ratio)
+            yield reading.hit(message, reading.value, usual * max_ratio)
 
 
 @_peer_check("overexposed-camera", pictured=True, unit="share", needs="image")
-def overexposed_camera(
-    dataset: DatasetView, *, max_burnt: float = 0.25, min_level: float = 150.0
-) -> Iterator[Hit | NotJudged]:
+def overexposed_camera(dataset: DatasetView, *, max_burnt: float = 0.25, min_level: float = 150.0) -> Hits:
     """More than `max_burnt` of a camera's pixels are white throughout a scene, and its mean level is above `min_level`
     of 255 and a third higher than its peers'. A white sky or the exit of a tunnel is not reported.
 
     Objects in the white areas are labelled but cannot be seen. Restore or drop the images.
     """
-    peers, not_judged = _lit_cameras(dataset, lambda statistics: statistics.level)
-    yield from not_judged
+    peers = _lit_cameras(dataset, lambda statistics: statistics.level)
+    yield from peers.not_judged
     for reading in peers.readings:
         burnt, level = reading.scene.summary.image_statistics[reading.sensor].burnt, reading.value
         if burnt > max_burnt and level > min_level and (usual := peers.usual(reading, 0, level * 3 / 4, 1 / 3)):
             message = (
                 f"{burnt:.0%} of the pixels are burnt out; the mean level is {level:.0f}, and {usual:.0f} in its peers"
             )
-            yield _hit(reading, message, burnt, max_burnt)
+            yield reading.hit(message, burnt, max_burnt)
 
 
 def _naturalness(statistics: ImageStatistics) -> float | None:
@@ -128,38 +116,38 @@ def _naturalness(statistics: ImageStatistics) -> float | None:
 
 
 @_peer_check("swapped-channels", pictured=True, needs="image")
-def swapped_channels(dataset: DatasetView, *, least_evidence: float = 1.2) -> Iterator[Hit | NotJudged]:
+def swapped_channels(dataset: DatasetView, *, least_evidence: float = 1.2) -> Hits:
     """A camera's red and blue channels are swapped in a scene: it shows teal where its peers show yellow and leaf
     green, and its sky is not blue. A higher `least_evidence` reports fewer cameras. Dusk and tunnels are not reported.
 
     The images were saved as BGR, as OpenCV holds them, and every colour is learnt wrong. Save them again as RGB.
     """
-    peers, not_judged = _lit_cameras(dataset, _naturalness)
-    yield from not_judged
+    peers = _lit_cameras(dataset, _naturalness)
+    yield from peers.not_judged
     for reading in peers.readings:
         # One camera may face a teal building, and all of a scene's do not.
         limit = least_evidence / 2 if peers.of_its_scene(reading) < -least_evidence else least_evidence
         if reading.value < -limit and peers.usual(reading, least_evidence / 2, math.inf, 1 / 3):
             statistics = reading.scene.summary.image_statistics[reading.sensor]
             hues = f"{statistics.teal:.1%} of the pixels are teal and {statistics.yellow:.1%} yellow"
-            yield _hit(reading, f"Red and blue seem swapped: {hues}, the reverse of its peers", None, None)
+            yield reading.hit(f"Red and blue seem swapped: {hues}, the reverse of its peers")
 
 
 def _other_scales(
     dataset: DatasetView, figures: Callable[[SceneSummary], Mapping[str, float]], what: str, max_ratio: float
-) -> Iterator[Hit | NotJudged]:
+) -> Hits:
     peers = _Peers([_Reading(scene, *item) for scene in dataset.scenes for item in figures(scene.summary).items()])
-    yield peers.not_judged()
+    yield from peers.not_judged
     for reading in peers.readings:
         value = reading.value
         smaller = peers.usual(reading, 0, value / max_ratio, 0.5)
         if usual := smaller or peers.usual(reading, value * max_ratio, math.inf, 0.5):
             message = f"The usual {what} is {value:.4g}, and {usual:.4g} in most of its peers"
-            yield _hit(reading, message, max(value / usual, usual / value), max_ratio)
+            yield reading.hit(message, max(value / usual, usual / value), max_ratio)
 
 
 @_peer_check("depth-scale", unit="times", needs="depth")
-def depth_scale(dataset: DatasetView, *, max_ratio: float = 20.0) -> Iterator[Hit | NotJudged]:
+def depth_scale(dataset: DatasetView, *, max_ratio: float = 20.0) -> Hits:
     """A camera's median depth in a scene is more than `max_ratio` times larger or smaller than that of most of its
     peers.
 
@@ -169,7 +157,7 @@ def depth_scale(dataset: DatasetView, *, max_ratio: float = 20.0) -> Iterator[Hi
 
 
 @_peer_check("intensity-scale", unit="times", needs="point_cloud")
-def intensity_scale(dataset: DatasetView, *, max_ratio: float = 20.0) -> Iterator[Hit | NotJudged]:
+def intensity_scale(dataset: DatasetView, *, max_ratio: float = 20.0) -> Hits:
     """A lidar's intensities in a scene are more than `max_ratio` times larger or smaller than those of most of its
     peers.
 
@@ -207,7 +195,7 @@ def _batches_without(name: str, orders: Iterable[Sequence[_Counts]]) -> list[lis
     return found
 
 
-def _lost_classes(key: str, scenes: list[_Counts], least_share: float, gross_share: float) -> Iterator[Hit]:
+def _lost_classes(key: str, scenes: list[_Counts], least_share: float, gross_share: float) -> Hits:
     shares_in = grouped((name, count / item.total) for item in scenes for name, count in item.classes.items() if count)
     shares = {name: share for name, found in shares_in.items() if (share := median(found)) >= least_share}
     by_time = sorted(scenes, key=lambda item: item.scene.summary.span or (0, 0))
@@ -232,9 +220,7 @@ def _lost_classes(key: str, scenes: list[_Counts], least_share: float, gross_sha
 
 
 @_peer_check("class-lost", needs=("classes", "scenes"))
-def class_lost(
-    dataset: DatasetView, *, least_share: float = 0.05, gross_share: float = 0.15
-) -> Iterator[Hit | NotJudged]:
+def class_lost(dataset: DatasetView, *, least_share: float = 0.05, gross_share: float = 0.15) -> Hits:
     """Three or more scenes in a row, by name or by time, lack a class that makes up at least `least_share` of the
     tracks in nearly all others. One scene is enough if that share reaches `gross_share`, or if its other labels have
     the class. An empty road or a pedestrian street is not reported, because the scenes must have enough tracks, keep

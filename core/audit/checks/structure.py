@@ -1,7 +1,7 @@
 """How scenes, samples, datums, calibrations and ontologies refer to each other."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import pairwise
 
 from ...dgp.surroundings import Snapshot
@@ -9,12 +9,12 @@ from ...merging import Tally, grouped
 from ...model.objects import Object
 from ...problems import Problem
 from ...stats.job import Json, dgp_statistics
-from ..check import Hit, check
+from ..check import Hit, Hits, check
 from ..views import DatasetView, LabelView, SceneView, Timeline, object_name, usual_ontologies
 
 
 @check("invalid-structure", "error", on="problem")
-def invalid_structure(problem: Problem) -> Iterator[Hit]:
+def invalid_structure(problem: Problem) -> Hits:
     """A file can be parsed but makes no sense. For example, it is not a scene, or it gives one id to two classes.
 
     Loaders fail on the file, or guess what it means. Export it again.
@@ -24,7 +24,7 @@ def invalid_structure(problem: Problem) -> Iterator[Hit]:
 
 
 @check("dangling-key", "error", on="problem")
-def dangling_key(problem: Problem) -> Iterator[Hit]:
+def dangling_key(problem: Problem) -> Hits:
     """A sample lists a key that leads to no datum, to several, to an empty one, or to a second datum of one sensor.
 
     The sample cannot be loaded. Give each datum a key of its own, and list only those keys.
@@ -34,7 +34,7 @@ def dangling_key(problem: Problem) -> Iterator[Hit]:
 
 
 @check("repeated-key", "warning", on="scene", needs="frame")
-def repeated_key(view: SceneView) -> Iterator[Hit]:
+def repeated_key(view: SceneView) -> Hits:
     """`Scene.data` holds a datum twice, or a sample lists a datum twice.
 
     DGP's own loader refuses the scene. Delete the repeat.
@@ -49,7 +49,7 @@ def repeated_key(view: SceneView) -> Iterator[Hit]:
 
 
 @check("repeated-scene", "warning", on="dataset", needs="index")
-def repeated_scene(dataset: DatasetView) -> Iterator[Hit]:
+def repeated_scene(dataset: DatasetView) -> Hits:
     """A split lists the same file twice.
 
     Other loaders give that scene twice the weight. Delete the repeat.
@@ -63,17 +63,16 @@ def repeated_scene(dataset: DatasetView) -> Iterator[Hit]:
 
 
 @check("broken-link", "warning", on="scene", per_sensor=False, needs="sequence")
-def broken_link(view: SceneView) -> Iterator[Hit]:
+def broken_link(view: SceneView) -> Hits:
     """A datum's `next_key` or `prev_key` does not name the same sensor's datum in the next or previous sample. A scene
     may have no links at all, and the links at its two ends are not checked.
 
     Code that follows the links gets the wrong frame, or none. Rebuild the links from the samples.
     """
-    data = view.scene.record.data
     pairs = [(a, b) for datums in view.sensors.values() for a, b in pairwise(datums) if b.sample == a.sample + 1]
     if not any(a.next_key or b.prev_key for a, b in pairs):
         return
-    owners = {datum.key: datum.id.name for datum in data}
+    owners = {datum.key: datum.id.name for datum in view.scene.record.data}
     for before, after in pairs:
         for datum, field, other in (before, "next_key", after), (after, "prev_key", before):
             if (link := getattr(datum, field)) != other.key and before.position != after.position:
@@ -83,7 +82,7 @@ def broken_link(view: SceneView) -> Iterator[Hit]:
 
 
 @check("missing-calibration", "error", on="scene", needs="frame")
-def missing_calibration(view: SceneView) -> Iterator[Hit]:
+def missing_calibration(view: SceneView) -> Hits:
     """A sample names no calibration, or its calibration lacks a sensor's extrinsics or a camera's intrinsics.
 
     Nothing can be projected, and DGP's own loader may silently use identity poses. Add the sensor's calibration.
@@ -98,12 +97,11 @@ def missing_calibration(view: SceneView) -> Iterator[Hit]:
                 if not found or not found.extrinsics or (datum.type == "image" and not found.intrinsics):
                     lacks = "entry" if not found else "intrinsics" if found.extrinsics else "extrinsics"
                     message = f"The calibration has no {lacks} for {datum.sensor}"
-                    path = view.calibration_url(datum.sample)
-                    yield Hit(message, sample=datum.sample, sensor=datum.sensor, path=path)
+                    yield Hit(message, sample=datum.sample, **view.at_calibration(datum))
 
 
 @check("missing-pose", "warning", on="scene", needs="frame")
-def missing_pose(view: SceneView) -> Iterator[Hit]:
+def missing_pose(view: SceneView) -> Hits:
     """An image or a point cloud has no pose.
 
     Its labels have no place in the world, and sweeps cannot be accumulated. Store the sensor-to-world pose.
@@ -114,7 +112,7 @@ def missing_pose(view: SceneView) -> Iterator[Hit]:
 
 
 @check("missing-ontology", "error", on="labels", per_sensor=False, needs="classes")
-def missing_ontology(view: LabelView) -> Iterator[Hit]:
+def missing_ontology(view: LabelView) -> Hits:
     """Labels have class ids, but the scene names no ontology for their kind, or the ontology has no classes.
 
     The ids cannot be turned into names or training ids. Add the ontology to `Scene.ontologies`.
@@ -123,19 +121,18 @@ def missing_ontology(view: LabelView) -> Iterator[Hit]:
     has_classes = labels.dense.class_sizes if labels.dense else labels.objects
     if has_classes and not labels.ontology.url:
         owner = scene.autolabels[labels.model] if labels.model else scene
-        key = "/".join(filter(None, (labels.model, labels.kind.key)))
-        yield Hit(f"The scene names no ontology for {key}", path=owner.ref.url, cause=key)
+        yield Hit(f"The scene names no ontology for {labels.name}", path=owner.ref.url, cause=labels.name)
 
 
 @missing_ontology.also("scene")
-def _empty_ontology(view: SceneView) -> Iterator[Hit]:
+def _empty_ontology(view: SceneView) -> Hits:
     for kind in view.scene.ontology_kinds():
         if not (ontology := view.scene.ontology(kind)).classes and ontology.url in view.read:
             yield Hit(f"The ontology of {kind.key} has no classes", path=ontology.url, cause=kind.key)
 
 
 @check("ontology-mismatch", "error", on="dataset", needs=("classes", "scenes"), compares="scenes")
-def ontology_mismatch(dataset: DatasetView) -> Iterator[Hit]:
+def ontology_mismatch(dataset: DatasetView) -> Hits:
     """A scene's ontology differs from that of most scenes in an id, a name, a colour or `isthing`.
 
     One id means two things, or training ids shift, and DGP's own loader refuses the dataset. Use one ontology and remap
@@ -154,7 +151,7 @@ def ontology_mismatch(dataset: DatasetView) -> Iterator[Hit]:
                 yield Hit(message, mine, theirs, scene=scene, path=path, object=key)
 
 
-def _stale(stored: Json, tally: Tally, tolerance: float, path: str | None = None) -> Iterator[Hit]:
+def _stale(stored: Json, tally: Tally, tolerance: float, path: str | None = None) -> Hits:
     measured = dgp_statistics(tally)
     for field, type_ in ("image_statistics", "image"), ("pointcloud_statistics", "point_cloud"):
         said, real = stored.get(field, {}), measured.get(field)
@@ -178,7 +175,7 @@ def _stale(stored: Json, tally: Tally, tolerance: float, path: str | None = None
 @check(
     "stale-statistics", "warning", on="timeline", needs="statistics", compares=("sensors", "scenes"), rests_on="dataset"
 )
-def stale_statistics(timeline: Timeline, *, tolerance: float = 0.05) -> Iterator[Hit]:
+def stale_statistics(timeline: Timeline, *, tolerance: float = 0.05) -> Hits:
     """The statistics stored in a scene or dataset JSON are out of date: a count is wrong, or a mean or standard
     deviation is off by more than `tolerance` standard deviations.
 
@@ -188,7 +185,7 @@ def stale_statistics(timeline: Timeline, *, tolerance: float = 0.05) -> Iterator
 
 
 @stale_statistics.also("dataset")
-def _stale_dataset_statistics(dataset: DatasetView, *, tolerance: float = 0.05) -> Iterator[Hit]:
+def _stale_dataset_statistics(dataset: DatasetView, *, tolerance: float = 0.05) -> Hits:
     for index in dataset.indexes:
         yield from _stale(index.stored, dataset.tally, tolerance, index.url)
 
@@ -199,7 +196,7 @@ def _by_place(snapshots: Iterable[Snapshot]) -> dict[tuple[int | None, str | Non
 
 
 @check("agents-disagree", "warning", on="scene", per_sensor=False, needs="agents")
-def agents_disagree(view: SceneView) -> Iterator[Hit]:
+def agents_disagree(view: SceneView) -> Hits:
     """The agents' tracks file and slices file disagree: a snapshot is missing from one of them, or differs there.
 
     Results depend on which of the two a loader reads. Write both again from the same snapshots.
@@ -218,7 +215,7 @@ def agents_disagree(view: SceneView) -> Iterator[Hit]:
 
 
 @check("empty-scene", "warning", on="scene")
-def empty_scene(view: SceneView) -> Iterator[Hit]:
+def empty_scene(view: SceneView) -> Hits:
     """A scene has no samples, or a sample has no datums.
 
     It adds nothing, and some loaders fail on it. Export it again, or remove it.
@@ -231,7 +228,7 @@ def empty_scene(view: SceneView) -> Iterator[Hit]:
 
 
 @check("constant-index", "info", on="scene", needs="sequence")
-def constant_index(view: SceneView) -> Iterator[Hit]:
+def constant_index(view: SceneView) -> Hits:
     """Every sample of a scene has the same `Sample.id.index`.
 
     A join on the index, such as with agent files, pairs everything with one sample. Join by position or by timestamp.
@@ -242,7 +239,7 @@ def constant_index(view: SceneView) -> Iterator[Hit]:
 
 
 @check("empty-scene-name", "info", on="scene")
-def empty_scene_name(view: SceneView) -> Iterator[Hit]:
+def empty_scene_name(view: SceneView) -> Hits:
     """A scene's `name` is empty.
 
     Code that groups by name merges such scenes. Name it, or identify scenes by their path.

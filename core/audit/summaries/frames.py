@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from statistics import median
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -45,9 +46,7 @@ class Objects(msgspec.Struct, array_like=True, gc=False):
     def of(cls, labels: Labels, path: str, mount: Pose | None) -> "Objects":
         ids = np.array(labels.instance_ids, "<i8")
         named = ids != NO_INSTANCE
-        if mount is None or not labels.boxes:
-            return cls(path, len(ids), ids[named].tobytes())
-        centres = mount.apply(labels.boxes.centres[named].clip(-1e9, 1e9))
+        centres = mount.apply(labels.boxes.centres[named].clip(-1e9, 1e9)) if mount and labels.boxes else np.empty(0)
         return cls(path, len(ids), ids[named].tobytes(), centres.astype("<f4").tobytes())
 
     @property
@@ -97,6 +96,11 @@ class FrameDigest(msgspec.Struct, array_like=True, gc=False):
     annotations: list[str]
     summary: FrameSummary = msgspec.field(default_factory=FrameSummary)
 
+    def place(self, key: str = "") -> dict[str, Any]:
+        """The fields of a `Hit` that name the frame's own file, or its file of boxes of one annotation key."""
+        path = self.summary.objects[key].path if key else self.path
+        return {"sample": self.sample, "sensor": self.sensor, "path": path}
+
 
 def short_path(scene: Scene, url: str) -> str:
     """The path from the dataset's root, or the whole URL of a file outside it."""
@@ -129,7 +133,7 @@ class Summariser:
         self._stride = -(-len(scene) // PROBES)
         self._frames: list[Frame] = []
         self._before: list[Frame] = []
-        self._waiting: list[tuple[Datum, BoxedCloud, SweepFit]] = []  # To be tried in the next sweep.
+        self._waiting: list[tuple[Datum, BoxedCloud]] = []  # To be tried in the next sweep.
 
     def start(self, loaded: LoadedSample) -> None:
         self._sample, self._before, self._frames = loaded.sample, self._frames, loaded.frames
@@ -139,8 +143,8 @@ class Summariser:
         self.finish()
 
     def finish(self) -> None:
-        for datum, sweep, fit in self._waiting:
-            self._try_neighbour(datum, sweep, fit, "next")
+        for datum, sweep in self._waiting:
+            self._try_neighbour(datum, sweep, "next")
         self._waiting.clear()
 
     def add_pixels(self, datum: Datum, pixels: np.ndarray) -> None:
@@ -212,16 +216,15 @@ class Summariser:
     def _fit(self, datum: Datum, cloud: Cloud, labels: Labels) -> SweepFit | None:
         if not (nearest := nearest_boxes(labels.boxes)):
             return None
-        sweep = BoxedCloud(cloud, nearest)
-        fit = sweep.fit(labels, _usable(datum.pose), self._mount(datum))
-        self._try_neighbour(datum, sweep, fit, "previous")
-        self._waiting.append((datum, sweep, fit))
-        return fit
+        sweep = BoxedCloud(cloud, nearest, labels.ontology, _usable(datum.pose), self._mount(datum))
+        self._try_neighbour(datum, sweep, "previous")
+        self._waiting.append((datum, sweep))
+        return sweep.fit
 
-    def _try_neighbour(self, datum: Datum, sweep: BoxedCloud, fit: SweepFit, side: Side) -> None:
+    def _try_neighbour(self, datum: Datum, sweep: BoxedCloud, side: Side) -> None:
         cloud = self._cloud(datum.sensor, datum.sample + (1 if side == "next" else -1))
         if isinstance(cloud, Cloud) and cloud.points:
-            fit.neighbours[side] = sweep.against(cloud)
+            sweep.fit.neighbours[side] = sweep.against(cloud)
 
     def _cloud(self, sensor: str, position: int) -> object:
         """A cloud that belongs to another piece of the scene is read here. If it is bad, that piece reports it."""

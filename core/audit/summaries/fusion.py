@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from ...model.camera import Camera
-from ...model.labels import Labels
+from ...model.labels import Labels, Ontology
 from ...model.objects import NO_INSTANCE, Box2D, Boxes, own_ids
 from ...model.pose import Pose, Poses
 from ...model.sample import XYZ, Cloud
@@ -65,6 +65,10 @@ class ClassMismatch(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
 def _rectangle(box_2d: Box2D) -> Shape:
     return box_2d.x, box_2d.y, box_2d.width, box_2d.height
+
+
+def _names(ontology: Ontology) -> set[str]:
+    return {item.name.lower() for item in ontology.classes.values()}
 
 
 def _centres(edges: np.ndarray) -> np.ndarray:
@@ -146,17 +150,11 @@ class Projection(NamedTuple):
         for box_2d in self.labels_2d.of_type(Box2D):
             if box_2d.has_id and (at := positions.get(box_2d.instance_id)) is not None:
                 name_2d, name_3d = classes_2d.label(box_2d.class_id), classes_3d.label(boxes.class_ids[at])
-                if name_2d.lower() != name_3d.lower() and self._both_know(name_2d, name_3d) and boxes.usable[at]:
+                names = {name_2d.lower(), name_3d.lower()}
+                if len(names) > 1 and names <= _names(classes_2d) & _names(classes_3d) and boxes.usable[at]:
                     seen, projected = self._project(boxes.take([at]))
                     if self._covers(projected[0], box_2d):
                         yield ClassMismatch(box_2d.instance_id, name_2d, name_3d, _rectangle(box_2d), seen.shape(0))
-
-    def _both_know(self, *names: str) -> bool:
-        known = (
-            {item.name.lower() for item in labels.ontology.classes.values()}
-            for labels in (self.labels_2d, self.labels_3d)
-        )
-        return all(listed >= {name.lower() for name in names} for listed in known)
 
     def _covers(self, projected: np.ndarray, box_2d: Box2D) -> bool:
         left, top, right, bottom = projected.clip(0, (self.width, self.height) * 2).tolist()
@@ -239,13 +237,6 @@ class SweepFit(msgspec.Struct, array_like=True, gc=False):
     mounted_at: float
 
 
-class _Counts(NamedTuple):
-    """The points in each box as it is labelled, and in what it has above the ground."""
-
-    whole: np.ndarray
-    raised: np.ndarray
-
-
 def _gains(before: np.ndarray, after: np.ndarray) -> int:
     """How many boxes hold clearly more."""
     return int(np.sum(after > 1.25 * before + 3))
@@ -282,59 +273,55 @@ def nearest_boxes(boxes: Boxes) -> Boxes:
 class BoxedCloud:
     """A cloud with its nearest boxes. Each box is counted whole, raised clear of the ground, and also widened."""
 
-    def __init__(self, cloud: Cloud, nearest: Boxes) -> None:
+    def __init__(self, cloud: Cloud, nearest: Boxes, ontology: Ontology, pose: Pose | None, mount: Pose | None) -> None:
         raised = _raised(nearest)
         self.cloud, self.nearest, self.boxes = cloud, nearest, Boxes.joined([nearest, raised])
         self.widened = raised.with_geometry(sizes=np.add(raised.sizes, (2 * _SURROUNDINGS, 2 * _SURROUNDINGS, 0)))
         self.declared = np.array(nearest.num_points, np.float64).clip(0)
-        self.counts, self.around = self._count_in_and_around(cloud)
+        self.whole, self.raised, self.around = self._count(cloud)
+        clearances = list(self._clearances(ontology, mount or Pose()))
+        self.fit = SweepFit(clearances, self._frames(pose, mount), {}, mount.z if mount else 0.0)
 
-    def _count_in_and_around(self, cloud: Cloud) -> tuple[_Counts, np.ndarray]:
-        whole, raised, around = count_inside(cloud, Boxes.joined([self.boxes, self.widened])).reshape(3, -1)
-        return _Counts(whole, raised), around
+    def _count(self, cloud: Cloud) -> np.ndarray:
+        """3 x N: the points in the whole, the raised and the widened boxes."""
+        return count_inside(cloud, Boxes.joined([self.boxes, self.widened])).reshape(3, -1)
 
     def against(self, neighbour: Cloud) -> Votes:
         """Boxes vote by the share that they hold of the points around them, which range and occlusion hardly change."""
-        other, around_other = self._count_in_and_around(neighbour)
-        fewest = np.minimum(self.around, around_other)
-        gain = other.raised / np.maximum(around_other, 1) - self.counts.raised / np.maximum(self.around, 1)
+        whole, raised, around = self._count(neighbour)
+        fewest = np.minimum(self.around, around)
+        gain = raised / np.maximum(around, 1) - self.raised / np.maximum(self.around, 1)
         is_clear = (fewest >= _ENOUGH_POINTS) & (np.abs(gain) > 0.06) & (np.abs(gain) * fewest >= 2)
         better, worse = int(np.sum(is_clear & (gain > 0))), int(np.sum(is_clear & (gain < 0)))
-        return Votes(int(np.sum(fewest >= _ENOUGH_POINTS)), better, worse, self._were_counted_as(other))
+        return Votes(int(np.sum(fewest >= _ENOUGH_POINTS)), better, worse, self._were_counted_as(whole))
 
-    def _were_counted_as(self, other: _Counts) -> bool:
-        """Whether `num_points` came from these counts, and clearly not from the cloud's own."""
-        own, declared = self.counts.whole, self.declared
-        is_clear = _misfit(declared, own) >= 2 * _misfit(declared, other.whole) + _CLEAR_MISFIT
-        return bool(is_clear and other.whole.sum() >= own.sum() and _are_in_proportion(declared, other.whole))
+    def _were_counted_as(self, counts: np.ndarray) -> bool:
+        """Whether `num_points` came from these counts of whole boxes, and clearly not from the cloud's own."""
+        is_clear = _misfit(self.declared, self.whole) >= 2 * _misfit(self.declared, counts) + _CLEAR_MISFIT
+        return bool(is_clear and counts.sum() >= self.whole.sum() and _are_in_proportion(self.declared, counts))
 
-    def fit(self, labels: Labels, pose: Pose | None, extrinsics: Pose | None) -> SweepFit:
-        mount = extrinsics or Pose()
-        return SweepFit(list(self._clearances(labels, mount)), self._frames(pose, extrinsics), {}, mount.z)
-
-    def _frames(self, pose: Pose | None, extrinsics: Pose | None) -> dict[str, Votes]:
+    def _frames(self, pose: Pose | None, mount: Pose | None) -> dict[str, Votes]:
         """Another frame can win most boxes only if most are short of points, so a good fit is tried no further."""
-        own, declared = self.counts.raised, self.declared
+        own, declared = self.raised, self.declared
         if np.mean((declared > 0) & (2 * own >= declared)) > 0.5 or np.mean(own >= _ENOUGH_POINTS) > 0.75:
             return {}
-        motions = {WORLD: pose, VEHICLE: extrinsics, **_OTHER_AXES}
+        motions = {WORLD: pose, VEHICLE: mount, **_OTHER_AXES}
         trials = {name: self.boxes.moved(motion) for name, motion in motions.items() if motion}
         trials["axes with y mirrored"] = _mirrored(self.boxes)
         inside = count_inside(self.cloud, Boxes.joined(list(trials.values()))).reshape(len(trials), 2, -1)
-        counts = {name: _Counts(*halves) for name, halves in zip(trials, inside, strict=True)}
-        most = np.max([own, *(other.raised for other in counts.values())], axis=0)
+        most = np.maximum(own, inside[:, 1].max(axis=0))
         voters = max(int(np.sum(most >= _ENOUGH_POINTS)), len(most) // 2)
         return {
-            name: Votes(voters, _gains(own, other.raised), _gains(other.raised, own), self._were_counted_as(other))
-            for name, other in counts.items()
+            name: Votes(voters, _gains(own, raised), _gains(raised, own), self._were_counted_as(whole))
+            for name, (whole, raised) in zip(trials, inside, strict=True)
         }
 
-    def _clearances(self, labels: Labels, mount: Pose) -> Iterator[Clearance]:
+    def _clearances(self, ontology: Ontology, mount: Pose) -> Iterator[Clearance]:
         """Measures each box that ought to stand on the ground, if enough of the ground around it is seen."""
         upright = Pose(0, 0, 0, *mount.unit_quaternion)
         lowest = _lowest_points(self.cloud, upright)
         for box in self.nearest:
-            name, (x, y, z) = labels.ontology.label(box.class_id), upright.carry(box.pose.position)
+            name, (x, y, z) = ontology.label(box.class_id), upright.carry(box.pose.position)
             stands = box.height >= 1 and min(box.length, box.width) >= 0.3 and not _HANGING.search(name)
             if stands and math.hypot(x, y) <= _GROUND_RANGE:
                 reach = min(max(box.length, box.width) / 2 + 2, 6)
