@@ -2,19 +2,6 @@
 
 from ..dgp.pose import Pose
 from ..model.objects import Box2D, Box3D, Figure, Vertex
-from .job import ConvertJob, ConvertWork
 from .samples import Image, Lidar, Radar, Sample
 
-__all__ = [
-    "Box2D",
-    "Box3D",
-    "ConvertJob",
-    "ConvertWork",
-    "Figure",
-    "Image",
-    "Lidar",
-    "Pose",
-    "Radar",
-    "Sample",
-    "Vertex",
-]
+__all__ = ["Box2D", "Box3D", "Figure", "Image", "Lidar", "Pose", "Radar", "Sample", "Vertex"]
