@@ -4,16 +4,15 @@ import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from .. import limits, storage
 from ..dgp.selection import Selection
 from ..errors import DataError, RunError
-from ..limits import require_content
 from ..model.camera import Calibration, Camera
 from ..model.labels import BOXES_3D, Ontology, named_class
 from ..model.objects import Box3D
@@ -21,6 +20,7 @@ from ..model.pose import Pose
 from ..model.sample import Cloud, Provenance, SensorType
 from ..problems import Report
 from ..storage import Entry, urls
+from ..storage.backend import Listing
 from ..storage.files import Fingerprint
 from ..work.run import digest
 from .outline import UNCOUNTED, Moment, Recording, SceneOutline, SourceFiles
@@ -41,7 +41,7 @@ _LEFT_OUT = ("maps", "the images between those that are nearest to a sweep")
 _EXTRINSICS, _INTRINSICS = "calibration/egovehicle_SE3_sensor.feather", "calibration/intrinsics.feather"
 _SENSOR_FILE = re.compile(r"sensors/(?:lidar/([0-9]{1,19})\.feather|cameras/([^/]+)/([0-9]{1,19})\.(?:jpe?g|png))")
 _CITY = re.compile(r"map/log_map_archive_.*____([A-Za-z]+)_city_")
-_NANOSECONDS = "timestamp_ns"
+_NANOSECONDS, _COUNT = "timestamp_ns", "num_interior_pts"
 _FURTHEST_IMAGE = 25_000_000  # Nanoseconds from its sweep: half a camera's period.
 
 _POSE = dict.fromkeys(("tx_m", "ty_m", "tz_m", "qw", "qx", "qy", "qz"), NUMBERS)
@@ -66,7 +66,7 @@ def read_feather(data: bytes, url: str, required: Mapping[str, str]) -> dict[str
     """The `required` columns, and after them any other of numbers. Its size is checked before it is inflated."""
     from pyarrow.dataset import IpcFileFormat  # It is slow to import, and other formats do not need it.
 
-    require_content(data, url)
+    limits.require_content(data, url)
     try:
         file = IpcFileFormat().make_fragment(pa.py_buffer(data))
         schema = file.physical_schema
@@ -114,18 +114,19 @@ def _read_sweep(files: SourceFiles, nanoseconds: int, path: str) -> Cloud:
 
 
 class _Log(SceneOutline):
-    """`paths` are those of the log's files. A sample is each time that has a sweep or labels."""
+    """A sample is each time that has a sweep or labels. The scene's `handle` is the hash of the log's listing."""
 
-    def __init__(
-        self, name: str, paths: Collection[str], files: SourceFiles, selection: Selection, report: Report
-    ) -> None:
-        super().__init__(name, files, selection, report)
-        city = next((match[1] for path in sorted(paths) if (match := _CITY.match(path))), "")
-        self.describe(name, name, Provenance(city, real_dates=False, format="av2"))
+    def __init__(self, scene: ForeignScene, files: SourceFiles, selection: Selection, report: Report) -> None:
+        super().__init__(scene.name, files, selection, report)
+        if digest(entries := _list(scene.root)) != scene.handle:
+            raise RunError(f"{scene.root} changed during the run; run the job again")
+        paths = [entry.path for entry in entries]
+        city = next((match[1] for path in paths if (match := _CITY.match(path))), "")
+        self.describe(scene.name, scene.name, Provenance(city, real_dates=False, format="av2"))
         self.classes, self._paths = {BOXES_3D: CLASSES}, paths
         self._sweeps: dict[int, str] = {}
         self._images: defaultdict[str, dict[int, str]] = defaultdict(dict)
-        for match in filter(None, map(_SENSOR_FILE.fullmatch, sorted(paths))):
+        for match in filter(None, map(_SENSOR_FILE.fullmatch, paths)):
             if match[1]:
                 self._sweeps[int(match[1])] = match[0]
             elif selection.takes_sensor(match[2]):
@@ -177,28 +178,15 @@ class _Log(SceneOutline):
     def _boxes(self) -> dict[int, list[Box3D]]:
         """By their time, in the vehicle's frame."""
         columns = read_feather(self.files.read(ANNOTATIONS), url := self.files.url(ANNOTATIONS), _BOX)
-        counts = columns.get("num_interior_pts", np.full(len(columns["category"]), UNCOUNTED))
-        counts = np.where((counts >= 0) & (counts < 2**32), counts, UNCOUNTED).astype(np.int64).tolist()
+        columns.setdefault(_COUNT, np.full(len(columns["category"]), UNCOUNTED))
         boxes: dict[int, list[Box3D]] = {}
         guard = self.guard(BOXES_3D)
-        for (time, track, category, length, width, height, *pose), count in zip(
-            _rows(columns, _BOX), counts, strict=True
-        ):
-            listed = boxes.setdefault(time, [])
+        for count, time, track, category, length, width, height, *pose in _rows(columns, [_COUNT, *_BOX]):
+            listed, size = boxes.setdefault(time, []), (length, width, height)
             with guard:
                 if (class_id := _CLASS_IDS.get(category.upper())) is None:
                     raise DataError(f"has boxes of the category {category!r}, which is not one of Argoverse 2's", url)
-                box = Box3D(
-                    class_id=class_id,
-                    instance_id=self.instance_id(track),
-                    attributes={"track_uuid": track},
-                    pose=Pose(*pose),
-                    length=length,
-                    width=width,
-                    height=height,
-                    num_points=count,
-                )
-                listed.append(box)
+                listed.append(self.tracked_box(track, class_id, Pose(*pose), size, count, {"track_uuid": track}))
         return boxes
 
     def _vehicle(self, time: int) -> Pose:
@@ -232,12 +220,6 @@ def _rows(columns: Mapping[str, np.ndarray], names: Collection[str]) -> Iterator
     return zip(*(columns[name].tolist() for name in names), strict=True)
 
 
-def is_log(folder: str) -> bool:
-    """One that has lost its tables counts too, so that their loss is told."""
-    listing = storage.children(folder)
-    return "sensors" in listing.folders or Av2Source.is_marked(listing)
-
-
 class Av2Source(ForeignSource, kw_only=True):
     """`logs` are their folders, and `passed_over` names the other datasets beside the one that they are of."""
 
@@ -248,9 +230,18 @@ class Av2Source(ForeignSource, kw_only=True):
     logs: tuple[str, ...]
     passed_over: tuple[str, ...] = ()
 
+    @classmethod
+    def is_log(cls, listing: Listing) -> bool:
+        """One that has lost its tables counts too, so that their loss is told."""
+        return "sensors" in listing.folders or cls.is_marked(listing)
+
     def find(self) -> list[ForeignScene]:
         left_out = [*_LEFT_OUT, *(f"{name}/, which is another dataset" for name in self.passed_over)]
-        return self._chosen([ForeignScene(urls.name(log), _split_of(log), log) for log in self.logs], left_out)
+        scenes = []
+        for log in self.logs:
+            above = urls.name(urls.parent(log)).lower()
+            scenes.append(ForeignScene(name=urls.name(log), split=above if above in SPLITS else "", root=log))
+        return self._chosen(scenes, left_out)
 
     def _with_listing(self, scene: ForeignScene, out: str) -> ForeignScene:
         entries = _list(scene.root)
@@ -260,22 +251,14 @@ class Av2Source(ForeignSource, kw_only=True):
                 sizes[match[2] or LIDAR] += entry.size
         return replace(
             scene,
-            key=digest(entries),
+            handle=digest(entries),
             fingerprint=Fingerprint.of((urls.join(scene.root, entry.path), entry) for entry in entries),
             size=sum(size for sensor, size in sizes.items() if self.selection.takes_sensor(sensor)),
             sensors=tuple(sorted(sizes)),
         )
 
     def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> SceneOutline:
-        entries = _list(scene.root)
-        if digest(entries) != scene.key:
-            raise RunError(f"{scene.root} changed during the run; run the job again")
-        return _Log(scene.name, {entry.path for entry in entries}, files, self.selection, report)
-
-
-def _split_of(log: str) -> str:
-    above = urls.name(urls.parent(log)).lower()
-    return above if above in SPLITS else ""
+        return _Log(scene, files, self.selection, report)
 
 
 def _list(log: str) -> list[Entry]:

@@ -6,11 +6,10 @@ It tells a folder's format from what is in it, and writes the folder's scenes as
 import shlex
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import compress
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from .. import storage
 from ..dgp.clouds import PointFormat
@@ -23,16 +22,17 @@ from ..merging import Mergeable
 from ..problems import Guard, Problem
 from ..publish.staging import scene_folder, stage_dataset, stage_files
 from ..storage import urls
+from ..storage.backend import Listing
 from ..work.job import Script, Work
 from ..work.pending_commit import PendingCommit, count, examples
-from ..work.run import Input, OutputSpec, Run, Unit
+from ..work.run import OutputSpec, Run, Unit
 from ..work.workspace import Workspace
 from . import av2
 from .kitti import KittiSource
 from .nuscenes.source import NuScenesSource
 from .outline import SceneOutline, SourceFiles
 from .reader import ReaderSource
-from .source import ForeignScene, ForeignSource
+from .source import ForeignScene, ForeignSource, subfolders
 from .waymo.source import RECORDS, WaymoSource
 
 Format = Literal["nuscenes", "av2", "kitti", "waymo"]
@@ -73,7 +73,8 @@ def open_source(
                 "--reader takes the place of a format, so it goes with none of --from, --version, --sweeps"
             )
         return ReaderSource(**common, script=Script.read(urls.name(reader), urls.given(reader)))
-    format, marked, beside = _search(location, [format] if format else list(_FORMATS))
+    format, folders = _search(location, [format] if format else list(_FORMATS))
+    marked = [url for url, listing in folders.items() if _FORMATS[format].is_marked(listing)]
     for option, value in ("--version", version), ("--sweeps", sweeps), ("--point-format", point_format):
         if value and option not in _FORMATS[format].options:
             formats = " or ".join(other.title for other in _FORMATS.values() if option in other.options)
@@ -86,10 +87,9 @@ def open_source(
         return NuScenesSource(**common, tables=_choose_version(location, marked, version), sweeps=sweeps)
     chosen, others = _choose_av2_dataset(location, marked)
     if chosen != location:
-        _, marked, beside = _search(chosen, ["av2"])
-    unmarked = sorted({*beside} - {*marked})
-    logs = [*marked, *compress(unmarked, storage.concurrently(av2.is_log, unmarked, location))]
-    return av2.Av2Source(**common, logs=tuple(sorted(logs)), passed_over=others)
+        _, folders = _search(chosen, ["av2"])
+    logs = sorted(url for url, listing in folders.items() if av2.Av2Source.is_log(listing))
+    return av2.Av2Source(**common, logs=tuple(logs), passed_over=others)
 
 
 def _choose_av2_dataset(location: str, logs: Sequence[str]) -> tuple[str, tuple[str, ...]]:
@@ -102,7 +102,8 @@ def _choose_av2_dataset(location: str, logs: Sequence[str]) -> tuple[str, tuple[
             tops.add(urls.parent(log))
     if not tops:
         return location, ()
-    datasets = [folder for folder in _inside(sorted(tops), location) if urls.name(folder).lower() in av2.DATASETS]
+    inside = (urls.join(top, name) for top in sorted(tops) for name in sorted(storage.children(top).folders))
+    datasets = [folder for folder in inside if urls.name(folder).lower() in av2.DATASETS]
     sensor = [folder for folder in datasets if urls.name(folder).lower() == av2.SENSOR_DATASET]
     if len(sensor) != 1:
         there = f"{'several copies' if sensor else 'no sensor/ folder'} of Argoverse 2's Sensor dataset"
@@ -110,24 +111,23 @@ def _choose_av2_dataset(location: str, logs: Sequence[str]) -> tuple[str, tuple[
     return sensor[0], tuple(urls.name(folder) for folder in datasets if folder not in sensor)
 
 
-def _search(location: str, formats: Sequence[Format]) -> tuple[Format, list[str], list[str]]:
-    """The format that is met first, the folders that have its marks, and all the folders of that depth."""
+def _search(location: str, formats: Sequence[Format]) -> tuple[Format, dict[str, Listing]]:
+    """The format that is met first, and all the folders of the depth at which it is met."""
     storage.require_readable(location)
     if storage.stat(location):
         if "waymo" in formats and urls.suffix(location) == RECORDS:
-            return "waymo", [], []
+            return "waymo", {}
         raise UsageError(f"{location} is a file; give the dataset's folder, after unpacking it if it is an archive")
     level = [location]
-    for depth in range(_DEEPEST + 1):
-        level = _inside(level, location) if depth else level
+    for _ in range(_DEEPEST + 1):
         listings = dict(zip(level, storage.concurrently(storage.children, level, location), strict=True))
-        marked = {name: [url for url in level if _FORMATS[name].is_marked(listings[url])] for name in formats}
-        found: list[Format] = [name for name in formats if marked[name]]
+        found: list[Format] = [name for name in formats if any(map(_FORMATS[name].is_marked, listings.values()))]
         if len(found) > 1:
             titles = " and ".join(_FORMATS[name].title for name in found)
             raise UsageError(f"{location} holds {titles}; choose with --from {' or '.join(found)}")
         if found:
-            return found[0], marked[found[0]], level
+            return found[0], listings
+        level = [urls.join(url, name) for url in level for name in subfolders(listings[url])]
     storage.require_bucket(location)
     if not any(storage.children(location)):
         raise UsageError(f"{location} does not exist, or is empty")
@@ -135,16 +135,6 @@ def _search(location: str, formats: Sequence[Format]) -> tuple[Format, list[str]
     raise UsageError(
         f"found no dataset to convert in {location}: looked for {looked_for}. For others there is --reader"
     )
-
-
-def _inside(folders: Sequence[str], near: str) -> list[str]:
-    listings = storage.concurrently(storage.children, folders, near)
-    return [
-        urls.join(folder, name)
-        for folder, listing in zip(folders, listings, strict=True)
-        for name in sorted(listing.folders)
-        if not name.startswith(".")
-    ]
 
 
 def _choose_version(location: str, folders: Sequence[str], version: str | None) -> str:
@@ -173,14 +163,7 @@ class Converted(Mergeable):
     roots: list[str] = []
 
 
-class ConvertInput(Input, frozen=True, kw_only=True):
-    scene: ForeignScene
-
-    def identity(self) -> object:
-        return (super().identity(), self.scene.classes) if self.scene.classes else super().identity()
-
-
-class ConvertWork(Work[ForeignScene, ConvertInput, Converted, Converted], kw_only=True):
+class ConvertWork(Work[ForeignScene, ForeignScene, Converted, Converted], kw_only=True):
     """No scene is cut into pieces, since a reader can only go through its log from the start."""
 
     part_type = result_type = Converted
@@ -190,27 +173,18 @@ class ConvertWork(Work[ForeignScene, ConvertInput, Converted, Converted], kw_onl
     def spec(self) -> OutputSpec:
         return OutputSpec(job="convert", settings=self.source.settings(), unit_size=self.source.unit_size)
 
-    def as_input(self, ref: ForeignScene) -> ConvertInput:
-        return ConvertInput(
-            name=ref.name,
-            splits=(ref.split,),
-            root=ref.root,
-            fingerprint=ref.fingerprint,
-            size=ref.size,
-            cost=ref.size + 1,
-            scene=ref,
-        )
+    def as_input(self, ref: ForeignScene) -> ForeignScene:
+        return replace(ref, splits=(ref.split,), cost=ref.size + 1)
 
-    def unify_schemas(self, inputs: list[ConvertInput]) -> list[ConvertInput]:
-        if classes := tuple(sorted({name for item in inputs for name in item.scene.classes})):
-            return [msgspec.structs.replace(item, scene=replace(item.scene, classes=classes)) for item in inputs]
-        return inputs
+    def unify_schemas(self, inputs: list[ForeignScene]) -> list[ForeignScene]:
+        classes = tuple(sorted({name for scene in inputs for name in scene.classes}))
+        return [replace(scene, classes=classes) for scene in inputs]
 
     def can_end_early(self, run: Run) -> bool:
         return self.source.is_quick_to_list(run)
 
-    def do(self, unit: Unit[ConvertInput], space: Workspace) -> Converted:
-        return Converted().merge(self._guarded(item.scene, space) for item in unit.inputs)
+    def do(self, unit: Unit[ForeignScene], space: Workspace) -> Converted:
+        return Converted().merge(self._guarded(scene, space) for scene in unit.inputs)
 
     def _guarded(self, scene: ForeignScene, space: Workspace) -> Converted:
         """The role `scene` tells the commit that a scene is left out, so a fault in one that is written gets `log`."""
@@ -222,7 +196,7 @@ class ConvertWork(Work[ForeignScene, ConvertInput, Converted, Converted], kw_onl
         with Guard(report, scene.name, "scene"), SourceFiles(scene.root, self.source.allow_roots, space.files) as files:
             converted = self._convert(scene, self.source.outline(scene, files, space.run.out, report), space)
         for problem in faults:
-            space.report(msgspec.structs.replace(problem, role="log") if converted.scenes else problem)
+            space.report(replace(problem, role="log") if converted.scenes else problem)
         return converted
 
     def _convert(self, scene: ForeignScene, outline: SceneOutline, space: Workspace) -> Converted:
@@ -246,7 +220,7 @@ class ConvertWork(Work[ForeignScene, ConvertInput, Converted, Converted], kw_onl
         listed = ListedScene(folder, (scene.split,), scene_entry)
         return Converted([listed], empty_samples=outline.empty_samples, notes=outline.notes, roots=roots)
 
-    def join(self, unit: Unit[ConvertInput], parts: list[Converted], space: Workspace) -> Converted:
+    def join(self, unit: Unit[ForeignScene], parts: list[Converted], space: Workspace) -> Converted:
         return parts[0]
 
 

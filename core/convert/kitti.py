@@ -12,11 +12,11 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
+from msgspec.structs import replace
 
 from .. import limits, storage
 from ..errors import DataError, RunError, UsageError
@@ -24,7 +24,7 @@ from ..model.labels import BOXES_2D, BOXES_3D, Ontology, label_name, named_class
 from ..model.objects import SCORE, Box2D, Box3D
 from ..model.pose import Pose
 from ..model.sample import LOOKING_AHEAD, Provenance
-from ..problems import Guard, Problem, Report
+from ..problems import Guard, Report
 from ..storage import Entry, urls
 from ..storage.backend import Listing
 from ..storage.files import Fingerprint
@@ -32,7 +32,7 @@ from ..work.pending_commit import count, examples
 from ..work.run import digest
 from .outline import SceneOutline, SourceFiles
 from .samples import Image, Lidar, Sample, SampleOutline
-from .source import SPLITS, ForeignScene, ForeignSource, split_named
+from .source import SPLITS, ForeignScene, ForeignSource, split_named, subfolders
 
 CLASSES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc")
 DONT_CARE = "DontCare"
@@ -190,9 +190,8 @@ class _Label:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Scene(ForeignScene):
-    """`key` is the frame or the drive. `folders` are the paths of the dataset's parts, and `files` the scene's own.
+class _Scene(ForeignScene, frozen=True, kw_only=True):
+    """`handle` is the frame or the drive. `folders` are the paths of the dataset's parts, and `files` the scene's own.
 
     `holds_results` says that the folder of labels starts with a result file, so that an empty file is one too.
     """
@@ -203,24 +202,25 @@ class _Scene(ForeignScene):
     holds_results: bool = False
 
     def text_path(self, part: str) -> str:
-        return self.files[part][0].path if part in self.files else f"{self.folders.get(part, part)}/{self.key}.txt"
+        return self.files[part][0].path if part in self.files else f"{self.folders.get(part, part)}/{self.handle}.txt"
 
     @property
     def label_parts(self) -> list[str]:
         return [part for part in self.folders if part == _LABELS or (part in self.files and _MODEL_FOLDER.match(part))]
 
+    def is_scored(self, lines: list[_Line]) -> bool:
+        """Whether the rows of a file of labels have scores, which the first one decides."""
+        return len(lines[0].words) == _NUMBERS + (4 if self.is_drive else 2) if lines else self.holds_results
 
-def _parse_labels(scene: _Scene, lines: list[_Line], report: Report) -> tuple[bool, list[_Label]]:
-    """Whether the rows have scores, which the first one decides, and the valid rows."""
-    is_scored = len(lines[0].words) == _NUMBERS + (4 if scene.is_drive else 2) if lines else scene.holds_results
-    labels = []
-    for position, line in enumerate(lines):
-        with Guard(report, scene.name, BOXES_3D):
-            labels.append(_Label(line, position, scene.is_drive, is_scored))
-    return is_scored, labels
+    def valid_labels(self, lines: list[_Line], guard: Guard | suppress) -> list[_Label]:
+        labels, is_scored = [], self.is_scored(lines)
+        for position, line in enumerate(lines):
+            with guard:
+                labels.append(_Label(line, position, self.is_drive, is_scored))
+        return labels
 
 
-def _read_poses(scene: _Scene, files: SourceFiles, report: Report) -> dict[int, tuple[Pose, dict[str, str]] | None]:
+def _read_poses(scene: _Scene, files: SourceFiles, guard: Guard) -> dict[int, tuple[Pose, dict[str, str]] | None]:
     """The IMU's by frame, with its place on the Earth. The world is Mercator's map, moved to start at the drive."""
     lines, origin, scale = _lines(scene.text_path(_POSES), files), None, 1.0
     if not lines:
@@ -228,15 +228,14 @@ def _read_poses(scene: _Scene, files: SourceFiles, report: Report) -> dict[int, 
     poses: dict[int, tuple[Pose, dict[str, str]] | None] = dict.fromkeys(range(len(lines)))
     usual = max(6, statistics.mode(len(line.words) for line in lines))
     for frame, line in enumerate(lines):
-        with Guard(report, scene.name, "pose"):
+        with guard:
             if len(line.words) != usual:
                 raise line.error(f"has {count(len(line.words), 'value')} between spaces, and a pose has {usual}")
             latitude, longitude, altitude, roll, pitch, yaw = line.numbers(0, 6)
             if abs(latitude) >= 90 or abs(longitude) > 360:
                 raise line.error("does not start with a latitude and a longitude in degrees")
-            mercator = np.array(
-                [math.radians(longitude), math.log(math.tan(math.radians(45 + latitude / 2))), altitude]
-            )
+            north = math.log(math.tan(math.radians(45 + latitude / 2)))
+            mercator = np.array([math.radians(longitude), north, altitude])
             if origin is None:
                 origin, scale = mercator, _EARTH_RADIUS * math.cos(math.radians(latitude))
             pitched = Pose(qw=math.cos(pitch / 2), qy=math.sin(pitch / 2))
@@ -261,15 +260,17 @@ class _Outline(SampleOutline):
         self._poses = {}
         if scene.is_drive and _POSES in scene.folders:
             with self.guard("pose"):
-                self._poses = _read_poses(scene, files, report)
+                self._poses = _read_poses(scene, files, self.guard("pose"))
         self._calibrate(_Calibration(scene.text_path(_CALIBRATION), files))
         self._rows: dict[str, defaultdict[int, list[_Label]]] = {}
         for part in scene.label_parts:
             with self.guard(BOXES_3D):
-                is_scored, labels = _parse_labels(scene, _lines(scene.text_path(part), files), report)
-                model = part if part != _LABELS else RESULTS if is_scored else ""
+                lines = _lines(scene.text_path(part), files)
+                model = part if part != _LABELS else RESULTS if scene.is_scored(lines) else ""
                 by_frame = self._rows.setdefault(model, defaultdict(list))
-                for label in labels:
+                for label in scene.valid_labels(lines, self.guard(BOXES_3D)):
+                    if label.name.lower() not in self._ids:
+                        raise RunError(f"the labels of {scene.name} changed during the run; run the job again")
                     by_frame[label.frame].append(label)
         self._paths = {part: self._by_frame(scene.files.get(part, ())) for part in _SENSORS}
         ontologies = {BOXES_3D: Ontology(classes[:-1]), BOXES_2D: Ontology(classes)}
@@ -302,20 +303,14 @@ class _Outline(SampleOutline):
         frames = sorted({*self._poses}.union(*self._paths.values(), *self._rows.values()))
         return map(self._sample, frames if self._scene.is_drive else [0])
 
-    def _path(self, sensor: str, frame: int) -> str | None:
-        """A file that is not there is reported under its usual name, unless its whole folder was left out."""
-        scene = self._scene
-        if frame in self._paths[sensor] or sensor not in scene.folders:
-            return self._paths[sensor].get(frame)
-        return f"{scene.folders[sensor]}/{scene.key}{f'/{frame:06d}' if scene.is_drive else ''}{_SUFFIXES[sensor][0]}"
-
     def _sample(self, frame: int) -> Sample:
         scene = self._scene
         sensors: dict[str, Image | Lidar] = {}
         labelled: defaultdict[str, dict[str, Sequence[Box2D] | Sequence[Box3D]]] = defaultdict(dict)
         boxes, holder = None, scene.sensors[0]
+        token = f"{scene.handle}/{frame:06d}" if scene.is_drive else scene.handle
         for model, by_frame in self._rows.items():
-            rows = [(label, self._class_id(label)) for label in by_frame.get(frame, ())]
+            rows = [(label, self._ids[label.name.lower()]) for label in by_frame.get(frame, ())]
             labelled["CAMERA_2"][label_name(model, BOXES_2D)] = [row.box_2d(id_) for row, id_ in rows if row.has_2d_box]
             motion = self._mounts[holder].inverse() @ self._rectified
             boxes_3d = [row.box_3d(id_, motion) for row, id_ in rows if row.has_3d_box]
@@ -324,7 +319,9 @@ class _Outline(SampleOutline):
             else:
                 boxes = boxes_3d
         for name in scene.sensors:
-            path, mount, labels = self._path(name, frame), self._mounts[name], labelled[name]
+            # A file that is not there is reported under its usual name, unless its whole folder was left out.
+            usual = f"{scene.folders[name]}/{token}{_SUFFIXES[name][0]}" if name in scene.folders else None
+            path, mount, labels = self._paths[name].get(frame, usual), self._mounts[name], labelled[name]
             if name == LIDAR:
                 sensors[name] = Lidar(path, extrinsics=mount, labels=labels)
             else:
@@ -340,14 +337,9 @@ class _Outline(SampleOutline):
             pose=pose,
             boxes=boxes,
             boxes_frame=holder,
-            token=f"{scene.key}/{frame:06d}" if scene.is_drive else scene.key,
+            token=token,
             metadata=place,
         )
-
-    def _class_id(self, label: _Label) -> int:
-        if label.name.lower() not in self._ids:
-            raise RunError(f"the labels of {self._scene.name} changed during the run; run the job again")
-        return self._ids[label.name.lower()]
 
 
 def _stem(path: str) -> str:
@@ -371,14 +363,14 @@ class _Folder:
         self.parts: dict[str, str] = {}
         self.files: defaultdict[str, dict[str, list[Entry]]] = defaultdict(dict)
         self.others: list[str] = []
-        names = sorted(name for name in storage.children(url).folders if not name.startswith("."))
+        names = subfolders(storage.children(url))
         self.is_drive = any(name.lower() in ("image_02", "image_03", "label_02") for name in names)
         for name in names:
             part = _PARTS.get(name.lower(), name if _MODEL_FOLDER.fullmatch(name) else None)
             if not (part and part not in self.parts and self._add(part, urls.join(url, name))):
                 self.others.append(f"{self.name}/{name}/")
         self.keys = sorted(key for key, files in self.files.items() if files.keys() - {_CALIBRATION, _POSES})
-        self.prefix = "" if self.root == url else f"{self.name}/"
+        self.parts.setdefault(_CALIBRATION, urls.relative(urls.join(url, "calib"), self.root))
 
     def _add(self, part: str, url: str) -> bool:
         """Whether the part has any file. A drive's sensor files are in a folder of its own."""
@@ -396,14 +388,15 @@ class _Folder:
         return found
 
     def scenes(self, splits: dict[str, str], files: SourceFiles) -> list[_Scene]:
-        folders, sensors = {_CALIBRATION: f"{self.prefix}calib"} | self.parts, _sensors(list(self.parts))
-        scene_of = partial(_Scene, root=self.root, sensors=sensors, is_drive=self.is_drive, folders=folders)
+        sensors = _sensors(list(self.parts))
+        scene_of = partial(_Scene, root=self.root, sensors=sensors, is_drive=self.is_drive, folders=self.parts)
         scenes = [
-            scene_of(f"{self.name}-{key}", splits.get(key, ""), key=key, files=self.files[key]) for key in self.keys
+            scene_of(name=f"{self.name}-{key}", split=splits.get(key, ""), handle=key, files=self.files[key])
+            for key in self.keys
         ]
         for scene in (scene for scene in scenes if any(entry.size for entry in scene.files.get(_LABELS, ()))):
             with suppress(DataError):
-                if _parse_labels(scene, _lines(scene.text_path(_LABELS), files), _ignore)[0]:
+                if scene.is_scored(_lines(scene.text_path(_LABELS), files)):
                     return [replace(scene, holds_results=True) for scene in scenes]
                 break
         return scenes
@@ -463,10 +456,10 @@ class KittiSource(ForeignSource, kw_only=True):
         """It reads the labels, since a team's own classes must get the same ids in every scene."""
         scene, names, files = cast(_Scene, scene), set(), SourceFiles(scene.root, self.allow_roots)
         for part in scene.label_parts:
-            with suppress(DataError):
+            with suppress(DataError):  # Faults are reported when the scene is converted.
                 lines = _lines(scene.text_path(part), files)
-                unknown = (line for line in lines if _KNOWN.isdisjoint(map(str.lower, line.words[:3])))
-                names |= {label.name for label in _parse_labels(scene, lines, _ignore)[1]} if any(unknown) else set()
+                if any(_KNOWN.isdisjoint(map(str.lower, line.words[:3])) for line in lines):
+                    names |= {label.name for label in scene.valid_labels(lines, suppress(DataError))}
         entries = [(urls.join(scene.root, entry.path), entry) for part in scene.files.values() for entry in part]
         wanted = (entries for part, entries in scene.files.items() if self.selection.takes_sensor(part))
         return replace(
@@ -478,7 +471,3 @@ class KittiSource(ForeignSource, kw_only=True):
 
     def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> SceneOutline:
         return _Outline(cast(_Scene, scene), self, files, report)
-
-
-def _ignore(_: Problem) -> None:
-    """The `Report` of a first look at a file, whose faults are reported when its scene is converted."""

@@ -20,33 +20,20 @@ import msgspec
 import numpy as np
 
 from .. import limits, storage
+from ..dgp.clouds import PointFormat, cloud_of, is_pcd, read_bin, read_cloud, read_pcd
 from ..dgp.kinds import KINDS
 from ..dgp.scene_file import SENSOR_FOLDERS
 from ..dgp.selection import Selection
 from ..dgp.writer.labels import dense_labels, object_labels
 from ..dgp.writer.messages import text_metadata
 from ..errors import DataError
+from ..model import sample
 from ..model.camera import Calibration, Camera
 from ..model.dense import Dense
 from ..model.images import ImageFile, read_image
 from ..model.labels import BOXES_3D, Kind, Labels, Ontology, split_label_name
 from ..model.objects import Box3D
-from ..model.pose import Pose
-from ..model.sample import (
-    POINT_FORMAT,
-    SOURCE,
-    XYZ,
-    Calibrations,
-    Cloud,
-    Datum,
-    Frame,
-    LoadedSample,
-    Metadata,
-    Provenance,
-    Sample,
-    SceneInfo,
-    SensorType,
-)
+from ..model.pose import Point, Pose
 from ..problems import Guard, Report
 from ..storage import urls
 from ..storage.backend import writing
@@ -58,7 +45,6 @@ UNCOUNTED = -1  # A box's `num_points`, where the source has none.
 POINT_CLASSES = "semantic_segmentation_3d"
 SCRATCH = "scenebeam-log-"  # How the name of a temporary copy starts.
 
-_BOXES = KINDS[BOXES_3D]
 _NEAREST_CORNER, _NEAREST_SEEN = 0.1, 1.0
 
 
@@ -102,6 +88,16 @@ class SourceFiles(ExitStack):
     def read(self, path: str) -> bytes:
         copy = self._copy_of(url := self.url(path))
         return storage.read(copy, limits.DATA_FILE_BYTES) if copy else self._files.read(url)
+
+    def read_cloud(self, point_format: PointFormat, type_: sample.SensorType, path: str) -> sample.Cloud:
+        """A PCD, `.bin`, PLY or NumPy file. `point_format` is for those that do not name their columns."""
+        data, url = self.read(path), self.url(path)
+        limits.require_content(data, url)
+        if is_pcd(data) or urls.suffix(url) == ".pcd":
+            return cloud_of(read_pcd(data, url), type_, url)
+        if urls.suffix(url) == ".bin":
+            return cloud_of(read_bin(data, point_format, url), type_, url)._replace(point_format=str(point_format))
+        return cloud_of(read_cloud(data, url, point_format.columns).channels, type_, url)
 
     def open(self, path: str) -> BinaryIO:
         """A seekable stream, for a file too large to hold."""
@@ -149,7 +145,7 @@ class Recording(msgspec.Struct, kw_only=True):
     """
 
     sensor: str
-    type: SensorType
+    type: sample.SensorType
     timestamp: int
     pose: Pose
     path: str = ""
@@ -157,9 +153,9 @@ class Recording(msgspec.Struct, kw_only=True):
     details: Mapping[str, str] = {}
     width: int = 0
     height: int = 0
-    read_cloud: Callable[[str], Cloud] | None = None
+    read_cloud: Callable[[str], sample.Cloud] | None = None
     point_classes: str = ""
-    payload: ImageFile | Cloud | None = None
+    payload: ImageFile | sample.Cloud | None = None
     labels: Sequence[Labels] = ()
     holds_all_boxes: bool = False
     has_pose: bool = True
@@ -174,7 +170,7 @@ class Moment(msgspec.Struct, kw_only=True):
 
     timestamp: int
     recordings: list[Recording]
-    calibrations: Calibrations
+    calibrations: sample.Calibrations
     details: Mapping[str, str] = {}
     boxes: Sequence[Box3D] | None = None
     world_from_boxes: Pose = Pose()
@@ -194,10 +190,10 @@ class SceneOutline:
     def __init__(self, name: str, files: SourceFiles, selection: Selection, report: Report) -> None:
         self.name, self.url, self.files, self.selection = name, files.root, files, selection
         self.guard = partial(Guard, report, name)
-        self.info = SceneInfo(name=name)
+        self.info = sample.SceneInfo(name=name)
         self.classes: dict[str, Ontology] = {}
         self.notes: list[str] = []
-        self.absent: set[SensorType] = set()
+        self.absent: set[sample.SensorType] = set()
         self.position = self.empty_samples = 0
         self._instance_ids: dict[str, int] = {}
         self.moments: Iterable[Moment] = self._moments_with_data()
@@ -221,17 +217,34 @@ class SceneOutline:
         """Tracks are numbered from 1, in the order in which they are met."""
         return self._instance_ids.setdefault(track, len(self._instance_ids) + 1)
 
-    def describe(self, name: str, log: str, provenance: Provenance, description: str = "", **details: str) -> None:
+    def tracked_box(
+        self, track: str, class_id: int, pose: Pose, size: Point, count: float, attributes: Mapping[str, str]
+    ) -> Box3D:
+        """`size` is length, width and height. Its points will be counted if the source's `count` cannot be theirs."""
+        return Box3D(
+            class_id=class_id,
+            instance_id=self.instance_id(track),
+            attributes=attributes,
+            pose=pose,
+            length=size[0],
+            width=size[1],
+            height=size[2],
+            num_points=int(count) if 0 <= count < 2**32 else UNCOUNTED,
+        )
+
+    def describe(
+        self, name: str, log: str, provenance: sample.Provenance, description: str = "", **details: str
+    ) -> None:
         """Sets `info`."""
         metadata = _source_metadata(details | provenance.attributes())
-        self.info = SceneInfo(name=name, log=log, description=description, metadata=metadata)
+        self.info = sample.SceneInfo(name=name, log=log, description=description, metadata=metadata)
 
     def ontologies(self) -> list[tuple[str, Kind, Ontology]]:
         """As the DGP writer takes them."""
         names = ((*split_label_name(name), ontology) for name, ontology in self.classes.items())
         return [(model, KINDS[key], ontology) for model, key, ontology in names]
 
-    def samples(self, references: bool = False) -> Iterator[tuple[LoadedSample, Calibrations]]:
+    def samples(self, references: bool = False) -> Iterator[tuple[sample.LoadedSample, sample.Calibrations]]:
         """A file that is absent or bad is reported, and its datum stays, with its pose and its labels.
 
         With `references`, a frame whose file DGP can read where it lies has that file's `url`, and no payload.
@@ -244,18 +257,18 @@ class SceneOutline:
             reader = _SampleReader(self, moment, position, references)
             frames = [reader.frame(recording, _file_stem(recording, uses)) for recording in moment.recordings]
             frames.sort(key=lambda frame: frame.datum.sensor.lower())
-            sample = Sample(
+            described = sample.Sample(
                 position=position,
                 timestamp=moment.timestamp,
                 datums=[frame.datum for frame in frames],
                 metadata=_source_metadata(moment.details),
                 log=self.info.log,
             )
-            yield LoadedSample(sample, frames), moment.calibrations
+            yield sample.LoadedSample(described, frames), moment.calibrations
 
 
-def _source_metadata(details: Mapping[str, str]) -> Metadata:
-    return {SOURCE: text_metadata(details)} if details else {}
+def _source_metadata(details: Mapping[str, str]) -> sample.Metadata:
+    return {sample.SOURCE: text_metadata(details)} if details else {}
 
 
 def _paths(moment: Moment, references: bool) -> list[str]:
@@ -279,9 +292,9 @@ class _SampleReader:
         self._moment, self._boxes, self._references = moment, moment.boxes, references
         self._corners = np.array([box.corners for box in self._boxes or ()]).reshape(-1, 3)
 
-    def frame(self, recording: Recording, stem: str) -> Frame:
+    def frame(self, recording: Recording, stem: str) -> sample.Frame:
         """Recordings are read in their order, since the first may have to count the points in the boxes."""
-        frame = Frame(self._datum(recording, stem), "", recording.payload, [])
+        frame = sample.Frame(self._datum(recording, stem), "", recording.payload, [])
         guard = partial(self._outline.guard, sample=self._position, sensor=recording.sensor)
         has_file = False
         with guard(recording.type):
@@ -300,25 +313,25 @@ class _SampleReader:
         can_see = recording.type == "image" and recording.sensor.lower() in self._moment.calibrations
         if self._boxes is not None and (is_first or can_see):
             boxes = self._boxes_for(recording, frame, self._boxes)
-            path = f"{_BOXES.key}/{stem}.json"
-            frame.labels.append(object_labels(_BOXES, boxes, self._outline.classes[BOXES_3D], recording.pose, url=path))
+            frame.labels.append(object_labels(KINDS[BOXES_3D], boxes, self._outline.classes[BOXES_3D], recording.pose))
         if recording.point_classes:
             with guard(POINT_CLASSES):
-                frame.labels.append(self._point_classes(recording, frame, stem))
+                frame.labels.append(self._point_classes(recording, frame))
         for labels in recording.labels:
             with guard(labels.name):
                 self._require_fit(labels, recording, frame)
-                frame.labels.append(replace(labels, url=f"{labels.kind.key}/{stem}{urls.suffix(labels.url)}"))
+                frame.labels.append(labels)
+        frame.labels = [replace(each, url=f"{each.kind.key}/{stem}{urls.suffix(each.url)}") for each in frame.labels]
         if self._references and recording.path:
             with guard(recording.type):
                 self._refer(recording, frame)
         return frame
 
-    def _refer(self, recording: Recording, frame: Frame) -> None:
+    def _refer(self, recording: Recording, frame: sample.Frame) -> None:
         """Moves to the datum what the payload says of itself. Clouds in files other than `.bin` are still copied."""
         datum, payload = frame.datum, frame.payload
-        if isinstance(payload, Cloud) and payload.point_format:
-            details = {"filename": recording.path, **recording.details, POINT_FORMAT: payload.point_format}
+        if isinstance(payload, sample.Cloud) and payload.point_format:
+            details = {"filename": recording.path, **recording.details, sample.POINT_FORMAT: payload.point_format}
             datum.channels, datum.metadata = tuple(payload.channels), _source_metadata(details)
         elif isinstance(payload, ImageFile):
             datum.width, datum.height, datum.depth = payload.width, payload.height, payload.channels
@@ -326,21 +339,21 @@ class _SampleReader:
             return
         frame.url, frame.payload = self._files.url(recording.path), None
 
-    def _require_fit(self, labels: Labels, recording: Recording, frame: Frame) -> None:
+    def _require_fit(self, labels: Labels, recording: Recording, frame: sample.Frame) -> None:
         """Labels of pixels or points must have one for each."""
         if (payload := frame.payload) and labels.dense and labels.dense.point_index is None:
             shape = (payload.height, payload.width) if isinstance(payload, ImageFile) else None
-            shape = (payload.points,) if isinstance(payload, Cloud) else shape
+            shape = (payload.points,) if isinstance(payload, sample.Cloud) else shape
             if labels.dense.values.shape != shape:
                 place = f"log {self._outline.info.name}, sample {self._position}, `labels` of {recording.sensor}"
                 reason = f"{place}: {labels.name} has the shape {labels.dense.values.shape}, and its data {shape}"
                 raise DataError(reason, self._files.url(recording.path) if recording.path else self._outline.url)
 
-    def _datum(self, recording: Recording, stem: str) -> Datum:
+    def _datum(self, recording: Recording, stem: str) -> sample.Datum:
         is_image = recording.type == "image"
         suffix = (urls.suffix(recording.path) or ".jpg") if is_image else ".npz"
         details = {"filename": recording.path, **recording.details} if recording.path else recording.details
-        return Datum(
+        return sample.Datum(
             sample=self._position,
             key=recording.key,
             sensor=recording.sensor,
@@ -352,7 +365,7 @@ class _SampleReader:
             width=recording.width,
             height=recording.height,
             depth=3 if is_image else 0,
-            channels=() if is_image else XYZ,
+            channels=() if is_image else sample.XYZ,
             metadata=_source_metadata(details),
         )
 
@@ -361,11 +374,11 @@ class _SampleReader:
         world_from_boxes = self._moment.world_from_boxes
         return Pose() if recording.pose == world_from_boxes else recording.pose.inverse() @ world_from_boxes
 
-    def _count_points(self, recording: Recording, frame: Frame) -> None:
+    def _count_points(self, recording: Recording, frame: sample.Frame) -> None:
         if not self._boxes or all(box.num_points != UNCOUNTED for box in self._boxes):
             return
         cloud = frame.payload if recording.type == "point_cloud" else None
-        points = cloud.stack() if isinstance(cloud, Cloud) else np.empty((0, 3))
+        points = cloud.stack() if isinstance(cloud, sample.Cloud) else np.empty((0, 3))
         if (motion := self._sensor_from_boxes(recording)) != Pose():
             points = motion.inverse().apply(points)
         across = np.ascontiguousarray(points[:, 0])
@@ -376,7 +389,7 @@ class _SampleReader:
 
         self._boxes = [counted(box) if box.num_points == UNCOUNTED else box for box in self._boxes]
 
-    def _boxes_for(self, recording: Recording, frame: Frame, boxes: Sequence[Box3D]) -> Sequence[Box3D]:
+    def _boxes_for(self, recording: Recording, frame: sample.Frame, boxes: Sequence[Box3D]) -> Sequence[Box3D]:
         motion = self._sensor_from_boxes(recording)
         if recording.type == "image" and boxes and not recording.holds_all_boxes:
             camera = self._moment.calibrations.get(recording.sensor.lower(), Calibration("")).intrinsics
@@ -385,15 +398,12 @@ class _SampleReader:
             boxes = [boxes[index] for index in _in_view(motion.apply(self._corners), camera or Camera(), size)]
         return boxes if motion == Pose() else [box.moved(motion) for box in boxes]
 
-    def _point_classes(self, recording: Recording, frame: Frame, stem: str) -> Labels:
+    def _point_classes(self, recording: Recording, frame: sample.Frame) -> Labels:
         ids = np.frombuffer(self._files.read(recording.point_classes), np.uint8)
-        if isinstance(frame.payload, Cloud) and len(ids) != frame.payload.points:
+        if isinstance(frame.payload, sample.Cloud) and len(ids) != frame.payload.points:
             reason = f"has {len(ids):,} labels for the {frame.payload.points:,} points of {recording.path}"
             raise DataError(reason, self._files.url(recording.point_classes))
-        path = f"{POINT_CLASSES}/{stem}.npz"
-        return dense_labels(
-            KINDS[POINT_CLASSES], Dense(ids), self._outline.classes[POINT_CLASSES], recording.pose, url=path
-        )
+        return dense_labels(KINDS[POINT_CLASSES], Dense(ids), self._outline.classes[POINT_CLASSES], recording.pose)
 
 
 def whole_image(data: bytes, url: str = "") -> ImageFile:

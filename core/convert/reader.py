@@ -11,9 +11,10 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from .. import storage
 from ..dgp.kinds import KINDS
@@ -52,7 +53,7 @@ def _load(script: Script) -> tuple[Callable[[Path], Iterable[Sample]], dict[str,
 
 
 class ReaderSource(ForeignSource, kw_only=True):
-    """`location` is a log or a glob of logs, and a log is a folder or a file. A scene's `key` is its log's URL."""
+    """`location` is a log or a glob of logs, and a log is a folder or a file. A scene's `handle` is its log's URL."""
 
     title = "a reader"
 
@@ -64,27 +65,19 @@ class ReaderSource(ForeignSource, kw_only=True):
     def find(self) -> list[ForeignScene]:
         _load(self.script)
         root, logs, beside = self._logs()
-        named = {log: urls.name(log) if log == root else urls.relative(log, root) for log in logs}
-        named = {log: os.path.splitext(name)[0] if logs[log] else name for log, name in named.items()}
-        if len(set(named.values())) < len(named):
+        scenes = [_scene(log, root, is_file) for log, is_file in logs.items()]
+        if len({scene.name for scene in scenes}) < len(scenes):
             advice = "end the glob in the logs' own extension"
             raise UsageError(f"{self.location} matches files whose names differ only in their extension; {advice}")
-        scenes = [ForeignScene(name, _split_above(log, root), root, log) for log, name in named.items()]
         left_out = [f"{count(len(beside), 'file')} beside the logs' folders: {examples(beside)}"] if beside else []
         return self._chosen(scenes, left_out)
-
-    def _file_name(self, scene: ForeignScene) -> str:
-        return scene.name if scene.key == scene.root else urls.relative(scene.key, scene.root)
 
     def _logs(self) -> tuple[str, dict[str, bool], list[str]]:
         """The folder that holds them all, whether each is a file, and the names of the files that are no logs."""
         location = self.location
-        if storage.stat(location):
+        if (entry := storage.stat(location)) or any(storage.children(location)):
             storage.require_readable(location)
-            return urls.parent(location), {location: True}, []
-        if any(storage.children(location)):
-            storage.require_readable(location)
-            return location, {location: False}, []
+            return urls.parent(location) if entry else location, {location: bool(entry)}, []
         root, matches = patterns.expand(location) if patterns.is_pattern(location) else (location, [])
         if not matches:
             storage.require_bucket(location)
@@ -97,15 +90,12 @@ class ReaderSource(ForeignSource, kw_only=True):
         return root, is_file, []
 
     def with_listings(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
-        return super().with_listings([scene for scene in refs if scene.key != out], out)
+        return super().with_listings([scene for scene in refs if scene.handle != out], out)
 
     def _with_listing(self, scene: ForeignScene, out: str) -> ForeignScene:
-        entries = _entries(scene.key, out)
+        entries = _entries(scene.handle, out)
         size = sum(entry.size for entry in entries.values())
-        return replace(scene, fingerprint=Fingerprint.of(entries.items(), also=scene.key), size=size)
-
-    def check(self, refs: Sequence[ForeignScene]) -> None:
-        """Only reading a log shows its sensors."""
+        return replace(scene, fingerprint=Fingerprint.of(entries.items(), also=scene.handle), size=size)
 
     def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> SceneOutline:
         return _Log(scene, self, files, report)
@@ -118,13 +108,13 @@ class _Log(SampleOutline):
 
     def __init__(self, scene: ForeignScene, source: ReaderSource, files: SourceFiles, report: Report) -> None:
         super().__init__(scene, source, files, report)
-        self.url, self._script = scene.key, source.script.name
+        self.url, self._script = scene.handle, source.script.name
         self._large_yaws: list[float] = []
         with self._watching():
             self._read, self.classes = _load(source.script)
         self.default_classes = self.classes.pop("", None)
-        self._root = files.on_disk(() if urls.is_local(scene.key) else _entries(scene.key))
-        self._path = self._root / urls.relative(scene.key, scene.root)
+        self._root = files.on_disk(() if urls.is_local(scene.handle) else _entries(scene.handle))
+        self._path = self._root / urls.relative(scene.handle, scene.root)
         self._count_as_read(self.url)  # A library such as SQLite opens it without Python's `open`.
 
     def _count_as_read(self, url: str) -> None:
@@ -191,12 +181,13 @@ class _Log(SampleOutline):
             raise DataError(reason.replace(str(self._path), self.url), self.url) from error
 
 
-def _split_above(log: str, root: str) -> str:
-    """That of the nearest folder which is named for one, from the log's own up to where the glob starts."""
-    folder = urls.parent(log)
+def _scene(log: str, root: str, is_file: bool) -> ForeignScene:
+    """Its split is that of the nearest folder which is named for one, up to `root`, where the glob starts."""
+    path, folder = urls.name(log) if log == root else urls.relative(log, root), urls.parent(log)
     while not (split := split_named(urls.name(folder))) and folder != root and urls.is_within(folder, root):
         folder = urls.parent(folder)
-    return split
+    name = os.path.splitext(path)[0] if is_file else path
+    return ForeignScene(name=name, alias=path, split=split, root=root, handle=log)
 
 
 def _entries(log: str, out: str = "") -> dict[str, Entry]:

@@ -16,8 +16,9 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .. import limits
 from ..dgp.autolabels import encode_labels
-from ..dgp.clouds import PointFormat
+from ..dgp.clouds import PointFormat, cloud_of
 from ..dgp.writer.sample import encode_image
 from ..errors import DataError
 from ..model.camera import OPENCV_LENGTHS, OPENCV_ORDER, Calibration, Camera
@@ -26,9 +27,8 @@ from ..model.images import ImageFile
 from ..model.labels import BOXES_3D, Labels, Ontology, split_label_name
 from ..model.objects import Box3D, Object
 from ..model.pose import Pose, as_pose
-from ..model.sample import EARLIEST_YEAR, LATEST_YEAR, Provenance, SensorType, year_of
+from ..model.sample import EARLIEST_YEAR, LATEST_YEAR, XYZ, Cloud, Provenance, SensorType, year_of
 from ..problems import Report
-from .clouds import cloud_from_array, read_cloud_file
 from .outline import UNCOUNTED, Moment, Recording, SceneOutline, SourceFiles, whole_image
 from .source import ForeignScene, ForeignSource
 
@@ -250,9 +250,9 @@ class SampleOutline(SceneOutline):
                 recording.payload = _image(sensor.data)
         elif recording.path:
             point_format = self._point_format or PointFormat.parse(sensor.columns)
-            recording.read_cloud = partial(read_cloud_file, self.files, point_format, sensor.type)
+            recording.read_cloud = partial(self.files.read_cloud, point_format, sensor.type)
         elif sensor.data is not None:
-            recording.payload = cloud_from_array(sensor.data, PointFormat.parse(sensor.columns), sensor.type)
+            recording.payload = _cloud(sensor.data, PointFormat.parse(sensor.columns), sensor.type)
 
     def _ontology(self, name: str) -> Ontology:
         found = self.classes.get(name) or self.classes.get(split_label_name(name)[1]) or self.default_classes
@@ -340,3 +340,22 @@ def _image(data: object) -> ImageFile:
     if not isinstance(data, bytes | bytearray | memoryview | np.ndarray):
         raise TypeError(f"it is {_a(data)}")
     return whole_image(bytes(data))
+
+
+def _cloud(data: object, point_format: PointFormat, type_: SensorType) -> Cloud:
+    """From rows with these columns, a structured array, or a mapping of channels. Raises `TypeError` for all else."""
+    if not isinstance(data, Mapping):
+        rows, columns = np.asarray(data), point_format.columns
+        if rows.dtype.names:
+            data = {name: rows[name] for name in rows.dtype.names}
+        elif rows.ndim == 2 and rows.shape[1] in (len(XYZ), len(columns)):
+            data = dict(zip(columns if rows.shape[1] == len(columns) else XYZ, rows.T, strict=True))
+        else:
+            raise TypeError(f"its shape is {rows.shape}, and `columns` is {','.join(columns).lower()}")
+    channels = {name.upper(): np.ascontiguousarray(values) for name, values in data.items()}
+    cloud = cloud_of(channels, type_)
+    for name, values in channels.items():
+        if values.dtype.kind not in "biuf" or values.shape != (cloud.points,):
+            raise TypeError(f"{name} is {values.dtype} of shape {values.shape}, and not a number for each point")
+    limits.require_cloud_size(cloud.points, len(channels), "")
+    return cloud

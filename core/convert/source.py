@@ -1,24 +1,25 @@
 """What a format must say for its scenes to be listed, fingerprinted and read."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 import msgspec
+from msgspec.structs import replace
 
 from .. import storage
 from ..dgp.clouds import PointFormat
-from ..dgp.lists import Listed, read_only
+from ..dgp.lists import read_only
 from ..dgp.selection import Selection, require_known
 from ..errors import UsageError
+from ..merging import grouped
 from ..options import options_of
 from ..problems import Report
 from ..storage.backend import Listing
 from ..storage.files import Fingerprint
 from ..work.pending_commit import count, examples
-from ..work.run import Options, Origin, Run
+from ..work.run import Input, Options, Origin, Run
 from .outline import SceneOutline, SourceFiles
 
 SPLITS = ("train", "val", "test")
@@ -33,23 +34,31 @@ def split_named(name: str) -> str:
     return named.pop() if len(named) == 1 else ""
 
 
-@dataclass(frozen=True)
-class ForeignScene:
-    """A scene of another format. Its files' paths start at `root`, and `key` is for its format to find it by.
+def subfolders(listing: Listing) -> list[str]:
+    """In order, and without the hidden ones."""
+    return sorted(name for name in listing.folders if not name.startswith("."))
 
-    A format leaves `split` empty if the source does not say. `fingerprint` and `size` are as in `Input`. A format
-    without a fixed list of classes names the scene's in `classes`, and is given back those of all the scenes.
+
+class ForeignScene(Input, frozen=True, kw_only=True):
+    """A scene of another format. Its files' paths start at `root`, and `handle` is for its format to find it by.
+
+    A format leaves `split` empty if the source does not say. `splits` and `cost` are set when the work is planned. A
+    format without a fixed list of classes names the scene's in `classes`, and is given back those of all the scenes.
     """
 
-    name: str
     split: str
-    root: str
-    key: str = ""
-    fingerprint: Fingerprint = field(default_factory=Fingerprint)
+    handle: str = ""
+    alias: str = ""  # Another name that `--only` may give for it.
+    splits: tuple[str, ...] = ()
+    fingerprint: Fingerprint = msgspec.field(default_factory=Fingerprint)
     size: int = 0
+    cost: int = 0
     sensors: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
-    origin: Origin = field(default_factory=lambda: Origin(""))
+    origin: Origin = Origin("")
+
+    def identity(self) -> object:
+        return (super().identity(), self.classes) if self.classes else super().identity()
 
 
 class ForeignSource(msgspec.Struct, kw_only=True):
@@ -95,7 +104,8 @@ class ForeignSource(msgspec.Struct, kw_only=True):
         return True
 
     def check(self, refs: Sequence[ForeignScene]) -> None:
-        require_known("sensor", self.selection.sensors, {sensor for ref in refs for sensor in ref.sensors})
+        if sensors := {sensor for ref in refs for sensor in ref.sensors}:  # Only reading a user's log shows its own.
+            require_known("sensor", self.selection.sensors, sensors)
 
     def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> SceneOutline:
         """Raises `DataError` if nothing can be made of the scene."""
@@ -111,10 +121,10 @@ class ForeignSource(msgspec.Struct, kw_only=True):
         """The scenes that `--only` takes, each with the split that it gives, if any, and lines for the summary."""
         if not (url := self.selection.only):
             return {scene.name: "" for scene in scenes}, []
-        names = {self._file_name(scene): scene.name for scene in scenes} | {scene.name: scene.name for scene in scenes}
-        only, by_scene, listed = read_only(url, names), defaultdict[str, list[Listed]](list), {}
-        for spelling, rows in only.rows.items():
-            by_scene[names[spelling]] += rows
+        names = {scene.alias: scene.name for scene in scenes if scene.alias}
+        names |= {scene.name: scene.name for scene in scenes}
+        only, listed = read_only(url, names), {}
+        by_scene = grouped((names[spelling], row) for spelling, rows in only.rows.items() for row in rows)
         for name, rows in by_scene.items():
             splits = {row.split for row in rows} - {""}
             if len(splits) > 1 or any(row.samples for row in rows):
@@ -124,10 +134,6 @@ class ForeignSource(msgspec.Struct, kw_only=True):
         if not listed:
             raise UsageError(f"{url} lists no scene")
         return listed, [*only.notes, f"--only keeps {len(listed):,} of {count(len(scenes), 'scene')}"]
-
-    def _file_name(self, scene: ForeignScene) -> str:
-        """Another name that `--only` may give for a scene."""
-        return scene.name
 
     def _chosen(self, found: Sequence[ForeignScene], left_out: Sequence[str], **binding: object) -> list[ForeignScene]:
         """The selected scenes in the order of their names, each with its split and the `origin` that they share."""

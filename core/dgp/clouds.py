@@ -1,18 +1,22 @@
-"""The files that hold lidar and radar points: .npz, .npy, bare rows and PLY. The library plyfile is under the GPL."""
+"""The files that hold lidar and radar points: .npz, .npy, PLY, and for `convert` also bare rows and PCD.
+
+The library plyfile is under the GPL.
+"""
 
 import io
 import re
-from collections.abc import Iterator, Sequence
-from itertools import islice
-from typing import Literal, NamedTuple, Self
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice
+from typing import Any, Literal, NamedTuple, Self
 
+import lzf
 import numpy as np
 
 from .. import limits
 from ..arrays import read_array
 from ..errors import DataError, UsageError
-from ..limits import require_content
-from ..model.sample import XYZ, Cloud
+from ..model.sample import VELOCITY, XYZ, Cloud, SensorType
 from ..storage import urls
 
 _NUMPY_STARTS = (b"PK", b"\x93NUMPY")
@@ -23,21 +27,32 @@ _UNREAD_FORMATS = {
     ".laz": "a LAZ cloud, which DGP does not allow",
 }
 _SYNONYMS = {"RING_ID": "RING", "TIMESTAMPS": "TIMESTAMP", "RED": "R", "GREEN": "G", "BLUE": "B"}
+# The channels that DGP has names for, which must come before the others.
+_FIRST_CHANNELS = {
+    "point_cloud": (*XYZ, "INTENSITY", "RING", "R", "G", "B"),
+    "radar_point_cloud": (*XYZ, *VELOCITY, "RCS_DBSM"),
+}
 
 _FARTHEST_POINT = 1e7  # Metres. Even a cloud in UTM coordinates is nearer.
 _ODD_SHARE = 0.05  # Fewer odd rows than this are bad points, which are for the audit to find.
 _SAMPLED_VALUES, _LEAST_VALUES, _WIDEST_GUESS = 2000, 400, 16
 
-_TYPES = {
-    **dict(zip(("char", "uchar", "short", "ushort", "int", "uint"), ("i1", "u1", "i2", "u2", "i4", "u4"), strict=True)),
-    "float": "f4",
-    "double": "f8",
-    "float32": "f4",
-    "float64": "f8",
-    **{f"{sign}int{bits}": f"{sign or 'i'}{bits // 8}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
-}
-_BYTE_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+_Order = Literal["little", "big"]
+
+# PLY has NumPy's names for its types, and also these.
+_OLD_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4", "float": "f4"}
+_NUMPY_TYPE = re.compile(r"u?int(8|16|32|64)|float(32|64)|double")
+_BYTE_ORDERS: dict[str, _Order] = {"binary_little_endian": "little", "binary_big_endian": "big"}
 _HEADER = re.compile(rb"(?:\xef\xbb\xbf)?ply\s(.{0,65536}?)(?<=[\r\n])[ \t]*end_header[ \t]*(\r\n|\n|\r|\Z)", re.DOTALL)
+
+_PCD_START = re.compile(rb"(?:\xef\xbb\xbf)?(?:#.*\n|[ \t\r]*\n)*+(?:VERSION|FIELDS)[ \t]")
+_DATA_LINE = re.compile(rb"^DATA[ \t]+(\w+)[ \t\r]*\n", re.MULTILINE)
+_LONGEST_HEADER = 1 << 16
+_PCD_TYPES = ("F4", "F8", "I1", "I2", "I4", "I8", "U1", "U2", "U4", "U8")
+_PCD_ENCODINGS = ("ascii", "binary", "binary_compressed")
+_PADDING = "_"
+_COMPRESSED_SIZES = struct.Struct("<2I")
+_COLOUR_SHIFTS = {"R": 16, "G": 8, "B": 0, "A": 24}
 
 
 def read_cloud(data: bytes, url: str, declared: Sequence[str] = (), point_format: str = "") -> Cloud:
@@ -46,14 +61,17 @@ def read_cloud(data: bytes, url: str, declared: Sequence[str] = (), point_format
     Columns beyond those are `CHANNEL_<position>`. With nothing declared, the first three are X, Y and Z.
     A `.bin` file is read only with its `point_format`, which `convert --payloads reference` stores.
     """
-    if point_format and urls.suffix(url) == ".bin":
-        require_content(data, url)
+    limits.require_content(data, url)
+    suffix = urls.suffix(url)
+    if point_format and suffix == ".bin":
         try:
             stored = read_bin(data, PointFormat.parse(point_format), url)
         except UsageError as error:
             raise DataError(f"has the point format {point_format!r} in its scene, which is not valid", url) from error
         return Cloud({name: stored[name] for name in (*declared, *stored) if name in stored})
-    array = _array(data, url)
+    if suffix in _UNREAD_FORMATS and not data.startswith(_NUMPY_STARTS):
+        raise DataError(f"is {_UNREAD_FORMATS[suffix]}; save it as .npz, .npy or .ply", url)
+    array = read_ply(data, url) if suffix == ".ply" else read_array(data, url, "data")
     if array.shape == (0,) and not array.dtype.names:
         array = array.reshape(0, len(declared or XYZ))
     if array.dtype.names and array.ndim and array.size == len(array):
@@ -76,12 +94,10 @@ def read_cloud(data: bytes, url: str, declared: Sequence[str] = (), point_format
     return Cloud(channels, tuple(name for name in declared if _channel_name(name) not in channels), data)
 
 
-def _array(data: bytes, url: str) -> np.ndarray:
-    require_content(data, url)
-    suffix = urls.suffix(url)
-    if suffix in _UNREAD_FORMATS and not data.startswith(_NUMPY_STARTS):
-        raise DataError(f"is {_UNREAD_FORMATS[suffix]}; save it as .npz, .npy or .ply", url)
-    return read_ply(data, url) if suffix == ".ply" else read_array(data, url, "data")
+def cloud_of(channels: Mapping[str, np.ndarray], type_: SensorType, url: str = "") -> Cloud:
+    if lacking := [name for name in XYZ if name not in channels]:
+        raise DataError(f"has no field {lacking[0].lower()}", url)
+    return Cloud({name: channels[name] for name in (*_FIRST_CHANNELS[type_], *channels) if name in channels})
 
 
 def _channel_name(stored: str) -> str:
@@ -186,37 +202,28 @@ class _Element(NamedTuple):
         return ValueError(f"{found} of {self.rows} {'vertices' if self.name == 'vertex' else self.name} are there")
 
 
-class _Header(NamedTuple):
-    encoding: str
-    before: list[_Element]
-    vertices: _Element
-    after: list[_Element]
-
-
 def read_ply(data: bytes, url: str) -> np.ndarray:
     """A structured array with one field for each vertex property that is a single number."""
-    match = _HEADER.match(data)
-    if not match:
+    if not (match := _HEADER.match(data)):
         raise DataError("is not a PLY file, or its header is cut short", url)
     try:
-        header = _header(match[1].decode("latin-1"))
-        limits.require_cloud_size(header.vertices.rows, len(header.vertices.properties), url)
-        if header.encoding == "ascii":
-            return _text_vertices(header, data, match.end())
-        return _binary_vertices(header, memoryview(data)[match.end() :])
+        encoding, elements = _ply_header(match[1].decode("latin-1"))
+        vertices = next((item for item in elements if item.name == "vertex" and item.row_type.names), None)
+        if vertices is None:
+            raise ValueError("it has no element `vertex` with properties")
+        limits.require_cloud_size(vertices.rows, len(vertices.properties), url)
+        position = elements.index(vertices)
+        before, after = elements[:position], elements[position + 1 :]
+        if encoding == "ascii":
+            return _text_vertices(before, vertices, data, match.end())
+        return _binary_vertices(before, vertices, after, memoryview(data)[match.end() :], _BYTE_ORDERS[encoding])
     except (ValueError, OverflowError) as error:
         raise DataError(f"is a damaged PLY file: {error}", url) from error
 
 
-def _header(text: str) -> _Header:
-    encoding = ""
-    elements: list[_Element] = []
-
-    def type_named(name: str) -> np.dtype:
-        if name not in _TYPES:
-            raise ValueError(f"unknown type {name!r}")
-        return np.dtype(_BYTE_ORDERS.get(encoding, "=") + _TYPES[name])
-
+def _ply_header(text: str) -> tuple[str, list[_Element]]:
+    """The encoding and the elements."""
+    encoding, elements = "", list[_Element]()
     for line in re.split("[\r\n]", text):
         match line.split():
             case ["format", encoding, *_]:
@@ -224,37 +231,37 @@ def _header(text: str) -> _Header:
             case ["element", name, rows] if rows.isdigit():
                 elements.append(_Element(name.lower(), int(rows), []))
             case ["property", "list", length_type, type_, name] if elements:
-                elements[-1].properties.append(_Property(name, type_named(type_), type_named(length_type)))
+                elements[-1].properties.append(_Property(name, _type_named(type_), _type_named(length_type)))
             case ["property", type_, name] if elements:
-                elements[-1].properties.append(_Property(name, type_named(type_)))
+                elements[-1].properties.append(_Property(name, _type_named(type_)))
             case ["element" | "property", *_]:
                 raise ValueError(f"its header cannot have `{line.strip()}`")
-    if encoding not in _BYTE_ORDERS:
+    if encoding not in ("ascii", *_BYTE_ORDERS):
         raise ValueError(f"unknown format {encoding!r}")
-    for position, element in enumerate(elements):
-        if element.name == "vertex" and element.row_type.names:
-            before = [other for other in elements[:position] if other.properties]
-            return _Header(encoding, before, element, elements[position + 1 :])
-    raise ValueError("it has no element `vertex` with properties")
+    return encoding, elements
 
 
-def _text_vertices(header: _Header, data: bytes, start: int) -> np.ndarray:
-    vertices, body = header.vertices, io.BytesIO(data)
-    if not vertices.rows:
-        return np.empty(0, vertices.row_type)
+def _type_named(name: str) -> np.dtype:
+    if not (name in _OLD_TYPES or _NUMPY_TYPE.fullmatch(name)):
+        raise ValueError(f"unknown type {name!r}")
+    return np.dtype(_OLD_TYPES.get(name, name))
+
+
+def _text_rows(lines: Iterator[Any], row_type: np.dtype) -> np.ndarray:
+    """NumPy would warn if it were given no lines."""
+    first = next(lines, "")
+    return np.loadtxt(chain([first], lines), row_type, comments=None, ndmin=1) if first else np.empty(0, row_type)
+
+
+def _text_vertices(before: list[_Element], vertices: _Element, data: bytes, start: int) -> np.ndarray:
+    body, first = io.BytesIO(data), sum(element.rows for element in before if element.properties)
     body.seek(start)
-    first = sum(element.rows for element in header.before)
-
-    def lines() -> Iterator[str]:
-        found = 0
-        for line in islice(filter(str.strip, io.TextIOWrapper(body, "latin-1")), first, first + vertices.rows):
-            found += 1
-            yield _words_outside_lists(line, vertices) if has_lists else line
-        if found < vertices.rows:
-            raise vertices.cut_short(found)
-
-    has_lists = vertices.has_lists
-    return np.loadtxt(lines(), vertices.row_type, comments=None, ndmin=1)
+    lines = islice(filter(str.strip, io.TextIOWrapper(body, "latin-1")), first, first + vertices.rows)
+    if vertices.has_lists:
+        lines = (_words_outside_lists(line, vertices) for line in lines)
+    if len(rows := _text_rows(lines, vertices.row_type)) < vertices.rows:
+        raise vertices.cut_short(len(rows))
+    return rows
 
 
 def _words_outside_lists(line: str, element: _Element) -> str:
@@ -272,21 +279,22 @@ def _words_outside_lists(line: str, element: _Element) -> str:
     return " ".join(kept)
 
 
-def _binary_vertices(header: _Header, body: memoryview) -> np.ndarray:
-    vertices = header.vertices
-    for element in header.before:
-        _, body = _take_rows(element, body)
-    rows, rest = _take_rows(vertices, body)
-    if len(rest) <= len(b"\r\n") or any(element.rows for element in header.after):
-        return np.frombuffer(rows, vertices.row_type)
+def _binary_vertices(
+    before: list[_Element], vertices: _Element, after: list[_Element], body: memoryview, order: _Order
+) -> np.ndarray:
+    for element in before:
+        _, body = _take_rows(element, body, order)
+    rows, rest = _take_rows(vertices, body, order)
+    if len(rest) <= len(b"\r\n") or any(element.rows for element in after):
+        return np.frombuffer(rows, vertices.row_type.newbyteorder(order))
     # DGP's own writer declares narrow types and then stores every property as a double.
-    doubles = np.dtype([(item.name, _BYTE_ORDERS[header.encoding] + "f8") for item in vertices.properties])
+    doubles = np.dtype([(item.name, "f8") for item in vertices.properties])
     if vertices.has_lists or len(body) != vertices.rows * doubles.itemsize:
         raise ValueError("it holds more bytes than its header declares")
-    return np.frombuffer(body, doubles)
+    return np.frombuffer(body, doubles.newbyteorder(order))
 
 
-def _take_rows(element: _Element, body: memoryview) -> tuple[memoryview, memoryview]:
+def _take_rows(element: _Element, body: memoryview, order: _Order) -> tuple[memoryview, memoryview]:
     """The bytes of an element's rows without their lists, and what follows the element."""
     if not element.has_lists:
         size = element.row_type.itemsize
@@ -301,9 +309,97 @@ def _take_rows(element: _Element, body: memoryview) -> tuple[memoryview, memoryv
                 end += type_.itemsize
                 kept += body[start:end]
             else:
-                order: Literal["big", "little"] = "big" if length_type.str[0] == ">" else "little"
                 end += length_type.itemsize
                 end += int.from_bytes(body[start:end], order) * type_.itemsize
         if end > len(body):
             raise element.cut_short(row)
     return memoryview(kept), body[end:]
+
+
+def is_pcd(data: bytes) -> bool:
+    return bool(_PCD_START.match(data, 0, _LONGEST_HEADER))
+
+
+def read_pcd(data: bytes, url: str) -> dict[str, np.ndarray]:
+    """Each field of a Point Cloud Library file by its upper-case name, in its own type.
+
+    A field of several numbers becomes several channels, with their positions after its name. A packed colour becomes
+    `R`, `G` and `B`. Real files have bytes after the last point.
+    """
+    limits.require_content(data, url)
+    if not (is_pcd(data) and (last := _DATA_LINE.search(data, 0, _LONGEST_HEADER))):
+        raise DataError("is not a PCD file, or is cut off in its header", url)
+    try:
+        lines = (line.split() for line in data[: last.start()].decode("utf-8-sig").splitlines())
+        header = {words[0]: words[1:] for words in lines if words}
+        row = _row_type(header)
+        points = int(header["POINTS"][0]) if "POINTS" in header else int(header["WIDTH"][0]) * int(header["HEIGHT"][0])
+        if points < 0:
+            raise ValueError(f"POINTS {points}")
+    except (KeyError, IndexError, ValueError, TypeError, OverflowError) as error:
+        raise DataError(f"has a PCD header with a missing or bad entry ({error})", url) from error
+    names = row.names or ()
+    limits.require_cloud_size(points, sum(row[name].shape[0] for name in names), url)
+    if (encoding := last[1].decode().lower()) not in _PCD_ENCODINGS:
+        raise DataError(f"is a PCD file with DATA {encoding}, which is none of {', '.join(_PCD_ENCODINGS)}", url)
+    body = data[last.end() :]
+    if encoding == "ascii":
+        try:
+            rows = _text_rows(islice(filter(bytes.strip, io.BytesIO(body)), points), row)
+        except ValueError as error:
+            raise DataError(f"has a point that does not fit its PCD header ({error})", url) from error
+    elif encoding == "binary" or not points:
+        rows = np.frombuffer(body, row, min(points, len(body) // row.itemsize))
+    else:
+        rows = _compressed_rows(body, row, points, url)
+    if len(rows) < points:
+        raise DataError(f"is cut off: it has {len(rows):,} of its {points:,} points", url)
+    fields = (_channels(name, rows[name]) for name in names if not name.startswith(_PADDING))
+    return {name: values for field in fields for name, values in field.items()}
+
+
+def _row_type(header: dict[str, list[str]]) -> np.dtype:
+    """Each field is an array of its COUNT. One whose COUNT is 0, as some writers' padding is, takes no room."""
+    names = header["FIELDS"]
+    counts = [int(count) for count in header.get("COUNT", ["1"] * len(names))]
+    if min(counts) < 0 or not 1 <= sum(counts) <= limits.CLOUD_CHANNELS:
+        raise ValueError(f"COUNT must give 1 to {limits.CLOUD_CHANNELS} numbers in all")
+    fields = []
+    for name, size, kind, count in zip(names, header["SIZE"], header["TYPE"], counts, strict=True):
+        if count and f"{kind}{size}" not in _PCD_TYPES:
+            raise ValueError(f"TYPE {kind} with SIZE {size}")
+        if count:
+            fields.append((f"_{len(fields)}" if name == _PADDING else name.upper(), f"<{kind.lower()}{size}", (count,)))
+    return np.dtype(fields)
+
+
+def _channels(name: str, values: np.ndarray) -> dict[str, np.ndarray]:
+    """`values` is N x COUNT. The Point Cloud Library packs a colour into four bytes, and often calls them a float."""
+    columns = np.ascontiguousarray(values.T)
+    if len(columns) > 1:
+        return {f"{name}_{position}": column for position, column in enumerate(columns)}
+    if name in ("RGB", "RGBA") and columns.itemsize == 4:
+        return {letter: (columns[0].view("<u4") >> _COLOUR_SHIFTS[letter]).astype(np.uint8) for letter in name}
+    return {name: columns[0]}
+
+
+def _compressed_rows(body: bytes, row: np.dtype, points: int, url: str) -> np.ndarray:
+    """Two sizes, and then LZF of one whole field after another. Writers may leave the padding out."""
+    start = _COMPRESSED_SIZES.size
+    stored, size = _COMPRESSED_SIZES.unpack_from(body) if len(body) >= start else (0, 0)
+    if not 0 < stored <= len(body) - start:
+        raise DataError("is cut off in its compressed points", url)
+    names = [name for name in row.names or () if size == points * row.itemsize or not name.startswith(_PADDING)]
+    if not size or size != points * sum(row[name].itemsize for name in names):
+        raise DataError(f"has {size:,} bytes of points, which does not fit its PCD header", url)
+    try:
+        fields = lzf.decompress(body[start : start + stored], size) or b""
+    except ValueError:
+        fields = b""
+    if len(fields) != size:
+        raise DataError("has compressed points that are damaged", url)
+    rows, offset = np.zeros(points, row), 0
+    for name in names:
+        rows[name] = np.frombuffer(fields, row[name], points, offset)
+        offset += points * row[name].itemsize
+    return rows

@@ -46,10 +46,10 @@ def assert_folder_fits(folder):
     found = read(folder)
     for scene in source.find():
         calibrations = next(iter(found.moments[scene.name])).calibrations
-        calibration_file = folder / f"training/calib/{scene.key}.txt"
-        (label_file,) = folder.glob(f"training/label_*/{scene.key}.txt")
+        calibration_file = folder / f"training/calib/{scene.handle}.txt"
+        (label_file,) = folder.glob(f"training/label_*/{scene.handle}.txt")
         labels = [line.split() for line in label_file.read_text().splitlines()]
-        poses = kitti.imu_poses(folder / f"training/oxts/{scene.key}.txt") if scene.is_drive else None
+        poses = kitti.imu_poses(folder / f"training/oxts/{scene.handle}.txt") if scene.is_drive else None
         for number, frames in enumerate(found.samples[scene.name]):
             own = [words for words in labels if not poses or int(words[0]) == number]
             assert_fits(frames, calibrations, calibration_file, own)

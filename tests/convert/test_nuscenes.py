@@ -125,7 +125,7 @@ def test_neither_the_order_of_rows_nor_their_links_matter(folder):
 def test_a_scene_has_the_same_key_wherever_its_batches_are_cut(folder, monkeypatch):
     def keys():
         source = open_source(str(folder), sweeps=True)
-        return [scene.key for scene in source.with_listings(source.find(), str(folder / "out"))]
+        return [scene.handle for scene in source.with_listings(source.find(), str(folder / "out"))]
 
     before = keys()
     monkeypatch.setattr(grouped, "_ROWS_HELD", 7)

@@ -11,10 +11,9 @@ import pytest
 
 from scenebeam.core import limits
 from scenebeam.core.convert.av2 import NUMBERS, read_feather
-from scenebeam.core.convert.clouds import read_pcd
 from scenebeam.core.convert.job import open_source
 from scenebeam.core.convert.nuscenes import rows as tables
-from scenebeam.core.dgp.clouds import PointFormat, read_bin
+from scenebeam.core.dgp.clouds import PointFormat, read_bin, read_pcd
 from scenebeam.core.errors import DataError, UsageError
 from support.foreign import AV2_LOG, edited, feather_bytes, read, table, write_av2, write_files, write_nuscenes
 

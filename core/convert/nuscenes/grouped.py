@@ -16,6 +16,7 @@ import msgspec
 from ... import storage
 from ...dgp.selection import Selection
 from ...errors import MissingFileError, RunError
+from ...merging import grouped
 from ...storage import urls
 from ...storage.files import version
 from ...work.manifest import STAGED, WORK, read_note
@@ -106,18 +107,17 @@ class Pass(NamedTuple):
 
 
 def by_scene(passes: Iterable[list[Batch]]) -> list[list[Batch]]:
-    scenes: defaultdict[str, list[Batch]] = defaultdict(list)
-    for batch in chain.from_iterable(passes):
-        scenes[batch.scene].append(batch)
-    return list(scenes.values())
+    return list(grouped((batch.scene, batch) for batches in passes for batch in batches).values())
 
 
 def store_scene(batches: Sequence[Batch], run: Run) -> tuple[str, str]:
-    """Takes all the batches of one scene, and gives its token and its key."""
+    """Takes all the batches of one scene, and gives its token and its key, which is the same wherever they were cut."""
     parts = storage.concurrently(
         lambda at: storage.read_range(_url(run.out, at.file), at.start, at.end), batches, run.out
     )
-    merged = SceneRows.merged(decompress(part, SceneRows) for part in parts)
+    merged = SceneRows().merge(decompress(part, SceneRows) for part in parts)
+    merged.strays.sort()
+    merged.has_boxes = bool(merged.has_boxes)  # Merging has added up the flags.
     key = hashlib.sha256(msgspec.msgpack.encode(merged)).hexdigest()
     _write(key, msgspec.msgpack.encode(_StoredScene(compress(merged), compress(merged.paths()))), run)
     return batches[0].scene, key
@@ -188,8 +188,7 @@ class _Dealer:
 
     def stray(self, row: Row, field: str) -> None:
         kind, target = (row.table, bool(row.invalid)), getattr(row, field) or ""
-        first = self.strays.get(kind) or Stray(row.table, field, row.token, target, row.invalid, 0)
-        self.strays[kind] = msgspec.structs.replace(first, count=first.count + 1)
+        self.strays.setdefault(kind, Stray(row.table, field, row.token, target, row.invalid, 0)).count += 1
 
     def spill(self) -> None:
         parts = list(map(compress, self.held.values()))
@@ -256,7 +255,7 @@ def _deal_boxes(grouping: Grouping, dealer: _Dealer) -> None:
     """Boxes, with their instances."""
     tables, wanted, instances, has_boxes = grouping.tables, set(grouping.scenes), _Links(), False
     scene_of = _scenes_by_sample(tables)
-    for row in tables.stream(rows.Annotation):
+    for row in tables.stream(rows.SampleAnnotation):
         if (scene := scene_of.get(row.sample_token)) is None:
             dealer.stray(row, "sample_token")
             continue

@@ -6,16 +6,16 @@ A table is a JSON array that spans all scenes, and may be too large to hold. An 
 import codecs
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import islice, product
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 from types import GenericAlias
-from typing import Annotated, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import msgspec
 
 from ... import limits, storage
 from ...errors import DataError, MissingFileError
-from ...limits import require_content
+from ...merging import Mergeable
 from ...model.pose import Point, Pose
 from ...storage import urls
 from ..outline import SourceFiles
@@ -47,12 +47,18 @@ FolderName = Annotated[str, msgspec.Meta(pattern=r"^[^\x00-\x1f]+\Z", max_length
 
 
 class Row(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
-    """`invalid` says what is wrong with the row. It becomes an error only if a selected datum needs the row."""
+    """A subclass is named for its `table`, as `EgoPose` is for `ego_pose`.
+
+    `invalid` says what is wrong with the row. It becomes an error only if a selected datum needs the row.
+    """
 
     table: ClassVar[str]
 
     token: str
     invalid: str = msgspec.field(default="", name="_invalid")
+
+    def __init_subclass__(cls) -> None:
+        cls.table = "_".join(re.findall("[A-Z][a-z]+", cls.__name__)).lower()
 
     @classmethod
     def salvaged(cls, stored: Mapping[str, object], error: msgspec.ValidationError) -> Self:
@@ -80,8 +86,6 @@ class RowWithPose(Row, kw_only=True):
 
 
 class Scene(Row, kw_only=True):
-    table = "scene"
-
     name: FolderName
     log_token: str | None = None
     description: str | None = None
@@ -89,8 +93,6 @@ class Scene(Row, kw_only=True):
 
 class Log(Row, kw_only=True):
     """T4 spells the date `data_captured`."""
-
-    table = "log"
 
     logfile: str | None = None
     vehicle: str | None = None
@@ -100,16 +102,12 @@ class Log(Row, kw_only=True):
 
 
 class Sample(Row, kw_only=True):
-    table = "sample"
-
     scene_token: str
     timestamp: Microseconds
 
 
 class SampleData(Row, kw_only=True):
     """`is_valid` and `info_filename` are T4's."""
-
-    table = "sample_data"
 
     sample_token: str | None
     ego_pose_token: str
@@ -124,20 +122,16 @@ class SampleData(Row, kw_only=True):
 
 
 class EgoPose(RowWithPose, kw_only=True):
-    table = "ego_pose"
+    """It maps the vehicle to the world."""
 
 
 class CalibratedSensor(RowWithPose, kw_only=True):
-    table = "calibrated_sensor"
-
     sensor_token: str
     camera_intrinsic: list[Point] | None = None
     camera_distortion: list[float] | None = None
 
 
 class Sensor(Row, kw_only=True):
-    table = "sensor"
-
     channel: FolderName
     modality: str
 
@@ -150,10 +144,8 @@ class Sensor(Row, kw_only=True):
         return not self.invalid and self.modality not in MODALITIES
 
 
-class Annotation(RowWithPose, kw_only=True):
+class SampleAnnotation(RowWithPose, kw_only=True):
     """`size` is width, length and height. `automatic_annotation` is T4's."""
-
-    table = "sample_annotation"
 
     sample_token: str
     instance_token: str
@@ -166,40 +158,30 @@ class Annotation(RowWithPose, kw_only=True):
 
 
 class Instance(Row, kw_only=True):
-    table = "instance"
-
     category_token: str
 
 
 class Category(Row, kw_only=True):
     """`index` is its value in lidarseg's files."""
 
-    table = "category"
-
     name: str
     index: Size | None = None
 
 
 class Attribute(Row, kw_only=True):
-    table = "attribute"
-
     name: str
 
 
 class Visibility(Row, kw_only=True):
-    table = "visibility"
-
     level: str | int  # TruckScenes has numbers.
 
 
 class Lidarseg(Row, kw_only=True):
-    table = "lidarseg"
-
     sample_data_token: str
     filename: str
 
 
-class Stray(msgspec.Struct, frozen=True, order=True):
+class Stray(msgspec.Struct, order=True):
     """Rows of a table that belong to no scene, since their `field` dangles.
 
     `token`, `target` and `invalid` are the first's. An invalid row may have lost its link, so those are counted apart.
@@ -213,7 +195,7 @@ class Stray(msgspec.Struct, frozen=True, order=True):
     count: int
 
 
-class SceneRows(msgspec.Struct, omit_defaults=True):
+class SceneRows(Mergeable, omit_defaults=True):
     """Some or all of the rows that one scene needs, under the names of their tables."""
 
     scene: list[Scene] = []
@@ -223,7 +205,7 @@ class SceneRows(msgspec.Struct, omit_defaults=True):
     ego_pose: list[EgoPose] = []
     calibrated_sensor: list[CalibratedSensor] = []
     sensor: list[Sensor] = []
-    sample_annotation: list[Annotation] = []
+    sample_annotation: list[SampleAnnotation] = []
     instance: list[Instance] = []
     category: list[Category] = []
     attribute: list[Attribute] = []
@@ -231,16 +213,6 @@ class SceneRows(msgspec.Struct, omit_defaults=True):
     lidarseg: list[Lidarseg] = []
     strays: list[Stray] = []
     has_boxes: bool = False  # Whether the dataset has any. In a test split no sample is labelled.
-
-    @classmethod
-    def merged(cls, batches: Iterable[Self]) -> Self:
-        """Takes each table's batches in their order. The result is the same wherever they were cut."""
-        merged = cls()
-        for batch, name in product(batches, cls.__struct_fields__):
-            mine, theirs = getattr(merged, name), getattr(batch, name)
-            setattr(merged, name, mine + theirs if isinstance(mine, list) else mine or theirs)
-        merged.strays.sort()
-        return merged
 
     def paths(self) -> list[str]:
         """The files that these rows name."""
@@ -252,7 +224,7 @@ R = TypeVar("R", bound=Row)
 
 ROW_TYPES: tuple[type[Row], ...] = (
     *(Scene, Log, Sample, SampleData, EgoPose, CalibratedSensor, Sensor),
-    *(Annotation, Instance, Category, Attribute, Visibility, Lidarseg),
+    *(SampleAnnotation, Instance, Category, Attribute, Visibility, Lidarseg),
 )
 
 # These only describe other rows. Where one is absent, the links to it are passed over.
@@ -261,22 +233,24 @@ DESCRIPTIVE: tuple[type[Row], ...] = (Log, Attribute, Visibility)
 
 def stream_rows(url: str, row_type: type[T], salvage: Salvage[T] | None = None) -> Iterator[list[T]]:
     """The rows of a table, in order, a block at a time. `salvage` makes a row of an object that is not a valid one."""
-    entry = storage.stat(url)
-    limits.require_within(entry.size if entry else 0, limits.TABLE_BYTES, "bytes", url)
-    parser, text = _Parser(url, row_type, salvage), ""
+    limits.require_within(storage.size(url) or 0, limits.TABLE_BYTES, "bytes", url)
+    text, count = "", 0
     for block in _blocks(url):
-        rows, text = parser.whole_rows(text) if text else ([], "")
+        for cut in islice(_cuts(text), _MOST_CUTS):  # Only the true end of a row parses.
+            if (rows := _parse(text[: cut.start()] + "}]", count, url, row_type, salvage)) is not None:
+                text, count = "[" + text[cut.end() :], count + len(rows)
+                yield rows
+                break
         limits.require_within(len(text), limits.TABLE_ROW_BYTES, "characters in one row", url)
         text += block
-        yield rows
-    if (rows := parser.parse(text)) is None:
+    if (rows := _parse(text, count, url, row_type, salvage)) is None:
         raise DataError("is cut off: its array does not end", url)
     yield rows
 
 
 def _blocks(url: str) -> Iterator[str]:
     with storage.open_file(url) as stream:
-        require_content(start := stream.read(64), url)
+        limits.require_content(start := stream.read(64), url)
         stream.seek(0)
         try:
             yield from codecs.iterdecode(iter(lambda: stream.read(_BLOCK), b""), json.detect_encoding(start))
@@ -284,51 +258,35 @@ def _blocks(url: str) -> Iterator[str]:
             raise DataError(f"is not UTF-8 or UTF-16 text ({error})", url) from error
 
 
-class _Parser(Generic[T]):
-    """msgspec does all the parsing. The array is cut where a row seems to end, and only a true end parses."""
+def _parse(text: str, first: int, url: str, row_type: type[T], salvage: Salvage[T] | None) -> list[T] | None:
+    """An array of the table's rows from the position `first`. `None` if it is valid so far, and ends inside a value."""
+    try:
+        return _decode(text, row_type, salvage)
+    except RecursionError as error:
+        raise DataError("is nested too deeply", url, "too-large") from error
+    except msgspec.ValidationError as error:
+        reason = re.sub(r"`\$\[(\d+)\]", lambda row: f"`$[{first + int(row[1])}]", str(error))
+        raise DataError(f"is not the table that it should be: {reason}", url) from error
+    except msgspec.DecodeError as error:
+        if "truncated" in str(error):
+            return None
+        raise DataError(f"is not valid JSON: {_explain(text, error)}", url) from error
 
-    def __init__(self, url: str, row_type: type[T], salvage: Salvage[T] | None) -> None:
-        self._url, self._row_type, self._salvage = url, row_type, salvage
-        # Not strict, so that 250.0 is a count and "1.5" a number.
-        self._decoder: msgspec.json.Decoder[list[T]] = msgspec.json.Decoder(GenericAlias(list, row_type), strict=False)
-        self._count = 0
 
-    def whole_rows(self, text: str) -> tuple[list[T], str]:
-        """The rows that are whole in the start of an array, and the rest as the start of another."""
-        for cut in islice(_cuts(text), _MOST_CUTS):
-            if (rows := self.parse(text[: cut.start()] + "}]")) is not None:
-                return rows, "[" + text[cut.end() :]
-        return [], text
-
-    def parse(self, text: str) -> list[T] | None:
-        """`None` if the text is valid so far, and ends inside a value."""
+def _decode(text: str, row_type: type[T], salvage: Salvage[T] | None) -> list[T]:
+    """Not strict, so that 250.0 is a count and "1.5" a number."""
+    try:
+        return msgspec.json.decode(text, type=GenericAlias(list, row_type), strict=False)
+    except msgspec.ValidationError:
+        if not salvage:
+            raise
+    rows = []
+    for stored in msgspec.json.decode(text, type=list[dict[str, Any]]):
         try:
-            rows = self._decode(text)
-        except RecursionError as error:
-            raise DataError("is nested too deeply", self._url, "too-large") from error
+            rows.append(msgspec.convert(stored, row_type, strict=False))
         except msgspec.ValidationError as error:
-            reason = re.sub(r"`\$\[(\d+)\]", lambda row: f"`$[{self._count + int(row[1])}]", str(error))
-            raise DataError(f"is not the table that it should be: {reason}", self._url) from error
-        except msgspec.DecodeError as error:
-            if "truncated" in str(error):
-                return None
-            raise DataError(f"is not valid JSON: {_explain(text, error)}", self._url) from error
-        self._count += len(rows)
-        return rows
-
-    def _decode(self, text: str) -> list[T]:
-        try:
-            return self._decoder.decode(text)
-        except msgspec.ValidationError:
-            if not (salvage := self._salvage):
-                raise
-        rows = []
-        for stored in msgspec.json.decode(text, type=list[dict[str, Any]]):
-            try:
-                rows.append(msgspec.convert(stored, self._row_type, strict=False))
-            except msgspec.ValidationError as error:
-                rows.append(salvage(stored, error))
-        return rows
+            rows.append(salvage(stored, error))
+    return rows
 
 
 def _cuts(text: str) -> Iterator[re.Match[str]]:
@@ -365,7 +323,7 @@ class Tables(NamedTuple):
     @property
     def has_box_tables(self) -> bool:
         """Lyft's test split has neither. One without the other is a missing table."""
-        return self.has(Annotation.table) or self.has(Instance.table)
+        return self.has(SampleAnnotation.table) or self.has(Instance.table)
 
     def moved_folders(self) -> dict[str, str]:
         """Lyft's rows name `lidar/` and `images/`, but beside `train_data/` they are `train_lidar/` and so on."""
@@ -374,19 +332,16 @@ class Tables(NamedTuple):
         prefix, beside = self.folder.removesuffix("data"), storage.children(self.root).folders
         return {name.removeprefix(prefix): name for name in sorted(beside) if name.startswith(prefix)}
 
-    def require_all(self) -> None:
-        for row_type in ROW_TYPES:
-            if self._is_required(row_type):
-                self._require(row_type.table)
-
-    def read(self, table: str) -> bytes:
-        return storage.read(self._require(table))
+    def required(self) -> list[type[Row]]:
+        """The tables that must be there."""
+        of_boxes = () if self.has_box_tables else (SampleAnnotation, Instance, Category)
+        return [row_type for row_type in ROW_TYPES if row_type not in (Lidarseg, *DESCRIPTIVE, *of_boxes)]
 
     def stream(self, row_type: type[R]) -> Iterator[R]:
         """An optional table that is absent has no rows. All of `scene` is needed, so its rows must be valid."""
-        if self.has(row_type.table) or self._is_required(row_type):
+        if self.has(row_type.table) or row_type in self.required():
             salvage = None if row_type is Scene else row_type.salvaged
-            for block in stream_rows(self._require(row_type.table), row_type, salvage):
+            for block in stream_rows(self.require(row_type.table), row_type, salvage):
                 yield from block
 
     def load(self, row_type: type[R]) -> list[R]:
@@ -395,12 +350,7 @@ class Tables(NamedTuple):
         limits.require_within(len(loaded), limits.JSON_OBJECTS, "or more rows", self.url(row_type.table))
         return loaded
 
-    def _is_required(self, row_type: type[Row]) -> bool:
-        if row_type in (Annotation, Instance, Category):
-            return self.has_box_tables
-        return row_type not in (Lidarseg, *DESCRIPTIVE)
-
-    def _require(self, table: str) -> str:
+    def require(self, table: str) -> str:
         try:
             return SourceFiles(self.root, self.allow_roots).require(f"{self.folder}/{table}.json")
         except MissingFileError as error:

@@ -5,19 +5,20 @@ Rows are joined by token and sorted by time, because `prev` and `next` dangle in
 
 import re
 import tempfile
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from ... import limits
-from ...dgp.clouds import PointFormat
+from ... import limits, storage
+from ...dgp.clouds import PointFormat, cloud_of, read_pcd
 from ...dgp.selection import require_known
 from ...errors import DataError, Fault
+from ...merging import grouped
 from ...model.camera import OPENCV_LENGTHS, OPENCV_ORDER, Calibration, Camera
 from ...model.labels import BOXES_3D, Ontology, named_class
 from ...model.objects import Box3D
@@ -28,7 +29,6 @@ from ...storage import urls
 from ...storage.files import Fingerprint, Lookup
 from ...work.pending_commit import count
 from ...work.run import Options, Run, digest
-from ..clouds import cloud_of, read_cloud_file, read_pcd
 from ..outline import POINT_CLASSES, Moment, Recording, SceneOutline, SourceFiles
 from ..source import ForeignScene, ForeignSource, split_named
 from . import rows
@@ -82,7 +82,7 @@ def _read_lidar(files: SourceFiles, point_format: PointFormat | None, info: str 
         width = (load_json(files.read(info), files.url(info), _Info) if info else _Info()).num_pts_feats
         further = (f"CHANNEL_{column}" for column in range(len(_USUAL_COLUMNS), width))
         point_format = PointFormat((*_USUAL_COLUMNS[:width], *further))
-    return read_cloud_file(files, point_format, "point_cloud", path)
+    return files.read_cloud(point_format, "point_cloud", path)
 
 
 def _read_radar(files: SourceFiles, path: str) -> Cloud:
@@ -130,15 +130,13 @@ class JoinedScene(SceneOutline):
         self.classes = self._ontologies()
 
     def read_moments(self) -> Iterator[Moment]:
-        boxes: defaultdict[str, list[rows.Annotation]] = defaultdict(list)
-        for row in self._rows.sample_annotation:
-            boxes[row.sample_token].append(row)
+        boxes = grouped((row.sample_token, row) for row in self._rows.sample_annotation)
         for group in self._groups():
             recordings = self._recordings(group)
             moment = Moment(timestamp=group.timestamp, recordings=recordings, calibrations=dict(self._calibrations))
             if recordings and group.key_frame:
                 moment.details = {"token": group.key_frame.token}
-                moment.boxes = self._boxes(boxes[group.key_frame.token]) if self._rows.has_boxes else None
+                moment.boxes = self._boxes(boxes.get(group.key_frame.token, ())) if self._rows.has_boxes else None
             yield moment
 
     def _error(self, table: str, reason: str, fault: Fault = "malformed") -> DataError:
@@ -188,11 +186,10 @@ class JoinedScene(SceneOutline):
         self.describe(scene.name, log.logfile or details["log_token"], provenance, scene.description or "", **details)
 
     def _ontologies(self) -> dict[str, Ontology]:
-        classes = [
-            named_class(self._class_ids[row.token], row.name, _supercategory(row.name), row.name not in _STUFF)
-            for row in self._rows.category
-            if not row.invalid
-        ]
+        classes = []
+        for row in (row for row in self._rows.category if not row.invalid):
+            supercategory = row.name.partition(".")[0] if "." in row.name else ""
+            classes.append(named_class(self._class_ids[row.token], row.name, supercategory, row.name not in _STUFF))
         things = Ontology(item for item in classes if item.is_thing)
         return {BOXES_3D: things, POINT_CLASSES: Ontology(classes if self._lidarseg else (), semantic=True)}
 
@@ -259,27 +256,19 @@ class JoinedScene(SceneOutline):
         (fx, skew, cx), (_, fy, cy), _ = matrix
         return Camera(fx, fy, cx, cy, skew, **dict(zip(OPENCV_ORDER, distortion, strict=False)))
 
-    def _boxes(self, listed: Iterable[rows.Annotation]) -> list[Box3D]:
-        boxes, guard = [], self.guard(rows.Annotation.table, self.position)
+    def _boxes(self, listed: Iterable[rows.SampleAnnotation]) -> list[Box3D]:
+        boxes, guard = [], self.guard(rows.SampleAnnotation.table, self.position)
         for row in listed:
             with guard:
                 instance = self._follow(self._valid(row), rows.Instance, row.instance_token)
                 category = self._follow(instance, rows.Category, instance.category_token)
+                class_id, attributes = self._class_ids[category.token], self._box_attributes(row, guard)
                 width, length, height = row.size
-                box = Box3D(
-                    class_id=self._class_ids[category.token],
-                    instance_id=self.instance_id(instance.token),
-                    attributes=self._box_attributes(row, guard),
-                    pose=row.pose,
-                    length=length,
-                    width=width,
-                    height=height,
-                    num_points=row.num_lidar_pts,
-                )
-                boxes.append(box)
+                size = length, width, height
+                boxes.append(self.tracked_box(instance.token, class_id, row.pose, size, row.num_lidar_pts, attributes))
         return boxes
 
-    def _box_attributes(self, row: rows.Annotation, guard: Guard) -> dict[str, str]:
+    def _box_attributes(self, row: rows.SampleAnnotation, guard: Guard) -> dict[str, str]:
         attributes, names = {"token": row.token, "instance_token": row.instance_token}, []
         for token in () if rows.Attribute in self._absent else filter(None, row.attribute_tokens):
             with guard:
@@ -303,21 +292,14 @@ def _class_ids(categories: Sequence[rows.Category]) -> dict[str, int]:
     return ids | {token: number for number, token in enumerate(others, max(ids.values(), default=-1) + 1)}
 
 
-def _supercategory(name: str) -> str:
-    return name.partition(".")[0] if "." in name else ""
-
-
-def _names(ranges: str) -> list[str]:
-    ends = (text.split("-") for text in ranges.split())
-    return [f"scene-{number:04d}" for pair in ends for number in range(int(pair[0]), int(pair[-1]) + 1)]
-
-
-_SPLITS = {name: split for split, ranges in _NUMBERS.items() for name in _names(ranges)}
-
-
 def official_split(scene: str, version: str) -> str:
     """For a scene of nuScenes itself. `version` is the name of the tables' folder."""
-    return "train" if "mini" in version.lower() and scene in _IN_MINI_TRAIN else _SPLITS.get(scene, "train")
+    number = int(scene.removeprefix("scene-"))
+    for split, ranges in _NUMBERS.items():
+        ends = (text.split("-") for text in ranges.split())
+        if any(int(pair[0]) <= number <= int(pair[-1]) for pair in ends):
+            return "train" if "mini" in version.lower() and scene in _IN_MINI_TRAIN else split
+    return "train"
 
 
 def _custom_splits(tables: Tables) -> tuple[dict[str, str], list[str]]:
@@ -327,7 +309,7 @@ def _custom_splits(tables: Tables) -> tuple[dict[str, str], list[str]]:
     """
     if not tables.has(SPLITS_FILE):
         return {}, []
-    lists = load_json(tables.read(SPLITS_FILE), tables.url(SPLITS_FILE), dict[str, list[str]])
+    lists = load_json(storage.read(tables.require(SPLITS_FILE)), tables.url(SPLITS_FILE), dict[str, list[str]])
     plain = {name.lower() for name in lists}
     used = {
         name: split for name in lists if (split := split_named(name)) and (name.lower() == split or split not in plain)
@@ -358,7 +340,8 @@ class NuScenesSource(ForeignSource, kw_only=True):
 
     def find(self) -> list[ForeignScene]:
         tables = self._tables
-        tables.require_all()
+        for row_type in tables.required():
+            tables.require(row_type.table)
         sensors = tuple(sorted({row.channel for row in tables.load(rows.Sensor) if not row.is_unsupported}))
         require_known("sensor", self.selection.sensors, sensors)
         listed, (custom, unused_lists) = _distinct_scenes(tables), _custom_splits(tables)
@@ -368,7 +351,8 @@ class NuScenesSource(ForeignSource, kw_only=True):
         for row in listed:
             is_official = row.log_token in own_logs and re.fullmatch("scene-[0-9]{4}", row.name)
             usual = official_split(row.name, tables.folder) if is_official else split_named(tables.folder)
-            scenes.append(ForeignScene(row.name, custom.get(row.name, usual), tables.root, row.token, sensors=sensors))
+            split = custom.get(row.name, usual)
+            scenes.append(ForeignScene(name=row.name, split=split, root=tables.root, handle=row.token, sensors=sensors))
         left_out = [*self._left_out(), *(f"the list {name} of splits.json" for name in unused_lists)]
         binding = {"--version": urls.relative(self.tables, self.location), "--sweeps": self.sweeps or None}
         return self._chosen(scenes, left_out, **binding)
@@ -388,31 +372,29 @@ class NuScenesSource(ForeignSource, kw_only=True):
 
     def grouping(self) -> Grouping:
         stamp = stamp_of(self._tables, self.selection, self.sweeps)
-        return Grouping(self._tables, self.selection, self.sweeps, stamp, tuple(scene.key for scene in self.find()))
+        return Grouping(self._tables, self.selection, self.sweeps, stamp, tuple(scene.handle for scene in self.find()))
 
     def is_quick_to_list(self, run: Run) -> bool:
         return not self.grouping().passes_to_make(run)
 
     def with_listings(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
-        """A scene's `key` becomes the hash of its rows. A dry run stores nothing in OUT, so it may group them aside."""
+        """A scene's `handle` becomes the hash of its rows. A dry run stores nothing in OUT, so it groups them aside."""
         keys = stored_keys(stamp_of(self._tables, self.selection, self.sweeps), out)
-        if all(scene.key in keys for scene in refs):
-            return self._fingerprinted(refs, keys, out)
-        with tempfile.TemporaryDirectory() as aside:
-            return self._fingerprinted(refs, self.grouping().make(Run(out=aside)), aside)
-
-    def _fingerprinted(self, refs: Sequence[ForeignScene], keys: Mapping[str, str], out: str) -> list[ForeignScene]:
-        lookup, files, scenes = Lookup(), SourceFiles(self._tables.root, self.allow_roots), []
-        for scene in refs:
-            named = files.urls(load_paths(key := keys[scene.key], out))
-            entries = lookup.entries(named)
-            fingerprint = Fingerprint.of(zip(named, entries, strict=True), also=digest([key, self.tables]))
-            size = sum(entry.size for entry in entries if entry)
-            scenes.append(replace(scene, key=key, fingerprint=fingerprint, size=size))
+        lookup, scenes = Lookup(), []
+        with SourceFiles(self._tables.root, self.allow_roots) as files:
+            if not all(scene.handle in keys for scene in refs):
+                out = files.enter_context(tempfile.TemporaryDirectory())
+                keys = self.grouping().make(Run(out=out))
+            for scene in refs:
+                named = files.urls(load_paths(key := keys[scene.handle], out))
+                entries = lookup.entries(named)
+                fingerprint = Fingerprint.of(zip(named, entries, strict=True), also=digest([key, self.tables]))
+                size = sum(entry.size for entry in entries if entry)
+                scenes.append(replace(scene, handle=key, fingerprint=fingerprint, size=size))
         return scenes
 
     def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> SceneOutline:
-        return JoinedScene(load_scene(scene.key, out), self._tables, self, files, report)
+        return JoinedScene(load_scene(scene.handle, out), self._tables, self, files, report)
 
 
 def _distinct_scenes(tables: Tables) -> list[rows.Scene]:

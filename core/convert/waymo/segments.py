@@ -2,6 +2,7 @@
 
 Both give v1's `Frame` messages for all that is small, and read images and range images one frame at a time.
 The `frames` are in the order of time, and `images` and `scans` are quickest when they are called in that order.
+`urls` has the file of each of v2's components, whether or not the download has it.
 """
 
 import math
@@ -87,6 +88,7 @@ class RecordSegment:
         files.on_disk([path])
         file, url = files.open(path), files.url(path)
         self._file, self._url, self._whole = file, url, Frame()
+        self.urls = dict.fromkeys(COMPONENTS, url)
         self._offsets: dict[int, int] = {}
         self.frames: list[Any] = []
         offset = 0
@@ -105,9 +107,6 @@ class RecordSegment:
                 self.frames.append(Frame.FromString(frame.SerializeToString()))  # Clearing a field frees no memory.
                 offset = file.tell()
         self.frames.sort(key=lambda frame: frame.timestamp_micros)
-
-    def url(self, component: str) -> str:
-        return self._url
 
     def _frame(self, time: int) -> Any:
         if not self._whole.context.name or self._whole.timestamp_micros != time:
@@ -349,12 +348,12 @@ class ComponentSegment:
 
     def __init__(self, segment: str, paths: Sequence[str], files: SourceFiles, guard: Guard) -> None:
         present, joined = {path.partition("/")[0]: path for path in paths}, _Joined({})
-        self._urls = {name: files.url(present.get(name, f"{name}/{segment}.parquet")) for name in COMPONENTS}
+        self.urls = {name: files.url(present.get(name, f"{name}/{segment}.parquet")) for name in COMPONENTS}
         self._tables: dict[str, _Table] = {}
         for name in filter(present.__contains__, COMPONENTS):
             file = files.open(present[name])
             with guard:
-                table = _Table(file, self._urls[name], COMPONENTS[name])
+                table = _Table(file, self.urls[name], COMPONENTS[name])
                 joined.add(name, table)
                 self._tables[name] = table
             if name not in self._tables:  # Half of its rows would leave frames that seem to have no objects.
@@ -368,10 +367,6 @@ class ComponentSegment:
             for time, camera in product(self._times, cameras):
                 joined.camera_labels(time, camera)
 
-    def url(self, component: str) -> str:
-        """The file of a component, whether or not the download has it."""
-        return self._urls[component]
-
     def _payloads(self, component: str, time: int) -> dict[int, list[pa.Scalar]]:
         start = bisect_left(self._times, time)
         table = self._tables.get(component)
@@ -380,7 +375,7 @@ class ComponentSegment:
     def images(self, time: int) -> dict[int, bytes]:
         images = {camera: image.as_py() for camera, (image,) in self._payloads("camera_image", time).items()}
         if not all(isinstance(image, bytes | None) for image in images.values()):
-            raise DataError("has images that are not bytes", self.url("camera_image"))
+            raise DataError("has images that are not bytes", self.urls["camera_image"])
         return images
 
     def scans(self, time: int) -> list[Scan]:
@@ -392,7 +387,7 @@ class ComponentSegment:
 
     def _matrices(self, component: str, time: int, channels: int) -> dict[tuple[int, int], np.ndarray]:
         """By laser and return."""
-        matrices, url = {}, self.url(component)
+        matrices, url = {}, self.urls[component]
         for laser, cells in self._payloads(component, time).items():
             for number, (values, shape) in enumerate(zip(cells[::2], cells[1::2], strict=True), 1):
                 if values.is_valid and not (isinstance(values, pa.ListScalar) and isinstance(shape, pa.ListScalar)):

@@ -34,7 +34,7 @@ from ...waymo.messages import id_in, is_waymo_id, text
 from ...waymo.people import JOINT_TYPES
 from ...work.pending_commit import count
 from ..outline import POINT_CLASSES, UNCOUNTED, Moment, Recording, SceneOutline, SourceFiles
-from ..source import ForeignScene, ForeignSource, split_named
+from ..source import ForeignScene, ForeignSource, split_named, subfolders
 from .segments import CAMERAS, COMPONENTS, LASERS, TOP, ComponentSegment, RecordSegment, Scan, Segment, read_frames
 
 Box = TypeVar("Box", Box2D, Box3D)
@@ -146,7 +146,7 @@ class SegmentScene(SceneOutline):
                 yield self._moment(frame)
 
     def _error(self, component: str, reason: str, fault: Fault = "malformed") -> DataError:
-        return DataError(reason, self._segment.url(component), fault)
+        return DataError(reason, self._segment.urls[component], fault)
 
     def _pose(self, component: str, transform: Any, what: str) -> Pose:
         try:
@@ -214,7 +214,7 @@ class SegmentScene(SceneOutline):
 
     def _cloud(self, scans: Sequence[Scan], time: int, vehicle: Pose | None) -> Cloud:
         parts, pixels = [], sum(scan.pixels[..., 0].size for scan in scans)
-        limits.require_cloud_size(pixels, len(CHANNELS), self._segment.url("lidar"))
+        limits.require_cloud_size(pixels, len(CHANNELS), self._segment.urls["lidar"])
         for scan in scans:
             name, size = f"the lidar {LASERS.get(scan.laser, scan.laser)}", scan.pixels.shape[:2]
             if scan.laser not in self._lasers:
@@ -263,7 +263,7 @@ class SegmentScene(SceneOutline):
             for camera, recording in recordings.items():
                 with self.guard("image", self.position, recording.sensor):
                     if data := files.get(camera):
-                        recording.payload = read_image(data, self._segment.url("camera_image"))
+                        recording.payload = read_image(data, self._segment.urls["camera_image"])
         return list(recordings.values())
 
     def _camera(self, sensor: str, image: Any, time: int, place: Pose) -> Recording:
@@ -284,21 +284,17 @@ class SegmentScene(SceneOutline):
             recording.details = {"rolling_shutter_direction": str(calibration.rolling_shutter_direction)}
         return recording
 
-    def _track_id(self, label: Any) -> int:
+    def _track(self, label: Any) -> str:
         """A 2D track takes the id of the 3D track that it is associated with, in this frame or in any other."""
         partner = label.association.laser_object_id if hasattr(label, "association") else ""
-        return self.instance_id(partner or self._partners.get(label.id, label.id))
+        return partner or self._partners.get(label.id, label.id)
 
     def _attributes(self, label: Any, numbers: Sequence[float], component: str) -> dict[str, str]:
         """Those that 2D and 3D boxes share. It refuses a box that DGP cannot hold."""
         if label.type not in _OBJECTS.classes or not all(abs(number) < 2**30 for number in numbers):
-            reason = (
-                f"the box {text(label.id)} is invalid: its type is {label.type} and its numbers are {_listed(numbers)}"
-            )
-            raise self._error(component, reason)
-        levels = {
-            f"{task}_difficulty_level": getattr(label, f"{task}_difficulty_level") for task in ("detection", "tracking")
-        }
+            fault = f"its type is {label.type} and its numbers are {_listed(numbers)}"
+            raise self._error(component, f"the box {text(label.id)} is invalid: {fault}")
+        levels = {name: getattr(label, name) for name in ("detection_difficulty_level", "tracking_difficulty_level")}
         return {"id": text(label.id)} | {name: str(level) for name, level in levels.items() if level}
 
     def _boxes(self, labels: Iterable[Any], make: Callable[[Any], Box], key: str, sensor: str) -> list[Box]:
@@ -322,17 +318,9 @@ class SegmentScene(SceneOutline):
         attributes |= {name: value for name, value in optional.items() if label.HasField(name)}
         if has_speed := label.metadata.HasField("speed_x"):
             attributes["speed"] = _listed(speed)
-        is_counted = label.HasField("num_lidar_points_in_box") and label.num_lidar_points_in_box >= 0
-        box = Box3D(
-            class_id=label.type,
-            instance_id=self._track_id(label),
-            attributes=attributes,
-            pose=Pose.turned(heading, x, y, z),
-            length=length,
-            width=width,
-            height=height,
-            num_points=label.num_lidar_points_in_box if is_counted else UNCOUNTED,
-        )
+        points = label.num_lidar_points_in_box if label.HasField("num_lidar_points_in_box") else UNCOUNTED
+        pose, size = Pose.turned(heading, x, y, z), (length, width, height)
+        box = self.tracked_box(self._track(label), label.type, pose, size, points, attributes)
         return box.with_velocity(_rotation_of(vehicle).inverse().carry(speed)) if vehicle and has_speed else box
 
     def _labels_2d(self, labels: Sequence[Any], sensor: str) -> list[Labels]:
@@ -349,7 +337,7 @@ class SegmentScene(SceneOutline):
         width, height = max(round(x + across / 2) - left, across > 0), max(round(y + down / 2) - top, down > 0)
         return Box2D(
             class_id=label.type,
-            instance_id=self._track_id(label),
+            instance_id=self.instance_id(self._track(label)),
             attributes=attributes,
             x=left,
             y=top,
@@ -374,7 +362,7 @@ class SegmentScene(SceneOutline):
                         class_id=joint.type,
                         attributes=attributes | {"location": _listed(given)} if in_image else attributes,
                         vertices=(Vertex(*given),),
-                        key=str(self._track_id(label)),
+                        key=str(self.instance_id(self._track(label))),
                     )
                     figures.append(figure)
         return [object_labels(KINDS[key], figures, _JOINTS)] if figures else []
@@ -392,14 +380,16 @@ def _with_suffix(listing: Listing, suffix: str) -> list[Entry]:
 def _segment(name: str, folder: str, files: list[Entry]) -> ForeignScene:
     """The paths of its `files` are from `folder`. Their listing had their versions, so no other is needed."""
     split = split_named(urls.name(urls.parent(folder) if urls.name(folder) == "unlabeled" else folder))
-    key, size = "\n".join(file.path for file in files), sum(file.size for file in files)
+    paths, size = "\n".join(file.path for file in files), sum(file.size for file in files)
     fingerprint = Fingerprint.of((urls.join(folder, file.path), file) for file in files)
-    return ForeignScene(name, split, folder, key, fingerprint, size, SENSORS)
+    return ForeignScene(
+        name=name, split=split, root=folder, handle=paths, fingerprint=fingerprint, size=size, sensors=SENSORS
+    )
 
 
 def _lacking(segment: ForeignScene) -> str:
     """The components of v2 that were not downloaded."""
-    there = {path.rpartition("/")[0] for path in segment.key.split("\n")}
+    there = {path.rpartition("/")[0] for path in segment.handle.split("\n")}
     return "" if there == {""} else ", ".join(name for name in COMPONENTS if name not in there)
 
 
@@ -407,11 +397,11 @@ def _find(folder: str, depth: int = 0) -> Iterator[ForeignScene]:
     listing = storage.children(folder)
     yield from (_record_file(folder, file) for file in _with_suffix(listing, RECORDS))
     segments: defaultdict[str, list[Entry]] = defaultdict(list)
-    for name in sorted(listing.folders):
+    for name in subfolders(listing):
         if name in COMPONENTS:
             for file in _with_suffix(storage.children(urls.join(folder, name)), ".parquet"):
                 segments[file.path.rpartition(".")[0]].append(file._replace(path=f"{name}/{file.path}"))
-        elif depth < _DEEPEST and not name.startswith("."):
+        elif depth < _DEEPEST:
             yield from _find(urls.join(folder, name), depth + 1)
     yield from (_segment(name, folder, files) for name, files in segments.items())
 
@@ -426,7 +416,7 @@ def _record_file(folder: str, file: Entry) -> ForeignScene:
 
 
 class WaymoSource(ForeignSource, kw_only=True):
-    """`location` is a folder, or one file of v1. A scene's `key` lists the paths of its files, one a line."""
+    """`location` is a folder, or one file of v1. A scene's `handle` lists the paths of its files, one a line."""
 
     title = "Waymo Perception"
     looked_for = "Waymo's segments (such as training/*.tfrecord or training/lidar_box/)"
@@ -451,16 +441,15 @@ class WaymoSource(ForeignSource, kw_only=True):
         scenes = self._chosen(found, [*_LEFT_OUT, *absent])
         for first, second in pairwise(scenes):
             if first.name == second.name:
-                places = " and as ".join(urls.join(scene.root, scene.key.split("\n")[0]) for scene in (first, second))
-                raise UsageError(
-                    f"the segment {first.name} is there twice, as {places}; give a SOURCE with one of them"
-                )
+                one, other = (urls.join(scene.root, scene.handle.split("\n")[0]) for scene in (first, second))
+                advice = "give a SOURCE with one of them"
+                raise UsageError(f"the segment {first.name} is there twice, as {one} and as {other}; {advice}")
         return scenes
 
     def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> SceneOutline:
         guard = Guard(report, scene.name, "scene")
-        if urls.suffix(scene.key) == RECORDS:
-            segment = RecordSegment(scene.key, files, guard)
+        if urls.suffix(scene.handle) == RECORDS:
+            segment = RecordSegment(scene.handle, files, guard)
         else:
-            segment = ComponentSegment(scene.name, scene.key.split("\n"), files, guard)
+            segment = ComponentSegment(scene.name, scene.handle.split("\n"), files, guard)
         return SegmentScene(scene.name, segment, files, self.selection, report)
