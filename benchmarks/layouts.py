@@ -22,9 +22,10 @@ from measuring import print_table
 
 from scenebeam.core import storage
 from scenebeam.core.dgp.selection import Source
-from scenebeam.core.jobs import IndexJob, TablesExportJob
+from scenebeam.core.jobs import IndexJob, SceneJob, TablesExportJob
+from scenebeam.core.work.job import process_unit
 from scenebeam.core.work.plan import plan_here, start_work
-from scenebeam.core.work.receipts import Done, process_unit
+from scenebeam.core.work.receipts import Done
 from scenebeam.core.work.run import Run
 from support import tiny
 from support.memory import Memory, register
@@ -46,7 +47,7 @@ class Rerun(NamedTuple):
     redone_after_an_edit: int
 
 
-def work(job: IndexJob | TablesExportJob, out: Path, unit_size: int) -> list[Done]:
+def work(job: SceneJob, out: Path, unit_size: int) -> list[Done]:
     run = Run(out=str(out), unit_size=unit_size)
     units = start_work(plan_here(job, run), job.work, run)
     return [Done.of(unit, process_unit(unit, job.work, run), run) for unit in units]

@@ -66,8 +66,7 @@ class ChosenScenes(SceneSource, kw_only=True):
     """The lists are read where the scenes are listed, so only their paths are in a job's graph."""
 
     def find(self) -> list[SceneRef]:
-        dataset = choose_scenes(self.source, self.selection)
-        return self.refs_of(dataset, dataset.notes)
+        return self.refs_of(choose_scenes(self.source, self.selection))
 
 
 def choose_scenes(source: Source, selection: Selection) -> Dataset:

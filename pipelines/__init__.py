@@ -1,3 +1,3 @@
-"""One module per job, each wiring public transforms into a whole pipeline."""
+"""One module per job, each with the job's settings and a function `build` that adds it to a pipeline."""
 
 from ..transforms import quiet_beam  # noqa: F401

@@ -2,7 +2,7 @@
 
 import apache_beam as beam
 
-from ..core.convert.job import Converted, ConvertJob, ConvertWork, finalize, open_source
+from ..core.convert.job import ConvertJob, open_source
 from ..core.convert.nuscenes.grouped import Grouping, Pass, by_scene, store_scene
 from ..core.convert.nuscenes.source import NuScenesSource
 from ..core.work.lease import require_lease, take_lease
@@ -17,7 +17,7 @@ __all__ = ["ConvertJob", "build", "open_source"]
 def build(pipeline: beam.Pipeline, job: ConvertJob, run: Run) -> PCollection:
     source = job.inputs
     start = _group_tables(pipeline, source, run) if isinstance(source, NuScenesSource) else pipeline
-    return start | ListInputs(source, run) | Writer(job.work, run, finalize, Converted)
+    return start | ListInputs(source, run) | Writer(job, run)
 
 
 def _group_tables(pipeline: beam.Pipeline, source: NuScenesSource, run: Run) -> PCollection:
@@ -29,7 +29,7 @@ def _group_tables(pipeline: beam.Pipeline, source: NuScenesSource, run: Run) -> 
     def begin(_: object) -> Grouping:
         scenes = source.find()
         origin, names = scenes[0].origin, [scene.name for scene in scenes]
-        take_lease(run, check_out(ConvertWork(source=source).spec(), run, origin, names), origin)
+        take_lease(run, check_out(ConvertJob(source).spec(), run, origin, names), origin)
         return source.grouping()
 
     def finish(grouping: Grouping, keys: dict[str, str]) -> None:

@@ -2,12 +2,13 @@
 
 import apache_beam as beam
 
-from ..core.jobs import StatsJob
+from ..core.jobs import SceneJob, StatsJob
+from ..core.stats.job import StatsWork
 from ..transforms import ListScenes, Run, WriteStatistics
 from ..transforms.steps import PCollection
 
 __all__ = ["StatsJob", "build"]
 
 
-def build(pipeline: beam.Pipeline, job: StatsJob, run: Run) -> PCollection:
+def build(pipeline: beam.Pipeline, job: SceneJob[StatsWork], run: Run) -> PCollection:
     return pipeline | ListScenes(job.source, job.selection, run) | WriteStatistics(run)

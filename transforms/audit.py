@@ -53,7 +53,7 @@ class WriteAudit(Writer):
     """All of a job's scenes in, one `Status` out. A retry, even after the commit, gives the same history."""
 
     def __init__(self, job: AuditJob, run: Run) -> None:
-        super().__init__(job.work, run, finalize_audit)
+        super().__init__(job.work, run)
         self._job, self._time = job, _now()
 
     def _documents(self, done: PCollection) -> PCollection:
@@ -67,4 +67,4 @@ class WriteAudit(Writer):
             | "Record" >> Step(record_copies, run, run)
         )
         scenes = done | "Scenes" >> FlatMap(work.audited_in)
-        return (scenes, copies) | Gather(Audited) | "Write" >> Step(self._finalize, run, job, run, self._time)
+        return (scenes, copies) | Gather(Audited) | "Write" >> Step(finalize_audit, run, job, run, self._time)

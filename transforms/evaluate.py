@@ -8,6 +8,7 @@ from ..core.dgp.selection import SceneRef
 from ..core.evaluate.documents import write_evaluation
 from ..core.evaluate.job import EvaluateWork
 from ..core.model.changes import NO_CHANGES, Changes
+from .steps import Gather, PCollection, Step
 from .work import Location, Out, Writer
 
 
@@ -18,5 +19,7 @@ class WriteEvaluation(Writer):
     def __init__(
         self, out: Out, *, model: str | None = None, results: Location | None = None, changes: Changes = NO_CHANGES
     ) -> None:
-        work = EvaluateWork(model=model, results=os.fspath(results or "") or None, changes=changes)
-        super().__init__(work, out, write_evaluation)
+        super().__init__(EvaluateWork(model=model, results=os.fspath(results or "") or None, changes=changes), out)
+
+    def _documents(self, done: PCollection) -> PCollection:
+        return done | Gather() | "Finalize" >> Step(write_evaluation, self._run, self._work, self._run)

@@ -17,15 +17,15 @@ from ..core.dgp.reader import read_samples
 from ..core.dgp.scene import Scene
 from ..core.dgp.selection import SceneRef, Selection, Source
 from ..core.export.assembly import Recipe
-from ..core.export.job import RecordsWork, describe_records
+from ..core.export.job import RecordsWork
 from ..core.export.records import LayoutName
 from ..core.export.sinks import Format
 from ..core.model.changes import Changes
 from ..core.model.sample import LoadedSample
-from ..core.publish.job import DgpWork, finalize_dataset
+from ..core.publish.job import DgpWork
 from ..core.storage.files import Files
 from ..core.tables.catalog import Payloads
-from ..core.tables.job import TablesOutcome, TablesWork, finalize_tables, scene_table, table_named
+from ..core.tables.job import TablesWork, scene_table, table_named
 from ..core.work.run import SHARD_BYTES, Run
 from .steps import Gather, PCollection, Step
 from .work import ListInputs, Location, Out, Writer
@@ -150,7 +150,7 @@ class WriteTables(Writer):
     """`SceneRef` in, one `Status` out. Writes what `export` does, or with `payloads="none"` what `index` does."""
 
     def __init__(self, out: Out, payloads: Payloads = "embed", shard_size: int = SHARD_BYTES) -> None:
-        super().__init__(TablesWork(payloads=payloads, shard_size=shard_size), out, finalize_tables, TablesOutcome)
+        super().__init__(TablesWork(payloads=payloads, shard_size=shard_size), out)
 
 
 @beam.typehints.with_input_types(SceneRef)
@@ -168,7 +168,7 @@ class WriteRecords(Writer):
     ) -> None:
         recipe, changes = recipe or Recipe(), changes or Changes()
         work = RecordsWork(layout=layout, format=format, recipe=recipe, shard_size=shard_size, changes=changes)
-        super().__init__(work, out, describe_records)
+        super().__init__(work, out)
 
 
 @beam.typehints.with_input_types(SceneRef)
@@ -176,7 +176,7 @@ class WriteDgp(Writer):
     """`SceneRef` in, one `Status` out. Writes what `export --format dgp` does."""
 
     def __init__(self, out: Out, changes: Changes | None = None) -> None:
-        super().__init__(DgpWork(changes=changes or Changes()), out, finalize_dataset)
+        super().__init__(DgpWork(changes=changes or Changes()), out)
 
 
 class WriteAutolabels(beam.PTransform):

@@ -6,22 +6,19 @@ from datetime import UTC, date, datetime
 import apache_beam as beam
 
 from ..core import storage
-from ..core.dgp.inputs import Span, scan
+from ..core.dgp.inputs import Span
 from ..core.dgp.scene import Scene
 from ..core.dgp.selection import SceneRef
 from ..core.errors import DataError
 from ..core.report import stats_page
-from ..core.stats.job import Measurer, StatsWork, Summary, statistics, write_statistics
+from ..core.stats.job import PAGE, StatsWork, Summary, measure, statistics, write_statistics
 from ..core.storage.files import Files
 from ..core.work.lease import require_lease
 from ..core.work.pending_commit import PendingCommit
 from ..core.work.run import Run
-from ..core.work.workspace import stage_bytes
 from .scenes import OverScenes
 from .steps import Gather, PCollection, Step
 from .work import Out, Writer
-
-_PAGE = "report.html"
 
 
 @beam.typehints.with_input_types(SceneRef)
@@ -37,7 +34,7 @@ class ComputeStatistics(OverScenes):
 
 def _summarize(ref: SceneRef) -> Summary:
     with Files() as files:
-        return Summary.of([scan(Measurer(Span.of(Scene(ref, files))))], ref.splits)
+        return Summary.of([measure(Span.of(Scene(ref, files)))], ref.splits)
 
 
 @beam.typehints.with_input_types(SceneRef)
@@ -45,19 +42,16 @@ class WriteStatistics(Writer):
     """`SceneRef` in, one `Status` out. Writes what `stats` does."""
 
     def __init__(self, out: Out) -> None:
-        super().__init__(StatsWork(), out, _write)
+        super().__init__(StatsWork(), out)
 
     def _documents(self, done: PCollection) -> PCollection:
         work, run = self._work, self._run
-        summary = done | Gather(
-            Summary, of=lambda each: [*each.results(work), Summary.of_skipped(each.receipt.problems)]
-        )
-        return summary | "Write" >> Step(self._finalize, run, run, datetime.now(UTC).date())
+        gather = Gather(Summary, of=lambda each: [*work.results_of([each]), Summary.of_skipped(each.receipt.problems)])
+        return done | gather | "Write" >> Step(_write, run, run, datetime.now(UTC).date())
 
 
 def _write(summary: Summary, run: Run, day: date) -> PendingCommit:
     earlier = b""
     with suppress(DataError):  # There is none yet.
-        earlier = storage.read(run.url(_PAGE))
-    page = stage_bytes(run, _PAGE, stats_page(summary.total, require_lease(run).binding, day, earlier))
-    return write_statistics(summary, run).merge([PendingCommit(files=[page])])
+        earlier = storage.read(run.url(PAGE))
+    return write_statistics(summary, stats_page(summary.total, require_lease(run).binding, day, earlier), run)

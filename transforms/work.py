@@ -4,7 +4,7 @@ Each step is safe to retry.
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from operator import attrgetter
 from typing import Any, Generic
 
@@ -13,15 +13,14 @@ from apache_beam.metrics import Metrics
 from apache_beam.pvalue import AsList, PBegin
 
 from ..core.errors import UsageError
-from ..core.merging import Mergeable
 from ..core.storage import urls
 from ..core.work.commit import Commit, begin_commit, finish_commit, publish, sweep, switch
-from ..core.work.job import InputSource, Part, R, Result, Work
+from ..core.work.job import InputSource, Job, Part, R, Result, Work, join_pieces, process_unit, reusable_on_disk
 from ..core.work.lease import Status
 from ..core.work.pending_commit import CompactionGroup, PendingCommit, compact, compaction_groups, finish_tables
-from ..core.work.plan import checked, find_batches, infer_schema, make_plan, start_work, take_inventory
+from ..core.work.plan import checked, find_batches, make_plan, start_work, take_inventory
 from ..core.work.pool import dismiss_workers, map_in_processes
-from ..core.work.receipts import Done, Receipt, join_pieces, process_unit, reusable_on_disk
+from ..core.work.receipts import Done, Receipt
 from ..core.work.run import In, Input, JobFailed, OutputSpec, Run, Unit, digest, watchers
 from .steps import FlatMap, FlatStep, ForEach, Gather, ListStep, PCollection, Step
 
@@ -156,56 +155,46 @@ class ProcessUnits(beam.PTransform):
 class Writer(beam.PTransform):
     """References in, one `Status` out: does or reuses the units of some work, writes its documents, and commits.
 
-    `finalize` takes the list of every `Done`, the work and the run, and stages the job's documents. If the units'
-    results merge into a `total`, it takes that in place of the list, which is far smaller.
-
+    Only references, receipts and summaries cross a shuffle. Shards wait under `OUT/_work/` for `CommitOutput`.
     A status other than 0 fails the pipeline. A retry, or a later run, reuses whatever is done.
     """
 
-    def __init__(
-        self,
-        work: Work[R, In, Part, Result],
-        out: Out,
-        finalize: Callable[..., PendingCommit],
-        total: type[Mergeable] | None = None,
-    ) -> None:
+    def __init__(self, work: Work[R, In, Part, Result], out: Out) -> None:
         super().__init__()
-        self._work, self._finalize, self._total = work, finalize, total
+        self._work = work
         self._run = out if isinstance(out, Run) else Run(out=os.fspath(out))
 
     def default_label(self) -> str:
         return _label(self, self._run)
 
     def expand(self, input_or_inputs: PCollection) -> PCollection:
-        done = self._process_units(input_or_inputs)
-        return (done, self._documents(done)) | CommitOutput(self._work.spec(), self._run)
-
-    def _process_units(self, references: PCollection) -> PCollection:
-        """Takes the lease on OUT, does or reuses the units, and gives a `Done` for each.
-
-        Only references, receipts and summaries cross a shuffle. Shards wait under `OUT/_work/` for `CommitOutput`.
-        """
         work, run = self._work, self._run
-        refs = references | "Inputs" >> Gather()
+        refs = input_or_inputs | "Inputs" >> Gather()
         counts = AsList(refs | "Count" >> Step(len, None))
         _ = refs.pipeline | "Start" >> beam.Impulse() | "Require some" >> Step(_require_some, run, counts, work)
         batches = refs | "Cost" >> ListStep(take_inventory, run, work)
-        if work.infers_schema:
+        if type(work).infer_schema is not Work.infer_schema:
             batches = (
                 batches
-                | "Infer schema" >> ForEach(iter, infer_schema, run, work)
+                | "Infer schema" >> ForEach(iter, work.infer_schema, run)
                 | "Inferred" >> ListStep(attrgetter("result"), run)
             )
-        return (
+        done = (
             batches
             | "Plan" >> ListStep(lambda found: start_work(make_plan(found, work, run), work, run), run)
             | "Work" >> ProcessUnits(work, run)
             | "By input" >> beam.GroupByKey()
             | "Join" >> FlatStep(lambda group: join_pieces(group[1], work, run), run).with_output_types(Done)
         )
+        return (done, self._documents(done)) | CommitOutput(work.spec(), run)
 
     def _documents(self, done: PCollection) -> PCollection:
         """`Done` in, `PendingCommit`s out, with the job's documents and its verdict."""
         work, run = self._work, self._run
-        gather = Gather(self._total, of=lambda each: each.results(work)) if self._total else Gather()
-        return done | gather | "Finalize" >> Step(self._finalize, run, work, run)
+        gather = Gather(work.result_type, of=lambda each: work.results_of([each])) if work.merges_results else Gather()
+        return done | gather | "Finalize" >> Step(work.finalize, run, run)
+
+
+def build(pipeline: beam.Pipeline, job: Job[R, In, Part, Result], run: Run) -> PCollection:
+    """Adds a whole job to a pipeline, if the job's work writes its own documents."""
+    return pipeline | ListInputs(job.inputs, run) | Writer(job.work, run)

@@ -12,7 +12,7 @@ from typing import Literal, get_args
 
 import msgspec
 
-from ..dgp.inputs import SceneInput, SceneSource, SceneUnit, SceneWork, Span, open_scenes, scan
+from ..dgp.inputs import SceneInput, SceneSource, SceneUnit, SceneWork, Span, open_scenes
 from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection, Source
 from ..dgp.tracks import merge_tracks
@@ -89,14 +89,10 @@ class AuditedScenes(SceneSource, kw_only=True):
     """Finds scenes even if their index is broken."""
 
     def find(self) -> list[SceneRef]:
-        dataset = locate(self.source, self.selection).dataset
-        return self.refs_of(dataset, dataset.notes)
+        return self.refs_of(locate(self.source, self.selection).dataset)
 
 
 class AuditWork(SceneWork[list[ScenePartial], AuditOutcome], kw_only=True):
-    part_type = list[ScenePartial]
-    result_type = AuditOutcome
-
     config: Settings
     baseline: str | None = None
 
@@ -105,8 +101,7 @@ class AuditWork(SceneWork[list[ScenePartial], AuditOutcome], kw_only=True):
             job="audit",
             reads=(self.baseline,) if self.baseline else (),
             settings=self.config.fingerprint(),
-            tables=(OCCURRENCES.name,),
-            table_named={OCCURRENCES.name: OCCURRENCES}.__getitem__,
+            tables=(OCCURRENCES,),
             on_reported=history.mark_reported,
         )
 
@@ -122,11 +117,11 @@ class AuditWork(SceneWork[list[ScenePartial], AuditOutcome], kw_only=True):
         scenes = {item.name for item in done.unit.inputs}
         rows = TableFiles(scenes, done.receipt.small_files, done.receipt.shards)
         yield Audited(rows=[rows], inputs=AuditedInputs(dependencies=list(done.receipt.dependencies.items())))
-        for outcome in done.results(self):
+        for outcome in self.results_of([done]):
             yield msgspec.structs.replace(outcome.audited, reread=0 if done.reused else len(scenes))
 
     def files_in(self, done: Done[SceneInput]) -> Iterator[tuple[str, Copy]]:
-        for outcome in done.results(self):
+        for outcome in self.results_of([done]):
             yield from ((digest, msgspec.structs.replace(copy, unit=done.unit.id)) for digest, copy in outcome.files)
 
 
@@ -190,7 +185,7 @@ def _inspect(
     for span in spans:
         if listed := span.scene.ref.sample_splits:
             Choice(listed.all_named).require_within(len(span.scene), span.scene.ref.name)
-        partials[span.scene.ref.name] = scan(Inspector(span, recorder, space.run.out if space else ""))
+        partials[span.scene.ref.name] = Inspector(span, recorder, space.run.out if space else "").inspect()
     recorder.check_problems()
     partials[refs[0].name].findings = _record(recorder.runner, space)
     return list(partials.values())

@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 
 from ..arrays import Npz
-from ..dgp.inputs import Consumer, Span, list_folder
-from ..dgp.reader import selected_ontologies
+from ..dgp.inputs import Span, list_folder
+from ..dgp.reader import read_samples, selected_ontologies
 from ..dgp.selection import Selection
 from ..dgp.surroundings import read_agents, read_maps
 from ..dgp.writer.messages import sha1
@@ -185,13 +185,11 @@ class FileRecorder:
         self.problems.clear()
 
 
-class Inspector(Consumer[ScenePartial]):
+class Inspector:
     """The span's scene must have been opened with the `recorder`. The folder `out` is no part of it."""
 
-    needs_listed_autolabels = True
-
     def __init__(self, span: Span, recorder: FileRecorder, out: str) -> None:
-        super().__init__(span)
+        self.span, self.selection = span, span.selection
         self._scene, self._name, self._out = span.scene, span.scene.ref.name, out
         self._recorder, self._runner = recorder, recorder.runner
         self._partial = ScenePartial(SceneFacts(self._name, span.scene.ref.splits, readable=True))
@@ -201,7 +199,7 @@ class Inspector(Consumer[ScenePartial]):
         if span.is_first:
             self._inspect_whole()
 
-    def add(self, loaded: LoadedSample) -> None:
+    def _add(self, loaded: LoadedSample) -> None:
         self._summariser.start(loaded)
         self._measurer.add(loaded)
         # This goes by the listed files: if a lidar's cannot be read, the cameras' copies must not start tracks.
@@ -211,7 +209,9 @@ class Inspector(Consumer[ScenePartial]):
             self._inspect_frame(frame, values, has_own_labels(frame.datum.type, labelled))
         self._recorder.files.clear()
 
-    def finish(self) -> ScenePartial:
+    def inspect(self) -> ScenePartial:
+        for loaded in read_samples(self._scene, self.span.chosen, self.selection, missing_autolabels_are_bad=True):
+            self._add(loaded)
         partial = self._partial
         self._summariser.finish()
         self._recorder.files.clear()

@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import msgspec
 from msgspec.structs import replace
 
 from .. import storage
@@ -20,7 +19,7 @@ from ..dgp.writer.scene import DatasetInfo, ListedScene, encode_scene
 from ..errors import UsageError
 from ..merging import Mergeable
 from ..problems import Guard, Problem
-from ..publish.staging import scene_folder, stage_dataset, stage_files
+from ..publish.staging import scene_folder, stage_dataset
 from ..storage import urls
 from ..storage.backend import Listing
 from ..work.job import Script, Work
@@ -163,15 +162,15 @@ class Converted(Mergeable):
     roots: list[str] = []
 
 
-class ConvertWork(Work[ForeignScene, ForeignScene, Converted, Converted], kw_only=True):
-    """No scene is cut into pieces, since a reader can only go through its log from the start."""
+class ConvertWork(Work[ForeignScene, ForeignScene, Converted, Converted]):
+    """`inputs` is what `open_source` gives. No scene is cut, as a reader must go through its log from the start."""
 
-    part_type = result_type = Converted
+    merges_results = True
 
-    source: ForeignSource
+    inputs: ForeignSource
 
     def spec(self) -> OutputSpec:
-        return OutputSpec(job="convert", settings=self.source.settings(), unit_size=self.source.unit_size)
+        return OutputSpec(job="convert", settings=self.inputs.settings(), unit_size=self.inputs.unit_size)
 
     def as_input(self, ref: ForeignScene) -> ForeignScene:
         return replace(ref, splits=(ref.split,), cost=ref.size + 1)
@@ -181,7 +180,7 @@ class ConvertWork(Work[ForeignScene, ForeignScene, Converted, Converted], kw_onl
         return [replace(scene, classes=classes) for scene in inputs]
 
     def can_end_early(self, run: Run) -> bool:
-        return self.source.is_quick_to_list(run)
+        return self.inputs.is_quick_to_list(run)
 
     def do(self, unit: Unit[ForeignScene], space: Workspace) -> Converted:
         return Converted().merge(self._guarded(scene, space) for scene in unit.inputs)
@@ -193,22 +192,22 @@ class ConvertWork(Work[ForeignScene, ForeignScene, Converted, Converted], kw_onl
         def report(problem: Problem) -> None:
             (faults.append if problem.role == "scene" else space.report)(problem)
 
-        with Guard(report, scene.name, "scene"), SourceFiles(scene.root, self.source.allow_roots, space.files) as files:
-            converted = self._convert(scene, self.source.outline(scene, files, space.run.out, report), space)
+        with Guard(report, scene.name, "scene"), SourceFiles(scene.root, self.inputs.allow_roots, space.files) as files:
+            converted = self._convert(scene, self.inputs.outline(scene, files, space.run.out, report), space)
         for problem in faults:
             space.report(replace(problem, role="log") if converted.scenes else problem)
         return converted
 
     def _convert(self, scene: ForeignScene, outline: SceneOutline, space: Workspace) -> Converted:
         folder = scene_folder(scene.name)
-        references, entries, roots = self.source.references, [], []
+        references, entries, roots = self.inputs.references, [], []
         for loaded, calibrations in outline.samples(references):
             entry, files = encode_sample(loaded, calibrations, references=references)
-            stage_files(space, folder, files)
+            space.put(folder, files)
             entries.append(entry)
             if any(frame.url for frame in loaded.frames):
-                roots = [self.source.location if urls.is_within(scene.root, self.source.location) else scene.root]
-                roots += self.source.allow_roots
+                roots = [self.inputs.location if urls.is_within(scene.root, self.inputs.location) else scene.root]
+                roots += self.inputs.allow_roots
         if not entries:
             return Converted(empty_scenes=[scene.name], notes=outline.notes)
         space.samples += len(entries)
@@ -216,41 +215,29 @@ class ConvertWork(Work[ForeignScene, ForeignScene, Converted, Converted], kw_onl
             outline.notes += [f"The dataset names {what} that were missing or bad in the source" for what in absent]
             outline.notes.append("Later jobs such as stats and export need --on-error skip because of those files")
         scene_entry, files = encode_scene(outline.info, entries, outline.ontologies())
-        stage_files(space, folder, files)
+        space.put(folder, files)
         listed = ListedScene(folder, (scene.split,), scene_entry)
         return Converted([listed], empty_samples=outline.empty_samples, notes=outline.notes, roots=roots)
 
-    def join(self, unit: Unit[ForeignScene], parts: list[Converted], space: Workspace) -> Converted:
-        return parts[0]
+    def finalize(self, converted: Converted, run: Run) -> PendingCommit:
+        """Stages the dataset's JSON."""
+        title = self.inputs.title
+        info = DatasetInfo(name=title, description=f"Converted from the format of {title}", creator="scenebeam")
+        pending = stage_dataset(info, sorted(converted.scenes, key=lambda scene: scene.folder), run)
+        if sizes := Counter(split for scene in converted.scenes for split in scene.splits):
+            each = (f"{split} has {count(sizes[split], 'scene')}" for split in in_order(sizes))
+            pending.summary.append(f"Splits: {', '.join(each)}")
+        notes = sorted(Counter(converted.notes).items())
+        pending.summary += [f"{note} ({count(scenes, 'scene')})" if scenes > 1 else note for note, scenes in notes]
+        if converted.roots:
+            flags = " ".join(f"--allow-root {shlex.quote(root)}" for root in sorted(set(converted.roots)))
+            advice = f"Keep them, and give later jobs {flags}"
+            pending.summary.append(f"The dataset points at the source's sensor files. {advice}")
+        if scenes := converted.empty_scenes:
+            pending.summary.append(f"Left out {count(len(scenes), 'scene')} without sensor data: {examples(scenes)}")
+        if converted.empty_samples:
+            pending.summary.append(f"Left out {count(converted.empty_samples, 'sample')} without sensor data")
+        return pending
 
 
-class ConvertJob(msgspec.Struct):
-    """`inputs` is what `open_source` gives."""
-
-    inputs: ForeignSource
-
-    @property
-    def work(self) -> ConvertWork:
-        return ConvertWork(source=self.inputs)
-
-
-def finalize(converted: Converted, work: ConvertWork, run: Run) -> PendingCommit:
-    """Stages the dataset's JSON."""
-    title = work.source.title
-    info = DatasetInfo(name=title, description=f"Converted from the format of {title}", creator="scenebeam")
-    pending = stage_dataset(info, sorted(converted.scenes, key=lambda scene: scene.folder), run)
-    if sizes := Counter(split for scene in converted.scenes for split in scene.splits):
-        each = (f"{split} has {count(sizes[split], 'scene')}" for split in in_order(sizes))
-        pending.summary.append(f"Splits: {', '.join(each)}")
-    notes = sorted(Counter(converted.notes).items())
-    pending.summary += [f"{note} ({count(scenes, 'scene')})" if scenes > 1 else note for note, scenes in notes]
-    if converted.roots:
-        flags = " ".join(f"--allow-root {shlex.quote(root)}" for root in sorted(set(converted.roots)))
-        pending.summary.append(
-            f"The dataset points at the source's sensor files. Keep them, and give later jobs {flags}"
-        )
-    if scenes := converted.empty_scenes:
-        pending.summary.append(f"Left out {count(len(scenes), 'scene')} without sensor data: {examples(scenes)}")
-    if converted.empty_samples:
-        pending.summary.append(f"Left out {count(converted.empty_samples, 'sample')} without sensor data")
-    return pending
+ConvertJob = ConvertWork

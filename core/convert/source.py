@@ -18,6 +18,7 @@ from ..options import options_of
 from ..problems import Report
 from ..storage.backend import Listing
 from ..storage.files import Fingerprint
+from ..work.job import InputSource
 from ..work.pending_commit import count, examples
 from ..work.run import Input, Options, Origin, Run
 from .outline import SceneOutline, SourceFiles
@@ -55,14 +56,13 @@ class ForeignScene(Input, frozen=True, kw_only=True):
     cost: int = 0
     sensors: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
-    origin: Origin = Origin("")
 
     def identity(self) -> object:
         return (super().identity(), self.classes) if self.classes else super().identity()
 
 
-class ForeignSource(msgspec.Struct, kw_only=True):
-    """A dataset in another format, and the part of it that is wanted. It is an `InputSource`.
+class ForeignSource(InputSource[ForeignScene], kw_only=True):
+    """A dataset in another format, and the part of it that is wanted.
 
     A folder is of the format if it has a file that is named in `marks`, and `looked_for` describes such a folder.
     `options` are those of the command that only some formats take.
@@ -88,9 +88,6 @@ class ForeignSource(msgspec.Struct, kw_only=True):
 
     def locations(self) -> list[str]:
         return [self.location, *self.allow_roots]
-
-    def find(self) -> list[ForeignScene]:
-        raise NotImplementedError
 
     def with_listings(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
         return storage.concurrently(lambda scene: self._with_listing(scene, out), refs, self.location)

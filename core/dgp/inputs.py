@@ -5,13 +5,12 @@ scenes have.
 """
 
 import re
-from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 import msgspec
 
@@ -21,17 +20,16 @@ from ..merging import grouped
 from ..model.changes import NO_CHANGES, Changes
 from ..model.choice import EVERY_SAMPLE, Choice
 from ..model.labels import label_name
-from ..model.sample import SENSOR_TYPES, LoadedSample, SensorType
+from ..model.sample import SENSOR_TYPES, SensorType
 from ..problems import Guard, Problem, Report
 from ..storage import Entry, urls
 from ..storage.disk import Tree, tree
 from ..storage.files import Fingerprint, Lookup, resolve
 from ..storage.links import RealPaths
-from ..work.job import Part, Result, Work
+from ..work.job import InputSource, Part, Result, Work
 from ..work.run import Input, Unit
 from ..work.workspace import Workspace
 from .kinds import KINDS
-from .reader import read_samples
 from .scene import Scene
 from .scene_file import SENSOR_FOLDERS, named_paths, parse_scene
 from .selection import Amount, ListedFrom, Offered, SceneListing, SceneRef, Selection, Source, require_known
@@ -148,9 +146,7 @@ class SceneLister:
         return unlisted
 
 
-class SceneSource(msgspec.Struct, kw_only=True):
-    """An `InputSource` of `SceneRef`."""
-
+class SceneSource(InputSource[SceneRef], kw_only=True):
     source: Source
     selection: Selection = msgspec.field(default_factory=Selection)
 
@@ -160,10 +156,10 @@ class SceneSource(msgspec.Struct, kw_only=True):
     def find(self) -> list[SceneRef]:
         return self.refs_of(find_scenes(self.source, self.selection))
 
-    def refs_of(self, dataset: Dataset, notes: Iterable[str] = ()) -> list[SceneRef]:
+    def refs_of(self, dataset: Dataset) -> list[SceneRef]:
         """Its scenes, each carrying this source and selection."""
         require_own_autolabels(self.source.autolabel_root, (ref.folder for ref in dataset.scenes))
-        listed = ListedFrom(self.source, dataset.location, tuple(notes))
+        listed = ListedFrom(self.source, dataset.location, tuple(dataset.notes))
         return [ref.replace(selection=self.selection, listed_from=listed) for ref in dataset.scenes]
 
     def with_listings(self, refs: Sequence[SceneRef], out: str) -> list[SceneRef]:
@@ -194,13 +190,18 @@ def _amounts(files: Iterable[Entry], selection: Selection, choice: Choice) -> tu
     return tuple(Amount(each, round(share * len(sizes[each])), round(share * sum(sizes[each]))) for each in payloads)
 
 
+def readable_scene(ref: SceneRef, report: Report = lambda _: None, changes: Changes = NO_CHANGES) -> Scene | None:
+    """Opens a scene for planning. By default what is wrong with it is ignored, since the work will report that."""
+    with Guard(report, ref.name, "scene"):
+        return Scene(ref, report=report, changes=changes)
+    return None
+
+
 def offered_by(ref: SceneRef) -> Offered | None:
     """Opens a scene only if its selection has names to check, so that a misspelling is told before the work starts."""
     if not (ref.selection.sensors or ref.selection.annotations or ref.selection.autolabels):
         return None
-    try:
-        scene = Scene(ref.selecting(Selection()), report=lambda _: None)
-    except DataError:
+    if (scene := readable_scene(ref.selecting(Selection()))) is None:
         return None
     datums = [datum for position in range(len(scene)) for datum in scene.sample(position).datums]
     guessed = {(model, kind.key) for datum in datums for model, kind, _ in scene.autolabels_of(datum.key)}
@@ -219,8 +220,6 @@ def require_offered(offers: Iterable[Offered | None], selection: Selection) -> N
         require_known("annotation", selection.annotations, {name for item in distinct for name in item.annotations})
         require_known("autolabel", selection.autolabels, {name for item in distinct for name in item.autolabels})
 
-
-T_co = TypeVar("T_co", covariant=True)
 
 _COST_OF_A_FILE = 4096
 _FILES_IN_A_PIECE = 4
@@ -247,30 +246,6 @@ class Span:
     @property
     def chosen(self) -> list[int]:
         return self.scene.ref.choice.taken(self.positions)
-
-
-class Consumer(ABC, Generic[T_co]):
-    """Is started on a span, takes its chosen samples in order, and finishes with a value that merges with others."""
-
-    needs_listed_autolabels = False
-    """Whether an autolabel that is listed but has no file is bad data."""
-
-    def __init__(self, span: Span) -> None:
-        self.span = span
-        self.selection = span.selection
-
-    @abstractmethod
-    def add(self, loaded: LoadedSample) -> None: ...
-
-    @abstractmethod
-    def finish(self) -> T_co: ...
-
-
-def scan(consumer: Consumer[T_co]) -> T_co:
-    span, is_strict = consumer.span, consumer.needs_listed_autolabels
-    for loaded in read_samples(span.scene, span.chosen, span.selection, missing_autolabels_are_bad=is_strict):
-        consumer.add(loaded)
-    return consumer.finish()
 
 
 class SceneInput(Input, frozen=True, kw_only=True):

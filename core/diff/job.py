@@ -1,7 +1,7 @@
 """The job `diff`. A unit compares a few scenes, and reads only the row groups that may hold them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Self
 
 from ..audit.documents import code_span
@@ -11,11 +11,11 @@ from ..merging import Tally, add, merge
 from ..options import as_typed
 from ..storage.files import Fingerprint
 from ..tables.listed import parquet_tables
-from ..work.job import Work
+from ..work.job import InputSource, Work
 from ..work.pending_commit import PendingCommit, count
 from ..work.receipts import Done
 from ..work.run import Input, Origin, OutputSpec, Run, Unit, digest
-from ..work.workspace import REJECTED, Workspace, stage_bytes
+from ..work.workspace import REJECTED, Workspace
 from .compare import ComparedBoxes, compare_scene, pair_samples, read_boxes, read_scenes
 from .indices import BOXES, CHANGES, STRUCTURE, Change, Splits, StoredIndex
 
@@ -29,10 +29,9 @@ class ComparedScene(Input, frozen=True, kw_only=True):
 
     old_splits: Splits
     new_splits: Splits
-    origin: Origin
 
 
-class DiffJob(Work[ComparedScene, ComparedScene, Tally, Tally], kw_only=True):
+class DiffJob(Work[ComparedScene, ComparedScene, Tally, Tally], InputSource[ComparedScene], kw_only=True):
     """It is its own source of inputs, and its own work.
 
     Its result counts changes by `scenes`, and `others` than those of boxes by item and change. Under an annotation key
@@ -42,14 +41,8 @@ class DiffJob(Work[ComparedScene, ComparedScene, Tally, Tally], kw_only=True):
     old: StoredIndex
     new: StoredIndex
 
-    part_type = result_type = Tally
-
     @property
     def inputs(self) -> Self:
-        return self
-
-    @property
-    def work(self) -> Self:
         return self
 
     def locations(self) -> list[str]:
@@ -82,19 +75,8 @@ class DiffJob(Work[ComparedScene, ComparedScene, Tally, Tally], kw_only=True):
             for scene, number in sorted(samples.items())
         ]
 
-    def with_listings(self, refs: Sequence[ComparedScene], out: str) -> Sequence[ComparedScene]:
-        return refs
-
-    def check(self, refs: Sequence[ComparedScene]) -> None:
-        """There is no selection to check."""
-
     def spec(self) -> OutputSpec:
-        return OutputSpec(
-            job="diff", tables=(CHANGES.name,), table_named={CHANGES.name: CHANGES}.__getitem__, unit_size=8 * MB
-        )
-
-    def as_input(self, ref: ComparedScene) -> ComparedScene:
-        return ref
+        return OutputSpec(job="diff", tables=(CHANGES,), unit_size=8 * MB)
 
     def do(self, unit: Unit[ComparedScene], space: Workspace) -> Tally:
         sides = {
@@ -119,10 +101,11 @@ class DiffJob(Work[ComparedScene, ComparedScene, Tally, Tally], kw_only=True):
             add(found, {"scenes": {each.scene: 1}, group: {item: {each.change: 1}}})
         return found
 
-    def join(self, unit: Unit[ComparedScene], parts: list[Tally], space: Workspace) -> Tally:
-        return merge(parts)
+    def finalize(self, done: list[Done[ComparedScene]], run: Run) -> PendingCommit:
+        text = "\n".join([*_summary(merge(self.results_of(done))), *self._limits()])
+        return PendingCommit.staging({"summary.md": f"{text}\n".encode()}, [text], run)
 
-    def limits(self) -> Iterator[str]:
+    def _limits(self) -> Iterator[str]:
         manifests = {"OLD": self.old.manifest, "NEW": self.new.manifest}
         tables = {name for manifest in manifests.values() for name in parquet_tables(manifest.files)}
         if others := sorted(tables - {*STRUCTURE, *BOXES, "tracks", REJECTED.name}):
@@ -134,11 +117,6 @@ class DiffJob(Work[ComparedScene, ComparedScene, Tally, Tally], kw_only=True):
         for side, manifest in manifests.items():
             if skipped := sum(file.rows for file in manifest.shards(REJECTED.name)):
                 yield f"\n{side} skipped {count(skipped, 'bad item')}; what it skipped counts as absent from it."
-
-
-def write_summary(done: list[Done[ComparedScene]], job: DiffJob, run: Run) -> PendingCommit:
-    text = "\n".join([*_summary(merge(result for each in done for result in each.results(job))), *job.limits()])
-    return PendingCommit(files=[stage_bytes(run, "summary.md", f"{text}\n".encode())], summary=[text])
 
 
 def _order(each: Change) -> tuple[str, int, int]:

@@ -27,10 +27,10 @@ from ..report.figures import MOST_ROWS
 from ..storage import urls
 from ..work.lease import require_lease
 from ..work.manifest import FORMAT_VERSION, pretty_json
-from ..work.pending_commit import PendingCommit, Verdict, count
+from ..work.pending_commit import PendingCommit, count
 from ..work.receipts import Done
 from ..work.run import Run, digest
-from ..work.workspace import stage_bytes, stage_rows
+from ..work.workspace import stage_rows
 from .job import MOST_IN_A_SAMPLE, EvaluatedScene, EvaluateWork, Rules, SceneScore
 from .matches import Example, worst_errors
 from .metrics import Curves, Json, Metrics
@@ -50,20 +50,17 @@ def write_evaluation(done: Sequence[Done[EvaluatedScene]], work: EvaluateWork, r
     """Stages the job's documents. The results are decoded only here, since their objects would be slow to pass on."""
     refs = {item.name: item.ref for each in done for item in each.unit.inputs}
     rules = done[0].unit.inputs[0].rules
-    scores = sorted((score for each in done for own in each.results(work) for score in own), key=attrgetter("name"))
+    scores = sorted((score for own in work.results_of(done) for score in own), key=attrgetter("name"))
     by_key = grouped((score.key, score) for score in scores)
     metrics = {key: _section(by_key[key], rules, key) for key in rules.classes if key in by_key}
     if not any(section["counts"]["frames"] for section in metrics.values()):
-        return PendingCommit(verdicts=[Verdict.refusal(DataError("no selected sample has labels to be scored by"))])
+        return PendingCommit.refusal(DataError("no selected sample has labels to be scored by"))
     lines = {key: list(_describe(key, section, rules)) for key, section in metrics.items()}
     documents = {
         "metrics.json": pretty_json({"format_version": FORMAT_VERSION, **metrics}),
         "report.html": _page(metrics, lines, scores, refs, run),
     }
-    pending = PendingCommit(
-        files=[stage_bytes(run, path, data) for path, data in documents.items()],
-        summary=[line for own in lines.values() for line in own],
-    )
+    pending = PendingCommit.staging(documents, [line for own in lines.values() for line in own], run)
     suspects = [(score.splits, suspect) for score in scores for suspect in score.suspects]
     suspects.sort(key=lambda item: -item[1].evidence)
     for rank, (_, suspect) in enumerate(suspects, 1):

@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from ..dgp.changed import Changeable, require_changeable
-from ..dgp.inputs import SceneInput, Span, open_scenes
+from ..dgp.inputs import SceneInput, Span, open_scenes, readable_scene
 from ..dgp.kinds import KINDS
 from ..dgp.reader import read_samples
 from ..dgp.scene import Scene
@@ -30,7 +30,7 @@ from ..model.objects import Box3D, Boxes
 from ..model.pose import Pose
 from ..model.sample import Datum, Frame, LoadedSample, Provenance, Sample, SensorType, counted_boxes, has_own_labels
 from ..options import Option, given_options, options_of
-from ..problems import Guard, Problem, Report, raise_problem
+from ..problems import Problem, raise_problem
 from ..storage import urls
 from ..storage.files import version
 from ..work.job import Work
@@ -111,14 +111,9 @@ def _changes_for(scene: Scene, changes: Changes) -> Changes:
     return Changes(class_map=changes.class_map | implied, classes=changes.classes)
 
 
-def _opened(ref: SceneRef, report: Report = lambda _: None) -> Iterator[Scene]:
-    with Guard(report, ref.name, "scene"):
-        yield Scene(ref, report=report)
-
-
 def _read_contents(ref: SceneRef, changes: Changes, with_tokens: bool) -> Contents:
     found = Contents()
-    for scene in _opened(ref, found.problems.append):
+    if (scene := readable_scene(ref, found.problems.append)) is not None:
         for owner in [scene, *scene.autolabels.values()]:
             listed = {kind.key for at in range(len(owner.datum_keys)) for kind, _ in owner.annotations_at(at)}
             for key in (key for key in KEYS if key in listed and ref.selection.takes_labels(key)):
@@ -196,8 +191,8 @@ def _place_results(url: str, inputs: Sequence[EvaluatedScene]) -> Iterator[Evalu
     if unknown and (listed := inputs[0].ref.listed_from):
         selected = {item.name for item in inputs}
         for ref in find_scenes(listed.source, Selection(), lambda _: None).scenes:
-            if unknown and ref.name not in selected:
-                unknown = unknown.difference(*(scene.tokens for scene in _opened(ref)))
+            if unknown and ref.name not in selected and (scene := readable_scene(ref)):
+                unknown = unknown.difference(scene.tokens)
     if unknown:
         raise DataError(f"has {count(len(unknown), 'token')} of no sample in the dataset: {examples(unknown)}", url)
     for item, own in zip(inputs, tokens, strict=True):
@@ -238,10 +233,6 @@ class EvaluateWork(Work[SceneRef, EvaluatedScene, list[Batch], list[SceneScore]]
     results: Annotated[str | None, Option("--results")] = None
     changes: Changes = Changes()
 
-    part_type = list[Batch]
-    result_type = list[SceneScore]
-    infers_schema = True
-
     def __post_init__(self) -> None:
         if bool(self.model) == bool(self.results):
             raise UsageError("evaluate needs either --model NAME or --results FILE")
@@ -253,8 +244,7 @@ class EvaluateWork(Work[SceneRef, EvaluatedScene, list[Batch], list[SceneScore]]
             reads=(self.results,) if self.results else (),
             binding=options_of(self),
             settings=given_options(self, self.changes),
-            tables=tuple(TABLES),
-            table_named=TABLES.__getitem__,
+            tables=tuple(TABLES.values()),
         )
 
     def as_input(self, ref: SceneRef) -> EvaluatedScene:

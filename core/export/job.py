@@ -8,9 +8,8 @@ from typing import NamedTuple
 import msgspec
 
 from .. import storage
-from ..columns import Table
 from ..dgp.changed import Changeable, describe_dropped, require_changeable
-from ..dgp.inputs import SceneInput, Span, open_scenes
+from ..dgp.inputs import SceneInput, Span, open_scenes, readable_scene
 from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef, Selection, require_known
 from ..errors import DataError, UsageError
@@ -23,11 +22,11 @@ from ..options import as_typed, given_options
 from ..tables.job import card_of, misdated_summary, scene_rows, table_named, write_rows
 from ..tables.training_ids import TrainingIds, keep_training_ids, numbering_of
 from ..work.job import Work
-from ..work.pending_commit import PendingCommit, Verdict, count, examples
+from ..work.pending_commit import PendingCommit, count, examples
 from ..work.pool import do_without_pandas
 from ..work.receipts import Done
 from ..work.run import SHARD_BYTES, OutputSpec, Run, Unit, as_options, digest
-from ..work.workspace import Workspace, stage_bytes
+from ..work.workspace import Workspace
 from .assembly import Recipe, View, reading
 from .examples import decodable, is_labelled_image, label_map
 from .records import DatasetSchema, DatumColumns, Fields, Layout, LayoutName, frame_bytes
@@ -121,7 +120,7 @@ class RecordsInput(SceneInput, frozen=True, kw_only=True):
     `cloud_sensors` are its lidars and radars, if the recipe names any. `notes` say which classes are dropped.
     """
 
-    schema: DatasetSchema | None = None
+    schema: DatasetSchema = msgspec.field(default_factory=DatasetSchema)
     cloud_sensors: tuple[str, ...] = ()
     changeable: Changeable | None = None
     notes: tuple[str, ...] = ()
@@ -130,15 +129,8 @@ class RecordsInput(SceneInput, frozen=True, kw_only=True):
         return super().identity(), self.schema
 
 
-def _table_named(name: str) -> Table:
-    return {LEFT_OUT.name: LEFT_OUT, RECORDS.name: RECORDS}.get(name) or table_named(name)
-
-
 class RecordsWork(Work[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome], kw_only=True):
     """A record for each synchronized sample, or for each datum."""
-
-    part_type = result_type = RecordsOutcome
-    infers_schema = True
 
     layout: LayoutName = "samples"
     format: Format = "parquet"
@@ -169,8 +161,8 @@ class RecordsWork(Work[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome], 
             job="export",
             binding={"--format": self.format, "--layout": self.layout, **given_options(self.recipe, self.changes)},
             settings=as_options(self),
-            tables=(LEFT_OUT.name,),
-            table_named=_table_named,
+            tables=(LEFT_OUT, RECORDS),
+            table_named=table_named,
             describe=partial(card_of, self.layout),
             shard_size=self.shard_size,
             unit_size=max(self.shard_size // len(self.recipe.steps(0)), 1),
@@ -183,9 +175,7 @@ class RecordsWork(Work[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome], 
         distinct: dict[str, DatasetSchema] = {}  # Scenes that are alike share one object, which is pickled once.
 
         def with_schema(item: RecordsInput) -> RecordsInput:
-            try:
-                scene = Scene(item.ref, report=lambda _: None, changes=self.changes)
-            except DataError:  # The work will report it.
+            if (scene := readable_scene(item.ref, changes=self.changes)) is None:
                 return item
             schema, cloud_sensors = DatasetSchema.of(scene, item.ref.selection), ()
             if self.recipe.accumulate or self.recipe.depth_from:
@@ -203,7 +193,7 @@ class RecordsWork(Work[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome], 
             present = {name for item in inputs for name in item.cloud_sensors}
             require_known("lidar or radar", [*self.recipe.accumulate, *self.recipe.depth_from], present)
             require_changeable(self.changes, changeable)
-        schema = DatasetSchema.common({item.name: item.schema for item in inputs if item.schema})
+        schema = DatasetSchema.common({item.name: item.schema for item in inputs})
         notes = describe_dropped(self.changes, changeable)
         return [
             msgspec.structs.replace(item, cloud_sensors=(), schema=schema, changeable=None, notes=notes)
@@ -212,13 +202,13 @@ class RecordsWork(Work[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome], 
 
     def do(self, unit: Unit[RecordsInput], space: Workspace) -> RecordsOutcome:
         do_without_pandas()
-        layout = Layout(self.layout, _schema_of(unit), self.recipe)
+        layout = Layout(self.layout, unit.inputs[0].schema, self.recipe)
         outcome, writer = RecordsOutcome(), RecordWriter(layout, self.format, self.shard_size, unit, space)
         for span in open_scenes(unit, space, changes=self.changes):
             if span.is_first:
                 write_rows(scene_rows(span.scene, reading(span.selection, self.recipe)), space)
                 outcome.training_ids.add(span.scene.ref.name, numbering_of(span.scene, span.selection))
-                if span.scene.seconds_per_tick is None and BOXES_3D in _schema_of(unit).any_sensor.labels:
+                if span.scene.seconds_per_tick is None and BOXES_3D in unit.inputs[0].schema.any_sensor.labels:
                     outcome.misdated.add(span.scene.ref.name)
             for record in (self._frames if self.layout == "frames" else self._samples)(span, layout):
                 outcome.add(record)
@@ -229,8 +219,22 @@ class RecordsWork(Work[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome], 
         writer.finish_shard()
         return outcome
 
-    def join(self, unit: Unit[RecordsInput], parts: list[RecordsOutcome], space: Workspace) -> RecordsOutcome:
-        return RecordsOutcome().merge(parts)
+    def finalize(self, done: list[Done[RecordsInput]], run: Run) -> PendingCommit:
+        outcome, first = RecordsOutcome().merge(self.results_of(done)), done[0].unit.inputs[0]
+        if not outcome.records:
+            problems = list({str(problem) for each in done for problem in each.receipt.problems})
+            options = as_typed(given_options(first.ref.selection, self.recipe))
+            return PendingCommit.refusal(DataError(outcome.why_no_records(self.layout, options, problems)))
+        documents = {FEATURES: features_json(self.layout, self.format, first.schema, self.recipe, self.changes)}
+        summary = outcome.summary(self.layout)
+        if self.format == "tfrecord" and (classes := dict(first.schema.classes.get(BOXES_2D, ()))):
+            # The Object Detection API takes every record for a labelled image, and would learn that others are empty.
+            if outcome.labelled_images == outcome.records:
+                documents["label_map.pbtxt"] = label_map(classes)
+            else:
+                summary.append(outcome.why_no_label_map(self.layout, first.schema, self.recipe))
+        pending = PendingCommit.staging(documents, ["\n".join(summary), *first.notes], run)
+        return pending.merge([keep_training_ids(outcome.training_ids, run)])
 
     def _frames(self, span: Span, layout: Layout) -> Iterator[_Record | LeftOut]:
         for found in frame_views(span, self.recipe):
@@ -271,33 +275,3 @@ class RecordsWork(Work[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome], 
 
 def _keys(scene: Scene, sample: Sample) -> Fields:
     return {"scene": scene.ref.name, "sample": sample.position, "token": sample.token}
-
-
-def describe_records(done: list[Done[RecordsInput]], work: RecordsWork, run: Run) -> PendingCommit:
-    """Stages the documents, or says why there is nothing to commit."""
-    outcome = RecordsOutcome().merge(result for each in done for result in each.results(work))
-    problems = list({str(problem) for each in done for problem in each.receipt.problems})
-    if problems and run.on_error == "fail":
-        return PendingCommit()  # The commit names them.
-    if not outcome.records:
-        options = as_typed(given_options(done[0].unit.inputs[0].ref.selection, work.recipe))
-        return PendingCommit(
-            verdicts=[Verdict.refusal(DataError(outcome.why_no_records(work.layout, options, problems)))]
-        )
-    schema = _schema_of(done[0].unit)
-    described = features_json(work.layout, work.format, schema, work.recipe, work.changes)
-    files, summary = [stage_bytes(run, FEATURES, described)], outcome.summary(work.layout)
-    if work.format == "tfrecord" and (classes := dict(schema.classes.get(BOXES_2D, ()))):
-        # The Object Detection API takes every record for a labelled image, and would learn that others show nothing.
-        if outcome.labelled_images == outcome.records:
-            files.append(stage_bytes(run, "label_map.pbtxt", label_map(classes)))
-        else:
-            summary.append(outcome.why_no_label_map(work.layout, schema, work.recipe))
-    return PendingCommit(files=files, summary=["\n".join(summary), *done[0].unit.inputs[0].notes]).merge(
-        [keep_training_ids(outcome.training_ids, run)]
-    )
-
-
-def _schema_of(unit: Unit[RecordsInput]) -> DatasetSchema:
-    assert unit.inputs[0].schema is not None
-    return unit.inputs[0].schema

@@ -25,7 +25,7 @@ from ..tables import catalog
 from ..work.manifest import FORMAT_VERSION, pretty_json
 from ..work.parquet import Drafts, stored_leaves
 from ..work.run import Unit
-from ..work.workspace import Workspace, shard_path
+from ..work.workspace import ShardName, Workspace
 from .assembly import Recipe
 from .examples import Examples
 from .records import MATRICES, REVISION, DatasetSchema, Fields, Layout, LayoutName, SensorSchema, require_record_fits
@@ -254,7 +254,7 @@ class RecordWriter:
         if self._sink is not None:
             self._sink.close()
             for split, draft in self._sink.drafts().items():
-                path = shard_path(draft, self._layout.table.name, split, self._unit.id, self._format)
+                path = ShardName(self._layout.table.name, split, self._unit.id, self._format).file(draft).path
                 listed = zip(self._listed, self._sink.places[split], strict=True)
                 self._space.table(RECORDS, split).add([PlaceRow(*keys, path, *place) for keys, place in listed])
             self._sink, self._listed = None, []

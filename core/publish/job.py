@@ -11,7 +11,7 @@ from .. import storage
 from ..arrays import Npz
 from ..dgp.changed import Changeable, change_agents, change_sample, describe_dropped, require_changeable
 from ..dgp.copied import SourceIndex, uncopied_in_file, uncopied_in_sample, uncopied_in_scene
-from ..dgp.inputs import SceneInput, Span, open_scenes
+from ..dgp.inputs import SceneInput, Span, open_scenes, readable_scene
 from ..dgp.reader import read_samples, selected_ontologies
 from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef
@@ -19,23 +19,21 @@ from ..dgp.surroundings import read_agents, read_maps
 from ..dgp.writer.messages import text_metadata
 from ..dgp.writer.sample import SampleEntry, encode_sample
 from ..dgp.writer.scene import ListedScene, encode_scene
-from ..errors import DataError
 from ..export.windows import is_whole
-from ..merging import Tally, add, grouped, merge
+from ..merging import Mergeable, Tally, add, grouped, merge
 from ..model.changes import Changes
 from ..model.images import ImageFile
 from ..model.labels import Kind, Labels, Ontology, label_name
 from ..model.sample import SENSOR_TYPES, Frame, LoadedSample
 from ..options import given_options
 from ..stats.job import Measurer, dgp_statistics
-from ..tables.job import table_named
 from ..tables.training_ids import Numbering, common_numbering, differing_ontologies, numbering_of
 from ..work.job import Work
 from ..work.pending_commit import PendingCommit, count, examples
 from ..work.receipts import Done
 from ..work.run import OutputSpec, Run, Unit, as_options, digest
 from ..work.workspace import Workspace
-from .staging import scene_folder, stage_dataset, stage_files
+from .staging import scene_folder, stage_dataset
 
 SOURCE_SAMPLE = "source_sample"
 
@@ -96,7 +94,7 @@ def _copy_samples(span: Span, space: Workspace, uncopied: set[str], measures: bo
             entry, files = encode_sample(
                 LoadedSample(sample, frames), scene.calibration(sample.calibration_key), sources
             )
-            stage_files(space, scene_folder(ref.name) + suffix, files)
+            space.put(scene_folder(ref.name) + suffix, files)
             entries.append(entry)
         yield CopiedSamples(suffix, entries, measurer.finish().tally if measurer else {})
 
@@ -143,7 +141,7 @@ def _require_one_ontology(inputs: Sequence[CopyInput]) -> None:
                 raise differing_ontologies(conflict, label, numberings)
 
 
-class NewDataset(msgspec.Struct):
+class NewDataset(Mergeable):
     """The scenes that are staged, and their tally.
 
     `empty` names the source's scenes that gave none, and `uncopied` the fields that the new ones lack.
@@ -153,6 +151,7 @@ class NewDataset(msgspec.Struct):
     empty: list[str] = []
     tally: Tally = {}
     uncopied: list[str] = []
+    tallies = ("tally",)
 
     def lacks(self, fields: Iterable[str]) -> None:
         self.uncopied = sorted({*self.uncopied, *fields})
@@ -172,7 +171,7 @@ class NewDataset(msgspec.Struct):
                     statistics=stored.statistics and dgp_statistics(merge(part.tally for part in parts)),
                 )
                 entry, files = encode_scene(info, samples, ontologies, agents, maps)
-                stage_files(space, folder := scene_folder(ref.name) + suffix, files)
+                space.put(folder := scene_folder(ref.name) + suffix, files)
                 self.scenes.append(NewScene(ref.url, samples[0].position, ListedScene(folder, ref.splits, entry)))
         if not any(sample.datums for part in copied for sample in part.samples):
             self.empty.append(ref.name)
@@ -188,24 +187,18 @@ class CopyPart(msgspec.Struct):
 
 
 class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
-    part_type = CopyPart
-    result_type = NewDataset
-    infers_schema = True
-
     changes: Changes = Changes()
 
     def spec(self) -> OutputSpec:
         binding, settings = {"--format": "dgp", **given_options(self.changes)}, {"format": "dgp", **as_options(self)}
-        return OutputSpec(job="export", binding=binding, settings=settings, table_named=table_named)
+        return OutputSpec(job="export", binding=binding, settings=settings)
 
     def as_input(self, ref: SceneRef) -> CopyInput:
         return CopyInput.of(ref, SENSOR_TYPES)
 
     def infer_schema(self, inputs: list[CopyInput]) -> list[CopyInput]:
         def with_classes(item: CopyInput) -> CopyInput:
-            try:
-                scene = Scene(item.ref, report=lambda _: None, changes=self.changes)
-            except DataError:  # The work will report it.
+            if (scene := readable_scene(item.ref, changes=self.changes)) is None:
                 return item
             changeable, numbering = Changeable.of(scene, with_agents=True), numbering_of(scene, item.ref.selection)
             found = selected_ontologies(scene, item.ref.selection)
@@ -252,25 +245,21 @@ class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
             dataset.add(span, [copied for part in parts for copied in part.copied or ()], space)
         return dataset
 
-
-def finalize_dataset(done: Sequence[Done[CopyInput]], work: DgpWork, run: Run) -> PendingCommit:
-    """Stages the dataset's JSON, with its scenes in the source's order."""
-    results = [result for each in done for result in each.results(work)]
-    ref = done[0].unit.inputs[0].ref
-    index = SourceIndex.of(ref)
-    info = msgspec.structs.replace(
-        index.info,
-        frame_per_second=index.info.frame_per_second / ref.choice.every,
-        statistics=dgp_statistics(merge(result.tally for result in results)) if index.has_statistics else None,
-    )
-    scenes = [scene for result in results for scene in result.scenes]
-    scenes.sort(key=lambda scene: (index.ranks.get(scene.url, 0), scene.url, scene.start))
-    pending = stage_dataset(info, [scene.listed for scene in scenes], run)
-    pending.summary += done[0].unit.inputs[0].notes
-    if empty := {name for result in results for name in result.empty}:
-        pending.summary.append(
-            f"Left out {count(len(empty), 'scene')} without samples, with any agents: {examples(empty)}"
+    def finalize(self, done: list[Done[CopyInput]], run: Run) -> PendingCommit:
+        """Stages the dataset's JSON, with its scenes in the source's order."""
+        dataset, first = NewDataset().merge(self.results_of(done)), done[0].unit.inputs[0]
+        index = SourceIndex.of(first.ref)
+        info = msgspec.structs.replace(
+            index.info,
+            frame_per_second=index.info.frame_per_second / first.ref.choice.every,
+            statistics=dgp_statistics(dataset.tally) if index.has_statistics else None,
         )
-    if uncopied := sorted({*index.uncopied, *(field for result in results for field in result.uncopied)}):
-        pending.summary.append(f"Not copied: {'; '.join(uncopied)}")
-    return pending
+        dataset.scenes.sort(key=lambda scene: (index.ranks.get(scene.url, 0), scene.url, scene.start))
+        pending = stage_dataset(info, [scene.listed for scene in dataset.scenes], run)
+        pending.summary += first.notes
+        if empty := set(dataset.empty):
+            scenes = count(len(empty), "scene")
+            pending.summary.append(f"Left out {scenes} without samples, with any agents: {examples(empty)}")
+        if uncopied := sorted({*index.uncopied, *dataset.uncopied}):
+            pending.summary.append(f"Not copied: {'; '.join(uncopied)}")
+        return pending

@@ -1,16 +1,16 @@
 """Stages a DGP dataset for the commit, wherever its samples come from."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from urllib.parse import quote
 
 from ..dgp.selection import UNSPLIT
 from ..dgp.writer.scene import AGENTS_JSON, DATASET_JSON, DatasetInfo, ListedScene, encode_dataset
 from ..errors import DataError, UsageError
 from ..work.manifest import INCOMPLETE, MANIFEST, STATUS, WORK
-from ..work.pending_commit import PendingCommit, Verdict, count, examples
+from ..work.pending_commit import PendingCommit, count, examples
 from ..work.run import Run
-from ..work.workspace import REJECTED, Workspace, stage_bytes
+from ..work.workspace import REJECTED, stage_bytes
 
 _TAKEN = {name.lower() for name in (WORK, MANIFEST, INCOMPLETE, STATUS, DATASET_JSON, AGENTS_JSON, REJECTED.name)}
 
@@ -24,21 +24,15 @@ def scene_folder(name: str) -> str:
     return "/".join(parts)
 
 
-def stage_files(space: Workspace, folder: str, files: Mapping[str, bytes]) -> None:
-    """Stages files by their paths in a scene's folder."""
-    for path, data in files.items():
-        space.put(f"{folder}/{path}", data)
-
-
 def stage_dataset(info: DatasetInfo, scenes: Sequence[ListedScene], run: Run) -> PendingCommit:
     """The last step before the commit: the JSON files that list the scenes, in this order."""
     if not scenes:
         error = DataError("no scene has a chosen sample with a sensor file that can be read, so no result was saved")
-        return PendingCommit(verdicts=[Verdict.refusal(error)])
+        return PendingCommit.refusal(error)
     folders = Counter(scene.folder for scene in scenes)
     if shared := [folder for folder, users in folders.items() if users > 1]:
         error = UsageError(f"two scenes would be written to {examples(shared)}; rename one, or leave it out")
-        return PendingCommit(verdicts=[Verdict.refusal(error)])
+        return PendingCommit.refusal(error)
     files = [stage_bytes(run, path, data) for path, data in encode_dataset(info, scenes).items()]
     summary = [f"The dataset has {count(len(scenes), 'scene')}: {run.url(DATASET_JSON)}"]
     if unsplit := sum(UNSPLIT in scene.splits for scene in scenes):

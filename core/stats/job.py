@@ -9,8 +9,8 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from ..dgp.inputs import Consumer, SceneUnit, SceneWork, Span, open_scenes, scan
-from ..dgp.reader import selected_ontologies
+from ..dgp.inputs import SceneUnit, SceneWork, Span, open_scenes
+from ..dgp.reader import read_samples, selected_ontologies
 from ..dgp.tracks import Track, Tracker, merge_tracks
 from ..merging import Mergeable, Tally, add, branch, grouped, merge
 from ..model.images import ImageFile
@@ -22,9 +22,10 @@ from ..schema import enum_numbers
 from ..work.manifest import FORMAT_VERSION, pretty_json
 from ..work.pending_commit import PendingCommit, count
 from ..work.run import OutputSpec, Run
-from ..work.workspace import Workspace, stage_bytes
+from ..work.workspace import Workspace
 from .tally import RGB, SIZES, Channels, Moments, binned, birds_eye, histogram, measure_pixels, measures
 
+PAGE = "report.html"
 SECTIONS = {
     "image": "images",
     "point_cloud": "point_clouds",
@@ -45,14 +46,13 @@ class ScenePart(msgspec.Struct, omit_defaults=True):
     divided: str = ""
 
 
-class Measurer(Consumer[ScenePart]):
+class Measurer:
     """The tally has `scenes`, `samples`, a branch for each sensor under `sensors`, and `whole` for labels over all.
 
     `measured` has the moments of each frame of the last sample, or `None` for one without a readable payload.
     """
 
     def __init__(self, span: Span, watch_pixels: Callable[[Datum, np.ndarray], None] | None = None) -> None:
-        super().__init__(span)
         self.measured: list[Channels | None] = []
         self._scene, self._watch_pixels, self._tracker = span.scene, watch_pixels, Tracker()
         self._tally: Tally = {"scenes": int(span.is_first), "samples": 0}
@@ -151,6 +151,13 @@ class Measurer(Consumer[ScenePart]):
         """Counts boxes in the view from above. `centres` are N x 3, in the datum's frame."""
         if pose := sample.upright_from_sensor(datum, self._scene.calibration(sample.calibration_key)):
             add(branch(self._tally, *_WHOLE, "birds_eye"), birds_eye(pose.apply(centres)[:, :2].tolist()))
+
+
+def measure(span: Span) -> ScenePart:
+    measurer = Measurer(span)
+    for loaded in read_samples(span.scene, span.chosen, span.selection):
+        measurer.add(loaded)
+    return measurer.finish()
 
 
 def track_lengths(tracks: Iterable[Track]) -> Tally:
@@ -303,29 +310,26 @@ class Summary(Mergeable):
 
 
 class StatsWork(SceneWork[list[ScenePart], Summary]):
-    part_type = list[ScenePart]
-    result_type = Summary
-
     def spec(self) -> OutputSpec:
         return OutputSpec(job="stats")
 
     def do(self, unit: SceneUnit, space: Workspace) -> list[ScenePart]:
-        return [scan(Measurer(span)) for span in open_scenes(unit, space)]
+        return [measure(span) for span in open_scenes(unit, space)]
 
     def join(self, unit: SceneUnit, parts: list[list[ScenePart]], space: Workspace) -> Summary:
         return Summary.of((scene for part in parts for scene in part), unit.splits)
 
 
-def write_statistics(summary: Summary, run: Run) -> PendingCommit:
+def write_statistics(summary: Summary, page: bytes, run: Run) -> PendingCommit:
     """Stages the job's documents."""
     document = statistics(summary.total)
     documents = {
-        "statistics.json": document,
-        "dgp_dataset_statistics.json": dgp_statistics(summary.total.get("all", {})),
-        "dgp_scene_statistics.json": dict(sorted(summary.scenes.items())),
+        "statistics.json": pretty_json(document),
+        "dgp_dataset_statistics.json": pretty_json(dgp_statistics(summary.total.get("all", {}))),
+        "dgp_scene_statistics.json": pretty_json(dict(sorted(summary.scenes.items()))),
+        PAGE: page,
     }
-    files = [stage_bytes(run, path, pretty_json(value)) for path, value in documents.items()]
-    return PendingCommit(files=files, summary=_headlines(document["all"]))
+    return PendingCommit.staging(documents, _headlines(document["all"]), run)
 
 
 def _headlines(whole: Json) -> list[str]:

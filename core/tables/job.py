@@ -87,12 +87,6 @@ def misdated_summary(scenes: set[str], nulls: str) -> list[str]:
     return [line] if scenes else []
 
 
-def finalize_tables(outcome: TablesOutcome, _: "TablesWork", run: Run) -> PendingCommit:
-    pending = keep_training_ids(outcome.training_ids, run)
-    pending.summary += misdated_summary(outcome.misdated, "`samples.speed` and velocities from tracks are")
-    return pending
-
-
 class TablesPart(msgspec.Struct):
     """`tracks` are by scene."""
 
@@ -103,8 +97,7 @@ class TablesPart(msgspec.Struct):
 class TablesWork(SceneWork[TablesPart, TablesOutcome], kw_only=True):
     """With `payloads="none"` it is the job `index`, and otherwise `export`."""
 
-    part_type = TablesPart
-    result_type = TablesOutcome
+    merges_results = True
 
     payloads: Payloads
     shard_size: int = SHARD_BYTES
@@ -119,7 +112,7 @@ class TablesWork(SceneWork[TablesPart, TablesOutcome], kw_only=True):
             job="index" if is_index else "export",
             binding={} if is_index else {"--format": "parquet", "--layout": "tables"},
             settings={"shard_size": self.shard_size} if is_index else as_options(self),
-            tables=(*(table.name for table in CORE_TABLES), *(() if is_index else ("images", "point_clouds"))),
+            tables=CORE_TABLES if is_index else (*CORE_TABLES, PAYLOAD_TABLES["image"], PAYLOAD_TABLES["point_cloud"]),
             table_named=table_named,
             describe=partial(card_of, "tables"),
             shard_size=self.shard_size,
@@ -151,6 +144,11 @@ class TablesWork(SceneWork[TablesPart, TablesOutcome], kw_only=True):
             tracks = merge_tracks([part.tracks.get(item.name, []) for part in parts])
             space.table(catalog.TRACKS).add([catalog.TrackRow(item.name, track) for track in tracks])
         return TablesOutcome().merge(part.outcome for part in parts)
+
+    def finalize(self, outcome: TablesOutcome, run: Run) -> PendingCommit:
+        pending = keep_training_ids(outcome.training_ids, run)
+        pending.summary += misdated_summary(outcome.misdated, "`samples.speed` and velocities from tracks are")
+        return pending
 
 
 def scene_table(span: Span, table: Table) -> Iterator[dict[str, object]]:

@@ -3,7 +3,7 @@
 A feed lists its inputs as any `InputSource` does. It then gives the `scenarios` or the `frames` of a unit of them.
 """
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -28,6 +28,7 @@ from ..schema.records import fold
 from ..storage import Entry, patterns, urls
 from ..storage.files import Fingerprint
 from ..tfrecord import read_records
+from ..work.job import InputSource
 from ..work.manifest import MANIFEST, Manifest, read_note
 from ..work.pending_commit import count
 from ..work.run import Input, Origin, Unit
@@ -155,7 +156,6 @@ class FileGroup(Input, frozen=True, kw_only=True):
     """Files that are read together, by their whole URLs. A listing tells all about them, so it is its own reference."""
 
     files: tuple[Entry, ...]
-    origin: Origin
 
 
 def _find_files(location: str, deep: bool) -> tuple[str, list[Entry]]:
@@ -175,7 +175,7 @@ def _find_files(location: str, deep: bool) -> tuple[str, list[Entry]]:
     return root, sorted({entry for entries in found for entry in entries})
 
 
-class FileFeed(msgspec.Struct, kw_only=True):
+class FileFeed(InputSource[FileGroup], kw_only=True):
     """`source` is a file, a folder or a glob. `limit` takes its first few inputs."""
 
     noun: ClassVar[str] = "file"
@@ -229,12 +229,6 @@ class FileFeed(msgspec.Struct, kw_only=True):
             )
             for name, files in sorted((urls.relative(url, root), groups[url]) for url in groups)[: self.limit]
         ]
-
-    def with_listings(self, refs: Sequence[FileGroup], out: str) -> Sequence[FileGroup]:
-        return refs
-
-    def check(self, refs: Sequence[FileGroup]) -> None:
-        """Files offer no names to select by."""
 
 
 def scenario_id_of(url: str) -> str:

@@ -5,8 +5,7 @@ Each unit of a submission packs its entries into a part without metadata, so new
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
 from google.protobuf.message import Message
@@ -24,9 +23,9 @@ from ..work.lease import take_lease
 from ..work.manifest import find_manifest
 from ..work.owned import check_out
 from ..work.parquet import Drafts
-from ..work.pending_commit import PendingCommit, Verdict, count
+from ..work.pending_commit import PendingCommit, count
 from ..work.receipts import Done
-from ..work.run import SHARD_BYTES, Input, Options, Origin, OutputSpec, Run, Unit, as_options, digest
+from ..work.run import SHARD_BYTES, Input, Options, Origin, OutputSpec, Run, as_options, digest
 from ..work.workspace import Workspace, new_draft, stage, stage_bytes
 from . import feeds
 from .archive import ARCHIVE, MESSAGE_BYTES, StagedEntry, as_entry, check_archive, some, write_archive
@@ -67,10 +66,6 @@ class WaymoJob(Work[Any, Input, T, T], Generic[F, T], kw_only=True):
         return self.feed
 
     @property
-    def work(self) -> Self:
-        return self
-
-    @property
     def ids_option(self) -> Options:
         """The list of scenario ids, as an output's configuration names it."""
         ids = self.scenario_ids
@@ -87,23 +82,19 @@ class WaymoJob(Work[Any, Input, T, T], Generic[F, T], kw_only=True):
         item = ref if isinstance(ref, FileGroup) else SceneInput.of(ref, payloads=())
         return msgspec.structs.replace(item, splits=item.splits[:1], most_pieces=1)
 
-    def join(self, unit: Unit[Input], parts: list[T], space: Workspace) -> T:
-        return parts[0]
+    def finalize(self, done: list[Done[Input]], run: Run) -> PendingCommit:
+        """Stages the documents, unless bad data will stop the commit."""
+        if run.on_error == "fail" and any(each.receipt.problems for each in done):
+            return PendingCommit()
+        done = sorted(done, key=lambda each: (each.unit.splits, each.unit.inputs[0].name))
+        total = self.result_type().merge(self.results_of(done))
+        if total.notes.classes and isinstance(self.feed, Scenes):  # Only now can a misspelt class in a map be told.
+            require_known("class", [*self.feed.options.class_map, *self.feed.options.joint_map], total.notes.classes)
+        return self.finish(total, done, run)
 
     def finish(self, total: T, done: list[Done[Input]], run: Run) -> PendingCommit:
         """Is given the units in the order of the source, and the `total` of their results."""
         raise NotImplementedError
-
-
-def finalize(done: list[Done[Input]], job: WaymoJob[F, T], run: Run) -> PendingCommit:
-    """Stages the documents, unless bad data will stop the commit."""
-    if run.on_error == "fail" and any(each.receipt.problems for each in done):
-        return PendingCommit()
-    done = sorted(done, key=lambda each: (each.unit.splits, each.unit.inputs[0].name))
-    total = job.result_type().merge(result for each in done for result in each.results(job))
-    if total.notes.classes and isinstance(job.feed, Scenes):  # Only now can a misspelt class in a map be told.
-        require_known("class", [*job.feed.options.class_map, *job.feed.options.joint_map], total.notes.classes)
-    return job.finish(total, done, run)
 
 
 def listing(what: str, names: Iterable[str]) -> list[str]:
@@ -124,7 +115,7 @@ def skipped(done: Iterable[Done[Input]]) -> list[str]:
 
 def refusal(lines: list[str], done: Iterable[Done[Input]] = ()) -> PendingCommit:
     """Stops the commit. What was skipped may be the cause."""
-    return PendingCommit(verdicts=[Verdict.refusal(DataError("\n".join([*lines, *skipped(done)])))])
+    return PendingCommit.refusal(DataError("\n".join([*lines, *skipped(done)])))
 
 
 class GridsWritten(UnitResult):
@@ -138,8 +129,6 @@ class GridsWritten(UnitResult):
 class GridsJob(WaymoJob[MotionRecords, GridsWritten], kw_only=True):
     """The table `records` lists a scenario as sample 0 of a scene that is named by its id."""
 
-    part_type = result_type = GridsWritten
-
     format: Format = "parquet"
     shard_size: int = SHARD_BYTES
 
@@ -148,7 +137,7 @@ class GridsJob(WaymoJob[MotionRecords, GridsWritten], kw_only=True):
             "waymo grids",
             {"format": self.format, "shard_size": self.shard_size},
             binding={"--format": self.format, **self.ids_option},
-            table_named={RECORDS.name: RECORDS}.__getitem__,
+            tables=(RECORDS,),
             shard_size=self.shard_size,
         )
 
@@ -218,28 +207,21 @@ class Packed(UnitResult):
 
 
 class _PartSink:
-    def __init__(self, packed: Packed, shards: Drafts) -> None:
-        self.rows = 0
-        self._packed, self._shards = packed, shards
+    def __init__(self, shards: Drafts) -> None:
+        self.rows, self.packed, self._shards = 0, Packed(), shards
 
     def add(self, key: str, messages: Sequence[Message]) -> None:
         if data := b"".join(map(as_entry, messages)):
             for draft in self._shards().values():
                 draft.write(data)
-            self._packed.entries.append((key, len(data)))
+            self.packed.entries.append((key, len(data)))
             self.rows += len(messages)
-
-    def close(self) -> None:
-        """Nothing is held back."""
-
-    abandon = close
 
 
 class SubmissionJob(WaymoJob[F, Packed], kw_only=True):
     """`origin` is the value of `--from`, and `metadata` a serialized submission without entries."""
 
     challenge: ClassVar[Challenge]
-    part_type = result_type = Packed
 
     origin: str
     metadata: bytes
@@ -276,7 +258,7 @@ class SubmissionJob(WaymoJob[F, Packed], kw_only=True):
     def _entries(self, done: Done[Input], run: Run) -> Iterator[StagedEntry]:
         for part in (shard for shard in done.receipt.shards if shard.path.startswith(f"{PARTS}/")):
             url, start = run.url(part.staged if storage.stat(run.url(part.staged)) else part.path), 0
-            for key, size in done.results(self)[0].entries:
+            for key, size in next(self.results_of([done])).entries:
                 yield StagedEntry(key, url, start, size)
                 start += size
 
@@ -295,8 +277,8 @@ class OccupancyJob(SubmissionJob[OccupancyArrays | feeds.ScenarioFeed], kw_only=
         return inputs
 
     def do(self, unit: FeedUnit, space: Workspace) -> Packed:
-        packed, forecast = Packed(), self.origin == "constant-velocity"
-        part = space.open(PARTS, "entries", partial(_PartSink, packed))
+        part = space.open(PARTS, "entries", _PartSink)
+        packed, forecast = part.packed, self.origin == "constant-velocity"
         if isinstance(self.feed, OccupancyArrays):
             items = self.feed.outputs(unit, space, self.scenario_ids)
         else:
@@ -314,13 +296,12 @@ class KeypointsJob(SubmissionJob[feeds.PeopleFeed], kw_only=True):
     challenge: ClassVar[Challenge] = "keypoints"
 
     def do(self, unit: FeedUnit, space: Workspace) -> Packed:
-        packed = Packed()
-        part = space.open(PARTS, "entries", partial(_PartSink, packed))
-        for item in self.feed.frames(unit, space, packed.notes, as_truth=False):
+        part = space.open(PARTS, "entries", _PartSink)
+        for item in self.feed.frames(unit, space, part.packed.notes, as_truth=False):
             with item.guard:
                 for (segment, time), people in item.load().items():
                     part.add(f"{segment}/{time}", people.estimations(segment, time) if people else [])
-        return packed
+        return part.packed
 
 
 class StreamedJob(msgspec.Struct, kw_only=True):

@@ -26,7 +26,7 @@ from ..work.manifest import STAGED
 from ..work.pending_commit import PendingCommit, count
 from ..work.receipts import Done
 from ..work.run import Input, OutputSpec, Run, digest
-from ..work.workspace import Workspace, new_draft, stage_bytes
+from ..work.workspace import Workspace, new_draft
 from .archive import challenge_in, check_archive, rejection
 from .feeds import FeedUnit, PeopleFeed, ScenarioFeed, Scenes, people_feed, scenario_feed
 from .jobs import F, T, UnitResult, WaymoJob, listing, missing_ids, refusal, skipped
@@ -71,7 +71,7 @@ class Spool(msgspec.Struct):
 class ScoreJob(WaymoJob[F, T], kw_only=True):
     """`feed` gives the truth. For occupancy, `picture` is the id of the scenario to draw, or empty for the first."""
 
-    tables: ClassVar[dict[str, Table]] = {}
+    tables: ClassVar[tuple[Table, ...]] = ()
 
     archive: str
     archive_version: str = ""
@@ -87,8 +87,7 @@ class ScoreJob(WaymoJob[F, T], kw_only=True):
             {"archive": self.archive, "archive_version": self.archive_version, "picture": self.picture},
             binding={"archive": self.archive},
             reads=(self.archive,),
-            tables=tuple(self.tables),
-            table_named=self.tables.__getitem__,
+            tables=self.tables,
         )
 
     def prepare(self, run: Run) -> None:
@@ -128,10 +127,9 @@ class ScoreJob(WaymoJob[F, T], kw_only=True):
 
     def _stage(self, metrics: Message, lines: list[str], run: Run, picture: bytes = b"") -> PendingCommit:
         text = json.dumps(MessageToDict(metrics, preserving_proto_field_name=True), indent=2) + "\n"
-        documents = {METRICS_FILE: text.encode(), PICTURE_FILE: picture}
-        files = [stage_bytes(run, path, data) for path, data in documents.items() if data]
+        documents = {METRICS_FILE: text.encode()} | ({PICTURE_FILE: picture} if picture else {})
         warnings = [f"Warning: {complaint}" for complaint in self._spool(run).complaints]
-        return PendingCommit(files=files, summary=["\n".join(lines + warnings)])
+        return PendingCommit.staging(documents, ["\n".join(lines + warnings)], run)
 
 
 class ScenarioScores(UnitResult):
@@ -140,8 +138,7 @@ class ScenarioScores(UnitResult):
 
 
 class OccupancyScoreJob(ScoreJob[ScenarioFeed, ScenarioScores], kw_only=True):
-    tables: ClassVar[dict[str, Table]] = {SCORES.name: SCORES}
-    part_type = result_type = ScenarioScores
+    tables = (SCORES,)
 
     def do(self, unit: FeedUnit, space: Workspace) -> ScenarioScores:
         spool, result = self._spool(space.run), ScenarioScores()
@@ -182,8 +179,6 @@ class SegmentScores(UnitResult):
 
 
 class KeypointScoreJob(ScoreJob[PeopleFeed, SegmentScores], kw_only=True):
-    part_type = result_type = SegmentScores
-
     def do(self, unit: FeedUnit, space: Workspace) -> SegmentScores:
         spool, result = self._spool(space.run), SegmentScores()
         for item in self.feed.frames(unit, space, result.notes, as_truth=True):

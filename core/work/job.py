@@ -6,17 +6,20 @@ import hashlib
 import json
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from types import ModuleType
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar, cast
 
 import msgspec
 
 from .. import limits, storage
 from ..errors import DataError, UsageError
 from ..storage import urls
-from .run import In, Origin, OutputSpec, Run, Unit
+from .manifest import FORMAT_VERSION
+from .pending_commit import PendingCommit
+from .receipts import Done, Receipt, do_once, joined_unit, result_version, valid_receipt
+from .run import In, Origin, OutputSpec, Run, Unit, digest
 from .workspace import Workspace
 
 
@@ -35,52 +38,73 @@ Part = TypeVar("Part")
 Result = TypeVar("Result")
 
 
-class InputSource(Protocol[R]):
+class InputSource(msgspec.Struct, Generic[R], kw_only=True):
     """Lists what a job reads. It must be importable from `core`, where workers unpickle it."""
 
     def locations(self) -> list[str]:
         """Everywhere that workers read, so that a remote runner can refuse local paths."""
-        ...
+        raise NotImplementedError
 
     def find(self) -> Sequence[R]:
         """The references, without reading what they refer to. Raises `UsageError` if there are none."""
-        ...
+        raise NotImplementedError
 
     def with_listings(self, refs: Sequence[R], out: str) -> Sequence[R]:
         """Adds sizes and fingerprints to a batch of them, on a worker. The folder `out` is no part of any."""
-        ...
+        return refs
 
     def check(self, refs: Sequence[R]) -> None:
         """Raises `UsageError` if the selection asks for what none of all the listed references has."""
-        ...
 
 
 class Work(msgspec.Struct, Generic[R, In, Part, Result], kw_only=True):
     """What is done to a unit, with its settings as fields. It must be importable from `core`.
 
     `do` gives a `Part` for each unit, and `join` makes a `Result` of the parts of whole inputs: at once for a unit
-    that was not cut, and when all its pieces are done for one that was. Both are stored in receipts as JSON.
+    that was not cut, and when all its pieces are done for one that was. Both are stored in receipts as JSON, and are
+    read back as the types that those two methods are annotated to return.
     """
 
-    part_type: ClassVar[Any]
-    result_type: ClassVar[Any]
-    infers_schema: ClassVar[bool] = False
+    merges_results: ClassVar[bool] = False
+
+    @property
+    def work(self) -> Self:
+        """So that a work which has `inputs` is a `Job` by itself."""
+        return self
+
+    @property
+    def part_type(self) -> Any:
+        return self.do.__annotations__["return"]
+
+    @property
+    def result_type(self) -> Any:
+        return self.part_type if type(self).join is Work.join else self.join.__annotations__["return"]
 
     def spec(self) -> OutputSpec:
         raise NotImplementedError
 
     def as_input(self, ref: R) -> In:
-        """Costs a listed reference, without reading anything."""
-        raise NotImplementedError
+        """Costs a listed reference, without reading anything. By default the reference is an input already."""
+        return cast(In, ref)
 
     def do(self, unit: Unit[In], space: Workspace) -> Part:
         raise NotImplementedError
 
     def join(self, unit: Unit[In], parts: list[Part], space: Workspace) -> Result:
+        """By default the parts are results already, which must be `Mergeable` if there can be several."""
+        first, *others = cast(list[Any], parts)
+        return first.merge(others) if others else first
+
+    def finalize(self, done: Any, run: Run, /) -> PendingCommit:
+        """Stages the documents, given a list of every `Done`, or if it `merges_results` their far smaller sum."""
         raise NotImplementedError
 
+    def results_of(self, done: Iterable[Done[In]]) -> Iterator[Result]:
+        """One for each unit that is not a piece."""
+        return (msgspec.json.decode(each.receipt.result, type=self.result_type) for each in done if not each.is_piece)
+
     def infer_schema(self, inputs: list[In]) -> list[In]:
-        """If `infers_schema` is set, reads a batch of inputs on a worker and adds what `unify_schemas` needs."""
+        """Reads a batch of inputs on a worker, and adds what `unify_schemas` needs."""
         return inputs
 
     def unify_schemas(self, inputs: list[In]) -> list[In]:
@@ -103,6 +127,47 @@ class Job(Protocol[R, In, Part, Result]):
 
     @property
     def work(self) -> Work[R, In, Part, Result]: ...
+
+
+def fingerprint_of(unit: Unit[In], work: Work[R, In, Part, Result]) -> str:
+    spec, version = work.spec(), result_version(type(work).__name__)
+    inputs = [item.identity() for item in unit.inputs]
+    return digest([FORMAT_VERSION, spec.job, version, spec.settings, inputs, unit.piece, unit.pieces])
+
+
+def reusable_on_disk(unit: Unit[In], work: Work[R, In, Part, Result], run: Run) -> Receipt | None:
+    """The unit's valid receipt, if OUT is on disk. In a bucket, looking for it is slow enough to leave to a worker."""
+    return valid_receipt(unit, fingerprint_of(unit, work), run) if urls.is_local(run.out) else None
+
+
+def process_unit(unit: Unit[In], work: Work[R, In, Part, Result], run: Run) -> Receipt:
+    """Safe to repeat, and to run twice at once: the same work gives the same files under the same names."""
+
+    def step(space: Workspace) -> Part | Result:
+        part = work.do(unit, space)
+        return part if unit.pieces > 1 else work.join(unit, [part], space)
+
+    return do_once(unit, fingerprint_of(unit, work), work.spec(), run, step)
+
+
+def join_pieces(group: Iterable[Done[In]], work: Work[R, In, Part, Result], run: Run) -> Iterator[Done[In]]:
+    """Takes a whole unit, which passes as it is, or all the pieces of one input.
+
+    Gives the unit that joins the pieces, and then the pieces without their parts, which are no longer needed.
+    """
+    pieces = sorted(group, key=lambda done: done.unit.piece)
+    if not pieces[0].is_piece:
+        yield from pieces
+        return
+    unit, fingerprint = joined_unit(pieces)
+
+    def step(space: Workspace) -> Result:
+        parts = [msgspec.json.decode(done.receipt.result, type=work.part_type) for done in pieces]
+        return work.join(unit, parts, space)
+
+    yield Done.of(unit, do_once(unit, fingerprint, work.spec(), run, step), run)
+    for done in pieces:
+        yield Done(done.unit, msgspec.structs.replace(done.receipt, result=msgspec.Raw(b"null")), done.reused)
 
 
 class _Import(NamedTuple):

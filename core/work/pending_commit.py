@@ -8,7 +8,7 @@ shard. So a later run merges only the groups that have changed, and needs no sce
 """
 
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Self, TypeVar
 
 import msgspec
@@ -124,6 +124,15 @@ class PendingCommit(Mergeable, kw_only=True):
             files_read=0 if done.reused else receipt.files_read,
             bytes_read=0 if done.reused else receipt.bytes_read,
         )
+
+    @classmethod
+    def staging(cls, documents: Mapping[str, bytes], summary: list[str], run: Run) -> Self:
+        """Stages documents, which are given by their paths."""
+        return cls(files=[stage_bytes(run, path, data) for path, data in documents.items()], summary=summary)
+
+    @classmethod
+    def refusal(cls, error: ScenebeamError) -> Self:
+        return cls(verdicts=[Verdict.refusal(error)])
 
     def __reduce__(self) -> tuple[Callable[[bytes, type[Self]], Self], tuple[bytes, type[Self]]]:
         """Pickling each file by itself would take several times the memory that the files do."""
@@ -270,7 +279,7 @@ def _contents(group: CompactionGroup, run: Run) -> Iterator[bytes]:
 
 
 def _stage_merged(name: ShardName, group: CompactionGroup, spec: OutputSpec, run: Run) -> File:
-    table = REJECTED if name.folder == REJECTED.name else spec.table_named(name.folder)
+    table = {table.name: table for table in (REJECTED, *spec.tables)}.get(name.folder) or spec.table_named(name.folder)
     with new_draft(run) as draft:
         concatenate(table, _contents(group, run), draft)
         return stage_shard(run, draft, name, sum(small.file.rows for small in group))
@@ -282,7 +291,8 @@ def finish_tables(pending: PendingCommit, compacted: list[PendingCommit], spec: 
     Without that shard, a query of the table's glob would fail.
     """
     pending = PendingCommit().merge([msgspec.structs.replace(pending, small_files=[]), *compacted])
-    expected = {*spec.tables, *pending.empty_tables, *([REJECTED.name] if run.on_error == "skip" else [])}
+    declared = (*spec.tables, REJECTED) if run.on_error == "skip" else spec.tables
+    expected = {*(table.name for table in declared), *pending.empty_tables}
     split = min((ShardName.of(file).split for file in pending.files if file.rows), default="all")
     for table in sorted(expected - {file.path.rpartition("/")[0] for file in pending.files}):
         pending.files.append(_stage_merged(ShardName(table, split, _NO_UNIT), [], spec, run))

@@ -1,37 +1,31 @@
 """Plans a run: lists the inputs, checks OUT, and forms the units.
 
 A job's graph and `--dry-run` call the same steps, which only read. In order, they are `find_batches`, the source's
-`with_listings`, `checked`, `take_inventory`, `infer_schema` and `make_plan`. The graph then goes on with `start_work`,
-a dry run with `preview`, and a rerun that has nothing to do with `finish_if_unchanged`.
+`with_listings`, `checked`, `take_inventory`, the work's `infer_schema` and `make_plan`. The graph then goes on with
+`start_work`, a dry run with `preview`, and a rerun that has nothing to do with `finish_if_unchanged`.
 """
 
 from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from typing import Generic, NamedTuple
 
-from more_itertools import chunked, map_reduce
+from more_itertools import chunked, flatten, map_reduce
+from msgspec.structs import replace
 
 from .. import storage
 from ..errors import DataError, UsageError
 from ..storage import urls
 from ..storage.files import changed_files
-from .job import InputSource, Job, Part, R, Result, Work
+from .job import InputSource, Job, Part, R, Result, Work, fingerprint_of
 from .lease import Lease, Rerun, Status, find_lease, last_finished, record_status, take_lease, take_over
 from .manifest import INCOMPLETE, MANIFEST, read_manifest, read_note
 from .owned import check_out, find_owned, has_lost_manifest, is_shard, sizes_in
 from .pending_commit import compacted_shard, compaction_groups, count, examples, size
-from .receipts import Done, Receipt, fingerprint_of, joined_unit, receipt_path, valid_receipt
+from .receipts import Done, Receipt, joined_unit, receipt_path, valid_receipt
 from .run import In, InputKey, Options, Origin, OutputSpec, Run, Unit, form_units, watchers
 from .workspace import sha256_of
 
 _BATCH = 256  # Inputs that are worth a worker's while.
-
-
-class Inventory(NamedTuple, Generic[In]):
-    """A batch of a run's inputs."""
-
-    origin: Origin
-    inputs: list[In]
 
 
 def find_batches(source: InputSource[R]) -> list[list[R]]:
@@ -51,18 +45,14 @@ def preflight(job: Job[R, In, Part, Result], run: Run) -> None:
     check_out(job.work.spec(), run, refs[0].origin, [ref.name for ref in refs])
 
 
-def take_inventory(refs: Sequence[R], work: Work[R, In, Part, Result]) -> list[Inventory[In]]:
+def take_inventory(refs: Sequence[R], work: Work[R, In, Part, Result]) -> list[list[In]]:
     """Turns references into batches of inputs. A reference that comes twice counts once."""
     origin = refs[0].origin
     if other := next((ref for ref in refs if ref.origin != origin), None):
         pair = f"{refs[0].name} of {origin.source} and {other.name} of {other.origin.source}"
         raise UsageError(f"an output has one source and one selection, but {pair} were listed with different ones")
-    inputs = {item.key: item for item in map(work.as_input, refs)}
-    return [Inventory(origin, batch) for batch in chunked(inputs.values(), _BATCH)]
-
-
-def infer_schema(batch: Inventory[In], work: Work[R, In, Part, Result]) -> Inventory[In]:
-    return Inventory(batch.origin, work.infer_schema(batch.inputs))
+    inputs = {item.key: replace(item, origin=origin) for item in map(work.as_input, refs)}
+    return list(chunked(inputs.values(), _BATCH))
 
 
 class Plan(NamedTuple, Generic[In]):
@@ -73,12 +63,10 @@ class Plan(NamedTuple, Generic[In]):
     units: list[Unit[In]]
 
 
-def make_plan(batches: list[Inventory[In]], work: Work[R, In, Part, Result], run: Run) -> Plan[In]:
+def make_plan(batches: Iterable[list[In]], work: Work[R, In, Part, Result], run: Run) -> Plan[In]:
     """Raises `UsageError` if the run must not write to OUT."""
-    spec, origin = work.spec(), batches[0].origin
-    inputs = work.unify_schemas(
-        sorted((item for batch in batches for item in batch.inputs), key=lambda item: item.name)
-    )
+    inputs = work.unify_schemas(sorted(flatten(batches), key=lambda item: item.name))
+    spec, origin = work.spec(), inputs[0].origin
     configuration = check_out(spec, run, origin, [item.name for item in inputs])
     units = form_units(inputs, run.unit_size or spec.unit_size)
     return Plan(origin, configuration, sorted(units, key=lambda unit: -unit.cost))
@@ -88,8 +76,7 @@ def plan_here(job: Job[R, In, Part, Result], run: Run) -> Plan[In]:
     """All the steps of planning, one after another in this process."""
     source, work = job.inputs, job.work
     refs = checked((source.with_listings(batch, run.out) for batch in find_batches(source)), source)
-    batches = take_inventory(refs, work)
-    return make_plan([infer_schema(batch, work) for batch in batches], work, run)
+    return make_plan(map(work.infer_schema, take_inventory(refs, work)), work, run)
 
 
 def start_work(plan: Plan[In], work: Work[R, In, Part, Result], run: Run) -> list[Unit[In]]:

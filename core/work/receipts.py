@@ -5,11 +5,11 @@ has the same version. `result_versions.json` has each version beside a digest of
 test fails when the results change, until `make result-versions` has recorded them under the next version.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
-from typing import Generic
+from typing import Any, Generic
 
 import msgspec
 
@@ -17,15 +17,12 @@ from .. import storage
 from ..memory import collecting_seldom
 from ..problems import Problem
 from ..storage.files import changed_files
-from .job import Part, R, Result, Work
 from .lease import require_lease
 from .manifest import FORMAT_VERSION, RECEIPTS, STAGED, File, read_note
-from .run import JOINED, In, In_co, Input, Run, Unit, digest
+from .run import JOINED, In, In_co, Input, OutputSpec, Run, Unit, digest
 from .workspace import SmallFile, Workspace, is_stored
 
 RECORD = Path(__file__).with_name("result_versions.json")
-
-_NOTHING = msgspec.Raw(b"null")
 
 
 class ResultVersion(msgspec.Struct, frozen=True):
@@ -85,19 +82,9 @@ class Done(msgspec.Struct, Generic[In_co]):
     def path(self) -> str:
         return receipt_path(self.unit, self.receipt.fingerprint)
 
-    def results(self, work: Work[R, In, Part, Result]) -> list[Result]:
-        """Its one result, or none if it is a piece."""
-        return [] if self.is_piece else [msgspec.json.decode(self.receipt.result, type=work.result_type)]
-
 
 def receipt_path(unit: Unit[Input], fingerprint: str) -> str:
     return f"{RECEIPTS}/{unit.id}-{fingerprint[:16]}.json"
-
-
-def fingerprint_of(unit: Unit[In], work: Work[R, In, Part, Result]) -> str:
-    spec, version = work.spec(), result_version(type(work).__name__)
-    inputs = [item.identity() for item in unit.inputs]
-    return digest([FORMAT_VERSION, spec.job, version, spec.settings, inputs, unit.piece, unit.pieces])
 
 
 def valid_receipt(unit: Unit[Input], fingerprint: str, run: Run) -> Receipt | None:
@@ -111,16 +98,11 @@ def valid_receipt(unit: Unit[Input], fingerprint: str, run: Run) -> Receipt | No
     return receipt if all(storage.concurrently(partial(is_stored, run), outputs, run.out)) else None
 
 
-def reusable_on_disk(unit: Unit[In], work: Work[R, In, Part, Result], run: Run) -> Receipt | None:
-    """The unit's valid receipt, if OUT is on disk. In a bucket, looking for it is slow enough to leave to a worker."""
-    return valid_receipt(unit, fingerprint_of(unit, work), run) if storage.urls.is_local(run.out) else None
-
-
-def _do(unit: Unit[In], fingerprint: str, shard_size: int, run: Run, step: Callable[[Workspace], object]) -> Receipt:
+def do_once(unit: Unit[In], fingerprint: str, spec: OutputSpec, run: Run, step: Callable[[Workspace], Any]) -> Receipt:
     if receipt := valid_receipt(unit, fingerprint, run):
         return receipt
     require_lease(run)
-    with collecting_seldom(), Workspace(run, unit, shard_size) as space:
+    with collecting_seldom(), Workspace(run, unit, spec.shard_size) as space:
         result = step(space)
         problems = space.finish()
     receipt = Receipt(
@@ -129,7 +111,7 @@ def _do(unit: Unit[In], fingerprint: str, shard_size: int, run: Run, step: Calla
         dependencies=dict(sorted(space.dependencies.versions.items())),
         shards=space.shards,
         small_files=space.small_files,
-        empty_tables=sorted(space.empty_tables),
+        empty_tables=space.empty_tables,
         problems=problems,
         samples=space.samples,
         files_read=space.files.count,
@@ -140,37 +122,7 @@ def _do(unit: Unit[In], fingerprint: str, shard_size: int, run: Run, step: Calla
     return receipt
 
 
-def process_unit(unit: Unit[In], work: Work[R, In, Part, Result], run: Run) -> Receipt:
-    """Safe to repeat, and to run twice at once: the same work gives the same files under the same names."""
-
-    def step(space: Workspace) -> Part | Result:
-        part = work.do(unit, space)
-        return part if unit.pieces > 1 else work.join(unit, [part], space)
-
-    return _do(unit, fingerprint_of(unit, work), work.spec().shard_size, run, step)
-
-
 def joined_unit(pieces: Sequence[Done[In]]) -> tuple[Unit[In], str]:
     """The unit that joins these pieces, which are in order, and its fingerprint."""
     seen = [(done.receipt.fingerprint, done.receipt.dependencies, done.receipt.result) for done in pieces]
     return msgspec.structs.replace(pieces[0].unit, piece=JOINED), digest(seen)
-
-
-def join_pieces(group: Iterable[Done[In]], work: Work[R, In, Part, Result], run: Run) -> Iterator[Done[In]]:
-    """Takes a whole unit, which passes as it is, or all the pieces of one input.
-
-    Gives the unit that joins the pieces, and then the pieces without their parts, which are no longer needed.
-    """
-    pieces = sorted(group, key=lambda done: done.unit.piece)
-    if not pieces[0].is_piece:
-        yield from pieces
-        return
-    unit, fingerprint = joined_unit(pieces)
-
-    def step(space: Workspace) -> Result:
-        parts = [msgspec.json.decode(done.receipt.result, type=work.part_type) for done in pieces]
-        return work.join(unit, parts, space)
-
-    yield Done.of(unit, _do(unit, fingerprint, work.spec().shard_size, run, step), run)
-    for done in pieces:
-        yield Done(done.unit, msgspec.structs.replace(done.receipt, result=_NOTHING), done.reused)

@@ -66,7 +66,7 @@ class OutputSpec(msgspec.Struct, frozen=True, kw_only=True):
         binding: The output's configuration: the settings that a later run must match, by the name of their option.
         settings: All that changes a unit's result apart from its inputs. It goes into fingerprints and the manifest.
         tables: The tables that get a shard even if they have no rows.
-        table_named: Gives one of those tables by its name, or any that a unit opened.
+        table_named: Gives any other table that a unit opened, by its name.
         shard_size: The bytes that a table's shards aim at.
         unit_size: The cost that a unit aims at.
         describe: Takes the files of a result, and gives the documents that describe them, by path.
@@ -78,7 +78,7 @@ class OutputSpec(msgspec.Struct, frozen=True, kw_only=True):
     reads: tuple[str, ...] = ()
     binding: Options = {}
     settings: Options = {}
-    tables: tuple[str, ...] = ()
+    tables: tuple[Table, ...] = ()
     table_named: Callable[[str], Table] = _no_table
     shard_size: int = SHARD_BYTES
     unit_size: int = 128 * MB
@@ -151,7 +151,7 @@ def digest(value: object) -> str:
 class Input(msgspec.Struct, frozen=True, kw_only=True):
     """What the planner knows of a reference. A subclass adds what the work needs.
 
-    `size` is the bytes that the job expects to read, and `cost` adds to that for each file.
+    `size` is the bytes that the job expects to read, and `cost` adds to that for each file. Planning sets `origin`.
     """
 
     name: str
@@ -161,6 +161,7 @@ class Input(msgspec.Struct, frozen=True, kw_only=True):
     size: int
     cost: int
     most_pieces: int = 1
+    origin: Origin = Origin("")
 
     @property
     def key(self) -> InputKey:

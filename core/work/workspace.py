@@ -3,7 +3,7 @@
 import hashlib
 import posixpath
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cache, partial
 from typing import Annotated, NamedTuple, Protocol, Self, TypeVar
@@ -38,8 +38,10 @@ class ShardName(NamedTuple):
         split, _, rest = name.partition("-")
         return cls(folder, split, rest.partition("-")[0], rest.partition(".")[2])
 
-    def file(self, draft: Draft, rows: int) -> File:
-        return File(shard_path(draft, *self), rows, draft.size, draft.sha256)
+    def file(self, draft: Draft, rows: int = 0) -> File:
+        """A shard is named by its contents, so a name never gets other contents, and a retry changes nothing."""
+        path = f"{self.folder}/{self.split}-{self.unit}-{draft.sha256[:16]}.{self.extension}"
+        return File(path, rows, draft.size, draft.sha256)
 
 
 class SmallFile(msgspec.Struct, frozen=True):
@@ -121,11 +123,6 @@ def stage_bytes(run: Run, path: str, data: bytes, rows: int = 0) -> File:
         return stage(run, draft, path, rows)
 
 
-def shard_path(draft: Draft, folder: str, split: str, unit_id: str, extension: str) -> str:
-    """A shard is named by its contents, so a name never gets other contents, and a retry changes nothing."""
-    return f"{folder}/{split}-{unit_id}-{draft.sha256[:16]}.{extension}"
-
-
 def stage_shard(run: Run, draft: Draft, name: ShardName, rows: int) -> File:
     """Stages nothing if the shard is there already."""
     shard = name.file(draft, rows)
@@ -158,25 +155,12 @@ REJECTED = Table.of("rejected", RejectedRow)
 
 
 class Sink(Protocol):
-    """Writes one file for each split of a unit. It asks for its drafts when it has a first row."""
+    """Writes one file for each split of a unit. It asks for its drafts at its first row. Its opener closes it."""
 
     rows: int
 
-    def close(self) -> None: ...
-
-    def abandon(self) -> None: ...
-
 
 S = TypeVar("S", bound=Sink)
-
-
-class _Output(NamedTuple):
-    """An open sink, whose files will be `<folder>/<split>-*.<extension>`."""
-
-    folder: str
-    extension: str
-    sink: Sink
-    drafts: Drafts
 
 
 class Workspace:
@@ -193,10 +177,10 @@ class Workspace:
         self.files = Files(self.dependencies)
         self.shards: list[File] = []
         self.small_files: list[SmallFile] = []
-        self.empty_tables: set[str] = set()
+        self.empty_tables: list[str] = []
         self._unit, self._shard_size = unit, shard_size
         self._drafts = ExitStack()
-        self._outputs: list[_Output] = []
+        self._stores: list[Callable[[], None]] = []
         self._tables: dict[tuple[str, str | None], TableWriter] = {}
         self._whole_files: set[File] = set()
         self._waiting: dict[str, bytes] = {}
@@ -226,17 +210,18 @@ class Workspace:
             return {name: self._drafts.enter_context(new_draft(self.run)) for name in splits}
 
         sink = make(drafts)
-        self._outputs.append(_Output(folder, extension, sink, drafts))
+        self._stores.append(partial(self._store, folder, extension, sink, drafts))
         return sink
 
-    def put(self, path: str, data: bytes) -> None:
-        """A whole file, which will be `OUT/<path>`. The same file may be put again, at the cost of its hash."""
-        file = File(path, 0, len(data), hashlib.sha256(data).hexdigest())
-        if file not in self._whole_files:
-            self._whole_files.add(file)
-            self._waiting[self.run.url(file.staged)] = data
-        if len(self._waiting) >= _BATCH_FILES or sum(map(len, self._waiting.values())) >= _BATCH_BYTES:
-            self._stage_waiting()
+    def put(self, folder: str, files: Mapping[str, bytes]) -> None:
+        """Whole files, by their paths in `OUT/<folder>`. The same file may be put again, at the cost of its hash."""
+        for path, data in files.items():
+            file = File(f"{folder}/{path}", 0, len(data), hashlib.sha256(data).hexdigest())
+            if file not in self._whole_files:
+                self._whole_files.add(file)
+                self._waiting[self.run.url(file.staged)] = data
+            if len(self._waiting) >= _BATCH_FILES or sum(map(len, self._waiting.values())) >= _BATCH_BYTES:
+                self._stage_waiting()
 
     def _stage_waiting(self) -> None:
         if self._waiting:
@@ -247,20 +232,20 @@ class Workspace:
         """Stores what was written, with a row in the table `rejected` for each problem, and gives the problems."""
         if problems := sorted(self._problems, key=_problem_order):
             self.table(REJECTED).add([RejectedRow.of(problem, self._unit.inputs[0].root) for problem in problems])
-        for output in self._outputs:
-            self._store(output)
+        for writer in self._tables.values():
+            writer.close()
+        self.empty_tables = sorted({name for (name, _), writer in self._tables.items() if not writer.rows})
+        for store in self._stores:
+            store()
         self._stage_waiting()
         self.shards += sorted(self._whole_files)
         return problems
 
-    def _store(self, output: _Output) -> None:
+    def _store(self, folder: str, extension: str, sink: Sink, drafts: Drafts) -> None:
         """A table's file that is too small for a shard is kept as a small file. Every other file is a shard."""
-        unit, sink = self._unit, output.sink
-        sink.close()
-        if isinstance(sink, TableWriter) and not sink.rows:
-            self.empty_tables.add(output.folder)
-        for split, draft in output.drafts().items() if sink.rows else ():
-            name = ShardName(output.folder, split, unit.id, output.extension)
+        unit = self._unit
+        for split, draft in drafts().items() if sink.rows else ():
+            name = ShardName(folder, split, unit.id, extension)
             if isinstance(sink, TableWriter) and sink.weight < min(_SMALLEST_SHARD, self._shard_size // 3):
                 self.small_files.append(_keep_small(self.run, draft, name, sink, (unit.inputs[0].name, unit.piece)))
             else:
@@ -271,8 +256,8 @@ class Workspace:
 
     def __exit__(self, *_: object) -> None:
         with self.files, self._drafts:
-            for output in self._outputs:
-                output.sink.abandon()
+            for writer in self._tables.values():
+                writer.abandon()
 
 
 def _keep_small(run: Run, draft: Draft, name: ShardName, writer: TableWriter, position: tuple[str, int]) -> SmallFile:

@@ -20,8 +20,9 @@ from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.errors import UsageError
 from scenebeam.core.jobs import IndexJob, TablesExportJob
 from scenebeam.core.storage import Entry, files
+from scenebeam.core.work.job import process_unit
 from scenebeam.core.work.plan import plan_here, start_work
-from scenebeam.core.work.receipts import Done, process_unit
+from scenebeam.core.work.receipts import Done
 from scenebeam.core.work.run import Run
 from scenebeam.pipelines import index
 from support import tiny
