@@ -240,4 +240,4 @@ class ConvertWork(Work[ForeignScene, ForeignScene, Converted, Converted]):
         return pending
 
 
-ConvertJob = ConvertWork
+ConvertJob = ConvertWork  # The name of the class is its key in `result_versions.json`.

@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from .. import storage
 from ..dgp.changed import Changeable, describe_dropped, require_changeable
@@ -142,9 +143,8 @@ class RecordsWork(Work[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome], 
         recipe = self.recipe
         if self.layout not in ("samples", "frames") or self.format not in ("parquet", "tfrecord"):
             raise UsageError(f"records are samples or frames, as parquet or tfrecord; not {self.layout}, {self.format}")
-        if self.layout == "frames" and recipe != Recipe(
-            only_annotated=recipe.only_annotated, ignore_raw=recipe.ignore_raw
-        ):
+        of_frames = Recipe(only_annotated=recipe.only_annotated, ignore_raw=recipe.ignore_raw)
+        if self.layout == "frames" and recipe != of_frames:
             raise UsageError("context, accumulation and generated depth need --layout samples")
         if (span := recipe.window(0).stop - recipe.window(0).start) > _MOST_STEPS:
             raise UsageError(f"context and accumulation span {span:,} samples; the limit is {_MOST_STEPS}")
@@ -183,7 +183,7 @@ class RecordsWork(Work[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome], 
                 cloud_sensors = tuple(sorted({datum.sensor for datum in datums if datum.type in CLOUD_TYPES}))
             schema = distinct.setdefault(digest(schema), schema)
             changeable = Changeable.of(scene)
-            return msgspec.structs.replace(item, cloud_sensors=cloud_sensors, schema=schema, changeable=changeable)
+            return replace(item, cloud_sensors=cloud_sensors, schema=schema, changeable=changeable)
 
         return storage.concurrently(with_schema, inputs, inputs[0].ref.folder)
 
@@ -195,10 +195,7 @@ class RecordsWork(Work[SceneRef, RecordsInput, RecordsOutcome, RecordsOutcome], 
             require_changeable(self.changes, changeable)
         schema = DatasetSchema.common({item.name: item.schema for item in inputs})
         notes = describe_dropped(self.changes, changeable)
-        return [
-            msgspec.structs.replace(item, cloud_sensors=(), schema=schema, changeable=None, notes=notes)
-            for item in inputs
-        ]
+        return [replace(item, cloud_sensors=(), schema=schema, changeable=None, notes=notes) for item in inputs]
 
     def do(self, unit: Unit[RecordsInput], space: Workspace) -> RecordsOutcome:
         do_without_pandas()

@@ -91,9 +91,8 @@ def _copy_samples(span: Span, space: Workspace, uncopied: set[str], measures: bo
             if measurer:
                 measurer.add(LoadedSample(sample, [replace(frame, labels=[]) for frame in frames]))
                 frames = [frame for frame, found in zip(frames, measurer.measured, strict=True) if found is not None]
-            entry, files = encode_sample(
-                LoadedSample(sample, frames), scene.calibration(sample.calibration_key), sources
-            )
+            calibration = scene.calibration(sample.calibration_key)
+            entry, files = encode_sample(LoadedSample(sample, frames), calibration, sources)
             space.put(scene_folder(ref.name) + suffix, files)
             entries.append(entry)
         yield CopiedSamples(suffix, entries, measurer.finish().tally if measurer else {})

@@ -112,7 +112,6 @@ class TablesWork(SceneWork[TablesPart, TablesOutcome], kw_only=True):
             job="index" if is_index else "export",
             binding={} if is_index else {"--format": "parquet", "--layout": "tables"},
             settings={"shard_size": self.shard_size} if is_index else as_options(self),
-            tables=CORE_TABLES if is_index else (*CORE_TABLES, PAYLOAD_TABLES["image"], PAYLOAD_TABLES["point_cloud"]),
             table_named=table_named,
             describe=partial(card_of, "tables"),
             shard_size=self.shard_size,
@@ -146,7 +145,10 @@ class TablesWork(SceneWork[TablesPart, TablesOutcome], kw_only=True):
         return TablesOutcome().merge(part.outcome for part in parts)
 
     def finalize(self, outcome: TablesOutcome, run: Run) -> PendingCommit:
+        """It names the tables that always get a shard, which in the spec would slow the pickling of the graph."""
         pending = keep_training_ids(outcome.training_ids, run)
+        pending.empty_tables += [table.name for table in CORE_TABLES]
+        pending.empty_tables += [] if self.payloads == "none" else ["images", "point_clouds"]
         pending.summary += misdated_summary(outcome.misdated, "`samples.speed` and velocities from tracks are")
         return pending
 
