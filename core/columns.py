@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from operator import attrgetter
-from typing import Annotated, NamedTuple, Self, cast, get_args, get_origin, get_type_hints
+from typing import NamedTuple, Self, cast, get_args, get_type_hints
 
 import msgspec
 import numpy as np
@@ -18,7 +18,6 @@ PAIRS = pa.list_(pa.struct([("key", TEXT), ("value", TEXT)]))
 
 _LONG_VALUE = 4096  # Bytes, or numbers in an array.
 
-Pairs = list[tuple[str, str]]
 Values = Sequence[object] | pa.Array
 
 
@@ -60,34 +59,40 @@ def struct_of(columns: Sequence[Column]) -> pa.DataType:
     return pa.struct([(column.name, column.type) for column in columns])
 
 
-def pairs(mapping: Mapping[str, str]) -> Pairs:
+def pairs(mapping: Mapping[str, str]) -> list[tuple[str, str]]:
     return sorted(mapping.items()) if mapping else []
 
 
 class Row(msgspec.Struct, gc=False):
     """A row of a table, or a group of columns that several tables share. Its docstring says what a row is.
 
-    A field is one column (`Annotated[..., column(...)]`), or is spread over several: a tuple such as a pose, annotated
-    with a tuple of columns, or another `Row`. A field that is spread may be `None`, and then all its columns are null.
+    A field is one column (`Annotated[..., column(...)]`), or is a tuple such as a pose that is spread over a tuple of
+    columns. If such a field is `None`, all its columns are null.
     """
 
     @classmethod
     def columns(cls) -> tuple[Column, ...]:
-        return tuple(column for field in _fields(cls) for column in field.columns)
+        found = []
+        for name, declared in _declarations(cls).items():
+            found += [declared._replace(name=declared.name or name)] if isinstance(declared, Column) else declared
+        return tuple(found)
 
     @classmethod
-    def transposed(cls, rows: Sequence["Row | None"]) -> Iterator[Values]:
+    def transposed(cls, rows: Sequence["Row"]) -> Iterator[Values]:
         """The values of each of `columns` in these rows."""
-        has_nulls = not all(rows)
-        for name, field in zip(cls.__struct_fields__, _fields(cls), strict=True):
-            values = [row and getattr(row, name) for row in rows] if has_nulls else list(map(attrgetter(name), rows))
-            if field.row:
-                yield from field.row.transposed(cast(Sequence[Row | None], values))
-            elif field.is_spread:
-                nulls = (None,) * len(field.columns)
-                yield from zip(*(cast(tuple[object, ...], value or nulls) for value in values), strict=True)
-            else:
+        for name, declared in _declarations(cls).items():
+            values = list(map(attrgetter(name), rows))
+            if isinstance(declared, Column):
                 yield values
+            else:
+                nulls = (None,) * len(declared)
+                yield from zip(*(value or nulls for value in values), strict=True)
+
+
+@cache
+def _declarations(row: type[Row]) -> dict[str, Column | tuple[Column, ...]]:
+    hints = get_type_hints(row, include_extras=True)
+    return {name: get_args(hints[name])[1] for name in row.__struct_fields__}
 
 
 def by_row(columns: Iterable[Values]) -> list[tuple[object, ...]]:
@@ -99,28 +104,6 @@ def by_row(columns: Iterable[Values]) -> list[tuple[object, ...]]:
 def floats(values: object, nulls: np.ndarray | None = None) -> pa.Array:
     """A column from an array of floats."""
     return pa.array(values, FLOAT64, mask=nulls)
-
-
-class _Field(NamedTuple):
-    columns: tuple[Column, ...]
-    is_spread: bool = True
-    row: type[Row] | None = None
-
-
-@cache
-def _fields(row: type[Row]) -> list[_Field]:
-    hints = get_type_hints(row, include_extras=True)
-    return [_field(name, hints[name]) for name in row.__struct_fields__]
-
-
-def _field(name: str, hint: type) -> _Field:
-    if get_origin(hint) is not Annotated:
-        row = next(iter(get_args(hint)), hint)  # Of `Row | None`.
-        return _Field(row.columns(), row=row)
-    declared = get_args(hint)[1]
-    if isinstance(declared, Column):
-        return _Field((declared._replace(name=declared.name or name),), is_spread=False)
-    return _Field(declared)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,23 +9,9 @@ from typing import Annotated
 import numpy as np
 import pyarrow as pa
 
-from ..columns import (
-    FLAG,
-    FLOAT64,
-    INT32,
-    INT64,
-    PAIRS,
-    TEXT,
-    Column,
-    Values,
-    column,
-    floats,
-    pairs,
-    pose_columns,
-    struct_of,
-)
+from ..columns import FLAG, FLOAT64, INT32, INT64, PAIRS, TEXT, Column, Values, floats, pairs, pose_columns, struct_of
 from ..model.dense import Dense
-from ..model.labels import ClassIds, ColumnGroup, Kind, LabelBatch, LabelFile, Ontology
+from ..model.labels import ColumnGroup, Kind, LabelBatch, LabelFile, Ontology, split_label_name
 from ..model.objects import Figure
 from ..storage import urls
 from .label_files import depth_map, instance_mask, instance_points, read_objects, semantic_mask, semantic_points
@@ -55,8 +41,7 @@ EXTENT = (
     Column("truncation", FLOAT64, "How far the object leaves the image, from 0 to 1."),
 )
 
-Class = Annotated[ClassIds, CLASS_COLUMNS]
-AnnotationKey = Annotated[str, column(TEXT, "An annotation key, such as `bounding_box_3d`.")]
+AnnotationKey = Annotated[str, Column("annotation", TEXT, "An annotation key, such as `bounding_box_3d`.")]
 
 _KEY = Column("key", TEXT, "Links labels that belong together, such as the joints of one person.")
 _COVARIANCE = Column(
@@ -127,26 +112,11 @@ def _coordinate(axis: str, dimensions: str, is_point: bool) -> ColumnGroup:
     return _of_figures(declared, lambda figure: [getattr(vertex, axis) for vertex in figure.vertices])
 
 
-_CLASSES = ColumnGroup(CLASS_COLUMNS, _class_values)
+_POINT_2D, _POINT_3D = ([_coordinate(axis, axes, is_point=True) for axis in axes] for axes in ("xy", "xyz"))
+_VERTICES_2D, _VERTICES_3D = ([_coordinate(axis, axes, is_point=False) for axis in axes] for axes in ("xy", "xyz"))
 _INSTANCE_IDS = ColumnGroup([INSTANCE_ID], lambda batch: [pa.array(batch.instance_ids)])
-_ATTRIBUTES = ColumnGroup([ATTRIBUTES], _attribute_values)
 _KEYS = _of_figures(_KEY, lambda figure: figure.key)
 _COVARIANCES = _of_figures(_COVARIANCE, lambda figure: figure.covariance and list(figure.covariance))
-
-
-def _figure_columns(dimensions: str, *others: ColumnGroup, is_point: bool = False) -> tuple[ColumnGroup, ...]:
-    return _CLASSES, *(_coordinate(axis, dimensions, is_point) for axis in dimensions), *others, _ATTRIBUTES
-
-
-_CLASSIFICATION = _CLASSES, _ATTRIBUTES
-_BOX_2D = _CLASSES, _INSTANCE_IDS, ColumnGroup(RECTANGLE, _box_2d_values), _ATTRIBUTES
-_BOX_3D = _CLASSES, _INSTANCE_IDS, ColumnGroup(_CUBOID, _box_3d_values), _ATTRIBUTES
-_KEY_POINT_2D = _figure_columns("xy", _KEYS, is_point=True)
-_KEY_POINT_3D = _figure_columns("xyz", _COVARIANCES, _KEYS, is_point=True)
-_KEY_LINE_2D = _figure_columns("xy", _KEYS)
-_KEY_LINE_3D = _figure_columns("xyz", _COVARIANCES, _KEYS)
-_POLYGON_2D = _figure_columns("xy")
-_POLYGON_3D = _figure_columns("xyz")
 
 
 def _of_dense(columns: Sequence[Column], row: Callable[[Dense, Ontology], Sequence[object]]) -> ColumnGroup:
@@ -198,21 +168,19 @@ _DEPTH_RANGE = (
     Column("max_depth", FLOAT64, "The greatest."),
 )
 
-_SEMANTIC_MASK = _SIZE, _class_sizes("pixels")
 _INSTANCE_MASK = _SIZE, _class_sizes("pixels"), _instances("pixels")
 _SEMANTIC_POINTS = _class_sizes("points"), _point_ids("class_ids")
 _INSTANCE_POINTS = _instances("points"), _point_ids("instance_ids")
-_DEPTH = _SIZE, _of_dense(_DEPTH_RANGE, _depth_range)
 
 
-def _objects(number: int, key: str, doc: str, item: str, groups: Sequence[ColumnGroup]) -> Kind:
+def _objects(number: int, key: str, doc: str, item: str, *own: ColumnGroup) -> Kind:
+    """Every object has a class before its `own` columns, and attributes after them."""
+    groups = ColumnGroup(CLASS_COLUMNS, _class_values), *own, ColumnGroup([ATTRIBUTES], _attribute_values)
     message = f"{item}Annotations"
     return Kind(number, key, doc, groups, message, partial(read_objects, message), tracked="Box" in item)
 
 
-def _masks(
-    number: int, key: str, doc: str, decode: Callable[[LabelFile], Dense], groups: Sequence[ColumnGroup]
-) -> Kind:
+def _masks(number: int, key: str, doc: str, decode: Callable[[LabelFile], Dense], *groups: ColumnGroup) -> Kind:
     """A segmentation, which is either semantic or of instances."""
     is_semantic = key.startswith("semantic")
     numbering, unit = "semantic" if is_semantic else "things", "points" if key.endswith("3d") else "pixels"
@@ -225,25 +193,25 @@ def _opaque(number: int, key: str, doc: str) -> Kind:
 
 # The probabilistic messages are supersets of the plain ones, and have no annotation number of their own.
 _STANDARD = (
-    _objects(0, "bounding_box_2d", "A 2D box", "BoundingBox2D", _BOX_2D),
-    _objects(1, "bounding_box_3d", "A 3D box", "BoundingBox3D", _BOX_3D),
-    _masks(2, "semantic_segmentation_2d", "A mask of classes", semantic_mask, _SEMANTIC_MASK),
-    _masks(3, "semantic_segmentation_3d", "A class for each point", semantic_points, _SEMANTIC_POINTS),
-    _masks(4, "instance_segmentation_2d", "A mask of instances", instance_mask, _INSTANCE_MASK),
-    _masks(5, "instance_segmentation_3d", "An instance for each point", instance_points, _INSTANCE_POINTS),
-    Kind(6, "depth", "A depth map", _DEPTH, decode=depth_map, numbering="none"),
+    _objects(0, "bounding_box_2d", "A 2D box", "BoundingBox2D", _INSTANCE_IDS, ColumnGroup(RECTANGLE, _box_2d_values)),
+    _objects(1, "bounding_box_3d", "A 3D box", "BoundingBox3D", _INSTANCE_IDS, ColumnGroup(_CUBOID, _box_3d_values)),
+    _masks(2, "semantic_segmentation_2d", "A mask of classes", semantic_mask, _SIZE, _class_sizes("pixels")),
+    _masks(3, "semantic_segmentation_3d", "A class for each point", semantic_points, *_SEMANTIC_POINTS),
+    _masks(4, "instance_segmentation_2d", "A mask of instances", instance_mask, *_INSTANCE_MASK),
+    _masks(5, "instance_segmentation_3d", "An instance for each point", instance_points, *_INSTANCE_POINTS),
+    Kind(6, "depth", "A depth map", (_SIZE, _of_dense(_DEPTH_RANGE, _depth_range)), decode=depth_map, numbering="none"),
     _opaque(7, "surface_normals_3d", "Normals of points"),
     _opaque(8, "motion_vectors_2d", "Optical flow"),
     _opaque(9, "motion_vectors_3d", "Scene flow"),
-    _objects(10, "key_point_2d", "A point in an image", "KeyPoint2D", _KEY_POINT_2D),
-    _objects(11, "key_line_2d", "A line in an image", "KeyLine2D", _KEY_LINE_2D),
-    _objects(12, "polygon_2d", "A polygon in an image", "Polygon2D", _POLYGON_2D),
+    _objects(10, "key_point_2d", "A point in an image", "KeyPoint2D", *_POINT_2D, _KEYS),
+    _objects(11, "key_line_2d", "A line in an image", "KeyLine2D", *_VERTICES_2D, _KEYS),
+    _objects(12, "polygon_2d", "A polygon in an image", "Polygon2D", *_VERTICES_2D),
     _opaque(13, "surface_normals_2d", "Normals of pixels"),
     _opaque(14, "agent_behavior", "Agent behaviour"),
-    _objects(15, "classification", "A class for a whole datum", "Classification", _CLASSIFICATION),
-    _objects(16, "key_point_3d", "A point in space", "ProbabilisticKeyPoint3D", _KEY_POINT_3D),
-    _objects(17, "key_line_3d", "A line in space", "ProbabilisticKeyLine3D", _KEY_LINE_3D),
-    _objects(18, "polygon_3d", "A polygon in space", "Polygon3D", _POLYGON_3D),
+    _objects(15, "classification", "A class for a whole datum", "Classification"),
+    _objects(16, "key_point_3d", "A point in space", "ProbabilisticKeyPoint3D", *_POINT_3D, _COVARIANCES, _KEYS),
+    _objects(17, "key_line_3d", "A line in space", "ProbabilisticKeyLine3D", *_VERTICES_3D, _COVARIANCES, _KEYS),
+    _objects(18, "polygon_3d", "A polygon in space", "Polygon3D", *_VERTICES_3D),
 )
 _PARALLEL_DOMAIN = (
     _opaque(95, "material_3d", "Parallel Domain's materials of points"),
@@ -268,9 +236,8 @@ _PARALLEL_DOMAIN_FILES = {
 
 @cache
 def _unknown(number: int) -> Kind:
-    return _opaque(
-        number, f"annotation_{number}".replace("-", "minus_"), "An annotation number that DGP does not define"
-    )
+    key = f"annotation_{number}".replace("-", "minus_")
+    return _opaque(number, key, "An annotation number that DGP does not define")
 
 
 def kind_of(number: int, path: str = "", has_dialect: bool = False) -> Kind:
@@ -289,8 +256,9 @@ def kinds_of(annotations: dict[int, str]) -> list[tuple[Kind, str]]:
     return [(kind_of(number, path, has_dialect), path) for number, path in sorted(annotations.items()) if path]
 
 
-def kind_named(key: str) -> Kind:
-    """The kind with this key, which is either in `KINDS` or that of an unknown number."""
+def kind_named(label: str) -> Kind:
+    """The kind of `<key>` or `<model>/<key>`, where the key is either in `KINDS` or that of an unknown number."""
+    _, key = split_label_name(label)
     return KINDS.get(key) or _unknown(int(key.removeprefix("annotation_").replace("minus_", "-")))
 
 

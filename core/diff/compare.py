@@ -1,30 +1,45 @@
-"""Pairs the samples and the boxes of two versions of some scenes, and says what became of each.
+"""Reads two indices a few scenes at a time, pairs their samples and boxes, and says in `changes` what became of each.
 
 Boxes pair first if they are in the very same place, then by instance id, and last by being near. No step depends on
 their order in a file.
 """
 
 import math
+import sys
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import count, zip_longest
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pyarrow import compute
 
-from ..columns import TEXT, by_row, pose_columns
-from ..evaluate.matches import box_columns
+from .. import storage
+from ..columns import INT32, INT64, SCENE, TEXT, Column, Row, Table, by_row, column, pose_columns
+from ..errors import UsageError
+from ..evaluate.matches import BOX_COLUMNS, box_columns
 from ..matching import DISTANCES, LEAST_IOU, USUAL_DISTANCE, Pairs, near_pairs, overlapping_pairs
-from ..model.labels import BOXES_3D
+from ..merging import grouped
+from ..model.labels import BOXES_2D, BOXES_3D
 from ..model.objects import NO_INSTANCE
 from ..model.sample import has_own_labels
+from ..storage.files import Files
 from ..tables.catalog import INTRINSICS
-from .indices import Change, Splits, StoredIndex
+from ..tables.listed import RowGroup, ShardFile, open_output, parquet_tables, reporting_damage, row_groups
+from ..work.manifest import File, Manifest
+from ..work.workspace import ShardName
 
 pc: Any = compute  # It makes its functions as it is imported, so a type checker sees none.
+
+BOXES = (BOXES_3D, BOXES_2D)
+STRUCTURE = ("scenes", "samples", "datums", "calibrations", "ontologies")
+
+Splits = tuple[str, ...]
 
 _TOLERANCE = 1e-4  # Of metres, pixels and a quaternion's parts. Less is rounding.
 
@@ -37,6 +52,97 @@ _BOX_3D, _BOX_2D = [*_POSE, "length", "width", "height"], ["x", "y", "width", "h
 _DETAILS = ["instance_id", "attributes", "occlusion", "truncation", "iscrowd"]
 _KEYS = ["split", "scene", "sample", "sensor"]
 _COLUMNS = [*_KEYS, "sensor_type", "class_id", "class_name", "counts", *_BOX_3D, *_WORLD, *_DETAILS]
+
+
+def _box_columns(side: str) -> tuple[Column, ...]:
+    doc = f"The box in {side.upper()}, with the columns of `matches`. Null if it is not there."
+    return tuple(each._replace(name=f"{side}_{each.name}", doc=doc) for each in BOX_COLUMNS)
+
+
+class Change(Row, kw_only=True):
+    """One difference between two indices. Its `split` is the first that its scene has in NEW, or else had in OLD."""
+
+    scene: Annotated[str, SCENE]
+    sample: Annotated[int | None, column(INT32, "Its position in NEW. Null if it is gone, or for a whole scene.")] = (
+        None
+    )
+    old_sample: Annotated[int | None, column(INT32, "The same sample's position in OLD.")] = None
+    sensor: Annotated[str | None, column(TEXT, "As NEW spells it, if it is there.")] = None
+    item: Annotated[
+        str, column(TEXT, "`box`, `scene`, `sample`, `datum`, `label file`, `pose`, `calibration` or `class`.")
+    ]
+    annotation: Annotated[str | None, column(TEXT, "The annotation key of a box, a label file or a class.")] = None
+    change: Annotated[
+        str, column(TEXT, "`added`, `removed`, `moved`, `resized`, `reclassified`, `edited`, `resplit` or `retimed`.")
+    ]
+    class_name: Annotated[str | None, column(TEXT, "In NEW, or in OLD for what was removed.")] = None
+    instance_id: Annotated[int | None, column(INT64, "Likewise.")] = None
+    old: Annotated[str | None, column(TEXT, "A box's class, the splits, or as JSON the other values that differ.")] = (
+        None
+    )
+    new: Annotated[str | None, column(TEXT, "The same in NEW.")] = None
+    old_box: Annotated[Sequence[float | None] | None, _box_columns("old")] = None
+    new_box: Annotated[Sequence[float | None] | None, _box_columns("new")] = None
+
+
+CHANGES = Table.of("changes", Change)
+
+
+def _row_groups(url: str, file: File) -> list[RowGroup]:
+    with reporting_damage(url, file):
+        return row_groups(file, pq.read_metadata(ShardFile(url, file)))
+
+
+def _may_hold(group: RowGroup, ordered_scenes: Sequence[str]) -> bool:
+    first, last = group.bounds.get(SCENE.name, ("", chr(sys.maxunicode)))
+    return bisect_left(ordered_scenes, first) < bisect_right(ordered_scenes, last)
+
+
+class StoredIndex(NamedTuple):
+    """An output of `index` of any release, or an export of tables.
+
+    `shards` are of the tables that are compared. With `scenes`, it gives only the rows of those scenes, which are in
+    those splits. What is read of them is added to the counts of `counted`.
+    """
+
+    url: str
+    manifest: Manifest
+    shards: dict[File, list[RowGroup]]
+    scenes: Mapping[str, Splits] | None = None
+    counted: Files | None = None
+
+    @classmethod
+    def open(cls, location: str) -> Self:
+        """Reads only the manifest and the shards' footers."""
+        url, manifest = open_output(location, "an output of `scenebeam index`")
+        tables = parquet_tables(manifest.files)
+        if not tables.keys() >= set(STRUCTURE):
+            raise UsageError(f"{url} is an output of `{manifest.job}` that lacks the tables of `scenebeam index`")
+        files = [file for name in (*STRUCTURE, *BOXES) for file in tables.get(name, ())]
+        groups = storage.concurrently(partial(_row_groups, url), files, url)
+        return cls(url, msgspec.structs.replace(manifest, inputs=[]), dict(zip(files, groups, strict=True)))
+
+    def read(self, table: str, columns: Sequence[str]) -> list[pa.Table]:
+        """The rows of a table, with those of the columns that this release had."""
+        scenes, parts, counted = self.scenes, [], self.counted or Files()
+        by_split = grouped((split, scene) for scene, splits in sorted((scenes or {}).items()) for split in splits)
+        for file in (file for file in self.shards if file.path.startswith(f"{table}/")):
+            names = by_split.get(ShardName.of(file).split, [])
+            if numbers := [group.number for group in self.shards[file] if scenes is None or _may_hold(group, names)]:
+                with reporting_damage(self.url, file):
+                    parquet = pq.ParquetFile(source := ShardFile(self.url, file))
+                    stored = [name for name in columns if name in parquet.schema_arrow.names]
+                    rows = parquet.read_row_groups(numbers, stored, use_threads=False)
+                counted.count += 1
+                counted.size += sum(map(len, source.fetched.values()))
+                parts.append(rows if scenes is None else rows.filter(pc.field(SCENE.name).isin(names)))
+        return parts
+
+    def rows(self, table: str, columns: Sequence[str]) -> Iterator[tuple]:
+        """The same as tuples, each beginning with its scene. Times are microseconds: some fit no `datetime`."""
+        for part in self.read(table, [SCENE.name, *columns]):
+            values = (each.cast(INT64) if pa.types.is_timestamp(each.type) else each for each in part.columns)
+            yield from zip(*(each.to_pylist() for each in values), strict=True)
 
 
 class StoredDatum(NamedTuple):

@@ -16,8 +16,8 @@ from ..work.pending_commit import PendingCommit, count
 from ..work.receipts import Done
 from ..work.run import Input, Origin, OutputSpec, Run, Unit, digest
 from ..work.workspace import REJECTED, Workspace
-from .compare import ComparedBoxes, compare_scene, pair_samples, read_boxes, read_scenes
-from .indices import BOXES, CHANGES, STRUCTURE, Change, Splits, StoredIndex
+from . import compare
+from .compare import BOXES, CHANGES, STRUCTURE, Change, ComparedBoxes, Splits, StoredIndex, read_boxes
 
 _OF_BOXES = ("added", "removed", "moved", "resized", "reclassified", "edited")
 _MOST_CLASSES, _MOST_SCENES = 20, 5
@@ -83,9 +83,9 @@ class DiffJob(Work[ComparedScene, ComparedScene, Tally, Tally], InputSource[Comp
             "old": self.old._replace(scenes={item.name: item.old_splits for item in unit.inputs}, counted=space.files),
             "new": self.new._replace(scenes={item.name: item.new_splits for item in unit.inputs}, counted=space.files),
         }
-        was, now = map(read_scenes, sides.values())
-        pairs = {name: pair_samples(name, was[name], now[name]) for name in was}
-        changes = [each for name in was for each in compare_scene(name, was[name], now[name], pairs[name])]
+        was, now = map(compare.read_scenes, sides.values())
+        pairs = {name: compare.pair_samples(name, was[name], now[name]) for name in was}
+        changes = [each for name in was for each in compare.compare_scene(name, was[name], now[name], pairs[name])]
         every_pair, found = [pair for own in pairs.values() for pair in own], Tally()
         for key in BOXES:
             if parts := [rows for side, index in sides.items() for rows in read_boxes(index, key, every_pair, side)]:

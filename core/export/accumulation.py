@@ -4,8 +4,7 @@ Points may follow their 3D boxes, which are tracked from sweep to sweep by their
 """
 
 import re
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
 
@@ -56,9 +55,6 @@ class TrackedBoxes(NamedTuple):
         is_ambiguous = np.zeros(len(unique), bool)
         is_ambiguous[groups[(geometry != geometry[first[groups]]).any(axis=1)]] = True
         return cls(unique[~is_ambiguous], Boxes(geometry[first[~is_ambiguous]]))
-
-    def moved(self, motion: Pose) -> Self:
-        return self._replace(boxes=self.boxes.moved(motion))
 
     def matches(self, other: "TrackedBoxes") -> tuple[np.ndarray, np.ndarray]:
         """The positions, here and in `other`, of the objects that both have."""
@@ -123,9 +119,9 @@ class Tracks:
                 datum = datums[sensor]
                 assert sweep.pose and datum.pose and datum.timestamp is not None
                 with guard:
-                    boxes = self._read(position, sensor)
+                    ids, boxes = self._read(position, sensor)
                     boxes = boxes if datum.pose == sweep.pose else boxes.moved(sweep.pose.inverse() @ datum.pose)
-                    return _Labelled(position, datum.timestamp, boxes)
+                    return _Labelled(position, datum.timestamp, TrackedBoxes(ids, boxes))
         return None
 
     def _find_labelled_datums(self, position: int) -> dict[str, Datum]:
@@ -184,9 +180,8 @@ class Sweep:
             raise DataError("has no timestamp in its scene, which accumulation needs", frame.url, "structure")
         self.time = frame.datum.timestamp
         self.kept = _returns(stored, provenance)
-        self.cloud = (
-            stored if self.kept.all() else Cloud({n: values[self.kept] for n, values in stored.channels.items()})
-        )
+        returns = ((name, values[self.kept]) for name, values in stored.channels.items())
+        self.cloud = stored if self.kept.all() else Cloud(dict(returns))
         self.boxes: TrackedBoxes | None = None
 
     @property
@@ -216,20 +211,14 @@ def _returns(cloud: Cloud, provenance: Provenance) -> np.ndarray:
     return kept
 
 
-class _Followers(NamedTuple):
-    """The points that move with a box: their positions in the cloud, 3 x 3 x N rotations and 3 x N translations."""
+class Motion(NamedTuple):
+    """Takes a cloud's points to another frame: by `pose`, except for those that follow a box. Its arrays are 3 x N.
 
-    rows: np.ndarray
-    rotations: np.ndarray
-    translations: np.ndarray
-
-
-@dataclass(frozen=True)
-class Motion:
-    """Takes a cloud's points to another frame: by `pose`, except for the `followers`. Its arrays are 3 x N."""
+    `followers` has the positions of those points in the cloud, their 3 x 3 x N rotations and their translations.
+    """
 
     pose: Pose
-    followers: _Followers | None = None
+    followers: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
     @classmethod
     def between(cls, sweep: Sweep, target: Sweep) -> Self:
@@ -246,7 +235,7 @@ class Motion:
         rows, owners = sweep.boxed_points
         follows = matched[owners] != NO_BOX
         boxes = matched[owners[follows]]
-        return cls(pose, _Followers(rows[follows], rotations.take(boxes, axis=2), translations.take(boxes, axis=1)))
+        return cls(pose, (rows[follows], rotations.take(boxes, axis=2), translations.take(boxes, axis=1)))
 
     def vectors(self, vectors: np.ndarray) -> np.ndarray:
         return self.points(vectors, translate=False)
@@ -296,39 +285,37 @@ def stacked(clouds: Sequence[Cloud], url: str) -> Cloud:
     return Cloud({name: np.concatenate([cloud.channels[name] for cloud in clouds]) for name in names})
 
 
-class _Layer(NamedTuple):
-    """A sweep in a stack, with the way into the stack's frame. The target sweep needs no `motion`."""
-
-    sweep: Sweep
-    motion: Motion | None
+Motions = Mapping[Sweep, Motion | None]
+"""The way from each sweep of a stack into the stack's frame. The target sweep needs none."""
 
 
 def accumulate(sweeps: Sequence[Sweep], target: Sweep) -> tuple[Frame, np.ndarray]:
     """The target's frame with the points and per-point labels of all the sweeps, and each point's age."""
     frame = target.frame
-    layers = [_Layer(sweep, None if sweep is target else Motion.between(sweep, target)) for sweep in sweeps]
-    cloud = stacked([motion.cloud(sweep.cloud) if motion else sweep.cloud for sweep, motion in layers], frame.url)
+    motions = {sweep: None if sweep is target else Motion.between(sweep, target) for sweep in sweeps}
+    clouds = [motion.cloud(sweep.cloud) if motion else sweep.cloud for sweep, motion in motions.items()]
+    cloud = stacked(clouds, frame.url)
     ages = np.array([target.time - sweep.time for sweep in sweeps], np.int64)
     labels = {labels.name: labels for labels in frame.labels}
     for other in (labels for sweep in sweeps for labels in sweep.frame.labels if labels.kind.key in POINT_LABELS):
         labels.setdefault(other.name, other)
-    joined = [
-        _stacked_labels(each, layers, target) if each.kind.key in POINT_LABELS else each for each in labels.values()
-    ]
-    return Frame(frame.datum, frame.url, cloud, joined), np.repeat(ages, [sweep.cloud.points for sweep in sweeps])
+    per_point = [each for each in labels.values() if each.kind.key in POINT_LABELS]
+    labels |= {each.name: _stacked_labels(each, motions, target) for each in per_point}
+    whole = Frame(frame.datum, frame.url, cloud, list(labels.values()))
+    return whole, np.repeat(ages, [sweep.cloud.points for sweep in sweeps])
 
 
-def _stacked_labels(like: Labels, layers: Sequence[_Layer], target: Sweep) -> Labels:
+def _stacked_labels(like: Labels, motions: Motions, target: Sweep) -> Labels:
     """One label's values for all the points. `like` is its file in the target sweep, or else in another."""
-    files = [layer.sweep.frame.find(like.kind.key, like.model) for layer in layers]
+    files = {sweep: sweep.frame.find(like.kind.key, like.model) for sweep in motions}
     if like.dense is None:
-        return _stacked_arrays(like, layers, files)
-    found = [labels.dense for labels in files if labels and labels.dense]
+        return _stacked_arrays(like, files, motions)
+    found = [labels.dense for labels in files.values() if labels and labels.dense]
     if all(dense.point_index is not None for dense in found):
-        dense = _stacked_lists(layers, files)
+        dense = _stacked_lists(files, motions)
     else:
         void = _unlabelled_id(like)
-        dense = Dense(np.concatenate([_ids(sweep, file, void) for (sweep, _), file in zip(layers, files, strict=True)]))
+        dense = Dense(np.concatenate([_ids(sweep, labels, void) for sweep, labels in files.items()]))
     # Where sweeps disagree about an instance, the last entry wins.
     dense.instances = [item for each in (*found, like.dense) for item in each.instances]
     return dense_labels(like.kind, dense, like.ontology, target.pose, like.model, like.url)
@@ -352,17 +339,16 @@ def _ids(sweep: Sweep, labels: Labels | None, void: int) -> np.ndarray:
     ids = np.full(len(sweep.kept), void, np.uint32)
     if labels and (dense := labels.dense):
         listed = dense.point_index
-        _require_fit(
-            len(dense.values) == len(ids) if listed is None else bool((listed < len(ids)).all()), labels, sweep
-        )
+        fits = len(dense.values) == len(ids) if listed is None else bool((listed < len(ids)).all())
+        _require_fit(fits, labels, sweep)
         ids[slice(None) if listed is None else listed] = dense.values
     return ids[sweep.kept]
 
 
-def _stacked_lists(layers: Sequence[_Layer], files: Sequence[Labels | None]) -> Dense:
+def _stacked_lists(files: Mapping[Sweep, Labels | None], motions: Motions) -> Dense:
     """Files that list some points one by one give such a list again, with each point's new position."""
     values, positions, points, start = [], [], [], 0
-    for (sweep, motion), labels in zip(layers, files, strict=True):
+    for sweep, labels in files.items():
         if labels and (dense := labels.dense) and (listed := dense.point_index) is not None:
             _require_fit(bool((listed < len(sweep.kept)).all()), labels, sweep)
             stays = sweep.kept[listed]
@@ -370,7 +356,7 @@ def _stacked_lists(layers: Sequence[_Layer], files: Sequence[Labels | None]) -> 
             values.append(dense.values[stays])
             positions.append(start + rows)
             kept = [point for point, is_kept in zip(dense.points, stays, strict=False) if is_kept]
-            points += _moved_places(kept, rows, sweep, motion) if motion else kept
+            points += _moved_places(kept, rows, sweep, motion) if (motion := motions[sweep]) else kept
         start += sweep.cloud.points
     return Dense(np.concatenate(values), point_index=np.concatenate(positions).astype(np.uint32), points=points)
 
@@ -385,21 +371,21 @@ def _moved_places(points: list[ListedPoint], rows: np.ndarray, sweep: Sweep, mot
     return [msgspec.structs.replace(old, place=old.place and new) for old, new in zip(points, moved, strict=True)]
 
 
-def _stacked_arrays(like: Labels, layers: Sequence[_Layer], files: Sequence[Labels | None]) -> Labels:
+def _stacked_arrays(like: Labels, files: Mapping[Sweep, Labels | None], motions: Motions) -> Labels:
     """Normals, scene flow and materials are arrays with a row for each point. A sweep that has none gets NaN."""
     is_vector = like.kind.key in _VECTOR_LABELS
     key = next(iter(Npz(like.encoded, like.url)), "data") if urls.suffix(like.url) == ".npz" else "data"
     pattern = read_array(like.encoded, like.url, key)
     shape = (3,) if is_vector else pattern.shape[1:]
     parts = []
-    for (sweep, motion), labels in zip(layers, files, strict=True):
+    for sweep, labels in files.items():
         if labels is None:
             parts.append(np.full((sweep.cloud.points, *shape), np.nan, np.float32))
             continue
         rows = read_array(labels.encoded, labels.url, key)
         _require_fit(rows.shape == (len(sweep.kept), *shape) and rows.dtype.kind in "iuf", labels, sweep)
         rows = rows[sweep.kept]
-        if motion and is_vector:
+        if is_vector and (motion := motions[sweep]):
             rows = _like(motion.vectors(rows.T.astype(np.float64)).T, pattern)
         parts.append(rows)
     url = like.url.removesuffix(urls.suffix(like.url)) + ".npz"

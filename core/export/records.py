@@ -16,32 +16,21 @@ import numpy as np
 import pyarrow as pa
 
 from .. import limits
-from ..columns import FLOAT64, INT32, INT64, PAIRS, SPLIT, Column, Table, numpy_type
+from ..columns import FLOAT64, INT32, INT64, PAIRS, SAMPLE, SCENE, SENSOR, SPLIT, Column, Table, numpy_type
 from ..dgp.kinds import kind_named
 from ..dgp.reader import selected_labels
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import MissingFileError, UsageError
-from ..merging import Mergeable
+from ..merging import Mergeable, grouped
 from ..model.camera import DISTORTION, Calibration
-from ..model.images import ImageFile
-from ..model.labels import (
-    VOID,
-    Kind,
-    LabelFile,
-    Labels,
-    Ontology,
-    OntologyClass,
-    is_autolabel,
-    label_name,
-    split_label_name,
-)
+from ..model.labels import VOID, Kind, LabelFile, Ontology, OntologyClass, is_autolabel, label_name
 from ..model.pose import Pose
 from ..model.sample import COVARIANCE, SENSOR_TYPES, VELOCITY, XYZ, Cloud, Frame
 from ..storage import urls
 from ..tables import catalog
-from ..tables.files import LIDAR, PAYLOAD_TABLES, RADAR, object_columns
-from ..tables.training_ids import common_numbering, numbering_of
+from ..tables.files import PAYLOAD_TABLES, object_columns, payload_bytes, payload_values
+from ..tables.training_ids import Numbering, common_numbering, numbering_of
 from .assembly import Recipe, View
 
 LayoutName = Literal["samples", "frames"]
@@ -52,12 +41,10 @@ Fields = dict[str, Any]
 REVISION = 1
 """Of the columns. In 0 a record has no `token`, and its objects have only their kind's own columns."""
 
-CLOUDS = {"point_cloud": LIDAR, "radar_point_cloud": RADAR}
 MATRICES = {"pose": (4, 4), "extrinsics": (4, 4), "intrinsics": (3, 3)}
 _FLOATS = pa.list_(FLOAT64)
-_KEYS = (catalog.SCENE, catalog.SAMPLE)
 _DATUM = (
-    catalog.SENSOR,
+    SENSOR,
     catalog.SENSOR_TYPE,
     catalog.TIMESTAMP,
     catalog.FILE,
@@ -102,9 +89,8 @@ class DatasetSchema(msgspec.Struct):
             if selection.takes_sensor(datum.sensor):
                 sensor = schema.sensors.setdefault(datum.sensor.lower(), SensorSchema())
                 sensor.types.add(datum.type)
-                sensor.labels |= {
-                    label_name(model, kind.key) for model, kind, _ in selected_labels(scene, datum, selection)
-                }
+                for model, kind, _ in selected_labels(scene, datum, selection):
+                    sensor.labels.add(label_name(model, kind.key))
         used, numbering = schema.any_sensor.labels, numbering_of(scene, selection)
         schema.classes = {label: sorted(names.items()) for label, names in numbering.items() if label in used}
         return schema
@@ -112,18 +98,14 @@ class DatasetSchema(msgspec.Struct):
     @classmethod
     def common(cls, schemas: Mapping[str, "DatasetSchema"]) -> Self:
         """Of scenes, by their names."""
-        sensors: dict[str, SensorSchema] = {}
-        for schema in schemas.values():
-            for name, sensor in schema.sensors.items():
-                sensors.setdefault(name, SensorSchema()).merge([sensor])
-        numbering = common_numbering(
-            {
-                scene: {label: dict(names) for label, names in schema.classes.items()}
-                for scene, schema in schemas.items()
-            }
-        )
-        classes = {label: sorted(names.items()) for label, names in sorted(numbering.items())}
-        return cls(dict(sorted(sensors.items())), classes)
+        found = grouped(sensor for schema in schemas.values() for sensor in schema.sensors.items())
+        sensors = {name: SensorSchema().merge(found[name]) for name in sorted(found)}
+        numbering = common_numbering({scene: schema.numbering for scene, schema in schemas.items()})
+        return cls(sensors, {label: sorted(names.items()) for label, names in sorted(numbering.items())})
+
+    @property
+    def numbering(self) -> Numbering:
+        return {label: dict(names) for label, names in self.classes.items()}
 
     @property
     def any_sensor(self) -> SensorSchema:
@@ -134,10 +116,6 @@ class DatasetSchema(msgspec.Struct):
 def struct(columns: Collection[Column]) -> pa.DataType:
     """Each field carries its description."""
     return pa.struct([pa.field(column.name, column.type, metadata={"doc": column.doc}) for column in columns])
-
-
-def kind_of_label(label: str) -> Kind:
-    return kind_named(split_label_name(label)[1])
 
 
 def _free_name(wanted: str, taken: set[str]) -> str:
@@ -156,7 +134,7 @@ def _payload_column(type_: str) -> Column:
 
 
 def _label_column(name: str, label: str, revision: int) -> Column:
-    if (kind := kind_of_label(label)).read_objects:
+    if (kind := kind_named(label)).read_objects:
         columns = object_columns(kind, is_autolabel(label)) if revision else kind.columns
         return Column(name, pa.list_(struct(columns)), f"{kind.doc} for each object. Null if not labelled.")
     return Column(name, struct((catalog.FILE, _ENCODED, *kind.columns)), f"{kind.doc}. Null if not labelled.", True)
@@ -194,40 +172,28 @@ class DatumColumns:
         )
 
     def row(self, scene: Scene, view: View) -> Fields:
-        datum, payload, root = view.frame.datum, view.payload, scene.ref.root
-        if isinstance(payload, ImageFile):
-            content = payload.format, payload.width, payload.height, payload.encoded
-        else:
-            content = CLOUDS[datum.type].values(payload) if isinstance(payload, Cloud) else (payload,)
+        datum, root = view.frame.datum, scene.ref.root
         row = {
             "sensor": datum.sensor,
             "sensor_type": datum.type,
             "timestamp": datum.timestamp,
             "file": urls.relative(view.frame.url, root),
             **placement(datum.pose, scene.calibration_of(datum)),
-            datum.type: content,
+            datum.type: payload_values(datum.type, view.payload),
             "accumulation_offset_t": view.offsets,
             "generated_depth": view.depth and tuple(view.depth),
         }
         for labels in view.frame.labels:
-            row[self.labels[labels.name]] = _label_value(labels, view, root)
+            if labels.kind.read_objects:
+                row[self.labels[labels.name]] = view.objects[id(labels)] if labels.objects else []
+            else:
+                row[self.labels[labels.name]] = urls.relative(labels.url, root), labels.encoded, *labels.rows()[0]
         return row
-
-
-def _label_value(labels: Labels, view: View, root: str) -> object:
-    if not labels.kind.read_objects:
-        return urls.relative(labels.url, root), labels.encoded, *labels.rows()[0]
-    return view.objects[id(labels)] if labels.objects else []
 
 
 def frame_bytes(frame: Frame) -> int:
     """Roughly the bytes that a frame takes in a record."""
-    payload = frame.payload
-    if isinstance(payload, Cloud):
-        size = 8 * payload.points * len(payload.channels)
-    else:
-        size = len(payload.encoded if isinstance(payload, ImageFile) else payload or b"")
-    return size + sum(len(labels.encoded) for labels in frame.labels)
+    return payload_bytes(frame.payload) + sum(len(labels.encoded) for labels in frame.labels)
 
 
 def require_record_fits(size: int, scene: str, sample: int) -> None:
@@ -248,7 +214,7 @@ class Layout:
 
     def __init__(self, name: LayoutName, schema: DatasetSchema, recipe: Recipe, revision: int = REVISION) -> None:
         self.slots: dict[str, Slot] = {}
-        keys = (*_KEYS, catalog.TOKEN) if revision else _KEYS
+        keys = (SCENE, SAMPLE, catalog.TOKEN) if revision else (SCENE, SAMPLE)
         if name == "frames":
             self.datums = {"": DatumColumns(schema.any_sensor, recipe, "", revision)}
             self.table = Table(name, "A datum.", (*keys, *self.datums[""].columns))

@@ -8,6 +8,7 @@ therefore followed by a footer of its own. Other readers use the shard's footer,
 
 import io
 from collections import defaultdict
+from functools import partial
 from types import SimpleNamespace
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -20,7 +21,6 @@ from .. import tfrecord
 from ..columns import INT64, SPLIT, TEXT, Row, Table, column
 from ..limits import MB
 from ..model.changes import Changes
-from ..storage import Draft
 from ..tables import catalog
 from ..work.manifest import FORMAT_VERSION, pretty_json
 from ..work.parquet import Drafts, stored_leaves
@@ -77,73 +77,71 @@ class RowGroupPlace(NamedTuple):
     end: int
 
 
-Places = defaultdict[str, list[tuple[int, RowGroupPlace | None]]]
-"""For each split, the position of each record in its shard and, in Parquet, its row group."""
+class RecordShards:
+    """Takes records in order, and writes them to one shard for each split that `drafts` gives.
 
+    `places` has, for each split, the position of each record in its shard and, in Parquet, its row group.
+    """
 
-class _Shard:
-    def __init__(self, table: Table, draft: Draft) -> None:
-        self._draft, self._options = draft, _options(table)
-        pq.write_metadata(table.schema, empty := io.BytesIO())
-        self._metadata = pq.read_metadata(empty)
-        draft.write(b"PAR1")
+    def __init__(self, layout: Layout, format_: str, drafts: Drafts) -> None:
+        self.rows = 0
+        self.places: defaultdict[str, list[tuple[int, RowGroupPlace | None]]] = defaultdict(list)
+        self.drafts, self._table, self._options = drafts, layout.table, _options(layout.table)
+        self._examples = Examples(layout) if format_ == "tfrecord" else None
+        self._footers: dict[str, pq.FileMetaData] = {}
+        self._pending: list[tuple[object, ...]] = []
+        self._pending_bytes = 0
 
-    def write(self, group: pa.Table) -> RowGroupPlace:
+    def append(self, record: Fields, size: int) -> None:
+        self.rows += 1
+        if self._examples:
+            drafts = self.drafts()
+            for (split, draft), payload in zip(drafts.items(), self._examples.serialize(record, drafts), strict=True):
+                self.places[split].append((draft.size, None))
+                draft.write(tfrecord.frame(payload))
+            return
+        size = max(size, _LEAST_RECORD_BYTES)
+        is_large = size > ROW_GROUP_BYTES / 2
+        if is_large or self._pending_bytes + size > ROW_GROUP_BYTES:
+            self._write_pending()
+        self._pending.append(tuple(record.get(column.name) for column in self._table.columns))
+        self._pending_bytes += size
+        if is_large:
+            self._write_pending()
+
+    def _write_pending(self) -> None:
+        if self._pending:
+            group = self._table.batch(self._pending)
+            for split in self.drafts():
+                place = self._write_row_group(split, group.add_column(0, SPLIT.name, pa.repeat(split, len(group))))
+                self.places[split] += [(place.first_row + row, place) for row in range(len(group))]
+            self._pending, self._pending_bytes = [], 0
+
+    def _write_row_group(self, split: str, group: pa.Table) -> RowGroupPlace:
         """Arrow cannot append to a file. So it writes a new one, of which we discard as much as the shard has."""
-        start, sink, kept = self._draft.size, SimpleNamespace(write=len, closed=False), io.BytesIO()
+        draft = self.drafts()[split]
+        if split not in self._footers:
+            pq.write_metadata(self._table.schema, empty := io.BytesIO())
+            self._footers[split] = pq.read_metadata(empty)
+            draft.write(b"PAR1")
+        start, sink, kept = draft.size, SimpleNamespace(write=len, closed=False), io.BytesIO()
         stream = pa.PythonFile(sink, "w")
         with pq.ParquetWriter(stream, group.schema, store_schema=False, **self._options) as writer:
             while missing := start - stream.tell():
                 stream.write(np.empty(min(missing, _LONGEST_SKIP), np.uint8))
             sink.write = kept.write
             writer.write_table(group, len(group))
-            footer = stream.tell()
-        self._draft.write(kept.getvalue())
-        place = RowGroupPlace(self._metadata.num_rows, start, footer, self._draft.size)
-        self._metadata.append_row_groups(writer.writer.metadata)
+            own_footer = stream.tell()
+        draft.write(kept.getvalue())
+        place = RowGroupPlace(self._footers[split].num_rows, start, own_footer, draft.size)
+        self._footers[split].append_row_groups(writer.writer.metadata)
         return place
 
     def close(self) -> None:
-        self._metadata.write_metadata_file(footer := io.BytesIO())
-        self._draft.write(footer.getvalue())
-
-
-class ParquetRecords:
-    """Takes records in order, and writes them to one shard for each split that `drafts` gives."""
-
-    def __init__(self, layout: Layout, drafts: Drafts) -> None:
-        self.rows = 0
-        self.drafts, self._layout = drafts, layout
-        self.places: Places = defaultdict(list)
-        self._shards: dict[str, _Shard] = {}
-        self._pending: list[tuple[object, ...]] = []
-        self._pending_bytes = 0
-
-    def append(self, record: Fields, size: int) -> None:
-        size = max(size, _LEAST_RECORD_BYTES)
-        is_large = size > ROW_GROUP_BYTES / 2
-        if is_large or self._pending_bytes + size > ROW_GROUP_BYTES:
-            self._write_row_group()
-        self._pending.append(tuple(record.get(column.name) for column in self._layout.table.columns))
-        self._pending_bytes += size
-        self.rows += 1
-        if is_large:
-            self._write_row_group()
-
-    def _write_row_group(self) -> None:
-        if self._pending:
-            table = self._layout.table
-            self._shards = self._shards or {split: _Shard(table, draft) for split, draft in self.drafts().items()}
-            group = table.batch(self._pending)
-            for split, shard in self._shards.items():
-                place = shard.write(group.add_column(0, SPLIT.name, pa.repeat(split, len(group))))
-                self.places[split] += [(place.first_row + row, place) for row in range(len(group))]
-            self._pending, self._pending_bytes = [], 0
-
-    def close(self) -> None:
-        self._write_row_group()
-        while self._shards:
-            self._shards.popitem()[1].close()
+        self._write_pending()
+        for split in list(self._footers):
+            self._footers.pop(split).write_metadata_file(footer := io.BytesIO())
+            self.drafts()[split].write(footer.getvalue())
 
     def abandon(self) -> None:
         """No writer stays open."""
@@ -176,7 +174,7 @@ def features_json(name: LayoutName, format_: Format, schema: DatasetSchema, reci
         recipe=recipe,
         changes=changes,
         sensors=msgspec.to_builtins(schema.sensors, order="sorted"),  # This sorts their sets.
-        classes={label: dict(names) for label, names in schema.classes.items()},
+        classes=schema.numbering,
         columns={column: slot._asdict() for column, slot in layout.slots.items()},
         features=Examples(layout).describe() if format_ == "tfrecord" else {},
     )
@@ -200,25 +198,6 @@ class PlaceRow(Row):
 RECORDS = Table.of("records", PlaceRow)
 
 
-class _TFRecords:
-    def __init__(self, layout: Layout, drafts: Drafts) -> None:
-        self.rows = 0
-        self.drafts, self._examples = drafts, Examples(layout)
-        self.places: Places = defaultdict(list)
-
-    def append(self, record: Fields, size: int) -> None:
-        self.rows += 1
-        drafts = self.drafts()
-        for (split, draft), payload in zip(drafts.items(), self._examples.serialize(record, drafts), strict=True):
-            self.places[split].append((draft.size, None))
-            draft.write(tfrecord.frame(payload))
-
-    def close(self) -> None:
-        """Nothing is held back."""
-
-    abandon = close
-
-
 class RecordWriter:
     """A unit is planned by the bytes that it reads. It writes several shards where its records are much larger.
 
@@ -228,7 +207,7 @@ class RecordWriter:
     def __init__(self, layout: Layout, format_: str, shard_size: int, unit: Unit, space: Workspace) -> None:
         self._layout, self._format, self._shard_size = layout, format_, shard_size
         self._unit, self._space = unit, space
-        self._sink: ParquetRecords | _TFRecords | None = None
+        self._sink: RecordShards | None = None
         self._listed: list[tuple[str, int, str | None]] = []
         self._earlier_bytes = 0
 
@@ -236,8 +215,8 @@ class RecordWriter:
         """`size` is roughly the record's bytes."""
         require_record_fits(size, record["scene"], record["sample"])
         if self._sink is None:
-            made = ParquetRecords if self._format == "parquet" else _TFRecords
-            self._sink = self._space.open(self._layout.table.name, self._format, lambda d: made(self._layout, d))
+            make = partial(RecordShards, self._layout, self._format)
+            self._sink = self._space.open(self._layout.table.name, self._format, make)
         self._sink.append(record, size)
         self._listed.append((record["scene"], record["sample"], sensor))
         if self._is_full(written := max(draft.size for draft in self._sink.drafts().values())):

@@ -106,9 +106,8 @@ def _reasons_to_leave_out(span: Span, samples: dict[int, Sample], required: set[
             return _JUMPS_A_SAMPLE
         if not unlabelled.isdisjoint(steps):
             return "not annotated" if position in unlabelled else "a sample in its window is not annotated"
-        return (
-            "" if all(has_sweeps(step, sensor) for step in steps for sensor in recipe.accumulate) else _JUMPS_A_SAMPLE
-        )
+        is_swept = all(has_sweeps(step, sensor) for step in steps for sensor in recipe.accumulate)
+        return "" if is_swept else _JUMPS_A_SAMPLE
 
     lacking = {position: required - _sensors_of(sample) for position, sample in samples.items()}
     rows = [position for position in samples if not lacking[position]]
@@ -175,12 +174,11 @@ class SampleWindows(Generic[T]):
     def __init__(self, span: Span, recipe: Recipe, convert: Callable[[View], T]) -> None:
         self._span, self._scene, self._recipe, self._convert = span, span.scene, recipe, convert
         self._required = {*(span.selection.sensors or ()), *recipe.accumulate}
-        barred = _context_of_other_splits(span.scene.ref.choice, recipe)
+        choice = span.scene.ref.choice
+        barred = _context_of_other_splits(choice, recipe)
         self._samples = _samples_near(span, self._required, recipe, barred)
         self._reasons = _reasons_to_leave_out(span, self._samples, self._required, recipe)
-        self._kept = [
-            position for position in span.scene.ref.choice.taken(self._samples) if not self._reasons[position]
-        ]
+        self._kept = [position for position in choice.taken(self._samples) if not self._reasons[position]]
         self._assembler = Assembler(span.scene, recipe, span.selection, barred)
         self._viewpoints = Viewpoints(span.scene)
         self._rows: dict[int, Frames] = {}

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
@@ -11,29 +10,25 @@ from ..errors import ScenebeamError, StorageError
 SCHEME = "scenebeam"
 
 
-class ServedFile(NamedTuple):
-    """`read` takes the start and the end of a range."""
-
-    size: int
-    read: Callable[[int, int], bytes]
-
-
 class ServedFiles(AbstractFileSystem):
-    """Read-only files at `scenebeam://<name>`. A library passes on only text, so `failure` keeps our error."""
+    """Read-only files at `scenebeam://<name>`. `read` takes a name, and the start and the end of a range.
+
+    A library passes on only text, so `failure` keeps our error.
+    """
 
     protocol = SCHEME
     cachable = False
 
-    def __init__(self, files: Mapping[str, ServedFile]) -> None:
+    def __init__(self, sizes: Mapping[str, int], read: Callable[[str, int, int], bytes]) -> None:
         super().__init__()
-        self.files = files
+        self._sizes, self._read = sizes, read
         self.failure: ScenebeamError | None = None
 
     def info(self, path: str, **_: object) -> dict[str, object]:
         name = str(self._strip_protocol(path))
-        if name not in self.files:
+        if name not in self._sizes:
             raise FileNotFoundError(path)
-        return {"name": name, "size": self.files[name].size, "type": "file"}
+        return {"name": name, "size": self._sizes[name], "type": "file"}
 
     def modified(self, path: str) -> datetime:
         """They never change."""
@@ -46,7 +41,7 @@ class ServedFiles(AbstractFileSystem):
 
     def read_range(self, path: str, start: int, end: int) -> bytes:
         try:
-            return self.files[path].read(start, end)
+            return self._read(path, start, end)
         except ScenebeamError as error:
             self.failure = error
             raise

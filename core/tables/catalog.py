@@ -2,50 +2,24 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from operator import attrgetter
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 import pyarrow as pa
 from google.protobuf.descriptor import FieldDescriptor
 
-from ..columns import (
-    BYTES,
-    FLAG,
-    FLOAT64,
-    INT32,
-    INT64,
-    PAIRS,
-    SAMPLE,
-    SCENE,
-    SENSOR,
-    TEXT,
-    TIME,
-    Column,
-    Row,
-    Table,
-    column,
-    pairs,
-    pose_columns,
-    struct_of,
-)
-from ..dgp.kinds import CLASS_COLUMNS, EXTENT, INSTANCE_ID, RECTANGLE, AnnotationKey, Class
+from .. import columns
+from ..columns import BYTES, FLAG, FLOAT64, INT32, INT64, PAIRS, TEXT, TIME, Column, Row, Table, column, pose_columns
+from ..dgp import surroundings
+from ..dgp.kinds import CLASS_COLUMNS, EXTENT, INSTANCE_ID, RECTANGLE, AnnotationKey
 from ..dgp.reader import selected_ontologies
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
-from ..dgp.surroundings import (
-    WEATHER_MESSAGE,
-    AgentGroup,
-    AgentTrack,
-    EarthPose,
-    Lane,
-    Snapshot,
-    read_agents,
-    read_maps,
-    read_weather,
-)
+from ..dgp.surroundings import WEATHER_MESSAGE, AgentGroup, AgentTrack, EarthPose, Lane, Snapshot
 from ..dgp.tracks import Track
 from ..model.camera import Camera
 from ..model.choice import EVERY_SAMPLE, Choice
+from ..model.labels import ClassIds
 from ..model.objects import Box3D
 from ..model.pose import Pose
 from ..model.sample import CLOUD_TYPES, Datum, Frame, LoadedSample
@@ -59,9 +33,11 @@ METADATA = Column("metadata", TEXT, "The message's metadata as JSON. Null if it 
 URL = Column("url", TEXT, "Where the file is. Set only by `--payloads reference`.")
 ENCODED = Column("encoded", BYTES, "The file's bytes. Null in `index`, and with `--payloads reference`.", bulk=True)
 
-SceneName = Annotated[str, SCENE]
-SampleNumber = Annotated[int | None, SAMPLE]
-Sensor = Annotated[str | None, SENSOR]
+DATUM_KEYS = (columns.SCENE, columns.SAMPLE, columns.SENSOR, SENSOR_TYPE, TIMESTAMP)
+
+SceneName = Annotated[str, columns.SCENE]
+SampleNumber = Annotated[int | None, columns.SAMPLE]
+Sensor = Annotated[str | None, columns.SENSOR]
 Timestamp = Annotated[int | None, TIMESTAMP]
 FilePath = Annotated[str | None, FILE]
 MetadataText = Annotated[str | None, METADATA]
@@ -78,18 +54,6 @@ INTRINSICS = tuple(
     Column(field.name, INT32 if field.type is int else FLOAT64, "Intrinsics. Null unless a camera.")
     for field in msgspec.structs.fields(Camera)
 )
-
-
-class DatumKeys(Row):
-    scene: SceneName
-    sample: SampleNumber
-    sensor: Sensor
-    sensor_type: Annotated[str, SENSOR_TYPE]
-    timestamp: Timestamp
-
-    @classmethod
-    def of(cls, scene: str, datum: Datum) -> Self:
-        return cls(scene, datum.sample, datum.sensor, datum.type, datum.timestamp)
 
 
 class SceneRow(Row):
@@ -137,7 +101,7 @@ class SampleRow(Row):
 class DatumRow(Row):
     """A sensor in a sample."""
 
-    keys: DatumKeys
+    keys: Annotated[tuple[object, ...], DATUM_KEYS]
     file: FilePath
     position: Annotated[int, column(INT32, "Position in `Scene.data`.")]
     key: Annotated[str, column(TEXT, "The datum's key, unique within its scene.")]
@@ -177,20 +141,10 @@ class OntologyRow(Row):
     scene: SceneName
     model: Annotated[str | None, column(TEXT, "The autolabel model. Null for the scene's own labels.")]
     annotation: AnnotationKey
-    ids: Class
+    ids: Annotated[ClassIds, CLASS_COLUMNS]
     isthing: Annotated[bool, column(FLAG, "Whether the class has instances.")]
     supercategory: Annotated[str, column(TEXT, "As stored.")]
     color: Annotated[Sequence[int], column(pa.list_(INT64), "Red, green and blue.")]
-
-
-class TrackRow(Row):
-    """An instance under an annotation key in a scene, over all selected sensors. Its class is the first that it had.
-
-    Objects whose `instance_id` is 0 make no track.
-    """
-
-    scene: SceneName
-    track: Track
 
 
 SCENES = Table.of("scenes", SceneRow)
@@ -198,7 +152,12 @@ SAMPLES = Table.of("samples", SampleRow)
 DATUMS = Table.of("datums", DatumRow)
 CALIBRATIONS = Table.of("calibrations", CalibrationRow)
 ONTOLOGIES = Table.of("ontologies", OntologyRow)
-TRACKS = Table.of("tracks", TrackRow)
+TRACKS = Table(
+    "tracks",
+    "An instance under an annotation key in a scene, over all selected sensors. Its class is the first that it had."
+    " Objects whose `instance_id` is 0 make no track.",
+    (columns.SCENE, *Track.columns()),
+)
 CORE_TABLES = (SCENES, SAMPLES, DATUMS, CALIBRATIONS, ONTOLOGIES, TRACKS)
 
 
@@ -210,17 +169,16 @@ class Rows(NamedTuple):
     size: int = 0
 
 
-class Location(Row):
-    file: FilePath
-    url: Annotated[str | None, URL]
-
-    @classmethod
-    def of(cls, scene: Scene, url: str, payloads: Payloads) -> Self:
-        return cls(scene.path_from_root(url), url if payloads == "reference" else None)
-
-
 def as_json(metadata: Mapping[str, object] | None) -> str | None:
     return as_text(dict(metadata)) if metadata else None
+
+
+def datum_keys(scene: Scene, datum: Datum) -> tuple[str, int, str, str, int | None]:
+    return scene.ref.name, datum.sample, datum.sensor, datum.type, datum.timestamp
+
+
+def track_rows(scene: str, tracks: Sequence[Track]) -> Rows:
+    return Rows(TRACKS, [(scene, *msgspec.structs.astuple(track)) for track in tracks])
 
 
 def scene_rows(scene: Scene, selection: Selection) -> Iterator[Rows]:
@@ -258,7 +216,7 @@ def _scene_row(scene: Scene) -> SceneRow:
         end_timestamp=times[-1],
         creation_date=info.creation_date,
         metadata=as_json(info.metadata),
-        parallel_domain=read_weather(scene),
+        parallel_domain=surroundings.read_weather(scene),
         statistics=None if info.statistics is None else as_text(info.statistics),
     )
 
@@ -285,7 +243,7 @@ def _datum_row(scene: Scene, frame: Frame) -> DatumRow:
     datum = frame.datum
     is_image = datum.type == "image"
     return DatumRow(
-        keys=DatumKeys.of(scene.ref.name, datum),
+        keys=datum_keys(scene, datum),
         file=scene.path_from_root(frame.url),
         position=datum.position,
         key=datum.key,
@@ -304,7 +262,7 @@ def _datum_row(scene: Scene, frame: Frame) -> DatumRow:
     )
 
 
-_GROUP = SCENE, Column("agent_group", TEXT, "The group's file, from the dataset's root.")
+_GROUP = columns.SCENE, Column("agent_group", TEXT, "The group's file, from the dataset's root.")
 _FEATURE_TYPE = Column("feature_type", TEXT, "`agent_3d`, `parked_car` and so on.")
 _TRACK = (
     INSTANCE_ID,
@@ -315,14 +273,14 @@ _TRACK = (
     METADATA,
 )
 _SNAPSHOT = (
-    SAMPLE,
+    columns.SAMPLE,
     TIMESTAMP,
     Column("sensor", TEXT, "Whose frame the box is in. Null if not stored; then it is usually the lidar's."),
     INSTANCE_ID,
     *CLASS_COLUMNS,
     *pose_columns("", "The 3D box's centre"),
     *EXTENT,
-    Column("box_2d", struct_of(RECTANGLE), "As in `bounding_box_2d`."),
+    Column("box_2d", columns.struct_of(RECTANGLE), "As in `bounding_box_2d`."),
     _FEATURE_TYPE,
     Column("features", PAIRS, "Values by the name of their feature."),
 )
@@ -333,6 +291,7 @@ _FEATURE = (
     Column("value_type", TEXT, "`numeric` or `file`."),
 )
 
+_MAP = columns.SCENE, FILE
 _LINE = pa.struct([*((axis, pa.list_(FLOAT64)) for axis in "xyz"), ("type", TEXT), ("color", TEXT), ("material", TEXT)])
 _LANE = Column("id", TEXT, "As stored."), *(Column(name, _LINE, "A polyline, or null.") for name in Lane._fields[1:])
 _ZONE = (
@@ -349,12 +308,10 @@ _EARTH_POSE = (
 AGENT_TRACKS = Table("agent_tracks", "An agent in a scene.", (*_GROUP, *_TRACK))
 AGENT_SLICES = Table("agent_slices", "An agent in a sample. It has either a 3D box or `box_2d`.", (*_GROUP, *_SNAPSHOT))
 AGENT_FEATURES = Table("agent_features", "A feature that agents can have.", (*_GROUP, *_FEATURE))
-MAPS = Table(
-    "maps", "A `map_*.json` in a scene's folder.", (SCENE, FILE, Column("map_data", TEXT, "As JSON, or null."))
-)
-MAP_LANES = Table("map_lanes", "A lane.", (SCENE, FILE, *_LANE))
-MAP_ZONES = Table("map_zones", "A zone, such as a crossing.", (SCENE, FILE, *_ZONE))
-MAP_TRANSFORMS = Table("map_transforms", "A sample's place on Earth.", (SCENE, FILE, *_EARTH_POSE))
+MAPS = Table("maps", "A `map_*.json` in a scene's folder.", (*_MAP, Column("map_data", TEXT, "As JSON, or null.")))
+MAP_LANES = Table("map_lanes", "A lane.", (*_MAP, *_LANE))
+MAP_ZONES = Table("map_zones", "A zone, such as a crossing.", (*_MAP, *_ZONE))
+MAP_TRANSFORMS = Table("map_transforms", "A sample's place on Earth.", (*_MAP, *_EARTH_POSE))
 SURROUNDINGS = (AGENT_TRACKS, AGENT_SLICES, AGENT_FEATURES, MAPS, MAP_LANES, MAP_ZONES, MAP_TRANSFORMS)
 
 _rectangle_of = attrgetter(*(column.name for column in RECTANGLE))
@@ -375,7 +332,7 @@ def _snapshot_values(snapshot: Snapshot) -> tuple[object, ...]:
     else:
         shape = *[None] * (len(Pose._fields) + len(EXTENT)), _rectangle_of(box)
     ids = snapshot.ontology.describe(box.class_id)
-    return *place, box.instance_id, *ids, *shape, snapshot.feature_type, pairs(snapshot.features)
+    return *place, box.instance_id, *ids, *shape, snapshot.feature_type, columns.pairs(snapshot.features)
 
 
 def _in_chosen_samples(agents: AgentGroup, choice: Choice) -> AgentGroup:
@@ -389,7 +346,7 @@ def _in_chosen_samples(agents: AgentGroup, choice: Choice) -> AgentGroup:
 
 
 def agent_rows(scene: Scene) -> Iterator[Rows]:
-    for stored in read_agents(scene):
+    for stored in surroundings.read_agents(scene):
         agents = stored if scene.ref.choice == EVERY_SAMPLE else _in_chosen_samples(stored, scene.ref.choice)
         group = scene.ref.name, scene.path_from_root(agents.url)
         tracks = sorted(agents.tracks, key=lambda track: track.instance_id)
@@ -406,7 +363,7 @@ def _of_chosen_samples(poses: list[EarthPose], scene: Scene) -> list[EarthPose]:
 
 
 def map_rows(scene: Scene) -> Iterator[Rows]:
-    for found in read_maps(scene):
+    for found in surroundings.read_maps(scene):
         file = scene.ref.name, scene.path_from_root(found.url)
         yield Rows(MAPS, [(*file, as_json(found.data))])
         yield Rows(MAP_LANES, [(*file, *lane) for lane in found.lanes])

@@ -1,6 +1,5 @@
 """The tables of a datum's files: one for each kind of label, and those of sensor data, which only `export` writes."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from itertools import chain, islice
@@ -9,17 +8,17 @@ from typing import Any, Self, cast
 import msgspec
 import numpy as np
 import pyarrow as pa
-from msgspec.structs import astuple
 
 from ..columns import FLAG, FLOAT64, INT32, INT64, TEXT, Column, Row, Table, Values, by_row, floats, numpy_type
 from ..dgp.scene import Scene
 from ..dgp.tracks import BoxVelocities, TrackVelocities, velocities_of
+from ..merging import grouped
 from ..model.images import ImageFile
 from ..model.labels import BOXES_3D, Kind, LabelBatch, Labels
 from ..model.pose import Pose, Poses
-from ..model.sample import Cloud, Frame, LoadedSample, Sample, counted_boxes
+from ..model.sample import Cloud, Frame, LoadedSample, Payload, Sample, counted_boxes
 from ..schema import enum_numbers
-from .catalog import ENCODED, FILE, DatumKeys, Location, Payloads, Rows
+from .catalog import DATUM_KEYS, ENCODED, FILE, URL, Payloads, Rows, datum_keys
 
 _MODEL = Column("model", TEXT, "The autolabel model.")
 _OBJECT = Column("object", INT32, "Position in its file.")
@@ -114,11 +113,9 @@ ObjectRows = Mapping[int, list[tuple[object, ...]]]
 
 def object_rows(sample: Sample, frames: Sequence[Frame], viewpoints: Viewpoints) -> ObjectRows:
     """A sample's files of one kind are worked out together, which takes little longer than one of them."""
-    views, alike, found = viewpoints.of(sample, frames), defaultdict(list), {}
-    for labels in chain.from_iterable(frame.labels for frame in frames):
-        if labels.kind.read_objects and labels.objects:
-            alike[labels.name].append(labels)
-    for files in alike.values():
+    views, found = viewpoints.of(sample, frames), {}
+    listing = (labels for frame in frames for labels in frame.labels if labels.kind.read_objects and labels.objects)
+    for files in grouped((labels.name, labels) for labels in listing).values():
         rows = iter(by_row(_object_values(files, [views[id(labels)] for labels in files if id(labels) in views])))
         found |= {id(labels): list(islice(rows, len(labels.objects))) for labels in files}
     return found
@@ -127,47 +124,48 @@ def object_rows(sample: Sample, frames: Sequence[Frame], viewpoints: Viewpoints)
 class _ObjectFile(Row):
     """Stands for the rows of all its objects, which are worked out a batch of files at a time."""
 
-    keys: DatumKeys
+    keys: tuple[object, ...]
     labels: Labels
     view: Viewpoint | None
 
     @classmethod
-    def transposed(cls, rows: Sequence[Row | None]) -> Iterator[Values]:
+    def transposed(cls, rows: Sequence[Row]) -> Iterator[Values]:
         listed = cast(Sequence[Self], rows)
         files = [row.labels for row in listed]
-        places = LabelBatch(files).places
-        of_files = list(zip(DatumKeys.columns(), DatumKeys.transposed([row.keys for row in listed]), strict=True))
-        if files[0].model:
-            of_files.append((_MODEL, [labels.model for labels in files]))
-        for declared, values in of_files:
+        places, of_files = LabelBatch(files).places, zip(*(row.keys for row in listed), strict=True)
+        for declared, values in zip(_label_keys(bool(files[0].model)), of_files, strict=True):
             yield pa.array(values, declared.type).take(places)
         yield pa.array(np.arange(len(places)) - np.searchsorted(places, places), INT32)
         yield from _object_values(files, [row.view for row in listed if row.view])
 
 
+def _label_keys(autolabel: bool) -> tuple[Column, ...]:
+    return (*DATUM_KEYS, _MODEL) if autolabel else DATUM_KEYS
+
+
 @cache
 def label_table(kind: Kind, autolabel: bool) -> Table:
-    keys = (*DatumKeys.columns(), *([_MODEL] if autolabel else ()))
-    if kind.read_objects:
-        own = _OBJECT, *object_columns(kind, autolabel)
-    else:
-        own = *Location.columns(), ENCODED, *kind.columns
-    return Table(f"autolabel_{kind.key}" if autolabel else kind.key, f"{kind.doc}.", (*keys, *own))
+    own = (_OBJECT, *object_columns(kind, autolabel)) if kind.read_objects else (FILE, URL, ENCODED, *kind.columns)
+    return Table(f"autolabel_{kind.key}" if autolabel else kind.key, f"{kind.doc}.", (*_label_keys(autolabel), *own))
+
+
+def _location(scene: Scene, url: str, payloads: Payloads) -> tuple[str | None, str | None]:
+    """The columns `file` and `url`."""
+    return scene.path_from_root(url), url if payloads == "reference" else None
 
 
 def label_rows(scene: Scene, loaded: LoadedSample, payloads: Payloads, viewpoints: Viewpoints) -> Iterator[Rows]:
     views = viewpoints.of(*loaded)
     for frame in loaded.frames:
-        keys = DatumKeys.of(scene.ref.name, frame.datum)
         for labels in frame.labels:
             table = label_table(labels.kind, bool(labels.model))
+            keys = datum_keys(scene, frame.datum) + ((labels.model,) if labels.model else ())
             if labels.kind.read_objects:
                 rows = [_ObjectFile(keys, labels, views.get(id(labels)))] if labels.objects else []
                 yield Rows(table, rows, len(labels.encoded) // 2)
             else:
-                source = (*astuple(keys), *([labels.model] if labels.model else ()))
                 encoded = labels.encoded if payloads == "embed" else None
-                row = (*source, *astuple(Location.of(scene, labels.url, payloads)), encoded, *labels.rows()[0])
+                row = (*keys, *_location(scene, labels.url, payloads), encoded, *labels.rows()[0])
                 ids = labels.dense.values.nbytes if labels.dense and labels.kind.unit == "points" else 0
                 yield Rows(table, [row], len(encoded or b"") + ids)
 
@@ -221,49 +219,55 @@ class CloudColumns:
         return cloud.points, list(cloud.channels), dtypes, *named.values(), others
 
     def cloud(self, row: dict[str, Any]) -> Cloud:
-        """The inverse of `values`, from a row by column name."""
-        others = {
-            other["name"]: next(other[slot] for slot in _OTHER_TYPES if other.get(slot) is not None)
-            for other in row["other_channels"]
-        }
+        """The inverse of `values`, from a row as readers give it, in which `other_channels` is a dict of lists."""
+        slots = zip(*(row["other_channels"][field] for field in ("name", *_OTHER_TYPES)), strict=True)
+        others = {name: next(values for values in of_types if values is not None) for name, *of_types in slots}
         stored = (others[name] if name in others else row[self.names[name]] for name in row["channels"])
         channels = zip(row["channels"], stored, row["dtypes"], strict=True)
         return Cloud({name: np.asarray(values, dtype) for name, values, dtype in channels})
 
 
-LIDAR = CloudColumns("dgp.proto.PointCloud.ChannelType")
-RADAR = CloudColumns("dgp.proto.RadarPointCloud.ChannelType")
+_LIDAR = CloudColumns("dgp.proto.PointCloud.ChannelType")
+_RADAR = CloudColumns("dgp.proto.RadarPointCloud.ChannelType")
+CLOUDS = {"point_cloud": _LIDAR, "radar_point_cloud": _RADAR}
 
-_SOURCE = (*DatumKeys.columns(), *Location.columns())
 _IMAGE = (
     Column("format", TEXT, "`jpeg`, `png` and so on, from the bytes."),
     Column("width", INT32, "From the bytes."),
     Column("height", INT32, "From the bytes."),
     ENCODED,
 )
+_SOURCE = (*DATUM_KEYS, FILE, URL)
 PAYLOAD_TABLES = {
-    "image": Table("images", "A camera image, never re-encoded.", (*_SOURCE, *_IMAGE)),
-    "point_cloud": Table("point_clouds", "A lidar sweep, in the sensor's frame.", (*_SOURCE, *LIDAR.columns)),
-    "radar_point_cloud": Table(
-        "radar_point_clouds", "A radar scan, in the sensor's frame.", (*_SOURCE, *RADAR.columns)
-    ),
+    "image": Table("images", "A camera image, never re-encoded.", _SOURCE + _IMAGE),
+    "point_cloud": Table("point_clouds", "A lidar sweep, in the sensor's frame.", _SOURCE + _LIDAR.columns),
+    "radar_point_cloud": Table("radar_point_clouds", "A radar scan, in the sensor's frame.", _SOURCE + _RADAR.columns),
     "file_datum": Table("files", "A file datum.", (*_SOURCE, ENCODED)),
 }
 
 
+def payload_values(type_: str, payload: Payload | None) -> tuple[object, ...]:
+    """For the columns of its table that follow `url`."""
+    if isinstance(payload, ImageFile):
+        return payload.format, payload.width, payload.height, payload.encoded
+    return CLOUDS[type_].values(payload) if isinstance(payload, Cloud) else (payload,)
+
+
+def payload_bytes(payload: Payload | None) -> int:
+    """Roughly the bytes that those values take."""
+    if isinstance(payload, Cloud):
+        return 8 * payload.points * len(payload.channels)
+    return len(payload.encoded if isinstance(payload, ImageFile) else payload or b"")
+
+
 def payload_rows(scene: Scene, frame: Frame, payloads: Payloads) -> Iterator[Rows]:
     datum, payload, table = frame.datum, frame.payload, PAYLOAD_TABLES[frame.datum.type]
-    source = *astuple(DatumKeys.of(scene.ref.name, datum)), *astuple(Location.of(scene, frame.url, payloads))
+    source = datum_keys(scene, datum) + _location(scene, frame.url, payloads)
     with scene.guard(datum.type, datum.sample, datum.sensor):
         if isinstance(payload, ImageFile):
             payload.require_whole()
-            row = *source, payload.format, payload.width, payload.height, payload.encoded
-            yield Rows(table, [row], len(payload.encoded))
-        elif isinstance(payload, Cloud):
-            values = (LIDAR if datum.type == "point_cloud" else RADAR).values(payload)
-            yield Rows(table, [(*source, *values)], 8 * payload.points * len(payload.channels))
-        elif payload is not None:
-            yield Rows(table, [(*source, payload)], len(payload))
+        if payload is not None:
+            yield Rows(table, [source + payload_values(datum.type, payload)], payload_bytes(payload))
         elif payloads == "reference" and frame.url:
             scene.files.require(frame.url)
             yield Rows(table, [(*source, *[None] * (len(table.columns) - len(source)))])

@@ -141,7 +141,7 @@ class TablesWork(SceneWork[TablesPart, TablesOutcome], kw_only=True):
             space.table(table_named(key))  # A table that was asked for gets a shard even if it has no rows.
         for item in unit.inputs:
             tracks = merge_tracks([part.tracks.get(item.name, []) for part in parts])
-            space.table(catalog.TRACKS).add([catalog.TrackRow(item.name, track) for track in tracks])
+            write_rows([catalog.track_rows(item.name, tracks)], space)
         return TablesOutcome().merge(part.outcome for part in parts)
 
     def finalize(self, outcome: TablesOutcome, run: Run) -> PendingCommit:
@@ -173,4 +173,4 @@ def _candidates(span: Span, table: Table) -> Iterator[Rows]:
     elif table not in (catalog.DATUMS, catalog.TRACKS):
         selection = replace(selection, annotations=(), autolabels=())
     yield from span_rows(span, selection, "embed", lambda datum: PAYLOAD_TABLES[datum.type] is table, tracker)
-    yield Rows(catalog.TRACKS, [catalog.TrackRow(span.scene.ref.name, track) for track in tracker.tracks])
+    yield catalog.track_rows(span.scene.ref.name, tracker.tracks)

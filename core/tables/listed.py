@@ -1,19 +1,27 @@
-"""The tables that a manifest lists, and the dataset card that tells Hugging Face which shards make which split."""
+"""Reads the shards that a manifest lists, and makes the card that tells Hugging Face the split of each."""
 
+import io
 import os
 import posixpath
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from .. import storage
 from ..errors import DataError, MissingFileError, UsageError
 from ..storage import urls
-from ..work.manifest import MANIFEST, File, Manifest, listed_but_missing, read_manifest
+from ..work.manifest import MANIFEST, File, Manifest, listed_but_missing, read_listed, read_manifest
 from ..work.owned import is_shard
 from ..work.workspace import ShardName
 
 CARD = "README.md"
 _MAIN_TABLES = {"tables": "datums", "samples": "samples", "frames": "frames"}
 _PLACES = "records"
+_BOUNDED = ("scene", "sample")
 
 
 def open_output(out: str | os.PathLike[str], expected: str) -> tuple[str, Manifest]:
@@ -58,6 +66,72 @@ def read_listed_range(out: str, file: File, start: int, end: int) -> bytes:
 
 def _differs(url: str) -> DataError:
     return DataError("differs from the manifest; `scenebeam verify` checks an output", url)
+
+
+class ShardFile:
+    """A shard as a file for Arrow, which reads through `read_buffer` without a copy.
+
+    What lies in one of the `fetched` ranges comes from memory, and anything else takes a request.
+    """
+
+    closed = False
+
+    def __init__(self, out: str, file: File) -> None:
+        self._out, self._file, self._position = out, file, 0
+        self.fetched: dict[range, pa.Buffer] = {}
+
+    def fetch(self, part: range) -> pa.Buffer:
+        self.fetched[part] = pa.py_buffer(read_listed_range(self._out, self._file, part.start, part.stop))
+        return self.fetched[part]
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> None:
+        self._position = offset + (0, self._position, self._file.bytes)[whence]
+
+    def read_buffer(self, size: int) -> pa.Buffer:
+        start, self._position = self._position, self._position + size
+        for part, data in self.fetched.items():
+            if part.start <= start and self._position <= part.stop:
+                return data.slice(start - part.start, size)
+        return self.fetch(range(start, self._position))
+
+    read = read_buffer
+
+
+@contextmanager
+def reporting_damage(out: str, file: File) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        reason = f"is damaged ({error}); `scenebeam verify` checks an output"
+        raise DataError(reason, urls.join(out, file.path)) from error
+
+
+def read_shard(out: str, file: File, columns: Sequence[str] | None) -> pa.Table:
+    """All its rows, checked against its hash."""
+    return pq.ParquetFile(pa.BufferReader(read_listed(out, file))).read(columns, use_threads=False)
+
+
+class RowGroup(NamedTuple):
+    """`bounds` has its least and its greatest `scene` and `sample`, as far as its shard says."""
+
+    file: File
+    number: int
+    size: int
+    bounds: dict[str, tuple[Any, Any]]
+
+
+def row_groups(file: File, footer: pq.FileMetaData) -> list[RowGroup]:
+    paths = [footer.schema.column(position).path for position in range(footer.num_columns)]
+    groups = []
+    for number in range(footer.num_row_groups):
+        group = footer.row_group(number)
+        known = {name: group.column(paths.index(name)).statistics for name in _BOUNDED if name in paths}
+        bounds = {name: (stated.min, stated.max) for name, stated in known.items() if stated and stated.has_min_max}
+        groups.append(RowGroup(file, number, group.total_byte_size, bounds))
+    return groups
 
 
 def dataset_card(layout: str, files: list[File]) -> bytes:

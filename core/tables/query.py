@@ -7,7 +7,6 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,8 +16,7 @@ from .. import storage
 from ..errors import DataError, RunError, ScenebeamError, UsageError
 from ..spreadsheets import escaped, escaped_sql, sql_name, sql_text
 from ..storage import urls
-from ..storage.served import SCHEME, ServedFile, ServedFiles
-from ..work.manifest import File
+from ..storage.served import SCHEME, ServedFiles
 from ..work.pending_commit import count
 from .listed import open_output, parquet_tables, read_listed_range
 
@@ -83,10 +81,9 @@ class _Tables:
         self._tables = parquet_tables(self._manifest.files)
         if not self._tables:
             raise UsageError(f"{self._out} is an output of `{self._manifest.job}` that has no tables")
-        self._files = ServedFiles({file.path: self._served(file) for files in self._tables.values() for file in files})
-
-    def _served(self, file: File) -> ServedFile:
-        return ServedFile(file.bytes, partial(read_listed_range, self._out, file))
+        files = {file.path: file for shards in self._tables.values() for file in shards}
+        sizes = {path: file.bytes for path, file in files.items()}
+        self._files = ServedFiles(sizes, lambda path, start, end: read_listed_range(self._out, files[path], start, end))
 
     def is_own(self, url: str) -> bool:
         """Whether a file there would replace a listed one, or lie among a table's shards."""
@@ -110,13 +107,6 @@ class _Tables:
                     self.database.interrupt()
                     wait([work], timeout=0.1)
 
-    def _create_views(self, sql: str) -> None:
-        """Each costs requests, so there are only those that the query names, or all for one such as `show tables`."""
-        words = set(re.findall(r"\w+", sql.lower()))
-        for name in [name for name in self._tables if name in words] or self._tables:
-            shards = ", ".join(sql_text(f"{SCHEME}://{file.path}") for file in self._tables[name])
-            self.database.execute(f"create view {sql_name(name)} as from read_parquet([{shards}])")
-
     def _result(self, sql: str) -> duckdb.DuckDBPyRelation:
         if re.search("[\ud800-\udfff]", sql):  # How Python holds a command line's bytes that are not UTF-8.
             raise UsageError("the query is not UTF-8 text")
@@ -124,7 +114,11 @@ class _Tables:
             raise UsageError("a query does not install or load DuckDB's extensions")
         self.database.execute("set enable_progress_bar = false; set timezone = 'UTC'")
         self.database.register_filesystem(self._files)
-        self._create_views(sql)
+        # Each view costs requests, so there are only those that the query names, or all for one such as `show tables`.
+        words = set(re.findall(r"\w+", sql.lower()))
+        for name in [name for name in self._tables if name in words] or self._tables:
+            shards = ", ".join(sql_text(f"{SCHEME}://{file.path}") for file in self._tables[name])
+            self.database.execute(f"create view {sql_name(name)} as from read_parquet([{shards}])")
         result = self.database.sql(sql)
         if result is None:
             raise UsageError(f"the query gives no rows; try `select * from {next(iter(self._tables))}`")
@@ -135,10 +129,8 @@ class _Tables:
         if unknown := re.search(r"Table with name (.*) does not exist", message):
             return UsageError(f"no table named {unknown[1]}; {self._out} has: {', '.join(self._tables)}")
         if isinstance(error, duckdb.BinderException):
-            views = (
-                "select table_name, list(column_name order by column_index) from duckdb_columns() where not internal"
-            )
-            found = self.database.execute(f"{views} group by all order by all").fetchall()
+            query = "select table_name, list(column_name order by column_index) from duckdb_columns()"
+            found = self.database.execute(f"{query} where not internal group by all order by all").fetchall()
             return UsageError("\n".join([message, *(f"{name} has: {', '.join(columns)}" for name, columns in found)]))
         if f"{SCHEME}://" in str(error) or "TProtocolException" in message:
             return DataError(f"{message}\n`scenebeam verify` checks an output")

@@ -3,19 +3,17 @@
 import shlex
 from collections.abc import Iterator, Mapping
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from ..dgp.reader import selected_ontologies
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
 from ..errors import DataError, UsageError
 from ..merging import Mergeable
 from ..model.labels import VOID, is_autolabel, label_name
-from ..work.manifest import Manifest, find_manifest, read_listed
+from ..work.manifest import Manifest, find_manifest
 from ..work.pending_commit import PendingCommit, Verdict
 from ..work.run import Run, digest
 from .catalog import ONTOLOGIES
+from .listed import read_shard
 
 ClassNames = dict[int, str]
 """The name of each training id."""
@@ -50,9 +48,7 @@ def common_numbering(scenes: Mapping[str, Numbering]) -> Numbering:
 def differing_ontologies(conflict: str, label: str, scenes: Mapping[str, Numbering]) -> DataError:
     """The error advises the `--classes` that drops no class of any label, and has those of this label first."""
     names: dict[str, str] = {}
-    labels = sorted(
-        {each for numbering in scenes.values() for each in numbering}, key=lambda each: (each != label, each)
-    )
+    labels = [label, *sorted({each for numbering in scenes.values() for each in numbering} - {label})]
     for classes in (numbering.get(each, {}) for each in labels for numbering in scenes.values()):
         for name in (name for number, name in sorted(classes.items()) if number != VOID or len(classes) > VOID):
             names.setdefault(name.lower(), name)
@@ -111,7 +107,7 @@ def stored_training_ids(out: str, manifest: Manifest) -> TrainingIds:
     stored = TrainingIds()
     for file in manifest.shards(ONTOLOGIES.name):
         numberings: dict[str, Numbering] = {}
-        table = pq.ParquetFile(pa.BufferReader(read_listed(out, file))).read(_COLUMNS, use_threads=False)
+        table = read_shard(out, file, _COLUMNS)
         for scene, model, key, number, name in zip(*(column.to_pylist() for column in table.columns), strict=True):
             if number is not None and name:
                 numberings.setdefault(scene, {}).setdefault(label_name(model, key), {})[number] = name
@@ -128,14 +124,12 @@ def keep_training_ids(ids: TrainingIds, run: Run) -> PendingCommit:
     try:
         shifts = list(dict.fromkeys(ids.shifts_from(stored_training_ids(run.out, earlier))))
     except DataError as error:  # A rerun is how a damaged output is repaired.
-        return PendingCommit(
-            summary=[f"Training ids were not compared with the earlier result's: {error.path} is damaged"]
-        )
+        note = f"Training ids were not compared with the earlier result's: {error.path} is damaged"
+        return PendingCommit(summary=[note])
     if not shifts:
         return PendingCommit()
     more = [f"and {len(shifts) - _SHIFTS_SHOWN:,} more"] if len(shifts) > _SHIFTS_SHOWN else []
     listed = "".join(f"\n  {line}" for line in shifts[:_SHIFTS_SHOWN] + more)
     remedy = "Give new classes raw ids above the others, or add --replace if no model relies on the earlier ids."
-    return PendingCommit(
-        verdicts=[Verdict.refusal(UsageError(f"training ids in {run.out} would shift:{listed}\n{remedy}"))]
-    )
+    refusal = Verdict.refusal(UsageError(f"training ids in {run.out} would shift:{listed}\n{remedy}"))
+    return PendingCommit(verdicts=[refusal])

@@ -356,7 +356,7 @@ def diff(args: argparse.Namespace) -> int:
 
       scenebeam diff index-monday index-tuesday -o changes
     """
-    from ...core.diff.indices import StoredIndex
+    from ...core.diff.compare import StoredIndex
     from ...core.diff.job import DiffJob
     from ..launch import launch
 

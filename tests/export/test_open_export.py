@@ -15,7 +15,7 @@ from scenebeam.core.errors import DataError, UsageError
 from scenebeam.core.export import sinks
 from scenebeam.core.export.assembly import Recipe
 from scenebeam.core.export.records import DatasetSchema, Layout, SensorSchema
-from scenebeam.core.export.sinks import ParquetRecords
+from scenebeam.core.export.sinks import RecordShards
 from scenebeam.core.work import parquet
 from support import datasets
 from support.datasets import nth_file
@@ -107,7 +107,7 @@ def test_small_records_share_a_row_group_and_a_large_one_has_its_own(tmp_path):
     layout = Layout("frames", DatasetSchema({"gps": SensorSchema({"file_datum"})}), Recipe())
     kilobytes = [300, 300, 300, 300, 600, 10, 2000, 2000, 10, 10]
     with storage.Draft(str(tmp_path)) as draft:
-        records = ParquetRecords(layout, lambda: {"train": draft})
+        records = RecordShards(layout, "parquet", lambda: {"train": draft})
         for sample, size in enumerate(kilobytes):
             records.append({"sample": sample, "file_datum": (bytes(size << 10),)}, size << 10)
         records.close()

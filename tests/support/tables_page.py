@@ -5,7 +5,7 @@ from google.protobuf import descriptor_pb2
 
 from scenebeam.core.columns import SPLIT
 from scenebeam.core.dgp.kinds import CLASS_COLUMNS, KINDS
-from scenebeam.core.diff.indices import CHANGES
+from scenebeam.core.diff.compare import CHANGES
 from scenebeam.core.evaluate.job import TABLES as EVALUATION_TABLES
 from scenebeam.core.schema import POOL
 from scenebeam.core.tables import catalog
@@ -34,7 +34,7 @@ These are the tables of `--layout tables`; [training shards](training.md) have t
 - `pairs` is a list of `{key, value}` strings. It is not a Parquet map, which Hugging Face `datasets` cannot load.
 """
 
-_COMMON = (SPLIT, *catalog.DatumKeys.columns(), catalog.FILE, catalog.URL, catalog.ENCODED, *CLASS_COLUMNS)
+_COMMON = (SPLIT, *catalog.DATUM_KEYS, catalog.FILE, catalog.URL, catalog.ENCODED, *CLASS_COLUMNS)
 
 # A message that is not named here goes where the messages that hold it do.
 _HOMES = {

@@ -15,35 +15,22 @@ from more_itertools import flatten
 
 from ... import storage
 from ...columns import Table
+from ...dgp.kinds import kind_named
 from ...dgp.selection import require_known
 from ...errors import DataError, UsageError
+from ...export import records
 from ...export.assembly import Recipe
 from ...export.examples import Examples
-from ...export.records import (
-    CLOUDS,
-    MATRICES,
-    DatasetSchema,
-    DatumColumns,
-    Fields,
-    Layout,
-    SensorSchema,
-    cloud_arrays,
-    dense_values,
-    fields_at,
-    kind_of_label,
-    objects_in,
-    placement,
-)
+from ...export.records import DatasetSchema, DatumColumns, Fields, Layout, SensorSchema, fields_at
 from ...export.sinks import FEATURES, RECORDS, Description
 from ...merging import grouped
 from ...model.camera import DISTORTION, Calibration, Camera, SparseDepth
 from ...model.images import read_image
 from ...model.labels import split_label_name
 from ...model.pose import Pose
-from ...model.sample import Cloud
 from ...storage import urls
 from ...tables import catalog
-from ...tables.files import PAYLOAD_TABLES, label_table, object_columns
+from ...tables.files import CLOUDS, PAYLOAD_TABLES, label_table, object_columns
 from ...tables.listed import open_output, parquet_tables
 from ...waymo.grids import ARRAYS, GridLayout
 from ...work.manifest import File, read_listed
@@ -108,13 +95,6 @@ def _what_there_is(name: str, offered: dict[str, set[str]]) -> str:
     return f"a record has: {fields}" if "" in offered else f"a record has: {columns}; and they have: {fields}"
 
 
-def _cloud(type_: str, columns: Fields) -> Cloud:
-    """`other_channels` has been read as a dict of lists, and was stored as a list of structs."""
-    others = columns["other_channels"]
-    structs = [dict(zip(others, row, strict=True)) for row in zip(*others.values(), strict=True)]
-    return CLOUDS[type_].cloud(columns | {"other_channels": structs})
-
-
 def decode_datum(row: Fields, columns: DatumColumns, wanted: Wanted = None) -> Fields:
     """`row` is as either format's reader gives it: see `arrays`. It needs only the columns of the wanted fields."""
 
@@ -123,7 +103,7 @@ def decode_datum(row: Fields, columns: DatumColumns, wanted: Wanted = None) -> F
 
     type_, path = row["sensor_type"], row["file"]
     datum = {name: row[name] for name in IDENTITY}
-    for name, shape in MATRICES.items():
+    for name, shape in records.MATRICES.items():
         if wants(name) and (name != "intrinsics" or type_ == "image"):
             datum[name] = None if row[name] is None else row[name].reshape(shape)
     content = row.get(type_)
@@ -137,17 +117,17 @@ def decode_datum(row: Fields, columns: DatumColumns, wanted: Wanted = None) -> F
             datum["generated_depth"] = row["generated_depth"] and SparseDepth(**row["generated_depth"]).dense()
     if type_ in CLOUDS:
         if any(map(wants, POINT_FIELDS)):
-            arrays = cloud_arrays(type_, _cloud(type_, content) if content else None, wants)
+            arrays = records.cloud_arrays(type_, CLOUDS[type_].cloud(content) if content else None, wants)
             datum |= {name: array for name, array in arrays.items() if wants(name)}
         if wants(_AGES) and _AGES in row:
             datum[_AGES] = row[_AGES]
     elif wants("encoded"):
         datum["encoded"] = content and content["encoded"]
     for label in filter(wants, columns.labels):
-        kind, found = kind_of_label(label), row[columns.labels[label]]
+        kind, found = kind_named(label), row[columns.labels[label]]
         if found and kind.decode:
             encoded = found["encoded"]
-            found["values"] = encoded and dense_values(kind, found["file"], encoded, found.get("classes"))
+            found["values"] = encoded and records.dense_values(kind, found["file"], encoded, found.get("classes"))
         datum[label] = found
     return datum
 
@@ -287,7 +267,7 @@ class TableReader:
         needed = stored_columns(columns, self._wanted)
         payloads = self._shards.matching(PAYLOAD_TABLES[type_].name, split, **keys) if type_ in needed else None
         content = fields_at(payloads, 0) if payloads else {}
-        row = datum | placement(_pose(datum, "pose_"), self._calibration(split, datum))
+        row = datum | records.placement(_pose(datum, "pose_"), self._calibration(split, datum))
         head = {name: datum[name] for name in _SAMPLE_KEYS}
         if content.get("url"):
             head["url"] = content["url"]
@@ -299,12 +279,12 @@ class TableReader:
         return head | decode_datum(row, columns, self._wanted)
 
     def _labels(self, label: str, split: str, keys: Fields) -> Fields | None:
-        model, kind = split_label_name(label)[0], kind_of_label(label)
+        model, kind = split_label_name(label)[0], kind_named(label)
         table = label_table(kind, bool(model))
         found = self._shards.matching(table.name, split, **keys, **({"model": model} if model else {}))
         if kind.read_objects:
             names = [column.name for column in object_columns(kind, bool(model))]
-            return objects_in(found or self._no_rows(table), names)
+            return records.objects_in(found or self._no_rows(table), names)
         if not found:
             return None
         fields = fields_at(found, 0)

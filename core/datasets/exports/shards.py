@@ -7,8 +7,8 @@ only their shard's footer, so the latest of those are kept. A row group is read 
 import io
 import threading
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial, reduce
 from itertools import accumulate
 from typing import Any
@@ -19,13 +19,13 @@ import pyarrow.parquet as pq
 from cachetools import LRUCache, cached
 
 from ... import storage, tfrecord
-from ...errors import DataError
 from ...export.records import Fields, fields_at
 from ...export.sinks import RowGroupPlace
 from ...limits import MB
 from ...storage import urls
-from ...tables.listed import read_listed_range, require_listed_size
-from ...work.manifest import File, Manifest, read_listed
+from ...tables import listed
+from ...tables.listed import RowGroup, ShardFile
+from ...work.manifest import File, Manifest
 
 _LARGEST_GAP = 1 << 17  # Unwanted bytes between two columns that cost less than another request would.
 
@@ -37,10 +37,6 @@ Columns = tuple[str, ...] | None
 """Names, or paths such as `lidar.pose`. `None` means all."""
 
 _SMALL_BYTES = 8 * MB
-_BOUNDED = ("scene", "sample")
-
-# A row group's shard and number, and the least and the greatest scene and sample in it.
-_RowGroup = tuple[File, int, dict[str, tuple[Any, Any]]]
 
 
 def _joined(parts: Iterable[range], largest_gap: int) -> list[range]:
@@ -64,39 +60,7 @@ def _bytes_of(group: pq.RowGroupMetaData, run: range) -> range:
     return range(starts[0], starts[1] + ends[1].total_compressed_size)
 
 
-class _ShardFile:
-    """A shard as a file for Arrow, which reads through `read_buffer` without a copy.
-
-    What lies in one of the `fetched` ranges comes from memory, and anything else takes a request.
-    """
-
-    closed = False
-
-    def __init__(self, out: str, file: File) -> None:
-        self._out, self._file, self._position = out, file, 0
-        self.fetched: dict[range, pa.Buffer] = {}
-
-    def fetch(self, part: range) -> pa.Buffer:
-        self.fetched[part] = pa.py_buffer(read_listed_range(self._out, self._file, part.start, part.stop))
-        return self.fetched[part]
-
-    def tell(self) -> int:
-        return self._position
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> None:
-        self._position = offset + (0, self._position, self._file.bytes)[whence]
-
-    def read_buffer(self, size: int) -> pa.Buffer:
-        start, self._position = self._position, self._position + size
-        for part, data in self.fetched.items():
-            if part.start <= start and self._position <= part.stop:
-                return data.slice(start - part.start, size)
-        return self.fetch(range(start, self._position))
-
-    read = read_buffer
-
-
-def _decode(metadata: pq.FileMetaData, number: int, source: _ShardFile, leaves: list[int] | None = None) -> pa.Table:
+def _decode(metadata: pq.FileMetaData, number: int, source: ShardFile, leaves: list[int] | None = None) -> pa.Table:
     reader = pq.ParquetReader()
     reader.open(source, metadata=metadata, pre_buffer=False)
     return reader.read_row_group(number, leaves, use_threads=False)
@@ -113,37 +77,33 @@ class ShardReader:
     def __init__(self, out: str, manifest: Manifest) -> None:
         self.out, self.manifest = out, manifest
         footers = LRUCache(_PARSED_BYTES, _size_in_cache)
-        self._footers = cached(footers, lock=threading.Lock())(lambda file: pq.read_metadata(_ShardFile(out, file)))
+        self._footers = cached(footers, lock=threading.Lock())(lambda file: pq.read_metadata(ShardFile(out, file)))
         self._first_rows: dict[File, list[int]] = {}
         self._checked: set[File] = set()
         self._leaves: dict[tuple[str, Columns], list[range]] = {}
         self._groups: dict[tuple[str, bool], tuple[object, pa.Table]] = {}
-        self._bounds: dict[tuple[str, str], list[_RowGroup]] = {}
+        self._bounds: dict[tuple[str, str], list[RowGroup]] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
         return ShardReader, (self.out, self.manifest)
 
-    @contextmanager
-    def _reading(self, file: File) -> Iterator[None]:
+    def _reading(self, file: File) -> AbstractContextManager[None]:
         if file not in self._checked:
-            require_listed_size(self.out, file)
+            listed.require_listed_size(self.out, file)
             self._checked.add(file)
-        try:
-            yield
-        except (pa.ArrowException, OSError) as error:
-            raise DataError(f"is damaged: {error}", urls.join(self.out, file.path)) from error
+        return listed.reporting_damage(self.out, file)
 
     def whole(self, file: File, columns: Sequence[str] | None = None) -> pa.Table:
         """A Parquet shard. A small one is checked against its hash; of a larger one only these columns are read."""
         if columns is not None and file.bytes > _SMALL_BYTES:
             with self._reading(file), storage.open_file(urls.join(self.out, file.path)) as stream:
                 return pq.ParquetFile(stream, pre_buffer=False).read(columns, use_threads=False)
-        return pq.ParquetFile(pa.BufferReader(read_listed(self.out, file))).read(columns, use_threads=False)
+        return listed.read_shard(self.out, file, columns)
 
     def record(self, file: File, start: int, end: int) -> bytes:
         """A TFRecord shard's record, from the bytes that it takes."""
         with self._reading(file):
-            framed = io.BytesIO(read_listed_range(self.out, file, start, end))
+            framed = io.BytesIO(listed.read_listed_range(self.out, file, start, end))
         return next(tfrecord.read_records(framed, urls.join(self.out, file.path)))
 
     def footer(self, file: File) -> pq.FileMetaData:
@@ -161,7 +121,7 @@ class ShardReader:
         return group
 
     def _read_group(self, file: File, at: int | RowGroupPlace, columns: Columns) -> pa.Table:
-        source = _ShardFile(self.out, file)
+        source = ShardFile(self.out, file)
         if isinstance(at, int):
             metadata, number = self._footers(file), at
         else:
@@ -190,21 +150,13 @@ class ShardReader:
     def matching(self, table: str, split: str, **keys: str | int) -> pa.Table | None:
         """A table's rows with these values, if any. Only a row group that has one is read beyond its key columns."""
         if (table, split) not in self._bounds:
-            found = storage.concurrently(self._bounds_of, self.manifest.shards(table, split), self.out)
+            files = self.manifest.shards(table, split)
+            found = storage.concurrently(lambda file: listed.row_groups(file, self.footer(file)), files, self.out)
             self._bounds[table, split] = [group for groups in found for group in groups]
         rows = []
-        for file, number, bounds in self._bounds[table, split]:
+        for file, number, _, bounds in self._bounds[table, split]:
             if all(low <= keys[name] <= high for name, (low, high) in bounds.items()):
                 group = self._group(file, number, tuple(keys))
                 mask = reduce(compute.and_, (compute.equal(group[name], value) for name, value in keys.items()))
                 rows += [self._group(file, number)[at : at + 1] for at in compute.indices_nonzero(mask).to_pylist()]
         return pa.concat_tables(rows) if rows else None
-
-    def _bounds_of(self, file: File) -> list[_RowGroup]:
-        footer, groups = self.footer(file), []
-        for number in range(footer.num_row_groups):
-            group = footer.row_group(number)
-            columns = (group.column(position) for position in range(group.num_columns))
-            known = {c.path_in_schema: c.statistics for c in columns if c.path_in_schema in _BOUNDED and c.is_stats_set}
-            groups.append((file, number, {name: (s.min, s.max) for name, s in known.items() if s.has_min_max}))
-        return groups
