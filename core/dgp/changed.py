@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import limits
 from ..errors import DataError, UsageError
+from ..merging import Mergeable
 from ..model.changes import NUSCENES_CLASSES, Changes, ClassMap, Resizing, is_nuscenes_category, names_class
 from ..model.images import ImageFile, Size, transcoded
 from ..model.labels import Kind, Labels, label_name
@@ -159,7 +160,7 @@ def _resizing_of_snapshot(scene: Scene, snapshot: Snapshot) -> Resizing:
     return Resizing(size := sizes.pop(), scene.changes.new_size(size))
 
 
-class Changeable(msgspec.Struct, frozen=True):
+class Changeable(Mergeable):
     """What must be known of a stored scene to refuse changes before any work: its classes, and its kinds of label.
 
     `classes` are the stored names in the selected ontologies, and `mapped` each label with its names after the map.
@@ -167,36 +168,33 @@ class Changeable(msgspec.Struct, frozen=True):
     `dropped` are the stored names of the classes that the changes leave out.
     """
 
-    classes: frozenset[str] = frozenset()
-    mapped: frozenset[tuple[str, str]] = frozenset()
-    fixed: frozenset[str] = frozenset()
-    others: frozenset[str] = frozenset()
-    dropped: frozenset[str] = frozenset()
+    classes: set[str] = set()
+    mapped: set[tuple[str, str]] = set()
+    fixed: set[str] = set()
+    others: set[str] = set()
+    dropped: set[str] = set()
 
     @classmethod
     def of(cls, scene: Scene, with_agents: bool = False) -> "Changeable":
         selection, changes = scene.ref.selection, scene.changes
-        selected = selected_ontologies(scene, selection) if changes.maps_classes else []
-        ontologies = [
-            (label_name(model, kind.key), scene.of_model(model).stored_ontology(kind)) for model, kind, _ in selected
-        ]
+        found, ontologies = cls(), []
+        for model, kind, _ in selected_ontologies(scene, selection) if changes.maps_classes else ():
+            ontologies.append((label_name(model, kind.key), scene.of_model(model).stored_ontology(kind)))
         if changes.maps_classes and with_agents:
             ontologies += [("", ontology) for ontology in agent_ontologies(scene)]
-        fixed, others = set(), set()
         for position in range(len(scene)) if changes.resize else ():
             for datum in (datum for datum in scene.sample(position).datums if selection.takes_sensor(datum.sensor)):
                 for model, kind, _ in selected_labels(scene, datum, selection):
                     if datum.type == "image" and not _can_be_resized(kind):
-                        fixed.add(label_name(model, kind.key))
+                        found.fixed.add(label_name(model, kind.key))
                     else:
-                        others.add(kind.key)
-        classes, mapped, dropped = set(), set(), set()
+                        found.others.add(kind.key)
         for label, ontology in ontologies:
             new_id, renamed = scene.class_map(ontology).new_id, ClassMap(changes.class_map, ontology).ontology
-            classes |= {item.name for item in ontology.classes.values()}
-            mapped |= {(label, item.name) for item in renamed.classes.values()}
-            dropped |= {item.name for raw, item in ontology.classes.items() if new_id(raw) is None}
-        return cls(frozenset(classes), frozenset(mapped), frozenset(fixed), frozenset(others), frozenset(dropped))
+            found.classes.update(item.name for item in ontology.classes.values())
+            found.mapped.update((label, item.name) for item in renamed.classes.values())
+            found.dropped.update(item.name for raw, item in ontology.classes.items() if new_id(raw) is None)
+        return found
 
 
 def _require_classes(classes: Sequence[str], mapped: Collection[tuple[str, str]]) -> None:
@@ -214,13 +212,13 @@ def _require_classes(classes: Sequence[str], mapped: Collection[tuple[str, str]]
 
 
 def require_changeable(changes: Changes, scenes: Collection[Changeable]) -> None:
-    stored = {name for scene in scenes for name in scene.classes}
-    unmatched = [old for old in changes.typed_names if not any(names_class(old, name) for name in stored)]
-    require_known("class", unmatched, stored)
+    found = Changeable().merge(scenes)
+    unmatched = [old for old in changes.typed_names if not any(names_class(old, name) for name in found.classes)]
+    require_known("class", unmatched, found.classes)
     if changes.classes:
-        _require_classes(changes.classes, {pair for scene in scenes for pair in scene.mapped})
-    if fixed := sorted({label for scene in scenes for label in scene.fixed}):
-        others = sorted({key for scene in scenes for key in scene.others} - set(fixed))
+        _require_classes(changes.classes, found.mapped)
+    if fixed := sorted(found.fixed):
+        others = sorted(found.others - found.fixed)
         advice = f"leave {'it' if len(fixed) == 1 else 'them'} out with --annotations {','.join(others) or 'none'}"
         raise UsageError(f"--resize cannot resize {', '.join(fixed)} rightly; {advice}")
 

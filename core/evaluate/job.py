@@ -136,7 +136,7 @@ def _decide_rules(scenes: Sequence[Contents], changes: Changes, results: str | N
     typed = {old: new for old, new in changes.class_map.items() if NUSCENES_CLASS_MAP.get(old) != new}
     if results and not all(any(names_class(old, name) for name in stored) for old in typed):
         stored |= predicted_classes(results)
-    require_changeable(Changes(class_map=typed), [Changeable(frozenset(stored))])
+    require_changeable(Changes(class_map=typed), [Changeable(set(stored))])
     nuscenes = {scene.is_nuscenes for scene in scenes} - {None} == {True}
     official = nuscenes and changes.classes in ((), NUSCENES_CLASSES) and all(s.keeps_categories for s in scenes)
     rules, every_name = Rules({}, {}, {}, nuscenes, official), set()
