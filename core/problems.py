@@ -38,16 +38,14 @@ def raise_problem(problem: Problem) -> None:
     raise DataError(problem.reason, problem.path, problem.fault)
 
 
-class Guard:
+class Guard(msgspec.Struct, frozen=True):
     """A context in which a `DataError` is reported as a `Problem` at this place, and ends only the block."""
 
-    __slots__ = ("_place", "_report")
-
-    def __init__(
-        self, report: Report, scene: str, role: str, sample: int | None = None, sensor: str | None = None
-    ) -> None:
-        self._report = report
-        self._place = scene, sample, sensor, role
+    report: Report
+    scene: str
+    role: str
+    sample: int | None = None
+    sensor: str | None = None
 
     def __enter__(self) -> None:
         pass
@@ -56,5 +54,6 @@ class Guard:
         if not isinstance(error, DataError):
             return False
         root = error.root if isinstance(error, OutsideRootError) else ""
-        self._report(Problem(*self._place, error.path, error.fault, error.reason, root))
+        place = self.scene, self.sample, self.sensor, self.role
+        self.report(Problem(*place, error.path, error.fault, error.reason, root))
         return True

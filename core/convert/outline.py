@@ -37,7 +37,7 @@ from ..model.pose import Point, Pose
 from ..problems import Guard, Report
 from ..storage import urls
 from ..storage.backend import writing
-from ..storage.files import ConfinedFiles, Files, resolve
+from ..storage.files import Files, resolve
 from ..storage.links import Boundary
 
 UNCOUNTED = -1  # A box's `num_points`, where the source has none.
@@ -57,8 +57,8 @@ class SourceFiles(ExitStack):
     def __init__(self, root: str, allow_roots: Sequence[str], files: Files | None = None) -> None:
         super().__init__()
         self.root, self._roots, self._copy = root, (root, *allow_roots), ""
-        files = files or Files()
-        self._files = ConfinedFiles(files, Boundary(self._roots, files.paths))
+        self._files = files or Files()
+        self._boundary = Boundary(self._roots, self._files.paths)
         self._counted: set[str] = set()
 
     def url(self, path: str) -> str:
@@ -76,18 +76,17 @@ class SourceFiles(ExitStack):
         self._files.expect(self.urls(() if self._copy else paths))
 
     def depend_on(self, url: str) -> None:
-        self._files.unconfined.depend_on(url)
+        self._files.depend_on(url)
 
     def count_as_read(self, url: str, size: int) -> None:
         """For the summary, which counts a file once however often other code opens it."""
         if url not in self._counted:
             self._counted.add(url)
-            self._files.unconfined.count += 1
-            self._files.unconfined.size += size
+            self._files.count_as_read(size)
 
     def read(self, path: str) -> bytes:
         copy = self._copy_of(url := self.url(path))
-        return storage.read(copy, limits.DATA_FILE_BYTES) if copy else self._files.read(url)
+        return storage.read(copy, limits.DATA_FILE_BYTES) if copy else self._files.read(url, self._boundary)
 
     def read_cloud(self, point_format: PointFormat, type_: sample.SensorType, path: str) -> sample.Cloud:
         """A PCD, `.bin`, PLY or NumPy file. `point_format` is for those that do not name their columns."""
@@ -109,7 +108,7 @@ class SourceFiles(ExitStack):
 
     def require(self, path: str) -> str:
         """The URL of a file that is there, and may be opened."""
-        self._files.require(url := self.url(path))
+        self._files.require(url := self.url(path), self._boundary)
         return url
 
     def on_disk(self, paths: Iterable[str]) -> Path:

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from .. import storage
 from ..dgp.kinds import KINDS
-from ..dgp.scene_file import parse_classes
+from ..dgp.scene_file import parse_ontology
 from ..dgp.writer.messages import ontology_message
 from ..errors import UsageError
 from ..export.records import no_companion, renumber
@@ -43,7 +43,7 @@ class Ontology:
 
     def __init__(self, ontology_pb2: ProtobufMessage | Iterable[model.OntologyClass]) -> None:
         if isinstance(ontology_pb2, ProtobufMessage):
-            classes = parse_classes(json_format.MessageToJson(ontology_pb2).encode(), "the ontology message")
+            classes = parse_ontology(json_format.MessageToJson(ontology_pb2).encode(), "the ontology message").value
         else:
             classes = ontology_pb2
         self.stored = model.Ontology(classes, self._semantic)
@@ -63,7 +63,7 @@ class Ontology:
     @classmethod
     def load(cls, ontology_file: Location) -> Self:
         url = urls.normalize(ontology_file)
-        return cls(parse_classes(storage.read(url), url))
+        return cls(parse_ontology(storage.read(url), url).value)
 
     @property
     def class_names(self) -> list[str]:

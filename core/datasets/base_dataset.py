@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, InitVar, dataclass
-from functools import cached_property, partialmethod
+from functools import cached_property, partial, partialmethod, reduce
 from itertools import compress
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
 
@@ -29,6 +29,7 @@ from ..model.labels import Kind, Labels, label_name
 from ..model.sample import CLOUD_TYPES, XYZ, Cloud, Datum, Frame, SensorType
 from ..storage import urls
 from ..storage.files import Files
+from ..storage.links import common_folder
 from .annotations import Annotation, Ontology, annotation_of, ontology_for
 from .container import Location, Names, Requests, SceneContainer, datum_name_list, worded_for_python
 from .geometry import Camera, camera_of, intrinsics_of
@@ -68,14 +69,11 @@ class DatasetMetadata:
         requests = Requests.of(requested_annotations, requested_autolabels)
         found: dict[str, tuple[Ontology, str]] = {}
         disputed = set()
-        folder = _common_folder(scene_containers)
+        folders = [scene.directory for scene in scene_containers]
+        folder = reduce(common_folder, folders, urls.parent(folders[0])) if folders else ""
         if autolabel_root and requests.autolabels:
-            require_own_autolabels(urls.normalize(autolabel_root), (scene.directory for scene in scene_containers))
-
-        def read(container: SceneContainer) -> list[tuple[str, Kind, stored.Ontology]]:
-            container.attach_autolabels(requests.autolabels, autolabel_root)
-            return _ontologies(container, requests)
-
+            require_own_autolabels(urls.normalize(autolabel_root), folders)
+        read = partial(_ontologies, requests, autolabel_root)
         for ontologies in storage.concurrently(read, scene_containers if requests.names else (), folder):
             for name, kind, classes in ontologies:
                 ontology = ontology_for(kind, classes)
@@ -108,8 +106,11 @@ class DatasetMetadata:
         return message("DatasetMetadata", statistics={"image_statistics": pooled})
 
 
-def _ontologies(container: SceneContainer, requests: Requests) -> list[tuple[str, Kind, stored.Ontology]]:
+def _ontologies(
+    requests: Requests, autolabel_root: Location | None, container: SceneContainer
+) -> list[tuple[str, Kind, stored.Ontology]]:
     """A bad ontology file is an error only if its labels are requested."""
+    container.attach_autolabels(requests.autolabels, autolabel_root)
     scene, found = container.open(), []
     for model, owner in [("", scene), *scene.autolabels.items()]:
         for kind in owner.ontology_kinds():
@@ -121,14 +122,6 @@ def _ontologies(container: SceneContainer, requests: Requests) -> list[tuple[str
                 if name in requests.names:
                     raise
     return found
-
-
-def _common_folder(scenes: Sequence[SceneContainer]) -> str:
-    folder = urls.parent(scenes[0].directory) if scenes else ""
-    for scene in scenes:
-        while not urls.is_within(scene.directory, folder) and urls.parent(folder) != folder:
-            folder = urls.parent(folder)
-    return folder
 
 
 class BaseDataset(Generic[Sensors, Item]):
@@ -278,7 +271,7 @@ class BaseDataset(Generic[Sensors, Item]):
         """A scene with a reader of its own, whose read-ahead threads no other thread or forked worker can meet."""
         with Files() as files, worded_for_python():
             scene = copy.copy(self.scenes[scene_idx].open())
-            scene.files = scene.files.through(files)
+            scene.unconfined = files
             yield scene
 
     def _wants_payload(self, datum: Datum) -> bool:

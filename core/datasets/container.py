@@ -26,7 +26,7 @@ from ..model.labels import label_name, split_label_name
 from ..model.sample import CLOUD_TYPES, Datum, SensorType
 from ..problems import Problem, raise_problem
 from ..storage import urls
-from ..storage.files import ConfinedFiles, Files
+from ..storage.files import Files
 from ..storage.links import OutsideRootError
 from .geometry import Camera, camera_of
 from .messages import Message, to_message
@@ -219,8 +219,7 @@ class SceneContainer:
     def datum_positions(self) -> np.ndarray:
         """A position in `data`, or -1, for each sample and column."""
         if self._index is None:
-            scene, columns = self.open(), self.columns
-            files = scene.files.through(Files())
+            scene, columns, files = self.open(), self.columns, Files()
             values = np.full((len(scene), len(columns)), -1, np.int32)
             for position in range(len(scene)):
                 for datum in scene.sample(position).datums:
@@ -232,8 +231,7 @@ class SceneContainer:
 
     def annotated(self) -> set[tuple[int, str]]:
         """The sample and sensor of each selected datum that lists a requested annotation or autolabel."""
-        scene, selection = self.open(), self.selection(self.columns)
-        files = scene.files.through(Files())
+        scene, selection, files = self.open(), self.selection(self.columns), Files()
         return {
             (position, datum.sensor.lower())
             for position in self.rows
@@ -349,9 +347,9 @@ def _recently_read(container: SceneContainer, autolabels: int) -> Scene:
     return container._read()
 
 
-def _exists(files: ConfinedFiles, scene: Scene, path: str) -> bool:
+def _exists(files: Files, scene: Scene, path: str) -> bool:
     with suppress(MissingFileError), worded_for_python():
-        files.require(scene.url(path))
+        files.require(scene.url(path), scene.boundary)
         return True
     return False
 

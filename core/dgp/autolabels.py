@@ -35,7 +35,7 @@ from .scene_file import datum_content, parse_scene
 from .selection import SceneRef
 from .writer.labels import dense_labels, object_labels
 from .writer.messages import Encoded, add_ontology, annotations_field, json_bytes, record_message
-from .writer.sample import FileNamer, add_labels, autolabel_folder
+from .writer.sample import add_labels, autolabel_folder
 
 Classes = Sequence[str] | Mapping[int, str] | Ontology
 
@@ -109,7 +109,7 @@ class AutolabelWriter:
         except DataError as error:
             raise UsageError(f"the {key} of {scene.name}, sample {sample}, {sensor}: {error.reason}") from None
         files: Encoded = {}
-        path = add_labels(files, labels, FileNamer("", key, sensor))
+        path = add_labels(files, labels, sensor)
         self._write(scene, files)
         stored, given = StoredPrediction(scene, int(sample), sensor, key, path), prediction.labels
         if isinstance(given, Dense) and given.point_index is not None:
@@ -119,7 +119,7 @@ class AutolabelWriter:
         return stored
 
     def publish(self, predictions: Iterable[StoredPrediction]) -> str:
-        """Adds them to the model's `scene.json`, and gives its URL."""
+        """Adds them to the model's `scene.json`, and gives its URL. The labels of other datums or kinds stay."""
         stored = list(predictions)
         ref = stored[0].scene
         url = urls.join(self.folder(ref), "scene.json")
@@ -134,11 +134,15 @@ class AutolabelWriter:
         ontologies = dict.fromkeys(classed, add_ontology(files, self._ontology)) if classed else {}
         while True:  # Another round means that another writer has finished.
             found = storage.read_versioned(url)
-            earlier = known.as_stored(found and found.data, url)
-            updated = earlier.with_labels(paths, ontologies, url)
-            if updated.ontologies != earlier.ontologies:
+            old_paths, old_ontologies = known.listed_in(found and found.data, url)
+            for number in (number for number, stem in ontologies.items() if old_ontologies.get(number) != stem):
+                if any(number in own and number not in paths.get(key, ()) for key, own in old_paths.items()):
+                    advice = "write them all again in one go, or use another name for the model"
+                    raise UsageError(f"{url} has labels of other classes for some datums; {advice}")
+            merged = old_paths | {key: old_paths.get(key, {}) | own for key, own in paths.items()}
+            updated = known.listing(merged, old_ontologies | ontologies)
+            if updated.ontologies != old_ontologies:
                 self._write(ref, files)
-            assert updated.data
             if storage.write_if(url, updated.data, found.version if found else None):
                 with _last_lock:
                     _last_written[url, ref.url, ref.roots, source_version] = updated
@@ -177,10 +181,10 @@ def encode_labels(
             raise DataError(f"there are {dense.point_index.size} point indices for {dense.values.size} values")
         dense = replace(dense, instances=_scored(dense.instances, scores), points=[])
         labels = dense_labels(kind, dense, ontology)
-        if not (labels.dense and labels.dense.sidecar):
-            kind.decode(LabelFile(labels.url, labels.encoded, ontology, lambda _: b"{}", []))
     else:
         raise DataError("these labels are a list of objects, not an array")
+    if not (labels.dense and labels.dense.sidecar):  # Reading back refuses what DGP cannot hold, like a negative width.
+        kind.load(LabelFile(labels.url, labels.encoded, ontology, lambda _: b"{}", []), None)
     used = {item.class_id for item in labels.objects} | set(labels.dense.class_sizes if labels.dense else ())
     if unknown := used - {*ontology.classes, None, VOID if kind.numbering == "semantic" else None}:
         raise DataError(f"`classes` has no name for the class ids {', '.join(sorted(map(str, unknown)))}")
@@ -188,7 +192,6 @@ def encode_labels(
 
 
 def _encode_objects(kind: Kind, objects: Sequence[Object], ontology: Ontology) -> Labels:
-    """Reading them back refuses what DGP cannot hold, such as a negative width."""
     expected = _OBJECT_TYPES.get(kind.key, Figure)
     if not kind.read_objects or any(type(item) is not expected for item in objects):
         raise DataError(f"these labels are {f'a list of {expected.__name__}' if kind.read_objects else 'an array'}")
@@ -196,9 +199,7 @@ def _encode_objects(kind: Kind, objects: Sequence[Object], ontology: Ontology) -
         if isinstance(item, Box2D | Box3D) and not str(item.instance_id).removesuffix(".0").isdigit():
             advice = "number the tracks from 1, and keep their own ids in `attributes`"
             raise DataError(f"an instance_id is a whole number from 0, and one is {item.instance_id!r}; {advice}")
-    labels = object_labels(kind, list(map(_with_area, objects)), ontology)
-    kind.read_objects(LabelFile(labels.url, labels.encoded, ontology, storage.read, []))
-    return labels
+    return object_labels(kind, list(map(_with_area, objects)), ontology)
 
 
 def _with_area(item: Object) -> Object:
@@ -268,56 +269,40 @@ class _ModelScene(NamedTuple):
     source: Scene
     head: dict[str, msgspec.Raw]
     datums: list[msgspec.Raw]
-    positions: dict[str, list[int]]
     paths: _Paths
     ontologies: dict[int, str]
-    data: bytes | None = None
+    data: bytes = b""
 
     @classmethod
     def empty(cls, source: Scene) -> "_ModelScene":
         fields = {name: value for name, value in vars(source.record).items() if name != "data"}
         head = {name: msgspec.Raw(json_bytes(record_message(value, name))) for name, value in fields.items()}
-        positions = grouped((key, position) for position, key in enumerate(source.datum_keys))
-        return cls(source, head, [_datum_json(datum, {}) for datum in source.record.data], positions, {}, {})
+        return cls(source, head, [_datum_json(datum, {}) for datum in source.record.data], {}, {})
 
-    def as_stored(self, data: bytes | None, url: str) -> "_ModelScene":
-        """With the labels that the file lists now. It is parsed only if another writer has changed it."""
-        if data == self.data:
-            return self
-        scene, paths, ontologies = self.source, {}, {}
-        if data is not None:
-            earlier = parse_scene(data, url, [])
-            if not scene.is_copied_by(earlier) or (
-                earlier.data and scene.positions.keys().isdisjoint(earlier.data.keys)
-            ):
-                other = f"the scene that it is for now ({earlier.name or 'unnamed'})"
-                raise _shared_folder(url, scene.ref.name, other)
-            ontologies = dict(earlier.ontologies)
-            for datum in earlier.data:
-                if (content := datum_content(datum)) and content.annotations and datum.key in scene.positions:
-                    paths.setdefault(datum.key, {}).update(content.annotations)
-        changed = {key for key in self.paths.keys() | paths.keys() if self.paths.get(key) != paths.get(key)}
-        return self._with_paths(paths, changed)._replace(ontologies=ontologies, data=data)
+    def listed_in(self, data: bytes | None, url: str) -> tuple[_Paths, dict[int, str]]:
+        """The paths and ontologies that the file has now. It is parsed only if another writer has changed it."""
+        if data is None:
+            return {}, {}
+        if data and data == self.data:
+            return self.paths, self.ontologies
+        scene, earlier, paths = self.source, parse_scene(data, url, []), {}
+        has_other_datums = earlier.data and scene.positions.keys().isdisjoint(earlier.data.keys)
+        if not scene.is_copied_by(earlier) or has_other_datums:
+            raise _shared_folder(url, scene.ref.name, f"the scene that it is for now ({earlier.name or 'unnamed'})")
+        for datum in earlier.data:
+            if (content := datum_content(datum)) and content.annotations and datum.key in scene.positions:
+                paths.setdefault(datum.key, {}).update(content.annotations)
+        return paths, dict(earlier.ontologies)
 
-    def with_labels(self, paths: _Paths, ontologies: dict[int, str], url: str) -> "_ModelScene":
-        """The labels of other datums or kinds stay."""
-        for number, stem in ontologies.items():
-            kept = (key for key, own in self.paths.items() if number in own and number not in paths.get(key, ()))
-            if self.ontologies.get(number) != stem and any(True for _ in kept):
-                advice = "write them all again in one go, or use another name for the model"
-                raise UsageError(f"{url} has labels of other classes for some datums; {advice}")
-        merged = self.paths | {key: self.paths.get(key, {}) | own for key, own in paths.items()}
-        updated, ontologies = self._with_paths(merged, paths.keys()), self.ontologies | ontologies
-        stems = {str(number): stem for number, stem in ontologies.items()}
-        data = json_bytes(self.head | {"data": updated.datums, "ontologies": stems})
-        return updated._replace(ontologies=ontologies, data=data)
-
-    def _with_paths(self, paths: _Paths, changed: Iterable[str]) -> "_ModelScene":
+    def listing(self, paths: _Paths, ontologies: dict[int, str]) -> "_ModelScene":
+        """The file that lists exactly these."""
         datums = list(self.datums)
-        for key in changed:
-            for position in self.positions[key]:
+        for position, key in enumerate(self.source.datum_keys):
+            if paths.get(key) != self.paths.get(key):
                 datums[position] = _datum_json(self.source.record.data[position], paths.get(key, {}))
-        return self._replace(datums=datums, paths=paths)
+        stems = {str(number): stem for number, stem in ontologies.items()}
+        data = json_bytes(self.head | {"data": datums, "ontologies": stems})
+        return self._replace(datums=datums, paths=paths, ontologies=ontologies, data=data)
 
 
 def _datum_json(datum: Record, paths: Mapping[int, str]) -> msgspec.Raw:
@@ -328,7 +313,5 @@ def _datum_json(datum: Record, paths: Mapping[int, str]) -> msgspec.Raw:
 
 
 # The files that this process wrote last, by their URL and their source's. A larger one is kept by itself.
-_last_written: LRUCache[object, _ModelScene] = LRUCache(
-    _KEPT_BYTES, lambda kept: min(len(kept.data or b""), _KEPT_BYTES)
-)
+_last_written: LRUCache[object, _ModelScene] = LRUCache(_KEPT_BYTES, lambda kept: min(len(kept.data), _KEPT_BYTES))
 _last_lock = threading.Lock()

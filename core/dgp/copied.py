@@ -31,11 +31,8 @@ class SourceIndex(NamedTuple):
     def of(cls, ref: SceneRef) -> Self:
         """That which lists this scene. It says nothing if there is none."""
         url = ref.origin.source
-        if (
-            ref.listed_from
-            and patterns.is_pattern(url)
-            and (whole := find_scenes(ref.listed_from.source, report=lambda _: None)).parts
-        ):
+        listed_from = ref.listed_from if patterns.is_pattern(url) else None
+        if listed_from and (whole := find_scenes(listed_from.source, report=lambda _: None)).parts:
             ranks = {scene.url: rank for rank, scene in enumerate(whole.in_listed_order(None))}
             return cls(DatasetInfo(), False, ranks, ("the `metadata` of the several dataset JSONs",))
         if url == ref.url or not storage.stat(url):

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 
 import msgspec
 import numpy as np
-from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from google.protobuf.descriptor import Descriptor
 
 from .. import limits
 from ..arrays import read_array
@@ -23,18 +23,9 @@ from ..model.images import read_image
 from ..model.labels import VOID, LabelFile, require_small_json
 from ..model.objects import Boxes, Boxes2D, Figure, Object, Vertex, known_id
 from ..schema import POOL
-from ..schema.records import as_text, fold, load_json, parse, plain
+from ..schema.records import INTEGER_RANGES, as_text, fold, load_json, parse, plain
 from ..storage import urls
 
-# The type and the default of each sort of field that label files have.
-_SCALARS = {
-    FieldDescriptor.CPPTYPE_INT32: (Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)], 0),
-    FieldDescriptor.CPPTYPE_UINT32: (Annotated[int, msgspec.Meta(ge=0, lt=2**32)], 0),
-    FieldDescriptor.CPPTYPE_FLOAT: (float, 0.0),
-    FieldDescriptor.CPPTYPE_DOUBLE: (float, 0.0),
-    FieldDescriptor.CPPTYPE_BOOL: (bool, False),
-    FieldDescriptor.CPPTYPE_STRING: (str, ""),
-}
 COVARIANCE_FIELDS = ("var_x", "cov_xy", "cov_xz", "var_y", "cov_yz", "var_z")
 
 
@@ -53,7 +44,10 @@ def _type_and_default(field: Any) -> tuple[Any, object]:
     if field.message_type:
         item = _struct(field.message_type)
         return (list[item], []) if field.is_repeated else (item, item())
-    return _SCALARS[field.cpp_type]
+    if field.cpp_type in INTEGER_RANGES:
+        low, high = INTEGER_RANGES[field.cpp_type]
+        return Annotated[int, msgspec.Meta(ge=low, le=high)], 0
+    return type(field.default_value), field.default_value
 
 
 @cache

@@ -16,12 +16,13 @@ from .scene import Scene
 from .selection import Selection
 
 _SAMPLES_AHEAD = 128
+_Listed = list[tuple[str, Kind, str]]
 
 
 def read_payload(scene: Scene, datum: Datum) -> Payload:
     """A datum's own file: an image with only its header read, a cloud, or a file datum's bytes."""
     url = scene.url(datum.path)
-    data = scene.files.read(url)
+    data = scene.read(url)
     refuse_pointer(data, url)
     payload: Payload = data
     if datum.type == "image":
@@ -42,7 +43,7 @@ def read_labels(scene: Scene, datum: Datum, kind: Kind, path: str, model: str = 
         return labels
     owner = scene.of_model(model)
     url = owner.url(path)
-    file = LabelFile(url, scene.files.read(url), owner.stored_ontology(kind), scene.files.read, [])
+    file = LabelFile(url, scene.read(url), owner.stored_ontology(kind), scene.read, [])
     labels = kept[datum.sensor, model] = kind.load(file, datum.pose, model)
     scene.watch(url, kind.key, file.data, file.unknown)
     return labels
@@ -58,7 +59,7 @@ def selected_ontologies(scene: Scene, selection: Selection) -> list[tuple[str, K
     ]
 
 
-def selected_labels(scene: Scene, datum: Datum, selection: Selection) -> list[tuple[str, Kind, str]]:
+def selected_labels(scene: Scene, datum: Datum, selection: Selection) -> _Listed:
     """The model, kind and stored path of a datum's selected annotations and autolabels."""
     listed = [("", kind, path) for kind, path in datum.annotations] + scene.autolabels_of(datum.key)
     return [(model, kind, path) for model, kind, path in listed if selection.takes_labels(kind.key, model)]
@@ -77,26 +78,20 @@ def read_samples(
     In DGP a listed autolabel without a file means that the model gave none, so by default that is no problem.
     `wants_labels` is asked about each selected file, with its model, and can spare the reading of it.
     """
+    # Samples are prepared early only so that remote files can be fetched early.
+    is_remote = not all(map(urls.is_local, [scene.ref.folder, *(folder for _, folder in scene.ref.autolabels)]))
 
-    def prepare(position: int) -> tuple[Sample, list[tuple[Datum, list[tuple[str, Kind, str]]]]]:
-        sample = scene.sample(position)
-        datums = (datum for datum in sample.datums if selection.takes_sensor(datum.sensor))
-        return sample, [(datum, wanted_labels(sample, datum)) for datum in datums]
-
-    def wanted_labels(sample: Sample, datum: Datum) -> list[tuple[str, Kind, str]]:
-        listed = selected_labels(scene, datum, selection)
-        return [(model, kind, path) for model, kind, path in listed if wants_labels(sample, datum, kind, model)]
-
-    def announce(wanted: list[tuple[Datum, list[tuple[str, Kind, str]]]]) -> None:
-        upcoming = []
-        for datum, listed in wanted:
+    def prepare(sample: Sample, datum: Datum) -> tuple[Datum, _Listed]:
+        selected = selected_labels(scene, datum, selection)
+        listed = [(model, kind, path) for model, kind, path in selected if wants_labels(sample, datum, kind, model)]
+        if is_remote:
             paths = [("", datum.path)] if wants_payload(datum) else []
             for model, path in paths + [(model, path) for model, _, path in listed]:
                 with suppress(DataError):  # Reading it will report that.
-                    upcoming.append(scene.of_model(model).url(path))
-        scene.files.expect(upcoming)
+                    scene.unconfined.expect([scene.of_model(model).url(path)])
+        return datum, listed
 
-    def load(datum: Datum, listed: list[tuple[str, Kind, str]]) -> Frame:
+    def load(datum: Datum, listed: _Listed) -> Frame:
         frame = Frame(datum, "", None, [])
         with scene.guard(datum.type, datum.sample, datum.sensor):
             frame.url = scene.url(datum.path)
@@ -110,15 +105,12 @@ def read_samples(
                         raise
         return frame
 
-    # Samples are prepared early only so that remote files can be fetched early.
-    remote = not all(map(urls.is_local, [scene.ref.folder, *(folder for _, folder in scene.ref.autolabels)]))
-    prepared, ahead = map(prepare, positions), deque()
-    while True:
-        for item in islice(prepared, (_SAMPLES_AHEAD if remote else 1) - len(ahead)):
-            ahead.append(item)
-            if remote:
-                announce(item[1])
-        if not ahead:
-            return
+    prepared = (
+        (sample, [prepare(sample, datum) for datum in sample.datums if selection.takes_sensor(datum.sensor)])
+        for sample in map(scene.sample, positions)
+    )
+    ahead = deque(islice(prepared, _SAMPLES_AHEAD if is_remote else 1))
+    while ahead:
         sample, wanted = ahead.popleft()
         yield LoadedSample(sample, [load(datum, listed) for datum, listed in wanted])
+        ahead.extend(islice(prepared, 1))

@@ -2,10 +2,10 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
-from typing import Self, TypeVar
+from functools import cached_property
+from typing import Self
 
 from ..errors import DataError
 from ..merging import grouped
@@ -14,24 +14,16 @@ from ..model.changes import NO_CHANGES, Changes, ClassMap, Size
 from ..model.images import read_image
 from ..model.labels import Kind, Labels, Ontology, OntologyClass
 from ..model.pose import Point, Pose
-from ..model.sample import EARLIEST_YEAR, LATEST_YEAR, Datum, Provenance, Sample, SceneInfo, year_of
+from ..model.sample import EARLIEST_YEAR, LATEST_YEAR, Datum, Provenance, Sample, SceneInfo, token_in, year_of
 from ..problems import Guard, Report, raise_problem
 from ..schema.records import Record, parse, plain, record_of
 from ..storage import urls
-from ..storage.files import ConfinedFiles, Files, resolve
+from ..storage.files import Files, resolve
+from ..storage.links import Boundary
 from .kinds import kind_of, kinds_of
-from .scene_file import (
-    calibration_path,
-    confine,
-    datum_content,
-    named_paths,
-    ontology_path,
-    open_scene_file,
-    parse_classes,
-)
+from .scene_file import calibration_path, datum_content, ontology_path, open_scene, parse_ontology, read_scene
 from .selection import SceneRef
 
-T = TypeVar("T")
 _SAMPLES_KEPT = 4
 # Parallel Domain's first dialect gives these numbers to images, and an ontology to some of them.
 _SHARED_NUMBERS = range(10, 16)
@@ -47,7 +39,7 @@ class Scene:
     """Reads a scene file at once, raising `DataError` if it cannot, and the files around it when they are asked for.
 
     What is wrong with those, or with a sample, goes to `report` and is left out. `watch` is shown every file that is
-    read, as (url, role, bytes, names of its unknown JSON fields).
+    read, as (url, role, bytes, names of its unknown JSON fields). An autolabel scene stays within `owner_boundary`.
 
     `calibration` and `ontology` give what goes with samples after the `changes`, which `change_sample` applies.
     """
@@ -55,19 +47,24 @@ class Scene:
     def __init__(
         self,
         ref: SceneRef,
-        files: Files | ConfinedFiles | None = None,
+        files: Files | None = None,
         report: Report = raise_problem,
         watch: Callable[[str, str, bytes, list[str]], None] | None = None,
         changes: Changes = NO_CHANGES,
+        owner_boundary: Boundary | None = None,
     ) -> None:
         self.ref = ref
         self.changes = changes
-        self.files = confine(ref, files)
+        self.unconfined = files or Files()
+        self.boundary = owner_boundary
+        if not owner_boundary and ref.roots is not None:
+            given = [folder for _, folder in ref.autolabels if not urls.is_within(folder, ref.folder)]
+            self.boundary = Boundary([*ref.roots, *ref.link_roots, *given], self.unconfined.paths)
         self._report = report
         self.watch = watch or (lambda *_: None)
-        self._classes: dict[str, list[OntologyClass]] = {}
+        self._classes: dict[str, Sequence[OntologyClass]] = {}
         self._ontologies: dict[str, Ontology] = {}
-        self._calibrations: dict[str, dict[str, Calibration]] = {}
+        self._calibrations: dict[str, dict[str, Calibration]] = {"": {}}
         self._class_maps: dict[Ontology, ClassMap] = {}
         self._calibrated_sizes: dict[str, dict[str, Size]] = {}
         self._samples: dict[int, tuple[Sample, list[DataError]]] = {}
@@ -76,7 +73,8 @@ class Scene:
         self.box_files: dict[int, dict[tuple[str, str], Labels]] | None = None
         self.record = record_of("dgp.proto.Scene", {})
         if ref.url:
-            data, self.record, unknown = open_scene_file(ref, self.files, is_autolabel=self.files is files)
+            read = read_scene if owner_boundary else open_scene
+            data, self.record, unknown = read(ref, self.unconfined, self.boundary)
             self.watch(ref.url, "scene", data, unknown)
 
     def __len__(self) -> int:
@@ -102,10 +100,8 @@ class Scene:
     @property
     def tokens(self) -> dict[str, int]:
         """The position of each sample that has a `Sample.token`. No datum is parsed."""
-        samples = (
-            Sample(position=0, timestamp=None, datums=[], metadata=dict(s.metadata)) for s in self.record.samples
-        )
-        return {token: position for position, sample in enumerate(samples) if (token := sample.token)}
+        tokens = (token_in(sample.metadata) for sample in self.record.samples)
+        return {token: position for position, token in enumerate(tokens) if token}
 
     @property
     def calibration_keys(self) -> list[str]:
@@ -129,23 +125,20 @@ class Scene:
     def calibration_url(self, key: str) -> str:
         return self.url(calibration_path(key))
 
-    def stored_paths(self) -> list[str]:
-        """The path of every file that the scene file names, whether or not a sample lists its datum."""
-        return [path for path in named_paths(self.record) if path]
-
     def path_from_root(self, url: str) -> str | None:
         """How tables name a file."""
         return urls.relative(url, self.ref.root) if url else None
 
+    def read(self, url: str) -> bytes:
+        """Refuses a link that leads out of the scene's `boundary`."""
+        return self.unconfined.read(url, self.boundary)
+
     def read_record(self, message: str, url: str, role: str) -> Record:
         """Reads a JSON file of a message in the package `dgp.proto`."""
-        return self._read(partial(parse, f"dgp.proto.{message}"), url, role)
-
-    def _read(self, parser: Callable[[bytes, str, list[str]], T], url: str, role: str) -> T:
-        data, unknown = self.files.read(url), []
-        parsed = parser(data, url, unknown)
+        data, unknown = self.read(url), []
+        record = parse(f"dgp.proto.{message}", data, url, unknown)
         self.watch(url, role, data, unknown)
-        return parsed
+        return record
 
     @property
     def datum_keys(self) -> list[str]:
@@ -238,7 +231,6 @@ class Scene:
         return (time, pose.position) if pose and time is not None else None
 
     def world_from_vehicle(self, position: int) -> Pose | None:
-        """The vehicle's pose in a sample."""
         if position not in self._vehicle_poses:
             sample = self.peek(position)
             self._vehicle_poses[position] = sample.world_from_vehicle(self.stored_calibration(sample.calibration_key))
@@ -289,9 +281,8 @@ class Scene:
         """A calibration file's sensors by lower-case name. It is empty for no key, and for a file that is bad."""
         if key not in self._calibrations:
             found = {}
-            if key:
-                with self.guard("calibration"):
-                    found = self._read_calibration(self.calibration_url(key))
+            with self.guard("calibration"):
+                found = self._read_calibration(self.calibration_url(key))
             self._calibrations[key] = found
         return self._calibrations[key]
 
@@ -331,7 +322,7 @@ class Scene:
         """The size that a stored image is declared to have, or where there is none that of its file."""
         if datum.width > 0 and datum.height > 0:
             return Size(datum.width, datum.height)
-        image = read_image(self.files.read(url := self.url(datum.path)), url)
+        image = read_image(self.read(url := self.url(datum.path)), url)
         return Size(image.width, image.height)
 
     def calibration_of(self, datum: Datum) -> Calibration:
@@ -399,33 +390,27 @@ class Scene:
         if path not in self._classes:
             classes = []
             with self.guard("ontology"):
-                classes = self._read(parse_classes, self.url(path), "ontology")
+                url = self.url(path)
+                data, classes, unknown = parse_ontology(self.read(url), url)
+                self.watch(url, "ontology", data, unknown)
             self._classes[path] = classes
         return Ontology(self._classes[path], semantic, urls.join(self.ref.folder, path))
 
     @cached_property
     def autolabels(self) -> dict[str, "Scene"]:
         """Each model's copy of the scene, whose paths and ontologies are its own."""
-        scenes = {}
-        for model, folder in self.ref.autolabels:
-            roots = self.ref.roots and (*self.ref.roots, folder)
+        scenes, own = {}, self.ref
+        for model, folder in own.autolabels:
+            url, roots = urls.join(folder, "scene.json"), own.roots and (*own.roots, folder)
+            ref = SceneRef(own.name, url, folder, own.root, own.splits, roots, fingerprint=own.fingerprint)
             with self.guard("autolabels"):
-                ref = SceneRef(
-                    self.ref.name,
-                    urls.join(folder, "scene.json"),
-                    folder,
-                    self.ref.root,
-                    self.ref.splits,
-                    roots,
-                    fingerprint=self.ref.fingerprint,
-                )
-                found = Scene(ref, self.files, self._report, self.watch, self.changes)
-                is_in_own_folder = self.ref.sharing == 1 and urls.is_within(folder, self.ref.folder)
+                found = Scene(ref, self.unconfined, self._report, self.watch, self.changes, self.boundary)
+                is_in_own_folder = own.sharing == 1 and urls.is_within(folder, own.folder)
                 if is_in_own_folder or self.is_copied_by(found.record):
                     scenes[model] = found
-                elif self.ref.sharing == 1:  # In a shared folder they are a neighbour's.
-                    reason = f"holds the autolabels of another scene than {self.ref.name}: its name or its times differ"
-                    raise DataError(reason, ref.url, "structure")
+                elif own.sharing == 1:  # In a shared folder they are a neighbour's.
+                    reason = f"holds the autolabels of another scene than {own.name}: its name or its times differ"
+                    raise DataError(reason, url, "structure")
         return scenes
 
     def of_model(self, model: str) -> "Scene":

@@ -5,9 +5,10 @@ room than its text takes.
 """
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 from cachetools import LRUCache, cached
@@ -17,13 +18,13 @@ from ..limits import MB
 from ..model.labels import OntologyClass
 from ..model.sample import SENSOR_TYPES, SensorType
 from ..schema.records import Record, fold, from_json, load_json, parse
-from ..storage import urls
-from ..storage.files import ConfinedFiles, Files, version
+from ..storage.files import Files, version
 from ..storage.links import Boundary
 from .kinds import kinds_of
 from .label_files import sidecar
 from .selection import SceneRef
 
+T = TypeVar("T")
 _SCENE, _DATUM = "dgp.proto.Scene", "dgp.proto.Datum"
 KEPT_PARSED = 1000
 SENSOR_FOLDERS = {"image": "rgb", "point_cloud": "point_cloud", "radar_point_cloud": "radar_point_cloud"}
@@ -46,7 +47,6 @@ class Datums(Sequence[Record]):
 
     @cached_property
     def positions(self) -> dict[str, int | None]:
-        """Keys and their positions; `None` for a key that differing datums share."""
         positions: dict[str, int | None] = {}
         for position, key in enumerate(self.keys):
             first = positions.setdefault(key, position)
@@ -125,95 +125,73 @@ def named_paths(scene: Record) -> dict[str, str]:
     return named
 
 
-class SceneFile(NamedTuple):
+class ParsedFile(NamedTuple, Generic[T]):
     """`unknown` names the JSON fields that DGP does not have."""
 
     data: bytes
-    record: Record
+    value: T
     unknown: list[str]
 
 
 # The long scene that was opened last, and its autolabels, by their fingerprint and URL. A file that was not as the
 # fingerprint has it comes with the version that was read.
-_kept: dict[tuple[str, str], tuple[SceneFile, str | None]] = {}
+_kept: dict[tuple[str, str], tuple[ParsedFile[Record], str | None]] = {}
 
 
-def confine(ref: SceneRef, files: Files | ConfinedFiles | None) -> ConfinedFiles:
-    """A reader for a scene's files. An autolabel scene is given that of its owner, and stays within its boundary."""
-    if isinstance(files, ConfinedFiles):
-        return files
-    files = files or Files()
-    if ref.roots is None:
-        return ConfinedFiles(files, None)
-    given = [folder for _, folder in ref.autolabels if not urls.is_within(folder, ref.folder)]
-    return ConfinedFiles(files, Boundary([*ref.roots, *ref.link_roots, *given], files.paths))
-
-
-def open_scene_file(ref: SceneRef, files: ConfinedFiles, is_autolabel: bool = False) -> SceneFile:
+def open_scene(ref: SceneRef, files: Files, boundary: Boundary | None) -> ParsedFile[Record]:
     """Links may lead into the real folder of a scene JSON, so one that lies outside must first prove to be a scene."""
-    boundary = files.boundary
-    refusal = boundary and not is_autolabel and boundary.refusal(ref.url)
-    if not boundary or not refusal:
-        return _read(ref, files)
+    if not boundary or not (refusal := boundary.refusal(ref.url)):
+        return read_scene(ref, files, boundary)
     try:
-        found = _read(ref, ConfinedFiles(files.unconfined, None))
+        found = read_scene(ref, files, None)
     except DataError as error:
         raise (error if error.fault == "missing" else refusal) from None  # A parser's complaint quotes the file.
-    if not (found.record.has("samples") or found.record.has("data")):
+    if not (found.value.has("samples") or found.value.has("data")):
         raise refusal
     boundary.admit_folder_of(ref.url)
     return found
 
 
-def _read(ref: SceneRef, files: ConfinedFiles) -> SceneFile:
-    fingerprint, dependencies = ref.fingerprint.digest, files.unconfined.dependencies
+def read_scene(ref: SceneRef, files: Files, boundary: Boundary | None) -> ParsedFile[Record]:
+    """One that was kept still counts as read, so that the work is the same whichever process does it."""
+    fingerprint, dependencies = ref.fingerprint.digest, files.dependencies
     found, version_read = _kept.get((fingerprint, ref.url), (None, None))
     if found and (version_read is None or version_read == version(ref.url)):
-        files.count_as_read(ref.url, len(found.data))
+        files.require_inside(ref.url, boundary)
+        files.depend_on(ref.url)
+        files.count_as_read(len(found.data))
         return found
     for key in [key for key in list(_kept) if key[0] != fingerprint]:
         _kept.pop(key, None)
-    data, unknown = files.read(ref.url), []
-    found = SceneFile(data, parse_scene(data, ref.url, unknown), unknown)
-    if not (found.record.has("samples") or found.record.has("data") or found.record.has("name")):
+    data, unknown = files.read(ref.url, boundary), []
+    found = ParsedFile(data, parse_scene(data, ref.url, unknown), unknown)
+    if not any(map(found.value.has, ("samples", "data", "name"))):
         raise DataError("is not a DGP scene: it has no samples, data or name", ref.url, "structure")
-    if fingerprint and len(found.record.data) > KEPT_PARSED:
+    if fingerprint and len(found.value.data) > KEPT_PARSED:
         _kept[fingerprint, ref.url] = found, dependencies.versions.get(ref.url) if dependencies else None
     return found
 
 
-def parse_classes(data: bytes, url: str, unknown: list[str] | None = None) -> list[OntologyClass]:
-    """The classes in an ontology file."""
-    _, classes, fields = _parse_classes(data, url)
-    if unknown is not None:
-        unknown += fields
-    return list(classes)
-
-
-@cached(LRUCache(4 * MB, lambda parsed: parsed[0]), key=lambda data, _: data, lock=threading.Lock())
-def _parse_classes(data: bytes, url: str) -> tuple[int, list[OntologyClass], list[str]]:
-    """The file's size, classes and unknown fields. Each scene has a copy of the same few files, so they are cached."""
+@cached(LRUCache(4 * MB, lambda parsed: len(parsed.data)), key=lambda data, _: data, lock=threading.Lock())
+def parse_ontology(data: bytes, url: str) -> ParsedFile[tuple[OntologyClass, ...]]:
+    """Each scene has a copy of the same few files, so they are cached."""
     unknown: list[str] = []
-    value = load_json(data, url)
-    if isinstance(value, dict) and {"nametoid", "idtoname"} & set(map(fold, value)):
-        old = from_json("dgp.proto.Ontology", value, url, unknown)
-        names = {number: name for name, number in old.name_to_id.items()} | dict(old.id_to_name)
-        colors = {number: (color.r, color.g, color.b) for number, color in old.colormap.items()}
-        classes = [
-            OntologyClass(
-                raw, name, old.isthing.get(raw, False), old.supercategory.get(raw, ""), colors.get(raw, (0, 0, 0))
-            )
-            for raw, name in names.items()
-        ]
-    else:
-        classes = [
-            OntologyClass(
-                item.id, item.name, item.isthing, item.supercategory, (item.color.r, item.color.g, item.color.b)
-            )
-            for item in from_json("dgp.proto.v2.Ontology", value, url, unknown).items
-        ]
+    classes = tuple(_classes(load_json(data, url), url, unknown))
     named: dict[int, str] = {}
     for item in classes:
         if named.setdefault(item.id, item.name) != item.name:
             raise DataError(f"gives the id {item.id} to both {named[item.id]} and {item.name}", url, "structure")
-    return len(data), classes, unknown
+    return ParsedFile(data, classes, unknown)
+
+
+def _classes(value: object, url: str, unknown: list[str]) -> Iterator[OntologyClass]:
+    rgb = attrgetter("r", "g", "b")
+    if isinstance(value, dict) and {"nametoid", "idtoname"} & set(map(fold, value)):
+        old = from_json("dgp.proto.Ontology", value, url, unknown)
+        names = {number: name for name, number in old.name_to_id.items()} | dict(old.id_to_name)
+        for raw, name in names.items():
+            color = rgb(old.colormap[raw]) if raw in old.colormap else (0, 0, 0)
+            yield OntologyClass(raw, name, old.isthing.get(raw, False), old.supercategory.get(raw, ""), color)
+    else:
+        for item in from_json("dgp.proto.v2.Ontology", value, url, unknown).items:
+            yield OntologyClass(item.id, item.name, item.isthing, item.supercategory, rgb(item.color))

@@ -57,16 +57,8 @@ class Feature(NamedTuple):
     value_type: str
 
 
-class AgentMetadata(NamedTuple):
-    """That of a group's own file, and of the files of its tracks and its slices."""
-
-    group: Mapping[str, object] = {}
-    tracks: Mapping[str, object] = {}
-    slices: Mapping[str, object] = {}
-
-
 class AgentGroup(NamedTuple):
-    """Tracks and slices hold the same snapshots, in two orders."""
+    """Tracks and slices hold the same snapshots, in two orders. Their files, and the group's, each have metadata."""
 
     url: str
     tracks: list[AgentTrack]
@@ -74,7 +66,9 @@ class AgentGroup(NamedTuple):
     features: list[Feature]
     ontologies: tuple[Ontology, ...]
     description: str = ""
-    metadata: AgentMetadata = AgentMetadata()
+    metadata: Mapping[str, object] = {}
+    tracks_metadata: Mapping[str, object] = {}
+    slices_metadata: Mapping[str, object] = {}
 
     def snapshots(self) -> list[Snapshot]:
         """Every snapshot once, by sample."""
@@ -131,11 +125,8 @@ WEATHER_MESSAGE = POOL.FindMessageTypeByName("dgp.proto.ParallelDomainSceneMetad
 def read_agents(scene: Scene) -> Iterator[AgentGroup]:
     """Files that are bad are reported and left out."""
     for url in scene.ref.agent_groups or ():
-        group = None
         with scene.guard("agents"):
-            group = _GroupReader(scene, url).read()
-        if group:
-            yield group
+            yield _GroupReader(scene, url).read()
 
 
 def agent_ontologies(scene: Scene) -> Iterator[Ontology]:
@@ -150,9 +141,8 @@ class _GroupReader:
     def __init__(self, scene: Scene, url: str) -> None:
         self._scene, self._url = scene, url
         self._record = scene.read_record("AgentGroup", url, "agents")
-        self._ontology_2d, self._ontology_3d = (
-            scene.ontology_file(self._record.agent_ontologies.get(n)) for n in (0, 1)
-        )
+        self._ontology_2d = scene.ontology_file(self._record.agent_ontologies.get(0))
+        self._ontology_3d = scene.ontology_file(self._record.agent_ontologies.get(1))
         self._features = [
             Feature(_named(_FEATURE_TYPES, number), item.id, item.name, _named(_VALUE_TYPES, item.feature_value_type))
             for number, stem in sorted(self._record.feature_ontologies.items())
@@ -168,14 +158,11 @@ class _GroupReader:
         return AgentGroup(
             self._url,
             [self._track(track) for track in tracks.agent_tracks],
-            [
-                AgentSlice(found.slice_id.timestamp, self._snapshots(found, found.slice_id))
-                for found in slices.agents_slices
-            ],
+            [AgentSlice(one.slice_id.timestamp, self._snapshots(one, one.slice_id)) for one in slices.agents_slices],
             self._features,
             (self._ontology_2d, self._ontology_3d),
             self._record.description,
-            AgentMetadata(*(dict(record.metadata) for record in (self._record, tracks, slices))),
+            *(dict(record.metadata) for record in (self._record, tracks, slices)),
         )
 
     def _named_file(self, path: str, message: str) -> Record:

@@ -232,7 +232,7 @@ class BoxVelocities:
             for datum, path, _ in chain.from_iterable(unseen):
                 if (datum.sensor, model) not in self._kept_files.get(datum.sample, ()):
                     with suppress(DataError):
-                        self._scene.files.unconfined.fetch_now(owner.url(path))
+                        self._scene.unconfined.fetch_now(owner.url(path))
         return [file for position in samples for file in self._observe(position, model)]
 
     def _observe(self, position: int, model: str) -> list[_Observation]:
@@ -263,10 +263,7 @@ class BoxVelocities:
         listed = datum.annotations
         if model:
             listed = [(kind, path) for name, kind, path in self._scene.autolabels_of(datum.key) if name == model]
-        for kind, path in listed:
-            if kind.key == BOXES_3D:
-                return path
-        return None
+        return dict(listed).get(KINDS[BOXES_3D])
 
 
 def _rows_of_tracks(keys: np.ndarray, files: np.ndarray) -> np.ndarray:

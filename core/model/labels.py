@@ -77,12 +77,10 @@ class Ontology:
     def _semantic_ids(self) -> Iterator[tuple[int, int]]:
         number = 0
         for raw in self.classes:
-            if raw == VOID and not self.has_real_class_255:
-                yield raw, VOID
-            else:
-                if number == VOID:
-                    number += 1
-                yield raw, number
+            is_void = raw == VOID and not self.has_real_class_255
+            if number == VOID and not is_void:
+                number += 1
+            yield raw, VOID if is_void else number
             number += 1
 
     def describe(self, class_id: int | None) -> ClassIds:

@@ -44,6 +44,10 @@ def _source_details(metadata: Mapping[str, object]) -> dict[str, str]:
     return {name: str(text) for name, text in attributes.items()} if isinstance(attributes, Mapping) else {}
 
 
+def token_in(metadata: Metadata) -> str | None:
+    return _source_details(metadata).get("token") or None
+
+
 class Cloud(NamedTuple):
     """Upper-case channel names in file order, each with a contiguous 1-D array. Points are in the sensor's frame.
 
@@ -138,7 +142,7 @@ class Sample(msgspec.Struct, kw_only=True):
     @property
     def token(self) -> str | None:
         """Its id in the dataset that it was converted from."""
-        return _source_details(self.metadata).get("token") or None
+        return token_in(self.metadata)
 
     @property
     def leading(self) -> Datum | None:

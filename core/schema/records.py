@@ -25,10 +25,10 @@ from . import POOL
 
 Reader = Callable[[Any, list[str]], Any]
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?|NaN|-?Infinity", re.ASCII)
-_INTEGER_RANGES = {
+INTEGER_RANGES = {
     FieldDescriptor.CPPTYPE_INT32: (-(2**31), 2**31 - 1),
     FieldDescriptor.CPPTYPE_UINT32: (0, 2**32 - 1),
     FieldDescriptor.CPPTYPE_INT64: (-(2**63), 2**63 - 1),
@@ -131,7 +131,7 @@ def _read_timestamp(value: Any, _: list[str]) -> int:
     try:
         moment = datetime.fromisoformat(value.upper())
         if moment.tzinfo is not None:
-            return (moment - _EPOCH) // _MICROSECOND
+            return (moment - EPOCH) // _MICROSECOND
     except (AttributeError, ValueError):
         pass
     raise Mismatch("a time with its zone, such as 2020-05-08T12:00:00.5Z", value)
@@ -182,11 +182,9 @@ def record_of(full_name: str, fields: dict[str, object]) -> Record:
     return record
 
 
-def plain(value: Any) -> Any:
+def plain(record: Record) -> dict[str, Any]:
     """A record's stored fields as dicts and lists."""
-    if isinstance(value, Record | dict):
-        return {key: plain(item) for key, item in (value if isinstance(value, dict) else value.__dict__).items()}
-    return [plain(item) for item in value] if isinstance(value, list) else value
+    return msgspec.to_builtins(record, enc_hook=vars)
 
 
 def load_json(data: bytes, path: str, shape: Any = Any) -> Any:
@@ -310,8 +308,8 @@ def _value_reader(field: Any) -> tuple[type | None, Reader, object]:
             return None, reader, None
         parser = _parser(field.message_type.full_name)
         return None, parser.read, parser.record_class()
-    if field.cpp_type in _INTEGER_RANGES:
-        return None, _integer_reader(*_INTEGER_RANGES[field.cpp_type], flag=field.name == "fisheye"), 0
+    if field.cpp_type in INTEGER_RANGES:
+        return None, _integer_reader(*INTEGER_RANGES[field.cpp_type], flag=field.name == "fisheye"), 0
     if field.cpp_type == FieldDescriptor.CPPTYPE_BOOL:
         return bool, _read_bool, False
     if field.cpp_type == FieldDescriptor.CPPTYPE_STRING:

@@ -12,6 +12,7 @@ import uuid
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Self
@@ -140,10 +141,11 @@ def _limit(url: str) -> int:
     return limits.JSON_BYTES if url[-5:].lower() == ".json" else limits.DATA_FILE_BYTES
 
 
-class Files:
+class Files(AbstractContextManager["Files"]):
     """Reads files one by one. Remote files announced with `expect` are fetched ahead, within a byte budget.
 
-    The version of each file that is read is recorded in `dependencies`, if those are given.
+    The version of each file that is read is recorded in `dependencies`, if those are given. A link that leads out of
+    a `boundary` is refused. With none, links may lead anywhere.
     """
 
     def __init__(self, dependencies: Dependencies | None = None) -> None:
@@ -178,15 +180,24 @@ class Files:
                 self.depend_on(url)
             raise
         self._record(url, entry)
-        self.count += 1
-        self.size += len(data)
+        self.count_as_read(len(data))
         if self._expected:
             suffix = urls.suffix(url)
             self._largest[suffix] = max(self._largest.get(suffix, 0), len(data))
         return data
 
-    def require(self, url: str) -> None:
+    def count_as_read(self, size: int) -> None:
+        self.count += 1
+        self.size += size
+
+    def require_inside(self, url: str, boundary: Boundary | None) -> None:
+        if boundary and (refusal := boundary.refusal(url)):
+            self.depend_on(url)  # Once the link is replaced by a file, the work must be redone.
+            raise refusal
+
+    def require(self, url: str, boundary: Boundary | None = None) -> None:
         """Raises `MissingFileError` unless a file is there. The file is not read."""
+        self.require_inside(url, boundary)
         entry = self._lookup.entry(url)
         self._record(url, entry)
         if entry is None:
@@ -208,8 +219,7 @@ class Files:
         is_admitted = boundary is None or boundary.admits(real_path)
         if is_admitted and (fetched := DISK.fetch_unless_link(url, real_path, _limit(url))):
             return fetched
-        if boundary and (refusal := boundary.refusal(url)):
-            raise refusal
+        self.require_inside(url, boundary)
         return Fetched(self._lookup.entry(url), read(url, _limit(url)))
 
     def _fetch_remote(self, url: str) -> Fetched:
@@ -234,43 +244,6 @@ class Files:
             self._started[url] = future, guess
             self._reserved += guess
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         for future, _reserved in self._started.values():
             future.cancel()
-
-
-class ConfinedFiles:
-    """`Files` that refuse a link which leads out of a `Boundary`. With no boundary, links may lead anywhere."""
-
-    def __init__(self, files: Files, boundary: Boundary | None) -> None:
-        self.unconfined = files
-        self.boundary = boundary
-
-    def through(self, files: Files) -> "ConfinedFiles":
-        """The same boundary around another reader."""
-        return ConfinedFiles(files, self.boundary)
-
-    def expect(self, upcoming: Iterable[str]) -> None:
-        self.unconfined.expect(upcoming)
-
-    def read(self, url: str) -> bytes:
-        return self.unconfined.read(url, self.boundary)
-
-    def require(self, url: str) -> None:
-        self._require_inside(url)
-        self.unconfined.require(url)
-
-    def count_as_read(self, url: str, size: int) -> None:
-        """For a file whose contents the caller has kept, so that the work is the same whichever process does it."""
-        self._require_inside(url)
-        self.unconfined.depend_on(url)
-        self.unconfined.count += 1
-        self.unconfined.size += size
-
-    def _require_inside(self, url: str) -> None:
-        if self.boundary and (refusal := self.boundary.refusal(url)):
-            self.unconfined.depend_on(url)  # Once the link is replaced by a file, the work must be redone.
-            raise refusal

@@ -26,13 +26,17 @@ class OutsideRootError(DataError):
         return f"{super().__str__()}; {allow_root_advice([self.root], self.path)}"
 
 
+def common_folder(folder: str, url: str) -> str:
+    while not urls.is_within(url, folder) and folder != urls.parent(folder):
+        folder = urls.parent(folder)
+    return folder
+
+
 def fewest_roots(roots: Iterable[str], dataset: str) -> list[str]:
     """Merges roots into the folders that they share, but never into one that holds the `dataset` too."""
     merged: list[str] = []
     for root in sorted(set(roots), key=lambda url: url.split("/")):
-        shared = merged[-1] if merged else root
-        while not urls.is_within(root, shared) and shared != urls.parent(shared):
-            shared = urls.parent(shared)
+        shared = common_folder(merged[-1], root) if merged else root
         is_top = shared == urls.parent(shared)
         if merged and (shared == merged[-1] or not (is_top or urls.is_within(dataset, shared))):
             merged[-1] = shared

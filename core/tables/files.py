@@ -269,5 +269,5 @@ def payload_rows(scene: Scene, frame: Frame, payloads: Payloads) -> Iterator[Row
         if payload is not None:
             yield Rows(table, [source + payload_values(datum.type, payload)], payload_bytes(payload))
         elif payloads == "reference" and frame.url:
-            scene.files.require(frame.url)
+            scene.unconfined.require(frame.url, scene.boundary)
             yield Rows(table, [(*source, *[None] * (len(table.columns) - len(source)))])

@@ -12,6 +12,7 @@ import numpy as np
 from google.protobuf import json_format
 
 from ...dgp.kinds import KINDS
+from ...dgp.scene_file import named_paths
 from ...dgp.writer.messages import sha1
 from ...errors import DataError
 from ...model.images import ImageFile
@@ -226,7 +227,7 @@ def unreferenced_file(view: SceneView) -> Hits:
     if scene.ref.sharing > 1 or "agents" in view.bad.values() or not scene.ref.url:
         return
     unclaimed = set(view.files) - view.read - view.bad.keys()
-    for path in scene.stored_paths():
+    for path in named_paths(scene.record):
         if (url := f"{scene.ref.folder}/{path}") not in unclaimed:  # Resolving is slow, and rarely needed.
             with suppress(DataError):
                 url = scene.url(path)

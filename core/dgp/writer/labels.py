@@ -91,15 +91,8 @@ def box_fields(box: Box2D | Box3D) -> Message:
     if isinstance(box, Box2D):
         shape = {"x": _pixels(box.x), "y": _pixels(box.y), "w": _pixels(box.width), "h": _pixels(box.height)}
         return message | {"box": shape, "area": box.area, "iscrowd": box.iscrowd}
-    cuboid = {
-        "pose": pose_message(box.pose, box.pose_frame),
-        "length": number(box.length),
-        "width": number(box.width),
-        "height": number(box.height),
-        "occlusion": box.occlusion,
-        "truncation": number(box.truncation),
-    }
-    return message | {"box": cuboid}
+    cuboid = {name: number(getattr(box, name)) for name in ("length", "width", "height", "truncation")}
+    return message | {"box": {"pose": pose_message(box.pose, box.pose_frame), "occlusion": box.occlusion, **cuboid}}
 
 
 def _object_message(kind: Kind, item: Object) -> Message:

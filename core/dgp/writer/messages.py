@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import Any
 
 import msgspec
@@ -13,7 +13,7 @@ from ...model.camera import Camera
 from ...model.labels import Ontology
 from ...model.pose import Pose
 from ...model.sample import Calibrations, SceneInfo
-from ...schema.records import Record
+from ...schema.records import EPOCH, Record
 
 Message = dict[str, object]
 # The bytes of files, by their paths.
@@ -21,7 +21,6 @@ Encoded = dict[str, bytes]
 
 # Of the types that dgp's loader accepts as metadata, only this one holds free text and nothing else.
 _TEXT_TYPE = "type.googleapis.com/dgp.proto.ParallelDomainSampleMetadata"
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _PINHOLE = ("fx", "fy", "cx", "cy")
 _ENCODER = msgspec.json.Encoder(order="sorted", enc_hook=np.generic.item)
 
@@ -57,7 +56,7 @@ def number(value: float) -> float | str:
 
 
 def rfc3339(microseconds: int) -> str:
-    return (_EPOCH + timedelta(microseconds=microseconds)).isoformat(timespec="microseconds").replace("+00:00", "Z")
+    return (EPOCH + timedelta(microseconds=microseconds)).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def record_message(value: object, field: str = "") -> Any:

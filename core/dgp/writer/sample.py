@@ -7,8 +7,9 @@ import io
 import posixpath
 import re
 import struct
-from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Mapping
+from itertools import takewhile
+from typing import Literal
 from urllib.parse import quote
 
 import deflate
@@ -49,28 +50,20 @@ def autolabel_folder(model: str) -> str:
     return f"autolabels/{model}/" if model else ""
 
 
-class FileNamer(NamedTuple):
-    """`source` is the folder that files come from, and `usual` the one that DGP's usual layout has for them."""
+def _file_path(url: str, data: bytes | None, source: str, usual: str, sensor: str, suffix: str = "") -> str:
+    """A file keeps its path from the folder `source` if that is valid, and is otherwise named by its hash in `usual`.
 
-    source: str
-    usual: str
-    sensor: str
-
-    def path(self, url: str, data: bytes | None, suffix: str = "") -> str:
-        """A file keeps its path from `source` if that is a valid one, and is otherwise named by its contents.
-
-        `data` is `None` for a file that is absent. `suffix` is for one that may no longer be what its name says.
-        """
-        path = url.removeprefix(f"{self.source}/") if self.source else url
-        stem, stored_suffix = posixpath.splitext(path)
-        suffix = suffix or stored_suffix
-        parts = stem.split("/")
-        if len(parts) < 2 or parts[0].lower() in _RESERVED or not {"", ".", ".."}.isdisjoint(parts):
-            sensor = quote(self.sensor, safe=" ").replace(".", "%2E") or "_"
-            return f"{self.usual}/{sensor}/{sha1(url.encode() if data is None else data)}{suffix}"
-        if data is not None and suffix.lower() == ".json" and _HASH.fullmatch(parts[-1]):
-            return "/".join([*parts[:-1], sha1(data) + suffix])
-        return stem + suffix
+    `data` is `None` for a file that is absent. `suffix` is for one that may no longer be what its name says.
+    """
+    stem, stored_suffix = posixpath.splitext(url.removeprefix(f"{source}/") if source else url)
+    suffix = suffix or stored_suffix
+    parts = stem.split("/")
+    if len(parts) < 2 or parts[0].lower() in _RESERVED or not {"", ".", ".."}.isdisjoint(parts):
+        folder = quote(sensor, safe=" ").replace(".", "%2E") or "_"
+        return f"{usual}/{folder}/{sha1(url.encode() if data is None else data)}{suffix}"
+    if data is not None and suffix.lower() == ".json" and _HASH.fullmatch(parts[-1]):
+        return "/".join([*parts[:-1], sha1(data) + suffix])
+    return stem + suffix
 
 
 class DatumEntry(msgspec.Struct, kw_only=True):
@@ -123,15 +116,17 @@ def encode_sample(
 def _add_datum(files: Encoded, frame: Frame, sources: Mapping[str, str], references: bool) -> DatumEntry:
     datum = frame.datum
     data, suffix = _payload_file(frame)
-    namer = FileNamer(sources.get("", ""), SENSOR_FOLDERS.get(datum.type, "files"), datum.sensor)
-    is_reference = references and frame.url and data is None
-    path = frame.url if is_reference else namer.path(frame.url or datum.path, data, suffix)
+    usual = SENSOR_FOLDERS.get(datum.type, "files")
+    if references and frame.url and data is None:
+        path = frame.url
+    else:
+        path = _file_path(frame.url or datum.path, data, sources.get("", ""), usual, datum.sensor, suffix)
     if data is not None:
         files[path] = data
     annotations: dict[str, dict[int, str]] = {}
     for labels in frame.labels:
-        namer = FileNamer(sources.get(labels.model, ""), labels.kind.key, datum.sensor)
-        annotations.setdefault(labels.model, {})[labels.kind.number] = add_labels(files, labels, namer)
+        stored = add_labels(files, labels, datum.sensor, sources.get(labels.model, ""))
+        annotations.setdefault(labels.model, {})[labels.kind.number] = stored
     return DatumEntry(
         sensor=datum.sensor,
         type=datum.type,
@@ -155,10 +150,10 @@ def _payload_file(frame: Frame) -> tuple[bytes | None, str]:
     return payload, ""
 
 
-def add_labels(files: Encoded, labels: Labels, namer: FileNamer) -> str:
+def add_labels(files: Encoded, labels: Labels, sensor: str, source: str = "") -> str:
     """Adds their file, and any sidecar. Gives the path that their scene, or their model's, stores."""
     folder, listing = autolabel_folder(labels.model), labels.dense and labels.dense.sidecar
-    path = namer.path(labels.url, labels.encoded + (listing or b""))
+    path = _file_path(labels.url, labels.encoded + (listing or b""), source, labels.kind.key, sensor)
     files[folder + path] = labels.encoded
     if listing:
         files[folder + sidecar(path)] = listing
@@ -176,9 +171,10 @@ def _value(frame: Frame, path: str) -> Message:
         return value | {"width": payload.width, "height": payload.height, "channels": payload.channels}
     if datum.type == "image":
         return value | {"width": datum.width, "height": datum.height, "channels": datum.depth}
-    if isinstance(payload, Cloud) and not payload.encoded:
-        return value | channel_fields(datum.type, list(payload.channels))
-    return value | channel_fields(datum.type, datum.channels)
+    channels = list(payload.channels if isinstance(payload, Cloud) and not payload.encoded else datum.channels)
+    # `point_format` has the channels up to the first that DGP has no name for. Then `point_fields` has them all.
+    value["point_format"] = known = list(takewhile(lambda name: name in _CHANNEL_TYPES[datum.type], channels))
+    return value if known == channels else value | {"point_fields": channels}
 
 
 def npz_bytes(array: np.ndarray, key: str = "data") -> bytes:
@@ -216,21 +212,10 @@ def cloud_bytes(cloud: Cloud) -> bytes:
     if all(map(_fits_float64, columns)):
         with np.errstate(invalid="ignore"):  # Widening a signalling NaN warns, and gives NaN.
             return npz_bytes(np.stack(columns, axis=1))
-    rows = np.empty(cloud.points, [(name, column.dtype) for name, column in cloud.channels.items()])
-    for name, column in cloud.channels.items():
-        rows[name] = column
-    return npz_bytes(rows)
+    return npz_bytes(np.rec.fromarrays(columns, [(name, column.dtype) for name, column in cloud.channels.items()]))
 
 
 def _fits_float64(column: np.ndarray) -> bool:
     if column.dtype.kind not in "iu" or column.itemsize < 8:
         return True
     return max(int(column.max(initial=0)), -int(column.min(initial=0))) <= _EXACT_IN_FLOAT64
-
-
-def channel_fields(type_: SensorType, channels: Sequence[str]) -> Message:
-    """`point_format` has the channels up to the first that DGP has no name for. Then `point_fields` has them all."""
-    unknown = [position for position, name in enumerate(channels) if name not in _CHANNEL_TYPES[type_]]
-    if not unknown:
-        return {"point_format": list(channels)}
-    return {"point_format": list(channels[: unknown[0]]), "point_fields": list(channels)}

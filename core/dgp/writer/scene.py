@@ -12,21 +12,9 @@ from ...schema import enum_numbers
 from ..selection import UNSPLIT
 from ..source import SPLITS
 from ..surroundings import AgentGroup, Feature, Lane, Polyline, SceneMap, Snapshot, Zone
+from . import messages
 from .labels import box_fields
-from .messages import (
-    Encoded,
-    Message,
-    add_hashed,
-    add_ontology,
-    annotations_field,
-    datum_id,
-    header,
-    json_bytes,
-    metadata_field,
-    number,
-    pose_message,
-    sha1,
-)
+from .messages import Encoded, Message, add_hashed, add_ontology, datum_id, header, json_bytes, metadata_field, number
 from .sample import DatumEntry, SampleEntry, autolabel_folder
 
 DATASET_JSON = "scene_dataset_v1.0.json"
@@ -72,7 +60,10 @@ def encode_scene(
         scene["statistics"] = dict(info.statistics)
 
     def labelled_by(model: str) -> Message:
-        data = [fields | {"datum": _datum_value(datum, model)} for datum, fields in linked]
+        data = []
+        for datum, fields in linked:
+            annotations = messages.annotations_field(datum.type, datum.annotations.get(model, {}))
+            data.append(fields | {"datum": {datum.type: datum.value | annotations}})
         return scene | {"data": data, "ontologies": hashes.get(model, {})}
 
     for model in sorted({*hashes, *(model for datum, _ in linked for model in datum.annotations)} - {""}):
@@ -88,10 +79,6 @@ def _sample_id(sample: SampleEntry, index: int) -> Message:
     return datum_id(sample.log, "", sample.timestamp, index)
 
 
-def _datum_value(datum: DatumEntry, model: str) -> Message:
-    return {datum.type: datum.value | annotations_field(datum.type, datum.annotations.get(model, {}))}
-
-
 def _linked(info: SceneInfo, samples: Sequence[SampleEntry]) -> Iterator[list[tuple[DatumEntry, Message]]]:
     """Each sample's datums, with their ids, keys and links. A datum whose key is empty or taken gets a new one."""
     taken = {""}
@@ -100,7 +87,7 @@ def _linked(info: SceneInfo, samples: Sequence[SampleEntry]) -> Iterator[list[tu
         linked = []
         for datum in sample.datums:
             fresh = f"{datum.key}{info.log or info.name}/{datum.sensor}/{index}"
-            taken.add(key := sha1(fresh.encode()) if datum.key in taken else datum.key)
+            taken.add(key := messages.sha1(fresh.encode()) if datum.key in taken else datum.key)
             identity = datum_id(datum.log, datum.sensor, datum.timestamp, index)
             fields: Message = {"id": identity, "key": key, "prev_key": "", "next_key": ""}
             if before := latest.get(datum.sensor.lower()):
@@ -115,27 +102,27 @@ def _add_agents(files: Encoded, group: AgentGroup, info: SceneInfo, samples: Seq
     numbered = {sample.position: (sample, index) for index, sample in enumerate(samples)}
     feature_ids = {(feature.feature_type, feature.name): feature.id for feature in group.features}
 
-    def messages(snapshots: Iterable[Snapshot]) -> list[Message]:
+    def of_samples(snapshots: Iterable[Snapshot]) -> list[Message]:
         """Those of other samples are left out."""
         return [_snapshot(each, *numbered[each.sample], feature_ids) for each in snapshots if each.sample in numbered]
 
     by_sample = grouped((snapshot.sample, snapshot) for snapshot in group.snapshots())
     slices = [
-        {"slice_id": _sample_id(sample, index), "agent_snapshots": messages(by_sample.get(sample.position, ()))}
+        {"slice_id": _sample_id(sample, index), "agent_snapshots": of_samples(by_sample.get(sample.position, ()))}
         for index, sample in enumerate(samples)
     ]
     tracks = [
         {"class_id": track.class_id, "instance_id": track.instance_id, "agent_snapshots": kept}
         | metadata_field(track.metadata)
         for track in group.tracks
-        if (kept := messages(track.snapshots))
+        if (kept := of_samples(track.snapshots))
     ]
-    slices_file: Message = {"agents_slices": slices, **metadata_field(group.metadata.slices)}
-    tracks_file: Message = {"agent_tracks": tracks, **metadata_field(group.metadata.tracks)}
+    slices_file: Message = {"agents_slices": slices, **metadata_field(group.slices_metadata)}
+    tracks_file: Message = {"agent_tracks": tracks, **metadata_field(group.tracks_metadata)}
     slices_hash = add_hashed(files, "agent/agents_slices_", slices_file, indented=False)
     tracks_hash = add_hashed(files, "agent/agent_tracks_", tracks_file, indented=False)
     message = header(info) | {
-        **metadata_field(group.metadata.group),
+        **metadata_field(group.metadata),
         "description": group.description or info.description,
         "agents_slices_file": f"agent/agents_slices_{slices_hash}.json",
         "agent_tracks_file": f"agent/agent_tracks_{tracks_hash}.json",
@@ -191,7 +178,7 @@ def _add_map(files: Encoded, scene_map: SceneMap, samples: Sequence[SampleEntry]
         index = by_position.get(at.stored_index) if at.timestamp is None else by_time.get(at.timestamp)
         if index is not None:
             sample_id = datum_id(samples[index].log, "", at.timestamp, index)
-            transforms.append({"sample_id": sample_id, "pose": pose_message(at.pose)})
+            transforms.append({"sample_id": sample_id, "pose": messages.pose_message(at.pose)})
     message: Message = {"lanes": list(map(_lane, scene_map.lanes)), "zones": list(map(_zone, scene_map.zones))}
     if transforms:
         message["transforms"] = transforms
