@@ -6,16 +6,18 @@ import re
 import textwrap
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
 from ..core.errors import UsageError
 
 if TYPE_CHECKING:
     from ..core.dgp.selection import Selection, Source
     from ..core.model.changes import Changes
+    from ..core.work.job import Job
 
-Action = Callable[[argparse.Namespace], int | None]
-"""Runs a command, and gives its exit status unless that is 0."""
+AnyJob: TypeAlias = "Job[Any, Any, Any, Any]"
+Action = Callable[[argparse.Namespace], "AnyJob | int | None"]
+"""Gives a job to launch. Or it runs the command itself, and gives the exit status unless that is 0."""
 
 _UNITS = {"": 0, "k": 10, "m": 20, "g": 30}
 

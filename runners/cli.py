@@ -86,14 +86,13 @@ def demo(args: argparse.Namespace) -> int:
     from ..core import storage
     from ..core.demo import DemoSpec
     from ..core.demo.dataset import write_dataset, write_nuscenes
-    from ..core.storage import urls
 
-    out = urls.given(args.out)
+    out = storage.urls.given(args.out)
     shown = args.out.rstrip("/")
     print(f"Generating a dataset in {shown}/dataset, and a nuScenes one in {shown}/nuscenes", flush=True)
-    write_dataset(urls.join(out, "dataset"), DemoSpec())
-    write_nuscenes(urls.join(out, "nuscenes"))
-    if not storage.stat(metadata := urls.join(out, "entry.toml")):
+    write_dataset(storage.urls.join(out, "dataset"), DemoSpec())
+    write_nuscenes(storage.urls.join(out, "nuscenes"))
+    if not storage.stat(metadata := storage.urls.join(out, "entry.toml")):
         storage.write(metadata, _WAYMO_METADATA)
     for line in STEPS:
         argv = [word.format(out=shown) for word in line.split()]
@@ -135,7 +134,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         if unknown and not hasattr(args, "runner"):
             raise UsageError(f"unknown arguments: {' '.join(unknown)}")
         args.beam_options = unknown
-        return args.command(args) or 0
+        outcome = args.command(args) or 0
+        if isinstance(outcome, int):
+            return outcome
+        from .launch import launch
+
+        return launch(outcome, args)
     except SystemExit as stop:
         return stop.code if isinstance(stop.code, int) else UsageError.status
     except KeyboardInterrupt:

@@ -9,24 +9,25 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib import import_module
 
 from tqdm import tqdm
 
 from ..core.errors import DataError, RunError, ScenebeamError
-from ..core.work.job import Job, Part, R, Result
 from ..core.work.lease import Status, read_status, record_status
 from ..core.work.manifest import STATUS
 from ..core.work.pending_commit import count, size
 from ..core.work.plan import finish_if_unchanged, preflight, preview
-from ..core.work.run import In, Run, find_failure, watchers
+from ..core.work.run import Run, find_failure, watchers
 from . import engines
-from .arguments import given
+from .arguments import AnyJob, given
 
 _AGAIN_AFTER_SECONDS = 0.01
 
 _LOG_STEPS = 10
 _LOG_PAUSE_SECONDS = 10
+_new_bar = partial(tqdm, unit="B", unit_scale=True, leave=False, smoothing=0)
 
 
 @contextmanager
@@ -93,15 +94,7 @@ class Progress:
         if not self._stream.isatty():
             print(f"{self._title}: starting on {self._all_inputs}, about {size(total_bytes)}", file=self._stream)
         elif self._bar is None:
-            self._bar = tqdm(
-                desc=self._title,
-                file=self._stream,
-                total=total_bytes,
-                unit="B",
-                unit_scale=True,
-                leave=False,
-                smoothing=0,
-            )
+            self._bar = _new_bar(desc=self._title, file=self._stream, total=total_bytes)
 
     def advance(self, inputs: float, bytes_: int) -> None:
         if not self._total_bytes:
@@ -123,9 +116,7 @@ class Progress:
         tqdm.write(f"{self._title}: {reason}", file=self._stream)
 
 
-def launch(
-    pipeline: str, job: Job[R, In, Part, Result], args: argparse.Namespace, show: Callable[[str], None] = print
-) -> int:
+def launch(job: AnyJob, args: argparse.Namespace, show: Callable[[str], None] = print) -> int:
     """Runs a job, has `show` print its summary, and gives its exit status."""
     spec = job.work.spec()
     with _beam_log(args.verbose):
@@ -143,22 +134,22 @@ def launch(
         status = finish_if_unchanged(job, run)
         if status is None:
             preflight(job, run)
-            status = _run_pipeline(pipeline, job, run, engine)
+            status = _run_pipeline(job, run, engine)
     report(status, show)
     if status.committed and spec.on_reported:
         spec.on_reported(run)
     return RunError.status if status.status is None else status.status
 
 
-def _run_pipeline(pipeline: str, job: Job[R, In, Part, Result], run: Run, engine: engines.Engine) -> Status:
-    """Runs `scenebeam.pipelines.<pipeline>.build`. Only here is Beam imported, once all else is in order."""
+def _run_pipeline(job: AnyJob, run: Run, engine: engines.Engine) -> Status:
+    """The first word of a job's name is its module in `pipelines`. Beam is imported only once all else is in order."""
     title, runner = job.work.spec().job, engine.args.runner
     # SIGTERM ends a direct run's workers by itself. Any other runner has to be told.
     signals = [signal.SIGINT] if runner == "direct" else [signal.SIGINT, signal.SIGTERM]
     name = re.sub("[^a-z0-9]+", "-", f"scenebeam {title} {run.id[:8]}")
     try:
         with interruptible(signals), Progress(title):
-            build = import_module(f"..pipelines.{pipeline}", __package__).build
+            build = import_module(f"..pipelines.{title.split()[0]}", __package__).build
             finished = engine.run(lambda root: build(root, job, run), name)
     except ScenebeamError:
         raise

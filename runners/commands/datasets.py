@@ -49,7 +49,7 @@ _PIPE_WIDTH = 1000
     arguments.ALLOW_ROOT,
     *RUNNING,
 )
-def convert(args: argparse.Namespace) -> int:
+def convert(args: argparse.Namespace) -> arguments.AnyJob:
     """Convert nuScenes, Argoverse 2, KITTI, Waymo or your own logs to DGP.
 
     Converts a dataset to DGP, the format that the other commands read. It recognizes nuScenes (also Lyft, T4 and
@@ -62,12 +62,11 @@ def convert(args: argparse.Namespace) -> int:
       scenebeam convert 'logs/*' -o fleet-dgp --reader my_reader.py --only splits.csv
     """
     from ...core.convert.job import ConvertJob, open_source
-    from ..launch import launch
 
     settings = given(args, "format", "version", "sweeps", "point_format", "reader", "payloads")
     source = open_source(args.source, selection_of(args), allow_roots=args.allow_root, **settings)
     args.writes_dgp = True
-    return launch("convert", ConvertJob(source), args)
+    return ConvertJob(source)
 
 
 def _position_or_token(text: str) -> int | str:
@@ -113,7 +112,7 @@ def show(args: argparse.Namespace) -> None:
 
 
 @command("stats", SOURCE, OUT, ON_ERROR, *_SCENES, *RUNNING)
-def stats(args: argparse.Namespace) -> int:
+def stats(args: argparse.Namespace) -> arguments.AnyJob:
     """Compute pixel and point statistics, class counts and histograms.
 
     Writes OUT/statistics.json and OUT/report.html. For each split and sensor they give the exact mean and standard
@@ -123,13 +122,12 @@ def stats(args: argparse.Namespace) -> int:
       scenebeam stats ddad/ddad.json -o stats --split train
     """
     from ...core.jobs import StatsJob
-    from ..launch import launch
 
-    return launch("stats", StatsJob(source=source_of(args), selection=selection_of(args)), args)
+    return StatsJob(source=source_of(args), selection=selection_of(args))
 
 
 @command("index", SOURCE, OUT, arguments.SHARD_SIZE, arguments.TIME_SCALE, ON_ERROR, *_SCENES, *RUNNING)
-def index(args: argparse.Namespace) -> int:
+def index(args: argparse.Namespace) -> arguments.AnyJob:
     """Write the labels and metadata as Parquet tables.
 
     Writes every label, pose and calibration as Parquet tables, OUT/<table>/*.parquet, which `scenebeam query` reads.
@@ -138,10 +136,8 @@ def index(args: argparse.Namespace) -> int:
       scenebeam index ddad/ddad.json -o index --annotations bounding_box_3d
     """
     from ...core.jobs import IndexJob
-    from ..launch import launch
 
-    job = IndexJob(source=source_of(args), selection=selection_of(args), shard_size=args.shard_size)
-    return launch("index", job, args)
+    return IndexJob(source=source_of(args), selection=selection_of(args), shard_size=args.shard_size)
 
 
 def _image_size(text: str) -> int | tuple[int, int]:
@@ -186,11 +182,7 @@ def _sweep_counts(text: str) -> list[tuple[str, tuple[int, int]]]:
         type=lambda text: text.lower().replace("jpg", "jpeg"),
     ),
     "what a record holds, with --layout samples",
-    Arg(
-        "--backward-context N",
-        "Add the N earlier samples, as columns such as lidar_prev_1.",
-        type=whole_number,
-    ),
+    Arg("--backward-context N", "Add the N earlier samples, as columns such as lidar_prev_1.", type=whole_number),
     Arg("--forward-context N", "Add the N later samples, as columns such as lidar_next_1.", type=whole_number),
     Arg(
         "--accumulation-context SENSOR:B:F",
@@ -206,7 +198,7 @@ def _sweep_counts(text: str) -> list[tuple[str, tuple[int, int]]]:
     Arg("--ignore-raw-datum LIST", "Write only labels and poses for these types, such as image,point_cloud."),
     *RUNNING,
 )
-def export(args: argparse.Namespace) -> int:
+def export(args: argparse.Namespace) -> arguments.AnyJob:
     """Write sensor data and labels as Parquet, TFRecord or a new DGP dataset.
 
     Writes a dataset with its images and point clouds, which lose nothing unless you ask for a change. --layout says
@@ -225,7 +217,6 @@ def export(args: argparse.Namespace) -> int:
     from ...core.export.assembly import Recipe
     from ...core.jobs import DgpExportJob, RecordsExportJob, TablesExportJob
     from ...core.options import given_options
-    from ..launch import launch
 
     layout = args.layout or ("samples" if args.format == "tfrecord" else "tables")
     if len(sweeps := dict(args.accumulation_context)) < len(set(args.accumulation_context)):
@@ -245,7 +236,7 @@ def export(args: argparse.Namespace) -> int:
             raise UsageError("--time-scale corrects speeds and velocities, which --format dgp does not write")
         if args.layout or recipe != Recipe() or args.payloads == "reference":
             raise UsageError("--format dgp copies files, so it takes no --layout, --payloads or options for records")
-        return launch("export", DgpExportJob(source=source, selection=selection, changes=changes), args)
+        return DgpExportJob(source=source, selection=selection, changes=changes)
     if layout == "tables":
         if flags := ", ".join(given_options(changes)):
             raise UsageError(f"for {flags}, use --layout samples or frames, or --format dgp")
@@ -253,12 +244,11 @@ def export(args: argparse.Namespace) -> int:
             raise UsageError("the tables layout is Parquet only; for TFRecord use --layout samples or frames")
         if flags := ", ".join(given_options(recipe)):
             raise UsageError(f"options for records ({flags}) need --layout samples")
-        tables = TablesExportJob(source=source, selection=selection, **given(args, "payloads", "shard_size"))
-        return launch("export", tables, args)
+        return TablesExportJob(source=source, selection=selection, **given(args, "payloads", "shard_size"))
     if args.payloads == "reference":
         raise UsageError(f"--payloads reference needs --layout tables: records of {layout} always hold their data")
     settings = {"layout": layout, "recipe": recipe, "changes": changes, **given(args, "format", "shard_size")}
-    return launch("export", RecordsExportJob(source=source, selection=selection, **settings), args)
+    return RecordsExportJob(source=source, selection=selection, **settings)
 
 
 @command(
@@ -280,7 +270,7 @@ def export(args: argparse.Namespace) -> int:
     *arguments.ROOTS,
     *RUNNING,
 )
-def audit(args: argparse.Namespace) -> int:
+def audit(args: argparse.Namespace) -> arguments.AnyJob:
     """Find defects in a dataset, and what has changed since the last audit.
 
     Finds what would break or bias training, such as corrupt files, wrong calibrations and leaks between splits. It
@@ -292,7 +282,6 @@ def audit(args: argparse.Namespace) -> int:
     from ...core.audit.history import read_baseline
     from ...core.audit.job import AuditJob
     from ...core.audit.settings import Settings, read_settings
-    from ..launch import launch
 
     job = AuditJob(
         source=source_of(args),
@@ -303,7 +292,7 @@ def audit(args: argparse.Namespace) -> int:
     )
     if job.baseline:
         read_baseline(job.baseline)
-    return launch("audit", job, args)
+    return job
 
 
 @command(
@@ -322,7 +311,7 @@ def audit(args: argparse.Namespace) -> int:
     *arguments.ROOTS,
     *RUNNING,
 )
-def evaluate(args: argparse.Namespace) -> int:
+def evaluate(args: argparse.Namespace) -> arguments.AnyJob:
     """Score a model's boxes, and find labels that are probably wrong.
 
     Compares a model's boxes with the labels, by nuScenes' metrics for 3D boxes and COCO's for 2D boxes. It writes
@@ -333,11 +322,9 @@ def evaluate(args: argparse.Namespace) -> int:
       scenebeam evaluate nuscenes-dgp -o scores --results results.json --split val
     """
     from ...core.jobs import EvaluateJob
-    from ..launch import launch
 
     changes, settings = arguments.changes_of(args), given(args, "model", "results")
-    job = EvaluateJob(source=source_of(args), selection=selection_of(args), changes=changes, **settings)
-    return launch("evaluate", job, args)
+    return EvaluateJob(source=source_of(args), selection=selection_of(args), changes=changes, **settings)
 
 
 @command(
@@ -347,7 +334,7 @@ def evaluate(args: argparse.Namespace) -> int:
     OUT,
     *RUNNING,
 )
-def diff(args: argparse.Namespace) -> int:
+def diff(args: argparse.Namespace) -> arguments.AnyJob:
     """List what changed between two versions of a dataset.
 
     Compares the scenes, samples, splits, classes, calibrations, poses and boxes in two outputs of `scenebeam index`.
@@ -358,9 +345,8 @@ def diff(args: argparse.Namespace) -> int:
     """
     from ...core.diff.compare import StoredIndex
     from ...core.diff.job import DiffJob
-    from ..launch import launch
 
-    return launch("diff", DiffJob(old=StoredIndex.open(args.old), new=StoredIndex.open(args.new)), args)
+    return DiffJob(old=StoredIndex.open(args.old), new=StoredIndex.open(args.new))
 
 
 @command(

@@ -83,7 +83,7 @@ def _archive(args: argparse.Namespace) -> str:
     ON_ERROR,
     *RUNNING,
 )
-def grids(args: argparse.Namespace) -> int:
+def grids(args: argparse.Namespace) -> arguments.AnyJob:
     """Write training records for the occupancy-flow challenge.
 
     Writes a training record for each scenario of Waymo's motion dataset. A record has the model's inputs (past
@@ -93,11 +93,9 @@ def grids(args: argparse.Namespace) -> int:
       scenebeam waymo grids tf_example/training -o grids
     """
     from ...core.waymo import feeds, jobs, messages
-    from ..launch import launch
 
     feed, ids = feeds.MotionRecords(source=args.source, limit=args.limit), messages.read_scenario_ids(args.scenario_ids)
-    job = jobs.GridsJob(feed=feed, format=args.format, shard_size=args.shard_size, scenario_ids=ids)
-    return launch("waymo", job, args)
+    return jobs.GridsJob(feed=feed, format=args.format, shard_size=args.shard_size, scenario_ids=ids)
 
 
 @command(
@@ -108,7 +106,7 @@ def grids(args: argparse.Namespace) -> int:
     *_READING_DGP,
     *RUNNING,
 )
-def occupancy(args: argparse.Namespace) -> int:
+def occupancy(args: argparse.Namespace) -> arguments.AnyJob:
     """Write a submission to the occupancy-flow challenge.
 
     Writes OUT/submission.tar.gz, and checks it as `scenebeam waymo check` does. --from says what SOURCE holds:
@@ -124,18 +122,16 @@ def occupancy(args: argparse.Namespace) -> int:
       scenebeam waymo occupancy predictions -o entry --metadata entry.toml --scenario-ids ids.txt
     """
     from ...core.waymo import feeds, jobs, messages
-    from ..launch import launch
 
     metadata = messages.read_metadata(args.metadata, "occupancy").SerializeToString()
     origin, scenes = feeds.tidy_origin("occupancy", args.origin), _scenes(args)
     ids = messages.read_scenario_ids(args.scenario_ids)
     feed = feeds.OccupancyArrays.instead_of(scenes) if origin == "arrays" else feeds.scenario_feed(origin, scenes)
-    job = jobs.OccupancyJob(metadata=metadata, origin=origin, feed=feed, logits=args.logits, scenario_ids=ids)
-    return launch("waymo", job, args)
+    return jobs.OccupancyJob(metadata=metadata, origin=origin, feed=feed, logits=args.logits, scenario_ids=ids)
 
 
 @command("keypoints", *_SUBMITTING, *_READING_DGP, *RUNNING)
-def keypoints(args: argparse.Namespace) -> int:
+def keypoints(args: argparse.Namespace) -> arguments.AnyJob:
     """Write a submission to the pose-estimation challenge.
 
     Writes OUT/submission.tar.gz, and checks it as `scenebeam waymo check` does. --from says what SOURCE holds:
@@ -149,12 +145,10 @@ def keypoints(args: argparse.Namespace) -> int:
       scenebeam waymo keypoints poses -o entry --metadata entry.toml
     """
     from ...core.waymo import feeds, jobs, messages
-    from ..launch import launch
 
     metadata = messages.read_metadata(args.metadata, "keypoints").SerializeToString()
     origin = feeds.tidy_origin("keypoints", args.origin)
-    job = jobs.KeypointsJob(metadata=metadata, origin=origin, feed=feeds.people_feed(origin, _scenes(args)))
-    return launch("waymo", job, args)
+    return jobs.KeypointsJob(metadata=metadata, origin=origin, feed=feeds.people_feed(origin, _scenes(args)))
 
 
 @command(
@@ -229,7 +223,7 @@ def score(args: argparse.Namespace) -> int:
 
     with tempfile.TemporaryDirectory(prefix="scenebeam-") as scratch:
         args.out = args.out if is_saved else scratch
-        status = launch("waymo", job, args, show)
+        status = launch(job, args, show)
         if as_json and not status:
             print(storage.read(storage.urls.join(storage.urls.given(args.out), METRICS_FILE)).decode(), end="")
     return status

@@ -41,8 +41,12 @@ def pack(folder: Path, extras: Collection[str]) -> Path:
     """Beam installs a staged wheel without extras, so the requirements of `extras` become plain ones."""
     distribution = metadata.distribution("scenebeam")
     name = f"scenebeam-{distribution.version}"
+    described = f"Metadata-Version: 2.1\nName: scenebeam\nVersion: {distribution.version}\n"
+    described += "".join(f"Requires-Dist: {requirement}\n" for requirement in distribution.requires or [])
+    for extra in extras:
+        described = described.replace(f'; extra == "{extra}"\n', "\n")
     files = _package_files()
-    files[f"{name}.dist-info/METADATA"] = _metadata(distribution, extras)
+    files[f"{name}.dist-info/METADATA"] = described.encode()
     files[f"{name}.dist-info/WHEEL"] = _WHEEL
 
     path = folder / f"{name}-py3-none-any.whl"
@@ -65,15 +69,6 @@ def _package_files() -> dict[str, bytes]:
             if path.is_file() and path.with_name("__init__.py").exists():
                 files[f"scenebeam/{layer}/{path.relative_to(root).as_posix()}"] = path.read_bytes()
     return files
-
-
-def _metadata(distribution: metadata.Distribution, extras: Collection[str]) -> bytes:
-    lines = ["Metadata-Version: 2.1", "Name: scenebeam", f"Version: {distribution.version}"]
-    for requirement in distribution.requires or []:
-        for extra in extras:
-            requirement = requirement.removesuffix(f'; extra == "{extra}"')
-        lines.append(f"Requires-Dist: {requirement}")
-    return "\n".join([*lines, ""]).encode()
 
 
 class Dataflow(Engine):
@@ -128,11 +123,9 @@ class Dataflow(Engine):
                 setup.extra_packages = [str(pack(Path(folder), self._extras)), *(setup.extra_packages or [])]
             pipeline = new_pipeline(self._runner, self._options, build)
             result = cast(dataflow_runner.DataflowPipelineResult, pipeline.run())
-        if self.given.get("dry_run"):
-            tell("Beam's dry run passed; nothing was submitted")
-            return False
-        if self._cloud.template_location:
-            tell(f"Wrote the job to {self._cloud.template_location}; nothing was submitted")
+        if (is_dry := self.given.get("dry_run")) or self._cloud.template_location:
+            done = "Beam's dry run passed" if is_dry else f"Wrote the job to {self._cloud.template_location}"
+            tell(f"{done}; nothing was submitted")
             return False
         job_id = result.job_id()
         page = _CONSOLE.format(cloud=self._cloud, job_id=job_id)
@@ -141,19 +134,15 @@ class Dataflow(Engine):
 
 def _wait(result: dataflow_runner.DataflowPipelineResult) -> None:
     """Beam stops waiting when its polling thread dies. That says nothing of the job, so this waits again."""
+    patient = Retrying(stop=stop_after_delay(_PATIENCE_SECONDS), wait=wait_fixed(_POLL_SECONDS), reraise=True)
     state = PipelineState.RUNNING
     while not PipelineState.is_terminal(state):
         with suppress(AssertionError):  # Beam's way to say that it stopped before the job did.
             result.wait_until_finish()
-        state = _ask_state(result)
+        try:
+            state = patient(lambda: result.state)
+        except Exception as error:
+            running = f"job {result.job_id()} may still be running, and will record its status in OUT"
+            raise RunError(f"lost contact with Dataflow ({error}); {running}") from error
     if state != PipelineState.DONE:
         raise dataflow_runner.DataflowRuntimeException(f"job {result.job_id()} ended as {state}", result)
-
-
-def _ask_state(result: dataflow_runner.DataflowPipelineResult) -> str:
-    patient = Retrying(stop=stop_after_delay(_PATIENCE_SECONDS), wait=wait_fixed(_POLL_SECONDS), reraise=True)
-    try:
-        return patient(lambda: result.state)
-    except Exception as error:
-        running = f"job {result.job_id()} may still be running, and will record its status in OUT"
-        raise RunError(f"lost contact with Dataflow ({error}); {running}") from error

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, redirect_stderr
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -69,33 +70,6 @@ class Prism(Engine):
         return True
 
 
-class FlinkCluster:
-    def __init__(self, master: str) -> None:
-        self.url = (master if "://" in master else f"http://{master}").rstrip("/")
-
-    def version(self) -> str:
-        """Such as `2.0`."""
-        return ".".join(self._ask("config", "flink-version").split(".")[:2])
-
-    def slots(self) -> list[tuple[int, int]]:
-        """How many each task manager has, and how many of them are free."""
-        return [(node["slotsNumber"], node["freeSlots"]) for node in self._ask("taskmanagers", "taskmanagers")]
-
-    def job_ids(self, name: str) -> set[str]:
-        return {job["jid"] for job in self._ask("jobs/overview", "jobs") if job["name"] == name}
-
-    def cancel(self, job_id: str) -> None:
-        self._ask(f"jobs/{job_id}?mode=cancel", method="PATCH")
-
-    def _ask(self, path: str, field: str = "", method: str = "GET") -> Any:
-        try:
-            response = requests.request(method, f"{self.url}/{path}", timeout=30)
-            response.raise_for_status()
-            return response.json()[field] if field else None
-        except (requests.RequestException, KeyError, TypeError) as error:
-            raise RunError(f"no Flink job manager answers at {self.url} ({type(error).__name__})") from error
-
-
 class Flink(Engine):
     """The cluster at `--flink_master`, or else the one embedded in Beam's job server."""
 
@@ -106,8 +80,9 @@ class Flink(Engine):
         master = self.given.get("flink_master", "[local]").strip()
         if urls.holds_secret(f"://{master.rpartition('://')[2]}"):
             raise UsageError("--flink_master holds a password, which would be stored with the job")
-        self._cluster = None if master in MAGIC_HOST_NAMES else FlinkCluster(master)
-        self.is_remote = bool(self._cluster) or "job_endpoint" in self.given
+        self._has_cluster = master not in MAGIC_HOST_NAMES
+        self._url = (master if "://" in master else f"http://{master}").rstrip("/")
+        self.is_remote = self._has_cluster or "job_endpoint" in self.given
         self._parallelism: int | None = self.given.get("parallelism", args.workers)
 
     def check(self, locations: list[str]) -> None:
@@ -121,8 +96,8 @@ class Flink(Engine):
 
     def run(self, build: Build, name: str) -> bool:
         name = self.given.get("job_name", name)
-        if self._cluster:
-            return self._run_on(self._cluster, build, name)
+        if self._has_cluster:
+            return self._run_on_cluster(build, name)
         if not self.is_remote:
             return self._run_embedded(build, name)
         with self._submitted(build, name, _SIDECAR, parallelism=self._parallelism, sdk_worker_parallelism=0) as result:
@@ -139,50 +114,60 @@ class Flink(Engine):
 
     def _run_embedded(self, build: Build, name: str) -> bool:
         workers = self._parallelism or cores()
+        # Each shuffle needs buffers for every pair of workers. What crosses one is small, so the buffers can be too.
+        network = f"{64 + workers**2 // 2}m"
+        configuration = {
+            "taskmanager.numberOfTaskSlots": workers,
+            "taskmanager.memory.segment-size": "4kb",
+            "taskmanager.memory.network.min": network,
+            "taskmanager.memory.network.max": network,
+        }
         with TemporaryDirectory() as folder, worker_pool(self.args.verbose) as pool:
-            Path(folder, "config.yaml").write_text(json.dumps(embedded_configuration(workers)))
+            Path(folder, "config.yaml").write_text(json.dumps(configuration))
             defaults = {"flink_conf_dir": folder, "parallelism": workers, "sdk_worker_parallelism": workers}
             with self._submitted(build, name, pool, **defaults) as result:
                 tell(f"Running {name} on embedded Flink, which has no console")
                 result.wait_until_finish()
         return True
 
-    def _run_on(self, cluster: FlinkCluster, build: Build, name: str) -> bool:
-        defaults, earlier = self._fit_to(cluster), cluster.job_ids(name)
+    def _run_on_cluster(self, build: Build, name: str) -> bool:
+        defaults, earlier = self._fit_to_cluster(), self._job_ids(name)
         with self._submitted(build, name, _SIDECAR, **defaults) as result:
-            while not (new := cluster.job_ids(name) - earlier):
+            while not (new := self._job_ids(name) - earlier):
                 if PipelineState.is_terminal(result.state):
                     return bool(result.wait_until_finish())
                 time.sleep(0.5)
             job_id = new.pop()
-            page = f"{cluster.url}/#/job/running/{job_id}/overview"
-            return self.follow(f"Flink job {job_id}", page, lambda: _wait(result), lambda: cluster.cancel(job_id))
+            page = f"{self._url}/#/job/running/{job_id}/overview"
+            cancel = partial(self._ask, f"jobs/{job_id}?mode=cancel", method="PATCH")
+            return self.follow(f"Flink job {job_id}", page, lambda: _wait(result), cancel)
 
-    def _fit_to(self, cluster: FlinkCluster) -> dict[str, object]:
+    def _fit_to_cluster(self) -> dict[str, object]:
         """The job server for the cluster's version, every free slot, and a Python process for each slot of a node."""
-        version, slots = cluster.version(), cluster.slots()
+        version = ".".join(self._ask("config", "flink-version").split(".")[:2])
+        nodes = self._ask("taskmanagers", "taskmanagers")
         published = FlinkRunnerOptions.PUBLISHED_FLINK_VERSIONS
         if version not in published and not self.given.keys() & {"flink_version", "flink_job_server_jar"}:
-            raise UsageError(f"{cluster.url} is Flink {version}, and this Beam runs on {', '.join(published)}")
-        parallelism = self._parallelism or sum(free for _, free in slots)
+            raise UsageError(f"{self._url} is Flink {version}, and this Beam runs on {', '.join(published)}")
+        parallelism = self._parallelism or sum(node["freeSlots"] for node in nodes)
         if not parallelism:
-            raise RunError(f"{cluster.url} has no free slot; if it starts task managers on demand, add --workers N")
+            raise RunError(f"{self._url} has no free slot; if it starts task managers on demand, add --workers N")
         return {
             "flink_version": version if version in published else None,
             "parallelism": parallelism,
-            "sdk_worker_parallelism": min(parallelism, max((total for total, _ in slots), default=0)),
+            "sdk_worker_parallelism": min(parallelism, max((node["slotsNumber"] for node in nodes), default=0)),
         }
 
+    def _job_ids(self, name: str) -> set[str]:
+        return {job["jid"] for job in self._ask("jobs/overview", "jobs") if job["name"] == name}
 
-def embedded_configuration(workers: int) -> dict[str, object]:
-    """Each shuffle needs buffers for every pair of workers. What crosses one is small, so the buffers can be too."""
-    network = f"{64 + workers**2 // 2}m"
-    return {
-        "taskmanager.numberOfTaskSlots": workers,
-        "taskmanager.memory.segment-size": "4kb",
-        "taskmanager.memory.network.min": network,
-        "taskmanager.memory.network.max": network,
-    }
+    def _ask(self, path: str, field: str = "", method: str = "GET") -> Any:
+        try:
+            response = requests.request(method, f"{self._url}/{path}", timeout=30)
+            response.raise_for_status()
+            return response.json()[field] if field else None
+        except (requests.RequestException, KeyError, TypeError) as error:
+            raise RunError(f"no Flink job manager answers at {self._url} ({type(error).__name__})") from error
 
 
 def _wait(result: Any) -> None:

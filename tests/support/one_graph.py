@@ -18,8 +18,8 @@ def parse(argv):
     """The function that builds a command's graph, its job, and its arguments."""
     with mock.patch("scenebeam.runners.launch.launch", return_value=0) as launch:
         assert cli.main(argv) == 0
-    module, job, args, *_ = launch.call_args.args
-    return import_module(f"scenebeam.pipelines.{module}").build, job, args
+    job, args, *_ = launch.call_args.args
+    return import_module(f"scenebeam.pipelines.{argv[0]}").build, job, args
 
 
 class Branch(beam.PTransform):
