@@ -19,10 +19,8 @@ def _parse(url: str) -> tuple[str, tuple[int, ...]]:
 
 def same_dataset(one: str, other: str) -> bool:
     """Whether two sources are the same, or JSON files of one folder whose names differ only in their version."""
-    if one == other:
-        return True
     are_neighbours = urls.parent(one) == urls.parent(other) and urls.suffix(one) == urls.suffix(other) == ".json"
-    return are_neighbours and _parse(one)[0] == _parse(other)[0]
+    return one == other or (are_neighbours and _parse(one)[0] == _parse(other)[0])
 
 
 def newer_datasets(url: str) -> list[str]:

@@ -12,7 +12,8 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from typing import BinaryIO, Self
+from contextlib import AbstractContextManager
+from typing import BinaryIO
 
 from .. import limits
 from ..errors import ScenebeamError, StorageError, UsageError
@@ -50,7 +51,7 @@ def _new_backend(scheme: str, _url: str) -> Backend:
     from .other import Archives, Generic, Http
 
     if scheme in ("zip", "tar"):
-        return Archives(_backend)
+        return Archives()
     return Http() if scheme in ("http", "https") else Generic()
 
 
@@ -194,7 +195,7 @@ def concurrently(request: Callable[[T], R], items: Iterable[T], near: str) -> li
     return in_threads(request, items, CONNECTIONS // 4)
 
 
-class Draft:
+class Draft(AbstractContextManager["Draft"]):
     """A file being written. It appears whole, under a name chosen at the end, or not at all."""
 
     closed = False  # pyarrow and tarfile ask.
@@ -211,7 +212,7 @@ class Draft:
         return self._hash.hexdigest()
 
     def write(self, data: bytes | bytearray | memoryview) -> int:
-        with backend.writing_draft(self._folder):
+        with backend.writing(self._folder):
             written = self._file.write(data)
         self._hash.update(data)
         self.size += written
@@ -225,9 +226,6 @@ class Draft:
 
     def publish(self, url: str) -> None:
         self._backend.publish(self._file, url)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         """Drops the draft, unless it has been published."""

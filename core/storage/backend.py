@@ -3,7 +3,7 @@
 import errno
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import BinaryIO, NamedTuple, Protocol, TypeVar
 
 from ..errors import DataError, MissingFileError, StorageError, UsageError
@@ -113,7 +113,7 @@ class Backend(Protocol):
     def write(self, url: str, data: bytes, scratch: str) -> None:
         draft = self.draft(scratch)
         try:
-            with writing_draft(scratch):
+            with writing(scratch):
                 draft.write(data)
             self.publish(draft, url)
         finally:
@@ -171,16 +171,11 @@ def storage_error(error: OSError, action: str, path: str) -> StorageError:
 
 @contextmanager
 def writing(path: str) -> Iterator[None]:
-    """Reports a failed write to a local file as a `StorageError`."""
+    """Reports a failed write to a local file as a `StorageError`. For a URL, that file is a draft with no name."""
     try:
         yield
     except OSError as error:
-        raise storage_error(error, "write", path) from error
-
-
-def writing_draft(folder: str) -> AbstractContextManager[None]:
-    """A draft for a bucket is a local file too, and its name would tell the user nothing."""
-    return writing(folder if urls.is_local(folder) else "a temporary file")
+        raise storage_error(error, "write", path if urls.is_local(path) else "a temporary file") from error
 
 
 def in_threads(call: Callable[[T], R], items: Iterable[T], threads: int = CONNECTIONS // 2) -> list[R]:

@@ -86,10 +86,6 @@ def _file_entry(item: os.DirEntry[str], folder_target: str, prefix: str = "") ->
     return _entry(prefix + item.name, status, target)
 
 
-def _is_linked_folder(item: os.DirEntry[str]) -> bool:
-    return item.is_symlink() and os.path.isdir(item.path)
-
-
 def _descend(folder: str, start: str, target: str, enters: Callable[[str], bool], linked: list[str]) -> Iterator[Entry]:
     """The files under `folder/start`, in a fixed order. Linked folders are not entered, but added to `linked`.
 
@@ -105,7 +101,7 @@ def _descend(folder: str, start: str, target: str, enters: Callable[[str], bool]
                 below.append((f"{prefix}{item.name}/", target and f"{target}/{item.name}"))
             elif entry := _file_entry(item, target, prefix):
                 yield entry
-            elif _is_linked_folder(item):
+            elif os.path.isdir(item.path):
                 linked.append(prefix + item.name)
         waiting += reversed(below)
 
@@ -165,7 +161,7 @@ class Disk(Backend):
         """A dataset's root may have 100,000 folders, which the listing alone tells from files."""
         listing, target = Listing([], []), _link_target(url)
         for item in sorted(_items(url), key=attrgetter("name")):
-            if item.is_dir(follow_symlinks=False) or _is_linked_folder(item):
+            if item.is_dir(follow_symlinks=False) or (item.is_symlink() and os.path.isdir(item.path)):
                 listing.folders.append(item.name)
             elif entry := _file_entry(item, target):
                 listing.files.append(entry)
@@ -251,9 +247,8 @@ class Disk(Backend):
 
     def write_if(self, url: str, data: bytes, expected: str | None, scratch: str) -> bool:
         folder, name = os.path.split(url)
-        with locked(f"{folder}/.{name}.lock", wait=_LOCK_SECONDS) as held:
-            if not held:
-                raise StorageError(f"cannot write {url}: another process has locked it for {_LOCK_SECONDS} s")
+        refusal = StorageError(f"cannot write {url}: another process has locked it for {_LOCK_SECONDS} s")
+        with locked(f"{folder}/.{name}.lock", refusal, wait=_LOCK_SECONDS):
             found = self.read_versioned(url)
             if expected != (found.version if found else None):
                 return False
@@ -381,19 +376,18 @@ def batched_syncs() -> Iterator[None]:
 
 
 @contextmanager
-def locked(path: str, shared: bool = False, wait: float = 0) -> Iterator[bool]:
-    """Takes the lock of this name, and says whether it could within `wait` seconds. Its last holder removes the file.
+def locked(path: str, refusal: Exception, shared: bool = False, wait: float = 0) -> Iterator[None]:
+    """Takes the lock of this name within `wait` seconds, or raises `refusal`. Its last holder removes the file.
 
     Two holders exclude each other, even in one process, unless both are `shared`.
     """
     deadline = time.monotonic() + wait
     while (descriptor := _acquire(path, shared)) is None:
         if time.monotonic() >= deadline:
-            yield False
-            return
+            raise refusal
         time.sleep(_POLL_SECONDS)
     try:
-        yield True
+        yield
     finally:
         with suppress(OSError):
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

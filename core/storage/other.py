@@ -6,7 +6,7 @@ import threading
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -20,8 +20,8 @@ from fsspec.asyn import AsyncFileSystem
 from fsspec.implementations.cached import CachingFileSystem
 
 from ..errors import DataError, MissingFileError, ScenebeamError, StorageError, UsageError
-from . import urls
-from .backend import CONNECTIONS, Backend, Entry, Fetched, too_large, unwritable
+from . import open_file, stat, urls
+from .backend import CONNECTIONS, Entry, Fetched, too_large
 from .remote import CONNECT_SECONDS, SILENCE_SECONDS, Page, Query, Remote, http_status, retried
 
 Info = Mapping[str, object]
@@ -58,9 +58,8 @@ class Generic(Remote):
                 f"{urls.scheme(url)}:// does not give the size of {info['name']}; copy the data to a disk or a bucket"
             )
         version = next((info[key] for key in _VERSION_KEYS if info.get(key)), "")
-        return Entry(
-            path, int(str(info["size"])), str(version.timestamp() if isinstance(version, datetime) else version)
-        )
+        version = version.timestamp() if isinstance(version, datetime) else version
+        return Entry(path, int(str(info["size"])), str(version))
 
     @retried("read")
     def read(self, url: str, limit: int) -> bytes:
@@ -110,11 +109,6 @@ class Generic(Remote):
                 raise UsageError(f"{urls.scheme(url)}:// does not follow links, and {name} is one; mount it as a disk")
         return page
 
-    def upload(self, url: str, local: str) -> None:
-        fs, path = self._locate(url)
-        fs.makedirs(posixpath.dirname(path), exist_ok=True)
-        fs.put_file(local, path)
-
 
 class Http(Generic):
     """Single files. A folder's index is only a page, which may be missing or leave files out."""
@@ -148,16 +142,11 @@ class Http(Generic):
             "copy the data to a disk or a bucket, or name it by s3:// or gs://"
         )
 
-    def upload(self, url: str, local: str) -> None:
-        raise unwritable(url)
-
 
 class Archives(Remote):
     """`zip://path::archive` and `tar://path::archive`. An archive is opened once, and again when it is replaced."""
 
-    def __init__(self, backend_of: Callable[[str], Backend]) -> None:
-        """`backend_of` gives the storage that holds an archive."""
-        self._backend_of = backend_of
+    def __init__(self) -> None:
         self._opened = lru_cache(_ARCHIVES_KEPT_OPEN)(_Archive)  # Not global: a fork would share a file's position.
 
     def _locate(self, url: str) -> tuple["_Archive", str]:
@@ -167,11 +156,10 @@ class Archives(Remote):
         if not location:
             raise UsageError(f"{url} names no archive; write {scheme}://FOLDER::ARCHIVE")
         location = urls.normalize(location)
-        backend = self._backend_of(location)
-        entry = backend.stat(location)
+        entry = stat(location)
         if entry is None:
             raise MissingFileError(path=url)
-        return self._opened(scheme, backend, location, entry.version), path.strip("/")
+        return self._opened(scheme, location, entry.version), path.strip("/")
 
     @retried("read")
     def read_range(self, url: str, start: int, end: int) -> bytes:
@@ -181,7 +169,7 @@ class Archives(Remote):
     @retried("read", absent_ok=True)
     def stat(self, url: str) -> Entry | None:
         archive, path = self._locate(url)
-        return archive.stat(path)
+        return archive.entries.get(path)
 
     @retried("list")
     def list_page(self, url: str, query: Query) -> Page:
@@ -192,30 +180,27 @@ class Archives(Remote):
 class _Archive:
     """Its members are indexed by folder, since fsspec goes through all of them for each listing."""
 
-    def __init__(self, scheme: str, backend: Backend, location: str, version: str) -> None:
-        self.scheme, self._location = scheme, location
+    def __init__(self, scheme: str, location: str, version: str) -> None:
+        self._scheme, self._location = scheme, location
         self._lock = threading.Lock()
-        file = backend.open(location)
+        file = open_file(location)
         finalize(self, file.close)
         with self._reading():
             self._fs = fsspec.filesystem(scheme, fo=file)
             self._fs.ls("")  # Fills `dir_cache`.
+        self.entries: dict[str, Entry] = {}
         self._members: dict[str, str] = {}
-        self._files: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
-        self._folders: defaultdict[str, set[str]] = defaultdict(set)
+        self._names_in: defaultdict[str, set[str]] = defaultdict(set)
         for member, info in self._fs.dir_cache.items():
             if info["type"] == "file":
+                path = posixpath.normpath(member).lstrip("/")
                 # A zip has a checksum of each member, so those that a new archive leaves unchanged keep their version.
-                self._add(member, info["size"], f"{info['CRC']:08x}" if "CRC" in info else version)
-
-    def _add(self, member: str, size: int, version: str) -> None:
-        path = posixpath.normpath(member).lstrip("/")
-        self._members[path] = member
-        folder, name = posixpath.split(path)
-        self._files[folder][name] = Entry(name, size, version)
-        while folder:
-            folder, name = posixpath.split(folder)
-            self._folders[folder].add(name)
+                own_version = f"{info['CRC']:08x}" if "CRC" in info else version
+                self.entries[path] = Entry(posixpath.basename(path), info["size"], own_version)
+                self._members[path] = member
+                while path:
+                    path, name = posixpath.split(path)
+                    self._names_in[path].add(name)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -223,22 +208,18 @@ class _Archive:
             with self._lock:
                 yield
         except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError, ValueError) as error:
-            raise DataError(f"cannot be read as a {self.scheme} archive: {error}", self._location) from error
+            raise DataError(f"cannot be read as a {self._scheme} archive: {error}", self._location) from error
 
     def read(self, path: str, start: int, end: int) -> bytes:
-        entry = self.stat(path)
-        if entry is None:
+        if path not in self.entries:
             raise FileNotFoundError(path)
         with self._reading():
-            return self._fs.cat_file(self._members[path], start=start, end=min(end, entry.size))
-
-    def stat(self, path: str) -> Entry | None:
-        folder, name = posixpath.split(path)
-        return self._files.get(folder, {}).get(name)
+            return self._fs.cat_file(self._members[path], start=start, end=min(end, self.entries[path].size))
 
     def list_page(self, path: str, query: Query) -> Page:
-        files = [entry for name, entry in self._files.get(path, {}).items() if name.startswith(query.prefix)]
-        folders = [name for name in self._folders.get(path, ()) if name.startswith(query.prefix)]
+        names = [name for name in self._names_in.get(path, ()) if name.startswith(query.prefix)]
+        files = [entry for name in names if (entry := self.entries.get(posixpath.join(path, name)))]
+        folders = [name for name in names if posixpath.join(path, name) in self._names_in]
         if not query.deep:
             return Page(files, folders)
         for name in folders:

@@ -243,11 +243,8 @@ def _file_system(**tuning: object) -> Any:
     """Our defaults go under the user's own fsspec configuration. s3fs sets any timeout that is not given."""
     make = fsspec.get_filesystem_class("s3")
     configured = fsspec.config.apply_config(make, {})
-    tuning |= {
-        "max_pool_connections": CONNECTIONS,
-        "parameter_validation": False,
-        **configured.get("config_kwargs", {}),
-    }
+    tuning |= {"max_pool_connections": CONNECTIONS, "parameter_validation": False}
+    tuning |= configured.get("config_kwargs", {})
     fs = make(**{"max_concurrency": 1, **configured, "config_kwargs": tuning, **remote.UNCACHED})
     fs.connect()
     fs.session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_parse_date)

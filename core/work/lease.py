@@ -18,13 +18,14 @@ import math
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Self, TypeVar
 
 import msgspec
 
 from .. import storage
 from ..errors import DataError, RunError, StorageError, UsageError
+from ..storage import urls
 from ..storage.backend import Precondition, PreconditionError
 from ..storage.disk import locked
 from .manifest import LEASE, RECEIPTS, STAGED, STATUS, WORK, File, is_inside, parse_note, pretty_json, read_note
@@ -92,16 +93,10 @@ class Status(msgspec.Struct):
     committed: bool = False
 
 
-@contextmanager
-def _commit_lock(run: Run, shared: bool) -> Iterator[None]:
+def _commit_lock(run: Run, shared: bool) -> AbstractContextManager[None]:
     """On disk, a commit's workers share this lock while they change OUT, and a writer of the lease holds it alone."""
-    if not storage.urls.is_local(run.out):
-        yield
-        return
-    with locked(run.url(_LOCK), shared, LOCK_WAIT_SECONDS) as held:
-        if not held:
-            raise RunError(f"another run is committing to {run.out}, so this one has given way")
-        yield
+    refusal = RunError(f"another run is committing to {run.out}, so this one has given way")
+    return locked(run.url(_LOCK), refusal, shared, LOCK_WAIT_SECONDS) if urls.is_local(run.out) else nullcontext()
 
 
 def take_lease(run: Run, binding: Options, origin: Origin) -> None:
@@ -118,7 +113,7 @@ def take_lease(run: Run, binding: Options, origin: Origin) -> None:
             mine.earlier = lease.handed_to(run).earlier
         return mine
 
-    if not storage.urls.is_local(run.out):
+    if not urls.is_local(run.out):
         _try_each_request(run)
     _update_lease(run, taken)
     status = read_status(run) if run.restarts else None
@@ -157,8 +152,7 @@ def find_lease(run: Run) -> Lease | None:
 
 def was_emptied(run: Run) -> bool:
     """Release 0.1.0 did not sync its files, so a power cut could leave the lease and all others without contents."""
-    entry = storage.stat(run.url(LEASE))
-    return entry is not None and entry.size == 0
+    return storage.size(run.url(LEASE)) == 0
 
 
 def require_lease(run: Run) -> Lease:
@@ -211,7 +205,7 @@ def record_status(
 
 
 def find_status(out: str) -> Status | None:
-    return read_note(storage.urls.join(out, STATUS), Status)
+    return read_note(urls.join(out, STATUS), Status)
 
 
 def last_finished(out: str) -> str:
@@ -262,7 +256,7 @@ def fenced(run: Run, changes: Changes, make: Callable[[Preconditions], object], 
 @contextmanager
 def _announcing(run: Run, changes: Changes) -> Iterator[Preconditions]:
     """After a storage fault or a missed deadline the announcement stays, since a request may still be on its way."""
-    if storage.urls.is_local(run.out) or not changes:
+    if urls.is_local(run.out) or not changes:
         yield {}
         return
     files = [run.url(path) for path in changes]
@@ -284,7 +278,7 @@ def settle(run: Run, is_harmful: Callable[[str, str], bool]) -> None:
 
     An announcement of harmless changes stays until they are too late, since they may harm the next run's result.
     """
-    if not storage.urls.is_local(run.out):
+    if not urls.is_local(run.out):
         for entry in list(storage.list_files(run.url(_ANNOUNCEMENTS))):
             _settle_one(run.url(f"{_ANNOUNCEMENTS}/{entry.path}"), run, is_harmful)
 

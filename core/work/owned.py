@@ -4,7 +4,6 @@ The manifest lists those of the result. `_INCOMPLETE` adds those that an unfinis
 to delete. Neither is under `_work/`, which its owner may delete.
 """
 
-import os
 import posixpath
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
@@ -15,6 +14,7 @@ import msgspec
 from .. import storage
 from ..errors import DataError, UsageError
 from ..storage import urls
+from ..storage.links import RealPaths
 from ..versions import same_dataset
 from .lease import find_lease, find_status, last_finished, require_lease, was_emptied
 from .manifest import FORMAT_VERSION, INCOMPLETE, MANIFEST, WORK, File, Manifest, find_manifest, is_inside, read_note
@@ -164,10 +164,7 @@ def drops_most(spec: OutputSpec, run: Run, earlier: Manifest, names: list[str]) 
 
 def _require_no_input(reads: list[str], run: Run, manifest: Manifest) -> None:
     """The commit deletes the earlier result, so not even `--replace` lets a job read from it."""
-
-    def real(url: str) -> str:
-        return os.path.realpath(url) if urls.is_local(url) else url
-
+    real = RealPaths().file
     listed, out = {file.path for file in manifest.files}, real(run.out)
     for url in reads:
         path = urls.relative(real(url), out)

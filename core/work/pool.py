@@ -5,12 +5,12 @@ import os
 import signal
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
-from itertools import islice
 from multiprocessing.connection import Connection
 from typing import TypeVar
 
@@ -27,8 +27,7 @@ def _start_worker(lifeline: Connection) -> None:
     """The worker ends as soon as the parent lets go of the other end, whether it chose to or was killed."""
 
     def watch() -> None:
-        with suppress(EOFError, OSError):
-            lifeline.recv_bytes()
+        lifeline.poll(None)
         os._exit(1)
 
     collect_seldom()
@@ -68,40 +67,20 @@ def _worker_environment() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-class _Workers:
+class _Workers(ProcessPoolExecutor):
     """Up to `count` processes, each started when there is first something for it to do."""
 
     def __init__(self, count: int) -> None:
         context = multiprocessing.get_context("spawn")
         lifeline, self._grip = context.Pipe(duplex=False)
-        self._pool = ProcessPoolExecutor(count, context, _start_worker, (lifeline,))
-        self.count = count
+        super().__init__(count, context, _start_worker, (lifeline,))
 
-    def map(self, call: Callable[..., R], items: Sequence[T], *args: object) -> Iterator[tuple[T, R]]:
-        waiting = iter(items)
-        running: dict[Future[R], T] = {}
-        try:
-            while True:
-                for item in islice(waiting, 2 * self.count - len(running)):
-                    with _worker_environment():
-                        running[self._pool.submit(call, item, *args)] = item
-                if not running:
-                    return
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    yield running.pop(future), future.result()
-        except BrokenProcessPool as error:
-            raise RunError("a worker process died; if it ran out of memory, rerun with fewer --workers") from error
-
-    def dismiss(self) -> None:
-        """Waits for them to end."""
-        try:
-            self._pool.shutdown()
-        finally:
-            self.kill()
-
-    def kill(self) -> None:
-        self._grip.close()
-        self._pool.shutdown(wait=False, cancel_futures=True)
+    def dismiss(self, at_once: bool = False) -> None:
+        """Waits for them to end, or kills them `at_once`."""
+        with self._grip:
+            if not at_once:
+                self.shutdown()
+        self.shutdown(wait=False, cancel_futures=True)
 
 
 _idle: ContextVar[dict[int, _Workers] | None] = ContextVar("idle", default=None)
@@ -131,10 +110,20 @@ def map_in_processes(call: Callable[..., R], items: Sequence[T], workers: int, *
         return
     idle = _idle.get()
     pool = (idle or {}).pop(workers, None) or _Workers(workers)
+    waiting = deque(items)
+    running: dict[Future[R], T] = {}
     try:
-        yield from pool.map(call, items, *args)
-    except BaseException:
-        pool.kill()
+        while waiting or running:
+            while waiting and len(running) < 2 * workers:
+                item = waiting.popleft()
+                with _worker_environment():
+                    running[pool.submit(call, item, *args)] = item
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                yield running.pop(future), future.result()
+    except BaseException as error:
+        pool.dismiss(at_once=True)
+        if isinstance(error, BrokenProcessPool):
+            raise RunError("a worker process died; if it ran out of memory, rerun with fewer --workers") from error
         raise
     if idle is None or idle.setdefault(workers, pool) is not pool:
         pool.dismiss()

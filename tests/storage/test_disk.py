@@ -2,6 +2,7 @@ import errno
 import os
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
@@ -74,28 +75,31 @@ def test_emptied_folders_go_up_to_the_root(tmp_path):
     assert list(tmp_path.rglob("*")) == [tmp_path / "out"]
 
 
+def can_lock(path, **options):
+    with suppress(TimeoutError), locked(path, TimeoutError(), **options):
+        return True
+    return False
+
+
 def test_only_shared_holders_hold_a_lock_together(tmp_path):
     path = f"{tmp_path}/lock"
-    with locked(path, shared=True) as first:
-        with locked(path, shared=True) as second:
-            assert (first, second) == (True, True)
-        with locked(path, wait=0.02) as held:
-            assert not held
-    with locked(path) as first, locked(path, shared=True) as second:
-        assert (first, second) == (True, False)
+    with locked(path, AssertionError(), shared=True):
+        assert can_lock(path, shared=True)
+        assert not can_lock(path, wait=0.02)
+    with locked(path, AssertionError()):
+        assert not can_lock(path, shared=True)
     assert not os.path.exists(path)
 
 
 def test_a_lock_dies_with_its_process(tmp_path):
     path = f"{tmp_path}/lock"
-    code = f"from scenebeam.core.storage.disk import locked\nwith locked({path!r}): print(flush=True); input()"
+    code = "from scenebeam.core.storage.disk import locked\n"
+    code += f"with locked({path!r}, AssertionError()): print(flush=True); input()"
     with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         holder.stdout.readline()
-        with locked(path) as held:
-            assert not held
+        assert not can_lock(path)
         holder.kill()
-    with locked(path) as held:
-        assert held
+    assert can_lock(path)
 
 
 def test_a_disk_without_locks_is_refused(tmp_path, monkeypatch):
