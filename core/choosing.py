@@ -6,7 +6,7 @@ audits that are still up to date. What is left of each scene becomes a `Choice` 
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import accumulate, combinations, islice
+from itertools import combinations, islice
 
 import msgspec
 
@@ -120,19 +120,15 @@ def _wanted(selection: Selection, dataset: Dataset, whole: Dataset) -> tuple[dic
     return wanted, notes
 
 
-def _longest_step(scenes: Iterable[SampleSplits]) -> int | None:
+def _longest_step(scenes: Iterable[SampleSplits]) -> int:
     """Twice a list's usual step, which is the median distance from a listed sample to the next of its scene."""
-    steps = Counter[int]()
-    for splits in (splits for splits in scenes if not splits.rest):
-        jumps = splits.all_named.jumps
-        steps.update(jumps)
-        steps[1] += len(splits.all_named) - 1 - len(jumps)
-    ordered = sorted(+steps)
-    so_far = accumulate(steps[step] for step in ordered)
-    return next((2 * step for step, seen in zip(ordered, so_far, strict=True) if 2 * seen >= steps.total()), None)
+    listed = [splits.all_named for splits in scenes if not splits.rest]
+    longest_first = sorted((jump for samples in listed for jump in samples.jumps), reverse=True)
+    middle = sum(len(samples) - 1 for samples in listed) // 2
+    return 2 * (longest_first[middle] if middle < len(longest_first) else 1)  # Each step that is no jump is 1.
 
 
-def _parts(scene: str, listed: SampleSplits, exclusions: Exclusions, every: int, longest_step: int | None) -> Parts:
+def _parts(scene: str, listed: SampleSplits, exclusions: Exclusions, every: int, longest_step: int) -> Parts:
     """A choice has its holes and not the step, so that a list with another usual step redoes only what it changes."""
     if scene in exclusions.scenes:
         return {}
@@ -143,7 +139,7 @@ def _parts(scene: str, listed: SampleSplits, exclusions: Exclusions, every: int,
     parts = {}
     for splits, samples in groups.items():
         if (samples - excluded).count_multiples(every):
-            after_holes = samples.after_jumps(longest_step) if longest_step and not has_rest else Positions()
+            after_holes = Positions() if has_rest else samples.after_jumps(longest_step)
             parts[splits] = Choice(samples, excluded, every, named - samples, has_rest, after_holes)
     if has_rest:
         usual = exclusions.splits_left(scene, listed.rest)

@@ -71,8 +71,6 @@ class SceneList(NamedTuple):
 
 def read_only(url: str, scenes: Collection[str]) -> SceneList:
     listed = _match("--only", url, scenes)
-    if listed.unknown:
-        raise _unknown("--only", url, listed.unknown, scenes)
     # Our own tables may also say `unsplit`, or `split_7` for a number that DGP has no name for.
     for split in sorted({row.split for rows in listed.rows.values() for row in rows} - {"", *_SPLIT_ORDER}):
         if not re.fullmatch(r"split_(minus_)?[0-9]{1,10}", split):
@@ -82,10 +80,7 @@ def read_only(url: str, scenes: Collection[str]) -> SceneList:
 
 def read_excluded(url: str, scenes: Collection[str]) -> SceneList:
     """Unknown scenes may have been removed, so they pass, unless all are unknown or a name holds a separator."""
-    listed = _match("--exclude", url, scenes)
-    if doubtful := [name for name in listed.unknown if not listed.rows or set(name) & set(",;|\t")]:
-        raise _unknown("--exclude", url, doubtful, scenes)
-    return listed
+    return _match("--exclude", url, scenes)
 
 
 def in_order(splits: Iterable[str]) -> Splits:
@@ -126,6 +121,13 @@ def _match(option: str, url: str, scenes: Collection[str]) -> SceneList:
             raise UsageError(f"{url} lists {row.scene}, but the scene is named {meant}; {advice}")
         else:
             unknown.add(row.scene)
+    may_be_removed = {name for name in unknown if option == "--exclude" and rows and set(name).isdisjoint(",;|\t")}
+    if refused := unknown - may_be_removed:
+        shown = examples([repr(name[:80]) for name in refused])
+        raise UsageError(
+            f"{option} {url} has {count(len(refused), 'name')} that the dataset lacks: {shown}. Its scenes are"
+            f" {examples(scenes)}. If that is a title, a comment or a row with another separator, take it out: {FORMS}"
+        )
     return SceneList(dict(rows), sorted(unknown), _ignored_columns(option, url, header))
 
 
@@ -148,14 +150,6 @@ def _ignored_columns(option: str, url: str, header: list[str]) -> list[str]:
 def _folded(name: str) -> str:
     """A shell's completion, Windows or macOS may have spelt a folder's name."""
     return normalize("NFC", name).strip().lower().replace("\\", "/").removeprefix("./").rstrip("/")
-
-
-def _unknown(option: str, url: str, unknown: list[str], scenes: Collection[str]) -> UsageError:
-    shown = examples([repr(name[:80]) for name in unknown])
-    return UsageError(
-        f"{option} {url} has {count(len(unknown), 'name')} that the dataset lacks: {shown}. Its scenes are"
-        f" {examples(scenes)}. If that is a title, a comment or a row with another separator, take it out: {FORMS}"
-    )
 
 
 def read_list(url: str, is_scene: Callable[[str], bool] = lambda _: False) -> tuple[list[Listed], list[str]]:
@@ -278,14 +272,12 @@ def _require_valid_samples(database: "DuckDBPyConnection", url: str) -> None:
 
 
 def _listed(database: "DuckDBPyConnection", url: str, is_escaped: bool) -> Iterator[Listed]:
+    scene_name = unescaped_sql("scene") if is_escaped else "scene"
     groups = database.execute(
         f"""
-        select {unescaped_sql("scene") if is_escaped else "scene"}, split, whole, numbers
-        from (
-            select scene, split, bool_or(number is null) as whole, list(number) filter (number is not null) as numbers
-            from (select scene, split, try_cast("sample" as double)::integer as number from listed)
-            group by all
-        )
+        select {scene_name}, split, bool_or(number is null), list(number) filter (number is not null)
+        from (select scene, split, try_cast("sample" as double)::integer as number from listed)
+        group by scene, split
         """
     )
     while batch := groups.fetchmany(256):

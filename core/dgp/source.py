@@ -317,8 +317,7 @@ def _indexed(index: IdentifiedFile, source: Source, selection: Selection, report
     for agents in (item for item in agent_indexes if item.role == "agents"):
         for url in (url for files in _listed(agents, root, roots, report).values() for url in files):
             groups.setdefault(urls.parent(url), set()).add(url)
-    everything = [url for files in listed.values() for url in files]
-    _require_roots(source, everything)
+    _require_roots(source, [url for files in listed.values() for url in files])
     refs = _name_scenes(listed, source, selection, root, link_roots)
     if index.role == "agents":
         scenes = {ref.folder: [item.url for item in _search(ref.folder, 0) if item.role == "scene"] for ref in refs}

@@ -245,7 +245,7 @@ class ClassMap:
     def __init__(self, names: Mapping[str, str], stored: Ontology, kept: Sequence[str] = ()) -> None:
         spelt = {item.name for item in stored.classes.values()}
         targets = {raw: _new_name(names, item.name, spelt) for raw, item in stored.classes.items()}
-        self.ids: dict[int, int | None] = {}
+        self.ids: dict[int, int | None] = {raw: None for raw, name in targets.items() if (name or "").lower() == IGNORE}
         self._drops_unlisted = bool(kept and (stored.classes or stored.url))
         self.changes_nothing = not (self._drops_unlisted or any(targets.values()))
         classes = self._keep(kept, targets, stored) if self._drops_unlisted else self._merge(targets, stored)
@@ -256,17 +256,14 @@ class ClassMap:
         classes = [named_class(n, name, is_thing=not stored.semantic) for n, name in zip(numbers, kept, strict=False)]
         by_name = {item.name.lower(): item.id for item in classes}
         for raw, name in targets.items():
-            is_ignored = name is not None and name.lower() == IGNORE
-            self.ids[raw] = None if is_ignored else by_name.get((name or stored.classes[raw].name).lower())
+            self.ids.setdefault(raw, by_name.get((name or stored.classes[raw].name).lower()))
         return classes
 
     def _merge(self, targets: Mapping[int, str | None], stored: Ontology) -> list[OntologyClass]:
         classes: dict[int, OntologyClass] = {raw: stored.classes[raw] for raw, name in targets.items() if name is None}
         by_name = {item.name.lower(): raw for raw, item in reversed(classes.items())}
         for raw, name in targets.items():
-            if name is not None and name.lower() == IGNORE:
-                self.ids[raw] = None
-            elif name is not None:
+            if name is not None and raw not in self.ids:
                 item, new = stored.classes[raw], by_name.setdefault(name.lower(), raw)
                 joined = classes.get(new, item._replace(name=name))
                 classes[new] = joined._replace(is_thing=joined.is_thing or item.is_thing)

@@ -22,7 +22,6 @@ from PIL import ExifTags, Image, TiffImagePlugin
 
 from .. import limits
 from ..errors import DataError
-from ..limits import require_content
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF")
 _JPEG_CHANNELS = {"Gray": 1, "YCbCr": 3, "RGB": 3}
@@ -162,7 +161,7 @@ class ImageFile:
 
 def read_image(data: bytes, url: str) -> ImageFile:
     """Reads the header only."""
-    require_content(data, url)
+    limits.require_content(data, url)
     if data.startswith(_JPEG_START):
         with suppress(ValueError, KeyError):  # Ten times sooner than Pillow, which judges any file that is unusual.
             header = simplejpeg.decode_jpeg_header(data)
@@ -249,20 +248,20 @@ def _tidied(data: bytes) -> bytes:
 def _png_integers(data: bytes, url: str) -> np.ndarray:
     """The numbers in the file, without alpha: H x W for grey or for a palette's indices, and H x W x 3 for colour."""
     _, depth, colour_type, _ = _png_header(data)
-    if colour_type in (_RGB, _RGBA):
-        return _decode_png_as(data, url, depth, colour_type, "RGB" if depth == 8 else None)[..., :3]
-    if colour_type == _GREY_ALPHA:  # pyspng has no way to return these as they are.
-        if depth == 8:
-            return _decode_png_as(data, url, depth, colour_type, "RGB")[..., 0].copy()
-        return _deep_grey_alpha(data, url)[..., 0].copy()
-    grey = _decode_png_as(data, url, depth, _GREY)
     if depth == 16:
-        return np.ascontiguousarray(np.atleast_3d(grey)[..., 0])
-    return grey if depth == 8 else grey >> (8 - depth)  # Fewer bits were stretched to 0..255, by repeating them.
+        channels = _deep_channels(data, url, colour_type)
+    elif colour_type in (_RGB, _RGBA, _GREY_ALPHA):
+        channels = _decode_png_as(data, url, depth, colour_type, "RGB")
+    else:
+        grey = _decode_png_as(data, url, depth, _GREY)
+        return grey if depth == 8 else grey >> (8 - depth)  # Fewer bits were stretched to 0..255, by repeating them.
+    return channels[..., :3] if colour_type in (_RGB, _RGBA) else np.ascontiguousarray(channels[..., 0])
 
 
-def _deep_grey_alpha(data: bytes, url: str) -> np.ndarray:
-    return _decode_png_as(data, url, 8, _RGBA).view(">u2").astype(np.uint16)
+def _deep_channels(data: bytes, url: str, colour_type: int) -> np.ndarray:
+    if colour_type == _GREY_ALPHA:  # pyspng has no way to return these as they are.
+        return _decode_png_as(data, url, 8, _RGBA).view(">u2").astype(np.uint16)
+    return np.atleast_3d(_decode_png_as(data, url, 16, colour_type))[..., : 3 if colour_type == _RGB else 4]
 
 
 def _png_header(data: bytes) -> tuple[bytes, int, int, bytes]:
@@ -330,10 +329,7 @@ def transcoded(image: ImageFile, size: Size, format_: str | None = None) -> Imag
 
 def _resized_deep_png(image: ImageFile, size: Size, colour_type: int) -> ImageFile:
     """For several channels of 16 bits, of which Pillow would keep 8."""
-    if colour_type == _GREY_ALPHA:
-        stored = _deep_grey_alpha(image.encoded, image.url)
-    else:
-        stored = _decode_png_as(image.encoded, image.url, 16, colour_type)[..., : 3 if colour_type == _RGB else 4]
+    stored = _deep_channels(image.encoded, image.url, colour_type)
     bands = [np.asarray(_resized(Image.fromarray(band), size)) for band in np.moveaxis(stored, -1, 0)]
     rows = b"".join(_NO_FILTER + row.tobytes() for row in np.stack(bands, axis=-1).astype(">u2"))
     header = _PNG_HEADER.pack(struct.pack(">II", *size), 16, colour_type, bytes(3))
