@@ -18,7 +18,7 @@ from ..merging import Mergeable
 from ..model.choice import SampleSplits, Splits
 from ..problems import Guard, Problem
 from ..schema.records import load_json
-from ..storage import patterns, urls
+from ..storage import urls
 from ..storage.files import version
 from ..storage.links import Boundary
 from ..work.pending_commit import count
@@ -112,7 +112,7 @@ def _locate(source: Source, selection: Selection) -> Located:
                 raise DataError("lists no scenes", url, "structure")
     except DataError as error:
         found = _search(source, urls.parent(error.path)) if urls.suffix(error.path) == ".json" else None
-        is_one_of_several = patterns.is_pattern(source.location) and len(patterns.expand(source.location)[1]) > 1
+        is_one_of_several = storage.is_pattern(source.location) and len(storage.glob(source.location)[1]) > 1
         if found is None or selection.splits or selection.limit or is_one_of_several:
             raise
         problems.append(Problem("", None, None, "dataset", error.path, error.fault, error.reason))

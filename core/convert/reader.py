@@ -23,7 +23,7 @@ from ..model.labels import Ontology, named_class
 from ..model.pose import large_yaws
 from ..model.sample import Provenance
 from ..problems import Report
-from ..storage import Entry, patterns, urls
+from ..storage import Entry, urls
 from ..storage.files import Fingerprint
 from ..work.job import Script, blame
 from ..work.pending_commit import count, examples
@@ -78,7 +78,7 @@ class ReaderSource(ForeignSource, kw_only=True):
         if (entry := storage.stat(location)) or any(storage.children(location)):
             storage.require_readable(location)
             return urls.parent(location) if entry else location, {location: bool(entry)}, []
-        root, matches = patterns.expand(location) if patterns.is_pattern(location) else (location, [])
+        root, matches = storage.glob(location) if storage.is_pattern(location) else (location, [])
         if not matches:
             storage.require_bucket(location)
             raise UsageError(f"{location} is empty, or matches no log")

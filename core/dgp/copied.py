@@ -5,7 +5,6 @@ from typing import NamedTuple, Self
 
 from .. import limits, storage
 from ..schema.records import load_json, parse
-from ..storage import patterns
 from ..storage.files import resolve
 from .scene import Scene
 from .selection import SceneRef
@@ -31,7 +30,7 @@ class SourceIndex(NamedTuple):
     def of(cls, ref: SceneRef) -> Self:
         """That which lists this scene. It says nothing if there is none."""
         url = ref.origin.source
-        listed_from = ref.listed_from if patterns.is_pattern(url) else None
+        listed_from = ref.listed_from if storage.is_pattern(url) else None
         if listed_from and (whole := find_scenes(listed_from.source, report=lambda _: None)).parts:
             ranks = {scene.url: rank for rank, scene in enumerate(whole.in_listed_order(None))}
             return cls(DatasetInfo(), False, ranks, ("the `metadata` of the several dataset JSONs",))

@@ -20,7 +20,7 @@ from ..errors import DataError, StorageError, UsageError
 from ..problems import Guard, Report, raise_problem
 from ..schema import enum_numbers
 from ..schema.records import BINARY_FORM, Record, fold, from_json, load_json, plain
-from ..storage import patterns, urls
+from ..storage import urls
 from ..storage.files import resolve
 from ..storage.links import Boundary, OutsideRootError, RealPaths, fewest_roots, real_folder
 from ..work.manifest import LEASE, MANIFEST, STATUS
@@ -172,11 +172,11 @@ def _locate(location: str) -> tuple[str, list[IdentifiedFile]]:
             raise UsageError(f"{error}; name a DGP dataset JSON, a scene JSON or an unpacked folder") from error
     if any(storage.children(location)):
         return location, _search(location, _SEARCH_DEPTH)
-    if not patterns.is_pattern(location):
+    if not storage.is_pattern(location):
         storage.require_bucket(location)
         _refuse_unfinished(urls.parent(location))
         raise UsageError(f"{location} does not exist, or is empty")
-    start, matches = patterns.expand(location)
+    start, matches = storage.glob(location)
 
     def look(url: str) -> list[IdentifiedFile]:
         return [_identify_found(url, start)] if urls.suffix(url) == ".json" else _search(url, 0)

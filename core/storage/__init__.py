@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
+from fnmatch import fnmatchcase
 from typing import BinaryIO
 
 from .. import limits
@@ -104,6 +105,38 @@ def list_files(folder: str, prefix: str = "") -> Iterator[Entry]:
 def walk(url: str) -> Iterator[Entry]:
     """Every file under a folder, with its path from there, in a fixed order. A bucket is listed page by page."""
     return _backend(url).walk(url)
+
+
+def is_pattern(url: str) -> bool:
+    return any(character in url for character in "*?[")
+
+
+def glob(pattern: str) -> tuple[str, list[str]]:
+    """The folder where a glob starts, and the files and folders that it matches. `**` spans folders.
+
+    It is matched against listings, so that it means the same on every storage. A folder that really has brackets in
+    its name is taken as it is spelt.
+    """
+    root, parts = pattern, []
+    while urls.parent(root) != root and (not parts or (is_pattern(root) and not any(children(root)))):
+        root, parts = urls.parent(root), [urls.name(root), *parts]
+    return root, sorted(set(_match(root, parts)))
+
+
+def _match(folder: str, parts: list[str]) -> Iterator[str]:
+    part, rest = parts[0], parts[1:]
+    if part == "**":
+        below = {urls.parent(urls.join(folder, entry.path)) for entry in walk(folder)}
+        for url in list(below):
+            while url != folder:
+                below.add(url := urls.parent(url))
+        for url in below:
+            yield from _match(url, rest or ["*"])
+        return
+    files, folders = children(folder)
+    for name in folders if rest else [*folders, *(entry.path for entry in files)]:
+        if name == part or (fnmatchcase(name, part) and not name.startswith(".")):
+            yield from _match(urls.join(folder, name), rest) if rest else [urls.join(folder, name)]
 
 
 def require_bucket(url: str) -> None:

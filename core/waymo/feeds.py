@@ -25,7 +25,7 @@ from ..limits import MB
 from ..merging import Mergeable
 from ..problems import Guard, Problem, raise_problem
 from ..schema.records import fold
-from ..storage import Entry, patterns, urls
+from ..storage import Entry, urls
 from ..storage.files import Fingerprint
 from ..tfrecord import read_records
 from ..work.job import InputSource
@@ -167,10 +167,10 @@ def _find_files(location: str, deep: bool) -> tuple[str, list[Entry]]:
         entries = storage.walk(location) if deep else listing.files
         shown = (entry for entry in entries if "/." not in f"/{entry.path}")
         return location, [entry._replace(path=urls.join(location, entry.path)) for entry in shown]
-    if not patterns.is_pattern(location):
+    if not storage.is_pattern(location):
         storage.require_bucket(location)
         raise UsageError(f"{location} does not exist, or is empty")
-    root, matches = patterns.expand(location)
+    root, matches = storage.glob(location)
     found = storage.concurrently(lambda url: _find_files(url, deep)[1], matches, root)
     return root, sorted({entry for entries in found for entry in entries})
 

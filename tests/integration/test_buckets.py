@@ -29,7 +29,7 @@ from PIL import Image
 from scenebeam.core import storage
 from scenebeam.core.datasets import SynchronizedSceneDataset, open_export
 from scenebeam.core.errors import DataError, MissingFileError, StorageError, UsageError
-from scenebeam.core.storage import patterns, remote, s3
+from scenebeam.core.storage import remote, s3
 from scenebeam.core.storage.backend import Precondition, PreconditionError
 from scenebeam.core.storage.files import Dependencies, Files, Fingerprint
 from support import datasets, servers
@@ -50,7 +50,7 @@ def test_storage_calls_mean_the_same_everywhere(bucket):
     assert [entry[:2] for entry in storage.walk(f"{bucket}/d")] == [("a1.json", 5), ("a[1].json", 3), ("é x/empty", 0)]
     assert storage.children(bucket) == ([], ["d", "d1"])
     assert storage.stat(f"{bucket}/d") is storage.stat(f"{bucket}/none") is None
-    assert patterns.expand(f"{bucket}/*/a?.json") == (bucket, [f"{bucket}/d/a1.json"])
+    assert storage.glob(f"{bucket}/*/a?.json") == (bucket, [f"{bucket}/d/a1.json"])
     with storage.open_file(f"{bucket}/d/a1.json") as stream:
         assert (stream.seek(-2, os.SEEK_END), stream.read()) == (3, b"in")
     with pytest.raises(DataError, match="over the limit"):
