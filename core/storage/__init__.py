@@ -52,7 +52,7 @@ def _new_backend(scheme: str, _url: str) -> Backend:
     from .other import Archives, Generic, Http
 
     if scheme in ("zip", "tar"):
-        return Archives()
+        return Archives(_backend)
     return Http() if scheme in ("http", "https") else Generic()
 
 

@@ -6,7 +6,7 @@ import threading
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import datetime
@@ -20,8 +20,8 @@ from fsspec.asyn import AsyncFileSystem
 from fsspec.implementations.cached import CachingFileSystem
 
 from ..errors import DataError, MissingFileError, ScenebeamError, StorageError, UsageError
-from . import open_file, stat, urls
-from .backend import CONNECTIONS, Entry, Fetched, too_large
+from . import urls
+from .backend import CONNECTIONS, Backend, Entry, Fetched, too_large
 from .remote import CONNECT_SECONDS, SILENCE_SECONDS, Page, Query, Remote, http_status, retried
 
 Info = Mapping[str, object]
@@ -146,7 +146,9 @@ class Http(Generic):
 class Archives(Remote):
     """`zip://path::archive` and `tar://path::archive`. An archive is opened once, and again when it is replaced."""
 
-    def __init__(self) -> None:
+    def __init__(self, backend_of: Callable[[str], Backend]) -> None:
+        """`backend_of` gives the storage that holds an archive."""
+        self._backend_of = backend_of
         self._opened = lru_cache(_ARCHIVES_KEPT_OPEN)(_Archive)  # Not global: a fork would share a file's position.
 
     def _locate(self, url: str) -> tuple["_Archive", str]:
@@ -156,10 +158,11 @@ class Archives(Remote):
         if not location:
             raise UsageError(f"{url} names no archive; write {scheme}://FOLDER::ARCHIVE")
         location = urls.normalize(location)
-        entry = stat(location)
+        backend = self._backend_of(location)
+        entry = backend.stat(location)
         if entry is None:
             raise MissingFileError(path=url)
-        return self._opened(scheme, location, entry.version), path.strip("/")
+        return self._opened(scheme, backend, location, entry.version), path.strip("/")
 
     @retried("read")
     def read_range(self, url: str, start: int, end: int) -> bytes:
@@ -180,10 +183,10 @@ class Archives(Remote):
 class _Archive:
     """Its members are indexed by folder, since fsspec goes through all of them for each listing."""
 
-    def __init__(self, scheme: str, location: str, version: str) -> None:
+    def __init__(self, scheme: str, backend: Backend, location: str, version: str) -> None:
         self._scheme, self._location = scheme, location
         self._lock = threading.Lock()
-        file = open_file(location)
+        file = backend.open(location)
         finalize(self, file.close)
         with self._reading():
             self._fs = fsspec.filesystem(scheme, fo=file)
