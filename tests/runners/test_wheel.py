@@ -12,7 +12,8 @@ def test_the_wheel_holds_the_package_with_its_data_and_nothing_else(tmp_path):
         path.relative_to(ROOT).as_posix()
         for layer in ("core", "transforms", "pipelines", "runners")
         for path in (ROOT / layer).rglob("*")
-        if path.suffix in (".py", ".typed", ".binpb", ".json", ".html", ".css", ".js") and "deploy" not in path.parts
+        if path.suffix in (".py", ".typed", ".binpb", ".json", ".html", ".css", ".js", ".md")
+        and "deploy" not in path.parts
     }
     assert packed == shipped
 
