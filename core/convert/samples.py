@@ -255,8 +255,9 @@ class SampleOutline(SceneOutline):
             recording.payload = _cloud(sensor.data, PointFormat.parse(sensor.columns), sensor.type)
 
     def _ontology(self, name: str) -> Ontology:
-        found = self.classes.get(name) or self.classes.get(split_label_name(name)[1]) or self.default_classes
-        if found is None and name != "depth":
+        _, key = split_label_name(name)
+        found = self.classes.get(name) or self.classes.get(key) or self.default_classes
+        if found is None and key != "depth":
             raise TypeError(f"CLASSES has no list for {name}")
         return found or Ontology()
 

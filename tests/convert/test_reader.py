@@ -44,9 +44,9 @@ def read(log):
 """
 
 
-def read_with(folder, second, selection=None):
+def read_with(folder, second, selection=None, ending=""):
     (folder / "drive.log").write_text("")
-    (folder / "mine.py").write_text(TEMPLATE.format(second=second))
+    (folder / "mine.py").write_text(TEMPLATE.format(second=second) + ending)
     return read(folder / "drive.log", selection, reader=str(folder / "mine.py"))
 
 
@@ -113,6 +113,13 @@ def test_arrays_radar_and_other_labels_are_stored(tmp_path):
     assert [(box.pose.position, box.num_points) for box in frames["TOP"].boxes()] == [((1, 1, 1), 5)]
     assert frames["TOP"].datum.pose is None
     assert set(found.outlines["drive"].classes) == {"bounding_box_3d", "semantic_segmentation_3d", "v1/bounding_box_2d"}
+
+
+@pytest.mark.parametrize("name", ["depth", "v1/depth"])
+def test_depth_needs_no_classes(tmp_path, name):
+    found = read_with(tmp_path, f"sample(camera=dict(labels={{'{name}': np.ones((4, 6))}}))", ending="del CLASSES")
+    assert not found.problems
+    assert [labels.name for labels in found.samples["drive"][1]["CAM"].labels] == [name]
 
 
 @pytest.mark.parametrize(
