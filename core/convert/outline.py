@@ -155,7 +155,7 @@ class Recording(msgspec.Struct, kw_only=True):
     read_cloud: Callable[[str], sample.Cloud] | None = None
     point_classes: str = ""
     payload: ImageFile | sample.Cloud | None = None
-    labels: Sequence[Labels] = ()
+    labels: list[Labels] = []
     holds_all_boxes: bool = False
     has_pose: bool = True
 

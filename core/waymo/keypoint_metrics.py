@@ -45,23 +45,18 @@ def match(truth: People, predicted: People) -> list[tuple[int, int]]:
     near_a_label = (true_visible & visible & (distance < PENALTY)).any(axis=(0, 2))
     unscorable = ~true_visible.any(axis=2)
     inside = (to_box < _INSIDE).sum(axis=2) * (unscorable & ~near_a_label)
-    excused = [pair for pair in _assign(inside, maximize=True) if inside[pair] > 0]
+    excused = [pair for pair in zip(*linear_sum_assignment(inside, maximize=True), strict=True) if inside[pair] > 0]
 
     candidate = to_box.min(axis=2) <= PENALTY
     for row, column in excused:
         candidate[row, :] = candidate[:, column] = False
     cost = np.where(candidate, slot_costs(true_visible, visible, distance).mean(axis=2), PENALTY)
-    return sorted(excused + [pair for pair in _assign(cost, maximize=False) if cost[pair] < PENALTY])
+    return sorted(excused + [pair for pair in zip(*linear_sum_assignment(cost), strict=True) if cost[pair] < PENALTY])
 
 
 def slot_costs(true_visible: np.ndarray, visible: np.ndarray, distance: np.ndarray) -> np.ndarray:
     """What each slot adds to the Pose Estimation Metric."""
     return np.where(true_visible & visible, np.minimum(distance, PENALTY), (true_visible ^ visible) * PENALTY)
-
-
-def _assign(matrix: np.ndarray, maximize: bool) -> list[tuple[int, int]]:
-    rows, columns = linear_sum_assignment(matrix, maximize)
-    return list(zip(rows.tolist(), columns.tolist(), strict=True))
 
 
 def _distance_to_boxes(boxes: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -112,12 +112,11 @@ def _inflate(waypoint: Message, field: str, channels: int) -> np.ndarray:
 
 
 def _named_arrays(output: ModelOutput) -> dict[str, object]:
-    if isinstance(output, Grids):
-        return {name: getattr(output, name) for name in _LAYERS}
-    if isinstance(output, Mapping):
-        if missing := [name for name in _LAYERS if name not in output]:
-            raise DataError(f"no array named {' or '.join(missing)}; found: {', '.join(output) or 'none'}")
-        return {name: output[name] for name in _LAYERS}
+    if isinstance(output, Grids | Mapping):
+        arrays = vars(output) if isinstance(output, Grids) else output
+        if missing := [name for name in _LAYERS if name not in arrays]:
+            raise DataError(f"no array named {' or '.join(missing)}; found: {', '.join(arrays) or 'none'}")
+        return {name: arrays[name] for name in _LAYERS}
     stacked = _shaped("the array", output, (SIDE, SIDE, 4 * WAYPOINTS))
     layers = np.ascontiguousarray(stacked.reshape(SIDE, SIDE, WAYPOINTS, 4).transpose(2, 0, 1, 3))
     return dict(zip(_LAYERS, np.split(layers, [1, 2], axis=3), strict=True))
@@ -377,7 +376,7 @@ def _draw(tracks: Tracks, agent_type: AgentType, steps: Sequence[int]) -> Iterat
         for column in (tracks.x, tracks.y, tracks.yaw, tracks.length, tracks.width)
     )
     x, y, turn = _seen_from_ego(x, y, tracks)
-    cosines, sines = _cos_sin(yaw + turn)
+    cosines, sines = cos_sin(yaw + turn)
 
     reach = np.hypot(lengths, widths) / 2 * CELLS_PER_METRE + 3
     column, row = _column_and_row(x, y)
@@ -396,7 +395,7 @@ def _seen_from_ego(x: np.ndarray, y: np.ndarray, tracks: Tracks) -> tuple[np.nda
     """The points in the ego car's current frame, turned so that it faces up, and the angle of that turn."""
     x, y = x - np.float32(tracks.x[tracks.ego, NOW]), y - np.float32(tracks.y[tracks.ego, NOW])
     turn = np.float32(np.pi / 2) - np.float32(tracks.yaw[tracks.ego, NOW])
-    cos, sin = _cos_sin(turn)
+    cos, sin = cos_sin(turn)
     return cos * x - sin * y, sin * x + cos * y, turn
 
 
@@ -405,7 +404,7 @@ def _column_and_row(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return np.rint(x * scale) + EGO_COLUMN, np.rint(y * -scale) + EGO_ROW
 
 
-def _cos_sin(angle: np.ndarray | np.floating) -> tuple[np.ndarray, np.ndarray]:
+def cos_sin(angle: np.ndarray | np.floating) -> tuple[np.ndarray, np.ndarray]:
     """Rounded from float64, since the last bit of a float32 sine depends on the processor."""
     exact = np.asarray(angle, np.float64)
     return np.cos(exact).astype(np.float32), np.sin(exact).astype(np.float32)

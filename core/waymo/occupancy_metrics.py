@@ -141,8 +141,7 @@ def draw_comparison(scenario_id: str, prediction: Grids, truth: Grids) -> bytes:
             pen.text((left + 6, top + 4), f"+{k + 1} s, {title}", font=font, stroke_width=2, stroke_fill="black")
             x, y = left + EGO_COLUMN * _ZOOM, top + EGO_ROW * _ZOOM
             pen.line([(x - 6, y), (x + 6, y), (x, y), (x, y - 6), (x, y + 6)], _EGO, 2)
-    encoded = io.BytesIO()
-    picture.save(encoded, "PNG")
+    picture.save(encoded := io.BytesIO(), "PNG")
     return encoded.getvalue()
 
 

@@ -14,7 +14,7 @@ from google.protobuf.message import Message
 
 from ..errors import DataError
 from ..schema import enum_numbers
-from .messages import CameraKeypoints, PoseEstimation
+from .messages import PoseEstimation
 
 JOINT_TYPES = {
     name.removeprefix("KEYPOINT_TYPE_").lower(): number
@@ -56,6 +56,11 @@ class Joint(NamedTuple):
     type: int
     location: Sequence[float]
     occluded: bool
+
+    def fields(self) -> dict[str, object]:
+        """Those of a LaserKeypoint, or for a location in an image those of a CameraKeypoint."""
+        point, unit = ("keypoint_3d", "location_m") if len(self.location) == 3 else ("keypoint_2d", "location_px")
+        return {"type": self.type, point: {unit: _vector(self.location), "visibility": {"is_occluded": self.occluded}}}
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +119,7 @@ class People:
         poses = []
         for row in np.flatnonzero(self.visibility.any(axis=1)):
             slots = zip(SLOTS, self.locations[row].tolist(), self.visibility[row].tolist(), strict=True)
-            keypoints = [_keypoint(number, at, state == OCCLUDED) for number, at, state in slots if state != ABSENT]
+            keypoints = [Joint(type_, at, state == OCCLUDED).fields() for type_, at, state in slots if state != ABSENT]
             poses.append(PoseEstimation(key=key, laser_keypoints={"keypoint": keypoints}, box=_box(self.boxes[row])))
         return poses
 
@@ -129,9 +134,14 @@ def laser_joints(estimation: Any) -> list[Joint]:
     return joints
 
 
-def camera_message(joints: Iterable[Joint]) -> Message:
-    """One person's joints, in pixels, as CameraKeypoints."""
-    return CameraKeypoints(keypoint=[_keypoint(*joint) for joint in joints])
+def listed_joints(lists: Iterable[Any], url: str = "") -> list[Joint]:
+    """From a row of `lidar_hkp` or `camera_hkp`: lists of the types, of each axis, and of occlusion if it is known."""
+    types, *axes, occluded = (values or [] for values in lists)
+    try:
+        listed = zip(types, *axes, occluded or [False] * len(types), strict=True)
+        return [Joint(number, location, hidden) for number, *location, hidden in listed]
+    except ValueError:
+        raise DataError("a person's lists of types, coordinates and occlusion differ in length", url) from None
 
 
 def _array(arrays: Mapping[str, object], name: str, each: tuple[int, ...]) -> np.ndarray:
@@ -143,12 +153,6 @@ def _array(arrays: Mapping[str, object], name: str, each: tuple[int, ...]) -> np
     if array.shape[1:] != each and array.shape != (0,):
         raise DataError(f"{name} has the shape {array.shape}, not (N, {', '.join(map(str, each))})")
     return array.astype(np.float64).reshape(-1, *each)
-
-
-def _keypoint(type_: int, location: Sequence[float], occluded: bool) -> dict[str, object]:
-    """The fields of a LaserKeypoint, or for a location in an image those of a CameraKeypoint."""
-    point, unit = ("keypoint_3d", "location_m") if len(location) == 3 else ("keypoint_2d", "location_px")
-    return {"type": type_, point: {unit: _vector(location), "visibility": {"is_occluded": occluded}}}
 
 
 def _vector(values: Iterable[float]) -> dict[str, float]:
@@ -172,7 +176,7 @@ def read_people(keypoints_url: str, boxes_url: str | None, as_truth: bool, read:
     """
     joints: dict[FrameKey, dict[str, list[Joint]]] = {}
     for segment, timestamp, person, *lists in _rows(_read(keypoints_url, _JOINT_COLUMNS, read), keypoints_url):
-        joints.setdefault((segment, timestamp), {})[person] = _joints(lists, keypoints_url)
+        joints.setdefault((segment, timestamp), {})[person] = listed_joints(lists, keypoints_url)
     boxes: dict[FrameKey, dict[str, Sequence[float]]] = {}
     if boxes_url:
         table, frame = _read(boxes_url, _BOX_COLUMNS, read), list(_FRAME_COLUMNS)
@@ -215,12 +219,3 @@ def _rows(table: pa.Table, url: str) -> Iterator[tuple[Any, ...]]:
         if column.null_count and name not in _JOINT_COLUMNS:
             raise DataError(f"its column {name} has nulls", url)
     return zip(*(column.to_pylist() for column in table.columns), strict=True)
-
-
-def _joints(lists: list[Any], url: str) -> list[Joint]:
-    types, x, y, z, occluded = (values or [] for values in lists)
-    try:
-        listed = zip(types, x, y, z, occluded or [False] * len(types), strict=True)
-        return [Joint(number, location, bool(hidden)) for number, *location, hidden in listed]
-    except ValueError:
-        raise DataError("a person's lists of types, coordinates and occlusion differ in length", url) from None

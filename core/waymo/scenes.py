@@ -29,9 +29,9 @@ from ..model.objects import Box3D, Figure
 from ..model.pose import Pose
 from ..model.sample import Datum, Frame, LoadedSample, Sample, distinct_boxes, own_labels, year_of
 from ..schema.records import fold
-from .messages import id_in, is_waymo_id
+from .messages import CameraKeypoints, id_in, is_waymo_id
 from .occupancy import NOW, STATE, STEP_SECONDS, STEPS, WAYPOINT_STEPS, AgentType, Tracks
-from .people import JOINT_TYPES, NO_BOX, SLOTS, Joint, People, camera_message
+from .people import JOINT_TYPES, NO_BOX, SLOTS, Joint, People
 
 IGNORE = "ignore"
 _AGENT_TYPES = {kind.name.lower(): kind for kind in AgentType if kind != AgentType.OTHER}
@@ -352,7 +352,8 @@ def read_camera_keypoints(source: str | os.PathLike[str], options: DgpOptions | 
 
 def camera_keypoints(labels: Labels, options: DgpOptions | None = None) -> dict[str, Message]:
     """A `key_point_2d` file as one CameraKeypoints message for each `key`. They cannot be submitted."""
-    return {key: camera_message(joints) for key, joints in _joints(labels, options or DgpOptions(), "xy").items()}
+    people = _joints(labels, options or DgpOptions(), "xy")
+    return {key: CameraKeypoints(keypoint=list(map(Joint.fields, joints))) for key, joints in people.items()}
 
 
 def scene_people(source: WaymoScene, *, as_truth: bool = False) -> Iterator[tuple[int, People | None]]:

@@ -283,6 +283,8 @@ def changing(suffix, change):
         ("lidar_box", changing("object_id", lambda values: ["same"] * len(values)), "that of an earlier row"),
         ("camera_box", changing("size.x", lambda values: list(map(str, values))), "row 0 is invalid"),
         ("lidar_hkp", changing("location_m.y", lambda values: [each[1:] for each in values]), "differ in length"),
+        ("lidar_hkp", changing("location_m.y", lambda values: [[None, *each[1:]] for each in values]), "key point"),
+        ("lidar_hkp", changing("].type", lambda values: [[99, *each[1:]] for each in values]), "row 0 is invalid"),
         ("lidar", changing("1.values", lambda values: [each[4:] for each in values]), "whose shape is said to be"),
         ("vehicle_pose", changing("transform", lambda values: [[0.0] * 16, *values[1:]]), "invalid pose"),
         ("camera_image", changing("].image", lambda values: [b"text", *values[1:]]), "image"),

@@ -26,6 +26,7 @@ from ...problems import Guard
 from ...schema import message_class
 from ...tfrecord import read_records
 from ...waymo.messages import parse, text
+from ...waymo.people import listed_joints
 from ..outline import SourceFiles
 
 Frame, _FLOATS, _INTEGERS = (message_class(f"waymo.perception.{n}") for n in ("Frame", "MatrixFloat", "MatrixInt32"))
@@ -146,7 +147,7 @@ def _box_3d(name: str) -> dict[str, str]:
 
 def _joints(name: str, point: str, place: str, axes: str) -> dict[str, str]:
     fields = ("type", *(f"{point}.{place}.{axis}" for axis in axes), f"{point}.visibility.is_occluded")
-    return {f"{name}_keypoints[*].{field}": field for field in fields}
+    return _same(*(f"{name}_keypoints[*].{field}" for field in fields))
 
 
 def _same(*names: str) -> dict[str, str]:
@@ -288,11 +289,13 @@ class _Joined:
                     raise ValueError(f"it is of the segment {row[_SEGMENT]}, and others are of {self.context.name}")
                 message = self._message(name, *key)
                 if name.endswith("_hkp"):
-                    _put_joints(message.laser_keypoints if keys == _OF_3D else message.camera_keypoints, fields, row)
+                    person = message.laser_keypoints if keys == _OF_3D else message.camera_keypoints
+                    for joint in listed_joints(row[column] for column in fields):
+                        person.keypoint.add(**joint.fields())
                 else:
                     for column, path in fields.items():
                         _put(message, path, row[column])
-            except (TypeError, ValueError) as error:
+            except (TypeError, ValueError, DataError) as error:
                 raise DataError(f"row {position} is invalid: {error}", table.url) from None
 
     def _message(self, component: str, first: int, *others: Any) -> Any:
@@ -329,18 +332,6 @@ def _put(message: Any, path: str, value: object) -> None:
             getattr(owner, name).extend(value if isinstance(value, list) else [value])
         else:
             setattr(owner, name, value)
-
-
-def _put_joints(person: Any, fields: Mapping[str, str], row: Mapping[str, Any]) -> None:
-    """Each column has a list, with a value for each joint."""
-    lists = {path: list(row[column] or ()) for column, path in fields.items()}
-    for position in range(max(map(len, lists.values()))):
-        joint = person.keypoint.add()
-        for path, values in lists.items():
-            if position < len(values):
-                _put(joint, path, values[position])
-            elif values or not path.endswith("is_occluded"):
-                raise ValueError("its lists of types, coordinates and occlusion differ in length")
 
 
 class ComponentSegment:

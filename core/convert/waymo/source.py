@@ -31,6 +31,7 @@ from ...storage import Entry, urls
 from ...storage.backend import Listing
 from ...storage.files import Fingerprint
 from ...waymo.messages import id_in, is_waymo_id, text
+from ...waymo.occupancy import cos_sin
 from ...waymo.people import JOINT_TYPES
 from ...work.pending_commit import count
 from ..outline import POINT_CLASSES, UNCOUNTED, Moment, Recording, SceneOutline, SourceFiles
@@ -67,6 +68,7 @@ _LEFT_OUT = (
     "accelerations",
     "maps and the outlines of no-label zones",
 )
+_box_numbers = attrgetter("center_x", "center_y", "center_z", "length", "width", "height", "heading")
 
 
 def scan_points(scan: Scan, inclinations: np.ndarray, mounting: Pose, vehicle: Pose) -> Iterator[np.ndarray]:
@@ -76,7 +78,7 @@ def scan_points(scan: Scan, inclinations: np.ndarray, mounting: Pose, vehicle: P
     """
     width = scan.pixels.shape[1]
     azimuths = math.pi * (1 - (2 * np.arange(width) + 1) / width) - mounting.yaw
-    (level, up), (ahead, left) = _cos_sin(inclinations), _cos_sin(azimuths)
+    (level, up), (ahead, left) = cos_sin(inclinations), cos_sin(azimuths)
     valid = np.flatnonzero(scan.pixels[..., 0] > 0)
     for seen in np.array_split(valid, len(valid) // _BLOCK + 1):
         rows = seen // width
@@ -87,18 +89,12 @@ def scan_points(scan: Scan, inclinations: np.ndarray, mounting: Pose, vehicle: P
         if scan.poses is not None:  # Each pixel was measured at its own moment, from where the vehicle was then.
             poses = scan.poses.reshape(-1, 6).take(seen, axis=0).T
             for angles, (a, b) in zip(poses[:3], ((1, 2), (2, 0), (0, 1)), strict=True):
-                cos, sin = _cos_sin(angles)
+                cos, sin = cos_sin(angles)
                 points[a], points[b] = cos * points[a] - sin * points[b], sin * points[a] + cos * points[b]
             for axis, then, now in zip(points, poses[3:], vehicle.position, strict=True):
                 axis += then.astype(np.float64) - now
             points = _moved(_rotation_of(vehicle).inverse(), points)
         yield np.stack(np.broadcast_arrays(*points, *features, scan.laser, scan.number, rows, columns), dtype="f4")
-
-
-def _cos_sin(angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """NumPy's float32 forms differ in the last bit between processors."""
-    exact = angles.astype(np.float64)
-    return np.cos(exact).astype(np.float32), np.sin(exact).astype(np.float32)
 
 
 def _moved(pose: Pose, axes: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -113,10 +109,6 @@ def _rotation_of(pose: Pose) -> Pose:
 
 def _listed(values: Iterable[float]) -> str:
     return ",".join(map(repr, values))
-
-
-def _box_numbers(box: Any) -> tuple[float, ...]:
-    return box.center_x, box.center_y, box.center_z, box.length, box.width, box.height, box.heading
 
 
 class SegmentScene(SceneOutline):
@@ -204,12 +196,11 @@ class SegmentScene(SceneOutline):
     def _lidar(self, frame: Any, place: Pose, vehicle: Pose | None) -> Recording:
         time = frame.timestamp_micros
         recording = Recording(sensor=LIDAR, type="point_cloud", timestamp=time, pose=place, has_pose=self._has_poses)
-        labels = self._key_points(_POINTS_3D, frame.laser_labels, LIDAR)
+        recording.labels = self._key_points(_POINTS_3D, frame.laser_labels, LIDAR)
         with self.guard("point_cloud", self.position, LIDAR):
             if scans := sorted(self._segment.scans(time), key=lambda scan: scan[:2]):
                 recording.payload = self._cloud(scans, time, vehicle)
-                labels += self._segmentation(scans)
-        recording.labels = labels
+                recording.labels += self._segmentation(scans)
         return recording
 
     def _cloud(self, scans: Sequence[Scan], time: int, vehicle: Pose | None) -> Cloud:
