@@ -9,7 +9,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate, chain, pairwise
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -123,17 +123,11 @@ def store_scene(batches: Sequence[Batch], run: Run) -> tuple[str, str]:
     return batches[0].scene, key
 
 
-def load_scene(key: str, out: str) -> SceneRows:
-    return _load(_url(out, key), lambda stored: decompress(stored.rows, SceneRows))
-
-
-def load_paths(key: str, out: str) -> list[str]:
-    return _load(_url(out, key), lambda stored: decompress(stored.paths, list[str]))
-
-
-def _load(url: str, part_of: Callable[[_StoredScene], T]) -> T:
+def load_stored(key: str, out: str, part: Literal["rows", "paths"], type_: type[T]) -> T:
+    """One part of a `_StoredScene`."""
+    url = _url(out, key)
     try:
-        return part_of(msgspec.msgpack.decode(storage.read(url), type=_StoredScene))
+        return decompress(getattr(msgspec.msgpack.decode(storage.read(url), type=_StoredScene), part), type_)
     except MissingFileError:
         raise RunError(f"{url} is gone, or the tables changed during the run; run the job again") from None
     except (msgspec.DecodeError, zlib.error) as error:
@@ -152,19 +146,6 @@ def _stored(out: str) -> set[str]:
     return {entry.path for entry in storage.list_files(urls.join(out, _FOLDER))}
 
 
-class _Links:
-    """The scenes that link to each token. There may be a million tokens, so equal tuples of scenes are shared."""
-
-    def __init__(self) -> None:
-        self.scenes: dict[str, tuple[str, ...]] = {}
-        self._shared: dict[tuple[str, ...], tuple[str, ...]] = {}
-
-    def add(self, token: str, scene: str) -> None:
-        if scene not in (scenes := self.scenes.get(token, ())):
-            scenes += (scene,)
-            self.scenes[token] = self._shared.setdefault(scenes, scenes)
-
-
 class _Dealer:
     """Holds rows by scene until there are enough to be worth a file."""
 
@@ -173,6 +154,8 @@ class _Dealer:
         self.strays: dict[tuple[str, bool], Stray] = {}
         self.batches: list[Batch] = []
         self._run, self._count = run, 0
+        self._links: defaultdict[type[Row], dict[str, tuple[str, ...]]] = defaultdict(dict)
+        self._shared: dict[tuple[str, ...], tuple[str, ...]] = {}
 
     def give(self, scene: str, row: Row) -> None:
         if self._count >= _ROWS_HELD:
@@ -180,10 +163,16 @@ class _Dealer:
         getattr(self.held[scene], row.table).append(row)
         self._count += 1
 
-    def give_linked(self, linked: Iterable[Row], links: _Links) -> None:
+    def link(self, scene: str, target: type[Row], token: str) -> None:
+        """Notes that a scene needs a row. There may be a million tokens, so equal tuples of scenes are shared."""
+        if scene not in (scenes := self._links[target].get(token, ())):
+            scenes += (scene,)
+            self._links[target][token] = self._shared.setdefault(scenes, scenes)
+
+    def give_linked(self, linked: Iterable[Row]) -> None:
         """Gives each row to the scenes that link to it."""
         for row in linked:
-            for scene in links.scenes.get(row.token, ()):
+            for scene in self._links[type(row)].get(row.token, ()):
                 self.give(scene, row)
 
     def stray(self, row: Row, field: str) -> None:
@@ -201,14 +190,14 @@ class _Dealer:
 
 def _deal_scenes(grouping: Grouping, dealer: _Dealer) -> None:
     """Each scene's own row, its log and its samples, and the tables of names."""
-    tables, wanted, logs = grouping.tables, set(grouping.scenes), _Links()
+    tables, wanted = grouping.tables, set(grouping.scenes)
     scenes = {row.token: row for row in tables.load(rows.Scene)}
     names = list(chain.from_iterable(map(tables.load, (rows.Sensor, rows.Category, rows.Attribute, rows.Visibility))))
     for token in grouping.scenes:
-        logs.add(scenes[token].log_token or "", token)
+        dealer.link(token, rows.Log, scenes[token].log_token or "")
         for row in scenes[token], *names:
             dealer.give(token, row)
-    dealer.give_linked(tables.stream(rows.Log), logs)
+    dealer.give_linked(tables.stream(rows.Log))
     for sample in tables.stream(rows.Sample):
         if sample.scene_token in wanted:
             dealer.give(sample.scene_token, sample)
@@ -218,7 +207,7 @@ def _deal_scenes(grouping: Grouping, dealer: _Dealer) -> None:
 
 def _deal_sensor_data(grouping: Grouping, dealer: _Dealer) -> None:
     """Key frames, and lidar sweeps if they are wanted, with their poses, calibrations and lidarseg files."""
-    tables, wanted, poses, calibrations = grouping.tables, set(grouping.scenes), _Links(), _Links()
+    tables, wanted = grouping.tables, set(grouping.scenes)
     scene_of, sensors = _scenes_by_sample(tables), {row.token: row for row in tables.load(rows.Sensor)}
     if len(scenes := set(scene_of.values())) == 1:  # T4's sweeps name no sample, and its tables hold one scene.
         scene_of[""] = scenes.pop()
@@ -237,15 +226,15 @@ def _deal_sensor_data(grouping: Grouping, dealer: _Dealer) -> None:
         if (scene := scene_of.get(row.sample_token or "")) is None:
             dealer.stray(row, "sample_token")
         elif scene in wanted:
-            poses.add(row.ego_pose_token, scene)
-            calibrations.add(calibration, scene)
+            dealer.link(scene, rows.EgoPose, row.ego_pose_token)
+            dealer.link(scene, rows.CalibratedSensor, calibration)
             if calibration in lidars:
                 scene_of_cloud[row.token] = scene
             if (top := row.filename.partition("/")[0]) in moved:
                 row.filename = moved[top] + row.filename.removeprefix(top)
             dealer.give(scene, row)
-    dealer.give_linked(calibrated, calibrations)
-    dealer.give_linked(tables.stream(rows.EgoPose), poses)
+    dealer.give_linked(calibrated)
+    dealer.give_linked(tables.stream(rows.EgoPose))
     for row in tables.stream(rows.Lidarseg) if scene_of_cloud else ():
         if row.sample_data_token in scene_of_cloud:
             dealer.give(scene_of_cloud[row.sample_data_token], row)
@@ -253,7 +242,7 @@ def _deal_sensor_data(grouping: Grouping, dealer: _Dealer) -> None:
 
 def _deal_boxes(grouping: Grouping, dealer: _Dealer) -> None:
     """Boxes, with their instances."""
-    tables, wanted, instances, has_boxes = grouping.tables, set(grouping.scenes), _Links(), False
+    tables, wanted, has_boxes = grouping.tables, set(grouping.scenes), False
     scene_of = _scenes_by_sample(tables)
     for row in tables.stream(rows.SampleAnnotation):
         if (scene := scene_of.get(row.sample_token)) is None:
@@ -261,9 +250,9 @@ def _deal_boxes(grouping: Grouping, dealer: _Dealer) -> None:
             continue
         has_boxes = True
         if scene in wanted:
-            instances.add(row.instance_token, scene)
+            dealer.link(scene, rows.Instance, row.instance_token)
             dealer.give(scene, row)
-    dealer.give_linked(tables.stream(rows.Instance), instances)
+    dealer.give_linked(tables.stream(rows.Instance))
     for scene in grouping.scenes:
         dealer.held[scene].has_boxes = has_boxes
 

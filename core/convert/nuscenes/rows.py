@@ -7,9 +7,9 @@ import codecs
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
-from itertools import islice
+from itertools import chain, islice
 from types import GenericAlias
-from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar, get_args
 
 import msgspec
 
@@ -17,6 +17,7 @@ from ... import limits, storage
 from ...errors import DataError, MissingFileError
 from ...merging import Mergeable
 from ...model.pose import Point, Pose
+from ...model.sample import SensorType
 from ...storage import urls
 from ..outline import SourceFiles
 
@@ -27,7 +28,7 @@ _BLOCK = 1 << 20
 _BETWEEN_OBJECTS = re.compile(r"\}\s*,(?=\s*\{)")
 _MOST_CUTS = 100
 
-MODALITIES = ("lidar", "camera", "radar")
+MODALITIES: dict[str, SensorType] = {"lidar": "point_cloud", "camera": "image", "radar": "radar_point_cloud"}
 
 _LATEST = 2**53  # In microseconds this is the year 2255, and in nanoseconds it is April 1970.
 # What an invalid row has in place of a value that it must have. Any other such value is text.
@@ -222,10 +223,8 @@ class SceneRows(Mergeable, omit_defaults=True):
 
 R = TypeVar("R", bound=Row)
 
-ROW_TYPES: tuple[type[Row], ...] = (
-    *(Scene, Log, Sample, SampleData, EgoPose, CalibratedSensor, Sensor),
-    *(SampleAnnotation, Instance, Category, Attribute, Visibility, Lidarseg),
-)
+_LISTED = (get_args(field.type) for field in msgspec.structs.fields(SceneRows))
+ROW_TYPES: tuple[type[Row], ...] = tuple(type_ for types in _LISTED for type_ in types if issubclass(type_, Row))
 
 # These only describe other rows. Where one is absent, the links to it are passed over.
 DESCRIPTIVE: tuple[type[Row], ...] = (Log, Attribute, Visibility)
@@ -270,7 +269,12 @@ def _parse(text: str, first: int, url: str, row_type: type[T], salvage: Salvage[
     except msgspec.DecodeError as error:
         if "truncated" in str(error):
             return None
-        raise DataError(f"is not valid JSON: {_explain(text, error)}", url) from error
+        reason = str(error).removeprefix("JSON is malformed: ")
+        # An offset into a block would mislead, and what stands there shows the cause.
+        if offset := re.search(r"byte (\d+)", reason):
+            found = text.encode()[int(offset[1]) :][:40].decode(errors="ignore")
+            reason = reason.replace(offset[0], f"at {found!r}")
+        raise DataError(f"is not valid JSON: {reason}", url) from error
 
 
 def _decode(text: str, row_type: type[T], salvage: Salvage[T] | None) -> list[T]:
@@ -295,16 +299,6 @@ def _cuts(text: str) -> Iterator[re.Match[str]]:
     while (end := text.rfind("}", 0, end)) >= 0:
         if cut := _BETWEEN_OBJECTS.match(text, end):
             yield cut
-
-
-def _explain(text: str, error: Exception) -> str:
-    """An offset into a block would mislead, and what stands there shows the cause."""
-
-    def quote(offset: re.Match[str]) -> str:
-        start = int(offset[1])
-        return f"at {text.encode()[start : start + 40].decode(errors='ignore')!r}"
-
-    return re.sub(r"byte (\d+)", quote, str(error).removeprefix("JSON is malformed: "))
 
 
 class Tables(NamedTuple):
@@ -341,8 +335,7 @@ class Tables(NamedTuple):
         """An optional table that is absent has no rows. All of `scene` is needed, so its rows must be valid."""
         if self.has(row_type.table) or row_type in self.required():
             salvage = None if row_type is Scene else row_type.salvaged
-            for block in stream_rows(self.require(row_type.table), row_type, salvage):
-                yield from block
+            yield from chain.from_iterable(stream_rows(self.require(row_type.table), row_type, salvage))
 
     def load(self, row_type: type[R]) -> list[R]:
         """A small table, whole."""

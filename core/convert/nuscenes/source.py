@@ -8,7 +8,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from typing import Annotated, NamedTuple, TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 import numpy as np
@@ -22,7 +22,7 @@ from ...merging import grouped
 from ...model.camera import OPENCV_LENGTHS, OPENCV_ORDER, Calibration, Camera
 from ...model.labels import BOXES_3D, Ontology, named_class
 from ...model.objects import Box3D
-from ...model.sample import VELOCITY, XYZ, Cloud, Provenance, SensorType
+from ...model.sample import VELOCITY, XYZ, Cloud, Provenance
 from ...problems import Guard, Report
 from ...schema.records import load_json
 from ...storage import urls
@@ -32,7 +32,7 @@ from ...work.run import Options, Run, digest
 from ..outline import POINT_CLASSES, Moment, Recording, SceneOutline, SourceFiles
 from ..source import ForeignScene, ForeignSource, split_named
 from . import rows
-from .grouped import Grouping, load_paths, load_scene, stamp_of, stored_keys
+from .grouped import Grouping, load_stored, stamp_of, stored_keys
 from .rows import DESCRIPTIVE, ROW_TYPES, Row, SceneRows, Tables
 
 _USUAL_COLUMNS = (*XYZ, "INTENSITY", "RING")
@@ -41,7 +41,6 @@ _VELOCITY_FIELDS = (VELOCITY, ("VX_COMP", "VY_COMP", "VZ_COMP"), ("VREL_X", "VRE
 
 R = TypeVar("R", bound=Row)
 
-_TYPES: dict[str, SensorType] = {"lidar": "point_cloud", "camera": "image", "radar": "radar_point_cloud"}
 _MAIN_LIDARS = ("LIDAR_CONCAT", "LIDAR_TOP")
 # The classes that lidarseg adds, which no box has.
 _STUFF = frozenset(
@@ -99,14 +98,6 @@ def _read_radar(files: SourceFiles, path: str) -> Cloud:
     return cloud
 
 
-class _Group(NamedTuple):
-    """The rows of one sample. Lidar sweeps of the same time make one that has no `key_frame`."""
-
-    timestamp: int
-    key_frame: rows.Sample | None
-    data: list[rows.SampleData]
-
-
 class JoinedScene(SceneOutline):
     """A row that is invalid, or whose token dangles, is reported. What cannot be placed or named then is left out."""
 
@@ -131,12 +122,12 @@ class JoinedScene(SceneOutline):
 
     def read_moments(self) -> Iterator[Moment]:
         boxes = grouped((row.sample_token, row) for row in self._rows.sample_annotation)
-        for group in self._groups():
-            recordings = self._recordings(group)
-            moment = Moment(timestamp=group.timestamp, recordings=recordings, calibrations=dict(self._calibrations))
-            if recordings and group.key_frame:
-                moment.details = {"token": group.key_frame.token}
-                moment.boxes = self._boxes(boxes.get(group.key_frame.token, ())) if self._rows.has_boxes else None
+        for time, token, data in self._groups():
+            recordings = self._recordings(time, data)
+            moment = Moment(timestamp=time, recordings=recordings, calibrations=dict(self._calibrations))
+            if recordings and token is not None:
+                moment.details = {"token": token}
+                moment.boxes = self._boxes(boxes.get(token, ())) if self._rows.has_boxes else None
             yield moment
 
     def _error(self, table: str, reason: str, fault: Fault = "malformed") -> DataError:
@@ -193,27 +184,26 @@ class JoinedScene(SceneOutline):
         things = Ontology(item for item in classes if item.is_thing)
         return {BOXES_3D: things, POINT_CLASSES: Ontology(classes if self._lidarseg else (), semantic=True)}
 
-    def _groups(self) -> list[_Group]:
-        key_frames = {row.token: _Group(int(row.timestamp), row, []) for row in self._rows.sample}
+    def _groups(self) -> list[tuple[int, str | None, list[rows.SampleData]]]:
+        """Each sample's time, token and rows. Lidar sweeps of the same time make a sample that has no token."""
         for sample in self._rows.sample:
             with self.guard(sample.table):
                 self._valid(sample)
-        sweeps: dict[int, _Group] = {}
-        for row in self._rows.sample_data:
-            if not row.is_key_frame:
-                sweeps.setdefault(int(row.timestamp), _Group(int(row.timestamp), None, [])).data.append(row)
-            elif group := key_frames.get(row.sample_token or ""):
-                group.data.append(row)
-            else:
-                with self.guard(row.table):
+        key_frames: dict[str, list[rows.SampleData]] = {row.token: [] for row in self._rows.sample}
+        for row in (row for row in self._rows.sample_data if row.is_key_frame):
+            with self.guard(row.table):
+                if (token := row.sample_token or "") not in key_frames:
                     raise self._error(row.table, f"row {row.token} is a key frame of no sample")
-        valid = (group for group in key_frames.values() if not (group.key_frame and group.key_frame.invalid))
-        return sorted([*valid, *sweeps.values()], key=lambda group: group.timestamp)
+                key_frames[token].append(row)
+        sweeps = grouped((int(row.timestamp), row) for row in self._rows.sample_data if not row.is_key_frame)
+        samples = self._by_token[rows.Sample].values()
+        groups = [(int(row.timestamp), row.token, key_frames[row.token]) for row in samples if not row.invalid]
+        return sorted([*groups, *((time, None, data) for time, data in sweeps.items())], key=lambda group: group[0])
 
-    def _recordings(self, group: _Group) -> list[Recording]:
+    def _recordings(self, time: int, data: Iterable[rows.SampleData]) -> list[Recording]:
         """With the sensor that the boxes belong to first. Of two for one sensor, the nearer in time stays."""
         found: dict[str, Recording] = {}
-        for row in sorted(group.data, key=lambda row: abs(row.timestamp - group.timestamp)):
+        for row in sorted(data, key=lambda row: abs(row.timestamp - time)):
             with self.guard(row.table, self.position):
                 calibrated = self._follow(self._valid(row), rows.CalibratedSensor, row.calibrated_sensor_token)
                 sensor = self._follow(calibrated, rows.Sensor, calibrated.sensor_token)
@@ -224,7 +214,7 @@ class JoinedScene(SceneOutline):
                 camera = self._camera(calibrated) if sensor.modality == "camera" else None
                 found[name] = self._recording(row, calibrated, sensor)
                 self._calibrations[name] = Calibration(sensor.channel, calibrated.pose, camera)
-        types = list(_TYPES.values())
+        types = list(rows.MODALITIES.values())
         return sorted(found.values(), key=lambda r: (types.index(r.type), r.sensor not in _MAIN_LIDARS, r.sensor))
 
     def _recording(self, row: rows.SampleData, calibrated: rows.CalibratedSensor, sensor: rows.Sensor) -> Recording:
@@ -234,7 +224,7 @@ class JoinedScene(SceneOutline):
         }
         return Recording(
             sensor=sensor.channel,
-            type=_TYPES[sensor.modality],
+            type=rows.MODALITIES[sensor.modality],
             timestamp=int(row.timestamp),
             pose=self._follow(row, rows.EgoPose, row.ego_pose_token).pose @ calibrated.pose,
             path=row.filename,
@@ -353,19 +343,17 @@ class NuScenesSource(ForeignSource, kw_only=True):
             usual = official_split(row.name, tables.folder) if is_official else split_named(tables.folder)
             split = custom.get(row.name, usual)
             scenes.append(ForeignScene(name=row.name, split=split, root=tables.root, handle=row.token, sensors=sensors))
-        left_out = [*self._left_out(), *(f"the list {name} of splits.json" for name in unused_lists)]
+        left_out = [*self._left_out(tables), *(f"the list {name} of splits.json" for name in unused_lists)]
         binding = {"--version": urls.relative(self.tables, self.location), "--sweeps": self.sweeps or None}
         return self._chosen(scenes, left_out, **binding)
 
-    def _left_out(self) -> list[str]:
+    def _left_out(self, tables: Tables) -> list[str]:
         sweeps = "the sweeps of cameras and radars" if self.sweeps else "sweeps (--sweeps adds the lidar's)"
-        tables = [f"{what} ({name}.json)" for name, what in _NOT_READ.items() if self._tables.has(name)]
-        boxes = [] if self._tables.has_box_tables else ["boxes, as there is no sample_annotation.json"]
-        absent = [
-            f"each {t.table}, as there is no {t.table}.json" for t in DESCRIPTIVE if not self._tables.has(t.table)
-        ]
-        sensors = [f"the {row.modality} {row.channel}" for row in self._tables.load(rows.Sensor) if row.is_unsupported]
-        return ["maps", sweeps, *tables, *boxes, *absent, *sensors]
+        unread = [f"{what} ({name}.json)" for name, what in _NOT_READ.items() if tables.has(name)]
+        boxes = [] if tables.has_box_tables else ["boxes, as there is no sample_annotation.json"]
+        absent = [f"each {t.table}, as there is no {t.table}.json" for t in DESCRIPTIVE if not tables.has(t.table)]
+        sensors = [f"the {row.modality} {row.channel}" for row in tables.load(rows.Sensor) if row.is_unsupported]
+        return ["maps", sweeps, *unread, *boxes, *absent, *sensors]
 
     def settings(self) -> Options:
         return {**super().settings(), "sweeps": self.sweeps, "point_format": self.point_format}
@@ -386,7 +374,7 @@ class NuScenesSource(ForeignSource, kw_only=True):
                 out = files.enter_context(tempfile.TemporaryDirectory())
                 keys = self.grouping().make(Run(out=out))
             for scene in refs:
-                named = files.urls(load_paths(key := keys[scene.handle], out))
+                named = files.urls(load_stored(key := keys[scene.handle], out, "paths", list[str]))
                 entries = lookup.entries(named)
                 fingerprint = Fingerprint.of(zip(named, entries, strict=True), also=digest([key, self.tables]))
                 size = sum(entry.size for entry in entries if entry)
@@ -394,7 +382,7 @@ class NuScenesSource(ForeignSource, kw_only=True):
         return scenes
 
     def outline(self, scene: ForeignScene, files: SourceFiles, out: str, report: Report) -> SceneOutline:
-        return JoinedScene(load_scene(scene.handle, out), self._tables, self, files, report)
+        return JoinedScene(load_stored(scene.handle, out, "rows", SceneRows), self._tables, self, files, report)
 
 
 def _distinct_scenes(tables: Tables) -> list[rows.Scene]:
