@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from functools import partial
 from typing import IO
 
 import google_crc32c
@@ -21,13 +22,15 @@ def frame(payload: bytes) -> bytes:
 
 def read_records(file: IO[bytes], path: str = "", limit: int = limits.FILE_BYTES) -> Iterator[bytes]:
     """The payloads of a buffered binary file, one at a time, each checked. `path` names the file in errors."""
-    index = 0
-    while header := file.read(_HEADER.size):
+    for index, header in enumerate(iter(partial(file.read, _HEADER.size), b"")):
         if len(header) < _HEADER.size:
             raise DataError(f"cut short in the header of record {index}", path)
         length, checksum = _HEADER.unpack(header)
         if checksum != _checksum(header[:8]):
-            raise DataError(_header_fault(header, index), path)
+            if index:
+                raise DataError(f"the header of record {index} is damaged: its checksum does not match", path)
+            is_gzipped = header.startswith(b"\x1f\x8b")
+            raise DataError("compressed with gzip; decompress it first" if is_gzipped else "not a TFRecord file", path)
         if length > limit:
             raise DataError(f"record {index} has {length:,} bytes; the limit is {limit:,}", path, "too-large")
         payload, footer = file.read(length), file.read(_FOOTER.size)
@@ -36,15 +39,6 @@ def read_records(file: IO[bytes], path: str = "", limit: int = limits.FILE_BYTES
         if _FOOTER.unpack(footer)[0] != _checksum(payload):
             raise DataError(f"record {index} is damaged: its checksum does not match", path)
         yield payload
-        index += 1
-
-
-def _header_fault(header: bytes, index: int) -> str:
-    if index:
-        return f"the header of record {index} is damaged: its checksum does not match"
-    if header.startswith(b"\x1f\x8b"):
-        return "compressed with gzip; decompress it first"
-    return "not a TFRecord file"
 
 
 def _checksum(data: bytes) -> int:

@@ -346,14 +346,6 @@ def _stem(path: str) -> str:
     return posixpath.splitext(posixpath.basename(path))[0]
 
 
-def _sensors(parts: Sequence[str]) -> tuple[str, ...]:
-    """Labels need the left camera for their 2D boxes. Where there is no sensor file at all, the 3D ones get a lidar."""
-    present = set(parts) & set(_SENSORS)
-    if _LABELS in parts or any(map(_MODEL_FOLDER.match, parts)):
-        present |= {"CAMERA_2"} if present else {"CAMERA_2", LIDAR}
-    return tuple(sensor for sensor in _SENSORS if sensor in present)
-
-
 class _Folder:
     """One folder such as `training`, with the files of its parts by frame or by drive. Paths are from `root`."""
 
@@ -388,7 +380,11 @@ class _Folder:
         return found
 
     def scenes(self, splits: dict[str, str], files: SourceFiles) -> list[_Scene]:
-        sensors = _sensors(list(self.parts))
+        """Labels need the left camera for their 2D boxes. Without any sensor file, the 3D ones get a lidar."""
+        present = self.parts.keys() & set(_SENSORS)
+        if _LABELS in self.parts or any(map(_MODEL_FOLDER.match, self.parts)):
+            present |= {"CAMERA_2"} if present else {"CAMERA_2", LIDAR}
+        sensors = tuple(sensor for sensor in _SENSORS if sensor in present)
         scene_of = partial(_Scene, root=self.root, sensors=sensors, is_drive=self.is_drive, folders=self.parts)
         scenes = [
             scene_of(name=f"{self.name}-{key}", split=splits.get(key, ""), handle=key, files=self.files[key])

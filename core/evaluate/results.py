@@ -8,12 +8,12 @@ import json
 import math
 import re
 import struct
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import msgspec
 import numpy as np
+from more_itertools import duplicates_everseen
 
 from .. import limits, storage
 from ..errors import DataError
@@ -66,8 +66,7 @@ def index_results(url: str) -> dict[str, Place]:
 
 def _each_once(pairs: list[tuple[str, object]]) -> dict[str, object]:
     """Of two lists under one token, a JSON parser would keep only the last."""
-    listed = Counter(key for key, value in pairs if isinstance(value, dict | list))
-    if repeated := [key for key, times in listed.items() if times > 1]:
+    if repeated := set(duplicates_everseen(key for key, value in pairs if isinstance(value, dict | list))):
         raise ValueError(f"it lists {examples(repeated)} more than once")
     return dict(pairs)
 
