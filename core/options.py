@@ -41,11 +41,11 @@ def given_options(*settings: object) -> dict[str, object]:
     return {flag: value for flag, value in options_of(*settings).items() if value is not None}
 
 
-def as_typed(options: Mapping[str, object]) -> str:
+def as_typed(options: Mapping[str, object], join: Callable[[str, str], str] = "{} {}".format) -> str:
     """The options that are set, as they would be typed. Keys that are no flags, such as `source`, are left out."""
     words = []
     for flag, value in options.items():
         if flag.startswith("--") and value is not None:
-            text = (",".join(value) or "none") if isinstance(value, list | tuple) else value
-            words.append(flag if value is True else f"{flag} {text}")
+            text = (",".join(value) or "none") if isinstance(value, list | tuple) else str(value)
+            words.append(flag if value is True else join(flag, text))
     return " ".join(words)

@@ -23,7 +23,6 @@ from .findings import Acceptance, Acceptances, Finding, Occurrence, merge_findin
 from .history import History, State, TrendPoint, read_baseline, stage_history
 from .index import Located, check_indexes, locate
 from .job import Audited, AuditJob, stage_occurrences
-from .page import Pictures, report_html
 from .runner import CheckRunner, coverage_of, inputs_of
 from .views import DatasetView, Drift, Gap, Measures, usual_ontologies
 
@@ -90,11 +89,11 @@ def finalize_audit(audited: Audited, job: AuditJob, run: Run, time: str) -> Pend
         objects=sum(sum(classes.values()) for classes in measures.classes.values()),
     )
     state.trend = [*(last.trend if last else ()), point][-TREND_RUNS:]
-    pictures = Pictures(result, located.dataset.scenes, dataset.scenes, last.pictures if last else {})
+    pictures = documents.Pictures(result, located.dataset.scenes, dataset.scenes, last.pictures if last else {})
     state.pictures = pictures.kept
     files = {
         "audit.json": pretty_json(documents.audit_json(result)),
-        "report.html": report_html(result, audited.total, pictures, singles, run.out),
+        "report.html": documents.report_html(result, audited.total, pictures, singles, run.out),
         "summary.md": documents.markdown(result),
         "junit.xml": documents.junit(result),
     }

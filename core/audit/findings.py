@@ -145,6 +145,11 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub("\ufffd", text)
 
 
+def code_span(text: str) -> str:
+    """Names from the dataset stay text: nothing in a code span becomes a link, a mention or markup."""
+    return "`" + printable(text).replace("`", "'").replace("|", "\N{BROKEN BAR}") + "`" if text else ""
+
+
 def _value(value: object) -> int | float | str | None:
     if value is None or (isinstance(value, numbers.Integral) and abs(int(value)) < 2**53):
         return value if value is None else int(value)

@@ -334,10 +334,6 @@ class Coverage(msgspec.Struct):
     partly_run: dict[str, str] = {}
     not_judged: dict[str, list[str]] = {}
 
-    def shortfall(self, check_id: str) -> str:
-        """Why a check that found nothing has not passed. It is empty if the check has passed."""
-        return self.not_run.get(check_id) or "; ".join(self.not_judged.get(check_id, ()))
-
 
 def inputs_of(dataset: DatasetView) -> Iterator[str]:
     """The `INPUTS` that the dataset has. Those that only a scene's file shows are in the tally."""

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Self
 
-from ..audit.documents import code_span
+from ..audit.findings import code_span
 from ..errors import UsageError
 from ..limits import MB
 from ..merging import Tally, add, merge

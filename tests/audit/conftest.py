@@ -1,6 +1,6 @@
 import pytest
 
-from scenebeam.core.audit import page
+from scenebeam.core.audit import documents
 from support.audits import SharedAudit
 
 
@@ -8,7 +8,7 @@ from support.audits import SharedAudit
 def no_whole_samples():
     """They would double the time of hundreds of tiny audits. tests/integration/test_report.py looks at them."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(page, "SAMPLES", 0)
+        patch.setattr(documents, "SAMPLES", 0)
         yield
 
 
