@@ -22,8 +22,7 @@ from ..matching import MOST_IN_AN_IMAGE
 from ..merging import grouped, merge
 from ..model.labels import BOXES_2D, BOXES_3D
 from ..options import as_typed
-from ..report import render
-from ..report.figures import MOST_ROWS
+from ..report import MOST_ROWS, render
 from ..storage import urls
 from ..work.lease import require_lease
 from ..work.manifest import FORMAT_VERSION, pretty_json
