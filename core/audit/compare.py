@@ -137,7 +137,7 @@ class Comparison:
         of some findings, each after its finding's id, and is used where a finding has spread past its examples.
         """
         state, earlier = self._state, {item.id: item for item in merge_findings(k.finding for k in self._known)}
-        added = {found.id: _added(found, earlier.get(found.id)) for found in state.findings}
+        added = {found.id: found.added_since(earlier.get(found.id, found).marks) for found in state.findings}
         unlisted = {found.id: added[found.id].keys() - {e.mark for e in found.examples} for found in state.findings}
         rows = read([found for found in state.findings if unlisted[found.id]])
         more = grouped((id_, item) for id_, item in rows if unlisted.get(id_) and item.mark in unlisted[id_])
@@ -161,11 +161,6 @@ class Comparison:
         entries = _by_urgency(map(current, state.findings)) + gone((held.finding for held in state.held), "held")
         state.first_seen = {entry.finding.id: entry.first_seen for entry in entries}
         return entries + gone(resolved, "resolved")
-
-
-def _added(found: Finding, before: Finding | None) -> Counter[Mark]:
-    """The marks of the places that a known finding has spread to."""
-    return count_marks(found.marks) - count_marks(before.marks) if before and before.marks != found.marks else Counter()
 
 
 def _gaps_near(found: Finding, check: Check, by_scene: Mapping[str, list[Gap]]) -> list[Gap]:

@@ -67,7 +67,7 @@ def finalize_audit(audited: Audited, job: AuditJob, run: Run, time: str) -> Pend
     before, newest = (old and renumbered(old, state, catalogue) for old in (before, newest))
     # Drift is known only while it is measured from the same baseline.
     drift_stands = before and before.drift_stands and not job.baseline
-    compared = {check.id: check for check, _ in job.config.enabled() if drift_stands or not check.is_on("drift")}
+    compared = {id_: check for id_, check in job.config.enabled().items() if drift_stands or not check.is_on("drift")}
     comparison = Comparison(state, before, compared)
     # OUT's own pins and dates win over those of `--baseline`.
     pins = {key: pin for old in (before, newest) if old for key, pin in old.acceptances.pins.items()}
@@ -204,7 +204,7 @@ def _check_acceptances(
     for rule in acceptances.unused(found):
         if rule.check != "unused-acceptance":
             runner.run("unused_acceptance", rule)
-    drifts = [check.id for check, _ in job.config.enabled() if job.accept_drift and check.is_on("drift")]
+    drifts = [id_ for id_, check in job.config.enabled().items() if job.accept_drift and check.is_on("drift")]
     rules = [*acceptances.rules, *(Acceptance(id_, "--accept-drift") for id_ in drifts)]
     state.acceptances, notes = Acceptances(rules, acceptances.pins), runner.take()
     state.findings += merge_findings(notes)

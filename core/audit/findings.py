@@ -31,6 +31,7 @@ _LONGEST_TEXT = 400
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 _TWINS = pa.list_(pa.struct([("scene", TEXT), ("sample", INT32), ("sensor", TEXT)]))
 
+_ViewPlace = tuple[str | None, int | None, str | None, str | None]  # A view's scene, sample, sensor and URL.
 NonBlank = Annotated[str, msgspec.Meta(pattern=r"\S")]
 
 
@@ -122,6 +123,10 @@ class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
         """Whether the examples are all there is."""
         return len(self.examples) == self.count
 
+    def added_since(self, earlier: bytes) -> Counter[Mark]:
+        """The marks of the places that it has spread to since it had the `earlier` ones."""
+        return count_marks(self.marks) - count_marks(earlier) if earlier != self.marks else Counter()
+
     def without(self, marks: Counter[Mark]) -> "Finding | None":
         """The part of it that these marks do not stand for, if there is one."""
         own = count_marks(self.marks)
@@ -158,16 +163,9 @@ def _value(value: object) -> int | float | str | None:
     return printable(str(value))
 
 
-def finding_of(
-    check: Check,
-    severity: Severity,
-    hit: Hit,
-    root: str,
-    scene: str | None,
-    place: tuple[int | None, str | None, str | None],
-) -> Finding:
-    """A finding with this one occurrence. `place` is the view's sample, sensor and URL."""
-    sample, sensor, url = place
+def finding_of(check: Check, severity: Severity, hit: Hit, root: str, place: _ViewPlace) -> Finding:
+    """A finding with this one occurrence."""
+    scene, sample, sensor, url = place
     scene, sensor, url = hit.scene or scene, hit.sensor or sensor, hit.path or url
     sample = sample if hit.sample is None else hit.sample
     occurrence = Occurrence(
@@ -320,10 +318,8 @@ class Acceptances(msgspec.Struct):
         return cls(rules, {rule.key: earlier_pins.get(rule.key, now.get(rule.id, b"")) for rule in rules if rule.id})
 
     def coverage(self, found: Finding) -> RuleCoverage:
-        def later(rule: Acceptance) -> Counter[Mark]:
-            return count_marks(found.marks) - count_marks(self.pins[rule.key]) if rule.id else Counter()
-
-        return RuleCoverage(found, [(rule, later(rule)) for rule in self.rules if rule.names(found)])
+        rules = (rule for rule in self.rules if rule.names(found))
+        return RuleCoverage(found, [(rule, found.added_since(self.pins.get(rule.key, found.marks))) for rule in rules])
 
     def unused(self, findings: list[Finding]) -> list[Acceptance]:
         """The rules that cover no occurrence."""

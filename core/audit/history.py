@@ -22,8 +22,8 @@ from ..drawing.panels import CameraPictures
 from ..errors import DataError, UsageError
 from ..stats.job import Json
 from ..storage import urls
-from ..work.lease import Status, last_finished
-from ..work.manifest import FORMAT_VERSION, INCOMPLETE, STATUS, File, find_manifest, read_listed, read_note
+from ..work.lease import find_status, last_finished
+from ..work.manifest import FORMAT_VERSION, INCOMPLETE, File, find_manifest, read_listed
 from ..work.run import Run
 from ..work.workspace import stage_bytes
 from .findings import OCCURRENCES, Acceptances, Finding, Occurrence, read_occurrences
@@ -200,7 +200,7 @@ def _as_file(out: str, file: _HistoryFile) -> File:
 
 def _version_1_was_reported(state: State, out: str) -> bool:
     """For the newest state of an OUT. Version 1 had no markers, and named the last run to finish in `_status.json`."""
-    if status := read_note(urls.join(out, STATUS), Status):
+    if status := find_status(out):
         return status.finished == state.run
     return storage.stat(urls.join(out, INCOMPLETE)) is None
 

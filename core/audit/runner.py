@@ -33,7 +33,7 @@ from ..work.job import blame
 from .check import INPUTS, Check, Hit, NotJudged, Severity
 from .checks.labels import STEPS_PER_DOUBLING, ranges_of
 from .findings import Finding, finding_of, printable, short_hash
-from .settings import Settings
+from .settings import Settings, Tuning
 from .summaries.frames import FrameDigest, Recording, Summariser, short_path
 from .views import DatasetView, FileView, FrameView, Gap, LabelView, Moves, Observation, SceneFacts, SceneView
 
@@ -46,7 +46,8 @@ class CheckRunner:
         self._not_judged: Tally = {}
         self._found: list[Finding] = []
         self._on: dict[str, list[tuple[Check, Severity, partial[Any]]]] = {}
-        for check, tuning in settings.enabled():
+        for check in settings.enabled().values():
+            tuning = settings.checks.get(check.id, Tuning())
             for scope, finder in check.finders.items():
                 thresholds = {name: n for name, n in tuning.limits.items() if name in (finder.__kwdefaults__ or ())}
                 entry = check, tuning.severity or check.severity, partial(finder, **thresholds)
@@ -66,7 +67,7 @@ class CheckRunner:
             try:
                 for hit in find(view) or ():
                     if isinstance(hit, Hit):
-                        self._found.append(finding_of(check, severity, hit, self._root, scene, (sample, sensor, url)))
+                        self._found.append(finding_of(check, severity, hit, self._root, (scene, sample, sensor, url)))
                     elif not isinstance(hit, NotJudged):
                         raise TypeError(f"it gave a {type(hit).__name__}, not a Hit")
                     elif hit.scenes:
@@ -379,7 +380,7 @@ def coverage_of(
     """`found` are the checks that have findings, and so did run. `not_judged` counts scenes by check and by reason."""
     coverage = Coverage(as_typed(given_options(selection)))
     narrowed = {"sensors": selection.sensors, "scenes": selection.splits or selection.limit or selection.only}
-    enabled = {check.id for check, _ in config.enabled()}
+    enabled = config.enabled()
     for check in config.catalogue().values():
         if check.id not in enabled:
             coverage.not_run[check.id] = "it is switched off in the settings"

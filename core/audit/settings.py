@@ -2,7 +2,7 @@
 
 import difflib
 import tomllib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from functools import cache
 from typing import Any
 
@@ -50,10 +50,8 @@ class Settings(msgspec.Struct, frozen=True):
                     raise UsageError(f"{script.name}: there is already a check named {check.id}")
         return found
 
-    def enabled(self) -> Iterator[tuple[Check, Tuning]]:
-        for check in self.catalogue().values():
-            if (tuning := self.checks.get(check.id, Tuning())).enabled:
-                yield check, tuning
+    def enabled(self) -> dict[str, Check]:
+        return {id_: check for id_, check in self.catalogue().items() if self.checks.get(id_, Tuning()).enabled}
 
     def fingerprint(self) -> dict[str, object]:
         """What changes a scene's findings. Accepting one does not, so that costs no rereading."""
