@@ -28,7 +28,7 @@ from ..merging import Tally, grouped
 from ..options import as_typed, given_options
 from ..report import quantity, render, render_page, when
 from ..stats.job import Json
-from ..work.manifest import FORMAT_VERSION
+from ..work.manifest import FORMAT_VERSION, pretty_json
 from ..work.pending_commit import count
 from .check import SEVERITIES, Check, Severity, Shape
 from .compare import STATUSES, ReportedFinding, Status
@@ -203,7 +203,7 @@ def _occurrence_json(occurrence: Occurrence) -> Json:
     return {name: getattr(occurrence, name) for name in occurrence.__struct_fields__ if name not in ("boxes", "twins")}
 
 
-def finding_json(entry: ReportedFinding, with_examples: bool) -> Json:
+def _finding_json(entry: ReportedFinding, with_examples: bool) -> Json:
     found = entry.finding
     examples = [_occurrence_json(item) for item in found.examples if found.count > 1]
     return {
@@ -243,10 +243,10 @@ def audit_json(result: AuditResult, with_examples: bool = True) -> Json:
             **{change: names[:MOST_SCENES] for change, names in changes.items()},
             "objects": dict(result.object_changes[:MOST_SCENES]),
         },
-        "findings": [finding_json(entry, with_examples) for entry in result.listed],
+        "findings": [_finding_json(entry, with_examples) for entry in result.listed],
         "omitted": dict(sorted((result.found - Counter(entry.finding.check for entry in result.listed)).items())),
-        "resolved": [finding_json(entry, with_examples) for entry in resolved],
-        "held": [finding_json(entry, with_examples) for entry in held],
+        "resolved": [_finding_json(entry, with_examples) for entry in resolved],
+        "held": [_finding_json(entry, with_examples) for entry in held],
     }
 
 
@@ -267,11 +267,7 @@ def failure(result: AuditResult, report_url: str) -> str:
     return f"the audit has {found}; see {report_url}"
 
 
-def markdown(result: AuditResult) -> bytes:
-    return render("summary.md", result=result, code=code_span, most=_LINES)
-
-
-def junit(result: AuditResult) -> bytes:
+def _junit(result: AuditResult) -> bytes:
     """A test for each check, which fails if its findings fail the audit. Its other findings are its output."""
     found = grouped(((entry.finding.check, entry.fails(result.job.fail_on)), entry) for entry in result.current)
     failures = {entry.finding.check for entry in result.failing}
@@ -284,17 +280,13 @@ def junit(result: AuditResult) -> bytes:
         case = ElementTree.SubElement(suite, "testcase", classname="audit", name=check.id)
         if check.id in result.skipped:
             ElementTree.SubElement(case, "skipped", message=result.skipped[check.id])
-        if failing := found.get((check.id, True)):
-            about = {"message": failing[0].shown.message, "type": failing[0].finding.severity}
-            ElementTree.SubElement(case, "failure", about).text = _junit_text(check, failing)
-        if others := found.get((check.id, False)):
-            ElementTree.SubElement(case, "system-out").text = _junit_text(check, others)
+        for tag, fails in ("failure", True), ("system-out", False):
+            if entries := found.get((check.id, fails)):
+                about = {"message": entries[0].shown.message, "type": entries[0].finding.severity} if fails else {}
+                lines = [*_lines(entries, _JUNIT_LINES), printable(check.advice)]
+                ElementTree.SubElement(case, tag, about).text = "\n".join(lines)
     ElementTree.indent(root)
     return ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n"
-
-
-def _junit_text(check: Check, entries: list[ReportedFinding]) -> str:
-    return "\n".join([*_lines(entries, _JUNIT_LINES), printable(check.advice)])
 
 
 class _Wanted(NamedTuple):
@@ -405,7 +397,7 @@ def _index_of(result: AuditResult, singles: Iterable[Finding]) -> Json:
         scenes = {*found.twin_scenes, *([found.scene] if found.scene else [])}
         if not found.scene or found.check == "log-leakage":
             scenes |= known.intersection(objects.get(found.id) or (item.object for item in found.examples))
-        return finding_json(entry, with_examples=False) | {
+        return _finding_json(entry, with_examples=False) | {
             "first_seen": when(entry.first_seen),
             "scenes": sorted(scenes),
             "samples": sorted({mark.sample for mark in count_marks(found.marks)} - {NO_SAMPLE}),
@@ -467,15 +459,18 @@ def _commands_of(job: AuditJob, out: str) -> dict[str, str]:
     }
 
 
-def report_html(result: AuditResult, total: Tally, pictures: Pictures, singles: list[Finding], out: str) -> bytes:
-    """`singles` are the occurrences of the checks of the whole dataset."""
-    return render_page(
+def files(result: AuditResult, total: Tally, pictures: Pictures, singles: list[Finding], out: str) -> dict[str, bytes]:
+    """The documents by their paths. `singles` are the occurrences of the checks of the whole dataset."""
+    audit = audit_json(result)
+    page = render_page(
         total,
-        audit=audit_json(result),
-        source=result.state.binding["source"],
+        audit=audit,
+        source=audit["source"],
         result=result,
         index=_index_of(result, singles),
         commands=_commands_of(result.job, out),
         pictures=pictures,
         most_cameras=MOST_CAMERAS,
     )
+    summary = render("summary.md", result=result, code=code_span, most=_LINES)
+    return {"audit.json": pretty_json(audit), "report.html": page, "summary.md": summary, "junit.xml": _junit(result)}

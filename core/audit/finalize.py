@@ -12,7 +12,6 @@ from ..dgp.selection import Selection
 from ..merging import merge
 from ..versions import newer_datasets
 from ..work.lease import require_lease
-from ..work.manifest import pretty_json
 from ..work.owned import differences
 from ..work.pending_commit import PendingCommit, Verdict
 from ..work.run import Run
@@ -91,12 +90,7 @@ def finalize_audit(audited: Audited, job: AuditJob, run: Run, time: str) -> Pend
     state.trend = [*(last.trend if last else ()), point][-TREND_RUNS:]
     pictures = documents.Pictures(result, located.dataset.scenes, dataset.scenes, last.pictures if last else {})
     state.pictures = pictures.kept
-    files = {
-        "audit.json": pretty_json(documents.audit_json(result)),
-        "report.html": documents.report_html(result, audited.total, pictures, singles, run.out),
-        "summary.md": documents.markdown(result),
-        "junit.xml": documents.junit(result),
-    }
+    files = documents.files(result, audited.total, pictures, singles, run.out)
     staged = [stage_bytes(run, path, data) for path, data in files.items()]
     staged += stage_history(state, msgspec.json.encode(documents.audit_json(result, with_examples=False)), run)
     return PendingCommit(
