@@ -74,7 +74,7 @@ class DemoSpec:
 
 
 def agents(world: World, samples: int) -> AgentGroup:
-    ontology = ONTOLOGIES[BOXES_3D]
+    ontology = ONTOLOGIES["bounding_box"]
     slices: list[AgentSlice] = []
     tracks: dict[Actor, AgentTrack] = {}
     for index in range(samples):
@@ -129,11 +129,12 @@ def _as_detected(box: Box3D, cloud: np.ndarray) -> Box3D:
 
 def _labels(name: str, content: _Content, stem: str) -> Labels:
     model, key = split_label_name(name)
+    ontology = ONTOLOGIES.get(key.removesuffix("_2d").removesuffix("_3d"), Ontology())
     if isinstance(content, bytes):
         return opaque_labels(KINDS[key], content, f"{key}/{stem}.{_OPAQUE_FORMATS[key.rpartition('_')[2]]}")
     if isinstance(content, Dense):
-        return dense_labels(KINDS[key], content, ONTOLOGIES.get(key, Ontology()), url=f"{key}/{stem}")
-    return object_labels(KINDS[key], list(content), ONTOLOGIES[key], model=model, url=f"{key}/{stem}")
+        return dense_labels(KINDS[key], content, ontology, url=f"{key}/{stem}")
+    return object_labels(KINDS[key], list(content), ontology, model=model, url=f"{key}/{stem}")
 
 
 class DemoScene:
@@ -153,7 +154,7 @@ class DemoScene:
     def files(self) -> Iterator[tuple[str, bytes]]:
         """With their paths from the scene's folder. Every sample repeats the calibration. After them `entry` is set."""
         spec, world = self.spec, self.world
-        models = {camera.sensor: camera.intrinsics() for camera in self._cameras}
+        models = {camera.sensor: camera.intrinsics for camera in self._cameras}
         mounted = [*CAMERAS, LIDAR, RADAR] if spec.every_kind else [*CAMERAS, LIDAR]
         calibrations = {s.name.lower(): Calibration(s.name, s.extrinsics, models.get(s)) for s in mounted}
 
@@ -175,23 +176,22 @@ class DemoScene:
         spec, world, time = self.spec, self.world, index * PERIOD
         boxes = world.boxes(time)
         sweep = sensors.lidar_sweep(world, time, boxes, spec.points)
-        counts = sensors.point_counts(sweep)
         for camera in self._cameras:
             hits = camera.rays.cast(time + camera.sensor.delay, boxes)
             image = encode_image(camera.render(hits), "jpeg")
-            yield self._frame(index, camera.sensor, "image", image, self._image_labels(index, camera, hits, counts))
+            yield self._frame(index, camera.sensor, "image", image, self._image_labels(index, camera, hits, sweep))
         cloud = _cloud(sweep.cloud, LIDAR_FORMAT)
-        yield self._frame(index, LIDAR, "point_cloud", cloud, self._lidar_labels(index, sweep, counts))
+        yield self._frame(index, LIDAR, "point_cloud", cloud, self._lidar_labels(index, sweep))
         if spec.every_kind:
             returns = _cloud(sensors.radar_sweep(world, time, boxes), RADAR_FORMAT)
             yield self._frame(index, RADAR, "radar_point_cloud", returns, {})
             yield self._frame(index, GPS, "file_datum", json_bytes(sensors.gps_fix(world, time)), {})
 
-    def _image_labels(self, index: int, camera: Renderer, hits: Hits, counts: Sequence[int]) -> dict[str, _Content]:
+    def _image_labels(self, index: int, camera: Renderer, hits: Hits, sweep: Sweep) -> dict[str, _Content]:
         world, time, boxes = self.world, index * PERIOD, hits.boxes
         to_camera = camera.sensor.pose(world, time).inverse()
         in_view = sensors.boxes_2d(hits, to_camera)
-        found = {BOXES_2D: in_view.values(), BOXES_3D: [boxes[i].box(to_camera, counts[i]) for i in in_view]}
+        found = {BOXES_2D: in_view.values(), BOXES_3D: [boxes[i].box(to_camera, sweep.counts[i]) for i in in_view]}
         if self.spec.every_kind:
             found["key_point_2d"] = sensors.key_points([boxes[i] for i in in_view], time, to_camera, camera)
             found["key_line_2d"] = sensors.key_lines(world, time, to_camera, camera)
@@ -201,8 +201,8 @@ class DemoScene:
                 found |= sensors.image_labels(camera, time, hits)
         return found
 
-    def _lidar_labels(self, index: int, sweep: Sweep, counts: Sequence[int]) -> dict[str, _Content]:
-        world, time, boxes = self.world, index * PERIOD, sweep.hits.boxes
+    def _lidar_labels(self, index: int, sweep: Sweep) -> dict[str, _Content]:
+        world, time, boxes, counts = self.world, index * PERIOD, sweep.hits.boxes, sweep.counts
         to_lidar = LIDAR.pose(world, time).inverse()
         found: dict[str, _Content] = {BOXES_3D: [box.box(to_lidar, n) for box, n in zip(boxes, counts, strict=True)]}
         if self.spec.every_kind:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..dgp.writer.sample import encode_image, png_bytes
 from ..model.pose import Pose
-from .sensors import CAMERAS, LIDAR, RADAR, Renderer, Sensor, Sweep, lidar_sweep, point_counts, radar_sweep
+from .sensors import CAMERAS, LIDAR, RADAR, Renderer, Sensor, Sweep, lidar_sweep, radar_sweep
 from .world import CAR, CYCLIST, PEDESTRIAN, PERIOD, SIDEWALK, STUFF, TRUCK, ActorState, World
 
 VERSION = "v1.0-mini"
@@ -94,7 +94,7 @@ class _Drive:
         self._chains: defaultdict[object, list[Row]] = defaultdict(list)
 
     def files(self) -> Iterator[File]:
-        matrices = {camera.sensor: camera.intrinsics().matrix.tolist() for camera in self._cameras}
+        matrices = {camera.sensor: camera.intrinsics.matrix.tolist() for camera in self._cameras}
         for sensor in (_LIDAR, _RADAR, *_CAMERAS):
             row: Row = {"token": _token(self._name, sensor.name), "sensor_token": _token(sensor.name)}
             row |= _pose_fields(sensor.extrinsics) | {"camera_intrinsic": matrices.get(sensor, [])}
@@ -133,7 +133,7 @@ class _Drive:
             fired = time + camera.sensor.delay
             pixels = camera.render(camera.rays.cast(fired, world.boxes(fired)))
             yield self._record(camera.sensor, step, "jpg"), encode_image(pixels, "jpeg").encoded
-        for box, points in zip(boxes, point_counts(sweep), strict=True):
+        for box, points in zip(boxes, sweep.counts, strict=True):
             self._annotate(sample, box, points)
 
     def _record(self, sensor: Sensor, step: int, extension: str) -> str:

@@ -6,7 +6,6 @@ Flow and normals are packed as Parallel Domain packs them.
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -139,8 +138,7 @@ def _span(mask: np.ndarray) -> slice:
     return slice(int(found[0]), int(found[-1]) + 1)
 
 
-@dataclass(frozen=True)
-class Sensor:
+class Sensor(NamedTuple):
     """`mount` is level, in the vehicle frame. `axes` are the sensor's own within it. `delay` is from the sample."""
 
     name: str
@@ -171,8 +169,9 @@ class Renderer:
     def __init__(self, drive: World, sensor: Sensor, size: tuple[int, int]) -> None:
         self.drive, self.sensor, self.size = drive, sensor, size
         width, height = size
-        self._focal = round(width / 2 / math.tan(_FIELD_OF_VIEW / 2), 2)
-        left, up = ((side / 2 - 0.5 - np.arange(side)) / self._focal for side in size)
+        focal = round(width / 2 / math.tan(_FIELD_OF_VIEW / 2), 2)
+        self.intrinsics = Camera(focal, focal, width / 2, height / 2)
+        left, up = ((side / 2 - 0.5 - np.arange(side)) / focal for side in size)
         self.rays = Rays(drive, sensor.mount, np.ones(width), left, up)
         blue = np.clip(2 * up, 0, 1)[:, None] * (1 - drive.cloud_cover)
         sky = ((1 - blue) * (204, 218, 232) + blue * (70, 130, 214)).astype(np.uint8)
@@ -181,9 +180,6 @@ class Renderer:
         palettes[:, world.OPEN_SKY] = sky
         self._palettes = palettes.reshape(-1, 3)
         self._palette_starts = np.arange(height)[:, None] * len(world.MATERIAL_COLORS)
-
-    def intrinsics(self) -> Camera:
-        return Camera(self._focal, self._focal, self.size[0] / 2, self.size[1] / 2)
 
     def render(self, hits: Hits) -> np.ndarray:
         pixels = self._palettes.take(self._palette_starts + hits.material, axis=0)
@@ -203,12 +199,13 @@ class Renderer:
 
 
 class Sweep(NamedTuple):
-    """`grid` has the end of every ray; `cloud` has those that `returned`, with their intensity."""
+    """`grid` has the end of every ray; `cloud` has those that `returned`, with their intensity. `counts` are by box."""
 
     hits: Hits
     grid: np.ndarray
     returned: np.ndarray
     cloud: np.ndarray
+    counts: list[int]
 
 
 def lidar_sweep(drive: World, time: float, boxes: Sequence[ActorState], points: int) -> Sweep:
@@ -226,7 +223,8 @@ def lidar_sweep(drive: World, time: float, boxes: Sequence[ActorState], points: 
     returned = hits.solid()
     # Real exports hold single-precision measurements in doubles.
     cloud = np.column_stack([grid[returned], intensity[returned]]).astype(np.float32).astype(np.float64)
-    return Sweep(hits, grid, returned, cloud)
+    # A box holds just the returns from its actor, since boxes clear the ground and one another.
+    return Sweep(hits, grid, returned, cloud, np.bincount(hits.owner[hits.owner >= 0], minlength=len(boxes)).tolist())
 
 
 def radar_sweep(drive: World, time: float, boxes: Sequence[ActorState]) -> np.ndarray:
@@ -271,7 +269,7 @@ def image_labels(camera: Renderer, time: float, hits: Hits) -> dict[str, Dense |
         "depth": Dense(depth * solid),
     }
     if camera.sensor == CAMERAS[0]:
-        points, project = LOOKING_AHEAD.inverse().apply(camera.rays.points(depth)), camera.intrinsics().project
+        points, project = LOOKING_AHEAD.inverse().apply(camera.rays.points(depth)), camera.intrinsics.project
         flow = project(_moved(camera.drive, camera.sensor, time, hits, points)) - project(points)
         share = np.clip(flow.reshape(*solid.shape, 2) * solid[..., None] / camera.size / 2 + 0.5, 0, 1)
         normals = _normals(points) * solid[..., None]
@@ -282,7 +280,7 @@ def image_labels(camera: Renderer, time: float, hits: Hits) -> dict[str, Dense |
 
 def cloud_labels(drive: World, time: float, sweep: Sweep) -> dict[str, Dense | bytes]:
     """Paint counts as road: a thin sweep meets it so seldom that a split could lack the class."""
-    hits, grid, returned, _ = sweep
+    hits, grid, returned, *_ = sweep
     classes = hits.classes()[returned].astype(np.uint32)
     classes[classes == world.MARKING.id] = world.ROAD.id
     instances = hits.spread([box.actor.instance_id for box in hits.boxes])
@@ -322,11 +320,6 @@ def _normals(grid: np.ndarray) -> np.ndarray:
     normals = np.cross(np.gradient(grid, axis=0), np.gradient(grid, axis=1))
     length = np.sqrt(np.einsum("ijk,ijk->ij", normals, normals))
     return normals / np.copysign(np.maximum(length, 1e-12), -np.einsum("ijk,ijk->ij", normals, grid))[..., None]
-
-
-def point_counts(sweep: Sweep) -> list[int]:
-    """The points inside each box: just the returns from its actor, since boxes clear the ground and one another."""
-    return np.bincount(sweep.hits.owner.ravel() + 1, minlength=len(sweep.hits.boxes) + 1)[1:].tolist()
 
 
 def boxes_2d(hits: Hits, to_camera: Pose) -> dict[int, Box2D]:
@@ -391,11 +384,11 @@ def detections(boxes: Sequence[ActorState], index: int, rng: np.random.Generator
         x, y, z, yaw, *stretch = noise
         turn = (index // 4 + 7 * actor.instance_id) % 23
         if actor.label in _MISTAKEN and turn == 5:
-            actor = replace(actor, label=_MISTAKEN[actor.label])
+            actor = actor._replace(label=_MISTAKEN[actor.label])
         elif actor.label in _MISTAKEN and turn == 16:
             pose @= Pose.turned(0, 2.4, 0, 0)
         size = tuple(round(side * (1 + 0.015 * error), 3) for side, error in zip(actor.size, stretch, strict=True))
-        yield ActorState(replace(actor, size=size), pose @ Pose.turned(0.015 * yaw, 0.03 * x, 0.03 * y, 0.01 * z))
+        yield ActorState(actor._replace(size=size), pose @ Pose.turned(0.015 * yaw, 0.03 * x, 0.03 * y, 0.01 * z))
 
 
 def _seen(points: np.ndarray, camera: Renderer | None) -> Sequence[Vertex | None]:
@@ -403,5 +396,5 @@ def _seen(points: np.ndarray, camera: Renderer | None) -> Sequence[Vertex | None
     if camera is None:
         return [Vertex(*point) for point in points.round(4).tolist()]
     width, height = camera.size
-    pixels = camera.intrinsics().project(points).tolist()
+    pixels = camera.intrinsics.project(points).tolist()
     return [Vertex(int(x), int(y)) if 0 <= x < width and 0 <= y < height else None for x, y in pixels]

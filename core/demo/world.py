@@ -4,7 +4,6 @@ A place on the street is `along` the ego lane's centre line and `left` of that l
 """
 
 import math
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -71,19 +70,15 @@ LANE = OntologyClass(3, "Lane", True, "Area", (60, 190, 120))
 DAY = OntologyClass(1, "Day", True, "Light", (250, 230, 140))
 NIGHT = OntologyClass(6, "Night", True, "Light", (20, 30, 80))
 
-_CLASSES = {
-    f"{kind}_{dimensions}": labels
-    for dimensions in ("2d", "3d")
-    for kind, labels in {
-        "bounding_box": THINGS,
-        "semantic_segmentation": THINGS + STUFF,
-        "instance_segmentation": THINGS + STUFF,
-        "key_point": JOINTS,
-        "key_line": (LANE_LINE, CURB),
-        "polygon": (LANE,),
-    }.items()
-} | {"classification": (DAY, NIGHT)}
-ONTOLOGIES = {key: Ontology(classes, semantic=key.startswith("semantic")) for key, classes in _CLASSES.items()}
+ONTOLOGIES = {
+    "bounding_box": Ontology(THINGS),
+    "semantic_segmentation": Ontology(THINGS + STUFF, semantic=True),
+    "instance_segmentation": Ontology(THINGS + STUFF),
+    "key_point": Ontology(JOINTS),
+    "key_line": Ontology([LANE_LINE, CURB]),
+    "polygon": Ontology([LANE]),
+    "classification": Ontology([DAY, NIGHT]),
+}
 
 
 _MATERIALS = (
@@ -181,8 +176,7 @@ _SIZES = {CAR: (4.5, 1.85, 1.5), TRUCK: (7.0, 2.3, 3.0), PEDESTRIAN: (0.85, 0.7,
 _PAINTS = ((196, 48, 44), (44, 92, 178), (226, 226, 230), (52, 134, 96), (232, 168, 48), (128, 134, 146))
 
 
-@dataclass(frozen=True)
-class Actor:
+class Actor(NamedTuple):
     """Keeps to one line of the street at one speed, which is negative against the ego car. `size` is x, y, z."""
 
     label: OntologyClass

@@ -100,7 +100,7 @@ def av2_files(sweeps=3, with_cameras=True):
                 files[f"sensors/cameras/{name}/{AV2_START + fired}.jpg"] = encode_image(pixels, "jpeg").encoded
     mounts = {**AV2_CAMERAS, "up_lidar": LIDAR, "down_lidar": LIDAR}
     lenses = [
-        {"sensor_name": name, **{f"{key}_px": getattr(camera.intrinsics(), key) for key in ("fx", "fy", "cx", "cy")}}
+        {"sensor_name": name, **{f"{key}_px": getattr(camera.intrinsics, key) for key in ("fx", "fy", "cx", "cy")}}
         | {"k1": -0.24, "k2": -0.21, "k3": 0.33, "height_px": 64, "width_px": 96}
         for name, camera in cameras.items()
     ]
