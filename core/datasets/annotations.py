@@ -349,7 +349,6 @@ class _Instances(LabelList[InstanceMask]):
 
     @property
     def instances(self) -> np.ndarray:
-        """Each instance's `bitmask`."""
         return np.array([item.bitmask for item in self.items], bool).reshape(len(self), *self.ids.shape)
 
 

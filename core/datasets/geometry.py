@@ -6,9 +6,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..dgp.pose import Pose, PoseLike, motion_of
+from ..dgp.pose import Pose, PoseLike
 from ..errors import UsageError
 from ..model import camera as model
+from ..model.pose import motion_of
 
 Coefficients = Mapping[str, float] | ArrayLike | None
 

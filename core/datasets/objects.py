@@ -10,10 +10,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..dgp.pose import Pose, PoseLike, is_pose, motion_of
+from ..dgp.pose import Pose, PoseLike, is_pose
 from ..dgp.writer.labels import COVARIANCE_FIELDS
 from ..errors import UsageError
 from ..model import objects as model
+from ..model.pose import motion_of
 from .messages import Message, message
 
 NO_CLASS = -1
@@ -164,7 +165,7 @@ class BoundingBox3D(Label):
     @property
     def edges(self) -> np.ndarray:
         """12 x 2 positions in `corners`."""
-        return np.array(model.BOX_EDGES, np.int32)
+        return model.BOX_EDGES.astype(np.int32)
 
     @property
     def vectorize(self) -> np.ndarray:

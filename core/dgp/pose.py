@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from pyquaternion import Quaternion
 
 from ..model.pose import Pose as ModelPose
+from ..model.pose import motion_of
 from ..schema import message_class
 
 
@@ -21,12 +22,6 @@ class PoseLike(Protocol):
 
 def is_pose(value: object) -> TypeGuard[PoseLike]:
     return hasattr(value, "quat") and hasattr(value, "tvec")
-
-
-def motion_of(pose: PoseLike | ModelPose) -> ModelPose:
-    if isinstance(pose, ModelPose):
-        return pose
-    return ModelPose(*np.ravel(pose.tvec).tolist(), *pose.quat.elements.tolist())
 
 
 def _from_motion(name: str) -> property:

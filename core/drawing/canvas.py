@@ -23,7 +23,6 @@ Lines = np.ndarray
 
 NEAR = 0.01  # Metres in front of a camera's plane, where lines are cut.
 _PIECE = math.radians(2)
-_EDGES = np.array(BOX_EDGES)
 
 
 def chain(vertices: np.ndarray, closed: bool = False) -> Lines:
@@ -39,7 +38,7 @@ def wireframe(box: Box3D) -> Lines:
     """The twelve edges, and a line on the floor from the middle to the front, which shows the heading."""
     corners = box.corners
     heading = [corners[[2, 3, 6, 7]].mean(axis=0), corners[[2, 3]].mean(axis=0)]
-    return np.concatenate([corners[_EDGES], [heading]])
+    return np.concatenate([corners[BOX_EDGES], [heading]])
 
 
 @np.errstate(all="ignore")

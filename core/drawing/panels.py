@@ -50,8 +50,7 @@ class CameraView:
         datum, file = frame.datum, frame.payload
         size = (file.width, file.height) if isinstance(file, ImageFile) else (datum.width, datum.height)
         self.size: Size = size if min(size) > 0 else _UNKNOWN_SIZE
-        calibration = subject.calibrations.get(datum.sensor.lower())
-        self._camera = (calibration and calibration.intrinsics) or Camera()
+        self._camera = subject.scene.calibration_of(datum).intrinsics or Camera()
         self._place = subject.place(datum)
         self.obstacle = ""
         if self._camera.unknown_model:

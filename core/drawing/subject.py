@@ -133,7 +133,7 @@ class Subject:
         for frame in self.frames_of(type_):
             if not isinstance(cloud := frame.payload, Cloud):
                 continue
-            if not cloud.channels.keys() >= set(XYZ):
+            if not cloud.has(XYZ):
                 self.note("has no X, Y and Z to draw", frame.datum.sensor)
             elif pose := self.place(frame.datum):
                 clouds.append(pose.apply(cloud.stack()))

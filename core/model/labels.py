@@ -14,7 +14,7 @@ from .. import limits
 from ..columns import Column, Values, by_row
 from ..limits import refuse_pointer
 from .dense import Dense
-from .objects import SCORE, Box2D, Box3D, BoxArrays, Boxes, Boxes2D, Object, stated_score
+from .objects import SCORE, Box2D, Box3D, BoxArrays, Boxes, Boxes2D, Object, stated_number
 from .pose import Pose, Poses
 
 VOID = 255
@@ -225,7 +225,7 @@ class Labels:
         try:
             scores = np.array(msgspec.convert([each[SCORE] for each in self.attributes], list[float], strict=False))
         except (KeyError, msgspec.ValidationError):
-            scores = np.array(list(map(stated_score, self.attributes)), float)
+            scores = np.array([stated_number(each, SCORE) for each in self.attributes], float)
         return np.where(np.isfinite(scores), scores, np.nan)
 
     def of_type(self, type_: type[O]) -> list[O]:

@@ -3,11 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from functools import cache, cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 from operator import attrgetter
-from typing import NamedTuple, Self, TypeVar, overload
+from typing import Any, NamedTuple, Self, TypeVar, overload
 
 import msgspec
 import numpy as np
@@ -22,7 +22,7 @@ VELOCITY_ATTRIBUTES = ("velocity_forward", "velocity_left", "velocity_up")
 
 # DGP's order: the front face and then the back, each from its top left, as seen from behind.
 CORNER_SIGNS = np.array([(x, y, z) for x in (1, -1) for y, z in ((1, 1), (-1, 1), (-1, -1), (1, -1))])
-BOX_EDGES = ((0, 1), (1, 2), (2, 3), (3, 0), (4, 5), (5, 6), (6, 7), (7, 4), (0, 4), (1, 5), (2, 6), (3, 7))
+BOX_EDGES = np.array([(0, 1), (1, 2), (2, 3), (3, 0), (4, 5), (5, 6), (6, 7), (7, 4), (0, 4), (1, 5), (2, 6), (3, 7)])
 
 
 def known_id(instance_id: int) -> int | None:
@@ -40,7 +40,7 @@ def own_ids(instance_ids: Sequence[int]) -> dict[int, int]:
     return positions
 
 
-def _number(attributes: Mapping[str, str], name: str) -> float | None:
+def stated_number(attributes: Mapping[str, str], name: str) -> float | None:
     """`None` unless the attribute is a finite number."""
     try:
         value = float(attributes[name])
@@ -49,13 +49,9 @@ def _number(attributes: Mapping[str, str], name: str) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def stated_score(attributes: Mapping[str, str]) -> float | None:
-    return _number(attributes, SCORE)
-
-
 def stated_velocity(attributes: Mapping[str, str]) -> Point | None:
     """What `Box3D.with_velocity` has stored, along the box's own axes."""
-    x, y, z = (_number(attributes, name) for name in VELOCITY_ATTRIBUTES)
+    x, y, z = (stated_number(attributes, name) for name in VELOCITY_ATTRIBUTES)
     return None if x is None or y is None or z is None else (x, y, z)
 
 
@@ -74,7 +70,7 @@ class Object(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     @property
     def score(self) -> float | None:
         """A model's confidence in it."""
-        return stated_score(self.attributes)
+        return stated_number(self.attributes, SCORE)
 
 
 class Box2D(Object, frozen=True, kw_only=True, gc=False):
@@ -111,7 +107,6 @@ class Box3D(Object, frozen=True, kw_only=True, gc=False):
 
     @property
     def size(self) -> Point:
-        """Length, width and height."""
         return self.length, self.width, self.height
 
     @property
@@ -194,23 +189,20 @@ class BoxArrays(Sequence[B]):
     def _objects(self) -> list[B]:
         return list(self._made())
 
-    @classmethod
-    @cache
-    def _details(cls) -> list[str]:
-        """The names of the fields that follow the geometry."""
-        return [field.name for field in fields(cls)[1:]]
+    def _details(self) -> list[Sequence[Any]]:
+        """The fields that follow the geometry."""
+        return [getattr(self, name) for name in self.__match_args__[1:]]
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         """The boxes of one or more files, in turn."""
-        details = (list(chain.from_iterable(map(attrgetter(name), parts))) for name in cls._details())
+        details = (list(chain(*field)) for field in zip(*map(cls._details, parts), strict=True))
         return cls(np.concatenate([part.geometry for part in parts]), *details)
 
     def take(self, which: np.ndarray | Sequence[int] | slice) -> Self:
         """The boxes at these positions, or those for which a mask is true: `boxes.take(boxes.usable)`."""
         positions = np.arange(len(self))[which].tolist()
-        details = (getattr(self, name) for name in self._details())
-        taken = ([field[at] for at in positions] if len(field) else () for field in details)
+        taken = ([field[at] for at in positions] if len(field) else () for field in self._details())
         return type(self)(self.geometry[positions], *taken)
 
     def __eq__(self, other: object) -> bool:
@@ -241,7 +233,7 @@ class Boxes2D(BoxArrays[Box2D]):
         return cls(geometry.reshape(-1, 6), *zip(*details, strict=True))
 
     def _made(self) -> Iterator[Box2D]:
-        rows = zip(self.geometry.tolist(), self.class_ids, self.instance_ids, self.attributes, strict=True)
+        rows = zip(self.geometry.tolist(), *self._details(), strict=True)
         for (x, y, width, height, area, iscrowd), class_id, instance_id, attributes in rows:
             yield Box2D(
                 class_id=class_id,
@@ -269,11 +261,11 @@ class Boxes(BoxArrays[Box3D]):
     def of(cls, boxes: Iterable[Box3D]) -> Self:
         listed = list(boxes)
         geometry = np.array([(*box.pose, *box.size) for box in listed], np.float64).reshape(-1, 10)
-        return cls(geometry, *zip(*map(_details_of_box, listed), strict=True))
+        details = "class_id", "instance_id", "attributes", "occlusion", "truncation", "num_points", "pose_frame"
+        return cls(geometry, *zip(*map(attrgetter(*details), listed), strict=True))
 
     def _made(self) -> Iterator[Box3D]:
-        details = (getattr(self, name) for name in self._details())
-        rows = zip(self.geometry[:, :7].tolist(), self.sizes.tolist(), *details, strict=True)
+        rows = zip(self.geometry[:, :7].tolist(), self.sizes.tolist(), *self._details(), strict=True)
         for pose, size, class_id, instance_id, attributes, occlusion, truncation, points, frame in rows:
             yield Box3D(
                 class_id=class_id,
@@ -344,9 +336,3 @@ class Boxes(BoxArrays[Box3D]):
         """The same objects with other `Poses`, or other N x 3 sizes."""
         columns = [*(poses or self.poses), self.sizes if sizes is None else sizes]
         return replace(self, geometry=np.column_stack(columns))
-
-
-# The fields of one `Box3D` that `Boxes` holds after its geometry.
-_details_of_box = attrgetter(
-    "class_id", "instance_id", "attributes", "occlusion", "truncation", "num_points", "pose_frame"
-)

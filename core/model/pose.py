@@ -109,16 +109,13 @@ class Pose(NamedTuple):
     def yaw(self) -> float:
         """The heading of the local x axis in the parent's x-y plane: radians, anticlockwise from x."""
         x, y, _ = self.heading
-        return self._atan2(y, x)
+        return math.atan2(y, x)
 
     @property
     def heading(self) -> Point:
         """The local x axis, in the parent's frame."""
         w, x, y, z = self.unit_quaternion
         return 1 - 2 * (y * y + z * z), 2 * (x * y + w * z), 2 * (x * z - w * y)
-
-    def _atan2(self, y: float, x: float) -> float:
-        return math.atan2(y, x)
 
     def inverse(self) -> "Pose":
         w, x, y, z = self.unit_quaternion
@@ -154,14 +151,16 @@ class Pose(NamedTuple):
         )
 
 
+def motion_of(pose: Any) -> Pose:
+    """From a pose of ours or of `dgp`, unchecked."""
+    return pose if isinstance(pose, Pose) else Pose(*np.ravel(pose.tvec).tolist(), *pose.quat.elements.tolist())
+
+
 def as_pose(value: Any) -> Pose:
     """From what a user gives: a pose of ours or of `dgp`, or a matrix. Raises `ValueError` if it is no rigid motion."""
-    if isinstance(value, Pose):
-        pose = Pose(*map(float, value))
-    elif hasattr(value, "quat"):
-        pose = Pose(*np.ravel(value.tvec).tolist(), *value.quat.elements.tolist())
-    else:
+    if not (isinstance(value, Pose) or hasattr(value, "quat")):
         return Pose.from_matrix(value)
+    pose = Pose(*map(float, motion_of(value)))
     if not pose.is_finite or abs(math.hypot(*pose[3:]) - 1) > _ROUNDING:
         raise ValueError(f"{pose} is not finite, or its quaternion is not of length 1")
     return pose
@@ -183,10 +182,15 @@ class Poses(Pose):
         vars(taken)["unit_quaternion"] = tuple(np.array(self.unit_quaternion).take(places, axis=1))
         return taken
 
-    def yaws(self, in_camera: np.ndarray) -> np.ndarray:
+    @property
+    def yaw(self) -> float:
+        return cast(float, self.yaws(np.False_))
+
+    def yaws(self, in_camera: ArrayLike) -> np.ndarray:
         """`yaw`, but where the parent is a camera in radians to the left of its optical axis."""
         x, y, z = self.heading
-        return np.asarray(self._atan2(*np.where(in_camera, [-x, z], [y, x])))
+        # NumPy's own arctan2 differs in the last bit between processors.
+        return np.fromiter(map(math.atan2, *np.where(in_camera, [-x, z], [y, x]).tolist()), np.float64)
 
     @cached_property
     def unit_quaternion(self) -> tuple[float, float, float, float]:  # pyright: ignore[reportIncompatibleMethodOverride]
@@ -194,7 +198,3 @@ class Poses(Pose):
         norms = np.fromiter(map(math.hypot, *stored.tolist()), np.float64)
         w, x, y, z = np.where(norms == 0, [[1.0], [0.0], [0.0], [0.0]], stored / np.where(norms == 0, 1, norms))
         return w, x, y, z
-
-    def _atan2(self, y: float, x: float) -> float:
-        """NumPy's own differs in the last bit between processors."""
-        return cast(float, np.fromiter(map(math.atan2, *np.array([y, x]).tolist()), np.float64))

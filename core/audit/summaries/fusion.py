@@ -242,16 +242,6 @@ def _gains(before: np.ndarray, after: np.ndarray) -> int:
     return int(np.sum(after > 1.25 * before + 3))
 
 
-def _raised(boxes: Boxes) -> Boxes:
-    x, y, z = boxes.centres.T + boxes.poses.rotation[:, 2] * _GROUND_MARGIN / 2
-    return boxes.with_geometry(Poses(x, y, z, *boxes.poses[3:]), boxes.sizes - (0, 0, _GROUND_MARGIN))
-
-
-def _mirrored(boxes: Boxes) -> Boxes:
-    x, y, z, qw, qx, qy, qz = boxes.poses
-    return boxes.with_geometry(Poses(x, -y, z, qw, -qx, qy, -qz))
-
-
 def _misfit(declared: np.ndarray, counts: np.ndarray) -> float:
     """How far counts are from one share of the declared ones: a chi-square, about 1 a box if the cloud was thinned."""
     due = declared * counts.sum() / max(declared.sum(), 1)
@@ -274,7 +264,8 @@ class BoxedCloud:
     """A cloud with its nearest boxes. Each box is counted whole, raised clear of the ground, and also widened."""
 
     def __init__(self, cloud: Cloud, nearest: Boxes, ontology: Ontology, pose: Pose | None, mount: Pose | None) -> None:
-        raised = _raised(nearest)
+        x, y, z = nearest.centres.T + nearest.poses.rotation[:, 2] * _GROUND_MARGIN / 2
+        raised = nearest.with_geometry(Poses(x, y, z, *nearest.poses[3:]), nearest.sizes - (0, 0, _GROUND_MARGIN))
         self.cloud, self.nearest, self.boxes = cloud, nearest, Boxes.joined([nearest, raised])
         self.widened = raised.with_geometry(sizes=np.add(raised.sizes, (2 * _SURROUNDINGS, 2 * _SURROUNDINGS, 0)))
         self.declared = np.array(nearest.num_points, np.float64).clip(0)
@@ -307,7 +298,8 @@ class BoxedCloud:
             return {}
         motions = {WORLD: pose, VEHICLE: mount, **_OTHER_AXES}
         trials = {name: self.boxes.moved(motion) for name, motion in motions.items() if motion}
-        trials["axes with y mirrored"] = _mirrored(self.boxes)
+        x, y, z, qw, qx, qy, qz = self.boxes.poses
+        trials["axes with y mirrored"] = self.boxes.with_geometry(Poses(x, -y, z, qw, -qx, qy, -qz))
         inside = count_inside(self.cloud, Boxes.joined(list(trials.values()))).reshape(len(trials), 2, -1)
         most = np.maximum(own, inside[:, 1].max(axis=0))
         voters = max(int(np.sum(most >= _ENOUGH_POINTS)), len(most) // 2)
