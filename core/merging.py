@@ -44,7 +44,10 @@ def grouped(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
 
 
 class Mergeable(msgspec.Struct):
-    """Merges field by field: numbers and the fields named in `tallies` add, lists join, and sets and dicts unite."""
+    """Merges field by field: numbers and the fields named in `tallies` add, lists join, and sets and dicts unite.
+
+    Of two flags, or two values in bytes, the greater stays.
+    """
 
     tallies: ClassVar[tuple[str, ...]] = ()
 
@@ -59,6 +62,8 @@ class Mergeable(msgspec.Struct):
                     mine.merge([theirs])
                 elif isinstance(mine, set | dict):
                     mine.update(theirs)
+                elif isinstance(mine, bool | bytes):
+                    setattr(self, name, max(mine, theirs))
                 else:
                     mine += theirs
                     setattr(self, name, mine)

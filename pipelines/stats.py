@@ -2,13 +2,12 @@
 
 import apache_beam as beam
 
-from ..core.jobs import SceneJob, StatsJob
-from ..core.stats.job import StatsWork
+from ..core.jobs import StatsJob
 from ..transforms import ListScenes, Run, WriteStatistics
 from ..transforms.steps import PCollection
 
 __all__ = ["StatsJob", "build"]
 
 
-def build(pipeline: beam.Pipeline, job: SceneJob[StatsWork], run: Run) -> PCollection:
+def build(pipeline: beam.Pipeline, job: StatsJob, run: Run) -> PCollection:
     return pipeline | ListScenes(job.source, job.selection, run) | WriteStatistics(run)

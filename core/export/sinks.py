@@ -143,9 +143,6 @@ class RecordShards:
             self._footers.pop(split).write_metadata_file(footer := io.BytesIO())
             self.drafts()[split].write(footer.getvalue())
 
-    def abandon(self) -> None:
-        """No writer stays open."""
-
 
 class Description(msgspec.Struct, kw_only=True):
     """`columns` gives the sensor and time step of each column of `samples`. Only TFRecord has `features`.

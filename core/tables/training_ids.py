@@ -10,7 +10,7 @@ from ..errors import DataError, UsageError
 from ..merging import Mergeable
 from ..model.labels import VOID, is_autolabel, label_name
 from ..work.manifest import Manifest, find_manifest
-from ..work.pending_commit import PendingCommit, Verdict
+from ..work.pending_commit import PendingCommit
 from ..work.run import Run, digest
 from .catalog import ONTOLOGIES
 from .listed import read_shard
@@ -131,5 +131,4 @@ def keep_training_ids(ids: TrainingIds, run: Run) -> PendingCommit:
     more = [f"and {len(shifts) - _SHIFTS_SHOWN:,} more"] if len(shifts) > _SHIFTS_SHOWN else []
     listed = "".join(f"\n  {line}" for line in shifts[:_SHIFTS_SHOWN] + more)
     remedy = "Give new classes raw ids above the others, or add --replace if no model relies on the earlier ids."
-    refusal = Verdict.refusal(UsageError(f"training ids in {run.out} would shift:{listed}\n{remedy}"))
-    return PendingCommit(verdicts=[refusal])
+    return PendingCommit.refusal(UsageError(f"training ids in {run.out} would shift:{listed}\n{remedy}"))

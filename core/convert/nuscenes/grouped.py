@@ -117,7 +117,6 @@ def store_scene(batches: Sequence[Batch], run: Run) -> tuple[str, str]:
     )
     merged = SceneRows().merge(decompress(part, SceneRows) for part in parts)
     merged.strays.sort()
-    merged.has_boxes = bool(merged.has_boxes)  # Merging has added up the flags.
     key = hashlib.sha256(msgspec.msgpack.encode(merged)).hexdigest()
     _write(key, msgspec.msgpack.encode(_StoredScene(compress(merged), compress(merged.paths()))), run)
     return batches[0].scene, key
