@@ -172,17 +172,22 @@ def _left_out_notes(every: int, after: Mapping[str, Parts], exclusions: Exclusio
 
 
 def _size_notes(before: Mapping[str, Parts], after: Mapping[str, Parts], exclusions: Exclusions) -> Iterator[str]:
-    """`before` and `after` are without and with the exclusions. A scene that cannot be read has no samples."""
-    was, now, lengths = Counter[str](), Counter[str](), exclusions.lengths
-    for totals, scenes in (was, before), (now, after):
-        for name, parts in scenes.items():
-            for splits, choice in parts.items():
-                totals.update(dict.fromkeys(splits, choice.count(lengths[name]) if name in lengths else 0))
+    """`before` and `after` are without and with the exclusions."""
+    was, now = _sizes(before, exclusions.lengths), _sizes(after, exclusions.lengths)
     sizes = "; ".join(f"{split} from {was[split]:,} to {now[split]:,}" for split in in_order(was))
     yield f"Samples before and after --exclude: {sizes}"
     for split in (split for split in in_order(+was) if not now[split]):
         advice = f". {_NEW_SPLITS}" if last_side([split]) in exclusions.leaking else ""
         yield f"Warning: --exclude leaves the split {split} empty{advice}"
+
+
+def _sizes(scenes: Mapping[str, Parts], lengths: Mapping[str, int]) -> Counter[str]:
+    """The samples in each split. A scene that cannot be read has none."""
+    sizes = Counter[str]()
+    for name, parts in scenes.items():
+        for splits, choice in parts.items():
+            sizes.update(dict.fromkeys(splits, choice.count(lengths[name]) if name in lengths else 0))
+    return sizes
 
 
 def _is_audit(url: str) -> bool:

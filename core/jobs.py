@@ -9,7 +9,7 @@ from .dgp.selection import Selection, Source
 from .evaluate.job import EvaluateWork
 from .export.job import RecordsWork
 from .publish.job import DgpWork
-from .stats.job import StatsWork
+from .stats import StatsWork
 from .tables.job import TablesWork
 
 W = TypeVar("W")

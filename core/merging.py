@@ -46,7 +46,7 @@ def grouped(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
 class Mergeable(msgspec.Struct):
     """Merges field by field: numbers and the fields named in `tallies` add, lists join, and sets and dicts unite.
 
-    Of two flags, or two values in bytes, the greater stays.
+    A `Mergeable` field merges in turn. Of two flags, texts or values in bytes, the greater stays.
     """
 
     tallies: ClassVar[tuple[str, ...]] = ()
@@ -62,7 +62,7 @@ class Mergeable(msgspec.Struct):
                     mine.merge([theirs])
                 elif isinstance(mine, set | dict):
                     mine.update(theirs)
-                elif isinstance(mine, bool | bytes):
+                elif isinstance(mine, bool | str | bytes):
                     setattr(self, name, max(mine, theirs))
                 else:
                     mine += theirs

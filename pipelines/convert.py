@@ -39,8 +39,8 @@ def _group_tables(pipeline: beam.Pipeline, source: NuScenesSource, run: Run) -> 
 
     return (
         pipeline
-        | beam.Impulse()
-        | "Lease" >> Step(begin, run)
+        | "StartGrouping" >> beam.Impulse()
+        | "LeaseForGrouping" >> Step(begin, run)
         | "StreamTables" >> ForEach(lambda grouping: grouping.passes_to_make(run), Pass.make, run, run)
         | "StoreScenes" >> ForEach(lambda streamed: by_scene(streamed.result), store_scene, run, run)
         | "IndexScenes" >> Step(lambda stored: finish(stored.given.given, dict(stored.result)), run)

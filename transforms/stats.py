@@ -11,7 +11,7 @@ from ..core.dgp.scene import Scene
 from ..core.dgp.selection import SceneRef
 from ..core.errors import DataError
 from ..core.report import stats_page
-from ..core.stats.job import PAGE, StatsWork, Summary, measure, statistics, write_statistics
+from ..core.stats import PAGE, StatsWork, Summary, measure, statistics, write_statistics
 from ..core.storage.files import Files
 from ..core.work.lease import require_lease
 from ..core.work.pending_commit import PendingCommit

@@ -137,6 +137,7 @@ class Comparison:
         of some findings, each after its finding's id, and is used where a finding has spread past its examples.
         """
         state, earlier = self._state, {item.id: item for item in merge_findings(k.finding for k in self._known)}
+        # A finding that is new has not spread, so it is compared with itself.
         added = {found.id: found.added_since(earlier.get(found.id, found).marks) for found in state.findings}
         unlisted = {found.id: added[found.id].keys() - {e.mark for e in found.examples} for found in state.findings}
         rows = read([found for found in state.findings if unlisted[found.id]])

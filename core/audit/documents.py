@@ -6,10 +6,10 @@ Whatever one of the report's commands takes from the user or the dataset is quot
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import chain
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -27,7 +27,7 @@ from ..errors import DataError
 from ..merging import Tally, grouped
 from ..options import as_typed, given_options
 from ..report import quantity, render, render_page, when
-from ..stats.job import Json
+from ..stats import Json
 from ..work.manifest import FORMAT_VERSION, pretty_json
 from ..work.pending_commit import count
 from .check import SEVERITIES, Check, Severity, Shape
@@ -336,20 +336,20 @@ class Pictures:
                 by_finding[found.id] = wanted
         samples = [_Wanted(f"whole {name}", name) for name in _sample_scenes(scenes) if name in self._refs]
         by_scene = grouped((item.scene, item) for item in chain(samples, *by_finding.values()))
-        for drawn in storage.concurrently(self._draw, by_scene.values(), refs[0].folder):
+        for drawn in storage.concurrently(partial(self._draw, _jpeg), by_scene.values(), refs[0].folder):
             self.kept |= drawn
         self.thumbnails = {id_: self._jpegs(items) for id_, items in by_finding.items()}
         self.undrawn = sum(map(bool, pictured.values())) - len(by_finding)
         self.samples = self._jpegs(samples)
         self.fileless = [item.scene for item in samples if not self._jpegs([item])]
         if self.samples:
-            self.kept |= self._draw([_Wanted("cameras", self.samples[0][0].scene)])
+            self.kept |= self._draw(_cameras, [_Wanted("cameras", self.samples[0][0].scene)])
         self.cameras = self.kept["cameras"][1] if self.samples else []
 
     def _jpegs(self, items: list[_Wanted]) -> list[tuple[_Wanted, _Drawn]]:
         return [(item, jpeg) for item in items if (jpeg := self.kept[item.key][1])]
 
-    def _draw(self, items: list[_Wanted]) -> Kept:
+    def _draw(self, draw: Callable[[_Wanted, Scene, Selection], _Drawn], items: list[_Wanted]) -> Kept:
         """The items are of one scene. Opening it costs more than a thumbnail, so that is done at most once."""
         selection, opened, kept = self._result.job.selection, cache(lambda name: Scene(self._refs[name])), Kept()
         for item in items:
@@ -358,20 +358,24 @@ class Pictures:
             if kept[item.key][0] != content:
                 kept[item.key] = content, ""
                 with suppress(DataError, NoSuchSampleError):  # The audit has findings that say so.
-                    kept[item.key] = content, _picture(item, opened(item.scene), replace(selection, autolabels=()))
+                    kept[item.key] = content, draw(item, opened(item.scene), replace(selection, autolabels=()))
         return kept
 
 
-def _picture(wanted: _Wanted, scene: Scene, selection: Selection) -> _Drawn:
+def _with_files(scene: Scene, selection: Selection) -> Subject | None:
+    """The scene's best sample or, if none of its sensors' files can be read, its first or its last."""
+    subjects = (Subject(scene, position, selection) for position in (None, 0, len(scene) - 1))
+    return next((subject for subject in subjects if any(frame.payload for frame in subject.frames)), None)
+
+
+def _cameras(_: _Wanted, scene: Scene, selection: Selection) -> list[CameraPictures]:
+    return camera_pictures(subject) if (subject := _with_files(scene, selection)) else []
+
+
+def _jpeg(wanted: _Wanted, scene: Scene, selection: Selection) -> str:
     """A frame that is itself at fault is shown bare, and any other with its labels."""
     if wanted.sample is None:
-        # The scene's best sample or, if none of its sensors' files can be read, its first or its last.
-        for subject in (Subject(scene, position, selection) for position in (None, 0, len(scene) - 1)):
-            if any(frame.payload for frame in subject.frames):
-                if wanted.key == "cameras":
-                    return camera_pictures(subject)
-                return inline_jpeg(draw_sample(subject, _SAMPLE_WIDTH))
-        return ""
+        return inline_jpeg(draw_sample(whole, _SAMPLE_WIDTH)) if (whole := _with_files(scene, selection)) else ""
     if wanted.boxes or not wanted.path:
         selection = replace(selection, annotations=())
     subject = Subject(scene, wanted.sample, selection)
@@ -431,9 +435,9 @@ def _remedies(entry: ReportedFinding, check: Check, job: AuditJob, is_pinned: bo
     return [accept, "samples" if names_every_sample and entry.shown.sample is not None else "scene"]
 
 
-def _typed(options: Json, after: str = "") -> str:
+def _typed(options: Json, start: str = "") -> str:
     """Quoted for a shell. `=` keeps a value that starts with a hyphen from being taken for an option."""
-    return f"{after} {as_typed(options, lambda flag, text: f'{flag}={shlex.quote(text)}')}".strip()
+    return f"{start} {as_typed(options, lambda flag, text: f'{flag}={shlex.quote(text)}')}".strip()
 
 
 def _commands_of(job: AuditJob, out: str) -> dict[str, str]:
@@ -442,11 +446,11 @@ def _commands_of(job: AuditJob, out: str) -> dict[str, str]:
     `audit` repeats this run, and `audit_with_config` also reads `config` if this run had no settings. `findings.html`
     completes each command with a finding's id or check, neither of which needs quoting.
     """
-    source = _typed(given_options(job.source), after=shlex.quote(job.source.location))
+    source = _typed(given_options(job.source), start=shlex.quote(job.source.location))
     source += "".join(f" --allow-root={shlex.quote(root)}" for root in job.source.allow_roots)
-    selected = _typed(given_options(job.selection), after=source)
+    selected = _typed(given_options(job.selection), start=source)
     judging = {"--baseline": job.baseline, "--fail-on": None if job.fail_on == "error" else job.fail_on}
-    audit = _typed(judging, after=f"scenebeam audit {selected} -o {shlex.quote(out)}")
+    audit = _typed(judging, start=f"scenebeam audit {selected} -o {shlex.quote(out)}")
     config = job.config_path or "audit.toml"
     with_config = f"{audit} --config={shlex.quote(config)}"
     return {

@@ -318,8 +318,10 @@ class Acceptances(msgspec.Struct):
         return cls(rules, {rule.key: earlier_pins.get(rule.key, now.get(rule.id, b"")) for rule in rules if rule.id})
 
     def coverage(self, found: Finding) -> RuleCoverage:
-        rules = (rule for rule in self.rules if rule.names(found))
-        return RuleCoverage(found, [(rule, found.added_since(self.pins.get(rule.key, found.marks))) for rule in rules])
+        def later(rule: Acceptance) -> Counter[Mark]:
+            return found.added_since(self.pins[rule.key]) if rule.id else Counter()
+
+        return RuleCoverage(found, [(rule, later(rule)) for rule in self.rules if rule.names(found)])
 
     def unused(self, findings: list[Finding]) -> list[Acceptance]:
         """The rules that cover no occurrence."""

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from .. import storage
 from ..drawing.panels import CameraPictures
 from ..errors import DataError, UsageError
-from ..stats.job import Json
+from ..stats import Json
 from ..storage import urls
 from ..work.lease import find_status, last_finished
 from ..work.manifest import FORMAT_VERSION, INCOMPLETE, File, find_manifest, read_listed

@@ -20,7 +20,7 @@ from ..errors import UsageError
 from ..merging import Mergeable, Tally, grouped, merge
 from ..model.choice import Choice, SampleSplits, Splits
 from ..problems import Guard
-from ..stats.job import Summary, by_split, statistics
+from ..stats import Summary, by_split, statistics
 from ..storage import urls
 from ..storage.files import Files
 from ..work.manifest import File

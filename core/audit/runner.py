@@ -26,8 +26,7 @@ from ..model.sample import Frame, LoadedSample, SensorType, has_own_labels
 from ..options import as_typed, given_options
 from ..problems import Problem
 from ..schema.records import load_json
-from ..stats.job import SECTIONS, Json, Measurer, ScenePart
-from ..stats.tally import Channels
+from ..stats import SECTIONS, Channels, Json, Measurer, ScenePart
 from ..storage import urls
 from ..work.job import blame
 from .check import INPUTS, Check, Hit, NotJudged, Severity

@@ -22,8 +22,7 @@ from ..model.objects import Box2D, Boxes, known_id
 from ..model.pose import Pose
 from ..model.sample import Cloud, Datum, Payload, Sample
 from ..model.spatial import count_inside
-from ..stats.job import Json
-from ..stats.tally import Channels
+from ..stats import Channels, Json
 from .check import Shape
 from .summaries.frames import FrameDigest, FrameSummary, Recording, SceneSummary
 

@@ -24,8 +24,8 @@ from ..dgp.clouds import PointFormat, cloud_of, is_pcd, read_bin, read_cloud, re
 from ..dgp.kinds import KINDS
 from ..dgp.scene_file import SENSOR_FOLDERS
 from ..dgp.selection import Selection
-from ..dgp.writer.labels import dense_labels, object_labels
 from ..dgp.writer.messages import text_metadata
+from ..dgp.writer.sample import dense_labels, object_labels
 from ..errors import DataError
 from ..model import sample
 from ..model.camera import Calibration, Camera

@@ -109,7 +109,7 @@ class DatasetMetadata:
 def _ontologies(
     requests: Requests, autolabel_root: Location | None, container: SceneContainer
 ) -> list[tuple[str, Kind, stored.Ontology]]:
-    """A bad ontology file is an error only if its labels are requested."""
+    """Also attaches the autolabels. A bad ontology file is an error only if its labels are requested."""
     container.attach_autolabels(requests.autolabels, autolabel_root)
     scene, found = container.open(), []
     for model, owner in [("", scene), *scene.autolabels.items()]:
@@ -402,6 +402,7 @@ class StoredDataset(BaseDataset[Sensors, Item]):
     skip_missing_data: bool
 
     def __post_init__(self, location: Location, allow_roots: Iterable[Location], root: Location | None = None) -> None:
+        """Takes the `InitVar`s of the bases, in the order in which they are declared."""
         is_one_scene = isinstance(self, SceneArguments)
         self.split = None if is_one_scene else self.split
         root = urls.normalize(root) if root else None

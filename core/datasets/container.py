@@ -209,8 +209,10 @@ class SceneContainer:
     @cached_property
     def rows(self) -> list[int]:
         """Each row's position in `samples`."""
-        is_whole = (self.datum_positions() >= 0).all(axis=1)
-        return np.flatnonzero(is_whole | (not self.is_datums_synchronized)).tolist()
+        positions = self.datum_positions()
+        if not self.is_datums_synchronized:
+            return list(range(len(positions)))
+        return np.flatnonzero((positions >= 0).all(axis=1)).tolist()
 
     def positions_with(self, sensor: str) -> list[int]:
         """The samples that have a selected sensor, with those that were dropped for lacking another."""

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..dgp.pose import Pose, PoseLike, is_pose
-from ..dgp.writer.labels import COVARIANCE_FIELDS
+from ..dgp.writer.sample import COVARIANCE_FIELDS
 from ..errors import UsageError
 from ..model import objects as model
 from ..model.pose import motion_of
@@ -51,11 +51,17 @@ class Label:
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self) or vars(self).keys() != vars(other).keys():
             return False
-        return all(np.array_equal(value, vars(other)[name]) for name, value in vars(self).items())
+        return all(_same(value, vars(other)[name]) for name, value in vars(self).items())
 
     def __repr__(self) -> str:
         fields = (f"{name}={value!r}" for name, value in vars(self).items() if not name.startswith("_"))
         return f"{type(self).__name__}({', '.join(fields)})"
+
+
+def _same(mine: object, theirs: object) -> bool:
+    if isinstance(mine, np.ndarray) or isinstance(theirs, np.ndarray):
+        return np.array_equal(np.asarray(mine), np.asarray(theirs))
+    return mine == theirs
 
 
 def as_floats(values: ArrayLike) -> np.ndarray:
@@ -229,9 +235,19 @@ class Figure(Label):
     _axes: ClassVar[int]
     _dimensions: ClassVar[int]
 
-    def __init__(self, at: ArrayLike, *values: Any, cov6: ArrayLike | None = None, key: str = "", **named: Any) -> None:
-        super().__init__(*values, **named)
-        self.coordinates = as_floats(at)
+    def __init__(
+        self,
+        coordinates: ArrayLike,
+        class_id: int = 1,
+        instance_id: int | None = None,
+        color: Color = BLACK,
+        attributes: Attributes = None,
+        *,
+        cov6: ArrayLike | None = None,
+        key: str = "",
+    ) -> None:
+        super().__init__(class_id, instance_id, color, attributes)
+        self.coordinates = as_floats(coordinates)
         self.cov6 = None if cov6 is None else as_floats(cov6)
         self.key = key
         if self.coordinates.ndim != self._dimensions or self.coordinates.shape[-1] != self._axes:
@@ -282,7 +298,7 @@ class Figure(Label):
         rows = rows if self._axes == 3 else rows.round().astype(int)
         return [dict(zip(_POINT_FIELDS, row, strict=False)) for row in rows.tolist()]
 
-    def to_proto(self) -> Message:
+    def to_proto(self) -> list[Message]:
         """A list with the message of each vertex."""
         name = f"KeyPoint{self._axes}D" if self.cov6 is None else f"ProbabilisticKeyPoint{self._axes}D"
         return [message(name, **fields) for fields in self._stored_points()]

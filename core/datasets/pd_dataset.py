@@ -41,14 +41,14 @@ class ParallelDomainDataset(SynchronizedDataset):
     _: KW_ONLY
     strict_windows: bool = False
 
-    def __post_init__(self, *locations: Any) -> None:
+    def __post_init__(self, *init_vars: Any) -> None:
         self.coalesce_point_cloud = COALESCED_LIDAR_DATUM_NAME in always_iterable(self.datum_names)
         if self.coalesce_point_cloud:
             cameras = VIRTUAL_CAMERA_DATUM_NAMES if self.use_virtual_camera_datums else []
             self._order = list(dict.fromkeys([*datum_name_list(self.datum_names), *cameras]))
             sensors = (sensor for name in self._order for sensor in self._sensors_meant_by(name))
             self.datum_names = list(dict.fromkeys(sensors))
-        super().__post_init__(*locations)
+        super().__post_init__(*init_vars)
 
     def _sensors_meant_by(self, name: str) -> list[str]:
         """Where nothing is merged, a sensor that is really named `lidar` is itself."""

@@ -12,9 +12,8 @@ from .. import storage
 from ..dgp.kinds import KINDS
 from ..dgp.scene_file import SENSOR_FOLDERS
 from ..dgp.surroundings import AgentGroup, AgentSlice, AgentTrack, Feature, Lane, Polyline, SceneMap, Snapshot, Zone
-from ..dgp.writer.labels import dense_labels, object_labels, opaque_labels
 from ..dgp.writer.messages import json_bytes, rfc3339
-from ..dgp.writer.sample import encode_image, encode_sample
+from ..dgp.writer.sample import dense_labels, encode_image, encode_sample, object_labels, opaque_labels
 from ..dgp.writer.scene import DATASET_JSON, DatasetInfo, ListedScene, encode_dataset, encode_scene
 from ..errors import UsageError
 from ..model.camera import Calibration

@@ -33,9 +33,8 @@ from .reader import read_payload
 from .scene import Scene
 from .scene_file import datum_content, parse_scene
 from .selection import SceneRef
-from .writer.labels import dense_labels, object_labels
 from .writer.messages import Encoded, add_ontology, annotations_field, json_bytes, record_message
-from .writer.sample import add_labels, autolabel_folder
+from .writer.sample import add_labels, autolabel_folder, dense_labels, object_labels
 
 Classes = Sequence[str] | Mapping[int, str] | Ontology
 
@@ -135,10 +134,11 @@ class AutolabelWriter:
         while True:  # Another round means that another writer has finished.
             found = storage.read_versioned(url)
             old_paths, old_ontologies = known.listed_in(found and found.data, url)
-            for number in (number for number, stem in ontologies.items() if old_ontologies.get(number) != stem):
-                if any(number in own and number not in paths.get(key, ()) for key, own in old_paths.items()):
-                    advice = "write them all again in one go, or use another name for the model"
-                    raise UsageError(f"{url} has labels of other classes for some datums; {advice}")
+            changed = {number for number, stem in ontologies.items() if old_ontologies.get(number) != stem}
+            kept = (number for key, own in old_paths.items() for number in own if number not in paths.get(key, ()))
+            if changed and not changed.isdisjoint(kept):
+                advice = "write them all again in one go, or use another name for the model"
+                raise UsageError(f"{url} has labels of other classes for some datums; {advice}")
             merged = old_paths | {key: old_paths.get(key, {}) | own for key, own in paths.items()}
             updated = known.listing(merged, old_ontologies | ontologies)
             if updated.ontologies != old_ontologies:

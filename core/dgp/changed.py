@@ -20,7 +20,7 @@ from .reader import selected_labels, selected_ontologies
 from .scene import Scene
 from .selection import require_known
 from .surroundings import AgentGroup, Snapshot, agent_ontologies
-from .writer.labels import dense_labels, object_labels, with_unknown_fields
+from .writer.sample import dense_labels, object_labels, with_unknown_fields
 
 _FISHEYES_BY_TABLE = (2, 3)
 

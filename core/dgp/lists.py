@@ -79,7 +79,6 @@ def read_only(url: str, scenes: Collection[str]) -> SceneList:
 
 
 def read_excluded(url: str, scenes: Collection[str]) -> SceneList:
-    """Unknown scenes may have been removed, so they pass, unless all are unknown or a name holds a separator."""
     return _match("--exclude", url, scenes)
 
 
@@ -121,6 +120,7 @@ def _match(option: str, url: str, scenes: Collection[str]) -> SceneList:
             raise UsageError(f"{url} lists {row.scene}, but the scene is named {meant}; {advice}")
         else:
             unknown.add(row.scene)
+    # An excluded scene may have been removed, so it passes, unless all are unknown or its name holds a separator.
     may_be_removed = {name for name in unknown if option == "--exclude" and rows and set(name).isdisjoint(",;|\t")}
     if refused := unknown - may_be_removed:
         shown = examples([repr(name[:80]) for name in refused])

@@ -73,7 +73,7 @@ class Scene:
         self.box_files: dict[int, dict[tuple[str, str], Labels]] | None = None
         self.record = record_of("dgp.proto.Scene", {})
         if ref.url:
-            read = read_scene if owner_boundary else open_scene
+            read = read_scene if owner_boundary else open_scene  # Only `open_scene` may widen the boundary.
             data, self.record, unknown = read(ref, self.unconfined, self.boundary)
             self.watch(ref.url, "scene", data, unknown)
 

@@ -43,7 +43,7 @@ from .results import Place, index_results, predicted_classes, read_detections
 from .suspects import SUSPECTS, Evidence, Suspect, describe_tracks, find_tracks, gather_evidence
 
 KEYS = (BOXES_3D, BOXES_2D)
-TABLES = {table.name: table for table in (MATCHES, SUSPECTS)}
+TABLES = (MATCHES, SUSPECTS)
 _BOXES_AT_ONCE = 20_000
 MOST_IN_A_SAMPLE = 500  # The nuScenes devkit refuses more predictions.
 _MOST_PAIRS = 4_000_000  # In one frame. All of them may be close enough to match.
@@ -244,7 +244,7 @@ class EvaluateWork(Work[SceneRef, EvaluatedScene, list[Batch], list[SceneScore]]
             reads=(self.results,) if self.results else (),
             binding=options_of(self),
             settings=given_options(self, self.changes),
-            tables=tuple(TABLES.values()),
+            tables=TABLES,
         )
 
     def as_input(self, ref: SceneRef) -> EvaluatedScene:

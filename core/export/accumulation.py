@@ -15,8 +15,7 @@ from ..arrays import Npz, read_array
 from ..dgp.kinds import KINDS
 from ..dgp.reader import read_labels
 from ..dgp.scene import Scene
-from ..dgp.writer.labels import dense_labels, opaque_labels
-from ..dgp.writer.sample import npz_bytes
+from ..dgp.writer.sample import dense_labels, npz_bytes, opaque_labels
 from ..errors import DataError
 from ..model.dense import Dense, ListedPoint
 from ..model.labels import BOXES_3D, VOID, Labels

@@ -28,11 +28,10 @@ from ..work.pool import do_without_pandas
 from ..work.receipts import Done
 from ..work.run import SHARD_BYTES, OutputSpec, Run, Unit, as_options, digest
 from ..work.workspace import Workspace
-from .assembly import Recipe, View, reading
+from .assembly import LEFT_OUT, LeftOut, Recipe, SampleWindows, View, frame_bytes, frame_views, reading
 from .examples import decodable, is_labelled_image, label_map
-from .records import DatasetSchema, DatumColumns, Fields, Layout, LayoutName, frame_bytes
+from .records import DatasetSchema, DatumColumns, Fields, Layout, LayoutName
 from .sinks import FEATURES, RECORDS, Format, RecordWriter, features_json
-from .windows import LEFT_OUT, LeftOut, SampleWindows, frame_views
 
 _REASONS_SHOWN = 4
 _MOST_STEPS = 200

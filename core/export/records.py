@@ -15,21 +15,20 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from .. import limits
 from ..columns import FLOAT64, INT32, INT64, PAIRS, SAMPLE, SCENE, SENSOR, SPLIT, Column, Table, numpy_type
 from ..dgp.kinds import kind_named
 from ..dgp.reader import selected_labels
 from ..dgp.scene import Scene
 from ..dgp.selection import Selection
-from ..errors import MissingFileError, UsageError
+from ..errors import MissingFileError
 from ..merging import Mergeable, grouped
 from ..model.camera import DISTORTION, Calibration
 from ..model.labels import VOID, Kind, LabelFile, Ontology, OntologyClass, is_autolabel, label_name
 from ..model.pose import Pose
-from ..model.sample import COVARIANCE, SENSOR_TYPES, VELOCITY, XYZ, Cloud, Frame
+from ..model.sample import COVARIANCE, SENSOR_TYPES, VELOCITY, XYZ, Cloud
 from ..storage import urls
 from ..tables import catalog
-from ..tables.files import PAYLOAD_TABLES, object_columns, payload_bytes, payload_values
+from ..tables.files import PAYLOAD_TABLES, object_columns, payload_values
 from ..tables.training_ids import Numbering, common_numbering, numbering_of
 from .assembly import Recipe, View
 
@@ -189,17 +188,6 @@ class DatumColumns:
             else:
                 row[self.labels[labels.name]] = urls.relative(labels.url, root), labels.encoded, *labels.rows()[0]
         return row
-
-
-def frame_bytes(frame: Frame) -> int:
-    """Roughly the bytes that a frame takes in a record."""
-    return payload_bytes(frame.payload) + sum(len(labels.encoded) for labels in frame.labels)
-
-
-def require_record_fits(size: int, scene: str, sample: int) -> None:
-    if size > limits.FILE_BYTES:
-        limit = f"over the limit of {limits.FILE_BYTES // limits.MB:,} MB"
-        raise UsageError(f"the record for sample {sample} of {scene} is {limit}; take fewer sensors or less context")
 
 
 class Slot(NamedTuple):

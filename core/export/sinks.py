@@ -26,9 +26,9 @@ from ..work.manifest import FORMAT_VERSION, pretty_json
 from ..work.parquet import Drafts, stored_leaves
 from ..work.run import Unit
 from ..work.workspace import ShardName, Workspace
-from .assembly import Recipe
+from .assembly import Recipe, require_record_fits
 from .examples import Examples
-from .records import MATRICES, REVISION, DatasetSchema, Fields, Layout, LayoutName, SensorSchema, require_record_fits
+from .records import MATRICES, REVISION, DatasetSchema, Fields, Layout, LayoutName, SensorSchema
 
 ROW_GROUP_BYTES = MB
 """A record of over half this is a row group by itself. Each costs about 20 kB of footers, so smaller ones share."""

@@ -12,12 +12,14 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 import deflate
 import numpy as np
 import pyspng
 import simplejpeg
+from more_itertools import consume
 from PIL import ExifTags, Image, TiffImagePlugin
 
 from .. import limits
@@ -47,9 +49,9 @@ _PNG_HEADER = struct.Struct(">8sBB3s")  # Width and height, bit depth, colour ty
 _GREY, _RGB, _GREY_ALPHA, _RGBA = 0, 2, 4, 6
 _NO_FILTER = b"\0"
 
-JPEG_QUALITY = 90
+_JPEG_QUALITY = 90
 _SAVING: dict[str, dict[str, object]] = {
-    "jpeg": {"quality": JPEG_QUALITY},
+    "jpeg": {"quality": _JPEG_QUALITY},
     "png": {"compress_level": 1},
     "tiff": {"compression": "tiff_adobe_deflate"},
 }
@@ -79,7 +81,7 @@ class ImageFile:
     def rgb(self) -> np.ndarray:
         """The pixels as H x W x 3 bytes, or a `DataError` if any are lost. No alpha, and 16 bits keep their high 8."""
         if self.format == "png":
-            _checked_chunks(self.encoded, self.url)
+            consume(_checked_chunks(self.encoded, self.url))
             return _decode_png(self.encoded, self.url, "RGB")
         if self.format == "jpeg":
             pixels, self._complaint = _decode_jpeg(self.encoded, self.url, is_cmyk=self.channels == 4)
@@ -145,7 +147,7 @@ class ImageFile:
     def require_whole(self) -> None:
         """Refuses a damaged file, but decodes no PNG, and no JPEG that looks whole: that would double an export."""
         if self.format == "png":
-            _checked_chunks(self.encoded, self.url)
+            consume(_checked_chunks(self.encoded, self.url))
         elif self.format != "jpeg" or not self.encoded.endswith(_JPEG_END) or _has_lost_block(self.encoded):
             self.rgb()
 
@@ -276,7 +278,9 @@ def _decode_png_as(data: bytes, url: str, depth: int, colour_type: int, channels
 
 
 def _png_file(header: bytes, pixel_chunks: Iterable[bytes | memoryview]) -> bytes:
-    return b"".join([_PNG_SIGNATURE, _chunk(b"IHDR", header), *pixel_chunks, _chunk(b"IEND", b"")])
+    file = io.BytesIO()  # A list of the chunks would take far more room than a file of many small ones does.
+    file.writelines(chain([_PNG_SIGNATURE, _chunk(b"IHDR", header)], pixel_chunks, [_chunk(b"IEND", b"")]))
+    return file.getvalue()
 
 
 def _decode_png(data: bytes, url: str, channels: str | None) -> np.ndarray:
@@ -290,19 +294,19 @@ def _chunk(name: bytes, content: bytes) -> bytes:
     return _CHUNK_START.pack(len(content), name) + content + deflate.crc32(name + content).to_bytes(_CHECKSUM_BYTES)
 
 
-def _checked_chunks(data: bytes, url: str) -> list[memoryview]:
+def _checked_chunks(data: bytes, url: str) -> Iterator[memoryview]:
     """A PNG's pixel data. Checks its checksums, which neither decoder does, and that the file has its end."""
-    view, start, chunks = memoryview(data), len(_PNG_SIGNATURE), []
+    view, start = memoryview(data), len(_PNG_SIGNATURE)
     while start + _CHUNK_START.size <= len(data):
         length, name = _CHUNK_START.unpack_from(data, start)
         if name == b"IEND":
-            return chunks
+            return
         end = start + _CHUNK_START.size + length + _CHECKSUM_BYTES
         if name == b"IDAT" and end <= len(data):
             chunk = view[start:end]
             if deflate.crc32(chunk[4:-_CHECKSUM_BYTES]) != int.from_bytes(chunk[-_CHECKSUM_BYTES:]):
                 raise DataError("is a damaged image: its pixel data does not match its checksum", url)
-            chunks.append(chunk)
+            yield chunk
         start = end
     raise DataError("is a damaged image: the file is truncated", url)
 
@@ -322,7 +326,7 @@ def transcoded(image: ImageFile, size: Size, format_: str | None = None) -> Imag
     picture = _decoded_small(image, size) or _resized(_decoded(image, format_), size)
     options = _SAVING.get(format_, {})
     if format_ == "webp":
-        options = {"lossless": b"VP8L" in image.encoded, "quality": JPEG_QUALITY, "exact": True}
+        options = {"lossless": b"VP8L" in image.encoded, "quality": _JPEG_QUALITY, "exact": True}
     picture.save(file := io.BytesIO(), format_, **options)
     return read_image(file.getvalue(), image.url)
 

@@ -73,7 +73,7 @@ def _ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.arange(ends[-1]) + (starts - ends + lengths).repeat(lengths)
 
 
-def _cells(places: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> Iterator[np.ndarray]:
+def _cells(places: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Divides what the boxes span of one axis into cells, and gives the cells of the three arrays in turn.
 
     The first and the last cell have all that is beyond. Rounding keeps the order of values, so no point of a box gets
@@ -82,11 +82,14 @@ def _cells(places: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> Iterator[
     nearest = min(max(float(lows[np.abs(lows).argmin()]), -1e9), 1e9)
     least, most = max(float(lows.min()), nearest - _GRID_REACH), min(float(highs.max()), nearest + _GRID_REACH)
     side = max(most - least, 1) / (_CELLS - 4)
-    for values, type_ in (places, np.uint16), (lows, np.intp), (highs, np.intp):
+
+    def cells(values: np.ndarray) -> np.ndarray:
         scaled = values.astype(np.float32)
         scaled -= np.float32(min(least, nearest) - 2 * side)
         scaled *= np.float32(1 / side)
-        yield scaled.clip(0, _CELLS - 1, out=scaled).astype(type_)
+        return scaled.clip(0, _CELLS - 1, out=scaled).astype(np.uint16)
+
+    return cells(places), cells(lows).astype(np.intp), cells(highs).astype(np.intp)
 
 
 def _candidates(xs: np.ndarray, ys: np.ndarray, boxes: Boxes) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:

@@ -4,32 +4,29 @@ import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
-from typing import NamedTuple, Self
 
 import msgspec
 
-from .. import limits, storage
+from .. import storage
 from ..arrays import Npz
 from ..dgp.changed import Changeable, change_agents, change_sample, describe_dropped, require_changeable
+from ..dgp.copied import SourceIndex, uncopied_in_file, uncopied_in_sample, uncopied_in_scene
 from ..dgp.inputs import SceneInput, Span, open_scenes, readable_scene
 from ..dgp.reader import read_samples, selected_ontologies
 from ..dgp.scene import Scene
 from ..dgp.selection import SceneRef
-from ..dgp.source import find_scenes, identify_value
-from ..dgp.surroundings import AgentGroup, SceneMap, read_agents, read_maps
+from ..dgp.surroundings import read_agents, read_maps
 from ..dgp.writer.messages import text_metadata
 from ..dgp.writer.sample import SampleEntry, encode_sample
-from ..dgp.writer.scene import DatasetInfo, ListedScene, encode_scene
-from ..export.windows import is_whole
+from ..dgp.writer.scene import ListedScene, encode_scene
+from ..export.assembly import is_whole
 from ..merging import Mergeable, Tally, add, grouped, merge
 from ..model.changes import Changes
 from ..model.images import ImageFile
 from ..model.labels import Kind, Labels, Ontology, label_name
 from ..model.sample import SENSOR_TYPES, Frame, LoadedSample
 from ..options import given_options
-from ..schema.records import load_json, parse
-from ..stats.job import Measurer, dgp_statistics
-from ..storage.files import resolve
+from ..stats import Measurer, dgp_statistics
 from ..tables.training_ids import Numbering, common_numbering, differing_ontologies, numbering_of
 from ..work.job import Work
 from ..work.pending_commit import PendingCommit, count, examples
@@ -39,73 +36,6 @@ from ..work.workspace import Workspace
 from .staging import scene_folder, stage_dataset
 
 SOURCE_SAMPLE = "source_sample"
-_KEPT = ("name", "description", "creator", "creation_date", "origin", "frame_per_second", "metadata")
-_PLACES = ("bucket_path", "raw_path")  # They say where the source is, and a copy is elsewhere.
-
-_WRITTEN_AFRESH = ("scene", "calibration", "ontology", "agents", "map")
-
-
-class SourceIndex(NamedTuple):
-    """`ranks` has the place of each scene's URL in its lists. `uncopied` names the fields that `info` lacks."""
-
-    info: DatasetInfo
-    has_statistics: bool
-    ranks: dict[str, int]
-    uncopied: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, ref: SceneRef) -> Self:
-        """That which lists this scene. It says nothing if there is none."""
-        url = ref.origin.source
-        listed_from = ref.listed_from if storage.is_pattern(url) else None
-        if listed_from and (whole := find_scenes(listed_from.source, report=lambda _: None)).parts:
-            ranks = {scene.url: rank for rank, scene in enumerate(whole.in_listed_order(None))}
-            return cls(DatasetInfo(), False, ranks, ("the `metadata` of the several dataset JSONs",))
-        if url == ref.url or not storage.stat(url):
-            return cls(DatasetInfo(), False, {})
-        index = identify_value(load_json(storage.read(url, limits.JSON_BYTES), url), url)
-        stored, splits = index.metadata, index.listed.values() if index.role == "dataset" else ()
-        listed = dict.fromkeys(resolve(ref.root, path, None) for paths in splits for path in paths)
-        return cls(
-            DatasetInfo(**{field: stored[field] for field in _KEPT if field in stored}),
-            bool(stored.get("statistics")),
-            {scene: rank for rank, scene in enumerate(listed)},
-            tuple(f"the dataset's `{field}`" for field in _PLACES if stored.get(field, {}).get("value")),
-        )
-
-
-def _uncopied_in_file(url: str, role: str, data: bytes, unknown: list[str]) -> Iterator[str]:
-    """Takes what a scene's `watch` is shown."""
-    if unknown and role in _WRITTEN_AFRESH:
-        yield "fields that DGP does not define"
-    if role == "calibration":
-        extrinsics = parse("dgp.proto.SampleCalibration", data, url).extrinsics
-        if any(pose.reference_coordinate_system for pose in extrinsics):
-            yield "the `reference_coordinate_system` of extrinsics"
-
-
-def _uncopied_in_sample(scene: Scene, position: int) -> Iterator[str]:
-    record = scene.record
-    if record.samples[position].id.name:
-        yield "the `name` in samples' ids"
-    for datum in scene.peek(position).datums:
-        if datum.type == "file_datum" and scene.ref.selection.takes_sensor(datum.sensor):
-            annotations = record.data[datum.position].datum.file_datum.annotations
-            if any(file.schema for file in annotations.values()):
-                yield "the `schema` of file datums' annotations"
-
-
-def _uncopied_in_scene(scene: Scene, agents: Iterable[AgentGroup], maps: Iterable[SceneMap]) -> Iterator[str]:
-    """`agents` are as stored."""
-    count, times = len(scene), set(scene.times)
-    if any(snapshot.sample >= count for group in agents for snapshot in group.snapshots()):
-        yield "agents' snapshots that are of no sample"
-    poses = (at for found in maps for at in found.poses)
-    if any(at.stored_index >= count if at.timestamp is None else at.timestamp not in times for at in poses):
-        yield "maps' transforms that are of no sample"
-    own = scene.info.metadata
-    if any(model.info.metadata not in ({}, own) for model in scene.autolabels.values()):
-        yield "the `metadata` of autolabels' scenes"
 
 
 class CopiedSamples(msgspec.Struct):
@@ -151,7 +81,7 @@ def _copy_samples(span: Span, space: Workspace, uncopied: set[str], measures: bo
         entries, measurer = [], Measurer(replace(span, is_first=False)) if measures else None
         for stored in stretch:
             sample, frames = change_sample(scene, stored)
-            uncopied.update(_uncopied_in_sample(scene, sample.position))
+            uncopied.update(uncopied_in_sample(scene, sample.position))
             if span.selection.chooses:
                 origin = text_metadata({"scene": ref.name, "sample": str(sample.position)})
                 sample = msgspec.structs.replace(sample, metadata={**sample.metadata, SOURCE_SAMPLE: origin})
@@ -229,7 +159,7 @@ class NewDataset(Mergeable):
         """Stages the new scenes of a source scene, from what all its spans gave, in order."""
         scene, ref, stored = span.scene, span.scene.ref, span.scene.info
         groups, maps, ontologies = list(read_agents(scene)), list(read_maps(scene)), _ontologies(span)
-        self.lacks(_uncopied_in_scene(scene, groups, maps))
+        self.lacks(uncopied_in_scene(scene, groups, maps))
         agents = [change_agents(scene, group) for group in groups]
         for suffix, parts in grouped((part.suffix, part) for part in copied).items():
             samples = [sample for part in parts for sample in part.samples]
@@ -292,7 +222,7 @@ class DgpWork(Work[SceneRef, CopyInput, CopyPart, NewDataset], kw_only=True):
         part, uncopied = CopyPart(), set[str]()
 
         def watch(url: str, role: str, data: bytes, unknown: list[str]) -> None:
-            uncopied.update(_uncopied_in_file(url, role, data, unknown))
+            uncopied.update(uncopied_in_file(url, role, data, unknown))
 
         for span in open_scenes(unit, space, watch=watch, changes=self.changes):
             measures = unit.inputs[0].is_measured or bool(span.scene.info.statistics)

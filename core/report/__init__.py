@@ -25,8 +25,7 @@ from ..dgp.kinds import KINDS
 from ..merging import Tally
 from ..model.labels import BOXES_2D, BOXES_3D, is_autolabel, split_label_name
 from ..options import as_typed
-from ..stats.job import SECTIONS, Json, statistics
-from ..stats.tally import CELL, SIZES
+from ..stats import CELL, SECTIONS, SIZES, Json, statistics
 from ..work.pending_commit import count
 
 T = TypeVar("T")

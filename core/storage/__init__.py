@@ -40,7 +40,10 @@ def _backend(url: str) -> Backend:
 
 
 def _new_backend(scheme: str, _url: str) -> Backend:
-    """A client library loads only when a URL needs it. It may be missing, or may look for credentials at once."""
+    """A client library loads only when a URL needs it. It may be missing, or may look for credentials at once.
+
+    `retried` names `_url` in its errors.
+    """
     if scheme == "s3":
         from .s3 import S3
 

@@ -171,7 +171,7 @@ def storage_error(error: OSError, action: str, path: str) -> StorageError:
 
 @contextmanager
 def writing(path: str) -> Iterator[None]:
-    """Reports a failed write to a local file as a `StorageError`. For a URL, that file is a draft with no name."""
+    """Reports a failed write to a local file as a `StorageError`. A draft for a bucket is a local file too."""
     try:
         yield
     except OSError as error:

@@ -145,8 +145,9 @@ class TablesWork(SceneWork[TablesPart, TablesOutcome], kw_only=True):
         return TablesOutcome().merge(part.outcome for part in parts)
 
     def finalize(self, outcome: TablesOutcome, run: Run) -> PendingCommit:
-        """It names the tables that always get a shard, which in the spec would slow the pickling of the graph."""
+        """Keeps training ids from shifting, and notes the scenes whose dates are impossible."""
         pending = keep_training_ids(outcome.training_ids, run)
+        # These always get a shard. Naming them in the spec would slow the pickling of the graph.
         pending.empty_tables += [table.name for table in CORE_TABLES]
         pending.empty_tables += [] if self.payloads == "none" else ["images", "point_clouds"]
         pending.summary += misdated_summary(outcome.misdated, "`samples.speed` and velocities from tracks are")

@@ -29,7 +29,7 @@ _RATIOS = [
 ]
 
 
-def match(truth: People, predicted: People) -> list[tuple[int, int]]:
+def match(truth: People, predicted: People) -> list[tuple[np.intp, np.intp]]:
     """(true row, predicted row) pairs, in order.
 
     A true person without a visible joint cannot be scored, but may be paired: that excuses the prediction.
@@ -139,8 +139,8 @@ def score_pairs(truth: People, predicted: People) -> Tally:
     return Tally(np.vstack([np.array(per_slot, np.float64).sum(axis=2) @ _MEMBERS, np.array(per_row).sum(axis=2)]))
 
 
-def _with_visible_joints(people: People) -> list[int]:
-    return np.flatnonzero((people.visibility == VISIBLE).any(axis=1)).tolist()
+def _with_visible_joints(people: People) -> np.ndarray:
+    return np.flatnonzero((people.visibility == VISIBLE).any(axis=1))
 
 
 def _or_nobody(people: People, rows: np.ndarray) -> People:

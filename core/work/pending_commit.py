@@ -279,7 +279,8 @@ def _contents(group: CompactionGroup, run: Run) -> Iterator[bytes]:
 
 
 def _stage_merged(name: ShardName, group: CompactionGroup, spec: OutputSpec, run: Run) -> File:
-    table = {table.name: table for table in (REJECTED, *spec.tables)}.get(name.folder) or spec.table_named(name.folder)
+    declared = {table.name: table for table in (REJECTED, *spec.tables)}
+    table = declared.get(name.folder) or spec.table_named(name.folder)
     with new_draft(run) as draft:
         concatenate(table, _contents(group, run), draft)
         return stage_shard(run, draft, name, sum(small.file.rows for small in group))

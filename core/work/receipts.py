@@ -99,6 +99,7 @@ def valid_receipt(unit: Unit[Input], fingerprint: str, run: Run) -> Receipt | No
 
 
 def do_once(unit: Unit[In], fingerprint: str, spec: OutputSpec, run: Run, step: Callable[[Workspace], Any]) -> Receipt:
+    """Gives the unit's valid receipt, or else takes the `step` and writes a receipt with its result."""
     if receipt := valid_receipt(unit, fingerprint, run):
         return receipt
     require_lease(run)

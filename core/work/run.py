@@ -65,7 +65,7 @@ class OutputSpec(msgspec.Struct, frozen=True, kw_only=True):
         reads: What workers read besides the source.
         binding: The output's configuration: the settings that a later run must match, by the name of their option.
         settings: All that changes a unit's result apart from its inputs. It goes into fingerprints and the manifest.
-        tables: The tables that get a shard even if they have no rows.
+        tables: Tables that units write. Each gets a shard even if it has no rows.
         table_named: Gives any other table that a unit opened, by its name.
         shard_size: The bytes that a table's shards aim at.
         unit_size: The cost that a unit aims at.

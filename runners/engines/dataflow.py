@@ -123,9 +123,11 @@ class Dataflow(Engine):
                 setup.extra_packages = [str(pack(Path(folder), self._extras)), *(setup.extra_packages or [])]
             pipeline = new_pipeline(self._runner, self._options, build)
             result = cast(dataflow_runner.DataflowPipelineResult, pipeline.run())
-        if (is_dry := self.given.get("dry_run")) or self._cloud.template_location:
-            done = "Beam's dry run passed" if is_dry else f"Wrote the job to {self._cloud.template_location}"
-            tell(f"{done}; nothing was submitted")
+        if self.given.get("dry_run"):
+            tell("Beam's dry run passed; nothing was submitted")
+            return False
+        if self._cloud.template_location:
+            tell(f"Wrote the job to {self._cloud.template_location}; nothing was submitted")
             return False
         job_id = result.job_id()
         page = _CONSOLE.format(cloud=self._cloud, job_id=job_id)

@@ -100,11 +100,11 @@ class Flink(Engine):
             return self._run_on_cluster(build, name)
         if not self.is_remote:
             return self._run_embedded(build, name)
-        with self._submitted(build, name, _SIDECAR, parallelism=self._parallelism, sdk_worker_parallelism=0) as result:
+        with self._flink_job(build, name, _SIDECAR, parallelism=self._parallelism, sdk_worker_parallelism=0) as result:
             tell(f"Submitted {name} to the job server at {self.given['job_endpoint']}")
             return self.waits and bool(result.wait_until_finish())
 
-    def _submitted(self, build: Build, name: str, pool: str, **defaults: object) -> AbstractContextManager[Any]:
+    def _flink_job(self, build: Build, name: str, pool: str, **defaults: object) -> AbstractContextManager[Any]:
         """Workers come from `pool` unless the user has named another source of them."""
         if self.given.get("environment_type", "EXTERNAL") == "EXTERNAL" and "environment_options" not in self.given:
             defaults |= {"environment_config": pool}
@@ -125,14 +125,14 @@ class Flink(Engine):
         with TemporaryDirectory() as folder, worker_pool(self.args.verbose) as pool:
             Path(folder, "config.yaml").write_text(json.dumps(configuration))
             defaults = {"flink_conf_dir": folder, "parallelism": workers, "sdk_worker_parallelism": workers}
-            with self._submitted(build, name, pool, **defaults) as result:
+            with self._flink_job(build, name, pool, **defaults) as result:
                 tell(f"Running {name} on embedded Flink, which has no console")
                 result.wait_until_finish()
         return True
 
     def _run_on_cluster(self, build: Build, name: str) -> bool:
         defaults, earlier = self._fit_to_cluster(), self._job_ids(name)
-        with self._submitted(build, name, _SIDECAR, **defaults) as result:
+        with self._flink_job(build, name, _SIDECAR, **defaults) as result:
             while not (new := self._job_ids(name) - earlier):
                 if PipelineState.is_terminal(result.state):
                     return bool(result.wait_until_finish())

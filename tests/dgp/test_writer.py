@@ -11,9 +11,8 @@ from google.protobuf import json_format
 from PIL import Image
 
 from scenebeam.core.dgp.kinds import KINDS
-from scenebeam.core.dgp.writer.labels import dense_labels, object_labels
 from scenebeam.core.dgp.writer.messages import text_metadata
-from scenebeam.core.dgp.writer.sample import encode_sample
+from scenebeam.core.dgp.writer.sample import dense_labels, encode_sample, object_labels
 from scenebeam.core.dgp.writer.scene import DatasetInfo, ListedScene, encode_dataset, encode_scene
 from scenebeam.core.errors import DataError, MissingFileError
 from scenebeam.core.model.camera import Calibration, Camera

@@ -9,8 +9,7 @@ from scenebeam.core.dgp.inputs import Span
 from scenebeam.core.dgp.scene import Scene
 from scenebeam.core.dgp.selection import Selection, Source
 from scenebeam.core.dgp.source import find_scenes
-from scenebeam.core.export.assembly import Recipe
-from scenebeam.core.export.windows import SampleWindows
+from scenebeam.core.export.assembly import Recipe, SampleWindows
 from scenebeam.core.model.choice import Choice, Positions
 from support import tiny
 

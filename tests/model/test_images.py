@@ -1,5 +1,6 @@
 import io
 import struct
+import tracemalloc
 import zlib
 
 import cv2
@@ -159,3 +160,16 @@ def test_exif_orientation(format_):
 @pytest.mark.parametrize("exif", [b"Exif\0\0nonsense", b"Exif\0\0II*\0", b"Exif\0\0II*\0\x08\0\0\0\x09\0ab"])
 def test_unreadable_exif_turns_nothing(exif):
     assert read_image(picture(NOISE, "JPEG", exif=exif), "a").orientation() == 1
+
+
+@pytest.mark.parametrize("read", ["require_whole", "stored_integers"])
+def test_a_png_of_many_small_chunks_takes_little_more_room_than_its_file(read):
+    data = picture(np.full((1, 1), 7, np.uint8), "PNG")
+    start, empty = data.index(b"IDAT") - 4, bytes(4) + b"IDAT" + zlib.crc32(b"IDAT").to_bytes(4)
+    image = read_image(data[:start] + empty * 20_000 + data[start:], "many.png")
+    tracemalloc.start()
+    try:
+        getattr(image, read)()
+        assert tracemalloc.get_traced_memory()[1] < 3 * len(image.encoded)
+    finally:
+        tracemalloc.stop()

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scenebeam.core.merging import merge
-from scenebeam.core.stats.tally import Moments, binned, histogram
+from scenebeam.core.stats import Moments, binned, histogram
 
 groups = st.lists(st.lists(st.floats(-1e6, 1e6), max_size=8), min_size=1, max_size=6)
 

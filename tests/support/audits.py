@@ -8,7 +8,7 @@ from unittest import mock
 from scenebeam.core.audit.job import AuditJob
 from scenebeam.core.audit.settings import Settings, Tuning
 from scenebeam.core.dgp.selection import Source
-from scenebeam.core.stats.job import statistics
+from scenebeam.core.stats import statistics
 from scenebeam.core.work.run import Run
 from scenebeam.pipelines.audit import build
 

@@ -152,7 +152,7 @@ def page():
             "\n## Annotations\n",
             *labels,
             "\n## Evaluation\n\n[`evaluate` and `diff`](evaluate.md) write these.\n",
-            *map(_section, [*EVALUATION_TABLES.values(), CHANGES]),
+            *map(_section, [*EVALUATION_TABLES, CHANGES]),
             f"\n## Where each DGP message goes\n\n| Messages | Tables |\n|---|---|\n{_message_rows()}",
         ]
     )

@@ -8,7 +8,7 @@ from ...dgp.surroundings import Snapshot
 from ...merging import Tally, grouped
 from ...model.objects import Object
 from ...problems import Problem
-from ...stats.job import Json, dgp_statistics
+from ...stats import Json, dgp_statistics
 from ..check import Hit, Hits, check
 from ..views import DatasetView, LabelView, SceneView, Timeline, object_name, usual_ontologies
 

@@ -23,7 +23,7 @@ from ...model.labels import BOXES_2D, BOXES_3D, Labels
 from ...model.objects import NO_INSTANCE, is_usable
 from ...model.pose import Pose
 from ...model.sample import XYZ, Cloud, Datum, Frame, LoadedSample, Provenance, Sample, SceneInfo
-from ...stats.tally import Channels
+from ...stats import Channels
 from .fusion import BoxedCloud, ClassMismatch, Match, Projection, Side, SweepFit, nearest_boxes
 from .images import SIDE, ImageStatistics, checksum_of, fingerprints_of, image_statistics_of, subsample
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from itertools import chain, islice
 from types import GenericAlias
-from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
 import msgspec
 
@@ -59,6 +59,7 @@ class Row(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     invalid: str = msgspec.field(default="", name="_invalid")
 
     def __init_subclass__(cls) -> None:
+        """A class is named for its table: `EgoPose` is a row of `ego_pose`."""
         cls.table = "_".join(re.findall("[A-Z][a-z]+", cls.__name__)).lower()
 
     @classmethod
@@ -223,8 +224,10 @@ class SceneRows(Mergeable, omit_defaults=True):
 
 R = TypeVar("R", bound=Row)
 
-_LISTED = (get_args(field.type) for field in msgspec.structs.fields(SceneRows))
-ROW_TYPES: tuple[type[Row], ...] = tuple(type_ for types in _LISTED for type_ in types if issubclass(type_, Row))
+ROW_TYPES: tuple[type[Row], ...] = (
+    *(Scene, Log, Sample, SampleData, EgoPose, CalibratedSensor, Sensor),
+    *(SampleAnnotation, Instance, Category, Attribute, Visibility, Lidarseg),
+)
 
 # These only describe other rows. Where one is absent, the links to it are passed over.
 DESCRIPTIVE: tuple[type[Row], ...] = (Log, Attribute, Visibility)

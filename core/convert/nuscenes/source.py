@@ -368,11 +368,14 @@ class NuScenesSource(ForeignSource, kw_only=True):
     def with_listings(self, refs: Sequence[ForeignScene], out: str) -> list[ForeignScene]:
         """A scene's `handle` becomes the hash of its rows. A dry run stores nothing in OUT, so it groups them aside."""
         keys = stored_keys(stamp_of(self._tables, self.selection, self.sweeps), out)
+        if all(scene.handle in keys for scene in refs):
+            return self._fingerprinted(refs, keys, out)
+        with tempfile.TemporaryDirectory() as aside:
+            return self._fingerprinted(refs, self.grouping().make(Run(out=aside)), aside)
+
+    def _fingerprinted(self, refs: Sequence[ForeignScene], keys: dict[str, str], out: str) -> list[ForeignScene]:
         lookup, scenes = Lookup(), []
         with SourceFiles(self._tables.root, self.allow_roots) as files:
-            if not all(scene.handle in keys for scene in refs):
-                out = files.enter_context(tempfile.TemporaryDirectory())
-                keys = self.grouping().make(Run(out=out))
             for scene in refs:
                 named = files.urls(load_stored(key := keys[scene.handle], out, "paths", list[str]))
                 entries = lookup.entries(named)

@@ -17,7 +17,7 @@ import numpy as np
 from ... import limits, storage
 from ...dgp.kinds import KINDS
 from ...dgp.selection import Selection
-from ...dgp.writer.labels import dense_labels, object_labels
+from ...dgp.writer.sample import dense_labels, object_labels
 from ...errors import DataError, Fault, UsageError
 from ...model.camera import OPENCV_ORDER, Calibration, Camera
 from ...model.dense import Dense

@@ -100,14 +100,15 @@ def pose_message(pose: Pose, frame: str = "") -> Message:
     return message | {"reference_coordinate_system": frame} if frame else message
 
 
-def calibration_message(calibrations: Calibrations) -> Message:
+def add_calibration(files: Encoded, calibrations: Calibrations) -> str:
     """Its lists are parallel, so a sensor without extrinsics has a place only if no sensor has any."""
     placed = [sensor for sensor in calibrations.values() if sensor.extrinsics] or list(calibrations.values())
-    return {
+    message: Message = {
         "names": [sensor.sensor for sensor in placed],
         "extrinsics": [pose_message(sensor.extrinsics) for sensor in placed if sensor.extrinsics],
         "intrinsics": [_intrinsics(sensor.intrinsics or Camera()) for sensor in placed],
     }
+    return add_hashed(files, "calibration/", message)
 
 
 def _intrinsics(camera: Camera) -> Message:

@@ -13,9 +13,8 @@ from ..selection import UNSPLIT
 from ..source import SPLITS
 from ..surroundings import AgentGroup, Feature, Lane, Polyline, SceneMap, Snapshot, Zone
 from . import messages
-from .labels import box_fields
 from .messages import Encoded, Message, add_hashed, add_ontology, datum_id, header, json_bytes, metadata_field, number
-from .sample import DatumEntry, SampleEntry, autolabel_folder
+from .sample import DatumEntry, SampleEntry, autolabel_folder, box_fields
 
 DATASET_JSON = "scene_dataset_v1.0.json"
 AGENTS_JSON = "agents_v1.0.json"
