@@ -28,6 +28,8 @@ from support.servers import wait_until
 from support.twice import every_step_twice
 
 SPEC = dataclasses.replace(datasets.PLAIN, samples=12)
+# Real servers are slow, so they get every third call. tests/work/test_races.py tries each call on simulated buckets.
+STRIDE = 3
 # The command, with less to wait on S3 after a run that was killed in its commit.
 IMPATIENT = """
 from scenebeam.core.storage import s3
@@ -53,8 +55,8 @@ def test_on_disk_a_run_paused_at_any_call_is_overtaken_and_one_wins_whole(tmp_pa
     assert overtake_at_every_call(tmp_path, Disk, newer).count("newer") > 10
 
 
-def test_in_a_bucket_a_run_paused_at_any_call_is_overtaken_and_one_wins_whole(bucket, backend):
-    assert overtake_at_every_call(bucket, backend, THIRD).count("newer") > 10
+def test_in_a_bucket_a_run_paused_at_a_call_is_overtaken_and_one_wins_whole(bucket, backend):
+    assert overtake_at_every_call(bucket, backend, THIRD, STRIDE).count("newer") > 10
 
 
 def test_a_late_change_is_harmless_though_its_run_is_then_killed(bucket, backend):
@@ -63,7 +65,7 @@ def test_a_late_change_is_harmless_though_its_run_is_then_killed(bucket, backend
 
 
 def test_a_late_attempt_at_the_first_step_of_a_commit_is_harmless(bucket, backend):
-    assert outrun_at_every_call(bucket, backend, 0).count(True) > 20
+    assert outrun_at_every_call(bucket, backend, 0, STRIDE).count(True) > 20 // STRIDE
 
 
 def resume_at_random_calls(place, backend, times):

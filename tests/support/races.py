@@ -69,10 +69,10 @@ def assert_holds(out, files):
     assert found == {path: sha256(data) for path, data in files.items()}
 
 
-def overtake_at_every_call(outs, backend, newer_files):
+def overtake_at_every_call(outs, backend, newer_files, stride=1):
     """Pauses a run before each of its calls in turn, runs a newer one, and resumes. Gives who won each time."""
     winners = []
-    for number in itertools.count():
+    for number in itertools.count(step=stride):
         out, newer = f"{outs}/{number}", []
         commit_files(out, FIRST)
         with at_call(
@@ -180,6 +180,7 @@ def outrun_step(out, backend, step, number):
     return bool(finished) if fired else None
 
 
-def outrun_at_every_call(outs, backend, step):
-    results = (outrun_step(f"{outs}/{step}-{number}", backend, step, number) for number in itertools.count())
+def outrun_at_every_call(outs, backend, step, stride=1):
+    numbers = itertools.count(step=stride)
+    results = (outrun_step(f"{outs}/{step}-{number}", backend, step, number) for number in numbers)
     return list(itertools.takewhile(lambda result: result is not None, results))
