@@ -32,7 +32,8 @@ benchmark-scale: .tools/benchmark/.installed .tools/bin/minio  ## Index 100,000 
 	$(BIN)/python tests/support/staged.py $@
 
 .tools/job-server/job-server.jar: tests/integration/job-server/pom.xml
-	mvn --batch-mode --quiet --file $< -Dbeam=$(CLUSTER_BEAM) -Dflink=$(basename $(CLUSTER_FLINK)) \
+	MAVEN_OPTS="$$MAVEN_OPTS -XX:TieredStopAtLevel=1" \
+		mvn --batch-mode --quiet --file $< -Dbeam=$(CLUSTER_BEAM) -Dflink=$(basename $(CLUSTER_FLINK)) \
 		-Dout=$(CURDIR)/$(@D) jar:jar shade:shade
 
 .tools/flink/pyflink: | $(BIN)/uv

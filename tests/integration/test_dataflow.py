@@ -98,9 +98,11 @@ def test_every_staged_job_holds_no_secret_and_needs_no_driver(jobs, service, to_
         assert S3_KEY.encode() not in sent and S3_SECRET.encode() not in sent
 
     staged.install(tool("staged"), *wheels_of(service.jobs[0]))
-    worker = staged.run_graphs(tool("staged"), map(graph_of, service.jobs))
+    graphs = dict(zip(JOBS, map(graph_of, service.jobs), strict=True))
+    names = [*DISTINCT_JOBS, "reader"]  # A user's reader has to travel in the graph.
+    worker = staged.run_graphs(tool("staged"), [graphs[name] for name in names])
     assert worker.returncode == 0, worker.stderr
-    for name in JOBS:
+    for name in names:
         assert status_at(f"{s3_bucket}/{name}")["status"] == 0
         assert result_at(f"{s3_bucket}/{name}", out / name) == jobs.expected(name), name
 

@@ -17,7 +17,7 @@ from apache_beam.testing.util import assert_that, equal_to
 
 from scenebeam.transforms import ComputeStatistics, ListScenes, ReadSamples, ReadTable
 from support import datasets, one_graph
-from support.every_job import JOBS, comparable, result_at, status_at, upload
+from support.every_job import DISTINCT_JOBS, JOBS, comparable, result_at, status_at, upload
 from support.flink import MASTER, flink_cluster, job_server_options
 from support.jobs import rows, scenebeam
 from support.servers import require_private_network, tool, wait_until
@@ -88,7 +88,7 @@ def restarts(cluster, job):
     return len(cluster.get(f"jobs/{job['jid']}/exceptions")["exceptionHistory"]["entries"])
 
 
-@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize("name", DISTINCT_JOBS)
 def test_prism_gives_what_direct_does(name, jobs, out):
     scenebeam(*on_prism(*jobs.command(name, out)))
     assert comparable(out) == jobs.expected(name)

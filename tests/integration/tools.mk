@@ -1,7 +1,8 @@
 # Servers that the integration tests start. Installing them needs micromamba and Go.
 TOOLS := $(CURDIR)/.tools
 # These servers do little work, so a quick build matters more than inlining or debugging information.
-GO_INSTALL := GOBIN=$(TOOLS)/bin go install -gcflags='all=-l -dwarf=false' -ldflags='-s -w'
+# The compiler is faster when it collects its garbage less often.
+GO_INSTALL := GOGC=600 GOBIN=$(TOOLS)/bin go install -gcflags='all=-l -dwarf=false' -ldflags='-s -w'
 
 .tools/bin/minio:
 	micromamba create --quiet --yes --prefix $(TOOLS)/minio --channel conda-forge minio-server
